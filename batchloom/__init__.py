@@ -1,0 +1,29 @@
+"""Turn raw files into training-ready data."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from batchloom.core.errors import BatchloomError as BatchloomError
+    from batchloom.core.errors import DamagedError as DamagedError
+    from batchloom.core.errors import InputError as InputError
+    from batchloom.core.settings import Pipeline as Pipeline
+
+# Imported on first use, so that reading a store never pays for Prefect or Dask.
+_HOMES = {
+    "BatchloomError": "batchloom.core.errors",
+    "DamagedError": "batchloom.core.errors",
+    "InputError": "batchloom.core.errors",
+    "Pipeline": "batchloom.core.settings",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'batchloom' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""The commands, and how they look on a terminal."""

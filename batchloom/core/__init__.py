@@ -1,0 +1,1 @@
+"""Settings, errors and arithmetic: nothing here reads or writes a file."""

@@ -1,0 +1,21 @@
+"""What can go wrong, sorted by who can mend it."""
+
+
+class BatchloomError(Exception):
+    """A failure with a message that is written for the user."""
+
+
+class InputError(BatchloomError):
+    """Bad data, settings or arguments. Trying again cannot help."""
+
+
+class DamagedError(BatchloomError):
+    """A stored object is absent, cut short or fails its checksum."""
+
+    def __init__(self, location: str, fault: str) -> None:
+        super().__init__(location, fault)
+        self.location = location
+        self.fault = fault
+
+    def __str__(self) -> str:
+        return f"{self.location} {self.fault}."

@@ -1,0 +1,121 @@
+"""Arithmetic on index arrays, which is what plans are made of."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Values = NDArray[Any]
+Index = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+
+def offsets_of(sizes: ArrayLike) -> Index:
+    """Where consecutive pieces of these sizes start, and where the last one ends."""
+    sizes = np.asarray(sizes)
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, dtype=np.int64, out=offsets[1:])
+    return offsets
+
+
+def ranges(offsets: ArrayLike) -> list[tuple[int, int]]:
+    return list(pairwise(np.asarray(offsets).tolist()))
+
+
+def steps(count: int, size: int) -> list[tuple[int, int]]:
+    """Consecutive ranges of `size` that cover `count`."""
+    return [(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def cut_by_weight(weight_offsets: Index, limit: int) -> Index:
+    """Bounds of consecutive pieces that weigh about `limit` each. An item heavier than that is a piece of its own."""
+    marks = np.arange(weight_offsets[0] + limit, weight_offsets[-1], limit)
+    return np.unique(np.concatenate([[0], np.searchsorted(weight_offsets, marks), [len(weight_offsets) - 1]]))
+
+
+def overlaps(offsets: Index, start: int, stop: int) -> list[tuple[int, int, int]]:
+    """The pieces that a range touches: each one's number, and the range's bounds within it."""
+    first = int(np.searchsorted(offsets, start, side="right")) - 1
+    last = int(np.searchsorted(offsets, stop, side="left"))
+    return [
+        (number, max(start, low) - low, min(stop, high) - low)
+        for number, (low, high) in enumerate(ranges(offsets[first : last + 1]), first)
+        if max(start, low) < min(stop, high)
+    ]
+
+
+def stable_order(keys: Values) -> Index:
+    """A stable argsort of non-negative integers, several times faster than NumPy's.
+
+    Each position is packed under its key, and one vectorized sort does the rest. Where a key is too wide for that,
+    its low bits are left out, and the few keys that then tie are sorted again in full.
+    """
+    if len(keys) < 2:
+        return np.arange(len(keys))
+    largest = int(keys.max())
+    if largest < 2**8:
+        return np.argsort(keys.astype(np.uint8), kind="stable")
+    position_bits = (len(keys) - 1).bit_length()
+    dropped_bits = max(0, largest.bit_length() + position_bits - 64)
+    packed = keys.astype(np.uint64)
+    packed >>= dropped_bits
+    packed <<= position_bits
+    packed |= np.arange(len(keys), dtype=np.uint64)
+    packed.sort()
+    ties = np.flatnonzero(packed[1:] ^ packed[:-1] < 1 << position_bits) if dropped_bits else np.empty(0, np.int64)
+    packed &= (1 << position_bits) - 1
+    order = packed.view(np.int64)
+    tied = np.union1d(ties, ties + 1)
+    order[tied] = order[tied][np.argsort(keys[order[tied]], kind="stable")]
+    return order
+
+
+def inverse(order: Index) -> Index:
+    """Where a permutation puts each item."""
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    return places
+
+
+def changes(values: Values) -> Mask:
+    """True at the first item, and wherever an item differs from the one before."""
+    changed = np.ones(len(values), bool)
+    changed[1:] = values[1:] != values[:-1]
+    return changed
+
+
+def distinct(ids: Index) -> Index:
+    ordered = np.sort(ids)
+    return ordered[changes(ordered)]
+
+
+def distinct_and_places(ids: Index) -> tuple[Index, Index]:
+    """The distinct ids in rising order, and each given id's place among them."""
+    order = stable_order(ids)
+    ordered = ids[order]
+    is_new = changes(ordered)
+    places = np.empty_like(order)
+    places[order] = np.cumsum(is_new) - 1
+    return ordered[is_new], places
+
+
+def positions_within(sizes: Values) -> Index:
+    """0, 1, 2, … within each of the consecutive groups of these sizes."""
+    offsets = offsets_of(sizes)
+    positions = np.arange(offsets[-1])
+    positions -= np.repeat(offsets[:-1], sizes)
+    return positions
+
+
+def rank_within_class(labels: Values) -> Index:
+    """How many earlier items have the same label."""
+    ranks = np.empty(len(labels), np.int64)
+    ranks[stable_order(labels)] = positions_within(np.bincount(labels))
+    return ranks
+
+
+def last_true(mask: Mask) -> Index:
+    """For each position along the first axis, the latest one at or before it that is true; 0 if none is."""
+    positions = np.arange(len(mask)).reshape(-1, *[1] * (mask.ndim - 1))
+    return np.maximum.accumulate(np.where(mask, positions, 0), axis=0)

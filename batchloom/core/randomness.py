@@ -1,0 +1,48 @@
+"""Keyed randomness: a value depends on the seed, its purpose and the item, and on nothing else."""
+
+import hashlib
+import json
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batchloom.core.indexing import Index, Values, stable_order, steps
+
+Keys = NDArray[np.uint64]
+
+_TILE = 1 << 15  # keeps the nine passes of the mix inside the CPU's cache
+
+
+def stream(seed: int, *purpose: str | int) -> int:
+    """The number of one independent stream. Seed 1 with epoch 0 is not seed 0 with epoch 1."""
+    digest = hashlib.blake2b(json.dumps([seed, *purpose]).encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "little")
+
+
+def random_keys(streams: int | Keys, items: Values) -> Keys:
+    """SplitMix64's output number `item` of a stream. Within a stream, distinct items get distinct keys."""
+    keys = items.astype(np.uint64)
+    keys *= np.uint64(0x9E3779B97F4A7C15)
+    keys += np.asarray(streams, np.uint64)
+    flat = keys.reshape(-1)
+    for start, stop in steps(len(flat), _TILE):
+        tile = flat[start:stop]
+        tile ^= tile >> 30
+        tile *= np.uint64(0xBF58476D1CE4E5B9)
+        tile ^= tile >> 27
+        tile *= np.uint64(0x94D049BB133111EB)
+        tile ^= tile >> 31
+    return keys
+
+
+def random_below(streams: int | Keys, items: Values, limits: int | Values) -> Index:
+    return (random_keys(streams, items) % np.asarray(limits, np.uint64)).view(np.int64)
+
+
+def permutation(stream: int, count: int) -> Index:
+    return stable_order(random_keys(stream, np.arange(count)))
+
+
+def permutations(stream: int, count: int, length: int) -> Index:
+    """`count` independent permutations of `length` items, one a row."""
+    return np.argsort(random_keys(stream, np.arange(count * length)).reshape(count, length), axis=1)

@@ -1,0 +1,317 @@
+"""The pipeline file as frozen values: one model for each table."""
+
+import datetime
+import os
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictBool,
+    StrictFloat,
+    StrictInt,
+    StrictStr,
+    ValidationError,
+    model_validator,
+)
+
+from batchloom.core import urls
+from batchloom.core.errors import InputError
+from batchloom.core.settings_errors import explain
+from batchloom.core.units import parse_duration, parse_size
+from batchloom.core.wording import quoted
+
+HELD_OUT = ("validation", "test")
+SUBSETS = ("train", *HELD_OUT)
+RANDOM_SCHEMES = ("disjoint-random", "stratified", "random-key")
+RESAMPLING = ("oversample", "undersample")
+
+
+def _parses(parse: Callable[[str], object]) -> AfterValidator:
+    def check(text: str) -> str:
+        parse(text)
+        return text
+
+    return AfterValidator(check)
+
+
+def _column(value: object) -> object:
+    if isinstance(value, str) or (type(value) is int and value >= 0):
+        return value
+    raise ValueError("must be a column's name or its position, counted from 0")
+
+
+def _weights(mix: object) -> object:
+    return {str(name): weight for name, weight in mix.items()} if isinstance(mix, Mapping) else mix
+
+
+def _date_as_text(value: object) -> object:
+    return value.isoformat() if isinstance(value, datetime.date) else value
+
+
+Item = TypeVar("Item")
+OneOrMore = Annotated[tuple[Item, ...], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+Column = Annotated[StrictStr | StrictInt, BeforeValidator(_column)]
+Count = Annotated[StrictInt, Field(ge=1, lt=2**40)]
+Natural = Annotated[StrictInt, Field(ge=0, lt=2**63)]
+Number = Annotated[StrictFloat, Field(allow_inf_nan=False)]
+Positive = Annotated[Number, Field(gt=0)]
+Location = Annotated[StrictStr, Field(min_length=1)]
+Duration = Annotated[StrictStr, _parses(parse_duration)]
+Size = Annotated[StrictStr, _parses(parse_size)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    def refuse_unless(self, applies: bool, keys: tuple[str, ...], needs: str) -> None:
+        """No key is accepted and then ignored. One that only spells out its default asks for nothing."""
+        for key in keys:
+            if not applies and getattr(self, key) != type(self).model_fields[key].default:
+                raise ValueError(f"{key} = {quoted(getattr(self, key))} has no effect without {needs}")
+
+
+class Source(Table):
+    path: OneOrMore[Location] = ()
+    label: Column | None = None
+    target: OneOrMore[Column] = ()
+    time: OneOrMore[Column] = ()
+    series: Column | None = None
+    features: Annotated[OneOrMore[Column], Field(min_length=1)] | None = None
+    ignore: OneOrMore[Column] = ()
+    categorical: OneOrMore[Column] = ()
+    missing: OneOrMore[StrictStr | StrictInt | StrictFloat] = ()
+    on_missing: Literal["keep", "drop", "mean", "forward", "error"] = "keep"
+    on_bad_row: Literal["error", "skip"] = "error"
+
+    # Overrides of what the readers detect.
+    format: StrictStr | None = None
+    delimiter: Annotated[StrictStr, Field(min_length=1)] | None = None
+    header: StrictBool | None = None
+    skip_rows: Natural | None = None
+    encoding: StrictStr | None = None
+    decimal: Literal[".", ","] | None = None
+    time_format: StrictStr | None = None
+    index_base: Annotated[StrictInt, Field(ge=0, le=1)] | None = None
+    n_features: Annotated[Natural, Field(ge=1)] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self.refuse_unless(bool(self.time), ("time_format",), "source.time")
+        return self
+
+
+class Window(Table):
+    length: Count
+    step: Count = 1
+    horizon: Annotated[Natural, Field(lt=2**40)] = 1
+    target_length: Count = 1
+    stride: Count = 1
+    calendar: StrictBool = False
+    materialize: StrictBool = False
+    max_gap: Positive | Duration | None = None
+    sort: StrictBool = False
+
+    @property
+    def first_target(self) -> int:
+        """Rows from a window's start to its first target."""
+        return (self.length - 1) * self.step + self.horizon
+
+    @property
+    def span(self) -> int:
+        """Rows that one window needs, from its start to its last target."""
+        return self.first_target + (self.target_length - 1) * self.step + 1
+
+
+class Files(Table):
+    """A held-out subset that comes as files of its own. Arrays may name their own label or target file."""
+
+    path: Annotated[OneOrMore[Location], Field(min_length=1)]
+    label: Column | None = None
+    target: OneOrMore[Column] = ()
+
+
+Share = Annotated[StrictFloat, Field(ge=0, lt=1)]
+Cut = Annotated[Share | StrictStr | Files, BeforeValidator(_date_as_text)]
+
+
+class Holdout(Table):
+    validation: Cut = 0.0
+    test: Cut = 0.0
+    by: Literal["label", "random", "time", "series"] | None = None
+
+    @property
+    def cuts(self) -> dict[str, float | str | Files]:
+        """The subsets that are asked for: a share, a first time, or files."""
+        return {name: cut for name in HELD_OUT if (cut := getattr(self, name)) != 0}
+
+    @property
+    def divides_source(self) -> bool:
+        return any(not isinstance(cut, Files) for cut in self.cuts.values())
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if sum(cut for cut in self.cuts.values() if isinstance(cut, float)) >= 1:
+            raise ValueError(f"validation = {self.validation} and test = {self.test} leave nothing to train on")
+        return self
+
+
+class SplitByLabel(Table):
+    pass
+
+
+class Shuffle(Table):
+    pass
+
+
+class Partition(Table):
+    workers: Count = 1
+    scheme: (
+        Literal["disjoint-random", "disjoint-contiguous", "disjoint-round-robin", "stratified", "random-key"] | None
+    ) = None
+    sizes: Literal["even", "ceil"] = "even"
+
+
+class Balance(Table):
+    batch_size: Count = 128
+    strategy: Literal["oversample", "undersample", "round-robin", "proportional"] = "oversample"
+    mix: Annotated[dict[str, Positive], BeforeValidator(_weights)] = {}
+    batches: Count | None = None
+    whole_rounds: StrictBool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self.refuse_unless(self.strategy in RESAMPLING, ("mix", "batches"), 'strategy "oversample" or "undersample"')
+        self.refuse_unless(self.strategy == "round-robin", ("whole_rounds",), 'strategy = "round-robin"')
+        return self
+
+
+class Normalize(Table):
+    method: Literal["standard", "minmax", "maxabs", "image"] = "standard"
+    range: tuple[Number, Number] = (0.0, 1.0)
+    bits: Annotated[Count, Field(le=64)] = 8
+    channel_axis: Annotated[StrictInt, Field(ge=-3, le=2)] = -1
+    target: StrictBool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self.refuse_unless(self.method in ("minmax", "image"), ("range",), 'method "minmax" or "image"')
+        self.refuse_unless(self.method == "image", ("bits",), 'method = "image"')
+        if self.range[0] >= self.range[1]:
+            raise ValueError(f"range = {quoted(self.range)} must go from low to high")
+        return self
+
+
+class Compress(Table):
+    threshold: Annotated[Number, Field(ge=0)] = 1e-11
+
+
+class Output(Table):
+    path: Location | None = None
+    dtype: Literal[
+        "float32", "float64", "float16", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"
+    ] = "float32"
+    codec: Literal["auto", "none", "zstd"] = "auto"
+
+
+class Run(Table):
+    cache: Location = ".batchloom"
+    memory: Size | None = None
+    threads: Count | None = None
+    retries: Natural = 3
+
+
+class Pipeline(Table):
+    """A checked pipeline. Each keyword is a table of the pipeline file, given as a dict."""
+
+    seed: Natural = 0
+    source: Source = Field(default_factory=Source)
+    window: Window | None = None
+    holdout: Holdout | None = None
+    split_by_label: SplitByLabel | None = None
+    shuffle: Shuffle | None = None
+    partition: Partition | None = None
+    balance: Balance | None = None
+    normalize: Normalize | None = None
+    compress: Compress | None = None
+    output: Output = Field(default_factory=Output)
+    run: Run = Field(default_factory=Run)
+
+    def __init__(self, /, **tables: Any) -> None:
+        tables = _plain(tables)
+        try:
+            super().__init__(**tables)
+        except ValidationError as error:
+            raise InputError(explain(error, type(self), tables)) from None
+
+    def tables(self) -> dict[str, Any]:
+        """What was asked for, as JSON that builds the same pipeline."""
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+    def located(self, folder: str, name: str = "pipeline") -> "Pipeline":
+        """The same pipeline with every location absolute, and the output named."""
+        tables = self.tables()
+        tables["output"] = {"path": f"{name}.zarr", **tables.get("output", {})}
+        tables["run"] = {"cache": self.run.cache, **tables.get("run", {})}
+        return Pipeline(**map_locations(tables, lambda location: urls.absolute(location, folder)))
+
+    @property
+    def held_out_files(self) -> dict[str, Files]:
+        cuts = self.holdout.cuts if self.holdout else {}
+        return {name: cut for name, cut in cuts.items() if isinstance(cut, Files)}
+
+    @property
+    def holdout_by(self) -> str:
+        if self.holdout and self.holdout.by:
+            return self.holdout.by
+        if self.source.series is not None:
+            return "series"
+        if self.window:
+            return "time"
+        return "random" if self.source.label is None else "label"
+
+    @property
+    def scheme(self) -> str | None:
+        if self.partition is None:
+            return None
+        return self.partition.scheme or ("stratified" if self.balance else "disjoint-random")
+
+    @property
+    def shuffles(self) -> bool:
+        return self.shuffle is not None or self.scheme in RANDOM_SCHEMES
+
+    @property
+    def fills(self) -> bool:
+        return self.source.on_missing in ("mean", "forward")
+
+    @property
+    def past_targets_are_features(self) -> bool:
+        return self.window is not None and self.window.horizon > 0 and self.source.features is None
+
+
+def map_locations(tables: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
+    """A copy of a pipeline's JSON with `change` applied to every path and URL."""
+
+    def mapped(key: str, value: Any) -> Any:
+        if key in ("path", "cache"):
+            return change(value) if isinstance(value, str) else [change(location) for location in value]
+        return map_locations(value, change) if isinstance(value, dict) and key != "mix" else value
+
+    return {key: mapped(key, value) for key, value in tables.items()}
+
+
+def _plain(value: Any) -> Any:
+    """Python's spellings of a setting (paths, tuples, NumPy numbers) as TOML would give them."""
+    if isinstance(value, Table):
+        return value.model_dump(mode="json", exclude_defaults=True)
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else value

@@ -1,0 +1,141 @@
+"""Rows in the order of their series and their time, cut into runs that no window may cross."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from batchloom.core.errors import InputError
+from batchloom.core.indexing import (
+    Index,
+    Mask,
+    Values,
+    changes,
+    last_true,
+    offsets_of,
+    positions_within,
+    stable_order,
+)
+from batchloom.core.units import parse_duration
+from batchloom.core.wording import quoted
+
+CALENDAR_FEATURES = ("day of year", "time of day")
+
+_GAP_INTERVALS = 1.5
+_FEWEST_OWN_INTERVALS = 3  # with fewer, a series cannot tell its usual interval from a gap
+
+
+@dataclass(frozen=True)
+class Timeline:
+    order: Index
+    """The source row at each position."""
+    runs: Index
+    """Run i is the positions runs[i]:runs[i + 1]."""
+    gaps: int
+    stalls: int
+    """Places where the time stands still or goes back."""
+    reversed_series: int
+
+
+def arrange(
+    usable: Mask, series: Values | None, time: Values | None, sort: bool = False, max_gap: float | str | None = None
+) -> Timeline:
+    """Order the usable rows. Series are coded 0, 1, …; an unusable row has some series and time, and ends its run."""
+    if series is None:
+        order, sizes = np.arange(len(usable)), np.array([len(usable)])
+    else:
+        order, sizes = stable_order(series), np.bincount(series)
+    of_series = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+    starts = changes(of_series)
+    gaps = stalls = reversed_series = 0
+
+    if time is not None and len(order) > 1:
+        ticks = time.view(np.int64) if time.dtype.kind == "M" else time
+        if sort:
+            order = order[np.lexsort((ticks[order], of_series))]
+        else:
+            order, reversed_series = _oldest_first(order, sizes, of_series, ticks)
+        intervals = np.diff(ticks[order])
+        within = ~starts[1:] & usable[order[1:]] & usable[order[:-1]]
+        limit = _usual_gap(intervals, within, of_series[1:]) if max_gap is None else _given_gap(max_gap, time)
+        is_gap, is_stall = within & (intervals > limit), within & (intervals <= 0)
+        starts[1:] |= is_gap | is_stall
+        gaps, stalls = int(is_gap.sum()), int(is_stall.sum())
+
+    if not usable.all():
+        kept = usable[order]
+        starts[1:] |= ~kept[:-1]
+        order, starts = order[kept], starts[kept]
+    return Timeline(order, np.append(np.flatnonzero(starts), len(order)), gaps, stalls, reversed_series)
+
+
+def window_starts(runs: Index, span: int, stride: int = 1) -> Index:
+    """Every position at which a window of `span` rows fits inside a run."""
+    counts = np.maximum(0, (np.diff(runs) - span) // stride + 1)
+    starts = positions_within(counts)
+    starts *= stride
+    starts += np.repeat(runs[:-1], counts)
+    return starts
+
+
+def cut_windows(rows: Values, starts: Index, length: int, step: int) -> Values:
+    """(windows, length, …): window i is rows[starts[i] : starts[i] + length * step : step]."""
+    return rows.take(starts[:, None] + np.arange(length) * step, axis=0)
+
+
+def calendar_features(time: Values) -> Values:
+    second = np.timedelta64(1, "s")
+    in_year = (time - time.astype("datetime64[Y]")) / second
+    in_day = (time - time.astype("datetime64[D]")) / second
+    return np.column_stack([in_year / (366 * 86400), in_day / 86400])
+
+
+def fill_forward(rows: Values, starts_run: Mask) -> Values:
+    """Give a missing value the last one of its run. At the start of a run it stays missing."""
+    known = ~np.isnan(rows)
+    known[starts_run] = True
+    return np.take_along_axis(rows, last_true(known), axis=0)
+
+
+def _oldest_first(order: Index, sizes: Values, of_series: Values, ticks: Values) -> tuple[Index, int]:
+    """Reverse each series whose time goes back more often than forward."""
+    directions = np.sign(np.diff(ticks[order])).astype(np.int8)
+    directions[of_series[1:] != of_series[:-1]] = 0
+    newest_first = np.bincount(of_series[1:], directions, len(sizes)) < 0
+    if not newest_first.any():
+        return order, 0
+    offsets = offsets_of(sizes)
+    positions = np.arange(len(order))
+    mirrored = (offsets[:-1] + offsets[1:] - 1)[of_series] - positions
+    return order[np.where(newest_first[of_series], mirrored, positions)], int(newest_first.sum())
+
+
+def _usual_gap(intervals: Values, within: Mask, of_series: Values) -> Values | float:
+    """1.5 times the lower median of the intervals: each series' own, since sensors tick at different rates."""
+    advancing = within & (intervals > 0)
+    lengths = intervals[advancing]
+    if len(lengths) == 0:
+        return np.inf
+    if lengths.max() <= _GAP_INTERVALS * lengths.min():
+        return np.inf
+    owners = of_series[advancing]
+    counts = np.bincount(owners, minlength=int(of_series[-1]) + 1)
+    # Positive floats sort as their bits do.
+    by_length = stable_order(lengths.view(np.int64))
+    overall = lengths[by_length[(len(lengths) - 1) // 2]]
+    by_series = by_length[stable_order(owners[by_length])]
+    middles = (offsets_of(counts)[:-1] + (counts - 1) // 2).clip(0, len(lengths) - 1)
+    usual = np.where(counts >= _FEWEST_OWN_INTERVALS, lengths[by_series[middles]], overall)
+    limits: Values = (_GAP_INTERVALS * usual)[of_series]
+    return limits
+
+
+def _given_gap(max_gap: float | str, time: Values) -> float:
+    if time.dtype.kind == "M":
+        seconds = parse_duration(max_gap) if isinstance(max_gap, str) else max_gap
+        return seconds * 1e6  # dates tick in microseconds
+    if isinstance(max_gap, str):
+        raise InputError(
+            f"window.max_gap = {quoted(max_gap)} is a duration, but the time column holds plain numbers.\n"
+            "Give a number in the column's own unit."
+        )
+    return max_gap

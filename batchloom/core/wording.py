@@ -1,0 +1,35 @@
+"""Small pieces of the messages that users read."""
+
+import difflib
+import json
+from collections.abc import Iterable, Sequence
+
+
+def quoted(value: object) -> str:
+    """A value as it would be typed in a pipeline file, with control characters escaped."""
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def listed(items: Sequence[str], most: int = 8) -> str:
+    shown = ", ".join(items[:most])
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def nearest(value: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the closest valid name, or else all of them."""
+    by_folded = {name.casefold(): name for name in valid}
+    if close := difflib.get_close_matches(value.casefold(), by_folded, n=1, cutoff=0.5):
+        return f"Did you mean {quoted(by_folded[close[0]])}?"
+    return f"Choose from {listed([quoted(name) for name in by_folded.values()], most=20)}."
+
+
+def byte_size(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:,.1f} TB"

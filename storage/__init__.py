@@ -1,0 +1,1 @@
+"""Bytes at rest: sources, the cache and the published store."""

@@ -1,0 +1,162 @@
+"""Zarr v3 arrays that are chunked along their first axis, read and written a whole chunk at a time.
+
+The chunks do not pass through the zarr library, whose copies cost more than the I/O and which reads a missing chunk as
+zeros. Tests show that it reads every array the same.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import google_crc32c
+import numpy as np
+from numpy.typing import DTypeLike
+
+from batchloom.core.errors import DamagedError
+from batchloom.core.indexing import Values
+from batchloom.storage.folders import Buffer, Folder
+
+CHUNK_BYTES = 1 << 20
+
+_ZSTD_LEVEL = 1
+_CHECKSUM_BYTES = 4
+
+
+def chunk_rows_for(shape: tuple[int, ...], dtype: DTypeLike, chunk_bytes: int) -> int:
+    """Equal chunks of at most about `chunk_bytes`, since Zarr pads the last one to full size."""
+    most = max(1, chunk_bytes // max(1, math.prod(shape[1:]) * np.dtype(dtype).itemsize))
+    chunks = max(1, -(-shape[0] // most))
+    return max(1, -(-shape[0] // chunks))
+
+
+def shrinks_by_a_quarter(sample: Values) -> bool:
+    return len(_zstd().encode(bytes_of(np.ascontiguousarray(sample)))) <= 0.75 * sample.nbytes
+
+
+def bytes_of(values: Values) -> memoryview:
+    """The memory of a C-contiguous array."""
+    return values.reshape(-1).view(np.uint8).data
+
+
+@dataclass(frozen=True)
+class Array:
+    folder: Folder
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    chunk_rows: int
+    compressed: bool = False
+    durable: bool = False
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * self.dtype.itemsize
+
+    @property
+    def chunk_count(self) -> int:
+        return -(-len(self) // self.chunk_rows) if self.row_bytes else 0
+
+    def chunks_of(self, start: int, stop: int) -> range:
+        if start >= stop or not self.row_bytes:
+            return range(0)
+        return range(start // self.chunk_rows, -(-stop // self.chunk_rows))
+
+    def chunk_name(self, number: int) -> str:
+        # Dots keep all the chunks in one directory, where slashes would make a directory for each.
+        return f"c.{number}" + ".0" * (len(self.shape) - 1)
+
+    def read(self, start: int = 0, stop: int | None = None, out: Values | None = None) -> Values:
+        """Rows start:stop, checksums checked. `out` must be C-contiguous and of this array's type."""
+        stop = len(self) if stop is None else stop
+        rows = np.empty((stop - start, *self.shape[1:]), self.dtype) if out is None else out
+        for number in self.chunks_of(start, stop):
+            first = number * self.chunk_rows
+            low, high = max(start, first), min(stop, first + self.chunk_rows)
+            if high - low == self.chunk_rows:
+                self._read_chunk(number, rows[low - start : high - start])
+            else:
+                chunk = np.empty((self.chunk_rows, *self.shape[1:]), self.dtype)
+                self._read_chunk(number, chunk)
+                rows[low - start : high - start] = chunk[low - first : high - first]
+        return rows
+
+    def write(self, rows: Values, start: int = 0) -> None:
+        """Write whole chunks: the rows start at a chunk's edge, and end at one or at the array's end."""
+        stop = start + len(rows)
+        assert start % self.chunk_rows == 0
+        assert stop % self.chunk_rows == 0 or stop == len(self)
+        assert rows.shape[1:] == self.shape[1:]
+        for number in self.chunks_of(start, stop):
+            first = number * self.chunk_rows - start
+            chunk = np.ascontiguousarray(rows[first : first + self.chunk_rows], self.dtype)
+            pieces: list[Buffer] = [bytes_of(chunk), bytes((self.chunk_rows - len(chunk)) * self.row_bytes)]
+            if self.compressed:
+                pieces = [_zstd().encode(b"".join(pieces))]
+            self.folder.write(self.chunk_name(number), *pieces, _checksum(*pieces), durable=self.durable)
+
+    def holds(self, start: int, stop: int) -> bool:
+        """Whether the chunks of these rows are there and sound."""
+        try:
+            for number in self.chunks_of(start, stop):
+                self._read_chunk(number, np.empty((self.chunk_rows, *self.shape[1:]), self.dtype))
+        except DamagedError:
+            return False
+        return True
+
+    def describe(self) -> dict[str, Any]:
+        return {"shape": self.shape, "dtype": str(self.dtype), "chunk_rows": self.chunk_rows, "zstd": self.compressed}
+
+    @classmethod
+    def described(cls, folder: Folder, fields: dict[str, Any]) -> "Array":
+        return cls(folder, tuple(fields["shape"]), np.dtype(fields["dtype"]), fields["chunk_rows"], fields["zstd"])
+
+    def zarr_metadata(self) -> dict[str, Any]:
+        zstd = [{"name": "zstd", "configuration": {"level": _ZSTD_LEVEL, "checksum": False}}]
+        chunk_shape = [self.chunk_rows, *(max(1, size) for size in self.shape[1:])]
+        return {
+            "zarr_format": 3,
+            "node_type": "array",
+            "shape": list(self.shape),
+            "data_type": "int64" if self.dtype.kind == "M" else self.dtype.name,
+            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunk_shape}},
+            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+            "fill_value": False if self.dtype.kind == "b" else 0,
+            "codecs": [
+                {"name": "bytes", "configuration": {"endian": "little"}},
+                *(zstd if self.compressed else []),
+                {"name": "crc32c"},
+            ],
+            "attributes": {},
+        }
+
+    def _read_chunk(self, number: int, out: Values) -> None:
+        name = self.chunk_name(number)
+        try:
+            if self.compressed:
+                content = memoryview(self.folder.read(name))
+                body, checksum = content[:-_CHECKSUM_BYTES], content[-_CHECKSUM_BYTES:]
+                complete = len(body) > 0
+            else:
+                body, checksum = bytes_of(out), memoryview(bytearray(_CHECKSUM_BYTES))
+                complete = self.folder.read_into(name, [body, checksum])
+        except FileNotFoundError:
+            raise DamagedError(str(self.folder / name), "is missing") from None
+        if not complete or _checksum(body) != checksum:
+            raise DamagedError(str(self.folder / name), "is damaged: it fails its checksum")
+        if self.compressed:
+            _zstd().decode(body, out=bytes_of(out))
+
+
+def _checksum(*pieces: Buffer) -> bytes:
+    crc = 0
+    for piece in pieces:
+        crc = google_crc32c.extend(crc, np.frombuffer(piece, np.uint8))
+    return crc.to_bytes(_CHECKSUM_BYTES, "little")
+
+
+def _zstd() -> Any:
+    from numcodecs.zstd import Zstd
+
+    return Zstd(_ZSTD_LEVEL)

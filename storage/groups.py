@@ -1,0 +1,196 @@
+"""A tree of arrays that exists once its manifest does: a cache entry, or a version of the store.
+
+The manifest is the Zarr attributes of the tree's top group. It is written last, and has a checksum of its own.
+"""
+
+import json
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import DTypeLike
+
+from batchloom.core.errors import DamagedError
+from batchloom.core.indexing import Index, Values
+from batchloom.core.rows import Csr, Rows, index_dtype
+from batchloom.storage.arrays import CHUNK_BYTES, Array, chunk_rows_for
+from batchloom.storage.folders import UNFINISHED, Folder
+
+METADATA = "zarr.json"
+
+Facts = dict[str, Any]
+
+
+def digest(value: object) -> str:
+    """A hash of JSON's meaning, whatever the order of its keys."""
+    return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())
+
+
+def group_metadata(attributes: Facts) -> bytes:
+    return json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}, allow_nan=False).encode()
+
+
+def read_attributes(folder: Folder) -> Facts:
+    try:
+        return dict(json.loads(folder.read(METADATA))["attributes"])
+    except (FileNotFoundError, NotADirectoryError):
+        raise DamagedError(str(folder / METADATA), "is missing") from None
+    except (ValueError, KeyError, TypeError):
+        raise DamagedError(str(folder / METADATA), "is damaged: it is not the metadata of a Zarr group") from None
+
+
+@dataclass(frozen=True)
+class CsrArray:
+    """Sparse rows, stored as AnnData stores them."""
+
+    data: Array
+    indices: Array
+    indptr: Array
+    width: int
+
+    def __len__(self) -> int:
+        return len(self.indptr) - 1
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), self.width
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.data.dtype
+
+    def read(self, start: int = 0, stop: int | None = None) -> Csr:
+        indptr: Index = self.indptr.read(start, (len(self) if stop is None else stop) + 1)
+        first, last = int(indptr[0]), int(indptr[-1])
+        return Csr(self.data.read(first, last), self.indices.read(first, last), indptr - first, self.width)
+
+
+@dataclass(frozen=True)
+class Group:
+    folder: Folder
+    facts: Facts
+    """The attributes, as they were sealed."""
+    manifest: Facts
+    """`arrays`: each one's description; `groups`: each one's attributes; `objects` and `bytes`: their totals."""
+
+    @classmethod
+    def open(cls, folder: Folder) -> "Group":
+        attributes = read_attributes(folder)
+        if attributes.pop("checksum", None) != digest(attributes):
+            raise DamagedError(str(folder / METADATA), "is damaged: it fails its checksum")
+        manifest = attributes.pop("manifest")
+        return cls(folder, attributes, manifest)
+
+    @classmethod
+    def find(cls, folder: Folder) -> "Group | None":
+        """The group, if it is sealed and no object of it is absent or cut short. No chunk is read."""
+        try:
+            group = cls.open(folder)
+        except DamagedError:
+            return None
+        sizes = folder.sizes()
+        found = [sizes.get(name) for name in group.object_names()]
+        return group if None not in found and sum(filter(None, found)) == group.manifest["bytes"] else None
+
+    def __contains__(self, path: str) -> bool:
+        return path in self.manifest["arrays"] or path in self.manifest["groups"]
+
+    def array(self, path: str) -> Array:
+        return Array.described(self.folder / path, self.manifest["arrays"][path])
+
+    def rows(self, path: str) -> Array | CsrArray:
+        """Features, dense or sparse."""
+        if path in self.manifest["arrays"]:
+            return self.array(path)
+        data, indices, indptr = (self.array(f"{path}/{part}") for part in ("data", "indices", "indptr"))
+        return CsrArray(data, indices, indptr, self.manifest["groups"][path]["shape"][1])
+
+    def read(self, path: str) -> Values:
+        return self.array(path).read()
+
+    def read_if_present(self, path: str) -> Values | None:
+        return self.read(path) if path in self else None
+
+    def is_sound(self) -> bool:
+        """Read every chunk."""
+        return all(array.holds(0, len(array)) for array in map(self.array, self.manifest["arrays"]))
+
+    def object_names(self) -> list[str]:
+        """Everything below the manifest."""
+        names = [f"{path}/{METADATA}" for path in (*self.manifest["groups"], *self.manifest["arrays"])]
+        for path in self.manifest["arrays"]:
+            array = self.array(path)
+            names += [f"{path}/{array.chunk_name(number)}" for number in range(array.chunk_count)]
+        return names
+
+
+@dataclass
+class Draft:
+    """A group that is being written. Tasks fill the arrays that it hands out, and then it is sealed."""
+
+    folder: Folder
+    chunk_bytes: int = CHUNK_BYTES
+    durable: bool = False
+    _arrays: dict[str, Array] = field(default_factory=dict)
+    _groups: dict[str, Facts] = field(default_factory=dict)
+
+    def array(
+        self,
+        path: str,
+        shape: tuple[int, ...],
+        dtype: DTypeLike,
+        compressed: bool = False,
+        chunk_bytes: int | None = None,
+    ) -> Array:
+        chunk_rows = chunk_rows_for(shape, dtype, chunk_bytes or self.chunk_bytes)
+        native = np.dtype(dtype).newbyteorder("=")
+        self._arrays[path] = Array(self.folder / path, shape, native, chunk_rows, compressed, self.durable)
+        parent = path
+        while parent := parent.rpartition("/")[0]:
+            self._groups.setdefault(parent, {})
+        return self._arrays[path]
+
+    def csr_group(self, path: str, rows: int, example_shape: tuple[int, ...]) -> None:
+        """Mark a group as sparse rows. Its arrays are `data`, `indices` and `indptr`."""
+        self._groups[path] = {
+            "encoding-type": "csr_matrix",
+            "encoding-version": "0.1.0",
+            "shape": [rows, math.prod(example_shape)],
+            "example_shape": list(example_shape),
+        }
+
+    def put(self, path: str, rows: Rows) -> None:
+        if isinstance(rows, Csr):
+            self.csr_group(path, len(rows), (rows.width,))
+            self.put(f"{path}/data", rows.data)
+            self.put(f"{path}/indices", rows.indices.astype(index_dtype(rows.width), copy=False))
+            self.put(f"{path}/indptr", rows.indptr)
+        else:
+            self.array(path, rows.shape, rows.dtype).write(rows)
+
+    def seal(self, facts: Facts) -> Group:
+        for path, attributes in self._groups.items():
+            self.folder.write(f"{path}/{METADATA}", group_metadata(attributes))
+        for array in self._arrays.values():
+            array.folder.write(METADATA, json.dumps(array.zarr_metadata()).encode())
+        manifest: Facts = {"arrays": {path: a.describe() for path, a in self._arrays.items()}, "groups": self._groups}
+        names = Group(self.folder, facts, manifest).object_names()
+        sizes = self.folder.sizes()
+        if absent := [name for name in names if name not in sizes]:
+            raise DamagedError(str(self.folder / absent[0]), "is missing")
+        for name in sizes:
+            if name.endswith(UNFINISHED):
+                self.folder.remove(name)
+
+        manifest |= {"objects": len(names), "bytes": sum(sizes[name] for name in names)}
+        attributes = json.loads(json.dumps({**facts, "manifest": manifest}))
+        content = group_metadata({**attributes, "checksum": digest(attributes)})
+        if self.durable:
+            self.folder.flush(names)
+            self.folder.replace_durably(METADATA, content)
+        else:
+            self.folder.write(METADATA, content)
+        manifest = attributes.pop("manifest")
+        return Group(self.folder, attributes, manifest)

@@ -1,0 +1,46 @@
+"""What the stages ask of a source, whatever its format."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from batchloom.core.blocks import Block, Layout
+from batchloom.core.settings import Source
+
+BLOCK_BYTES = 16 << 20
+
+Part = Callable[[], Iterator[Block]]
+"""One task's share of an input. It is small when pickled, and opens the file itself."""
+
+
+@dataclass(frozen=True)
+class File:
+    location: str
+    size: int
+    stamp: str
+    """Changes whenever the content does: size, times and inode, or an object's tag. Empty where nothing tells."""
+    changed_at: float = 0.0
+    """When a local file's stamp last changed, in seconds since 1970."""
+
+
+@dataclass(frozen=True)
+class Input:
+    """One match of `source.path`, with all that its blocks depend on."""
+
+    location: str
+    format: str
+    files: tuple[File, ...]
+    """Usually one; an array may have a label file beside it, and a Zarr array is many."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    """As JSON, and free of locations: with the files' content, this is the input's cache key."""
+
+
+@dataclass(frozen=True)
+class Scan:
+    """An input cut into parts, in the order of its rows. The cuts follow from the content and `block_bytes` alone."""
+
+    layout: Layout
+    parts: list[Part]
+
+
+Reader = Callable[[Input, Source, int], Scan]

@@ -1,0 +1,1 @@
+"""The stages, and the graph that joins them."""
