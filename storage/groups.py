@@ -113,6 +113,13 @@ class Group:
     def read_if_present(self, path: str) -> Values | None:
         return self.read(path) if path in self else None
 
+    def read_group(self, path: str) -> dict[str, Values]:
+        """Every array below a path, by its name there."""
+        prefix = f"{path}/"
+        return {
+            name.removeprefix(prefix): self.read(name) for name in self.manifest["arrays"] if name.startswith(prefix)
+        }
+
     def is_sound(self) -> bool:
         """Read every chunk."""
         return all(array.holds(0, len(array)) for array in map(self.array, self.manifest["arrays"]))
@@ -142,9 +149,9 @@ class Draft:
         shape: tuple[int, ...],
         dtype: DTypeLike,
         compressed: bool = False,
-        chunk_bytes: int | None = None,
+        chunk_rows: int | None = None,
     ) -> Array:
-        chunk_rows = chunk_rows_for(shape, dtype, chunk_bytes or self.chunk_bytes)
+        chunk_rows = chunk_rows or chunk_rows_for(shape, dtype, self.chunk_bytes)
         native = np.dtype(dtype).newbyteorder("=")
         self._arrays[path] = Array(self.folder / path, shape, native, chunk_rows, compressed, self.durable)
         parent = path

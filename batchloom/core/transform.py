@@ -1,7 +1,7 @@
 """From raw features to model input: fill, scale, drop near-zeros, cast. Writing and serving share it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -58,18 +58,42 @@ class Transform:
     """With one, the result is sparse and holds only what is larger than this."""
     names: Sequence[str] | None = None
 
+    @classmethod
+    def of_features(
+        cls, normalizer: Mapping[str, Values], dtype: str, threshold: float | None, names: Sequence[str] | None
+    ) -> "Transform":
+        """From the arrays of a store's `normalizer` group, any of which may be absent."""
+        center, scale, fill, columns = map(normalizer.get, ("center", "scale", "fill", "columns"))
+        return cls(dtype, center, scale, fill, columns, threshold, names)
+
+    @classmethod
+    def of_targets(cls, normalizer: Mapping[str, Values], x_dtype: str, names: Sequence[str] | None) -> "Transform":
+        dtype = "float64" if x_dtype == "float64" else "float32"
+        return cls(dtype, normalizer.get("target_center"), normalizer.get("target_scale"), names=names)
+
     def __call__(self, rows: Rows) -> Rows:
         if isinstance(rows, Csr):
             return self._sparse(rows)
-        tiles = steps(len(rows), max(1, _TILE_VALUES // max(1, math.prod(rows.shape[1:]))))
+        tiles = _tiles(rows)
         if self.threshold is not None:
-            return concatenate([self._compressed(rows[start:stop]) for start, stop in tiles or [(0, 0)]])
+            return concatenate([self._compressed(rows[start:stop]) for start, stop in tiles])
         if self.scale is None and self.fill is None and rows.dtype == self.dtype:
             return rows
         result = np.empty(rows.shape, self.dtype)
         for start, stop in tiles:
             self._cast(self._scaled(rows[start:stop]), result[start:stop])
         return result
+
+    def kept_per_row(self, rows: Rows) -> Index:
+        """The row sizes of the sparse result, without building it where the rows are dense."""
+        if isinstance(rows, Csr):
+            return self._sparse(rows).row_sizes
+        kept = (self._exceeds_threshold(self._scaled(rows[start:stop])) for start, stop in _tiles(rows))
+        return np.concatenate([np.count_nonzero(tile, axis=tuple(range(1, rows.ndim))) for tile in kept])
+
+    @property
+    def most_bytes_per_value(self) -> int:
+        return np.dtype(self.dtype).itemsize + (0 if self.threshold is None else np.dtype(np.int32).itemsize)
 
     def inverse(self, values: Values) -> Values:
         raw = np.asarray(values, np.float64)
@@ -150,3 +174,7 @@ class Transform:
         wider = "float64" if self.dtype == "float32" else "float32"
         stage = "holds" if self.scale is None else "is scaled to"
         return f'{name} {stage} {value!r}, which {self.dtype} cannot hold.\nSet output.dtype = "{wider}".'
+
+
+def _tiles(rows: Values) -> list[tuple[int, int]]:
+    return steps(len(rows), max(1, _TILE_VALUES // max(1, math.prod(rows.shape[1:])))) or [(0, 0)]

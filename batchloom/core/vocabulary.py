@@ -29,7 +29,7 @@ def means_missing(values: Any) -> Mask:
     if marked.any():
         others = values.filter(~marked)
         if len(others) and pc.all(pc.match_substring_regex(others, _CODE)).as_py():
-            return marked & pc.not_equal(values, "NA").to_numpy(zero_copy_only=False)
+            marked = marked & pc.not_equal(values, "NA").to_numpy(zero_copy_only=False)
     return marked
 
 

@@ -1,0 +1,58 @@
+"""A source file is known by its content. Its size, times and inode are a short cut to the last answer."""
+
+import time
+from contextlib import suppress
+
+import xxhash
+
+from batchloom.core.errors import DamagedError
+from batchloom.core.urls import without_secrets
+from batchloom.storage import sources
+from batchloom.storage.cache import Cache
+from batchloom.storage.groups import Draft, Group, digest
+from batchloom.storage.sources.reader import File
+
+_READ_BYTES = 1 << 20
+_SETTLE_SECONDS = 2  # the coarsest file times: a second edit within one tick would keep the stamp
+
+
+class SourceChangedError(OSError):
+    """An I/O error, since the next attempt may find the file at rest."""
+
+    def __init__(self, location: str) -> None:
+        super().__init__(without_secrets(location))
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} changed while it was being read"
+
+
+def check_unchanged(file: File) -> None:
+    now = sources.restat(file)
+    if (now.size, now.stamp) != (file.size, file.stamp):
+        raise SourceChangedError(file.location)
+
+
+def content_hash(file: File, length: int | None = None) -> str:
+    """Of the file, or of its first `length` bytes."""
+    state = xxhash.xxh3_128()
+    remaining = float("inf") if length is None else length
+    with sources.open_raw(file.location) as content:
+        while remaining and (piece := content.read(int(min(_READ_BYTES, remaining)))):
+            state.update(piece)
+            remaining -= len(piece)
+    return f"xxh3-128:{state.hexdigest()}"
+
+
+def fingerprint(cache: Cache, file: File) -> str:
+    memo = cache.entry("fingerprints", digest(without_secrets(file.location)))
+    stamp = [file.size, file.stamp]
+    with suppress(DamagedError):
+        if (known := Group.open(memo).facts)["stamp"] == stamp:
+            return str(known["hash"])
+    settled = time.time() - file.changed_at > _SETTLE_SECONDS
+    found = content_hash(file)
+    check_unchanged(file)
+    if file.stamp and settled:
+        with memo.locked():
+            Draft(memo).seal({"stamp": stamp, "hash": found})
+    return found

@@ -1,0 +1,100 @@
+"""Merge each worker's examples into balanced minibatches."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+
+from batchloom.core.errors import InputError
+from batchloom.core.indexing import Index, Values, offsets_of
+from batchloom.core.randomness import stream
+from batchloom.core.settings import RESAMPLING, Balance, Pipeline
+from batchloom.core.vocabulary import find_class
+from batchloom.core.wording import counted, nearest, quoted
+from batchloom.storage.groups import Draft, Facts
+from batchloom.tasks import strategies
+from batchloom.tasks.context import Context
+from batchloom.tasks.examples import Examples
+from batchloom.tasks.strategies import STRATEGIES, Batches, Request
+
+MOST_GROWTH = 20
+
+_PLANNING_BYTES = 32  # held for each example of a worker's output while it is planned
+
+
+def settings(pipeline: Pipeline) -> object:
+    wanted = pipeline.balance
+    assert wanted is not None
+    return [wanted.model_dump(), pipeline.seed if wanted.strategy in RESAMPLING else None]
+
+
+def balance(context: Context, draft: Draft) -> Facts:
+    """Worker i gets order[workers[i]:workers[i + 1]], in batches of the sizes[batches[i]:batches[i + 1]]."""
+    wanted, examples = context.pipeline.balance, Examples(context)
+    assert wanted is not None
+    shares, weights = examples.shares(), _weights(wanted, examples.classes)
+    batches = 0
+    if wanted.strategy in RESAMPLING:
+        batches = _batch_count(context, wanted, examples, [examples.class_counts(share) for share in shares], weights)
+
+    def plan(_: None, worker: int) -> Batches:
+        own_stream = stream(context.pipeline.seed, "balance", worker)
+        request = Request(examples.labels(shares[worker]), wanted, weights, batches, own_stream)
+        positions, offsets = STRATEGIES[wanted.strategy](request)
+        return shares[worker][positions], np.diff(offsets)
+
+    largest = max(batches * wanted.batch_size, *map(len, shares))
+    plans = context.pool.here.map("planning", plan, None, range(len(shares)), largest * _PLANNING_BYTES)
+    for parts, name, bounds in zip(zip(*plans, strict=True), ("order", "sizes"), ("workers", "batches"), strict=True):
+        draft.put(name, np.concatenate(parts))
+        draft.put(bounds, offsets_of([len(part) for part in parts]))
+    return {"mix": [float(weight / weights.sum()) for weight in weights] if wanted.strategy in RESAMPLING else None}
+
+
+def _weights(wanted: Balance, classes: list[str]) -> Values:
+    """Whole numbers, so that shares are exact. A class that the mix does not name weighs 1."""
+    weights = [Fraction(1)] * len(classes)
+    for name, weight in wanted.mix.items():
+        if (code := find_class(name, classes)) is None:
+            raise InputError(f"balance.mix names {quoted(name)}, which is not a class.\n{nearest(name, classes)}")
+        weights[code] = Fraction(repr(weight))
+    scale = math.lcm(*{weight.denominator for weight in weights})
+    return np.array([int(weight * scale) for weight in weights], object)
+
+
+def _batch_count(context: Context, wanted: Balance, examples: Examples, counts: list[Index], weights: Values) -> int:
+    size = wanted.batch_size
+    by_class = np.diff(context.entries["split_by_label"].read("offsets"))
+    total = int(by_class.sum())
+    rarest = int(np.where(by_class > 0, by_class, total + 1).argmin())
+    scarcity = f"class {quoted(examples.classes[rarest])} has only {counted(int(by_class[rarest]), 'train example')}"
+    oversampling = wanted.strategy == "oversample"
+    default = strategies.fewest_batches_that_use_all if oversampling else strategies.most_batches_that_repeat_none
+    batches = wanted.batches or default(counts, weights, size)
+    if batches == 0:
+        raise InputError(
+            f"Undersampling cannot fill one batch of {size:,} for every worker without repeats: {scarcity}.\n"
+            'Lower balance.batch_size, or set balance.strategy = "oversample".'
+        )
+    if wanted.batches is None and batches * size * len(counts) > MOST_GROWTH * total:
+        raise InputError(
+            f"Oversampling would turn {total:,} examples into {batches * size * len(counts):,}, more than "
+            f"{MOST_GROWTH} times as many: {scarcity}.\n"
+            f"Set balance.batches to say how many you want ({batches} would use every example), or change balance.mix."
+        )
+
+    surplus = np.array(
+        [strategies.apportion(batches * size, strategies.held_weights(weights, own), own) - own for own in counts]
+    )
+    unused = int(-surplus[surplus < 0].sum())
+    if oversampling:
+        warning = f"balance.batches = {batches} leaves {counted(unused, 'train example')} unused."
+        context.notes.leave_out("examples not drawn", unused, warning)
+    else:
+        context.notes.left_out["examples not drawn"] = unused
+        if (surplus > 0).any():
+            repeated = examples.class_names(surplus.max(axis=0) > 0)
+            context.warn(
+                f"balance.batches = {batches} needs repeats of {repeated}, though the strategy is undersample."
+            )
+    return batches

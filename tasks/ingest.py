@@ -1,0 +1,164 @@
+"""Parse each source file into the cache once, in parts, so that a new file costs only itself."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+
+from batchloom.core.blocks import Layout
+from batchloom.core.errors import InputError
+from batchloom.core.settings import Pipeline, Source
+from batchloom.core.urls import without_secrets
+from batchloom.storage import sources
+from batchloom.storage.cache import Cache, find_or_build
+from batchloom.storage.fingerprints import check_unchanged, fingerprint
+from batchloom.storage.folders import Folder
+from batchloom.storage.groups import Draft, Facts, Group, digest
+from batchloom.storage.parsed import ParsedInput, store_block
+from batchloom.storage.sources.reader import Input, Part, Scan
+from batchloom.tasks.context import Notes, Sizes
+from batchloom.tasks.parallel import Pool, stop_if_cancelled
+
+VERSION = 1
+
+_BLOCKS_HELD_BY_A_PARSER = 8
+
+
+@dataclass(frozen=True)
+class Found:
+    """An input, with the settings that it is read by."""
+
+    input: Input
+    subset: str
+    source: Source
+
+
+@dataclass(frozen=True)
+class Surveyed:
+    """An input that is known by its content."""
+
+    found: Found
+    hash: str
+    key: str
+
+
+def find(pipeline: Pipeline) -> list[Found]:
+    """The source's inputs, then those of the subsets that come as files of their own."""
+    by_subset = {"train": pipeline.source}
+    for subset, files in pipeline.held_out_files.items():
+        by_subset[subset] = pipeline.source.model_copy(update=files.model_dump(exclude_defaults=True))
+    excluded = [str(pipeline.output.path), pipeline.run.cache]
+    found = [
+        Found(input, subset, source)
+        for subset, source in by_subset.items()
+        for input in sources.find_inputs(source, excluded)
+    ]
+    _refuse_shared_files(found)
+    return found
+
+
+def survey(pipeline: Pipeline, cache: Cache, pool: Pool, sizes: Sizes) -> list[Surveyed]:
+    found = find(pipeline)
+    files = [file for each in found for file in each.input.files]
+    hashes = dict(zip(files, pool.map("hashing", fingerprint, cache, files), strict=True))
+    surveyed = []
+    for each in found:
+        own = [hashes[file] for file in each.input.files]
+        content = own[0] if len(own) == 1 else f"xxh3-128:{digest(own)}"
+        key = digest([VERSION, content, each.input.format, each.input.settings, sizes.block_bytes, sizes.chunk_bytes])
+        surveyed.append(Surveyed(each, content, key))
+    return surveyed
+
+
+def key_of(surveyed: list[Surveyed]) -> str:
+    return digest([(each.found.subset, each.key) for each in surveyed])
+
+
+def find_parsed(cache: Cache, surveyed: Surveyed) -> ParsedInput | None:
+    """The input's cache entry, if all of it is there."""
+    folder = cache.entry("ingest", surveyed.key)
+    if not (scan := Group.find(folder / "scan")):
+        return None
+    parts = [part for number in range(scan.facts["parts"]) if (part := Group.find(folder / number))]
+    return (
+        _parsed(surveyed, Layout.from_json(scan.facts["layout"]), parts) if len(parts) == scan.facts["parts"] else None
+    )
+
+
+def ingest(
+    surveyed: list[Surveyed], cache: Cache, pool: Pool, sizes: Sizes, forced: bool, notes: Notes
+) -> tuple[list[ParsedInput], bool]:
+    """Every input parsed, and whether any had to be."""
+    known = {each: None if forced else find_parsed(cache, surveyed[each]) for each in range(len(surveyed))}
+    new = [number for number, parsed in known.items() if parsed is None]
+    scans = pool.map("scanning", _scan, sizes, [surveyed[number].found for number in new])
+    tasks = [
+        _Parse(part, surveyed[number].found.input, cache.entry("ingest", surveyed[number].key) / position, forced)
+        for number, scan in zip(new, scans, strict=True)
+        for position, part in enumerate(scan.parts)
+    ]
+    outcomes = pool.map("parsing", _parse, sizes, tasks, _BLOCKS_HELD_BY_A_PARSER * sizes.block_bytes)
+
+    parts = (part for part, _ in outcomes)
+    for number, scan in zip(new, scans, strict=True):
+        folder = cache.entry("ingest", surveyed[number].key) / "scan"
+        with folder.locked():
+            Draft(folder).seal({"layout": asdict(scan.layout), "parts": len(scan.parts)})
+        known[number] = _parsed(surveyed[number], scan.layout, [next(parts) for _ in scan.parts])
+
+    inputs = [parsed for parsed in known.values() if parsed is not None]
+    notes.blocks = sum(len(parsed.blocks) for parsed in inputs)
+    notes.blocks_reused = notes.blocks - sum(len(part.facts["blocks"]) for part, built in outcomes if built)
+    notes.warnings += [f"{without_secrets(parsed.input.location)} has no rows." for parsed in inputs if not parsed.rows]
+    return inputs, bool(new)
+
+
+@dataclass(frozen=True)
+class _Parse:
+    part: Part
+    input: Input
+    folder: Folder
+    forced: bool
+
+
+def _scan(sizes: Sizes, found: Found) -> Scan:
+    with _at_rest(found.input):
+        return sources.scan(found.input, found.source, sizes.block_bytes)
+
+
+def _parse(sizes: Sizes, task: _Parse) -> tuple[Group, bool]:
+    draft = Draft(task.folder, sizes.chunk_bytes)
+
+    def build() -> Facts:
+        blocks: list[Facts] = []
+        with _at_rest(task.input):
+            for block in task.part():
+                stop_if_cancelled()
+                if len(block):
+                    blocks.append(store_block(draft, len(blocks), block))
+        return {"blocks": blocks}
+
+    return find_or_build(draft, build, task.forced)
+
+
+@contextmanager
+def _at_rest(input: Input) -> Iterator[None]:
+    """What was read from a changing file must not be cached under its old hash, nor be called bad input."""
+    try:
+        yield
+    finally:
+        for file in input.files:
+            check_unchanged(file)
+
+
+def _parsed(surveyed: Surveyed, layout: Layout, parts: list[Group]) -> ParsedInput:
+    return ParsedInput(surveyed.found.input, surveyed.found.subset, surveyed.hash, layout, tuple(parts))
+
+
+def _refuse_shared_files(found: list[Found]) -> None:
+    subsets: dict[str, str] = {}
+    for each in found:
+        if (other := subsets.setdefault(each.input.location, each.subset)) != each.subset:
+            raise InputError(
+                f"{without_secrets(each.input.location)} is in both the {other} and the {each.subset} files, "
+                "which would leak it.\nNarrow one of the paths."
+            )

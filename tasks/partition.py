@@ -1,0 +1,103 @@
+"""Give each train example to exactly one worker."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from batchloom.core.errors import InputError
+from batchloom.core.indexing import Index, Values, inverse, offsets_of, ranges, stable_order
+from batchloom.core.randomness import random_below, stream
+from batchloom.core.settings import Pipeline
+from batchloom.core.wording import counted, listed, quoted
+from batchloom.storage.groups import Draft, Facts
+from batchloom.tasks.context import Context
+from batchloom.tasks.examples import Examples
+
+
+@dataclass(frozen=True)
+class Deal:
+    """What a scheme may look at. The random schemes get their examples already shuffled."""
+
+    ids: Index
+    labels: Callable[[Index], Values]
+    workers: int
+    sizes: str
+    seed: int
+
+
+def contiguous(deal: Deal) -> Index:
+    count, workers = len(deal.ids), np.arange(deal.workers)
+    if deal.sizes == "ceil":
+        return np.arange(count) // -(-count // deal.workers)
+    return np.repeat(workers, count // deal.workers + (workers < count % deal.workers))
+
+
+def round_robin(deal: Deal) -> Index:
+    return np.arange(len(deal.ids)) % deal.workers
+
+
+def stratified(deal: Deal) -> Index:
+    """Deal class after class without starting again, so that the workers' totals are within 1 too."""
+    return inverse(stable_order(deal.labels(deal.ids))) % deal.workers
+
+
+def random_key(deal: Deal) -> Index:
+    return random_below(stream(deal.seed, "partition"), deal.ids, deal.workers)
+
+
+# Each gives the worker of every example.
+SCHEMES: dict[str, Callable[[Deal], Index]] = {
+    "disjoint-random": contiguous,
+    "disjoint-contiguous": contiguous,
+    "disjoint-round-robin": round_robin,
+    "stratified": stratified,
+    "random-key": random_key,
+}
+
+
+def settings(pipeline: Pipeline) -> object:
+    # The seed reaches the random schemes through the shuffle's key.
+    return pipeline.partition and [pipeline.partition.workers, pipeline.partition.sizes, pipeline.scheme]
+
+
+def partition(context: Context, draft: Draft) -> Facts:
+    """Worker i gets order[workers[i]:workers[i + 1]]."""
+    pipeline, examples = context.pipeline, Examples(context)
+    assert pipeline.partition is not None
+    deal = Deal(
+        examples.train_order(), examples.labels, pipeline.partition.workers, pipeline.partition.sizes, pipeline.seed
+    )
+    if deal.workers > len(deal.ids):
+        raise InputError(
+            f"partition.workers = {deal.workers}, but there are only {counted(len(deal.ids), 'train example')}.\n"
+            "Lower partition.workers."
+        )
+    owners = SCHEMES[str(pipeline.scheme)](deal)
+    sizes = np.bincount(owners, minlength=deal.workers)
+    if not sizes.all():
+        key, value, fix = (
+            ("sizes", "ceil", "even") if deal.sizes == "ceil" else ("scheme", pipeline.scheme, "disjoint-random")
+        )
+        raise InputError(
+            f"With partition.{key} = {quoted(value)}, worker {sizes.argmin()} of {deal.workers} would get none of the "
+            f"{len(deal.ids):,} train examples.\nSet partition.{key} = {quoted(fix)}, or lower partition.workers."
+        )
+    order, offsets = deal.ids[stable_order(owners)], offsets_of(sizes)
+    if examples.classes:
+        _report_absent_classes(context, examples, [order[start:stop] for start, stop in ranges(offsets)])
+    draft.put("order", order)
+    draft.put("workers", offsets)
+    return {}
+
+
+def _report_absent_classes(context: Context, examples: Examples, shares: list[Index]) -> None:
+    held = np.array([examples.class_counts(share) > 0 for share in shares])
+    lacking = held.any(axis=0) & ~held
+    if len(codes := np.flatnonzero(lacking.any(axis=0))):
+        cases = [
+            f"{quoted(examples.classes[code])} (worker {listed(list(map(str, np.flatnonzero(lacking[:, code]))))})"
+            for code in codes[:8]
+        ]
+        more = f" and {len(codes) - len(cases):,} more" if len(codes) > len(cases) else ""
+        context.warn(f"Some workers have no example of a class: {', '.join(cases)}{more}.")

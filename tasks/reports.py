@@ -1,0 +1,45 @@
+"""What a run tells of itself: as it goes, and at the end."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class StageReport:
+    name: str
+    state: Literal["computed", "cached"]
+    attempts: int
+    seconds: float
+    blocks: int
+    blocks_reused: int
+
+
+@dataclass(frozen=True)
+class Result:
+    store: str
+    version: str
+    seconds: float
+    warnings: list[str] = field(default_factory=list)
+    stages: list[StageReport] = field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+class Observer:
+    """Override what is of interest. Every call comes from the thread that runs the stage."""
+
+    def started(self, stage: str, attempt: int) -> None:
+        pass
+
+    def progressed(self, stage: str, step: str, done: int, total: int) -> None:
+        """A stage has several steps, each with tasks of its own."""
+
+    def warned(self, stage: str, message: str) -> None:
+        pass
+
+    def failed(self, stage: str, attempt: int, error: Exception) -> None:
+        """Another attempt may follow."""
+
+    def finished(self, report: StageReport) -> None:
+        pass

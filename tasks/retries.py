@@ -1,0 +1,28 @@
+"""Which failures are worth another attempt, and after how long."""
+
+import errno
+
+from batchloom.core.errors import BatchloomError, DamagedError
+
+_FIRST_DELAY = 0.5
+_LONGEST_DELAY = 30.0
+_LASTING = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.ENAMETOOLONG)
+
+
+def is_transient(error: BaseException) -> bool:
+    return isinstance(error, DamagedError) or (isinstance(error, OSError) and error.errno not in _LASTING)
+
+
+def delays(retries: int) -> list[float]:
+    return [min(_FIRST_DELAY * 2 ** min(retry, 16), _LONGEST_DELAY) for retry in range(retries)]
+
+
+def final_error(stage: str, attempts: int, error: BaseException) -> BaseException:
+    """What the user sees when a stage has failed for good. Only a bug keeps its own type, and so its traceback."""
+    if not isinstance(error, OSError | DamagedError):
+        return error
+    after = f" after {attempts} attempts" if attempts > 1 else ""
+    return BatchloomError(
+        f"{stage} failed{after}: {str(error).rstrip('.')}.\n"
+        "The published version is untouched, and the next run goes on from the finished blocks."
+    )

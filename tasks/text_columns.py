@@ -1,0 +1,115 @@
+"""Labels, series and categories: from each block's own codes to one coding for all the files."""
+
+from typing import Any
+
+import numpy as np
+
+from batchloom.core.encoding import find_columns
+from batchloom.core.errors import InputError
+from batchloom.core.indexing import Mask, Values, offsets_of, ranges
+from batchloom.core.limits import MAX_CATEGORIES, MAX_CLASSES
+from batchloom.core.urls import without_secrets
+from batchloom.core.vocabulary import as_number, in_order, look_alikes, means_missing
+from batchloom.core.wording import counted, listed, quoted
+from batchloom.storage.groups import Facts
+from batchloom.storage.parsed import ParsedInput
+from batchloom.tasks.context import Context
+
+
+def class_codes(context: Context, usable: Mask) -> tuple[list[str], Values]:
+    """The sorted classes, and each row's code among them or -1."""
+    layout = context.inputs[0].layout
+    codes, values = _merged(context, ["label"] * len(context.inputs))
+    used = _used(codes[usable], len(values))
+    if len(used) > MAX_CLASSES:
+        raise InputError(
+            f"Column {quoted(layout.label)} has {len(used):,} classes, and the limit is {MAX_CLASSES:,}.\n"
+            "If it is a number to predict, make it source.target."
+        )
+    written = values.take(used).to_pylist()
+    same_number = look_alikes(written, as_number)
+    # A LibSVM label is a number, however it is spelt; in a table 007 and 7 may well be two things.
+    merged = {name: group[0] for group in same_number for name in group} if layout.index_base_varies else {}
+    classes = in_order([name for name in written if merged.get(name, name) == name])
+    if alike := look_alikes(classes, str.casefold) or look_alikes(classes, as_number):
+        groups = listed([" and ".join(map(quoted, group)) for group in alike], most=4)
+        context.warn(f"Some classes differ only in letter case or spelling, and are kept apart: {groups}.")
+
+    by_name = {name: code for code, name in enumerate(classes)}
+    table = np.full(len(values) + 1, -1, np.int32)
+    table[used] = [by_name[merged.get(name, name)] for name in written]
+    return classes, table[codes]
+
+
+def series_codes(context: Context, subsets: dict[str, tuple[int, int]]) -> Values | None:
+    """Numbered by first appearance, or -1. Held-out files keep their series apart, even those of the same name."""
+    if context.inputs[0].layout.series is not None:
+        codes, _ = _merged(context, ["series"] * len(context.inputs))
+    elif len(subsets) > 1:
+        codes = np.zeros(sum(parsed.rows for parsed in context.inputs), np.int32)
+    else:
+        return None
+    count = 0
+    for start, stop in subsets.values():
+        own = codes[start:stop]
+        first_rows = np.full(own.max() + 2, len(own))
+        np.minimum.at(first_rows, own, np.arange(len(own)))
+        seen = np.argsort(first_rows[:-1], kind="stable")[: np.count_nonzero(first_rows[:-1] < len(own))]
+        table = np.full(len(first_rows), -1, np.int32)
+        table[seen] = np.arange(count, count + len(seen))
+        own[:], count = table[own], count + len(seen)
+    return codes
+
+
+def vocabulary(context: Context, name: str, usable: Mask, source_rows: int) -> tuple[list[str], Mask]:
+    """The source's values of a categorical column, and the rows that have none."""
+    columns = [f"category{find_columns([name], parsed.layout.categorical)[0]}" for parsed in context.inputs]
+    codes, values = _merged(context, columns)
+    used = _used(codes[:source_rows][usable[:source_rows]], len(values))
+    if len(used) > MAX_CATEGORIES:
+        raise InputError(
+            f"Column {quoted(name)} has {len(used):,} categories, and the limit is {MAX_CATEGORIES:,}.\n"
+            "If it identifies rows, move it from source.categorical to source.ignore."
+        )
+    unseen = np.setdiff1d(_used(codes[source_rows:][usable[source_rows:]], len(values)), used)
+    if len(unseen):
+        context.warn(
+            f"Column {quoted(name)} has {counted(len(unseen), 'category', 'categories')} that only held-out files "
+            f"use, encoded as zeros: {listed([quoted(value) for value in values.take(unseen[:8]).to_pylist()])}."
+        )
+    return in_order(values.take(used).to_pylist()), (codes < 0) & usable
+
+
+def skipped_rows(inputs: list[ParsedInput]) -> list[Facts]:
+    skipped, start = [], 0
+    for parsed in inputs:
+        file = without_secrets(parsed.input.location)
+        for block in parsed.blocks:
+            skipped += [
+                {"file": file, "line": row["line"], "row": start + row["position"], "reason": row["reason"]}
+                for row in block.facts["skipped"]
+            ]
+            start += len(block)
+    return skipped
+
+
+def _merged(context: Context, columns: list[str]) -> tuple[Values, Any]:
+    """Each row's code among the distinct values of all blocks, with -1 for what means missing."""
+    import pyarrow as pa
+
+    blocks = [(block, name) for parsed, name in zip(context.inputs, columns, strict=True) for block in parsed.blocks]
+    own_values = [block.values(name) for block, name in blocks]
+    encoded = pa.concat_arrays(own_values).dictionary_encode()
+    places = encoded.indices.to_numpy()
+    places = np.where(means_missing(encoded.dictionary)[places], np.int32(-1), places)
+    codes = [
+        np.append(places[start:stop], np.int32(-1))[block.array(f"{name}/codes").read()]
+        for (block, name), (start, stop) in zip(blocks, ranges(offsets_of(list(map(len, own_values)))), strict=True)
+    ]
+    return np.concatenate(codes), encoded.dictionary
+
+
+def _used(codes: Values, count: int) -> Values:
+    present = np.zeros(count + 1, bool)
+    present[codes] = True
+    return np.flatnonzero(present[:count])

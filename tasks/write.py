@@ -1,0 +1,186 @@
+"""Write a version of the store: the plans become arrays, and the mover brings the features to their places."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from batchloom.core.indexing import Index, Values, offsets_of, ranges
+from batchloom.core.rows import Csr, index_dtype
+from batchloom.core.settings import Pipeline
+from batchloom.storage.arrays import Array, chunk_rows_for, shrinks_by_a_quarter
+from batchloom.storage.groups import Draft, Facts
+from batchloom.tasks import fitted
+from batchloom.tasks.chunks import Chunk, dense_chunks, sparse_chunks
+from batchloom.tasks.context import Context
+from batchloom.tasks.description import describe
+from batchloom.tasks.examples import Examples
+from batchloom.tasks.features import filled_features, targets_of
+from batchloom.tasks.mover import move
+from batchloom.tasks.row_sources import RowsOf, Source, WindowsOf, WithCalendar
+from batchloom.tasks.statistics import feature_statistics
+
+_MOST_CHUNKS = 16_384  # past this many in an array, its chunks grow instead, up to 16 times
+_NARROW_CHUNK_DIVISOR = 4  # labels and row numbers are read beside a chunk of x, and should cost less than it
+
+
+def settings(pipeline: Pipeline) -> object:
+    window = pipeline.window and [pipeline.window.calendar, pipeline.window.materialize]
+    return [pipeline.output.dtype, pipeline.output.codec, window, pipeline.split_by_label is not None]
+
+
+@dataclass(frozen=True)
+class Part:
+    """A group of the version, such as `train/0`."""
+
+    path: str
+    ids: Index
+    offsets: Index | None = None
+
+
+def write(context: Context, draft: Draft) -> Facts:
+    examples = Examples(context)
+    writer = _Writer(context, draft, examples, _parts(context, examples))
+    writer.features()
+    if context.catalog.facts["layout"]["targets"]:
+        writer.targets()
+    writer.plans()
+
+    normalize = context.entries.get("normalize")
+    statistics = normalize.read_group("statistics") if normalize else feature_statistics(context)
+    for group, arrays in (("normalizer", fitted.normalizer(context)), ("statistics", statistics)):
+        for name, values in arrays.items():
+            writer.put(f"{group}/{name}", values)
+    return describe(context, examples, {part.path: len(part.ids) for part in writer.parts})
+
+
+def _parts(context: Context, examples: Examples) -> list[Part]:
+    parts = [Part(f"train/{worker}", ids) for worker, ids in enumerate(examples.shares())]
+    if balance := context.entries.get("balance"):
+        sizes, batches = balance.read("sizes"), ranges(balance.read("batches"))
+        parts = [replace(part, offsets=offsets_of(sizes[a:b])) for part, (a, b) in zip(parts, batches, strict=True)]
+    if holdout := context.pipeline.holdout:
+        parts += [Part(f"{name}/0", examples.subset(name)) for name in holdout.cuts]
+    if context.pipeline.split_by_label:
+        split = context.entries["split_by_label"]
+        parts.append(Part("by_label", split.read("order"), split.read("offsets")))
+    return parts
+
+
+class _Writer:
+    def __init__(self, context: Context, draft: Draft, examples: Examples, parts: list[Part]) -> None:
+        self.context, self.draft, self.examples, self.parts = context, draft, examples, parts
+        self.window = context.pipeline.window
+        self.resume = not context.forced and bool(draft.folder.children())
+        self.scratch = Draft(context.scratch, context.sizes.chunk_bytes)
+
+    def features(self) -> None:
+        context, catalog = self.context, self.context.catalog
+        rows = filled_features(context)
+        if fitted.has_calendar(context):
+            rows = WithCalendar(rows, catalog.array("time"))
+        transform = fitted.feature_transform(context, context.pipeline.output.dtype)
+        source = RowsOf(rows, transform, catalog.array("indptr") if "indptr" in catalog else None)
+        if catalog.facts["sparse"] or context.pipeline.compress:
+            self._sparse(source, rows.shape[1:])
+        elif self.window is None:
+            self._dense("x", source, rows.shape[1:])
+        elif self.window.materialize:
+            windows = WindowsOf(self._ordered("features", source), self.window.length, self.window.step)
+            self._dense("x", windows, (self.window.length, *rows.shape[1:]))
+        else:
+            order = self.examples.timeline
+            timeline = self._array("timeline", (len(order), *rows.shape[1:]), self._sample(source, order))
+            move(context, source, dense_chunks(timeline, order), self.resume)
+
+    def targets(self) -> None:
+        targets = targets_of(self.context.inputs)
+        source = RowsOf(targets, fitted.target_transform(self.context))
+        if self.window is None:
+            self._dense("target", source, _without_ones(targets.shape[1]), narrow=True)
+        else:
+            length = self.window.target_length
+            windows = WindowsOf(self._ordered("targets", source), length, self.window.step)
+            self._dense("target", windows, _without_ones(length, targets.shape[1]), self.window.first_target, True)
+
+    def plans(self) -> None:
+        for part in self.parts:
+            self.put(f"{part.path}/row", self.examples.rows(part.ids))
+            if self.context.catalog.facts["classes"] is not None:
+                self.put(f"{part.path}/label", self.examples.labels(part.ids).astype(np.int64))
+            if self.window and not self.window.materialize:
+                self.put(f"{part.path}/start", part.ids)
+            if part.offsets is not None:
+                self.put(f"{part.path}/offsets", part.offsets)
+
+    def put(self, path: str, values: Values) -> None:
+        """An array that is in this process's memory."""
+        sample_rows = chunk_rows_for(
+            values.shape, values.dtype, self.context.sizes.chunk_bytes // _NARROW_CHUNK_DIVISOR
+        )
+        array = self._array(path, values.shape, values[:sample_rows], narrow=True)
+        stride = 16 * array.chunk_rows
+        self.context.pool.here.map(
+            "indexing", lambda _, at: array.write(values[at : at + stride], at), None, range(0, len(values), stride)
+        )
+
+    def _dense(self, name: str, source: Source, shape: tuple[int, ...], shift: int = 0, narrow: bool = False) -> None:
+        sample = self._sample(source, self.parts[0].ids + shift if shift else self.parts[0].ids)
+        chunks: list[Chunk] = []
+        for part in self.parts:
+            array = self._array(f"{part.path}/{name}", (len(part.ids), *shape), sample, narrow)
+            chunks += dense_chunks(array, part.ids + shift if shift else part.ids)
+        move(self.context, source, chunks, self.resume)
+
+    def _sparse(self, source: RowsOf, shape: tuple[int, ...]) -> None:
+        compress = self.context.entries.get("compress")
+        sizes = compress.read("sizes") if compress else np.diff(self.context.catalog.read("indptr"))
+        sample = _first_rows(source, self.parts[0].ids, self.context.sizes.chunk_bytes)
+        assert isinstance(sample, Csr)
+        chunks: list[Chunk] = []
+        for part in self.parts:
+            path, indptr = f"{part.path}/x", offsets_of(sizes[part.ids])
+            self.draft.csr_group(path, len(part.ids), shape)
+            self.put(f"{path}/indptr", indptr)
+            data = self._array(f"{path}/data", (int(indptr[-1]),), sample.data)
+            like = sample.indices.astype(index_dtype(math.prod(shape)))
+            indices = self.draft.array(
+                f"{path}/indices", data.shape, like.dtype, self._compresses(like), data.chunk_rows
+            )
+            chunks += sparse_chunks(data, indices, indptr, part.ids)
+        move(self.context, source, chunks, self.resume)
+
+    def _ordered(self, name: str, source: RowsOf) -> Array:
+        """The rows in the order of the timeline, in scratch, for windows to be cut from."""
+        assert source.transform is not None
+        order = self.examples.timeline
+        array = self.scratch.array(name, (len(order), *source.rows.shape[1:]), source.transform.dtype)
+        move(self.context, source, dense_chunks(array, order))
+        return array
+
+    def _sample(self, source: Source, ids: Index) -> Values:
+        sample = _first_rows(source, ids, self.context.sizes.chunk_bytes)
+        assert not isinstance(sample, Csr)
+        return sample
+
+    def _array(self, path: str, shape: tuple[int, ...], sample: Values, narrow: bool = False) -> Array:
+        usual = self.context.sizes.chunk_bytes // (_NARROW_CHUNK_DIVISOR if narrow else 1)
+        growth = min(16, max(1, math.prod(shape) * sample.itemsize // (_MOST_CHUNKS * max(1, usual))))
+        chunk_rows = chunk_rows_for(shape, sample.dtype, usual * growth)
+        return self.draft.array(path, shape, sample.dtype, self._compresses(sample), chunk_rows)
+
+    def _compresses(self, sample: Values) -> bool:
+        codec = self.context.pipeline.output.codec
+        return shrinks_by_a_quarter(sample) if codec == "auto" else codec == "zstd"
+
+
+def _first_rows(source: Source, ids: Index, size: int) -> Values | Csr:
+    """Some of the rows that will be written, from the first of the source's pieces that has any."""
+    bounds, _ = source.pieces(size)
+    first = int(ids.min())
+    stop = int(bounds[np.searchsorted(bounds, first, side="right")])
+    return source.open(first, stop)(np.unique(ids[ids < stop]))
+
+
+def _without_ones(*shape: int) -> tuple[int, ...]:
+    return tuple(size for size in shape if size > 1)
