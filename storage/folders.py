@@ -4,7 +4,7 @@ import fcntl
 import os
 import secrets
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -55,6 +55,21 @@ class Folder:
     def replace_durably(self, name: str, content: bytes) -> None:
         """Replace an object so that a power cut leaves the old one or the new one."""
         self.write(name, content)
+
+    def update(self, name: str, change: Callable[[bytes | None], bytes | None]) -> bool:
+        """Read, change and durably replace one object, with no other update in between. True if it was replaced.
+
+        `change` gets None for an absent object, and returns None to leave it. It may be called more than once.
+        Do not call this under `locked`, which it takes itself.
+        """
+        with self.locked():
+            try:
+                content = self.read(name)
+            except FileNotFoundError:
+                content = None
+            if (changed := change(content)) is not None:
+                self.replace_durably(name, changed)
+            return changed is not None
 
     def children(self) -> list[str]:
         files, path = self._resolve()

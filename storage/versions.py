@@ -1,6 +1,7 @@
 """The published store: versions that never change, and a root that names the latest."""
 
 import datetime
+import json
 from dataclasses import dataclass
 
 from batchloom.core.errors import DamagedError, InputError
@@ -53,22 +54,22 @@ class Store:
     def claim(self) -> None:
         """Mark an empty place as a store before any version is written, so that a later run knows it as ours."""
         if self.root() is None:
-            with self.folder.locked():
-                if self.root() is None:
-                    self._write_root([])
+            self.folder.update(METADATA, lambda root: _root_with([]) if root is None else None)
 
     def publish(self, version: str) -> bool:
         """Make a sealed version the latest, in one atomic write. False if it was the latest already."""
-        with self.folder.locked():
-            history = self.history()
+
+        def with_version(root: bytes | None) -> bytes | None:
+            history = json.loads(root)["attributes"]["history"] if root else []
             if history and history[-1]["version"] == version:
-                return False
+                return None
             now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
             others = [entry for entry in history if entry["version"] != version]
-            self._write_root([*others, {"version": version, "published": now}])
-            return True
+            return _root_with([*others, {"version": version, "published": now}])
 
-    def _write_root(self, history: list[Facts]) -> None:
-        latest = history[-1]["version"] if history else None
-        attributes = {"batchloom_format": FORMAT, "latest": latest, "history": history}
-        self.folder.replace_durably(METADATA, group_metadata(attributes))
+        return self.latest() != version and self.folder.update(METADATA, with_version)
+
+
+def _root_with(history: list[Facts]) -> bytes:
+    latest = history[-1]["version"] if history else None
+    return group_metadata({"batchloom_format": FORMAT, "latest": latest, "history": history})
