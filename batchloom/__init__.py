@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from batchloom.api import run as run
     from batchloom.core.errors import BatchloomError as BatchloomError
     from batchloom.core.errors import DamagedError as DamagedError
     from batchloom.core.errors import InputError as InputError
@@ -15,6 +16,7 @@ _HOMES = {
     "DamagedError": "batchloom.core.errors",
     "InputError": "batchloom.core.errors",
     "Pipeline": "batchloom.core.settings",
+    "run": "batchloom.api",
 }
 __all__ = sorted(_HOMES)
 
