@@ -1,1 +1,21 @@
-"""One reader per format."""
+"""One reader per format. Finding the inputs imports none of them, so that an unchanged run parses nothing."""
+
+from batchloom.core.settings import Source
+from batchloom.storage.sources.files import open_raw, restat
+from batchloom.storage.sources.formats import FORMATS, refuse_other_keys
+from batchloom.storage.sources.inputs import find_inputs
+from batchloom.storage.sources.reader import BLOCK_BYTES, File, Input, Part, Scan
+
+__all__ = ["BLOCK_BYTES", "File", "Input", "Part", "Scan", "find_inputs", "open_raw", "peek", "restat", "scan"]
+
+
+def peek(input: Input, source: Source) -> None:
+    """Raise the errors that can be known from the head of the input, before the long work."""
+    refuse_other_keys(source, input.format, input.location)
+    FORMATS[input.format].reader.peek(input, source)
+
+
+def scan(input: Input, source: Source, block_bytes: int = BLOCK_BYTES) -> Scan:
+    """Cut the input into parts, whose blocks hold about `block_bytes` of parsed data each."""
+    refuse_other_keys(source, input.format, input.location)
+    return FORMATS[input.format].reader.scan(input, source, block_bytes)

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from batchloom.core.blocks import Block, Layout
 from batchloom.core.settings import Source
+from batchloom.core.urls import without_secrets
 
 BLOCK_BYTES = 16 << 20
 
@@ -24,6 +25,15 @@ class File:
 
 
 @dataclass(frozen=True)
+class Companion:
+    """A file of labels or targets that belongs to a file of features."""
+
+    role: str
+    location: str
+    format: str
+
+
+@dataclass(frozen=True)
 class Input:
     """One match of `source.path`, with all that its blocks depend on."""
 
@@ -33,6 +43,12 @@ class Input:
     """Usually one; an array may have a label file beside it, and a Zarr array is many."""
     settings: dict[str, Any] = field(default_factory=dict)
     """As JSON, and free of locations: with the files' content, this is the input's cache key."""
+    companions: tuple[Companion, ...] = ()
+
+    @property
+    def name(self) -> str:
+        """For messages."""
+        return without_secrets(self.location)
 
 
 @dataclass(frozen=True)
@@ -43,4 +59,13 @@ class Scan:
     parts: list[Part]
 
 
-Reader = Callable[[Input, Source, int], Scan]
+class Reader(Protocol):
+    """A module that reads one format."""
+
+    def peek(self, input: Input, source: Source) -> None:
+        """Raise the errors that the head of the input already shows."""
+
+    def scan(self, input: Input, source: Source, block_bytes: int) -> Scan: ...
+
+    def sample(self, input: Input, source: Source) -> Any:
+        """The first rows as an Arrow table, for a look at the columns. None where the format has no columns."""

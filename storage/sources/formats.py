@@ -1,0 +1,81 @@
+"""The formats: how each is recognized, which settings it takes, and where its reader is."""
+
+import re
+from dataclasses import dataclass
+from importlib import import_module
+from typing import cast
+
+from batchloom.core.errors import InputError
+from batchloom.core.settings import Source
+from batchloom.core.urls import without_secrets
+from batchloom.core.wording import nearest, quoted
+from batchloom.storage.sources.files import open_unpacked
+from batchloom.storage.sources.matching import Match
+from batchloom.storage.sources.reader import Reader
+
+_ALWAYS = ("path", "format", "label", "target", "missing", "on_missing", "on_bad_row")
+_COLUMNS = ("time", "series", "features", "ignore", "categorical", "time_format")
+_TEXT = (*_COLUMNS, "header", "skip_rows", "encoding", "decimal")
+_HEAD_BYTES = 4096
+
+_NUMBER = rb"[-+]?[\d.]+(?:[eE][-+]?\d+)?"
+_LIBSVM_LINES = rb"(?:\xef\xbb\xbf)?(?:[ \t]*(?:%b[ \t]*)?(?:#[^\r\n]*)?[\r\n])*+" % _NUMBER
+_LIBSVM = (
+    _LIBSVM_LINES + rb"[ \t]*[-+]?[\d.][\d.,eE+-]*[ \t]+(?:qid:\d+[ \t]+)?\d+:%b(?:[ \t]+\d+:|[ \t]*[\r\n#]|\s*\Z)"
+)
+
+
+@dataclass(frozen=True)
+class Format:
+    module: str
+    """In this package, with the functions of a `Reader`. It is imported once a file needs it."""
+    keys: tuple[str, ...]
+    suffixes: tuple[str, ...] = ()
+    begins: bytes | None = None
+    """A regular expression for the start of the content."""
+    holds_arrays: bool = False
+    """A label or a target that is given as text then names a file or an array, not a column."""
+
+    @property
+    def reader(self) -> Reader:
+        return cast(Reader, import_module(f"batchloom.storage.sources.{self.module}"))
+
+
+FORMATS = {
+    "csv": Format("delimited", (*_TEXT, "delimiter"), (".csv", ".tsv")),
+    "tsv": Format("delimited", _TEXT),
+    "whitespace": Format("delimited", _TEXT),
+    "parquet": Format("parquet", _COLUMNS, (".parquet", ".pq"), rb"PAR1"),
+    "libsvm": Format("libsvm", ("index_base", "n_features"), (".libsvm", ".svm", ".svmlight"), _LIBSVM % _NUMBER),
+    "npy": Format("npy", _COLUMNS, (".npy",), rb"\x93NUMPY", holds_arrays=True),
+    "npz": Format("npz", _COLUMNS, (".npz",), rb"(?s)PK\x03\x04.{26}[^\0]{1,200}\.npy", holds_arrays=True),
+    "idx": Format("idx", _COLUMNS, (".idx",), rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x20]", holds_arrays=True),
+    "zarr": Format("zarr_arrays", _COLUMNS, holds_arrays=True),
+}
+
+
+def format_of(match: Match, given: str | None = None) -> str:
+    if given is not None and given not in FORMATS:
+        raise InputError(f"source.format = {quoted(given)} is not a format.\n{nearest(given, FORMATS)}")
+    name = without_secrets(match.location)
+    if given is not None and match.is_zarr != (given == "zarr"):
+        kind = "a Zarr store" if match.is_zarr else "not a Zarr store"
+        raise InputError(f"{name} is {kind}, but source.format is {quoted(given)}.\nRemove the setting.")
+    if given is not None or match.is_zarr:
+        return given or "zarr"
+    for key, candidate in FORMATS.items():
+        if name.lower().removesuffix(".gz").endswith(candidate.suffixes):
+            return key
+    with open_unpacked(match.location) as file:
+        head = file.read(_HEAD_BYTES)
+    return next((key for key, known in FORMATS.items() if known.begins and re.match(known.begins, head)), "csv")
+
+
+def refuse_other_keys(source: Source, format_name: str, location: str) -> None:
+    """No key is accepted and then ignored."""
+    for key, value in source.model_dump(mode="json", exclude_defaults=True).items():
+        if key not in (*_ALWAYS, *FORMATS[format_name].keys):
+            raise InputError(
+                f"source.{key} = {quoted(value)} has no effect on {without_secrets(location)}, "
+                f"whose format is {quoted(format_name)}.\nRemove it, or set source.format if the file is another."
+            )

@@ -1,0 +1,181 @@
+"""From the paths, folders and globs of a source to the files and Zarr stores that they stand for."""
+
+import fnmatch
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from urllib.parse import unquote
+
+from batchloom.core.errors import InputError
+from batchloom.core.urls import is_url, without_secrets
+from batchloom.core.wording import nearest
+from batchloom.storage.sources.files import file_system, open_raw
+
+ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
+
+_CACHE_MARK = "CACHEDIR.TAG"
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_WILDCARD = re.compile(r"[*?\[]")
+_NOT_DATA = re.compile(
+    r"(\.|~\$).*|_[^.]*|(readme|licen[cs]e|makefile|thumbs\.db)(\..*)?|.*~"
+    r"|.*\.(toml|md|rst|py|pyc|ipynb|sh|ya?ml|ini|json|html|pdf|png|svg|log|names|crc|md5|sha256|bak|tmp|unfinished)",
+    re.IGNORECASE | re.DOTALL,
+)
+
+
+@dataclass(frozen=True)
+class Match:
+    location: str
+    is_zarr: bool = False
+    root: str = ""
+    """The folder that the search began in."""
+
+    @property
+    def hive_values(self) -> dict[str, str]:
+        """Columns that are written in the names of folders, as in `year=2024/`."""
+        folders = self.location[len(self.root) :].split("/")[:-1] if self.root else []
+        pairs = (folder.split("=", 1) for folder in folders if "=" in folder[1:])
+        return {unquote(key): "" if value == _HIVE_NULL else unquote(value) for key, value in pairs}
+
+
+def find_matches(location: str, excluded: Sequence[str] = ()) -> Iterator[Match]:
+    """In natural order. What is named outright is taken even from inside an excluded folder."""
+    search = _Search(frozenset(map(_identity, excluded)))
+    kind = _kind(location)
+    if kind == "file":
+        matches = iter([Match(location)])
+    elif kind == "directory":
+        matches = search.below(location.rstrip("/"), location.rstrip("/"), named=True)
+    else:
+        root, pattern = _split_at_pattern(location)
+        matches = search.matching(root, pattern, root) if _WILDCARD.search("".join(pattern)) else iter(())
+    if (first := next(matches, None)) is None:
+        raise InputError(_no_match(location, kind))
+    yield first
+    yield from matches
+
+
+def files_below(folder: str) -> Iterator[str]:
+    for name, is_folder in children(folder).items():
+        yield from files_below(f"{folder}/{name}") if is_folder else [f"{folder}/{name}"]
+
+
+def children(folder: str) -> dict[str, bool]:
+    """The names in natural order, and whether each is a folder."""
+    found: dict[str, bool] = {}
+    try:
+        if is_url(folder):
+            files, path = file_system(folder)
+            entries = {entry["name"].rstrip("/"): entry["type"] for entry in files.ls(path, detail=True)}
+            entries.pop(path.rstrip("/"), None)
+            found = {name.rpartition("/")[2]: kind == "directory" for name, kind in entries.items()}
+        else:
+            found = {entry.name: entry.is_dir() for entry in os.scandir(folder or "/")}
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except PermissionError:
+        raise InputError(f"{without_secrets(folder)} may not be listed.\nCheck its permissions.") from None
+    return {name: found[name] for name in sorted(found, key=_natural)}
+
+
+@dataclass(frozen=True)
+class _Search:
+    excluded: frozenset[str]
+
+    def below(self, folder: str, root: str, named: bool = False) -> Iterator[Match]:
+        entries = self._entries(folder, named)
+        if any(name in entries for name in ZARR_METADATA):
+            yield Match(folder, is_zarr=True)
+            return
+        for name, is_folder in entries.items():
+            if is_folder and _is_searched(name):
+                yield from self.below(f"{folder}/{name}", root)
+            elif not is_folder and not _NOT_DATA.fullmatch(name):
+                yield Match(f"{folder}/{name}", root=root)
+
+    def matching(self, folder: str, pattern: Sequence[str], root: str) -> Iterator[Match]:
+        entries = self._entries(folder, named=folder == root)
+        if folder != root and any(name in entries for name in ZARR_METADATA) and pattern[0] == "**":
+            return
+        for name, is_folder in entries.items():
+            location = f"{folder}/{name}"
+            step, *rest = pattern[1:] if pattern[0] == "**" and len(pattern) > 1 else pattern
+            wanted = name == step or (fnmatch.fnmatchcase(name, step) and not name.startswith("."))
+            if wanted and not is_folder:
+                # An ending that is spelled out, as in *.log, is meant.
+                if not rest and (not step.endswith("*") or not _NOT_DATA.fullmatch(name)):
+                    yield Match(location, root=root)
+            elif wanted and (name == step or _is_searched(name)):
+                yield from self.matching(location, rest, root) if rest else self.below(location, root)
+            if is_folder and pattern[0] == "**" and _is_searched(name) and (rest or not wanted):
+                yield from self.matching(location, pattern, root)
+
+    def _entries(self, folder: str, named: bool) -> dict[str, bool]:
+        """Nothing for a folder that batchloom writes to."""
+        if not named and _identity(folder) in self.excluded:
+            return {}
+        entries = children(folder)
+        return {} if (_CACHE_MARK in entries and not named) or _is_store(folder, entries) else entries
+
+
+def _is_searched(folder_name: str) -> bool:
+    return "=" in folder_name[1:] or not folder_name.startswith((".", "_"))
+
+
+def _is_store(folder: str, entries: dict[str, bool]) -> bool:
+    if "zarr.json" not in entries:
+        return False
+    with open_raw(f"{folder}/zarr.json") as file, suppress(ValueError, AttributeError):
+        return "batchloom_format" in json.load(file).get("attributes", {})
+    return False
+
+
+def _identity(location: str) -> str:
+    return location.rstrip("/") if is_url(location) else os.path.realpath(location)
+
+
+def _kind(location: str) -> str | None:
+    if not is_url(location):
+        return "directory" if os.path.isdir(location or "/") else "file" if os.path.exists(location) else None
+    files, path = file_system(location)
+    try:
+        return "directory" if files.info(path)["type"] == "directory" else "file"
+    except FileNotFoundError:
+        return None
+    except PermissionError:
+        raise InputError(f"{without_secrets(location)} may not be read.\nCheck the credentials.") from None
+
+
+def _split_at_pattern(location: str) -> tuple[str, list[str]]:
+    """The folder to search and the steps from there. A folder that exists is itself, whatever its name holds."""
+    steps = location.rstrip("/").split("/")
+    fixed = min(3, len(steps) - 1) if is_url(location) else 1
+    while fixed < len(steps) - 1:
+        if _WILDCARD.search(steps[fixed]) and _kind("/".join(steps[: fixed + 1])) != "directory":
+            break
+        fixed += 1
+    return "/".join(steps[:fixed]), steps[fixed:]
+
+
+def _natural(name: str) -> tuple[list[str | int], str]:
+    pieces = re.split(r"([0-9]+)", name.casefold())
+    return [int(piece) if position % 2 else piece for position, piece in enumerate(pieces)], name
+
+
+def _no_match(location: str, kind: str | None) -> str:
+    name = without_secrets(location)
+    if kind == "directory" and _is_store(location, children(location)):
+        return (
+            f"{name} is a batchloom store, not raw data.\nRead it with batchloom.open, or give the files it came from."
+        )
+    if kind == "directory":
+        return f"{name} holds no data files.\nCheck the path."
+    root, pattern = _split_at_pattern(location)
+    if _WILDCARD.search("".join(pattern)) and name == location:
+        return f"No file matches {name}.\nCheck the pattern. A path is relative to the pipeline file."
+    offer = nearest(pattern[-1], children(root)) if not is_url(location) else ""
+    fix = offer if offer.startswith("Did") else "Check the path. It is relative to the pipeline file."
+    return f"{name} does not exist.\n{fix}"
