@@ -5,14 +5,17 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 from batchloom.core import urls
 from batchloom.core.errors import InputError
 from batchloom.core.settings import HELD_OUT, Pipeline
 from batchloom.core.wording import quoted
+from batchloom.storage.folders import open_folder
 from batchloom.storage.sources.formats import FORMATS, format_of
 from batchloom.storage.sources.matching import Match, children, find_matches
+
+AnyPipeline: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Pipeline
 
 _MOST_BYTES = 16 << 20
 _ARRAY_FILE = re.compile(r".*(\.(npy|zarr|idx|gz|csv|txt)|-ubyte)", re.IGNORECASE)
@@ -28,27 +31,30 @@ _HINTS = (
 )
 
 
-def load_pipeline(
-    pipeline: str | os.PathLike[str] | Mapping[str, Any] | Pipeline, overrides: Mapping[str, Any] | None = None
-) -> Pipeline:
+def load_pipeline(pipeline: AnyPipeline, overrides: Mapping[str, Any] | None = None) -> Pipeline:
     """A pipeline from its file, or from its tables, which are then relative to the working directory.
 
     `overrides` has dotted keys, such as "balance.batch_size". Loading the result again changes nothing.
     """
-    folder, name = os.getcwd(), "pipeline"
-    if isinstance(pipeline, Pipeline):
-        tables = pipeline.tables()
-    elif isinstance(pipeline, Mapping):
-        tables = {str(key): value for key, value in pipeline.items()}
-    elif isinstance(pipeline, str | os.PathLike):
-        path = os.path.abspath(os.path.expanduser(pipeline))
-        tables = _read(path)
-        folder, name = os.path.dirname(path), os.path.splitext(os.path.basename(path))[0]
-    else:
-        raise InputError(f"A pipeline cannot be a {type(pipeline).__name__}.\nGive a file's path, or a dict of tables.")
-    for key, value in (overrides or {}).items():
-        tables = _with_setting(tables, key.split("."), value, key)
-    return _completed(Pipeline(**tables).located(folder, name), folder)
+    asked = _asked(pipeline, overrides)
+    return _completed(asked.pipeline.located(asked.folder, asked.name), asked.folder)
+
+
+def with_data(pipeline: AnyPipeline, data: Any, overrides: Mapping[str, Any] | None = None) -> Pipeline:
+    """As `load_pipeline`, for a pipeline whose source is data from Python: see `spool`, which writes it to the cache.
+
+    For an iterable of batches, `balance.batch_size` defaults to the size of the first.
+    """
+    from batchloom.storage.sources.spool import spool
+
+    asked = _asked(pipeline, overrides)
+    loaded = asked.pipeline.located(asked.folder, asked.name)
+    spooled = spool(data, loaded.source, open_folder(loaded.run.cache))
+    tables = {**loaded.tables(), "source": spooled.source}
+    balance = asked.pipeline.balance
+    if balance and spooled.first_batch_size and "batch_size" not in balance.model_fields_set:
+        tables["balance"]["batch_size"] = spooled.first_batch_size
+    return _completed(Pipeline(**tables), asked.folder)
 
 
 def parse_override(text: str) -> tuple[str, Any]:
@@ -60,6 +66,29 @@ def parse_override(text: str) -> tuple[str, Any]:
         return key, tomllib.loads(f"value = {value}")["value"]
     except tomllib.TOMLDecodeError:
         return key, value
+
+
+class _Asked(NamedTuple):
+    pipeline: Pipeline
+    folder: str
+    name: str
+
+
+def _asked(pipeline: AnyPipeline, overrides: Mapping[str, Any] | None) -> _Asked:
+    folder, name = os.getcwd(), "pipeline"
+    if isinstance(pipeline, Pipeline):
+        tables = pipeline.model_dump(mode="json", exclude_unset=True)
+    elif isinstance(pipeline, Mapping):
+        tables = {str(key): value for key, value in pipeline.items()}
+    elif isinstance(pipeline, str | os.PathLike):
+        path = os.path.abspath(os.path.expanduser(pipeline))
+        tables = _read(path)
+        folder, name = os.path.dirname(path), os.path.splitext(os.path.basename(path))[0]
+    else:
+        raise InputError(f"A pipeline cannot be a {type(pipeline).__name__}.\nGive a file's path, or a dict of tables.")
+    for key, value in (overrides or {}).items():
+        tables = _with_setting(tables, key.split("."), value, key)
+    return _Asked(Pipeline(**tables), folder, name)
 
 
 def _read(path: str) -> dict[str, Any]:

@@ -53,10 +53,15 @@ def is_true(flags: ArrowArray) -> Mask:
 
 def from_numpy(values: Values) -> ArrowArray:
     if values.dtype.kind not in "biuf":
-        return pa.array(values)
+        is_text = values.dtype.kind in "SUT"
+        return pa.array(values.tolist() if is_text else values.astype("M8[us]") if values.dtype.kind == "M" else values)
     values = np.ascontiguousarray(values, values.dtype.newbyteorder("="))
     content = np.packbits(values, bitorder="little") if values.dtype.kind == "b" else values
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(content)])
+
+
+def lists_of(rows: Values) -> ArrowArray:
+    return pa.FixedSizeListArray.from_arrays(from_numpy(rows.ravel()), rows.shape[1])
 
 
 def strings(texts: Sequence[str]) -> ArrowArray:

@@ -1,5 +1,6 @@
 """From a table of Arrow columns to a block. Every table passes through here, in ingest and in `transform` alike."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -57,13 +58,16 @@ def to_block(table: ArrowTable, layout: Layout, source: Source, faults: Faults |
     target = columns.numbers(layout.targets).astype(np.float64, copy=False) if has_targets else None
     times = read_times({name: columns[name] for name in layout.time}, source, faults) if layout.time else {}
 
+    texts = {name: columns[name] for name in layout.categorical}
+    texts |= {name: columns[name] for name in (layout.label, layout.series) if name and columns.holds(name)}
+    if layout.label in texts and matrix.is_list(texts[layout.label].type):
+        texts[layout.label] = _from_one_hot(layout.label, texts[layout.label], faults)
+
     skipped = faults.settle(source.on_bad_row)
     bad = faults.mask(count)
-    label, series = (
-        columns.coded(name, bad) if name is not None and columns.holds(name) else None
-        for name in (layout.label, layout.series)
-    )
-    categories = tuple(columns.coded(name, bad) for name in layout.categorical)
+    coded = {name: columns.coded(name, arrow.with_nulls(column, bad)) for name, column in texts.items()}
+    label, series = coded.get(layout.label or ""), coded.get(layout.series or "")
+    categories = tuple(coded[name] for name in layout.categorical)
     if source.on_missing == "error":
         _refuse_missing(x, categories, layout, faults, ~bad)
     return Block(x, target, label, series, categories, times, skipped)
@@ -150,10 +154,9 @@ class _Columns:
             pieces.append(self._scalars(group) if of_list < 0 else self._items(of_list, len(group)))
         return without_markers(matrix.side_by_side(pieces, self.table.num_rows), number_markers(self.source))
 
-    def coded(self, name: str, skipped: Mask) -> Coded:
-        column = self[name]
+    def coded(self, name: str, column: ArrowArray) -> Coded:
         try:
-            return to_coded(arrow.with_nulls(column, skipped), self.source)
+            return to_coded(column, self.source)
         except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
             raise InputError(
                 f"{self.faults.file}, column {quoted(name)} holds values of type {column.type}.\n"
@@ -191,6 +194,22 @@ class _Columns:
             cause = f"the list does not hold {counted(width, 'number')}, as the first one does"
             self.faults.add(row, self.table.field(position).name, cause, "Pad the lists to one length")
         return rows
+
+
+def _from_one_hot(name: str, column: ArrowArray, faults: Faults) -> ArrowArray:
+    """A row stands for the position of its one largest value, and a row of zeros for no label."""
+    width = math.prod(matrix.list_shape(column))
+    if not _holds_numbers(column.type) or not width:
+        return column if column.null_count < len(column) else pa.nulls(len(column), pa.int64())
+    rows, uneven = matrix.list_rows(column, width)
+    if width == 1 and not uneven.any():
+        return arrow.from_numpy(rows[:, 0])
+    largest = rows.max(axis=1)
+    unlabelled = ~(largest > 0)
+    several = ((rows == largest[:, None]).sum(axis=1) > 1) & ~unlabelled
+    for row in np.flatnonzero(uneven | several | (largest > 1)).tolist():
+        faults.add(row, name, "the label is neither one class nor a one-hot row", "Fix it, name it as source.target")
+    return arrow.with_nulls(arrow.from_numpy(rows.argmax(axis=1)), unlabelled)
 
 
 def _refuse_missing(x: Values, categories: Sequence[Coded], layout: Layout, faults: Faults, kept: Mask) -> None:

@@ -7,7 +7,7 @@ import stat
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO, cast
+from typing import IO, Any, BinaryIO, cast
 
 from batchloom.core.errors import InputError
 from batchloom.core.limits import ALWAYS_UNPACKED_BYTES, MAX_UNPACKING_RATIO
@@ -74,7 +74,7 @@ def open_unpacked(location: str) -> Iterator[BinaryIO]:
         yield io.BufferedReader(_Gunzipped(file, without_secrets(location))) if packed else file
 
 
-def move_to(stream: BinaryIO, offset: int) -> None:
+def move_to(stream: IO[bytes], offset: int) -> None:
     """Go to an offset in a stream that has just been opened."""
     if stream.seekable():
         stream.seek(offset)
@@ -91,6 +91,15 @@ def check_unpacked_size(unpacked: int, packed: int, name: str) -> None:
         )
 
 
+def check_stored_size(location: str, declared: int) -> None:
+    """Refuse at once a file that cannot hold as many bytes as its header declares."""
+    name, size = without_secrets(location), stat_file(location).size
+    if is_packed(location):
+        check_unpacked_size(declared, size, name)
+    elif size != declared:
+        raise damaged(name, f"it has {size:,} bytes, and its header says {declared:,}")
+
+
 def damaged(name: str, fault: object) -> InputError:
     return InputError(f"{name} is cut short or damaged: {str(fault).rstrip('. ')}.\nCopy or save it again.")
 
@@ -103,6 +112,9 @@ class _Gunzipped(io.RawIOBase):
 
     def readable(self) -> bool:
         return True
+
+    def tell(self) -> int:
+        return self._unpacked
 
     def readinto(self, buffer: Any) -> int:
         try:

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from importlib import import_module
+from types import ModuleType
 from typing import cast
 
 from batchloom.core.errors import InputError
@@ -28,7 +29,7 @@ _LIBSVM = (
 @dataclass(frozen=True)
 class Format:
     module: str
-    """In this package, with the functions of a `Reader`. It is imported once a file needs it."""
+    """In this package: a `Reader`, or for arrays a function `arrays(location)`. It is imported once it is needed."""
     keys: tuple[str, ...]
     suffixes: tuple[str, ...] = ()
     begins: bytes | None = None
@@ -36,9 +37,12 @@ class Format:
     holds_arrays: bool = False
     """A label or a target that is given as text then names a file or an array, not a column."""
 
+    def load(self) -> ModuleType:
+        return import_module(f"{__package__}.{self.module}")
+
     @property
     def reader(self) -> Reader:
-        return cast(Reader, import_module(f"batchloom.storage.sources.{self.module}"))
+        return cast(Reader, import_module(f"{__package__}.examples") if self.holds_arrays else self.load())
 
 
 FORMATS = {
