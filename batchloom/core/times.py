@@ -83,7 +83,7 @@ def _readings(column: ArrowArray, source: Source) -> dict[str, Values]:
     if time_format is not None:
         return {ISO: dates.read_as(column.cast(pa.string()), time_format)}
     if arrow.is_number(column.type):
-        return {COUNTER: _counter(column, source), **_digit_dates(column)}
+        return _digit_dates(column) or {COUNTER: _counter(column, source)}
     for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
         if _casts(column[:100], kind) and (stamps := _cast(column, kind)) is not None:
             return {ISO: _microseconds(stamps)}
@@ -105,12 +105,13 @@ def _counter(column: ArrowArray, source: Source) -> Values:
 
 
 def _digit_dates(column: ArrowArray) -> dict[str, Values]:
-    """Numbers such as 20240131 may be dates."""
+    """Numbers such as 20240131 are dates. Of a counter that passes through such values, most would not be."""
     bounds = pc.min_max(column).as_py()
     low, high = str(bounds["min"]), str(bounds["max"])
     if len(low) != len(high) or len(low) not in _DIGIT_DATES or not "1900" <= low[:4] <= high[:4] <= "2100":
         return {}
-    return {_DIGIT_DATES[len(low)]: dates.read_as(column.cast(pa.string()), _DIGIT_DATES[len(low)])}
+    times = dates.read_as(column.cast(pa.string()), _DIGIT_DATES[len(low)])
+    return {ISO: times} if np.count_nonzero(~np.isnat(times)) > 0.75 * (len(column) - column.null_count) else {}
 
 
 def _joined(columns: Mapping[str, ArrowArray], source: Source) -> ArrowArray:

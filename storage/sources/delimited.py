@@ -47,6 +47,9 @@ def sample(input: Input, source: Source) -> ArrowTable | None:
     if dialect is None:
         return None
     table = _first_rows(dialect).drop_columns(list(dialect.header.padding))
+    # Row names are blanked, not dropped, so that the other columns keep their positions.
+    for name in dialect.header.row_names:
+        table = table.set_column(0, name, pa.nulls(table.num_rows, pa.string()))
     return with_hive_columns(table, hive_values(input))
 
 

@@ -7,12 +7,13 @@ import stat
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, Any, BinaryIO, cast
+from typing import IO, Any, BinaryIO
 
 from batchloom.core.errors import InputError
 from batchloom.core.limits import ALWAYS_UNPACKED_BYTES, MAX_UNPACKING_RATIO
 from batchloom.core.urls import is_url, without_secrets
 from batchloom.core.wording import byte_size
+from batchloom.storage.remote import file_system, open_url, requests_to
 from batchloom.storage.sources.reader import File
 
 _GZIP = b"\x1f\x8b"
@@ -22,8 +23,9 @@ _CONTENT_TAGS = ("ETag", "etag", "md5Hash", "Content-MD5", "Digest", "generation
 def stat_file(location: str) -> File:
     with _explained(location):
         if is_url(location):
-            files, path = file_system(location)
-            facts = files.info(path)
+            with requests_to(location):
+                files, path = file_system(location)
+                facts = files.info(path)
             tag = next((facts[key] for key in _CONTENT_TAGS if facts.get(key)), None)
             return File(location, facts.get("size") or 0, f"{facts.get('size')}:{tag}" if tag else "")
         status = os.stat(location)
@@ -38,26 +40,10 @@ def restat(file: File) -> File:
     return stat_file(file.location)
 
 
-def file_system(location: str) -> tuple[Any, str]:
-    import fsspec
-
-    try:
-        files, path = fsspec.core.url_to_fs(location)
-    except ImportError as error:
-        raise InputError(f"{without_secrets(location)} needs a package that is not installed.\n{error}") from None
-    except ValueError:
-        raise InputError(f"{without_secrets(location)} is not a kind of URL that fsspec knows.\nCheck it.") from None
-    files.invalidate_cache()
-    return files, path
-
-
 def open_raw(location: str) -> BinaryIO:
     """The bytes as they are stored."""
     with _explained(location):
-        if not is_url(location):
-            return open(location, "rb")
-        files, path = file_system(location)
-        return cast(BinaryIO, files.open(path, "rb"))
+        return open_url(location) if is_url(location) else open(location, "rb")
 
 
 def is_packed(location: str) -> bool:

@@ -12,7 +12,8 @@ from urllib.parse import unquote
 from batchloom.core.errors import InputError
 from batchloom.core.urls import is_url, without_secrets
 from batchloom.core.wording import nearest
-from batchloom.storage.sources.files import file_system, open_raw
+from batchloom.storage.remote import file_system, requests_to
+from batchloom.storage.sources.files import open_raw
 
 ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
 
@@ -68,8 +69,9 @@ def children(folder: str) -> dict[str, bool]:
     found: dict[str, bool] = {}
     try:
         if is_url(folder):
-            files, path = file_system(folder)
-            entries = {entry["name"].rstrip("/"): entry["type"] for entry in files.ls(path, detail=True)}
+            with requests_to(folder):
+                files, path = file_system(folder)
+                entries = {entry["name"].rstrip("/"): entry["type"] for entry in files.ls(path, detail=True)}
             entries.pop(path.rstrip("/"), None)
             found = {name.rpartition("/")[2]: kind == "directory" for name, kind in entries.items()}
         else:
@@ -140,9 +142,10 @@ def _identity(location: str) -> str:
 def _kind(location: str) -> str | None:
     if not is_url(location):
         return "directory" if os.path.isdir(location or "/") else "file" if os.path.exists(location) else None
-    files, path = file_system(location)
     try:
-        return "directory" if files.info(path)["type"] == "directory" else "file"
+        with requests_to(location):
+            files, path = file_system(location)
+            return "directory" if files.info(path)["type"] == "directory" else "file"
     except FileNotFoundError:
         return None
     except PermissionError:

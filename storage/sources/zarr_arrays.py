@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -15,8 +15,9 @@ import zarr
 from batchloom.core.errors import InputError
 from batchloom.core.limits import MAX_CHUNK_BYTES
 from batchloom.core.rows import Rows
-from batchloom.core.urls import without_secrets
+from batchloom.core.urls import is_url, without_secrets
 from batchloom.core.wording import byte_size, quoted
+from batchloom.storage.remote import requests_to
 from batchloom.storage.sources.files import damaged, open_raw
 from batchloom.storage.sources.matching import children
 from batchloom.storage.sources.stored import SparseArray, Stored
@@ -93,7 +94,8 @@ def _open(location: str) -> Any:
 
 @contextmanager
 def _explained(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, RuntimeError, KeyError, TypeError, AttributeError) as error:
-        raise damaged(name, error) from None
+    with requests_to(name) if is_url(name) else nullcontext():
+        try:
+            yield
+        except (ValueError, RuntimeError, KeyError, TypeError, AttributeError) as error:
+            raise damaged(name, error) from None
