@@ -1,23 +1,39 @@
 """A place that holds named objects: a local directory, or a prefix on any fsspec file system."""
 
+import errno
 import fcntl
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import copy_context
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
-from batchloom.core.urls import is_url, without_secrets
+from batchloom.core.cancellation import stop_if_cancelled
+from batchloom.core.urls import is_s3, is_url, without_secrets
+from batchloom.storage.remote import file_system, requests_to
 
 Buffer = bytes | memoryview
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 UNFINISHED = ".unfinished"
+
+_REQUESTS_AT_ONCE = 16
+_LOCK_POLL_SECONDS = 0.02
+_WITHOUT_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EBADF)
 
 
 def open_folder(location: str | os.PathLike[str]) -> "Folder":
     location = os.fspath(location).removeprefix("file://")
+    if is_s3(location):
+        from batchloom.storage.s3 import S3Folder
+
+        return S3Folder(location.rstrip("/"))
     return Folder(location.rstrip("/")) if is_url(location) else LocalFolder(os.path.abspath(location))
 
 
@@ -34,8 +50,8 @@ class Folder:
         return without_secrets(self.location)
 
     def read(self, name: str) -> bytes:
-        files, path = self._resolve(name)
-        return bytes(files.cat_file(path))
+        with self._reaching(name) as (files, path):
+            return bytes(files.cat_file(path))
 
     def read_into(self, name: str, buffers: Sequence[memoryview]) -> bool:
         """Fill the buffers in turn. False if the object is not exactly as long as they are."""
@@ -48,9 +64,9 @@ class Folder:
 
     def write(self, name: str, *pieces: Buffer, durable: bool = False) -> None:
         """`durable` says that `flush` will follow, so that the disk can start early."""
-        files, path = self._resolve(name)
-        files.makedirs(path.rpartition("/")[0], exist_ok=True)
-        files.pipe_file(path, b"".join(pieces))
+        with self._reaching(name) as (files, path):
+            files.makedirs(path.rpartition("/")[0], exist_ok=True)
+            files.pipe_file(path, b"".join(pieces))
 
     def replace_durably(self, name: str, content: bytes) -> None:
         """Replace an object so that a power cut leaves the old one or the new one."""
@@ -59,7 +75,8 @@ class Folder:
     def update(self, name: str, change: Callable[[bytes | None], bytes | None]) -> bool:
         """Read, change and durably replace one object, with no other update in between. True if it was replaced.
 
-        `change` gets None for an absent object, and returns None to leave it. It may be called more than once.
+        `change` gets None for an absent object, and returns None to leave it. It may be called more than once,
+        also with its own result, when the reply to a write was lost.
         Do not call this under `locked`, which it takes itself.
         """
         with self.locked():
@@ -72,21 +89,19 @@ class Folder:
             return changed is not None
 
     def children(self) -> list[str]:
-        files, path = self._resolve()
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError), self._reaching() as (files, path):
             names = (child.rstrip("/") for child in files.ls(path, detail=False))
             return sorted(name.rpartition("/")[2] for name in names if name != path)
         return []
 
     def sizes(self) -> dict[str, int]:
         """Every object below, by its relative path."""
-        files, path = self._resolve()
-        return {name[len(path) + 1 :]: info["size"] for name, info in files.find(path, detail=True).items()}
+        with self._reaching() as (files, path):
+            return {name[len(path) + 1 :]: info["size"] for name, info in files.find(path, detail=True).items()}
 
     def remove(self, name: str = "") -> None:
         """Remove an object, or a folder with all in it. What is absent already is no error."""
-        files, path = self._resolve(name)
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError), self._reaching(name) as (files, path):
             files.rm(path, recursive=True)
 
     def flush(self, names: Sequence[str]) -> None:
@@ -97,12 +112,20 @@ class Folder:
         """Keep out other writers, where the file system can. Those of one key write the same bytes in any case."""
         yield
 
-    def _resolve(self, name: str = "") -> tuple[Any, str]:
-        import fsspec
+    def overlapping(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """`function` of each item, for work that mostly waits for this folder: many at once, where it is far away."""
+        executor = ThreadPoolExecutor(_REQUESTS_AT_ONCE)
+        try:
+            futures = [executor.submit(copy_context().run, function, item) for item in items]
+            return [future.result() for future in futures]
+        finally:
+            executor.shutdown(cancel_futures=True)
 
-        files, path = fsspec.core.url_to_fs(self.location)
-        files.invalidate_cache()
-        return files, f"{path}/{name}".rstrip("/")
+    @contextmanager
+    def _reaching(self, name: str = "") -> Iterator[tuple[Any, str]]:
+        with requests_to(f"{self.location}/{name}".rstrip("/")):
+            files, path = file_system(self.location)
+            yield files, f"{path}/{name}".rstrip("/")
 
 
 class LocalFolder(Folder):
@@ -137,9 +160,10 @@ class LocalFolder(Folder):
             raise
 
     def replace_durably(self, name: str, content: bytes) -> None:
-        self.write(name + UNFINISHED, content)
-        _fsync(self._path(name + UNFINISHED))
-        os.replace(self._path(name + UNFINISHED), self._path(name))
+        unfinished = f"{name}.{secrets.token_hex(4)}{UNFINISHED}"
+        self.write(unfinished, content)
+        _fsync(self._path(unfinished))
+        os.replace(self._path(unfinished), self._path(name))
         _fsync(self.location)
 
     def children(self) -> list[str]:
@@ -172,16 +196,37 @@ class LocalFolder(Folder):
     @contextmanager
     def locked(self) -> Iterator[None]:
         # The lock is on the directory itself: it leaves no file behind, and it ends with its process.
-        os.makedirs(self.location, exist_ok=True)
-        descriptor = os.open(self.location, os.O_RDONLY)
+        while (descriptor := _try_to_lock(self.location)) is None:
+            # A thread that waited inside flock could not be interrupted.
+            stop_if_cancelled()
+            time.sleep(_LOCK_POLL_SECONDS)
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
             yield
         finally:
             os.close(descriptor)
 
+    def overlapping(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        return [function(item) for item in items]
+
     def _path(self, name: str) -> str:
         return f"{self.location}/{name}" if name else self.location
+
+
+def _try_to_lock(directory: str) -> int | None:
+    """A descriptor that holds the lock. None if another has it, or if the directory was removed meanwhile."""
+    os.makedirs(directory, exist_ok=True)
+    with suppress(BlockingIOError, FileNotFoundError), ExitStack() as unless_locked:
+        descriptor = os.open(directory, os.O_RDONLY)
+        unless_locked.callback(os.close, descriptor)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            if error.errno not in _WITHOUT_LOCKS:
+                raise
+        if os.path.samestat(os.fstat(descriptor), os.stat(directory)):
+            unless_locked.pop_all()
+            return descriptor
+    return None
 
 
 def _fsync(path: str) -> None:

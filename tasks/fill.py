@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from batchloom.core.cancellation import stop_if_cancelled
 from batchloom.core.indexing import Index, Mask, Values, steps
 from batchloom.core.timeline import arrange, fill_forward
 from batchloom.storage.arrays import Array
@@ -11,7 +12,6 @@ from batchloom.tasks.chunks import dense_chunks
 from batchloom.tasks.context import Context
 from batchloom.tasks.features import Features
 from batchloom.tasks.mover import move
-from batchloom.tasks.parallel import stop_if_cancelled
 from batchloom.tasks.row_sources import RowsOf
 
 

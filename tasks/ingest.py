@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 
 from batchloom.core.blocks import Layout
+from batchloom.core.cancellation import stop_if_cancelled
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Pipeline, Source
 from batchloom.core.urls import without_secrets
@@ -16,7 +17,7 @@ from batchloom.storage.groups import Draft, Facts, Group, digest
 from batchloom.storage.parsed import ParsedInput, store_block
 from batchloom.storage.sources.reader import Input, Part, Scan
 from batchloom.tasks.context import Notes, Sizes
-from batchloom.tasks.parallel import Pool, stop_if_cancelled
+from batchloom.tasks.parallel import Pool
 
 VERSION = 1
 

@@ -1,11 +1,13 @@
-"""All of Dask: a function over many items, or a reduction of them, within the memory budget."""
+"""A function over many items, or a reduction of them, as a Dask graph on threads, within the memory budget."""
 
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
+
+from batchloom.core.cancellation import cancelled_by
 
 Shared = TypeVar("Shared")
 Item = TypeVar("Item")
@@ -13,15 +15,6 @@ Result = TypeVar("Result")
 
 Progress = Callable[[str, int, int], None]
 """Told the step, how many of its tasks are done, and how many it has."""
-
-_thread = threading.local()
-
-
-def stop_if_cancelled() -> None:
-    """For a long task to call between blocks, so that Ctrl-C or another task's failure ends it soon."""
-    cancelled = getattr(_thread, "cancelled", None)
-    if cancelled is not None and cancelled.is_set():
-        raise CancelledError
 
 
 @dataclass(frozen=True)
@@ -74,7 +67,13 @@ class Pool:
 
         from dask.local import get_async
 
-        graph, wanted = _graph(step, [partial(function, shared, item) for item in items], combine)
+        cancelled = threading.Event()
+
+        def run(item: Item) -> Result:
+            with cancelled_by(cancelled):
+                return function(shared, item)
+
+        graph, wanted = task_graph(step, [partial(run, item) for item in items], combine)
         done = 0
 
         def count(*_: object) -> None:
@@ -84,8 +83,7 @@ class Pool:
 
         self.progress(step, 0, len(graph))
         threads = max(1, min(self.threads, self.memory // max(1, task_bytes)))
-        cancelled = threading.Event()
-        executor = ThreadPoolExecutor(threads, "batchloom", setattr, (_thread, "cancelled", cancelled))
+        executor = ThreadPoolExecutor(threads, "batchloom")
         try:
             callbacks = [(None, None, None, count, None)]
             results: Sequence[Result] = get_async(executor.submit, threads, graph, wanted, callbacks=callbacks)
@@ -96,18 +94,18 @@ class Pool:
             executor.shutdown(cancel_futures=True)
 
 
-def _graph(
-    step: str, calls: Sequence[Callable[[], Any]], combine: Callable[[Any, Any], Any] | None
+def task_graph(
+    name: str, calls: Sequence[Callable[..., Any]], combine: Callable[[Any, Any], Any] | None, *arguments: Any
 ) -> tuple[dict[Any, Any], list[Any]]:
+    """The tasks by key, and the keys of the results. Every call is given the same arguments."""
     from dask.task_spec import Task, TaskRef
 
     # Dask starts independent tasks from the last key backwards, and the first bad line should be the one reported.
-    level = [(step, 0, f"{len(calls) - number:012}") for number in range(len(calls))]
-    graph = {key: Task(key, call) for key, call in zip(level, calls, strict=True)}
+    level = [(name, 0, f"{len(calls) - number:012}") for number in range(len(calls))]
+    graph = {key: Task(key, call, *arguments) for key, call in zip(level, calls, strict=True)}
     while combine and len(level) > 1:
-        pairs = {
-            (step, len(level), left[2]): (left, right) for left, right in zip(level[::2], level[1::2], strict=False)
-        }
+        neighbours = zip(level[::2], level[1::2], strict=False)
+        pairs = {(f"combining-{name}", len(level), left[2]): (left, right) for left, right in neighbours}
         graph |= {key: Task(key, combine, TaskRef(left), TaskRef(right)) for key, (left, right) in pairs.items()}
         level = [*pairs, *level[2 * len(pairs) :]]
     return graph, level

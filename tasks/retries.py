@@ -7,9 +7,14 @@ from batchloom.core.errors import BatchloomError, DamagedError
 _FIRST_DELAY = 0.5
 _LONGEST_DELAY = 30.0
 _LASTING = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.ENAMETOOLONG)
+_FIXES: dict[int | None, str] = {
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), "Free some room, or move run.cache or output.path. "),
+    **dict.fromkeys((errno.EROFS, errno.EACCES), "Check the permissions or the credentials. "),
+}
 
 
 def is_transient(error: BaseException) -> bool:
+    """A lost worker and a remote store's failure arrive as I/O errors too."""
     return isinstance(error, DamagedError) or (isinstance(error, OSError) and error.errno not in _LASTING)
 
 
@@ -22,7 +27,11 @@ def final_error(stage: str, attempts: int, error: BaseException) -> BaseExceptio
     if not isinstance(error, OSError | DamagedError):
         return error
     after = f" after {attempts} attempts" if attempts > 1 else ""
+    cause, fix = str(error), ""
+    if isinstance(error, OSError) and error.strerror:
+        cause = f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+        fix = _FIXES.get(error.errno, "")
     return BatchloomError(
-        f"{stage} failed{after}: {str(error).rstrip('.')}.\n"
-        "The published version is untouched, and the next run goes on from the finished blocks."
+        f"{stage} failed{after}: {cause.rstrip('.')}.\n"
+        f"{fix}The published version is untouched, and the next run goes on from the finished blocks."
     )

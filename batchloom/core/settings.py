@@ -21,6 +21,7 @@ from pydantic import (
 
 from batchloom.core import urls
 from batchloom.core.errors import InputError
+from batchloom.core.schedules import check_cron, check_interval, check_timezone
 from batchloom.core.settings_errors import explain
 from batchloom.core.units import parse_duration, parse_size
 from batchloom.core.wording import quoted
@@ -43,6 +44,12 @@ def _column(value: object) -> object:
     if isinstance(value, str) or (type(value) is int and value >= 0):
         return value
     raise ValueError("must be a column's name or its position, counted from 0")
+
+
+def _address(text: str) -> str:
+    if text.rpartition(":")[2].isdigit() or urls.is_url(text):
+        return text
+    raise ValueError('must be an address, such as "tcp://host:8786"')
 
 
 def _weights(mix: object) -> object:
@@ -216,13 +223,28 @@ class Output(Table):
         "float32", "float64", "float16", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"
     ] = "float32"
     codec: Literal["auto", "none", "zstd"] = "auto"
+    keep: Count = 3
+    keep_for: Duration = "24h"
 
 
 class Run(Table):
     cache: Location = ".batchloom"
     memory: Size | None = None
     threads: Count | None = None
+    scheduler: Annotated[StrictStr, AfterValidator(_address)] | None = None
     retries: Natural = 3
+
+
+class Schedule(Table):
+    cron: Annotated[StrictStr, _parses(check_cron)] | None = None
+    interval: Annotated[Duration, _parses(check_interval)] | None = None
+    timezone: Annotated[StrictStr, _parses(check_timezone)] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.cron is None) == (self.interval is None):
+            raise ValueError("cron or schedule.interval must be given, and not both")
+        return self
 
 
 class Pipeline(Table):
@@ -240,6 +262,7 @@ class Pipeline(Table):
     compress: Compress | None = None
     output: Output = Field(default_factory=Output)
     run: Run = Field(default_factory=Run)
+    schedule: Schedule | None = None
 
     def __init__(self, /, **tables: Any) -> None:
         tables = _plain(tables)

@@ -2,12 +2,20 @@
 
 import os
 import re
+from urllib.parse import unquote
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(://|::)")
+# A password may hold a slash, as AWS secret keys do. A number before a slash is a port, and what follows it a path.
+_LOGIN = re.compile(r"(?<=://)(?:[^/]*|[^/:@\[]*:(?!\d*/)[^@]*)@")
+_QUERY = re.compile(r"\?[^/]*=.*")
 
 
 def is_url(location: str) -> bool:
     return _URL.match(location) is not None
+
+
+def is_s3(location: str) -> bool:
+    return location.startswith(("s3://", "s3a://"))
 
 
 def absolute(location: str, base: str) -> str:
@@ -21,4 +29,13 @@ def without_secrets(location: str) -> str:
     """A location that is safe to log or store: no user, password or signed query."""
     if not is_url(location):
         return location
-    return re.sub(r"\?[^/]*=.*", "", re.sub(r"://[^/]*@", "://", location))
+    return _QUERY.sub("", _LOGIN.sub("", location))
+
+
+def hide_secrets(text: str, location: str) -> str:
+    """A library's words about a location, without its secrets or those of any other URL, such as a redirect's."""
+    text = re.sub(r"\w+://[^\s'\"]+", lambda url: without_secrets(url[0]), text)
+    passwords = [login.removesuffix("@").rpartition(":")[2] for login in _LOGIN.findall(location)]
+    for secret in filter(None, [*_QUERY.findall(location), *passwords]):
+        text = text.replace(secret, "").replace(unquote(secret), "")
+    return text

@@ -1,0 +1,226 @@
+"""The same graphs on a `distributed` cluster. Only descriptions of work pass through the driver and the scheduler."""
+
+import asyncio
+import queue
+import secrets
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from batchloom.core.errors import InputError
+from batchloom.core.urls import without_secrets
+from batchloom.tasks import worker_checks
+from batchloom.tasks.cluster_work import Call, Work, packed, stop
+from batchloom.tasks.parallel import Item, Pool, Progress, Result, Shared, task_graph
+
+_POLL_SECONDS = 1.0
+_STOP_SECONDS = 3.0
+
+
+def active_client() -> Any:
+    """The caller's `distributed.Client`, or None. Whoever has one has imported the package."""
+    if distributed := sys.modules.get("distributed"):
+        with suppress(ValueError):
+            return distributed.Client.current()
+    return None
+
+
+@dataclass(frozen=True)
+class Cluster:
+    scheduler: Any
+    """An address, or a client that belongs to the caller."""
+
+    def __str__(self) -> str:
+        address = (
+            self.scheduler if isinstance(self.scheduler, str) else getattr(self.scheduler.scheduler, "address", "")
+        )
+        return f"the Dask scheduler at {without_secrets(address)}"
+
+    @contextmanager
+    def client(self) -> Iterator[Any]:
+        """An address is connected to anew for each step, so a retry finds a scheduler that has restarted."""
+        from distributed import Client, KilledWorker
+        from distributed.client import ClosedClientError
+
+        try:
+            if isinstance(self.scheduler, str):
+                with _closed(Client(self.scheduler, set_as_default=False, name="batchloom")) as client:
+                    yield client
+            elif self.scheduler.status != "running":
+                raise ConnectionError("the active Dask client has lost its scheduler")
+            else:
+                yield self.scheduler
+        except KilledWorker as error:
+            raise ConnectionError(
+                f"{error.allowed_failures + 1} workers died on one task, the last being {error.last_worker.address}. "
+                "If they ran out of memory, give a smaller run.memory"
+            ) from None
+        except (CancelledError, ClosedClientError):
+            raise ConnectionError(f"{self} was lost or restarted, or has cancelled the work") from None
+
+    def check(self, places: worker_checks.Places) -> list[worker_checks.Capacity]:
+        """Refuse a cluster that cannot do the work, before any is done. What each worker has to offer."""
+        connected = False
+        try:
+            with self.client() as client:
+                connected = True
+                return self._check(client, places)
+        except (OSError, ValueError):
+            if connected:
+                raise
+            raise InputError(f"There is no answer from {self}.\nCheck run.scheduler, and that it is up.") from None
+
+    def _check(self, client: Any, places: worker_checks.Places) -> list[worker_checks.Capacity]:
+        try:
+            client.wait_for_workers(1, timeout=_patience())
+        except TimeoutError:
+            raise InputError(f"No worker has joined {self}.\nStart one with `dask worker ADDRESS`.") from None
+        try:
+            software: dict[str, Any] = {"scheduler": client.run_on_scheduler(worker_checks.software)}
+        except ImportError as error:
+            software = {"scheduler": error}
+        found = client.run(worker_checks.software, on_error="return")
+        worker_checks.check_software(software | {f"worker at {address}": own for address, own in found.items()})
+        with worker_checks.probes(places) as probes:
+            found = client.run(_look_around, probes, on_error="return")
+        return worker_checks.capacities(found)
+
+
+async def _look_around(probes: worker_checks.Probes, dask_worker: Any) -> worker_checks.Capacity:
+    # On the worker's event loop, slow I/O would stop its heartbeat.
+    await asyncio.to_thread(probes.check, f"The Dask worker at {dask_worker.address}")
+    return worker_checks.Capacity.of(dask_worker.state.nthreads, dask_worker.memory_manager.memory_limit)
+
+
+@dataclass(frozen=True)
+class ClusterPool(Pool):
+    """`threads` and `memory` are those of all workers together."""
+
+    cluster: Cluster
+    worker_memory: int
+    driver: Pool
+
+    @classmethod
+    def of(
+        cls, cluster: Cluster, workers: Sequence[worker_checks.Capacity], budget: int | None, driver: Pool
+    ) -> "ClusterPool":
+        """The budget is each worker's. Any task may land on any worker, so the smallest sets the size of tasks."""
+        worker_memory = budget or min(worker.memory for worker in workers) // 2
+        threads = sum(worker.threads for worker in workers)
+        memory = worker_memory // max(worker.threads for worker in workers) * threads
+        return cls(threads, memory, driver.progress, cluster, worker_memory, driver)
+
+    @property
+    def here(self) -> Pool:
+        return self.driver
+
+    def _compute(
+        self,
+        step: str,
+        function: Callable[[Shared, Item], Result],
+        shared: Shared,
+        items: Sequence[Item],
+        task_bytes: int,
+        combine: Callable[[Result, Result], Result] | None,
+    ) -> Sequence[Result]:
+        if not items:
+            return []
+        from dask.task_spec import DataNode, TaskRef
+
+        name = f"{step}-{secrets.token_hex(8)}"
+        work = Work(name, packed((function, shared)), max(1, self.worker_memory // max(1, task_bytes)))
+        calls = [Call(packed(item)) for item in items]
+        if len(items) <= 2 * self.threads:
+            # Dask would start so few tasks all on the one worker that holds what they depend on.
+            graph, wanted = task_graph(name, calls, combine, work)
+        else:
+            graph, wanted = task_graph(name, calls, combine, TaskRef(f"sharing-{name}"))
+        watched = list(graph)
+        graph[f"sharing-{name}"] = DataNode(f"sharing-{name}", work)
+
+        self.progress(step, 0, len(watched))
+        with self.cluster.client() as client:
+            futures = {future.key: future for future in client.get(graph, watched, sync=False)}
+            try:
+                return _collect(client, futures, wanted, step, self.progress)
+            except BaseException:
+                _call_off(client, list(futures.values()), name)
+                raise
+
+
+def _collect(client: Any, futures: dict[Any, Any], wanted: list[Any], step: str, progress: Progress) -> list[Any]:
+    """Results are fetched as they come and then let go, so that a lost worker takes no finished work with it."""
+    total, results = len(futures), dict.fromkeys(wanted)
+    finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    for future in futures.values():
+        future.add_done_callback(finished.put)
+    staffed_at = time.monotonic()
+    while futures:
+        try:
+            done = [finished.get(timeout=_POLL_SECONDS)]
+        except queue.Empty:
+            # A scheduler without workers would keep the tasks for ever.
+            if client.status == "running" and client.nthreads():
+                staffed_at = time.monotonic()
+            elif time.monotonic() - staffed_at > _patience():
+                raise ConnectionError("the Dask cluster has no workers left") from None
+            continue
+        done += [finished.get() for _ in range(finished.qsize())]
+        needed = [future for future in done if future.key in results or future.status != "finished"]
+        values = _fetch(client, needed)
+        if values is None:
+            # Lost with their worker, and being computed again.
+            for future in done:
+                future.add_done_callback(finished.put)
+            continue
+        results |= {future.key: value for future, value in zip(needed, values, strict=True) if future.key in results}
+        for future in done:
+            futures.pop(future.key).release()
+        staffed_at = time.monotonic()
+        progress(step, total - len(futures), total)
+    return list(results.values())
+
+
+def _fetch(client: Any, futures: list[Any]) -> list[Any] | None:
+    """Their results, or None if one is no longer there. A task's error is raised."""
+
+    async def while_they_last() -> list[Any] | None:
+        gathering = asyncio.ensure_future(client.gather(futures, asynchronous=True))
+        while not (await asyncio.wait([gathering], timeout=_POLL_SECONDS))[0]:
+            if any(future.status in ("lost", "pending") for future in futures):
+                gathering.cancel()
+                return None
+        return list(gathering.result())
+
+    values: list[Any] | None = client.sync(while_they_last) if futures else []
+    return values
+
+
+def _call_off(client: Any, futures: list[Any], name: str) -> None:
+    """Dask forgets a cancelled task, and lets it run on. Ask those to stop, and give them a moment to."""
+
+    async def everywhere() -> None:
+        await client.cancel(futures, asynchronous=True)
+        await client.run(stop, name, on_error="ignore")
+
+    with suppress(Exception):
+        client.sync(everywhere, callback_timeout=_STOP_SECONDS)
+
+
+@contextmanager
+def _closed(client: Any) -> Iterator[Any]:
+    try:
+        yield client
+    finally:
+        with suppress(Exception):
+            client.close(timeout=_STOP_SECONDS)
+
+
+def _patience() -> float:
+    import dask
+
+    return float(dask.utils.parse_timedelta(dask.config.get("distributed.comm.timeouts.connect")))

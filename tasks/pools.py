@@ -1,0 +1,35 @@
+"""Where a run's tasks go: to the cluster that `run.scheduler` names, to the caller's own, or to threads."""
+
+from dataclasses import replace
+from functools import cached_property
+
+from batchloom.core.settings import Pipeline
+from batchloom.core.units import parse_size
+from batchloom.storage.folders import open_folder
+from batchloom.tasks import ingest, resources
+from batchloom.tasks.cluster import Cluster, ClusterPool, active_client
+from batchloom.tasks.parallel import Pool, Progress
+from batchloom.tasks.worker_checks import Capacity, Places
+
+
+class Pools:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline, run = pipeline, pipeline.run
+        self._budget = parse_size(run.memory) if run.memory else None
+        threads, memory = run.threads or resources.usable_cores(), self._budget or resources.free_memory() // 2
+        self._here = Pool(threads, memory, lambda *_: None)
+        scheduler = run.scheduler or active_client()
+        self._cluster = Cluster(scheduler) if scheduler else None
+
+    def reporting_to(self, progress: Progress) -> Pool:
+        """The first call checks the cluster's workers."""
+        here = replace(self._here, progress=progress)
+        return ClusterPool.of(self._cluster, self._workers, self._budget, here) if self._cluster else here
+
+    @cached_property
+    def _workers(self) -> list[Capacity]:
+        assert self._cluster
+        locations = {"run.cache": self._pipeline.run.cache, "output.path": str(self._pipeline.output.path)}
+        one_of_each_subset = {found.subset: found.input.files[0] for found in ingest.find(self._pipeline)}
+        folders = {setting: open_folder(location) for setting, location in locations.items()}
+        return self._cluster.check(Places(folders, list(one_of_each_subset.values())))
