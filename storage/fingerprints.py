@@ -8,7 +8,7 @@ import xxhash
 from batchloom.core.errors import DamagedError
 from batchloom.core.urls import without_secrets
 from batchloom.storage import sources
-from batchloom.storage.cache import Cache
+from batchloom.storage.cache import FINGERPRINTS, Cache
 from batchloom.storage.groups import Draft, Group, digest
 from batchloom.storage.sources.reader import File
 
@@ -43,8 +43,12 @@ def content_hash(file: File, length: int | None = None) -> str:
     return f"xxh3-128:{state.hexdigest()}"
 
 
+def memo_name(file: File) -> str:
+    return f"{FINGERPRINTS}/{digest(without_secrets(file.location))}"
+
+
 def fingerprint(cache: Cache, file: File) -> str:
-    memo = cache.entry("fingerprints", digest(without_secrets(file.location)))
+    memo = cache.folder / memo_name(file)
     stamp = [file.size, file.stamp]
     with suppress(DamagedError):
         if (known := Group.open(memo).facts)["stamp"] == stamp:
@@ -52,7 +56,8 @@ def fingerprint(cache: Cache, file: File) -> str:
     settled = time.time() - file.changed_at > _SETTLE_SECONDS
     found = content_hash(file)
     check_unchanged(file)
-    if file.stamp and settled:
-        with memo.locked():
+    if file.stamp and settled and not cache.read_only:
+        # No lease holds the memo yet, so housekeeping may remove its folder. It is only a short cut.
+        with suppress(FileNotFoundError), memo.locked():
             Draft(memo).seal({"stamp": stamp, "hash": found})
     return found

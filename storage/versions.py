@@ -2,6 +2,9 @@
 
 import datetime
 import json
+import re
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from batchloom.core.errors import DamagedError, InputError
@@ -10,6 +13,11 @@ from batchloom.storage.folders import UNFINISHED, Folder
 from batchloom.storage.groups import METADATA, Facts, Group, group_metadata, read_attributes
 
 FORMAT = 1
+VERSION_DIGITS = 12
+
+_VERSION = re.compile(f"[0-9a-f]{{{VERSION_DIGITS}}}")
+_EMPTY: Facts = {"batchloom_format": FORMAT, "latest": None, "history": []}
+_AT_REST: Facts = {"unlisted": [], "leases": {}}
 
 
 @dataclass(frozen=True)
@@ -51,25 +59,76 @@ class Store:
             raise InputError(f"{self.folder} has no version {quoted(version)}. It has {listed(versions[::-1])}.")
         return Group.open(self.folder / (version or versions[-1]))
 
+    def unlisted(self) -> list[str]:
+        """Versions that have a folder and are not published: being written, left unfinished, or being pruned."""
+        return [name for name in (self.root() or {}).get("unlisted", []) if _VERSION.fullmatch(name)]
+
     def claim(self) -> None:
         """Mark an empty place as a store before any version is written, so that a later run knows it as ours."""
         if self.root() is None:
-            self.folder.update(METADATA, lambda root: _root_with([]) if root is None else None)
+            self.folder.update(METADATA, lambda root: group_metadata(_EMPTY) if root is None else None)
 
-    def publish(self, version: str) -> bool:
+    def announce(self, version: str) -> None:
+        """Before its first byte is written, so that no folder is ever taken for ours by the look of its name."""
+
+        def with_version(root: Facts) -> Facts:
+            is_listed = any(entry["version"] == version for entry in root["history"])
+            return {} if is_listed else {"unlisted": sorted({*root["unlisted"], version})}
+
+        self._update(with_version)
+
+    def publish(self, version: str, now: float | None = None, details: Facts | None = None) -> bool:
         """Make a sealed version the latest, in one atomic write. False if it was the latest already."""
+        moment = datetime.datetime.fromtimestamp(time.time() if now is None else now, datetime.UTC)
+        entry = {"version": version, "published": moment.isoformat(timespec="seconds"), **(details or {})}
 
-        def with_version(root: bytes | None) -> bytes | None:
-            history = json.loads(root)["attributes"]["history"] if root else []
-            if history and history[-1]["version"] == version:
-                return None
-            now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-            others = [entry for entry in history if entry["version"] != version]
-            return _root_with([*others, {"version": version, "published": now}])
+        def with_version(root: Facts) -> Facts:
+            if root["latest"] == version:
+                return {}
+            others = [other for other in root["history"] if other["version"] != version]
+            if others:
+                others[-1] = others[-1] | {"superseded": moment.isoformat(timespec="milliseconds")}
+            unlisted = [other for other in root["unlisted"] if other != version]
+            return {"latest": version, "history": [*others, entry], "unlisted": unlisted}
 
-        return self.latest() != version and self.folder.update(METADATA, with_version)
+        return self.latest() != version and self._update(with_version)
+
+    def unlist_expired(self, keep: int, keep_for: float, now: float) -> None:
+        """The first step of pruning: no reader can open these versions any more."""
+
+        def without_expired(root: Facts) -> Facts:
+            gone = expired(root["history"], keep, keep_for, now)
+            history = [entry for entry in root["history"] if entry["version"] not in gone]
+            return {"history": history, "unlisted": sorted({*root["unlisted"], *gone})}
+
+        if expired(self.history(), keep, keep_for, now):
+            self._update(without_expired)
+
+    def forget(self, version: str) -> None:
+        """The last step of pruning, once its objects are gone."""
+        self._update(lambda root: {"unlisted": [other for other in root["unlisted"] if other != version]})
+
+    def update_leases(self, change: Callable[[Facts], Facts]) -> None:
+        # They are kept in the root's attributes, since plain Zarr warns of any other file beside the versions.
+        self._update(lambda root: {"leases": change(root["leases"])})
+
+    def _update(self, changes: Callable[[Facts], Facts]) -> bool:
+        """Attributes that a user has added stay. Those that only work in progress needs are left out when empty."""
+
+        def changed(content: bytes | None) -> bytes | None:
+            try:
+                stored = _EMPTY if content is None else json.loads(content)["attributes"]
+            except (ValueError, KeyError, TypeError):
+                raise DamagedError(str(self.folder / METADATA), "is damaged: it is not a store's root") from None
+            before = stored | {key: stored.get(key, empty) for key, empty in _AT_REST.items()}
+            after = before | changes(before)
+            written = {key: value for key, value in after.items() if value or key not in _AT_REST}
+            return None if after == before else group_metadata(written)
+
+        return self.folder.update(METADATA, changed)
 
 
-def _root_with(history: list[Facts]) -> bytes:
-    latest = history[-1]["version"] if history else None
-    return group_metadata({"batchloom_format": FORMAT, "latest": latest, "history": history})
+def expired(history: list[Facts], keep: int, keep_for: float, now: float) -> list[str]:
+    """The versions that are neither among the last `keep`, nor were the latest within `keep_for` seconds."""
+    ends = {entry["version"]: entry.get("superseded", entry["published"]) for entry in history[:-keep]}
+    return [name for name, end in ends.items() if now - datetime.datetime.fromisoformat(end).timestamp() >= keep_for]

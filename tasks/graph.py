@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 from batchloom.core.settings import Pipeline
 from batchloom.storage.groups import Draft, Facts, digest
+from batchloom.storage.versions import VERSION_DIGITS
 from batchloom.tasks import balance, catalog, compress, holdout, normalize, partition, window, write
 from batchloom.tasks.context import Context
 from batchloom.tasks.shuffle import shuffle
 from batchloom.tasks.split_by_label import split_by_label
-
-VERSION_DIGITS = 12
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+from batchloom.core.change import Change
+
 
 @dataclass(frozen=True)
 class StageReport:
@@ -21,6 +23,8 @@ class Result:
     seconds: float
     warnings: list[str] = field(default_factory=list)
     stages: list[StageReport] = field(default_factory=list)
+    change: Change | None = None
+    """Against the last version. None where nothing was published, or nothing before it."""
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

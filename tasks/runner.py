@@ -6,19 +6,21 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from batchloom.core.change import Change
 from batchloom.core.errors import DamagedError, InputError
 from batchloom.core.settings import Pipeline
-from batchloom.core.units import parse_size
 from batchloom.core.wording import nearest, quoted
 from batchloom.storage.cache import Cache, find_or_build
 from batchloom.storage.folders import open_folder
 from batchloom.storage.groups import METADATA, Draft, Facts, Group
 from batchloom.storage.parsed import ParsedInput
 from batchloom.storage.versions import Store
-from batchloom.tasks import ingest, resources, retries
+from batchloom.tasks import drift, ingest, retries
 from batchloom.tasks.context import Context, Notes, Sizes
 from batchloom.tasks.graph import STAGES, Graph
+from batchloom.tasks.housekeeping import Clock, Housekeeper
 from batchloom.tasks.parallel import Pool
+from batchloom.tasks.pools import Pools
 from batchloom.tasks.preflight import check_form, preflight
 from batchloom.tasks.reports import Observer, Result, StageReport
 from batchloom.tasks.stability import moved_examples_warning
@@ -33,6 +35,7 @@ class Runner:
         force: Collection[str] = (),
         observers: Sequence[Observer] = (),
         sizes: Sizes | None = None,
+        clock: Clock = time.time,
     ) -> None:
         """The pipeline's locations are absolute. A forced stage is computed again, as is all that depends on it."""
         self._began = time.perf_counter()
@@ -45,11 +48,12 @@ class Runner:
         self.keys: dict[str, str] = {}
         self.entries: dict[str, Group] = {}
         self.attempts: Counter[str] = Counter()
+        self.change: Change | None = None
 
+        self._clock, self._housekeeper = clock, Housekeeper(pipeline, clock)
         self._sizes = sizes or Sizes()
         self._forced = {name for name in self.graph.names if {name, *self.graph.ancestors(name)} & set(force)}
-        self._threads = pipeline.run.threads or resources.usable_cores()
-        self._memory = parse_size(pipeline.run.memory) if pipeline.run.memory else resources.free_memory() // 2
+        self._pools = Pools(pipeline)
         self._surveyed: list[ingest.Surveyed] = []
         self._inputs: list[ParsedInput] = []
         self._reports: dict[str, StageReport] = {}
@@ -63,9 +67,11 @@ class Runner:
             observer.started(name, self.attempts[name])
         began = time.perf_counter()
         try:
-            computed, notes = self._mending_the_cache(name)
-            if name == "write":
-                self._publish(notes)
+            with self._housekeeper.attempt():
+                computed, notes = self._mending_the_cache(name)
+                if name == "write":
+                    self._publish(notes, computed, time.perf_counter() - began)
+                    notes.warnings += self._housekeeper.finish()
         except Exception as error:
             for observer in self.observers:
                 observer.failed(name, self.attempts[name], error)
@@ -90,7 +96,8 @@ class Runner:
 
     def result(self) -> Result:
         seconds = round(time.perf_counter() - self._began, 3)
-        return Result(str(self.store.folder), self.keys["write"], seconds, self._warnings, list(self._reports.values()))
+        stages = list(self._reports.values())
+        return Result(str(self.store.folder), self.keys["write"], seconds, self._warnings, stages, self.change)
 
     def _mending_the_cache(self, name: str) -> tuple[bool, Notes]:
         """A flipped bit shows only when a later stage reads it. Its entry is then computed again, in the same run."""
@@ -121,7 +128,8 @@ class Runner:
         if name == "ingest":
             return self._ingest(forced)
         if name == "write":
-            self.store.claim()
+            if forced or self.store.latest() != self.keys[name]:
+                self._housekeeper.hold_version(self.keys[name])
             draft = Draft(self.store.folder / self.keys[name], self._sizes.chunk_bytes, durable=True)
         else:
             draft = Draft(self.cache.entry(name, self.keys[name]), self._sizes.chunk_bytes)
@@ -129,7 +137,7 @@ class Runner:
 
         def build() -> Facts:
             entries = {other: self.entries[other] for other in self.graph.reads(name) if other != "ingest"}
-            with self.cache.scratch(self.keys[name]) as scratch:
+            with self.cache.scratch(self._housekeeper.token) as scratch:
                 pool = self._pool(name)
                 context = Context(
                     self.pipeline, pool, self.cache, self._sizes, scratch, forced, self._inputs, entries, notes
@@ -148,30 +156,41 @@ class Runner:
         return computed, notes
 
     def _ingest(self, forced: bool) -> tuple[bool, Notes]:
-        notes, pool = Notes(), self._pool("ingest")
         if "ingest" not in self._reports:
             self.cache.claim()
+        notes, pool = Notes(), self._pool("ingest")
+        if "ingest" not in self._reports:
             self._surveyed = ingest.survey(self.pipeline, self.cache, pool, self._sizes)
             self.keys = self.graph.keys(ingest.key_of(self._surveyed))
+            self._housekeeper.begin(self._surveyed, self.keys)
         inputs, computed = ingest.ingest(self._surveyed, self.cache, pool, self._sizes, forced, notes)
         self._inputs = [parsed for parsed in inputs if parsed.rows]
         return computed, notes
 
-    def _publish(self, notes: Notes) -> None:
-        if self.store.latest() not in (None, self.keys["write"]):
+    def _publish(self, notes: Notes, computed: bool, seconds: float) -> None:
+        if (latest := self.store.latest()) == self.keys["write"]:
+            return
+        self._housekeeper.confirm_version(self.keys["write"])
+        if latest is not None:
             # A damaged last version must not stand in the way of a sound one.
             with suppress(DamagedError):
-                versions = self.store.open().facts, self.entries["write"].facts
+                previous = self.store.open()
+                versions = previous.facts, self.entries["write"].facts
                 if warning := moved_examples_warning(*versions, self._inputs, self.pipeline.holdout_by):
                     notes.warnings.append(warning)
-        self.store.publish(self.keys["write"])
+                self.change = drift.compare(previous, self.entries["write"])
+        times = [(report.name, report.state, report.seconds) for report in self._reports.values()]
+        times.append(("write", "computed" if computed else "cached", round(self._seconds["write"] + seconds, 3)))
+        stages = [{"name": name, "state": state, "seconds": seconds} for name, state, seconds in times]
+        details = {"stages": stages, "change": self.change and self.change.lines()}
+        self.store.publish(self.keys["write"], self._clock(), details)
 
     def _pool(self, name: str) -> Pool:
         def progress(step: str, done: int, total: int) -> None:
             for observer in self.observers:
                 observer.progressed(name, step, done, total)
 
-        return Pool(self._threads, self._memory, progress)
+        return self._pools.reporting_to(progress)
 
     def _warn(self, name: str, message: str) -> None:
         self._warnings.append(message)

@@ -1,0 +1,44 @@
+"""Remove what batchloom wrote below a folder, and nothing that anyone else has put there."""
+
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+
+from batchloom.core.errors import DamagedError
+from batchloom.storage.folders import UNFINISHED, Folder, LocalFolder
+from batchloom.storage.groups import METADATA, Group
+
+_OBJECT_OF_A_GROUP = re.compile(rf"(.*/)?(zarr\.json|c(\.\d+)+)([.0-9a-f]*{re.escape(UNFINISHED)})*")
+
+
+def remove_groups(folder: Folder) -> int:
+    """Finished or not. Gives the bytes freed."""
+    try:
+        listed = {METADATA, *Group.open(folder).object_names()}
+    except DamagedError:
+        listed = None
+
+    def is_ours(name: str) -> bool:
+        # Where there is a manifest, it tells our arrays from one that a user has added.
+        is_listed = listed is None or name in listed or name.endswith(UNFINISHED)
+        return is_listed and _OBJECT_OF_A_GROUP.fullmatch(name) is not None
+
+    return remove_where(folder, is_ours)
+
+
+def remove_where(folder: Folder, is_ours: Callable[[str], object]) -> int:
+    """Gives the bytes freed."""
+    sizes = folder.sizes()
+    # The manifest goes last, so that a removal that is cut short can be finished.
+    ours = sorted(filter(is_ours, sizes), key=lambda name: name == METADATA)
+    if len(ours) == len(sizes) and not isinstance(folder, LocalFolder):
+        folder.remove()
+    else:
+        for name in ours:
+            folder.remove(name)
+    if isinstance(folder, LocalFolder):
+        for directory, _, _ in os.walk(folder.location, topdown=False):
+            with suppress(OSError):
+                os.rmdir(directory)
+    return sum(sizes[name] for name in ours)
