@@ -1,0 +1,32 @@
+"""`batchloom verify`: read all of a store, and check it."""
+
+import click
+
+_MOST_FAULTS = 20
+
+
+@click.command()
+@click.argument("store")
+@click.option("--version", "name", metavar="VERSION", help="Check only this version, not all of them.")
+def verify(store: str, name: str | None) -> None:
+    """Read every chunk of STORE, and check what the stages promise."""
+    from batchloom.cli.terminal import out, text
+    from batchloom.core.errors import BatchloomError
+    from batchloom.core.wording import byte_size, counted
+    from batchloom.reading.verify import verify_store
+
+    errors = []
+    for version, verdict in verify_store(store, name):
+        size = "" if verdict.bytes is None else f" ({byte_size(verdict.bytes)})"
+        out.print(text(f"version {version}{size}", "bold"))
+        for promise in verdict.passed:
+            out.print(text("  ok     ", "green") + text(promise), soft_wrap=True)
+        for fault in verdict.faults[:_MOST_FAULTS]:
+            out.print(text("  FAULT  ", "bold red") + text(fault), soft_wrap=True)
+        if len(verdict.faults) > _MOST_FAULTS:
+            out.print(text(f"  and {len(verdict.faults) - _MOST_FAULTS:,} more"))
+        if verdict.faults:
+            errors.append(f"Version {version} has {counted(len(verdict.faults), 'fault')}: {verdict.faults[0]}")
+    if errors:
+        fix = "`batchloom run PIPELINE --force write`, with a version's own data and settings, writes it again."
+        raise BatchloomError("\n".join([*errors, fix]))

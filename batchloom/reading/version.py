@@ -1,0 +1,136 @@
+"""One published version of a store, and its groups of examples."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from batchloom.core.errors import BatchloomError, DamagedError, InputError
+from batchloom.core.indexing import Index, Values, steps
+from batchloom.core.settings import Window
+from batchloom.core.wording import nearest, quoted
+from batchloom.storage.arrays import Array
+from batchloom.storage.folders import open_folder
+from batchloom.storage.groups import CsrArray, Facts, Group
+from batchloom.storage.versions import Store
+
+REWRITE = "`batchloom run PIPELINE --force write` writes the version again"
+
+
+@dataclass(frozen=True)
+class Part:
+    """A group of examples, such as `train/0`."""
+
+    group: Group
+    path: str
+
+    def __len__(self) -> int:
+        return len(self.array("row"))
+
+    def __contains__(self, name: str) -> bool:
+        return f"{self.path}/{name}" in self.group
+
+    def array(self, name: str) -> Array:
+        return self.group.array(f"{self.path}/{name}")
+
+    @property
+    def features(self) -> Array | CsrArray:
+        """`x`, or where the windows are cut on reading, their `start`."""
+        return self.group.rows(f"{self.path}/{'x' if 'x' in self else 'start'}")
+
+    @property
+    def companions(self) -> list[str]:
+        """The arrays that a batch holds besides `x`."""
+        return [name for name in ("label", "target", "row") if name in self]
+
+    def label_counts(self, classes: int) -> Index:
+        """By class, repeats included."""
+        counts = np.zeros(classes, np.int64)
+        for _, labels in tiles(self.array("label")):
+            counts += np.bincount(labels, minlength=classes)
+        return counts
+
+
+@dataclass(frozen=True)
+class Version:
+    store: Store
+    name: str
+    group: Group
+
+    @classmethod
+    def open(cls, location: str | os.PathLike[str], name: str | None = None) -> "Version":
+        store = Store(open_folder(location))
+        with explained(store):
+            group = store.open(name)
+        return cls(store, group.folder.location.rpartition("/")[2], group)
+
+    @property
+    def facts(self) -> Facts:
+        return self.group.facts
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self.facts["classes"] or [])
+
+    @property
+    def window(self) -> Window | None:
+        table = self.facts["pipeline"].get("window")
+        return Window(**table) if table else None
+
+    @property
+    def example_shape(self) -> tuple[int, ...]:
+        if "timeline" in self.group and (window := self.window):
+            return (window.length, *self.group.array("timeline").shape[1:])
+        return self.group.rows("train/0/x").shape[1:]
+
+    def subset(self, name: str) -> Facts:
+        subsets: dict[str, Facts] = self.facts["subsets"]
+        if name not in subsets:
+            held_out = name in ("validation", "test")
+            fix = f"Set holdout.{name} and run the pipeline again." if held_out else nearest(str(name), subsets)
+            raise InputError(f"{self.store.folder} has no subset {quoted(name)}.\n{fix}")
+        return subsets[name]
+
+    def parts(self, subset: str) -> list[Part]:
+        return [Part(self.group, f"{subset}/{worker}") for worker in range(len(self.subset(subset)["workers"]))]
+
+    @property
+    def all_parts(self) -> list[Part]:
+        """Those of every subset. No two of them share a row."""
+        return [part for subset in self.facts["subsets"] for part in self.parts(subset)]
+
+    @property
+    def by_label(self) -> Part | None:
+        return Part(self.group, "by_label") if "by_label" in self.group else None
+
+
+@contextmanager
+def explained(store: Store, version: str | None = None) -> Iterator[None]:
+    """Give a failed read its cause and its fix."""
+    try:
+        yield
+    except DamagedError as error:
+        if version is not None and _is_gone(store, version):
+            raise BatchloomError(
+                f"Version {version} of {store.folder} was pruned or removed while it was being read.\n"
+                "Open the store again for its latest version. output.keep and output.keep_for keep versions longer."
+            ) from None
+        raise DamagedError(error.location, f"{error.fault}.\n{REWRITE}") from None
+    except OSError as error:
+        raise BatchloomError(
+            f"{store.folder} cannot be read: {error}.\nCheck the access to it, and try again."
+        ) from error
+
+
+def tiles(array: Array) -> Iterator[tuple[int, Values]]:
+    """A chunk at a time, each with the position at which it starts."""
+    for start, stop in steps(len(array), array.chunk_rows):
+        yield start, array.read(start, stop)
+
+
+def _is_gone(store: Store, version: str) -> bool:
+    with suppress(BatchloomError, OSError):
+        return version not in [entry["version"] for entry in store.history()]
+    return False
