@@ -178,10 +178,9 @@ class Draft:
             self.array(path, rows.shape, rows.dtype).write(rows)
 
     def seal(self, facts: Facts) -> Group:
-        for path, attributes in self._groups.items():
-            self.folder.write(f"{path}/{METADATA}", group_metadata(attributes))
-        for array in self._arrays.values():
-            array.folder.write(METADATA, json.dumps(array.zarr_metadata()).encode())
+        nodes = {path: group_metadata(attributes) for path, attributes in self._groups.items()}
+        nodes |= {path: json.dumps(array.zarr_metadata()).encode() for path, array in self._arrays.items()}
+        self.folder.overlapping(lambda path: self.folder.write(f"{path}/{METADATA}", nodes[path]), nodes)
         manifest: Facts = {"arrays": {path: a.describe() for path, a in self._arrays.items()}, "groups": self._groups}
         names = Group(self.folder, facts, manifest).object_names()
         sizes = self.folder.sizes()

@@ -68,8 +68,9 @@ def catalog(context: Context, draft: Draft) -> Facts:
         facts |= {"encoding": encoding.to_json(), "shape": [len(encoding.features)]}
     if facts["sparse"]:
         stored = [block.x for parsed in context.inputs for block in parsed.blocks]
+        indptrs = [x.indptr for x in stored if isinstance(x, CsrArray)]
         arrays["indptr"] = offsets_of(
-            np.concatenate([np.diff(x.indptr.read()) for x in stored if isinstance(x, CsrArray)])
+            np.concatenate(context.cache.folder.overlapping(lambda indptr: np.diff(indptr.read()), indptrs))
         )
 
     for name, values in (arrays | {"usable": usable, "answered": answered}).items():
@@ -120,7 +121,8 @@ def _required(context: Context, role: str, values: Values, known: Mask, usable: 
 
 def _known_targets(context: Context) -> Mask:
     targets = targets_of(context.inputs)
-    return np.concatenate([~np.isnan(targets.read(start, stop)) for start, stop in targets.block_ranges])
+    known = context.cache.folder.overlapping(lambda rows: ~np.isnan(targets.read(*rows)), targets.block_ranges)
+    return np.concatenate(known)
 
 
 def _handle_missing(context: Context, unknown: dict[str, Mask], usable: Mask) -> dict[str, int]:

@@ -16,6 +16,7 @@ from batchloom.storage.folders import Folder
 from batchloom.storage.groups import Draft, Facts, Group, digest
 from batchloom.storage.parsed import ParsedInput, store_block
 from batchloom.storage.sources.reader import Input, Part, Scan
+from batchloom.tasks import disk
 from batchloom.tasks.context import Notes, Sizes
 from batchloom.tasks.parallel import Pool
 
@@ -79,7 +80,8 @@ def find_parsed(cache: Cache, surveyed: Surveyed) -> ParsedInput | None:
     folder = cache.entry("ingest", surveyed.key)
     if not (scan := Group.find(folder / "scan")):
         return None
-    parts = [part for number in range(scan.facts["parts"]) if (part := Group.find(folder / number))]
+    found = folder.overlapping(Group.find, [folder / number for number in range(scan.facts["parts"])])
+    parts = [part for part in found if part]
     return (
         _parsed(surveyed, Layout.from_json(scan.facts["layout"]), parts) if len(parts) == scan.facts["parts"] else None
     )
@@ -89,8 +91,13 @@ def ingest(
     surveyed: list[Surveyed], cache: Cache, pool: Pool, sizes: Sizes, forced: bool, notes: Notes
 ) -> tuple[list[ParsedInput], bool]:
     """Every input parsed, and whether any had to be."""
-    known = {each: None if forced else find_parsed(cache, surveyed[each]) for each in range(len(surveyed))}
+    known = dict(enumerate(cache.folder.overlapping(lambda one: None if forced else find_parsed(cache, one), surveyed)))
     new = [number for number, parsed in known.items() if parsed is None]
+    disk.check_parsing(
+        cache.folder,
+        [cache.entry("ingest", surveyed[number].key) for number in new],
+        [(surveyed[number].found.input, surveyed[number].found.source) for number in new],
+    )
     scans = pool.map("scanning", _scan, sizes, [surveyed[number].found for number in new])
     tasks = [
         _Parse(part, surveyed[number].found.input, cache.entry("ingest", surveyed[number].key) / position, forced)

@@ -10,10 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from batchloom.core.errors import DamagedError
 from batchloom.core.indexing import Index, cut_by_weight, distinct, distinct_and_places, offsets_of, ranges
 from batchloom.core.rows import concatenate, take, to_arrays
 from batchloom.storage.folders import Folder
 from batchloom.storage.parcels import Parcel, pack, unpack
+from batchloom.tasks import disk
 from batchloom.tasks.chunks import Chunk, Place
 from batchloom.tasks.context import Context
 from batchloom.tasks.row_sources import BOOKKEEPING_BYTES, Fragment, Held, Scattered, Source, Take
@@ -116,6 +118,8 @@ def _scatter_pass(context: Context, source: Source, jobs: list[_Job], limit: int
         count = min(len(job.buckets), context.sizes.fan_out)
         groups = [job.buckets[start:stop] for start, stop in ranges(np.arange(count + 1) * len(job.buckets) // count)]
         needs = context.pool.here.map("planning", _needs, job.bounds, groups)
+        if not job.scattered:
+            disk.check_scratch(folder, int(sum(map(_scattered_bytes, groups, needs))))
         pieces = [piece for piece in enumerate(zip(*needs, strict=True)) if any(map(len, piece[1]))]
         routes = context.pool.here.map("planning", _plan_route, folder / number, pieces)
         del needs, pieces
@@ -133,6 +137,12 @@ def _scatter_pass(context: Context, source: Source, jobs: list[_Job], limit: int
 
 def _needs(bounds: Index, group: list[Bucket]) -> list[Index]:
     return _by_piece(distinct(_ids_of([chunk for bucket in group for chunk in bucket])), bounds)
+
+
+def _scattered_bytes(group: list[Bucket], needs: list[Index]) -> float:
+    """Each row that a group needs is sent to it once, with its id."""
+    chunks = [chunk for bucket in group for chunk in bucket]
+    return sum(map(len, needs)) * (8 + sum(chunk.size for chunk in chunks) / sum(len(chunk.ids) for chunk in chunks))
 
 
 def _plan_route(folder: Folder, piece: tuple[int, tuple[Index, ...]]) -> Parcel:
@@ -171,9 +181,15 @@ def _gather(source: Source, task: _Gather) -> None:
     ids, counts, bounds = unpack(task.plan)
     needed, positions = distinct_and_places(ids)
     source = task.scattered or source
-    rows = concatenate(
-        [source.open(int(own[0]), int(own[-1]) + 1)(own) for own in _by_piece(needed, bounds) if len(own)]
-    )
+    try:
+        rows = concatenate(
+            [source.open(int(own[0]), int(own[-1]) + 1)(own) for own in _by_piece(needed, bounds) if len(own)]
+        )
+    except DamagedError:
+        # Dask runs a task again if its worker dies before reporting, and by then it may have discarded its rows.
+        if task.scattered and all(place.is_written() for place in task.places):
+            return
+        raise
     for place, (start, stop) in zip(task.places, ranges(offsets_of(counts)), strict=True):
         place.write(take(rows, positions[start:stop]))
     if task.scattered and task.is_last_reader:

@@ -1,8 +1,13 @@
 """Which failures are worth another attempt, and after how long."""
 
 import errno
+import time
+from collections.abc import Callable
+from typing import TypeVar
 
 from batchloom.core.errors import BatchloomError, DamagedError
+
+Result = TypeVar("Result")
 
 _FIRST_DELAY = 0.5
 _LONGEST_DELAY = 30.0
@@ -20,6 +25,19 @@ def is_transient(error: BaseException) -> bool:
 
 def delays(retries: int) -> list[float]:
     return [min(_FIRST_DELAY * 2 ** min(retry, 16), _LONGEST_DELAY) for retry in range(retries)]
+
+
+def patiently(stage: str, retries: int, attempt: Callable[[], Result]) -> Result:
+    attempts = 0
+    while True:
+        attempts += 1
+        try:
+            return attempt()
+        except Exception as error:
+            if attempts > retries or not is_transient(error):
+                final = final_error(stage, attempts, error)
+                raise final from (error.__cause__ if final is error else error)
+        time.sleep(delays(attempts)[-1])
 
 
 def final_error(stage: str, attempts: int, error: BaseException) -> BaseException:

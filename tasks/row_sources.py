@@ -127,8 +127,8 @@ class Scattered:
         return lambda ids: rows if np.array_equal(ids, held) else take(rows, np.searchsorted(held, ids))
 
     def discard(self) -> None:
-        for fragment in self.fragments:
-            fragment.parcel.folder.remove(fragment.parcel.name)
+        """The fragments have a folder to themselves, which object storage removes in two requests."""
+        self.fragments[0].parcel.folder.remove()
 
 
 def _even_bounds(count: int, row_bytes: int, limit: int) -> Index:

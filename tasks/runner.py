@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from batchloom.core.change import Change
 from batchloom.core.errors import DamagedError, InputError
@@ -42,7 +43,7 @@ class Runner:
         self.pipeline, self.graph, self.observers = pipeline, Graph(pipeline), list(observers)
         for name in set(force) - set(self.graph.names):
             raise InputError(f"This pipeline has no stage {quoted(name)} to force. {nearest(name, self.graph.names)}")
-        preflight(pipeline)
+        retries.patiently("The first look at the data", pipeline.run.retries, partial(preflight, pipeline))
         self.cache = Cache(open_folder(pipeline.run.cache))
         self.store = Store(open_folder(str(pipeline.output.path)))
         self.keys: dict[str, str] = {}
@@ -200,15 +201,7 @@ class Runner:
 
 def run_untracked(runner: Runner) -> Result:
     for name in runner.graph.names:
-        for delay in [*retries.delays(runner.pipeline.run.retries), None]:
-            try:
-                runner.execute(name)
-                break
-            except Exception as error:
-                if delay is None or not retries.is_transient(error):
-                    final = retries.final_error(name, runner.attempts[name], error)
-                    raise final from (error.__cause__ if final is error else error)
-                time.sleep(delay)
+        retries.patiently(name, runner.pipeline.run.retries, partial(runner.execute, name))
     return runner.result()
 
 

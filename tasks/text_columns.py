@@ -98,13 +98,14 @@ def _merged(context: Context, columns: list[str]) -> tuple[Values, Any]:
     import pyarrow as pa
 
     blocks = [(block, name) for parsed, name in zip(context.inputs, columns, strict=True) for block in parsed.blocks]
-    own_values = [block.values(name) for block, name in blocks]
+    own_values = context.cache.folder.overlapping(lambda each: each[0].values(each[1]), blocks)
+    own_codes = context.cache.folder.overlapping(lambda each: each[0].array(f"{each[1]}/codes").read(), blocks)
     encoded = pa.concat_arrays(own_values).dictionary_encode()
     places = encoded.indices.to_numpy()
     places = np.where(means_missing(encoded.dictionary)[places], np.int32(-1), places)
     codes = [
-        np.append(places[start:stop], np.int32(-1))[block.array(f"{name}/codes").read()]
-        for (block, name), (start, stop) in zip(blocks, ranges(offsets_of(list(map(len, own_values)))), strict=True)
+        np.append(places[start:stop], np.int32(-1))[own]
+        for own, (start, stop) in zip(own_codes, ranges(offsets_of(list(map(len, own_values)))), strict=True)
     ]
     return np.concatenate(codes), encoded.dictionary
 

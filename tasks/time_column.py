@@ -7,7 +7,7 @@ from batchloom.core.errors import InputError
 from batchloom.core.indexing import Values
 from batchloom.core.urls import without_secrets
 from batchloom.core.wording import quoted
-from batchloom.storage.parsed import ParsedInput
+from batchloom.storage.parsed import ParsedInput, StoredBlock
 from batchloom.tasks.context import Context
 
 _UNAMBIGUOUS = "iso"
@@ -18,9 +18,9 @@ def read_time(context: Context) -> tuple[Values | None, str | None]:
     if not context.inputs[0].layout.time:
         return None, None
     chosen, *others = _readings(context.inputs)
-    time = _read(context.inputs, chosen)
+    time = _read(context, chosen)
     for other in others:
-        rival = _read(context.inputs, other)
+        rival = _read(context, other)
         if (differing := np.flatnonzero((time != rival) & ~np.isnan(time))).size:
             row = differing[0]
             raise InputError(
@@ -51,10 +51,12 @@ def _readings(inputs: list[ParsedInput]) -> list[str]:
     return fitting or [COUNTER]
 
 
-def _read(inputs: list[ParsedInput], reading: str) -> Values:
+def _read(context: Context, reading: str) -> Values:
     absent = np.nan if reading == COUNTER else np.datetime64("NaT", "us")
-    parts = []
-    for block in (block for parsed in inputs for block in parsed.blocks):
+
+    def read(block: StoredBlock) -> Values:
         own = block.facts["times"]
-        parts.append(block.time(reading if reading in own else _UNAMBIGUOUS) if own else np.full(len(block), absent))
-    return np.concatenate(parts)
+        return block.time(reading if reading in own else _UNAMBIGUOUS) if own else np.full(len(block), absent)
+
+    blocks = [block for parsed in context.inputs for block in parsed.blocks]
+    return np.concatenate(context.cache.folder.overlapping(read, blocks))
