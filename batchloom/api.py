@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from batchloom.core.settings import Pipeline
-from batchloom.storage.pipeline_file import load_pipeline
+from batchloom.storage.pipeline_file import load_pipeline, with_data
 from batchloom.tasks.reports import Result
 from batchloom.tasks.runner import Runner, run_untracked
 
@@ -13,6 +13,7 @@ from batchloom.tasks.runner import Runner, run_untracked
 def run(
     pipeline: str | os.PathLike[str] | Mapping[str, Any] | Pipeline,
     *,
+    data: Any = None,
     settings: Mapping[str, Any] | None = None,
     force: str | Collection[str] = (),
     tracked: bool = True,
@@ -21,9 +22,20 @@ def run(
 
     Args:
         pipeline: The path of a pipeline file, its tables as a dict, or a `Pipeline`.
+        data: In place of `source.path`: an array (NumPy, SciPy sparse, Dask), a data frame, a pair `(x, labels)`, or
+            an iterable of such pairs.
         settings: Changes for this run, such as `{"balance.batch_size": 64}`.
         force: Stages to compute again although they are cached, with all that depends on them.
         tracked: Whether Prefect records the run.
     """
-    runner = Runner(load_pipeline(pipeline, settings), [force] if isinstance(force, str) else force)
-    return run_untracked(runner)
+    loaded = load_pipeline(pipeline, settings) if data is None else with_data(pipeline, data, settings)
+    forced = [force] if isinstance(force, str) else list(force)
+    runner = Runner(loaded, forced)
+    if not tracked:
+        return run_untracked(runner)
+
+    from batchloom.flows.tracking import run_tracked
+
+    if isinstance(pipeline, str | os.PathLike):
+        pipeline = os.path.abspath(os.path.expanduser(pipeline))
+    return run_tracked(runner, {"pipeline": pipeline, "settings": settings or {}, "force": forced})

@@ -1,5 +1,7 @@
 """A version's attributes: all that a reader needs to know besides the arrays."""
 
+import numpy as np
+
 from batchloom.core.settings import map_locations
 from batchloom.core.urls import without_secrets
 from batchloom.storage.groups import Facts
@@ -27,6 +29,9 @@ def describe(context: Context, examples: Examples, sizes: dict[str, int]) -> Fac
         "features": names,
         "batch_size": pipeline.balance and pipeline.balance.batch_size,
         "mix": entries["balance"].facts["mix"] if pipeline.balance else None,
+        "balanced_class_counts": (
+            sum(map(examples.class_counts, examples.shares()), np.int64(0)).tolist() if pipeline.balance else None
+        ),
         "subsets": subsets,
         "pipeline": map_locations(settings, without_secrets),
         "sources": [

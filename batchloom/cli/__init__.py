@@ -3,18 +3,17 @@
 Each command is in the module of its name. A module imports what is slow inside its function, for a quick `--help`.
 """
 
-import os
-import sys
+import atexit
+import gc
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, NoReturn
+from typing import Any
 
 import click
 
-from batchloom.core.errors import BatchloomError, InputError
+from batchloom.cli.exits import plain_endings
 
 _COMMANDS = ("demo", "init", "plan", "run", "inspect", "verify", "report", "serve", "ui", "clean")
-FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 
 class _Commands(click.Group):
@@ -28,26 +27,9 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        atexit.register(gc.freeze)  # else Python ends with a long search for garbage among the modules
+        with plain_endings():
             return super().invoke(ctx)
-        except BrokenPipeError:
-            raise  # as under `| head`, which click ends quietly
-        except InputError as error:
-            _fail(str(error), BAD_INPUT)
-        except (BatchloomError, OSError) as error:
-            _fail(str(error), FAILED)
-        except MemoryError:
-            _fail("The machine ran out of memory.\nGive a smaller run.memory, or fewer run.threads.", FAILED)
-        except KeyboardInterrupt:
-            click.echo("\ninterrupted" if os.isatty(2) else "interrupted", err=True)
-            sys.exit(INTERRUPTED)
-
-
-def _fail(message: str, status: int) -> NoReturn:
-    from batchloom.cli.terminal import print_error
-
-    print_error(message)
-    sys.exit(status)
 
 
 @click.group("batchloom", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -55,5 +37,8 @@ def _fail(message: str, status: int) -> NoReturn:
 def main() -> None:
     """Turn raw files into training-ready data.
 
-    New here? Try `batchloom demo`, or `batchloom init your.csv > pipeline.toml`.
+    \b
+    To see it work:    batchloom demo
+    On your own data:  batchloom init data.csv > pipeline.toml
+                       batchloom run pipeline.toml
     """

@@ -1,7 +1,7 @@
 """The terminal, on which users' text (labels, column names, paths) stays text: never markup or a control code."""
 
 import json
-import re
+import os
 import sys
 from collections.abc import Collection
 from typing import Any
@@ -10,18 +10,18 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-# Control characters, the marks that reorder a line, and the halves of characters that undecodable file names hold.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+from batchloom.core.wording import printable as printable
+
 _WIDTH_OF_A_PIPE = 200
-
-
-def printable(value: object) -> str:
-    """One line, with whatever a terminal would act on written as an escape."""
-    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), str(value))
 
 
 def text(value: object, style: str = "") -> Text:
     return Text(printable(value), style)
+
+
+def short_path(location: str) -> str:
+    """Relative, where it lies below the working directory."""
+    return location.removeprefix(os.getcwd().rstrip("/") + "/")
 
 
 def _console(stderr: bool) -> Console:

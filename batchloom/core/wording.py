@@ -2,7 +2,16 @@
 
 import difflib
 import json
+import re
 from collections.abc import Iterable, Sequence
+
+# Control characters, the marks that reorder a line, and the halves of characters that undecodable file names hold.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(value: object) -> str:
+    """One line, with whatever a terminal would act on written as an escape."""
+    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), str(value))
 
 
 def quoted(value: object) -> str:

@@ -1,0 +1,50 @@
+"""batchloom serve"""
+
+import time
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from batchloom.core.settings import Schedule
+
+_STYLES = {"Completed": "green", "Failed": "red", "Crashed": "red", "Cancelled": "yellow"}
+
+
+@click.command(short_help="Run pipelines on their schedules, with the Prefect UI.")
+@click.argument("paths", metavar="PIPELINE...", nargs=-1, required=True)
+@click.option("--port", type=click.IntRange(0, 65535), metavar="N", help="Of the server, on loopback.  [default: 4200]")
+def serve(paths: tuple[str, ...], port: int | None) -> None:
+    """Run each PIPELINE on its [schedule], and whenever it is started from the Prefect UI, until Ctrl-C.
+
+    It uses the server of PREFECT_API_URL where that is set, and else starts one.
+    """
+    from rich.text import Text
+
+    from batchloom.cli import terminal
+    from batchloom.flows.privacy import name_of
+    from batchloom.flows.serve import Ready, checked_pipelines, serving
+
+    pipelines = checked_pipelines(paths)
+    width = max(len(name_of(path)) for path in pipelines) + 2
+    terminal.err.print("Starting Prefect...", style="dim")
+    with serving(list(pipelines), port) as news:
+        for item in news:
+            if isinstance(item, Ready):
+                terminal.out.print(f"Serving. The Prefect UI is at {item.ui}" if item.ui else "Serving.")
+                for path, pipeline in pipelines.items():
+                    terminal.out.print(terminal.text(f"  {name_of(path):{width}}{_when(pipeline.schedule)}"))
+                continue
+            line = Text.assemble(
+                (time.strftime("%Y-%m-%d %H:%M:%S  "), "dim"),
+                terminal.text(f"{item.pipeline:{width}}"),
+                (item.state, _STYLES.get(item.state, "")),
+                terminal.text(": " + " ".join(item.message.split("\n")) if item.message else ""),
+            )
+            terminal.err.print(line, soft_wrap=True)
+
+
+def _when(schedule: "Schedule | None") -> str:
+    if schedule is None:
+        return "has no [schedule]: start it from the UI"
+    return f"every {schedule.interval}" if schedule.interval else f"at {schedule.cron} ({schedule.timezone or 'UTC'})"

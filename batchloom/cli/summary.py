@@ -1,0 +1,51 @@
+"""What a run has published, in a few lines."""
+
+from rich.text import Text
+
+from batchloom.cli import terminal
+from batchloom.core.wording import byte_size, counted
+from batchloom.storage.groups import Facts, Group
+from batchloom.tasks.reports import Result
+
+
+def print_summary(result: Result, version: Group, is_new: bool) -> None:
+    headline = Text.assemble(
+        ("Published" if is_new else "Up to date:", "bold green"),
+        " version ",
+        (result.version, "bold"),
+        " of ",
+        terminal.text(terminal.short_path(result.store)),
+        f" ({byte_size(version.manifest['bytes'])}) in {result.seconds:.1f} s",
+    )
+    terminal.out.print(headline, soft_wrap=True)
+    lines = {name: _subset(name, version.facts) for name in version.facts["subsets"]} | {"x": _example(version)}
+    if left_out := [f"{count:,} {what}" for what, count in version.facts["left_out"].items() if count]:
+        lines["left out"] = ", ".join(left_out)
+    for name, line in lines.items():
+        _print(name, line)
+    for number, line in enumerate(result.change.lines() if result.change else ()):
+        _print("" if number else "changed", line)
+
+
+def _print(name: str, line: str) -> None:
+    terminal.out.print(terminal.text(f"  {name:16}{line}"), soft_wrap=True)
+
+
+def _subset(name: str, facts: Facts) -> str:
+    subset = facts["subsets"][name]
+    line = counted(subset["examples"], "window" if "window" in facts["pipeline"] else "example")
+    if name == "train" and facts["batch_size"]:
+        line += f", balanced to {sum(subset['workers']):,} in batches of {facts['batch_size']:,}"
+    return line + (f", over {len(subset['workers']):,} workers" if len(subset["workers"]) > 1 else "")
+
+
+def _example(version: Group) -> str:
+    if "timeline" in version:
+        x = version.rows("timeline")
+        shape = (version.facts["pipeline"]["window"]["length"], *x.shape[1:])
+    else:
+        x = version.rows("train/0/x")
+        shape = x.shape[1:]
+    kind = "sparse " if "train/0/x/indptr" in version else ""
+    classes = f", {counted(len(version.facts['classes']), 'class', 'classes')}" if version.facts["classes"] else ""
+    return f"{' x '.join(f'{size:,}' for size in shape or (1,))} {kind}{x.dtype}{classes}"

@@ -1,0 +1,140 @@
+"""What the UI shows of a run's result. It all comes from the version's attributes and statistics."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+
+import numpy as np
+from prefect.client.schemas.actions import ArtifactCreate
+from prefect.context import FlowRunContext
+
+from batchloom.core.change import Change
+from batchloom.core.wording import byte_size, counted, printable
+from batchloom.flows.privacy import scrubbed
+from batchloom.storage.groups import Facts, Group
+from batchloom.tasks.reports import Result
+
+_MOST_ROWS = 200
+
+_Cell = str | int | float
+
+
+def publish_artifacts(name: str, result: Result, version: Group) -> None:
+    """Each has the key `<pipeline>-<topic>`, under which the UI keeps its history from run to run."""
+    context = FlowRunContext.get()
+    assert context is not None
+    assert context.flow_run is not None
+    prefix = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:200] or "pipeline"
+    artifacts = [
+        ArtifactCreate(key=f"{prefix}-{topic}", type="markdown", data=page, flow_run_id=context.flow_run.id)
+        for topic, page in pages(result, version).items()
+    ]
+    with ThreadPoolExecutor(len(artifacts)) as threads:
+        list(threads.map(context.client.create_artifact, artifacts))
+
+
+def pages(result: Result, version: Group) -> dict[str, str]:
+    """Markdown, by topic."""
+    facts = version.facts
+    found = {
+        "version": _version(result, version),
+        "classes": facts["classes"] and _classes(facts),
+        "workers": _workers(facts),
+        "columns": _columns(version),
+        "left-out": _left_out(facts),
+        "change": result.change and _change(result.change),
+    }
+    return {topic: page for topic, page in found.items() if page}
+
+
+def _version(result: Result, version: Group) -> str:
+    facts, stored = version.facts, version.manifest["bytes"]
+    read, plain = sum(source["bytes"] for source in facts["sources"]), _plain_bytes(version)
+    saved = max(0, plain - stored)
+    stages = [(s.name, s.state, s.attempts, s.seconds, s.blocks, s.blocks_reused) for s in result.stages]
+    return "\n".join(
+        [
+            f"## Version {result.version}\n",
+            f"- **Store**: {_text(scrubbed(result.store))}",
+            f"- **Source**: {counted(sum(source['rows'] for source in facts['sources']), 'row')} in "
+            f"{counted(len(facts['sources']), 'file')}, {byte_size(read)}",
+            f"- **Stored**: {byte_size(stored)}",
+            f"- **Saved**: {byte_size(saved)}, or {saved / max(1, plain):.0%} of dense, uncompressed examples\n",
+            _table(("stage", "state", "attempts", "seconds", "blocks", "blocks reused"), stages),
+        ]
+    )
+
+
+def _plain_bytes(version: Group) -> int:
+    """The size of the examples with every window written out, every zero stored, and no compression."""
+    total = 0
+    for group in (path.removesuffix("/row") for path in version.manifest["arrays"] if path.endswith("/row")):
+        arrays = [
+            version.rows(f"{group}/{name}") for name in ("x", "label", "target", "row") if f"{group}/{name}" in version
+        ]
+        total += sum(math.prod(array.shape) * array.dtype.itemsize for array in arrays)
+        if f"{group}/start" in version:
+            timeline, length = version.array("timeline"), version.facts["pipeline"]["window"]["length"]
+            total += len(arrays[-1]) * length * math.prod(timeline.shape[1:]) * timeline.dtype.itemsize
+    return total
+
+
+def _classes(facts: Facts) -> str:
+    counts = {name: subset["class_counts"] for name, subset in facts["subsets"].items()}
+    if balanced := facts["balanced_class_counts"]:
+        counts = {"train, before balancing": counts.pop("train"), "train, after": balanced, **counts}
+    rows = zip(facts["classes"], *counts.values(), strict=True)
+    return "## Examples by class\n\n" + _table(("class", *counts), rows, len(facts["classes"]))
+
+
+def _workers(facts: Facts) -> str:
+    rows = [
+        (f"{name}/{worker}", size)
+        for name, subset in facts["subsets"].items()
+        for worker, size in enumerate(subset["workers"])
+    ]
+    return "## Examples by worker\n\n" + _table(("subset/worker", "examples"), rows, len(rows))
+
+
+def _columns(version: Group) -> str:
+    measures = ("count", "mean", "std", "min", "max")
+    total = len(version.array("statistics/count"))
+    shown = min(total, _MOST_ROWS)
+    values = [version.array(f"statistics/{measure}").read(0, shown).tolist() for measure in measures]
+    is_sparse = "statistics/columns" in version
+    numbers = version.array("statistics/columns").read(0, shown) if is_sparse else np.arange(shown)
+    features = version.facts["features"] or ()
+    named = len(features) >= total
+    names = [features[number] if named else str(number) for number in numbers.tolist()]
+    table = _table(("column", *measures), zip(names, *values, strict=True), total)
+    return f"## Columns of the train rows, before scaling\n\n{table}"
+
+
+def _left_out(facts: Facts) -> str:
+    reasons = [(reason, count) for reason, count in facts["left_out"].items() if count]
+    return "## Left out\n\n" + (_table(("what", "count"), reasons) if reasons else "Nothing was left out.")
+
+
+def _change(change: Change) -> str:
+    return "## Change against the last version\n\n" + "\n".join(f"- {_text(line)}" for line in change.lines())
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[_Cell]], total: int = 0) -> str:
+    shown = list(islice(rows, _MOST_ROWS))
+    rule = ["---" if isinstance(cell, str) else "---:" for cell in (shown[0] if shown else headings)]
+    lines = [headings, rule, *([_cell(cell) for cell in row] for row in shown)]
+    rest = f"\n\nAnd {total - len(shown):,} more." if total > len(shown) else ""
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines) + rest
+
+
+def _cell(value: _Cell) -> str:
+    if isinstance(value, str):
+        return _text(value)
+    return f"{value:,}" if isinstance(value, int) else f"{value:,.5g}"
+
+
+def _text(value: str) -> str:
+    """Users' text, with nothing left in it that Markdown or HTML would act on."""
+    return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", printable(value))

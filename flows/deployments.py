@@ -1,0 +1,50 @@
+"""Pipelines as deployments."""
+
+import datetime
+from uuid import UUID
+
+from prefect import get_client
+from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
+from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
+from prefect.deployments.runner import EntrypointType, RunnerDeployment
+from prefect.schedules import Cron, Interval, Schedule
+from prefect.states import Crashed
+
+from batchloom.core.settings import Pipeline
+from batchloom.core.units import parse_duration
+from batchloom.flows.preparation import prepare
+from batchloom.flows.privacy import name_of
+
+
+def deployment(path: str, pipeline: Pipeline) -> RunnerDeployment:
+    """Its parameter is the file's path: each run reads the file anew, and no secret in it reaches Prefect."""
+    return RunnerDeployment.from_flow(
+        prepare,
+        name=name_of(path),
+        description=f"Runs the pipeline file `{path}`.",
+        parameters={"pipeline": path},
+        schedule=_schedule(pipeline),
+        paused=False,
+        # A run that comes due while another is going is dropped: the next one will see its files too.
+        concurrency_limit=ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW),
+        entrypoint_type=EntrypointType.MODULE_PATH,
+    )
+
+
+def _schedule(pipeline: Pipeline) -> Schedule | None:
+    if (wanted := pipeline.schedule) is None:
+        return None
+    if wanted.interval is None:
+        return Cron(str(wanted.cron), timezone=wanted.timezone)
+    return Interval(datetime.timedelta(seconds=parse_duration(wanted.interval)), timezone=wanted.timezone)
+
+
+def end_orphans(deployment_id: UUID) -> None:
+    """A run that was killed with its server would hold the deployment's one slot for good."""
+    unfinished = {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}
+    orphans = {"flow_runs": {"deployment_id": {"any_": [str(deployment_id)]}, "state": unfinished}}
+    with get_client(sync_client=True) as client:
+        for run in client.request("POST", "/flow_runs/filter", json=orphans).json():
+            client.set_flow_run_state(run["id"], Crashed(message="Its server was stopped."), force=True)
+        if limit := client.read_deployment(deployment_id).global_concurrency_limit:
+            client.update_global_concurrency_limit(limit.name, GlobalConcurrencyLimitUpdate(active_slots=0))

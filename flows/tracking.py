@@ -1,0 +1,155 @@
+"""Run a pipeline through the flow, on whichever Prefect server there is, without waiting for Prefect to begin."""
+
+import atexit
+import gc
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import copy_context
+from dataclasses import replace
+from typing import Any
+
+from batchloom.core.errors import BatchloomError
+from batchloom.flows.discovery import announced_apis, configured_api, require_answer
+from batchloom.flows.head_start import HEAD_START, HeadStart
+from batchloom.flows.privacy import scrubbed
+from batchloom.flows.server import Server
+from batchloom.tasks.reports import Result
+from batchloom.tasks.runner import Runner
+
+_SECONDS_TO_RECORD_AN_INTERRUPT = 3
+_SECONDS_TO_RECORD_TASKS = 30
+# With Python's 5 ms, a stage would wait that long for Prefect's import after each of its NumPy calls.
+_SWITCH_INTERVAL = 0.0002
+
+_temporary: Server | None = None
+
+
+def run_tracked(
+    runner: Runner, parameters: Mapping[str, Any], waiting: Callable[[str], None] = lambda for_what: None
+) -> Result:
+    """`parameters` are those of `prepare` that `runner` was made from. `waiting` is told when only Prefect is left."""
+    api, server = _find_server()
+    stages = HeadStart(runner)
+    flow = _FlowThread(stages, parameters, api, server)
+    with _quick_switches():
+        flow.start()
+        try:
+            result = stages.work()
+            worked = time.perf_counter()
+            if not flow.ended.is_set():
+                waiting("Prefect's temporary server" if server else "Prefect")
+            flow.ended.wait()
+        except BaseException:
+            flow.give_up()
+            raise
+    if flow.stage_error:
+        raise flow.stage_error
+    if flow.prefect_error or result is None:
+        published = f"Version {result.version} is published all the same. " if result else ""
+        raise BatchloomError(
+            f"Prefect could not record the run: {scrubbed(str(flow.prefect_error)).splitlines()[0].rstrip('.')}.\n"
+            f"{published}Check Prefect's settings, or run with --untracked (tracked=False in Python)."
+        ) from flow.prefect_error
+    return replace(result, seconds=round(result.seconds + time.perf_counter() - worked, 3))
+
+
+def _find_server() -> tuple[str, Server | None]:
+    """The API's address, and the server if it is temporary. That one serves all the runs of this process."""
+    global _temporary
+    if api := configured_api():
+        require_answer(api, ", or run with --untracked (tracked=False in Python)")
+        return api, None
+    if api := next(announced_apis(), None):
+        return api, None
+    if _temporary is None or _temporary.has_ended():
+        _temporary = Server(temporary=True)
+    return _temporary.api, _temporary
+
+
+@atexit.register
+def stop_temporary_server(patience: float = 5) -> None:
+    if _temporary:
+        _temporary.stop(patience)
+
+
+class _FlowThread(threading.Thread):
+    def __init__(self, stages: HeadStart, parameters: Mapping[str, Any], api: str, server: Server | None) -> None:
+        super().__init__(name="batchloom-flow", daemon=True)
+        self._stages, self._parameters, self._api, self._server = stages, parameters, api, server
+        self._caller = copy_context()  # so that a call inside a user's flow is its subflow
+        self._has_begun = self._is_unwanted = False
+        self.ended = threading.Event()
+        self.stage_error: BaseException | None = None
+        self.prefect_error: BaseException | None = None
+
+    def run(self) -> None:
+        try:
+            self._caller.run(self._call_the_flow)
+        except BaseException as error:
+            self.prefect_error = error if str(error) else RuntimeError(type(error).__name__)
+        finally:
+            self._stages.flow_has_ended()
+            self.ended.set()
+
+    def give_up(self) -> None:
+        self._is_unwanted = True
+        if self._has_begun:
+            self.ended.wait(_SECONDS_TO_RECORD_AN_INTERRUPT)
+
+    def _call_the_flow(self) -> None:
+        with _no_garbage_collection():
+            from prefect.settings import PREFECT_API_URL, temporary_settings
+
+            from batchloom.flows.preparation import prepare
+        if self._server:
+            self._server.wait_until_ready()
+        self._has_begun = True
+        if self._is_unwanted:
+            return
+        HEAD_START.set(self._stages)
+        with temporary_settings({PREFECT_API_URL: self._api}):
+            state = prepare(**self._parameters, return_state=True)
+            if self._server or self._is_unwanted:
+                _wait_until_recorded(state.state_details.flow_run_id, len(self._stages.tracked))
+            if not state.is_completed():
+                error = state.result(raise_on_failure=False) if state.is_failed() else None
+                self.stage_error = error if isinstance(error, BaseException) else BatchloomError(state.message)
+
+
+def _wait_until_recorded(flow_run: Any, tasks: int) -> None:
+    """Tasks' states reach the database some time after the flow's, and an exit would not wait for them."""
+    from prefect import get_client
+    from prefect.logging.handlers import APILogHandler
+
+    APILogHandler().flush()
+    deadline = time.monotonic() + _SECONDS_TO_RECORD_TASKS
+    final = {"type": {"any_": ["COMPLETED", "FAILED", "CANCELLED", "CRASHED"]}}
+    wanted = {"flow_runs": {"id": {"any_": [str(flow_run)]}}, "task_runs": {"state": final}}
+    with get_client(sync_client=True) as client:
+        while client.request("POST", "/task_runs/count", json=wanted).json() < tasks and time.monotonic() < deadline:
+            time.sleep(0.1)
+
+
+@contextmanager
+def _quick_switches() -> Iterator[None]:
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(_SWITCH_INTERVAL)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(usual)
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Searching for garbage among its modules is a quarter of Prefect's import."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
