@@ -85,7 +85,9 @@ def _asked(pipeline: AnyPipeline, overrides: Mapping[str, Any] | None) -> _Asked
         tables = _read(path)
         folder, name = os.path.dirname(path), os.path.splitext(os.path.basename(path))[0]
     else:
-        raise InputError(f"A pipeline cannot be a {type(pipeline).__name__}.\nGive a file's path, or a dict of tables.")
+        raise InputError(
+            f"A pipeline cannot be of type {type(pipeline).__name__}.\nGive a file's path, or a dict of tables."
+        )
     for key, value in (overrides or {}).items():
         tables = _with_setting(tables, key.split("."), value, key)
     return _Asked(Pipeline(**tables), folder, name)

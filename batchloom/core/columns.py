@@ -40,6 +40,7 @@ def to_table(frame: Any) -> ArrowTable:
             table = pa.table(list(map(_from_pandas, columns)), names=[str(name) for name in (*frame.columns, *named)])
         else:
             table = pa.table(frame)
+            table = table.cast(pa.schema([field.with_type(_without_views(field.type)) for field in table.schema]))
     except (pa.ArrowException, TypeError, ValueError) as error:
         raise InputError(f"The data is not a table: {error}.\nGive a pandas or Polars frame.") from None
     return table.rename_columns(distinct_names(table.column_names))
@@ -76,8 +77,9 @@ def to_block(table: ArrowTable, layout: Layout, source: Source, faults: Faults |
 def refuse_text_columns(sample: ArrowTable, layout: Layout, source: Source, file: str) -> None:
     """Tell a column that holds no numbers from one with a bad value in it, which `to_block` reports."""
     wanted = {_list_of(name) for name in (*layout.numbers, *layout.targets)} | {*layout.numbers, *layout.targets}
+    sound = set(filter(_holds_numbers, set(sample.schema.types)))
     for position, (name, kind) in enumerate(zip(sample.column_names, sample.schema.types, strict=True)):
-        if name not in wanted or _holds_numbers(kind):
+        if kind in sound or name not in wanted:
             continue
         column = arrow.whole(sample.column(position))
         content = f"values of type {column.type}"
@@ -247,9 +249,16 @@ def _as_text(values: ArrowArray) -> ArrowArray:
     return arrow.strings([unicodedata.normalize("NFC", value or "") for value in text.to_pylist()])
 
 
+def _without_views(kind: ArrowType) -> ArrowType:
+    """Polars keeps text as views, which many of Arrow's functions do not take."""
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _without_views(kind.value_type))
+    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(kind, kind)
+
+
 def _from_pandas(column: Any) -> ArrowArray:
     try:
         return pa.array(column, from_pandas=True)
     except (pa.ArrowInvalid, pa.ArrowTypeError):
         # Mixed types, as from a spreadsheet, are read as a text file would be.
-        return pa.array(column.astype(str), mask=np.asarray(column.isna()))
+        return pa.array(np.asarray(column, object).astype(str), mask=np.asarray(column.isna()))

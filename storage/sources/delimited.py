@@ -1,5 +1,6 @@
 """CSV, TSV and whitespace tables."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -25,6 +26,7 @@ from batchloom.storage.sources.text import Piece
 
 _BATCH_BYTES = 1 << 20  # Arrow's own step through a piece: its fields are converted while they are in the CPU's cache
 _FEWEST_BATCH_ROWS = 512
+_TOTALS = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 
 
 def peek(input: Input, source: Source) -> None:
@@ -63,6 +65,8 @@ class _Parser:
     texts: tuple[str, ...]
     padding: tuple[str, ...]
     row_bytes: int
+    may_end_in_totals: bool
+    """False where "Total" is an ordinary value of the first column."""
     convert: Converter
 
     def __call__(self, piece: Piece) -> Block:
@@ -76,6 +80,8 @@ class _Parser:
             filled = arrow.to_numpy(pc.binary_length(values)) > 0
             fix = "Name the column in a header, list the columns in source.features"
             faults.add_values(filled, name, values, "is in a column that has no name and starts empty", fix)
+        if piece.is_last and table.num_rows and self.may_end_in_totals and _ends_in_totals(records):
+            faults.add(table.num_rows - 1, None, "the last row holds totals, not an example", "Remove it")
         return self.convert(table, faults)
 
     def parse_regular(self, text: bytes) -> ArrowTable | None:
@@ -134,12 +140,28 @@ def _parser(dialect: Dialect, input: Input, source: Source) -> _Parser | None:
     ignored = source.features is not None or any(str(column) in header.padding for column in source.ignore)
     padding = () if ignored else tuple(name for name in header.padding if name not in used)
     row_bytes = max(1, len(dialect.sample) // max(1, first_rows.num_rows))
+    firsts = first_rows.column(0).to_pylist()
+    may_end_in_totals = len(firsts) > 1 and not any(_TOTALS.fullmatch(value.strip()) for value in firsts[:-1])
     parser = _Parser(
-        input.name, dialect.delimiter, header.names, tuple(numbers), tuple(texts), padding, row_bytes, convert
+        input.name,
+        dialect.delimiter,
+        header.names,
+        tuple(numbers),
+        tuple(texts),
+        padding,
+        row_bytes,
+        may_end_in_totals,
+        convert,
     )
     typed = parser.parse_regular(dialect.sample)
     convert.check(first_rows if typed is None else typed, input.name)
     return parser
+
+
+def _ends_in_totals(records: Records) -> bool:
+    tail = records.text[-_BATCH_BYTES:].rstrip(b" \t\r\n" + records.delimiter)
+    first_field = tail[max(tail.rfind(b"\n"), tail.rfind(b"\r")) + 1 :].partition(records.delimiter)[0]
+    return _TOTALS.fullmatch(first_field.strip(b'" ').decode(errors="replace")) is not None
 
 
 def _first_rows(dialect: Dialect) -> ArrowTable:

@@ -12,21 +12,17 @@ from batchloom.core.faults import shown
 from batchloom.core.roles import check_column_count
 from batchloom.core.settings import Source
 from batchloom.core.wording import quoted
-from batchloom.storage.sources.header import Header, find_header, is_figure
-from batchloom.storage.sources.quoting import quote_bounds
+from batchloom.storage.sources.delimiters import detect_delimiter
+from batchloom.storage.sources.header import Header, find_header
 from batchloom.storage.sources.reader import Input
-from batchloom.storage.sources.records import WHITESPACE, Delimiter, Records
+from batchloom.storage.sources.records import WHITESPACE, Delimiter, whole_records
 from batchloom.storage.sources.text import TextFile, line_breaks
 
 _HEAD_BYTES = 64 << 10
 _HEAD_LINES = 12
-_JUDGED_ROWS = 60
-_JUDGED_FIELDS = 40
-_CANDIDATES = ("\t", ";", "|", ",", WHITESPACE)  # the less a character is used inside values, the earlier
 _OF_FORMAT = {"tsv": "\t", "whitespace": WHITESPACE}
 _SPELLED = {"\\t": "\t", "tab": "\t", "whitespace": WHITESPACE, "\\s+": WHITESPACE}
 
-_ONE_COLUMN = re.compile(rb"[^,;\t\r\n\d][^,;\t\r\n]*(?:[\r\n]++-?\d++(?:,\d++)?)+\s*")
 _EITHER_MARK = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")
 _WITH_MARK = {
     mark: re.compile(rf"[-+\u2212]?(\d*|\d{{1,3}}([{other}\s']\d{{3}})+)[{mark}]\d+([eE][-+]?\d+)?")
@@ -58,8 +54,8 @@ def detect_dialect(input: Input, source: Source) -> Dialect | None:
     if text.lstrip().startswith((b'{"', b"[{", b"{\n", b"[\n", b"<?xml", b"<!DOCTYPE", b"<html")):
         raise InputError(f"{file.name} is JSON, XML or HTML, not a table.\nSave the data as CSV or Parquet.")
 
-    delimiter = Delimiter(given or _detect_delimiter(text))
-    records = _whole_records(text, delimiter, is_all)
+    delimiter = Delimiter(given or detect_delimiter(text, source, file.name))
+    records = whole_records(text, delimiter, is_all)
     if not len(records):
         if is_all:
             return None
@@ -67,7 +63,7 @@ def detect_dialect(input: Input, source: Source) -> Dialect | None:
             f"{file.name} starts with more than {_HEAD_BYTES >> 10} KiB of empty rows.\n"
             "Remove them, or pass over them with source.skip_rows."
         )
-    width = _usual_width(records)
+    width = records.usual_width
     check_column_count(width, file.name)
     header = find_header(records, width, source, file)
 
@@ -108,69 +104,6 @@ def _given_delimiter(source: Source) -> str | None:
             f'source.delimiter = {quoted(source.delimiter)} cannot separate fields.\nGive one such as ";".'
         )
     return _SPELLED.get(source.delimiter or "", source.delimiter)
-
-
-@dataclass(frozen=True)
-class _Split:
-    """What one delimiter makes of the first rows."""
-
-    delimiter: str
-    regular_share: float
-    figures: int
-    only_figures: bool
-
-
-def _detect_delimiter(text: bytes) -> str:
-    # Of a very wide table the start tells as much as the whole.
-    breaks = line_breaks(text)
-    judged = breaks[: max(3, min(_JUDGED_ROWS, int(np.searchsorted(breaks, 16 * _HEAD_BYTES))))]
-    text = text if len(judged) == len(breaks) else text[: judged[-1] + 1]
-    if _ONE_COLUMN.fullmatch(text):
-        return ";"  # so that a comma is the decimal mark
-
-    splits = [split for candidate in _CANDIDATES if (split := _split(text, candidate))]
-    marked = [split for split in splits if split.delimiter != WHITESPACE]
-    if not marked:
-        return WHITESPACE if splits and (splits[0].figures or splits[0].regular_share == 1) else ","
-    best = max(marked, key=lambda split: (split.delimiter == "\t", split.figures, split.regular_share))
-    spaced = splits[-1]
-    # Numbers that are lined up with tabs, or that have decimal commas.
-    is_better = spaced.regular_share > best.regular_share or (best.delimiter == "," and not best.only_figures)
-    return WHITESPACE if spaced.delimiter == WHITESPACE and spaced.only_figures and is_better else best.delimiter
-
-
-def _split(text: bytes, candidate: str) -> _Split | None:
-    if not any(separator in text for separator in Delimiter(candidate).separators):
-        return None
-    records = _whole_records(text, Delimiter(candidate), is_all=False)
-    if not len(records) or (width := _usual_width(records)) == 1:
-        return None
-    rows = np.flatnonzero(records.widths == width)
-    if len(rows) < len(records) / 2 and np.count_nonzero(records.widths[rows[0] :] > 1) < 0.8 * (
-        len(records) - rows[0]
-    ):
-        return None
-    fields = [records.fields(row, _JUDGED_FIELDS) for row in rows[-10:]]
-    figures = sum(is_figure(field) for row in fields for field in row)
-    return _Split(
-        candidate, len(rows) / len(records), figures * len(rows) // len(fields), all(map(is_figure, fields[-1]))
-    )
-
-
-def _whole_records(text: bytes, delimiter: Delimiter, is_all: bool) -> Records:
-    text = delimiter.tidied(text)
-    records = Records(text, delimiter.byte)
-    if len(quote_bounds(text, delimiter.byte)) % 2 and not is_all and len(records) > 1:
-        return Records(text[: records.starts[-1]], delimiter.byte)
-    return records
-
-
-def _usual_width(records: Records) -> int:
-    """Later rows weigh more, since titles and notes come first. Of two lines, the wider one counts."""
-    if len(records) <= 2:
-        return int(records.widths.max())
-    widths, which = np.unique(records.widths, return_inverse=True)
-    return int(widths[np.bincount(which, np.linspace(1, 1.9, len(records))).argmax()])
 
 
 def _line_start(text: bytes, line: int) -> int:

@@ -42,6 +42,11 @@ def is_figure(field: str) -> bool:
     return _FIGURE.fullmatch(field) is not None
 
 
+def wanted_names(source: Source) -> set[str]:
+    columns = (column for role in ROLES for column in columns_in(source, role))
+    return {column_key(column) for column in columns if isinstance(column, str) and not column.isdigit()}
+
+
 def find_header(records: Records, width: int, source: Source, file: TextFile) -> Header:
     count = min(len(records), _JUDGED_ROWS, max(8, _JUDGED_FIELDS // width))
     head = _Head([records.fields(row, 2 * width + 1) for row in range(count)], width, source)
@@ -70,8 +75,7 @@ class _Head:
 
     def header_row(self) -> int | None:
         """The row that has the names which the pipeline uses, or else the first with words above the numbers."""
-        wanted = {column_key(c) for role in ROLES for c in columns_in(self.source, role) if isinstance(c, str)}
-        wanted = {name for name in wanted if not name.isdigit()}
+        wanted = wanted_names(self.source)
         above_data = []
         for number, row in enumerate(self.rows):
             names = _without_comment_mark(row, self.width)
@@ -83,11 +87,9 @@ class _Head:
                 break
         if self.source.header and self.source.skip_rows is not None:
             return 0
-        for least_named in (self.width - 1, self.width // 2 + 1, 1):
-            for number, names in above_data:
-                if sum(map(bool, names)) >= max(min(2, self.width), least_named) and self._are_names(names, number):
-                    return number
-        return None
+        # Titles and notes that a spreadsheet has padded name fewer columns than the header does.
+        candidates = [(number, names) for number, names in above_data if self._are_names(names, number)]
+        return max(candidates, key=lambda candidate: sum(map(bool, candidate[1])), default=(None,))[0]
 
     def first_after_titles(self) -> int:
         """Without a header only comments and lone titles are passed over. Other odd rows are bad rows."""
@@ -123,22 +125,28 @@ class _Head:
         return len(names) == self.width - 1 and len({row[0] for row in rows}) == len(rows)
 
     def _is_data(self, row: list[str]) -> bool:
+        """A padded note such as `Rows,20,,` is not."""
         if len(row) != self.width or not self.figure_columns or self._words(row):
             return False
-        return sum(map(bool, row)) > self.width * 2 // 3 and any(is_figure(row[place]) for place in self.figure_columns)
+        return any(is_figure(row[place]) for place in self.figure_columns) and (
+            row[-1] != "" or sum(map(bool, row)) > 2
+        )
 
     def _are_names(self, names: list[str], number: int) -> bool:
         below = [row for row in self.rows[number + 1 :] if len(row) == self.width]
-        names = [""] * (self.width - len(names)) + names if below and below[0][-1] else names + [""] * self.width
+        gap = [""] * (self.width - len(names))
+        names = gap + names if below and below[0][-1] else names + gap
         if not self.figure_columns:
+            # All is text, so only the first full row can be the header, unless its values come again.
+            is_first = all(sum(map(bool, row)) < sum(map(bool, names)) for row in self.rows[:number])
             repeats = any(names[place] and names[place] == row[place] for row in below for place in range(self.width))
-            return not repeats and not any(map(is_figure, names))
+            return is_first and not repeats and not any(map(is_figure, names))
         figures = [names[place] for place in self.figure_columns if is_figure(names[place])]
         return len(self._words(names)) > len(figures) or self._count_up(figures, names, below)
 
     def _count_up(self, figures: list[str], names: list[str], below: list[list[str]]) -> bool:
         """Names such as 0, 1, 2 or 2019, 2020, 2021, above rows that are unlike them."""
-        if len(figures) < 2 or not _consecutive(figures[:-1] if len(figures) > 9 else figures):
+        if not below or len(figures) < 2 or not _consecutive(figures[:-1] if len(figures) > 9 else figures):
             return False
         if self._words(names) or (not names[0] and figures[0] == "0"):
             return True

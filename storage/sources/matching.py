@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import PurePath
 from urllib.parse import unquote
 
 from batchloom.core.errors import InputError
@@ -75,7 +76,7 @@ def children(folder: str) -> dict[str, bool]:
             entries.pop(path.rstrip("/"), None)
             found = {name.rpartition("/")[2]: kind == "directory" for name, kind in entries.items()}
         else:
-            found = {entry.name: entry.is_dir() for entry in os.scandir(folder or "/")}
+            found = {entry.name: entry.is_dir() for entry in os.scandir(folder or "/") if not _leads_back(entry)}
     except (FileNotFoundError, NotADirectoryError):
         pass
     except PermissionError:
@@ -105,7 +106,7 @@ class _Search:
         for name, is_folder in entries.items():
             location = f"{folder}/{name}"
             step, *rest = pattern[1:] if pattern[0] == "**" and len(pattern) > 1 else pattern
-            wanted = name == step or (fnmatch.fnmatchcase(name, step) and not name.startswith("."))
+            wanted = name == step or (fnmatch.fnmatchcase(name, step) and not name.startswith((".", "~$")))
             if wanted and not is_folder:
                 # An ending that is spelled out, as in *.log, is meant.
                 if not rest and (not step.endswith("*") or not _NOT_DATA.fullmatch(name)):
@@ -121,6 +122,14 @@ class _Search:
             return {}
         entries = children(folder)
         return {} if (_CACHE_MARK in entries and not named) or _is_store(folder, entries) else entries
+
+
+def _leads_back(entry: os.DirEntry[str]) -> bool:
+    """A link to a folder that it is in would be followed round and round."""
+    if not entry.is_symlink():
+        return False
+    target = os.path.realpath(entry.path)
+    return any(os.path.realpath(parent) == target for parent in PurePath(entry.path).parents)
 
 
 def _is_searched(folder_name: str) -> bool:

@@ -71,6 +71,22 @@ class Records:
     def widths(self) -> Index:
         return np.searchsorted(self._delimiters, self.stops) - np.searchsorted(self._delimiters, self.starts) + 1
 
+    @cached_property
+    def usual_width(self) -> int:
+        """Later records weigh more, since titles and notes come first. Of only two, the wider counts."""
+        if len(self) <= 2:
+            return int(self.widths.max())
+        widths, which = np.unique(self.widths, return_inverse=True)
+        return int(widths[np.bincount(which, np.linspace(1, 1.9, len(self))).argmax()])
+
+    @property
+    def stray_quotes(self) -> int:
+        """Those that neither start nor end a field, nor stand inside a quoted one."""
+        characters = np.frombuffer(self.text + b"\n", np.uint8)
+        loose = outside(np.setdiff1d(np.flatnonzero(characters == ord('"')), self._quotes), self._quotes)
+        closing_early = ~one_of(self.delimiter + b'\r\n" ')[characters[self._quotes[1::2] + 1]]
+        return len(loose) + int(closing_early.sum())
+
     @property
     def has_empty_rows(self) -> bool:
         return not self._filled.all()
@@ -116,6 +132,15 @@ class Records:
         content = ~one_of(self.delimiter + b" \t\r\n\x1a")[np.frombuffer(self.text, np.uint8)]
         filled: Mask = np.logical_or.reduceat(content, self._edges[:-1])
         return filled
+
+
+def whole_records(head: bytes, delimiter: Delimiter, is_all: bool) -> Records:
+    """Of the start of a file, which may end inside a quoted field."""
+    text = delimiter.tidied(head)
+    records = Records(text, delimiter.byte)
+    if len(quote_bounds(text, delimiter.byte)) % 2 and not is_all and len(records) > 1:
+        return Records(text[: records.starts[-1]], delimiter.byte)
+    return records
 
 
 def _unquoted(field: str) -> str:

@@ -69,7 +69,7 @@ def _batches(data: Any) -> tuple[Iterator[_Batch], int | None]:
     if is_pair or _is_examples(data):
         return iter([_batch(data)]), None
     if isinstance(data, str | bytes | os.PathLike | Mapping) or not isinstance(data, Iterable):
-        raise InputError(f"data cannot be a {type(data).__name__}.\n{_FORMS} A file goes in source.path.")
+        raise InputError(f"data cannot be of type {type(data).__name__}.\n{_FORMS} A file goes in source.path.")
     batches = map(_batch, data)
     first = next((batch for batch in batches if batch[0].shape[0]), None)
     return (iter(()), None) if first is None else (chain([first], batches), int(first[0].shape[0]))
@@ -78,7 +78,7 @@ def _batches(data: Any) -> tuple[Iterator[_Batch], int | None]:
 def _batch(item: Any) -> _Batch:
     is_pair = isinstance(item, tuple | list) and len(item) == 2 and np.ndim(item[0]) > 0
     if not is_pair and not _is_examples(item):
-        raise InputError(f"A batch of the data is a {type(item).__name__}.\n{_FORMS}")
+        raise InputError(f"A batch of the data is of type {type(item).__name__}.\n{_FORMS}")
     x, second = item if is_pair else (item, None)
     x = to_table(x) if _is_frame(x) else _sliceable(x)
     second = None if second is None else _sliceable(second)

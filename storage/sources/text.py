@@ -48,6 +48,7 @@ class Piece:
     text: bytes
     line: int
     """The number of its first line."""
+    is_last: bool = False
 
 
 Parse = Callable[[Piece], Block]
@@ -116,7 +117,7 @@ class TextFile:
         start = self.start
         for pieces in self._runs(size):
             length = sum(len(piece.text) for piece in pieces)
-            parts.append(partial(self._parse_range, parse, start, length, pieces[0].line))
+            parts.append(partial(self._parse_range, parse, start, length, pieces[0].line, pieces[-1].is_last))
             start += length
         return parts
 
@@ -133,16 +134,16 @@ class TextFile:
             move_to(stream, offset)
             yield stream
 
-    def _parse_range(self, parse: Parse, start: int, length: int, line: int) -> Iterator[Block]:
+    def _parse_range(self, parse: Parse, start: int, length: int, line: int, is_last: bool) -> Iterator[Block]:
         with self._open(start) as stream:
-            block = parse(Piece(self.decode(stream.read(length), line), line))
+            block = parse(Piece(self.decode(stream.read(length), line), line, is_last))
         if len(block):
             yield block
 
     def _parse_all(self, parse: Parse, size: int) -> Iterator[Block]:
         for pieces in self._runs(size):
-            line = pieces[0].line
-            if len(block := parse(Piece(self.decode(b"".join(piece.text for piece in pieces), line), line))):
+            text = self.decode(b"".join(piece.text for piece in pieces), pieces[0].line)
+            if len(block := parse(Piece(text, pieces[0].line, pieces[-1].is_last))):
                 yield block
 
     def _runs(self, size: int) -> Iterator[list[Piece]]:
@@ -161,10 +162,11 @@ class TextFile:
     def _pieces(self, size: int) -> Iterator[Piece]:
         pending, line = b"", self.line
         with self._open(self.start) as stream:
-            while fresh := stream.read(max(size, min(len(pending), 8 * _READ_BYTES))):
-                text = pending + fresh
+            fresh = stream.read(size)
+            while fresh:
+                text, fresh = pending + fresh, stream.read(max(size, min(len(pending), 8 * _READ_BYTES)))
                 if end := self._last_record_end(text, line):
-                    yield (piece := Piece(text[:end], line))
+                    yield (piece := Piece(text[:end], line, is_last=not fresh and end == len(text)))
                     line += count_lines(piece.text)
                 pending = text[end:]
                 if len(pending) > MAX_LINE_BYTES:
@@ -173,7 +175,7 @@ class TextFile:
             raise self._open_quote(line)
         if pending:
             self._last_record_end(pending + b"\n", line)
-            yield Piece(pending, line)
+            yield Piece(pending, line, is_last=True)
 
     def _last_record_end(self, text: bytes, line: int) -> int:
         bounds = quote_bounds(text, self.separators)

@@ -1,0 +1,93 @@
+"""Read a source with the readers alone, and join its blocks into plain values."""
+
+import pickle
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from batchloom import InputError
+from batchloom.core.blocks import Block, Layout
+from batchloom.core.rows import Csr
+from batchloom.storage import sources
+from batchloom.storage.pipeline_file import load_pipeline
+
+
+def source_of(path, **settings):
+    return load_pipeline({"source": {"path": path, **settings}}).source
+
+
+def parse(path, block_bytes=200, **settings):
+    return parse_source(source_of(path, **settings), block_bytes)
+
+
+def parse_source(source, block_bytes=200):
+    blocks, layout, parts = [], Layout(), 0
+    for input in sources.find_inputs(source):
+        sources.peek(input, source)
+        scan = sources.scan(input, source, block_bytes)
+        layout, parts = scan.layout, parts + len(scan.parts)
+        blocks += [block for part in scan.parts for block in pickle.loads(pickle.dumps(part))()]
+    return Parsed(layout, blocks, parts)
+
+
+def refusal(path, **settings):
+    """The message, which always has a line for the cause and one for the fix."""
+    with pytest.raises(InputError) as caught:
+        parse(path, **settings)
+    assert len(str(caught.value).splitlines()) == 2
+    return str(caught.value)
+
+
+def saved(folder, content, name="data.csv"):
+    path = folder / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def texts(coded):
+    values = [*coded.values.to_pylist(), None]
+    return [values[code] for code in coded.codes]
+
+
+@dataclass
+class Parsed:
+    layout: Layout
+    blocks: list[Block]
+    parts: int
+
+    @property
+    def x(self):
+        if not isinstance(self.blocks[0].x, Csr):
+            return np.concatenate([block.x for block in self.blocks])
+        width = max(block.x.width for block in self.blocks)
+        return np.array([[row.get(column, 0) for column in range(width)] for row in self.entries])
+
+    @property
+    def entries(self):
+        """Each sparse row as a dict, in the order of its entries."""
+        rows = (block.x.slice(row, row + 1) for block in self.blocks for row in range(len(block)))
+        return [dict(zip(row.indices.tolist(), row.data.tolist(), strict=True)) for row in rows]
+
+    @property
+    def target(self):
+        return np.concatenate([block.target for block in self.blocks])
+
+    @property
+    def labels(self):
+        return [text for block in self.blocks for text in texts(block.label)]
+
+    @property
+    def series(self):
+        return [text for block in self.blocks for text in texts(block.series)]
+
+    @property
+    def skipped(self):
+        """Row number, line and reason."""
+        firsts = np.cumsum([0, *map(len, self.blocks)]).tolist()
+        return [
+            (first + row.position, row.line, row.reason)
+            for first, block in zip(firsts, self.blocks, strict=False)
+            for row in block.skipped
+        ]

@@ -1,0 +1,78 @@
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.datasets import dump_svmlight_file, load_svmlight_file
+
+from tests.storage.sources.parsing import parse, refusal, saved
+
+
+def test_a_file_of_many_steps_reads_as_in_scikit_learn(tmp_path):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(3000, 60)) * (random.random((3000, 60)) < 0.3)
+    dump_svmlight_file(x, random.normal(size=3000), str(tmp_path / "t"), comment="a note", query_id=range(3000))
+    expected, targets = load_svmlight_file(tmp_path / "t", zero_based=True)
+    parsed = parse(tmp_path / "t", target=0, block_bytes=1 << 24)
+    np.testing.assert_array_equal(parsed.blocks[0].x.to_scipy().toarray(), expected.toarray())
+    np.testing.assert_array_equal(parsed.target[:, 0], targets)
+    assert parsed.layout.label is None
+
+
+def test_comments_queries_zeros_and_any_order_are_taken(tmp_path):
+    content = "# made by hand\n+1 qid:3 7:0.5 2:1e1 # 9:9\r\n\n1\n-1\t3:0  1099511627776:-2 "
+    parsed = parse(saved(tmp_path, content, "t.txt"), block_bytes=1000)
+    assert [list(row.items()) for row in parsed.entries] == [[(2, 10), (7, 0.5)], [], [(2**40, -2)]]
+    assert parsed.labels == ["+1", "1", "-1"]
+    assert (parsed.blocks[0].x.width, parsed.blocks[0].uses_index_zero) == (2**40 + 1, False)
+
+
+def test_index_zero_counts_even_with_the_value_zero(tmp_path):
+    assert parse(saved(tmp_path, "1 0:0 2:1\n", "t.svm")).blocks[0].uses_index_zero
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["1 2:x", "1 2:", "1 :2", "1 2", "1 2:3:4", "1 -2:1", "1 1.5:1", "1 0x2:1", "1 2:1 2:3", "2:1 3:1", "1,2 3:1"],
+)
+def test_a_bad_line_is_named_or_skipped(tmp_path, line):
+    path = saved(tmp_path, f"1 1:1\n\n{line}\n0 2:2\n", "t.svm")
+    assert "t.svm, line 3: " in refusal(path)
+    parsed = parse(path, on_bad_row="skip")
+    assert [skipped[:2] for skipped in parsed.skipped] == [(1, 3)]
+    assert (parsed.entries, parsed.labels) == ([{1: 1}, {}, {2: 2}], ["1", None, "0"])
+
+
+def test_only_the_first_field_can_be_the_label(tmp_path):
+    assert "first field" in refusal(saved(tmp_path, "1 1:1\n", "t.svm"), label="kind")
+
+
+def plain_loop(line):
+    """The label and the entries, or None for a bad line."""
+    label, *words = line.split()
+    entries = {}
+    for word in words:
+        index, _, value = word.partition(":")
+        try:
+            if not index.isdigit() or int(index) in entries or int(index) >= 2**63 - 1:
+                return None
+            entries[int(index)] = float(value)
+        except ValueError:
+            return None
+    return None if ":" in label or "," in label else (label, {k: v for k, v in sorted(entries.items()) if v})
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(
+        st.sampled_from([*"0129::.-+ex,  \t\n\r#", " 3:1", " 12:-0.5", " 5:1e3", "\n1", "\n-1 ", "9" * 10]), max_size=30
+    ).map("".join),
+    st.sampled_from([4, 1000]),
+)
+def test_any_text_reads_as_in_a_plain_loop(tmp_path_factory, content, block_bytes):
+    lines = [(number, line.partition("#")[0]) for number, line in enumerate(re.split("\r\n|\r|\n", content), 1)]
+    expected = {number: plain_loop(line) for number, line in lines if line.strip()}
+    parsed = parse(saved(tmp_path_factory.getbasetemp(), content, "t.svm"), on_bad_row="skip", block_bytes=block_bytes)
+    assert [line for _, line, _ in parsed.skipped] == [number for number, row in expected.items() if row is None]
+    assert list(zip(parsed.labels, parsed.entries, strict=True)) == [row or (None, {}) for row in expected.values()]

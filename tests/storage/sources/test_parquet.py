@@ -1,0 +1,102 @@
+import datetime
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from batchloom.storage import sources
+from tests.storage.sources.parsing import parse, refusal, source_of, texts
+
+
+def written(folder, **columns):
+    pq.write_table(pa.table(columns), folder / "t.parquet")
+    return folder / "t.parquet"
+
+
+@pytest.mark.parametrize(
+    ("columns", "x"),
+    [
+        ({"a": np.float32([1.1]), "b": np.float32([2])}, np.float32([[1.1, 2]])),
+        ({"a": [2**62 + 1], "b": np.int8([2])}, np.int64([[2**62 + 1, 2]])),
+        ({"a": [1, None]}, np.float64([[1], [np.nan]])),
+        ({"a": [True, False]}, np.uint8([[1], [0]])),
+        ({"a": np.float16([1.5])}, np.float32([[1.5]])),
+        ({"a": np.float32([1.5]), "b": [2**30 + 1]}, np.float64([[1.5, 2**30 + 1]])),
+        ({"a": [Decimal("0.1"), None]}, np.float64([[0.1], [np.nan]])),
+        ({"a": ["1.5", "NA"], "b": [None, None]}, np.float64([[1.5, np.nan], [np.nan, np.nan]])),
+    ],
+)
+def test_values_keep_their_precision(tmp_path, columns, x):
+    np.testing.assert_array_equal(parse(written(tmp_path, **columns)).x, x, strict=True)
+
+
+def test_a_marker_is_found_in_float32(tmp_path):
+    assert np.isnan(parse(written(tmp_path, a=np.float32([-999.9])), missing=[-999.9]).x).all()
+
+
+def test_a_list_is_a_feature_for_each_item(tmp_path):
+    parsed = parse(written(tmp_path, id=[7, 8, 9], emb=[None, [1.0, 2], [3, None]], last=[4, 5, 6]), block_bytes=1)
+    assert parsed.layout.numbers == ("id", "emb[0]", "emb[1]", "last")
+    np.testing.assert_array_equal(parsed.x, [[7, np.nan, np.nan, 4], [8, 1, 2, 5], [9, 3, np.nan, 6]])
+
+
+def test_the_length_of_lists_is_found_after_many_nulls(tmp_path):
+    parsed = parse(written(tmp_path, emb=[None] * 600 + [[1.0, 2]]), block_bytes=4000)
+    assert parsed.x[-1].tolist() == [1, 2]
+
+
+def test_a_list_of_another_length_is_a_bad_row(tmp_path):
+    path = written(tmp_path, emb=[[1, 2], [3], [4, 5]])
+    assert 't.parquet, row 2, column "emb": the list does not hold 2 numbers' in refusal(path)
+    assert parse(path, on_bad_row="skip").x[[0, 2]].tolist() == [[1, 2], [4, 5]]
+
+
+@pytest.mark.parametrize("stored", [lambda x: x.tolist(), pa.FixedShapeTensorArray.from_numpy_ndarray])
+def test_images_keep_their_shape(tmp_path, stored):
+    images = np.arange(60).reshape(5, 3, 4)
+    parsed = parse(written(tmp_path, image=stored(images), kind=list("abcab")), label="kind")
+    np.testing.assert_array_equal(parsed.x, images)
+
+
+def test_hive_folders_are_columns(tmp_path):
+    frame = pd.DataFrame({"v": [1.0, 2, 3], "year": [2024, 2024, 2025], "city": ["a/b", "c d", None]})
+    frame.to_parquet(tmp_path / "x=1", partition_cols=["year", "city"])
+    parsed = parse(tmp_path / "x=1", label="city")
+    assert parsed.layout.numbers == ("v", "year")
+    assert (parsed.x.tolist(), parsed.labels) == ([[1, 2024], [2, 2024], [3, 2025]], ["a/b", "c d", None])
+
+
+def test_a_frame_from_pandas_keeps_its_types_and_not_its_index(tmp_path):
+    times = pd.to_datetime(["2024-03-31 01:30", "2024-03-31 03:30"]).tz_localize("Europe/Berlin")
+    frame = pd.DataFrame({"v": [1, 2], "t": times, "c": pd.Categorical(["b", None], ["a", "b"])}, index=[9, 4])
+    frame.assign(id=[2**53, 2**53 + 1], kind=[1.0, np.nan]).to_parquet(tmp_path / "t.parquet", index=True)
+    parsed = parse(tmp_path / "t.parquet", time="t", categorical="c", series="id", label="kind")
+    (block,) = parsed.blocks
+    assert parsed.layout.columns == ("v", "c")
+    assert block.times["iso"].tolist() == [datetime.datetime(2024, 3, 31, hour, 30) for hour in (0, 1)]
+    assert (texts(block.categories[0]), parsed.labels) == (["b", None], ["1", None])
+    assert parsed.series == [str(2**53), str(2**53 + 1)]
+
+
+@pytest.mark.parametrize("column", [["x"], [datetime.date(2024, 1, 1)], [{"a": 1}], [b"\xff"], [["x"]]])
+def test_a_feature_of_another_type_is_refused_and_can_be_ignored(tmp_path, column):
+    path = written(tmp_path, a=[1], b=column)
+    assert 'column "b" holds' in refusal(path)
+    assert parse(path, ignore="b").x.tolist() == [[1]]
+
+
+def test_a_large_row_group_is_never_held_whole(tmp_path):
+    x = np.random.default_rng(0).random((8, 1_000_000))
+    path = written(tmp_path, **dict(zip("abcdefgh", x, strict=True)))
+    source, before = source_of(path), pa.total_allocated_bytes()
+    (part,) = sources.scan(*sources.find_inputs(source), source, 1 << 20).parts
+    assert max(pa.total_allocated_bytes() - before for _ in part()) < x.nbytes * 0.6
+
+
+def test_rows_of_50_000_columns_are_read(tmp_path):
+    x = np.random.default_rng(0).random((3, 50_000), np.float32)
+    path = written(tmp_path, **{f"gene{number}": column for number, column in enumerate(x.T)})
+    np.testing.assert_array_equal(parse(path, block_bytes=1 << 24).x, x, strict=True)
