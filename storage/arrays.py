@@ -30,7 +30,11 @@ def chunk_rows_for(shape: tuple[int, ...], dtype: DTypeLike, chunk_bytes: int) -
 
 
 def shrinks_by_a_quarter(sample: Values) -> bool:
-    return len(_zstd().encode(bytes_of(np.ascontiguousarray(sample)))) <= 0.75 * sample.nbytes
+    return shrunk_share(sample) <= 0.75
+
+
+def shrunk_share(sample: Values) -> float:
+    return len(_zstd().encode(bytes_of(np.ascontiguousarray(sample)))) / max(1, sample.nbytes)
 
 
 def bytes_of(values: Values) -> memoryview:

@@ -3,6 +3,7 @@
 The leases on one place are one JSON object that changes atomically, which object storage can do as well as a disk.
 """
 
+import errno
 import os
 import secrets
 import socket
@@ -83,11 +84,24 @@ def removing(ledger: Ledger, unused: Callable[[], Set[str]]) -> Iterator[Set[str
     """Those of the unused names that nobody holds. A run that wants one waits until the block ends."""
     lease = Lease(ledger, removes=True)
     try:
-        taken = (names := unused()) and lease.take(names)
+        if names := unused():
+            with _despite_a_full_disk():
+                lease.take(names)
         # A whole run may have come and gone since the first look.
-        yield taken and taken & unused()
+        yield lease.names and lease.names & unused()
     finally:
-        lease.release()
+        with _despite_a_full_disk():
+            lease.release()
+
+
+@contextmanager
+def _despite_a_full_disk() -> Iterator[None]:
+    """Removing is the way out of it. The others' leases were read, and no run can take a new one either."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
 
 
 def _keep_renewing(lease: weakref.ref[Lease], released: threading.Event, interval: float) -> None:

@@ -130,5 +130,5 @@ class Store:
 
 def expired(history: list[Facts], keep: int, keep_for: float, now: float) -> list[str]:
     """The versions that are neither among the last `keep`, nor were the latest within `keep_for` seconds."""
-    ends = {entry["version"]: entry.get("superseded", entry["published"]) for entry in history[:-keep]}
+    ends = {entry["version"]: entry.get("superseded") or entry["published"] for entry in history[:-keep]}
     return [name for name, end in ends.items() if now - datetime.datetime.fromisoformat(end).timestamp() >= keep_for]

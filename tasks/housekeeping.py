@@ -101,9 +101,11 @@ class Housekeeper:
         """Keep only what the latest version and the pipeline as it is now need, and what other outputs do."""
         self._origin = current
         spared = {current.version} if current else set()
+        # Pruning starts with a write, for which a full disk must first be given room.
+        self._sweep_cache(lambda: spared | {self._store.latest() or ""}, abandoned_seconds=0)
+        self._remove_unlisted(spared)
         self._prune()
         self._remove_unlisted(spared)
-        self._sweep_cache(lambda: spared | {self._store.latest() or ""}, abandoned_seconds=0)
         return self.freed
 
     def _hold_entries(self, origin: Origin) -> None:

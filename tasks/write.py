@@ -10,7 +10,7 @@ from batchloom.core.rows import Csr, index_dtype
 from batchloom.core.settings import Pipeline
 from batchloom.storage.arrays import Array, chunk_rows_for, shrinks_by_a_quarter
 from batchloom.storage.groups import Draft, Facts
-from batchloom.tasks import fitted
+from batchloom.tasks import disk, fitted
 from batchloom.tasks.chunks import Chunk, dense_chunks, sparse_chunks
 from batchloom.tasks.context import Context
 from batchloom.tasks.description import describe
@@ -90,8 +90,9 @@ class _Writer:
             self._dense("x", windows, (self.window.length, *rows.shape[1:]))
         else:
             order = self.examples.timeline
-            timeline = self._array("timeline", (len(order), *rows.shape[1:]), self._sample(source, order))
-            move(context, source, dense_chunks(timeline, order), self.resume)
+            sample = self._sample(source, order)
+            timeline = self._array("timeline", (len(order), *rows.shape[1:]), sample)
+            self._move(source, dense_chunks(timeline, order), sample)
 
     def targets(self) -> None:
         targets = targets_of(self.context.inputs)
@@ -130,7 +131,7 @@ class _Writer:
         for part in self.parts:
             array = self._array(f"{part.path}/{name}", (len(part.ids), *shape), sample, narrow)
             chunks += dense_chunks(array, part.ids + shift if shift else part.ids)
-        move(self.context, source, chunks, self.resume)
+        self._move(source, chunks, sample)
 
     def _sparse(self, source: RowsOf, shape: tuple[int, ...]) -> None:
         compress = self.context.entries.get("compress")
@@ -148,6 +149,10 @@ class _Writer:
                 f"{path}/indices", data.shape, like.dtype, self._compresses(like), data.chunk_rows
             )
             chunks += sparse_chunks(data, indices, indptr, part.ids)
+        self._move(source, chunks, sample.data, sample.indices)
+
+    def _move(self, source: Source, chunks: list[Chunk], *samples: Values) -> None:
+        disk.check_writing(chunks, samples)
         move(self.context, source, chunks, self.resume)
 
     def _ordered(self, name: str, source: RowsOf) -> Array:
@@ -155,6 +160,7 @@ class _Writer:
         assert source.transform is not None
         order = self.examples.timeline
         array = self.scratch.array(name, (len(order), *source.rows.shape[1:]), source.transform.dtype)
+        disk.check_scratch(self.context.scratch, len(array) * array.row_bytes)
         move(self.context, source, dense_chunks(array, order))
         return array
 

@@ -1,0 +1,92 @@
+"""How much data there is: counted where the cache holds it, and estimated from a few first blocks where not."""
+
+import gzip
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from batchloom.core.blocks import Block
+from batchloom.core.rows import Csr, to_arrays
+from batchloom.core.settings import Source
+from batchloom.storage import sources
+from batchloom.storage.groups import CsrArray
+from batchloom.storage.parsed import ParsedInput
+from batchloom.storage.sources.files import is_packed
+from batchloom.storage.sources.formats import FORMATS
+from batchloom.storage.sources.reader import Input
+
+_MOST_SAMPLED = 8
+_HEAD_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Volume:
+    rows: float = 0
+    values: float = 0
+    """Of the features, before any is one-hot encoded. For sparse rows, the entries."""
+    parsed_bytes: float = 0
+    sparse: bool = False
+    guessed: bool = False
+    """Whether it rests on a sample, rather than on counts and headers."""
+
+    def __add__(self, other: "Volume") -> "Volume":
+        totals = self.rows + other.rows, self.values + other.values, self.parsed_bytes + other.parsed_bytes
+        return Volume(*totals, self.sparse or other.sparse, self.guessed or other.guessed)
+
+    def scaled(self, factor: float, guessed: bool) -> "Volume":
+        totals = self.rows * factor, self.values * factor, self.parsed_bytes * factor
+        return Volume(*totals, self.sparse, self.guessed or guessed)
+
+
+def counted_volume(parsed: ParsedInput) -> Volume:
+    features = [block.x for block in parsed.blocks]
+    values = sum(len(x.data) if isinstance(x, CsrArray) else math.prod(x.shape) for x in features)
+    size = sum(part.manifest["bytes"] for part in parsed.parts)
+    return Volume(parsed.rows, values, size, any(isinstance(x, CsrArray) for x in features))
+
+
+def estimated_volume(inputs: Sequence[tuple[Input, Source]]) -> Volume:
+    sampled = inputs[:: max(1, -(-len(inputs) // _MOST_SAMPLED))]
+    volume = sum((_of_input(*each) for each in sampled), Volume())
+    all_bytes, sampled_bytes = (sum(file_bytes(input) for input, _ in some) for some in (inputs, sampled))
+    return volume.scaled(all_bytes / max(1, sampled_bytes), guessed=len(sampled) < len(inputs))
+
+
+def file_bytes(input: Input) -> int:
+    return sum(file.size for file in input.files)
+
+
+def _of_input(input: Input, source: Source) -> Volume:
+    parts = sources.scan(input, source, _HEAD_BYTES).parts
+    block = next((block for part in parts for block in part() if len(block)), None)
+    if block is None:
+        return Volume()
+    rows, guessed = _rows(input)
+    return _of_block(block).scaled(rows / len(block), guessed)
+
+
+def _of_block(block: Block) -> Volume:
+    codes = sum(column is not None for column in (block.label, block.series, *block.categories))
+    arrays = [*to_arrays(block.x), *block.times.values(), np.empty(0) if block.target is None else block.target]
+    size = sum(array.nbytes for array in arrays) + codes * len(block)
+    if isinstance(block.x, Csr):
+        return Volume(len(block), len(block.x.data), size, sparse=True, guessed=True)
+    return Volume(len(block), block.x.size, size)
+
+
+def _rows(input: Input) -> tuple[float, bool]:
+    """Their number, and whether it is a guess."""
+    if FORMATS[input.format].holds_arrays:
+        from batchloom.storage.sources.examples import arrays_in
+
+        arrays = sorted((each.shape for each in arrays_in(input.location, input.format).values()), key=math.prod)
+        return arrays[-1][0], len({shape[:1] for shape in arrays}) > 1
+    with sources.open_raw(input.location) as file:
+        if input.format == "parquet":
+            import pyarrow.parquet as pq
+
+            return pq.read_metadata(file).num_rows, False
+        head = (gzip.GzipFile(fileobj=file) if is_packed(input.location) else file).read(4 * _HEAD_BYTES)
+        return max(1, head.count(b"\n"), head.count(b"\r")) * input.files[0].size / max(1, file.tell()), True
