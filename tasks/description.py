@@ -9,6 +9,7 @@ from batchloom.tasks import fitted
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.text_columns import skipped_rows
+from batchloom.tasks.time_summary import summarize_time
 
 
 def describe(context: Context, examples: Examples, sizes: dict[str, int]) -> Facts:
@@ -33,6 +34,7 @@ def describe(context: Context, examples: Examples, sizes: dict[str, int]) -> Fac
             sum(map(examples.class_counts, examples.shares()), np.int64(0)).tolist() if pipeline.balance else None
         ),
         "subsets": subsets,
+        "time_line": summarize_time(context, examples, list(subsets)),
         "pipeline": map_locations(settings, without_secrets),
         "sources": [
             {
