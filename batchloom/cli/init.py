@@ -115,7 +115,7 @@ def _stages(suggestion: "Suggestion") -> Iterator[str]:
     if "label" in settings or (suggestion.format == "libsvm" and "target" not in settings):
         yield ""
         yield _line("# [balance]", "batches with equal shares of the classes")
-        yield "# batch_size = 128"
+        yield "# batch_size = 32"
     yield "\n[normalize]"
     method = "image" if suggestion.holds_images else "maxabs" if suggestion.format == "libsvm" else "standard"
     yield _line(f'method = "{method}"', "standard, minmax, maxabs or image")

@@ -20,7 +20,7 @@ from batchloom.core.encoding import MISSING, column_key
 from batchloom.core.errors import InputError
 from batchloom.core.faults import Faults, shown
 from batchloom.core.indexing import Mask, Values
-from batchloom.core.numbers import MARKERS, number_markers, parse_numbers, without_markers
+from batchloom.core.numbers import MARKERS, given_markers, number_markers, parse_numbers, without_markers
 from batchloom.core.roles import distinct_names
 from batchloom.core.settings import Source
 from batchloom.core.times import read_times
@@ -103,8 +103,7 @@ def to_coded(column: ArrowArray, source: Source) -> Coded:
     """Classes, ids or categories of any type. Only the distinct values are turned into text."""
     encoded = pc.dictionary_encode(column.cast(pa.float32()) if pa.types.is_float16(column.type) else column)
     spelled = _as_text(encoded.dictionary)
-    markers = ["", *(str(marker).strip() for marker in source.missing)]
-    missing = arrow.is_true(pc.is_in(spelled, value_set=arrow.strings(markers)))
+    missing = arrow.is_true(pc.is_in(spelled, value_set=arrow.strings(["", *given_markers(source)])))
     if numbers := number_markers(source):
         parsed, _ = parse_numbers(spelled, source)
         missing |= np.isin(arrow.to_numpy(parsed), numbers) & ~arrow.is_null(parsed)

@@ -19,7 +19,12 @@ _GROUPING = "[ '\u00a0\u202f\u2019{other}]"
 
 
 def text_markers(source: Source) -> list[str]:
-    return [*MARKERS, *(marker.strip() for marker in source.missing if isinstance(marker, str))]
+    return [*MARKERS, *given_markers(source)]
+
+
+def given_markers(source: Source) -> list[str]:
+    """Those of `source.missing`, as text."""
+    return [str(marker).strip() for marker in source.missing]
 
 
 def number_markers(source: Source) -> list[float]:
