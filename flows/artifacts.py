@@ -4,7 +4,9 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 from prefect.client.schemas.actions import ArtifactCreate
@@ -21,6 +23,11 @@ _MOST_ROWS = 200
 _Cell = str | int | float
 
 
+class Page(NamedTuple):
+    headline: str
+    markdown: str
+
+
 def publish_artifacts(name: str, result: Result, version: Group) -> None:
     """Each has the key `<pipeline>-<topic>`, under which the UI keeps its history from run to run."""
     context = FlowRunContext.get()
@@ -28,35 +35,40 @@ def publish_artifacts(name: str, result: Result, version: Group) -> None:
     assert context.flow_run is not None
     prefix = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:200] or "pipeline"
     artifacts = [
-        ArtifactCreate(key=f"{prefix}-{topic}", type="markdown", data=page, flow_run_id=context.flow_run.id)
+        ArtifactCreate(
+            key=f"{prefix}-{topic}",
+            type="markdown",
+            description=page.headline,
+            data=page.markdown,
+            flow_run_id=context.flow_run.id,
+        )
         for topic, page in pages(result, version).items()
     ]
     with ThreadPoolExecutor(len(artifacts)) as threads:
-        list(threads.map(context.client.create_artifact, artifacts))
+        # Without the context a thread would not know the server, and Prefect would start one for it.
+        calls = [threads.submit(copy_context().run, context.client.create_artifact, each) for each in artifacts]
+    for call in calls:
+        call.result()
 
 
-def pages(result: Result, version: Group) -> dict[str, str]:
-    """Markdown, by topic."""
+def pages(result: Result, version: Group) -> dict[str, Page]:
+    """By topic."""
     facts = version.facts
-    found = {
-        "version": _version(result, version),
-        "classes": facts["classes"] and _classes(facts),
-        "workers": _workers(facts),
-        "columns": _columns(version),
-        "left-out": _left_out(facts),
-        "change": result.change and _change(result.change),
-    }
-    return {topic: page for topic, page in found.items() if page}
+    found = {"version": _version(result, version), "workers": _workers(facts), "columns": _columns(version)}
+    if facts["classes"]:
+        found["classes"] = _classes(facts)
+    if result.change:
+        found["change"] = _change(result.change)
+    return found | {"left-out": _left_out(facts)}
 
 
-def _version(result: Result, version: Group) -> str:
+def _version(result: Result, version: Group) -> Page:
     facts, stored = version.facts, version.manifest["bytes"]
     read, plain = sum(source["bytes"] for source in facts["sources"]), _plain_bytes(version)
     saved = max(0, plain - stored)
     stages = [(s.name, s.state, s.attempts, s.seconds, s.blocks, s.blocks_reused) for s in result.stages]
-    return "\n".join(
+    markdown = "\n".join(
         [
-            f"## Version {result.version}\n",
             f"- **Store**: {_text(scrubbed(result.store))}",
             f"- **Source**: {counted(sum(source['rows'] for source in facts['sources']), 'row')} in "
             f"{counted(len(facts['sources']), 'file')}, {byte_size(read)}",
@@ -65,6 +77,7 @@ def _version(result: Result, version: Group) -> str:
             _table(("stage", "state", "attempts", "seconds", "blocks", "blocks reused"), stages),
         ]
     )
+    return Page(f"Version {result.version}, {byte_size(stored)}", markdown)
 
 
 def _plain_bytes(version: Group) -> int:
@@ -81,24 +94,26 @@ def _plain_bytes(version: Group) -> int:
     return total
 
 
-def _classes(facts: Facts) -> str:
+def _classes(facts: Facts) -> Page:
     counts = {name: subset["class_counts"] for name, subset in facts["subsets"].items()}
     if balanced := facts["balanced_class_counts"]:
         counts = {"train, before balancing": counts.pop("train"), "train, after": balanced, **counts}
     rows = zip(facts["classes"], *counts.values(), strict=True)
-    return "## Examples by class\n\n" + _table(("class", *counts), rows, len(facts["classes"]))
+    total = len(facts["classes"])
+    return Page(f"Examples of {counted(total, 'class', 'classes')}", _table(("class", *counts), rows, total))
 
 
-def _workers(facts: Facts) -> str:
+def _workers(facts: Facts) -> Page:
     rows = [
         (f"{name}/{worker}", size)
         for name, subset in facts["subsets"].items()
         for worker, size in enumerate(subset["workers"])
     ]
-    return "## Examples by worker\n\n" + _table(("subset/worker", "examples"), rows, len(rows))
+    headline = f"Examples of {counted(len(facts['subsets']['train']['workers']), 'worker')}"
+    return Page(headline, _table(("subset/worker", "examples"), rows, len(rows)))
 
 
-def _columns(version: Group) -> str:
+def _columns(version: Group) -> Page:
     measures = ("count", "mean", "std", "min", "max")
     total = len(version.array("statistics/count"))
     shown = min(total, _MOST_ROWS)
@@ -109,16 +124,19 @@ def _columns(version: Group) -> str:
     named = len(features) >= total
     names = [features[number] if named else str(number) for number in numbers.tolist()]
     table = _table(("column", *measures), zip(names, *values, strict=True), total)
-    return f"## Columns of the train rows, before scaling\n\n{table}"
+    return Page(f"{counted(total, 'column')} of the train rows, before scaling", table)
 
 
-def _left_out(facts: Facts) -> str:
+def _left_out(facts: Facts) -> Page:
     reasons = [(reason, count) for reason, count in facts["left_out"].items() if count]
-    return "## Left out\n\n" + (_table(("what", "count"), reasons) if reasons else "Nothing was left out.")
+    if not reasons:
+        return Page("Nothing was left out", "Every row and example is used.")
+    return Page(_text(", ".join(f"{count:,} {what}" for what, count in reasons)), _table(("what", "count"), reasons))
 
 
-def _change(change: Change) -> str:
-    return "## Change against the last version\n\n" + "\n".join(f"- {_text(line)}" for line in change.lines())
+def _change(change: Change) -> Page:
+    lines = list(map(_text, change.lines()))
+    return Page(lines[0], "\n".join(f"- {line}" for line in lines))
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[_Cell]], total: int = 0) -> str:

@@ -4,9 +4,9 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
-from prefect import Flow, State, get_run_logger
+from prefect import Flow, State
 from prefect.runtime import flow_run
-from prefect.states import Cancelled
+from prefect.states import Cancelled, Completed
 from pydantic import Field, GetPydanticSchema, WithJsonSchema
 from pydantic_core import core_schema
 
@@ -65,7 +65,7 @@ def prepare(
         dict[str, Any], Field(description='Changes for this run, such as {"balance.batch_size": 64}.')
     ] = {},  # noqa: B006  # never changed, and the UI shows a plainer form than for an optional value
     force: Annotated[Sequence[str], Field(description="Stages to compute again, with all that depends on them.")] = (),
-) -> Result | State[Any]:
+) -> State[Any]:
     """Turn a pipeline's raw files into a version of its store. Only what has changed is computed."""
     try:
         stages = HEAD_START.get() or _Direct(Runner(load_pipeline(pipeline, settings), force))
@@ -77,7 +77,7 @@ def prepare(
         return Cancelled(message="Interrupted.")
 
 
-def _run(stages: HeadStart | _Direct, name: str) -> Result | State[Any]:
+def _run(stages: HeadStart | _Direct, name: str) -> State[Any]:
     runner = stages.runner
     states: dict[str, State[Any]] = {}
     for stage in runner.graph.names:
@@ -91,5 +91,4 @@ def _run(stages: HeadStart | _Direct, name: str) -> Result | State[Any]:
             return failed(error, log=False)
     result = stages.result()
     publish_artifacts(name, result, runner.entries["write"])
-    get_run_logger().info("Version %s is the latest of %s", result.version, result.store)
-    return result
+    return Completed(message=f"Version {result.version} is the latest of {result.store}", data=result)

@@ -70,8 +70,8 @@ def failed(error: BaseException, log: bool = True) -> State[Any]:
 
 def _outcome(report: StageReport) -> str:
     if report.state == "cached":
-        return "Nothing that it depends on has changed."
-    return f"Computed in {report.seconds:.2f} s: {counted(report.blocks, 'block')}, {report.blocks_reused:,} reused."
+        return f"{report.name}: nothing that it depends on has changed"
+    return f"{report.name}: {report.seconds:.2f} s, {counted(report.blocks, 'block')}, {report.blocks_reused:,} reused"
 
 
 class _Watcher(Observer):

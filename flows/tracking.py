@@ -69,6 +69,10 @@ def _find_server() -> tuple[str, Server | None]:
     return _temporary.api, _temporary
 
 
+def has_temporary_server() -> bool:
+    return _temporary is not None
+
+
 @atexit.register
 def stop_temporary_server(patience: float = 5) -> None:
     if _temporary:

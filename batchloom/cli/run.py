@@ -31,7 +31,10 @@ def run(pipeline: str, as_json: bool, settings: tuple[str, ...], force: tuple[st
     began = time.monotonic()
     waited = run_and_show(pipeline, dict(map(parse_override, settings)), force, not untracked, as_json)
     if waited > max(_SECONDS_WORTH_A_HINT, (time.monotonic() - began) / 2):
-        hint = f"{waited:.0f} s of that was waiting for Prefect. Keep `batchloom ui` running, or add --untracked."
+        from batchloom.flows.tracking import has_temporary_server
+
+        remedy = "Keep `batchloom ui` running, or add" if has_temporary_server() else "To do without it, add"
+        hint = f"{waited:.0f} s of that was waiting for Prefect. {remedy} --untracked."
         terminal.err.print(hint, style="dim", soft_wrap=True)
 
 
