@@ -27,7 +27,6 @@ from batchloom.core.times import read_times
 from batchloom.core.wording import counted, nearest, quoted
 
 _LIST_ITEM = re.compile(r"(.*)\[\d+\]", re.DOTALL)
-_NUMBER_FIX = "Fix the value, add it to source.missing"
 
 
 def to_table(frame: Any) -> ArrowTable:
@@ -186,7 +185,10 @@ class _Columns:
         text = column.cast(pa.string())
         plain = self.source.model_copy(update={"decimal": None}) if pa.types.is_decimal(column.type) else self.source
         numbers, bad = parse_numbers(text, plain)
-        self.faults.add_values(bad, name, text, "is not a number", _NUMBER_FIX)
+        if bad.any():
+            other_mark = bad & arrow.is_true(pc.match_substring_regex(text, r"^\s*[-+]?[\d.,]*[.,]\d+\s*$"))
+            self.faults.add_values(other_mark, name, text, "is not a number", "Fix the value, set source.decimal")
+            self.faults.add_values(bad, name, text, "is not a number", "Fix the value, add it to source.missing")
         return numbers
 
     def _items(self, position: int, width: int) -> Values:

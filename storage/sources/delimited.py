@@ -132,9 +132,8 @@ def _parser(dialect: Dialect, input: Input, source: Source) -> _Parser | None:
 
     if source.decimal is None:
         judged = [*numbers[:200], *convert.layout.time[:1]]
-        columns = (first_rows[name][: max(20, 4000 // len(judged))] for name in judged if name in in_file)
-        values = (value.strip() for column in columns for value in column.to_pylist())
-        decimal = detect_decimal(values, dialect.delimiter, input.name)
+        columns = (pc.utf8_trim_whitespace(first_rows[name]).to_pylist() for name in judged if name in in_file)
+        decimal = detect_decimal(columns, dialect.delimiter, input.name)
         convert = replace(convert, source=convert.source.model_copy(update={"decimal": decimal}))
     used = {*numbers, *texts}
     ignored = source.features is not None or any(str(column) in header.padding for column in source.ignore)

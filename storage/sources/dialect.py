@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,6 +20,7 @@ from batchloom.storage.sources.text import TextFile, line_breaks
 
 _HEAD_BYTES = 64 << 10
 _HEAD_LINES = 12
+_JUDGED_VALUES = 20  # of each column
 _OF_FORMAT = {"tsv": "\t", "whitespace": WHITESPACE}
 _SPELLED = {"\\t": "\t", "tab": "\t", "whitespace": WHITESPACE, "\\s+": WHITESPACE}
 
@@ -76,25 +77,27 @@ def detect_dialect(input: Input, source: Source) -> Dialect | None:
     return Dialect(body, delimiter, header, sample)
 
 
-def detect_decimal(values: Iterable[str], delimiter: Delimiter, file: str) -> str | None:
+def detect_decimal(columns: Iterable[Sequence[str]], delimiter: Delimiter, file: str) -> str | None:
     """The mark that the numbers show. None where they do not tell, and a point is taken."""
     votes: Counter[str] = Counter()
     unsure = []
-    for value in values:
-        if _EITHER_MARK.fullmatch(value):
-            unsure.append(value)
-        else:
-            votes.update(mark for mark, pattern in _WITH_MARK.items() if pattern.fullmatch(value))
+    for column in columns:
+        marked = [value for value in column if "," in value or "." in value][:_JUDGED_VALUES]
+        either = [value for value in marked if _EITHER_MARK.fullmatch(value)]
+        clear = [value for value in marked if value not in either]
+        votes.update(mark for mark, pattern in _WITH_MARK.items() for value in clear if pattern.fullmatch(value))
+        # Where semicolons are used, 1.234 beside 987 may well be a thousand and more.
+        points_may_group = delimiter.written == ";" and any(value.isdigit() for value in column)
+        unsure += [value for value in either if "," in value or points_may_group]
     if votes:
         return "," if votes[","] > votes["."] else None if votes[","] else "."
-    with_comma = next((value for value in unsure if "," in value), None)
-    if with_comma is None:
+    if not unsure:
         return None
     if delimiter.written == ";" and all("," in value for value in unsure):
         return ","  # semicolons are chosen because the comma is taken
     raise InputError(
-        f"{file}: {shown(with_comma)} may have a decimal comma or a thousands separator.\n"
-        'Set source.decimal = "," for the first, or source.decimal = "." for the second.'
+        f"{file}: the mark in {shown(unsure[0])} may start the decimals or separate the thousands.\n"
+        'Set source.decimal to the decimal mark of the file: "," or ".".'
     )
 
 

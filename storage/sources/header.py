@@ -136,13 +136,18 @@ class _Head:
         below = [row for row in self.rows[number + 1 :] if len(row) == self.width]
         gap = [""] * (self.width - len(names))
         names = gap + names if below and below[0][-1] else names + gap
+        if any(self._shares_a_word(names, row) for row in below):
+            return False
         if not self.figure_columns:
-            # All is text, so only the first full row can be the header, unless its values come again.
-            is_first = all(sum(map(bool, row)) < sum(map(bool, names)) for row in self.rows[:number])
-            repeats = any(names[place] and names[place] == row[place] for row in below for place in range(self.width))
-            return is_first and not repeats and not any(map(is_figure, names))
+            is_first_full_row = all(sum(map(bool, row)) < sum(map(bool, names)) for row in self.rows[:number])
+            return is_first_full_row and not any(map(is_figure, names))
         figures = [names[place] for place in self.figure_columns if is_figure(names[place])]
         return len(self._words(names)) > len(figures) or self._count_up(figures, names, below)
+
+    def _shares_a_word(self, names: list[str], row: list[str]) -> bool:
+        """A class comes again in its column, and a name does not, unless the whole header does."""
+        same = (name for name, value in zip(names, row, strict=False) if name == value and name not in self.markers)
+        return names != row and not all(map(is_figure, same))
 
     def _count_up(self, figures: list[str], names: list[str], below: list[list[str]]) -> bool:
         """Names such as 0, 1, 2 or 2019, 2020, 2021, above rows that are unlike them."""

@@ -21,7 +21,7 @@ def test_new_rows_are_matched_by_name_and_need_no_label_or_target():
 
 
 def test_an_absent_feature_is_named():
-    with pytest.raises(InputError, match='no column "wind".\nDid you mean "winds"'):
+    with pytest.raises(InputError, match=r'no column "wind"\.\nDid you mean "winds"'):
         to_block(pa.table({"a": [1], "b": [1], "winds": ["N"]}), LAYOUT, Source())
 
 

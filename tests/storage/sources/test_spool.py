@@ -3,6 +3,7 @@ import weakref
 import dask.array
 import numpy as np
 import pandas as pd
+import polars
 import pyarrow as pa
 import pytest
 import scipy.sparse
@@ -62,7 +63,6 @@ def test_every_form_of_data_gives_the_same_rows(tmp_path, data):
 
 
 def test_a_polars_frame_is_read(tmp_path):
-    polars = pytest.importorskip("polars")
     frame = polars.DataFrame({"a": [1.5, None], "kind": polars.Series(["x", "y"], dtype=polars.Categorical)})
     parsed = read(tmp_path, frame.with_columns(id=polars.Series(["007", "7"])), label="kind", series="id")
     np.testing.assert_array_equal(parsed.x, [[1.5], [np.nan]])
