@@ -1,0 +1,155 @@
+"""The stored values: how each column is distributed, and how many of them are zero."""
+
+import math
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from batchloom.core.indexing import Values
+from batchloom.core.rows import Csr, Rows
+from batchloom.core.wording import byte_size
+from batchloom.reading.report.drawing import (
+    COLOURS,
+    SUBSET_COLOURS,
+    Plot,
+    column_name,
+    legend,
+    panels,
+    short,
+    spread,
+    whole_numbers,
+)
+from batchloom.reading.report.samples import sample_array
+from batchloom.reading.version import Version
+from batchloom.storage.groups import CsrArray
+
+_MOST_COLUMNS = 24
+_MOST_TARGETS = 8
+_BINS = 32
+_TAIL = 0.001
+_LARGEST = 1e300  # Matplotlib's own arithmetic overflows near the end of float64
+_MOST_POINTS = 400
+_SPARSE_ENOUGH = 0.5
+_SAMPLED = "Values as stored, from a sample, without the far tails."
+
+
+def distributions(version: Version, samples: dict[str, Rows]) -> Plot:
+    train, names = samples["train"], version.facts["features"]
+    note = _SAMPLED + " Train is the balanced set." * bool(version.facts["batch_size"])
+    if len(version.facts["input"]["shape"]) > 1:
+        columns = {
+            "entries that are not zero" if isinstance(train, Csr) else "all values": {
+                name: _entries(rows) for name, rows in samples.items()
+            }
+        }
+    else:
+        width = train.width if isinstance(train, Csr) else train.shape[1]
+        shown = spread(width, _MOST_COLUMNS)
+        if width > len(shown) and isinstance(train, Csr) and len(train.indices):
+            used, counts = np.unique(train.indices, return_counts=True)
+            shown = sorted(used[np.argsort(-counts, kind="stable")[: _MOST_COLUMNS // 2]].tolist())
+            note += f" These are the {len(shown)} fullest of {width:,} columns."
+        elif width > len(shown):
+            note += f" These are {len(shown)} evenly spaced of {width:,} columns."
+        columns = {
+            column_name(names[column] if names else column): {name: _column(x, column) for name, x in samples.items()}
+            for column in shown
+        }
+    return _histograms(columns, "Column distributions", note)
+
+
+def targets(version: Version) -> Plot | None:
+    if not (names := version.facts["input"]["layout"]["targets"]):
+        return None
+    samples = {
+        subset: sample_array([part.array("target") for part in version.parts(subset)]).reshape(-1, len(names))
+        for subset, facts in version.facts["subsets"].items()
+        if facts["examples"]
+    }
+    columns = {
+        column_name(names[column]): {subset: values[:, column] for subset, values in samples.items()}
+        for column in spread(len(names), _MOST_TARGETS)
+    }
+    return _histograms(columns, "Target distributions", _SAMPLED)
+
+
+def sparsity(version: Version, samples: dict[str, Rows]) -> Plot | None:
+    """For sparse rows, and for dense ones that are mostly zeros."""
+    rows = samples["train"]
+    if isinstance(rows, Csr):
+        stored = [x for part in version.parts("train") if isinstance(x := part.features, CsrArray)]
+        width, by_row, by_column = rows.width, np.diff(rows.indptr), np.unique(rows.indices, return_counts=True)[1]
+        entries, cells = sum(len(x.data) for x in stored), sum(map(len, stored)) * width
+        size = sum(len(array) * array.row_bytes for x in stored for array in (x.data, x.indices, x.indptr))
+        note = (
+            f"The train set stores {entries:,} entries, {100 * entries / cells:.3g}% of its cells. Before compression "
+            f"they take {byte_size(size)} as CSR, and would take {byte_size(cells * rows.data.itemsize)} dense."
+        )
+    else:
+        filled = rows.reshape(len(rows), -1) != 0
+        if filled.mean() > _SPARSE_ENOUGH:
+            return None
+        width, by_row, by_column = math.prod(rows.shape[1:]), filled.sum(axis=1), filled.sum(axis=0)
+        note = f"The rows are stored dense, and {100 * filled.mean():.3g}% of a sample of train values are not zero."
+
+    figure, (left, right) = panels(2, 2, 2)
+    left.hist(by_row, _edges(by_row.astype(np.float64)).tolist(), color=COLOURS[0])
+    left.set(xlabel="non-zeros in a row", ylabel="sampled rows")
+    shares = np.sort(by_column[by_column > 0])[::-1] / len(by_row)
+    ranks = np.array(spread(len(shares), _MOST_POINTS), np.int64)
+    right.stairs(shares[ranks], np.append(ranks, len(shares)), fill=True, color=COLOURS[0])
+    right.set(xlabel=f"columns, fullest first ({len(shares):,} of {width:,} in use)", ylabel="filled")
+    right.yaxis.set_major_formatter(PercentFormatter(1))
+    for axis in (left.xaxis, left.yaxis, right.xaxis):
+        whole_numbers(axis)
+    return Plot.of(figure, "Sparsity", note)
+
+
+def _entries(rows: Rows) -> Values:
+    return rows.data if isinstance(rows, Csr) else rows.ravel()
+
+
+def _column(rows: Rows, column: int) -> Values:
+    if not isinstance(rows, Csr):
+        return rows[:, column]
+    entries = rows.data[rows.indices == column]
+    return np.append(entries, np.zeros(len(rows) - len(entries)))
+
+
+def _histograms(columns: dict[str, dict[str, Values]], title: str, note: str) -> Plot:
+    figure, axes = panels(len(columns), min(4, len(columns)), 1.35 if len(columns) > 2 else 1.8)
+    for panel, (name, subsets) in zip(axes, columns.items(), strict=True):
+        _histogram(panel, subsets)
+        panel.set(title=short(name), yticks=[])
+        panel.spines["left"].set_visible(False)
+    if len(subsets) > 1:
+        legend(figure, list(subsets), [SUBSET_COLOURS[name] for name in subsets])
+    return Plot.of(figure, title, note)
+
+
+def _histogram(panel: Axes, subsets: dict[str, Values]) -> None:
+    wide = {name: values.astype(np.float64) for name, values in subsets.items()}
+    finite = {name: known for name, values in wide.items() if len(known := values[np.abs(values) < _LARGEST])}
+    together = np.concatenate([np.empty(0), *finite.values()])
+    if not len(together) or together.min() == together.max():
+        words = f"always {together[0]:.6g}" if len(together) else "no value"
+        panel.text(0.5, 0.4, words, ha="center", transform=panel.transAxes)
+        panel.set_xticks([])
+        return
+    edges = _edges(together)
+    for name, values in finite.items():
+        shares, is_train = np.histogram(values, edges)[0] / len(values), name == "train"
+        panel.stairs(shares, edges, fill=is_train, color=SUBSET_COLOURS[name], alpha=0.55 if is_train else 1)
+    panel.xaxis.set_major_locator(MaxNLocator(4, integer=bool((together % 1 == 0).all())))
+
+
+def _edges(values: Values) -> Values:
+    low, high = np.quantile(values, [_TAIL, 1 - _TAIL], method="nearest")
+    if low == high:
+        low, high = values.min(), values.max()
+    if (values % 1 == 0).all() and max(-low, high) < 2**50:
+        # Bins of whole numbers each take equally many of them.
+        width = (high - low) // _BINS + 1
+        return np.asarray(low - 0.5 + width * np.arange((high - low) // width + 2))
+    return np.unique(np.linspace(low, high, _BINS + 1))

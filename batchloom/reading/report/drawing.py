@@ -1,0 +1,101 @@
+"""Matplotlib figures as inline SVG, in which users' text stays text for the browser to set."""
+
+import io
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from batchloom.core.wording import printable
+
+# The first six can be told apart by colour-blind readers too.
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#6f4c9b", "#f0e442", "#7a5230", "#264653")
+GREY = "#b4bcc5"
+SUBSET_COLOURS = dict(zip(("train", "validation", "test"), COLOURS, strict=False))
+
+_WIDTH_INCHES = 10
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "batchloom",
+    "text.parse_math": False,  # a label may hold dollar signs
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": GREY,
+    "axes.formatter.useoffset": False,
+    "legend.frameon": False,
+    "figure.constrained_layout.wspace": 0.05,
+    "figure.constrained_layout.hspace": 0.06,
+    **dict.fromkeys(("xtick.color", "ytick.color"), GREY),
+    **dict.fromkeys(("xtick.labelcolor", "ytick.labelcolor", "axes.labelcolor", "text.color"), "#323f4b"),
+}
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    note: str
+    svg: str
+
+    @classmethod
+    def of(cls, figure: Figure, title: str, note: str) -> "Plot":
+        file = io.StringIO()
+        figure.savefig(file, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+        return cls(title, note, file.getvalue()[file.getvalue().index("<svg") :])
+
+
+@contextmanager
+def drawing_style() -> Iterator[None]:
+    """Whatever the user's own matplotlibrc says."""
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        # Matplotlib only measures the text. The browser draws it, with fonts for every script.
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
+        yield
+
+
+def panels(count: int, columns: int, row_inches: float, **shared: Any) -> tuple[Figure, list[Axes]]:
+    rows = -(-count // columns)
+    figure = Figure((_WIDTH_INCHES, rows * row_inches + 0.3), layout="constrained")
+    axes = list(figure.subplots(rows, columns, squeeze=False, **shared).ravel())
+    for spare in axes[count:]:
+        spare.remove()
+    return figure, axes[:count]
+
+
+def legend(figure: Figure, names: Sequence[str], colours: Sequence[str]) -> None:
+    handles = [Patch(color=colour) for colour in colours[: len(names)]]
+    labels = [short(name, 24) for name in names]
+    columns = min(len(names), 10 if max(map(len, labels)) < 9 else 5)
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns, handlelength=1, columnspacing=1.5)
+
+
+def short(name: object, most: int = 28) -> str:
+    # U+FFFE and U+FFFF are not allowed in XML.
+    text = printable(name).translate({0xFFFE: 0xFFFD, 0xFFFF: 0xFFFD})
+    return text if len(text) <= most else f"{text[: most - 9]}…{text[-8:]}"
+
+
+def column_name(name: object) -> str:
+    """A column without a header is named by its position, which alone would read as a value."""
+    return f"column {name}" if str(name).isdigit() else str(name)
+
+
+def whole_numbers(axis: Axis) -> None:
+    axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
+    axis.set_major_formatter(EngFormatter(sep=""))
+
+
+def spread(count: int, most: int) -> list[int]:
+    """Up to `most` of the positions below `count`, from the first to the last."""
+    return [int(position) for position in np.linspace(0, count - 1, min(count, most)).round()]

@@ -1,0 +1,101 @@
+"""The report's numbers and tables."""
+
+import datetime
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from batchloom.core.settings import Pipeline
+from batchloom.core.wording import byte_size, quoted
+from batchloom.reading.version import Version
+from batchloom.storage.groups import Facts
+
+_MOST_ROWS = 50
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    headings: list[str]
+    rows: list[list[str]]
+    words: int = 1
+    """How many of the first columns hold text rather than numbers."""
+    note: str = ""
+
+
+def key_figures(version: Version) -> dict[str, str]:
+    facts = version.facts
+    x = version.group.rows("timeline" if "timeline" in version.group else "train/0/x")
+    figures = {"source rows": f"{sum(source['rows'] for source in facts['sources']):,}"}
+    figures |= {name: f"{subset['examples']:,}" for name, subset in facts["subsets"].items()}
+    figures[f"shape of x, {x.dtype.name}"] = " \N{MULTIPLICATION SIGN} ".join(f"{n:,}" for n in version.example_shape)
+    if version.classes:
+        figures["classes"] = f"{len(version.classes):,}"
+    if facts["batch_size"]:
+        figures["batch size"] = f"{facts['batch_size']:,}"
+    return figures | {"on disk": byte_size(version.group.manifest["bytes"])}
+
+
+def tables(version: Version, history: list[Facts]) -> list[Table]:
+    facts = version.facts
+    left_out = [[reason, f"{count:,}"] for reason, count in facts["left_out"].items() if count]
+    sources = [
+        [source["path"].rpartition("/")[2], f"{source['rows']:,}", byte_size(source["bytes"])]
+        for source in facts["sources"][:_MOST_ROWS]
+    ]
+    versions = [[entry["version"], moment(entry["published"])] for entry in history[::-1][:_MOST_ROWS]]
+    settings = [list(pair) for pair in _settings(facts["pipeline"])]
+    return [
+        _statistics(version),
+        Table("Left out", ["what", "count"], left_out),
+        Table("Sources", ["file", "rows", "size"], sources, note=_first_of(len(facts["sources"]))),
+        Table("Settings", ["key", "value"], settings, words=2),
+        Table("Versions", ["version", "published"], versions, words=2, note=_first_of(len(history))),
+    ]
+
+
+def moment(published: str) -> str:
+    return f"{datetime.datetime.fromisoformat(published):%Y-%m-%d %H:%M} UTC"
+
+
+def _statistics(version: Version) -> Table:
+    keys, count = ("count", "mean", "std", "min", "max"), len(version.group.array("statistics/mean"))
+
+    def first(name: str) -> list[float]:
+        return list(version.group.array(f"statistics/{name}").read(0, min(count, _MOST_ROWS)).tolist())
+
+    numbers = first("columns") if "statistics/columns" in version.group else range(count)
+    dimensions = len(version.facts["input"]["shape"])
+    unnamed = (f"{'column' if dimensions == 1 else 'channel'} {n}" if dimensions != 2 else "all" for n in numbers)
+    rows = [
+        [name, f"{known:,}", *("" if math.isnan(value) else f"{value:.6g}" for value in values)]
+        for name, known, *values in zip(version.facts["features"] or unnamed, *map(first, keys), strict=False)
+    ]
+    note = f"Of the train rows, before scaling. {_first_of(count)}"
+    return Table("Column statistics", ["column", *keys], rows, note=note)
+
+
+def _settings(tables: Facts) -> Iterator[tuple[str, str]]:
+    """Those that differ from the defaults. Paths are left out, since a report is passed around."""
+    for name, table in Pipeline(**tables).tables().items():
+        if not isinstance(table, dict):
+            yield name, quoted(table)
+        elif not table:
+            yield f"[{name}]", "defaults"
+        else:
+            for key, value in table.items():
+                if key != "path":
+                    yield f"{name}.{key}", quoted(_without_folders(value))
+
+
+def _without_folders(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _without_folders(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_folders, value[:_MOST_ROWS])) + ["…"] * (len(value) > _MOST_ROWS)
+    is_location = isinstance(value, str) and (value.startswith("/") or "://" in value)
+    return str(value).rpartition("/")[2] if is_location else value
+
+
+def _first_of(count: int) -> str:
+    return f"The first {_MOST_ROWS} of {count:,}; `batchloom inspect --json` lists all." * (count > _MOST_ROWS)

@@ -1,0 +1,73 @@
+"""Samples of a version, from a bounded number of chunks that are spread over it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from batchloom.core.indexing import Values
+from batchloom.core.rows import Rows, concatenate
+from batchloom.reading.report.drawing import spread
+from batchloom.reading.version import Part, Version
+from batchloom.storage.arrays import Array
+from batchloom.storage.groups import CsrArray
+
+_MOST_CHUNKS = 16
+_MOST_ROWS = 32_768  # of one chunk
+_MOST_VALUES = 1 << 18
+
+
+def sample_subsets(version: Version) -> dict[str, Rows]:
+    """Features of each subset that has examples. A window is represented by its first row."""
+    samples = {}
+    for subset in version.facts["subsets"]:
+        if parts := [part for part in version.parts(subset) if len(part)]:
+            samples[subset] = _first_rows(version, parts) if version.window else _features(parts)
+    return samples
+
+
+def sample_array(arrays: list[Array], most_chunks: int = _MOST_CHUNKS) -> Values:
+    return np.concatenate(list(_chunks(arrays, most_chunks)))
+
+
+def _features(parts: list[Part]) -> Rows:
+    stored = [part.features for part in parts]
+    if dense := [x for x in stored if isinstance(x, Array)]:
+        return sample_array(dense)
+    sparse = [x for x in stored if isinstance(x, CsrArray)]
+    pieces = []
+    for x in (sparse[number] for number in spread(len(sparse), _MOST_CHUNKS)):
+        rows = int(np.clip(_MOST_VALUES * len(x) // max(1, len(x.data)), 1, _MOST_ROWS))
+        starts = spread(-(-len(x) // rows), max(1, _MOST_CHUNKS // len(sparse)))
+        pieces += [x.read(start * rows, min(len(x), (start + 1) * rows)) for start in starts]
+    return concatenate(pieces)
+
+
+def _first_rows(version: Version, parts: list[Part]) -> Values:
+    if "timeline" not in version.group:
+        return np.concatenate([chunk[:, 0].copy() for chunk in _chunks([part.array("x") for part in parts])])
+    timeline, starts = version.group.array("timeline"), sample_array([part.array("start") for part in parts])
+    chunks, offsets = np.divmod(starts, timeline.chunk_rows)
+    touched = np.unique(chunks)
+    return np.concatenate(
+        [
+            _thinned(_chunk(timeline, number), offsets[chunks == number])
+            for number in touched[spread(len(touched), _MOST_CHUNKS)]
+        ]
+    )
+
+
+def _chunks(arrays: list[Array], most: int = _MOST_CHUNKS) -> Iterator[Values]:
+    places = [(array, number) for array in arrays for number in range(array.chunk_count)]
+    for position in spread(len(places), most):
+        chunk = _chunk(*places[position])
+        yield _thinned(chunk, np.arange(len(chunk)))
+
+
+def _chunk(array: Array, number: int) -> Values:
+    return array.read(number * array.chunk_rows, min(len(array), (number + 1) * array.chunk_rows))
+
+
+def _thinned(chunk: Values, rows: Values) -> Values:
+    """At random, since a fixed step could keep time with the classes of a batch."""
+    most = int(np.clip(_MOST_VALUES // max(1, chunk[0].size), 1, _MOST_ROWS))
+    return chunk[rows if len(rows) <= most else np.random.default_rng(0).choice(rows, most, replace=False)]
