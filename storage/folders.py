@@ -2,13 +2,15 @@
 
 import errno
 import fcntl
+import glob
 import os
 import secrets
 import shutil
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -23,6 +25,7 @@ Result = TypeVar("Result")
 
 UNFINISHED = ".unfinished"
 
+_ONE_UPDATE_AT_A_TIME = threading.RLock()
 _REQUESTS_AT_ONCE = 16
 _LOCK_POLL_SECONDS = 0.02
 _WITHOUT_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EBADF)
@@ -79,7 +82,7 @@ class Folder:
         also with its own result, when the reply to a write was lost.
         Do not call this under `locked`, which it takes itself.
         """
-        with self.locked():
+        with self._updating():
             try:
                 content = self.read(name)
             except FileNotFoundError:
@@ -102,7 +105,13 @@ class Folder:
     def remove(self, name: str = "") -> None:
         """Remove an object, or a folder with all in it. What is absent already is no error."""
         with suppress(FileNotFoundError), self._reaching(name) as (files, path):
-            files.rm(path, recursive=True)
+            if not glob.has_magic(path):
+                files.rm(path, recursive=True)
+                return
+            # `rm` would take a bracket or a star for a pattern.
+            for found, facts in sorted(files.find(path, withdirs=True, detail=True).items(), reverse=True):
+                with suppress(FileNotFoundError):
+                    files.rmdir(found) if facts["type"] == "directory" else files.rm_file(found)
 
     def flush(self, names: Sequence[str]) -> None:
         """Return once these objects would survive a power cut."""
@@ -111,6 +120,10 @@ class Folder:
     def locked(self) -> Iterator[None]:
         """Keep out other writers, where the file system can. Those of one key write the same bytes in any case."""
         yield
+
+    def _updating(self) -> AbstractContextManager[object]:
+        """fsspec has no general way to keep out other processes, so this holds only the threads of one."""
+        return _ONE_UPDATE_AT_A_TIME
 
     def overlapping(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """`function` of each item, for work that mostly waits for this folder: many at once, where it is far away."""
@@ -207,6 +220,9 @@ class LocalFolder(Folder):
 
     def overlapping(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         return [function(item) for item in items]
+
+    def _updating(self) -> AbstractContextManager[object]:
+        return self.locked()
 
     def _path(self, name: str) -> str:
         return f"{self.location}/{name}" if name else self.location

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from batchloom.core.errors import InputError
@@ -48,7 +49,7 @@ class Cluster:
 
         try:
             if isinstance(self.scheduler, str):
-                with _closed(Client(self.scheduler, set_as_default=False, name="batchloom")) as client:
+                with _closed(Client(self.scheduler, _event_loop(), set_as_default=False, name="batchloom")) as client:
                     yield client
             elif self.scheduler.status != "running":
                 raise ConnectionError("the active Dask client has lost its scheduler")
@@ -209,6 +210,16 @@ def _call_off(client: Any, futures: list[Any], name: str) -> None:
 
     with suppress(Exception):
         client.sync(everywhere, callback_timeout=_STOP_SECONDS)
+
+
+@cache
+def _event_loop() -> Any:
+    """One for all connections. A client that stops a loop of its own can leave a timer's error on the terminal."""
+    from distributed.utils import LoopRunner
+
+    runner = LoopRunner()
+    runner.start()
+    return runner.loop
 
 
 @contextmanager

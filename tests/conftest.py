@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.servers import cluster, prefix, s3, s3_session  # noqa: F401
 from tests.services import browser, page, prefect_server  # noqa: F401
 
 # Before Prefect is imported: the tests must not find, or write to, the developer's own server.

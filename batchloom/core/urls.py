@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(://|::)")
 # A password may hold a slash, as AWS secret keys do. A number before a slash is a port, and what follows it a path.
-_LOGIN = re.compile(r"(?<=://)(?:[^/]*|[^/:@\[]*:(?!\d*/)[^@]*)@")
+_LOGIN = re.compile(r"(?<=://)(?:[^/]*|[^/:@\[]*:(?!\d*/)[^:@]*)@")
 _QUERY = re.compile(r"\?[^/]*=.*")
 
 

@@ -1,0 +1,136 @@
+"""A seeded campaign of faults: `python -m benchmarks.faults`. The seed picks each fault and its moment."""
+
+import argparse
+import itertools
+import os
+import random
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+
+from batchloom.storage.folders import open_folder
+from batchloom.storage.pipeline_file import load_pipeline
+from batchloom.tasks.runner import Runner, run_untracked
+from benchmarks.fault_kinds import KINDS, Kind, LostError, Trial, WrongError
+from benchmarks.fault_site import SIZES, WORKLOADS, Site, content_of, write_source
+from benchmarks.fault_victim import HungError
+from benchmarks.loopback import BUCKET, DaskCluster, s3_environment
+from benchmarks.s3_proxy import S3Proxy, proxied_s3
+
+_VENUES = ("threads", "cluster", "threads on S3", "cluster on S3")
+_SEEDS = range(4)
+_MOST_MISSES = 20
+_FAILURES = {LostError: "lost", WrongError: "wrong", HungError: "hung"}
+
+
+class Campaign:
+    def __init__(self, folder: Path, proxy: S3Proxy, cluster: DaskCluster, workloads: list[str]) -> None:
+        self.sites: dict[tuple[str, str], Site] = {}
+        self._folder, self._proxy, self._cluster, self._workloads = folder, proxy, cluster, workloads
+        self._undisturbed = {workload: self._reference(workload) for workload in workloads}
+
+    def strike(self, kind: Kind, venue: str, chance: random.Random) -> None:
+        """One fault. A trial in which it misses is checked all the same, and does not count."""
+        for _ in range(_MOST_MISSES):
+            site = self._site(venue, chance.choice(self._workloads))
+            seeds = site.unpublished_seeds()
+            trial = Trial(site, chance, self._proxy, self._cluster, chance.sample(seeds, len(seeds)))
+            site.cache.remove()
+            with site.being_read():
+                try:
+                    struck = kind.strike(trial)
+                finally:
+                    trial.release()
+                _check_the_aftermath(trial)
+            if site.misreadings:
+                raise WrongError(f"a reader met this: {site.misreadings.pop()}")
+            if struck:
+                return
+        raise RuntimeError(f"The fault missed {_MOST_MISSES} times in a row.")
+
+    def _reference(self, workload: str) -> tuple[dict[int, str], dict[str, str]]:
+        folder = open_folder(self._folder / "reference" / workload)
+        site = Site("reference", folder, write_source(workload, folder / "source"), {}, {})
+        for seed in _SEEDS:
+            version = run_untracked(Runner(load_pipeline(site.tables(seed)), sizes=SIZES)).version
+            site.versions[seed], site.contents[version] = version, content_of(site.store.open())
+        return site.versions, site.contents
+
+    def _site(self, venue: str, workload: str) -> Site:
+        """With a published version, from a run that also shows how many moments a run has."""
+        if (venue, workload) not in self.sites:
+            folder = (
+                open_folder(f"s3://{BUCKET}" if "S3" in venue else self._folder) / venue.replace(" ", "-") / workload
+            )
+            tables = write_source(workload, folder / "source")
+            scheduler = self._cluster.address if "cluster" in venue else None
+            site = Site(f"{workload}, {venue}", folder, tables, *self._undisturbed[workload], scheduler)
+            trial = Trial(site, random.Random(), self._proxy, self._cluster, [0])
+            self._proxy.requests.clear()
+            site.operations = trial.succeeds(trial.start(0)).operations + len(self._proxy.requests)
+            self.sites[venue, workload] = site
+        return self.sites[venue, workload]
+
+
+def _check_the_aftermath(trial: Trial) -> None:
+    site, seed = trial.site, trial.seeds[0]
+    if trial.interrupted:
+        if (latest := site.store.latest()) is None or (fault := site.fault_in(latest)):
+            raise LostError(f"the published version is not whole: {latest and fault}")
+        finished = site.finished_blocks(seed)
+        reused = {stage.name: stage.blocks_reused for stage in trial.succeeds(trial.start(seed)).detail.stages}
+        if any(reused[stage] < count for stage, count in finished.items()):
+            raise WrongError(f"the next run found {finished} blocks finished, and reused {reused}")
+    if site.versions[seed] not in [entry["version"] for entry in site.store.history()]:
+        raise LostError("the run's version is not published")
+    if fault := site.fault_in(site.versions[seed]):
+        raise WrongError(fault)
+
+
+def schedule(faults: int, kinds: list[str]) -> list[tuple[str, str]]:
+    """Every kind in turn, each going through its venues."""
+    rounds = ((name, KINDS[name].venues, turn) for turn in itertools.count() for name in kinds)
+    return [(name, venues[turn % len(venues)]) for name, venues, turn in itertools.islice(rounds, faults)]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--faults", type=int, default=209)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--kind", action="append", choices=KINDS, help="only this kind; may be repeated")
+    parser.add_argument("--workload", action="append", choices=WORKLOADS, help="only this one; may be repeated")
+    parser.add_argument("--venue", action="append", choices=_VENUES, help="skip the others; may be repeated")
+    parser.add_argument("--weed", help="the SeaweedFS program, to use in place of moto")
+    options = parser.parse_args()
+
+    outcomes: Counter[str] = Counter()
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="batchloom-faults-"))).resolve()
+        proxy = stack.enter_context(proxied_s3(folder, options.weed))
+        os.environ.update(s3_environment(proxy.port, "observer"))
+        cluster = stack.enter_context(DaskCluster(folder, s3_environment(proxy.port, "worker")))
+        campaign = Campaign(folder, proxy, cluster, options.workload or list(WORKLOADS))
+        for number, (name, venue) in enumerate(schedule(options.faults, options.kind or list(KINDS))):
+            if venue not in (options.venue or _VENUES):
+                continue
+            began, outcome, cause = time.monotonic(), "survived", ""
+            try:
+                campaign.strike(KINDS[name], venue, random.Random(f"{options.seed} {number}"))
+            except (LostError, WrongError, HungError) as error:
+                outcome, cause = _FAILURES[type(error)], f": {error}"
+            outcomes[outcome] += 1
+            print(
+                f"{number + 1:4}  {name:23} {venue:14} {time.monotonic() - began:5.1f} s  {outcome}{cause}", flush=True
+            )
+        readings = sum(site.readings for site in campaign.sites.values())
+
+    counts = ", ".join(f"{outcomes[outcome]} {outcome}" for outcome in _FAILURES.values())
+    print(f"{outcomes.total()} faults: {counts}. A reader read the latest version {readings:,} times meanwhile.")
+    return int(outcomes["survived"] < outcomes.total())
+
+
+if __name__ == "__main__":
+    sys.exit(main())

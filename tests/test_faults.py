@@ -1,0 +1,135 @@
+"""A short fault campaign, and the moments that chance would seldom hit."""
+
+import signal
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from batchloom.storage.folders import open_folder
+from batchloom.storage.pipeline_file import load_pipeline
+from batchloom.tasks import mover
+from batchloom.tasks.reports import Observer
+from batchloom.tasks.runner import Runner, run_untracked
+from benchmarks.fault_kinds import KINDS
+from benchmarks.fault_site import SIZES, Site, content_of, write_source
+from benchmarks.fault_victim import Victim
+from tests.services import Command
+
+SAYS_WHEN_IT_WAITS = """
+import sys, traceback
+from batchloom.cli import main
+
+def hear(event, _):
+    if event == "fcntl.flock" and any(frame.name == "_parse" for frame in traceback.extract_stack()):
+        print("a parser waits", flush=True)
+
+sys.addaudithook(hear)
+main()
+"""
+
+
+def run(site, **options):
+    return run_untracked(Runner(load_pipeline(site.tables(0)), sizes=SIZES, **options))
+
+
+@pytest.fixture
+def site(tmp_path):
+    """Empty, but it knows what an undisturbed run publishes."""
+    folder = open_folder(tmp_path)
+    reference = Site("", folder / "reference", write_source("dense", folder / "source"), {}, {})
+    version = run(reference).version
+    return Site("", folder / "site", reference.workload, {0: version}, {version: content_of(reference.store.open())})
+
+
+@dataclass
+class Before(Observer):
+    stage: str
+    act: object
+
+    def started(self, stage, attempt):
+        if (stage, attempt) == (self.stage, 1):
+            self.act()
+
+
+def test_a_short_campaign_with_a_fault_of_each_kind_loses_nothing():
+    command = [sys.executable, "-m", "benchmarks.faults", f"--faults={len(KINDS)}", "--workload=dense"]
+    ended = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    assert f"{len(KINDS)} faults: 0 lost, 0 wrong, 0 hung." in ended.stdout, ended.stdout + ended.stderr
+
+
+def test_a_first_run_that_is_killed_leaves_a_place_that_the_next_can_use(site):
+    operations = Victim(site.tables(0), {}).ending().operations
+    states = set()
+    for moment in [*range(1, operations - 60, operations // 12), *range(operations - 60, operations, 12)]:
+        site.folder.remove()
+        victim = Victim(site.tables(0), {}, halt_at=moment)
+        if victim.halts():
+            victim.signal(signal.SIGKILL)
+        victim.ending()
+        root = site.store.root()
+        states.add("absent" if root is None else "published" if root["latest"] else "claimed")
+        assert site.fault_in(run(site).version) is None
+        assert (site.cache / "scratch").sizes() == {}
+    assert states == {"absent", "claimed", "published"}
+
+
+def test_ctrl_c_ends_a_run_whose_tasks_wait_for_another_run(site, tmp_path):
+    (tmp_path / "p.toml").write_text('[source]\npath = "source"\nlabel = "kind"\n')
+    run_untracked(Runner(load_pipeline(tmp_path / "p.toml")))
+    parsed = open_folder(tmp_path / ".batchloom" / "ingest")
+    first, second = (parsed / key / 0 for key in parsed.children())
+    with first.locked(), second.locked():
+        first.remove("zarr.json"), second.remove("zarr.json")
+        with Command("run", tmp_path / "p.toml", "--untracked", program=("-c", SAYS_WHEN_IT_WAITS)) as command:
+            command.says("a parser waits")
+            command.press_ctrl_c()
+            assert command.process.wait(60) == 130
+            assert command.survivors() == []
+
+
+def test_a_cache_that_vanishes_during_a_run_is_computed_again(site):
+    result = run(site, observers=[Before("write", site.cache.remove)])
+    assert site.fault_in(result.version) is None
+    assert any("is being mended" in warning for warning in result.warnings)
+
+
+def test_damage_that_is_met_while_mending_is_mended_too(site):
+    def spoil(kind, pattern):
+        for chunk in Path(site.cache.location, kind).rglob(pattern):
+            chunk.write_bytes(chunk.read_bytes()[::-1])
+
+    class WhileMending(Before):
+        def warned(self, stage, message):
+            if len(mendings) == 0:
+                spoil("ingest", "label/codes/c.0")
+            mendings.append(message)
+
+    mendings = []
+    result = run(site, observers=[WhileMending("write", lambda: spoil("catalog", "c.0"))])
+    assert (len(mendings), result.stages[-1].attempts) == (2, 2)
+    assert site.fault_in(result.version) is None
+
+
+def test_a_gather_that_is_run_again_finds_its_work_done(site, monkeypatch):
+    gather, after_discarding = mover._gather, []
+
+    def twice(source, task):
+        gather(source, task)
+        after_discarding.append(task.scattered and task.is_last_reader)
+        gather(source, task)
+
+    monkeypatch.setattr(mover, "_gather", twice)
+    result = run(site)
+    assert any(after_discarding)
+    assert (result.stages[-1].attempts, site.fault_in(result.version)) == (1, None)
+
+
+def test_a_reader_is_not_disturbed_when_its_version_is_written_again(site):
+    run(site)
+    with site.being_read():
+        while site.readings < 10:
+            assert run(site, force=["write"]).stages[-1].state == "computed"
+    assert site.misreadings == []
