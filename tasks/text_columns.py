@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from batchloom.core.encoding import find_columns
+from batchloom.core.encoding import column_key, find_columns
 from batchloom.core.errors import InputError
 from batchloom.core.indexing import Mask, Values, offsets_of, ranges
 from batchloom.core.limits import MAX_CATEGORIES, MAX_CLASSES
@@ -31,7 +31,7 @@ def class_codes(context: Context, usable: Mask) -> tuple[list[str], Values]:
     # A LibSVM label is a number, however it is spelt; in a table 007 and 7 may well be two things.
     merged = {name: group[0] for group in same_number for name in group} if layout.index_base_varies else {}
     classes = in_order([name for name in written if merged.get(name, name) == name])
-    if alike := look_alikes(classes, str.casefold) or look_alikes(classes, as_number):
+    if alike := look_alikes(classes, lambda name: column_key(name).rstrip(".")) or look_alikes(classes, as_number):
         groups = listed([" and ".join(map(quoted, group)) for group in alike], most=4)
         context.warn(f"Some classes differ only in letter case or spelling, and are kept apart: {groups}.")
 

@@ -1,5 +1,6 @@
 """From parsed columns to the feature matrix: column order and one-hot encoding."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,8 +16,8 @@ UNSEEN = -2
 
 
 def column_key(name: str) -> str:
-    """Names that differ only in spaces or letter case are the same column."""
-    return " ".join(name.split()).casefold()
+    """Names that differ only in spaces, letter case or Unicode form are the same column."""
+    return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
 
 
 def find_columns(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:

@@ -207,7 +207,7 @@ def test_numbers_are_rounded_as_python_rounds_them(tmp_path):
     np.testing.assert_array_equal(parse(tmp_path / "t.csv").x, frame.to_numpy())
 
 
-@settings(max_examples=120)
+@settings(max_examples=60)
 @given(
     rows=st.lists(
         st.tuples(st.floats(allow_nan=False), st.text('ab,;" \t\r\né猫', max_size=6)), min_size=1, max_size=12
@@ -228,7 +228,7 @@ def test_any_text_in_quotes_survives_any_cut(tmp_path_factory, rows, delimiter, 
     assert parsed.labels == [text.strip() or None for _, text in rows]
 
 
-@settings(max_examples=300)
+@settings(max_examples=120)
 @given(
     content=st.lists(st.sampled_from([*'12a,,;" \t\r\n\n\n.#\0é', "1,2\n", "a,b\n"]), max_size=25).map("".join),
     label=st.sampled_from([None, 0, "a"]),

@@ -60,6 +60,15 @@ def test_spaces_are_trimmed_and_case_is_kept_with_a_warning(tmp_path):
     assert "letter case" in published.warnings
 
 
+@pytest.mark.parametrize("slip", ["cat.", "\uff43\uff41\uff54"])
+def test_a_class_that_looks_like_another_is_a_warning(tmp_path, slip):
+    assert slip in run(tmp_path, f"a,kind\n1,cat\n2,{slip}\n", label="kind").warnings
+
+
+def test_a_column_is_found_whichever_way_its_accent_is_stored(tmp_path):
+    assert labels(run(tmp_path, "a,cate\u0301gorie\n1,x\n", label="cat\u00e9gorie")) == ["x"]
+
+
 def test_any_text_is_an_ordinary_class(tmp_path):
     names = ["a/b", "..", "<b>", "[red]", "猫"]
     content = "a,kind\n" + "".join(f"1,{name}\n" for name in names)

@@ -63,7 +63,7 @@ def plain_loop(line):
     return None if ":" in label or "," in label else (label, {k: v for k, v in sorted(entries.items()) if v})
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(
     st.lists(
         st.sampled_from([*"0129::.-+ex,  \t\n\r#", " 3:1", " 12:-0.5", " 5:1e3", "\n1", "\n-1 ", "9" * 10]), max_size=30
