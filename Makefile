@@ -6,12 +6,12 @@ export PREFECT_SERVER_ANALYTICS_ENABLED := false
 export DO_NOT_TRACK := 1
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: demo test lint install
+.PHONY: demo test lint install torch
 
 demo: install
 	$(BIN)/batchloom demo demo
 
-test: install
+test: install torch
 	$(BIN)/pytest -n 2 --dist loadgroup
 
 lint: install
@@ -21,6 +21,11 @@ lint: install
 	$(BIN)/lint-imports
 
 install: $(VENV)/installed
+
+# Only a CPU build matches "+cpu", so this never fetches the several GB of a CUDA build.
+torch: install
+	@$(BIN)/pip show --quiet torch 2>/dev/null || $(BIN)/pip install --quiet 'torch==2.13.0+cpu' 2>/dev/null || \
+		echo "pip found no CPU build of PyTorch, so its tests will be skipped. To run them, install torch in $(VENV)."
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

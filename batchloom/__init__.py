@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from batchloom.core.errors import DamagedError as DamagedError
     from batchloom.core.errors import InputError as InputError
     from batchloom.core.settings import Pipeline as Pipeline
+    from batchloom.reading.dataset import open as open
+    from batchloom.reading.serving import load_transform as load_transform
 
 # Imported on first use, so that reading a store never pays for Prefect or Dask.
 _HOMES = {
@@ -16,6 +18,8 @@ _HOMES = {
     "DamagedError": "batchloom.core.errors",
     "InputError": "batchloom.core.errors",
     "Pipeline": "batchloom.core.settings",
+    "load_transform": "batchloom.reading.serving",
+    "open": "batchloom.reading.dataset",
     "run": "batchloom.api",
 }
 __all__ = sorted(_HOMES)

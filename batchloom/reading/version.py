@@ -83,7 +83,8 @@ class Version:
     def example_shape(self) -> tuple[int, ...]:
         if "timeline" in self.group and (window := self.window):
             return (window.length, *self.group.array("timeline").shape[1:])
-        return self.group.rows("train/0/x").shape[1:]
+        sparse = self.group.manifest["groups"].get("train/0/x")
+        return tuple(sparse["example_shape"]) if sparse else self.group.array("train/0/x").shape[1:]
 
     def subset(self, name: str) -> Facts:
         subsets: dict[str, Facts] = self.facts["subsets"]

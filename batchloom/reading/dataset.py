@@ -1,0 +1,156 @@
+"""An opened store."""
+
+import os
+from functools import cached_property
+
+import numpy as np
+
+from batchloom.core.errors import InputError
+from batchloom.core.indexing import Values, changes, ranges, stable_order
+from batchloom.core.rows import Csr, Rows, concatenate, take
+from batchloom.core.vocabulary import find_class
+from batchloom.core.wording import counted, nearest, quoted
+from batchloom.reading.blocks import blocks_of, row_bounds
+from batchloom.reading.epoch import Blocks
+from batchloom.reading.loader import Loader
+from batchloom.reading.pools import Batch
+from batchloom.reading.serving import FittedTransform
+from batchloom.reading.version import Part, Version, explained
+from batchloom.reading.windows import Windows
+
+
+def open(store: str | os.PathLike[str], version: str | None = None) -> "Dataset":
+    """Open a store at a path or URL. The result stays on its version, the latest by default, whatever is published."""
+    return Dataset(Version.open(store, version))
+
+
+class Dataset:
+    """One version of a store."""
+
+    def __init__(self, version: Version) -> None:
+        self._version = version
+        self._blocks: dict[str, Blocks] = {}
+
+    def __repr__(self) -> str:
+        subsets = self._version.facts["subsets"]
+        sizes = ", ".join(f"{name} {counted(subset['examples'], 'example')}" for name, subset in subsets.items())
+        return f"<Dataset {self._version.store.folder}, version {self.version}: {sizes}>"
+
+    @property
+    def version(self) -> str:
+        return self._version.name
+
+    @property
+    def classes(self) -> list[str] | None:
+        """A batch's `label` counts along these. None without a label."""
+        return self._version.classes or None
+
+    @property
+    def features(self) -> list[str] | None:
+        """The names along the last axis of `x`. None where the source's features have none."""
+        names = self._version.facts["features"]
+        return names and list(names)
+
+    @property
+    def example_shape(self) -> tuple[int, ...]:
+        return self._version.example_shape
+
+    @cached_property
+    def transform(self) -> FittedTransform:
+        """Call it on new raw rows for model input, made exactly as the stored examples were."""
+        with explained(self._version.store, self.version):
+            return FittedTransform.of(self._version)
+
+    def loader(
+        self,
+        subset: str = "train",
+        *,
+        batch_size: int | None = None,
+        rank: int | None = None,
+        world_size: int = 1,
+        epoch: int = 0,
+        shuffle: bool | None = None,
+        drop_last: bool = False,
+        seed: int | None = None,
+        dense: bool = False,
+        memory: str = "1GB",
+    ) -> Loader:
+        """The batches of one epoch, each a dict of `x`, `row`, and `label` and `target` where the store has them.
+
+        Args:
+            subset: "train", "validation" or "test".
+            batch_size: For each rank. Needed unless the store has one; a balanced train set refuses another.
+            rank: This process among `world_size`. Validation and test are divided only when it is given.
+            world_size: In training, all of these ranks take the same number of steps.
+            epoch: With the seed, it fixes the order. `Loader.set_epoch` changes it.
+            shuffle: By default the train set is shuffled, and the others come in their stored order.
+            drop_last: Leave out a short last batch.
+            seed: By default the pipeline's. Ranks that divide a subset must share it.
+            dense: Give sparse rows as NumPy arrays in the examples' own shape, not as SciPy CSR.
+            memory: The most that is kept of labels, row numbers and the timeline. It never changes a batch.
+        """
+        self._version.subset(subset)
+        if subset not in self._blocks:
+            with explained(self._version.store, self.version):
+                self._blocks[subset] = blocks_of(self._version, subset)
+        return Loader(
+            self._version,
+            subset,
+            self._blocks[subset],
+            batch_size=batch_size,
+            rank=rank,
+            world_size=world_size,
+            epoch=epoch,
+            shuffle=shuffle,
+            drop_last=drop_last,
+            seed=seed,
+            dense=dense,
+            memory=memory,
+        )
+
+    def class_counts(self, subset: str = "train") -> dict[str, int]:
+        """The distinct examples of each class, as before balancing, in the order of `classes`."""
+        return dict(zip(self._labelled(), self._version.subset(subset)["class_counts"], strict=True))
+
+    def by_label(self, label: object) -> Batch:
+        """Every train example of one class, once and in source order, as one batch in memory."""
+        version, code = self._version, find_class(label, self._labelled())
+        if code is None:
+            raise InputError(f"The store has no class {quoted(label)}.\n{nearest(str(label), version.classes)}")
+        with explained(version.store, version.name):
+            if (split := version.by_label) is None:
+                arrays = self._search_train_set(code)
+            else:
+                arrays = _read(split, *split.array("offsets").read(code, code + 2))
+            if windows := Windows.of(version, memory=0):
+                arrays["x"] = windows.cut(np.asarray(arrays["x"]))
+        return {name: rows.to_scipy() if isinstance(rows, Csr) else rows for name, rows in arrays.items()}
+
+    def _labelled(self) -> list[str]:
+        if not self._version.classes:
+            raise InputError("The store has no classes.\nSet source.label and run the pipeline again.")
+        return self._version.classes
+
+    def _search_train_set(self, code: int) -> dict[str, Rows]:
+        """Without [split_by_label], the class is picked from the workers, a block at a time."""
+        parts = self._version.parts("train")
+        found = [_read(parts[0], 0, 0)]
+        for part in parts:
+            for low, high in ranges(row_bounds(self._version, part)):
+                if len(places := np.flatnonzero(part.array("label").read(low, high) == code)):
+                    found.append({name: take(rows, places) for name, rows in _read(part, low, high).items()})
+        arrays = {name: concatenate([block[name] for block in found]) for name in found[0]}
+        rows: Values = np.asarray(arrays["x" if "start" in parts[0] else "row"])
+        order = stable_order(rows)
+        order = order[changes(rows[order])]
+        if len(order) < (wanted := self._version.subset("train")["class_counts"][code]):
+            raise InputError(
+                f"Balancing kept only {len(order):,} of the {wanted:,} examples of "
+                f"{quoted(self._version.classes[code])}.\nAdd [split_by_label] to the pipeline, which stores them all."
+            )
+        return {name: take(values, order) for name, values in arrays.items()}
+
+
+def _read(part: Part, low: int, high: int) -> dict[str, Rows]:
+    """For windows that are not materialized, `x` holds their starts."""
+    return {"x": part.features.read(low, high), **{name: part.array(name).read(low, high) for name in part.companions}}

@@ -1,0 +1,177 @@
+"""Read a pool into memory, and settle the order in which its examples leave."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from itertools import cycle
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from batchloom.core.indexing import Index, Values, offsets_of, overlaps, positions_within, stable_order, steps
+from batchloom.core.randomness import permutation, stream
+from batchloom.core.rows import Csr, concatenate
+from batchloom.reading.epoch import Epoch, Pool, among
+from batchloom.reading.version import Part, Version
+from batchloom.reading.windows import Windows
+from batchloom.storage.arrays import Array
+from batchloom.storage.groups import CsrArray
+
+Batch: TypeAlias = dict[str, Any]
+Take: TypeAlias = Callable[[Index], Any]
+"""From places in a pool to fresh memory that holds those examples."""
+Span: TypeAlias = tuple[int, int, int]
+"""A worker, and a range of its rows."""
+
+_POOLS_HELD = 2  # one is handed out while the next is read
+_SHARE_FOR_EACH_CACHE = 8
+
+
+@dataclass(frozen=True)
+class Held:
+    """Steps that can be taken without reading any more."""
+
+    steps: range
+    columns: dict[str, Take]
+    places: list[Index]
+    """For each step."""
+
+    def batches(self) -> Iterator[tuple[int, Batch]]:
+        for step, places in zip(self.steps, self.places, strict=True):
+            yield step, {name: take(places) for name, take in self.columns.items()}
+
+
+class PoolReader:
+    """For one pass. It reuses its buffers, so a `Held` is good only until the one after the next is asked for."""
+
+    def __init__(self, version: Version, parts: list[Part], epoch: Epoch, dense: bool, memory: int) -> None:
+        self._parts, self._epoch, self._dense = parts, epoch, dense
+        self._folder = version.group.folder
+        self._example_shape = version.example_shape
+        self._balanced = "offsets" in parts[0]
+        self._features = [part.features for part in parts]
+        self._windows = Windows.of(version, memory // (2 * _POOLS_HELD))
+        self._buffers = cycle([_Buffer() for _ in range(_POOLS_HELD)])
+        self._narrow = {
+            name: _CachedChunks([part.array(name) for part in parts], memory // _SHARE_FOR_EACH_CACHE)
+            for name in ("label", "target", "row", "start", "offsets")
+            if name in parts[0]
+        }
+
+    def read(self, wanted: range) -> Iterator[Held]:
+        for pool in self._epoch.pools(wanted):
+            spans, sizes = self._spans(pool)
+            values = {name: self._gather(name, spans) for name in self._parts[0].companions}
+            if sizes is None:
+                order, edges = self._mix_examples(pool, len(values["row"]))
+            else:
+                order, edges = self._mix_batches(pool, sizes, values["label"])
+            own = among(wanted, pool.steps)
+            places = [order[edges[step - pool.steps.start] : edges[step - pool.steps.start + 1]] for step in own]
+            columns: dict[str, Take] = {name: partial(array.take, axis=0) for name, array in values.items()}
+            if self._windows:
+                yield from _with_windows(Held(own, columns, places), self._windows, self._gather("start", spans))
+            else:
+                yield Held(own, {"x": self._read_features(spans), **columns}, places)
+
+    def _spans(self, pool: Pool) -> tuple[list[Span], Index | None]:
+        """Also the sizes of the stored batches, where the units are those."""
+        spans = [span for low, high in pool.ranges for span in overlaps(self._epoch.blocks.workers, low, high)]
+        if not self._balanced:
+            return spans, None
+        offsets = [self._gather("offsets", [(worker, low, high + 1)]) for worker, low, high in spans]
+        spans = [(worker, int(own[0]), int(own[-1])) for (worker, _, _), own in zip(spans, offsets, strict=True)]
+        return spans, np.concatenate([np.diff(own) for own in offsets])
+
+    def _mix_examples(self, pool: Pool, count: int) -> tuple[Index, list[int]]:
+        order = self._order(pool, count)
+        return order, [*range(0, len(order), self._epoch.units_per_step), len(order)]
+
+    def _mix_batches(self, pool: Pool, sizes: Index, labels: Values) -> tuple[Index, list[int]]:
+        """Every stored batch keeps its places for each class, and the examples of a class change places."""
+        batches = self._order(pool, len(sizes))
+        if self._epoch.shuffle:
+            short = self._epoch.blocks.short
+            units = np.concatenate([np.arange(low, high) for low, high in pool.ranges])
+            batches = batches[np.argsort(np.isin(units[batches], short), kind="stable")]
+        order = np.repeat(offsets_of(sizes)[batches], sizes[batches]) + positions_within(sizes[batches])
+        if self._epoch.shuffle:
+            members = order[permutation(stream(pool.stream, "members"), len(order))]
+            order[stable_order(labels[order])] = members[stable_order(labels[members])]
+        return order, offsets_of(sizes[batches]).tolist()
+
+    def _order(self, pool: Pool, units: int) -> Index:
+        count = units - len(pool.left_out)
+        order = permutation(pool.stream, count) if self._epoch.shuffle else np.arange(count)
+        return np.delete(np.arange(units), pool.left_out)[order] if len(pool.left_out) else order
+
+    def _gather(self, name: str, spans: list[Span]) -> Values:
+        pieces = self._folder.overlapping(self._narrow[name].pieces, spans)
+        return np.concatenate([piece for own in pieces for piece in own])
+
+    def _read_features(self, spans: list[Span]) -> Take:
+        first = self._features[0]
+        if isinstance(first, CsrArray):
+            rows = concatenate(self._folder.overlapping(lambda span: self._features[span[0]].read(*span[1:]), spans))
+            assert isinstance(rows, Csr)
+            if self._dense:
+                return lambda places: rows.take(places).to_scipy().toarray().reshape(-1, *self._example_shape)
+            return lambda places: rows.take(places).to_scipy()
+
+        reads, count = [], 0
+        for worker, low, high in spans:
+            array = self._features[worker]
+            assert isinstance(array, Array)
+            for number in array.chunks_of(low, high):
+                start, stop = max(low, number * array.chunk_rows), min(high, (number + 1) * array.chunk_rows)
+                reads.append((array, start, stop, slice(count, count := count + stop - start)))
+        x = next(self._buffers).holding(count, like=first)
+        self._folder.overlapping(lambda read: read[0].read(read[1], read[2], x[read[3]]), reads)
+        return partial(x.take, axis=0)
+
+
+def _with_windows(held: Held, windows: Windows, starts: Values) -> Iterator[Held]:
+    if cut := windows.hold(starts):
+        yield replace(held, columns={"x": cut, **held.columns})
+        return
+    # The windows are scattered over more of the timeline than may be held, so a few steps are cut out at a time.
+    for low, high in steps(len(held.steps), max(1, windows.most_cut_at_once // len(held.places[0]))):
+        places = np.concatenate(held.places[low:high])
+        values = {"x": windows.cut(starts[places]), **{name: take(places) for name, take in held.columns.items()}}
+        edges = offsets_of([len(own) for own in held.places[low:high]])
+        columns: dict[str, Take] = {name: partial(array.take, axis=0) for name, array in values.items()}
+        yield Held(held.steps[low:high], columns, np.split(np.arange(len(places)), edges[1:-1]))
+
+
+class _Buffer:
+    """Fresh memory costs a page fault for each page, which is as much as reading into it."""
+
+    def __init__(self) -> None:
+        self._rows: Values = np.empty(0)
+
+    def holding(self, count: int, like: Array) -> Values:
+        if len(self._rows) < count:
+            self._rows = np.empty((count + count // 8, *like.shape[1:]), like.dtype)
+        return self._rows[:count]
+
+
+class _CachedChunks:
+    """A chunk of labels or row numbers serves many chunks of features, which come up in different pools."""
+
+    def __init__(self, arrays: list[Array], memory: int) -> None:
+        self._arrays = arrays
+        largest = max(array.chunk_rows * array.row_bytes for array in arrays)
+        self._chunk = lru_cache(max(1, memory // largest))(partial(_read_chunk, arrays))
+
+    def pieces(self, span: Span) -> list[Values]:
+        worker, low, high = span
+        size = self._arrays[worker].chunk_rows
+        return [
+            self._chunk(worker, number)[max(0, low - number * size) : high - number * size]
+            for number in self._arrays[worker].chunks_of(low, high)
+        ]
+
+
+def _read_chunk(arrays: list[Array], worker: int, number: int) -> Values:
+    array = arrays[worker]
+    return array.read(number * array.chunk_rows, min(len(array), (number + 1) * array.chunk_rows))
