@@ -1,6 +1,7 @@
 """Read a pool into memory, and settle the order in which its examples leave."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import cycle
@@ -61,18 +62,26 @@ class PoolReader:
     def read(self, wanted: range) -> Iterator[Held]:
         for pool in self._epoch.pools(wanted):
             spans, sizes = self._spans(pool)
-            values = {name: self._gather(name, spans) for name in self._parts[0].companions}
-            if sizes is None:
-                order, edges = self._mix_examples(pool, len(values["row"]))
-            else:
-                order, edges = self._mix_batches(pool, sizes, values["label"])
-            own = among(wanted, pool.steps)
-            places = [order[edges[step - pool.steps.start] : edges[step - pool.steps.start + 1]] for step in own]
-            columns: dict[str, Take] = {name: partial(array.take, axis=0) for name, array in values.items()}
             if self._windows:
-                yield from _with_windows(Held(own, columns, places), self._windows, self._gather("start", spans))
-            else:
-                yield Held(own, {"x": self._read_features(spans), **columns}, places)
+                held = self._mix(pool, spans, sizes, wanted)
+                yield from _with_windows(held, self._windows, self._gather("start", spans))
+                continue
+            # Unpacking the labels and mixing take about as long as reading the features.
+            with ThreadPoolExecutor(1) as beside:
+                features = beside.submit(self._read_features, spans)
+                held = self._mix(pool, spans, sizes, wanted)
+            yield replace(held, columns={"x": features.result(), **held.columns})
+
+    def _mix(self, pool: Pool, spans: list[Span], sizes: Index | None, wanted: range) -> Held:
+        """All but the features."""
+        values = {name: self._gather(name, spans) for name in self._parts[0].companions}
+        if sizes is None:
+            order, edges = self._mix_examples(pool, len(values["row"]))
+        else:
+            order, edges = self._mix_batches(pool, sizes, values["label"])
+        own, first = among(wanted, pool.steps), pool.steps.start
+        places = [order[edges[step - first] : edges[step - first + 1]] for step in own]
+        return Held(own, {name: partial(array.take, axis=0) for name, array in values.items()}, places)
 
     def _spans(self, pool: Pool) -> tuple[list[Span], Index | None]:
         """Also the sizes of the stored batches, where the units are those."""

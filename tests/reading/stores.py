@@ -10,6 +10,7 @@ from batchloom.tasks.context import Sizes
 from tests.support import run, write_csv
 
 SMALL_CHUNKS = Sizes(chunk_bytes=400)
+WINDOW = {"length": 4, "step": 2, "horizon": 3, "target_length": 2}
 
 
 def cycle(count, classes="aaaabbc"):

@@ -6,10 +6,9 @@ import pytest
 from batchloom.reading.verify import verify
 from batchloom.reading.version import Version
 from tests.reading import stores
-from tests.reading.stores import cycle, flip_a_bit, overwrite, path_in
+from tests.reading.stores import WINDOW, cycle, flip_a_bit, overwrite, path_in
 
 SPLIT = {"holdout": {"validation": 0.1, "test": 0.2}, "partition": {"workers": 2}}
-WINDOW = {"length": 4, "step": 2, "horizon": 3, "target_length": 2}
 
 
 def faults(published):
