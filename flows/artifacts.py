@@ -9,6 +9,7 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+from prefect import get_run_logger
 from prefect.client.schemas.actions import ArtifactCreate
 from prefect.context import FlowRunContext
 
@@ -47,8 +48,9 @@ def publish_artifacts(name: str, result: Result, version: Group) -> None:
     with ThreadPoolExecutor(len(artifacts)) as threads:
         # Without the context a thread would not know the server, and Prefect would start one for it.
         calls = [threads.submit(copy_context().run, context.client.create_artifact, each) for each in artifacts]
-    for call in calls:
-        call.result()
+    if error := next(filter(None, (call.exception() for call in calls)), None):
+        # The version is published, so the run has not failed.
+        get_run_logger().warning("An artifact could not be stored: %s", scrubbed(str(error)))
 
 
 def pages(result: Result, version: Group) -> dict[str, Page]:
@@ -135,8 +137,7 @@ def _left_out(facts: Facts) -> Page:
 
 
 def _change(change: Change) -> Page:
-    lines = list(map(_text, change.lines()))
-    return Page(lines[0], "\n".join(f"- {line}" for line in lines))
+    return Page(f"Against version {change.previous}", "\n".join(f"- {_text(line)}" for line in change.lines()))
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[_Cell]], total: int = 0) -> str:

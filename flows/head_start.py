@@ -23,8 +23,9 @@ class _Abandoned(BaseException):
 
 
 class HeadStart(Observer):
-    def __init__(self, runner: Runner) -> None:
-        self.runner = runner
+    def __init__(self, runner: Runner, waiting: Callable[[], None]) -> None:
+        """`waiting` is told when the stages can do no more until the flow has caught up."""
+        self.runner, self._waiting = runner, waiting
         self.tracked: set[str] = set()
         """The stages whose tasks have begun."""
         self._reported: SimpleQueue[_Event | StageReport | Result | Exception] = SimpleQueue()
@@ -47,6 +48,7 @@ class HeadStart(Observer):
             self._reported.put(Interrupted())
             raise
         self._reported.put(result)
+        self._waiting()
         return result
 
     def _succeeds(self, stage: str) -> bool:
@@ -56,6 +58,8 @@ class HeadStart(Observer):
                 return True
             except Exception as error:
                 self._reported.put(error)
+            if not self.tracked:
+                self._waiting()
             if not self._try_again.get():
                 return False
 

@@ -45,7 +45,7 @@ class _Direct:
 class _DiscreetFlow(Flow[..., Result]):
     """Keeps the secrets of URLs out of the parameters that Prefect stores."""
 
-    def serialize_parameters(self, parameters: Mapping[str, Any]) -> dict[str, Any]:  # type: ignore[override]
+    def serialize_parameters(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
         return {name: public(value) for name, value in parameters.items()}
 
     def with_options(self, **options: Any) -> Flow[..., Result]:

@@ -53,7 +53,7 @@ def run_stage(
         retry_delay_seconds=retries.delays(min(most_retries, _MOST_DELAYS)) or None,
         retry_condition_fn=lambda *_: bool(errors) and retries.is_transient(errors[-1]),
     )
-    state: State[Any] = task(return_state=True, wait_for=parents)  # type: ignore[call-overload]
+    state: State[Any] = task(return_state=True, wait_for=parents)
     return state
 
 

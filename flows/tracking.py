@@ -32,15 +32,13 @@ def run_tracked(
 ) -> Result:
     """`parameters` are those of `prepare` that `runner` was made from. `waiting` is told when only Prefect is left."""
     api, server = _find_server()
-    stages = HeadStart(runner)
+    stages = HeadStart(runner, lambda: waiting("Prefect's temporary server" if server else "Prefect"))
     flow = _FlowThread(stages, parameters, api, server)
     with _quick_switches():
         flow.start()
         try:
             result = stages.work()
             worked = time.perf_counter()
-            if not flow.ended.is_set():
-                waiting("Prefect's temporary server" if server else "Prefect")
             flow.ended.wait()
         except BaseException:
             flow.give_up()
@@ -115,7 +113,7 @@ class _FlowThread(threading.Thread):
             return
         HEAD_START.set(self._stages)
         with temporary_settings({PREFECT_API_URL: self._api}):
-            state = prepare(**self._parameters, return_state=True)
+            state: Any = prepare(**self._parameters, return_state=True)
             if self._server or self._is_unwanted:
                 _wait_until_recorded(state.state_details.flow_run_id, len(self._stages.tracked))
             if not state.is_completed():

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.projects import new_project, project  # noqa: F401
 from tests.servers import cluster, prefix, s3, s3_session  # noqa: F401
 from tests.services import browser, page, prefect_server  # noqa: F401
 

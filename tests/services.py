@@ -11,6 +11,7 @@ import tempfile
 import time
 import urllib.request
 from contextlib import suppress
+from urllib.error import HTTPError
 
 import psutil
 import pytest
@@ -123,8 +124,17 @@ class PrefectApi:
     def call(self, path, body=None):
         content = None if body is None else json.dumps(body).encode()
         request = urllib.request.Request(self.url + path, content, {"Content-Type": "application/json"})
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=PATIENCE) as reply:
-            return json.loads(reply.read() or "null")
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+        def answer():
+            try:
+                with opener.open(request, timeout=PATIENCE) as reply:
+                    return reply.read() or b"null"
+            except HTTPError as error:
+                if error.code != 503:  # its database is busy: Prefect's own client also asks again
+                    raise
+
+        return json.loads(eventually(answer, path))
 
     def runs(self, name):
         """Oldest first."""

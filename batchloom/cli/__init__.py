@@ -6,7 +6,6 @@ Each command is in the module of its name. A module imports what is slow inside 
 import atexit
 import gc
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 import click
@@ -18,10 +17,10 @@ _COMMANDS = ("demo", "init", "plan", "run", "inspect", "verify", "report", "serv
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for name in _COMMANDS if find_spec(f"{__name__}.{name}")]
+        return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
+        if cmd_name not in _COMMANDS:
             return None
         command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
         return command

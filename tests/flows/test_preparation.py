@@ -1,0 +1,261 @@
+"""The flow on a real server, called by `batchloom.run` (whose stages have a head start) and directly."""
+
+import errno
+import functools
+import http.server
+import json
+import logging
+import re
+import threading
+import time
+
+import pytest
+
+import batchloom
+from batchloom.storage.folders import LocalFolder
+from batchloom.storage.versions import Store
+from tests.services import eventually, with_prefect_server
+from tests.support import Published
+
+pytestmark = with_prefect_server
+
+TABLE = "[holdout]\ntest = 0.25\n[split_by_label]\n[shuffle]\n[partition]\nworkers = 2\n[balance]\nbatch_size = 10\n"
+TABLE += "[normalize]\n[compress]\n"
+TABLE_STAGES = "ingest catalog holdout split_by_label shuffle partition balance normalize compress write"
+EVERY_STAGE = pytest.mark.parametrize(
+    ("tables", "stages"),
+    [(TABLE, TABLE_STAGES.split()), ("[window]\nlength = 4\n", ["ingest", "catalog", "window", "write"])],
+    ids=["table", "windows"],
+)
+
+
+@pytest.fixture
+def prepare(prefect_server):
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    from batchloom.flows import prepare
+
+    with temporary_settings({PREFECT_API_URL: prefect_server.url}):
+        yield prepare
+
+
+@pytest.fixture(params=["run", "prepare"])
+def run(request, prefect_server):
+    return batchloom.run if request.param == "run" else request.getfixturevalue("prepare")
+
+
+def before_each_write(monkeypatch, action):
+    """`action` is given the stage that the object belongs to."""
+    write = LocalFolder.write
+
+    def wrapped(folder, name, *pieces, **options):
+        path = f"{folder.location}/{name}"
+        if in_cache := re.search(rf"\.batchloom/({TABLE_STAGES.replace(' ', '|')}|window)/", path):
+            action(in_cache[1])
+        elif ".zarr/" in path and "/train/" in path:
+            action("write")
+        write(folder, name, *pieces, **options)
+
+    monkeypatch.setattr(LocalFolder, "write", wrapped)
+
+
+def states(tasks):
+    return {name: task["state_name"] for name, task in tasks.items()}
+
+
+@EVERY_STAGE
+def test_every_stage_of_a_rerun_is_cached_in_prefects_api(prefect_server, project, run, tables, stages):
+    project.write(tables)
+    first, second = run(project.path), run(project.path)
+
+    assert [(stage.name, stage.state) for stage in first.stages] == [(name, "computed") for name in stages]
+    assert [(stage.name, stage.state) for stage in second.stages] == [(name, "cached") for name in stages]
+    runs = prefect_server.runs(project.name)
+    assert [each["state_name"] for each in runs] == ["Completed", "Completed"]
+    assert states(prefect_server.tasks(runs[0], len(stages))) == dict.fromkeys(stages, "Completed")
+    assert states(prefect_server.tasks(runs[1], len(stages))) == dict.fromkeys(stages, "Cached")
+
+
+@EVERY_STAGE
+def test_an_io_error_in_any_stage_costs_one_attempt_and_changes_nothing(
+    prefect_server, project, new_project, run, monkeypatch, tables, stages
+):
+    undisturbed = new_project()
+    undisturbed.write(tables)
+    expected = Published(batchloom.run(undisturbed.path, tracked=False))
+    spared = set()
+
+    def fail_once(stage):
+        if stage not in spared:
+            spared.add(stage)
+            raise OSError(errno.EIO, "Input/output error")
+
+    project.write(tables)
+    before_each_write(monkeypatch, fail_once)
+    monkeypatch.setattr("batchloom.tasks.retries._FIRST_DELAY", 0.01)
+    result = run(project.path)
+
+    assert [(stage.name, stage.state, stage.attempts) for stage in result.stages] == [
+        (n, "computed", 2) for n in stages
+    ]
+    assert Published(result).arrays() == expected.arrays()
+    tasks = prefect_server.tasks(prefect_server.runs(project.name)[0], len(stages))
+    assert {name: task["run_count"] for name, task in tasks.items()} == dict.fromkeys(stages, 2)
+    history = functools.partial(prefect_server.call, f"/task_run_states/?task_run_id={tasks['write']['id']}")
+    assert eventually(lambda: {"AwaitingRetry", "Retrying"} <= {state["name"] for state in history()})
+
+
+def test_a_lasting_io_error_ends_the_run_after_its_retries(prefect_server, project, run, monkeypatch):
+    def fail(stage):
+        if stage == "holdout":
+            raise OSError(errno.EIO, "Input/output error")
+
+    before_each_write(monkeypatch, fail)
+    with pytest.raises(batchloom.BatchloomError, match=r"holdout failed after 2 attempts.*Input/output error"):
+        run(project.path, settings={"run.retries": 1})
+
+    (recorded,) = prefect_server.runs(project.name)
+    assert recorded["state_name"] == "Failed"
+    tasks = prefect_server.tasks(recorded, 3)
+    assert states(tasks) == {"ingest": "Completed", "catalog": "Completed", "holdout": "Failed"}
+    assert tasks["holdout"]["run_count"] == 2
+
+
+def test_bad_data_is_not_retried_and_its_cause_is_shown_without_a_traceback(prefect_server, project, run):
+    good = run(project.path)
+    (project.folder / "data" / "2.csv").write_text("wind,rain,kind\n1,2,calm\n3,4,calm\n5,oops,storm\n")
+    with pytest.raises(batchloom.InputError, match="oops"):
+        run(project.path)
+
+    failed = prefect_server.runs(project.name)[1]
+    assert failed["state_name"] == "Failed"
+    assert re.search(r"2\.csv.*oops", failed["state"]["message"])
+    assert prefect_server.tasks(failed, 1)["ingest"]["run_count"] == 1
+    logs = prefect_server.logs(failed)
+    assert (logging.ERROR, failed["state"]["message"]) in logs
+    assert not any("Traceback" in message for _, message in logs)
+    assert Store(LocalFolder(str(project.store))).latest() == good.version
+
+
+def test_a_bug_keeps_its_type_and_traceback(prefect_server, project, run, monkeypatch):
+    before_each_write(monkeypatch, lambda stage: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        run(project.path)
+    logs = prefect_server.logs(prefect_server.runs(project.name)[0])
+    assert any("Traceback" in message and "ZeroDivisionError" in message for _, message in logs)
+
+
+def test_the_graph_has_the_stages_dependencies(prefect_server, project):
+    project.write(TABLE)
+    batchloom.run(project.path)
+    tasks = prefect_server.tasks(prefect_server.runs(project.name)[0], 10)
+    names = {task["id"]: name for name, task in tasks.items()}
+    parents = {
+        name: {names[each["id"]] for inputs in task["task_inputs"].values() for each in inputs}
+        for name, task in tasks.items()
+    }
+    assert parents == {
+        "ingest": set(),
+        "catalog": {"ingest"},
+        "holdout": {"catalog"},
+        "split_by_label": {"holdout"},
+        "shuffle": {"holdout"},
+        "partition": {"shuffle"},
+        "balance": {"split_by_label", "partition"},
+        "normalize": {"holdout"},
+        "compress": {"normalize"},
+        "write": {"balance", "compress"},
+    }
+
+
+def test_a_deleted_result_is_not_reported_as_cached(prefect_server, project, run):
+    run(project.path)
+    LocalFolder(str(project.store)).remove()
+    run(project.path, force=["balance"])
+    tasks = states(prefect_server.tasks(prefect_server.runs(project.name)[1], 8))
+    assert {name for name, state in tasks.items() if state == "Completed"} == {"balance", "write"}
+
+
+def test_warnings_are_in_the_runs_logs(prefect_server, project, run):
+    (project.folder / "data" / "2.csv").write_text("wind,rain,kind\n1,,calm\n")
+    (warning,) = run(project.path).warnings
+    assert (logging.WARNING, warning) in prefect_server.logs(prefect_server.runs(project.name)[0])
+
+
+def test_a_long_stage_shows_its_progress_while_it_runs(prefect_server, project, run, monkeypatch):
+    for number in range(2, 9):
+        project.add_file(number)
+    seen = []
+
+    def linger_until_progress_shows(stage):
+        if stage == "ingest" and not seen:
+            (recorded,) = eventually(lambda: prefect_server.runs(project.name))
+            time.sleep(0.3)
+            if bar := prefect_server.artifacts(recorded).get("progress"):
+                seen.append(bar)
+
+    before_each_write(monkeypatch, linger_until_progress_shows)
+    run(project.path, settings={"run.threads": 1})
+
+    assert 0 <= seen[0]["data"] < 100
+    assert seen[0]["description"].startswith("ingest: ")
+    assert prefect_server.call(f"/artifacts/{seen[0]['id']}")["data"] == 100
+
+
+def test_the_stages_do_not_wait_for_prefect(prefect_server, project, monkeypatch):
+    from prefect.client.orchestration import SyncPrefectClient
+
+    create = SyncPrefectClient.create_flow_run
+
+    def create_once_published(*arguments, **options):
+        eventually(lambda: (project.store / "zarr.json").exists() and Store(LocalFolder(str(project.store))).latest())
+        return create(*arguments, **options)
+
+    monkeypatch.setattr(SyncPrefectClient, "create_flow_run", create_once_published)
+    result = batchloom.run(project.path)
+
+    assert {(stage.state, stage.attempts) for stage in result.stages} == {("computed", 1)}
+    assert set(states(prefect_server.tasks(prefect_server.runs(project.name)[0], 8)).values()) == {"Completed"}
+
+
+def test_a_run_that_prefect_cannot_record_is_an_error_that_says_so(prefect_server, project, monkeypatch):
+    from prefect.client.orchestration import SyncPrefectClient
+
+    def refuse(*_, **__):
+        raise RuntimeError("401 Unauthorized")
+
+    monkeypatch.setattr(SyncPrefectClient, "create_flow_run", refuse)
+    with pytest.raises(batchloom.BatchloomError, match=r"could not record the run: 401 Unauthorized\.\n.*--untracked"):
+        batchloom.run(project.path)
+
+
+def test_it_is_a_subflow_of_a_users_flow(prefect_server, project, prepare, run):
+    from prefect import flow
+
+    @flow(flow_run_name=f"train-{project.name}")
+    def train():
+        return run(project.path).version
+
+    assert train() == Store(LocalFolder(str(project.store))).latest()
+    (parent,), (child,) = prefect_server.runs(f"train-{project.name}"), prefect_server.runs(project.name)
+    assert prefect_server.call(f"/task_runs/{child['parent_task_run_id']}")["flow_run_id"] == parent["id"]
+
+
+def test_no_secret_of_a_url_reaches_prefect(prefect_server, project, prepare):
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=project.folder / "data")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as files:
+        threading.Thread(target=files.serve_forever, daemon=True).start()
+        base = f"http://me:hunter2@127.0.0.1:{files.server_port}"
+        places = {"output": {"path": project.store}, "run": {"cache": project.folder / "cache", "retries": 0}}
+        tables = {"source": {"path": f"{base}/1.csv?signature=hunter3", "label": "kind"}, **places}
+        batchloom.run(tables)
+        prepare.with_options(retries=0)(batchloom.Pipeline(**tables))
+        with pytest.raises(batchloom.BatchloomError):
+            prepare(tables, {"source.path": f"{base}/absent.csv?signature=hunter3"})
+        files.shutdown()
+
+    runs = prefect_server.runs(project.name)
+    assert [each["state_name"] for each in runs] == ["Completed", "Completed", "Failed"]
+    everything = json.dumps([(each, prefect_server.logs(each), prefect_server.artifacts(each)) for each in runs])
+    assert "/absent.csv" in everything
+    assert "hunter" not in everything

@@ -1,0 +1,37 @@
+"""The Prefect UI in a real browser."""
+
+import batchloom
+from tests.services import with_prefect_server
+
+pytestmark = with_prefect_server
+
+MARKUP = ("<img src=x onerror=alert(1)> **a** | b", "[red](/x) `c` &amp; www.example.com")
+
+
+def test_the_ui_shows_the_run_its_graph_and_its_artifacts(page, prefect_server, project):
+    project.add_file(1, kinds=MARKUP)
+    batchloom.run(project.path, tracked=False)
+    result = batchloom.run(project.path, settings={"balance.batch_size": 20})
+    (run,) = prefect_server.runs(project.name)
+    prefect_server.tasks(run, 8)
+
+    page.goto(f"{prefect_server.ui}/v2/runs")
+    with page.expect_response(lambda response: f"{run['id']}/graph" in response.url) as drawn:
+        page.get_by_role("link", name=project.name).click()
+    page.locator("canvas").wait_for()
+    nodes = [node for _, node in drawn.value.json()["nodes"]]
+    assert sorted(node["label"] for node in nodes) == sorted(stage.name for stage in result.stages)
+    assert [node["label"] for node in nodes if not node["parents"]] == ["ingest"]
+
+    page.get_by_role("tab", name="Task Runs").click()
+    panel = page.get_by_role("tabpanel")
+    panel.get_by_text("split_by_label").wait_for()
+    assert panel.get_by_text("Cached", exact=True).count() == 6
+
+    page.get_by_role("tab", name="Artifacts").click()
+    panel.get_by_text(f"Version {result.version}").wait_for()
+    panel.get_by_text(f"{project.name}-classes").click()
+    table = page.get_by_role("table")
+    table.wait_for()
+    assert table.get_by_role("cell").all_inner_texts() == [MARKUP[0], "45", "60", "15", MARKUP[1], "15", "60", "5"]
+    assert table.locator("img, a, strong, code").count() == 0
