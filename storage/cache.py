@@ -19,7 +19,7 @@ FINGERPRINTS, ORIGINS, SCRATCH, SPOOLED = "fingerprints", "origins", "scratch", 
 _KEY = re.compile(r"[0-9a-f]{32}")
 _SPOOLED_FILE = re.compile(rf"[0-9a-f]{{32}}-\d+\.(npz|parquet)(\.[0-9a-f]+{re.escape(UNFINISHED)})?")
 _IN_A_ROOM = re.compile(r"[0-9a-f]{8}/")
-_LEASES = "batchloom-leases.json"
+LEASES = "batchloom-leases.json"
 _ARRIVING_SECONDS = 86400
 
 # The signature is the one by which backup tools know a cache: https://bford.info/cachedir/
@@ -95,7 +95,7 @@ class Cache:
                 leases = {}  # a run whose entry is then removed computes it again
             return json.dumps(change(leases)).encode()
 
-        self.folder.update(_LEASES, changed)
+        self.folder.update(LEASES, changed)
 
     def _children(self, kind: str) -> list[str]:
         with suppress(NotADirectoryError):

@@ -9,7 +9,8 @@ from batchloom.core.errors import DamagedError
 from batchloom.storage.folders import UNFINISHED, Folder, LocalFolder
 from batchloom.storage.groups import METADATA, Group
 
-_OBJECT_OF_A_GROUP = re.compile(rf"(.*/)?(zarr\.json|c(\.\d+)+)([.0-9a-f]*{re.escape(UNFINISHED)})*")
+_TORN = rf"([.0-9a-f]*{re.escape(UNFINISHED)})"
+_OBJECT_OF_A_GROUP = re.compile(rf"(.*/)?(zarr\.json|c(\.\d+)+){_TORN}*")
 
 
 def remove_groups(folder: Folder) -> int:
@@ -25,6 +26,14 @@ def remove_groups(folder: Folder) -> int:
         return is_listed and _OBJECT_OF_A_GROUP.fullmatch(name) is not None
 
     return remove_where(folder, is_ours)
+
+
+def remove_torn_updates(folder: Folder, name: str) -> None:
+    """What a process left on a disk when it was killed inside `Folder.update`, whose lock keeps a live one safe."""
+    if isinstance(folder, LocalFolder):
+        for torn in filter(re.compile(f"{re.escape(name)}{_TORN}+").fullmatch, folder.children()):
+            with folder.locked():
+                folder.remove(torn)
 
 
 def remove_where(folder: Folder, is_ours: Callable[[str], object]) -> int:

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from batchloom.core.errors import DamagedError, InputError
 from batchloom.core.settings import Pipeline
 from batchloom.core.units import parse_duration
-from batchloom.storage.cache import SCRATCH, Cache
+from batchloom.storage.cache import LEASES, SCRATCH, Cache
 from batchloom.storage.folders import open_folder
-from batchloom.storage.groups import Group
+from batchloom.storage.groups import METADATA, Group
 from batchloom.storage.leases import Lease, removing
 from batchloom.storage.origins import Origin, Origins
-from batchloom.storage.removal import remove_groups
+from batchloom.storage.removal import remove_groups, remove_torn_updates
 from batchloom.storage.versions import Store
 from batchloom.tasks.context import Sizes
 from batchloom.tasks.graph import STAGES
@@ -119,6 +119,8 @@ class Housekeeper:
                 lease.release()
 
     def _prune(self) -> None:
+        remove_torn_updates(self._store.folder, METADATA)
+        remove_torn_updates(self._cache.folder, LEASES)
         output = self._pipeline.output
         self._store.unlist_expired(output.keep, parse_duration(output.keep_for), self._clock())
 

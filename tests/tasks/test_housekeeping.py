@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from batchloom.storage.versions import Store
 from batchloom.tasks.housekeeping import clean
 from batchloom.tasks.reports import Observer
 from batchloom.tasks.runner import Runner, run_untracked
+from tests.servers import with_servers
 from tests.support import TINY, Published, pipeline_in, run, write_csv
 
 HOUR, DAY = 3600, 86400
@@ -204,14 +206,31 @@ def test_clean_during_a_run_takes_nothing_from_it(tmp_path, remote):
     assert Store(open_folder(result.store)).open().is_sound()
 
 
-def test_versions_and_entries_are_pruned_at_a_url_too(tmp_path):
-    base = f"memory:/{tmp_path}"
-    for seed in range(3):
+@with_servers
+def test_versions_and_entries_are_pruned_on_object_storage_too(tmp_path, prefix):
+    base, mine = prefix.location, f"c/ingest/{'0' * 32}/notes.txt"
+    prefix.write(mine, b"mine")
+    for seed in range(2):
         output = {"path": f"{base}/out", **LATEST_ONLY}
         pipeline = pipeline_in(tmp_path, source=source(tmp_path, seed), output=output, run={"cache": f"{base}/c"})
         result = run_untracked(Runner(pipeline))
     assert open_folder(f"{base}/out").children() == [result.version, "zarr.json"]
-    assert len(open_folder(f"{base}/c/ingest").children()) == 1
+    assert len(open_folder(f"{base}/c/ingest").children()) == 2
+    assert (result.warnings, prefix.read(mine)) == ([], b"mine")
+
+
+def test_runs_at_once_that_prune_each_others_versions_all_end_well(tmp_path):
+    tables = {"source": source(tmp_path), "shuffle": {}, "output": LATEST_ONLY, "run": {"retries": 0}}
+
+    def nights(seeds):
+        pipelines = [pipeline_in(tmp_path, seed=seed, **tables) for seed in seeds]
+        return [(run_untracked(Runner(pipeline)).warnings, clean(pipeline))[0] for pipeline in pipelines]
+
+    with ThreadPoolExecutor(3) as threads:
+        assert list(threads.map(nights, [(1, 2, 1), (2, 1, 3), (1, 3, 2)])) == [[[]] * 3] * 3
+    clean(pipeline_in(tmp_path, **tables))
+    assert on_disk(tmp_path) == set(listed(tmp_path))
+    assert Store(open_folder(tmp_path / "out.zarr")).open().is_sound()
 
 
 KILLED_IN_WRITE = """
@@ -249,8 +268,9 @@ def test_what_a_killed_run_left_is_kept_for_its_rerun_and_removed_once_the_sourc
 
 
 def test_a_finished_run_leaves_a_plain_root_and_no_lease(tmp_path):
-    for seed in range(2):
-        version = run(tmp_path, source=source(tmp_path, seed), output=LATEST_ONLY).result.version
+    run(tmp_path, source=source(tmp_path))
+    (tmp_path / "out.zarr" / "zarr.json.unfinished.0badf00d.unfinished").write_text("{")
+    version = run(tmp_path, source=source(tmp_path, 1), output=LATEST_ONLY).result.version
     with warnings.catch_warnings(action="error"):
         root = zarr.open_group(tmp_path / "out.zarr", mode="r")
         assert list(root) == [version]
