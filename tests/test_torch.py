@@ -1,0 +1,100 @@
+import json
+
+import numpy as np
+import pytest
+
+import batchloom
+from batchloom import InputError
+from tests.reading import stores
+from tests.reading.stores import cycle
+
+torch = pytest.importorskip("torch", reason="needs PyTorch; `make torch` installs its CPU build where pip can find one")
+
+from torch.utils.data import DataLoader  # noqa: E402
+
+from batchloom.torch import BatchDataset  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:Sparse")
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return batchloom.open(
+        stores.table(tmp_path_factory.mktemp("torch"), cycle(250), holdout={"test": 0.2}).result.store
+    )
+
+
+def rows_by_batch(batches):
+    return [batch["row"].tolist() for batch in batches]
+
+
+def under_workers(dataset, count, context="fork", **options):
+    return DataLoader(dataset, batch_size=None, num_workers=count, multiprocessing_context=context, **options)
+
+
+def test_tensors_are_the_loaders_batches_without_a_copy(data):
+    dataset = BatchDataset(data, batch_size=32, epoch=2)
+    loader = DataLoader(dataset, batch_size=None)
+    assert len(loader) == 7
+    for tensors, arrays in zip(loader, data.loader(batch_size=32, epoch=2), strict=True):
+        np.testing.assert_equal({name: tensor.numpy() for name, tensor in tensors.items()}, arrays)
+    # Only memory that PyTorch allocated itself can be resized.
+    assert not next(iter(dataset))["x"].untyped_storage().resizable()
+
+
+@pytest.mark.parametrize(("context", "count"), [("fork", 3), ("spawn", 1)])
+def test_persistent_workers_give_each_batch_once_and_follow_set_epoch(data, context, count):
+    dataset = BatchDataset(data, batch_size=19)
+    loader = under_workers(dataset, count, context, persistent_workers=True)
+    for epoch in (0, 1):
+        dataset.set_epoch(epoch)
+        batches, wanted = rows_by_batch(loader), rows_by_batch(data.loader(batch_size=19, epoch=epoch))
+        assert sorted(batches) == sorted(wanted)
+        assert batches[-1] == wanted[-1]
+
+
+def test_a_held_out_set_stays_in_order_under_workers(data):
+    loader = under_workers(BatchDataset(data, "test", batch_size=7), 3)
+    assert rows_by_batch(loader) == rows_by_batch(data.loader("test", batch_size=7))
+
+
+def test_sparse_rows_are_csr_tensors_also_under_workers(tmp_path):
+    store = stores.sparse(tmp_path, cycle(40, "01")).result.store
+    batches = list(under_workers(BatchDataset(store, batch_size=16), 2))
+    assert len(batches) == 3
+    for batch in batches:
+        assert batch["x"].layout == torch.sparse_csr
+        assert (batch["x"] @ torch.ones(4)).tolist() == [(row + 1) * (row % 5) for row in batch["row"].tolist()]
+
+
+def test_a_state_resumes_at_the_next_batch(data):
+    dataset, resumed = (BatchDataset(data, batch_size=45, epoch=epoch) for epoch in (3, 0))
+    wanted = rows_by_batch(dataset)
+    for step, _ in enumerate(dataset, 1):
+        resumed.load_state_dict(json.loads(json.dumps(dataset.state_dict())))
+        resumed.set_epoch(3)
+        assert rows_by_batch(resumed) == wanted[step:]
+
+
+def test_under_workers_a_state_needs_the_step_and_as_many_workers(data):
+    dataset, resumed = (BatchDataset(data, batch_size=45) for _ in range(2))
+    wanted = rows_by_batch(under_workers(dataset, 2))
+    with pytest.raises(InputError, match=r"state_dict\(step\)"):
+        dataset.state_dict()
+    for step in (5, 2, 1):
+        resumed.load_state_dict(dataset.state_dict(step))
+        assert rows_by_batch(under_workers(resumed, 2)) == wanted[step:]
+    with pytest.raises(InputError, match="same num_workers"):
+        list(resumed)
+
+
+def test_the_rank_comes_from_torch_distributed_for_training_only(data, monkeypatch):
+    too_early = BatchDataset(data, batch_size=8)
+    for name, value in {"is_initialized": True, "get_rank": 2, "get_world_size": 3}.items():
+        monkeypatch.setattr(torch.distributed, name, lambda value=value: value)
+    own = {"batch_size": 8, "rank": 2, "world_size": 3}
+    assert rows_by_batch(BatchDataset(data, batch_size=8)) == rows_by_batch(data.loader(**own))
+    assert rows_by_batch(BatchDataset(data, "test", batch_size=8)) == rows_by_batch(data.loader("test", batch_size=8))
+    assert rows_by_batch(BatchDataset(data, "test", batch_size=8, rank=2)) == rows_by_batch(data.loader("test", **own))
+    with pytest.raises(InputError, match="before init_process_group"):
+        list(too_early)
