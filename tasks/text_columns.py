@@ -26,7 +26,7 @@ def class_codes(context: Context, usable: Mask) -> tuple[list[str], Values]:
             f"Column {quoted(layout.label)} has {len(used):,} classes, and the limit is {MAX_CLASSES:,}.\n"
             "If it is a number to predict, make it source.target."
         )
-    written = values.take(used).to_pylist()
+    written = _texts(values, used)
     same_number = look_alikes(written, as_number)
     # A LibSVM label is a number, however it is spelt; in a table 007 and 7 may well be two things.
     merged = {name: group[0] for group in same_number for name in group} if layout.index_base_varies else {}
@@ -75,9 +75,9 @@ def vocabulary(context: Context, name: str, usable: Mask, source_rows: int) -> t
     if len(unseen):
         context.warn(
             f"Column {quoted(name)} has {counted(len(unseen), 'category', 'categories')} that only held-out files "
-            f"use, encoded as zeros: {listed([quoted(value) for value in values.take(unseen[:8]).to_pylist()])}."
+            f"use, encoded as zeros: {listed([quoted(value) for value in _texts(values, unseen[:8])])}."
         )
-    return in_order(values.take(used).to_pylist()), (codes < 0) & usable
+    return in_order(_texts(values, used)), (codes < 0) & usable
 
 
 def skipped_rows(inputs: list[ParsedInput]) -> list[Facts]:
@@ -97,17 +97,25 @@ def _merged(context: Context, columns: list[str]) -> tuple[Values, Any]:
     """Each row's code among the distinct values of all blocks, with -1 for what means missing."""
     import pyarrow as pa
 
+    from batchloom.core import arrow
+
     blocks = [(block, name) for parsed, name in zip(context.inputs, columns, strict=True) for block in parsed.blocks]
     own_values = context.cache.folder.overlapping(lambda each: each[0].values(each[1]), blocks)
     own_codes = context.cache.folder.overlapping(lambda each: each[0].array(f"{each[1]}/codes").read(), blocks)
     encoded = pa.concat_arrays(own_values).dictionary_encode()
-    places = encoded.indices.to_numpy()
+    places = arrow.to_numpy(encoded.indices)
     places = np.where(means_missing(encoded.dictionary)[places], np.int32(-1), places)
     codes = [
         np.append(places[start:stop], np.int32(-1))[own]
         for own, (start, stop) in zip(own_codes, ranges(offsets_of(list(map(len, own_values)))), strict=True)
     ]
     return np.concatenate(codes), encoded.dictionary
+
+
+def _texts(values: Any, codes: Values) -> list[str]:
+    from batchloom.core import arrow
+
+    return list(values.take(arrow.from_numpy(codes)).to_pylist())
 
 
 def _used(codes: Values, count: int) -> Values:

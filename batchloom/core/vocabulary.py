@@ -22,15 +22,18 @@ def as_number(text: str) -> Decimal | None:
 
 def means_missing(values: Any) -> Mask:
     """For all the distinct values of a column, as Arrow strings. `NA` among codes such as `DE` is one of them."""
-    import pyarrow as pa
     import pyarrow.compute as pc
 
-    marked: Mask = pc.is_in(values, pa.array([*_MARKERS, "NA"], values.type)).to_numpy(zero_copy_only=False)
-    if marked.any():
-        others = values.filter(~marked)
-        if len(others) and pc.all(pc.match_substring_regex(others, _CODE)).as_py():
-            marked = marked & pc.not_equal(values, "NA").to_numpy(zero_copy_only=False)
-    return marked
+    from batchloom.core import arrow
+
+    def among(words: Sequence[str]) -> Mask:
+        return arrow.is_true(pc.is_in(values, arrow.strings(words).cast(values.type)))
+
+    marked, is_na = among(_MARKERS), among(["NA"])
+    others = ~(marked | is_na)
+    if is_na.any() and others.any() and arrow.is_true(pc.match_substring_regex(values, _CODE))[others].all():
+        return marked
+    return marked | is_na
 
 
 def in_order(values: Sequence[str]) -> list[str]:
