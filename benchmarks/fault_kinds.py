@@ -205,19 +205,19 @@ def rival(trial: Trial, cleans: bool) -> bool:
 class Kind:
     strike: Callable[[Trial], bool]
     venues: tuple[str, ...]
-    """Taken in turn. Threads on a disk are quickest, and so come most often."""
+    """One for each fault of a whole campaign. Threads on a disk are ten times quicker than S3, and come most often."""
 
 
-_ANYWHERE = ("threads", "cluster", "threads on S3", *["threads"] * 5, "cluster", "cluster on S3", *["threads"] * 9)
-_ON_S3 = ("threads on S3", "cluster on S3", *["threads on S3"] * 2)
+_ON_A_DISK = ("threads", "cluster", *["threads"] * 13)
+_ANYWHERE = (*_ON_A_DISK, "threads on S3", *["threads"] * 7)
 
 KINDS = {
-    "SIGKILL": Kind(sigkill, _ANYWHERE),
+    "SIGKILL": Kind(sigkill, (*_ANYWHERE, "cluster on S3")),
     "Ctrl-C": Kind(ctrl_c, _ANYWHERE),
-    "worker killed": Kind(worker_killed, ("cluster", "cluster on S3", *["cluster"] * 3)),
-    "I/O error": Kind(io_error, ("threads",) * 4 + ("cluster",)),
-    "S3 500, 503, hang-up": Kind(s3_errors, _ON_S3),
-    "full disk": Kind(full_disk, ("threads",) * 4 + ("cluster",)),
+    "worker killed": Kind(worker_killed, (*["cluster"] * 6, "cluster on S3")),
+    "I/O error": Kind(io_error, _ON_A_DISK),
+    "S3 500, 503, hang-up": Kind(s3_errors, (*["threads on S3"] * 4, "cluster on S3")),
+    "full disk": Kind(full_disk, _ON_A_DISK),
     "cache object deleted": Kind(partial(damage, spoil=lambda content, _: None), _ANYWHERE),
     "cache object cut short": Kind(partial(damage, spoil=lambda c, random: c[: random.randrange(len(c))]), _ANYWHERE),
     "cache bit flipped": Kind(partial(damage, spoil=_flipped), _ANYWHERE),

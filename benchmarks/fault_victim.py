@@ -23,7 +23,8 @@ from benchmarks.fault_site import SIZES, Tables
 HUNG_SECONDS = 180
 
 _FILE_EVENTS = ("open", "os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.listdir", "shutil.rmtree")
-_SLOW_IMPORTS = ["dask.local", "distributed", "s3fs", "numcodecs", "batchloom.storage.sources.delimited"]
+_SLOW_IMPORTS = ["dask.local", "distributed", "s3fs", "numcodecs", "dask.task_spec", "scipy.sparse"]
+_SLOW_IMPORTS += [f"batchloom.storage.sources.{reader}" for reader in ("delimited", "libsvm", "parquet")]
 
 # Forking from a process that has imported everything saves seconds for each of hundreds of runs.
 _processes = multiprocessing.get_context("forkserver")

@@ -20,7 +20,6 @@ from benchmarks.fault_victim import HungError
 from benchmarks.loopback import BUCKET, DaskCluster, s3_environment
 from benchmarks.s3_proxy import S3Proxy, proxied_s3
 
-_VENUES = ("threads", "cluster", "threads on S3", "cluster on S3")
 _SEEDS = range(4)
 _MOST_MISSES = 20
 _FAILURES = {LostError: "lost", WrongError: "wrong", HungError: "hung"}
@@ -90,19 +89,19 @@ def _check_the_aftermath(trial: Trial) -> None:
         raise WrongError(fault)
 
 
-def schedule(faults: int, kinds: list[str]) -> list[tuple[str, str]]:
-    """Every kind in turn, each going through its venues."""
-    rounds = ((name, KINDS[name].venues, turn) for turn in itertools.count() for name in kinds)
-    return [(name, venues[turn % len(venues)]) for name, venues, turn in itertools.islice(rounds, faults)]
+def schedule(faults: int | None, kinds: list[str]) -> list[tuple[str, str]]:
+    """The kinds take turns, each going through its venues. After all of them, it starts again."""
+    turns = itertools.zip_longest(*([(name, venue) for venue in KINDS[name].venues] for name in kinds))
+    whole = [fault for turn in turns for fault in turn if fault]
+    return list(itertools.islice(itertools.cycle(whole), faults or len(whole)))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=209)
+    parser.add_argument("--faults", type=int, help="how many; by default one whole campaign")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--kind", action="append", choices=KINDS, help="only this kind; may be repeated")
     parser.add_argument("--workload", action="append", choices=WORKLOADS, help="only this one; may be repeated")
-    parser.add_argument("--venue", action="append", choices=_VENUES, help="skip the others; may be repeated")
     parser.add_argument("--weed", help="the SeaweedFS program, to use in place of moto")
     options = parser.parse_args()
 
@@ -114,8 +113,6 @@ def main() -> int:
         cluster = stack.enter_context(DaskCluster(folder, s3_environment(proxy.port, "worker")))
         campaign = Campaign(folder, proxy, cluster, options.workload or list(WORKLOADS))
         for number, (name, venue) in enumerate(schedule(options.faults, options.kind or list(KINDS))):
-            if venue not in (options.venue or _VENUES):
-                continue
             began, outcome, cause = time.monotonic(), "survived", ""
             try:
                 campaign.strike(KINDS[name], venue, random.Random(f"{options.seed} {number}"))

@@ -20,6 +20,13 @@ USERS = ("driver", "worker", "observer")
 
 _PATIENCE_SECONDS = 180
 _REPOSITORY = Path(__file__).resolve().parents[1]
+# Dask watches itself a hundred times a second, which adds up where five of its processes share two cores with the work.
+_QUIET_DASK = {
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "10s",
+    "DASK_DISTRIBUTED__WORKER__MEMORY__MONITOR_INTERVAL": "10s",
+}
 
 
 def s3_environment(port: int, user: str) -> dict[str, str]:
@@ -98,7 +105,7 @@ def s3_server(folder: Path, weed: str | None = None) -> Iterator[int]:
             return bool(client.put_object(Bucket=BUCKET, Key="ready", Body=b"yes"))
         return False
 
-    with running(command if weed else [*command, "-p", port], folder / "s3.log"):
+    with running(command if weed else [*command, "-p", port], folder / "s3.log", {"MOTO_S3_DEFAULT_MAX_KEYS": "100"}):
         wait_until(has_bucket, "the S3 server")
         yield port
 
@@ -162,5 +169,5 @@ class DaskCluster(ExitStack):
     def _start(self, role: str, *options: object, **environment: str) -> psutil.Popen:
         local = ("--host", HOST, "--no-dashboard", "--dashboard-address", f"{HOST}:0")
         command = [sys.executable, "-m", "dask", role, *options, *local]
-        environment = {"PYTHONPATH": str(_REPOSITORY), **self._environment, **environment}
+        environment = {"PYTHONPATH": str(_REPOSITORY), **_QUIET_DASK, **self._environment, **environment}
         return self.enter_context(running(command, self.folder / f"dask-{role}.log", environment))

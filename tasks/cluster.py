@@ -161,29 +161,29 @@ def _collect(client: Any, futures: dict[Any, Any], wanted: list[Any], step: str,
         future.add_done_callback(finished.put)
     staffed_at = time.monotonic()
     while futures:
-        try:
-            done = [finished.get(timeout=_POLL_SECONDS)]
-        except queue.Empty:
-            # A scheduler without workers would keep the tasks for ever.
-            if client.status == "running" and client.nthreads():
-                staffed_at = time.monotonic()
-            elif time.monotonic() - staffed_at > _patience():
-                raise ConnectionError("the Dask cluster has no workers left") from None
-            continue
-        done += [finished.get() for _ in range(finished.qsize())]
+        done = _take_all(finished)
         needed = [future for future in done if future.key in results or future.status != "finished"]
-        values = _fetch(client, needed)
-        if values is None:
-            # Lost with their worker, and being computed again.
+        if done and (values := _fetch(client, needed)) is not None:
+            results |= {each.key: value for each, value in zip(needed, values, strict=True) if each.key in results}
             for future in done:
-                future.add_done_callback(finished.put)
+                futures.pop(future.key).release()
+            staffed_at = time.monotonic()
+            progress(step, total - len(futures), total)
             continue
-        results |= {future.key: value for future, value in zip(needed, values, strict=True) if future.key in results}
-        for future in done:
-            futures.pop(future.key).release()
-        staffed_at = time.monotonic()
-        progress(step, total - len(futures), total)
+        for future in done:  # lost with its worker, and being computed again
+            future.add_done_callback(finished.put)
+        if client.status == "running" and client.nthreads():
+            staffed_at = time.monotonic()
+        elif time.monotonic() - staffed_at > _patience():
+            # A scheduler without workers would keep the tasks for ever.
+            raise ConnectionError("the Dask cluster has no workers left")
     return list(results.values())
+
+
+def _take_all(finished: queue.SimpleQueue[Any]) -> list[Any]:
+    with suppress(queue.Empty):
+        return [finished.get(timeout=_POLL_SECONDS), *(finished.get() for _ in range(finished.qsize()))]
+    return []
 
 
 def _fetch(client: Any, futures: list[Any]) -> list[Any] | None:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from batchloom.core.cancellation import cancelled_by
+from batchloom.core.errors import BatchloomError
 from batchloom.tasks import worker_checks
 
 
@@ -42,6 +43,10 @@ class Work:
             with self._room, cancelled_by(self.cancelled):
                 function, shared = self._load()
                 return function(shared, _unpacked(item))
+        except (OSError, BatchloomError) as error:
+            # Dask pickles an error with its causes. If one cannot be, it sends a bare Exception, which is not retried.
+            error.__cause__ = error.__context__ = None
+            raise
         finally:
             self.running.remove(threading.get_ident())
 

@@ -103,9 +103,10 @@ def test_damage_that_is_met_while_mending_is_mended_too(site):
 
     class WhileMending(Before):
         def warned(self, stage, message):
-            if len(mendings) == 0:
-                spoil("ingest", "label/codes/c.0")
-            mendings.append(message)
+            if "is being mended" in message:
+                if not mendings:
+                    spoil("ingest", "label/codes/c.0")
+                mendings.append(message)
 
     mendings = []
     result = run(site, observers=[WhileMending("write", lambda: spoil("catalog", "c.0"))])

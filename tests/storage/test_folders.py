@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from batchloom.core.cancellation import cancelled_by
-from batchloom.storage.folders import open_folder
+from batchloom.storage.folders import UNFINISHED, open_folder
 from batchloom.storage.groups import Draft
 from batchloom.storage.versions import Store
 from tests.servers import with_servers
@@ -121,7 +121,8 @@ def test_a_version_is_on_disk_before_the_pointer_to_it_is(tmp_path, monkeypatch)
             needed = [tmp_path / "store", *(tmp_path / "store").rglob("*")]
             unsynced_at_the_switch.append([p for p in needed if p.stat().st_ino not in synced and str(p) != target])
         replace(source, target)
-        synced.discard(os.stat(os.path.dirname(target)).st_ino)
+        if not target.endswith(UNFINISHED):
+            synced.discard(os.stat(os.path.dirname(target)).st_ino)
 
     monkeypatch.setattr(os, "fsync", noting_fsync)
     monkeypatch.setattr(os, "replace", noting_replace)

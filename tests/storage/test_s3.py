@@ -40,8 +40,10 @@ def test_an_object_costs_one_request_to_write_and_one_to_read(s3, prefix):
     assert [request.method for request in s3.requests] == ["PUT", "GET"]
 
 
-def test_listings_and_removal_go_past_the_first_thousand(s3, prefix):
-    names = [f"{number:04}" for number in range(1003)]
+def test_listings_and_removal_go_past_the_first_page(s3, prefix, monkeypatch):
+    monkeypatch.setattr("batchloom.storage.s3._KEYS_PER_DELETE", 100)
+    page = 1000 if "WEED" in os.environ else 100
+    names = [f"{number:04}" for number in range(page + 3)]
     prefix.overlapping(lambda name: prefix.write(name, b""), names)
     assert prefix.children() == sorted(prefix.sizes()) == names
     assert any("continuation-token" in request.path for request in s3.requests)

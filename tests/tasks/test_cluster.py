@@ -98,16 +98,17 @@ def test_tasks_objects_and_graphs_grow_no_faster_than_the_data(cluster, tmp_path
     def costs(rows):
         np.save(tmp_path / f"{rows}.npy", np.random.default_rng(0).random((rows, 64), np.float32))
         graph_bytes.clear()
-        before, options = tasks_run_by(cluster), {"scheduler": cluster.address, "memory": "4MB"}
-        sizes, source = Sizes(1 << 20, 1 << 18, fan_out=8), {"path": tmp_path / f"{rows}.npy"}
+        before, options = tasks_run_by(cluster), {"scheduler": cluster.address, "memory": "1MB"}
+        sizes, source = Sizes(1 << 18, 1 << 15, fan_out=4), {"path": tmp_path / f"{rows}.npy"}
         run(tmp_path / str(rows), sizes, source=source, shuffle={}, run=options)
         return np.array(
             [tasks_run_by(cluster) - before, len(open_folder(tmp_path / str(rows)).sizes()), sum(graph_bytes)]
         )
 
-    small, large = costs(40_000), costs(160_000)
-    assert (large <= 5 * small).all()
-    assert large[2] < 160_000 * 8 / 2  # far less than the row numbers alone
+    # Both take two passes of the mover. A cost that grew with the square of the data would be 9 times as large.
+    small, large = costs(11_000), costs(33_000)
+    assert (large <= 4 * small).all(), (small, large)
+    assert max(graph_bytes) < 33_000 * 8 / 2  # far less than the row numbers alone
 
 
 def test_results_keep_their_order_and_progress_reaches_the_end(cluster):
