@@ -20,6 +20,8 @@ from batchloom.storage.groups import Facts, Group
 from batchloom.tasks.reports import Result
 
 _MOST_ROWS = 200
+# The UI makes links of web and mail addresses even when they are escaped, but not past an invisible joiner.
+_LINKS = re.compile(r"www(?=\.)|https?(?=://)|@", re.IGNORECASE)
 
 _Cell = str | int | float
 
@@ -156,4 +158,5 @@ def _cell(value: _Cell) -> str:
 
 def _text(value: str) -> str:
     """Users' text, with nothing left in it that Markdown or HTML would act on."""
-    return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", printable(value))
+    unlinked = _LINKS.sub("\\g<0>\N{WORD JOINER}", printable(value))
+    return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", unlinked)

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import copy_context
 from dataclasses import replace
 from typing import Any
@@ -34,15 +34,14 @@ def run_tracked(
     api, server = _find_server()
     stages = HeadStart(runner, lambda: waiting("Prefect's temporary server" if server else "Prefect"))
     flow = _FlowThread(stages, parameters, api, server)
-    with _quick_switches():
-        flow.start()
-        try:
-            result = stages.work()
-            worked = time.perf_counter()
-            flow.ended.wait()
-        except BaseException:
-            flow.give_up()
-            raise
+    flow.start()
+    try:
+        result = stages.work()
+        worked = time.perf_counter()
+        flow.ended.wait()
+    except BaseException:
+        flow.give_up()
+        raise
     if flow.stage_error:
         raise flow.stage_error
     if flow.prefect_error or result is None:
@@ -102,7 +101,9 @@ class _FlowThread(threading.Thread):
             self.ended.wait(_SECONDS_TO_RECORD_AN_INTERRUPT)
 
     def _call_the_flow(self) -> None:
-        with _no_garbage_collection():
+        with _importing_beside_the_stages():
+            import prefect.flow_engine
+            import prefect.task_engine  # noqa: F401  # else loaded in the middle of the run
             from prefect.settings import PREFECT_API_URL, temporary_settings
 
             from batchloom.flows.preparation import prepare
@@ -112,7 +113,8 @@ class _FlowThread(threading.Thread):
         if self._is_unwanted:
             return
         HEAD_START.set(self._stages)
-        with temporary_settings({PREFECT_API_URL: self._api}):
+        is_set = PREFECT_API_URL.value() == self._api
+        with nullcontext() if is_set else temporary_settings({PREFECT_API_URL: self._api}):
             state: Any = prepare(**self._parameters, return_state=True)
             if self._server or self._is_unwanted:
                 _wait_until_recorded(state.state_details.flow_run_id, len(self._stages.tracked))
@@ -136,22 +138,21 @@ def _wait_until_recorded(flow_run: Any, tasks: int) -> None:
 
 
 @contextmanager
-def _quick_switches() -> Iterator[None]:
-    usual = sys.getswitchinterval()
-    sys.setswitchinterval(_SWITCH_INTERVAL)
-    try:
+def _importing_beside_the_stages() -> Iterator[None]:
+    """Share the interpreter finely, and spare the import the searches for garbage that are a quarter of its time."""
+    if "batchloom.flows.preparation" in sys.modules:
         yield
-    finally:
-        sys.setswitchinterval(usual)
-
-
-@contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    """Searching for garbage among its modules is a quarter of Prefect's import."""
-    was_enabled = gc.isenabled()
+        return
+    usual_interval, was_collecting = sys.getswitchinterval(), gc.isenabled()
+    sys.setswitchinterval(_SWITCH_INTERVAL)
     gc.disable()
     try:
         yield
     finally:
-        if was_enabled:
+        sys.setswitchinterval(usual_interval)
+        if not gc.get_freeze_count():
+            # Moves the new objects to the oldest generation unsearched.
+            gc.freeze()
+            gc.unfreeze()
+        if was_collecting:
             gc.enable()

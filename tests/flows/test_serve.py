@@ -129,7 +129,7 @@ def test_runs_do_not_overlap_and_one_can_be_cancelled(served):
             dropped = ended(api, start(api, project))
             api.call(f"/flow_runs/{stuck['id']}/set_state", {"state": {"type": "CANCELLING"}})
             assert ended(api, stuck)["state_name"] == "Cancelled"
-    assert (dropped["state_name"], dropped["start_time"]) == ("Cancelled", None)
+    assert (dropped["state_name"], dropped["run_count"]) == ("Cancelled", 0)
     assert deployment_of(api, project)["global_concurrency_limit"]["active_slots"] == 0
 
 

@@ -5,7 +5,10 @@ from tests.services import with_prefect_server
 
 pytestmark = with_prefect_server
 
-MARKUP = ("<img src=x onerror=alert(1)> **a** | b", "[red](/x) `c` &amp; www.example.com")
+MARKUP = (
+    "<img src=x onerror=alert(1)> **a** | b",
+    "[red](/x) `c` &amp; www.example.com http://example.com a@example.com",
+)
 
 
 def test_the_ui_shows_the_run_its_graph_and_its_artifacts(page, prefect_server, project):
@@ -33,5 +36,6 @@ def test_the_ui_shows_the_run_its_graph_and_its_artifacts(page, prefect_server, 
     panel.get_by_text(f"{project.name}-classes").click()
     table = page.get_by_role("table")
     table.wait_for()
-    assert table.get_by_role("cell").all_inner_texts() == [MARKUP[0], "45", "60", "15", MARKUP[1], "15", "60", "5"]
+    cells = [cell.replace("\N{WORD JOINER}", "") for cell in table.get_by_role("cell").all_inner_texts()]
+    assert cells == [MARKUP[0], "45", "60", "15", MARKUP[1], "15", "60", "5"]
     assert table.locator("img, a, strong, code").count() == 0
