@@ -1,7 +1,9 @@
 """The Prefect UI in a real browser."""
 
+import re
+
 import batchloom
-from tests.services import with_prefect_server
+from tests.services import eventually, with_prefect_server
 
 pytestmark = with_prefect_server
 
@@ -29,13 +31,13 @@ def test_the_ui_shows_the_run_its_graph_and_its_artifacts(page, prefect_server, 
     page.get_by_role("tab", name="Task Runs").click()
     panel = page.get_by_role("tabpanel")
     panel.get_by_text("split_by_label").wait_for()
-    assert panel.get_by_text("Cached", exact=True).count() == 6
+    assert eventually(lambda: panel.get_by_text("Cached", exact=True).count() == 6)
 
     page.get_by_role("tab", name="Artifacts").click()
     panel.get_by_text(f"Version {result.version}").wait_for()
     panel.get_by_text(f"{project.name}-classes").click()
     table = page.get_by_role("table")
-    table.wait_for()
-    cells = [cell.replace("\N{WORD JOINER}", "") for cell in table.get_by_role("cell").all_inner_texts()]
+    # The UI draws the page more than once, so a table that was there may be gone for a moment.
+    cells = [cell.replace("\N{WORD JOINER}", "") for cell in eventually(table.get_by_role("cell").all_inner_texts)]
     assert cells == [MARKUP[0], "45", "60", "15", MARKUP[1], "15", "60", "5"]
-    assert table.locator("img, a, strong, code").count() == 0
+    assert set(re.findall(r"<(\w+)", table.inner_html())) == {"thead", "tbody", "tr", "th", "td"}
