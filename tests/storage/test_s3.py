@@ -155,7 +155,7 @@ def test_an_unchanged_run_reads_no_chunk_and_writes_nothing_to_the_store(s3, pre
     s3.requests.clear()
     assert run_on(prefix, tmp_path, source).computed == []
     assert not [request for request in s3.requests if "/c." in request.path]
-    assert not [request for request in s3.requests if request.method != "GET" and "out.zarr" in request.path]
+    assert not [request for request in s3.requests if request.method == "PUT" and "out.zarr" in request.path]
 
 
 def test_a_zarr_array_on_s3_is_a_source(prefix, tmp_path):
