@@ -81,7 +81,7 @@ class PoolReader:
             order, edges = self._mix_batches(pool, sizes, values["label"])
         own, first = among(wanted, pool.steps), pool.steps.start
         places = [order[edges[step - first] : edges[step - first + 1]] for step in own]
-        return Held(own, {name: partial(array.take, axis=0) for name, array in values.items()}, places)
+        return Held(own, _takers(values), places)
 
     def _spans(self, pool: Pool) -> tuple[list[Span], Index | None]:
         """Also the sizes of the stored batches, where the units are those."""
@@ -148,8 +148,12 @@ def _with_windows(held: Held, windows: Windows, starts: Values) -> Iterator[Held
         places = np.concatenate(held.places[low:high])
         values = {"x": windows.cut(starts[places]), **{name: take(places) for name, take in held.columns.items()}}
         edges = offsets_of([len(own) for own in held.places[low:high]])
-        columns: dict[str, Take] = {name: partial(array.take, axis=0) for name, array in values.items()}
-        yield Held(held.steps[low:high], columns, np.split(np.arange(len(places)), edges[1:-1]))
+        yield Held(held.steps[low:high], _takers(values), np.split(np.arange(len(places)), edges[1:-1]))
+
+
+def _takers(arrays: dict[str, Values]) -> dict[str, Take]:
+    # `take` is the faster for rows, but it lets go of the GIL, and for a few labels the wait to get it back costs more.
+    return {name: own.__getitem__ if own.ndim == 1 else partial(own.take, axis=0) for name, own in arrays.items()}
 
 
 class _Buffer:
