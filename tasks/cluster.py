@@ -172,12 +172,19 @@ def _collect(client: Any, futures: dict[Any, Any], wanted: list[Any], step: str,
             continue
         for future in done:  # lost with its worker, and being computed again
             future.add_done_callback(finished.put)
-        if client.status == "running" and client.nthreads():
+        if _has_workers(client):
             staffed_at = time.monotonic()
         elif time.monotonic() - staffed_at > _patience():
             # A scheduler without workers would keep the tasks for ever.
             raise ConnectionError("the Dask cluster has no workers left")
     return list(results.values())
+
+
+def _has_workers(client: Any) -> bool:
+    try:
+        return client.status == "running" and bool(client.nthreads())
+    except OSError:
+        raise CancelledError from None  # the scheduler is gone, and the futures with it
 
 
 def _take_all(finished: queue.SimpleQueue[Any]) -> list[Any]:
@@ -193,7 +200,8 @@ def _fetch(client: Any, futures: list[Any]) -> list[Any] | None:
         gathering = asyncio.ensure_future(client.gather(futures, asynchronous=True))
         while not (await asyncio.wait([gathering], timeout=_POLL_SECONDS))[0]:
             if any(future.status in ("lost", "pending") for future in futures):
-                gathering.cancel()
+                # Left to end by itself: cancelled, it prints a traceback for each future.
+                gathering.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
                 return None
         return list(gathering.result())
 
