@@ -1,0 +1,1 @@
+"""Speed and memory, measured as whole processes beside peers that do the same job."""

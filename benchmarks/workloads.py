@@ -1,0 +1,87 @@
+"""The jobs that batchloom and its peers are given."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from benchmarks import generate, shards
+from benchmarks.shards import Figures
+
+
+@dataclass(frozen=True)
+class Workload:
+    source: Path
+    settings: dict[str, Any]
+    """Of the pipeline, by dotted key."""
+    peers: dict[str, list[object]]
+    """Each one's script, and its arguments after the source and the output."""
+    figures: Callable[[Path, str], Figures]
+    """From a contender's output folder and what it printed."""
+    tolerance: float
+    """Tight where the job has one answer; where rows are drawn at random, a few times the sampling error."""
+    afterwards: list[object] = field(default_factory=list)
+    """A script that reads batchloom's store as part of the job, and its arguments after the store."""
+
+
+def table(work: Path, scale: float) -> Workload:
+    rows = int(8_000_000 * scale)
+    peers = {"pandas + scikit-learn": "pandas", "Polars": "polars", "Dask DataFrame": "dask", "Ray Data": "ray"}
+    return Workload(
+        generate.table(work, rows),
+        {"source.label": "label", "partition.workers": 4, "normalize.method": "standard"},
+        {name: [f"table_{script}.py"] for name, script in peers.items()},
+        lambda folder, _: shards.dense_figures(folder),
+        tolerance=20 / rows**0.5,
+    )
+
+
+def undersampled(work: Path, scale: float) -> Workload:
+    return _balanced(work, scale, {"balance.strategy": "undersample"}, batches=0)
+
+
+def oversampled(work: Path, scale: float) -> Workload:
+    batches = int(8_000_000 * scale) // (4 * 100)
+    return _balanced(work, scale, {"balance.strategy": "oversample", "balance.batches": batches}, batches)
+
+
+def _balanced(work: Path, scale: float, balance: dict[str, Any], batches: int) -> Workload:
+    plain = table(work, scale)
+    settings = plain.settings | {"holdout.test": 0.1, "balance.batch_size": 100} | balance
+    peers = {"pandas + imbalanced-learn": ["balanced_imblearn.py", batches]}
+    return Workload(plain.source, settings, peers, plain.figures, 3 * plain.tolerance)
+
+
+def windows(work: Path, scale: float) -> Workload:
+    wanted = max(1, round(1_000_000 * scale / 256)) * 256
+    series = 20 * max(1, round(50 * scale))
+    settings = {
+        "source.series": "station",
+        "source.time": "time",
+        "source.target": "f0",
+        "normalize.method": "standard",
+    }
+    return Workload(
+        generate.series(work, max(int(20_000_000 * scale), 4000 * series), series),
+        settings | {"window.length": 240, "window.step": 6, "window.horizon": 144},
+        {"pandas + NumPy": ["windows_numpy.py", wanted]},
+        lambda _, printed: json.loads(printed),
+        tolerance=5 / wanted**0.5,
+        afterwards=["read_windows.py", wanted],
+    )
+
+
+def sparse(work: Path, scale: float) -> Workload:
+    width = max(100, int(10_000 * scale) * 100)
+    settings = {"source.n_features": width, "partition.workers": 4, "normalize.method": "standard"}
+    return Workload(
+        generate.libsvm(work, int(2_000_000 * scale), width),
+        settings | {"compress.threshold": 1e-11},
+        {"scikit-learn + SciPy": ["sparse_sklearn.py", width]},
+        lambda folder, _: shards.sparse_figures(folder),
+        tolerance=1e-5,
+    )
+
+
+WORKLOADS = {workload.__name__: workload for workload in (table, undersampled, oversampled, windows, sparse)}
