@@ -8,8 +8,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import google_crc32c
 import numpy as np
+from fastcrc import crc32
 from numpy.typing import DTypeLike
 
 from batchloom.core.errors import DamagedError
@@ -154,9 +154,11 @@ class Array:
 
 
 def _checksum(*pieces: Buffer) -> bytes:
-    crc = 0
+    """CRC-32C, by a library that releases the GIL, which the one that zarr uses does not."""
+    crc = None
     for piece in pieces:
-        crc = google_crc32c.extend(crc, np.frombuffer(piece, np.uint8))
+        crc = crc32.iscsi(piece, crc)
+    assert crc is not None
     return crc.to_bytes(_CHECKSUM_BYTES, "little")
 
 

@@ -1,8 +1,9 @@
 """The one mover: it gathers rows into their planned order, within the budget, reading and writing only in sequence.
 
-The output is cut into buckets, and one task gathers and writes each. A source that fits the budget is held in memory.
-Otherwise, unless the plan is nearly sequential, its rows are first scattered to the buckets that need them; where there
-are more buckets than the fan-out, to groups of buckets, which are then scattered in turn.
+The output is cut into buckets, and where the plan is nearly sequential one task gathers each straight from the source.
+Otherwise, where a few sweeps of the source will do, each keeps in memory what one stretch of the output needs. Past
+that, and on a cluster, the rows are first scattered to the buckets that need them; where there are more buckets than
+the fan-out, to groups of buckets, which are then scattered in turn.
 """
 
 import secrets
@@ -18,11 +19,14 @@ from batchloom.storage.parcels import Parcel, pack, unpack
 from batchloom.tasks import disk
 from batchloom.tasks.chunks import Chunk, Place
 from batchloom.tasks.context import Context
-from batchloom.tasks.row_sources import BOOKKEEPING_BYTES, Fragment, Held, Scattered, Source, Take
+from batchloom.tasks.row_sources import BOOKKEEPING_BYTES, Fragment, Scattered, Source
+from batchloom.tasks.sweep import held_copies, sweep
 
 _PREFERRED_BYTES = 64 << 20  # of a bucket or a piece: larger ones are no faster
 _COPIES_PER_TASK = 4  # an open piece, the rows taken from it, those taken before, and all of them joined
-_TOLERATED_READS = 3  # scattering reads, writes and reads again, so reading this often costs no more
+_SWEPT_PIECE_BYTES = 16 << 20  # small enough that its memory is used again, from the CPU's cache
+_NEARLY_ONCE = 1.5
+_TOLERATED_READS = 4  # scattering reads twice and writes, and a write costs as much as two reads
 
 Bucket = list[Chunk]
 
@@ -51,15 +55,23 @@ def move(context: Context, source: Source, chunks: list[Chunk], resume: bool = F
     limit = _task_limit(context, int(weights[-1]))
     task_bytes = _COPIES_PER_TASK * max(limit, int(np.diff(weights).max()))
     bounds, source_bytes = source.pieces(limit)
-    jobs = [_Job([chunks[start:stop] for start, stop in ranges(cut_by_weight(weights, limit))], bounds)]
+    jobs = [_Job(_cut(chunks, weights, limit), bounds)]
+    # Reading a small source again and again costs little beside writing a large output.
+    growth = max(1, sum(chunk.size for chunk in chunks) / max(1, source_bytes))
 
-    if pool is pool.here and source_bytes + task_bytes * pool.threads <= pool.memory:
-        source = Held(bounds, pool.map("reading", _open, source, ranges(bounds)))
-    else:
-        while any(verdicts := [_is_worth_scattering(job) for job in jobs]):
-            settled = [job for job, scatter in zip(jobs, verdicts, strict=True) if not scatter]
-            unsettled = [job for job, scatter in zip(jobs, verdicts, strict=True) if scatter]
-            jobs = settled + _scatter_pass(context, source, unsettled, limit, scratch / secrets.token_hex(4))
+    if pool is pool.here and _reads_more_than(_NEARLY_ONCE, jobs[0]):
+        piece_bytes = min(_SWEPT_PIECE_BYTES, limit // _COPIES_PER_TASK + 1)
+        room = pool.memory - _COPIES_PER_TASK * piece_bytes * pool.threads
+        stretches = _cut(chunks, weights, _even_share(int(weights[-1]), room // held_copies(chunks[0])))
+        if not _reads_more_than(_TOLERATED_READS * growth, _Job(stretches, bounds)):
+            sweep(pool, source, source.pieces(piece_bytes)[0], stretches)
+            return
+
+    while any(verdicts := [_reads_more_than(_TOLERATED_READS * growth, job) for job in jobs]):
+        settled = [job for job, scatter in zip(jobs, verdicts, strict=True) if not scatter]
+        unsettled = [job for job, scatter in zip(jobs, verdicts, strict=True) if scatter]
+        jobs = settled + _scatter_pass(context, source, unsettled, limit, scratch / secrets.token_hex(4))
+        growth = 1
 
     plans = list(enumerate((job, bucket) for job in jobs for bucket in job.buckets))
     pool.map("writing", _gather, source, pool.here.map("planning", _plan_gather, scratch, plans), task_bytes)
@@ -78,19 +90,24 @@ def _is_written(_: None, place: Place) -> bool:
     return place.is_written()
 
 
-def _open(source: Source, piece: tuple[int, int]) -> Take:
-    return source.open(*piece)
+def _cut(chunks: list[Chunk], weights: Index, limit: int) -> list[Bucket]:
+    return [chunks[start:stop] for start, stop in ranges(cut_by_weight(weights, limit))]
+
+
+def _even_share(total: int, most: int) -> int:
+    parts = -(-total // max(1, most))
+    return -(-total // parts)
 
 
 def _ids_of(bucket: Bucket) -> Index:
     return np.concatenate([chunk.ids for chunk in bucket])
 
 
-def _is_worth_scattering(job: _Job) -> bool:
-    """Whether gathering straight from the job's source would read it many times over."""
-    if len(job.buckets) <= _TOLERATED_READS:
+def _reads_more_than(times: float, job: _Job) -> bool:
+    """Whether gathering each bucket straight from the job's source would read it more than this many times over."""
+    if len(job.buckets) <= times:
         return False
-    allowed = _TOLERATED_READS * (job.bounds[-1] - job.bounds[0])
+    allowed = times * (job.bounds[-1] - job.bounds[0])
     for bucket in job.buckets:
         allowed -= sum(ids[-1] - ids[0] + 1 for ids in _by_piece(distinct(_ids_of(bucket)), job.bounds) if len(ids))
         if allowed < 0:

@@ -21,16 +21,16 @@ def fit(statistics: dict[str, Values], wanted: Normalize, centred: bool = True) 
     low, high = statistics["min"], statistics["max"]
     if wanted.method == "image":
         low, high = np.zeros(len(low)), np.full(len(low), 2.0**wanted.bits - 1)
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         if wanted.method == "standard":
             center, scale = statistics["mean"], statistics["std"]
         elif wanted.method == "maxabs":
             center, scale = np.zeros(len(low)), np.maximum(np.abs(low), np.abs(high))
         else:
             center, scale = low, (high - low) / (wanted.range[1] - wanted.range[0])
-    # Neither a constant column nor one without a value has a spread to divide by.
-    scale = np.where((scale == 0) | (statistics["count"] == 0) & np.isnan(scale), 1.0, scale)
-    center = np.where(np.isnan(center), 0.0, center - wanted.range[0] * scale)
+        # Neither a constant column nor one without a value has a spread to divide by.
+        scale = np.where((scale == 0) | (statistics["count"] == 0) & np.isnan(scale), 1.0, scale)
+        center = np.where(np.isnan(center), 0.0, center - wanted.range[0] * scale)
     return (center if centred else np.zeros(len(scale))), scale
 
 

@@ -86,20 +86,6 @@ class WithCalendar:
 
 
 @dataclass(frozen=True)
-class Held:
-    """A source whose pieces are all open."""
-
-    bounds: Index
-    opened: list[Take]
-
-    def pieces(self, limit: int) -> tuple[Index, int]:
-        return self.bounds, 0
-
-    def open(self, start: int, stop: int) -> Take:
-        return self.opened[np.searchsorted(self.bounds, start, side="right") - 1]
-
-
-@dataclass(frozen=True)
 class Fragment:
     """Some rows of one piece, after their ids, which rise from `first` to `last`."""
 

@@ -1,17 +1,23 @@
 """Statistics of the train rows, in tiles and a merge order that follow from the data alone."""
 
+from typing import cast
+
 import numpy as np
 
 from batchloom.core import moments
 from batchloom.core.errors import InputError
-from batchloom.core.indexing import Index, Mask, Values
-from batchloom.core.rows import Csr, take
+from batchloom.core.indexing import Index, Mask, Values, steps
+from batchloom.core.rows import Csr, Rows, dense, take
 from batchloom.storage.parcels import Parcel, pack, unpack
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.features import Readable, observed_features, targets_of, tiles
 
 _TILES_HELD_BY_A_TASK = 5
+_SPARSE_TILES_PER_TASK = 16  # a result has a line for each column, which can cost more than one tile does
+
+Tile = tuple[int, int, Parcel | None]
+"""A range of rows, and unless all of them count, which do."""
 
 
 def feature_statistics(context: Context) -> dict[str, Values]:
@@ -37,24 +43,34 @@ def channel_axis(context: Context, dimensions: int) -> int | None:
 
 def _measure(context: Context, rows: Readable, axis: int | None, indptr: Index | None) -> dict[str, Values]:
     chosen: Mask = Examples(context).train_rows()
-    tasks = [
+    wanted = [
         (start, stop, None if chosen[start:stop].all() else pack(context.scratch, f"tile{start}", [chosen[start:stop]]))
         for start, stop in tiles(context, rows, indptr)
         if chosen[start:stop].any()
     ]
     task_bytes = _TILES_HELD_BY_A_TASK * context.sizes.block_bytes
-    return moments.finish(
-        context.pool.reduce("measuring", _measure_tile, moments.combine, (rows, axis), tasks, task_bytes)
-    )
+    if indptr is None:
+        result = context.pool.reduce("measuring", _measure_dense, moments.combine, (rows, axis), wanted, task_bytes)
+    else:
+        tasks = [wanted[start:stop] for start, stop in steps(len(wanted), _SPARSE_TILES_PER_TASK)]
+        task_bytes += min(rows.shape[1], moments.WIDEST_TALLY) * moments.TALLY_BYTES_PER_COLUMN
+        result = context.pool.reduce("measuring", _measure_sparse, moments.combine, rows, tasks, task_bytes)
+    return moments.finish(result)
 
 
-def _measure_tile(shared: tuple[Readable, int | None], task: tuple[int, int, Parcel | None]) -> moments.Moments:
-    (source, axis), (start, stop, chosen) = shared, task
-    rows = source.read(start, stop)
-    if chosen:
-        rows = take(rows, np.flatnonzero(unpack(chosen)[0]))
-    if isinstance(rows, Csr):
-        return moments.measure_sparse(rows)
+def _measure_dense(shared: tuple[Readable, int | None], tile: Tile) -> moments.Moments:
+    source, axis = shared
+    rows = dense(_read(source, tile))
     if axis is None:
         return moments.measure_dense(rows.reshape(-1, 1))
     return moments.measure_dense(np.moveaxis(rows, axis + 1, -1).reshape(-1, rows.shape[axis + 1]))
+
+
+def _measure_sparse(source: Readable, own: list[Tile]) -> moments.Moments:
+    return moments.measure_sparse((cast(Csr, _read(source, tile)) for tile in own), source.shape[1])
+
+
+def _read(source: Readable, tile: Tile) -> Rows:
+    start, stop, chosen = tile
+    rows = source.read(start, stop)
+    return take(rows, np.flatnonzero(unpack(chosen)[0])) if chosen else rows

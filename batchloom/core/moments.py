@@ -1,13 +1,17 @@
 """Column statistics as a mergeable reduction: measure a tile, combine two results, finish."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from batchloom.core.indexing import Index, Values, changes, distinct, stable_order, steps
+from batchloom.core.indexing import Index, Values, distinct, distinct_and_places, stable_order, steps
 from batchloom.core.rows import Csr
+
+WIDEST_TALLY = 1 << 21  # up to here, sparse rows are summed in a table with a line for every column
+TALLY_BYTES_PER_COLUMN = 160
 
 _TILE_VALUES = 1 << 16  # the float64 copy of a tile stays inside the CPU's cache
 _LANES = 512  # NumPy reduces narrow rows slowly, so several are laid side by side
@@ -44,27 +48,11 @@ def measure_dense(values: Values) -> Moments:
     return Moments(rows, _pool([_nothing(width), *map(_measure_tile, tiles)], width))
 
 
-def measure_sparse(rows: Csr) -> Moments:
-    order = stable_order(rows.indices)
-    indices, values = rows.indices[order], rows.data[order].astype(np.float64, copy=False)
-    if len(values) == 0:
-        return Moments(len(rows), _nothing(0), np.empty(0, np.int64))
-    starts = np.flatnonzero(changes(indices))
-    seen = np.diff(starts, append=len(values))
-    unknown = np.flatnonzero(~np.isfinite(values))
-    finite = seen - np.bincount(np.searchsorted(starts, unknown, side="right") - 1, minlength=len(starts))
-
-    def reduced(operation: np.ufunc, neutral: float) -> Values:
-        values[unknown] = neutral
-        return operation.reduceat(values, starts)
-
-    low, high = reduced(np.minimum, np.inf), reduced(np.maximum, -np.inf)
-    with np.errstate(over="ignore", invalid="ignore"):
-        mean = reduced(np.add, 0) / np.maximum(finite, 1)
-        values -= np.repeat(mean, seen)
-        values *= values
-        squares = reduced(np.add, 0)
-    return Moments(len(rows), Sums(seen, finite, mean, squares, low, high), indices[starts].astype(np.int64))
+def measure_sparse(tiles: Iterable[Csr], width: int) -> Moments:
+    """Of consecutive tiles, which are held one at a time."""
+    if width <= WIDEST_TALLY:
+        return _tally(tiles, width)
+    return reduce(combine, map(_tally_used_columns, tiles))
 
 
 def combine(first: Moments, second: Moments) -> Moments:
@@ -93,6 +81,48 @@ def finish(moments: Moments) -> dict[str, Values]:
     }
     statistics = {"count": sums.finite} | {name: np.where(sums.finite, v, np.nan) for name, v in described.items()}
     return statistics if moments.columns is None else statistics | {"columns": moments.columns}
+
+
+def _tally(tiles: Iterable[Csr], width: int) -> Moments:
+    origin, finite, total, squares, low, high, unknown = (
+        np.full(width, neutral, np.float64) for neutral in (np.nan, 0, 0, 0, np.inf, -np.inf, 0)
+    )
+    rows = 0
+    for tile in tiles:
+        rows += len(tile)
+        known = np.isfinite(tile.data)
+        np.add.at(unknown, tile.indices[~known], 1.0)
+        tile = tile.keep(known)
+        # Entries go by 256 bands of columns, whose sums fit the CPU's cache. A full sort costs more than it saves.
+        order = stable_order(tile.indices >> max(0, width.bit_length() - 8))
+        indices, data = tile.indices.take(order), tile.data.take(order)
+        for start, stop in steps(len(order), _TILE_VALUES):
+            columns, values = indices[start:stop].astype(np.intp), data[start:stop].astype(np.float64)
+            # Sums are of distances from one of the column's own values, or a large mean would swamp its spread.
+            origins = origin[columns]
+            if len(new := np.flatnonzero(np.isnan(origins))):
+                origin[columns[new]] = values[new]
+                origins = origin[columns]
+            np.add.at(finite, columns, 1.0)
+            np.minimum.at(low, columns, values)
+            np.maximum.at(high, columns, values)
+            with np.errstate(over="ignore", invalid="ignore"):
+                values -= origins
+                np.add.at(total, columns, values)
+                np.add.at(squares, columns, values * values)
+
+    used = np.flatnonzero(finite + unknown)
+    with np.errstate(over="ignore", invalid="ignore"):
+        offset = total / np.maximum(finite, 1)
+        mean, squares = np.where(finite, origin + offset, 0), np.maximum(squares - total * offset, 0)
+    sums = Sums((finite + unknown).astype(np.int64), finite.astype(np.int64), mean, squares, low, high)
+    return Moments(rows, Sums(*(field[used] for field in sums)), used)
+
+
+def _tally_used_columns(tile: Csr) -> Moments:
+    used, places = distinct_and_places(tile.indices.astype(np.int64))
+    moments = _tally([replace(tile, indices=places)], len(used))
+    return replace(moments, columns=used)
 
 
 def _measure_tile(tile: Values) -> Sums:

@@ -87,7 +87,9 @@ class Transform:
     def kept_per_row(self, rows: Rows) -> Index:
         """The row sizes of the sparse result, without building it where the rows are dense."""
         if isinstance(rows, Csr):
-            return self._sparse(rows).row_sizes
+            # What is far above the threshold stays whatever its column, which spares looking up every scale.
+            is_safe = np.abs(rows.data, dtype=np.float64).min(initial=np.inf) > self._surely_kept
+            return (rows if is_safe else self._sparse(rows)).row_sizes
         kept = (self._exceeds_threshold(self._scaled(rows[start:stop])) for start, stop in _tiles(rows))
         return np.concatenate([np.count_nonzero(tile, axis=tuple(range(1, rows.ndim))) for tile in kept])
 
@@ -129,6 +131,11 @@ class Transform:
             data = np.divide(data, scale, out=scale)
         rows = replace(rows, data=data)
         return self._cast_sparse(rows if self.threshold is None else rows.keep(self._exceeds_threshold(data)))
+
+    @cached_property
+    def _surely_kept(self) -> float:
+        largest_scale = 1.0 if self.scale is None else float(self.scale.max(initial=1))
+        return 2 * max(self.threshold or 0, np.finfo(np.float64).tiny) * largest_scale
 
     @cached_property
     def _scale_by_column(self) -> PerColumn:

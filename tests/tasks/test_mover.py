@@ -35,15 +35,17 @@ class Move:
 
 
 @pytest.mark.parametrize(
-    ("memory", "fan_out", "passes"), [(10**7, 256, 0), (100_000, 256, 1), (100_000, 4, 5)], ids=["held", "two", "three"]
+    ("memory", "fan_out", "sweeps", "passes"),
+    [(10**7, 256, 1, 0), (150_000, 256, 3, 0), (60_000, 256, 0, 1), (60_000, 7, 0, 8)],
+    ids=["one sweep", "three sweeps", "two passes", "three passes"],
 )
 @pytest.mark.parametrize("repeats", [False, True])
-def test_rows_arrive_in_their_planned_order_by_any_number_of_passes(tmp_path, memory, fan_out, passes, repeats):
+def test_rows_arrive_in_their_planned_order_by_any_number_of_passes(tmp_path, memory, fan_out, sweeps, passes, repeats):
     ids = RNG.integers(0, 2000, 3000) if repeats else RNG.permutation(3000)
     job = Move(tmp_path, RNG.random((3000, 7)), ids, memory, fan_out=fan_out)
     job.run()
     job.check()
-    assert job.steps["scattering"] == passes
+    assert (job.steps["reading"], job.steps["scattering"]) == (sweeps, passes)
 
 
 def test_a_sequential_plan_is_not_scattered(tmp_path):
