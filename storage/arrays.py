@@ -29,10 +29,6 @@ def chunk_rows_for(shape: tuple[int, ...], dtype: DTypeLike, chunk_bytes: int) -
     return max(1, -(-shape[0] // chunks))
 
 
-def shrinks_by_a_quarter(sample: Values) -> bool:
-    return shrunk_share(sample) <= 0.75
-
-
 def shrunk_share(sample: Values) -> float:
     return len(_zstd().encode(bytes_of(np.ascontiguousarray(sample)))) / max(1, sample.nbytes)
 

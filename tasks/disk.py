@@ -5,13 +5,12 @@ import shutil
 from collections.abc import Sequence
 
 from batchloom.core.errors import BatchloomError
-from batchloom.core.indexing import Values
 from batchloom.core.settings import Source
 from batchloom.core.wording import byte_size
-from batchloom.storage.arrays import shrunk_share
 from batchloom.storage.folders import Folder, LocalFolder
 from batchloom.storage.sources.reader import Input
 from batchloom.tasks.chunks import Chunk
+from batchloom.tasks.sampling import Sample
 from batchloom.tasks.volume import estimated_volume, file_bytes
 
 _DOUBT = 2  # a sample may overstate the whole by this much
@@ -36,14 +35,14 @@ def check_parsing(cache: Folder, entries: Sequence[Folder], inputs: Sequence[tup
         _refuse_past(free, needed, volume.guessed, "Parsing the source", "run.cache")
 
 
-def check_writing(chunks: Sequence[Chunk], samples: Sequence[Values]) -> None:
-    """`samples`: some of the values of each array that a chunk is written to."""
+def check_writing(chunks: Sequence[Chunk], samples: Sequence[Sample]) -> None:
+    """`samples`: one for each array that a chunk is written to."""
     needed: float = sum(chunk.size for chunk in chunks)
     free = free_bytes(chunks[0].place.arrays[0].folder) if chunks else None
     if free is not None and free < needed:
         arrays, folders = chunks[0].place.arrays, {array.folder for chunk in chunks for array in chunk.place.arrays}
         stored = [
-            array.row_bytes * (shrunk_share(sample) if array.compressed else 1)
+            array.row_bytes * (sample.share if array.compressed else 1)
             for array, sample in zip(arrays, samples, strict=True)
         ]
         needed *= sum(stored) / sum(array.row_bytes for array in arrays)

@@ -8,6 +8,7 @@ the fan-out, to groups of buckets, which are then scattered in turn.
 
 import secrets
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from batchloom.tasks.sweep import held_copies, sweep
 _PREFERRED_BYTES = 64 << 20  # of a bucket or a piece: larger ones are no faster
 _COPIES_PER_TASK = 4  # an open piece, the rows taken from it, those taken before, and all of them joined
 _SWEPT_PIECE_BYTES = 16 << 20  # small enough that its memory is used again, from the CPU's cache
+_TASKS_PER_THREAD = 4
 _NEARLY_ONCE = 1.5
 _TOLERATED_READS = 4  # scattering reads twice and writes, and a write costs as much as two reads
 
@@ -81,7 +83,9 @@ def move(context: Context, source: Source, chunks: list[Chunk], resume: bool = F
 def _task_limit(context: Context, output_bytes: int) -> int:
     """Bytes in a bucket or a piece: enough tasks for the threads, few enough for one pass, and within the budget."""
     threads = context.pool.threads
-    for_threads = min(_PREFERRED_BYTES, max(output_bytes // (4 * threads), 4 * context.sizes.chunk_bytes))
+    for_threads = min(
+        _PREFERRED_BYTES, max(output_bytes // (_TASKS_PER_THREAD * threads), 4 * context.sizes.chunk_bytes)
+    )
     for_one_pass = output_bytes // context.sizes.fan_out + 1
     return max(1, min(max(for_threads, for_one_pass), context.pool.memory // (_COPIES_PER_TASK * threads)))
 
@@ -131,25 +135,33 @@ class _Scatter:
 def _scatter_pass(context: Context, source: Source, jobs: list[_Job], limit: int, folder: Folder) -> list[_Job]:
     """Split each job's buckets into groups, and give each group a source of its own."""
     children = []
-    for number, job in enumerate(jobs):
-        count = min(len(job.buckets), context.sizes.fan_out)
-        groups = [job.buckets[start:stop] for start, stop in ranges(np.arange(count + 1) * len(job.buckets) // count)]
-        needs = context.pool.here.map("planning", _needs, job.bounds, groups)
-        if not job.scattered:
-            disk.check_scratch(folder, int(sum(map(_scattered_bytes, groups, needs))))
-        pieces = [piece for piece in enumerate(zip(*needs, strict=True)) if any(map(len, piece[1]))]
-        routes = context.pool.here.map("planning", _plan_route, folder / number, pieces)
-        del needs, pieces
-        tasks = [_Scatter(job.scattered, route, folder / number) for route in routes]
-        sent = context.pool.map("scattering", _scatter, source, tasks, _COPIES_PER_TASK * limit)
-        if job.scattered:
-            job.scattered.discard()
-        for group, fragments in zip(groups, zip(*sent, strict=True), strict=True):
-            scattered = Scattered([fragment for fragment in fragments if fragment])
-            # What a single bucket needs is no larger than the bucket, and is read in one go.
-            bounds, _ = scattered.pieces(limit if len(group) > 1 else 2**62)
-            children.append(_Job(group, bounds, scattered))
+    # Jobs go in waves: enough at once for every thread, and few enough that scratch holds few rows twice.
+    pieces = offsets_of([len(job.bounds) - 1 for job in jobs])
+    for start, stop in ranges(cut_by_weight(pieces, _TASKS_PER_THREAD * context.pool.threads)):
+        plans = [_plan_scatter(context, jobs[number], folder / number) for number in range(start, stop)]
+        tasks = [task for _, own in plans for task in own]
+        sent = iter(context.pool.map("scattering", _scatter, source, tasks, _COPIES_PER_TASK * limit))
+        for job, (groups, own) in zip(jobs[start:stop], plans, strict=True):
+            if job.scattered:
+                job.scattered.discard()
+            for group, fragments in zip(groups, zip(*islice(sent, len(own)), strict=True), strict=True):
+                scattered = Scattered([fragment for fragment in fragments if fragment])
+                # What a single bucket needs is no larger than the bucket, and is read in one go.
+                bounds, _ = scattered.pieces(limit if len(group) > 1 else 2**62)
+                children.append(_Job(group, bounds, scattered))
     return children
+
+
+def _plan_scatter(context: Context, job: _Job, folder: Folder) -> tuple[list[list[Bucket]], list[_Scatter]]:
+    """The groups, and a task for each piece that any of them needs."""
+    count = min(len(job.buckets), context.sizes.fan_out)
+    groups = [job.buckets[start:stop] for start, stop in ranges(np.arange(count + 1) * len(job.buckets) // count)]
+    needs = context.pool.here.map("planning", _needs, job.bounds, groups)
+    if not job.scattered:
+        disk.check_scratch(folder, int(sum(map(_scattered_bytes, groups, needs))))
+    pieces = [piece for piece in enumerate(zip(*needs, strict=True)) if any(map(len, piece[1]))]
+    routes = context.pool.here.map("planning", _plan_route, folder, pieces)
+    return groups, [_Scatter(job.scattered, route, folder) for route in routes]
 
 
 def _needs(bounds: Index, group: list[Bucket]) -> list[Index]:

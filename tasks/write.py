@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from batchloom.core.indexing import Index, Values, offsets_of, ranges
-from batchloom.core.rows import Csr, index_dtype
 from batchloom.core.settings import Pipeline
-from batchloom.storage.arrays import Array, chunk_rows_for, shrinks_by_a_quarter
+from batchloom.storage.arrays import Array, chunk_rows_for
 from batchloom.storage.groups import Draft, Facts
 from batchloom.tasks import disk, fitted
 from batchloom.tasks.chunks import Chunk, dense_chunks, sparse_chunks
@@ -18,6 +17,7 @@ from batchloom.tasks.examples import Examples
 from batchloom.tasks.features import filled_features, targets_of
 from batchloom.tasks.mover import move
 from batchloom.tasks.row_sources import RowsOf, Source, WindowsOf, WithCalendar
+from batchloom.tasks.sampling import Sample, sample_rows
 from batchloom.tasks.statistics import feature_statistics
 
 _MOST_CHUNKS = 16_384  # past this many in an array, its chunks grow instead, up to 16 times
@@ -70,7 +70,7 @@ def _parts(context: Context, examples: Examples) -> list[Part]:
 class _Writer:
     def __init__(self, context: Context, draft: Draft, examples: Examples, parts: list[Part]) -> None:
         self.context, self.draft, self.examples, self.parts = context, draft, examples, parts
-        self.window = context.pipeline.window
+        self.window, self.codec = context.pipeline.window, context.pipeline.output.codec
         self.resume = not context.forced and bool(draft.folder.children())
         self.scratch = Draft(context.scratch, context.sizes.chunk_bytes)
 
@@ -90,7 +90,7 @@ class _Writer:
             self._dense("x", windows, (self.window.length, *rows.shape[1:]))
         else:
             order = self.examples.timeline
-            sample = self._sample(source, order)
+            (sample,) = sample_rows(context, source, order)
             timeline = self._array("timeline", (len(order), *rows.shape[1:]), sample)
             self._move(source, dense_chunks(timeline, order), sample)
 
@@ -116,17 +116,15 @@ class _Writer:
 
     def put(self, path: str, values: Values) -> None:
         """An array that is in this process's memory."""
-        sample_rows = chunk_rows_for(
-            values.shape, values.dtype, self.context.sizes.chunk_bytes // _NARROW_CHUNK_DIVISOR
-        )
-        array = self._array(path, values.shape, values[:sample_rows], narrow=True)
+        first = chunk_rows_for(values.shape, values.dtype, self.context.sizes.chunk_bytes // _NARROW_CHUNK_DIVISOR)
+        array = self._array(path, values.shape, Sample.of(values[:first]), narrow=True)
         stride = 16 * array.chunk_rows
         self.context.pool.here.map(
             "indexing", lambda _, at: array.write(values[at : at + stride], at), None, range(0, len(values), stride)
         )
 
     def _dense(self, name: str, source: Source, shape: tuple[int, ...], shift: int = 0, narrow: bool = False) -> None:
-        sample = self._sample(source, self.parts[0].ids + shift if shift else self.parts[0].ids)
+        (sample,) = sample_rows(self.context, source, self.parts[0].ids + shift)
         chunks: list[Chunk] = []
         for part in self.parts:
             array = self._array(f"{part.path}/{name}", (len(part.ids), *shape), sample, narrow)
@@ -136,22 +134,19 @@ class _Writer:
     def _sparse(self, source: RowsOf, shape: tuple[int, ...]) -> None:
         compress = self.context.entries.get("compress")
         sizes = compress.read("sizes") if compress else np.diff(self.context.catalog.read("indptr"))
-        sample = _first_rows(source, self.parts[0].ids, self.context.sizes.chunk_bytes)
-        assert isinstance(sample, Csr)
+        of_data, of_indices = sample_rows(self.context, source, self.parts[0].ids)
         chunks: list[Chunk] = []
         for part in self.parts:
             path, indptr = f"{part.path}/x", offsets_of(sizes[part.ids])
             self.draft.csr_group(path, len(part.ids), shape)
             self.put(f"{path}/indptr", indptr)
-            data = self._array(f"{path}/data", (int(indptr[-1]),), sample.data)
-            like = sample.indices.astype(index_dtype(math.prod(shape)))
-            indices = self.draft.array(
-                f"{path}/indices", data.shape, like.dtype, self._compresses(like), data.chunk_rows
-            )
+            data = self._array(f"{path}/data", (int(indptr[-1]),), of_data)
+            compressed = of_indices.is_compressed_by(self.codec)
+            indices = self.draft.array(f"{path}/indices", data.shape, of_indices.dtype, compressed, data.chunk_rows)
             chunks += sparse_chunks(data, indices, indptr, part.ids)
-        self._move(source, chunks, sample.data, sample.indices)
+        self._move(source, chunks, of_data, of_indices)
 
-    def _move(self, source: Source, chunks: list[Chunk], *samples: Values) -> None:
+    def _move(self, source: Source, chunks: list[Chunk], *samples: Sample) -> None:
         disk.check_writing(chunks, samples)
         move(self.context, source, chunks, self.resume)
 
@@ -164,28 +159,11 @@ class _Writer:
         move(self.context, source, dense_chunks(array, order))
         return array
 
-    def _sample(self, source: Source, ids: Index) -> Values:
-        sample = _first_rows(source, ids, self.context.sizes.chunk_bytes)
-        assert not isinstance(sample, Csr)
-        return sample
-
-    def _array(self, path: str, shape: tuple[int, ...], sample: Values, narrow: bool = False) -> Array:
+    def _array(self, path: str, shape: tuple[int, ...], sample: Sample, narrow: bool = False) -> Array:
         usual = self.context.sizes.chunk_bytes // (_NARROW_CHUNK_DIVISOR if narrow else 1)
-        growth = min(16, max(1, math.prod(shape) * sample.itemsize // (_MOST_CHUNKS * max(1, usual))))
+        growth = min(16, max(1, math.prod(shape) * sample.dtype.itemsize // (_MOST_CHUNKS * max(1, usual))))
         chunk_rows = chunk_rows_for(shape, sample.dtype, usual * growth)
-        return self.draft.array(path, shape, sample.dtype, self._compresses(sample), chunk_rows)
-
-    def _compresses(self, sample: Values) -> bool:
-        codec = self.context.pipeline.output.codec
-        return shrinks_by_a_quarter(sample) if codec == "auto" else codec == "zstd"
-
-
-def _first_rows(source: Source, ids: Index, size: int) -> Values | Csr:
-    """Some of the rows that will be written, from the first of the source's pieces that has any."""
-    bounds, _ = source.pieces(size)
-    first = int(ids.min())
-    stop = int(bounds[np.searchsorted(bounds, first, side="right")])
-    return source.open(first, stop)(np.unique(ids[ids < stop]))
+        return self.draft.array(path, shape, sample.dtype, sample.is_compressed_by(self.codec), chunk_rows)
 
 
 def _without_ones(*shape: int) -> tuple[int, ...]:

@@ -1,5 +1,6 @@
 import tracemalloc
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from batchloom.storage.cache import Cache
 from batchloom.storage.folders import LocalFolder, open_folder
 from batchloom.storage.groups import Draft
+from batchloom.tasks import mover
 from batchloom.tasks.chunks import dense_chunks
 from batchloom.tasks.context import Context, Sizes
 from batchloom.tasks.mover import move
@@ -36,16 +38,17 @@ class Move:
 
 @pytest.mark.parametrize(
     ("memory", "fan_out", "sweeps", "passes"),
-    [(10**7, 256, 1, 0), (150_000, 256, 3, 0), (60_000, 256, 0, 1), (60_000, 7, 0, 8)],
+    [(10**7, 256, 1, 0), (150_000, 256, 3, 0), (60_000, 256, 0, 1), (60_000, 7, 0, 2)],
     ids=["one sweep", "three sweeps", "two passes", "three passes"],
 )
 @pytest.mark.parametrize("repeats", [False, True])
 def test_rows_arrive_in_their_planned_order_by_any_number_of_passes(tmp_path, memory, fan_out, sweeps, passes, repeats):
     ids = RNG.integers(0, 2000, 3000) if repeats else RNG.permutation(3000)
     job = Move(tmp_path, RNG.random((3000, 7)), ids, memory, fan_out=fan_out)
-    job.run()
+    with mock.patch.object(mover, "_scatter_pass", wraps=mover._scatter_pass) as scatter_pass:
+        job.run()
     job.check()
-    assert (job.steps["reading"], job.steps["scattering"]) == (sweeps, passes)
+    assert (job.steps["reading"], scatter_pass.call_count) == (sweeps, passes)
 
 
 def test_a_sequential_plan_is_not_scattered(tmp_path):
