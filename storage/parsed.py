@@ -70,7 +70,7 @@ class ParsedInput:
 def store_block(draft: Draft, number: int, block: Block) -> Facts:
     arrays: dict[str, Rows] = {"x": block.x, **_missing_values(block)}
     if block.target is not None:
-        arrays["target"] = block.target
+        arrays["target"] = _as_narrow_as(block.x, block.target)
     text_columns = {"label": block.label, "series": block.series}
     text_columns |= {f"category{position}": column for position, column in enumerate(block.categories)}
     for name, column in text_columns.items():
@@ -85,6 +85,15 @@ def store_block(draft: Draft, number: int, block: Block) -> Facts:
         "skipped": [asdict(row) for row in block.skipped],
         "uses_index_zero": bool(block.uses_index_zero),
     }
+
+
+def _as_narrow_as(x: Rows, target: Values) -> Values:
+    """Past targets become features, and should not widen float32 ones where nothing is lost."""
+    if x.dtype != np.float32:
+        return target
+    with np.errstate(over="ignore"):
+        narrow = target.astype(np.float32)
+    return narrow if np.array_equal(narrow, target, equal_nan=True) else target
 
 
 def _coded_arrays(column: Coded) -> dict[str, Values]:

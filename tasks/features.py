@@ -69,7 +69,7 @@ class Features:
             table = codes_in(vocabulary, block.values(column).to_pylist())
             codes[name] = table[block.array(f"{column}/codes").read(start, stop)]
         target = block.array("target").read(start, stop) if encoder.needs_target else None
-        out[:] = encoder(x.read(start, stop), target, codes)
+        encoder(x.read(start, stop), target, codes, out)
 
 
 class Joined:
@@ -79,12 +79,12 @@ class Joined:
         self._arrays = arrays
         self._offsets = offsets_of([len(array) for array in arrays])
         self.shape: tuple[int, ...] = (int(self._offsets[-1]), *arrays[0].shape[1:])
-        self.dtype = arrays[0].dtype
+        self.dtype = np.result_type(*{array.dtype for array in arrays})
         self.block_ranges = ranges(self._offsets)
 
     def read(self, start: int, stop: int) -> Values:
         pieces = overlaps(self._offsets, start, stop)
-        return np.concatenate([self._arrays[number].read(low, high) for number, low, high in pieces])
+        return np.concatenate([self._arrays[number].read(low, high) for number, low, high in pieces], dtype=self.dtype)
 
 
 def targets_of(inputs: list[ParsedInput]) -> Joined:

@@ -11,6 +11,7 @@ from batchloom.core.wording import quoted
 from batchloom.storage.groups import CsrArray, Facts
 from batchloom.storage.parsed import ParsedInput
 from batchloom.tasks.context import Context
+from batchloom.tasks.features import targets_of
 
 
 def feature_columns(context: Context) -> tuple[str, ...]:
@@ -54,7 +55,7 @@ def feature_form(context: Context) -> Facts:
     if first.layout.categorical:
         dtypes.add(np.dtype(np.float32))
     if first.layout.targets and first.layout.columns and context.pipeline.past_targets_are_features:
-        dtypes.add(np.dtype(np.float64))
+        dtypes.add(targets_of(context.inputs).dtype)
     form = {"sparse": isinstance(like, CsrArray), "shape": like.shape[1:], "dtype": np.result_type(*dtypes).name}
     if form["sparse"]:
         _refuse_dense_only_settings(context)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from batchloom.core.blocks import Layout
-from batchloom.core.indexing import Index, Mask, Values, offsets_of
+from batchloom.core.indexing import Index, Mask, Values, changes, offsets_of
 
 MISSING = -1
 UNSEEN = -2
@@ -81,20 +81,34 @@ class Encoder:
     def changes_nothing(self) -> bool:
         return not self.encoding.vocabularies and np.array_equal(self.sources, np.arange(self.number_count))
 
-    def __call__(self, x: Values, target: Values | None, codes: Mapping[str, Values]) -> Values:
+    def __call__(
+        self, x: Values, target: Values | None, codes: Mapping[str, Values], out: Values | None = None
+    ) -> Values:
         """`codes` index each column's vocabulary. A `MISSING` category becomes NaNs, and an `UNSEEN` one zeros."""
-        if self.changes_nothing:
+        if self.changes_nothing and out is None:
             return x
-        columns = np.hstack([x, target]) if self.needs_target and target is not None else x
-        numbers = columns.take(self.sources, axis=1)
-        if not self.encoding.vocabularies:
-            return numbers
-        features = np.zeros((len(x), self.encoding.offsets[-1]), np.result_type(numbers, np.float32))
-        features[:, ~self.encoding.one_hot] = numbers
+        if out is None:
+            dtype = np.result_type(x, np.float32) if codes else x.dtype
+            out = np.empty((len(x), self.encoding.offsets[-1]), np.float64 if self.needs_target else dtype)
+        for feature, source, count in self._stretches:
+            in_target = source - self.number_count
+            columns = x[:, source:] if target is None or in_target < 0 else target[:, in_target:]
+            out[:, feature : feature + count] = columns[:, :count]
         for name, column in codes.items():
             position = self.encoding.columns.index(name)
-            one_hot = features[:, self.encoding.offsets[position] : self.encoding.offsets[position + 1]]
+            one_hot = out[:, self.encoding.offsets[position] : self.encoding.offsets[position + 1]]
+            one_hot[:] = 0
             known = np.flatnonzero(column >= 0)
             one_hot[known, column[known]] = 1
             one_hot[column == MISSING] = np.nan
-        return features
+        return out
+
+    @cached_property
+    def _stretches(self) -> list[tuple[int, int, int]]:
+        """Columns that stay side by side, and so are copied at once: the first feature, its source, and how many."""
+        features = np.flatnonzero(~self.encoding.one_hot)
+        steps_apart = np.arange(len(features))
+        is_first = changes(features - steps_apart) | changes(self.sources - steps_apart)
+        firsts = np.flatnonzero(is_first | (self.sources == self.number_count))
+        counts = np.diff(firsts, append=len(features))
+        return list(zip(features[firsts].tolist(), self.sources[firsts].tolist(), counts.tolist(), strict=True))

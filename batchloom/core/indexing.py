@@ -51,7 +51,7 @@ def stable_order(keys: Values) -> Index:
     Each position is packed under its key, and one vectorized sort does the rest. Where a key is too wide for that,
     its low bits are left out, and the few keys that then tie are sorted again in full.
     """
-    if len(keys) < 2:
+    if (keys[1:] >= keys[:-1]).all():
         return np.arange(len(keys))
     largest = int(keys.max())
     if largest < 2**8:
@@ -85,13 +85,21 @@ def changes(values: Values) -> Mask:
     return changed
 
 
+def rises(ids: Index) -> bool:
+    return bool((ids[1:] > ids[:-1]).all())
+
+
 def distinct(ids: Index) -> Index:
+    if rises(ids):
+        return ids
     ordered = np.sort(ids)
     return ordered[changes(ordered)]
 
 
 def distinct_and_places(ids: Index) -> tuple[Index, Index]:
     """The distinct ids in rising order, and each given id's place among them."""
+    if rises(ids):
+        return ids, np.arange(len(ids))
     order = stable_order(ids)
     ordered = ids[order]
     is_new = changes(ordered)

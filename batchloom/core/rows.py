@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from batchloom.core.indexing import Index, Mask, Values, offsets_of
+from batchloom.core.indexing import Index, Mask, Values, offsets_of, rises
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,10 @@ def index_dtype(width: int) -> np.dtype[Any]:
 
 
 def take(rows: Rows, which: Index) -> Rows:
+    """Consecutive rows come as a view."""
+    if len(which) and which[-1] - which[0] == len(which) - 1 and rises(which):
+        start, stop = int(which[0]), int(which[-1]) + 1
+        return rows.slice(start, stop) if isinstance(rows, Csr) else rows[start:stop]
     return rows.take(which) if isinstance(rows, Csr) else rows.take(which, axis=0)
 
 

@@ -98,9 +98,10 @@ def fill_forward(rows: Values, starts_run: Mask) -> Values:
 
 def _oldest_first(order: Index, sizes: Values, of_series: Values, ticks: Values) -> tuple[Index, int]:
     """Reverse each series whose time goes back more often than forward."""
-    directions = np.sign(np.diff(ticks[order])).astype(np.int8)
-    directions[of_series[1:] != of_series[:-1]] = 0
-    newest_first = np.bincount(of_series[1:], directions, len(sizes)) < 0
+    ordered, within = ticks[order], of_series[1:] == of_series[:-1]
+    back = np.bincount(of_series[1:][within & (ordered[1:] < ordered[:-1])], minlength=len(sizes))
+    still = np.bincount(of_series[1:][within & (ordered[1:] == ordered[:-1])], minlength=len(sizes))
+    newest_first = (back > 0) & (back > sizes - 1 - still - back)
     if not newest_first.any():
         return order, 0
     offsets = offsets_of(sizes)
@@ -115,16 +116,18 @@ def _usual_gap(intervals: Values, within: Mask, of_series: Values) -> Values | f
     lengths = intervals[advancing]
     if len(lengths) == 0:
         return np.inf
-    if lengths.max() <= _GAP_INTERVALS * lengths.min():
-        return np.inf
-    owners = of_series[advancing]
-    counts = np.bincount(owners, minlength=int(of_series[-1]) + 1)
-    # Positive floats sort as their bits do.
-    by_length = stable_order(lengths.view(np.int64))
-    overall = lengths[by_length[(len(lengths) - 1) // 2]]
+    owners, middle = of_series[advancing], (len(lengths) - 1) // 2
+    usual = np.full(int(of_series[-1]) + 1, np.partition(lengths, middle)[middle])
+    counts = np.bincount(owners, minlength=len(usual))
+    # Only a series in which most intervals differ from the overall median can have a median of its own.
+    differing = np.bincount(owners[lengths != usual[0]], minlength=len(usual))
+    has_own = (counts >= _FEWEST_OWN_INTERVALS) & (2 * differing >= counts)
+    if not has_own.any():
+        return _GAP_INTERVALS * float(usual[0])
+    lengths, owners, counts = lengths[has_own[owners]], owners[has_own[owners]], counts[has_own]
+    by_length = stable_order(lengths.view(np.int64))  # positive floats sort as their bits do
     by_series = by_length[stable_order(owners[by_length])]
-    middles = (offsets_of(counts)[:-1] + (counts - 1) // 2).clip(0, len(lengths) - 1)
-    usual = np.where(counts >= _FEWEST_OWN_INTERVALS, lengths[by_series[middles]], overall)
+    usual[has_own] = lengths[by_series[offsets_of(counts)[:-1] + (counts - 1) // 2]]
     limits: Values = (_GAP_INTERVALS * usual)[of_series]
     return limits
 

@@ -12,7 +12,7 @@ from batchloom.core.indexing import Index, Values, offsets_of, steps
 from batchloom.core.rows import Csr, Rows, concatenate, index_dtype
 from batchloom.core.wording import quoted
 
-_TILE_VALUES = 1 << 16  # the float64 copy of a tile stays inside the CPU's cache
+_TILE_VALUES = 1 << 15  # a tile in float64, with its centres and scales, stays inside the CPU's cache
 _LOOKUP_WIDTH = 1 << 22  # up to here a table by column costs little and beats a search
 
 
@@ -105,13 +105,26 @@ class Transform:
         if self.scale is None and self.fill is None:
             return raw
         values = raw.astype(np.float64)
-        if self.fill is not None:
-            np.copyto(values, self.fill, where=np.isnan(values))
-        if self.center is not None:
-            values -= self.center
-        if self.scale is not None:
-            values /= self.scale
+        fill, center, scale = (None if each is None else each[: len(raw)] for each in self._tiled(raw.shape[1:]))
+        if fill is not None:
+            np.copyto(values, fill, where=np.isnan(values))
+        if center is not None:
+            values -= center
+        if scale is not None:
+            values /= scale
         return values
+
+    def _tiled(self, shape: tuple[int, ...]) -> list[Values | None]:
+        """Repeated to the shape of a tile, since NumPy is slow to broadcast along a short last axis."""
+        if shape not in self._by_shape:
+            tile = (_tile_rows(shape), *shape)
+            arrays = self.fill, self.center, self.scale
+            self._by_shape[shape] = [None if each is None else np.broadcast_to(each, tile).copy() for each in arrays]
+        return self._by_shape[shape]
+
+    @cached_property
+    def _by_shape(self) -> dict[tuple[int, ...], list[Values | None]]:
+        return {}
 
     def _compressed(self, raw: Values) -> Csr:
         width = math.prod(raw.shape[1:])
@@ -183,5 +196,9 @@ class Transform:
         return f'{name} {stage} {value!r}, which {self.dtype} cannot hold.\nSet output.dtype = "{wider}".'
 
 
+def _tile_rows(shape: tuple[int, ...]) -> int:
+    return max(1, _TILE_VALUES // max(1, math.prod(shape)))
+
+
 def _tiles(rows: Values) -> list[tuple[int, int]]:
-    return steps(len(rows), max(1, _TILE_VALUES // max(1, math.prod(rows.shape[1:])))) or [(0, 0)]
+    return steps(len(rows), _tile_rows(rows.shape[1:])) or [(0, 0)]
