@@ -6,7 +6,7 @@ export PREFECT_SERVER_ANALYTICS_ENABLED := false
 export DO_NOT_TRACK := 1
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: demo test lint install torch
+.PHONY: demo test lint bench install torch
 
 demo: install
 	$(BIN)/batchloom demo demo
@@ -19,6 +19,10 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p batchloom
 	$(BIN)/lint-imports
+
+bench: install
+	$(BIN)/python -m benchmarks.compare $(BENCH)
+	$(BIN)/python -m benchmarks.scaling $(BENCH)
 
 install: $(VENV)/installed
 

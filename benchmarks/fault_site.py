@@ -24,7 +24,7 @@ Tables = dict[str, Any]
 
 WORKLOADS = ("dense", "sparse", "windowed")
 SIZES = Sizes(block_bytes=6_000, chunk_bytes=2_400, fan_out=3)
-MEMORY = "40KB"  # too little to hold the source, so that the mover scatters, in more than one pass
+MEMORY = "10KB"  # so little that the mover scatters some workloads, and takes several sweeps for the others
 
 _REST = 4
 _MOVED_CHUNK = re.compile(r"(.*/)?(x|x/indices|timeline|target)/c(\.\d+)+")
@@ -32,7 +32,7 @@ _MOVED_CHUNK = re.compile(r"(.*/)?(x|x/indices|timeline|target)/c(\.\d+)+")
 
 def write_source(workload: str, folder: Folder, rows: int = 200) -> Tables:
     """Two files, and the pipeline's tables for them."""
-    random = np.random.default_rng(0)
+    random, rows = np.random.default_rng(0), rows * (2 if workload == "dense" else 1)
     for part in range(2):
         x, label = random.normal(size=(rows, 6)).round(4), random.choice(3, rows, p=[0.6, 0.3, 0.1])
         if workload == "dense":
@@ -50,7 +50,7 @@ def write_source(workload: str, folder: Folder, rows: int = 200) -> Tables:
     common = {"holdout": {"test": 0.2}, "shuffle": {}, "normalize": {}}
     window = {"length": 4, "materialize": True}
     return common | {
-        "dense": {"source": source | {"label": "kind"}, "balance": {"batch_size": 12, "batches": 25}},
+        "dense": {"source": source | {"label": "kind"}, "balance": {"batch_size": 12, "batches": 66}},
         "sparse": {"source": source, "compress": {"threshold": 0.5}},
         "windowed": {"source": source | {"time": "time", "target": "load"}, "window": window},
     }[workload]  # fmt: skip

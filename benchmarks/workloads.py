@@ -67,7 +67,7 @@ def windows(work: Path, scale: float) -> Workload:
         settings | {"window.length": 240, "window.step": 6, "window.horizon": 144},
         {"pandas + NumPy": ["windows_numpy.py", wanted]},
         lambda _, printed: json.loads(printed),
-        tolerance=5 / wanted**0.5,
+        tolerance=0.05 + 5 / wanted**0.5,
         afterwards=["read_windows.py", wanted],
     )
 

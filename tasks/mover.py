@@ -8,6 +8,7 @@ the fan-out, to groups of buckets, which are then scattered in turn.
 
 import secrets
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -23,12 +24,14 @@ from batchloom.tasks.context import Context
 from batchloom.tasks.row_sources import BOOKKEEPING_BYTES, Fragment, Scattered, Source
 from batchloom.tasks.sweep import held_copies, sweep
 
+MOST_SWEEPS = 4  # a sweep costs less than a bucket's own read: all threads share it, and it takes no fresh memory
+
 _PREFERRED_BYTES = 64 << 20  # of a bucket or a piece: larger ones are no faster
 _COPIES_PER_TASK = 4  # an open piece, the rows taken from it, those taken before, and all of them joined
 _SWEPT_PIECE_BYTES = 16 << 20  # small enough that its memory is used again, from the CPU's cache
 _TASKS_PER_THREAD = 4
 _NEARLY_ONCE = 1.5
-_TOLERATED_READS = 4  # scattering reads twice and writes, and a write costs as much as two reads
+_TOLERATED_READS = 3  # scattering reads, writes and reads again, so reading this often costs no more
 
 Bucket = list[Chunk]
 
@@ -60,16 +63,17 @@ def move(context: Context, source: Source, chunks: list[Chunk], resume: bool = F
     jobs = [_Job(_cut(chunks, weights, limit), bounds)]
     # Reading a small source again and again costs little beside writing a large output.
     growth = max(1, sum(chunk.size for chunk in chunks) / max(1, source_bytes))
+    reads_more_than = partial(_reads_more_than, least_share=min(1, context.sizes.chunk_bytes / limit))
 
-    if pool is pool.here and _reads_more_than(_NEARLY_ONCE, jobs[0]):
+    if pool is pool.here and reads_more_than(_NEARLY_ONCE, jobs[0]):
         piece_bytes = min(_SWEPT_PIECE_BYTES, limit // _COPIES_PER_TASK + 1)
         room = pool.memory - _COPIES_PER_TASK * piece_bytes * pool.threads
         stretches = _cut(chunks, weights, _even_share(int(weights[-1]), room // held_copies(chunks[0])))
-        if not _reads_more_than(_TOLERATED_READS * growth, _Job(stretches, bounds)):
+        if not reads_more_than(MOST_SWEEPS * growth, _Job(stretches, bounds)):
             sweep(pool, source, source.pieces(piece_bytes)[0], stretches)
             return
 
-    while any(verdicts := [_reads_more_than(_TOLERATED_READS * growth, job) for job in jobs]):
+    while any(verdicts := [reads_more_than(_TOLERATED_READS * growth, job) for job in jobs]):
         settled = [job for job, scatter in zip(jobs, verdicts, strict=True) if not scatter]
         unsettled = [job for job, scatter in zip(jobs, verdicts, strict=True) if scatter]
         jobs = settled + _scatter_pass(context, source, unsettled, limit, scratch / secrets.token_hex(4))
@@ -107,13 +111,17 @@ def _ids_of(bucket: Bucket) -> Index:
     return np.concatenate([chunk.ids for chunk in bucket])
 
 
-def _reads_more_than(times: float, job: _Job) -> bool:
-    """Whether gathering each bucket straight from the job's source would read it more than this many times over."""
+def _reads_more_than(times: float, job: _Job, least_share: float) -> bool:
+    """Whether gathering each bucket straight from the job's source would read it more than this many times over.
+
+    Even one row of a piece costs `least_share` of it, since chunks are read whole.
+    """
     if len(job.buckets) <= times:
         return False
-    allowed = times * (job.bounds[-1] - job.bounds[0])
+    allowed, least = times * (job.bounds[-1] - job.bounds[0]), np.diff(job.bounds) * least_share
     for bucket in job.buckets:
-        allowed -= sum(ids[-1] - ids[0] + 1 for ids in _by_piece(distinct(_ids_of(bucket)), job.bounds) if len(ids))
+        by_piece = zip(_by_piece(distinct(_ids_of(bucket)), job.bounds), least, strict=True)
+        allowed -= sum(max(ids[-1] - ids[0] + 1, rows) for ids, rows in by_piece if len(ids))
         if allowed < 0:
             return True
     return False

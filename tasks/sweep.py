@@ -58,7 +58,7 @@ def _read_into(shared: tuple[Source, Index, Values], share: tuple[int, int]) -> 
     buffer[slice(*share)] = _read((source, needed), share)
 
 
-def _write(shared: tuple[Rows, Index, int], chunks: list[Chunk]) -> None:
+def _write(shared: tuple[Rows, Values, int], chunks: list[Chunk]) -> None:
     rows, places, first = shared
     for chunk in chunks:
         chunk.place.write(take(rows, places.take(chunk.ids - first)))

@@ -1,6 +1,7 @@
 """Rows in the order of their series and their time, cut into runs that no window may cross."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from batchloom.core.wording import quoted
 CALENDAR_FEATURES = ("day of year", "time of day")
 
 _GAP_INTERVALS = 1.5
+_MEDIAN_SAMPLE = 1000
 _FEWEST_OWN_INTERVALS = 3  # with fewer, a series cannot tell its usual interval from a gap
 
 
@@ -116,8 +118,8 @@ def _usual_gap(intervals: Values, within: Mask, of_series: Values) -> Values | f
     lengths = intervals[advancing]
     if len(lengths) == 0:
         return np.inf
-    owners, middle = of_series[advancing], (len(lengths) - 1) // 2
-    usual = np.full(int(of_series[-1]) + 1, np.partition(lengths, middle)[middle])
+    owners = of_series[advancing]
+    usual = np.full(int(of_series[-1]) + 1, _lower_median(lengths))
     counts = np.bincount(owners, minlength=len(usual))
     # Only a series in which most intervals differ from the overall median can have a median of its own.
     differing = np.bincount(owners[lengths != usual[0]], minlength=len(usual))
@@ -130,6 +132,13 @@ def _usual_gap(intervals: Values, within: Mask, of_series: Values) -> Values | f
     usual[has_own] = lengths[by_series[offsets_of(counts)[:-1] + (counts - 1) // 2]]
     limits: Values = (_GAP_INTERVALS * usual)[of_series]
     return limits
+
+
+def _lower_median(values: Values) -> Any:
+    # NumPy's selection is slow where most values are equal, and then a sample's median is the answer.
+    sample = np.sort(values[:: len(values) // _MEDIAN_SAMPLE + 1])
+    guess, middle = sample[len(sample) // 2], (len(values) - 1) // 2
+    return guess if 2 * np.count_nonzero(values == guess) > len(values) else np.partition(values, middle)[middle]
 
 
 def _given_gap(max_gap: float | str, time: Values) -> float:

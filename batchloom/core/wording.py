@@ -31,7 +31,7 @@ def listed(items: Sequence[str], most: int = 8) -> str:
 def nearest(value: str, valid: Iterable[str]) -> str:
     """A sentence that offers the closest valid name, or else all of them."""
     by_folded = {name.casefold(): name for name in valid}
-    if close := difflib.get_close_matches(value.casefold(), by_folded, n=1, cutoff=0.5):
+    if close := difflib.get_close_matches(value.casefold(), by_folded, n=1, cutoff=0.6):
         return f"Did you mean {quoted(by_folded[close[0]])}?"
     return f"Choose from {listed([quoted(name) for name in by_folded.values()], most=20)}."
 
