@@ -45,7 +45,6 @@ class Array:
     dtype: np.dtype[Any]
     chunk_rows: int
     compressed: bool = False
-    durable: bool = False
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -94,7 +93,7 @@ class Array:
             pieces: list[Buffer] = [bytes_of(chunk), bytes((self.chunk_rows - len(chunk)) * self.row_bytes)]
             if self.compressed:
                 pieces = [_zstd().encode(b"".join(pieces))]
-            self.folder.write(self.chunk_name(number), *pieces, _checksum(*pieces), durable=self.durable)
+            self.folder.write(self.chunk_name(number), *pieces, _checksum(*pieces), lasting=True)
 
     def holds(self, start: int, stop: int) -> bool:
         """Whether the chunks of these rows are there and sound."""

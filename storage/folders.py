@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 from batchloom.core.cancellation import stop_if_cancelled
 from batchloom.core.urls import is_s3, is_url, without_secrets
 from batchloom.storage.remote import file_system, requests_to
+from batchloom.storage.writeback import start_writeback
 
 Buffer = bytes | memoryview
 Item = TypeVar("Item")
@@ -65,8 +66,8 @@ class Folder:
             buffer[:], content = content[: len(buffer)], content[len(buffer) :]
         return True
 
-    def write(self, name: str, *pieces: Buffer, durable: bool = False) -> None:
-        """`durable` says that `flush` will follow, so that the disk can start early."""
+    def write(self, name: str, *pieces: Buffer, lasting: bool = False) -> None:
+        """`lasting` says that the object is no scratch, so that the disk can start on it early."""
         with self._reaching(name) as (files, path):
             files.makedirs(path.rpartition("/")[0], exist_ok=True)
             files.pipe_file(path, b"".join(pieces))
@@ -154,7 +155,7 @@ class LocalFolder(Folder):
                 return False
             return all(file.readinto(buffer) == len(buffer) for buffer in buffers)
 
-    def write(self, name: str, *pieces: Buffer, durable: bool = False) -> None:
+    def write(self, name: str, *pieces: Buffer, lasting: bool = False) -> None:
         path = self._path(name)
         unfinished = f"{path}.{secrets.token_hex(4)}{UNFINISHED}"
         if not os.path.isdir(parent := os.path.dirname(path)):
@@ -162,15 +163,13 @@ class LocalFolder(Folder):
         try:
             with open(unfinished, "xb") as file:
                 file.writelines(pieces)
-                file.flush()
-                if durable and hasattr(os, "posix_fadvise"):
-                    # Starts the write-back without waiting for it.
-                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             os.replace(unfinished, path)
         except BaseException:
             with suppress(OSError):
                 os.unlink(unfinished)
             raise
+        if lasting:
+            start_writeback(path)
 
     def replace_durably(self, name: str, content: bytes) -> None:
         unfinished = f"{name}.{secrets.token_hex(4)}{UNFINISHED}"

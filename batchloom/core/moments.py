@@ -13,7 +13,7 @@ from batchloom.core.rows import Csr
 WIDEST_TALLY = 1 << 21  # up to here, sparse rows are summed in a table with a line for every column
 TALLY_BYTES_PER_COLUMN = 160
 
-_TILE_VALUES = 1 << 16  # the float64 copy of a tile stays inside the CPU's cache
+_TILE_VALUES = 1 << 17  # the float64 copy of a tile stays inside the CPU's cache
 _LANES = 512  # NumPy reduces narrow rows slowly, so several are laid side by side
 
 

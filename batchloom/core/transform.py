@@ -12,7 +12,7 @@ from batchloom.core.indexing import Index, Values, offsets_of, steps
 from batchloom.core.rows import Csr, Rows, concatenate, index_dtype
 from batchloom.core.wording import quoted
 
-_TILE_VALUES = 1 << 15  # a tile in float64, with its centres and scales, stays inside the CPU's cache
+_TILE_VALUES = 1 << 16  # a tile in float64, with its centres and scales, stays inside the CPU's cache
 _LOOKUP_WIDTH = 1 << 22  # up to here a table by column costs little and beats a search
 
 
