@@ -25,6 +25,7 @@ from batchloom.tasks.row_sources import BOOKKEEPING_BYTES, Fragment, Scattered, 
 from batchloom.tasks.sweep import held_copies, sweep
 
 MOST_SWEEPS = 4  # a sweep costs less than a bucket's own read: all threads share it, and it takes no fresh memory
+SWEPT_SHARE = 2 / 3  # of the budget holds what a sweep keeps; the rest is for the pieces and the allocator
 
 _PREFERRED_BYTES = 64 << 20  # of a bucket or a piece: larger ones are no faster
 _COPIES_PER_TASK = 4  # an open piece, the rows taken from it, those taken before, and all of them joined
@@ -67,7 +68,7 @@ def move(context: Context, source: Source, chunks: list[Chunk], resume: bool = F
 
     if pool is pool.here and reads_more_than(_NEARLY_ONCE, jobs[0]):
         piece_bytes = min(_SWEPT_PIECE_BYTES, limit // _COPIES_PER_TASK + 1)
-        room = pool.memory - _COPIES_PER_TASK * piece_bytes * pool.threads
+        room = int(SWEPT_SHARE * pool.memory)
         stretches = _cut(chunks, weights, _even_share(int(weights[-1]), room // held_copies(chunks[0])))
         if not reads_more_than(MOST_SWEEPS * growth, _Job(stretches, bounds)):
             sweep(pool, source, source.pieces(piece_bytes)[0], stretches)

@@ -7,14 +7,13 @@ import numpy as np
 
 from batchloom.core.settings import RESAMPLING, Pipeline
 from batchloom.storage.groups import Facts, Group
-from batchloom.tasks.mover import MOST_SWEEPS
+from batchloom.tasks.mover import MOST_SWEEPS, SWEPT_SHARE
 from batchloom.tasks.row_sources import BOOKKEEPING_BYTES
 from batchloom.tasks.volume import Volume
 
 _INDEX_BYTES = 8
 _PLAN_BYTES = 40  # of the driver's memory, for each example that is written
 _WORKING_COPIES = 2  # the mover holds rows that fit, and about as much again in its tasks
-_SWEPT_SHARE = 0.75  # of the budget, at the least, holds what a sweep keeps
 _ONE_INDEX_A_ROW = {"catalog", "window", "holdout", "split_by_label", "shuffle", "partition", "balance", "compress"}
 
 
@@ -72,7 +71,7 @@ def needs_of(
     writes = "write" in to_run
     reorders = bool(pipeline.shuffles or pipeline.balance or pipeline.split_by_label)
     swept_bytes = (source.rows * (row_bytes + BOOKKEEPING_BYTES)) * (2 if is_sparse else 1)
-    scatters = reorders and (pipeline.run.scheduler is not None or swept_bytes > MOST_SWEEPS * _SWEPT_SHARE * budget)
+    scatters = reorders and (pipeline.run.scheduler is not None or swept_bytes > MOST_SWEEPS * SWEPT_SHARE * budget)
     scratch = source.rows * (row_bytes + _INDEX_BYTES) * (scatters + bool(window and window.materialize))
     in_flight = _WORKING_COPIES * max(source.parsed_bytes, x_bytes) if to_run - {"ingest"} else unparsed.parsed_bytes
     return Needs(

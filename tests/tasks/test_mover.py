@@ -38,7 +38,7 @@ class Move:
 
 @pytest.mark.parametrize(
     ("memory", "fan_out", "sweeps", "passes"),
-    [(10**7, 256, 1, 0), (150_000, 256, 3, 0), (60_000, 256, 0, 1), (60_000, 7, 0, 2)],
+    [(10**7, 256, 1, 0), (170_000, 256, 3, 0), (60_000, 256, 0, 1), (60_000, 7, 0, 2)],
     ids=["one sweep", "three sweeps", "two passes", "three passes"],
 )
 @pytest.mark.parametrize("repeats", [False, True])
