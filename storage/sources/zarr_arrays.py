@@ -1,16 +1,23 @@
 """Zarr arrays and groups, of version 2 or 3, with AnnData's CSR matrices."""
 
+import gzip
 import json
+import lzma
 import math
-import re
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, NoReturn
 
+import numcodecs.errors
 import numpy as np
 import zarr
+import zarr.errors
+from zarr.abc.store import ByteRequest, RangeByteRequest
+from zarr.core.buffer import Buffer, BufferPrototype
+from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from batchloom.core.errors import InputError
 from batchloom.core.limits import MAX_CHUNK_BYTES
@@ -19,10 +26,11 @@ from batchloom.core.urls import is_url, without_secrets
 from batchloom.core.wording import byte_size, quoted
 from batchloom.storage.remote import requests_to
 from batchloom.storage.sources.files import damaged, open_raw
-from batchloom.storage.sources.matching import children
+from batchloom.storage.sources.matching import ZARR_METADATA, children
 from batchloom.storage.sources.stored import SparseArray, Stored
 
-_PICKLE = re.compile("pickle", re.IGNORECASE)
+_OF_CODECS = (RuntimeError, EOFError, gzip.BadGzipFile, lzma.LZMAError, zlib.error)
+_OF_METADATA = (ValueError, KeyError, TypeError, AttributeError)
 
 
 def arrays(location: str) -> dict[str, Stored]:
@@ -54,17 +62,53 @@ class _ZarrArray:
             yield held[start - first : stop - first]
 
 
+@dataclass(frozen=True)
+class _Refused:
+    """A member of a group that cannot be read, which matters only if the pipeline wants it."""
+
+    name: str
+    refusal: str
+    dtype = np.dtype(float)
+    stride = 1
+
+    @property
+    def shape(self) -> NoReturn:
+        raise InputError(self.refusal)
+
+    def read(self, bounds: Sequence[int]) -> NoReturn:
+        raise InputError(self.refusal)
+
+
+class _WholeObjects(WrapperStore[Any]):
+    """Zarr takes an empty shard, and a chunk past the end of a short one, for absent, and gives the fill value."""
+
+    async def get(self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None) -> Buffer | None:
+        content = await super().get(key, prototype, byte_range)
+        least = byte_range.end - byte_range.start if isinstance(byte_range, RangeByteRequest) else 1
+        if content is not None and len(content) < least:
+            raise EOFError(f"{quoted(key)} ends early")
+        return content
+
+
 def _below(location: str, path: str) -> Iterator[tuple[str, Stored]]:
-    node = _open(location)
+    node, name = _open(location), without_secrets(location)
     if isinstance(node, zarr.Array):
         yield path, _described(node, location)
-    elif node.attrs.get("encoding-type") == "csr_matrix":
+    elif (encoding := node.attrs.get("encoding-type")) == "csr_matrix":
         parts = (_described(_open(f"{location}/{key}"), f"{location}/{key}") for key in ("data", "indices", "indptr"))
-        yield path, SparseArray(without_secrets(location), tuple(node.attrs["shape"]), *parts)
+        with _explained(name):
+            rows, width = node.attrs["shape"]
+        yield path, SparseArray(name, (rows, width), *parts)
+    elif encoding == "csc_matrix":
+        raise InputError(f'{name} holds a sparse matrix as "csc".\nSave it again after .tocsr().')
     else:
-        for name, is_folder in children(location).items():
-            if is_folder and children(f"{location}/{name}").keys() & {"zarr.json", ".zarray", ".zgroup"}:
-                yield from _below(f"{location}/{name}", f"{path}/{name}".lstrip("/"))
+        for child, is_folder in children(location).items():
+            if is_folder and children(f"{location}/{child}").keys() & ZARR_METADATA:
+                member = f"{path}/{child}".lstrip("/")
+                try:
+                    yield from _below(f"{location}/{child}", member)
+                except InputError as error:
+                    yield member, _Refused(f"{name}/{child}", str(error))
 
 
 def _described(array: Any, location: str) -> _ZarrArray:
@@ -83,13 +127,15 @@ def _open(location: str) -> Any:
         with open_raw(f"{location}/{metadata}") as file, _explained(name):
             fields = json.load(file)
             codecs = [fields.get(key) for key in ("codecs", "filters", "compressor")]
-        if _PICKLE.search(quoted(codecs)):
+        if "pickle" in quoted(codecs).lower():
             raise InputError(
                 f"{name} is stored as pickles, which could run any code and are never loaded.\n"
                 "Save it again as numbers or as strings."
             )
     with _explained(name):
-        return zarr.open(location, mode="r")
+        store = FsspecStore.from_url(location, read_only=True) if is_url(location) else LocalStore(location)
+        # Consolidated metadata is a copy that may be out of date, and holds that of members which nobody wants.
+        return zarr.open(_WholeObjects(store), mode="r", use_consolidated=False)
 
 
 @contextmanager
@@ -97,5 +143,9 @@ def _explained(name: str) -> Iterator[None]:
     with requests_to(name) if is_url(name) else nullcontext():
         try:
             yield
-        except (ValueError, RuntimeError, KeyError, TypeError, AttributeError) as error:
+        except (zarr.errors.UnknownCodecError, numcodecs.errors.UnknownCodecError) as error:
+            raise InputError(
+                f"{name} cannot be unpacked: {error}.\nInstall the codec's package, or save the array again with zstd."
+            ) from None
+        except (*_OF_CODECS, *_OF_METADATA) as error:
             raise damaged(name, error) from None
