@@ -1,6 +1,5 @@
-"""The pipeline file: read as people save it, changed by `--set`, and with every location made absolute."""
+"""The pipeline file: loaded, changed by `--set`, and with every location made absolute."""
 
-import codecs
 import os
 import re
 import tomllib
@@ -9,26 +8,17 @@ from typing import Any, NamedTuple, TypeAlias
 
 from batchloom.core import urls
 from batchloom.core.errors import InputError
+from batchloom.core.setting_types import plain
 from batchloom.core.settings import HELD_OUT, Pipeline
 from batchloom.core.wording import quoted
 from batchloom.storage.folders import open_folder
 from batchloom.storage.sources.formats import FORMATS, format_of
 from batchloom.storage.sources.matching import Match, children, find_matches
+from batchloom.storage.toml_file import read_tables
 
 AnyPipeline: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Pipeline
 
-_MOST_BYTES = 16 << 20
 _ARRAY_FILE = re.compile(r".*(\.(npy|zarr|idx|gz|csv|txt)|-ubyte)", re.IGNORECASE)
-_HINTS = (
-    (r"[\u201c\u201d\u201e\u2018\u2019]", 'Replace the curly quotes with straight ones: ".'),
-    (r"[\u00a0\u202f\u200b]", "Replace the no-break or invisible space on that line with an ordinary one."),
-    (r'"[^"]*\\', "In a path, write / for each backslash. Other text with backslashes goes in single quotes."),
-    (r"^\s*```", "Remove the ``` lines around the settings."),
-    (r"=\s*(True|False)\b", "Write true and false in lower case."),
-    (r"=\s*(#.*)?$", "Give the key a value, or remove the line."),
-    (r"=\s*(?!true|false)[^\s\d\"'\[{+-]|=\s*\d+[A-Za-z]", 'Text goes in quotes, as in label = "species".'),
-    (r"^\s*\w+\s*:", "Write key = value."),
-)
 
 
 def load_pipeline(pipeline: AnyPipeline, overrides: Mapping[str, Any] | None = None) -> Pipeline:
@@ -37,7 +27,7 @@ def load_pipeline(pipeline: AnyPipeline, overrides: Mapping[str, Any] | None = N
     `overrides` has dotted keys, such as "balance.batch_size". Loading the result again changes nothing.
     """
     asked = _asked(pipeline, overrides)
-    return _completed(asked.pipeline.located(asked.folder, asked.name), asked.folder)
+    return _completed(asked.located(), asked.folder)
 
 
 def with_data(pipeline: AnyPipeline, data: Any, overrides: Mapping[str, Any] | None = None) -> Pipeline:
@@ -48,9 +38,9 @@ def with_data(pipeline: AnyPipeline, data: Any, overrides: Mapping[str, Any] | N
     from batchloom.storage.sources.spool import spool
 
     asked = _asked(pipeline, overrides)
-    loaded = asked.pipeline.located(asked.folder, asked.name)
+    loaded = asked.located()
     spooled = spool(data, loaded.source, open_folder(loaded.run.cache))
-    tables = {**loaded.tables(), "source": spooled.source}
+    tables = {**plain(loaded), "source": spooled.source}
     balance = asked.pipeline.balance
     if balance and spooled.first_batch_size and "batch_size" not in balance.model_fields_set:
         tables["balance"]["batch_size"] = spooled.first_batch_size
@@ -73,6 +63,13 @@ class _Asked(NamedTuple):
     folder: str
     name: str
 
+    def located(self) -> Pipeline:
+        """With every location absolute, and the output named."""
+        tables = plain(self.pipeline)
+        tables["output"] = {"path": f"{self.name}.zarr", **tables.get("output", {})}
+        tables["run"] = {"cache": self.pipeline.run.cache, **tables.get("run", {})}
+        return Pipeline(**urls.map_locations(tables, lambda location: urls.absolute(location, self.folder)))
+
 
 def _asked(pipeline: AnyPipeline, overrides: Mapping[str, Any] | None) -> _Asked:
     folder, name = os.getcwd(), "pipeline"
@@ -82,7 +79,7 @@ def _asked(pipeline: AnyPipeline, overrides: Mapping[str, Any] | None) -> _Asked
         tables = {str(key): value for key, value in pipeline.items()}
     elif isinstance(pipeline, str | os.PathLike):
         path = os.path.abspath(os.path.expanduser(pipeline))
-        tables = _read(path)
+        tables = read_tables(path)
         folder, name = os.path.dirname(path), os.path.splitext(os.path.basename(path))[0]
     else:
         raise InputError(
@@ -93,62 +90,8 @@ def _asked(pipeline: AnyPipeline, overrides: Mapping[str, Any] | None) -> _Asked
     return _Asked(Pipeline(**tables), folder, name)
 
 
-def _read(path: str) -> dict[str, Any]:
-    try:
-        with open(path, "rb") as file:
-            content = file.read(_MOST_BYTES)
-    except FileNotFoundError:
-        raise InputError(f"{path} does not exist.\nCheck the path, or write one with: batchloom init DATA") from None
-    except (IsADirectoryError, NotADirectoryError, PermissionError) as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.\nGive the path of a pipeline file.") from None
-    text = re.sub(r"\r\n?", "\n", _decoded(content))
-    try:
-        tables = tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(_syntax_error(path, text, str(error))) from None
-    _refuse_escapes(tables, path)
-    return tables
-
-
-def _decoded(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", "replace")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", "replace")
-
-
-def _syntax_error(path: str, text: str, complaint: str) -> str:
-    if not path.lower().endswith(".toml") and not re.search(r"^\s*\[", text, re.MULTILINE):
-        return f"{path} is not a pipeline file.\nIf it is data, write a pipeline for it with: batchloom init {path}"
-    cause, _, place = complaint.partition(" (at ")
-    lines = text.rstrip().split("\n")
-    number = int(found[1]) if (found := re.match(r"line (\d+)", place)) else len(lines)
-    line = lines[min(number, len(lines)) - 1]
-    fix = next((hint for pattern, hint in _HINTS if re.search(pattern, line)), "Correct the line.")
-    return (
-        f"{path}, line {number}: {quoted(line.strip()[:80])} is not valid TOML ({cause[0].lower()}{cause[1:]}).\n{fix}"
-    )
-
-
-def _refuse_escapes(tables: dict[str, Any], path: str) -> None:
-    r"""In double quotes "data\train.csv" is valid TOML, but holds a tab."""
-    for key, value in tables.items():
-        if isinstance(value, dict):
-            _refuse_escapes(value, path)
-        elif key in ("path", "cache"):
-            for location in value if isinstance(value, list) else [value]:
-                if isinstance(location, str) and re.search(r"[\0-\x1f]", location):
-                    raise InputError(
-                        f"{path}: the backslash in {key} = {quoted(location)} stands for a control character.\n"
-                        "Write / for each backslash."
-                    )
-
-
 def _with_setting(tables: Any, steps: list[str], value: Any, key: str) -> dict[str, Any]:
-    if hasattr(tables, "model_dump"):
-        tables = tables.model_dump(mode="json", exclude_defaults=True)
+    tables = plain(tables)
     if not isinstance(tables, Mapping):
         raise InputError(f"{key} cannot be set: {quoted(tables)} is a value, not a table.\nCheck the key.")
     step, *rest = steps
@@ -164,7 +107,7 @@ def _completed(pipeline: Pipeline, folder: str) -> Pipeline:
     except (IndexError, InputError, OSError):
         return pipeline  # the run reports it, or tries again
 
-    tables = pipeline.tables()
+    tables = plain(pipeline)
     if format_name == "libsvm" and source.label is None and not source.target:
         tables["source"]["label"] = 0
     if FORMATS[format_name].holds_arrays:

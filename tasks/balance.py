@@ -8,14 +8,13 @@ import numpy as np
 from batchloom.core.errors import InputError
 from batchloom.core.indexing import Index, Values, offsets_of
 from batchloom.core.randomness import stream
-from batchloom.core.settings import RESAMPLING, Balance, Pipeline
+from batchloom.core.settings import Balance, Pipeline
+from batchloom.core.strategies import RESAMPLING, STRATEGIES, Batches, Request, apportion, held_weights
 from batchloom.core.vocabulary import find_class
 from batchloom.core.wording import counted, nearest, quoted
 from batchloom.storage.groups import Draft, Facts
-from batchloom.tasks import strategies
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
-from batchloom.tasks.strategies import STRATEGIES, Batches, Request
 
 MOST_GROWTH = 20
 
@@ -33,14 +32,22 @@ def balance(context: Context, draft: Draft) -> Facts:
     wanted, examples = context.pipeline.balance, Examples(context)
     assert wanted is not None
     shares, weights = examples.shares(), _weights(wanted, examples.classes)
-    batches = 0
-    if wanted.strategy in RESAMPLING:
-        batches = _batch_count(context, wanted, examples, [examples.class_counts(share) for share in shares], weights)
+    strategy, batches = STRATEGIES[wanted.strategy], 0
+    if strategy.default_batches:
+        counts = [examples.class_counts(share) for share in shares]
+        batches = wanted.batches or strategy.default_batches(counts, weights, wanted.batch_size)
+        if wanted.batches is None:
+            _check_default(context, wanted, examples, len(shares), batches)
+        _report_draws(context, wanted, examples, counts, weights, batches)
+    if any(weight < 1 for weight in wanted.mix.values()) and len(wanted.mix) < len(examples.classes):
+        context.warn("balance.mix holds weights, not shares, and a class that it does not name weighs 1.")
 
     def plan(_: None, worker: int) -> Batches:
         own_stream = stream(context.pipeline.seed, "balance", worker)
-        request = Request(examples.labels(shares[worker]), wanted, weights, batches, own_stream)
-        positions, offsets = STRATEGIES[wanted.strategy](request)
+        labels = examples.labels(shares[worker])
+        positions, offsets = strategy.plan(
+            Request(labels, wanted.batch_size, weights, batches, own_stream, wanted.whole_rounds)
+        )
         return shares[worker][positions], np.diff(offsets)
 
     largest = max(batches * wanted.batch_size, *map(len, shares))
@@ -62,39 +69,35 @@ def _weights(wanted: Balance, classes: list[str]) -> Values:
     return np.array([int(weight * scale) for weight in weights], object)
 
 
-def _batch_count(context: Context, wanted: Balance, examples: Examples, counts: list[Index], weights: Values) -> int:
-    size = wanted.batch_size
-    by_class = np.diff(context.entries["split_by_label"].read("offsets"))
+def _check_default(context: Context, wanted: Balance, examples: Examples, workers: int, batches: int) -> None:
+    size, by_class = wanted.batch_size, np.diff(context.entries["split_by_label"].read("offsets"))
     total = int(by_class.sum())
     rarest = int(np.where(by_class > 0, by_class, total + 1).argmin())
     scarcity = f"class {quoted(examples.classes[rarest])} has only {counted(int(by_class[rarest]), 'train example')}"
-    oversampling = wanted.strategy == "oversample"
-    default = strategies.fewest_batches_that_use_all if oversampling else strategies.most_batches_that_repeat_none
-    batches = wanted.batches or default(counts, weights, size)
     if batches == 0:
         raise InputError(
             f"Undersampling cannot fill one batch of {size:,} for every worker without repeats: {scarcity}.\n"
             'Lower balance.batch_size, or set balance.strategy = "oversample".'
         )
-    if wanted.batches is None and batches * size * len(counts) > MOST_GROWTH * total:
+    if batches * size * workers > MOST_GROWTH * total:
         raise InputError(
-            f"Oversampling would turn {total:,} examples into {batches * size * len(counts):,}, more than "
+            f"Oversampling would turn {total:,} examples into {batches * size * workers:,}, more than "
             f"{MOST_GROWTH} times as many: {scarcity}.\n"
             f"Set balance.batches to say how many you want ({batches} would use every example), or change balance.mix."
         )
 
-    surplus = np.array(
-        [strategies.apportion(batches * size, strategies.held_weights(weights, own), own) - own for own in counts]
-    )
+
+def _report_draws(
+    context: Context, wanted: Balance, examples: Examples, counts: list[Index], weights: Values, batches: int
+) -> None:
+    draws = batches * wanted.batch_size
+    surplus = np.array([apportion(draws, held_weights(weights, own), own) - own for own in counts])
     unused = int(-surplus[surplus < 0].sum())
-    if oversampling:
+    if wanted.strategy != "undersample":
         warning = f"balance.batches = {batches} leaves {counted(unused, 'train example')} unused."
         context.notes.leave_out("examples not drawn", unused, warning)
-    else:
-        context.notes.left_out["examples not drawn"] = unused
-        if (surplus > 0).any():
-            repeated = examples.class_names(surplus.max(axis=0) > 0)
-            context.warn(
-                f"balance.batches = {batches} needs repeats of {repeated}, though the strategy is undersample."
-            )
-    return batches
+        return
+    context.notes.left_out["examples not drawn"] = unused
+    if (surplus > 0).any():
+        repeated = examples.class_names(surplus.max(axis=0) > 0)
+        context.warn(f"balance.batches = {batches} needs repeats of {repeated}, though the strategy is undersample.")

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from batchloom.core.settings import map_locations
-from batchloom.core.urls import without_secrets
+from batchloom.core.urls import map_locations, without_secrets
 from batchloom.storage.groups import Facts
 from batchloom.tasks import fitted
 from batchloom.tasks.context import Context

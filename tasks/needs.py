@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from batchloom.core.settings import RESAMPLING, Pipeline
+from batchloom.core.settings import Pipeline
+from batchloom.core.strategies import RESAMPLING
 from batchloom.storage.groups import Facts, Group
 from batchloom.tasks.mover import MOST_SWEEPS, SWEPT_SHARE
 from batchloom.tasks.row_sources import BOOKKEEPING_BYTES

@@ -1,59 +1,15 @@
 """Give each train example to exactly one worker."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
 import numpy as np
 
 from batchloom.core.errors import InputError
-from batchloom.core.indexing import Index, Values, inverse, offsets_of, ranges, stable_order
-from batchloom.core.randomness import random_below, stream
+from batchloom.core.indexing import Index, offsets_of, ranges, stable_order
+from batchloom.core.schemes import SCHEMES, Deal
 from batchloom.core.settings import Pipeline
 from batchloom.core.wording import counted, listed, quoted
 from batchloom.storage.groups import Draft, Facts
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
-
-
-@dataclass(frozen=True)
-class Deal:
-    """What a scheme may look at. The random schemes get their examples already shuffled."""
-
-    ids: Index
-    labels: Callable[[Index], Values]
-    workers: int
-    sizes: str
-    seed: int
-
-
-def contiguous(deal: Deal) -> Index:
-    count, workers = len(deal.ids), np.arange(deal.workers)
-    if deal.sizes == "ceil":
-        return np.arange(count) // -(-count // deal.workers)
-    return np.repeat(workers, count // deal.workers + (workers < count % deal.workers))
-
-
-def round_robin(deal: Deal) -> Index:
-    return np.arange(len(deal.ids)) % deal.workers
-
-
-def stratified(deal: Deal) -> Index:
-    """Deal class after class without starting again, so that the workers' totals are within 1 too."""
-    return inverse(stable_order(deal.labels(deal.ids))) % deal.workers
-
-
-def random_key(deal: Deal) -> Index:
-    return random_below(stream(deal.seed, "partition"), deal.ids, deal.workers)
-
-
-# Each gives the worker of every example.
-SCHEMES: dict[str, Callable[[Deal], Index]] = {
-    "disjoint-random": contiguous,
-    "disjoint-contiguous": contiguous,
-    "disjoint-round-robin": round_robin,
-    "stratified": stratified,
-    "random-key": random_key,
-}
 
 
 def settings(pipeline: Pipeline) -> object:
@@ -73,7 +29,7 @@ def partition(context: Context, draft: Draft) -> Facts:
             f"partition.workers = {deal.workers}, but there are only {counted(len(deal.ids), 'train example')}.\n"
             "Lower partition.workers."
         )
-    owners = SCHEMES[str(pipeline.scheme)](deal)
+    owners = SCHEMES[str(pipeline.scheme)].owners(deal)
     sizes = np.bincount(owners, minlength=deal.workers)
     if not sizes.all():
         key, value, fix = (

@@ -6,7 +6,6 @@ from batchloom.core.settings import Pipeline
 from batchloom.core.urls import without_secrets
 from batchloom.storage import sources
 from batchloom.storage.folders import open_folder
-from batchloom.storage.groups import Facts
 from batchloom.storage.versions import Store
 from batchloom.tasks import ingest
 
@@ -25,13 +24,3 @@ def preflight(pipeline: Pipeline) -> None:
         ) from None
     first = ingest.find(pipeline)[0]
     sources.peek(first.input, first.source)
-
-
-def check_form(pipeline: Pipeline, form: Facts, has_dates: bool) -> None:
-    """Refusals that need to know what kind of data it is."""
-    if form["sparse"] and pipeline.window:
-        raise InputError("[window] cannot be used with sparse input, which is never made dense.\nRemove [window].")
-    if form["sparse"] and pipeline.output.dtype == "float16":
-        raise InputError('output.dtype = "float16" is for dense rows only, and the source is sparse.\nUse "float32".')
-    if pipeline.window and pipeline.window.calendar and not (has_dates and len(form["shape"]) == 1):
-        raise InputError("window.calendar needs dates, and source.time is a plain counter.\nRemove window.calendar.")

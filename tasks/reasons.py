@@ -5,7 +5,8 @@ from contextlib import suppress
 from typing import Any
 
 from batchloom.core.errors import InputError
-from batchloom.core.settings import Pipeline, Table
+from batchloom.core.setting_types import Table
+from batchloom.core.settings import Pipeline
 from batchloom.core.wording import listed, quoted
 from batchloom.storage.groups import Facts
 from batchloom.storage.origins import Origin

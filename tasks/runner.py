@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from batchloom.core.change import Change
+from batchloom.core.combinations import check_form
 from batchloom.core.errors import DamagedError, InputError
 from batchloom.core.settings import Pipeline
 from batchloom.core.wording import nearest, quoted
@@ -22,7 +23,7 @@ from batchloom.tasks.graph import STAGES, Graph
 from batchloom.tasks.housekeeping import Clock, Housekeeper
 from batchloom.tasks.parallel import Pool
 from batchloom.tasks.pools import Pools
-from batchloom.tasks.preflight import check_form, preflight
+from batchloom.tasks.preflight import preflight
 from batchloom.tasks.reports import Observer, Result, StageReport
 from batchloom.tasks.stability import moved_examples_warning
 

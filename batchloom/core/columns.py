@@ -20,10 +20,11 @@ from batchloom.core.encoding import MISSING, column_key
 from batchloom.core.errors import InputError
 from batchloom.core.faults import Faults, shown
 from batchloom.core.indexing import Mask, Values
-from batchloom.core.numbers import MARKERS, given_markers, number_markers, parse_numbers, without_markers
+from batchloom.core.numbers import given_markers, number_markers, parse_numbers, without_markers
 from batchloom.core.roles import distinct_names
 from batchloom.core.settings import Source
 from batchloom.core.times import read_times
+from batchloom.core.vocabulary import SURE_MARKERS
 from batchloom.core.wording import counted, nearest, quoted
 
 _LIST_ITEM = re.compile(r"(.*)\[\d+\]", re.DOTALL)
@@ -218,8 +219,7 @@ def _from_one_hot(name: str, column: ArrowArray, faults: Faults) -> ArrowArray:
 def _refuse_missing(x: Values, categories: Sequence[Coded], layout: Layout, faults: Faults, kept: Mask) -> None:
     if found := matrix.first_nan(x, kept):
         raise faults.missing_value(found[0], layout.numbers[found[1]])
-    # Whether NA is a category depends on the whole column.
-    markers = arrow.strings([marker for marker in MARKERS if marker != "NA"])
+    markers = arrow.strings(SURE_MARKERS)
     for name, column in zip(layout.categorical, categories, strict=True):
         marked = np.append(arrow.is_true(pc.is_in(column.values, value_set=markers)), True)
         if (missing := marked[column.codes] & kept).any():

@@ -1,16 +1,29 @@
-"""Settings that are valid one by one and wrong together, as far as is known before any data is read."""
+"""Settings that are valid one by one and wrong together, or wrong for the kind of data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from batchloom.core.errors import InputError
+from batchloom.core.schemes import SCHEMES
 from batchloom.core.settings import Pipeline
-from batchloom.core.wording import quoted
+from batchloom.core.wording import either, quoted
 
 
 def check_combinations(pipeline: Pipeline) -> None:
+    """What is known before any data is read."""
     for rules in (_source, _window, _holdout, _partition, _output):
         if refusal := next(rules(pipeline), None):
             raise InputError(refusal)
+
+
+def check_form(pipeline: Pipeline, form: Mapping[str, Any], has_dates: bool) -> None:
+    """What is known once the catalog is, whose facts are `form`."""
+    if form["sparse"] and pipeline.window:
+        raise InputError("[window] cannot be used with sparse input, which is never made dense.\nRemove [window].")
+    if form["sparse"] and pipeline.output.dtype == "float16":
+        raise InputError('output.dtype = "float16" is for dense rows only, and the source is sparse.\nUse "float32".')
+    if pipeline.window and pipeline.window.calendar and not (has_dates and len(form["shape"]) == 1):
+        raise InputError("window.calendar needs dates, and source.time is a plain counter.\nRemove window.calendar.")
 
 
 def _source(pipeline: Pipeline) -> Iterator[str]:
@@ -59,19 +72,22 @@ def _holdout(pipeline: Pipeline) -> Iterator[str]:
         if isinstance(cut, str) and (by != "time" or not source.time):
             yield (
                 f"holdout.{name} = {quoted(cut)} is not a share. Give a number such as 0.1, "
-                'or, if it is a date, set source.time and holdout.by = "time".'
+                f"or for a file {{ path = {quoted(cut)} }}. "
+                'If it is a date, set source.time and holdout.by = "time".'
             )
 
 
 def _partition(pipeline: Pipeline) -> Iterator[str]:
     if pipeline.partition is None:
         return
-    if pipeline.scheme == "stratified" and pipeline.source.label is None:
-        yield 'partition.scheme = "stratified" needs classes. Set source.label, or choose another scheme.'
-    if pipeline.partition.sizes == "ceil" and pipeline.scheme not in ("disjoint-random", "disjoint-contiguous"):
+    name = str(pipeline.scheme)
+    if SCHEMES[name].needs_classes and pipeline.source.label is None:
+        yield f"partition.scheme = {quoted(name)} needs classes. Set source.label, or choose another scheme."
+    if pipeline.partition.sizes == "ceil" and not SCHEMES[name].takes_sizes:
+        sized = either(other for other, scheme in SCHEMES.items() if scheme.takes_sizes)
         yield (
-            f'partition.sizes = "ceil" has no effect with the scheme "{pipeline.scheme}". '
-            'Remove it, or set partition.scheme to "disjoint-random" or "disjoint-contiguous".'
+            f'partition.sizes = "ceil" has no effect with the scheme {quoted(name)}. '
+            f"Remove it, or set partition.scheme to {sized}."
         )
 
 

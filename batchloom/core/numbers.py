@@ -11,8 +11,8 @@ from batchloom.core import arrow
 from batchloom.core.arrow import ArrowArray
 from batchloom.core.indexing import Mask, Values
 from batchloom.core.settings import Source
+from batchloom.core.vocabulary import MARKERS
 
-MARKERS = ("", "NA", "NaN", "nan", "null", "NULL", "?")
 NUMBER = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|(?i:inf|infinity|nan))"
 
 _GROUPING = "[ '\u00a0\u202f\u2019{other}]"

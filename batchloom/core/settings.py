@@ -1,15 +1,9 @@
 """The pipeline file as frozen values: one model for each table."""
 
-import datetime
-import os
-from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     StrictBool,
     StrictFloat,
@@ -19,67 +13,34 @@ from pydantic import (
     model_validator,
 )
 
-from batchloom.core import urls
 from batchloom.core.errors import InputError
 from batchloom.core.schedules import check_cron, check_interval, check_timezone
+from batchloom.core.schemes import SCHEMES
+from batchloom.core.setting_types import (
+    Address,
+    Column,
+    Count,
+    Duration,
+    Location,
+    Natural,
+    Number,
+    OneOrMore,
+    Positive,
+    Share,
+    Size,
+    Table,
+    Weights,
+    date_as_text,
+    one_of,
+    parsed_by,
+    plain,
+)
 from batchloom.core.settings_errors import explain
-from batchloom.core.units import parse_duration, parse_size
-from batchloom.core.wording import quoted
+from batchloom.core.strategies import RESAMPLING, STRATEGIES
+from batchloom.core.wording import either, quoted
 
 HELD_OUT = ("validation", "test")
 SUBSETS = ("train", *HELD_OUT)
-RANDOM_SCHEMES = ("disjoint-random", "stratified", "random-key")
-RESAMPLING = ("oversample", "undersample")
-
-
-def _parses(parse: Callable[[str], object]) -> AfterValidator:
-    def check(text: str) -> str:
-        parse(text)
-        return text
-
-    return AfterValidator(check)
-
-
-def _column(value: object) -> object:
-    if isinstance(value, str) or (type(value) is int and value >= 0):
-        return value
-    raise ValueError("must be a column's name or its position, counted from 0")
-
-
-def _address(text: str) -> str:
-    if text.rpartition(":")[2].isdigit() or urls.is_url(text):
-        return text
-    raise ValueError('must be an address, such as "tcp://host:8786"')
-
-
-def _weights(mix: object) -> object:
-    return {str(name): weight for name, weight in mix.items()} if isinstance(mix, Mapping) else mix
-
-
-def _date_as_text(value: object) -> object:
-    return value.isoformat() if isinstance(value, datetime.date) else value
-
-
-Item = TypeVar("Item")
-OneOrMore = Annotated[tuple[Item, ...], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
-Column = Annotated[StrictStr | StrictInt, BeforeValidator(_column)]
-Count = Annotated[StrictInt, Field(ge=1, lt=2**40)]
-Natural = Annotated[StrictInt, Field(ge=0, lt=2**63)]
-Number = Annotated[StrictFloat, Field(allow_inf_nan=False)]
-Positive = Annotated[Number, Field(gt=0)]
-Location = Annotated[StrictStr, Field(min_length=1)]
-Duration = Annotated[StrictStr, _parses(parse_duration)]
-Size = Annotated[StrictStr, _parses(parse_size)]
-
-
-class Table(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
-
-    def refuse_unless(self, applies: bool, keys: tuple[str, ...], needs: str) -> None:
-        """No key is accepted and then ignored. One that only spells out its default asks for nothing."""
-        for key in keys:
-            if not applies and getattr(self, key) != type(self).model_fields[key].default:
-                raise ValueError(f"{key} = {quoted(getattr(self, key))} has no effect without {needs}")
 
 
 class Source(Table):
@@ -108,7 +69,7 @@ class Source(Table):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        self.refuse_unless(bool(self.time), ("time_format",), "source.time")
+        self._refuse_unless(bool(self.time), ("time_format",), "source.time")
         return self
 
 
@@ -142,8 +103,7 @@ class Files(Table):
     target: OneOrMore[Column] = ()
 
 
-Share = Annotated[StrictFloat, Field(ge=0, lt=1)]
-Cut = Annotated[Share | StrictStr | Files, BeforeValidator(_date_as_text)]
+Cut = Annotated[Share | StrictStr | Files, BeforeValidator(date_as_text)]
 
 
 class Holdout(Table):
@@ -177,23 +137,21 @@ class Shuffle(Table):
 
 class Partition(Table):
     workers: Count = 1
-    scheme: (
-        Literal["disjoint-random", "disjoint-contiguous", "disjoint-round-robin", "stratified", "random-key"] | None
-    ) = None
+    scheme: Annotated[str, one_of(SCHEMES)] | None = None
     sizes: Literal["even", "ceil"] = "even"
 
 
 class Balance(Table):
     batch_size: Count = 128
-    strategy: Literal["oversample", "undersample", "round-robin", "proportional"] = "oversample"
-    mix: Annotated[dict[str, Positive], BeforeValidator(_weights)] = {}
+    strategy: Annotated[str, one_of(STRATEGIES)] = "oversample"
+    mix: Weights = Field(default={})
     batches: Count | None = None
     whole_rounds: StrictBool = False
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        self.refuse_unless(self.strategy in RESAMPLING, ("mix", "batches"), 'strategy "oversample" or "undersample"')
-        self.refuse_unless(self.strategy == "round-robin", ("whole_rounds",), 'strategy = "round-robin"')
+        self._refuse_unless(self.strategy in RESAMPLING, ("mix", "batches"), f"strategy {either(RESAMPLING)}")
+        self._refuse_unless(self.strategy == "round-robin", ("whole_rounds",), 'strategy = "round-robin"')
         return self
 
 
@@ -206,8 +164,8 @@ class Normalize(Table):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        self.refuse_unless(self.method in ("minmax", "image"), ("range",), 'method "minmax" or "image"')
-        self.refuse_unless(self.method == "image", ("bits",), 'method = "image"')
+        self._refuse_unless(self.method in ("minmax", "image"), ("range",), 'method "minmax" or "image"')
+        self._refuse_unless(self.method == "image", ("bits",), 'method = "image"')
         if self.range[0] >= self.range[1]:
             raise ValueError(f"range = {quoted(self.range)} must go from low to high")
         return self
@@ -231,14 +189,14 @@ class Run(Table):
     cache: Location = ".batchloom"
     memory: Size | None = None
     threads: Count | None = None
-    scheduler: Annotated[StrictStr, AfterValidator(_address)] | None = None
+    scheduler: Address | None = None
     retries: Natural = 3
 
 
 class Schedule(Table):
-    cron: Annotated[StrictStr, _parses(check_cron)] | None = None
-    interval: Annotated[Duration, _parses(check_interval)] | None = None
-    timezone: Annotated[StrictStr, _parses(check_timezone)] | None = None
+    cron: Annotated[StrictStr, parsed_by(check_cron)] | None = None
+    interval: Annotated[Duration, parsed_by(check_interval)] | None = None
+    timezone: Annotated[StrictStr, parsed_by(check_timezone)] | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -265,7 +223,7 @@ class Pipeline(Table):
     schedule: Schedule | None = None
 
     def __init__(self, /, **tables: Any) -> None:
-        tables = _plain(tables)
+        tables = plain(tables)
         try:
             super().__init__(**tables)
         except ValidationError as error:
@@ -274,13 +232,6 @@ class Pipeline(Table):
     def tables(self) -> dict[str, Any]:
         """What was asked for, as JSON that builds the same pipeline."""
         return self.model_dump(mode="json", exclude_defaults=True)
-
-    def located(self, folder: str, name: str = "pipeline") -> "Pipeline":
-        """The same pipeline with every location absolute, and the output named."""
-        tables = self.tables()
-        tables["output"] = {"path": f"{name}.zarr", **tables.get("output", {})}
-        tables["run"] = {"cache": self.run.cache, **tables.get("run", {})}
-        return Pipeline(**map_locations(tables, lambda location: urls.absolute(location, folder)))
 
     @property
     def held_out_files(self) -> dict[str, Files]:
@@ -305,7 +256,7 @@ class Pipeline(Table):
 
     @property
     def shuffles(self) -> bool:
-        return self.shuffle is not None or self.scheme in RANDOM_SCHEMES
+        return self.shuffle is not None or (self.scheme is not None and SCHEMES[self.scheme].is_random)
 
     @property
     def fills(self) -> bool:
@@ -314,27 +265,3 @@ class Pipeline(Table):
     @property
     def past_targets_are_features(self) -> bool:
         return self.window is not None and self.window.horizon > 0 and self.source.features is None
-
-
-def map_locations(tables: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
-    """A copy of a pipeline's JSON with `change` applied to every path and URL."""
-
-    def mapped(key: str, value: Any) -> Any:
-        if key in ("path", "cache"):
-            return change(value) if isinstance(value, str) else [change(location) for location in value]
-        return map_locations(value, change) if isinstance(value, dict) and key != "mix" else value
-
-    return {key: mapped(key, value) for key, value in tables.items()}
-
-
-def _plain(value: Any) -> Any:
-    """Python's spellings of a setting (paths, tuples, NumPy numbers) as TOML would give them."""
-    if isinstance(value, Table):
-        return value.model_dump(mode="json", exclude_defaults=True)
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    return value.tolist() if hasattr(value, "tolist") else value

@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Callable
+from typing import Any
 from urllib.parse import unquote
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(://|::)")
@@ -39,3 +41,14 @@ def hide_secrets(text: str, location: str) -> str:
     for secret in filter(None, [*_QUERY.findall(location), *passwords]):
         text = text.replace(secret, "").replace(unquote(secret), "")
     return text
+
+
+def map_locations(tables: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
+    """A copy of a pipeline's JSON with `change` applied to every path and URL."""
+
+    def mapped(key: str, value: Any) -> Any:
+        if key in ("path", "cache"):
+            return change(value) if isinstance(value, str) else [change(location) for location in value]
+        return map_locations(value, change) if isinstance(value, dict) and key != "mix" else value
+
+    return {key: mapped(key, value) for key, value in tables.items()}

@@ -11,8 +11,10 @@ import numpy as np
 from batchloom.core.encoding import MISSING, UNSEEN
 from batchloom.core.indexing import Mask, Values
 
+SURE_MARKERS = ("", "NaN", "nan", "null", "NULL", "?")
+MARKERS = (*SURE_MARKERS, "NA")  # in a column of text, NA may be a value: see `means_missing`
+
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,4})?", re.ASCII)
-_MARKERS = ("NaN", "nan", "null", "NULL", "?")
 _CODE = r"^[A-Z][A-Z0-9]{1,4}$"
 
 
@@ -29,7 +31,7 @@ def means_missing(values: Any) -> Mask:
     def among(words: Sequence[str]) -> Mask:
         return arrow.is_true(pc.is_in(values, arrow.strings(words).cast(values.type)))
 
-    marked, is_na = among(_MARKERS), among(["NA"])
+    marked, is_na = among(SURE_MARKERS), among(["NA"])
     others = ~(marked | is_na)
     if is_na.any() and others.any() and arrow.is_true(pc.match_substring_regex(values, _CODE))[others].all():
         return marked
@@ -65,5 +67,5 @@ def find_class(name: object, classes: Sequence[str]) -> int | None:
 
 def codes_in(vocabulary: Sequence[str], values: Sequence[str]) -> Values:
     """A table that turns a block's codes into the vocabulary's. Its last entry serves the code -1."""
-    known = dict.fromkeys([*_MARKERS, "NA"], MISSING) | {value: code for code, value in enumerate(vocabulary)}
+    known = dict.fromkeys(MARKERS, MISSING) | {value: code for code, value in enumerate(vocabulary)}
     return np.array([*(known.get(value, UNSEEN) for value in values), MISSING], np.int32)

@@ -28,6 +28,10 @@ def listed(items: Sequence[str], most: int = 8) -> str:
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
 
 
+def either(names: Iterable[str]) -> str:
+    return " or ".join(map(quoted, names))
+
+
 def nearest(value: str, valid: Iterable[str]) -> str:
     """A sentence that offers the closest valid name, or else all of them."""
     by_folded = {name.casefold(): name for name in valid}

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from batchloom.core.indexing import Index, Values, rank_within_class, steps
-from batchloom.core.settings import RESAMPLING, Balance
+from batchloom.core.settings import Balance
+from batchloom.core.strategies import RESAMPLING
 from batchloom.core.wording import quoted
 from batchloom.reading.version import Part, Version, tiles
 
@@ -21,7 +22,7 @@ def batches(version: Version) -> Iterator[str]:
         fault = _size_fault(part, balance)
         if not fault and balance.strategy == "round-robin":
             fault = _turn_fault(part, len(version.classes))
-        elif not fault:
+        elif not fault and balance.strategy in (*RESAMPLING, "proportional"):
             faults = [_mix_fault(part, weights, version.classes) for weights in _mixes(version, part)]
             fault = faults[0] if all(faults) else None
         if fault:

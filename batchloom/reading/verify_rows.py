@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from batchloom.core.indexing import Index, Values, offsets_of, steps
-from batchloom.core.settings import RESAMPLING
+from batchloom.core.strategies import RESAMPLING
 from batchloom.reading.version import Part, Version, tiles
 
 _NOWHERE = -1

@@ -5,6 +5,7 @@ import pytest
 
 from batchloom import InputError, Pipeline
 from batchloom.core.combinations import check_combinations
+from batchloom.core.setting_types import plain
 
 LABELLED = {"path": "a.csv", "label": "kind"}
 WINDOW = {"length": 3}
@@ -20,6 +21,8 @@ WINDOW = {"length": 3}
         ({"holdout": {"test": {"paht": "t.csv"}}}, 'holdout.test.paht is not a setting. Did you mean "path"?'),
         ({"window": {}}, "window.length is required."),
         ({"balance": {"strategy": "oversampel"}}, '"oversampel" is not a choice. Did you mean "oversample"?'),
+        ({"partition": {"scheme": "stratify"}}, '"stratify" is not a choice. Did you mean "stratified"?'),
+        ({"partition": {"scheme": [3]}}, 'partition.scheme = [3] is not a choice. Choose from "disjoint-random", '),
         ({"balance": {"batch_size": 0}}, "balance.batch_size = 0 is not valid: it must be greater than or equal to 1."),
         ({"balance": {"mix": {"a": -1}}}, 'balance.mix = {"a": -1} is not valid: it must be greater than 0.'),
         ({"partition": {"workers": "4"}}, 'partition.workers = "4" is not valid: it must be an integer.'),
@@ -56,6 +59,8 @@ def test_a_bad_setting_is_named_with_its_value_and_the_nearest_valid_one(tables,
         ),
         ({"window": WINDOW | {"calendar": True}}, "window.calendar needs a time column"),
         ({"holdout": {"test": "2024-01-01"}}, "is not a share"),
+        ({"holdout": {"test": "test.csv"}}, 'for a file { path = "test.csv" }'),
+        ({"source": {"path": "a.csv"}, "partition": {"scheme": "stratified"}}, '"stratified" needs classes'),
         ({"holdout": {"test": 0.1, "by": "series"}}, "Set source.series"),
         ({"partition": {"sizes": "ceil"}, "balance": {}}, 'no effect with the scheme "stratified"'),
         ({"normalize": {"target": True}}, "nothing to scale"),
@@ -72,12 +77,4 @@ def test_a_combination_that_cannot_work_is_refused_with_the_reason(tables, messa
 def test_pythons_own_spellings_build_the_same_pipeline():
     spelt = Pipeline(source={"path": Path("a.csv"), "target": ("y",)}, seed=np.int64(3), balance={"mix": {1: 2}})
     assert spelt == Pipeline(source={"path": ["a.csv"], "target": "y"}, seed=3, balance={"mix": {"1": 2.0}})
-    assert Pipeline(**spelt.tables()) == spelt
-
-
-def test_locations_are_relative_to_the_pipelines_folder():
-    pipeline = Pipeline(source={"path": ["in/*.csv", "s3://bucket/a.csv"]}, holdout={"test": {"path": "../t.csv"}})
-    located = pipeline.located("/home/me", "weather")
-    assert located.source.path == ("/home/me/in/*.csv", "s3://bucket/a.csv")
-    assert located.held_out_files["test"].path == ("/home/t.csv",)
-    assert (located.output.path, located.run.cache) == ("/home/me/weather.zarr", "/home/me/.batchloom")
+    assert Pipeline(**plain(spelt)) == spelt

@@ -16,6 +16,14 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, ending):
     assert (pipeline.output.path, pipeline.run.cache) == (f"{tmp_path}/weather.zarr", f"{tmp_path}/.batchloom")
 
 
+def test_locations_are_relative_to_the_pipelines_folder(tmp_path):
+    (tmp_path / "me").mkdir()
+    text = '[source]\npath = ["in/*.csv", "s3://bucket/a.csv"]\n[holdout]\ntest = { path = "../t.csv" }\n'
+    pipeline = load_pipeline(saved(tmp_path / "me", text, "weather.toml"))
+    assert pipeline.source.path == (f"{tmp_path}/me/in/*.csv", "s3://bucket/a.csv")
+    assert pipeline.holdout.test.path == (f"{tmp_path}/t.csv",)
+
+
 def test_tables_are_relative_to_the_working_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pipeline = load_pipeline({"source": {"path": "a.csv"}})

@@ -6,8 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from batchloom import InputError
-from batchloom.core.settings import RESAMPLING, Balance
-from batchloom.tasks import strategies
+from batchloom.core import strategies
+from batchloom.core.strategies import RESAMPLING
+from batchloom.reading.verify import verify
+from batchloom.reading.version import Version
 from tests import model
 from tests.support import run
 
@@ -16,9 +18,9 @@ class_sizes = st.lists(st.integers(1, 40), min_size=1, max_size=6)
 
 def batches_of(strategy, sizes, batch_size, weights=None, batches=0, **options):
     labels = np.random.default_rng(0).permutation(np.repeat(np.arange(len(sizes)), sizes))
-    wanted = Balance(strategy=strategy, batch_size=batch_size, **options)
-    request = strategies.Request(labels, wanted, np.array(weights or [1] * len(sizes), object), batches, stream=1)
-    order, offsets = strategies.STRATEGIES[strategy](request)
+    weights = np.array(weights or [1] * len(sizes), object)
+    request = strategies.Request(labels, batch_size, weights, batches, stream=1, **options)
+    order, offsets = strategies.STRATEGIES[strategy].plan(request)
     return labels, np.split(order, offsets[1:-1])
 
 
@@ -119,6 +121,24 @@ def test_a_mix_names_classes_as_they_are_written(tmp_path, table):
     assert [Counter(batch.tolist()) for batch in store.batches("label")] == [{0: 6, 1: 2}] * 7
     with pytest.raises(InputError, match=r'"strom", which is not a class.\nDid you mean "storm"'):
         run(tmp_path, source=source, balance={"mix": {"strom": 2}})
+
+
+@pytest.mark.parametrize(("mix", "warns"), [({0: 0.25}, True), ({0: 0.25, 1: 1}, False), ({1: 4}, False)])
+def test_a_class_that_the_mix_does_not_name_weighs_one_which_a_share_is_warned_of(tmp_path, labelled, mix, warns):
+    store = run(tmp_path, source=labelled(10, 10), balance={"batch_size": 5, "mix": mix})
+    assert store.attrs["mix"] == [0.2, 0.8]
+    assert ("weights, not shares" in store.warnings) == warns
+
+
+def test_a_new_strategy_is_a_function_and_a_line(tmp_path, labelled, monkeypatch):
+    def last_first(request):
+        count = len(request.labels)
+        return np.arange(count)[::-1], np.append(np.arange(0, count, request.batch_size), count)
+
+    monkeypatch.setitem(strategies.STRATEGIES, "last-first", strategies.Strategy(last_first))
+    store = run(tmp_path, source=labelled(4, 5), balance={"strategy": "last-first", "batch_size": 4})
+    assert [rows.tolist() for rows in store.batches("row")] == [[8, 7, 6, 5], [4, 3, 2, 1], [0]]
+    assert verify(Version.open(store.result.store)).faults == []
 
 
 def test_growth_past_twenty_times_is_refused_unless_batches_is_given(tmp_path, labelled):

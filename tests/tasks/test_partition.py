@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from batchloom import InputError
-from batchloom.tasks.partition import SCHEMES
+from batchloom.core.schemes import SCHEMES, Scheme
 from tests.support import run
 
 
@@ -53,6 +53,12 @@ def test_the_schemes_without_chance_take_rows_as_they_come(tmp_path, labelled):
 
     assert workers("disjoint-contiguous") == [[0, 1, 2], [3, 4], [5, 6]]
     assert workers("disjoint-round-robin") == [[0, 3, 6], [1, 4], [2, 5]]
+
+
+def test_a_new_scheme_is_a_function_and_a_line(tmp_path, labelled, monkeypatch):
+    monkeypatch.setitem(SCHEMES, "pairs", Scheme(lambda deal: deal.ids // 2 % deal.workers))
+    store = run(tmp_path, source=labelled(7), partition={"workers": 2, "scheme": "pairs"})
+    assert [rows.tolist() for rows in store.workers("row")] == [[0, 1, 4, 5], [2, 3, 6]]
 
 
 def test_disjoint_random_cuts_one_permutation(tmp_path, labelled):

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from batchloom.core.setting_types import plain
 from batchloom.core.settings import Pipeline
 from batchloom.core.wording import byte_size, quoted
 from batchloom.reading.version import Version
@@ -77,7 +78,7 @@ def _statistics(version: Version) -> Table:
 
 def _settings(tables: Facts) -> Iterator[tuple[str, str]]:
     """Those that differ from the defaults. Paths are left out, since a report is passed around."""
-    for name, table in Pipeline(**tables).tables().items():
+    for name, table in plain(Pipeline(**tables)).items():
         if not isinstance(table, dict):
             yield name, quoted(table)
         elif not table:

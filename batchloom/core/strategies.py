@@ -8,7 +8,6 @@ import numpy as np
 
 from batchloom.core.indexing import Index, Values, offsets_of, rank_within_class, stable_order
 from batchloom.core.randomness import permutations, stream
-from batchloom.core.settings import Balance
 
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15  # as a fraction of 2^64
 
@@ -16,30 +15,37 @@ _GOLDEN_RATIO = 0x9E3779B97F4A7C15  # as a fraction of 2^64
 @dataclass(frozen=True)
 class Request:
     labels: Values
-    settings: Balance
+    batch_size: int
     weights: Values
     """By class, as Python integers: the wanted mix."""
     batches: int
     """For the strategies that resample."""
     stream: int
+    whole_rounds: bool = False
 
 
 Batches = tuple[Index, Index]
 """Positions among the labels, and the offsets at which batches start."""
 
 
+@dataclass(frozen=True)
+class Strategy:
+    plan: Callable[[Request], Batches]
+    default_batches: Callable[[list[Index], Values, int], int] | None = None
+    """With it a strategy resamples, and takes `mix` and `batches`. Without it, it gives each example once."""
+
+
 def round_robin(request: Request) -> Batches:
     """Take one example of each class in turn, while the classes last."""
-    labels, size = request.labels, request.settings.batch_size
+    labels, size = request.labels, request.batch_size
     ranks = rank_within_class(labels)
     order = stable_order(ranks * (int(labels.max()) + 1) + labels)
-    whole = request.settings.whole_rounds
-    return order, _after_whole_rounds(np.bincount(ranks), size) if whole else _every(size, len(order))
+    return order, _after_whole_rounds(np.bincount(ranks), size) if request.whole_rounds else _every(size, len(order))
 
 
 def proportional(request: Request) -> Batches:
     """Each example once, and each class's share of every batch within 1 of its share of the whole."""
-    labels, size = request.labels, request.settings.batch_size
+    labels, size = request.labels, request.batch_size
     counts = np.bincount(labels)
     full, short = divmod(len(labels), size)
     last = apportion(short, counts.astype(object), counts)
@@ -53,7 +59,7 @@ def proportional(request: Request) -> Batches:
 
 def resample(request: Request) -> Batches:
     """Fill every batch with the wanted mix. A class is drawn without replacement, lap after lap."""
-    size, batches = request.settings.batch_size, request.batches
+    size, batches = request.batch_size, request.batches
     counts = np.bincount(request.labels, minlength=len(request.weights))
     weights = held_weights(request.weights, counts)
     totals = apportion(batches * size, weights, counts)
@@ -75,28 +81,6 @@ def resample(request: Request) -> Batches:
     return order, _every(size, len(order))
 
 
-STRATEGIES: dict[str, Callable[[Request], Batches]] = {
-    "oversample": resample,
-    "undersample": resample,
-    "round-robin": round_robin,
-    "proportional": proportional,
-}
-
-
-def held_weights(weights: Values, counts: Index) -> Values:
-    return np.where(counts > 0, weights, 0)
-
-
-def apportion(total: int, weights: Values, counts: Index) -> Index:
-    """Whole shares of `total`, each within 1 of exact. A class with examples to spare is the first to round up."""
-    exact, whole = weights * total, weights.sum()
-    shares: Index = (exact // whole).astype(np.int64)
-    remainders = (exact % whole / whole).astype(np.float64)
-    claims = np.lexsort((-remainders, shares >= counts, remainders == 0))
-    shares[claims[: total - shares.sum()]] += 1
-    return shares
-
-
 def fewest_batches_that_use_all(counts: list[Index], weights: Values, size: int) -> int:
     """The same number for every worker; `counts` holds each one's examples by class."""
     mixes = [(own[own > 0], weights[own > 0]) for own in counts]
@@ -113,6 +97,29 @@ def most_batches_that_repeat_none(counts: list[Index], weights: Values, size: in
     while any((apportion(batches * size, mix, own) > own).any() for own, mix in mixes):
         batches -= 1
     return batches
+
+
+STRATEGIES = {
+    "oversample": Strategy(resample, fewest_batches_that_use_all),
+    "undersample": Strategy(resample, most_batches_that_repeat_none),
+    "round-robin": Strategy(round_robin),
+    "proportional": Strategy(proportional),
+}
+RESAMPLING = tuple(name for name, strategy in STRATEGIES.items() if strategy.default_batches)
+
+
+def held_weights(weights: Values, counts: Index) -> Values:
+    return np.where(counts > 0, weights, 0)
+
+
+def apportion(total: int, weights: Values, counts: Index) -> Index:
+    """Whole shares of `total`, each within 1 of exact. A class with examples to spare is the first to round up."""
+    exact, whole = weights * total, weights.sum()
+    shares: Index = (exact // whole).astype(np.int64)
+    remainders = (exact % whole / whole).astype(np.float64)
+    claims = np.lexsort((-remainders, shares >= counts, remainders == 0))
+    shares[claims[: total - shares.sum()]] += 1
+    return shares
 
 
 def _spread(totals: Index, batches: int) -> Values:

@@ -1,0 +1,58 @@
+"""The ways to deal the train examples to workers: pure functions that give the worker of each."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from batchloom.core.indexing import Index, Values, inverse, stable_order
+from batchloom.core.randomness import random_below, stream
+
+
+@dataclass(frozen=True)
+class Deal:
+    """What a scheme may look at."""
+
+    ids: Index
+    labels: Callable[[Index], Values]
+    workers: int
+    sizes: str
+    seed: int
+
+
+@dataclass(frozen=True)
+class Scheme:
+    owners: Callable[[Deal], Index]
+    is_random: bool = False
+    """It gets its examples already shuffled. Only such a scheme may use the seed, which keys the shuffle."""
+    needs_classes: bool = False
+    takes_sizes: bool = False
+
+
+def contiguous(deal: Deal) -> Index:
+    count, workers = len(deal.ids), np.arange(deal.workers)
+    if deal.sizes == "ceil":
+        return np.arange(count) // -(-count // deal.workers)
+    return np.repeat(workers, count // deal.workers + (workers < count % deal.workers))
+
+
+def round_robin(deal: Deal) -> Index:
+    return np.arange(len(deal.ids)) % deal.workers
+
+
+def stratified(deal: Deal) -> Index:
+    """Deal class after class without starting again, so that the workers' totals are within 1 too."""
+    return inverse(stable_order(deal.labels(deal.ids))) % deal.workers
+
+
+def random_key(deal: Deal) -> Index:
+    return random_below(stream(deal.seed, "partition"), deal.ids, deal.workers)
+
+
+SCHEMES = {
+    "disjoint-random": Scheme(contiguous, is_random=True, takes_sizes=True),
+    "disjoint-contiguous": Scheme(contiguous, takes_sizes=True),
+    "disjoint-round-robin": Scheme(round_robin),
+    "stratified": Scheme(stratified, is_random=True, needs_classes=True),
+    "random-key": Scheme(random_key, is_random=True),
+}

@@ -1,0 +1,90 @@
+"""What the tables of a pipeline are built from: the kinds of value that a setting may have."""
+
+import datetime
+import os
+from collections.abc import Callable, Collection, Mapping
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictFloat, StrictInt, StrictStr
+from pydantic_core import PydanticKnownError
+
+from batchloom.core import urls
+from batchloom.core.units import parse_duration, parse_size
+from batchloom.core.wording import quoted
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    def _refuse_unless(self, applies: bool, keys: tuple[str, ...], needs: str) -> None:
+        """No key is accepted and then ignored. One that only spells out its default asks for nothing."""
+        for key in keys:
+            if not applies and getattr(self, key) != type(self).model_fields[key].default:
+                raise ValueError(f"{key} = {quoted(getattr(self, key))} has no effect without {needs}")
+
+
+def plain(value: Any) -> Any:
+    """Python's spellings of a setting (tables, paths, tuples, NumPy numbers) as TOML would give them."""
+    if isinstance(value, Table):
+        return value.model_dump(mode="json", exclude_defaults=True)
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def one_of(names: Collection[str]) -> BeforeValidator:
+    """As a `Literal`, of names that are registered elsewhere."""
+
+    def check(name: object) -> object:
+        if not isinstance(name, str) or name not in names:
+            raise PydanticKnownError("literal_error", {"expected": ", ".join(map(repr, names))})
+        return name
+
+    return BeforeValidator(check)
+
+
+def parsed_by(parse: Callable[[str], object]) -> AfterValidator:
+    def check(text: str) -> str:
+        parse(text)
+        return text
+
+    return AfterValidator(check)
+
+
+def _column(value: object) -> object:
+    if isinstance(value, str) or (type(value) is int and value >= 0):
+        return value
+    raise ValueError("must be a column's name or its position, counted from 0")
+
+
+def _address(text: str) -> str:
+    if text.rpartition(":")[2].isdigit() or urls.is_url(text):
+        return text
+    raise ValueError('must be an address, such as "tcp://host:8786"')
+
+
+def _weights(mix: object) -> object:
+    return {str(name): weight for name, weight in mix.items()} if isinstance(mix, Mapping) else mix
+
+
+def date_as_text(value: object) -> object:
+    return value.isoformat() if isinstance(value, datetime.date) else value
+
+
+Item = TypeVar("Item")
+OneOrMore = Annotated[tuple[Item, ...], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+Column = Annotated[StrictStr | StrictInt, BeforeValidator(_column)]
+Count = Annotated[StrictInt, Field(ge=1, lt=2**40)]
+Natural = Annotated[StrictInt, Field(ge=0, lt=2**63)]
+Number = Annotated[StrictFloat, Field(allow_inf_nan=False)]
+Positive = Annotated[Number, Field(gt=0)]
+Location = Annotated[StrictStr, Field(min_length=1)]
+Duration = Annotated[StrictStr, parsed_by(parse_duration)]
+Size = Annotated[StrictStr, parsed_by(parse_size)]
+Share = Annotated[StrictFloat, Field(ge=0, lt=1)]
+Weights = Annotated[dict[str, Positive], BeforeValidator(_weights)]
+Address = Annotated[StrictStr, AfterValidator(_address)]
