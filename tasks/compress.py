@@ -7,7 +7,8 @@ from batchloom.core.settings import Pipeline
 from batchloom.core.transform import Transform
 from batchloom.storage.groups import Draft, Facts
 from batchloom.tasks.context import Context
-from batchloom.tasks.features import Readable, filled_features, tiles
+from batchloom.tasks.features import Readable, tiles
+from batchloom.tasks.fill import filled_features
 from batchloom.tasks.fitted import feature_transform
 
 _TILES_HELD_BY_A_TASK = 4

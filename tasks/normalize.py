@@ -45,7 +45,13 @@ def normalize(context: Context, draft: Draft) -> Facts:
 
     fitted = {"fill": np.nan_to_num(statistics["mean"])} if pipeline.fills else {}
     if wanted := pipeline.normalize:
-        fitted["center"], fitted["scale"] = fit(statistics, wanted, not (catalog["sparse"] or pipeline.compress))
+        centred = not (catalog["sparse"] or pipeline.compress)
+        fitted["center"], fitted["scale"] = fit(statistics, wanted, centred)
+        if not centred and wanted.range[0] != 0:
+            context.warn(
+                f"normalize.range = {quoted(wanted.range)} sets only the width of the features' range: "
+                "sparse rows are scaled and not shifted, so that zeros stay zeros."
+            )
         if encoding:
             fitted["center"][encoding.one_hot], fitted["scale"][encoding.one_hot] = 0, 1
         _refuse_overflow(fitted["center"], fitted["scale"], names)

@@ -6,7 +6,6 @@ import numpy as np
 
 from batchloom.core.encoding import find_columns
 from batchloom.core.errors import InputError
-from batchloom.core.urls import without_secrets
 from batchloom.core.wording import quoted
 from batchloom.storage.groups import CsrArray, Facts
 from batchloom.storage.parsed import ParsedInput
@@ -27,7 +26,7 @@ def feature_columns(context: Context) -> tuple[str, ...]:
         wanted |= set(layout.targets)
     if not wanted and not unnamed and not layout.index_base_varies:
         raise InputError(
-            f"{_name(first)} has no column left to be a feature.\nCheck source.ignore, or list source.features."
+            f"{first.input.name} has no column left to be a feature.\nCheck source.ignore, or list source.features."
         )
     window = context.pipeline.window
     if not (window and window.horizon):
@@ -46,41 +45,37 @@ def feature_form(context: Context) -> Facts:
         x = parsed.blocks[0].x
         same_shape = parsed.layout.index_base_varies or x.shape[1:] == like.shape[1:]
         if type(x) is not type(like) or parsed.layout.index_base_varies != first.layout.index_base_varies:
-            raise InputError(f"{_name(parsed)} and {_name(first)} are different kinds of data.\nNarrow the path.")
+            raise InputError(
+                f"{parsed.input.name} and {first.input.name} are different kinds of data.\nNarrow the path."
+            )
         if not same_shape:
             raise InputError(
-                f"{_name(parsed)} has examples of shape {x.shape[1:]}, and {_name(first)} of shape {like.shape[1:]}.\n"
-                "All the files of a source must agree."
+                f"{parsed.input.name} has examples of shape {x.shape[1:]}, and {first.input.name} of shape "
+                f"{like.shape[1:]}.\nAll the files of a source must agree."
             )
     if first.layout.categorical:
         dtypes.add(np.dtype(np.float32))
     if first.layout.targets and first.layout.columns and context.pipeline.past_targets_are_features:
         dtypes.add(targets_of(context.inputs).dtype)
     form = {"sparse": isinstance(like, CsrArray), "shape": like.shape[1:], "dtype": np.result_type(*dtypes).name}
-    if form["sparse"]:
-        _refuse_dense_only_settings(context)
     return form | (_numbering(context) if first.layout.index_base_varies else {"index_base": 0})
 
 
 def _numbering(context: Context) -> Facts:
     source = context.pipeline.source
-    from_zero = [parsed for parsed in context.inputs if any(b.facts["uses_index_zero"] for b in parsed.blocks)]
+    from_zero = [parsed.input for parsed in context.inputs if any(b.facts["uses_index_zero"] for b in parsed.blocks)]
     if from_zero and source.index_base == 1:
-        raise InputError(f"{_name(from_zero[0])} uses index 0, but source.index_base = 1.\nSet it to 0, or remove it.")
+        raise InputError(f"{from_zero[0].name} uses index 0, but source.index_base = 1.\nSet it to 0, or remove it.")
     base = int(not from_zero) if source.index_base is None else source.index_base
     ends = [max(block.x.shape[1] for block in parsed.blocks) for parsed in context.inputs]
     width = max(1, max(ends) - base)
     if source.n_features is not None and width > source.n_features:
+        widest = context.inputs[ends.index(max(ends))].input
         raise InputError(
-            f"{_name(context.inputs[ends.index(max(ends))])} uses index {max(ends) - 1:,}, but source.n_features = "
-            f"{source.n_features}.\nRaise it to {width}, or remove it."
+            f"{widest.name} uses index {max(ends) - 1:,}, but source.n_features = {source.n_features}.\n"
+            f"Raise it to {width}, or remove it."
         )
     return {"index_base": base, "shape": [source.n_features or width]}
-
-
-def _refuse_dense_only_settings(context: Context) -> None:
-    if context.pipeline.source.on_missing == "forward":
-        raise InputError('source.on_missing = "forward" would make sparse rows dense.\nUse "mean" or "drop".')
 
 
 def _check_columns(holder: ParsedInput, other: ParsedInput) -> None:
@@ -89,10 +84,6 @@ def _check_columns(holder: ParsedInput, other: ParsedInput) -> None:
         for name, position in zip(wanted, find_columns(wanted, getattr(other.layout, role)), strict=True):
             if position is None:
                 raise InputError(
-                    f"Column {quoted(name)} is in {_name(holder)} but not in {_name(other)}.\n"
+                    f"Column {quoted(name)} is in {holder.input.name} but not in {other.input.name}.\n"
                     "Add it there, or list the columns that all files have in source.features."
                 )
-
-
-def _name(parsed: ParsedInput) -> str:
-    return without_secrets(parsed.input.location)

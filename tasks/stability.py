@@ -7,8 +7,9 @@ from batchloom.storage.parsed import ParsedInput
 _DECIDING = {
     "holdout": ("validation", "test", "by"),
     "window": ("length", "step", "horizon", "target_length", "stride", "max_gap", "sort"),
-    "source": ("label", "target", "time", "series", "missing", "on_missing"),
+    "source": ("label", "target", "time", "series", "missing", "on_missing", "header", "skip_rows"),
 }
+_DECIDING_WHERE_ROWS_ARE_LEFT_OUT = ("features", "ignore", "categorical")
 
 
 def moved_examples_warning(previous: Facts, current: Facts, inputs: list[ParsedInput], by: str) -> str | None:
@@ -21,6 +22,9 @@ def moved_examples_warning(previous: Facts, current: Facts, inputs: list[ParsedI
         for key in keys
         if _setting(before, table, key, by) != _setting(now, table, key, by)
     ]
+    if any(map(_lost_rows_to_features, (previous, current))):
+        columns = _DECIDING_WHERE_ROWS_ARE_LEFT_OUT
+        changed += [f"source.{key}" for key in columns if before["source"].get(key) != now["source"].get(key)]
     if by != "time" and before["seed"] != now["seed"]:
         changed.append("the seed")
     if not changed and _only_appended(previous["sources"], inputs):
@@ -35,6 +39,10 @@ def moved_examples_warning(previous: Facts, current: Facts, inputs: list[ParsedI
 def _divides(pipeline: Facts) -> bool:
     holdout = pipeline.get("holdout", {})
     return any(cut and not isinstance(cut, dict) for cut in (holdout.get("validation"), holdout.get("test")))
+
+
+def _lost_rows_to_features(version: Facts) -> bool:
+    return bool(version["skipped"] or (version["missing"] and version["pipeline"]["source"]["on_missing"] == "drop"))
 
 
 def _setting(pipeline: Facts, table: str, key: str, by: str) -> object:

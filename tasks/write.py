@@ -14,7 +14,8 @@ from batchloom.tasks.chunks import Chunk, dense_chunks, sparse_chunks
 from batchloom.tasks.context import Context
 from batchloom.tasks.description import describe
 from batchloom.tasks.examples import Examples
-from batchloom.tasks.features import filled_features, targets_of
+from batchloom.tasks.features import targets_of
+from batchloom.tasks.fill import filled_features
 from batchloom.tasks.mover import move
 from batchloom.tasks.row_sources import RowsOf, Source, WindowsOf, WithCalendar
 from batchloom.tasks.sampling import Sample, sample_rows

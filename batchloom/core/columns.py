@@ -31,7 +31,9 @@ _LIST_ITEM = re.compile(r"(.*)\[\d+\]", re.DOTALL)
 
 
 def to_table(frame: Any) -> ArrowTable:
-    """A pandas or Polars frame, or anything else that Arrow can take. A pandas index with a name becomes a column."""
+    """A pandas, Polars or Dask frame, or whatever Arrow can take. A pandas index with a name becomes a column."""
+    if hasattr(frame, "to_delayed"):
+        frame = frame.compute()
     try:
         if hasattr(frame, "iloc"):
             named = [name for name in frame.index.names if name is not None and name not in frame.columns]

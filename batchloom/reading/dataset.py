@@ -14,7 +14,7 @@ from batchloom.reading.blocks import blocks_of, row_bounds
 from batchloom.reading.epoch import Blocks
 from batchloom.reading.loader import Loader
 from batchloom.reading.pools import Batch
-from batchloom.reading.serving import FittedTransform
+from batchloom.reading.serving import FittedTransform, transform_of
 from batchloom.reading.version import Part, Version, explained
 from batchloom.reading.windows import Windows
 
@@ -59,7 +59,7 @@ class Dataset:
     def transform(self) -> FittedTransform:
         """Call it on new raw rows for model input, made exactly as the stored examples were."""
         with explained(self._version.store, self.version):
-            return FittedTransform.of(self._version)
+            return transform_of(self._version)
 
     def loader(
         self,

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from batchloom.core.errors import InputError
+from batchloom.core.filling import filled_forward, run_starts
 from batchloom.core.indexing import Index, Mask, Values
-from batchloom.core.rows import Csr, Rows, dense
+from batchloom.core.rows import Csr, Rows, dense, take
 from batchloom.core.settings import Source, Window
-from batchloom.core.timeline import Timeline, arrange, calendar_features, cut_windows, fill_forward, window_starts
+from batchloom.core.timeline import arrange, calendar_features, cut_windows, window_starts
 from batchloom.core.transform import Transform
 from batchloom.core.wording import counted
 from batchloom.reading.version import Version
@@ -25,6 +26,22 @@ if TYPE_CHECKING:
 
 _FORMAT = 1
 _SOURCE_KEYS = ("missing", "on_missing", "decimal", "time_format")  # the others are about files, or are in the layout
+
+
+def transform_of(version: Version) -> "FittedTransform":
+    facts, pipeline = version.facts, version.facts["pipeline"]
+    return FittedTransform(
+        {
+            "batchloom_transform": _FORMAT,
+            "version": version.name,
+            **{key: facts[key] for key in ("classes", "features", "input")},
+            "source": {key: value for key, value in pipeline["source"].items() if key in _SOURCE_KEYS},
+            "window": pipeline.get("window"),
+            "threshold": pipeline.get("compress", {}).get("threshold"),
+            "dtype": pipeline["output"]["dtype"],
+            "normalizer": {name: array.tolist() for name, array in version.group.read_group("normalizer").items()},
+        }
+    )
 
 
 def load_transform(path: str | os.PathLike[str]) -> "FittedTransform":
@@ -40,7 +57,10 @@ def load_transform(path: str | os.PathLike[str]) -> "FittedTransform":
             f"{open_folder(path)} is not a saved transform.\nGive the file that `data.transform.save` wrote."
         ) from None
     if saved_format != _FORMAT:
-        raise InputError(f"{open_folder(path)} has format {saved_format}, which is not known here.\nUpgrade batchloom.")
+        raise InputError(
+            f"{open_folder(path)} has transform format {saved_format}, and this batchloom knows only "
+            f"format {_FORMAT}.\nUpgrade batchloom."
+        )
     if saved.pop("checksum", None) != digest(saved):
         raise InputError(f"{open_folder(path)} was changed or damaged after it was saved.\nSave the transform again.")
     return FittedTransform(saved)
@@ -51,22 +71,6 @@ class FittedTransform:
     """A version's column order, encoding, filling, scaling and windowing."""
 
     _saved: Facts
-
-    @classmethod
-    def of(cls, version: Version) -> "FittedTransform":
-        facts, pipeline = version.facts, version.facts["pipeline"]
-        return cls(
-            {
-                "batchloom_transform": _FORMAT,
-                "version": version.name,
-                **{key: facts[key] for key in ("classes", "features", "input")},
-                "source": {key: value for key, value in pipeline["source"].items() if key in _SOURCE_KEYS},
-                "window": pipeline.get("window"),
-                "threshold": pipeline.get("compress", {}).get("threshold"),
-                "dtype": pipeline["output"]["dtype"],
-                "normalizer": {name: array.tolist() for name, array in version.group.read_group("normalizer").items()},
-            }
-        )
 
     def __repr__(self) -> str:
         return f"<FittedTransform of version {self.version}>"
@@ -144,8 +148,12 @@ class FittedTransform:
         x = new.x
         if self._source.on_missing == "forward":
             timeline = arrange(new.placed, new.series, new.time)
-            x = dense(x).copy()
-            x[timeline.order] = _filled(x[timeline.order], timeline)
+            filled = filled_forward(take(x, timeline.order), run_starts(timeline.runs))
+            if isinstance(x, Csr):
+                x = filled  # sparse rows have neither series nor time, so they stay in their order
+            else:
+                x = x.copy()
+                x[timeline.order] = dense(filled)
         self._check_missing(new.incomplete)
         return self._scaled(x), np.arange(len(x))
 
@@ -170,7 +178,7 @@ class FittedTransform:
 
         x = dense(new.x)[timeline.order]
         if self._source.on_missing == "forward":
-            x = _filled(x, timeline)
+            x = dense(filled_forward(x, run_starts(timeline.runs)))
         if window.calendar:
             if new.time is None or new.time.dtype.kind != "M":
                 raise InputError("The calendar features need dates.\nGive the time column as it was in the source.")
@@ -187,12 +195,6 @@ class FittedTransform:
         if policy == "error":
             raise InputError(f'{found}, and the store was made with source.on_missing = "error".\nFill them in.')
         _warn(f'{found}. They stay NaN, since the store was made with source.on_missing = "{policy}".')
-
-
-def _filled(ordered: Values, timeline: Timeline) -> Values:
-    starts_run = np.zeros(len(ordered) + 1, bool)
-    starts_run[timeline.runs] = True
-    return fill_forward(ordered, starts_run[:-1])
 
 
 def _warn(message: str) -> None:

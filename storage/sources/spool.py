@@ -65,6 +65,8 @@ def spool(data: Any, source: Source, cache: Folder, file_bytes: int = FILE_BYTES
 
 
 def _batches(data: Any) -> tuple[Iterator[_Batch], int | None]:
+    if hasattr(data, "to_delayed") and _is_frame(data):
+        return map(_batch, data.partitions), None  # a Dask frame, which may be larger than memory
     is_pair = isinstance(data, tuple) and len(data) == 2 and not any(isinstance(half, tuple) for half in data)
     if is_pair or _is_examples(data):
         return iter([_batch(data)]), None
@@ -76,7 +78,7 @@ def _batches(data: Any) -> tuple[Iterator[_Batch], int | None]:
 
 
 def _batch(item: Any) -> _Batch:
-    is_pair = isinstance(item, tuple | list) and len(item) == 2 and np.ndim(item[0]) > 0
+    is_pair = isinstance(item, tuple | list) and len(item) == 2 and (_is_frame(item[0]) or np.ndim(item[0]) > 0)
     if not is_pair and not _is_examples(item):
         raise InputError(f"A batch of the data is of type {type(item).__name__}.\n{_FORMS}")
     x, second = item if is_pair else (item, None)

@@ -126,3 +126,10 @@ def test_sparse_input_is_scaled_with_its_zeros_counted_and_not_centred(tmp_path,
     raw = load_svmlight_file(path)[0].toarray()
     np.testing.assert_allclose(store.x(), StandardScaler(with_mean=False).fit_transform(raw), rtol=1e-6)
     assert store["normalizer/columns"].tolist() == np.flatnonzero(raw.any(axis=0)).tolist()
+
+
+@pytest.mark.parametrize(("low", "warns"), [(-1, True), (0, False)])
+def test_a_range_that_sparse_rows_cannot_be_shifted_into_is_a_warning(tmp_path, table, low, warns):
+    store = run(tmp_path, source=table(x=[0, 4]), normalize={"method": "minmax", "range": [low, low + 2]}, compress={})
+    assert store.x()[:, 0].tolist() == [0, 2]
+    assert ("scaled and not shifted" in store.warnings) == warns

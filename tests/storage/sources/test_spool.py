@@ -1,6 +1,7 @@
 import weakref
 
 import dask.array
+import dask.dataframe
 import numpy as np
 import pandas as pd
 import polars
@@ -15,6 +16,7 @@ from batchloom.storage.pipeline_file import with_data
 from batchloom.storage.sources.spool import spool
 from batchloom.tasks.runner import Runner, run_untracked
 from tests.storage.sources.parsing import parse_source
+from tests.support import Published
 
 X = np.arange(1.0, 61).reshape(20, 3)
 Y = np.arange(20) % 3
@@ -42,6 +44,7 @@ FORMS = {
     "by columns": lambda: (np.asfortranarray(X), Y.astype(object)),
     "one-hot": lambda: (X, np.eye(3)[Y]),
     "sparse": lambda: (scipy.sparse.coo_matrix(X), Y),
+    "Dask frame and series": lambda: tuple(dask.dataframe.from_pandas(each, 3) for each in (FRAME, pd.Series(Y))),
     "Dask": lambda: (dask.array.from_array(X, chunks=(7, 2)), dask.array.from_array(Y, chunks=5)),
     "Dask of unknown length": lambda: ((x := dask.array.from_array(X, chunks=7))[x[:, 0] > 0], Y),
     "pandas": lambda: (FRAME, pd.Series(Y).astype(str)),
@@ -135,3 +138,12 @@ def test_the_first_batch_gives_the_default_batch_size(tmp_path, data, balance, s
 def test_bad_data_is_refused(tmp_path, data, settings, words):
     with pytest.raises(InputError, match=words):
         read(tmp_path, data, **settings)
+
+
+def test_a_dask_frame_is_read_by_partitions_which_are_not_batches(tmp_path):
+    frame = dask.dataframe.from_pandas(FRAME.assign(kind=Y), 4).query("a > 15")
+    tables = {"source": {"label": "kind"}, "balance": {"strategy": "proportional"}}
+    tables |= {"output": {"path": tmp_path / "out.zarr"}, "run": {"cache": tmp_path / "cache"}}
+    store = Published(run_untracked(Runner(with_data(tables, frame))))
+    assert (store.x().tolist(), store["train/0/label"].tolist()) == (X[5:].tolist(), Y[5:].tolist())
+    assert store.attrs["batch_size"] == 128
