@@ -57,7 +57,8 @@ class BatchDataset(IterableDataset[dict[str, torch.Tensor]]):
         worker = get_worker_info()
         number, workers = (worker.id, worker.num_workers) if worker else (0, 1)
         epoch, start, saved_lanes = self._shared[:_LANES].tolist()
-        lanes = workers if self._loader.shuffle else 1
+        shuffles = self._loader._epoch.shuffle
+        lanes = workers if shuffles else 1
         if 0 < start < len(self._loader) and lanes != saved_lanes:
             raise InputError(
                 f"The state was saved under num_workers={saved_lanes if saved_lanes > 1 else '0 or 1'}, which orders "
@@ -68,7 +69,7 @@ class BatchDataset(IterableDataset[dict[str, torch.Tensor]]):
         loader.set_epoch(epoch)
         turns = range(start + number, len(loader), workers)
         self._step = start
-        for _, batch in loader.batches(_in_one_stretch(turns, len(loader)) if loader.shuffle else turns):
+        for _, batch in loader._batches(_in_one_stretch(turns, len(loader)) if shuffles else turns):
             self._step += 1
             yield {name: _as_tensor(values) for name, values in batch.items()}
 

@@ -42,7 +42,7 @@ class Loader:
         self._memory = _size(memory)
         training = subset == "train"
         balanced = training and version.facts["batch_size"] is not None
-        self.batch_size = _batch_size(batch_size, version.facts["batch_size"], balanced)
+        self._batch_size = _batch_size(batch_size, version.facts["batch_size"], balanced)
         self._epoch = Epoch(
             blocks,
             1 if balanced else self.batch_size,
@@ -68,7 +68,7 @@ class Loader:
     def __iter__(self) -> Iterator[Batch]:
         """The epoch from its start, or once after `load_state_dict`, from where the state was saved."""
         self._step = self._resume_at
-        return self._counting(self.batches(range(self._step, len(self))))
+        return self._counting(self._batches(range(self._step, len(self))))
 
     def __repr__(self) -> str:
         return f"<Loader of {self._subset}, epoch {self.epoch}: {counted(len(self), 'batch', 'batches')}>"
@@ -78,8 +78,8 @@ class Loader:
         return self._epoch.number
 
     @property
-    def shuffle(self) -> bool:
-        return self._epoch.shuffle
+    def batch_size(self) -> int:
+        return self._batch_size
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of another epoch. Naming the present one keeps a position that was loaded."""
@@ -103,7 +103,7 @@ class Loader:
         self.set_epoch(state["epoch"])
         self._step = self._resume_at = step
 
-    def batches(self, steps: range) -> Generator[tuple[int, Batch], None, None]:
+    def _batches(self, steps: range) -> Generator[tuple[int, Batch], None, None]:
         """Some rising steps of the epoch, each with its batch. The loader's position does not move."""
         version = self._version
         reader = PoolReader(version, version.parts(self._subset), self._epoch, self._dense, self._memory)
