@@ -1,6 +1,6 @@
 """The commands, and how they look on a terminal.
 
-Each command is in the module of its name. A module imports what is slow inside its function, for a quick `--help`.
+Each command is in the module of its name. It imports what is slow inside its function, for a quick `--help`.
 """
 
 import atexit

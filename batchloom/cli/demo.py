@@ -7,24 +7,24 @@ import sys
 
 import click
 
+from batchloom.cli import options
+
 
 @click.command(short_help="Write example data and pipelines, and run them.")
 @click.argument("folder", metavar="[DIR]", default="demo")
-@click.option("--untracked", is_flag=True, help="Run the same stages without Prefect.")
+@options.untracked
 def demo(folder: str, untracked: bool) -> None:
     """Write generated data and three pipelines to DIR (default: demo), and run them. Together they use every stage."""
-    from rich.text import Text
-
-    from batchloom.cli import terminal
     from batchloom.cli.demo_files import DEMOS, write_demo
-    from batchloom.cli.run import run_and_show
+    from batchloom.cli.running import run_and_show
+    from batchloom.cli.terminal import say, text
 
     write_demo(folder)
     for name, each in DEMOS.items():
         path = os.path.join(folder, f"{name}.toml")
-        terminal.out.print(Text.assemble(terminal.text(path, "bold"), f": {each.about}"), soft_wrap=True)
+        say(text(path, "bold"), f": {each.about}")
         run_and_show(path, {}, (), tracked=not untracked)
-        terminal.out.print()
+        say()
 
     pipeline, store = (shlex.quote(os.path.join(folder, f"payments.{suffix}")) for suffix in ("toml", "zarr"))
     program = _program()
@@ -32,12 +32,12 @@ def demo(folder: str, untracked: bool) -> None:
         f"inspect {store}": "what was published",
         f"report {store}": "the same, with plots",
         f"run {pipeline} --set balance.batch_size=64": "only two stages run again",
-        "ui": "these runs in the Prefect UI",
     }
-    terminal.out.print("Try next:", style="bold")
+    if not untracked:
+        steps["ui"] = "these runs in the Prefect UI"
+    say(text("Try next:", "bold"))
     for command, outcome in steps.items():
-        line = terminal.text(f"  {program} {command:{max(map(len, steps))}}")
-        terminal.out.print(line.append(f"  # {outcome}", "dim"), soft_wrap=True)
+        say(f"  {program} {command:{max(map(len, steps))}}", text(f"  # {outcome}", "dim"))
 
 
 def _program() -> str:

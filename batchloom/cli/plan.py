@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from batchloom.cli import options
 from batchloom.core.wording import byte_size, counted
 
 if TYPE_CHECKING:
@@ -14,18 +15,18 @@ if TYPE_CHECKING:
 
 @click.command(short_help="Say what a run would compute, why, and what it needs.")
 @click.argument("pipeline")
-@click.option("--json", "as_json", is_flag=True, help="Print the plan as one JSON object.")
-@click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="Change a setting, as for run.")
-def plan(pipeline: str, as_json: bool, settings: tuple[str, ...]) -> None:
+@options.as_json
+@options.settings()
+def plan(pipeline: str, as_json: bool, settings: dict[str, Any]) -> None:
     """Say what of PIPELINE is cached, what will run and why, and the disk and memory that it needs.
 
     No stage is computed, and nothing is written.
     """
-    from batchloom.cli.terminal import out, print_json, print_warning, table, text
-    from batchloom.storage.pipeline_file import load_pipeline, parse_override
+    from batchloom.cli.terminal import out, print_json, print_warning, say, table, text
+    from batchloom.storage.pipeline_file import load_pipeline
     from batchloom.tasks import plan as planning
 
-    planned = planning.plan(load_pipeline(pipeline, dict(map(parse_override, settings))))
+    planned = planning.plan(load_pipeline(pipeline, settings))
     if as_json:
         print_json(asdict(planned))
         return
@@ -35,9 +36,9 @@ def plan(pipeline: str, as_json: bool, settings: tuple[str, ...]) -> None:
             text(name), text("will run", "yellow") if reason else text("cached", "green"), text(reason or "")
         )
     out.print(stages)
-    out.print()
+    say()
     for heading, line in _lines(planned):
-        out.print(text(f"{heading:<9}{line}"), soft_wrap=True)
+        say(f"{heading:<9}{line}")
     for disk in planned.disks:
         if disk.free is not None and disk.needed > disk.free:
             print_warning(f"The run may not fit the disk of {disk.holds}.\nFree some, as with `batchloom clean`.")

@@ -73,9 +73,10 @@ class Display(Observer):
 
     def waiting(self, for_what: str) -> None:
         self.waiting_since = time.monotonic()
-        self._show_only(f"waiting for {for_what} to record the run")
+        message = f"waiting for {for_what} to record the run"
+        self._show_only(message)
         if not self._is_live:
-            self._line(Text(f"  waiting for {for_what} to record the run"))
+            self._line(Text(f"  {message}"))
 
     def _show_only(self, description: str) -> None:
         for bar in self._bars.task_ids:
@@ -83,5 +84,5 @@ class Display(Observer):
         self._bars.add_task(description, total=None)
 
     def _line(self, line: Text) -> None:
-        terminal.err.print(line, soft_wrap=True)
+        terminal.tell(line)
         self._told = time.monotonic()

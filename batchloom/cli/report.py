@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from batchloom.cli import options
 from batchloom.core.errors import InputError
 
 _MARK = " · batchloom report</title>".encode()
@@ -11,12 +12,12 @@ _HEAD_BYTES = 4096
 
 
 @click.command(short_help="Write an HTML page with plots of a store.")
-@click.argument("store")
+@options.store
 @click.option("--out", metavar="FILE", help="Where to write it.  [default: NAME-report.html, here]")
-@click.option("--version", "name", metavar="VERSION", help="Show this version, not the latest.")
+@options.version()
 def report(store: str, out: str | None, name: str | None) -> None:
     """Write one self-contained HTML page about STORE: class mix, workers, columns, time line and more."""
-    from batchloom.cli import terminal
+    from batchloom.cli.terminal import say
     from batchloom.reading.version import Version
 
     version = Version.open(store, name)
@@ -29,7 +30,7 @@ def report(store: str, out: str | None, name: str | None) -> None:
     page = render(version)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(page, "utf-8")
-    terminal.out.print(terminal.text(f"Wrote {path}"), soft_wrap=True)
+    say(f"Wrote {path}")
 
 
 def _check_place(path: Path) -> None:

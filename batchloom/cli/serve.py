@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from batchloom.cli import options
+
 if TYPE_CHECKING:
     from batchloom.core.settings import Schedule
 
@@ -13,35 +15,32 @@ _STYLES = {"Completed": "green", "Failed": "red", "Crashed": "red", "Cancelled":
 
 @click.command(short_help="Run pipelines on their schedules, with the Prefect UI.")
 @click.argument("paths", metavar="PIPELINE...", nargs=-1, required=True)
-@click.option("--port", type=click.IntRange(0, 65535), metavar="N", help="Of the server, on loopback.  [default: 4200]")
+@options.port
 def serve(paths: tuple[str, ...], port: int | None) -> None:
     """Run each PIPELINE on its [schedule], and whenever it is started from the Prefect UI, until Ctrl-C.
 
     It uses the server of PREFECT_API_URL where that is set, and else starts one.
     """
-    from rich.text import Text
-
-    from batchloom.cli import terminal
+    from batchloom.cli.terminal import say, tell, text
     from batchloom.flows.privacy import name_of
     from batchloom.flows.serve import Ready, checked_pipelines, serving
 
     pipelines = checked_pipelines(paths)
     width = max(len(name_of(path)) for path in pipelines) + 2
-    terminal.err.print("Starting Prefect...", style="dim")
+    tell(text("Starting Prefect...", "dim"))
     with serving(list(pipelines), port) as news:
         for item in news:
             if isinstance(item, Ready):
-                terminal.out.print(f"Serving. The Prefect UI is at {item.ui}" if item.ui else "Serving.")
+                say(f"Serving. The Prefect UI is at {item.ui}" if item.ui else "Serving.")
                 for path, pipeline in pipelines.items():
-                    terminal.out.print(terminal.text(f"  {name_of(path):{width}}{_when(pipeline.schedule)}"))
+                    say(f"  {name_of(path):{width}}{_when(pipeline.schedule)}")
                 continue
-            line = Text.assemble(
-                (time.strftime("%Y-%m-%d %H:%M:%S  "), "dim"),
-                terminal.text(f"{item.pipeline:{width}}"),
-                (item.state, _STYLES.get(item.state, "")),
-                terminal.text(": " + " ".join(item.message.split("\n")) if item.message else ""),
+            tell(
+                text(time.strftime("%Y-%m-%d %H:%M:%S  "), "dim"),
+                f"{item.pipeline:{width}}",
+                text(item.state, _STYLES.get(item.state, "")),
+                ": " + item.message.replace("\n", " ") if item.message else "",
             )
-            terminal.err.print(line, soft_wrap=True)
 
 
 def _when(schedule: "Schedule | None") -> str:

@@ -1,23 +1,21 @@
 """What a run has published, in a few lines."""
 
-from rich.text import Text
+import os
 
-from batchloom.cli import terminal
+from batchloom.cli.terminal import say, shape, text
 from batchloom.core.wording import byte_size, counted
 from batchloom.storage.groups import Facts, Group
 from batchloom.tasks.reports import Result
 
 
 def print_summary(result: Result, version: Group, is_new: bool) -> None:
-    headline = Text.assemble(
-        ("Published" if is_new else "Up to date:", "bold green"),
+    store = result.store.removeprefix(os.getcwd().rstrip("/") + "/")
+    say(
+        text("Published" if is_new else "Up to date:", "bold green"),
         " version ",
-        (result.version, "bold"),
-        " of ",
-        terminal.text(terminal.short_path(result.store)),
-        f" ({byte_size(version.manifest['bytes'])}) in {result.seconds:.1f} s",
+        text(result.version, "bold"),
+        f" of {store} ({byte_size(version.manifest['bytes'])}) in {result.seconds:.1f} s",
     )
-    terminal.out.print(headline, soft_wrap=True)
     lines = {name: _subset(name, version.facts) for name in version.facts["subsets"]} | {"x": _example(version)}
     if left_out := [f"{count:,} {what}" for what, count in version.facts["left_out"].items() if count]:
         lines["left out"] = ", ".join(left_out)
@@ -28,7 +26,7 @@ def print_summary(result: Result, version: Group, is_new: bool) -> None:
 
 
 def _print(name: str, line: str) -> None:
-    terminal.out.print(terminal.text(f"  {name:16}{line}"), soft_wrap=True)
+    say(f"  {name:16}{line}")
 
 
 def _subset(name: str, facts: Facts) -> str:
@@ -42,10 +40,10 @@ def _subset(name: str, facts: Facts) -> str:
 def _example(version: Group) -> str:
     if "timeline" in version:
         x = version.rows("timeline")
-        shape = (version.facts["pipeline"]["window"]["length"], *x.shape[1:])
+        sizes = (version.facts["pipeline"]["window"]["length"], *x.shape[1:])
     else:
         x = version.rows("train/0/x")
-        shape = x.shape[1:]
+        sizes = x.shape[1:]
     kind = "sparse " if "train/0/x/indptr" in version else ""
     classes = f", {counted(len(version.facts['classes']), 'class', 'classes')}" if version.facts["classes"] else ""
-    return f"{' x '.join(f'{size:,}' for size in shape or (1,))} {kind}{x.dtype}{classes}"
+    return f"{shape(sizes)} {kind}{x.dtype}{classes}"

@@ -1,16 +1,15 @@
 """The terminal, on which users' text (labels, column names, paths) stays text: never markup or a control code."""
 
 import json
-import os
 import sys
-from collections.abc import Collection
+from collections.abc import Sequence
 from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from batchloom.core.wording import printable as printable
+from batchloom.core.wording import printable
 
 _WIDTH_OF_A_PIPE = 200
 
@@ -19,9 +18,8 @@ def text(value: object, style: str = "") -> Text:
     return Text(printable(value), style)
 
 
-def short_path(location: str) -> str:
-    """Relative, where it lies below the working directory."""
-    return location.removeprefix(os.getcwd().rstrip("/") + "/")
+def shape(sizes: Sequence[int]) -> str:
+    return " x ".join(f"{size:,}" for size in sizes or (1,))
 
 
 def _console(stderr: bool) -> Console:
@@ -36,11 +34,25 @@ err = _console(stderr=True)
 """For progress, warnings and errors."""
 
 
-def table(*headings: str, right: Collection[str] = ()) -> Table:
-    """A table without rules, whose `right` columns hold numbers. Give it cells made by `text`."""
+def say(*pieces: str | Text) -> None:
+    """One line of a command's result, never wrapped."""
+    out.print(_line(pieces), soft_wrap=True)
+
+
+def tell(*pieces: str | Text) -> None:
+    """One line of progress, never wrapped."""
+    err.print(_line(pieces), soft_wrap=True)
+
+
+def _line(pieces: Sequence[str | Text]) -> Text:
+    return Text.assemble(*(piece if isinstance(piece, Text) else text(piece) for piece in pieces))
+
+
+def table(*headings: str) -> Table:
+    """A table without rules. Give it cells made by `text`."""
     made = Table(box=None, pad_edge=False, header_style="bold")
     for heading in headings:
-        made.add_column(text(heading), justify="right" if heading in right else "left", overflow="fold")
+        made.add_column(text(heading), overflow="fold")
     return made
 
 
@@ -58,4 +70,4 @@ def print_warning(message: str) -> None:
 
 def _print_labelled(label: str, style: str, message: str) -> None:
     lines = ("\n" + " " * len(label)).join(map(printable, message.split("\n")))
-    err.print(Text.assemble((label, style), lines), soft_wrap=True)
+    tell(Text(label, style), Text(lines))

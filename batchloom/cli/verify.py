@@ -1,16 +1,18 @@
-"""`batchloom verify`: read all of a store, and check it."""
+"""batchloom verify"""
 
 import click
+
+from batchloom.cli import options
 
 _MOST_FAULTS = 20
 
 
-@click.command()
-@click.argument("store")
-@click.option("--version", "name", metavar="VERSION", help="Check only this version, not all of them.")
+@click.command(short_help="Read all of a store, and check it.")
+@options.store
+@options.version("Check only this version, not all of them.")
 def verify(store: str, name: str | None) -> None:
     """Read every chunk of STORE, and check what the stages promise."""
-    from batchloom.cli.terminal import out, text
+    from batchloom.cli.terminal import say, text
     from batchloom.core.errors import BatchloomError
     from batchloom.core.wording import byte_size, counted
     from batchloom.reading.verify import verify_store
@@ -18,13 +20,13 @@ def verify(store: str, name: str | None) -> None:
     errors = []
     for version, verdict in verify_store(store, name):
         size = "" if verdict.bytes is None else f" ({byte_size(verdict.bytes)})"
-        out.print(text(f"version {version}{size}", "bold"))
+        say(text(f"version {version}{size}", "bold"))
         for promise in verdict.passed:
-            out.print(text("  ok     ", "green") + text(promise), soft_wrap=True)
+            say(text("  ok     ", "green"), promise)
         for fault in verdict.faults[:_MOST_FAULTS]:
-            out.print(text("  FAULT  ", "bold red") + text(fault), soft_wrap=True)
+            say(text("  FAULT  ", "bold red"), fault)
         if len(verdict.faults) > _MOST_FAULTS:
-            out.print(text(f"  and {len(verdict.faults) - _MOST_FAULTS:,} more"))
+            say(f"  and {len(verdict.faults) - _MOST_FAULTS:,} more")
         if verdict.faults:
             errors.append(f"Version {version} has {counted(len(verdict.faults), 'fault')}: {verdict.faults[0]}")
     if errors:

@@ -90,3 +90,9 @@ def test_bad_input_ends_with_status_2_and_prints_no_pipeline(tmp_path, content, 
     result = CliRunner().invoke(main, ["init", str(saved(tmp_path, content)), *options])
     assert (result.exit_code, result.stdout) == (2, "")
     assert words in result.stderr
+
+
+def test_it_says_so_when_it_found_nothing_to_predict(tmp_path):
+    path = str(saved(tmp_path, table("a,b", lambda n: f"{n / 7},{n / 3}")))
+    assert "Nothing is predicted yet" in CliRunner().invoke(main, ["init", path]).stdout
+    assert "Nothing is predicted yet" not in CliRunner().invoke(main, ["init", path, "--target", "b"]).stdout

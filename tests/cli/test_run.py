@@ -202,3 +202,11 @@ def test_the_demo_leaves_a_folder_of_other_files_alone(tmp_path):
     (tmp_path / "weather.toml").write_text("mine")
     assert invoke("demo", tmp_path).exit_code == 2
     assert [path.name for path in tmp_path.iterdir()] == ["weather.toml"]
+
+
+@pytest.mark.parametrize("command", ["inspect", "verify", "report"])
+def test_a_pipeline_file_in_place_of_a_store_is_pointed_to_its_store(project, command):
+    refused = invoke(command, project.path)
+    assert refused.exit_code == 2
+    assert "is a pipeline file" in refused.stderr
+    assert str(project.store) in refused.stderr

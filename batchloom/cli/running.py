@@ -1,0 +1,51 @@
+"""Run a pipeline file with its progress and its result on the terminal, for `run` and `demo`."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from batchloom.cli import terminal
+from batchloom.cli.exits import exit_at_once
+from batchloom.cli.progress import Display
+from batchloom.cli.summary import print_summary
+from batchloom.storage.pipeline_file import load_pipeline
+from batchloom.tasks.reports import Result
+from batchloom.tasks.runner import Runner, run_untracked
+
+
+def run_and_show(
+    path: str, settings: Mapping[str, Any], force: Sequence[str], tracked: bool, as_json: bool = False
+) -> float:
+    """Returns the seconds for which only Prefect was left to wait for."""
+    pipeline = load_pipeline(path, settings)
+    display = Display(pipeline.run.retries)
+    runner = Runner(pipeline, force, [display])
+    previous = runner.store.latest()
+    if tracked:
+        result = _run_tracked(
+            runner, {"pipeline": os.path.abspath(path), "settings": settings, "force": force}, display
+        )
+    else:
+        with display:
+            result = run_untracked(runner)
+    if as_json:
+        terminal.print_json(result.to_json())
+    else:
+        print_summary(result, runner.entries["write"], is_new=result.version != previous)
+    return 0 if display.waiting_since is None else time.monotonic() - display.waiting_since
+
+
+def _run_tracked(runner: Runner, parameters: Mapping[str, Any], display: Display) -> Result:
+    # The display tells all that Prefect's console would. The UI's logs are not affected.
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    from batchloom.flows.tracking import run_tracked, stop_temporary_server
+
+    try:
+        with display:
+            return run_tracked(runner, parameters, display.waiting)
+    except KeyboardInterrupt as interrupt:
+        try:
+            stop_temporary_server(patience=1)
+        finally:
+            exit_at_once(interrupt)
