@@ -1,5 +1,7 @@
 """The example pipelines on their real data, read with plain zarr and checked against the known answers."""
 
+import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,6 @@ from scipy.sparse import vstack
 from sklearn.datasets import load_svmlight_file
 
 import batchloom
-from batchloom.storage.pipeline_file import load_pipeline
 from tests.support import Published
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -18,8 +19,10 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 @pytest.fixture
 def example(tmp_path, shared_data):
     def prepare(name):
-        places = {"output.path": tmp_path / "out.zarr", "run.cache": tmp_path / "cache"}
-        return Published(batchloom.run(load_pipeline(EXAMPLES / name, places), tracked=False))
+        """As its comment says: with the file of its link beside it."""
+        pipeline = Path(shutil.copy(EXAMPLES / name, tmp_path))
+        shutil.copy(shared_data / re.search(r"https://\S+/(\S+)", pipeline.read_text())[1], tmp_path)
+        return Published(batchloom.run(pipeline, tracked=False))
 
     return prepare
 
