@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
 export PREFECT_SERVER_ANALYTICS_ENABLED := false
 export DO_NOT_TRACK := 1
@@ -8,7 +9,7 @@ export AWS_EC2_METADATA_DISABLED := true
 
 .PHONY: demo test lint bench install torch
 
-demo: install
+demo: $(VENV)/runnable
 	$(BIN)/batchloom demo demo
 
 test: install torch
@@ -31,7 +32,18 @@ torch: install
 	@$(BIN)/pip show --quiet torch 2>/dev/null || $(BIN)/pip install --quiet 'torch==2.13.0+cpu' 2>/dev/null || \
 		echo "pip found no CPU build of PyTorch, so its tests will be skipped. To run them, install torch in $(VENV)."
 
-$(VENV)/installed: pyproject.toml constraints.txt
+# The demo does not wait for the tools that only the tests need.
+$(VENV)/runnable: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing batchloom in $(VENV). The first time, this takes a few minutes."
+	$(INSTALL) .
+	@touch $@
+
+$(VENV)/installed: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing batchloom and its test tools in $(VENV). The first time, this takes a few minutes."
+	$(INSTALL) '.[dev]'
+	@touch $@ $(VENV)/runnable
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "$(PYTHON) is not Python 3.11 or later. Name one that is, as in: make demo PYTHON=python3.13" >&2; exit 1; }
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	touch $@
