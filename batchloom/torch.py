@@ -25,7 +25,8 @@ except ModuleNotFoundError as error:
 
 __all__ = ["BatchDataset"]
 
-# A lane is a stretch of the epoch that one worker reads. `_SAVED_LANES` is their number in the loaded state.
+# The places in `_shared`. A lane is a stretch of the epoch that one worker reads, and `_SAVED_LANES` is their number
+# in the loaded state.
 _EPOCH, _START, _SAVED_LANES, _LANES, _IN_WORKERS = range(5)
 
 

@@ -30,7 +30,7 @@ class Layout:
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Layout":
         values: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}
-        return cls(**values)
+        return cls(**{key: values[key] for key in values.keys() & cls.__dataclass_fields__})
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 from batchloom.core.errors import InputError
 from batchloom.core.schemes import SCHEMES
-from batchloom.core.settings import Pipeline
+from batchloom.core.settings import Files, Pipeline
 from batchloom.core.wording import either, quoted
 
 
@@ -59,7 +59,8 @@ def _holdout(pipeline: Pipeline) -> Iterator[str]:
             f'holdout.by = "{by}" cannot be combined with [window]: overlapping windows would leak held-out rows '
             'into training. Use by = "time" or by = "series".'
         )
-    if pipeline.window and source.series is not None and holdout.by is None and holdout.divides_source:
+    divides_source = any(not isinstance(cut, Files) for cut in holdout.cuts.values())
+    if pipeline.window and source.series is not None and holdout.by is None and divides_source:
         yield (
             "holdout.by must be given with both source.series and [window]: "
             '"series" holds out whole series, "time" the last part of each.'

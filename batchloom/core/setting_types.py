@@ -3,7 +3,7 @@
 import datetime
 import os
 from collections.abc import Callable, Collection, Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, cast
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictFloat, StrictInt, StrictStr
 from pydantic_core import PydanticKnownError
@@ -21,6 +21,14 @@ class Table(BaseModel):
         for key in keys:
             if not applies and getattr(self, key) != type(self).model_fields[key].default:
                 raise ValueError(f"{key} = {quoted(getattr(self, key))} has no effect without {needs}")
+
+
+Kind = TypeVar("Kind", bound=Table)
+
+
+def recorded(kind: type[Kind], settings: Mapping[str, Any]) -> Kind:
+    """A table as a store records it. It is not checked again: a later release may have more keys and choices."""
+    return cast(Kind, kind.model_construct(**settings))
 
 
 def plain(value: Any) -> Any:

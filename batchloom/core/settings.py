@@ -116,10 +116,6 @@ class Holdout(Table):
         """The subsets that are asked for: a share, a first time, or files."""
         return {name: cut for name in HELD_OUT if (cut := getattr(self, name)) != 0}
 
-    @property
-    def divides_source(self) -> bool:
-        return any(not isinstance(cut, Files) for cut in self.cuts.values())
-
     @model_validator(mode="after")
     def _check(self) -> Self:
         if sum(cut for cut in self.cuts.values() if isinstance(cut, float)) >= 1:

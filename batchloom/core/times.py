@@ -14,7 +14,7 @@ from batchloom.core.blocks import COUNTER
 from batchloom.core.dates import ISO, NO_TIME
 from batchloom.core.errors import InputError
 from batchloom.core.faults import Faults
-from batchloom.core.indexing import Mask, Values
+from batchloom.core.indexing import Values
 from batchloom.core.numbers import number_markers, parse_numbers, present, without_markers
 from batchloom.core.settings import Source
 from batchloom.core.wording import quoted
@@ -47,7 +47,7 @@ def read_times(columns: Mapping[str, ArrowArray], source: Source, faults: Faults
 
     readings = _readings(column, source)
     there = ~arrow.is_null(column)
-    unread = {key: _is_missing(times) & there for key, times in readings.items()}
+    unread = {key: np.isnan(times) & there for key, times in readings.items()}
     bad = min(unread.values(), key=np.count_nonzero)
     fault = f"does not fit {quoted(source.time_format)}" if source.time_format else "is not a time like the others"
     faults.add_values(bad, name, column, fault, _FIX)
@@ -68,7 +68,7 @@ def _counter_or_text(column: ArrowArray, source: Source) -> ArrowArray:
         if (column := _cast(text, pa.int64())) is None:
             return text
     values = without_markers(arrow.to_numpy(column), number_markers(source))
-    return arrow.with_nulls(column, _is_missing(values))
+    return arrow.with_nulls(column, np.isnan(values))
 
 
 def _readings(column: ArrowArray, source: Source) -> dict[str, Values]:
@@ -87,7 +87,7 @@ def _readings(column: ArrowArray, source: Source) -> dict[str, Values]:
     for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
         if _casts(column[:100], kind) and (stamps := _cast(column, kind)) is not None:
             return {ISO: _microseconds(stamps)}
-    if _casts(column[:100], pa.float64()) and not _is_missing(counter := _counter(column, source)).any():
+    if _casts(column[:100], pa.float64()) and not np.isnan(counter := _counter(column, source)).any():
         return {COUNTER: counter}
     readings = dates.usual_readings(column)
     if any(np.isnat(times).sum() == column.null_count for times in readings.values()):
@@ -134,11 +134,6 @@ def _joined(columns: Mapping[str, ArrowArray], source: Source) -> ArrowArray:
 def _microseconds(column: ArrowArray) -> Values:
     stamps = column.cast(pa.timestamp("us", getattr(column.type, "tz", None)), safe=False)
     return np.where(arrow.is_null(stamps), NO_TIME, arrow.to_numpy(stamps).view("datetime64[us]"))
-
-
-def _is_missing(times: Values) -> Mask:
-    missing: Mask = np.isnan(times)
-    return missing
 
 
 def _cast(text: ArrowArray, kind: arrow.ArrowType) -> ArrowArray | None:

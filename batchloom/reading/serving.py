@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from batchloom.core.errors import InputError
+from batchloom.core.errors import BatchloomError, InputError
 from batchloom.core.filling import filled_forward, run_starts
 from batchloom.core.indexing import Index, Mask, Values
 from batchloom.core.rows import Csr, Rows, dense, take
+from batchloom.core.setting_types import recorded
 from batchloom.core.settings import Source, Window
 from batchloom.core.timeline import arrange, calendar_features, cut_windows, window_starts
 from batchloom.core.transform import Transform
@@ -123,15 +124,20 @@ class FittedTransform:
         """Write a JSON file for `batchloom.load_transform`."""
         folder, name = os.path.split(os.fspath(path))
         content = json.dumps({**self._saved, "checksum": digest(self._saved)}, allow_nan=False)
-        open_folder(folder).write(name, content.encode())
+        try:
+            open_folder(folder).write(name, content.encode())
+        except OSError as error:
+            raise BatchloomError(
+                f"{open_folder(path)} cannot be written: {error.strerror or error}.\nGive the path of a file to write."
+            ) from error
 
     @cached_property
     def _source(self) -> Source:
-        return Source(time=self._saved["input"]["layout"]["time"], **self._saved["source"])
+        return recorded(Source, self._saved["source"])
 
     @cached_property
     def _window(self) -> Window | None:
-        return Window(**self._saved["window"]) if self._saved["window"] else None
+        return recorded(Window, self._saved["window"]) if self._saved["window"] else None
 
     @cached_property
     def _normalizer(self) -> dict[str, Values]:

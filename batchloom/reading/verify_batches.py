@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from batchloom.core.indexing import Index, Values, rank_within_class, steps
+from batchloom.core.setting_types import recorded
 from batchloom.core.settings import Balance
-from batchloom.core.strategies import RESAMPLING
 from batchloom.core.wording import quoted
 from batchloom.reading.version import Part, Version, tiles
 
@@ -15,14 +15,14 @@ _WITHIN_ONE = 1 + 1e-6
 
 
 def batches(version: Version) -> Iterator[str]:
-    balance, parts = Balance(**version.facts["pipeline"]["balance"]), version.parts("train")
-    if balance.strategy in RESAMPLING and len({len(part.array("offsets")) for part in parts}) > 1:
+    balance, parts = recorded(Balance, version.facts["pipeline"]["balance"]), version.parts("train")
+    if version.is_resampled and len({len(part.array("offsets")) for part in parts}) > 1:
         yield "The workers do not all have the same number of batches."
     for part in parts:
-        fault = _size_fault(part, balance)
+        fault = _size_fault(part, balance, version.is_resampled)
         if not fault and balance.strategy == "round-robin":
             fault = _turn_fault(part, len(version.classes))
-        elif not fault and balance.strategy in (*RESAMPLING, "proportional"):
+        elif not fault and (version.is_resampled or balance.strategy == "proportional"):
             faults = [_mix_fault(part, weights, version.classes) for weights in _mixes(version, part)]
             fault = faults[0] if all(faults) else None
         if fault:
@@ -44,11 +44,11 @@ def _batch_tiles(part: Part, most: int) -> Iterator[tuple[int, Index]]:
         yield first, offsets.read(first, stop + 1)
 
 
-def _size_fault(part: Part, balance: Balance) -> str | None:
+def _size_fault(part: Part, balance: Balance, is_resampled: bool) -> str | None:
     size = balance.batch_size
     for first, offsets in _batch_tiles(part, _TILE_VALUES):
         sizes = np.diff(offsets)
-        may_be_short = (offsets[1:] == len(part)) & (balance.strategy not in RESAMPLING)
+        may_be_short = (offsets[1:] == len(part)) & (not is_resampled)
         wrong = (sizes < np.where(may_be_short, 1, size)) | (sizes > size) & (not balance.whole_rounds)
         if wrong.any():
             batch = int(wrong.argmax())

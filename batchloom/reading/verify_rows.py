@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from batchloom.core.indexing import Index, Values, offsets_of, steps
-from batchloom.core.strategies import RESAMPLING
 from batchloom.reading.version import Part, Version, tiles
 
 _NOWHERE = -1
@@ -30,7 +29,7 @@ def shared_rows(version: Version, size: int) -> Iterator[str]:
     for name, subset in version.facts["subsets"].items():
         found = sum(by_path[part.path] for part in version.parts(name))
         stored = sum(map(len, version.parts(name)))
-        if name == "train" and _resamples(version):
+        if name == "train" and version.is_resampled:
             wanted = stored = subset["examples"] - version.facts["left_out"].get("examples not drawn", 0)
         else:
             wanted = subset["examples"]
@@ -101,7 +100,3 @@ def _within(part: Part, name: str, low: int, high: int) -> Iterator[tuple[Index,
 def _labels_at(part: Part, places: Index) -> Values:
     labels: Values = part.array("label").read(places[0], places[-1] + 1)[places - places[0]]
     return labels
-
-
-def _resamples(version: Version) -> bool:
-    return version.facts["pipeline"].get("balance", {}).get("strategy") in RESAMPLING

@@ -9,6 +9,7 @@ import numpy as np
 
 from batchloom.core.errors import BatchloomError, DamagedError, InputError
 from batchloom.core.indexing import Index, Values, steps
+from batchloom.core.setting_types import recorded
 from batchloom.core.settings import Window
 from batchloom.core.wording import nearest, quoted
 from batchloom.storage.arrays import Array
@@ -77,7 +78,12 @@ class Version:
     @property
     def window(self) -> Window | None:
         table = self.facts["pipeline"].get("window")
-        return Window(**table) if table else None
+        return recorded(Window, table) if table else None
+
+    @property
+    def is_resampled(self) -> bool:
+        """Whether a train example may be stored several times, or not at all."""
+        return self.facts["mix"] is not None
 
     @property
     def example_shape(self) -> tuple[int, ...]:

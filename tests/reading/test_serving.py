@@ -168,3 +168,8 @@ def test_the_real_weather_file_is_served_as_it_was_stored(tmp_path, shared_data)
     x = batchloom.open(published.result.store).transform(frame)
     assert len(x) == 4000 - 23 * 6
     assert x[:-144].tobytes() == published.x().tobytes()
+
+
+def test_a_place_that_cannot_be_written_is_an_error(by_row, tmp_path):
+    with pytest.raises(batchloom.BatchloomError, match="cannot be written: Is a directory"):
+        by_row[0].save(tmp_path)

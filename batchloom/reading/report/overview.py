@@ -3,8 +3,10 @@
 import datetime
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
+from batchloom.core.errors import InputError
 from batchloom.core.setting_types import plain
 from batchloom.core.settings import Pipeline
 from batchloom.core.wording import byte_size, quoted
@@ -78,7 +80,9 @@ def _statistics(version: Version) -> Table:
 
 def _settings(tables: Facts) -> Iterator[tuple[str, str]]:
     """Those that differ from the defaults. Paths are left out, since a report is passed around."""
-    for name, table in plain(Pipeline(**tables)).items():
+    with suppress(InputError):  # those of a later release are shown whole
+        tables = plain(Pipeline(**tables))
+    for name, table in tables.items():
         if not isinstance(table, dict):
             yield name, quoted(table)
         elif not table:
