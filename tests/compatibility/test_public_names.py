@@ -1,0 +1,236 @@
+"""What users type and import. A release may add to these lists, and may take nothing out of them."""
+
+import importlib.util
+import inspect
+import json
+from collections import defaultdict
+
+import click
+import pytest
+from click.testing import CliRunner
+
+import batchloom
+from batchloom.cli import main
+from batchloom.storage.sources import FORMATS
+from tests.support import write_csv
+
+DEFAULTS = {
+    "source": {
+        **dict.fromkeys(["path", "target", "time", "ignore", "categorical", "missing"], ()),
+        **dict.fromkeys(["label", "series", "features", "format", "delimiter", "header", "skip_rows", "encoding"]),
+        **dict.fromkeys(["decimal", "time_format", "index_base", "n_features"]),
+        "on_missing": "keep",
+        "on_bad_row": "error",
+    },
+    "window": {
+        **dict.fromkeys(["step", "horizon", "target_length", "stride"], 1),
+        **dict.fromkeys(["calendar", "materialize", "sort"], False),
+        "max_gap": None,
+    },
+    "holdout": {"validation": 0, "test": 0, "by": None},
+    "split_by_label": {},
+    "shuffle": {},
+    "partition": {"workers": 1, "scheme": None, "sizes": "even"},
+    "balance": {"batch_size": 128, "strategy": "oversample", "mix": {}, "batches": None, "whole_rounds": False},
+    "normalize": {"method": "standard", "range": (0, 1), "bits": 8, "channel_axis": -1, "target": False},
+    "compress": {"threshold": 1e-11},
+    "output": {"path": None, "dtype": "float32", "codec": "auto", "keep": 3, "keep_for": "24h"},
+    "run": {"cache": ".batchloom", "memory": None, "threads": None, "scheduler": None, "retries": 3},
+    "schedule": {"interval": None, "timezone": None},
+}
+REQUIRED = {"window": {"length": 3}, "schedule": {"cron": "0 2 * * *"}}
+
+CHOICES = {
+    "source.on_missing": "keep drop mean forward error",
+    "source.on_bad_row": "error skip",
+    "source.decimal": ". ,",
+    "holdout.by": "label random time series",
+    "partition.scheme": "disjoint-random disjoint-contiguous disjoint-round-robin stratified random-key",
+    "partition.sizes": "even ceil",
+    "balance.strategy": "oversample undersample round-robin proportional",
+    "normalize.method": "standard minmax maxabs image",
+    "output.dtype": "float16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64",
+    "output.codec": "auto none zstd",
+}
+
+FLAGS = {
+    "demo": "--untracked",
+    "init": "--label --target --time --series --set",
+    "plan": "--json --set",
+    "run": "--json --set --force --untracked",
+    "inspect": "--json --version",
+    "verify": "--version",
+    "report": "--out --version",
+    "serve": "--port",
+    "ui": "--port",
+    "clean": "--set",
+}
+
+# The keys of each object, by the path to it. A list stands for its items.
+RUN_KEYS = {
+    "": "store version seconds warnings stages change",
+    "stages": "name state attempts seconds blocks blocks_reused",
+    "change": "previous rows_before rows new_classes lost_classes new_columns lost_columns moved",
+    "change.moved": "column mean_before mean std_before std shift",
+}
+INSPECT_KEYS = {
+    "": "store version latest versions bytes objects layout example_shape dtype targets features classes batch_size "
+    "subsets arrays statistics normalizer sources missing left_out skipped warnings pipeline",
+    "versions": "version published",
+    "subsets": "train validation test",
+    "subsets.train": "examples class_counts workers",
+    "subsets.train.workers": "examples batches class_counts",
+    "arrays.train/0/row": "shape dtype codec",
+    "statistics": "count mean std min max",
+    "normalizer": "center scale fill target_center target_scale",
+    "sources": "path hash rows bytes subset",
+    "skipped": "file line row reason",
+}
+
+PIPELINE = """
+source = { path = "data.csv", label = "kind", target = "y", on_missing = "mean", on_bad_row = "skip" }
+holdout = { validation = 0.2, test = 0.2 }
+split_by_label = {}
+shuffle = {}
+partition = {}
+balance = { batch_size = 4 }
+normalize = { target = true }
+compress = {}
+"""
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """With one version published, so that the next has a change to tell."""
+    folder = tmp_path_factory.mktemp("names")
+    write_csv(folder / "data.csv", x=["bad", *range(19)], y=range(20), kind="ab" * 10)
+    (folder / "store.toml").write_text(PIPELINE)
+    batchloom.run(folder / "store.toml", tracked=False)
+    return folder
+
+
+def printed(*arguments):
+    return json.loads(CliRunner().invoke(main, [*map(str, arguments), "--json"]).stdout)
+
+
+def keys_by_path(value, path="", found=None):
+    found = defaultdict(set) if found is None else found
+    for item in value if isinstance(value, list) else [value]:
+        for key, inner in item.items() if isinstance(item, dict) else ():
+            found[path].add(key)
+            keys_by_path(inner, f"{path}.{key}".lstrip("."), found)
+    return found
+
+
+def lost_keys(value, kept):
+    found = keys_by_path(value)
+    return {path: lost for path, keys in kept.items() if (lost := set(keys.split()) - found[path])}
+
+
+def lost_attributes(thing, names):
+    return [name for name in names.split() if not hasattr(thing, name)]
+
+
+def check_arguments(function, like):
+    """Every call that fits `like` still fits, and means the same."""
+    now, kept = (inspect.signature(each).parameters for each in (function, like))
+    for position, (name, old) in enumerate(kept.items()):
+        if old.kind == old.POSITIONAL_OR_KEYWORD:
+            assert (list(now)[position], now[name].kind) == (name, old.kind)
+        assert name in now
+        assert old.default in (old.empty, now[name].default), name
+    for new in (now[name] for name in now.keys() - kept.keys()):
+        assert new.default is not new.empty or new.kind in (new.VAR_KEYWORD, new.VAR_POSITIONAL), new.name
+
+
+def test_the_package():
+    assert {"run", "open", "load_transform", "Pipeline", "BatchloomError", "InputError"} <= set(batchloom.__all__)
+    assert issubclass(batchloom.InputError, batchloom.BatchloomError)
+    assert issubclass(batchloom.DamagedError, batchloom.BatchloomError)
+    check_arguments(batchloom.run, lambda pipeline, *, data=None, settings=None, force=(), tracked=True: ...)
+    check_arguments(batchloom.open, lambda store, version=None: ...)
+    check_arguments(batchloom.load_transform, lambda path: ...)
+
+
+def test_a_dataset(folder):
+    data = batchloom.open(folder / "store.zarr")
+    assert not lost_attributes(data, "version classes features example_shape transform")
+    check_arguments(data.class_counts, lambda subset="train": ...)
+    check_arguments(data.by_label, lambda label: ...)
+    check_arguments(data.loader, lambda subset="train", *, batch_size=None, rank=None, world_size=1, epoch=0: ...)
+    check_arguments(data.loader, lambda *, shuffle=None, drop_last=False, seed=None, dense=False, memory="1GB": ...)
+
+
+def test_a_loader(folder):
+    loader = batchloom.open(folder / "store.zarr").loader()
+    assert not lost_attributes(loader, "__len__ epoch batch_size")
+    assert {"x", "label", "target", "row"} <= next(iter(loader)).keys()
+    assert "version" in loader.state_dict()
+    check_arguments(loader.set_epoch, lambda epoch: ...)
+    check_arguments(loader.load_state_dict, lambda state: ...)
+
+
+def test_a_transform(folder):
+    transform = batchloom.open(folder / "store.zarr").transform
+    assert not lost_attributes(transform, "version classes features")
+    check_arguments(transform, lambda data, *, dense=False, with_rows=False: ...)
+    check_arguments(transform.inverse_target, lambda predictions: ...)
+    check_arguments(transform.save, lambda path: ...)
+
+
+def test_a_result(folder):
+    result = batchloom.run(folder / "store.toml", settings={"seed": 1}, tracked=False)
+    things = {"": result, "stages": result.stages[0], "change": result.change, "change.moved": result.change.moved[0]}
+    assert not [lost for path, names in RUN_KEYS.items() for lost in lost_attributes(things[path], names)]
+    assert not lost_keys(result.to_json(), RUN_KEYS)
+    assert result.change.lines()
+    names = "ingest catalog holdout split_by_label shuffle partition balance normalize compress write"
+    assert set(names.split()) <= {stage.name for stage in result.stages}
+
+
+def test_the_flow():
+    from batchloom.flows import prepare
+
+    assert prepare.name == "prepare"
+    check_arguments(prepare.fn, lambda pipeline, settings={}, force=(): ...)
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
+def test_the_dataset_for_pytorch():
+    from batchloom.torch import BatchDataset
+
+    assert not lost_attributes(BatchDataset, "__len__ __iter__ epoch")
+    check_arguments(BatchDataset, lambda data, subset="train", **options: ...)
+    check_arguments(BatchDataset.set_epoch, lambda self, epoch: ...)
+    check_arguments(BatchDataset.state_dict, lambda self, step=None: ...)
+    check_arguments(BatchDataset.load_state_dict, lambda self, state: ...)
+
+
+def test_the_settings_and_their_defaults():
+    pipeline = batchloom.Pipeline(**{table: REQUIRED.get(table, {}) for table in DEFAULTS})
+    found = {table: {key: getattr(getattr(pipeline, table), key) for key in keys} for table, keys in DEFAULTS.items()}
+    assert (pipeline.seed, found) == (0, DEFAULTS)
+    files = batchloom.Pipeline(holdout={"test": {"path": "x.npy", "label": "y.npy", "target": "z.npy"}}).holdout.test
+    assert not lost_attributes(files, "path label target")
+
+
+def test_the_choices_of_the_settings():
+    for setting, choices in CHOICES.items():
+        table, key = setting.split(".")
+        for choice in choices.split():
+            assert getattr(getattr(batchloom.Pipeline(**{table: {key: choice}}), table), key) == choice
+    assert {"csv", "tsv", "whitespace", "parquet", "libsvm", "npy", "npz", "idx", "zarr"} <= FORMATS.keys()
+
+
+@pytest.mark.parametrize(("name", "flags"), FLAGS.items())
+def test_a_command_and_its_flags(name, flags):
+    command = main.get_command(click.Context(main), name)
+    assert set(flags.split()) <= {flag for parameter in command.params for flag in parameter.opts}
+
+
+def test_the_keys_that_run_prints(folder):
+    assert not lost_keys(printed("run", folder / "store.toml", "--set", "seed=2", "--untracked"), RUN_KEYS)
+
+
+def test_the_keys_that_inspect_prints(folder):
+    assert not lost_keys(printed("inspect", folder / "store.zarr"), INSPECT_KEYS)
