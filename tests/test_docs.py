@@ -18,6 +18,7 @@ import click
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 from click.testing import CliRunner
 from pydantic import BaseModel
 
@@ -220,6 +221,12 @@ def test_every_setting_is_documented_under_its_table_and_nothing_else_is():
 )
 def test_every_strategy_scheme_and_format_is_documented(choices, page):
     assert [name for name in choices if f"`{name}`" not in text_of(page)] == []
+
+
+def test_every_attribute_of_a_store_is_documented(files):
+    root = zarr.open_group(files / "weather.zarr", mode="r")
+    keys = {*root.attrs, *root.attrs["history"][0], *root[root.attrs["latest"]].attrs}
+    assert [key for key in keys if f"`{key}`" not in text_of("docs/store-format.md")] == []
 
 
 def test_every_command_is_documented_with_exactly_its_flags():
