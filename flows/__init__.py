@@ -15,3 +15,7 @@ def __getattr__(name: str) -> Any:
     from batchloom.flows.preparation import prepare
 
     return prepare
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -33,6 +33,14 @@ class Page(NamedTuple):
 
 def publish_artifacts(name: str, result: Result, version: Group) -> None:
     """Each has the key `<pipeline>-<topic>`, under which the UI keeps its history from run to run."""
+    try:
+        _store(name, pages(result, version))
+    except Exception as error:
+        # The version is published, so the run has not failed.
+        get_run_logger().warning("An artifact could not be stored: %s", scrubbed(str(error)))
+
+
+def _store(name: str, by_topic: dict[str, Page]) -> None:
     context = FlowRunContext.get()
     assert context is not None
     assert context.flow_run is not None
@@ -45,14 +53,13 @@ def publish_artifacts(name: str, result: Result, version: Group) -> None:
             data=page.markdown,
             flow_run_id=context.flow_run.id,
         )
-        for topic, page in pages(result, version).items()
+        for topic, page in by_topic.items()
     ]
     with ThreadPoolExecutor(len(artifacts)) as threads:
         # Without the context a thread would not know the server, and Prefect would start one for it.
         calls = [threads.submit(copy_context().run, context.client.create_artifact, each) for each in artifacts]
-    if error := next(filter(None, (call.exception() for call in calls)), None):
-        # The version is published, so the run has not failed.
-        get_run_logger().warning("An artifact could not be stored: %s", scrubbed(str(error)))
+    for call in calls:
+        call.result()
 
 
 def pages(result: Result, version: Group) -> dict[str, Page]:

@@ -22,12 +22,12 @@ class Child:
     ) -> None:
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115  # closed by stop
         self._process = subprocess.Popen(
-            # -P: a file such as random.py in the working directory must not be taken for the module of that name.
-            [sys.executable, "-P", "-m", module, *arguments],
+            [sys.executable, "-m", module, *arguments],
             stdin=subprocess.PIPE,
             stdout=self._log,
             stderr=self._log,
-            env={**os.environ, **environment},
+            # Neither it nor a run that it starts may take a random.py in the working directory for the module.
+            env={**os.environ, "PYTHONSAFEPATH": "1", **environment},
             pass_fds=descriptors,
             start_new_session=True,
         )

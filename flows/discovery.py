@@ -76,6 +76,14 @@ def api_on(port: int) -> str:
     return f"http://{LOOPBACK}:{port}/api"
 
 
+def keep_on_this_machine() -> None:
+    """For a server of our own. Prefect's client would reach it through a proxy, and send usage data to its makers."""
+    os.environ.setdefault("DO_NOT_TRACK", "1")
+    proxies = urllib.request.getproxies_environment()
+    if proxies.keys() - {"no"} and proxies.get("no") != "*" and LOOPBACK not in proxies.get("no", "").split(","):
+        os.environ["no_proxy"] = ",".join(filter(None, (proxies.get("no"), LOOPBACK)))
+
+
 def ping(api: str, seconds: float) -> None:
     """Raises `OSError` if nothing answers. Credentials and certificates are left for Prefect's client to judge."""
     proxies: dict[str, str] | None = {} if urlsplit(api).hostname in (LOOPBACK, "localhost") else None

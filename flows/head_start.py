@@ -15,7 +15,7 @@ _Event = Callable[[Observer], None]
 
 
 class Interrupted(Exception):
-    """Tells the flow that the stages were stopped from outside, as by Ctrl-C."""
+    """Tells the flow that the stages were stopped from outside, as by Ctrl-C, and why."""
 
 
 class _Abandoned(BaseException):
@@ -45,7 +45,7 @@ class HeadStart(Observer):
         except _Abandoned:
             return None
         except BaseException:
-            self._reported.put(Interrupted())
+            self._reported.put(Interrupted("Interrupted."))
             raise
         self._reported.put(result)
         self._waiting()

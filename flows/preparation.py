@@ -6,21 +6,21 @@ from typing import Annotated, Any
 
 from prefect import Flow, State
 from prefect.runtime import flow_run
-from prefect.states import Cancelled, Completed
+from prefect.states import Cancelled, Completed, Failed
 from pydantic import Field, GetPydanticSchema, WithJsonSchema
 from pydantic_core import core_schema
 
-from batchloom.core.errors import BatchloomError
+from batchloom.core.errors import BatchloomError, InputError
 from batchloom.core.settings import Pipeline
 from batchloom.flows.artifacts import publish_artifacts
 from batchloom.flows.head_start import HEAD_START, HeadStart, Interrupted
 from batchloom.flows.privacy import name_of, public
-from batchloom.flows.stage_tasks import failed, run_stage
+from batchloom.flows.stage_tasks import is_bug, is_cancelled, log_failure, message_of, run_stage
 from batchloom.storage.pipeline_file import load_pipeline
 from batchloom.tasks.reports import Observer, Result, StageReport
 from batchloom.tasks.runner import Runner
 
-# `load_pipeline` checks it, with better messages than Prefect's.
+# For the UI's form, which would else have a field for every setting.
 _AnyPipeline = Annotated[
     str | os.PathLike[str] | Mapping[str, Any] | Pipeline,
     GetPydanticSchema(lambda *_: core_schema.any_schema()),
@@ -55,7 +55,13 @@ class _DiscreetFlow(Flow[..., Result]):
 
 
 def _discreet_flow(function: Any) -> _DiscreetFlow:
-    return _DiscreetFlow(function, flow_run_name=lambda: name_of(flow_run.parameters["pipeline"]), persist_result=False)
+    return _DiscreetFlow(
+        function,
+        flow_run_name=lambda: name_of(flow_run.parameters["pipeline"]),
+        persist_result=False,
+        retries=0,  # whatever Prefect's default is set to: the stages have their own
+        validate_parameters=False,  # Prefect would log those that it refuses, secrets and all
+    )
 
 
 @_discreet_flow
@@ -68,27 +74,37 @@ def prepare(
 ) -> State[Any]:
     """Turn a pipeline's raw files into a version of its store. Only what has changed is computed."""
     try:
-        stages = HEAD_START.get() or _Direct(Runner(load_pipeline(pipeline, settings), force))
-    except (BatchloomError, OSError) as error:
-        return failed(error)
-    try:
-        return _run(stages, name_of(pipeline))
-    except Interrupted:
-        return Cancelled(message="Interrupted.")
+        forced = [force] if isinstance(force, str) else force
+        stages = HEAD_START.get() or _Direct(Runner(load_pipeline(pipeline, settings), forced))
+    except Exception as error:
+        log_failure(error)
+        return _failed(error)
+    state = _run(stages, name_of(pipeline))
+    if not state.is_cancelled() and is_cancelled():
+        # The server takes no other end for such a run.
+        return Cancelled(message=f"The run was cancelled in Prefect, but had ended already.\n{state.message}")
+    return state
 
 
 def _run(stages: HeadStart | _Direct, name: str) -> State[Any]:
     runner = stages.runner
     states: dict[str, State[Any]] = {}
-    for stage in runner.graph.names:
-        parents = [states[parent] for parent in runner.graph.parents(stage)]
-        states[stage] = run_stage(stage, stages.attempt, runner.pipeline.run.retries, parents)
-        if states[stage].is_cancelled():
-            raise Interrupted
-        if not states[stage].is_completed():
-            error = states[stage].result(raise_on_failure=False)
-            assert isinstance(error, BaseException)
-            return failed(error, log=False)
-    result = stages.result()
+    try:
+        for stage in runner.graph.names:
+            parents = [states[parent] for parent in runner.graph.parents(stage)]
+            states[stage] = run_stage(stage, stages.attempt, runner.pipeline.run.retries, parents)
+        result = stages.result()
+    except Interrupted as interruption:
+        return Cancelled(message=str(interruption))
+    except Exception as error:
+        return _failed(error)
     publish_artifacts(name, result, runner.entries["write"])
     return Completed(message=f"Version {result.version} is the latest of {result.store}", data=result)
+
+
+def _failed(error: Exception) -> State[Any]:
+    """The state's data is raised to the caller, whose own flow may log it."""
+    message = message_of(error)
+    if not is_bug(error) and message != str(error):
+        error = (InputError if isinstance(error, InputError) else BatchloomError)(message)
+    return Failed(message=message, data=error)

@@ -1,5 +1,6 @@
 """What Prefect is told of a run: its name and parameters, with no URL's secret in them."""
 
+import math
 import os
 import re
 from collections.abc import Mapping
@@ -7,14 +8,14 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from batchloom.core.settings import Pipeline
-from batchloom.core.urls import without_secrets
+from batchloom.core.urls import hide_secrets, without_secrets
 
-_URL = re.compile(r"""[A-Za-z][A-Za-z0-9+.-]+://[^\s"'<>]+""")
+_MOST_ITEMS = 200  # the server refuses a run whose parameters exceed 512 KiB, as a list of all its files can
 
 
 def scrubbed(text: str) -> str:
     """For messages of other libraries too, which quote URLs in full."""
-    return _URL.sub(lambda url: without_secrets(url[0]), text)
+    return hide_secrets(text, "")
 
 
 def public(value: Any) -> Any:
@@ -26,8 +27,9 @@ def public(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {str(key): public(item) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
-        return [public(item) for item in value]
-    if value is None or isinstance(value, int | float):
+        rest = [f"and {len(value) - _MOST_ITEMS:,} more"] if len(value) > _MOST_ITEMS else []
+        return [*map(public, list(value)[:_MOST_ITEMS]), *rest]
+    if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
         return value
     return scrubbed(without_secrets(str(value)))
 

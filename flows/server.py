@@ -8,14 +8,12 @@ from contextlib import contextmanager, suppress
 
 from batchloom.core.errors import BatchloomError, InputError
 from batchloom.flows.children import Child
-from batchloom.flows.discovery import LOOPBACK, announced, announced_apis, api_on, ping
+from batchloom.flows.discovery import LOOPBACK, announced, announced_apis, api_on, keep_on_this_machine, ping
 
 DEFAULT_PORT = 4200
 
-_NO_TELEMETRY = {"PREFECT_SERVER_ANALYTICS_ENABLED": "false", "DO_NOT_TRACK": "1"}
+_NO_TELEMETRY = {"PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
 _TEMPORARY = {
-    "PREFECT__SERVER_EPHEMERAL": "1",
-    "PREFECT_UI_ENABLED": "false",
     "PREFECT_API_BLOCKS_REGISTER_ON_START": "false",
     "PREFECT_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",
 }
@@ -31,6 +29,7 @@ class Server:
     """Starts in the background. It uses Prefect's usual database, so every server shows the same runs."""
 
     def __init__(self, port: int = 0, temporary: bool = False) -> None:
+        keep_on_this_machine()
         with _listening(port) as listener:
             self.port: int = listener.getsockname()[1]
             self.api = api_on(self.port)
@@ -39,8 +38,8 @@ class Server:
             environment = {name: value for name, value in defaults.items() if name not in os.environ}
             # Relative, so that the UI also works as localhost, and through a tunnel to another port.
             environment |= {"PREFECT_API_URL": self.api, "PREFECT_UI_API_URL": "/api"}
-            descriptor = listener.fileno()
-            self._child = Child("batchloom.flows.server_process", [str(descriptor)], environment, [descriptor])
+            arguments = [str(listener.fileno()), "temporary" if temporary else "whole"]
+            self._child = Child("batchloom.flows.server_process", arguments, environment, [listener.fileno()])
 
     def wait_until_ready(self) -> None:
         while True:

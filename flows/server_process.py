@@ -1,4 +1,4 @@
-"""Prefect's server, on a listening socket that the parent has opened: `python -m ... DESCRIPTOR`."""
+"""Prefect's server, on a listening socket that the parent has opened: `python -m ... DESCRIPTOR temporary|whole`."""
 
 import fcntl
 import gc
@@ -15,7 +15,7 @@ _PATIENCE = 3
 _SQLITE = "sqlite+aiosqlite:///"
 
 
-def main(descriptor: int) -> None:
+def main(descriptor: int, temporary: bool) -> None:
     follow_parent(_PATIENCE)
     gc.disable()  # else much of the start goes to searching for garbage among modules
     import uvicorn
@@ -31,7 +31,8 @@ def main(descriptor: int) -> None:
             gc.freeze()
             gc.enable()
 
-    config = uvicorn.Config(create_app(), log_level="warning", lifespan="on", timeout_graceful_shutdown=1)
+    app = create_app(ephemeral=temporary)
+    config = uvicorn.Config(app, log_level="warning", lifespan="on", timeout_graceful_shutdown=1)
     Server(config).run([socket.socket(fileno=descriptor)])
     os._exit(0)  # all is saved, and unloading the modules would keep the parent waiting
 
@@ -60,4 +61,4 @@ def _remove_drafts() -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(int(sys.argv[1]), sys.argv[2] == "temporary")

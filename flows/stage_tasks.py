@@ -1,44 +1,53 @@
 """A stage as a Prefect task: its states, retries, logs and progress."""
 
 import time
+import traceback
 from collections.abc import Callable, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, cast
 from uuid import UUID
 
-from prefect import State, Task, get_run_logger
+from prefect import State, Task, get_client, get_run_logger
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.cache_policies import NO_CACHE
+from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed, Failed
 
-from batchloom.core.errors import BatchloomError, InputError
+from batchloom.core.errors import BatchloomError
 from batchloom.core.wording import counted
 from batchloom.flows.head_start import Interrupted
 from batchloom.flows.privacy import scrubbed
 from batchloom.tasks import retries
 from batchloom.tasks.reports import Observer, StageReport
 
-_SECONDS_BETWEEN_UPDATES = 1.0
+_SECONDS_TO_FIRST_UPDATE = 1.0
+_MOST_SECONDS_BETWEEN_UPDATES = 5.0  # each costs the stage some CPU time, here and in the server
 _MOST_DELAYS = 50  # Prefect takes no more, and repeats the last
 
 
 def run_stage(
     stage: str, attempt: Callable[[str, Observer], StageReport], most_retries: int, parents: Sequence[State[Any]]
 ) -> State[Any]:
-    """The stage's final state. Where it has failed, that holds the error for the user."""
-    errors: list[Exception] = []
+    """The stage's completed state. Else its error for the user is raised, which has been logged."""
+    # Kept out of the states, since Prefect logs their data as it is.
+    errors: list[BaseException] = []
     watcher = _Watcher()
 
     def run() -> State[Any]:
         try:
             report = attempt(stage, watcher)
-        except Interrupted:
-            return Cancelled(message="Interrupted.")
+        except Interrupted as interruption:
+            errors.append(interruption)
+            return Cancelled(message=str(interruption))
         except Exception as error:
-            errors.append(error)
-            if retries.is_transient(error) and len(errors) <= most_retries:
-                get_run_logger().warning("Attempt %d failed: %s", len(errors), scrubbed(str(error)))
-                return Failed(message=scrubbed(str(error)))
-            return failed(retries.final_error(stage, len(errors), error))
+            if retries.is_transient(error) and len(errors) < most_retries:
+                errors.append(error)
+                get_run_logger().warning("Attempt %d failed: %s", len(errors), message_of(error))
+            else:
+                errors.append(retries.final_error(stage, len(errors) + 1, error))
+                log_failure(errors[-1])
+            # Returned, since Prefect logs a traceback for what is raised.
+            return Failed(message=message_of(errors[-1]))
         watcher.finished(report)
         # Prefect's own cache would report a hit after the data is deleted, so the store decides.
         return Completed(name="Cached" if report.state == "cached" else "Completed", message=_outcome(report))
@@ -54,18 +63,30 @@ def run_stage(
         retry_condition_fn=lambda *_: bool(errors) and retries.is_transient(errors[-1]),
     )
     state: State[Any] = task(return_state=True, wait_for=parents)
+    if not state.is_completed():
+        raise errors[-1] if errors else RuntimeError(state.message)
     return state
 
 
-def failed(error: BaseException, log: bool = True) -> State[Any]:
-    """Returned rather than raised, since Prefect logs a traceback for what is raised. Only a bug should have one."""
-    is_bug = not isinstance(error, BatchloomError | OSError)
-    message = scrubbed(f"{type(error).__name__}: {error}" if is_bug else str(error))
-    if log:
-        get_run_logger().error("%s", message, exc_info=error if is_bug else None)
-    if not is_bug and message != str(error):
-        error = (InputError if isinstance(error, InputError) else BatchloomError)(message)
-    return Failed(message=message, data=error)
+def is_bug(error: BaseException) -> bool:
+    return not isinstance(error, BatchloomError | OSError)
+
+
+def message_of(error: BaseException) -> str:
+    return scrubbed(f"{type(error).__name__}: {error}" if is_bug(error) else str(error))
+
+
+def log_failure(error: BaseException) -> None:
+    """Only a bug has a traceback, which goes as text so that its URLs lose their secrets too."""
+    get_run_logger().error("%s", scrubbed("".join(traceback.format_exception(error)) if is_bug(error) else str(error)))
+
+
+def is_cancelled() -> bool:
+    """Whether someone has cancelled the run. Prefect itself stops only the runs that a runner or worker started."""
+    with suppress(Exception):  # a server that is away has cancelled nothing
+        run: Any = get_client(sync_client=True).read_flow_run(UUID(flow_run.id))
+        return bool(run.state.is_cancelling() or run.state.is_cancelled())
+    return False
 
 
 def _outcome(report: StageReport) -> str:
@@ -75,17 +96,20 @@ def _outcome(report: StageReport) -> str:
 
 
 class _Watcher(Observer):
-    """Puts a stage's warnings in the run's logs, and gives it a progress bar once it has lasted a while."""
+    """Puts a stage's warnings in the run's logs, and once it has lasted a while, shows and may cancel it."""
 
     def __init__(self) -> None:
         self._bar: UUID | None = None
-        self._updated = time.monotonic()
+        self._updated, self._interval = time.monotonic(), _SECONDS_TO_FIRST_UPDATE
 
     def warned(self, stage: str, message: str) -> None:
         get_run_logger().warning("%s", scrubbed(message))
 
     def progressed(self, stage: str, step: str, done: int, total: int) -> None:
-        if time.monotonic() - self._updated >= _SECONDS_BETWEEN_UPDATES:
+        if time.monotonic() - self._updated >= self._interval:
+            if is_cancelled():
+                raise Interrupted("The run was cancelled in Prefect.\nThe next one goes on from the finished blocks.")
+            self._interval = min(2 * self._interval, _MOST_SECONDS_BETWEEN_UPDATES)
             self._show(100 * done / total, f"{stage}: {step}, {done:,} of {total:,}")
 
     def finished(self, report: StageReport) -> None:
@@ -95,9 +119,9 @@ class _Watcher(Observer):
     def _show(self, percent: float, description: str) -> None:
         try:
             if self._bar is None:
-                self._bar = create_progress_artifact(percent, description=description, _sync=True)  # type: ignore
+                self._bar = cast(UUID, create_progress_artifact(percent, description=description))
             else:
-                update_progress_artifact(self._bar, percent, description, _sync=True)  # type: ignore
+                update_progress_artifact(self._bar, percent, description)
         except Exception as error:  # a bar is not worth a stage
             get_run_logger().debug("The progress could not be shown: %s", error)
         self._updated = time.monotonic()

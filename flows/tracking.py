@@ -6,21 +6,20 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from contextvars import copy_context
 from dataclasses import replace
 from typing import Any
 
 from batchloom.core.errors import BatchloomError
-from batchloom.flows.discovery import announced_apis, configured_api, require_answer
-from batchloom.flows.head_start import HEAD_START, HeadStart
+from batchloom.flows.discovery import announced_apis, configured_api, keep_on_this_machine, require_answer
+from batchloom.flows.head_start import HeadStart
 from batchloom.flows.privacy import scrubbed
 from batchloom.flows.server import Server
 from batchloom.tasks.reports import Result
 from batchloom.tasks.runner import Runner
 
 _SECONDS_TO_RECORD_AN_INTERRUPT = 3
-_SECONDS_TO_RECORD_TASKS = 30
 # With Python's 5 ms, a stage would wait that long for Prefect's import after each of its NumPy calls.
 _SWITCH_INTERVAL = 0.0002
 
@@ -59,6 +58,7 @@ def _find_server() -> tuple[str, Server | None]:
     if api := configured_api():
         require_answer(api, ", or run with --untracked (tracked=False in Python)")
         return api, None
+    keep_on_this_machine()
     if api := next(announced_apis(), None):
         return api, None
     if _temporary is None or _temporary.has_ended():
@@ -102,45 +102,23 @@ class _FlowThread(threading.Thread):
 
     def _call_the_flow(self) -> None:
         with _importing_beside_the_stages():
-            import prefect.flow_engine
-            import prefect.task_engine  # noqa: F401  # else loaded in the middle of the run
-            from prefect.settings import PREFECT_API_URL, temporary_settings
-
-            from batchloom.flows.preparation import prepare
+            from batchloom.flows import recording
         if self._server:
             self._server.wait_until_ready()
         self._has_begun = True
         if self._is_unwanted:
             return
-        HEAD_START.set(self._stages)
-        is_set = PREFECT_API_URL.value() == self._api
-        with nullcontext() if is_set else temporary_settings({PREFECT_API_URL: self._api}):
-            state: Any = prepare(**self._parameters, return_state=True)
+        with recording.using(self._api):
+            state = recording.call_prepare(self._stages, self._parameters)
             if self._server or self._is_unwanted:
-                _wait_until_recorded(state.state_details.flow_run_id, len(self._stages.tracked))
-            if not state.is_completed():
-                error = state.result(raise_on_failure=False) if state.is_failed() else None
-                self.stage_error = error if isinstance(error, BaseException) else BatchloomError(state.message)
-
-
-def _wait_until_recorded(flow_run: Any, tasks: int) -> None:
-    """Tasks' states reach the database some time after the flow's, and an exit would not wait for them."""
-    from prefect import get_client
-    from prefect.logging.handlers import APILogHandler
-
-    APILogHandler().flush()
-    deadline = time.monotonic() + _SECONDS_TO_RECORD_TASKS
-    final = {"type": {"any_": ["COMPLETED", "FAILED", "CANCELLED", "CRASHED"]}}
-    wanted = {"flow_runs": {"id": {"any_": [str(flow_run)]}}, "task_runs": {"state": final}}
-    with get_client(sync_client=True) as client:
-        while client.request("POST", "/task_runs/count", json=wanted).json() < tasks and time.monotonic() < deadline:
-            time.sleep(0.1)
+                recording.wait_until_recorded(state, len(self._stages.tracked))
+            self.stage_error = recording.error_in(state)
 
 
 @contextmanager
 def _importing_beside_the_stages() -> Iterator[None]:
     """Share the interpreter finely, and spare the import the searches for garbage that are a quarter of its time."""
-    if "batchloom.flows.preparation" in sys.modules:
+    if "batchloom.flows.recording" in sys.modules:
         yield
         return
     usual_interval, was_collecting = sys.getswitchinterval(), gc.isenabled()

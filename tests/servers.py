@@ -1,15 +1,36 @@
-"""One S3 server and one Dask cluster for a session, both on loopback. WEED=/path/to/weed takes SeaweedFS for moto."""
+"""Servers on loopback: S3 and a Dask cluster for a session, and HTTP. WEED=/path/to/weed takes SeaweedFS for moto."""
 
 import os
 import secrets
+import threading
+from contextlib import contextmanager
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from batchloom.storage.folders import open_folder
-from benchmarks.loopback import BUCKET, DaskCluster, s3_environment
+from batchloom.storage.remote import file_system
+from benchmarks.loopback import BUCKET, HOST, DaskCluster, s3_environment
 from benchmarks.s3_proxy import proxied_s3
+from tests.services import with_prefect_server
 
-with_servers = pytest.mark.xdist_group("s3 and dask")
+with_servers = with_prefect_server  # some tests need all three
+
+
+@contextmanager
+def over_http(handler):
+    """The address, with a login whose password is hunter2."""
+    with ThreadingHTTPServer((HOST, 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"http://ann:hunter2@{HOST}:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def files_over_http(folder):
+    return over_http(partial(SimpleHTTPRequestHandler, directory=folder))
 
 
 @pytest.fixture(scope="session")
@@ -33,7 +54,13 @@ def s3(s3_session):
 
 @pytest.fixture
 def prefix(s3):
-    return open_folder(f"s3://{BUCKET}/{secrets.token_hex(4)}")
+    bucket = BUCKET
+    if "WEED" not in os.environ:
+        # moto goes through all the keys of a bucket for each listing.
+        bucket = f"{BUCKET}-{secrets.token_hex(4)}"
+        file_system(f"s3://{bucket}")[0].call_s3("create_bucket", Bucket=bucket)
+        s3.requests.clear()
+    return open_folder(f"s3://{bucket}/{secrets.token_hex(4)}")
 
 
 @pytest.fixture(scope="session")

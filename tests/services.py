@@ -11,6 +11,8 @@ import tempfile
 import time
 import urllib.request
 from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
 from urllib.error import HTTPError
 
 import psutil
@@ -18,8 +20,8 @@ import pytest
 
 PATIENCE = 300  # seconds; generous, since only a failing test waits it out
 
-# Tests that use the session's server run in one worker, so that only one server starts.
-with_prefect_server = pytest.mark.xdist_group("prefect")
+# Tests that use a session's servers run in one worker, so that each server starts once.
+with_prefect_server = pytest.mark.xdist_group("servers")
 
 
 def eventually(condition, what=""):
@@ -27,7 +29,7 @@ def eventually(condition, what=""):
     deadline = time.monotonic() + PATIENCE
     while not (value := condition()):
         assert time.monotonic() < deadline, f"waited in vain for {what or condition}"
-        time.sleep(0.2)
+        time.sleep(0.1)
     return value
 
 
@@ -121,6 +123,19 @@ class PrefectApi:
     def __init__(self, ui):
         self.ui, self.url = ui, f"{ui}/api"
 
+    def configured(self):
+        """A block within which Prefect's settings name this server."""
+        from prefect.context import SettingsContext, get_settings_context
+
+        return SettingsContext(profile=get_settings_context().profile, settings=self._settings)
+
+    @cached_property
+    def _settings(self):
+        from prefect.settings import PREFECT_API_URL, temporary_settings
+
+        with temporary_settings({PREFECT_API_URL: self.url}) as settings:
+            return settings
+
     def call(self, path, body=None):
         content = None if body is None else json.dumps(body).encode()
         request = urllib.request.Request(self.url + path, content, {"Content-Type": "application/json"})
@@ -157,6 +172,8 @@ class PrefectApi:
 
     def logs(self, run):
         """As (level, message), once the run's last line has come."""
+        if handlers := sys.modules.get("prefect.logging.handlers"):
+            handlers.APILogHandler().flush()  # or this process would hold them back for two seconds
 
         def whole():
             logs = self.call("/logs/filter", {"logs": {"flow_run_id": {"any_": [run["id"]]}}})
@@ -164,6 +181,12 @@ class PrefectApi:
             return is_whole and [(log["level"], log["message"]) for log in logs]
 
         return eventually(whole, "the logs")
+
+    def all_about(self, run, tasks):
+        """As text, once `tasks` of its tasks have ended. The database's own bytes come too, for what no query shows."""
+        told = [run, tasks and self.tasks(run, tasks), self.logs(run), self.artifacts(run)]
+        files = Path(os.environ["PREFECT_HOME"]).glob("prefect.db*")
+        return json.dumps(told) + "".join(file.read_text("latin-1") for file in files)
 
 
 @pytest.fixture(scope="session")

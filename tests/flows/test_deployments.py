@@ -15,15 +15,13 @@ def test_serve_uses_a_given_server_and_its_runner_does_not_outlive_a_kill(prefec
 
 
 def test_a_run_that_was_killed_with_its_server_does_not_block_later_ones(prefect_server, project):
-    from prefect.settings import PREFECT_API_URL, temporary_settings
-
     from batchloom.flows.deployments import deployment, end_orphans
 
     def begin():
         run = prefect_server.call(f"/deployments/{deployment_id}/create_flow_run", {})
         return prefect_server.call(f"/flow_runs/{run['id']}/set_state", {"state": {"type": "PENDING"}})["state"]["type"]
 
-    with temporary_settings({PREFECT_API_URL: prefect_server.url}):
+    with prefect_server.configured():
         deployment_id = deployment(str(project.path), load_pipeline(project.path)).apply()
         assert [begin(), begin()] == ["PENDING", "CANCELLED"]
         end_orphans(deployment_id)

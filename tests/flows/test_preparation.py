@@ -2,19 +2,19 @@
 
 import errno
 import functools
-import http.server
-import json
 import logging
 import re
-import threading
+import socket
 import time
 
 import pytest
 
 import batchloom
 from batchloom.storage.folders import LocalFolder
+from batchloom.storage.groups import Group
 from batchloom.storage.versions import Store
-from tests.services import eventually, with_prefect_server
+from tests.servers import files_over_http
+from tests.services import batchloom_command, eventually, with_prefect_server
 from tests.support import Published
 
 pytestmark = with_prefect_server
@@ -31,11 +31,9 @@ EVERY_STAGE = pytest.mark.parametrize(
 
 @pytest.fixture
 def prepare(prefect_server):
-    from prefect.settings import PREFECT_API_URL, temporary_settings
-
     from batchloom.flows import prepare
 
-    with temporary_settings({PREFECT_API_URL: prefect_server.url}):
+    with prefect_server.configured():
         yield prepare
 
 
@@ -111,6 +109,7 @@ def test_a_lasting_io_error_ends_the_run_after_its_retries(prefect_server, proje
             raise OSError(errno.EIO, "Input/output error")
 
     before_each_write(monkeypatch, fail)
+    monkeypatch.setattr("batchloom.tasks.retries._FIRST_DELAY", 0.01)
     with pytest.raises(batchloom.BatchloomError, match=r"holdout failed after 2 attempts.*Input/output error"):
         run(project.path, settings={"run.retries": 1})
 
@@ -190,11 +189,12 @@ def test_a_long_stage_shows_its_progress_while_it_runs(prefect_server, project, 
     def linger_until_progress_shows(stage):
         if stage == "ingest" and not seen:
             (recorded,) = eventually(lambda: prefect_server.runs(project.name))
-            time.sleep(0.3)
+            time.sleep(0.1)
             if bar := prefect_server.artifacts(recorded).get("progress"):
                 seen.append(bar)
 
     before_each_write(monkeypatch, linger_until_progress_shows)
+    monkeypatch.setattr("batchloom.flows.stage_tasks._SECONDS_TO_FIRST_UPDATE", 0.1)
     run(project.path, settings={"run.threads": 1})
 
     assert 0 <= seen[0]["data"] < 100
@@ -242,20 +242,119 @@ def test_it_is_a_subflow_of_a_users_flow(prefect_server, project, prepare, run):
 
 
 def test_no_secret_of_a_url_reaches_prefect(prefect_server, project, prepare):
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=project.folder / "data")
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as files:
-        threading.Thread(target=files.serve_forever, daemon=True).start()
-        base = f"http://me:hunter2@127.0.0.1:{files.server_port}"
+    with files_over_http(project.folder / "data") as base:
         places = {"output": {"path": project.store}, "run": {"cache": project.folder / "cache", "retries": 0}}
         tables = {"source": {"path": f"{base}/1.csv?signature=hunter3", "label": "kind"}, **places}
         batchloom.run(tables)
         prepare.with_options(retries=0)(batchloom.Pipeline(**tables))
         with pytest.raises(batchloom.BatchloomError):
             prepare(tables, {"source.path": f"{base}/absent.csv?signature=hunter3"})
-        files.shutdown()
 
     runs = prefect_server.runs(project.name)
     assert [each["state_name"] for each in runs] == ["Completed", "Completed", "Failed"]
-    everything = json.dumps([(each, prefect_server.logs(each), prefect_server.artifacts(each)) for each in runs])
+    everything = "".join(map(prefect_server.all_about, runs, (3, 3, 0)))
     assert "/absent.csv" in everything
     assert "hunter" not in everything
+
+
+def test_a_bugs_traceback_loses_the_secrets_of_its_urls(prefect_server, project, monkeypatch):
+    def fail(stage):
+        raise LookupError("no route") from KeyError(f"https://ann:hunter2@{stage}.invalid/a.csv?signature=hunter3")
+
+    before_each_write(monkeypatch, fail)
+    with pytest.raises(LookupError):
+        batchloom.run(project.path)
+    everything = prefect_server.all_about(prefect_server.runs(project.name)[0], 1)
+    assert "https://ingest.invalid/a.csv" in everything
+    assert "hunter" not in everything
+
+
+def test_prepare_takes_the_arguments_that_run_takes(project, prepare):
+    batchloom.run(project.path, tracked=False)
+    assert Published(prepare(project.path, settings=None, force="balance")).computed == ["balance", "write"]
+
+
+def test_parameters_past_the_servers_limit_are_recorded_in_short(prefect_server, project):
+    markers = [f"{number:01000}x" for number in range(600)]
+    project.write("")
+    batchloom.run(project.path, settings={"source.missing": markers})
+    shown = prefect_server.runs(project.name)[0]["parameters"]["settings"]["source.missing"]
+    assert shown == [*markers[:200], "and 400 more"]
+
+
+def test_a_parameter_that_json_cannot_hold_is_refused_by_batchloom_and_not_by_prefect(project, prepare):
+    with pytest.raises(batchloom.InputError, match="seed"):
+        prepare(project.path, {"seed": float("inf")})
+
+
+def cancel(prefect_server, project):
+    (run,) = eventually(lambda: [run for run in prefect_server.runs(project.name) if run["state_type"] == "RUNNING"])
+    prefect_server.call(f"/flow_runs/{run['id']}/set_state", {"state": {"type": "CANCELLING"}})
+
+
+def test_a_run_that_is_cancelled_in_the_ui_stops(prefect_server, project, run, monkeypatch):
+    from prefect.exceptions import CancelledRun
+
+    for number in range(2, 60):
+        project.add_file(number)
+    cancel_once = functools.cache(lambda: cancel(prefect_server, project))
+    before_each_write(monkeypatch, lambda stage: (cancel_once(), time.sleep(0.03)))
+    monkeypatch.setattr("batchloom.flows.stage_tasks._SECONDS_TO_FIRST_UPDATE", 0.1)
+    with pytest.raises(
+        batchloom.BatchloomError if run is batchloom.run else CancelledRun, match="cancelled in Prefect"
+    ):
+        run(project.path, settings={"run.threads": 1})
+
+    (recorded,) = prefect_server.runs(project.name)
+    assert recorded["state_name"] == "Cancelled"
+    assert states(prefect_server.tasks(recorded, 1)) == {"ingest": "Cancelled"}
+    assert not project.store.exists()
+
+
+def test_a_run_that_is_cancelled_too_late_says_what_it_published(prefect_server, project, monkeypatch):
+    project.write("")
+    monkeypatch.setattr("batchloom.flows.preparation.publish_artifacts", lambda *_: cancel(prefect_server, project))
+    with pytest.raises(batchloom.BatchloomError, match=r"had ended already\.\nVersion \w+ is the latest"):
+        batchloom.run(project.path)
+    assert prefect_server.runs(project.name)[0]["state_name"] == "Cancelled"
+
+
+def test_a_published_run_does_not_fail_for_its_artifacts(prefect_server, project, prepare, monkeypatch):
+    array = Group.array
+
+    def unreadable(group, path):
+        if path.startswith("statistics/") and Store(LocalFolder(str(project.store))).latest():
+            raise OSError(errno.EIO, "Input/output error")
+        return array(group, path)
+
+    project.write("")
+    monkeypatch.setattr(Group, "array", unreadable)
+    prepare(project.path)
+    logs = prefect_server.logs(prefect_server.runs(project.name)[0])
+    assert any(level == logging.WARNING and "artifact could not be stored" in message for level, message in logs)
+
+
+def test_the_tasks_of_each_run_of_a_process_go_to_that_runs_server(prefect_server, project, monkeypatch):
+    from prefect.events import clients
+
+    project.write("")
+    batchloom.run(project.path)
+    connect, asked = clients.websocket_connect, []
+    monkeypatch.setattr(clients, "websocket_connect", lambda url, **more: asked.append(url) or connect(url, **more))
+    monkeypatch.setenv("PREFECT_API_URL", prefect_server.url.replace("127.0.0.1", "localhost"))
+    batchloom.run(project.path)
+    prefect_server.tasks(prefect_server.runs(project.name)[1], 3)
+    assert [url.partition("/api")[0] for url in asked] == [
+        prefect_server.ui.replace("http://127.0.0.1", "ws://localhost")
+    ]
+
+
+def test_neither_a_proxy_nor_default_retries_in_the_environment_disturb_a_run(prefect_server, project):
+    (project.folder / "data" / "2.csv").write_text("wind,rain,kind\n1,2,calm\n3,4,calm\n5,oops,storm\n")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        proxy = {"http_proxy": f"http://127.0.0.1:{closed.getsockname()[1]}", "no_proxy": "example.invalid"}
+        command = batchloom_command("run", project.path, **proxy, PREFECT_FLOW_DEFAULT_RETRIES=1)
+    assert (command.status, command.err.count("oops")) == (2, 1), command.err
+    (recorded,) = prefect_server.runs(project.name)
+    assert (recorded["run_count"], states(prefect_server.tasks(recorded, 1))) == (1, {"ingest": "Failed"})

@@ -7,6 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from batchloom.storage.folders import LocalFolder
+from batchloom.storage.versions import Store
 from tests.services import Command, PrefectApi, batchloom_command, eventually
 
 pytestmark = pytest.mark.xdist_group("serve")
@@ -39,7 +41,9 @@ def served(first_runs, new_project):
     scheduled, manual = new_project(), new_project()
     scheduled.write('[balance]\nbatch_size = 10\n[schedule]\ninterval = "4s"\n')
     manual.write('[balance]\nbatch_size = 10\n[schedule]\ncron = "0 2 29 2 *"\ntimezone = "Europe/Berlin"\n')
-    with Command("serve", scheduled.path, manual.path, "--port", 0, PREFECT_HOME=first_runs.home) as command:
+    (manual.folder / "random.py").write_text("raise SystemExit('a file in the working directory was imported')")
+    options = {"program": ("-P", "-m", "batchloom"), "cwd": manual.folder, "PREFECT_HOME": first_runs.home}
+    with Command("serve", scheduled.path, manual.path, "--port", 0, **options) as command:
         api = PrefectApi(command.says(r"UI is at (http://127\.0\.0\.1:\d+)\n")[1])
         yield SimpleNamespace(command=command, api=api, scheduled=scheduled, manual=manual, home=first_runs.home)
 
@@ -82,10 +86,12 @@ def test_a_schedule_fires_twice_and_the_second_run_parses_only_the_new_file(serv
     def artifact(run, topic):
         return api.artifacts(run)[f"{project.name}-{topic}"]["data"]
 
-    first = eventually(lambda: with_rows(80), "the first run")
+    # The store is watched, and the schedule paused early, so that no third run takes up the cores.
+    eventually(Store(LocalFolder(str(project.store))).latest, "the first version")
     project.add_file(2)
-    second = eventually(lambda: with_rows(160), "a run with the new file")
+    eventually(lambda: len(Store(LocalFolder(str(project.store))).history()) == 2, "a version with the new file")
     api.call(f"/deployments/{deployment_of(api, project)['id']}/pause_deployment", {})
+    first, second = eventually(lambda: with_rows(80)), eventually(lambda: with_rows(160))
 
     assert first["auto_scheduled"]
     assert second["auto_scheduled"]

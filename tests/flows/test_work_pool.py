@@ -7,14 +7,13 @@ pytestmark = with_prefect_server
 
 
 def test_the_documented_deployment_runs_on_a_work_pool(prefect_server, project):
-    from prefect.settings import PREFECT_API_URL, temporary_settings
     from prefect.workers.process import ProcessWorker
 
     manual = (Path(__file__).parents[2] / "docs" / "scheduling.md").read_text()
     example = re.search(r"## On a work pool.*?```python\n(.*?)```", manual, re.DOTALL)[1]
     template = ProcessWorker.get_default_base_job_template()
     prefect_server.call("/work_pools/", {"name": "data", "type": "process", "base_job_template": template})
-    with temporary_settings({PREFECT_API_URL: prefect_server.url}):
+    with prefect_server.configured():
         exec(example.replace("/srv/pipelines/payments.toml", str(project.path)), {})
     deployment = prefect_server.call("/deployments/name/prepare/payments")
     prefect_server.call(f"/deployments/{deployment['id']}/create_flow_run", {})
