@@ -13,7 +13,7 @@ from fastcrc import crc32
 from numpy.typing import DTypeLike
 
 from batchloom.core.errors import DamagedError
-from batchloom.core.indexing import Values
+from batchloom.core.indexing import Index, Values
 from batchloom.storage.folders import Buffer, Folder
 
 CHUNK_BYTES = 1 << 20
@@ -45,6 +45,8 @@ class Array:
     dtype: np.dtype[Any]
     chunk_rows: int
     compressed: bool = False
+    durable: bool = False
+    """Whether it will be flushed, so that the disk should start on each chunk as it is written."""
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -56,6 +58,10 @@ class Array:
     @property
     def chunk_count(self) -> int:
         return -(-len(self) // self.chunk_rows) if self.row_bytes else 0
+
+    @property
+    def chunk_starts(self) -> Index:
+        return np.arange(0, len(self), self.chunk_rows)
 
     def chunks_of(self, start: int, stop: int) -> range:
         if start >= stop or not self.row_bytes:
@@ -93,7 +99,7 @@ class Array:
             pieces: list[Buffer] = [bytes_of(chunk), bytes((self.chunk_rows - len(chunk)) * self.row_bytes)]
             if self.compressed:
                 pieces = [_zstd().encode(b"".join(pieces))]
-            self.folder.write(self.chunk_name(number), *pieces, _checksum(*pieces), lasting=True)
+            self.folder.write(self.chunk_name(number), *pieces, _checksum(*pieces), durable=self.durable)
 
     def holds(self, start: int, stop: int) -> bool:
         """Whether the chunks of these rows are there and sound."""

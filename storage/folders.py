@@ -66,8 +66,8 @@ class Folder:
             buffer[:], content = content[: len(buffer)], content[len(buffer) :]
         return True
 
-    def write(self, name: str, *pieces: Buffer, lasting: bool = False) -> None:
-        """`lasting` says that the object is no scratch, so that the disk can start on it early."""
+    def write(self, name: str, *pieces: Buffer, durable: bool = False) -> None:
+        """`durable` says that the object will be flushed, so that the disk can start on it early."""
         with self._reaching(name) as (files, path):
             files.makedirs(path.rpartition("/")[0], exist_ok=True)
             files.pipe_file(path, b"".join(pieces))
@@ -155,7 +155,7 @@ class LocalFolder(Folder):
                 return False
             return all(file.readinto(buffer) == len(buffer) for buffer in buffers)
 
-    def write(self, name: str, *pieces: Buffer, lasting: bool = False) -> None:
+    def write(self, name: str, *pieces: Buffer, durable: bool = False) -> None:
         path = self._path(name)
         unfinished = f"{path}.{secrets.token_hex(4)}{UNFINISHED}"
         if not os.path.isdir(parent := os.path.dirname(path)):
@@ -168,7 +168,7 @@ class LocalFolder(Folder):
             with suppress(OSError):
                 os.unlink(unfinished)
             raise
-        if lasting:
+        if durable:
             start_writeback(path)
 
     def replace_durably(self, name: str, content: bytes) -> None:

@@ -25,7 +25,7 @@ class S3Folder(Folder):
         with self._reaching(name) as (files, path):
             return bytes(files.cat_file(path, max_concurrency=1))
 
-    def write(self, name: str, *pieces: Buffer, lasting: bool = False) -> None:
+    def write(self, name: str, *pieces: Buffer, durable: bool = False) -> None:
         with self._reaching(name) as (files, path):
             files.pipe_file(path, b"".join(pieces))
 

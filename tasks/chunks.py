@@ -19,6 +19,10 @@ class Place:
     skip: int = 0
     """How many entries of the first sparse row lie in earlier chunks."""
 
+    @property
+    def is_sparse(self) -> bool:
+        return len(self.arrays) > 1
+
     def write(self, rows: Rows) -> None:
         if isinstance(rows, Csr):
             for array, values in zip(self.arrays, (rows.data, rows.indices), strict=True):

@@ -14,6 +14,7 @@ from batchloom.tasks.sampling import Sample
 from batchloom.tasks.volume import estimated_volume, file_bytes
 
 _DOUBT = 2  # a sample may overstate the whole by this much
+_AMPLE = 8
 _MOST_GROWTH = 100  # of a packed file when it is parsed; with this much room, no estimate is worth its time
 
 
@@ -30,6 +31,9 @@ def on_one_disk(first: Folder, second: Folder) -> bool:
 def check_parsing(cache: Folder, entries: Sequence[Folder], inputs: Sequence[tuple[Input, Source]]) -> None:
     free = free_bytes(cache) if inputs else None
     if free is not None and free < _MOST_GROWTH * sum(file_bytes(input) for input, _ in inputs):
+        # With ample room, one file is sample enough.
+        if estimated_volume(inputs, sampled=1).parsed_bytes * _AMPLE < free:
+            return
         volume = estimated_volume(inputs)
         needed = volume.parsed_bytes - _written(entries)
         _refuse_past(free, needed, volume.guessed, "Parsing the source", "run.cache")

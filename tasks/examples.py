@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from batchloom.core.errors import InputError
-from batchloom.core.indexing import Index, Mask, Values, ranges
+from batchloom.core.indexing import TILE, Index, Mask, Values, ranges, steps
 from batchloom.core.wording import listed, quoted
 from batchloom.tasks.context import Context
 
@@ -21,6 +21,10 @@ class Examples:
         self.classes: list[str] = context.catalog.facts["classes"] or []
 
     def all(self) -> Index:
+        return self._all
+
+    @cached_property
+    def _all(self) -> Index:
         if self._window:
             return self._entries["window"].read("starts")
         ids = np.flatnonzero(self._catalog.read("usable") & self._catalog.read("answered"))
@@ -51,13 +55,16 @@ class Examples:
         return usable if self._window else usable & self._catalog.read("answered")
 
     def rows(self, ids: Index) -> Index:
-        return self.timeline[ids + self._window.first_target] if self._window else ids
+        return self.timeline[self._window.first_target :].take(ids) if self._window else ids
 
     def labels(self, ids: Index) -> Values:
-        return self._label_by_row[self.rows(ids)]
+        return self._label_by_row.take(self.rows(ids))
 
     def class_counts(self, ids: Index) -> Index:
-        return np.bincount(self.labels(ids), minlength=len(self.classes))
+        counts = np.zeros(len(self.classes), np.int64)
+        for start, stop in steps(len(ids), max(TILE, len(counts))):
+            counts += np.bincount(self.labels(ids[start:stop]), minlength=len(counts))
+        return counts
 
     def class_names(self, which: Mask) -> str:
         return listed([quoted(self.classes[code]) for code in np.flatnonzero(which)])

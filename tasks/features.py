@@ -21,6 +21,10 @@ class Readable(Protocol):
     def shape(self) -> tuple[int, ...]: ...
     @property
     def dtype(self) -> np.dtype[Any]: ...
+    @property
+    def chunk_starts(self) -> Index:
+        """For dense rows: a read from one of these to another wastes nothing."""
+
     def read(self, start: int, stop: int) -> Rows: ...
 
 
@@ -37,6 +41,10 @@ class Features:
         self._layouts = [parsed.layout for parsed in inputs]
         by_layout = {layout: self._encoding and self._encoding.encoder(layout) for layout in set(self._layouts)}
         self._encoders = [by_layout[layout] for layout in self._layouts]
+
+    @property
+    def chunk_starts(self) -> Index:
+        return Joined([block.array("x") for block, _ in self._blocks]).chunk_starts
 
     def read(self, start: int, stop: int) -> Rows:
         pieces = overlaps(self._offsets, start, stop)
@@ -81,6 +89,10 @@ class Joined:
         self.shape: tuple[int, ...] = (int(self._offsets[-1]), *arrays[0].shape[1:])
         self.dtype = np.result_type(*{array.dtype for array in arrays})
         self.block_ranges = ranges(self._offsets)
+
+    @property
+    def chunk_starts(self) -> Index:
+        return np.concatenate([array.chunk_starts + at for array, at in zip(self._arrays, self._offsets, strict=False)])
 
     def read(self, start: int, stop: int) -> Values:
         pieces = overlaps(self._offsets, start, stop)

@@ -8,8 +8,7 @@ import numpy as np
 from batchloom.core.settings import Pipeline
 from batchloom.core.strategies import RESAMPLING
 from batchloom.storage.groups import Facts, Group
-from batchloom.tasks.mover import MOST_SWEEPS, SWEPT_SHARE
-from batchloom.tasks.row_sources import BOOKKEEPING_BYTES
+from batchloom.tasks.sweep import MOST_SWEEPS, sweeps_needed
 from batchloom.tasks.volume import Volume
 
 _INDEX_BYTES = 8
@@ -71,8 +70,8 @@ def needs_of(
 
     writes = "write" in to_run
     reorders = bool(pipeline.shuffles or pipeline.balance or pipeline.split_by_label)
-    swept_bytes = (source.rows * (row_bytes + BOOKKEEPING_BYTES)) * (2 if is_sparse else 1)
-    scatters = reorders and (pipeline.run.scheduler is not None or swept_bytes > MOST_SWEEPS * SWEPT_SHARE * budget)
+    sweeps = sweeps_needed(source.rows, source.rows * row_bytes, is_sparse, budget)
+    scatters = reorders and (pipeline.run.scheduler is not None or sweeps > MOST_SWEEPS)
     scratch = source.rows * (row_bytes + _INDEX_BYTES) * (scatters + bool(window and window.materialize))
     in_flight = _WORKING_COPIES * max(source.parsed_bytes, x_bytes) if to_run - {"ingest"} else unparsed.parsed_bytes
     return Needs(

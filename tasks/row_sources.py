@@ -40,7 +40,8 @@ class RowsOf:
             return cut_by_weight(weights, limit), int(weights[-1])
         count, row_bytes = self.rows.shape[0], bytes_per_row(self.rows)
         widened = row_bytes // self.rows.dtype.itemsize * (self.transform.most_bytes_per_value if self.transform else 0)
-        return _even_bounds(count, max(row_bytes, widened), limit), count * row_bytes
+        bounds = _even_bounds(count, max(row_bytes, widened), limit)
+        return _moved_to(self.rows.chunk_starts, bounds, limit // max(1, row_bytes)), count * row_bytes
 
     def open(self, start: int, stop: int) -> Take:
         rows, transform = self.rows.read(start, stop), self.transform or (lambda taken: taken)
@@ -81,6 +82,10 @@ class WithCalendar:
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(np.float64)
 
+    @property
+    def chunk_starts(self) -> Index:
+        return self.rows.chunk_starts
+
     def read(self, start: int, stop: int) -> Values:
         return np.hstack([dense(self.rows.read(start, stop)), calendar_features(self.time.read(start, stop))])
 
@@ -119,3 +124,9 @@ class Scattered:
 
 def _even_bounds(count: int, row_bytes: int, limit: int) -> Index:
     return np.append(np.arange(0, count, max(1, limit // (row_bytes + BOOKKEEPING_BYTES))), count)
+
+
+def _moved_to(chunk_starts: Index, bounds: Index, reach: int) -> Index:
+    """Each bound goes back to the start of its chunk, where that is within reach."""
+    before = chunk_starts[np.searchsorted(chunk_starts, bounds[:-1], side="right") - 1]
+    return np.union1d(np.where(bounds[:-1] - before < reach, before, bounds[:-1]), bounds[-1:])

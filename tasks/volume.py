@@ -47,11 +47,11 @@ def counted_volume(parsed: ParsedInput) -> Volume:
     return Volume(parsed.rows, values, size, any(isinstance(x, CsrArray) for x in features))
 
 
-def estimated_volume(inputs: Sequence[tuple[Input, Source]]) -> Volume:
-    sampled = inputs[:: max(1, -(-len(inputs) // _MOST_SAMPLED))]
-    volume = sum((_of_input(*each) for each in sampled), Volume())
-    all_bytes, sampled_bytes = (sum(file_bytes(input) for input, _ in some) for some in (inputs, sampled))
-    return volume.scaled(all_bytes / max(1, sampled_bytes), guessed=len(sampled) < len(inputs))
+def estimated_volume(inputs: Sequence[tuple[Input, Source]], sampled: int = _MOST_SAMPLED) -> Volume:
+    sample = inputs[:: max(1, -(-len(inputs) // sampled))]
+    volume = sum((_of_input(*each) for each in sample), Volume())
+    all_bytes, sampled_bytes = (sum(file_bytes(input) for input, _ in some) for some in (inputs, sample))
+    return volume.scaled(all_bytes / max(1, sampled_bytes), guessed=len(sample) < len(inputs))
 
 
 def file_bytes(input: Input) -> int:

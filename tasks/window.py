@@ -26,8 +26,8 @@ def window(context: Context, draft: Draft) -> Facts:
         raise InputError(_nothing_fits(wanted, timeline))
     _report_runs(context, wanted, timeline, series)
 
-    lacking = ~catalog.read("answered")[timeline.order]
-    if lacking.any():
+    unanswered = ~catalog.read("answered")
+    if unanswered.any() and (lacking := unanswered[timeline.order]).any():
         incomplete = np.zeros(len(starts), bool)
         for target in range(wanted.target_length):
             incomplete |= lacking[starts + wanted.first_target + target * wanted.step]

@@ -1,11 +1,12 @@
 """Write a version of the store: the plans become arrays, and the mover brings the features to their places."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from batchloom.core.indexing import Index, Values, offsets_of, ranges
+from batchloom.core.indexing import Index, Values, grouped, offsets_of, ranges, steps
 from batchloom.core.settings import Pipeline
 from batchloom.storage.arrays import Array, chunk_rows_for
 from batchloom.storage.groups import Draft, Facts
@@ -23,6 +24,9 @@ from batchloom.tasks.statistics import feature_statistics
 
 _MOST_CHUNKS = 16_384  # past this many in an array, its chunks grow instead, up to 16 times
 _NARROW_CHUNK_DIVISOR = 4  # labels and row numbers are read beside a chunk of x, and should cost less than it
+_CHUNKS_PER_TASK = 8
+
+_Convert = Callable[[Values], Values]
 
 
 def settings(pipeline: Pipeline) -> object:
@@ -68,6 +72,10 @@ def _parts(context: Context, examples: Examples) -> list[Part]:
     return parts
 
 
+def _unchanged(values: Values) -> Values:
+    return values
+
+
 class _Writer:
     def __init__(self, context: Context, draft: Draft, examples: Examples, parts: list[Part]) -> None:
         self.context, self.draft, self.examples, self.parts = context, draft, examples, parts
@@ -98,38 +106,44 @@ class _Writer:
     def targets(self) -> None:
         targets = targets_of(self.context.inputs)
         source = RowsOf(targets, fitted.target_transform(self.context))
-        if self.window is None:
-            self._dense("target", source, _without_ones(targets.shape[1]), narrow=True)
+        if self.window is None or self.window.target_length == 1:
+            self._dense("target", source, _without_ones(targets.shape[1]), self.examples.rows, narrow=True)
         else:
-            length = self.window.target_length
+            length, first = self.window.target_length, self.window.first_target
             windows = WindowsOf(self._ordered("targets", source), length, self.window.step)
-            self._dense("target", windows, _without_ones(length, targets.shape[1]), self.window.first_target, True)
+            self._dense("target", windows, _without_ones(length, targets.shape[1]), lambda ids: ids + first, True)
 
     def plans(self) -> None:
         for part in self.parts:
-            self.put(f"{part.path}/row", self.examples.rows(part.ids))
+            self.put(f"{part.path}/row", part.ids, self.examples.rows)
             if self.context.catalog.facts["classes"] is not None:
-                self.put(f"{part.path}/label", self.examples.labels(part.ids).astype(np.int64))
+                self.put(f"{part.path}/label", part.ids, lambda ids: self.examples.labels(ids).astype(np.int64))
             if self.window and not self.window.materialize:
                 self.put(f"{part.path}/start", part.ids)
             if part.offsets is not None:
                 self.put(f"{part.path}/offsets", part.offsets)
 
-    def put(self, path: str, values: Values) -> None:
-        """An array that is in this process's memory."""
+    def put(self, path: str, values: Values, convert: _Convert = _unchanged) -> None:
+        """An array that is in this process's memory, or that `convert` makes of one, a chunk at a time."""
         first = chunk_rows_for(values.shape, values.dtype, self.context.sizes.chunk_bytes // _NARROW_CHUNK_DIVISOR)
-        array = self._array(path, values.shape, Sample.of(values[:first]), narrow=True)
-        stride = 16 * array.chunk_rows
-        self.context.pool.here.map(
-            "indexing", lambda _, at: array.write(values[at : at + stride], at), None, range(0, len(values), stride)
-        )
+        array = self._array(path, values.shape, Sample.of(convert(values[:first])), narrow=True)
 
-    def _dense(self, name: str, source: Source, shape: tuple[int, ...], shift: int = 0, narrow: bool = False) -> None:
-        (sample,) = sample_rows(self.context, source, self.parts[0].ids + shift)
+        def write_chunks(_: None, chunks: Sequence[tuple[int, int]]) -> None:
+            for start, stop in chunks:
+                array.write(convert(values[start:stop]), start)
+
+        tasks = grouped(steps(len(values), array.chunk_rows), _CHUNKS_PER_TASK)
+        self.context.pool.here.map("indexing", write_chunks, None, tasks)
+
+    def _dense(
+        self, name: str, source: Source, shape: tuple[int, ...], to_ids: _Convert = _unchanged, narrow: bool = False
+    ) -> None:
+        """`to_ids` turns the ids of examples into those of the source."""
+        ids = [to_ids(part.ids) for part in self.parts]
+        (sample,) = sample_rows(self.context, source, ids[0])
         chunks: list[Chunk] = []
-        for part in self.parts:
-            array = self._array(f"{part.path}/{name}", (len(part.ids), *shape), sample, narrow)
-            chunks += dense_chunks(array, part.ids + shift if shift else part.ids)
+        for part, own in zip(self.parts, ids, strict=True):
+            chunks += dense_chunks(self._array(f"{part.path}/{name}", (len(own), *shape), sample, narrow), own)
         self._move(source, chunks, sample)
 
     def _sparse(self, source: RowsOf, shape: tuple[int, ...]) -> None:

@@ -1,7 +1,8 @@
 """Arithmetic on index arrays, which is what plans are made of."""
 
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -9,6 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 Values = NDArray[Any]
 Index = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+Item = TypeVar("Item")
+
+TILE = 1 << 15  # items that stay in the CPU's cache through several passes, and need no fresh memory in between
 
 
 def offsets_of(sizes: ArrayLike) -> Index:
@@ -26,6 +30,10 @@ def ranges(offsets: ArrayLike) -> list[tuple[int, int]]:
 def steps(count: int, size: int) -> list[tuple[int, int]]:
     """Consecutive ranges of `size` that cover `count`."""
     return [(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def grouped(items: Sequence[Item], size: int) -> list[Sequence[Item]]:
+    return [items[start:stop] for start, stop in steps(len(items), size)]
 
 
 def cut_by_weight(weight_offsets: Index, limit: int) -> Index:
@@ -108,12 +116,20 @@ def distinct_and_places(ids: Index) -> tuple[Index, Index]:
     return ordered[is_new], places
 
 
+def ramps(firsts: Index, sizes: Values, step: int = 1) -> Index:
+    """For each i in turn, the sizes[i] numbers from firsts[i] on, `step` apart."""
+    firsts, sizes = firsts[sizes > 0], sizes[sizes > 0]
+    offsets = offsets_of(sizes)
+    # As differences, which are summed in place: fresh memory costs more than the arithmetic.
+    numbers = np.full(offsets[-1], step, np.int64)
+    numbers[offsets[:-1]] = firsts
+    numbers[offsets[1:-1]] -= (firsts + (sizes - 1) * step)[:-1]
+    return np.cumsum(numbers, out=numbers)
+
+
 def positions_within(sizes: Values) -> Index:
     """0, 1, 2, … within each of the consecutive groups of these sizes."""
-    offsets = offsets_of(sizes)
-    positions = np.arange(offsets[-1])
-    positions -= np.repeat(offsets[:-1], sizes)
-    return positions
+    return ramps(np.zeros(len(sizes), np.int64), sizes)
 
 
 def rank_within_class(labels: Values) -> Index:

@@ -6,11 +6,9 @@ import json
 import numpy as np
 from numpy.typing import NDArray
 
-from batchloom.core.indexing import Index, Values, stable_order, steps
+from batchloom.core.indexing import TILE, Index, Values, stable_order, steps
 
 Keys = NDArray[np.uint64]
-
-_TILE = 1 << 15  # keeps the nine passes of the mix inside the CPU's cache
 
 
 def stream(seed: int, *purpose: str | int) -> int:
@@ -25,7 +23,7 @@ def random_keys(streams: int | Keys, items: Values) -> Keys:
     keys *= np.uint64(0x9E3779B97F4A7C15)
     keys += np.asarray(streams, np.uint64)
     flat = keys.reshape(-1)
-    for start, stop in steps(len(flat), _TILE):
+    for start, stop in steps(len(flat), TILE):
         tile = flat[start:stop]
         tile ^= tile >> 30
         tile *= np.uint64(0xBF58476D1CE4E5B9)

@@ -1,7 +1,8 @@
 """A block of rows, dense or sparse, and the few things that are done to both kinds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -38,12 +39,15 @@ class Csr:
         return Csr(self.data[first:last], self.indices[first:last], self.indptr[start : stop + 1] - first, self.width)
 
     def take(self, rows: Index) -> "Csr":
-        starts = self.indptr[rows]
-        sizes = self.indptr[rows + 1] - starts
-        indptr = offsets_of(sizes)
-        entries = np.repeat(starts - indptr[:-1], sizes)
-        entries += np.arange(len(entries))
-        return Csr(self.data.take(entries), self.indices.take(entries), indptr, self.width)
+        taken = self._matrix[rows]
+        indices = taken.indices.astype(self.indices.dtype, copy=False)
+        return Csr(taken.data, indices, taken.indptr.astype(np.int64), self.width)
+
+    @cached_property
+    def _matrix(self) -> Any:
+        """SciPy copies a row at a time. It would widen all the indices to the type of a 64-bit `indptr`."""
+        is_narrow = self.indices.dtype == np.int32 and max(len(self.data), self.width) < 2**31
+        return replace(self, indptr=self.indptr.astype(np.int32) if is_narrow else self.indptr).to_scipy()
 
     def keep(self, kept: Mask) -> "Csr":
         """Only the entries that are marked."""

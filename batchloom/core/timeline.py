@@ -13,9 +13,10 @@ from batchloom.core.indexing import (
     changes,
     last_true,
     offsets_of,
-    positions_within,
+    ramps,
     stable_order,
 )
+from batchloom.core.rows import dense, take
 from batchloom.core.units import parse_duration
 from batchloom.core.wording import quoted
 
@@ -56,9 +57,9 @@ def arrange(
             order = order[np.lexsort((ticks[order], of_series))]
         else:
             order, reversed_series = _oldest_first(order, sizes, of_series, ticks)
-        intervals = np.diff(ticks[order])
-        within = ~starts[1:] & usable[order[1:]] & usable[order[:-1]]
-        limit = _usual_gap(intervals, within, of_series[1:]) if max_gap is None else _given_gap(max_gap, time)
+        intervals, kept = np.diff(dense(take(ticks, order))), dense(take(usable, order))
+        within = ~starts[1:] & kept[1:] & kept[:-1]
+        limit = _usual_gap(intervals, within, sizes, of_series) if max_gap is None else _given_gap(max_gap, time)
         is_gap, is_stall = within & (intervals > limit), within & (intervals <= 0)
         starts[1:] |= is_gap | is_stall
         gaps, stalls = int(is_gap.sum()), int(is_stall.sum())
@@ -73,10 +74,7 @@ def arrange(
 def window_starts(runs: Index, span: int, stride: int = 1) -> Index:
     """Every position at which a window of `span` rows fits inside a run."""
     counts = np.maximum(0, (np.diff(runs) - span) // stride + 1)
-    starts = positions_within(counts)
-    starts *= stride
-    starts += np.repeat(runs[:-1], counts)
-    return starts
+    return ramps(runs[:-1], counts, stride)
 
 
 def cut_windows(rows: Values, starts: Index, length: int, step: int) -> Values:
@@ -100,7 +98,7 @@ def fill_forward(rows: Values, starts_run: Mask) -> Values:
 
 def _oldest_first(order: Index, sizes: Values, of_series: Values, ticks: Values) -> tuple[Index, int]:
     """Reverse each series whose time goes back more often than forward."""
-    ordered, within = ticks[order], of_series[1:] == of_series[:-1]
+    ordered, within = dense(take(ticks, order)), of_series[1:] == of_series[:-1]
     back = np.bincount(of_series[1:][within & (ordered[1:] < ordered[:-1])], minlength=len(sizes))
     still = np.bincount(of_series[1:][within & (ordered[1:] == ordered[:-1])], minlength=len(sizes))
     newest_first = (back > 0) & (back > sizes - 1 - still - back)
@@ -112,21 +110,21 @@ def _oldest_first(order: Index, sizes: Values, of_series: Values, ticks: Values)
     return order[np.where(newest_first[of_series], mirrored, positions)], int(newest_first.sum())
 
 
-def _usual_gap(intervals: Values, within: Mask, of_series: Values) -> Values | float:
+def _usual_gap(intervals: Values, within: Mask, sizes: Values, of_rows: Values) -> Values | float:
     """1.5 times the lower median of the intervals: each series' own, since sensors tick at different rates."""
-    advancing = within & (intervals > 0)
-    lengths = intervals[advancing]
-    if len(lengths) == 0:
+    advancing, of_series = within & (intervals > 0), of_rows[1:]
+    if not advancing.any():
         return np.inf
-    owners = of_series[advancing]
-    usual = np.full(int(of_series[-1]) + 1, _lower_median(lengths))
-    counts = np.bincount(owners, minlength=len(usual))
+    usual = np.full(len(sizes), _lower_median(intervals, advancing))
+    # Counted by the exceptions, which are few. The first row has no interval.
+    counts = sizes - np.bincount(np.append(of_rows[0], of_series[~advancing]), minlength=len(usual))
     # Only a series in which most intervals differ from the overall median can have a median of its own.
-    differing = np.bincount(owners[lengths != usual[0]], minlength=len(usual))
+    differing = np.bincount(of_series[advancing & (intervals != usual[0])], minlength=len(usual))
     has_own = (counts >= _FEWEST_OWN_INTERVALS) & (2 * differing >= counts)
     if not has_own.any():
         return _GAP_INTERVALS * float(usual[0])
-    lengths, owners, counts = lengths[has_own[owners]], owners[has_own[owners]], counts[has_own]
+    counted = advancing & has_own[of_series]
+    lengths, owners, counts = intervals[counted], of_series[counted], counts[has_own]
     by_length = stable_order(lengths.view(np.int64))  # positive floats sort as their bits do
     by_series = by_length[stable_order(owners[by_length])]
     usual[has_own] = lengths[by_series[offsets_of(counts)[:-1] + (counts - 1) // 2]]
@@ -134,11 +132,13 @@ def _usual_gap(intervals: Values, within: Mask, of_series: Values) -> Values | f
     return limits
 
 
-def _lower_median(values: Values) -> Any:
+def _lower_median(values: Values, counted: Mask) -> Any:
     # NumPy's selection is slow where most values are equal, and then a sample's median is the answer.
-    sample = np.sort(values[:: len(values) // _MEDIAN_SAMPLE + 1])
-    guess, middle = sample[len(sample) // 2], (len(values) - 1) // 2
-    return guess if 2 * np.count_nonzero(values == guess) > len(values) else np.partition(values, middle)[middle]
+    every, count = len(values) // _MEDIAN_SAMPLE + 1, np.count_nonzero(counted)
+    sample = np.sort(values[::every])
+    guess, middle = sample[len(sample) // 2], (count - 1) // 2
+    is_most = 2 * np.count_nonzero((values == guess) & counted) > count
+    return guess if is_most else np.partition(values[counted], middle)[middle]
 
 
 def _given_gap(max_gap: float | str, time: Values) -> float:

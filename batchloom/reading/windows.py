@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from batchloom.core.indexing import Index, Values, changes, ranges, stable_order
 from batchloom.core.timeline import cut_windows
@@ -37,19 +38,25 @@ class Windows:
         needed = np.flatnonzero(opened.cumsum())
         if len(needed) * size * timeline.row_bytes > self.memory:
             return None
-        rows = np.empty((len(needed) * size, *timeline.shape[1:]), timeline.dtype)
+        # Every step-th row lies next to the one before, so that a window is one stretch of memory.
+        per_phase = -(-len(needed) * size // self.step)
+        rows = np.empty((self.step * per_phase, *timeline.shape[1:]), timeline.dtype)
+
+        def place(positions: Index) -> Index:
+            return positions % self.step * per_phase + positions // self.step
 
         def read(slot: int) -> None:
             start = int(needed[slot]) * size
-            count = min(size, len(timeline) - start)
-            timeline.read(start, start + count, rows[slot * size :][:count])
+            chunk = timeline.read(start, min(start + size, len(timeline)))
+            rows[place(slot * size + np.arange(len(chunk)))] = chunk
 
         timeline.folder.overlapping(read, range(len(needed)))
         # The chunks of one window are neighbours here too.
         shifts = np.zeros(edges, np.int64)
         shifts[needed] = (needed - np.arange(len(needed))) * size
-        moved = starts - shifts[first]
-        return lambda places: cut_windows(rows, moved.take(places), self.length, self.step)
+        moved = place(starts - shifts[first])
+        windows = np.moveaxis(sliding_window_view(rows, self.length, axis=0), -1, 1)
+        return lambda places: windows[moved.take(places)]
 
     def cut(self, starts: Index) -> Values:
         """The windows themselves, read a chunk of starts at a time."""
