@@ -2,9 +2,12 @@
 
 import os
 import threading
+from collections import deque
 from contextlib import suppress
 from functools import cache
 from queue import SimpleQueue
+
+_FILES_KEPT_IN_MEMORY = 256
 
 
 def start_writeback(path: str) -> None:
@@ -21,7 +24,16 @@ def _waiting(process: int) -> SimpleQueue[str]:
 
 
 def _serve(paths: SimpleQueue[str]) -> None:
+    started: deque[str] = deque()
     while True:
-        # Only a hint: the flush itself reports what is wrong with a file.
-        with suppress(OSError), open(paths.get(), "rb", buffering=0) as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        started.append(paths.get())
+        _advise(started[-1])
+        # By now an earlier file is on the disk, and its pages can serve the next ones rather than push the source out.
+        if len(started) > _FILES_KEPT_IN_MEMORY:
+            _advise(started.popleft())
+
+
+def _advise(path: str) -> None:
+    """Starts the write of pages that have changed, and frees the others. The flush reports what is wrong with a file."""
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

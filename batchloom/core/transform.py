@@ -168,12 +168,13 @@ class Transform:
         return replace(rows, data=data)
 
     def _cast(self, values: Values, result: Values, indices: Values | None = None) -> None:
-        with np.errstate(over="ignore", invalid="ignore"):
+        overflows: list[str] = []
+        with np.errstate(over="call", invalid="ignore", call=lambda kind, _: overflows.append(kind)):
             np.copyto(result, values, casting="unsafe")
         if result.dtype.kind == "f":
-            lost = np.isinf(result)
-            if lost.any():
-                lost &= np.isfinite(values)
+            if not overflows:
+                return
+            lost = np.isinf(result) & np.isfinite(values)
         else:
             # One past the largest integer is a power of two, which a float can be compared with exactly.
             lost = result != values
