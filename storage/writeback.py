@@ -34,6 +34,6 @@ def _serve(paths: SimpleQueue[str]) -> None:
 
 
 def _advise(path: str) -> None:
-    """Starts the write of pages that have changed, and frees the others. The flush reports what is wrong with a file."""
+    """Starts the write of changed pages, and frees the others. The flush reports what is wrong with a file."""
     with suppress(OSError), open(path, "rb", buffering=0) as file:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

@@ -53,8 +53,8 @@ def balance(context: Context, draft: Draft) -> Facts:
     largest = max(batches * wanted.batch_size, *map(len, shares))
     plans = context.pool.here.map("planning", plan, None, range(len(shares)), largest * _PLANNING_BYTES)
     for parts, name, bounds in zip(zip(*plans, strict=True), ("order", "sizes"), ("workers", "batches"), strict=True):
-        draft.put(name, np.concatenate(parts))
-        draft.put(bounds, offsets_of([len(part) for part in parts]))
+        context.put(draft, name, np.concatenate(parts))
+        context.put(draft, bounds, offsets_of([len(part) for part in parts]))
     return {"mix": [float(weight / weights.sum()) for weight in weights] if wanted.strategy in RESAMPLING else None}
 
 

@@ -69,12 +69,10 @@ def catalog(context: Context, draft: Draft) -> Facts:
     if facts["sparse"]:
         stored = [block.x for parsed in context.inputs for block in parsed.blocks]
         indptrs = [x.indptr for x in stored if isinstance(x, CsrArray)]
-        arrays["indptr"] = offsets_of(
-            np.concatenate(context.cache.folder.overlapping(lambda indptr: np.diff(indptr.read()), indptrs))
-        )
+        arrays["indptr"] = offsets_of(np.concatenate(context.each(lambda indptr: np.diff(indptr.read()), indptrs)))
 
     for name, values in (arrays | {"usable": usable, "answered": answered}).items():
-        draft.put(name, values)
+        context.put(draft, name, values)
     if context.pipeline.source.on_missing == "forward" and facts["missing"]:
         write_filled(context, draft, Features(context.inputs, facts), usable, arrays.get("series"), arrays.get("time"))
     return facts
@@ -121,7 +119,7 @@ def _required(context: Context, role: str, values: Values, known: Mask, usable: 
 
 def _known_targets(context: Context) -> Mask:
     targets = targets_of(context.inputs)
-    known = context.cache.folder.overlapping(lambda rows: ~np.isnan(targets.read(*rows)), targets.block_ranges)
+    known = context.each(lambda rows: ~np.isnan(targets.read(*rows)), targets.block_ranges)
     return np.concatenate(known)
 
 

@@ -1,15 +1,19 @@
 """What a stage is given, and where it notes what it did."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from batchloom.core.indexing import Values, grouped, steps
 from batchloom.core.settings import Pipeline
 from batchloom.storage.arrays import CHUNK_BYTES
 from batchloom.storage.cache import Cache
-from batchloom.storage.folders import Folder
-from batchloom.storage.groups import Group
+from batchloom.storage.folders import Folder, LocalFolder
+from batchloom.storage.groups import Draft, Group
 from batchloom.storage.parsed import ParsedInput
 from batchloom.storage.sources.reader import BLOCK_BYTES
-from batchloom.tasks.parallel import Pool
+from batchloom.tasks.parallel import Item, Pool, Result
+
+_ITEMS_PER_TASK = 8
 
 
 @dataclass(frozen=True)
@@ -56,3 +60,15 @@ class Context:
 
     def warn(self, message: str) -> None:
         self.notes.warnings.append(message)
+
+    def each(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """For work in this process that mostly reads or writes: on its threads, or on many for a remote cache."""
+        if not isinstance(self.cache.folder, LocalFolder):
+            return self.cache.folder.overlapping(function, items)
+        tasks = grouped(items, _ITEMS_PER_TASK)
+        done = self.pool.here.map("indexing", lambda _, task: list(map(function, task)), None, tasks)
+        return [result for results in done for result in results]
+
+    def put(self, draft: Draft, path: str, values: Values) -> None:
+        array = draft.array(path, values.shape, values.dtype)
+        self.each(lambda rows: array.write(values[slice(*rows)], rows[0]), steps(len(values), array.chunk_rows))

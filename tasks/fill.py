@@ -56,6 +56,10 @@ class _WithValues:
     def dtype(self) -> np.dtype[Any]:
         return self.rows.dtype
 
+    @property
+    def chunk_starts(self) -> Index:
+        return self.indptr.chunk_starts
+
     def read(self, start: int, stop: int) -> Csr:
         rows, first = cast(Csr, self.rows.read(start, stop)), int(self.indptr.read(start, start + 1)[0])
         return replace(rows, data=self.values.read(first, first + len(rows.data)))

@@ -90,10 +90,10 @@ def holdout(context: Context, draft: Draft) -> Facts:
     chosen = {name: ids[of_examples == SUBSETS.index(name)] for name in ("train", *pipeline.holdout.cuts)}
     _report(context, examples, chosen)
     for name, own in chosen.items():
-        draft.put(name, own)
+        context.put(draft, name, own)
     train_rows = np.zeros(context.catalog.facts["rows"], bool)
     train_rows[rows[of_rows == TRAIN]] = True
-    draft.put("train_rows", train_rows)
+    context.put(draft, "train_rows", train_rows)
     return {"examples": {name: len(own) for name, own in chosen.items()}}
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from batchloom.core.errors import InputError
-from batchloom.core.indexing import Index, offsets_of, ranges, stable_order
+from batchloom.core.indexing import TILE, Index, offsets_of, ranges, sorted_by
 from batchloom.core.schemes import SCHEMES, Deal
 from batchloom.core.settings import Pipeline
 from batchloom.core.wording import counted, listed, quoted
@@ -39,15 +39,18 @@ def partition(context: Context, draft: Draft) -> Facts:
             f"With partition.{key} = {quoted(value)}, worker {sizes.argmin()} of {deal.workers} would get none of the "
             f"{len(deal.ids):,} train examples.\nSet partition.{key} = {quoted(fix)}, or lower partition.workers."
         )
-    order, offsets = deal.ids[stable_order(owners)], offsets_of(sizes)
+    order, offsets = sorted_by(owners, deal.ids), offsets_of(sizes)
     if examples.classes:
         _report_absent_classes(context, examples, [order[start:stop] for start, stop in ranges(offsets)])
-    draft.put("order", order)
-    draft.put("workers", offsets)
+    context.put(draft, "order", order)
+    context.put(draft, "workers", offsets)
     return {}
 
 
 def _report_absent_classes(context: Context, examples: Examples, shares: list[Index]) -> None:
+    # Nearly always, the first few examples of each worker have every class.
+    if all(examples.class_counts(share[:TILE]).all() for share in shares):
+        return
     held = np.array([examples.class_counts(share) > 0 for share in shares])
     lacking = held.any(axis=0) & ~held
     if len(codes := np.flatnonzero(lacking.any(axis=0))):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from batchloom.core.indexing import Index, Values
+from batchloom.core.indexing import Index, Values, distinct
 from batchloom.core.rows import Csr
 from batchloom.storage.arrays import shrunk_share
 from batchloom.storage.parcels import Parcel, pack, unpack
@@ -31,7 +31,7 @@ def sample_rows(context: Context, source: Source, ids: Index) -> list[Sample]:
     """Of dense rows, or of the data and the indices of sparse ones, from the first piece that holds any of the ids."""
     bounds, _ = source.pieces(context.sizes.chunk_bytes)
     stop = bounds[np.searchsorted(bounds, ids.min(), side="right")]
-    chosen = pack(context.scratch, "sample", [np.unique(ids[ids < stop])])
+    chosen = pack(context.scratch, "sample", [distinct(ids[ids < stop])])
     return context.pool.map("sampling", _sample, source, [chosen])[0]
 
 

@@ -1,6 +1,6 @@
 """One uniform permutation of all the train examples."""
 
-from batchloom.core.indexing import Index, stable_order
+from batchloom.core.indexing import Index, sorted_by
 from batchloom.core.randomness import random_keys, stream
 from batchloom.storage.groups import Draft, Facts
 from batchloom.tasks.context import Context
@@ -8,9 +8,9 @@ from batchloom.tasks.examples import Examples
 
 
 def shuffled(ids: Index, seed: int) -> Index:
-    return ids[stable_order(random_keys(stream(seed, "shuffle"), ids))]
+    return sorted_by(random_keys(stream(seed, "shuffle"), ids), ids)
 
 
 def shuffle(context: Context, draft: Draft) -> Facts:
-    draft.put("order", shuffled(Examples(context).subset("train"), context.pipeline.seed))
+    context.put(draft, "order", shuffled(Examples(context).subset("train"), context.pipeline.seed))
     return {}

@@ -6,7 +6,7 @@ import numpy as np
 
 from batchloom.core.encoding import column_key, find_columns
 from batchloom.core.errors import InputError
-from batchloom.core.indexing import Mask, Values, offsets_of, ranges
+from batchloom.core.indexing import Mask, Values, changes, offsets_of, ranges
 from batchloom.core.limits import MAX_CATEGORIES, MAX_CLASSES
 from batchloom.core.urls import without_secrets
 from batchloom.core.vocabulary import as_number, in_order, look_alikes, means_missing
@@ -53,11 +53,14 @@ def series_codes(context: Context, subsets: dict[str, tuple[int, int]]) -> Value
     for start, stop in subsets.values():
         own = codes[start:stop]
         first_rows = np.full(own.max() + 2, len(own))
-        np.minimum.at(first_rows, own, np.arange(len(own)))
+        candidates = np.flatnonzero(changes(own))
+        np.minimum.at(first_rows, own[candidates], candidates)
         seen = np.argsort(first_rows[:-1], kind="stable")[: np.count_nonzero(first_rows[:-1] < len(own))]
         table = np.full(len(first_rows), -1, np.int32)
         table[seen] = np.arange(count, count + len(seen))
-        own[:], count = table[own], count + len(seen)
+        if not np.array_equal(table[:-1], np.arange(len(table) - 1)):
+            own[:] = table.take(own)
+        count += len(seen)
     return codes
 
 
@@ -101,15 +104,19 @@ def _merged(context: Context, columns: list[str]) -> tuple[Values, Any]:
 
     blocks = [(block, name) for parsed, name in zip(context.inputs, columns, strict=True) for block in parsed.blocks]
     own_values = context.cache.folder.overlapping(lambda each: each[0].values(each[1]), blocks)
-    own_codes = context.cache.folder.overlapping(lambda each: each[0].array(f"{each[1]}/codes").read(), blocks)
     encoded = pa.concat_arrays(own_values).dictionary_encode()
     places = arrow.to_numpy(encoded.indices)
     places = np.where(means_missing(encoded.dictionary)[places], np.int32(-1), places)
-    codes = [
-        np.append(places[start:stop], np.int32(-1))[own]
-        for own, (start, stop) in zip(own_codes, ranges(offsets_of(list(map(len, own_values)))), strict=True)
-    ]
-    return np.concatenate(codes), encoded.dictionary
+    of_values, of_rows = (ranges(offsets_of(list(map(len, each)))) for each in (own_values, [b for b, _ in blocks]))
+    codes = np.empty(of_rows[-1][1], np.int32)
+
+    def recode(number: int) -> None:
+        block, name = blocks[number]
+        table = np.append(places[slice(*of_values[number])], np.int32(-1))
+        codes[slice(*of_rows[number])] = table.take(block.array(f"{name}/codes").read())
+
+    context.each(recode, range(len(blocks)))
+    return codes, encoded.dictionary
 
 
 def _texts(values: Any, codes: Values) -> list[str]:

@@ -59,4 +59,4 @@ def _read(context: Context, reading: str) -> Values:
         return block.time(reading if reading in own else _UNAMBIGUOUS) if own else np.full(len(block), absent)
 
     blocks = [block for parsed in context.inputs for block in parsed.blocks]
-    return np.concatenate(context.cache.folder.overlapping(read, blocks))
+    return np.concatenate(context.each(read, blocks))

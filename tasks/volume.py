@@ -59,8 +59,8 @@ def file_bytes(input: Input) -> int:
 
 
 def _of_input(input: Input, source: Source) -> Volume:
-    parts = sources.scan(input, source, _HEAD_BYTES).parts
-    block = next((block for part in parts for block in part() if len(block)), None)
+    scan = sources.scan(input, source, _HEAD_BYTES)
+    block = scan.like or next((block for part in scan.parts for block in part() if len(block)), None)
     if block is None:
         return Volume()
     rows, guessed = _rows(input)

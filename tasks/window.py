@@ -39,9 +39,9 @@ def window(context: Context, draft: Draft) -> Facts:
                 "No window has its label and targets.\nCheck source.label, source.target and source.missing."
             )
 
-    draft.put("timeline", timeline.order)
-    draft.put("runs", timeline.runs)
-    draft.put("starts", starts)
+    context.put(draft, "timeline", timeline.order)
+    context.put(draft, "runs", timeline.runs)
+    context.put(draft, "starts", starts)
     return {"windows": len(starts), "runs": len(timeline.runs) - 1, "gaps": timeline.gaps}
 
 

@@ -1,12 +1,12 @@
 """Write a version of the store: the plans become arrays, and the mover brings the features to their places."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from batchloom.core.indexing import Index, Values, grouped, offsets_of, ranges, steps
+from batchloom.core.indexing import Index, Values, offsets_of, ranges, steps
 from batchloom.core.settings import Pipeline
 from batchloom.storage.arrays import Array, chunk_rows_for
 from batchloom.storage.groups import Draft, Facts
@@ -24,7 +24,6 @@ from batchloom.tasks.statistics import feature_statistics
 
 _MOST_CHUNKS = 16_384  # past this many in an array, its chunks grow instead, up to 16 times
 _NARROW_CHUNK_DIVISOR = 4  # labels and row numbers are read beside a chunk of x, and should cost less than it
-_CHUNKS_PER_TASK = 8
 
 _Convert = Callable[[Values], Values]
 
@@ -127,13 +126,8 @@ class _Writer:
         """An array that is in this process's memory, or that `convert` makes of one, a chunk at a time."""
         first = chunk_rows_for(values.shape, values.dtype, self.context.sizes.chunk_bytes // _NARROW_CHUNK_DIVISOR)
         array = self._array(path, values.shape, Sample.of(convert(values[:first])), narrow=True)
-
-        def write_chunks(_: None, chunks: Sequence[tuple[int, int]]) -> None:
-            for start, stop in chunks:
-                array.write(convert(values[start:stop]), start)
-
-        tasks = grouped(steps(len(values), array.chunk_rows), _CHUNKS_PER_TASK)
-        self.context.pool.here.map("indexing", write_chunks, None, tasks)
+        chunks = steps(len(values), array.chunk_rows)
+        self.context.each(lambda rows: array.write(convert(values[slice(*rows)]), rows[0]), chunks)
 
     def _dense(
         self, name: str, source: Source, shape: tuple[int, ...], to_ids: _Convert = _unchanged, narrow: bool = False

@@ -48,15 +48,18 @@ def to_table(frame: Any) -> ArrowTable:
     return table.rename_columns(distinct_names(table.column_names))
 
 
-def to_block(table: ArrowTable, layout: Layout, source: Source, faults: Faults | None = None) -> Block:
+def to_block(
+    table: ArrowTable, layout: Layout, source: Source, faults: Faults | None = None, numbers: Values | None = None
+) -> Block:
     """Convert the columns that `layout` names, wherever they are in the table.
 
     Its label, targets and series are left out where the table has none, as in rows that are yet to be predicted.
+    `numbers` stands for the columns of `layout.numbers`, where a reader has turned those into rows already.
     """
     count = table.num_rows
     faults = faults or Faults.of_rows("the data", 0, count)
     columns = _Columns(table, source, faults)
-    x = columns.numbers(layout.numbers)
+    x = columns.numbers(layout.numbers) if numbers is None else without_markers(numbers, number_markers(source))
     has_targets = layout.targets and all(map(columns.holds, layout.targets))
     target = columns.numbers(layout.targets).astype(np.float64, copy=False) if has_targets else None
     times = read_times({name: columns[name] for name in layout.time}, source, faults) if layout.time else {}

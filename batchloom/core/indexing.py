@@ -59,24 +59,38 @@ def stable_order(keys: Values) -> Index:
     Each position is packed under its key, and one vectorized sort does the rest. Where a key is too wide for that,
     its low bits are left out, and the few keys that then tie are sorted again in full.
     """
-    if (keys[1:] >= keys[:-1]).all():
+    if _never_falls(keys):
         return np.arange(len(keys))
     largest = int(keys.max())
     if largest < 2**8:
         return np.argsort(keys.astype(np.uint8), kind="stable")
     position_bits = (len(keys) - 1).bit_length()
     dropped_bits = max(0, largest.bit_length() + position_bits - 64)
-    packed = keys.astype(np.uint64)
-    packed >>= dropped_bits
-    packed <<= position_bits
-    packed |= np.arange(len(keys), dtype=np.uint64)
+    packed = np.empty(len(keys), np.uint64)
+    for start, stop in steps(len(keys), TILE):
+        high_bits = keys[start:stop].astype(np.uint64) >> dropped_bits << position_bits
+        packed[start:stop] = high_bits | np.arange(start, stop, dtype=np.uint64)
     packed.sort()
-    ties = np.flatnonzero(packed[1:] ^ packed[:-1] < 1 << position_bits) if dropped_bits else np.empty(0, np.int64)
-    packed &= (1 << position_bits) - 1
-    order = packed.view(np.int64)
+    found = [np.empty(0, np.int64)]
+    for start, stop in steps(len(keys), TILE):
+        if dropped_bits:
+            tile = packed[start : stop + 1]
+            found.append(start + np.flatnonzero(tile[1:] ^ tile[:-1] < 1 << position_bits))
+        packed[start:stop] &= (1 << position_bits) - 1
+    order, ties = packed.view(np.int64), np.concatenate(found)
     tied = np.union1d(ties, ties + 1)
     order[tied] = order[tied][np.argsort(keys[order[tied]], kind="stable")]
     return order
+
+
+def sorted_by(keys: Values, items: Values) -> Values:
+    """The items in the stable order of their keys, which are non-negative integers."""
+    return items if _never_falls(keys) else items.take(stable_order(keys))
+
+
+def _never_falls(keys: Values) -> bool:
+    head = keys[:TILE]
+    return bool((head[1:] >= head[:-1]).all() and (keys[1:] >= keys[:-1]).all())
 
 
 def inverse(order: Index) -> Index:

@@ -68,11 +68,14 @@ def index_dtype(width: int) -> np.dtype[Any]:
     return np.dtype(np.int32 if width <= 2**31 else np.int64)
 
 
+def between(rows: Rows, start: int, stop: int) -> Rows:
+    return rows.slice(start, stop) if isinstance(rows, Csr) else rows[start:stop]
+
+
 def take(rows: Rows, which: Index) -> Rows:
     """Consecutive rows come as a view."""
     if len(which) and which[-1] - which[0] == len(which) - 1 and rises(which):
-        start, stop = int(which[0]), int(which[-1]) + 1
-        return rows.slice(start, stop) if isinstance(rows, Csr) else rows[start:stop]
+        return between(rows, int(which[0]), int(which[-1]) + 1)
     return rows.take(which) if isinstance(rows, Csr) else rows.take(which, axis=0)
 
 

@@ -11,21 +11,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from batchloom.core import matrix
-from batchloom.core.arrow import ArrowTable
+from batchloom.core import arrow, matrix
+from batchloom.core.arrow import ArrowTable, ArrowType
 from batchloom.core.blocks import Block, Layout
 from batchloom.core.faults import Faults
-from batchloom.core.indexing import cut_by_weight, offsets_of, ranges
+from batchloom.core.indexing import Values, cut_by_weight, offsets_of, ranges
 from batchloom.core.roles import check_column_count, distinct_names, item_names, text_columns
 from batchloom.core.rows import dense
 from batchloom.core.settings import Source
 from batchloom.core.urls import is_url, without_secrets
 from batchloom.storage.sources.files import damaged, open_raw
 from batchloom.storage.sources.reader import Input, Part, Scan
+from batchloom.storage.sources.strips import STRIP_COLUMNS, rows_by_strips
 from batchloom.storage.sources.tables import Converter, hive_values, with_hive_columns
 
 _SAMPLE_ROWS = 256
 _READ_BYTES = 8 << 20  # for all columns together: without a buffer, Arrow holds a whole row group
+_MOST_COLUMNS_AT_ONCE = 4 * STRIP_COLUMNS
 _FOOTER_SHARE = 20  # every part parses the footer, so its rows must be this many times the work
 
 
@@ -51,7 +53,7 @@ def scan(input: Input, source: Source, block_bytes: int) -> Scan:
         for low, high in ranges(cut_by_weight(first_rows, part_rows))
         if first_rows[low] < first_rows[high]
     ]
-    return Scan(plan.layout, parts)
+    return Scan(plan.layout, parts, plan.like)
 
 
 def sample(input: Input, source: Source) -> ArrowTable:
@@ -69,6 +71,9 @@ class _Plan:
     convert: Converter
     example_shape: tuple[int, ...] | None
     """Where the only feature is a column of nested lists, such as images."""
+    in_strips: tuple[str, ...] = ()
+    """Where there are very many features: how the file spells them. `columns` then has only the others."""
+    like: Block | None = None
 
     @property
     def layout(self) -> Layout:
@@ -78,15 +83,31 @@ class _Plan:
     def read(self, groups: range, row: int, stop: int, block_rows: int) -> Iterator[Block]:
         name = without_secrets(self.location)
         equal_rows = -(-(stop - row) // max(1, round((stop - row) / block_rows)))
-        with _open(self.location, len(self.columns)) as file:
-            for batch in file.iter_batches(equal_rows, list(groups), list(self.columns.values()), use_threads=False):
-                table = _named(pa.Table.from_batches([batch]), self.columns)
-                block = self.convert(table, Faults.of_rows(name, row, len(table)))
+        with _open(self.location, len(self.columns) + min(len(self.in_strips), STRIP_COLUMNS)) as file:
+            for table, numbers in self._tables(file, groups, equal_rows):
+                block = self.convert(table, Faults.of_rows(name, row, len(table)), numbers)
                 row += len(table)
-                del batch, table
+                del table, numbers
                 yield replace(block, x=dense(block.x).reshape(-1, *self.example_shape)) if self.example_shape else block
         if row != stop:
             raise damaged(name, "it holds fewer rows than its footer says")
+
+    def _tables(self, file: Any, groups: range, rows: int) -> Iterator[tuple[ArrowTable, Values | None]]:
+        def others(size: int) -> Iterator[ArrowTable]:
+            batches = file.iter_batches(size, list(groups), list(self.columns.values()), use_threads=False)
+            return (_named(pa.Table.from_batches([batch]), self.columns) for batch in batches)
+
+        if not self.in_strips:
+            yield from ((table, None) for table in others(rows))
+            return
+        # Arrow may end a batch early, so the other columns are cut to the strips' blocks.
+        tables = others(rows)
+        ahead = next(tables)
+        for numbers in rows_by_strips(file, groups, self.in_strips, rows):
+            while len(ahead) < len(numbers):
+                ahead = pa.concat_tables([ahead, next(tables)])
+            yield ahead.slice(0, len(numbers)), numbers
+            ahead = ahead.slice(len(numbers))
 
 
 def _plan(file: Any, input: Input, source: Source) -> _Plan | None:
@@ -119,7 +140,24 @@ def _plan(file: Any, input: Input, source: Source) -> _Plan | None:
         (shape for name, shape in shapes.items() if len(shape) > 1 and list(layout.numbers) == item_names(name, shape)),
         None,
     )
-    return _Plan(input.location, spelled, max(1, row_bytes), convert, None if layout.categorical else example_shape)
+    plan = _Plan(input.location, spelled, max(1, row_bytes), convert, None if layout.categorical else example_shape)
+    is_wide = len(layout.numbers) > _MOST_COLUMNS_AT_ONCE
+    return _with_strips(plan, dict(zip(names, schema.types, strict=True))) if is_wide else plan
+
+
+def _with_strips(plan: _Plan, kinds: dict[str, ArrowType]) -> _Plan:
+    layout = plan.convert.layout
+    used = {pa.uint8() if kind == pa.bool_() else kind for kind in {kinds.get(name) for name in layout.numbers}}
+    if None in used or not all(map(arrow.is_number, used)):
+        return plan
+    # One feature stays, since without any column a batch has no rows.
+    others = {layout.numbers[0], *layout.targets, *text_columns(layout)} | plan.columns.keys() - set(layout.numbers)
+    return replace(
+        plan,
+        columns={name: written for name, written in plan.columns.items() if name in others},
+        in_strips=tuple(plan.columns[name] for name in layout.numbers),
+        like=Block(np.zeros((1, len(layout.numbers)), np.result_type(*map(arrow.dtype_of, used)))),
+    )
 
 
 def _first_rows(file: Any, positions: list[int]) -> ArrowTable:

@@ -57,6 +57,8 @@ class Scan:
 
     layout: Layout
     parts: list[Part]
+    like: Block | None = None
+    """A row of the right width and type, for estimates, where the first real one takes long to come."""
 
 
 class Reader(Protocol):

@@ -10,6 +10,7 @@ from batchloom.core.arrow import ArrowTable
 from batchloom.core.blocks import Block, Layout
 from batchloom.core.columns import refuse_text_columns, to_block
 from batchloom.core.faults import Faults
+from batchloom.core.indexing import Values
 from batchloom.core.roles import assign_roles
 from batchloom.core.settings import Source
 from batchloom.core.times import check_time_format
@@ -36,8 +37,8 @@ class Converter:
     def check(self, sample: ArrowTable, file: str) -> None:
         refuse_text_columns(with_hive_columns(sample, self.hive_values), self.layout, self.source, file)
 
-    def __call__(self, table: ArrowTable, faults: Faults) -> Block:
-        return to_block(with_hive_columns(table, self.hive_values), self.layout, self.source, faults)
+    def __call__(self, table: ArrowTable, faults: Faults, numbers: Values | None = None) -> Block:
+        return to_block(with_hive_columns(table, self.hive_values), self.layout, self.source, faults, numbers)
 
 
 def hive_values(input: Input) -> dict[str, str]:

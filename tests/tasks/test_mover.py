@@ -37,15 +37,20 @@ class Move:
 
 
 @pytest.mark.parametrize(
-    ("memory", "fan_out", "sweeps", "passes"),
-    [(10**7, 256, 1, 0), (170_000, 256, 3, 0), (60_000, 256, 0, 1), (60_000, 7, 0, 2)],
-    ids=["one sweep", "three sweeps", "two passes", "three passes"],
+    ("memory", "fan_out", "repeats", "sweeps", "passes"),
+    [
+        *[(10**7, 256, repeats, 1, 0) for repeats in (False, True)],
+        (100_000, 256, False, 3, 0),
+        (100_000, 256, True, 2, 0),
+        (150_000, 256, True, 1, 0),  # the output would not fit, and its distinct rows do
+        *[(27_000, 256, repeats, 0, 1) for repeats in (False, True)],
+        *[(27_000, 7, repeats, 0, 2) for repeats in (False, True)],
+    ],
 )
-@pytest.mark.parametrize("repeats", [False, True])
-def test_rows_arrive_in_their_planned_order_by_any_number_of_passes(tmp_path, memory, fan_out, sweeps, passes, repeats):
+def test_rows_arrive_in_their_planned_order_by_any_number_of_passes(tmp_path, memory, fan_out, repeats, sweeps, passes):
     ids = RNG.integers(0, 2000, 3000) if repeats else RNG.permutation(3000)
     job = Move(tmp_path, RNG.random((3000, 7)), ids, memory, fan_out=fan_out)
-    with mock.patch.object(mover, "_scatter_pass", wraps=mover._scatter_pass) as scatter_pass:
+    with mock.patch.object(mover, "scatter_pass", wraps=mover.scatter_pass) as scatter_pass:
         job.run()
     job.check()
     assert (job.steps["reading"], scatter_pass.call_count) == (sweeps, passes)

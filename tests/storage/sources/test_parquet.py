@@ -1,5 +1,6 @@
 import datetime
 from decimal import Decimal
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from batchloom.storage import sources
+from batchloom.storage.sources import parquet
 from tests.storage.sources.parsing import parse, refusal, source_of, texts
 
 
@@ -100,3 +102,24 @@ def test_rows_of_50_000_columns_are_read(tmp_path):
     x = np.random.default_rng(0).random((3, 50_000), np.float32)
     path = written(tmp_path, **{f"gene{number}": column for number, column in enumerate(x.T)})
     np.testing.assert_array_equal(parse(path, block_bytes=1 << 24).x, x, strict=True)
+
+
+@pytest.mark.parametrize("block_bytes", [50_000, 10**7])
+def test_a_very_wide_table_is_read_in_strips_to_the_same_rows(tmp_path, block_bytes):
+    x = np.random.default_rng(0).integers(0, 2, (57, 2100)).astype(np.float64)
+    x[:, 3::7] *= 0.1
+    x[40, 2000], x[50, 6] = np.nan, -9
+    columns = {f"f{number}": pa.array(own, from_pandas=True) for number, own in enumerate(x.T)}
+    columns |= {"f1": pa.array(x[:, 1] > 0), "f2000": columns["f2000"].cast(pa.int8())}
+    labels = [f"class{row % 5}" for row in range(57)]
+    pq.write_table(pa.table({"kind": labels, **columns, "y": np.arange(57)}), tmp_path / "t.parquet", row_group_size=23)
+
+    with mock.patch.object(parquet, "rows_by_strips", wraps=parquet.rows_by_strips) as by_strips:
+        parsed = parse(tmp_path / "t.parquet", block_bytes, label="kind", target="y", missing=[-9])
+
+    assert by_strips.called
+    np.testing.assert_array_equal(parsed.x, np.where(x == -9, np.nan, x), strict=True)
+    assert (parsed.labels, parsed.target.ravel().tolist()) == (labels, list(range(57)))
+    assert 'row 41, column "f2000": a value is missing' in refusal(
+        tmp_path / "t.parquet", block_bytes=block_bytes, label="kind", on_missing="error"
+    )
