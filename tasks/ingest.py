@@ -24,6 +24,7 @@ from batchloom.tasks.parallel import Pool
 VERSION = 1
 
 _BLOCKS_HELD_BY_A_PARSER = 8
+_BYTES_PER_COLUMN = 7000  # Arrow's, however few the rows
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,9 @@ def ingest(
         for number, scan in zip(new, scans, strict=True)
         for position, part in enumerate(scan.parts)
     ]
-    outcomes = pool.map("parsing", _parse, sizes, tasks, _BLOCKS_HELD_BY_A_PARSER * sizes.block_bytes)
+    columns = max((len(scan.layout.columns) for scan in scans), default=0)
+    task_bytes = _BLOCKS_HELD_BY_A_PARSER * sizes.block_bytes + _BYTES_PER_COLUMN * columns
+    outcomes = pool.map("parsing", _parse, sizes, tasks, task_bytes)
 
     if "pyarrow" in sys.modules:
         # Arrow's allocator would keep what the parsers used, which the later stages cannot.
