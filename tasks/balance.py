@@ -55,7 +55,7 @@ def balance(context: Context, draft: Draft) -> Facts:
     for parts, name, bounds in zip(zip(*plans, strict=True), ("order", "sizes"), ("workers", "batches"), strict=True):
         context.put(draft, name, np.concatenate(parts))
         context.put(draft, bounds, offsets_of([len(part) for part in parts]))
-    return {"mix": [float(weight / weights.sum()) for weight in weights] if wanted.strategy in RESAMPLING else None}
+    return {"mix": (weights / weights.sum()).tolist() if wanted.strategy in RESAMPLING else None}
 
 
 def _weights(wanted: Balance, classes: list[str]) -> Values:

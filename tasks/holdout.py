@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 from batchloom.core.errors import InputError
-from batchloom.core.indexing import Index, Mask, Values, changes, offsets_of, rank_within_class, stable_order
+from batchloom.core.indexing import Index, Values, changes, offsets_of, positions_within, stable_order
 from batchloom.core.randomness import random_below, stream
 from batchloom.core.settings import SUBSETS, Files, Pipeline
 from batchloom.core.vocabulary import as_number
@@ -26,26 +26,29 @@ def settings(pipeline: Pipeline) -> object:
     return [list(cuts.items()), by, None if by == "time" else pipeline.seed] if cuts else None
 
 
-def one_of_each_cell(ranks: Index, streams: int | Values, share: Fraction) -> Mask:
-    """Cut the ranks 0, 1, … into cells of 1/share, and pick one of each cell at random."""
-    cells = ranks * share.numerator // share.denominator
+def one_of_each_cell(sizes: Index, streams: Values, share: Fraction) -> Index:
+    """Cut each of the consecutive strata into cells of 1/share items, and pick one item of each cell at random."""
+    counts = np.where(sizes, (sizes - 1) * share.numerator // share.denominator + 1, 0)
+    cells, strata = positions_within(counts), np.repeat(np.arange(len(sizes)), counts)
     first, following = (-(-(cells + ahead) * share.denominator // share.numerator) for ahead in (0, 1))
-    picked: Mask = ranks == first + random_below(streams, cells, following - first)
+    ranks = first + random_below(streams[strata], cells, following - first)
+    # The pick of a last cell may be an item that is yet to be appended.
+    picked: Index = (offsets_of(sizes)[strata] + ranks)[ranks < sizes[strata]]
     return picked
 
 
 def by_cells(strata: Values, names: list[str], cuts: Cuts, seed: int) -> Values:
     """Each item's subset: within its stratum, test first, then validation from the rest."""
     subsets = np.zeros(len(strata), np.int8)
-    left = Fraction(1)
+    rest, sizes, left = stable_order(strata), np.bincount(strata, minlength=len(names)), Fraction(1)
     for subset, cut in cuts.items():
         share = Fraction(cut).limit_denominator(10**9)
-        rest = np.flatnonzero(subsets == TRAIN)
-        own = strata[rest]
         streams = np.array([stream(seed, "holdout", SUBSETS[subset], name) for name in names], np.uint64)
         of_the_rest = max((share / left).limit_denominator(10**9), Fraction(1, 10**9))
-        subsets[rest[one_of_each_cell(rank_within_class(own), streams[own], of_the_rest)]] = subset
-        left -= share
+        places = one_of_each_cell(sizes, streams, of_the_rest)
+        subsets[rest[places]] = subset
+        sizes -= np.bincount(strata[rest[places]], minlength=len(names))
+        rest, left = np.delete(rest, places), left - share
     return subsets
 
 

@@ -93,13 +93,6 @@ def _never_falls(keys: Values) -> bool:
     return bool((head[1:] >= head[:-1]).all() and (keys[1:] >= keys[:-1]).all())
 
 
-def inverse(order: Index) -> Index:
-    """Where a permutation puts each item."""
-    places = np.empty_like(order)
-    places[order] = np.arange(len(order))
-    return places
-
-
 def changes(values: Values) -> Mask:
     """True at the first item, and wherever an item differs from the one before."""
     changed = np.ones(len(values), bool)

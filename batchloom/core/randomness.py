@@ -43,4 +43,12 @@ def permutation(stream: int, count: int) -> Index:
 
 def permutations(stream: int, count: int, length: int) -> Index:
     """`count` independent permutations of `length` items, one a row."""
-    return np.argsort(random_keys(stream, np.arange(count * length)).reshape(count, length), axis=1)
+    orders = np.empty((count, length), np.int64)
+    low_bits = np.uint64((1 << (int(length) - 1).bit_length()) - 1)
+    for start, stop in steps(count, max(1, TILE // length)):
+        keys = random_keys(stream, np.arange(start * length, stop * length)).reshape(-1, length)
+        # A sort with each position in its key's low bits is several times faster than an argsort, and rarely ties.
+        packed = np.sort(keys & ~low_bits | np.arange(length, dtype=np.uint64), axis=1)
+        has_ties = (packed[:, 1:] ^ packed[:, :-1] <= low_bits).any()
+        orders[start:stop] = np.argsort(keys, axis=1) if has_ties else packed & low_bits
+    return orders

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from batchloom.core.indexing import Index, Values, inverse, stable_order
+from batchloom.core.indexing import Index, Values, stable_order
 from batchloom.core.randomness import random_below, stream
 
 
@@ -22,7 +22,7 @@ class Deal:
 
 @dataclass(frozen=True)
 class Scheme:
-    owners: Callable[[Deal], Index]
+    owners: Callable[[Deal], Values]
     is_random: bool = False
     """It gets its examples already shuffled. Only such a scheme may use the seed, which keys the shuffle."""
     needs_classes: bool = False
@@ -36,13 +36,16 @@ def contiguous(deal: Deal) -> Index:
     return np.repeat(workers, count // deal.workers + (workers < count % deal.workers))
 
 
-def round_robin(deal: Deal) -> Index:
-    return np.arange(len(deal.ids)) % deal.workers
+def round_robin(deal: Deal) -> Values:
+    workers = np.arange(deal.workers, dtype=np.min_scalar_type(-deal.workers))
+    return np.tile(workers, -(-len(deal.ids) // deal.workers))[: len(deal.ids)]
 
 
-def stratified(deal: Deal) -> Index:
+def stratified(deal: Deal) -> Values:
     """Deal class after class without starting again, so that the workers' totals are within 1 too."""
-    return inverse(stable_order(deal.labels(deal.ids))) % deal.workers
+    owners = np.empty(len(deal.ids), np.min_scalar_type(-deal.workers))
+    owners[stable_order(deal.labels(deal.ids))] = round_robin(deal)
+    return owners
 
 
 def random_key(deal: Deal) -> Index:

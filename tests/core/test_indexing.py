@@ -2,7 +2,16 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from batchloom.core.indexing import cut_by_weight, distinct_and_places, offsets_of, overlaps, ranges, stable_order
+from batchloom.core.indexing import (
+    TILE,
+    cut_by_weight,
+    distinct_and_places,
+    offsets_of,
+    overlaps,
+    ramps,
+    ranges,
+    stable_order,
+)
 
 # Keys that share their high bits, and so tie once the low ones are left out.
 wide_keys = st.builds(lambda high, low: high << 62 | low, st.integers(0, 3), st.integers(0, 300))
@@ -32,3 +41,15 @@ def test_a_piece_is_within_the_limit_but_for_its_last_item(weights, limit):
     pieces = [weights[start:stop] for start, stop in ranges(cut_by_weight(offsets_of(weights), limit))]
     assert [weight for piece in pieces for weight in piece] == weights
     assert all(sum(piece[:-1]) < limit for piece in pieces)
+
+
+def test_keys_that_tie_across_the_edge_of_a_tile_are_sorted_in_full():
+    keys = np.random.default_rng(0).permutation((np.arange(2 * TILE + 9, dtype=np.uint64) + 1) // 2 << 47)
+    keys[::2] |= np.uint64(1)
+    np.testing.assert_array_equal(stable_order(keys), np.argsort(keys, kind="stable"))
+
+
+@given(st.lists(st.tuples(st.integers(0, 99), st.integers(0, 4))), st.integers(1, 3))
+def test_ramps_are_ranges_end_to_end(pairs, step):
+    firsts, sizes = np.array(pairs, np.int64).reshape(-1, 2).T
+    assert ramps(firsts, sizes, step).tolist() == [first + i * step for first, size in pairs for i in range(size)]

@@ -1,6 +1,8 @@
 import numpy as np
+import pytest
 
-from batchloom.core.randomness import random_keys, stream
+from batchloom.core import randomness
+from batchloom.core.randomness import permutations, random_keys, stream
 
 
 def splitmix64(state):
@@ -19,3 +21,13 @@ def test_keys_are_those_of_splitmix64():
 def test_seed_one_epoch_zero_is_not_seed_zero_epoch_one():
     streams = {stream(seed, purpose, epoch) for seed in range(10) for epoch in range(10) for purpose in "ab"}
     assert len(streams) == 200
+
+
+@pytest.mark.parametrize(("count", "length"), [(5, 1), (700, 100), (2, 40_000)])
+@pytest.mark.parametrize(
+    "keys_of", [random_keys, lambda _, items: (10**6 - items).astype(np.uint64)], ids=["", "close"]
+)
+def test_each_permutation_is_the_order_of_its_keys(monkeypatch, count, length, keys_of):
+    monkeypatch.setattr(randomness, "random_keys", keys_of)
+    keys = keys_of(7, np.arange(count * length)).reshape(count, length)
+    np.testing.assert_array_equal(permutations(7, count, length), keys.argsort(axis=1))
