@@ -9,11 +9,10 @@ from batchloom.storage.cache import Cache
 from batchloom.storage.fingerprints import memo_name
 from batchloom.storage.folders import open_folder
 from batchloom.storage.origins import Origin
-from batchloom.tasks import resources
 from batchloom.tasks.context import Sizes
 from batchloom.tasks.graph import Graph
 from batchloom.tasks.ingest import Surveyed, key_of, survey
-from batchloom.tasks.parallel import Pool
+from batchloom.tasks.pools import local_pool
 
 
 def origin_of(pipeline: Pipeline, cache: Cache, surveyed: list[Surveyed], keys: dict[str, str], now: float) -> Origin:
@@ -36,12 +35,12 @@ def origin_of(pipeline: Pipeline, cache: Cache, surveyed: list[Surveyed], keys: 
 def foresee(pipeline: Pipeline, sizes: Sizes) -> tuple[Origin, list[Surveyed]]:
     """What a run would be made from. Changed files are hashed, and nothing is written."""
     cache = Cache(open_folder(pipeline.run.cache), read_only=True)
-    pool = Pool(pipeline.run.threads or resources.usable_cores(), resources.free_memory(), lambda *_: None)
-    surveyed = survey(pipeline, cache, pool, sizes)
+    surveyed = survey(pipeline, cache, local_pool(pipeline), sizes)
     return origin_of(pipeline, cache, surveyed, Graph(pipeline).keys(key_of(surveyed)), time.time()), surveyed
 
 
 def _without_secrets(value: Any) -> Any:
+    """In every text, since a label or a target can be a URL too."""
     if isinstance(value, dict):
         return {key: _without_secrets(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -7,18 +7,23 @@ from batchloom.core.settings import Pipeline
 from batchloom.core.units import parse_size
 from batchloom.storage.folders import open_folder
 from batchloom.tasks import ingest, resources
-from batchloom.tasks.cluster import Cluster, ClusterPool, active_client
+from batchloom.tasks.cluster import Cluster, active_client
+from batchloom.tasks.cluster_pool import ClusterPool
 from batchloom.tasks.parallel import Pool, Progress
 from batchloom.tasks.worker_checks import Capacity, Places
 
 
+def local_pool(pipeline: Pipeline) -> Pool:
+    run = pipeline.run
+    memory = parse_size(run.memory) if run.memory else resources.free_memory() // 2
+    return Pool(run.threads or resources.usable_cores(), memory, lambda *_: None)
+
+
 class Pools:
     def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline, run = pipeline, pipeline.run
-        self._budget = parse_size(run.memory) if run.memory else None
-        threads, memory = run.threads or resources.usable_cores(), self._budget or resources.free_memory() // 2
-        self._here = Pool(threads, memory, lambda *_: None)
-        scheduler = run.scheduler or active_client()
+        self._pipeline, self._here = pipeline, local_pool(pipeline)
+        self._budget = self._here.memory if pipeline.run.memory else None
+        scheduler = pipeline.run.scheduler or active_client()
         self._cluster = Cluster(scheduler) if scheduler else None
 
     def reporting_to(self, progress: Progress) -> Pool:

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import traceback
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
 import dask
@@ -19,7 +19,8 @@ import batchloom
 from batchloom import BatchloomError, InputError
 from batchloom.storage.folders import open_folder
 from batchloom.tasks import retries
-from batchloom.tasks.cluster import Cluster, ClusterPool
+from batchloom.tasks.cluster import Cluster
+from batchloom.tasks.cluster_pool import ClusterPool
 from batchloom.tasks.context import Sizes
 from batchloom.tasks.parallel import Pool
 from batchloom.tasks.reports import Observer
@@ -29,7 +30,7 @@ from benchmarks.fault_site import MEMORY, SIZES, WORKLOADS, write_source
 from benchmarks.loopback import HOST, DaskCluster, free_ports
 from benchmarks.s3_proxy import Instead, refusal
 from tests import cluster_tasks
-from tests.servers import with_servers
+from tests.servers import over_http, with_servers
 from tests.services import eventually
 from tests.support import pipeline_in, run
 
@@ -51,7 +52,7 @@ def dense(tmp_path):
 
 
 def quickly():
-    return dask.config.set({"distributed.comm.timeouts.connect": "3s"})
+    return dask.config.set({"distributed.comm.timeouts.connect": "2s"})
 
 
 @pytest.mark.parametrize("workload", WORKLOADS)
@@ -190,14 +191,12 @@ def test_the_secrets_of_a_url_reach_no_file_log_or_error(cluster, tmp_path):
         def started(self, stage, attempt):
             broken.set()
 
-    with ThreadingHTTPServer((HOST, 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        source = {"path": f"http://ann:hunter2@{HOST}:{server.server_port}/a.csv?signature=s3cret"}
+    with over_http(Handler) as base:
+        source = {"path": f"{base}/a.csv?signature=s3cret"}
         options = {"scheduler": cluster.address, "retries": 0}
         assert run(tmp_path, source=source, run=options).x().shape == (100, 2)
         with pytest.raises(BatchloomError, match=r"ingest failed: 500.*/a\.csv") as caught:
             run_untracked(Runner(pipeline_in(tmp_path, source=source, run=options), observers=[Breaking()]))
-        server.shutdown()
 
     assert "/a.csv" in cluster.logs()
     stored = b"".join(bytes(path) + path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
