@@ -15,7 +15,7 @@ import psutil
 HOST = "127.0.0.1"
 BUCKET = "data"
 SECRET_KEY = "dummy-secret-key"
-USERS = ("driver", "worker", "observer")
+USERS = ("driver", "victim", "worker", "observer")
 """The access keys, by which the proxy tells who asks."""
 
 _PATIENCE_SECONDS = 180
@@ -27,6 +27,15 @@ _QUIET_DASK = {
     "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "10s",
     "DASK_DISTRIBUTED__WORKER__MEMORY__MONITOR_INTERVAL": "10s",
 }
+# `python -m moto.server` spends most of a small request on finding out which of its services is meant.
+_MOTO = """
+import logging, sys
+from moto.server import create_backend_app
+from werkzeug.serving import run_simple
+
+logging.getLogger("werkzeug").setLevel(logging.WARNING)
+run_simple(sys.argv[1], int(sys.argv[2]), create_backend_app("s3"), threaded=True)
+"""
 
 
 def s3_environment(port: int, user: str) -> dict[str, str]:
@@ -88,7 +97,7 @@ def s3_server(folder: Path, weed: str | None = None) -> Iterator[int]:
     import botocore.session
 
     port, *others = free_ports(8)
-    command = _seaweedfs(weed, folder, port, others) if weed else [sys.executable, "-m", "moto.server", "-H", HOST]
+    command = _seaweedfs(weed, folder, port, others) if weed else [sys.executable, "-c", _MOTO, HOST, port]
     client = botocore.session.Session().create_client(
         "s3",
         "us-east-1",
@@ -105,7 +114,7 @@ def s3_server(folder: Path, weed: str | None = None) -> Iterator[int]:
             return bool(client.put_object(Bucket=BUCKET, Key="ready", Body=b"yes"))
         return False
 
-    with running(command if weed else [*command, "-p", port], folder / "s3.log", {"MOTO_S3_DEFAULT_MAX_KEYS": "100"}):
+    with running(command, folder / "s3.log", {"MOTO_S3_DEFAULT_MAX_KEYS": "100"}):
         wait_until(has_bucket, "the S3 server")
         yield port
 

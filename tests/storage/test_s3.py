@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 import zarr
 
-from batchloom import BatchloomError, InputError
+import batchloom
+from batchloom import BatchloomError, DamagedError, InputError
 from batchloom.storage.folders import open_folder
 from batchloom.storage.remote import file_system
-from benchmarks.fault_site import write_source
+from benchmarks.fault_site import WORKLOADS, write_source
 from benchmarks.s3_proxy import Instead, refusal
 from tests.servers import with_servers
 from tests.support import run
@@ -25,6 +26,11 @@ def run_on(prefix, tmp_path, source, **options):
 @pytest.fixture
 def source(prefix):
     return write_source("dense", prefix / "source")["source"]
+
+
+@pytest.fixture(autouse=True)
+def _prompt_retries(monkeypatch):
+    monkeypatch.setattr("batchloom.tasks.retries._FIRST_DELAY", 0.01)
 
 
 def failing(s3, times, instead, where):
@@ -156,6 +162,38 @@ def test_an_unchanged_run_reads_no_chunk_and_writes_nothing_to_the_store(s3, pre
     assert run_on(prefix, tmp_path, source).computed == []
     assert not [request for request in s3.requests if "/c." in request.path]
     assert not [request for request in s3.requests if request.method == "PUT" and "out.zarr" in request.path]
+
+
+def as_lists(batch):
+    return {name: (rows.toarray() if hasattr(rows, "toarray") else rows).tolist() for name, rows in batch.items()}
+
+
+@pytest.mark.parametrize("workload", WORKLOADS)
+def test_a_store_on_s3_gives_the_batches_of_one_on_a_disk_and_resumes(s3, prefix, tmp_path, workload):
+    tables = write_source(workload, open_folder(tmp_path / "source"))
+    if workload == "windowed":
+        tables["window"] = {"length": 4}
+    local = run(tmp_path, **tables).result
+    run(tmp_path, **tables, output={"path": f"{prefix}/out.zarr"})
+    expected = [as_lists(batch) for batch in batchloom.open(local.store).loader(batch_size=12, epoch=1)]
+
+    s3.requests.clear()
+    data = batchloom.open(f"{prefix}/out.zarr")
+    stopped, resumed = (data.loader(batch_size=12, epoch=1) for _ in range(2))
+    batches = iter(stopped)
+    first = [next(batches) for _ in range(3)]
+    resumed.load_state_dict(stopped.state_dict())
+    assert data.version == local.version
+    assert [as_lists(batch) for batch in (*first, *resumed)] == expected
+    assert {request.method for request in s3.requests} == {"GET"}
+    assert len([request for request in s3.requests if "/c." in request.path]) < len(expected)
+
+
+def test_a_chunk_that_is_gone_from_s3_is_an_error_to_the_loader(prefix, tmp_path, source):
+    version = run(tmp_path, source=source, output={"path": f"{prefix}/out.zarr"}).result.version
+    prefix.remove(f"out.zarr/{version}/train/0/x/c.0.0")
+    with pytest.raises(DamagedError, match=r"train/0/x/c\.0\.0 is missing"):
+        list(batchloom.open(f"{prefix}/out.zarr").loader(batch_size=12))
 
 
 def test_a_zarr_array_on_s3_is_a_source(prefix, tmp_path):

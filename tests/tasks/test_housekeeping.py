@@ -148,6 +148,16 @@ def test_data_from_python_goes_with_its_version_and_is_spared_while_it_arrives(t
     assert entries(tmp_path, "data") == {Path(arriving).name, Path(last.path[0]).name}
 
 
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+def test_metadata_that_a_user_has_consolidated_hides_no_later_version(tmp_path):
+    first = run(tmp_path, source=source(tmp_path)).result
+    zarr.consolidate_metadata(first.store, first.version)
+    zarr.consolidate_metadata(first.store)
+    assert run(tmp_path, source=source(tmp_path)).computed == []
+    second = run(tmp_path, source=source(tmp_path, 1), output=LATEST_ONLY).result
+    assert list(zarr.open_group(first.store, mode="r")) == [second.version]
+
+
 def test_nothing_that_batchloom_did_not_write_is_removed_or_changed(tmp_path):
     first = run(tmp_path, source=source(tmp_path)).result.version
     cache, store, key = tmp_path / ".batchloom", tmp_path / "out.zarr", "0" * 32
