@@ -199,11 +199,10 @@ class LocalFolder(Folder):
     def flush(self, names: Sequence[str]) -> None:
         directories = {self.location, os.path.dirname(self.location)}
         for name in names:
-            _fsync(self._path(name))
             while name := os.path.dirname(name):
                 directories.add(self._path(name))
-        for directory in directories:
-            _fsync(directory)
+        # Many at once, since each one mostly waits, and the disk can answer several with one flush of its own.
+        super().overlapping(_fsync, [*map(self._path, names), *directories])
 
     @contextmanager
     def locked(self) -> Iterator[None]:
