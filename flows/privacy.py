@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import Any
 
+from batchloom.core.setting_types import plain
 from batchloom.core.settings import Pipeline
 from batchloom.core.urls import hide_secrets, without_secrets
 
@@ -21,7 +22,7 @@ def scrubbed(text: str) -> str:
 def public(value: Any) -> Any:
     """A parameter as JSON that is safe to show."""
     if isinstance(value, Pipeline):
-        value = value.tables()
+        value = plain(value)
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, Mapping):

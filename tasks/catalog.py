@@ -6,6 +6,7 @@ import numpy as np
 
 from batchloom.core.encoding import Encoding
 from batchloom.core.errors import InputError
+from batchloom.core.implied import held_out_files
 from batchloom.core.indexing import Mask, Values, last_true, offsets_of
 from batchloom.core.settings import SUBSETS, Pipeline
 from batchloom.core.wording import counted, listed, quoted
@@ -82,7 +83,7 @@ def _subset_ranges(context: Context) -> dict[str, tuple[int, int]]:
     """The rows of the source, under `train`, and of each subset that comes as files."""
     subsets, start = {}, 0
     for subset in SUBSETS:
-        if subset == "train" or subset in context.pipeline.held_out_files:
+        if subset == "train" or subset in held_out_files(context.pipeline):
             rows = sum(parsed.rows for parsed in context.inputs if parsed.subset == subset)
             if rows == 0:
                 key = "source" if subset == "train" else f"holdout.{subset}"

@@ -107,11 +107,6 @@ def observed_features(context: Context) -> Features:
     return Features(context.inputs, context.catalog.facts)
 
 
-def filled_features(context: Context) -> Readable:
-    """With missing values filled forward, where that is asked for."""
-    return context.catalog.array("filled") if "filled" in context.catalog else observed_features(context)
-
-
 def bytes_per_row(rows: Readable) -> int:
     return math.prod(rows.shape[1:]) * rows.dtype.itemsize
 

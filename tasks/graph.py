@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from batchloom.core.implied import fills, shuffles
 from batchloom.core.settings import Pipeline
 from batchloom.storage.groups import Draft, Facts, digest
 from batchloom.storage.versions import VERSION_DIGITS
@@ -33,10 +34,10 @@ STAGES = {
     "window": Stage(window.window, ("catalog",), lambda p: p.window, window.settings),
     "holdout": Stage(holdout.holdout, ("catalog", "window"), lambda p: p.holdout, holdout.settings),
     "split_by_label": Stage(split_by_label, _EXAMPLES, lambda p: p.split_by_label or p.balance, lambda p: None),
-    "shuffle": Stage(shuffle, _EXAMPLES, lambda p: p.shuffles, lambda p: p.seed),
+    "shuffle": Stage(shuffle, _EXAMPLES, shuffles, lambda p: p.seed),
     "partition": Stage(partition.partition, (*_EXAMPLES, "shuffle"), lambda p: p.partition, partition.settings),
     "balance": Stage(balance.balance, _PLANS, lambda p: p.balance, balance.settings),
-    "normalize": Stage(normalize.normalize, _EXAMPLES, lambda p: p.normalize or p.fills, normalize.settings),
+    "normalize": Stage(normalize.normalize, _EXAMPLES, lambda p: p.normalize or fills(p), normalize.settings),
     "compress": Stage(compress.compress, ("catalog", "normalize"), lambda p: p.compress, compress.settings),
     "write": Stage(write.write, (*_PLANS, "balance", "normalize", "compress"), lambda p: True, write.settings),
 }

@@ -6,6 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 from batchloom.core.errors import InputError
+from batchloom.core.implied import holdout_by
 from batchloom.core.indexing import Index, Values, changes, offsets_of, positions_within, stable_order
 from batchloom.core.randomness import random_below, stream
 from batchloom.core.settings import SUBSETS, Files, Pipeline
@@ -22,7 +23,7 @@ Cuts = dict[int, float | str]
 
 
 def settings(pipeline: Pipeline) -> object:
-    cuts, by = _cuts(pipeline), pipeline.holdout_by
+    cuts, by = _cuts(pipeline), holdout_by(pipeline)
     return [list(cuts.items()), by, None if by == "time" else pipeline.seed] if cuts else None
 
 
@@ -112,7 +113,7 @@ def _divide(context: Context, examples: Examples, rows: Index) -> Values:
     for name, (start, _) in catalog.facts["subsets"].items():
         subsets[rows >= start] = SUBSETS.index(name)
     rows = rows[: np.count_nonzero(subsets == TRAIN)]
-    cuts, by = _cuts(pipeline), pipeline.holdout_by
+    cuts, by = _cuts(pipeline), holdout_by(pipeline)
     if not cuts or len(rows) == 0:
         return subsets
 

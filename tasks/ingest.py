@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 from batchloom.core.blocks import Layout
 from batchloom.core.cancellation import stop_if_cancelled
 from batchloom.core.errors import InputError
+from batchloom.core.implied import held_out_files
 from batchloom.core.settings import Pipeline, Source
 from batchloom.core.urls import without_secrets
 from batchloom.storage import sources
@@ -48,7 +49,7 @@ class Surveyed:
 def find(pipeline: Pipeline) -> list[Found]:
     """The source's inputs, then those of the subsets that come as files of their own."""
     by_subset = {"train": pipeline.source}
-    for subset, files in pipeline.held_out_files.items():
+    for subset, files in held_out_files(pipeline).items():
         by_subset[subset] = pipeline.source.model_copy(update=files.model_dump(exclude_defaults=True))
     excluded = [str(pipeline.output.path), pipeline.run.cache]
     found = [

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from batchloom.core.implied import past_targets_are_features, shuffles
 from batchloom.core.settings import Pipeline
 from batchloom.core.strategies import RESAMPLING
 from batchloom.storage.groups import Facts, Group
@@ -52,7 +53,7 @@ def needs_of(
     values = source.values / max(1, source.rows)
     if catalog and not source.sparse:
         values = math.prod(catalog.facts["shape"])
-    elif pipeline.past_targets_are_features:
+    elif past_targets_are_features(pipeline):
         values += len(pipeline.source.target)
     values += 2 * bool(window and window.calendar)
     if "compress" in cached:
@@ -69,7 +70,7 @@ def needs_of(
     beside_bytes = examples * (targets * item_bytes + _INDEX_BYTES * (1 + (pipeline.source.label is not None)))
 
     writes = "write" in to_run
-    reorders = bool(pipeline.shuffles or pipeline.balance or pipeline.split_by_label)
+    reorders = bool(shuffles(pipeline) or pipeline.balance or pipeline.split_by_label)
     sweeps = sweeps_needed(source.rows, source.rows * row_bytes, is_sparse, budget)
     scatters = reorders and (pipeline.run.scheduler is not None or sweeps > MOST_SWEEPS)
     scratch = source.rows * (row_bytes + _INDEX_BYTES) * (scatters + bool(window and window.materialize))

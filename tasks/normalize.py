@@ -4,6 +4,7 @@ import numpy as np
 
 from batchloom.core.encoding import Encoding
 from batchloom.core.errors import InputError
+from batchloom.core.implied import fills
 from batchloom.core.indexing import Mask, Values
 from batchloom.core.settings import Normalize, Pipeline
 from batchloom.core.wording import listed, quoted
@@ -43,7 +44,7 @@ def normalize(context: Context, draft: Draft) -> Facts:
     if (empty := statistics["count"] == 0).any():
         context.warn(f"No train row has a value for {_columns(empty, names)}, which cannot be scaled or filled.")
 
-    fitted = {"fill": np.nan_to_num(statistics["mean"])} if pipeline.fills else {}
+    fitted = {"fill": np.nan_to_num(statistics["mean"])} if fills(pipeline) else {}
     if wanted := pipeline.normalize:
         centred = not (catalog["sparse"] or pipeline.compress)
         fitted["center"], fitted["scale"] = fit(statistics, wanted, centred)

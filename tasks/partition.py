@@ -3,6 +3,7 @@
 import numpy as np
 
 from batchloom.core.errors import InputError
+from batchloom.core.implied import scheme_of
 from batchloom.core.indexing import TILE, Index, offsets_of, ranges, sorted_by
 from batchloom.core.schemes import SCHEMES, Deal
 from batchloom.core.settings import Pipeline
@@ -14,7 +15,7 @@ from batchloom.tasks.examples import Examples
 
 def settings(pipeline: Pipeline) -> object:
     # The seed reaches the random schemes through the shuffle's key.
-    return pipeline.partition and [pipeline.partition.workers, pipeline.partition.sizes, pipeline.scheme]
+    return pipeline.partition and [pipeline.partition.workers, pipeline.partition.sizes, scheme_of(pipeline)]
 
 
 def partition(context: Context, draft: Draft) -> Facts:
@@ -29,11 +30,11 @@ def partition(context: Context, draft: Draft) -> Facts:
             f"partition.workers = {deal.workers}, but there are only {counted(len(deal.ids), 'train example')}.\n"
             "Lower partition.workers."
         )
-    owners = SCHEMES[str(pipeline.scheme)].owners(deal)
+    owners = SCHEMES[str(scheme_of(pipeline))].owners(deal)
     sizes = np.bincount(owners, minlength=deal.workers)
     if not sizes.all():
         key, value, fix = (
-            ("sizes", "ceil", "even") if deal.sizes == "ceil" else ("scheme", pipeline.scheme, "disjoint-random")
+            ("sizes", "ceil", "even") if deal.sizes == "ceil" else ("scheme", scheme_of(pipeline), "disjoint-random")
         )
         raise InputError(
             f"With partition.{key} = {quoted(value)}, worker {sizes.argmin()} of {deal.workers} would get none of the "

@@ -10,6 +10,7 @@ from functools import partial
 from batchloom.core.change import Change
 from batchloom.core.combinations import check_form
 from batchloom.core.errors import DamagedError, InputError
+from batchloom.core.implied import holdout_by
 from batchloom.core.settings import Pipeline
 from batchloom.core.wording import nearest, quoted
 from batchloom.storage.cache import Cache, find_or_build
@@ -178,7 +179,7 @@ class Runner:
             with suppress(DamagedError):
                 previous = self.store.open()
                 versions = previous.facts, self.entries["write"].facts
-                if warning := moved_examples_warning(*versions, self._inputs, self.pipeline.holdout_by):
+                if warning := moved_examples_warning(*versions, self._inputs, holdout_by(self.pipeline)):
                     notes.warnings.append(warning)
                 self.change = drift.compare(previous, self.entries["write"])
         times = [(report.name, report.state, report.seconds) for report in self._reports.values()]

@@ -6,6 +6,7 @@ import numpy as np
 
 from batchloom.core.encoding import find_columns
 from batchloom.core.errors import InputError
+from batchloom.core.implied import past_targets_are_features
 from batchloom.core.wording import quoted
 from batchloom.storage.groups import CsrArray, Facts
 from batchloom.storage.parsed import ParsedInput
@@ -22,7 +23,7 @@ def feature_columns(context: Context) -> tuple[str, ...]:
     layout = first.layout
     wanted = {*layout.numbers, *layout.categorical}
     unnamed = not wanted and math.prod(first.blocks[0].x.shape[1:]) > 0
-    if context.pipeline.past_targets_are_features and not unnamed:
+    if past_targets_are_features(context.pipeline) and not unnamed:
         wanted |= set(layout.targets)
     if not wanted and not unnamed and not layout.index_base_varies:
         raise InputError(
@@ -55,7 +56,7 @@ def feature_form(context: Context) -> Facts:
             )
     if first.layout.categorical:
         dtypes.add(np.dtype(np.float32))
-    if first.layout.targets and first.layout.columns and context.pipeline.past_targets_are_features:
+    if first.layout.targets and first.layout.columns and past_targets_are_features(context.pipeline):
         dtypes.add(targets_of(context.inputs).dtype)
     form = {"sparse": isinstance(like, CsrArray), "shape": like.shape[1:], "dtype": np.result_type(*dtypes).name}
     return form | (_numbering(context) if first.layout.index_base_varies else {"index_base": 0})

@@ -38,7 +38,7 @@ def maybe(strategy):
 def cases(draw, kind):
     rng = np.random.default_rng(draw(st.integers(0, 1000)))
     count, width = draw(st.integers(20, 90)), draw(st.integers(1, 4))
-    on_missing = draw(st.sampled_from(["keep", "drop", "mean"] + ["forward"] * (kind != "sparse")))
+    on_missing = draw(st.sampled_from(["keep", "drop", "mean", "forward"]))
     x = rng.normal(3, 2, (count, width)).round(3) * (rng.random((count, width)) < 0.6)
     x[1:][rng.random((count - 1, width)) < draw(st.sampled_from([0, 0.04]))] = np.nan
     x[0] = 1.5

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from batchloom.core.errors import InputError
+from batchloom.core.implied import holdout_by, scheme_of
 from batchloom.core.schemes import SCHEMES
 from batchloom.core.settings import Files, Pipeline
 from batchloom.core.wording import either, quoted
@@ -51,7 +52,7 @@ def _window(pipeline: Pipeline) -> Iterator[str]:
 
 
 def _holdout(pipeline: Pipeline) -> Iterator[str]:
-    holdout, source, by = pipeline.holdout, pipeline.source, pipeline.holdout_by
+    holdout, source, by = pipeline.holdout, pipeline.source, holdout_by(pipeline)
     if holdout is None:
         return
     if pipeline.window and by in ("label", "random"):
@@ -81,7 +82,7 @@ def _holdout(pipeline: Pipeline) -> Iterator[str]:
 def _partition(pipeline: Pipeline) -> Iterator[str]:
     if pipeline.partition is None:
         return
-    name = str(pipeline.scheme)
+    name = str(scheme_of(pipeline))
     if SCHEMES[name].needs_classes and pipeline.source.label is None:
         yield f"partition.scheme = {quoted(name)} needs classes. Set source.label, or choose another scheme."
     if pipeline.partition.sizes == "ceil" and not SCHEMES[name].takes_sizes:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from batchloom import InputError, Pipeline
+from batchloom.core.implied import shuffles
 from batchloom.storage.pipeline_file import load_pipeline, parse_override
 from tests.storage.sources.parsing import saved
 
@@ -60,7 +61,7 @@ def test_overrides_are_toml_or_else_text_and_leave_the_tables_alone():
     tables = {"source": {"path": "/a.csv"}}
     texts = ["seed=3", "balance.batch_size = 64", "source.label=T (degC)", 'source.ignore=["a=b"]', "shuffle={}"]
     pipeline = load_pipeline(tables, dict(map(parse_override, texts)))
-    assert (pipeline.seed, pipeline.balance.batch_size, pipeline.shuffles) == (3, 64, True)
+    assert (pipeline.seed, pipeline.balance.batch_size, shuffles(pipeline)) == (3, 64, True)
     assert (pipeline.source.label, pipeline.source.ignore) == ("T (degC)", ("a=b",))
     assert tables == {"source": {"path": "/a.csv"}}
 
