@@ -275,11 +275,11 @@ def test_prepare_takes_the_arguments_that_run_takes(project, prepare):
 
 
 def test_parameters_past_the_servers_limit_are_recorded_in_short(prefect_server, project):
-    markers = [f"{number:01000}x" for number in range(600)]
+    paths = ["./" * 500 + "data/1.csv"] * 600
     project.write("")
-    batchloom.run(project.path, settings={"source.missing": markers})
-    shown = prefect_server.runs(project.name)[0]["parameters"]["settings"]["source.missing"]
-    assert shown == [*markers[:200], "and 400 more"]
+    batchloom.run(project.path, settings={"source.path": paths})
+    shown = prefect_server.runs(project.name)[0]["parameters"]["settings"]["source.path"]
+    assert shown == [*paths[:200], "and 400 more"]
 
 
 def test_a_parameter_that_json_cannot_hold_is_refused_by_batchloom_and_not_by_prefect(project, prepare):
