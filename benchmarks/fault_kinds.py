@@ -45,7 +45,7 @@ class Trial:
     def on_s3(self) -> bool:
         return self.site.folder.location.startswith("s3://")
 
-    def start(self, seed: int, user: str = "driver", halt_at: int | None = None, cleans: bool = False) -> Victim:
+    def start(self, seed: int, user: str = "victim", halt_at: int | None = None, cleans: bool = False) -> Victim:
         return Victim(self.site.tables(seed), s3_environment(self.proxy.port, user), halt_at, cleans)
 
     def halted_run(self, within: float = 1) -> Victim | None:
@@ -59,7 +59,7 @@ class Trial:
             halted, numbers = threading.Event(), itertools.count()
 
             def interfere(request: Request) -> Instead | None:
-                if request.user == "observer":
+                if request.user not in ("victim", "worker"):
                     return None
                 if next(numbers) == moment:
                     halted.set()

@@ -31,7 +31,22 @@ class Campaign:
         self._folder, self._proxy, self._cluster, self._workloads = folder, proxy, cluster, workloads
         self._undisturbed = {workload: self._reference(workload) for workload in workloads}
 
-    def strike(self, kind: Kind, venue: str, chance: random.Random) -> None:
+    def run(self, faults: list[tuple[str, str]], seed: int) -> Counter[str]:
+        """Strike with each kind at its venue, print what came of it, and count the outcomes."""
+        outcomes: Counter[str] = Counter()
+        for number, (name, venue) in enumerate(faults):
+            began, outcome, cause = time.monotonic(), "survived", ""
+            try:
+                self._strike(KINDS[name], venue, random.Random(f"{seed} {number}"))
+            except (LostError, WrongError, HungError) as error:
+                outcome, cause = _FAILURES[type(error)], f": {error}"
+            outcomes[outcome] += 1
+            print(
+                f"{number + 1:4}  {name:23} {venue:14} {time.monotonic() - began:5.1f} s  {outcome}{cause}", flush=True
+            )
+        return outcomes
+
+    def _strike(self, kind: Kind, venue: str, chance: random.Random) -> None:
         """One fault. A trial in which it misses is checked all the same, and does not count."""
         for _ in range(_MOST_MISSES):
             site = self._site(venue, chance.choice(self._workloads))
@@ -105,23 +120,13 @@ def main() -> int:
     parser.add_argument("--weed", help="the SeaweedFS program, to use in place of moto")
     options = parser.parse_args()
 
-    outcomes: Counter[str] = Counter()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="batchloom-faults-"))).resolve()
         proxy = stack.enter_context(proxied_s3(folder, options.weed))
         os.environ.update(s3_environment(proxy.port, "observer"))
         cluster = stack.enter_context(DaskCluster(folder, s3_environment(proxy.port, "worker")))
         campaign = Campaign(folder, proxy, cluster, options.workload or list(WORKLOADS))
-        for number, (name, venue) in enumerate(schedule(options.faults, options.kind or list(KINDS))):
-            began, outcome, cause = time.monotonic(), "survived", ""
-            try:
-                campaign.strike(KINDS[name], venue, random.Random(f"{options.seed} {number}"))
-            except (LostError, WrongError, HungError) as error:
-                outcome, cause = _FAILURES[type(error)], f": {error}"
-            outcomes[outcome] += 1
-            print(
-                f"{number + 1:4}  {name:23} {venue:14} {time.monotonic() - began:5.1f} s  {outcome}{cause}", flush=True
-            )
+        outcomes = campaign.run(schedule(options.faults, options.kind or list(KINDS)), options.seed)
         readings = sum(site.readings for site in campaign.sites.values())
 
     counts = ", ".join(f"{outcomes[outcome]} {outcome}" for outcome in _FAILURES.values())

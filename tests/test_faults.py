@@ -1,8 +1,6 @@
 """A short fault campaign, and the moments that chance would seldom hit."""
 
 import signal
-import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +14,8 @@ from batchloom.tasks.runner import Runner, run_untracked
 from benchmarks.fault_kinds import KINDS
 from benchmarks.fault_site import SIZES, Site, content_of, write_source
 from benchmarks.fault_victim import Victim
+from benchmarks.faults import Campaign, schedule
+from tests.servers import with_servers
 from tests.services import Command
 
 SAYS_WHEN_IT_WAITS = """
@@ -54,10 +54,10 @@ class Before(Observer):
             self.act()
 
 
-def test_a_short_campaign_with_a_fault_of_each_kind_loses_nothing():
-    command = [sys.executable, "-m", "benchmarks.faults", f"--faults={len(KINDS)}", "--workload=dense"]
-    ended = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
-    assert f"{len(KINDS)} faults: 0 lost, 0 wrong, 0 hung." in ended.stdout, ended.stdout + ended.stderr
+@with_servers
+def test_a_short_campaign_with_a_fault_of_each_kind_loses_nothing(tmp_path, s3, cluster):
+    outcomes = Campaign(tmp_path, s3, cluster, ["dense"]).run(schedule(len(KINDS), list(KINDS)), seed=0)
+    assert outcomes == {"survived": len(KINDS)}
 
 
 def test_a_first_run_that_is_killed_leaves_a_place_that_the_next_can_use(site):
