@@ -33,7 +33,7 @@ def using(api: str) -> Iterator[None]:
     current = get_settings_context()
     settings = current.settings
     if settings.api.url != api:
-        # `temporary_settings` would read all of Prefect's settings again, for a tenth of what a run costs it.
+        # `temporary_settings` would read all of Prefect's settings again, which takes a tenth of a second.
         changes = {"api": settings.api.model_copy(update={"url": api}), "ui_url": api.removesuffix("/api")}
         settings = settings.model_copy(update=changes)
     with SettingsContext(profile=current.profile, settings=settings):
