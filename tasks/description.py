@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from batchloom.core.urls import map_locations, without_secrets
+from batchloom.core.urls import without_any_secrets, without_secrets
 from batchloom.storage.groups import Facts
 from batchloom.tasks import fitted
 from batchloom.tasks.context import Context
@@ -34,7 +34,7 @@ def describe(context: Context, examples: Examples, sizes: dict[str, int]) -> Fac
         ),
         "subsets": subsets,
         "time_line": summarize_time(context, examples, list(subsets)),
-        "pipeline": map_locations(settings, without_secrets),
+        "pipeline": without_any_secrets(settings),
         "sources": [
             {
                 "path": without_secrets(parsed.input.location),

@@ -1,10 +1,9 @@
 """What a run's version is made from: for housekeeping to keep, and for a later plan to compare with."""
 
 import time
-from typing import Any
 
 from batchloom.core.settings import Pipeline
-from batchloom.core.urls import without_secrets
+from batchloom.core.urls import without_any_secrets
 from batchloom.storage.cache import Cache
 from batchloom.storage.fingerprints import memo_name
 from batchloom.storage.folders import open_folder
@@ -28,7 +27,7 @@ def origin_of(pipeline: Pipeline, cache: Cache, surveyed: list[Surveyed], keys: 
         {"path": each.found.input.name, "subset": each.found.subset, "hash": each.hash, "key": each.key}
         for each in surveyed
     ]
-    settings = _without_secrets(pipeline.model_dump(mode="json", exclude_defaults=True, exclude={"run", "schedule"}))
+    settings = without_any_secrets(pipeline.model_dump(mode="json", exclude_defaults=True, exclude={"run", "schedule"}))
     return Origin(str(open_folder(str(pipeline.output.path))), settings, inputs, keys, sorted(entries), now)
 
 
@@ -37,12 +36,3 @@ def foresee(pipeline: Pipeline, sizes: Sizes) -> tuple[Origin, list[Surveyed]]:
     cache = Cache(open_folder(pipeline.run.cache), read_only=True)
     surveyed = survey(pipeline, cache, local_pool(pipeline), sizes)
     return origin_of(pipeline, cache, surveyed, Graph(pipeline).keys(key_of(surveyed)), time.time()), surveyed
-
-
-def _without_secrets(value: Any) -> Any:
-    """In every text, since a label or a target can be a URL too."""
-    if isinstance(value, dict):
-        return {key: _without_secrets(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_without_secrets(item) for item in value]
-    return without_secrets(value) if isinstance(value, str) else value

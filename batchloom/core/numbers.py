@@ -13,7 +13,7 @@ from batchloom.core.indexing import Mask, Values
 from batchloom.core.settings import Source
 from batchloom.core.vocabulary import MARKERS
 
-NUMBER = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|(?i:inf|infinity|nan))"
+NUMBER = r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?|(?i:inf|infinity|nan))"
 
 _GROUPING = "[ '\u00a0\u202f\u2019{other}]"
 

@@ -1,6 +1,7 @@
 """What the tables of a pipeline are built from: the kinds of value that a setting may have."""
 
 import datetime
+import math
 import os
 from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, Any, TypeVar, cast
@@ -79,6 +80,11 @@ def _weights(mix: object) -> object:
     return {str(name): weight for name, weight in mix.items()} if isinstance(mix, Mapping) else mix
 
 
+def _marker(value: object) -> object:
+    """JSON has no infinity or NaN, and a marker that is a number matches however it is spelled."""
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
 def date_as_text(value: object) -> object:
     return value.isoformat() if isinstance(value, datetime.date) else value
 
@@ -86,6 +92,7 @@ def date_as_text(value: object) -> object:
 Item = TypeVar("Item")
 OneOrMore = Annotated[tuple[Item, ...], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
 Column = Annotated[StrictStr | StrictInt, BeforeValidator(_column)]
+Marker = Annotated[StrictStr | StrictInt | StrictFloat, BeforeValidator(_marker)]
 Count = Annotated[StrictInt, Field(ge=1, lt=2**40)]
 Natural = Annotated[StrictInt, Field(ge=0, lt=2**63)]
 Number = Annotated[StrictFloat, Field(allow_inf_nan=False)]

@@ -6,7 +6,6 @@ from pydantic import (
     BeforeValidator,
     Field,
     StrictBool,
-    StrictFloat,
     StrictInt,
     StrictStr,
     ValidationError,
@@ -22,6 +21,7 @@ from batchloom.core.setting_types import (
     Count,
     Duration,
     Location,
+    Marker,
     Natural,
     Number,
     OneOrMore,
@@ -52,7 +52,7 @@ class Source(Table):
     features: Annotated[OneOrMore[Column], Field(min_length=1)] | None = None
     ignore: OneOrMore[Column] = ()
     categorical: OneOrMore[Column] = ()
-    missing: OneOrMore[StrictStr | StrictInt | StrictFloat] = ()
+    missing: OneOrMore[Marker] = ()
     on_missing: Literal["keep", "drop", "mean", "forward", "error"] = "keep"
     on_bad_row: Literal["error", "skip"] = "error"
 

@@ -34,6 +34,15 @@ def without_secrets(location: str) -> str:
     return _QUERY.sub("", _LOGIN.sub("", location))
 
 
+def without_any_secrets(value: Any) -> Any:
+    """Settings as JSON. Every text is looked at, since even a label may be a URL."""
+    if isinstance(value, dict):
+        return {key: without_any_secrets(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [without_any_secrets(item) for item in value]
+    return without_secrets(value) if isinstance(value, str) else value
+
+
 def hide_secrets(text: str, location: str) -> str:
     """A library's words about a location, without its secrets or those of any other URL, such as a redirect's."""
     text = re.sub(r"\w+://[^\s'\"]+", lambda url: without_secrets(url[0]), text)

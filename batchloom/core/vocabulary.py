@@ -14,7 +14,7 @@ from batchloom.core.indexing import Mask, Values
 SURE_MARKERS = ("", "NaN", "nan", "null", "NULL", "?")
 MARKERS = (*SURE_MARKERS, "NA")  # in a column of text, NA may be a value: see `means_missing`
 
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,4})?", re.ASCII)
+_NUMBER = re.compile(r"[+-]?(\d+(?:\.\d*)?|\.\d+)([eE][+-]?\d{1,4})?", re.ASCII)
 _CODE = r"^[A-Z][A-Z0-9]{1,4}$"
 
 

@@ -1,5 +1,7 @@
+import io
 import warnings
 
+import fsspec
 import numpy as np
 import pytest
 import zarr
@@ -80,3 +82,20 @@ def test_bad_data_leaves_the_last_version_published_and_whole(tmp_path, table, b
         run(tmp_path, source=table(x=[1, 2, bad], y=[3, 4, 5]))
     assert zarr.open_group(tmp_path / "out.zarr", mode="r").attrs["latest"] == good.result.version
     assert good.arrays() == before
+
+
+@pytest.mark.parametrize("role", ["label", "target"])
+def test_the_secret_in_the_url_of_a_second_array_is_stored_nowhere(tmp_path, role):
+    url = f"memory://me:hunter2@{tmp_path.name}/y.npy"
+    np.save(tmp_path / "x.npy", np.eye(4))
+    np.save(content := io.BytesIO(), np.arange(4))
+    with fsspec.open(url, "wb") as file:
+        file.write(content.getvalue())
+    store = run(tmp_path, source={"path": tmp_path / "x.npy", role: url})
+    assert store[f"train/0/{role}"].tolist() == [0, 1, 2, 3]
+    assert [path for path in tmp_path.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()] == []
+
+
+def test_infinity_may_mark_missing_values(tmp_path, table):
+    store = run(tmp_path, source=table(a=["1", "Infinity", "-inf"]) | {"missing": [np.inf, np.nan]})
+    np.testing.assert_array_equal(store.x().ravel(), [1, np.nan, -np.inf])
