@@ -12,7 +12,7 @@ from typing import Any
 from benchmarks import generate
 from benchmarks.bench import BATCHLOOM, Bench, arguments, bench_with_server, median_seconds, print_table
 from benchmarks.measure import Measured
-from benchmarks.workloads import table
+from benchmarks.workloads import sparse, table
 
 BUDGET, OVERHEAD, BYTES_PER_EXAMPLE = 1e9, 0.6e9, 40
 JOB = {"source.label": "label", "partition.workers": 4, "normalize.method": "standard"}
@@ -54,9 +54,10 @@ def size(bench: Bench, scale: float, rounds: int) -> None:
 
 
 def threads(bench: Bench, scale: float, rounds: int) -> None:
-    source = table(bench.work, scale).source
-    cases = {f"run.threads = {count}": (source, JOB | {"run.threads": count}) for count in (2, 1)}
-    _in_turns("threads, untracked", bench, cases, rounds, "untracked")
+    for make in (table, sparse):
+        job = make(bench.work, scale)
+        cases = {f"run.threads = {count}": (job.source, job.settings | {"run.threads": count}) for count in (2, 1)}
+        _in_turns(f"threads: {make.__name__}, untracked", bench, cases, rounds, "untracked")
 
 
 def _in_turns(

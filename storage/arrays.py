@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike
 from batchloom.core.errors import DamagedError
 from batchloom.core.indexing import Index, Values
 from batchloom.storage.folders import Buffer, Folder
+from batchloom.storage.writeback import Purpose
 
 CHUNK_BYTES = 1 << 20
 
@@ -45,8 +46,7 @@ class Array:
     dtype: np.dtype[Any]
     chunk_rows: int
     compressed: bool = False
-    durable: bool = False
-    """Whether it will be flushed, so that the disk should start on each chunk as it is written."""
+    purpose: Purpose = "cache"
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -99,7 +99,7 @@ class Array:
             pieces: list[Buffer] = [bytes_of(chunk), bytes((self.chunk_rows - len(chunk)) * self.row_bytes)]
             if self.compressed:
                 pieces = [_zstd().encode(b"".join(pieces))]
-            self.folder.write(self.chunk_name(number), *pieces, _checksum(*pieces), durable=self.durable)
+            self.folder.write(self.chunk_name(number), *pieces, _checksum(*pieces), purpose=self.purpose)
 
     def holds(self, start: int, stop: int) -> bool:
         """Whether the chunks of these rows are there and sound."""

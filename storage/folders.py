@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 from batchloom.core.cancellation import stop_if_cancelled
 from batchloom.core.urls import is_s3, is_url, without_secrets
 from batchloom.storage.remote import file_system, requests_to
-from batchloom.storage.writeback import start_writeback
+from batchloom.storage.writeback import Purpose, start_writeback
 
 Buffer = bytes | memoryview
 Item = TypeVar("Item")
@@ -66,8 +66,8 @@ class Folder:
             buffer[:], content = content[: len(buffer)], content[len(buffer) :]
         return True
 
-    def write(self, name: str, *pieces: Buffer, durable: bool = False) -> None:
-        """`durable` says that the object will be flushed, so that the disk can start on it early."""
+    def write(self, name: str, *pieces: Buffer, purpose: Purpose = "scratch") -> None:
+        """`purpose` is only a hint, for a disk."""
         with self._reaching(name) as (files, path):
             files.makedirs(path.rpartition("/")[0], exist_ok=True)
             files.pipe_file(path, b"".join(pieces))
@@ -155,7 +155,7 @@ class LocalFolder(Folder):
                 return False
             return all(file.readinto(buffer) == len(buffer) for buffer in buffers)
 
-    def write(self, name: str, *pieces: Buffer, durable: bool = False) -> None:
+    def write(self, name: str, *pieces: Buffer, purpose: Purpose = "scratch") -> None:
         path = self._path(name)
         unfinished = f"{path}.{secrets.token_hex(4)}{UNFINISHED}"
         if not os.path.isdir(parent := os.path.dirname(path)):
@@ -168,8 +168,7 @@ class LocalFolder(Folder):
             with suppress(OSError):
                 os.unlink(unfinished)
             raise
-        if durable:
-            start_writeback(path)
+        start_writeback(path, purpose)
 
     def replace_durably(self, name: str, content: bytes) -> None:
         unfinished = f"{name}.{secrets.token_hex(4)}{UNFINISHED}"

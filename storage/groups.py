@@ -153,7 +153,9 @@ class Draft:
     ) -> Array:
         chunk_rows = chunk_rows or chunk_rows_for(shape, dtype, self.chunk_bytes)
         native = np.dtype(dtype).newbyteorder("=")
-        self._arrays[path] = Array(self.folder / path, shape, native, chunk_rows, compressed, self.durable)
+        self._arrays[path] = Array(
+            self.folder / path, shape, native, chunk_rows, compressed, "store" if self.durable else "cache"
+        )
         parent = path
         while parent := parent.rpartition("/")[0]:
             self._groups.setdefault(parent, {})

@@ -14,6 +14,7 @@ from typing import Any
 from batchloom.core.errors import InputError
 from batchloom.storage.folders import Buffer, Folder
 from batchloom.storage.remote import reply_code
+from batchloom.storage.writeback import Purpose
 
 _UPDATE_ATTEMPTS = 50
 _LOST_THE_RACE = ("PreconditionFailed", "412", "ConditionalRequestConflict", "409", "NoSuchKey")
@@ -25,7 +26,7 @@ class S3Folder(Folder):
         with self._reaching(name) as (files, path):
             return bytes(files.cat_file(path, max_concurrency=1))
 
-    def write(self, name: str, *pieces: Buffer, durable: bool = False) -> None:
+    def write(self, name: str, *pieces: Buffer, purpose: Purpose = "scratch") -> None:
         with self._reaching(name) as (files, path):
             files.pipe_file(path, b"".join(pieces))
 
