@@ -8,7 +8,7 @@ import pytest
 
 from batchloom.storage.folders import open_folder
 from batchloom.storage.pipeline_file import load_pipeline
-from batchloom.tasks import mover
+from batchloom.tasks import buckets
 from batchloom.tasks.reports import Observer
 from batchloom.tasks.runner import Runner, run_untracked
 from benchmarks.fault_kinds import KINDS
@@ -115,14 +115,14 @@ def test_damage_that_is_met_while_mending_is_mended_too(site):
 
 
 def test_a_gather_that_is_run_again_finds_its_work_done(site, monkeypatch):
-    gather, after_discarding = mover._gather, []
+    gather, after_discarding = buckets._gather, []
 
     def twice(source, task):
         gather(source, task)
         after_discarding.append(task.scattered and task.is_last_reader)
         gather(source, task)
 
-    monkeypatch.setattr(mover, "_gather", twice)
+    monkeypatch.setattr(buckets, "_gather", twice)
     result = run(site)
     assert any(after_discarding)
     assert (result.stages[-1].attempts, site.fault_in(result.version)) == (1, None)

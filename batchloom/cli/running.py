@@ -9,6 +9,7 @@ from batchloom.cli import terminal
 from batchloom.cli.exits import exit_at_once
 from batchloom.cli.progress import Display
 from batchloom.cli.summary import print_summary
+from batchloom.reading.version import Version
 from batchloom.storage.pipeline_file import load_pipeline
 from batchloom.tasks.reports import Result
 from batchloom.tasks.runner import Runner, run_untracked
@@ -32,7 +33,8 @@ def run_and_show(
     if as_json:
         terminal.print_json(result.to_json())
     else:
-        print_summary(result, runner.entries["write"], is_new=result.version != previous)
+        version = Version(runner.store, result.version, runner.entries["write"])
+        print_summary(result, version, is_new=result.version != previous)
     return 0 if display.waiting_since is None else time.monotonic() - display.waiting_since
 
 

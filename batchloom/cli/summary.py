@@ -4,17 +4,18 @@ import os
 
 from batchloom.cli.terminal import say, shape, text
 from batchloom.core.wording import byte_size, counted
-from batchloom.storage.groups import Facts, Group
+from batchloom.reading.version import Version
+from batchloom.storage.groups import CsrArray, Facts
 from batchloom.tasks.reports import Result
 
 
-def print_summary(result: Result, version: Group, is_new: bool) -> None:
+def print_summary(result: Result, version: Version, is_new: bool) -> None:
     store = result.store.removeprefix(os.getcwd().rstrip("/") + "/")
     say(
         text("Published" if is_new else "Up to date:", "bold green"),
         " version ",
         text(result.version, "bold"),
-        f" of {store} ({byte_size(version.manifest['bytes'])}) in {result.seconds:.1f} s",
+        f" of {store} ({byte_size(version.group.manifest['bytes'])}) in {result.seconds:.1f} s",
     )
     lines = {name: _subset(name, version.facts) for name in version.facts["subsets"]} | {"x": _example(version)}
     if left_out := [f"{count:,} {what}" for what, count in version.facts["left_out"].items() if count]:
@@ -37,13 +38,8 @@ def _subset(name: str, facts: Facts) -> str:
     return line + (f", over {len(subset['workers']):,} workers" if len(subset["workers"]) > 1 else "")
 
 
-def _example(version: Group) -> str:
-    if "timeline" in version:
-        x = version.rows("timeline")
-        sizes = (version.facts["pipeline"]["window"]["length"], *x.shape[1:])
-    else:
-        x = version.rows("train/0/x")
-        sizes = x.shape[1:]
-    kind = "sparse " if "train/0/x/indptr" in version else ""
-    classes = f", {counted(len(version.facts['classes']), 'class', 'classes')}" if version.facts["classes"] else ""
-    return f"{shape(sizes)} {kind}{x.dtype}{classes}"
+def _example(version: Version) -> str:
+    x = version.group.rows("timeline" if "timeline" in version.group else "train/0/x")
+    kind = "sparse " if isinstance(x, CsrArray) else ""
+    classes = f", {counted(len(version.classes), 'class', 'classes')}" if version.classes else ""
+    return f"{shape(version.example_shape)} {kind}{x.dtype}{classes}"

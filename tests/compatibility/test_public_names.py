@@ -234,3 +234,13 @@ def test_the_keys_that_run_prints(folder):
 
 def test_the_keys_that_inspect_prints(folder):
     assert not lost_keys(printed("inspect", folder / "store.zarr"), INSPECT_KEYS)
+
+
+def test_the_keys_of_a_plan(folder):
+    kept = {
+        "": "version is_latest stages files files_to_parse needs disks budget",
+        "needs": "rows examples cache_bytes store_bytes scratch_bytes data_memory plan_memory "
+        "rows_estimated estimated may_oversample may_widen",
+        "disks": "holds needed free",
+    }
+    assert not lost_keys(printed("plan", folder / "store.toml"), kept)
