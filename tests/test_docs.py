@@ -192,7 +192,9 @@ def test_every_source_file_that_is_named_exists(page):
     named = re.findall(
         r"`((?:batchloom|flows|storage|tasks|tests|benchmarks|examples)/[\w/.]*)`", prose_of(ROOT / page)
     )
-    assert [name for name in named if not (ROOT / name).exists()] == []
+    # What git ignores may be here, and is not in a fresh clone.
+    ignored = subprocess.run(["git", "check-ignore", "--", *named], cwd=ROOT, capture_output=True, text=True).stdout
+    assert [name for name in named if name in ignored.split() or not (ROOT / name).exists()] == []
 
 
 def test_the_readme_leads_to_every_page():
