@@ -36,11 +36,15 @@ class Child:
         return self._process.poll() is not None
 
     def last_words(self) -> str:
-        """The cause, where it has failed: the last of its lines that names an error."""
+        """The cause, where it has ended."""
+        return self.last_error() or f"exit status {self._process.returncode}"
+
+    def last_error(self) -> str | None:
+        """The last of its lines that names one."""
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _TAIL_BYTES))
         lines = self._log.read().decode(errors="replace").splitlines()
         errors = [line.strip(" |") for line in lines if re.match(r"[ |]*[\w.]*(Error|Exception)\b.*:", line)]
-        return (errors[-1] if errors else f"exit status {self._process.returncode}").rstrip(".")
+        return errors[-1].rstrip(".") if errors else None
 
     def stop(self, patience: float) -> None:
         """Ask it to end, and after `patience` seconds end it, with all that it has started."""

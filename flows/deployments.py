@@ -4,6 +4,7 @@ import datetime
 from uuid import UUID
 
 from prefect import get_client
+from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
 from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
 from prefect.deployments.runner import RunnerDeployment
@@ -49,3 +50,12 @@ def end_orphans(deployment_id: UUID) -> None:
             client.set_flow_run_state(run["id"], Crashed(message="Its server was stopped."), force=True)
         if limit := client.read_deployment(deployment_id).global_concurrency_limit:
             client.update_global_concurrency_limit(limit.name, GlobalConcurrencyLimitUpdate(active_slots=0))
+
+
+def is_left_unscheduled(client: SyncPrefectClient, deployment_id: str) -> bool:
+    """Whether it has a schedule that is on, and no run to come."""
+    found = client.read_deployment(deployment_id)
+    if found.paused or not any(schedule.active for schedule in found.schedules):
+        return False
+    coming = {"deployment_id": {"any_": [deployment_id]}, "state": {"type": {"any_": ["SCHEDULED"]}}}
+    return not client.request("POST", "/flow_runs/count", json={"flow_runs": coming}).json()

@@ -13,8 +13,10 @@ from batchloom.flows.children import follow_parent
 
 PATIENCE = 10
 _SECONDS_BETWEEN_POLLS = 2
+_SECONDS_FOR_THE_SCHEDULER = 90  # by default it looks once a minute
 _TOLD = ("RUNNING", "COMPLETED", "FAILED", "CRASHED", "CANCELLED")
 _RECENT = 100
+_ONE_LINE_AT_A_TIME = threading.Lock()
 
 
 async def main(news: TextIO, own_server: bool, paths: list[str]) -> None:
@@ -35,6 +37,7 @@ async def main(news: TextIO, own_server: bool, paths: list[str]) -> None:
             end_orphans(deployment_id)
     _tell(news, ui=_ui_address())
     threading.Thread(target=_tell_of_runs, args=(news, names, began), daemon=True).start()
+    threading.Thread(target=_tell_of_unscheduled, args=(news, names), daemon=True).start()
     await runner.start()
 
 
@@ -67,8 +70,26 @@ def _tell_of_runs(news: TextIO, names: dict[str, str], since: datetime.datetime)
                 told = {run["id"]: run["state_type"] for run in runs}
 
 
+def _tell_of_unscheduled(news: TextIO, names: dict[str, str]) -> None:
+    """A scheduler that is off or failing tells no client. One look could fall between a run and the next."""
+    from prefect import get_client
+
+    from batchloom.flows.deployments import is_left_unscheduled
+
+    looks = dict.fromkeys(names, 0)
+    with get_client(sync_client=True) as client:
+        while True:
+            for each, name in names.items():
+                with suppress(Exception):
+                    looks[each] = looks[each] + 1 if is_left_unscheduled(client, each) else 0
+                    if looks[each] == 2:
+                        _tell(news, unscheduled=name)
+            time.sleep(_SECONDS_FOR_THE_SCHEDULER)
+
+
 def _tell(news: TextIO, **item: Any) -> None:
-    print(json.dumps(item), file=news, flush=True)
+    with _ONE_LINE_AT_A_TIME:
+        print(json.dumps(item), file=news, flush=True)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import select
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from batchloom.core.combinations import check_combinations
 from batchloom.core.errors import BatchloomError, InputError
@@ -37,6 +38,14 @@ class RunChanged:
     message: str | None
 
 
+@dataclass(frozen=True)
+class Trouble:
+    message: str
+
+
+News = Ready | RunChanged | Trouble
+
+
 def checked_pipelines(paths: Sequence[str]) -> dict[str, Pipeline]:
     """By absolute path. Their data need not be there yet."""
     pipelines: dict[str, Pipeline] = {}
@@ -63,7 +72,7 @@ def _checked(path: str) -> Pipeline:
 
 
 @contextmanager
-def serving(paths: Sequence[str], port: int | None) -> Iterator[Iterator[Ready | RunChanged]]:
+def serving(paths: Sequence[str], port: int | None) -> Iterator[Iterator[News]]:
     """Gives what happens, without end. On the way out the runner stops first, since it needs the server to."""
     with ExitStack() as stack:
         server = None
@@ -88,15 +97,31 @@ def serving(paths: Sequence[str], port: int | None) -> Iterator[Iterator[Ready |
         yield _news(ours, runner, server)
 
 
-def _news(pipe: int, runner: Child, server: Server | None) -> Iterator[Ready | RunChanged]:
+def _news(pipe: int, runner: Child, server: Server | None) -> Iterator[News]:
     unread = b""
     while not runner.has_ended():
         if server:
             server.check()
         if select.select([pipe], [], [], 1)[0]:
             *lines, unread = (unread + os.read(pipe, 1 << 16)).split(b"\n")
-            for item in map(json.loads, lines):
-                yield Ready(server.ui if server else item["ui"]) if "ui" in item else RunChanged(**item)
+            yield from (_understood(json.loads(line), server) for line in lines)
     raise BatchloomError(
         f"Prefect's runner has stopped: {scrubbed(runner.last_words())}.\nMend that, and start serving again."
+    )
+
+
+def _understood(item: dict[str, Any], server: Server | None) -> News:
+    if "ui" in item:
+        return Ready(server.ui if server else item["ui"])
+    if "unscheduled" not in item:
+        return RunChanged(**item)
+    error = server and server.last_error()
+    return Trouble(
+        f"Prefect's server has scheduled no run of {item['unscheduled']}. Unless the next is more than 100 days away, "
+        "its scheduler is off or failing.\n"
+        + (
+            f"Its last error: {scrubbed(error)}."
+            if error
+            else "Check its log, and PREFECT_SERVER_SERVICES_SCHEDULER_*."
+        )
     )

@@ -50,6 +50,9 @@ class Server:
     def has_ended(self) -> bool:
         return self._child.has_ended()
 
+    def last_error(self) -> str | None:
+        return self._child.last_error()
+
     def check(self) -> None:
         if self.has_ended():
             raise BatchloomError(

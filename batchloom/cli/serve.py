@@ -21,9 +21,9 @@ def serve(paths: tuple[str, ...], port: int | None) -> None:
 
     It uses the server of PREFECT_API_URL where that is set, and else starts one.
     """
-    from batchloom.cli.terminal import say, tell, text
+    from batchloom.cli.terminal import print_warning, say, tell, text
     from batchloom.flows.privacy import name_of
-    from batchloom.flows.serve import Ready, checked_pipelines, serving
+    from batchloom.flows.serve import Ready, Trouble, checked_pipelines, serving
 
     pipelines = checked_pipelines(paths)
     width = max(len(name_of(path)) for path in pipelines) + 2
@@ -34,13 +34,15 @@ def serve(paths: tuple[str, ...], port: int | None) -> None:
                 say(f"Serving. The Prefect UI is at {item.ui}" if item.ui else "Serving.")
                 for path, pipeline in pipelines.items():
                     say(f"  {name_of(path):{width}}{_when(pipeline.schedule)}")
-                continue
-            tell(
-                text(time.strftime("%Y-%m-%d %H:%M:%S  "), "dim"),
-                f"{item.pipeline:{width}}",
-                text(item.state, _STYLES.get(item.state, "")),
-                ": " + item.message.replace("\n", " ") if item.message else "",
-            )
+            elif isinstance(item, Trouble):
+                print_warning(item.message)
+            else:
+                tell(
+                    text(time.strftime("%Y-%m-%d %H:%M:%S  "), "dim"),
+                    f"{item.pipeline:{width}}",
+                    text(item.state, _STYLES.get(item.state, "")),
+                    ": " + item.message.replace("\n", " ") if item.message else "",
+                )
 
 
 def _when(schedule: "Schedule | None") -> str:

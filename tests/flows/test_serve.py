@@ -1,5 +1,6 @@
 """`batchloom serve` with a real server, from its start on a new database to its Ctrl-C."""
 
+import datetime
 import socket
 import sqlite3
 from contextlib import closing
@@ -139,6 +140,27 @@ def test_runs_do_not_overlap_and_one_can_be_cancelled(served):
     assert deployment_of(api, project)["global_concurrency_limit"]["active_slots"] == 0
 
 
+def test_a_schedule_that_gets_no_runs_is_noticed(served):
+    from prefect.client.orchestration import SyncPrefectClient
+
+    from batchloom.flows.deployments import is_left_unscheduled
+
+    api = served.api
+    flow = api.call("/flows/", {"name": "watched"})["id"]
+
+    def deployed(name, days, **options):
+        tomorrow = datetime.datetime.now(datetime.UTC) + datetime.timedelta(1)
+        anchor = tomorrow + datetime.timedelta(days)
+        schedules = [{"schedule": {"interval": 1000 * 86400, "anchor_date": anchor.isoformat()}}]
+        return api.call("/deployments/", {"name": name, "flow_id": flow, "schedules": schedules, **options})["id"]
+
+    # The scheduler looks 100 days ahead, so to the last two it is as if it were off.
+    sound, paused, neglected = deployed("sound", 0), deployed("paused", 500, paused=True), deployed("neglected", 500)
+    api.call(f"/deployments/{sound}/schedule", {})
+    with SyncPrefectClient(api.url) as client:
+        assert [is_left_unscheduled(client, each) for each in (sound, paused, neglected)] == [False, False, True]
+
+
 def test_a_port_that_batchloom_holds_is_named_as_such(served):
     refused = batchloom_command("ui", "--port", served.api.ui.rpartition(":")[2], PREFECT_HOME=served.home)
     assert refused.status == 2
@@ -151,4 +173,4 @@ def test_ctrl_c_pauses_the_schedules_and_leaves_no_process(served):
     assert served.command.survivors() == []
     assert "Traceback" not in served.command.err
     with closing(sqlite3.connect(served.home / "prefect.db")) as database:
-        assert database.execute("select paused from deployment").fetchall() == [(1,), (1,)]
+        assert database.execute("select paused from deployment where entrypoint not null").fetchall() == [(1,), (1,)]
