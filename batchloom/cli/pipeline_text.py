@@ -30,7 +30,8 @@ def _toml(value: object) -> str:
 def _overview(suggestion: Suggestion) -> Iterator[str]:
     yield "# Check the guesses below. Saved as NAME.toml, `batchloom run NAME.toml` writes the store NAME.zarr."
     yield "#"
-    yield f"# Format: {suggestion.format}, {counted(suggestion.files, 'file')}"
+    kind = "text table" if suggestion.format == "csv" else suggestion.format  # "csv" is any delimiter that is detected
+    yield f"# Format: {kind}, {counted(suggestion.files, 'file')}"
     for name, description in suggestion.arrays.items():
         yield f"#   {_toml(name) + ': ' if name else ''}{description}"
     shown = suggestion.columns[:_MOST_COLUMNS]
