@@ -1,6 +1,5 @@
 """Parse each source file into the cache once, in parts, so that a new file costs only itself."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -110,10 +109,8 @@ def ingest(
     columns = max((len(scan.layout.columns) for scan in scans), default=0)
     task_bytes = _BLOCKS_HELD_BY_A_PARSER * sizes.block_bytes + _BYTES_PER_COLUMN * columns
     outcomes = pool.map("parsing", _parse, sizes, tasks, task_bytes)
+    sources.release_memory()
 
-    if "pyarrow" in sys.modules:
-        # Arrow's allocator would keep what the parsers used, which the later stages cannot.
-        sys.modules["pyarrow"].default_memory_pool().release_unused()
     parts = (part for part, _ in outcomes)
     for number, scan in zip(new, scans, strict=True):
         folder = cache.entry("ingest", surveyed[number].key) / "scan"

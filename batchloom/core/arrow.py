@@ -29,7 +29,14 @@ def is_number(kind: ArrowType) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
 
 
+def is_number_or_flag(kind: ArrowType) -> bool:
+    return bool(is_number(kind) or pa.types.is_boolean(kind))
+
+
 def dtype_of(kind: ArrowType) -> np.dtype[Any]:
+    """As a feature, a flag is 0 or 1."""
+    if pa.types.is_boolean(kind):
+        return np.dtype(np.uint8)
     letter = "f" if pa.types.is_floating(kind) else "u" if pa.types.is_unsigned_integer(kind) else "i"
     return np.dtype(f"{letter}{kind.byte_width}")
 

@@ -171,17 +171,15 @@ class _Columns:
 
     def _scalars(self, positions: list[int]) -> Values:
         table = self.table.select(positions)
-        if not all(map(arrow.is_number, set(table.schema.types))):
+        if not all(map(arrow.is_number_or_flag, set(table.schema.types))):
             names = table.column_names
             table = pa.table(list(map(self._as_numbers, names, table.columns)), names=names)
         return matrix.to_rows(table)
 
     def _as_numbers(self, name: str, column: ArrowArray) -> ArrowArray:
         column = arrow.whole(column)
-        if arrow.is_number(column.type):
+        if arrow.is_number_or_flag(column.type):
             return column
-        if pa.types.is_boolean(column.type):
-            return column.cast(pa.uint8())
         if pa.types.is_nested(column.type) or isinstance(column.type, pa.BaseExtensionType):
             raise InputError(
                 f"{self.faults.file}, column {quoted(name)} holds values of type {column.type}, not numbers.\n"
@@ -239,7 +237,7 @@ def _list_of(name: str) -> str:
 def _holds_numbers(kind: ArrowType) -> bool:
     while matrix.is_list(kind):
         kind = kind.value_type
-    return bool(arrow.is_number(kind) or kind in (pa.bool_(), pa.null()) or pa.types.is_decimal(kind))
+    return bool(arrow.is_number_or_flag(kind) or pa.types.is_null(kind) or pa.types.is_decimal(kind))
 
 
 def _codes(encoded: ArrowArray) -> Values:

@@ -16,16 +16,14 @@ _FEWEST_TILE_ROWS = 256
 
 
 def to_rows(table: ArrowTable) -> Values:
-    """Integer and float columns as C-contiguous rows of the one type that holds them all, with NaN for a null."""
-    kinds = table.schema.types
-    dtypes = {arrow.dtype_of(kind) for kind in set(kinds)}
-    dtype = np.result_type(*dtypes)
+    """Columns of numbers or flags as C-contiguous rows of the one type that holds them all, with NaN for a null."""
+    kinds = set(table.schema.types)
+    dtype = np.result_type(*map(arrow.dtype_of, kinds))
     if dtype.kind != "f" and any(column.null_count for column in table.columns):
         dtype = np.dtype(np.float64)
     elif dtype == np.float16:
         dtype = np.dtype(np.float32)
-    if dtypes != {dtype}:
-        common = pa.from_numpy_dtype(dtype)
+    if kinds != {common := pa.from_numpy_dtype(dtype)}:
         table = table.cast(pa.schema([(name, common) for name in table.schema.names]), safe=False)
 
     rows = np.empty((table.num_rows, table.num_columns), dtype)

@@ -1,12 +1,26 @@
 """One reader per format. Finding the inputs imports none of them, so that an unchanged run parses nothing."""
 
+import sys
+
 from batchloom.core.settings import Source
 from batchloom.storage.sources.files import open_raw, restat
 from batchloom.storage.sources.formats import FORMATS, refuse_other_keys
 from batchloom.storage.sources.inputs import find_inputs
 from batchloom.storage.sources.reader import BLOCK_BYTES, File, Input, Part, Scan
 
-__all__ = ["BLOCK_BYTES", "File", "Input", "Part", "Scan", "find_inputs", "open_raw", "peek", "restat", "scan"]
+__all__ = [
+    "BLOCK_BYTES",
+    "File",
+    "Input",
+    "Part",
+    "Scan",
+    "find_inputs",
+    "open_raw",
+    "peek",
+    "release_memory",
+    "restat",
+    "scan",
+]
 
 
 def peek(input: Input, source: Source) -> None:
@@ -19,3 +33,9 @@ def scan(input: Input, source: Source, block_bytes: int = BLOCK_BYTES) -> Scan:
     """Cut the input into parts, whose blocks hold about `block_bytes` of parsed data each."""
     refuse_other_keys(source, input.format, input.location)
     return FORMATS[input.format].reader.scan(input, source, block_bytes)
+
+
+def release_memory() -> None:
+    """Arrow's allocator would keep what the readers used, which the later stages cannot."""
+    if pyarrow := sys.modules.get("pyarrow"):
+        pyarrow.default_memory_pool().release_unused()

@@ -93,15 +93,12 @@ class _Plan:
             raise damaged(name, "it holds fewer rows than its footer says")
 
     def _tables(self, file: Any, groups: range, rows: int) -> Iterator[tuple[ArrowTable, Values | None]]:
-        def others(size: int) -> Iterator[ArrowTable]:
-            batches = file.iter_batches(size, list(groups), list(self.columns.values()), use_threads=False)
-            return (_named(pa.Table.from_batches([batch]), self.columns) for batch in batches)
-
+        batches = file.iter_batches(rows, list(groups), list(self.columns.values()), use_threads=False)
+        tables = (_named(pa.Table.from_batches([batch]), self.columns) for batch in batches)
         if not self.in_strips:
-            yield from ((table, None) for table in others(rows))
+            yield from ((table, None) for table in tables)
             return
         # Arrow may end a batch early, so the other columns are cut to the strips' blocks.
-        tables = others(rows)
         ahead = next(tables)
         for numbers in rows_by_strips(file, groups, self.in_strips, rows):
             while len(ahead) < len(numbers):
@@ -147,8 +144,8 @@ def _plan(file: Any, input: Input, source: Source) -> _Plan | None:
 
 def _with_strips(plan: _Plan, kinds: dict[str, ArrowType]) -> _Plan:
     layout = plan.convert.layout
-    used = {pa.uint8() if kind == pa.bool_() else kind for kind in {kinds.get(name) for name in layout.numbers}}
-    if None in used or not all(map(arrow.is_number, used)):
+    used = {kinds.get(name) for name in layout.numbers}
+    if None in used or not all(map(arrow.is_number_or_flag, used)):
         return plan
     # One feature stays, since without any column a batch has no rows.
     others = {layout.numbers[0], *layout.targets, *text_columns(layout)} | plan.columns.keys() - set(layout.numbers)

@@ -59,9 +59,6 @@ def _cut(batches: Iterator[Any], columns: Sequence[str], block_rows: int) -> Ite
     rest: list[Values] = []
     for batch in batches:
         table = pa.Table.from_batches([batch]).select(list(columns))
-        if pa.bool_() in (kinds := table.schema.types):
-            as_numbers = [pa.uint8() if kind == pa.bool_() else kind for kind in kinds]
-            table = table.cast(pa.schema(zip(columns, as_numbers, strict=True)))
         rows = np.concatenate([*rest, matrix.to_rows(table)]) if rest else matrix.to_rows(table)
         whole = len(rows) - len(rows) % block_rows
         yield from (rows[start:stop] for start, stop in steps(whole, block_rows))
