@@ -6,8 +6,9 @@ import numpy as np
 
 from batchloom.core.encoding import Encoding
 from batchloom.core.errors import InputError
+from batchloom.core.filling import carried
 from batchloom.core.implied import held_out_files
-from batchloom.core.indexing import Mask, Values, last_true, offsets_of
+from batchloom.core.indexing import Mask, Values, offsets_of
 from batchloom.core.settings import SUBSETS, Pipeline
 from batchloom.core.wording import counted, listed, quoted
 from batchloom.storage.groups import CsrArray, Draft, Facts
@@ -109,13 +110,13 @@ def _unskipped(context: Context, rows: int) -> Mask:
 
 
 def _required(context: Context, role: str, values: Values, known: Mask, usable: Mask) -> Values:
-    """Leave out the rows without a value. They take their neighbour's, which keeps their place in the timeline."""
+    """Leave out the rows without a value."""
     count = int((usable & ~known).sum())
     context.notes.leave_out(f"rows without a {role}", count, f"Left out {counted(count, 'row')} without a {role}.")
     usable &= known
     if not usable.any():
         raise InputError(f"No row has a {role}.\nCheck source.{role}.")
-    return values if known.all() else values[np.maximum(last_true(known), known.argmax())]
+    return carried(values, known)
 
 
 def _known_targets(context: Context) -> Mask:

@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from batchloom.core.indexing import Index, Mask, last_true, stable_order
+from batchloom.core.indexing import Index, Mask, Values, last_true, stable_order
 from batchloom.core.rows import Csr, Rows
-from batchloom.core.timeline import fill_forward
 
 
 def run_starts(runs: Index) -> Mask:
@@ -19,7 +18,9 @@ def run_starts(runs: Index) -> Mask:
 def filled_forward(rows: Rows, starts_run: Mask) -> Rows:
     """At the start of a run a value stays missing. Sparse rows keep their entries, and gain none."""
     if not isinstance(rows, Csr):
-        return fill_forward(rows, starts_run)
+        known = ~np.isnan(rows)
+        known[starts_run] = True
+        return np.take_along_axis(rows, last_true(known), axis=0)
     by_column = stable_order(rows.indices)
     row = np.repeat(np.arange(len(rows)), rows.row_sizes)[by_column]
     column, values = rows.indices[by_column], rows.data[by_column]
@@ -30,3 +31,8 @@ def filled_forward(rows: Rows, starts_run: Mask) -> Rows:
     data = np.empty_like(values)
     data[by_column] = values[last_true(~(wanting & has_entry_above))]
     return replace(rows, data=data)
+
+
+def carried(values: Values, known: Mask) -> Values:
+    """A row without a series or a time takes its neighbour's, which keeps its place in the timeline."""
+    return values if known.all() else values[np.maximum(last_true(known), known.argmax())]

@@ -6,16 +6,7 @@ from typing import Any
 import numpy as np
 
 from batchloom.core.errors import InputError
-from batchloom.core.indexing import (
-    Index,
-    Mask,
-    Values,
-    changes,
-    last_true,
-    offsets_of,
-    ramps,
-    stable_order,
-)
+from batchloom.core.indexing import Index, Mask, Values, changes, offsets_of, ramps, stable_order
 from batchloom.core.rows import dense, take
 from batchloom.core.units import parse_duration
 from batchloom.core.wording import quoted
@@ -87,13 +78,6 @@ def calendar_features(time: Values) -> Values:
     in_year = (time - time.astype("datetime64[Y]")) / second
     in_day = (time - time.astype("datetime64[D]")) / second
     return np.column_stack([in_year / (366 * 86400), in_day / 86400])
-
-
-def fill_forward(rows: Values, starts_run: Mask) -> Values:
-    """Give a missing value the last one of its run. At the start of a run it stays missing."""
-    known = ~np.isnan(rows)
-    known[starts_run] = True
-    return np.take_along_axis(rows, last_true(known), axis=0)
 
 
 def _oldest_first(order: Index, sizes: Values, of_series: Values, ticks: Values) -> tuple[Index, int]:

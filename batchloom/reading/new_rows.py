@@ -13,7 +13,8 @@ from batchloom.core.columns import to_block, to_table
 from batchloom.core.dates import ISO
 from batchloom.core.encoding import UNSEEN, Encoding, find_columns
 from batchloom.core.errors import InputError
-from batchloom.core.indexing import Mask, Values, last_true, offsets_of
+from batchloom.core.filling import carried
+from batchloom.core.indexing import Mask, Values, offsets_of
 from batchloom.core.numbers import number_markers, without_markers
 from batchloom.core.rows import Csr, Rows, dense, index_dtype
 from batchloom.core.settings import Source
@@ -63,11 +64,11 @@ def read_new_rows(data: Any, stored: Facts, source: Source, in_order: bool) -> N
     new = NewRows(encoding.encoder(layout)(dense(block.x), None, codes), np.ones(len(block), bool))
     if block.series is not None:
         known = ~np.append(means_missing(block.series.values), True)[block.series.codes]
-        new = replace(new, series=_carried(block.series.codes, known).clip(min=0), placed=known)
+        new = replace(new, series=carried(block.series.codes, known).clip(min=0), placed=known)
     if layout.time:
         time = _time(block, stored["time_format"])
         known = ~np.isnan(time)
-        new = replace(new, time=_carried(time, known), placed=new.placed & known)
+        new = replace(new, time=carried(time, known), placed=new.placed & known)
     return new
 
 
@@ -144,8 +145,3 @@ def _time(block: Block, stored_reading: str) -> Values:
     if not all(np.array_equal(dates[0], other, equal_nan=True) for other in dates[1:]):
         raise InputError("The dates can be read in two ways.\nWrite them as the source does, or as 2024-06-30.")
     return dates[0]
-
-
-def _carried(values: Values, known: Mask) -> Values:
-    """A row without a value takes its neighbour's, which keeps its place in the timeline."""
-    return values if known.all() else values[np.maximum(last_true(known), known.argmax())]
