@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from batchloom.core.errors import DamagedError
-from batchloom.core.indexing import Index, distinct, distinct_and_places, offsets_of, ranges, rises
-from batchloom.core.rows import between, concatenate, take
+from batchloom.core.indexing import Index, distinct, distinct_and_places, offsets_of, ranges
+from batchloom.core.rows import concatenate, take
 from batchloom.storage.folders import Folder
 from batchloom.storage.parcels import Parcel, pack, unpack
 from batchloom.tasks.chunks import Chunk, Place
@@ -84,7 +84,7 @@ def _packed_plan(folder: Folder, numbered: tuple[int, tuple[Job, Bucket]]) -> _G
 
 def _gather(source: Source, task: _Gather) -> None:
     ids, counts, bounds = unpack(task.plan) if isinstance(task.plan, Parcel) else task.plan
-    needed, positions = (ids, None) if rises(ids) else distinct_and_places(ids)
+    needed, positions = distinct_and_places(ids)
     source = task.scattered or source
     by_piece = np.split(needed, np.searchsorted(needed, _around(needed, bounds)[1:-1]))
     try:
@@ -95,7 +95,7 @@ def _gather(source: Source, task: _Gather) -> None:
             return
         raise
     for place, (start, stop) in zip(task.places, ranges(offsets_of(counts)), strict=True):
-        place.write(between(rows, start, stop) if positions is None else take(rows, positions[start:stop]))
+        place.write(take(rows, positions[start:stop]))
     if task.scattered and task.is_last_reader:
         # Removed this early, most of it never reaches the disk.
         task.scattered.discard()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from batchloom.core.indexing import Values, grouped, steps
 from batchloom.core.settings import Pipeline
-from batchloom.storage.arrays import CHUNK_BYTES
+from batchloom.storage.arrays import CHUNK_BYTES, Array
 from batchloom.storage.cache import Cache
 from batchloom.storage.folders import Folder, LocalFolder
 from batchloom.storage.groups import Draft, Group
@@ -14,6 +14,12 @@ from batchloom.storage.sources.reader import BLOCK_BYTES
 from batchloom.tasks.parallel import Item, Pool, Result
 
 _ITEMS_PER_TASK = 8
+
+Convert = Callable[[Values], Values]
+
+
+def unchanged(values: Values) -> Values:
+    return values
 
 
 @dataclass(frozen=True)
@@ -61,14 +67,21 @@ class Context:
     def warn(self, message: str) -> None:
         self.notes.warnings.append(message)
 
-    def each(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """For work in this process that mostly reads or writes: on its threads, or on many for a remote cache."""
-        if not isinstance(self.cache.folder, LocalFolder):
-            return self.cache.folder.overlapping(function, items)
+    def each(
+        self, function: Callable[[Item], Result], items: Sequence[Item], folder: Folder | None = None
+    ) -> list[Result]:
+        """For work in this process on `folder`, or else the cache: on its threads, or on many if that is remote."""
+        folder = folder or self.cache.folder
+        if not isinstance(folder, LocalFolder):
+            return folder.overlapping(function, items)
         tasks = grouped(items, _ITEMS_PER_TASK)
         done = self.pool.here.map("indexing", lambda _, task: list(map(function, task)), None, tasks)
         return [result for results in done for result in results]
 
     def put(self, draft: Draft, path: str, values: Values) -> None:
-        array = draft.array(path, values.shape, values.dtype)
-        self.each(lambda rows: array.write(values[slice(*rows)], rows[0]), steps(len(values), array.chunk_rows))
+        self.write(draft.array(path, values.shape, values.dtype), values)
+
+    def write(self, array: Array, values: Values, convert: Convert = unchanged) -> None:
+        """Values that are in this process's memory, or what `convert` makes of them, a chunk at a time."""
+        chunks = steps(len(values), array.chunk_rows)
+        self.each(lambda rows: array.write(convert(values[slice(*rows)]), rows[0]), chunks, array.folder)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from batchloom.core.implied import held_out
 from batchloom.core.urls import without_any_secrets, without_secrets
 from batchloom.storage.groups import Facts
 from batchloom.tasks import fitted
@@ -17,7 +18,7 @@ def describe(context: Context, examples: Examples, sizes: dict[str, int]) -> Fac
     names = fitted.feature_names(context)
     settings = pipeline.model_dump(mode="json", exclude={"run", "schedule"}, exclude_none=True)
     subsets = {}
-    for name in ("train", *(pipeline.holdout.cuts if pipeline.holdout else ())):
+    for name in ("train", *held_out(pipeline)):
         ids = examples.subset(name)
         subsets[name] = {
             "examples": len(ids),

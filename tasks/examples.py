@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from batchloom.core.errors import InputError
+from batchloom.core.implied import first_target
 from batchloom.core.indexing import TILE, Index, Mask, Values, ranges, steps
 from batchloom.core.wording import listed, quoted
 from batchloom.tasks.context import Context
@@ -55,7 +56,7 @@ class Examples:
         return usable if self._window else usable & self._catalog.read("answered")
 
     def rows(self, ids: Index) -> Index:
-        return self.timeline[self._window.first_target :].take(ids) if self._window else ids
+        return self.timeline[first_target(self._window) :].take(ids) if self._window else ids
 
     def labels(self, ids: Index) -> Values:
         return self._label_by_row.take(self.rows(ids))

@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 from batchloom.core.errors import InputError
-from batchloom.core.implied import holdout_by
+from batchloom.core.implied import first_target, held_out, holdout_by, span_of
 from batchloom.core.indexing import Index, Values, changes, offsets_of, positions_within, stable_order
 from batchloom.core.randomness import random_below, stream
 from batchloom.core.settings import SUBSETS, Files, Pipeline
@@ -83,15 +83,14 @@ def holdout(context: Context, draft: Draft) -> Facts:
     of_rows = _divide(context, examples, rows)
     of_examples = of_rows
     if window:
-        of_examples = of_rows[ids + window.first_target]
-        straddling = of_examples != of_rows[ids + window.span - 1]
+        of_examples = of_rows[ids + first_target(window)]
+        straddling = of_examples != of_rows[ids + span_of(window) - 1]
         of_examples[straddling] = -1
         count = int(straddling.sum())
         warning = f"Left out {counted(count, 'window')} whose targets lie in two subsets."
         context.notes.leave_out("windows across two subsets", count, warning)
 
-    assert pipeline.holdout is not None
-    chosen = {name: ids[of_examples == SUBSETS.index(name)] for name in ("train", *pipeline.holdout.cuts)}
+    chosen = {name: ids[of_examples == SUBSETS.index(name)] for name in ("train", *held_out(pipeline))}
     _report(context, examples, chosen)
     for name, own in chosen.items():
         context.put(draft, name, own)
@@ -102,7 +101,7 @@ def holdout(context: Context, draft: Draft) -> Facts:
 
 
 def _cuts(pipeline: Pipeline) -> Cuts:
-    asked = pipeline.holdout.cuts if pipeline.holdout else {}
+    asked = held_out(pipeline)
     return {SUBSETS.index(name): cut for name, cut in reversed(asked.items()) if not isinstance(cut, Files)}
 
 

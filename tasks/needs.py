@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from batchloom.core.implied import past_targets_are_features, shuffles
+from batchloom.core.implied import held_out, past_targets_are_features, shuffles, span_of
 from batchloom.core.settings import Pipeline
 from batchloom.core.strategies import RESAMPLING
 from batchloom.storage.groups import Facts, Group
@@ -97,16 +97,16 @@ def _examples(
     train: float
     if "holdout" in cached:
         subsets = cached["holdout"].facts["examples"]
-        train, held_out = subsets["train"], sum(subsets.values()) - subsets["train"]
+        train, spared = subsets["train"], sum(subsets.values()) - subsets["train"]
     else:
         if "window" in cached:
             total = cached["window"].facts["windows"]
         elif "catalog" in cached and not pipeline.window:
             total = np.count_nonzero(cached["catalog"].read("usable") & cached["catalog"].read("answered"))
         else:
-            total = max(0, rows - pipeline.window.span) // pipeline.window.stride + 1 if pipeline.window else rows
-        shares = [cut for cut in pipeline.holdout.cuts.values() if isinstance(cut, float)] if pipeline.holdout else []
-        train, held_out = total * (1 - sum(shares)), total * sum(shares)
+            total = max(0, rows - span_of(pipeline.window)) // pipeline.window.stride + 1 if pipeline.window else rows
+        shares = [cut for cut in held_out(pipeline).values() if isinstance(cut, float)]
+        train, spared = total * (1 - sum(shares)), total * sum(shares)
     deciding = ("catalog", *(name for name in ("window", "holdout") if getattr(pipeline, name)))
     counted, may_grow, written = all(name in cached for name in deciding), False, train
 
@@ -118,7 +118,7 @@ def _examples(
         else:
             growth = _last_growth(pipeline, last_version)
             written, counted, may_grow = train * (growth or 1), False, not growth and balance.strategy == "oversample"
-    return written + held_out + train * bool(pipeline.split_by_label), counted, may_grow
+    return written + spared + train * bool(pipeline.split_by_label), counted, may_grow
 
 
 def _last_growth(pipeline: Pipeline, version: Facts | None) -> float | None:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from batchloom.core.errors import InputError
+from batchloom.core.implied import first_target, span_of
 from batchloom.core.indexing import Values
 from batchloom.core.settings import Pipeline, Window
 from batchloom.core.timeline import Timeline, arrange, window_starts
@@ -21,7 +22,7 @@ def window(context: Context, draft: Draft) -> Facts:
     assert wanted is not None
     series = catalog.read_if_present("series")
     timeline = arrange(catalog.read("usable"), series, catalog.read_if_present("time"), wanted.sort, wanted.max_gap)
-    starts = window_starts(timeline.runs, wanted.span, wanted.stride)
+    starts = window_starts(timeline.runs, span_of(wanted), wanted.stride)
     if len(starts) == 0:
         raise InputError(_nothing_fits(wanted, timeline))
     _report_runs(context, wanted, timeline, series)
@@ -30,7 +31,7 @@ def window(context: Context, draft: Draft) -> Facts:
     if unanswered.any() and (lacking := unanswered[timeline.order]).any():
         incomplete = np.zeros(len(starts), bool)
         for target in range(wanted.target_length):
-            incomplete |= lacking[starts + wanted.first_target + target * wanted.step]
+            incomplete |= lacking[starts + first_target(wanted) + target * wanted.step]
         count, starts = int(incomplete.sum()), starts[~incomplete]
         warning = f"Left out {counted(count, 'window')} without a label or a target."
         context.notes.leave_out("windows without a label or target", count, warning)
@@ -52,10 +53,11 @@ def _report_runs(context: Context, wanted: Window, timeline: Timeline, series: V
     if timeline.reversed_series:
         context.warn(f"Reversed {counted(timeline.reversed_series, 'series', 'series')} that came newest first.")
 
-    short = lengths < wanted.span
+    span = span_of(wanted)
+    short = lengths < span
     rows = int(lengths[short].sum())
     warning = (
-        f"No window comes from {counted(int(short.sum()), 'run')} shorter than the {wanted.span:,} rows that one needs "
+        f"No window comes from {counted(int(short.sum()), 'run')} shorter than the {span:,} rows that one needs "
         f"({counted(rows, 'row')} in all)"
     )
     if series is not None:
@@ -79,6 +81,6 @@ def _breaks(timeline: Timeline) -> str:
 def _nothing_fits(wanted: Window, timeline: Timeline) -> str:
     cut = f" Runs end at {_breaks(timeline)}" if timeline.gaps or timeline.stalls else ""
     return (
-        f"A window needs {wanted.span:,} rows with its targets, and the longest run has "
+        f"A window needs {span_of(wanted):,} rows with its targets, and the longest run has "
         f"{int(np.diff(timeline.runs).max()):,}.{cut}\nLower window.length, window.step or window.horizon."
     )

@@ -1,18 +1,18 @@
 """Write a version of the store: the plans become arrays, and the mover brings the features to their places."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from batchloom.core.indexing import Index, Values, offsets_of, ranges, steps
+from batchloom.core.implied import first_target, held_out
+from batchloom.core.indexing import Index, Values, offsets_of, ranges
 from batchloom.core.settings import Pipeline
 from batchloom.storage.arrays import Array, chunk_rows_for
 from batchloom.storage.groups import Draft, Facts
 from batchloom.tasks import disk, fitted
 from batchloom.tasks.chunks import Chunk, dense_chunks, sparse_chunks
-from batchloom.tasks.context import Context
+from batchloom.tasks.context import Context, Convert, unchanged
 from batchloom.tasks.description import describe
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.features import targets_of
@@ -24,8 +24,6 @@ from batchloom.tasks.statistics import feature_statistics
 
 _MOST_CHUNKS = 16_384  # past this many in an array, its chunks grow instead, up to 16 times
 _NARROW_CHUNK_DIVISOR = 4  # labels and row numbers are read beside a chunk of x, and should cost less than it
-
-_Convert = Callable[[Values], Values]
 
 
 def settings(pipeline: Pipeline) -> object:
@@ -63,16 +61,11 @@ def _parts(context: Context, examples: Examples) -> list[Part]:
     if balance := context.entries.get("balance"):
         sizes, batches = balance.read("sizes"), ranges(balance.read("batches"))
         parts = [replace(part, offsets=offsets_of(sizes[a:b])) for part, (a, b) in zip(parts, batches, strict=True)]
-    if holdout := context.pipeline.holdout:
-        parts += [Part(f"{name}/0", examples.subset(name)) for name in holdout.cuts]
+    parts += [Part(f"{name}/0", examples.subset(name)) for name in held_out(context.pipeline)]
     if context.pipeline.split_by_label:
         split = context.entries["split_by_label"]
         parts.append(Part("by_label", split.read("order"), split.read("offsets")))
     return parts
-
-
-def _unchanged(values: Values) -> Values:
-    return values
 
 
 class _Writer:
@@ -108,7 +101,7 @@ class _Writer:
         if self.window is None or self.window.target_length == 1:
             self._dense("target", source, _without_ones(targets.shape[1]), self.examples.rows, narrow=True)
         else:
-            length, first = self.window.target_length, self.window.first_target
+            length, first = self.window.target_length, first_target(self.window)
             windows = WindowsOf(self._ordered("targets", source), length, self.window.step)
             self._dense("target", windows, _without_ones(length, targets.shape[1]), lambda ids: ids + first, True)
 
@@ -122,15 +115,13 @@ class _Writer:
             if part.offsets is not None:
                 self.put(f"{part.path}/offsets", part.offsets)
 
-    def put(self, path: str, values: Values, convert: _Convert = _unchanged) -> None:
-        """An array that is in this process's memory, or that `convert` makes of one, a chunk at a time."""
+    def put(self, path: str, values: Values, convert: Convert = unchanged) -> None:
         first = chunk_rows_for(values.shape, values.dtype, self.context.sizes.chunk_bytes // _NARROW_CHUNK_DIVISOR)
         array = self._array(path, values.shape, Sample.of(convert(values[:first])), narrow=True)
-        chunks = steps(len(values), array.chunk_rows)
-        self.context.each(lambda rows: array.write(convert(values[slice(*rows)]), rows[0]), chunks)
+        self.context.write(array, values, convert)
 
     def _dense(
-        self, name: str, source: Source, shape: tuple[int, ...], to_ids: _Convert = _unchanged, narrow: bool = False
+        self, name: str, source: Source, shape: tuple[int, ...], to_ids: Convert = unchanged, narrow: bool = False
     ) -> None:
         """`to_ids` turns the ids of examples into those of the source."""
         ids = [to_ids(part.ids) for part in self.parts]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from batchloom.core.errors import InputError
-from batchloom.core.implied import holdout_by, scheme_of
+from batchloom.core.implied import held_out, holdout_by, scheme_of
 from batchloom.core.schemes import SCHEMES
 from batchloom.core.settings import Files, Pipeline
 from batchloom.core.wording import either, quoted
@@ -60,7 +60,7 @@ def _holdout(pipeline: Pipeline) -> Iterator[str]:
             f'holdout.by = "{by}" cannot be combined with [window]: overlapping windows would leak held-out rows '
             'into training. Use by = "time" or by = "series".'
         )
-    divides_source = any(not isinstance(cut, Files) for cut in holdout.cuts.values())
+    divides_source = any(not isinstance(cut, Files) for cut in held_out(pipeline).values())
     if pipeline.window and source.series is not None and holdout.by is None and divides_source:
         yield (
             "holdout.by must be given with both source.series and [window]: "
@@ -70,7 +70,7 @@ def _holdout(pipeline: Pipeline) -> Iterator[str]:
         yield f'holdout.by = "{by}" needs a {by} column. Set source.{by}.'
     if by == "time" and not source.time and not pipeline.window:
         yield 'holdout.by = "time" needs a time column. Set source.time.'
-    for name, cut in holdout.cuts.items():
+    for name, cut in held_out(pipeline).items():
         if isinstance(cut, str) and (by != "time" or not source.time):
             yield (
                 f"holdout.{name} = {quoted(cut)} is not a share. Give a number such as 0.1, "

@@ -1,12 +1,26 @@
 """What a pipeline's settings add up to, where one of them depends on others."""
 
 from batchloom.core.schemes import SCHEMES
-from batchloom.core.settings import Files, Pipeline
+from batchloom.core.settings import HELD_OUT, Files, Pipeline, Window
+
+
+def first_target(window: Window) -> int:
+    """Rows from a window's start to its first target."""
+    return (window.length - 1) * window.step + window.horizon
+
+
+def span_of(window: Window) -> int:
+    """Rows that one window needs, from its start to its last target."""
+    return first_target(window) + (window.target_length - 1) * window.step + 1
+
+
+def held_out(pipeline: Pipeline) -> dict[str, float | str | Files]:
+    """The subsets that are asked for: a share, a first time, or files."""
+    return {name: cut for name in HELD_OUT if (cut := getattr(pipeline.holdout, name, 0)) != 0}
 
 
 def held_out_files(pipeline: Pipeline) -> dict[str, Files]:
-    cuts = pipeline.holdout.cuts if pipeline.holdout else {}
-    return {name: cut for name, cut in cuts.items() if isinstance(cut, Files)}
+    return {name: cut for name, cut in held_out(pipeline).items() if isinstance(cut, Files)}
 
 
 def holdout_by(pipeline: Pipeline) -> str:

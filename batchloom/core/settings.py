@@ -84,16 +84,6 @@ class Window(Table):
     max_gap: Positive | Duration | None = None
     sort: StrictBool = False
 
-    @property
-    def first_target(self) -> int:
-        """Rows from a window's start to its first target."""
-        return (self.length - 1) * self.step + self.horizon
-
-    @property
-    def span(self) -> int:
-        """Rows that one window needs, from its start to its last target."""
-        return self.first_target + (self.target_length - 1) * self.step + 1
-
 
 class Files(Table):
     """A held-out subset that comes as files of its own. Arrays may name their own label or target file."""
@@ -111,14 +101,9 @@ class Holdout(Table):
     test: Cut = 0.0
     by: Literal["label", "random", "time", "series"] | None = None
 
-    @property
-    def cuts(self) -> dict[str, float | str | Files]:
-        """The subsets that are asked for: a share, a first time, or files."""
-        return {name: cut for name in HELD_OUT if (cut := getattr(self, name)) != 0}
-
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if sum(cut for cut in self.cuts.values() if isinstance(cut, float)) >= 1:
+        if sum(cut for cut in (self.validation, self.test) if isinstance(cut, float)) >= 1:
             raise ValueError(f"validation = {self.validation} and test = {self.test} leave nothing to train on")
         return self
 

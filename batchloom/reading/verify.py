@@ -12,6 +12,7 @@ from functools import partial
 import numpy as np
 
 from batchloom.core.errors import DamagedError
+from batchloom.core.implied import span_of
 from batchloom.core.indexing import Index, steps
 from batchloom.reading import verify_batches, verify_rows
 from batchloom.reading.version import Part, Version, explained, tiles
@@ -124,7 +125,7 @@ def _metadata(version: Version) -> Iterator[str]:
 def _arrays(version: Version) -> Iterator[str]:
     limits = {"row": sum(source["rows"] for source in version.facts["sources"]), "label": len(version.classes)}
     if "timeline" in version.group and (window := version.window):
-        limits["start"] = len(version.group.array("timeline")) - window.span + 1
+        limits["start"] = len(version.group.array("timeline")) - span_of(window) + 1
     for part in _every_part(version):
         lengths = {"x": len(part.features)} | {name: len(part.array(name)) for name in part.companions}
         if len(set(lengths.values())) > 1:

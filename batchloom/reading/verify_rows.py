@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from batchloom.core.implied import first_target, span_of
 from batchloom.core.indexing import Index, Values, offsets_of, steps
 from batchloom.reading.version import Part, Version, tiles
 
@@ -41,18 +42,19 @@ def leaks_into_windows(version: Version, size: int) -> Iterator[str]:
     """A held-out window may look back on train rows. Its targets are what no train window may reach."""
     window = version.window
     assert window is not None
+    span = span_of(window)
     held_out = [part for part in version.all_parts if not part.path.startswith("train/")]
     for low, high in steps(len(version.group.array("timeline")), size):
-        is_held_out = np.zeros(high - low + 3 * window.span, bool)
-        origin = low - window.span
+        is_held_out = np.zeros(high - low + 3 * span, bool)
+        origin = low - span
         for part in held_out:
-            for _, starts in _within(part, "start", origin, high + window.span):
-                for target in range(window.first_target, window.span, window.step):
+            for _, starts in _within(part, "start", origin, high + span):
+                for target in range(first_target(window), span, window.step):
                     is_held_out[starts + target] = True
-        before = offsets_of(is_held_out[window.span :])
+        before = offsets_of(is_held_out[span:])
         for part in version.parts("train"):
             for places, starts in _within(part, "start", low, high):
-                if (leaks := before[starts + window.span] > before[starts]).any():
+                if (leaks := before[starts + span] > before[starts]).any():
                     yield f"Window {places[leaks.argmax()]:,} of {part.path} reaches a held-out row."
                     return
 

@@ -8,6 +8,7 @@ from collections import defaultdict
 import click
 import pytest
 from click.testing import CliRunner
+from pydantic import BaseModel
 
 import batchloom
 from batchloom.cli import main
@@ -127,8 +128,9 @@ def lost_keys(value, kept):
     return {path: lost for path, keys in kept.items() if (lost := set(keys.split()) - found[path])}
 
 
-def lost_attributes(thing, names):
-    return [name for name in names.split() if not hasattr(thing, name)]
+def check_attributes(thing, names, base=object):
+    """No fewer, and no more: whatever a user can reach without an underscore must be kept."""
+    assert {name for name in dir(thing) if not name.startswith("_")} - set(dir(base)) == set(names.split())
 
 
 def check_arguments(function, like):
@@ -154,7 +156,7 @@ def test_the_package():
 
 def test_a_dataset(folder):
     data = batchloom.open(folder / "store.zarr")
-    assert not lost_attributes(data, "version classes features example_shape transform")
+    check_attributes(data, "version classes features example_shape transform class_counts by_label loader")
     check_arguments(data.class_counts, lambda subset="train": ...)
     check_arguments(data.by_label, lambda label: ...)
     check_arguments(data.loader, lambda subset="train", *, batch_size=None, rank=None, world_size=1, epoch=0: ...)
@@ -163,7 +165,8 @@ def test_a_dataset(folder):
 
 def test_a_loader(folder):
     loader = batchloom.open(folder / "store.zarr").loader()
-    assert not lost_attributes(loader, "__len__ epoch batch_size")
+    check_attributes(loader, "epoch batch_size set_epoch state_dict load_state_dict")
+    assert len(loader) == len(list(loader))
     assert {"x", "label", "target", "row"} <= next(iter(loader)).keys()
     assert "version" in loader.state_dict()
     check_arguments(loader.set_epoch, lambda epoch: ...)
@@ -172,7 +175,7 @@ def test_a_loader(folder):
 
 def test_a_transform(folder):
     transform = batchloom.open(folder / "store.zarr").transform
-    assert not lost_attributes(transform, "version classes features")
+    check_attributes(transform, "version classes features inverse_target save")
     check_arguments(transform, lambda data, *, dense=False, with_rows=False: ...)
     check_arguments(transform.inverse_target, lambda predictions: ...)
     check_arguments(transform.save, lambda path: ...)
@@ -181,7 +184,9 @@ def test_a_transform(folder):
 def test_a_result(folder):
     result = batchloom.run(folder / "store.toml", settings={"seed": 1}, tracked=False)
     things = {"": result, "stages": result.stages[0], "change": result.change, "change.moved": result.change.moved[0]}
-    assert not [lost for path, names in RUN_KEYS.items() for lost in lost_attributes(things[path], names)]
+    methods = {"": "to_json", "change": "lines"}
+    for path, names in RUN_KEYS.items():
+        check_attributes(things[path], f"{names} {methods.get(path, '')}")
     assert not lost_keys(result.to_json(), RUN_KEYS)
     assert result.change.lines()
     names = "ingest catalog holdout split_by_label shuffle partition balance normalize compress write"
@@ -199,7 +204,8 @@ def test_the_flow():
 def test_the_dataset_for_pytorch():
     from batchloom.torch import BatchDataset
 
-    assert not lost_attributes(BatchDataset, "__len__ __iter__ epoch")
+    check_attributes(BatchDataset, "epoch set_epoch state_dict load_state_dict", *BatchDataset.__bases__)
+    assert {"__len__", "__iter__"} <= vars(BatchDataset).keys()
     check_arguments(BatchDataset, lambda data, subset="train", **options: ...)
     check_arguments(BatchDataset.set_epoch, lambda self, epoch: ...)
     check_arguments(BatchDataset.state_dict, lambda self, step=None: ...)
@@ -211,7 +217,10 @@ def test_the_settings_and_their_defaults():
     found = {table: {key: getattr(getattr(pipeline, table), key) for key in keys} for table, keys in DEFAULTS.items()}
     assert (pipeline.seed, found) == (0, DEFAULTS)
     files = batchloom.Pipeline(holdout={"test": {"path": "x.npy", "label": "y.npy", "target": "z.npy"}}).holdout.test
-    assert not lost_attributes(files, "path label target")
+    check_attributes(files, "path label target", BaseModel)
+    check_attributes(pipeline, " ".join(["seed", *DEFAULTS]), BaseModel)
+    for table, keys in DEFAULTS.items():
+        check_attributes(getattr(pipeline, table), " ".join([*keys, *REQUIRED.get(table, ())]), BaseModel)
 
 
 def test_the_choices_of_the_settings():
