@@ -27,8 +27,9 @@ _NARROW_CHUNK_DIVISOR = 4  # labels and row numbers are read beside a chunk of x
 
 
 def settings(pipeline: Pipeline) -> object:
+    """The seed counts even where no stage draws from it, since the loader takes it from the version."""
     window = pipeline.window and [pipeline.window.calendar, pipeline.window.materialize]
-    return [pipeline.output.dtype, pipeline.output.codec, window, pipeline.split_by_label is not None]
+    return [pipeline.seed, pipeline.output.dtype, pipeline.output.codec, window, pipeline.split_by_label is not None]
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import zarr
 
+import batchloom
 from batchloom.storage import fingerprints
 from batchloom.storage.folders import LocalFolder
 from tests.support import TINY, run, write_csv
@@ -148,6 +149,17 @@ def test_a_setting_changed_and_changed_back_makes_the_first_version_the_latest_a
         == first.result.version
         != second.result.version
     )
+
+
+def test_a_new_seed_reaches_the_loader_though_no_stage_is_random(tmp_path, table):
+    source = table(x=range(50), y=range(50))
+
+    def order(folder, seed):
+        store = run(folder, source=source, seed=seed).result.store
+        return next(iter(batchloom.open(store).loader(batch_size=50)))["row"].tolist()
+
+    first, after_the_first, alone = order(tmp_path, 0), order(tmp_path, 1), order(tmp_path / "alone", 1)
+    assert after_the_first == alone != first
 
 
 def test_with_the_output_deleted_only_write_runs(tmp_path, tables):
