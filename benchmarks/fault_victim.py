@@ -1,6 +1,7 @@
 """A run in a process of its own, which halts at a chosen system call or S3 request so that a fault can strike there."""
 
 import errno
+import faulthandler
 import itertools
 import multiprocessing
 import os
@@ -22,6 +23,7 @@ from benchmarks.fault_site import SIZES, Tables
 
 HUNG_SECONDS = 180
 
+_SHOW_STACKS_AND_END = signal.SIGUSR1
 _FILE_EVENTS = ("open", "os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.listdir", "shutil.rmtree")
 _SLOW_IMPORTS = ["dask.local", "distributed", "s3fs", "numcodecs", "dask.task_spec", "scipy.sparse"]
 _SLOW_IMPORTS += [f"batchloom.storage.sources.{reader}" for reader in ("delimited", "libsvm", "parquet")]
@@ -96,8 +98,10 @@ class Victim:
         return message
 
     def _give_up(self, patience: float) -> None:
+        os.kill(self._process.pid, _SHOW_STACKS_AND_END)
+        self._process.join(patience)
         self._process.kill()
-        raise HungError(f"the process did not end within {patience} s")
+        raise HungError(f"the process did not end within {patience} s; its threads' stacks are on standard error")
 
 
 def _live(
@@ -105,6 +109,7 @@ def _live(
 ) -> None:
     os.setpgid(0, 0)
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    faulthandler.register(_SHOW_STACKS_AND_END, chain=True)
     os.environ.update(environment)
     pipeline = load_pipeline(tables)
     disk = _Disk(parent, halt_at, (os.path.dirname(pipeline.run.cache), *pipeline.source.path))
