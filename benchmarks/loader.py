@@ -122,7 +122,8 @@ def timed(batches: Callable[[], Iterable[object]]) -> Callable[[], Seconds]:
 
 def compare(title: str, examples: int, contenders: Contenders, rounds: int) -> None:
     """Medians. A ratio is taken within each round, and shown with its range."""
-    clock, cpu = np.array([[run() for run in contenders.values()] for _ in range(rounds)]).T
+    # One round more, which is not counted: a store that has just been written is not in the page cache.
+    clock, cpu = np.array([[run() for run in contenders.values()] for _ in range(1 + rounds)][1:]).T
     print(f"\n{title} (load average {os.getloadavg()[0]:.1f})")
     print(f"{'':36}{'examples/s':>12}{'CPU seconds':>13}   batchloom is this many times as fast")
     for name, own, own_cpu in zip(contenders, clock, cpu, strict=True):

@@ -12,8 +12,8 @@ from batchloom.core.vocabulary import find_class
 from batchloom.core.wording import counted, nearest, quoted
 from batchloom.reading.blocks import blocks_of, row_bounds
 from batchloom.reading.epoch import Blocks
+from batchloom.reading.held import Batch
 from batchloom.reading.loader import Loader
-from batchloom.reading.pools import Batch
 from batchloom.reading.serving import FittedTransform, transform_of
 from batchloom.reading.version import Part, Version, explained
 from batchloom.reading.windows import Windows
@@ -122,7 +122,7 @@ class Dataset:
                 arrays = self._search_train_set(code)
             else:
                 arrays = _read(split, *split.array("offsets").read(code, code + 2))
-            if windows := Windows.of(version, memory=0):
+            if windows := Windows.of(version):
                 arrays["x"] = windows.cut(np.asarray(arrays["x"]))
         return {name: rows.to_scipy() if isinstance(rows, Csr) else rows for name, rows in arrays.items()}
 

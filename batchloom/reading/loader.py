@@ -11,7 +11,8 @@ from batchloom.core.errors import InputError
 from batchloom.core.units import parse_size
 from batchloom.core.wording import counted
 from batchloom.reading.epoch import Blocks, Epoch
-from batchloom.reading.pools import Batch, Held, PoolReader
+from batchloom.reading.held import Batch, Held
+from batchloom.reading.pools import PoolReader
 from batchloom.reading.version import Version, explained
 
 State = dict[str, Any]

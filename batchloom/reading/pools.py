@@ -1,45 +1,29 @@
 """Read a pool into memory, and settle the order in which its examples leave."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import cycle
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from batchloom.core.indexing import Index, Values, offsets_of, overlaps, positions_within, stable_order, steps
+from batchloom.core.indexing import Index, Values, offsets_of, overlaps, positions_within, stable_order
 from batchloom.core.randomness import permutation, stream
 from batchloom.core.rows import Csr, concatenate
 from batchloom.reading.epoch import Epoch, Pool, among
+from batchloom.reading.held import POOLS_HELD, Held, Take, takers
 from batchloom.reading.version import Part, Version
+from batchloom.reading.window_pools import WindowPools
 from batchloom.reading.windows import Windows
 from batchloom.storage.arrays import Array
 from batchloom.storage.groups import CsrArray
 
-Batch: TypeAlias = dict[str, Any]
-Take: TypeAlias = Callable[[Index], Any]
-"""From places in a pool to fresh memory that holds those examples."""
 Span: TypeAlias = tuple[int, int, int]
 """A worker, and a range of its rows."""
 
-_POOLS_HELD = 2  # one is handed out while the next is read
-_SHARE_FOR_EACH_CACHE = 8
-
-
-@dataclass(frozen=True)
-class Held:
-    """Steps that can be taken without reading any more."""
-
-    steps: range
-    columns: dict[str, Take]
-    places: list[Index]
-    """For each step."""
-
-    def batches(self) -> Iterator[tuple[int, Batch]]:
-        for step, places in zip(self.steps, self.places, strict=True):
-            yield step, {name: take(places) for name, take in self.columns.items()}
+_SHARE_FOR_EACH_CACHE = 10  # at most five of them share half of the memory
 
 
 class PoolReader:
@@ -51,8 +35,8 @@ class PoolReader:
         self._example_shape = version.example_shape
         self._balanced = "offsets" in parts[0]
         self._features = [part.features for part in parts]
-        self._windows = Windows.of(version, memory // (2 * _POOLS_HELD))
-        self._buffers = cycle([_Buffer() for _ in range(_POOLS_HELD)])
+        self._windows = WindowPools(windows, memory) if (windows := Windows.of(version)) else None
+        self._buffers = cycle([_Buffer() for _ in range(POOLS_HELD)])
         self._narrow = {
             name: _CachedChunks([part.array(name) for part in parts], memory // _SHARE_FOR_EACH_CACHE)
             for name in ("label", "target", "row", "start", "offsets")
@@ -64,7 +48,7 @@ class PoolReader:
             spans, sizes = self._spans(pool)
             if self._windows:
                 held = self._mix(pool, spans, sizes, wanted)
-                yield from _with_windows(held, self._windows, self._gather("start", spans))
+                yield from self._windows.with_windows(held, self._gather("start", spans))
                 continue
             # Unpacking the labels and mixing take about as long as reading the features.
             with ThreadPoolExecutor(1) as beside:
@@ -81,7 +65,7 @@ class PoolReader:
             order, edges = self._mix_batches(pool, sizes, values["label"])
         own, first = among(wanted, pool.steps), pool.steps.start
         places = [order[edges[step - first] : edges[step - first + 1]] for step in own]
-        return Held(own, _takers(values), places)
+        return Held(own, takers(values), places)
 
     def _spans(self, pool: Pool) -> tuple[list[Span], Index | None]:
         """Also the sizes of the stored batches, where the units are those."""
@@ -137,23 +121,6 @@ class PoolReader:
         x = next(self._buffers).holding(count, like=first)
         self._folder.overlapping(lambda read: read[0].read(read[1], read[2], x[read[3]]), reads)
         return partial(x.take, axis=0)
-
-
-def _with_windows(held: Held, windows: Windows, starts: Values) -> Iterator[Held]:
-    if cut := windows.hold(starts):
-        yield replace(held, columns={"x": cut, **held.columns})
-        return
-    # The windows are scattered over more of the timeline than may be held, so a few steps are cut out at a time.
-    for low, high in steps(len(held.steps), max(1, windows.most_cut_at_once // len(held.places[0]))):
-        places = np.concatenate(held.places[low:high])
-        values = {"x": windows.cut(starts[places]), **{name: take(places) for name, take in held.columns.items()}}
-        edges = offsets_of([len(own) for own in held.places[low:high]])
-        yield Held(held.steps[low:high], _takers(values), np.split(np.arange(len(places)), edges[1:-1]))
-
-
-def _takers(arrays: dict[str, Values]) -> dict[str, Take]:
-    # `take` is the faster for rows, but it lets go of the GIL, and for a few labels the wait to get it back costs more.
-    return {name: own.__getitem__ if own.ndim == 1 else partial(own.take, axis=0) for name, own in arrays.items()}
 
 
 class _Buffer:

@@ -11,52 +11,56 @@ from batchloom.core.timeline import cut_windows
 from batchloom.reading.version import Version
 from batchloom.storage.arrays import Array
 
+Cut = Callable[[Index], Values]
+"""From starts to their windows."""
+
 
 @dataclass(frozen=True)
 class Windows:
     timeline: Array
     length: int
     step: int
-    memory: int
 
     @classmethod
-    def of(cls, version: Version, memory: int) -> "Windows | None":
+    def of(cls, version: Version) -> "Windows | None":
         if "timeline" not in version.group or (window := version.window) is None:
             return None
-        return cls(version.group.array("timeline"), window.length, window.step, memory)
+        return cls(version.group.array("timeline"), window.length, window.step)
 
     @property
-    def most_cut_at_once(self) -> int:
-        return self.memory // (2 * self.length * self.timeline.row_bytes)
+    def window_bytes(self) -> int:
+        return self.length * self.timeline.row_bytes
 
-    def hold(self, starts: Index) -> Callable[[Index], Values] | None:
-        """Read the chunks under these windows, if they fit. The result cuts the windows at given places of `starts`."""
+    @property
+    def chunk_bytes(self) -> int:
+        return self.timeline.chunk_rows * self.timeline.row_bytes
+
+    def chunks_under(self, starts: Index) -> Index:
+        size, edges = self.timeline.chunk_rows, self.timeline.chunk_count + 1
+        first, following = starts // size, self._last_rows(starts) // size + 1
+        return np.flatnonzero((np.bincount(first, minlength=edges) - np.bincount(following, minlength=edges)).cumsum())
+
+    def hold(self, chunks: Index) -> Cut:
+        """Read these chunks, for any windows that lie in them."""
         timeline, size = self.timeline, self.timeline.chunk_rows
-        first = starts // size
-        edges = timeline.chunk_count + 1
-        opened = np.bincount(first, minlength=edges) - np.bincount(self._last_rows(starts) // size + 1, minlength=edges)
-        needed = np.flatnonzero(opened.cumsum())
-        if len(needed) * size * timeline.row_bytes > self.memory:
-            return None
         # Every step-th row lies next to the one before, so that a window is one stretch of memory.
-        per_phase = -(-len(needed) * size // self.step)
+        per_phase = -(-len(chunks) * size // self.step)
         rows = np.empty((self.step * per_phase, *timeline.shape[1:]), timeline.dtype)
 
         def place(positions: Index) -> Index:
             return positions % self.step * per_phase + positions // self.step
 
         def read(slot: int) -> None:
-            start = int(needed[slot]) * size
+            start = int(chunks[slot]) * size
             chunk = timeline.read(start, min(start + size, len(timeline)))
             rows[place(slot * size + np.arange(len(chunk)))] = chunk
 
-        timeline.folder.overlapping(read, range(len(needed)))
+        timeline.folder.overlapping(read, range(len(chunks)))
         # The chunks of one window are neighbours here too.
-        shifts = np.zeros(edges, np.int64)
-        shifts[needed] = (needed - np.arange(len(needed))) * size
-        moved = place(starts - shifts[first])
+        shifts = np.zeros(timeline.chunk_count, np.int64)
+        shifts[chunks] = (chunks - np.arange(len(chunks))) * size
         windows = np.moveaxis(sliding_window_view(rows, self.length, axis=0), -1, 1)
-        return lambda places: windows[moved.take(places)]
+        return lambda starts: windows[place(starts - shifts[starts // size])]
 
     def cut(self, starts: Index) -> Values:
         """The windows themselves, read a chunk of starts at a time."""

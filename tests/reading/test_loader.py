@@ -1,5 +1,6 @@
 import json
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -77,6 +78,7 @@ def test_sparse_rows_come_as_csr_or_dense_on_request(opened):
         assert batch["x"].toarray().tolist() == dense["x"].tolist() == wanted
 
 
+@pytest.mark.filterwarnings("ignore:The windows lie over more")
 @pytest.mark.parametrize("memory", ["1GB", "8kB", "1B"])
 def test_windows_are_cut_from_the_timeline_whatever_the_memory(opened, memory):
     data, published = opened("windows")
@@ -87,6 +89,26 @@ def test_windows_are_cut_from_the_timeline_whatever_the_memory(opened, memory):
         for x, target, row in zip(batch["x"], batch["target"], batch["row"], strict=True):
             assert x.tolist() == [[-past, past] for past in range(row - 9, row - 2, 2)]
             assert target.tolist() == [row, row + 2]
+
+
+@pytest.mark.filterwarnings("error")
+def test_scattered_windows_ask_for_the_memory_with_which_the_timeline_is_read_once(tmp_path, monkeypatch):
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).random((2000, 256), np.float32))
+    tables = {"source": {"path": tmp_path / "x.npy"}, "window": {"length": 2}, "shuffle": {}}
+    data = batchloom.open(run(tmp_path, Sizes(chunk_bytes=1 << 14), **tables).result.store)
+    with pytest.warns(UserWarning, match="is slow") as told:
+        slowly = list(data.loader(batch_size=16, memory="2MB"))
+    (memory,) = [re.search('memory="(.*?)"', str(warning.message))[1] for warning in told]
+
+    reads, read_into = Counter(), LocalFolder.read_into
+
+    def counting(folder, name, buffers):
+        reads[name] += folder.location.endswith("/timeline")
+        return read_into(folder, name, buffers)
+
+    monkeypatch.setattr(LocalFolder, "read_into", counting)
+    np.testing.assert_equal(list(data.loader(batch_size=16, memory=memory)), slowly)
+    assert (memory, max(reads.values()), reads.total()) == ("5MB", 1, 125)
 
 
 def test_batches_are_the_callers_to_keep_and_change(opened):
@@ -307,6 +329,7 @@ def test_a_remote_store_gives_the_same_batches(opened, name):
     files.rm(url, recursive=True)
 
 
+@pytest.mark.filterwarnings("ignore:The windows lie over more")
 @pytest.mark.parametrize("window", [{}, {"window": {"length": 2}, "shuffle": {}}], ids=["rows", "windows"])
 def test_memory_stays_far_below_the_size_of_the_store(tmp_path, window):
     np.save(tmp_path / "x.npy", np.random.default_rng(0).random((4000, 1024), np.float32))
