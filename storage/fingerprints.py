@@ -47,17 +47,21 @@ def memo_name(file: File) -> str:
     return f"{FINGERPRINTS}/{digest(without_secrets(file.location))}"
 
 
+def remembered(cache: Cache, file: File) -> str | None:
+    """The last `fingerprint`, unless the file may have changed since."""
+    with suppress(DamagedError):
+        if (known := Group.open(cache.folder / memo_name(file)).facts)["stamp"] == [file.size, file.stamp]:
+            return str(known["hash"])
+    return None
+
+
 def fingerprint(cache: Cache, file: File) -> str:
     memo = cache.folder / memo_name(file)
-    stamp = [file.size, file.stamp]
-    with suppress(DamagedError):
-        if (known := Group.open(memo).facts)["stamp"] == stamp:
-            return str(known["hash"])
     settled = time.time() - file.changed_at > _SETTLE_SECONDS
     found = content_hash(file)
     check_unchanged(file)
     if file.stamp and settled and not cache.read_only:
         # No lease holds the memo yet, so housekeeping may remove its folder. It is only a short cut.
         with suppress(FileNotFoundError), memo.locked():
-            Draft(memo).seal({"stamp": stamp, "hash": found})
+            Draft(memo).seal({"stamp": [file.size, file.stamp], "hash": found})
     return found

@@ -1,8 +1,9 @@
 """Parse each source file into the cache once, in parts, so that a new file costs only itself."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import partial
 
 from batchloom.core.blocks import Layout
 from batchloom.core.cancellation import stop_if_cancelled
@@ -12,11 +13,11 @@ from batchloom.core.settings import Pipeline, Source
 from batchloom.core.urls import without_secrets
 from batchloom.storage import sources
 from batchloom.storage.cache import Cache, find_or_build
-from batchloom.storage.fingerprints import check_unchanged, fingerprint
+from batchloom.storage.fingerprints import check_unchanged, fingerprint, remembered
 from batchloom.storage.folders import Folder
 from batchloom.storage.groups import Draft, Facts, Group, digest
 from batchloom.storage.parsed import ParsedInput, store_block
-from batchloom.storage.sources.reader import Input, Part, Scan
+from batchloom.storage.sources.reader import File, Input, Part, Scan
 from batchloom.tasks import disk
 from batchloom.tasks.context import Notes, Sizes
 from batchloom.tasks.parallel import Pool
@@ -62,15 +63,29 @@ def find(pipeline: Pipeline) -> list[Found]:
 
 def survey(pipeline: Pipeline, cache: Cache, pool: Pool, sizes: Sizes) -> list[Surveyed]:
     found = find(pipeline)
-    files = [file for each in found for file in each.input.files]
-    hashes = dict(zip(files, pool.map("hashing", fingerprint, cache, files), strict=True))
-    surveyed = []
-    for each in found:
-        own = [hashes[file] for file in each.input.files]
-        content = own[0] if len(own) == 1 else f"xxh3-128:{digest(own)}"
-        key = digest([VERSION, content, each.input.format, each.input.settings, sizes.block_bytes, sizes.chunk_bytes])
-        surveyed.append(Surveyed(each, content, key))
-    return surveyed
+    hashes = _remembered(cache, [file for each in found for file in each.input.files])
+    new = [file for file, known in hashes.items() if known is None]
+    hashes |= zip(new, pool.map("hashing", fingerprint, cache, new), strict=True)
+    return [_surveyed(each, hashes, sizes) for each in found]
+
+
+def was_scanned(found: Found, cache: Cache, sizes: Sizes) -> bool:
+    """Whether it has been read as it is now, with these settings. No byte of it is read to tell."""
+    hashes = _remembered(cache, found.input.files)
+    if None in hashes.values():
+        return False
+    return Group.find(cache.entry("ingest", _surveyed(found, hashes, sizes).key) / "scan") is not None
+
+
+def _remembered(cache: Cache, files: Sequence[File]) -> dict[File, str | None]:
+    return dict(zip(files, cache.folder.overlapping(partial(remembered, cache), files), strict=True))
+
+
+def _surveyed(found: Found, hashes: dict[File, str | None], sizes: Sizes) -> Surveyed:
+    own = [str(hashes[file]) for file in found.input.files]
+    content = own[0] if len(own) == 1 else f"xxh3-128:{digest(own)}"
+    key = digest([VERSION, content, found.input.format, found.input.settings, sizes.block_bytes, sizes.chunk_bytes])
+    return Surveyed(found, content, key)
 
 
 def key_of(surveyed: list[Surveyed]) -> str:

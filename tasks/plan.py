@@ -43,9 +43,10 @@ class Plan:
 
 
 def plan(pipeline: Pipeline, sizes: Sizes | None = None) -> Plan:
-    preflight(pipeline)
+    sizes = sizes or Sizes()
+    preflight(pipeline, sizes)
     cache, store = Cache(open_folder(pipeline.run.cache)), Store(open_folder(str(pipeline.output.path)))
-    origin, surveyed = foresee(pipeline, sizes or Sizes())
+    origin, surveyed = foresee(pipeline, sizes)
     parsed = cache.folder.overlapping(lambda each: find_parsed(cache, each), surveyed)
     new = [number for number, found in enumerate(parsed) if found is None]
 

@@ -5,12 +5,15 @@ from batchloom.core.errors import InputError
 from batchloom.core.settings import Pipeline
 from batchloom.core.urls import without_secrets
 from batchloom.storage import sources
+from batchloom.storage.cache import Cache
 from batchloom.storage.folders import open_folder
+from batchloom.storage.sources.formats import refuse_other_keys
 from batchloom.storage.versions import Store
 from batchloom.tasks import ingest
+from batchloom.tasks.context import Sizes
 
 
-def preflight(pipeline: Pipeline) -> None:
+def preflight(pipeline: Pipeline, sizes: Sizes) -> None:
     check_combinations(pipeline)
     output, cache = open_folder(str(pipeline.output.path)), open_folder(pipeline.run.cache)
     if f"{cache.location}/".startswith(f"{output.location}/"):
@@ -23,4 +26,8 @@ def preflight(pipeline: Pipeline) -> None:
             f"run.cache is {without_secrets(pipeline.run.cache)}, which is a file.\nGive a folder."
         ) from None
     first = ingest.find(pipeline)[0]
-    sources.peek(first.input, first.source)
+    if ingest.was_scanned(first, Cache(cache), sizes):
+        # A peek would load the format's reader, which is much of an unchanged run's time.
+        refuse_other_keys(first.source, first.input.format, first.input.location)
+    else:
+        sources.peek(first.input, first.source)

@@ -45,7 +45,8 @@ class Runner:
         self.pipeline, self.graph, self.observers = pipeline, Graph(pipeline), list(observers)
         for name in set(force) - set(self.graph.names):
             raise InputError(f"This pipeline has no stage {quoted(name)} to force. {nearest(name, self.graph.names)}")
-        retries.patiently("The first look at the data", pipeline.run.retries, partial(preflight, pipeline))
+        self._sizes = sizes or Sizes()
+        retries.patiently("The first look at the data", pipeline.run.retries, partial(preflight, pipeline, self._sizes))
         self.cache = Cache(open_folder(pipeline.run.cache))
         self.store = Store(open_folder(str(pipeline.output.path)))
         self.keys: dict[str, str] = {}
@@ -54,7 +55,6 @@ class Runner:
         self.change: Change | None = None
 
         self._clock, self._housekeeper = clock, Housekeeper(pipeline, clock)
-        self._sizes = sizes or Sizes()
         self._forced = {name for name in self.graph.names if {name, *self.graph.ancestors(name)} & set(force)}
         self._pools = Pools(pipeline)
         self._surveyed: list[ingest.Surveyed] = []

@@ -121,6 +121,19 @@ def test_a_source_edited_with_its_size_and_time_kept_is_computed_again(tmp_path,
     assert run(tmp_path, source={"path": path}).x().tolist() == [[7, 2]]
 
 
+def test_an_unchanged_run_loads_neither_arrow_nor_dask_and_still_refuses_a_needless_key(tmp_path, monkeypatch):
+    monkeypatch.setattr(fingerprints, "_SETTLE_SECONDS", -1)
+    for day in (1, 2):
+        write_csv(tmp_path / f"day{day}.csv", x=[day], y=[0])
+    (tmp_path / "p.toml").write_text('source.path = "day*.csv"')
+    batchloom.run(tmp_path / "p.toml", tracked=False)
+    code = "import sys, batchloom; batchloom.run(sys.argv[1], tracked=False);"
+    code += "print({'pyarrow', 'dask'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", code, tmp_path / "p.toml"], text=True) == "set()\n"
+    with pytest.raises(batchloom.InputError, match="n_features = 5 has no effect"):
+        batchloom.run(tmp_path / "p.toml", settings={"source.n_features": 5}, tracked=False)
+
+
 def test_of_one_new_file_among_a_hundred_only_it_is_parsed(tmp_path):
     for number in range(100):
         write_csv(tmp_path / f"day{number}.csv", x=[number], y=[0])

@@ -55,7 +55,7 @@ def test_a_plan_names_the_setting_that_changed_and_just_the_stages_that_then_run
     run(tmp_path, **tables)
     changes = [
         ({"balance": {"batch_size": 8}}, {"balance": "balance.batch_size = 8, was 4", "write": "follows balance"}),
-        ({"seed": 3}, {"balance": "seed = 3, was 0", "write": "follows balance"}),
+        ({"seed": 3}, {"balance": "seed = 3, was 0", "write": "seed = 3, was 0; follows balance"}),
         ({"output": {"dtype": "float64", "keep": 9}}, {"write": 'output.dtype = "float64", was "float32"'}),
         ({"normalize": None}, {"write": "normalize no longer runs"}),
         (
