@@ -28,6 +28,7 @@ __all__ = ["BatchDataset"]
 # The places in `_shared`. A lane is a stretch of the epoch that one worker reads, and `_SAVED_LANES` is their number
 # in the loaded state.
 _EPOCH, _START, _SAVED_LANES, _LANES, _IN_WORKERS = range(5)
+_MOST_WORKERS = 4096
 
 
 class BatchDataset(IterableDataset[dict[str, torch.Tensor]]):
@@ -38,6 +39,8 @@ class BatchDataset(IterableDataset[dict[str, torch.Tensor]]):
     """
 
     def __init__(self, data: Dataset | str | os.PathLike[str], subset: str = "train", **options: Any) -> None:
+        if "version" in options:
+            raise InputError("BatchDataset takes no version.\nGive it batchloom.open(path, version=…) as its data.")
         if _is_distributed():
             if subset == "train" and options.get("rank") is None:
                 options["rank"] = torch.distributed.get_rank()
@@ -48,6 +51,8 @@ class BatchDataset(IterableDataset[dict[str, torch.Tensor]]):
         # In shared memory, so that persistent workers follow `set_epoch`.
         self._shared = torch.tensor([self._loader.epoch, 0, 1, 1, False], device="cpu")
         self._shared.share_memory_()
+        self._has_finished = torch.zeros(_MOST_WORKERS, dtype=torch.bool, device="cpu")
+        self._has_finished.share_memory_()
 
     def __len__(self) -> int:
         self._refuse_late_process_group()
@@ -66,6 +71,7 @@ class BatchDataset(IterableDataset[dict[str, torch.Tensor]]):
                 "the batches differently.\nUse the same num_workers to resume, or start the epoch anew."
             )
         self._shared[_LANES], self._shared[_IN_WORKERS] = lanes, worker is not None
+        self._has_finished[number] = False
         loader = copy(self._loader)
         loader.set_epoch(epoch)
         turns = range(start + number, len(loader), workers)
@@ -73,6 +79,11 @@ class BatchDataset(IterableDataset[dict[str, torch.Tensor]]):
         for _, batch in loader._batches(_in_one_stretch(turns, len(loader)) if shuffles else turns):
             self._step += 1
             yield {name: _as_tensor(values) for name, values in batch.items()}
+        # The loaded position is spent only when every worker is through, since a late one has yet to read it.
+        if self._shared[:_SAVED_LANES].tolist() == [epoch, start]:
+            self._has_finished[number] = True
+            if self._has_finished[:workers].all():
+                self._shared[_START] = 0
 
     @property
     def epoch(self) -> int:
@@ -94,12 +105,13 @@ class BatchDataset(IterableDataset[dict[str, torch.Tensor]]):
         return self._loader.state_dict() | {"epoch": self.epoch, "step": step, "lanes": int(self._shared[_LANES])}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Until `set_epoch` names another epoch, iteration starts at the state's step."""
+        """Iteration starts at the state's step, until it has reached the epoch's end or `set_epoch` names another."""
         self._loader.load_state_dict(state)
         self._go_to(state["epoch"], state["step"], state.get("lanes", 1))
 
     def _go_to(self, epoch: int, step: int, lanes: int) -> None:
         self._step = step
+        self._has_finished.zero_()
         self._shared.copy_(torch.tensor([epoch, step, lanes, lanes, False], device="cpu"))
 
     def _refuse_late_process_group(self) -> None:

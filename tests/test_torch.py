@@ -84,8 +84,24 @@ def test_under_workers_a_state_needs_the_step_and_as_many_workers(data):
     for step in (5, 2, 1):
         resumed.load_state_dict(dataset.state_dict(step))
         assert rows_by_batch(under_workers(resumed, 2)) == wanted[step:]
+    resumed.load_state_dict(dataset.state_dict(1))
     with pytest.raises(InputError, match="same num_workers"):
         list(resumed)
+
+
+@pytest.mark.parametrize("step", [2, 4, 5])
+@pytest.mark.parametrize("workers", [{}, {"num_workers": 3}, {"num_workers": 2, "persistent_workers": True}])
+def test_the_pass_after_a_resumed_one_is_whole(data, workers, step):
+    dataset = BatchDataset(data, batch_size=45)
+    loader = DataLoader(dataset, batch_size=None, **workers)
+    wanted = rows_by_batch(loader)
+    dataset.load_state_dict(dataset.state_dict(step))
+    assert [rows_by_batch(loader) for _ in range(2)] == [wanted[step:], wanted]
+
+
+def test_a_version_is_named_to_open(data):
+    with pytest.raises(InputError, match=r"batchloom\.open\(path, version="):
+        BatchDataset(data, batch_size=45, version=data.version)
 
 
 def test_the_rank_comes_from_torch_distributed_for_training_only(data, monkeypatch):
