@@ -74,7 +74,10 @@ class Epoch:
                 continue
             pieces = overlaps(offsets, first + low * self.units_per_step, min(last, first + high * self.units_per_step))
             ends = np.array([(starts[block] + a, starts[block] + b - 1) for block, a, b in pieces])
-            stored = _joined(np.sort(_skipping(left_out, ends), axis=0) + np.array([0, 1]))
+            spans = np.sort(_skipping(left_out, ends), axis=0) + np.array([0, 1])
+            # A dropped batch is read with the one before it, so that its examples can take the places of others.
+            spans[:, 1] += np.isin(spans[:, 1], self._dropped)
+            stored = _joined(spans)
             own_stream = stream(self.seed, "pool", self.number, self.world_size, self.rank, low)
             yield Pool(range(low, high), stored, _along(stored, left_out), own_stream)
 

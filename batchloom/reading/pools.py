@@ -83,14 +83,15 @@ class PoolReader:
     def _mix_batches(self, pool: Pool, sizes: Index, labels: Values) -> tuple[Index, list[int]]:
         """Every stored batch keeps its places for each class, and the examples of a class change places."""
         batches = self._order(pool, len(sizes))
-        if self._epoch.shuffle:
-            short = self._epoch.blocks.short
-            units = np.concatenate([np.arange(low, high) for low, high in pool.ranges])
-            batches = batches[np.argsort(np.isin(units[batches], short), kind="stable")]
-        order = np.repeat(offsets_of(sizes)[batches], sizes[batches]) + positions_within(sizes[batches])
-        if self._epoch.shuffle:
-            members = order[permutation(stream(pool.stream, "members"), len(order))]
-            order[stable_order(labels[order])] = members[stable_order(labels[members])]
+        if not self._epoch.shuffle:
+            return _places_of(batches, sizes), offsets_of(sizes[batches]).tolist()
+        units = np.concatenate([np.arange(low, high) for low, high in pool.ranges])
+        is_short = np.isin(units, self._epoch.blocks.short)
+        batches = batches[np.argsort(is_short[batches], kind="stable")]
+        dropped = pool.left_out[is_short[pool.left_out]] if self._epoch.drop_last else batches[:0]
+        members = _places_of(np.append(batches, dropped), sizes)
+        members = members[permutation(stream(pool.stream, "members"), len(members))]
+        order = _first_of_each_class(members, labels[members], wanted=labels[_places_of(batches, sizes)])
         return order, offsets_of(sizes[batches]).tolist()
 
     def _order(self, pool: Pool, units: int) -> Index:
@@ -121,6 +122,22 @@ class PoolReader:
         x = next(self._buffers).holding(count, like=first)
         self._folder.overlapping(lambda read: read[0].read(read[1], read[2], x[read[3]]), reads)
         return partial(x.take, axis=0)
+
+
+def _places_of(batches: Index, sizes: Index) -> Index:
+    places: Index = np.repeat(offsets_of(sizes)[batches], sizes[batches]) + positions_within(sizes[batches])
+    return places
+
+
+def _first_of_each_class(members: Index, labels: Values, wanted: Values) -> Index:
+    """For each wanted label in turn, the next member that has it."""
+    held = np.bincount(labels)
+    taken = np.bincount(wanted, minlength=len(held))
+    chosen = np.empty(len(wanted), members.dtype)
+    chosen[stable_order(wanted)] = members[stable_order(labels)][
+        np.repeat(offsets_of(held)[:-1], taken) + positions_within(taken)
+    ]
+    return chosen
 
 
 class _Buffer:

@@ -206,6 +206,19 @@ def test_the_workers_short_batches_come_last_or_are_dropped(opened):
             assert [len(rows) for rows in rows_by_batch(batches)] == [14] * (12 // world_size)
 
 
+@pytest.mark.parametrize("world_size", [1, 4, 5])
+def test_the_examples_of_dropped_batches_have_their_turn(opened, world_size):
+    data, published = opened("proportional")
+    mixes = {tuple(sorted(labels)) for worker in range(4) for labels in published.batches("label", worker)}
+    seen = set()
+    for epoch in range(20):
+        batches = [batch for own in on_ranks(data, world_size, drop_last=True, epoch=epoch) for batch in own]
+        assert {tuple(sorted(batch["label"])) for batch in batches} <= mixes
+        assert len(set(rows_of(batches))) == len(rows_of(batches))
+        seen.update(rows_of(batches))
+    assert seen == set(range(203))
+
+
 @pytest.mark.parametrize(
     ("name", "options"),
     [
