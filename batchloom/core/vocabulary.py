@@ -65,6 +65,18 @@ def find_class(name: object, classes: Sequence[str]) -> int | None:
     return matches[0] if len(matches) == 1 else None
 
 
+def respelt(values: Sequence[str], vocabulary: Sequence[str]) -> list[str]:
+    """Numbers and flags, which have lost their spelling, as the vocabulary writes them if it does so in one way."""
+
+    def meaning(text: str) -> object:
+        number = as_number(text)
+        return text.casefold() if number is None else number
+
+    in_doubt = {meaning(group[0]) for group in look_alikes(vocabulary, meaning)}
+    spellings = {meaning(text): text for text in vocabulary if meaning(text) not in in_doubt}
+    return [spellings.get(meaning(value), value) for value in values]
+
+
 def codes_in(vocabulary: Sequence[str], values: Sequence[str]) -> Values:
     """A table that turns a block's codes into the vocabulary's. Its last entry serves the code -1."""
     known = dict.fromkeys(MARKERS, MISSING) | {value: code for code, value in enumerate(vocabulary)}

@@ -1,7 +1,7 @@
 """New data as the raw features of a store: its columns, in its order and its encoding."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,7 +18,7 @@ from batchloom.core.indexing import Mask, Values, offsets_of
 from batchloom.core.numbers import number_markers, without_markers
 from batchloom.core.rows import Csr, Rows, dense, index_dtype
 from batchloom.core.settings import Source
-from batchloom.core.vocabulary import codes_in, means_missing
+from batchloom.core.vocabulary import codes_in, means_missing, respelt
 from batchloom.core.wording import counted, listed, quoted
 from batchloom.storage.groups import Facts
 
@@ -59,7 +59,8 @@ def read_new_rows(data: Any, stored: Facts, source: Source, in_order: bool) -> N
 
     block = to_block(table, layout, source)
     codes = {
-        name: _codes(name, column, encoding) for name, column in zip(layout.categorical, block.categories, strict=True)
+        name: _codes(name, column, encoding.vocabularies[name], _is_spelt(table, name))
+        for name, column in zip(layout.categorical, block.categories, strict=True)
     }
     new = NewRows(encoding.encoder(layout)(dense(block.x), None, codes), np.ones(len(block), bool))
     if block.series is not None:
@@ -117,9 +118,15 @@ def _as_array(data: Any) -> Values:
         raise InputError(f"The data is not an array: {error}\nGive a frame, or rows of one length.") from None
 
 
-def _codes(name: str, column: Coded, encoding: Encoding) -> Values:
+def _is_spelt(table: arrow.ArrowTable, name: str) -> bool:
+    """pandas reads a file's `1.0` and `007` as the numbers 1 and 7."""
+    column = table.column(find_columns([name], table.column_names)[0])
+    return not arrow.is_number_or_flag(arrow.whole(column.slice(0, 0)).type)
+
+
+def _codes(name: str, column: Coded, vocabulary: Sequence[str], is_spelt: bool) -> Values:
     values = column.values.to_pylist()
-    table = codes_in(encoding.vocabularies[name], values)
+    table = codes_in(vocabulary, values if is_spelt else respelt(values, vocabulary))
     if unseen := [quoted(values[code]) for code in np.flatnonzero(table == UNSEEN)]:
         warnings.warn(
             f"Column {quoted(name)} has {counted(len(unseen), 'category', 'categories')} that training never saw, "

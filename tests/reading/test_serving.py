@@ -101,6 +101,22 @@ def test_an_unseen_category_becomes_zeros_with_a_warning(by_row):
     assert x[:, :3].tolist() == [[0, 0, 0], [0, 1, 0]]
 
 
+@pytest.mark.parametrize("written", [["1.0", "2.0", ""], ["007", "2.50", "0"], ["True", "False", "True"]])
+def test_a_category_that_pandas_has_parsed_is_still_known(tmp_path, table, written):
+    source = table(x=range(3), kind=written) | {"categorical": ["kind"]}
+    published = run(tmp_path, source=source | {"on_missing": "mean"})
+    transform, frame = batchloom.open(published.result.store).transform, pd.read_csv(source["path"])
+    for rows in (frame, frame.astype({"kind": "category"})):
+        np.testing.assert_array_equal(transform(rows), published.x())
+
+
+def test_a_category_is_not_guessed_where_its_spelling_counts(tmp_path, table):
+    published = run(tmp_path, source=table(kind=["07", "007", "8.0"]) | {"categorical": ["kind"]})
+    for kind in (7, "8"):
+        with pytest.warns(UserWarning, match="never saw"):
+            assert not batchloom.open(published.result.store).transform({"kind": [kind]}).any()
+
+
 def test_an_array_is_taken_as_the_feature_columns_in_order(by_row):
     transform, published = by_row
     assert transform(weather()[["wind", "rain"]].to_numpy()).tobytes() == published["train/0/x"].tobytes()
