@@ -15,6 +15,8 @@ from batchloom.storage.groups import Facts
 from batchloom.storage.parsed import ParsedInput
 from batchloom.tasks.context import Context
 
+_MOST_SUSPECTS = 1000
+
 
 def class_codes(context: Context, usable: Mask) -> tuple[list[str], Values]:
     """The sorted classes, and each row's code among them or -1."""
@@ -31,9 +33,7 @@ def class_codes(context: Context, usable: Mask) -> tuple[list[str], Values]:
     # A LibSVM label is a number, however it is spelt; in a table 007 and 7 may well be two things.
     merged = {name: group[0] for group in same_number for name in group} if layout.index_base_varies else {}
     classes = in_order([name for name in written if merged.get(name, name) == name])
-    if alike := look_alikes(classes, lambda name: column_key(name).rstrip(".")) or look_alikes(classes, as_number):
-        groups = listed([" and ".join(map(quoted, group)) for group in alike], most=4)
-        context.warn(f"Some classes differ only in letter case or spelling, and are kept apart: {groups}.")
+    _warn_of_look_alikes(context, "classes", classes)
 
     by_name = {name: code for code, name in enumerate(classes)}
     table = np.full(len(values) + 1, -1, np.int32)
@@ -44,7 +44,8 @@ def class_codes(context: Context, usable: Mask) -> tuple[list[str], Values]:
 def series_codes(context: Context, subsets: dict[str, tuple[int, int]]) -> Values | None:
     """Numbered by first appearance, or -1. Held-out files keep their series apart, even those of the same name."""
     if context.inputs[0].layout.series is not None:
-        codes, _ = _merged(context, ["series"] * len(context.inputs))
+        codes, values = _merged(context, ["series"] * len(context.inputs))
+        _warn_of_look_alikes(context, "series", _texts(values, _suspects(values, _used(codes, len(values)))))
     elif len(subsets) > 1:
         codes = np.zeros(sum(parsed.rows for parsed in context.inputs), np.int32)
     else:
@@ -80,7 +81,9 @@ def vocabulary(context: Context, name: str, usable: Mask, source_rows: int) -> t
             f"Column {quoted(name)} has {counted(len(unseen), 'category', 'categories')} that only held-out files "
             f"use, encoded as zeros: {listed([quoted(value) for value in _texts(values, unseen[:8])])}."
         )
-    return in_order(_texts(values, used)), (codes < 0) & usable
+    categories = in_order(_texts(values, used))
+    _warn_of_look_alikes(context, f"categories of {quoted(name)}", categories)
+    return categories, (codes < 0) & usable
 
 
 def skipped_rows(inputs: list[ParsedInput]) -> list[Facts]:
@@ -117,6 +120,23 @@ def _merged(context: Context, columns: list[str]) -> tuple[Values, Any]:
 
     context.each(recode, range(len(blocks)))
     return codes, encoded.dictionary
+
+
+def _warn_of_look_alikes(context: Context, what: str, names: list[str]) -> None:
+    if alike := look_alikes(names, lambda name: column_key(name).rstrip(".")) or look_alikes(names, as_number):
+        groups = listed([" and ".join(map(quoted, group)) for group in alike], most=4)
+        context.warn(f"Some {what} differ only in letter case or spelling, and are kept apart: {groups}.")
+
+
+def _suspects(values: Any, codes: Values) -> Values:
+    """A few of the codes whose values may look alike. There can be too many series to compare them all in Python."""
+    import pyarrow.compute as pc
+
+    from batchloom.core import arrow
+
+    bare = pc.replace_substring_regex(pc.utf8_lower(values.take(arrow.from_numpy(codes))), r"^[+0]+|\.0*$", "")
+    groups = arrow.to_numpy(bare.dictionary_encode().indices)
+    return codes[np.isin(groups, np.flatnonzero(np.bincount(groups) > 1)[:_MOST_SUSPECTS])]
 
 
 def _texts(values: Any, codes: Values) -> list[str]:

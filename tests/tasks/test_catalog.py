@@ -22,6 +22,14 @@ def test_classes_are_sorted_as_numbers_if_all_are(tmp_path, table, labels, class
     assert [classes[code] for code in store["train/0/label"]] == [label for label in labels if label in classes]
 
 
+@pytest.mark.parametrize("role", [{"label": "id"}, {"series": "id"}, {"categorical": ["id"]}], ids=str)
+@pytest.mark.parametrize(("one", "other"), [("7", "7.0"), ("7", "007"), ("0", "0.0"), ("P1", "p1")])
+def test_two_spellings_of_a_name_are_kept_apart_with_a_warning(tmp_path, table, role, one, other):
+    store = run(tmp_path, source=table(x=range(4), id=["70", one, other, "7.5"]) | role)
+    assert f'are kept apart: "{one}" and "{other}".' in store.warnings
+    assert not run(tmp_path, source=table(x=range(3), id=["70", one, "7.5"]) | role).warnings
+
+
 def test_an_example_without_its_label_or_target_is_left_out_and_counted(tmp_path, table):
     source = table(x=range(4), kind=["a", None, "b", "a"], y=[1, 2, None, 4]) | {"label": "kind", "target": "y"}
     store = run(tmp_path, source=source)
