@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -63,6 +64,20 @@ def without_markers(values: Values, markers: Sequence[float]) -> Values:
         if marked.any():
             values = np.where(marked, np.nan, values)
     return values
+
+
+def without_mask(data: Any) -> Values:
+    """As a plain array. `np.asarray` would pass what lies under a mask, such as netCDF's 9.97e36, for data."""
+    values = np.asanyarray(data)
+    if not isinstance(values, np.ma.MaskedArray):
+        return np.asarray(values)
+    if names := values.dtype.names:
+        fields = {name: without_mask(values[name]) for name in names}
+        return np.asarray(np.rec.fromarrays(list(fields.values()), [(name, own.dtype) for name, own in fields.items()]))
+    if not np.ma.is_masked(values):
+        return np.asarray(values)
+    missing = np.nan if values.dtype.kind in "biuf" else np.array(None)
+    return np.where(values.mask, values.dtype.type("NaT") if values.dtype.kind == "M" else missing, values.data)
 
 
 def _plainly_spelled(text: ArrowArray, decimal: str | None) -> ArrowArray:

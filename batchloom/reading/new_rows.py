@@ -15,7 +15,7 @@ from batchloom.core.encoding import UNSEEN, Encoding, find_columns
 from batchloom.core.errors import InputError
 from batchloom.core.filling import carried
 from batchloom.core.indexing import Mask, Values, offsets_of
-from batchloom.core.numbers import number_markers, without_markers
+from batchloom.core.numbers import number_markers, without_markers, without_mask
 from batchloom.core.rows import Csr, Rows, dense, index_dtype
 from batchloom.core.settings import Source
 from batchloom.core.vocabulary import codes_in, means_missing, respelt
@@ -113,7 +113,7 @@ def _unnamed(data: Any, stored: Facts, source: Source) -> Rows:
 
 def _as_array(data: Any) -> Values:
     try:
-        return np.asarray(data.toarray() if hasattr(data, "toarray") else data)
+        return without_mask(data.toarray() if hasattr(data, "toarray") else data)
     except (ValueError, TypeError) as error:
         raise InputError(f"The data is not an array: {error}\nGive a frame, or rows of one length.") from None
 

@@ -17,6 +17,7 @@ from batchloom.core import arrow
 from batchloom.core.columns import to_table
 from batchloom.core.errors import InputError
 from batchloom.core.indexing import steps
+from batchloom.core.numbers import without_mask
 from batchloom.core.settings import Source
 from batchloom.core.wording import counted
 from batchloom.storage.folders import Folder
@@ -67,14 +68,21 @@ def spool(data: Any, source: Source, cache: Folder, file_bytes: int = FILE_BYTES
 def _batches(data: Any) -> tuple[Iterator[_Batch], int | None]:
     if hasattr(data, "to_delayed") and _is_frame(data):
         return map(_batch, data.partitions), None  # a Dask frame, which may be larger than memory
-    is_pair = isinstance(data, tuple) and len(data) == 2 and not any(isinstance(half, tuple) for half in data)
-    if is_pair or _is_examples(data):
+    if _is_one_pair(data) or _is_examples(data):
         return iter([_batch(data)]), None
     if isinstance(data, str | bytes | os.PathLike | Mapping) or not isinstance(data, Iterable):
         raise InputError(f"data cannot be of type {type(data).__name__}.\n{_FORMS} A file goes in source.path.")
     batches = map(_batch, data)
     first = next((batch for batch in batches if batch[0].shape[0]), None)
     return (iter(()), None) if first is None else (chain([first], batches), int(first[0].shape[0]))
+
+
+def _is_one_pair(data: Any) -> bool:
+    """A list of two may also be two batches, whose examples then have as many axes."""
+    if not isinstance(data, tuple | list) or len(data) != 2 or any(isinstance(half, tuple) for half in data):
+        return False
+    x_axes, label_axes = (len(getattr(half, "shape", ())) for half in data)
+    return isinstance(data, tuple) or x_axes > label_axes > 0
 
 
 def _batch(item: Any) -> _Batch:
@@ -111,7 +119,7 @@ def _sliceable(values: Any) -> Any:
     if hasattr(values, "chunks") and isinstance(getattr(values, "dtype", None), np.dtype):
         return values
     try:
-        return np.asarray(values)
+        return without_mask(values)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"The data is not an array: {error}\n{_FORMS}") from None
 
@@ -176,7 +184,10 @@ def _rows(values: Any, start: int, stop: int) -> Any:
     """A copy, since a generator may fill the same buffer again."""
     if _is_frame(values):
         return values.take(np.arange(start, stop))
-    return values[start:stop].copy() if _is_sparse(values) else np.array(values[start:stop], order="C")
+    rows = values[start:stop]
+    if _is_sparse(rows):
+        return rows.copy()
+    return np.array(without_mask(rows.compute() if hasattr(rows, "compute") else rows), order="C")
 
 
 def _joined(batches: list[_Batch]) -> _Batch:

@@ -11,7 +11,7 @@ import batchloom
 from batchloom import InputError
 from tests.reading import stores
 from tests.reading.stores import cycle
-from tests.support import run
+from tests.support import run, write_csv
 
 WINDOW = {"length": 3, "step": 2, "horizon": 2, "calendar": True}
 
@@ -102,19 +102,20 @@ def test_an_unseen_category_becomes_zeros_with_a_warning(by_row):
 
 
 @pytest.mark.parametrize("written", [["1.0", "2.0", ""], ["007", "2.50", "0"], ["True", "False", "True"]])
-def test_a_category_that_pandas_has_parsed_is_still_known(tmp_path, table, written):
-    source = table(x=range(3), kind=written) | {"categorical": ["kind"]}
+def test_a_category_that_pandas_has_parsed_is_still_known(tmp_path, written):
+    source = {"path": write_csv(tmp_path / "rows.csv", x=range(3), kind=written), "categorical": ["kind"]}
     published = run(tmp_path, source=source | {"on_missing": "mean"})
     transform, frame = batchloom.open(published.result.store).transform, pd.read_csv(source["path"])
     for rows in (frame, frame.astype({"kind": "category"})):
         np.testing.assert_array_equal(transform(rows), published.x())
 
 
-def test_a_category_is_not_guessed_where_its_spelling_counts(tmp_path, table):
-    published = run(tmp_path, source=table(kind=["07", "007", "8.0"]) | {"categorical": ["kind"]})
+def test_a_category_is_not_guessed_where_its_spelling_counts(tmp_path):
+    path = write_csv(tmp_path / "rows.csv", x=range(3), kind=["07", "007", "8.0"])
+    published = run(tmp_path, source={"path": path, "categorical": ["kind"]})
     for kind in (7, "8"):
         with pytest.warns(UserWarning, match="never saw"):
-            assert not batchloom.open(published.result.store).transform({"kind": [kind]}).any()
+            assert not batchloom.open(published.result.store).transform({"x": [0], "kind": [kind]}).any()
 
 
 def test_an_array_is_taken_as_the_feature_columns_in_order(by_row):
@@ -126,9 +127,10 @@ def test_an_array_is_taken_as_the_feature_columns_in_order(by_row):
         transform({"wind": ["N"], "rain": ["lots"]})
 
 
-def test_a_missing_value_that_is_not_filled_is_reported(opened):
+@pytest.mark.parametrize("rows", [[[1, 2], [3, np.nan]], np.ma.masked_equal([[1, 2], [3, 4]], 4)])
+def test_a_missing_value_that_is_not_filled_is_reported(opened, rows):
     with pytest.warns(UserWarning, match="missing in 1 row, first in row 1"):
-        assert np.isnan(opened("five")[0].transform([[1, 2], [3, np.nan]])[1, 1])
+        assert np.isnan(opened("five")[0].transform(rows)[1, 1])
 
 
 def test_predictions_go_back_to_the_targets_units(by_row):

@@ -40,6 +40,8 @@ def read(folder, data, **settings):
 
 FORMS = {
     "arrays": lambda: (X, Y),
+    "a list for the pair": lambda: [X, Y],
+    "a mask that hides nothing": lambda: (np.ma.array(X), np.ma.array(Y)),
     "lists": lambda: (X.tolist(), Y.tolist()),
     "by columns": lambda: (np.asfortranarray(X), Y.astype(object)),
     "one-hot": lambda: (X, np.eye(3)[Y]),
@@ -63,6 +65,19 @@ def test_every_form_of_data_gives_the_same_rows(tmp_path, data):
     parsed = read(tmp_path, data())
     np.testing.assert_array_equal(parsed.x, X)
     assert parsed.labels == list(map(str, Y))
+
+
+@pytest.mark.parametrize("form", [lambda x: x, lambda x: x.astype(int), dask.array.from_array])
+@pytest.mark.parametrize("labels", [Y, Y.astype(str)])
+def test_what_is_masked_is_missing(tmp_path, form, labels):
+    parsed = read(tmp_path, (form(np.ma.masked_equal(X, 5)), np.ma.array(labels, mask=Y == 2)))
+    np.testing.assert_array_equal(parsed.x, np.where(X == 5, np.nan, X))
+    assert parsed.labels == [None if label == 2 else str(label) for label in Y]
+
+
+def test_a_masked_field_of_a_record_is_missing(tmp_path):
+    records = np.genfromtxt(["a,b", "1,2", ",4"], delimiter=",", names=True, usemask=True, dtype=int)
+    np.testing.assert_array_equal(read(tmp_path, records).x, [[1, 2], [np.nan, 4]])
 
 
 def test_a_polars_frame_is_read(tmp_path):
