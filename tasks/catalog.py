@@ -11,7 +11,8 @@ from batchloom.core.implied import held_out_files
 from batchloom.core.indexing import Mask, Values, offsets_of
 from batchloom.core.settings import SUBSETS, Pipeline
 from batchloom.core.wording import counted, listed, quoted
-from batchloom.storage.groups import CsrArray, Draft, Facts
+from batchloom.storage.groups import CsrArray, Draft, Facts, digest
+from batchloom.storage.parsed import ParsedInput
 from batchloom.tasks import text_columns
 from batchloom.tasks.context import Context
 from batchloom.tasks.features import Features, targets_of
@@ -31,6 +32,7 @@ def settings(pipeline: Pipeline) -> object:
 def catalog(context: Context, draft: Draft) -> Facts:
     """Arrays by row: `usable`, `answered` (its label and targets are there), `label`, `series`, `time`, `indptr`."""
     subsets = _subset_ranges(context)
+    _warn_of_held_out_copies(context)
     layout = context.inputs[0].layout
     columns = feature_columns(context)
     facts: Facts = {"rows": max(stop for _, stop in subsets.values()), "subsets": subsets, "layout": asdict(layout)}
@@ -91,6 +93,19 @@ def _subset_ranges(context: Context) -> dict[str, tuple[int, int]]:
                 raise InputError(f"{key}.path has no rows.\nCheck that it names the right files.")
             subsets[subset], start = (start, start + rows), start + rows
     return subsets
+
+
+def _warn_of_held_out_copies(context: Context) -> None:
+    """A link or a copy gets past the check of the paths."""
+    firsts: dict[str, ParsedInput] = {}
+    for parsed in context.inputs:
+        first = firsts.setdefault(digest([parsed.hash, parsed.input.settings]), parsed)
+        if first.subset != parsed.subset and parsed.rows:
+            context.warn(
+                f"The {parsed.subset} file {parsed.input.name} has the same content as the {first.subset} file "
+                f"{first.input.name}, so its rows are not held out. Narrow one of the paths."
+            )
+            return
 
 
 def _unskipped(context: Context, rows: int) -> Mask:

@@ -116,6 +116,11 @@ def _divide(context: Context, examples: Examples, rows: Index) -> Values:
     if not cuts or len(rows) == 0:
         return subsets
 
+    if "filled" in catalog and by in ("label", "random"):
+        context.warn(
+            f'With holdout.by = "{by}", filling forward copies values between held-out and train rows. '
+            'Hold out by "time" or "series", or set source.on_missing = "mean".'
+        )
     series = catalog.read("series")[rows] if "series" in catalog else np.zeros(len(rows), np.int8)
     if by == "label":
         divided = by_cells(examples.labels(rows), examples.classes, cuts, pipeline.seed)

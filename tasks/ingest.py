@@ -1,5 +1,6 @@
 """Parse each source file into the cache once, in parts, so that a new file costs only itself."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -183,10 +184,12 @@ def _parsed(surveyed: Surveyed, layout: Layout, parts: list[Group]) -> ParsedInp
 
 
 def _refuse_shared_files(found: list[Found]) -> None:
-    subsets: dict[str, str] = {}
+    users: dict[str, list[Found]] = defaultdict(list)
     for each in found:
-        if (other := subsets.setdefault(each.input.location, each.subset)) != each.subset:
-            raise InputError(
-                f"{without_secrets(each.input.location)} is in both the {other} and the {each.subset} files, "
-                "which would leak it.\nNarrow one of the paths."
-            )
+        for other in users[each.input.location]:
+            if sources.examples_in(other.input, other.source) == sources.examples_in(each.input, each.source):
+                raise InputError(
+                    f"{each.input.name} is in both the {other.subset} and the {each.subset} files, "
+                    "which would leak it.\nNarrow one of the paths."
+                )
+        users[each.input.location].append(each)

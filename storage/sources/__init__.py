@@ -14,6 +14,7 @@ __all__ = [
     "Input",
     "Part",
     "Scan",
+    "examples_in",
     "find_inputs",
     "open_raw",
     "peek",
@@ -33,6 +34,15 @@ def scan(input: Input, source: Source, block_bytes: int = BLOCK_BYTES) -> Scan:
     """Cut the input into parts, whose blocks hold about `block_bytes` of parsed data each."""
     refuse_other_keys(source, input.format, input.location)
     return FORMATS[input.format].reader.scan(input, source, block_bytes)
+
+
+def examples_in(input: Input, source: Source) -> str:
+    """A name for the examples that are read. One `.npz` or Zarr group may hold those of several subsets."""
+    if not FORMATS[input.format].holds_arrays:
+        return input.name
+    from batchloom.storage.sources.examples import name_of_examples
+
+    return name_of_examples(input, source)
 
 
 def release_memory() -> None:

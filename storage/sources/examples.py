@@ -61,6 +61,11 @@ def sample(input: Input, source: Source) -> None:
     return None
 
 
+def name_of_examples(input: Input, source: Source) -> str:
+    examples = _examples(input, source)
+    return examples.x.name if examples else input.name
+
+
 def arrays_in(location: str, format_name: str) -> dict[str, Stored]:
     """By their names. The only array of a file has none."""
     arrays: dict[str, Stored] = FORMATS[format_name].load().arrays(location)

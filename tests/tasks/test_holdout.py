@@ -106,6 +106,30 @@ def test_held_out_files_keep_their_series_apart(tmp_path, table):
     assert len(store.x()) == 2
 
 
+def test_one_npz_may_hold_the_arrays_of_several_subsets(tmp_path):
+    path = tmp_path / "all.npz"
+    np.savez(path, x_train=[[1], [2]], y_train=[0, 1], x_test=[[3], [4]], y_test=[1, 0])
+    source, holdout = {"path": path, "label": "y_train"}, {"test": {"path": path, "label": "y_test"}}
+    store = run(tmp_path, source=source, holdout=holdout)
+    assert (store.x().tolist(), store.x("test/0").tolist()) == ([[1], [2]], [[3], [4]])
+    assert (store["test/0/label"].tolist(), store.warnings) == ([1, 0], "")
+    with pytest.raises(InputError, match="both the train and the test files"):
+        run(tmp_path, source=source | {"features": ["x_train"]}, holdout=holdout)
+
+
+def test_a_held_out_link_to_a_source_file_is_a_warning(tmp_path, table):
+    source = table(x=[1, 2])
+    (tmp_path / "link.csv").symlink_to(source["path"])
+    store = run(tmp_path, source=source, holdout={"test": {"path": tmp_path / "link.csv"}})
+    assert "link.csv has the same content as the train file" in store.warnings
+
+
+@pytest.mark.parametrize(("by", "warns"), [("random", True), ("time", False)])
+def test_filling_forward_across_subsets_is_a_warning(tmp_path, table, by, warns):
+    source = table(t=range(10), x=[1, None] * 5) | {"time": "t", "on_missing": "forward"}
+    assert ("filling forward copies" in run(tmp_path, source=source, holdout={"test": 0.3, "by": by}).warnings) == warns
+
+
 def test_a_file_in_both_the_source_and_a_held_out_subset_is_refused(tmp_path, table):
     test = table(x=[1, 2])["path"]
     with pytest.raises(InputError, match="both the train and the test files"):
