@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from batchloom.core.errors import DamagedError, InputError
+from batchloom.core.urls import without_secrets
 from batchloom.core.wording import listed, quoted
 from batchloom.storage.folders import UNFINISHED, Folder
 from batchloom.storage.groups import METADATA, Facts, Group, group_metadata, read_attributes
@@ -33,6 +34,12 @@ class Store:
         except (DamagedError, NotADirectoryError):
             attributes = {}
         if "batchloom_format" not in attributes:
+            parent, _, name = self.folder.location.rpartition("/")
+            if _VERSION.fullmatch(name) and "pipeline" in attributes:
+                raise InputError(
+                    f"{self.folder} is one version of a store.\n"
+                    f"Give the store, {without_secrets(parent)}, and to read this version, name {name} as the version."
+                )
             raise InputError(
                 f"{self.folder} holds something other than a batchloom store, and is left as it is.\n"
                 "Give another path, or move it away."

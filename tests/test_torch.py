@@ -114,3 +114,8 @@ def test_the_rank_comes_from_torch_distributed_for_training_only(data, monkeypat
     assert rows_by_batch(BatchDataset(data, "test", batch_size=8, rank=2)) == rows_by_batch(data.loader("test", **own))
     with pytest.raises(InputError, match="before init_process_group"):
         list(too_early)
+
+
+def test_predictions_with_a_gradient_go_back_to_the_targets_units(data):
+    predictions = torch.ones(2, dtype=torch.bfloat16, requires_grad=True) * 3
+    assert data.transform.inverse_target(predictions).tolist() == [3, 3]

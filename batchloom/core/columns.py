@@ -44,7 +44,9 @@ def to_table(frame: Any) -> ArrowTable:
             table = pa.table(frame)
             table = table.cast(pa.schema([field.with_type(_without_views(field.type)) for field in table.schema]))
     except (pa.ArrowException, TypeError, ValueError) as error:
-        raise InputError(f"The data is not a table: {error}.\nGive a pandas or Polars frame.") from None
+        raise InputError(
+            f"The data is not a table: {error}.\nGive a pandas or Polars frame, or a dict with a list for each column."
+        ) from None
     return table.rename_columns(distinct_names(table.column_names))
 
 

@@ -112,6 +112,8 @@ class FittedTransform:
         names = self._saved["input"]["layout"]["targets"]
         if not names:
             raise InputError("The store has no target to scale back.\nFor a predicted label, use classes[label].")
+        if hasattr(predictions, "detach"):
+            predictions = predictions.detach().cpu().double()  # NumPy takes no tensor with a gradient, or on a GPU
         values = np.asarray(predictions, np.float64)
         if len(names) > 1 and values.shape[-1:] != (len(names),):
             raise InputError(

@@ -374,3 +374,9 @@ def test_reading_imports_neither_prefect_nor_dask(opened):
     )
     store = opened("balanced")[1].result.store
     assert subprocess.check_output([sys.executable, "-c", code, store], text=True) == "set()\n"
+
+
+def test_a_versions_folder_is_not_taken_for_the_store(opened):
+    data, published = opened("five")
+    with pytest.raises(InputError, match=f"one version of a store.*\n.*name {data.version} as the version"):
+        batchloom.open(f"{published.result.store}/{data.version}")
