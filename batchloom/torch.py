@@ -141,7 +141,10 @@ def _in_one_stretch(turns: range, steps: int) -> range:
 def _as_tensor(values: Any) -> torch.Tensor:
     if isinstance(values, np.ndarray):
         return torch.from_numpy(values)
-    parts = (torch.from_numpy(part) for part in (values.indptr, values.indices, values.data))
+    # Not every operation of PyTorch takes 32-bit indices.
+    indptr, indices = (torch.from_numpy(part).long() for part in (values.indptr, values.indices))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-        return torch.sparse_csr_tensor(*parts, size=values.shape, check_invariants=False)
+        return torch.sparse_csr_tensor(
+            indptr, indices, torch.from_numpy(values.data), size=values.shape, check_invariants=False
+        )

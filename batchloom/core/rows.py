@@ -1,7 +1,7 @@
 """A block of rows, dense or sparse, and the few things that are done to both kinds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias, cast
 
@@ -45,9 +45,8 @@ class Csr:
 
     @cached_property
     def _matrix(self) -> Any:
-        """SciPy copies a row at a time. It would widen all the indices to the type of a 64-bit `indptr`."""
-        is_narrow = self.indices.dtype == np.int32 and max(len(self.data), self.width) < 2**31
-        return replace(self, indptr=self.indptr.astype(np.int32) if is_narrow else self.indptr).to_scipy()
+        """SciPy copies a row at a time."""
+        return self.to_scipy()
 
     def keep(self, kept: Mask) -> "Csr":
         """Only the entries that are marked."""
@@ -56,9 +55,12 @@ class Csr:
         return Csr(self.data[kept], self.indices[kept], offsets_of(kept)[self.indptr], self.width)
 
     def to_scipy(self) -> Any:
+        """SciPy would widen the indices to the type of a 64-bit `indptr`, and scikit-learn refuses those."""
         from scipy.sparse import csr_array
 
-        return csr_array((self.data, self.indices, self.indptr), shape=self.shape)
+        is_narrow = self.indices.dtype == np.int32 and max(len(self.data), self.width) < 2**31
+        indptr = self.indptr.astype(np.int32) if is_narrow else self.indptr
+        return csr_array((self.data, self.indices, indptr), shape=self.shape)
 
 
 Rows: TypeAlias = Values | Csr

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.datasets import load_svmlight_file
+from sklearn.linear_model import SGDClassifier
 
 import batchloom
 from batchloom import InputError
@@ -191,3 +192,11 @@ def test_the_real_weather_file_is_served_as_it_was_stored(tmp_path, shared_data)
 def test_a_place_that_cannot_be_written_is_an_error(by_row, tmp_path):
     with pytest.raises(batchloom.BatchloomError, match="cannot be written: Is a directory"):
         by_row[0].save(tmp_path)
+
+
+def test_scikit_learn_takes_sparse_rows_as_they_come(tmp_path):
+    data = batchloom.open(stores.sparse(tmp_path, cycle(40, "01")).result.store)
+    batch = next(iter(data.loader(batch_size=40)))
+    for x in (batch["x"], data.by_label("1")["x"], data.transform(batch["x"])):
+        assert (x.indices.dtype, x.indptr.dtype) == (np.int32, np.int32)
+        SGDClassifier().partial_fit(x, np.ones(x.shape[0]), classes=[0, 1])
