@@ -11,7 +11,7 @@ from batchloom.core import arrow
 from batchloom.core.blocks import COUNTER, Block, Coded, Layout
 from batchloom.core.columns import to_block, to_table
 from batchloom.core.dates import ISO
-from batchloom.core.encoding import UNSEEN, Encoding, find_columns
+from batchloom.core.encoding import MISSING, UNSEEN, Encoding, find_columns
 from batchloom.core.errors import InputError
 from batchloom.core.filling import carried
 from batchloom.core.indexing import Mask, Values, offsets_of
@@ -21,6 +21,8 @@ from batchloom.core.settings import Source
 from batchloom.core.vocabulary import codes_in, means_missing, respelt
 from batchloom.core.wording import counted, listed, quoted
 from batchloom.storage.groups import Facts
+
+_MISSING_TO_PANDAS = ("None", "NA", "N/A", "n/a", "#N/A", "<NA>")
 
 
 @dataclass(frozen=True)
@@ -134,6 +136,12 @@ def _codes(name: str, column: Coded, vocabulary: Sequence[str], is_spelt: bool) 
             stacklevel=5,
         )
     codes: Values = table[column.codes]
+    if (lost := [quoted(word) for word in _MISSING_TO_PANDAS if word in vocabulary]) and (codes == MISSING).any():
+        warnings.warn(
+            f"Column {quoted(name)} has missing values, and training knew {listed(lost)} as a category. "
+            "If pandas has taken it for missing, read the file with keep_default_na=False.",
+            stacklevel=5,
+        )
     return codes
 
 

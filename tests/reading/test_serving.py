@@ -111,6 +111,15 @@ def test_a_category_that_pandas_has_parsed_is_still_known(tmp_path, written):
         np.testing.assert_array_equal(transform(rows), published.x())
 
 
+def test_a_category_that_pandas_takes_for_missing_is_a_warning(tmp_path):
+    path = write_csv(tmp_path / "rows.csv", x=range(2), kind=["Stone", "None"])
+    published = run(tmp_path, source={"path": path, "categorical": ["kind"], "on_missing": "mean"})
+    transform = batchloom.open(published.result.store).transform
+    with pytest.warns(UserWarning, match='"None" as a category.*keep_default_na=False'):
+        transform(pd.read_csv(path))
+    np.testing.assert_array_equal(transform(pd.read_csv(path, keep_default_na=False)), published.x())
+
+
 def test_a_category_is_not_guessed_where_its_spelling_counts(tmp_path):
     path = write_csv(tmp_path / "rows.csv", x=range(3), kind=["07", "007", "8.0"])
     published = run(tmp_path, source={"path": path, "categorical": ["kind"]})
