@@ -15,6 +15,7 @@ from batchloom.storage.groups import Facts
 from batchloom.storage.parsed import ParsedInput
 from batchloom.tasks.context import Context
 
+_FEW_CLASSES = 50
 _MOST_SUSPECTS = 1000
 
 
@@ -34,6 +35,12 @@ def class_codes(context: Context, usable: Mask) -> tuple[list[str], Values]:
     merged = {name: group[0] for group in same_number for name in group} if layout.index_base_varies else {}
     classes = in_order([name for name in written if merged.get(name, name) == name])
     _warn_of_look_alikes(context, "classes", classes)
+    rows = int(np.count_nonzero(usable))
+    if len(classes) > max(_FEW_CLASSES, rows / 3) and all(as_number(name) is not None for name in classes):
+        context.warn(
+            f"The label has {len(classes):,} classes in {rows:,} rows, and all are numbers. "
+            "If it is a number to predict, make it source.target."
+        )
 
     by_name = {name: code for code, name in enumerate(classes)}
     table = np.full(len(values) + 1, -1, np.int32)

@@ -28,6 +28,7 @@ from batchloom.core.vocabulary import SURE_MARKERS
 from batchloom.core.wording import counted, nearest, quoted
 
 _LIST_ITEM = re.compile(r"(.*)\[\d+\]", re.DOTALL)
+_ROUNDING_OF_PROBABILITIES = 0.02
 
 
 def to_table(frame: Any) -> ArrowTable:
@@ -206,7 +207,7 @@ class _Columns:
 
 
 def _from_one_hot(name: str, column: ArrowArray, faults: Faults) -> ArrowArray:
-    """A row stands for the position of its one largest value, and a row of zeros for no label."""
+    """A row that adds up to 1 stands for the position of its one largest value, and a row of zeros for no label."""
     width = math.prod(matrix.list_shape(column))
     if not _holds_numbers(column.type) or not width:
         return column if column.null_count < len(column) else pa.nulls(len(column), pa.int64())
@@ -216,7 +217,8 @@ def _from_one_hot(name: str, column: ArrowArray, faults: Faults) -> ArrowArray:
     largest = rows.max(axis=1)
     unlabelled = ~(largest > 0)
     several = ((rows == largest[:, None]).sum(axis=1) > 1) & ~unlabelled
-    for row in np.flatnonzero(uneven | several | (largest > 1)).tolist():
+    adds_up = np.abs(rows.sum(axis=1, dtype=np.float64) - 1) <= _ROUNDING_OF_PROBABILITIES
+    for row in np.flatnonzero(uneven | several | (largest > 1) | ~(adds_up | unlabelled)).tolist():
         faults.add(row, name, "the label is neither one class nor a one-hot row", "Fix it, name it as source.target")
     return arrow.with_nulls(arrow.from_numpy(rows.argmax(axis=1)), unlabelled)
 

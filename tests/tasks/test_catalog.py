@@ -30,6 +30,12 @@ def test_two_spellings_of_a_name_are_kept_apart_with_a_warning(tmp_path, table, 
     assert not run(tmp_path, source=table(x=range(3), id=["70", one, "7.5"]) | role).warnings
 
 
+@pytest.mark.parametrize(("classes", "warns"), [(100, True), (60, False)])
+def test_a_label_that_looks_like_a_measurement_is_a_warning(tmp_path, table, classes, warns):
+    store = run(tmp_path, source=table(x=range(180), y=np.arange(180) % classes) | {"label": "y"})
+    assert ("make it source.target" in store.warnings) == warns
+
+
 def test_an_example_without_its_label_or_target_is_left_out_and_counted(tmp_path, table):
     source = table(x=range(4), kind=["a", None, "b", "a"], y=[1, 2, None, 4]) | {"label": "kind", "target": "y"}
     store = run(tmp_path, source=source)

@@ -118,6 +118,7 @@ def test_a_sparse_matrix_in_zarr_stays_sparse(tmp_path):
         ({"x": np.ones((3, 2)), "y": [1, 2]}, {"label": "y"}, "has 2 rows"),
         ({"x": np.ones((3, 2)), "labels": [1, 2, 3]}, {"label": "label"}, 'Did you mean "labels"?'),
         ({"x": np.ones((1, 2)), "y": [[1, 1]]}, {"label": "y"}, "neither one class nor a one-hot row"),
+        ({"x": np.ones((1, 2)), "y": [[0.4, 0.9]]}, {"label": "y"}, "neither one class nor a one-hot row"),
         ({"x": np.ones((1, 2)), "y": [[3, 7]]}, {"label": "y"}, "neither one class nor a one-hot row"),
         ({"x": np.ones((1, 2)), "y": np.ones((1, 2, 2))}, {"label": "y"}, "source.target"),
         ({"x": np.ones((3, 2, 2))}, {"ignore": 0}, "no columns for source.ignore"),
