@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from batchloom.core.errors import InputError
 from batchloom.core.settings import Pipeline
 from batchloom.storage.pipeline_file import load_pipeline, with_data
 from batchloom.tasks.reports import Result
@@ -28,8 +29,23 @@ def run(
         force: Stages to compute again although they are cached, with all that depends on them.
         tracked: Whether Prefect records the run.
     """
-    loaded = load_pipeline(pipeline, settings) if data is None else with_data(pipeline, data, settings)
     forced = [force] if isinstance(force, str) else list(force)
+    if data is None:
+        return _run(load_pipeline(pipeline, settings), pipeline, settings, forced, tracked)
+
+    from batchloom.storage.sources.spool import without_file_names
+
+    loaded = with_data(pipeline, data, settings)
+    try:
+        return _run(loaded, pipeline, settings, forced, tracked)
+    except InputError as error:
+        raise InputError(without_file_names(str(error), loaded.source)) from None
+
+
+def _run(
+    loaded: Pipeline, pipeline: object, settings: Mapping[str, Any] | None, forced: list[str], tracked: bool
+) -> Result:
+    """`pipeline` and `settings` are as they were given, for Prefect to show."""
     runner = Runner(loaded, forced)
     if not tracked:
         return run_untracked(runner)

@@ -19,6 +19,12 @@ def test_a_forced_stage_is_computed_again_with_what_depends_on_it(project):
     assert Published(batchloom.run(project.path, force="balance", tracked=False)).computed == ["balance", "write"]
 
 
+def test_an_error_in_data_from_python_names_no_file(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    with pytest.raises(batchloom.InputError, match=r'^the data, row 2, column "label": .*one-hot'):
+        batchloom.run({"output": {"path": project.store}}, data=(np.eye(2), [[0, 1], [1, 1]]), tracked=False)
+
+
 @with_prefect_server
 def test_a_tracked_run_on_data_in_memory_is_named_for_its_output(prefect_server, project, monkeypatch):
     monkeypatch.chdir(project.folder)

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +20,6 @@ from batchloom.core.errors import InputError
 from batchloom.core.faults import Faults, shown
 from batchloom.core.indexing import Mask, Values
 from batchloom.core.numbers import given_markers, number_markers, parse_numbers, without_markers
-from batchloom.core.roles import distinct_names
 from batchloom.core.settings import Source
 from batchloom.core.times import read_times
 from batchloom.core.vocabulary import SURE_MARKERS
@@ -29,26 +27,6 @@ from batchloom.core.wording import counted, nearest, quoted
 
 _LIST_ITEM = re.compile(r"(.*)\[\d+\]", re.DOTALL)
 _ROUNDING_OF_PROBABILITIES = 0.02
-
-
-def to_table(frame: Any) -> ArrowTable:
-    """A pandas, Polars or Dask frame, or whatever Arrow can take. A pandas index with a name becomes a column."""
-    if hasattr(frame, "to_delayed"):
-        frame = frame.compute()
-    try:
-        if hasattr(frame, "iloc"):
-            named = [name for name in frame.index.names if name is not None and name not in frame.columns]
-            columns = [frame.iloc[:, position] for position in range(frame.shape[1])]
-            columns += [frame.index.get_level_values(name) for name in named]
-            table = pa.table(list(map(_from_pandas, columns)), names=[str(name) for name in (*frame.columns, *named)])
-        else:
-            table = pa.table(frame)
-            table = table.cast(pa.schema([field.with_type(_without_views(field.type)) for field in table.schema]))
-    except (pa.ArrowException, TypeError, ValueError) as error:
-        raise InputError(
-            f"The data is not a table: {error}.\nGive a pandas or Polars frame, or a dict with a list for each column."
-        ) from None
-    return table.rename_columns(distinct_names(table.column_names))
 
 
 def to_block(
@@ -255,18 +233,3 @@ def _as_text(values: ArrowArray) -> ArrowArray:
         return text
     # An accent may be stored with its letter or after it, and nobody can see which.
     return arrow.strings([unicodedata.normalize("NFC", value or "") for value in text.to_pylist()])
-
-
-def _without_views(kind: ArrowType) -> ArrowType:
-    """Polars keeps text as views, which many of Arrow's functions do not take."""
-    if pa.types.is_dictionary(kind):
-        return pa.dictionary(kind.index_type, _without_views(kind.value_type))
-    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(kind, kind)
-
-
-def _from_pandas(column: Any) -> ArrowArray:
-    try:
-        return pa.array(column, from_pandas=True)
-    except (pa.ArrowInvalid, pa.ArrowTypeError):
-        # Mixed types, as from a spreadsheet, are read as a text file would be.
-        return pa.array(np.asarray(column, object).astype(str), mask=np.asarray(column.isna()))

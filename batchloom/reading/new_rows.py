@@ -9,11 +9,12 @@ import numpy as np
 
 from batchloom.core import arrow
 from batchloom.core.blocks import COUNTER, Block, Coded, Layout
-from batchloom.core.columns import to_block, to_table
+from batchloom.core.columns import to_block
 from batchloom.core.dates import ISO
 from batchloom.core.encoding import MISSING, UNSEEN, Encoding, find_columns
 from batchloom.core.errors import InputError
 from batchloom.core.filling import carried
+from batchloom.core.frames import to_table
 from batchloom.core.indexing import Mask, Values, offsets_of
 from batchloom.core.numbers import number_markers, without_markers, without_mask
 from batchloom.core.rows import Csr, Rows, dense, index_dtype

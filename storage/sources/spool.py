@@ -1,8 +1,7 @@
 """Data from Python, written to files that are named for their content, so that it is a source like any other."""
 
 import io
-import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, pairwise
@@ -14,19 +13,16 @@ import pyarrow.parquet as pq
 import xxhash
 
 from batchloom.core import arrow
-from batchloom.core.columns import to_table
 from batchloom.core.errors import InputError
 from batchloom.core.indexing import steps
 from batchloom.core.numbers import without_mask
 from batchloom.core.settings import Source
+from batchloom.core.urls import without_secrets
 from batchloom.core.wording import counted
 from batchloom.storage.folders import Folder
+from batchloom.storage.sources.given import FORMS, Batch, batches_of, is_frame, is_sparse
 
 FILE_BYTES = 32 << 20
-
-_FORMS = "Give an array, a data frame, a pair (x, labels), or an iterable of such pairs."
-
-_Batch = tuple[Any, Any]  # examples, and their labels or None
 
 
 @dataclass(frozen=True)
@@ -43,7 +39,7 @@ def spool(data: Any, source: Source, cache: Folder, file_bytes: int = FILE_BYTES
     """
     if source.path:
         raise InputError("The pipeline has source.path, and data is given too.\nRemove one of them.")
-    batches, first_batch_size = _batches(data)
+    batches, first_batch_size = batches_of(data, source)
     first = next(batches, None)
     if first is None:
         raise InputError("The data has no batches.\nAn iterator can be read only once: make a new one.")
@@ -54,93 +50,42 @@ def spool(data: Any, source: Source, cache: Folder, file_bytes: int = FILE_BYTES
     for x, second in pieces:
         if role == "label":
             _refuse_fractions(second)
-        suffix, content = _as_parquet(x, name, second) if _is_frame(x) else _as_npz(x, name, second)
+        suffix, content = _as_parquet(x, name, second) if is_frame(x) else _as_npz(x, name, second)
         digest = xxhash.xxh3_128_hexdigest(content)
         # Equal pieces need names of their own, since a file that is listed twice is read once.
         repeats[digest] = repeats.get(digest, -1) + 1
         paths.append(_write_once(cache / "data", f"{digest}-{repeats[digest]}{suffix}", content))
     if not paths:
-        raise InputError(f"The data has no rows.\n{_FORMS}")
+        raise InputError(f"The data has no rows.\n{FORMS}")
     named = {"label": name} if role == "label" else {"target": (name,)} if role else {}
     return Spooled(source.model_copy(update={"path": tuple(paths), **named}), first_batch_size)
 
 
-def _batches(data: Any) -> tuple[Iterator[_Batch], int | None]:
-    if hasattr(data, "to_delayed") and _is_frame(data):
-        return map(_batch, data.partitions), None  # a Dask frame, which may be larger than memory
-    if _is_one_pair(data) or _is_examples(data):
-        return iter([_batch(data)]), None
-    if isinstance(data, str | bytes | os.PathLike | Mapping) or not isinstance(data, Iterable):
-        raise InputError(f"data cannot be of type {type(data).__name__}.\n{_FORMS} A file goes in source.path.")
-    batches = map(_batch, data)
-    first = next((batch for batch in batches if batch[0].shape[0]), None)
-    return (iter(()), None) if first is None else (chain([first], batches), int(first[0].shape[0]))
+def without_file_names(message: str, source: Source) -> str:
+    """The caller has never seen the files that `spool` wrote."""
+    for number, path in enumerate(map(without_secrets, source.path), 1):
+        name = "the data" if len(source.path) == 1 else f"piece {number:,} of the data"
+        message = message.replace(f'{path}, array "x"', name).replace(path, name)
+    return message
 
 
-def _is_one_pair(data: Any) -> bool:
-    """A list of two may also be two batches, whose examples then have as many axes."""
-    if not isinstance(data, tuple | list) or len(data) != 2 or any(isinstance(half, tuple) for half in data):
-        return False
-    x_axes, label_axes = (len(getattr(half, "shape", ())) for half in data)
-    return isinstance(data, tuple) or x_axes > label_axes > 0
-
-
-def _batch(item: Any) -> _Batch:
-    is_pair = isinstance(item, tuple | list) and len(item) == 2 and (_is_frame(item[0]) or np.ndim(item[0]) > 0)
-    if not is_pair and not _is_examples(item):
-        raise InputError(f"A batch of the data is of type {type(item).__name__}.\n{_FORMS}")
-    x, second = item if is_pair else (item, None)
-    x = to_table(x) if _is_frame(x) else _sliceable(x)
-    second = None if second is None else _sliceable(second)
-    if not x.shape or (second is not None and second.shape[:1] != x.shape[:1]):
-        shapes = f"The examples have shape {x.shape}" + ("" if second is None else f", and their labels {second.shape}")
-        raise InputError(f"{shapes}.\nThe first axis of each must count the same examples.")
-    return x, second
-
-
-def _is_examples(data: Any) -> bool:
-    return hasattr(data, "shape") or _is_frame(data)
-
-
-def _is_frame(data: Any) -> bool:
-    return hasattr(data, "columns") and (hasattr(data, "iloc") or hasattr(data, "__arrow_c_stream__"))
-
-
-def _is_sparse(data: Any) -> bool:
-    return hasattr(data, "tocsr")
-
-
-def _sliceable(values: Any) -> Any:
-    """Arrays that are computed or read on demand, such as Dask's, stay so."""
-    if _is_sparse(values):
-        return values.tocsr()
-    if hasattr(values, "compute_chunk_sizes") and np.isnan(values.shape).any():
-        return values.copy().compute_chunk_sizes()
-    if hasattr(values, "chunks") and isinstance(getattr(values, "dtype", None), np.dtype):
-        return values
-    try:
-        return without_mask(values)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"The data is not an array: {error}\n{_FORMS}") from None
-
-
-def _second_role(first: _Batch, source: Source) -> tuple[str | None, str]:
+def _second_role(first: Batch, source: Source) -> tuple[str | None, str]:
     """What the second of a pair holds, and its name as an array or a column."""
     x, second = first
     if second is None:
         return None, ""
-    own = set(x.column_names if _is_frame(x) else ())
+    own = set(x.column_names if is_frame(x) else ())
     for role, columns in (("label", [source.label]), ("target", source.target)):
         if len(columns) == 1 and isinstance(name := columns[0], str) and name not in own:
-            return role, name if _is_frame(x) else role
+            return role, name if is_frame(x) else role
     if source.label is not None:
         raise InputError("source.label names a column, and the data has labels of its own.\nRemove one of them.")
     return "label", next(name for name in ("label" + "_" * count for count in range(len(own) + 1)) if name not in own)
 
 
-def _regrouped(batches: Iterator[_Batch], file_bytes: int) -> Iterator[_Batch]:
+def _regrouped(batches: Iterator[Batch], file_bytes: int) -> Iterator[Batch]:
     """The same rows in pieces of about `file_bytes`: small batches are joined, and large ones cut."""
-    held: list[_Batch] = []
+    held: list[Batch] = []
     size, form = 0, None
     for number, (x, second) in enumerate(batches, 1):
         form = form or _form(x, second)
@@ -158,13 +103,13 @@ def _regrouped(batches: Iterator[_Batch], file_bytes: int) -> Iterator[_Batch]:
 
 
 def _form(x: Any, second: Any) -> str:
-    kind = "sparse examples" if _is_sparse(x) else "examples"
-    examples = f"the columns {sorted(x.column_names)}" if _is_frame(x) else f"{kind} of shape {tuple(x.shape[1:])}"
+    kind = "sparse examples" if is_sparse(x) else "examples"
+    examples = f"the columns {sorted(x.column_names)}" if is_frame(x) else f"{kind} of shape {tuple(x.shape[1:])}"
     return f"{examples} and " + ("no labels" if second is None else f"labels of shape {tuple(second.shape[1:])}")
 
 
 def _size(values: Any) -> int:
-    if _is_sparse(values):
+    if is_sparse(values):
         return int(values.data.nbytes + values.indices.nbytes + values.indptr.nbytes)
     return int(getattr(values, "nbytes", 0))
 
@@ -182,28 +127,28 @@ def _slices(x: Any, rows: int) -> list[tuple[int, int]]:
 
 def _rows(values: Any, start: int, stop: int) -> Any:
     """A copy, since a generator may fill the same buffer again."""
-    if _is_frame(values):
+    if is_frame(values):
         return values.take(np.arange(start, stop))
     rows = values[start:stop]
-    if _is_sparse(rows):
+    if is_sparse(rows):
         return rows.copy()
     return np.array(without_mask(rows.compute() if hasattr(rows, "compute") else rows), order="C")
 
 
-def _joined(batches: list[_Batch]) -> _Batch:
+def _joined(batches: list[Batch]) -> Batch:
     x, second = (_stacked(pieces) for pieces in zip(*batches, strict=True))
-    return x, second.toarray() if _is_sparse(second) else second
+    return x, second.toarray() if is_sparse(second) else second
 
 
 def _stacked(pieces: tuple[Any, ...]) -> Any:
     if len(pieces) == 1 or pieces[0] is None:
         return pieces[0]
-    if _is_frame(pieces[0]):
+    if is_frame(pieces[0]):
         try:
             return pa.concat_tables(pieces, promote_options="permissive")
         except pa.ArrowException as error:
             raise InputError(f"The batches differ in a column's type: {error}.\nMake them alike.") from None
-    if _is_sparse(pieces[0]):
+    if is_sparse(pieces[0]):
         from scipy.sparse import vstack
 
         return vstack(pieces, format="csr")
@@ -228,7 +173,7 @@ def _without_objects(values: Any) -> Any:
 
 
 def _as_npz(x: Any, name: str, second: Any) -> tuple[str, memoryview]:
-    if _is_sparse(x):
+    if is_sparse(x):
         arrays = {"format": "csr", "shape": x.shape, "data": x.data, "indices": x.indices, "indptr": x.indptr}
     else:
         arrays = {"x": _without_objects(x)}

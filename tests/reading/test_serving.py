@@ -209,3 +209,10 @@ def test_scikit_learn_takes_sparse_rows_as_they_come(tmp_path):
     for x in (batch["x"], data.by_label("1")["x"], data.transform(batch["x"])):
         assert (x.indices.dtype, x.indptr.dtype) == (np.int32, np.int32)
         SGDClassifier().partial_fit(x, np.ones(x.shape[0]), classes=[0, 1])
+
+
+def test_a_column_of_lists_may_be_given_as_a_matrix(tmp_path):
+    embeddings = np.arange(6.0).reshape(3, 2)
+    pd.DataFrame({"emb": embeddings.tolist()}).to_parquet(tmp_path / "rows.parquet")
+    published = run(tmp_path, source={"path": tmp_path / "rows.parquet"})
+    np.testing.assert_array_equal(batchloom.open(published.result.store).transform({"emb": embeddings}), embeddings)

@@ -94,6 +94,28 @@ def test_the_columns_of_a_frame_take_roles_and_its_named_index_is_one(tmp_path):
     np.testing.assert_array_equal(parsed.target, X[:, 2:])
 
 
+def test_an_index_is_no_feature_unless_it_is_named_as_one(tmp_path):
+    frame = FRAME.rename_axis("Id")
+    assert read(tmp_path, frame).layout.numbers == ("a", "b", "c")
+    assert read(tmp_path, frame, features=["a", "id"]).layout.numbers == ("a", "Id")
+
+
+def test_a_series_with_a_role_is_a_frame_of_one_column(tmp_path):
+    np.testing.assert_array_equal(read(tmp_path, FRAME["b"], target="b").target, X[:, 1:2])
+
+
+def test_periods_are_dates_and_intervals_are_text(tmp_path):
+    frame = pd.DataFrame({"a": [1, 5, 9], "month": pd.period_range("2024-01", periods=3, freq="M")})
+    parsed = read(tmp_path, frame.assign(band=pd.cut(frame["a"], [0, 4, 8])), time="month", label="band")
+    assert parsed.labels == ["(0, 4]", "(4, 8]", None]
+    [months] = parsed.blocks[0].times.values()
+    np.testing.assert_array_equal(months, np.array(["2024-01-01", "2024-02-01", "2024-03-01"], "M8[us]"))
+
+
+def test_a_batch_may_be_a_list_of_its_examples_alone(tmp_path):
+    np.testing.assert_array_equal(read(tmp_path, [[X[:6]], [X[6:]]]).x, X)
+
+
 @pytest.mark.parametrize("x", [X, FRAME], ids=["array", "frame"])
 def test_the_second_of_a_pair_is_the_target_on_request(tmp_path, x):
     parsed = read(tmp_path, (x, X[:, :2] / 7), target="y")
@@ -142,6 +164,7 @@ def test_the_first_batch_gives_the_default_batch_size(tmp_path, data, balance, s
     [
         ((X, Y[:5]), {}, "the same examples"),
         ((X, Y / 7), {}, "source.target"),
+        ((FRAME, FRAME["c"]), {}, '"c" is the second of the pair and also a feature'),
         ([(X, Y), (X[:, :2], Y)], {}, "Batch 2"),
         ((X[:0], Y[:0]), {}, "no rows"),
         (iter(()), {}, "no batches"),
