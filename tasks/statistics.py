@@ -8,6 +8,7 @@ from batchloom.core import moments
 from batchloom.core.errors import InputError
 from batchloom.core.indexing import Index, Mask, Values, steps
 from batchloom.core.rows import Csr, Rows, dense, take
+from batchloom.core.wording import counted
 from batchloom.storage.parcels import Parcel, pack, unpack
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
@@ -21,7 +22,7 @@ Tile = tuple[int, int, Parcel | None]
 
 
 def feature_statistics(context: Context) -> dict[str, Values]:
-    """By column; for examples of 2 dimensions as one channel, and for more by channel."""
+    """By column, or for examples of more dimensions by channel."""
     features = observed_features(context)
     axis = channel_axis(context, len(features.shape) - 1)
     return _measure(context, features, axis, context.catalog.read_if_present("indptr"))
@@ -34,11 +35,14 @@ def target_statistics(context: Context) -> dict[str, Values]:
 def channel_axis(context: Context, dimensions: int) -> int | None:
     """The axis of an example whose entries each have statistics of their own."""
     axis = context.pipeline.normalize.channel_axis if context.pipeline.normalize else -1
-    if dimensions < 3 and axis != -1:
+    if axis == -1:
+        return None if dimensions == 2 else dimensions - 1
+    if dimensions == 1 or not -dimensions <= axis < dimensions:
         raise InputError(
-            f"normalize.channel_axis = {axis} is for examples of 3 dimensions, and these have {dimensions}.\nRemove it."
+            f"normalize.channel_axis = {axis}, and an example has {counted(dimensions, 'dimension')}.\n"
+            + ("Remove it: each column is scaled by itself." if dimensions == 1 else "Count them from 0.")
         )
-    return None if dimensions == 2 else axis % dimensions
+    return axis % dimensions
 
 
 def _measure(context: Context, rows: Readable, axis: int | None, indptr: Index | None) -> dict[str, Values]:

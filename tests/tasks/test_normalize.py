@@ -109,7 +109,13 @@ def test_images_are_divided_by_their_largest_possible_value(tmp_path, table, bit
 
 @pytest.mark.parametrize(
     ("shape", "normalize", "over"),
-    [((5, 4), {}, (0, 1, 2)), ((5, 4, 3), {}, (0, 1, 2)), ((3, 5, 4), {"channel_axis": 0}, (0, 2, 3))],
+    [
+        ((5, 4), {}, (0, 1, 2)),
+        ((5, 4), {"channel_axis": 1}, (0, 1)),
+        ((5, 4), {"channel_axis": 0}, (0, 2)),
+        ((5, 4, 3), {}, (0, 1, 2)),
+        ((3, 5, 4), {"channel_axis": 0}, (0, 2, 3)),
+    ],
 )
 def test_examples_of_more_dimensions_are_scaled_by_channel(tmp_path, shape, normalize, over):
     raw = RNG.normal(size=(30, *shape)) * RNG.uniform(1, 9, shape)
