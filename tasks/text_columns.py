@@ -132,7 +132,10 @@ def _merged(context: Context, columns: list[str]) -> tuple[Values, Any]:
 def _warn_of_look_alikes(context: Context, what: str, names: list[str]) -> None:
     if alike := look_alikes(names, lambda name: column_key(name).rstrip(".")) or look_alikes(names, as_number):
         groups = listed([" and ".join(map(quoted, group)) for group in alike], most=4)
-        context.warn(f"Some {what} differ only in letter case or spelling, and are kept apart: {groups}.")
+        context.warn(
+            f"Some {what} differ only in letter case or spelling, and are kept apart: {groups}. "
+            "If they are the same, spell them alike in the data."
+        )
 
 
 def _suspects(values: Any, codes: Values) -> Values:

@@ -125,7 +125,10 @@ class _Columns:
         if position is None:
             position = self._find(_list_of(name))
         if position is None:
-            raise InputError(f"{self.faults.file} has no column {quoted(name)}.\n{nearest(name, self._positions)}")
+            fix = nearest(name, self._positions)
+            if name.isdigit():
+                fix = "Columns without a header are named by their position, from 0: name these so too."
+            raise InputError(f"{self.faults.file} has no column {quoted(name)}.\n{fix}")
         return position
 
     def __getitem__(self, name: str) -> ArrowArray:

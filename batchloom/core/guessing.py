@@ -23,7 +23,7 @@ _SERIES = re.compile(
     r"(series|station|sensor|device|unit|engine|machine|patient|subject|store|symbol|ticker)[ _]?(id)?"
 )
 _COUNTER = re.compile(r"t|time|timestamp|step|cycle|epoch")
-_IDENTIFIER = re.compile(r"id|no|index|row|.*[ _]id")
+_IDENTIFIER = re.compile(r"(?i:id|no|index|row[ _]?(number|num|no)?|.*[ _]id)|.*[a-z]I[dD]")
 _TIME_PARTS = ("year", "month", "day", "hour", "minute", "second")
 
 
@@ -101,7 +101,8 @@ def _answer(columns: list[Profile], is_series: bool) -> dict[str, str]:
     for column in columns:
         if _LABEL.fullmatch(column.key) and (column.kind == "text" or column.repeats(1000)):
             return {"label": column.name}
-    if named := [column for column in columns if column.key in ("target", "y") and column.numbers is not None]:
+    answers = ("target",) if any(column.key == "z" for column in columns) else ("target", "y")  # y may be an axis
+    if named := [column for column in columns if column.key in answers and column.numbers is not None]:
         return {"target": named[0].name}
     last = columns[-1]
     if is_series:
@@ -113,7 +114,7 @@ def _answer(columns: list[Profile], is_series: bool) -> dict[str, str]:
 
 def _numbers_the_rows(column: Profile) -> bool:
     is_unique = column.kind == "whole number" and column.distinct == column.rows
-    return is_unique and _IDENTIFIER.fullmatch(column.key) is not None
+    return is_unique and _IDENTIFIER.fullmatch(column.name) is not None
 
 
 def _profile(name: str, column: ArrowArray) -> Profile:

@@ -131,4 +131,7 @@ class _Finder:
             return matches[0]
         if all(name == str(position) for position, name in enumerate(self.names)):
             raise InputError(f"{absent}\nIt has {count} and no header: give a position from 0, or set source.header.")
-        raise InputError(f"{absent}\n{nearest(column, matches or self.names)}")
+        fix = nearest(column, matches or self.names)
+        if role in ("label", "target") and not matches:
+            fix += " If these rows are yet to be predicted, give them to the store's `transform` instead."
+        raise InputError(f"{absent}\n{fix}")

@@ -36,6 +36,11 @@ def table(header, row):
         ),
         (table("", lambda n: f"{n / 7},{n % 11},{'ab'[n % 2]}"), {"label": 2}),
         (table("", lambda n: f"{n // 20} {n % 20} {n / 7} {n / 3}"), {"series": 0, "time": 1}),
+        (
+            table("PassengerId,RowNumber,humid,v", lambda n: f"{n},{n},{n},{n / 7}"),
+            {"ignore": ["PassengerId", "RowNumber"]},
+        ),
+        (table("x,y,z", lambda n: f"{n / 3},{n / 5},{n / 7}"), {}),
         (table("a;y", lambda n: f"{n},5;{n},25"), {"target": "y"}),
         (table("Date,Time,v", lambda n: f"25.03.2024,10:{n:02}:00,{n / 7}"), {"time": ["Date", "Time"]}),
         (

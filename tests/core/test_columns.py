@@ -5,7 +5,8 @@ import pytest
 
 from batchloom import InputError
 from batchloom.core.blocks import Layout
-from batchloom.core.columns import to_block, to_coded, to_table
+from batchloom.core.columns import to_block, to_coded
+from batchloom.core.frames import to_table
 from batchloom.core.matrix import to_rows
 from batchloom.core.settings import Source
 from tests.storage.sources.parsing import texts
