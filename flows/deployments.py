@@ -8,6 +8,7 @@ from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
 from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
 from prefect.deployments.runner import RunnerDeployment
+from prefect.exceptions import ObjectNotFound
 from prefect.schedules import Cron, Interval, Schedule
 from prefect.states import Crashed
 from prefect.types.entrypoint import EntrypointType
@@ -16,6 +17,8 @@ from batchloom.core.settings import Pipeline
 from batchloom.core.units import parse_duration
 from batchloom.flows.preparation import prepare
 from batchloom.flows.privacy import name_of
+
+_LONGEST_BETWEEN_POLLS = datetime.timedelta(seconds=60)
 
 
 def deployment(path: str, pipeline: Pipeline) -> RunnerDeployment:
@@ -39,6 +42,18 @@ def _schedule(pipeline: Pipeline) -> Schedule | None:
     if wanted.interval is None:
         return Cron(str(wanted.cron), timezone=wanted.timezone)
     return Interval(datetime.timedelta(seconds=parse_duration(wanted.interval)), timezone=wanted.timezone)
+
+
+def other_file_served_as(path: str) -> str | None:
+    """The file of the same name that another `serve` is running, and whose deployment this one would take over."""
+    with get_client(sync_client=True) as client:
+        try:
+            found = client.read_deployment_by_name(f"{prepare.name}/{name_of(path)}")
+        except ObjectNotFound:
+            return None
+    other = found.parameters.get("pipeline")
+    is_polled = found.last_polled and datetime.datetime.now(datetime.UTC) - found.last_polled < _LONGEST_BETWEEN_POLLS
+    return str(other) if other != path and is_polled and not found.paused else None
 
 
 def end_orphans(deployment_id: UUID) -> None:

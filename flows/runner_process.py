@@ -23,9 +23,13 @@ async def main(news: TextIO, own_server: bool, paths: list[str]) -> None:
     """Until SIGTERM, which cancels the runs that are going and pauses the schedules."""
     from prefect.runner import Runner
 
-    from batchloom.flows.deployments import deployment, end_orphans
+    from batchloom.flows.deployments import deployment, end_orphans, other_file_served_as
     from batchloom.storage.pipeline_file import load_pipeline
 
+    for path in paths:
+        if other := other_file_served_as(path):
+            _tell(news, path=path, served=other)
+            return
     began = datetime.datetime.now(datetime.UTC)
     runner = Runner("batchloom", query_seconds=_SECONDS_BETWEEN_POLLS, prefetch_seconds=0, limit=None)
     names = {}

@@ -113,6 +113,11 @@ def _news(pipe: int, runner: Child, server: Server | None) -> Iterator[News]:
 def _understood(item: dict[str, Any], server: Server | None) -> News:
     if "ui" in item:
         return Ready(server.ui if server else item["ui"])
+    if "served" in item:
+        raise InputError(
+            f"{scrubbed(item['served'])} is being served under the name {quoted(name_of(item['path']))}, which "
+            f"{item['path']} would take from it.\nRename one of the files, or stop that serve."
+        )
     if "unscheduled" not in item:
         return RunChanged(**item)
     error = server and server.last_error()

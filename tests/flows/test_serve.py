@@ -1,6 +1,7 @@
 """`batchloom serve` with a real server, from its start on a new database to its Ctrl-C."""
 
 import datetime
+import shutil
 import socket
 import sqlite3
 from contextlib import closing
@@ -159,6 +160,16 @@ def test_a_schedule_that_gets_no_runs_is_noticed(served):
     api.call(f"/deployments/{sound}/schedule", {})
     with SyncPrefectClient(api.url) as client:
         assert [is_left_unscheduled(client, each) for each in (sound, paused, neglected)] == [False, False, True]
+
+
+def test_another_file_of_the_same_name_does_not_take_over_a_deployment(served, tmp_path):
+    api, project = served.api, served.manual
+    eventually(lambda: deployment_of(api, project)["last_polled"], "the runner's poll")
+    namesake = shutil.copy(project.path, tmp_path)
+    refused = batchloom_command("serve", namesake, PREFECT_API_URL=api.url)
+    assert refused.status == 2
+    assert f"{project.path} is being served" in refused.err
+    assert deployment_of(api, project)["parameters"] == {"pipeline": str(project.path)}
 
 
 def test_a_port_that_batchloom_holds_is_named_as_such(served):
