@@ -103,6 +103,8 @@ class Housekeeper:
         spared = {current.version} if current else set()
         # Pruning starts with a write, for which a full disk must first be given room.
         self._sweep_cache(lambda: spared | {self._store.latest() or ""}, abandoned_seconds=0)
+        # An unfinished version is kept for the next run to go on with. A published one is pruned like any other.
+        spared -= self._kept_versions()
         self._remove_unlisted(spared)
         self._prune()
         self._remove_unlisted(spared)

@@ -318,6 +318,13 @@ def test_a_failure_to_prune_is_a_warning_and_the_next_run_finishes_the_job(tmp_p
     assert (on_disk(tmp_path), len(entries(tmp_path, "ingest"))) == ({second.result.version}, 1)
 
 
+def test_clean_prunes_the_pipelines_own_version_if_another_is_the_latest(tmp_path):
+    tables = {"source": source(tmp_path)}
+    own, latest = (run(tmp_path, seed=seed, **tables).result.version for seed in (0, 1))
+    assert clean(pipeline_in(tmp_path, output=LATEST_ONLY, **tables)).versions == [own]
+    assert list(on_disk(tmp_path)) == [latest]
+
+
 def test_the_clean_command_frees_what_only_older_versions_need(tmp_path):
     (file := tmp_path / "out.toml").write_text('[source]\npath = "in.csv"\nlabel = "y"\n')
     assert CliRunner().invoke(main, ["clean", str(file)]).output == "Nothing to free.\n"
