@@ -6,7 +6,10 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote
 
+from batchloom.core.errors import InputError
+
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(://|::)")
+_URL_SHORT_OF_A_SLASH = re.compile(r"(s3a?|gcs|gs|az|abfss?|https?):/")
 # A password may hold a slash, as AWS secret keys do. A number before a slash is a port, and what follows it a path.
 _LOGIN = re.compile(r"(?<=://)(?:[^/]*|[^/:@\[]*:(?!\d*/)[^:@]*)@")
 _QUERY = re.compile(r"\?[^/]*=.*")
@@ -24,6 +27,11 @@ def absolute(location: str, base: str) -> str:
     location = location.removeprefix("file://")
     if is_url(location):
         return location
+    if _URL_SHORT_OF_A_SLASH.match(location):
+        meant = without_secrets(location.replace(":/", "://", 1))
+        raise InputError(
+            f"A slash is missing from a URL, as after `pathlib.Path`.\nWrite it as {meant}, in plain text."
+        )
     return os.path.abspath(os.path.join(base, os.path.expanduser(location)))
 
 

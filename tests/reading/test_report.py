@@ -2,6 +2,7 @@ import re
 import shutil
 from html import unescape
 
+import fsspec
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -125,6 +126,16 @@ def test_thousands_of_classes_columns_and_chunks_cost_a_small_page_and_few_reads
     assert (len(chunks), published.version["train/0/x"].nchunks) == (16, 125)
     assert len(html) < 400_000
     assert "1,990 others" in plots(html)["Class mix along the batches"]
+
+
+def test_a_report_goes_to_a_url_and_a_mistyped_one_is_no_local_folder(tmp_path, monkeypatch):
+    store = run(tmp_path, source={"path": write_csv(tmp_path / "in.csv", a=[1, 2])}).result.store
+    monkeypatch.chdir(tmp_path)
+    for _ in range(2):
+        assert CliRunner().invoke(main, ["report", store, "--out", f"memory:/{tmp_path}/r.html"]).exit_code == 0
+    assert b"batchloom report" in fsspec.filesystem("memory").cat(f"{tmp_path}/r.html")
+    refused = CliRunner().invoke(main, ["report", store, "--out", "s3:/bucket/r.html"])
+    assert (refused.exit_code, "s3://bucket/r.html" in refused.stderr) == (2, True)
 
 
 def test_the_command_replaces_an_earlier_report_and_no_other_file(tmp_path, monkeypatch):
