@@ -42,7 +42,7 @@ class Store:
                 )
             raise InputError(
                 f"{self.folder} holds something other than a batchloom store, and is left as it is.\n"
-                "Give another path, or move it away."
+                f"Give another path, or move it away. If it is a copy of a store, it lacks the {METADATA} of its root."
             )
         if attributes["batchloom_format"] != FORMAT:
             raise InputError(

@@ -130,8 +130,9 @@ class Runner:
     def _run(self, name: str, forced: bool) -> tuple[bool, Notes]:
         if name == "ingest":
             return self._ingest(forced)
+        is_published = name == "write" and self.store.latest() == self.keys[name]
         if name == "write":
-            if forced or self.store.latest() != self.keys[name]:
+            if forced or not is_published:
                 self._housekeeper.hold_version(self.keys[name])
             draft = Draft(self.store.folder / self.keys[name], self._sizes.chunk_bytes, durable=True)
         else:
@@ -150,6 +151,8 @@ class Runner:
 
         entry, computed = find_or_build(draft, build, forced)
         self.entries[name] = entry
+        if computed and is_published and not forced:
+            notes.warnings.append(f"Version {self.keys[name]} was damaged or missing, and has been written again.")
         if not computed:
             notes.blocks = entry.facts["blocks"]
             # A version lists the warnings of all the stages, which have each told their own.

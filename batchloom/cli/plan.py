@@ -48,7 +48,8 @@ def _lines(planned: "Plan") -> Iterator[tuple[str, str]]:
     needs = planned.needs
     about = "about " * needs.estimated
     if planned.is_latest:
-        yield "version", f"{planned.version} is the latest already: nothing will be published"
+        outcome = "it will be written again" if planned.stages["write"] else "nothing will be published"
+        yield "version", f"{planned.version} is the latest already: {outcome}"
     else:
         yield "version", f"{planned.version} will be published"
     files = f"{counted(planned.files, 'file')} ({planned.files_to_parse:,} to parse)"

@@ -30,5 +30,8 @@ def verify(store: str, name: str | None) -> None:
         if verdict.faults:
             errors.append(f"Version {version} has {counted(len(verdict.faults), 'fault')}: {verdict.faults[0]}")
     if errors:
-        fix = "`batchloom run PIPELINE --force write`, with a version's own data and settings, writes it again."
+        fix = (
+            "`batchloom run PIPELINE --force write`, with a version's own data and settings, writes it again. "
+            "`batchloom clean`, with a lower output.keep and output.keep_for, prunes old ones."
+        )
         raise BatchloomError("\n".join([*errors, fix]))

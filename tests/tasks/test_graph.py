@@ -175,6 +175,14 @@ def test_a_new_seed_reaches_the_loader_though_no_stage_is_random(tmp_path, table
     assert after_the_first == alone != first
 
 
+def test_the_repair_of_a_published_version_is_a_warning(tmp_path, tables):
+    first = run(tmp_path, **tables).result
+    shutil.rmtree(tmp_path / "out.zarr" / first.version / "train")
+    assert f"Version {first.version} was damaged" in run(tmp_path, **tables).warnings
+    for force in ((), ["write"]):
+        assert "damaged" not in run(tmp_path, force=force, **tables).warnings
+
+
 def test_with_the_output_deleted_only_write_runs(tmp_path, tables):
     before = run(tmp_path, **tables).arrays()
     shutil.rmtree(tmp_path / "out.zarr")
