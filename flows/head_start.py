@@ -87,6 +87,7 @@ class HeadStart(Observer):
         report = self._next_outcome(observer)
         assert isinstance(report, StageReport)
         assert report.name == stage
+        observer.finished(report)
         return report
 
     def result(self) -> Result:

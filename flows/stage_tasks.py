@@ -48,7 +48,6 @@ def run_stage(
                 log_failure(errors[-1])
             # Returned, since Prefect logs a traceback for what is raised.
             return Failed(message=message_of(errors[-1]))
-        watcher.finished(report)
         # Prefect's own cache would report a hit after the data is deleted, so the store decides.
         return Completed(name="Cached" if report.state == "cached" else "Completed", message=_outcome(report))
 
@@ -106,7 +105,8 @@ class _Watcher(Observer):
         get_run_logger().warning("%s", scrubbed(message))
 
     def progressed(self, stage: str, step: str, done: int, total: int) -> None:
-        if time.monotonic() - self._updated >= self._interval:
+        # The end of a step would leave a full bar standing while the next one runs.
+        if done < total and time.monotonic() - self._updated >= self._interval:
             if is_cancelled():
                 raise Interrupted("The run was cancelled in Prefect.\nThe next one goes on from the finished blocks.")
             self._interval = min(2 * self._interval, _MOST_SECONDS_BETWEEN_UPDATES)

@@ -202,6 +202,18 @@ def test_a_long_stage_shows_its_progress_while_it_runs(prefect_server, project, 
     assert prefect_server.call(f"/artifacts/{seen[0]['id']}")["data"] == 100
 
 
+def test_a_bar_is_full_only_once_its_stage_is_done(project, prepare, monkeypatch):
+    for number in range(2, 9):
+        project.add_file(number)
+    shown = []
+    monkeypatch.setattr("batchloom.flows.stage_tasks._SECONDS_TO_FIRST_UPDATE", 0)
+    monkeypatch.setattr("batchloom.flows.stage_tasks.update_progress_artifact", lambda _, *bar: shown.append(bar))
+    prepare(project.path)
+
+    full = [description for percent, description in shown if percent == 100]
+    assert [description for description in full if description.startswith("ingest: ")] == ["ingest: done"]
+
+
 def test_the_stages_do_not_wait_for_prefect(prefect_server, project, monkeypatch):
     from prefect.client.orchestration import SyncPrefectClient
 
