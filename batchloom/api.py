@@ -7,7 +7,7 @@ from typing import Any
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Pipeline
 from batchloom.storage.pipeline_file import load_pipeline, with_data
-from batchloom.tasks.reports import Result
+from batchloom.tasks.events import Result
 from batchloom.tasks.runner import Runner, run_untracked
 
 
@@ -33,7 +33,7 @@ def run(
     if data is None:
         return _run(load_pipeline(pipeline, settings), pipeline, settings, forced, tracked)
 
-    from batchloom.storage.sources.spool import without_file_names
+    from batchloom.storage.sources.python.spool import without_file_names
 
     loaded = with_data(pipeline, data, settings)
     try:

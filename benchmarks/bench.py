@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks.loopback import running, wait_until
 from benchmarks.measure import NO_TELEMETRY, Measured, measure
+from tests.support.loopback import running, wait_until
 
 HERE = Path(__file__).parent
 BATCHLOOM = [sys.executable, "-m", "batchloom"]

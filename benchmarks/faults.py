@@ -11,14 +11,14 @@ from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
-from batchloom.storage.folders import open_folder
+from batchloom.storage.fs.base import open_folder
 from batchloom.storage.pipeline_file import load_pipeline
 from batchloom.tasks.runner import Runner, run_untracked
-from benchmarks.fault_kinds import KINDS, Kind, LostError, Trial, WrongError
-from benchmarks.fault_site import SIZES, WORKLOADS, Site, content_of, write_source
-from benchmarks.fault_victim import HungError
-from benchmarks.loopback import BUCKET, DaskCluster, s3_environment
-from benchmarks.s3_proxy import S3Proxy, proxied_s3
+from tests.support.fault_kinds import KINDS, Kind, LostError, Trial, WrongError
+from tests.support.fault_site import SIZES, WORKLOADS, Site, content_of, write_source
+from tests.support.fault_victim import HungError
+from tests.support.loopback import BUCKET, DaskCluster, s3_environment
+from tests.support.s3_proxy import S3Proxy, proxied_s3
 
 _SEEDS = range(4)
 _MOST_MISSES = 20

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from queue import SimpleQueue
 
-from batchloom.tasks.reports import Observer, Result, StageReport
+from batchloom.tasks.events import Observer, Result, StageReport
 from batchloom.tasks.runner import Runner
 
 _Event = Callable[[Observer], None]

@@ -17,7 +17,7 @@ from batchloom.flows.head_start import HEAD_START, HeadStart, Interrupted
 from batchloom.flows.privacy import name_of, public
 from batchloom.flows.stage_tasks import is_bug, is_cancelled, log_failure, message_of, run_stage
 from batchloom.storage.pipeline_file import load_pipeline
-from batchloom.tasks.reports import Observer, Result, StageReport
+from batchloom.tasks.events import Observer, Result, StageReport
 from batchloom.tasks.runner import Runner
 
 # For the UI's form, which would else have a field for every setting.

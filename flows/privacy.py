@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import Any
 
-from batchloom.core.setting_types import plain
 from batchloom.core.settings import Pipeline
+from batchloom.core.settings.types import plain
 from batchloom.core.urls import hide_secrets, without_secrets
 
 _MOST_ITEMS = 200  # the server refuses a run whose parameters exceed 512 KiB, as a list of all its files can

@@ -17,8 +17,8 @@ from batchloom.core.errors import BatchloomError
 from batchloom.core.wording import counted
 from batchloom.flows.head_start import Interrupted
 from batchloom.flows.privacy import scrubbed
-from batchloom.tasks import retries
-from batchloom.tasks.reports import Observer, StageReport
+from batchloom.tasks.events import Observer, StageReport
+from batchloom.tasks.runtime import retries
 
 _SECONDS_TO_FIRST_UPDATE = 1.0
 _MOST_SECONDS_BETWEEN_UPDATES = 5.0  # each costs the stage some CPU time, here and in the server

@@ -12,11 +12,11 @@ from dataclasses import replace
 from typing import Any
 
 from batchloom.core.errors import BatchloomError
-from batchloom.flows.discovery import announced_apis, configured_api, keep_on_this_machine, require_answer
 from batchloom.flows.head_start import HeadStart
 from batchloom.flows.privacy import scrubbed
 from batchloom.flows.server import Server
-from batchloom.tasks.reports import Result
+from batchloom.flows.server.discovery import announced_apis, configured_api, keep_on_this_machine, require_answer
+from batchloom.tasks.events import Result
 from batchloom.tasks.runner import Runner
 
 _SECONDS_TO_RECORD_AN_INTERRUPT = 3

@@ -13,9 +13,9 @@ from fastcrc import crc32
 from numpy.typing import DTypeLike
 
 from batchloom.core.errors import DamagedError
-from batchloom.core.indexing import Index, Values
-from batchloom.storage.folders import Buffer, Folder
-from batchloom.storage.writeback import Purpose
+from batchloom.core.kernels.indexing import Index, Values
+from batchloom.storage.fs.base import Buffer, Folder
+from batchloom.storage.fs.writeback import Purpose
 
 CHUNK_BYTES = 1 << 20
 

@@ -13,10 +13,10 @@ import xxhash
 from numpy.typing import DTypeLike
 
 from batchloom.core.errors import DamagedError
-from batchloom.core.indexing import Index, Values
-from batchloom.core.rows import Csr, Rows, index_dtype
+from batchloom.core.kernels.indexing import Index, Values
+from batchloom.core.kernels.rows import Csr, Rows, index_dtype
 from batchloom.storage.arrays import CHUNK_BYTES, Array, chunk_rows_for
-from batchloom.storage.folders import UNFINISHED, Folder
+from batchloom.storage.fs.base import UNFINISHED, Folder
 
 METADATA = "zarr.json"
 

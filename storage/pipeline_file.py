@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 from batchloom.core import urls
 from batchloom.core.errors import InputError
-from batchloom.core.setting_types import plain
 from batchloom.core.settings import HELD_OUT, Pipeline
+from batchloom.core.settings.types import plain
 from batchloom.core.wording import quoted
-from batchloom.storage.folders import open_folder
+from batchloom.storage.fs.base import open_folder
 from batchloom.storage.sources.formats import FORMATS, format_of
 from batchloom.storage.sources.matching import Match, children, find_matches
 from batchloom.storage.toml_file import read_tables
@@ -35,7 +35,7 @@ def with_data(pipeline: AnyPipeline, data: Any, overrides: Mapping[str, Any] | N
 
     For an iterable of batches, `balance.batch_size` defaults to the size of the first.
     """
-    from batchloom.storage.sources.spool import spool
+    from batchloom.storage.sources.python.spool import spool
 
     asked = _asked(pipeline, overrides)
     loaded = asked.located()

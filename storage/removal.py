@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from batchloom.core.errors import DamagedError
-from batchloom.storage.folders import UNFINISHED, Folder, LocalFolder
+from batchloom.storage.fs.base import UNFINISHED, Folder, LocalFolder
 from batchloom.storage.groups import METADATA, Group
 
 _TORN = rf"([.0-9a-f]*{re.escape(UNFINISHED)})"

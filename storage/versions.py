@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from batchloom.core.errors import DamagedError, InputError
 from batchloom.core.urls import without_secrets
 from batchloom.core.wording import listed, quoted
-from batchloom.storage.folders import UNFINISHED, Folder
+from batchloom.storage.fs.base import UNFINISHED, Folder
 from batchloom.storage.groups import METADATA, Facts, Group, group_metadata, read_attributes
 
 FORMAT = 1

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from batchloom.core.indexing import Values, grouped, steps
+from batchloom.core.kernels.indexing import Values, grouped, steps
 from batchloom.core.settings import Pipeline
 from batchloom.storage.arrays import CHUNK_BYTES, Array
 from batchloom.storage.cache import Cache
-from batchloom.storage.folders import Folder, LocalFolder
+from batchloom.storage.cache.parsed import ParsedInput
+from batchloom.storage.fs.base import Folder, LocalFolder
 from batchloom.storage.groups import Draft, Group
-from batchloom.storage.parsed import ParsedInput
 from batchloom.storage.sources.reader import BLOCK_BYTES
-from batchloom.tasks.parallel import Item, Pool, Result
+from batchloom.tasks.runtime.executor import Item, Pool, Result
 
 _ITEMS_PER_TASK = 8
 

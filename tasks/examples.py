@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from batchloom.core.errors import InputError
-from batchloom.core.implied import first_target
-from batchloom.core.indexing import TILE, Index, Mask, Values, ranges, steps
+from batchloom.core.kernels.indexing import TILE, Index, Mask, Values, ranges, steps
+from batchloom.core.settings.derived import first_target
 from batchloom.core.wording import listed, quoted
 from batchloom.tasks.context import Context
 

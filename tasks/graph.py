@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from batchloom.core.implied import fills, shuffles
 from batchloom.core.settings import Pipeline
+from batchloom.core.settings.derived import fills, shuffles
 from batchloom.storage.groups import Draft, Facts, digest
 from batchloom.storage.versions import VERSION_DIGITS
-from batchloom.tasks import balance, catalog, compress, holdout, normalize, partition, window, write
 from batchloom.tasks.context import Context
-from batchloom.tasks.shuffle import shuffle
-from batchloom.tasks.split_by_label import split_by_label
+from batchloom.tasks.stages import balance, catalog, compress, holdout, normalize, partition, window, write
+from batchloom.tasks.stages.shuffle import shuffle
+from batchloom.tasks.stages.split_by_label import split_by_label
 
 
 @dataclass(frozen=True)

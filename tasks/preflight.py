@@ -1,16 +1,16 @@
 """Refusals that need no long work: before any server is started or any file is parsed."""
 
-from batchloom.core.combinations import check_combinations
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Pipeline
+from batchloom.core.settings.checks import check_combinations
 from batchloom.core.urls import without_secrets
 from batchloom.storage import sources
 from batchloom.storage.cache import Cache
-from batchloom.storage.folders import open_folder
+from batchloom.storage.fs.base import open_folder
 from batchloom.storage.sources.formats import refuse_other_keys
 from batchloom.storage.versions import Store
-from batchloom.tasks import ingest
 from batchloom.tasks.context import Sizes
+from batchloom.tasks.stages import ingest
 
 
 def preflight(pipeline: Pipeline, sizes: Sizes) -> None:

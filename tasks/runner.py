@@ -8,25 +8,27 @@ from dataclasses import replace
 from functools import partial
 
 from batchloom.core.change import Change
-from batchloom.core.combinations import check_form
 from batchloom.core.errors import DamagedError, InputError
-from batchloom.core.implied import holdout_by
 from batchloom.core.settings import Pipeline
+from batchloom.core.settings.checks import check_form
+from batchloom.core.settings.derived import holdout_by
 from batchloom.core.wording import nearest, quoted
 from batchloom.storage.cache import Cache, find_or_build
-from batchloom.storage.folders import open_folder
+from batchloom.storage.cache.parsed import ParsedInput
+from batchloom.storage.fs.base import open_folder
 from batchloom.storage.groups import METADATA, Draft, Facts, Group
-from batchloom.storage.parsed import ParsedInput
 from batchloom.storage.versions import Store
-from batchloom.tasks import drift, ingest, retries
 from batchloom.tasks.context import Context, Notes, Sizes
+from batchloom.tasks.events import Observer, Result, StageReport
 from batchloom.tasks.graph import STAGES, Graph
-from batchloom.tasks.housekeeping import Clock, Housekeeper
-from batchloom.tasks.parallel import Pool
-from batchloom.tasks.pools import Pools
+from batchloom.tasks.lifecycle import drift
+from batchloom.tasks.lifecycle.housekeeping import Clock, Housekeeper
+from batchloom.tasks.lifecycle.stability import moved_examples_warning
 from batchloom.tasks.preflight import preflight
-from batchloom.tasks.reports import Observer, Result, StageReport
-from batchloom.tasks.stability import moved_examples_warning
+from batchloom.tasks.runtime import retries
+from batchloom.tasks.runtime.choose import Pools
+from batchloom.tasks.runtime.executor import Pool
+from batchloom.tasks.stages import ingest
 
 
 class Runner:

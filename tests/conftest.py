@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.projects import new_project, project  # noqa: F401
-from tests.servers import cluster, prefix, s3, s3_session  # noqa: F401
-from tests.services import browser, page, prefect_server  # noqa: F401
+from tests.support.projects import new_project, project  # noqa: F401
+from tests.support.servers import cluster, prefix, s3, s3_session  # noqa: F401
+from tests.support.services import browser, page, prefect_server  # noqa: F401
 
 # Before Prefect is imported: the tests must not find, or write to, the developer's own server.
 for name in [name for name in os.environ if name.startswith("PREFECT_")]:

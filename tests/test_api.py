@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import batchloom
-from tests.services import with_prefect_server
 from tests.support import Published
+from tests.support.services import with_prefect_server
 
 
 def test_a_file_a_dict_and_a_pipeline_give_the_same_version(project, monkeypatch):

@@ -24,8 +24,8 @@ from pydantic import BaseModel
 
 import batchloom
 from batchloom.cli import main
-from batchloom.core.combinations import check_combinations
 from batchloom.core.schemes import SCHEMES
+from batchloom.core.settings.checks import check_combinations
 from batchloom.core.strategies import STRATEGIES
 from batchloom.storage.sources.formats import FORMATS
 
@@ -39,7 +39,7 @@ ONLY_PARSED = {
     r"^python -m benchmarks\.": "it takes minutes; .ci/run has the benchmarks",
     r"^batchloom (serve|ui)\b": "it runs until Ctrl-C; tests/flows has it",
     r"^(from|import) prefect\b|^prefect ": "it needs a Prefect server; tests/flows has it",
-    r"^dask |^from distributed ": "it needs a cluster; tests/tasks/test_cluster.py has it",
+    r"^dask |^from distributed ": "it needs a cluster; tests/tasks/runtime/test_cluster.py has it",
 }
 if not find_spec("torch"):
     ONLY_PARSED[r"^(from|import) (batchloom\.)?torch\b"] = "PyTorch is not installed"

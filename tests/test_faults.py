@@ -6,17 +6,17 @@ from pathlib import Path
 
 import pytest
 
-from batchloom.storage.folders import open_folder
+from batchloom.storage.fs.base import open_folder
 from batchloom.storage.pipeline_file import load_pipeline
-from batchloom.tasks import buckets
-from batchloom.tasks.reports import Observer
+from batchloom.tasks.events import Observer
+from batchloom.tasks.mover import buckets
 from batchloom.tasks.runner import Runner, run_untracked
-from benchmarks.fault_kinds import KINDS
-from benchmarks.fault_site import SIZES, Site, content_of, write_source
-from benchmarks.fault_victim import Victim
 from benchmarks.faults import Campaign, schedule
-from tests.servers import with_servers
-from tests.services import Command
+from tests.support.fault_kinds import KINDS
+from tests.support.fault_site import SIZES, Site, content_of, write_source
+from tests.support.fault_victim import Victim
+from tests.support.servers import with_servers
+from tests.support.services import Command
 
 SAYS_WHEN_IT_WAITS = """
 import sys, traceback

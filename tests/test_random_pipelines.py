@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 
 from batchloom import InputError
 from batchloom.tasks.context import Sizes
-from tests import model
-from tests.support import run, write_csv
+from tests.support import model, run, write_csv
 
 MAX_GAP = 2
 SCHEMES = ["disjoint-random", "disjoint-contiguous", "disjoint-round-robin", "stratified", "random-key"]

@@ -52,7 +52,7 @@ def _acknowledge(interrupt: KeyboardInterrupt) -> int:
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    from batchloom.cli.terminal import print_error
+    from batchloom.cli.display.terminal import print_error
 
     print_error(message)
     sys.exit(status)

@@ -5,13 +5,13 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from batchloom.cli import terminal
+from batchloom.cli.display import terminal
+from batchloom.cli.display.progress import Display
+from batchloom.cli.display.summary import print_summary
 from batchloom.cli.exits import exit_at_once
-from batchloom.cli.progress import Display
-from batchloom.cli.summary import print_summary
 from batchloom.reading.version import Version
 from batchloom.storage.pipeline_file import load_pipeline
-from batchloom.tasks.reports import Result
+from batchloom.tasks.events import Result
 from batchloom.tasks.runner import Runner, run_untracked
 
 

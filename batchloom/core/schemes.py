@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from batchloom.core.indexing import Index, Values, stable_order
-from batchloom.core.randomness import random_below, stream
+from batchloom.core.kernels.indexing import Index, Values, stable_order
+from batchloom.core.kernels.randomness import random_below, stream
 
 
 @dataclass(frozen=True)

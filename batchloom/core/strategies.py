@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from batchloom.core.indexing import Index, Values, offsets_of, rank_within_class, stable_order
-from batchloom.core.randomness import permutations, stream
+from batchloom.core.kernels.indexing import Index, Values, offsets_of, rank_within_class, stable_order
+from batchloom.core.kernels.randomness import permutations, stream
 
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15  # as a fraction of 2^64
 

@@ -6,14 +6,14 @@ from functools import cached_property
 import numpy as np
 
 from batchloom.core.errors import InputError
-from batchloom.core.indexing import Values, changes, ranges, stable_order
-from batchloom.core.rows import Csr, Rows, concatenate, take
-from batchloom.core.vocabulary import find_class
+from batchloom.core.kernels.indexing import Values, changes, ranges, stable_order
+from batchloom.core.kernels.rows import Csr, Rows, concatenate, take
+from batchloom.core.tables.vocabulary import find_class
 from batchloom.core.wording import counted, nearest, quoted
-from batchloom.reading.blocks import blocks_of, row_bounds
-from batchloom.reading.epoch import Blocks
-from batchloom.reading.held import Batch
 from batchloom.reading.loader import Loader
+from batchloom.reading.loader.blocks import blocks_of, row_bounds
+from batchloom.reading.loader.epoch import Blocks
+from batchloom.reading.loader.held import Batch
 from batchloom.reading.serving import FittedTransform, transform_of
 from batchloom.reading.version import Part, Version, explained
 from batchloom.reading.windows import Windows

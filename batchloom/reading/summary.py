@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from batchloom.core.indexing import Values
+from batchloom.core.kernels.indexing import Values
 from batchloom.reading.version import Part, Version, explained
 from batchloom.storage.groups import CsrArray, Facts
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from batchloom.core.errors import BatchloomError, DamagedError, InputError
-from batchloom.core.indexing import Index, Values, steps
-from batchloom.core.setting_types import recorded
+from batchloom.core.kernels.indexing import Index, Values, steps
 from batchloom.core.settings import Window
+from batchloom.core.settings.types import recorded
 from batchloom.core.wording import nearest, quoted
 from batchloom.storage.arrays import Array
-from batchloom.storage.folders import open_folder
+from batchloom.storage.fs.base import open_folder
 from batchloom.storage.groups import CsrArray, Facts, Group
 from batchloom.storage.versions import Store
 

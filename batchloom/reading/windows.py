@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from batchloom.core.indexing import Index, Values, changes, ranges, stable_order
-from batchloom.core.timeline import cut_windows
+from batchloom.core.kernels.indexing import Index, Values, changes, ranges, stable_order
+from batchloom.core.kernels.timeline import cut_windows
 from batchloom.reading.version import Version
 from batchloom.storage.arrays import Array
 

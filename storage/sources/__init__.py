@@ -40,7 +40,7 @@ def examples_in(input: Input, source: Source) -> str:
     """A name for the examples that are read. One `.npz` or Zarr group may hold those of several subsets."""
     if not FORMATS[input.format].holds_arrays:
         return input.name
-    from batchloom.storage.sources.examples import name_of_examples
+    from batchloom.storage.sources.arrays.reader import name_of_examples
 
     return name_of_examples(input, source)
 

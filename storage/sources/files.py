@@ -13,7 +13,7 @@ from batchloom.core.errors import InputError
 from batchloom.core.limits import ALWAYS_UNPACKED_BYTES, MAX_UNPACKING_RATIO
 from batchloom.core.urls import is_url, without_secrets
 from batchloom.core.wording import byte_size
-from batchloom.storage.remote import file_system, open_url, requests_to
+from batchloom.storage.fs.remote import file_system, open_url, requests_to
 from batchloom.storage.sources.reader import File
 
 _GZIP = b"\x1f\x8b"

@@ -42,19 +42,19 @@ class Format:
 
     @property
     def reader(self) -> Reader:
-        return cast(Reader, import_module(f"{__package__}.examples") if self.holds_arrays else self.load())
+        return cast(Reader, import_module(f"{__package__}.arrays.reader") if self.holds_arrays else self.load())
 
 
 FORMATS = {
-    "csv": Format("delimited", (*_TEXT, "delimiter"), (".csv", ".tsv")),
-    "tsv": Format("delimited", _TEXT),
-    "whitespace": Format("delimited", _TEXT),
+    "csv": Format("text.delimited", (*_TEXT, "delimiter"), (".csv", ".tsv")),
+    "tsv": Format("text.delimited", _TEXT),
+    "whitespace": Format("text.delimited", _TEXT),
     "parquet": Format("parquet", _COLUMNS, (".parquet", ".pq"), rb"PAR1"),
-    "libsvm": Format("libsvm", ("index_base", "n_features"), (".libsvm", ".svm", ".svmlight"), _LIBSVM % _NUMBER),
-    "npy": Format("npy", _COLUMNS, (".npy",), rb"\x93NUMPY", holds_arrays=True),
-    "npz": Format("npz", _COLUMNS, (".npz",), rb"(?s)PK\x03\x04.{26}[^\0]{1,200}\.npy", holds_arrays=True),
-    "idx": Format("idx", _COLUMNS, (".idx",), rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x20]", holds_arrays=True),
-    "zarr": Format("zarr_arrays", _COLUMNS, holds_arrays=True),
+    "libsvm": Format("text.libsvm", ("index_base", "n_features"), (".libsvm", ".svm", ".svmlight"), _LIBSVM % _NUMBER),
+    "npy": Format("arrays.npy", _COLUMNS, (".npy",), rb"\x93NUMPY", holds_arrays=True),
+    "npz": Format("arrays.npz", _COLUMNS, (".npz",), rb"(?s)PK\x03\x04.{26}[^\0]{1,200}\.npy", holds_arrays=True),
+    "idx": Format("arrays.idx", _COLUMNS, (".idx",), rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x20]", holds_arrays=True),
+    "zarr": Format("arrays.zarr", _COLUMNS, holds_arrays=True),
 }
 
 

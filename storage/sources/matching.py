@@ -13,7 +13,7 @@ from urllib.parse import unquote
 from batchloom.core.errors import InputError
 from batchloom.core.urls import is_url, without_secrets
 from batchloom.core.wording import nearest
-from batchloom.storage.remote import file_system, requests_to
+from batchloom.storage.fs.remote import file_system, requests_to
 from batchloom.storage.sources.files import open_raw
 
 ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")

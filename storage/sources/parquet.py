@@ -11,14 +11,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from batchloom.core import arrow, matrix
-from batchloom.core.arrow import ArrowTable, ArrowType
-from batchloom.core.blocks import Block, Layout
-from batchloom.core.faults import Faults
-from batchloom.core.indexing import Values, cut_by_weight, offsets_of, ranges
-from batchloom.core.roles import check_column_count, distinct_names, item_names, text_columns
-from batchloom.core.rows import dense
+from batchloom.core.kernels.indexing import Values, cut_by_weight, offsets_of, ranges
+from batchloom.core.kernels.rows import dense
 from batchloom.core.settings import Source
+from batchloom.core.tables import arrow, matrix
+from batchloom.core.tables.arrow import ArrowTable, ArrowType
+from batchloom.core.tables.bad_rows import Faults
+from batchloom.core.tables.blocks import Block, Layout
+from batchloom.core.tables.roles import check_column_count, distinct_names, item_names, text_columns
 from batchloom.core.urls import is_url, without_secrets
 from batchloom.storage.sources.files import damaged, open_raw
 from batchloom.storage.sources.reader import Input, Part, Scan

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from batchloom.core.blocks import Block, Layout
 from batchloom.core.settings import Source
+from batchloom.core.tables.blocks import Block, Layout
 from batchloom.core.urls import without_secrets
 
 BLOCK_BYTES = 16 << 20

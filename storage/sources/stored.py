@@ -14,9 +14,9 @@ from typing import IO, Any, Protocol
 import numpy as np
 
 from batchloom.core.errors import InputError
-from batchloom.core.indexing import Values, cut_by_weight
+from batchloom.core.kernels.indexing import Values, cut_by_weight
+from batchloom.core.kernels.rows import Csr, Rows, dense, index_dtype
 from batchloom.core.limits import MAX_EXAMPLE_BYTES
-from batchloom.core.rows import Csr, Rows, dense, index_dtype
 from batchloom.core.wording import byte_size
 from batchloom.storage.sources.files import damaged, move_to, open_raw, open_unpacked
 

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from batchloom.core import matrix
 from batchloom.core.cancellation import stop_if_cancelled
 from batchloom.core.errors import BatchloomError
-from batchloom.core.indexing import Values, grouped, steps
+from batchloom.core.kernels.indexing import Values, grouped, steps
+from batchloom.core.tables import matrix
 
 STRIP_COLUMNS = 512
 

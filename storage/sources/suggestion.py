@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from batchloom.core.errors import InputError
-from batchloom.core.guessing import Profile, guess_roles, profiles
-from batchloom.core.roles import ROLES
 from batchloom.core.settings import Source
+from batchloom.core.tables.guessing import Profile, guess_roles, profiles
+from batchloom.core.tables.roles import ROLES
 from batchloom.core.wording import quoted
 from batchloom.storage import sources
 from batchloom.storage.pipeline_file import load_pipeline
-from batchloom.storage.sources.examples import arrays_in
+from batchloom.storage.sources.arrays.reader import arrays_in
 from batchloom.storage.sources.formats import FORMATS
 from batchloom.storage.sources.matching import children
 from batchloom.storage.sources.reader import Input

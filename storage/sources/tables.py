@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from batchloom.core import arrow, matrix
-from batchloom.core.arrow import ArrowTable
-from batchloom.core.blocks import Block, Layout
-from batchloom.core.columns import refuse_text_columns, to_block
-from batchloom.core.faults import Faults
-from batchloom.core.indexing import Values
-from batchloom.core.roles import assign_roles
+from batchloom.core.kernels.indexing import Values
 from batchloom.core.settings import Source
-from batchloom.core.times import check_time_format
+from batchloom.core.tables import arrow, matrix
+from batchloom.core.tables.arrow import ArrowTable
+from batchloom.core.tables.bad_rows import Faults
+from batchloom.core.tables.blocks import Block, Layout
+from batchloom.core.tables.columns import refuse_text_columns, to_block
+from batchloom.core.tables.roles import assign_roles
+from batchloom.core.tables.times import check_time_format
 from batchloom.storage.sources.reader import Input
 
 

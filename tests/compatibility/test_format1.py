@@ -23,7 +23,7 @@ from batchloom.cli import main
 from batchloom.reading.report import overview
 from batchloom.reading.version import Version
 from batchloom.storage.groups import digest
-from tests import model
+from tests.support import model
 
 
 class Kept:

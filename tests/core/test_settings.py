@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from batchloom import InputError, Pipeline
-from batchloom.core.combinations import check_combinations
-from batchloom.core.setting_types import plain
+from batchloom.core.settings.checks import check_combinations
+from batchloom.core.settings.types import plain
 
 LABELLED = {"path": "a.csv", "label": "kind"}
 WINDOW = {"length": 3}

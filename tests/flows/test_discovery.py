@@ -3,7 +3,7 @@ import os
 import pytest
 
 import batchloom.flows
-from batchloom.flows.discovery import keep_on_this_machine
+from batchloom.flows.server.discovery import keep_on_this_machine
 
 
 @pytest.mark.parametrize(

@@ -6,12 +6,12 @@ import pytest
 from distributed import Client
 
 import batchloom
-from batchloom.storage.folders import open_folder
-from benchmarks.fault_site import write_source
-from benchmarks.loopback import SECRET_KEY
-from benchmarks.s3_proxy import Instead, refusal
-from tests.servers import files_over_http, with_servers
+from batchloom.storage.fs.base import open_folder
 from tests.support import Published, run
+from tests.support.fault_site import write_source
+from tests.support.loopback import SECRET_KEY
+from tests.support.s3_proxy import Instead, refusal
+from tests.support.servers import files_over_http, with_servers
 
 pytestmark = with_servers
 
@@ -46,7 +46,7 @@ def test_a_failure_on_a_worker_is_retried_and_told_without_a_secret(prefect_serv
         return Instead(refusal(503, "ServiceUnavailable")) if fails else None
 
     s3.interfere = interfere
-    monkeypatch.setattr("batchloom.tasks.retries._FIRST_DELAY", 0.01)
+    monkeypatch.setattr("batchloom.tasks.runtime.retries._FIRST_DELAY", 0.01)
     with files_over_http(project.folder / "data") as base:
         tables = places | {"source": {"path": f"{base}/1.csv?signature=hunter3", "label": "kind"}}
         with pytest.raises(batchloom.BatchloomError, match=r"ingest failed after 2 attempts: .*ServiceUnavailable"):

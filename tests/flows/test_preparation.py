@@ -10,12 +10,12 @@ import time
 import pytest
 
 import batchloom
-from batchloom.storage.folders import LocalFolder
+from batchloom.storage.fs.base import LocalFolder
 from batchloom.storage.groups import Group
 from batchloom.storage.versions import Store
-from tests.servers import files_over_http
-from tests.services import batchloom_command, eventually, with_prefect_server
 from tests.support import Published
+from tests.support.servers import files_over_http
+from tests.support.services import batchloom_command, eventually, with_prefect_server
 
 pytestmark = with_prefect_server
 
@@ -90,7 +90,7 @@ def test_an_io_error_in_any_stage_costs_one_attempt_and_changes_nothing(
 
     project.write(tables)
     before_each_write(monkeypatch, fail_once)
-    monkeypatch.setattr("batchloom.tasks.retries._FIRST_DELAY", 0.01)
+    monkeypatch.setattr("batchloom.tasks.runtime.retries._FIRST_DELAY", 0.01)
     result = run(project.path)
 
     assert [(stage.name, stage.state, stage.attempts) for stage in result.stages] == [
@@ -109,7 +109,7 @@ def test_a_lasting_io_error_ends_the_run_after_its_retries(prefect_server, proje
             raise OSError(errno.EIO, "Input/output error")
 
     before_each_write(monkeypatch, fail)
-    monkeypatch.setattr("batchloom.tasks.retries._FIRST_DELAY", 0.01)
+    monkeypatch.setattr("batchloom.tasks.runtime.retries._FIRST_DELAY", 0.01)
     with pytest.raises(batchloom.BatchloomError, match=r"holdout failed after 2 attempts.*Input/output error"):
         run(project.path, settings={"run.retries": 1})
 

@@ -9,9 +9,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from batchloom.storage.folders import LocalFolder
+from batchloom.storage.fs.base import LocalFolder
 from batchloom.storage.versions import Store
-from tests.services import Command, PrefectApi, batchloom_command, eventually
+from tests.support.services import Command, PrefectApi, batchloom_command, eventually
 
 pytestmark = pytest.mark.xdist_group("serve")
 
@@ -144,7 +144,7 @@ def test_runs_do_not_overlap_and_one_can_be_cancelled(served):
 def test_a_schedule_that_gets_no_runs_is_noticed(served):
     from prefect.client.orchestration import SyncPrefectClient
 
-    from batchloom.flows.deployments import is_left_unscheduled
+    from batchloom.flows.schedule.deployments import is_left_unscheduled
 
     api = served.api
     flow = api.call("/flows/", {"name": "watched"})["id"]

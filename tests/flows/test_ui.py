@@ -3,7 +3,7 @@
 import re
 
 import batchloom
-from tests.services import eventually, with_prefect_server
+from tests.support.services import eventually, with_prefect_server
 
 pytestmark = with_prefect_server
 

@@ -1,7 +1,7 @@
 import re
 from pathlib import Path
 
-from tests.services import batchloom_command, with_prefect_server
+from tests.support.services import batchloom_command, with_prefect_server
 
 pytestmark = with_prefect_server
 

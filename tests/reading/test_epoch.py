@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from batchloom.reading.epoch import Blocks, Epoch
+from batchloom.reading.loader.epoch import Blocks, Epoch
 
 
 def blocks_of(sizes, block, per_pool=4):

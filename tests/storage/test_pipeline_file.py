@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from batchloom import InputError, Pipeline
-from batchloom.core.implied import shuffles
+from batchloom.core.settings.derived import shuffles
 from batchloom.storage.pipeline_file import load_pipeline, parse_override
 from tests.storage.sources.parsing import saved
 

@@ -12,8 +12,8 @@ import pytest
 import zarr
 
 import batchloom
-from batchloom.storage import fingerprints
-from batchloom.storage.folders import LocalFolder
+from batchloom.storage.cache import fingerprints
+from batchloom.storage.fs.base import LocalFolder
 from tests.support import TINY, run, write_csv
 
 STAGES = [

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from batchloom.core.errors import BatchloomError
-from batchloom.tasks.reports import Observer
+from batchloom.tasks.events import Observer
 from batchloom.tasks.runner import Runner, run_untracked
 from tests.support import Published, pipeline_in, run, write_csv
 

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from batchloom.storage.cache import Cache
-from batchloom.storage.folders import LocalFolder, open_folder
+from batchloom.storage.fs.base import LocalFolder, open_folder
 from batchloom.storage.groups import Draft
 from batchloom.tasks import mover
-from batchloom.tasks.chunks import dense_chunks
 from batchloom.tasks.context import Context, Sizes
 from batchloom.tasks.mover import move
-from batchloom.tasks.parallel import Pool
-from batchloom.tasks.row_sources import RowsOf
+from batchloom.tasks.mover.chunks import dense_chunks
+from batchloom.tasks.mover.rows import RowsOf
+from batchloom.tasks.runtime.executor import Pool
 
 RNG = np.random.default_rng(0)
 

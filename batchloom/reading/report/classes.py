@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 
-from batchloom.core.indexing import Index, Values
+from batchloom.core.kernels.indexing import Index, Values
 from batchloom.core.wording import counted
 from batchloom.reading.report.drawing import (
     COLOURS,

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from batchloom.core.indexing import Values
-from batchloom.core.rows import Csr, Rows
+from batchloom.core.kernels.indexing import Values
+from batchloom.core.kernels.rows import Csr, Rows
 from batchloom.core.wording import byte_size
 from batchloom.reading.report.drawing import (
     COLOURS,

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from batchloom.core.indexing import Values
-from batchloom.core.rows import Csr, Rows
+from batchloom.core.kernels.indexing import Values
+from batchloom.core.kernels.rows import Csr, Rows
 from batchloom.core.settings import Window
 from batchloom.core.wording import counted
 from batchloom.reading.report.drawing import COLOURS, Plot, column_name, legend, panels, short, spread, whole_numbers

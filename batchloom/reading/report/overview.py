@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from batchloom.core.errors import InputError
-from batchloom.core.setting_types import plain
 from batchloom.core.settings import Pipeline
+from batchloom.core.settings.types import plain
 from batchloom.core.wording import byte_size, quoted
 from batchloom.reading.version import Version
 from batchloom.storage.groups import Facts

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from batchloom.core.indexing import Values
-from batchloom.core.rows import Rows, concatenate
+from batchloom.core.kernels.indexing import Values
+from batchloom.core.kernels.rows import Rows, concatenate
 from batchloom.reading.report.drawing import spread
 from batchloom.reading.version import Part, Version
 from batchloom.storage.arrays import Array

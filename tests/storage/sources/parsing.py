@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from batchloom import InputError
-from batchloom.core.blocks import Block, Layout
-from batchloom.core.rows import Csr
+from batchloom.core.kernels.rows import Csr
+from batchloom.core.tables.blocks import Block, Layout
 from batchloom.storage import sources
 from batchloom.storage.pipeline_file import load_pipeline
 

@@ -17,7 +17,7 @@ import zarr
 from sklearn.datasets import dump_svmlight_file
 
 from batchloom import InputError
-from batchloom.core.rows import Csr
+from batchloom.core.kernels.rows import Csr
 from batchloom.storage import sources
 from batchloom.storage.sources.formats import FORMATS
 from tests import support

@@ -1,0 +1,74 @@
+"""batchloom plan"""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from batchloom.cli import options
+from batchloom.core.wording import byte_size, counted
+
+if TYPE_CHECKING:
+    from batchloom.tasks.dry_run import Plan
+
+
+@click.command(short_help="Say what a run would compute, why, and what it needs.")
+@click.argument("pipeline")
+@options.as_json
+@options.settings()
+def plan(pipeline: str, as_json: bool, settings: dict[str, Any]) -> None:
+    """Say what of PIPELINE is cached, what will run and why, and the disk and memory that it needs.
+
+    No stage is computed, and nothing is written.
+    """
+    from batchloom.cli.display.terminal import out, print_json, print_warning, say, table, text
+    from batchloom.storage.pipeline_file import load_pipeline
+    from batchloom.tasks import dry_run as planning
+
+    planned = planning.plan(load_pipeline(pipeline, settings))
+    if as_json:
+        print_json(asdict(planned))
+        return
+    stages = table("stage", "state", "why")
+    for name, reason in planned.stages.items():
+        stages.add_row(
+            text(name), text("will run", "yellow") if reason else text("cached", "green"), text(reason or "")
+        )
+    out.print(stages)
+    say()
+    for heading, line in _lines(planned):
+        say(f"{heading:<9}{line}")
+    for disk in planned.disks:
+        if disk.free is not None and disk.needed > disk.free:
+            print_warning(f"The run may not fit the disk of {disk.holds}.\nFree some, as with `batchloom clean`.")
+
+
+def _lines(planned: "Plan") -> Iterator[tuple[str, str]]:
+    needs = planned.needs
+    about = "about " * needs.estimated
+    if planned.is_latest:
+        outcome = "it will be written again" if planned.stages["write"] else "nothing will be published"
+        yield "version", f"{planned.version} is the latest already: {outcome}"
+    else:
+        yield "version", f"{planned.version} will be published"
+    files = f"{counted(planned.files, 'file')} ({planned.files_to_parse:,} to parse)"
+    examples = f"{'before balancing, ' * needs.may_oversample}{about}{counted(needs.examples, 'example')} stored"
+    yield "data", f"{files}, {'about ' * needs.rows_estimated}{counted(needs.rows, 'row')}; {examples}"
+    if not any(planned.stages.values()):
+        yield "disk", "none needed"
+        yield "memory", "none needed for data"
+        return
+    parts = [f"cache about {byte_size(needs.cache_bytes)}", f"store about {byte_size(needs.store_bytes)}"]
+    parts[-1] += " before compression" * bool(needs.store_bytes)
+    parts += [f"scratch about {byte_size(needs.scratch_bytes)}"] * bool(needs.scratch_bytes)
+    yield "disk", ", ".join(parts)
+    for disk in planned.disks:
+        free = "" if disk.free is None else f", of {byte_size(disk.free)} free"
+        yield "", f"about {byte_size(disk.needed)} at the peak for {disk.holds}{free}"
+    if needs.may_oversample:
+        yield "", "oversampling adds to that, up to 20 times the train set: the classes are not counted yet"
+    if needs.may_widen:
+        yield "", "one-hot encoding adds a column for each category: they are not counted yet"
+    data = f"about {byte_size(needs.data_memory)} for data, within a budget of {byte_size(planned.budget)}"
+    yield "memory", f"{data}, and up to {byte_size(needs.plan_memory)} for plans"

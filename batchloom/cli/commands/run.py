@@ -1,0 +1,30 @@
+"""batchloom run"""
+
+import time
+from typing import Any
+
+import click
+
+from batchloom.cli import options
+
+_SECONDS_WORTH_A_HINT = 4
+
+
+@click.command(short_help="Run a pipeline and publish its result.")
+@click.argument("pipeline")
+@options.as_json
+@options.settings("Change a setting for this run, as in balance.batch_size=64.")
+@click.option("--force", metavar="STAGE", multiple=True, help="Compute a stage again, and all that depends on it.")
+@options.untracked
+def run(pipeline: str, as_json: bool, settings: dict[str, Any], force: tuple[str, ...], untracked: bool) -> None:
+    """Run the pipeline file PIPELINE and publish its result. Only what has changed is computed."""
+    from batchloom.cli.display.terminal import tell, text
+    from batchloom.cli.running import run_and_show
+
+    began = time.monotonic()
+    waited = run_and_show(pipeline, settings, force, not untracked, as_json)
+    if waited > max(_SECONDS_WORTH_A_HINT, (time.monotonic() - began) / 2):
+        from batchloom.flows.tracking import has_temporary_server
+
+        remedy = "Keep `batchloom ui` running, or add" if has_temporary_server() else "To do without it, add"
+        tell(text(f"{waited:.0f} s of that was waiting for Prefect. {remedy} --untracked.", "dim"))

@@ -1,0 +1,97 @@
+"""What a store holds, as the tables that `inspect` prints."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from batchloom.cli.display.terminal import out, say, shape, table, text
+from batchloom.core.wording import byte_size, counted, listed
+
+Summary = dict[str, Any]
+Section = tuple[Sequence[str], Sequence[Sequence[object]], int]
+"""Headings, rows, and how many of the first columns hold text rather than numbers."""
+
+_MOST_ROWS = 40
+_MOST_CLASS_COLUMNS = 10
+
+
+def print_store(summary: Summary) -> None:
+    say(text(summary["store"], "bold"))
+    for line in _overview(summary):
+        say(line)
+    for headings, rows, words in _sections(summary):
+        if not rows:
+            continue
+        shown = table(*headings)
+        for column in shown.columns[words:]:
+            column.justify = "right"
+        for row in rows[:_MOST_ROWS]:
+            shown.add_row(*(text(_cell(value)) for value in row))
+        say()
+        out.print(shown)
+        if len(rows) > _MOST_ROWS:
+            say(text(f"and {len(rows) - _MOST_ROWS:,} more, which --json lists", "dim"))
+
+
+def _overview(summary: Summary) -> Iterator[str]:
+    layout = {"dense": "dense", "sparse": "sparse (CSR)", "windows": "windows on a timeline"}[summary["layout"]]
+    yield f"version   {summary['version']}: {byte_size(summary['bytes'])} in {counted(summary['objects'], 'object')}"
+    yield f"x         {shape(summary['example_shape'])} {summary['dtype']}, {layout}"
+    if summary["classes"]:
+        yield f"label     {counted(len(summary['classes']), 'class', 'classes')}"
+    if summary["targets"]:
+        yield f"target    {listed(summary['targets'])}"
+    if summary["batch_size"]:
+        yield f"batches   of {summary['batch_size']:,}, {summary['pipeline']['balance']['strategy']}"
+
+
+def _sections(summary: Summary) -> Iterator[Section]:
+    yield from _examples(summary)
+    yield _statistics(summary)
+    sources = [(source["path"], source["rows"], byte_size(source["bytes"])) for source in summary["sources"]]
+    yield ("source", "rows", "size"), sources, 1
+    yield ("left out", "count"), [entry for entry in summary["left_out"].items() if entry[1]], 1
+    skipped = [(f"{row['file']}, line {row['line']:,}", row["reason"]) for row in summary["skipped"]]
+    yield ("skipped row", "reason"), skipped, 2
+    yield ("warning",), [(warning,) for warning in summary["warnings"]], 1
+    versions = [
+        (entry["version"], entry["published"], "latest" if entry["version"] == summary["latest"] else "")
+        for entry in reversed(summary["versions"])
+    ]
+    yield ("version", "published", ""), versions, 3
+
+
+def _examples(summary: Summary) -> Iterator[Section]:
+    """A subset's own row counts each example once. Its workers' rows count what is stored."""
+    groups = []
+    for name, subset in summary["subsets"].items():
+        groups.append((name, subset))
+        if len(subset["workers"]) > 1 or subset["workers"][0]["batches"] is not None:
+            groups += [(f"  {name}/{number}", worker) for number, worker in enumerate(subset["workers"])]
+    classes = summary["classes"] or []
+    beside = classes if len(classes) <= _MOST_CLASS_COLUMNS else []
+    batches = ["batches"] if summary["batch_size"] else []
+    rows = [
+        (name, group["examples"], *map(group.get, batches), *(group["class_counts"][label] for label in beside))
+        for name, group in groups
+    ]
+    yield ("subset", "examples", *batches, *(f"class {label}" for label in beside)), rows, 1
+    if classes and not beside:
+        shown = groups if len(groups) <= _MOST_CLASS_COLUMNS else list(summary["subsets"].items())
+        by_class = [(label, *(group["class_counts"][label] for _, group in shown)) for label in classes]
+        yield ("class", *(name.strip() for name, _ in shown)), by_class, 1
+
+
+def _statistics(summary: Summary) -> Section:
+    statistics = summary["statistics"]
+    count = len(statistics["mean"])
+    names = summary["features"] or statistics.get("columns") or (range(count) if count > 1 else ["all"])
+    keys = ("count", "mean", "std", "min", "max")
+    # The calendar features, which come last, have no statistics.
+    rows = list(zip(map(str, names), *(statistics[key] for key in keys), strict=False))
+    return ("feature (train rows, before scaling)", *keys), rows, 1
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return f"{value:,}" if isinstance(value, int) else "" if value is None else str(value)

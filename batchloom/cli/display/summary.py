@@ -1,0 +1,45 @@
+"""What a run has published, in a few lines."""
+
+import os
+
+from batchloom.cli.display.terminal import say, shape, text
+from batchloom.core.wording import byte_size, counted
+from batchloom.reading.version import Version
+from batchloom.storage.groups import CsrArray, Facts
+from batchloom.tasks.events import Result
+
+
+def print_summary(result: Result, version: Version, is_new: bool) -> None:
+    store = result.store.removeprefix(os.getcwd().rstrip("/") + "/")
+    say(
+        text("Published" if is_new else "Up to date:", "bold green"),
+        " version ",
+        text(result.version, "bold"),
+        f" of {store} ({byte_size(version.group.manifest['bytes'])}) in {result.seconds:.1f} s",
+    )
+    lines = {name: _subset(name, version.facts) for name in version.facts["subsets"]} | {"x": _example(version)}
+    if left_out := [f"{count:,} {what}" for what, count in version.facts["left_out"].items() if count]:
+        lines["left out"] = ", ".join(left_out)
+    for name, line in lines.items():
+        _print(name, line)
+    for number, line in enumerate(result.change.lines() if result.change else ()):
+        _print("" if number else "changed", line)
+
+
+def _print(name: str, line: str) -> None:
+    say(f"  {name:16}{line}")
+
+
+def _subset(name: str, facts: Facts) -> str:
+    subset = facts["subsets"][name]
+    line = counted(subset["examples"], "window" if "window" in facts["pipeline"] else "example")
+    if name == "train" and facts["batch_size"]:
+        line += f", balanced to {sum(subset['workers']):,} in batches of {facts['batch_size']:,}"
+    return line + (f", over {len(subset['workers']):,} workers" if len(subset["workers"]) > 1 else "")
+
+
+def _example(version: Version) -> str:
+    x = version.group.rows("timeline" if "timeline" in version.group else "train/0/x")
+    kind = "sparse " if isinstance(x, CsrArray) else ""
+    classes = f", {counted(len(version.classes), 'class', 'classes')}" if version.classes else ""
+    return f"{shape(version.example_shape)} {kind}{x.dtype}{classes}"

@@ -1,0 +1,1 @@
+"""Arrays in, arrays out: the arithmetic that plans and statistics are made of."""

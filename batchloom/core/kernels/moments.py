@@ -1,0 +1,168 @@
+"""Column statistics as a mergeable reduction: measure a tile, combine two results, finish."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from batchloom.core.kernels.indexing import Index, Values, distinct, distinct_and_places, stable_order, steps
+from batchloom.core.kernels.rows import Csr
+
+WIDEST_TALLY = 1 << 21  # up to here, sparse rows are summed in a table with a line for every column
+TALLY_BYTES_PER_COLUMN = 160
+
+_TILE_VALUES = 1 << 17  # the float64 copy of a tile stays inside the CPU's cache
+_LANES = 512  # NumPy reduces narrow rows slowly, so several are laid side by side
+
+
+class Sums(NamedTuple):
+    """Of the finite values, in float64: a float32 sum of squares overflows near 1e19."""
+
+    seen: Values  # every value, finite or not
+    finite: Values
+    mean: Values
+    squares: Values  # of the distances from the mean
+    low: Values
+    high: Values
+
+
+@dataclass(frozen=True)
+class Moments:
+    rows: int
+    sums: Sums
+    columns: Index | None = None
+    """For sparse rows, the columns that have an entry."""
+
+
+def measure_dense(values: Values) -> Moments:
+    """Of a matrix: one result for each column."""
+    rows, width = values.shape
+    side_by_side = max(1, _LANES // width)
+    folded_rows = rows - rows % side_by_side
+    folded = values[:folded_rows].reshape(-1, side_by_side * width)
+    tiles = [folded[start:stop] for start, stop in steps(len(folded), max(16, _TILE_VALUES // folded.shape[1]))]
+    if folded_rows < rows:
+        tiles.append(values[folded_rows:])
+    return Moments(rows, _pool([_nothing(width), *map(_measure_tile, tiles)], width))
+
+
+def measure_sparse(tiles: Iterable[Csr], width: int) -> Moments:
+    """Of consecutive tiles, which are held one at a time."""
+    if width <= WIDEST_TALLY:
+        return _tally(tiles, width)
+    return reduce(combine, map(_tally_used_columns, tiles))
+
+
+def combine(first: Moments, second: Moments) -> Moments:
+    rows = first.rows + second.rows
+    if first.columns is None or second.columns is None:
+        return Moments(rows, _pool([first.sums, second.sums], len(first.sums.mean)))
+    columns = distinct(np.concatenate([first.columns, second.columns]))
+    spread = [_spread(first.sums, first.columns, columns), _spread(second.sums, second.columns, columns)]
+    return Moments(rows, _pool(spread, len(columns)), columns)
+
+
+def finish(moments: Moments) -> dict[str, Values]:
+    """Count, mean, population deviation, min and max; NaN for a column without a finite value."""
+    width = len(moments.sums.mean)
+    # The entries that sparse rows leave out are zeros.
+    absent, zeros = moments.rows - moments.sums.seen, np.zeros(width)
+    implied = Sums(absent, absent, zeros, zeros, np.where(absent, 0, np.inf), np.where(absent, 0, -np.inf))
+    sums = _pool([moments.sums, implied], width)
+    # Rounding gives a constant column a mean that is slightly off, and so a deviation that is not quite 0.
+    constant = sums.low == sums.high
+    described = {
+        "mean": np.where(constant, sums.low, sums.mean),
+        "std": np.where(constant, 0, np.sqrt(sums.squares / np.maximum(sums.finite, 1))),
+        "min": sums.low,
+        "max": sums.high,
+    }
+    statistics = {"count": sums.finite} | {name: np.where(sums.finite, v, np.nan) for name, v in described.items()}
+    return statistics if moments.columns is None else statistics | {"columns": moments.columns}
+
+
+def _tally(tiles: Iterable[Csr], width: int) -> Moments:
+    origin, finite, total, squares, low, high, unknown = (
+        np.full(width, neutral, np.float64) for neutral in (np.nan, 0, 0, 0, np.inf, -np.inf, 0)
+    )
+    rows = 0
+    for tile in tiles:
+        rows += len(tile)
+        known = np.isfinite(tile.data)
+        np.add.at(unknown, tile.indices[~known], 1.0)
+        tile = tile.keep(known)
+        # Entries go by 256 bands of columns, whose sums fit the CPU's cache. A full sort costs more than it saves.
+        order = stable_order(tile.indices >> max(0, width.bit_length() - 8))
+        indices, data = tile.indices.take(order), tile.data.take(order)
+        for start, stop in steps(len(order), _TILE_VALUES):
+            columns, values = indices[start:stop].astype(np.intp), data[start:stop].astype(np.float64)
+            # Sums are of distances from one of the column's own values, or a large mean would swamp its spread.
+            origins = origin[columns]
+            if len(new := np.flatnonzero(np.isnan(origins))):
+                origin[columns[new]] = values[new]
+                origins = origin[columns]
+            np.add.at(finite, columns, 1.0)
+            np.minimum.at(low, columns, values)
+            np.maximum.at(high, columns, values)
+            with np.errstate(over="ignore", invalid="ignore"):
+                values -= origins
+                np.add.at(total, columns, values)
+                np.add.at(squares, columns, values * values)
+
+    used = np.flatnonzero(finite + unknown)
+    with np.errstate(over="ignore", invalid="ignore"):
+        offset = total / np.maximum(finite, 1)
+        mean, squares = np.where(finite, origin + offset, 0), np.maximum(squares - total * offset, 0)
+    sums = Sums((finite + unknown).astype(np.int64), finite.astype(np.int64), mean, squares, low, high)
+    return Moments(rows, Sums(*(field[used] for field in sums)), used)
+
+
+def _tally_used_columns(tile: Csr) -> Moments:
+    used, places = distinct_and_places(tile.indices.astype(np.int64))
+    moments = _tally([replace(tile, indices=places)], len(used))
+    return replace(moments, columns=used)
+
+
+def _measure_tile(tile: Values) -> Sums:
+    values = tile.astype(np.float64)
+    seen = np.full(tile.shape[1], len(tile))
+    low, high = tile.min(axis=0).astype(np.float64), tile.max(axis=0).astype(np.float64)
+    with np.errstate(over="ignore", invalid="ignore"):
+        if np.isfinite(high - low).all():
+            finite, mean = seen, values.sum(axis=0) / len(tile)
+            values -= mean
+        else:
+            known = np.isfinite(values)
+            low = values.min(axis=0, where=known, initial=np.inf)
+            high = values.max(axis=0, where=known, initial=-np.inf)
+            finite = known.sum(axis=0)
+            mean = np.where(known, values, 0).sum(axis=0) / np.maximum(finite, 1)
+            values = np.where(known, values - mean, 0)
+        return Sums(seen, finite, mean, np.einsum("ij,ij->j", values, values), low, high)
+
+
+def _pool(parts: Sequence[Sums], width: int) -> Sums:
+    if width == 0:
+        return _nothing(0)
+    each = Sums(*(np.concatenate(field).reshape(-1, width) for field in zip(*parts, strict=True)))
+    finite = each.finite.sum(axis=0)
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean = (each.mean * (each.finite / np.maximum(finite, 1))).sum(axis=0)
+        distances = np.where(each.finite, each.mean - mean, 0)
+        squares = (each.squares + each.finite * distances**2).sum(axis=0)
+    return Sums(each.seen.sum(axis=0), finite, mean, squares, each.low.min(axis=0), each.high.max(axis=0))
+
+
+def _nothing(width: int) -> Sums:
+    return Sums(*(np.full(width, neutral) for neutral in (0, 0, 0.0, 0.0, np.inf, -np.inf)))
+
+
+def _spread(sums: Sums, columns: Index, among: Index) -> Sums:
+    if len(columns) == len(among):
+        return sums
+    spread, places = _nothing(len(among)), np.searchsorted(among, columns)
+    for wide, narrow in zip(spread, sums, strict=True):
+        wide[places] = narrow
+    return spread

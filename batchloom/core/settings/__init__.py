@@ -1,0 +1,211 @@
+"""The pipeline file as frozen values: one model for each table."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    StrictBool,
+    StrictInt,
+    StrictStr,
+    ValidationError,
+    model_validator,
+)
+
+from batchloom.core.errors import InputError
+from batchloom.core.schemes import SCHEMES
+from batchloom.core.settings.messages import explain
+from batchloom.core.settings.schedules import check_cron, check_interval, check_timezone
+from batchloom.core.settings.types import (
+    Address,
+    Column,
+    Count,
+    Duration,
+    Location,
+    Marker,
+    Natural,
+    Number,
+    OneOrMore,
+    Positive,
+    Share,
+    Size,
+    Table,
+    Weights,
+    date_as_text,
+    one_of,
+    parsed_by,
+    plain,
+)
+from batchloom.core.strategies import RESAMPLING, STRATEGIES
+from batchloom.core.wording import either, quoted
+
+HELD_OUT = ("validation", "test")
+SUBSETS = ("train", *HELD_OUT)
+
+
+class Source(Table):
+    path: OneOrMore[Location] = ()
+    label: Column | None = None
+    target: OneOrMore[Column] = ()
+    time: OneOrMore[Column] = ()
+    series: Column | None = None
+    features: Annotated[OneOrMore[Column], Field(min_length=1)] | None = None
+    ignore: OneOrMore[Column] = ()
+    categorical: OneOrMore[Column] = ()
+    missing: OneOrMore[Marker] = ()
+    on_missing: Literal["keep", "drop", "mean", "forward", "error"] = "keep"
+    on_bad_row: Literal["error", "skip"] = "error"
+
+    # Overrides of what the readers detect.
+    format: StrictStr | None = None
+    delimiter: Annotated[StrictStr, Field(min_length=1)] | None = None
+    header: StrictBool | None = None
+    skip_rows: Natural | None = None
+    encoding: StrictStr | None = None
+    decimal: Literal[".", ","] | None = None
+    time_format: StrictStr | None = None
+    index_base: Annotated[StrictInt, Field(ge=0, le=1)] | None = None
+    n_features: Annotated[Natural, Field(ge=1)] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self._refuse_unless(bool(self.time), ("time_format",), "source.time")
+        return self
+
+
+class Window(Table):
+    length: Count
+    step: Count = 1
+    horizon: Annotated[Natural, Field(lt=2**40)] = 1
+    target_length: Count = 1
+    stride: Count = 1
+    calendar: StrictBool = False
+    materialize: StrictBool = False
+    max_gap: Positive | Duration | None = None
+    sort: StrictBool = False
+
+
+class Files(Table):
+    """A held-out subset that comes as files of its own. Arrays may name their own label or target file."""
+
+    path: Annotated[OneOrMore[Location], Field(min_length=1)]
+    label: Column | None = None
+    target: OneOrMore[Column] = ()
+
+
+Cut = Annotated[Share | StrictStr | Files, BeforeValidator(date_as_text)]
+
+
+class Holdout(Table):
+    validation: Cut = 0.0
+    test: Cut = 0.0
+    by: Literal["label", "random", "time", "series"] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if sum(cut for cut in (self.validation, self.test) if isinstance(cut, float)) >= 1:
+            raise ValueError(f"validation = {self.validation} and test = {self.test} leave nothing to train on")
+        return self
+
+
+class SplitByLabel(Table):
+    pass
+
+
+class Shuffle(Table):
+    pass
+
+
+class Partition(Table):
+    workers: Count = 1
+    scheme: Annotated[str, one_of(SCHEMES)] | None = None
+    sizes: Literal["even", "ceil"] = "even"
+
+
+class Balance(Table):
+    batch_size: Count = 128
+    strategy: Annotated[str, one_of(STRATEGIES)] = "oversample"
+    mix: Weights = Field(default={})
+    batches: Count | None = None
+    whole_rounds: StrictBool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self._refuse_unless(self.strategy in RESAMPLING, ("mix", "batches"), f"strategy {either(RESAMPLING)}")
+        self._refuse_unless(self.strategy == "round-robin", ("whole_rounds",), 'strategy = "round-robin"')
+        return self
+
+
+class Normalize(Table):
+    method: Literal["standard", "minmax", "maxabs", "image"] = "standard"
+    range: tuple[Number, Number] = (0.0, 1.0)
+    bits: Annotated[Count, Field(le=64)] = 8
+    channel_axis: Annotated[StrictInt, Field(ge=-3, le=2)] = -1
+    target: StrictBool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self._refuse_unless(self.method in ("minmax", "image"), ("range",), 'method "minmax" or "image"')
+        self._refuse_unless(self.method == "image", ("bits",), 'method = "image"')
+        if self.range[0] >= self.range[1]:
+            raise ValueError(f"range = {quoted(self.range)} must go from low to high")
+        return self
+
+
+class Compress(Table):
+    threshold: Annotated[Number, Field(ge=0)] = 1e-11
+
+
+class Output(Table):
+    path: Location | None = None
+    dtype: Literal[
+        "float32", "float64", "float16", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"
+    ] = "float32"
+    codec: Literal["auto", "none", "zstd"] = "auto"
+    keep: Count = 3
+    keep_for: Duration = "24h"
+
+
+class Run(Table):
+    cache: Location = ".batchloom"
+    memory: Size | None = None
+    threads: Count | None = None
+    scheduler: Address | None = None
+    retries: Natural = 3
+
+
+class Schedule(Table):
+    cron: Annotated[StrictStr, parsed_by(check_cron)] | None = None
+    interval: Annotated[Duration, parsed_by(check_interval)] | None = None
+    timezone: Annotated[StrictStr, parsed_by(check_timezone)] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.cron is None) == (self.interval is None):
+            raise ValueError("cron or schedule.interval must be given, and not both")
+        return self
+
+
+class Pipeline(Table):
+    """A checked pipeline. Each keyword is a table of the pipeline file, given as a dict."""
+
+    seed: Natural = 0
+    source: Source = Field(default_factory=Source)
+    window: Window | None = None
+    holdout: Holdout | None = None
+    split_by_label: SplitByLabel | None = None
+    shuffle: Shuffle | None = None
+    partition: Partition | None = None
+    balance: Balance | None = None
+    normalize: Normalize | None = None
+    compress: Compress | None = None
+    output: Output = Field(default_factory=Output)
+    run: Run = Field(default_factory=Run)
+    schedule: Schedule | None = None
+
+    def __init__(self, /, **tables: Any) -> None:
+        tables = plain(tables)
+        try:
+            super().__init__(**tables)
+        except ValidationError as error:
+            raise InputError(explain(error, type(self), tables)) from None

@@ -1,0 +1,103 @@
+"""Settings that are valid one by one and wrong together, or wrong for the kind of data."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from batchloom.core.errors import InputError
+from batchloom.core.schemes import SCHEMES
+from batchloom.core.settings import Files, Pipeline
+from batchloom.core.settings.derived import held_out, holdout_by, scheme_of
+from batchloom.core.wording import either, quoted
+
+
+def check_combinations(pipeline: Pipeline) -> None:
+    """What is known before any data is read."""
+    for rules in (_source, _window, _holdout, _partition, _output):
+        if refusal := next(rules(pipeline), None):
+            raise InputError(refusal)
+
+
+def check_form(pipeline: Pipeline, form: Mapping[str, Any], has_dates: bool) -> None:
+    """What is known once the catalog is, whose facts are `form`."""
+    if form["sparse"] and pipeline.window:
+        raise InputError("[window] cannot be used with sparse input, which is never made dense.\nRemove [window].")
+    if form["sparse"] and pipeline.output.dtype == "float16":
+        raise InputError('output.dtype = "float16" is for dense rows only, and the source is sparse.\nUse "float32".')
+    if pipeline.window and pipeline.window.calendar and not (has_dates and len(form["shape"]) == 1):
+        raise InputError("window.calendar needs dates, and source.time is a plain counter.\nRemove window.calendar.")
+
+
+def _source(pipeline: Pipeline) -> Iterator[str]:
+    source = pipeline.source
+    if not source.path:
+        yield "source.path is required: give a file, a folder, a glob or a list of them."
+    for table in ("balance", "split_by_label"):
+        if getattr(pipeline, table) and source.label is None:
+            yield f"[{table}] needs classes. Set source.label to the column that holds them."
+    if pipeline.normalize and pipeline.normalize.target and not source.target:
+        yield "normalize.target = true has nothing to scale. Set source.target, or remove it."
+
+
+def _window(pipeline: Pipeline) -> Iterator[str]:
+    window = pipeline.window
+    if window is None:
+        return
+    if pipeline.compress:
+        yield "[window] cannot be combined with [compress]: windows are cut from dense rows. Remove one of them."
+    for key in ("calendar", "max_gap", "sort"):
+        if getattr(window, key) and not pipeline.source.time:
+            yield f"window.{key} needs a time column. Set source.time."
+    if window.target_length > 1 and not pipeline.source.target:
+        yield "window.target_length needs a column to predict. Set source.target."
+
+
+def _holdout(pipeline: Pipeline) -> Iterator[str]:
+    holdout, source, by = pipeline.holdout, pipeline.source, holdout_by(pipeline)
+    if holdout is None:
+        return
+    if pipeline.window and by in ("label", "random"):
+        yield (
+            f'holdout.by = "{by}" cannot be combined with [window]: overlapping windows would leak held-out rows '
+            'into training. Use by = "time" or by = "series".'
+        )
+    divides_source = any(not isinstance(cut, Files) for cut in held_out(pipeline).values())
+    if pipeline.window and source.series is not None and holdout.by is None and divides_source:
+        yield (
+            "holdout.by must be given with both source.series and [window]: "
+            '"series" holds out whole series, "time" the last part of each.'
+        )
+    if by in ("label", "series") and getattr(source, by) is None:
+        yield f'holdout.by = "{by}" needs a {by} column. Set source.{by}.'
+    if by == "time" and not source.time and not pipeline.window:
+        yield 'holdout.by = "time" needs a time column. Set source.time.'
+    for name, cut in held_out(pipeline).items():
+        if isinstance(cut, str) and (by != "time" or not source.time):
+            yield (
+                f"holdout.{name} = {quoted(cut)} is not a share. Give a number such as 0.1, "
+                f"or for a file {{ path = {quoted(cut)} }}. "
+                'If it is a date, set source.time and holdout.by = "time".'
+            )
+
+
+def _partition(pipeline: Pipeline) -> Iterator[str]:
+    if pipeline.partition is None:
+        return
+    name = str(scheme_of(pipeline))
+    if SCHEMES[name].needs_classes and pipeline.source.label is None:
+        yield f"partition.scheme = {quoted(name)} needs classes. Set source.label, or choose another scheme."
+    if pipeline.partition.sizes == "ceil" and not SCHEMES[name].takes_sizes:
+        sized = either(other for other, scheme in SCHEMES.items() if scheme.takes_sizes)
+        yield (
+            f'partition.sizes = "ceil" has no effect with the scheme {quoted(name)}. '
+            f"Remove it, or set partition.scheme to {sized}."
+        )
+
+
+def _output(pipeline: Pipeline) -> Iterator[str]:
+    dtype = pipeline.output.dtype
+    if dtype == "float16" and pipeline.compress:
+        yield 'output.dtype = "float16" is for dense rows only. Use "float32", or remove [compress].'
+    if not dtype.startswith("float") and pipeline.normalize:
+        yield f'output.dtype = "{dtype}" cannot hold scaled values. Use "float32", or remove [normalize].'
+    if not dtype.startswith("float") and pipeline.window and pipeline.window.calendar:
+        yield f'output.dtype = "{dtype}" cannot hold calendar features. Use "float32", or remove window.calendar.'

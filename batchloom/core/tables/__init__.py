@@ -1,0 +1,1 @@
+"""From a table of Arrow columns to a block of rows."""

@@ -1,0 +1,95 @@
+"""Between Arrow and NumPy by their buffers. Arrow's own conversions import pandas, which outlasts a small run."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from batchloom.core.kernels.indexing import Mask, Values, offsets_of
+
+ArrowArray: TypeAlias = Any
+ArrowTable: TypeAlias = Any
+ArrowType: TypeAlias = Any
+
+
+def whole(column: ArrowArray) -> ArrowArray:
+    """A column in one piece, as the plain values that it stands for."""
+    if isinstance(column, pa.ChunkedArray):
+        chunks = column.chunks or [pa.nulls(0, column.type)]
+        column = chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
+    if pa.types.is_dictionary(column.type):
+        return whole(column.dictionary).take(column.indices)
+    if pa.types.is_large_string(column.type) or pa.types.is_string_view(column.type):
+        return column.cast(pa.string())
+    return column
+
+
+def is_number(kind: ArrowType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
+
+
+def is_number_or_flag(kind: ArrowType) -> bool:
+    return bool(is_number(kind) or pa.types.is_boolean(kind))
+
+
+def dtype_of(kind: ArrowType) -> np.dtype[Any]:
+    """As a feature, a flag is 0 or 1."""
+    if pa.types.is_boolean(kind):
+        return np.dtype(np.uint8)
+    letter = "f" if pa.types.is_floating(kind) else "u" if pa.types.is_unsigned_integer(kind) else "i"
+    return np.dtype(f"{letter}{kind.byte_width}")
+
+
+def to_numpy(array: ArrowArray) -> Values:
+    """Numbers or booleans, without a copy where possible. A null has any value."""
+    content = array.buffers()[1] or b""
+    if pa.types.is_boolean(array.type):
+        bits = np.unpackbits(np.frombuffer(content, np.uint8), count=array.offset + len(array), bitorder="little")
+        return bits[array.offset :].view(bool)
+    return np.frombuffer(content, dtype_of(array.type), array.offset + len(array))[array.offset :]
+
+
+def is_null(array: ArrowArray) -> Mask:
+    return to_numpy(array.is_null()) if array.null_count else np.zeros(len(array), bool)
+
+
+def is_true(flags: ArrowArray) -> Mask:
+    return to_numpy(flags) & ~is_null(flags)
+
+
+def from_numpy(values: Values) -> ArrowArray:
+    if values.dtype.kind not in "biuf":
+        is_text = values.dtype.kind in "SUT"
+        return pa.array(values.tolist() if is_text else values.astype("M8[us]") if values.dtype.kind == "M" else values)
+    values = np.ascontiguousarray(values, values.dtype.newbyteorder("="))
+    content = np.packbits(values, bitorder="little") if values.dtype.kind == "b" else values
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(content)])
+
+
+def lists_of(rows: Values) -> ArrowArray:
+    return pa.FixedSizeListArray.from_arrays(from_numpy(rows.ravel()), rows.shape[1])
+
+
+def strings(texts: Sequence[str]) -> ArrowArray:
+    encoded = [text.encode() for text in texts]
+    return slices(b"".join(encoded), offsets_of([len(text) for text in encoded]))
+
+
+def slices(text: bytes | Values, offsets: Values) -> ArrowArray:
+    """The strings text[offsets[i]:offsets[i + 1]]."""
+    buffers = [None, pa.py_buffer(offsets.astype(np.int32, copy=False)), pa.py_buffer(text)]
+    return pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)
+
+
+def text_and_offsets(array: ArrowArray) -> tuple[Values, Values]:
+    """The inverse of `slices`."""
+    _, offsets, text = array.buffers()
+    return np.frombuffer(text or b"", np.uint8), np.frombuffer(offsets, np.int32)[array.offset :][: len(array) + 1]
+
+
+def with_nulls(array: ArrowArray, where: Mask) -> ArrowArray:
+    if not where.any():
+        return array
+    valid = pa.py_buffer(np.packbits(~where, bitorder="little"))
+    return array.take(pa.Array.from_buffers(pa.int64(), len(array), [valid, pa.py_buffer(np.arange(len(array)))]))

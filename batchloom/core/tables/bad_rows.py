@@ -1,0 +1,74 @@
+"""Bad rows: where they are, and whether they stop the run or are left out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from batchloom.core.errors import InputError
+from batchloom.core.kernels.indexing import Index, Mask
+from batchloom.core.tables.blocks import SkippedRow
+from batchloom.core.wording import quoted
+
+_LONGEST_VALUE = 60
+
+
+def shown(value: object) -> str:
+    """A value from a file, short enough for a message."""
+    text = str(value)
+    return quoted(text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + "…")
+
+
+@dataclass
+class Faults:
+    """The bad rows of one block."""
+
+    file: str
+    unit: str
+    """What the file is counted in: "line" or "row"."""
+    find_numbers: Callable[[], Index]
+    """Each row's line or row number, from 1. It is only called once a row is bad."""
+    _found: dict[int, tuple[str | None, str, str]] = field(default_factory=dict)
+
+    @classmethod
+    def of_rows(cls, file: str, first_row: int, count: int) -> "Faults":
+        return cls(file, "row", lambda: np.arange(first_row + 1, first_row + count + 1))
+
+    @cached_property
+    def _numbers(self) -> Index:
+        return self.find_numbers()
+
+    def add(self, position: int, column: str | None, cause: str, fix: str) -> None:
+        """A row's first fault is the one that is told. `fix` is continued with ", or set source.on_bad_row"."""
+        self._found.setdefault(position, (column, cause, fix))
+
+    def add_values(self, bad: Mask, column: str, values: Sequence[object], fault: str, fix: str) -> None:
+        for position in np.flatnonzero(bad).tolist():
+            if position not in self._found:
+                self.add(position, column, f"{shown(values[position])} {fault}", fix)
+
+    def mask(self, count: int) -> Mask:
+        bad = np.zeros(count, bool)
+        bad[list(self._found)] = True
+        return bad
+
+    def place(self, position: int, column: str | None = None) -> str:
+        place = f"{self.file}, {self.unit} {self._numbers[position]:,}"
+        return place if column is None else f"{place}, column {quoted(column)}"
+
+    def settle(self, on_bad_row: str) -> tuple[SkippedRow, ...]:
+        """The rows to leave out, or an error for the first of them."""
+        if self._found and on_bad_row == "error":
+            column, cause, fix = self._found[first := min(self._found)]
+            raise InputError(f'{self.place(first, column)}: {cause}.\n{fix}, or set source.on_bad_row = "skip".')
+        return tuple(
+            SkippedRow(position, int(self._numbers[position]), f"column {quoted(column)}: {cause}" if column else cause)
+            for position, (column, cause, _) in sorted(self._found.items())
+        )
+
+    def missing_value(self, position: int, column: str | None) -> InputError:
+        return InputError(
+            f'{self.place(position, column)}: a value is missing, and source.on_missing is "error".\n'
+            'Fill it in, or set source.on_missing to "keep", "drop", "mean" or "forward".'
+        )

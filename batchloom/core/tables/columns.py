@@ -1,0 +1,238 @@
+"""From a table of Arrow columns to a block. Every table passes through here, in ingest and in `transform` alike."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from batchloom.core.errors import InputError
+from batchloom.core.kernels.indexing import Mask, Values
+from batchloom.core.settings import Source
+from batchloom.core.tables import arrow, matrix
+from batchloom.core.tables.arrow import ArrowArray, ArrowTable, ArrowType
+from batchloom.core.tables.bad_rows import Faults, shown
+from batchloom.core.tables.blocks import Block, Coded, Layout
+from batchloom.core.tables.numbers import given_markers, number_markers, parse_numbers, without_markers
+from batchloom.core.tables.times import read_times
+from batchloom.core.tables.vocabulary import SURE_MARKERS
+from batchloom.core.transforms.encoding import MISSING, column_key
+from batchloom.core.wording import counted, nearest, quoted
+
+_LIST_ITEM = re.compile(r"(.*)\[\d+\]", re.DOTALL)
+_ROUNDING_OF_PROBABILITIES = 0.02
+
+
+def to_block(
+    table: ArrowTable, layout: Layout, source: Source, faults: Faults | None = None, numbers: Values | None = None
+) -> Block:
+    """Convert the columns that `layout` names, wherever they are in the table.
+
+    Its label, targets and series are left out where the table has none, as in rows that are yet to be predicted.
+    `numbers` stands for the columns of `layout.numbers`, where a reader has turned those into rows already.
+    """
+    count = table.num_rows
+    faults = faults or Faults.of_rows("the data", 0, count)
+    columns = _Columns(table, source, faults)
+    x = columns.numbers(layout.numbers) if numbers is None else without_markers(numbers, number_markers(source))
+    has_targets = layout.targets and all(map(columns.holds, layout.targets))
+    target = columns.numbers(layout.targets).astype(np.float64, copy=False) if has_targets else None
+    times = read_times({name: columns[name] for name in layout.time}, source, faults) if layout.time else {}
+
+    texts = {name: columns[name] for name in layout.categorical}
+    texts |= {name: columns[name] for name in (layout.label, layout.series) if name and columns.holds(name)}
+    if layout.label in texts and matrix.is_list(texts[layout.label].type):
+        texts[layout.label] = _from_one_hot(layout.label, texts[layout.label], faults)
+
+    skipped = faults.settle(source.on_bad_row)
+    bad = faults.mask(count)
+    coded = {name: columns.coded(name, arrow.with_nulls(column, bad)) for name, column in texts.items()}
+    label, series = coded.get(layout.label or ""), coded.get(layout.series or "")
+    categories = tuple(coded[name] for name in layout.categorical)
+    if source.on_missing == "error":
+        _refuse_missing(x, categories, layout, faults, ~bad)
+    return Block(x, target, label, series, categories, times, skipped)
+
+
+def refuse_text_columns(sample: ArrowTable, layout: Layout, source: Source, file: str) -> None:
+    """Tell a column that holds no numbers from one with a bad value in it, which `to_block` reports."""
+    wanted = {_list_of(name) for name in (*layout.numbers, *layout.targets)} | {*layout.numbers, *layout.targets}
+    sound = set(filter(_holds_numbers, set(sample.schema.types)))
+    for position, (name, kind) in enumerate(zip(sample.column_names, sample.schema.types, strict=True)):
+        if kind in sound or name not in wanted:
+            continue
+        column = arrow.whole(sample.column(position))
+        content = f"values of type {column.type}"
+        if pa.types.is_string(column.type):
+            numbers, bad = parse_numbers(column, source)
+            if bad.sum() <= len(numbers) - numbers.null_count:
+                continue
+            content = f"text, such as {shown(column[int(bad.argmax())])}"
+        elif _holds_numbers(column.type):
+            continue
+        fix = (
+            "A target is a number to predict: for classes, use source.label."
+            if name in layout.targets
+            else "Add it to source.categorical to one-hot encode it, or to source.ignore; "
+            "or name it as source.label, source.time or source.series."
+        )
+        raise InputError(f"{file}, column {quoted(name)} holds {content}, not numbers.\n{fix}")
+
+
+def to_coded(column: ArrowArray, source: Source) -> Coded:
+    """Classes, ids or categories of any type. Only the distinct values are turned into text."""
+    encoded = pc.dictionary_encode(column.cast(pa.float32()) if pa.types.is_float16(column.type) else column)
+    spelled = _as_text(encoded.dictionary)
+    missing = arrow.is_true(pc.is_in(spelled, value_set=arrow.strings(["", *given_markers(source)])))
+    if numbers := number_markers(source):
+        parsed, _ = parse_numbers(spelled, source)
+        missing |= np.isin(arrow.to_numpy(parsed), numbers) & ~arrow.is_null(parsed)
+    if pa.types.is_floating(column.type):
+        missing |= np.isnan(arrow.to_numpy(encoded.dictionary))
+    merged = pc.dictionary_encode(arrow.with_nulls(spelled, missing))
+    recoded = np.append(_codes(merged), np.int32(MISSING))
+    return Coded(recoded.take(_codes(encoded)), merged.dictionary)
+
+
+@dataclass
+class _Columns:
+    table: ArrowTable
+    source: Source
+    faults: Faults
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.table.schema.names)}
+
+    @cached_property
+    def _loose_positions(self) -> dict[str, int]:
+        return {column_key(name): position for name, position in self._positions.items()}
+
+    def _find(self, name: str) -> int | None:
+        return self._positions[name] if name in self._positions else self._loose_positions.get(column_key(name))
+
+    def holds(self, name: str) -> bool:
+        return self._find(name) is not None or self._find(_list_of(name)) is not None
+
+    def position(self, name: str) -> int:
+        position = self._find(name)
+        if position is None:
+            position = self._find(_list_of(name))
+        if position is None:
+            fix = nearest(name, self._positions)
+            if name.isdigit():
+                fix = "Columns without a header are named by their position, from 0: name these so too."
+            raise InputError(f"{self.faults.file} has no column {quoted(name)}.\n{fix}")
+        return position
+
+    def __getitem__(self, name: str) -> ArrowArray:
+        return arrow.whole(self.table.column(self.position(name)))
+
+    def numbers(self, names: Sequence[str]) -> Values:
+        positions = [self.position(name) for name in names]
+        kinds = self.table.schema.types
+        lists = {kind for kind in set(kinds) if matrix.is_list(kind)}
+        pieces = []
+        for of_list, run in groupby(positions, lambda position: position if lists and kinds[position] in lists else -1):
+            group = list(run)
+            pieces.append(self._scalars(group) if of_list < 0 else self._items(of_list, len(group)))
+        return without_markers(matrix.side_by_side(pieces, self.table.num_rows), number_markers(self.source))
+
+    def coded(self, name: str, column: ArrowArray) -> Coded:
+        try:
+            return to_coded(column, self.source)
+        except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+            raise InputError(
+                f"{self.faults.file}, column {quoted(name)} holds values of type {column.type}.\n"
+                "A label, a series or a category must be text or a number: choose another column."
+            ) from None
+
+    def _scalars(self, positions: list[int]) -> Values:
+        table = self.table.select(positions)
+        if not all(map(arrow.is_number_or_flag, set(table.schema.types))):
+            names = table.column_names
+            table = pa.table(list(map(self._as_numbers, names, table.columns)), names=names)
+        return matrix.to_rows(table)
+
+    def _as_numbers(self, name: str, column: ArrowArray) -> ArrowArray:
+        column = arrow.whole(column)
+        if arrow.is_number_or_flag(column.type):
+            return column
+        if pa.types.is_nested(column.type) or isinstance(column.type, pa.BaseExtensionType):
+            raise InputError(
+                f"{self.faults.file}, column {quoted(name)} holds values of type {column.type}, not numbers.\n"
+                "Add it to source.ignore."
+            )
+        # Decimals go by way of their text, which rounds correctly.
+        text = column.cast(pa.string())
+        plain = self.source.model_copy(update={"decimal": None}) if pa.types.is_decimal(column.type) else self.source
+        numbers, bad = parse_numbers(text, plain)
+        if bad.any():
+            other_mark = bad & arrow.is_true(pc.match_substring_regex(text, r"^\s*[-+]?[\d.,]*[.,]\d+\s*$"))
+            self.faults.add_values(other_mark, name, text, "is not a number", "Fix the value, set source.decimal")
+            self.faults.add_values(bad, name, text, "is not a number", "Fix the value, add it to source.missing")
+        return numbers
+
+    def _items(self, position: int, width: int) -> Values:
+        rows, uneven = matrix.list_rows(arrow.whole(self.table.column(position)), width)
+        for row in np.flatnonzero(uneven).tolist():
+            cause = f"the list does not hold {counted(width, 'number')}, as the first one does"
+            self.faults.add(row, self.table.field(position).name, cause, "Pad the lists to one length")
+        return rows
+
+
+def _from_one_hot(name: str, column: ArrowArray, faults: Faults) -> ArrowArray:
+    """A row that adds up to 1 stands for the position of its one largest value, and a row of zeros for no label."""
+    width = math.prod(matrix.list_shape(column))
+    if not _holds_numbers(column.type) or not width:
+        return column if column.null_count < len(column) else pa.nulls(len(column), pa.int64())
+    rows, uneven = matrix.list_rows(column, width)
+    if width == 1 and not uneven.any():
+        return arrow.from_numpy(rows[:, 0])
+    largest = rows.max(axis=1)
+    unlabelled = ~(largest > 0)
+    several = ((rows == largest[:, None]).sum(axis=1) > 1) & ~unlabelled
+    adds_up = np.abs(rows.sum(axis=1, dtype=np.float64) - 1) <= _ROUNDING_OF_PROBABILITIES
+    for row in np.flatnonzero(uneven | several | (largest > 1) | ~(adds_up | unlabelled)).tolist():
+        faults.add(row, name, "the label is neither one class nor a one-hot row", "Fix it, name it as source.target")
+    return arrow.with_nulls(arrow.from_numpy(rows.argmax(axis=1)), unlabelled)
+
+
+def _refuse_missing(x: Values, categories: Sequence[Coded], layout: Layout, faults: Faults, kept: Mask) -> None:
+    if found := matrix.first_nan(x, kept):
+        raise faults.missing_value(found[0], layout.numbers[found[1]])
+    markers = arrow.strings(SURE_MARKERS)
+    for name, column in zip(layout.categorical, categories, strict=True):
+        marked = np.append(arrow.is_true(pc.is_in(column.values, value_set=markers)), True)
+        if (missing := marked[column.codes] & kept).any():
+            raise faults.missing_value(int(missing.argmax()), name)
+
+
+def _list_of(name: str) -> str:
+    item = _LIST_ITEM.fullmatch(name)
+    return item[1] if item else name
+
+
+def _holds_numbers(kind: ArrowType) -> bool:
+    while matrix.is_list(kind):
+        kind = kind.value_type
+    return bool(arrow.is_number_or_flag(kind) or pa.types.is_null(kind) or pa.types.is_decimal(kind))
+
+
+def _codes(encoded: ArrowArray) -> Values:
+    codes = arrow.to_numpy(encoded.indices)
+    return np.where(arrow.is_null(encoded.indices), np.int32(MISSING), codes) if encoded.null_count else codes
+
+
+def _as_text(values: ArrowArray) -> ArrowArray:
+    text = pc.utf8_trim_whitespace(values.cast(pa.string()))
+    if pc.string_is_ascii(text).false_count == 0:
+        return text
+    # An accent may be stored with its letter or after it, and nobody can see which.
+    return arrow.strings([unicodedata.normalize("NFC", value or "") for value in text.to_pylist()])

@@ -1,0 +1,97 @@
+"""Numbers as people write them, and the markers that stand for a missing one."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from batchloom.core.kernels.indexing import Mask, Values
+from batchloom.core.settings import Source
+from batchloom.core.tables import arrow
+from batchloom.core.tables.arrow import ArrowArray
+from batchloom.core.tables.vocabulary import MARKERS
+
+NUMBER = r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?|(?i:inf|infinity|nan))"
+
+_GROUPING = "[ '\u00a0\u202f\u2019{other}]"
+
+
+def text_markers(source: Source) -> list[str]:
+    return [*MARKERS, *given_markers(source)]
+
+
+def given_markers(source: Source) -> list[str]:
+    """Those of `source.missing`, as text."""
+    return [str(marker).strip() for marker in source.missing]
+
+
+def number_markers(source: Source) -> list[float]:
+    """A marker that is a number matches however the number is spelled."""
+    return [
+        float(marker) if isinstance(marker, str) else marker
+        for marker in source.missing
+        if not isinstance(marker, str) or re.fullmatch(NUMBER, marker.strip())
+    ]
+
+
+def present(column: ArrowArray, source: Source) -> ArrowArray:
+    """Trimmed text, with nulls for the markers."""
+    text = pc.utf8_trim_whitespace(column)
+    return arrow.with_nulls(text, arrow.is_true(pc.is_in(text, value_set=arrow.strings(text_markers(source)))))
+
+
+def parse_numbers(column: ArrowArray, source: Source) -> tuple[ArrowArray, Mask]:
+    """Text as float64, and which values are neither numbers nor missing. Those become nulls too."""
+    text = present(column, source)
+    if source.decimal != ",":
+        try:
+            return text.cast(pa.float64()), np.zeros(len(text), bool)
+        except pa.ArrowInvalid:
+            pass
+    text = _plainly_spelled(text, source.decimal)
+    bad = ~arrow.is_true(pc.match_substring_regex(text, f"^{NUMBER}$")) & ~arrow.is_null(text)
+    return arrow.with_nulls(text, bad).cast(pa.float64()), bad
+
+
+def without_markers(values: Values, markers: Sequence[float]) -> Values:
+    """NaN in place of each marker. Integers stay integers unless they hold one."""
+    for marker in markers:
+        with np.errstate(over="ignore"):
+            marked = values == marker
+        if marked.any():
+            values = np.where(marked, np.nan, values)
+    return values
+
+
+def without_mask(data: Any) -> Values:
+    """As a plain array. `np.asarray` would pass what lies under a mask, such as netCDF's 9.97e36, for data."""
+    values = np.asanyarray(data)
+    if not isinstance(values, np.ma.MaskedArray):
+        return np.asarray(values)
+    if names := values.dtype.names:
+        fields = {name: without_mask(values[name]) for name in names}
+        return np.asarray(np.rec.fromarrays(list(fields.values()), [(name, own.dtype) for name, own in fields.items()]))
+    if not np.ma.is_masked(values):
+        return np.asarray(values)
+    missing = np.nan if values.dtype.kind in "biuf" else np.array(None)
+    return np.where(values.mask, values.dtype.type("NaT") if values.dtype.kind == "M" else missing, values.data)
+
+
+def _plainly_spelled(text: ArrowArray, decimal: str | None) -> ArrowArray:
+    text = pc.replace_substring(text, "\u2212", "-")
+    for word, digit in (("true", "1"), ("false", "0")):
+        if pc.any(pc.starts_with(text, word, ignore_case=True)).as_py():
+            text = pc.replace_substring_regex(text, f"(?i)^{word}$", digit)
+    if decimal is None:
+        return text  # 1,234 may be either number
+    grouping = _GROUPING.format(other="," if decimal == "." else ".")
+    grouped = pc.match_substring_regex(text, rf"^[+-]?[1-9]\d{{0,2}}({grouping}\d{{3}})+([{decimal}]\d*)?$")
+    if grouped.true_count:
+        text = pc.if_else(grouped, pc.replace_substring_regex(text, grouping, ""), text)
+    if decimal == ",":
+        # A point that is left is no decimal mark here, so it must not pass for one.
+        text = pc.replace_substring(pc.replace_substring(text, ".", "!"), ",", ".")
+    return text

@@ -1,0 +1,137 @@
+"""Which of a table's columns are features, targets, label, series and time."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+
+from batchloom.core.errors import InputError
+from batchloom.core.limits import MAX_COLUMNS
+from batchloom.core.settings import Source
+from batchloom.core.tables.blocks import Layout
+from batchloom.core.transforms.encoding import column_key
+from batchloom.core.wording import counted, nearest, quoted
+
+ROLES = ("label", "target", "time", "series", "features", "ignore", "categorical")
+
+_CONFLICTS = (
+    ("features", "ignore"),
+    ("categorical", "ignore"),
+    ("categorical", "target"),
+    *(("ignore", role) for role in ("label", "target", "time", "series")),
+)
+
+
+def columns_in(source: Source, role: str) -> tuple[str | int, ...]:
+    setting = getattr(source, role)
+    return setting if isinstance(setting, tuple) else () if setting is None else (setting,)
+
+
+def distinct_names(header: Sequence[str]) -> list[str]:
+    """Trimmed names. A column without one is named by its position, and a repeat of `a` is `a.1`."""
+    names: dict[str, None] = {}
+    repeats: dict[str, int] = {}
+    for position, written in enumerate(header):
+        name = stem = written.strip() or str(position)
+        while name in names:
+            repeats[stem] = repeats.get(stem, 0) + 1
+            name = f"{stem}.{repeats[stem]}"
+        names[name] = None
+    return list(names)
+
+
+def check_column_count(count: int, file: str) -> None:
+    if count > MAX_COLUMNS:
+        raise InputError(
+            f"{file} has {count:,} columns, and the limit is {MAX_COLUMNS:,}.\n"
+            "Save rows this wide as an array (.npy, Zarr) or as LibSVM."
+        )
+
+
+def assign_roles(
+    names: Sequence[str],
+    source: Source,
+    file: str,
+    spare: Collection[str] = (),
+    shapes: Mapping[str, tuple[int, ...]] | None = None,
+) -> Layout:
+    """`spare` columns, such as row names, are features only on request. `shapes` has the columns that hold lists."""
+    check_column_count(len(names), file)
+    finder = _Finder(names, file)
+    chosen = {role: finder.find_all(role, columns_in(source, role)) for role in ROLES}
+    for one, other in _CONFLICTS:
+        if both := set(chosen[one]) & set(chosen[other]):
+            raise InputError(f"Column {quoted(min(both))} is in both source.{one} and source.{other}.\nRemove one.")
+
+    targets, categorical = chosen["target"], set(chosen["categorical"])
+    if source.features is None:
+        taken = {*spare, *(name for role in ("label", "target", "time", "series", "ignore") for name in chosen[role])}
+        features = [name for name in names if name not in taken or name in categorical]
+        used = {*features, *targets}
+        columns = [name for name in names if name in used]
+    else:
+        features = chosen["features"]
+        columns = list(dict.fromkeys([*features, *targets]))
+        if unlisted := categorical - set(features):
+            raise InputError(
+                f"Column {quoted(min(unlisted))} is in source.categorical but not in source.features.\n"
+                "Add it there, or remove it."
+            )
+    if not columns:
+        raise InputError(f"{file} has no column left to be a feature.\nCheck source.ignore and source.delimiter.")
+
+    def spread(selected: Sequence[str]) -> tuple[str, ...]:
+        return tuple(item for name in selected for item in item_names(name, (shapes or {}).get(name)))
+
+    return Layout(
+        columns=spread(columns),
+        numbers=spread([name for name in features if name not in categorical]),
+        categorical=tuple(name for name in features if name in categorical),
+        targets=spread(targets),
+        label=next(iter(chosen["label"]), None),
+        series=next(iter(chosen["series"]), None),
+        time=tuple(chosen["time"]),
+    )
+
+
+def item_names(name: str, shape: tuple[int, ...] | None) -> list[str]:
+    """A column of lists is a feature for each item."""
+    return [name] if shape is None else [f"{name}[{item}]" for item in range(math.prod(shape))]
+
+
+def text_columns(layout: Layout) -> list[str]:
+    """The columns whose spelling matters."""
+    return [name for name in (layout.label, layout.series, *layout.categorical, *layout.time) if name is not None]
+
+
+class _Finder:
+    def __init__(self, names: Sequence[str], file: str) -> None:
+        self.names, self.file = names, file
+        self.exact = set(names)
+        self.loose: dict[str, list[str]] = {}
+        for name in names:
+            self.loose.setdefault(column_key(name), []).append(name)
+
+    def find_all(self, role: str, columns: Sequence[str | int]) -> list[str]:
+        found: dict[str, None] = {}
+        for column in columns:
+            if (name := self.find(role, column)) in found:
+                raise InputError(f"source.{role} names column {quoted(name)} twice.\nRemove one.")
+            found[name] = None
+        return list(found)
+
+    def find(self, role: str, column: str | int) -> str:
+        absent = f"{self.file} has no column {quoted(column)}, which source.{role} names."
+        count = counted(len(self.names), "column")
+        if isinstance(column, int):
+            if column >= len(self.names):
+                raise InputError(f"{absent}\nIt has {count}, and positions count from 0.")
+            return self.names[column]
+        if column in self.exact:
+            return column
+        if len(matches := self.loose.get(column_key(column), [])) == 1:
+            return matches[0]
+        if all(name == str(position) for position, name in enumerate(self.names)):
+            raise InputError(f"{absent}\nIt has {count} and no header: give a position from 0, or set source.header.")
+        fix = nearest(column, matches or self.names)
+        if role in ("label", "target") and not matches:
+            fix += " If these rows are yet to be predicted, give them to the store's `transform` instead."
+        raise InputError(f"{absent}\n{fix}")

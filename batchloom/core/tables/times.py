@@ -1,0 +1,146 @@
+"""The time of each row, from one column or several: every reading that fits, since one block cannot always tell."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from batchloom.core.errors import InputError
+from batchloom.core.kernels.indexing import Values
+from batchloom.core.settings import Source
+from batchloom.core.tables import arrow, dates
+from batchloom.core.tables.arrow import ArrowArray
+from batchloom.core.tables.bad_rows import Faults
+from batchloom.core.tables.blocks import COUNTER
+from batchloom.core.tables.dates import ISO, NO_TIME
+from batchloom.core.tables.numbers import number_markers, parse_numbers, present, without_markers
+from batchloom.core.wording import quoted
+
+_UNIX_MICROSECONDS = {"unix": 1_000_000, "unix-ms": 1_000, "unix-us": 1}
+_PARTS = ("year|yr|yy", "mon|mo$", "day|dy|dd", "hour|hr|hh", "min", "sec")
+_DIGIT_DATES = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_FIX = "Fix the value, give its format as source.time_format"
+
+
+def check_time_format(time_format: str | None) -> None:
+    if time_format not in (None, ISO, COUNTER, *dates.ORDERS, *_UNIX_MICROSECONDS):
+        dates.compile_format(str(time_format))
+
+
+def read_times(columns: Mapping[str, ArrowArray], source: Source, faults: Faults) -> dict[str, Values]:
+    """See `Block.times`. A value that the best reading cannot take makes its row a bad one."""
+    name = ", ".join(columns)
+    try:
+        column = next(iter(columns.values())) if len(columns) == 1 else _joined(columns, source)
+        if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+            return {} if column.null_count == len(column) else {ISO: _microseconds(column)}
+        column = _counter_or_text(column, source)
+    except pa.ArrowNotImplementedError:
+        raise InputError(
+            f"{faults.file}, column {quoted(name)} holds neither dates nor numbers.\nChoose another as source.time."
+        ) from None
+    if column.null_count == len(column):
+        return {}
+
+    readings = _readings(column, source)
+    there = ~arrow.is_null(column)
+    unread = {key: np.isnan(times) & there for key, times in readings.items()}
+    bad = min(unread.values(), key=np.count_nonzero)
+    fault = f"does not fit {quoted(source.time_format)}" if source.time_format else "is not a time like the others"
+    faults.add_values(bad, name, column, fault, _FIX)
+    if (bad == there).all():
+        return {}
+    return {key: times for key, times in readings.items() if not (unread[key] & ~bad).any()}
+
+
+def _counter_or_text(column: ArrowArray, source: Source) -> ArrowArray:
+    """With nulls for what is missing."""
+    if pa.types.is_duration(column.type):
+        column = column.cast(pa.int64())
+    if not arrow.is_number(column.type):
+        text = present(column.cast(pa.string()), source)
+        # A cast is slow to fail, since it words a complaint for every value.
+        if source.time_format not in (None, COUNTER, *_UNIX_MICROSECONDS) or not _casts(text[:100], pa.int64()):
+            return text
+        if (column := _cast(text, pa.int64())) is None:
+            return text
+    values = without_markers(arrow.to_numpy(column), number_markers(source))
+    return arrow.with_nulls(column, np.isnan(values))
+
+
+def _readings(column: ArrowArray, source: Source) -> dict[str, Values]:
+    time_format = source.time_format
+    if time_format == COUNTER:
+        return {COUNTER: _counter(column, source)}
+    if time_format in _UNIX_MICROSECONDS:
+        ticks = _counter(column, source)
+        known = np.abs(ticks) < 2**62 // _UNIX_MICROSECONDS[time_format]
+        microseconds = np.round(np.where(known, ticks, 0) * _UNIX_MICROSECONDS[time_format])
+        return {ISO: np.where(known, microseconds.astype(np.int64).view("datetime64[us]"), NO_TIME)}
+    if time_format is not None:
+        return {ISO: dates.read_as(column.cast(pa.string()), time_format)}
+    if arrow.is_number(column.type):
+        return _digit_dates(column) or {COUNTER: _counter(column, source)}
+    for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
+        if _casts(column[:100], kind) and (stamps := _cast(column, kind)) is not None:
+            return {ISO: _microseconds(stamps)}
+    if _casts(column[:100], pa.float64()) and not np.isnan(counter := _counter(column, source)).any():
+        return {COUNTER: counter}
+    readings = dates.usual_readings(column)
+    if any(np.isnat(times).sum() == column.null_count for times in readings.values()):
+        return readings
+    return {**readings, COUNTER: _counter(column, source)}
+
+
+def _counter(column: ArrowArray, source: Source) -> Values:
+    if not arrow.is_number(column.type):
+        column, _ = parse_numbers(column, source)
+    values = arrow.to_numpy(column)
+    if values.dtype.kind != "f" and not column.null_count:
+        return values.astype(np.int64)
+    return np.where(arrow.is_null(column) | np.isinf(values), np.nan, values.astype(np.float64))
+
+
+def _digit_dates(column: ArrowArray) -> dict[str, Values]:
+    """Numbers such as 20240131 are dates. Of a counter that passes through such values, most would not be."""
+    bounds = pc.min_max(column).as_py()
+    low, high = str(bounds["min"]), str(bounds["max"])
+    if len(low) != len(high) or len(low) not in _DIGIT_DATES or not "1900" <= low[:4] <= high[:4] <= "2100":
+        return {}
+    times = dates.read_as(column.cast(pa.string()), _DIGIT_DATES[len(low)])
+    return {ISO: times} if np.count_nonzero(~np.isnat(times)) > 0.75 * (len(column) - column.null_count) else {}
+
+
+def _joined(columns: Mapping[str, ArrowArray], source: Source) -> ArrowArray:
+    """The parts with spaces between them: from the year down where their names tell, else as they are listed."""
+    names = list(columns)
+    by_part = [[name for name in names if re.match(part, name, re.IGNORECASE)] for part in _PARTS[: len(names)]]
+    if source.time_format is None and all(len(found) == 1 for found in by_part) and len(by_part) == len(names):
+        names = [found[0] for found in by_part]
+    parts = []
+    for name in names:
+        text = present(columns[name].cast(pa.string()), source)
+        if pa.types.is_timestamp(columns[name].type):
+            text = pc.replace_substring_regex(text, r" 00:00:00(\.0+)?$", "")
+        elif pc.ends_with(text, ".0").true_count:
+            text = pc.replace_substring_regex(text, r"\.0$", "")
+        parts.append(text)
+    return pc.binary_join_element_wise(*parts, arrow.strings([" "])[0])
+
+
+def _microseconds(column: ArrowArray) -> Values:
+    stamps = column.cast(pa.timestamp("us", getattr(column.type, "tz", None)), safe=False)
+    return np.where(arrow.is_null(stamps), NO_TIME, arrow.to_numpy(stamps).view("datetime64[us]"))
+
+
+def _cast(text: ArrowArray, kind: arrow.ArrowType) -> ArrowArray | None:
+    with suppress(pa.ArrowInvalid):
+        return text.cast(kind)
+    return None
+
+
+def _casts(text: ArrowArray, kind: arrow.ArrowType) -> bool:
+    return _cast(text, kind) is not None

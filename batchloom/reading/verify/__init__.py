@@ -1,0 +1,177 @@
+"""Check a version against all that the format promises, in bounded memory.
+
+A check yields a sentence for each fault. It may rely on the checks of the rounds before its own.
+"""
+
+import json
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from batchloom.core.errors import DamagedError
+from batchloom.core.kernels.indexing import Index, steps
+from batchloom.core.settings.derived import span_of
+from batchloom.reading.verify import batches, rows
+from batchloom.reading.version import Part, Version, explained, tiles
+from batchloom.storage.arrays import Array
+from batchloom.storage.fs.base import open_folder
+from batchloom.storage.groups import METADATA, CsrArray, group_metadata
+from batchloom.storage.versions import Store
+
+ROWS_PER_PASS = 1 << 24
+
+_READERS = 4
+_CHUNKS_PER_ROUND = 256
+
+Check = Callable[[Version], Iterator[str]]
+
+
+@dataclass
+class Verdict:
+    bytes: int | None = None
+    passed: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+
+
+def verify_store(location: str, only: str | None = None) -> Iterator[tuple[str, Verdict]]:
+    """Each version, the latest first."""
+    store = Store(open_folder(location))
+    published = [entry["version"] for entry in reversed(store.history())]
+    # With none published, opening the latest says so.
+    for name in published if only is None and published else [only]:
+        try:
+            version = Version.open(location, name)
+        except DamagedError as error:
+            yield str(name), Verdict(faults=[str(error).partition("\n")[0]])
+        else:
+            yield version.name, verify(version)
+
+
+def verify(version: Version, rows_per_pass: int = ROWS_PER_PASS) -> Verdict:
+    """`rows_per_pass` bounds the memory: a store of more source rows has its row numbers read several times."""
+    train = version.parts("train")[0]
+    rounds: list[list[tuple[str, Check, bool]]] = [
+        [
+            ("every chunk is there and passes its checksum", _chunks, True),
+            ("the Zarr metadata agrees with the manifest", _metadata, True),
+        ],
+        [("the arrays agree in length, and their indices are in range", _arrays, True)],
+        [
+            ("the sparse rows are well-formed CSR", _csr, isinstance(train.features, CsrArray)),
+            ("subsets and workers share no row", partial(rows.shared_rows, size=rows_per_pass), True),
+            (
+                "no held-out row lies in a train window",
+                partial(rows.leaks_into_windows, size=rows_per_pass),
+                "start" in train and len(version.facts["subsets"]) > 1,
+            ),
+            ("every batch has its size and its mix", batches.batches, "offsets" in train),
+            (
+                "by_label holds each train example under its class",
+                partial(rows.by_label, size=rows_per_pass),
+                version.by_label is not None,
+            ),
+        ],
+    ]
+    verdict = Verdict(version.group.manifest["bytes"])
+    with explained(version.store, version.name):
+        for checks in rounds:
+            for promise, check, applies in checks:
+                faults = list(check(version)) if applies else []
+                verdict.faults += faults
+                if applies and not faults:
+                    verdict.passed.append(promise)
+            if verdict.faults:
+                break
+    return verdict
+
+
+def _chunks(version: Version) -> Iterator[str]:
+    with ThreadPoolExecutor(_READERS) as readers:
+        for path in version.group.manifest["arrays"]:
+            array = version.group.array(path)
+            for first, stop in steps(array.chunk_count, _CHUNKS_PER_ROUND):
+                for number, fault in enumerate(readers.map(partial(_chunk_fault, array), range(first, stop)), first):
+                    if fault:
+                        yield f"{path}/{array.chunk_name(number)} {fault}."
+
+
+def _chunk_fault(array: Array, number: int) -> str | None:
+    try:
+        array.read(number * array.chunk_rows, min(len(array), (number + 1) * array.chunk_rows))
+    except DamagedError as error:
+        return error.fault
+    return None
+
+
+def _metadata(version: Version) -> Iterator[str]:
+    """batchloom reads by the manifest, and other Zarr readers by these files, which have no checksum."""
+    group = version.group
+    wanted = {path: json.loads(group_metadata(facts)) for path, facts in group.manifest["groups"].items()}
+    wanted |= {path: group.array(path).zarr_metadata() for path in group.manifest["arrays"]}
+    for path, metadata in wanted.items():
+        name = f"{path}/{METADATA}"
+        try:
+            if json.loads(group.folder.read(name)) != metadata:
+                yield f"{name} does not agree with the manifest."
+        except FileNotFoundError:
+            yield f"{name} is missing."
+        except ValueError:
+            yield f"{name} is damaged: it is not JSON."
+
+
+def _arrays(version: Version) -> Iterator[str]:
+    limits = {"row": sum(source["rows"] for source in version.facts["sources"]), "label": len(version.classes)}
+    if "timeline" in version.group and (window := version.window):
+        limits["start"] = len(version.group.array("timeline")) - span_of(window) + 1
+    for part in _every_part(version):
+        lengths = {"x": len(part.features)} | {name: len(part.array(name)) for name in part.companions}
+        if len(set(lengths.values())) > 1:
+            yield f"The arrays of {part.path} differ in length: {lengths}."
+        for name, limit in limits.items():
+            if name in part and any(tile.min() < 0 or tile.max() >= limit for _, tile in tiles(part.array(name))):
+                yield f"{part.path}/{name} has a value outside 0 to {limit - 1:,}."
+        if "offsets" in part and not _divides(part.array("offsets"), len(part)):
+            yield f"{part.path}/offsets does not rise from 0 to the number of examples."
+        if isinstance(x := part.features, CsrArray) and not (
+            _divides(x.indptr, len(x.data)) and len(x.data) == len(x.indices)
+        ):
+            yield f"{part.path}/x/indptr does not rise from 0 to the number of entries."
+
+
+def _divides(offsets: Array, total: int) -> bool:
+    last = 0
+    for start, tile in tiles(offsets):
+        if (start == 0 and tile[0] != 0) or (np.diff(tile, prepend=last) < 0).any():
+            return False
+        last = int(tile[-1])
+    return last == total
+
+
+def _csr(version: Version) -> Iterator[str]:
+    for part in _every_part(version):
+        if fault := _csr_fault(part):
+            yield f"{part.path}/x/indices {fault}."
+
+
+def _csr_fault(part: Part) -> str | None:
+    x = part.features
+    assert isinstance(x, CsrArray)
+    for first_row, stop_row in steps(len(x), x.indptr.chunk_rows):
+        indptr: Index = x.indptr.read(first_row, stop_row + 1)
+        for start in range(indptr[0], indptr[-1], x.indices.chunk_rows):
+            # One entry more than the stride, so that every pair of neighbours is seen.
+            indices = x.indices.read(start, min(indptr[-1], start + x.indices.chunk_rows + 1))
+            if indices.min() < 0 or int(indices.max()) >= x.width:
+                return f"has a column outside 0 to {x.width - 1:,}"
+            falls = start + 1 + np.flatnonzero(indices[1:] <= indices[:-1])
+            examples = np.searchsorted(indptr, falls, side="right") - 1
+            if (inside := indptr[examples] != falls).any():
+                return f"does not rise within example {first_row + int(examples[inside.argmax()]):,}"
+    return None
+
+
+def _every_part(version: Version) -> list[Part]:
+    return version.all_parts if version.by_label is None else [*version.all_parts, version.by_label]

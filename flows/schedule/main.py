@@ -1,0 +1,102 @@
+"""Prefect's runner, which starts a process for each run that comes due. `serve` starts it, and reads its news."""
+
+import asyncio
+import datetime
+import json
+import sys
+import threading
+import time
+from contextlib import suppress
+from typing import Any, TextIO
+
+from batchloom.flows.server.children import follow_parent
+
+PATIENCE = 10
+_SECONDS_BETWEEN_POLLS = 2
+_SECONDS_FOR_THE_SCHEDULER = 90  # by default it looks once a minute
+_TOLD = ("RUNNING", "COMPLETED", "FAILED", "CRASHED", "CANCELLED")
+_RECENT = 100
+_ONE_LINE_AT_A_TIME = threading.Lock()
+
+
+async def main(news: TextIO, own_server: bool, paths: list[str]) -> None:
+    """Until SIGTERM, which cancels the runs that are going and pauses the schedules."""
+    from prefect.runner import Runner
+
+    from batchloom.flows.schedule.deployments import deployment, end_orphans, other_file_served_as
+    from batchloom.storage.pipeline_file import load_pipeline
+
+    for path in paths:
+        if other := other_file_served_as(path):
+            _tell(news, path=path, served=other)
+            return
+    began = datetime.datetime.now(datetime.UTC)
+    runner = Runner("batchloom", query_seconds=_SECONDS_BETWEEN_POLLS, prefetch_seconds=0, limit=None)
+    names = {}
+    for path in paths:
+        each = deployment(path, load_pipeline(path))
+        deployment_id = await runner.aadd_deployment(each)
+        names[str(deployment_id)] = each.name
+        if own_server:
+            end_orphans(deployment_id)
+    _tell(news, ui=_ui_address())
+    threading.Thread(target=_tell_of_runs, args=(news, names, began), daemon=True).start()
+    threading.Thread(target=_tell_of_unscheduled, args=(news, names), daemon=True).start()
+    await runner.start()
+
+
+def _ui_address() -> str | None:
+    from prefect.settings import get_current_settings
+
+    return get_current_settings().ui_url
+
+
+def _tell_of_runs(news: TextIO, names: dict[str, str], since: datetime.datetime) -> None:
+    """The server is asked, since only it knows of a run that was dropped, or whose process was killed."""
+    from prefect import get_client
+
+    ours = {
+        "deployment_id": {"any_": list(names)},
+        "state": {"type": {"any_": _TOLD}},
+        "expected_start_time": {"after_": since.isoformat()},
+    }
+    told: dict[str, str] = {}
+    with get_client(sync_client=True) as client:
+        while True:
+            time.sleep(_SECONDS_BETWEEN_POLLS)
+            query = {"flow_runs": ours, "sort": "EXPECTED_START_TIME_DESC", "limit": _RECENT}
+            with suppress(Exception):  # the runner deals with a server that is away
+                runs = client.request("POST", "/flow_runs/filter", json=query).json()
+                for run in reversed(runs):
+                    if told.get(run["id"]) != run["state_type"]:
+                        state = run["state"]
+                        _tell(news, pipeline=names[run["deployment_id"]], state=state["name"], message=state["message"])
+                told = {run["id"]: run["state_type"] for run in runs}
+
+
+def _tell_of_unscheduled(news: TextIO, names: dict[str, str]) -> None:
+    """A scheduler that is off or failing tells no client. One look could fall between a run and the next."""
+    from prefect import get_client
+
+    from batchloom.flows.schedule.deployments import is_left_unscheduled
+
+    looks = dict.fromkeys(names, 0)
+    with get_client(sync_client=True) as client:
+        while True:
+            for each, name in names.items():
+                with suppress(Exception):
+                    looks[each] = looks[each] + 1 if is_left_unscheduled(client, each) else 0
+                    if looks[each] == 2:
+                        _tell(news, unscheduled=name)
+            time.sleep(_SECONDS_FOR_THE_SCHEDULER)
+
+
+def _tell(news: TextIO, **item: Any) -> None:
+    with _ONE_LINE_AT_A_TIME:
+        print(json.dumps(item), file=news, flush=True)
+
+
+if __name__ == "__main__":
+    follow_parent(PATIENCE)
+    with open(int(sys.argv[1]), "w") as pipe:
+        asyncio.run(main(pipe, sys.argv[2] == "own", sys.argv[3:]))

@@ -1,0 +1,122 @@
+"""Parsed blocks at rest in the cache."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from batchloom.core.kernels.indexing import Mask, Values, offsets_of
+from batchloom.core.kernels.rows import Csr, Rows
+from batchloom.core.tables.blocks import Block, Coded, Layout
+from batchloom.storage.arrays import Array
+from batchloom.storage.groups import CsrArray, Draft, Facts, Group
+from batchloom.storage.sources.reader import Input
+
+
+@dataclass(frozen=True)
+class StoredBlock:
+    part: Group
+    number: int
+
+    def __len__(self) -> int:
+        return int(self.facts["rows"])
+
+    @property
+    def facts(self) -> Facts:
+        """`rows`, `times` (the names of the readings), `skipped` and `uses_index_zero`."""
+        facts: Facts = self.part.facts["blocks"][self.number]
+        return facts
+
+    @property
+    def x(self) -> Array | CsrArray:
+        return self.part.rows(f"{self.number}/x")
+
+    def __contains__(self, name: str) -> bool:
+        return f"{self.number}/{name}" in self.part
+
+    def array(self, name: str) -> Array:
+        """`target`; `<column>/codes`; and where values are missing, `incomplete` by row and `missing` by column."""
+        return self.part.array(f"{self.number}/{name}")
+
+    def values(self, column: str) -> Any:
+        """The distinct values of `label`, `series` or `category<i>`, as Arrow strings."""
+        import pyarrow as pa
+
+        offsets, text = self.array(f"{column}/offsets").read(), self.array(f"{column}/text").read()
+        return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(text))
+
+    def time(self, reading: str) -> Values:
+        return self.array(f"time{self.facts['times'].index(reading)}").read()
+
+
+@dataclass(frozen=True)
+class ParsedInput:
+    input: Input
+    subset: str
+    hash: str
+    layout: Layout
+    parts: tuple[Group, ...]
+
+    @property
+    def blocks(self) -> list[StoredBlock]:
+        return [StoredBlock(part, number) for part in self.parts for number in range(len(part.facts["blocks"]))]
+
+    @property
+    def rows(self) -> int:
+        return sum(map(len, self.blocks))
+
+
+def store_block(draft: Draft, number: int, block: Block) -> Facts:
+    arrays: dict[str, Rows] = {"x": block.x, **_missing_values(block)}
+    if block.target is not None:
+        arrays["target"] = _as_narrow_as(block.x, block.target)
+    text_columns = {"label": block.label, "series": block.series}
+    text_columns |= {f"category{position}": column for position, column in enumerate(block.categories)}
+    for name, column in text_columns.items():
+        if column is not None:
+            arrays |= {f"{name}/{part}": values for part, values in _coded_arrays(column).items()}
+    arrays |= {f"time{position}": time for position, time in enumerate(block.times.values())}
+    for name, rows in arrays.items():
+        draft.put(f"{number}/{name}", rows)
+    return {
+        "rows": len(block),
+        "times": list(block.times),
+        "skipped": [asdict(row) for row in block.skipped],
+        "uses_index_zero": bool(block.uses_index_zero),
+    }
+
+
+def _as_narrow_as(x: Rows, target: Values) -> Values:
+    """Past targets become features, and should not widen float32 ones where nothing is lost."""
+    if x.dtype != np.float32:
+        return target
+    with np.errstate(over="ignore"):
+        narrow = target.astype(np.float32)
+    return narrow if np.array_equal(narrow, target, equal_nan=True) else target
+
+
+def _coded_arrays(column: Coded) -> dict[str, Values]:
+    import pyarrow as pa
+
+    values = column.values.cast(pa.large_string())
+    _, offsets_buffer, text_buffer = values.buffers()
+    if len(values) == 0:
+        return {"codes": column.codes, "offsets": np.zeros(1, np.int64), "text": np.empty(0, np.uint8)}
+    offsets = np.frombuffer(offsets_buffer, np.int64)[values.offset : values.offset + len(values) + 1]
+    text = np.frombuffer(text_buffer or b"", np.uint8)[offsets[0] : offsets[-1]]
+    narrow = np.int8 if len(values) < 128 else np.int32
+    return {"codes": column.codes.astype(narrow), "offsets": offsets - offsets[0], "text": text}
+
+
+def _missing_values(block: Block) -> dict[str, Values]:
+    values = block.x.data if isinstance(block.x, Csr) else block.x
+    if values.dtype.kind != "f" or not np.isnan(values.min(initial=0)):
+        return {}
+    unknown: Mask = np.isnan(values)
+    if isinstance(block.x, Csr):
+        by_row = np.diff(offsets_of(unknown)[block.x.indptr])
+        return {"incomplete": by_row > 0, "missing": by_row.sum(keepdims=True)}
+    unknown = unknown.reshape(len(block), math.prod(values.shape[1:]))
+    unknown[[row.position for row in block.skipped]] = False
+    return {"incomplete": unknown.any(axis=1), "missing": unknown.sum(axis=0)}

@@ -1,0 +1,1 @@
+"""Folders of named objects, on a disk or behind a URL."""

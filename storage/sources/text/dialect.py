@@ -1,0 +1,122 @@
+"""How a text table was saved: its encoding, its delimiter, what stands above it, and its decimal mark."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from batchloom.core.errors import InputError
+from batchloom.core.settings import Source
+from batchloom.core.tables.bad_rows import shown
+from batchloom.core.tables.roles import check_column_count
+from batchloom.core.wording import quoted
+from batchloom.storage.sources.reader import Input
+from batchloom.storage.sources.text.delimiters import detect_delimiter
+from batchloom.storage.sources.text.header import Header, find_header
+from batchloom.storage.sources.text.pieces import TextFile, line_breaks
+from batchloom.storage.sources.text.records import WHITESPACE, Delimiter, whole_records
+
+_HEAD_BYTES = 64 << 10
+_HEAD_LINES = 12
+_JUDGED_VALUES = 20  # of each column
+_OF_FORMAT = {"tsv": "\t", "whitespace": WHITESPACE}
+_SPELLED = {"\\t": "\t", "tab": "\t", "whitespace": WHITESPACE, "\\s+": WHITESPACE}
+
+_EITHER_MARK = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")
+_WITH_MARK = {
+    mark: re.compile(rf"[-+\u2212]?(\d*|\d{{1,3}}([{other}\s']\d{{3}})+)[{mark}]\d+([eE][-+]?\d+)?")
+    for mark, other in (".,", ",.")
+}
+
+
+@dataclass(frozen=True)
+class Dialect:
+    body: TextFile
+    """The file from its first data row on."""
+    delimiter: Delimiter
+    header: Header
+    sample: bytes
+    """The first data rows, tidied, without those of another width."""
+
+
+def detect_dialect(input: Input, source: Source) -> Dialect | None:
+    """None for a file with nothing in it."""
+    file = TextFile.detect(input.location, source.encoding)
+    file = _after_lines(file, source.skip_rows or 0)
+    raw, is_all = file.head(_HEAD_BYTES, _HEAD_LINES)
+    given = _OF_FORMAT.get(input.format) or _given_delimiter(source)
+    if excel_line := re.match(rb'"?sep=([^\r\n])"?[,;\t]*[\r\n]', raw):
+        given = given or excel_line[1].decode("latin-1")
+        file = _after_lines(file, 1)
+        raw, is_all = file.head(_HEAD_BYTES, _HEAD_LINES)
+    text = file.decode(raw, file.line)
+    if text.lstrip().startswith((b'{"', b"[{", b"{\n", b"[\n", b"<?xml", b"<!DOCTYPE", b"<html")):
+        raise InputError(f"{file.name} is JSON, XML or HTML, not a table.\nSave the data as CSV or Parquet.")
+
+    delimiter = Delimiter(given or detect_delimiter(text, source, file.name))
+    records = whole_records(text, delimiter, is_all)
+    if not len(records):
+        if is_all:
+            return None
+        raise InputError(
+            f"{file.name} starts with more than {_HEAD_BYTES >> 10} KiB of empty rows.\n"
+            "Remove them, or pass over them with source.skip_rows."
+        )
+    width = records.usual_width
+    check_column_count(width, file.name)
+    header = find_header(records, width, source, file)
+
+    line = int(records.lines[header.first_row]) if header.first_row < len(records) else None
+    start = len(raw) if line is None else _line_start(raw, line)
+    lines = len(line_breaks(raw[:start]))
+    body = replace(file, start=file.start + start, line=file.line + lines, separators=delimiter.separators)
+    rows = np.flatnonzero(records.widths == len(header.names))
+    sample = b"".join(records.text[records.starts[row] : records.stops[row]] for row in rows[rows >= header.first_row])
+    return Dialect(body, delimiter, header, sample)
+
+
+def detect_decimal(columns: Iterable[Sequence[str]], delimiter: Delimiter, file: str) -> str | None:
+    """The mark that the numbers show. None where they do not tell, and a point is taken."""
+    votes: Counter[str] = Counter()
+    unsure = []
+    for column in columns:
+        marked = [value for value in column if "," in value or "." in value][:_JUDGED_VALUES]
+        either = [value for value in marked if _EITHER_MARK.fullmatch(value)]
+        clear = [value for value in marked if value not in either]
+        votes.update(mark for mark, pattern in _WITH_MARK.items() for value in clear if pattern.fullmatch(value))
+        # Where semicolons are used, 1.234 beside 987 may well be a thousand and more.
+        points_may_group = delimiter.written == ";" and any(value.isdigit() for value in column)
+        unsure += [value for value in either if "," in value or points_may_group]
+    if votes:
+        return "," if votes[","] > votes["."] else None if votes[","] else "."
+    if not unsure:
+        return None
+    if delimiter.written == ";" and all("," in value for value in unsure):
+        return ","  # semicolons are chosen because the comma is taken
+    raise InputError(
+        f"{file}: the mark in {shown(unsure[0])} may start the decimals or separate the thousands.\n"
+        'Set source.decimal to the decimal mark of the file: "," or ".".'
+    )
+
+
+def _given_delimiter(source: Source) -> str | None:
+    if source.delimiter is not None and re.search(r'["\r\n\0]', source.delimiter):
+        raise InputError(
+            f'source.delimiter = {quoted(source.delimiter)} cannot separate fields.\nGive one such as ";".'
+        )
+    return _SPELLED.get(source.delimiter or "", source.delimiter)
+
+
+def _line_start(text: bytes, line: int) -> int:
+    return int(line_breaks(text)[line - 1]) + 1 if line else 0
+
+
+def _after_lines(file: TextFile, count: int) -> TextFile:
+    while count:
+        text, is_all = file.head(_HEAD_BYTES, 2)
+        passed = min(count, len(line_breaks(text)))
+        length = len(text) if is_all and passed < count else _line_start(text, passed)
+        file, count = replace(file, start=file.start + length, line=file.line + passed), 0 if is_all else count - passed
+    return file

@@ -1,0 +1,189 @@
+"""Which of a text table's first records names the columns, if any does."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from batchloom.core.errors import InputError
+from batchloom.core.settings import Source
+from batchloom.core.tables.bad_rows import shown
+from batchloom.core.tables.numbers import text_markers
+from batchloom.core.tables.roles import ROLES, columns_in, distinct_names
+from batchloom.core.transforms.encoding import column_key
+from batchloom.storage.sources.text.pieces import TextFile
+from batchloom.storage.sources.text.records import Records
+
+_JUDGED_ROWS = 100
+_JUDGED_FIELDS = 20_000  # in all those rows together
+
+_FIGURE = re.compile(
+    r"[-+\u2212]?(\d[\d.,]*(?<![.,]{2})(?<!,)|[.,]\d+)([eE][-+]?\d+)?|\d+([-/.:]\d+)+([T ][\d:.]+(Z|[-+][\d:]+)?)?"
+    r"|[-+]?inf(inity)?|true|false",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Header:
+    names: tuple[str, ...]
+    first_row: int
+    """The record that the data starts with."""
+    row_names: tuple[str, ...] = ()
+    """A first column without a name, as R and pandas write one."""
+    padding: tuple[str, ...] = ()
+    """Last columns with neither a name nor values, which a delimiter at the end of each line makes."""
+
+
+def is_figure(field: str) -> bool:
+    """Whether a field looks like a number or a date, and so not like a name."""
+    return _FIGURE.fullmatch(field) is not None
+
+
+def wanted_names(source: Source) -> set[str]:
+    columns = (column for role in ROLES for column in columns_in(source, role))
+    return {column_key(column) for column in columns if isinstance(column, str) and not column.isdigit()}
+
+
+def find_header(records: Records, width: int, source: Source, file: TextFile) -> Header:
+    count = min(len(records), _JUDGED_ROWS, max(8, _JUDGED_FIELDS // width))
+    head = _Head([records.fields(row, 2 * width + 1) for row in range(count)], width, source)
+    row = None if source.header is False else head.header_row()
+    if row is None:
+        row = head.first_after_titles()
+        if source.header is None and (word := head.doubtful_word(row)):
+            raise InputError(
+                f"{file.name}, line {file.line + records.lines[row]:,} may be a header or data: "
+                f"it has numbers, but also {shown(word)} in a column of numbers.\n"
+                "Set source.header = true if it names the columns, or source.header = false if it does not."
+            )
+        if not source.header:
+            return head.header([""] * width, row, named=False)
+    return head.header(_without_comment_mark(head.rows[row], width), row + 1, named=True)
+
+
+class _Head:
+    def __init__(self, rows: list[list[str]], width: int, source: Source) -> None:
+        self.rows, self.width, self.source = rows, width, source
+        self.markers = set(text_markers(source))
+        self.body = [row for row in rows[1:] if len(row) == width]
+        self.figure_columns = [
+            position for position, column in enumerate(zip(*self.body, strict=True)) if self._mostly_figures(column)
+        ]
+
+    def header_row(self) -> int | None:
+        """The row that has the names which the pipeline uses, or else the first with words above the numbers."""
+        wanted = wanted_names(self.source)
+        above_data = []
+        for number, row in enumerate(self.rows):
+            names = _without_comment_mark(row, self.width)
+            if self._fits(names):
+                above_data.append((number, names))
+                if wanted and wanted <= set(map(column_key, names)):
+                    return number
+            if self._is_data(row):
+                break
+        if self.source.header and self.source.skip_rows is not None:
+            return 0
+        # Titles and notes that a spreadsheet has padded name fewer columns than the header does.
+        candidates = [(number, names) for number, names in above_data if self._are_names(names, number)]
+        return max(candidates, key=lambda candidate: sum(map(bool, candidate[1])), default=(None,))[0]
+
+    def first_after_titles(self) -> int:
+        """Without a header only comments and lone titles are passed over. Other odd rows are bad rows."""
+        for number, row in enumerate(self.rows):
+            is_title = self.width > 1 and len(row) == 1 and not is_figure(row[0])
+            if not is_title and not (row[0].startswith("#") and not self._is_data(row)):
+                return number
+        return 0
+
+    def doubtful_word(self, number: int) -> str | None:
+        return next(iter(self._words(self.rows[number])), None) if len(self.rows[number]) == self.width else None
+
+    def header(self, written: list[str], first_row: int, named: bool) -> Header:
+        body = [row for row in self.rows[first_row:] if len(row) == self.width]
+        filled = max((_filled_width(row) for row in body), default=self.width)
+        if len(written) == self.width - 1 and filled == self.width and body:
+            written = ["", *written]
+        if len(written) == _filled_width(written) > self.width:
+            return Header(tuple(distinct_names(written)), first_row)
+        written = (written + [""] * self.width)[: self.width]
+        names = distinct_names(written)
+        has_row_names = named and not written[0] and self.width > 1
+        padding = names[max(filled, _filled_width(written)) :]
+        return Header(tuple(names), first_row, tuple(names[:has_row_names]), tuple(padding))
+
+    def _fits(self, names: list[str]) -> bool:
+        if _filled_width(names) <= self.width <= len(names):
+            return True
+        if not self.body or all(_filled_width(row) <= len(names) for row in self.body):
+            return len(names) <= self.width
+        # One name short: the first column is then the rows' names, which are distinct.
+        rows = [row for row in self.body if self._is_data(row)] or self.body
+        return len(names) == self.width - 1 and len({row[0] for row in rows}) == len(rows)
+
+    def _is_data(self, row: list[str]) -> bool:
+        """A padded note such as `Rows,20,,` is not."""
+        if len(row) != self.width or not self.figure_columns or self._words(row):
+            return False
+        return any(is_figure(row[place]) for place in self.figure_columns) and (
+            row[-1] != "" or sum(map(bool, row)) > 2
+        )
+
+    def _are_names(self, names: list[str], number: int) -> bool:
+        below = [row for row in self.rows[number + 1 :] if len(row) == self.width]
+        gap = [""] * (self.width - len(names))
+        names = gap + names if below and below[0][-1] else names + gap
+        if any(self._shares_a_word(names, row) for row in below):
+            return False
+        if not self.figure_columns:
+            is_first_full_row = all(sum(map(bool, row)) < sum(map(bool, names)) for row in self.rows[:number])
+            return is_first_full_row and not any(map(is_figure, names))
+        figures = [names[place] for place in self.figure_columns if is_figure(names[place])]
+        return len(self._words(names)) > len(figures) or self._count_up(figures, names, below)
+
+    def _shares_a_word(self, names: list[str], row: list[str]) -> bool:
+        """A class comes again in its column, and a name does not, unless the whole header does."""
+        same = (name for name, value in zip(names, row, strict=False) if name == value and name not in self.markers)
+        return names != row and not all(map(is_figure, same))
+
+    def _count_up(self, figures: list[str], names: list[str], below: list[list[str]]) -> bool:
+        """Names such as 0, 1, 2 or 2019, 2020, 2021, above rows that are unlike them."""
+        if not below or len(figures) < 2 or not _consecutive(figures[:-1] if len(figures) > 9 else figures):
+            return False
+        if self._words(names) or (not names[0] and figures[0] == "0"):
+            return True
+        values = [[row[place] for place in self.figure_columns if is_figure(row[place])] for row in below[:5]]
+        has_fractions = all(any(re.search(r"\d[.,]\d", value) for value in row) for row in values)
+        return (len(figures) > 2 and has_fractions) or (
+            len(figures) > 9 and not any(_consecutive(r[:9]) for r in values)
+        )
+
+    def _words(self, row: Sequence[str]) -> list[str]:
+        """What a row has in the columns of figures that is neither a figure nor missing."""
+        fields = (row[place] for place in self.figure_columns)
+        return [field for field in fields if field not in self.markers and not is_figure(field)]
+
+    def _mostly_figures(self, column: Sequence[str]) -> bool:
+        there = [field for field in column if field not in self.markers]
+        figures = sum(map(is_figure, there))
+        return figures > 0 and figures >= len(there) - 1 - len(there) // 4
+
+
+def _consecutive(figures: Sequence[str]) -> bool:
+    return all(figure.isascii() and figure.isdigit() and len(figure) < 10 for figure in figures) and all(
+        int(later) == int(earlier) + 1 for earlier, later in pairwise(figures)
+    )
+
+
+def _filled_width(row: Sequence[str]) -> int:
+    return int(np.flatnonzero([True, *map(bool, row)])[-1])
+
+
+def _without_comment_mark(row: list[str], width: int) -> list[str]:
+    """NumPy writes its header as a comment."""
+    if row[0] == "#" and len(row) == width + 1:
+        return row[1:]
+    return [row[0].removeprefix("# "), *row[1:]]

@@ -1,0 +1,199 @@
+"""LibSVM and SVMlight files: a label and then `index:value` pairs on each line."""
+
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from batchloom.core.errors import InputError
+from batchloom.core.kernels.indexing import Index, Values, offsets_of
+from batchloom.core.kernels.rows import Csr, index_dtype
+from batchloom.core.settings import Source
+from batchloom.core.tables import arrow
+from batchloom.core.tables.arrow import ArrowArray, ArrowType
+from batchloom.core.tables.bad_rows import Faults, shown
+from batchloom.core.tables.blocks import Block, Layout
+from batchloom.core.tables.columns import to_block
+from batchloom.core.tables.numbers import NUMBER, number_markers, without_markers
+from batchloom.core.wording import quoted
+from batchloom.storage.sources.reader import Input, Scan
+from batchloom.storage.sources.text.pieces import Piece, TextFile, count_lines, line_breaks
+
+_FIRST_FIELD = "0"
+_STEP_BYTES = 512 << 10  # the arrays that are made of so much text stay in the CPU's cache
+_INDEX_LIMIT = 2**63 - 1
+_COMMENT = re.compile(rb"#[^\r\n]*")
+_QUERY = re.compile(rb"qid:(?<=[ \t]qid:)\d+(?![^\s])")
+_WORD = re.compile(rb"[^\0- ]+")
+_PAIR = re.compile(rb"0*(\d{1,19}):%b" % NUMBER.encode())
+_PLACEHOLDER = b"0"
+
+
+def peek(input: Input, source: Source) -> None:
+    _layout(source, input.name)
+    TextFile.detect(input.location)
+
+
+def scan(input: Input, source: Source, block_bytes: int) -> Scan:
+    parser = _Parser(input.name, _layout(source, input.name), source.model_copy(update={"path": ()}))
+    return Scan(parser.layout, TextFile.detect(input.location).parts(parser, block_bytes))
+
+
+def sample(input: Input, source: Source) -> None:
+    return None
+
+
+def _layout(source: Source, file: str) -> Layout:
+    for key, columns in (("label", () if source.label is None else (source.label,)), ("target", source.target)):
+        if columns not in ((), (0,), (_FIRST_FIELD,)):
+            raise InputError(
+                f"source.{key} = {quoted(columns[-1])} is not in {file}: LibSVM has only its first field to offer.\n"
+                "That is the label as it is. Set source.target = 0 to make it a number to predict."
+            )
+    targets = (_FIRST_FIELD,) if source.target else ()
+    label = _FIRST_FIELD if source.label is not None or not targets else None
+    return Layout(columns=targets, targets=targets, label=label, index_base_varies=True)
+
+
+@dataclass(frozen=True)
+class _Rows:
+    labels: ArrowArray
+    lines: Index
+    sizes: Index
+    indices: Index
+    values: Values
+
+
+@dataclass(frozen=True)
+class _Parser:
+    file: str
+    layout: Layout
+    source: Source
+
+    def __call__(self, piece: Piece) -> Block:
+        steps: list[_Rows] = []
+        faults = Faults(self.file, "line", lambda: np.concatenate([rows.lines for rows in steps]))
+        start, line = 0, piece.line
+        while start < len(piece.text):
+            stop = piece.text.find(b"\n", start + _STEP_BYTES) + 1 or len(piece.text)
+            text = _without_extras(piece.text[start:stop])
+            try:
+                steps.append(_parse(text, line))
+            except ValueError:
+                first_row = sum(len(rows.lines) for rows in steps)
+                steps.append(_parse(_without_bad_lines(text, first_row, faults), line))
+                if self.source.on_bad_row == "error":
+                    break
+            start, line = stop, line + count_lines(text)
+
+        labels = pa.table([pa.concat_arrays([rows.labels for rows in steps])], names=[_FIRST_FIELD])
+        block = to_block(labels, self.layout, self.source, faults)
+        width = max(int(rows.indices.max(initial=-1)) for rows in steps) + 1
+        indices = np.concatenate([rows.indices for rows in steps], dtype=index_dtype(width))
+        values = without_markers(np.concatenate([rows.values for rows in steps]), number_markers(self.source))
+        x = Csr(values, indices, offsets_of(np.concatenate([rows.sizes for rows in steps])), width)
+        if self.source.on_missing == "error" and len(missing := np.flatnonzero(np.isnan(values))):
+            raise faults.missing_value(
+                int(np.searchsorted(x.indptr, missing[0], "right")) - 1, str(indices[missing[0]])
+            )
+        return replace(block, x=x.keep(values != 0), uses_index_zero=bool(width and indices.min() == 0))
+
+
+def _without_extras(text: bytes) -> bytes:
+    # A space is left, or a lone CR before a comment and an LF after it would become one line break.
+    text = _COMMENT.sub(b" ", text) if b"#" in text else text
+    return _QUERY.sub(b"", text) if b"q" in text else text
+
+
+def _parse(text: bytes, first_line: int) -> _Rows:
+    """Raises ValueError if any line is bad."""
+    characters = np.frombuffer(text, np.uint8)
+    in_word = np.zeros(len(text) + 2, bool)
+    np.greater(characters, ord(" "), out=in_word[1:-1])
+    edges = np.flatnonzero(in_word[1:] != in_word[:-1])
+    starts, stops = edges[::2], edges[1::2]
+
+    first_words = np.append(0, np.searchsorted(starts, line_breaks(text)))
+    word_counts = np.diff(first_words, append=len(starts))
+    lines = np.flatnonzero(word_counts)
+    label_words = first_words[lines]
+    is_pair = np.ones(len(starts), bool)
+    is_pair[label_words] = False
+    pair_starts, pair_stops = starts[is_pair], stops[is_pair]
+
+    colons = np.flatnonzero(characters == ord(":"))
+    if len(colons) != len(pair_starts) or (colons <= pair_starts).any() or (colons >= pair_stops).any():
+        raise ValueError("not one colon in each pair")
+    # Arrow would take -0 and 0x10 for indices, and nan(1) for a value.
+    if b"," in text or b"(" in text or (characters[pair_starts] == ord("-")).any() or _has_hexadecimal(text):
+        _refuse_odd_lines(text)
+    indices = _numbers(text, pair_starts, colons, pa.int64())
+    if indices.max(initial=0) >= _INDEX_LIMIT:
+        raise ValueError("an index is too large")
+    values = _numbers(text, colons + 1, pair_stops, pa.float64())
+    sizes = word_counts[lines] - 1
+    labels = _between(text, starts[label_words], stops[label_words]).drop_null()
+    return _Rows(labels, lines + first_line, sizes, *_sorted(indices, values, sizes))
+
+
+def _has_hexadecimal(text: bytes) -> bool:
+    return (b"x" in text and b"0x" in text) or (b"X" in text and b"0X" in text)
+
+
+def _refuse_odd_lines(text: bytes) -> None:
+    if any(_fault(words) for line in text.splitlines() if (words := _WORD.findall(line))):
+        raise ValueError("a line is bad")
+
+
+def _between(text: bytes, starts: Index, stops: Index) -> ArrowArray:
+    """The strings text[start:stop] without a copy: every second item, with a null for what lies between."""
+    offsets = np.zeros(2 * len(starts) + 1, np.int32)
+    offsets[:-1:2], offsets[1::2], offsets[-1] = starts, stops, len(text)
+    every_second = np.full(len(starts) // 4 + 1, 0b01010101, np.uint8)
+    return pa.Array.from_buffers(pa.string(), 2 * len(starts), list(map(pa.py_buffer, (every_second, offsets, text))))
+
+
+def _numbers(text: bytes, starts: Index, stops: Index, kind: ArrowType) -> Values:
+    return arrow.to_numpy(_between(text, starts, stops).cast(kind))[::2].copy()
+
+
+def _sorted(indices: Index, values: Values, sizes: Index) -> tuple[Index, Values]:
+    same_row = np.ones(len(indices) + 1, bool)
+    same_row[offsets_of(sizes)] = False
+    same_row = same_row[1:-1]
+    if not ((indices[1:] <= indices[:-1]) & same_row).any():
+        return indices, values
+    order = np.lexsort((indices, np.repeat(np.arange(len(sizes)), sizes)))
+    indices = indices[order]
+    if ((indices[1:] == indices[:-1]) & same_row).any():
+        raise ValueError("an index occurs twice")
+    return indices, values[order]
+
+
+def _without_bad_lines(text: bytes, row: int, faults: Faults) -> bytes:
+    lines = text.splitlines()
+    for number, line in enumerate(lines):
+        if words := _WORD.findall(line):
+            if cause := _fault(words):
+                faults.add(row, None, cause, "Fix the line")
+                lines[number] = _PLACEHOLDER
+            row += 1
+    return b"\n".join(lines)
+
+
+def _fault(words: list[bytes]) -> str | None:
+    label, *pairs = words
+    if b":" in label:
+        return f"the line starts with {shown(label.decode())}, not with a label"
+    if b"," in label:
+        return f"{shown(label.decode())} is several labels, and an example has one"
+    seen = set()
+    for word in pairs:
+        pair = _PAIR.fullmatch(word)
+        if not pair or int(pair[1]) >= _INDEX_LIMIT:
+            return f"{shown(word.decode())} is not a pair of an index and a number, such as 7:0.5"
+        if (index := int(pair[1])) in seen:
+            return f"index {index} occurs twice"
+        seen.add(index)
+    return None

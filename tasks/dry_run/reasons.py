@@ -1,0 +1,109 @@
+"""Why a stage will run: which files or settings differ from those of the run before."""
+
+import os
+from contextlib import suppress
+from typing import Any
+
+from batchloom.core.errors import InputError
+from batchloom.core.settings import Pipeline
+from batchloom.core.settings.types import Table
+from batchloom.core.wording import listed, quoted
+from batchloom.storage.cache.origins import Origin
+from batchloom.storage.groups import Facts
+from batchloom.tasks.graph import STAGES, Graph
+
+_MOST_NAMED = 3
+_LOST = "its result is missing or damaged"
+
+
+def why(stage: str, now: Origin, before: Origin | None, unparsed: list[Facts]) -> str:
+    """`unparsed`: those of `now.inputs` that the cache lacks."""
+    if before is None:
+        return "the cache knows no earlier run"
+    if stage not in before.keys:
+        return "the last run had no such stage"
+    if stage != "ingest" and before.keys[stage] == now.keys[stage]:
+        return _LOST
+    with suppress(InputError):
+        old, new = Pipeline(**before.settings), Pipeline(**now.settings)
+        if stage == "ingest":
+            return _unparsed_files(unparsed, before, old, new)
+        causes = _settings_of(stage, old, new) + _inputs_of(stage, now, before, Graph(old), Graph(new))
+        if causes:
+            return "; ".join(causes)
+    return "the last run was by another release of batchloom"
+
+
+def _unparsed_files(unparsed: list[Facts], before: Origin, old: Pipeline, new: Pipeline) -> str:
+    paths, hashes, keys = ({each[field] for each in before.inputs} for field in ("path", "hash", "key"))
+    settings = [_told(path, old, new) for path in _changed(old, new) if path[0] == "source" and path[1] != "path"]
+    by_cause: dict[str, list[str]] = {}
+    for each in unparsed:
+        if each["key"] in keys:
+            cause = "no longer cached"
+        elif each["hash"] in hashes:
+            cause = f"read differently ({', '.join(settings)})" if settings else "read differently"
+        else:
+            cause = "changed" if each["path"] in paths else "new"
+        by_cause.setdefault(cause, []).append(each["path"])
+    return "; ".join(f"{cause}: {_files(files)}" for cause, files in by_cause.items())
+
+
+def _settings_of(stage: str, old: Pipeline, new: Pipeline) -> list[str]:
+    """A setting is to blame where putting its old value back changes what the stage is keyed by."""
+    declared = STAGES[stage]
+    if declared.settings(old) == declared.settings(new):
+        return []
+    blamed = []
+    for path in _changed(old, new):
+        reverted = _with(new, path, _at(old, path))
+        if not declared.wanted(reverted) or declared.settings(reverted) != declared.settings(new):
+            blamed.append(_told(path, old, new))
+    return blamed or ["its settings changed"]
+
+
+def _inputs_of(stage: str, now: Origin, before: Origin, old: Graph, new: Graph) -> list[str]:
+    if stage == "catalog":
+        if now.keys["ingest"] == before.keys["ingest"]:
+            return []
+        paths, hashes = ({each[field] for each in now.inputs} for field in ("path", "hash"))
+        removed = [each["path"] for each in before.inputs if each["path"] not in paths and each["hash"] not in hashes]
+        return [f"removed: {_files(removed)}" if removed else "the parsed files changed"]
+    changed = [other for other in new.reads(stage) if now.keys[other] != before.keys.get(other)]
+    nearest = [other for other in changed if not any(other in new.ancestors(later) for later in changed)]
+    dropped = [f"{other} no longer runs" for other in old.reads(stage) if other not in new.names]
+    return dropped + ([f"follows {', '.join(nearest)}"] if nearest else [])
+
+
+def _changed(old: Table, new: Table) -> list[tuple[str, ...]]:
+    paths: list[tuple[str, ...]] = []
+    for name in type(new).model_fields:
+        before, now = getattr(old, name), getattr(new, name)
+        if isinstance(before, Table) and type(before) is type(now):
+            paths += [(name, *rest) for rest in _changed(before, now)]
+        elif before != now:
+            paths.append((name,))
+    return paths
+
+
+def _at(table: Any, path: tuple[str, ...]) -> Any:
+    return _at(getattr(table, path[0]), path[1:]) if path else table
+
+
+def _with(table: Any, path: tuple[str, ...], value: Any) -> Any:
+    return table.model_copy(update={path[0]: _with(getattr(table, path[0]), path[1:], value)}) if path else value
+
+
+def _told(path: tuple[str, ...], old: Pipeline, new: Pipeline) -> str:
+    before, now, name = _at(old, path), _at(new, path), ".".join(path)
+    if isinstance(before, Table) or isinstance(now, Table):
+        return f"[{name}] is {'new' if isinstance(now, Table) else 'gone'}"
+    return f"{name} = {_value(now)}, was {_value(before)}"
+
+
+def _value(value: object) -> str:
+    return "unset" if value is None else quoted(value)
+
+
+def _files(paths: list[str]) -> str:
+    return listed([os.path.basename(path) for path in paths], _MOST_NAMED)

@@ -1,0 +1,1 @@
+"""What happens around a run: comparing, publishing and clearing up."""

@@ -1,0 +1,174 @@
+"""Keep the cache and the store from growing without end, and never at the cost of a run that is under way."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+
+from batchloom.core.errors import DamagedError, InputError
+from batchloom.core.settings import Pipeline
+from batchloom.core.units import parse_duration
+from batchloom.storage.cache import LEASES, SCRATCH, Cache
+from batchloom.storage.cache.origins import Origin, Origins
+from batchloom.storage.fs.base import open_folder
+from batchloom.storage.groups import METADATA, Group
+from batchloom.storage.leases import Lease, removing
+from batchloom.storage.removal import remove_groups, remove_torn_updates
+from batchloom.storage.versions import Store
+from batchloom.tasks.context import Sizes
+from batchloom.tasks.graph import STAGES
+from batchloom.tasks.lifecycle.origin import foresee, origin_of
+from batchloom.tasks.stages.ingest import Surveyed
+
+Clock = Callable[[], float]
+
+_ABANDONED_SECONDS = 7 * 86400  # after which the cache stops keeping entries for an output that has been deleted
+
+
+@dataclass
+class Freed:
+    versions: list[str] = field(default_factory=list)
+    store_bytes: int = 0
+    entries: int = 0
+    cache_bytes: int = 0
+
+
+class Housekeeper:
+    """Holds the leases of one run, and removes what nothing needs any more."""
+
+    def __init__(self, pipeline: Pipeline, clock: Clock = time.time) -> None:
+        self._pipeline, self._clock = pipeline, clock
+        self._cache = Cache(open_folder(pipeline.run.cache))
+        self._store = Store(open_folder(str(pipeline.output.path)))
+        self._origins = Origins(self._cache, self._store)
+        self._on_cache, self._on_store = Lease(self._cache.update_leases), Lease(self._store.update_leases)
+        self._origin: Origin | None = None
+        self._has_news = False
+        self.freed = Freed()
+
+    @property
+    def token(self) -> str:
+        """Names the run's scratch."""
+        return self._on_cache.token
+
+    def begin(self, surveyed: list[Surveyed], keys: dict[str, str]) -> None:
+        """Hold all that the run needs of the cache. Then free what failed runs left and this one cannot use."""
+        self._origin = origin_of(self._pipeline, self._cache, surveyed, keys, self._clock())
+        self._hold_entries(self._origin)
+        # What stands in the way now is met again by `finish`, which warns of it.
+        with suppress(Exception):
+            self._remove_unlisted(spared={self._origin.version})
+            if self._has_leftovers():
+                self._sweep_cache(self._kept_versions, _ABANDONED_SECONDS)
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """A failure may be the run's last, so it gives the leases up. Another attempt takes them again."""
+        try:
+            if self._origin and not self._on_cache.names:
+                self._hold_entries(self._origin)
+            yield
+        except BaseException:
+            self._release()
+            raise
+
+    def hold_version(self, version: str) -> None:
+        self._store.claim()
+        self._on_store.hold({version})
+        self._store.announce(version)
+
+    def confirm_version(self, version: str) -> None:
+        """Just before it is published: a run that was suspended for long may have lost its lease, and its version."""
+        self.hold_version(version)
+        if not Group.find(self._store.folder / version):
+            raise DamagedError(str(self._store.folder / version), "was removed before it could be published")
+
+    def finish(self) -> list[str]:
+        """After a run that succeeded, which no failure here can undo: it is given as a warning."""
+        try:
+            self._prune()
+            self._remove_unlisted(spared=set())
+            if self._has_news or self._has_leftovers():
+                self._sweep_cache(self._kept_versions, _ABANDONED_SECONDS)
+        except Exception as error:
+            cause = str(error).partition("\n")[0].rstrip(".")
+            return [f"Old versions and cache entries could not be removed: {cause}. `batchloom clean` tries again."]
+        finally:
+            self._release()
+        return []
+
+    def clean(self, current: Origin | None) -> Freed:
+        """Keep only what the latest version and the pipeline as it is now need, and what other outputs do."""
+        self._origin = current
+        spared = {current.version} if current else set()
+        # Pruning starts with a write, for which a full disk must first be given room.
+        self._sweep_cache(lambda: spared | {self._store.latest() or ""}, abandoned_seconds=0)
+        # An unfinished version is kept for the next run to go on with. A published one is pruned like any other.
+        spared -= self._kept_versions()
+        self._remove_unlisted(spared)
+        self._prune()
+        self._remove_unlisted(spared)
+        return self.freed
+
+    def _hold_entries(self, origin: Origin) -> None:
+        self._on_cache.hold({*origin.entries, self._origins.name_of(origin.version), f"{SCRATCH}/{self.token}"})
+        self._has_news |= self._origins.save(origin)
+
+    def _release(self) -> None:
+        for lease in (self._on_store, self._on_cache):
+            # One that cannot be released lapses.
+            with suppress(Exception):
+                lease.release()
+
+    def _prune(self) -> None:
+        remove_torn_updates(self._store.folder, METADATA)
+        remove_torn_updates(self._cache.folder, LEASES)
+        output = self._pipeline.output
+        self._store.unlist_expired(output.keep, parse_duration(output.keep_for), self._clock())
+
+    def _remove_unlisted(self, spared: set[str]) -> None:
+        with removing(self._store.update_leases, lambda: set(self._store.unlisted()) - spared) as versions:
+            for version in sorted(versions):
+                self.freed.store_bytes += remove_groups(self._store.folder / version)
+                self._store.forget(version)
+                self.freed.versions.append(version)
+
+    def _kept_versions(self) -> set[str]:
+        return {entry["version"] for entry in self._store.history()}
+
+    def _has_leftovers(self) -> bool:
+        kept = {self._origins.name_of(version) for version in self._kept_versions()}
+        return bool({*self._origins.own_names(), *self._cache.names([SCRATCH])} - kept - self._on_cache.names)
+
+    def _sweep_cache(self, kept_versions: Callable[[], set[str]], abandoned_seconds: float) -> None:
+        def unused() -> set[str]:
+            present = self._cache.all_names(["ingest", *STAGES])
+            origins = self._origins.read_all()
+            own, kept = self._origins.own_names(), {self._origins.name_of(version) for version in kept_versions()}
+            needed = set(self._origin.entries if self._origin else ())
+            for name, origin in origins.items():
+                if name in kept or (name not in own and not self._is_abandoned(origin, abandoned_seconds)):
+                    needed |= {name, *origin.entries}
+            known = {name for origin in origins.values() for name in origin.entries}
+            return {name for name in present - needed if name in known or not self._cache.may_be_arriving(name)}
+
+        with removing(self._cache.update_leases, unused) as names:
+            self.freed.cache_bytes += self._cache.remove(names)
+            self.freed.entries += len(names)
+
+    def _is_abandoned(self, origin: Origin, seconds: float) -> bool:
+        """Whether another pipeline's output is gone. A remote one is never asked: it may need other credentials."""
+        if "://" in origin.store or self._clock() - origin.time < seconds:
+            return False
+        with suppress(OSError):
+            return not open_folder(origin.store).children()
+        return False
+
+
+def clean(pipeline: Pipeline, sizes: Sizes | None = None, clock: Clock = time.time) -> Freed:
+    current = None
+    # Without its source a pipeline has no keys, and what its latest version was made from stands for it.
+    with suppress(InputError):
+        if pipeline.source.path:
+            current = foresee(pipeline, sizes or Sizes())[0]
+    return Housekeeper(pipeline, clock).clean(current)

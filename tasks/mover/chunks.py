@@ -1,0 +1,61 @@
+"""The output, chunk by chunk, with the source rows that each chunk is made of."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from batchloom.core.kernels.indexing import Index, steps
+from batchloom.core.kernels.rows import Csr, Rows
+from batchloom.storage.arrays import Array
+
+
+@dataclass(frozen=True)
+class Place:
+    """One chunk of a dense array, or the same chunk of the data and the indices of sparse rows."""
+
+    arrays: tuple[Array, ...]
+    start: int
+    stop: int
+    skip: int = 0
+    """How many entries of the first sparse row lie in earlier chunks."""
+
+    @property
+    def is_sparse(self) -> bool:
+        return len(self.arrays) > 1
+
+    def write(self, rows: Rows) -> None:
+        if isinstance(rows, Csr):
+            for array, values in zip(self.arrays, (rows.data, rows.indices), strict=True):
+                array.write(values[self.skip : self.skip + self.stop - self.start], self.start)
+        else:
+            (array,) = self.arrays
+            array.write(rows.reshape(len(rows), *array.shape[1:]), self.start)
+
+    def is_written(self) -> bool:
+        return all(array.holds(self.start, self.stop) for array in self.arrays)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    place: Place
+    ids: Index
+    size: int
+    """In bytes."""
+
+
+def dense_chunks(array: Array, ids: Index) -> list[Chunk]:
+    return [
+        Chunk(Place((array,), start, stop), ids[start:stop], (stop - start) * array.row_bytes)
+        for start, stop in steps(len(array), array.chunk_rows)
+    ]
+
+
+def sparse_chunks(data: Array, indices: Array, indptr: Index, ids: Index) -> list[Chunk]:
+    """A chunk is a range of entries, so a row on an edge is needed by the chunks on both sides."""
+    chunks = []
+    for start, stop in steps(len(data), data.chunk_rows):
+        first, last = np.searchsorted(indptr, start, side="right") - 1, np.searchsorted(indptr, stop, side="left")
+        place = Place((data, indices), start, stop, skip=start - int(indptr[first]))
+        entries = int(indptr[last] - indptr[first])
+        chunks.append(Chunk(place, ids[first:last], entries * (data.row_bytes + indices.row_bytes)))
+    return chunks

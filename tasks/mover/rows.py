@@ -1,0 +1,132 @@
+"""Where the mover takes rows from. A source is opened a range at a time, and then hands out any of its rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from batchloom.core.kernels.indexing import Index, Values, cut_by_weight, offsets_of
+from batchloom.core.kernels.rows import Rows, dense, from_arrays, take
+from batchloom.core.kernels.timeline import calendar_features, cut_windows
+from batchloom.core.transforms.transform import Transform
+from batchloom.storage.arrays import Array
+from batchloom.storage.cache.parcels import Parcel, unpack
+from batchloom.tasks.views.features import Readable, bytes_per_row, sparse_weights
+
+Take = Callable[[Index], Rows]
+
+BOOKKEEPING_BYTES = 48  # of index arrays, for each row that a task handles
+
+
+class Source(Protocol):
+    def pieces(self, limit: int) -> tuple[Index, int]:
+        """Bounds of ranges that take about `limit` bytes to open and hand out, and the bytes of all when open."""
+
+    def open(self, start: int, stop: int) -> Take: ...
+
+
+@dataclass(frozen=True)
+class RowsOf:
+    """Only the rows that are taken are transformed, so a row that was left out cannot fail the run."""
+
+    rows: Readable
+    transform: Transform | None = None
+    indptr: Array | None = None
+
+    def pieces(self, limit: int) -> tuple[Index, int]:
+        if self.indptr is not None:
+            weights = sparse_weights(self.indptr.read())
+            return cut_by_weight(weights, limit), int(weights[-1])
+        count, row_bytes = self.rows.shape[0], bytes_per_row(self.rows)
+        widened = row_bytes // self.rows.dtype.itemsize * (self.transform.most_bytes_per_value if self.transform else 0)
+        bounds = _even_bounds(count, max(row_bytes, widened), limit)
+        return _moved_to(self.rows.chunk_starts, bounds, limit // max(1, row_bytes)), count * row_bytes
+
+    def open(self, start: int, stop: int) -> Take:
+        rows, transform = self.rows.read(start, stop), self.transform or (lambda taken: taken)
+        return lambda ids: transform(take(rows, ids - start))
+
+
+@dataclass(frozen=True)
+class WindowsOf:
+    """Item i is the `length` rows from i on, `step` apart."""
+
+    rows: Array
+    length: int
+    step: int
+
+    def pieces(self, limit: int) -> tuple[Index, int]:
+        bounds = _even_bounds(len(self.rows) - self._reach, self.rows.row_bytes * (self.length + 1), limit)
+        return bounds, (len(self.rows) + self._reach * (len(bounds) - 2)) * self.rows.row_bytes
+
+    def open(self, start: int, stop: int) -> Take:
+        rows = self.rows.read(start, stop + self._reach)
+        return lambda ids: cut_windows(rows, ids - start, self.length, self.step)
+
+    @property
+    def _reach(self) -> int:
+        return (self.length - 1) * self.step
+
+
+@dataclass(frozen=True)
+class WithCalendar:
+    rows: Readable
+    time: Array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.rows.shape[0], self.rows.shape[1] + 2
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.float64)
+
+    @property
+    def chunk_starts(self) -> Index:
+        return self.rows.chunk_starts
+
+    def read(self, start: int, stop: int) -> Values:
+        return np.hstack([dense(self.rows.read(start, stop)), calendar_features(self.time.read(start, stop))])
+
+
+@dataclass(frozen=True)
+class Fragment:
+    """Some rows of one piece, after their ids, which rise from `first` to `last`."""
+
+    parcel: Parcel
+    first: int
+    last: int
+    like: Rows
+
+
+@dataclass(frozen=True)
+class Scattered:
+    """The rows that one group of buckets needs, each once, as a pass of the mover left them."""
+
+    fragments: list[Fragment]
+
+    def pieces(self, limit: int) -> tuple[Index, int]:
+        weights = offsets_of([fragment.parcel.size for fragment in self.fragments])
+        edges = np.array([*(fragment.first for fragment in self.fragments), self.fragments[-1].last + 1])
+        return edges[cut_by_weight(weights, limit)], int(weights[-1])
+
+    def open(self, start: int, stop: int) -> Take:
+        parcels = [each.parcel for each in self.fragments if each.first < stop and each.last >= start]
+        held, *arrays = unpack(*parcels)
+        rows = from_arrays(arrays, like=self.fragments[0].like)
+        return lambda ids: rows if np.array_equal(ids, held) else take(rows, np.searchsorted(held, ids))
+
+    def discard(self) -> None:
+        """The fragments have a folder to themselves, which object storage removes in two requests."""
+        self.fragments[0].parcel.folder.remove()
+
+
+def _even_bounds(count: int, row_bytes: int, limit: int) -> Index:
+    return np.append(np.arange(0, count, max(1, limit // (row_bytes + BOOKKEEPING_BYTES))), count)
+
+
+def _moved_to(chunk_starts: Index, bounds: Index, reach: int) -> Index:
+    """Each bound goes back to the start of its chunk, where that is within reach."""
+    before = chunk_starts[np.searchsorted(chunk_starts, bounds[:-1], side="right") - 1]
+    return np.union1d(np.where(bounds[:-1] - before < reach, before, bounds[:-1]), bounds[-1:])

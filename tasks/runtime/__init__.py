@@ -1,0 +1,1 @@
+"""Where tasks run: threads or a cluster. All of Dask is here."""

@@ -1,0 +1,1 @@
+"""One stage a module. None imports another."""

@@ -1,0 +1,103 @@
+"""Merge each worker's examples into balanced minibatches."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+
+from batchloom.core.errors import InputError
+from batchloom.core.kernels.indexing import Index, Values, offsets_of
+from batchloom.core.kernels.randomness import stream
+from batchloom.core.settings import Balance, Pipeline
+from batchloom.core.strategies import RESAMPLING, STRATEGIES, Batches, Request, apportion, held_weights
+from batchloom.core.tables.vocabulary import find_class
+from batchloom.core.wording import counted, nearest, quoted
+from batchloom.storage.groups import Draft, Facts
+from batchloom.tasks.context import Context
+from batchloom.tasks.examples import Examples
+
+MOST_GROWTH = 20
+
+_PLANNING_BYTES = 32  # held for each example of a worker's output while it is planned
+
+
+def settings(pipeline: Pipeline) -> object:
+    wanted = pipeline.balance
+    assert wanted is not None
+    return [wanted.model_dump(), pipeline.seed if wanted.strategy in RESAMPLING else None]
+
+
+def balance(context: Context, draft: Draft) -> Facts:
+    """Worker i gets order[workers[i]:workers[i + 1]], in batches of the sizes[batches[i]:batches[i + 1]]."""
+    wanted, examples = context.pipeline.balance, Examples(context)
+    assert wanted is not None
+    shares, weights = examples.shares(), _weights(wanted, examples.classes)
+    strategy, batches = STRATEGIES[wanted.strategy], 0
+    if strategy.default_batches:
+        counts = [examples.class_counts(share) for share in shares]
+        batches = wanted.batches or strategy.default_batches(counts, weights, wanted.batch_size)
+        if wanted.batches is None:
+            _check_default(context, wanted, examples, len(shares), batches)
+        _report_draws(context, wanted, examples, counts, weights, batches)
+    if any(weight < 1 for weight in wanted.mix.values()) and len(wanted.mix) < len(examples.classes):
+        context.warn("balance.mix holds weights, not shares, and a class that it does not name weighs 1.")
+
+    def plan(_: None, worker: int) -> Batches:
+        own_stream = stream(context.pipeline.seed, "balance", worker)
+        labels = examples.labels(shares[worker])
+        positions, offsets = strategy.plan(
+            Request(labels, wanted.batch_size, weights, batches, own_stream, wanted.whole_rounds)
+        )
+        return shares[worker][positions], np.diff(offsets)
+
+    largest = max(batches * wanted.batch_size, *map(len, shares))
+    plans = context.pool.here.map("planning", plan, None, range(len(shares)), largest * _PLANNING_BYTES)
+    for parts, name, bounds in zip(zip(*plans, strict=True), ("order", "sizes"), ("workers", "batches"), strict=True):
+        context.put(draft, name, np.concatenate(parts))
+        context.put(draft, bounds, offsets_of([len(part) for part in parts]))
+    return {"mix": (weights / weights.sum()).tolist() if wanted.strategy in RESAMPLING else None}
+
+
+def _weights(wanted: Balance, classes: list[str]) -> Values:
+    """Whole numbers, so that shares are exact. A class that the mix does not name weighs 1."""
+    weights = [Fraction(1)] * len(classes)
+    for name, weight in wanted.mix.items():
+        if (code := find_class(name, classes)) is None:
+            raise InputError(f"balance.mix names {quoted(name)}, which is not a class.\n{nearest(name, classes)}")
+        weights[code] = Fraction(repr(weight))
+    scale = math.lcm(*{weight.denominator for weight in weights})
+    return np.array([int(weight * scale) for weight in weights], object)
+
+
+def _check_default(context: Context, wanted: Balance, examples: Examples, workers: int, batches: int) -> None:
+    size, by_class = wanted.batch_size, np.diff(context.entries["split_by_label"].read("offsets"))
+    total = int(by_class.sum())
+    rarest = int(np.where(by_class > 0, by_class, total + 1).argmin())
+    scarcity = f"class {quoted(examples.classes[rarest])} has only {counted(int(by_class[rarest]), 'train example')}"
+    if batches == 0:
+        raise InputError(
+            f"Undersampling cannot fill one batch of {size:,} for every worker without repeats: {scarcity}.\n"
+            'Lower balance.batch_size, or set balance.strategy = "oversample".'
+        )
+    if batches * size * workers > MOST_GROWTH * total:
+        raise InputError(
+            f"Oversampling would turn {total:,} examples into {batches * size * workers:,}, more than "
+            f"{MOST_GROWTH} times as many: {scarcity}.\n"
+            f"Set balance.batches to say how many you want ({batches} would use every example), or change balance.mix."
+        )
+
+
+def _report_draws(
+    context: Context, wanted: Balance, examples: Examples, counts: list[Index], weights: Values, batches: int
+) -> None:
+    draws = batches * wanted.batch_size
+    surplus = np.array([apportion(draws, held_weights(weights, own), own) - own for own in counts])
+    unused = int(-surplus[surplus < 0].sum())
+    if wanted.strategy != "undersample":
+        warning = f"balance.batches = {batches} leaves {counted(unused, 'train example')} unused."
+        context.notes.leave_out("examples not drawn", unused, warning)
+        return
+    context.notes.left_out["examples not drawn"] = unused
+    if (surplus > 0).any():
+        repeated = examples.class_names(surplus.max(axis=0) > 0)
+        context.warn(f"balance.batches = {batches} needs repeats of {repeated}, though the strategy is undersample.")

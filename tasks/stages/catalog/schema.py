@@ -1,0 +1,90 @@
+"""The one set of columns, and the one shape, that all the files must share."""
+
+import math
+
+import numpy as np
+
+from batchloom.core.errors import InputError
+from batchloom.core.settings.derived import past_targets_are_features
+from batchloom.core.transforms.encoding import find_columns
+from batchloom.core.wording import quoted
+from batchloom.storage.cache.parsed import ParsedInput
+from batchloom.storage.groups import CsrArray, Facts
+from batchloom.tasks.context import Context
+from batchloom.tasks.views.features import targets_of
+
+
+def feature_columns(context: Context) -> tuple[str, ...]:
+    """In the first file's order and spelling. Empty where features have no names."""
+    first, *others = context.inputs
+    for other in others:
+        _check_columns(first, other)
+        _check_columns(other, first)
+    layout = first.layout
+    wanted = {*layout.numbers, *layout.categorical}
+    unnamed = not wanted and math.prod(first.blocks[0].x.shape[1:]) > 0
+    if past_targets_are_features(context.pipeline) and not unnamed:
+        wanted |= set(layout.targets)
+    if not wanted and not unnamed and not layout.index_base_varies:
+        raise InputError(
+            f"{first.input.name} has no column left to be a feature.\nCheck source.ignore, or list source.features."
+        )
+    window = context.pipeline.window
+    if not (window and window.horizon):
+        for name in wanted & {layout.label, *layout.targets}:
+            context.warn(f"Column {quoted(name)} is both a feature and what is predicted, so it gives the answer away.")
+    return tuple(name for name in layout.columns if name in wanted)
+
+
+def feature_form(context: Context) -> Facts:
+    """`sparse`, `shape` and `dtype` of the raw features, and the `index_base` of LibSVM."""
+    first = context.inputs[0]
+    like = first.blocks[0].x
+    dtypes = set()
+    for parsed in context.inputs:
+        dtypes |= {block.x.dtype for block in parsed.blocks}
+        x = parsed.blocks[0].x
+        same_shape = parsed.layout.index_base_varies or x.shape[1:] == like.shape[1:]
+        if type(x) is not type(like) or parsed.layout.index_base_varies != first.layout.index_base_varies:
+            raise InputError(
+                f"{parsed.input.name} and {first.input.name} are different kinds of data.\nNarrow the path."
+            )
+        if not same_shape:
+            raise InputError(
+                f"{parsed.input.name} has examples of shape {x.shape[1:]}, and {first.input.name} of shape "
+                f"{like.shape[1:]}.\nAll the files of a source must agree."
+            )
+    if first.layout.categorical:
+        dtypes.add(np.dtype(np.float32))
+    if first.layout.targets and first.layout.columns and past_targets_are_features(context.pipeline):
+        dtypes.add(targets_of(context.inputs).dtype)
+    form = {"sparse": isinstance(like, CsrArray), "shape": like.shape[1:], "dtype": np.result_type(*dtypes).name}
+    return form | (_numbering(context) if first.layout.index_base_varies else {"index_base": 0})
+
+
+def _numbering(context: Context) -> Facts:
+    source = context.pipeline.source
+    from_zero = [parsed.input for parsed in context.inputs if any(b.facts["uses_index_zero"] for b in parsed.blocks)]
+    if from_zero and source.index_base == 1:
+        raise InputError(f"{from_zero[0].name} uses index 0, but source.index_base = 1.\nSet it to 0, or remove it.")
+    base = int(not from_zero) if source.index_base is None else source.index_base
+    ends = [max(block.x.shape[1] for block in parsed.blocks) for parsed in context.inputs]
+    width = max(1, max(ends) - base)
+    if source.n_features is not None and width > source.n_features:
+        widest = context.inputs[ends.index(max(ends))].input
+        raise InputError(
+            f"{widest.name} uses index {max(ends) - 1:,}, but source.n_features = {source.n_features}.\n"
+            f"Raise it to {width}, or remove it."
+        )
+    return {"index_base": base, "shape": [source.n_features or width]}
+
+
+def _check_columns(holder: ParsedInput, other: ParsedInput) -> None:
+    for role in ("numbers", "categorical", "targets"):
+        wanted = getattr(holder.layout, role)
+        for name, position in zip(wanted, find_columns(wanted, getattr(other.layout, role)), strict=True):
+            if position is None:
+                raise InputError(
+                    f"Column {quoted(name)} is in {holder.input.name} but not in {other.input.name}.\n"
+                    "Add it there, or list the columns that all files have in source.features."
+                )

@@ -1,0 +1,172 @@
+"""Write a version of the store: the plans become arrays, and the mover brings the features to their places."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from batchloom.core.kernels.indexing import Index, Values, offsets_of, ranges
+from batchloom.core.settings import Pipeline
+from batchloom.core.settings.derived import first_target, held_out
+from batchloom.storage.arrays import Array, chunk_rows_for
+from batchloom.storage.groups import Draft, Facts
+from batchloom.tasks.context import Context, Convert, unchanged
+from batchloom.tasks.examples import Examples
+from batchloom.tasks.mover import move
+from batchloom.tasks.mover.chunks import Chunk, dense_chunks, sparse_chunks
+from batchloom.tasks.mover.rows import RowsOf, Source, WindowsOf, WithCalendar
+from batchloom.tasks.mover.scatter import check_scratch
+from batchloom.tasks.stages.fill import filled_features
+from batchloom.tasks.stages.write.attributes import describe
+from batchloom.tasks.stages.write.sampling import Sample, check_writing, sample_rows
+from batchloom.tasks.views import fitted
+from batchloom.tasks.views.features import targets_of
+from batchloom.tasks.views.statistics import feature_statistics
+
+_MOST_CHUNKS = 16_384  # past this many in an array, its chunks grow instead, up to 16 times
+_NARROW_CHUNK_DIVISOR = 4  # labels and row numbers are read beside a chunk of x, and should cost less than it
+
+
+def settings(pipeline: Pipeline) -> object:
+    """The seed counts even where no stage draws from it, since the loader takes it from the version."""
+    window = pipeline.window and [pipeline.window.calendar, pipeline.window.materialize]
+    return [pipeline.seed, pipeline.output.dtype, pipeline.output.codec, window, pipeline.split_by_label is not None]
+
+
+@dataclass(frozen=True)
+class Part:
+    """A group of the version, such as `train/0`."""
+
+    path: str
+    ids: Index
+    offsets: Index | None = None
+
+
+def write(context: Context, draft: Draft) -> Facts:
+    examples = Examples(context)
+    writer = _Writer(context, draft, examples, _parts(context, examples))
+    writer.features()
+    if context.catalog.facts["layout"]["targets"]:
+        writer.targets()
+    writer.plans()
+
+    normalize = context.entries.get("normalize")
+    statistics = normalize.read_group("statistics") if normalize else feature_statistics(context)
+    for group, arrays in (("normalizer", fitted.normalizer(context)), ("statistics", statistics)):
+        for name, values in arrays.items():
+            writer.put(f"{group}/{name}", values)
+    return describe(context, examples, {part.path: len(part.ids) for part in writer.parts})
+
+
+def _parts(context: Context, examples: Examples) -> list[Part]:
+    parts = [Part(f"train/{worker}", ids) for worker, ids in enumerate(examples.shares())]
+    if balance := context.entries.get("balance"):
+        sizes, batches = balance.read("sizes"), ranges(balance.read("batches"))
+        parts = [replace(part, offsets=offsets_of(sizes[a:b])) for part, (a, b) in zip(parts, batches, strict=True)]
+    parts += [Part(f"{name}/0", examples.subset(name)) for name in held_out(context.pipeline)]
+    if context.pipeline.split_by_label:
+        split = context.entries["split_by_label"]
+        parts.append(Part("by_label", split.read("order"), split.read("offsets")))
+    return parts
+
+
+class _Writer:
+    def __init__(self, context: Context, draft: Draft, examples: Examples, parts: list[Part]) -> None:
+        self.context, self.draft, self.examples, self.parts = context, draft, examples, parts
+        self.window, self.codec = context.pipeline.window, context.pipeline.output.codec
+        self.resume = not context.forced and bool(draft.folder.children())
+        self.scratch = Draft(context.scratch, context.sizes.chunk_bytes)
+
+    def features(self) -> None:
+        context, catalog = self.context, self.context.catalog
+        rows = filled_features(context)
+        if fitted.has_calendar(context):
+            rows = WithCalendar(rows, catalog.array("time"))
+        transform = fitted.feature_transform(context, context.pipeline.output.dtype)
+        source = RowsOf(rows, transform, catalog.array("indptr") if "indptr" in catalog else None)
+        if catalog.facts["sparse"] or context.pipeline.compress:
+            self._sparse(source, rows.shape[1:])
+        elif self.window is None:
+            self._dense("x", source, rows.shape[1:])
+        elif self.window.materialize:
+            windows = WindowsOf(self._ordered("features", source), self.window.length, self.window.step)
+            self._dense("x", windows, (self.window.length, *rows.shape[1:]))
+        else:
+            order = self.examples.timeline
+            (sample,) = sample_rows(context, source, order)
+            timeline = self._array("timeline", (len(order), *rows.shape[1:]), sample)
+            self._move(source, dense_chunks(timeline, order), sample)
+
+    def targets(self) -> None:
+        targets = targets_of(self.context.inputs)
+        source = RowsOf(targets, fitted.target_transform(self.context))
+        if self.window is None or self.window.target_length == 1:
+            self._dense("target", source, _without_ones(targets.shape[1]), self.examples.rows, narrow=True)
+        else:
+            length, first = self.window.target_length, first_target(self.window)
+            windows = WindowsOf(self._ordered("targets", source), length, self.window.step)
+            self._dense("target", windows, _without_ones(length, targets.shape[1]), lambda ids: ids + first, True)
+
+    def plans(self) -> None:
+        for part in self.parts:
+            self.put(f"{part.path}/row", part.ids, self.examples.rows)
+            if self.context.catalog.facts["classes"] is not None:
+                self.put(f"{part.path}/label", part.ids, lambda ids: self.examples.labels(ids).astype(np.int64))
+            if self.window and not self.window.materialize:
+                self.put(f"{part.path}/start", part.ids)
+            if part.offsets is not None:
+                self.put(f"{part.path}/offsets", part.offsets)
+
+    def put(self, path: str, values: Values, convert: Convert = unchanged) -> None:
+        first = chunk_rows_for(values.shape, values.dtype, self.context.sizes.chunk_bytes // _NARROW_CHUNK_DIVISOR)
+        array = self._array(path, values.shape, Sample.of(convert(values[:first])), narrow=True)
+        self.context.write(array, values, convert)
+
+    def _dense(
+        self, name: str, source: Source, shape: tuple[int, ...], to_ids: Convert = unchanged, narrow: bool = False
+    ) -> None:
+        """`to_ids` turns the ids of examples into those of the source."""
+        ids = [to_ids(part.ids) for part in self.parts]
+        (sample,) = sample_rows(self.context, source, ids[0])
+        chunks: list[Chunk] = []
+        for part, own in zip(self.parts, ids, strict=True):
+            chunks += dense_chunks(self._array(f"{part.path}/{name}", (len(own), *shape), sample, narrow), own)
+        self._move(source, chunks, sample)
+
+    def _sparse(self, source: RowsOf, shape: tuple[int, ...]) -> None:
+        compress = self.context.entries.get("compress")
+        sizes = compress.read("sizes") if compress else np.diff(self.context.catalog.read("indptr"))
+        of_data, of_indices = sample_rows(self.context, source, self.parts[0].ids)
+        chunks: list[Chunk] = []
+        for part in self.parts:
+            path, indptr = f"{part.path}/x", offsets_of(sizes[part.ids])
+            self.draft.csr_group(path, len(part.ids), shape)
+            self.put(f"{path}/indptr", indptr)
+            data = self._array(f"{path}/data", (int(indptr[-1]),), of_data)
+            compressed = of_indices.is_compressed_by(self.codec)
+            indices = self.draft.array(f"{path}/indices", data.shape, of_indices.dtype, compressed, data.chunk_rows)
+            chunks += sparse_chunks(data, indices, indptr, part.ids)
+        self._move(source, chunks, of_data, of_indices)
+
+    def _move(self, source: Source, chunks: list[Chunk], *samples: Sample) -> None:
+        check_writing(chunks, samples)
+        move(self.context, source, chunks, self.resume)
+
+    def _ordered(self, name: str, source: RowsOf) -> Array:
+        """The rows in the order of the timeline, in scratch, for windows to be cut from."""
+        assert source.transform is not None
+        order = self.examples.timeline
+        array = self.scratch.array(name, (len(order), *source.rows.shape[1:]), source.transform.dtype)
+        check_scratch(self.context.scratch, len(array) * array.row_bytes)
+        move(self.context, source, dense_chunks(array, order))
+        return array
+
+    def _array(self, path: str, shape: tuple[int, ...], sample: Sample, narrow: bool = False) -> Array:
+        usual = self.context.sizes.chunk_bytes // (_NARROW_CHUNK_DIVISOR if narrow else 1)
+        growth = min(16, max(1, math.prod(shape) * sample.dtype.itemsize // (_MOST_CHUNKS * max(1, usual))))
+        chunk_rows = chunk_rows_for(shape, sample.dtype, usual * growth)
+        return self.draft.array(path, shape, sample.dtype, sample.is_compressed_by(self.codec), chunk_rows)
+
+
+def _without_ones(*shape: int) -> tuple[int, ...]:
+    return tuple(size for size in shape if size > 1)

@@ -1,0 +1,59 @@
+"""A look at some of the values that an array will hold: their type, and how well they compress."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from batchloom.core.kernels.indexing import Index, Values, distinct
+from batchloom.core.kernels.rows import Csr
+from batchloom.storage.arrays import shrunk_share
+from batchloom.storage.cache.parcels import Parcel, pack, unpack
+from batchloom.storage.fs.space import bytes_written, free_bytes, refuse_past
+from batchloom.tasks.context import Context
+from batchloom.tasks.mover.chunks import Chunk
+from batchloom.tasks.mover.rows import Source
+
+
+@dataclass(frozen=True)
+class Sample:
+    dtype: np.dtype[Any]
+    share: float
+    """Of its size that is left after compression."""
+
+    @classmethod
+    def of(cls, values: Values) -> "Sample":
+        return cls(values.dtype, shrunk_share(values))
+
+    def is_compressed_by(self, codec: str) -> bool:
+        return self.share <= 0.75 if codec == "auto" else codec == "zstd"
+
+
+def sample_rows(context: Context, source: Source, ids: Index) -> list[Sample]:
+    """Of dense rows, or of the data and the indices of sparse ones, from the first piece that holds any of the ids."""
+    bounds, _ = source.pieces(context.sizes.chunk_bytes)
+    stop = bounds[np.searchsorted(bounds, ids.min(), side="right")]
+    chosen = pack(context.scratch, "sample", [distinct(ids[ids < stop])])
+    return context.pool.map("sampling", _sample, source, [chosen])[0]
+
+
+def _sample(source: Source, chosen: Parcel) -> list[Sample]:
+    (ids,) = unpack(chosen)
+    rows = source.open(int(ids[0]), int(ids[-1]) + 1)(ids)
+    return [Sample.of(values) for values in ((rows.data, rows.indices) if isinstance(rows, Csr) else (rows,))]
+
+
+def check_writing(chunks: Sequence[Chunk], samples: Sequence[Sample]) -> None:
+    """`samples`: one for each array that a chunk is written to."""
+    needed: float = sum(chunk.size for chunk in chunks)
+    free = free_bytes(chunks[0].place.arrays[0].folder) if chunks else None
+    if free is not None and free < needed:
+        arrays, folders = chunks[0].place.arrays, {array.folder for chunk in chunks for array in chunk.place.arrays}
+        stored = [
+            array.row_bytes * (sample.share if array.compressed else 1)
+            for array, sample in zip(arrays, samples, strict=True)
+        ]
+        needed *= sum(stored) / sum(array.row_bytes for array in arrays)
+        guessed = any(array.compressed for array in arrays)
+        refuse_past(free, needed - bytes_written(list(folders)), guessed, "Writing", "output.path")

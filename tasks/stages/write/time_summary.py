@@ -1,0 +1,56 @@
+"""Where in time a version's examples lie, in a few hundred numbers, for the report to draw without the source."""
+
+import numpy as np
+
+from batchloom.core.kernels.indexing import TILE, Values, steps
+from batchloom.storage.groups import Facts
+from batchloom.tasks.context import Context
+from batchloom.tasks.examples import Examples
+
+_MOST_BINS = 300
+_MOST_BREAKS = 100
+_INTERVALS_SAMPLED = 10_000
+
+
+def summarize_time(context: Context, examples: Examples, subsets: list[str]) -> Facts | None:
+    """Dates are in seconds since 1970. Windows without a time column are placed by their row numbers."""
+    catalog = context.catalog
+    if "time" not in catalog and "window" not in context.entries:
+        return None
+    time = catalog.read("time") if "time" in catalog else np.arange(catalog.facts["rows"])
+    unit = "row" if "time" not in catalog else "date" if time.dtype.kind == "M" else "count"
+    ticks, per_unit = (time.view(np.int64), 1e6) if unit == "date" else (time, 1.0)
+    first = float(ticks.min() / per_unit)
+    span = float(ticks.max() / per_unit) - first
+    if not np.isfinite(span):
+        return None
+
+    # A bin is a whole number of intervals, or regular rows would seem to come in waves.
+    intervals = np.diff(np.unique(ticks[:_INTERVALS_SAMPLED] / per_unit))
+    interval = max(float(np.median(intervals)) if len(intervals) else 1.0, span * 1e-12)
+    width = interval * float(np.ceil((span / interval + 1) / _MOST_BINS))
+    start = first - interval / 2
+    bins = int((span + interval / 2) / width) + 1
+    placed = {}
+    for name in subsets:
+        ids, ends, counts = examples.subset(name), [], np.zeros(bins, np.int64)
+        for low, high in steps(len(ids), TILE):
+            own = ticks.take(examples.rows(ids[low:high])) / per_unit
+            counts += np.bincount(((own - start) / width).astype(np.int64).clip(0, bins - 1), minlength=bins)
+            ends += [float(own.min()), float(own.max())]
+        if ends:
+            placed[name] = {"first": min(ends), "last": max(ends), "counts": counts.tolist()}
+    summary = {"unit": unit, "start": start, "width": width, "subsets": placed}
+    return summary | (_runs(context, examples, ticks, per_unit) if "window" in context.entries else {})
+
+
+def _runs(context: Context, examples: Examples, ticks: Values, per_unit: float) -> Facts:
+    """`breaks`: the times on both sides of the longest places at which a run ends inside a series."""
+    starts = context.entries["window"].read("runs")[1:-1]
+    before, after = examples.timeline[starts - 1], examples.timeline[starts]
+    if (series := context.catalog.read_if_present("series")) is not None:
+        within = series[before] == series[after]
+        before, after = before[within], after[within]
+    breaks = np.column_stack([ticks[before], ticks[after]]) / per_unit
+    longest = np.sort(np.argsort(-np.abs(breaks[:, 1] - breaks[:, 0]), kind="stable")[:_MOST_BREAKS])
+    return {"runs": len(starts) + 1, "break_count": len(breaks), "breaks": breaks[longest].tolist()}

@@ -1,0 +1,1 @@
+"""Read-only views of earlier results, which several stages share."""

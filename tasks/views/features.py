@@ -1,0 +1,123 @@
+"""The parsed blocks of all files, seen as one array of raw features and one of targets."""
+
+import math
+from dataclasses import replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from batchloom.core.kernels.indexing import Index, Values, cut_by_weight, offsets_of, overlaps, ranges, steps
+from batchloom.core.kernels.rows import Csr, Rows, concatenate, index_dtype
+from batchloom.core.tables.vocabulary import codes_in
+from batchloom.core.transforms.encoding import Encoding, find_columns
+from batchloom.storage.arrays import Array
+from batchloom.storage.cache.parsed import ParsedInput, StoredBlock
+from batchloom.storage.groups import CsrArray, Facts
+from batchloom.tasks.context import Context
+
+
+class Readable(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    @property
+    def chunk_starts(self) -> Index:
+        """For dense rows: a read from one of these to another wastes nothing."""
+
+    def read(self, start: int, stop: int) -> Rows: ...
+
+
+class Features:
+    """Encoded, in one column order and one type, and not yet filled or scaled."""
+
+    def __init__(self, inputs: list[ParsedInput], catalog: Facts) -> None:
+        self.shape: tuple[int, ...] = (catalog["rows"], *catalog["shape"])
+        self.dtype = np.dtype(catalog["dtype"])
+        self._sparse, self._index_base = catalog["sparse"], catalog["index_base"]
+        self._encoding = Encoding.from_json(catalog["encoding"]) if catalog["encoding"] else None
+        self._blocks = [(block, number) for number, parsed in enumerate(inputs) for block in parsed.blocks]
+        self._offsets = offsets_of([len(block) for block, _ in self._blocks])
+        self._layouts = [parsed.layout for parsed in inputs]
+        by_layout = {layout: self._encoding and self._encoding.encoder(layout) for layout in set(self._layouts)}
+        self._encoders = [by_layout[layout] for layout in self._layouts]
+
+    @property
+    def chunk_starts(self) -> Index:
+        return Joined([block.array("x") for block, _ in self._blocks]).chunk_starts
+
+    def read(self, start: int, stop: int) -> Rows:
+        pieces = overlaps(self._offsets, start, stop)
+        if self._sparse:
+            return concatenate([self._read_sparse(self._blocks[number][0], low, high) for number, low, high in pieces])
+        rows = np.empty((stop - start, *self.shape[1:]), self.dtype)
+        for number, low, high in pieces:
+            first = self._offsets[number] + low - start
+            self._read_dense(*self._blocks[number], low, high, rows[first : first + high - low])
+        return rows
+
+    def _read_sparse(self, block: StoredBlock, start: int, stop: int) -> Csr:
+        assert isinstance(block.x, CsrArray)
+        rows = block.x.read(start, stop)
+        rows.indices[:] -= self._index_base
+        indices = rows.indices.astype(index_dtype(self.shape[1]), copy=False)
+        return replace(rows, data=rows.data.astype(self.dtype, copy=False), indices=indices, width=self.shape[1])
+
+    def _read_dense(self, block: StoredBlock, input_number: int, start: int, stop: int, out: Values) -> None:
+        x, encoder = block.array("x"), self._encoders[input_number]
+        if not encoder or encoder.changes_nothing:
+            if x.dtype == self.dtype:
+                x.read(start, stop, out)
+            else:
+                out[:] = x.read(start, stop)
+            return
+        codes = {}
+        for name, vocabulary in encoder.encoding.vocabularies.items():
+            column = f"category{find_columns([name], self._layouts[input_number].categorical)[0]}"
+            table = codes_in(vocabulary, block.values(column).to_pylist())
+            codes[name] = table[block.array(f"{column}/codes").read(start, stop)]
+        target = block.array("target").read(start, stop) if encoder.needs_target else None
+        encoder(x.read(start, stop), target, codes, out)
+
+
+class Joined:
+    """Dense arrays, end to end."""
+
+    def __init__(self, arrays: list[Array]) -> None:
+        self._arrays = arrays
+        self._offsets = offsets_of([len(array) for array in arrays])
+        self.shape: tuple[int, ...] = (int(self._offsets[-1]), *arrays[0].shape[1:])
+        self.dtype = np.result_type(*{array.dtype for array in arrays})
+        self.block_ranges = ranges(self._offsets)
+
+    @property
+    def chunk_starts(self) -> Index:
+        return np.concatenate([array.chunk_starts + at for array, at in zip(self._arrays, self._offsets, strict=False)])
+
+    def read(self, start: int, stop: int) -> Values:
+        pieces = overlaps(self._offsets, start, stop)
+        return np.concatenate([self._arrays[number].read(low, high) for number, low, high in pieces], dtype=self.dtype)
+
+
+def targets_of(inputs: list[ParsedInput]) -> Joined:
+    return Joined([block.array("target") for parsed in inputs for block in parsed.blocks])
+
+
+def observed_features(context: Context) -> Features:
+    return Features(context.inputs, context.catalog.facts)
+
+
+def bytes_per_row(rows: Readable) -> int:
+    return math.prod(rows.shape[1:]) * rows.dtype.itemsize
+
+
+def sparse_weights(indptr: Index) -> Index:
+    """Where each sparse row starts, in bytes of memory: 8 for a value or an offset, and up to 8 for an index."""
+    return indptr * 16 + np.arange(len(indptr)) * 8
+
+
+def tiles(context: Context, rows: Readable, indptr: Index | None = None) -> list[tuple[int, int]]:
+    """Ranges of about a block each, which follow from the data alone."""
+    if indptr is not None:
+        return ranges(cut_by_weight(sparse_weights(indptr), context.sizes.block_bytes))
+    return steps(rows.shape[0], max(1, context.sizes.block_bytes // bytes_per_row(rows)))

@@ -1,0 +1,226 @@
+"""The faults. Each strikes one run at a random moment, and says whether it really struck."""
+
+import errno
+import itertools
+import random
+import re
+import signal
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+from tests.support.fault_site import Site
+from tests.support.fault_victim import Ending, Victim
+from tests.support.loopback import DaskCluster, s3_environment
+from tests.support.s3_proxy import Instead, Request, S3Proxy, refusal
+
+_CTRL_C_SECONDS = 10
+_MANIFEST = re.compile(r"(ingest/\w+/\w+|(?!ingest)\w+/\w+)/zarr\.json")
+_CHUNK = re.compile(r".*/c(\.\d+)+")
+
+
+class LostError(Exception):
+    """A run failed that should not have, or a published version went."""
+
+
+class WrongError(Exception):
+    """A run gave or did something other than what is promised."""
+
+
+@dataclass
+class Trial:
+    site: Site
+    random: random.Random
+    proxy: S3Proxy
+    cluster: DaskCluster
+    seeds: list[int]
+    """Of versions that are not published. The run that is struck makes the first."""
+    interrupted: bool = False
+    _released: threading.Event = field(default_factory=threading.Event)
+    replies: list[Instead] = field(default_factory=list)
+
+    @property
+    def on_s3(self) -> bool:
+        return self.site.folder.location.startswith("s3://")
+
+    def start(self, seed: int, user: str = "victim", halt_at: int | None = None, cleans: bool = False) -> Victim:
+        return Victim(self.site.tables(seed), s3_environment(self.proxy.port, user), halt_at, cleans)
+
+    def halted_run(self, within: float = 1) -> Victim | None:
+        """A run with one thread halted at a random operation, or None if it ended before that."""
+        moment = self.random.randrange(max(1, int(self.site.operations * within)))
+        if not self.on_s3:
+            victim = self.start(self.seeds[0], halt_at=moment)
+            if victim.halts():
+                return victim
+        else:
+            halted, numbers = threading.Event(), itertools.count()
+
+            def interfere(request: Request) -> Instead | None:
+                if request.user not in ("victim", "worker"):
+                    return None
+                if next(numbers) == moment:
+                    halted.set()
+                    self._released.wait()
+                try:
+                    return self.replies.pop()
+                except IndexError:
+                    return None
+
+            self.proxy.interfere = interfere
+            victim, deadline = self.start(self.seeds[0]), time.monotonic() + 180
+            while victim.is_running() and time.monotonic() < deadline:
+                if halted.wait(0.01):
+                    return victim
+            self._released.set()
+        self.succeeds(victim)
+        return None
+
+    def go_on(self, victim: Victim, *replies: Instead) -> None:
+        """On S3, the next requests get these replies."""
+        self.replies += replies
+        self._released.set() if self.on_s3 else victim.go_on()
+
+    def release(self) -> None:
+        self.proxy.interfere = lambda request: None
+        self._released.set()
+
+    def succeeds(self, victim: Victim) -> Ending:
+        if (ending := victim.ending()).status != 0:
+            raise LostError(f"the run ended with status {ending.status}: {ending.detail}")
+        return ending
+
+
+def sigkill(trial: Trial) -> bool:
+    if not (victim := trial.halted_run()):
+        return False
+    if trial.random.random() < 0.5:  # inside an operation, not only before one
+        trial.go_on(victim)
+        time.sleep(trial.random.uniform(0, 0.002))
+    if victim.is_running():
+        victim.signal(signal.SIGKILL)
+    trial.interrupted = True
+    return victim.ending().status == -signal.SIGKILL
+
+
+def ctrl_c(trial: Trial) -> bool:
+    if not (victim := trial.halted_run()):
+        return False
+    victim.signal(signal.SIGINT)
+    trial.go_on(victim)
+    ending = victim.ending(_CTRL_C_SECONDS)
+    if ending.status not in (0, 130) or victim.left_processes():
+        raise WrongError(f"Ctrl-C left a process, or ended the run with status {ending.status}: {ending.detail}")
+    trial.interrupted = True
+    return ending.status == 130
+
+
+def worker_killed(trial: Trial) -> bool:
+    process_ids = trial.cluster.process_ids()
+    if not (victim := trial.halted_run(within=0.8)):
+        return False
+    trial.go_on(victim)
+    struck = False
+    while not struck and victim.is_running(after=0.002):
+        struck = trial.cluster.kill_a_busy_worker(process_ids)
+    trial.succeeds(victim)
+    trial.cluster.wait_for_workers(2)
+    return struck
+
+
+def io_error(trial: Trial) -> bool:
+    if not (victim := trial.halted_run()):
+        return False
+    victim.go_on(trial.random.choice([errno.EIO, errno.ESTALE, errno.ETIMEDOUT]))
+    trial.succeeds(victim)
+    return True
+
+
+def s3_errors(trial: Trial) -> bool:
+    """Three requests in a row fail, each before or after the server has carried it out."""
+    if not (victim := trial.halted_run(within=0.9)):
+        return False
+    replies = trial.random.sample([refusal(500, "InternalError"), refusal(503, "ServiceUnavailable"), None], 3)
+    trial.go_on(victim, *(Instead(reply, trial.random.random() < 0.5) for reply in replies))
+    trial.succeeds(victim)
+    return not trial.replies
+
+
+def full_disk(trial: Trial) -> bool:
+    if not (victim := trial.halted_run()):
+        return False
+    victim.go_on(errno.ENOSPC)
+    ending = victim.ending()
+    if ending.status and (ending.status != 1 or "No space left" not in ending.detail):
+        raise WrongError(f"a full disk ended the run with status {ending.status}: {ending.detail}")
+    trial.interrupted = True
+    return ending.status == 1
+
+
+def damage(trial: Trial, spoil: Callable[[bytes, random.Random], bytes | None]) -> bool:
+    """To a chunk or a manifest, before a run or during it. It has struck if the run had to write the object again."""
+    cache = trial.site.cache
+    trial.succeeds(trial.start(trial.seeds.pop()))
+    pattern = trial.random.choice([_MANIFEST, _CHUNK, _CHUNK])
+    kinds = ("ingest", "catalog", "normalize", "compress")
+    name = trial.random.choice(sorted(n for n in cache.sizes() if n.startswith(kinds) and pattern.fullmatch(n)))
+    during = pattern is _CHUNK and trial.random.random() < 0.5
+    if during and not (victim := trial.halted_run(within=0.4)):
+        return False
+    try:
+        sound = cache.read(name)
+        spoilt = spoil(sound, trial.random)
+        cache.remove(name) if spoilt is None else cache.write(name, spoilt)
+    finally:
+        if during:
+            trial.go_on(victim)
+    trial.succeeds(victim if during else trial.start(trial.seeds[0]))
+    return name in cache.sizes() and cache.read(name) == sound
+
+
+def _flipped(content: bytes, random: random.Random) -> bytes:
+    changed = bytearray(content)
+    changed[random.randrange(len(changed))] ^= 1 << random.randrange(8)
+    return bytes(changed)
+
+
+def rival(trial: Trial, cleans: bool) -> bool:
+    """A second run or `clean`, on the same cache and output, with the same settings or another seed."""
+    if not (victim := trial.halted_run()):
+        return False
+    seed = trial.random.choice(trial.seeds)
+    other = trial.start(seed, "observer", cleans=cleans)
+    # Sometimes it has the field to itself for a while, unless it has to wait for a lock.
+    other.is_running(after=trial.random.choice([0, 0.05, 2]))
+    trial.go_on(victim)
+    trial.succeeds(victim), trial.succeeds(other)
+    if not cleans and (fault := trial.site.fault_in(trial.site.versions[seed])):
+        raise WrongError(fault)
+    return True
+
+
+@dataclass(frozen=True)
+class Kind:
+    strike: Callable[[Trial], bool]
+    venues: tuple[str, ...]
+    """One for each fault of a whole campaign. Threads on a disk are ten times quicker than S3, and come most often."""
+
+
+_ON_A_DISK = ("threads", "cluster", *["threads"] * 13)
+_ANYWHERE = (*_ON_A_DISK, "threads on S3", *["threads"] * 7)
+
+KINDS = {
+    "SIGKILL": Kind(sigkill, (*_ANYWHERE, "cluster on S3")),
+    "Ctrl-C": Kind(ctrl_c, _ANYWHERE),
+    "worker killed": Kind(worker_killed, (*["cluster"] * 6, "cluster on S3")),
+    "I/O error": Kind(io_error, _ON_A_DISK),
+    "S3 500, 503, hang-up": Kind(s3_errors, (*["threads on S3"] * 4, "cluster on S3")),
+    "full disk": Kind(full_disk, _ON_A_DISK),
+    "cache object deleted": Kind(partial(damage, spoil=lambda content, _: None), _ANYWHERE),
+    "cache object cut short": Kind(partial(damage, spoil=lambda c, random: c[: random.randrange(len(c))]), _ANYWHERE),
+    "cache bit flipped": Kind(partial(damage, spoil=_flipped), _ANYWHERE),
+    "two runs at once": Kind(partial(rival, cleans=False), _ANYWHERE),
+    "clean during a run": Kind(partial(rival, cleans=True), _ANYWHERE),
+}

@@ -1,0 +1,148 @@
+"""A run in a process of its own, which halts at a chosen system call or S3 request so that a fault can strike there."""
+
+import errno
+import faulthandler
+import itertools
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any
+
+from batchloom.core.errors import BatchloomError
+from batchloom.storage.pipeline_file import load_pipeline
+from batchloom.tasks.lifecycle.housekeeping import clean
+from batchloom.tasks.runner import Runner, run_untracked
+from tests.support.fault_site import SIZES, Tables
+
+HUNG_SECONDS = 180
+
+_SHOW_STACKS_AND_END = signal.SIGUSR1
+_FILE_EVENTS = ("open", "os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.listdir", "shutil.rmtree")
+_SLOW_IMPORTS = ["dask.local", "distributed", "s3fs", "numcodecs", "dask.task_spec", "scipy.sparse"]
+_SLOW_IMPORTS += [f"batchloom.storage.sources.{reader}" for reader in ("text.delimited", "text.libsvm", "parquet")]
+
+# Forking from a process that has imported everything saves seconds for each of hundreds of runs.
+_processes = multiprocessing.get_context("forkserver")
+_processes.set_forkserver_preload([__name__, *_SLOW_IMPORTS])
+
+
+class HungError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: int
+    """As the command would exit, or the negated number of the signal that killed it."""
+    detail: Any = None
+    """The run's result, or its error."""
+    operations: int = 0
+
+
+class Victim:
+    def __init__(
+        self, tables: Tables, environment: Mapping[str, str], halt_at: int | None = None, cleans: bool = False
+    ) -> None:
+        self._connection, theirs = _processes.Pipe()
+        self._process = _processes.Process(target=_live, args=(theirs, tables, environment, halt_at, cleans))
+        self._process.daemon = True
+        self._process.start()
+        theirs.close()
+        self._ending: Ending | None = None
+        self._receive(HUNG_SECONDS)  # it has its own process group by now
+
+    def halts(self) -> bool:
+        """Wait for the chosen operation. False if the run ends before it."""
+        return self._receive(HUNG_SECONDS) == "halted"
+
+    def go_on(self, failing_with: int | None = None) -> None:
+        """ENOSPC lasts for all later writes. Any other error number fails the one operation."""
+        self._connection.send(failing_with)
+
+    def signal(self, number: int) -> None:
+        os.killpg(self._process.pid, number)
+
+    def is_running(self, after: float = 0) -> bool:
+        return self._ending is None and not self._connection.poll(after)
+
+    def ending(self, patience: float = HUNG_SECONDS) -> Ending:
+        while self._ending is None and self._receive(patience):
+            pass
+        self._process.join(patience)
+        if self._process.exitcode is None:
+            self._give_up(patience)
+        return self._ending or Ending(self._process.exitcode)
+
+    def left_processes(self) -> bool:
+        with suppress(ProcessLookupError):
+            self.signal(0)
+            return True
+        return False
+
+    def _receive(self, patience: float) -> object:
+        if not self._connection.poll(patience):
+            self._give_up(patience)
+        try:
+            message = self._connection.recv()
+        except (EOFError, ConnectionResetError):
+            return None
+        if isinstance(message, Ending):
+            self._ending = message
+        return message
+
+    def _give_up(self, patience: float) -> None:
+        os.kill(self._process.pid, _SHOW_STACKS_AND_END)
+        self._process.join(patience)
+        self._process.kill()
+        raise HungError(f"the process did not end within {patience} s; its threads' stacks are on standard error")
+
+
+def _live(
+    parent: Connection, tables: Tables, environment: Mapping[str, str], halt_at: int | None, cleans: bool
+) -> None:
+    os.setpgid(0, 0)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    faulthandler.register(_SHOW_STACKS_AND_END, chain=True)
+    os.environ.update(environment)
+    pipeline = load_pipeline(tables)
+    disk = _Disk(parent, halt_at, (os.path.dirname(pipeline.run.cache), *pipeline.source.path))
+    parent.send("started")
+    try:
+        sys.addaudithook(disk.hear)
+        status, detail = 0, clean(pipeline, SIZES) if cleans else run_untracked(Runner(pipeline, sizes=SIZES))
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+    except KeyboardInterrupt:
+        status, detail = 130, None
+    except BatchloomError as error:
+        status, detail = 1, str(error)
+    except BaseException:
+        status, detail = 70, traceback.format_exc()
+    parent.send(Ending(status, detail, next(disk.operations)))
+
+
+class _Disk:
+    """Python announces each system call on a file to audit hooks, and an error that a hook raises is the call's."""
+
+    def __init__(self, parent: Connection, halt_at: int | None, folders: tuple[str, ...]) -> None:
+        self.operations = itertools.count()
+        self._parent, self._halt_at, self._folders = parent, halt_at, folders
+        self._full = threading.Event()
+
+    def hear(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event not in _FILE_EVENTS or not str(arguments[0]).startswith(self._folders):
+            return
+        if next(self.operations) == self._halt_at:
+            self._parent.send("halted")
+            if (number := self._parent.recv()) == errno.ENOSPC:
+                self._full.set()
+            elif number:
+                raise OSError(number, os.strerror(number), arguments[0])
+        if self._full.is_set() and event == "open" and arguments[2] & os.O_CREAT:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), arguments[0])
