@@ -11,7 +11,7 @@ from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
-from batchloom.storage.fs.base import open_folder
+from batchloom.storage.fs import open_folder
 from batchloom.storage.pipeline_file import load_pipeline
 from batchloom.tasks.runner import Runner, run_untracked
 from tests.support.fault_kinds import KINDS, Kind, LostError, Trial, WrongError

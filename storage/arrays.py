@@ -14,8 +14,7 @@ from numpy.typing import DTypeLike
 
 from batchloom.core.errors import DamagedError
 from batchloom.core.kernels.indexing import Index, Values
-from batchloom.storage.fs.base import Buffer, Folder
-from batchloom.storage.fs.writeback import Purpose
+from batchloom.storage.fs.base import Buffer, Folder, Purpose
 
 CHUNK_BYTES = 1 << 20
 

@@ -11,7 +11,7 @@ from batchloom.core.errors import InputError
 from batchloom.core.settings import HELD_OUT, Pipeline
 from batchloom.core.settings.types import plain
 from batchloom.core.wording import quoted
-from batchloom.storage.fs.base import open_folder
+from batchloom.storage.fs import open_folder
 from batchloom.storage.sources.formats import FORMATS, format_of
 from batchloom.storage.sources.matching import Match, children, find_matches
 from batchloom.storage.toml_file import read_tables

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from batchloom.core.errors import DamagedError
-from batchloom.storage.fs.base import UNFINISHED, Folder, LocalFolder
+from batchloom.storage.fs.base import UNFINISHED, Folder
+from batchloom.storage.fs.local import LocalFolder
 from batchloom.storage.groups import METADATA, Group
 
 _TORN = rf"([.0-9a-f]*{re.escape(UNFINISHED)})"

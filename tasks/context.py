@@ -8,7 +8,8 @@ from batchloom.core.settings import Pipeline
 from batchloom.storage.arrays import CHUNK_BYTES, Array
 from batchloom.storage.cache import Cache
 from batchloom.storage.cache.parsed import ParsedInput
-from batchloom.storage.fs.base import Folder, LocalFolder
+from batchloom.storage.fs.base import Folder
+from batchloom.storage.fs.local import LocalFolder
 from batchloom.storage.groups import Draft, Group
 from batchloom.storage.sources.reader import BLOCK_BYTES
 from batchloom.tasks.runtime.executor import Item, Pool, Result

@@ -6,7 +6,7 @@ from batchloom.core.settings.checks import check_combinations
 from batchloom.core.urls import without_secrets
 from batchloom.storage import sources
 from batchloom.storage.cache import Cache
-from batchloom.storage.fs.base import open_folder
+from batchloom.storage.fs import open_folder
 from batchloom.storage.sources.formats import refuse_other_keys
 from batchloom.storage.versions import Store
 from batchloom.tasks.context import Sizes

@@ -15,7 +15,7 @@ from batchloom.core.settings.derived import holdout_by
 from batchloom.core.wording import nearest, quoted
 from batchloom.storage.cache import Cache, find_or_build
 from batchloom.storage.cache.parsed import ParsedInput
-from batchloom.storage.fs.base import open_folder
+from batchloom.storage.fs import open_folder
 from batchloom.storage.groups import METADATA, Draft, Facts, Group
 from batchloom.storage.versions import Store
 from batchloom.tasks.context import Context, Notes, Sizes

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from batchloom.storage.fs.base import open_folder
+from batchloom.storage.fs import open_folder
 from batchloom.storage.pipeline_file import load_pipeline
 from batchloom.tasks.events import Observer
 from batchloom.tasks.mover import buckets

@@ -13,7 +13,7 @@ from batchloom.core.settings import Window
 from batchloom.core.settings.types import recorded
 from batchloom.core.wording import nearest, quoted
 from batchloom.storage.arrays import Array
-from batchloom.storage.fs.base import open_folder
+from batchloom.storage.fs import open_folder
 from batchloom.storage.groups import CsrArray, Facts, Group
 from batchloom.storage.versions import Store
 

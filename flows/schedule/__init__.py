@@ -18,7 +18,7 @@ from batchloom.flows.schedule.main import PATIENCE
 from batchloom.flows.server import DEFAULT_PORT, Server, whole_server
 from batchloom.flows.server.children import Child
 from batchloom.flows.server.discovery import configured_api, require_answer
-from batchloom.storage.fs.base import open_folder
+from batchloom.storage.fs import open_folder
 from batchloom.storage.pipeline_file import load_pipeline
 from batchloom.storage.versions import Store
 

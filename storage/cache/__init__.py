@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Set
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from batchloom.storage.fs.base import UNFINISHED, Folder, LocalFolder
+from batchloom.storage.fs.base import UNFINISHED, Folder
+from batchloom.storage.fs.local import LocalFolder
 from batchloom.storage.groups import METADATA, Draft, Facts, Group
 from batchloom.storage.removal import remove_groups, remove_where
 

@@ -12,9 +12,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from batchloom.core.errors import InputError
-from batchloom.storage.fs.base import Buffer, Folder
+from batchloom.storage.fs.base import Buffer, Folder, Purpose
 from batchloom.storage.fs.remote import reply_code
-from batchloom.storage.fs.writeback import Purpose
 
 _UPDATE_ATTEMPTS = 50
 _LOST_THE_RACE = ("PreconditionFailed", "412", "ConditionalRequestConflict", "409", "NoSuchKey")

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from batchloom.core.errors import BatchloomError
 from batchloom.core.wording import byte_size
-from batchloom.storage.fs.base import Folder, LocalFolder
+from batchloom.storage.fs.base import Folder
+from batchloom.storage.fs.local import LocalFolder
 
 _DOUBT = 2  # a sample may overstate the whole by this much
 

@@ -9,10 +9,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from queue import SimpleQueue
-from typing import Literal
 
-Purpose = Literal["scratch", "cache", "store"]
-"""Scratch should never reach the disk, the cache will be read again soon, and the store not by this run."""
+from batchloom.storage.fs.base import Purpose
 
 _STORE_FILES_KEPT_IN_MEMORY = 256
 _SYNC_FILE_RANGE_WRITE = 2  # without waiting, which would also take a file's error away from its flush

@@ -8,8 +8,7 @@ from batchloom.core.settings import Pipeline
 from batchloom.core.units import parse_size
 from batchloom.storage.cache import Cache
 from batchloom.storage.cache.origins import Origin, Origins
-from batchloom.storage.fs import space
-from batchloom.storage.fs.base import open_folder
+from batchloom.storage.fs import open_folder, space
 from batchloom.storage.groups import Facts, Group
 from batchloom.storage.versions import Store
 from batchloom.tasks.context import Sizes

@@ -10,7 +10,7 @@ from batchloom.core.settings import Pipeline
 from batchloom.core.units import parse_duration
 from batchloom.storage.cache import LEASES, SCRATCH, Cache
 from batchloom.storage.cache.origins import Origin, Origins
-from batchloom.storage.fs.base import open_folder
+from batchloom.storage.fs import open_folder
 from batchloom.storage.groups import METADATA, Group
 from batchloom.storage.leases import Lease, removing
 from batchloom.storage.removal import remove_groups, remove_torn_updates

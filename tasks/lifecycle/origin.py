@@ -7,7 +7,7 @@ from batchloom.core.urls import without_any_secrets
 from batchloom.storage.cache import Cache
 from batchloom.storage.cache.fingerprints import memo_name
 from batchloom.storage.cache.origins import Origin
-from batchloom.storage.fs.base import open_folder
+from batchloom.storage.fs import open_folder
 from batchloom.tasks.context import Sizes
 from batchloom.tasks.graph import Graph
 from batchloom.tasks.runtime.choose import local_pool

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from batchloom.core.settings import Pipeline
 from batchloom.core.units import parse_size
-from batchloom.storage.fs.base import open_folder
+from batchloom.storage.fs import open_folder
 from batchloom.tasks.runtime import resources
 from batchloom.tasks.runtime.cluster import Cluster, active_client
 from batchloom.tasks.runtime.cluster_executor import ClusterPool

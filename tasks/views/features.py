@@ -8,8 +8,9 @@ import numpy as np
 
 from batchloom.core.kernels.indexing import Index, Values, cut_by_weight, offsets_of, overlaps, ranges, steps
 from batchloom.core.kernels.rows import Csr, Rows, concatenate, index_dtype
+from batchloom.core.tables.names import find_columns
 from batchloom.core.tables.vocabulary import codes_in
-from batchloom.core.transforms.encoding import Encoding, find_columns
+from batchloom.core.transforms.encoding import Encoding
 from batchloom.storage.arrays import Array
 from batchloom.storage.cache.parsed import ParsedInput, StoredBlock
 from batchloom.storage.groups import CsrArray, Facts

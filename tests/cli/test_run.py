@@ -13,14 +13,14 @@ import pytest
 from click.testing import CliRunner
 
 from batchloom.cli import main
-from batchloom.storage.fs.base import LocalFolder
+from batchloom.storage.fs.local import LocalFolder
 from tests.support.services import Command, batchloom_command, eventually, with_prefect_server
 
 # The command, on a disk that hangs in the holdout stage.
 HANGING = """
 import sys, time
 from batchloom.cli import main
-from batchloom.storage.fs.base import LocalFolder
+from batchloom.storage.fs.local import LocalFolder
 
 def write(folder, name, *pieces, write=LocalFolder.write, **options):
     if "/holdout/" in folder.location:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from batchloom.flows.artifacts import pages
-from batchloom.storage.fs.base import LocalFolder
+from batchloom.storage.fs.local import LocalFolder
 from batchloom.storage.versions import Store
 from tests.support import run, write_csv
 

@@ -6,7 +6,7 @@ import pytest
 from distributed import Client
 
 import batchloom
-from batchloom.storage.fs.base import open_folder
+from batchloom.storage.fs import open_folder
 from tests.support import Published, run
 from tests.support.fault_site import write_source
 from tests.support.loopback import SECRET_KEY

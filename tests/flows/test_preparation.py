@@ -10,7 +10,7 @@ import time
 import pytest
 
 import batchloom
-from batchloom.storage.fs.base import LocalFolder
+from batchloom.storage.fs.local import LocalFolder
 from batchloom.storage.groups import Group
 from batchloom.storage.versions import Store
 from tests.support import Published

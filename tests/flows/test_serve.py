@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from batchloom.storage.fs.base import LocalFolder
+from batchloom.storage.fs.local import LocalFolder
 from batchloom.storage.versions import Store
 from tests.support.services import Command, PrefectApi, batchloom_command, eventually
 

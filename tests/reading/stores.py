@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from batchloom.storage.fs.base import open_folder
+from batchloom.storage.fs import open_folder
 from batchloom.storage.versions import Store
 from batchloom.tasks.context import Sizes
 from tests.support import run, write_csv

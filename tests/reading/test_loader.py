@@ -14,7 +14,7 @@ import pytest
 
 import batchloom
 from batchloom import BatchloomError, DamagedError, InputError
-from batchloom.storage.fs.base import LocalFolder
+from batchloom.storage.fs.local import LocalFolder
 from batchloom.tasks.context import Sizes
 from tests.reading import stores
 from tests.reading.stores import cycle, flip_a_bit, path_in

@@ -3,7 +3,7 @@ import pytest
 import zarr
 
 from batchloom import DamagedError
-from batchloom.storage.fs.base import open_folder
+from batchloom.storage.fs import open_folder
 from batchloom.storage.groups import Draft, Group
 
 

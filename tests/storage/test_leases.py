@@ -4,7 +4,7 @@ import time
 import pytest
 
 from batchloom.storage.cache import Cache
-from batchloom.storage.fs.base import open_folder
+from batchloom.storage.fs import open_folder
 from batchloom.storage.leases import Lease, removing
 from batchloom.storage.versions import Store
 

@@ -9,7 +9,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from batchloom.storage.fs.base import open_folder
+from batchloom.storage.fs import open_folder
 from batchloom.storage.fs.remote import file_system
 from tests.support.loopback import BUCKET, HOST, DaskCluster, s3_environment
 from tests.support.s3_proxy import proxied_s3

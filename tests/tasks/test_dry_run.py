@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 from batchloom.cli import main
 from batchloom.core.errors import BatchloomError
-from batchloom.storage.fs.base import LocalFolder
+from batchloom.storage.fs.local import LocalFolder
 from batchloom.storage.groups import Group
 from batchloom.tasks.context import Sizes
 from batchloom.tasks.dry_run import plan

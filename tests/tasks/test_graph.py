@@ -13,7 +13,7 @@ import zarr
 
 import batchloom
 from batchloom.storage.cache import fingerprints
-from batchloom.storage.fs.base import LocalFolder
+from batchloom.storage.fs.local import LocalFolder
 from tests.support import TINY, run, write_csv
 
 STAGES = [

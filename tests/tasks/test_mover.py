@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from batchloom.storage.cache import Cache
-from batchloom.storage.fs.base import LocalFolder, open_folder
+from batchloom.storage.fs import open_folder
+from batchloom.storage.fs.local import LocalFolder
 from batchloom.storage.groups import Draft
 from batchloom.tasks import mover
 from batchloom.tasks.context import Context, Sizes

@@ -22,7 +22,7 @@ def report(store: str, out: str | None, name: str | None) -> None:
     """Write one self-contained HTML page about STORE: class mix, workers, columns, time line and more."""
     from batchloom.cli.display.terminal import say
     from batchloom.reading.version import Version
-    from batchloom.storage.fs.base import open_folder
+    from batchloom.storage.fs import open_folder
 
     version = Version.open(store, name)
     default = f"{str(version.store.folder).rpartition('/')[2].removesuffix('.zarr')}-report.html"
@@ -45,7 +45,7 @@ def report(store: str, out: str | None, name: str | None) -> None:
 
 
 def _head(place: str) -> bytes:
-    from batchloom.storage.fs.base import open_folder
+    from batchloom.storage.fs import open_folder
 
     if is_url(place):
         folder, file = os.path.split(place)

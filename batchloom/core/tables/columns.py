@@ -19,10 +19,10 @@ from batchloom.core.tables import arrow, matrix
 from batchloom.core.tables.arrow import ArrowArray, ArrowTable, ArrowType
 from batchloom.core.tables.bad_rows import Faults, shown
 from batchloom.core.tables.blocks import Block, Coded, Layout
+from batchloom.core.tables.names import column_key
 from batchloom.core.tables.numbers import given_markers, number_markers, parse_numbers, without_markers
 from batchloom.core.tables.times import read_times
-from batchloom.core.tables.vocabulary import SURE_MARKERS
-from batchloom.core.transforms.encoding import MISSING, column_key
+from batchloom.core.tables.vocabulary import MISSING, SURE_MARKERS
 from batchloom.core.wording import counted, nearest, quoted
 
 _LIST_ITEM = re.compile(r"(.*)\[\d+\]", re.DOTALL)

@@ -13,8 +13,8 @@ from batchloom.core.kernels.indexing import Values
 from batchloom.core.settings import Source
 from batchloom.core.tables import arrow, dates, matrix
 from batchloom.core.tables.arrow import ArrowArray, ArrowTable
+from batchloom.core.tables.names import find_columns
 from batchloom.core.tables.numbers import parse_numbers, present
-from batchloom.core.transforms.encoding import find_columns
 
 _MOST_CATEGORIES = 50
 _MOST_CLASSES = 20

@@ -7,7 +7,7 @@ from batchloom.core.errors import InputError
 from batchloom.core.limits import MAX_COLUMNS
 from batchloom.core.settings import Source
 from batchloom.core.tables.blocks import Layout
-from batchloom.core.transforms.encoding import column_key
+from batchloom.core.tables.names import column_key
 from batchloom.core.wording import counted, nearest, quoted
 
 ROLES = ("label", "target", "time", "series", "features", "ignore", "categorical")

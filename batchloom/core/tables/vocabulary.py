@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from batchloom.core.kernels.indexing import Mask, Values
-from batchloom.core.transforms.encoding import MISSING, UNSEEN
+
+MISSING = -1
+UNSEEN = -2
 
 SURE_MARKERS = ("", "NaN", "nan", "null", "NULL", "?")
 MARKERS = (*SURE_MARKERS, "NA")  # in a column of text, NA may be a value: see `means_missing`

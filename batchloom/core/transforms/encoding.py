@@ -1,6 +1,5 @@
 """From parsed columns to the feature matrix: column order and one-hot encoding."""
 
-import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,21 +9,8 @@ import numpy as np
 
 from batchloom.core.kernels.indexing import Index, Mask, Values, changes, offsets_of
 from batchloom.core.tables.blocks import Layout
-
-MISSING = -1
-UNSEEN = -2
-
-
-def column_key(name: str) -> str:
-    """Names that differ only in spaces, letter case or Unicode form are the same column."""
-    return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
-
-
-def find_columns(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
-    """The position of each wanted column among `names`. An exact match comes before a loose one."""
-    exact = {name: position for position, name in enumerate(names)}
-    loose = {column_key(name): position for position, name in enumerate(names)}
-    return [exact[name] if name in exact else loose.get(column_key(name)) for name in wanted]
+from batchloom.core.tables.names import find_columns
+from batchloom.core.tables.vocabulary import MISSING
 
 
 @dataclass(frozen=True)

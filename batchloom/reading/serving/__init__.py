@@ -19,7 +19,7 @@ from batchloom.core.settings.types import recorded
 from batchloom.core.transforms.transform import Transform
 from batchloom.core.wording import counted
 from batchloom.reading.version import Version
-from batchloom.storage.fs.base import open_folder
+from batchloom.storage.fs import open_folder
 from batchloom.storage.groups import Facts, digest
 
 if TYPE_CHECKING:

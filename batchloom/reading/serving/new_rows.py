@@ -17,9 +17,10 @@ from batchloom.core.tables.blocks import COUNTER, Block, Coded, Layout
 from batchloom.core.tables.columns import to_block
 from batchloom.core.tables.dates import ISO
 from batchloom.core.tables.frames import to_table
+from batchloom.core.tables.names import find_columns
 from batchloom.core.tables.numbers import number_markers, without_markers, without_mask
-from batchloom.core.tables.vocabulary import codes_in, means_missing, respelt
-from batchloom.core.transforms.encoding import MISSING, UNSEEN, Encoding, find_columns
+from batchloom.core.tables.vocabulary import MISSING, UNSEEN, codes_in, means_missing, respelt
+from batchloom.core.transforms.encoding import Encoding
 from batchloom.core.wording import counted, listed, quoted
 from batchloom.storage.groups import Facts
 

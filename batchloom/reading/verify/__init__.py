@@ -17,7 +17,7 @@ from batchloom.core.settings.derived import span_of
 from batchloom.reading.verify import batches, rows
 from batchloom.reading.version import Part, Version, explained, tiles
 from batchloom.storage.arrays import Array
-from batchloom.storage.fs.base import open_folder
+from batchloom.storage.fs import open_folder
 from batchloom.storage.groups import METADATA, CsrArray, group_metadata
 from batchloom.storage.versions import Store
 

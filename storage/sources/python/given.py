@@ -10,9 +10,9 @@ import numpy as np
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Source
 from batchloom.core.tables.frames import to_table
+from batchloom.core.tables.names import column_key
 from batchloom.core.tables.numbers import without_mask
 from batchloom.core.tables.roles import ROLES, columns_in
-from batchloom.core.transforms.encoding import column_key
 from batchloom.core.wording import quoted
 
 FORMS = "Give an array, a data frame, a pair (x, labels), or an iterable of such pairs."

@@ -7,7 +7,7 @@ import numpy as np
 
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Source
-from batchloom.core.transforms.encoding import column_key
+from batchloom.core.tables.names import column_key
 from batchloom.storage.sources.text.header import is_figure, wanted_names
 from batchloom.storage.sources.text.pieces import line_breaks
 from batchloom.storage.sources.text.records import WHITESPACE, Delimiter, whole_records

@@ -10,9 +10,9 @@ import numpy as np
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Source
 from batchloom.core.tables.bad_rows import shown
+from batchloom.core.tables.names import column_key
 from batchloom.core.tables.numbers import text_markers
 from batchloom.core.tables.roles import ROLES, columns_in, distinct_names
-from batchloom.core.transforms.encoding import column_key
 from batchloom.storage.sources.text.pieces import TextFile
 from batchloom.storage.sources.text.records import Records
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from batchloom.core.errors import InputError
 from batchloom.core.settings.derived import past_targets_are_features
-from batchloom.core.transforms.encoding import find_columns
+from batchloom.core.tables.names import find_columns
 from batchloom.core.wording import quoted
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.groups import CsrArray, Facts

@@ -7,8 +7,8 @@ import numpy as np
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Mask, Values, changes, offsets_of, ranges
 from batchloom.core.limits import MAX_CATEGORIES, MAX_CLASSES
+from batchloom.core.tables.names import column_key, find_columns
 from batchloom.core.tables.vocabulary import as_number, in_order, look_alikes, means_missing
-from batchloom.core.transforms.encoding import column_key, find_columns
 from batchloom.core.urls import without_secrets
 from batchloom.core.wording import counted, listed, quoted
 from batchloom.storage.cache.parsed import ParsedInput

@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 from batchloom.core.cancellation import cancelled_by
-from batchloom.storage.fs.base import UNFINISHED, open_folder
+from batchloom.storage.fs import open_folder
+from batchloom.storage.fs.base import UNFINISHED
 from batchloom.storage.groups import Draft
 from batchloom.storage.versions import Store
 from tests.support.servers import with_servers

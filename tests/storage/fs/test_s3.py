@@ -8,7 +8,7 @@ import zarr
 
 import batchloom
 from batchloom import BatchloomError, DamagedError, InputError
-from batchloom.storage.fs.base import open_folder
+from batchloom.storage.fs import open_folder
 from batchloom.storage.fs.remote import file_system
 from tests.support import run
 from tests.support.fault_site import WORKLOADS, write_source

@@ -14,7 +14,8 @@ import zarr
 from click.testing import CliRunner
 
 from batchloom.cli import main
-from batchloom.storage.fs.base import LocalFolder, open_folder
+from batchloom.storage.fs import open_folder
+from batchloom.storage.fs.local import LocalFolder
 from batchloom.storage.sources.python.spool import spool
 from batchloom.storage.versions import Store
 from batchloom.tasks.events import Observer

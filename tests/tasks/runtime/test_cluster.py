@@ -17,7 +17,7 @@ from distributed import Client
 
 import batchloom
 from batchloom import BatchloomError, InputError
-from batchloom.storage.fs.base import open_folder
+from batchloom.storage.fs import open_folder
 from batchloom.tasks.context import Sizes
 from batchloom.tasks.events import Observer
 from batchloom.tasks.runner import Runner, run_untracked

@@ -4,7 +4,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from batchloom.core.kernels.indexing import offsets_of
-from batchloom.storage.fs.base import open_folder
+from batchloom.storage.fs import open_folder
 from batchloom.storage.groups import Draft
 from batchloom.tasks.mover.chunks import sparse_chunks
 from tests.support import TINY, run

@@ -11,7 +11,7 @@ import scipy.sparse
 
 from batchloom import InputError
 from batchloom.core.settings import Source
-from batchloom.storage.fs.base import open_folder
+from batchloom.storage.fs import open_folder
 from batchloom.storage.pipeline_file import with_data
 from batchloom.storage.sources.python.spool import spool
 from batchloom.tasks.runner import Runner, run_untracked
