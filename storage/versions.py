@@ -14,6 +14,8 @@ from batchloom.storage.fs.base import UNFINISHED, Folder
 from batchloom.storage.groups import METADATA, Facts, Group, group_metadata, read_attributes
 
 FORMAT = 1
+"""Of a new store. It is raised only once the store holds what release 0.1.0 would misread or remove."""
+NEWEST_FORMAT = 2
 VERSION_DIGITS = 12
 
 _VERSION = re.compile(f"[0-9a-f]{{{VERSION_DIGITS}}}")
@@ -44,10 +46,10 @@ class Store:
                 f"{self.folder} holds something other than a batchloom store, and is left as it is.\n"
                 f"Give another path, or move it away. If it is a copy of a store, it lacks the {METADATA} of its root."
             )
-        if attributes["batchloom_format"] != FORMAT:
+        if attributes["batchloom_format"] not in range(FORMAT, NEWEST_FORMAT + 1):
             raise InputError(
                 f"{self.folder} has store format {attributes['batchloom_format']}, and this batchloom knows only "
-                f"format {FORMAT}.\nUpgrade batchloom."
+                f"formats up to {NEWEST_FORMAT}.\nUpgrade batchloom."
             )
         return attributes
 
@@ -84,8 +86,13 @@ class Store:
 
         self._update(with_version)
 
-    def publish(self, version: str, now: float | None = None, details: Facts | None = None) -> bool:
-        """Make a sealed version the latest, in one atomic write. False if it was the latest already."""
+    def publish(
+        self, version: str, now: float | None = None, details: Facts | None = None, format: int = FORMAT
+    ) -> bool:
+        """Make a sealed version the latest, in one atomic write. False if it was the latest already.
+
+        `format` is the oldest in which the version is read rightly. The store's is raised to it, and never lowered.
+        """
         moment = datetime.datetime.fromtimestamp(time.time() if now is None else now, datetime.UTC)
         entry = {"version": version, "published": moment.isoformat(timespec="seconds"), **(details or {})}
 
@@ -96,7 +103,8 @@ class Store:
             if others:
                 others[-1] = others[-1] | {"superseded": moment.isoformat(timespec="milliseconds")}
             unlisted = [other for other in root["unlisted"] if other != version]
-            return {"latest": version, "history": [*others, entry], "unlisted": unlisted}
+            raised = max(root["batchloom_format"], format)
+            return {"batchloom_format": raised, "latest": version, "history": [*others, entry], "unlisted": unlisted}
 
         return self.latest() != version and self._update(with_version)
 
