@@ -31,7 +31,7 @@ _EPOCH, _START, _SAVED_LANES, _LANES, _IN_WORKERS = range(5)
 _MOST_WORKERS = 4096
 
 
-class BatchDataset(IterableDataset[dict[str, torch.Tensor]]):
+class BatchDataset(IterableDataset[dict[str, Any]]):
     """Whole batches, for `DataLoader(dataset, batch_size=None)` or to iterate directly.
 
     `data` is a store's path or what `batchloom.open` returned, and the options are those of `Dataset.loader`. For the
@@ -58,7 +58,7 @@ class BatchDataset(IterableDataset[dict[str, torch.Tensor]]):
         self._refuse_late_process_group()
         return len(self._loader)
 
-    def __iter__(self) -> Iterator[dict[str, torch.Tensor]]:
+    def __iter__(self) -> Iterator[dict[str, Any]]:
         self._refuse_late_process_group()
         worker = get_worker_info()
         number, workers = (worker.id, worker.num_workers) if worker else (0, 1)
@@ -78,7 +78,7 @@ class BatchDataset(IterableDataset[dict[str, torch.Tensor]]):
         self._step = start
         for _, batch in loader._batches(_in_one_stretch(turns, len(loader)) if shuffles else turns):
             self._step += 1
-            yield {name: _as_tensor(values) for name, values in batch.items()}
+            yield {name: _for_torch(values) for name, values in batch.items()}
         # The loaded position is spent only when every worker is through, since a late one has yet to read it.
         if self._shared[:_SAVED_LANES].tolist() == [epoch, start]:
             self._has_finished[number] = True
@@ -138,8 +138,13 @@ def _in_one_stretch(turns: range, steps: int) -> range:
     return range(first, first + len(turns))
 
 
-def _as_tensor(values: Any) -> torch.Tensor:
+def _for_torch(values: Any) -> Any:
+    """A tensor, except that text becomes a list. Times are microseconds since 1970."""
     if isinstance(values, np.ndarray):
+        if values.dtype.kind == "U":
+            return values.tolist()
+        if values.dtype.kind == "M":
+            values = values.astype("datetime64[us]", copy=False).view(np.int64)
         return torch.from_numpy(values)
     # Not every operation of PyTorch takes 32-bit indices.
     indptr, indices = (torch.from_numpy(part).long() for part in (values.indptr, values.indices))

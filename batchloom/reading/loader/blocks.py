@@ -5,10 +5,12 @@ import numpy as np
 from batchloom.core.kernels.indexing import Index, offsets_of
 from batchloom.reading.loader.epoch import Blocks, split
 from batchloom.reading.version import Part, Version, tiles
+from batchloom.storage.arrays import CHUNK_BYTES
 from batchloom.storage.groups import CsrArray
 
 _BLOCKS_IN_A_POOL = 32
 _MOST_ROWS_IN_A_BLOCK = 1 << 15  # for narrow rows, whose bookkeeping outweighs them
+_MOST_CHUNKS_IN_A_BLOCK = 4  # in bytes of all fields together, so that a pool does not grow with their number
 _BLOCKS_JOINED_UNDER_BALANCE = 2  # a batch can straddle two chunks, and then both are read
 _FEWEST_BLOCKS_IN_A_POOL = 4
 
@@ -28,12 +30,15 @@ def blocks_of(version: Version, subset: str) -> Blocks:
 
 
 def row_bounds(version: Version, part: Part) -> Index:
-    """The edges of the chunks of the widest array."""
+    """The edges of the chunks of the widest array, with more between them where a block would be too large."""
     x = part.features
     dense = [part.array(name) for name in part.companions]
-    rows = max(dense if isinstance(x, CsrArray) else [x, *dense], key=lambda array: array.row_bytes).chunk_rows
+    dense = dense if isinstance(x, CsrArray) else [x, *dense]
+    widest = max(dense, key=lambda array: array.row_bytes)
+    rows = widest.chunk_rows
     bounds = np.append(np.arange(0, len(part), rows), len(part))
-    most = _MOST_ROWS_IN_A_BLOCK
+    block_bytes = _MOST_CHUNKS_IN_A_BLOCK * max(CHUNK_BYTES, rows * widest.row_bytes)
+    most = min(_MOST_ROWS_IN_A_BLOCK, max(1, block_bytes // sum(array.row_bytes for array in dense)))
     if "start" in part and (window := version.window):
         most = min(most, max(1, version.group.array("timeline").chunk_rows // window.stride))
     bounds = split(bounds, -(-rows // most))

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from itertools import cycle
-from typing import TypeAlias
 
 import numpy as np
 
 from batchloom.core.kernels.indexing import Index, Values, offsets_of, overlaps, positions_within, stable_order
 from batchloom.core.kernels.randomness import permutation, stream
 from batchloom.core.kernels.rows import Csr, concatenate
+from batchloom.reading.loader.chunk_cache import Span, chunk_caches
 from batchloom.reading.loader.epoch import Epoch, Pool, among
 from batchloom.reading.loader.held import POOLS_HELD, Held, Take, takers
 from batchloom.reading.loader.window_buffers import WindowPools
@@ -19,11 +19,6 @@ from batchloom.reading.version import Part, Version
 from batchloom.reading.windows import Windows
 from batchloom.storage.arrays import Array
 from batchloom.storage.groups import CsrArray
-
-Span: TypeAlias = tuple[int, int, int]
-"""A worker, and a range of its rows."""
-
-_SHARE_FOR_EACH_CACHE = 10  # at most five of them share half of the memory
 
 
 class PoolReader:
@@ -37,11 +32,9 @@ class PoolReader:
         self._features = [part.features for part in parts]
         self._windows = WindowPools(windows, memory) if (windows := Windows.of(version)) else None
         self._buffers = cycle([_Buffer() for _ in range(POOLS_HELD)])
-        self._narrow = {
-            name: _CachedChunks([part.array(name) for part in parts], memory // _SHARE_FOR_EACH_CACHE)
-            for name in ("label", "target", "row", "start", "offsets")
-            if name in parts[0]
-        }
+        layout = ["start"] * bool(self._windows) + ["offsets"] * self._balanced
+        # The other half of the memory is for the timeline.
+        self._caches = chunk_caches(parts, [*parts[0].companions, *layout], memory // 2)
 
     def read(self, wanted: range) -> Iterator[Held]:
         for pool in self._epoch.pools(wanted):
@@ -60,7 +53,7 @@ class PoolReader:
         """All but the features."""
         values = {name: self._gather(name, spans) for name in self._parts[0].companions}
         if sizes is None:
-            order, edges = self._mix_examples(pool, len(values["row"]))
+            order, edges = self._mix_examples(pool, sum(high - low for _, low, high in spans))
         else:
             order, edges = self._mix_batches(pool, sizes, values["label"])
         own, first = among(wanted, pool.steps), pool.steps.start
@@ -100,7 +93,7 @@ class PoolReader:
         return np.delete(np.arange(units), pool.left_out)[order] if len(pool.left_out) else order
 
     def _gather(self, name: str, spans: list[Span]) -> Values:
-        pieces = self._folder.overlapping(self._narrow[name].pieces, spans)
+        pieces = self._folder.overlapping(self._caches[name].pieces, spans)
         return np.concatenate([piece for own in pieces for piece in own])
 
     def _read_features(self, spans: list[Span]) -> Take:
@@ -150,25 +143,3 @@ class _Buffer:
         if len(self._rows) < count:
             self._rows = np.empty((count + count // 8, *like.shape[1:]), like.dtype)
         return self._rows[:count]
-
-
-class _CachedChunks:
-    """A chunk of labels or row numbers serves many chunks of features, which come up in different pools."""
-
-    def __init__(self, arrays: list[Array], memory: int) -> None:
-        self._arrays = arrays
-        largest = max(array.chunk_rows * array.row_bytes for array in arrays)
-        self._chunk = lru_cache(max(1, memory // largest))(partial(_read_chunk, arrays))
-
-    def pieces(self, span: Span) -> list[Values]:
-        worker, low, high = span
-        size = self._arrays[worker].chunk_rows
-        return [
-            self._chunk(worker, number)[max(0, low - number * size) : high - number * size]
-            for number in self._arrays[worker].chunks_of(low, high)
-        ]
-
-
-def _read_chunk(arrays: list[Array], worker: int, number: int) -> Values:
-    array = arrays[worker]
-    return array.read(number * array.chunk_rows, min(len(array), (number + 1) * array.chunk_rows))
