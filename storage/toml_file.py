@@ -1,12 +1,12 @@
 """A TOML file as people save it, with the fix for each of their usual slips."""
 
-import codecs
 import re
 import tomllib
 from typing import Any
 
 from batchloom.core.errors import InputError
 from batchloom.core.wording import quoted
+from batchloom.storage.sources.text import charset
 
 _MOST_BYTES = 16 << 20
 _HINTS = (
@@ -29,22 +29,14 @@ def read_tables(path: str) -> dict[str, Any]:
         raise InputError(f"{path} does not exist.\nCheck the path, or write one with: batchloom init DATA") from None
     except (IsADirectoryError, NotADirectoryError, PermissionError) as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.\nGive the path of a pipeline file.") from None
-    text = re.sub(r"\r\n?", "\n", _decoded(content))
+    text = charset.decode(content, charset.encoding_of(content[:1024]), errors="replace")
+    text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
     try:
         tables = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(_syntax_error(path, text, str(error))) from None
     _refuse_escapes(tables, path)
     return tables
-
-
-def _decoded(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", "replace")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", "replace")
 
 
 def _syntax_error(path: str, text: str, complaint: str) -> str:

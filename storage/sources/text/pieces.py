@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 
@@ -15,13 +15,12 @@ from batchloom.core.kernels.indexing import Index, Mask
 from batchloom.core.limits import MAX_LINE_BYTES
 from batchloom.core.tables.blocks import Block
 from batchloom.core.urls import without_secrets
-from batchloom.core.wording import quoted
 from batchloom.storage.sources.files import is_packed, move_to, open_unpacked
 from batchloom.storage.sources.reader import Part
+from batchloom.storage.sources.text import charset
 from batchloom.storage.sources.text.quoting import one_of, outside, quote_bounds
 
 _READ_BYTES = 1 << 20  # stays in the CPU's cache while it is searched
-_MARKS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF32_BE: "utf-32", b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16"}
 _NOT_TEXT = {
     b"PK\x03\x04": "a ZIP archive or a spreadsheet",
     b"\xd0\xcf\x11\xe0": "a spreadsheet",
@@ -29,18 +28,14 @@ _NOT_TEXT = {
     b"\xfd7zXZ": "packed with xz",
     b"\x28\xb5\x2f\xfd": "packed with Zstandard",
     b"\x89HDF": "an HDF5 file",
+    b"\x89PNG": "an image",
+    b"\xff\xd8\xff": "an image",
+    b"%PDF-": "a PDF document",
     b"PAR1\x15": "a Parquet file",
     **{bytes([0x80, protocol]): "a pickle, which could run any code" for protocol in range(2, 6)},
 }
-_WINDOWS_1252 = [bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(256)]
-
-
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return _WINDOWS_1252[error.object[error.start]], error.start + 1
-
-
-codecs.register_error("batchloom.windows-1252", _as_windows_1252)
+# A fourteenth of random bytes are among these. The other control characters serve as delimiters now and then.
+_NEVER_IN_TEXT = bytes([0, *range(4, 9), *range(14, 26)])
 
 
 @dataclass(frozen=True)
@@ -58,7 +53,6 @@ Parse = Callable[[Piece], Block]
 class TextFile:
     location: str
     encoding: str | None
-    """None is UTF-8 in which any other byte is Windows-1252, which covers Latin-1 wherever it first shows."""
     start: int = 0
     line: int = 1
     """Where reading starts: the offset in the stream that `open` gives, and the line's number."""
@@ -66,16 +60,14 @@ class TextFile:
     """The bytes after which a quote opens a field. Empty for a format without quoting."""
 
     @classmethod
-    def detect(cls, location: str, encoding: str | None = None) -> "TextFile":
+    def detect(cls, location: str, given: str | None = None) -> "TextFile":
+        """`given` is `source.encoding`."""
         with open_unpacked(location) as file:
             head = file.read(1024)
-        marked = next((name for mark, name in _MARKS.items() if head.startswith(mark)), None)
-        if encoding is not None:
-            encoding = _known_encoding(encoding)
-            encoding = marked if marked and encoding.startswith(marked) else encoding
-        elif kind := next((kind for mark, kind in _NOT_TEXT.items() if head.startswith(mark)), None):
+        if given is None and (kind := next((kind for mark, kind in _NOT_TEXT.items() if head.startswith(mark)), None)):
             raise _not_text(location, kind)
-        elif (encoding := marked or _unmarked_utf16(head)) is None and head.count(0) > len(head) // 50:
+        encoding = charset.encoding_of(head, given)
+        if encoding is None and len(head) - len(head.translate(None, _NEVER_IN_TEXT)) > len(head) // 50:
             raise _not_text(location, "binary")
         skips_mark = head.startswith(codecs.BOM_UTF8) and encoding in (None, "utf-8")
         return cls(location, encoding, start=len(codecs.BOM_UTF8) if skips_mark else 0)
@@ -102,11 +94,10 @@ class TextFile:
         if self._is_recoded or text.isascii():
             return text
         try:
-            if self.encoding is None:
-                return text.decode("utf-8", "batchloom.windows-1252").encode()
-            return text.decode(self.encoding).encode()
+            return charset.decode(text, self.encoding).encode()
         except UnicodeDecodeError as error:
-            raise _misencoded(f"{self.name}, line {line + count_lines(text[: error.start]):,}", self.encoding) from None
+            place = f"{self.name}, line {line + count_lines(text[: error.start]):,}"
+            raise charset.misencoded(place, self.encoding) from None
 
     def parts(self, parse: Parse, size: int) -> list[Part]:
         """A part for each `size` bytes, or one for all where the file can only be read from its start."""
@@ -123,14 +114,13 @@ class TextFile:
 
     @property
     def _is_recoded(self) -> bool:
-        """Whether line breaks and delimiters cannot be found in the bytes as they are stored."""
-        return self.encoding is not None and not self.encoding.startswith(("utf-8", "iso8859", "cp125", "ascii"))
+        return not charset.extends_ascii(self.encoding)
 
     @contextmanager
     def _open(self, offset: int) -> Iterator[BinaryIO]:
         with open_unpacked(self.location) as stream:
             if self._is_recoded:
-                stream = io.BufferedReader(_Recoded(stream, str(self.encoding), self.name))
+                stream = io.BufferedReader(charset.AsUtf8(stream, str(self.encoding), self.name))
             move_to(stream, offset)
             yield stream
 
@@ -223,46 +213,6 @@ def _ends_line(text: bytes) -> Mask:
         returns[:-1] &= ~ends[1:]
         ends |= returns
     return ends
-
-
-class _Recoded(io.RawIOBase):
-    def __init__(self, stream: BinaryIO, encoding: str, name: str) -> None:
-        self._text = io.TextIOWrapper(stream, encoding, newline="")
-        self._name = name
-        self._pending = b""
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        try:
-            self._pending = self._pending or self._text.read(_READ_BYTES // 4).encode()
-        except UnicodeError:
-            raise _misencoded(self._name, self._text.encoding) from None
-        count = min(len(buffer), len(self._pending))
-        buffer[:count], self._pending = self._pending[:count], self._pending[count:]
-        return count
-
-
-def _known_encoding(encoding: str) -> str:
-    try:
-        "".encode(encoding)
-        return codecs.lookup(encoding).name.removesuffix("-sig")
-    except (LookupError, ValueError):
-        raise InputError(
-            f'source.encoding = {quoted(encoding)} is not an encoding.\nGive one such as "utf-8" or "latin-1".'
-        ) from None
-
-
-def _unmarked_utf16(head: bytes) -> str | None:
-    for encoding, high, low in (("utf-16-le", head[1::2], head[::2]), ("utf-16-be", head[::2], head[1::2])):
-        if high.count(0) > len(high) // 2 and low.count(0) <= len(low) // 50:
-            return encoding
-    return None
-
-
-def _misencoded(place: str, encoding: str | None) -> InputError:
-    return InputError(f"{place} is not valid {encoding}, or is cut short.\nSet source.encoding to the file's own.")
 
 
 def _not_text(location: str, kind: str) -> InputError:
