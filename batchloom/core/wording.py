@@ -35,7 +35,10 @@ def either(names: Iterable[str]) -> str:
 def nearest(value: str, valid: Iterable[str]) -> str:
     """A sentence that offers the closest valid name, or else all of them."""
     by_folded = {name.casefold(): name for name in valid}
-    if close := difflib.get_close_matches(value.casefold(), by_folded, n=1, cutoff=0.6):
+    typed = value.casefold()
+    # A slip of the hand seldom changes the first letter: "zero" is another word, and not a misspelt "error".
+    alike = [name for name in by_folded if name[:1] == typed[:1] or (typed and typed in name)]
+    if close := difflib.get_close_matches(typed, by_folded, 1, 0.75) or difflib.get_close_matches(typed, alike, 1, 0.6):
         return f"Did you mean {quoted(by_folded[close[0]])}?"
     return f"Choose from {listed([quoted(name) for name in by_folded.values()], most=20)}."
 
