@@ -20,6 +20,15 @@ CHUNK_BYTES = 1 << 20
 
 _ZSTD_LEVEL = 1
 _CHECKSUM_BYTES = 4
+_TIME_UNITS = {
+    "D": "days",
+    "h": "hours",
+    "m": "minutes",
+    "s": "seconds",
+    "ms": "milliseconds",
+    "us": "microseconds",
+    "ns": "nanoseconds",
+}
 
 
 def chunk_rows_for(shape: tuple[int, ...], dtype: DTypeLike, chunk_bytes: int) -> int:
@@ -46,6 +55,8 @@ class Array:
     chunk_rows: int
     compressed: bool = False
     purpose: Purpose = "cache"
+    dimension_names: tuple[str, ...] = ()
+    """Empty in the cache, and in the stores of release 0.1.0."""
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -110,11 +121,13 @@ class Array:
         return True
 
     def describe(self) -> dict[str, Any]:
-        return {"shape": self.shape, "dtype": str(self.dtype), "chunk_rows": self.chunk_rows, "zstd": self.compressed}
+        layout = {"shape": self.shape, "dtype": str(self.dtype), "chunk_rows": self.chunk_rows, "zstd": self.compressed}
+        return layout | self._named_axes()
 
     @classmethod
     def described(cls, folder: Folder, fields: dict[str, Any]) -> "Array":
-        return cls(folder, tuple(fields["shape"]), np.dtype(fields["dtype"]), fields["chunk_rows"], fields["zstd"])
+        shape, dtype, names = tuple(fields["shape"]), np.dtype(fields["dtype"]), fields.get("dimension_names", ())
+        return cls(folder, shape, dtype, fields["chunk_rows"], fields["zstd"], dimension_names=tuple(names))
 
     def zarr_metadata(self) -> dict[str, Any]:
         zstd = [{"name": "zstd", "configuration": {"level": _ZSTD_LEVEL, "checksum": False}}]
@@ -123,17 +136,19 @@ class Array:
             "zarr_format": 3,
             "node_type": "array",
             "shape": list(self.shape),
-            "data_type": "int64" if self.dtype.kind == "M" else self.dtype.name,
+            **_zarr_type(self.dtype),
             "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunk_shape}},
             "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
-            "fill_value": False if self.dtype.kind == "b" else 0,
             "codecs": [
                 {"name": "bytes", "configuration": {"endian": "little"}},
                 *(zstd if self.compressed else []),
                 {"name": "crc32c"},
             ],
-            "attributes": {},
+            **self._named_axes(),
         }
+
+    def _named_axes(self) -> dict[str, list[str]]:
+        return {"dimension_names": list(self.dimension_names)} if self.dimension_names else {}
 
     def _read_chunk(self, number: int, out: Values) -> None:
         name = self.chunk_name(number)
@@ -151,6 +166,21 @@ class Array:
             raise DamagedError(str(self.folder / name), "is damaged: it fails its checksum")
         if self.compressed:
             _zstd().decode(body, out=bytes_of(out))
+
+
+def _zarr_type(dtype: np.dtype[Any]) -> dict[str, Any]:
+    if dtype.kind == "U":
+        text = {"name": "fixed_length_utf32", "configuration": {"length_bytes": dtype.itemsize}}
+        return {"data_type": text, "fill_value": "", "attributes": {}}
+    if dtype.kind == "M":
+        # Every reader takes integers, and those that know the CF conventions show them as dates.
+        units = f"{_TIME_UNITS[np.datetime_data(dtype)[0]]} since 1970-01-01"
+        return {
+            "data_type": "int64",
+            "fill_value": 0,
+            "attributes": {"units": units, "calendar": "proleptic_gregorian"},
+        }
+    return {"data_type": dtype.name, "fill_value": False if dtype.kind == "b" else 0, "attributes": {}}
 
 
 def _checksum(*pieces: Buffer) -> bytes:

@@ -5,7 +5,7 @@ The manifest is the Zarr attributes of the tree's top group. It is written last,
 
 import json
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from batchloom.core.errors import DamagedError
 from batchloom.core.kernels.indexing import Index, Values
 from batchloom.core.kernels.rows import Csr, Rows, index_dtype
 from batchloom.storage.arrays import CHUNK_BYTES, Array, chunk_rows_for
+from batchloom.storage.dimensions import dimension_names
 from batchloom.storage.fs.base import UNFINISHED, Folder
 
 METADATA = "zarr.json"
@@ -140,6 +141,7 @@ class Draft:
     folder: Folder
     chunk_bytes: int = CHUNK_BYTES
     durable: bool = False
+    """True for a version of the store, which must survive a power cut and which other programs read."""
     _arrays: dict[str, Array] = field(default_factory=dict)
     _groups: dict[str, Facts] = field(default_factory=dict)
 
@@ -180,6 +182,8 @@ class Draft:
             self.array(path, rows.shape, rows.dtype).write(rows)
 
     def seal(self, facts: Facts) -> Group:
+        if self.durable:
+            self._name_dimensions()
         nodes = {path: group_metadata(attributes) for path, attributes in self._groups.items()}
         nodes |= {path: json.dumps(array.zarr_metadata()).encode() for path, array in self._arrays.items()}
         self.folder.overlapping(lambda path: self.folder.write(f"{path}/{METADATA}", nodes[path]), nodes)
@@ -202,3 +206,7 @@ class Draft:
             self.folder.write(METADATA, content)
         manifest = attributes.pop("manifest")
         return Group(self.folder, attributes, manifest)
+
+    def _name_dimensions(self) -> None:
+        for path, array in self._arrays.items():
+            self._arrays[path] = replace(array, dimension_names=dimension_names(path, len(array.shape), self._arrays))
