@@ -24,7 +24,7 @@ class StoredBlock:
 
     @property
     def facts(self) -> Facts:
-        """`rows`, `times` (the names of the readings), `skipped` and `uses_index_zero`."""
+        """`rows`, `times` and `dates` (their readings), `kinds`, `warnings`, `skipped` and `uses_index_zero`."""
         facts: Facts = self.part.facts["blocks"][self.number]
         return facts
 
@@ -73,15 +73,23 @@ def store_block(draft: Draft, number: int, block: Block) -> Facts:
         arrays["target"] = _as_narrow_as(block.x, block.target)
     text_columns = {"label": block.label, "series": block.series}
     text_columns |= {f"category{position}": column for position, column in enumerate(block.categories)}
-    for name, column in text_columns.items():
-        if column is not None:
-            arrays |= {f"{name}/{part}": values for part, values in _coded_arrays(column).items()}
+    text_columns |= {f"carried{position}": column for position, column in enumerate(block.carried)}
+    coded = {name: column for name, column in text_columns.items() if column is not None}
+    for name, column in coded.items():
+        arrays |= {f"{name}/{part}": values for part, values in _coded_arrays(column).items()}
+    for column_number, readings in enumerate(block.dates):
+        arrays |= {f"date{column_number}-{position}": dates for position, dates in enumerate(readings.values())}
+    if block.weight is not None:
+        arrays["weight"] = block.weight
     arrays |= {f"time{position}": time for position, time in enumerate(block.times.values())}
     for name, rows in arrays.items():
         draft.put(f"{number}/{name}", rows)
     return {
         "rows": len(block),
         "times": list(block.times),
+        "dates": [list(readings) for readings in block.dates],
+        "kinds": {name: column.kind for name, column in coded.items()},
+        "warnings": list(block.warnings),
         "skipped": [asdict(row) for row in block.skipped],
         "uses_index_zero": bool(block.uses_index_zero),
     }

@@ -1,5 +1,6 @@
 """The pipeline file as frozen values: one model for each table."""
 
+from collections import Counter
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -14,10 +15,12 @@ from pydantic import (
 
 from batchloom.core.errors import InputError
 from batchloom.core.schemes import SCHEMES
+from batchloom.core.settings.columns import OnMissing, Rule
 from batchloom.core.settings.messages import explain
 from batchloom.core.settings.schedules import check_cron, check_interval, check_timezone
 from batchloom.core.settings.types import (
     Address,
+    Classes,
     Column,
     Count,
     Duration,
@@ -39,6 +42,7 @@ from batchloom.core.settings.types import (
 from batchloom.core.strategies import RESAMPLING, STRATEGIES
 from batchloom.core.wording import either, quoted
 
+BALANCED = "balanced"  # as source.weight: from the class counts, not from a column
 HELD_OUT = ("validation", "test")
 SUBSETS = ("train", *HELD_OUT)
 
@@ -52,8 +56,11 @@ class Source(Table):
     features: Annotated[OneOrMore[Column], Field(min_length=1)] | None = None
     ignore: OneOrMore[Column] = ()
     categorical: OneOrMore[Column] = ()
+    carry: OneOrMore[Column] = ()
+    weight: Column | None = None
+    classes: Classes | None = None
     missing: OneOrMore[Marker] = ()
-    on_missing: Literal["keep", "drop", "mean", "forward", "error"] = "keep"
+    on_missing: OnMissing = "keep"
     on_bad_row: Literal["error", "skip"] = "error"
 
     # Overrides of what the readers detect.
@@ -70,7 +77,29 @@ class Source(Table):
     @model_validator(mode="after")
     def _check(self) -> Self:
         self._refuse_unless(bool(self.time), ("time_format",), "source.time")
+        if self.classes is not None:
+            _check_classes(self.classes)
         return self
+
+
+class SourceToRead(Source):
+    """What a reader is given: `[source]`, with as much of `[columns]` as changes how a value is parsed."""
+
+    columns: dict[str, Rule] = Field(default={})
+
+
+def spellings_of(classes: Classes) -> list[tuple[str, int]]:
+    """Every spelling, with the code of its class. A class's own name is one of its spellings."""
+    table = classes.items() if isinstance(classes, dict) else [(name, ()) for name in classes]
+    return [(each, code) for code, (name, others) in enumerate(table) for each in dict.fromkeys((name, *others))]
+
+
+def _check_classes(classes: Classes) -> None:
+    if not classes:
+        raise ValueError("classes must not be empty")
+    for spelling, count in Counter(spelling for spelling, _ in spellings_of(classes)).items():
+        if count > 1:
+            raise ValueError(f"classes has {quoted(spelling)} twice")
 
 
 class Window(Table):
@@ -137,7 +166,7 @@ class Balance(Table):
 
 
 class Normalize(Table):
-    method: Literal["standard", "minmax", "maxabs", "image"] = "standard"
+    method: Literal["standard", "minmax", "maxabs", "image", "robust", "quantile"] = "standard"
     range: tuple[Number, Number] = (0.0, 1.0)
     bits: Annotated[Count, Field(le=64)] = 8
     channel_axis: Annotated[StrictInt, Field(ge=-3, le=2)] = -1
@@ -191,6 +220,7 @@ class Pipeline(Table):
 
     seed: Natural = 0
     source: Source = Field(default_factory=Source)
+    columns: dict[str, Rule] = Field(default={})
     window: Window | None = None
     holdout: Holdout | None = None
     split_by_label: SplitByLabel | None = None

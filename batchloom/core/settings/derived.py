@@ -1,7 +1,9 @@
 """What a pipeline's settings add up to, where one of them depends on others."""
 
+from batchloom.core.settings.types import recorded
 from batchloom.core.schemes import SCHEMES
-from batchloom.core.settings import HELD_OUT, Files, Pipeline, Window
+from batchloom.core.settings import BALANCED, HELD_OUT, Files, Pipeline, SourceToRead, Window
+from batchloom.core.settings.columns import Rule
 
 
 def first_target(window: Window) -> int:
@@ -50,3 +52,21 @@ def fills(pipeline: Pipeline) -> bool:
 
 def past_targets_are_features(pipeline: Pipeline) -> bool:
     return pipeline.window is not None and pipeline.window.horizon > 0 and pipeline.source.features is None
+
+
+def source_to_read(pipeline: Pipeline) -> SourceToRead:
+    """Without what only later stages use, so that changing it parses no file again."""
+    source, rules = pipeline.source, pipeline.columns
+    changes: dict[str, object] = {"weight": None} if source.weight == BALANCED else {}
+    if source.on_missing == "error" and any(rule.on_missing is not None for rule in rules.values()):
+        changes["on_missing"] = "keep"  # the catalog refuses, column by column
+    # A rule for numbers matters only where it takes a column from a pattern that encodes.
+    has_pattern = any("*" in key and rule.encode for key, rule in rules.items())
+    changes["columns"] = {key: _as_parsed(rule) for key, rule in rules.items() if rule.encode or has_pattern}
+    return recorded(SourceToRead, dict(source) | changes)
+
+
+def _as_parsed(rule: Rule) -> Rule:
+    if rule.encode in ("calendar", "multi-hot", None):
+        return Rule(encode=rule.encode, time_format=rule.time_format)
+    return Rule(encode="codes")

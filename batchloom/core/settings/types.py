@@ -3,6 +3,7 @@
 import datetime
 import math
 import os
+import sys
 from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, Any, TypeVar, cast
 
@@ -85,6 +86,20 @@ def _marker(value: object) -> object:
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def _bound(value: object) -> object:
+    """JSON has no infinity, so an open end is the largest float."""
+    return math.copysign(sys.float_info.max, value) if isinstance(value, float) and math.isinf(value) else value
+
+
+def _spellings(classes: object) -> object:
+    """A class may be given as a number or a flag, and is kept as text."""
+    if isinstance(classes, list):
+        return [_spellings(each) for each in classes]
+    if isinstance(classes, Mapping):
+        return {_spellings(name): _spellings(spellings) for name, spellings in classes.items()}
+    return quoted(classes) if isinstance(classes, bool | int | float) else classes
+
+
 def date_as_text(value: object) -> object:
     return value.isoformat() if isinstance(value, datetime.date) else value
 
@@ -96,10 +111,12 @@ Marker = Annotated[StrictStr | StrictInt | StrictFloat, BeforeValidator(_marker)
 Count = Annotated[StrictInt, Field(ge=1, lt=2**40)]
 Natural = Annotated[StrictInt, Field(ge=0, lt=2**63)]
 Number = Annotated[StrictFloat, Field(allow_inf_nan=False)]
+Bound = Annotated[Number, BeforeValidator(_bound)]
 Positive = Annotated[Number, Field(gt=0)]
 Location = Annotated[StrictStr, Field(min_length=1)]
 Duration = Annotated[StrictStr, parsed_by(parse_duration)]
 Size = Annotated[StrictStr, parsed_by(parse_size)]
 Share = Annotated[StrictFloat, Field(ge=0, lt=1)]
 Weights = Annotated[dict[str, Positive], BeforeValidator(_weights)]
+Classes = Annotated[tuple[StrictStr, ...] | dict[StrictStr, OneOrMore[StrictStr]], BeforeValidator(_spellings)]
 Address = Annotated[StrictStr, AfterValidator(_address)]

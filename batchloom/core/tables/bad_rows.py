@@ -30,6 +30,7 @@ class Faults:
     find_numbers: Callable[[], Index]
     """Each row's line or row number, from 1. It is only called once a row is bad."""
     _found: dict[int, tuple[str | None, str, str]] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
 
     @classmethod
     def of_rows(cls, file: str, first_row: int, count: int) -> "Faults":
@@ -47,6 +48,10 @@ class Faults:
         for position in np.flatnonzero(bad).tolist():
             if position not in self._found:
                 self.add(position, column, f"{shown(values[position])} {fault}", fix)
+
+    def warn(self, message: str) -> None:
+        """Of something doubtful that is read all the same. It is told after the file's name."""
+        self.warnings.append(message)
 
     def mask(self, count: int) -> Mask:
         bad = np.zeros(count, bool)

@@ -1,12 +1,15 @@
 """What a reader hands over: parsed rows of one file, which know nothing of other files."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.kernels.rows import Rows
 
 COUNTER = "counter"  # the reading of a time column that holds plain numbers
+ITEM_SEPARATOR = "\x1f"  # between the items of a list, once it is spelt out
+
+Kind = Literal["text", "flag", "integer", "float32", "float64", "time"]
 
 
 @dataclass(frozen=True)
@@ -18,7 +21,7 @@ class Layout:
     numbers: tuple[str, ...] = ()
     """The columns of `Block.x`. Empty for arrays and sparse rows, whose features have no names."""
     categorical: tuple[str, ...] = ()
-    """The columns of `Block.categories`."""
+    """The columns of `Block.categories`: all that are encoded from their text."""
     targets: tuple[str, ...] = ()
     """The columns of `Block.target`. A target is in `numbers` too only where `source.features` lists it."""
     label: str | None = None
@@ -26,6 +29,13 @@ class Layout:
     time: tuple[str, ...] = ()
     index_base_varies: bool = False
     """Sparse indices are as written, and their base and width are only known from all files together."""
+    encoded_targets: tuple[str, ...] = ()
+    """Those of `categorical` that are predicted."""
+    dates: tuple[str, ...] = ()
+    """The columns of `Block.dates`."""
+    carried: tuple[str, ...] = ()
+    """The columns of `Block.carried`."""
+    weight: str | None = None
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Layout":
@@ -43,6 +53,8 @@ class Coded:
 
     codes: Values  # int32
     values: Any  # a pyarrow string array
+    kind: Kind = "text"
+    """What the values were before they were spelt out."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +84,12 @@ class Block:
     skipped: tuple[SkippedRow, ...] = ()
     uses_index_zero: bool = False
     """For `Layout.index_base_varies`; `x.width` is then the highest index written, plus 1."""
+    dates: tuple[dict[str, Values], ...] = ()
+    """For each column whose calendar parts are features, its readings, as in `times`."""
+    carried: tuple[Coded, ...] = ()
+    weight: Values | None = None
+    warnings: tuple[str, ...] = ()
+    """Each is told after the file's name."""
 
     def __len__(self) -> int:
         return len(self.x)

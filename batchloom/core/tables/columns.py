@@ -1,9 +1,7 @@
 """From a table of Arrow columns to a block. Every table passes through here, in ingest and in `transform` alike."""
 
 import math
-import re
-import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -14,18 +12,19 @@ import pyarrow.compute as pc
 
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Mask, Values
-from batchloom.core.settings import Source
+from batchloom.core.settings import Source, SourceToRead
+from batchloom.core.settings.columns import Rule, toml_key
 from batchloom.core.tables import arrow, matrix
 from batchloom.core.tables.arrow import ArrowArray, ArrowTable, ArrowType
 from batchloom.core.tables.bad_rows import Faults, shown
 from batchloom.core.tables.blocks import Block, Coded, Layout
-from batchloom.core.tables.names import column_key
-from batchloom.core.tables.numbers import given_markers, number_markers, parse_numbers, without_markers
-from batchloom.core.tables.times import read_times
-from batchloom.core.tables.vocabulary import MISSING, SURE_MARKERS
+from batchloom.core.tables.coding import joined_items, refuse_other_labels, to_coded, warn_of_lost_digits
+from batchloom.core.tables.names import column_key, keys_for, list_of
+from batchloom.core.tables.numbers import number_markers, parse_numbers, without_markers
+from batchloom.core.tables.times import check_time_format, read_times
+from batchloom.core.tables.vocabulary import SURE_MARKERS
 from batchloom.core.wording import counted, nearest, quoted
 
-_LIST_ITEM = re.compile(r"(.*)\[\d+\]", re.DOTALL)
 _ROUNDING_OF_PROBABILITIES = 0.02
 
 
@@ -40,29 +39,59 @@ def to_block(
     count = table.num_rows
     faults = faults or Faults.of_rows("the data", 0, count)
     columns = _Columns(table, source, faults)
-    x = columns.numbers(layout.numbers) if numbers is None else without_markers(numbers, number_markers(source))
+    x = columns.numbers(layout.numbers) if numbers is None else without_markers(numbers, markers_in_any_width(source))
     has_targets = layout.targets and all(map(columns.holds, layout.targets))
     target = columns.numbers(layout.targets).astype(np.float64, copy=False) if has_targets else None
     times = read_times({name: columns[name] for name in layout.time}, source, faults) if layout.time else {}
+    dates = tuple(columns.dates(name, is_time=layout.time == (name,)) for name in layout.dates)
+    weight = columns.weight(layout.weight) if layout.weight else None
 
-    texts = {name: columns[name] for name in layout.categorical}
+    texts = {name: columns.text(name) for name in (*layout.categorical, *layout.carried)}
     texts |= {name: columns[name] for name in (layout.label, layout.series) if name and columns.holds(name)}
-    if layout.label in texts and matrix.is_list(texts[layout.label].type):
-        texts[layout.label] = _from_one_hot(layout.label, texts[layout.label], faults)
+    if layout.label in texts:
+        if matrix.is_list(texts[layout.label].type):
+            texts[layout.label] = _from_one_hot(layout.label, texts[layout.label], faults)
+        if source.classes:
+            refuse_other_labels(columns.coded(layout.label, texts[layout.label]), layout.label, source, faults)
+    for name in texts.keys() & {layout.series, *layout.categorical}:
+        warn_of_lost_digits(name, texts[name], faults)
 
     skipped = faults.settle(source.on_bad_row)
     bad = faults.mask(count)
     coded = {name: columns.coded(name, arrow.with_nulls(column, bad)) for name, column in texts.items()}
     label, series = coded.get(layout.label or ""), coded.get(layout.series or "")
-    categories = tuple(coded[name] for name in layout.categorical)
+    categories, carried = (tuple(coded[name] for name in names) for names in (layout.categorical, layout.carried))
     if source.on_missing == "error":
-        _refuse_missing(x, categories, layout, faults, ~bad)
-    return Block(x, target, label, series, categories, times, skipped)
+        needed = {name: coded[name] for name in layout.categorical if not columns.is_set(name)}
+        _refuse_missing(
+            x, {name: needed[name] for name in needed if name not in layout.encoded_targets}, layout, faults, ~bad
+        )
+    return Block(
+        x,
+        target,
+        label,
+        series,
+        categories,
+        times,
+        skipped,
+        dates=dates,
+        carried=carried,
+        weight=weight,
+        warnings=tuple(faults.warnings),
+    )
+
+
+def markers_in_any_width(source: Source) -> list[float]:
+    """With each fraction also as it is after a time in float32, where -99.9 becomes -99.90000152587891."""
+    markers = number_markers(source)
+    with np.errstate(over="ignore"):
+        narrowed = [float(np.float32(each)) for each in markers if each % 1 or abs(each) > 2**64]
+    return [*markers, *(each for each in narrowed if 0 < abs(each) < math.inf)]
 
 
 def refuse_text_columns(sample: ArrowTable, layout: Layout, source: Source, file: str) -> None:
     """Tell a column that holds no numbers from one with a bad value in it, which `to_block` reports."""
-    wanted = {_list_of(name) for name in (*layout.numbers, *layout.targets)} | {*layout.numbers, *layout.targets}
+    wanted = {list_of(name) for name in (*layout.numbers, *layout.targets)} | {*layout.numbers, *layout.targets}
     sound = set(filter(_holds_numbers, set(sample.schema.types)))
     for position, (name, kind) in enumerate(zip(sample.column_names, sample.schema.types, strict=True)):
         if kind in sound or name not in wanted:
@@ -77,27 +106,12 @@ def refuse_text_columns(sample: ArrowTable, layout: Layout, source: Source, file
         elif _holds_numbers(column.type):
             continue
         fix = (
-            "A target is a number to predict: for classes, use source.label."
+            'A target is a number: for classes use source.label, and for sets encode = "multi-hot" in [columns].'
             if name in layout.targets
-            else "Add it to source.categorical to one-hot encode it, or to source.ignore; "
-            "or name it as source.label, source.time or source.series."
+            else f'Encode it in [columns], as in {toml_key(name)} = {{ encode = "codes" }} ("one-hot" for a few, '
+            '"calendar" for dates); or name it in source.categorical, carry, ignore, label, time or series.'
         )
         raise InputError(f"{file}, column {quoted(name)} holds {content}, not numbers.\n{fix}")
-
-
-def to_coded(column: ArrowArray, source: Source) -> Coded:
-    """Classes, ids or categories of any type. Only the distinct values are turned into text."""
-    encoded = pc.dictionary_encode(column.cast(pa.float32()) if pa.types.is_float16(column.type) else column)
-    spelled = _as_text(encoded.dictionary)
-    missing = arrow.is_true(pc.is_in(spelled, value_set=arrow.strings(["", *given_markers(source)])))
-    if numbers := number_markers(source):
-        parsed, _ = parse_numbers(spelled, source)
-        missing |= np.isin(arrow.to_numpy(parsed), numbers) & ~arrow.is_null(parsed)
-    if pa.types.is_floating(column.type):
-        missing |= np.isnan(arrow.to_numpy(encoded.dictionary))
-    merged = pc.dictionary_encode(arrow.with_nulls(spelled, missing))
-    recoded = np.append(_codes(merged), np.int32(MISSING))
-    return Coded(recoded.take(_codes(encoded)), merged.dictionary)
 
 
 @dataclass
@@ -118,12 +132,12 @@ class _Columns:
         return self._positions[name] if name in self._positions else self._loose_positions.get(column_key(name))
 
     def holds(self, name: str) -> bool:
-        return self._find(name) is not None or self._find(_list_of(name)) is not None
+        return self._find(name) is not None or self._find(list_of(name)) is not None
 
     def position(self, name: str) -> int:
         position = self._find(name)
         if position is None:
-            position = self._find(_list_of(name))
+            position = self._find(list_of(name))
         if position is None:
             fix = nearest(name, self._positions)
             if name.isdigit():
@@ -142,7 +156,30 @@ class _Columns:
         for of_list, run in groupby(positions, lambda position: position if lists and kinds[position] in lists else -1):
             group = list(run)
             pieces.append(self._scalars(group) if of_list < 0 else self._items(of_list, len(group)))
-        return without_markers(matrix.side_by_side(pieces, self.table.num_rows), number_markers(self.source))
+        return without_markers(matrix.side_by_side(pieces, self.table.num_rows), markers_in_any_width(self.source))
+
+    def text(self, name: str) -> ArrowArray:
+        column = self[name]
+        return joined_items(column) if matrix.is_list(column.type) and self.is_set(name) else column
+
+    def is_set(self, name: str) -> bool:
+        return self._rule(name).encode == "multi-hot"
+
+    def dates(self, name: str, is_time: bool) -> dict[str, Values]:
+        time_format = self._rule(name).time_format or (self.source.time_format if is_time else None)
+        check_time_format(time_format)
+        return read_times({name: self[name]}, self.source.model_copy(update={"time_format": time_format}), self.faults)
+
+    def weight(self, name: str) -> Values:
+        weights = self.numbers([name])[:, 0].astype(np.float64)
+        for row in np.flatnonzero(~((weights >= 0) & (weights <= np.finfo(np.float32).max))).tolist():
+            found = "missing" if np.isnan(weights[row]) else f"{weights[row]:g}"
+            self.faults.add(row, name, f"the weight is {found}", "Give a finite weight of 0 or more")
+        return weights
+
+    def _rule(self, name: str) -> Rule:
+        rules = self.source.columns if isinstance(self.source, SourceToRead) else {}
+        return rules.get(keys_for([name], rules).get(name, ""), Rule())
 
     def coded(self, name: str, column: ArrowArray) -> Coded:
         try:
@@ -150,7 +187,8 @@ class _Columns:
         except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
             raise InputError(
                 f"{self.faults.file}, column {quoted(name)} holds values of type {column.type}.\n"
-                "A label, a series or a category must be text or a number: choose another column."
+                "A label, a series, a category or a carried column must be text or a number. "
+                'For a column of lists, set encode = "multi-hot" in [columns].'
             ) from None
 
     def _scalars(self, positions: list[int]) -> Values:
@@ -158,7 +196,13 @@ class _Columns:
         if not all(map(arrow.is_number_or_flag, set(table.schema.types))):
             names = table.column_names
             table = pa.table(list(map(self._as_numbers, names, table.columns)), names=names)
-        return matrix.to_rows(table)
+        rows = matrix.to_rows(table)
+        if rows.dtype.kind == "f" and (markers := number_markers(self.source)):
+            # A marker is rounded as its column is, which may be narrower than the rows.
+            for position, kind in enumerate(table.schema.types):
+                if pa.types.is_floating(kind) and kind.byte_width < rows.itemsize:
+                    rows[:, position] = without_markers(rows[:, position].astype(arrow.dtype_of(kind)), markers)
+        return rows
 
     def _as_numbers(self, name: str, column: ArrowArray) -> ArrowArray:
         column = arrow.whole(column)
@@ -167,7 +211,7 @@ class _Columns:
         if pa.types.is_nested(column.type) or isinstance(column.type, pa.BaseExtensionType):
             raise InputError(
                 f"{self.faults.file}, column {quoted(name)} holds values of type {column.type}, not numbers.\n"
-                "Add it to source.ignore."
+                'For lists of text, set encode = "multi-hot" in [columns]; else add it to source.ignore.'
             )
         # Decimals go by way of their text, which rounds correctly.
         text = column.cast(pa.string())
@@ -204,35 +248,17 @@ def _from_one_hot(name: str, column: ArrowArray, faults: Faults) -> ArrowArray:
     return arrow.with_nulls(arrow.from_numpy(rows.argmax(axis=1)), unlabelled)
 
 
-def _refuse_missing(x: Values, categories: Sequence[Coded], layout: Layout, faults: Faults, kept: Mask) -> None:
+def _refuse_missing(x: Values, categories: Mapping[str, Coded], layout: Layout, faults: Faults, kept: Mask) -> None:
     if found := matrix.first_nan(x, kept):
         raise faults.missing_value(found[0], layout.numbers[found[1]])
     markers = arrow.strings(SURE_MARKERS)
-    for name, column in zip(layout.categorical, categories, strict=True):
+    for name, column in categories.items():
         marked = np.append(arrow.is_true(pc.is_in(column.values, value_set=markers)), True)
         if (missing := marked[column.codes] & kept).any():
             raise faults.missing_value(int(missing.argmax()), name)
-
-
-def _list_of(name: str) -> str:
-    item = _LIST_ITEM.fullmatch(name)
-    return item[1] if item else name
 
 
 def _holds_numbers(kind: ArrowType) -> bool:
     while matrix.is_list(kind):
         kind = kind.value_type
     return bool(arrow.is_number_or_flag(kind) or pa.types.is_null(kind) or pa.types.is_decimal(kind))
-
-
-def _codes(encoded: ArrowArray) -> Values:
-    codes = arrow.to_numpy(encoded.indices)
-    return np.where(arrow.is_null(encoded.indices), np.int32(MISSING), codes) if encoded.null_count else codes
-
-
-def _as_text(values: ArrowArray) -> ArrowArray:
-    text = pc.utf8_trim_whitespace(values.cast(pa.string()))
-    if pc.string_is_ascii(text).false_count == 0:
-        return text
-    # An accent may be stored with its letter or after it, and nobody can see which.
-    return arrow.strings([unicodedata.normalize("NFC", value or "") for value in text.to_pylist()])

@@ -1,7 +1,11 @@
 """How a column is found by its name."""
 
+import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import cache
+
+_LIST_ITEM = re.compile(r"(.*)\[\d+\]", re.DOTALL)
 
 
 def column_key(name: str) -> str:
@@ -14,3 +18,33 @@ def find_columns(wanted: Sequence[str], names: Sequence[str]) -> list[int | None
     exact = {name: position for position, name in enumerate(names)}
     loose = {column_key(name): position for position, name in enumerate(names)}
     return [exact[name] if name in exact else loose.get(column_key(name)) for name in wanted]
+
+
+def list_of(name: str) -> str:
+    """The column that an item such as `pixels[3]` belongs to. Any other name stands for itself."""
+    item = _LIST_ITEM.fullmatch(name)
+    return item[1] if item else name
+
+
+def matches(pattern: str, name: str) -> bool:
+    """A `*` stands for any text."""
+    return _compiled(pattern).fullmatch(column_key(name)) is not None
+
+
+def keys_for(names: Sequence[str], keys: Collection[str]) -> dict[str, str]:
+    """The key of `[columns]` that speaks of each name, where one does: its own, else the longest pattern."""
+    if not keys:
+        return {}
+    loose = {column_key(key): key for key in keys}
+    patterns = sorted((key for key in keys if "*" in key), key=lambda key: (-len(key), key))
+    found = {}
+    for name in names:
+        own = (each if each in keys else loose.get(column_key(each)) for each in (name, list_of(name)))
+        if key := next(filter(None, own), None) or next((each for each in patterns if matches(each, name)), None):
+            found[name] = key
+    return found
+
+
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(".*".join(map(re.escape, column_key(pattern).split("*"))), re.DOTALL)

@@ -5,23 +5,26 @@ from collections.abc import Collection, Mapping, Sequence
 
 from batchloom.core.errors import InputError
 from batchloom.core.limits import MAX_COLUMNS
-from batchloom.core.settings import Source
+from batchloom.core.settings import BALANCED, Source, SourceToRead
 from batchloom.core.tables.blocks import Layout
-from batchloom.core.tables.names import column_key
+from batchloom.core.tables.names import column_key, keys_for
 from batchloom.core.wording import counted, nearest, quoted
 
-ROLES = ("label", "target", "time", "series", "features", "ignore", "categorical")
+_NOT_FEATURES = ("label", "target", "time", "series", "ignore", "carry", "weight")
+ROLES = (*_NOT_FEATURES, "features", "categorical")
 
 _CONFLICTS = (
     ("features", "ignore"),
     ("categorical", "ignore"),
     ("categorical", "target"),
-    *(("ignore", role) for role in ("label", "target", "time", "series")),
+    *(("ignore", role) for role in ("label", "target", "time", "series", "carry", "weight")),
 )
 
 
 def columns_in(source: Source, role: str) -> tuple[str | int, ...]:
     setting = getattr(source, role)
+    if role == "weight" and setting == BALANCED:
+        return ()
     return setting if isinstance(setting, tuple) else () if setting is None else (setting,)
 
 
@@ -61,34 +64,47 @@ def assign_roles(
         if both := set(chosen[one]) & set(chosen[other]):
             raise InputError(f"Column {quoted(min(both))} is in both source.{one} and source.{other}.\nRemove one.")
 
-    targets, categorical = chosen["target"], set(chosen["categorical"])
+    rules = source.columns if isinstance(source, SourceToRead) else {}
+    # A column that has a role is a feature too if it is encoded by name.
+    named = {finder.find("columns", key) for key, rule in rules.items() if rule.encode and "*" not in key}
+    targets, named = chosen["target"], named - {*chosen["target"], *chosen["ignore"]} | set(chosen["categorical"])
     if source.features is None:
-        taken = {*spare, *(name for role in ("label", "target", "time", "series", "ignore") for name in chosen[role])}
-        features = [name for name in names if name not in taken or name in categorical]
+        taken = {*spare, *(name for role in _NOT_FEATURES for name in chosen[role])}
+        features = [name for name in names if name not in taken or name in named]
         used = {*features, *targets}
         columns = [name for name in names if name in used]
     else:
         features = chosen["features"]
         columns = list(dict.fromkeys([*features, *targets]))
-        if unlisted := categorical - set(features):
+        if unlisted := named - set(features):
+            table = "source.categorical" if min(unlisted) in chosen["categorical"] else "[columns]"
             raise InputError(
-                f"Column {quoted(min(unlisted))} is in source.categorical but not in source.features.\n"
-                "Add it there, or remove it."
+                f"Column {quoted(min(unlisted))} is in {table} but not in source.features.\nAdd it there, or remove it."
             )
     if not columns:
         raise InputError(f"{file} has no column left to be a feature.\nCheck source.ignore and source.delimiter.")
 
-    def spread(selected: Sequence[str]) -> tuple[str, ...]:
-        return tuple(item for name in selected for item in item_names(name, (shapes or {}).get(name)))
+    encodings = {name: rules[key].encode for name, key in keys_for(columns, rules).items() if rules[key].encode}
+    encodings |= dict.fromkeys(chosen["categorical"], "one-hot")
+    texts = [name for name in columns if encodings.get(name) not in (None, "calendar")]
+
+    def spread(selected: Sequence[str], shapes: Mapping[str, tuple[int, ...]] = shapes or {}) -> tuple[str, ...]:
+        return tuple(
+            item for name in selected for item in item_names(name, None if name in encodings else shapes.get(name))
+        )
 
     return Layout(
         columns=spread(columns),
-        numbers=spread([name for name in features if name not in categorical]),
-        categorical=tuple(name for name in features if name in categorical),
-        targets=spread(targets),
+        numbers=spread([name for name in features if name not in encodings]),
+        categorical=tuple(texts),
+        targets=spread([name for name in targets if name not in encodings]),
         label=next(iter(chosen["label"]), None),
         series=next(iter(chosen["series"]), None),
         time=tuple(chosen["time"]),
+        encoded_targets=tuple(name for name in targets if name in encodings),
+        dates=tuple(name for name in columns if encodings.get(name) == "calendar"),
+        carried=tuple(chosen["carry"]),
+        weight=next(iter(chosen["weight"]), None),
     )
 
 
@@ -99,7 +115,8 @@ def item_names(name: str, shape: tuple[int, ...] | None) -> list[str]:
 
 def text_columns(layout: Layout) -> list[str]:
     """The columns whose spelling matters."""
-    return [name for name in (layout.label, layout.series, *layout.categorical, *layout.time) if name is not None]
+    single = (name for name in (layout.label, layout.series, layout.weight) if name is not None)
+    return [*single, *layout.categorical, *layout.time, *layout.dates, *layout.carried]
 
 
 class _Finder:
@@ -119,7 +136,8 @@ class _Finder:
         return list(found)
 
     def find(self, role: str, column: str | int) -> str:
-        absent = f"{self.file} has no column {quoted(column)}, which source.{role} names."
+        setting = "[columns]" if role == "columns" else f"source.{role}"
+        absent = f"{self.file} has no column {quoted(column)}, which {setting} names."
         count = counted(len(self.names), "column")
         if isinstance(column, int):
             if column >= len(self.names):

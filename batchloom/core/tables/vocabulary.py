@@ -17,6 +17,7 @@ SURE_MARKERS = ("", "NaN", "nan", "null", "NULL", "?")
 MARKERS = (*SURE_MARKERS, "NA")  # in a column of text, NA may be a value: see `means_missing`
 
 _NUMBER = re.compile(r"[+-]?(\d+(?:\.\d*)?|\.\d+)([eE][+-]?\d{1,4})?", re.ASCII)
+_FLAGS = {"false": 0, "true": 1}
 _CODE = r"^[A-Z][A-Z0-9]{1,4}$"
 
 
@@ -69,11 +70,6 @@ def find_class(name: object, classes: Sequence[str]) -> int | None:
 
 def respelt(values: Sequence[str], vocabulary: Sequence[str]) -> list[str]:
     """Numbers and flags, which have lost their spelling, as the vocabulary writes them if it does so in one way."""
-
-    def meaning(text: str) -> object:
-        number = as_number(text)
-        return text.casefold() if number is None else number
-
     in_doubt = {meaning(group[0]) for group in look_alikes(vocabulary, meaning)}
     spellings = {meaning(text): text for text in vocabulary if meaning(text) not in in_doubt}
     return [spellings.get(meaning(value), value) for value in values]
@@ -83,3 +79,19 @@ def codes_in(vocabulary: Sequence[str], values: Sequence[str]) -> Values:
     """A table that turns a block's codes into the vocabulary's. Its last entry serves the code -1."""
     known = dict.fromkeys(MARKERS, MISSING) | {value: code for code, value in enumerate(vocabulary)}
     return np.array([*(known.get(value, UNSEEN) for value in values), MISSING], np.int32)
+
+
+def meaning(text: str) -> object:
+    """The same for all the ways to write one number or one flag."""
+    number = as_number(text)
+    return _FLAGS.get(text.casefold(), text) if number is None else number
+
+
+def class_codes(labels: Sequence[str], spellings: Sequence[tuple[str, int]]) -> Values:
+    """As `codes_in`, for `source.classes`. A number or a flag matches however it is written."""
+    exact = dict.fromkeys(MARKERS, MISSING) | dict(spellings)
+    by_meaning: dict[object, int] = {}
+    for spelling, code in spellings:
+        by_meaning[meaning(spelling)] = code if by_meaning.get(meaning(spelling), code) == code else UNSEEN
+    codes = (exact[label] if label in exact else by_meaning.get(meaning(label), UNSEEN) for label in labels)
+    return np.array([*codes, MISSING], np.int32)

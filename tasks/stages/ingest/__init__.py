@@ -9,7 +9,7 @@ from functools import partial
 from batchloom.core.cancellation import stop_if_cancelled
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Pipeline, Source
-from batchloom.core.settings.derived import held_out_files
+from batchloom.core.settings.derived import held_out_files, source_to_read
 from batchloom.core.tables.blocks import Layout
 from batchloom.core.urls import without_secrets
 from batchloom.storage import sources
@@ -23,7 +23,7 @@ from batchloom.tasks.context import Notes, Sizes
 from batchloom.tasks.runtime.executor import Pool
 from batchloom.tasks.stages.ingest.volume import check_parsing
 
-VERSION = 1
+VERSION = 2
 
 _BLOCKS_HELD_BY_A_PARSER = 8
 _BYTES_PER_COLUMN = 7000  # Arrow's, however few the rows
@@ -49,9 +49,9 @@ class Surveyed:
 
 def find(pipeline: Pipeline) -> list[Found]:
     """The source's inputs, then those of the subsets that come as files of their own."""
-    by_subset = {"train": pipeline.source}
+    by_subset = {"train": source_to_read(pipeline)}
     for subset, files in held_out_files(pipeline).items():
-        by_subset[subset] = pipeline.source.model_copy(update=files.model_dump(exclude_defaults=True))
+        by_subset[subset] = by_subset["train"].model_copy(update=files.model_dump(exclude_defaults=True))
     excluded = [str(pipeline.output.path), pipeline.run.cache]
     found = [
         Found(input, subset, source)
@@ -138,6 +138,9 @@ def ingest(
     notes.blocks = sum(len(parsed.blocks) for parsed in inputs)
     notes.blocks_reused = notes.blocks - sum(len(part.facts["blocks"]) for part, built in outcomes if built)
     notes.warnings += [f"{without_secrets(parsed.input.location)} has no rows." for parsed in inputs if not parsed.rows]
+    for parsed in inputs:
+        own = dict.fromkeys(warning for block in parsed.blocks for warning in block.facts["warnings"])
+        notes.warnings += [f"{parsed.input.name}: {warning}" for warning in own]
     return inputs, bool(new)
 
 

@@ -6,7 +6,8 @@ import pytest
 from batchloom import InputError
 from batchloom.core.settings import Source
 from batchloom.core.tables.blocks import Layout
-from batchloom.core.tables.columns import to_block, to_coded
+from batchloom.core.tables.coding import to_coded
+from batchloom.core.tables.columns import to_block
 from batchloom.core.tables.frames import to_table
 from batchloom.core.tables.matrix import to_rows
 from tests.storage.sources.parsing import texts

@@ -1,0 +1,70 @@
+"""The `[columns]` table: what is done to each column."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, StrictBool, StrictStr, model_validator
+
+from batchloom.core.settings.types import Bound, Count, Natural, Number, OneOrMore, Table
+from batchloom.core.wording import either, quoted
+
+CalendarPart = Literal["hour", "weekday", "month", "day-of-year"]
+OnMissing = Literal["keep", "drop", "mean", "forward", "error"]
+
+HOT = ("one-hot", "multi-hot")
+CODED = ("codes", "hash")
+COUNTED = ("codes", *HOT)  # the encodings that have a vocabulary
+
+
+class Rule(Table):
+    encode: Literal["codes", "hash", "one-hot", "multi-hot", "calendar"] | None = None
+    min_count: Natural = 1
+    max_size: Count | None = None
+    buckets: Annotated[Count, Field(lt=2**31 - 1)] | None = None
+    separator: Annotated[StrictStr, Field(min_length=1)] | None = None
+    parts: Annotated[OneOrMore[CalendarPart], Field(min_length=1)] = ("hour", "weekday", "month")
+    time_format: StrictStr | None = None
+    clip: tuple[Bound, Bound] | None = None
+    apply: Literal["log", "log1p", "sqrt"] | None = None
+    on_missing: Literal[OnMissing, "median"] | Number | None = None
+    flag_missing: StrictBool = False
+    scale: Literal["standard", "minmax", "maxabs", "robust", "quantile", "none"] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self._refuse_unless(self.encode in COUNTED, ("min_count", "max_size"), f"encode = {either(COUNTED)}")
+        self._refuse_unless(self.encode == "hash", ("buckets",), 'encode = "hash"')
+        self._refuse_unless(self.encode == "multi-hot", ("separator",), 'encode = "multi-hot"')
+        self._refuse_unless(self.encode == "calendar", ("parts", "time_format"), 'encode = "calendar"')
+        for key in ("clip", "apply", "scale"):
+            if self.encode and getattr(self, key) not in (None, "none"):
+                raise ValueError(f"{key} is for numbers, and cannot be combined with encode = {quoted(self.encode)}")
+        if self.encode == "hash" and self.buckets is None:
+            raise ValueError('buckets is required with encode = "hash"')
+        if len(set(self.parts)) < len(self.parts):
+            raise ValueError(f"parts = {quoted(self.parts)} names a part twice")
+        if self.clip and not self.clip[0] < self.clip[1]:
+            raise ValueError(f"clip = {quoted(self.clip)} must go from low to high")
+        if self.on_missing not in self._ways_to_fill:
+            self._check_fill()
+        return self
+
+    @property
+    def _ways_to_fill(self) -> tuple[object, ...]:
+        if self.encode == "multi-hot":
+            return (None,)
+        return (None, "keep", "drop", "forward", "error", *(() if self.encode in CODED else ("mean", 0)))
+
+    def _check_fill(self) -> None:
+        asked = f"on_missing = {quoted(self.on_missing)}"
+        if self.encode == "multi-hot":
+            raise ValueError(f'{asked} has no effect with encode = "multi-hot": an empty cell is the empty set')
+        if self.encode:
+            raise ValueError(
+                f"{asked} cannot fill encode = {quoted(self.encode)}: use {either(map(str, self._ways_to_fill[1:6]))}"
+            )
+
+
+def toml_key(name: str) -> str:
+    """A column's name as it is typed before the = sign."""
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else quoted(name)

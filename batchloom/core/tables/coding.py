@@ -1,0 +1,89 @@
+"""Labels, ids and categories of any type, as codes into their distinct values."""
+
+import unicodedata
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from batchloom.core.kernels.indexing import Values, offsets_of
+from batchloom.core.settings import Source, spellings_of
+from batchloom.core.tables import arrow
+from batchloom.core.tables.arrow import ArrowArray, ArrowType
+from batchloom.core.tables.bad_rows import Faults, shown
+from batchloom.core.tables.blocks import ITEM_SEPARATOR, Coded, Kind
+from batchloom.core.tables.numbers import given_markers, number_markers, parse_numbers, without_markers
+from batchloom.core.tables.vocabulary import MISSING, UNSEEN, class_codes
+from batchloom.core.wording import quoted
+
+_LARGEST_INTEGER = 2.0**63
+
+
+def to_coded(column: ArrowArray, source: Source) -> Coded:
+    """Only the distinct values are turned into text."""
+    encoded = pc.dictionary_encode(column.cast(pa.float32()) if pa.types.is_float16(column.type) else column)
+    spelled = as_text(encoded.dictionary)
+    missing = arrow.is_true(pc.is_in(spelled, value_set=arrow.strings(["", *given_markers(source)])))
+    if numbers := number_markers(source):
+        parsed, _ = parse_numbers(spelled, source)
+        missing |= np.isin(arrow.to_numpy(parsed), numbers) & ~arrow.is_null(parsed)
+    if pa.types.is_floating(column.type):
+        missing |= np.isnan(without_markers(arrow.to_numpy(encoded.dictionary), numbers))
+    merged = pc.dictionary_encode(arrow.with_nulls(spelled, missing))
+    recoded = np.append(_codes(merged), np.int32(MISSING))
+    return Coded(recoded.take(_codes(encoded)), merged.dictionary, _kind_of(column.type))
+
+
+def joined_items(lists: ArrowArray) -> ArrowArray:
+    """Each list as one text, so that a column of sets is coded like any other."""
+    items = as_text(arrow.whole(lists.flatten())).fill_null(arrow.strings([""])[0])
+    sizes = np.where(arrow.is_null(lists), 0, arrow.to_numpy(pc.list_value_length(lists)))
+    spelled = pa.ListArray.from_arrays(arrow.from_numpy(offsets_of(sizes).astype(np.int32)), items)
+    return pc.binary_join(spelled, arrow.strings([ITEM_SEPARATOR])[0])
+
+
+def refuse_other_labels(label: Coded, name: str, source: Source, faults: Faults) -> None:
+    """A label that `source.classes` does not list makes a bad row."""
+    if source.classes is None:
+        return
+    written = label.values.to_pylist()
+    is_other = class_codes(written, spellings_of(source.classes)) == UNSEEN
+    for row in np.flatnonzero(is_other[label.codes]).tolist():
+        faults.add(row, name, f"{shown(written[label.codes[row]])} is not a class", "Add it to source.classes")
+
+
+def warn_of_lost_digits(name: str, column: ArrowArray, faults: Faults) -> None:
+    if pa.types.is_floating(column.type):
+        values = arrow.to_numpy(column)[~arrow.is_null(column)]
+        if (np.abs(values[np.isfinite(values)]) > 2.0 ** (np.finfo(values.dtype).nmant + 1)).any():
+            faults.warn(
+                f"column {quoted(name)} holds ids as {values.dtype}, which cannot tell numbers this large apart. "
+                "Save them as integers or as text."
+            )
+
+
+def as_text(values: ArrowArray) -> ArrowArray:
+    text = pc.utf8_trim_whitespace(values.cast(pa.string()))
+    if pa.types.is_floating(values.type):
+        # An id is the same as a float and as an integer, and Arrow would write 1e+10.
+        numbers = arrow.to_numpy(values).astype(np.float64)
+        is_whole = (np.abs(numbers) < _LARGEST_INTEGER) & (numbers == np.trunc(numbers)) & ~arrow.is_null(values)
+        integers = arrow.from_numpy(np.where(is_whole, numbers, 0).astype(np.int64))
+        return pc.if_else(arrow.from_numpy(is_whole), integers.cast(pa.string()), text)
+    if pc.string_is_ascii(text).false_count == 0:
+        return text
+    # An accent may be stored with its letter or after it, and nobody can see which.
+    return arrow.strings([unicodedata.normalize("NFC", value or "") for value in text.to_pylist()])
+
+
+def _kind_of(kind: ArrowType) -> Kind:
+    if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+        return "float32" if kind in (pa.float16(), pa.float32()) else "float64"
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        return "time"
+    return "integer" if pa.types.is_integer(kind) else "flag" if pa.types.is_boolean(kind) else "text"
+
+
+def _codes(encoded: ArrowArray) -> Values:
+    codes = arrow.to_numpy(encoded.indices)
+    return np.where(arrow.is_null(encoded.indices), np.int32(MISSING), codes) if encoded.null_count else codes
