@@ -91,6 +91,7 @@ def store_block(draft: Draft, number: int, block: Block) -> Facts:
         "kinds": {name: column.kind for name, column in coded.items()},
         "warnings": list(block.warnings),
         "skipped": [asdict(row) for row in block.skipped],
+        "has_short_years": block.has_short_years,
         "uses_index_zero": bool(block.uses_index_zero),
     }
 

@@ -237,9 +237,9 @@ def test_settings_and_attributes_that_a_later_release_adds_are_passed_over(kept,
 
 def test_a_store_of_a_newer_format_says_to_upgrade_and_is_left_as_it_is(tmp_path):
     root = Sparse(tmp_path).store / "zarr.json"
-    edit(root, lambda metadata: metadata.update(attributes={"batchloom_format": 2}))
+    edit(root, lambda metadata: metadata.update(attributes={"batchloom_format": 3}))
     before = root.read_bytes()
-    with pytest.raises(batchloom.InputError, match=r"store format 2.*\nUpgrade batchloom"):
+    with pytest.raises(batchloom.InputError, match=r"store format 3.*\nUpgrade batchloom"):
         batchloom.open(root.parent)
     runs = [("run", tmp_path / "store.toml", "--untracked"), ("plan", tmp_path / "store.toml")]
     for arguments in (*runs, *((name, root.parent) for name in ("inspect", "verify", "report"))):

@@ -67,16 +67,21 @@ class Source(Table):
     format: StrictStr | None = None
     delimiter: Annotated[StrictStr, Field(min_length=1)] | None = None
     header: StrictBool | None = None
+    header_rows: Annotated[Count, Field(le=20)] = 1
+    quoting: StrictBool = True
+    escape: Annotated[StrictStr, Field(min_length=1)] | None = None
     skip_rows: Natural | None = None
     encoding: StrictStr | None = None
     decimal: Literal[".", ","] | None = None
     time_format: StrictStr | None = None
+    century_start: Annotated[StrictInt, Field(ge=1000, le=9900)] | None = None
     index_base: Annotated[StrictInt, Field(ge=0, le=1)] | None = None
     n_features: Annotated[Natural, Field(ge=1)] | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         self._refuse_unless(bool(self.time), ("time_format",), "source.time")
+        self._refuse_unless(self.header is not False, ("header_rows",), "a header")
         if self.classes is not None:
             _check_classes(self.classes)
         return self

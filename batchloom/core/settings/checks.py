@@ -5,7 +5,7 @@ from typing import Any
 
 from batchloom.core.errors import InputError
 from batchloom.core.schemes import SCHEMES
-from batchloom.core.settings import Files, Pipeline
+from batchloom.core.settings import BALANCED, Files, Pipeline
 from batchloom.core.settings.derived import held_out, holdout_by, scheme_of
 from batchloom.core.wording import either, quoted
 
@@ -34,6 +34,11 @@ def _source(pipeline: Pipeline) -> Iterator[str]:
     for table in ("balance", "split_by_label"):
         if getattr(pipeline, table) and source.label is None:
             yield f"[{table}] needs classes. Set source.label to the column that holds them."
+    if source.century_start and not (source.time or any(r.encode == "calendar" for r in pipeline.columns.values())):
+        yield "source.century_start has no effect without source.time."
+    if (source.classes or source.weight == BALANCED) and source.label is None:
+        key = "classes" if source.classes else "weight"
+        yield f"source.{key} needs classes. Set source.label to the column that holds them."
     if pipeline.normalize and pipeline.normalize.target and not source.target:
         yield "normalize.target = true has nothing to scale. Set source.target, or remove it."
 

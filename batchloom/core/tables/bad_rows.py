@@ -29,6 +29,8 @@ class Faults:
     """What the file is counted in: "line" or "row"."""
     find_numbers: Callable[[], Index]
     """Each row's line or row number, from 1. It is only called once a row is bad."""
+    has_short_years: bool = False
+    """Only the whole column can tell whether their century is in doubt."""
     _found: dict[int, tuple[str | None, str, str]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 

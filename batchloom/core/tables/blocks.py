@@ -82,6 +82,8 @@ class Block:
     float64 with NaN. Empty where no row of the block has a time.
     """
     skipped: tuple[SkippedRow, ...] = ()
+    has_short_years: bool = False
+    """Whether some of its dates have a year of two digits."""
     uses_index_zero: bool = False
     """For `Layout.index_base_varies`; `x.width` is then the highest index written, plus 1."""
     dates: tuple[dict[str, Values], ...] = ()

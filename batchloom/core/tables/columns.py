@@ -74,6 +74,7 @@ def to_block(
         categories,
         times,
         skipped,
+        has_short_years=faults.has_short_years,
         dates=dates,
         carried=carried,
         weight=weight,

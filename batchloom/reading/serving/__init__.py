@@ -26,7 +26,8 @@ if TYPE_CHECKING:
     from batchloom.reading.serving.new_rows import NewRows
 
 _FORMAT = 1
-_SOURCE_KEYS = ("missing", "on_missing", "decimal", "time_format")  # the others are about files, or are in the layout
+# The others are about files, or are in the layout.
+_SOURCE_KEYS = ("missing", "on_missing", "decimal", "time_format", "century_start")
 
 
 def transform_of(version: Version) -> "FittedTransform":

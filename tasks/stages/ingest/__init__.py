@@ -1,9 +1,10 @@
 """Parse each source file into the cache once, in parts, so that a new file costs only itself."""
 
+from batchloom.storage.sources.formats import FORMATS
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 
 from batchloom.core.cancellation import stop_if_cancelled
@@ -54,12 +55,18 @@ def find(pipeline: Pipeline) -> list[Found]:
         by_subset[subset] = by_subset["train"].model_copy(update=files.model_dump(exclude_defaults=True))
     excluded = [str(pipeline.output.path), pipeline.run.cache]
     found = [
-        Found(input, subset, source)
+        Found(_as_steps(input) if pipeline.window and not source.time else input, subset, source)
         for subset, source in by_subset.items()
         for input in sources.find_inputs(source, excluded)
     ]
     _refuse_shared_files(found)
     return found
+
+
+def _as_steps(input: Input) -> Input:
+    """Where row order is the time, a text file's empty row is a step without values."""
+    is_text = "skip_rows" in FORMATS[input.format].keys
+    return replace(input, settings={**input.settings, "rows_are_steps": True}) if is_text else input
 
 
 def survey(pipeline: Pipeline, cache: Cache, pool: Pool, sizes: Sizes) -> list[Surveyed]:
