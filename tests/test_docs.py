@@ -219,7 +219,7 @@ def test_every_setting_is_documented_under_its_table_and_nothing_else_is():
 
 
 @pytest.mark.parametrize(
-    ("choices", "page"), [(STRATEGIES, "docs/stages.md"), (SCHEMES, "docs/stages.md"), (FORMATS, "docs/sources.md")]
+    ("choices", "page"), [(STRATEGIES, "docs/stages.md"), (SCHEMES, "docs/stages.md"), (FORMATS, "docs/formats.md")]
 )
 def test_every_strategy_scheme_and_format_is_documented(choices, page):
     assert [name for name in choices if f"`{name}`" not in text_of(page)] == []

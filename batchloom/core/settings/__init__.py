@@ -63,6 +63,10 @@ class Source(Table):
     on_missing: OnMissing = "keep"
     on_bad_row: Literal["error", "skip"] = "error"
 
+    sheet: StrictStr | Natural | None = None
+    resize: tuple[Count, Count] | None = None
+    mode: Literal["RGB", "RGBA", "L", "F"] | None = None
+
     # Overrides of what the readers detect.
     format: StrictStr | None = None
     delimiter: Annotated[StrictStr, Field(min_length=1)] | None = None

@@ -1,9 +1,9 @@
 """What a pipeline's settings add up to, where one of them depends on others."""
 
-from batchloom.core.settings.types import recorded
 from batchloom.core.schemes import SCHEMES
 from batchloom.core.settings import BALANCED, HELD_OUT, Files, Pipeline, SourceToRead, Window
 from batchloom.core.settings.columns import Rule
+from batchloom.core.settings.types import recorded
 
 
 def first_target(window: Window) -> int:

@@ -1,6 +1,5 @@
 """Parse each source file into the cache once, in parts, so that a new file costs only itself."""
 
-from batchloom.storage.sources.formats import FORMATS
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -19,6 +18,7 @@ from batchloom.storage.cache.fingerprints import check_unchanged, fingerprint, r
 from batchloom.storage.cache.parsed import ParsedInput, store_block
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.groups import Draft, Facts, Group, digest
+from batchloom.storage.sources.formats import FORMATS
 from batchloom.storage.sources.reader import File, Input, Part, Scan
 from batchloom.tasks.context import Notes, Sizes
 from batchloom.tasks.runtime.executor import Pool
