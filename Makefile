@@ -2,18 +2,22 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+PYTEST := $(BIN)/pytest -n 2 --dist loadgroup $(if $(SEED),--hypothesis-seed $(SEED))
 
 export PREFECT_SERVER_ANALYTICS_ENABLED := false
 export DO_NOT_TRACK := 1
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: demo test lint bench install torch
+.PHONY: demo check test lint bench install torch
 
 demo: $(VENV)/runnable
 	$(BIN)/batchloom demo demo
 
+check: lint
+	$(PYTEST) -m 'not system'
+
 test: install torch
-	$(BIN)/pytest -n 2 --dist loadgroup
+	$(PYTEST)
 
 lint: install
 	$(BIN)/ruff check .

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.projects import new_project, project  # noqa: F401
 from tests.support.servers import cluster, prefix, s3, s3_session  # noqa: F401
-from tests.support.services import browser, page, prefect_server  # noqa: F401
+from tests.support.services import browser, page, prefect_server, with_prefect_server  # noqa: F401
 
 # Before Prefect is imported: the tests must not find, or write to, the developer's own server.
 for name in [name for name in os.environ if name.startswith("PREFECT_")]:
@@ -19,12 +19,25 @@ atexit.register(shutil.rmtree, os.environ["PREFECT_HOME"], ignore_errors=True)
 
 os.environ.update(PREFECT_SERVER_ANALYTICS_ENABLED="false", DO_NOT_TRACK="1", AWS_EC2_METADATA_DISABLED="true")
 
-settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
-)
-settings.load_profile("seeded")
-
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+SYSTEM_FIXTURES = {"prefect_server", "s3_session", "cluster", "browser"}
+
+
+def pytest_configure(config):
+    """The random cases are the same in every run, unless `--hypothesis-seed` asks for others."""
+    is_fixed = config.getoption("--hypothesis-seed") is None
+    settings.register_profile(
+        "seeded", derandomize=is_fixed, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    )
+    settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` chooses
+def pytest_collection_modifyitems(items):
+    for item in items:
+        # The mark is for a test that asks for its server only as it runs.
+        if SYSTEM_FIXTURES & set(item.fixturenames) or with_prefect_server.mark in item.iter_markers():
+            item.add_marker(pytest.mark.system)
 
 
 @pytest.fixture(scope="session")

@@ -157,6 +157,7 @@ def test_ctrl_c_is_recorded_as_cancelled(prefect_server, project):
     assert eventually(lambda: prefect_server.runs(project.name)[0]["state_name"] == "Cancelled")
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)])
 def test_no_signal_leaves_the_temporary_server_behind(project, number, status):
     with Command("run", project.path, program=("-c", HANGING), PREFECT_HOME=project.folder / "prefect") as command:

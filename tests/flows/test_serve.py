@@ -13,7 +13,12 @@ from batchloom.storage.fs.local import LocalFolder
 from batchloom.storage.versions import Store
 from tests.support.services import Command, PrefectApi, batchloom_command, eventually
 
-pytestmark = pytest.mark.xdist_group("serve")
+pytestmark = [pytest.mark.system, pytest.mark.xdist_group("serve")]
+
+
+def query(home, sql):
+    with closing(sqlite3.connect(home / "prefect.db")) as database:
+        return database.execute(sql).fetchall()
 
 
 @pytest.fixture(scope="module")
@@ -33,8 +38,9 @@ def first_runs(tmp_path_factory, new_project):
             assert command.descendants()
         statuses = [one.wait(), other.wait()]
         survivors = one.survivors() + other.survivors()
+    tasks = query(home, "select state_name, count(*) from task_run group by 1")
     return SimpleNamespace(
-        home=home, projects=projects, statuses=statuses, survivors=survivors, err=one.err + other.err
+        home=home, projects=projects, statuses=statuses, survivors=survivors, tasks=tasks, err=one.err + other.err
     )
 
 
@@ -71,10 +77,7 @@ def test_first_runs_at_once_record_every_task_and_leave_no_process(first_runs):
     assert first_runs.statuses == [0, 0], first_runs.err
     assert first_runs.survivors == []
     assert "Traceback" not in first_runs.err
-    with closing(sqlite3.connect(first_runs.home / "prefect.db")) as database:
-        assert database.execute("select state_name, count(*) from task_run group by 1").fetchall() == [
-            ("Completed", 16)
-        ]
+    assert first_runs.tasks == [("Completed", 16)]
     assert not (first_runs.home / "profiles.toml").exists()
 
 
@@ -178,10 +181,15 @@ def test_a_port_that_batchloom_holds_is_named_as_such(served):
     assert f"another batchloom, whose UI is at {served.api.ui}" in refused.err
 
 
-def test_ctrl_c_pauses_the_schedules_and_leaves_no_process(served):
-    served.command.press_ctrl_c()
-    assert served.command.wait() == 130
-    assert served.command.survivors() == []
-    assert "Traceback" not in served.command.err
-    with closing(sqlite3.connect(served.home / "prefect.db")) as database:
-        assert database.execute("select paused from deployment where entrypoint not null").fetchall() == [(1,), (1,)]
+def test_ctrl_c_pauses_the_schedules_and_leaves_no_process(new_project, tmp_path):
+    projects = new_project(), new_project()
+    for project in projects:
+        project.write('[schedule]\ncron = "0 2 29 2 *"\n')
+    with Command("serve", *(project.path for project in projects), "--port", 0, PREFECT_HOME=tmp_path) as command:
+        api = PrefectApi(command.says(r"UI is at (http://127\.0\.0\.1:\d+)")[1])
+        eventually(lambda: deployment_of(api, projects[0])["last_polled"], "the runner's poll")
+        command.press_ctrl_c()
+        assert command.wait() == 130
+        assert command.survivors() == []
+    assert "Traceback" not in command.err
+    assert query(tmp_path, "select paused from deployment") == [(1,), (1,)]
