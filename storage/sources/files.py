@@ -1,23 +1,33 @@
 """Source files, local or at a URL: what they are, and their bytes."""
 
-import gzip
 import io
 import os
 import stat
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, Any, BinaryIO
+from typing import IO, BinaryIO, Self
 
 from batchloom.core.errors import InputError
-from batchloom.core.limits import ALWAYS_UNPACKED_BYTES, MAX_UNPACKING_RATIO
 from batchloom.core.urls import is_url, without_secrets
-from batchloom.core.wording import byte_size
 from batchloom.storage.fs.remote import file_system, open_url, requests_to
+from batchloom.storage.sources import packing
+from batchloom.storage.sources.packing import check_unpacked_size as check_unpacked_size
+from batchloom.storage.sources.packing import damaged as damaged
 from batchloom.storage.sources.reader import File
 
-_GZIP = b"\x1f\x8b"
 _CONTENT_TAGS = ("ETag", "etag", "md5Hash", "Content-MD5", "Digest", "generation", "mtime", "LastModified", "created")
+
+
+class Converted(str):
+    """A file's location, which opens as what the file was converted to. Messages still name the file."""
+
+    content: bytes
+
+    @classmethod
+    def of(cls, location: str, content: bytes) -> Self:
+        converted = cls(location)
+        converted.content = content
+        return converted
 
 
 def stat_file(location: str) -> File:
@@ -42,22 +52,34 @@ def restat(file: File) -> File:
 
 def open_raw(location: str) -> BinaryIO:
     """The bytes as they are stored."""
+    if isinstance(location, Converted):
+        return io.BytesIO(location.content)
     with _explained(location):
         return open_url(location) if is_url(location) else open(location, "rb")
 
 
 def is_packed(location: str) -> bool:
     with open_raw(location) as file:
-        return file.read(len(_GZIP)) == _GZIP
+        return packing.opener_for(file.read(packing.MARK_BYTES)) is not None
 
 
 @contextmanager
 def open_unpacked(location: str) -> Iterator[BinaryIO]:
-    """The content. That of a gzip file can only be read from the start."""
+    """The content. That of a packed file can only be read from the start."""
     with open_raw(location) as file:
-        packed = file.read(len(_GZIP)) == _GZIP
-        file.seek(0)
-        yield io.BufferedReader(_Gunzipped(file, without_secrets(location))) if packed else file
+        yield unpacked(file, location)
+
+
+def unpacked(file: BinaryIO, location: str) -> BinaryIO:
+    opener = packing.opener_for(file.read(packing.MARK_BYTES))
+    file.seek(0)
+    return io.BufferedReader(packing.Unpacked(file, without_secrets(location), opener)) if opener else file
+
+
+def refuse_packed(location: str) -> None:
+    """For a format that is not read from its start to its end."""
+    if is_packed(location):
+        raise InputError(f"{without_secrets(location)} is packed, and its format cannot be read so.\nUnpack it first.")
 
 
 def move_to(stream: IO[bytes], offset: int) -> None:
@@ -69,14 +91,6 @@ def move_to(stream: IO[bytes], offset: int) -> None:
         offset -= len(passed)
 
 
-def check_unpacked_size(unpacked: int, packed: int, name: str) -> None:
-    if unpacked > max(ALWAYS_UNPACKED_BYTES, MAX_UNPACKING_RATIO * packed):
-        raise InputError(
-            f"{name} unpacks {byte_size(packed)} to {byte_size(unpacked)}, "
-            f"and the limit is {MAX_UNPACKING_RATIO} times the packed size.\nIf that is right, unpack it first."
-        )
-
-
 def check_stored_size(location: str, declared: int) -> None:
     """Refuse at once a file that cannot hold as many bytes as its header declares."""
     name, size = without_secrets(location), stat_file(location).size
@@ -84,32 +98,6 @@ def check_stored_size(location: str, declared: int) -> None:
         check_unpacked_size(declared, size, name)
     elif size != declared:
         raise damaged(name, f"it has {size:,} bytes, and its header says {declared:,}")
-
-
-def damaged(name: str, fault: object) -> InputError:
-    return InputError(f"{name} is cut short or damaged: {str(fault).rstrip('. ')}.\nCopy or save it again.")
-
-
-class _Gunzipped(io.RawIOBase):
-    def __init__(self, file: BinaryIO, name: str) -> None:
-        self._file, self._name = file, name
-        self._content = gzip.GzipFile(fileobj=file)
-        self._unpacked = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._unpacked
-
-    def readinto(self, buffer: Any) -> int:
-        try:
-            count = self._content.readinto(memoryview(buffer)[: 1 << 20])
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise damaged(self._name, error) from None
-        self._unpacked += count
-        check_unpacked_size(self._unpacked, self._file.tell(), self._name)
-        return count
 
 
 @contextmanager

@@ -15,8 +15,8 @@ from batchloom.storage.sources.matching import Match
 from batchloom.storage.sources.reader import Reader
 
 _ALWAYS = ("path", "format", "label", "target", "missing", "on_missing", "on_bad_row")
-_COLUMNS = ("time", "series", "features", "ignore", "categorical", "time_format")
-_TEXT = (*_COLUMNS, "header", "skip_rows", "encoding", "decimal")
+_COLUMNS = ("time", "series", "features", "ignore", "categorical", "time_format", "century_start")
+_TEXT = (*_COLUMNS, "header", "header_rows", "quoting", "escape", "skip_rows", "encoding", "decimal")
 _HEAD_BYTES = 4096
 
 _NUMBER = rb"[-+]?[\d.]+(?:[eE][-+]?\d+)?"

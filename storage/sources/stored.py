@@ -56,7 +56,7 @@ def read_whole(array: Stored) -> Values:
 
 @dataclass(frozen=True)
 class RawArray:
-    """Values that lie end to end from an offset on: in a file, in its gzip stream, or in a member of a ZIP archive."""
+    """Values that lie end to end from an offset on: in a file, in its unpacked stream, or in a member of a ZIP archive."""
 
     name: str
     location: str
@@ -113,7 +113,7 @@ class RawArray:
     @contextmanager
     def _open(self) -> Iterator[IO[bytes]]:
         if self.member is None:
-            with open_unpacked(self.location) as stream:
+            with (open_unpacked if self.packed else open_raw)(self.location) as stream:
                 yield stream
         else:
             with open_archive(self.location, self.name) as archive, archive.open(self.member) as member:

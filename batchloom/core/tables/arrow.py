@@ -1,4 +1,8 @@
-"""Between Arrow and NumPy by their buffers. Arrow's own conversions import pandas, which outlasts a small run."""
+"""Between Arrow and NumPy by their buffers.
+
+`pa.array`, `pa.scalar` and `Array.to_numpy` all import pandas where it is installed, which takes longer than a small
+run. `np.from_dlpack` does not, but takes neither nulls nor booleans.
+"""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -22,7 +26,17 @@ def whole(column: ArrowArray) -> ArrowArray:
         return whole(column.dictionary).take(column.indices)
     if pa.types.is_large_string(column.type) or pa.types.is_string_view(column.type):
         return column.cast(pa.string())
-    return column
+    if pa.types.is_large_binary(column.type) or pa.types.is_binary_view(column.type):
+        return column.cast(pa.binary())
+    return _uuid_text(column) if isinstance(column.type, pa.UuidType) else column
+
+
+def _uuid_text(column: ArrowArray) -> ArrowArray:
+    """As in 123e4567-e89b-12d3-a456-426614174000."""
+    content = memoryview(column.storage.buffers()[1] or b"")[16 * column.offset :][: 16 * len(column)]
+    digits = np.frombuffer(content.hex().encode(), np.uint8).reshape(-1, 32)
+    text = np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1)
+    return with_nulls(slices(text.ravel(), 36 * np.arange(len(column) + 1)), is_null(column))
 
 
 def is_number(kind: ArrowType) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from batchloom.core.kernels.indexing import Mask, Values, steps
+from batchloom.core.kernels.indexing import Mask, Values, offsets_of, steps
 from batchloom.core.tables import arrow
 from batchloom.core.tables.arrow import ArrowArray, ArrowTable, ArrowType
 
@@ -27,7 +27,8 @@ def to_rows(table: ArrowTable) -> Values:
         table = table.cast(pa.schema([(name, common) for name in table.schema.names]), safe=False)
 
     rows = np.empty((table.num_rows, table.num_columns), dtype)
-    # A tile stays in the CPU's cache while it is turned. Its odd length keeps its columns out of each other's sets.
+    # A tile stays in the CPU's cache while it is transposed. Columns whose length is a multiple of a power of two would
+    # compete for the same few cache lines, so 17 sets two low bits of the length.
     tile_rows = max(_FEWEST_TILE_ROWS, _TILE_BYTES // (table.num_columns * dtype.itemsize)) | 17
     start = 0
     for batch in table.to_batches():
@@ -42,36 +43,83 @@ def is_list(kind: ArrowType) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.FixedShapeTensorType)
 
 
+def item_type(kind: ArrowType) -> ArrowType:
+    """What lists hold, however deeply they are nested."""
+    while is_list(kind):
+        kind = kind.value_type
+    return kind
+
+
+def holds_numbers(kind: ArrowType) -> bool:
+    kind = item_type(kind)
+    return bool(arrow.is_number_or_flag(kind) or pa.types.is_null(kind) or pa.types.is_decimal(kind))
+
+
+def is_text(kind: ArrowType) -> bool:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def is_text_list(kind: ArrowType) -> bool:
+    return is_list(kind) and is_text(kind.value_type)
+
+
 def list_shape(column: ArrowArray) -> tuple[int, ...]:
     """The shape of the first list that is there."""
     if isinstance(column.type, pa.FixedShapeTensorType):
-        return tuple(column.type.shape)
+        return tuple(column.type.shape[axis] for axis in _axes(column.type))
     shape = []
-    while is_list(column.type):
+    while is_list(kind := column.type):
         column = arrow.whole(column).drop_null().slice(0, 1).flatten()
-        shape.append(len(column))
+        shape.append(getattr(kind, "list_size", len(column)))
     return tuple(shape)
 
 
+def row_shapes(column: ArrowArray) -> Values:
+    """For each row of nested lists, their length at each depth, or -1 where they differ among themselves."""
+    rows, shapes = np.arange(len(column)), []
+    while is_list(column.type):
+        lengths = _lengths(column)
+        shape = np.zeros(len(shapes[0]) if shapes else len(column), np.int64)
+        shape[rows] = lengths
+        shape[rows[lengths != shape[rows]]] = -1
+        shapes.append(shape)
+        column = column.flatten()
+        rows = np.repeat(rows, lengths) if is_list(column.type) else rows
+    return np.stack(shapes, axis=1)
+
+
 def list_rows(column: ArrowArray, width: int) -> tuple[Values, Mask]:
-    """Lists, nested or not, as flat rows, and which of them have not `width` items. Those and null lists are NaN."""
-    items = column.storage if isinstance(column.type, pa.FixedShapeTensorType) else column
+    """Lists, nested or not, as flat rows, and which are ragged or have not `width` items. Those and nulls are NaN."""
+    is_tensor = isinstance(column.type, pa.FixedShapeTensorType)
+    items = column.storage if is_tensor else column
+    shapes = row_shapes(items)
     sizes = np.ones(len(column), np.int64)
     while is_list(items.type):
-        lengths = np.where(arrow.is_null(items), 0, arrow.to_numpy(pc.list_value_length(items)))
-        sizes = np.diff(np.append(0, np.cumsum(lengths))[np.append(0, np.cumsum(sizes))])
+        sizes = np.diff(offsets_of(_lengths(items))[offsets_of(sizes)])
         items = items.flatten()
     if not arrow.is_number(items.type):
         items = items.cast(pa.uint8() if pa.types.is_boolean(items.type) else pa.float64())
     values = arrow.to_numpy(items)
     if items.null_count:
         values = np.where(arrow.is_null(items), np.nan, values)
-    fits = sizes == width
+    if is_tensor:
+        values = values.reshape(-1, *column.type.shape).transpose(0, *np.add(_axes(column.type), 1)).ravel()
+    fits = (sizes == width) & (shapes >= 0).all(axis=1)
     if fits.all():
         return values.reshape(len(column), width), ~fits
     rows = np.full((len(column), width), np.nan, values.dtype if values.dtype.kind == "f" else np.float64)
     rows[fits] = values[np.repeat(fits, sizes)].reshape(int(fits.sum()), width)
     return rows, ~fits & ~arrow.is_null(column)
+
+
+def _lengths(lists: ArrowArray) -> Values:
+    return np.where(arrow.is_null(lists), 0, arrow.to_numpy(pc.list_value_length(lists)))
+
+
+def _axes(tensor: ArrowType) -> list[int]:
+    """A tensor may be stored with its axes in another order than they are meant."""
+    return list(tensor.permutation or range(len(tensor.shape)))
 
 
 def side_by_side(pieces: Sequence[Values], count: int) -> Values:
