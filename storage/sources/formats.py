@@ -4,18 +4,20 @@ import re
 from dataclasses import dataclass
 from importlib import import_module
 from types import ModuleType
-from typing import cast
+from typing import BinaryIO, cast
 
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Source
 from batchloom.core.urls import without_secrets
 from batchloom.core.wording import nearest, quoted
-from batchloom.storage.sources.files import open_unpacked
+from batchloom.storage.sources import packing
+from batchloom.storage.sources.files import open_raw, unpacked
 from batchloom.storage.sources.matching import Match
 from batchloom.storage.sources.reader import Reader
 
-_ALWAYS = ("path", "format", "label", "target", "missing", "on_missing", "on_bad_row")
-_COLUMNS = ("time", "series", "features", "ignore", "categorical", "time_format", "century_start")
+_ALWAYS = ("path", "format", "label", "classes", "target", "missing", "on_missing", "on_bad_row")
+_ROLES = ("time", "series", "features", "ignore", "categorical", "carry", "weight")
+_COLUMNS = (*_ROLES, "columns", "time_format", "century_start")
 _TEXT = (*_COLUMNS, "header", "header_rows", "quoting", "escape", "skip_rows", "encoding", "decimal")
 _HEAD_BYTES = 4096
 
@@ -50,7 +52,12 @@ FORMATS = {
     "tsv": Format("text.delimited", _TEXT),
     "whitespace": Format("text.delimited", _TEXT),
     "parquet": Format("parquet", _COLUMNS, (".parquet", ".pq"), rb"PAR1"),
-    "libsvm": Format("text.libsvm", ("index_base", "n_features"), (".libsvm", ".svm", ".svmlight"), _LIBSVM % _NUMBER),
+    "libsvm": Format(
+        "text.libsvm",
+        ("index_base", "n_features", "series", "carry"),
+        (".libsvm", ".svm", ".svmlight"),
+        _LIBSVM % _NUMBER,
+    ),
     "npy": Format("arrays.npy", _COLUMNS, (".npy",), rb"\x93NUMPY", holds_arrays=True),
     "npz": Format("arrays.npz", _COLUMNS, (".npz",), rb"(?s)PK\x03\x04.{26}[^\0]{1,200}\.npy", holds_arrays=True),
     "idx": Format("arrays.idx", _COLUMNS, (".idx",), rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x20]", holds_arrays=True),
@@ -68,11 +75,18 @@ def format_of(match: Match, given: str | None = None) -> str:
     if given is not None or match.is_zarr:
         return given or "zarr"
     for key, candidate in FORMATS.items():
-        if name.lower().removesuffix(".gz").endswith(candidate.suffixes):
+        if packing.SUFFIX.sub("", name.lower()).endswith(candidate.suffixes):
             return key
-    with open_unpacked(match.location) as file:
-        head = file.read(_HEAD_BYTES)
-    return next((key for key, known in FORMATS.items() if known.begins and re.match(known.begins, head)), "csv")
+    with open_raw(match.location) as file:
+        # Some formats are ZIP archives themselves, so the stored bytes are asked first.
+        stored = _by_content(file)
+        file.seek(0)
+        return stored or _by_content(unpacked(file, match.location)) or "csv"
+
+
+def _by_content(file: BinaryIO) -> str | None:
+    head = file.read(_HEAD_BYTES)
+    return next((key for key, known in FORMATS.items() if known.begins and re.match(known.begins, head)), None)
 
 
 def refuse_other_keys(source: Source, format_name: str, location: str) -> None:

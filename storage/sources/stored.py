@@ -56,7 +56,7 @@ def read_whole(array: Stored) -> Values:
 
 @dataclass(frozen=True)
 class RawArray:
-    """Values that lie end to end from an offset on: in a file, in its unpacked stream, or in a member of a ZIP archive."""
+    """Values that lie end to end from an offset on: in a file, packed or not, or in a member of a ZIP archive."""
 
     name: str
     location: str

@@ -77,10 +77,11 @@ def list_shape(column: ArrowArray) -> tuple[int, ...]:
 
 def row_shapes(column: ArrowArray) -> Values:
     """For each row of nested lists, their length at each depth, or -1 where they differ among themselves."""
-    rows, shapes = np.arange(len(column)), []
+    count, shapes = len(column), []
+    rows = np.arange(count)
     while is_list(column.type):
         lengths = _lengths(column)
-        shape = np.zeros(len(shapes[0]) if shapes else len(column), np.int64)
+        shape = np.zeros(count, np.int64)
         shape[rows] = lengths
         shape[rows[lengths != shape[rows]]] = -1
         shapes.append(shape)
