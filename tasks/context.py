@@ -2,17 +2,25 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from batchloom.core.kernels.indexing import Values, grouped, steps
 from batchloom.core.settings import Pipeline
-from batchloom.storage.arrays import CHUNK_BYTES, Array
+from batchloom.storage.arrays import Array
 from batchloom.storage.cache import Cache
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.fs.local import LocalFolder
 from batchloom.storage.groups import Draft, Group
-from batchloom.storage.sources.reader import BLOCK_BYTES
-from batchloom.tasks.runtime.executor import Item, Pool, Result
+from batchloom.storage.versions import Store
+from batchloom.tasks.facts import Schema, facts_of
+from batchloom.tasks.mover import move
+from batchloom.tasks.mover.buckets import Means
+from batchloom.tasks.mover.chunks import Chunk
+from batchloom.tasks.mover.rows import RowSource
+from batchloom.tasks.runtime.executor import Executor, Item, Result
+from batchloom.tasks.sizes import Sizes as Sizes
+from batchloom.tasks.survey import Surveyed
 
 _ITEMS_PER_TASK = 8
 
@@ -21,17 +29,6 @@ Convert = Callable[[Values], Values]
 
 def unchanged(values: Values) -> Values:
     return values
-
-
-@dataclass(frozen=True)
-class Sizes:
-    """How data is cut. None of it follows from the budget, which is why results do not depend on the budget."""
-
-    block_bytes: int = BLOCK_BYTES
-    """Of a parsed block, and of a tile of the statistics."""
-    chunk_bytes: int = CHUNK_BYTES
-    fan_out: int = 256
-    """The most buckets that one pass of the mover scatters to."""
 
 
 @dataclass
@@ -48,22 +45,41 @@ class Notes:
 
 
 @dataclass(frozen=True)
-class Context:
+class Setup:
+    """What is known of a run before any stage is computed."""
+
     pipeline: Pipeline
-    pool: Pool
     cache: Cache
+    store: Store
     sizes: Sizes
+    surveyed: list[Surveyed]
+    keys: dict[str, str]
+    """By stage."""
+
+
+@dataclass(frozen=True)
+class Context(Setup):
+    executor: Executor
     scratch: Folder
     forced: bool
     inputs: list[ParsedInput]
     """The parsed files that have rows: the source's, then those of held-out subsets."""
     entries: dict[str, Group]
-    """The results of the stages that this one depends on, by name."""
+    """The results of the stages that this one reads, by name."""
     notes: Notes = field(default_factory=Notes)
 
     @property
     def catalog(self) -> Group:
         return self.entries["catalog"]
+
+    @cached_property
+    def schema(self) -> Schema:
+        return facts_of(self.catalog, Schema)
+
+    def move(self, source: RowSource, chunks: list[Chunk], resume: bool = False) -> None:
+        means = Means(self.executor, self.scratch, self.sizes.chunk_bytes, self.sizes.fan_out)
+        self.notes.blocks += len(chunks)
+        self.notes.blocks_reused += move(means, source, chunks, resume)
 
     def warn(self, message: str) -> None:
         self.notes.warnings.append(message)
@@ -76,7 +92,7 @@ class Context:
         if not isinstance(folder, LocalFolder):
             return folder.overlapping(function, items)
         tasks = grouped(items, _ITEMS_PER_TASK)
-        done = self.pool.here.map("indexing", lambda _, task: list(map(function, task)), None, tasks)
+        done = self.executor.here.map("indexing", lambda _, task: list(map(function, task)), None, tasks)
         return [result for results in done for result in results]
 
     def put(self, draft: Draft, path: str, values: Values) -> None:

@@ -13,13 +13,18 @@ from batchloom.core.settings.derived import first_target
 from batchloom.core.wording import listed, quoted
 from batchloom.tasks.context import Context
 
+EXAMPLES = ("catalog", "window", "holdout")
+"""The stages that say which examples there are, and in which subset."""
+PLANS = (*EXAMPLES, "split_by_label", "shuffle", "partition")
+"""With those that put the train examples in order, before they are balanced."""
+
 
 class Examples:
     def __init__(self, context: Context) -> None:
         self._entries = context.entries
         self._catalog = context.catalog
         self._window = context.pipeline.window
-        self.classes: list[str] = context.catalog.facts["classes"] or []
+        self.classes: list[str] = context.schema.classes or []
 
     def all(self) -> Index:
         return self._all

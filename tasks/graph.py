@@ -1,72 +1,67 @@
-"""The stages, what each depends on, and their cache keys: declared once, for every way to run or plan them."""
+"""The stages in the order in which they run, and what follows from their declarations for one pipeline."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 
 from batchloom.core.settings import Pipeline
-from batchloom.core.settings.derived import fills, shuffles
-from batchloom.storage.groups import Draft, Facts, digest
-from batchloom.storage.versions import VERSION_DIGITS
-from batchloom.tasks.context import Context
-from batchloom.tasks.stages import balance, catalog, compress, holdout, normalize, partition, window, write
-from batchloom.tasks.stages.shuffle import shuffle
-from batchloom.tasks.stages.split_by_label import split_by_label
+from batchloom.tasks.context import Setup
+from batchloom.tasks.stage import AnyStage
+from batchloom.tasks.stages import (
+    balance,
+    catalog,
+    compress,
+    fill,
+    holdout,
+    ingest,
+    normalize,
+    partition,
+    shuffle,
+    split_by_label,
+    window,
+    write,
+)
 
-
-@dataclass(frozen=True)
-class Stage:
-    compute: Callable[[Context, Draft], Facts]
-    reads: tuple[str, ...]
-    """The stages whose results it reads, where the pipeline has them."""
-    wanted: Callable[[Pipeline], object]
-    settings: Callable[[Pipeline], object]
-    """As JSON: all of the pipeline that its result depends on, and no more."""
-    version: int = 1
-    """Raised when a change of code changes the result."""
-
-
-_EXAMPLES = ("catalog", "window", "holdout")
-_PLANS = (*_EXAMPLES, "split_by_label", "shuffle", "partition")
-
-# In the order in which they run, after ingest. The plans come first, so that their refusals come before the long work.
-STAGES = {
-    "catalog": Stage(catalog.catalog, ("ingest",), lambda p: True, catalog.settings),
-    "window": Stage(window.window, ("catalog",), lambda p: p.window, window.settings),
-    "holdout": Stage(holdout.holdout, ("catalog", "window"), lambda p: p.holdout, holdout.settings),
-    "split_by_label": Stage(split_by_label, _EXAMPLES, lambda p: p.split_by_label or p.balance, lambda p: None),
-    "shuffle": Stage(shuffle, _EXAMPLES, shuffles, lambda p: p.seed),
-    "partition": Stage(partition.partition, (*_EXAMPLES, "shuffle"), lambda p: p.partition, partition.settings),
-    "balance": Stage(balance.balance, _PLANS, lambda p: p.balance, balance.settings),
-    "normalize": Stage(normalize.normalize, _EXAMPLES, lambda p: p.normalize or fills(p), normalize.settings),
-    "compress": Stage(compress.compress, ("catalog", "normalize"), lambda p: p.compress, compress.settings),
-    "write": Stage(write.write, (*_PLANS, "balance", "normalize", "compress"), lambda p: True, write.settings),
-}
+# The plans come before the stages that read the features, so that their refusals come before the long work.
+_IN_ORDER: list[AnyStage] = [
+    ingest.STAGE,
+    catalog.STAGE,
+    window.STAGE,
+    holdout.STAGE,
+    split_by_label.STAGE,
+    shuffle.STAGE,
+    partition.STAGE,
+    balance.STAGE,
+    fill.STAGE,
+    normalize.STAGE,
+    compress.STAGE,
+    write.STAGE,
+]
+STAGES = {stage.name: stage for stage in _IN_ORDER}
 
 
 class Graph:
     """The stages that one pipeline has."""
 
     def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
-        self.names = ["ingest", *(name for name, stage in STAGES.items() if stage.wanted(pipeline))]
+        self.stages = {name: stage for name, stage in STAGES.items() if stage.wanted(pipeline)}
+        self.names = list(self.stages)
 
     def reads(self, name: str) -> list[str]:
-        return [other for other in self.names if name in STAGES and other in STAGES[name].reads]
+        return [other for other in self.names if name in self.stages and other in self.stages[name].reads]
 
     def ancestors(self, name: str) -> set[str]:
-        return {ancestor for other in self.reads(name) for ancestor in (other, *self.ancestors(other))}
+        found = {name}
+        for other in reversed(self.names):
+            if other in found:
+                found.update(self.reads(other))
+        return found - {name}
 
     def parents(self, name: str) -> list[str]:
         """The edges to draw: what it reads, less what it also reaches through another stage."""
         indirect = {ancestor for other in self.reads(name) for ancestor in self.ancestors(other)}
         return [other for other in self.reads(name) if other not in indirect]
 
-    def keys(self, ingest_key: str) -> dict[str, str]:
-        """The key of `write` is the name of the version."""
-        keys = {"ingest": ingest_key}
-        for name in self.names[1:]:
-            stage = STAGES[name]
-            keys[name] = digest(
-                [name, stage.version, stage.settings(self._pipeline), [keys[o] for o in self.reads(name)]]
-            )
-        return keys | {"write": keys["write"][:VERSION_DIGITS]}
+    def with_keys(self, setup: Setup) -> Setup:
+        keys: dict[str, str] = {}
+        for name, stage in self.stages.items():
+            keys[name] = stage.key(setup, [keys[other] for other in self.reads(name)])
+        return replace(setup, keys=keys)

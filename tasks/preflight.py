@@ -9,8 +9,8 @@ from batchloom.storage.cache import Cache
 from batchloom.storage.fs import open_folder
 from batchloom.storage.sources.formats import refuse_other_keys
 from batchloom.storage.versions import Store
+from batchloom.tasks import survey
 from batchloom.tasks.context import Sizes
-from batchloom.tasks.stages import ingest
 
 
 def preflight(pipeline: Pipeline, sizes: Sizes) -> None:
@@ -25,8 +25,8 @@ def preflight(pipeline: Pipeline, sizes: Sizes) -> None:
         raise InputError(
             f"run.cache is {without_secrets(pipeline.run.cache)}, which is a file.\nGive a folder."
         ) from None
-    first = ingest.find(pipeline)[0]
-    if ingest.was_scanned(first, Cache(cache), sizes):
+    first = survey.find(pipeline)[0]
+    if survey.was_scanned(first, Cache(cache), sizes):
         # A peek would load the format's reader, which is much of an unchanged run's time.
         refuse_other_keys(first.source, first.input.format, first.input.location)
     else:

@@ -3,32 +3,30 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from batchloom.core.change import Change
 from batchloom.core.errors import DamagedError, InputError
 from batchloom.core.settings import Pipeline
-from batchloom.core.settings.checks import check_form
-from batchloom.core.settings.derived import holdout_by
 from batchloom.core.wording import nearest, quoted
-from batchloom.storage.cache import Cache, find_or_build
-from batchloom.storage.cache.parsed import ParsedInput
+from batchloom.storage.cache import Cache
 from batchloom.storage.fs import open_folder
-from batchloom.storage.groups import METADATA, Draft, Facts, Group
+from batchloom.storage.fs.base import Folder
+from batchloom.storage.groups import METADATA, Group
 from batchloom.storage.versions import Store
-from batchloom.tasks.context import Context, Notes, Sizes
+from batchloom.tasks.context import Context, Notes, Setup, Sizes
 from batchloom.tasks.events import Observer, Result, StageReport
-from batchloom.tasks.graph import STAGES, Graph
-from batchloom.tasks.lifecycle import drift
+from batchloom.tasks.graph import Graph
 from batchloom.tasks.lifecycle.housekeeping import Clock, Housekeeper
-from batchloom.tasks.lifecycle.stability import moved_examples_warning
+from batchloom.tasks.lifecycle.origin import set_up
+from batchloom.tasks.lifecycle.publish import publish
 from batchloom.tasks.preflight import preflight
 from batchloom.tasks.runtime import retries
-from batchloom.tasks.runtime.choose import Pools
-from batchloom.tasks.runtime.executor import Pool
-from batchloom.tasks.stages import ingest
+from batchloom.tasks.runtime.choose import Executors
+from batchloom.tasks.runtime.executor import Executor
+from batchloom.tasks.stage import AnyStage, Output
+from batchloom.tasks.survey import one_file_of_each_subset
 
 
 class Runner:
@@ -51,154 +49,134 @@ class Runner:
         retries.patiently("The first look at the data", pipeline.run.retries, partial(preflight, pipeline, self._sizes))
         self.cache = Cache(open_folder(pipeline.run.cache))
         self.store = Store(open_folder(str(pipeline.output.path)))
-        self.keys: dict[str, str] = {}
-        self.entries: dict[str, Group] = {}
         self.attempts: Counter[str] = Counter()
         self.change: Change | None = None
 
         self._clock, self._housekeeper = clock, Housekeeper(pipeline, clock)
         self._forced = {name for name in self.graph.names if {name, *self.graph.ancestors(name)} & set(force)}
-        self._pools = Pools(pipeline)
-        self._surveyed: list[ingest.Surveyed] = []
-        self._inputs: list[ParsedInput] = []
+        self._executors = Executors(pipeline, partial(one_file_of_each_subset, pipeline))
+        self._setup: Setup
+        self._outputs: dict[str, Output] = {}
         self._reports: dict[str, StageReport] = {}
         self._seconds: defaultdict[str, float] = defaultdict(float)
+        self._attempt_began = self._began
         self._warnings: list[str] = []
+
+    @property
+    def entries(self) -> dict[str, Group]:
+        return {name: output for name, output in self._outputs.items() if isinstance(output, Group)}
+
+    @property
+    def version(self) -> Group:
+        """What the last stage has published."""
+        return self.entries[self.graph.names[-1]]
 
     def execute(self, name: str) -> StageReport:
         """One attempt at one stage."""
         self.attempts[name] += 1
         for observer in self.observers:
             observer.started(name, self.attempts[name])
-        began = time.perf_counter()
+        self._attempt_began = time.perf_counter()
         try:
             with self._housekeeper.attempt():
-                computed, notes = self._mending_the_cache(name)
-                if name == "write":
-                    self._publish(notes, computed, time.perf_counter() - began)
-                    notes.warnings += self._housekeeper.finish()
+                if not self._reports:
+                    self._set_up(name)
+                report, notes = self._mending_the_cache(name)
         except Exception as error:
+            self._seconds[name] += time.perf_counter() - self._attempt_began
             for observer in self.observers:
                 observer.failed(name, self.attempts[name], error)
             raise
-        finally:
-            self._seconds[name] += time.perf_counter() - began
 
+        self._reports[name] = report
         for warning in notes.warnings:
             self._warn(name, warning)
-        blocks = notes.blocks if name == "ingest" else max(1, notes.blocks)
-        report = self._reports[name] = StageReport(
-            name=name,
-            state="computed" if computed else "cached",
-            attempts=self.attempts[name],
-            seconds=round(self._seconds[name], 3),
-            blocks=blocks,
-            blocks_reused=notes.blocks_reused if computed else blocks,
-        )
         for observer in self.observers:
             observer.finished(report)
         return report
 
     def result(self) -> Result:
         seconds = round(time.perf_counter() - self._began, 3)
-        stages = list(self._reports.values())
-        return Result(str(self.store.folder), self.keys["write"], seconds, self._warnings, stages, self.change)
+        version, stages = self._setup.keys[self.graph.names[-1]], list(self._reports.values())
+        return Result(str(self.store.folder), version, seconds, self._warnings, stages, self.change)
 
-    def _mending_the_cache(self, name: str) -> tuple[bool, Notes]:
+    def _set_up(self, first_stage: str) -> None:
+        """Anew in each attempt at the first stage, since a file may have changed under the last one."""
+        self.cache.claim()
+        self._setup = set_up(self.pipeline, self.cache, self._executor(first_stage), self._sizes)
+        self._housekeeper.begin(self._setup)
+
+    def _mending_the_cache(self, name: str) -> tuple[StageReport, Notes]:
         """A flipped bit shows only when a later stage reads it. Its entry is then computed again, in the same run."""
         try:
             return self._run(name, name in self._forced)
         except DamagedError as error:
-            damaged = self._unseal_damaged()
+            damaged = self._unseal_damaged(name)
             if not damaged:
                 raise
             self._warn(name, f"The cache was damaged, and is being mended: {error}")
         for earlier in damaged:
-            _, notes = self._run(earlier, forced=False)
-            self._reports[earlier] = replace(
-                self._reports[earlier], state="computed", blocks_reused=notes.blocks_reused
-            )
+            report, _ = self._run(earlier, forced=False)
+            self._reports[earlier] = replace(report, seconds=self._reports[earlier].seconds)
         return self._run(name, name in self._forced)
 
-    def _unseal_damaged(self) -> list[str]:
-        used = [("ingest", part) for parsed in self._inputs for part in parsed.parts]
-        used += [(name, entry) for name, entry in self.entries.items() if name != "write"]
-        sound = self._pool("ingest").map("checking", _is_sound, None, [group for _, group in used])
+    def _unseal_damaged(self, reader: str) -> list[str]:
+        used = [(name, group) for name in self._reports for group in _groups_of(self._outputs[name])]
+        sound = self._executor(reader).map("checking", _is_sound, None, [group for _, group in used])
         damaged = [each for each, is_sound in zip(used, sound, strict=True) if not is_sound]
         for _, group in damaged:
             group.folder.remove(METADATA)
         return list(dict.fromkeys(name for name, _ in damaged))
 
-    def _run(self, name: str, forced: bool) -> tuple[bool, Notes]:
-        if name == "ingest":
-            return self._ingest(forced)
-        is_published = name == "write" and self.store.latest() == self.keys[name]
-        if name == "write":
-            if forced or not is_published:
-                self._housekeeper.hold_version(self.keys[name])
-            draft = Draft(self.store.folder / self.keys[name], self._sizes.chunk_bytes, durable=True)
-        else:
-            draft = Draft(self.cache.entry(name, self.keys[name]), self._sizes.chunk_bytes)
-        notes = Notes()
+    def _run(self, name: str, forced: bool) -> tuple[StageReport, Notes]:
+        stage = self.graph.stages[name]
+        with self.cache.scratch(self._housekeeper.token) as scratch:
+            context = self._context(name, scratch, forced)
+            if stage.publishes:
+                computed = self._publish(stage, context)
+            else:
+                self._outputs[name], computed = stage.obtain(context)
+        if stage.publishes:
+            context.notes.warnings += self._housekeeper.finish()
+        return self._report(name, computed, context.notes), context.notes
 
-        def build() -> Facts:
-            entries = {other: self.entries[other] for other in self.graph.reads(name) if other != "ingest"}
-            with self.cache.scratch(self._housekeeper.token) as scratch:
-                pool = self._pool(name)
-                context = Context(
-                    self.pipeline, pool, self.cache, self._sizes, scratch, forced, self._inputs, entries, notes
-                )
-                facts = STAGES[name].compute(context, draft)
-            return {"warnings": notes.warnings, "left_out": notes.left_out, "blocks": notes.blocks} | facts
+    def _publish(self, stage: AnyStage, context: Context) -> bool:
+        version = context.keys[stage.name]
+        was_latest = self.store.latest() == version
+        if context.forced or not was_latest:
+            self._housekeeper.hold_version(version)
+        self._outputs[stage.name], computed = stage.obtain(context)
+        if computed and was_latest and not context.forced:
+            context.warn(f"Version {version} was damaged or missing, and has been written again.")
+        if self.store.latest() != version:
+            self._housekeeper.confirm_version(version)
+            reports = [*self._reports.values(), self._report(stage.name, computed, context.notes)]
+            self.change = publish(context, version, self.version, reports, self._clock())
+        return computed
 
-        entry, computed = find_or_build(draft, build, forced)
-        self.entries[name] = entry
-        if computed and is_published and not forced:
-            notes.warnings.append(f"Version {self.keys[name]} was damaged or missing, and has been written again.")
-        if not computed:
-            notes.blocks = entry.facts["blocks"]
-            # A version lists the warnings of all the stages, which have each told their own.
-            notes.warnings = [] if name == "write" else entry.facts["warnings"]
-        if name == "catalog":
-            check_form(self.pipeline, entry.facts, "time" in entry and entry.array("time").dtype.kind == "M")
-        return computed, notes
+    def _context(self, name: str, scratch: Folder, forced: bool) -> Context:
+        earlier = [self._outputs[other] for other in self.graph.names[: self.graph.names.index(name)]]
+        files = next((output for output in reversed(earlier) if not isinstance(output, Group)), [])
+        entries = {other: entry for other, entry in self.entries.items() if other in self.graph.reads(name)}
+        inputs = [parsed for parsed in files if parsed.rows]
+        executor = self._executor(name)
+        return Context(
+            **vars(self._setup), executor=executor, scratch=scratch, forced=forced, inputs=inputs, entries=entries
+        )
 
-    def _ingest(self, forced: bool) -> tuple[bool, Notes]:
-        if "ingest" not in self._reports:
-            self.cache.claim()
-        notes, pool = Notes(), self._pool("ingest")
-        if "ingest" not in self._reports:
-            self._surveyed = ingest.survey(self.pipeline, self.cache, pool, self._sizes)
-            self.keys = self.graph.keys(ingest.key_of(self._surveyed))
-            self._housekeeper.begin(self._surveyed, self.keys)
-        inputs, computed = ingest.ingest(self._surveyed, self.cache, pool, self._sizes, forced, notes)
-        self._inputs = [parsed for parsed in inputs if parsed.rows]
-        return computed, notes
+    def _report(self, name: str, computed: bool, notes: Notes) -> StageReport:
+        seconds = round(self._seconds[name] + time.perf_counter() - self._attempt_began, 3)
+        reused = notes.blocks_reused if computed else notes.blocks
+        return StageReport(
+            name, "computed" if computed else "cached", self.attempts[name], seconds, notes.blocks, reused
+        )
 
-    def _publish(self, notes: Notes, computed: bool, seconds: float) -> None:
-        if (latest := self.store.latest()) == self.keys["write"]:
-            return
-        self._housekeeper.confirm_version(self.keys["write"])
-        if latest is not None:
-            # A damaged last version must not stand in the way of a sound one.
-            with suppress(DamagedError):
-                previous = self.store.open()
-                versions = previous.facts, self.entries["write"].facts
-                if warning := moved_examples_warning(*versions, self._inputs, holdout_by(self.pipeline)):
-                    notes.warnings.append(warning)
-                self.change = drift.compare(previous, self.entries["write"])
-        times = [(report.name, report.state, report.seconds) for report in self._reports.values()]
-        times.append(("write", "computed" if computed else "cached", round(self._seconds["write"] + seconds, 3)))
-        stages = [{"name": name, "state": state, "seconds": seconds} for name, state, seconds in times]
-        details = {"stages": stages, "change": self.change and self.change.lines()}
-        self.store.publish(self.keys["write"], self._clock(), details)
-
-    def _pool(self, name: str) -> Pool:
+    def _executor(self, name: str) -> Executor:
         def progress(step: str, done: int, total: int) -> None:
             for observer in self.observers:
                 observer.progressed(name, step, done, total)
 
-        return self._pools.reporting_to(progress)
+        return self._executors.reporting_to(progress)
 
     def _warn(self, name: str, message: str) -> None:
         self._warnings.append(message)
@@ -210,6 +188,10 @@ def run_untracked(runner: Runner) -> Result:
     for name in runner.graph.names:
         retries.patiently(name, runner.pipeline.run.retries, partial(runner.execute, name))
     return runner.result()
+
+
+def _groups_of(output: Output) -> list[Group]:
+    return [output] if isinstance(output, Group) else [part for parsed in output for part in parsed.parts]
 
 
 def _is_sound(_: None, group: Group) -> bool:

@@ -129,3 +129,16 @@ def _missing_values(block: Block) -> dict[str, Values]:
     unknown = unknown.reshape(len(block), math.prod(values.shape[1:]))
     unknown[[row.position for row in block.skipped]] = False
     return {"incomplete": unknown.any(axis=1), "missing": unknown.sum(axis=0)}
+
+
+def skipped_rows(inputs: list[ParsedInput]) -> list[Facts]:
+    skipped, start = [], 0
+    for parsed in inputs:
+        file = parsed.input.name
+        for block in parsed.blocks:
+            skipped += [
+                {"file": file, "line": row["line"], "row": start + row["position"], "reason": row["reason"]}
+                for row in block.facts["skipped"]
+            ]
+            start += len(block)
+    return skipped

@@ -5,20 +5,49 @@ from dataclasses import dataclass
 
 from batchloom.core.errors import DamagedError
 from batchloom.core.settings import Pipeline
-from batchloom.core.units import parse_size
 from batchloom.storage.cache import Cache
 from batchloom.storage.cache.origins import Origin, Origins
-from batchloom.storage.fs import open_folder, space
+from batchloom.storage.fs import space
 from batchloom.storage.groups import Facts, Group
 from batchloom.storage.versions import Store
 from batchloom.tasks.context import Sizes
-from batchloom.tasks.dry_run.needs import Needs, needs_of
 from batchloom.tasks.dry_run.reasons import why
+from batchloom.tasks.estimate import Estimate
+from batchloom.tasks.graph import Graph
 from batchloom.tasks.lifecycle.origin import foresee
 from batchloom.tasks.preflight import preflight
-from batchloom.tasks.runtime import resources
-from batchloom.tasks.stages.ingest import find_parsed
-from batchloom.tasks.stages.ingest.volume import Volume, counted_volume, estimated_volume
+from batchloom.tasks.runtime.choose import local_executor
+
+_PLAN_BYTES = 40  # of the driver's memory, for each example that is written
+_WORKING_COPIES = 2  # the mover holds rows that fit, and about as much again in its tasks
+
+
+@dataclass(frozen=True)
+class Needs:
+    rows: int
+    examples: int
+    cache_bytes: int
+    store_bytes: int
+    """Before compression."""
+    scratch_bytes: int
+    """In the cache, and given back as the version is written."""
+    data_memory: int
+    plan_memory: int
+    rows_estimated: bool
+    estimated: bool
+    """Whether the number of examples is."""
+    may_oversample: bool
+    may_widen: bool
+
+    @classmethod
+    def of(cls, estimate: Estimate, runs: bool) -> "Needs":
+        disk = estimate.cache_bytes, estimate.store_bytes, estimate.scratch_bytes
+        data_memory = min(estimate.budget, _WORKING_COPIES * estimate.moved_bytes)
+        plan_memory = max(estimate.examples, estimate.rows) * _PLAN_BYTES * runs
+        rows, examples, cache, store, scratch = map(round, (estimate.rows, estimate.examples, *disk))
+        estimated = estimate.rows_estimated or estimate.examples_estimated
+        doubts = estimate.rows_estimated, estimated, estimate.may_oversample, estimate.may_widen
+        return cls(rows, examples, cache, store, scratch, round(data_memory), round(plan_memory), *doubts)
 
 
 @dataclass(frozen=True)
@@ -45,24 +74,22 @@ class Plan:
 def plan(pipeline: Pipeline, sizes: Sizes | None = None) -> Plan:
     sizes = sizes or Sizes()
     preflight(pipeline, sizes)
-    cache, store = Cache(open_folder(pipeline.run.cache)), Store(open_folder(str(pipeline.output.path)))
-    origin, surveyed = foresee(pipeline, sizes)
-    parsed = cache.folder.overlapping(lambda each: find_parsed(cache, each), surveyed)
-    new = [number for number, found in enumerate(parsed) if found is None]
+    origin, setup = foresee(pipeline, sizes)
+    cache, store = setup.cache, setup.store
+    before = _run_before(Origins(cache, store), origin, store.latest())
+    estimate = Estimate(local_executor(pipeline).memory, _last_version(store))
+    stages: dict[str, str | None] = {}
+    for name, stage in Graph(pipeline).stages.items():
+        found = stage.find(setup)
+        stage.refine(estimate, setup, found if isinstance(found, Group) else None)
+        stages[name] = why(stage, setup, origin, before) if found is None else None
+        if found is None:
+            stage.needs(estimate, pipeline)
 
-    places = {name: cache.entry(name, key) for name, key in origin.keys.items() if name != "ingest"}
-    places["write"] = store.folder / origin.version
-    cached = {name: group for name, place in places.items() if (group := Group.find(place))}
-    to_run = (places.keys() - cached.keys()) | ({"ingest"} if new else set())
-    before, unparsed = _run_before(Origins(cache, store), origin, store.latest()), [origin.inputs[at] for at in new]
-    stages = {name: why(name, origin, before, unparsed) if name in to_run else None for name in origin.keys}
-
-    budget = parse_size(pipeline.run.memory) if pipeline.run.memory else resources.free_memory() // 2
-    counted = sum((counted_volume(found) for found in parsed if found), Volume())
-    estimated = estimated_volume([(surveyed[at].found.input, surveyed[at].found.source) for at in new])
-    needs = needs_of(pipeline, counted, estimated, cached, to_run, _last_version(store), budget)
-    is_latest = store.latest() == origin.version
-    return Plan(origin.version, is_latest, stages, len(surveyed), len(new), needs, _disks(cache, store, needs), budget)
+    needs = Needs.of(estimate, runs=any(stages.values()))
+    is_latest, files = store.latest() == origin.version, len(setup.surveyed)
+    disks = _disks(cache, store, needs)
+    return Plan(origin.version, is_latest, stages, files, estimate.files_to_parse, needs, disks, estimate.budget)
 
 
 def _run_before(origins: Origins, now: Origin, latest: str | None) -> Origin | None:

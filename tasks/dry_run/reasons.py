@@ -10,33 +10,36 @@ from batchloom.core.settings.types import Table
 from batchloom.core.wording import listed, quoted
 from batchloom.storage.cache.origins import Origin
 from batchloom.storage.groups import Facts
-from batchloom.tasks.graph import STAGES, Graph
+from batchloom.tasks.context import Setup
+from batchloom.tasks.graph import Graph
+from batchloom.tasks.stage import AnyStage, FileStage
 
 _MOST_NAMED = 3
+_READ_BY = ("source", "columns")
 _LOST = "its result is missing or damaged"
 
 
-def why(stage: str, now: Origin, before: Origin | None, unparsed: list[Facts]) -> str:
-    """`unparsed`: those of `now.inputs` that the cache lacks."""
+def why(stage: AnyStage, setup: Setup, now: Origin, before: Origin | None) -> str:
     if before is None:
         return "the cache knows no earlier run"
-    if stage not in before.keys:
+    if stage.name not in before.keys:
         return "the last run had no such stage"
-    if stage != "ingest" and before.keys[stage] == now.keys[stage]:
+    if not isinstance(stage, FileStage) and before.keys[stage.name] == now.keys[stage.name]:
         return _LOST
     with suppress(InputError):
         old, new = Pipeline(**before.settings), Pipeline(**now.settings)
-        if stage == "ingest":
-            return _unparsed_files(unparsed, before, old, new)
-        causes = _settings_of(stage, old, new) + _inputs_of(stage, now, before, Graph(old), Graph(new))
-        if causes:
+        causes = _settings_of(stage, old, new)
+        if isinstance(stage, FileStage):
+            lacking = [each for each, found in zip(now.inputs, stage.find_each(setup), strict=True) if found is None]
+            return "; ".join(causes) or _unparsed_files(lacking, before, old, new)
+        if causes := causes + _inputs_of(stage.name, now, before, Graph(old), Graph(new)):
             return "; ".join(causes)
     return "the last run was by another release of batchloom"
 
 
 def _unparsed_files(unparsed: list[Facts], before: Origin, old: Pipeline, new: Pipeline) -> str:
     paths, hashes, keys = ({each[field] for each in before.inputs} for field in ("path", "hash", "key"))
-    settings = [_told(path, old, new) for path in _changed(old, new) if path[0] == "source" and path[1] != "path"]
+    settings = [_told(path, old, new) for path in _changed(old, new) if path[0] in _READ_BY and path[-1] != "path"]
     by_cause: dict[str, list[str]] = {}
     for each in unparsed:
         if each["key"] in keys:
@@ -49,9 +52,8 @@ def _unparsed_files(unparsed: list[Facts], before: Origin, old: Pipeline, new: P
     return "; ".join(f"{cause}: {_files(files)}" for cause, files in by_cause.items())
 
 
-def _settings_of(stage: str, old: Pipeline, new: Pipeline) -> list[str]:
+def _settings_of(declared: AnyStage, old: Pipeline, new: Pipeline) -> list[str]:
     """A setting is to blame where putting its old value back changes what the stage is keyed by."""
-    declared = STAGES[stage]
     if declared.settings(old) == declared.settings(new):
         return []
     blamed = []
@@ -63,13 +65,11 @@ def _settings_of(stage: str, old: Pipeline, new: Pipeline) -> list[str]:
 
 
 def _inputs_of(stage: str, now: Origin, before: Origin, old: Graph, new: Graph) -> list[str]:
-    if stage == "catalog":
-        if now.keys["ingest"] == before.keys["ingest"]:
-            return []
+    changed = [other for other in new.reads(stage) if now.keys[other] != before.keys.get(other)]
+    if any(isinstance(new.stages[other], FileStage) for other in changed):
         paths, hashes = ({each[field] for each in now.inputs} for field in ("path", "hash"))
         removed = [each["path"] for each in before.inputs if each["path"] not in paths and each["hash"] not in hashes]
         return [f"removed: {_files(removed)}" if removed else "the parsed files changed"]
-    changed = [other for other in new.reads(stage) if now.keys[other] != before.keys.get(other)]
     nearest = [other for other in changed if not any(other in new.ancestors(later) for later in changed)]
     dropped = [f"{other} no longer runs" for other in old.reads(stage) if other not in new.names]
     return dropped + ([f"follows {', '.join(nearest)}"] if nearest else [])
@@ -96,6 +96,10 @@ def _with(table: Any, path: tuple[str, ...], value: Any) -> Any:
 
 def _told(path: tuple[str, ...], old: Pipeline, new: Pipeline) -> str:
     before, now, name = _at(old, path), _at(new, path), ".".join(path)
+    if isinstance(before, dict) and any(isinstance(rule, Table) for rule in (before | now).values()):
+        return (
+            f"[{name}] differs for {listed([quoted(key) for key in before | now if before.get(key) != now.get(key)])}"
+        )
     if isinstance(before, Table) or isinstance(now, Table):
         return f"[{name}] is {'new' if isinstance(now, Table) else 'gone'}"
     return f"{name} = {_value(now)}, was {_value(before)}"

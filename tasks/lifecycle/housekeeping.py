@@ -15,10 +15,9 @@ from batchloom.storage.groups import METADATA, Group
 from batchloom.storage.leases import Lease, removing
 from batchloom.storage.removal import remove_groups, remove_torn_updates
 from batchloom.storage.versions import Store
-from batchloom.tasks.context import Sizes
+from batchloom.tasks.context import Setup, Sizes
 from batchloom.tasks.graph import STAGES
 from batchloom.tasks.lifecycle.origin import foresee, origin_of
-from batchloom.tasks.stages.ingest import Surveyed
 
 Clock = Callable[[], float]
 
@@ -51,9 +50,9 @@ class Housekeeper:
         """Names the run's scratch."""
         return self._on_cache.token
 
-    def begin(self, surveyed: list[Surveyed], keys: dict[str, str]) -> None:
+    def begin(self, setup: Setup) -> None:
         """Hold all that the run needs of the cache. Then free what failed runs left and this one cannot use."""
-        self._origin = origin_of(self._pipeline, self._cache, surveyed, keys, self._clock())
+        self._origin = origin_of(setup, self._clock())
         self._hold_entries(self._origin)
         # What stands in the way now is met again by `finish`, which warns of it.
         with suppress(Exception):
@@ -142,7 +141,7 @@ class Housekeeper:
 
     def _sweep_cache(self, kept_versions: Callable[[], set[str]], abandoned_seconds: float) -> None:
         def unused() -> set[str]:
-            present = self._cache.all_names(["ingest", *STAGES])
+            present = self._cache.all_names(STAGES)
             origins = self._origins.read_all()
             own, kept = self._origins.own_names(), {self._origins.name_of(version) for version in kept_versions()}
             needed = set(self._origin.entries if self._origin else ())

@@ -8,31 +8,37 @@ from batchloom.storage.cache import Cache
 from batchloom.storage.cache.fingerprints import memo_name
 from batchloom.storage.cache.origins import Origin
 from batchloom.storage.fs import open_folder
-from batchloom.tasks.context import Sizes
+from batchloom.storage.versions import Store
+from batchloom.tasks.context import Setup, Sizes
 from batchloom.tasks.graph import Graph
-from batchloom.tasks.runtime.choose import local_pool
-from batchloom.tasks.stages.ingest import Surveyed, key_of, survey
+from batchloom.tasks.runtime.choose import local_executor
+from batchloom.tasks.runtime.executor import Executor
+from batchloom.tasks.survey import survey
 
 
-def origin_of(pipeline: Pipeline, cache: Cache, surveyed: list[Surveyed], keys: dict[str, str], now: float) -> Origin:
-    files = [file for each in surveyed for file in each.found.input.files]
-    inside = f"{cache.folder.location}/"
+def set_up(pipeline: Pipeline, cache: Cache, executor: Executor, sizes: Sizes) -> Setup:
+    """Hash the files that may have changed, and derive every stage's key."""
+    store = Store(open_folder(str(pipeline.output.path)))
+    return Graph(pipeline).with_keys(Setup(pipeline, cache, store, sizes, survey(pipeline, cache, executor, sizes), {}))
+
+
+def origin_of(setup: Setup, now: float) -> Origin:
+    pipeline, inside = setup.pipeline, f"{setup.cache.folder.location}/"
+    files = [file for each in setup.surveyed for file in each.found.input.files]
     entries = {
-        *(f"ingest/{each.key}" for each in surveyed),
-        *(f"{stage}/{key}" for stage, key in keys.items() if stage not in ("ingest", "write")),
+        *(f"{name}/{key}" for name, stage in Graph(pipeline).stages.items() for key in stage.cache_keys(setup)),
         *map(memo_name, files),
         *(file.location.removeprefix(inside) for file in files if file.location.startswith(inside)),
     }
     inputs = [
         {"path": each.found.input.name, "subset": each.found.subset, "hash": each.hash, "key": each.key}
-        for each in surveyed
+        for each in setup.surveyed
     ]
     settings = without_any_secrets(pipeline.model_dump(mode="json", exclude_defaults=True, exclude={"run", "schedule"}))
-    return Origin(str(open_folder(str(pipeline.output.path))), settings, inputs, keys, sorted(entries), now)
+    return Origin(str(setup.store.folder), settings, inputs, setup.keys, sorted(entries), now)
 
 
-def foresee(pipeline: Pipeline, sizes: Sizes) -> tuple[Origin, list[Surveyed]]:
+def foresee(pipeline: Pipeline, sizes: Sizes) -> tuple[Origin, Setup]:
     """What a run would be made from. Changed files are hashed, and nothing is written."""
-    cache = Cache(open_folder(pipeline.run.cache), read_only=True)
-    surveyed = survey(pipeline, cache, local_pool(pipeline), sizes)
-    return origin_of(pipeline, cache, surveyed, Graph(pipeline).keys(key_of(surveyed)), time.time()), surveyed
+    setup = set_up(pipeline, Cache(open_folder(pipeline.run.cache), read_only=True), local_executor(pipeline), sizes)
+    return origin_of(setup, time.time()), setup

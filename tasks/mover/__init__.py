@@ -7,14 +7,14 @@ the fan-out, to groups of buckets, which are then scattered in turn.
 """
 
 import secrets
+from itertools import zip_longest
 
 import numpy as np
 
 from batchloom.core.kernels.indexing import cut_by_weight, offsets_of, ranges
-from batchloom.tasks.context import Context
-from batchloom.tasks.mover.buckets import COPIES_PER_TASK, TASKS_PER_THREAD, Job, gather
+from batchloom.tasks.mover.buckets import COPIES_PER_TASK, TASKS_PER_THREAD, Job, Means, gather
 from batchloom.tasks.mover.chunks import Chunk, Place
-from batchloom.tasks.mover.rows import BOOKKEEPING_BYTES, Source
+from batchloom.tasks.mover.rows import BOOKKEEPING_BYTES, RowSource
 from batchloom.tasks.mover.scatter import scatter_pass
 from batchloom.tasks.mover.sweep import MOST_SWEEPS, cut_stretches, sweep
 
@@ -26,55 +26,56 @@ _NEARLY_ONCE = 1.5
 _TOLERATED_READS = 3  # scattering reads, writes and reads again, so reading this often costs no more
 
 
-def move(context: Context, source: Source, chunks: list[Chunk], resume: bool = False) -> None:
-    """With `resume`, chunks that an earlier attempt left whole are kept."""
-    context.notes.blocks += len(chunks)
-    if resume:
-        written = context.pool.map("checking", _is_written, None, [chunk.place for chunk in chunks])
-        context.notes.blocks_reused += sum(written)
-        chunks = [chunk for chunk, done in zip(chunks, written, strict=True) if not done]
-    if chunks:
-        mover = _Mover(context, source, chunks)
-        if not (context.pool is context.pool.here and (mover.streams() or mover.sweeps())):
-            mover.scatters()
+def move(means: Means, source: RowSource, chunks: list[Chunk], resume: bool = False) -> int:
+    """With `resume`, chunks that an earlier attempt left whole are kept. Gives how many those are."""
+    kept = means.executor.map("checking", _is_written, None, [chunk.place for chunk in chunks]) if resume else []
+    if wanted := [chunk for chunk, done in zip_longest(chunks, kept) if not done]:
+        _Mover(means, source, wanted).write()
+    return sum(kept)
 
 
 class _Mover:
-    """Three ways to write the chunks, the cheapest first. The first two say whether they applied."""
-
-    def __init__(self, context: Context, source: Source, chunks: list[Chunk]) -> None:
-        self._context, self._source, self._chunks = context, source, chunks
-        self._scratch = context.scratch / secrets.token_hex(4)
+    def __init__(self, means: Means, source: RowSource, chunks: list[Chunk]) -> None:
+        self._means, self._source, self._chunks = means, source, chunks
+        self._scratch = means.scratch / secrets.token_hex(4)
         self._weights = offsets_of([chunk.size + len(chunk.ids) * BOOKKEEPING_BYTES for chunk in chunks])
-        self._limit = _task_limit(context, int(self._weights[-1]))
+        self._limit = _task_limit(means, int(self._weights[-1]))
         self._bounds, source_bytes = source.pieces(self._limit)
         # Reading a small source again and again costs little beside writing a large output.
         self._growth = max(1, sum(chunk.size for chunk in chunks) / max(1, source_bytes))
-        self._least_share = min(1, context.sizes.chunk_bytes / self._limit)
+        self._least_share = min(1, means.chunk_bytes / self._limit)
 
-    def streams(self) -> bool:
-        limit = min(self._limit, _STREAMED_CHUNKS * self._context.sizes.chunk_bytes)
-        job = self._job(limit)
-        if applies := not job.reads_more_than(_NEARLY_ONCE, self._least_share):
+    def write(self) -> None:
+        """By the cheapest way that applies."""
+        is_local = self._means.executor is self._means.executor.here
+        if is_local and (job := self._sequential_job()):
             self._gather([job])
-        return applies
+        elif is_local and (stretches := self._few_stretches()):
+            self._sweep(stretches)
+        else:
+            self._scatter_and_gather()
 
-    def sweeps(self) -> bool:
-        pool = self._context.pool
-        stretches = cut_stretches(self._chunks, int(self._bounds[-1]), pool.memory)
-        if applies := not Job(stretches, self._bounds).reads_more_than(MOST_SWEEPS * self._growth, self._least_share):
-            in_a_piece = _SWEPT_SPARSE_CHUNKS if self._chunks[0].place.is_sparse else _SWEPT_CHUNKS
-            piece_bytes = min(in_a_piece * self._context.sizes.chunk_bytes, self._limit / (2 * COPIES_PER_TASK))
-            sweep(pool, self._source, self._source.pieces(int(piece_bytes) + 1)[0], stretches)
-        return applies
+    def _sequential_job(self) -> Job | None:
+        job = self._job(min(self._limit, _STREAMED_CHUNKS * self._means.chunk_bytes))
+        return None if job.reads_more_than(_NEARLY_ONCE, self._least_share) else job
 
-    def scatters(self) -> None:
+    def _few_stretches(self) -> list[list[Chunk]] | None:
+        stretches = cut_stretches(self._chunks, int(self._bounds[-1]), self._means.executor.memory)
+        are_many = Job(stretches, self._bounds).reads_more_than(MOST_SWEEPS * self._growth, self._least_share)
+        return None if are_many else stretches
+
+    def _sweep(self, stretches: list[list[Chunk]]) -> None:
+        in_a_piece = _SWEPT_SPARSE_CHUNKS if self._chunks[0].place.is_sparse else _SWEPT_CHUNKS
+        piece_bytes = min(in_a_piece * self._means.chunk_bytes, self._limit / (2 * COPIES_PER_TASK))
+        sweep(self._means.executor, self._source, self._source.pieces(int(piece_bytes) + 1)[0], stretches)
+
+    def _scatter_and_gather(self) -> None:
         jobs, tolerated = [self._job(self._limit)], _TOLERATED_READS * self._growth
         while any(verdicts := [job.reads_more_than(tolerated, self._least_share) for job in jobs]):
             settled = [job for job, scatter in zip(jobs, verdicts, strict=True) if not scatter]
             unsettled = [job for job, scatter in zip(jobs, verdicts, strict=True) if scatter]
             folder = self._scratch / secrets.token_hex(4)
-            jobs = settled + scatter_pass(self._context, self._source, unsettled, self._limit, folder)
+            jobs = settled + scatter_pass(self._means, self._source, unsettled, self._limit, folder)
             tolerated = _TOLERATED_READS
         self._gather(jobs)
         self._scratch.remove()
@@ -86,17 +87,15 @@ class _Mover:
 
     def _gather(self, jobs: list[Job]) -> None:
         task_bytes = COPIES_PER_TASK * max(self._limit, int(np.diff(self._weights).max()))
-        gather(self._context.pool, self._source, jobs, task_bytes, self._scratch)
+        gather(self._means.executor, self._source, jobs, task_bytes, self._scratch)
 
 
-def _task_limit(context: Context, output_bytes: int) -> int:
+def _task_limit(means: Means, output_bytes: int) -> int:
     """Bytes in a bucket or a piece: enough tasks for the threads, few enough for one pass, and within the budget."""
-    threads = context.pool.threads
-    for_threads = min(
-        _PREFERRED_BYTES, max(output_bytes // (TASKS_PER_THREAD * threads), 4 * context.sizes.chunk_bytes)
-    )
-    for_one_pass = output_bytes // context.sizes.fan_out + 1
-    return max(1, min(max(for_threads, for_one_pass), context.pool.memory // (COPIES_PER_TASK * threads)))
+    threads = means.executor.threads
+    for_threads = min(_PREFERRED_BYTES, max(output_bytes // (TASKS_PER_THREAD * threads), 4 * means.chunk_bytes))
+    for_one_pass = output_bytes // means.fan_out + 1
+    return max(1, min(max(for_threads, for_one_pass), means.executor.memory // (COPIES_PER_TASK * threads)))
 
 
 def _is_written(_: None, place: Place) -> bool:

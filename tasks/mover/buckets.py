@@ -10,13 +10,24 @@ from batchloom.core.kernels.rows import concatenate, take
 from batchloom.storage.cache.parcels import Parcel, pack, unpack
 from batchloom.storage.fs.base import Folder
 from batchloom.tasks.mover.chunks import Chunk, Place
-from batchloom.tasks.mover.rows import Scattered, Source
-from batchloom.tasks.runtime.executor import Pool
+from batchloom.tasks.mover.rows import RowSource, Scattered
+from batchloom.tasks.runtime.executor import Executor
 
 COPIES_PER_TASK = 4  # an open piece, the rows taken from it, those taken before, and all of them joined
 TASKS_PER_THREAD = 4
 
 Bucket = list[Chunk]
+
+
+@dataclass(frozen=True)
+class Means:
+    """All that the mover works with."""
+
+    executor: Executor
+    scratch: Folder
+    chunk_bytes: int
+    fan_out: int
+    """The most groups of buckets that one pass scatters to."""
 
 
 @dataclass(frozen=True)
@@ -52,14 +63,14 @@ def ids_of(bucket: Bucket) -> Index:
     return np.concatenate([chunk.ids for chunk in bucket])
 
 
-def gather(pool: Pool, source: Source, jobs: list[Job], task_bytes: int, scratch: Folder) -> None:
+def gather(executor: Executor, source: RowSource, jobs: list[Job], task_bytes: int, scratch: Folder) -> None:
     """Write every bucket. A cluster's workers get the ids by way of `scratch`, which keeps them out of the graph."""
     buckets = [(job, bucket) for job in jobs for bucket in job.buckets]
-    if pool is pool.here:
-        pool.map("writing", lambda _, each: _gather(source, _plan(*each)), None, buckets, task_bytes)
+    if executor is executor.here:
+        executor.map("writing", lambda _, each: _gather(source, _plan(*each)), None, buckets, task_bytes)
     else:
-        tasks = pool.here.map("planning", _packed_plan, scratch, list(enumerate(buckets)))
-        pool.map("writing", _gather, source, tasks, task_bytes)
+        tasks = executor.here.map("planning", _packed_plan, scratch, list(enumerate(buckets)))
+        executor.map("writing", _gather, source, tasks, task_bytes)
 
 
 @dataclass(frozen=True)
@@ -82,7 +93,7 @@ def _packed_plan(folder: Folder, numbered: tuple[int, tuple[Job, Bucket]]) -> _G
     return _plan(job, bucket, (folder, str(number)))
 
 
-def _gather(source: Source, task: _Gather) -> None:
+def _gather(source: RowSource, task: _Gather) -> None:
     ids, counts, bounds = unpack(task.plan) if isinstance(task.plan, Parcel) else task.plan
     needed, positions = distinct_and_places(ids)
     source = task.scattered or source

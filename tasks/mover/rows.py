@@ -1,5 +1,6 @@
 """Where the mover takes rows from. A source is opened a range at a time, and then hands out any of its rows."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -12,14 +13,34 @@ from batchloom.core.kernels.timeline import calendar_features, cut_windows
 from batchloom.core.transforms.transform import Transform
 from batchloom.storage.arrays import Array
 from batchloom.storage.cache.parcels import Parcel, unpack
-from batchloom.tasks.views.features import Readable, bytes_per_row, sparse_weights
 
 Take = Callable[[Index], Rows]
 
 BOOKKEEPING_BYTES = 48  # of index arrays, for each row that a task handles
 
 
-class Source(Protocol):
+class Readable(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    @property
+    def chunk_starts(self) -> Index:
+        """For dense rows: a read from one of these to another wastes nothing."""
+
+    def read(self, start: int, stop: int) -> Rows: ...
+
+
+def bytes_per_row(rows: Readable) -> int:
+    return math.prod(rows.shape[1:]) * rows.dtype.itemsize
+
+
+def sparse_weights(indptr: Index) -> Index:
+    """Where each sparse row starts, in bytes of memory: 8 for a value or an offset, and up to 8 for an index."""
+    return indptr * 16 + np.arange(len(indptr)) * 8
+
+
+class RowSource(Protocol):
     def pieces(self, limit: int) -> tuple[Index, int]:
         """Bounds of ranges that take about `limit` bytes to open and hand out, and the bytes of all when open."""
 

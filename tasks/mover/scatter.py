@@ -10,9 +10,8 @@ from batchloom.core.kernels.rows import take, to_arrays
 from batchloom.storage.cache.parcels import Parcel, pack, unpack
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.fs.space import free_bytes, refuse_past
-from batchloom.tasks.context import Context
-from batchloom.tasks.mover.buckets import COPIES_PER_TASK, TASKS_PER_THREAD, Bucket, Job, ids_of
-from batchloom.tasks.mover.rows import Fragment, Scattered, Source
+from batchloom.tasks.mover.buckets import COPIES_PER_TASK, TASKS_PER_THREAD, Bucket, Job, Means, ids_of
+from batchloom.tasks.mover.rows import Fragment, RowSource, Scattered
 
 
 @dataclass(frozen=True)
@@ -23,15 +22,15 @@ class _Scatter:
     folder: Folder
 
 
-def scatter_pass(context: Context, source: Source, jobs: list[Job], limit: int, folder: Folder) -> list[Job]:
+def scatter_pass(means: Means, source: RowSource, jobs: list[Job], limit: int, folder: Folder) -> list[Job]:
     """Split each job's buckets into groups, and give each group a source of its own."""
     children = []
     # Jobs go in waves: enough at once for every thread, and few enough that scratch holds few rows twice.
     pieces = offsets_of([len(job.bounds) - 1 for job in jobs])
-    for start, stop in ranges(cut_by_weight(pieces, TASKS_PER_THREAD * context.pool.threads)):
-        plans = [_plan_scatter(context, jobs[number], folder / number) for number in range(start, stop)]
+    for start, stop in ranges(cut_by_weight(pieces, TASKS_PER_THREAD * means.executor.threads)):
+        plans = [_plan_scatter(means, jobs[number], folder / number) for number in range(start, stop)]
         tasks = [task for _, own in plans for task in own]
-        sent = iter(context.pool.map("scattering", _scatter, source, tasks, COPIES_PER_TASK * limit))
+        sent = iter(means.executor.map("scattering", _scatter, source, tasks, COPIES_PER_TASK * limit))
         for job, (groups, own) in zip(jobs[start:stop], plans, strict=True):
             if job.scattered:
                 job.scattered.discard()
@@ -43,15 +42,15 @@ def scatter_pass(context: Context, source: Source, jobs: list[Job], limit: int, 
     return children
 
 
-def _plan_scatter(context: Context, job: Job, folder: Folder) -> tuple[list[list[Bucket]], list[_Scatter]]:
+def _plan_scatter(means: Means, job: Job, folder: Folder) -> tuple[list[list[Bucket]], list[_Scatter]]:
     """The groups, and a task for each piece that any of them needs."""
-    count = min(len(job.buckets), context.sizes.fan_out)
+    count = min(len(job.buckets), means.fan_out)
     groups = [job.buckets[start:stop] for start, stop in ranges(np.arange(count + 1) * len(job.buckets) // count)]
-    needs = context.pool.here.map("planning", _needs, job.bounds, groups)
+    needs = means.executor.here.map("planning", _needs, job.bounds, groups)
     if not job.scattered:
         check_scratch(folder, int(sum(map(_scattered_bytes, groups, needs))))
     pieces = [piece for piece in enumerate(zip(*needs, strict=True)) if any(map(len, piece[1]))]
-    routes = context.pool.here.map("planning", _plan_route, folder, pieces)
+    routes = means.executor.here.map("planning", _plan_route, folder, pieces)
     return groups, [_Scatter(job.scattered, route, folder) for route in routes]
 
 
@@ -71,7 +70,7 @@ def _plan_route(folder: Folder, piece: tuple[int, tuple[Index, ...]]) -> Parcel:
     return pack(folder, str(number), [np.concatenate(needs), np.array([len(ids) for ids in needs])])
 
 
-def _scatter(source: Source, task: _Scatter) -> list[Fragment | None]:
+def _scatter(source: RowSource, task: _Scatter) -> list[Fragment | None]:
     route, counts = unpack(task.route)
     take_rows = (task.scattered or source).open(int(route.min()), int(route.max()) + 1)
 

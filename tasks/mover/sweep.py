@@ -7,8 +7,8 @@ import numpy as np
 from batchloom.core.kernels.indexing import Index, Values, grouped, ranges
 from batchloom.core.kernels.rows import Csr, Rows, concatenate, take
 from batchloom.tasks.mover.chunks import Chunk
-from batchloom.tasks.mover.rows import Source
-from batchloom.tasks.runtime.executor import Pool
+from batchloom.tasks.mover.rows import RowSource
+from batchloom.tasks.runtime.executor import Executor
 
 MOST_SWEEPS = 4  # a sweep costs less than a bucket's own read: all threads share it, and it takes no fresh memory
 _KEPT_SHARE = 0.8  # of the budget; the rest is for the pieces in flight and the allocator
@@ -42,7 +42,7 @@ def cut_stretches(chunks: list[Chunk], source_rows: int, memory: int) -> list[li
     return stretches
 
 
-def sweep(pool: Pool, source: Source, bounds: Index, stretches: Sequence[list[Chunk]]) -> None:
+def sweep(executor: Executor, source: RowSource, bounds: Index, stretches: Sequence[list[Chunk]]) -> None:
     """Write each stretch of chunks in turn. `bounds` cut the source into the pieces that are read at a time."""
     first_id = stretches[0][0].ids[:1]
     like = source.open(int(first_id[0]), int(first_id[0]) + 1)(first_id)
@@ -52,15 +52,17 @@ def sweep(pool: Pool, source: Source, bounds: Index, stretches: Sequence[list[Ch
         cuts = np.searchsorted(needed, bounds)
         pieces = [piece for piece in zip(ranges(bounds), ranges(cuts), strict=True) if piece[1][0] < piece[1][1]]
         if isinstance(like, Csr):
-            rows = concatenate(pool.map("reading", _read_joined, (source, needed), grouped(pieces, _PIECES_PER_TASK)))
+            rows = concatenate(
+                executor.map("reading", _read_joined, (source, needed), grouped(pieces, _PIECES_PER_TASK))
+            )
         else:
             # One buffer serves every stretch, since fresh memory costs as much as the copy into it.
             if len(buffer) < len(needed):
                 rows = buffer = np.empty(0)
                 buffer = np.empty((len(needed), *like.shape[1:]), like.dtype)
             rows = buffer
-            pool.map("reading", _read_into, (source, needed, buffer), grouped(pieces, _PIECES_PER_TASK))
-        pool.map("writing", _write, (rows, places, first), grouped(chunks, _CHUNKS_PER_TASK))
+            executor.map("reading", _read_into, (source, needed, buffer), grouped(pieces, _PIECES_PER_TASK))
+        executor.map("writing", _write, (rows, places, first), grouped(chunks, _CHUNKS_PER_TASK))
         del rows, needed, places
 
 
@@ -81,16 +83,16 @@ def _rows_of(chunks: list[Chunk]) -> tuple[Index, Values, int]:
     return needed, places, first
 
 
-def _read(source: Source, needed: Index, piece: _Piece) -> Rows:
+def _read(source: RowSource, needed: Index, piece: _Piece) -> Rows:
     whole, share = piece
     return source.open(*whole)(needed[slice(*share)])
 
 
-def _read_joined(shared: tuple[Source, Index], pieces: Sequence[_Piece]) -> Rows:
+def _read_joined(shared: tuple[RowSource, Index], pieces: Sequence[_Piece]) -> Rows:
     return concatenate([_read(*shared, piece) for piece in pieces])
 
 
-def _read_into(shared: tuple[Source, Index, Values], pieces: Sequence[_Piece]) -> None:
+def _read_into(shared: tuple[RowSource, Index, Values], pieces: Sequence[_Piece]) -> None:
     source, needed, buffer = shared
     for piece in pieces:
         buffer[slice(*piece[1])] = _read(source, needed, piece)

@@ -13,23 +13,23 @@ from typing import Any
 from batchloom.tasks.runtime import worker_checks
 from batchloom.tasks.runtime.cluster import STOP_SECONDS, Cluster, patience
 from batchloom.tasks.runtime.cluster_work import Call, Work, packed, stop
-from batchloom.tasks.runtime.executor import Item, Pool, Progress, Result, Shared, task_graph
+from batchloom.tasks.runtime.executor import Executor, Item, Progress, Result, Shared, task_graph
 
 _POLL_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
-class ClusterPool(Pool):
+class ClusterExecutor(Executor):
     """`threads` and `memory` are those of all workers together."""
 
     cluster: Cluster
     worker_memory: int
-    driver: Pool
+    driver: Executor
 
     @classmethod
     def of(
-        cls, cluster: Cluster, workers: Sequence[worker_checks.Capacity], budget: int | None, driver: Pool
-    ) -> "ClusterPool":
+        cls, cluster: Cluster, workers: Sequence[worker_checks.Capacity], budget: int | None, driver: Executor
+    ) -> "ClusterExecutor":
         """The budget is each worker's. Any task may land on any worker, so the smallest sets the size of tasks."""
         worker_memory = budget or min(worker.memory for worker in workers) // 2
         threads = sum(worker.threads for worker in workers)
@@ -37,7 +37,7 @@ class ClusterPool(Pool):
         return cls(threads, memory, driver.progress, cluster, worker_memory, driver)
 
     @property
-    def here(self) -> Pool:
+    def here(self) -> Executor:
         return self.driver
 
     def _compute(

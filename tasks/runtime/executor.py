@@ -18,7 +18,7 @@ Progress = Callable[[str, int, int], None]
 
 
 @dataclass(frozen=True)
-class Pool:
+class Executor:
     """Runs each task as `function(shared, item)`. `shared` may be large; an item must be small."""
 
     threads: int
@@ -26,7 +26,7 @@ class Pool:
     progress: Progress
 
     @property
-    def here(self) -> "Pool":
+    def here(self) -> "Executor":
         """Threads of this process, for work on plans that live in its memory."""
         return self
 
@@ -83,15 +83,15 @@ class Pool:
 
         self.progress(step, 0, len(graph))
         threads = max(1, min(self.threads, self.memory // max(1, task_bytes)))
-        executor = ThreadPoolExecutor(threads, "batchloom")
+        running = ThreadPoolExecutor(threads, "batchloom")
         try:
             callbacks = [(None, None, None, count, None)]
-            results: Sequence[Result] = get_async(executor.submit, threads, graph, wanted, callbacks=callbacks)
+            results: Sequence[Result] = get_async(running.submit, threads, graph, wanted, callbacks=callbacks)
             return results
         finally:
             # No task may still be writing when the stage is tried again.
             cancelled.set()
-            executor.shutdown(cancel_futures=True)
+            running.shutdown(cancel_futures=True)
 
 
 def task_graph(

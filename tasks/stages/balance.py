@@ -11,10 +11,14 @@ from batchloom.core.kernels.randomness import stream
 from batchloom.core.settings import Balance, Pipeline
 from batchloom.core.strategies import RESAMPLING, STRATEGIES, Batches, Request, apportion, held_weights
 from batchloom.core.tables.vocabulary import find_class
-from batchloom.core.wording import counted, nearest, quoted
-from batchloom.storage.groups import Draft, Facts
-from batchloom.tasks.context import Context
-from batchloom.tasks.examples import Examples
+from batchloom.core.wording import byte_size, counted, nearest, quoted
+from batchloom.storage.groups import Draft, Facts, Group
+from batchloom.tasks.context import Context, Setup
+from batchloom.tasks.estimate import Estimate
+from batchloom.tasks.examples import PLANS, Examples
+from batchloom.tasks.facts import Mix
+from batchloom.tasks.runtime.resources import free_memory
+from batchloom.tasks.stage import Stage
 
 MOST_GROWTH = 20
 
@@ -27,7 +31,7 @@ def settings(pipeline: Pipeline) -> object:
     return [wanted.model_dump(), pipeline.seed if wanted.strategy in RESAMPLING else None]
 
 
-def balance(context: Context, draft: Draft) -> Facts:
+def balance(context: Context, draft: Draft) -> Mix:
     """Worker i gets order[workers[i]:workers[i + 1]], in batches of the sizes[batches[i]:batches[i + 1]]."""
     wanted, examples = context.pipeline.balance, Examples(context)
     assert wanted is not None
@@ -38,6 +42,8 @@ def balance(context: Context, draft: Draft) -> Facts:
         batches = wanted.batches or strategy.default_batches(counts, weights, wanted.batch_size)
         if wanted.batches is None:
             _check_default(context, wanted, examples, len(shares), batches)
+        else:
+            _check_size(wanted, len(shares), batches)
         _report_draws(context, wanted, examples, counts, weights, batches)
     if any(weight < 1 for weight in wanted.mix.values()) and len(wanted.mix) < len(examples.classes):
         context.warn("balance.mix holds weights, not shares, and a class that it does not name weighs 1.")
@@ -51,11 +57,11 @@ def balance(context: Context, draft: Draft) -> Facts:
         return shares[worker][positions], np.diff(offsets)
 
     largest = max(batches * wanted.batch_size, *map(len, shares))
-    plans = context.pool.here.map("planning", plan, None, range(len(shares)), largest * _PLANNING_BYTES)
+    plans = context.executor.here.map("planning", plan, None, range(len(shares)), largest * _PLANNING_BYTES)
     for parts, name, bounds in zip(zip(*plans, strict=True), ("order", "sizes"), ("workers", "batches"), strict=True):
         context.put(draft, name, np.concatenate(parts))
         context.put(draft, bounds, offsets_of([len(part) for part in parts]))
-    return {"mix": (weights / weights.sum()).tolist() if wanted.strategy in RESAMPLING else None}
+    return Mix((weights / weights.sum()).tolist() if wanted.strategy in RESAMPLING else None)
 
 
 def _weights(wanted: Balance, classes: list[str]) -> Values:
@@ -67,6 +73,16 @@ def _weights(wanted: Balance, classes: list[str]) -> Values:
         weights[code] = Fraction(repr(weight))
     scale = math.lcm(*{weight.denominator for weight in weights})
     return np.array([int(weight * scale) for weight in weights], object)
+
+
+def _check_size(wanted: Balance, workers: int, batches: int) -> None:
+    examples, free = batches * wanted.batch_size * workers, free_memory()
+    if examples * _PLANNING_BYTES > free:
+        raise InputError(
+            f"balance.batches = {batches} asks for {examples:,} examples, whose plan needs "
+            f"{byte_size(examples * _PLANNING_BYTES)} of memory, and {byte_size(free)} is free.\n"
+            "Lower balance.batches: it counts one worker's batches in one epoch."
+        )
 
 
 def _check_default(context: Context, wanted: Balance, examples: Examples, workers: int, batches: int) -> None:
@@ -101,3 +117,38 @@ def _report_draws(
     if (surplus > 0).any():
         repeated = examples.class_names(surplus.max(axis=0) > 0)
         context.warn(f"balance.batches = {batches} needs repeats of {repeated}, though the strategy is undersample.")
+
+
+def _refine(estimate: Estimate, setup: Setup, entry: Group | None) -> None:
+    wanted, partition = setup.pipeline.balance, setup.pipeline.partition
+    assert wanted is not None
+    if entry:
+        estimate.balanced = len(entry.array("order"))
+    elif wanted.batches:
+        estimate.balanced = wanted.batches * wanted.batch_size * (partition.workers if partition else 1)
+    elif wanted.strategy in RESAMPLING:
+        growth = _last_growth(wanted, estimate.last_version)
+        estimate.balanced, estimate.examples_estimated = estimate.train * (growth or 1), True
+        estimate.may_oversample = not growth and wanted.strategy == "oversample"
+
+
+def _last_growth(wanted: Balance, version: Facts | None) -> float | None:
+    """By how much the same resampling changed the train set of the last version."""
+    before = version and version["pipeline"].get("balance")
+    if (
+        not (version and before)
+        or before.get("batches")
+        or (before["strategy"], before["mix"]) != (wanted.strategy, wanted.mix)
+    ):
+        return None
+    return float(sum(version["subsets"]["train"]["workers"]) / version["subsets"]["train"]["examples"])
+
+
+STAGE = Stage(
+    name="balance",
+    compute=balance,
+    reads=PLANS,
+    wanted=lambda pipeline: pipeline.balance,
+    settings=settings,
+    refine=_refine,
+)

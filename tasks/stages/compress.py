@@ -5,10 +5,12 @@ import numpy as np
 from batchloom.core.kernels.indexing import Index
 from batchloom.core.settings import Pipeline
 from batchloom.core.transforms.transform import Transform
-from batchloom.storage.groups import Draft, Facts
-from batchloom.tasks.context import Context
-from batchloom.tasks.stages.fill import filled_features
-from batchloom.tasks.views.features import Readable, tiles
+from batchloom.storage.groups import Draft, Group
+from batchloom.tasks.context import Context, Setup
+from batchloom.tasks.estimate import Estimate
+from batchloom.tasks.mover.rows import Readable
+from batchloom.tasks.stage import Stage
+from batchloom.tasks.views.features import filled_features, tiles
 from batchloom.tasks.views.fitted import feature_transform
 
 _TILES_HELD_BY_A_TASK = 4
@@ -18,16 +20,31 @@ def settings(pipeline: Pipeline) -> object:
     return pipeline.compress and pipeline.compress.threshold
 
 
-def compress(context: Context, draft: Draft) -> Facts:
+def compress(context: Context, draft: Draft) -> None:
     """`sizes`: by source row."""
     features = filled_features(context)
     shared = features, feature_transform(context, "float64")
     ranges = tiles(context, features, context.catalog.read_if_present("indptr"))
-    sizes = context.pool.map("counting", _count, shared, ranges, _TILES_HELD_BY_A_TASK * context.sizes.block_bytes)
+    sizes = context.executor.map("counting", _count, shared, ranges, _TILES_HELD_BY_A_TASK * context.sizes.block_bytes)
     draft.put("sizes", np.concatenate(sizes))
-    return {}
 
 
 def _count(shared: tuple[Readable, Transform], tile: tuple[int, int]) -> Index:
     features, transform = shared
     return transform.kept_per_row(features.read(*tile))
+
+
+def _refine(estimate: Estimate, setup: Setup, entry: Group | None) -> None:
+    estimate.sparse = True
+    if entry:
+        estimate.values = float(entry.read("sizes").mean())
+
+
+STAGE = Stage(
+    name="compress",
+    compute=compress,
+    reads=("catalog", "fill", "normalize"),
+    wanted=lambda pipeline: pipeline.compress,
+    settings=settings,
+    refine=_refine,
+)

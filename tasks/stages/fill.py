@@ -1,81 +1,54 @@
-"""Fill missing values forward within each run, and keep the result in source order, as the catalog's `filled`."""
+"""Fill missing values forward within each run, and keep the result in source order."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
 from batchloom.core.cancellation import stop_if_cancelled
 from batchloom.core.kernels.filling import filled_forward, run_starts
-from batchloom.core.kernels.indexing import Index, Mask, Values, distinct, offsets_of, ranges, steps
+from batchloom.core.kernels.indexing import Index, Mask, distinct, offsets_of, ranges, steps
 from batchloom.core.kernels.rows import Csr, Rows, concatenate, dense, take
 from batchloom.core.kernels.timeline import Timeline, arrange
+from batchloom.core.settings import Pipeline
 from batchloom.storage.arrays import Array
 from batchloom.storage.cache.parcels import Parcel, pack, unpack
 from batchloom.storage.groups import CsrArray, Draft
 from batchloom.tasks.context import Context
-from batchloom.tasks.mover import move
+from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.mover.chunks import dense_chunks
-from batchloom.tasks.mover.rows import RowsOf
-from batchloom.tasks.views.features import Features, Readable, observed_features
+from batchloom.tasks.mover.rows import Readable, RowsOf
+from batchloom.tasks.stage import Stage
+from batchloom.tasks.views.features import Features, observed_features
 
 
-def write_filled(
-    context: Context, draft: Draft, features: Features, usable: Mask, series: Values | None, time: Values | None
-) -> None:
-    window = context.pipeline.window
-    timeline = arrange(usable, series, time, *((window.sort, window.max_gap) if window else ()))
-    is_sparse = isinstance(context.inputs[0].blocks[0].x, CsrArray)
-    (_write_sparse if is_sparse else _write_dense)(context, draft, features, timeline)
+def settings(pipeline: Pipeline) -> object:
+    return pipeline.window and [pipeline.window.sort, pipeline.window.max_gap]
 
 
-def filled_features(context: Context) -> Readable:
-    """With missing values filled forward, where that is asked for."""
-    catalog = context.catalog
-    if "filled" not in catalog:
-        return observed_features(context)
-    if catalog.facts["sparse"]:
-        return _WithValues(observed_features(context), catalog.array("filled"), catalog.array("indptr"))
-    return catalog.array("filled")
-
-
-@dataclass(frozen=True)
-class _WithValues:
-    """Sparse rows with other values in their entries."""
-
-    rows: Readable
-    values: Array
-    indptr: Array
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.rows.shape
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.rows.dtype
-
-    @property
-    def chunk_starts(self) -> Index:
-        return self.indptr.chunk_starts
-
-    def read(self, start: int, stop: int) -> Csr:
-        rows, first = cast(Csr, self.rows.read(start, stop)), int(self.indptr.read(start, start + 1)[0])
-        return replace(rows, data=self.values.read(first, first + len(rows.data)))
+def fill(context: Context, draft: Draft) -> None:
+    """`x`, unless no value is missing."""
+    if not context.schema.missing:
+        return
+    window, catalog = context.pipeline.window, context.catalog
+    series, time = catalog.read_if_present("series"), catalog.read_if_present("time")
+    timeline = arrange(catalog.read("usable"), series, time, *((window.sort, window.max_gap) if window else ()))
+    (_write_sparse if context.schema.sparse else _write_dense)(context, draft, observed_features(context), timeline)
 
 
 def _write_dense(context: Context, draft: Draft, features: Features, timeline: Timeline) -> None:
     shape = (len(timeline.order), *features.shape[1:])
     ordered = Draft(context.scratch, context.sizes.chunk_bytes).array("ordered", shape, features.dtype)
-    move(context, RowsOf(features), dense_chunks(ordered, timeline.order))
+    context.move(RowsOf(features), dense_chunks(ordered, timeline.order))
 
-    context.pool.map("filling", _fill_in_place, ordered, [pack(context.scratch, "runs", [run_starts(timeline.runs)])])
+    context.executor.map(
+        "filling", _fill_in_place, ordered, [pack(context.scratch, "runs", [run_starts(timeline.runs)])]
+    )
 
     # A row that is left out has no position, and is never read.
     positions: Index = np.zeros(features.shape[0], np.int64)
     positions[timeline.order] = np.arange(len(timeline.order))
-    move(context, RowsOf(ordered), dense_chunks(draft.array("filled", features.shape, features.dtype), positions))
+    context.move(RowsOf(ordered), dense_chunks(draft.array("x", features.shape, features.dtype), positions))
 
 
 def _write_sparse(context: Context, draft: Draft, features: Features, timeline: Timeline) -> None:
@@ -83,9 +56,9 @@ def _write_sparse(context: Context, draft: Draft, features: Features, timeline: 
     blocks = [cast(CsrArray, block.x) for parsed in context.inputs for block in parsed.blocks]
     starts_run = np.ones(features.shape[0], bool)
     starts_run[timeline.order] = run_starts(timeline.runs)
-    filled = draft.array("filled", (sum(len(block.data) for block in blocks),), features.dtype)
+    filled = draft.array("x", (sum(len(block.data) for block in blocks),), features.dtype)
     plan = pack(context.scratch, "runs", [starts_run, distinct(offsets_of(list(map(len, blocks))))])
-    context.pool.map("filling", _fill_entries, (features, filled), [plan])
+    context.executor.map("filling", _fill_entries, (features, filled), [plan])
 
 
 def _fill_in_place(ordered: Array, runs: Parcel) -> None:
@@ -112,3 +85,18 @@ def _filled_pieces(source: Readable, pieces: list[tuple[int, int]], starts_run: 
         rows = filled_forward(concatenate([last, source.read(start, stop)]), np.append(True, starts_run[start:stop]))
         yield start, take(rows, np.arange(1, len(rows)))
         last = take(rows, np.array([len(rows) - 1]))
+
+
+def _needs(estimate: Estimate, pipeline: Pipeline) -> None:
+    estimate.cache_bytes += estimate.parsed_bytes
+    estimate.scratch_bytes = max(estimate.scratch_bytes, estimate.parsed_bytes)
+
+
+STAGE = Stage(
+    name="fill",
+    compute=fill,
+    reads=("catalog",),
+    wanted=lambda pipeline: pipeline.source.on_missing == "forward",
+    settings=settings,
+    needs=_needs,
+)

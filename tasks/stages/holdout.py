@@ -12,9 +12,12 @@ from batchloom.core.settings import SUBSETS, Files, Pipeline
 from batchloom.core.settings.derived import first_target, held_out, holdout_by, span_of
 from batchloom.core.tables.vocabulary import as_number
 from batchloom.core.wording import counted, quoted
-from batchloom.storage.groups import Draft, Facts
-from batchloom.tasks.context import Context
+from batchloom.storage.groups import Draft, Group
+from batchloom.tasks.context import Context, Setup
+from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.examples import Examples
+from batchloom.tasks.facts import SubsetSizes, facts_of
+from batchloom.tasks.stage import Stage
 
 TRAIN, VALIDATION, TEST = range(3)
 
@@ -74,7 +77,7 @@ def by_time(time: Values, series: Values, cuts: Cuts) -> Values:
     return subsets
 
 
-def holdout(context: Context, draft: Draft) -> Facts:
+def holdout(context: Context, draft: Draft) -> SubsetSizes:
     """The ids of each subset, and `train_rows`: by source row, those that statistics may see."""
     pipeline, examples = context.pipeline, Examples(context)
     window, ids = pipeline.window, examples.all()
@@ -94,10 +97,10 @@ def holdout(context: Context, draft: Draft) -> Facts:
     _report(context, examples, chosen)
     for name, own in chosen.items():
         context.put(draft, name, own)
-    train_rows = np.zeros(context.catalog.facts["rows"], bool)
+    train_rows = np.zeros(context.schema.rows, bool)
     train_rows[rows[of_rows == TRAIN]] = True
     context.put(draft, "train_rows", train_rows)
-    return {"examples": {name: len(own) for name, own in chosen.items()}}
+    return SubsetSizes({name: len(own) for name, own in chosen.items()})
 
 
 def _cuts(pipeline: Pipeline) -> Cuts:
@@ -109,14 +112,14 @@ def _divide(context: Context, examples: Examples, rows: Index) -> Values:
     """The subset of each of these rows. The source's come before those of held-out files."""
     pipeline, catalog = context.pipeline, context.catalog
     subsets = np.zeros(len(rows), np.int8)
-    for name, (start, _) in catalog.facts["subsets"].items():
+    for name, (start, _) in context.schema.subsets.items():
         subsets[rows >= start] = SUBSETS.index(name)
     rows = rows[: np.count_nonzero(subsets == TRAIN)]
     cuts, by = _cuts(pipeline), holdout_by(pipeline)
     if not cuts or len(rows) == 0:
         return subsets
 
-    if "filled" in catalog and by in ("label", "random"):
+    if pipeline.source.on_missing == "forward" and context.schema.missing and by in ("label", "random"):
         context.warn(
             f'With holdout.by = "{by}", filling forward copies values between held-out and train rows. '
             'Hold out by "time" or "series", or set source.on_missing = "mean".'
@@ -162,3 +165,23 @@ def _report(context: Context, examples: Examples, chosen: dict[str, Index]) -> N
             context.warn(f"The {name} set is empty: holdout.{name} is too small or too late for this data.")
         elif present is not None and (absent := present & (examples.class_counts(own) == 0)).any():
             context.warn(f"The {name} set has no example of {examples.class_names(absent)}.")
+
+
+def _refine(estimate: Estimate, setup: Setup, entry: Group | None) -> None:
+    if entry:
+        sizes = facts_of(entry, SubsetSizes).examples
+        estimate.train, estimate.held_out = sizes["train"], sum(sizes.values()) - sizes["train"]
+    else:
+        share = sum(cut for cut in held_out(setup.pipeline).values() if isinstance(cut, float))
+        estimate.train, estimate.held_out = estimate.train * (1 - share), estimate.train * share
+        estimate.examples_estimated = True
+
+
+STAGE = Stage(
+    name="holdout",
+    compute=holdout,
+    reads=("catalog", "window"),
+    wanted=lambda pipeline: pipeline.holdout,
+    settings=settings,
+    refine=_refine,
+)

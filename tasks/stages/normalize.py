@@ -6,10 +6,11 @@ from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Mask, Values
 from batchloom.core.settings import Normalize, Pipeline
 from batchloom.core.settings.derived import fills
-from batchloom.core.transforms.encoding import Encoding
 from batchloom.core.wording import listed, quoted
-from batchloom.storage.groups import Draft, Facts
+from batchloom.storage.groups import Draft
 from batchloom.tasks.context import Context
+from batchloom.tasks.examples import EXAMPLES
+from batchloom.tasks.stage import Stage
 from batchloom.tasks.views.statistics import channel_axis, feature_statistics, target_statistics
 
 
@@ -35,18 +36,18 @@ def fit(statistics: dict[str, Values], wanted: Normalize, centred: bool = True) 
     return (center if centred else np.zeros(len(scale))), scale
 
 
-def normalize(context: Context, draft: Draft) -> Facts:
+def normalize(context: Context, draft: Draft) -> None:
     """The groups `normalizer` and `statistics`, as they are published."""
-    pipeline, catalog = context.pipeline, context.catalog.facts
+    pipeline, schema = context.pipeline, context.schema
     statistics = feature_statistics(context)
-    encoding = Encoding.from_json(catalog["encoding"]) if catalog["encoding"] else None
+    encoding = schema.encoding
     names = encoding.features if encoding else None
     if (empty := statistics["count"] == 0).any():
         context.warn(f"No train row has a value for {_columns(empty, names)}, which cannot be scaled or filled.")
 
     fitted = {"fill": np.nan_to_num(statistics["mean"])} if fills(pipeline) else {}
     if wanted := pipeline.normalize:
-        centred = not (catalog["sparse"] or pipeline.compress)
+        centred = not (schema.sparse or pipeline.compress)
         fitted["center"], fitted["scale"] = fit(statistics, wanted, centred)
         if not centred and wanted.range[0] != 0:
             context.warn(
@@ -56,20 +57,19 @@ def normalize(context: Context, draft: Draft) -> Facts:
         if encoding:
             fitted["center"][encoding.one_hot], fitted["scale"][encoding.one_hot] = 0, 1
         _refuse_overflow(fitted["center"], fitted["scale"], names)
-    dimensions = len(catalog["shape"])
+    dimensions = len(schema.shape)
     if (axis := channel_axis(context, dimensions)) is not None:
         fitted = {name: values.reshape(-1, *[1] * (dimensions - 1 - axis)) for name, values in fitted.items()}
 
     if wanted and wanted.target:
         for_targets = Normalize() if wanted.method == "image" else wanted
         fitted["target_center"], fitted["target_scale"] = fit(target_statistics(context), for_targets)
-        _refuse_overflow(fitted["target_center"], fitted["target_scale"], catalog["layout"]["targets"])
+        _refuse_overflow(fitted["target_center"], fitted["target_scale"], list(schema.layout.targets))
     if "columns" in statistics:
         fitted["columns"] = statistics["columns"]
     for group, arrays in (("normalizer", fitted), ("statistics", statistics)):
         for name, values in arrays.items():
             draft.put(f"{group}/{name}", values)
-    return {}
 
 
 def _refuse_overflow(center: Values, scale: Values, names: list[str] | None) -> None:
@@ -82,3 +82,13 @@ def _refuse_overflow(center: Values, scale: Values, names: list[str] | None) -> 
 
 def _columns(which: Mask, names: list[str] | None) -> str:
     return listed([f"column {quoted(names[number]) if names else number}" for number in np.flatnonzero(which)])
+
+
+STAGE = Stage(
+    name="normalize",
+    compute=normalize,
+    reads=EXAMPLES,
+    wanted=lambda pipeline: pipeline.normalize or fills(pipeline),
+    settings=settings,
+    needs=lambda estimate, pipeline: None,
+)

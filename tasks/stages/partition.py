@@ -8,9 +8,10 @@ from batchloom.core.schemes import SCHEMES, Deal
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.derived import scheme_of
 from batchloom.core.wording import counted, listed, quoted
-from batchloom.storage.groups import Draft, Facts
+from batchloom.storage.groups import Draft
 from batchloom.tasks.context import Context
-from batchloom.tasks.examples import Examples
+from batchloom.tasks.examples import EXAMPLES, Examples
+from batchloom.tasks.stage import Stage
 
 
 def settings(pipeline: Pipeline) -> object:
@@ -18,7 +19,7 @@ def settings(pipeline: Pipeline) -> object:
     return pipeline.partition and [pipeline.partition.workers, pipeline.partition.sizes, scheme_of(pipeline)]
 
 
-def partition(context: Context, draft: Draft) -> Facts:
+def partition(context: Context, draft: Draft) -> None:
     """Worker i gets order[workers[i]:workers[i + 1]]."""
     pipeline, examples = context.pipeline, Examples(context)
     assert pipeline.partition is not None
@@ -45,7 +46,6 @@ def partition(context: Context, draft: Draft) -> Facts:
         _report_absent_classes(context, examples, [order[start:stop] for start, stop in ranges(offsets)])
     context.put(draft, "order", order)
     context.put(draft, "workers", offsets)
-    return {}
 
 
 def _report_absent_classes(context: Context, examples: Examples, shares: list[Index]) -> None:
@@ -61,3 +61,12 @@ def _report_absent_classes(context: Context, examples: Examples, shares: list[In
         ]
         more = f" and {len(codes) - len(cases):,} more" if len(codes) > len(cases) else ""
         context.warn(f"Some workers have no example of a class: {', '.join(cases)}{more}.")
+
+
+STAGE = Stage(
+    name="partition",
+    compute=partition,
+    reads=(*EXAMPLES, "shuffle"),
+    wanted=lambda pipeline: pipeline.partition,
+    settings=settings,
+)

@@ -8,15 +8,18 @@ from batchloom.core.kernels.timeline import Timeline, arrange, window_starts
 from batchloom.core.settings import Pipeline, Window
 from batchloom.core.settings.derived import first_target, span_of
 from batchloom.core.wording import counted
-from batchloom.storage.groups import Draft, Facts
-from batchloom.tasks.context import Context
+from batchloom.storage.groups import Draft, Group
+from batchloom.tasks.context import Context, Setup
+from batchloom.tasks.estimate import Estimate
+from batchloom.tasks.facts import WindowCount, facts_of
+from batchloom.tasks.stage import Stage
 
 
 def settings(pipeline: Pipeline) -> object:
     return pipeline.window and pipeline.window.model_dump(exclude={"calendar", "materialize"})
 
 
-def window(context: Context, draft: Draft) -> Facts:
+def window(context: Context, draft: Draft) -> WindowCount:
     """`timeline`: the source row at each position; `runs`: their offsets; `starts`: where the windows begin."""
     wanted, catalog = context.pipeline.window, context.catalog
     assert wanted is not None
@@ -43,7 +46,7 @@ def window(context: Context, draft: Draft) -> Facts:
     context.put(draft, "timeline", timeline.order)
     context.put(draft, "runs", timeline.runs)
     context.put(draft, "starts", starts)
-    return {"windows": len(starts), "runs": len(timeline.runs) - 1, "gaps": timeline.gaps}
+    return WindowCount(len(starts))
 
 
 def _report_runs(context: Context, wanted: Window, timeline: Timeline, series: Values | None) -> None:
@@ -84,3 +87,23 @@ def _nothing_fits(wanted: Window, timeline: Timeline) -> str:
         f"A window needs {span_of(wanted):,} rows with its targets, and the longest run has "
         f"{int(np.diff(timeline.runs).max()):,}.{cut}\nLower window.length, window.step or window.horizon."
     )
+
+
+def _refine(estimate: Estimate, setup: Setup, entry: Group | None) -> None:
+    wanted = setup.pipeline.window
+    assert wanted is not None
+    estimate.values += 2 * wanted.calendar
+    if entry:
+        estimate.train = facts_of(entry, WindowCount).windows
+    else:
+        estimate.train, estimate.examples_estimated = max(0, estimate.rows - span_of(wanted)) // wanted.stride + 1, True
+
+
+STAGE = Stage(
+    name="window",
+    compute=window,
+    reads=("catalog",),
+    wanted=lambda pipeline: pipeline.window,
+    settings=settings,
+    refine=_refine,
+)

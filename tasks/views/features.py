@@ -1,8 +1,7 @@
 """The parsed blocks of all files, seen as one array of raw features and one of targets."""
 
-import math
-from dataclasses import replace
-from typing import Any, Protocol
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,33 +9,22 @@ from batchloom.core.kernels.indexing import Index, Values, cut_by_weight, offset
 from batchloom.core.kernels.rows import Csr, Rows, concatenate, index_dtype
 from batchloom.core.tables.names import find_columns
 from batchloom.core.tables.vocabulary import codes_in
-from batchloom.core.transforms.encoding import Encoding
 from batchloom.storage.arrays import Array
 from batchloom.storage.cache.parsed import ParsedInput, StoredBlock
-from batchloom.storage.groups import CsrArray, Facts
+from batchloom.storage.groups import CsrArray
 from batchloom.tasks.context import Context
-
-
-class Readable(Protocol):
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-    @property
-    def dtype(self) -> np.dtype[Any]: ...
-    @property
-    def chunk_starts(self) -> Index:
-        """For dense rows: a read from one of these to another wastes nothing."""
-
-    def read(self, start: int, stop: int) -> Rows: ...
+from batchloom.tasks.facts import Schema
+from batchloom.tasks.mover.rows import Readable, bytes_per_row, sparse_weights
 
 
 class Features:
     """Encoded, in one column order and one type, and not yet filled or scaled."""
 
-    def __init__(self, inputs: list[ParsedInput], catalog: Facts) -> None:
-        self.shape: tuple[int, ...] = (catalog["rows"], *catalog["shape"])
-        self.dtype = np.dtype(catalog["dtype"])
-        self._sparse, self._index_base = catalog["sparse"], catalog["index_base"]
-        self._encoding = Encoding.from_json(catalog["encoding"]) if catalog["encoding"] else None
+    def __init__(self, inputs: list[ParsedInput], schema: Schema) -> None:
+        self.shape: tuple[int, ...] = (schema.rows, *schema.shape)
+        self.dtype = np.dtype(schema.dtype)
+        self._sparse, self._index_base = schema.sparse, schema.index_base
+        self._encoding = schema.encoding
         self._blocks = [(block, number) for number, parsed in enumerate(inputs) for block in parsed.blocks]
         self._offsets = offsets_of([len(block) for block, _ in self._blocks])
         self._layouts = [parsed.layout for parsed in inputs]
@@ -105,16 +93,7 @@ def targets_of(inputs: list[ParsedInput]) -> Joined:
 
 
 def observed_features(context: Context) -> Features:
-    return Features(context.inputs, context.catalog.facts)
-
-
-def bytes_per_row(rows: Readable) -> int:
-    return math.prod(rows.shape[1:]) * rows.dtype.itemsize
-
-
-def sparse_weights(indptr: Index) -> Index:
-    """Where each sparse row starts, in bytes of memory: 8 for a value or an offset, and up to 8 for an index."""
-    return indptr * 16 + np.arange(len(indptr)) * 8
+    return Features(context.inputs, context.schema)
 
 
 def tiles(context: Context, rows: Readable, indptr: Index | None = None) -> list[tuple[int, int]]:
@@ -122,3 +101,38 @@ def tiles(context: Context, rows: Readable, indptr: Index | None = None) -> list
     if indptr is not None:
         return ranges(cut_by_weight(sparse_weights(indptr), context.sizes.block_bytes))
     return steps(rows.shape[0], max(1, context.sizes.block_bytes // bytes_per_row(rows)))
+
+
+def filled_features(context: Context) -> Readable:
+    """With missing values filled forward, where that is asked for."""
+    entry = context.entries.get("fill")
+    if entry is None or "x" not in entry:
+        return observed_features(context)
+    if context.schema.sparse:
+        return _WithValues(observed_features(context), entry.array("x"), context.catalog.array("indptr"))
+    return entry.array("x")
+
+
+@dataclass(frozen=True)
+class _WithValues:
+    """Sparse rows with other values in their entries."""
+
+    rows: Readable
+    values: Array
+    indptr: Array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.rows.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.rows.dtype
+
+    @property
+    def chunk_starts(self) -> Index:
+        return self.indptr.chunk_starts
+
+    def read(self, start: int, stop: int) -> Csr:
+        rows, first = cast(Csr, self.rows.read(start, stop)), int(self.indptr.read(start, start + 1)[0])
+        return replace(rows, data=self.values.read(first, first + len(rows.data)))

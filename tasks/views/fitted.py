@@ -4,7 +4,6 @@ import numpy as np
 
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.kernels.timeline import CALENDAR_FEATURES
-from batchloom.core.transforms.encoding import Encoding
 from batchloom.core.transforms.transform import Transform
 from batchloom.tasks.context import Context
 
@@ -16,9 +15,9 @@ def has_calendar(context: Context) -> bool:
 
 
 def feature_names(context: Context) -> list[str] | None:
-    if not (encoding := context.catalog.facts["encoding"]):
+    if not (encoding := context.schema.encoding):
         return None
-    return [*Encoding.from_json(encoding).features, *(CALENDAR_FEATURES if has_calendar(context) else ())]
+    return [*encoding.features, *(CALENDAR_FEATURES if has_calendar(context) else ())]
 
 
 def normalizer(context: Context) -> dict[str, Values]:
@@ -36,5 +35,5 @@ def feature_transform(context: Context, dtype: str) -> Transform:
 
 
 def target_transform(context: Context) -> Transform:
-    names = context.catalog.facts["layout"]["targets"]
+    names = context.schema.layout.targets
     return Transform.of_targets(normalizer(context), context.pipeline.output.dtype, names)

@@ -12,7 +12,8 @@ from batchloom.core.wording import counted
 from batchloom.storage.cache.parcels import Parcel, pack, unpack
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
-from batchloom.tasks.views.features import Readable, observed_features, targets_of, tiles
+from batchloom.tasks.mover.rows import Readable
+from batchloom.tasks.views.features import observed_features, targets_of, tiles
 
 _TILES_HELD_BY_A_TASK = 5
 _SPARSE_TILES_PER_TASK = 16  # a result has a line for each column, which can cost more than one tile does
@@ -54,11 +55,11 @@ def _measure(context: Context, rows: Readable, axis: int | None, indptr: Index |
     ]
     task_bytes = _TILES_HELD_BY_A_TASK * context.sizes.block_bytes
     if indptr is None:
-        result = context.pool.reduce("measuring", _measure_dense, moments.combine, (rows, axis), wanted, task_bytes)
+        result = context.executor.reduce("measuring", _measure_dense, moments.combine, (rows, axis), wanted, task_bytes)
     else:
         tasks = [wanted[start:stop] for start, stop in steps(len(wanted), _SPARSE_TILES_PER_TASK)]
         task_bytes += min(rows.shape[1], moments.WIDEST_TALLY) * moments.TALLY_BYTES_PER_COLUMN
-        result = context.pool.reduce("measuring", _measure_sparse, moments.combine, rows, tasks, task_bytes)
+        result = context.executor.reduce("measuring", _measure_sparse, moments.combine, rows, tasks, task_bytes)
     return moments.finish(result)
 
 

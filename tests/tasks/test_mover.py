@@ -5,16 +5,16 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from batchloom.storage.cache import Cache
 from batchloom.storage.fs import open_folder
 from batchloom.storage.fs.local import LocalFolder
 from batchloom.storage.groups import Draft
 from batchloom.tasks import mover
-from batchloom.tasks.context import Context, Sizes
+from batchloom.tasks.context import Sizes
 from batchloom.tasks.mover import move
+from batchloom.tasks.mover.buckets import Means
 from batchloom.tasks.mover.chunks import dense_chunks
 from batchloom.tasks.mover.rows import RowsOf
-from batchloom.tasks.runtime.executor import Pool
+from batchloom.tasks.runtime.executor import Executor
 
 RNG = np.random.default_rng(0)
 
@@ -25,16 +25,16 @@ class Move:
         self.source = Draft(folder, chunk_bytes * 3 // 2).array("in", rows.shape, rows.dtype)
         self.source.write(rows)
         self.output = Draft(folder, chunk_bytes).array("out", (len(ids), *rows.shape[1:]), rows.dtype)
-        pool = Pool(threads, memory, lambda step, done, total: self.steps.update([step] * (done == 0)))
+        executor = Executor(threads, memory, lambda step, done, total: self.steps.update([step] * (done == 0)))
         sizes = Sizes(chunk_bytes=chunk_bytes, fan_out=fan_out)
-        self.context = Context(None, pool, Cache(folder), sizes, folder / "scratch", False, [], {})
+        self.means = Means(executor, folder / "scratch", sizes.chunk_bytes, sizes.fan_out)
 
     def run(self, resume=False):
-        move(self.context, RowsOf(self.source), dense_chunks(self.output, self.ids), resume)
+        self.reused = move(self.means, RowsOf(self.source), dense_chunks(self.output, self.ids), resume)
 
     def check(self):
         np.testing.assert_array_equal(self.output.read(), self.rows[self.ids])
-        assert self.context.scratch.sizes() == {}
+        assert self.means.scratch.sizes() == {}
 
 
 @pytest.mark.parametrize(

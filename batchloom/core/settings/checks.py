@@ -1,7 +1,6 @@
 """Settings that are valid one by one and wrong together, or wrong for the kind of data."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from batchloom.core.errors import InputError
 from batchloom.core.schemes import SCHEMES
@@ -17,13 +16,13 @@ def check_combinations(pipeline: Pipeline) -> None:
             raise InputError(refusal)
 
 
-def check_form(pipeline: Pipeline, form: Mapping[str, Any], has_dates: bool) -> None:
-    """What is known once the catalog is, whose facts are `form`."""
-    if form["sparse"] and pipeline.window:
+def check_form(pipeline: Pipeline, sparse: bool, shape: tuple[int, ...], has_dates: bool) -> None:
+    """What is known once the catalog is."""
+    if sparse and pipeline.window:
         raise InputError("[window] cannot be used with sparse input, which is never made dense.\nRemove [window].")
-    if form["sparse"] and pipeline.output.dtype == "float16":
+    if sparse and pipeline.output.dtype == "float16":
         raise InputError('output.dtype = "float16" is for dense rows only, and the source is sparse.\nUse "float32".')
-    if pipeline.window and pipeline.window.calendar and not (has_dates and len(form["shape"]) == 1):
+    if pipeline.window and pipeline.window.calendar and not (has_dates and len(shape) == 1):
         raise InputError("window.calendar needs dates, and source.time is a plain counter.\nRemove window.calendar.")
 
 

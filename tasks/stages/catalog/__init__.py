@@ -1,47 +1,47 @@
 """What is global about the parsed files: row numbers, classes, vocabularies, the width, and which rows count."""
 
-from dataclasses import asdict
+import math
 
 import numpy as np
 
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.filling import carried
 from batchloom.core.kernels.indexing import Mask, Values, offsets_of
+from batchloom.core.limits import MAX_SKIPPED_ROWS
 from batchloom.core.settings import SUBSETS, Pipeline
-from batchloom.core.settings.derived import held_out_files
+from batchloom.core.settings.checks import check_form
+from batchloom.core.settings.derived import held_out_files, past_targets_are_features
 from batchloom.core.transforms.encoding import Encoding
 from batchloom.core.wording import counted, listed, quoted
-from batchloom.storage.cache.parsed import ParsedInput
-from batchloom.storage.groups import CsrArray, Draft, Facts, digest
-from batchloom.tasks.context import Context
+from batchloom.storage.cache.parsed import ParsedInput, skipped_rows
+from batchloom.storage.groups import CsrArray, Draft, Group, digest
+from batchloom.tasks.context import Context, Setup
+from batchloom.tasks.estimate import Estimate
+from batchloom.tasks.facts import Schema, facts_of
+from batchloom.tasks.stage import Stage
 from batchloom.tasks.stages.catalog import text_columns
 from batchloom.tasks.stages.catalog.schema import feature_columns, feature_form
 from batchloom.tasks.stages.catalog.time_column import read_time
-from batchloom.tasks.stages.fill import write_filled
-from batchloom.tasks.views.features import Features, targets_of
-
-MOST_SKIPPED_ROWS = 100_000
+from batchloom.tasks.views.features import targets_of
 
 
 def settings(pipeline: Pipeline) -> object:
     source, window = pipeline.source, pipeline.window
-    runs = [window.sort, window.max_gap] if window and source.on_missing == "forward" else None
-    return [source.on_missing, source.index_base, source.n_features, window and window.horizon > 0, runs]
+    return [source.on_missing, source.index_base, source.n_features, window and window.horizon > 0]
 
 
-def catalog(context: Context, draft: Draft) -> Facts:
+def catalog(context: Context, draft: Draft) -> Schema:
     """Arrays by row: `usable`, `answered` (its label and targets are there), `label`, `series`, `time`, `indptr`."""
     subsets = _subset_ranges(context)
     _warn_of_held_out_copies(context)
-    layout = context.inputs[0].layout
+    layout, rows = context.inputs[0].layout, max(stop for _, stop in subsets.values())
     columns = feature_columns(context)
-    facts: Facts = {"rows": max(stop for _, stop in subsets.values()), "subsets": subsets, "layout": asdict(layout)}
-    facts |= feature_form(context)
-    usable = _unskipped(context, facts["rows"])
+    form = feature_form(context)
+    usable = _unskipped(context, rows)
     arrays: dict[str, Values] = {}
 
     series = text_columns.series_codes(context, subsets)
-    time, facts["time_format"] = read_time(context)
+    time, time_format = read_time(context)
     if series is not None:
         arrays["series"] = _required(context, "series", series, series >= 0, usable).clip(min=0)
     if time is not None:
@@ -56,30 +56,28 @@ def catalog(context: Context, draft: Draft) -> Facts:
         answered &= known.all(axis=1)
         past = [name for name in layout.targets if name in columns and name not in layout.numbers]
         unknown |= {name: ~known[:, layout.targets.index(name)] & usable for name in past}
-    facts["missing"] = _handle_missing(context, unknown, usable)
+    missing = _handle_missing(context, unknown, usable)
 
-    facts["classes"] = None
+    classes = None
     if layout.label is not None:
-        facts["classes"], arrays["label"] = text_columns.class_codes(context, usable)
+        classes, arrays["label"] = text_columns.class_codes(context, usable)
         answered &= arrays["label"] >= 0
     if context.pipeline.window is None:
         count = int((usable & ~answered).sum())
         warning = f"Left out {counted(count, 'row')} without a label or a target."
         context.notes.leave_out("rows without a label or target", count, warning)
-    facts["encoding"] = None
-    if columns:
-        encoding = Encoding(columns, vocabularies)
-        facts |= {"encoding": encoding.to_json(), "shape": [len(encoding.features)]}
-    if facts["sparse"]:
+    if form.sparse:
         stored = [block.x for parsed in context.inputs for block in parsed.blocks]
         indptrs = [x.indptr for x in stored if isinstance(x, CsrArray)]
         arrays["indptr"] = offsets_of(np.concatenate(context.each(lambda indptr: np.diff(indptr.read()), indptrs)))
 
     for name, values in (arrays | {"usable": usable, "answered": answered}).items():
         context.put(draft, name, values)
-    if context.pipeline.source.on_missing == "forward" and facts["missing"]:
-        write_filled(context, draft, Features(context.inputs, facts), usable, arrays.get("series"), arrays.get("time"))
-    return facts
+    encoding = Encoding(columns, vocabularies) if columns else None
+    shape = (len(encoding.features),) if encoding else form.shape
+    return Schema(
+        rows, subsets, layout, form.sparse, shape, form.dtype, form.index_base, time_format, missing, classes, encoding
+    )
 
 
 def _subset_ranges(context: Context) -> dict[str, tuple[int, int]]:
@@ -109,12 +107,12 @@ def _warn_of_held_out_copies(context: Context) -> None:
 
 
 def _unskipped(context: Context, rows: int) -> Mask:
-    skipped = text_columns.skipped_rows(context.inputs)
+    skipped = skipped_rows(context.inputs)
     if skipped:
         first = f"{skipped[0]['file']}, line {skipped[0]['line']:,}: {skipped[0]['reason']}"
-        if len(skipped) > MOST_SKIPPED_ROWS or len(skipped) == rows:
+        if len(skipped) > MAX_SKIPPED_ROWS or len(skipped) == rows:
             raise InputError(
-                f"{counted(len(skipped), 'row')} of {rows:,} cannot be read, and at most {MOST_SKIPPED_ROWS:,}, and "
+                f"{counted(len(skipped), 'row')} of {rows:,} cannot be read, and at most {MAX_SKIPPED_ROWS:,}, and "
                 f"not all, may be skipped. The first is {first}\nMend the cause, or add a marker to source.missing."
             )
         warning = f"Skipped {counted(len(skipped), 'bad row')}; `batchloom inspect` lists them. The first is {first}"
@@ -175,3 +173,23 @@ def _handle_missing(context: Context, unknown: dict[str, Mask], usable: Mask) ->
                 f"Every row has a missing value: {where}.\nAdd such columns to source.ignore, or fill them."
             )
     return counts
+
+
+def _check(pipeline: Pipeline, entry: Group) -> None:
+    schema = facts_of(entry, Schema)
+    check_form(pipeline, schema.sparse, schema.shape, "time" in entry and entry.array("time").dtype.kind == "M")
+
+
+def _refine(estimate: Estimate, setup: Setup, entry: Group | None) -> None:
+    pipeline = setup.pipeline
+    if entry is None:
+        estimate.train, estimate.examples_estimated = estimate.rows, True
+        estimate.values += len(pipeline.source.target) if past_targets_are_features(pipeline) else 0
+        estimate.may_widen = bool(pipeline.source.categorical)
+        return
+    estimate.train = int(np.count_nonzero(entry.read("usable") & entry.read("answered")))
+    if not estimate.sparse:
+        estimate.values = math.prod(facts_of(entry, Schema).shape)
+
+
+STAGE = Stage(name="catalog", compute=catalog, reads=("ingest",), settings=settings, check=_check, refine=_refine)

@@ -1,6 +1,7 @@
 """The one set of columns, and the one shape, that all the files must share."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from batchloom.core.settings.derived import past_targets_are_features
 from batchloom.core.tables.names import find_columns
 from batchloom.core.wording import quoted
 from batchloom.storage.cache.parsed import ParsedInput
-from batchloom.storage.groups import CsrArray, Facts
+from batchloom.storage.groups import CsrArray
 from batchloom.tasks.context import Context
 from batchloom.tasks.views.features import targets_of
 
@@ -36,8 +37,16 @@ def feature_columns(context: Context) -> tuple[str, ...]:
     return tuple(name for name in layout.columns if name in wanted)
 
 
-def feature_form(context: Context) -> Facts:
-    """`sparse`, `shape` and `dtype` of the raw features, and the `index_base` of LibSVM."""
+class Form(NamedTuple):
+    """Of the raw features."""
+
+    sparse: bool
+    dtype: str
+    shape: tuple[int, ...]
+    index_base: int
+
+
+def feature_form(context: Context) -> Form:
     first = context.inputs[0]
     like = first.blocks[0].x
     dtypes = set()
@@ -58,11 +67,11 @@ def feature_form(context: Context) -> Facts:
         dtypes.add(np.dtype(np.float32))
     if first.layout.targets and first.layout.columns and past_targets_are_features(context.pipeline):
         dtypes.add(targets_of(context.inputs).dtype)
-    form = {"sparse": isinstance(like, CsrArray), "shape": like.shape[1:], "dtype": np.result_type(*dtypes).name}
-    return form | (_numbering(context) if first.layout.index_base_varies else {"index_base": 0})
+    shape, index_base = _numbering(context) if first.layout.index_base_varies else (like.shape[1:], 0)
+    return Form(isinstance(like, CsrArray), np.result_type(*dtypes).name, shape, index_base)
 
 
-def _numbering(context: Context) -> Facts:
+def _numbering(context: Context) -> tuple[tuple[int], int]:
     source = context.pipeline.source
     from_zero = [parsed.input for parsed in context.inputs if any(b.facts["uses_index_zero"] for b in parsed.blocks)]
     if from_zero and source.index_base == 1:
@@ -76,7 +85,7 @@ def _numbering(context: Context) -> Facts:
             f"{widest.name} uses index {max(ends) - 1:,}, but source.n_features = {source.n_features}.\n"
             f"Raise it to {width}, or remove it."
         )
-    return {"index_base": base, "shape": [source.n_features or width]}
+    return (source.n_features or width,), base
 
 
 def _check_columns(holder: ParsedInput, other: ParsedInput) -> None:

@@ -9,10 +9,7 @@ from batchloom.core.kernels.indexing import Mask, Values, changes, offsets_of, r
 from batchloom.core.limits import MAX_CATEGORIES, MAX_CLASSES
 from batchloom.core.tables.names import column_key, find_columns
 from batchloom.core.tables.vocabulary import as_number, in_order, look_alikes, means_missing
-from batchloom.core.urls import without_secrets
 from batchloom.core.wording import counted, listed, quoted
-from batchloom.storage.cache.parsed import ParsedInput
-from batchloom.storage.groups import Facts
 from batchloom.tasks.context import Context
 
 _FEW_CLASSES = 50
@@ -91,19 +88,6 @@ def vocabulary(context: Context, name: str, usable: Mask, source_rows: int) -> t
     categories = in_order(_texts(values, used))
     _warn_of_look_alikes(context, f"categories of {quoted(name)}", categories)
     return categories, (codes < 0) & usable
-
-
-def skipped_rows(inputs: list[ParsedInput]) -> list[Facts]:
-    skipped, start = [], 0
-    for parsed in inputs:
-        file = without_secrets(parsed.input.location)
-        for block in parsed.blocks:
-            skipped += [
-                {"file": file, "line": row["line"], "row": start + row["position"], "reason": row["reason"]}
-                for row in block.facts["skipped"]
-            ]
-            start += len(block)
-    return skipped
 
 
 def _merged(context: Context, columns: list[str]) -> tuple[Values, Any]:

@@ -11,16 +11,16 @@ from batchloom.core.settings.derived import first_target, held_out
 from batchloom.storage.arrays import Array, chunk_rows_for
 from batchloom.storage.groups import Draft, Facts
 from batchloom.tasks.context import Context, Convert, unchanged
-from batchloom.tasks.examples import Examples
-from batchloom.tasks.mover import move
+from batchloom.tasks.examples import PLANS, Examples
 from batchloom.tasks.mover.chunks import Chunk, dense_chunks, sparse_chunks
-from batchloom.tasks.mover.rows import RowsOf, Source, WindowsOf, WithCalendar
+from batchloom.tasks.mover.rows import RowsOf, RowSource, WindowsOf, WithCalendar
 from batchloom.tasks.mover.scatter import check_scratch
-from batchloom.tasks.stages.fill import filled_features
+from batchloom.tasks.stage import VersionStage
 from batchloom.tasks.stages.write.attributes import describe
+from batchloom.tasks.stages.write.needs import needs
 from batchloom.tasks.stages.write.sampling import Sample, check_writing, sample_rows
 from batchloom.tasks.views import fitted
-from batchloom.tasks.views.features import targets_of
+from batchloom.tasks.views.features import filled_features, targets_of
 from batchloom.tasks.views.statistics import feature_statistics
 
 _MOST_CHUNKS = 16_384  # past this many in an array, its chunks grow instead, up to 16 times
@@ -46,7 +46,7 @@ def write(context: Context, draft: Draft) -> Facts:
     examples = Examples(context)
     writer = _Writer(context, draft, examples, _parts(context, examples))
     writer.features()
-    if context.catalog.facts["layout"]["targets"]:
+    if context.schema.layout.targets:
         writer.targets()
     writer.plans()
 
@@ -84,7 +84,7 @@ class _Writer:
             rows = WithCalendar(rows, catalog.array("time"))
         transform = fitted.feature_transform(context, context.pipeline.output.dtype)
         source = RowsOf(rows, transform, catalog.array("indptr") if "indptr" in catalog else None)
-        if catalog.facts["sparse"] or context.pipeline.compress:
+        if context.schema.sparse or context.pipeline.compress:
             self._sparse(source, rows.shape[1:])
         elif self.window is None:
             self._dense("x", source, rows.shape[1:])
@@ -110,7 +110,7 @@ class _Writer:
     def plans(self) -> None:
         for part in self.parts:
             self.put(f"{part.path}/row", part.ids, self.examples.rows)
-            if self.context.catalog.facts["classes"] is not None:
+            if self.context.schema.classes is not None:
                 self.put(f"{part.path}/label", part.ids, lambda ids: self.examples.labels(ids).astype(np.int64))
             if self.window and not self.window.materialize:
                 self.put(f"{part.path}/start", part.ids)
@@ -123,7 +123,7 @@ class _Writer:
         self.context.write(array, values, convert)
 
     def _dense(
-        self, name: str, source: Source, shape: tuple[int, ...], to_ids: Convert = unchanged, narrow: bool = False
+        self, name: str, source: RowSource, shape: tuple[int, ...], to_ids: Convert = unchanged, narrow: bool = False
     ) -> None:
         """`to_ids` turns the ids of examples into those of the source."""
         ids = [to_ids(part.ids) for part in self.parts]
@@ -148,9 +148,9 @@ class _Writer:
             chunks += sparse_chunks(data, indices, indptr, part.ids)
         self._move(source, chunks, of_data, of_indices)
 
-    def _move(self, source: Source, chunks: list[Chunk], *samples: Sample) -> None:
+    def _move(self, source: RowSource, chunks: list[Chunk], *samples: Sample) -> None:
         check_writing(chunks, samples)
-        move(self.context, source, chunks, self.resume)
+        self.context.move(source, chunks, self.resume)
 
     def _ordered(self, name: str, source: RowsOf) -> Array:
         """The rows in the order of the timeline, in scratch, for windows to be cut from."""
@@ -158,7 +158,7 @@ class _Writer:
         order = self.examples.timeline
         array = self.scratch.array(name, (len(order), *source.rows.shape[1:]), source.transform.dtype)
         check_scratch(self.context.scratch, len(array) * array.row_bytes)
-        move(self.context, source, dense_chunks(array, order))
+        self.context.move(source, dense_chunks(array, order))
         return array
 
     def _array(self, path: str, shape: tuple[int, ...], sample: Sample, narrow: bool = False) -> Array:
@@ -170,3 +170,12 @@ class _Writer:
 
 def _without_ones(*shape: int) -> tuple[int, ...]:
     return tuple(size for size in shape if size > 1)
+
+
+STAGE = VersionStage(
+    name="write",
+    compute=write,
+    reads=(*PLANS, "balance", "fill", "normalize", "compress"),
+    settings=settings,
+    needs=needs,
+)

@@ -13,7 +13,7 @@ from batchloom.storage.cache.parcels import Parcel, pack, unpack
 from batchloom.storage.fs.space import bytes_written, free_bytes, refuse_past
 from batchloom.tasks.context import Context
 from batchloom.tasks.mover.chunks import Chunk
-from batchloom.tasks.mover.rows import Source
+from batchloom.tasks.mover.rows import RowSource
 
 
 @dataclass(frozen=True)
@@ -30,15 +30,15 @@ class Sample:
         return self.share <= 0.75 if codec == "auto" else codec == "zstd"
 
 
-def sample_rows(context: Context, source: Source, ids: Index) -> list[Sample]:
+def sample_rows(context: Context, source: RowSource, ids: Index) -> list[Sample]:
     """Of dense rows, or of the data and the indices of sparse ones, from the first piece that holds any of the ids."""
     bounds, _ = source.pieces(context.sizes.chunk_bytes)
     stop = bounds[np.searchsorted(bounds, ids.min(), side="right")]
     chosen = pack(context.scratch, "sample", [distinct(ids[ids < stop])])
-    return context.pool.map("sampling", _sample, source, [chosen])[0]
+    return context.executor.map("sampling", _sample, source, [chosen])[0]
 
 
-def _sample(source: Source, chosen: Parcel) -> list[Sample]:
+def _sample(source: RowSource, chosen: Parcel) -> list[Sample]:
     (ids,) = unpack(chosen)
     rows = source.open(int(ids[0]), int(ids[-1]) + 1)(ids)
     return [Sample.of(values) for values in ((rows.data, rows.indices) if isinstance(rows, Csr) else (rows,))]

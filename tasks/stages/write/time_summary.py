@@ -17,7 +17,7 @@ def summarize_time(context: Context, examples: Examples, subsets: list[str]) -> 
     catalog = context.catalog
     if "time" not in catalog and "window" not in context.entries:
         return None
-    time = catalog.read("time") if "time" in catalog else np.arange(catalog.facts["rows"])
+    time = catalog.read("time") if "time" in catalog else np.arange(context.schema.rows)
     unit = "row" if "time" not in catalog else "date" if time.dtype.kind == "M" else "count"
     ticks, per_unit = (time.view(np.int64), 1e6) if unit == "date" else (time, 1.0)
     first = float(ticks.min() / per_unit)

@@ -23,8 +23,8 @@ from batchloom.tasks.events import Observer
 from batchloom.tasks.runner import Runner, run_untracked
 from batchloom.tasks.runtime import retries
 from batchloom.tasks.runtime.cluster import Cluster
-from batchloom.tasks.runtime.cluster_executor import ClusterPool
-from batchloom.tasks.runtime.executor import Pool
+from batchloom.tasks.runtime.cluster_executor import ClusterExecutor
+from batchloom.tasks.runtime.executor import Executor
 from batchloom.tasks.runtime.worker_checks import Capacity
 from tests.support import cluster_tasks, pipeline_in, run
 from tests.support.fault_site import MEMORY, SIZES, WORKLOADS, write_source
@@ -38,7 +38,7 @@ pytestmark = with_servers
 
 def pool_on(cluster, progress=lambda *_: None, budget=None):
     workers = [Capacity(threads, 2**30) for threads in cluster.client.nthreads().values()]
-    return ClusterPool.of(Cluster(cluster.address), workers, budget, Pool(1, 2**30, progress))
+    return ClusterExecutor.of(Cluster(cluster.address), workers, budget, Executor(1, 2**30, progress))
 
 
 def tasks_run_by(cluster):
@@ -113,11 +113,11 @@ def test_tasks_objects_and_graphs_grow_no_faster_than_the_data(cluster, tmp_path
 
 def test_results_keep_their_order_and_progress_reaches_the_end(cluster):
     told = []
-    pool = pool_on(cluster, lambda *progress: told.append(progress))
-    assert pool.map("powers", pow, 2, range(30)) == [2**number for number in range(30)]
+    executor = pool_on(cluster, lambda *progress: told.append(progress))
+    assert executor.map("powers", pow, 2, range(30)) == [2**number for number in range(30)]
     assert (told[0], told[-1]) == (("powers", 0, 30), ("powers", 30, 30))
-    on_threads = pool.here.reduce("pairs", pow, cluster_tasks.pair, 2, range(11))
-    assert pool.reduce("pairs", pow, cluster_tasks.pair, 2, range(11)) == on_threads
+    on_threads = executor.here.reduce("pairs", pow, cluster_tasks.pair, 2, range(11))
+    assert executor.reduce("pairs", pow, cluster_tasks.pair, 2, range(11)) == on_threads
 
 
 def test_a_task_that_fails_stops_those_that_are_running(cluster, tmp_path):
@@ -228,13 +228,13 @@ def test_a_cluster_that_cannot_work_says_why_and_never_hangs(tmp_path, dense):
         for task_bytes, most in ((600, 1), (500, 2)):
             assert max(pool_on(own, budget=1000).map("s", cluster_tasks.company, None, range(8), task_bytes)) == most
 
-        pool = pool_on(own)
+        executor = pool_on(own)
         with quickly(), pytest.raises(ConnectionError, match="no workers left") as caught:
-            pool.map("dying", cluster_tasks.die_once, tmp_path, range(12))
+            executor.map("dying", cluster_tasks.die_once, tmp_path, range(12))
         assert retries.is_transient(caught.value)
         assert worker.wait() != 0
 
         threading.Timer(1, own.scheduler.kill).start()
         with quickly(), pytest.raises(OSError, match=r"lost or restarted|Timed out") as caught:
-            pool.map("powers", pow, 2, range(12))
+            executor.map("powers", pow, 2, range(12))
         assert retries.is_transient(caught.value)

@@ -1,0 +1,48 @@
+"""What `batchloom plan` knows of a run's size. Each stage in turn refines it, and adds the disk that it needs."""
+
+from dataclasses import dataclass
+
+from batchloom.storage.groups import Facts
+
+INDEX_BYTES = 8
+
+
+@dataclass
+class Estimate:
+    budget: int
+    last_version: Facts | None
+
+    files_to_parse: int = 0
+    rows: float = 0
+    values: float = 0
+    """In a row of features, or for sparse rows its entries."""
+    sparse: bool = False
+    parsed_bytes: float = 0
+    train: float = 0
+    held_out: float = 0
+    balanced: float | None = None
+    """The train examples after balancing."""
+    copies: float = 0
+    """Examples that are stored a second time."""
+    reorders: bool = False
+
+    rows_estimated: bool = False
+    examples_estimated: bool = False
+    may_oversample: bool = False
+    may_widen: bool = False
+    """Whether oversampling, or one-hot encoding, adds an amount that is not yet known."""
+
+    cache_bytes: float = 0
+    store_bytes: float = 0
+    scratch_bytes: float = 0
+    moved_bytes: float = 0
+    """The most data that one stage handles."""
+
+    @property
+    def examples(self) -> float:
+        """As stored: in all groups, repeats included."""
+        return (self.train if self.balanced is None else self.balanced) + self.held_out + self.copies
+
+    def add_an_index_a_row(self) -> None:
+        self.cache_bytes += self.rows * INDEX_BYTES
+        self.moved_bytes = max(self.moved_bytes, self.parsed_bytes)

@@ -1,0 +1,62 @@
+"""What the stages tell later ones besides their arrays. An entry keeps it as JSON."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+
+from batchloom.core.tables.blocks import Layout
+from batchloom.core.transforms.encoding import Encoding
+from batchloom.storage.groups import Facts, Group
+
+Kind = TypeVar("Kind")
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Of `catalog`: what all the files together hold."""
+
+    rows: int
+    subsets: dict[str, tuple[int, int]]
+    """The rows of the source, under `train`, and of each subset that comes as files."""
+    layout: Layout
+    sparse: bool
+    shape: tuple[int, ...]
+    """Of one row's raw features."""
+    dtype: str
+    index_base: int
+    time_format: str | None
+    missing: dict[str, int]
+    classes: list[str] | None
+    encoding: Encoding | None
+    """None where the features have no names."""
+
+
+@dataclass(frozen=True)
+class WindowCount:
+    windows: int
+
+
+@dataclass(frozen=True)
+class SubsetSizes:
+    examples: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Mix:
+    mix: list[float] | None
+    """Each class's share of a batch, under a strategy that resamples."""
+
+
+def facts_of(entry: Group, kind: type[Kind]) -> Kind:
+    typed: Kind = _adapter(kind).validate_python(entry.facts)
+    return typed
+
+
+def as_json(facts: object) -> Facts:
+    dumped: Facts = facts if isinstance(facts, dict) else _adapter(type(facts)).dump_python(facts, mode="json")
+    return dumped or {}
+
+
+_adapter: Any = cache(TypeAdapter)

@@ -1,0 +1,26 @@
+"""Make a written version the latest, and say how it differs from the one before."""
+
+from contextlib import suppress
+
+from batchloom.core.change import Change
+from batchloom.core.errors import DamagedError
+from batchloom.core.settings.derived import holdout_by
+from batchloom.storage.groups import Group
+from batchloom.tasks.context import Context
+from batchloom.tasks.events import StageReport
+from batchloom.tasks.lifecycle import drift
+from batchloom.tasks.lifecycle.stability import moved_examples_warning
+
+
+def publish(context: Context, name: str, version: Group, reports: list[StageReport], now: float) -> Change | None:
+    store, change = context.store, None
+    if store.latest() is not None:
+        # A damaged last version must not stand in the way of a sound one.
+        with suppress(DamagedError):
+            previous, by = store.open(), holdout_by(context.pipeline)
+            if warning := moved_examples_warning(previous.facts, version.facts, context.inputs, by):
+                context.warn(warning)
+            change = drift.compare(previous, version)
+    stages = [{"name": report.name, "state": report.state, "seconds": report.seconds} for report in reports]
+    store.publish(name, now, {"stages": stages, "change": change and change.lines()}, version.facts.get("format", 1))
+    return change

@@ -1,0 +1,130 @@
+"""How a stage declares itself. Running, planning, cleaning and the Prefect flow all follow from this."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import ClassVar
+
+from batchloom.core.settings import Pipeline
+from batchloom.storage.cache import find_or_build
+from batchloom.storage.cache.parsed import ParsedInput
+from batchloom.storage.groups import Draft, Facts, Group, digest
+from batchloom.storage.versions import VERSION_DIGITS
+from batchloom.tasks.context import Context, Notes, Setup
+from batchloom.tasks.estimate import Estimate
+from batchloom.tasks.facts import as_json, facts_of
+
+Output = Group | list[ParsedInput]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnyStage(ABC):
+    """Its subclasses differ in where the result goes."""
+
+    name: str
+    reads: tuple[str, ...] = ()
+    """The stages whose results it reads, where the pipeline has them."""
+    wanted: Callable[[Pipeline], object] = lambda pipeline: True
+    settings: Callable[[Pipeline], object] = lambda pipeline: None
+    """As JSON: all of the pipeline that its result depends on, and no more."""
+    version: int = 1
+    """Raised when a change of code changes the result."""
+    refine: Callable[[Estimate, Setup, Group | None], None] = lambda estimate, setup, entry: None
+    """What it changes of the data's size: counted from its entry where that is cached, else estimated."""
+    needs: Callable[[Estimate, Pipeline], None] = lambda estimate, pipeline: estimate.add_an_index_a_row()
+    """Adds what computing it takes."""
+
+    publishes: ClassVar[bool] = False
+
+    def key(self, setup: Setup, keys_read: list[str]) -> str:
+        return digest([self.name, self.version, self.settings(setup.pipeline), keys_read])
+
+    @abstractmethod
+    def cache_keys(self, setup: Setup) -> list[str]:
+        """Of the entries that it keeps in the cache, under its name."""
+
+    @abstractmethod
+    def find(self, setup: Setup) -> Output | None:
+        """Its result, if all of that is there."""
+
+    @abstractmethod
+    def obtain(self, context: Context) -> tuple[Output, bool]:
+        """Its result, and whether that had to be computed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage(AnyStage):
+    """Its result is one entry of the cache."""
+
+    compute: Callable[[Context, Draft], object]
+    """Puts arrays into the draft. It may return facts: a dataclass, which `facts_of` gives back to later stages."""
+    check: Callable[[Pipeline, Group], None] = lambda pipeline, entry: None
+    """Refuses what does not fit its result, in every run, also where that is cached."""
+
+    def draft(self, setup: Setup) -> Draft:
+        return Draft(setup.cache.entry(self.name, setup.keys[self.name]), setup.sizes.chunk_bytes)
+
+    def cache_keys(self, setup: Setup) -> list[str]:
+        return [setup.keys[self.name]]
+
+    def find(self, setup: Setup) -> Group | None:
+        return Group.find(self.draft(setup).folder)
+
+    def obtain(self, context: Context) -> tuple[Group, bool]:
+        draft, notes = self.draft(context), context.notes
+
+        def build() -> Facts:
+            facts = as_json(self.compute(context, draft))
+            return {key: value for key, value in asdict(notes).items() if key != "blocks_reused"} | facts
+
+        entry, computed = find_or_build(draft, build, context.forced)
+        if not computed:
+            recorded = facts_of(entry, Notes)
+            # A version lists the warnings of all the stages, which have each told their own.
+            notes.blocks, notes.warnings = recorded.blocks, [] if self.publishes else recorded.warnings
+        notes.blocks = max(1, notes.blocks)
+        self.check(context.pipeline, entry)
+        return entry, computed
+
+
+@dataclass(frozen=True, kw_only=True)
+class VersionStage(Stage):
+    """Its result is a version of the store, and its key is that version's name."""
+
+    publishes: ClassVar[bool] = True
+
+    def key(self, setup: Setup, keys_read: list[str]) -> str:
+        return super().key(setup, keys_read)[:VERSION_DIGITS]
+
+    def draft(self, setup: Setup) -> Draft:
+        return Draft(setup.store.folder / setup.keys[self.name], setup.sizes.chunk_bytes, durable=True)
+
+    def cache_keys(self, setup: Setup) -> list[str]:
+        return []
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileStage(AnyStage):
+    """Its result is an entry of the cache for each file, so that a new file costs only itself."""
+
+    file_keys: Callable[[Setup], list[str]]
+    """One for each of `setup.surveyed`."""
+    find_each: Callable[[Setup], list[ParsedInput | None]]
+    compute: Callable[[Context, list[ParsedInput | None]], list[ParsedInput]]
+    """Is given what the cache has, and computes the rest."""
+
+    def key(self, setup: Setup, keys_read: list[str]) -> str:
+        return digest(list(zip((each.found.subset for each in setup.surveyed), self.file_keys(setup), strict=True)))
+
+    def cache_keys(self, setup: Setup) -> list[str]:
+        return self.file_keys(setup)
+
+    def find(self, setup: Setup) -> list[ParsedInput] | None:
+        found = self.find_each(setup)
+        return None if None in found else [each for each in found if each]
+
+    def obtain(self, context: Context) -> tuple[list[ParsedInput], bool]:
+        known: list[ParsedInput | None] = (
+            [None for _ in context.surveyed] if context.forced else self.find_each(context)
+        )
+        return self.compute(context, known), None in known

@@ -1,0 +1,31 @@
+"""Refuse a column of ids as a label or a category at its first block, and not after all is parsed."""
+
+from dataclasses import dataclass
+
+from batchloom.core.limits import MAX_CATEGORIES, MAX_CLASSES, too_many_categories, too_many_classes
+from batchloom.core.tables.blocks import Block, Layout
+from batchloom.core.tables.names import find_columns
+from batchloom.core.tables.vocabulary import MARKERS
+from batchloom.tasks.survey import Found
+
+
+@dataclass(frozen=True)
+class ValueBounds:
+    label: str | None = None
+    categorical: tuple[tuple[int, str], ...] = ()
+    """Those of `Block.categories` that get a feature for every value."""
+
+    @classmethod
+    def of(cls, found: Found, layout: Layout) -> "ValueBounds":
+        if found.source.on_missing == "drop":
+            return cls()  # the values of the rows that are dropped do not count
+        named = [str(column) for column in found.source.categorical] if found.subset == "train" else []
+        places = [place for place in find_columns(named, layout.categorical) if place is not None]
+        return cls(layout.label, tuple((place, layout.categorical[place]) for place in places))
+
+    def check(self, block: Block) -> None:
+        if self.label and block.label and len(block.label.values) > MAX_CLASSES + len(MARKERS):
+            raise too_many_classes(self.label)
+        for place, name in self.categorical:
+            if len(block.categories[place].values) > MAX_CATEGORIES + len(MARKERS):
+                raise too_many_categories(name)

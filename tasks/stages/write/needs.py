@@ -1,0 +1,26 @@
+"""The disk that writing a version takes."""
+
+import numpy as np
+
+from batchloom.core.settings import Pipeline
+from batchloom.tasks.estimate import INDEX_BYTES, Estimate
+from batchloom.tasks.mover.sweep import MOST_SWEEPS, sweeps_needed
+
+
+def needs(estimate: Estimate, pipeline: Pipeline) -> None:
+    window, examples, rows = pipeline.window, estimate.examples, estimate.rows
+    item_bytes = np.dtype(pipeline.output.dtype).itemsize
+    row_bytes = estimate.values * (item_bytes + 4) + INDEX_BYTES if estimate.sparse else estimate.values * item_bytes
+    if window and not window.materialize:
+        x_bytes = rows * row_bytes + examples * INDEX_BYTES
+    else:
+        x_bytes = examples * row_bytes * (window.length if window else 1)
+    targets = len(pipeline.source.target) * (window.target_length if window else 1)
+    beside_bytes = examples * (targets * item_bytes + INDEX_BYTES * (1 + (pipeline.source.label is not None)))
+    estimate.store_bytes += x_bytes + beside_bytes
+    estimate.moved_bytes = max(estimate.moved_bytes, estimate.parsed_bytes, x_bytes)
+
+    sweeps = sweeps_needed(rows, rows * row_bytes, estimate.sparse, estimate.budget)
+    scatters = estimate.reorders and (pipeline.run.scheduler is not None or sweeps > MOST_SWEEPS)
+    copies = scatters + bool(window and window.materialize)
+    estimate.scratch_bytes = max(estimate.scratch_bytes, rows * (row_bytes + INDEX_BYTES) * copies)

@@ -1,0 +1,111 @@
+"""The files of a run: which they are, and the content that each is known by."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from batchloom.core.errors import InputError
+from batchloom.core.settings import Pipeline, Source
+from batchloom.core.settings.derived import held_out_files, source_to_read
+from batchloom.storage import sources
+from batchloom.storage.cache import Cache
+from batchloom.storage.cache.fingerprints import fingerprint, remembered
+from batchloom.storage.fs.base import Folder
+from batchloom.storage.groups import Group, digest
+from batchloom.storage.sources.formats import FORMATS
+from batchloom.storage.sources.reader import File, Input
+from batchloom.tasks.runtime.executor import Executor
+from batchloom.tasks.sizes import Sizes
+
+PARSED, SCAN = "ingest", "scan"  # the kind of cache entry, and the group in each that lists its parts
+
+_PARSER_VERSION = 2  # raised when a change of code changes what a file is parsed to
+
+
+@dataclass(frozen=True)
+class Found:
+    """An input, with the settings that it is read by."""
+
+    input: Input
+    subset: str
+    source: Source
+
+
+@dataclass(frozen=True)
+class Surveyed:
+    """An input that is known by its content."""
+
+    found: Found
+    hash: str
+    key: str
+
+    def entry(self, cache: Cache) -> Folder:
+        """Where it is kept once it is parsed."""
+        return cache.entry(PARSED, self.key)
+
+
+def find(pipeline: Pipeline) -> list[Found]:
+    """The source's inputs, then those of the subsets that come as files of their own."""
+    by_subset = {"train": source_to_read(pipeline)}
+    for subset, files in held_out_files(pipeline).items():
+        by_subset[subset] = by_subset["train"].model_copy(update=files.model_dump(exclude_defaults=True))
+    excluded = [str(pipeline.output.path), pipeline.run.cache]
+    found = [
+        Found(_as_steps(input) if pipeline.window and not source.time else input, subset, source)
+        for subset, source in by_subset.items()
+        for input in sources.find_inputs(source, excluded)
+    ]
+    _refuse_shared_files(found)
+    return found
+
+
+def one_file_of_each_subset(pipeline: Pipeline) -> list[File]:
+    return list({found.subset: found.input.files[0] for found in find(pipeline)}.values())
+
+
+def _as_steps(input: Input) -> Input:
+    """Where row order is the time, a text file's empty row is a step without values."""
+    is_text = "skip_rows" in FORMATS[input.format].keys
+    return replace(input, settings={**input.settings, "rows_are_steps": True}) if is_text else input
+
+
+def survey(pipeline: Pipeline, cache: Cache, executor: Executor, sizes: Sizes) -> list[Surveyed]:
+    found = find(pipeline)
+    hashes = _remembered(cache, [file for each in found for file in each.input.files])
+    new = [file for file, known in hashes.items() if known is None]
+    hashes |= zip(new, executor.map("hashing", fingerprint, cache, new), strict=True)
+    return [_surveyed(each, hashes, sizes) for each in found]
+
+
+def was_scanned(found: Found, cache: Cache, sizes: Sizes) -> bool:
+    """Whether it has been read as it is now, with these settings. No byte of it is read to tell."""
+    hashes = _remembered(cache, found.input.files)
+    if None in hashes.values():
+        return False
+    return Group.find(_surveyed(found, hashes, sizes).entry(cache) / SCAN) is not None
+
+
+def _remembered(cache: Cache, files: Sequence[File]) -> dict[File, str | None]:
+    return dict(zip(files, cache.folder.overlapping(partial(remembered, cache), files), strict=True))
+
+
+def _surveyed(found: Found, hashes: dict[File, str | None], sizes: Sizes) -> Surveyed:
+    own = [str(hashes[file]) for file in found.input.files]
+    content = own[0] if len(own) == 1 else f"xxh3-128:{digest(own)}"
+    key = digest(
+        [_PARSER_VERSION, content, found.input.format, found.input.settings, sizes.block_bytes, sizes.chunk_bytes]
+    )
+    return Surveyed(found, content, key)
+
+
+def _refuse_shared_files(found: list[Found]) -> None:
+    users: dict[str, list[Found]] = defaultdict(list)
+    for each in found:
+        for other in users[each.input.location]:
+            if sources.examples_in(other.input, other.source) == sources.examples_in(each.input, each.source):
+                raise InputError(
+                    f"{each.input.name} is in both the {other.subset} and the {each.subset} files, "
+                    "which would leak it.\nNarrow one of the paths."
+                )
+        users[each.input.location].append(each)
