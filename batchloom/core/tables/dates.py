@@ -19,6 +19,7 @@ from batchloom.core.wording import quoted
 
 ISO = "iso"  # the reading of dates that can be read in only one way
 ORDERS = ("day-first", "month-first", "year-first")
+CENTURY_START = 1969  # of two-digit years, as POSIX has it
 NO_TIME = np.datetime64("NaT", "us")
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
@@ -67,10 +68,12 @@ _USUAL = {
 }
 
 
-def usual_readings(text: ArrowArray) -> dict[str, Values]:
+def usual_readings(text: ArrowArray, century_start: int = CENTURY_START) -> dict[str, Values]:
     """One reading for each order that some value allows, or only `ISO`. NaT is a value that does not fit."""
     shapes = list(_shapes(text))
-    readings = {name: _read(shapes, len(text), [_compiled(form) for form in forms]) for name, forms in _USUAL.items()}
+    readings = {
+        name: _read(shapes, len(text), list(map(_compiled, forms)), century_start) for name, forms in _USUAL.items()
+    }
     certain = readings.pop(ISO)
     ordered = {
         name: np.where(np.isnat(dates), certain, dates) for name, dates in readings.items() if not np.isnat(dates).all()
@@ -78,14 +81,14 @@ def usual_readings(text: ArrowArray) -> dict[str, Values]:
     return ordered or {ISO: certain}
 
 
-def read_as(text: ArrowArray, time_format: str) -> Values:
+def read_as(text: ArrowArray, time_format: str, century_start: int = CENTURY_START) -> Values:
     """By one of `ORDERS`, `ISO` or a format in the codes of strptime."""
     if time_format in _USUAL:
         forms = [*_USUAL[ISO], *_USUAL[time_format]]
         if time_format == "year-first":
             forms.append(rf"%y[/.]%m[/.]%d{_CLOCK}")
-        return _read(list(_shapes(text)), len(text), [_compiled(form) for form in forms])
-    return _read(list(_shapes(text)), len(text), [compile_format(time_format)])
+        return _read(list(_shapes(text)), len(text), list(map(_compiled, forms)), century_start)
+    return _read(list(_shapes(text)), len(text), [compile_format(time_format)], century_start)
 
 
 def compile_format(time_format: str) -> re.Pattern[str]:
@@ -131,16 +134,16 @@ def _shapes(text: ArrowArray) -> Iterator[_Shape]:
         yield shape, order[low:high], number
 
 
-def _read(shapes: list[_Shape], count: int, patterns: list[re.Pattern[str]]) -> Values:
+def _read(shapes: list[_Shape], count: int, patterns: list[re.Pattern[str]], century_start: int) -> Values:
     dates = np.full(count, NO_TIME)
     for shape, rows, number in shapes:
         spaced = shape.replace("\u202f", " ").replace("\u00a0", " ")
         if match := next(filter(None, (pattern.fullmatch(spaced) for pattern in patterns)), None):
-            dates[rows] = _compose(match, number, len(rows))
+            dates[rows] = _compose(match, number, len(rows), century_start)
     return dates
 
 
-def _compose(match: re.Match[str], number: Callable[[int, int], Values], count: int) -> Values:
+def _compose(match: re.Match[str], number: Callable[[int, int], Values], count: int, century_start: int) -> Values:
     words = {name: text.lower() for name, text in match.groupdict().items() if text}
 
     def field(name: str, default: int = 0) -> Values:
@@ -150,7 +153,7 @@ def _compose(match: re.Match[str], number: Callable[[int, int], Values], count: 
     month = field("month", _MONTHS.get(words.get("month_name", ""), 1))
     hour, minute, second = field("hour"), field("minute"), field("second")
     if len(words.get("year", "")) == 2:
-        year += np.where(year < 69, 2000, 1900)  # as POSIX has it
+        year = century_start + (year - century_start) % 100
     if "quarter" in words:
         month = 3 * field("quarter") - 2
     valid = (

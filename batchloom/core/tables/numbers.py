@@ -15,8 +15,48 @@ from batchloom.core.tables.arrow import ArrowArray
 from batchloom.core.tables.vocabulary import MARKERS
 
 NUMBER = r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?|(?i:inf|infinity|nan))"
+# `init` proposes these as markers. In a run they are missing only if source.missing says so.
+USUAL_WORDS_FOR_MISSING = {
+    "n/a",
+    "#n/a",
+    "n.a.",
+    "na",
+    "nan",
+    "<na>",
+    "\\n",
+    "null",
+    "none",
+    "nil",
+    "missing",
+    "unknown",
+}
+USUAL_WORDS_FOR_MISSING |= {
+    "-",
+    "--",
+    "---",
+    "\u2013",
+    "\u2014",
+    ".",
+    "..",
+    "*",
+    "#div/0!",
+    "#value!",
+    "#num!",
+    "#ref!",
+}
 
 _GROUPING = "[ '\u00a0\u202f\u2019{other}]"
+_SPACE = "[ \u00a0\u202f]?"
+_SIGN = "[-+\u2212]?"
+_CURRENCY = r"(?:[A-Z]{0,2}[$]|[€£¥₹₩₽₺₪฿₫₴₦]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|kr|zł)"
+_UNIT = f"(?P<unit>{_CURRENCY}|%)"
+# In this order they leave the number alone. Both Arrow and Python take them.
+_WITHOUT_UNIT = (
+    (rf"^{_CURRENCY}{_SPACE}\((.*\d)\)$", r"-\1"),
+    (rf"^\(({_CURRENCY}.*\d|.*\d{_SPACE}(?:{_CURRENCY}|%))\)$", r"-\1"),
+    (rf"^({_SIGN}){_CURRENCY}{_SPACE}(.*\d)$", r"\1\2"),
+    (rf"(\d){_SPACE}(?:{_CURRENCY}|%)$", r"\1"),
+)
 
 
 def text_markers(source: Source) -> list[str]:
@@ -44,16 +84,36 @@ def present(column: ArrowArray, source: Source) -> ArrowArray:
 
 
 def parse_numbers(column: ArrowArray, source: Source) -> tuple[ArrowArray, Mask]:
-    """Text as float64, and which values are neither numbers nor missing. Those become nulls too."""
+    """Text as float64, and which values are neither numbers nor missing. Those become nulls too.
+
+    A currency sign is dropped, and 12% is 0.12.
+    """
     text = present(column, source)
     if source.decimal != ",":
         try:
             return text.cast(pa.float64()), np.zeros(len(text), bool)
         except pa.ArrowInvalid:
             pass
+    units = pc.struct_field(pc.extract_regex(text, _UNIT), [0])
+    has_units = units.null_count < len(units)
+    for pattern, replacement in _WITHOUT_UNIT if has_units else ():
+        text = pc.replace_substring_regex(text, pattern, replacement)
     text = _plainly_spelled(text, source.decimal)
+    if has_units:
+        # By way of the text, since 0.07 is not 7 / 100.
+        is_percent = arrow.from_numpy(arrow.is_true(pc.starts_with(units, "%")))
+        text = pc.if_else(is_percent, pc.replace_substring_regex(text, r"(\d)$", r"\1e-2"), text)
     bad = ~arrow.is_true(pc.match_substring_regex(text, f"^{NUMBER}$")) & ~arrow.is_null(text)
+    if has_units and len(used := arrow.with_nulls(units, bad).drop_null()):
+        bad |= arrow.is_true(pc.not_equal(units, used[0]))  # dollars and euros do not add up
     return arrow.with_nulls(text, bad).cast(pa.float64()), bad
+
+
+def without_unit(field: str) -> str:
+    """One value without its currency or percent sign."""
+    for pattern, replacement in _WITHOUT_UNIT if re.search(_UNIT, field) else ():
+        field = re.sub(pattern, replacement, field)
+    return field
 
 
 def without_markers(values: Values, markers: Sequence[float]) -> Values:
@@ -86,7 +146,9 @@ def _plainly_spelled(text: ArrowArray, decimal: str | None) -> ArrowArray:
         if pc.any(pc.starts_with(text, word, ignore_case=True)).as_py():
             text = pc.replace_substring_regex(text, f"(?i)^{word}$", digit)
     if decimal is None:
-        return text  # 1,234 may be either number
+        # 1,234 may be either number, but 1,234.5 and 1,234,567 are clear.
+        clear = pc.match_substring_regex(text, r"^[+-]?[1-9]\d{0,2}((,\d{3})+\.\d+|(,\d{3}){2,})$")
+        return pc.if_else(clear, pc.replace_substring(text, ",", ""), text) if clear.true_count else text
     grouping = _GROUPING.format(other="," if decimal == "." else ".")
     grouped = pc.match_substring_regex(text, rf"^[+-]?[1-9]\d{{0,2}}({grouping}\d{{3}})+([{decimal}]\d*)?$")
     if grouped.true_count:

@@ -19,8 +19,11 @@ from batchloom.core.tables.dates import ISO, NO_TIME
 from batchloom.core.tables.numbers import number_markers, parse_numbers, present, without_markers
 from batchloom.core.wording import quoted
 
+DAY_OF_YEAR = r"(doy|yday|jday|jd|day[ _]?of[ _]?(the[ _])?year|julian[ _]?(day|date)?)$"
+
 _UNIX_MICROSECONDS = {"unix": 1_000_000, "unix-ms": 1_000, "unix-us": 1}
 _PARTS = ("year|yr|yy", "mon|mo$", "day|dy|dd", "hour|hr|hh", "min", "sec")
+_PARTS_WITH_DAY_OF_YEAR = (_PARTS[0], DAY_OF_YEAR, *_PARTS[3:])
 _DIGIT_DATES = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _FIX = "Fix the value, give its format as source.time_format"
 
@@ -33,6 +36,8 @@ def check_time_format(time_format: str | None) -> None:
 def read_times(columns: Mapping[str, ArrowArray], source: Source, faults: Faults) -> dict[str, Values]:
     """See `Block.times`. A value that the best reading cannot take makes its row a bad one."""
     name = ", ".join(columns)
+    if len(columns) > 1 and source.time_format is None:
+        columns, source = _from_the_year_down(columns, source)
     try:
         column = next(iter(columns.values())) if len(columns) == 1 else _joined(columns, source)
         if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
@@ -53,7 +58,19 @@ def read_times(columns: Mapping[str, ArrowArray], source: Source, faults: Faults
     faults.add_values(bad, name, column, fault, _FIX)
     if (bad == there).all():
         return {}
-    return {key: times for key, times in readings.items() if not (unread[key] & ~bad).any()}
+    readings = {key: times for key, times in readings.items() if not (unread[key] & ~bad).any()}
+    faults.has_short_years |= _has_short_years(column, readings, source)
+    return readings
+
+
+def _has_short_years(column: ArrowArray, readings: dict[str, Values], source: Source) -> bool:
+    """Whether the latest date would be another in another century."""
+    key, times = next(iter(readings.items()))
+    if key == COUNTER:
+        return False
+    latest = int(times.view(np.int64).argmax())  # NaT is the lowest
+    moved = _readings(column[latest : latest + 1], source.model_copy(update={"century_start": 1200}))
+    return key in moved and bool(moved[key][0] != times[latest])
 
 
 def _counter_or_text(column: ArrowArray, source: Source) -> ArrowArray:
@@ -72,7 +89,7 @@ def _counter_or_text(column: ArrowArray, source: Source) -> ArrowArray:
 
 
 def _readings(column: ArrowArray, source: Source) -> dict[str, Values]:
-    time_format = source.time_format
+    time_format, century_start = source.time_format, source.century_start or dates.CENTURY_START
     if time_format == COUNTER:
         return {COUNTER: _counter(column, source)}
     if time_format in _UNIX_MICROSECONDS:
@@ -81,7 +98,7 @@ def _readings(column: ArrowArray, source: Source) -> dict[str, Values]:
         microseconds = np.round(np.where(known, ticks, 0) * _UNIX_MICROSECONDS[time_format])
         return {ISO: np.where(known, microseconds.astype(np.int64).view("datetime64[us]"), NO_TIME)}
     if time_format is not None:
-        return {ISO: dates.read_as(column.cast(pa.string()), time_format)}
+        return {ISO: dates.read_as(column.cast(pa.string()), time_format, century_start)}
     if arrow.is_number(column.type):
         return _digit_dates(column) or {COUNTER: _counter(column, source)}
     for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
@@ -89,7 +106,7 @@ def _readings(column: ArrowArray, source: Source) -> dict[str, Values]:
             return {ISO: _microseconds(stamps)}
     if _casts(column[:100], pa.float64()) and not np.isnan(counter := _counter(column, source)).any():
         return {COUNTER: counter}
-    readings = dates.usual_readings(column)
+    readings = dates.usual_readings(column, century_start)
     if any(np.isnat(times).sum() == column.null_count for times in readings.values()):
         return readings
     return {**readings, COUNTER: _counter(column, source)}
@@ -114,14 +131,21 @@ def _digit_dates(column: ArrowArray) -> dict[str, Values]:
     return {ISO: times} if np.count_nonzero(~np.isnat(times)) > 0.75 * (len(column) - column.null_count) else {}
 
 
+def _from_the_year_down(columns: Mapping[str, ArrowArray], source: Source) -> tuple[Mapping[str, ArrowArray], Source]:
+    """The parts of a time in their order, where their names tell it, and the format of a day of the year."""
+    for parts in (_PARTS_WITH_DAY_OF_YEAR, _PARTS):
+        by_part = [[name for name in columns if re.match(part, name, re.IGNORECASE)] for part in parts[: len(columns)]]
+        names = [found[0] for found in by_part if len(found) == 1]
+        if len(set(names)) == len(columns):
+            codes = None if parts is _PARTS else " ".join(("%Y", "%j", "%H", "%M", "%S")[: len(names)])
+            return {name: columns[name] for name in names}, source.model_copy(update={"time_format": codes})
+    return columns, source
+
+
 def _joined(columns: Mapping[str, ArrowArray], source: Source) -> ArrowArray:
-    """The parts with spaces between them: from the year down where their names tell, else as they are listed."""
-    names = list(columns)
-    by_part = [[name for name in names if re.match(part, name, re.IGNORECASE)] for part in _PARTS[: len(names)]]
-    if source.time_format is None and all(len(found) == 1 for found in by_part) and len(by_part) == len(names):
-        names = [found[0] for found in by_part]
+    """The parts with spaces between them."""
     parts = []
-    for name in names:
+    for name in columns:
         text = present(columns[name].cast(pa.string()), source)
         if pa.types.is_timestamp(columns[name].type):
             text = pc.replace_substring_regex(text, r" 00:00:00(\.0+)?$", "")

@@ -13,16 +13,18 @@ from pyarrow import csv
 from batchloom.core.settings import Source
 from batchloom.core.tables import arrow
 from batchloom.core.tables.arrow import ArrowTable
-from batchloom.core.tables.bad_rows import Faults
+from batchloom.core.tables.bad_rows import Faults, shown
 from batchloom.core.tables.blocks import Block, Layout
-from batchloom.core.tables.numbers import text_markers
+from batchloom.core.tables.numbers import parse_numbers, text_markers
 from batchloom.core.tables.roles import text_columns
-from batchloom.core.wording import counted
+from batchloom.core.unclear import UnclearError
+from batchloom.core.wording import counted, quoted
 from batchloom.storage.sources.reader import Input, Scan
 from batchloom.storage.sources.tables import Converter, hive_values, with_hive_columns
+from batchloom.storage.sources.text import doubts
 from batchloom.storage.sources.text.dialect import Dialect, detect_decimal, detect_dialect
-from batchloom.storage.sources.text.pieces import Piece
-from batchloom.storage.sources.text.records import Delimiter, Records
+from batchloom.storage.sources.text.pieces import ESCAPE_FIX, QUOTING_FIX, Piece, count_lines
+from batchloom.storage.sources.text.records import BLANKS, Delimiter, Records
 
 _BATCH_BYTES = 1 << 20  # Arrow's own step through a piece: its fields are converted while they are in the CPU's cache
 _FEWEST_BATCH_ROWS = 512
@@ -41,16 +43,33 @@ def scan(input: Input, source: Source, block_bytes: int) -> Scan:
         return Scan(Layout(), [])
     # Short numbers grow when they are parsed.
     growth = max(1, 8 * len(parser.convert.layout.columns) / parser.row_bytes)
+    if input.settings.get("rows_are_steps"):
+        last_line = dialect.body.last_line_with_more_than(dialect.delimiter.written.encode() + BLANKS)
+        parser = replace(parser, last_step=last_line)
     return Scan(parser.convert.layout, dialect.body.parts(parser, max(1, int(block_bytes / growth))))
 
 
-def sample(input: Input, source: Source) -> ArrowTable | None:
+def sample(input: Input, source: Source, cells: int = 1 << 16) -> ArrowTable | None:
+    """As text, without the rows of another width. What a run would only warn of is an `UnclearError` here."""
     dialect = detect_dialect(input, source)
     if dialect is None:
         return None
-    table = _first_rows(dialect).drop_columns(list(dialect.header.padding))
+    header, delimiter = dialect.header, dialect.delimiter
+    if header.rows_of_words:
+        raise _more_header_rows(dialect, source, f"{input.name}, line {dialect.body.line:,} has words above numbers")
+    tables, rows = [], 0
+    for piece in dialect.body.pieces(min(8 * cells, _BATCH_BYTES)):
+        records = Records(delimiter.tidied(piece.text), delimiter.byte)
+        for doubt, guess in doubts.of_quotes(records, len(header.names), piece.line):
+            raise UnclearError(f"{input.name}: {doubt}", guess)
+        table = _read_as_text(records.regular(len(header.names)), delimiter, header.names, header.names)
+        tables.append(table.filter(arrow.from_numpy(records.widths == len(header.names))))
+        if (rows := rows + len(records)) * len(header.names) >= cells:
+            break
+    table = pa.concat_tables(tables or [_first_rows(dialect)])
+    table = table.drop_columns([name for name in header.padding if not any(pc.unique(table[name]).to_pylist())])
     # Row names are blanked, not dropped, so that the other columns keep their positions.
-    for name in dialect.header.row_names:
+    for name in header.row_names:
         table = table.set_column(0, name, pa.nulls(table.num_rows, pa.string()))
     return with_hive_columns(table, hive_values(input))
 
@@ -68,13 +87,16 @@ class _Parser:
     may_end_in_totals: bool
     """False where "Total" is an ordinary value of the first column."""
     convert: Converter
+    last_step: int = 0
+    """Where the order of the rows is the time, the last line with data. An empty row before it is a missing step."""
 
     def __call__(self, piece: Piece) -> Block:
-        records = Records(self.delimiter.tidied(piece.text), self.delimiter.byte)
+        records = Records(self.delimiter.tidied(piece.text), self.delimiter.byte, self.last_step - piece.line)
         faults = Faults(self.file, "line", lambda: piece.line + records.lines)
         table = self.parse_regular(records.text)
         if table is None or (self._may_hold_empty_rows(table) and records.has_empty_rows):
-            table = self._parse_irregular(records, faults)
+            table = self._parse_irregular(records, faults, piece.is_last)
+        self._warn(table, records, piece, faults)
         for name in self.padding:
             values = pc.utf8_trim_whitespace(arrow.whole(table[name]))
             filled = arrow.to_numpy(pc.binary_length(values)) > 0
@@ -91,16 +113,31 @@ class _Parser:
             return _read(text, self.delimiter, self.names, self._conversions, batch_bytes)
         return None
 
-    def _parse_irregular(self, records: Records, faults: Faults) -> ArrowTable:
+    def _parse_irregular(self, records: Records, faults: Faults, is_last: bool) -> ArrowTable:
         width = len(self.names)
-        for row in np.flatnonzero(records.widths != width).tolist():
+        for row in np.flatnonzero((records.widths != width) & ~records.are_empty).tolist():
             cause = f"the row has {counted(int(records.widths[row]), 'field')}, and the table has {width:,}"
-            faults.add(row, None, cause, "Fix the row, pass over lines above the table with source.skip_rows")
+            faults.add(row, None, cause, _fix_for(records.text[records.starts[row] : records.stops[row]], is_last))
         text = records.regular(width)
         table = None if text == records.text else self.parse_regular(text)
         if table is None:
             table = _read_as_text(text, self.delimiter, self.names, [*self.numbers, *self.texts, *self.padding])
         return table
+
+    def _warn(self, table: ArrowTable, records: Records, piece: Piece, faults: Faults) -> None:
+        text = records.text
+        if b'"' in text:
+            joins_lines = table.num_rows <= count_lines(text.rstrip(self.delimiter.byte + BLANKS))
+            for doubt, _ in doubts.of_quotes(records, len(self.names), piece.line, joins_lines):
+                faults.warn(doubt)
+        if len(self.names) == 1 and (line := doubts.blank_line(text, self.last_step - piece.line)) is not None:
+            faults.warn(f"line {piece.line + line:,} is blank, so it is no row. If a step is missing there, write NaN.")
+        name, convert = self.names[-1], self.convert
+        if piece.is_last and table.num_rows and name in (*self.numbers, *self.texts):
+            is_figure = name in (*self.numbers, *convert.layout.time, *convert.layout.dates, convert.layout.weight)
+            words = None if is_figure else arrow.whole(table[name])
+            if cut := doubts.of_the_end(records, words, text_markers(convert.source)):
+                faults.warn(cut)
 
     def _may_hold_empty_rows(self, table: ArrowTable) -> bool:
         """Arrow takes a row of bare delimiters for one of missing values."""
@@ -153,8 +190,29 @@ def _parser(dialect: Dialect, input: Input, source: Source) -> _Parser | None:
         convert,
     )
     typed = parser.parse_regular(dialect.sample)
+    if header.rows_of_words and source.on_bad_row == "error":
+        for name in (name for name in numbers if parse_numbers(first_rows[name].chunk(0)[:1], source)[1].any()):
+            place = f"{input.name}, line {dialect.body.line:,}, column {quoted(name)}"
+            raise _more_header_rows(dialect, source, f"{place}: {shown(first_rows[name][0])} is not a number")
     convert.check(first_rows if typed is None else typed, input.name)
     return parser
+
+
+def _more_header_rows(dialect: Dialect, source: Source, cause: str) -> UnclearError:
+    rows = source.header_rows + dialect.header.rows_of_words
+    fix = f"If the header goes on there, as with a row of units, set source.header_rows = {rows}."
+    return UnclearError(f"{cause}.\n{fix}", {"source.header_rows": rows})
+
+
+def _fix_for(row: bytes, in_last_piece: bool) -> str:
+    """For a row of another width."""
+    if b'\\"' in row:
+        return ESCAPE_FIX
+    if b'"' in row:
+        return f"Fix the row. {QUOTING_FIX}"
+    if in_last_piece and row[-1:] not in b"\r\n":
+        return "The file may be cut short: copy it again"
+    return "Fix the row, pass over lines above the table with source.skip_rows"
 
 
 def _ends_in_totals(records: Records) -> bool:
@@ -175,9 +233,14 @@ def _read_as_text(text: bytes, delimiter: Delimiter, names: Sequence[str], wante
 def _read(
     text: bytes, delimiter: Delimiter, names: Sequence[str], conversions: csv.ConvertOptions, batch_bytes: int
 ) -> ArrowTable:
-    return csv.read_csv(
+    table = csv.read_csv(
         pa.py_buffer(text or b"\n"),
         csv.ReadOptions(column_names=list(names), use_threads=False, block_size=min(batch_bytes, 1 << 30)),
         csv.ParseOptions(delimiter=delimiter.byte.decode(), newlines_in_values=b'"' in text),
         conversions,
     )
+    for stand_in, meant in delimiter.stand_ins.items():
+        for position, field in enumerate(table.schema):
+            if pa.types.is_string(field.type):
+                table = table.set_column(position, field, pc.replace_substring(table.column(position), stand_in, meant))
+    return table

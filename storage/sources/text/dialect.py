@@ -1,32 +1,43 @@
 """How a text table was saved: its encoding, its delimiter, what stands above it, and its decimal mark."""
 
 import re
+import string
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Source
 from batchloom.core.tables.bad_rows import shown
+from batchloom.core.tables.numbers import without_unit
 from batchloom.core.tables.roles import check_column_count
+from batchloom.core.unclear import UnclearError
 from batchloom.core.wording import quoted
 from batchloom.storage.sources.reader import Input
 from batchloom.storage.sources.text.delimiters import detect_delimiter
-from batchloom.storage.sources.text.header import Header, find_header
-from batchloom.storage.sources.text.pieces import TextFile, line_breaks
+from batchloom.storage.sources.text.header import COMMENT, Header, find_header
+from batchloom.storage.sources.text.pieces import ESCAPE_FIX, TextFile, count_lines, line_breaks
+from batchloom.storage.sources.text.quoting import Quoting
 from batchloom.storage.sources.text.records import WHITESPACE, Delimiter, whole_records
 
 _HEAD_BYTES = 64 << 10
 _HEAD_LINES = 12
+_JUDGED_COMMENTS = 10  # the last lines of a block of comments, one of which may name the columns
 _JUDGED_VALUES = 20  # of each column
 _OF_FORMAT = {"tsv": "\t", "whitespace": WHITESPACE}
 _SPELLED = {"\\t": "\t", "tab": "\t", "whitespace": WHITESPACE, "\\s+": WHITESPACE}
 
+_SURE_COMMENTS = re.compile(rb'(?:"?(?:#|%|//)[#%]*+(?![^\s,;"])[^\r\n]*+[\r\n]++)*+')
+_COMMENTS = re.compile(rb'(?:"?%b[^\r\n]*+[\r\n]++)*+' % COMMENT.encode())
+_MARK = re.compile("[.,]")
 _EITHER_MARK = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")
 _WITH_MARK = {
-    mark: re.compile(rf"[-+\u2212]?(\d*|\d{{1,3}}([{other}\s']\d{{3}})+)[{mark}]\d+([eE][-+]?\d+)?")
+    mark: re.compile(
+        rf"[-+\u2212]?(\d*|\d{{1,3}}([{other}\s']\d{{3}})+)[{mark}]\d+([eE][-+]?\d+)?|[-+]?\d{{1,3}}(\{other}\d{{3}}){{2,}}"
+    )
     for mark, other in (".,", ",.")
 }
 
@@ -44,7 +55,7 @@ class Dialect:
 def detect_dialect(input: Input, source: Source) -> Dialect | None:
     """None for a file with nothing in it."""
     file = TextFile.detect(input.location, source.encoding)
-    file = _after_lines(file, source.skip_rows or 0)
+    file = _after_lines(file, source.skip_rows) if source.skip_rows is not None else _near_end_of_comments(file)
     raw, is_all = file.head(_HEAD_BYTES, _HEAD_LINES)
     given = _OF_FORMAT.get(input.format) or _given_delimiter(source)
     if excel_line := re.match(rb'"?sep=([^\r\n])"?[,;\t]*[\r\n]', raw):
@@ -53,9 +64,15 @@ def detect_dialect(input: Input, source: Source) -> Dialect | None:
         raw, is_all = file.head(_HEAD_BYTES, _HEAD_LINES)
     text = file.decode(raw, file.line)
     if text.lstrip().startswith((b'{"', b"[{", b"{\n", b"[\n", b"<?xml", b"<!DOCTYPE", b"<html")):
-        raise InputError(f"{file.name} is JSON, XML or HTML, not a table.\nSave the data as CSV or Parquet.")
+        raise InputError(
+            f"{file.name} is JSON, XML or HTML, not a text table.\n"
+            'For JSON, set source.format = "json" or "jsonl". Save other data as CSV or Parquet.'
+        )
 
-    delimiter = Delimiter(given or detect_delimiter(text, source, file.name))
+    quoting = _quoting(source)
+    uncommented = _COMMENTS.sub(b"", text, count=1)
+    judged = uncommented if 2 * len(uncommented.splitlines()) > min(count_lines(text), 2) else text
+    delimiter = Delimiter(given or detect_delimiter(judged, source, quoting, file.name), quoting)
     records = whole_records(text, delimiter, is_all)
     if not len(records):
         if is_all:
@@ -64,14 +81,21 @@ def detect_dialect(input: Input, source: Source) -> Dialect | None:
             f"{file.name} starts with more than {_HEAD_BYTES >> 10} KiB of empty rows.\n"
             "Remove them, or pass over them with source.skip_rows."
         )
-    width = records.usual_width
+    if source.on_bad_row == "error" and quoting == Quoting():
+        _refuse_escapes(judged, delimiter, is_all, file, first_line=count_lines(text) - count_lines(judged))
+    below_comments = records if judged == text else whole_records(judged, delimiter, is_all)
+    width = (below_comments or records).usual_width
     check_column_count(width, file.name)
     header = find_header(records, width, source, file)
+    for stand_in, meant in delimiter.stand_ins.items():
+        header = replace(header, names=tuple(name.replace(stand_in, meant) for name in header.names))
 
     line = int(records.lines[header.first_row]) if header.first_row < len(records) else None
     start = len(raw) if line is None else _line_start(raw, line)
     lines = len(line_breaks(raw[:start]))
-    body = replace(file, start=file.start + start, line=file.line + lines, separators=delimiter.separators)
+    body = replace(
+        file, start=file.start + start, line=file.line + lines, separators=delimiter.separators, quoting=quoting
+    )
     rows = np.flatnonzero(records.widths == len(header.names))
     sample = b"".join(records.text[records.starts[row] : records.stops[row]] for row in rows[rows >= header.first_row])
     return Dialect(body, delimiter, header, sample)
@@ -82,7 +106,7 @@ def detect_decimal(columns: Iterable[Sequence[str]], delimiter: Delimiter, file:
     votes: Counter[str] = Counter()
     unsure = []
     for column in columns:
-        marked = [value for value in column if "," in value or "." in value][:_JUDGED_VALUES]
+        marked = [without_unit(value) for value in islice(filter(_MARK.search, column), _JUDGED_VALUES)]
         either = [value for value in marked if _EITHER_MARK.fullmatch(value)]
         clear = [value for value in marked if value not in either]
         votes.update(mark for mark, pattern in _WITH_MARK.items() for value in clear if pattern.fullmatch(value))
@@ -95,9 +119,10 @@ def detect_decimal(columns: Iterable[Sequence[str]], delimiter: Delimiter, file:
         return None
     if delimiter.written == ";" and all("," in value for value in unsure):
         return ","  # semicolons are chosen because the comma is taken
-    raise InputError(
+    raise UnclearError(
         f"{file}: the mark in {shown(unsure[0])} may start the decimals or separate the thousands.\n"
-        'Set source.decimal to the decimal mark of the file: "," or ".".'
+        'Set source.decimal to the decimal mark of the file: "," or ".".',
+        {"source.decimal": "." if "," in unsure[0] else ","},  # three decimals in every value are the rarer case
     )
 
 
@@ -107,6 +132,34 @@ def _given_delimiter(source: Source) -> str | None:
             f'source.delimiter = {quoted(source.delimiter)} cannot separate fields.\nGive one such as ";".'
         )
     return _SPELLED.get(source.delimiter or "", source.delimiter)
+
+
+def _quoting(source: Source) -> Quoting:
+    escape = "" if source.escape in (None, '"') else str(source.escape)  # a doubled quote needs no setting
+    if escape and (len(escape) > 1 or escape not in string.punctuation or escape == source.delimiter):
+        raise InputError(f"source.escape = {quoted(escape)} cannot be an escape character.\nGive one such as '\\'.")
+    return Quoting(source.quoting, escape.encode())
+
+
+def _refuse_escapes(text: bytes, delimiter: Delimiter, is_all: bool, file: TextFile, first_line: int) -> None:
+    r"""Rows that only line up if \" is a quote would mislead the search for the header."""
+    if b'\\"' not in text:
+        return
+    usual = whole_records(text, delimiter, is_all)
+    escaped = whole_records(text, replace(delimiter, quoting=Quoting(escape=b"\\")), is_all)
+    if len(usual) and len(escaped) and np.ptp(escaped.widths) == 0 and np.ptp(usual.widths) > 0:
+        line = file.line + first_line + count_lines(text[: text.index(b'\\"')])
+        raise UnclearError(
+            f"{file.name}, line {line:,}: a quote follows a backslash, and the rows do not line up.\n{ESCAPE_FIX}.",
+            {"source.escape": "\\"},
+        )
+
+
+def _near_end_of_comments(file: TextFile) -> TextFile:
+    head, _ = file.head(_HEAD_BYTES, 2)
+    comments = count_lines(head) - count_lines(_SURE_COMMENTS.sub(b"", head, count=1))
+    # Where every line starts so, they are no comments.
+    return _after_lines(file, max(0, comments - _JUDGED_COMMENTS)) if comments < count_lines(head) else file
 
 
 def _line_start(text: bytes, line: int) -> int:

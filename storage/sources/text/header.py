@@ -1,9 +1,10 @@
 """Which of a text table's first records names the columns, if any does."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import dropwhile, pairwise, takewhile, zip_longest
 
 import numpy as np
 
@@ -11,11 +12,15 @@ from batchloom.core.errors import InputError
 from batchloom.core.settings import Source
 from batchloom.core.tables.bad_rows import shown
 from batchloom.core.tables.names import column_key
-from batchloom.core.tables.numbers import text_markers
+from batchloom.core.tables.numbers import USUAL_WORDS_FOR_MISSING, text_markers, without_unit
 from batchloom.core.tables.roles import ROLES, columns_in, distinct_names
+from batchloom.core.unclear import UnclearError
 from batchloom.storage.sources.text.pieces import TextFile
 from batchloom.storage.sources.text.records import Records
 
+COMMENT = "(?:#|% |//)"  # at the start of a line
+
+_MOST_HEADER_ROWS = 4  # that are guessed
 _JUDGED_ROWS = 100
 _JUDGED_FIELDS = 20_000  # in all those rows together
 
@@ -35,6 +40,8 @@ class Header:
     """A first column without a name, as R and pandas write one."""
     padding: tuple[str, ...] = ()
     """Last columns with neither a name nor values, which a delimiter at the end of each line makes."""
+    rows_of_words: int = 0
+    """Those from `first_row` on that have no number where the others have, such as a row of units."""
 
 
 def is_figure(field: str) -> bool:
@@ -51,31 +58,42 @@ def find_header(records: Records, width: int, source: Source, file: TextFile) ->
     count = min(len(records), _JUDGED_ROWS, max(8, _JUDGED_FIELDS // width))
     head = _Head([records.fields(row, 2 * width + 1) for row in range(count)], width, source)
     row = None if source.header is False else head.header_row()
+    if source.header_rows > 1:
+        if (row := head.first_of_header_rows(row)) is None:
+            raise InputError(
+                f"{file.name} has data within its first {source.header_rows} rows, which source.header_rows takes for "
+                "the header.\nCount the row of names and those below it, or set source.header = true if that is right."
+            )
+        rows = head.written[row : row + source.header_rows]
+        return head.header(_joined_names([_without_comment_mark(each, width) for each in rows]), row + len(rows), True)
     if row is None:
         row = head.first_after_titles()
         if source.header is None and (word := head.doubtful_word(row)):
-            raise InputError(
+            raise UnclearError(
                 f"{file.name}, line {file.line + records.lines[row]:,} may be a header or data: "
                 f"it has numbers, but also {shown(word)} in a column of numbers.\n"
-                "Set source.header = true if it names the columns, or source.header = false if it does not."
+                "Set source.header = true if it names the columns, or source.header = false if it does not.",
+                {"source.header": word.casefold() not in USUAL_WORDS_FOR_MISSING},
             )
         if not source.header:
             return head.header([""] * width, row, named=False)
-    return head.header(_without_comment_mark(head.rows[row], width), row + 1, named=True)
+    return head.header(_without_comment_mark(head.written[row], width), row + 1, named=True)
 
 
 class _Head:
     def __init__(self, rows: list[list[str]], width: int, source: Source) -> None:
-        self.rows, self.width, self.source = rows, width, source
+        self.written, self.width, self.source = rows, width, source
+        self.rows = _without_units(rows, width)
         self.markers = set(text_markers(source))
-        self.body = [row for row in rows[1:] if len(row) == width]
+        self.body = [row for row in self.rows[1:] if len(row) == width]
+        self.body = list(dropwhile(_is_comment, self.body)) or self.body
         self.figure_columns = [
             position for position, column in enumerate(zip(*self.body, strict=True)) if self._mostly_figures(column)
         ]
 
     def header_row(self) -> int | None:
         """The row that has the names which the pipeline uses, or else the first with words above the numbers."""
-        wanted = wanted_names(self.source)
+        wanted = wanted_names(self.source) if self.source.header_rows == 1 else set()
         above_data = []
         for number, row in enumerate(self.rows):
             names = _without_comment_mark(row, self.width)
@@ -89,13 +107,32 @@ class _Head:
             return 0
         # Titles and notes that a spreadsheet has padded name fewer columns than the header does.
         candidates = [(number, names) for number, names in above_data if self._are_names(names, number)]
-        return max(candidates, key=lambda candidate: sum(map(bool, candidate[1])), default=(None,))[0]
+        # A comment may happen to have as many fields as the table, so words below it come first.
+        plain = [
+            (number, names)
+            for number, names in candidates
+            if not _is_comment(self.rows[number]) and not all(map(is_figure, filter(None, names)))
+        ]
+        return max(
+            plain or candidates,
+            key=lambda each: (sum(map(bool, each[1])), not plain and not _is_prose(each[1])),
+            default=(None,),
+        )[0]
+
+    def first_of_header_rows(self, names_row: int | None) -> int | None:
+        """Where a header of several rows starts. None if the data leaves it no room."""
+        start = self.first_after_titles() if names_row is None else names_row
+        data = next((number for number, row in enumerate(self.rows) if self._is_data(row)), None)
+        if self.source.header or data is None or data - start >= self.source.header_rows:
+            return start
+        start = data - self.source.header_rows
+        return start if start >= 0 and self._fits(self.rows[start]) else None
 
     def first_after_titles(self) -> int:
         """Without a header only comments and lone titles are passed over. Other odd rows are bad rows."""
         for number, row in enumerate(self.rows):
             is_title = self.width > 1 and len(row) == 1 and not is_figure(row[0])
-            if not is_title and not (row[0].startswith("#") and not self._is_data(row)):
+            if not is_title and not (_is_comment(row) and not self._is_data(row)):
                 return number
         return 0
 
@@ -113,7 +150,14 @@ class _Head:
         names = distinct_names(written)
         has_row_names = named and not written[0] and self.width > 1
         padding = names[max(filled, _filled_width(written)) :]
-        return Header(tuple(names), first_row, tuple(names[:has_row_names]), tuple(padding))
+        words = len(list(takewhile(self._has_only_words, self.rows[first_row:])))
+        words = words if named and words < _MOST_HEADER_ROWS else 0
+        return Header(tuple(names), first_row, tuple(names[:has_row_names]), tuple(padding), words)
+
+    def _has_only_words(self, row: list[str]) -> bool:
+        if len(row) != self.width:
+            return False
+        return len(self._words(row)) > sum(is_figure(row[place]) for place in self.figure_columns)
 
     def _fits(self, names: list[str]) -> bool:
         if _filled_width(names) <= self.width <= len(names):
@@ -139,7 +183,8 @@ class _Head:
         if any(self._shares_a_word(names, row) for row in below):
             return False
         if not self.figure_columns:
-            is_first_full_row = all(sum(map(bool, row)) < sum(map(bool, names)) for row in self.rows[:number])
+            above = (row for row in self.rows[:number] if not (_is_comment(row) and _is_prose(row)))
+            is_first_full_row = all(sum(map(bool, row)) < sum(map(bool, names)) for row in above)
             return is_first_full_row and not any(map(is_figure, names))
         figures = [names[place] for place in self.figure_columns if is_figure(names[place])]
         return len(self._words(names)) > len(figures) or self._count_up(figures, names, below)
@@ -170,6 +215,34 @@ class _Head:
         there = [field for field in column if field not in self.markers]
         figures = sum(map(is_figure, there))
         return figures > 0 and figures >= len(there) - 1 - len(there) // 4
+
+
+def _without_units(rows: list[list[str]], width: int) -> list[list[str]]:
+    """In the columns of amounts and percentages only: above plain numbers, "95%" is a name."""
+    last = [row for row in rows[1:][-5:] if len(row) == width]
+    places = {place for row in last for place, field in enumerate(row) if without_unit(field) != field}
+    return [[without_unit(field) if place in places else field for place, field in enumerate(row)] for row in rows]
+
+
+def _joined_names(rows: list[list[str]]) -> list[str]:
+    """The first row's names. Where they repeat or are absent, those below tell the columns apart."""
+    names, *lower = (list(row) for row in zip(*zip_longest(*rows, fillvalue=""), strict=True))
+    for row in lower:
+        if row[0] and not any(row[1:]):
+            names[0] = row[0]  # pandas gives the name of the index a row of its own
+        else:
+            counts = Counter(names)
+            pairs = zip(names, row, strict=True)
+            names = [name if name and counts[name] == 1 else f"{name} {below}".strip() for name, below in pairs]
+    return names
+
+
+def _is_comment(row: list[str]) -> bool:
+    return re.match(COMMENT, row[0]) is not None
+
+
+def _is_prose(row: list[str]) -> bool:
+    return len(" ".join(row).split()) > 2 * len(row) + 1
 
 
 def _consecutive(figures: Sequence[str]) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Index, Values, offsets_of
@@ -21,6 +22,7 @@ from batchloom.storage.sources.reader import Input, Scan
 from batchloom.storage.sources.text.pieces import Piece, TextFile, count_lines, line_breaks
 
 _FIRST_FIELD = "0"
+_QUERY_FIELD = "qid"
 _STEP_BYTES = 512 << 10  # the arrays that are made of so much text stay in the CPU's cache
 _INDEX_LIMIT = 2**63 - 1
 _COMMENT = re.compile(rb"#[^\r\n]*")
@@ -51,9 +53,21 @@ def _layout(source: Source, file: str) -> Layout:
                 f"source.{key} = {quoted(columns[-1])} is not in {file}: LibSVM has only its first field to offer.\n"
                 "That is the label as it is. Set source.target = 0 to make it a number to predict."
             )
+    for key, columns in (("series", () if source.series is None else (source.series,)), ("carry", source.carry)):
+        if columns not in ((), (_QUERY_FIELD,)):
+            raise InputError(
+                f"source.{key} = {quoted(columns[-1] if len(columns) == 1 else columns)} is not in {file}.\n"
+                f"LibSVM has only {quoted(_QUERY_FIELD)} to offer, the query of a line."
+            )
     targets = (_FIRST_FIELD,) if source.target else ()
-    label = _FIRST_FIELD if source.label is not None or not targets else None
-    return Layout(columns=targets, targets=targets, label=label, index_base_varies=True)
+    return Layout(
+        columns=targets,
+        targets=targets,
+        label=_FIRST_FIELD if source.label is not None or not targets else None,
+        series=None if source.series is None else _QUERY_FIELD,
+        carried=(_QUERY_FIELD,) if source.carry else (),
+        index_base_varies=True,
+    )
 
 
 @dataclass(frozen=True)
@@ -73,11 +87,15 @@ class _Parser:
 
     def __call__(self, piece: Piece) -> Block:
         steps: list[_Rows] = []
+        queries: list[ArrowArray] = []
         faults = Faults(self.file, "line", lambda: np.concatenate([rows.lines for rows in steps]))
         start, line = 0, piece.line
         while start < len(piece.text):
             stop = piece.text.find(b"\n", start + _STEP_BYTES) + 1 or len(piece.text)
-            text = _without_extras(piece.text[start:stop])
+            text = _without_comments(piece.text[start:stop])
+            if self.layout.series or self.layout.carried:
+                queries.append(_queries(text))
+            text = _QUERY.sub(b"", text) if b"q" in text else text
             try:
                 steps.append(_parse(text, line))
             except ValueError:
@@ -88,6 +106,10 @@ class _Parser:
             start, line = stop, line + count_lines(text)
 
         labels = pa.table([pa.concat_arrays([rows.labels for rows in steps])], names=[_FIRST_FIELD])
+        if queries:
+            labels = labels.append_column(_QUERY_FIELD, pa.concat_arrays(queries))
+            for row in np.flatnonzero(arrow.is_null(arrow.whole(labels[_QUERY_FIELD]))).tolist():
+                faults.add(row, None, 'the line has no query, such as "qid:7"', "Add it after the label")
         block = to_block(labels, self.layout, self.source, faults)
         width = max(int(rows.indices.max(initial=-1)) for rows in steps) + 1
         indices = np.concatenate([rows.indices for rows in steps], dtype=index_dtype(width))
@@ -100,10 +122,16 @@ class _Parser:
         return replace(block, x=x.keep(values != 0), uses_index_zero=bool(width and indices.min() == 0))
 
 
-def _without_extras(text: bytes) -> bytes:
+def _without_comments(text: bytes) -> bytes:
     # A space is left, or a lone CR before a comment and an LF after it would become one line break.
-    text = _COMMENT.sub(b" ", text) if b"#" in text else text
-    return _QUERY.sub(b"", text) if b"q" in text else text
+    return _COMMENT.sub(b" ", text) if b"#" in text else text
+
+
+def _queries(text: bytes) -> ArrowArray:
+    """The number after `qid:` on each line that is not blank, or a null."""
+    lines = arrow.slices(text, np.concatenate([[0], line_breaks(text) + 1, [len(text)]]))
+    lines = lines.filter(pc.match_substring_regex(lines, r"[^\x00- ]"))
+    return pc.struct_field(pc.extract_regex(lines, r"[ \t]qid:0*(?P<query>\d{1,18})(?:\s|$)"), [0]).cast(pa.int64())
 
 
 def _parse(text: bytes, first_line: int) -> _Rows:

@@ -14,19 +14,19 @@ from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Index, Mask
 from batchloom.core.limits import MAX_LINE_BYTES
 from batchloom.core.tables.blocks import Block
+from batchloom.core.unclear import UnclearError
 from batchloom.core.urls import without_secrets
 from batchloom.storage.sources.files import is_packed, move_to, open_unpacked
 from batchloom.storage.sources.reader import Part
 from batchloom.storage.sources.text import charset
-from batchloom.storage.sources.text.quoting import one_of, outside, quote_bounds
+from batchloom.storage.sources.text.quoting import USUAL_QUOTING, Quoting, one_of, outside
+
+QUOTING_FIX = "If quotes are ordinary characters in this file, set source.quoting = false"
+ESCAPE_FIX = r"""If \" stands for a quote, set source.escape = '\'"""
 
 _READ_BYTES = 1 << 20  # stays in the CPU's cache while it is searched
 _NOT_TEXT = {
-    b"PK\x03\x04": "a ZIP archive or a spreadsheet",
-    b"\xd0\xcf\x11\xe0": "a spreadsheet",
-    b"BZh91AY": "packed with bzip2",
-    b"\xfd7zXZ": "packed with xz",
-    b"\x28\xb5\x2f\xfd": "packed with Zstandard",
+    b"\xd0\xcf\x11\xe0": "an Office document",
     b"\x89HDF": "an HDF5 file",
     b"\x89PNG": "an image",
     b"\xff\xd8\xff": "an image",
@@ -58,6 +58,7 @@ class TextFile:
     """Where reading starts: the offset in the stream that `open` gives, and the line's number."""
     separators: bytes = b""
     """The bytes after which a quote opens a field. Empty for a format without quoting."""
+    quoting: Quoting = USUAL_QUOTING
 
     @classmethod
     def detect(cls, location: str, given: str | None = None) -> "TextFile":
@@ -112,6 +113,17 @@ class TextFile:
             start += length
         return parts
 
+    def pieces(self, size: int) -> Iterator[Piece]:
+        """About `size` bytes at a time, from the start."""
+        for run in self._runs(size):
+            text = self.decode(b"".join(piece.text for piece in run), run[0].line)
+            yield Piece(text, run[0].line, run[-1].is_last)
+
+    def last_line_with_more_than(self, filling: bytes) -> int:
+        """The number of the last line that has another character."""
+        trimmed = ((piece.line, piece.text.rstrip(filling)) for piece in self._pieces(_READ_BYTES))
+        return max((line + count_lines(text) for line, text in trimmed if text), default=0)
+
     @property
     def _is_recoded(self) -> bool:
         return not charset.extends_ascii(self.encoding)
@@ -131,9 +143,8 @@ class TextFile:
             yield block
 
     def _parse_all(self, parse: Parse, size: int) -> Iterator[Block]:
-        for pieces in self._runs(size):
-            text = self.decode(b"".join(piece.text for piece in pieces), pieces[0].line)
-            if len(block := parse(Piece(text, pieces[0].line, pieces[-1].is_last))):
+        for piece in self.pieces(size):
+            if len(block := parse(piece)):
                 yield block
 
     def _runs(self, size: int) -> Iterator[list[Piece]]:
@@ -155,20 +166,18 @@ class TextFile:
             fresh = stream.read(size)
             while fresh:
                 text, fresh = pending + fresh, stream.read(max(size, min(len(pending), 8 * _READ_BYTES)))
-                if end := self._last_record_end(text, line):
-                    yield (piece := Piece(text[:end], line, is_last=not fresh and end == len(text)))
-                    line += count_lines(piece.text)
-                pending = text[end:]
+                end = self._last_record_end(text if fresh else text + b"\n", line)
+                piece, pending = Piece(text[:end], line, is_last=not fresh), text[end:]
+                line += count_lines(piece.text)
+                if pending and not fresh:
+                    raise self._open_quote(line, pending)
+                if end:
+                    yield piece
                 if len(pending) > MAX_LINE_BYTES:
-                    raise self._open_quote(line) if count_lines(pending) > 1 else self._too_long(line)
-        if len(quote_bounds(pending, self.separators)) % 2:
-            raise self._open_quote(line)
-        if pending:
-            self._last_record_end(pending + b"\n", line)
-            yield Piece(pending, line, is_last=True)
+                    raise self._open_quote(line, pending) if count_lines(pending) > 1 else self._too_long(line)
 
     def _last_record_end(self, text: bytes, line: int) -> int:
-        bounds = quote_bounds(text, self.separators)
+        bounds = self.quoting.bounds(text, self.separators)
         if not len(bounds):
             # A final carriage return may be half a line break.
             end = text.rfind(b"\n")
@@ -179,15 +188,17 @@ class TextFile:
         broken = fields[(fields % 2 == 1) & (fields < len(bounds))]
         after = np.frombuffer(text, np.uint8).take(bounds[broken] + 1, mode="clip")
         if len(stray := broken[~one_of(self.separators + b'\r\n" ')[after]]):
-            raise self._open_quote(line + count_lines(text[: bounds[stray[0] - 1]]))
+            raise self._open_quote(line + count_lines(text[: bounds[stray[0] - 1]]), text)
         ends = outside(breaks, bounds)
         return int(ends[-1]) + 1 if len(ends) else 0
 
-    def _open_quote(self, line: int) -> InputError:
-        return InputError(
-            f"{self.name}, line {line:,}: a quote opens a field and does not close it.\n"
-            'Close it or remove it. Inside a quoted field, a quote is written twice: "".'
-        )
+    def _open_quote(self, line: int, around: bytes) -> InputError:
+        cause = f"{self.name}, line {line:,}: a quote opens a field and does not close it."
+        if b'\\"' in around and not self.quoting.escape:
+            return UnclearError(f"{cause}\n{ESCAPE_FIX}.", {"source.escape": "\\"})
+        fix = f'{QUOTING_FIX}. Else close it, and write a quote inside a quoted field twice: "".'
+        are_few = around.count(b'"') < count_lines(around)
+        return UnclearError(f"{cause}\n{fix}", {"source.quoting": False} if are_few else None)
 
     def _too_long(self, line: int) -> InputError:
         return InputError(
@@ -218,5 +229,5 @@ def _ends_line(text: bytes) -> Mask:
 def _not_text(location: str, kind: str) -> InputError:
     return InputError(
         f"{without_secrets(location)} is not a text table: it is {kind}.\n"
-        "Save it as CSV, Parquet, LibSVM, .npy, .npz, IDX or Zarr, with the usual ending. Text may be packed with gzip."
+        "Give it its format's usual ending, or set source.format. If no format fits, save it as CSV or Parquet."
     )

@@ -1,6 +1,7 @@
 """Where the quoted fields of a text are, since a line break or a delimiter inside one is only text."""
 
 import re
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -8,6 +9,32 @@ import numpy as np
 from batchloom.core.kernels.indexing import Index, Mask
 
 _QUOTE = ord('"')
+
+
+@dataclass(frozen=True)
+class Quoting:
+    """A file's way with quotes. Its other ways become the usual one, by hiding what is text behind stand-ins."""
+
+    is_on: bool = True
+    escape: bytes = b""
+
+    def stand_ins(self, separators: bytes) -> list[tuple[bytes, bytes, bytes]]:
+        """What is written, the control characters that hide it, and what it means. An escape's are as long as it."""
+        escaped = [self.escape, b'"', *(bytes([byte]) for byte in separators)] if self.escape else []
+        written = [(self.escape + meant, meant) for meant in escaped] + [(b'"', b'"')] * (not self.is_on)
+        return [(text, bytes([0x10, 0x11 + number]), meant) for number, (text, meant) in enumerate(written)]
+
+    def hidden(self, text: bytes, separators: bytes) -> bytes:
+        for written, stand_in, _ in self.stand_ins(separators):
+            text = text.replace(written, stand_in)
+        return text
+
+    def bounds(self, text: bytes, separators: bytes) -> Index:
+        """As `quote_bounds`, of a text as it is written."""
+        return quote_bounds(self.hidden(text, separators), separators) if self.is_on else np.empty(0, np.int64)
+
+
+USUAL_QUOTING = Quoting()
 
 
 def quote_bounds(text: bytes, separators: bytes) -> Index:

@@ -11,9 +11,19 @@ import numpy as np
 
 from batchloom.core.kernels.indexing import Index, Mask
 from batchloom.storage.sources.text.pieces import line_breaks
-from batchloom.storage.sources.text.quoting import inside, one_of, outside, quote_bounds, quoted_field
+from batchloom.storage.sources.text.quoting import (
+    USUAL_QUOTING,
+    Quoting,
+    inside,
+    one_of,
+    outside,
+    quote_bounds,
+    quoted_field,
+)
 
 WHITESPACE = " "  # as a delimiter: any run of spaces and tabs
+
+BLANKS = b" \t\r\n\x1a"
 
 _UNIT_SEPARATOR = b"\x1f"
 
@@ -21,6 +31,7 @@ _UNIT_SEPARATOR = b"\x1f"
 @dataclass(frozen=True)
 class Delimiter:
     written: str
+    quoting: Quoting = USUAL_QUOTING
 
     @property
     def separators(self) -> bytes:
@@ -32,8 +43,15 @@ class Delimiter:
         """What stands between the fields of a text that is `tidied`."""
         return self.written.encode() if len(self.written.encode()) == 1 else _UNIT_SEPARATOR
 
+    @property
+    def stand_ins(self) -> dict[str, str]:
+        """What a text that is `tidied` has in place of which character."""
+        stand_ins = self.quoting.stand_ins(self.separators)
+        return {stand_in.decode(): meant.decode(errors="replace") for _, stand_in, meant in stand_ins}
+
     def tidied(self, text: bytes) -> bytes:
         """The same lines as Arrow can split them: one byte between fields, and no space before an opening quote."""
+        text = self.quoting.hidden(text, self.separators)
         if self.written == WHITESPACE:
             return _single_spaced(text)
         if self.byte == _UNIT_SEPARATOR:
@@ -50,17 +68,19 @@ class Records:
 
     text: bytes
     delimiter: bytes
+    keeps_empty_before: int = 0
+    """Before this line, from 0, a row of empty fields is a record too."""
 
     def __len__(self) -> int:
         return len(self.starts)
 
     @cached_property
     def starts(self) -> Index:
-        return self._edges[:-1][self._filled]
+        return self._edges[:-1][self._kept]
 
     @cached_property
     def stops(self) -> Index:
-        return self._edges[1:][self._filled]
+        return self._edges[1:][self._kept]
 
     @cached_property
     def lines(self) -> Index:
@@ -90,6 +110,10 @@ class Records:
     @property
     def has_empty_rows(self) -> bool:
         return not self._filled.all()
+
+    @property
+    def are_empty(self) -> Mask:
+        return ~self._filled[self._kept]
 
     def fields(self, record: int, most: int | None = None) -> list[str]:
         start, stop = self.starts[record], self.stops[record]
@@ -129,9 +153,16 @@ class Records:
 
     @cached_property
     def _filled(self) -> Mask:
-        content = ~one_of(self.delimiter + b" \t\r\n\x1a")[np.frombuffer(self.text, np.uint8)]
+        content = ~one_of(self.delimiter + BLANKS)[np.frombuffer(self.text, np.uint8)]
         filled: Mask = np.logical_or.reduceat(content, self._edges[:-1])
         return filled
+
+    @cached_property
+    def _kept(self) -> Mask:
+        if self.keeps_empty_before <= 0:
+            return self._filled
+        has_fields = np.diff(np.searchsorted(self._delimiters, self._edges)) > 0
+        return self._filled | (has_fields & (np.searchsorted(self._breaks, self._edges[:-1]) < self.keeps_empty_before))
 
 
 def whole_records(head: bytes, delimiter: Delimiter, is_all: bool) -> Records:

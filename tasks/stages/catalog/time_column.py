@@ -1,62 +1,125 @@
-"""One reading of the time column for all the files: day first or month first is decided by the whole column."""
+"""One reading of a column of times for all the files. The whole column decides between day first and month first."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Values
+from batchloom.core.settings.columns import toml_key
 from batchloom.core.tables.blocks import COUNTER
-from batchloom.core.urls import without_secrets
+from batchloom.core.unclear import UnclearError
 from batchloom.core.wording import quoted
 from batchloom.storage.cache.parsed import ParsedInput, StoredBlock
 from batchloom.tasks.context import Context
 
 _UNAMBIGUOUS = "iso"
+# Two-digit years are 1969 to 2068. The later ones of these are more often meant as years of the last century.
+_FIRST_SHORT_YEAR = 1969
+_MAY_BE_PAST = 2030
+_LIKELY_PAST = 2040
 
 
-def read_time(context: Context) -> tuple[Values | None, str | None]:
-    """Each row's time, NaT or NaN where it has none, and the reading that was chosen."""
-    if not context.inputs[0].layout.time:
+@dataclass(frozen=True)
+class _Column:
+    name: str
+    date: int | None
+    """Its place in `Layout.dates`, or None for `source.time`."""
+
+    @property
+    def format_key(self) -> str:
+        return "source.time_format" if self.date is None else f"columns.{toml_key(self.name)}.time_format"
+
+    def readings(self, block: StoredBlock) -> list[str]:
+        return list(block.facts["times"] if self.date is None else block.facts["dates"][self.date])
+
+    def read(self, block: StoredBlock, reading: str) -> Values:
+        if self.date is None:
+            return block.time(reading)
+        return block.array(f"date{self.date}-{self.readings(block).index(reading)}").read()
+
+
+def read_time(context: Context, date: int | None = None) -> tuple[Values | None, str | None]:
+    """Each row's time, NaT or NaN where it has none, and the reading that was chosen.
+
+    With `date`, of that column of `Layout.dates` in place of `source.time`.
+    """
+    layout = context.inputs[0].layout
+    if date is None and not layout.time:
         return None, None
-    chosen, *others = _readings(context.inputs)
-    time = _read(context, chosen)
+    column = _Column(layout.time[0] if date is None else layout.dates[date], date)
+    chosen, *others = _readings(context.inputs, column)
+    time = _read(context, column, chosen)
     for other in others:
-        rival = _read(context, other)
+        rival = _read(context, column, other)
         if (differing := np.flatnonzero((time != rival) & ~np.isnan(time))).size:
             row = differing[0]
-            raise InputError(
-                f"The dates in column {quoted(context.inputs[0].layout.time[0])} can be read in two ways: row {row:,} "
+            steadiest = min([chosen, *others], key=lambda reading: _distance(_read(context, column, reading)))
+            raise UnclearError(
+                f"The dates in column {quoted(column.name)} can be read in two ways: row {row:,} "
                 f"is {time[row].astype('datetime64[D]')} or {rival[row].astype('datetime64[D]')}.\n"
-                f"Set source.time_format to {quoted(chosen)} for the first or {quoted(other)} for the second."
+                f"Set {column.format_key} to {quoted(chosen)} for the first or {quoted(other)} for the second.",
+                {column.format_key: steadiest},
             )
+    has_short_years = any(block.facts["has_short_years"] for parsed in context.inputs for block in parsed.blocks)
+    if has_short_years and chosen != COUNTER and context.pipeline.source.century_start is None:
+        _check_century(context, column, time)
     return time, chosen
 
 
-def _readings(inputs: list[ParsedInput]) -> list[str]:
+def _readings(inputs: list[ParsedInput], column: _Column) -> list[str]:
     """Those that fit every block."""
     fitting: list[str] = []
     narrowed_by = inputs[0]
     for parsed in inputs:
-        for own in (block.facts["times"] for block in parsed.blocks):
+        for own in map(column.readings, parsed.blocks):
             if not own or (_UNAMBIGUOUS in own and fitting and COUNTER not in fitting):
                 continue
             open_to_any = not fitting or (_UNAMBIGUOUS in fitting and COUNTER not in own)
             common = own if open_to_any else [reading for reading in fitting if reading in own]
             if not common:
                 raise InputError(
-                    f"The times in {without_secrets(parsed.input.location)} fit {quoted(own[0])}, and earlier ones in "
-                    f"{without_secrets(narrowed_by.input.location)} fit {quoted(fitting[0])}.\nWrite them all one way."
+                    f"The times in {parsed.input.name} fit {quoted(own[0])}, and earlier ones in "
+                    f"{narrowed_by.input.name} fit {quoted(fitting[0])}.\nWrite them all one way."
                 )
             if common != fitting:
                 fitting, narrowed_by = common, parsed
     return fitting or [COUNTER]
 
 
-def _read(context: Context, reading: str) -> Values:
+def _read(context: Context, column: _Column, reading: str) -> Values:
     absent = np.nan if reading == COUNTER else np.datetime64("NaT", "us")
 
     def read(block: StoredBlock) -> Values:
-        own = block.facts["times"]
-        return block.time(reading if reading in own else _UNAMBIGUOUS) if own else np.full(len(block), absent)
+        own = column.readings(block)
+        return column.read(block, reading if reading in own else _UNAMBIGUOUS) if own else np.full(len(block), absent)
 
     blocks = [block for parsed in context.inputs for block in parsed.blocks]
     return np.concatenate(context.each(read, blocks))
+
+
+def _distance(time: Values) -> float:
+    """The days from each row to the next, added up."""
+    return float(np.abs(np.diff(time[~np.isnat(time)]) / np.timedelta64(1, "D")).sum())
+
+
+def _check_century(context: Context, column: _Column, time: Values) -> None:
+    """Ask where another century would bring the years closer together, since that changes their order."""
+    years = np.unique(time[~np.isnat(time)].astype("datetime64[Y]")).astype(np.int64) + 1970
+    years = years[(years >= _FIRST_SHORT_YEAR) & (years < _FIRST_SHORT_YEAR + 100)]
+    if not len(years) or years[-1] < _MAY_BE_PAST:
+        return
+    found = f"The years in column {quoted(column.name)} have two digits"
+    gaps = np.diff(years)
+    if gaps.max(initial=0) >= years[0] + 100 - years[-1]:
+        start = int(years[gaps.argmax() + 1]) - 100
+        raise UnclearError(
+            f"{found}: {start % 100:02} may be {start} or {start + 100}.\n"
+            f"Set source.century_start to the first year that they can mean, such as {start}.",
+            {"source.century_start": start},
+        )
+    if years[-1] >= _LIKELY_PAST:
+        context.warn(
+            f"{found}, and are read as {years[0]} to {years[-1]}. "
+            "Set source.century_start to the first year that they can mean."
+        )

@@ -152,7 +152,8 @@ def test_a_setting_overrides_what_is_detected(tmp_path, content, overrides, x):
         ("a,b\n1,2\n", {"features": ["a"], "ignore": ["a"]}, ["both source.features and source.ignore"]),
         ("a,b\n1,2\n", {"features": ["a"], "categorical": ["b"]}, ["not in source.features"]),
         ("a,b\n1,2\n", {"label": "a", "ignore": ["b"]}, ["no column left"]),
-        (b"PK\x03\x04" + bytes(40), {}, ["spreadsheet"]),
+        (b"PK\x03\x04" + bytes(40), {}, ["damaged"]),
+        (b"\x89HDF" + bytes(40), {}, ["HDF5"]),
         ('{"a": 1, "b": 2}\n', {}, ["JSON"]),
     ],
 )

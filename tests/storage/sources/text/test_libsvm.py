@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
-from tests.storage.sources.parsing import parse, refusal, saved
+from tests.storage.sources.parsing import parse, refusal, saved, texts
 
 
 def test_a_file_of_many_steps_reads_as_in_scikit_learn(tmp_path):
@@ -76,3 +76,17 @@ def test_any_text_reads_as_in_a_plain_loop(tmp_path_factory, content, block_byte
     parsed = parse(saved(tmp_path_factory.getbasetemp(), content, "t.svm"), on_bad_row="skip", block_bytes=block_bytes)
     assert [line for _, line, _ in parsed.skipped] == [number for number, row in expected.items() if row is None]
     assert list(zip(parsed.labels, parsed.entries, strict=True)) == [row or (None, {}) for row in expected.values()]
+
+
+@pytest.mark.parametrize("block_bytes", [8, 1000])
+def test_the_query_may_be_the_series_and_be_carried(tmp_path, block_bytes):
+    path = saved(tmp_path, "# qid:9\n2 qid:10 1:1\r\n\n1 qid:10 # qid:8\n0\tqid:007 2:1", "t.svm")
+    parsed = parse(path, series="qid", carry=["qid"], block_bytes=block_bytes)
+    assert parsed.series == [text for block in parsed.blocks for text in texts(block.carried[0])] == ["10", "10", "7"]
+    assert parsed.entries == [{1: 1}, {}, {2: 1}]
+
+
+def test_a_line_without_the_query_that_is_asked_for_is_a_bad_row(tmp_path):
+    path = saved(tmp_path, "1 qid:1 1:1\n0 1:1\n", "t.svm")
+    assert "line 2: the line has no query" in refusal(path, series="qid")
+    assert 'only "qid"' in refusal(path, series="user")

@@ -1,0 +1,174 @@
+"""Text that parses without a complaint in more than one way, from the files to the published store."""
+
+import csv
+import gzip
+import io
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from batchloom import InputError
+from tests.storage.sources.parsing import parse, refusal, saved
+from tests.storage.sources.test_hard_cases import labels, run
+
+WINDOW = {"window": {"length": 3}}
+
+
+def warnings_of(parsed):
+    return " ".join(warning for block in parsed.blocks for warning in block.warnings)
+
+
+def with_inch_marks(delimiter):
+    items = [{9: '"half inch', 29: 'bolt 3/4"'}.get(row, f"pipe {row % 5}") for row in range(40)]
+    rows = [("item", "price"), *((item, str(row)) for row, item in enumerate(items))]
+    return items, "".join(delimiter.join(row) + "\n" for row in rows)
+
+
+@pytest.mark.parametrize("delimiter", "\t,;")
+@pytest.mark.parametrize("block_bytes", [20, 10_000])
+def test_rows_between_stray_quotes_are_a_warning_that_names_the_setting(tmp_path, delimiter, block_bytes):
+    items, content = with_inch_marks(delimiter)
+    path = saved(tmp_path, content)
+    warning = warnings_of(parse(path, label="item", block_bytes=block_bytes))
+    assert "lines 11 to 31" in warning
+    assert "source.quoting = false" in warning
+    parsed = parse(path, label="item", quoting=False, block_bytes=block_bytes)
+    assert (parsed.labels, parsed.x[:, 0].tolist(), warnings_of(parsed)) == (items, list(range(40)), "")
+
+
+@pytest.mark.parametrize("content", ['a,b,c\n1,"x,2\n3,y,4\n5,z,6\n', 'a,b,c\n0,w,0\n1,"x,2\n3,y,4"\n5,z,6\n7,z,8\n'])
+def test_a_refusal_that_a_stray_quote_causes_names_the_setting(tmp_path, content):
+    assert "source.quoting = false" in refusal(saved(tmp_path, content), label="b")
+
+
+def test_prose_of_several_lines_is_no_warning(tmp_path):
+    notes = ["one\ntwo", "first, then\nlast", "a\n\nb, c, d", "plain"] * 5
+    content = "note,v\n" + "".join(f'"{note}",1\n' for note in notes)
+    assert warnings_of(parse(saved(tmp_path, content), label="note", block_bytes=10_000)) == ""
+
+
+@pytest.mark.parametrize("note", [r"a \"big\", red one", r"ends in \""])
+@pytest.mark.parametrize("plain_rows", [0, 3, 20_000])
+def test_quotes_after_backslashes_are_refused_with_the_setting(tmp_path, note, plain_rows):
+    content = "note,size\n" + '"plain",4\n' * plain_rows + f'"{note}",3\n' * 2
+    assert "source.escape = '\\'" in refusal(saved(tmp_path, content), label="note", block_bytes=1 << 20)
+
+
+def test_a_quote_after_a_backslash_that_leaves_the_rows_in_line_is_a_warning(tmp_path):
+    parsed = parse(saved(tmp_path, 'note,size\n"a",1\n"say \\"hi\\" now",3\n'), label="note")
+    assert "line 3" in warnings_of(parsed)
+    assert "source.escape" in warnings_of(parsed)
+    assert warnings_of(parse(saved(tmp_path, 'note,size\n"C:\\",1\n"{\\""a\\""}",3\n'), label="note")) == ""
+
+
+@settings(max_examples=60)
+@given(
+    texts=st.lists(st.text('aN,"\\ é', min_size=1, max_size=6), min_size=1, max_size=8),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONE]),
+    block_bytes=st.integers(1, 60),
+)
+def test_escaped_text_reads_as_python_wrote_it(tmp_path_factory, texts, quoting, block_bytes):
+    writer = csv.writer(content := io.StringIO(), quoting=quoting, escapechar="\\", doublequote=False)
+    writer.writerows([("v", 'the "kind"'), *enumerate(texts)])
+    path = saved(tmp_path_factory.getbasetemp(), content.getvalue())
+    parsed = parse(path, label='the "kind"', escape="\\", header=True, block_bytes=block_bytes)
+    assert parsed.labels == [text.strip() or None for text in texts]
+
+
+def test_an_escape_before_a_letter_is_text(tmp_path):
+    parsed = parse(saved(tmp_path, "v,kind\n\\N,C:\\new\n1,x\n"), label="kind", escape="\\", missing=["\\N"])
+    assert parsed.labels == ["C:\\new", "x"]
+    assert np.isnan(parsed.x[0, 0])
+
+
+def januaries(years, form="15-Jan-{:02}"):
+    return "date,level\n" + "".join(f"{form.format(year % 100)},{year}\n" for year in years)
+
+
+BY_TIME = {"holdout": {"test": 0.25, "by": "time"}}
+
+
+@pytest.mark.parametrize(
+    ("form", "source"), [("15-Jan-{:02}", {}), ("1/15/{:02}", {}), ("{:02}0115", {"time_format": "%y%m%d"})]
+)
+def test_two_digit_years_on_both_sides_of_1969_are_asked_about(tmp_path, form, source):
+    files = januaries(range(1960, 1969), form), januaries(range(1969, 1980), form)
+    with pytest.raises(InputError, match=r"60 may be 1960 or 2060.\nSet source.century_start .* 1960"):
+        run(tmp_path, *files, time="date", tables=BY_TIME, **source)
+    published = run(tmp_path, *files, time="date", century_start=1960, tables=BY_TIME, **source)
+    assert published.x("test/0")[:, 0].tolist() == list(range(1975, 1980))
+
+
+def test_two_digit_years_around_2000_need_no_setting(tmp_path):
+    published = run(tmp_path, januaries(range(1985, 2025)), time="date", tables=BY_TIME)
+    assert published.x("test/0")[:, 0].tolist() == list(range(2015, 2025))
+    assert "century" not in published.warnings
+
+
+def test_two_digit_years_that_are_read_as_far_ahead_are_a_warning(tmp_path):
+    assert "2050 to 2065" in run(tmp_path, januaries(range(1950, 1966)), time="date").warnings
+    assert "century" not in run(tmp_path, januaries([1969, 2068], "15-Jan-20{:02}"), time="date").warnings
+
+
+@pytest.mark.parametrize("hole", [",\n", " , \r\n", ",,,\n"])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_where_row_order_is_the_time_a_row_of_empty_fields_is_a_missing_step(tmp_path, hole, pack):
+    rows = [hole if row == 5 else f"{row},{row}0\n" for row in range(12)]
+    content = "".join(["a,b\n", hole, *rows[:8], "\n", *rows[8:], hole * 400])
+    published = run(tmp_path, pack(content.encode()), target="a", on_missing="drop", tables=WINDOW)
+    assert published["train/0/row"].tolist() == [3, 4, 9, 10, 11]
+
+
+def test_elsewhere_a_row_of_empty_fields_is_no_data(tmp_path):
+    assert run(tmp_path, "a,b\n1,2\n,\n3,4\n").x().tolist() == [[1, 2], [3, 4]]
+
+
+def test_a_blank_line_in_a_single_column_of_steps_is_a_warning(tmp_path):
+    assert "line 4 is blank" in run(tmp_path, "a\n1\n2\n\n4\n5\n6\n", target="a", tables=WINDOW).warnings
+    assert "blank" not in run(tmp_path, "a\n1\n2\n4\n5\n6\n\n\n", target="a", tables=WINDOW).warnings
+
+
+PAYMENTS = "when,kind,amount\n" + "".join(
+    f"2024-01-{day:02} 10:00,{'fraud' if day % 2 else 'ok'},{day * 7.13:.2f}\n" for day in range(1, 26)
+)
+
+
+def reordered(order):
+    return "".join(",".join(line.split(",")[place] for place in order) + "\n" for line in PAYMENTS.splitlines())
+
+
+@pytest.mark.parametrize("block_bytes", [700, 10_000])
+@pytest.mark.parametrize(
+    ("order", "lost"), [((0, 2, 1), 2), ((0, 2, 1), 5), ((0, 1, 2), 1), ((0, 1, 2), 4), ((1, 2, 0), 3)]
+)
+def test_a_file_cut_inside_its_last_field_is_a_warning(tmp_path, order, lost, block_bytes):
+    def read(content):
+        return warnings_of(parse(saved(tmp_path, content), label="kind", time="when", block_bytes=block_bytes))
+
+    whole = reordered(order).rstrip()
+    assert "may be cut short" in read(whole[:-lost])
+    assert read(whole) == read(whole[:-lost] + "\n") == ""
+
+
+def test_the_warning_of_a_cut_names_the_file_in_every_run(tmp_path):
+    for _ in range(2):
+        published = run(tmp_path, "v,kind\n1,fraud\n2,ok\n3,ok\n4,fra", label="kind", sizes=None)
+        assert "part0.csv" in published.warnings
+        assert '"fra"' in published.warnings
+    assert labels(published)[-1] == "fra"
+
+
+@pytest.mark.parametrize("header", ["Date Time,kind,amount\n", ""])
+@pytest.mark.parametrize("kept", [12, 13, 16, 18])
+def test_a_file_cut_inside_its_last_row_keeps_its_delimiter(tmp_path, header, kept):
+    lines = PAYMENTS.splitlines(keepends=True)
+    path = saved(tmp_path, header + "".join(lines[1:-1]) + lines[-1][:kept])
+    assert "cut short" in refusal(path, time=0, label=1)
+    assert len(parse(path, time=0, label=1, on_bad_row="skip").skipped) == 1
+
+
+@pytest.mark.parametrize("start", [b"\x89PNG\r\n\x1a\n", b"%PDF-1.7\n", b""])
+def test_binary_content_is_not_parsed_as_text(tmp_path, start):
+    assert "not a text table" in refusal(saved(tmp_path, start + np.random.default_rng(0).bytes(5000)), format="csv")
