@@ -1,26 +1,25 @@
-"""The published store: versions that never change, and a root that names the latest."""
+"""The published store: versions that never change, and a root that names the latest.
+
+The newest version is the one that was published last. It is also the latest, which readers get, unless a rollback
+holds another there.
+"""
 
 import datetime
-import json
 import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from batchloom.core.errors import DamagedError, InputError
-from batchloom.core.urls import without_secrets
 from batchloom.core.wording import listed, quoted
-from batchloom.storage.fs.base import UNFINISHED, Folder
-from batchloom.storage.groups import METADATA, Facts, Group, group_metadata, read_attributes
+from batchloom.storage.fs.base import Folder
+from batchloom.storage.groups import METADATA, Facts, Group
+from batchloom.storage.root import FORMAT as FORMAT
+from batchloom.storage.root import HOLD, NEW, OPTIONAL, TAGS, decode, encode, is_version, names_in, read_root
+from batchloom.storage.root import VERSION_DIGITS as VERSION_DIGITS
 
-FORMAT = 1
-"""Of a new store. It is raised only once the store holds what release 0.1.0 would misread or remove."""
-NEWEST_FORMAT = 2
-VERSION_DIGITS = 12
-
-_VERSION = re.compile(f"[0-9a-f]{{{VERSION_DIGITS}}}")
-_EMPTY: Facts = {"batchloom_format": FORMAT, "latest": None, "history": []}
-_AT_REST: Facts = {"unlisted": [], "leases": {}}
+_TAG = re.compile(r"\w[\w.+-]{0,99}")
+_RESERVED = ("latest", "previous")
 
 
 @dataclass(frozen=True)
@@ -28,95 +27,141 @@ class Store:
     folder: Folder
 
     def root(self) -> Facts | None:
-        """The root's attributes, or None where nothing is yet. Anything other than a store is refused."""
-        try:
-            if all(name.endswith(UNFINISHED) or name == ".DS_Store" for name in self.folder.children()):
-                return None
-            attributes = read_attributes(self.folder)
-        except (DamagedError, NotADirectoryError):
-            attributes = {}
-        if "batchloom_format" not in attributes:
-            parent, _, name = self.folder.location.rpartition("/")
-            if _VERSION.fullmatch(name) and "pipeline" in attributes:
-                raise InputError(
-                    f"{self.folder} is one version of a store.\n"
-                    f"Give the store, {without_secrets(parent)}, and to read this version, name {name} as the version."
-                )
-            raise InputError(
-                f"{self.folder} holds something other than a batchloom store, and is left as it is.\n"
-                f"Give another path, or move it away. If it is a copy of a store, it lacks the {METADATA} of its root."
-            )
-        if attributes["batchloom_format"] not in range(FORMAT, NEWEST_FORMAT + 1):
-            raise InputError(
-                f"{self.folder} has store format {attributes['batchloom_format']}, and this batchloom knows only "
-                f"formats up to {NEWEST_FORMAT}.\nUpgrade batchloom."
-            )
-        return attributes
+        """The root's attributes, or None where nothing is yet. Anything other than a sound store is refused."""
+        return read_root(self.folder)
 
     def latest(self) -> str | None:
-        return (self.root() or {}).get("latest")
+        return _latest(self._read())
+
+    def newest(self) -> str | None:
+        return _newest(self._read())
+
+    def held(self) -> str | None:
+        version: str | None = self._read()[HOLD]
+        return version
+
+    def tags(self) -> dict[str, str]:
+        return dict(self._read()[TAGS])
 
     def history(self) -> list[Facts]:
-        """The published versions, each once, with the time at which it last became the latest; oldest first."""
-        return list((self.root() or {}).get("history", []))
+        """The published versions, each once, with the time at which it was last published; oldest first."""
+        return list(self._read()["history"])
+
+    def is_up_to_date(self, version: str) -> bool:
+        """Whether publishing this version would change nothing."""
+        return _is_up_to_date(self._read(), version)
+
+    def edited_latest(self) -> str | None:
+        """What the attribute `latest` names, if no run or rollback has put it there. Only plain Zarr readers get it."""
+        root = self._read()
+        return None if root["latest"] == _latest(root) else str(root["latest"])
+
+    def resolve(self, name: str | None = None) -> str:
+        """The version of this name or tag, or the latest."""
+        return self._resolve(self._read(), name)
 
     def open(self, version: str | None = None) -> Group:
-        versions = [entry["version"] for entry in self.history()]
-        if not versions:
-            raise InputError(f"{self.folder} holds no published version.\nCheck the path, or run the pipeline first.")
-        if version is not None and version not in versions:
-            raise InputError(f"{self.folder} has no version {quoted(version)}. It has {listed(versions[::-1])}.")
-        return Group.open(self.folder / (version or versions[-1]))
+        return Group.open(self.folder / self.resolve(version))
 
     def unlisted(self) -> list[str]:
         """Versions that have a folder and are not published: being written, left unfinished, or being pruned."""
-        return [name for name in (self.root() or {}).get("unlisted", []) if _VERSION.fullmatch(name)]
+        return list(filter(is_version, self._read()["unlisted"]))
 
     def claim(self) -> None:
         """Mark an empty place as a store before any version is written, so that a later run knows it as ours."""
         if self.root() is None:
-            self.folder.update(METADATA, lambda root: group_metadata(_EMPTY) if root is None else None)
+            self.folder.update(METADATA, lambda root: encode(NEW) if root is None else None)
 
     def announce(self, version: str) -> None:
         """Before its first byte is written, so that no folder is ever taken for ours by the look of its name."""
 
         def with_version(root: Facts) -> Facts:
-            is_listed = any(entry["version"] == version for entry in root["history"])
-            return {} if is_listed else {"unlisted": sorted({*root["unlisted"], version})}
+            return {} if version in names_in(root["history"]) else {"unlisted": sorted({*root["unlisted"], version})}
 
         self._update(with_version)
 
     def publish(
         self, version: str, now: float | None = None, details: Facts | None = None, format: int = FORMAT
     ) -> bool:
-        """Make a sealed version the latest, in one atomic write. False if it was the latest already.
+        """Make a sealed version the newest, in one atomic write. False if it was that already.
 
         `format` is the oldest in which the version is read rightly. The store's is raised to it, and never lowered.
         """
-        moment = datetime.datetime.fromtimestamp(time.time() if now is None else now, datetime.UTC)
-        entry = {"version": version, "published": moment.isoformat(timespec="seconds"), **(details or {})}
+        entry = {"version": version, "published": timestamp(now, "seconds"), **(details or {})}
 
         def with_version(root: Facts) -> Facts:
-            if root["latest"] == version:
+            if _is_up_to_date(root, version):
                 return {}
             others = [other for other in root["history"] if other["version"] != version]
-            if others:
-                others[-1] = others[-1] | {"superseded": moment.isoformat(timespec="milliseconds")}
-            unlisted = [other for other in root["unlisted"] if other != version]
-            raised = max(root["batchloom_format"], format)
-            return {"batchloom_format": raised, "latest": version, "history": [*others, entry], "unlisted": unlisted}
+            return {
+                "batchloom_format": max(root["batchloom_format"], format),
+                "latest": root[HOLD] or version,
+                "history": [*_superseding(others, _newest(root), now), entry],
+                "unlisted": [other for other in root["unlisted"] if other != version],
+            }
 
-        return self.latest() != version and self._update(with_version)
+        return not self.is_up_to_date(version) and self._update(with_version)
+
+    # Below, a name is resolved before the update, since an update may be applied twice.
+
+    def tag(self, tag: str, name: str | None = None) -> str:
+        """Gives the version. A tag that exists moves there."""
+        if not isinstance(tag, str) or not _TAG.fullmatch(tag) or is_version(tag) or tag in _RESERVED:
+            raise InputError(
+                f"{quoted(tag)} cannot be a tag.\nGive up to 100 letters, digits, and after the first also . + or -, "
+                'as in "prod" or "v1.2". It must not be "latest" or "previous", nor look like a version.'
+            )
+        version = self._whole(name)
+        self._update(lambda root: {"batchloom_format": 2, TAGS: root[TAGS] | {tag: self._resolve(root, version)}})
+        return version
+
+    def untag(self, tag: str) -> str:
+        """Gives the version that had it."""
+        if tag not in (tags := self.tags()):
+            self.resolve()
+            raise InputError(f"{self.folder} has no tag {quoted(tag)}.\nIt has {listed(sorted(tags)) or 'none'}.")
+        self._update(lambda root: {TAGS: {other: version for other, version in root[TAGS].items() if other != tag}})
+        return tags[tag]
+
+    def hold(self, name: str | None = None, now: float | None = None) -> str:
+        """Make this version, or else the one before the latest, the latest until `release`. Gives the version."""
+        version = self._whole(self.before(self.resolve()) if name is None else name)
+
+        def holding(root: Facts) -> Facts:
+            return {"batchloom_format": 2, HOLD: version} | _with_latest(root, self._resolve(root, version), now)
+
+        self._update(holding)
+        return version
+
+    def release(self, now: float | None = None) -> str:
+        """End any hold. Gives the version that is then the latest."""
+        self.resolve()
+        self._update(lambda root: {HOLD: None} | _with_latest(root, _newest(root), now))
+        return self.resolve()
+
+    def before(self, version: str) -> str:
+        root = self._read()
+        names = names_in(root["history"])
+        if not (position := names.index(self._resolve(root, version))):
+            raise InputError(
+                f"{self.folder} has no version before {version}.\n"
+                "`batchloom inspect` lists its versions. output.keep and output.keep_for keep more of them."
+            )
+        return names[position - 1]
+
+    def expired(self, keep: int, keep_for: float, now: float) -> list[str]:
+        """Those that are not tagged or held, nor among the last `keep`, nor were in use within `keep_for` seconds."""
+        return _expired(self._read(), keep, keep_for, now)
 
     def unlist_expired(self, keep: int, keep_for: float, now: float) -> None:
         """The first step of pruning: no reader can open these versions any more."""
 
         def without_expired(root: Facts) -> Facts:
-            gone = expired(root["history"], keep, keep_for, now)
+            gone = _expired(root, keep, keep_for, now)
             history = [entry for entry in root["history"] if entry["version"] not in gone]
             return {"history": history, "unlisted": sorted({*root["unlisted"], *gone})}
 
-        if expired(self.history(), keep, keep_for, now):
+        if self.expired(keep, keep_for, now):
             self._update(without_expired)
 
     def forget(self, version: str) -> None:
@@ -127,23 +172,71 @@ class Store:
         # They are kept in the root's attributes, since plain Zarr warns of any other file beside the versions.
         self._update(lambda root: {"leases": change(root["leases"])})
 
+    def _read(self) -> Facts:
+        return OPTIONAL | (self.root() or NEW)
+
+    def _resolve(self, root: Facts, name: str | None) -> str:
+        if (latest := _latest(root)) is None:
+            raise InputError(f"{self.folder} holds no published version.\nCheck the path, or run the pipeline first.")
+        versions = names_in(root["history"])
+        version: str = latest if name is None else root[TAGS].get(str(name), name)
+        if version not in versions:
+            tags = f" Its tags are {listed(sorted(root[TAGS]))}." if root[TAGS] else ""
+            raise InputError(f"{self.folder} has no version {quoted(name)}. It has {listed(versions[::-1])}.{tags}")
+        return version
+
+    def _whole(self, name: str | None) -> str:
+        if not Group.find(self.folder / (version := self.resolve(name))):
+            self.resolve(version)  # it may just have been pruned
+            raise DamagedError(
+                str(self.folder / version), "is not whole.\n`batchloom verify` names the damage. Choose another version"
+            )
+        return version
+
     def _update(self, changes: Callable[[Facts], Facts]) -> bool:
-        """Attributes that a user has added stay. Those that only work in progress needs are left out when empty."""
+        """Attributes that a user has added stay."""
 
         def changed(content: bytes | None) -> bytes | None:
-            try:
-                stored = _EMPTY if content is None else json.loads(content)["attributes"]
-            except (ValueError, KeyError, TypeError):
-                raise DamagedError(str(self.folder / METADATA), "is damaged: it is not a store's root") from None
-            before = stored | {key: stored.get(key, empty) for key, empty in _AT_REST.items()}
+            stored = NEW if content is None else decode(self.folder, content)
+            before = stored | {key: stored.get(key, empty) for key, empty in OPTIONAL.items()}
             after = before | changes(before)
-            written = {key: value for key, value in after.items() if value or key not in _AT_REST}
-            return None if after == before else group_metadata(written)
+            return None if after == before else encode(after)
 
         return self.folder.update(METADATA, changed)
 
 
-def expired(history: list[Facts], keep: int, keep_for: float, now: float) -> list[str]:
-    """The versions that are neither among the last `keep`, nor were the latest within `keep_for` seconds."""
-    ends = {entry["version"]: entry.get("superseded") or entry["published"] for entry in history[:-keep]}
-    return [name for name, end in ends.items() if now - datetime.datetime.fromisoformat(end).timestamp() >= keep_for]
+def timestamp(now: float | None, unit: str) -> str:
+    return datetime.datetime.fromtimestamp(time.time() if now is None else now, datetime.UTC).isoformat(timespec=unit)
+
+
+def _newest(root: Facts) -> str | None:
+    return root["history"][-1]["version"] if root["history"] else None
+
+
+def _latest(root: Facts) -> str | None:
+    return root[HOLD] or _newest(root)
+
+
+def _is_up_to_date(root: Facts, version: str) -> bool:
+    return _newest(root) == version and root["latest"] == _latest(root)
+
+
+def _superseding(history: list[Facts], version: str | None, now: float | None) -> list[Facts]:
+    """`keep_for` counts from this time."""
+    ended = {"superseded": timestamp(now, "milliseconds")}
+    return [entry | ended if entry["version"] == version else entry for entry in history]
+
+
+def _with_latest(root: Facts, version: str | None, now: float | None) -> Facts:
+    ousted = None if root["latest"] == version else root["latest"]
+    return {"latest": version, "history": _superseding(root["history"], ousted, now)}
+
+
+def _expired(root: Facts, keep: int, keep_for: float, now: float) -> list[str]:
+    pinned = {root["latest"], root[HOLD], *root[TAGS].values()}
+    return [
+        entry["version"]
+        for entry in root["history"][:-keep]
+        if entry["version"] not in pinned
+        and now - datetime.datetime.fromisoformat(entry.get("superseded") or entry["published"]).timestamp() >= keep_for
+    ]

@@ -12,7 +12,10 @@ import click
 
 from batchloom.cli.exits import plain_endings
 
-_COMMANDS = ("demo", "init", "plan", "run", "inspect", "verify", "report", "serve", "ui", "clean")
+_COMMANDS = (
+    *("demo", "init", "plan", "run", "serve", "ui", "clean"),
+    *("inspect", "verify", "report", "diff", "tag", "rollback", "repair"),
+)
 
 
 class _Commands(click.Group):

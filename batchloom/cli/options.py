@@ -30,7 +30,7 @@ def settings(help: str = "Change a setting, as for run.") -> Decorator:
     return click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, callback=_parse_settings, help=help)
 
 
-def version(help: str = "Show this version, not the latest.") -> Decorator:
+def version(help: str = "Show this version or tag, not the latest.") -> Decorator:
     return click.option("--version", "name", metavar="VERSION", help=help)
 
 

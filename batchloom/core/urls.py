@@ -1,8 +1,14 @@
-"""Locations, which are local paths or URLs."""
+"""Locations, which are local paths or URLs.
 
+A URL carries its storage options, as it does a login. So they reach every task that is given the URL, and
+`without_secrets` takes them out of all that is shown or stored.
+"""
+
+import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -13,6 +19,8 @@ _URL_SHORT_OF_A_SLASH = re.compile(r"(s3a?|gcs|gs|az|abfss?|https?):/")
 # A password may hold a slash, as AWS secret keys do. A number before a slash is a port, and what follows it a path.
 _LOGIN = re.compile(r"(?<=://)(?:[^/]*|[^/:@\[]*:(?!\d*/)[^:@]*)@")
 _QUERY = re.compile(r"\?[^/]*=.*")
+_OPTIONS = re.compile(r"(?<=://)storage-options-([0-9a-f]+)@")
+_SHORTEST_SECRET = 6  # a shorter text, such as "s3", would be found inside other words
 
 
 def is_url(location: str) -> bool:
@@ -35,11 +43,24 @@ def absolute(location: str, base: str) -> str:
     return os.path.abspath(os.path.join(base, os.path.expanduser(location)))
 
 
+def with_options(location: str, options: Mapping[str, Any] | None) -> str:
+    """A local path takes none."""
+    if not options or "://" not in location:
+        return location
+    return split_options(location)[0].replace("://", f"://storage-options-{json.dumps(options).encode().hex()}@", 1)
+
+
+def split_options(location: str) -> tuple[str, dict[str, Any]]:
+    """The URL as the user wrote it, and its storage options."""
+    found = _OPTIONS.search(location)
+    return (_OPTIONS.sub("", location), json.loads(bytes.fromhex(found[1]))) if found else (location, {})
+
+
 def without_secrets(location: str) -> str:
-    """A location that is safe to log or store: no user, password or signed query."""
+    """A location that is safe to log or store: no user, password, signed query or storage options."""
     if not is_url(location):
         return location
-    return _QUERY.sub("", _LOGIN.sub("", location))
+    return _QUERY.sub("", _LOGIN.sub("", _OPTIONS.sub("", location)))
 
 
 def without_any_secrets(value: Any) -> Any:
@@ -54,10 +75,22 @@ def without_any_secrets(value: Any) -> Any:
 def hide_secrets(text: str, location: str) -> str:
     """A library's words about a location, without its secrets or those of any other URL, such as a redirect's."""
     text = re.sub(r"\w+://[^\s'\"]+", lambda url: without_secrets(url[0]), text)
+    location, options = split_options(location)
+    for value in _texts(options):
+        if len(value) >= _SHORTEST_SECRET and not is_url(value):
+            text = text.replace(value, "…")
     passwords = [login.removesuffix("@").rpartition(":")[2] for login in _LOGIN.findall(location)]
     for secret in filter(None, [*_QUERY.findall(location), *passwords]):
         text = text.replace(secret, "").replace(unquote(secret), "")
     return text
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
 
 
 def map_locations(tables: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
@@ -66,6 +99,23 @@ def map_locations(tables: dict[str, Any], change: Callable[[str], str]) -> dict[
     def mapped(key: str, value: Any) -> Any:
         if key in ("path", "cache"):
             return change(value) if isinstance(value, str) else [change(location) for location in value]
-        return map_locations(value, change) if isinstance(value, dict) and key != "mix" else value
+        return (
+            map_locations(value, change) if isinstance(value, dict) and key not in ("mix", "storage_options") else value
+        )
 
     return {key: mapped(key, value) for key, value in tables.items()}
+
+
+def with_options_in_urls(tables: dict[str, Any]) -> dict[str, Any]:
+    """A pipeline's JSON, with each table's `storage_options` moved into its URLs. Held-out files take the source's."""
+    moved = dict(tables)
+    for name, key, sharing in (("source", "path", ["holdout"]), ("output", "path", []), ("run", "cache", [])):
+        if (options := tables.get(name, {}).get("storage_options")) is None:
+            continue
+        own = {other: tables[other] for other in sharing if other in tables}
+        own[name] = {setting: value for setting, value in tables[name].items() if setting != "storage_options"}
+        changed = map_locations(own, partial(with_options, options=options))
+        if options and changed == own:
+            raise InputError(f"{name}.storage_options has no effect unless {name}.{key} is a URL.\nLeave it out.")
+        moved |= changed
+    return moved

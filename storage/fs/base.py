@@ -76,6 +76,9 @@ class Folder:
                 self.replace_durably(name, changed)
             return changed is not None
 
+    def check_updates(self) -> None:
+        """Refuse now a place at which `update` would be refused."""
+
     def children(self) -> list[str]:
         with suppress(FileNotFoundError), self._reaching() as (files, path):
             names = (child.rstrip("/") for child in files.ls(path, detail=False))
@@ -86,6 +89,11 @@ class Folder:
         """Every object below, by its relative path."""
         with self._reaching() as (files, path):
             return {name[len(path) + 1 :]: info["size"] for name, info in files.find(path, detail=True).items()}
+
+    def modified(self, name: str) -> float:
+        """When an object was written, in seconds since 1970."""
+        with self._reaching(name) as (files, path):
+            return float(files.modified(path).timestamp())
 
     def remove(self, name: str = "") -> None:
         """Remove an object, or a folder with all in it. What is absent already is no error."""

@@ -65,6 +65,9 @@ class LocalFolder(Folder):
                     found[f"{parent}/{name}"[len(self.location) + 1 :]] = os.stat(f"{parent}/{name}").st_size
         return found
 
+    def modified(self, name: str) -> float:
+        return os.path.getmtime(self._path(name))
+
     def remove(self, name: str = "") -> None:
         path = self._path(name)
         with suppress(FileNotFoundError):

@@ -9,7 +9,10 @@ from typing import Any, BinaryIO
 
 from batchloom.core.cancellation import stop_if_cancelled
 from batchloom.core.errors import BatchloomError, InputError
-from batchloom.core.urls import hide_secrets, is_s3, without_secrets
+from batchloom.core.urls import hide_secrets, is_s3, split_options, without_secrets
+
+ONLY_WRITER = "only_writer"
+"""A storage option of our own: the user's word that no two processes write to a place at once."""
 
 _CONNECTIONS = 64  # botocore's 10 would hold back a worker with more threads
 _READ_AHEAD_BYTES = 4 << 20  # s3fs adds 50 MB to every read, which is several times a block
@@ -21,10 +24,12 @@ def file_system(location: str) -> tuple[Any, str]:
     import fsspec
 
     name = without_secrets(location)
+    url, options = split_options(location)
+    options.pop(ONLY_WRITER, None)
     try:
-        if is_s3(location):
-            return _s3(location)
-        files, path = fsspec.core.url_to_fs(location)
+        if is_s3(url):
+            return _s3(url, options)
+        files, path = fsspec.core.url_to_fs(url, **options)
     except ImportError as error:
         fix = 'Install batchloom with its "s3" extra, which brings s3fs.' if is_s3(location) else error
         raise InputError(f"{name} needs a package that is not installed.\n{fix}") from None
@@ -34,17 +39,18 @@ def file_system(location: str) -> tuple[Any, str]:
     return files, path
 
 
-def _s3(location: str) -> tuple[Any, str]:
+def _s3(location: str, options: dict[str, Any]) -> tuple[Any, str]:
     import fsspec
 
     path = location.partition("://")[2].rstrip("/")
     if without_secrets(location) != location:
         raise InputError(
             f"{without_secrets(location)} is given with credentials or a query, which S3 does not take from a URL.\n"
-            "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
+            "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or give storage_options."
         )
     config = {"max_pool_connections": _CONNECTIONS, **fsspec.config.conf.get("s3", {}).get("config_kwargs", {})}
-    options = {"use_listings_cache": False, "default_block_size": _READ_AHEAD_BYTES, "config_kwargs": config}
+    config |= options.get("config_kwargs", {})
+    options = {"default_block_size": _READ_AHEAD_BYTES, **options, "use_listings_cache": False, "config_kwargs": config}
     return fsspec.filesystem("s3", **options), path
 
 
@@ -72,8 +78,11 @@ def _translated(error: Exception, location: str) -> Exception:
     if type(error).__name__ in _ABOUT_CREDENTIALS:
         return InputError(
             f"{name} needs credentials: {words}.\nSet AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE. "
-            "For a public bucket, set FSSPEC_S3_ANON=true."
+            "For a public bucket, set storage_options = { anon = true }, or outside a pipeline FSSPEC_S3_ANON=true."
         )
+    # A library may look at its options as late as the first request.
+    if isinstance(error, TypeError | ValueError | AttributeError) and split_options(location)[1]:
+        return InputError(f"The storage_options of {name} are refused: {words}.\nCheck their names and values.")
     if is_s3(location) and (reply_code(error) == "NoSuchBucket" or "Invalid bucket name" in words):
         return InputError(f"The bucket of {name} does not exist.\nCheck its name and the endpoint, or create it.")
     for kind, number in ((FileNotFoundError, errno.ENOENT), (NotADirectoryError, errno.ENOTDIR)):

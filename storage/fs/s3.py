@@ -7,17 +7,27 @@ overlooks the keys that it failed to delete.
 
 import errno
 import random
+import secrets
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from batchloom.core.errors import InputError
-from batchloom.storage.fs.base import Buffer, Folder, Purpose
-from batchloom.storage.fs.remote import reply_code
+from batchloom.core.urls import split_options
+from batchloom.storage.fs.base import UNFINISHED, Buffer, Folder, Purpose
+from batchloom.storage.fs.remote import ONLY_WRITER, reply_code
 
 _UPDATE_ATTEMPTS = 50
 _LOST_THE_RACE = ("PreconditionFailed", "412", "ConditionalRequestConflict", "409", "NoSuchKey")
 _KEYS_PER_DELETE = 1000
+_MAY_NOT_DELETE = "It takes the permission s3:DeleteObject"
+
+Condition = Callable[[str | None], dict[str, str]]
+"""What makes a write depend on the ETag that was read, or on there having been no object."""
+
+_TESTED: dict[tuple[str, str], Condition] = {}
+"""By endpoint and location."""
 
 
 class S3Folder(Folder):
@@ -31,13 +41,16 @@ class S3Folder(Folder):
 
     def update(self, name: str, change: Callable[[bytes | None], bytes | None]) -> bool:
         for attempt in range(_UPDATE_ATTEMPTS):
-            content, condition = self._read_for_update(name)
+            content, etag = self._read_for_update(name)
             if (changed := change(content)) is None:
                 return False
-            if self._write_if(name, changed, condition):
+            if self._write_if(name, changed, self._condition()(etag)):
                 return True
             time.sleep(random.uniform(0, min(1, 0.02 * 2**attempt)))
         raise OSError(errno.EBUSY, "Other writers keep changing it", str(self / name))
+
+    def check_updates(self) -> None:
+        self._condition()
 
     def children(self) -> list[str]:
         return sorted({name.rstrip("/") for name, _ in self._list(Delimiter="/")} - {""})
@@ -56,6 +69,8 @@ class S3Folder(Folder):
                 objects = [{"Key": key} for key in keys[start : start + _KEYS_PER_DELETE]]
                 reply = files.call_s3("delete_objects", Bucket=bucket, Delete={"Objects": objects, "Quiet": True})
                 for failure in reply.get("Errors", []):
+                    if failure["Code"] == "AccessDenied":
+                        raise PermissionError(f"{failure['Key']} was not deleted: AccessDenied. {_MAY_NOT_DELETE}")
                     if failure["Code"] != "NoSuchKey":
                         raise OSError(f"{failure['Key']} was not deleted: {failure['Code']}")
 
@@ -72,17 +87,52 @@ class S3Folder(Folder):
                 return
             options["ContinuationToken"] = page["NextContinuationToken"]
 
-    def _read_for_update(self, name: str) -> tuple[bytes | None, dict[str, str]]:
-        """The content, and the condition under which it is still that: both from one reply."""
+    def _condition(self) -> Condition:
+        if split_options(self.location)[1].get(ONLY_WRITER) is True:
+            return lambda _: {}
+        with self._reaching() as (files, _):
+            place = files.s3.meta.endpoint_url, self.location
+        if place not in _TESTED:
+            probe = f"probe.{secrets.token_hex(4)}{UNFINISHED}"
+            try:
+                _TESTED[place] = self._test_conditions(probe)
+            finally:
+                with suppress(OSError), self._reaching(probe) as (files, path):
+                    files.rm_file(path)
+        return _TESTED[place]
+
+    def _test_conditions(self, probe: str) -> Condition:
+        """Some servers ignore conditions, and some take an ETag only without the quotes in which they gave it."""
+        # The content is always the same, so that a request which is sent twice does not change the ETag.
+        self._write_if(probe, b"probe", _as_given(None))
+        if (etag := self._read_for_update(probe)[1]) is None:
+            raise self._unsafe("does not create an object under If-None-Match")
+        condition = next((each for each in (_as_given, _unquoted) if self._write_if(probe, b"probe", each(etag))), None)
+        if condition is None:
+            raise self._unsafe("rejects If-Match with an object's own ETag")
+        for header, wrong in (("If-Match", f'"{"0" * 32}"'), ("If-None-Match", None)):
+            if self._write_if(probe, b"probe", condition(wrong)):
+                raise self._unsafe(f"ignores {header}")
+        return condition
+
+    def _unsafe(self, fault: str) -> InputError:
+        return InputError(
+            f"The server of {self} {fault}, so two writers could undo each other's changes.\n"
+            "Upgrade it, or use another. If only one process at a time ever writes there, "
+            f"set storage_options = {{ {ONLY_WRITER} = true }}."
+        )
+
+    def _read_for_update(self, name: str) -> tuple[bytes | None, str | None]:
+        """The content and its ETag, both from one reply."""
         from fsspec.asyn import sync
 
         try:
             with self._reaching(name) as (files, path):
                 bucket, key, _ = files.split_path(path)
                 reply = files.call_s3("get_object", Bucket=bucket, Key=key)
-                return sync(files.loop, reply["Body"].read), {"IfMatch": reply["ETag"]}
+                return sync(files.loop, reply["Body"].read), reply["ETag"]
         except FileNotFoundError:
-            return None, {"IfNoneMatch": "*"}
+            return None, None
 
     def _write_if(self, name: str, content: bytes, condition: dict[str, str]) -> bool:
         with self._reaching(name) as (files, path):
@@ -92,9 +142,14 @@ class S3Folder(Folder):
                 if reply_code(error) in _LOST_THE_RACE:
                     return False
                 if reply_code(error) in ("NotImplemented", "501"):
-                    raise InputError(
-                        f"The server of {self} has no conditional writes, which keep two runs apart.\n"
-                        "Upgrade it, or use another."
-                    ) from None
+                    raise self._unsafe("has no conditional writes") from None
                 raise
         return True
+
+
+def _as_given(etag: str | None) -> dict[str, str]:
+    return {"IfNoneMatch": "*"} if etag is None else {"IfMatch": etag}
+
+
+def _unquoted(etag: str | None) -> dict[str, str]:
+    return _as_given(etag and etag.strip('"'))

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from batchloom.core.errors import BatchloomError, DamagedError
+from batchloom.storage.root import DamagedRootError
 
 Result = TypeVar("Result")
 
@@ -20,6 +21,8 @@ _FIXES: dict[int | None, str] = {
 
 def is_transient(error: BaseException) -> bool:
     """A lost worker and a remote store's failure arrive as I/O errors too."""
+    if isinstance(error, DamagedRootError):
+        return False
     return isinstance(error, DamagedError) or (isinstance(error, OSError) and error.errno not in _LASTING)
 
 
@@ -42,7 +45,7 @@ def patiently(stage: str, retries: int, attempt: Callable[[], Result]) -> Result
 
 def final_error(stage: str, attempts: int, error: BaseException) -> BaseException:
     """What the user sees when a stage has failed for good. Only a bug keeps its own type, and so its traceback."""
-    if not isinstance(error, OSError | DamagedError):
+    if not isinstance(error, OSError | DamagedError) or isinstance(error, DamagedRootError):
         return error
     after = f" after {attempts} attempts" if attempts > 1 else ""
     cause, fix = str(error), ""

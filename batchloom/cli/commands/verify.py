@@ -16,8 +16,10 @@ def verify(store: str, name: str | None) -> None:
     from batchloom.core.errors import BatchloomError
     from batchloom.core.wording import byte_size, counted
     from batchloom.reading.verify import verify_store
+    from batchloom.storage.fs import open_folder
+    from batchloom.storage.versions import Store
 
-    errors = []
+    errors, opened = [], Store(open_folder(store))
     for version, verdict in verify_store(store, name):
         size = "" if verdict.bytes is None else f" ({byte_size(verdict.bytes)})"
         say(text(f"version {version}{size}", "bold"))
@@ -30,8 +32,18 @@ def verify(store: str, name: str | None) -> None:
         if verdict.faults:
             errors.append(f"Version {version} has {counted(len(verdict.faults), 'fault')}: {verdict.faults[0]}")
     if errors:
-        fix = (
+        errors.append(
             "`batchloom run PIPELINE --force write`, with a version's own data and settings, writes it again. "
-            "`batchloom clean`, with a lower output.keep and output.keep_for, prunes old ones."
+            "`batchloom clean`, with a lower output.keep and output.keep_for, prunes old ones. "
+            "`batchloom repair` takes a version that lacks objects off the list."
         )
-        raise BatchloomError("\n".join([*errors, fix]))
+    if edited := opened.edited_latest():
+        fault = f"latest was edited by hand: plain Zarr readers get {edited}, and batchloom {opened.latest()}."
+        say(text("root", "bold"))
+        say(text("  FAULT  ", "bold red"), fault)
+        errors += [
+            f"The root's {fault}",
+            f"`batchloom rollback STORE --to {edited}` makes it the latest for all. `batchloom repair` undoes it.",
+        ]
+    if errors:
+        raise BatchloomError("\n".join(errors))

@@ -1,0 +1,154 @@
+"""What differs between two versions of a store. No example is read."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from batchloom.core.errors import InputError
+from batchloom.core.settings import Pipeline
+from batchloom.core.wording import listed, quoted
+from batchloom.reading.history import column_means, source_rows
+from batchloom.reading.version import Version, explained
+from batchloom.storage.fs import open_folder
+from batchloom.storage.groups import Facts
+from batchloom.storage.versions import Store
+
+_MOST_MEANS = 5
+_LONGEST_VALUE = 100
+
+
+@dataclass(frozen=True)
+class Numbering:
+    """How a list of names differs, where a model knows each name by its number."""
+
+    new: list[str]
+    lost: list[str]
+    moved: dict[str, list[int]]
+    """Each name's number in A, and in B."""
+
+    @classmethod
+    def of(cls, a: Sequence[str] | None, b: Sequence[str] | None, first: int = 0) -> "Numbering":
+        old, new = ({name: number for number, name in enumerate(names or (), first)} for names in (a, b))
+        return cls(
+            [name for name in new if name not in old],
+            [name for name in old if name not in new],
+            {name: [number, new[name]] for name, number in old.items() if new.get(name, number) != number},
+        )
+
+    def __bool__(self) -> bool:
+        return bool(self.new or self.lost or self.moved)
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Paths."""
+
+    new: list[str]
+    lost: list[str]
+    changed: list[str]
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Each pair holds the value in version `a`, and that in `b`."""
+
+    a: str
+    b: str
+    settings: dict[str, list[Any]]
+    """By dotted key, those that differ. None stands for one that is not set."""
+    sources: Sources
+    rows: list[int]
+    """Of the sources."""
+    examples: dict[str, list[int]]
+    """By subset, as before balancing."""
+    classes: Numbering
+    columns: Numbering
+    """Along the last axis of `x`, one-hot columns among them."""
+    codes: dict[str, Numbering]
+    """By column with `encode = "codes"`, the vocabularies that differ."""
+    means: dict[str, list[float]]
+    """Of the few columns that moved most, in the train rows before scaling."""
+
+    def to_json(self) -> Facts:
+        return asdict(self)
+
+    def lines(self) -> list[tuple[str, str]]:
+        """A heading and plain text, for each thing that differs. Long lists are cut."""
+        lines = [("settings", f"{key}: {_shown(a)} to {_shown(b)}") for key, (a, b) in self.settings.items()]
+        lines += [("sources", f"{how}: {listed(paths)}") for how, paths in vars(self.sources).items() if paths]
+        counts = [("rows", "", self.rows), *(("examples", f"{name}: ", pair) for name, pair in self.examples.items())]
+        lines += [(heading, f"{name}{a:,} to {b:,} ({b - a:+,})") for heading, name, (a, b) in counts if a != b]
+        lines += [("classes", line) for line in _told(self.classes)]
+        lines += [("columns", line) for line in _told(self.columns)]
+        lines += [("codes", f"{quoted(name)}, {line}") for name, own in self.codes.items() for line in _told(own)]
+        return lines + [("means", f"{quoted(name)}: {a:.6g} to {b:.6g}") for name, (a, b) in self.means.items()]
+
+
+def diff(store: str | os.PathLike[str], a: str | None = None, b: str | None = None) -> Difference:
+    """What differs between two versions: settings, sources, rows, classes, columns, and codes that moved.
+
+    Args:
+        store: A path or URL.
+        a: A version or a tag; by default the one before `b`.
+        b: By default the newest version, also while a rollback holds another as the latest.
+    """
+    opened = Store(open_folder(store))
+    with explained(opened):
+        b = opened.resolve(opened.newest() if b is None else b)
+        a = opened.before(b) if a is None else a
+    versions = Version.open(store, a), Version.open(store, b)
+    with explained(opened):
+        return _compare(*versions)
+
+
+def _compare(a: Version, b: Version) -> Difference:
+    settings = [dict(_flattened(_with_defaults(version.facts["pipeline"]))) for version in (a, b)]
+    old, new = ({source["path"]: source["hash"] for source in version.facts["sources"]} for version in (a, b))
+    subsets = [{name: own["examples"] for name, own in version.facts["subsets"].items()} for version in (a, b)]
+    paths = Numbering.of(list(old), list(new))
+    means = [(name, pair) for name, pair, shift in column_means((a, b)) if shift]
+    return Difference(
+        a.name,
+        b.name,
+        {key: pair for key, pair in _pairs(*settings).items() if pair[0] != pair[1]},
+        Sources(paths.new, paths.lost, [path for path in new if old.get(path, new[path]) != new[path]]),
+        [source_rows(a), source_rows(b)],
+        _pairs(subsets[0], subsets[1], absent=0),
+        Numbering.of(a.classes, b.classes),
+        Numbering.of(a.facts["features"], b.facts["features"]),
+        {},
+        dict(means[:_MOST_MEANS]),
+    )
+
+
+def _pairs(a: Facts, b: Facts, absent: object = None) -> dict[str, list[Any]]:
+    return {key: [a.get(key, absent), b.get(key, absent)] for key in a | b}
+
+
+def _with_defaults(tables: Facts) -> Facts:
+    """So that a setting which came with a later release is no difference."""
+    with suppress(InputError):
+        return Pipeline(**tables).model_dump(mode="json", exclude_none=True)
+    return tables
+
+
+def _flattened(tables: Facts, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tables.items():
+        if isinstance(value, dict) and value:
+            yield from _flattened(value, f"{prefix}{key}.")
+        elif value != {} or not prefix:  # an empty table, such as [shuffle], asks for a stage
+            yield prefix + key, value
+
+
+def _shown(value: object) -> str:
+    text = "unset" if value is None else quoted(value)
+    return text if len(text) <= _LONGEST_VALUE else f"{text[: _LONGEST_VALUE // 2]}…{text[-_LONGEST_VALUE // 2 :]}"
+
+
+def _told(numbering: Numbering) -> Iterator[str]:
+    moved = [f"{quoted(name)} {a} to {b}" for name, (a, b) in numbering.moved.items()]
+    for how, items in (("new", map(quoted, numbering.new)), ("lost", map(quoted, numbering.lost)), ("moved", moved)):
+        if texts := list(items):
+            yield f"{how}: {listed(texts)}"

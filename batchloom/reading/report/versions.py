@@ -1,0 +1,114 @@
+"""The store over its versions: rows, class shares and column means, and which are tagged or held."""
+
+from collections import Counter
+from contextlib import suppress
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+
+from batchloom.core.errors import DamagedError
+from batchloom.core.wording import counted
+from batchloom.reading.history import column_means, marks, source_rows
+from batchloom.reading.report.drawing import (
+    COLOURS,
+    GREY,
+    Plot,
+    column_name,
+    legend,
+    panels,
+    short,
+    spread,
+    whole_numbers,
+)
+from batchloom.reading.version import Version
+from batchloom.storage.groups import Group
+from batchloom.storage.root import names_in
+
+_MOST_VERSIONS = 60
+_MOST_NAMES = 30
+_MOST_COLUMNS = 8
+_SHORT_NAME = 6
+
+
+def over_the_versions(shown: Version) -> list[Plot | None]:
+    """The last versions, and the one that the report is about. A damaged one is left to `verify`."""
+    store, versions = shown.store, []
+    published = names_in(store.history())
+    for name in published:
+        if name == shown.name or name in published[-_MOST_VERSIONS:]:
+            with suppress(DamagedError):
+                group = Group.open(store.folder / name)
+                group.read_group("statistics")
+                versions.append(Version(store, name, group))
+    if len(versions) < 2:
+        return []
+    pointers = store.latest(), store.held(), store.tags()
+    labels = [short(", ".join(marks(version.name, *pointers)), 32) for version in versions]
+    return [_rows(versions, labels, shown.name), _class_shares(versions, labels), _means(versions, shown.name)]
+
+
+def _rows(versions: list[Version], labels: list[str], shown: str) -> Plot:
+    figure, (panel,) = panels(1, 1, 2.4)
+    rows = list(map(source_rows, versions))
+    bars = panel.bar(range(len(rows)), rows, color=[COLOURS[0] if each.name == shown else GREY for each in versions])
+    if len(rows) <= 12:
+        panel.bar_label(bars, [f"{count:,}" for count in rows], padding=2)
+    panel.set(ylabel="source rows", ylim=(0, 1.15 * max(rows)))
+    whole_numbers(panel.yaxis)
+    _name_the_versions(panel, versions, labels)
+    note = f"{counted(len(versions), 'version')}, the oldest first. That of this report is blue."
+    return Plot.of(figure, "Rows over the versions", note)
+
+
+def _class_shares(versions: list[Version], labels: list[str]) -> Plot | None:
+    """By the names of the classes, since their numbers may differ from version to version."""
+    shares, largest = list(map(_shares, versions)), Counter[str]()
+    for own in shares:
+        largest.update(own)
+    if not largest:
+        return None
+    chosen = {name for name, _ in largest.most_common(len(COLOURS))}
+    names = [name for name in largest if name in chosen]
+    layers, colours = [[own.get(name, 0) for own in shares] for name in names], list(COLOURS[: len(names)])
+    if others := len(largest) - len(names):
+        layers.append([sum(share for name, share in own.items() if name not in chosen) for own in shares])
+        names, colours = [*names, counted(others, "other")], [*colours, GREY]
+    figure, (panel,) = panels(1, 1, 2.6)
+    for layer, top, colour in zip(layers, np.cumsum(layers, axis=0), colours, strict=True):
+        panel.bar(range(len(versions)), layer, bottom=top - layer, color=colour)
+    panel.set_ylim(0, 1)
+    panel.yaxis.set_major_formatter(PercentFormatter(1))
+    _name_the_versions(panel, versions, labels)
+    legend(figure, names, colours)
+    return Plot.of(figure, "Class shares over the versions", "Of the examples of all subsets, before balancing.")
+
+
+def _shares(version: Version) -> dict[str, float]:
+    if not version.classes:
+        return {}
+    counts = np.sum([subset["class_counts"] for subset in version.facts["subsets"].values()], axis=0)
+    return dict(zip(version.classes, (counts / counts.sum()).tolist(), strict=True))
+
+
+def _means(versions: list[Version], shown: str) -> Plot | None:
+    if not (columns := [each for each in column_means(versions) if np.isfinite(each[1]).any()]):
+        return None
+    drawn, ends = columns[:_MOST_COLUMNS], [0, len(versions) - 1]
+    figure, axes = panels(len(drawn), min(4, len(drawn)), 1.6)
+    for panel, (name, means, _) in zip(axes, drawn, strict=True):
+        panel.plot(means, color=GREY, marker="o", markersize=3)
+        own = [mean if each.name == shown else np.nan for mean, each in zip(means, versions, strict=True)]
+        panel.plot(own, color=COLOURS[0], marker="o", markersize=5)
+        panel.set(title=short(column_name(name)), xlim=(-0.5, len(versions) - 0.5))
+        panel.set_xticks(ends, [versions[end].name[:_SHORT_NAME] for end in ends])
+    which = f" The {len(drawn)} columns that moved most." * (len(columns) > len(drawn))
+    return Plot.of(figure, "Column means over the versions", f"Of the train rows, before scaling.{which}")
+
+
+def _name_the_versions(panel: Axes, versions: list[Version], labels: list[str]) -> None:
+    crowded = len(versions) > 8
+    places = sorted({*spread(len(versions), _MOST_NAMES), *(at for at, label in enumerate(labels) if label)})
+    parts = ([versions[at].name[:_SHORT_NAME], *filter(None, labels[at].split(", "))] for at in places)
+    panel.set_xticks(places, [(" " if crowded else "\n").join(own) for own in parts], rotation=90 * crowded)
+    panel.set_xlim(-0.6, len(versions) - 0.4)
