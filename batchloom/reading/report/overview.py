@@ -10,6 +10,7 @@ from batchloom.core.errors import InputError
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.types import plain
 from batchloom.core.wording import byte_size, quoted
+from batchloom.reading.history import version_rows
 from batchloom.reading.version import Version
 from batchloom.storage.groups import Facts
 
@@ -46,14 +47,15 @@ def tables(version: Version, history: list[Facts]) -> list[Table]:
         [source["path"].rpartition("/")[2], f"{source['rows']:,}", byte_size(source["bytes"])]
         for source in facts["sources"][:_MOST_ROWS]
     ]
-    versions = [[entry["version"], moment(entry["published"])] for entry in history[::-1][:_MOST_ROWS]]
+    rows = version_rows(history, version.store.latest(), version.store.held(), version.store.tags())
+    versions = [[name, moment(published), marks] for name, published, marks in rows[:_MOST_ROWS]]
     settings = [list(pair) for pair in _settings(facts["pipeline"])]
     return [
         _statistics(version),
         Table("Left out", ["what", "count"], left_out),
         Table("Sources", ["file", "rows", "size"], sources, note=_first_of(len(facts["sources"]))),
         Table("Settings", ["key", "value"], settings, words=2),
-        Table("Versions", ["version", "published"], versions, words=2, note=_first_of(len(history))),
+        Table("Versions", ["version", "published", ""], versions, words=3, note=_first_of(len(history))),
     ]
 
 
