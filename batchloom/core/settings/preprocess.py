@@ -1,0 +1,79 @@
+"""The entries of `[[preprocess]]`."""
+
+import json
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, StrictStr, ValidationError
+
+from batchloom.core.errors import InputError
+from batchloom.core.settings.messages import explain
+from batchloom.core.settings.types import Location, OneOrMore, Table
+from batchloom.core.wording import quoted
+
+Text = Annotated[StrictStr, Field(min_length=1)]
+
+_ACTIONS = ("join", "derive", "where", "call")
+_BELONGS_TO = {"on": "join", "source": "join", "args": "call"}
+
+
+class Entry(Table):
+    """Has one of `join`, `derive`, `where` and `call`."""
+
+    join: Location | None = None
+    on: OneOrMore[Text] = ()
+    source: dict[str, Any] = Field(default={})
+    """Keys of `[source]`, for reading the joined table."""
+    derive: Annotated[dict[Text, Text], Field(min_length=1)] | None = None
+    where: Text | None = None
+    call: Text | None = None
+    args: dict[str, Any] = Field(default={})
+
+
+def entry_name(position: int) -> str:
+    return f"[[preprocess]] entry {position + 1}"
+
+
+def split_call(call: str) -> tuple[str, str]:
+    """The file or the module, and the function."""
+    home, _, function = call.rpartition(":")
+    return home, function
+
+
+def _entries(tables: object) -> list[Entry]:
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise InputError("preprocess must be a list of tables.\nBegin each entry with [[preprocess]], in two brackets.")
+    entries = []
+    for position, table in enumerate(tables):
+        try:
+            entries.append(Entry.model_validate(table))
+        except ValidationError as error:
+            raise InputError(f"{entry_name(position)}: {explain(error, Entry, table)}") from None
+        if fault := _fault_of(entries[-1]):
+            raise InputError(f"{entry_name(position)}: {fault}")
+    return entries
+
+
+def _fault_of(entry: Entry) -> str | None:
+    actions = [action for action in _ACTIONS if getattr(entry, action)]
+    if len(actions) != 1:
+        found = " and ".join(actions) or "none"
+        return f"it needs one of join, derive, where and call, and has {found}.\nGive each an entry of its own."
+    for key, action in _BELONGS_TO.items():
+        if getattr(entry, key) and action not in actions:
+            return f"{key} has no effect without {action}."
+    if entry.join and not entry.on:
+        return "on is required.\nName the column, or the columns, that both tables have."
+    if entry.call:
+        home, function = split_call(entry.call)
+        if not function.isidentifier() or not (home.endswith(".py") or all(map(str.isidentifier, home.split(".")))):
+            return (
+                f'call = {quoted(entry.call)} names no function.\nWrite it as "file.py:function" or "module:function".'
+            )
+    try:
+        json.dumps([entry.args, entry.source], allow_nan=False)
+    except (TypeError, ValueError):
+        return f"{'args' if entry.call else 'source'} may hold only text, finite numbers, flags, lists and tables."
+    return None
+
+
+Entries = Annotated[tuple[Entry, ...], BeforeValidator(_entries)]

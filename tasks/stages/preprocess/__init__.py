@@ -1,0 +1,1 @@
+"""Join, derive, filter and call, file by file."""
