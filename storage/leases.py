@@ -3,7 +3,6 @@
 The leases on one place are one JSON object that changes atomically, which object storage can do as well as a disk.
 """
 
-import errno
 import os
 import secrets
 import socket
@@ -16,6 +15,7 @@ from functools import cache
 
 import psutil
 
+from batchloom.storage.fs.space import is_lack_of_room
 from batchloom.storage.groups import Facts, digest
 
 LEASE_SECONDS = 120.0
@@ -100,7 +100,7 @@ def _despite_a_full_disk() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if not is_lack_of_room(error):
             raise
 
 

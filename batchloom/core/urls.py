@@ -97,6 +97,8 @@ def map_locations(tables: dict[str, Any], change: Callable[[str], str]) -> dict[
     """A copy of a pipeline's JSON with `change` applied to every path and URL."""
 
     def mapped(key: str, value: Any) -> Any:
+        if key == "preprocess":
+            return [_with_located_files(entry, change) for entry in value]
         if key in ("path", "cache"):
             return change(value) if isinstance(value, str) else [change(location) for location in value]
         return (
@@ -106,10 +108,21 @@ def map_locations(tables: dict[str, Any], change: Callable[[str], str]) -> dict[
     return {key: mapped(key, value) for key, value in tables.items()}
 
 
+def _with_located_files(entry: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
+    file, _, function = entry.get("call", "").rpartition(":")
+    if file.endswith(".py"):
+        return entry | {"call": f"{change(file)}:{function}"}
+    return entry | {"join": change(entry["join"])} if "join" in entry else entry
+
+
 def with_options_in_urls(tables: dict[str, Any]) -> dict[str, Any]:
-    """A pipeline's JSON, with each table's `storage_options` moved into its URLs. Held-out files take the source's."""
+    """A pipeline's JSON, with each table's `storage_options` moved into its URLs. Other inputs take the source's."""
     moved = dict(tables)
-    for name, key, sharing in (("source", "path", ["holdout"]), ("output", "path", []), ("run", "cache", [])):
+    for name, key, sharing in (
+        ("source", "path", ["holdout", "preprocess"]),
+        ("output", "path", []),
+        ("run", "cache", []),
+    ):
         if (options := tables.get(name, {}).get("storage_options")) is None:
             continue
         own = {other: tables[other] for other in sharing if other in tables}

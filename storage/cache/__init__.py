@@ -32,6 +32,8 @@ class Cache:
     folder: Folder
     read_only: bool = False
     """For a look at what is cached, which leaves no trace."""
+    trusts_stamps: bool = True
+    """Whether a file with the size, times and inode that it had is taken to have the content that it had."""
 
     def claim(self) -> None:
         """Keep a new cache out of git and backups. A folder with a user's files in it is left unmarked."""

@@ -1,4 +1,7 @@
-"""A source file is known by its content. Its size, times and inode are a short cut to the last answer."""
+"""A source file is known by its content. Its size, times and inode are a short cut to the last answer.
+
+The short cut misses an edit through an open memory map. So it may spare parsing, but never names what is parsed.
+"""
 
 import time
 from contextlib import suppress
@@ -6,7 +9,7 @@ from contextlib import suppress
 import xxhash
 
 from batchloom.core.errors import DamagedError
-from batchloom.core.urls import without_secrets
+from batchloom.core.urls import is_url, without_secrets
 from batchloom.storage import sources
 from batchloom.storage.cache import FINGERPRINTS, Cache
 from batchloom.storage.groups import Draft, Group, digest
@@ -43,12 +46,19 @@ def content_hash(file: File, length: int | None = None) -> str:
     return f"xxh3-128:{state.hexdigest()}"
 
 
+def may_change_unseen(file: File) -> bool:
+    """An object's tag follows from its content, while a local file's times need not."""
+    return not is_url(file.location)
+
+
 def memo_name(file: File) -> str:
     return f"{FINGERPRINTS}/{digest(without_secrets(file.location))}"
 
 
 def remembered(cache: Cache, file: File) -> str | None:
     """The last `fingerprint`, unless the file may have changed since."""
+    if not cache.trusts_stamps:
+        return None
     with suppress(DamagedError):
         if (known := Group.open(cache.folder / memo_name(file)).facts)["stamp"] == [file.size, file.stamp]:
             return str(known["hash"])
@@ -60,7 +70,7 @@ def fingerprint(cache: Cache, file: File) -> str:
     settled = time.time() - file.changed_at > _SETTLE_SECONDS
     found = content_hash(file)
     check_unchanged(file)
-    if file.stamp and settled and not cache.read_only:
+    if file.stamp and settled and not cache.read_only and remembered(cache, file) != found:
         # No lease holds the memo yet, so housekeeping may remove its folder. It is only a short cut.
         with suppress(FileNotFoundError), memo.locked():
             Draft(memo).seal({"stamp": [file.size, file.stamp], "hash": found})

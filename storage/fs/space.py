@@ -1,5 +1,6 @@
 """Refuse work that cannot fit the free disk before it starts. What is only estimated gets the benefit of the doubt."""
 
+import errno
 import os
 import shutil
 from collections.abc import Sequence
@@ -10,6 +11,18 @@ from batchloom.storage.fs.base import Folder
 from batchloom.storage.fs.local import LocalFolder
 
 _DOUBT = 2  # a sample may overstate the whole by this much
+
+
+class NoRoomError(BatchloomError):
+    def __init__(self, message: str, lacking: float = 0, setting: str = "") -> None:
+        """`lacking`: the bytes that must be freed where `setting` is."""
+        super().__init__(message)
+        self.lacking, self.setting = lacking, setting
+
+
+def is_lack_of_room(error: BaseException) -> bool:
+    is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return is_full or isinstance(error, NoRoomError)
 
 
 def free_bytes(folder: Folder) -> int | None:
@@ -23,10 +36,12 @@ def on_one_disk(first: Folder, second: Folder) -> bool:
 
 
 def refuse_past(free: int, needed: float, guessed: bool, work: str, setting: str) -> None:
-    if needed / (_DOUBT if guessed else 1) > free:
-        raise BatchloomError(
+    if (lacking := needed / (_DOUBT if guessed else 1) - free) > 0:
+        raise NoRoomError(
             f"{work} needs {'about ' * guessed}{byte_size(needed)} of disk, and {byte_size(free)} is free "
-            f"where {setting} is.\nFree some, as with `batchloom clean` and a lower output.keep, or move {setting}."
+            f"where {setting} is.\nFree some, as with `batchloom clean` and a lower output.keep, or move {setting}.",
+            lacking,
+            setting,
         )
 
 

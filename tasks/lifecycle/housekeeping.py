@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeVar
 
 from batchloom.core.errors import DamagedError, InputError
 from batchloom.core.settings import Pipeline
@@ -11,6 +13,7 @@ from batchloom.core.units import parse_duration
 from batchloom.storage.cache import LEASES, SCRATCH, Cache
 from batchloom.storage.cache.origins import Origin, Origins
 from batchloom.storage.fs import open_folder
+from batchloom.storage.fs.space import NoRoomError, is_lack_of_room
 from batchloom.storage.groups import METADATA, Group
 from batchloom.storage.leases import Lease, removing
 from batchloom.storage.removal import remove_groups, remove_torn_updates
@@ -20,6 +23,7 @@ from batchloom.tasks.graph import STAGES
 from batchloom.tasks.lifecycle.origin import foresee, origin_of
 
 Clock = Callable[[], float]
+Result = TypeVar("Result")
 
 _ABANDONED_SECONDS = 7 * 86400  # after which the cache stops keeping entries for an output that has been deleted
 
@@ -53,6 +57,8 @@ class Housekeeper:
     def begin(self, setup: Setup) -> None:
         """Hold all that the run needs of the cache. Then free what failed runs left and this one cannot use."""
         self._origin = origin_of(setup, self._clock())
+        if not self._store.is_up_to_date(self._origin.version):
+            self._store.folder.check_updates()
         self._hold_entries(self._origin)
         # What stands in the way now is met again by `finish`, which warns of it.
         with suppress(Exception):
@@ -71,6 +77,15 @@ class Housekeeper:
             self._release()
             raise
 
+    def with_room(self, work: Callable[[], Result]) -> Result:
+        """Pruning comes after a run that has succeeded, unless the work does not fit the disk without it."""
+        while True:
+            try:
+                return work()
+            except (OSError, NoRoomError) as error:
+                if not is_lack_of_room(error) or not self._made_room(error):
+                    raise
+
     def hold_version(self, version: str) -> None:
         self._store.claim()
         self._on_store.hold({version})
@@ -85,7 +100,7 @@ class Housekeeper:
     def finish(self) -> list[str]:
         """After a run that succeeded, which no failure here can undo: it is given as a warning."""
         try:
-            self._prune()
+            self._prune(self._pipeline.output.keep)
             self._remove_unlisted(spared=set())
             if self._has_news or self._has_leftovers():
                 self._sweep_cache(self._kept_versions, _ABANDONED_SECONDS)
@@ -100,12 +115,15 @@ class Housekeeper:
         """Keep only what the latest version and the pipeline as it is now need, and what other outputs do."""
         self._origin = current
         spared = {current.version} if current else set()
-        # Pruning starts with a write, for which a full disk must first be given room.
-        self._sweep_cache(lambda: spared | {self._store.latest() or ""}, abandoned_seconds=0)
+
+        def in_use() -> set[str]:
+            return set(filter(None, (self._store.latest(), self._store.newest())))
+
+        self._sweep_cache(lambda: spared | in_use(), abandoned_seconds=0)
         # An unfinished version is kept for the next run to go on with. A published one is pruned like any other.
         spared -= self._kept_versions()
         self._remove_unlisted(spared)
-        self._prune()
+        self._prune(self._pipeline.output.keep)
         self._remove_unlisted(spared)
         return self.freed
 
@@ -119,11 +137,38 @@ class Housekeeper:
             with suppress(Exception):
                 lease.release()
 
-    def _prune(self) -> None:
+    def _made_room(self, lack: Exception) -> bool:
+        before, keep = self.freed.store_bytes + self.freed.cache_bytes, self._pipeline.output.keep
+        # If this fails too, the lack of room is still the thing to tell.
+        with suppress(OSError, DamagedError):
+            if isinstance(lack, NoRoomError) and lack.setting == "output.path" and keep > 1:
+                # The version that the new one will push out goes early only if that lets the new one in.
+                sizes = (sum((self._store.folder / name).sizes().values()) for name in self._expired(keep - 1))
+                if not self._expired(keep) and sum(sizes) >= lack.lacking:
+                    keep -= 1
+            self._prune(keep)
+            self._remove_unlisted(spared={self._origin.version} if self._origin else set())
+            if self._origin:
+                self._sweep_cache(self._kept_versions, _ABANDONED_SECONDS)
+        return self.freed.store_bytes + self.freed.cache_bytes > before
+
+    def _expired(self, keep: int) -> set[str]:
+        return set(self._store.expired(keep, parse_duration(self._pipeline.output.keep_for), self._clock()))
+
+    def _prune(self, keep: int) -> None:
         remove_torn_updates(self._store.folder, METADATA)
         remove_torn_updates(self._cache.folder, LEASES)
-        output = self._pipeline.output
-        self._store.unlist_expired(output.keep, parse_duration(output.keep_for), self._clock())
+        unlist = partial(self._store.unlist_expired, keep, parse_duration(self._pipeline.output.keep_for))
+        try:
+            unlist(self._clock())
+        except OSError as error:
+            if not is_lack_of_room(error):
+                raise
+            # Even the root cannot be written, so here the objects go first. Under its lock nobody tags them meanwhile.
+            with removing(self._store.update_leases, partial(self._expired, keep)) as free, self._store.folder.locked():
+                for version in free & self._expired(keep):
+                    self.freed.store_bytes += remove_groups(self._store.folder / version)
+            unlist(self._clock())
 
     def _remove_unlisted(self, spared: set[str]) -> None:
         with removing(self._store.update_leases, lambda: set(self._store.unlisted()) - spared) as versions:

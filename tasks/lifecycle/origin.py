@@ -1,6 +1,7 @@
 """What a run's version is made from: for housekeeping to keep, and for a later plan to compare with."""
 
 import time
+from dataclasses import replace
 
 from batchloom.core.settings import Pipeline
 from batchloom.core.urls import without_any_secrets
@@ -16,10 +17,11 @@ from batchloom.tasks.runtime.executor import Executor
 from batchloom.tasks.survey import survey
 
 
-def set_up(pipeline: Pipeline, cache: Cache, executor: Executor, sizes: Sizes) -> Setup:
-    """Hash the files that may have changed, and derive every stage's key."""
+def set_up(pipeline: Pipeline, cache: Cache, executor: Executor, sizes: Sizes, forced: bool = False) -> Setup:
+    """Hash the files that may have changed, or under force all of them, and derive every stage's key."""
     store = Store(open_folder(str(pipeline.output.path)))
-    return Graph(pipeline).with_keys(Setup(pipeline, cache, store, sizes, survey(pipeline, cache, executor, sizes), {}))
+    surveyed = survey(pipeline, replace(cache, trusts_stamps=not forced), executor, sizes)
+    return Graph(pipeline).with_keys(Setup(pipeline, cache, store, sizes, surveyed, {}))
 
 
 def origin_of(setup: Setup, now: float) -> Origin:

@@ -1,4 +1,4 @@
-"""Make a written version the latest, and say how it differs from the one before."""
+"""Publish a written version, and say how it differs from the one before."""
 
 from contextlib import suppress
 
@@ -6,6 +6,7 @@ from batchloom.core.change import Change
 from batchloom.core.errors import DamagedError
 from batchloom.core.settings.derived import holdout_by
 from batchloom.storage.groups import Group
+from batchloom.storage.versions import Store
 from batchloom.tasks.context import Context
 from batchloom.tasks.events import StageReport
 from batchloom.tasks.lifecycle import drift
@@ -24,3 +25,13 @@ def publish(context: Context, name: str, version: Group, reports: list[StageRepo
     stages = [{"name": report.name, "state": report.state, "seconds": report.seconds} for report in reports]
     store.publish(name, now, {"stages": stages, "change": change and change.lines()}, version.facts.get("format", 1))
     return change
+
+
+def hold_warnings(store: Store, version: str) -> list[str]:
+    """In every run, so that a hold is not forgotten."""
+    if (held := store.held()) in (None, version):
+        return []
+    return [
+        f"Version {version} is published beside {held}, which a rollback holds as the latest. "
+        f"`batchloom rollback {store.folder} --release` ends the hold."
+    ]
