@@ -46,7 +46,7 @@ def scan(input: Input, source: Source, block_bytes: int) -> Scan:
     if input.settings.get("rows_are_steps"):
         last_line = dialect.body.last_line_with_more_than(dialect.delimiter.written.encode() + BLANKS)
         parser = replace(parser, last_step=last_line)
-    return Scan(parser.convert.layout, dialect.body.parts(parser, max(1, int(block_bytes / growth))))
+    return Scan(parser.convert.layout, dialect.body.parts(parser, max(1, int(block_bytes / growth)), parser.before))
 
 
 def sample(input: Input, source: Source, cells: int = 1 << 16) -> ArrowTable | None:
@@ -105,6 +105,9 @@ class _Parser:
         if piece.is_last and table.num_rows and self.may_end_in_totals and _ends_in_totals(records):
             faults.add(table.num_rows - 1, None, "the last row holds totals, not an example", "Remove it")
         return self.convert(table, faults)
+
+    def before(self, line: int) -> "_Parser":
+        return replace(self, last_step=min(self.last_step, line))
 
     def parse_regular(self, text: bytes) -> ArrowTable | None:
         """The quick way, which fails on any row or value that needs a closer look."""

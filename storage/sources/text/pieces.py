@@ -17,6 +17,7 @@ from batchloom.core.tables.blocks import Block
 from batchloom.core.unclear import UnclearError
 from batchloom.core.urls import without_secrets
 from batchloom.storage.sources.files import is_packed, move_to, open_unpacked
+from batchloom.storage.sources.known_parts import KnownPart
 from batchloom.storage.sources.reader import Part
 from batchloom.storage.sources.text import charset
 from batchloom.storage.sources.text.quoting import USUAL_QUOTING, Quoting, one_of, outside
@@ -100,16 +101,22 @@ class TextFile:
             place = f"{self.name}, line {line + count_lines(text[: error.start]):,}"
             raise charset.misencoded(place, self.encoding) from None
 
-    def parts(self, parse: Parse, size: int) -> list[Part]:
-        """A part for each `size` bytes, or one for all where the file can only be read from its start."""
+    def parts(self, parse: Parse, size: int, before: Callable[[int], Parse] | None = None) -> list[Part]:
+        """A part for each `size` bytes, or one for all where the file can only be read from its start.
+
+        `before` gives a `parse` for the lines before a number, which knows nothing of later ones.
+        """
         if self._is_recoded or is_packed(self.location):
             return [partial(self._parse_all, parse, size)]
         # One quick pass: only what came before tells whether a line break is inside quotes, and which line it ends.
         parts: list[Part] = []
         start = self.start
         for pieces in self._runs(size):
-            length = sum(len(piece.text) for piece in pieces)
-            parts.append(partial(self._parse_range, parse, start, length, pieces[0].line, pieces[-1].is_last))
+            length, last = sum(len(piece.text) for piece in pieces), pieces[-1]
+            own = before(last.line + count_lines(last.text) + 1) if before else parse
+            part = partial(self._parse_range, own, start, length, pieces[0].line, last.is_last)
+            parser = [own, self.encoding, pieces[0].line, last.is_last]
+            parts.append(KnownPart.of(part, parser, (piece.text for piece in pieces)))
             start += length
         return parts
 
