@@ -20,7 +20,8 @@ from batchloom.tasks.events import Observer, Result, StageReport
 from batchloom.tasks.graph import Graph
 from batchloom.tasks.lifecycle.housekeeping import Clock, Housekeeper
 from batchloom.tasks.lifecycle.origin import set_up
-from batchloom.tasks.lifecycle.publish import publish
+from batchloom.tasks.lifecycle.publish import hold_warnings, publish
+from batchloom.tasks.lifecycle.rewriting import obtain_version
 from batchloom.tasks.preflight import preflight
 from batchloom.tasks.runtime import retries
 from batchloom.tasks.runtime.choose import Executors
@@ -80,8 +81,8 @@ class Runner:
         try:
             with self._housekeeper.attempt():
                 if not self._reports:
-                    self._set_up(name)
-                report, notes = self._mending_the_cache(name)
+                    self._housekeeper.with_room(partial(self._set_up, name))
+                report, notes = self._housekeeper.with_room(partial(self._mending_the_cache, name))
         except Exception as error:
             self._seconds[name] += time.perf_counter() - self._attempt_began
             for observer in self.observers:
@@ -103,7 +104,7 @@ class Runner:
     def _set_up(self, first_stage: str) -> None:
         """Anew in each attempt at the first stage, since a file may have changed under the last one."""
         self.cache.claim()
-        self._setup = set_up(self.pipeline, self.cache, self._executor(first_stage), self._sizes)
+        self._setup = set_up(self.pipeline, self.cache, self._executor(first_stage), self._sizes, bool(self._forced))
         self._housekeeper.begin(self._setup)
 
     def _mending_the_cache(self, name: str) -> tuple[StageReport, Notes]:
@@ -142,16 +143,17 @@ class Runner:
 
     def _publish(self, stage: AnyStage, context: Context) -> bool:
         version = context.keys[stage.name]
-        was_latest = self.store.latest() == version
-        if context.forced or not was_latest:
+        was_newest = self.store.is_up_to_date(version)
+        if context.forced or not was_newest:
             self._housekeeper.hold_version(version)
-        self._outputs[stage.name], computed = stage.obtain(context)
-        if computed and was_latest and not context.forced:
+        self._outputs[stage.name], computed = obtain_version(stage, context)
+        if computed and was_newest and not context.forced:
             context.warn(f"Version {version} was damaged or missing, and has been written again.")
-        if self.store.latest() != version:
+        if not self.store.is_up_to_date(version):
             self._housekeeper.confirm_version(version)
             reports = [*self._reports.values(), self._report(stage.name, computed, context.notes)]
             self.change = publish(context, version, self.version, reports, self._clock())
+        context.notes.warnings += hold_warnings(self.store, version)
         return computed
 
     def _context(self, name: str, scratch: Folder, forced: bool) -> Context:

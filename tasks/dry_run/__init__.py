@@ -76,7 +76,7 @@ def plan(pipeline: Pipeline, sizes: Sizes | None = None) -> Plan:
     preflight(pipeline, sizes)
     origin, setup = foresee(pipeline, sizes)
     cache, store = setup.cache, setup.store
-    before = _run_before(Origins(cache, store), origin, store.latest())
+    before = _run_before(Origins(cache, store), origin, store.newest())
     estimate = Estimate(local_executor(pipeline).memory, _last_version(store))
     stages: dict[str, str | None] = {}
     for name, stage in Graph(pipeline).stages.items():
@@ -87,7 +87,7 @@ def plan(pipeline: Pipeline, sizes: Sizes | None = None) -> Plan:
             stage.needs(estimate, pipeline)
 
     needs = Needs.of(estimate, runs=any(stages.values()))
-    is_latest, files = store.latest() == origin.version, len(setup.surveyed)
+    is_latest, files = store.is_up_to_date(origin.version), len(setup.surveyed)
     disks = _disks(cache, store, needs)
     return Plan(origin.version, is_latest, stages, files, estimate.files_to_parse, needs, disks, estimate.budget)
 
