@@ -42,6 +42,7 @@ def remove_where(folder: Folder, is_ours: Callable[[str], object]) -> int:
     sizes = folder.sizes()
     # The manifest goes last, so that a removal that is cut short can be finished.
     ours = sorted(filter(is_ours, sizes), key=lambda name: name == METADATA)
+    freed = sum(sizes[name] for name in ours if not _is_shared(folder / name))
     if len(ours) == len(sizes) and not isinstance(folder, LocalFolder):
         folder.remove()
     else:
@@ -51,4 +52,16 @@ def remove_where(folder: Folder, is_ours: Callable[[str], object]) -> int:
         for directory, _, _ in os.walk(folder.location, topdown=False):
             with suppress(OSError):
                 os.rmdir(directory)
-    return sum(sizes[name] for name in ours)
+    return freed
+
+
+def unshared_bytes(folder: Folder) -> int:
+    """What removing all of it would free."""
+    return sum(size for name, size in folder.sizes().items() if not _is_shared(folder / name))
+
+
+def _is_shared(file: Folder) -> bool:
+    """Whether it has another hard link, which keeps its room taken."""
+    with suppress(OSError):
+        return isinstance(file, LocalFolder) and os.stat(file.location).st_nlink > 1
+    return False

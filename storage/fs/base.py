@@ -21,6 +21,8 @@ Purpose = Literal["scratch", "cache", "store"]
 
 UNFINISHED = ".unfinished"
 
+TAIL_BYTES = 4  # a chunk ends in its checksum, so these tell most chunks apart
+
 _ONE_UPDATE_AT_A_TIME = threading.RLock()
 _REQUESTS_AT_ONCE = 16
 
@@ -55,6 +57,17 @@ class Folder:
         with self._reaching(name) as (files, path):
             files.makedirs(path.rpartition("/")[0], exist_ok=True)
             files.pipe_file(path, b"".join(pieces))
+
+    def share(self, name: str, twin: "Folder", *pieces: Buffer) -> bool:
+        """Make an object from the one of its name in `twin`, if that holds exactly these bytes. Else it is False.
+
+        It is a hard link, or a copy on the server. Removing or replacing either leaves the other as it is.
+        """
+        with suppress(OSError):  # whatever stands in the way, the object can still be written
+            if twin._holds(name, pieces):
+                self._link(name, twin)
+                return True
+        return False
 
     def replace_durably(self, name: str, content: bytes) -> None:
         """Replace an object so that a power cut leaves the old one or the new one."""
@@ -113,6 +126,17 @@ class Folder:
     def locked(self) -> Iterator[None]:
         """Keep out other writers, where the file system can. Those of one key write the same bytes in any case."""
         yield
+
+    def _holds(self, name: str, pieces: Sequence[Buffer]) -> bool:
+        content = b"".join(pieces)
+        with self._reaching(name) as (files, path):
+            tail = files.cat_file(path, start=-TAIL_BYTES)
+        return content.endswith(tail) and self.read(name) == content
+
+    def _link(self, name: str, twin: "Folder") -> None:
+        with self._reaching(name) as (files, path), twin._reaching(name) as (_, original):
+            files.makedirs(path.rpartition("/")[0], exist_ok=True)
+            files.cp_file(original, path)
 
     def _updating(self) -> AbstractContextManager[object]:
         """fsspec has no general way to keep out other processes, so this holds only the threads of one."""

@@ -8,9 +8,10 @@ import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from itertools import accumulate
 
 from batchloom.core.cancellation import stop_if_cancelled
-from batchloom.storage.fs.base import UNFINISHED, Buffer, Folder, Item, Purpose, Result
+from batchloom.storage.fs.base import TAIL_BYTES, UNFINISHED, Buffer, Folder, Item, Purpose, Result
 from batchloom.storage.fs.writeback import start_writeback
 
 _LOCK_POLL_SECONDS = 0.02
@@ -95,6 +96,21 @@ class LocalFolder(Folder):
 
     def overlapping(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         return [function(item) for item in items]
+
+    def _holds(self, name: str, pieces: Sequence[Buffer]) -> bool:
+        starts = list(accumulate(map(len, pieces), initial=0))
+        with open(self._path(name), "rb", buffering=0) as file:
+            tail = bytes(pieces[-1][-TAIL_BYTES:])
+            if os.pread(file.fileno(), len(tail) + 1, starts[-1] - len(tail)) != tail:
+                return False
+            return all(map(file.readall().startswith, pieces, starts))
+
+    def _link(self, name: str, twin: Folder) -> None:
+        os.makedirs(os.path.dirname(self._path(name)), exist_ok=True)
+        unfinished = f"{name}.{secrets.token_hex(4)}{UNFINISHED}"
+        os.link((twin / name).location, self._path(unfinished))
+        os.replace(self._path(unfinished), self._path(name))
+        self.remove(unfinished)  # a rename onto another link to the same file does nothing
 
     def _updating(self) -> AbstractContextManager[object]:
         return self.locked()

@@ -6,10 +6,11 @@ overlooks the keys that it failed to delete.
 """
 
 import errno
+import hashlib
 import random
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -73,6 +74,18 @@ class S3Folder(Folder):
                         raise PermissionError(f"{failure['Key']} was not deleted: AccessDenied. {_MAY_NOT_DELETE}")
                     if failure["Code"] != "NoSuchKey":
                         raise OSError(f"{failure['Key']} was not deleted: {failure['Code']}")
+
+    def _holds(self, name: str, pieces: Sequence[Buffer]) -> bool:
+        with self._reaching(name) as (files, path):
+            bucket, key, _ = files.split_path(path)
+            etag = files.call_s3("head_object", Bucket=bucket, Key=key, **files.req_kw)["ETag"].strip('"')
+        # An ETag is the MD5 of the content, except under some kinds of encryption. Then the content must be read.
+        return etag == hashlib.md5(b"".join(pieces), usedforsecurity=False).hexdigest() or super()._holds(name, pieces)
+
+    def _link(self, name: str, twin: Folder) -> None:
+        with self._reaching(name) as (files, path), twin._reaching(name) as (_, original):
+            (bucket, key, _), (from_bucket, from_key, _) = files.split_path(path), files.split_path(original)
+            files.call_s3("copy_object", Bucket=bucket, Key=key, CopySource={"Bucket": from_bucket, "Key": from_key})
 
     def _list(self, **options: str) -> Iterator[tuple[str, dict[str, Any]]]:
         """Names below this prefix, with what S3 says of each, through all pages."""

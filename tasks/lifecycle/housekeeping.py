@@ -16,7 +16,7 @@ from batchloom.storage.fs import open_folder
 from batchloom.storage.fs.space import NoRoomError, is_lack_of_room
 from batchloom.storage.groups import METADATA, Group
 from batchloom.storage.leases import Lease, removing
-from batchloom.storage.removal import remove_groups, remove_torn_updates
+from batchloom.storage.removal import remove_groups, remove_torn_updates, unshared_bytes
 from batchloom.storage.versions import Store
 from batchloom.tasks.context import Setup, Sizes
 from batchloom.tasks.graph import STAGES
@@ -143,7 +143,7 @@ class Housekeeper:
         with suppress(OSError, DamagedError):
             if isinstance(lack, NoRoomError) and lack.setting == "output.path" and keep > 1:
                 # The version that the new one will push out goes early only if that lets the new one in.
-                sizes = (sum((self._store.folder / name).sizes().values()) for name in self._expired(keep - 1))
+                sizes = (unshared_bytes(self._store.folder / name) for name in self._expired(keep - 1))
                 if not self._expired(keep) and sum(sizes) >= lack.lacking:
                     keep -= 1
             self._prune(keep)
