@@ -16,7 +16,7 @@ from batchloom.tasks.context import Sizes
 def preflight(pipeline: Pipeline, sizes: Sizes) -> None:
     check_combinations(pipeline)
     output, cache = open_folder(str(pipeline.output.path)), open_folder(pipeline.run.cache)
-    if f"{cache.location}/".startswith(f"{output.location}/"):
+    if f"{cache}/".startswith(f"{output}/"):
         raise InputError(f"run.cache lies inside output.path, {output}.\nGive each a place of its own.")
     Store(output).root()
     try:

@@ -1,7 +1,8 @@
 """The files of a run: which they are, and the content that each is known by."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,9 +11,9 @@ from batchloom.core.settings import Pipeline, Source
 from batchloom.core.settings.derived import held_out_files, source_to_read
 from batchloom.storage import sources
 from batchloom.storage.cache import Cache
-from batchloom.storage.cache.fingerprints import fingerprint, remembered
+from batchloom.storage.cache.fingerprints import SourceChangedError, fingerprint, may_change_unseen, remembered
 from batchloom.storage.fs.base import Folder
-from batchloom.storage.groups import Group, digest
+from batchloom.storage.groups import METADATA, Group, digest
 from batchloom.storage.sources.formats import FORMATS
 from batchloom.storage.sources.reader import File, Input
 from batchloom.tasks.runtime.executor import Executor
@@ -74,16 +75,50 @@ def survey(pipeline: Pipeline, cache: Cache, executor: Executor, sizes: Sizes) -
     found = find(pipeline)
     hashes = _remembered(cache, [file for each in found for file in each.input.files])
     new = [file for file, known in hashes.items() if known is None]
-    hashes |= zip(new, executor.map("hashing", fingerprint, cache, new), strict=True)
+    doubted = [each for each in found if any(map(may_change_unseen, each.input.files))]
+    scanned = cache.folder.overlapping(lambda each: _is_scanned(each, hashes, cache, sizes), doubted)
+    # What will be parsed is hashed, whatever is remembered of it.
+    new += [file for each, is_done in zip(doubted, scanned, strict=True) if not is_done for file in each.input.files]
+    hashes |= _hashed(cache, executor, new)
     return [_surveyed(each, hashes, sizes) for each in found]
+
+
+@contextmanager
+def as_surveyed(surveyed: list[Surveyed], cache: Cache, executor: Executor, sizes: Sizes) -> Iterator[None]:
+    """Around parsing: what was parsed stays in the cache only if the files still have the hash that names it."""
+
+    def check() -> None:
+        doubted = [each for each in surveyed if any(map(may_change_unseen, each.found.input.files))]
+        hashes = _hashed(cache, executor, [file for each in doubted for file in each.found.input.files])
+        changed = [each for each in doubted if _surveyed(each.found, hashes, sizes).hash != each.hash]
+        for entry in (each.entry(cache) for each in changed):
+            for part in entry.children():
+                (entry / part).remove(METADATA)
+        if changed:
+            raise SourceChangedError(changed[0].found.input.location)
+
+    try:
+        yield
+    except InputError:
+        check()
+        raise
+    check()
 
 
 def was_scanned(found: Found, cache: Cache, sizes: Sizes) -> bool:
     """Whether it has been read as it is now, with these settings. No byte of it is read to tell."""
-    hashes = _remembered(cache, found.input.files)
-    if None in hashes.values():
+    return _is_scanned(found, _remembered(cache, found.input.files), cache, sizes)
+
+
+def _is_scanned(found: Found, hashes: dict[File, str | None], cache: Cache, sizes: Sizes) -> bool:
+    if any(hashes[file] is None for file in found.input.files):
         return False
     return Group.find(_surveyed(found, hashes, sizes).entry(cache) / SCAN) is not None
+
+
+def _hashed(cache: Cache, executor: Executor, files: list[File]) -> dict[File, str | None]:
+    distinct = list(dict.fromkeys(files))
+    return dict(zip(distinct, executor.map("hashing", fingerprint, cache, distinct), strict=True))
 
 
 def _remembered(cache: Cache, files: Sequence[File]) -> dict[File, str | None]:

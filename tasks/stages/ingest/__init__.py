@@ -22,7 +22,7 @@ from batchloom.tasks.facts import as_json, facts_of
 from batchloom.tasks.stage import FileStage
 from batchloom.tasks.stages.ingest.bounds import ValueBounds
 from batchloom.tasks.stages.ingest.volume import check_parsing, counted_volume, estimated_volume
-from batchloom.tasks.survey import PARSED, SCAN, Found, Surveyed
+from batchloom.tasks.survey import PARSED, SCAN, Found, Surveyed, as_surveyed
 
 _BLOCKS_HELD_BY_A_PARSER = 8
 _BYTES_PER_COLUMN = 7000  # Arrow's, however few the rows
@@ -60,7 +60,8 @@ def ingest(context: Context, known: list[ParsedInput | None]) -> list[ParsedInpu
     ]
     columns = max((len(scan.layout.columns) for scan in scans), default=0)
     task_bytes = _BLOCKS_HELD_BY_A_PARSER * sizes.block_bytes + _BYTES_PER_COLUMN * columns
-    outcomes = context.executor.reduce("parsing", _parse, _joined, sizes, tasks, task_bytes) if tasks else []
+    with as_surveyed(new, cache, context.executor, sizes):
+        outcomes = context.executor.reduce("parsing", _parse, _joined, sizes, tasks, task_bytes) if tasks else []
     sources.release_memory()
 
     parts, fresh = (outcome.part for outcome in outcomes), []
