@@ -9,7 +9,7 @@ from batchloom.core.units import parse_size
 from batchloom.storage.fs import open_folder
 from batchloom.storage.sources import File
 from batchloom.tasks.runtime import resources
-from batchloom.tasks.runtime.cluster import Cluster, active_client
+from batchloom.tasks.runtime.cluster import Cluster, active_client, make_way_for_tasks
 from batchloom.tasks.runtime.cluster_executor import ClusterExecutor
 from batchloom.tasks.runtime.executor import Executor, Progress
 from batchloom.tasks.runtime.worker_checks import Capacity, Places
@@ -18,7 +18,7 @@ from batchloom.tasks.runtime.worker_checks import Capacity, Places
 def local_executor(pipeline: Pipeline) -> Executor:
     run = pipeline.run
     memory = parse_size(run.memory) if run.memory else resources.free_memory() // 2
-    return Executor(run.threads or resources.usable_cores(), memory, lambda *_: None)
+    return Executor(run.threads, memory, lambda *_: None)
 
 
 class Executors:
@@ -28,6 +28,8 @@ class Executors:
         self._budget = self._here.memory if pipeline.run.memory else None
         scheduler = pipeline.run.scheduler or active_client()
         self._cluster = Cluster(scheduler) if scheduler else None
+        if scheduler:
+            make_way_for_tasks()
 
     def reporting_to(self, progress: Progress) -> Executor:
         """The first call checks the cluster's workers."""

@@ -19,9 +19,25 @@ STOP_SECONDS = 3.0
 def active_client() -> Any:
     """The caller's `distributed.Client`, or None. Whoever has one has imported the package."""
     if distributed := sys.modules.get("distributed"):
-        with suppress(ValueError):
-            return distributed.Client.current()
+        try:
+            client = distributed.Client.current()
+        except ValueError:
+            return None
+        if client.asynchronous:
+            raise InputError(
+                "The active Dask client is asynchronous, and a run would block the event loop that it needs.\n"
+                "Run it on a thread: `await asyncio.to_thread(batchloom.run, pipeline)`."
+            )
+        return client
     return None
+
+
+def make_way_for_tasks() -> None:
+    """A run inside a Dask task only waits for its own tasks, and must not hold the thread that they may need."""
+    if distributed := sys.modules.get("distributed"):
+        # Raised outside a task, and by a task that has left its worker's pool already.
+        with suppress(ValueError, AttributeError, KeyError):
+            distributed.secede()
 
 
 @dataclass(frozen=True)

@@ -21,9 +21,16 @@ Progress = Callable[[str, int, int], None]
 class Executor:
     """Runs each task as `function(shared, item)`. `shared` may be large; an item must be small."""
 
-    threads: int
+    given_threads: int | None
     memory: int
     progress: Progress
+
+    @property
+    def threads(self) -> int:
+        """By default, the cores that this process may use."""
+        from dask.system import cpu_count  # only now, since a run with nothing to compute loads no Dask
+
+        return self.given_threads or cpu_count()
 
     @property
     def here(self) -> "Executor":

@@ -21,7 +21,10 @@ Software = dict[str, str]
 
 _LIBRARIES = ("numpy", "pyarrow", "numcodecs")  # those that decide the bits of a result
 _SHARE_IT = "Put it on object storage, or on a file system that every worker has at the same path."
-_GIVE_ACCESS = "Give the workers the same credentials and endpoint as this process, in their own environment."
+_GIVE_ACCESS = (
+    "Give the workers the same credentials and endpoint as this process, in their own environment or in "
+    "storage_options."
+)
 
 
 @cache
@@ -77,7 +80,7 @@ class Places:
     files: Sequence[sources.File]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)  # Dask logs the arguments of a call that fails, and a file's URL may hold a secret
 class Probes:
     """A new object in each folder, since a worker's own disk may well have a folder of the same path."""
 

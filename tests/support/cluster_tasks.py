@@ -43,3 +43,9 @@ def company(_, __):
     count = len(_inside)
     _inside.remove(threading.get_ident())
     return count
+
+
+def run_pipeline(tables):
+    import batchloom
+
+    return batchloom.run(tables, tracked=False).version

@@ -43,6 +43,8 @@ class S3Proxy(ThreadingHTTPServer):
         self.turn = threading.Lock() if one_at_a_time else nullcontext()
         self.requests: list[Request] = []
         self.interfere: Callable[[Request], Instead | None] = lambda request: None
+        self.conditions: Callable[[str, str], str | None] = lambda header, value: value
+        """What the server is to get for an `if-match` or `if-none-match` header. None leaves it out."""
 
     def handle_error(self, *_: object) -> None:
         """Clients are killed in the middle of requests."""
@@ -95,6 +97,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _forward(self, body: bytes) -> tuple[int, dict[str, str], bytes]:
         headers = {name: value for name, value in self.headers.items() if name.lower() != "expect"}
+        for name in [name for name in headers if name.lower() in ("if-match", "if-none-match")]:
+            if (value := self.server.conditions(name.lower(), headers.pop(name))) is not None:
+                headers[name] = value
         with self.server.turn, closing(http.client.HTTPConnection(HOST, self.server.upstream)) as connection:
             connection.request(self.command, self.path, body, headers)
             reply = connection.getresponse()

@@ -2,15 +2,14 @@ import os
 
 import pytest
 
-from batchloom.tasks.runtime.resources import free_memory, usable_cores
+from batchloom.tasks.runtime.executor import Executor
+from batchloom.tasks.runtime.resources import free_memory
 
 CONTAINERS = {
-    "cgroup v2": {"memory.max": "3000", "memory.stat": "anon 1000\nfile 1500", "cpu.max": "50000 100000"},
+    "cgroup v2": {"memory.max": "3000", "memory.stat": "anon 1000\nfile 1500"},
     "cgroup v1": {
         "memory/memory.limit_in_bytes": "3000",
         "memory/memory.stat": "total_cache 1500\ntotal_rss 1000",
-        "cpu/cpu.cfs_quota_us": "50000",
-        "cpu/cpu.cfs_period_us": "100000",
     },
 }
 
@@ -25,10 +24,19 @@ def lay_out(folder, files):
 @pytest.mark.parametrize("kind", CONTAINERS)
 def test_a_containers_limits_come_before_the_machines(tmp_path, kind):
     cgroup = lay_out(tmp_path, CONTAINERS[kind])
-    assert (free_memory(cgroup), usable_cores(cgroup)) == (2000, 1)
+    assert free_memory(cgroup) == 2000
 
 
 def test_without_limits_the_machine_counts(tmp_path):
-    cgroup = lay_out(tmp_path, {"memory.max": "max", "memory.stat": "anon 1000", "cpu.max": "max 100000"})
+    cgroup = lay_out(tmp_path, {"memory.max": "max", "memory.stat": "anon 1000"})
     assert free_memory(cgroup) > 10**6
-    assert 1 <= usable_cores(cgroup) <= os.cpu_count()
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
+def test_threads_are_the_cores_that_the_process_may_use_unless_they_are_given():
+    usable = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(usable)})
+    try:
+        assert [Executor(given, 2**30, print).threads for given in (None, 5)] == [1, 5]
+    finally:
+        os.sched_setaffinity(0, usable)
