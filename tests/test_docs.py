@@ -41,8 +41,9 @@ ONLY_PARSED = {
     r"^(from|import) prefect\b|^prefect ": "it needs a Prefect server; tests/flows has it",
     r"^dask |^from distributed ": "it needs a cluster; tests/tasks/runtime/test_cluster.py has it",
 }
-if not find_spec("torch"):
-    ONLY_PARSED[r"^(from|import) (batchloom\.)?torch\b"] = "PyTorch is not installed"
+for library in ("torch", "lightning", "accelerate", "torchdata", "keras", "jax", "xarray"):
+    if not find_spec(library):
+        ONLY_PARSED[rf"^(from|import) (batchloom\.)?{library}\b"] = f"{library} is not installed"
 
 every_page = pytest.mark.parametrize("page", PAGES)
 
