@@ -10,7 +10,11 @@ if TYPE_CHECKING:
     from batchloom.core.errors import InputError as InputError
     from batchloom.core.settings import Pipeline as Pipeline
     from batchloom.reading.dataset import open as open
+    from batchloom.reading.difference import diff as diff
     from batchloom.reading.serving import load_transform as load_transform
+    from batchloom.versioning import repair as repair
+    from batchloom.versioning import rollback as rollback
+    from batchloom.versioning import tag as tag
 
 # Imported on first use, so that reading a store never pays for Prefect or Dask.
 _HOMES = {
@@ -18,9 +22,13 @@ _HOMES = {
     "DamagedError": "batchloom.core.errors",
     "InputError": "batchloom.core.errors",
     "Pipeline": "batchloom.core.settings",
+    "diff": "batchloom.reading.difference",
     "load_transform": "batchloom.reading.serving",
     "open": "batchloom.reading.dataset",
+    "repair": "batchloom.versioning",
+    "rollback": "batchloom.versioning",
     "run": "batchloom.api",
+    "tag": "batchloom.versioning",
 }
 __all__ = sorted(_HOMES)
 

@@ -17,6 +17,8 @@ def summarize(version: Version) -> Facts:
             "version": version.name,
             "latest": version.store.latest(),
             "versions": version.store.history(),
+            "tags": version.store.tags(),
+            "held": version.store.held(),
             "bytes": group.manifest["bytes"],
             "objects": group.manifest["objects"],
             "layout": "windows" if "timeline" in group else "sparse" if isinstance(x, CsrArray) else "dense",

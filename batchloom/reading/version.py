@@ -15,6 +15,7 @@ from batchloom.core.wording import nearest, quoted
 from batchloom.storage.arrays import Array
 from batchloom.storage.fs import open_folder
 from batchloom.storage.groups import CsrArray, Facts, Group
+from batchloom.storage.root import DamagedRootError
 from batchloom.storage.versions import Store
 
 REWRITE = "`batchloom run PIPELINE --force write` writes the version again"
@@ -118,6 +119,8 @@ def explained(store: Store, version: str | None = None) -> Iterator[None]:
     """Give a failed read its cause and its fix."""
     try:
         yield
+    except DamagedRootError:
+        raise
     except DamagedError as error:
         if version is not None and _is_gone(store, version):
             raise BatchloomError(

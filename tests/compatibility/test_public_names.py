@@ -15,6 +15,7 @@ from batchloom.cli import main
 from batchloom.storage.sources import FORMATS
 from tests.support import write_csv
 
+NO_OPTIONS = {"storage_options": None}
 DEFAULTS = {
     "source": {
         **dict.fromkeys(["path", "target", "time", "ignore", "categorical", "missing"], ()),
@@ -22,6 +23,7 @@ DEFAULTS = {
         **dict.fromkeys(["decimal", "time_format", "index_base", "n_features"]),
         "on_missing": "keep",
         "on_bad_row": "error",
+        "storage_options": None,
     },
     "window": {
         **dict.fromkeys(["step", "horizon", "target_length", "stride"], 1),
@@ -35,8 +37,8 @@ DEFAULTS = {
     "balance": {"batch_size": 128, "strategy": "oversample", "mix": {}, "batches": None, "whole_rounds": False},
     "normalize": {"method": "standard", "range": (0, 1), "bits": 8, "channel_axis": -1, "target": False},
     "compress": {"threshold": 1e-11},
-    "output": {"path": None, "dtype": "float32", "codec": "auto", "keep": 3, "keep_for": "24h"},
-    "run": {"cache": ".batchloom", "memory": None, "threads": None, "scheduler": None, "retries": 3},
+    "output": {"path": None, "dtype": "float32", "codec": "auto", "keep": 3, "keep_for": "24h"} | NO_OPTIONS,
+    "run": {"cache": ".batchloom", "memory": None, "threads": None, "scheduler": None, "retries": 3} | NO_OPTIONS,
     "schedule": {"interval": None, "timezone": None},
 }
 REQUIRED = {"window": {"length": 3}, "schedule": {"cron": "0 2 * * *"}}
@@ -65,6 +67,10 @@ FLAGS = {
     "serve": "--port",
     "ui": "--port",
     "clean": "--set",
+    "tag": "--version --delete",
+    "rollback": "--to --release",
+    "diff": "--json",
+    "repair": "",
 }
 
 # The keys of each object, by the path to it. A list stands for its items.
@@ -152,6 +158,10 @@ def test_the_package():
     check_arguments(batchloom.run, lambda pipeline, *, data=None, settings=None, force=(), tracked=True: ...)
     check_arguments(batchloom.open, lambda store, version=None: ...)
     check_arguments(batchloom.load_transform, lambda path: ...)
+    check_arguments(batchloom.tag, lambda store, name, version=None, *, delete=False: ...)
+    check_arguments(batchloom.rollback, lambda store, to=None, *, release=False: ...)
+    check_arguments(batchloom.diff, lambda store, a=None, b=None: ...)
+    check_arguments(batchloom.repair, lambda store: ...)
 
 
 def test_a_dataset(folder):

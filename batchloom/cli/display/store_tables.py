@@ -5,6 +5,7 @@ from typing import Any
 
 from batchloom.cli.display.terminal import out, say, shape, table, text
 from batchloom.core.wording import byte_size, counted, listed
+from batchloom.reading.history import version_rows
 
 Summary = dict[str, Any]
 Section = tuple[Sequence[str], Sequence[Sequence[object]], int]
@@ -40,6 +41,8 @@ def _overview(summary: Summary) -> Iterator[str]:
         yield f"label     {counted(len(summary['classes']), 'class', 'classes')}"
     if summary["targets"]:
         yield f"target    {listed(summary['targets'])}"
+    if summary["held"]:
+        yield f"hold      {summary['held']} stays the latest until `batchloom rollback STORE --release`"
     if summary["batch_size"]:
         yield f"batches   of {summary['batch_size']:,}, {summary['pipeline']['balance']['strategy']}"
 
@@ -53,11 +56,8 @@ def _sections(summary: Summary) -> Iterator[Section]:
     skipped = [(f"{row['file']}, line {row['line']:,}", row["reason"]) for row in summary["skipped"]]
     yield ("skipped row", "reason"), skipped, 2
     yield ("warning",), [(warning,) for warning in summary["warnings"]], 1
-    versions = [
-        (entry["version"], entry["published"], "latest" if entry["version"] == summary["latest"] else "")
-        for entry in reversed(summary["versions"])
-    ]
-    yield ("version", "published", ""), versions, 3
+    pointers = summary["latest"], summary["held"], summary["tags"]
+    yield ("version", "published", ""), version_rows(summary["versions"], *pointers), 3
 
 
 def _examples(summary: Summary) -> Iterator[Section]:

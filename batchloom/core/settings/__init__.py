@@ -32,6 +32,7 @@ from batchloom.core.settings.types import (
     Positive,
     Share,
     Size,
+    StorageOptions,
     Table,
     Weights,
     date_as_text,
@@ -62,6 +63,7 @@ class Source(Table):
     missing: OneOrMore[Marker] = ()
     on_missing: OnMissing = "keep"
     on_bad_row: Literal["error", "skip"] = "error"
+    storage_options: StorageOptions = None
 
     sheet: StrictStr | Natural | None = None
     resize: tuple[Count, Count] | None = None
@@ -202,6 +204,7 @@ class Output(Table):
     codec: Literal["auto", "none", "zstd"] = "auto"
     keep: Count = 3
     keep_for: Duration = "24h"
+    storage_options: StorageOptions = None
 
 
 class Run(Table):
@@ -210,6 +213,7 @@ class Run(Table):
     threads: Count | None = None
     scheduler: Address | None = None
     retries: Natural = 3
+    storage_options: StorageOptions = None
 
 
 class Schedule(Table):

@@ -1,16 +1,19 @@
 """What the tables of a pipeline are built from: the kinds of value that a setting may have."""
 
 import datetime
+import json
 import math
 import os
 import sys
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from typing import Annotated, Any, TypeVar, cast
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictFloat, StrictInt, StrictStr
 from pydantic_core import PydanticKnownError
 
 from batchloom.core import urls
+from batchloom.core.errors import InputError
 from batchloom.core.units import parse_duration, parse_size
 from batchloom.core.wording import quoted
 
@@ -77,6 +80,14 @@ def _address(text: str) -> str:
     raise ValueError('must be an address, such as "tcp://host:8786"')
 
 
+def _storage_options(options: object) -> object:
+    """Refused here, since pydantic's complaint would be shown with the value, which may be a secret."""
+    with suppress(TypeError, ValueError):
+        if options is None or isinstance(options, dict):
+            return json.loads(json.dumps(options))
+    raise InputError("storage_options must be a table of plain values.\nWrite it as in { anon = true }.")
+
+
 def _weights(mix: object) -> object:
     return {str(name): weight for name, weight in mix.items()} if isinstance(mix, Mapping) else mix
 
@@ -119,4 +130,6 @@ Size = Annotated[StrictStr, parsed_by(parse_size)]
 Share = Annotated[StrictFloat, Field(ge=0, lt=1)]
 Weights = Annotated[dict[str, Positive], BeforeValidator(_weights)]
 Classes = Annotated[tuple[StrictStr, ...] | dict[StrictStr, OneOrMore[StrictStr]], BeforeValidator(_spellings)]
+StorageOptions = Annotated[dict[str, Any] | None, BeforeValidator(_storage_options), Field(repr=False)]
+"""Loading a pipeline moves them into its URLs, so no key or store is made with them."""
 Address = Annotated[StrictStr, AfterValidator(_address)]

@@ -5,7 +5,7 @@ from importlib.resources import files
 import jinja2
 
 from batchloom.core.wording import printable
-from batchloom.reading.report import classes, columns, examples, overview, times
+from batchloom.reading.report import classes, columns, examples, overview, times, versions
 from batchloom.reading.report.drawing import drawing_style
 from batchloom.reading.report.samples import sample_subsets
 from batchloom.reading.version import Version, explained
@@ -26,6 +26,7 @@ def render(version: Version) -> str:
             columns.distributions(version, samples),
             columns.targets(version),
             columns.sparsity(version, samples),
+            *versions.over_the_versions(version),
             times.stage_times(entry),
         ]
         tables = overview.tables(version, history)
