@@ -26,7 +26,8 @@ class Scheme:
     is_random: bool = False
     """It gets its examples already shuffled. Only such a scheme may use the seed, which keys the shuffle."""
     needs_classes: bool = False
-    takes_sizes: bool = False
+    settings: tuple[str, ...] = ()
+    """The keys of `[partition]` that it takes. They enter the stage's key, and are refused with other schemes."""
 
 
 def contiguous(deal: Deal) -> Index:
@@ -53,8 +54,8 @@ def random_key(deal: Deal) -> Index:
 
 
 SCHEMES = {
-    "disjoint-random": Scheme(contiguous, is_random=True, takes_sizes=True),
-    "disjoint-contiguous": Scheme(contiguous, takes_sizes=True),
+    "disjoint-random": Scheme(contiguous, is_random=True, settings=("sizes",)),
+    "disjoint-contiguous": Scheme(contiguous, settings=("sizes",)),
     "disjoint-round-robin": Scheme(round_robin),
     "stratified": Scheme(stratified, is_random=True, needs_classes=True),
     "random-key": Scheme(random_key, is_random=True),

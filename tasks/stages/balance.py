@@ -125,7 +125,7 @@ def _refine(estimate: Estimate, setup: Setup, entry: Group | None) -> None:
     if entry:
         estimate.balanced = len(entry.array("order"))
     elif wanted.batches:
-        estimate.balanced = wanted.batches * wanted.batch_size * (partition.workers if partition else 1)
+        estimate.balanced = wanted.batches * wanted.batch_size * ((partition and partition.workers) or 1)
     elif wanted.strategy in RESAMPLING:
         growth = _last_growth(wanted, estimate.last_version)
         estimate.balanced, estimate.examples_estimated = estimate.train * (growth or 1), True

@@ -8,7 +8,7 @@ import numpy as np
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Index, Values, changes, offsets_of, positions_within, stable_order
 from batchloom.core.kernels.randomness import random_below, stream
-from batchloom.core.settings import SUBSETS, Files, Pipeline
+from batchloom.core.settings import SUBSETS, Pipeline
 from batchloom.core.settings.derived import first_target, held_out, holdout_by, span_of
 from batchloom.core.tables.vocabulary import as_number
 from batchloom.core.wording import counted, quoted
@@ -105,7 +105,7 @@ def holdout(context: Context, draft: Draft) -> SubsetSizes:
 
 def _cuts(pipeline: Pipeline) -> Cuts:
     asked = held_out(pipeline)
-    return {SUBSETS.index(name): cut for name, cut in reversed(asked.items()) if not isinstance(cut, Files)}
+    return {SUBSETS.index(name): cut for name, cut in reversed(asked.items()) if isinstance(cut, float | str)}
 
 
 def _divide(context: Context, examples: Examples, rows: Index) -> Values:

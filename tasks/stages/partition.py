@@ -23,6 +23,7 @@ def partition(context: Context, draft: Draft) -> None:
     """Worker i gets order[workers[i]:workers[i + 1]]."""
     pipeline, examples = context.pipeline, Examples(context)
     assert pipeline.partition is not None
+    assert pipeline.partition.workers is not None
     deal = Deal(
         examples.train_order(), examples.labels, pipeline.partition.workers, pipeline.partition.sizes, pipeline.seed
     )

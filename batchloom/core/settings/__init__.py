@@ -4,7 +4,6 @@ from collections import Counter
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    BeforeValidator,
     Field,
     StrictBool,
     StrictInt,
@@ -14,8 +13,9 @@ from pydantic import (
 )
 
 from batchloom.core.errors import InputError
-from batchloom.core.schemes import SCHEMES
 from batchloom.core.settings.columns import OnMissing, Rule
+from batchloom.core.settings.division import Files as Files
+from batchloom.core.settings.division import Holdout, Partition
 from batchloom.core.settings.messages import explain
 from batchloom.core.settings.schedules import check_cron, check_interval, check_timezone
 from batchloom.core.settings.types import (
@@ -30,12 +30,10 @@ from batchloom.core.settings.types import (
     Number,
     OneOrMore,
     Positive,
-    Share,
     Size,
     StorageOptions,
     Table,
     Weights,
-    date_as_text,
     one_of,
     parsed_by,
     plain,
@@ -125,41 +123,12 @@ class Window(Table):
     sort: StrictBool = False
 
 
-class Files(Table):
-    """A held-out subset that comes as files of its own. Arrays may name their own label or target file."""
-
-    path: Annotated[OneOrMore[Location], Field(min_length=1)]
-    label: Column | None = None
-    target: OneOrMore[Column] = ()
-
-
-Cut = Annotated[Share | StrictStr | Files, BeforeValidator(date_as_text)]
-
-
-class Holdout(Table):
-    validation: Cut = 0.0
-    test: Cut = 0.0
-    by: Literal["label", "random", "time", "series"] | None = None
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if sum(cut for cut in (self.validation, self.test) if isinstance(cut, float)) >= 1:
-            raise ValueError(f"validation = {self.validation} and test = {self.test} leave nothing to train on")
-        return self
-
-
 class SplitByLabel(Table):
     pass
 
 
 class Shuffle(Table):
     pass
-
-
-class Partition(Table):
-    workers: Count = 1
-    scheme: Annotated[str, one_of(SCHEMES)] | None = None
-    sizes: Literal["even", "ceil"] = "even"
 
 
 class Balance(Table):

@@ -3,15 +3,13 @@
 from collections.abc import Iterator
 
 from batchloom.core.errors import InputError
-from batchloom.core.schemes import SCHEMES
-from batchloom.core.settings import BALANCED, Files, Pipeline
-from batchloom.core.settings.derived import held_out, holdout_by, scheme_of
-from batchloom.core.wording import either, quoted
+from batchloom.core.settings import BALANCED, Pipeline
+from batchloom.core.settings.division_checks import holdout_refusals, partition_refusals
 
 
 def check_combinations(pipeline: Pipeline) -> None:
     """What is known before any data is read."""
-    for rules in (_source, _window, _holdout, _partition, _output):
+    for rules in (_source, _window, holdout_refusals, partition_refusals, _output):
         if refusal := next(rules(pipeline), None):
             raise InputError(refusal)
 
@@ -53,48 +51,6 @@ def _window(pipeline: Pipeline) -> Iterator[str]:
             yield f"window.{key} needs a time column. Set source.time."
     if window.target_length > 1 and not pipeline.source.target:
         yield "window.target_length needs a column to predict. Set source.target."
-
-
-def _holdout(pipeline: Pipeline) -> Iterator[str]:
-    holdout, source, by = pipeline.holdout, pipeline.source, holdout_by(pipeline)
-    if holdout is None:
-        return
-    if pipeline.window and by in ("label", "random"):
-        yield (
-            f'holdout.by = "{by}" cannot be combined with [window]: overlapping windows would leak held-out rows '
-            'into training. Use by = "time" or by = "series".'
-        )
-    divides_source = any(not isinstance(cut, Files) for cut in held_out(pipeline).values())
-    if pipeline.window and source.series is not None and holdout.by is None and divides_source:
-        yield (
-            "holdout.by must be given with both source.series and [window]: "
-            '"series" holds out whole series, "time" the last part of each.'
-        )
-    if by in ("label", "series") and getattr(source, by) is None:
-        yield f'holdout.by = "{by}" needs a {by} column. Set source.{by}.'
-    if by == "time" and not source.time and not pipeline.window:
-        yield 'holdout.by = "time" needs a time column. Set source.time.'
-    for name, cut in held_out(pipeline).items():
-        if isinstance(cut, str) and (by != "time" or not source.time):
-            yield (
-                f"holdout.{name} = {quoted(cut)} is not a share. Give a number such as 0.1, "
-                f"or for a file {{ path = {quoted(cut)} }}. "
-                'If it is a date, set source.time and holdout.by = "time".'
-            )
-
-
-def _partition(pipeline: Pipeline) -> Iterator[str]:
-    if pipeline.partition is None:
-        return
-    name = str(scheme_of(pipeline))
-    if SCHEMES[name].needs_classes and pipeline.source.label is None:
-        yield f"partition.scheme = {quoted(name)} needs classes. Set source.label, or choose another scheme."
-    if pipeline.partition.sizes == "ceil" and not SCHEMES[name].takes_sizes:
-        sized = either(other for other, scheme in SCHEMES.items() if scheme.takes_sizes)
-        yield (
-            f'partition.sizes = "ceil" has no effect with the scheme {quoted(name)}. '
-            f"Remove it, or set partition.scheme to {sized}."
-        )
 
 
 def _output(pipeline: Pipeline) -> Iterator[str]:

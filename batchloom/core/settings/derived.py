@@ -1,8 +1,9 @@
 """What a pipeline's settings add up to, where one of them depends on others."""
 
 from batchloom.core.schemes import SCHEMES
-from batchloom.core.settings import BALANCED, HELD_OUT, Files, Pipeline, SourceToRead, Window
+from batchloom.core.settings import BALANCED, Files, Pipeline, SourceToRead, Window
 from batchloom.core.settings.columns import Rule
+from batchloom.core.settings.division import LastRows
 from batchloom.core.settings.types import recorded
 
 
@@ -16,9 +17,9 @@ def span_of(window: Window) -> int:
     return first_target(window) + (window.target_length - 1) * window.step + 1
 
 
-def held_out(pipeline: Pipeline) -> dict[str, float | str | Files]:
-    """The subsets that are asked for: a share, a first time, or files."""
-    return {name: cut for name in HELD_OUT if (cut := getattr(pipeline.holdout, name, 0)) != 0}
+def held_out(pipeline: Pipeline) -> dict[str, float | str | Files | LastRows]:
+    """The subsets that are asked for: a share, a first time or a span, files, or rows."""
+    return pipeline.holdout.subsets if pipeline.holdout else {}
 
 
 def held_out_files(pipeline: Pipeline) -> dict[str, Files]:
@@ -28,6 +29,8 @@ def held_out_files(pipeline: Pipeline) -> dict[str, Files]:
 def holdout_by(pipeline: Pipeline) -> str:
     if pipeline.holdout and pipeline.holdout.by:
         return pipeline.holdout.by
+    if pipeline.holdout and pipeline.holdout.counts_back_in_time:
+        return "time"
     if pipeline.source.series is not None:
         return "series"
     if pipeline.window:
@@ -58,6 +61,8 @@ def source_to_read(pipeline: Pipeline) -> SourceToRead:
     """Without what only later stages use, so that changing it parses no file again."""
     source, rules = pipeline.source, pipeline.columns
     changes: dict[str, object] = {"weight": None} if source.weight == BALANCED else {}
+    if pipeline.partition and (column := pipeline.partition.column) is not None and column not in source.carry:
+        changes |= {"carry": (*source.carry, column), "ignore": tuple(c for c in source.ignore if c != column)}
     if source.on_missing == "error" and any(rule.on_missing is not None for rule in rules.values()):
         changes["on_missing"] = "keep"  # the catalog refuses, column by column
     # A rule for numbers matters only where it takes a column from a pattern that encodes.
