@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from batchloom.api import run as run
     from batchloom.core.errors import BatchloomError as BatchloomError
+    from batchloom.core.errors import CheckError as CheckError
     from batchloom.core.errors import DamagedError as DamagedError
     from batchloom.core.errors import InputError as InputError
     from batchloom.core.settings import Pipeline as Pipeline
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 # Imported on first use, so that reading a store never pays for Prefect or Dask.
 _HOMES = {
     "BatchloomError": "batchloom.core.errors",
+    "CheckError": "batchloom.core.errors",
     "DamagedError": "batchloom.core.errors",
     "InputError": "batchloom.core.errors",
     "Pipeline": "batchloom.core.settings",

@@ -9,6 +9,10 @@ class InputError(BatchloomError):
     """Bad data, settings or arguments. Trying again cannot help."""
 
 
+class CheckError(InputError):
+    """The data is outside a bound of `[check]`, and was not published."""
+
+
 class DamagedError(BatchloomError):
     """A stored object is absent, cut short or fails its checksum."""
 

@@ -13,6 +13,7 @@ from pydantic import (
 )
 
 from batchloom.core.errors import InputError
+from batchloom.core.settings.bounds import Check
 from batchloom.core.settings.columns import OnMissing, Rule
 from batchloom.core.settings.division import Files as Files
 from batchloom.core.settings.division import Holdout, Partition
@@ -26,6 +27,7 @@ from batchloom.core.settings.types import (
     Duration,
     Location,
     Marker,
+    Moment,
     Natural,
     Number,
     OneOrMore,
@@ -44,6 +46,7 @@ from batchloom.core.wording import either, quoted
 BALANCED = "balanced"  # as source.weight: from the class counts, not from a column
 HELD_OUT = ("validation", "test")
 SUBSETS = ("train", *HELD_OUT)
+TIME_RANGE = ("since", "until", "last")
 
 
 class Source(Table):
@@ -62,6 +65,9 @@ class Source(Table):
     on_missing: OnMissing = "keep"
     on_bad_row: Literal["error", "skip"] = "error"
     storage_options: StorageOptions = None
+    since: Moment | None = None
+    until: Moment | None = None
+    last: Positive | Duration | None = None
 
     sheet: StrictStr | Natural | None = None
     resize: tuple[Count, Count] | None = None
@@ -84,7 +90,7 @@ class Source(Table):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        self._refuse_unless(bool(self.time), ("time_format",), "source.time")
+        self._refuse_unless(bool(self.time), ("time_format", *TIME_RANGE), "source.time")
         self._refuse_unless(self.header is not False, ("header_rows",), "a header")
         if self.classes is not None:
             _check_classes(self.classes)
@@ -211,6 +217,7 @@ class Pipeline(Table):
     balance: Balance | None = None
     normalize: Normalize | None = None
     compress: Compress | None = None
+    check: Check | None = None
     output: Output = Field(default_factory=Output)
     run: Run = Field(default_factory=Run)
     schedule: Schedule | None = None

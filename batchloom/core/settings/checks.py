@@ -9,7 +9,7 @@ from batchloom.core.settings.division_checks import holdout_refusals, partition_
 
 def check_combinations(pipeline: Pipeline) -> None:
     """What is known before any data is read."""
-    for rules in (_source, _window, holdout_refusals, partition_refusals, _output):
+    for rules in (_source, _window, holdout_refusals, partition_refusals, _check, _output):
         if refusal := next(rules(pipeline), None):
             raise InputError(refusal)
 
@@ -51,6 +51,18 @@ def _window(pipeline: Pipeline) -> Iterator[str]:
             yield f"window.{key} needs a time column. Set source.time."
     if window.target_length > 1 and not pipeline.source.target:
         yield "window.target_length needs a column to predict. Set source.target."
+
+
+def _check(pipeline: Pipeline) -> Iterator[str]:
+    check, source = pipeline.check, pipeline.source
+    if check is None:
+        return
+    if not check.new_classes and source.label is None:
+        yield "check.new_classes needs classes. Set source.label to the column that holds them."
+    if check.max_age and not source.time:
+        yield "check.max_age needs a time column. Set source.time."
+    if check.max_lost_series is not None and (source.series is None or not source.time):
+        yield "check.max_lost_series needs both source.series and source.time."
 
 
 def _output(pipeline: Pipeline) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """What a pipeline's settings add up to, where one of them depends on others."""
 
 from batchloom.core.schemes import SCHEMES
-from batchloom.core.settings import BALANCED, Files, Pipeline, SourceToRead, Window
+from batchloom.core.settings import BALANCED, TIME_RANGE, Files, Pipeline, SourceToRead, Window
 from batchloom.core.settings.columns import Rule
 from batchloom.core.settings.division import LastRows
 from batchloom.core.settings.types import recorded
@@ -68,7 +68,7 @@ def source_to_read(pipeline: Pipeline) -> SourceToRead:
     # A rule for numbers matters only where it takes a column from a pattern that encodes.
     has_pattern = any("*" in key and rule.encode for key, rule in rules.items())
     changes["columns"] = {key: _as_parsed(rule) for key, rule in rules.items() if rule.encode or has_pattern}
-    return recorded(SourceToRead, dict(source) | changes)
+    return recorded(SourceToRead, dict(source) | dict.fromkeys(TIME_RANGE) | changes)
 
 
 def _as_parsed(rule: Rule) -> Rule:
