@@ -18,6 +18,7 @@ from batchloom.core.settings.columns import OnMissing, Rule
 from batchloom.core.settings.division import Files as Files
 from batchloom.core.settings.division import Holdout, Partition
 from batchloom.core.settings.messages import explain
+from batchloom.core.settings.preprocess import Entries
 from batchloom.core.settings.schedules import check_cron, check_interval, check_timezone
 from batchloom.core.settings.types import (
     Address,
@@ -208,6 +209,7 @@ class Pipeline(Table):
 
     seed: Natural = 0
     source: Source = Field(default_factory=Source)
+    preprocess: Entries = ()
     columns: dict[str, Rule] = Field(default={})
     window: Window | None = None
     holdout: Holdout | None = None

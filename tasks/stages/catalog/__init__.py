@@ -192,4 +192,6 @@ def _refine(estimate: Estimate, setup: Setup, entry: Group | None) -> None:
         estimate.values = math.prod(facts_of(entry, Schema).shape)
 
 
-STAGE = Stage(name="catalog", compute=catalog, reads=("ingest",), settings=settings, check=_check, refine=_refine)
+STAGE = Stage(
+    name="catalog", compute=catalog, reads=("ingest", "preprocess"), settings=settings, check=_check, refine=_refine
+)
