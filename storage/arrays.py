@@ -57,6 +57,8 @@ class Array:
     purpose: Purpose = "cache"
     dimension_names: tuple[str, ...] = ()
     """Empty in the cache, and in the stores of release 0.1.0."""
+    twin: Folder | None = None
+    """An earlier array in the same store or cache. A chunk that is the same there, byte for byte, is not written."""
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -97,9 +99,12 @@ class Array:
                 rows[low - start : high - start] = chunk[low - first : high - first]
         return rows
 
-    def write(self, rows: Values, start: int = 0) -> None:
-        """Write whole chunks: the rows start at a chunk's edge, and end at one or at the array's end."""
-        stop = start + len(rows)
+    def write(self, rows: Values, start: int = 0) -> int:
+        """Write whole chunks: the rows start at a chunk's edge, and end at one or at the array's end.
+
+        Gives how many of them are shared with the twin.
+        """
+        stop, shared = start + len(rows), 0
         assert start % self.chunk_rows == 0
         assert stop % self.chunk_rows == 0 or stop == len(self)
         assert rows.shape[1:] == self.shape[1:]
@@ -109,7 +114,12 @@ class Array:
             pieces: list[Buffer] = [bytes_of(chunk), bytes((self.chunk_rows - len(chunk)) * self.row_bytes)]
             if self.compressed:
                 pieces = [_zstd().encode(b"".join(pieces))]
-            self.folder.write(self.chunk_name(number), *pieces, _checksum(*pieces), purpose=self.purpose)
+            name, pieces = self.chunk_name(number), [*pieces, _checksum(*pieces)]
+            if self.twin and self.folder.share(name, self.twin, *pieces):
+                shared += 1
+            else:
+                self.folder.write(name, *pieces, purpose=self.purpose)
+        return shared
 
     def holds(self, start: int, stop: int) -> bool:
         """Whether the chunks of these rows are there and sound."""

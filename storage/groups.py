@@ -142,6 +142,8 @@ class Draft:
     chunk_bytes: int = CHUNK_BYTES
     durable: bool = False
     """True for a version of the store, which must survive a power cut and which other programs read."""
+    twin: Folder | None = None
+    """An earlier group, with which it shares the chunks that turn out the same."""
     _arrays: dict[str, Array] = field(default_factory=dict)
     _groups: dict[str, Facts] = field(default_factory=dict)
 
@@ -155,9 +157,8 @@ class Draft:
     ) -> Array:
         chunk_rows = chunk_rows or chunk_rows_for(shape, dtype, self.chunk_bytes)
         native = np.dtype(dtype).newbyteorder("=")
-        self._arrays[path] = Array(
-            self.folder / path, shape, native, chunk_rows, compressed, "store" if self.durable else "cache"
-        )
+        array = Array(self.folder / path, shape, native, chunk_rows, compressed, "store" if self.durable else "cache")
+        self._arrays[path] = replace(array, twin=self.twin / path) if self.twin else array
         parent = path
         while parent := parent.rpartition("/")[0]:
             self._groups.setdefault(parent, {})
@@ -180,6 +181,14 @@ class Draft:
             self.put(f"{path}/indptr", rows.indptr)
         else:
             self.array(path, rows.shape, rows.dtype).write(rows)
+
+    def copy(self, group: Group) -> None:
+        """All of another group's arrays, one at a time, sharing their chunks."""
+        for path in group.manifest["arrays"]:
+            old = group.array(path)
+            new = self.array(path, old.shape, old.dtype, old.compressed, old.chunk_rows)
+            replace(new, twin=old.folder).write(old.read())
+        self._groups |= group.manifest["groups"]
 
     def seal(self, facts: Facts) -> Group:
         if self.durable:
