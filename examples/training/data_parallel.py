@@ -13,10 +13,9 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import distributed, nn
-from torch.utils.data import DataLoader
 
 import batchloom
-from batchloom.torch import BatchDataset
+from batchloom.torch import dataloader
 
 RANKS, EPOCHS = 2, 2
 
@@ -39,22 +38,21 @@ def prepare(folder: Path) -> str:
 def train(rank: int, store: str, meeting_place: str) -> None:
     distributed.init_process_group("gloo", init_method=meeting_place, rank=rank, world_size=RANKS)
     data = batchloom.open(store)
-    dataset = BatchDataset(data, "train")  # takes its rank from the process group
+    loader = dataloader(data, "train")  # takes its rank from the process group
     torch.manual_seed(0)
     model = nn.parallel.DistributedDataParallel(nn.Linear(data.example_shape[0], len(data.classes)))
     optimizer = torch.optim.SGD(model.parameters(), lr=1.0)
 
     steps = 0
-    for epoch in range(EPOCHS):
-        dataset.set_epoch(epoch)
-        for batch in DataLoader(dataset, batch_size=None):
+    for _ in range(EPOCHS):
+        for batch in loader:
             optimizer.zero_grad()
             nn.functional.cross_entropy(model(batch["x"]), batch["label"]).backward()
             optimizer.step()
             steps += 1
 
     with torch.no_grad():
-        hits = torch.cat([model.module(batch["x"]).argmax(1) == batch["label"] for batch in BatchDataset(data, "test")])
+        hits = torch.cat([model.module(batch["x"]).argmax(1) == batch["label"] for batch in dataloader(data, "test")])
         weights = sum(parameter.abs().sum() for parameter in model.parameters())
     print(f"rank {rank}: {steps} steps, weights {weights:.6f}, test accuracy {hits.float().mean():.3f}\n", end="")
     distributed.destroy_process_group()

@@ -1,23 +1,21 @@
 """Batches for one rank, an epoch at a time."""
 
-import numbers
-from collections.abc import Generator, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
 from batchloom.core.errors import InputError
+from batchloom.core.kernels.randomness import stream
 from batchloom.core.units import parse_size
 from batchloom.core.wording import counted
+from batchloom.reading.loader.batches import Numbered, after_a_stop, read_ahead
 from batchloom.reading.loader.buffers import PoolReader
 from batchloom.reading.loader.epoch import Blocks, Epoch
-from batchloom.reading.loader.held import Batch, Held
-from batchloom.reading.version import Version, explained
-
-State = dict[str, Any]
-
-_ORDER = 1  # raise it whenever the same settings come to give another order, so that older states are refused
+from batchloom.reading.loader.held import Batch
+from batchloom.reading.loader.share import Share
+from batchloom.reading.loader.state import Position, State, position_of, whole_number
+from batchloom.reading.version import Version
 
 
 class Loader:
@@ -38,12 +36,20 @@ class Loader:
         seed: int | None,
         dense: bool,
         memory: str,
+        worker: int | None = None,
     ) -> None:
         self._version, self._subset, self._dense = version, subset, dense
         self._memory = _size(memory)
         training = subset == "train"
         balanced = training and version.facts["batch_size"] is not None
         self._batch_size = _batch_size(batch_size, version.facts["batch_size"], balanced)
+        self._parts, self._worker = version.parts(subset), worker
+        self._seed = seed = version.facts["pipeline"]["seed"] if seed is None else whole_number("seed", seed)
+        if worker is not None:
+            name = f"The {subset} set has {counted(len(self._parts), 'worker')}, and worker"
+            self._worker = worker = whole_number(name, worker, below=len(self._parts))
+            # A seed of its own, so that workers of one size are not shuffled alike.
+            self._parts, blocks, seed = [self._parts[worker]], blocks.of_worker(worker), stream(seed, "worker", worker)
         self._epoch = Epoch(
             blocks,
             1 if balanced else self.batch_size,
@@ -51,13 +57,14 @@ class Loader:
             *_place(rank, world_size, training),
             shuffle=training if shuffle is None else bool(shuffle),
             drop_last=bool(drop_last),
-            seed=version.facts["pipeline"]["seed"] if seed is None else whole_number("seed", seed),
+            seed=seed,
             number=whole_number("epoch", epoch),
         )
-        self._step = self._resume_at = 0
+        self._go_to(Position(self._epoch.number))
         if training and len(self) == 0:
+            whole = "The train set" if worker is None else f"Worker {worker}"
             raise InputError(
-                f"The train set, of {counted(sum(map(len, version.parts(subset))), 'example')}, is too small to give "
+                f"{whole}, of {counted(sum(map(len, self._parts)), 'example')}, is too small to give "
                 f"{counted(self._epoch.world_size, 'rank')} a {'full ' if drop_last else ''}batch of "
                 f"{self.batch_size:,} each.\nUse fewer ranks{', a smaller batch or drop_last=False' * bool(drop_last)}."
             )
@@ -68,15 +75,15 @@ class Loader:
 
     def __iter__(self) -> Iterator[Batch]:
         """The epoch from its start, or once after `load_state_dict`, from where the state was saved."""
-        self._step = self._resume_at
-        return self._counting(self._batches(range(self._step, len(self))))
+        self._position = start = self._start
+        return self._counting(start)
 
     def __repr__(self) -> str:
         return f"<Loader of {self._subset}, epoch {self.epoch}: {counted(len(self), 'batch', 'batches')}>"
 
     @property
     def epoch(self) -> int:
-        return self._epoch.number
+        return self._position.epoch
 
     @property
     def batch_size(self) -> int:
@@ -85,76 +92,71 @@ class Loader:
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of another epoch. Naming the present one keeps a position that was loaded."""
         if whole_number("epoch", epoch) != self.epoch:
-            self._epoch = replace(self._epoch, number=int(epoch))
-            self._step = self._resume_at = 0
+            self._go_to(Position(int(epoch)))
 
     def state_dict(self) -> State:
         """The position after the last batch that was handed out, as JSON's types."""
-        return {**self._settings(), "epoch": self.epoch, "step": self._step}
+        return self._position.saved(self._settings())
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go to the state's epoch and step. In training, any rank's state serves every rank."""
-        settings = self._settings()
-        if not isinstance(state, Mapping) or not {*settings, "epoch", "step"} <= set(state):
-            raise InputError("This is not the state of a loader.\nGive what `state_dict` returned.")
-        for key, own in settings.items():
-            if state[key] != own:
-                raise InputError(_mismatch(key, state[key], own))
-        step = whole_number("The state's step", state["step"], below=len(self) + 1)
-        self.set_epoch(state["epoch"])
-        self._step = self._resume_at = step
+    def load_state_dict(self, state: Mapping[str, Any], elastic: bool = False) -> None:
+        """Go to the state's epoch and step. In training, any rank's state serves every rank.
 
-    def _batches(self, steps: range) -> Generator[tuple[int, Batch], None, None]:
-        """Some rising steps of the epoch, each with its batch. The loader's position does not move."""
-        version = self._version
-        reader = PoolReader(version, version.parts(self._subset), self._epoch, self._dense, self._memory)
-        return _read_ahead(version, reader.read(steps))
+        With `elastic`, a train state of another world size is taken too: what the epoch has yet to give is divided
+        among the new ranks.
+        """
+        position = self._position_of(state, elastic)
+        steps = self._share(position).steps
+        if position.lanes > 1 and steps.start < position.step < steps.stop:
+            if not (elastic and self._epoch.training):
+                raise InputError(
+                    f"The state is that of a BatchDataset under num_workers={position.lanes}, which orders the batches "
+                    "differently.\nLoad it into such a data set, or for the train set pass elastic=True."
+                )
+            position = position.stopped(self._epoch.world_size)
+        self._go_to(replace(position, lanes=1))
 
-    def _counting(self, batches: Generator[tuple[int, Batch], None, None]) -> Iterator[Batch]:
+    # The next three serve batchloom.torch too, which keeps its own position.
+
+    def _position_of(self, state: Mapping[str, Any], elastic: bool) -> Position:
+        return position_of(state, self._settings(), self._epoch, elastic)
+
+    def _share(self, position: Position) -> Share:
+        return position.share(self._epoch)
+
+    def _batches(self, share: Share, steps: range) -> Numbered:
+        """Some rising steps of a share, each with its batch."""
+        return after_a_stop(share, steps, self._read) if share.stops else self._read(share.epoch, steps)
+
+    def _read(self, epoch: Epoch, steps: range) -> Numbered:
+        reader = PoolReader(self._version, self._parts, epoch, self._dense, self._memory)
+        return read_ahead(self._version, reader.read(steps))
+
+    def _go_to(self, position: Position) -> None:
+        self._position = self._start = position
+
+    def _counting(self, start: Position) -> Iterator[Batch]:
         # Only now, so that an iterator that is made and never used, as frameworks do, does not lose the position.
-        self._resume_at = 0
-        with closing(batches):
+        self._start = Position(self.epoch)
+        share = self._share(start)
+        with closing(self._batches(share, range(start.step, share.steps.stop))) as batches:
             for step, batch in batches:
-                self._step = step + 1
+                if self.epoch == start.epoch:
+                    self._position = Position(start.epoch, step + 1, start.stops)
                 yield batch
 
     def _settings(self) -> State:
         epoch = self._epoch
         return {
-            "order": _ORDER,
             "version": self._version.name,
             "subset": self._subset,
+            **({} if self._worker is None else {"worker": self._worker}),
             "batch_size": self.batch_size,
             "world_size": epoch.world_size,
             "rank": None if epoch.training else epoch.rank,
             "shuffle": epoch.shuffle,
             "drop_last": epoch.drop_last,
-            "seed": epoch.seed,
+            "seed": self._seed,
         }
-
-
-def _read_ahead(version: Version, pools: Iterator[Held]) -> Generator[tuple[int, Batch], None, None]:
-    def read() -> Held | None:
-        with explained(version.store, version.name):
-            return next(pools, None)
-
-    reader = ThreadPoolExecutor(1, "batchloom-loader")
-    try:
-        coming = reader.submit(read)
-        while held := coming.result():
-            coming = reader.submit(read)
-            yield from held.batches()
-    finally:
-        reader.shutdown(wait=False, cancel_futures=True)
-
-
-def whole_number(name: str, value: object, least: int = 0, below: int | None = None) -> int:
-    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
-        number = int(value)
-        if number >= least and (below is None or number < below):
-            return number
-    limits = f"of {least} or more" if below is None else f"from {least} to {below - 1}"
-    raise InputError(f"{name} is {value!r}.\nIt must be a whole number {limits}.")
 
 
 def _batch_size(wanted: int | None, stored: int | None, balanced: bool) -> int:
@@ -183,10 +185,3 @@ def _size(memory: str) -> int:
         return parse_size(str(memory))
     except ValueError as error:
         raise InputError(f"memory is {memory!r}.\nIt {error}.") from None
-
-
-def _mismatch(key: str, saved: object, own: object) -> str:
-    if key == "order":
-        return "The state was saved by a release of batchloom that orders batches differently.\nStart the epoch anew."
-    fix = f"{'Open the store' if key == 'version' else 'Make the loader'} with {key}={saved!r}"
-    return f"The state was saved with {key} {saved!r}, and this loader has {own!r}.\n{fix}, or start the epoch anew."

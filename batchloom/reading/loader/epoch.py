@@ -10,7 +10,7 @@ Positions count units: examples, or the stored batches of a balanced train set.
 import math
 from bisect import bisect_left
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -33,6 +33,12 @@ class Blocks:
     per_pool: int
     short: Index
     """The units that are short batches."""
+
+    def of_worker(self, worker: int) -> "Blocks":
+        low, high = self.workers[worker : worker + 2]
+        bounds = self.bounds[(self.bounds >= low) & (self.bounds <= high)]
+        short = self.short[(self.short >= low) & (self.short < high)]
+        return Blocks(np.array([0, high - low]), bounds - low, self.per_pool, short - low)
 
 
 @dataclass(frozen=True)
@@ -58,7 +64,7 @@ class Epoch:
     number: int
 
     def __len__(self) -> int:
-        return -(-int(self._taken[self.rank]) // self.units_per_step)
+        return -(-int(self.taken[self.rank]) // self.units_per_step)
 
     def pools(self, wanted: range) -> Iterator[Pool]:
         """Those that hold any of the wanted steps."""
@@ -67,8 +73,8 @@ class Epoch:
         left_out = self._left_out()
         starts, sizes = self._ordered_blocks(left_out)
         offsets = offsets_of(sizes)
-        first = 0 if self._has_own_worker else int(self._taken[: self.rank].sum())
-        last = first + int(self._taken[self.rank])
+        first = 0 if self._has_own_worker else int(self.taken[: self.rank].sum())
+        last = first + int(self.taken[self.rank])
         for low, high in ranges(self._pool_edges(offsets, first, last)):
             if not among(wanted, range(low, high)):
                 continue
@@ -79,7 +85,29 @@ class Epoch:
             spans[:, 1] += np.isin(spans[:, 1], self._dropped)
             stored = _joined(spans)
             own_stream = stream(self.seed, "pool", self.number, self.world_size, self.rank, low)
-            yield Pool(range(low, high), stored, _along(stored, left_out), own_stream)
+            yield Pool(range(low, high), stored, along(stored, left_out), own_stream)
+
+    @property
+    def units(self) -> int:
+        """Those that can take part."""
+        return int(self.blocks.workers[-1]) - len(self._dropped)
+
+    @cached_property
+    def taken(self) -> Index:
+        """How many units each rank reads."""
+        if self._has_own_worker:
+            return self._in_whole_steps(np.diff(_without(self._dropped, self.blocks.workers)))
+        return self.divided(self.units)
+
+    def divided(self, units: int) -> Index:
+        """How many of so many units each rank reads, when they are divided evenly."""
+        even, extra = divmod(units, self.world_size)
+        return self._in_whole_steps(even + (np.arange(self.world_size) < extra))
+
+    def resting(self) -> Index:
+        """The units that can take part, and that no rank reads in this epoch."""
+        ranks = range(self.world_size if self._has_own_worker else 1)
+        return np.setdiff1d(np.concatenate([replace(self, rank=rank)._left_out() for rank in ranks]), self._dropped)
 
     @property
     def _has_own_worker(self) -> bool:
@@ -95,13 +123,8 @@ class Epoch:
     def _dropped(self) -> Index:
         return self.blocks.short if self.drop_last else self.blocks.short[:0]
 
-    @cached_property
-    def _taken(self) -> Index:
-        """How many units each rank reads."""
-        sizes = np.diff(_without(self._dropped, self.blocks.workers))
-        if not self._has_own_worker:
-            even, extra = divmod(int(sizes.sum()), self.world_size)
-            sizes = even + (np.arange(self.world_size) < extra)
+    def _in_whole_steps(self, sizes: Index) -> Index:
+        """How much of its share each rank reads."""
         steps = sizes // self.units_per_step if self.drop_last else -(-sizes // self.units_per_step)
         taken: Index = np.minimum(sizes, (steps.min() if self.training else steps) * self.units_per_step)
         return taken
@@ -110,7 +133,7 @@ class Epoch:
         """The remainder goes round: no unit sits out a second time before every other has sat out once."""
         low, high = _without(self._dropped, np.array(self._source)).tolist()
         count = high - low
-        remainder = count - int(self._taken[self.rank] if self._has_own_worker else self._taken.sum())
+        remainder = count - int(self.taken[self.rank] if self._has_own_worker else self.taken.sum())
         first = self.number * remainder if self.training or self.shuffle else 0
         stride = _scattering_stride(count) if self.shuffle else 1
         # Python's integers, since the products can pass 64 bits.
@@ -128,7 +151,7 @@ class Epoch:
         bounds = np.union1d(split(bounds, max(1, ranks * self.blocks.per_pool // (len(bounds) - 1))), short)
         order = np.arange(len(bounds) - 1)
         if self.shuffle:
-            order = _stratified(stream(self.seed, "blocks", self.number, low), len(order), self.blocks.per_pool)
+            order = stratified(stream(self.seed, "blocks", self.number, low), len(order), self.blocks.per_pool)
             order = order[np.argsort(np.isin(bounds[order], short), kind="stable")]
         bounds = _without(left_out, bounds)
         return bounds[order], np.diff(bounds)[order]
@@ -151,7 +174,7 @@ def split(bounds: Index, pieces: int) -> Index:
     return np.union1d(bounds[:-1, None] + np.diff(bounds)[:, None] * np.arange(pieces) // pieces, bounds)
 
 
-def _stratified(stream: int, count: int, strata: int) -> Index:
+def stratified(stream: int, count: int, strata: int) -> Index:
     """A random order in which every `strata` neighbours come from all over the set, even if that is sorted by class."""
     of_block = np.arange(count) * strata // count
     sizes = np.bincount(of_block)
@@ -186,7 +209,7 @@ def _joined(pairs: Index) -> list[tuple[int, int]]:
     return list(zip(pairs[opens, 0].tolist(), pairs[np.roll(opens, -1), 1].tolist(), strict=True))
 
 
-def _along(stored: list[tuple[int, int]], units: Index) -> Index:
+def along(stored: list[tuple[int, int]], units: Index) -> Index:
     """Where those units that lie in the ranges come, when the ranges are laid end to end."""
     edges = np.ravel(stored)
     passed = np.searchsorted(edges, units, side="right")

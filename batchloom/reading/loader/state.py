@@ -1,0 +1,89 @@
+"""A place in the stream of batches, and the JSON values in which it is saved."""
+
+import numbers
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from batchloom.core.errors import InputError
+from batchloom.reading.loader.epoch import Epoch
+from batchloom.reading.loader.share import Share, Stop
+
+State = dict[str, Any]
+
+# A state's `order` changes whenever the same settings come to give other batches, so that a release refuses what it
+# would misread.
+_ORDER, _ORDER_AFTER_A_STOP = 1, 2
+_NOT_A_STATE = "This is not the state of a loader.\nGive what `state_dict` returned."
+
+
+@dataclass(frozen=True)
+class Position:
+    epoch: int
+    step: int = 0
+    stops: tuple[Stop, ...] = ()
+    lanes: int = 1
+    """In how many lanes the steps since the last stop were taken."""
+
+    def share(self, epoch: Epoch) -> Share:
+        return Share(replace(epoch, number=self.epoch), self.stops)
+
+    def saved(self, settings: State) -> State:
+        state = {"order": _ORDER, **settings, "epoch": self.epoch, "step": self.step}
+        if self.stops:
+            state |= {"order": _ORDER_AFTER_A_STOP, "stops": [list(stop) for stop in self.stops]}
+        return state
+
+    def stopped(self, world_size: int) -> "Position":
+        """The same place, with the rest of the epoch to be divided anew."""
+        return Position(self.epoch, self.step, (*self.stops, Stop(world_size, self.step, self.lanes)))
+
+
+def position_of(state: Mapping[str, Any], settings: State, epoch: Epoch, elastic: bool) -> Position:
+    """Where a loader of these settings goes on."""
+    if not isinstance(state, Mapping) or not {"order", *settings, "epoch", "step"} - {"worker"} <= set(state):
+        raise InputError(_NOT_A_STATE)
+    if state["order"] != (_ORDER_AFTER_A_STOP if "stops" in state else _ORDER):
+        raise InputError(
+            "The state was saved by a release of batchloom that orders batches differently.\nStart the epoch anew."
+        )
+    for key in [*settings, "worker"]:
+        if state.get(key) != settings.get(key) and not (key == "world_size" and elastic and epoch.training):
+            raise InputError(_mismatch(key, state.get(key), settings.get(key), epoch.training))
+
+    stops = state.get("stops", [])
+    if not isinstance(stops, list | tuple) or not all(isinstance(own, list | tuple) and len(own) == 3 for own in stops):
+        raise InputError(_NOT_A_STATE)
+    position = Position(whole_number("The state's epoch", state["epoch"]))
+    for stop in stops:
+        position = _reached(position, epoch, *stop)[0].stopped(stop[0])
+    position, steps = _reached(position, epoch, state["world_size"], state["step"], state.get("lanes", 1))
+    if state["world_size"] == epoch.world_size:
+        return position
+    if position.step in (0, steps.stop):
+        return Position(position.epoch, position.step and len(epoch))
+    return position.stopped(state["world_size"])
+
+
+def whole_number(name: str, value: object, least: int = 0, below: int | None = None) -> int:
+    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
+        number = int(value)
+        if number >= least and (below is None or number < below):
+            return number
+    limits = f"of {least} or more" if below is None else f"from {least} to {below - 1}"
+    raise InputError(f"{name} is {value!r}.\nIt must be a whole number {limits}.")
+
+
+def _reached(start: Position, epoch: Epoch, world_size: object, step: object, lanes: object) -> tuple[Position, range]:
+    """Where a job got to that began at `start`, and the steps that it had to take."""
+    ranks = whole_number("The state's world_size", world_size, least=1)
+    steps = start.share(epoch if ranks == epoch.world_size else replace(epoch, world_size=ranks, rank=0)).steps
+    step = whole_number("The state's step", step, steps.start, below=steps.stop + 1)
+    return replace(start, step=step, lanes=whole_number("The state's lanes", lanes, least=1)), steps
+
+
+def _mismatch(key: str, saved: object, own: object, training: bool) -> str:
+    fix = f"{'Open the store' if key == 'version' else 'Make the loader'} with {key}={saved!r}"
+    if key == "world_size" and training:
+        fix = f"Pass elastic=True to divide the rest of the epoch among the new ranks. Or {fix.lower()}"
+    return f"The state was saved with {key} {saved!r}, and this loader has {own!r}.\n{fix}, or start the epoch anew."

@@ -1,0 +1,30 @@
+"""From a batch of arrays to one of tensors."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+
+from batchloom.reading.loader.held import Batch
+
+
+def as_tensors(batch: Batch) -> Batch:
+    """Text becomes a list, and times become microseconds since 1970."""
+    return {name: _converted(values) for name, values in batch.items()}
+
+
+def _converted(values: Any) -> Any:
+    if isinstance(values, np.ndarray):
+        if values.dtype.kind == "U":
+            return values.tolist()
+        if values.dtype.kind == "M":
+            values = values.astype("datetime64[us]", copy=False).view(np.int64)
+        return torch.from_numpy(values)
+    # Not every operation of PyTorch takes 32-bit indices.
+    indptr, indices = (torch.from_numpy(part).long() for part in (values.indptr, values.indices))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+        return torch.sparse_csr_tensor(
+            indptr, indices, torch.from_numpy(values.data), size=values.shape, check_invariants=False
+        )
