@@ -48,6 +48,20 @@ def test_a_fit_goes_on_from_every_checkpoint(store, epoch_of, tmp_path, when, li
         assert fit(*loaders(), max_epochs=3, limit_train_batches=limit, ckpt_path=path).trained == wanted[step:], step
 
 
+@pytest.mark.parametrize(("before", "after", "steps"), [(2, 1, 6), (1, 2, 3)])
+def test_an_elastic_dataloader_takes_a_checkpoint_of_another_world_size(
+    store, epoch_of, tmp_path, before, after, steps
+):
+    def of_first_rank(world_size):
+        return dataloader(store, batch_size=10, rank=0, world_size=world_size, elastic=True)
+
+    fit(of_first_rank(before), max_steps=2, callbacks=[ModelCheckpoint(tmp_path, "saved", every_n_train_steps=2)])
+    trained = fit(of_first_rank(after), max_epochs=2, ckpt_path=tmp_path / "saved.ckpt").trained
+    seen = [rows for rank in range(before) for rows in epoch_of(0, batch_size=10, rank=rank, world_size=before)[:2]]
+    assert len({row for rows in seen + trained[:steps] for row in rows}) == 10 * (len(seen) + steps)
+    assert trained[steps:] == epoch_of(1, batch_size=10, rank=0, world_size=after)
+
+
 def test_a_dataloader_that_is_made_anew_for_each_epoch_still_moves_on(store, epoch_of):
     model = Recorder()
     model.train_dataloader = lambda: dataloader(store, batch_size=20)
