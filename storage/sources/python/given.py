@@ -14,14 +14,17 @@ from batchloom.core.tables.names import column_key
 from batchloom.core.tables.numbers import without_mask
 from batchloom.core.tables.roles import ROLES, columns_in
 from batchloom.core.wording import quoted
+from batchloom.storage.sources.python.streams import is_stream, tables_of
 
-FORMS = "Give an array, a data frame, a pair (x, labels), or an iterable of such pairs."
+FORMS = "Give an array, a data frame, a query, a pair (x, labels), or an iterable of such pairs."
 
 Batch = tuple[Any, Any]  # examples, and their labels or None
 
 
 def batches_of(data: Any, source: Source) -> tuple[Iterator[Batch], int | None]:
     """Also the size of the first, where the data came as an iterable of batches."""
+    if is_stream(data):
+        return (_batch(table, source) for table in tables_of(data)), None
     if hasattr(data, "to_delayed") and is_frame(data):
         return (_batch(part, source) for part in data.partitions), None  # a Dask frame may be larger than memory
     if _is_one_pair(data) or _is_examples(data):
