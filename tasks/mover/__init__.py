@@ -27,11 +27,10 @@ _TOLERATED_READS = 3  # scattering reads, writes and reads again, so reading thi
 
 
 def move(means: Means, source: RowSource, chunks: list[Chunk], resume: bool = False) -> int:
-    """With `resume`, chunks that an earlier attempt left whole are kept. Gives how many those are."""
+    """Gives how many chunks were not written: the last version had them, or with `resume` an earlier attempt."""
     kept = means.executor.map("checking", _is_written, None, [chunk.place for chunk in chunks]) if resume else []
-    if wanted := [chunk for chunk, done in zip_longest(chunks, kept) if not done]:
-        _Mover(means, source, wanted).write()
-    return sum(kept)
+    wanted = [chunk for chunk, done in zip_longest(chunks, kept) if not done]
+    return sum(kept) + (_Mover(means, source, wanted).write() if wanted else 0)
 
 
 class _Mover:
@@ -45,15 +44,14 @@ class _Mover:
         self._growth = max(1, sum(chunk.size for chunk in chunks) / max(1, source_bytes))
         self._least_share = min(1, means.chunk_bytes / self._limit)
 
-    def write(self) -> None:
+    def write(self) -> int:
         """By the cheapest way that applies."""
         is_local = self._means.executor is self._means.executor.here
         if is_local and (job := self._sequential_job()):
-            self._gather([job])
-        elif is_local and (stretches := self._few_stretches()):
-            self._sweep(stretches)
-        else:
-            self._scatter_and_gather()
+            return self._gather([job])
+        if is_local and (stretches := self._few_stretches()):
+            return self._sweep(stretches)
+        return self._scatter_and_gather()
 
     def _sequential_job(self) -> Job | None:
         job = self._job(min(self._limit, _STREAMED_CHUNKS * self._means.chunk_bytes))
@@ -64,12 +62,12 @@ class _Mover:
         are_many = Job(stretches, self._bounds).reads_more_than(MOST_SWEEPS * self._growth, self._least_share)
         return None if are_many else stretches
 
-    def _sweep(self, stretches: list[list[Chunk]]) -> None:
+    def _sweep(self, stretches: list[list[Chunk]]) -> int:
         in_a_piece = _SWEPT_SPARSE_CHUNKS if self._chunks[0].place.is_sparse else _SWEPT_CHUNKS
         piece_bytes = min(in_a_piece * self._means.chunk_bytes, self._limit / (2 * COPIES_PER_TASK))
-        sweep(self._means.executor, self._source, self._source.pieces(int(piece_bytes) + 1)[0], stretches)
+        return sweep(self._means.executor, self._source, self._source.pieces(int(piece_bytes) + 1)[0], stretches)
 
-    def _scatter_and_gather(self) -> None:
+    def _scatter_and_gather(self) -> int:
         jobs, tolerated = [self._job(self._limit)], _TOLERATED_READS * self._growth
         while any(verdicts := [job.reads_more_than(tolerated, self._least_share) for job in jobs]):
             settled = [job for job, scatter in zip(jobs, verdicts, strict=True) if not scatter]
@@ -77,17 +75,18 @@ class _Mover:
             folder = self._scratch / secrets.token_hex(4)
             jobs = settled + scatter_pass(self._means, self._source, unsettled, self._limit, folder)
             tolerated = _TOLERATED_READS
-        self._gather(jobs)
+        shared = self._gather(jobs)
         self._scratch.remove()
+        return shared
 
     def _job(self, limit: int) -> Job:
         return Job(
             [self._chunks[start:stop] for start, stop in ranges(cut_by_weight(self._weights, limit))], self._bounds
         )
 
-    def _gather(self, jobs: list[Job]) -> None:
+    def _gather(self, jobs: list[Job]) -> int:
         task_bytes = COPIES_PER_TASK * max(self._limit, int(np.diff(self._weights).max()))
-        gather(self._means.executor, self._source, jobs, task_bytes, self._scratch)
+        return gather(self._means.executor, self._source, jobs, task_bytes, self._scratch)
 
 
 def _task_limit(means: Means, output_bytes: int) -> int:

@@ -63,14 +63,14 @@ def ids_of(bucket: Bucket) -> Index:
     return np.concatenate([chunk.ids for chunk in bucket])
 
 
-def gather(executor: Executor, source: RowSource, jobs: list[Job], task_bytes: int, scratch: Folder) -> None:
-    """Write every bucket. A cluster's workers get the ids by way of `scratch`, which keeps them out of the graph."""
+def gather(executor: Executor, source: RowSource, jobs: list[Job], task_bytes: int, scratch: Folder) -> int:
+    """Write every bucket. Gives how many chunks are shared with the last version."""
     buckets = [(job, bucket) for job in jobs for bucket in job.buckets]
     if executor is executor.here:
-        executor.map("writing", lambda _, each: _gather(source, _plan(*each)), None, buckets, task_bytes)
-    else:
-        tasks = executor.here.map("planning", _packed_plan, scratch, list(enumerate(buckets)))
-        executor.map("writing", _gather, source, tasks, task_bytes)
+        return sum(executor.map("writing", lambda _, each: _gather(source, _plan(*each)), None, buckets, task_bytes))
+    # A cluster's workers get the ids by way of `scratch`, which keeps them out of the graph.
+    tasks = executor.here.map("planning", _packed_plan, scratch, list(enumerate(buckets)))
+    return sum(executor.map("writing", _gather, source, tasks, task_bytes))
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def _packed_plan(folder: Folder, numbered: tuple[int, tuple[Job, Bucket]]) -> _G
     return _plan(job, bucket, (folder, str(number)))
 
 
-def _gather(source: RowSource, task: _Gather) -> None:
+def _gather(source: RowSource, task: _Gather) -> int:
     ids, counts, bounds = unpack(task.plan) if isinstance(task.plan, Parcel) else task.plan
     needed, positions = distinct_and_places(ids)
     source = task.scattered or source
@@ -103,13 +103,15 @@ def _gather(source: RowSource, task: _Gather) -> None:
     except DamagedError:
         # Dask runs a task again if its worker dies before reporting, and by then it may have discarded its rows.
         if task.scattered and all(place.is_written() for place in task.places):
-            return
+            return 0
         raise
+    shared = 0
     for place, (start, stop) in zip(task.places, ranges(offsets_of(counts)), strict=True):
-        place.write(take(rows, positions[start:stop]))
+        shared += place.write(take(rows, positions[start:stop]))
     if task.scattered and task.is_last_reader:
         # Removed this early, most of it never reaches the disk.
         task.scattered.discard()
+    return shared
 
 
 def _around(ids: Index, bounds: Index) -> Index:

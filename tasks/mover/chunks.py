@@ -23,13 +23,14 @@ class Place:
     def is_sparse(self) -> bool:
         return len(self.arrays) > 1
 
-    def write(self, rows: Rows) -> None:
+    def write(self, rows: Rows) -> bool:
+        """True if the last version had it, so that nothing was written."""
         if isinstance(rows, Csr):
-            for array, values in zip(self.arrays, (rows.data, rows.indices), strict=True):
-                array.write(values[self.skip : self.skip + self.stop - self.start], self.start)
+            parts = [values[self.skip : self.skip + self.stop - self.start] for values in (rows.data, rows.indices)]
         else:
-            (array,) = self.arrays
-            array.write(rows.reshape(len(rows), *array.shape[1:]), self.start)
+            parts = [rows.reshape(len(rows), *self.arrays[0].shape[1:])]
+        shared = sum(array.write(values, self.start) for array, values in zip(self.arrays, parts, strict=True))
+        return shared == len(self.arrays)
 
     def is_written(self) -> bool:
         return all(array.holds(self.start, self.stop) for array in self.arrays)

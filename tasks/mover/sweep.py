@@ -42,11 +42,15 @@ def cut_stretches(chunks: list[Chunk], source_rows: int, memory: int) -> list[li
     return stretches
 
 
-def sweep(executor: Executor, source: RowSource, bounds: Index, stretches: Sequence[list[Chunk]]) -> None:
-    """Write each stretch of chunks in turn. `bounds` cut the source into the pieces that are read at a time."""
+def sweep(executor: Executor, source: RowSource, bounds: Index, stretches: Sequence[list[Chunk]]) -> int:
+    """Write each stretch of chunks in turn. Gives how many are shared with the last version.
+
+    `bounds` cut the source into the pieces that are read at a time.
+    """
     first_id = stretches[0][0].ids[:1]
     like = source.open(int(first_id[0]), int(first_id[0]) + 1)(first_id)
     buffer: Values = np.empty(0)
+    shared = 0
     for chunks in stretches:
         needed, places, first = _rows_of(chunks)
         cuts = np.searchsorted(needed, bounds)
@@ -62,8 +66,9 @@ def sweep(executor: Executor, source: RowSource, bounds: Index, stretches: Seque
                 buffer = np.empty((len(needed), *like.shape[1:]), like.dtype)
             rows = buffer
             executor.map("reading", _read_into, (source, needed, buffer), grouped(pieces, _PIECES_PER_TASK))
-        executor.map("writing", _write, (rows, places, first), grouped(chunks, _CHUNKS_PER_TASK))
+        shared += sum(executor.map("writing", _write, (rows, places, first), grouped(chunks, _CHUNKS_PER_TASK)))
         del rows, needed, places
+    return shared
 
 
 _Piece = tuple[tuple[int, int], tuple[int, int]]
@@ -98,7 +103,6 @@ def _read_into(shared: tuple[RowSource, Index, Values], pieces: Sequence[_Piece]
         buffer[slice(*piece[1])] = _read(source, needed, piece)
 
 
-def _write(shared: tuple[Rows, Values, int], chunks: Sequence[Chunk]) -> None:
+def _write(shared: tuple[Rows, Values, int], chunks: Sequence[Chunk]) -> int:
     rows, places, first = shared
-    for chunk in chunks:
-        chunk.place.write(take(rows, places.take(chunk.ids - first)))
+    return sum(chunk.place.write(take(rows, places.take(chunk.ids - first))) for chunk in chunks)

@@ -1,0 +1,35 @@
+"""How long a version's chunks are, and which earlier version they may be shared with."""
+
+import math
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from batchloom.storage.arrays import chunk_rows_for
+from batchloom.storage.fs.base import Folder
+from batchloom.tasks.context import Context
+
+_MOST_CHUNKS = 16_384  # past this many in an array, its chunks grow instead
+_FEWEST_CHUNKS = 16  # of fixed length: the last is padded to full size, and an append writes it again
+_LARGEST, _SMALLEST = 16, 1 / 16  # times the usual size
+
+
+def chunk_length(shape: tuple[int, ...], dtype: DTypeLike, usual_bytes: int, is_fixed: bool) -> int:
+    """Equal chunks waste no padding. Those of a fixed length stay as they are when rows are appended."""
+    row_bytes = max(1, math.prod(shape[1:]) * np.dtype(dtype).itemsize)
+    usual_chunks = shape[0] * row_bytes / max(1, usual_bytes)
+    if not is_fixed:
+        return chunk_rows_for(shape, dtype, usual_bytes * min(_LARGEST, max(1, int(usual_chunks // _MOST_CHUNKS))))
+    # In steps of four, so that an array has to quadruple between two changes.
+    size: float = 1
+    while size > _SMALLEST and usual_chunks / size < _FEWEST_CHUNKS:
+        size /= 4
+    while size < _LARGEST and usual_chunks / size > 2 * _MOST_CHUNKS:
+        size *= 4
+    return max(1, min(shape[0], int(usual_bytes * size) // row_bytes))
+
+
+def twin_of(context: Context) -> Folder | None:
+    """The last version. One that is forced or mended gets bytes of its own."""
+    name = None if context.forced else context.store.newest()
+    return None if name in (None, context.keys["write"]) else context.store.folder / str(name)
