@@ -1,11 +1,12 @@
 """Compute a published version again. Its damaged objects are replaced, and no value of it ever changes."""
 
+import json
 from dataclasses import dataclass, replace
 
 from batchloom.core.errors import BatchloomError, DamagedError
 from batchloom.core.kernels.indexing import grouped
 from batchloom.storage.arrays import Array
-from batchloom.storage.groups import METADATA, Group
+from batchloom.storage.groups import METADATA, Group, group_metadata
 from batchloom.storage.root import names_in
 from batchloom.storage.versions import Store
 from batchloom.tasks.context import Context
@@ -21,6 +22,10 @@ class _Chunks:
     again: Array
     numbers: list[int]
 
+    def rows(self, number: int) -> tuple[int, int]:
+        size = self.published.chunk_rows
+        return number * size, min(len(self.published), (number + 1) * size)
+
 
 def obtain_version(stage: AnyStage, context: Context) -> tuple[Output, bool]:
     """As `stage.obtain`. Under force, a published version is written to scratch, and compared."""
@@ -34,38 +39,43 @@ def obtain_version(stage: AnyStage, context: Context) -> tuple[Output, bool]:
     again, _ = stage.obtain(replace(context, store=Store(context.scratch / "again")))
     assert isinstance(again, Group)
 
-    arrays, new_arrays = published.manifest["arrays"], again.manifest["arrays"]
-    for path in sorted(arrays.keys() | new_arrays.keys()):
-        if arrays.get(path) != new_arrays.get(path):
+    forms = [
+        {path: (own["shape"], own["dtype"]) for path, own in each.manifest["arrays"].items()}
+        for each in (published, again)
+    ]
+    for path in sorted(forms[0].keys() | forms[1].keys()):
+        if forms[0].get(path) != forms[1].get(path):
             raise _differs(path)
     tasks = [
         _Chunks(path, published.array(path), again.array(path), list(numbers))
-        for path in arrays
+        for path in forms[0]
         for numbers in grouped(range(published.array(path).chunk_count), _CHUNKS_PER_TASK)
     ]
     # All is compared before anything is replaced, so that no version is a mix of two results.
-    damaged = [name for names in context.executor.map("comparing", _damaged, None, tasks) for name in names]
-    nodes = [f"{path}/{METADATA}" for path in (*arrays, *published.manifest["groups"])]
-    context.each(lambda name: _restore(published, again, name), [*damaged, *nodes], published.folder)
-    published.folder.flush([*damaged, *nodes])
+    damaged = [chunks for chunks in context.executor.map("comparing", _damaged, None, tasks) if chunks.numbers]
+    context.executor.map("mending", _replace, None, damaged)
+    nodes = {path: group_metadata(facts) for path, facts in published.manifest["groups"].items()}
+    nodes |= {path: json.dumps(published.array(path).zarr_metadata()).encode() for path in forms[0]}
+    published.folder.overlapping(lambda path: published.folder.write(f"{path}/{METADATA}", nodes[path]), nodes)
+    published.folder.flush(published.object_names())
     return published, True
 
 
-def _damaged(_: None, chunks: _Chunks) -> list[str]:
-    names, size = [], chunks.published.chunk_rows
+def _damaged(_: None, chunks: _Chunks) -> _Chunks:
+    numbers = []
     for number in chunks.numbers:
-        rows = number * size, min(len(chunks.published), (number + 1) * size)
-        wanted = chunks.again.read(*rows)
+        wanted = chunks.again.read(*chunks.rows(number))
         try:
-            if chunks.published.read(*rows).tobytes() != wanted.tobytes():
+            if chunks.published.read(*chunks.rows(number)).tobytes() != wanted.tobytes():
                 raise _differs(chunks.path)
         except DamagedError:
-            names.append(f"{chunks.path}/{chunks.published.chunk_name(number)}")
-    return names
+            numbers.append(number)
+    return replace(chunks, numbers=numbers)
 
 
-def _restore(published: Group, again: Group, name: str) -> None:
-    published.folder.write(name, again.folder.read(name), purpose="store")
+def _replace(_: None, chunks: _Chunks) -> None:
+    for start, stop in map(chunks.rows, chunks.numbers):
+        chunks.published.write(chunks.again.read(start, stop), start)
 
 
 def _differs(path: str) -> BatchloomError:

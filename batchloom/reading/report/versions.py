@@ -49,10 +49,10 @@ def over_the_versions(shown: Version) -> list[Plot | None]:
 
 
 def _rows(versions: list[Version], labels: list[str], shown: str) -> Plot:
-    figure, (panel,) = panels(1, 1, 2.4)
+    figure, (panel,) = panels(1, 1, 2.4 + 0.8 * _is_crowded(versions))
     rows = list(map(source_rows, versions))
     bars = panel.bar(range(len(rows)), rows, color=[COLOURS[0] if each.name == shown else GREY for each in versions])
-    if len(rows) <= 12:
+    if not _is_crowded(versions):
         panel.bar_label(bars, [f"{count:,}" for count in rows], padding=2)
     panel.set(ylabel="source rows", ylim=(0, 1.15 * max(rows)))
     whole_numbers(panel.yaxis)
@@ -74,7 +74,7 @@ def _class_shares(versions: list[Version], labels: list[str]) -> Plot | None:
     if others := len(largest) - len(names):
         layers.append([sum(share for name, share in own.items() if name not in chosen) for own in shares])
         names, colours = [*names, counted(others, "other")], [*colours, GREY]
-    figure, (panel,) = panels(1, 1, 2.6)
+    figure, (panel,) = panels(1, 1, 2.6 + 0.8 * _is_crowded(versions))
     for layer, top, colour in zip(layers, np.cumsum(layers, axis=0), colours, strict=True):
         panel.bar(range(len(versions)), layer, bottom=top - layer, color=colour)
     panel.set_ylim(0, 1)
@@ -106,8 +106,13 @@ def _means(versions: list[Version], shown: str) -> Plot | None:
     return Plot.of(figure, "Column means over the versions", f"Of the train rows, before scaling.{which}")
 
 
+def _is_crowded(versions: list[Version]) -> bool:
+    """Whether their names must be turned upright."""
+    return len(versions) > 12
+
+
 def _name_the_versions(panel: Axes, versions: list[Version], labels: list[str]) -> None:
-    crowded = len(versions) > 8
+    crowded = _is_crowded(versions)
     places = sorted({*spread(len(versions), _MOST_NAMES), *(at for at, label in enumerate(labels) if label)})
     parts = ([versions[at].name[:_SHORT_NAME], *filter(None, labels[at].split(", "))] for at in places)
     panel.set_xticks(places, [(" " if crowded else "\n").join(own) for own in parts], rotation=90 * crowded)
