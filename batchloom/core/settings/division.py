@@ -87,6 +87,7 @@ class Holdout(Table):
 class Fold(Holdout):
     """`[holdout]` as the stages of one fold are given it."""
 
+    folds: int
     number: int
 
     @property

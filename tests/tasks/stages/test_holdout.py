@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from batchloom import InputError
-from batchloom.tasks.stages.holdout import TEST, VALIDATION, by_cells
+from batchloom.tasks.stages.holdout import TEST, VALIDATION
+from batchloom.tasks.stages.holdout.cells import by_cells
 from tests.support import run, write_csv
 
 shares = st.integers(1, 45).map(lambda percent: percent / 100)

@@ -1,0 +1,136 @@
+"""Divide rows by their time: one piece after another is taken from the end."""
+
+import datetime
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from batchloom.core.errors import InputError
+from batchloom.core.kernels.indexing import Index, Mask, Values, changes, last_true, offsets_of, stable_order
+from batchloom.core.settings.division import LastRows, is_span
+from batchloom.core.tables.vocabulary import as_number
+from batchloom.core.units import parse_duration
+from batchloom.core.wording import quoted
+
+_LONGEST_SPAN = 2**55  # microseconds, over a thousand years: a hundred of them cannot overflow
+
+
+@dataclass(frozen=True)
+class _Edge:
+    """Where the last piece begins."""
+
+    time: Any
+    """One for all the rows, or one for each."""
+    holds_its_time: bool
+    applies: Mask | bool = True
+
+
+class Remainder:
+    """The rows that no piece has taken yet. Rows of the same time stay together.
+
+    `answered` says which rows have their label or target: spans and numbers of rows count back from the newest of them.
+    """
+
+    def __init__(self, time: Values, series: Values, answered: Mask) -> None:
+        self._time, self._series, self._answered = time, series, answered
+        self._sizes = np.bincount(series)
+        self._left = np.ones(len(time), bool)
+        self._edge: _Edge | None = None
+
+    def take(self, name: str, cut: float | str | LastRows | Index) -> Mask:
+        """The last piece of what is left: a share, all from a time on, a span, or so many rows of each series."""
+        if isinstance(cut, float):
+            edge = self._before_last(np.floor(self._sizes * cut + 0.5).astype(np.int64), self._left_by_series())
+        elif not isinstance(cut, str):
+            edge = self._before_last(cut.rows if isinstance(cut, LastRows) else cut, self.lengths())
+        elif is_span(cut):
+            edge = self._edge if self._edge and np.ndim(self._edge.time) == 0 else self._after_newest()
+            edge = replace(edge, time=edge.time - self._span(name, cut))
+        else:
+            edge = _Edge(_first_time(name, cut, self._time), holds_its_time=True)
+        return self._take_from(edge)
+
+    def take_gap(self, gap: float | str | LastRows) -> Mask:
+        """What lies just before the last piece."""
+        assert self._edge is not None
+        if isinstance(gap, LastRows):
+            return self.take("gap", gap)
+        return self._take_from(replace(self._edge, time=self._edge.time - self._span("gap", gap)))
+
+    def lengths(self) -> Index:
+        """By series, the rows that are left, up to its newest that is answered."""
+        return np.minimum(self._left_by_series(), self._up_to_newest)
+
+    def _take_from(self, edge: _Edge) -> Mask:
+        taken: Mask = self._time >= edge.time if edge.holds_its_time else self._time > edge.time
+        taken &= self._left & edge.applies
+        self._left &= ~taken
+        self._edge = edge
+        return taken
+
+    def _after_newest(self) -> _Edge:
+        return _Edge(self._time.max(where=self._left & self._answered, initial=self._time.min()), holds_its_time=False)
+
+    def _before_last(self, counts: Index | int, lengths: Index) -> _Edge:
+        taken = np.minimum(counts, lengths)
+        firsts = (offsets_of(self._sizes)[:-1] + lengths - taken).clip(max=len(self._time) - 1)
+        return _Edge(self._time[self._order[firsts]][self._series], True, (taken > 0)[self._series])
+
+    def _left_by_series(self) -> Index:
+        return np.bincount(self._series[self._left], minlength=len(self._sizes))
+
+    @cached_property
+    def _order(self) -> Index:
+        """By series, and then by time."""
+        time, order = self._time, stable_order(self._series)
+        if ((time[order[1:]] < time[order[:-1]]) & ~changes(self._series[order])[1:]).any():
+            return np.lexsort((time, self._series))
+        return order
+
+    @cached_property
+    def _up_to_newest(self) -> Index:
+        if self._answered.all():
+            return self._sizes
+        offsets = offsets_of(self._sizes)
+        # Entry i: one past the last answered row before position i.
+        ends = last_true(np.append(True, self._answered[self._order]))
+        lengths: Index = np.maximum(ends[offsets[1:]] - offsets[:-1], 0)
+        return lengths
+
+    def _span(self, name: str, span: float | str) -> np.timedelta64 | float:
+        has_dates = self._time.dtype.kind == "M"
+        if isinstance(span, str) and has_dates:
+            return np.timedelta64(round(min(parse_duration(span) * 1e6, _LONGEST_SPAN)), "us")
+        if isinstance(span, str):
+            raise InputError(
+                f"holdout.{name} = {quoted(span)} is a span, and the time column is a plain counter.\n"
+                "Count rows instead: { rows = 28 }."
+            )
+        if has_dates:
+            raise InputError(
+                f"holdout.{name} = {span:g} has no unit, and the time column holds dates.\n"
+                f'Give a span such as "{span:g}d", or count rows: {{ rows = {span:g} }}.'
+            )
+        return int(span) if span.is_integer() and span < _LONGEST_SPAN else span
+
+
+def _first_time(subset: str, text: str, time: Values) -> np.datetime64 | float:
+    if time.dtype.kind != "M":
+        if (number := as_number(text)) is None:
+            raise InputError(
+                f"holdout.{subset} = {quoted(text)} is not a number, and the time column is a plain counter.\n"
+                'Give a share, { rows = 28 }, or the first count that the subset holds, in quotes: "150".'
+            )
+        return int(number) if number == int(number) else float(number)
+    try:
+        moment = datetime.datetime.fromisoformat(text)
+    except ValueError:
+        raise InputError(
+            f"holdout.{subset} = {quoted(text)} is not a date or a span.\n"
+            'Write it as 2024-06-30, 2024-06-30 18:00:00 or "28d". For months, count rows: { rows = 12 }.'
+        ) from None
+    if moment.tzinfo:
+        moment = moment.astimezone(datetime.UTC).replace(tzinfo=None)
+    return np.datetime64(moment, "us")

@@ -1,0 +1,117 @@
+import datetime
+
+import numpy as np
+import pytest
+
+from batchloom import InputError
+from tests.support import run
+
+
+def days(numbers):
+    return [str(datetime.date(2024, 1, 1) + datetime.timedelta(int(number))) for number in numbers]
+
+
+def rows_of(store):
+    return {name: store[f"{name}/0/row"].tolist() for name in store.attrs["subsets"]}
+
+
+@pytest.fixture
+def panel(table):
+    """Makes a source with a row for each series and day, from each series' days."""
+
+    def source(*of_series, counter=False, **columns):
+        time = np.concatenate(of_series)
+        shop = np.repeat(np.arange(len(of_series)), list(map(len, of_series)))
+        columns = {"day": time if counter else days(time), "shop": shop, "y": time} | columns
+        return table(x=range(len(time)), **columns) | {"time": "day", "series": "shop", "target": "y"}
+
+    return source
+
+
+def test_a_span_is_one_cut_for_all_series_back_from_the_newest_time(tmp_path, panel):
+    store = run(tmp_path, source=panel(range(20), range(5, 16)), holdout={"validation": "1w", "test": "3d"})
+    day = np.array([*range(20), *range(5, 16)])
+    found = {name: sorted(day[rows]) for name, rows in rows_of(store).items()}
+    assert found["test"] == [17, 18, 19]
+    assert found["validation"] == sorted([*range(10, 17), *range(10, 16)])
+    assert (len(found["train"]), store.warnings) == (15, "")
+
+
+@pytest.mark.parametrize("test", ["4d", {"rows": 4}])
+def test_rows_that_wait_for_their_target_are_not_counted_and_not_fitted_on(tmp_path, panel, test):
+    source = panel(range(20), y=[*range(15), *[None] * 5])
+    store = run(tmp_path, source=source, window={"length": 2}, holdout={"test": test})
+    assert rows_of(store) == {"train": [*range(2, 11)], "test": [11, 12, 13, 14]}
+    assert store["statistics/max"].tolist() == [10, 10]
+
+
+def test_rows_are_the_last_of_each_series_however_they_come(tmp_path, panel):
+    source = panel([3, 1, 4, 0, 2], [4, 3, 2, 1, 0])
+    store = run(tmp_path, source=source, holdout={"validation": {"rows": 1}, "test": {"rows": 2}})
+    assert rows_of(store) == {"train": [1, 3, 8, 9], "validation": [4, 7], "test": [0, 2, 5, 6]}
+
+
+@pytest.mark.parametrize("test", ["2024-01-16", "5d", {"rows": 5}, 0.25])
+@pytest.mark.parametrize("validation", ["2024-01-13", "72h", {"rows": 3}, 0.15])
+def test_every_kind_of_cut_follows_every_other_and_a_gap_lies_before_them(tmp_path, panel, validation, test):
+    holdout = {"validation": validation, "test": test, "gap": "2d"}
+    store = run(tmp_path, source=panel(range(20)), holdout=holdout)
+    assert rows_of(store) == {"train": [*range(10)], "validation": [12, 13, 14], "test": [*range(15, 20)]}
+    assert (store.attrs["left_out"], store["statistics/max"].tolist()) == ({"examples in the gap": 2}, [9])
+
+
+@pytest.mark.parametrize("gap", [2, {"rows": 2}])
+def test_a_counter_takes_a_gap_as_a_number(tmp_path, panel, gap):
+    store = run(tmp_path, source=panel(range(10), counter=True), holdout={"test": "7", "gap": gap})
+    assert rows_of(store) == {"train": [0, 1, 2, 3, 4], "test": [7, 8, 9]}
+
+
+def test_the_usual_protocol_of_long_forecasts_gives_its_windows_without_a_warning(tmp_path, table):
+    source = table(y=range(14_400)) | {"target": "y"}
+    holdout = {"validation": {"rows": 2880}, "test": {"rows": 2880}}
+    store = run(tmp_path, source=source, window={"length": 336, "target_length": 96}, holdout=holdout)
+    assert [subset["examples"] for subset in store.attrs["subsets"].values()] == [8209, 2785, 2785]
+    assert (store.attrs["left_out"], store.warnings) == ({"windows across two subsets": 2 * 95}, "")
+
+
+@pytest.mark.parametrize(
+    ("counter", "holdout", "message"),
+    [
+        (True, {"test": "28d"}, "is a span, and the time column is a plain counter"),
+        (False, {"test": "3d", "gap": 2}, 'Give a span such as "2d"'),
+        (False, {"test": "3 months", "by": "time"}, "is not a date or a span"),
+        (False, {"test": "3d", "by": "series"}, 'cannot be combined with by = "series"'),
+        (False, {"test": {"rows": 0}}, "must be greater than or equal to 1"),
+        (False, {"test": "99999999999w"}, "no example to train on"),
+        (False, {"gap": "1d"}, "holdout.gap has no effect"),
+    ],
+)
+def test_a_cut_that_does_not_fit_the_time_column_is_refused(tmp_path, panel, counter, holdout, message):
+    with pytest.raises(InputError, match=message):
+        run(tmp_path, source=panel(range(10), counter=counter), holdout=holdout)
+
+
+@pytest.mark.parametrize(
+    ("second", "counter", "test", "warns"),
+    [
+        (range(60, 100), False, 0.2, True),
+        (range(40), False, {"rows": 8}, True),
+        (range(60, 100), True, 0.2, True),
+        (range(100), False, 0.2, False),
+        (range(60, 100), False, {"rows": 8}, False),
+        (range(60, 100), False, "20d", False),
+        (range(40), True, 0.2, False),
+    ],
+)
+def test_cuts_at_different_times_of_one_clock_are_a_warning(tmp_path, panel, second, counter, test, warns):
+    source, holdout = panel(range(100), second, counter=counter), {"test": test, "by": "time"}
+    store = run(tmp_path, source=source, window={"length": 3}, holdout=holdout)
+    assert ("lie before the last train target" in store.warnings) == bool(store.warnings) == warns
+
+
+@pytest.mark.parametrize("by", ["label", "random"])
+@pytest.mark.parametrize(("rows_each", "warns"), [(8, True), (1, False)])
+def test_a_series_on_both_sides_is_a_warning(tmp_path, table, by, rows_each, warns):
+    source = table(x=range(40), user=np.arange(40) // rows_each, y=np.arange(40) % 2) | {"series": "user", "label": "y"}
+    store = run(tmp_path, source=source, holdout={"test": 0.25, "by": by})
+    assert ("5 series have rows both in train and held out" in store.warnings) == bool(store.warnings) == warns
