@@ -1,6 +1,6 @@
 """What `batchloom plan` knows of a run's size. Each stage in turn refines it, and adds the disk that it needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from batchloom.storage.groups import Facts
 
@@ -46,3 +46,14 @@ class Estimate:
     def add_an_index_a_row(self) -> None:
         self.cache_bytes += self.rows * INDEX_BYTES
         self.moved_bytes = max(self.moved_bytes, self.parsed_bytes)
+
+    def for_a_fold(self) -> "Estimate":
+        """The same data, and as yet no needs."""
+        return replace(self, cache_bytes=0, store_bytes=0, scratch_bytes=0)
+
+    def add_needs_of(self, fold: "Estimate") -> None:
+        """The folds run one after another, so they use the same scratch and memory."""
+        self.cache_bytes += fold.cache_bytes
+        self.store_bytes += fold.store_bytes
+        self.scratch_bytes = max(self.scratch_bytes, fold.scratch_bytes)
+        self.moved_bytes = max(self.moved_bytes, fold.moved_bytes)

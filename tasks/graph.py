@@ -1,10 +1,12 @@
 """The stages in the order in which they run, and what follows from their declarations for one pipeline."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from batchloom.core.settings import Pipeline
 from batchloom.tasks.context import Setup
-from batchloom.tasks.stage import AnyStage
+from batchloom.tasks.folds import InFold, WriteWithFolds
+from batchloom.tasks.stage import AnyStage, VersionStage
 from batchloom.tasks.stages import (
     balance,
     catalog,
@@ -39,14 +41,20 @@ STAGES = {stage.name: stage for stage in _IN_ORDER}
 
 
 class Graph:
-    """The stages that one pipeline has."""
+    """The stages that one pipeline has, and with folds, those of each fold."""
 
     def __init__(self, pipeline: Pipeline) -> None:
-        self.stages = {name: stage for name, stage in STAGES.items() if stage.wanted(pipeline)}
+        stages = [stage for stage in STAGES.values() if stage.wanted(pipeline)]
+        self.folds = (pipeline.holdout and pipeline.holdout.folds) or 0
+        self.stages = {stage.name: stage for stage in (_with_folds(stages, self.folds) if self.folds else stages)}
         self.names = list(self.stages)
+        place = {name: number for number, name in enumerate(self.names)}
+        self._reads = {
+            name: sorted(place.keys() & set(stage.reads), key=place.__getitem__) for name, stage in self.stages.items()
+        }
 
     def reads(self, name: str) -> list[str]:
-        return [other for other in self.names if name in self.stages and other in self.stages[name].reads]
+        return self._reads.get(name, [])
 
     def ancestors(self, name: str) -> set[str]:
         found = {name}
@@ -65,3 +73,17 @@ class Graph:
         for name, stage in self.stages.items():
             keys[name] = stage.key(setup, [keys[other] for other in self.reads(name)])
         return replace(setup, keys=keys)
+
+
+def _with_folds(stages: list[AnyStage], folds: int) -> Iterator[AnyStage]:
+    """Stage by stage, and not fold by fold, so that a refusal in the last fold also comes before the long work."""
+    mapped = {holdout.STAGE.name}
+    for stage in stages:
+        if stage.in_each_fold and mapped & set(stage.reads):
+            mapped.add(stage.name)
+    for stage in stages:
+        in_folds = [InFold.of(stage, number, mapped) for number in range(folds) if stage.name in mapped]
+        if isinstance(stage, VersionStage):
+            yield from (*in_folds, WriteWithFolds.of(stage, folds))
+        else:
+            yield from (stage, *in_folds)

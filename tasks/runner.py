@@ -17,6 +17,7 @@ from batchloom.storage.groups import METADATA, Group
 from batchloom.storage.versions import Store
 from batchloom.tasks.context import Context, Notes, Setup, Sizes
 from batchloom.tasks.events import Observer, Result, StageReport
+from batchloom.tasks.folds import InFold, fold_warning
 from batchloom.tasks.graph import Graph
 from batchloom.tasks.lifecycle.housekeeping import Clock, Housekeeper
 from batchloom.tasks.lifecycle.origin import set_up
@@ -44,8 +45,10 @@ class Runner:
         """The pipeline's locations are absolute. A forced stage is computed again, as is all that depends on it."""
         self._began = time.perf_counter()
         self.pipeline, self.graph, self.observers = pipeline, Graph(pipeline), list(observers)
-        for name in set(force) - set(self.graph.names):
-            raise InputError(f"This pipeline has no stage {quoted(name)} to force. {nearest(name, self.graph.names)}")
+        kinds = {name: stage.kind for name, stage in self.graph.stages.items()}
+        for name in set(force) - set(kinds):
+            raise InputError(f"This pipeline has no stage {quoted(name)} to force. {nearest(name, kinds.values())}")
+        force = {name for name, kind in kinds.items() if name in force or kind in force}
         self._sizes = sizes or Sizes()
         retries.patiently("The first look at the data", pipeline.run.retries, partial(preflight, pipeline, self._sizes))
         self.cache = Cache(open_folder(pipeline.run.cache))
@@ -62,6 +65,7 @@ class Runner:
         self._seconds: defaultdict[str, float] = defaultdict(float)
         self._attempt_began = self._began
         self._warnings: list[str] = []
+        self._wrote_a_fold = False
 
     @property
     def entries(self) -> dict[str, Group]:
@@ -91,7 +95,10 @@ class Runner:
 
         self._reports[name] = report
         for warning in notes.warnings:
-            self._warn(name, warning)
+            if not isinstance(stage := self.graph.stages[name], InFold):
+                self._warn(name, warning)
+            elif warning not in self._warnings:
+                self._warn(name, fold_warning(stage.number, warning))
         for observer in self.observers:
             observer.finished(report)
         return report
@@ -135,6 +142,10 @@ class Runner:
             context = self._context(name, scratch, forced)
             if stage.publishes:
                 computed = self._publish(stage, context)
+            elif isinstance(stage, InFold) and stage.stage.publishes:
+                self._hold_version(context)
+                self._outputs[name], computed = stage.obtain(context, obtain_version)
+                self._wrote_a_fold |= computed
             else:
                 self._outputs[name], computed = stage.obtain(context)
         if stage.publishes:
@@ -143,11 +154,9 @@ class Runner:
 
     def _publish(self, stage: AnyStage, context: Context) -> bool:
         version = context.keys[stage.name]
-        was_newest = self.store.is_up_to_date(version)
-        if context.forced or not was_newest:
-            self._housekeeper.hold_version(version)
+        was_newest = self._hold_version(context)
         self._outputs[stage.name], computed = obtain_version(stage, context)
-        if computed and was_newest and not context.forced:
+        if (computed or self._wrote_a_fold) and was_newest and not context.forced:
             context.warn(f"Version {version} was damaged or missing, and has been written again.")
         if not self.store.is_up_to_date(version):
             self._housekeeper.confirm_version(version)
@@ -155,6 +164,14 @@ class Runner:
             self.change = publish(context, version, self.version, reports, self._clock())
         context.notes.warnings += hold_warnings(self.store, version)
         return computed
+
+    def _hold_version(self, context: Context) -> bool:
+        """Before anything is written into it. Gives whether it is the newest already."""
+        version = context.keys[self.graph.names[-1]]
+        is_newest = self.store.is_up_to_date(version)
+        if context.forced or not is_newest:
+            self._housekeeper.hold_version(version)
+        return is_newest
 
     def _context(self, name: str, scratch: Folder, forced: bool) -> Context:
         earlier = [self._outputs[other] for other in self.graph.names[: self.graph.names.index(name)]]

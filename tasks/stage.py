@@ -33,15 +33,22 @@ class AnyStage(ABC):
     """What it changes of the data's size: counted from its entry where that is cached, else estimated."""
     needs: Callable[[Estimate, Pipeline], None] = lambda estimate, pipeline: estimate.add_an_index_a_row()
     """Adds what computing it takes."""
+    in_each_fold: bool = True
+    """Whether it runs once more for each fold, if it depends on which examples are held out."""
 
     publishes: ClassVar[bool] = False
+
+    @property
+    def kind(self) -> str:
+        """The name that it shares with the same stage of every fold: in the cache, and for `--force`."""
+        return self.name
 
     def key(self, setup: Setup, keys_read: list[str]) -> str:
         return digest([self.name, self.version, self.settings(setup.pipeline), keys_read])
 
     @abstractmethod
     def cache_keys(self, setup: Setup) -> list[str]:
-        """Of the entries that it keeps in the cache, under its name."""
+        """Of the entries that it keeps in the cache, under its kind."""
 
     @abstractmethod
     def find(self, setup: Setup) -> Output | None:

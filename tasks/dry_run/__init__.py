@@ -13,6 +13,7 @@ from batchloom.storage.versions import Store
 from batchloom.tasks.context import Sizes
 from batchloom.tasks.dry_run.reasons import why
 from batchloom.tasks.estimate import Estimate
+from batchloom.tasks.folds import InFold
 from batchloom.tasks.graph import Graph
 from batchloom.tasks.lifecycle.origin import foresee
 from batchloom.tasks.preflight import preflight
@@ -51,6 +52,14 @@ class Needs:
 
 
 @dataclass(frozen=True)
+class FoldNeeds:
+    examples: int
+    """Stored besides the version's own."""
+    store_bytes: int
+    """Its part of `Needs.store_bytes`."""
+
+
+@dataclass(frozen=True)
 class Disk:
     holds: str
     needed: int
@@ -69,6 +78,7 @@ class Plan:
     needs: Needs
     disks: list[Disk]
     budget: int
+    folds: list[FoldNeeds]
 
 
 def plan(pipeline: Pipeline, sizes: Sizes | None = None) -> Plan:
@@ -79,17 +89,26 @@ def plan(pipeline: Pipeline, sizes: Sizes | None = None) -> Plan:
     before = _run_before(Origins(cache, store), origin, store.newest())
     estimate = Estimate(local_executor(pipeline).memory, _last_version(store))
     stages: dict[str, str | None] = {}
-    for name, stage in Graph(pipeline).stages.items():
+    graph = Graph(pipeline)
+    divided = {stage.kind for stage in graph.stages.values() if isinstance(stage, InFold)}
+    of_folds: list[Estimate] = []
+    for name, stage in graph.stages.items():
+        if name in divided and not of_folds:
+            of_folds = [estimate.for_a_fold() for _ in range(graph.folds)]
+        own = of_folds[stage.number] if isinstance(stage, InFold) else estimate
         found = stage.find(setup)
-        stage.refine(estimate, setup, found if isinstance(found, Group) else None)
+        stage.refine(own, setup, found if isinstance(found, Group) else None)
         stages[name] = why(stage, setup, origin, before) if found is None else None
         if found is None:
-            stage.needs(estimate, pipeline)
+            stage.needs(own, pipeline)
+    for fold in of_folds:
+        estimate.add_needs_of(fold)
 
     needs = Needs.of(estimate, runs=any(stages.values()))
+    folds = [FoldNeeds(round(fold.examples), round(fold.store_bytes)) for fold in of_folds]
     is_latest, files = store.is_up_to_date(origin.version), len(setup.surveyed)
     disks = _disks(cache, store, needs)
-    return Plan(origin.version, is_latest, stages, files, estimate.files_to_parse, needs, disks, estimate.budget)
+    return Plan(origin.version, is_latest, stages, files, estimate.files_to_parse, needs, disks, estimate.budget, folds)
 
 
 def _run_before(origins: Origins, now: Origin, latest: str | None) -> Origin | None:

@@ -1,7 +1,9 @@
 """batchloom plan"""
 
+import re
 from collections.abc import Iterator
 from dataclasses import asdict
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -31,7 +33,7 @@ def plan(pipeline: str, as_json: bool, settings: dict[str, Any]) -> None:
         print_json(asdict(planned))
         return
     stages = table("stage", "state", "why")
-    for name, reason in planned.stages.items():
+    for name, reason in _folded(planned.stages):
         stages.add_row(
             text(name), text("will run", "yellow") if reason else text("cached", "green"), text(reason or "")
         )
@@ -42,6 +44,17 @@ def plan(pipeline: str, as_json: bool, settings: dict[str, Any]) -> None:
     for disk in planned.disks:
         if disk.free is not None and disk.needed > disk.free:
             print_warning(f"The run may not fit the disk of {disk.holds}.\nFree some, as with `batchloom clean`.")
+
+
+def _folded(stages: dict[str, str | None]) -> Iterator[tuple[str, str | None]]:
+    """One row for the folds in which a stage runs for the same reason: `normalize[0..4]`."""
+
+    def in_any_fold(name: str) -> str:
+        return re.sub(r"\[\d+\]", "[i]", name)
+
+    for (_, reason), group in groupby(stages, lambda name: (in_any_fold(name), in_any_fold(stages[name] or ""))):
+        first, *others = group
+        yield (f"{first[:-1]}..{others[-1].partition('[')[2]}", reason or None) if others else (first, stages[first])
 
 
 def _lines(planned: "Plan") -> Iterator[tuple[str, str]]:
@@ -55,6 +68,11 @@ def _lines(planned: "Plan") -> Iterator[tuple[str, str]]:
     files = f"{counted(planned.files, 'file')} ({planned.files_to_parse:,} to parse)"
     examples = f"{'before balancing, ' * needs.may_oversample}{about}{counted(needs.examples, 'example')} stored"
     yield "data", f"{files}, {'about ' * needs.rows_estimated}{counted(needs.rows, 'row')}; {examples}"
+    if planned.folds:
+        in_folds = counted(sum(fold.examples for fold in planned.folds), "example")
+        size = sum(fold.store_bytes for fold in planned.folds)
+        part = f", which take about {byte_size(size)} of the store" * bool(size)
+        yield "folds", f"{len(planned.folds)}, with {about}{in_folds} more{part}"
     if not any(planned.stages.values()):
         yield "disk", "none needed"
         yield "memory", "none needed for data"
