@@ -79,6 +79,8 @@ class Plan:
     disks: list[Disk]
     budget: int
     folds: list[FoldNeeds]
+    held: str | None
+    """The version that a rollback holds as the latest."""
 
 
 def plan(pipeline: Pipeline, sizes: Sizes | None = None) -> Plan:
@@ -107,8 +109,8 @@ def plan(pipeline: Pipeline, sizes: Sizes | None = None) -> Plan:
     needs = Needs.of(estimate, runs=any(stages.values()))
     folds = [FoldNeeds(round(fold.examples), round(fold.store_bytes)) for fold in of_folds]
     is_latest, files = store.is_up_to_date(origin.version), len(setup.surveyed)
-    disks = _disks(cache, store, needs)
-    return Plan(origin.version, is_latest, stages, files, estimate.files_to_parse, needs, disks, estimate.budget, folds)
+    disks, to_parse = _disks(cache, store, needs), estimate.files_to_parse
+    return Plan(origin.version, is_latest, stages, files, to_parse, needs, disks, estimate.budget, folds, store.held())
 
 
 def _run_before(origins: Origins, now: Origin, latest: str | None) -> Origin | None:
