@@ -128,10 +128,14 @@ def _remembered(cache: Cache, files: Sequence[File]) -> dict[File, str | None]:
 def _surveyed(found: Found, hashes: dict[File, str | None], sizes: Sizes) -> Surveyed:
     own = [str(hashes[file]) for file in found.input.files]
     content = own[0] if len(own) == 1 else f"xxh3-128:{digest(own)}"
-    key = digest(
+    return Surveyed(found, content, key_of(found, content, sizes))
+
+
+def key_of(found: Found, content: str, sizes: Sizes) -> str:
+    """Of what a file, or a part of one, is parsed to."""
+    return digest(
         [_PARSER_VERSION, content, found.input.format, found.input.settings, sizes.block_bytes, sizes.chunk_bytes]
     )
-    return Surveyed(found, content, key)
 
 
 def _refuse_shared_files(found: list[Found]) -> None:

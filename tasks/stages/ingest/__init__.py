@@ -21,6 +21,7 @@ from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.facts import as_json, facts_of
 from batchloom.tasks.stage import FileStage
 from batchloom.tasks.stages.ingest.bounds import ValueBounds
+from batchloom.tasks.stages.ingest.grown import Precedent, Precedents
 from batchloom.tasks.stages.ingest.volume import check_parsing, counted_volume, estimated_volume
 from batchloom.tasks.survey import PARSED, SCAN, Found, Surveyed, as_surveyed
 
@@ -47,6 +48,7 @@ def ingest(context: Context, known: list[ParsedInput | None]) -> list[ParsedInpu
     new = [each for each, parsed in zip(context.surveyed, known, strict=True) if parsed is None]
     check_parsing(cache.folder, [each.entry(cache) for each in new], _with_sources(new))
     scans = context.executor.map("scanning", _scan, sizes, [each.found for each in new])
+    precedents = Precedents(context, wanted=bool(new) and not context.forced)
     tasks = [
         _Parse(
             part,
@@ -54,6 +56,7 @@ def ingest(context: Context, known: list[ParsedInput | None]) -> list[ParsedInpu
             each.entry(cache) / position,
             context.forced,
             ValueBounds.of(each.found, scan.layout),
+            precedents.of(each, position, part),
         )
         for each, scan in zip(new, scans, strict=True)
         for position, part in enumerate(scan.parts)
@@ -124,6 +127,7 @@ class _Parse:
     folder: Folder
     forced: bool
     bounds: ValueBounds
+    precedent: Precedent
 
 
 def _scan(sizes: Sizes, found: Found) -> Scan:
@@ -133,9 +137,11 @@ def _scan(sizes: Sizes, found: Found) -> Scan:
 
 def _parse(sizes: Sizes, task: _Parse) -> list[_Outcome]:
     draft = Draft(task.folder, sizes.chunk_bytes)
+    blocks: list[Facts] = []
 
     def build() -> Facts:
-        blocks: list[Facts] = []
+        if copied := task.precedent.copy_to(draft):
+            return copied
         skipped = 0
         with _at_rest(task.input):
             for block in task.part():
@@ -145,11 +151,10 @@ def _parse(sizes: Sizes, task: _Parse) -> list[_Outcome]:
                     blocks.append(store_block(draft, len(blocks), block))
                     if (skipped := skipped + len(block.skipped)) > MAX_SKIPPED_ROWS:
                         raise _too_many_skipped(task.input.name, blocks)
-        return {"blocks": blocks}
+        return {"blocks": blocks, "fingerprint": task.precedent.fingerprint}
 
-    part, built = find_or_build(draft, build, task.forced)
-    blocks = part.facts["blocks"]
-    return [_Outcome(part, len(blocks) * built, sum(len(block["skipped"]) for block in blocks), task.input.name)]
+    part, _ = find_or_build(draft, build, task.forced)
+    return [_Outcome(part, len(blocks), sum(len(block["skipped"]) for block in part.facts["blocks"]), task.input.name)]
 
 
 def _joined(first: list[_Outcome], second: list[_Outcome]) -> list[_Outcome]:
