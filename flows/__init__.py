@@ -9,7 +9,7 @@ __all__ = ["prepare"]
 
 
 def __getattr__(name: str) -> Any:
-    # Imported on first use: Prefect takes seconds to load, and a run gets on with its work meanwhile.
+    # Imported on first use: Prefect takes seconds to load, and a server can be starting meanwhile.
     if name != "prepare":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from batchloom.flows.preparation import prepare

@@ -1,10 +1,10 @@
-"""The flow `prepare`: a task for each stage of the pipeline's graph."""
+"""The flow `prepare`: a task for each stage of the pipeline's graph. Stored deployments name this module."""
 
 import os
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
-from prefect import Flow, State
+from prefect import State
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed, Failed
 from pydantic import Field, GetPydanticSchema, WithJsonSchema
@@ -13,11 +13,11 @@ from pydantic_core import core_schema
 from batchloom.core.errors import BatchloomError, InputError
 from batchloom.core.settings import Pipeline
 from batchloom.flows.artifacts import publish_artifacts
-from batchloom.flows.head_start import HEAD_START, HeadStart, Interrupted
-from batchloom.flows.privacy import name_of, public
-from batchloom.flows.stage_tasks import is_bug, is_cancelled, log_failure, message_of, run_stage
+from batchloom.flows.internals import DiscreetFlow
+from batchloom.flows.privacy import name_of
+from batchloom.flows.stage_tasks import is_bug, log_failure, message_of, run_stage
+from batchloom.flows.watching import CancelledInPrefect, is_cancelled
 from batchloom.storage.pipeline_file import load_pipeline
-from batchloom.tasks.events import Observer, Result, StageReport
 from batchloom.tasks.runner import Runner
 
 # For the UI's form, which would else have a field for every setting.
@@ -28,35 +28,10 @@ _AnyPipeline = Annotated[
 ]
 
 
-class _Direct:
-    """The stages run inside their tasks."""
-
-    def __init__(self, runner: Runner) -> None:
-        self.runner = runner
-
-    def attempt(self, stage: str, observer: Observer) -> StageReport:
-        self.runner.observers = [observer]
-        return self.runner.execute(stage)
-
-    def result(self) -> Result:
-        return self.runner.result()
-
-
-class _DiscreetFlow(Flow[..., Result]):
-    """Keeps the secrets of URLs out of the parameters that Prefect stores."""
-
-    def serialize_parameters(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: public(value) for name, value in parameters.items()}
-
-    def with_options(self, **options: Any) -> Flow[..., Result]:
-        copy = super().with_options(**options)
-        copy.__class__ = type(self)  # Prefect's copy is a plain Flow
-        return copy
-
-
-def _discreet_flow(function: Any) -> _DiscreetFlow:
-    return _DiscreetFlow(
+def as_prepare(function: Any) -> DiscreetFlow:
+    return DiscreetFlow(
         function,
+        name="prepare",
         flow_run_name=lambda: name_of(flow_run.parameters["pipeline"]),
         persist_result=False,
         retries=0,  # whatever Prefect's default is set to: the stages have their own
@@ -64,7 +39,7 @@ def _discreet_flow(function: Any) -> _DiscreetFlow:
     )
 
 
-@_discreet_flow
+@as_prepare
 def prepare(
     pipeline: Annotated[_AnyPipeline, Field(description="The path of a pipeline file, or its tables.")],
     settings: Annotated[
@@ -74,32 +49,30 @@ def prepare(
 ) -> State[Any]:
     """Turn a pipeline's raw files into a version of its store. Only what has changed is computed."""
     try:
-        forced = [force] if isinstance(force, str) else force
-        stages = HEAD_START.get() or _Direct(Runner(load_pipeline(pipeline, settings), forced))
+        runner = Runner(load_pipeline(pipeline, settings), [force] if isinstance(force, str) else force)
     except Exception as error:
         log_failure(error)
         return _failed(error)
-    state = _run(stages, name_of(pipeline))
-    if not state.is_cancelled() and is_cancelled():
-        # The server takes no other end for such a run.
-        return Cancelled(message=f"The run was cancelled in Prefect, but had ended already.\n{state.message}")
-    return state
+    return run_stages(runner, name_of(pipeline))
 
 
-def _run(stages: HeadStart | _Direct, name: str) -> State[Any]:
-    runner = stages.runner
+def run_stages(runner: Runner, name: str) -> State[Any]:
+    """The flow run's last state. Its data is what the caller gets: the result, or the exception to raise."""
     states: dict[str, State[Any]] = {}
     try:
         for stage in runner.graph.names:
-            parents = [states[parent] for parent in runner.graph.parents(stage)]
-            states[stage] = run_stage(stage, stages.attempt, runner.pipeline.run.retries, parents)
-        result = stages.result()
-    except Interrupted as interruption:
-        return Cancelled(message=str(interruption))
+            states[stage] = run_stage(runner, stage, [states[parent] for parent in runner.graph.parents(stage)])
+        result = runner.result()
+        publish_artifacts(name, result, runner.version)
+        end: State[Any] = Completed(message=f"Version {result.version} is the newest of {result.store}", data=result)
+    except CancelledInPrefect as cancellation:
+        return Cancelled(message=str(cancellation))
     except Exception as error:
-        return _failed(error)
-    publish_artifacts(name, result, runner.entries["write"])
-    return Completed(message=f"Version {result.version} is the latest of {result.store}", data=result)
+        end = _failed(error)
+    if is_cancelled():
+        # The server takes no other end for such a run.
+        return Cancelled(message=f"The run was cancelled in Prefect, but had ended already.\n{end.message}")
+    return end
 
 
 def _failed(error: Exception) -> State[Any]:

@@ -26,7 +26,7 @@ def public(value: Any) -> Any:
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, Mapping):
-        return {str(key): public(item) for key, item in value.items()}
+        return {str(key): "…" if "storage_options" in str(key) else public(item) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
         rest = [f"and {len(value) - _MOST_ITEMS:,} more"] if len(value) > _MOST_ITEMS else []
         return [*map(public, list(value)[:_MOST_ITEMS]), *rest]

@@ -1,44 +1,37 @@
-"""A stage as a Prefect task: its states, retries, logs and progress."""
+"""A stage as a Prefect task: its states, retries and logs."""
 
-import time
 import traceback
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import Any, cast
-from uuid import UUID
+from collections.abc import Sequence
+from typing import Any
 
-from prefect import State, Task, get_client, get_run_logger
-from prefect.artifacts import create_progress_artifact, update_progress_artifact
+from prefect import State, Task, get_run_logger
 from prefect.cache_policies import NO_CACHE
-from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed, Failed
 
 from batchloom.core.errors import BatchloomError
 from batchloom.core.wording import counted
-from batchloom.flows.head_start import Interrupted
 from batchloom.flows.privacy import scrubbed
-from batchloom.tasks.events import Observer, StageReport
+from batchloom.flows.watching import CancelledInPrefect, Watcher
+from batchloom.tasks.events import StageReport
+from batchloom.tasks.runner import Runner
 from batchloom.tasks.runtime import retries
 
-_SECONDS_TO_FIRST_UPDATE = 1.0
-_MOST_SECONDS_BETWEEN_UPDATES = 5.0  # each costs the stage some CPU time, here and in the server
 _MOST_DELAYS = 50  # Prefect takes no more, and repeats the last
 
 
-def run_stage(
-    stage: str, attempt: Callable[[str, Observer], StageReport], most_retries: int, parents: Sequence[State[Any]]
-) -> State[Any]:
+def run_stage(runner: Runner, stage: str, parents: Sequence[State[Any]]) -> State[Any]:
     """The stage's completed state. Else its error for the user is raised, which has been logged."""
     # Kept out of the states, since Prefect logs their data as it is.
     errors: list[BaseException] = []
-    watcher = _Watcher()
+    watcher, most_retries = Watcher(stage), runner.pipeline.run.retries
 
     def run() -> State[Any]:
         try:
-            report = attempt(stage, watcher)
-        except Interrupted as interruption:
-            errors.append(interruption)
-            return Cancelled(message=str(interruption))
+            with watcher.attempt():
+                report = runner.execute(stage)
+        except (KeyboardInterrupt, CancelledInPrefect) as stop:
+            errors.append(stop)
+            return Cancelled(message=str(stop) or "Interrupted.")
         except Exception as error:
             if retries.is_transient(error) and len(errors) < most_retries:
                 errors.append(error)
@@ -61,7 +54,11 @@ def run_stage(
         retry_delay_seconds=retries.delays(min(most_retries, _MOST_DELAYS)) or None,
         retry_condition_fn=lambda *_: bool(errors) and retries.is_transient(errors[-1]),
     )
-    state: State[Any] = task(return_state=True, wait_for=parents)
+    runner.observers.append(watcher)
+    try:
+        state: State[Any] = task(return_state=True, wait_for=parents)
+    finally:
+        runner.observers.remove(watcher)
     if not state.is_completed():
         raise errors[-1] if errors else RuntimeError(state.message)
     return state
@@ -80,48 +77,7 @@ def log_failure(error: BaseException) -> None:
     get_run_logger().error("%s", scrubbed("".join(traceback.format_exception(error)) if is_bug(error) else str(error)))
 
 
-def is_cancelled() -> bool:
-    """Whether someone has cancelled the run. Prefect itself stops only the runs that a runner or worker started."""
-    with suppress(Exception):  # a server that is away has cancelled nothing
-        run: Any = get_client(sync_client=True).read_flow_run(UUID(flow_run.id))
-        return bool(run.state.is_cancelling() or run.state.is_cancelled())
-    return False
-
-
 def _outcome(report: StageReport) -> str:
     if report.state == "cached":
         return f"{report.name}: nothing that it depends on has changed"
     return f"{report.name}: {report.seconds:.2f} s, {counted(report.blocks, 'block')}, {report.blocks_reused:,} reused"
-
-
-class _Watcher(Observer):
-    """Puts a stage's warnings in the run's logs, and once it has lasted a while, shows and may cancel it."""
-
-    def __init__(self) -> None:
-        self._bar: UUID | None = None
-        self._updated, self._interval = time.monotonic(), _SECONDS_TO_FIRST_UPDATE
-
-    def warned(self, stage: str, message: str) -> None:
-        get_run_logger().warning("%s", scrubbed(message))
-
-    def progressed(self, stage: str, step: str, done: int, total: int) -> None:
-        # The end of a step would leave a full bar standing while the next one runs.
-        if done < total and time.monotonic() - self._updated >= self._interval:
-            if is_cancelled():
-                raise Interrupted("The run was cancelled in Prefect.\nThe next one goes on from the finished blocks.")
-            self._interval = min(2 * self._interval, _MOST_SECONDS_BETWEEN_UPDATES)
-            self._show(100 * done / total, f"{stage}: {step}, {done:,} of {total:,}")
-
-    def finished(self, report: StageReport) -> None:
-        if self._bar:
-            self._show(100, f"{report.name}: done")
-
-    def _show(self, percent: float, description: str) -> None:
-        try:
-            if self._bar is None:
-                self._bar = cast(UUID, create_progress_artifact(percent, description=description))
-            else:
-                update_progress_artifact(self._bar, percent, description)
-        except Exception as error:  # a bar is not worth a stage
-            get_run_logger().debug("The progress could not be shown: %s", error)
-        self._updated = time.monotonic()

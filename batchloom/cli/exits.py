@@ -3,13 +3,15 @@
 import os
 import signal
 import sys
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
 from batchloom.core.errors import BatchloomError, InputError
 
 FAILED, BAD_INPUT, INTERRUPTED, TERMINATED = 1, 2, 130, 143
+_SECONDS_TO_END = 10
 
 
 class _Terminated(KeyboardInterrupt):
@@ -35,11 +37,36 @@ def plain_endings() -> Iterator[None]:
         signal.signal(signal.SIGTERM, usual)
 
 
-def exit_at_once(interrupt: KeyboardInterrupt) -> NoReturn:
-    """Without Python's wait for threads: Prefect's can go on calling a server for a minute."""
-    status = _acknowledge(interrupt)
-    sys.stdout.flush()
-    os._exit(status)
+@contextmanager
+def ending_soon_after_a_signal(tidy: Callable[[], None]) -> Iterator[None]:
+    """Prefect records an interrupt, and would go on calling a server that is away for minutes."""
+    interrupts: list[KeyboardInterrupt] = []
+    has_unwound = False
+
+    def end() -> NoReturn:
+        if not has_unwound:
+            tidy()
+            _acknowledge(interrupts[0])
+        os._exit(_status(interrupts[0]))
+
+    def interrupt(number: int, _: object) -> NoReturn:
+        interrupts.append(_Terminated() if number == signal.SIGTERM else KeyboardInterrupt())
+        timer = threading.Timer(_SECONDS_TO_END, end)
+        timer.daemon = True
+        timer.start()
+        raise interrupts[-1]
+
+    # A shell leaves Ctrl-C ignored in what it runs in the background.
+    heeded = [number for number in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(number) != signal.SIG_IGN]
+    usual = {number: signal.signal(number, interrupt) for number in heeded}
+    try:
+        yield
+    finally:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
+        has_unwound = True
+        if interrupts:
+            raise interrupts[0]  # whatever Prefect has made of it
 
 
 def _terminate(*_: object) -> None:
@@ -48,6 +75,10 @@ def _terminate(*_: object) -> None:
 
 def _acknowledge(interrupt: KeyboardInterrupt) -> int:
     print("\ninterrupted" if sys.stderr.isatty() else "interrupted", file=sys.stderr, flush=True)
+    return _status(interrupt)
+
+
+def _status(interrupt: KeyboardInterrupt) -> int:
     return TERMINATED if isinstance(interrupt, _Terminated) else INTERRUPTED
 
 

@@ -1,14 +1,13 @@
 """Run a pipeline file with its progress and its result on the terminal, for `run` and `demo`."""
 
 import os
-import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from batchloom.cli.display import terminal
 from batchloom.cli.display.progress import Display
 from batchloom.cli.display.summary import print_summary
-from batchloom.cli.exits import exit_at_once
+from batchloom.cli.exits import ending_soon_after_a_signal
 from batchloom.reading.version import Version
 from batchloom.storage.pipeline_file import load_pipeline
 from batchloom.tasks.events import Result
@@ -18,11 +17,11 @@ from batchloom.tasks.runner import Runner, run_untracked
 def run_and_show(
     path: str, settings: Mapping[str, Any], force: Sequence[str], tracked: bool, as_json: bool = False
 ) -> float:
-    """Returns the seconds for which only Prefect was left to wait for."""
+    """Returns the seconds that went to waiting for Prefect."""
     pipeline = load_pipeline(path, settings)
     display = Display(pipeline.run.retries)
     runner = Runner(pipeline, force, [display])
-    previous = runner.store.latest()
+    previous = runner.store.newest()
     if tracked:
         result = _run_tracked(
             runner, {"pipeline": os.path.abspath(path), "settings": settings, "force": force}, display
@@ -33,21 +32,15 @@ def run_and_show(
     if as_json:
         terminal.print_json(result.to_json())
     else:
-        version = Version(runner.store, result.version, runner.entries["write"])
+        version = Version(runner.store, result.version, runner.version)
         print_summary(result, version, is_new=result.version != previous)
-    return 0 if display.waiting_since is None else time.monotonic() - display.waiting_since
+    return display.seconds_waited
 
 
 def _run_tracked(runner: Runner, parameters: Mapping[str, Any], display: Display) -> Result:
     # The display tells all that Prefect's console would. The UI's logs are not affected.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    from batchloom.flows.tracking import run_tracked, stop_temporary_server
+    from batchloom.flows.tracking import run_tracked
 
-    try:
-        with display:
-            return run_tracked(runner, parameters, display.waiting)
-    except KeyboardInterrupt as interrupt:
-        try:
-            stop_temporary_server(patience=1)
-        finally:
-            exit_at_once(interrupt)
+    with display, ending_soon_after_a_signal(display.close):
+        return run_tracked(runner, parameters, display.waiting)

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from batchloom.core.errors import BatchloomError, InputError
+from batchloom.core.errors import InputError
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.checks import check_combinations
 from batchloom.core.urls import without_secrets
@@ -39,11 +39,17 @@ class RunChanged:
 
 
 @dataclass(frozen=True)
+class RunWarned:
+    pipeline: str
+    message: str
+
+
+@dataclass(frozen=True)
 class Trouble:
     message: str
 
 
-News = Ready | RunChanged | Trouble
+News = Ready | RunChanged | RunWarned | Trouble
 
 
 def checked_pipelines(paths: Sequence[str]) -> dict[str, Pipeline]:
@@ -99,15 +105,14 @@ def serving(paths: Sequence[str], port: int | None) -> Iterator[Iterator[News]]:
 
 def _news(pipe: int, runner: Child, server: Server | None) -> Iterator[News]:
     unread = b""
-    while not runner.has_ended():
+    yield from map(Trouble, server.warnings() if server else ())
+    while True:
         if server:
             server.check()
         if select.select([pipe], [], [], 1)[0]:
             *lines, unread = (unread + os.read(pipe, 1 << 16)).split(b"\n")
             yield from (_understood(json.loads(line), server) for line in lines)
-    raise BatchloomError(
-        f"Prefect's runner has stopped: {scrubbed(runner.last_words())}.\nMend that, and start serving again."
-    )
+        runner.check("Prefect's runner", "Mend that, and start serving again.")
 
 
 def _understood(item: dict[str, Any], server: Server | None) -> News:
@@ -118,6 +123,8 @@ def _understood(item: dict[str, Any], server: Server | None) -> News:
             f"{scrubbed(item['served'])} is being served under the name {quoted(name_of(item['path']))}, which "
             f"{item['path']} would take from it.\nRename one of the files, or stop that serve."
         )
+    if "warning" in item:
+        return RunWarned(item["pipeline"], item["warning"])
     if "unscheduled" not in item:
         return RunChanged(**item)
     error = server and server.last_error()

@@ -3,19 +3,20 @@
 import asyncio
 import datetime
 import json
+import logging
 import sys
 import threading
 import time
 from contextlib import suppress
 from typing import Any, TextIO
 
-from batchloom.flows.server.children import follow_parent
+from batchloom.flows.server.children import as_child
 
 PATIENCE = 10
 _SECONDS_BETWEEN_POLLS = 2
 _SECONDS_FOR_THE_SCHEDULER = 90  # by default it looks once a minute
 _TOLD = ("RUNNING", "COMPLETED", "FAILED", "CRASHED", "CANCELLED")
-_RECENT = 100
+_RECENT = 100  # runs, and warnings, that one look at the server takes in
 _ONE_LINE_AT_A_TIME = threading.Lock()
 
 
@@ -24,8 +25,10 @@ async def main(news: TextIO, own_server: bool, paths: list[str]) -> None:
     from prefect.runner import Runner
 
     from batchloom.flows.schedule.deployments import deployment, end_orphans, other_file_served_as
+    from batchloom.flows.server.version import require_usable_version
     from batchloom.storage.pipeline_file import load_pipeline
 
+    require_usable_version()
     for path in paths:
         if other := other_file_served_as(path):
             _tell(news, path=path, served=other)
@@ -60,18 +63,32 @@ def _tell_of_runs(news: TextIO, names: dict[str, str], since: datetime.datetime)
         "state": {"type": {"any_": _TOLD}},
         "expected_start_time": {"after_": since.isoformat()},
     }
-    told: dict[str, str] = {}
+    told: dict[str, set[str]] = {}  # by run: the types of its states, and the ids of its warnings
     with get_client(sync_client=True) as client:
         while True:
             time.sleep(_SECONDS_BETWEEN_POLLS)
             query = {"flow_runs": ours, "sort": "EXPECTED_START_TIME_DESC", "limit": _RECENT}
             with suppress(Exception):  # the runner deals with a server that is away
                 runs = client.request("POST", "/flow_runs/filter", json=query).json()
+                told = {run["id"]: told.get(run["id"], set()) for run in runs}
+                warned = {
+                    "flow_run_id": {"any_": list(told)},
+                    "level": {"ge_": logging.WARNING, "le_": logging.WARNING},
+                }
+                query = {"logs": warned, "sort": "TIMESTAMP_DESC", "limit": _RECENT}
+                warnings = client.request("POST", "/logs/filter", json=query).json() if runs else []
                 for run in reversed(runs):
-                    if told.get(run["id"]) != run["state_type"]:
-                        state = run["state"]
-                        _tell(news, pipeline=names[run["deployment_id"]], state=state["name"], message=state["message"])
-                told = {run["id"]: run["state_type"] for run in runs}
+                    for key, item in _items_of(run, warnings).items():
+                        if key not in told[run["id"]]:
+                            told[run["id"]].add(key)
+                            _tell(news, pipeline=names[run["deployment_id"]], **item)
+
+
+def _items_of(run: dict[str, Any], warnings: list[dict[str, Any]]) -> dict[str, dict[str, str]]:
+    """What there is to tell of a run, oldest first."""
+    state = {run["state_type"]: {"state": run["state"]["name"], "message": run["state"]["message"]}}
+    own = {log["id"]: {"warning": log["message"]} for log in reversed(warnings) if log["flow_run_id"] == run["id"]}
+    return state | own if run["state_type"] == "RUNNING" else own | state
 
 
 def _tell_of_unscheduled(news: TextIO, names: dict[str, str]) -> None:
@@ -97,6 +114,5 @@ def _tell(news: TextIO, **item: Any) -> None:
 
 
 if __name__ == "__main__":
-    follow_parent(PATIENCE)
-    with open(int(sys.argv[1]), "w") as pipe:
+    with as_child(PATIENCE), open(int(sys.argv[1]), "w") as pipe:
         asyncio.run(main(pipe, sys.argv[2] == "own", sys.argv[3:]))

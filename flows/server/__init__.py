@@ -6,11 +6,12 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from batchloom.core.errors import BatchloomError, InputError
+from batchloom.core.errors import InputError
 from batchloom.flows.server.children import Child
 from batchloom.flows.server.discovery import LOOPBACK, announced, announced_apis, api_on, keep_on_this_machine, ping
 
 DEFAULT_PORT = 4200
+_SECONDS_TO_STOP = 5
 
 _NO_TELEMETRY = {"PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
 _TEMPORARY = {
@@ -26,10 +27,11 @@ _WHOLE = {
 
 
 class Server:
-    """Starts in the background. It uses Prefect's usual database, so every server shows the same runs."""
+    """Starts in the background. All use one database, so every server shows the same runs."""
 
     def __init__(self, port: int = 0, temporary: bool = False) -> None:
         keep_on_this_machine()
+        self._was_ready = False
         with _listening(port) as listener:
             self.port: int = listener.getsockname()[1]
             self.api = api_on(self.port)
@@ -45,7 +47,9 @@ class Server:
         while True:
             self.check()
             with suppress(OSError):
-                return ping(self.api, seconds=5)
+                ping(self.api, seconds=5)
+                self._was_ready = True
+                return
 
     def has_ended(self) -> bool:
         return self._child.has_ended()
@@ -53,15 +57,15 @@ class Server:
     def last_error(self) -> str | None:
         return self._child.last_error()
 
-    def check(self) -> None:
-        if self.has_ended():
-            raise BatchloomError(
-                f"Prefect's server has stopped: {self._child.last_words()}.\n"
-                "If its database is at fault, set PREFECT_HOME to a new folder."
-            )
+    def warnings(self) -> list[str]:
+        return self._child.warnings()
 
-    def stop(self, patience: float = 3) -> None:
-        self._child.stop(patience)
+    def check(self) -> None:
+        self._child.check("Prefect's server", "If its database is at fault, set PREFECT_HOME to a new folder.")
+
+    def stop(self) -> None:
+        # One that is still starting has nothing to save, and would finish its start first.
+        self._child.stop(_SECONDS_TO_STOP if self._was_ready else 0)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Processes that end with the one that started them, even if that is killed, and that do not get its Ctrl-C."""
 
+import json
 import os
 import re
 import signal
@@ -8,14 +9,18 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+
+from batchloom.core.errors import BatchloomError
+from batchloom.core.urls import hide_secrets
 
 _TAIL_BYTES = 1 << 16
+_ERROR, _WARNING = "batchloom error: ", "batchloom warning: "
 
 
 class Child:
-    """`python -m module`, whose first step is `follow_parent`."""
+    """`python -m module`, which runs within `as_child`."""
 
     def __init__(
         self, module: str, arguments: Sequence[str], environment: Mapping[str, str], descriptors: Sequence[int] = ()
@@ -35,16 +40,26 @@ class Child:
     def has_ended(self) -> bool:
         return self._process.poll() is not None
 
-    def last_words(self) -> str:
-        """The cause, where it has ended."""
-        return self.last_error() or f"exit status {self._process.returncode}"
+    def check(self, name: str, fix: str) -> None:
+        """Raise if it has ended: its own error for the user, or else one with `fix`."""
+        if self.has_ended():
+            cause = hide_secrets(self.last_error() or f"exit status {self._process.returncode}", "")
+            raise BatchloomError("\n".join(self._told(_ERROR)) or f"{name} has stopped: {cause}.\n{fix}")
+
+    def warnings(self) -> list[str]:
+        return self._told(_WARNING)
 
     def last_error(self) -> str | None:
         """The last of its lines that names one."""
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _TAIL_BYTES))
-        lines = self._log.read().decode(errors="replace").splitlines()
-        errors = [line.strip(" |") for line in lines if re.match(r"[ |]*[\w.]*(Error|Exception)\b.*:", line)]
+        errors = [line.strip(" |") for line in self._tail() if re.match(r"[ |]*[\w.]*(Error|Exception)\b.*:", line)]
         return errors[-1].rstrip(".") if errors else None
+
+    def _told(self, kind: str) -> list[str]:
+        return [json.loads(line.removeprefix(kind)) for line in self._tail() if line.startswith(kind)]
+
+    def _tail(self) -> list[str]:
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _TAIL_BYTES))
+        return self._log.read().decode(errors="replace").splitlines()
 
     def stop(self, patience: float) -> None:
         """Ask it to end, and after `patience` seconds end it, with all that it has started."""
@@ -61,13 +76,23 @@ class Child:
             self._log.close()
 
 
-def follow_parent(patience: float) -> None:
-    """In a child: its standard input is a pipe that closes when the parent ends."""
+@contextmanager
+def as_child(patience: float) -> Iterator[None]:
+    """End when the parent does, and hand it an error that is meant for the user."""
 
     def watch() -> None:
-        os.read(0, 1)
+        os.read(0, 1)  # a pipe that closes when the parent ends
         os.kill(os.getpid(), signal.SIGTERM)
         time.sleep(patience)
         os.killpg(0, signal.SIGKILL)
 
     threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    except BatchloomError as error:
+        print(_ERROR + json.dumps(str(error)), flush=True)
+        os._exit(1)  # without waiting for Prefect's threads
+
+
+def warn_parent(message: str) -> None:
+    print(_WARNING + json.dumps(message), flush=True)

@@ -158,6 +158,18 @@ def test_ctrl_c_is_recorded_as_cancelled(prefect_server, project):
 
 
 @pytest.mark.system
+def test_ctrl_c_ends_a_run_whose_server_hangs(project):
+    program = HANGING.replace("main()", "import batchloom.cli.exits as exits; exits._SECONDS_TO_END = 1; main()")
+    with Command("run", project.path, program=("-c", program), PREFECT_HOME=project.folder / "prefect") as command:
+        command.says("hanging")
+        (server,) = command.descendants()
+        server.suspend()
+        command.press_ctrl_c()
+        assert command.wait() == 130
+    assert command.err.endswith("hanging\ninterrupted\n")
+
+
+@pytest.mark.system
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)])
 def test_no_signal_leaves_the_temporary_server_behind(project, number, status):
     with Command("run", project.path, program=("-c", HANGING), PREFECT_HOME=project.folder / "prefect") as command:

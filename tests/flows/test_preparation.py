@@ -1,10 +1,13 @@
-"""The flow on a real server, called by `batchloom.run` (whose stages have a head start) and directly."""
+"""The flow on a real server, called by `batchloom.run` and directly."""
 
+import asyncio
+import datetime
 import errno
 import functools
 import logging
 import re
 import socket
+import threading
 import time
 
 import pytest
@@ -190,11 +193,11 @@ def test_a_long_stage_shows_its_progress_while_it_runs(prefect_server, project, 
         if stage == "ingest" and not seen:
             (recorded,) = eventually(lambda: prefect_server.runs(project.name))
             time.sleep(0.1)
-            if bar := prefect_server.artifacts(recorded).get("progress"):
+            if (bar := prefect_server.artifacts(recorded).get("progress")) and ": " in bar["description"]:
                 seen.append(bar)
 
     before_each_write(monkeypatch, linger_until_progress_shows)
-    monkeypatch.setattr("batchloom.flows.stage_tasks._SECONDS_TO_FIRST_UPDATE", 0.1)
+    monkeypatch.setattr("batchloom.flows.watching._SECONDS_TO_FIRST_UPDATE", 0.1)
     run(project.path, settings={"run.threads": 1})
 
     assert 0 <= seen[0]["data"] < 100
@@ -206,28 +209,75 @@ def test_a_bar_is_full_only_once_its_stage_is_done(project, prepare, monkeypatch
     for number in range(2, 9):
         project.add_file(number)
     shown = []
-    monkeypatch.setattr("batchloom.flows.stage_tasks._SECONDS_TO_FIRST_UPDATE", 0)
-    monkeypatch.setattr("batchloom.flows.stage_tasks.update_progress_artifact", lambda _, *bar: shown.append(bar))
+    monkeypatch.setattr("batchloom.flows.watching._SECONDS_TO_FIRST_UPDATE", 0.001)
+    before_each_write(monkeypatch, lambda stage: time.sleep(0.01))
+    monkeypatch.setattr("batchloom.flows.watching.update_progress_artifact", lambda _, *bar: shown.append(bar))
     prepare(project.path)
 
     full = [description for percent, description in shown if percent == 100]
     assert [description for description in full if description.startswith("ingest: ")] == ["ingest: done"]
 
 
-def test_the_stages_do_not_wait_for_prefect(prefect_server, project, monkeypatch):
+def test_each_stage_does_its_work_while_its_task_is_running(prefect_server, project, run, monkeypatch):
+    writes = []
+    before_each_write(monkeypatch, lambda stage: writes.append((stage, datetime.datetime.now(datetime.UTC))))
+    result = run(project.path)
+
+    tasks = prefect_server.tasks(prefect_server.runs(project.name)[0], len(result.stages))
+    assert {stage for stage, _ in writes} == set(tasks)
+    for stage, moment in writes:
+        began, ended = (datetime.datetime.fromisoformat(tasks[stage][edge]) for edge in ("start_time", "end_time"))
+        assert began <= moment <= ended
+    assert all(tasks[stage.name]["total_run_time"] >= stage.seconds - 0.001 for stage in result.stages)
+
+
+def test_a_stage_goes_on_while_the_server_does_not_answer(project, prepare, monkeypatch):
+    for number in range(2, 9):
+        project.add_file(number)
+    asked, written = threading.Event(), threading.Event()
+    monkeypatch.setattr("batchloom.flows.watching._SECONDS_TO_FIRST_UPDATE", 0.01)
+    monkeypatch.setattr("batchloom.flows.watching._SECONDS_FOR_THE_LAST_UPDATE", 0)
+    monkeypatch.setattr("batchloom.flows.watching.is_cancelled", lambda: asked.set() or not written.wait(60))
+    before_each_write(monkeypatch, lambda stage: written.set() if stage == "write" else asked.wait(60))
+    prepare(project.path)
+    assert asked.is_set()
+
+
+def test_ctrl_c_in_a_stage_ends_the_run_and_reaches_the_caller(prefect_server, project, run, monkeypatch):
+    def interrupt(stage):
+        if stage == "catalog":
+            raise KeyboardInterrupt
+
+    before_each_write(monkeypatch, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        run(project.path)
+    (recorded,) = prefect_server.runs(project.name)
+    assert recorded["state_name"] == ("Cancelled" if run is batchloom.run else "Crashed")
+    assert states(prefect_server.tasks(recorded, 2)) == {"ingest": "Completed", "catalog": "Cancelled"}
+
+
+def test_it_runs_in_a_thread_and_within_an_event_loop_as_in_a_notebook(prefect_server, project):
+    async def cell():
+        return batchloom.run(project.path).version, (await asyncio.to_thread(batchloom.run, project.path)).version
+
+    project.write("")
+    assert len(set(asyncio.run(cell()))) == 1
+    assert [each["state_name"] for each in prefect_server.runs(project.name)] == ["Completed", "Completed"]
+
+
+def test_a_server_that_fails_at_the_end_leaves_the_version_published_and_says_so(prefect_server, project, monkeypatch):
     from prefect.client.orchestration import SyncPrefectClient
 
-    create = SyncPrefectClient.create_flow_run
+    def refuse(*_, **__):
+        raise RuntimeError("502 Bad Gateway")
 
-    def create_once_published(*arguments, **options):
-        eventually(lambda: (project.store / "zarr.json").exists() and Store(LocalFolder(str(project.store))).latest())
-        return create(*arguments, **options)
-
-    monkeypatch.setattr(SyncPrefectClient, "create_flow_run", create_once_published)
-    result = batchloom.run(project.path)
-
-    assert {(stage.state, stage.attempts) for stage in result.stages} == {("computed", 1)}
-    assert set(states(prefect_server.tasks(prefect_server.runs(project.name)[0], 8)).values()) == {"Completed"}
+    project.write("")
+    monkeypatch.setattr(
+        "batchloom.flows.preparation.publish_artifacts",
+        lambda *_: monkeypatch.setattr(SyncPrefectClient, "set_flow_run_state", refuse),
+    )
+    with pytest.raises(batchloom.BatchloomError, match=r"502 Bad Gateway\.\nVersion \w+ is published all the same"):
+        batchloom.run(project.path)
 
 
 def test_a_run_that_prefect_cannot_record_is_an_error_that_says_so(prefect_server, project, monkeypatch):
@@ -311,7 +361,7 @@ def test_a_run_that_is_cancelled_in_the_ui_stops(prefect_server, project, run, m
         project.add_file(number)
     cancel_once = functools.cache(lambda: cancel(prefect_server, project))
     before_each_write(monkeypatch, lambda stage: (cancel_once(), time.sleep(0.03)))
-    monkeypatch.setattr("batchloom.flows.stage_tasks._SECONDS_TO_FIRST_UPDATE", 0.1)
+    monkeypatch.setattr("batchloom.flows.watching._SECONDS_TO_FIRST_UPDATE", 0.1)
     with pytest.raises(
         batchloom.BatchloomError if run is batchloom.run else CancelledRun, match="cancelled in Prefect"
     ):
@@ -326,7 +376,7 @@ def test_a_run_that_is_cancelled_in_the_ui_stops(prefect_server, project, run, m
 def test_a_run_that_is_cancelled_too_late_says_what_it_published(prefect_server, project, monkeypatch):
     project.write("")
     monkeypatch.setattr("batchloom.flows.preparation.publish_artifacts", lambda *_: cancel(prefect_server, project))
-    with pytest.raises(batchloom.BatchloomError, match=r"had ended already\.\nVersion \w+ is the latest"):
+    with pytest.raises(batchloom.BatchloomError, match=r"had ended already\.\nVersion \w+ is the newest"):
         batchloom.run(project.path)
     assert prefect_server.runs(project.name)[0]["state_name"] == "Cancelled"
 

@@ -1,6 +1,8 @@
 """`batchloom serve` with a real server, from its start on a new database to its Ctrl-C."""
 
 import datetime
+import logging
+import re
 import shutil
 import socket
 import sqlite3
@@ -105,7 +107,7 @@ def test_a_schedule_fires_twice_and_the_second_run_parses_only_the_new_file(serv
     assert "| calm | 60 | 60 |" in artifact(first, "classes")
     assert "| storm | 40 | 120 |" in artifact(second, "classes")
     assert "160 rows" in artifact(second, "change")
-    served.command.says(rf"{project.name} +Completed: Version \w+ is the latest")
+    served.command.says(rf"{project.name} +Completed: Version \w+ is the newest")
 
 
 def test_past_runs_with_a_temporary_server_are_shown(served, first_runs):
@@ -129,6 +131,19 @@ def test_serving_goes_on_after_a_failed_run_and_takes_changed_settings(served):
 
     changed = ended(api, start(api, project, settings={"balance.mix": {"calm": 4, "storm": 1}}))
     assert "| storm | 20 | 20 |" in api.artifacts(changed)[f"{project.name}-classes"]["data"]
+
+
+def test_a_runs_warnings_are_printed_once(served):
+    api, project = served.api, served.manual
+    (project.folder / "gaps.csv").write_text((project.folder / "data" / "1.csv").read_text() + "1,,calm\n")
+    run = ended(api, start(api, project, settings={"source.path": str(project.folder / "gaps.csv")}))
+    (warning,) = [message for level, message in api.logs(run) if level == logging.WARNING]
+    line = f"warning: {project.name}: {warning.splitlines()[0]}"
+    served.command.says(re.escape(line))
+
+    ended(api, start(api, project, settings={"source.label": "afterwards"}))
+    served.command.says("afterwards")
+    assert served.command.err.count(line) == 1
 
 
 def test_runs_do_not_overlap_and_one_can_be_cancelled(served):

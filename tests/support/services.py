@@ -117,6 +117,12 @@ def batchloom_command(*arguments, **options):
     return command
 
 
+def _send_logs():
+    """Or this process would hold them back for two seconds."""
+    if handlers := sys.modules.get("prefect.logging.handlers"):
+        handlers.APILogHandler().flush()
+
+
 class PrefectApi:
     """A server, as seen through its REST API."""
 
@@ -172,8 +178,7 @@ class PrefectApi:
 
     def logs(self, run):
         """As (level, message), once the run's last line has come."""
-        if handlers := sys.modules.get("prefect.logging.handlers"):
-            handlers.APILogHandler().flush()  # or this process would hold them back for two seconds
+        _send_logs()
 
         def whole():
             logs = self.call("/logs/filter", {"logs": {"flow_run_id": {"any_": [run["id"]]}}})
@@ -194,6 +199,7 @@ def prefect_server():
     """`batchloom ui`, which every tracked run of the session then finds. Mark the test `with_prefect_server`."""
     with Command("ui", "--port", 0) as command:
         yield PrefectApi(command.says(r"is at (http://\S+)\n")[1])
+        _send_logs()
 
 
 @pytest.fixture(scope="module")

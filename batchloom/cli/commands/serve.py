@@ -23,7 +23,7 @@ def serve(paths: tuple[str, ...], port: int | None) -> None:
     """
     from batchloom.cli.display.terminal import print_warning, say, tell, text
     from batchloom.flows.privacy import name_of
-    from batchloom.flows.schedule import Ready, Trouble, checked_pipelines, serving
+    from batchloom.flows.schedule import Ready, RunWarned, Trouble, checked_pipelines, serving
 
     pipelines = checked_pipelines(paths)
     width = max(len(name_of(path)) for path in pipelines) + 2
@@ -36,6 +36,8 @@ def serve(paths: tuple[str, ...], port: int | None) -> None:
                     say(f"  {name_of(path):{width}}{_when(pipeline.schedule)}")
             elif isinstance(item, Trouble):
                 print_warning(item.message)
+            elif isinstance(item, RunWarned):
+                print_warning(f"{item.pipeline}: {item.message}")
             else:
                 tell(
                     text(time.strftime("%Y-%m-%d %H:%M:%S  "), "dim"),

@@ -20,6 +20,8 @@ def ui(port: int | None) -> None:
         print_warning(f"New runs go to PREFECT_API_URL, {without_secrets(api)}, and not to this server.")
     tell(text("Starting Prefect...", "dim"))
     with whole_server(DEFAULT_PORT if port is None else port) as server:
+        for warning in server.warnings():
+            print_warning(warning)
         say(f"The Prefect UI is at {server.ui}")
         while True:
             server.check()

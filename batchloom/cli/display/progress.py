@@ -32,7 +32,9 @@ class Display(Observer):
             redirect_stdout=False,
             refresh_per_second=8,
         )
-        self.waiting_since: float | None = None
+        self._awaited: str | None = None
+        self._waiting_since: float | None = None
+        self.seconds_waited = 0.0
 
     def __enter__(self) -> Self:
         if self._is_live:
@@ -40,10 +42,15 @@ class Display(Observer):
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._end_wait()
         if self._is_live:
             self._bars.stop()
 
     def started(self, stage: str, attempt: int) -> None:
+        self._end_wait()
         self._show_only(stage if attempt == 1 else f"{stage}, attempt {attempt}")
 
     def progressed(self, stage: str, step: str, done: int, total: int) -> None:
@@ -70,13 +77,24 @@ class Display(Observer):
             if report.attempts > 1:
                 line.append(f", {report.attempts} attempts", "yellow")
         self._line(line)
+        self._begin_wait()
 
     def waiting(self, for_what: str) -> None:
-        self.waiting_since = time.monotonic()
-        message = f"waiting for {for_what} to record the run"
-        self._show_only(message)
+        """From now on, that is what the run does whenever no stage is running."""
+        self._awaited = for_what
+        self._begin_wait()
         if not self._is_live:
-            self._line(Text(f"  {message}"))
+            self._line(Text(f"  waiting for {for_what}"))
+
+    def _begin_wait(self) -> None:
+        if self._awaited:
+            self._waiting_since = time.monotonic()
+            self._show_only(f"waiting for {self._awaited}")
+
+    def _end_wait(self) -> None:
+        if self._waiting_since is not None:
+            self.seconds_waited += time.monotonic() - self._waiting_since
+        self._waiting_since = None
 
     def _show_only(self, description: str) -> None:
         for bar in self._bars.task_ids:
