@@ -29,7 +29,9 @@ def chunk_length(shape: tuple[int, ...], dtype: DTypeLike, usual_bytes: int, is_
     return max(1, min(shape[0], int(usual_bytes * size) // row_bytes))
 
 
-def twin_of(context: Context) -> Folder | None:
-    """The last version. One that is forced or mended gets bytes of its own."""
-    name = None if context.forced else context.store.newest()
-    return None if name in (None, context.keys["write"]) else context.store.folder / str(name)
+def twin_of(context: Context, folder: Folder) -> Folder | None:
+    """The same place in the last version. A version that is forced or mended gets bytes of its own."""
+    name, own = None if context.forced else context.store.newest(), context.keys["write"]
+    if name is None or name == own:
+        return None
+    return context.store.folder / (name + folder.location.removeprefix((context.store.folder / own).location))
