@@ -13,12 +13,13 @@ from batchloom.core.settings.types import plain
 from batchloom.core.wording import quoted
 from batchloom.storage.fs import open_folder
 from batchloom.storage.sources.formats import FORMATS, format_of
-from batchloom.storage.sources.matching import Match, children, find_matches
+from batchloom.storage.sources.matching import children, find_matches
+from batchloom.storage.sources.reader import Match
 from batchloom.storage.toml_file import read_tables
 
 AnyPipeline: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Pipeline
 
-_ARRAY_FILE = re.compile(r".*(\.(npy|zarr|idx|gz|csv|txt)|-ubyte)", re.IGNORECASE)
+_ARRAY_FILE = re.compile(r".*(\.(npy|zarr|idx|gz|bz2|xz|zst|zip|csv|txt)|-ubyte)", re.IGNORECASE)
 
 
 def load_pipeline(pipeline: AnyPipeline, overrides: Mapping[str, Any] | None = None) -> Pipeline:
@@ -68,7 +69,8 @@ class _Asked(NamedTuple):
         tables = plain(self.pipeline)
         tables["output"] = {"path": f"{self.name}.zarr", **tables.get("output", {})}
         tables["run"] = {"cache": self.pipeline.run.cache, **tables.get("run", {})}
-        return Pipeline(**urls.map_locations(tables, lambda location: urls.absolute(location, self.folder)))
+        tables = urls.map_locations(tables, lambda location: urls.absolute(location, self.folder))
+        return Pipeline(**urls.with_options_in_urls(tables))
 
 
 def _asked(pipeline: AnyPipeline, overrides: Mapping[str, Any] | None) -> _Asked:
@@ -102,7 +104,7 @@ def _completed(pipeline: Pipeline, folder: str) -> Pipeline:
     """Fill in what depends on the source's format."""
     source = pipeline.source
     try:
-        first = next(find_matches(source.path[0], [str(pipeline.output.path), pipeline.run.cache]))
+        first = next(find_matches(source.path[0], [str(pipeline.output.path), pipeline.run.cache], source))
         format_name = format_of(first, source.format)
     except (IndexError, InputError, OSError):
         return pipeline  # the run reports it, or tries again
@@ -115,7 +117,8 @@ def _completed(pipeline: Pipeline, folder: str) -> Pipeline:
 
         def located(column: str | int) -> str | int:
             is_file = isinstance(column, str) and (not holds_several or _ARRAY_FILE.fullmatch(column))
-            return urls.absolute(str(column), folder) if is_file else column
+            options = urls.split_options(source.path[0])[1]
+            return urls.with_options(urls.absolute(str(column), folder), options) if is_file else column
 
         for table in (tables["source"], *(tables.get("holdout", {}).get(subset) for subset in HELD_OUT)):
             if isinstance(table, dict) and "label" in table:

@@ -13,7 +13,13 @@ ROOT = Path(__file__).parents[1]
 SETTINGS = tomllib.loads((ROOT / "pyproject.toml").read_text())
 PROJECT, SETUPTOOLS = SETTINGS["project"], SETTINGS["tool"]["setuptools"]
 REQUIRED = [Requirement(line) for line in PROJECT["dependencies"]]
-OPTIONAL = {"torch.py": "torch"}  # a module, and the extra that it needs
+# By a package or a file: what it may import from an extra, or from the standard library of a later Python.
+OPTIONAL = {
+    "batchloom.torch": "torch",
+    "torch.py": "torch",
+    "table_folders.py": "deltalake",
+    "packing.py": "compression",
+}
 
 
 def source_files():
@@ -45,9 +51,11 @@ def test_every_import_is_a_declared_dependency():
     declared = {canonicalize_name(requirement.name) for requirement in REQUIRED}
     undeclared = {
         (path.name, module)
-        for _, path in source_files()
+        for package, path in source_files()
         if path.suffix == ".py"
-        for module in set(imports_of(path)) - sys.stdlib_module_names - {"batchloom", OPTIONAL.get(path.name)}
+        for module in set(imports_of(path))
+        - sys.stdlib_module_names
+        - {"batchloom", OPTIONAL.get(package), OPTIONAL.get(path.name)}
         if not declared & set(map(canonicalize_name, providers.get(module, ())))
     }
     assert not undeclared

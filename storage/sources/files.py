@@ -15,6 +15,7 @@ from batchloom.storage.sources.packing import check_unpacked_size as check_unpac
 from batchloom.storage.sources.packing import damaged as damaged
 from batchloom.storage.sources.reader import File
 
+_ESTIMATE_BYTES = 4 << 20
 _CONTENT_TAGS = ("ETag", "etag", "md5Hash", "Content-MD5", "Digest", "generation", "mtime", "LastModified", "created")
 
 
@@ -74,6 +75,13 @@ def unpacked(file: BinaryIO, location: str) -> BinaryIO:
     opener = packing.opener_for(file.read(packing.MARK_BYTES))
     file.seek(0)
     return io.BufferedReader(packing.Unpacked(file, without_secrets(location), opener)) if opener else file
+
+
+def unpacked_size(file: File) -> float:
+    """For a packed file, an estimate from its start."""
+    with open_raw(file.location) as raw:
+        head = unpacked(raw, file.location).read(_ESTIMATE_BYTES)
+        return len(head) * file.size / max(1, raw.tell()) if len(head) == _ESTIMATE_BYTES else len(head)
 
 
 def refuse_packed(location: str) -> None:

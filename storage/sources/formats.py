@@ -12,15 +12,25 @@ from batchloom.core.urls import without_secrets
 from batchloom.core.wording import nearest, quoted
 from batchloom.storage.sources import packing
 from batchloom.storage.sources.files import open_raw, unpacked
-from batchloom.storage.sources.matching import Match
-from batchloom.storage.sources.reader import Reader
+from batchloom.storage.sources.image_files import SUFFIXES as IMAGES
+from batchloom.storage.sources.reader import Match, Reader
 
 _ALWAYS = ("path", "format", "label", "classes", "target", "missing", "on_missing", "on_bad_row")
 _ROLES = ("time", "series", "features", "ignore", "categorical", "carry", "weight")
 _COLUMNS = (*_ROLES, "columns", "time_format", "century_start")
-_TEXT = (*_COLUMNS, "header", "header_rows", "quoting", "escape", "skip_rows", "encoding", "decimal")
+_ENCODED = (*_COLUMNS, "encoding")
+_LAID_OUT = (*_COLUMNS, "header", "header_rows", "skip_rows", "decimal")
+_TEXT = (*_LAID_OUT, "quoting", "escape", "encoding")
 _HEAD_BYTES = 4096
 
+_ARROW = rb"(?s)ARROW1\0\0|\xff{4}...\0.\0\0\0"
+_JSON = rb'(?:\xef\xbb\xbf)?\s*(?:\[\s*)?\{\s*"[^"]*"\s*:'
+_ARFF = rb"(?i)(?:\xef\xbb\xbf)?(?:\s|%[^\r\n]*+)*+@relation\s"
+# An .xls is known by its content alone, since many programs give that ending to text.
+_WORKBOOK = (
+    rb"(?s)\xd0\xcf\x11\xe0|PK\x03\x04.{26}(?:\[Content_Types]\.xml|_rels/|docProps/|xl/|mimetype.{0,99}spreadsheet)"
+)
+_IMAGE = rb"\x89PNG\r\n|\xff\xd8\xff"
 _NUMBER = rb"[-+]?[\d.]+(?:[eE][-+]?\d+)?"
 _LIBSVM_LINES = rb"(?:\xef\xbb\xbf)?(?:[ \t]*(?:%b[ \t]*)?(?:#[^\r\n]*)?[\r\n])*+" % _NUMBER
 _LIBSVM = (
@@ -31,20 +41,23 @@ _LIBSVM = (
 @dataclass(frozen=True)
 class Format:
     module: str
-    """In this package: a `Reader`, or for arrays a function `arrays(location)`. It is imported once it is needed."""
+    """In this package, and imported once it is needed. It is a `Reader`, unless one of the two flags below is set."""
     keys: tuple[str, ...]
     suffixes: tuple[str, ...] = ()
     begins: bytes | None = None
     """A regular expression for the start of the content."""
     holds_arrays: bool = False
-    """A label or a target that is given as text then names a file or an array, not a column."""
+    """The module has a function `arrays(location)`. A label or a target as text then names a file or an array."""
+    yields_tables: bool = False
+    """The module is a `Batched`."""
 
     def load(self) -> ModuleType:
         return import_module(f"{__package__}.{self.module}")
 
     @property
     def reader(self) -> Reader:
-        return cast(Reader, import_module(f"{__package__}.arrays.reader") if self.holds_arrays else self.load())
+        shared = "arrays.reader" if self.holds_arrays else "batched.reader" if self.yields_tables else None
+        return cast(Reader, import_module(f"{__package__}.{shared or self.module}"))
 
 
 FORMATS = {
@@ -52,6 +65,12 @@ FORMATS = {
     "tsv": Format("text.delimited", _TEXT),
     "whitespace": Format("text.delimited", _TEXT),
     "parquet": Format("parquet", _COLUMNS, (".parquet", ".pq"), rb"PAR1"),
+    "arrow": Format("batched.ipc", _COLUMNS, (".arrow", ".arrows", ".feather", ".ipc"), _ARROW, yields_tables=True),
+    "jsonl": Format("batched.json_lines", _ENCODED, (".jsonl", ".ndjson"), yields_tables=True),
+    "json": Format("batched.json_lines", _ENCODED, (".json",), _JSON, yields_tables=True),
+    "arff": Format("batched.arff", _ENCODED, (".arff",), _ARFF, yields_tables=True),
+    "excel": Format("batched.workbooks", (*_LAID_OUT, "sheet"), (".xlsx", ".xlsm", ".xlsb", ".ods"), _WORKBOOK),
+    "images": Format("images", ("series", "carry", "weight", "resize", "mode"), IMAGES, _IMAGE),
     "libsvm": Format(
         "text.libsvm",
         ("index_base", "n_features", "series", "carry"),

@@ -9,15 +9,20 @@ from batchloom.core.urls import is_url, without_secrets
 from batchloom.core.wording import counted, quoted
 from batchloom.storage.sources.files import stat_file
 from batchloom.storage.sources.formats import FORMATS, format_of
-from batchloom.storage.sources.matching import Match, files_below, find_matches
-from batchloom.storage.sources.reader import Companion, File, Input
+from batchloom.storage.sources.image_files import SUFFIXES as IMAGES
+from batchloom.storage.sources.image_files import image_inputs
+from batchloom.storage.sources.matching import files_below, find_matches
+from batchloom.storage.sources.reader import Companion, File, Input, Match
 
 _APPLIED_LATER = {"path", "format", "index_base", "n_features", "on_missing"}
+_OF_TEXT_TABLES = {"skip_rows", "header", "delimiter"}  # with these, the rows of an ARFF file read as CSV
 
 
 def find_inputs(source: Source, excluded: Sequence[str] = ()) -> list[Input]:
     """Expand `source.path`, whose locations are absolute. No search enters the `excluded` folders."""
-    matches = {match.location: match for path in source.path for match in find_matches(path, excluded)}
+    matches = {match.location: match for path in source.path for match in find_matches(path, excluded, source)}
+    if matches and _are_images(list(matches.values()), source):
+        return image_inputs(list(matches.values()), _settings(source))
     beside = [(role, path, list(find_matches(path, excluded))) for role, path in _companion_paths(source, matches)]
     for _, _, found in beside:
         matches = {location: match for location, match in matches.items() if all(m.location != location for m in found)}
@@ -45,11 +50,24 @@ def _companion_paths(source: Source, matches: dict[str, Match]) -> list[tuple[st
     return paths if paths and first and FORMATS[format_of(first, source.format)].holds_arrays else []
 
 
-def _input(match: Match, beside: list[tuple[str, Match]], source: Source) -> Input:
-    format_name = format_of(match, source.format)
+def _are_images(matches: list[Match], source: Source) -> bool:
+    if format_of(matches[0], source.format) != "images":
+        return False
+    others = (match for match in matches if not match.location.lower().endswith(IMAGES))
+    return all(format_of(match, source.format) == "images" for match in others)
+
+
+def _settings(source: Source) -> dict[str, Any]:
     settings: dict[str, Any] = source.model_dump(mode="json", exclude_defaults=True, exclude=_APPLIED_LATER)
-    if source.on_missing == "error":
-        settings["on_missing"] = "error"
+    return settings | {"on_missing": "error"} if source.on_missing == "error" else settings
+
+
+def _input(match: Match, beside: list[tuple[str, Match]], source: Source) -> Input:
+    format_name, settings = format_of(match, source.format), _settings(source)
+    if format_name == "images":
+        raise InputError(f"{without_secrets(match.location)} is an image among other data.\nNarrow source.path.")
+    if format_name == "arff" and source.format is None and settings.keys() & _OF_TEXT_TABLES:
+        format_name = "csv"
     if FORMATS[format_name].holds_arrays or format_name == "libsvm":
         if names_a_file(source.label):
             settings["label"] = {"file": True}

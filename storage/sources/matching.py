@@ -4,60 +4,76 @@ import fnmatch
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import groupby
 from pathlib import PurePath
-from urllib.parse import unquote
 
 from batchloom.core.errors import InputError
-from batchloom.core.urls import is_url, without_secrets
+from batchloom.core.settings import Source
+from batchloom.core.urls import is_url, split_options, without_secrets
 from batchloom.core.wording import nearest
 from batchloom.storage.fs.remote import file_system, requests_to
 from batchloom.storage.sources.files import open_raw
+from batchloom.storage.sources.image_files import SUFFIXES as IMAGES
+from batchloom.storage.sources.reader import Match
+from batchloom.storage.sources.table_folders import files_of_table, refuse_splits
 
 ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
 
 _CACHE_MARK = "CACHEDIR.TAG"
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _WILDCARD = re.compile(r"[*?\[]")
 _NOT_DATA = re.compile(
     r"(\.|~\$).*|_[^.]*|(readme|licen[cs]e|makefile|thumbs\.db)(\..*)?|.*~"
-    r"|.*\.(toml|md|rst|py|pyc|ipynb|sh|ya?ml|ini|json|html|pdf|png|svg|log|names|crc|md5|sha256|bak|tmp|unfinished)",
+    r"|.*\.(toml|md|rst|py|pyc|ipynb|sh|ya?ml|ini|json|html|pdf|svg|log|names|crc|md5|sha256|bak)"
+    # What a browser, a download manager or a copying tool is still writing.
+    r"|.*\.(te?mp|unfinished|incomplete|inprogress(\..*)?|part(ial)?|filepart|(cr|op)?download(ing)?|!qb|!ut|aria2"
+    r"|_copying_|\w+_?\.gstmp|lock|swp)|.*\.(csv|tsv|parquet|jsonl?|gz|zip)\.(?-i:(?=\d*[A-Fa-f])[0-9A-Fa-f]{8})",
     re.IGNORECASE | re.DOTALL,
 )
 
 
-@dataclass(frozen=True)
-class Match:
-    location: str
-    is_zarr: bool = False
-    root: str = ""
-    """The folder that the search began in."""
-
-    @property
-    def hive_values(self) -> dict[str, str]:
-        """Columns that are written in the names of folders, as in `year=2024/`."""
-        folders = self.location[len(self.root) :].split("/")[:-1] if self.root else []
-        pairs = (folder.split("=", 1) for folder in folders if "=" in folder[1:])
-        return {unquote(key): "" if value == _HIVE_NULL else unquote(value) for key, value in pairs}
+class _UnlistedError(InputError):
+    pass
 
 
-def find_matches(location: str, excluded: Sequence[str] = ()) -> Iterator[Match]:
+def find_matches(location: str, excluded: Sequence[str] = (), source: Source | None = None) -> Iterator[Match]:
     """In natural order. What is named outright is taken even from inside an excluded folder."""
-    search = _Search(frozenset(map(_identity, excluded)))
+    source = source or Source()
+    search = _Search(frozenset(map(_identity, excluded)), takes_json=source.format in ("json", "jsonl"))
     kind = _kind(location)
     if kind == "file":
         matches = iter([Match(location)])
-    elif kind == "directory":
-        matches = search.below(location.rstrip("/"), location.rstrip("/"), named=True)
     else:
-        root, pattern = _split_at_pattern(location)
-        matches = search.matching(root, pattern, root) if _WILDCARD.search("".join(pattern)) else iter(())
+        root, pattern = (location.rstrip("/"), []) if kind == "directory" else _split_at_pattern(location)
+        if kind == "directory":
+            matches = search.below(root, root, named=True)
+        else:
+            matches = search.matching(root, pattern, root) if _WILDCARD.search("".join(pattern)) else iter(())
+        matches = _images_or_others(search.current(matches, root), source)
     if (first := next(matches, None)) is None:
         raise InputError(_no_match(location, kind))
     yield first
     yield from matches
+
+
+def _images_or_others(matches: Iterator[Match], source: Source) -> Iterator[Match]:
+    """Plots often lie beside tables, and notes beside images."""
+    is_asked = source.format == "images" or source.resize is not None or source.mode is not None
+    images, others, count = [], [], 0
+    for match in matches:
+        if match.location.lower().endswith(IMAGES):
+            images.append(match)
+            continue
+        count += 1
+        if is_asked or source.label == "folder":
+            others.append(match)
+        else:
+            yield match
+    are_meant = is_asked or not count or (source.label == "folder" and len(images) > count)
+    yield from images if images and are_meant else others
 
 
 def files_below(folder: str) -> Iterator[str]:
@@ -80,24 +96,56 @@ def children(folder: str) -> dict[str, bool]:
     except (FileNotFoundError, NotADirectoryError):
         pass
     except PermissionError:
-        raise InputError(f"{without_secrets(folder)} may not be listed.\nCheck its permissions.") from None
+        raise _UnlistedError(f"{without_secrets(folder)} may not be listed.\nCheck its permissions.") from None
     return {name: found[name] for name in sorted(found, key=_natural)}
 
 
 @dataclass(frozen=True)
 class _Search:
     excluded: frozenset[str]
+    takes_json: bool
+    listing: Callable[[str], dict[str, bool]] = field(default_factory=lambda: cache(children))
+    tables: dict[str, list[Match] | None] = field(default_factory=dict)
 
     def below(self, folder: str, root: str, named: bool = False) -> Iterator[Match]:
         entries = self._entries(folder, named)
         if any(name in entries for name in ZARR_METADATA):
             yield Match(folder, is_zarr=True)
             return
+        if entries and (files := self._table(folder)) is not None:
+            yield from files
+            return
+        refuse_splits(folder, entries)
         for name, is_folder in entries.items():
             if is_folder and _is_searched(name):
                 yield from self.below(f"{folder}/{name}", root)
-            elif not is_folder and not _NOT_DATA.fullmatch(name):
+            elif not is_folder and self._is_data(name, entries):
                 yield Match(f"{folder}/{name}", root=root)
+
+    def current(self, matches: Iterator[Match], root: str) -> Iterator[Match]:
+        """A pattern or a partition's folder may lead into a table, past its log."""
+
+        @cache
+        def table_around(folder: str) -> str | None:
+            if self._table(folder) is not None:
+                return folder
+            parent, _, name = folder.rpartition("/")
+            # Above the search, only through the folders that tables have inside them.
+            may_be_inside = len(folder) > len(root) or "=" in name or name == "data"
+            with suppress(_UnlistedError):
+                return table_around(parent) if may_be_inside and not parent.endswith(":/") else None
+            return None
+
+        def table_of(match: Match) -> str | None:
+            is_settled = match.is_zarr or match.columns is not None
+            return None if is_settled else table_around(match.location.rpartition("/")[0])
+
+        for table, run in groupby(matches, table_of):
+            if table is None:
+                yield from run
+            else:
+                found = {match.location for match in run}
+                yield from (match for match in self._table(table) or () if match.location in found)
 
     def matching(self, folder: str, pattern: Sequence[str], root: str) -> Iterator[Match]:
         entries = self._entries(folder, named=folder == root)
@@ -109,18 +157,31 @@ class _Search:
             wanted = name == step or (fnmatch.fnmatchcase(name, step) and not name.startswith((".", "~$")))
             if wanted and not is_folder:
                 # An ending that is spelled out, as in *.log, is meant.
-                if not rest and (not step.endswith("*") or not _NOT_DATA.fullmatch(name)):
+                if not rest and self._is_data(name, entries, by_any_name=not step.endswith("*")):
                     yield Match(location, root=root)
             elif wanted and (name == step or _is_searched(name)):
                 yield from self.matching(location, rest, root) if rest else self.below(location, root)
             if is_folder and pattern[0] == "**" and _is_searched(name) and (rest or not wanted):
                 yield from self.matching(location, pattern, root)
 
+    def _is_data(self, name: str, entries: dict[str, bool], by_any_name: bool = False) -> bool:
+        # aria2 writes under the final name, and keeps a file of its own beside it until it is done.
+        if f"{name}.aria2" in entries:
+            return False
+        return by_any_name or (
+            self.takes_json if name.lower().endswith(".json") and name[0] not in "._" else not _NOT_DATA.fullmatch(name)
+        )
+
+    def _table(self, folder: str) -> list[Match] | None:
+        if folder not in self.tables:
+            self.tables[folder] = files_of_table(folder, self.listing)
+        return self.tables[folder]
+
     def _entries(self, folder: str, named: bool) -> dict[str, bool]:
         """Nothing for a folder that batchloom writes to."""
         if not named and _identity(folder) in self.excluded:
             return {}
-        entries = children(folder)
+        entries = self.listing(folder)
         return {} if (_CACHE_MARK in entries and not named) or _is_store(folder, entries) else entries
 
 
@@ -145,7 +206,7 @@ def _is_store(folder: str, entries: dict[str, bool]) -> bool:
 
 
 def _identity(location: str) -> str:
-    return location.rstrip("/") if is_url(location) else os.path.realpath(location)
+    return without_secrets(location).rstrip("/") if is_url(location) else os.path.realpath(location)
 
 
 def _kind(location: str) -> str | None:
@@ -184,9 +245,12 @@ def _no_match(location: str, kind: str | None) -> str:
             f"{name} is a batchloom store, not raw data.\nRead it with batchloom.open, or give the files it came from."
         )
     if kind == "directory":
-        return f"{name} holds no data files.\nCheck the path."
+        has_json = any(each.lower().endswith(".json") for each in children(location))
+        return f"{name} holds no data files.\n" + (
+            'Set source.format = "json" to read its .json files.' if has_json else "Check the path."
+        )
     root, pattern = _split_at_pattern(location)
-    if _WILDCARD.search("".join(pattern)) and name == location:
+    if _WILDCARD.search("".join(pattern)) and name == split_options(location)[0]:
         return f"No file matches {name}.\nCheck the pattern. A path is relative to the pipeline file."
     offer = nearest(pattern[-1], children(root)) if not is_url(location) else ""
     fix = offer if offer.startswith("Did") else "Check the path. It is relative to the pipeline file."

@@ -1,7 +1,8 @@
 """Parquet files, with columns of lists too."""
 
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,23 +13,27 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from batchloom.core.kernels.indexing import Values, cut_by_weight, offsets_of, ranges
-from batchloom.core.kernels.rows import dense
 from batchloom.core.settings import Source
 from batchloom.core.tables import arrow, matrix
 from batchloom.core.tables.arrow import ArrowTable, ArrowType
 from batchloom.core.tables.bad_rows import Faults
 from batchloom.core.tables.blocks import Block, Layout
-from batchloom.core.tables.roles import check_column_count, distinct_names, item_names, text_columns
+from batchloom.core.tables.roles import check_column_count, distinct_names, text_columns
 from batchloom.core.urls import is_url, without_secrets
-from batchloom.storage.sources.files import damaged, open_raw
-from batchloom.storage.sources.reader import Input, Part, Scan
+from batchloom.storage.sources.batched.streams import as_damage, first_rows, in_blocks
+from batchloom.storage.sources.files import damaged, open_raw, refuse_packed
+from batchloom.storage.sources.reader import SAMPLE_CELLS, Input, Part, Scan
 from batchloom.storage.sources.strips import STRIP_COLUMNS, rows_by_strips
-from batchloom.storage.sources.tables import Converter, hive_values, with_hive_columns
+from batchloom.storage.sources.tables import Converter, hive_values, row_names, with_hive_columns
 
 _SAMPLE_ROWS = 256
+_TEXT_BATCH_ROWS = 8192  # the footer does not tell how long text is once decoded, so it is read in small steps
 _READ_BYTES = 8 << 20  # for all columns together: without a buffer, Arrow holds a whole row group
 _MOST_COLUMNS_AT_ONCE = 4 * STRIP_COLUMNS
 _FOOTER_SHARE = 20  # every part parses the footer, so its rows must be this many times the work
+
+_Spellings = dict[str, tuple[str, int]]
+"""By a column's name: how the file spells it, and how many columns before it are spelled the same."""
 
 
 def peek(input: Input, source: Source) -> None:
@@ -45,58 +50,58 @@ def scan(input: Input, source: Source, block_bytes: int) -> Scan:
         metadata = file.metadata
     if plan is None:
         return Scan(Layout(), [])
-    first_rows = offsets_of([metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)])
-    block_rows = max(1, block_bytes // plan.row_bytes)
-    part_rows = max(block_rows, _FOOTER_SHARE * metadata.serialized_size // plan.row_bytes)
+    starts = offsets_of([metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)])
+    part_rows = max(1, max(block_bytes, _FOOTER_SHARE * metadata.serialized_size) // plan.row_bytes)
     parts: list[Part] = [
-        partial(plan.read, range(low, high), int(first_rows[low]), int(first_rows[high]), block_rows)
-        for low, high in ranges(cut_by_weight(first_rows, part_rows))
-        if first_rows[low] < first_rows[high]
+        partial(plan.read, range(low, high), int(starts[low]), int(starts[high]), block_bytes)
+        for low, high in ranges(cut_by_weight(starts, part_rows))
+        if starts[low] < starts[high]
     ]
-    return Scan(plan.layout, parts, plan.like)
+    return Scan(plan.convert.block_layout, parts, plan.like)
 
 
-def sample(input: Input, source: Source) -> ArrowTable:
+def sample(input: Input, source: Source, cells: int = SAMPLE_CELLS) -> ArrowTable | None:
     with _open(input.location) as file:
-        table = _first_rows(file, list(range(len(file.schema_arrow))))
-        return with_hive_columns(table.drop_columns(_row_names(table.column_names)), hive_values(input))
+        table = first_rows(partial(_batches, file, _spellings(file), _SAMPLE_ROWS), cells)
+    if table is None:
+        return None
+    return with_hive_columns(table.drop_columns(row_names(table.column_names)), hive_values(input))
+
+
+def count_rows(input: Input, source: Source) -> tuple[float, bool]:
+    with _open(input.location) as file:
+        return file.metadata.num_rows, False
 
 
 @dataclass(frozen=True)
 class _Plan:
     location: str
-    columns: dict[str, str]
-    """The name of each column to read, and how the file spells it."""
+    columns: _Spellings
+    """Those to read."""
     row_bytes: int
+    has_text: bool
     convert: Converter
-    example_shape: tuple[int, ...] | None
-    """Where the only feature is a column of nested lists, such as images."""
     in_strips: tuple[str, ...] = ()
     """Where there are very many features: how the file spells them. `columns` then has only the others."""
     like: Block | None = None
 
-    @property
-    def layout(self) -> Layout:
-        layout = self.convert.layout
-        return replace(layout, columns=layout.targets, numbers=()) if self.example_shape else layout
-
-    def read(self, groups: range, row: int, stop: int, block_rows: int) -> Iterator[Block]:
+    def read(self, groups: range, row: int, stop: int, block_bytes: int) -> Iterator[Block]:
         name = without_secrets(self.location)
+        block_rows = max(1, block_bytes // self.row_bytes)
         equal_rows = -(-(stop - row) // max(1, round((stop - row) / block_rows)))
         with _open(self.location, len(self.columns) + min(len(self.in_strips), STRIP_COLUMNS)) as file:
-            for table, numbers in self._tables(file, groups, equal_rows):
+            for table, numbers in self._tables(file, groups, equal_rows, block_bytes):
                 block = self.convert(table, Faults.of_rows(name, row, len(table)), numbers)
                 row += len(table)
                 del table, numbers
-                yield replace(block, x=dense(block.x).reshape(-1, *self.example_shape)) if self.example_shape else block
+                yield block
         if row != stop:
             raise damaged(name, "it holds fewer rows than its footer says")
 
-    def _tables(self, file: Any, groups: range, rows: int) -> Iterator[tuple[ArrowTable, Values | None]]:
-        batches = file.iter_batches(rows, list(groups), list(self.columns.values()), use_threads=False)
-        tables = (_named(pa.Table.from_batches([batch]), self.columns) for batch in batches)
+    def _tables(self, file: Any, groups: range, rows: int, size: int) -> Iterator[tuple[ArrowTable, Values | None]]:
+        tables = _batches(file, self.columns, min(rows, _TEXT_BATCH_ROWS) if self.has_text else rows, groups)
         if not self.in_strips:
-            yield from ((table, None) for table in tables)
+            yield from ((table, None) for table in (in_blocks(tables, size) if self.has_text else tables))
             return
         # Arrow may end a batch early, so the other columns are cut to the strips' blocks.
         ahead = next(tables)
@@ -110,36 +115,30 @@ class _Plan:
 def _plan(file: Any, input: Input, source: Source) -> _Plan | None:
     if not file.metadata.num_rows:
         return None
-    schema = file.schema_arrow
-    check_column_count(len(schema), input.name)
-    names = distinct_names(schema.names)
+    check_column_count(len(file.schema_arrow), input.name)
+    spellings = _spellings(file)
+    kinds = dict(zip(spellings, file.schema_arrow.types, strict=True))
     # The type of a plain number tells all. Other columns are judged by their first values.
-    plain = {kind for kind in set(schema.types) if pa.types.is_primitive(kind)}
-    judged = _first_rows(file, [position for position, kind in enumerate(schema.types) if kind not in plain])
+    plain = {kind for kind in set(kinds.values()) if pa.types.is_primitive(kind)}
+    others = {name: spellings[name] for name, kind in kinds.items() if kind not in plain}
+    judged = first_rows(partial(_batches, file, others, _SAMPLE_ROWS), cells=1) if others else pa.table({})
+    if judged is None:
+        raise damaged(input.name, "it holds fewer rows than its footer says")
     blanks = {kind: pa.nulls(judged.num_rows, kind) for kind in plain}
-    columns = [blanks[kind] if kind in plain else judged[name] for name, kind in zip(names, schema.types, strict=True)]
-    first_rows = pa.table(columns, names=names)
-    convert = Converter.of(first_rows, input, source, spare=_row_names(names))
-    convert.check(first_rows, input.name)
+    head = pa.table({name: blanks[kind] if kind in plain else judged[name] for name, kind in kinds.items()})
+    convert = Converter.of(head, input, source, spare=row_names(kinds))
+    convert.check(head, input.name)
 
-    layout = convert.layout
-    shapes = {
-        name: matrix.list_shape(judged[name]) for name in judged.column_names if matrix.is_list(judged[name].type)
-    }
-    wanted = {*layout.columns, *text_columns(layout)}
-    spelled, row_bytes = {}, 0
-    for name, written, kind in zip(names, schema.names, schema.types, strict=True):
-        if name in wanted or (name in shapes and f"{name}[0]" in wanted):
-            spelled[name] = written
-            is_float32 = kind == pa.float32() or getattr(kind, "value_type", None) == pa.float32()
-            row_bytes += math.prod(shapes.get(name, ())) * (4 if is_float32 else 8)
-    example_shape = next(
-        (shape for name, shape in shapes.items() if len(shape) > 1 and list(layout.numbers) == item_names(name, shape)),
-        None,
+    wanted = convert.wanted
+    columns = {name: spelled for name, spelled in spellings.items() if name in wanted}
+    texts = {name for name in columns.keys() & others if not matrix.holds_numbers(kinds[name])}
+    row_bytes = sum(max(8, judged[name].nbytes // judged.num_rows) for name in texts) + sum(
+        math.prod(convert.shapes.get(name, ())) * (4 if matrix.item_type(kinds[name]) == pa.float32() else 8)
+        for name in columns.keys() - texts
     )
-    plan = _Plan(input.location, spelled, max(1, row_bytes), convert, None if layout.categorical else example_shape)
-    is_wide = len(layout.numbers) > _MOST_COLUMNS_AT_ONCE
-    return _with_strips(plan, dict(zip(names, schema.types, strict=True))) if is_wide else plan
+    plan = _Plan(input.location, columns, max(1, row_bytes), bool(texts), convert)
+    is_wide = len(convert.layout.numbers) > _MOST_COLUMNS_AT_ONCE and len(set(file.schema_arrow.names)) == len(kinds)
+    return _with_strips(plan, kinds) if is_wide else plan
 
 
 def _with_strips(plan: _Plan, kinds: dict[str, ArrowType]) -> _Plan:
@@ -151,57 +150,44 @@ def _with_strips(plan: _Plan, kinds: dict[str, ArrowType]) -> _Plan:
     others = {layout.numbers[0], *layout.targets, *text_columns(layout)} | plan.columns.keys() - set(layout.numbers)
     return replace(
         plan,
-        columns={name: written for name, written in plan.columns.items() if name in others},
-        in_strips=tuple(plan.columns[name] for name in layout.numbers),
+        columns={name: spelled for name, spelled in plan.columns.items() if name in others},
+        in_strips=tuple(plan.columns[name][0] for name in layout.numbers),
         like=Block(np.zeros((1, len(layout.numbers)), np.result_type(*map(arrow.dtype_of, used)))),
     )
 
 
-def _first_rows(file: Any, positions: list[int]) -> ArrowTable:
-    schema = file.schema_arrow
-    names, written = distinct_names(schema.names), schema.names
-    columns = {names[position]: written[position] for position in positions}
-    batches = file.iter_batches(_SAMPLE_ROWS, columns=list(columns.values()), use_threads=False) if columns else ()
-    first = next(iter(batches), None)
-    if first is None:
-        return pa.table([pa.nulls(0, schema.field(position).type) for position in positions], names=list(columns))
-    table = _named(pa.Table.from_batches([first]), columns)
-    for name in table.column_names:
-        if matrix.is_list(table[name].type) and table[name].null_count == table.num_rows:
-            # The length of the lists must come from somewhere.
-            later = (batch.column(0).drop_null() for batch in file.iter_batches(_SAMPLE_ROWS, columns=[columns[name]]))
-            if (lists := next(filter(len, later), None)) is not None:
-                repeated = lists.take(np.zeros(table.num_rows, np.int64))
-                table = table.set_column(table.schema.get_field_index(name), name, repeated)
-    return table
+def _spellings(file: Any) -> _Spellings:
+    written, seen = file.schema_arrow.names, Counter[str]()
+    spellings = {}
+    for name, spelled in zip(distinct_names(written), written, strict=True):
+        spellings[name] = spelled, seen[spelled]
+        seen[spelled] += 1
+    return spellings
 
 
-def _named(table: ArrowTable, columns: dict[str, str]) -> ArrowTable:
-    if table.column_names == list(columns):
-        return table
-    return table.select(list(columns.values())).rename_columns(list(columns))
-
-
-def _row_names(names: list[str]) -> list[str]:
-    """The index of a pandas frame, where it has no name."""
-    return [name for name in names if name.startswith("__index_level_")]
+def _batches(file: Any, columns: _Spellings, rows: int, groups: Sequence[int] | None = None) -> Iterator[ArrowTable]:
+    # Arrow gives every column of a name that is asked for.
+    asked = list(dict.fromkeys(spelled for spelled, _ in columns.values()))
+    for batch in file.iter_batches(rows, groups and list(groups), asked, use_threads=False):
+        if batch.schema.names != list(columns):
+            find = batch.schema.get_all_field_indices
+            positions = [sorted(find(spelled))[repeat] for spelled, repeat in columns.values()]
+            batch = batch.select(positions).rename_columns(list(columns))
+        yield pa.Table.from_batches([batch])
 
 
 @contextmanager
 def _open(location: str, columns: int = 64) -> Iterator[Any]:
-    with open_raw(location) as raw:
+    with open_raw(location) as raw, as_damage(location):
         try:
-            with pq.ParquetFile(
+            file = pq.ParquetFile(
                 raw if is_url(location) else pa.OSFile(location),
                 buffer_size=min(1 << 20, max(1 << 10, _READ_BYTES // max(1, columns))),
                 pre_buffer=False,
                 page_checksum_verification=True,
-            ) as file:
-                yield file
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, KeyError, UnicodeDecodeError) as error:
-            raise damaged(without_secrets(location), error) from None
-        except OSError as error:
-            # Arrow reports a bad page as an OSError with no number. Those of the system and the network are retried.
-            if type(error) is not OSError or error.errno is not None:
-                raise
-            raise damaged(without_secrets(location), str(error).splitlines()[0]) from None
+            )
+        except pa.ArrowInvalid:
+            refuse_packed(location)
+            raise
+        with file:
+            yield file

@@ -3,15 +3,38 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
+from urllib.parse import unquote
 
 from batchloom.core.settings import Source
 from batchloom.core.tables.blocks import Block, Layout
 from batchloom.core.urls import without_secrets
 
 BLOCK_BYTES = 16 << 20
+SAMPLE_CELLS = 1 << 16
+
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 Part = Callable[[], Iterator[Block]]
 """One task's share of an input. It is small when pickled, and opens the file itself."""
+
+
+@dataclass(frozen=True)
+class Match:
+    location: str
+    is_zarr: bool = False
+    root: str = ""
+    """The folder that the search began in."""
+    columns: dict[str, str] | None = None
+    """Where a table's log tells: the values of the columns that the file may lack."""
+
+    @property
+    def hive_values(self) -> dict[str, str]:
+        """Columns that are written in the names of folders, as in `year=2024/`."""
+        if self.columns is not None:
+            return self.columns
+        folders = self.location[len(self.root) :].split("/")[:-1] if self.root else []
+        pairs = (folder.split("=", 1) for folder in folders if "=" in folder[1:])
+        return {unquote(key): "" if value == _HIVE_NULL else unquote(value) for key, value in pairs}
 
 
 @dataclass(frozen=True)
@@ -40,7 +63,7 @@ class Input:
     location: str
     format: str
     files: tuple[File, ...]
-    """Usually one; an array may have a label file beside it, and a Zarr array is many."""
+    """Usually one; an array may have a label file beside it, and a Zarr array or a group of images is many."""
     settings: dict[str, Any] = field(default_factory=dict)
     """As JSON, and free of locations: with the files' content, this is the input's cache key."""
     companions: tuple[Companion, ...] = ()
@@ -69,5 +92,5 @@ class Reader(Protocol):
 
     def scan(self, input: Input, source: Source, block_bytes: int) -> Scan: ...
 
-    def sample(self, input: Input, source: Source) -> Any:
-        """The first rows as an Arrow table, for a look at the columns. None where the format has no columns."""
+    def sample(self, input: Input, source: Source, cells: int = ...) -> Any:
+        """The first rows as an Arrow table of about so many cells. None without rows, or without columns."""

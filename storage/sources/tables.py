@@ -1,18 +1,20 @@
 """What all readers of tables do with the Arrow tables that they parse."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
 
+import numpy as np
 import pyarrow as pa
 
 from batchloom.core.kernels.indexing import Values
+from batchloom.core.kernels.rows import dense
 from batchloom.core.settings import Source
 from batchloom.core.tables import arrow, matrix
-from batchloom.core.tables.arrow import ArrowTable
+from batchloom.core.tables.arrow import ArrowArray, ArrowTable
 from batchloom.core.tables.bad_rows import Faults
 from batchloom.core.tables.blocks import Block, Layout
 from batchloom.core.tables.columns import refuse_text_columns, to_block
-from batchloom.core.tables.roles import assign_roles
+from batchloom.core.tables.roles import assign_roles, item_names, text_columns
 from batchloom.core.tables.times import check_time_format
 from batchloom.storage.sources.reader import Input
 
@@ -22,23 +24,46 @@ class Converter:
     layout: Layout
     source: Source
     hive_values: dict[str, str]
+    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """Of the columns of lists whose items are features or targets."""
 
     @classmethod
     def of(cls, sample: ArrowTable, input: Input, source: Source, spare: Collection[str] = ()) -> "Converter":
         """`sample` holds the first rows, of all the columns."""
         check_time_format(source.time_format)
         sample = with_hive_columns(sample, hive_values(input))
-        lists = [position for position, kind in enumerate(sample.schema.types) if matrix.is_list(kind)]
-        shapes = {sample.field(position).name: matrix.list_shape(sample.column(position)) for position in lists}
+        lists = {kind for kind in set(sample.schema.types) if matrix.is_list(kind) and matrix.holds_numbers(kind)}
+        shapes = {each.name: matrix.list_shape(sample[each.name]) for each in sample.schema if each.type in lists}
         layout = assign_roles(sample.column_names, source, input.name, spare, shapes)
+        used = set(layout.columns) if shapes else ()
+        shapes = {name: shape for name, shape in shapes.items() if f"{name}[0]" in used}
         # Each part carries a copy, and the paths may be thousands.
-        return cls(layout, source.model_copy(update={"path": ()}), hive_values(input))
+        return cls(layout, source.model_copy(update={"path": ()}), hive_values(input), shapes)
+
+    @property
+    def wanted(self) -> set[str]:
+        """The columns that a reader has to give."""
+        return {*self.layout.columns, *text_columns(self.layout), *self.shapes}
+
+    @property
+    def example_shape(self) -> tuple[int, ...] | None:
+        """Where the only feature is a column of nested lists, such as images, it keeps its shape."""
+        nested = ((name, shape) for name, shape in self.shapes.items() if len(shape) > 1)
+        only = (shape for name, shape in nested if list(self.layout.numbers) == item_names(name, shape))
+        return None if self.layout.categorical or self.layout.dates else next(only, None)
+
+    @property
+    def block_layout(self) -> Layout:
+        return replace(self.layout, columns=self.layout.targets, numbers=()) if self.example_shape else self.layout
 
     def check(self, sample: ArrowTable, file: str) -> None:
         refuse_text_columns(with_hive_columns(sample, self.hive_values), self.layout, self.source, file)
 
     def __call__(self, table: ArrowTable, faults: Faults, numbers: Values | None = None) -> Block:
-        return to_block(with_hive_columns(table, self.hive_values), self.layout, self.source, faults, numbers)
+        for name, shape in self.shapes.items():
+            _find_other_shapes(arrow.whole(table[name]), name, shape, faults)
+        block = to_block(with_hive_columns(table, self.hive_values), self.layout, self.source, faults, numbers)
+        return replace(block, x=dense(block.x).reshape(-1, *own)) if (own := self.example_shape) else block
 
 
 def hive_values(input: Input) -> dict[str, str]:
@@ -50,3 +75,17 @@ def with_hive_columns(table: ArrowTable, values: dict[str, str]) -> ArrowTable:
         if name not in table.column_names:
             table = table.append_column(name, pa.repeat(arrow.strings([value])[0], table.num_rows))
     return table
+
+
+def row_names(names: Iterable[str]) -> list[str]:
+    """The index of a pandas frame, where it has no name."""
+    return [name for name in names if name.startswith("__index_level_")]
+
+
+def _find_other_shapes(column: ArrowArray, name: str, shape: tuple[int, ...], faults: Faults) -> None:
+    """Three lists of two hold as many numbers as two lists of three."""
+    if len(shape) > 1 and not isinstance(column.type, pa.FixedShapeTensorType):
+        other = (matrix.row_shapes(column) != shape).any(axis=1) & ~arrow.is_null(column)
+        for row in np.flatnonzero(other).tolist():
+            cause = f"the nested lists do not have the shape {shape}, which the first list gives"
+            faults.add(row, name, cause, "Pad the lists to one shape")

@@ -57,7 +57,7 @@ def scan(input: Input, source: Source, block_bytes: int) -> Scan:
     return Scan(examples.layout, parts)
 
 
-def sample(input: Input, source: Source) -> None:
+def sample(input: Input, source: Source, cells: int = 0) -> None:
     return None
 
 

@@ -22,7 +22,7 @@ from zarr.storage import FsspecStore, LocalStore, WrapperStore
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.rows import Rows
 from batchloom.core.limits import MAX_CHUNK_BYTES
-from batchloom.core.urls import is_url, without_secrets
+from batchloom.core.urls import is_url, split_options, without_secrets
 from batchloom.core.wording import byte_size, quoted
 from batchloom.storage.fs.remote import requests_to
 from batchloom.storage.sources.files import damaged, open_raw
@@ -133,7 +133,8 @@ def _open(location: str) -> Any:
                 "Save it again as numbers or as strings."
             )
     with _explained(name):
-        store = FsspecStore.from_url(location, read_only=True) if is_url(location) else LocalStore(location)
+        url, options = split_options(location)
+        store = FsspecStore.from_url(url, options, read_only=True) if is_url(url) else LocalStore(url)
         # Consolidated metadata is a copy that may be out of date, and holds that of members which nobody wants.
         return zarr.open(_WholeObjects(store), mode="r", use_consolidated=False)
 

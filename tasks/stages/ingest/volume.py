@@ -1,6 +1,5 @@
 """How much data there is: counted where the cache holds it, and estimated from a few first blocks where not."""
 
-import gzip
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.fs.space import bytes_written, free_bytes, refuse_past
 from batchloom.storage.groups import CsrArray
-from batchloom.storage.sources.files import is_packed
+from batchloom.storage.sources.files import open_unpacked, unpacked_size
 from batchloom.storage.sources.formats import FORMATS
 from batchloom.storage.sources.reader import Input
 
@@ -67,7 +66,7 @@ def _of_input(input: Input, source: Source) -> Volume:
     block = scan.like or next((block for part in scan.parts for block in part() if len(block)), None)
     if block is None:
         return Volume()
-    rows, guessed = _rows(input)
+    rows, guessed = _rows(input, source)
     return _of_block(block).scaled(rows / len(block), guessed)
 
 
@@ -80,20 +79,19 @@ def _of_block(block: Block) -> Volume:
     return Volume(len(block), block.x.size, size)
 
 
-def _rows(input: Input) -> tuple[float, bool]:
+def _rows(input: Input, source: Source) -> tuple[float, bool]:
     """Their number, and whether it is a guess."""
     if FORMATS[input.format].holds_arrays:
         from batchloom.storage.sources.arrays.reader import arrays_in
 
         arrays = sorted((each.shape for each in arrays_in(input.location, input.format).values()), key=math.prod)
         return arrays[-1][0], len({shape[:1] for shape in arrays}) > 1
-    with sources.open_raw(input.location) as file:
-        if input.format == "parquet":
-            import pyarrow.parquet as pq
-
-            return pq.read_metadata(file).num_rows, False
-        head = (gzip.GzipFile(fileobj=file) if is_packed(input.location) else file).read(4 * _HEAD_BYTES)
-        return max(1, head.count(b"\n"), head.count(b"\r")) * input.files[0].size / max(1, file.tell()), True
+    if count_rows := getattr(FORMATS[input.format].load(), "count_rows", None):
+        counted: tuple[float, bool] = count_rows(input, source)
+        return counted
+    with open_unpacked(input.location) as file:
+        head = file.read(4 * _HEAD_BYTES)
+    return max(1, head.count(b"\n"), head.count(b"\r")) * unpacked_size(input.files[0]) / max(1, len(head)), True
 
 
 def check_parsing(cache: Folder, entries: Sequence[Folder], inputs: Sequence[tuple[Input, Source]]) -> None:

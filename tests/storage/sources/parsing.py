@@ -1,6 +1,8 @@
 """Read a source with the readers alone, and join its blocks into plain values."""
 
+import io
 import pickle
+import zipfile
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,6 +48,28 @@ def saved(folder, content, name="data.csv"):
     return path
 
 
+def zipped(members):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return file.getvalue()
+
+
+def as_workbook(options=None, **sheets):
+    """Each sheet is its rows, or a function that is given the workbook and the sheet."""
+    import xlsxwriter
+
+    file = io.BytesIO()
+    options = {"in_memory": True, "default_date_format": "yyyy-mm-dd hh:mm", **(options or {})}
+    with xlsxwriter.Workbook(file, options) as book:
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            for number, row in enumerate(rows(book, sheet) or () if callable(rows) else rows):
+                sheet.write_row(number, 0, row)
+    return file.getvalue()
+
+
 def texts(coded):
     values = [*coded.values.to_pylist(), None]
     return [values[code] for code in coded.codes]
@@ -81,6 +105,10 @@ class Parsed:
     @property
     def series(self):
         return [text for block in self.blocks for text in texts(block.series)]
+
+    @property
+    def warnings(self):
+        return list(dict.fromkeys(warning for block in self.blocks for warning in block.warnings))
 
     @property
     def skipped(self):

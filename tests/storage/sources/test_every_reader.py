@@ -1,7 +1,10 @@
 """One set of checks for every way that the same labelled rows can be saved."""
 
+import bz2
 import gzip
 import io
+import json
+import lzma
 import pickle
 import struct
 import subprocess
@@ -21,7 +24,7 @@ from batchloom.core.kernels.rows import Csr
 from batchloom.storage import sources
 from batchloom.storage.sources.formats import FORMATS
 from tests import support
-from tests.storage.sources.parsing import parse, refusal, saved, source_of
+from tests.storage.sources.parsing import as_workbook, parse, refusal, saved, source_of, zipped
 
 X = np.random.default_rng(0).integers(1, 800, (90, 3)) / 8
 Y = np.arange(90) % 4
@@ -47,6 +50,33 @@ def as_libsvm(x, y):
     if len(x):
         dump_svmlight_file(x, y, file)
     return file.getvalue()
+
+
+def as_records(x, y):
+    return [dict(zip("abc", row, strict=True), kind=label) for row, label in zip(x.tolist(), y.tolist(), strict=True)]
+
+
+def as_json_lines(x, y):
+    return "".join(json.dumps(record) + "\n" for record in as_records(x, y))
+
+
+def as_arff(x, y):
+    header = "@relation t\n" + "".join(f"@attribute {name} numeric\n" for name in "abc") + "@attribute kind {0,1,2,3}\n"
+    return header + "@data\n" + as_text(x, y, ",").partition("\n")[2]
+
+
+def as_arrow(new, **options):
+    def encode(x, y):
+        rows, file = pa.table([*x.T, y], names=["a", "b", "c", "kind"]), io.BytesIO()
+        with new(file, rows.schema, options=pa.ipc.IpcWriteOptions(**options)) as writer:
+            writer.write_table(rows, max_chunksize=20)
+        return file.getvalue()
+
+    return encode
+
+
+def packed_csv(suffix, pack):
+    return table(f"t.csv.{suffix}", lambda x, y: pack(as_text(x, y, ",").encode()))
 
 
 def table(name, encode):
@@ -93,6 +123,9 @@ WRITERS = {
     "tsv": lambda *given: {**table("t.txt", lambda x, y: as_text(x, y, "\t"))(*given), "format": "tsv"},
     "whitespace": lambda *given: {**table("t", lambda x, y: as_text(x, y, "  "))(*given), "format": "whitespace"},
     "parquet": parquet,
+    "arrow": table("t.feather", as_arrow(pa.ipc.new_file, compression="lz4")),
+    "jsonl": table("t.jsonl", as_json_lines),
+    "arff": table("t.arff", as_arff),
     "libsvm": lambda folder, x, y: {"path": saved(folder, as_libsvm(x, y), "t.txt")},
     "npy": pair(".npy", as_npy),
     "npy by columns": pair(".npy", lambda values: as_npy(np.asfortranarray(values))),
@@ -102,7 +135,18 @@ WRITERS = {
     "zarr 2": zarr_group(2),
 }
 FROM_THE_START = {
-    "csv.gz": table("t.csv.gz", lambda x, y: gzip.compress(as_text(x, y, ",").encode())),
+    "csv.gz": packed_csv("gz", gzip.compress),
+    "csv.bz2": packed_csv("bz2", bz2.compress),
+    "csv.xz": packed_csv("xz", lzma.compress),
+    "csv.zst": packed_csv("zst", lambda text: pa.compress(text, "zstd", asbytes=True)),
+    "csv.zip": packed_csv("zip", lambda text: zipped({"t.csv": text})),
+    "npy.xz": pair(".npy.xz", lambda values: lzma.compress(as_npy(values))),
+    "arrow stream": table("t.arrow", as_arrow(pa.ipc.new_stream)),
+    "json": table("t.json", lambda x, y: json.dumps(as_records(x, y), indent=1)),
+    "jsonl.gz": table("t.jsonl.gz", lambda x, y: gzip.compress(as_json_lines(x, y).encode())),
+    "excel": table(
+        "t.xlsx", lambda x, y: as_workbook(Data=[[*"abc", "kind"], *(r.values() for r in as_records(x, y))])
+    ),
     "utf-16": table("t.csv", lambda x, y: as_text(x, y, ",").encode("utf-16")),
     "libsvm.gz": lambda folder, x, y: {"path": saved(folder, gzip.compress(as_libsvm(x, y)), "t.gz")},
     "idx.gz": pair("-idx-ubyte.gz", lambda values: gzip.compress(as_idx(values))),
@@ -110,12 +154,13 @@ FROM_THE_START = {
     "packed npz by columns": lambda folder, x, y: npz(np.savez_compressed)(folder, np.asfortranarray(x), y),
     "sparse npz": sparse_npz,
 }
+WITH_AN_END_MARK = ["parquet", "arrow", "arrow stream", "json", "excel", "npy", "npz", "idx", "packed npz"]
 ALL = WRITERS | FROM_THE_START
 every_reader = pytest.mark.parametrize("write", ALL.values(), ids=ALL)
 
 
 def test_every_format_is_checked_here():
-    assert set(FORMATS) <= set(WRITERS)
+    assert set(FORMATS) - set(ALL) == {"images"}  # which hold no table of numbers: see test_images.py
 
 
 @every_reader
@@ -164,7 +209,11 @@ def test_a_missing_value_is_placed_where_it_is_an_error(tmp_path, write):
     settings = write(tmp_path, x, Y)
     message = refusal(**settings, missing=[-9999], on_missing="error")
     assert settings["path"].name in message
-    assert any(place in message for place in ('line 52, column "b"', 'row 51, column "b"', '51, column "1"'))
+    rows = {".jsonl": "line 51", ".json": "record 51", ".arff": "line 57"}.get(
+        settings["path"].suffixes[0] if settings["path"].suffixes else ""
+    )
+    places = [f'{rows}, column "b"'] if rows else ['line 52, column "b"', 'row 51, column "b"', '51, column "1"']
+    assert any(place in message for place in places)
 
 
 @every_reader
@@ -199,7 +248,7 @@ def test_the_rows_reach_the_store(tmp_path, write):
     np.testing.assert_array_equal(published["train/0/label"], Y)
 
 
-@pytest.mark.parametrize("name", ["parquet", "npy", "npz", "idx", "csv.gz", "libsvm.gz", "idx.gz", "packed npz"])
+@pytest.mark.parametrize("name", [*WITH_AN_END_MARK, *(name for name in ALL if "." in name)])
 @pytest.mark.parametrize("kept", [0.02, 0.5, 0.999])
 def test_a_file_that_is_cut_short_is_an_error_not_fewer_rows(tmp_path, name, kept):
     settings = ALL[name](tmp_path, X, Y)
@@ -231,7 +280,8 @@ source = Source(path=sys.argv[1:], label="kind")
 inputs = sources.find_inputs(source)
 assert "pyarrow" not in sys.modules
 rows = sum(len(block) for input in inputs for part in sources.scan(input, source).parts for block in part())
-assert (rows, "pandas" in sys.modules) == (180, False)
+assert (rows, "pandas" in sys.modules) == (90 * len(inputs), False)
 """
-    paths = [WRITERS[name](tmp_path, X, Y)["path"] for name in ("csv", "parquet")]
+    names = ("csv", "parquet", "arrow", "jsonl", "json", "arff", "excel", "csv.zst", "csv.zip")
+    paths = [ALL[name](tmp_path, X, Y)["path"] for name in names]
     subprocess.run([sys.executable, "-c", script, *paths], check=True)

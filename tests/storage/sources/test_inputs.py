@@ -87,3 +87,20 @@ def test_only_what_parsing_depends_on_is_in_the_key(tmp_path):
     assert key() == key(on_missing="mean", index_base=0, n_features=9)
     assert key() != key(on_missing="error")
     assert key() != key(missing=[-1])
+
+
+@pytest.mark.parametrize("path", ["", "*", "2.csv*"])
+def test_an_unfinished_download_is_not_data(tmp_path, path):
+    endings = ["part", "crdownload", "partial", "download", "filepart", "!qB", "incomplete", "_COPYING_", "6eF2a9c1"]
+    for name in ["2.csv", *(f"2.csv.{ending}" for ending in endings), "2.csv2", "2.csv2.aria2", "2.csv.20240131"]:
+        saved(tmp_path, "a,b\n1,2\n", name)
+    assert found(tmp_path, path) == ["2.csv", "2.csv.20240131"]
+
+
+def test_a_search_takes_json_files_only_on_request(tmp_path):
+    saved(tmp_path, '[{"a": 1}]', "a.json")
+    with pytest.raises(InputError, match=r'source\.format = "json"'):
+        found(tmp_path, "")
+    assert [input.format for input in sources.find_inputs(Source(path=str(tmp_path), format="json"))] == ["json"]
+    saved(tmp_path, '{"a": 1}', "b.jsonl")
+    assert (found(tmp_path, ""), found(tmp_path, "*.json")) == (["b.jsonl"], ["a.json"])

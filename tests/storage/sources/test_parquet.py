@@ -1,4 +1,7 @@
 import datetime
+import gzip
+import itertools
+import uuid
 from decimal import Decimal
 from unittest import mock
 
@@ -8,9 +11,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from batchloom.core.tables import matrix
 from batchloom.storage import sources
 from batchloom.storage.sources import parquet
-from tests.storage.sources.parsing import parse, refusal, source_of, texts
+from tests.storage.sources.parsing import parse, refusal, saved, source_of, texts
 
 
 def written(folder, **columns):
@@ -123,3 +127,60 @@ def test_a_very_wide_table_is_read_in_strips_to_the_same_rows(tmp_path, block_by
     assert 'row 41, column "f2000": a value is missing' in refusal(
         tmp_path / "t.parquet", block_bytes=block_bytes, label="kind", on_missing="error"
     )
+
+
+def test_columns_of_one_name_are_told_apart(tmp_path):
+    columns = [[1, 2], ["x", "y"], [3, 4], ["u", "v"], [5, 6]]
+    pq.write_table(pa.table(columns, names=["a", "k", "a", "k", "b"]), tmp_path / "t.parquet")
+    parsed = parse(tmp_path / "t.parquet", label="k.1", ignore=["k", "a"])
+    assert (parsed.layout.numbers, parsed.x.tolist(), parsed.labels) == (("a.1", "b"), [[3, 5], [4, 6]], ["u", "v"])
+
+
+def test_a_uuid_is_a_series_as_it_is_written(tmp_path):
+    ids = [uuid.UUID(int=2**127 + 255), None, uuid.UUID(int=7)]
+    path = written(tmp_path, v=[1, 2, 3], id=pa.array([each and each.bytes for each in ids], pa.uuid()))
+    assert parse(path, series="id", block_bytes=20).series == [each and str(each) for each in ids]
+
+
+@pytest.mark.parametrize("other", [[[1], [2, 3, 4, 5, 6]], [[1, 2], [3, 4], [5, 6]], [[1, 2, 3, 4, 5, 6]]])
+@pytest.mark.parametrize("block_bytes", [1, 10_000])
+def test_nested_lists_of_another_shape_are_a_bad_row_whatever_their_total(tmp_path, other, block_bytes):
+    usual = [[1, 2, 3], [4, 5, 6]]
+    path = written(tmp_path, image=[usual, other, usual])
+    assert 'row 2, column "image": the nested lists do not have the shape (2, 3)' in refusal(path)
+    parsed = parse(path, block_bytes, on_bad_row="skip")
+    assert ([row for row, *_ in parsed.skipped], parsed.x[[0, 2]].tolist()) == ([1], [usual, usual])
+
+
+def test_ragged_lists_are_refused_in_new_rows_too():
+    _, bad = matrix.list_rows(pa.array([[[1, 2], [3, 4]], [[1], [2, 3, 4]], None]), 4)
+    assert bad.tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("permutation", list(itertools.permutations(range(3))))
+def test_a_tensor_is_read_in_the_order_that_its_permutation_gives(tmp_path, permutation):
+    stored = np.arange(48).reshape(2, 2, 3, 4)
+    kind = pa.fixed_shape_tensor(pa.int64(), (2, 3, 4), permutation=permutation)
+    column = pa.ExtensionArray.from_storage(kind, pa.array(stored.reshape(2, -1).tolist(), kind.storage_type))
+    meant = [example.transpose(permutation) for example in stored]
+    np.testing.assert_array_equal(parse(written(tmp_path, image=column)).x, meant)
+
+
+def test_null_lists_of_a_fixed_size_are_missing_values(tmp_path):
+    rows = pa.table({"v": [1], "emb": pa.nulls(1, pa.list_(pa.float32(), 2))})
+    pq.write_table(rows, tmp_path / "t.parquet")
+    np.testing.assert_array_equal(parse(tmp_path / "t.parquet").x, [[1, np.nan, np.nan]])
+
+
+@pytest.mark.parametrize("short_rows", [0, 1000])
+@pytest.mark.parametrize("stored", [lambda column: column, pa.Array.dictionary_encode])
+def test_long_text_counts_towards_a_block(tmp_path, short_rows, stored):
+    labels = ["x"] * short_rows + ["a" * 1000, "b" * 1000] * 10_000
+    parsed = parse(written(tmp_path, v=np.arange(len(labels)), kind=stored(pa.array(labels))), 1 << 20, label="kind")
+    assert parsed.labels == labels
+    assert max(sum(map(len, texts(block.label))) for block in parsed.blocks) < 1.2 * (1 << 20)
+
+
+def test_a_packed_file_is_not_called_damaged(tmp_path):
+    path = saved(tmp_path, gzip.compress(written(tmp_path, a=[1]).read_bytes()), "t.parquet.gz")
+    assert "Unpack it first" in refusal(path)

@@ -1,0 +1,118 @@
+"""Weka's ARFF files, with dense or sparse rows."""
+
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from batchloom.core.errors import InputError
+from batchloom.core.kernels.indexing import Mask, Values
+from batchloom.core.settings import Source
+from batchloom.core.tables import arrow
+from batchloom.core.tables.arrow import ArrowArray, ArrowTable
+from batchloom.core.tables.bad_rows import Faults
+from batchloom.core.tables.blocks import Block
+from batchloom.core.tables.roles import distinct_names
+from batchloom.core.wording import counted
+from batchloom.storage.sources.reader import Input, Part
+from batchloom.storage.sources.tables import Converter
+from batchloom.storage.sources.text.pieces import Piece, TextFile, count_lines
+
+_HEAD_BYTES = 1 << 20
+_QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
+_ATTRIBUTE = re.compile(rf"(?im)^\s*@attribute\s+({_QUOTED}|[^\s{{]+)\s*(?:\{{\s*({_QUOTED}|[^,}}]*)|(\w*))")
+_DATA = re.compile(rb"(?i)(?:\A|[\r\n])[ \t]*@data[^\r\n]*(?:\r\n?|\n|\Z)")
+
+
+def head(input: Input, source: Source, cells: int) -> ArrowTable:
+    rows = _Rows.of(input, source)
+    text, _ = rows.body.head(_HEAD_BYTES, 100)
+    lines = [line for line in text.splitlines() if line.strip()[:1] not in b"%"][: max(100, cells // len(rows.names))]
+    return rows.table(Piece(rows.body.decode(b"\n".join(lines), rows.body.line), rows.body.line))[0]
+
+
+def parts(input: Input, source: Source, convert: Converter, block_bytes: int) -> list[Part]:
+    rows = _Rows.of(input, source)
+    text, _ = rows.body.head(_HEAD_BYTES, 100)
+    growth = max(1, 8 * len(rows.names) * count_lines(text) / max(1, len(text)))
+    return rows.body.parts(replace(rows, convert=convert), int(block_bytes / growth) or 1)
+
+
+@dataclass(frozen=True)
+class _Rows:
+    body: TextFile
+    names: list[str]
+    defaults: list[str]
+    """What a sparse row means by leaving a column out: 0, or the first value that is declared."""
+    convert: Converter | None = None
+
+    @classmethod
+    def of(cls, input: Input, source: Source) -> "_Rows":
+        file = TextFile.detect(input.location, source.encoding)
+        text, _ = file.head(8 * _HEAD_BYTES, 1)
+        data = _DATA.search(text)
+        header = file.decode(text[: data.end()], 1).decode().replace("\r", "\n") if data else ""
+        if not data or not (attributes := _ATTRIBUTE.findall(header)):
+            raise InputError(f"{input.name} has no @attribute lines with @data below them.\nCheck that it is ARFF.")
+        if any(kind.lower() == "relational" for _, _, kind in attributes):
+            raise InputError(f"{input.name} has a relational attribute.\nSave it with one value for each attribute.")
+        names = _unquoted(arrow.strings([name for name, _, _ in attributes])).to_pylist()
+        body = replace(file, start=file.start + data.end(), line=1 + count_lines(text[: data.end()]))
+        return cls(body, distinct_names([name or "?" for name in names]), [first or "0" for _, first, _ in attributes])
+
+    def __call__(self, piece: Piece) -> Block:
+        assert self.convert is not None
+        return self.convert(*self.table(piece))
+
+    def table(self, piece: Piece) -> tuple[ArrowTable, Faults]:
+        text = re.sub(rb"\r\n?", b"\n", piece.text)
+        lines = pc.split_pattern(arrow.slices(text, np.array([0, len(text)])), "\n").flatten()
+        lines = pc.utf8_trim_whitespace(pc.replace_substring_regex(lines, r"^\s*%.*|\s%[^'\",]*$", ""))
+        filled = np.flatnonzero(arrow.to_numpy(pc.binary_length(lines)))
+        faults = Faults(self.body.name, "line", lambda: piece.line + filled)
+        lines, width = lines.take(arrow.from_numpy(filled)), len(self.names)
+        is_sparse = arrow.is_true(pc.match_substring_regex(lines, r"^\{.*\}$"))
+        if is_sparse.any():
+            lines = pc.replace_substring_regex(lines, r"^\{(.*)\}$", r"\1")
+        if b"'" in text or b'"' in text:
+            marked = pc.replace_substring_regex(lines, rf"(\s*(?:\d+\s+)?(?:{_QUOTED})\s*|[^,]*)(?:,|$)", "\\1\x1f")
+            rows = pc.split_pattern(pc.replace_substring_regex(marked, "\x1f$", ""), "\x1f")
+        else:
+            rows = pc.split_pattern(lines, ",")
+        offsets = arrow.to_numpy(rows.offsets)
+        fields, row_of = pc.utf8_trim_whitespace(rows.flatten()), np.repeat(np.arange(len(rows)), np.diff(offsets))
+        column_of = np.arange(len(fields)) - offsets[row_of]
+        if is_sparse.any():
+            fields, column_of = _sparse_entries(fields, column_of, is_sparse[row_of], width)
+        for row in np.flatnonzero((np.diff(offsets) != width) & ~is_sparse).tolist():
+            cause = f"the row has {counted(int(offsets[row + 1] - offsets[row]), 'value')}, and the file has {width:,}"
+            faults.add(row, None, f"{cause} attributes", "Fix the row")
+        for row in np.unique(row_of[column_of >= width]).tolist():
+            faults.add(row, None, f"an entry is not an index below {width:,} and a value", "Fix the row")
+
+        values = _unquoted(pa.concat_arrays([arrow.strings([each.strip() for each in self.defaults]), fields]))
+        places = np.repeat(np.arange(width)[:, None], len(rows), axis=1)
+        placed = np.flatnonzero((column_of >= 0) & (column_of < width))
+        places[column_of[placed], row_of[placed]] = width + placed
+        return pa.table([values.take(arrow.from_numpy(own)) for own in places], names=self.names), faults
+
+
+def _sparse_entries(fields: ArrowArray, column_of: Values, among: Mask, width: int) -> tuple[ArrowArray, Values]:
+    """The values and the columns of entries such as `3 red`. An entry of another form gets the column `width`."""
+    entries = pc.extract_regex(fields, r"^(?P<index>\d{1,9})\s+(?P<value>.+)")
+    indices, values = entries.flatten()
+    columns = np.where(arrow.is_null(entries), width, arrow.to_numpy(indices.cast(pa.int64())))
+    columns[arrow.to_numpy(pc.binary_length(fields)) == 0] = -1  # the row {}
+    return pc.if_else(arrow.from_numpy(among), values, fields), np.where(among, columns, column_of)
+
+
+def _unquoted(values: ArrowArray) -> ArrowArray:
+    values = arrow.with_nulls(values, arrow.is_true(pc.is_in(values, value_set=arrow.strings(["?"]))))
+    is_quoted = pc.match_substring_regex(values, r"""^(?:'.*'|".*")$""")
+    if not is_quoted.true_count:
+        return values
+    return pc.if_else(
+        is_quoted, pc.replace_substring_regex(pc.utf8_slice_codeunits(values, 1, -1), r"\\(.)", r"\1"), values
+    )

@@ -1,0 +1,100 @@
+"""Arrow's own format, as a file (which Feather is) or as a stream (which Hugging Face Datasets saves)."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from batchloom.core.kernels.indexing import cut_by_weight, offsets_of, ranges, steps
+from batchloom.core.settings import Source
+from batchloom.core.tables import arrow
+from batchloom.core.tables.arrow import ArrowTable
+from batchloom.core.tables.bad_rows import Faults
+from batchloom.core.tables.blocks import Block
+from batchloom.core.tables.roles import distinct_names
+from batchloom.core.urls import is_url
+from batchloom.storage.sources.batched.streams import as_damage, first_rows, in_blocks
+from batchloom.storage.sources.files import damaged, open_raw, refuse_packed
+from batchloom.storage.sources.reader import Input, Part
+from batchloom.storage.sources.tables import Converter
+
+_HEAD_ROWS = 256
+_STEP_ROWS = 1 << 16  # one batch may be the whole file
+_END_OF_STREAM = bytes(4)
+
+
+def head(input: Input, source: Source, cells: int) -> ArrowTable | None:
+    refuse_packed(input.location)
+    with as_damage(input.location):
+        return first_rows(partial(_tables, input, None, _HEAD_ROWS), cells)
+
+
+def parts(input: Input, source: Source, convert: Converter, block_bytes: int) -> list[Part]:
+    with _open(input, fields=[0]) as reader:
+        if not isinstance(reader, pa.RecordBatchFileReader):
+            return [partial(_read, input, None, 0, convert, block_bytes)]
+        starts = offsets_of([len(batch) for batch in _batches(reader)])
+    bounds = cut_by_weight(starts, max(1, int(starts[-1]) * block_bytes // input.files[0].size))
+    return [partial(_read, input, range(*own), int(starts[own[0]]), convert, block_bytes) for own in ranges(bounds)]
+
+
+def count_rows(input: Input, source: Source) -> tuple[float, bool]:
+    with _open(input, fields=[0]) as reader:
+        return sum(map(len, _batches(reader))), False
+
+
+def _read(input: Input, numbers: range | None, row: int, convert: Converter, block_bytes: int) -> Iterator[Block]:
+    wanted = convert.wanted
+    tables = _tables(input, numbers, _STEP_ROWS)
+    selected = (table.select([name for name in table.column_names if name in wanted]) for table in tables)
+    with as_damage(input.location):
+        for table in in_blocks(selected, block_bytes):
+            yield convert(table, Faults.of_rows(input.name, row, len(table)))
+            row += len(table)
+
+
+def _tables(input: Input, numbers: range | None, rows: int) -> Iterator[ArrowTable]:
+    with _open(input) as reader:
+        names, classes = distinct_names(reader.schema.names), _class_columns(reader.schema)
+        for batch in _batches(reader, numbers):
+            batch.validate()
+            for start, stop in steps(len(batch), rows):
+                table = pa.Table.from_batches([batch.slice(start, stop - start)]).rename_columns(names)
+                table.validate(full=True)  # the format has no checksums, and Arrow would follow a wrong offset
+                for position in classes:
+                    codes = arrow.whole(table.column(position))
+                    known = arrow.with_nulls(codes, arrow.to_numpy(codes) < 0)
+                    table = table.set_column(position, pa.field(names[position], codes.type), known)
+                yield table
+
+
+def _class_columns(schema: Any) -> list[int]:
+    """Those in which Hugging Face writes -1 for no label."""
+    try:
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        classes = {name for name, kind in features.items() if "_type" in kind and kind["_type"] == "ClassLabel"}
+    except (KeyError, TypeError, ValueError, AttributeError):
+        return []
+    return [position for position, each in enumerate(schema) if each.name in classes and pa.types.is_integer(each.type)]
+
+
+def _batches(reader: Any, numbers: range | None = None) -> Iterator[Any]:
+    is_file = isinstance(reader, pa.RecordBatchFileReader)
+    return map(reader.get_batch, numbers or range(reader.num_record_batches)) if is_file else iter(reader)
+
+
+@contextmanager
+def _open(input: Input, fields: list[int] | None = None) -> Iterator[Any]:
+    options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields)
+    with open_raw(input.location) as raw, as_damage(input.location):
+        is_file = raw.read(6) == b"ARROW1"
+        raw.seek(max(0, input.files[0].size - len(_END_OF_STREAM)))
+        if not is_file and raw.read() != _END_OF_STREAM:
+            raise damaged(input.name, "it does not end as an Arrow stream does")
+        raw.seek(0)
+        # Mapped, a large batch is in memory only as far as it is being read.
+        file = raw if is_url(input.location) else pa.memory_map(input.location)
+        yield (pa.ipc.open_file if is_file else pa.ipc.open_stream)(file, options=options)

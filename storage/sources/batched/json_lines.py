@@ -1,0 +1,86 @@
+"""JSON records, one a line or in an array. The columns are the keys that the start of the file has."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from batchloom.core.errors import InputError
+from batchloom.core.settings import Source
+from batchloom.core.tables import matrix
+from batchloom.core.tables.arrow import ArrowTable, ArrowType
+from batchloom.core.tables.bad_rows import Faults
+from batchloom.core.tables.blocks import Block
+from batchloom.core.wording import quoted
+from batchloom.storage.sources.batched.json_records import JsonFile
+from batchloom.storage.sources.batched.json_tables import to_table
+from batchloom.storage.sources.files import unpacked_size
+from batchloom.storage.sources.reader import Input, Part
+from batchloom.storage.sources.tables import Converter
+from batchloom.storage.sources.text.pieces import Piece
+
+_HEAD_BYTES = 4 << 20
+_PROBE_BYTES = 64 << 10
+_MOST_CELLS_A_BYTE = 16  # a key with its value takes 6 bytes or more, so 99% of such a table is missing
+
+
+def head(input: Input, source: Source, cells: int) -> ArrowTable:
+    file = JsonFile.detect(input.location, source.encoding)
+    probe, faults = to_table(file.head(_PROBE_BYTES), file)
+    if not probe.num_columns:
+        faults.settle(source.on_bad_row)
+    if probe.num_rows * probe.num_columns > _MOST_CELLS_A_BYTE * _PROBE_BYTES:
+        raise InputError(
+            f"{input.name} has {probe.num_columns:,} different keys in its first {probe.num_rows:,} records, and each "
+            "would be a column.\nWrite keys that are data as a list, or save sparse rows as LibSVM."
+        )
+    table, faults = to_table(file.head(_HEAD_BYTES), file)
+    is_nested = any("." in each.name or matrix.is_list(each.type) for each in table.schema)
+    if input.format == "json" and len(table) == 1 and is_nested and not file.is_array:
+        raise InputError(
+            f"{input.name} is one JSON object, not a list of records.\n"
+            'Save it as [{...}, {...}] (in pandas, orient="records"). For a single record, set source.format = "jsonl".'
+        )
+    return table
+
+
+def parts(input: Input, source: Source, convert: Converter, block_bytes: int) -> list[Part]:
+    file = JsonFile.detect(input.location, source.encoding)
+    first = file.head(_HEAD_BYTES)
+    table, _ = to_table(first, file)
+    wanted = convert.wanted
+    kinds = {each.name: each.type for each in table.schema if each.name in wanted}
+    growth = max(1, table.nbytes / len(first.text))
+    return file.parts(_Parser(file, kinds, set(table.column_names), convert), int(block_bytes / growth) or 1)
+
+
+def count_rows(input: Input, source: Source) -> tuple[float, bool]:
+    text = JsonFile.detect(input.location, source.encoding).head(_HEAD_BYTES).text
+    return len(text.splitlines()) * unpacked_size(input.files[0]) / max(1, len(text)), True
+
+
+@dataclass(frozen=True)
+class _Parser:
+    file: JsonFile
+    kinds: dict[str, ArrowType]
+    """Of the columns that are read."""
+    known: set[str]
+    convert: Converter
+
+    def __call__(self, piece: Piece) -> Block:
+        table, faults = to_table(piece, self.file, self.kinds)
+        if self.convert.source.features is None:
+            self._warn_of_new_keys(table, faults)
+        present = set(table.column_names)
+        columns = {
+            name: table[name] if name in present and table[name].null_count < len(table) else pa.nulls(len(table), kind)
+            for name, kind in self.kinds.items()
+        }
+        return self.convert(pa.table(columns), faults)
+
+    def _warn_of_new_keys(self, table: ArrowTable, faults: Faults) -> None:
+        new = (name for name in table.column_names if name not in self.known and table[name].null_count < len(table))
+        if (name := next(new, None)) is not None:
+            faults.warn(
+                f"the key {quoted(name)} is not read, since the first {_HEAD_BYTES >> 20} MiB do not have it. "
+                "Add it to the first record, or list the columns in source.features."
+            )

@@ -1,0 +1,133 @@
+"""Lines of JSON as a table, with nested keys as `a.b`."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from batchloom.core.tables import arrow, matrix
+from batchloom.core.tables.arrow import ArrowArray, ArrowTable, ArrowType
+from batchloom.core.tables.bad_rows import Faults, shown
+from batchloom.core.tables.roles import distinct_names
+from batchloom.storage.sources.batched.json_records import JsonFile
+from batchloom.storage.sources.text.pieces import Piece
+
+_NOT_CONVERTIBLE = (pa.ArrowException, OverflowError, UnicodeError)
+
+
+def to_table(piece: Piece, file: JsonFile, kinds: Mapping[str, ArrowType] = {}) -> tuple[ArrowTable, Faults]:
+    """`kinds` has the types that earlier rows gave. A column of lists stays one, and no other column becomes one."""
+    lines = list(map(bytes.strip, piece.text.splitlines()))
+    filled = np.flatnonzero(np.fromiter(map(len, lines), np.int64, len(lines)))
+    faults = Faults(file.text.name, file.unit, lambda: piece.line + filled)
+    with suppress(pa.ArrowInvalid):
+        table = _regular(piece.text)
+        if len(table) == len(filled) and all(_is_sound(table[name], kinds.get(name)) for name in table.column_names):
+            return table, faults
+    return _irregular(list(filter(None, lines)), kinds, faults), faults
+
+
+def _regular(text: bytes) -> ArrowTable:
+    """The quick way, which fails on a bad line and on a column of mixed types."""
+
+    def read(schema: Any) -> ArrowTable:
+        options = pa.json.ReadOptions(use_threads=False, block_size=len(text) + 1)
+        return pa.json.read_json(pa.BufferReader(text), options, pa.json.ParseOptions(explicit_schema=schema))
+
+    table = read(None)
+    # Arrow turns text into times where all of a block allows it, which would change a label's spelling.
+    if (written := pa.schema(map(_with_times_as_text, table.schema))) != table.schema:
+        table = read(written)
+    while any(map(pa.types.is_struct, table.schema.types)):
+        table = table.flatten()
+    return table.rename_columns(distinct_names(table.column_names))
+
+
+def _with_times_as_text(field: Any) -> Any:
+    if pa.types.is_struct(field.type):
+        return field.with_type(pa.struct(map(_with_times_as_text, field.type)))
+    if pa.types.is_list(field.type):
+        return field.with_type(pa.list_(_with_times_as_text(field.type.value_field)))
+    return field.with_type(pa.string()) if pa.types.is_timestamp(field.type) else field
+
+
+def _is_sound(column: ArrowArray, kind: ArrowType | None) -> bool:
+    # Past int64, Arrow reads whole numbers as floats, in which ids would merge.
+    if pa.types.is_floating(column.type) and 2**63 <= (pc.max(pc.abs(column)).as_py() or 0) < 2**128:
+        return False
+    return kind is None or _fits(column.type, kind)
+
+
+def _fits(found: ArrowType, kind: ArrowType) -> bool:
+    if matrix.is_list(found) and matrix.is_list(kind):
+        is_alike = matrix.holds_numbers(found) or not arrow.is_number_or_flag(matrix.item_type(kind))
+        return is_alike and _fits(found.value_type, kind.value_type)
+    return pa.types.is_null(found) or not (pa.types.is_nested(found) or matrix.is_list(kind))
+
+
+def _irregular(lines: list[bytes], kinds: Mapping[str, ArrowType], faults: Faults) -> ArrowTable:
+    columns: dict[str, list[Any]] = {}
+    for row, line in enumerate(lines):
+        try:
+            if not isinstance(record := json.loads(line.decode()), dict):
+                raise ValueError("it does not start with {")
+            for name, value in _leaves(record):
+                (columns.get(name) or columns.setdefault(name, [None] * len(lines)))[row] = value
+        except (ValueError, RecursionError) as error:
+            cause = f"{shown(line.decode())} is not a JSON record: {getattr(error, 'msg', error)}"
+            faults.add(row, None, cause, f"Fix the {faults.unit}")
+    # A null where other rows have an object is no column of its own.
+    objects = {name[:end] for name in columns for end, letter in enumerate(name) if letter == "."}
+    kept = [name for name, values in columns.items() if name not in objects or values.count(None) < len(values)]
+    names = distinct_names([name.encode(errors="replace").decode() for name in kept])
+    arrays = [_column(name, columns[key], kinds.get(name), faults) for name, key in zip(names, kept, strict=True)]
+    return pa.table(arrays, names=names) if names else pa.table({"": pa.nulls(len(lines))}).select([])
+
+
+def _leaves(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in record.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _column(name: str, values: list[Any], kind: ArrowType | None, faults: Faults) -> ArrowArray:
+    """Mixed values become text, which is then read as that of a CSV file is."""
+    with suppress(*_NOT_CONVERTIBLE):
+        if _is_sound(column := pa.array(values), kind):
+            return column
+    first = next((value for value in values if value is not None), None)
+    if kind is None and isinstance(first, list):
+        with suppress(*_NOT_CONVERTIBLE):
+            return _column(name, values, pa.array([first]).type, Faults.of_rows(faults.file, 0, len(values)))
+    if kind is None or not matrix.is_list(kind):
+        return pa.array(list(map(_as_text, values)), pa.string())
+    for row, value in enumerate(values):
+        try:
+            if not isinstance(value, list | None):
+                raise pa.ArrowTypeError
+            pa.scalar(value, _widened(kind))
+        except _NOT_CONVERTIBLE:
+            faults.add(row, name, f"{shown(json.dumps(value))} is not a list like the first", "Fix the value")
+            values[row] = None
+    return pa.array(values, _widened(kind))
+
+
+def _widened(kind: ArrowType) -> ArrowType:
+    if matrix.is_list(kind):
+        return pa.list_(_widened(kind.value_type))
+    return pa.float64() if pa.types.is_integer(kind) else pa.string() if pa.types.is_null(kind) else kind
+
+
+def _as_text(value: Any) -> str | bytes | None:
+    if isinstance(value, str):
+        return value.encode(errors="replace")
+    return (
+        None if value is None else json.dumps(int(value) if isinstance(value, float) and value.is_integer() else value)
+    )

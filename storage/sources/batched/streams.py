@@ -1,0 +1,73 @@
+"""Streams of Arrow tables, as a library reads them from a binary file."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from batchloom.core.kernels.indexing import Values, offsets_of
+from batchloom.core.tables import arrow, matrix
+from batchloom.core.tables.arrow import ArrowArray, ArrowTable
+from batchloom.core.urls import without_secrets
+from batchloom.storage.sources.packing import damaged, is_about_content
+
+_MOST_SAMPLE_BYTES = 32 << 20
+
+
+def first_rows(stream: Callable[[], Iterator[ArrowTable]], cells: int) -> ArrowTable | None:
+    """About so many cells, or None without rows. A column of lists shows their length, if any row of the file does."""
+    taken: list[ArrowTable] = []
+    size = 0
+    for table in filter(len, stream()):
+        taken.append(table)
+        cells, size = cells - table.num_rows * table.num_columns, size + table.nbytes
+        if cells <= 0 or size > _MOST_SAMPLE_BYTES:
+            break
+    if not taken:
+        return None
+    head = pa.concat_tables(taken)
+    for position, field in enumerate(head.schema):
+        if matrix.is_list(field.type) and head.column(position).null_count == len(head):
+            later = (table.column(position).drop_null() for table in stream())
+            if (lists := next(filter(len, later), None)) is not None:
+                head = head.set_column(position, field, lists.take(arrow.from_numpy(np.zeros(len(head), np.int64))))
+    return head
+
+
+def in_blocks(tables: Iterable[ArrowTable], block_bytes: int) -> Iterator[ArrowTable]:
+    """The same rows, joined and cut so that each table holds about `block_bytes` once it is decoded."""
+    held: list[ArrowTable] = []
+    room = block_bytes
+    for table in tables:
+        ends = offsets_of(sum(map(_decoded_bytes, table.columns), np.ones(len(table), np.int64)))
+        start = 0
+        while (stop := int(np.searchsorted(ends, ends[start] + room))) < len(ends):
+            yield pa.concat_tables([*held, table.slice(start, stop - start)])
+            held, room, start = [], block_bytes, stop
+        if start < len(table):
+            held.append(table.slice(start))
+            room -= int(ends[-1] - ends[start])
+    if held:
+        yield pa.concat_tables(held)
+
+
+def _decoded_bytes(column: ArrowArray) -> Values | int:
+    """Of each row. A dictionary stores a long text once, however many rows have it."""
+    if pa.types.is_dictionary(column.type) and matrix.is_text(column.type) and len(column):
+        lengths = [pc.binary_length(arrow.whole(chunk.dictionary)).take(chunk.indices) for chunk in column.chunks]
+        joined = pa.concat_arrays(lengths)
+        return 8 + np.where(arrow.is_null(joined), 0, arrow.to_numpy(joined))
+    return max(4 if column.type == pa.float32() else 8, int(column.nbytes) // max(1, len(column)))
+
+
+@contextmanager
+def as_damage(location: str) -> Iterator[None]:
+    """What Arrow raises for bad content becomes an error that names the file."""
+    try:
+        yield
+    except (pa.ArrowException, KeyError, UnicodeDecodeError, OSError) as error:
+        if isinstance(error, MemoryError) or (isinstance(error, OSError) and not is_about_content(error)):
+            raise
+        raise damaged(without_secrets(location), error) from None

@@ -1,0 +1,95 @@
+"""Excel and OpenDocument workbooks. A sheet is laid out as freely as a text table, so it is read as one."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from batchloom.core.errors import InputError
+from batchloom.core.settings import Source
+from batchloom.core.tables.arrow import ArrowTable
+from batchloom.core.tables.blocks import Block
+from batchloom.core.wording import listed, quoted
+from batchloom.storage.sources.batched.sheets import chosen_sheet
+from batchloom.storage.sources.files import Converted
+from batchloom.storage.sources.reader import SAMPLE_CELLS, Input, Scan
+from batchloom.storage.sources.text import delimited
+
+_MAY_BE_THOUSANDS = re.compile(r"-?\d{1,3}\.\d{3}")
+
+
+def peek(input: Input, source: Source) -> None:
+    with _as_text(input, source) as (text, _):
+        delimited.peek(text, source)
+
+
+def scan(input: Input, source: Source, block_bytes: int) -> Scan:
+    with _as_text(input, source) as (text, _):
+        first = delimited.scan(text, source, block_bytes)
+    part = partial(_read, input, source.model_copy(update={"path": ()}), block_bytes)
+    return Scan(first.layout, [part] if first.parts else [])
+
+
+def sample(input: Input, source: Source, cells: int = SAMPLE_CELLS) -> ArrowTable | None:
+    with _as_text(input, source) as (text, _):
+        return delimited.sample(text, source, cells)
+
+
+def count_rows(input: Input, source: Source) -> tuple[float, bool]:
+    sheet, _ = chosen_sheet(input, source.sheet)
+    return sheet.height if sheet else 0, True
+
+
+def _read(input: Input, source: Source, block_bytes: int) -> Iterator[Block]:
+    with _as_text(input, source) as (text, doubts):
+        for part in delimited.scan(text, source, block_bytes).parts:
+            yield from (replace(block, warnings=(*block.warnings, *doubts)) for block in part())
+
+
+@contextmanager
+def _as_text(input: Input, source: Source) -> Iterator[tuple[Input, list[str]]]:
+    """The sheet with a line for each of its rows, so that messages give the sheet's own numbers; and any warning."""
+    sheet, rivals = chosen_sheet(input, source.sheet)
+    text = io.StringIO()
+    if sheet:
+        rows = ([_spelled(cell, source.decimal or ".") for cell in row] for row in _rows(sheet))
+        csv.writer(text, delimiter="\t", lineterminator="\n").writerows(rows)
+    doubt = f"the sheet {quoted(sheet.name)} is read, not {listed(list(map(quoted, rivals)))}" if rivals else ""
+    converted = replace(input, location=Converted.of(input.location, text.getvalue().encode()), format="tsv")
+    del sheet, text
+    try:
+        yield converted, [f"{doubt}. Choose one with source.sheet."] if doubt else []
+    except InputError as error:
+        if doubt:
+            error.args = (f"{error} Or set source.sheet: {doubt}.",)
+        raise
+
+
+def _rows(sheet: Any) -> Iterator[list[Any]]:
+    """A cell that is merged with those below it stands for each of them."""
+    merged: dict[int, list[tuple[int, int]]] = {}
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        merged.setdefault(top, []).append((left - sheet.start[1], bottom))
+    spanning: list[tuple[int, int, Any]] = []
+    for number, row in enumerate(sheet.iter_rows()):
+        spanning = [span for span in spanning if span[1] >= number]
+        spanning += [(column, end, row[column]) for column, end in merged.get(number, ()) if 0 <= column < len(row)]
+        for column, _, value in spanning:
+            row[column] = value
+        yield row
+
+
+def _spelled(cell: Any, decimal: str) -> str:
+    """Dates and times come out in ISO 8601. The library gives an error cell as an empty one."""
+    if isinstance(cell, timedelta):
+        cell = cell.total_seconds()
+    if not isinstance(cell, float):
+        return " ".join(str(cell).splitlines())
+    text = repr(cell).removesuffix(".0")
+    # Beside text cells with a decimal comma, 1.234 would be taken for 1234.
+    return (f"{text}0" if _MAY_BE_THOUSANDS.fullmatch(text) else text).replace(".", decimal)

@@ -1,0 +1,136 @@
+"""Folders of images. Each input is a group of them, with the columns `file` and `folder`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from batchloom.core.cancellation import stop_if_cancelled
+from batchloom.core.errors import InputError
+from batchloom.core.kernels.indexing import Values, steps
+from batchloom.core.limits import MAX_EXAMPLE_BYTES
+from batchloom.core.settings import Source
+from batchloom.core.tables import arrow
+from batchloom.core.tables.bad_rows import Faults
+from batchloom.core.tables.blocks import Block
+from batchloom.core.urls import without_secrets
+from batchloom.core.wording import byte_size, quoted
+from batchloom.storage.sources.image_files import UnreadableError, opened, upright_size
+from batchloom.storage.sources.reader import Input, Scan
+from batchloom.storage.sources.tables import Converter
+
+_CHANNELS = {"RGB": (3,), "RGBA": (4,), "L": (), "F": ()}
+_SAMPLED_GROUPS = 200
+
+
+def peek(input: Input, source: Source) -> None:
+    scan(input, source, 1)
+
+
+def scan(input: Input, source: Source, block_bytes: int) -> Scan:
+    columns = _columns(input, 0, 1)
+    convert = Converter.of(columns.append_column("image", pa.nulls(1)), input, source, spare=columns.column_names)
+    if convert.layout.columns != ("image",) or "image" in (
+        convert.layout.label,
+        convert.layout.series,
+        *convert.layout.carried,
+    ):
+        raise InputError(
+            'An image has only "file" and "folder" to name in [source].\nCheck its label, series and carry.'
+        )
+    convert = replace(convert, layout=replace(convert.layout, columns=(), numbers=()))
+    mode = source.mode or "RGB"
+    like = np.broadcast_to(
+        np.zeros((), np.float32 if mode == "F" else np.uint8), (*input.settings["size"], *_CHANNELS[mode])
+    )
+    if like.nbytes > MAX_EXAMPLE_BYTES:
+        raise InputError(
+            f"An image of {input.name} would take {byte_size(like.nbytes)}, and the limit is {MAX_EXAMPLE_BYTES >> 20} "
+            "MiB.\nSet source.resize to a smaller [height, width]."
+        )
+    rows = max(1, block_bytes // like.nbytes)
+    return Scan(convert.layout, [partial(_read, input, convert, like.shape, like.dtype, rows)], Block(like[None]))
+
+
+def sample(input: Input, source: Source, cells: int = 0) -> None:
+    return None
+
+
+def count_rows(input: Input, source: Source) -> tuple[float, bool]:
+    return len(input.files), False
+
+
+def suggested(inputs: Sequence[Input], source: Source) -> dict[str, Any]:
+    """For `init`: the settings that a sample of the images calls for."""
+    sizes, modes = set(), set()
+    for input in inputs[:: -(-len(inputs) // _SAMPLED_GROUPS)]:
+        for file in input.files[:: 1 + len(inputs) // 10]:
+            try:
+                with opened(file.location) as image:
+                    sizes.add(upright_size(image))
+                    modes.add(image.mode)
+            except UnreadableError:
+                continue
+    folders = {folder for input in inputs for folder in input.settings["folders"]}
+    settings: dict[str, Any] = {"label": "folder"} if len(folders) > 1 else {}
+    if len(sizes) > 1 and source.resize is None:
+        settings["resize"] = [min(224, int(side)) for side in np.median(list(sizes), axis=0)]
+    if modes and source.mode is None and all(mode[0] in "1LIF" for mode in modes):
+        settings["mode"] = "L" if modes <= {"1", "L", "LA"} else "F"
+    return settings
+
+
+def _read(input: Input, convert: Converter, shape: tuple[int, ...], dtype: Any, rows: int) -> Iterator[Block]:
+    for start, stop in steps(len(input.files), rows):
+        x = np.zeros((stop - start, *shape), dtype)
+        faults = _ImageFaults([without_secrets(file.location) for file in input.files[start:stop]])
+        for row, file in enumerate(input.files[start:stop]):
+            stop_if_cancelled()
+            try:
+                x[row] = _pixels(file.location, convert.source, shape[0], shape[1])
+            except UnreadableError as error:
+                faults.add(row, None, *error.args)
+        block = convert(_columns(input, start, stop), faults)
+        names = input.settings["names"][start:stop]
+        skipped = tuple(replace(row, reason=f"{names[row.position]}: {row.reason}") for row in block.skipped)
+        yield replace(block, x=x, skipped=skipped)
+
+
+class _ImageFaults(Faults):
+    """A row is a file, and has no line."""
+
+    def __init__(self, files: list[str]) -> None:
+        super().__init__(files[0], "image", lambda: np.ones(len(files), np.int64))
+        self._files = files
+
+    def place(self, position: int, column: str | None = None) -> str:
+        return self._files[position]
+
+
+def _pixels(location: str, source: Source, height: int, width: int) -> Values:
+    from PIL import Image, ImageOps
+
+    mode = source.mode or "RGB"
+    with opened(location) as image:
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.size != (width, height) and source.resize is None:
+            raise InputError(
+                f"{without_secrets(location)} is {image.height} high and {image.width} wide, and the first image is "
+                f"{height} by {width}.\nGive them one size, as with source.resize = {quoted([height, width])}."
+            )
+        # Pillow would cut deeper values off at 255.
+        if image.mode.startswith("I;16") and mode != "F":
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        elif image.mode in ("I", "F") and mode != "F":
+            raise UnreadableError("the image has more than 8 bits a value", 'Set source.mode = "F"')
+        if "transparency" in image.info and image.mode == "P":
+            image = image.convert("RGBA")
+        return np.asarray(image.convert(mode).resize((width, height)))
+
+
+def _columns(input: Input, start: int, stop: int) -> arrow.ArrowTable:
+    names, folders = (input.settings[key][start:stop] for key in ("names", "folders"))
+    return pa.table({"file": arrow.strings(names), "folder": arrow.strings(folders)})

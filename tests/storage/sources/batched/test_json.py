@@ -1,0 +1,95 @@
+import json
+
+import numpy as np
+import pytest
+
+from batchloom.storage.sources.batched import json_lines
+from tests.storage.sources.parsing import parse, refusal, saved
+
+TRICKY = ['}, {"', "back\\", 'é [\\"', "two\nlines"]
+RECORDS = [{"v": row, "m": {"w": row / 2, "deep": {"k": text}}, "e": [row, 1.5]} for row, text in enumerate(TRICKY)]
+LAYOUTS = {
+    "lines": lambda records: "\r\n\n".join(map(json.dumps, records)),
+    "array": json.dumps,
+    "indented array": lambda records: "\ufeff \n" + json.dumps(records, indent=2, ensure_ascii=False) + "\n",
+    "indented records": lambda records: "\n".join(json.dumps(record, indent=2) for record in records),
+    "utf-16": lambda records: json.dumps(records, ensure_ascii=False).encode("utf-16"),
+}
+any_block = pytest.mark.parametrize("block_bytes", [1, 10_000])
+
+
+def lines(folder, *records):
+    text = "\n".join(record if isinstance(record, str) else json.dumps(record) for record in records)
+    return saved(folder, text, "t.jsonl")
+
+
+@any_block
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+def test_nested_keys_are_columns_however_the_records_are_laid_out(tmp_path, layout, block_bytes):
+    parsed = parse(saved(tmp_path, layout(RECORDS), "t.json"), block_bytes, label="m.deep.k")
+    assert parsed.layout.numbers == ("v", "m.w", "e[0]", "e[1]")
+    assert (parsed.x.tolist(), parsed.labels) == ([[row, row / 2, row, 1.5] for row in range(4)], TRICKY)
+
+
+@any_block
+def test_an_absent_key_is_missing_and_the_order_of_keys_is_free(tmp_path, block_bytes):
+    path = lines(tmp_path, {"a": 1, "m": None}, {"m": {"b": 2}, "a": "3"}, {}, {"a": float("nan"), "e": [4]})
+    nan = np.nan
+    np.testing.assert_array_equal(parse(path, block_bytes).x, [[1, nan, nan], [3, 2, nan], [nan] * 3, [nan, nan, 4]])
+
+
+@any_block
+@pytest.mark.parametrize("labels", [["2024-01-01", "2024-01-01T00:00:00", "x"], [2**64 - 1, 2**64 - 2, 1], [1, "a", 2]])
+def test_labels_stay_as_they_are_written(tmp_path, labels, block_bytes):
+    path = lines(tmp_path, *({"v": 1, "k": label} for label in labels))
+    assert parse(path, block_bytes, label="k").labels == list(map(str, labels))
+
+
+@any_block
+@pytest.mark.parametrize(
+    ("record", "words"),
+    [
+        ('{"v": 1, "e": [1,', "is not a JSON record"),
+        ("7", "is not a JSON record"),
+        ('{"v": 1} {"v": 2}', "is not a JSON record"),
+        pytest.param("[" * 100_000, "is not a JSON record", id="deep"),
+        ({"v": "oops", "e": [1, 2]}, '"oops" is not a number'),
+        ({"v": [1], "e": [1, 2]}, '"[1]" is not a number'),
+        ({"v": 1, "e": 5}, '"5" is not a list'),
+        ({"v": 1, "e": ["a", "b"]}, "is not a list like the first"),
+        ({"v": 1, "e": [[1], [2]]}, "is not a list like the first"),
+        ({"v": 1, "e": [1]}, "does not hold 2 numbers"),
+    ],
+)
+def test_a_bad_record_is_named_by_its_line_and_can_be_skipped(tmp_path, record, words, block_bytes):
+    good = {"v": 1, "e": [2, 3]}
+    path = lines(tmp_path, good, "", record, good)
+    message = refusal(path, block_bytes=block_bytes)
+    assert "t.jsonl, line 3" in message
+    assert words in message
+    parsed = parse(path, block_bytes, on_bad_row="skip")
+    assert ([row[:2] for row in parsed.skipped], parsed.x[[0, 2]].tolist()) == ([(1, 3)], [[1, 2, 3]] * 2)
+
+
+def test_a_key_that_comes_too_late_to_be_a_column_is_warned_of(tmp_path, monkeypatch):
+    monkeypatch.setattr(json_lines, "_HEAD_BYTES", 100)
+    path = lines(tmp_path, *[{"v": 1}] * 50, {"v": 1, "late": 2})
+    assert 'the key "late" is not read' in parse(path).warnings[0]
+    assert not parse(path, features=["v"]).warnings
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ({"a": {"0": 1, "1": 2}}, "one JSON object, not a list of records"),
+        ({"data": [{"a": 1}]}, "one JSON object, not a list of records"),
+        ([[1, 2], [3, 4]], "not a list such as"),
+        ([{"a": 1}, 5, {"a": 2}], "record 2"),
+    ],
+)
+def test_other_json_is_refused(tmp_path, content, words):
+    assert words in refusal(saved(tmp_path, json.dumps(content), "t.json"))
+
+
+def test_keys_that_are_data_are_refused(tmp_path):
+    assert "different keys" in refusal(lines(tmp_path, *({f"k{row}": 1} for row in range(3000))))

@@ -1,0 +1,85 @@
+from datetime import date, datetime, timedelta
+
+import numpy as np
+import pytest
+
+from tests.storage.sources.parsing import as_workbook, parse, refusal, saved
+
+TABLE = [["v", "kind"], [1.5, "a"], [2, 7]]
+
+
+def workbook(folder, options=None, **sheets):
+    return saved(folder, as_workbook(options, **sheets), "t.xlsx")
+
+
+@pytest.mark.parametrize("date_1904", [False, True])
+def test_dates_and_times_are_read_in_both_date_systems(tmp_path, date_1904):
+    stamps = [datetime(2024, 1, 2), datetime(2024, 1, 2, 3, 4, 5)]
+    rows = [["at", "day", "clock", "v"], *([stamp, date(2024, 1, 2), None, 1] for stamp in stamps)]
+
+    def fill(book, sheet):
+        for number, stamp in enumerate(stamps, 1):
+            sheet.write_datetime(number, 2, stamp.time(), book.add_format({"num_format": "hh:mm:ss"}))
+        return rows
+
+    path = workbook(tmp_path, {"date_1904": date_1904}, Data=fill)
+    for columns in (["at"], ["day", "clock"]):
+        (block,) = parse(path, 10_000, time=columns, features=["v"]).blocks
+        assert next(iter(block.times.values())).tolist() == stamps
+
+
+def test_errors_are_missing_flags_are_numbers_and_durations_are_seconds(tmp_path):
+    def fill(book, sheet):
+        sheet.write_formula(1, 0, "=1/0", None, "#DIV/0!")
+        sheet.write_formula(2, 0, "=1+1", None, 2)
+        sheet.write_datetime(1, 2, timedelta(hours=30), book.add_format({"num_format": "[h]:mm"}))
+        return [["a", "b", "c"], [None, True], [None, False, 0.1 + 0.7]]
+
+    np.testing.assert_array_equal(parse(workbook(tmp_path, Data=fill)).x, [[np.nan, 1, 108_000], [2, 0, 0.1 + 0.7]])
+
+
+def test_a_table_is_found_below_a_title_and_a_bad_cell_is_named_by_its_row(tmp_path):
+    rows = [[], [None, "Report"], [], [None, "v\nin kg", "kind"], *[[None, 1, "a\tb"]] * 5, [None, "oops", "a"]]
+    path = workbook(tmp_path, Data=rows)
+    assert 't.xlsx, line 10, column "v in kg": "oops"' in refusal(path, label="kind")
+    assert parse(path, label="kind", on_bad_row="skip").labels[:5] == ["a\tb"] * 5
+
+
+def test_a_merged_cell_stands_for_each_of_its_rows(tmp_path):
+    def fill(book, sheet):
+        sheet.merge_range(1, 2, 2, 2, "a")
+        return [[None, "v", "kind"], [None, 1], [None, 2], [None, 3, "b"]]
+
+    assert parse(workbook(tmp_path, Data=fill), label="kind").labels == ["a", "a", "b"]
+
+
+def test_a_number_is_not_misread_beside_text_with_decimal_commas(tmp_path):
+    path = workbook(tmp_path, Data=[["v", "w"], ["1,5", "2,5"], ["3,5", 1.234]])
+    assert "source.decimal" in refusal(path)
+    assert parse(path, decimal=",").x.tolist() == [[1.5, 2.5], [3.5, 1.234]]
+
+
+@pytest.mark.parametrize("sheet", ["Feb", "feb ", 1])
+def test_sheet_chooses(tmp_path, sheet):
+    parsed = parse(workbook(tmp_path, Jan=[["v", "kind"], [9, "z"]], Feb=TABLE), sheet=sheet, label="kind")
+    assert (parsed.x.tolist(), parsed.labels, parsed.warnings) == ([[1.5], [2]], ["a", "7"], [])
+
+
+def test_without_sheet_the_first_table_is_read_and_any_other_is_named(tmp_path):
+    assert parse(workbook(tmp_path, Empty=[], Jan=TABLE, Notes=[["By me"]]), label="kind").warnings == []
+    path = workbook(tmp_path, Cover=[["Sales"]], Jan=TABLE, Feb=TABLE)
+    assert 'the sheet "Jan" is read, not "Cover", "Feb"' in parse(path, label="kind").warnings[0]
+    assert "source.sheet" in refusal(path, label="other")
+    assert 'Did you mean "Feb"' in refusal(path, sheet="Febr")
+
+
+def test_a_stray_cell_far_from_the_table_is_refused(tmp_path):
+    def fill(book, sheet):
+        sheet.write(1_000_000, 16_000, "x")
+        return TABLE
+
+    assert "past the limits of a workbook" in refusal(workbook(tmp_path, Data=fill))
+
+
+def test_text_that_is_named_xls_is_text(tmp_path):
+    assert parse(saved(tmp_path, "a\tb\n1\t2\n", "t.xls")).x.tolist() == [[1, 2]]

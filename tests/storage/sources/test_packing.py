@@ -1,0 +1,41 @@
+import bz2
+import gzip
+import lzma
+
+import pyarrow as pa
+import pytest
+
+from batchloom.storage.sources import packing
+from tests.storage.sources.parsing import parse, refusal, saved, zipped
+
+STREAMS = {
+    "gzip": gzip.compress,
+    "bzip2": bz2.compress,
+    "xz": lzma.compress,
+    "zstd": lambda content: pa.compress(content, "zstd", asbytes=True),
+}
+PACKERS = {**STREAMS, "zip": lambda content: zipped({"t.txt": content})}
+
+
+@pytest.mark.parametrize("pack", PACKERS.values(), ids=PACKERS)
+@pytest.mark.parametrize("content", [b"a,b\n1,2\n", b'{"a": 1, "b": 2}\n'])
+def test_the_packing_and_the_format_are_known_without_an_ending(tmp_path, pack, content):
+    assert parse(saved(tmp_path, pack(content), "data")).x.tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize("pack", STREAMS.values(), ids=STREAMS)
+def test_streams_that_were_joined_are_all_read(tmp_path, pack):
+    assert parse(saved(tmp_path, pack(b"a,b\n1,2\n") + pack(b"3,4\n"))).x.tolist() == [[1, 2], [3, 4]]
+
+
+@pytest.mark.parametrize("pack", PACKERS.values(), ids=PACKERS)
+def test_a_file_that_unpacks_past_the_limit_is_refused(tmp_path, pack, monkeypatch):
+    monkeypatch.setattr(packing, "ALWAYS_UNPACKED_BYTES", 1000)
+    assert "limit is 500 times the packed size" in refusal(saved(tmp_path, pack(b"a,b\n" + b"1,2\n" * 500_000)))
+
+
+def test_a_zip_archive_must_hold_one_data_file(tmp_path):
+    members = {"d/": "", "d/a.csv": "a,b\n1,2\n", "__MACOSX/d/._a.csv": "x", "README.txt": "Notes"}
+    assert parse(saved(tmp_path, zipped(members), "t.zip")).x.tolist() == [[1, 2]]
+    several = saved(tmp_path, zipped({**members, "b.csv": "a,b\n3,4\n"}), "t.zip")
+    assert 'holds 2 data files: "d/a.csv", "b.csv"' in refusal(several)
