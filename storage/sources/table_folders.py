@@ -79,9 +79,7 @@ def _delta_files(folder: str, children: Listing) -> list[Match]:
     if obstacle:
         raise InputError(f"{name} is a Delta Lake table with {obstacle}")
     paths, times = actions["path"].to_pylist(), actions["modification_time"].to_pylist()
-    partitions: Any = (
-        actions["partition"].to_pylist() if "partition" in actions.column_names else [{}] * len(paths)
-    )
+    partitions: Any = actions["partition"].to_pylist() if "partition" in actions.column_names else [{}] * len(paths)
     # A file that is older than a column lacks it.
     absent = dict.fromkeys(columns, "")
     matches = []

@@ -31,7 +31,8 @@ def test_streams_that_were_joined_are_all_read(tmp_path, pack):
 @pytest.mark.parametrize("pack", PACKERS.values(), ids=PACKERS)
 def test_a_file_that_unpacks_past_the_limit_is_refused(tmp_path, pack, monkeypatch):
     monkeypatch.setattr(packing, "ALWAYS_UNPACKED_BYTES", 1000)
-    assert "limit is 500 times the packed size" in refusal(saved(tmp_path, pack(b"a,b\n" + b"1,2\n" * 500_000)))
+    path = saved(tmp_path, pack(b"a,b\n" + b"1,2\n" * 500_000))
+    assert "limit is 500 times the packed size" in refusal(path, block_bytes=1 << 24)
 
 
 def test_a_zip_archive_must_hold_one_data_file(tmp_path):
