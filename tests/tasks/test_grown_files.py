@@ -5,9 +5,9 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
-from batchloom import InputError
 from batchloom.tasks.sizes import Sizes
 from tests.support import run
 
@@ -79,6 +79,7 @@ def test_other_settings_and_force_take_no_part_over(tmp_path):
     source = grow(tmp_path / "in.csv", 0, ROWS)
     run(tmp_path, SMALL, source=source)
     grow(tmp_path / "in.csv", ROWS, ROWS + 1)
-    with pytest.raises(InputError, match="line 1,"):
-        run(tmp_path, SMALL, source=source | {"missing": "0.5", "on_missing": "error"})
+    marked = run(tmp_path, SMALL, source=source | {"missing": "0.5"})
+    assert np.flatnonzero(np.isnan(marked.x()[:, 1])).tolist() == list(range(0, ROWS + 1, 7))
+    grow(tmp_path / "in.csv", ROWS + 1, ROWS + 2)
     assert run(tmp_path, SMALL, force=["ingest"], source=source).stages["ingest"].blocks_reused == 0
