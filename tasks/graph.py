@@ -71,7 +71,7 @@ class Graph:
     def with_keys(self, setup: Setup) -> Setup:
         keys: dict[str, str] = {}
         for name, stage in self.stages.items():
-            keys[name] = stage.key(setup, [keys[other] for other in self.reads(name)])
+            keys[name] = stage.key(setup, [keys[other] for other in self.reads(name) if self.stages[other].shapes_data])
         return replace(setup, keys=keys)
 
 

@@ -37,6 +37,8 @@ class AnyStage(ABC):
     """Whether it runs once more for each fold, if it depends on which examples are held out."""
 
     publishes: ClassVar[bool] = False
+    shapes_data: ClassVar[bool] = True
+    """False for a stage that no later key depends on."""
 
     @property
     def kind(self) -> str:
@@ -135,3 +137,29 @@ class FileStage(AnyStage):
             [None for _ in context.surveyed] if context.forced else self.find_each(context)
         )
         return self.compute(context, known), None in known
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gate(AnyStage):
+    """It only lets a run go on or ends it, by what the store holds at the time. So nothing of it is cached."""
+
+    shapes_data: ClassVar[bool] = False
+
+    in_each_fold: bool = False
+    guards: str
+    """The stage that publishes."""
+    judge: Callable[[Context, bool], object]
+    """Is told whether the version is published already. It raises, or returns facts."""
+
+    def cache_keys(self, setup: Setup) -> list[str]:
+        return []
+
+    def find(self, setup: Setup) -> Group | None:
+        return self._holding({}, setup) if setup.store.is_up_to_date(setup.keys[self.guards]) else None
+
+    def obtain(self, context: Context) -> tuple[Group, bool]:
+        is_published, context.notes.blocks = self.find(context) is not None, 1
+        return self._holding(as_json(self.judge(context, is_published)), context), context.forced or not is_published
+
+    def _holding(self, facts: Facts, setup: Setup) -> Group:
+        return Group(setup.cache.folder, facts, {"arrays": {}, "groups": {}})
