@@ -21,9 +21,9 @@ from batchloom.core.tables.blocks import Block, Layout
 from batchloom.core.tables.roles import check_column_count, distinct_names, text_columns
 from batchloom.core.urls import is_url, without_secrets
 from batchloom.storage.sources.batched.streams import as_damage, first_rows, in_blocks
+from batchloom.storage.sources.batched.strips import STRIP_COLUMNS, rows_by_strips
 from batchloom.storage.sources.files import damaged, open_raw, refuse_packed
 from batchloom.storage.sources.reader import SAMPLE_CELLS, Input, Part, Scan
-from batchloom.storage.sources.strips import STRIP_COLUMNS, rows_by_strips
 from batchloom.storage.sources.tables import Converter, hive_values, row_names, with_hive_columns
 
 _SAMPLE_ROWS = 256
