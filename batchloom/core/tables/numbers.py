@@ -15,35 +15,11 @@ from batchloom.core.tables.arrow import ArrowArray
 from batchloom.core.tables.vocabulary import MARKERS
 
 NUMBER = r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?|(?i:inf|infinity|nan))"
-# `init` proposes these as markers. In a run they are missing only if source.missing says so.
-USUAL_WORDS_FOR_MISSING = {
-    "n/a",
-    "#n/a",
-    "n.a.",
-    "na",
-    "nan",
-    "<na>",
-    "\\n",
-    "null",
-    "none",
-    "nil",
-    "missing",
-    "unknown",
-}
-USUAL_WORDS_FOR_MISSING |= {
-    "-",
-    "--",
-    "---",
-    "\u2013",
-    "\u2014",
-    ".",
-    "..",
-    "*",
-    "#div/0!",
-    "#value!",
-    "#num!",
-    "#ref!",
-}
+# Spellings of "no value" that only `init` takes for it. In a run they are missing if source.missing says so.
+NO_VALUE = re.compile(r"#?n[/.]?a\.?|<na>|nan|nat|\\n|null", re.IGNORECASE)
+MAYBE_NO_VALUE = re.compile(
+    rf"{NO_VALUE.pattern}|none|nil|missing|unknown|[-\u2013\u2014.*_]+|#[a-z/0]+[!?]", re.IGNORECASE
+)
 
 _GROUPING = "[ '\u00a0\u202f\u2019{other}]"
 _SPACE = "[ \u00a0\u202f]?"

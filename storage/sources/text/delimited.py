@@ -1,5 +1,6 @@
 """CSV, TSV and whitespace tables."""
 
+import codecs
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -236,8 +237,10 @@ def _read_as_text(text: bytes, delimiter: Delimiter, names: Sequence[str], wante
 def _read(
     text: bytes, delimiter: Delimiter, names: Sequence[str], conversions: csv.ConvertOptions, batch_bytes: int
 ) -> ArrowTable:
+    if not text or text.startswith(codecs.BOM_UTF8):
+        text = b"\n" + text  # Arrow refuses no text, and would drop a mark that only the start of a file may have
     table = csv.read_csv(
-        pa.py_buffer(text or b"\n"),
+        pa.py_buffer(text),
         csv.ReadOptions(column_names=list(names), use_threads=False, block_size=min(batch_bytes, 1 << 30)),
         csv.ParseOptions(delimiter=delimiter.byte.decode(), newlines_in_values=b'"' in text),
         conversions,

@@ -12,7 +12,7 @@ from batchloom.core.errors import InputError
 from batchloom.core.settings import Source
 from batchloom.core.tables.bad_rows import shown
 from batchloom.core.tables.names import column_key
-from batchloom.core.tables.numbers import USUAL_WORDS_FOR_MISSING, text_markers, without_unit
+from batchloom.core.tables.numbers import MAYBE_NO_VALUE, text_markers, without_unit
 from batchloom.core.tables.roles import ROLES, columns_in, distinct_names
 from batchloom.core.unclear import UnclearError
 from batchloom.storage.sources.text.pieces import TextFile
@@ -73,7 +73,7 @@ def find_header(records: Records, width: int, source: Source, file: TextFile) ->
                 f"{file.name}, line {file.line + records.lines[row]:,} may be a header or data: "
                 f"it has numbers, but also {shown(word)} in a column of numbers.\n"
                 "Set source.header = true if it names the columns, or source.header = false if it does not.",
-                {"source.header": word.casefold() not in USUAL_WORDS_FOR_MISSING},
+                {"source.header": not MAYBE_NO_VALUE.fullmatch(word)},
             )
         if not source.header:
             return head.header([""] * width, row, named=False)
@@ -157,7 +157,8 @@ class _Head:
     def _has_only_words(self, row: list[str]) -> bool:
         if len(row) != self.width:
             return False
-        return len(self._words(row)) > sum(is_figure(row[place]) for place in self.figure_columns)
+        words = [word for word in self._words(row) if not MAYBE_NO_VALUE.fullmatch(word)]
+        return len(words) > sum(is_figure(row[place]) for place in self.figure_columns)
 
     def _fits(self, names: list[str]) -> bool:
         if _filled_width(names) <= self.width <= len(names):
@@ -192,7 +193,7 @@ class _Head:
     def _shares_a_word(self, names: list[str], row: list[str]) -> bool:
         """A class comes again in its column, and a name does not, unless the whole header does."""
         same = (name for name, value in zip(names, row, strict=False) if name == value and name not in self.markers)
-        return names != row and not all(map(is_figure, same))
+        return names != row and not all(is_figure(name) or not name.strip(",;|") for name in same)
 
     def _count_up(self, figures: list[str], names: list[str], below: list[list[str]]) -> bool:
         """Names such as 0, 1, 2 or 2019, 2020, 2021, above rows that are unlike them."""

@@ -42,8 +42,14 @@ def scan(input: Input, source: Source, block_bytes: int) -> Scan:
     return Scan(parser.layout, TextFile.detect(input.location).parts(parser, block_bytes))
 
 
-def sample(input: Input, source: Source) -> None:
+def sample(input: Input, source: Source, cells: int = 0) -> None:
     return None
+
+
+def first_lines(input: Input) -> list[list[bytes]]:
+    """The words of each."""
+    head, _ = TextFile.detect(input.location).head(64 << 10, 2)
+    return [words for line in _without_comments(head).splitlines() if (words := line.split(maxsplit=2))]
 
 
 def _layout(source: Source, file: str) -> Layout:
@@ -92,17 +98,16 @@ class _Parser:
         start, line = 0, piece.line
         while start < len(piece.text):
             stop = piece.text.find(b"\n", start + _STEP_BYTES) + 1 or len(piece.text)
-            text = _without_comments(piece.text[start:stop])
-            if self.layout.series or self.layout.carried:
-                queries.append(_queries(text))
-            text = _QUERY.sub(b"", text) if b"q" in text else text
+            written = _without_comments(piece.text[start:stop])
+            text = _QUERY.sub(b"", written) if b"q" in written else written
             try:
                 steps.append(_parse(text, line))
             except ValueError:
                 first_row = sum(len(rows.lines) for rows in steps)
                 steps.append(_parse(_without_bad_lines(text, first_row, faults), line))
-                if self.source.on_bad_row == "error":
-                    break
+                stop = len(piece.text) if self.source.on_bad_row == "error" else stop
+            if self.layout.series or self.layout.carried:
+                queries.append(_queries(written, steps[-1].lines - line))
             start, line = stop, line + count_lines(text)
 
         labels = pa.table([pa.concat_arrays([rows.labels for rows in steps])], names=[_FIRST_FIELD])
@@ -127,10 +132,9 @@ def _without_comments(text: bytes) -> bytes:
     return _COMMENT.sub(b" ", text) if b"#" in text else text
 
 
-def _queries(text: bytes) -> ArrowArray:
-    """The number after `qid:` on each line that is not blank, or a null."""
-    lines = arrow.slices(text, np.concatenate([[0], line_breaks(text) + 1, [len(text)]]))
-    lines = lines.filter(pc.match_substring_regex(lines, r"[^\x00- ]"))
+def _queries(text: bytes, rows: Index) -> ArrowArray:
+    """The number after `qid:` on each of these lines, or a null."""
+    lines = arrow.slices(text, np.concatenate([[0], line_breaks(text) + 1, [len(text)]])).take(arrow.from_numpy(rows))
     return pc.struct_field(pc.extract_regex(lines, r"[ \t]qid:0*(?P<query>\d{1,18})(?:\s|$)"), [0]).cast(pa.int64())
 
 

@@ -169,6 +169,12 @@ def test_a_file_cut_inside_its_last_row_keeps_its_delimiter(tmp_path, header, ke
     assert len(parse(path, time=0, label=1, on_bad_row="skip").skipped) == 1
 
 
+@pytest.mark.parametrize("block_bytes", [1, 1000])
+def test_a_byte_order_mark_inside_a_file_is_a_bad_row_wherever_a_block_starts(tmp_path, block_bytes):
+    parsed = parse(saved(tmp_path, "a\n1\n2\n3\n\ufeff"), on_bad_row="skip", block_bytes=block_bytes)
+    assert [line for _, line, _ in parsed.skipped] == [5]
+
+
 @pytest.mark.parametrize("start", [b"\x89PNG\r\n\x1a\n", b"%PDF-1.7\n", b""])
 def test_binary_content_is_not_parsed_as_text(tmp_path, start):
     assert "not a text table" in refusal(saved(tmp_path, start + np.random.default_rng(0).bytes(5000)), format="csv")
