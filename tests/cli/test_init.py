@@ -32,13 +32,13 @@ def table(header, row):
     [
         (
             table('id,"na""me",wind,v,Class', lambda n: f"{n},p{n},{'NS'[n % 2]},{n / 7},{n % 3}"),
-            {"label": "Class", "categorical": ["wind"], "ignore": ["id", 'na"me']},
+            {"label": "Class", "categorical": ["wind"], "carry": ["id"], "ignore": ['na"me']},
         ),
         (table("", lambda n: f"{n / 7},{n % 11},{'ab'[n % 2]}"), {"label": 2}),
         (table("", lambda n: f"{n // 20} {n % 20} {n / 7} {n / 3}"), {"series": 0, "time": 1}),
         (
             table("PassengerId,RowNumber,humid,v", lambda n: f"{n},{n},{n},{n / 7}"),
-            {"ignore": ["PassengerId", "RowNumber"]},
+            {"carry": ["PassengerId"], "ignore": ["RowNumber"]},
         ),
         (table("x,y,z", lambda n: f"{n / 3},{n / 5},{n / 7}"), {}),
         (table("a;y", lambda n: f"{n},5;{n},25"), {"target": "y"}),

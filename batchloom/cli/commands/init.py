@@ -21,20 +21,19 @@ def init(data: tuple[str, ...], settings: dict[str, Any], **roles: str | tuple[s
 
     A column is a name, or a position from 0. What is not given is guessed.
     """
-    from batchloom.cli.display.pipeline_text import pipeline_text
     from batchloom.cli.display.terminal import print_warning
-    from batchloom.storage.sources.suggestion import suggest
+    from batchloom.cli.suggestion import suggest
 
     given = {"path": _one_or_more([urls.absolute(location, os.getcwd()) for location in data])}
     for role, columns in roles.items():
         if columns:
             given[role] = _one_or_more(list(map(_column, [columns] if isinstance(columns, str) else columns)))
     given |= {key.removeprefix("source."): value for key, value in settings.items()}
-    suggestion = suggest(given)
-    if suggestion.doubt:
-        print_warning(suggestion.doubt)
+    text, warnings = suggest(given)
+    for warning in warnings:
+        print_warning(warning)
     # TOML is UTF-8, whatever the terminal's encoding is.
-    click.echo(pipeline_text(suggestion).encode())
+    click.echo(text.encode())
 
 
 def _column(text: str) -> str | int:

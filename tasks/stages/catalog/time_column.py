@@ -54,7 +54,7 @@ def read_time(context: Context, date: int | None = None) -> tuple[Values | None,
         rival = _read(context, column, other)
         if (differing := np.flatnonzero((time != rival) & ~np.isnan(time))).size:
             row = differing[0]
-            steadiest = min([chosen, *others], key=lambda reading: _distance(_read(context, column, reading)))
+            steadiest = min([chosen, *others], key=lambda reading: days_between_rows(_read(context, column, reading)))
             raise UnclearError(
                 f"The dates in column {quoted(column.name)} can be read in two ways: row {row:,} "
                 f"is {time[row].astype('datetime64[D]')} or {rival[row].astype('datetime64[D]')}.\n"
@@ -98,7 +98,7 @@ def _read(context: Context, column: _Column, reading: str) -> Values:
     return np.concatenate(context.each(read, blocks))
 
 
-def _distance(time: Values) -> float:
+def days_between_rows(time: Values) -> float:
     """The days from each row to the next, added up."""
     return float(np.abs(np.diff(time[~np.isnat(time)]) / np.timedelta64(1, "D")).sum())
 

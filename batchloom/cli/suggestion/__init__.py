@@ -1,0 +1,71 @@
+"""`init`: a look at unknown data, and a pipeline that runs on it. It may guess where a run may not, and says so."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from batchloom.cli.suggestion import look
+from batchloom.cli.suggestion.pipeline_text import pipeline_text
+from batchloom.cli.suggestion.proposal import Proposal
+from batchloom.cli.suggestion.trial import try_out
+from batchloom.core.errors import InputError
+from batchloom.core.unclear import UnclearError
+from batchloom.core.wording import quoted
+
+
+def suggest(given: Mapping[str, Any]) -> tuple[str, list[str]]:
+    """The pipeline file, and warnings of its guesses. `given` has `path`, and what else of `[source]` is known."""
+    guesses: dict[str, Any] = {}
+    warnings = []
+    while True:
+        try:
+            proposal = _that_runs(_proposal(given, guesses))
+        except UnclearError as error:
+            new = {key: value for key, value in error.guess.items() if key.removeprefix("source.") not in given}
+            if not new or new.keys() & guesses.keys():
+                raise
+            guesses |= new
+            cause = str(error).partition("\n")[0].partition(". If ")[0].removesuffix(".")
+            warnings += [f"{cause}. Check {key} = {quoted(value)}, which is a guess." for key, value in new.items()]
+        else:
+            warnings += [
+                f"Check source.{key} = {quoted(proposal.source[key])}: {reason}."
+                for key, reason in proposal.reasons.items()
+                if f"source.{key}" not in guesses
+            ]
+            return pipeline_text(proposal), warnings
+
+
+def _proposal(given: Mapping[str, Any], guesses: Mapping[str, Any]) -> Proposal:
+    guessed = tomllib.loads("\n".join(f"{key} = {quoted(value)}" for key, value in guesses.items()))
+    proposal = look.at({**given, **guessed.get("source", {})})
+    proposal.reasons |= dict.fromkeys(guessed.get("source", {}), "a guess")
+    for name, rule in guessed.get("columns", {}).items():
+        proposal.rules[name] |= rule
+    return proposal
+
+
+def _that_runs(proposal: Proposal) -> Proposal:
+    """The proposal, or else as much of it as runs. The error is that of the plainest one."""
+    *bolder, plainest = _ever_plainer(proposal)
+    for each in bolder:
+        try:
+            try_out(pipeline_text(each), each.is_small)
+        except UnclearError:
+            raise
+        except InputError:
+            continue
+        return each
+    try_out(pipeline_text(plainest), plainest.is_small)
+    return plainest
+
+
+def _ever_plainer(proposal: Proposal) -> Iterator[Proposal]:
+    """A row that was not looked at may have no logarithm, and the data may be too little to spare some."""
+    yield proposal
+    rules = {name: rule for name, rule in proposal.rules.items() if "apply" not in rule}
+    if rules != proposal.rules:
+        yield replace(proposal, rules=rules)
+    if proposal.holds_out:
+        yield replace(proposal, rules=rules, holds_out=False)

@@ -1,0 +1,153 @@
+"""A first proposal, from a look at the data in the way that its format allows."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from batchloom.cli.suggestion import markers
+from batchloom.cli.suggestion.profiles import Profile, profiles
+from batchloom.cli.suggestion.proposal import Proposal
+from batchloom.cli.suggestion.roles import guess_answer, guess_uses
+from batchloom.cli.suggestion.time_columns import guess_time, year_and_month
+from batchloom.cli.suggestion.trial import spread
+from batchloom.core.errors import InputError
+from batchloom.core.settings import Pipeline, Source
+from batchloom.core.tables.names import keys_for
+from batchloom.core.tables.roles import ROLES, columns_in
+from batchloom.core.urls import is_url
+from batchloom.storage import sources
+from batchloom.storage.pipeline_file import load_pipeline
+from batchloom.storage.sources.arrays.reader import arrays_in
+from batchloom.storage.sources.formats import FORMATS
+from batchloom.storage.sources.matching import children
+from batchloom.storage.sources.reader import Input
+from batchloom.storage.sources.text.libsvm import first_lines
+
+_MOST_BYTES_TO_RUN = 100_000_000
+_CELLS = 2_000_000
+_FILES = 20
+_SMALL_LOCAL_FILES = 200
+_FEWEST_ROWS_TO_HOLD_OUT = 20
+_FEWEST_SERIES_TO_HOLD_OUT = 10
+_NEED_A_ROLE = ("time_format", "century_start", "classes")
+_LABEL_ARRAY = re.compile(r"(train_)?(y|labels?|targets?)(_train)?", re.IGNORECASE)
+_LABEL_FILES = (
+    (r"images(.)idx3", r"labels\1idx1"),
+    (r"images|features", "labels"),
+    (r"(?<![A-Za-z])[xX](?![A-Za-z])", "y"),
+)
+
+
+def at(given: Mapping[str, Any]) -> Proposal:
+    source = _source({key: value for key, value in given.items() if key not in (*ROLES, *_NEED_A_ROLE)})
+    inputs = sources.find_inputs(source)
+    first = next((input for input in inputs if input.format == "zarr" or input.files[0].size), inputs[0])
+    size = sum(file.size for input in inputs for file in input.files)
+    proposal = Proposal(first.format, len(inputs), size <= _MOST_BYTES_TO_RUN, dict(given))
+    if FORMATS[first.format].holds_arrays:
+        return _of_arrays(proposal, first)
+    if first.format == "images":
+        guessed = FORMATS[first.format].load().suggested(inputs, source)
+        files = sum(len(input.files) for input in inputs)
+        return replace(proposal, files=files, source=guessed | proposal.source, holds_images=True)
+    return _of_libsvm(proposal, first) if first.format == "libsvm" else _of_tables(proposal, inputs, source)
+
+
+def _source(settings: Mapping[str, Any]) -> Source:
+    return load_pipeline({"source": settings}).source
+
+
+def _of_tables(proposal: Proposal, inputs: list[Input], source: Source) -> Proposal:
+    chosen = spread(inputs, _SMALL_LOCAL_FILES if proposal.is_small and not is_url(inputs[0].location) else _FILES)
+    samples = [FORMATS[input.format].reader.sample(input, source, _CELLS // len(chosen)) for input in chosen]
+    samples = [sample for sample in samples if sample is not None and sample.num_rows]
+    if not samples:
+        raise InputError(f"{inputs[0].name} has no rows.\nGive a file that holds data.")
+    proposal.columns = profiles(samples, source)
+    _add_roles(proposal)
+
+    rows = sum(sample.num_rows for sample in samples)
+    series = [column for column in proposal.columns if column.name == str(proposal.source.get("series"))]
+    has_few_series = "time" not in proposal.source and any(c.distinct < _FEWEST_SERIES_TO_HOLD_OUT for c in series)
+    proposal.holds_out = rows >= _FEWEST_ROWS_TO_HOLD_OUT and not has_few_series
+    return proposal
+
+
+def _add_roles(proposal: Proposal) -> None:
+    """Those that are given stay, and their columns get no other."""
+    columns, settings = proposal.columns, proposal.source
+    names = [column.name for column in columns]
+
+    def named_in(*roles: str) -> list[Profile]:
+        checked = Pipeline(source={role: settings[role] for role in roles if role in settings}).source
+        written = [column for role in roles for column in columns_in(checked, role)]
+        keys = [names[each] if isinstance(each, int) and each < len(names) else str(each) for each in written]
+        found = keys_for(names, keys)
+        return [column for column in columns if column.name in found]
+
+    def free() -> list[Profile]:
+        taken = set(named_in(*(role for role in ROLES if role != "features")))
+        return [column for column in columns if column not in taken]
+
+    def as_written(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(as_written, value))
+        return int(value) if value.isdigit() and names[int(value) : int(value) + 1] == [value] else value
+
+    def add(guessed: Mapping[str, Any]) -> None:
+        for key, value in guessed.items():
+            if isinstance(value, list):
+                proposal.add(key, as_written(value))
+            else:
+                settings.setdefault(key, as_written(value))
+
+    add(guess_time(free(), "time" in settings))
+    if "time" not in settings and (parts := year_and_month(free())):
+        proposal.hints.append(("time", parts, "if the rows are months"))
+    if not settings.keys() & {"label", "target"}:
+        add(guess_answer([column for column in free() if column.kind != "empty"], "time" in settings))
+    features = set(named_in("features") or columns)
+    uses, proposal.rules = guess_uses([column for column in free() if column in features])
+    add(uses)
+    is_measured = {
+        column.name: column.kind == "date" or "encode" not in proposal.rules.get(column.name, {}) for column in columns
+    }
+    measured = [column for column in (*free(), *named_in("target", "time")) if is_measured[column.name]]
+    markers.propose(proposal, measured, named_in("label", "series", "carry"))
+
+
+def _of_libsvm(proposal: Proposal, input: Input) -> Proposal:
+    lines, guessed = first_lines(input), dict[str, Any]()
+    if "label" not in proposal.source and any(re.fullmatch(rb"[-+]?\d*\.\d*[1-9]\d*", words[0]) for words in lines):
+        guessed["target"] = 0
+    if lines and all(words[1:] and words[1].startswith(b"qid:") for words in lines):
+        guessed |= {"series": "qid", "carry": ["qid"]}
+    return replace(proposal, source=guessed | proposal.source)
+
+
+def _of_arrays(proposal: Proposal, input: Input) -> Proposal:
+    arrays = arrays_in(input.location, input.format)
+    settings = proposal.source
+    if not settings.keys() & {"label", "target"}:
+        inside = next(filter(_LABEL_ARRAY.fullmatch, arrays), None) if len(arrays) > 1 else None
+        beside = _label_file(input.location) if proposal.files == 1 and len(arrays) == 1 else None
+        if inside or beside:
+            [answers] = [arrays[inside]] if inside else arrays_in(str(beside), input.format).values()
+            first = np.asarray(next(answers.read([0, min(1000, answers.shape[0])])))
+            has_fractions = first.dtype.kind == "f" and bool((first % 1 > 0).any())
+            settings = {**settings, "target" if has_fractions else "label": inside or beside}
+    return replace(
+        proposal,
+        source=settings,
+        arrays={name: f"{array.dtype.name}, shape {array.shape}" for name, array in arrays.items()},
+        holds_images=any(array.dtype == np.uint8 and len(array.shape) in (3, 4) for array in arrays.values()),
+    )
+
+
+def _label_file(location: str) -> str | None:
+    folder, _, name = location.rpartition("/")
+    guesses = (re.sub(pattern, replacement, name) for pattern, replacement in _LABEL_FILES)
+    return next((f"{folder}/{guess}" for guess in guesses if guess != name and guess in children(folder)), None)

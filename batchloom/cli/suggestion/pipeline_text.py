@@ -1,0 +1,108 @@
+"""The commented pipeline file that `init` prints."""
+
+from collections.abc import Iterator
+
+from batchloom.cli.suggestion.proposal import Proposal
+from batchloom.core.settings.columns import toml_key
+from batchloom.core.wording import counted, printable, quoted
+
+_MOST_COLUMNS = 60
+_NOTES = {
+    "path": "or relative to this file",
+    "label": "the class of a row",
+    "target": "the number to predict",
+    "time": "when a row was recorded",
+    "series": "rows that belong together",
+    "categorical": "one-hot encoded",
+    "carry": "in each batch, but not a feature",
+    "ignore": "not features",
+}
+_RULE_NOTES = {
+    "codes": "many repeated values: a code for each, for an embedding",
+    "calendar": "the sine and cosine of each part",
+    "multi-hot": "a column of 0 and 1 for each item",
+    "log1p": "a few values are far above the others",
+}
+
+
+def pipeline_text(proposal: Proposal) -> str:
+    return "\n".join([*_overview(proposal), *_source(proposal), *_columns(proposal), *_stages(proposal)])
+
+
+def _toml(value: object) -> str:
+    return quoted(value).replace("\x7f", r"\u007f")
+
+
+def _overview(proposal: Proposal) -> Iterator[str]:
+    yield "# Check the guesses below. Saved as NAME.toml, `batchloom run NAME.toml` writes the store NAME.zarr."
+    if not proposal.is_small:
+        yield "# The data is too large for a trial run, so the guesses are from a part of it."
+    yield "#"
+    kind = "text table" if proposal.format == "csv" else proposal.format  # "csv" is any delimiter that is detected
+    yield f"# Format: {kind}, {counted(proposal.files, 'file')}"
+    for name, description in proposal.arrays.items():
+        yield f"#   {_toml(name) + ': ' if name else ''}{description}"
+    shown = proposal.columns[:_MOST_COLUMNS]
+    width = max((len(_toml(column.name)) for column in shown), default=0)
+    for column in shown:
+        yield f"#   {_toml(column.name):{width}}  {column.kind:12}  {_toml(column.example[:40])[1:-1]}".rstrip()
+    if len(proposal.columns) > len(shown):
+        yield f"#   and {counted(len(proposal.columns) - len(shown), 'more column')}"
+
+
+def _source(proposal: Proposal) -> Iterator[str]:
+    yield "\nseed = 0\n\n[source]"
+    for key in dict.fromkeys([*(key for key in _NOTES if key in proposal.source), *proposal.source]):
+        yield _line(f"{key} = {_toml(proposal.source[key])}", proposal.reasons.get(key) or _NOTES.get(key, ""))
+    for key, value, reason in proposal.hints:
+        yield _line(f"# Perhaps {key} = {_toml(value)}", reason)
+    if proposal.columns:
+        if not {"label", "target"} & proposal.source.keys():
+            yield '# Nothing is predicted yet: add label = "COLUMN" for classes, or target = "COLUMN" for a number.'
+        if "missing" not in proposal.source:
+            yield _line("# missing = [-9999]", "markers besides empty, NA, NaN, null and ?")
+        if "on_missing" not in proposal.source:
+            yield _line('# on_missing = "mean"', "keep, drop, mean, forward or error")
+
+
+def _columns(proposal: Proposal) -> Iterator[str]:
+    if proposal.rules:
+        yield "\n[columns]"
+    for name, rule in proposal.rules.items():
+        keys = ", ".join(f"{key} = {_toml(value)}" for key, value in rule.items())
+        key = name if toml_key(name) == name else _toml(name)
+        mark = "# " if "apply" in rule and not proposal.is_small else ""  # a later value may be negative
+        yield _line(f"{mark}{key} = {{ {keys} }}", _RULE_NOTES[rule.get("encode") or rule["apply"]])
+
+
+def _stages(proposal: Proposal) -> Iterator[str]:
+    settings = proposal.source
+    if "time" in settings:
+        yield ""
+        yield _line("# [window]", "examples are windows of consecutive rows")
+        yield "# length = 24"
+        yield _line("# horizon = 1", "rows from a window's end to its target")
+
+    mark = "" if proposal.holds_out else "# "
+    yield f"\n{mark}[holdout]\n{mark}validation = 0.1\n{mark}test = 0.1"
+    if "time" in settings:
+        yield _line(f'{mark}by = "time"', "the last rows" + (" of each series" if "series" in settings else ""))
+
+    yield "\n[shuffle]"
+    yield ""
+    yield _line("# [partition]", "a disjoint share for each training process")
+    yield "# workers = 4"
+    if "label" in settings or (proposal.format == "libsvm" and "target" not in settings):
+        yield ""
+        yield _line("# [balance]", "batches with equal shares of the classes")
+        yield "# batch_size = 32"
+    yield "\n[normalize]"
+    method = "image" if proposal.holds_images else "maxabs" if proposal.format == "libsvm" else "standard"
+    yield _line(f'method = "{method}"', "standard, minmax, maxabs, robust, quantile or image")
+    yield ""
+    yield _line("# [schedule]", "for `batchloom serve`")
+    yield '# cron = "0 2 * * *"'
+
+
+def _line(setting: str, note: str) -> str:
+    return f"{setting:30}  # {printable(note)}" if note else setting

@@ -1,0 +1,162 @@
+"""What each column of a sample holds."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from batchloom.core.kernels.indexing import Values
+from batchloom.core.settings import Source
+from batchloom.core.tables import arrow, dates, matrix
+from batchloom.core.tables.arrow import ArrowArray, ArrowTable
+from batchloom.core.tables.names import column_key, find_columns
+from batchloom.core.tables.numbers import MAYBE_NO_VALUE, number_markers, parse_numbers, present, without_markers
+
+Kind = Literal[
+    "whole number", "number", "flag", "date", "time of day", "text", "list", "list of text", "empty", "other"
+]
+
+_MOST_WORDS = 5
+_MOST_SHARE_OF_WORDS = 0.1
+_MOST_SHARE_OF_BAD_VALUES = 0.02
+_FIRST_VALUES = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    name: str
+    kind: Kind
+    example: str = ""
+    distinct: int = 0
+    rows: int = 0
+    """Those with a value."""
+    values: Values = field(default_factory=lambda: np.empty(0))
+    """Of numbers and dates, in the order of the rows."""
+    spellings: frozenset[str] = frozenset()
+    """Some of the values of a column of text."""
+    words: tuple[str, ...] = ()
+    """The few values among numbers or dates that are none, and probably mark a missing one."""
+    has_bad_values: bool = False
+    """Whether such values are rare, but too many different ones to be markers."""
+    is_unnamed: bool = False
+
+    @property
+    def key(self) -> str:
+        return column_key(self.name)
+
+    @property
+    def holds_numbers(self) -> bool:
+        return self.kind in ("whole number", "number")
+
+    @property
+    def rises(self) -> bool:
+        return len(self.values) > 0 and bool(np.sum(self.values[1:] <= self.values[:-1]) < 0.1 * len(self.values))
+
+    def repeats(self, most: int) -> bool:
+        return self.kind in ("text", "whole number", "flag") and self.distinct <= min(most, max(2, self.rows // 2))
+
+    def lies_within(self, low: int, high: int) -> bool:
+        return self.kind == "whole number" and low <= self.values.min() and self.values.max() <= high
+
+
+def profiles(samples: Sequence[ArrowTable], source: Source) -> list[Profile]:
+    """Of the first sample's columns, from their values in all."""
+    names = samples[0].column_names
+    places = [find_columns(names, sample.column_names) for sample in samples]
+    found = []
+    for position, (name, own) in enumerate(zip(names, zip(*places, strict=True), strict=True)):
+        parts = [arrow.whole(sample.column(at)) for sample, at in zip(samples, own, strict=True) if at is not None]
+        found.append(replace(_profile(name, parts, source), is_unnamed=name == str(position)))
+    return found
+
+
+def _profile(name: str, parts: list[ArrowArray], source: Source) -> Profile:
+    parts = [part for part in parts if part.null_count < len(part)]
+    if not parts:
+        return Profile(name, "empty")
+    if any(matrix.is_list(part.type) for part in parts):
+        return _of_lists(name, pa.concat_arrays([part for part in parts if part.type == parts[0].type]))
+    for kind in {part.type for part in parts}:
+        is_binary = pa.types.is_binary(kind) or pa.types.is_fixed_size_binary(kind)
+        if (
+            is_binary
+            or pa.types.is_nested(kind)
+            or pa.types.is_duration(kind)
+            or isinstance(kind, pa.BaseExtensionType)
+        ):
+            return Profile(name, "other", str(kind))
+    text = present(pa.concat_arrays([part.cast(pa.string()) for part in parts]), source).drop_null()
+    return _of_text(name, pc.dictionary_encode(text), source)
+
+
+def _of_lists(name: str, lists: ArrowArray) -> Profile:
+    if matrix.is_text_list(lists.type):
+        items = arrow.whole(lists.flatten())
+        return Profile(name, "list of text", "", pc.count_distinct(items).as_py(), len(lists))
+    if not matrix.holds_numbers(lists.type):
+        return Profile(name, "other", str(lists.type))
+    shape = matrix.list_shape(lists)
+    if not all(shape) or matrix.list_rows(lists, int(np.prod(shape)))[1].any():
+        return Profile(name, "other", "lists of several lengths")
+    return Profile(name, "list", f"shape {shape}", len(lists), len(lists))
+
+
+def _of_text(name: str, encoded: ArrowArray, source: Source) -> Profile:
+    """Only the distinct values are parsed."""
+    distinct, codes = encoded.dictionary, arrow.to_numpy(encoded.indices)
+    first = distinct[:_FIRST_VALUES].to_pylist()
+    if all(re.fullmatch(r"[,;|\s]+", value) for value in first):
+        return Profile(name, "empty", "".join(first[:1]))
+    profile = Profile(name, "text", first[0], len(distinct), len(codes), spellings=frozenset(first))
+    if {value.casefold() for value in first} <= {"true", "false"}:
+        return replace(profile, kind="flag", values=np.array([value.casefold() == "true" for value in first])[codes])
+
+    for read in (_numbers, _dates):
+        # The first values spare a column of text the whole of a slow search.
+        if np.isnan(read(distinct[:_FIRST_VALUES], source)).sum() > min(2 * _MOST_WORDS, len(first) - 1):
+            continue
+        values = read(distinct, source)
+        unread = np.isnan(values)
+        words = distinct.filter(arrow.from_numpy(unread))[: _MOST_WORDS + 1].to_pylist()
+        share = float(unread[codes].mean())
+        if len(words) > _MOST_WORDS and share <= _MOST_SHARE_OF_BAD_VALUES and unread.mean() < 0.5:
+            profile = replace(profile, has_bad_values=True)
+        elif _mark_missing_values(words, share, len(distinct)):
+            profile = replace(profile, words=tuple(words))
+        else:
+            continue
+        values = values[codes[~unread[codes]]]
+        profile = replace(profile, example=distinct[int(unread.argmin())].as_py(), distinct=int((~unread).sum()))
+        if read is _dates:
+            return replace(profile, kind="date", rows=len(values), values=values)
+        values = values[~np.isnan(without_markers(values, number_markers(source)))]
+        kind: Kind = "whole number" if np.array_equal(values, values.round()) else "number"
+        return replace(profile, kind=kind if len(values) else "empty", rows=len(values), values=values)
+    is_clock = pc.match_substring_regex(distinct, r"^\d\d?(:\d\d|\.\d\d\.\d\d|:\d\d:\d\d(\.\d+)?)( ?[AaPp][Mm])?$")
+    return profile if is_clock.false_count else replace(profile, kind="time of day")
+
+
+def _numbers(text: ArrowArray, source: Source) -> Values:
+    """NaN where a value is none, by the decimal mark that leaves the fewest."""
+    readings = []
+    for decimal in (source.decimal,) if source.decimal else (None, ".", ","):
+        numbers, bad = parse_numbers(text, source.model_copy(update={"decimal": decimal}))
+        readings.append(np.where(bad, np.nan, arrow.to_numpy(numbers)))
+        if not bad.any():
+            break
+    return min(readings, key=lambda values: np.isnan(values).sum())
+
+
+def _dates(text: ArrowArray, source: Source) -> Values:
+    return min(dates.usual_readings(text).values(), key=lambda values: np.isnat(values).sum())
+
+
+def _mark_missing_values(words: list[str], share: float, distinct: int) -> bool:
+    """Whether a column is numbers or dates in spite of these words. Among a few numbers, "3+" is one more class."""
+    others = [word for word in words if not MAYBE_NO_VALUE.fullmatch(word)]
+    are_rare = share <= _MOST_SHARE_OF_WORDS and distinct > 3 * _MOST_WORDS
+    return len(words) <= _MOST_WORDS and (not others or are_rare)

@@ -1,0 +1,31 @@
+"""A pipeline for unknown data, while it is being guessed."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from batchloom.cli.suggestion.profiles import Profile
+
+
+@dataclass
+class Proposal:
+    format: str
+    files: int
+    is_small: bool
+    """Whether the data is little enough for a trial run."""
+    source: dict[str, Any]
+    rules: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The table `[columns]`."""
+    holds_out: bool = True
+    reasons: dict[str, str] = field(default_factory=dict)
+    """Why a key of `[source]` is set, where the data could mean something else."""
+    hints: list[tuple[str, Any, str]] = field(default_factory=list)
+    """Keys of `[source]` that are only offered, each with its value and its reason."""
+    columns: list[Profile] = field(default_factory=list)
+    arrays: dict[str, str] = field(default_factory=dict)
+    """The shape and type of each, in words."""
+    holds_images: bool = False
+
+    def add(self, key: str, values: list[Any]) -> None:
+        """To a list of `[source]`, after what was given."""
+        given = self.source.get(key, [])
+        self.source[key] = [*(given if isinstance(given, list) else [given]), *values]

@@ -1,0 +1,121 @@
+"""What is to be predicted, and how the other columns become features, guessed from their names and values."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from batchloom.cli.suggestion.markers import sentinels
+from batchloom.cli.suggestion.profiles import Profile
+from batchloom.cli.suggestion.time_columns import has_clock
+from batchloom.core.tables.numbers import without_unit
+
+_MOST_CATEGORIES = 50
+_MOST_CLASSES = 20
+_MOST_CLASSES_IN_FIRST_COLUMN = 100
+_MOST_NAMED_CLASSES = 1000
+_MOST_ITEMS = 1000
+_LABEL = re.compile(r"labels?|target|y")
+_USUAL_LABEL = re.compile(
+    r"class(es)?|species|outcome|quality|diagnosis|survived|(is_?)?(churn(ed)?|fraud|spam|anomaly|default)"
+)
+_POSSIBLE_LABEL = re.compile(r"category|is_.*")
+_IDENTIFIER = re.compile(r"(?i:(.*[ _.])?(id|uuid|guid))|.*[a-z]I[dD]")
+_ROW_NUMBER = re.compile(r"no\.?|nr\.?|s\.?no\.?|#|idx|index|level_0|row[ _]?(number|num|no|names?)?|\.\.\.1")
+_WRITTEN_INDEX = re.compile(r"unnamed: \d+(\.\d+)*")  # pandas' name for an index that was saved and read again
+_MONEY = "amount|amt|price|cost|revenue|sales|income|salary|spend|spent|balance|fare|fee|payment|total"
+_AMOUNT = re.compile(rf"(.*[ _.])?({_MONEY})s?([ _.].*)?")
+
+
+def guess_answer(columns: list[Profile], is_series: bool) -> dict[str, str]:
+    """`label` or `target`. Of columns that are equally likely, the last."""
+    if len(columns) < 2:
+        return {}
+    for pattern in (_LABEL, _USUAL_LABEL):
+        if label := _last_named(columns, pattern):
+            return {"label": label}
+    answers = ("target",) if any(column.key == "z" for column in columns) else ("target", "y")  # y may be an axis
+    if named := [column for column in columns if column.key in answers and column.holds_numbers]:
+        return {"target": named[-1].name}
+    first, last = columns[0], columns[-1]
+    last_is_likely = last.distinct > 1 and last.repeats(2 if is_series else _MOST_CLASSES)
+    last_is_clear = last_is_likely and (last.kind != "whole number" or last.distinct == 2)
+    if not last_is_clear and (label := _last_named(columns, _POSSIBLE_LABEL)):
+        return {"label": label}
+    # Without a header the class often comes first, and the last column may be a pixel that is nearly always 0.
+    first_is_likely = first.is_unnamed and first.distinct > 1 and first.repeats(_MOST_CLASSES_IN_FIRST_COLUMN)
+    if first_is_likely and not is_series and (not last_is_likely or (len(columns) > 50 and last.holds_numbers)):
+        return {"label": first.name}
+    if last_is_likely:
+        return {"label": last.name}
+    texts = [column for column in columns if column.kind == "text"]
+    return {"label": texts[0].name} if len(texts) == 1 and not is_series and texts[0].repeats(_MOST_CLASSES) else {}
+
+
+def guess_uses(columns: list[Profile]) -> tuple[dict[str, list[str]], dict[str, dict[str, Any]]]:
+    """For columns without a role: the lists of `[source]` that some belong in, and the rules of `[columns]`."""
+    lists: dict[str, list[str]] = {}
+    rules = {}
+    for column in columns:
+        use = _use(column, len(columns))
+        if isinstance(use, str):
+            lists.setdefault(use, []).append(column.name)
+        elif use:
+            rules[column.name] = use
+    return lists, rules
+
+
+def _last_named(columns: list[Profile], pattern: re.Pattern[str]) -> str | None:
+    named = (column for column in reversed(columns) if pattern.fullmatch(column.key))
+    return next((each.name for each in named if each.kind == "text" or each.repeats(_MOST_NAMED_CLASSES)), None)
+
+
+def _use(column: Profile, others: int) -> str | dict[str, Any] | None:
+    if column.kind == "empty" and column.name == "0" and column.is_unnamed and not column.example:
+        return None  # row names, which the reader leaves out
+    if column.kind in ("empty", "other") or _numbers_the_rows(column, others):
+        return "ignore"
+    if column.kind == "date":
+        return {"encode": "calendar", "parts": ["hour"] * has_clock(column) + ["weekday", "month"]}
+    if column.kind == "list of text":
+        return {"encode": "multi-hot"} if 0 < column.distinct <= _MOST_ITEMS else "ignore"
+    is_id = column.kind in ("text", "whole number") and _IDENTIFIER.fullmatch(column.name)
+    if is_id and column.distinct > 0.9 * column.rows:
+        return "carry"
+    if column.kind == "text" and column.repeats(_MOST_CATEGORIES):
+        return "categorical"
+    if is_id or (column.kind == "text" and column.distinct <= 0.7 * column.rows):
+        return {"encode": "codes"}
+    if column.kind in ("text", "time of day"):
+        return "ignore"
+    return {"apply": "log1p"} if _is_skewed_amount(column) else None
+
+
+def _numbers_the_rows(column: Profile, others: int) -> bool:
+    if _WRITTEN_INDEX.fullmatch(column.key):
+        return column.name.endswith(" 0") or column.kind == "whole number"
+    if column.kind != "whole number":
+        return False
+    if _ROW_NUMBER.fullmatch(column.key):
+        return column.distinct == column.rows or column.rises
+    is_first = (column.name == "0" and column.is_unnamed) or column.name == "X"  # R's name for its row names
+    return (
+        is_first
+        and others > 1
+        and column.rows >= 10
+        and column.values[0] in (0, 1)
+        and bool((np.diff(column.values) == 1).all())
+    )
+
+
+def _is_skewed_amount(column: Profile) -> bool:
+    """Money with a long tail, or anything with a very long one."""
+    if not column.holds_numbers or column.distinct < 20:
+        return False
+    values = column.values[~np.isin(column.values, sentinels(column))]
+    if values.min() < 0 or not np.isfinite(values).all():
+        return False
+    middle, upper, high = np.quantile(values, [0.5, 0.75, 0.99])
+    has_currency = without_unit(column.example) != column.example and "%" not in column.example
+    usual_top = 4 * middle if has_currency or _AMOUNT.fullmatch(column.key) else 15 * upper
+    return bool(middle > 0 and high > max(10, usual_top))

@@ -1,0 +1,97 @@
+"""Which columns say when a row was recorded, and which rows belong together."""
+
+import re
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+
+from batchloom.cli.suggestion.profiles import Profile
+from batchloom.core.tables.times import DAY_OF_YEAR
+
+_SERIES = re.compile(
+    r"(series|station|sensor|device|unit|engine|machine|patient|subject|store|symbol|ticker)[ _]?(id)?"
+)
+_COUNTER = re.compile(r"t|time|timestamp|step|cycle|epoch")
+# The names of each part of a time, and its lowest and highest value.
+_YEAR = ("#?(year|yr|yy|yyyy)", 0, 2200)
+_MONTH = ("month|mon|mo|mm", 1, 12)
+_DAY = ("day|dy|dd|da|day[ _]of[ _]month", 1, 31)
+_DAY_OF_YEAR = (f"day|{DAY_OF_YEAR}", 1, 366)
+_CLOCK = (("hour|hr|hh", 0, 24), (r"minute|min|mn|mi|mm(\.1)?", 0, 59), ("second|sec|ss", 0, 60))
+
+
+def guess_time(columns: list[Profile], has_time: bool) -> dict[str, Any]:
+    """`time`, `series` and what they need, by column name."""
+    guessed = {} if has_time else _dates(columns) or _from_parts(columns) or _counter(columns)
+    named = [column.name for column in columns if _SERIES.fullmatch(column.key) and column.distinct < column.rows]
+    return ({"series": named[0]} if named else {}) | guessed
+
+
+def year_and_month(columns: list[Profile]) -> list[str]:
+    parts = _parts(columns, _YEAR, _MONTH)
+    return [part.name for part in parts] if len(parts) == 2 else []
+
+
+def _dates(columns: list[Profile]) -> dict[str, Any]:
+    """Of several dates, such as those of a birth and of a visit, the first by which the rows are in order."""
+    stamps = [column for column in columns if column.kind == "date"]
+    if not stamps:
+        return {}
+    stamp = next(
+        (each for each in stamps if each.distinct > 1 and (np.diff(each.values).view(np.int64) >= 0).all()), stamps[0]
+    )
+    clocks = [column.name for column in columns if column.kind == "time of day"]
+    return {"time": [stamp.name, clocks[0]] if clocks and not has_clock(stamp) else stamp.name}
+
+
+def has_clock(dates: Profile) -> bool:
+    return bool((dates.values != dates.values.astype("datetime64[D]")).any())
+
+
+def _from_parts(columns: list[Profile]) -> dict[str, Any]:
+    parts, codes = _parts(columns, _YEAR, _MONTH, _DAY, *_CLOCK), ["%m", "%d"]
+    if len(parts) < 3:
+        # Beside a month, "day" is not a day of the year.
+        parts, codes = _parts(columns, _YEAR, _DAY_OF_YEAR, *_CLOCK), ["%j"]
+        if len(parts) < 2 or (parts[1].key == "day" and parts[1].lies_within(1, 31)):
+            return {}
+    year = "%y" if parts[0].lies_within(0, 99) else "%Y"
+    time_format = " ".join([year, *codes, "%H", "%M", "%S"][: len(parts)])
+    needs_format = year == "%y" or parts[1].key == "day"
+    return {"time": [part.name for part in parts]} | ({"time_format": time_format} if needs_format else {})
+
+
+def _parts(columns: list[Profile], *parts: tuple[str, int, int]) -> list[Profile]:
+    """The columns of the first parts, as far as each has one."""
+    left = list(columns)
+
+    def take(part: tuple[str, int, int]) -> Profile | None:
+        fitting = (each for each in left if re.fullmatch(part[0], each.key) and each.lies_within(part[1], part[2]))
+        if column := next(fitting, None):
+            left.remove(column)
+        return column
+
+    return [column for column in takewhile(bool, map(take, parts)) if column]
+
+
+def _counter(columns: list[Profile]) -> dict[str, Any]:
+    if len(columns) > 2 and _counts_within(columns[1], columns[0]):
+        first, second = columns[:2]
+        if not (first.lies_within(1900, 2100) and second.lies_within(0, 366)):
+            return {"series": first.name, "time": second.name}
+        if second.lies_within(1, 366) and second.values.max() >= 365:
+            return {"time": [first.name, second.name], "time_format": "%Y %j"}
+    rising = [
+        column.name for column in columns if _COUNTER.fullmatch(column.key) and column.holds_numbers and column.rises
+    ]
+    return {"time": rising[0]} if rising and len(columns) > 1 else {}
+
+
+def _counts_within(counter: Profile, series: Profile) -> bool:
+    """Whether one column counts up and starts again just where the other changes."""
+    if not (counter.holds_numbers and series.holds_numbers and 1 < series.distinct <= series.rows // 5):
+        return False
+    with np.errstate(invalid="ignore"):
+        counts, stays = np.diff(counter.values) == 1, np.diff(series.values) == 0
+    return bool(np.array_equal(counts, stays) and counts.mean() > 0.5)
