@@ -11,6 +11,7 @@ from batchloom.storage.sources.formats import refuse_other_keys
 from batchloom.storage.versions import Store
 from batchloom.tasks import survey
 from batchloom.tasks.context import Sizes
+from batchloom.tasks.stages.preprocess import file_key
 
 
 def preflight(pipeline: Pipeline, sizes: Sizes) -> None:
@@ -31,3 +32,16 @@ def preflight(pipeline: Pipeline, sizes: Sizes) -> None:
         refuse_other_keys(first.source, first.input.format, first.input.location)
     else:
         sources.peek(first.input, first.source)
+    if first.roles:
+        refuse_other_keys(first.roles, first.input.format, first.input.location)
+        if not _was_tried(pipeline, first, Cache(cache), sizes):
+            # Imported here since it brings in Arrow and DuckDB.
+            from batchloom.tasks.trial import try_entries
+
+            try_entries(pipeline, first)
+
+
+def _was_tried(pipeline: Pipeline, first: survey.Found, cache: Cache, sizes: Sizes) -> bool:
+    """Whether the same entries have run on the file as it is now."""
+    file = survey.as_remembered(pipeline, first, cache, sizes)
+    return file is not None and bool(cache.entry(survey.PREPROCESSED, file_key(pipeline, file)).children())

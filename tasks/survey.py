@@ -7,21 +7,29 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from batchloom.core.errors import InputError
+from batchloom.core.preprocess.code import Code
 from batchloom.core.settings import Pipeline, Source
 from batchloom.core.settings.derived import held_out_files, source_to_read
+from batchloom.core.settings.preprocess import entry_name
+from batchloom.core.urls import without_secrets
+from batchloom.core.wording import nearest
 from batchloom.storage import sources
 from batchloom.storage.cache import Cache
 from batchloom.storage.cache.fingerprints import SourceChangedError, fingerprint, may_change_unseen, remembered
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.groups import METADATA, Group, digest
 from batchloom.storage.sources.formats import FORMATS
+from batchloom.storage.sources.python.code_files import read_code
 from batchloom.storage.sources.reader import File, Input
+from batchloom.storage.sources.without_roles import OF_READING, keeping_columns, without_roles
 from batchloom.tasks.runtime.executor import Executor
 from batchloom.tasks.sizes import Sizes
 
 PARSED, SCAN = "ingest", "scan"  # the kind of cache entry, and the group in each that lists its parts
+PREPROCESSED = "preprocess"
 
 _PARSER_VERSION = 2  # raised when a change of code changes what a file is parsed to
+PREPROCESS_VERSION = 1  # and when it changes what the entries make of a file, or of a joined table
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,20 @@ class Found:
     input: Input
     subset: str
     source: Source
+    roles: Source | None = None
+    """Under `[[preprocess]]`, all of `[source]`: `source` then has no roles, which the columns take later."""
+
+
+@dataclass(frozen=True)
+class Ingredient:
+    """What an entry of `[[preprocess]]` reads besides the rows: a table to join, or the file of a function."""
+
+    position: int
+    name: str
+    hash: str
+    key: str
+    files: tuple["Surveyed", ...] = ()
+    code: Code | None = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +62,7 @@ class Surveyed:
     found: Found
     hash: str
     key: str
+    ingredients: tuple[Ingredient, ...] = ()
 
     def entry(self, cache: Cache) -> Folder:
         """Where it is kept once it is parsed."""
@@ -51,14 +74,38 @@ def find(pipeline: Pipeline) -> list[Found]:
     by_subset = {"train": source_to_read(pipeline)}
     for subset, files in held_out_files(pipeline).items():
         by_subset[subset] = by_subset["train"].model_copy(update=files.model_dump(exclude_defaults=True))
-    excluded = [str(pipeline.output.path), pipeline.run.cache]
-    found = [
-        Found(_as_steps(input) if pipeline.window and not source.time else input, subset, source)
-        for subset, source in by_subset.items()
-        for input in sources.find_inputs(source, excluded)
-    ]
+    found = [each for subset, source in by_subset.items() for each in _find(pipeline, subset, source)]
+    if pipeline.window and not pipeline.source.time:
+        found = [replace(each, input=_as_steps(each.input)) for each in found]
+    # A joined table may lie among the source's files.
+    joined = {each.input.location for each in _all_joined(pipeline)}
+    found = [each for each in found if each.input.location not in joined] or found
     _refuse_shared_files(found)
     return found
+
+
+def find_joined(pipeline: Pipeline, position: int) -> list[Found]:
+    """The files of the table that an entry joins. Their subset is the entry's name."""
+    entry = pipeline.preprocess[position]
+    if entry.join is None:
+        return []
+    try:
+        for key in sorted(entry.source.keys() - {*OF_READING, "ignore"}):
+            raise InputError(
+                f"source.{key} is not a setting of a joined table.\n{nearest(key, ['ignore', *OF_READING])}"
+            )
+        settings = {"path": entry.join, "missing": pipeline.source.missing, **entry.source}
+        return _find(pipeline, entry_name(position), Pipeline(source=settings).source)
+    except InputError as error:
+        raise InputError(f"{entry_name(position)}: {error}") from None
+
+
+def _find(pipeline: Pipeline, subset: str, source: Source) -> list[Found]:
+    excluded = [str(pipeline.output.path), pipeline.run.cache]
+    if not pipeline.preprocess:
+        return [Found(input, subset, source) for input in sources.find_inputs(source, excluded)]
+    bare = without_roles(source)
+    return [Found(keeping_columns(input), subset, bare, source) for input in sources.find_inputs(bare, excluded)]
 
 
 def one_file_of_each_subset(pipeline: Pipeline) -> list[File]:
@@ -80,7 +127,42 @@ def survey(pipeline: Pipeline, cache: Cache, executor: Executor, sizes: Sizes) -
     # What will be parsed is hashed, whatever is remembered of it.
     new += [file for each, is_done in zip(doubted, scanned, strict=True) if not is_done for file in each.input.files]
     hashes |= _hashed(cache, executor, new)
-    return [_surveyed(each, hashes, sizes) for each in found]
+    joined = _all_joined(pipeline)
+    hashes |= _remembered(cache, [file for each in joined for file in each.input.files if file not in hashes])
+    hashes |= _hashed(cache, executor, [file for file, known in hashes.items() if known is None])
+    ingredients = _ingredients(pipeline, joined, hashes, sizes)
+    return [replace(_surveyed(each, hashes, sizes), ingredients=ingredients) for each in found]
+
+
+def as_remembered(pipeline: Pipeline, found: Found, cache: Cache, sizes: Sizes) -> Surveyed | None:
+    """As `survey` would give it, if no table has to be read to tell."""
+    joined = _all_joined(pipeline)
+    hashes = _remembered(cache, [file for each in (found, *joined) for file in each.input.files])
+    if None in hashes.values():
+        return None
+    return replace(_surveyed(found, hashes, sizes), ingredients=_ingredients(pipeline, joined, hashes, sizes))
+
+
+def _ingredients(
+    pipeline: Pipeline, joined: list[Found], hashes: dict[File, str | None], sizes: Sizes
+) -> tuple[Ingredient, ...]:
+    ingredients = []
+    for at, entry in enumerate(pipeline.preprocess):
+        if entry.call:
+            code = read_code(entry.call, entry_name(at))
+            ingredients.append(
+                Ingredient(at, code.file, digest(code.text), digest([code.text, code.package]), code=code)
+            )
+        elif entry.join:
+            files = tuple(_surveyed(each, hashes, sizes) for each in joined if each.subset == entry_name(at))
+            key = digest([PREPROCESS_VERSION, [each.key for each in files], entry.on, entry.source])
+            content = digest([each.hash for each in files])
+            ingredients.append(Ingredient(at, without_secrets(entry.join), content, key, files))
+    return tuple(ingredients)
+
+
+def _all_joined(pipeline: Pipeline) -> list[Found]:
+    return [each for position in range(len(pipeline.preprocess)) for each in find_joined(pipeline, position)]
 
 
 @contextmanager

@@ -2,10 +2,12 @@
 
 import os
 from contextlib import suppress
+from itertools import zip_longest
 from typing import Any
 
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Pipeline
+from batchloom.core.settings.preprocess import Entry, entry_name
 from batchloom.core.settings.types import Table
 from batchloom.core.wording import listed, quoted
 from batchloom.storage.cache.origins import Origin
@@ -31,15 +33,38 @@ def why(stage: AnyStage, setup: Setup, now: Origin, before: Origin | None) -> st
         causes = _settings_of(stage, old, new)
         if isinstance(stage, FileStage):
             lacking = [each for each, found in zip(now.inputs, stage.find_each(setup), strict=True) if found is None]
+            if stage.reads:
+                return "; ".join(causes + _ingredients_of(now, before)) or _files_to_redo(stage, lacking, now, before)
             return "; ".join(causes) or _unparsed_files(lacking, before, old, new)
         if causes := causes + _inputs_of(stage.name, now, before, Graph(old), Graph(new)):
             return "; ".join(causes)
     return "the last run was by another release of batchloom"
 
 
+def _ingredients_of(now: Origin, before: Origin) -> list[str]:
+    """The joined tables and the files of functions that are not what they were."""
+    own, earlier = (origin.inputs[0].get("ingredients", {}) for origin in (now, before))
+    return [f"{_files([path])} changed" for path in own if earlier.get(path, own[path]) != own[path]] or [
+        f"{_files([path])} is new" for path in own if own[path] not in earlier.values()
+    ]
+
+
+def _files_to_redo(stage: FileStage, lacking: list[Facts], now: Origin, before: Origin) -> str:
+    """For a stage that works on the parsed files, whose own settings are as they were."""
+    keys = {each["key"] for each in before.inputs}
+    parsed_anew = [each["path"] for each in lacking if each["key"] not in keys]
+    others = [each["path"] for each in lacking if each["key"] in keys]
+    has_same_files = keys == {each["key"] for each in now.inputs}
+    cause = "no longer cached" if has_same_files else "a column's type has changed for"
+    told = {f"follows {stage.reads[0]}": parsed_anew, cause: others}
+    return "; ".join(f"{cause}: {_files(paths)}" for cause, paths in told.items() if paths)
+
+
 def _unparsed_files(unparsed: list[Facts], before: Origin, old: Pipeline, new: Pipeline) -> str:
     paths, hashes, keys = ({each[field] for each in before.inputs} for field in ("path", "hash", "key"))
     settings = [_told(path, old, new) for path in _changed(old, new) if path[0] in _READ_BY and path[-1] != "path"]
+    if bool(old.preprocess) != bool(new.preprocess):
+        settings = [f"[[preprocess]] is {'new' if new.preprocess else 'gone'}"]
     by_cause: dict[str, list[str]] = {}
     for each in unparsed:
         if each["key"] in keys:
@@ -94,8 +119,11 @@ def _with(table: Any, path: tuple[str, ...], value: Any) -> Any:
     return table.model_copy(update={path[0]: _with(getattr(table, path[0]), path[1:], value)}) if path else value
 
 
-def _told(path: tuple[str, ...], old: Pipeline, new: Pipeline) -> str:
+def _told(path: tuple[str, ...], old: Table, new: Table) -> str:
     before, now, name = _at(old, path), _at(new, path), ".".join(path)
+    if path == ("preprocess",):
+        pairs = enumerate(zip_longest(before, now))
+        return ", ".join(filter(None, (_of_entry(position, *pair) for position, pair in pairs)))
     if isinstance(before, dict) and any(isinstance(rule, Table) for rule in (before | now).values()):
         return (
             f"[{name}] differs for {listed([quoted(key) for key in before | now if before.get(key) != now.get(key)])}"
@@ -103,6 +131,13 @@ def _told(path: tuple[str, ...], old: Pipeline, new: Pipeline) -> str:
     if isinstance(before, Table) or isinstance(now, Table):
         return f"[{name}] is {'new' if isinstance(now, Table) else 'gone'}"
     return f"{name} = {_value(now)}, was {_value(before)}"
+
+
+def _of_entry(position: int, before: Entry | None, now: Entry | None) -> str | None:
+    if before is None or now is None:
+        return f"{entry_name(position)} is {'new' if now else 'gone'}"
+    told = [_told(path, before, now) for path in _changed(before, now)]
+    return f"{entry_name(position)}: {', '.join(told)}" if told else None
 
 
 def _value(value: object) -> str:

@@ -5,10 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from batchloom.core.cancellation import stop_if_cancelled
-from batchloom.core.errors import InputError
 from batchloom.core.limits import MAX_SKIPPED_ROWS
 from batchloom.core.settings import Source
-from batchloom.core.tables.blocks import Layout
+from batchloom.core.tables.blocks import Block
 from batchloom.storage import sources
 from batchloom.storage.cache import find_or_build
 from batchloom.storage.cache.fingerprints import check_unchanged
@@ -16,31 +15,18 @@ from batchloom.storage.cache.parsed import ParsedInput, store_block
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.groups import Draft, Facts, Group
 from batchloom.storage.sources.reader import Input, Part, Scan
+from batchloom.storage.sources.without_roles import KEEPS_COLUMNS
 from batchloom.tasks.context import Context, Setup, Sizes
 from batchloom.tasks.estimate import Estimate
-from batchloom.tasks.facts import as_json, facts_of
 from batchloom.tasks.stage import FileStage
 from batchloom.tasks.stages.ingest.bounds import ValueBounds
 from batchloom.tasks.stages.ingest.grown import Precedent, Precedents
 from batchloom.tasks.stages.ingest.volume import check_parsing, counted_volume, estimated_volume
-from batchloom.tasks.survey import PARSED, SCAN, Found, Surveyed, as_surveyed
+from batchloom.tasks.survey import PARSED, Found, Surveyed, as_surveyed
+from batchloom.tasks.views.parsed_files import find_parsed, finish_in, too_many_skipped, warnings_of
 
 _BLOCKS_HELD_BY_A_PARSER = 8
 _BYTES_PER_COLUMN = 7000  # Arrow's, however few the rows
-
-
-def find_parsed(setup: Setup) -> list[ParsedInput | None]:
-    """Each input's cache entry, if all of it is there."""
-
-    def find(surveyed: Surveyed) -> ParsedInput | None:
-        folder = surveyed.entry(setup.cache)
-        if not (scan := Group.find(folder / SCAN)):
-            return None
-        scanned = facts_of(scan, _Scanned)
-        parts = folder.overlapping(Group.find, [folder / number for number in range(scanned.parts)])
-        return None if None in parts else _parsed(surveyed, scanned.layout, [part for part in parts if part])
-
-    return setup.cache.folder.overlapping(find, setup.surveyed)
 
 
 def ingest(context: Context, known: list[ParsedInput | None]) -> list[ParsedInput]:
@@ -69,17 +55,13 @@ def ingest(context: Context, known: list[ParsedInput | None]) -> list[ParsedInpu
 
     parts, fresh = (outcome.part for outcome in outcomes), []
     for each, scan in zip(new, scans, strict=True):
-        folder = each.entry(cache) / SCAN
-        with folder.locked():
-            Draft(folder).seal(as_json(_Scanned(scan.layout, len(scan.parts))))
-        fresh.append(_parsed(each, scan.layout, [next(parts) for _ in scan.parts]))
+        fresh.append(finish_in(each.entry(cache), each, scan.layout, [next(parts) for _ in scan.parts]))
     inputs = [parsed or fresh.pop(0) for parsed in known]
 
     notes.blocks = sum(len(parsed.blocks) for parsed in inputs)
     notes.blocks_reused = notes.blocks - sum(outcome.blocks_built for outcome in outcomes)
     for parsed in inputs:
-        own = dict.fromkeys(warning for block in parsed.blocks for warning in block.facts["warnings"])
-        notes.warnings += [f"{parsed.input.name}: {warning}" for warning in own]
+        notes.warnings += warnings_of(parsed)
         if not parsed.rows:
             context.warn(f"{parsed.input.name} has no rows.")
     return inputs
@@ -104,12 +86,6 @@ STAGE = FileStage(
     refine=_refine,
     needs=lambda estimate, pipeline: None,
 )
-
-
-@dataclass(frozen=True)
-class _Scanned:
-    layout: Layout
-    parts: int
 
 
 @dataclass(frozen=True)
@@ -148,13 +124,22 @@ def _parse(sizes: Sizes, task: _Parse) -> list[_Outcome]:
                 stop_if_cancelled()
                 if len(block):
                     task.bounds.check(block)
-                    blocks.append(store_block(draft, len(blocks), block))
+                    blocks.append(_store(draft, len(blocks), block, task.input))
                     if (skipped := skipped + len(block.skipped)) > MAX_SKIPPED_ROWS:
-                        raise _too_many_skipped(task.input.name, blocks)
+                        raise too_many_skipped(task.input.name, blocks)
         return {"blocks": blocks, "fingerprint": task.precedent.fingerprint}
 
     part, _ = find_or_build(draft, build, task.forced)
     return [_Outcome(part, len(blocks), sum(len(block["skipped"]) for block in part.facts["blocks"]), task.input.name)]
+
+
+def _store(draft: Draft, number: int, block: Block, input: Input) -> Facts:
+    if KEEPS_COLUMNS not in input.settings:
+        return store_block(draft, number, block)
+    # Imported here since it brings in Arrow, which an unchanged run does without.
+    from batchloom.storage.cache.kept import store_kept
+
+    return store_kept(draft, number, block)
 
 
 def _joined(first: list[_Outcome], second: list[_Outcome]) -> list[_Outcome]:
@@ -162,16 +147,8 @@ def _joined(first: list[_Outcome], second: list[_Outcome]) -> list[_Outcome]:
     outcomes = first + second
     if sum(outcome.skipped for outcome in outcomes) > MAX_SKIPPED_ROWS:
         earliest = next(outcome for outcome in outcomes if outcome.skipped)
-        raise _too_many_skipped(earliest.file, earliest.part.facts["blocks"])
+        raise too_many_skipped(earliest.file, earliest.part.facts["blocks"])
     return outcomes
-
-
-def _too_many_skipped(file: str, blocks: list[Facts]) -> InputError:
-    row = next(row for block in blocks for row in block["skipped"])
-    return InputError(
-        f"More than {MAX_SKIPPED_ROWS:,} rows cannot be read, which is the most that may be skipped. One is {file}, "
-        f"line {row['line']:,}: {row['reason']}\nMend the cause, or add a marker to source.missing."
-    )
 
 
 def _with_sources(surveyed: list[Surveyed]) -> list[tuple[Input, Source]]:
@@ -186,7 +163,3 @@ def _at_rest(input: Input) -> Iterator[None]:
     finally:
         for file in input.files:
             check_unchanged(file)
-
-
-def _parsed(surveyed: Surveyed, layout: Layout, parts: list[Group]) -> ParsedInput:
-    return ParsedInput(surveyed.found.input, surveyed.found.subset, surveyed.hash, layout, tuple(parts))

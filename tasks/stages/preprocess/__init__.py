@@ -1,1 +1,104 @@
-"""Join, derive, filter and call, file by file."""
+"""Join, derive, filter and call, and then give the columns their roles: file by file, from what `ingest` has kept."""
+
+import math
+
+from batchloom.core.settings import Pipeline, Source
+from batchloom.core.settings.derived import source_to_read
+from batchloom.core.settings.preprocess import split_call
+from batchloom.storage.cache.parsed import ParsedInput
+from batchloom.storage.fs.base import Folder
+from batchloom.storage.groups import Group, digest
+from batchloom.tasks.context import Context, Setup
+from batchloom.tasks.estimate import Estimate
+from batchloom.tasks.stage import FileStage
+from batchloom.tasks.survey import PARSED, PREPROCESS_VERSION, PREPROCESSED, Surveyed
+from batchloom.tasks.views.parsed_files import find_in, find_parsed, warnings_of
+from batchloom.tasks.views.preprocessed import column_kinds
+
+_VALUE_BYTES = 8
+
+
+def needs_order(pipeline: Pipeline) -> bool:
+    """Whether rows depend on their neighbours, so that one that is left out must still say which run it ends."""
+    fills = [pipeline.source.on_missing, *(rule.on_missing for rule in pipeline.columns.values())]
+    return pipeline.window is not None or "forward" in fills
+
+
+def file_key(pipeline: Pipeline, file: Surveyed) -> str:
+    own = [_entries(pipeline), _roles(file.found.roles or file.found.source), needs_order(pipeline)]
+    return digest([PREPROCESS_VERSION, file.key, own, [each.key for each in file.ingredients]])
+
+
+def _entries(pipeline: Pipeline) -> object:
+    """Without locations, which the ingredients stand for, and with the order of what is derived."""
+    return [
+        [list((entry.derive or {}).items()), entry.where, split_call(entry.call or "")[1], entry.args, entry.on]
+        for entry in pipeline.preprocess
+    ]
+
+
+def _roles(source: Source) -> object:
+    settings = source.model_dump(mode="json", exclude_defaults=True, exclude={"path", "on_missing"})
+    return [settings, source.on_missing == "error"]
+
+
+def _settings(pipeline: Pipeline) -> object:
+    reading = [entry.source for entry in pipeline.preprocess]
+    return [_entries(pipeline), reading, _roles(source_to_read(pipeline)), needs_order(pipeline)]
+
+
+def _folders(setup: Setup, kept: list[ParsedInput | None]) -> list[Folder]:
+    """A new file may change a column's type for all, so each set of types has a folder in a file's entry."""
+    kinds = digest(column_kinds(setup.pipeline, filter(None, kept)))
+    return [setup.cache.entry(PREPROCESSED, file_key(setup.pipeline, each)) / kinds for each in setup.surveyed]
+
+
+def _find_each(setup: Setup) -> list[ParsedInput | None]:
+    files = zip(_folders(setup, find_parsed(setup)), setup.surveyed, strict=True)
+    return setup.cache.folder.overlapping(lambda each: find_in(*each), files)
+
+
+def preprocess(context: Context, known: list[ParsedInput | None]) -> list[ParsedInput]:
+    inputs, built = [each for each in known if each], 0
+    if None in known:
+        # Imported here since it brings in Arrow, which an unchanged run does without.
+        from batchloom.tasks.stages.preprocess.files import compute
+
+        kept = find_parsed(context)
+        inputs, built = compute(context, known, kept, _folders(context, kept), needs_order(context.pipeline))
+    context.notes.blocks = sum(len(parsed.blocks) for parsed in inputs)
+    context.notes.blocks_reused = context.notes.blocks - built
+    context.notes.warnings += [warning for parsed in inputs for warning in warnings_of(parsed)]
+    return inputs
+
+
+def _refine(estimate: Estimate, setup: Setup, _: Group | None) -> None:
+    known = _find_each(setup)
+    rows = [block.x for parsed in known if parsed for block in parsed.blocks[:1]]
+    widths = [len(parsed.layout.columns) for parsed in find_parsed(setup) if parsed and parsed.rows]
+    if rows:
+        estimate.values = math.prod(rows[0].shape[1:])
+    else:
+        derived = sum(len(entry.derive or ()) for entry in setup.pipeline.preprocess)
+        estimate.values, estimate.may_widen = max(widths, default=estimate.values) + derived, True
+    row_bytes = estimate.values * (rows[0].dtype.itemsize if rows else _VALUE_BYTES)
+    estimate.parsed_bytes = estimate.rows * row_bytes
+    estimate.cache_bytes += max(0, estimate.rows - sum(parsed.rows for parsed in known if parsed)) * row_bytes
+
+
+class _Stage(FileStage):
+    def cache_keys(self, setup: Setup) -> list[str]:
+        return [*self.file_keys(setup), *(each.key for each in setup.surveyed[0].ingredients)]
+
+
+STAGE = _Stage(
+    name=PREPROCESSED,
+    reads=(PARSED,),
+    wanted=lambda pipeline: pipeline.preprocess,
+    settings=_settings,
+    file_keys=lambda setup: [file_key(setup.pipeline, each) for each in setup.surveyed],
+    find_each=_find_each,
+    compute=preprocess,
+    refine=_refine,
+    needs=lambda estimate, pipeline: None,
+)

@@ -1,0 +1,64 @@
+"""A user's function, carried as the text of its file: what runs is what was hashed, on whichever machine."""
+
+import linecache
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import xxhash
+
+from batchloom.core.preprocess.errors import EntryError
+from batchloom.core.wording import nearest, quoted
+
+Function = Callable[..., Any]
+
+_LOADING = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Code:
+    file: str
+    text: str
+    package: str
+    """That its relative imports start from."""
+    function: str
+    place: str
+    """The entry, for messages."""
+
+    def load(self) -> Function:
+        members = vars(self._module())
+        if not callable(function := members.get(self.function)):
+            own = [name for name, member in members.items() if callable(member)]
+            fix = nearest(self.function, own) if own else "Define it there."
+            raise EntryError(f"{self.place}: {self.file} has no function {quoted(self.function)}.\n{fix}")
+        loaded: Function = function
+        return loaded
+
+    def _module(self) -> ModuleType:
+        """Run once in a process, under a name that no installed module has."""
+        name = f"_batchloom_{xxhash.xxh3_64_hexdigest(repr((self.file, self.text)).encode())}"
+        name = f"{self.package}.{name}".lstrip(".")
+        with _LOADING:
+            # For tracebacks, also where the file is not on this machine.
+            linecache.cache[self.file] = (len(self.text), None, self.text.splitlines(keepends=True), self.file)
+            if name not in sys.modules:
+                module = sys.modules[name] = ModuleType(name)
+                module.__file__, module.__package__ = self.file, self.package
+                try:
+                    exec(compile(self.text, self.file, "exec", dont_inherit=True), vars(module))
+                except BaseException as error:
+                    del sys.modules[name]
+                    if isinstance(error, KeyboardInterrupt):
+                        raise
+                    raise EntryError(f"{self.place}: {self.file} cannot be loaded.\n{own_traceback(error)}") from None
+            return sys.modules[name]
+
+
+def own_traceback(error: BaseException) -> str:
+    """Without the frame of ours that caught it."""
+    below = error.__traceback__ and error.__traceback__.tb_next
+    return "".join(traceback.format_exception(type(error), error, below)).rstrip()

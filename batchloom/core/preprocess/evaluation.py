@@ -1,0 +1,109 @@
+"""An expression's value for each row."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import islice, product
+
+import numpy as np
+import pyarrow as pa
+
+from batchloom.core.errors import InputError
+from batchloom.core.preprocess import engine
+from batchloom.core.preprocess.expressions import Expression
+from batchloom.core.preprocess.kinds import TEXTS, Kind
+from batchloom.core.preprocess.rows import Rows
+from batchloom.core.preprocess.values import TYPES
+from batchloom.core.tables import arrow
+from batchloom.core.tables.arrow import ArrowArray, ArrowTable, ArrowType
+from batchloom.core.wording import listed, nearest, quoted
+
+_MOST_READINGS = 256
+
+
+def evaluate(expression: Expression, rows: Rows, is_trial: bool = False) -> ArrowArray:
+    """A row on which it fails is a bad row. In a trial the kinds rest on the first rows, and any may yet be text."""
+    names = _names(expression, rows)
+    kinds = _reading(expression, names, rows, is_trial)
+    columns = {typed: rows.values(name, kind) for (typed, name), kind in zip(names.items(), kinds, strict=True)}
+    table = pa.table(columns or {"row": pa.nulls(len(rows))})
+    try:
+        return engine.evaluate(expression.text, table)
+    except engine.Error:
+        return _around_failures(expression, table, rows)
+
+
+def _names(expression: Expression, rows: Rows) -> dict[str, str]:
+    """Each column's own name, by the name that is typed."""
+    found: dict[str, tuple[str, str]] = {}
+    for typed in expression.columns:
+        if (name := rows.find(typed)) is None:
+            fix = nearest(typed, rows.columns)
+            if f'"{typed}"' in expression.text and not fix.endswith("?"):
+                fix = f"Text goes in 'single quotes'. {fix}"
+            raise expression.mistake(f"{rows.faults.file} has no column {quoted(typed)}.\n{fix}")
+        if (other := found.setdefault(typed.lower(), (typed, name))[1]) != name:
+            raise expression.mistake(
+                f"SQL cannot tell the columns {quoted(other)} and {quoted(name)} apart.\nDerive a copy of one first."
+            )
+    return dict(found.values())
+
+
+def _reading(expression: Expression, names: dict[str, str], rows: Rows, is_trial: bool) -> tuple[Kind, ...]:
+    """The first kinds for its columns under which the expression makes sense."""
+
+    def choices(typed: str, name: str) -> Iterator[Kind]:
+        kind = rows.kind(name)
+        if kind in TEXTS and typed in expression.like_dates and name in rows.kinds and not is_trial:
+            raise expression.mistake(
+                f"column {quoted(name)} is text, since not all of it is written as 2024-06-30, and text does not sort "
+                f"by date.\nRead it first, as in strptime({typed}, '%d.%m.%Y')."
+            )
+        # DuckDB would round the text "0.4" to compare it with 0.
+        if not (kind == "mixed" and typed in expression.like_numbers):
+            yield kind
+        if kind in ("digits", "mixed"):
+            yield "number"
+        elif is_trial and kind not in (*TEXTS, "other"):
+            yield "text"
+
+    first_cause = None
+    for kinds in islice(product(*(list(choices(*each)) for each in names.items())), _MOST_READINGS):
+        types = [TYPES.get(kind, rows.columns[name].type) for name, kind in zip(names.values(), kinds, strict=True)]
+        types = [pa.null() if kind == "empty" else type for kind, type in zip(kinds, types, strict=True)]
+        if (cause := _misfit(expression.text, tuple(zip(names, types, strict=True)))) is None:
+            return kinds
+        first_cause = first_cause or cause
+    texts = [quoted(name) for name in names.values() if rows.kind(name) in TEXTS]
+    told = f"These columns are text: {listed(texts)}. " if texts else ""
+    raise expression.mistake(f"{first_cause}.\n{told}A cast changes a type, as in a_column::double.")
+
+
+@lru_cache(1024)
+def _misfit(text: str, columns: tuple[tuple[str, ArrowType], ...]) -> str | None:
+    try:
+        engine.bind(text, pa.table({name: pa.nulls(0, type) for name, type in columns or [("row", pa.null())]}))
+    except engine.Error as error:
+        return engine.cause_of(error).removesuffix(". You might need to add explicit type casts")
+    return None
+
+
+def _around_failures(expression: Expression, table: ArrowTable, rows: Rows) -> ArrowArray:
+    text = engine.enclosed(expression.text)
+    try:
+        values = engine.evaluate(f"try({text})", table)
+        suspects = np.flatnonzero(arrow.is_null(values) & rows.kept)
+        fails = engine.evaluate(f"try({text} is null) is null", table.take(arrow.from_numpy(suspects)))
+    except engine.Error as error:
+        raise InputError(str(expression.mistake(f"{engine.cause_of(error)}, on {rows.faults.file}."))) from None
+    failed = suspects[arrow.is_true(fails)]
+    cause = f"{expression.place} fails"
+    if len(failed) and rows.source.on_bad_row == "error":
+        try:
+            engine.evaluate(text, table.slice(failed[0], 1))
+        except engine.Error as error:
+            cause += f": {engine.cause_of(error)}"
+    for row in failed.tolist():
+        rows.faults.add(row, None, cause, "Fix the value, write try(…) around the expression for a missing value")
+    rows.kept = rows.kept.copy()
+    rows.kept[failed] = False
+    return values

@@ -1,0 +1,130 @@
+"""A block whose columns have no roles yet. It is kept as it was written, with the numbers that its text stands for."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from batchloom.core.kernels.indexing import Index
+from batchloom.core.preprocess.kinds import TIMES, Kind, Tally
+from batchloom.core.preprocess.values import TYPES, cast_if_all_fit, kind_of, numbers_in, without_given_markers
+from batchloom.core.settings import Source
+from batchloom.core.tables import arrow
+from batchloom.core.tables.arrow import ArrowArray, ArrowTable
+from batchloom.core.tables.bad_rows import Faults
+from batchloom.core.tables.blocks import Block
+from batchloom.core.tables.numbers import present
+from batchloom.core.tables.vocabulary import means_missing
+
+_LARGEST_INTEGER = 2.0**63
+
+
+@dataclass(frozen=True, kw_only=True)
+class KeptBlock(Block):
+    """Its `x` holds nothing, and has the size of its columns for the estimates of a run's needs."""
+
+    written: dict[str, ArrowArray]
+    parsed: dict[str, ArrowArray]
+    """The columns of text that hold only numbers here, or only times."""
+    tallies: dict[str, Tally]
+    lines: Index
+    unit: str
+    decimal: str | None
+
+
+def keep(table: ArrowTable, untyped: Collection[str], source: Source, faults: Faults, width: int) -> KeptBlock:
+    """In the `untyped` columns, text may stand for numbers and times. `width` counts each item of a list."""
+    skipped, bad = faults.settle(source.on_bad_row), faults.mask(len(table))
+    written, parsed, tallies = {}, {}, {}
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        written[name] = column = without_given_markers(arrow.with_nulls(arrow.whole(column), bad), source)
+        tallies[name], values = tally(column, source, name in untyped)
+        if values is not None:
+            parsed[name] = values
+    size = sum(column.get_total_buffer_size() for column in (*written.values(), *parsed.values()))
+    value = np.zeros((), f"V{max(1, size // max(1, len(table) * width))}")
+    return KeptBlock(
+        np.broadcast_to(value, (len(table), width)),
+        skipped=skipped,
+        warnings=tuple(faults.warnings),
+        written=written,
+        parsed=parsed,
+        tallies=tallies,
+        lines=faults.find_numbers(),
+        unit=faults.unit,
+        decimal=source.decimal,
+    )
+
+
+def tally(column: ArrowArray, source: Source, is_untyped: bool) -> tuple[Tally, ArrowArray | None]:
+    """Also the values that its text stands for, unless it is text indeed."""
+    count = len(column) - column.null_count
+    if column.type != pa.string():
+        kind = kind_of(column.type) if count or not is_untyped else "empty"
+        return (Tally(kind, words=count) if kind in TIMES else Tally(kind, numbers=count)), None
+    if not is_untyped:
+        return _of_words(present(column, source), numbers=0), None
+
+    text = arrow.with_nulls(column, np.diff(arrow.text_and_offsets(column)[1]) == 0)
+    numbers = None if source.decimal == "," else cast_if_all_fit(text, pa.float64())
+    if numbers is None:
+        text = present(column, source)
+        for kind in TIMES:
+            if text.null_count < len(text) and (times := cast_if_all_fit(text, TYPES[kind])) is not None:
+                return Tally(kind, words=len(text) - text.null_count), times
+        numbers, words = numbers_in(text, source)
+        if words.any():
+            return _of_words(arrow.with_nulls(text, ~words), _count(numbers)), None
+    return _of_numbers(text, numbers)
+
+
+def _count(numbers: ArrowArray) -> int:
+    return int(np.count_nonzero(~np.isnan(arrow.to_numpy(numbers)) & ~arrow.is_null(numbers)))
+
+
+def _of_words(words: ArrowArray, numbers: int) -> Tally:
+    if words.null_count == len(words):
+        return Tally("empty")
+    # The first few tell quickly that a column is not one of codes.
+    some = words.drop_null()
+    are_codes = not numbers and all(_keeps_na(values) for values in (some[:20], some))
+    return Tally("codes" if are_codes else "text", numbers, len(some))
+
+
+def _keeps_na(words: ArrowArray) -> bool:
+    return not means_missing(pa.concat_arrays([arrow.strings(["NA"]), words]))[0]
+
+
+def _of_numbers(text: ArrowArray, numbers: ArrowArray) -> tuple[Tally, ArrowArray]:
+    values = arrow.to_numpy(numbers)
+    unknown = np.isnan(values) & ~arrow.is_null(numbers)
+    text, numbers = arrow.with_nulls(text, unknown), arrow.with_nulls(numbers, unknown)
+    count = len(numbers) - numbers.null_count
+    kind: Kind = "number"
+    if not count:
+        kind = "empty"
+    elif _loses_digits(text, values):
+        kind = "digits"
+    elif (flags := _flags(text)) is not None:
+        kind, numbers = "flag", flags
+    elif (integers := cast_if_all_fit(text, pa.int64())) is not None:
+        kind, numbers = "integer", integers
+    return Tally(kind, numbers=count), numbers
+
+
+def _flags(text: ArrowArray) -> ArrowArray | None:
+    """Arrow would take 0 and 1 for flags too."""
+    for some in (text[:20], text):
+        if pc.ends_with(some, "e", ignore_case=True).false_count:
+            return None
+    return text.cast(pa.bool_())
+
+
+def _loses_digits(text: ArrowArray, values: np.ndarray) -> bool:
+    """As a number, 007 would lose its zeros, and an id of 20 digits its last ones."""
+    characters, offsets = arrow.text_and_offsets(text)
+    first, second = (characters.take(offsets[:-1] + place, mode="clip") for place in (0, 1))
+    suspect = ((first == ord("0")) & (second >= ord("0")) & (np.diff(offsets) > 1)) | (abs(values) >= _LARGEST_INTEGER)
+    return bool(suspect.any() and pc.ascii_is_decimal(text.filter(arrow.from_numpy(suspect))).true_count)

@@ -1,0 +1,75 @@
+"""The entries in their order: the one way by which rows are preprocessed, in a run and when serving."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from batchloom.core.preprocess.calling import Call
+from batchloom.core.preprocess.code import Function
+from batchloom.core.preprocess.joining import join
+from batchloom.core.preprocess.rows import Rows
+from batchloom.core.settings.preprocess import Entry, entry_name
+from batchloom.core.tables import arrow
+from batchloom.core.tables.arrow import ArrowTable
+
+if TYPE_CHECKING:
+    from batchloom.core.preprocess.expressions import Expression
+
+
+@dataclass(frozen=True)
+class Step:
+    """An entry, or one name of a `derive`."""
+
+    position: int
+    entry: Entry
+    derives: str | None = None
+
+    @property
+    def expression(self) -> "Expression | None":
+        if self.entry.join or self.entry.call:
+            return None
+        # Imported here since it brings in DuckDB.
+        from batchloom.core.preprocess.expressions import parse
+
+        if self.entry.derive and self.derives:
+            return parse(self.entry.derive[self.derives], f"{entry_name(self.position)}, {self.derives}")
+        return parse(str(self.entry.where), f"{entry_name(self.position)}, where")
+
+
+def steps_of(entries: Iterable[Entry]) -> list[Step]:
+    return [Step(position, entry, name) for position, entry in enumerate(entries) for name in entry.derive or [None]]
+
+
+@dataclass
+class Replay:
+    lookups: Mapping[int, ArrowTable]
+    """By the position of the entry, as are the functions."""
+    functions: Mapping[int, Function]
+    calls: dict[int, Call] = field(default_factory=dict)
+    is_trial: bool = False
+
+    def __call__(self, steps: Sequence[Step], rows: Rows) -> bool:
+        """False where it had to stop at a function whose columns are unknown, since no row was left to call it with."""
+        for step in steps:
+            if expression := step.expression:
+                self._evaluate(step, expression, rows)
+            elif step.entry.join:
+                join(rows, self.lookups[step.position], step.position, step.entry)
+            else:
+                call = self.calls.setdefault(step.position, Call(step.position, step.entry))
+                if not call.apply(self.functions[step.position], rows):
+                    return False
+        return True
+
+    def _evaluate(self, step: Step, expression: "Expression", rows: Rows) -> None:
+        from batchloom.core.preprocess.evaluation import evaluate
+
+        values = evaluate(expression, rows, self.is_trial)
+        if step.derives:
+            rows.put(step.derives, values)
+        elif pa.types.is_boolean(values.type) or pa.types.is_integer(values.type) or pa.types.is_null(values.type):
+            rows.leave_out(step.position, ~arrow.is_true(values.cast(pa.bool_())))
+        else:
+            raise expression.mistake(f"it gives {values.type}, not true or false.\nCompare it with something.")

@@ -1,0 +1,170 @@
+"""The entries on new rows: only those that a model's input depends on, so that no label or target is needed."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from batchloom.core.errors import InputError
+from batchloom.core.kernels.indexing import Mask
+from batchloom.core.preprocess import ipc
+from batchloom.core.preprocess.code import Function
+from batchloom.core.preprocess.kinds import Kind
+from batchloom.core.preprocess.replay import Replay, Step, steps_of
+from batchloom.core.preprocess.rows import Rows
+from batchloom.core.preprocess.values import without_given_markers
+from batchloom.core.settings import Source
+from batchloom.core.settings.preprocess import Entry, entry_name, split_call
+from batchloom.core.settings.types import recorded
+from batchloom.core.tables import arrow
+from batchloom.core.tables.arrow import ArrowTable
+from batchloom.core.tables.bad_rows import Faults
+from batchloom.core.tables.names import column_key, find_columns, list_of
+from batchloom.core.urls import without_any_secrets
+from batchloom.core.wording import counted, nearest, quoted
+
+
+def describe(entries: Sequence[Entry], kinds: Mapping[str, Kind], source: Source) -> dict[str, Any]:
+    """All that a `Server` needs besides the joined tables, as JSON whose meaning no order of keys changes."""
+
+    def described(entry: Entry) -> dict[str, Any]:
+        if entry.call:
+            return {"call": split_call(entry.call)[1], "args": without_any_secrets(entry.args)}
+        if entry.join:
+            return {"join": True, "on": list(entry.on)}
+        return {"derive": [list(each) for each in entry.derive.items()]} if entry.derive else {"where": entry.where}
+
+    return {
+        "entries": list(map(described, entries)),
+        "columns": [list(each) for each in kinds.items()],
+        "source": {"missing": list(source.missing), "decimal": source.decimal},
+    }
+
+
+@dataclass(frozen=True)
+class Served:
+    table: ArrowTable
+    """As many rows as were given, with nulls for `source.missing`."""
+    kept: Mask
+    warnings: list[str]
+
+
+class Server:
+    def __init__(self, saved: Mapping[str, Any], joined: Mapping[str, bytes], functions: Mapping[str, Function]):
+        entries = [recorded(Entry, own | {"derive": dict(own.get("derive", ()))}) for own in saved["entries"]]
+        self._steps, self._kinds = steps_of(entries), dict(saved["columns"])
+        self._source = recorded(Source, saved["source"])
+        self._lookups = {int(position): _checked(content) for position, content in joined.items()}
+        self._functions = {}
+        for position, name in ((position, entry.call) for position, entry in enumerate(entries) if entry.call):
+            if name not in functions:
+                raise InputError(
+                    f"{entry_name(position)} calls {name}, and a store or a transform never runs code by itself.\n"
+                    f"Pass functions={{{quoted(name)}: {name}}} to batchloom.open or batchloom.load_transform."
+                )
+            self._functions[position] = functions[name]
+
+    def __call__(self, table: ArrowTable, inputs: Sequence[str], placing: Sequence[str], filters: bool) -> Served:
+        """The columns `inputs`, and those of the series and the time, `placing`. `filters`: apply `where` too."""
+        rows, wanted = self._rows(table), {*inputs, *map(list_of, inputs), *placing}
+        replay = Replay(self._lookups, self._functions)
+        lacking: dict[str, str] = {}  # by a column that could not be made, the given one that it needs
+        for step in self._needed(wanted, filters):
+            reads, makes = self._reads(step), self._makes(step)
+            if absent := next((name for name in reads if rows.find(name) is None), None):
+                absent = lacking.get(column_key(absent), absent)
+                if step.entry.where:
+                    raise _lacks(absent, table)
+                lacking |= dict.fromkeys(map(column_key, makes), absent)
+                for name in filter(None, map(rows.find, makes)):
+                    del rows.columns[name]
+                continue
+            self._refuse_lost_zeros(step, reads, rows)
+            try:
+                replay([step], rows)
+            except InputError as error:
+                notes = (f"\nThe data has no column {quoted(name)}, if that is why." for name in set(lacking.values()))
+                raise InputError(f"{error}{next(notes, '') if step.entry.call else ''}") from None
+            rows.faults.settle("error")
+        for name in wanted:
+            if rows.find(name) is None and column_key(name) in lacking:
+                raise _lacks(lacking[column_key(name)], table)
+        return Served(_table_of(rows, wanted, placing, inputs), rows.kept, _warnings(rows))
+
+    def _rows(self, table: ArrowTable) -> Rows:
+        """The source's columns, in its order and spelling. Any other might stand in for one that an entry makes."""
+        places = zip(self._kinds, find_columns(list(self._kinds), table.column_names), strict=True)
+        columns = {name: arrow.whole(table.column(place)) for name, place in places if place is not None}
+        return Rows(
+            columns={name: without_given_markers(column, self._source) for name, column in columns.items()},
+            kinds={name: self._kinds[name] for name in columns},
+            parsed={},
+            source=self._source.model_copy(update={"missing": ()}),
+            faults=Faults.of_rows("the data", 0, len(table)),
+            kept=np.ones(len(table), bool),
+        )
+
+    def _needed(self, wanted: Collection[str], filters: bool) -> list[Step]:
+        """What a function reads is not known, so it needs all that comes before it."""
+        needed, steps, needs_all = set(map(column_key, wanted)), [], False
+        for step in reversed(self._steps):
+            makes = set(map(column_key, self._makes(step)))
+            if step.entry.call or (filters if step.entry.where else needs_all or needed & makes):
+                needed = needed - makes | set(map(column_key, self._reads(step)))
+                needs_all |= bool(step.entry.call)
+                steps.append(step)
+        return steps[::-1]
+
+    def _reads(self, step: Step) -> Sequence[str]:
+        return step.expression.columns if step.expression else step.entry.on
+
+    def _makes(self, step: Step) -> Sequence[str]:
+        return self._lookups[step.position].column_names[1:] if step.entry.join else [step.derives or ""]
+
+    def _refuse_lost_zeros(self, step: Step, reads: Sequence[str], rows: Rows) -> None:
+        for name in rows.columns if step.entry.call else filter(None, map(rows.find, reads)):
+            column = rows.columns[name]
+            if rows.kinds.get(name) == "digits" and arrow.is_number(column.type) and column.null_count < len(column):
+                raise InputError(
+                    f"Column {quoted(name)} holds numbers, and in the source it is text, with ids such as 007.\n"
+                    f"Give it as it is written: in pandas, read the file with dtype={{{quoted(name)}: str}}."
+                )
+
+
+def _checked(content: bytes) -> ArrowTable:
+    """Arrow trusts the offsets in a stream, and this one may come from anywhere."""
+    try:
+        table = ipc.from_bytes(content)
+        table.validate(full=True)
+    except (pa.ArrowException, OSError):
+        raise InputError("A joined table of the transform is damaged.\nSave the transform again.") from None
+    return table
+
+
+def _table_of(rows: Rows, wanted: Collection[str], placing: Sequence[str], inputs: Sequence[str]) -> ArrowTable:
+    """A row that is left out keeps its series and time, and gets the other values of a kept one, to raise no fault."""
+    names = dict.fromkeys(filter(None, map(rows.find, sorted(wanted))))
+    is_whole = all(rows.find(name) or rows.find(list_of(name)) for name in inputs)
+    columns = {name: rows.columns[name] for name in (names if is_whole else rows.columns)}
+    if not len(rows):
+        return pa.table({name: pa.nulls(0) for name in wanted} | columns)
+    if not rows.kept.all():
+        stand_ins = arrow.from_numpy(np.where(rows.kept, np.arange(len(rows)), rows.kept.argmax()))
+        columns |= {name: columns[name].take(stand_ins) for name in columns.keys() - set(map(rows.find, placing))}
+    return pa.table(columns)
+
+
+def _lacks(name: str, table: ArrowTable) -> InputError:
+    return InputError(
+        f"the data has no column {quoted(name)}, which [[preprocess]] needs.\n{nearest(name, table.column_names)}"
+    )
+
+
+def _warnings(rows: Rows) -> list[str]:
+    return [
+        f"{entry_name(position)} found no match for {counted(rows.counts[position], 'row')}, whose joined columns are "
+        f"missing. The first has {key}."
+        for position, key in rows.unmatched.items()
+    ]

@@ -1,0 +1,59 @@
+"""A version's `[[preprocess]]` as a transform holds it: the entries and the joined tables, and never any code."""
+
+import base64
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from batchloom.core.errors import InputError
+from batchloom.core.wording import nearest, quoted
+from batchloom.reading.version import Version
+from batchloom.storage.groups import Facts
+
+if TYPE_CHECKING:
+    from batchloom.core.preprocess.serving import Server
+
+Functions = Mapping[str, Callable[..., Any]]
+
+
+@dataclass(frozen=True, repr=False)
+class Preprocessing:
+    saved: Facts
+    """The version's attribute `preprocessing`."""
+    joined: dict[str, bytes]
+    """By the position of the entry, as Arrow's IPC streams."""
+    functions: Functions
+
+    def __post_init__(self) -> None:
+        called = [entry["call"] for entry in self.saved["entries"] if "call" in entry]
+        for name in self.functions.keys() - set(called):
+            fix = nearest(str(name), called) if called else "It calls none."
+            raise InputError(f"The pipeline calls no function {quoted(name)}.\n{fix}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.saved, self.joined, self.functions)
+
+    @classmethod
+    def of(cls, version: Version, functions: Functions | None) -> "Preprocessing | None":
+        if not (saved := version.facts.get("preprocessing")):
+            return None
+        joined = {position: table.tobytes() for position, table in version.group.read_group("joined").items()}
+        return cls(saved, joined, dict(functions or {}))
+
+    @classmethod
+    def from_json(cls, saved: Facts | None, functions: Functions | None) -> "Preprocessing | None":
+        if not saved:
+            return None
+        joined = {position: base64.b64decode(text) for position, text in saved["joined"].items()}
+        return cls({key: saved[key] for key in saved if key != "joined"}, joined, dict(functions or {}))
+
+    def to_json(self) -> Facts:
+        return self.saved | {"joined": {at: base64.b64encode(table).decode() for at, table in self.joined.items()}}
+
+    @cached_property
+    def server(self) -> "Server":
+        # Imported here since it brings in Arrow, which a training job does without.
+        from batchloom.core.preprocess.serving import Server
+
+        return Server(self.saved, self.joined, self.functions)

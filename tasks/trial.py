@@ -1,0 +1,84 @@
+"""The entries on the first rows of the first file, so that a mistake in one is told before any file is parsed."""
+
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from batchloom.core.errors import InputError
+from batchloom.core.preprocess.errors import EntryError
+from batchloom.core.preprocess.joining import lookup_of
+from batchloom.core.preprocess.kept import keep
+from batchloom.core.preprocess.kinds import common_kind
+from batchloom.core.preprocess.replay import Replay, steps_of
+from batchloom.core.preprocess.rows import Rows
+from batchloom.core.settings import Pipeline
+from batchloom.core.settings.preprocess import Entry, entry_name
+from batchloom.core.tables.arrow import ArrowArray, ArrowTable
+from batchloom.core.tables.bad_rows import Faults
+from batchloom.core.tables.roles import assign_roles
+from batchloom.storage import sources
+from batchloom.storage.sources.formats import FORMATS
+from batchloom.storage.sources.python.code_files import read_code
+from batchloom.storage.sources.without_roles import untyped_columns
+from batchloom.tasks.survey import Found, find_joined
+from batchloom.tasks.views.lookups import without_ignored
+
+
+def try_entries(pipeline: Pipeline, first: Found) -> None:
+    entries = dict(enumerate(pipeline.preprocess))
+    steps = steps_of(pipeline.preprocess)
+    expressions = [step for step in steps if step.expression]
+    functions = {at: read_code(entry.call, entry_name(at)).load() for at, entry in entries.items() if entry.call}
+    lookups = {at: _empty_lookup(pipeline, at, entry) for at, entry in entries.items() if entry.join}
+    rows = _first_rows(first)
+    if rows is None or None in lookups.values():
+        return
+    # A function is called only where that can show a mistake further on.
+    last = max((step.position for step in steps if step in expressions or step.entry.join), default=-1)
+    tried = [step for step in steps if step.position <= last]
+    try:
+        is_complete = Replay(lookups, functions, is_trial=True)(tried, rows) and tried == steps
+    except EntryError:
+        raise
+    except InputError:
+        return  # it is told in the run, with its line, unless it came of the few rows
+    if is_complete:
+        assign_roles(list(rows.columns), first.roles or first.source, f"{first.input.name}, once preprocessed,")
+
+
+def _empty_lookup(pipeline: Pipeline, position: int, entry: Entry) -> ArrowTable | None:
+    first = find_joined(pipeline, position)[0]
+    sources.peek(first.input, first.source)
+    if (rows := _first_rows(first)) is None:
+        return None
+    columns = without_ignored({name: _unknown(rows, name) for name in rows.columns}, position, entry, first.input.name)
+    if "0" in columns and rows.kind("0") == "empty" and "0" not in entry.on:
+        del columns["0"]  # the names of the rows, which a sample has blanked
+    return lookup_of(columns, position, entry, first.input.name)
+
+
+def _unknown(rows: Rows, name: str) -> ArrowArray:
+    """No values, and a type only where the first rows tell it."""
+    return pa.nulls(0) if rows.kind(name) == "mixed" else rows.values(name)[:0]
+
+
+def _first_rows(found: Found) -> Rows | None:
+    sample = None
+    # What a reader doubts of its sample, the run only warns of.
+    with suppress(InputError):
+        sample = FORMATS[found.input.format].reader.sample(found.input, found.source)
+    if sample is None or not len(sample):
+        return None
+    source, faults = found.source, Faults.of_rows(found.input.name, 0, len(sample))
+    untyped = untyped_columns(found.input, sample.column_names)
+    block = keep(sample, untyped, source, faults, sample.num_columns)
+    kinds = {name: common_kind([tally]) for name, tally in block.tallies.items()}
+    # The decimal mark is not known here, so text with digits in it may yet be numbers.
+    kinds |= {name: "mixed" for name in untyped if kinds[name] == "text" and _has_digits(block.written[name])}
+    return Rows(block.written, kinds, block.parsed, source, faults, np.ones(len(sample), bool))
+
+
+def _has_digits(text: ArrowArray) -> bool:
+    return bool(pc.match_substring_regex(text, r"^[-+\d\s.,']+$").true_count)

@@ -1,0 +1,56 @@
+"""What `ingest` has left in the cache."""
+
+from dataclasses import dataclass
+
+from batchloom.core.errors import InputError
+from batchloom.core.limits import MAX_SKIPPED_ROWS
+from batchloom.core.tables.blocks import Layout
+from batchloom.storage.cache.parsed import ParsedInput
+from batchloom.storage.fs.base import Folder
+from batchloom.storage.groups import Draft, Facts, Group
+from batchloom.tasks.context import Setup
+from batchloom.tasks.facts import as_json, facts_of
+from batchloom.tasks.survey import SCAN, Surveyed
+
+
+@dataclass(frozen=True)
+class _Scanned:
+    layout: Layout
+    parts: int
+
+
+def find_parsed(setup: Setup) -> list[ParsedInput | None]:
+    """Each input's cache entry, if all of it is there."""
+    return setup.cache.folder.overlapping(lambda each: find_in(each.entry(setup.cache), each), setup.surveyed)
+
+
+def find_in(folder: Folder, surveyed: Surveyed) -> ParsedInput | None:
+    if not (scan := Group.find(folder / SCAN)):
+        return None
+    scanned = facts_of(scan, _Scanned)
+    parts = folder.overlapping(Group.find, [folder / number for number in range(scanned.parts)])
+    return None if None in parts else _parsed(surveyed, scanned.layout, [part for part in parts if part])
+
+
+def finish_in(folder: Folder, surveyed: Surveyed, layout: Layout, parts: list[Group]) -> ParsedInput:
+    """Once its parts are in the folder, under their numbers."""
+    with (folder / SCAN).locked():
+        Draft(folder / SCAN).seal(as_json(_Scanned(layout, len(parts))))
+    return _parsed(surveyed, layout, parts)
+
+
+def warnings_of(parsed: ParsedInput) -> list[str]:
+    own = dict.fromkeys(warning for block in parsed.blocks for warning in block.facts["warnings"])
+    return [f"{parsed.input.name}: {warning}" for warning in own]
+
+
+def too_many_skipped(file: str, blocks: list[Facts]) -> InputError:
+    row = next(row for block in blocks for row in block["skipped"])
+    return InputError(
+        f"More than {MAX_SKIPPED_ROWS:,} rows cannot be read, which is the most that may be skipped. One is {file}, "
+        f"line {row['line']:,}: {row['reason']}\nMend the cause, or add a marker to source.missing."
+    )
+
+
+def _parsed(surveyed: Surveyed, layout: Layout, parts: list[Group]) -> ParsedInput:
+    return ParsedInput(surveyed.found.input, surveyed.found.subset, surveyed.hash, layout, tuple(parts))
