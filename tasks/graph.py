@@ -16,6 +16,7 @@ from batchloom.tasks.stages import (
     ingest,
     normalize,
     partition,
+    preprocess,
     shuffle,
     split_by_label,
     window,
@@ -25,6 +26,7 @@ from batchloom.tasks.stages import (
 # The plans come before the stages that read the features, so that their refusals come before the long work.
 _IN_ORDER: list[AnyStage] = [
     ingest.STAGE,
+    preprocess.STAGE,
     catalog.STAGE,
     window.STAGE,
     holdout.STAGE,
