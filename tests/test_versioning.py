@@ -165,3 +165,29 @@ def test_diff_names_the_settings_sources_rows_classes_and_columns_that_differ(tm
     for line in ("seed: 1 to 0", "shuffle: {} to unset", "5 to 4 (-1)", 'moved: "ok" 1 to 0', '"amount": 141 to 4'):
         assert line in shown
     assert "are the same" in command("diff", a.result.store, b.result.version).stdout
+
+
+def test_under_a_hold_a_run_says_so_and_on_unchanged_data_publishes_nothing(nights, tmp_path):
+    a, b = nights.publish(2)
+    rollback(nights.store)
+    (tmp_path / "out.toml").write_text('[source]\npath = "in.csv"\nlabel = "y"')
+    root = nights.store / "zarr.json"
+    before = root.stat()
+    ending = command("run", tmp_path / "out.toml", "--untracked")
+    assert f"Up to date: version {b}" in ending.stdout
+    assert f"{b} is published beside {a}, which a rollback holds as the latest" in ending.stderr
+    assert (root.stat().st_ino, root.stat().st_mtime_ns) == (before.st_ino, before.st_mtime_ns)
+    assert f"rollback {nights.store} --release" in nights.run(2).warnings[-1]
+
+    # With the old data back, the held version is the newest too, and stays the latest after the hold.
+    assert (nights.run(0).warnings, rollback(nights.store, release=True)) == ([], a)
+
+
+def test_inspect_shows_tags_and_a_hold(nights):
+    a, b = nights.publish(2)
+    tag(nights.store, "candidate")
+    rollback(nights.store)
+    shown = command("inspect", nights.store).stdout
+    assert re.search(rf"{b} .* tag candidate *\n{a} .* latest, held", shown)
+    summary = json.loads(command("inspect", nights.store, "--json").stdout)
+    assert [summary[key] for key in ("version", "latest", "held", "tags")] == [a, a, a, {"candidate": b}]

@@ -1,12 +1,13 @@
 """What differs between two versions of a store. No example is read."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from batchloom.core.errors import InputError
+from batchloom.core.numbering import Numbering
 from batchloom.core.settings import Pipeline
 from batchloom.core.wording import listed, quoted
 from batchloom.reading.history import column_means, source_rows
@@ -17,28 +18,6 @@ from batchloom.storage.versions import Store
 
 _MOST_MEANS = 5
 _LONGEST_VALUE = 100
-
-
-@dataclass(frozen=True)
-class Numbering:
-    """How a list of names differs, where a model knows each name by its number."""
-
-    new: list[str]
-    lost: list[str]
-    moved: dict[str, list[int]]
-    """Each name's number in A, and in B."""
-
-    @classmethod
-    def of(cls, a: Sequence[str] | None, b: Sequence[str] | None, first: int = 0) -> "Numbering":
-        old, new = ({name: number for number, name in enumerate(names or (), first)} for names in (a, b))
-        return cls(
-            [name for name in new if name not in old],
-            [name for name in old if name not in new],
-            {name: [number, new[name]] for name, number in old.items() if new.get(name, number) != number},
-        )
-
-    def __bool__(self) -> bool:
-        return bool(self.new or self.lost or self.moved)
 
 
 @dataclass(frozen=True)
@@ -80,9 +59,9 @@ class Difference:
         lines += [("sources", f"{how}: {listed(paths)}") for how, paths in vars(self.sources).items() if paths]
         counts = [("rows", "", self.rows), *(("examples", f"{name}: ", pair) for name, pair in self.examples.items())]
         lines += [(heading, f"{name}{a:,} to {b:,} ({b - a:+,})") for heading, name, (a, b) in counts if a != b]
-        lines += [("classes", line) for line in _told(self.classes)]
-        lines += [("columns", line) for line in _told(self.columns)]
-        lines += [("codes", f"{quoted(name)}, {line}") for name, own in self.codes.items() for line in _told(own)]
+        lines += [("classes", line) for line in self.classes.lines()]
+        lines += [("columns", line) for line in self.columns.lines()]
+        lines += [("codes", f"{quoted(name)}, {line}") for name, own in self.codes.items() for line in own.lines()]
         return lines + [("means", f"{quoted(name)}: {a:.6g} to {b:.6g}") for name, (a, b) in self.means.items()]
 
 
@@ -145,10 +124,3 @@ def _flattened(tables: Facts, prefix: str = "") -> Iterator[tuple[str, Any]]:
 def _shown(value: object) -> str:
     text = "unset" if value is None else quoted(value)
     return text if len(text) <= _LONGEST_VALUE else f"{text[: _LONGEST_VALUE // 2]}…{text[-_LONGEST_VALUE // 2 :]}"
-
-
-def _told(numbering: Numbering) -> Iterator[str]:
-    moved = [f"{quoted(name)} {a} to {b}" for name, (a, b) in numbering.moved.items()]
-    for how, items in (("new", map(quoted, numbering.new)), ("lost", map(quoted, numbering.lost)), ("moved", moved)):
-        if texts := list(items):
-            yield f"{how}: {listed(texts)}"
