@@ -28,7 +28,7 @@ def origin_of(setup: Setup, now: float) -> Origin:
     pipeline, inside = setup.pipeline, f"{setup.cache.folder.location}/"
     files = [file for each in setup.surveyed for file in each.found.input.files]
     entries = {
-        *(f"{name}/{key}" for name, stage in Graph(pipeline).stages.items() for key in stage.cache_keys(setup)),
+        *(f"{stage.kind}/{key}" for stage in Graph(pipeline).stages.values() for key in stage.cache_keys(setup)),
         *map(memo_name, files),
         *(file.location.removeprefix(inside) for file in files if file.location.startswith(inside)),
     }

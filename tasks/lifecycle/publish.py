@@ -4,7 +4,6 @@ from contextlib import suppress
 
 from batchloom.core.change import Change
 from batchloom.core.errors import DamagedError
-from batchloom.core.settings.derived import holdout_by
 from batchloom.storage.groups import Group
 from batchloom.storage.versions import Store
 from batchloom.tasks.context import Context
@@ -18,8 +17,8 @@ def publish(context: Context, name: str, version: Group, reports: list[StageRepo
     if store.latest() is not None:
         # A damaged last version must not stand in the way of a sound one.
         with suppress(DamagedError):
-            previous, by = store.open(), holdout_by(context.pipeline)
-            if warning := moved_examples_warning(previous.facts, version.facts, context.inputs, by):
+            previous = store.open()
+            if warning := moved_examples_warning(previous, version, context.inputs):
                 context.warn(warning)
             change = drift.compare(previous, version)
     stages = [{"name": report.name, "state": report.state, "seconds": report.seconds} for report in reports]

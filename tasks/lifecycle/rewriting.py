@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from batchloom.core.errors import BatchloomError, DamagedError
 from batchloom.core.kernels.indexing import grouped
 from batchloom.storage.arrays import Array
+from batchloom.storage.folds import is_in_a_fold
 from batchloom.storage.groups import METADATA, Group, group_metadata
 from batchloom.storage.root import names_in
 from batchloom.storage.versions import Store
 from batchloom.tasks.context import Context
-from batchloom.tasks.stage import AnyStage, Output
+from batchloom.tasks.stage import AnyStage, Output, Stage
 
 _CHUNKS_PER_TASK = 64
 
@@ -33,14 +34,16 @@ def obtain_version(stage: AnyStage, context: Context) -> tuple[Output, bool]:
     if not context.forced or name not in names_in(context.store.history()):
         return stage.obtain(context)
     try:
-        published = context.store.open(name)
+        assert isinstance(stage, Stage)
+        published = Group.open(stage.draft(context).folder)
     except DamagedError:
         return stage.obtain(context)
     again, _ = stage.obtain(replace(context, store=Store(context.scratch / "again")))
     assert isinstance(again, Group)
 
+    # A fold is compared by its own stage.
     forms = [
-        {path: (own["shape"], own["dtype"]) for path, own in each.manifest["arrays"].items()}
+        {path: (own["shape"], own["dtype"]) for path, own in each.manifest["arrays"].items() if not is_in_a_fold(path)}
         for each in (published, again)
     ]
     for path in sorted(forms[0].keys() | forms[1].keys()):

@@ -1,59 +1,132 @@
 """Whether an example may have changed its subset since the last version, which spoils a comparison of models."""
 
+from collections.abc import Iterator
+
+import numpy as np
+
+from batchloom.core.kernels.indexing import Index, steps
+from batchloom.core.settings import HELD_OUT, Pipeline, Source, Window
+from batchloom.core.settings.derived import holdout_by
+from batchloom.core.settings.division import Holdout
+from batchloom.core.settings.types import Table
+from batchloom.core.wording import counted
 from batchloom.storage.cache.fingerprints import content_hash
 from batchloom.storage.cache.parsed import ParsedInput
-from batchloom.storage.groups import Facts
+from batchloom.storage.folds import folds_of
+from batchloom.storage.groups import Facts, Group
+from batchloom.tasks.views.row_digest import row_digest
 
-_DECIDING = {
-    "holdout": ("validation", "test", "by"),
-    "window": ("length", "step", "horizon", "target_length", "stride", "max_gap", "sort"),
-    "source": ("label", "target", "time", "series", "missing", "on_missing", "header", "skip_rows"),
+# Any other setting that moves an example is found by its effect, and is not named.
+_DECIDING: dict[str, tuple[type[Table], tuple[str, ...]]] = {
+    "holdout": (Holdout, ("validation", "test", "by", "folds", "stratify")),
+    "window": (Window, ("length", "step", "horizon", "target_length", "stride", "max_gap", "sort")),
+    "source": (Source, ("label", "target", "time", "series", "missing", "on_missing", "header", "skip_rows", "sheet")),
 }
 _DECIDING_WHERE_ROWS_ARE_LEFT_OUT = ("features", "ignore", "categorical")
 
 
-def moved_examples_warning(previous: Facts, current: Facts, inputs: list[ParsedInput], by: str) -> str | None:
-    before, now = previous["pipeline"], current["pipeline"]
-    if not (_divides(before) and _divides(now)):
+def moved_examples_warning(previous: Group, current: Group, inputs: list[ParsedInput]) -> str | None:
+    if not (_divides(previous.facts) and _divides(current.facts)):
         return None
-    changed = [
-        f"{table}.{key}"
-        for table, keys in _DECIDING.items()
-        for key in keys
-        if _setting(before, table, key, by) != _setting(now, table, key, by)
-    ]
-    if any(map(_lost_rows_to_features, (previous, current))):
-        columns = _DECIDING_WHERE_ROWS_ARE_LEFT_OUT
-        changed += [f"source.{key}" for key in columns if before["source"].get(key) != now["source"].get(key)]
-    if by != "time" and before["seed"] != now["seed"]:
-        changed.append("the seed")
-    if not changed and _only_appended(previous["sources"], inputs):
+    pairs = [(previous, current), *zip(folds_of(previous), folds_of(current), strict=False)]
+    if changed := next(_changed_settings(previous.facts, current.facts), None):
+        cause = f"{changed} changed"
+    elif not _only_appended(previous.facts, inputs):
+        if all(_holds_out_later_times(before.facts, now.facts) for before, now in pairs):
+            return None
+        cause = "the source changed other than by rows added at its end"
+    elif count := max(_newly_held_out(*pair) for pair in pairs):
+        stratifies = current.facts["pipeline"]["holdout"].get("stratify") and _by(current.facts) == "series"
+        cause = "holdout.stratify divides all the series anew" if stratifies else "the rows are read differently"
+        cause += f": {counted(count, 'train example is', 'train examples are')} now held out"
+    else:
         return None
-    cause = f"{changed[0]} changed" if changed else "the source changed other than by rows added at its end"
     return (
         f"Examples may have moved between train, validation and test since the last version, because {cause}. "
         "A model trained on that version may have seen this one's held-out examples."
     )
 
 
-def _divides(pipeline: Facts) -> bool:
-    holdout = pipeline.get("holdout", {})
-    return any(cut and not isinstance(cut, dict) for cut in (holdout.get("validation"), holdout.get("test")))
+def _divides(version: Facts) -> bool:
+    return any(_setting(version, "holdout", key) not in (0, None, "files") for key in (*HELD_OUT, "folds"))
+
+
+def _changed_settings(previous: Facts, current: Facts) -> Iterator[str]:
+    deciding = [(table, key) for table, (_, keys) in _DECIDING.items() for key in keys]
+    if any(map(_lost_rows_to_features, (previous, current))):
+        deciding += [("source", key) for key in _DECIDING_WHERE_ROWS_ARE_LEFT_OUT]
+    changed = [
+        (table, key) for table, key in deciding if _setting(previous, table, key) != _setting(current, table, key)
+    ]
+    # A default of `by` follows other settings, and then they are the cause.
+    is_set = any("by" in version["pipeline"]["holdout"] for version in (previous, current))
+    yield from (f"{table}.{key}" for table, key in changed if key != "by" or is_set or len(changed) == 1)
+    if _by(current) != "time" and previous["pipeline"]["seed"] != current["pipeline"]["seed"]:
+        yield "the seed"
 
 
 def _lost_rows_to_features(version: Facts) -> bool:
     return bool(version["skipped"] or (version["missing"] and version["pipeline"]["source"]["on_missing"] == "drop"))
 
 
-def _setting(pipeline: Facts, table: str, key: str, by: str) -> object:
-    value = pipeline.get(table, {}).get(key, by if key == "by" else None)
-    return "files" if isinstance(value, dict) else value
+def _setting(version: Facts, table: str, key: str) -> object:
+    """As it took effect. A version by an earlier release lacks the settings that came later."""
+    if key == "by":
+        return _by(version)
+    if table not in version["pipeline"]:
+        return None
+    value = version["pipeline"][table].get(key, _DECIDING[table][0].model_fields[key].default)
+    return "files" if isinstance(value, dict) and "path" in value else value
 
 
-def _only_appended(sources: list[Facts], inputs: list[ParsedInput]) -> bool:
-    *earlier, last = (source for source in sources if source["subset"] == "train")
-    now = [parsed for parsed in inputs if parsed.subset == "train"]
-    if len(now) <= len(earlier) or any(old["hash"] != new.hash for old, new in zip(earlier, now, strict=False)):
+def _by(version: Facts) -> str:
+    tables = version["pipeline"]
+    holdout = {key: value for key, value in tables["holdout"].items() if key in Holdout.model_fields}
+    source = {key: tables["source"].get(key) for key in ("label", "series")}
+    return holdout_by(Pipeline(holdout=holdout, source=source, window={"length": 1} if "window" in tables else None))
+
+
+def _holds_out_later_times(previous: Facts, current: Facts) -> bool:
+    """Then it does not matter what else has changed, as when old files are deleted."""
+    before, now = previous.get("time_line"), current["time_line"]
+    if _by(current) != "time" or not (before and now) or not before["unit"] == now["unit"] != "row":
         return False
-    grown = now[len(earlier)]
-    return bool(last["hash"] == grown.hash or last["hash"] == content_hash(grown.input.files[0], last["bytes"]))
+    last_train = before["subsets"]["train"]["last"]
+    return all(now["subsets"][name]["first"] > last_train for name in HELD_OUT if name in now["subsets"])
+
+
+def _only_appended(previous: Facts, inputs: list[ParsedInput]) -> bool:
+    sources = [source for source in previous["sources"] if source["subset"] == "train"]
+    now = [parsed for parsed in inputs if parsed.subset == "train"]
+    if len(now) >= len(sources):
+        is_same = [(old["hash"], old["rows"]) == (new.hash, new.rows) for old, new in zip(sources, now, strict=False)]
+        last, grown = sources[-1], now[len(sources) - 1]
+        may_have_grown = all(is_same[:-1]) and last["hash"] != grown.hash
+        if all(is_same) or (may_have_grown and last["hash"] == content_hash(grown.input.files[0], last["bytes"])):
+            return True
+    return previous.get("row_digest") == row_digest(inputs, sum(source["rows"] for source in sources))
+
+
+def _newly_held_out(previous: Group, current: Group) -> int:
+    """The examples that `current` holds out and `previous` trained on, where the two number their rows alike."""
+    count = sum(source["rows"] for source in previous.facts["sources"] if source["subset"] == "train")
+    is_new = np.zeros(count, bool)
+    for version, is_held in ((current, True), (previous, False)):
+        for rows in _rows(version, HELD_OUT, count):
+            is_new[rows] = is_held
+    if not is_new.any():
+        return 0
+    was_train = np.zeros(count, bool)
+    for rows in _rows(previous, ("train",), count):
+        was_train[rows] = True
+    return int(np.count_nonzero(is_new & was_train))
+
+
+def _rows(version: Group, subsets: tuple[str, ...], below: int) -> Iterator[Index]:
+    """A chunk at a time."""
+    for name in filter(version.facts["subsets"].__contains__, subsets):
+        for worker in range(len(version.facts["subsets"][name]["workers"])):
+            array = version.array(f"{name}/{worker}/row")
+            for start, stop in steps(len(array), array.chunk_rows):
+                rows = array.read(start, stop)
+                yield rows[(rows >= 0) & (rows < below)]
