@@ -9,6 +9,7 @@ from batchloom.storage.cache import Cache
 from batchloom.storage.cache.fingerprints import memo_name
 from batchloom.storage.cache.origins import Origin
 from batchloom.storage.fs import open_folder
+from batchloom.storage.groups import Facts
 from batchloom.storage.versions import Store
 from batchloom.tasks.context import Setup, Sizes
 from batchloom.tasks.graph import Graph
@@ -26,16 +27,20 @@ def set_up(pipeline: Pipeline, cache: Cache, executor: Executor, sizes: Sizes, f
 
 def origin_of(setup: Setup, now: float) -> Origin:
     pipeline, inside = setup.pipeline, f"{setup.cache.folder.location}/"
-    files = [file for each in setup.surveyed for file in each.found.input.files]
+    ingredients = setup.surveyed[0].ingredients
+    joined = [table for each in ingredients for table in each.files]
+    files = [file for each in (*setup.surveyed, *joined) for file in each.found.input.files]
     entries = {
         *(f"{stage.kind}/{key}" for stage in Graph(pipeline).stages.values() for key in stage.cache_keys(setup)),
         *map(memo_name, files),
         *(file.location.removeprefix(inside) for file in files if file.location.startswith(inside)),
     }
-    inputs = [
+    inputs: list[Facts] = [
         {"path": each.found.input.name, "subset": each.found.subset, "hash": each.hash, "key": each.key}
         for each in setup.surveyed
     ]
+    if ingredients:
+        inputs[0]["ingredients"] = {each.name: each.hash for each in ingredients}
     settings = without_any_secrets(pipeline.model_dump(mode="json", exclude_defaults=True, exclude={"run", "schedule"}))
     return Origin(str(setup.store.folder), settings, inputs, setup.keys, sorted(entries), now)
 
