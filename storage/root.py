@@ -61,7 +61,12 @@ def read_root(folder: Folder) -> Facts | None:
         raise _not_a_store(folder, {}) from None
     if not children:
         return None
-    root = decode(folder, folder.read(METADATA) if METADATA in children else None)
+    try:
+        # Whatever the listing says: it may miss a file that is being replaced.
+        content = folder.read(METADATA)
+    except FileNotFoundError:
+        content = None
+    root = decode(folder, content)
     listed = set(names_in(root["history"]))
     for name in listed.difference(children):
         if meant := one_off(name, set(children) - listed):
