@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.kernels.rows import dense
+from batchloom.core.preprocess.kept import keep
 from batchloom.core.settings import Source
 from batchloom.core.tables import arrow, matrix
 from batchloom.core.tables.arrow import ArrowArray, ArrowTable
@@ -17,6 +18,7 @@ from batchloom.core.tables.columns import refuse_text_columns, to_block
 from batchloom.core.tables.roles import assign_roles, item_names, text_columns
 from batchloom.core.tables.times import check_time_format
 from batchloom.storage.sources.reader import Input
+from batchloom.storage.sources.without_roles import KEEPS_COLUMNS, keeping_layout, untyped_columns
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Converter:
     hive_values: dict[str, str]
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
     """Of the columns of lists whose items are features or targets."""
+    untyped: frozenset[str] | None = None
+    """Set where the columns are kept without roles, for `[[preprocess]]`: those whose text may stand for numbers."""
 
     @classmethod
     def of(cls, sample: ArrowTable, input: Input, source: Source, spare: Collection[str] = ()) -> "Converter":
@@ -37,8 +41,12 @@ class Converter:
         layout = assign_roles(sample.column_names, source, input.name, spare, shapes)
         used = set(layout.columns) if shapes else ()
         shapes = {name: shape for name, shape in shapes.items() if f"{name}[0]" in used}
+        untyped = None
+        if KEEPS_COLUMNS in input.settings:
+            layout = keeping_layout(layout, sample.column_names, spare)
+            untyped = untyped_columns(input, sample.column_names)
         # Each part carries a copy, and the paths may be thousands.
-        return cls(layout, source.model_copy(update={"path": ()}), hive_values(input), shapes)
+        return cls(layout, source.model_copy(update={"path": ()}), hive_values(input), shapes, untyped)
 
     @property
     def wanted(self) -> set[str]:
@@ -60,6 +68,9 @@ class Converter:
         refuse_text_columns(with_hive_columns(sample, self.hive_values), self.layout, self.source, file)
 
     def __call__(self, table: ArrowTable, faults: Faults, numbers: Values | None = None) -> Block:
+        if self.untyped is not None:
+            table = with_hive_columns(table, self.hive_values).select(list(self.layout.carried))
+            return keep(table, self.untyped, self.source, faults, len(self.layout.columns))
         for name, shape in self.shapes.items():
             _find_other_shapes(arrow.whole(table[name]), name, shape, faults)
         block = to_block(with_hive_columns(table, self.hive_values), self.layout, self.source, faults, numbers)
