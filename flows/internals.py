@@ -46,8 +46,14 @@ class DiscreetFlow(prefect.Flow[..., Result]):
         return copy
 
 
-def using(api: str) -> SettingsContext:
-    """A block in which Prefect's client talks to this server."""
+def ui_of(api: str) -> str:
+    """Of a server of our own. While Prefect has two UIs, only the plain address leads to V2, and not a run's page."""
+    has_two = hasattr(prefect, "__ui_static_path__") and hasattr(prefect, "__ui_v2_static_path__")
+    return api.removesuffix("/api") + ("/v2" if has_two else "")
+
+
+def using(api: str, ui: str | None) -> SettingsContext:
+    """A block in which Prefect's client talks to this server. If that is new to its settings, it links runs to `ui`."""
     global _last_api
     if _last_api not in (None, api):
         # Tasks' states travel as events, which a process goes on sending to the first server that it has used.
@@ -62,7 +68,7 @@ def using(api: str) -> SettingsContext:
         settings = current.settings
         if settings.api.url != api:
             # `temporary_settings` would read all of Prefect's settings again, which takes a tenth of a second.
-            changes = {"api": settings.api.model_copy(update={"url": api}), "ui_url": api.removesuffix("/api")}
+            changes = {"api": settings.api.model_copy(update={"url": api}), "ui_url": ui}
             settings = settings.model_copy(update=changes)
         return SettingsContext(profile=current.profile, settings=settings)
 

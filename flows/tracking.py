@@ -28,14 +28,14 @@ def run_tracked(
 
     # Imported only now, so that the server starts during the seconds that it takes.
     from batchloom.flows.calling import prepare_with
-    from batchloom.flows.internals import using
-    from batchloom.flows.server.version import require_usable_version
+    from batchloom.flows.internals import ui_of, using
+    from batchloom.flows.server.version import TO_RUN, require_version
 
     if temporary:
         temporary.wait_until_ready()
-    with using(api):
+    with using(api, ui=None if given or temporary else ui_of(api)):
         if given:
-            require_usable_version(_OR_UNTRACKED)
+            require_version(TO_RUN, _OR_UNTRACKED)
         result = prepare_with(runner, parameters, wait_for_tasks=temporary is not None)
     return replace(result, seconds=round(time.perf_counter() - began, 3))
 

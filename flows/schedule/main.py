@@ -25,10 +25,10 @@ async def main(news: TextIO, own_server: bool, paths: list[str]) -> None:
     from prefect.runner import Runner
 
     from batchloom.flows.schedule.deployments import deployment, end_orphans, other_file_served_as
-    from batchloom.flows.server.version import require_usable_version
+    from batchloom.flows.server.version import TO_SERVE, require_version
     from batchloom.storage.pipeline_file import load_pipeline
 
-    require_usable_version()
+    require_version(TO_SERVE)
     for path in paths:
         if other := other_file_served_as(path):
             _tell(news, path=path, served=other)

@@ -43,12 +43,12 @@ def server_of_version(version):
 
 
 @pytest.mark.system
-@pytest.mark.parametrize("name", ["run", "serve"])
-def test_a_server_that_is_too_old_is_refused_before_any_work(project, name):
+@pytest.mark.parametrize(("name", "needed"), [("run", "3.6.14"), ("serve", "3.6.22")])
+def test_a_server_that_is_too_old_is_refused_before_any_work(project, name, needed):
     with server_of_version("3.4.25") as api:
         command = batchloom_command(name, project.path, PREFECT_API_URL=api)
     assert command.status == 1
-    assert re.search(r"error: The server at \S+ runs Prefect 3\.4\.25, and batchloom needs 3\.6\.14", command.err)
+    assert re.search(rf"error: The server at \S+ runs Prefect 3\.4\.25, and batchloom needs {needed}", command.err)
     assert "hunter2" not in command.err
     assert not project.store.exists()
 
@@ -57,7 +57,7 @@ def test_a_server_that_is_too_old_is_refused_before_any_work(project, name):
 def test_versions_are_compared_as_numbers_and_prefects_own_setting_turns_the_check_off():
     from prefect.settings import temporary_settings
 
-    from batchloom.flows.server.version import require_usable_version
+    from batchloom.flows.server.version import TO_RUN, require_version
 
     def is_usable(version, is_checked=True):
         with (
@@ -65,7 +65,7 @@ def test_versions_are_compared_as_numbers_and_prefects_own_setting_turns_the_che
             temporary_settings({"api.url": api, "client.server_version_check_enabled": is_checked}),
         ):
             try:
-                require_usable_version()
+                require_version(TO_RUN)
             except batchloom.BatchloomError:
                 return False
         return True
