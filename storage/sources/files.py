@@ -1,11 +1,14 @@
 """Source files, local or at a URL: what they are, and their bytes."""
 
 import io
+import json
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO, BinaryIO, Self
+
+import xxhash
 
 from batchloom.core.errors import InputError
 from batchloom.core.urls import is_url, without_secrets
@@ -48,7 +51,14 @@ def stat_file(location: str) -> File:
 
 def restat(file: File) -> File:
     """The file as it is now, to notice one that changed while it was read."""
-    return stat_file(file.location)
+    return stat_together([each.location for each in file.members]) if file.members else stat_file(file.location)
+
+
+def stat_together(locations: Sequence[str]) -> File:
+    files = tuple(map(stat_file, locations))
+    stamps = json.dumps([(without_secrets(file.location), file.stamp) for file in files])
+    stamp = xxhash.xxh3_128_hexdigest(stamps.encode()) if all(file.stamp for file in files) else ""
+    return File(locations[0], sum(file.size for file in files), stamp, max(file.changed_at for file in files), files)
 
 
 def open_raw(location: str) -> BinaryIO:

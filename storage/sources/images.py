@@ -60,14 +60,14 @@ def sample(input: Input, source: Source, cells: int = 0) -> None:
 
 
 def count_rows(input: Input, source: Source) -> tuple[float, bool]:
-    return len(input.files), False
+    return len(input.single_files), False
 
 
 def suggested(inputs: Sequence[Input], source: Source) -> dict[str, Any]:
     """For `init`: the settings that a sample of the images calls for."""
     sizes, modes = set(), set()
     for input in inputs[:: -(-len(inputs) // _SAMPLED_GROUPS)]:
-        for file in input.files[:: 1 + len(inputs) // 10]:
+        for file in input.single_files[:: 1 + len(inputs) // 10]:
             try:
                 with opened(file.location) as image:
                     sizes.add(upright_size(image))
@@ -84,10 +84,10 @@ def suggested(inputs: Sequence[Input], source: Source) -> dict[str, Any]:
 
 
 def _read(input: Input, convert: Converter, shape: tuple[int, ...], dtype: Any, rows: int) -> Iterator[Block]:
-    for start, stop in steps(len(input.files), rows):
+    for start, stop in steps(len(input.single_files), rows):
         x = np.zeros((stop - start, *shape), dtype)
-        faults = _ImageFaults([without_secrets(file.location) for file in input.files[start:stop]])
-        for row, file in enumerate(input.files[start:stop]):
+        faults = _ImageFaults([without_secrets(file.location) for file in input.single_files[start:stop]])
+        for row, file in enumerate(input.single_files[start:stop]):
             stop_if_cancelled()
             try:
                 x[row] = _pixels(file.location, convert.source, shape[0], shape[1])

@@ -45,6 +45,8 @@ class File:
     """Changes whenever the content does: size, times and inode, or an object's tag. Empty where nothing tells."""
     changed_at: float = 0.0
     """When a local file's stamp last changed, in seconds since 1970."""
+    members: tuple["File", ...] = field(default=(), compare=False)
+    """Where it stands for several small files, which are hashed and remembered as one. `location` is the first's."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,10 @@ class Input:
     def name(self) -> str:
         """For messages."""
         return without_secrets(self.location)
+
+    @property
+    def single_files(self) -> list[File]:
+        return [member for file in self.files for member in file.members or [file]]
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from batchloom.storage.sources.tables import Converter
 from batchloom.storage.sources.text.pieces import Piece, TextFile, count_lines
 
 _HEAD_BYTES = 1 << 20
+_BYTES_PER_VALUE = 32  # while it is split: its text, its row, its column and its place
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 _ATTRIBUTE = re.compile(rf"(?im)^\s*@attribute\s+({_QUOTED}|[^\s{{]+)\s*(?:\{{\s*({_QUOTED}|[^,}}]*)|(\w*))")
 _DATA = re.compile(rb"(?i)(?:\A|[\r\n])[ \t]*@data[^\r\n]*(?:\r\n?|\n|\Z)")
@@ -36,7 +37,7 @@ def head(input: Input, source: Source, cells: int) -> ArrowTable:
 def parts(input: Input, source: Source, convert: Converter, block_bytes: int) -> list[Part]:
     rows = _Rows.of(input, source)
     text, _ = rows.body.head(_HEAD_BYTES, 100)
-    growth = max(1, 8 * len(rows.names) * count_lines(text) / max(1, len(text)))
+    growth = max(1, _BYTES_PER_VALUE * len(rows.names) * count_lines(text) / max(1, len(text)))
     return rows.body.parts(replace(rows, convert=convert), int(block_bytes / growth) or 1)
 
 

@@ -19,6 +19,7 @@ from batchloom.storage.sources.tables import Converter
 from batchloom.storage.sources.text.pieces import Piece
 
 _HEAD_BYTES = 4 << 20
+_LEAST_GROWTH = 3  # parsing holds the text several times over
 _PROBE_BYTES = 64 << 10
 _MOST_CELLS_A_BYTE = 16  # a key with its value takes 6 bytes or more, so 99% of such a table is missing
 
@@ -49,7 +50,7 @@ def parts(input: Input, source: Source, convert: Converter, block_bytes: int) ->
     table, _ = to_table(first, file)
     wanted = convert.wanted
     kinds = {each.name: each.type for each in table.schema if each.name in wanted}
-    growth = max(1, table.nbytes / len(first.text))
+    growth = max(_LEAST_GROWTH, table.nbytes / len(first.text))
     return file.parts(_Parser(file, kinds, set(table.column_names), convert), int(block_bytes / growth) or 1)
 
 

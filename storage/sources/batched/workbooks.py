@@ -13,13 +13,14 @@ from typing import Any
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Source
 from batchloom.core.tables.arrow import ArrowTable
-from batchloom.core.tables.blocks import Block
+from batchloom.core.tables.blocks import COUNTER, Block
 from batchloom.core.wording import listed, quoted
 from batchloom.storage.sources.batched.sheets import chosen_sheet
 from batchloom.storage.sources.files import Converted
 from batchloom.storage.sources.reader import SAMPLE_CELLS, Input, Scan
 from batchloom.storage.sources.text import delimited
 
+_DAYS_1955, _DAYS_2065 = 20_090, 60_268
 _MAY_BE_THOUSANDS = re.compile(r"-?\d{1,3}\.\d{3}")
 
 
@@ -48,7 +49,22 @@ def count_rows(input: Input, source: Source) -> tuple[float, bool]:
 def _read(input: Input, source: Source, block_bytes: int) -> Iterator[Block]:
     with _as_text(input, source) as (text, doubts):
         for part in delimited.scan(text, source, block_bytes).parts:
-            yield from (replace(block, warnings=(*block.warnings, *doubts)) for block in part())
+            for block in part():
+                yield replace(block, warnings=(*block.warnings, *doubts, *_doubts_of_counter(block, source)))
+
+
+def _doubts_of_counter(block: Block, source: Source) -> Iterator[str]:
+    """A date that has lost its format is a number of days."""
+    counter = block.times.get(COUNTER)
+    if (
+        source.time_format is None
+        and counter is not None
+        and not ((counter < _DAYS_1955) | (counter > _DAYS_2065)).any()
+    ):
+        yield (
+            "source.time holds numbers that may be dates, and they are read as a counter. "
+            'Format the cells as dates, or set source.time_format = "counter".'
+        )
 
 
 @contextmanager

@@ -28,6 +28,12 @@ def test_dates_and_times_are_read_in_both_date_systems(tmp_path, date_1904):
         assert next(iter(block.times.values())).tolist() == stamps
 
 
+def test_dates_that_have_lost_their_format_are_warned_of(tmp_path):
+    path = workbook(tmp_path, Data=[["day", "step", "v"], [45_292, 1, 1], [45_293, 2, 2]])
+    assert "may be dates" in parse(path, time="day").warnings[0]
+    assert parse(path, time="step").warnings == parse(path, time="day", time_format="counter").warnings == []
+
+
 def test_errors_are_missing_flags_are_numbers_and_durations_are_seconds(tmp_path):
     def fill(book, sheet):
         sheet.write_formula(1, 0, "=1/0", None, "#DIV/0!")
