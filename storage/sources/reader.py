@@ -76,6 +76,11 @@ class Input:
         return without_secrets(self.location)
 
     @property
+    def matches(self) -> list[str]:
+        """The locations that `source.path` gave for it: one, or those of a group of images."""
+        return [file.location for file in self.single_files] if self.format == "images" else [self.location]
+
+    @property
     def single_files(self) -> list[File]:
         return [member for file in self.files for member in file.members or [file]]
 
