@@ -128,7 +128,8 @@ class WriteWithFolds(VersionStage):
                 if fold.folder == draft.folder / fold_path(number):
                     draft.include(number)
                 facts["warnings"] += [fold_warning(number, text) for text in fold.facts["warnings"] if text not in told]
-            return facts | {FOLDS: folds, "format": max(FORMAT_WITH_FOLDS, facts.get("format", 0))}
+            format = max(FORMAT_WITH_FOLDS, facts.get("format", 0))
+            return facts | {FOLDS: folds, "folds_by": holdout_by(context.pipeline), "format": format}
 
         return replace(cls(**vars(write)), compute=compute, reads=(*write.reads, *names))
 

@@ -4,7 +4,7 @@ A series is a vector: what it holds of each class, as a share of that class. A p
 of a division is the sum of |part|² / share over the parts, and is least where each has exactly its share of each class.
 """
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from batchloom.core.kernels.indexing import Index, Values
 from batchloom.core.kernels.randomness import random_keys
 
 _PLACED_ONE_BY_ONE = 512  # the weightiest series; the others are dealt, and these make up for the error
-_MOST_IMPROVEMENTS = 100
+_MOST_ATTEMPTS, _MOST_IMPROVEMENTS = 16, 100
 _LEAST_GAIN = 1e-9  # a class is then off by about 3 in 100,000
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples spread evenly over 0 to 1, in every stretch of them
 
@@ -32,38 +32,47 @@ def stratify(counts: Any, shares: Values, stream: int) -> Index:
     vectors = hstack([counts, csr_array(counts.sum(axis=1)[:, None])], format="csr")
     vectors.data /= vectors.sum(axis=0)[vectors.indices]
     weights = vectors.multiply(vectors).sum(axis=1)
-    # Roughly the weightiest first: the seed has a say, also where no two series are alike.
-    chance = random_keys(stream, np.arange(len(weights))) / 2.0**64
-    heavy, light = np.split(np.argsort(-weights * (1 + chance) ** 2, kind="stable"), [_PLACED_ONE_BY_ONE])
+    heavy, light = np.split(_weightiest_first(weights, stream), [_PLACED_ONE_BY_ONE])
 
     parts = np.zeros(len(weights), np.int64)
-    light = light[np.lexsort((chance[light], weights[light]))]
+    light = light[np.lexsort((random_keys(stream, light), weights[light]))]
     parts[light] = np.searchsorted(np.cumsum(shares)[:-1], np.arange(len(light)) * _GOLDEN_RATIO % 1, side="right")
     members = csr_array((np.ones(len(light)), (parts[light], light)), shape=(len(shares), len(weights)))
     own = vectors[heavy]
-    division = _Division((own @ own.T).toarray(), (own @ (members @ vectors).T).toarray(), shares)
-    division.sizes += np.bincount(parts[light][weights[light] > 0], minlength=len(shares))
-    parts[heavy] = division.settle()
+    products, with_parts = (own @ own.T).toarray(), (own @ (members @ vectors).T).toarray()
+    sizes = np.bincount(parts[light][weights[light] > 0], minlength=len(shares))
+    # Among few series, a division that no single step improves may be far from the best. Trying again is cheap there.
+    divisions = [
+        _Division(products, with_parts, sizes, shares).settled(_weightiest_first(weights[heavy], int(attempt)))
+        for attempt in random_keys(stream, np.arange(min(_MOST_ATTEMPTS, _PLACED_ONE_BY_ONE // len(heavy))))
+    ]
+    parts[heavy] = min(divisions, key=lambda division: round(division.cost / _LEAST_GAIN)).parts
     return parts
+
+
+def _weightiest_first(weights: Values, stream: int) -> Index:
+    """Only roughly, so that the seed has a say also where no two series are alike."""
+    chance = random_keys(stream, np.arange(len(weights))) / 2.0**64
+    return np.argsort(-weights * (1 + chance) ** 4, kind="stable")
 
 
 class _Division:
     """Of the weighty series, given their products with each other and with the parts."""
 
-    def __init__(self, products: Values, with_parts: Values, shares: Values) -> None:
-        self.products, self.with_parts, self.shares = products, with_parts, shares
+    def __init__(self, products: Values, with_parts: Values, sizes: Index, shares: Values) -> None:
+        """`sizes`: by part, the series that have examples."""
+        self.products, self.with_parts, self.sizes, self.shares = products, with_parts.copy(), sizes.copy(), shares
         self.weights = products.diagonal()
         self.parts = np.zeros(len(products), np.int64)
-        self.sizes = np.zeros(len(shares), np.int64)
-        """By part, the series that have examples."""
+        self.cost = 0.0
 
-    def settle(self) -> Index:
-        for series, weight in enumerate(self.weights):
-            self._add(series, int(((2 * self.with_parts[series] + weight) / self.shares).argmin()))
+    def settled(self, order: Index) -> Self:
+        for series in order.tolist():
+            self._add(series, int(((2 * self.with_parts[series] + self.weights[series]) / self.shares).argmin()))
         for _ in range(_MOST_IMPROVEMENTS):
             if not self._improve():
                 break
-        return self.parts
+        return self
 
     def _improve(self) -> bool:
         """Move one series, or exchange two, whichever lowers the cost most."""
@@ -93,5 +102,6 @@ class _Division:
 
     def _add(self, series: int, part: int, sign: int = 1) -> None:
         self.parts[series] = part
+        self.cost += (2 * sign * self.with_parts[series, part] + self.weights[series]) / self.shares[part]
         self.with_parts[:, part] += sign * self.products[series]
         self.sizes[part] += sign * (self.weights[series] > 0)

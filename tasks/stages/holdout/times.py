@@ -74,9 +74,10 @@ class Remainder:
         return _Edge(self._time.max(where=self._left & self._answered, initial=self._time.min()), holds_its_time=False)
 
     def _before_last(self, counts: Index | int, lengths: Index) -> _Edge:
-        taken = np.minimum(counts, lengths)
-        firsts = (offsets_of(self._sizes)[:-1] + lengths - taken).clip(max=len(self._time) - 1)
-        return _Edge(self._time[self._order[firsts]][self._series], True, (taken > 0)[self._series])
+        # Where nothing is taken, the edge stays at the piece before, for a gap to count from.
+        kept = np.maximum(lengths - counts, 0)
+        firsts = (offsets_of(self._sizes)[:-1] + kept).clip(max=len(self._time) - 1)
+        return _Edge(self._time[self._order[firsts]][self._series], True, (kept < self._sizes)[self._series])
 
     def _left_by_series(self) -> Index:
         return np.bincount(self._series[self._left], minlength=len(self._sizes))
