@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter
 
 from batchloom.core.tables.blocks import Layout
-from batchloom.core.transforms.encoding import Encoding
+from batchloom.core.transforms.column import Observed
 from batchloom.storage.groups import Facts, Group
 
 Kind = TypeVar("Kind")
@@ -23,14 +23,38 @@ class Schema:
     layout: Layout
     sparse: bool
     shape: tuple[int, ...]
-    """Of one row's raw features."""
+    """Of one row's parsed numbers."""
     dtype: str
     index_base: int
     time_format: str | None
     missing: dict[str, int]
     classes: list[str] | None
-    encoding: Encoding | None
-    """None where the features have no names."""
+    features: tuple[str, ...]
+    """The columns that a model is given, in order. Empty where the features have no names."""
+    observed: dict[str, Observed]
+    carried: dict[str, str]
+    """Each carried column's type."""
+
+
+@dataclass(frozen=True)
+class TextColumn:
+    number: int
+    """Its arrays are under `codes/<number>` and `vocabularies/<number>`."""
+    size: int
+    """Its values or buckets."""
+    unknown: dict[str, float]
+    """By subset, the share of its values that the vocabulary lacks."""
+
+
+@dataclass(frozen=True)
+class Vocabularies:
+    """Of `encode`."""
+
+    hot: dict[str, list[str]]
+    """The values of the one-hot and multi-hot columns. All vocabularies are arrays too."""
+    columns: dict[str, TextColumn]
+    pieces: list[int]
+    """The rows at which the arrays of codes start, and where the last one ends."""
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,8 @@ class Stage(AnyStage):
         if not computed:
             recorded = facts_of(entry, Notes)
             # A version lists the warnings of all the stages, which have each told their own.
-            notes.blocks, notes.warnings = recorded.blocks, [] if self.publishes else recorded.warnings
+            told = {each for read in context.entries.values() for each in read.facts["warnings"] if self.publishes}
+            notes.blocks, notes.warnings = recorded.blocks, [each for each in recorded.warnings if each not in told]
         notes.blocks = max(1, notes.blocks)
         self.check(context.pipeline, entry)
         return entry, computed

@@ -15,8 +15,9 @@ from batchloom.reading.loader.blocks import blocks_of, row_bounds
 from batchloom.reading.loader.epoch import Blocks
 from batchloom.reading.loader.held import Batch
 from batchloom.reading.serving import FittedTransform, transform_of
+from batchloom.reading.serving.recipe import cardinalities
 from batchloom.reading.version import Part, Version, explained
-from batchloom.reading.windows import Windows
+from batchloom.reading.windows import windows_of
 
 
 def open(store: str | os.PathLike[str], version: str | None = None) -> "Dataset":
@@ -55,6 +56,15 @@ class Dataset:
     def example_shape(self) -> tuple[int, ...]:
         return self._version.example_shape
 
+    @property
+    def cardinalities(self) -> dict[str, int]:
+        """For each column of `codes`, in order, the size of its embedding table."""
+        return cardinalities(self._version.fields, self._version.facts)
+
+    def vocabulary(self, column: str) -> list[str]:
+        """A column's values from code 2 on, or for a one-hot or multi-hot column in the order of their features."""
+        return self.transform.vocabulary(column)
+
     @cached_property
     def transform(self) -> FittedTransform:
         """Call it on new raw rows for model input, made exactly as the stored examples were."""
@@ -74,8 +84,9 @@ class Dataset:
         seed: int | None = None,
         dense: bool = False,
         memory: str = "1GB",
+        worker: int | None = None,
     ) -> Loader:
-        """The batches of one epoch, each a dict of `x`, `row`, and `label` and `target` where the store has them.
+        """The batches of one epoch, each a dict of the store's fields: `x`, `row`, and `label`, `codes` and so on.
 
         Args:
             subset: "train", "validation" or "test".
@@ -88,6 +99,7 @@ class Dataset:
             seed: By default the pipeline's. Ranks that divide a subset must share it.
             dense: Give sparse rows as NumPy arrays in the examples' own shape, not as SciPy CSR.
             memory: The most that is kept of labels, row numbers and the timeline. It never changes a batch.
+            worker: Read only this stored worker, and all of it, whatever the others hold.
         """
         self._version.subset(subset)
         if subset not in self._blocks:
@@ -106,6 +118,7 @@ class Dataset:
             seed=seed,
             dense=dense,
             memory=memory,
+            worker=worker,
         )
 
     def class_counts(self, subset: str = "train") -> dict[str, int]:
@@ -122,8 +135,8 @@ class Dataset:
                 arrays = self._search_train_set(code)
             else:
                 arrays = _read(split, *split.array("offsets").read(code, code + 2))
-            if windows := Windows.of(version):
-                arrays["x"] = windows.cut(np.asarray(arrays["x"]))
+            starts = arrays["x"]
+            arrays |= {name: windows.cut(np.asarray(starts)) for name, windows in windows_of(version).items()}
         return {name: rows.to_scipy() if isinstance(rows, Csr) else rows for name, rows in arrays.items()}
 
     def _labelled(self) -> list[str]:

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from batchloom.core.kernels.indexing import Values
+from batchloom.reading.fields import describe_fields, describe_text_columns
 from batchloom.reading.version import Part, Version, explained
 from batchloom.storage.groups import CsrArray, Facts
 
@@ -12,6 +13,7 @@ def summarize(version: Version) -> Facts:
     facts, group = version.facts, version.group
     with explained(version.store, version.name):
         x = group.rows("timeline" if "timeline" in group else "train/0/x")
+        fields = describe_fields(version)
         return {
             "store": str(version.store.folder),
             "version": version.name,
@@ -24,7 +26,9 @@ def summarize(version: Version) -> Facts:
             "layout": "windows" if "timeline" in group else "sparse" if isinstance(x, CsrArray) else "dense",
             "example_shape": list(version.example_shape),
             "dtype": x.dtype.name,
-            "targets": facts["input"]["layout"]["targets"],
+            "targets": (fields.get("target") or {}).get("names") or facts["input"]["layout"]["targets"],
+            "fields": fields,
+            "text_columns": describe_text_columns(version),
             **{key: facts[key] for key in ("features", "classes", "batch_size")},
             "subsets": {name: _subset(version, name) for name in facts["subsets"]},
             "arrays": {path: _array(fields) for path, fields in group.manifest["arrays"].items()},
@@ -40,6 +44,7 @@ def _subset(version: Version, name: str) -> Facts:
     return {
         "examples": subset["examples"],
         "class_counts": _by_class(version, subset["class_counts"]) if version.classes else None,
+        "label_counts": subset.get("label_counts"),
         "workers": [_worker(version, part) for part in version.parts(name)],
     }
 

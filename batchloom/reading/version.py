@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -11,11 +13,13 @@ from batchloom.core.errors import BatchloomError, DamagedError, InputError
 from batchloom.core.kernels.indexing import Index, Values, steps
 from batchloom.core.settings import Window
 from batchloom.core.settings.types import recorded
+from batchloom.core.transforms.fields import Field, array_name, recorded_fields
 from batchloom.core.wording import nearest, quoted
 from batchloom.storage.arrays import Array
 from batchloom.storage.fs import open_folder
 from batchloom.storage.groups import CsrArray, Facts, Group
 from batchloom.storage.root import DamagedRootError
+from batchloom.storage.texts import read_texts
 from batchloom.storage.versions import Store
 
 REWRITE = "`batchloom run PIPELINE --force write` writes the version again"
@@ -27,15 +31,16 @@ class Part:
 
     group: Group
     path: str
+    fields: tuple[str, ...]
 
     def __len__(self) -> int:
         return len(self.array("row"))
 
     def __contains__(self, name: str) -> bool:
-        return f"{self.path}/{name}" in self.group
+        return f"{self.path}/{array_name(name)}" in self.group
 
     def array(self, name: str) -> Array:
-        return self.group.array(f"{self.path}/{name}")
+        return self.group.array(f"{self.path}/{array_name(name)}")
 
     @property
     def features(self) -> Array | CsrArray:
@@ -44,8 +49,8 @@ class Part:
 
     @property
     def companions(self) -> list[str]:
-        """The arrays that a batch holds besides `x`."""
-        return [name for name in ("label", "target", "row") if name in self]
+        """The fields besides `x` that have an array here, and are not cut from a timeline."""
+        return [name for name in self.fields if name != "x" and name in self]
 
     def label_counts(self, classes: int) -> Index:
         """By class, repeats included."""
@@ -76,6 +81,14 @@ class Version:
     def classes(self) -> list[str]:
         return list(self.facts["classes"] or [])
 
+    @cached_property
+    def fields(self) -> list[Field]:
+        return recorded_fields(self.facts, self.facts["pipeline"]["output"]["dtype"])
+
+    def vocabulary(self, column: str, most: int | None = None) -> Any:
+        """As Arrow strings: all of a text column's values, or the first few."""
+        return read_texts(self.group, f"vocabularies/{self.facts['text_columns'][column]['number']}", most)
+
     @property
     def window(self) -> Window | None:
         table = self.facts["pipeline"].get("window")
@@ -102,7 +115,7 @@ class Version:
         return subsets[name]
 
     def parts(self, subset: str) -> list[Part]:
-        return [Part(self.group, f"{subset}/{worker}") for worker in range(len(self.subset(subset)["workers"]))]
+        return [self._part(f"{subset}/{worker}") for worker in range(len(self.subset(subset)["workers"]))]
 
     @property
     def all_parts(self) -> list[Part]:
@@ -111,7 +124,10 @@ class Version:
 
     @property
     def by_label(self) -> Part | None:
-        return Part(self.group, "by_label") if "by_label" in self.group else None
+        return self._part("by_label") if "by_label" in self.group else None
+
+    def _part(self, path: str) -> Part:
+        return Part(self.group, path, tuple(field.name for field in self.fields))
 
 
 @contextmanager

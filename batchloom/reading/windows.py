@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from batchloom.core.kernels.indexing import Index, Values, changes, ranges, stable_order
 from batchloom.core.kernels.timeline import cut_windows
+from batchloom.core.transforms.fields import example_shape, rows_under
 from batchloom.reading.version import Version
 from batchloom.storage.arrays import Array
 
@@ -15,17 +16,28 @@ Cut = Callable[[Index], Values]
 """From starts to their windows."""
 
 
+def windows_of(version: Version) -> dict[str, "Windows"]:
+    """Of each field that is cut on reading."""
+    window, found = version.window, {}
+    for field in version.fields:
+        if window and field.timeline in version.group:
+            timeline, (first, length) = version.group.array(field.timeline), rows_under(window, field)
+            shape = example_shape(field, length, timeline.shape[1:])
+            found[field.name] = Windows(timeline, first, length or 1, window.step, shape)
+    return found
+
+
 @dataclass(frozen=True)
 class Windows:
+    """Of one field."""
+
     timeline: Array
+    first: int
+    """From a window's start to this field's first row."""
     length: int
     step: int
-
-    @classmethod
-    def of(cls, version: Version) -> "Windows | None":
-        if "timeline" not in version.group or (window := version.window) is None:
-            return None
-        return cls(version.group.array("timeline"), window.length, window.step)
+    shape: tuple[int, ...]
+    """Of one example."""
 
     @property
     def window_bytes(self) -> int:
@@ -35,9 +47,14 @@ class Windows:
     def chunk_bytes(self) -> int:
         return self.timeline.chunk_rows * self.timeline.row_bytes
 
+    @property
+    def chunk_count(self) -> int:
+        """Also of a field without columns, which has no chunk in the store."""
+        return -(-len(self.timeline) // self.timeline.chunk_rows)
+
     def chunks_under(self, starts: Index) -> Index:
-        size, edges = self.timeline.chunk_rows, self.timeline.chunk_count + 1
-        first, following = starts // size, self._last_rows(starts) // size + 1
+        size, edges = self.timeline.chunk_rows, self.chunk_count + 1
+        first, following = (starts + self.first) // size, self._last_rows(starts) // size + 1
         return np.flatnonzero((np.bincount(first, minlength=edges) - np.bincount(following, minlength=edges)).cumsum())
 
     def hold(self, chunks: Index) -> Cut:
@@ -57,10 +74,15 @@ class Windows:
 
         timeline.folder.overlapping(read, range(len(chunks)))
         # The chunks of one window are neighbours here too.
-        shifts = np.zeros(timeline.chunk_count, np.int64)
+        shifts = np.zeros(self.chunk_count, np.int64)
         shifts[chunks] = (chunks - np.arange(len(chunks))) * size
         windows = np.moveaxis(sliding_window_view(rows, self.length, axis=0), -1, 1)
-        return lambda starts: windows[place(starts - shifts[starts // size])]
+
+        def cut(starts: Index) -> Values:
+            firsts = starts + self.first
+            return windows[place(firsts - shifts[firsts // size])].reshape(len(starts), *self.shape)
+
+        return cut
 
     def cut(self, starts: Index) -> Values:
         """The windows themselves, read a chunk of starts at a time."""
@@ -70,12 +92,12 @@ class Windows:
         def cut_near(bounds: tuple[int, int]) -> None:
             places = order[slice(*bounds)]
             own = starts[places]
-            rows = self.timeline.read(own[0], self._last_rows(own)[-1] + 1)
+            rows = self.timeline.read(own[0] + self.first, self._last_rows(own)[-1] + 1)
             windows[places] = cut_windows(rows, own - own[0], self.length, self.step)
 
         firsts = np.flatnonzero(changes(starts[order] // self.timeline.chunk_rows))
         self.timeline.folder.overlapping(cut_near, ranges(np.append(firsts, len(starts))))
-        return windows
+        return windows.reshape(len(starts), *self.shape)
 
     def _last_rows(self, starts: Index) -> Index:
-        return starts + (self.length - 1) * self.step
+        return starts + self.first + (self.length - 1) * self.step

@@ -1,6 +1,7 @@
 """Parsed blocks at rest in the cache."""
 
 import math
+import sys
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from batchloom.core.tables.blocks import Block, Coded, Layout
 from batchloom.storage.arrays import Array
 from batchloom.storage.groups import CsrArray, Draft, Facts, Group
 from batchloom.storage.sources.reader import Input
+from batchloom.storage.texts import read_texts, text_arrays
 
 
 @dataclass(frozen=True)
@@ -40,11 +42,8 @@ class StoredBlock:
         return self.part.array(f"{self.number}/{name}")
 
     def values(self, column: str) -> Any:
-        """The distinct values of `label`, `series` or `category<i>`, as Arrow strings."""
-        import pyarrow as pa
-
-        offsets, text = self.array(f"{column}/offsets").read(), self.array(f"{column}/text").read()
-        return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(text))
+        """The distinct values of `label`, `series`, `category<i>` or `carried<i>`, as Arrow strings."""
+        return read_texts(self.part, f"{self.number}/{column}")
 
     def time(self, reading: str) -> Values:
         return self.array(f"time{self.facts['times'].index(reading)}").read()
@@ -89,6 +88,7 @@ def store_block(draft: Draft, number: int, block: Block) -> Facts:
         "times": list(block.times),
         "dates": [list(readings) for readings in block.dates],
         "kinds": {name: column.kind for name, column in coded.items()},
+        "largest": _largest(block),
         "warnings": list(block.warnings),
         "skipped": [asdict(row) for row in block.skipped],
         "has_short_years": block.has_short_years,
@@ -106,16 +106,18 @@ def _as_narrow_as(x: Rows, target: Values) -> Values:
 
 
 def _coded_arrays(column: Coded) -> dict[str, Values]:
-    import pyarrow as pa
+    return {
+        "codes": column.codes.astype(np.int8 if len(column.values) < 128 else np.int32),
+        **text_arrays(column.values),
+    }
 
-    values = column.values.cast(pa.large_string())
-    _, offsets_buffer, text_buffer = values.buffers()
-    if len(values) == 0:
-        return {"codes": column.codes, "offsets": np.zeros(1, np.int64), "text": np.empty(0, np.uint8)}
-    offsets = np.frombuffer(offsets_buffer, np.int64)[values.offset : values.offset + len(values) + 1]
-    text = np.frombuffer(text_buffer or b"", np.uint8)[offsets[0] : offsets[-1]]
-    narrow = np.int8 if len(values) < 128 else np.int32
-    return {"codes": column.codes.astype(narrow), "offsets": offsets - offsets[0], "text": text}
+
+def _largest(block: Block) -> float | None:
+    """The largest magnitude among numbers that are wider than float32, which a narrower output may round."""
+    arrays = [block.x.data if isinstance(block.x, Csr) else block.x, *([] if block.target is None else [block.target])]
+    wide = [values for values in arrays if values.size and not np.can_cast(values.dtype, np.float32)]
+    ends = [float(reduce.reduce(values, axis=None)) for values in wide for reduce in (np.fmin, np.fmax)]
+    return max((min(abs(end), sys.float_info.max) for end in ends if not math.isnan(end)), default=None)
 
 
 def _missing_values(block: Block) -> dict[str, Values]:

@@ -47,7 +47,7 @@ class Chunk:
 def dense_chunks(array: Array, ids: Index) -> list[Chunk]:
     return [
         Chunk(Place((array,), start, stop), ids[start:stop], (stop - start) * array.row_bytes)
-        for start, stop in steps(len(array), array.chunk_rows)
+        for start, stop in steps(len(array) if array.row_bytes else 0, array.chunk_rows)
     ]
 
 

@@ -60,7 +60,8 @@ class RowsOf:
             weights = sparse_weights(self.indptr.read())
             return cut_by_weight(weights, limit), int(weights[-1])
         count, row_bytes = self.rows.shape[0], bytes_per_row(self.rows)
-        widened = row_bytes // self.rows.dtype.itemsize * (self.transform.most_bytes_per_value if self.transform else 0)
+        values, transform = row_bytes // self.rows.dtype.itemsize, self.transform
+        widened = transform.most_values(values) * transform.most_bytes_per_value if transform else 0
         bounds = _even_bounds(count, max(row_bytes, widened), limit)
         return _moved_to(self.rows.chunk_starts, bounds, limit // max(1, row_bytes)), count * row_bytes
 

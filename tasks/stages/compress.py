@@ -1,5 +1,7 @@
 """Count the entries that each row keeps, so that every writer knows where its share of the sparse output begins."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from batchloom.core.kernels.indexing import Index
@@ -10,8 +12,8 @@ from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.mover.rows import Readable
 from batchloom.tasks.stage import Stage
-from batchloom.tasks.views.features import filled_features, tiles
-from batchloom.tasks.views.fitted import feature_transform
+from batchloom.tasks.views.features import filled, indptr_of, tiles
+from batchloom.tasks.views.fields import Fields
 
 _TILES_HELD_BY_A_TASK = 4
 
@@ -22,9 +24,10 @@ def settings(pipeline: Pipeline) -> object:
 
 def compress(context: Context, draft: Draft) -> None:
     """`sizes`: by source row."""
-    features = filled_features(context)
-    shared = features, feature_transform(context, "float64")
-    ranges = tiles(context, features, context.catalog.read_if_present("indptr"))
+    fields = Fields(context)
+    features = filled(context, fields, fields.x)
+    shared = features, fields.transform(replace(fields.x, dtype="float64"))
+    ranges = tiles(context, features, indptr_of(context, fields.x))
     sizes = context.executor.map("counting", _count, shared, ranges, _TILES_HELD_BY_A_TASK * context.sizes.block_bytes)
     draft.put("sizes", np.concatenate(sizes))
 
@@ -43,7 +46,7 @@ def _refine(estimate: Estimate, setup: Setup, entry: Group | None) -> None:
 STAGE = Stage(
     name="compress",
     compute=compress,
-    reads=("catalog", "fill", "normalize"),
+    reads=("catalog", "encode", "fill", "normalize"),
     wanted=lambda pipeline: pipeline.compress,
     settings=settings,
     refine=_refine,

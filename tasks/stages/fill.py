@@ -1,5 +1,6 @@
 """Fill missing values forward within each run, and keep the result in source order."""
 
+import secrets
 from collections.abc import Iterator
 from typing import cast
 
@@ -11,6 +12,7 @@ from batchloom.core.kernels.indexing import Index, Mask, distinct, offsets_of, r
 from batchloom.core.kernels.rows import Csr, Rows, concatenate, dense, take
 from batchloom.core.kernels.timeline import Timeline, arrange
 from batchloom.core.settings import Pipeline
+from batchloom.core.settings.derived import ways_with_missing
 from batchloom.storage.arrays import Array
 from batchloom.storage.cache.parcels import Parcel, pack, unpack
 from batchloom.storage.groups import CsrArray, Draft
@@ -19,7 +21,8 @@ from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.mover.chunks import dense_chunks
 from batchloom.tasks.mover.rows import Readable, RowsOf
 from batchloom.tasks.stage import Stage
-from batchloom.tasks.views.features import Features, observed_features
+from batchloom.tasks.views.features import observed
+from batchloom.tasks.views.fields import Fields
 
 
 def settings(pipeline: Pipeline) -> object:
@@ -27,31 +30,40 @@ def settings(pipeline: Pipeline) -> object:
 
 
 def fill(context: Context, draft: Draft) -> None:
-    """`x`, unless no value is missing."""
+    """An array for each field that has something to fill."""
     if not context.schema.missing:
         return
     window, catalog = context.pipeline.window, context.catalog
     series, time = catalog.read_if_present("series"), catalog.read_if_present("time")
     timeline = arrange(catalog.read("usable"), series, time, *((window.sort, window.max_gap) if window else ()))
-    (_write_sparse if context.schema.sparse else _write_dense)(context, draft, observed_features(context), timeline)
+    fields = Fields(context)
+    for field in (field for field in fields.all if field.is_input):
+        rows, encoding = observed(context, fields, field), fields.encoding(field)
+        if context.schema.sparse:
+            _write_sparse(context, draft, rows, timeline)
+        elif encoding is None or context.schema.missing.keys() & field.columns:
+            untouched = encoding.slots_unless(["forward"], context.pipeline.source.on_missing) if encoding else None
+            _write_dense(context, draft.array(field.name, rows.shape, rows.dtype), rows, timeline, untouched)
 
 
-def _write_dense(context: Context, draft: Draft, features: Features, timeline: Timeline) -> None:
+def _write_dense(context: Context, out: Array, features: Readable, timeline: Timeline, untouched: Index | None) -> None:
     shape = (len(timeline.order), *features.shape[1:])
-    ordered = Draft(context.scratch, context.sizes.chunk_bytes).array("ordered", shape, features.dtype)
+    ordered = Draft(context.scratch / secrets.token_hex(4), context.sizes.chunk_bytes).array(
+        "ordered", shape, features.dtype
+    )
     context.move(RowsOf(features), dense_chunks(ordered, timeline.order))
 
     context.executor.map(
-        "filling", _fill_in_place, ordered, [pack(context.scratch, "runs", [run_starts(timeline.runs)])]
+        "filling", _fill_in_place, (ordered, untouched), [pack(context.scratch, "runs", [run_starts(timeline.runs)])]
     )
 
     # A row that is left out has no position, and is never read.
     positions: Index = np.zeros(features.shape[0], np.int64)
     positions[timeline.order] = np.arange(len(timeline.order))
-    context.move(RowsOf(ordered), dense_chunks(draft.array("x", features.shape, features.dtype), positions))
+    context.move(RowsOf(ordered), dense_chunks(out, positions))
 
 
-def _write_sparse(context: Context, draft: Draft, features: Features, timeline: Timeline) -> None:
+def _write_sparse(context: Context, draft: Draft, features: Readable, timeline: Timeline) -> None:
     """Sparse rows have no columns for a series or a time, so their timeline is in source order."""
     blocks = [cast(CsrArray, block.x) for parsed in context.inputs for block in parsed.blocks]
     starts_run = np.ones(features.shape[0], bool)
@@ -61,12 +73,13 @@ def _write_sparse(context: Context, draft: Draft, features: Features, timeline: 
     context.executor.map("filling", _fill_entries, (features, filled), [plan])
 
 
-def _fill_in_place(ordered: Array, runs: Parcel) -> None:
-    for start, rows in _filled_pieces(ordered, steps(len(ordered), ordered.chunk_rows), unpack(runs)[0]):
+def _fill_in_place(shared: tuple[Array, Index | None], runs: Parcel) -> None:
+    ordered, untouched = shared
+    for start, rows in _filled_pieces(ordered, steps(len(ordered), ordered.chunk_rows), unpack(runs)[0], untouched):
         ordered.write(dense(rows), start)
 
 
-def _fill_entries(shared: tuple[Features, Array], plan: Parcel) -> None:
+def _fill_entries(shared: tuple[Readable, Array], plan: Parcel) -> None:
     (features, filled), (starts_run, bounds) = shared, unpack(plan)
     written, waiting = 0, np.empty(0, filled.dtype)
     for _, rows in _filled_pieces(features, ranges(bounds), starts_run):
@@ -77,12 +90,16 @@ def _fill_entries(shared: tuple[Features, Array], plan: Parcel) -> None:
     filled.write(waiting, written)
 
 
-def _filled_pieces(source: Readable, pieces: list[tuple[int, int]], starts_run: Mask) -> Iterator[tuple[int, Rows]]:
+def _filled_pieces(
+    source: Readable, pieces: list[tuple[int, int]], starts_run: Mask, untouched: Index | None = None
+) -> Iterator[tuple[int, Rows]]:
     """In one task, since each piece starts from the last row of the one before."""
     last = source.read(0, 1)
     for start, stop in pieces:
         stop_if_cancelled()
-        rows = filled_forward(concatenate([last, source.read(start, stop)]), np.append(True, starts_run[start:stop]))
+        rows = filled_forward(
+            concatenate([last, source.read(start, stop)]), np.append(True, starts_run[start:stop]), untouched
+        )
         yield start, take(rows, np.arange(1, len(rows)))
         last = take(rows, np.array([len(rows) - 1]))
 
@@ -95,8 +112,8 @@ def _needs(estimate: Estimate, pipeline: Pipeline) -> None:
 STAGE = Stage(
     name="fill",
     compute=fill,
-    reads=("catalog",),
-    wanted=lambda pipeline: pipeline.source.on_missing == "forward",
+    reads=("catalog", "encode"),
+    wanted=lambda pipeline: "forward" in ways_with_missing(pipeline),
     settings=settings,
     needs=_needs,
 )

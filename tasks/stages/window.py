@@ -52,7 +52,9 @@ def window(context: Context, draft: Draft) -> WindowCount:
 def _report_runs(context: Context, wanted: Window, timeline: Timeline, series: Values | None) -> None:
     lengths = np.diff(timeline.runs)
     if timeline.gaps or timeline.stalls:
-        context.warn(f"The rows make {counted(len(lengths), 'run')}, which no window crosses: {_breaks(timeline)}")
+        context.warn(
+            f"The rows make {counted(len(lengths), 'run')}, which no window crosses: {_breaks(timeline, wanted)}"
+        )
     if timeline.reversed_series:
         context.warn(f"Reversed {counted(timeline.reversed_series, 'series', 'series')} that came newest first.")
 
@@ -70,19 +72,22 @@ def _report_runs(context: Context, wanted: Window, timeline: Timeline, series: V
     context.notes.leave_out("rows in runs too short for a window", rows, warning + ".")
 
 
-def _breaks(timeline: Timeline) -> str:
+def _breaks(timeline: Timeline, wanted: Window) -> str:
     causes, fixes = [], []
     if timeline.gaps:
         causes.append(counted(timeline.gaps, "gap"))
         fixes.append("window.max_gap allows longer gaps")
     if timeline.stalls:
         causes.append(f"{counted(timeline.stalls, 'place')} where the time does not advance")
-        fixes.append("source.series tells series apart, and window.sort = true sorts each by time")
+        if wanted.sort:
+            fixes.append("a time is repeated there: source.series tells series apart")
+        else:
+            fixes.append("source.series tells series apart, and window.sort = true sorts each by time")
     return f"{' and '.join(causes)}. ({'; '.join(fixes)}.)"
 
 
 def _nothing_fits(wanted: Window, timeline: Timeline) -> str:
-    cut = f" Runs end at {_breaks(timeline)}" if timeline.gaps or timeline.stalls else ""
+    cut = f" Runs end at {_breaks(timeline, wanted)}" if timeline.gaps or timeline.stalls else ""
     return (
         f"A window needs {span_of(wanted):,} rows with its targets, and the longest run has "
         f"{int(np.diff(timeline.runs).max()):,}.{cut}\nLower window.length, window.step or window.horizon."

@@ -1,4 +1,4 @@
-"""The parsed blocks of all files, seen as one array of raw features and one of targets."""
+"""The parsed blocks of all files, seen as one array for each field."""
 
 from dataclasses import dataclass, replace
 from typing import Any, cast
@@ -7,66 +7,95 @@ import numpy as np
 
 from batchloom.core.kernels.indexing import Index, Values, cut_by_weight, offsets_of, overlaps, ranges, steps
 from batchloom.core.kernels.rows import Csr, Rows, concatenate, index_dtype
-from batchloom.core.tables.names import find_columns
-from batchloom.core.tables.vocabulary import codes_in
+from batchloom.core.transforms.encoding import Encoding
+from batchloom.core.transforms.fields import Field
 from batchloom.storage.arrays import Array
-from batchloom.storage.cache.parsed import ParsedInput, StoredBlock
+from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.groups import CsrArray
 from batchloom.tasks.context import Context
-from batchloom.tasks.facts import Schema
 from batchloom.tasks.mover.rows import Readable, bytes_per_row, sparse_weights
+from batchloom.tasks.views.fields import Fields
 
 
-class Features:
-    """Encoded, in one column order and one type, and not yet filled or scaled."""
+class Parsed:
+    """Features without names, in one type."""
 
-    def __init__(self, inputs: list[ParsedInput], schema: Schema) -> None:
+    def __init__(self, context: Context) -> None:
+        schema = context.schema
         self.shape: tuple[int, ...] = (schema.rows, *schema.shape)
         self.dtype = np.dtype(schema.dtype)
         self._sparse, self._index_base = schema.sparse, schema.index_base
-        self._encoding = schema.encoding
-        self._blocks = [(block, number) for number, parsed in enumerate(inputs) for block in parsed.blocks]
-        self._offsets = offsets_of([len(block) for block, _ in self._blocks])
-        self._layouts = [parsed.layout for parsed in inputs]
-        by_layout = {layout: self._encoding and self._encoding.encoder(layout) for layout in set(self._layouts)}
-        self._encoders = [by_layout[layout] for layout in self._layouts]
+        self._blocks = [block.x for parsed in context.inputs for block in parsed.blocks]
+        self._offsets = offsets_of([len(block) for block in self._blocks])
 
     @property
     def chunk_starts(self) -> Index:
-        return Joined([block.array("x") for block, _ in self._blocks]).chunk_starts
+        return Joined(cast(list[Array], self._blocks)).chunk_starts
 
     def read(self, start: int, stop: int) -> Rows:
         pieces = overlaps(self._offsets, start, stop)
         if self._sparse:
-            return concatenate([self._read_sparse(self._blocks[number][0], low, high) for number, low, high in pieces])
+            return concatenate([self._read_sparse(self._blocks[number], low, high) for number, low, high in pieces])
         rows = np.empty((stop - start, *self.shape[1:]), self.dtype)
         for number, low, high in pieces:
             first = self._offsets[number] + low - start
-            self._read_dense(*self._blocks[number], low, high, rows[first : first + high - low])
+            _read_into(cast(Array, self._blocks[number]), low, high, rows[first : first + high - low])
         return rows
 
-    def _read_sparse(self, block: StoredBlock, start: int, stop: int) -> Csr:
-        assert isinstance(block.x, CsrArray)
-        rows = block.x.read(start, stop)
+    def _read_sparse(self, block: Array | CsrArray, start: int, stop: int) -> Csr:
+        rows = cast(CsrArray, block).read(start, stop)
         rows.indices[:] -= self._index_base
         indices = rows.indices.astype(index_dtype(self.shape[1]), copy=False)
         return replace(rows, data=rows.data.astype(self.dtype, copy=False), indices=indices, width=self.shape[1])
 
-    def _read_dense(self, block: StoredBlock, input_number: int, start: int, stop: int, out: Values) -> None:
-        x, encoder = block.array("x"), self._encoders[input_number]
-        if not encoder or encoder.changes_nothing:
-            if x.dtype == self.dtype:
-                x.read(start, stop, out)
+
+class Slots:
+    """Named columns in the slots of their `Encoding`: in one order and one type, and not yet filled or scaled."""
+
+    def __init__(self, context: Context, fields: Fields, encoding: Encoding) -> None:
+        inputs, self._encoding = context.inputs, encoding
+        copiers = {layout: encoding.copier(layout) for layout in {parsed.layout for parsed in inputs}}
+        self._blocks = [(block, copiers[parsed.layout]) for parsed in inputs for block in parsed.blocks]
+        self._offsets = offsets_of([len(block) for block, _ in self._blocks])
+        self._codes, self._dates = {}, {}
+        for name, rule in encoding.own_rules.items():
+            if rule.encode == "calendar":
+                self._dates[name] = context.catalog.array(f"dates/{context.schema.layout.dates.index(name)}")
+            elif rule.encode:
+                number, pieces = fields.vocabularies.columns[name].number, len(fields.vocabularies.pieces) - 1
+                arrays = [context.entries["encode"].array(f"codes/{number}/{piece}") for piece in range(pieces)]
+                self._codes[name] = Joined(arrays)
+        copier = self._blocks[0][1]
+        self._read = [
+            name for name, needed in (("x", copier.needs_numbers), ("target", copier.needs_targets)) if needed
+        ]
+        types = {block.array(name).dtype for name in self._read for block, _ in self._blocks}
+        self.shape: tuple[int, ...] = (context.schema.rows, encoding.slot_count)
+        self.dtype = encoding.slot_dtype(np.result_type(*types or [np.float32]))
+
+    @property
+    def chunk_starts(self) -> Index:
+        if self._read:
+            return Joined([block.array(self._read[0]) for block, _ in self._blocks]).chunk_starts
+        return next((array.chunk_starts for array in (self._codes | self._dates).values()), np.zeros(1, np.int64))
+
+    def read(self, start: int, stop: int) -> Values:
+        rows = np.empty((stop - start, self.shape[1]), self.dtype)
+        for number, low, high in overlaps(self._offsets, start, stop) if self._read else ():
+            (block, copier), first = self._blocks[number], self._offsets[number] + low - start
+            out = rows[first : first + high - low]
+            if copier.changes_nothing:
+                _read_into(block.array("x"), low, high, out)
             else:
-                out[:] = x.read(start, stop)
-            return
-        codes = {}
-        for name, vocabulary in encoder.encoding.vocabularies.items():
-            column = f"category{find_columns([name], self._layouts[input_number].categorical)[0]}"
-            table = codes_in(vocabulary, block.values(column).to_pylist())
-            codes[name] = table[block.array(f"{column}/codes").read(start, stop)]
-        target = block.array("target").read(start, stop) if encoder.needs_target else None
-        encoder(x.read(start, stop), target, codes, out)
+                x, target = (
+                    block.array(name).read(low, high) if name in self._read else None for name in ("x", "target")
+                )
+                copier(x, target, out)
+        for name, codes in self._codes.items():
+            self._encoding.put_codes(rows, name, codes.read(start, stop))
+        for name, dates in self._dates.items():
+            self._encoding.put_dates(rows, name, dates.read(start, stop))
+        return self._encoding.finish(rows)
 
 
 class Joined:
@@ -86,31 +115,6 @@ class Joined:
     def read(self, start: int, stop: int) -> Values:
         pieces = overlaps(self._offsets, start, stop)
         return np.concatenate([self._arrays[number].read(low, high) for number, low, high in pieces], dtype=self.dtype)
-
-
-def targets_of(inputs: list[ParsedInput]) -> Joined:
-    return Joined([block.array("target") for parsed in inputs for block in parsed.blocks])
-
-
-def observed_features(context: Context) -> Features:
-    return Features(context.inputs, context.schema)
-
-
-def tiles(context: Context, rows: Readable, indptr: Index | None = None) -> list[tuple[int, int]]:
-    """Ranges of about a block each, which follow from the data alone."""
-    if indptr is not None:
-        return ranges(cut_by_weight(sparse_weights(indptr), context.sizes.block_bytes))
-    return steps(rows.shape[0], max(1, context.sizes.block_bytes // bytes_per_row(rows)))
-
-
-def filled_features(context: Context) -> Readable:
-    """With missing values filled forward, where that is asked for."""
-    entry = context.entries.get("fill")
-    if entry is None or "x" not in entry:
-        return observed_features(context)
-    if context.schema.sparse:
-        return _WithValues(observed_features(context), entry.array("x"), context.catalog.array("indptr"))
-    return entry.array("x")
 
 
 @dataclass(frozen=True)
@@ -136,3 +140,42 @@ class _WithValues:
     def read(self, start: int, stop: int) -> Csr:
         rows, first = cast(Csr, self.rows.read(start, stop)), int(self.indptr.read(start, start + 1)[0])
         return replace(rows, data=self.values.read(first, first + len(rows.data)))
+
+
+def observed(context: Context, fields: Fields, field: Field) -> Readable:
+    encoding = fields.encoding(field)
+    return Parsed(context) if encoding is None else Slots(context, fields, encoding)
+
+
+def filled(context: Context, fields: Fields, field: Field) -> Readable:
+    """With missing values filled forward, where that is asked for."""
+    entry = context.entries.get("fill")
+    if entry is None or field.name not in entry:
+        return observed(context, fields, field)
+    if context.schema.sparse:
+        return _WithValues(Parsed(context), entry.array(field.name), context.catalog.array("indptr"))
+    return entry.array(field.name)
+
+
+def indptr_of(context: Context, field: Field) -> Array | None:
+    """Where a field's parsed rows are sparse."""
+    return context.catalog.array("indptr") if context.schema.sparse and field.kind == "features" else None
+
+
+def targets_of(inputs: list[ParsedInput]) -> Joined:
+    """Those that are numbers, as parsed."""
+    return Joined([block.array("target") for parsed in inputs for block in parsed.blocks])
+
+
+def tiles(context: Context, rows: Readable, indptr: Array | None = None) -> list[tuple[int, int]]:
+    """Ranges of about a block each, which follow from the data alone."""
+    if indptr is not None:
+        return ranges(cut_by_weight(sparse_weights(indptr.read()), context.sizes.block_bytes))
+    return steps(rows.shape[0], max(1, context.sizes.block_bytes // max(1, bytes_per_row(rows))))
+
+
+def _read_into(array: Array, start: int, stop: int, out: Values) -> None:
+    if array.dtype == out.dtype:
+        array.read(start, stop, out)
+    else:
+        out[:] = array.read(start, stop)

@@ -1,36 +1,56 @@
 """Statistics of the train rows, in tiles and a merge order that follow from the data alone."""
 
+import secrets
 from typing import cast
 
 import numpy as np
 
 from batchloom.core.errors import InputError
 from batchloom.core.kernels import moments
-from batchloom.core.kernels.indexing import Index, Mask, Values, steps
+from batchloom.core.kernels.indexing import Mask, Values, steps
 from batchloom.core.kernels.rows import Csr, Rows, dense, take
+from batchloom.core.transforms.encoding import Encoding
+from batchloom.core.transforms.fields import Field
 from batchloom.core.wording import counted
+from batchloom.storage.arrays import Array
 from batchloom.storage.cache.parcels import Parcel, pack, unpack
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.mover.rows import Readable
-from batchloom.tasks.views.features import observed_features, targets_of, tiles
+from batchloom.tasks.views.features import indptr_of, observed, tiles
+from batchloom.tasks.views.fields import Fields
 
-_TILES_HELD_BY_A_TASK = 5
+TILES_HELD_BY_A_TASK = 5
 _SPARSE_TILES_PER_TASK = 16  # a result has a line for each column, which can cost more than one tile does
 
 Tile = tuple[int, int, Parcel | None]
 """A range of rows, and unless all of them count, which do."""
 
 
-def feature_statistics(context: Context) -> dict[str, Values]:
-    """By column, or for examples of more dimensions by channel."""
-    features = observed_features(context)
-    axis = channel_axis(context, len(features.shape) - 1)
-    return _measure(context, features, axis, context.catalog.read_if_present("indptr"))
+def statistics_of(context: Context, fields: Fields, field: Field, chosen: Mask | None = None) -> dict[str, Values]:
+    """By feature, or for examples of more dimensions by channel. Of the train rows, or of the `chosen` ones."""
+    rows, encoding = observed(context, fields, field), fields.encoding(field)
+    axis = channel_axis(context, len(rows.shape) - 1) if field.kind == "features" else 0
+    indptr = indptr_of(context, field)
+    own = tiles_of(context, rows, Examples(context).train_rows() if chosen is None else chosen, indptr)
+    task_bytes = TILES_HELD_BY_A_TASK * context.sizes.block_bytes
+    if indptr is None:
+        shared = rows, axis, encoding if encoding and encoding.hot else None
+        result = context.executor.reduce("measuring", _measure_dense, moments.combine, shared, own, task_bytes)
+    else:
+        tasks = [own[start:stop] for start, stop in steps(len(own), _SPARSE_TILES_PER_TASK)]
+        task_bytes += min(rows.shape[1], moments.WIDEST_TALLY) * moments.TALLY_BYTES_PER_COLUMN
+        result = context.executor.reduce("measuring", _measure_sparse, moments.combine, rows, tasks, task_bytes)
+    return moments.finish(result)
 
 
-def target_statistics(context: Context) -> dict[str, Values]:
-    return _measure(context, targets_of(context.inputs), 0, None)
+def tiles_of(context: Context, rows: Readable, chosen: Mask, indptr: Array | None = None) -> list[Tile]:
+    folder = context.scratch / secrets.token_hex(4)
+    return [
+        (start, stop, None if chosen[start:stop].all() else pack(folder, str(start), [chosen[start:stop]]))
+        for start, stop in tiles(context, rows, indptr)
+        if chosen[start:stop].any()
+    ]
 
 
 def channel_axis(context: Context, dimensions: int) -> int | None:
@@ -46,36 +66,37 @@ def channel_axis(context: Context, dimensions: int) -> int | None:
     return axis % dimensions
 
 
-def _measure(context: Context, rows: Readable, axis: int | None, indptr: Index | None) -> dict[str, Values]:
-    chosen: Mask = Examples(context).train_rows()
-    wanted = [
-        (start, stop, None if chosen[start:stop].all() else pack(context.scratch, f"tile{start}", [chosen[start:stop]]))
-        for start, stop in tiles(context, rows, indptr)
-        if chosen[start:stop].any()
-    ]
-    task_bytes = _TILES_HELD_BY_A_TASK * context.sizes.block_bytes
-    if indptr is None:
-        result = context.executor.reduce("measuring", _measure_dense, moments.combine, (rows, axis), wanted, task_bytes)
-    else:
-        tasks = [wanted[start:stop] for start, stop in steps(len(wanted), _SPARSE_TILES_PER_TASK)]
-        task_bytes += min(rows.shape[1], moments.WIDEST_TALLY) * moments.TALLY_BYTES_PER_COLUMN
-        result = context.executor.reduce("measuring", _measure_sparse, moments.combine, rows, tasks, task_bytes)
-    return moments.finish(result)
-
-
-def _measure_dense(shared: tuple[Readable, int | None], tile: Tile) -> moments.Moments:
-    source, axis = shared
-    rows = dense(_read(source, tile))
+def _measure_dense(shared: tuple[Readable, int | None, Encoding | None], tile: Tile) -> moments.Moments:
+    source, axis, with_hot = shared
+    rows = dense(read_tile(source, tile))
+    if with_hot:
+        return _measure_slots(rows, with_hot)
     if axis is None:
         return moments.measure_dense(rows.reshape(-1, 1))
-    return moments.measure_dense(np.moveaxis(rows, axis + 1, -1).reshape(-1, rows.shape[axis + 1]))
+    return moments.measure_dense(
+        np.moveaxis(rows, axis + 1, -1).reshape(-1, rows.shape[axis + 1]) if rows.ndim > 2 else rows
+    )
+
+
+def _measure_slots(slots: Values, encoding: Encoding) -> moments.Moments:
+    """A hot column's features are zeros and ones, so counting its codes tells all."""
+    (kept, places), width = encoding.kept_slots, len(encoding.features)
+    ones, known = np.zeros(width, np.int64), np.zeros(width, np.int64)
+    for name in encoding.hot:
+        codes, own = slots[:, encoding.slots[name]], encoding.places[name]
+        ones[own] = np.bincount(codes[codes >= 0].astype(np.int64), minlength=own.stop - own.start)
+        known[own] = np.count_nonzero(~np.isnan(codes[:, 0]))
+    sums = moments.of_flags(ones, known, len(slots))
+    for of_all, of_kept in zip(sums, moments.measure_dense(slots.take(kept, axis=1)).sums, strict=True):
+        of_all[places] = of_kept
+    return moments.Moments(len(slots), sums)
 
 
 def _measure_sparse(source: Readable, own: list[Tile]) -> moments.Moments:
-    return moments.measure_sparse((cast(Csr, _read(source, tile)) for tile in own), source.shape[1])
+    return moments.measure_sparse((cast(Csr, read_tile(source, tile)) for tile in own), source.shape[1])
 
 
-def _read(source: Readable, tile: Tile) -> Rows:
+def read_tile(source: Readable, tile: Tile) -> Rows:
     start, stop, chosen = tile
     rows = source.read(start, stop)
     return take(rows, np.flatnonzero(unpack(chosen)[0])) if chosen else rows

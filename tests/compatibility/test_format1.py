@@ -249,6 +249,6 @@ def test_a_store_of_a_newer_format_says_to_upgrade_and_is_left_as_it_is(tmp_path
 
 
 def test_a_transform_of_a_newer_format_says_to_upgrade(tmp_path):
-    (tmp_path / "transform.json").write_text('{"batchloom_transform": 2}')
-    with pytest.raises(batchloom.InputError, match=r"transform format 2.*\nUpgrade batchloom"):
+    (tmp_path / "transform.json").write_text('{"batchloom_transform": 3}')
+    with pytest.raises(batchloom.InputError, match=r"transform format 3.*\nUpgrade batchloom"):
         batchloom.load_transform(tmp_path / "transform.json")

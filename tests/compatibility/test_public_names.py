@@ -166,11 +166,14 @@ def test_the_package():
 
 def test_a_dataset(folder):
     data = batchloom.open(folder / "store.zarr")
-    check_attributes(data, "version classes features example_shape transform class_counts by_label loader")
+    check_attributes(
+        data, "version classes features cardinalities vocabulary example_shape transform class_counts by_label loader"
+    )
     check_arguments(data.class_counts, lambda subset="train": ...)
     check_arguments(data.by_label, lambda label: ...)
     check_arguments(data.loader, lambda subset="train", *, batch_size=None, rank=None, world_size=1, epoch=0: ...)
     check_arguments(data.loader, lambda *, shuffle=None, drop_last=False, seed=None, dense=False, memory="1GB": ...)
+    check_arguments(data.loader, lambda *, worker=None: ...)
 
 
 def test_a_loader(folder):
@@ -180,12 +183,12 @@ def test_a_loader(folder):
     assert {"x", "label", "target", "row"} <= next(iter(loader)).keys()
     assert "version" in loader.state_dict()
     check_arguments(loader.set_epoch, lambda epoch: ...)
-    check_arguments(loader.load_state_dict, lambda state: ...)
+    check_arguments(loader.load_state_dict, lambda state, elastic=False: ...)
 
 
 def test_a_transform(folder):
     transform = batchloom.open(folder / "store.zarr").transform
-    check_attributes(transform, "version classes features inverse_target save")
+    check_attributes(transform, "version classes features cardinalities vocabulary fields one inverse_target save")
     check_arguments(transform, lambda data, *, dense=False, with_rows=False: ...)
     check_arguments(transform.inverse_target, lambda predictions: ...)
     check_arguments(transform.save, lambda path: ...)
@@ -212,8 +215,9 @@ def test_the_flow():
 
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
 def test_the_dataset_for_pytorch():
-    from batchloom.torch import BatchDataset
+    from batchloom.torch import BatchDataset, dataloader
 
+    check_arguments(dataloader, lambda store, subset="train", *, elastic=False, **options: ...)
     check_attributes(BatchDataset, "epoch set_epoch state_dict load_state_dict", *BatchDataset.__bases__)
     assert {"__len__", "__iter__"} <= vars(BatchDataset).keys()
     check_arguments(BatchDataset, lambda data, subset="train", **options: ...)

@@ -43,12 +43,18 @@ def _overview(summary: Summary) -> Iterator[str]:
         yield f"target    {listed(summary['targets'])}"
     if summary["held"]:
         yield f"hold      {summary['held']} stays the latest until `batchloom rollback STORE --release`"
+    for name, field in summary["fields"].items():
+        if name not in ("x", "label", "target", "row"):
+            names = f": {listed(field['names'])}" if field["names"] else ""
+            yield f"{name:9} {shape(field['shape']) + ' ' if field['shape'] else ''}{field['dtype']}{names}"
     if summary["batch_size"]:
         yield f"batches   of {summary['batch_size']:,}, {summary['pipeline']['balance']['strategy']}"
 
 
 def _sections(summary: Summary) -> Iterator[Section]:
     yield from _examples(summary)
+    yield _labels(summary)
+    yield _text_columns(summary)
     yield _statistics(summary)
     sources = [(source["path"], source["rows"], byte_size(source["bytes"])) for source in summary["sources"]]
     yield ("source", "rows", "size"), sources, 1
@@ -79,6 +85,29 @@ def _examples(summary: Summary) -> Iterator[Section]:
         shown = groups if len(groups) <= _MOST_CLASS_COLUMNS else list(summary["subsets"].items())
         by_class = [(label, *(group["class_counts"][label] for _, group in shown)) for label in classes]
         yield ("class", *(name.strip() for name, _ in shown)), by_class, 1
+
+
+def _labels(summary: Summary) -> Section:
+    counts = {name: subset["label_counts"] or {} for name, subset in summary["subsets"].items()}
+    return ("label", *counts), [(label, *(own[label] for own in counts.values())) for label in counts["train"]], 1
+
+
+def _text_columns(summary: Summary) -> Section:
+    rows = [
+        (
+            name,
+            column["encode"],
+            ", ".join(list(column["commonest"])[:3]),
+            column["size"],
+            *(f"{column['unknown'][subset]:.1%}" for subset in summary["subsets"]),
+        )
+        for name, column in summary["text_columns"].items()
+    ]
+    return (
+        ("column", "encoding", "commonest", "values", *(f"unknown in {name}" for name in summary["subsets"])),
+        rows,
+        3,
+    )
 
 
 def _statistics(summary: Summary) -> Section:

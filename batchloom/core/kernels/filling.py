@@ -15,11 +15,13 @@ def run_starts(runs: Index) -> Mask:
     return starts_run
 
 
-def filled_forward(rows: Rows, starts_run: Mask) -> Rows:
-    """At the start of a run a value stays missing. Sparse rows keep their entries, and gain none."""
+def filled_forward(rows: Rows, starts_run: Mask, untouched: Index | None = None) -> Rows:
+    """At the start of a run a value stays missing, as in the `untouched` columns. Sparse rows gain no entry."""
     if not isinstance(rows, Csr):
         known = ~np.isnan(rows)
         known[starts_run] = True
+        if untouched is not None:
+            known[:, untouched] = True
         return np.take_along_axis(rows, last_true(known), axis=0)
     by_column = stable_order(rows.indices)
     row = np.repeat(np.arange(len(rows)), rows.row_sizes)[by_column]

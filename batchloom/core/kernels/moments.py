@@ -39,6 +39,8 @@ class Moments:
 def measure_dense(values: Values) -> Moments:
     """Of a matrix: one result for each column."""
     rows, width = values.shape
+    if width == 0:
+        return Moments(rows, _nothing(0))
     side_by_side = max(1, _LANES // width)
     folded_rows = rows - rows % side_by_side
     folded = values[:folded_rows].reshape(-1, side_by_side * width)
@@ -53,6 +55,13 @@ def measure_sparse(tiles: Iterable[Csr], width: int) -> Moments:
     if width <= WIDEST_TALLY:
         return _tally(tiles, width)
     return reduce(combine, map(_tally_used_columns, tiles))
+
+
+def of_flags(ones: Index, known: Index, rows: int) -> Sums:
+    """Of columns of zeros and ones, from how many values of each are 1 and how many are not missing."""
+    mean = ones / np.maximum(known, 1)
+    low, high = np.where(known, ones == known, np.inf), np.where(known, ones > 0, -np.inf)
+    return Sums(np.full(len(ones), rows), known, mean, ones * (1 - mean), low, high)
 
 
 def combine(first: Moments, second: Moments) -> Moments:

@@ -1,5 +1,7 @@
 """What a pipeline's settings add up to, where one of them depends on others."""
 
+from collections.abc import Collection
+
 from batchloom.core.schemes import SCHEMES
 from batchloom.core.settings import BALANCED, TIME_RANGE, Files, Pipeline, SourceToRead, Window
 from batchloom.core.settings.columns import Rule
@@ -49,8 +51,23 @@ def shuffles(pipeline: Pipeline) -> bool:
     return pipeline.shuffle is not None or (scheme is not None and SCHEMES[scheme].is_random)
 
 
+def ways_with_missing(pipeline: Pipeline) -> set[object]:
+    """Every `on_missing` that the pipeline has."""
+    own = (rule.on_missing for rule in pipeline.columns.values() if rule.on_missing is not None)
+    return {pipeline.source.on_missing, *own}
+
+
 def fills(pipeline: Pipeline) -> bool:
-    return pipeline.source.on_missing in ("mean", "forward")
+    return bool(ways_with_missing(pipeline) - {"keep", "drop", "error"})
+
+
+def scales(pipeline: Pipeline) -> bool:
+    return pipeline.normalize is not None or any(rule.scale for rule in pipeline.columns.values())
+
+
+def rule_settings(pipeline: Pipeline, keys: Collection[str]) -> dict[str, object]:
+    """These keys of every rule in `[columns]`, as JSON."""
+    return {name: rule.model_dump(mode="json", include=set(keys)) for name, rule in pipeline.columns.items()}
 
 
 def past_targets_are_features(pipeline: Pipeline) -> bool:

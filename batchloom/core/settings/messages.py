@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any, get_args
+from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -21,7 +21,7 @@ def explain(error: ValidationError, model: type[BaseModel], tables: dict[str, An
         return f"{key} is not a setting. {_offer(keys[-1], owner, model)}"
     if first["type"] == "missing" and isinstance(first["loc"][-1], str):
         return f"{key} is required."
-    if first["type"] == "value_error" and isinstance(first["input"], dict) and len(keys) == 1:
+    if first["type"] == "value_error" and isinstance(first["input"], dict) and (len(keys) == 1 or owner is model):
         return f"{key}.{first['ctx']['error']}."
 
     value = tables
@@ -54,10 +54,16 @@ def _follow(complaint: ErrorDetails, model: type[BaseModel]) -> tuple[list[str],
     keys: list[str] = []
     owner = model
     inner: type[BaseModel] | None = model
+    takes_any_key = False  # as [columns] does, before the keys of a rule
     for step in complaint["loc"]:
-        if inner and step in inner.model_fields:
+        if takes_any_key:
             keys.append(str(step))
-            owner, inner = inner, next(_models(inner.model_fields[str(step)].annotation), None)
+            takes_any_key = False
+        elif inner and step in inner.model_fields:
+            keys.append(str(step))
+            annotation = inner.model_fields[str(step)].annotation
+            owner, inner = inner, next(_models(annotation), None)
+            takes_any_key = inner is not None and get_origin(annotation) is dict
     if complaint["type"] == "extra_forbidden":
         return [*keys, str(complaint["loc"][-1])], inner or owner
     return keys, owner

@@ -1,6 +1,7 @@
 """Labels, ids and categories of any type, as codes into their distinct values."""
 
 import unicodedata
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ from batchloom.core.tables.arrow import ArrowArray, ArrowType
 from batchloom.core.tables.bad_rows import Faults, shown
 from batchloom.core.tables.blocks import ITEM_SEPARATOR, Coded, Kind
 from batchloom.core.tables.numbers import given_markers, number_markers, parse_numbers, without_markers
-from batchloom.core.tables.vocabulary import MISSING, UNSEEN, class_codes
+from batchloom.core.tables.vocabulary import MISSING, UNSEEN, codes_of_classes
 from batchloom.core.wording import quoted
 
 _LARGEST_INTEGER = 2.0**63
@@ -34,6 +35,16 @@ def to_coded(column: ArrowArray, source: Source) -> Coded:
     return Coded(recoded.take(_codes(encoded)), merged.dictionary, _kind_of(column.type))
 
 
+def joined_blocks(blocks: Sequence[Coded]) -> Coded:
+    """Several blocks of one column as one."""
+    if len(blocks) == 1:
+        return blocks[0]
+    encoded = pa.concat_arrays([block.values for block in blocks]).dictionary_encode()
+    tables = np.split(arrow.to_numpy(encoded.indices), np.cumsum([len(block.values) for block in blocks])[:-1])
+    codes = [np.append(table, np.int32(MISSING)).take(block.codes) for table, block in zip(tables, blocks, strict=True)]
+    return Coded(np.concatenate(codes), encoded.dictionary)
+
+
 def joined_items(lists: ArrowArray) -> ArrowArray:
     """Each list as one text, so that a column of sets is coded like any other."""
     items = as_text(arrow.whole(lists.flatten())).fill_null(arrow.strings([""])[0])
@@ -47,7 +58,7 @@ def refuse_other_labels(label: Coded, name: str, source: Source, faults: Faults)
     if source.classes is None:
         return
     written = label.values.to_pylist()
-    is_other = class_codes(written, spellings_of(source.classes)) == UNSEEN
+    is_other = codes_of_classes(written, spellings_of(source.classes)) == UNSEEN
     for row in np.flatnonzero(is_other[label.codes]).tolist():
         faults.add(row, name, f"{shown(written[label.codes[row]])} is not a class", "Add it to source.classes")
 

@@ -110,7 +110,8 @@ def refuse_text_columns(sample: ArrowTable, layout: Layout, source: Source, file
             'A target is a number: for classes use source.label, and for sets encode = "multi-hot" in [columns].'
             if name in layout.targets
             else f'Encode it in [columns], as in {toml_key(name)} = {{ encode = "codes" }} ("one-hot" for a few, '
-            '"calendar" for dates); or name it in source.categorical, carry, ignore, label, time or series.'
+            '"calendar" for dates); or name it in source.categorical, source.carry or source.ignore, '
+            "or as source.label, source.time or source.series."
         )
         raise InputError(f"{file}, column {quoted(name)} holds {content}, not numbers.\n{fix}")
 

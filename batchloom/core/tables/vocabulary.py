@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 
 from batchloom.core.kernels.indexing import Mask, Values
+from batchloom.core.tables.names import column_key
+from batchloom.core.wording import listed, quoted
 
 MISSING = -1
 UNSEEN = -2
 
 SURE_MARKERS = ("", "NaN", "nan", "null", "NULL", "?")
-MARKERS = (*SURE_MARKERS, "NA")  # in a column of text, NA may be a value: see `means_missing`
+MARKERS = (*SURE_MARKERS, "NA")  # in a column of text, NA may be a value: see `allows_na`
 
 _NUMBER = re.compile(r"[+-]?(\d+(?:\.\d*)?|\.\d+)([eE][+-]?\d{1,4})?", re.ASCII)
+_UNUSUAL = r"(?i)^(true|false|[+-]?[\d.]*[.e][\d+-]*|(\+|-?0)\d+)$"  # all but plain whole numbers
 _FLAGS = {"false": 0, "true": 1}
 _CODE = r"^[A-Z][A-Z0-9]{1,4}$"
 
@@ -25,20 +28,30 @@ def as_number(text: str) -> Decimal | None:
     return Decimal(text) if _NUMBER.fullmatch(text) else None
 
 
-def means_missing(values: Any) -> Mask:
-    """For all the distinct values of a column, as Arrow strings. `NA` among codes such as `DE` is one of them."""
+def are_markers(values: Any, na_is_a_value: bool) -> Mask:
+    """Which of some Arrow strings mean "missing"."""
     import pyarrow.compute as pc
 
     from batchloom.core.tables import arrow
 
-    def among(words: Sequence[str]) -> Mask:
-        return arrow.is_true(pc.is_in(values, arrow.strings(words).cast(values.type)))
+    markers = arrow.strings(SURE_MARKERS if na_is_a_value else MARKERS)
+    return arrow.is_true(pc.is_in(values, markers.cast(values.type)))
 
-    marked, is_na = among(SURE_MARKERS), among(["NA"])
-    others = ~(marked | is_na)
-    if is_na.any() and others.any() and arrow.is_true(pc.match_substring_regex(values, _CODE))[others].all():
-        return marked
-    return marked | is_na
+
+def allows_na(values: Any) -> bool:
+    """`NA` among codes such as `DE` is one of them."""
+    import pyarrow.compute as pc
+
+    from batchloom.core.tables import arrow
+
+    others = values.filter(arrow.from_numpy(~are_markers(values, False)))
+    return all(pc.match_substring_regex(some, _CODE).false_count == 0 for some in (others[:100], others))
+
+
+def means_missing(values: Any) -> Mask:
+    """For all the distinct values of a column."""
+    marked = are_markers(values, False)
+    return are_markers(values, True) if not marked.all() and allows_na(values) else marked
 
 
 def in_order(values: Sequence[str]) -> list[str]:
@@ -59,6 +72,18 @@ def look_alikes(values: Sequence[str], meaning: Callable[[str], object]) -> list
     ]
 
 
+def look_alike_warning(what: str, values: Sequence[str]) -> str | None:
+    alike = look_alikes(values, lambda value: column_key(value).rstrip(".")) or look_alikes(values, meaning)
+    if not alike:
+        return None
+    groups = listed([" and ".join(map(quoted, group)) for group in alike], most=4)
+    fix = "spell them alike in the data"
+    if what == "classes":
+        fix = f"list them in source.classes, as in {{ {quoted(alike[0][0])} = {quoted(alike[0])}, … }}"
+    found = f"Some {what} differ only in letter case or spelling, and are kept apart: {groups}."
+    return f"{found} If they are the same, {fix}."
+
+
 def find_class(name: object, classes: Sequence[str]) -> int | None:
     """The code of a class, given as it is written or as the number that it is."""
     if str(name) in classes:
@@ -68,27 +93,33 @@ def find_class(name: object, classes: Sequence[str]) -> int | None:
     return matches[0] if len(matches) == 1 else None
 
 
-def respelt(values: Sequence[str], vocabulary: Sequence[str]) -> list[str]:
-    """Numbers and flags, which have lost their spelling, as the vocabulary writes them if it does so in one way."""
-    in_doubt = {meaning(group[0]) for group in look_alikes(vocabulary, meaning)}
-    spellings = {meaning(text): text for text in vocabulary if meaning(text) not in in_doubt}
-    return [spellings.get(meaning(value), value) for value in values]
+def unusual_spellings(vocabulary: Any) -> dict[object, str]:
+    """By their meaning, the numbers and flags that a vocabulary of Arrow strings writes in one way, such as `007`.
+
+    A caller's own parser may have turned such a value into a number, which has lost its spelling.
+    """
+    import pyarrow.compute as pc
+
+    from batchloom.core.tables import arrow
+
+    unusual = vocabulary.filter(pc.match_substring_regex(vocabulary, _UNUSUAL)).to_pylist()
+    numbers = (meaning(text) for text in unusual)
+    whole = arrow.strings(
+        [str(int(n)) for n in numbers if not isinstance(n, str) and -(2**64) < n < 2**64 and n == int(n)]
+    )
+    rivals = vocabulary.filter(pc.is_in(vocabulary, whole.cast(vocabulary.type))).to_pylist()
+    in_doubt = {meaning(group[0]) for group in look_alikes([*unusual, *rivals], meaning)}
+    return {meaning(text): text for text in unusual if meaning(text) not in in_doubt}
 
 
-def codes_in(vocabulary: Sequence[str], values: Sequence[str]) -> Values:
-    """A table that turns a block's codes into the vocabulary's. Its last entry serves the code -1."""
-    known = dict.fromkeys(MARKERS, MISSING) | {value: code for code, value in enumerate(vocabulary)}
-    return np.array([*(known.get(value, UNSEEN) for value in values), MISSING], np.int32)
-
-
-def meaning(text: str) -> object:
+def meaning(text: str) -> Decimal | int | str:
     """The same for all the ways to write one number or one flag."""
     number = as_number(text)
     return _FLAGS.get(text.casefold(), text) if number is None else number
 
 
-def class_codes(labels: Sequence[str], spellings: Sequence[tuple[str, int]]) -> Values:
-    """As `codes_in`, for `source.classes`. A number or a flag matches however it is written."""
+def codes_of_classes(labels: Sequence[str], spellings: Sequence[tuple[str, int]]) -> Values:
+    """Each label's code under `source.classes`, then that of no label. A number or a flag matches in any spelling."""
     exact = dict.fromkeys(MARKERS, MISSING) | dict(spellings)
     by_meaning: dict[object, int] = {}
     for spelling, code in spellings:

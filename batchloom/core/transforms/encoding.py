@@ -1,100 +1,275 @@
-"""From parsed columns to the feature matrix: column order and one-hot encoding."""
+"""From parsed columns to the numbers of a field, by way of slots.
 
-from collections.abc import Mapping, Sequence
+A row of slots has the field's columns in order, as in the result, except that a one-hot column is still one code and a
+multi-hot column a few. Filling and measuring work on slots, so those columns are never dense on their way to CSR.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from batchloom.core.kernels.indexing import Index, Mask, Values, changes, offsets_of
+from batchloom.core.kernels.calendar import PERIODS, calendar_part
+from batchloom.core.kernels.indexing import Index, Mask, Values, changes, offsets_of, ramps
+from batchloom.core.kernels.rows import Csr, index_dtype
 from batchloom.core.tables.blocks import Layout
 from batchloom.core.tables.names import find_columns
-from batchloom.core.tables.vocabulary import MISSING
+from batchloom.core.tables.vocabulary import MISSING, UNSEEN
+from batchloom.core.transforms.column import FUNCTIONS, INVERSES, Column, Columns
+
+FIRST_CODE = {"codes": 2, "hash": 1}  # 0 is for what is missing, and under "codes" 1 for what is unknown
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """The feature columns, in order. A categorical one becomes a feature for each value of its vocabulary."""
-
     columns: tuple[str, ...]
+    rules: Columns = field(default_factory=dict)
     vocabularies: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Of the one-hot and multi-hot columns."""
+
+    @cached_property
+    def own_rules(self) -> dict[str, Column]:
+        return {name: self.rules[name] for name in self.columns if name in self.rules}
 
     @cached_property
     def features(self) -> list[str]:
-        return [
-            feature
-            for name in self.columns
-            for feature in (
-                [f"{name}={value}" for value in self.vocabularies[name]] if name in self.vocabularies else [name]
-            )
-        ]
+        """The names along the result's last axis."""
+        return [feature for name in self.columns for feature in self._features_of(name)]
 
     @cached_property
-    def offsets(self) -> Index:
-        """Column i becomes the features offsets[i]:offsets[i + 1]."""
-        return offsets_of([len(self.vocabularies[name]) if name in self.vocabularies else 1 for name in self.columns])
+    def slots(self) -> dict[str, slice]:
+        """Of each column, without its flag."""
+        found, end = {}, 0
+        for name in self.columns:
+            rule = self.rules.get(name)
+            found[name] = slice(end, end := end + _slot_count(rule))
+            end += bool(rule and rule.flag_missing)
+        return found
 
     @cached_property
-    def one_hot(self) -> Mask:
-        return np.repeat([name in self.vocabularies for name in self.columns], np.diff(self.offsets))
+    def slot_count(self) -> int:
+        rules = self.own_rules.values()
+        return len(self.columns) + sum(_slot_count(rule) - 1 + rule.flag_missing for rule in rules)
 
-    def encoder(self, layout: Layout) -> "Encoder":
+    @cached_property
+    def places(self) -> dict[str, slice]:
+        """Of each column among the features, without its flag."""
+        found, added = {}, 0
+        for name, slots in self.slots.items():
+            first = slots.start + added
+            added += len(self.vocabularies[name]) - (slots.stop - slots.start) if name in self.hot else 0
+            found[name] = slice(first, slots.stop + added)
+        return found
+
+    @cached_property
+    def hot(self) -> dict[str, Column]:
+        return {name: rule for name, rule in self.own_rules.items() if rule.is_hot}
+
+    @cached_property
+    def numbers(self) -> list[str]:
+        return [name for name in self.columns if name not in self.rules or self.rules[name].encode is None]
+
+    @cached_property
+    def kept_slots(self) -> tuple[Index, Index]:
+        """The slots that become one feature each, and those features."""
+        is_slot, is_feature = np.ones(self.slot_count, bool), np.ones(len(self.features), bool)
+        for name in self.hot:
+            is_slot[self.slots[name]] = is_feature[self.places[name]] = False
+        return np.flatnonzero(is_slot), np.flatnonzero(is_feature)
+
+    @cached_property
+    def is_scaled(self) -> Mask:
+        """By feature. Flags, calendar parts and hot columns keep their range."""
+        scaled = np.zeros(len(self.features), bool)
+        scaled[[self.places[name].start for name in self.numbers]] = True
+        return scaled
+
+    def slots_unless(self, policies: Collection[object], default: str) -> Index:
+        """The slots of the columns whose `on_missing` is none of these. `default` is that of a plain column."""
+        other = np.full(self.slot_count, default not in policies)
+        for name, rule in self.own_rules.items():
+            other[self.slots[name]] = rule.on_missing not in policies
+        return np.flatnonzero(other)
+
+    def slot_dtype(self, parsed: np.dtype[np.generic]) -> np.dtype[np.generic]:
+        """The narrowest that holds the parsed numbers, and all that is derived, exactly."""
+        rules = self.own_rules.values()
+        if any(rule.clip or rule.apply or rule.is_coded or rule.encode == "calendar" for rule in rules):
+            return np.dtype(np.float64)
+        return np.result_type(parsed, np.float32) if any(rule.encode or rule.flag_missing for rule in rules) else parsed
+
+    def copier(self, layout: Layout) -> "Copier":
         """For one file, which must have every column."""
-        numbers = [name for name in self.columns if name not in self.vocabularies]
-        sources = np.array(find_columns(numbers, layout.numbers + layout.targets), np.int64)
-        return Encoder(self, sources, len(layout.numbers))
+        slots = np.array([self.slots[name].start for name in self.numbers], np.int64)
+        sources = np.array(find_columns(self.numbers, layout.numbers + layout.targets), np.int64)
+        return Copier(slots, sources, len(layout.numbers), self.slot_count)
 
-    def to_json(self) -> dict[str, Any]:
-        return {"columns": list(self.columns), "vocabularies": {k: list(v) for k, v in self.vocabularies.items()}}
+    def put_codes(self, out: Values, name: str, codes: Values) -> None:
+        """`codes`: (rows, items), each a place in the vocabulary, a bucket, `UNSEEN` or `MISSING`."""
+        rule, slots = self.rules[name], out[:, self.slots[name]]
+        slots[:] = np.maximum(codes, -1) + FIRST_CODE[str(rule.encode)] if rule.is_coded else codes
+        slots[codes == MISSING] = np.nan
 
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Encoding":
-        return cls(tuple(fields["columns"]), fields["vocabularies"])
+    def put_dates(self, out: Values, name: str, dates: Values) -> None:
+        parts = np.column_stack([calendar_part(dates, part) for part in self.rules[name].parts])
+        out[:, self.slots[name]] = np.repeat(parts, 2, axis=1)
+
+    def finish(self, out: Values) -> Values:
+        """In place, once every column is in its slots: flags, bounds, functions, sines and cosines."""
+        steps = self._steps
+        if len(steps.flagged):
+            out[:, steps.flags] = np.isnan(out[:, steps.flagged])
+        for slot in steps.zeroed:
+            out[np.isnan(out[:, slot]), slot] = UNSEEN
+        if len(steps.clipped):
+            out[:, steps.clipped] = np.minimum(np.maximum(out[:, steps.clipped], steps.low), steps.high)
+        if steps.functions:
+            with np.errstate(all="ignore"):  # the catalog has refused such values, but for rows that are left out
+                for function, slots in steps.functions.items():
+                    out[:, slots] = FUNCTIONS[function](out.take(slots, axis=1))
+        if len(steps.sines):
+            angles = out.take(steps.sines, axis=1) * steps.radians
+            out[:, steps.sines], out[:, steps.sines + 1] = np.sin(angles), np.cos(angles)
+        return out
+
+    def undo_functions(self, features: Values) -> Values:
+        """In place."""
+        for name, rule in self.own_rules.items():
+            if rule.apply:
+                features[..., self.places[name]] = INVERSES[rule.apply](features[..., self.places[name]])
+        return features
+
+    def dense(self, slots: Values) -> Values:
+        """The features. A missing category becomes NaNs, and an unseen one zeros. Further slots stay at the end."""
+        (kept, places), width = self.kept_slots, len(self.features)
+        out = np.zeros((len(slots), width + slots.shape[1] - self.slot_count), slots.dtype)
+        out[:, places], out[:, width:] = slots[:, kept], slots[:, self.slot_count :]
+        codes = slots[:, self._hot_slots]
+        rows, items = np.nonzero(codes >= 0)
+        out[rows, self._firsts[self._hot_slots[items]] + codes[rows, items].astype(np.int64)] = 1
+        if (missing := np.isnan(codes)).any():
+            for name in self.hot:
+                out[missing[:, np.searchsorted(self._hot_slots, self.slots[name].start)], self.places[name]] = np.nan
+        return out
+
+    def sparse(self, slots: Values) -> Csr:
+        """The same, with an entry for every number and none for the zeros of a hot column."""
+        firsts, sizes = np.tile(self._firsts, (len(slots), 1)), np.ones(slots.shape, np.int64)
+        codes, values = slots[:, self._hot_slots], slots.copy()
+        is_known, is_missing = codes >= 0, np.isnan(codes)
+        firsts[:, self._hot_slots] += np.where(is_known, codes, 0).astype(np.int64)
+        sizes[:, self._hot_slots] = np.where(is_missing, self._widths[self._hot_slots], is_known)
+        values[:, self._hot_slots] = np.where(is_missing, np.nan, 1)
+        width = len(self.features)
+        indices = ramps(firsts.ravel(), sizes.ravel()).astype(index_dtype(width))
+        return Csr(np.repeat(values.ravel(), sizes.ravel()), indices, offsets_of(sizes.sum(axis=1)), width)
+
+    def _features_of(self, name: str) -> list[str]:
+        if (rule := self.rules.get(name)) is None:
+            return [name]
+        own = [name]
+        if rule.is_hot:
+            own = [f"{name}={value}" for value in self.vocabularies[name]]
+        elif rule.encode == "calendar":
+            own = [f"{name} {part} {wave}" for part in rule.parts for wave in ("sin", "cos")]
+        return [*own, f"{name} missing"] if rule.flag_missing else own
+
+    @cached_property
+    def _hot_slots(self) -> Index:
+        return np.setdiff1d(np.arange(self.slot_count), self.kept_slots[0])
+
+    @cached_property
+    def _firsts(self) -> Index:
+        """By slot: its feature, or the first of its hot column."""
+        firsts = np.empty(self.slot_count, np.int64)
+        firsts[self.kept_slots[0]] = self.kept_slots[1]
+        for name in self.hot:
+            firsts[self.slots[name]] = self.places[name].start
+        return firsts
+
+    @cached_property
+    def _widths(self) -> Index:
+        widths = np.ones(self.slot_count, np.int64)
+        for name in self.hot:
+            widths[self.slots[name]] = len(self.vocabularies[name])
+        return widths
+
+    @cached_property
+    def _steps(self) -> "_Steps":
+        return _Steps([(self.slots[name], rule) for name, rule in self.own_rules.items()])
+
+
+class _Steps:
+    """The slots that each step of `finish` applies to, so that one row costs few calls."""
+
+    def __init__(self, rules: list[tuple[slice, Column]]) -> None:
+        self.flagged = np.array([slots.start for slots, rule in rules if rule.flag_missing], np.int64)
+        self.flags = np.array([slots.stop for slots, rule in rules if rule.flag_missing], np.int64)
+        self.zeroed = [slots.start for slots, rule in rules if rule.is_hot and rule.on_missing == 0]
+        self.clipped = np.array([slots.start for slots, rule in rules if rule.clip], np.int64)
+        self.low, self.high = np.array([rule.clip for _, rule in rules if rule.clip], np.float64).reshape(-1, 2).T
+        by_function = {name: [slots.start for slots, rule in rules if rule.apply == name] for name in FUNCTIONS}
+        self.functions = {name: np.array(slots) for name, slots in by_function.items() if slots}
+        waves = [
+            (slots.start + 2 * number, 2 * np.pi / PERIODS[part])
+            for slots, rule in rules
+            if rule.encode == "calendar"
+            for number, part in enumerate(rule.parts)
+        ]
+        self.sines = np.array([slot for slot, _ in waves], np.int64)
+        self.radians = np.array([radians for _, radians in waves])
 
 
 @dataclass(frozen=True)
-class Encoder:
-    encoding: Encoding
-    sources: Index  # for each number feature, its place among the file's numbers and then its targets
+class Copier:
+    """Takes one file's numbers to their slots."""
+
+    slots: Index
+    sources: Index
+    """For each of those slots, its place among the file's numbers and then its targets."""
     number_count: int
+    slot_count: int
 
     @cached_property
-    def needs_target(self) -> bool:
+    def needs_numbers(self) -> bool:
+        return bool((self.sources < self.number_count).any())
+
+    @cached_property
+    def needs_targets(self) -> bool:
         return bool((self.sources >= self.number_count).any())
 
     @cached_property
     def changes_nothing(self) -> bool:
-        return not self.encoding.vocabularies and np.array_equal(self.sources, np.arange(self.number_count))
+        return self.slot_count == self.number_count and np.array_equal(self.sources, np.arange(self.number_count))
 
-    def __call__(
-        self, x: Values, target: Values | None, codes: Mapping[str, Values], out: Values | None = None
-    ) -> Values:
-        """`codes` index each column's vocabulary. A `MISSING` category becomes NaNs, and an `UNSEEN` one zeros."""
-        if self.changes_nothing and out is None:
-            return x
-        if out is None:
-            dtype = np.result_type(x, np.float32) if codes else x.dtype
-            out = np.empty((len(x), self.encoding.offsets[-1]), np.float64 if self.needs_target else dtype)
-        for feature, source, count in self._stretches:
-            in_target = source - self.number_count
-            columns = x[:, source:] if target is None or in_target < 0 else target[:, in_target:]
-            out[:, feature : feature + count] = columns[:, :count]
-        for name, column in codes.items():
-            position = self.encoding.columns.index(name)
-            one_hot = out[:, self.encoding.offsets[position] : self.encoding.offsets[position + 1]]
-            one_hot[:] = 0
-            known = np.flatnonzero(column >= 0)
-            one_hot[known, column[known]] = 1
-            one_hot[column == MISSING] = np.nan
-        return out
+    def __call__(self, x: Values | None, target: Values | None, out: Values) -> None:
+        for slot, source, count in self._stretches:
+            values, first = (x, source) if source < self.number_count else (target, source - self.number_count)
+            assert values is not None
+            out[:, slot : slot + count] = values[:, first : first + count]
 
     @cached_property
     def _stretches(self) -> list[tuple[int, int, int]]:
-        """Columns that stay side by side, and so are copied at once: the first feature, its source, and how many."""
-        features = np.flatnonzero(~self.encoding.one_hot)
-        steps_apart = np.arange(len(features))
-        is_first = changes(features - steps_apart) | changes(self.sources - steps_apart)
+        """Columns that stay side by side, and so are copied at once: the first slot, its source, and how many."""
+        steps_apart = np.arange(len(self.slots))
+        is_first = changes(self.slots - steps_apart) | changes(self.sources - steps_apart)
         firsts = np.flatnonzero(is_first | (self.sources == self.number_count))
-        counts = np.diff(firsts, append=len(features))
-        return list(zip(features[firsts].tolist(), self.sources[firsts].tolist(), counts.tolist(), strict=True))
+        counts = np.diff(firsts, append=len(self.slots))
+        return list(zip(self.slots[firsts].tolist(), self.sources[firsts].tolist(), counts.tolist(), strict=True))
+
+
+def encoding_for(
+    columns: Sequence[str], rules: Columns, vocabularies: Mapping[str, Sequence[str]], of_targets: bool
+) -> Encoding:
+    """A target is never filled or flagged, also where its past is a feature that is."""
+    own = {name: rules[name] for name in columns if name in rules}
+    if of_targets:
+        own = {
+            name: rule.model_copy(update={"on_missing": "keep", "flag_missing": False}) for name, rule in own.items()
+        }
+    return Encoding(tuple(columns), own, {name: vocabularies[name] for name in own if name in vocabularies})
+
+
+def _slot_count(rule: Column | None) -> int:
+    return 1 if rule is None else 2 * len(rule.parts) if rule.encode == "calendar" else rule.most_items

@@ -1,7 +1,7 @@
 """From raw features to model input: fill, scale, drop near-zeros, cast. Writing and serving share it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,10 +9,14 @@ import numpy as np
 
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Index, Values, offsets_of, steps
-from batchloom.core.kernels.rows import Csr, Rows, concatenate, index_dtype
+from batchloom.core.kernels.rows import Csr, Rows, concatenate, dense, index_dtype
+from batchloom.core.transforms.encoding import Encoding
+from batchloom.core.transforms.fields import Field
+from batchloom.core.transforms.scales import Quantiles
 from batchloom.core.wording import quoted
 
 _TILE_VALUES = 1 << 16  # a tile in float64, with its centres and scales, stays inside the CPU's cache
+_FITTED = ("center", "scale", "fill", "columns", "quantiles", "quantile_columns")
 _LOOKUP_WIDTH = 1 << 22  # up to here a table by column costs little and beats a search
 
 
@@ -51,27 +55,66 @@ class Transform:
     center: Values | None = None
     scale: Values | None = None
     fill: Values | None = None
-    """What a missing value becomes, before scaling."""
+    """What a missing value becomes, before scaling; NaN where it stays."""
     columns: Index | None = None
     """For sparse rows, the columns that `scale` and `fill` speak of. The others stay as they are."""
     threshold: float | None = None
     """With one, the result is sparse and holds only what is larger than this."""
-    names: Sequence[str] | None = None
+    encoding: Encoding | None = None
+    """Where the columns have names. The rows are then its slots."""
+    quantiles: Quantiles | None = None
 
     @classmethod
-    def of_features(
-        cls, normalizer: Mapping[str, Values], dtype: str, threshold: float | None, names: Sequence[str] | None
+    def of(
+        cls, field: Field, normalizer: Mapping[str, Values], encoding: Encoding | None, threshold: float | None = None
     ) -> "Transform":
-        """From the arrays of a store's `normalizer` group, any of which may be absent."""
-        center, scale, fill, columns = map(normalizer.get, ("center", "scale", "fill", "columns"))
-        return cls(dtype, center, scale, fill, columns, threshold, names)
-
-    @classmethod
-    def of_targets(cls, normalizer: Mapping[str, Values], x_dtype: str, names: Sequence[str] | None) -> "Transform":
-        dtype = "float64" if x_dtype == "float64" else "float32"
-        return cls(dtype, normalizer.get("target_center"), normalizer.get("target_scale"), names=names)
+        """From the arrays of a store's `normalizer` group, any of which may be absent. Only `x` is compressed."""
+        if field.kind == "codes":
+            return cls(field.dtype, fill=np.zeros(len(field.columns)))
+        own = {name: normalizer.get(field.prefix + name) for name in _FITTED}
+        ranked, values = own["quantile_columns"], own["quantiles"]
+        quantiles = None if ranked is None or values is None else Quantiles(ranked, values)
+        threshold = threshold if field.name == "x" else None
+        return cls(
+            field.dtype, own["center"], own["scale"], own["fill"], own["columns"], threshold, encoding, quantiles
+        )
 
     def __call__(self, rows: Rows) -> Rows:
+        if not self._has_steps_on_slots:
+            return self._from_features(rows)
+        slots = dense(rows)
+        tiles = steps(len(slots), max(1, _TILE_VALUES // max(1, self.most_values(slots.shape[1])))) or [(0, 0)]
+        return concatenate([self._from_features(self._features(slots[start:stop])) for start, stop in tiles])
+
+    def most_values(self, slots: int) -> int:
+        """In a row of the result, unless it is sparse and has a category missing."""
+        if self.encoding and self.threshold is None:
+            return slots + len(self.encoding.features) - self.encoding.slot_count
+        return slots
+
+    @cached_property
+    def _has_steps_on_slots(self) -> bool:
+        return self.quantiles is not None or bool(self.encoding and self.encoding.hot)
+
+    def _features(self, slots: Values) -> Rows:
+        if self.quantiles:
+            slots, at = slots.astype(np.float64), self._ranked_slots
+            if self.fill is not None:
+                slots[:, at] = np.where(np.isnan(slots[:, at]), self.fill[self.quantiles.features], slots[:, at])
+            self.quantiles.to_normal(slots, at)
+        if self.encoding and self.encoding.hot:
+            return self.encoding.dense(slots) if self.threshold is None else self.encoding.sparse(slots)
+        return slots
+
+    @cached_property
+    def _ranked_slots(self) -> Index:
+        assert self.quantiles is not None
+        if self.encoding is None:
+            return self.quantiles.features
+        slots, features = self.encoding.kept_slots
+        return slots[np.searchsorted(features, self.quantiles.features)]
+
+    def _from_features(self, rows: Rows) -> Rows:
         if isinstance(rows, Csr):
             return self._sparse(rows)
         tiles = _tiles(rows)
@@ -86,6 +129,13 @@ class Transform:
 
     def kept_per_row(self, rows: Rows) -> Index:
         """The row sizes of the sparse result, without building it where the rows are dense."""
+        if self._has_steps_on_slots:
+            return np.concatenate(
+                [self._kept(self._features(dense(rows)[slice(*tile)])) for tile in _tiles(dense(rows))]
+            )
+        return self._kept(rows)
+
+    def _kept(self, rows: Rows) -> Index:
         if isinstance(rows, Csr):
             # What is far above the threshold stays whatever its column, which spares looking up every scale.
             is_safe = np.abs(rows.data, dtype=np.float64).min(initial=np.inf) > self._surely_kept
@@ -98,8 +148,13 @@ class Transform:
         return np.dtype(self.dtype).itemsize + (0 if self.threshold is None else np.dtype(np.int32).itemsize)
 
     def inverse(self, values: Values) -> Values:
-        raw = np.asarray(values, np.float64)
-        return raw if self.center is None or self.scale is None else raw * self.scale + self.center
+        """Undo the scales and the functions, of values with the features along their last axis."""
+        raw = np.array(values, np.float64)
+        if self.center is not None and self.scale is not None:
+            raw = raw * self.scale + self.center
+        if self.quantiles:
+            self.quantiles.from_normal(raw)
+        return self.encoding.undo_functions(raw) if self.encoding else raw
 
     def _scaled(self, raw: Values) -> Values:
         if self.scale is None and self.fill is None:
@@ -186,7 +241,8 @@ class Transform:
             raise InputError(self._refusal(values.flat[entry].item(), column))
 
     def _refusal(self, value: float, column: int) -> str:
-        name = f"column {quoted(self.names[column])}" if self.names else f"feature {column:,}"
+        names = self.encoding.features if self.encoding else []
+        name = f"column {quoted(names[column])}" if column < len(names) else f"feature {column:,}"
         if math.isnan(value):
             return (
                 f"{name} has missing values, which {self.dtype} cannot hold.\n"

@@ -16,7 +16,7 @@ from batchloom.reading.loader.epoch import Epoch, Pool, among
 from batchloom.reading.loader.held import POOLS_HELD, Held, Take, takers
 from batchloom.reading.loader.window_buffers import WindowPools
 from batchloom.reading.version import Part, Version
-from batchloom.reading.windows import Windows
+from batchloom.reading.windows import windows_of
 from batchloom.storage.arrays import Array
 from batchloom.storage.groups import CsrArray
 
@@ -30,7 +30,7 @@ class PoolReader:
         self._example_shape = version.example_shape
         self._balanced = "offsets" in parts[0]
         self._features = [part.features for part in parts]
-        self._windows = WindowPools(windows, memory) if (windows := Windows.of(version)) else None
+        self._windows = WindowPools(windows, memory) if (windows := windows_of(version)) else None
         self._buffers = cycle([_Buffer() for _ in range(POOLS_HELD)])
         layout = ["start"] * bool(self._windows) + ["offsets"] * self._balanced
         # The other half of the memory is for the timeline.
@@ -104,6 +104,9 @@ class PoolReader:
             if self._dense:
                 return lambda places: rows.take(places).to_scipy().toarray().reshape(-1, *self._example_shape)
             return lambda places: rows.take(places).to_scipy()
+
+        if not first.row_bytes:  # every column is a code
+            return lambda places: np.empty((len(places), *first.shape[1:]), first.dtype)
 
         reads, count = [], 0
         for worker, low, high in spans:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from batchloom.core.kernels.indexing import Index, offsets_of, steps
-from batchloom.reading.loader.held import POOLS_HELD, Held, takers
+from batchloom.reading.loader.held import POOLS_HELD, Held, Take, takers
 from batchloom.reading.windows import Cut, Windows
 
 _SHARE_FOR_THE_TIMELINE = 2
@@ -16,35 +16,46 @@ _SHARE_FOR_THE_TIMELINE = 2
 class WindowPools:
     """For one pass."""
 
-    def __init__(self, windows: Windows, memory: int) -> None:
+    def __init__(self, windows: dict[str, Windows], memory: int) -> None:
         self._windows, self._memory = windows, memory // _SHARE_FOR_THE_TIMELINE
-        self._whole_bytes = windows.timeline.chunk_count * windows.chunk_bytes
-        self._whole: Cut | None = None
+        self._all_chunks = {name: np.arange(own.chunk_count) for name, own in windows.items()}
+        self._whole_bytes = self._bytes_of(self._all_chunks)
+        self._whole: dict[str, Cut] | None = None
         self._has_warned = False
 
     def with_windows(self, held: Held, starts: Index) -> Iterator[Held]:
-        if cut := self._whole or self._hold(starts):
-            yield replace(held, columns={"x": lambda places: cut(starts.take(places)), **held.columns})
+        def taker(cut: Cut) -> Take:
+            return lambda places: cut(starts.take(places))
+
+        if cuts := self._whole or self._hold(starts):
+            yield replace(held, columns={name: taker(cut) for name, cut in cuts.items()} | held.columns)
         else:
             self._warn()
             yield from self._a_few_steps_at_a_time(held, starts)
 
-    def _hold(self, starts: Index) -> Cut | None:
-        windows, chunks = self._windows, self._windows.chunks_under(starts)
-        by_the_pool = POOLS_HELD * len(chunks) * windows.chunk_bytes
+    def _hold(self, starts: Index) -> dict[str, Cut] | None:
+        chunks = {name: own.chunks_under(starts) for name, own in self._windows.items()}
+        by_the_pool = POOLS_HELD * self._bytes_of(chunks)
         # Windows that the pipeline has scattered need most of the timeline in every pool, so one copy serves them all.
         if self._whole_bytes <= min(by_the_pool, self._memory):
-            self._whole = windows.hold(np.arange(windows.timeline.chunk_count))
+            self._whole = self._read(self._all_chunks)
             return self._whole
-        return windows.hold(chunks) if by_the_pool <= self._memory else None
+        return self._read(chunks) if by_the_pool <= self._memory else None
+
+    def _read(self, chunks: dict[str, Index]) -> dict[str, Cut]:
+        return {name: self._windows[name].hold(own) for name, own in chunks.items()}
+
+    def _bytes_of(self, chunks: dict[str, Index]) -> int:
+        return sum(len(own) * self._windows[name].chunk_bytes for name, own in chunks.items())
 
     def _a_few_steps_at_a_time(self, held: Held, starts: Index) -> Iterator[Held]:
-        at_once = self._memory // (POOLS_HELD * 2 * self._windows.window_bytes)  # cutting makes a copy
+        window_bytes = sum(own.window_bytes for own in self._windows.values())
+        at_once = self._memory // (POOLS_HELD * 2 * window_bytes)  # cutting makes a copy
         for low, high in steps(len(held.steps), max(1, at_once // len(held.places[0]))):
             places = np.concatenate(held.places[low:high])
             others = {name: take(places) for name, take in held.columns.items()}
             edges = offsets_of([len(own) for own in held.places[low:high]])
-            columns = takers({"x": self._windows.cut(starts[places]), **others})
+            columns = takers({name: own.cut(starts[places]) for name, own in self._windows.items()} | others)
             yield Held(held.steps[low:high], columns, np.split(np.arange(len(places)), edges[1:-1]))
 
     def _warn(self) -> None:

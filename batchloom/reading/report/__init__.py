@@ -24,6 +24,7 @@ def render(version: Version) -> str:
             examples.windows(version),
             examples.images(version),
             columns.distributions(version, samples),
+            columns.text_columns(version),
             columns.targets(version),
             columns.sparsity(version, samples),
             *versions.over_the_versions(version),

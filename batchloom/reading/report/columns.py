@@ -8,7 +8,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.kernels.rows import Csr, Rows
-from batchloom.core.wording import byte_size
+from batchloom.core.wording import byte_size, counted
+from batchloom.reading.fields import describe_fields, describe_text_columns
 from batchloom.reading.report.drawing import (
     COLOURS,
     SUBSET_COLOURS,
@@ -34,7 +35,9 @@ _SPARSE_ENOUGH = 0.5
 _SAMPLED = "Values as stored, from a sample, without the far tails."
 
 
-def distributions(version: Version, samples: dict[str, Rows]) -> Plot:
+def distributions(version: Version, samples: dict[str, Rows]) -> Plot | None:
+    if 0 in version.example_shape:
+        return None
     train, names = samples["train"], version.facts["features"]
     note = _SAMPLED + " Train is the balanced set." * bool(version.facts["batch_size"])
     if len(version.facts["input"]["shape"]) > 1:
@@ -60,7 +63,9 @@ def distributions(version: Version, samples: dict[str, Rows]) -> Plot:
 
 
 def targets(version: Version) -> Plot | None:
-    if not (names := version.facts["input"]["layout"]["targets"]):
+    if (target := describe_fields(version).get("target")) is None or not (
+        names := target["names"] or version.facts["input"]["layout"]["targets"]
+    ):
         return None
     samples = {
         subset: sample_array([part.array("target") for part in version.parts(subset)]).reshape(-1, len(names))
@@ -74,8 +79,28 @@ def targets(version: Version) -> Plot | None:
     return _histograms(columns, "Target distributions", _SAMPLED)
 
 
+def text_columns(version: Version) -> Plot | None:
+    columns = {name: column for name, column in describe_text_columns(version).items() if column["commonest"]}
+    if not columns:
+        return None
+    shown = [list(columns)[at] for at in spread(len(columns), _MOST_COLUMNS)]
+    figure, axes = panels(len(shown), min(3, len(shown)), 1.7)
+    for panel, name in zip(axes, shown, strict=True):
+        commonest, unknown = columns[name]["commonest"], columns[name]["unknown"]
+        panel.barh(range(len(commonest)), list(commonest.values()), color=COLOURS[0])
+        panel.set_yticks(range(len(commonest)), [short(value, 18) for value in commonest])
+        panel.invert_yaxis()
+        panel.set_title(f"{short(column_name(name))}: {counted(columns[name]['size'], 'value')}")
+        panel.set_xlabel("unknown: " + ", ".join(f"{subset} {share:.1%}" for subset, share in unknown.items()), size=8)
+        whole_numbers(panel.xaxis)
+    note = "The commonest values in train rows, and each subset's share of values that are unknown or too rare."
+    return Plot.of(figure, "Text columns", note)
+
+
 def sparsity(version: Version, samples: dict[str, Rows]) -> Plot | None:
     """For sparse rows, and for dense ones that are mostly zeros."""
+    if 0 in version.example_shape:
+        return None
     rows = samples["train"]
     if isinstance(rows, Csr):
         stored = [x for part in version.parts("train") if isinstance(x := part.features, CsrArray)]

@@ -18,7 +18,7 @@ _MOST_IMAGE_VALUES = 1 << 26
 
 
 def windows(version: Version) -> Plot | None:
-    if (window := version.window) is None:
+    if (window := version.window) is None or 0 in version.example_shape:
         return None
     part, steps = version.parts("train")[0], np.array(spread(window.length, _MOST_POINTS))
     shown = {at: _window(version, window, part, at, steps) for at in spread(len(part), _WINDOWS)}

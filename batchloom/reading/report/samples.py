@@ -19,7 +19,7 @@ _MOST_VALUES = 1 << 18
 def sample_subsets(version: Version) -> dict[str, Rows]:
     """Features of each subset that has examples. A window is represented by its first row."""
     samples = {}
-    for subset in version.facts["subsets"]:
+    for subset in version.facts["subsets"] if 0 not in version.example_shape else ():
         if parts := [part for part in version.parts(subset) if len(part)]:
             samples[subset] = _first_rows(version, parts) if version.window else _features(parts)
     return samples

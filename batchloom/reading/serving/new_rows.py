@@ -1,11 +1,15 @@
-"""New data as the raw features of a store: its columns, in its order and its encoding."""
+"""New data in the slots of a store's input fields."""
 
+import sys
+import traceback
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.filling import carried
@@ -19,66 +23,135 @@ from batchloom.core.tables.dates import ISO
 from batchloom.core.tables.frames import to_table
 from batchloom.core.tables.names import find_columns
 from batchloom.core.tables.numbers import number_markers, without_markers, without_mask
-from batchloom.core.tables.vocabulary import MISSING, UNSEEN, codes_in, means_missing, respelt
-from batchloom.core.transforms.encoding import Encoding
+from batchloom.core.tables.vocabulary import MISSING, UNSEEN, meaning, means_missing
+from batchloom.core.transforms.codes import look_up
 from batchloom.core.wording import counted, listed, quoted
+from batchloom.reading.serving.recipe import Recipe
 from batchloom.storage.groups import Facts
 
+_NOT_FILLING = ("keep", "drop", "error")
 _MISSING_TO_PANDAS = ("None", "NA", "N/A", "n/a", "#N/A", "<NA>")
 
 
 @dataclass(frozen=True)
 class NewRows:
-    x: Rows
+    recipe: Recipe
+    """With slots for the largest set among these rows."""
+    slots: dict[str, Rows]
+    """Of each input field."""
+    missing: dict[str, Mask]
+    """For each `on_missing` that fills nothing, the rows that lack a value under it."""
     placed: Mask
     """The rows that have their series and their time, where those matter."""
     series: Values | None = None
     time: Values | None = None
 
-    @property
-    def incomplete(self) -> Mask:
-        if isinstance(self.x, Csr):
-            return np.diff(offsets_of(np.isnan(self.x.data))[self.x.indptr]) > 0
-        return np.asarray(np.isnan(self.x).any(axis=tuple(range(1, self.x.ndim))))
 
+def read_new_rows(data: Any, recipe: Recipe) -> NewRows:
+    if not recipe.columns:
+        x = _unnamed(data, recipe.saved["input"], recipe.source)
+        missing = {policy: _incomplete(x) & (policy == recipe.on_missing) for policy in _NOT_FILLING}
+        return NewRows(recipe, {"x": x}, missing, np.ones(len(x), bool))
 
-def read_new_rows(data: Any, stored: Facts, source: Source, in_order: bool) -> NewRows:
-    """`stored`: a version's `input`. `in_order`: rows depend on their neighbours, so series and time are needed."""
-    if stored["encoding"] is None:
-        x = _unnamed(data, stored, source)
-        return NewRows(x, np.ones(len(x), bool))
-
-    encoding, layout = Encoding.from_json(stored["encoding"]), Layout.from_json(stored["layout"])
-    numbers = tuple(name for name in encoding.columns if name not in encoding.vocabularies)
-    layout = replace(layout, numbers=numbers, categorical=tuple(encoding.vocabularies), targets=(), label=None)
-    if not in_order:
-        layout = replace(layout, series=None, time=())
-    if _is_frame(data):
-        table = to_table(data)
-    else:
-        # An array has neither series nor time, so its rows are taken as one run.
-        table, layout = to_table(_named(data, encoding.columns)), replace(layout, series=None, time=())
-    if layout.series is not None and find_columns([layout.series], table.column_names) == [None]:
-        raise InputError(f"the data has no column {quoted(layout.series)}.\nAdd it: it tells the series apart.")
-
-    block = to_block(table, layout, source)
-    codes = {
-        name: _codes(name, column, encoding.vocabularies[name], _is_spelt(table, name))
-        for name, column in zip(layout.categorical, block.categories, strict=True)
-    }
-    new = NewRows(encoding.encoder(layout)(dense(block.x), None, codes), np.ones(len(block), bool))
+    table, layout = _as_table(data, recipe)
+    block = to_block(table, layout, recipe.source)
+    cells = zip(layout.categorical, block.categories, strict=True)
+    codes = {name: _codes(name, own, recipe, _is_spelt(table, name)) for name, own in cells}
+    recipe = recipe.with_room_for({name: own.shape[1] for name, own in codes.items()})
+    slots = _slots(block, codes, layout, recipe)
+    new = NewRows(recipe, dict(slots), _missing(slots, recipe), np.ones(len(block), bool))
     if block.series is not None:
         known = ~np.append(means_missing(block.series.values), True)[block.series.codes]
         new = replace(new, series=carried(block.series.codes, known).clip(min=0), placed=known)
     if layout.time:
-        time = _time(block, stored["time_format"])
+        time = _time(block.times, len(block), recipe.saved["input"]["time_format"])
         known = ~np.isnan(time)
         new = replace(new, time=carried(time, known), placed=new.placed & known)
     return new
 
 
-def _is_frame(data: Any) -> bool:
-    return isinstance(data, Mapping) or hasattr(data, "columns")
+def warn(message: str) -> None:
+    """At the caller's own line."""
+    frames = enumerate((frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())), 1)
+    warnings.warn(message, stacklevel=next((level for level, name in frames if not name.startswith("batchloom.")), 1))
+
+
+def _as_table(data: Any, recipe: Recipe) -> tuple[arrow.ArrowTable, Layout]:
+    """With the layout that reads what the inputs need of it."""
+    columns, rules = recipe.columns, recipe.rules
+    encodings = {name: rules[name].encode if name in rules else None for name in columns}
+    layout = Layout(
+        numbers=tuple(name for name in columns if encodings[name] is None),
+        categorical=tuple(name for name in columns if encodings[name] not in (None, "calendar")),
+        dates=tuple(name for name in columns if encodings[name] == "calendar"),
+    )
+    data = _as_columns(data, columns)
+    if not (isinstance(data, Mapping) or hasattr(data, "columns")):
+        return to_table(_named(data, columns)), layout  # an array has neither series nor time: its rows are one run
+    table = to_table(data)
+    if recipe.window or recipe.fills_forward:
+        layout = replace(layout, series=recipe.layout.series, time=recipe.layout.time)
+    if layout.series is not None and find_columns([layout.series], table.column_names) == [None]:
+        raise InputError(f"the data has no column {quoted(layout.series)}.\nAdd it: it tells the series apart.")
+    return table, layout
+
+
+def _as_columns(data: Any, columns: tuple[str, ...]) -> Any:
+    """A list of dicts, or one dict of plain values, as a dict of columns. Anything else stays as it is."""
+    if isinstance(data, Mapping) and any(
+        isinstance(value, str) or not hasattr(value, "__len__") for value in data.values()
+    ):
+        data = [data]
+    if not isinstance(data, list | tuple) or not all(isinstance(record, Mapping) for record in data):
+        return data
+    names = dict.fromkeys(chain.from_iterable(data)) if data else columns
+    return {str(name): _from_values([record.get(name) for record in data]) for name in names}
+
+
+def _from_values(values: list[Any]) -> arrow.ArrowArray:
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        # Values of several types are read as a text file's would be.
+        return pa.array([None if value is None or value != value else str(value) for value in values], pa.string())
+
+
+def _slots(block: Block, codes: dict[str, Values], layout: Layout, recipe: Recipe) -> dict[str, Values]:
+    x, rules = dense(block.x), recipe.rules
+    for at, name in enumerate(layout.numbers):
+        if name in rules and rules[name].apply and (outside := rules[name].outside_domain(x[:, at])).any():
+            raise rules[name].domain_error(f"the data, row {outside.argmax() + 1:,}", name, x[outside.argmax(), at])
+    readings = zip(layout.dates, block.dates, strict=True)
+    dates = {name: _time(own, len(block), ISO).astype("datetime64[us]") for name, own in readings}
+
+    slots = {}
+    for field in recipe.inputs:
+        encoding = recipe.encodings[field.name]
+        out = slots[field.name] = np.empty((len(block), encoding.slot_count), encoding.slot_dtype(x.dtype))
+        encoding.copier(layout)(x, None, out)
+        for name in codes.keys() & field.columns:
+            encoding.put_codes(out, name, codes[name])
+        for name in dates.keys() & field.columns:
+            encoding.put_dates(out, name, dates[name])
+        encoding.finish(out)
+    return slots
+
+
+def _missing(slots: dict[str, Values], recipe: Recipe) -> dict[str, Mask]:
+    missing = {policy: np.zeros(len(slots["x"]), bool) for policy in _NOT_FILLING}
+    for field in recipe.inputs:
+        unknown = np.isnan(slots[field.name])
+        # Code 0 is no NaN, so nothing need be said of it.
+        for policy in _NOT_FILLING[field.kind == "codes" :] if unknown.any() else ():
+            others = recipe.encodings[field.name].slots_unless([policy], recipe.on_missing)
+            missing[policy] |= np.delete(unknown, others, axis=1).any(axis=1)
+    return missing
+
+
+def _incomplete(x: Rows) -> Mask:
+    if isinstance(x, Csr):
+        return np.diff(offsets_of(np.isnan(x.data))[x.indptr]) > 0
+    return np.asarray(np.isnan(x).any(axis=tuple(range(1, x.ndim))))
 
 
 def _named(data: Any, columns: tuple[str, ...]) -> dict[str, Any]:
@@ -128,35 +201,42 @@ def _is_spelt(table: arrow.ArrowTable, name: str) -> bool:
     return not arrow.is_number_or_flag(arrow.whole(column.slice(0, 0)).type)
 
 
-def _codes(name: str, column: Coded, vocabulary: Sequence[str], is_spelt: bool) -> Values:
-    values = column.values.to_pylist()
-    table = codes_in(vocabulary, values if is_spelt else respelt(values, vocabulary))
-    if unseen := [quoted(values[code]) for code in np.flatnonzero(table == UNSEEN)]:
-        warnings.warn(
+def _codes(name: str, cells: Coded, recipe: Recipe, is_spelt: bool) -> Values:
+    rule, vocabulary = recipe.rules[name], recipe.vocabularies.get(name)
+    if vocabulary is not None and not is_spelt and ((spellings := recipe.spellings(name)) or cells.kind == "flag"):
+        meant = [(meaning(text), text) for text in cells.values.to_pylist()]
+        spelt = [spellings.get(value, str(value) if cells.kind == "flag" else text) for value, text in meant]
+        cells = replace(cells, values=arrow.strings(spelt))
+    codes = look_up(cells, rule, vocabulary)
+    if (
+        rule.min_count == 0
+        and rule.encode == "one-hot"
+        and len(unseen := np.unique(cells.codes[codes[:, 0] == UNSEEN]))
+    ):
+        warn(
             f"Column {quoted(name)} has {counted(len(unseen), 'category', 'categories')} that training never saw, "
-            f"encoded as zeros: {listed(unseen)}.",
-            stacklevel=5,
+            f"encoded as zeros: {listed([quoted(cells.values[code].as_py()) for code in unseen])}."
         )
-    codes: Values = table[column.codes]
-    if (lost := [quoted(word) for word in _MISSING_TO_PANDAS if word in vocabulary]) and (codes == MISSING).any():
-        warnings.warn(
+    if (codes == MISSING).any() and (
+        lost := [quoted(word) for word in _MISSING_TO_PANDAS if word in recipe.hot.get(name, ())]
+    ):
+        warn(
             f"Column {quoted(name)} has missing values, and training knew {listed(lost)} as a category. "
-            "If pandas has taken it for missing, read the file with keep_default_na=False.",
-            stacklevel=5,
+            "If pandas has taken it for missing, read the file with keep_default_na=False."
         )
     return codes
 
 
-def _time(block: Block, stored_reading: str) -> Values:
+def _time(times: dict[str, Values], count: int, stored_reading: str) -> Values:
     """Read as the source was: a few new dates often cannot tell the day from the month."""
-    if stored_reading in block.times:
-        return block.times[stored_reading]
-    if not block.times:
-        return np.full(len(block), np.nan)
-    dates = [times for reading, times in block.times.items() if reading != COUNTER]
-    if stored_reading == COUNTER or not dates or (stored_reading != ISO and ISO not in block.times):
+    if stored_reading in times:
+        return times[stored_reading]
+    if not times:
+        return np.full(count, np.nan)
+    dates = [own for reading, own in times.items() if reading != COUNTER]
+    if stored_reading == COUNTER or not dates or (stored_reading != ISO and ISO not in times):
         raise InputError(
-            f"The times fit {quoted(next(iter(block.times)))}, and the source's were read as {quoted(stored_reading)}."
+            f"The times fit {quoted(next(iter(times)))}, and the source's were read as {quoted(stored_reading)}."
             "\nWrite them as the source does."
         )
     if not all(np.array_equal(dates[0], other, equal_nan=True) for other in dates[1:]):

@@ -14,8 +14,11 @@ import numpy as np
 from batchloom.core.errors import DamagedError
 from batchloom.core.kernels.indexing import Index, steps
 from batchloom.core.settings.derived import span_of
+from batchloom.core.wording import quoted
+from batchloom.reading.serving.recipe import cardinalities
 from batchloom.reading.verify import batches, rows
 from batchloom.reading.version import Part, Version, explained, tiles
+from batchloom.reading.windows import windows_of
 from batchloom.storage.arrays import Array
 from batchloom.storage.fs import open_folder
 from batchloom.storage.groups import METADATA, CsrArray, group_metadata
@@ -61,6 +64,7 @@ def verify(version: Version, rows_per_pass: int = ROWS_PER_PASS) -> Verdict:
         [("the arrays agree in length, and their indices are in range", _arrays, True)],
         [
             ("the sparse rows are well-formed CSR", _csr, isinstance(train.features, CsrArray)),
+            ("every code lies in its embedding table", _codes, any(field.kind == "codes" for field in version.fields)),
             ("subsets and workers share no row", partial(rows.shared_rows, size=rows_per_pass), True),
             (
                 "no held-out row lies in a train window",
@@ -126,6 +130,8 @@ def _arrays(version: Version) -> Iterator[str]:
     limits = {"row": sum(source["rows"] for source in version.facts["sources"]), "label": len(version.classes)}
     if "timeline" in version.group and (window := version.window):
         limits["start"] = len(version.group.array("timeline")) - span_of(window) + 1
+    if len({len(windows.timeline) for windows in windows_of(version).values()}) > 1:
+        yield "The timelines of the fields differ in length."
     for part in _every_part(version):
         lengths = {"x": len(part.features)} | {name: len(part.array(name)) for name in part.companions}
         if len(set(lengths.values())) > 1:
@@ -133,12 +139,32 @@ def _arrays(version: Version) -> Iterator[str]:
         for name, limit in limits.items():
             if name in part and any(tile.min() < 0 or tile.max() >= limit for _, tile in tiles(part.array(name))):
                 yield f"{part.path}/{name} has a value outside 0 to {limit - 1:,}."
+        if "weight" in version.facts["pipeline"]["source"] and any(
+            not (tile >= 0).all() for _, tile in tiles(part.array("weight"))
+        ):
+            yield f"{part.path}/weight has a value that is negative or missing."
         if "offsets" in part and not _divides(part.array("offsets"), len(part)):
             yield f"{part.path}/offsets does not rise from 0 to the number of examples."
         if isinstance(x := part.features, CsrArray) and not (
             _divides(x.indptr, len(x.data)) and len(x.data) == len(x.indices)
         ):
             yield f"{part.path}/x/indptr does not rise from 0 to the number of entries."
+
+
+def _codes(version: Version) -> Iterator[str]:
+    sizes = cardinalities(version.fields, version.facts)
+    for name, column in version.facts["text_columns"].items():
+        if (
+            f"vocabularies/{column['number']}" in version.group
+            and len(version.group.array(f"vocabularies/{column['number']}/offsets")) != column["size"] + 1
+        ):
+            yield f"The vocabulary of {quoted(name)} does not have its {column['size']:,} values."
+    for codes in (each for each in version.fields if each.kind == "codes"):
+        limits = np.array([sizes[name] for name in codes.columns])
+        paths = [codes.timeline, *(f"{part.path}/{codes.name}" for part in _every_part(version))]
+        for path in (path for path in paths if path in version.group):
+            if any(((tile < 0) | (tile >= limits)).any() for _, tile in tiles(version.group.array(path))):
+                yield f"{path} has a code outside its column's embedding table."
 
 
 def _divides(offsets: Array, total: int) -> bool:

@@ -1,4 +1,4 @@
-"""What is global about the parsed files: row numbers, classes, vocabularies, the width, and which rows count."""
+"""What is global about the parsed files: row numbers, classes, the columns, and which rows count."""
 
 import math
 
@@ -10,9 +10,11 @@ from batchloom.core.kernels.indexing import Mask, Values, offsets_of
 from batchloom.core.limits import MAX_SKIPPED_ROWS
 from batchloom.core.settings import SUBSETS, Pipeline
 from batchloom.core.settings.checks import check_form
-from batchloom.core.settings.derived import held_out_files, past_targets_are_features
-from batchloom.core.transforms.encoding import Encoding
-from batchloom.core.wording import counted, listed, quoted
+from batchloom.core.settings.columns import Rule, toml_key
+from batchloom.core.settings.derived import held_out_files, past_targets_are_features, rule_settings
+from batchloom.core.transforms.column import Columns, Observed, check_rules, columns_of
+from batchloom.core.transforms.fields import fields_of
+from batchloom.core.wording import counted, quoted
 from batchloom.storage.cache.parsed import ParsedInput, skipped_rows
 from batchloom.storage.groups import CsrArray, Draft, Group, digest
 from batchloom.tasks.context import Context, Setup
@@ -20,22 +22,36 @@ from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.facts import Schema, facts_of
 from batchloom.tasks.stage import Stage
 from batchloom.tasks.stages.catalog import text_columns
+from batchloom.tasks.stages.catalog.missing import Missing, missing_text, refuse_outside_domains
+from batchloom.tasks.stages.catalog.observing import carried_type, observe_text
 from batchloom.tasks.stages.catalog.schema import feature_columns, feature_form
 from batchloom.tasks.stages.catalog.time_column import read_time
 from batchloom.tasks.views.features import targets_of
 
+_FITTED_LATER = {"min_count", "max_size", "buckets", "scale"}
+
 
 def settings(pipeline: Pipeline) -> object:
     source, window = pipeline.source, pipeline.window
-    return [source.on_missing, source.index_base, source.n_features, window and window.horizon > 0]
+    rules = rule_settings(pipeline, Rule.model_fields.keys() - _FITTED_LATER)
+    return [
+        source.on_missing,
+        source.index_base,
+        source.n_features,
+        window and window.horizon > 0,
+        rules,
+        source.weight is None,
+        list(source.classes or ()),
+    ]
 
 
 def catalog(context: Context, draft: Draft) -> Schema:
-    """Arrays by row: `usable`, `answered` (its label and targets are there), `label`, `series`, `time`, `indptr`."""
+    """By row: `usable`, `answered` (label and targets are there), `label`, `series`, `time`, `indptr`, `dates/<i>`."""
     subsets = _subset_ranges(context)
     _warn_of_held_out_copies(context)
     layout, rows = context.inputs[0].layout, max(stop for _, stop in subsets.values())
-    columns = feature_columns(context)
+    features = feature_columns(context)
+    check_rules(context.pipeline, layout, features)
     form = feature_form(context)
     usable = _unskipped(context, rows)
     arrays: dict[str, Values] = {}
@@ -47,16 +63,14 @@ def catalog(context: Context, draft: Draft) -> Schema:
     if time is not None:
         arrays["time"] = _required(context, "time", time, ~np.isnan(time), usable)
 
-    vocabularies, unknown = {}, {}
-    for name in layout.categorical:
-        vocabularies[name], unknown[name] = text_columns.vocabulary(context, name, usable, subsets["train"][1])
-    answered = np.ones(len(usable), bool)
-    if layout.targets:
-        known = _known_targets(context)
-        answered &= known.all(axis=1)
-        past = [name for name in layout.targets if name in columns and name not in layout.numbers]
-        unknown |= {name: ~known[:, layout.targets.index(name)] & usable for name in past}
-    missing = _handle_missing(context, unknown, usable)
+    rules = columns_of(context.pipeline, layout, {})
+    observed = {name: observe_text(context, name, rules[name]) for name in layout.categorical}
+    for number, name in enumerate(layout.dates):
+        arrays[f"dates/{number}"], reading = _read_dates(context, number)
+        observed[name] = Observed(reading=reading)
+    rules = columns_of(context.pipeline, layout, observed)
+    missing, answered = _handle_missing(context, rules, features, arrays, usable)
+    refuse_outside_domains(context, rules, usable)
 
     classes = None
     if layout.label is not None:
@@ -73,11 +87,57 @@ def catalog(context: Context, draft: Draft) -> Schema:
 
     for name, values in (arrays | {"usable": usable, "answered": answered}).items():
         context.put(draft, name, values)
-    encoding = Encoding(columns, vocabularies) if columns else None
-    shape = (len(encoding.features),) if encoding else form.shape
+    carried = {name: carried_type(context, name) for name in layout.carried}
+    fields_of(context.pipeline, layout, features, rules, carried)  # it refuses a name that two fields would share
     return Schema(
-        rows, subsets, layout, form.sparse, shape, form.dtype, form.index_base, time_format, missing, classes, encoding
+        rows,
+        subsets,
+        layout,
+        form.sparse,
+        form.shape,
+        form.dtype,
+        form.index_base,
+        time_format,
+        missing,
+        classes,
+        features,
+        observed,
+        carried,
     )
+
+
+def _read_dates(context: Context, number: int) -> tuple[Values, str | None]:
+    dates, reading = read_time(context, date=number)
+    assert dates is not None
+    if dates.dtype.kind != "M":
+        name = context.inputs[0].layout.dates[number]
+        raise InputError(
+            f"Column {quoted(name)} holds no dates, so it has no calendar parts.\n"
+            f'If it counts seconds since 1970, give columns.{toml_key(name)} time_format = "unix".'
+        )
+    return dates, reading
+
+
+def _handle_missing(
+    context: Context, rules: Columns, features: tuple[str, ...], arrays: dict[str, Values], usable: Mask
+) -> tuple[dict[str, int], Mask]:
+    """The count of missing values in each feature, and the rows that have all their targets."""
+    layout, missing, answered = context.inputs[0].layout, Missing(context, rules, usable), np.ones(len(usable), bool)
+    for name in (name for name in layout.categorical if rules[name].encode != "multi-hot"):
+        lacking = missing_text(context, name, rules[name])
+        answered &= ~lacking if name in layout.encoded_targets else True
+        if name in features:
+            missing.add(name, lacking)
+    for number, name in enumerate(layout.dates):
+        missing.add(name, np.isnat(arrays[f"dates/{number}"]))
+    if layout.targets:
+        known = _known_targets(context)
+        answered &= known.all(axis=1)
+        for number, name in enumerate(layout.targets):
+            if name in features and name not in layout.numbers:
+                missing.add(name, ~known[:, number])
+    missing.add_numbers()
+    return missing.settle(), answered
 
 
 def _subset_ranges(context: Context) -> dict[str, tuple[int, int]]:
@@ -138,43 +198,6 @@ def _known_targets(context: Context) -> Mask:
     return np.concatenate(known)
 
 
-def _handle_missing(context: Context, unknown: dict[str, Mask], usable: Mask) -> dict[str, int]:
-    """Count the missing values of each feature column, and drop their rows if that is asked for."""
-    counts = {name: int(rows.sum()) for name, rows in unknown.items()}
-    incomplete = np.logical_or.reduce([np.zeros(len(usable), bool), *unknown.values()])
-    start = 0
-    for parsed in context.inputs:
-        for block in parsed.blocks:
-            if "missing" in block:
-                incomplete[start : start + len(block)] |= block.array("incomplete").read()
-                by_column = block.array("missing").read()
-                named = zip(parsed.layout.numbers, by_column, strict=False)
-                for name, count in named if parsed.layout.numbers else [("x", by_column.sum())]:
-                    counts[name] = counts.get(name, 0) + int(count)
-            start += len(block)
-    counts = {name: count for name, count in counts.items() if count}
-    where = listed([f"{quoted(name)} {count:,}" for name, count in counts.items()])
-
-    policy = context.pipeline.source.on_missing
-    if counts and policy == "error":
-        raise InputError(
-            f"Values are missing, first in row {int(incomplete.argmax()):,}: {where}.\n"
-            'Fill them in, or set source.on_missing to "keep", "drop", "mean" or "forward".'
-        )
-    if counts and policy == "keep":
-        context.warn(f'Missing values stay NaN: {where}. Set source.on_missing to "drop", "mean" or "forward".')
-    if policy == "drop":
-        dropped = int((usable & incomplete).sum())
-        warning = f"Dropped {counted(dropped, 'row')} with missing values: {where}."
-        context.notes.leave_out("rows with missing values", dropped, warning)
-        usable &= ~incomplete
-        if not usable.any():
-            raise InputError(
-                f"Every row has a missing value: {where}.\nAdd such columns to source.ignore, or fill them."
-            )
-    return counts
-
-
 def _check(pipeline: Pipeline, entry: Group) -> None:
     schema = facts_of(entry, Schema)
     check_form(pipeline, schema.sparse, schema.shape, "time" in entry and entry.array("time").dtype.kind == "M")
@@ -185,11 +208,13 @@ def _refine(estimate: Estimate, setup: Setup, entry: Group | None) -> None:
     if entry is None:
         estimate.train, estimate.examples_estimated = estimate.rows, True
         estimate.values += len(pipeline.source.target) if past_targets_are_features(pipeline) else 0
-        estimate.may_widen = bool(pipeline.source.categorical)
         return
     estimate.train = int(np.count_nonzero(entry.read("usable") & entry.read("answered")))
     if not estimate.sparse:
-        estimate.values = math.prod(facts_of(entry, Schema).shape)
+        schema = facts_of(entry, Schema)
+        estimate.values = (
+            len(set(schema.features) - set(schema.layout.categorical)) if schema.features else math.prod(schema.shape)
+        )
 
 
 STAGE = Stage(

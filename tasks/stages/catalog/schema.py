@@ -12,7 +12,6 @@ from batchloom.core.wording import quoted
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.groups import CsrArray
 from batchloom.tasks.context import Context
-from batchloom.tasks.views.features import targets_of
 
 
 def feature_columns(context: Context) -> tuple[str, ...]:
@@ -22,10 +21,11 @@ def feature_columns(context: Context) -> tuple[str, ...]:
         _check_columns(first, other)
         _check_columns(other, first)
     layout = first.layout
-    wanted = {*layout.numbers, *layout.categorical}
+    targets = {*layout.targets, *layout.encoded_targets}
+    wanted = {*layout.numbers, *layout.dates, *(name for name in layout.categorical if name not in targets)}
     unnamed = not wanted and math.prod(first.blocks[0].x.shape[1:]) > 0
     if past_targets_are_features(context.pipeline) and not unnamed:
-        wanted |= set(layout.targets)
+        wanted |= targets
     if not wanted and not unnamed and not layout.index_base_varies:
         raise InputError(
             f"{first.input.name} has no column left to be a feature.\nCheck source.ignore, or list source.features."
@@ -38,7 +38,7 @@ def feature_columns(context: Context) -> tuple[str, ...]:
 
 
 class Form(NamedTuple):
-    """Of the raw features."""
+    """Of the parsed numbers."""
 
     sparse: bool
     dtype: str
@@ -63,10 +63,6 @@ def feature_form(context: Context) -> Form:
                 f"{parsed.input.name} has examples of shape {x.shape[1:]}, and {first.input.name} of shape "
                 f"{like.shape[1:]}.\nAll the files of a source must agree."
             )
-    if first.layout.categorical:
-        dtypes.add(np.dtype(np.float32))
-    if first.layout.targets and first.layout.columns and past_targets_are_features(context.pipeline):
-        dtypes.add(targets_of(context.inputs).dtype)
     shape, index_base = _numbering(context) if first.layout.index_base_varies else (like.shape[1:], 0)
     return Form(isinstance(like, CsrArray), np.result_type(*dtypes).name, shape, index_base)
 
@@ -89,7 +85,7 @@ def _numbering(context: Context) -> tuple[tuple[int], int]:
 
 
 def _check_columns(holder: ParsedInput, other: ParsedInput) -> None:
-    for role in ("numbers", "categorical", "targets"):
+    for role in ("numbers", "categorical", "targets", "dates", "carried"):
         wanted = getattr(holder.layout, role)
         for name, position in zip(wanted, find_columns(wanted, getattr(other.layout, role)), strict=True):
             if position is None:

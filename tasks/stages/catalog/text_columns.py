@@ -1,17 +1,25 @@
-"""Labels, series and categories: from each block's own codes to one coding for all the files."""
+"""Labels and series: from each block's own codes to one coding for all the files."""
 
 from typing import Any
 
 import numpy as np
 
-from batchloom.core.errors import InputError
-from batchloom.core.kernels.indexing import Mask, Values, changes, offsets_of, ranges
-from batchloom.core.limits import MAX_CATEGORIES, MAX_CLASSES
-from batchloom.core.tables.names import column_key, find_columns
-from batchloom.core.tables.vocabulary import as_number, in_order, look_alikes, means_missing
-from batchloom.core.wording import counted, listed, quoted
+from batchloom.core.kernels.indexing import Mask, Values, changes, cut_by_weight, offsets_of, ranges
+from batchloom.core.limits import MAX_CLASSES, too_many_classes
+from batchloom.core.settings import spellings_of
+from batchloom.core.tables.vocabulary import (
+    MARKERS,
+    as_number,
+    codes_of_classes,
+    in_order,
+    look_alike_warning,
+    look_alikes,
+    means_missing,
+)
 from batchloom.tasks.context import Context
+from batchloom.tasks.views.text import TextBlock, text_blocks
 
+_ROWS_AT_A_TIME = 1 << 20
 _FEW_CLASSES = 50
 _MOST_SUSPECTS = 1000
 
@@ -19,13 +27,15 @@ _MOST_SUSPECTS = 1000
 def class_codes(context: Context, usable: Mask) -> tuple[list[str], Values]:
     """The sorted classes, and each row's code among them or -1."""
     layout = context.inputs[0].layout
-    codes, values = _merged(context, ["label"] * len(context.inputs))
+    blocks, fixed = text_blocks(context.inputs, "label"), context.pipeline.source.classes
+    if fixed:
+        spellings = spellings_of(fixed)
+        own = context.each(lambda block: codes_of_classes(block.values().to_pylist(), spellings)[block.codes()], blocks)
+        return list(fixed), np.maximum(np.concatenate(own), -1)
+    codes, values = _merged(context, blocks, usable)
     used = _used(codes[usable], len(values))
     if len(used) > MAX_CLASSES:
-        raise InputError(
-            f"Column {quoted(layout.label)} has {len(used):,} classes, and the limit is {MAX_CLASSES:,}.\n"
-            "If it is a number to predict, make it source.target."
-        )
+        raise too_many_classes(str(layout.label))
     written = _texts(values, used)
     same_number = look_alikes(written, as_number)
     # A LibSVM label is a number, however it is spelt; in a table 007 and 7 may well be two things.
@@ -48,7 +58,7 @@ def class_codes(context: Context, usable: Mask) -> tuple[list[str], Values]:
 def series_codes(context: Context, subsets: dict[str, tuple[int, int]]) -> Values | None:
     """Numbered by first appearance, or -1. Held-out files keep their series apart, even those of the same name."""
     if context.inputs[0].layout.series is not None:
-        codes, values = _merged(context, ["series"] * len(context.inputs))
+        codes, values = _merged(context, text_blocks(context.inputs, "series"))
         _warn_of_look_alikes(context, "series", _texts(values, _suspects(values, _used(codes, len(values)))))
     elif len(subsets) > 1:
         codes = np.zeros(sum(parsed.rows for parsed in context.inputs), np.int32)
@@ -69,57 +79,34 @@ def series_codes(context: Context, subsets: dict[str, tuple[int, int]]) -> Value
     return codes
 
 
-def vocabulary(context: Context, name: str, usable: Mask, source_rows: int) -> tuple[list[str], Mask]:
-    """The source's values of a categorical column, and the rows that have none."""
-    columns = [f"category{find_columns([name], parsed.layout.categorical)[0]}" for parsed in context.inputs]
-    codes, values = _merged(context, columns)
-    used = _used(codes[:source_rows][usable[:source_rows]], len(values))
-    if len(used) > MAX_CATEGORIES:
-        raise InputError(
-            f"Column {quoted(name)} has {len(used):,} categories, and the limit is {MAX_CATEGORIES:,}.\n"
-            "If it identifies rows, move it from source.categorical to source.ignore."
+def _merged(context: Context, blocks: list[TextBlock], labelled: Mask | None = None) -> tuple[Values, Any]:
+    """Each row's code among the distinct values of all blocks, with -1 for what means missing.
+
+    With `labelled`, the column holds the classes of those rows, and is refused as soon as they are too many.
+    """
+    from batchloom.core.tables.coding import joined_blocks
+    from batchloom.core.transforms.codes import Tally, add, places_in
+
+    total, codes = Tally.empty(), np.empty(blocks[-1].rows.stop, np.int32)
+    for low, high in ranges(cut_by_weight(offsets_of([len(each.block) for each in blocks]), _ROWS_AT_A_TIME)):
+        own, rows = (
+            joined_blocks(context.each(TextBlock.read, blocks[low:high])),
+            slice(blocks[low].start, blocks[high - 1].rows.stop),
         )
-    unseen = np.setdiff1d(_used(codes[source_rows:][usable[source_rows:]], len(values)), used)
-    if len(unseen):
-        context.warn(
-            f"Column {quoted(name)} has {counted(len(unseen), 'category', 'categories')} that only held-out files "
-            f"use, encoded as zeros: {listed([quoted(value) for value in _texts(values, unseen[:8])])}."
-        )
-    categories = in_order(_texts(values, used))
-    _warn_of_look_alikes(context, f"categories of {quoted(name)}", categories)
-    return categories, (codes < 0) & usable
-
-
-def _merged(context: Context, columns: list[str]) -> tuple[Values, Any]:
-    """Each row's code among the distinct values of all blocks, with -1 for what means missing."""
-    import pyarrow as pa
-
-    from batchloom.core.tables import arrow
-
-    blocks = [(block, name) for parsed, name in zip(context.inputs, columns, strict=True) for block in parsed.blocks]
-    own_values = context.cache.folder.overlapping(lambda each: each[0].values(each[1]), blocks)
-    encoded = pa.concat_arrays(own_values).dictionary_encode()
-    places = arrow.to_numpy(encoded.indices)
-    places = np.where(means_missing(encoded.dictionary)[places], np.int32(-1), places)
-    of_values, of_rows = (ranges(offsets_of(list(map(len, each)))) for each in (own_values, [b for b, _ in blocks]))
-    codes = np.empty(of_rows[-1][1], np.int32)
-
-    def recode(number: int) -> None:
-        block, name = blocks[number]
-        table = np.append(places[slice(*of_values[number])], np.int32(-1))
-        codes[slice(*of_rows[number])] = table.take(block.array(f"{name}/codes").read())
-
-    context.each(recode, range(len(blocks)))
-    return codes, encoded.dictionary
+        counted = own.codes[:0] if labelled is None else own.codes[labelled[rows] & (own.codes >= 0)]
+        total = add(total, Tally(own.values, np.bincount(counted, minlength=len(own.values))))
+        if np.count_nonzero(total.counts) > MAX_CLASSES + len(MARKERS):
+            raise too_many_classes(str(context.inputs[0].layout.label))
+        codes[rows] = np.append(places_in(total.values, own.values), -1).astype(np.int32).take(own.codes)
+    values = total.values.combine_chunks()
+    if (missing := means_missing(values)).any():
+        codes[np.append(missing, True).take(codes)] = -1
+    return codes, values
 
 
 def _warn_of_look_alikes(context: Context, what: str, names: list[str]) -> None:
-    if alike := look_alikes(names, lambda name: column_key(name).rstrip(".")) or look_alikes(names, as_number):
-        groups = listed([" and ".join(map(quoted, group)) for group in alike], most=4)
-        context.warn(
-            f"Some {what} differ only in letter case or spelling, and are kept apart: {groups}. "
-            "If they are the same, spell them alike in the data."
-        )
+    if warning := look_alike_warning(what, names):
+        context.warn(warning)
 
 
 def _suspects(values: Any, codes: Values) -> Values:

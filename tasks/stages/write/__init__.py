@@ -7,21 +7,23 @@ import numpy as np
 
 from batchloom.core.kernels.indexing import Index, Values, offsets_of, ranges
 from batchloom.core.settings import Pipeline
-from batchloom.core.settings.derived import first_target, held_out
+from batchloom.core.settings.derived import held_out
+from batchloom.core.transforms.fields import Field, array_name, example_shape, rows_under
 from batchloom.storage.arrays import Array, chunk_rows_for
 from batchloom.storage.groups import Draft, Facts
 from batchloom.tasks.context import Context, Convert, unchanged
 from batchloom.tasks.examples import PLANS, Examples
 from batchloom.tasks.mover.chunks import Chunk, dense_chunks, sparse_chunks
-from batchloom.tasks.mover.rows import RowsOf, RowSource, WindowsOf, WithCalendar
+from batchloom.tasks.mover.rows import RowsOf, RowSource, WindowsOf
 from batchloom.tasks.mover.scatter import check_scratch
 from batchloom.tasks.stage import VersionStage
 from batchloom.tasks.stages.write.attributes import describe
 from batchloom.tasks.stages.write.needs import needs
+from batchloom.tasks.stages.write.precision import warn_of_rounding
 from batchloom.tasks.stages.write.sampling import Sample, check_writing, sample_rows
-from batchloom.tasks.views import fitted
-from batchloom.tasks.views.features import filled_features, targets_of
-from batchloom.tasks.views.statistics import feature_statistics
+from batchloom.tasks.stages.write.sources import from_the_plan, rows_of
+from batchloom.tasks.views.fields import Fields
+from batchloom.tasks.views.statistics import statistics_of
 
 _MOST_CHUNKS = 16_384  # past this many in an array, its chunks grow instead, up to 16 times
 _NARROW_CHUNK_DIVISOR = 4  # labels and row numbers are read beside a chunk of x, and should cost less than it
@@ -30,7 +32,8 @@ _NARROW_CHUNK_DIVISOR = 4  # labels and row numbers are read beside a chunk of x
 def settings(pipeline: Pipeline) -> object:
     """The seed counts even where no stage draws from it, since the loader takes it from the version."""
     window = pipeline.window and [pipeline.window.calendar, pipeline.window.materialize]
-    return [pipeline.seed, pipeline.output.dtype, pipeline.output.codec, window, pipeline.split_by_label is not None]
+    output, is_split = pipeline.output, pipeline.split_by_label is not None
+    return [pipeline.seed, output.dtype, output.codec, window, is_split, pipeline.source.weight]
 
 
 @dataclass(frozen=True)
@@ -45,17 +48,22 @@ class Part:
 def write(context: Context, draft: Draft) -> Facts:
     examples = Examples(context)
     writer = _Writer(context, draft, examples, _parts(context, examples))
-    writer.features()
-    if context.schema.layout.targets:
-        writer.targets()
+    fields = writer.fields
+    for field in fields.all:
+        writer.field(field)
+        if field.is_fitted:
+            warn_of_rounding(context, fields, field)
     writer.plans()
 
-    normalize = context.entries.get("normalize")
-    statistics = normalize.read_group("statistics") if normalize else feature_statistics(context)
-    for group, arrays in (("normalizer", fitted.normalizer(context)), ("statistics", statistics)):
+    normalize, encode = context.entries.get("normalize"), context.entries.get("encode")
+    statistics = normalize.read_group("statistics") if normalize else statistics_of(context, fields, fields.x)
+    for group, arrays in (("normalizer", fields.normalizer), ("statistics", statistics)):
         for name, values in arrays.items():
             writer.put(f"{group}/{name}", values)
-    return describe(context, examples, {part.path: len(part.ids) for part in writer.parts})
+    for path in encode.manifest["arrays"] if encode else ():
+        if encode and path.startswith("vocabularies/"):
+            writer.put(path, encode.read(path))
+    return describe(context, fields, examples, {part.path: len(part.ids) for part in writer.parts})
 
 
 def _parts(context: Context, examples: Examples) -> list[Part]:
@@ -74,44 +82,36 @@ class _Writer:
     def __init__(self, context: Context, draft: Draft, examples: Examples, parts: list[Part]) -> None:
         self.context, self.draft, self.examples, self.parts = context, draft, examples, parts
         self.window, self.codec = context.pipeline.window, context.pipeline.output.codec
+        self.fields = Fields(context)
         self.resume = not context.forced and bool(draft.folder.children())
         self.scratch = Draft(context.scratch, context.sizes.chunk_bytes)
 
-    def features(self) -> None:
-        context, catalog = self.context, self.context.catalog
-        rows = filled_features(context)
-        if fitted.has_calendar(context):
-            rows = WithCalendar(rows, catalog.array("time"))
-        transform = fitted.feature_transform(context, context.pipeline.output.dtype)
-        source = RowsOf(rows, transform, catalog.array("indptr") if "indptr" in catalog else None)
-        if context.schema.sparse or context.pipeline.compress:
-            self._sparse(source, rows.shape[1:])
-        elif self.window is None:
-            self._dense("x", source, rows.shape[1:])
-        elif self.window.materialize:
-            windows = WindowsOf(self._ordered("features", source), self.window.length, self.window.step)
-            self._dense("x", windows, (self.window.length, *rows.shape[1:]))
-        else:
-            order = self.examples.timeline
-            (sample,) = sample_rows(context, source, order)
-            timeline = self._array("timeline", (len(order), *rows.shape[1:]), sample)
-            self._move(source, dense_chunks(timeline, order), sample)
-
-    def targets(self) -> None:
-        targets = targets_of(self.context.inputs)
-        source = RowsOf(targets, fitted.target_transform(self.context))
-        if self.window is None or self.window.target_length == 1:
-            self._dense("target", source, _without_ones(targets.shape[1]), self.examples.rows, narrow=True)
-        else:
-            length, first = self.window.target_length, first_target(self.window)
-            windows = WindowsOf(self._ordered("targets", source), length, self.window.step)
-            self._dense("target", windows, _without_ones(length, targets.shape[1]), lambda ids: ids + first, True)
+    def field(self, field: Field) -> None:
+        name, window = array_name(field.name), self.window
+        if convert := from_the_plan(self.examples, field):
+            for part in self.parts:
+                self.put(f"{part.path}/{name}", part.ids, convert)
+            return
+        source = rows_of(self.context, self.fields, field)
+        names, narrow = self.fields.names(field) if field.is_input or field.is_fitted else None, field != self.fields.x
+        shape = source.rows.shape[1:] if names is None else (len(names),)
+        if field == self.fields.x and (self.context.schema.sparse or self.context.pipeline.compress):
+            self._sparse(source, shape)
+            return
+        first, length = rows_under(window, field)
+        stored = example_shape(field, length, shape)
+        if length is None or (length == 1 and not field.is_input):
+            self._dense(name, source, stored, self.examples.rows, narrow)
+        elif window and field.is_input and not window.materialize:
+            (sample,) = sample_rows(self.context, source, self.examples.timeline)
+            timeline = self._array(field.timeline, (len(self.examples.timeline), *shape), sample)
+            self._move(source, dense_chunks(timeline, self.examples.timeline), sample)
+        elif window:
+            windows = WindowsOf(self._ordered(name, source, shape), length, window.step)
+            self._dense(name, windows, stored, lambda ids: ids + first, narrow)
 
     def plans(self) -> None:
         for part in self.parts:
-            self.put(f"{part.path}/row", part.ids, self.examples.rows)
-            if self.context.schema.classes is not None:
-                self.put(f"{part.path}/label", part.ids, lambda ids: self.examples.labels(ids).astype(np.int64))
             if self.window and not self.window.materialize:
                 self.put(f"{part.path}/start", part.ids)
             if part.offsets is not None:
@@ -152,11 +152,11 @@ class _Writer:
         check_writing(chunks, samples)
         self.context.move(source, chunks, self.resume)
 
-    def _ordered(self, name: str, source: RowsOf) -> Array:
+    def _ordered(self, name: str, source: RowsOf, shape: tuple[int, ...]) -> Array:
         """The rows in the order of the timeline, in scratch, for windows to be cut from."""
         assert source.transform is not None
         order = self.examples.timeline
-        array = self.scratch.array(name, (len(order), *source.rows.shape[1:]), source.transform.dtype)
+        array = self.scratch.array(name, (len(order), *shape), source.transform.dtype)
         check_scratch(self.context.scratch, len(array) * array.row_bytes)
         self.context.move(source, dense_chunks(array, order))
         return array
@@ -168,14 +168,11 @@ class _Writer:
         return self.draft.array(path, shape, sample.dtype, sample.is_compressed_by(self.codec), chunk_rows)
 
 
-def _without_ones(*shape: int) -> tuple[int, ...]:
-    return tuple(size for size in shape if size > 1)
-
-
 STAGE = VersionStage(
     name="write",
     compute=write,
-    reads=(*PLANS, "balance", "fill", "normalize", "compress"),
+    reads=(*PLANS, "balance", "encode", "fill", "normalize", "compress"),
     settings=settings,
+    version=2,
     needs=needs,
 )

@@ -1,24 +1,31 @@
 """A version's attributes: all that a reader needs to know besides the arrays."""
 
+from dataclasses import asdict
+
 import numpy as np
 
+from batchloom.core.kernels.indexing import Index
+from batchloom.core.settings import BALANCED, Pipeline
 from batchloom.core.settings.derived import held_out
+from batchloom.core.strategies import RESAMPLING
+from batchloom.core.transforms.fields import Field
 from batchloom.core.urls import without_any_secrets, without_secrets
 from batchloom.storage.cache.parsed import skipped_rows
 from batchloom.storage.groups import Facts
 from batchloom.tasks.context import Context, Notes
 from batchloom.tasks.examples import Examples
-from batchloom.tasks.facts import Mix, as_json, facts_of
+from batchloom.tasks.facts import Mix, facts_of
 from batchloom.tasks.stages.write.time_summary import summarize_time
-from batchloom.tasks.views import fitted
+from batchloom.tasks.views.fields import Fields
+from batchloom.tasks.views.statistics import statistics_of
 
 
-def describe(context: Context, examples: Examples, sizes: dict[str, int]) -> Facts:
+def describe(context: Context, fields: Fields, examples: Examples, sizes: dict[str, int]) -> Facts:
     """`sizes`: the number of examples in each group."""
     pipeline, schema, entries = context.pipeline, context.schema, context.entries
-    notes, recorded = [facts_of(entry, Notes) for entry in entries.values()], as_json(schema)
-    names = fitted.feature_names(context)
-    settings = pipeline.model_dump(mode="json", exclude={"run", "schedule"}, exclude_none=True)
+    notes = [*(facts_of(entry, Notes) for entry in entries.values()), context.notes]
+    names = fields.names(fields.x)
+    settings = pipeline.model_dump(mode="json", exclude={"run", "schedule", "check"}, exclude_none=True)
     subsets = {}
     for name in ("train", *held_out(pipeline)):
         ids = examples.subset(name)
@@ -27,7 +34,12 @@ def describe(context: Context, examples: Examples, sizes: dict[str, int]) -> Fac
             "class_counts": examples.class_counts(ids).tolist() if examples.classes else None,
             "workers": [size for path, size in sizes.items() if path.startswith(f"{name}/")],
         }
+        if schema.layout.encoded_targets:
+            subsets[name]["label_counts"] = _label_counts(context, fields, examples.rows(ids))
+    if pipeline.source.weight == BALANCED and pipeline.balance and pipeline.balance.strategy in RESAMPLING:
+        context.warn('source.weight = "balanced" and [balance] each make up for rare classes. Together they overdo it.')
     return {
+        "format": store_format(pipeline, fields),
         "classes": schema.classes,
         "features": names,
         "batch_size": pipeline.balance and pipeline.balance.batch_size,
@@ -48,9 +60,47 @@ def describe(context: Context, examples: Examples, sizes: dict[str, int]) -> Fac
             }
             for parsed in context.inputs
         ],
-        "input": {key: recorded[key] for key in ("layout", "encoding", "shape", "sparse", "index_base", "time_format")},
+        "input": _input(context, fields),
+        "fields": [asdict(field) | {"names": _names(fields, field)} for field in fields.all],
+        "text_columns": {name: asdict(column) for name, column in fields.vocabularies.columns.items()},
         "missing": schema.missing,
         "skipped": skipped_rows(context.inputs),
         "left_out": {reason: count for own in notes for reason, count in own.left_out.items()},
         "warnings": [warning for own in notes for warning in own.warnings],
     }
+
+
+def store_format(pipeline: Pipeline, fields: Fields) -> int:
+    """2 where release 0.1.0 would misread the version, or serve it wrongly."""
+    has_new_fields = any(field.name not in ("x", "label", "target", "row") for field in fields.all)
+    is_ranked = pipeline.normalize is not None and pipeline.normalize.method == "quantile"
+    return 2 if has_new_fields or is_ranked or pipeline.columns else 1
+
+
+def _input(context: Context, fields: Fields) -> Facts:
+    """How raw rows become the fields."""
+    schema, encoding = context.schema, fields.encoding(fields.x)
+    return {
+        "layout": asdict(schema.layout),
+        "encoding": encoding and {"columns": schema.features, "vocabularies": fields.vocabularies.hot},
+        "rules": {name: rule.model_dump(mode="json", exclude_defaults=True) for name, rule in fields.rules.items()},
+        "shape": [len(encoding.features)] if encoding else schema.shape,
+        **{key: getattr(schema, key) for key in ("sparse", "index_base", "time_format")},
+    }
+
+
+def _label_counts(context: Context, fields: Fields, rows: Index) -> dict[str, int]:
+    """How many of these examples have each label of a one-hot or multi-hot target."""
+    field = next(field for field in fields.all if field.kind == "targets")
+    chosen, encoding = np.zeros(context.schema.rows, bool), fields.encoding(field)
+    chosen[rows] = True
+    assert encoding is not None
+    statistics = statistics_of(context, fields, field, chosen) if len(rows) else None
+    ones = np.nan_to_num(statistics["mean"] * statistics["count"]) if statistics else np.zeros(len(encoding.features))
+    hot = np.setdiff1d(np.arange(len(ones)), encoding.kept_slots[1])
+    return {encoding.features[at]: round(ones[at]) for at in hot}
+
+
+def _names(fields: Fields, field: Field) -> list[str] | None:
+    """Along its last axis. Those of `x` are the version's `features`."""
+    return fields.names(field) if field != fields.x and (field.is_input or field.is_fitted) else None

@@ -16,7 +16,9 @@ def needs(estimate: Estimate, pipeline: Pipeline) -> None:
     else:
         x_bytes = examples * row_bytes * (window.length if window else 1)
     targets = len(pipeline.source.target) * (window.target_length if window else 1)
-    beside_bytes = examples * (targets * item_bytes + INDEX_BYTES * (1 + (pipeline.source.label is not None)))
+    source = pipeline.source
+    narrow = 1 + (source.label is not None) + (source.weight is not None) + len(source.carry)
+    beside_bytes = examples * (targets * item_bytes + INDEX_BYTES * narrow)
     estimate.store_bytes += x_bytes + beside_bytes
     estimate.moved_bytes = max(estimate.moved_bytes, estimate.parsed_bytes, x_bytes)
 

@@ -1,0 +1,119 @@
+"""One column's treatment: its rule, completed by the pipeline's defaults and by what the data showed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from batchloom.core.errors import InputError
+from batchloom.core.kernels.indexing import Mask, Values
+from batchloom.core.settings import Pipeline
+from batchloom.core.settings.columns import CODED, HOT, Rule, toml_key
+from batchloom.core.settings.types import recorded
+from batchloom.core.tables.blocks import Layout
+from batchloom.core.tables.names import keys_for, matches
+from batchloom.core.wording import nearest, quoted
+
+FUNCTIONS = {"log": np.log, "log1p": np.log1p, "sqrt": np.sqrt}
+INVERSES = {"log": np.exp, "log1p": np.expm1, "sqrt": np.square}
+LOWEST_INPUT = {"log": np.nextafter(0, 1), "log1p": np.nextafter(-1, 0), "sqrt": 0.0}
+
+
+@dataclass(frozen=True)
+class Observed:
+    """What only the whole of a text or date column can tell."""
+
+    most_items: int = 1
+    """In one cell of a multi-hot column."""
+    na_is_a_value: bool = False
+    reading: str | None = None
+    """The one way to read its dates that fits them all."""
+
+
+class Column(Rule):
+    most_items: int = 1
+    na_is_a_value: bool = False
+    reading: str | None = None
+
+    @property
+    def is_hot(self) -> bool:
+        return self.encode in HOT
+
+    @property
+    def is_coded(self) -> bool:
+        return self.encode in CODED
+
+    def applied(self, values: Values) -> Values:
+        """After `clip` and `apply`, in float64."""
+        values = np.asarray(values, np.float64)
+        values = np.clip(values, *self.clip) if self.clip else values
+        with np.errstate(all="ignore"):
+            return FUNCTIONS[self.apply](values) if self.apply else values
+
+    def outside_domain(self, values: Values) -> Mask:
+        clipped = np.clip(values.astype(np.float64), *self.clip) if self.clip else values.astype(np.float64)
+        return clipped < (LOWEST_INPUT[self.apply] if self.apply else -np.inf)
+
+    def domain_error(self, place: str, name: str, value: float) -> InputError:
+        fix = 'apply = "log1p", or a ' if self.apply == "log" and value == 0 else "a "
+        return InputError(
+            f"{place}, column {quoted(name)}: {self.apply} is not defined for {value:g}.\n"
+            f"Fix the value, add it to source.missing, or give columns.{toml_key(name)} {fix}clip that keeps it out."
+        )
+
+
+Columns = Mapping[str, Column]
+"""By name, the columns that are more than plain numbers under the pipeline's defaults."""
+
+
+def columns_of(pipeline: Pipeline, layout: Layout, observed: Mapping[str, Observed]) -> dict[str, Column]:
+    keys, texts = keys_for(layout.columns, pipeline.columns), set(layout.categorical)
+    columns = {}
+    for name in layout.columns:
+        if name not in keys and name not in texts:
+            continue
+        rule = dict(pipeline.columns[keys[name]] if name in keys else Rule())
+        if name in texts and (rule["encode"] is None or _is_categorical(pipeline, name, keys.get(name, "*"))):
+            rule |= {"encode": "one-hot", "min_count": 0, "clip": None, "apply": None, "scale": None}
+        inherited = pipeline.source.on_missing
+        if rule["encode"] == "multi-hot" or (rule["encode"] in CODED and inherited == "mean"):
+            inherited = "keep"
+        rule["on_missing"] = inherited if rule["on_missing"] is None else rule["on_missing"]
+        columns[name] = recorded(Column, rule | vars(observed.get(name, Observed())))
+    return columns
+
+
+def check_rules(pipeline: Pipeline, layout: Layout, features: Sequence[str]) -> None:
+    """No key is accepted and then ignored."""
+    keys = keys_for(layout.columns, pipeline.columns)
+    for key in pipeline.columns.keys() - keys.values():
+        if "*" not in key or not any(matches(key, name) for name in layout.columns):
+            offer = nearest(key, layout.columns) if layout.columns else "This source's features have no names."
+            raise InputError(f"columns.{toml_key(key)} speaks of no feature and no target.\n{offer}")
+    for name, key in keys.items():
+        rule, setting = pipeline.columns[key], f"columns.{toml_key(key)}"
+        if name in layout.encoded_targets and rule.encode not in HOT:
+            raise InputError(
+                f"{setting} encodes a target as {quoted(rule.encode)}.\n"
+                'A target takes "one-hot" or "multi-hot". For one class a row, use source.label.'
+            )
+        if "*" in key:
+            continue
+        if name not in features and (rule.on_missing is not None or rule.flag_missing):
+            raise InputError(f"{setting} fills or flags a target, and a row without one is left out.\nRemove that key.")
+        if rule.encode and _is_categorical(pipeline, name):
+            raise InputError(f"Column {quoted(name)} is in source.categorical, and {setting} encodes it.\nRemove one.")
+        if name in layout.categorical and (rule.clip or rule.apply or rule.scale or rule.on_missing not in _FOR_TEXT):
+            raise InputError(f"{setting} treats a column of source.categorical as numbers.\nRemove one.")
+    for name, column in columns_of(pipeline, layout, {}).items():
+        if isinstance(column.on_missing, float) and column.outside_domain(np.array(column.on_missing)):
+            raise column.domain_error("on_missing", name, column.on_missing)
+
+
+_FOR_TEXT: tuple[Any, ...] = (None, "keep", "drop", "mean", "forward", "error", 0)
+
+
+def _is_categorical(pipeline: Pipeline, name: str, key: str = "*") -> bool:
+    """A name in `source.categorical` beats a pattern, as a name in `[columns]` does."""
+    return "*" in key and bool(keys_for([name], [str(each) for each in pipeline.source.categorical]))

@@ -1,0 +1,109 @@
+"""An example is a set of named arrays. Each field is an array in the store and a key in a batch."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+from urllib.parse import quote
+
+from batchloom.core.errors import InputError
+from batchloom.core.settings import Pipeline, Window
+from batchloom.core.settings.derived import first_target
+from batchloom.core.tables.blocks import Layout
+from batchloom.core.transforms.column import Columns
+from batchloom.core.wording import quoted
+
+_RESERVED = ("x", "label", "target", "row", "start", "offsets")
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    kind: Literal["features", "codes", "targets", "label", "weight", "carried", "row"]
+    """How its values come about."""
+    columns: tuple[str, ...]
+    """Of the source. Empty where the features have no names."""
+    dtype: str
+    alignment: Literal["row", "past", "future"] = "row"
+    """Under [window]: the row of the first target, the rows of the window, or those of all its targets."""
+
+    @property
+    def is_input(self) -> bool:
+        """Whether a model is given it, also when it serves."""
+        return self.kind in ("features", "codes")
+
+    @property
+    def is_fitted(self) -> bool:
+        """Whether its columns are filled and scaled."""
+        return self.kind in ("features", "targets")
+
+    @property
+    def prefix(self) -> str:
+        """Of its arrays in the groups `normalizer` and `statistics`."""
+        return "" if self.name == "x" else f"{self.name}_"
+
+    @property
+    def timeline(self) -> str:
+        """The array that its windows are cut from, where they are not written out."""
+        return f"{self.prefix}timeline"
+
+
+def fields_of(
+    pipeline: Pipeline, layout: Layout, features: Sequence[str], columns: Columns, carried: Mapping[str, str]
+) -> list[Field]:
+    """`carried`: each carried column's type."""
+    dtype = pipeline.output.dtype
+    coded = {name: None for name in features if name in columns and columns[name].is_coded}
+    fields = [Field("x", "features", tuple(name for name in features if name not in coded), dtype, "past")]
+    if coded:
+        fields.append(Field("codes", "codes", tuple(coded), "int32", "past"))
+    if layout.label is not None:
+        fields.append(Field("label", "label", (layout.label,), "int64"))
+    if targets := (*layout.targets, *layout.encoded_targets):
+        fields.append(Field("target", "targets", targets, "float64" if dtype == "float64" else "float32", "future"))
+    fields.append(Field("row", "row", (), "int64"))
+    if pipeline.source.weight is not None:
+        fields.append(Field("weight", "weight", (layout.weight,) if layout.weight else (), "float32"))
+
+    taken = {*_RESERVED, *(field.name for field in fields)}
+    for name, kind in carried.items():
+        if name.casefold() in taken:
+            raise InputError(
+                f"source.carry names {quoted(name)}, and a batch has a key of that name already.\n"
+                "Carry a copy of the column under another name, which [[preprocess]] can derive."
+            )
+        taken.add(name.casefold())
+        fields.append(Field(name, "carried", (name,), kind))
+    return fields
+
+
+def recorded_fields(facts: Mapping[str, Any], dtype: str) -> list[Field]:
+    """Of a version or a saved transform. Those of release 0.1.0 list none, and have the ones that it knew."""
+    if "fields" not in facts:
+        layout, encoding = Layout.from_json(facts["input"]["layout"]), facts["input"]["encoding"]
+        return fields_of(Pipeline(output={"dtype": dtype}), layout, encoding["columns"] if encoding else (), {}, {})
+    return [
+        Field(own["name"], own["kind"], tuple(own["columns"]), own["dtype"], own["alignment"])
+        for own in facts["fields"]
+    ]
+
+
+def rows_under(window: Window | None, field: Field) -> tuple[int, int | None]:
+    """From a window's start to the field's first row, and how many rows it has, where that is an axis of its own."""
+    if window and field.alignment == "past":
+        return 0, window.length
+    return first_target(
+        window
+    ) if window else 0, window.target_length if window and field.alignment == "future" else None
+
+
+def example_shape(field: Field, length: int | None, row_shape: tuple[int, ...]) -> tuple[int, ...]:
+    """A target has no axis of one."""
+    shape = row_shape if length is None else (length, *row_shape)
+    return tuple(size for size in shape if size != 1) if field.kind == "targets" else shape
+
+
+def array_name(field: str) -> str:
+    """A field's name as one step of a path. A carried column's may be any text."""
+    name = quote(field, safe=" ")
+    is_special = name.startswith((".", "__")) or name.endswith((".json", ".unfinished"))
+    return name.replace(".", "%2E").replace("_", "%5F") if is_special else name

@@ -1,0 +1,90 @@
+"""The ways to scale a column, each from its statistics or its quantiles."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from batchloom.core.kernels.indexing import Index, Mask, Values
+
+QUARTILES = np.array([0.25, 0.5, 0.75])
+MOST_QUANTILES = 1000
+
+_TAIL = 1e-7 - np.spacing(1.0)  # the lowest and highest values go to 5.2 deviations, and not to infinity
+_ROUNDING = 1e-13  # relative to a value: what a few hundred operations in float64 can add
+
+
+def center_and_scale(
+    method: str, statistics: Mapping[str, Values], target_range: tuple[float, float] = (0, 1), bits: int = 8
+) -> tuple[Values, Values]:
+    """For x = (raw - center) / scale. `robust` needs the `QUARTILES` among the statistics, as `q1`, `q2` and `q3`."""
+    low, high = statistics["min"], statistics["max"]
+    if method == "image":
+        low, high = np.zeros(len(low)), np.full(len(low), 2.0**bits - 1)
+    with np.errstate(over="ignore", invalid="ignore"):
+        if method == "standard":
+            center, scale = statistics["mean"], statistics["std"]
+        elif method == "robust":
+            low, center, high = statistics["q1"], statistics["q2"], statistics["q3"]
+            scale = high - low
+        elif method == "maxabs":
+            center, scale = np.zeros(len(low)), np.maximum(np.abs(low), np.abs(high))
+        else:
+            center, scale = low, (high - low) / (target_range[1] - target_range[0])
+        # Neither a constant column nor one without a value has a spread to divide by.
+        has_no_spread = (scale == 0) | (statistics["count"] == 0) & np.isnan(scale)
+        scale = np.where(has_no_spread | (_differ_by_rounding(low, high) & (method != "maxabs")), 1.0, scale)
+        return np.where(np.isnan(center), 0.0, center - target_range[0] * scale), scale
+
+
+def quantile_shares(count: int) -> Values:
+    """By way of percentages, as scikit-learn's: the last bit decides on which side of a tie a quantile falls."""
+    return np.linspace(0, 1, min(MOST_QUANTILES, count)) * 100 / 100
+
+
+def _differ_by_rounding(low: Values, high: Values) -> Mask:
+    """Such as 0.3 and 0.1 + 0.2. Large whole numbers, such as times, are exact however close they are."""
+    were_float32 = (low.astype(np.float32) == low) & (high.astype(np.float32) == high)
+    rounding = np.where(were_float32, 4 * np.finfo(np.float32).eps, _ROUNDING)
+    return np.asarray((high - low <= rounding * np.maximum(np.abs(low), np.abs(high))) & (high - low < 1))
+
+
+@dataclass(frozen=True)
+class Quantiles:
+    """Some features' evenly spaced quantiles, by which each is mapped to a normal distribution."""
+
+    features: Index
+    values: Values
+    """(features, `MOST_QUANTILES`). A feature of fewer train values has as many quantiles, and NaNs after them."""
+
+    def to_normal(self, features: Values, at: Index) -> None:
+        """In place. `at`: where each of `self.features` lies along the last axis."""
+        from scipy.special import ndtri
+
+        shares = np.empty((len(at), len(features)))
+        for own, place, (rising, falling, marks, marks_back) in zip(shares, at.tolist(), self._tables, strict=True):
+            # From both sides, so that a value which many rows have lands in the middle of its quantiles.
+            values = features[:, place]
+            np.subtract(np.interp(values, rising, marks), np.interp(-values, falling, marks_back), out=own)
+        values = features[:, at].T
+        shares = np.where(values <= self._ends[0], 0, np.where(values >= self._ends[1], 1, shares / 2))
+        features[:, at] = ndtri(np.minimum(np.maximum(shares, _TAIL), 1 - _TAIL)).T
+
+    def from_normal(self, features: Values) -> None:
+        from scipy.special import ndtr
+
+        for place, (rising, _, marks, _) in zip(self.features, self._tables, strict=True):
+            shares = ndtr(features[..., place])
+            shares = np.where(shares < 2 * _TAIL, 0, np.where(shares > 1 - 2 * _TAIL, 1, shares))
+            features[..., place] = np.interp(shares, marks, rising)
+
+    @cached_property
+    def _tables(self) -> list[tuple[Values, Values, Values, Values]]:
+        tables = [np.resize(own, max(2, len(own))) for row in self.values for own in [row[~np.isnan(row)]]]
+        marks = [np.linspace(0, 1, len(own)) for own in tables]
+        return [(own, -own[::-1], at, -at[::-1]) for own, at in zip(tables, marks, strict=True)]
+
+    @cached_property
+    def _ends(self) -> Values:
+        return np.array([[rising[0], rising[-1]] for rising, *_ in self._tables]).T[..., None]

@@ -1,0 +1,49 @@
+"""A version's fields and text columns as plain JSON, for `inspect`, the report and a run's summary."""
+
+import numpy as np
+
+from batchloom.reading.version import Version
+from batchloom.reading.windows import windows_of
+from batchloom.storage.groups import Facts
+
+_COMMONEST = 5
+
+
+def describe_fields(version: Version) -> dict[str, Facts]:
+    """The shape of one example, its type, and the names along its last axis."""
+    part, windows = version.parts("train")[0], windows_of(version)
+    names = {field["name"]: field["names"] for field in version.facts.get("fields", ())} | {
+        "x": version.facts["features"]
+    }
+    described = {}
+    for field in version.fields:
+        shape = (
+            version.example_shape
+            if field.name == "x"
+            else windows[field.name].shape
+            if field.name in windows
+            else part.array(field.name).shape[1:]
+        )
+        dtype = "text" if np.dtype(field.dtype).kind == "U" else field.dtype
+        described[field.name] = {"shape": list(shape), "dtype": dtype, "names": names.get(field.name)}
+    return described
+
+
+def describe_text_columns(version: Version) -> dict[str, Facts]:
+    """`size`: its values or buckets. `unknown`: by subset, the share of values that are not among them."""
+    described = {}
+    for name, column in version.facts.get("text_columns", {}).items():
+        encode, commonest = version.facts["input"]["rules"][name]["encode"], {}
+        if encode != "hash":
+            # Codes go by falling count, so a large vocabulary need not be read whole.
+            most = min(_COMMONEST, column["size"]) if encode == "codes" else None
+            counts = version.group.array(f"vocabularies/{column['number']}/counts").read(0, most)
+            values = version.vocabulary(name, most)
+            commonest = {values[at].as_py(): int(counts[at]) for at in np.argsort(-counts, kind="stable")[:_COMMONEST]}
+        described[name] = {
+            "encode": encode,
+            "size": column["size"],
+            "commonest": commonest,
+            "unknown": column["unknown"],
+        }
+    return described

@@ -1,0 +1,37 @@
+"""A list of texts as two arrays of a group: their UTF-8 bytes end to end, and where each starts."""
+
+from typing import Any
+
+import numpy as np
+
+from batchloom.core.kernels.indexing import Values
+from batchloom.storage.arrays import Array
+from batchloom.storage.groups import Group
+
+
+def text_arrays(values: Any) -> dict[str, Values]:
+    """Of Arrow strings."""
+    import pyarrow as pa
+
+    if len(values) == 0:
+        return {"offsets": np.zeros(1, np.int64), "text": np.empty(0, np.uint8)}
+    values = values.cast(pa.large_string())
+    _, offsets_buffer, text_buffer = values.buffers()
+    offsets = np.frombuffer(offsets_buffer, np.int64)[values.offset : values.offset + len(values) + 1]
+    return {
+        "offsets": offsets - offsets[0],
+        "text": np.frombuffer(text_buffer or b"", np.uint8)[offsets[0] : offsets[-1]],
+    }
+
+
+def read_texts(group: Group, path: str, most: int | None = None) -> Any:
+    return texts_in(group.array(f"{path}/offsets"), group.array(f"{path}/text"), most)
+
+
+def texts_in(stored: Array, content: Array, most: int | None = None) -> Any:
+    """As Arrow strings: all, or the first few."""
+    import pyarrow as pa
+
+    offsets = stored.read(0, None if most is None else min(len(stored), most + 1))
+    text = content.read(0, int(offsets[-1]))
+    return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(text))

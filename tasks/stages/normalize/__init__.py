@@ -1,0 +1,154 @@
+"""Fit each column's fill and scale on the train rows. They are applied when the rows are written."""
+
+import numpy as np
+
+from batchloom.core.errors import InputError
+from batchloom.core.kernels.indexing import Mask, Values
+from batchloom.core.settings import Normalize, Pipeline
+from batchloom.core.settings.derived import fills, rule_settings, scales
+from batchloom.core.transforms.fields import Field
+from batchloom.core.transforms.scales import MOST_QUANTILES, QUARTILES, center_and_scale, quantile_shares
+from batchloom.core.wording import listed, quoted
+from batchloom.storage.groups import Draft
+from batchloom.tasks.context import Context
+from batchloom.tasks.examples import EXAMPLES
+from batchloom.tasks.stage import Stage
+from batchloom.tasks.stages.normalize.quantiles import exact_quantiles
+from batchloom.tasks.views.features import observed
+from batchloom.tasks.views.fields import Fields
+from batchloom.tasks.views.statistics import channel_axis, statistics_of
+
+_BY_RANK = ("robust", "quantile")
+
+
+def settings(pipeline: Pipeline) -> object:
+    table = pipeline.normalize and pipeline.normalize.model_dump()
+    return [table, rule_settings(pipeline, ["scale"]), scales(pipeline) and pipeline.compress is not None]
+
+
+def normalize(context: Context, draft: Draft) -> None:
+    """The groups `normalizer` and `statistics`, as they are published."""
+    fields = Fields(context)
+    for field in (field for field in fields.all if field.is_fitted):
+        if field.kind == "targets" and not _scales_targets(context.pipeline, fields, field):
+            continue
+        fit = _Fit(context, fields, field)
+        for name, values in fit.arrays().items():
+            draft.put(f"normalizer/{field.prefix}{name}", values)
+        for name, values in fit.statistics.items() if field.kind == "features" else ():
+            draft.put(f"statistics/{field.prefix}{name}", values)
+
+
+STAGE = Stage(
+    name="normalize",
+    compute=normalize,
+    reads=(*EXAMPLES, "encode"),
+    wanted=lambda pipeline: scales(pipeline) or fills(pipeline),
+    settings=settings,
+    needs=lambda estimate, pipeline: None,
+)
+
+
+def _scales_targets(pipeline: Pipeline, fields: Fields, field: Field) -> bool:
+    has_own = any(fields.rules[name].scale for name in field.columns if name in fields.rules)
+    return has_own or bool(pipeline.normalize and pipeline.normalize.target)
+
+
+class _Fit:
+    """Of one field. Its arrays have a place for each feature, or for each channel of an example of more dimensions."""
+
+    def __init__(self, context: Context, fields: Fields, field: Field) -> None:
+        self._context, self._fields, self._field = context, fields, field
+        self._encoding, self._of_features = fields.encoding(field), field.kind == "features"
+        self._rules = self._encoding.own_rules if self._encoding else {}
+        self._is_sparse = field == fields.x and bool(context.schema.sparse or context.pipeline.compress)
+        self.statistics = statistics_of(context, fields, field)
+        self._width = len(self.statistics["mean"])
+
+        wanted = context.pipeline.normalize
+        applies = wanted and (self._of_features or wanted.target)
+        self._wanted = Normalize() if not wanted or (wanted.method == "image" and not self._of_features) else wanted
+        self._methods = self._by_feature("scale", self._wanted.method if applies else "none")
+        if self._encoding:
+            self._methods[~self._encoding.is_scaled] = "none"
+        self._fills = self._by_feature(
+            "on_missing", context.pipeline.source.on_missing if self._of_features else "keep"
+        )
+
+    def arrays(self) -> dict[str, Values]:
+        if self._of_features and (empty := self.statistics["count"] == 0).any():
+            self._context.warn(f"No train row has a value for {self._named(empty)}, which cannot be scaled or filled.")
+        quartiles, fitted = self._quantiles()
+        if self._of_features and fills(self._context.pipeline):
+            fitted["fill"] = self._fill(quartiles["q2"])
+        if scales(self._context.pipeline):
+            fitted["center"], fitted["scale"] = self._center_and_scale(self.statistics | quartiles)
+        dimensions = len(self._context.schema.shape)
+        if self._of_features and dimensions > 1 and (axis := channel_axis(self._context, dimensions)) is not None:
+            fitted = {name: values.reshape(-1, *[1] * (dimensions - 1 - axis)) for name, values in fitted.items()}
+        return fitted | {name: self.statistics[name] for name in self.statistics.keys() & {"columns"}}
+
+    def _by_feature(self, key: str, default: str) -> Values:
+        chosen = np.full(self._width, default, object)
+        for name, rule in self._rules.items():
+            if self._encoding and (value := getattr(rule, key)) is not None:
+                chosen[self._encoding.places[name]] = value
+        return chosen
+
+    def _quantiles(self) -> tuple[dict[str, Values], dict[str, Values]]:
+        """The quartiles of the features that need them, and the arrays of those that are mapped by their quantiles."""
+        counts, quartiles = self.statistics["count"], np.full((self._width, len(QUARTILES)), np.nan)
+        ranked = np.flatnonzero((self._methods == "quantile") & (counts > 0))
+        needed = np.flatnonzero((np.isin(self._methods, _BY_RANK) | (self._fills == "median")) & (counts > 0))
+        table = np.full((len(ranked), MOST_QUANTILES), np.nan)
+        if len(needed):
+            rows = observed(self._context, self._fields, self._field)
+            if self._of_features and (self._context.schema.sparse or len(rows.shape) > 2):
+                raise InputError(
+                    f"normalize.method = {quoted(self._wanted.method)} is for dense columns, and this source has "
+                    f"{'sparse rows' if len(rows.shape) == 2 else 'examples of several dimensions'}.\n"
+                    'Use "standard" or "maxabs".'
+                )
+            kept = self._encoding.kept_slots if self._encoding else (needed, needed)
+            slots = dict(zip(needed.tolist(), kept[0][np.searchsorted(kept[1], needed)].tolist(), strict=True))
+            marks = {at: quantile_shares(counts[at]) for at in ranked.tolist()}
+            wanted = {slot: (int(counts[at]), np.append(QUARTILES, marks.get(at, []))) for at, slot in slots.items()}
+            found = exact_quantiles(self._context, rows, wanted)
+            quartiles[needed] = [found[slot][: len(QUARTILES)] for slot in slots.values()]
+            for row, at in zip(table, marks, strict=True):
+                row[: len(marks[at])] = np.maximum.accumulate(found[slots[at]][len(QUARTILES) :])
+        arrays = {"quantile_columns": ranked, "quantiles": table} if len(ranked) else {}
+        return dict(zip(("q1", "q2", "q3"), quartiles.T, strict=True)), arrays
+
+    def _fill(self, medians: Values) -> Values:
+        fill = np.where(np.isin(self._fills, ("mean", "forward")), np.nan_to_num(self.statistics["mean"]), np.nan)
+        fill = np.where(self._fills == "median", np.nan_to_num(medians), fill)
+        for name, rule in self._rules.items():
+            if self._encoding and isinstance(rule.on_missing, float):
+                fill[self._encoding.places[name]] = rule.applied(np.array(rule.on_missing))
+        return fill
+
+    def _center_and_scale(self, statistics: dict[str, Values]) -> tuple[Values, Values]:
+        center, scale, wanted = np.zeros(self._width), np.ones(self._width), self._wanted
+        for method in set(self._methods) - {"none", "quantile"}:
+            own = self._methods == method
+            target_range = wanted.range if method == wanted.method else (0, 1)
+            chosen = {name: values[own] for name, values in statistics.items()}
+            center[own], scale[own] = center_and_scale(method, chosen, target_range, wanted.bits)
+        if self._is_sparse:
+            center[:] = 0
+            if wanted.range[0] != 0:
+                self._context.warn(
+                    f"normalize.range = {quoted(wanted.range)} sets only the width of the features' range: "
+                    "sparse rows are scaled and not shifted, so that zeros stay zeros."
+                )
+        if (overflowing := ~(np.isfinite(center) & np.isfinite(scale))).any():
+            raise InputError(
+                f"The values of {self._named(overflowing)} are too large to scale, even in float64.\n"
+                'If they mark missing values, add them to source.missing; otherwise use normalize.method = "maxabs".'
+            )
+        return center, scale
+
+    def _named(self, which: Mask) -> str:
+        names = self._encoding.features if self._encoding else None
+        return listed([f"column {quoted(names[number]) if names else number}" for number in np.flatnonzero(which)])
