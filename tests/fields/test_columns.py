@@ -127,7 +127,9 @@ def test_quantiles_are_exact_where_the_values_do_not_fit_the_budget(tmp_path, me
         run={"memory": "100kB"},
     )
     if method == "quantile":
-        np.testing.assert_array_equal(store["normalizer/quantiles"], np.percentile(x, np.linspace(0, 1, 1000) * 100, axis=0).T)
+        np.testing.assert_array_equal(
+            store["normalizer/quantiles"], np.percentile(x, np.linspace(0, 1, 1000) * 100, axis=0).T
+        )
     else:
         low, median, high = np.quantile(x, [0.25, 0.5, 0.75], axis=0)
         np.testing.assert_array_equal([store["normalizer/center"], store["normalizer/scale"]], [median, high - low])

@@ -17,6 +17,7 @@ from batchloom.tasks.examples import Examples
 from batchloom.tasks.facts import Mix, facts_of
 from batchloom.tasks.stages.write.time_summary import summarize_time
 from batchloom.tasks.views.fields import Fields
+from batchloom.tasks.views.row_digest import row_digest
 from batchloom.tasks.views.statistics import statistics_of
 
 
@@ -63,6 +64,7 @@ def describe(context: Context, fields: Fields, examples: Examples, sizes: dict[s
         "input": _input(context, fields),
         "fields": [asdict(field) | {"names": _names(fields, field)} for field in fields.all],
         "text_columns": {name: asdict(column) for name, column in fields.vocabularies.columns.items()},
+        "row_digest": row_digest(context.inputs) if pipeline.holdout else None,
         "missing": schema.missing,
         "skipped": skipped_rows(context.inputs),
         "left_out": {reason: count for own in notes for reason, count in own.left_out.items()},
