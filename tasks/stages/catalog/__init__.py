@@ -27,6 +27,7 @@ from batchloom.tasks.stages.catalog.observing import carried_type, observe_text
 from batchloom.tasks.stages.catalog.schema import feature_columns, feature_form
 from batchloom.tasks.stages.catalog.time_column import read_time
 from batchloom.tasks.views.features import targets_of
+from batchloom.tasks.views.preprocessed import leave_out_filtered
 
 _FITTED_LATER = {"min_count", "max_size", "buckets", "scale"}
 
@@ -54,6 +55,7 @@ def catalog(context: Context, draft: Draft) -> Schema:
     check_rules(context.pipeline, layout, features)
     form = feature_form(context)
     usable = _unskipped(context, rows)
+    leave_out_filtered(context, usable)
     arrays: dict[str, Values] = {}
 
     series = text_columns.series_codes(context, subsets)
