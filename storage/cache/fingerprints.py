@@ -37,6 +37,8 @@ def check_unchanged(file: File) -> None:
 
 def content_hash(file: File, length: int | None = None) -> str:
     """Of the file, or of its first `length` bytes."""
+    if file.members:
+        return f"xxh3-128:{digest([content_hash(member) for member in file.members])}"
     state = xxhash.xxh3_128()
     remaining = float("inf") if length is None else length
     with sources.open_raw(file.location) as content:
