@@ -8,14 +8,14 @@ import pyarrow.compute as pc
 
 from batchloom.core.errors import InputError
 from batchloom.core.preprocess.errors import EntryError
-from batchloom.core.preprocess.joining import lookup_of
+from batchloom.core.preprocess.joining import Lookup, lookup_of
 from batchloom.core.preprocess.kept import keep
 from batchloom.core.preprocess.kinds import common_kind
 from batchloom.core.preprocess.replay import Replay, steps_of
 from batchloom.core.preprocess.rows import Rows
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.preprocess import Entry, entry_name
-from batchloom.core.tables.arrow import ArrowArray, ArrowTable
+from batchloom.core.tables.arrow import ArrowArray
 from batchloom.core.tables.bad_rows import Faults
 from batchloom.core.tables.roles import assign_roles
 from batchloom.storage import sources
@@ -31,9 +31,10 @@ def try_entries(pipeline: Pipeline, first: Found) -> None:
     steps = steps_of(pipeline.preprocess)
     expressions = [step for step in steps if step.expression]
     functions = {at: read_code(entry.call, entry_name(at)).load() for at, entry in entries.items() if entry.call}
-    lookups = {at: _empty_lookup(pipeline, at, entry) for at, entry in entries.items() if entry.join}
+    joins = {at: entry for at, entry in entries.items() if entry.join}
+    lookups = {at: lookup for at, entry in joins.items() if (lookup := _empty_lookup(pipeline, at, entry))}
     rows = _first_rows(first)
-    if rows is None or None in lookups.values():
+    if rows is None or len(lookups) < len(joins):
         return
     # A function is called only where that can show a mistake further on.
     last = max((step.position for step in steps if step in expressions or step.entry.join), default=-1)
@@ -48,7 +49,7 @@ def try_entries(pipeline: Pipeline, first: Found) -> None:
         assign_roles(list(rows.columns), first.roles or first.source, f"{first.input.name}, once preprocessed,")
 
 
-def _empty_lookup(pipeline: Pipeline, position: int, entry: Entry) -> ArrowTable | None:
+def _empty_lookup(pipeline: Pipeline, position: int, entry: Entry) -> Lookup | None:
     first = find_joined(pipeline, position)[0]
     sources.peek(first.input, first.source)
     if (rows := _first_rows(first)) is None:
@@ -56,7 +57,7 @@ def _empty_lookup(pipeline: Pipeline, position: int, entry: Entry) -> ArrowTable
     columns = without_ignored({name: _unknown(rows, name) for name in rows.columns}, position, entry, first.input.name)
     if "0" in columns and rows.kind("0") == "empty" and "0" not in entry.on:
         del columns["0"]  # the names of the rows, which a sample has blanked
-    return lookup_of(columns, position, entry, first.input.name)
+    return Lookup(lookup_of(columns, position, entry, first.input.name))
 
 
 def _unknown(rows: Rows, name: str) -> ArrowArray:

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from batchloom.core.errors import DamagedError, InputError
+from batchloom.core.errors import InputError
 from batchloom.core.preprocess import ipc
-from batchloom.core.preprocess.joining import lookup_of
+from batchloom.core.preprocess.joining import Lookup, lookup_of
 from batchloom.core.preprocess.kept import KeptBlock
 from batchloom.core.preprocess.kinds import common_kind
 from batchloom.core.preprocess.values import read_as
 from batchloom.core.settings import Source
 from batchloom.core.settings.preprocess import Entry, entry_name
 from batchloom.core.tables import arrow
-from batchloom.core.tables.arrow import ArrowArray, ArrowTable
+from batchloom.core.tables.arrow import ArrowArray
 from batchloom.core.tables.names import find_columns
 from batchloom.core.wording import byte_size, nearest, quoted
 from batchloom.storage import sources
@@ -54,11 +54,8 @@ def obtain_lookups(context: Context, forced: bool = False) -> dict[int, Group]:
     return lookups
 
 
-def read_lookup(group: Group) -> ArrowTable:
-    try:
-        return ipc.from_bytes(group.read("table"))
-    except pa.ArrowInvalid:
-        raise DamagedError(str(group.folder), "is damaged") from None
+def read_lookup(group: Group) -> Lookup:
+    return Lookup(ipc.from_bytes(group.read("table")))
 
 
 def without_ignored(columns: dict[str, ArrowArray], position: int, entry: Entry, file: str) -> dict[str, ArrowArray]:

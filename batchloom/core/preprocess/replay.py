@@ -8,11 +8,10 @@ import pyarrow as pa
 
 from batchloom.core.preprocess.calling import Call
 from batchloom.core.preprocess.code import Function
-from batchloom.core.preprocess.joining import join
+from batchloom.core.preprocess.joining import Lookup, join
 from batchloom.core.preprocess.rows import Rows
 from batchloom.core.settings.preprocess import Entry, entry_name
 from batchloom.core.tables import arrow
-from batchloom.core.tables.arrow import ArrowTable
 
 if TYPE_CHECKING:
     from batchloom.core.preprocess.expressions import Expression
@@ -44,7 +43,7 @@ def steps_of(entries: Iterable[Entry]) -> list[Step]:
 
 @dataclass
 class Replay:
-    lookups: Mapping[int, ArrowTable]
+    lookups: Mapping[int, Lookup]
     """By the position of the entry, as are the functions."""
     functions: Mapping[int, Function]
     calls: dict[int, Call] = field(default_factory=dict)

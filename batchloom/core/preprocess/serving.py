@@ -11,6 +11,7 @@ from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Mask
 from batchloom.core.preprocess import ipc
 from batchloom.core.preprocess.code import Function
+from batchloom.core.preprocess.joining import Lookup
 from batchloom.core.preprocess.kinds import Kind
 from batchloom.core.preprocess.replay import Replay, Step, steps_of
 from batchloom.core.preprocess.rows import Rows
@@ -56,7 +57,7 @@ class Server:
         entries = [recorded(Entry, own | {"derive": dict(own.get("derive", ()))}) for own in saved["entries"]]
         self._steps, self._kinds = steps_of(entries), dict(saved["columns"])
         self._source = recorded(Source, saved["source"])
-        self._lookups = {int(position): _checked(content) for position, content in joined.items()}
+        self._lookups = {int(position): Lookup(_checked(content)) for position, content in joined.items()}
         self._functions = {}
         for position, name in ((position, entry.call) for position, entry in enumerate(entries) if entry.call):
             if name not in functions:
@@ -121,7 +122,7 @@ class Server:
         return step.expression.columns if step.expression else step.entry.on
 
     def _makes(self, step: Step) -> Sequence[str]:
-        return self._lookups[step.position].column_names[1:] if step.entry.join else [step.derives or ""]
+        return self._lookups[step.position].added if step.entry.join else [step.derives or ""]
 
     def _refuse_lost_zeros(self, step: Step, reads: Sequence[str], rows: Rows) -> None:
         for name in rows.columns if step.entry.call else filter(None, map(rows.find, reads)):
