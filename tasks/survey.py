@@ -223,10 +223,11 @@ def key_of(found: Found, content: str, sizes: Sizes) -> str:
 def _refuse_shared_files(found: list[Found]) -> None:
     users: dict[str, list[Found]] = defaultdict(list)
     for each in found:
-        for other in users[each.input.location]:
-            if sources.examples_in(other.input, other.source) == sources.examples_in(each.input, each.source):
-                raise InputError(
-                    f"{each.input.name} is in both the {other.subset} and the {each.subset} files, "
-                    "which would leak it.\nNarrow one of the paths."
-                )
-        users[each.input.location].append(each)
+        for location in each.input.matches:
+            for other in users[location]:
+                if sources.examples_in(other.input, other.source) == sources.examples_in(each.input, each.source):
+                    raise InputError(
+                        f"{without_secrets(location)} is in both the {other.subset} and the {each.subset} files, "
+                        "which would leak it.\nNarrow one of the paths."
+                    )
+            users[location].append(each)
