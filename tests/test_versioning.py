@@ -159,6 +159,7 @@ def test_diff_names_the_settings_sources_rows_classes_and_columns_that_differ(tm
         "examples": {"train": [4, 5]},
         "classes": {"new": ["fraud"], "lost": ["refund"], "moved": {"ok": [0, 1]}},
         "columns": {"new": [app], "lost": [], "moved": {old[1]: [1, 2], old[2]: [2, 3]}},
+        "fields": {},
         "codes": {},
     }
     shown = command("diff", a.result.store, b.result.version, a.result.version).stdout
@@ -191,3 +192,18 @@ def test_inspect_shows_tags_and_a_hold(nights):
     assert re.search(rf"{b} .* tag candidate *\n{a} .* latest, held", shown)
     summary = json.loads(command("inspect", nights.store, "--json").stdout)
     assert [summary[key] for key in ("version", "latest", "held", "tags")] == [a, a, a, {"candidate": b}]
+
+
+def test_diff_names_the_codes_that_moved_and_the_columns_of_codes(tmp_path):
+    def night(**columns):
+        path = write_csv(tmp_path / "in.csv", amount=range(6), **columns)
+        rules = {name: {"encode": "codes"} for name in columns} | {"url": {"encode": "hash", "buckets": 9}}
+        return run(tmp_path, source={"path": path}, columns=rules).result.store
+
+    # Codes start at 2, and go by falling count.
+    night(shop="pppqqr", user="aaabbc", url="uuuvvw")
+    store = night(city="xxxxxx", shop="pppqqr", user="bbbaad", url="wwwvvu")
+    found = diff(store)
+    assert found.to_json()["codes"] == {"user": {"new": ["d"], "lost": ["c"], "moved": {"a": [2, 3], "b": [3, 2]}}}
+    assert (found.fields["codes"].new, found.fields["codes"].moved["user"]) == (["city"], [1, 2])
+    assert '"user", moved: "a" 2 to 3, "b" 3 to 2' in command("diff", store).stdout

@@ -12,6 +12,7 @@ from batchloom.core.settings import Pipeline
 from batchloom.core.wording import listed, quoted
 from batchloom.reading.history import column_means, source_rows
 from batchloom.reading.version import Version, explained
+from batchloom.storage.codes import differing_codes
 from batchloom.storage.fs import open_folder
 from batchloom.storage.groups import Facts
 from batchloom.storage.versions import Store
@@ -45,6 +46,8 @@ class Difference:
     classes: Numbering
     columns: Numbering
     """Along the last axis of `x`, one-hot columns among them."""
+    fields: dict[str, Numbering]
+    """The same for each other field whose columns differ, such as `codes` or `target`."""
     codes: dict[str, Numbering]
     """By column with `encode = "codes"`, the vocabularies that differ."""
     means: dict[str, list[float]]
@@ -61,6 +64,7 @@ class Difference:
         lines += [(heading, f"{name}{a:,} to {b:,} ({b - a:+,})") for heading, name, (a, b) in counts if a != b]
         lines += [("classes", line) for line in self.classes.lines()]
         lines += [("columns", line) for line in self.columns.lines()]
+        lines += [("columns", f"of {name}, {line}") for name, own in self.fields.items() for line in own.lines()]
         lines += [("codes", f"{quoted(name)}, {line}") for name, own in self.codes.items() for line in own.lines()]
         return lines + [("means", f"{quoted(name)}: {a:.6g} to {b:.6g}") for name, (a, b) in self.means.items()]
 
@@ -97,9 +101,17 @@ def _compare(a: Version, b: Version) -> Difference:
         _pairs(subsets[0], subsets[1], absent=0),
         Numbering.of(a.classes, b.classes),
         Numbering.of(a.facts["features"], b.facts["features"]),
-        {},
+        _other_fields(a, b),
+        differing_codes(a.group, b.group),
         dict(means[:_MOST_MEANS]),
     )
+
+
+def _other_fields(a: Version, b: Version) -> dict[str, Numbering]:
+    if "fields" not in a.facts or "fields" not in b.facts:  # release 0.1.0 recorded none
+        return {}
+    old, new = ({field["name"]: field["names"] for field in version.facts["fields"]} for version in (a, b))
+    return {name: own for name in old | new if name != "x" and (own := Numbering.of(old.get(name), new.get(name)))}
 
 
 def _pairs(a: Facts, b: Facts, absent: object = None) -> dict[str, list[Any]]:

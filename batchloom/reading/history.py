@@ -62,5 +62,6 @@ def _statistics(version: Version) -> dict[str, tuple[float, float]]:
     unnamed = (
         "all values" if dimensions == 2 else f"{'column' if dimensions == 1 else 'channel'} {n}" for n in numbers
     )
-    # The calendar features, which come last, have no statistics.
-    return dict(zip(version.facts["features"] or unnamed, zip(means, first("std"), strict=True), strict=False))
+    features = version.facts["features"]
+    names = (features[int(number)] for number in numbers) if features else unnamed
+    return dict(zip(names, zip(means, first("std"), strict=True), strict=True))
