@@ -22,4 +22,5 @@ def record_preprocessing(context: Context, draft: Draft) -> Facts:
         raise DamagedError(str(context.cache.entry(PARSED, context.surveyed[kept.index(None)].key)), "is missing")
     for position, lookup in obtain_lookups(context).items():
         put_bytes(draft, f"joined/{position}", lookup.read("table"))
-    return {"preprocessing": describe(pipeline.preprocess, column_kinds(pipeline, filter(None, kept)), pipeline.source)}
+    described = describe(pipeline.preprocess, column_kinds(pipeline, filter(None, kept)), pipeline.source)
+    return {"preprocessing": described | {"examples": context.inputs[0].parts[0].facts["examples"]}}

@@ -1,14 +1,14 @@
 """The entries on new rows: only those that a model's input depends on, so that no label or target is needed."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.indexing import Mask
+from batchloom.core.kernels.indexing import Mask, Values
 from batchloom.core.preprocess import ipc
 from batchloom.core.preprocess.code import Function
 from batchloom.core.preprocess.joining import Lookup
@@ -19,7 +19,7 @@ from batchloom.core.preprocess.values import without_given_markers
 from batchloom.core.settings import Source
 from batchloom.core.settings.preprocess import Entry, entry_name, split_call
 from batchloom.core.settings.types import recorded
-from batchloom.core.tables import arrow
+from batchloom.core.tables import arrow, matrix
 from batchloom.core.tables.arrow import ArrowTable
 from batchloom.core.tables.bad_rows import Faults
 from batchloom.core.tables.names import column_key, find_columns, list_of
@@ -44,20 +44,13 @@ def describe(entries: Sequence[Entry], kinds: Mapping[str, Kind], source: Source
     }
 
 
-@dataclass(frozen=True)
-class Served:
-    table: ArrowTable
-    """As many rows as were given, with nulls for `source.missing`."""
-    kept: Mask
-    warnings: list[str]
-
-
 class Server:
     def __init__(self, saved: Mapping[str, Any], joined: Mapping[str, bytes], functions: Mapping[str, Function]):
         entries = [recorded(Entry, own | {"derive": dict(own.get("derive", ()))}) for own in saved["entries"]]
         self._steps, self._kinds = steps_of(entries), dict(saved["columns"])
         self._source = recorded(Source, saved["source"])
         self._lookups = {int(position): Lookup(_checked(content)) for position, content in joined.items()}
+        self._examples: str = saved["examples"]
         self._functions = {}
         for position, name in ((position, entry.call) for position, entry in enumerate(entries) if entry.call):
             if name not in functions:
@@ -67,8 +60,18 @@ class Server:
                 )
             self._functions[position] = functions[name]
 
-    def __call__(self, table: ArrowTable, inputs: Sequence[str], placing: Sequence[str], filters: bool) -> Served:
-        """The columns `inputs`, and those of the series and the time, `placing`. `filters`: apply `where` too."""
+    def __call__(
+        self,
+        table: ArrowTable,
+        inputs: Sequence[str],
+        placing: Sequence[str],
+        filters: bool,
+        warn: Callable[[str], None],
+    ) -> tuple[ArrowTable, Mask]:
+        """For every row, the columns `inputs` and those of the series and the time, `placing`.
+
+        With `filters`, `where` runs too, and the mask has the rows that it keeps.
+        """
         rows, wanted = self._rows(table), {*inputs, *map(list_of, inputs), *placing}
         replay = Replay(self._lookups, self._functions)
         lacking: dict[str, str] = {}  # by a column that could not be made, the given one that it needs
@@ -92,7 +95,22 @@ class Server:
         for name in wanted:
             if rows.find(name) is None and column_key(name) in lacking:
                 raise _lacks(lacking[column_key(name)], table)
-        return Served(_table_of(rows, wanted, placing, inputs), rows.kept, _warnings(rows))
+        for warning in _warnings(rows):
+            warn(warning)
+        return _table_of(rows, wanted, placing, inputs), rows.kept
+
+    def examples(self, table: ArrowTable, shape: Sequence[int], warn: Callable[[str], None]) -> Values:
+        """Where the only feature is a column of nested lists, such as images: that column as an array."""
+        table, _ = self(table, [self._examples], (), False, warn)
+        if (place := find_columns([self._examples], table.column_names)[0]) is None:
+            raise _lacks(self._examples, table)
+        column = arrow.whole(table.column(place))
+        if not matrix.is_list(column.type) or matrix.list_shape(column) != tuple(shape):
+            raise InputError(f"Column {quoted(self._examples)} must hold nested lists of shape {tuple(shape)}.")
+        values, uneven = matrix.list_rows(column, math.prod(shape))
+        if uneven.any():
+            raise InputError(f"the data, row {uneven.argmax() + 1:,} has nested lists of another shape.\nPad them.")
+        return values.reshape(-1, *shape)
 
     def _rows(self, table: ArrowTable) -> Rows:
         """The source's columns, in its order and spelling. Any other might stand in for one that an entry makes."""

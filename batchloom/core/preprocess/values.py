@@ -29,6 +29,7 @@ TYPES: dict[Kind, ArrowType] = {
 
 _PROBED_VALUES = 20
 _INT64_DIGITS = 18
+_OFFSET = r"[T ].*[-+Z]"
 # All that `parse_numbers` may take for a number.
 _LIKE_A_NUMBER = (
     "(?i)^(?:[-+\u2212]?(?:[\\d.,' \u00a0\u202f\u2019]+(?:e[-+\u2212]?\\d+)?|inf|infinity|nan)|true|false)$"
@@ -60,9 +61,9 @@ def read_as(column: ArrowArray, kind: Kind, source: Source) -> tuple[ArrowArray,
     if pa.types.is_floating(column.type):
         column = arrow.with_nulls(column, np.isnan(arrow.to_numpy(column)) & ~arrow.is_null(column))
     with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        if kind in NUMBERS:
-            return _numbers(column, kind, source)
-        return (_times(column, kind, source) if kind in TIMES else _texts(column, kind)), unfit
+        if kind in TEXTS:
+            return _texts(column, kind), unfit
+        return _numbers(column, kind, source) if kind in NUMBERS else _times(column, kind, source)
     return pa.nulls(len(column), TYPES[kind]), ~arrow.is_null(column)
 
 
@@ -127,14 +128,25 @@ def _numbers(column: ArrowArray, kind: Kind, source: Source) -> tuple[ArrowArray
     return arrow.with_nulls(column, unfit).cast(TYPES[kind], safe=False), unfit
 
 
-def _times(column: ArrowArray, kind: Kind, source: Source) -> ArrowArray:
+def _times(column: ArrowArray, kind: Kind, source: Source) -> tuple[ArrowArray, Mask]:
+    unfit = np.zeros(len(column), bool)
     if column.type == pa.string():
         text = present(column, source)
-        column = cast_if_all_fit(text, TYPES["zoned"])
-        column = text.cast(TYPES["time"]) if column is None else column
+        has_offset = arrow.is_true(pc.match_substring_regex(text, _OFFSET))
+        try:
+            zoned = arrow.with_nulls(text, ~has_offset).cast(TYPES["zoned"]).cast(TYPES["time"])
+            column = pc.coalesce(zoned, arrow.with_nulls(text, has_offset).cast(TYPES["time"]))
+        except pa.ArrowInvalid:
+            # Arrow does not say which value it was. A source's times all fit, so one to tell of is enough.
+            unfit[next(row for row in range(len(text)) if not _is_time(text.slice(row, 1)))] = True
+            return pa.nulls(len(text), TYPES[kind]), unfit
     if kind_of(column.type) not in TIMES:
-        raise pa.ArrowInvalid
-    return column.cast(TYPES[kind], safe=False)
+        return pa.nulls(len(column), TYPES[kind]), ~arrow.is_null(column)
+    return column.cast(TYPES[kind], safe=False), unfit
+
+
+def _is_time(text: ArrowArray) -> bool:
+    return any(cast_if_all_fit(text, TYPES[kind]) is not None for kind in ("time", "zoned"))
 
 
 def _texts(column: ArrowArray, kind: Kind) -> ArrowArray:

@@ -14,6 +14,7 @@ from batchloom.core.preprocess.replay import Replay, Step, steps_of
 from batchloom.core.preprocess.rows import Rows
 from batchloom.core.settings import Source
 from batchloom.core.tables.blocks import Layout
+from batchloom.core.tables.names import list_of
 from batchloom.storage import sources
 from batchloom.storage.cache import find_or_build
 from batchloom.storage.cache.parsed import ParsedInput, StoredBlock, store_block
@@ -168,7 +169,8 @@ def _run(work: _Work, task: _Task) -> tuple[Group, int]:
             blocks.append(facts)
             if sum(len(block["skipped"]) for block in blocks) > MAX_SKIPPED_ROWS:
                 raise too_many_skipped(task.file, blocks)
-        return {"blocks": blocks}
+        # Where nested lists are the only feature, the layout does not name their column.
+        return {"blocks": blocks, "examples": task.convert.example_shape and list_of(task.convert.layout.numbers[0])}
 
     part, built = find_or_build(draft, build, work.forced)
     return part, len(part.facts["blocks"]) * built

@@ -1,0 +1,96 @@
+"""What a filter, a join and two derived columns add to a run: python -m benchmarks.preprocess [--scale 0.25]
+
+Whole `batchloom run --untracked` processes on an empty cache, in turns, on the same files with and without the entries.
+"""
+
+import argparse
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import csv
+
+import batchloom
+from benchmarks import generate
+from benchmarks.measure import measure
+
+WORK = Path(__file__).parent / "work"
+FILES, MERCHANTS = 16, 100_000
+# Rows at scale 1, columns of numbers, and the format.
+WORKLOADS = {"parquet": (8_000_000, 64, "parquet"), "csv": (3_200_000, 32, "csv"), "narrow": (24_000_000, 6, "parquet")}
+
+PLAIN = """
+[source]
+path = "{source}"
+label = "label"
+ignore = ["merchant_id", "is_test"]
+[partition]
+workers = 4
+[normalize]
+"""
+ENTRIES = """
+[[preprocess]]
+join = "merchants.csv"
+on = "merchant_id"
+[[preprocess]]
+derive = { ratio = "f0 / avg_ticket", size = "ln(1 + abs(f1))" }
+[[preprocess]]
+where = "not is_test and f2 > -2"
+"""
+
+
+def payments(work: Path, rows: int, columns: int, format: str) -> Path:
+    def write(path: Path, _: int, rng: generate.Generator) -> None:
+        count = rows // FILES
+        values = rng.standard_normal((columns, count), np.float32)
+        named = {f"f{at}": own.astype(float).round(6) if format == "csv" else own for at, own in enumerate(values)}
+        named |= {"merchant_id": rng.integers(0, MERCHANTS, count), "is_test": rng.random(count) < 0.02}
+        table = pa.table(named | {"label": rng.integers(0, 10, count)})
+        (csv.write_csv if format == "csv" else pq.write_table)(table, path.with_suffix(f".{format}"))
+
+    return generate.generated(work / f"payments-{rows}x{columns}-{format}", FILES, write)
+
+
+def timed(work: Path, pipeline: str) -> tuple[float, float, float, int]:
+    """Seconds, seconds of CPU, the peak in GB, and the examples written."""
+    (work / "job.toml").write_text(pipeline)
+    before = sum(os.times()[2:4])
+    run = measure([sys.executable, "-m", "batchloom", "run", work / "job.toml", "--untracked"], work / "job.zarr")
+    cpu_seconds = sum(os.times()[2:4]) - before
+    examples = sum(len(batch["row"]) for batch in batchloom.open(work / "job.zarr").loader(batch_size=1 << 16))
+    for made in ("job.zarr", ".batchloom"):
+        shutil.rmtree(work / made)
+    return run.seconds, cpu_seconds, run.peak_bytes / 1e9, examples
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scale", type=float, default=1)
+    parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--only", choices=WORKLOADS, nargs="+", default=WORKLOADS)
+    parser.add_argument("--work", type=Path, default=WORK)
+    options = parser.parse_args()
+    (work := options.work.absolute() / "preprocess").mkdir(parents=True, exist_ok=True)
+    tickets = np.random.default_rng(0).uniform(5, 200, MERCHANTS).round(2)
+    csv.write_csv(pa.table({"merchant_id": np.arange(MERCHANTS), "avg_ticket": tickets}), work / "merchants.csv")
+    try:
+        for name in options.only:
+            rows, columns, format = WORKLOADS[name]
+            source = payments(work, int(rows * options.scale), columns, format)
+            pipelines = [PLAIN.format(source=source.name) + entries for entries in ("", ENTRIES)]
+            plain, full = np.median([[timed(work, each) for each in pipelines] for _ in range(options.turns)], axis=0)
+            print(f"{name}: {columns + 3} columns of {format}")
+            for title, own in (("without entries", plain), ("with them", full)):
+                print("  {:16} {:6.2f} s {:6.2f} s of CPU {:5.2f} GB {:12,.0f} examples".format(title, *own))
+            print("  {:16} {:6.2f}   {:6.2f}".format("ratio", *(full / plain)[:2]), flush=True)
+            shutil.rmtree(source)
+    finally:
+        shutil.rmtree(work)
+
+
+if __name__ == "__main__":
+    main()
