@@ -98,6 +98,13 @@ def test_a_marker_that_is_a_value_elsewhere_is_only_offered(tmp_path):
     assert init(tmp_path, saved(tmp_path, content)) == {"label": "label", "ignore": ["a"]}
 
 
+def test_what_only_resembles_a_row_of_units_or_stray_quotes_stays_data(tmp_path):
+    content = table("v,kind", lambda n: f"{n / 7 if n else 'pending'},{kind(n)}")
+    assert init(tmp_path, saved(tmp_path, content)) == {"label": "kind", "missing": ["pending"]}
+    content = table("t,v", lambda n: ('"one, two\nthree"' if n == 9 else f'"a, {n}"') + f",{n / 7}")
+    assert init(tmp_path, saved(tmp_path, content)) == {"ignore": ["t"]}
+
+
 def test_many_different_slips_do_not_make_a_column_text(tmp_path):
     content = "a,b\n" + "".join(f"{n / 7}{'O' * (n % 200 == 150)},{n / 3}\n" for n in range(2000))
     assert init(tmp_path, saved(tmp_path, content)) == {"on_bad_row": "skip"}
@@ -163,6 +170,14 @@ def test_ids_codes_dates_and_amounts_get_their_settings_in_any_format(tmp_path, 
         "shop": {"encode": "codes"},
         "amount": {"apply": "log1p"},
     }
+
+
+def test_no_logarithm_is_proposed_if_a_row_that_was_not_looked_at_has_none(tmp_path, monkeypatch):
+    monkeypatch.setattr(look, "_CELLS", 200)
+    amounts = [*payments(3000)["amount"], -5.0]
+    path = saved(tmp_path, "amount\n" + "".join(f"{amount}\n" for amount in amounts))
+    assert "log1p" not in printed(path).stdout
+    assert "log1p" in printed(saved(tmp_path, path.read_text().replace("-", ""))).stdout
 
 
 def test_data_too_large_for_a_trial_still_gets_its_order_of_dates(tmp_path, monkeypatch):

@@ -51,7 +51,7 @@ def at(given: Mapping[str, Any]) -> Proposal:
         return _of_arrays(proposal, first)
     if first.format == "images":
         guessed = FORMATS[first.format].load().suggested(inputs, source)
-        files = sum(len(input.files) for input in inputs)
+        files = sum(len(input.single_files) for input in inputs)
         return replace(proposal, files=files, source=guessed | proposal.source, holds_images=True)
     return _of_libsvm(proposal, first) if first.format == "libsvm" else _of_tables(proposal, inputs, source)
 

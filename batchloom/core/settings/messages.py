@@ -29,7 +29,10 @@ def explain(error: ValidationError, model: type[BaseModel], tables: dict[str, An
         value = value[name]
     if first["type"] == "literal_error":
         choices = re.findall(r"'([^']*)'", first["ctx"]["expected"])
-        return f"{key} = {quoted(value)} is not a choice. {nearest(str(value), choices)}"
+        offer = nearest(str(value), choices)
+        if key == "source.on_missing" and re.fullmatch(r"zeros?|median|constant|[-\d.]+", str(value)):
+            offer += ' A number or "median" is set in [columns], as in "*" = { on_missing = 0 }.'
+        return f"{key} = {quoted(value)} is not a choice. {offer}"
     # A setting that takes several types fails once for each: the one that got past its type says the most.
     same_key = [complaint for complaint in complaints if _follow(complaint, model)[0][: len(keys)] == keys]
     telling = [complaint for complaint in same_key if not complaint["type"].endswith("_type")] or same_key

@@ -30,7 +30,7 @@ class JsonFile:
     @classmethod
     def detect(cls, location: str, encoding: str | None) -> "JsonFile":
         text = TextFile.detect(location, encoding)
-        with text._open(text.start) as stream:
+        with text.open(text.start) as stream:
             start = stream.read(_READ_BYTES).lstrip()
         is_array = start.startswith(b"[")
         return cls(text, is_array, "record" if is_array or re.match(rb"\{[ \t]*[\r\n]", start) else "line")
@@ -48,7 +48,7 @@ class JsonFile:
 
     def _pieces(self, size: int) -> Iterator[Piece]:
         pending, number = b"", 1
-        with self.text._open(self.text.start) as stream:
+        with self.text.open(self.text.start) as stream:
             while fresh := stream.read(max(size, min(len(pending), _READ_BYTES))):
                 lines, pending = _whole_records(pending + fresh.translate(_ON_ONE_LINE), self.is_array)
                 if lines:

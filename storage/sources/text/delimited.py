@@ -13,11 +13,12 @@ from pyarrow import csv
 
 from batchloom.core.settings import Source
 from batchloom.core.tables import arrow
-from batchloom.core.tables.arrow import ArrowTable
+from batchloom.core.tables.arrow import ArrowArray, ArrowTable
 from batchloom.core.tables.bad_rows import Faults, shown
 from batchloom.core.tables.blocks import Block, Layout
-from batchloom.core.tables.numbers import parse_numbers, text_markers
+from batchloom.core.tables.numbers import parse_numbers, text_markers, without_unit
 from batchloom.core.tables.roles import text_columns
+from batchloom.core.tables.vocabulary import MARKERS
 from batchloom.core.unclear import UnclearError
 from batchloom.core.wording import counted, quoted
 from batchloom.storage.sources.reader import Input, Scan
@@ -56,13 +57,16 @@ def sample(input: Input, source: Source, cells: int = 1 << 16) -> ArrowTable | N
     if dialect is None:
         return None
     header, delimiter = dialect.header, dialect.delimiter
-    if header.rows_of_words:
+    if header.rows_of_words and source.on_bad_row == "error":
         raise _more_header_rows(dialect, source, f"{input.name}, line {dialect.body.line:,} has words above numbers")
     tables, rows = [], 0
     for piece in dialect.body.pieces(min(8 * cells, _BATCH_BYTES)):
         records = Records(delimiter.tidied(piece.text), delimiter.byte)
-        for doubt, guess in doubts.of_quotes(records, len(header.names), piece.line):
-            raise UnclearError(f"{input.name}: {doubt}", guess)
+        for doubt, quoting in doubts.of_quotes(records, len(header.names), piece.line):
+            rival = Records(replace(delimiter, quoting=quoting).tidied(piece.text), delimiter.byte)
+            if (rival.widths == len(header.names)).all():
+                guess = {"source.escape": "\\"} if quoting.is_on else {"source.quoting": False}
+                raise UnclearError(f"{input.name}: {doubt}", guess)
         table = _read_as_text(records.regular(len(header.names)), delimiter, header.names, header.names)
         tables.append(table.filter(arrow.from_numpy(records.widths == len(header.names))))
         if (rows := rows + len(records)) * len(header.names) >= cells:
@@ -97,6 +101,9 @@ class _Parser:
         table = self.parse_regular(records.text)
         if table is None or (self._may_hold_empty_rows(table) and records.has_empty_rows):
             table = self._parse_irregular(records, faults, piece.is_last)
+        elif self.convert.untyped is not None and count_lines(records.text[:-1]) + 1 == (count := len(table)):
+            # A block without roles keeps its lines, and where each is a row they need no survey.
+            faults.find_numbers = lambda: piece.line + np.arange(count)
         self._warn(table, records, piece, faults)
         for name in self.padding:
             values = pc.utf8_trim_whitespace(arrow.whole(table[name]))
@@ -139,12 +146,15 @@ class _Parser:
         name, convert = self.names[-1], self.convert
         if piece.is_last and table.num_rows and name in (*self.numbers, *self.texts):
             is_figure = name in (*self.numbers, *convert.layout.time, *convert.layout.dates, convert.layout.weight)
+            is_figure |= convert.untyped is not None and _is_mostly_figures(table[name][:100].to_pylist())
             words = None if is_figure else arrow.whole(table[name])
             if cut := doubts.of_the_end(records, words, text_markers(convert.source)):
                 faults.warn(cut)
 
     def _may_hold_empty_rows(self, table: ArrowTable) -> bool:
         """Arrow takes a row of bare delimiters for one of missing values."""
+        if not self.numbers and self.texts:
+            return all(_has_blanks(column) for column in table.select(list(self.texts[:8])).columns)
         return all(table.column(position).null_count for position in range(len(self.numbers)))
 
     @property
@@ -174,6 +184,9 @@ def _parser(dialect: Dialect, input: Input, source: Source) -> _Parser | None:
     if source.decimal is None:
         judged = [*numbers[:200], *convert.layout.time[:1]]
         columns = (pc.utf8_trim_whitespace(first_rows[name]).to_pylist() for name in judged if name in in_file)
+        if convert.untyped is not None:
+            every = (pc.utf8_trim_whitespace(first_rows[name]).to_pylist() for name in list(texts)[:200])
+            columns = (column for column in every if _is_mostly_figures(column))
         decimal = detect_decimal(columns, dialect.delimiter, input.name)
         convert = replace(convert, source=convert.source.model_copy(update={"decimal": decimal}))
     used = {*numbers, *texts}
@@ -217,6 +230,15 @@ def _fix_for(row: bytes, in_last_piece: bool) -> str:
     if in_last_piece and row[-1:] not in b"\r\n":
         return "The file may be cut short: copy it again"
     return "Fix the row, pass over lines above the table with source.skip_rows"
+
+
+def _is_mostly_figures(values: Sequence[str]) -> bool:
+    there = [value.strip() for value in values[:200] if value.strip() not in MARKERS]
+    return 2 * sum(without_unit(value).lstrip("+-\u2212.,")[:1].isdigit() for value in there) > len(there)
+
+
+def _has_blanks(text: ArrowArray) -> bool:
+    return bool(pc.min(pc.binary_length(pc.ascii_trim(text, BLANKS.decode()))).as_py() == 0)
 
 
 def _ends_in_totals(records: Records) -> bool:

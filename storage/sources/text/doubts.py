@@ -10,7 +10,7 @@ from batchloom.core.kernels.indexing import offsets_of
 from batchloom.core.tables.arrow import ArrowArray
 from batchloom.core.tables.bad_rows import shown
 from batchloom.storage.sources.text.pieces import ESCAPE_FIX, QUOTING_FIX, line_breaks
-from batchloom.storage.sources.text.quoting import one_of, quote_bounds
+from batchloom.storage.sources.text.quoting import Quoting, one_of, quote_bounds
 from batchloom.storage.sources.text.records import BLANKS, Records
 
 _COMPARED_BYTES = 1 << 20
@@ -19,15 +19,13 @@ _FEWEST_LIKE_VALUES = 4
 _FEWEST_UNLIKE_VALUES = 20
 
 
-def of_quotes(
-    records: Records, width: int, first_line: int, joins_lines: bool = True
-) -> Iterator[tuple[str, dict[str, object]]]:
-    """A warning, with the setting that would end it. `joins_lines` is false where each record is known to be a line."""
+def of_quotes(records: Records, width: int, first_line: int, joins_lines: bool = True) -> Iterator[tuple[str, Quoting]]:
+    """A warning, with the quoting that would end it. `joins_lines` is false where each record is known to be a line."""
     if (line := _escaped_quote(records)) is not None:
-        yield f"on line {first_line + line:,} a quote follows a backslash. {ESCAPE_FIX}.", {"source.escape": "\\"}
+        yield f"on line {first_line + line:,} a quote follows a backslash. {ESCAPE_FIX}.", Quoting(escape=b"\\")
     elif joins_lines and b'"' in records.text and (lines := _swallowed_lines(records, width)):
         found = f"lines {first_line + lines[0]:,} to {first_line + lines[1]:,} look like rows, but quotes make them one"
-        yield f"{found}. {QUOTING_FIX}.", {"source.quoting": False}
+        yield f"{found}. {QUOTING_FIX}.", Quoting(is_on=False)
 
 
 def of_the_end(records: Records, words: ArrowArray | None, markers: Collection[str]) -> str | None:

@@ -97,7 +97,8 @@ class _Head:
         above_data = []
         for number, row in enumerate(self.rows):
             names = _without_comment_mark(row, self.width)
-            if self._fits(names):
+            # "# Title" above two columns is not a header that lacks the name of the first.
+            if self._fits(names) and not (_is_comment(row) and len(names) == 1 < self.width):
                 above_data.append((number, names))
                 if wanted and wanted <= set(map(column_key, names)):
                     return number
@@ -107,17 +108,18 @@ class _Head:
             return 0
         # Titles and notes that a spreadsheet has padded name fewer columns than the header does.
         candidates = [(number, names) for number, names in above_data if self._are_names(names, number)]
-        # A comment may happen to have as many fields as the table, so words below it come first.
-        plain = [
-            (number, names)
-            for number, names in candidates
-            if not _is_comment(self.rows[number]) and not all(map(is_figure, filter(None, names)))
-        ]
-        return max(
-            plain or candidates,
-            key=lambda each: (sum(map(bool, each[1])), not plain and not _is_prose(each[1])),
-            default=(None,),
-        )[0]
+        # A comment may happen to have as many fields as the table, so it yields to words below it.
+        last_plain = max((number for number, names in candidates if self._is_plain(number, names)), default=0)
+        candidates = [each for each in candidates if each[0] >= last_plain or not _is_comment(self.rows[each[0]])]
+
+        def merit(candidate: tuple[int, list[str]]) -> tuple[int, bool]:
+            number, names = candidate
+            return sum(map(bool, names)), not (_is_comment(self.rows[number]) and _is_prose(names))
+
+        return max(candidates, key=merit)[0] if candidates else None
+
+    def _is_plain(self, number: int, names: list[str]) -> bool:
+        return not _is_comment(self.rows[number]) and not all(map(is_figure, filter(None, names)))
 
     def first_of_header_rows(self, names_row: int | None) -> int | None:
         """Where a header of several rows starts. None if the data leaves it no room."""
@@ -150,12 +152,13 @@ class _Head:
         names = distinct_names(written)
         has_row_names = named and not written[0] and self.width > 1
         padding = names[max(filled, _filled_width(written)) :]
-        words = len(list(takewhile(self._has_only_words, self.rows[first_row:])))
+        words = len(list(takewhile(self._has_only_words, range(first_row, len(self.rows)))))
         words = words if named and words < _MOST_HEADER_ROWS else 0
         return Header(tuple(names), first_row, tuple(names[:has_row_names]), tuple(padding), words)
 
-    def _has_only_words(self, row: list[str]) -> bool:
-        if len(row) != self.width:
+    def _has_only_words(self, number: int) -> bool:
+        row = self.rows[number]
+        if len(row) != self.width or any(self._shares_a_word(row, other) for other in self.rows[number + 1 :]):
             return False
         words = [word for word in self._words(row) if not MAYBE_NO_VALUE.fullmatch(word)]
         return len(words) > sum(is_figure(row[place]) for place in self.figure_columns)

@@ -69,7 +69,8 @@ class TextFile:
         if given is None and (kind := next((kind for mark, kind in _NOT_TEXT.items() if head.startswith(mark)), None)):
             raise _not_text(location, kind)
         encoding = charset.encoding_of(head, given)
-        if encoding is None and len(head) - len(head.translate(None, _NEVER_IN_TEXT)) > len(head) // 50:
+        controls = len(head) - len(head.translate(None, _NEVER_IN_TEXT))
+        if encoding is None and controls > len(head) // 50 and (controls > 3 or 0 in head):
             raise _not_text(location, "binary")
         skips_mark = head.startswith(codecs.BOM_UTF8) and encoding in (None, "utf-8")
         return cls(location, encoding, start=len(codecs.BOM_UTF8) if skips_mark else 0)
@@ -81,7 +82,7 @@ class TextFile:
     def head(self, size: int, lines: int) -> tuple[bytes, bool]:
         """At least so many bytes and lines, not yet decoded, and whether that is all there is."""
         text = b""
-        with self._open(self.start) as stream:
+        with self.open(self.start) as stream:
             while fresh := stream.read(max(size, min(len(text), 8 * _READ_BYTES))):
                 text += fresh
                 whole_lines = text[: max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1]
@@ -136,7 +137,8 @@ class TextFile:
         return not charset.extends_ascii(self.encoding)
 
     @contextmanager
-    def _open(self, offset: int) -> Iterator[BinaryIO]:
+    def open(self, offset: int) -> Iterator[BinaryIO]:
+        """The unpacked bytes from an offset on, in an encoding that extends ASCII."""
         with open_unpacked(self.location) as stream:
             if self._is_recoded:
                 stream = io.BufferedReader(charset.AsUtf8(stream, str(self.encoding), self.name))
@@ -144,7 +146,7 @@ class TextFile:
             yield stream
 
     def _parse_range(self, parse: Parse, start: int, length: int, line: int, is_last: bool) -> Iterator[Block]:
-        with self._open(start) as stream:
+        with self.open(start) as stream:
             block = parse(Piece(self.decode(stream.read(length), line), line, is_last))
         if len(block):
             yield block
@@ -169,7 +171,7 @@ class TextFile:
 
     def _pieces(self, size: int) -> Iterator[Piece]:
         pending, line = b"", self.line
-        with self._open(self.start) as stream:
+        with self.open(self.start) as stream:
             fresh = stream.read(size)
             while fresh:
                 text, fresh = pending + fresh, stream.read(max(size, min(len(pending), 8 * _READ_BYTES)))

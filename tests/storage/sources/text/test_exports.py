@@ -56,6 +56,14 @@ def test_the_last_comment_may_be_the_header(tmp_path):
     assert parse(saved(tmp_path, content), time=0).layout.numbers == ("speed", "load")
 
 
+def test_a_title_above_a_header_that_is_a_comment_is_passed_over(tmp_path):
+    assert parse(saved(tmp_path, "Run seven\n# a b c\n1 2 3\n4 5 6\n")).layout.numbers == ("a", "b", "c")
+
+
+def test_a_comment_above_two_columns_without_a_header_costs_no_column(tmp_path):
+    assert parse(saved(tmp_path, "# readings\n1,2\n3,4\n5,6\n")).x.tolist() == [[1, 2], [3, 4], [5, 6]]
+
+
 def test_rows_that_start_with_a_hash_are_data(tmp_path):
     content = "".join(f"#{row:06x},{row}\n" for row in range(40)) + "red,40\n"
     assert parse(saved(tmp_path, content), label=0).x[:, 0].tolist() == list(range(41))
