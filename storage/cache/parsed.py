@@ -136,11 +136,11 @@ def _missing_values(block: Block) -> dict[str, Values]:
 def skipped_rows(inputs: list[ParsedInput]) -> list[Facts]:
     skipped, start = [], 0
     for parsed in inputs:
-        file = parsed.input.name
         for block in parsed.blocks:
-            skipped += [
-                {"file": file, "line": row["line"], "row": start + row["position"], "reason": row["reason"]}
-                for row in block.facts["skipped"]
-            ]
+            for row in block.facts["skipped"]:
+                file = "/".join(filter(None, [parsed.input.name, row.get("file")]))
+                skipped.append(
+                    {"file": file, "line": row["line"], "row": start + row["position"], "reason": row["reason"]}
+                )
             start += len(block)
     return skipped

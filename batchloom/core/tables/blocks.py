@@ -36,6 +36,8 @@ class Layout:
     carried: tuple[str, ...] = ()
     """The columns of `Block.carried`."""
     weight: str | None = None
+    empty_lists: tuple[str, ...] = ()
+    """Columns of lists that give no features, since no row of the file shows their length."""
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Layout":
@@ -62,6 +64,8 @@ class SkippedRow:
     position: int  # within the block
     line: int  # within the file, from 1
     reason: str
+    file: str | None = None
+    """Where each row is a file of its own: its path below the input."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from batchloom.core.errors import InputError
 from batchloom.core.settings.derived import past_targets_are_features
-from batchloom.core.tables.names import find_columns
+from batchloom.core.tables.names import find_columns, list_of
 from batchloom.core.wording import quoted
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.groups import CsrArray
@@ -88,6 +88,12 @@ def _check_columns(holder: ParsedInput, other: ParsedInput) -> None:
     for role in ("numbers", "categorical", "targets", "dates", "carried"):
         wanted = getattr(holder.layout, role)
         for name, position in zip(wanted, find_columns(wanted, getattr(other.layout, role)), strict=True):
+            if position is None and list_of(name) in other.layout.empty_lists:
+                raise InputError(
+                    f"Column {quoted(list_of(name))} holds lists in {holder.input.name}, but only nulls or empty "
+                    f"lists in {other.input.name}.\n"
+                    "Save it there as lists of a fixed size, leave that file out, or add the column to source.ignore."
+                )
             if position is None:
                 raise InputError(
                     f"Column {quoted(name)} is in {holder.input.name} but not in {other.input.name}.\n"
