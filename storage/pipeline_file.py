@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 from batchloom.core import urls
 from batchloom.core.errors import InputError
 from batchloom.core.settings import HELD_OUT, Pipeline
+from batchloom.core.settings.derived import fit_from
 from batchloom.core.settings.types import plain
 from batchloom.core.wording import quoted
 from batchloom.storage.fs import open_folder
@@ -70,7 +71,14 @@ class _Asked(NamedTuple):
         tables["output"] = {"path": f"{self.name}.zarr", **tables.get("output", {})}
         tables["run"] = {"cache": self.pipeline.run.cache, **tables.get("run", {})}
         tables = urls.map_locations(tables, lambda location: urls.absolute(location, self.folder))
+        if (origin := fit_from(self.pipeline)) and self._is_a_location(origin):
+            tables["fit"]["from"] = urls.absolute(origin, self.folder)
         return Pipeline(**urls.with_options_in_urls(tables))
+
+    def _is_a_location(self, origin: str) -> bool:
+        """Else it is a version or a tag of the pipeline's own store."""
+        is_marked = "/" in origin or "@" in origin or origin.endswith((".zarr", ".json"))
+        return is_marked or os.path.isfile(os.path.join(self.folder, origin))
 
 
 def _asked(pipeline: AnyPipeline, overrides: Mapping[str, Any] | None) -> _Asked:

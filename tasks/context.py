@@ -12,6 +12,7 @@ from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.fs.local import LocalFolder
 from batchloom.storage.groups import Draft, Group
+from batchloom.storage.recipe import Recipe
 from batchloom.storage.versions import Store
 from batchloom.tasks.facts import Schema, facts_of
 from batchloom.tasks.mover import move
@@ -45,6 +46,17 @@ class Notes:
 
 
 @dataclass(frozen=True)
+class Basis:
+    """The fitted state that `[fit]` takes over."""
+
+    recipe: Recipe
+    key: str | None
+    """What the stages' keys hash of it. None stands for fitting afresh, which gave this very state."""
+    name: str
+    """For messages."""
+
+
+@dataclass(frozen=True)
 class Setup:
     """What is known of a run before any stage is computed."""
 
@@ -55,6 +67,7 @@ class Setup:
     surveyed: list[Surveyed]
     keys: dict[str, str]
     """By stage."""
+    basis: Basis | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,8 @@ class AnyStage(ABC):
     """What it changes of the data's size: counted from its entry where that is cached, else estimated."""
     needs: Callable[[Estimate, Pipeline], None] = lambda estimate, pipeline: estimate.add_an_index_a_row()
     """Adds what computing it takes."""
+    takes_the_fit: bool = False
+    """Whether its result depends on `Setup.basis`. The keys of the stages after it then do too."""
     in_each_fold: bool = True
     """Whether it runs once more for each fold, if it depends on which examples are held out."""
 
@@ -46,7 +48,10 @@ class AnyStage(ABC):
         return self.name
 
     def key(self, setup: Setup, keys_read: list[str]) -> str:
-        return digest([self.name, self.version, self.settings(setup.pipeline), keys_read])
+        key = [self.name, self.version, self.settings(setup.pipeline), keys_read]
+        if self.takes_the_fit and setup.basis and setup.basis.key and setup.pipeline.fit:
+            key += [setup.basis.key, setup.pipeline.fit.on_new]
+        return digest(key)
 
     @abstractmethod
     def cache_keys(self, setup: Setup) -> list[str]:

@@ -15,9 +15,9 @@ from batchloom.reading.loader.blocks import blocks_of, row_bounds
 from batchloom.reading.loader.epoch import Blocks
 from batchloom.reading.loader.held import Batch
 from batchloom.reading.serving import FittedTransform, transform_of
-from batchloom.reading.serving.recipe import cardinalities
 from batchloom.reading.version import Part, Version, explained
 from batchloom.reading.windows import windows_of
+from batchloom.storage.recipe import cardinalities
 
 
 def open(store: str | os.PathLike[str], version: str | None = None) -> "Dataset":

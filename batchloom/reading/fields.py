@@ -35,11 +35,10 @@ def describe_text_columns(version: Version) -> dict[str, Facts]:
     for name, column in version.facts.get("text_columns", {}).items():
         encode, commonest = version.facts["input"]["rules"][name]["encode"], {}
         if encode != "hash":
-            # Codes go by falling count, so a large vocabulary need not be read whole.
-            most = min(_COMMONEST, column["size"]) if encode == "codes" else None
-            counts = version.group.array(f"vocabularies/{column['number']}/counts").read(0, most)
-            values = version.vocabulary(name, most)
-            commonest = {values[at].as_py(): int(counts[at]) for at in np.argsort(-counts, kind="stable")[:_COMMONEST]}
+            counts = version.group.array(f"vocabularies/{column['number']}/counts").read()
+            places = np.argsort(-counts, kind="stable")[:_COMMONEST]
+            values = version.vocabulary(name, int(places.max(initial=0)) + 1)
+            commonest = {values[at].as_py(): int(counts[at]) for at in places}
         described[name] = {
             "encode": encode,
             "size": column["size"],

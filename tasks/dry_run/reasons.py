@@ -38,6 +38,8 @@ def why(stage: AnyStage, setup: Setup, now: Origin, before: Origin | None) -> st
             return "; ".join(causes) or _unparsed_files(lacking, before, old, new)
         if causes := causes + _inputs_of(stage.name, now, before, Graph(old), Graph(new)):
             return "; ".join(causes)
+    if stage.takes_the_fit and setup.basis:
+        return f"[fit] takes the state of {setup.basis.name}"
     return "the last run was by another release of batchloom"
 
 

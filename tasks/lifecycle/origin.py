@@ -13,6 +13,7 @@ from batchloom.storage.groups import Facts
 from batchloom.storage.versions import Store
 from batchloom.tasks.context import Setup, Sizes
 from batchloom.tasks.graph import Graph
+from batchloom.tasks.lifecycle.basis import with_basis_and_keys
 from batchloom.tasks.runtime.choose import local_executor
 from batchloom.tasks.runtime.executor import Executor
 from batchloom.tasks.survey import survey
@@ -22,7 +23,7 @@ def set_up(pipeline: Pipeline, cache: Cache, executor: Executor, sizes: Sizes, f
     """Hash the files that may have changed, or under force all of them, and derive every stage's key."""
     store = Store(open_folder(str(pipeline.output.path)))
     surveyed = survey(pipeline, replace(cache, trusts_stamps=not forced), executor, sizes)
-    return Graph(pipeline).with_keys(Setup(pipeline, cache, store, sizes, surveyed, {}))
+    return with_basis_and_keys(Setup(pipeline, cache, store, sizes, surveyed, {}))
 
 
 def origin_of(setup: Setup, now: float) -> Origin:

@@ -25,6 +25,7 @@ from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.examples import EXAMPLES, Examples
 from batchloom.tasks.facts import TextColumn, Vocabularies, facts_of
 from batchloom.tasks.stage import Stage
+from batchloom.tasks.views.basis import meet_new
 from batchloom.tasks.views.fields import Fields
 from batchloom.tasks.views.text import TextBlock, text_blocks
 
@@ -40,7 +41,7 @@ _UNUSED, _ONLY_LISTED = -2, -1  # a row's use, where it is not the number of its
 
 def encode(context: Context, draft: Draft) -> Vocabularies:
     """`codes/<column>/<piece>`: (rows, items), as `look_up` gives them. `vocabularies/<column>`: texts and `counts`."""
-    rules, names = Fields(context).rules, context.schema.layout.categorical
+    rules, names = Fields(context).rules, _columns_in_use(context)
     blocks = {name: text_blocks(context.inputs, "category", name) for name in names}
     offsets = offsets_of([len(block) for parsed in context.inputs for block in parsed.blocks])
     cuts = cut_by_weight(offsets, max(1, context.sizes.block_bytes // _BLOCK_BYTES_PER_ROW))
@@ -141,6 +142,11 @@ class _Outcome:
     """Under `min_count = 0`: the values that only held-out files have."""
 
 
+def _columns_in_use(context: Context) -> list[str]:
+    used = {*context.schema.features, *context.schema.layout.encoded_targets}
+    return [name for name in context.schema.layout.categorical if name in used]
+
+
 def _uses(context: Context) -> Values:
     examples, usable = Examples(context), context.catalog.read("usable")
     uses = np.where(usable, np.int8(_ONLY_LISTED), np.int8(_UNUSED))
@@ -168,6 +174,8 @@ def _fit(context: Context, name: str, pieces: list[_Piece]) -> "Tally":
                 f"Column {quoted(name)} has more distinct values than can be counted in {byte_size(allowed)}: "
                 f'{len(total):,} so far.\nRaise run.memory, or give it encode = "hash", which counts nothing.'
             )
+    if context.basis and (known := context.basis.recipe.vocabularies.get(name)) is not None:
+        return _taken_over(context, name, rule, *codes.split_by(known, total))
     chosen = codes.choose(total, rule)
     if warning := look_alike_warning(f"categories of {quoted(name)}", chosen.values[:_MOST_COMPARED].to_pylist()):
         context.warn(warning)
@@ -180,6 +188,21 @@ def _fit(context: Context, name: str, pieces: list[_Piece]) -> "Tally":
     if len(chosen) == 0:
         context.warn(f"Column {quoted(name)} has no value in {counted(max(1, rule.min_count), 'train row')} or more.")
     return chosen
+
+
+def _taken_over(context: Context, name: str, rule: Column, known: "Tally", others: "Tally") -> "Tally":
+    """A value is new if fitting would add it: common enough in the train rows, and within `max_size`."""
+    from batchloom.core.transforms import codes
+
+    room = None if rule.max_size is None else max(0, rule.max_size - len(known))
+    new = codes.choose(others, rule.model_copy(update={"max_size": room}))
+    if len(new) == 0 or not meet_new(
+        context, f"values of {quoted(name)}", new.values[:_MOST_COMPARED].to_pylist(), len(new)
+    ):
+        return known
+    if rule.is_hot and len(known) + len(new) > MAX_CATEGORIES:
+        raise too_many_categories(name)
+    return codes.joined(known, new)
 
 
 def _count(source_rows: int, piece: _Piece) -> "Tally":
@@ -214,9 +237,10 @@ def _code(_: None, task: _Coding) -> _Outcome:
 
 def _unknown_shares(context: Context, name: str, rule: Column, outcomes: Sequence[_Outcome]) -> dict[str, float]:
     if unseen := list(dict.fromkeys(value for outcome in outcomes for value in outcome.unseen)):
+        which = f"{context.basis.name} lacks" if context.basis else "only held-out files use"
         context.warn(
-            f"Column {quoted(name)} has {counted(len(unseen), 'category', 'categories')} that only held-out files "
-            f"use, encoded as {'unknown' if rule.is_coded else 'zeros'}: {listed([quoted(value) for value in unseen])}."
+            f"Column {quoted(name)} has {counted(len(unseen), 'category', 'categories')} that {which}, "
+            f"encoded as {'unknown' if rule.is_coded else 'zeros'}: {listed([quoted(value) for value in unseen])}."
         )
     shares = sum(each.unknown for each in outcomes) / np.maximum(1, sum(each.values for each in outcomes))
     return {subset: float(shares[SUBSETS.index(subset)]) for subset in ("train", *held_out(context.pipeline))}

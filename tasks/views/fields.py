@@ -22,6 +22,8 @@ class Fields:
         self.rules: dict[str, Column] = columns_of(context.pipeline, schema.layout, schema.observed)
         self.all = fields_of(context.pipeline, schema.layout, schema.features, self.rules, schema.carried)
         self.x = self.all[0]
+        used = {name for field in self.all if field.is_input or field.is_fitted for name in field.columns}
+        self.rules = {name: rule for name, rule in self.rules.items() if name in used}
         self._encodings: dict[str, Encoding] = {}
 
     @cached_property
@@ -34,8 +36,8 @@ class Fields:
         if field.kind != "targets" and not self._context.schema.features:
             return None
         if field.name not in self._encodings:
-            hot = self.vocabularies.hot
-            self._encodings[field.name] = encoding_for(field.columns, self.rules, hot, field.kind == "targets")
+            known = self._context.basis.recipe.names(field.name) if self._context.basis else ()
+            self._encodings[field.name] = encoding_for(field, self.rules, self.vocabularies.hot, known)
         return self._encodings[field.name]
 
     def has_calendar(self, field: Field) -> bool:

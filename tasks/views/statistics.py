@@ -84,7 +84,7 @@ def _measure_slots(slots: Values, encoding: Encoding) -> moments.Moments:
     ones, known = np.zeros(width, np.int64), np.zeros(width, np.int64)
     for name in encoding.hot:
         codes, own = slots[:, encoding.slots[name]], encoding.places[name]
-        ones[own] = np.bincount(codes[codes >= 0].astype(np.int64), minlength=own.stop - own.start)
+        ones[own] = np.bincount(codes[codes >= 0].astype(np.int64), minlength=len(own))
         known[own] = np.count_nonzero(~np.isnan(codes[:, 0]))
     sums = moments.of_flags(ones, known, len(slots))
     for of_all, of_kept in zip(sums, moments.measure_dense(slots.take(kept, axis=1)).sums, strict=True):

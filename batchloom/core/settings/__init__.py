@@ -1,7 +1,7 @@
 """The pipeline file as frozen values: one model for each table."""
 
 from collections import Counter
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -9,6 +9,7 @@ from pydantic import (
     StrictInt,
     StrictStr,
     ValidationError,
+    create_model,
     model_validator,
 )
 
@@ -45,6 +46,7 @@ from batchloom.core.strategies import RESAMPLING, STRATEGIES
 from batchloom.core.wording import either, quoted
 
 BALANCED = "balanced"  # as source.weight: from the class counts, not from a column
+PREVIOUS = "previous"  # as fit.from: the latest version
 HELD_OUT = ("validation", "test")
 SUBSETS = ("train", *HELD_OUT)
 TIME_RANGE = ("since", "until", "last")
@@ -168,6 +170,16 @@ class Normalize(Table):
         return self
 
 
+class _Fit(Table):
+    on_new: Literal["unknown", "append", "error"] = "unknown"
+
+
+if TYPE_CHECKING:
+    Fit = _Fit
+else:  # a class cannot declare the key `from`, which is a word of Python's
+    Fit = create_model("Fit", __base__=_Fit, **{"from": (Location | Literal[False], PREVIOUS)})
+
+
 class Compress(Table):
     threshold: Annotated[Number, Field(ge=0)] = 1e-11
 
@@ -218,6 +230,7 @@ class Pipeline(Table):
     partition: Partition | None = None
     balance: Balance | None = None
     normalize: Normalize | None = None
+    fit: Fit | None = None
     compress: Compress | None = None
     check: Check | None = None
     output: Output = Field(default_factory=Output)

@@ -9,7 +9,7 @@ from batchloom.core.settings.division_checks import holdout_refusals, partition_
 
 def check_combinations(pipeline: Pipeline) -> None:
     """What is known before any data is read."""
-    for rules in (_source, _window, holdout_refusals, partition_refusals, _check, _output):
+    for rules in (_source, _window, holdout_refusals, partition_refusals, _fit, _check, _output):
         if refusal := next(rules(pipeline), None):
             raise InputError(refusal)
 
@@ -51,6 +51,18 @@ def _window(pipeline: Pipeline) -> Iterator[str]:
             yield f"window.{key} needs a time column. Set source.time."
     if window.target_length > 1 and not pipeline.source.target:
         yield "window.target_length needs a column to predict. Set source.target."
+
+
+def _fit(pipeline: Pipeline) -> Iterator[str]:
+    if pipeline.fit is None:
+        return
+    if pipeline.holdout and pipeline.holdout.folds:
+        yield "[fit] cannot be combined with holdout.folds: each fold is fitted on its own train rows. Remove one."
+    if pipeline.fit.on_new == "append" and pipeline.window and pipeline.window.calendar:
+        yield (
+            'fit.on_new = "append" cannot be combined with window.calendar, whose features must stay last. '
+            'Give the time column encode = "calendar" in [columns] instead.'
+        )
 
 
 def _check(pipeline: Pipeline) -> Iterator[str]:

@@ -92,3 +92,8 @@ def _as_parsed(rule: Rule) -> Rule:
     if rule.encode in ("calendar", "multi-hot", None):
         return Rule(encode=rule.encode, time_format=rule.time_format)
     return Rule(encode="codes")
+
+
+def fit_from(pipeline: Pipeline) -> str | None:
+    """None where everything is fitted afresh."""
+    return getattr(pipeline.fit, "from", None) or None

@@ -91,7 +91,7 @@ def add(total: Tally, more: Tally) -> Tally:
 
 def choose(tally: Tally, column: Column) -> Tally:
     """Codes go by falling count, and ties by their text. Hot columns are in the order of their values."""
-    values = _joined(tally.values)
+    values = _in_one_piece(tally.values)
     table = pa.table([arrow.from_numpy(tally.counts), values], names=["count", "value"])
     order = arrow.to_numpy(pc.sort_indices(table, [("count", "descending"), ("value", "ascending")]))
     order = order[: np.count_nonzero(tally.counts >= column.min_count)][: column.max_size]
@@ -99,6 +99,18 @@ def choose(tally: Tally, column: Column) -> Tally:
         by_text = dict(zip(values.take(arrow.from_numpy(order)).to_pylist(), order.tolist(), strict=True))
         order = np.array([by_text[text] for text in in_order(list(by_text))], np.int64)
     return Tally(values.take(arrow.from_numpy(order)), tally.counts[order])
+
+
+def split_by(known: ArrowArray, tally: Tally) -> tuple[Tally, Tally]:
+    """An earlier vocabulary with its values' present counts, and the values that it lacks."""
+    values = _in_one_piece(tally.values)
+    places, counts = places_in(known, values), np.zeros(len(known), np.int64)
+    counts[places[places >= 0]] = tally.counts[places >= 0]
+    return Tally(known, counts), Tally(values.filter(arrow.from_numpy(places < 0)), tally.counts[places < 0])
+
+
+def joined(first: Tally, second: Tally) -> Tally:
+    return Tally(pa.concat_arrays([first.values, second.values]), np.concatenate([first.counts, second.counts]))
 
 
 def look_up(cells: Coded, column: Column, vocabulary: ArrowArray | None) -> Values:
@@ -136,9 +148,9 @@ def places_in(vocabulary: ArrowArray, values: ArrowArray) -> Index:
 
 
 def _index_in(values: ArrowArray, value_set: ArrowArray) -> Index:
-    found = _joined(pc.index_in(values, value_set=value_set))
+    found = _in_one_piece(pc.index_in(values, value_set=value_set))
     return np.where(arrow.is_null(found), -1, arrow.to_numpy(found))
 
 
-def _joined(values: ArrowArray) -> ArrowArray:
+def _in_one_piece(values: ArrowArray) -> ArrowArray:
     return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values

@@ -11,12 +11,13 @@ from functools import cached_property
 import numpy as np
 
 from batchloom.core.kernels.calendar import PERIODS, calendar_part
-from batchloom.core.kernels.indexing import Index, Mask, Values, changes, offsets_of, ramps
+from batchloom.core.kernels.indexing import Index, Mask, Values, changes, offsets_of, ramps, rises, stable_order
 from batchloom.core.kernels.rows import Csr, index_dtype
 from batchloom.core.tables.blocks import Layout
 from batchloom.core.tables.names import find_columns
 from batchloom.core.tables.vocabulary import MISSING, UNSEEN
 from batchloom.core.transforms.column import FUNCTIONS, INVERSES, Column, Columns
+from batchloom.core.transforms.fields import Field
 
 FIRST_CODE = {"codes": 2, "hash": 1}  # 0 is for what is missing, and under "codes" 1 for what is unknown
 
@@ -27,6 +28,8 @@ class Encoding:
     rules: Columns = field(default_factory=dict)
     vocabularies: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """Of the one-hot and multi-hot columns."""
+    known: Sequence[str] = ()
+    """Features that a model knows. They keep their places, and any others follow them."""
 
     @cached_property
     def own_rules(self) -> dict[str, Column]:
@@ -35,7 +38,8 @@ class Encoding:
     @cached_property
     def features(self) -> list[str]:
         """The names along the result's last axis."""
-        return [feature for name in self.columns for feature in self._features_of(name)]
+        names = self._features_by_column
+        return names if self.positions is None else [names[at] for at in np.argsort(self.positions)]
 
     @cached_property
     def slots(self) -> dict[str, slice]:
@@ -53,14 +57,19 @@ class Encoding:
         return len(self.columns) + sum(_slot_count(rule) - 1 + rule.flag_missing for rule in rules)
 
     @cached_property
-    def places(self) -> dict[str, slice]:
-        """Of each column among the features, without its flag."""
-        found, added = {}, 0
-        for name, slots in self.slots.items():
-            first = slots.start + added
-            added += len(self.vocabularies[name]) - (slots.stop - slots.start) if name in self.hot else 0
-            found[name] = slice(first, slots.stop + added)
-        return found
+    def positions(self) -> Index | None:
+        """Where each feature goes, counted column by column. None where that is their order."""
+        if not self.known or not self.hot:
+            return None
+        known = {name: at for at, name in enumerate(self.known)}
+        names = self._features_by_column
+        positions = np.argsort(np.argsort([known.get(name, len(known) + at) for at, name in enumerate(names)]))
+        return None if rises(positions) else positions
+
+    @cached_property
+    def places(self) -> dict[str, Index]:
+        """Among the features: those of each column that has a rule, without its flag."""
+        return {name: self._placed(np.arange(own.start, own.stop)) for name, own in self._spans.items()}
 
     @cached_property
     def hot(self) -> dict[str, Column]:
@@ -73,16 +82,19 @@ class Encoding:
     @cached_property
     def kept_slots(self) -> tuple[Index, Index]:
         """The slots that become one feature each, and those features."""
-        is_slot, is_feature = np.ones(self.slot_count, bool), np.ones(len(self.features), bool)
-        for name in self.hot:
-            is_slot[self.slots[name]] = is_feature[self.places[name]] = False
-        return np.flatnonzero(is_slot), np.flatnonzero(is_feature)
+        return np.flatnonzero(self._is_kept), self._placed(self._firsts[self._is_kept])
+
+    def slots_of(self, features: Index) -> Index:
+        """Of features that are not of a hot column."""
+        by_feature = np.zeros(len(self.features), np.int64)
+        by_feature[self.kept_slots[1]] = self.kept_slots[0]
+        return by_feature[features]
 
     @cached_property
     def is_scaled(self) -> Mask:
         """By feature. Flags, calendar parts and hot columns keep their range."""
         scaled = np.zeros(len(self.features), bool)
-        scaled[[self.places[name].start for name in self.numbers]] = True
+        scaled[self._placed(self._firsts[[self.slots[name].start for name in self.numbers]])] = True
         return scaled
 
     def slots_unless(self, policies: Collection[object], default: str) -> Index:
@@ -147,10 +159,12 @@ class Encoding:
         out[:, places], out[:, width:] = slots[:, kept], slots[:, self.slot_count :]
         codes = slots[:, self._hot_slots]
         rows, items = np.nonzero(codes >= 0)
-        out[rows, self._firsts[self._hot_slots[items]] + codes[rows, items].astype(np.int64)] = 1
+        out[rows, self._placed(self._firsts[self._hot_slots[items]] + codes[rows, items].astype(np.int64))] = 1
         if (missing := np.isnan(codes)).any():
             for name in self.hot:
-                out[missing[:, np.searchsorted(self._hot_slots, self.slots[name].start)], self.places[name]] = np.nan
+                out[np.ix_(missing[:, np.searchsorted(self._hot_slots, self.slots[name].start)], self.places[name])] = (
+                    np.nan
+                )
         return out
 
     def sparse(self, slots: Values) -> Csr:
@@ -162,8 +176,11 @@ class Encoding:
         sizes[:, self._hot_slots] = np.where(is_missing, self._widths[self._hot_slots], is_known)
         values[:, self._hot_slots] = np.where(is_missing, np.nan, 1)
         width = len(self.features)
-        indices = ramps(firsts.ravel(), sizes.ravel()).astype(index_dtype(width))
-        return Csr(np.repeat(values.ravel(), sizes.ravel()), indices, offsets_of(sizes.sum(axis=1)), width)
+        data, indices = np.repeat(values.ravel(), sizes.ravel()), self._placed(ramps(firsts.ravel(), sizes.ravel()))
+        if self.positions is not None:
+            order = stable_order(np.repeat(np.arange(len(slots)), sizes.sum(axis=1)) * width + indices)
+            data, indices = data[order], indices[order]
+        return Csr(data, indices.astype(index_dtype(width)), offsets_of(sizes.sum(axis=1)), width)
 
     def _features_of(self, name: str) -> list[str]:
         if (rule := self.rules.get(name)) is None:
@@ -176,17 +193,39 @@ class Encoding:
         return [*own, f"{name} missing"] if rule.flag_missing else own
 
     @cached_property
+    def _features_by_column(self) -> list[str]:
+        return [feature for name in self.columns for feature in self._features_of(name)]
+
+    def _placed(self, by_column: Index) -> Index:
+        return by_column if self.positions is None else self.positions[by_column]
+
+    @cached_property
+    def _is_kept(self) -> Mask:
+        is_kept = np.ones(self.slot_count, bool)
+        for name in self.hot:
+            is_kept[self.slots[name]] = False
+        return is_kept
+
+    @cached_property
     def _hot_slots(self) -> Index:
-        return np.setdiff1d(np.arange(self.slot_count), self.kept_slots[0])
+        return np.flatnonzero(~self._is_kept)
 
     @cached_property
     def _firsts(self) -> Index:
-        """By slot: its feature, or the first of its hot column."""
-        firsts = np.empty(self.slot_count, np.int64)
-        firsts[self.kept_slots[0]] = self.kept_slots[1]
+        """By slot: its feature or the first of its hot column, counted column by column."""
+        added = np.ones(self.slot_count, np.int64)
         for name in self.hot:
-            firsts[self.slots[name]] = self.places[name].start
-        return firsts
+            added[self.slots[name]] = 0
+            added[self.slots[name].stop - 1] = len(self.vocabularies[name])
+        return offsets_of(added)[:-1]
+
+    @cached_property
+    def _spans(self) -> dict[str, slice]:
+        spans = {}
+        for name, rule in self.own_rules.items():
+            first = int(self._firsts[self.slots[name].start])
+            spans[name] = slice(first, first + (len(self.vocabularies[name]) if rule.is_hot else _slot_count(rule)))
+        return spans
 
     @cached_property
     def _widths(self) -> Index:
@@ -260,15 +299,15 @@ class Copier:
 
 
 def encoding_for(
-    columns: Sequence[str], rules: Columns, vocabularies: Mapping[str, Sequence[str]], of_targets: bool
+    of: Field, rules: Columns, vocabularies: Mapping[str, Sequence[str]], known: Sequence[str]
 ) -> Encoding:
     """A target is never filled or flagged, also where its past is a feature that is."""
-    own = {name: rules[name] for name in columns if name in rules}
-    if of_targets:
+    own = {name: rules[name] for name in of.columns if name in rules}
+    if of.kind == "targets":
         own = {
             name: rule.model_copy(update={"on_missing": "keep", "flag_missing": False}) for name, rule in own.items()
         }
-    return Encoding(tuple(columns), own, {name: vocabularies[name] for name in own if name in vocabularies})
+    return Encoding(of.columns, own, {name: vocabularies[name] for name in own if name in vocabularies}, known)
 
 
 def _slot_count(rule: Column | None) -> int:

@@ -16,7 +16,7 @@ from batchloom.core.transforms.scales import Quantiles
 from batchloom.core.wording import quoted
 
 _TILE_VALUES = 1 << 16  # a tile in float64, with its centres and scales, stays inside the CPU's cache
-_FITTED = ("center", "scale", "fill", "columns", "quantiles", "quantile_columns")
+FITTED = ("center", "scale", "fill", "columns", "quantiles", "quantile_columns")
 _LOOKUP_WIDTH = 1 << 22  # up to here a table by column costs little and beats a search
 
 
@@ -71,7 +71,7 @@ class Transform:
         """From the arrays of a store's `normalizer` group, any of which may be absent. Only `x` is compressed."""
         if field.kind == "codes":
             return cls(field.dtype, fill=np.zeros(len(field.columns)))
-        own = {name: normalizer.get(field.prefix + name) for name in _FITTED}
+        own = {name: normalizer.get(field.prefix + name) for name in FITTED}
         ranked, values = own["quantile_columns"], own["quantiles"]
         quantiles = None if ranked is None or values is None else Quantiles(ranked, values)
         threshold = threshold if field.name == "x" else None
@@ -109,10 +109,7 @@ class Transform:
     @cached_property
     def _ranked_slots(self) -> Index:
         assert self.quantiles is not None
-        if self.encoding is None:
-            return self.quantiles.features
-        slots, features = self.encoding.kept_slots
-        return slots[np.searchsorted(features, self.quantiles.features)]
+        return self.encoding.slots_of(self.quantiles.features) if self.encoding else self.quantiles.features
 
     def _from_features(self, rows: Rows) -> Rows:
         if isinstance(rows, Csr):

@@ -14,36 +14,19 @@ from batchloom.core.kernels.indexing import Index, Values
 from batchloom.core.kernels.rows import Csr
 from batchloom.core.wording import nearest, quoted
 from batchloom.reading.serving.one import RecordReader
-from batchloom.reading.serving.recipe import FORMATS, Recipe, cardinalities
 from batchloom.reading.version import Version
 from batchloom.storage.fs import open_folder
 from batchloom.storage.groups import digest
+from batchloom.storage.recipe import Recipe, cardinalities, load_recipe
 
 
 def transform_of(version: Version) -> "FittedTransform":
-    return FittedTransform(Recipe.of(version))
+    return FittedTransform(Recipe.of(version.group))
 
 
 def load_transform(path: str | os.PathLike[str]) -> "FittedTransform":
     """Read what `Dataset.transform.save` wrote. The store is not needed."""
-    folder, name = os.path.split(os.fspath(path))
-    try:
-        saved = json.loads(open_folder(folder).read(name))
-        saved_format = saved["batchloom_transform"]
-    except OSError as error:
-        raise InputError(f"{open_folder(path)} cannot be read: {error.strerror or error}.\nCheck the path.") from None
-    except (ValueError, KeyError, TypeError):
-        raise InputError(
-            f"{open_folder(path)} is not a saved transform.\nGive the file that `data.transform.save` wrote."
-        ) from None
-    if saved_format not in FORMATS:
-        raise InputError(
-            f"{open_folder(path)} has transform format {saved_format}, and this batchloom knows only "
-            f"formats up to {max(FORMATS)}.\nUpgrade batchloom."
-        )
-    if saved.pop("checksum", None) != digest(saved):
-        raise InputError(f"{open_folder(path)} was changed or damaged after it was saved.\nSave the transform again.")
-    return FittedTransform(Recipe.from_json(saved))
+    return FittedTransform(load_recipe(path))
 
 
 @dataclass(frozen=True, repr=False)

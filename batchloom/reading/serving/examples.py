@@ -12,7 +12,7 @@ from batchloom.core.kernels.timeline import Timeline, arrange, calendar_features
 from batchloom.core.settings import Window
 from batchloom.core.wording import counted
 from batchloom.reading.serving.new_rows import NewRows, read_new_rows, warn
-from batchloom.reading.serving.recipe import Recipe
+from batchloom.storage.recipe import Recipe
 
 
 def examples_of(data: Any, recipe: Recipe) -> tuple[dict[str, Rows], Index]:

@@ -26,8 +26,8 @@ from batchloom.core.tables.numbers import number_markers, without_markers, witho
 from batchloom.core.tables.vocabulary import MISSING, UNSEEN, meaning, means_missing
 from batchloom.core.transforms.codes import look_up
 from batchloom.core.wording import counted, listed, quoted
-from batchloom.reading.serving.recipe import Recipe
 from batchloom.storage.groups import Facts
+from batchloom.storage.recipe import Recipe
 
 _NOT_FILLING = ("keep", "drop", "error")
 _MISSING_TO_PANDAS = ("None", "NA", "N/A", "n/a", "#N/A", "<NA>")

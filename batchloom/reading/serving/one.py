@@ -20,7 +20,7 @@ from batchloom.core.kernels.rows import Csr
 from batchloom.core.tables.vocabulary import MARKERS, UNSEEN
 from batchloom.core.transforms.column import LOWEST_INPUT, Column
 from batchloom.core.transforms.encoding import FIRST_CODE
-from batchloom.reading.serving.recipe import Recipe
+from batchloom.storage.recipe import Recipe
 
 Read = Callable[[Any], list[float]]
 """From a column's value to its slots."""

@@ -15,13 +15,13 @@ from batchloom.core.errors import DamagedError
 from batchloom.core.kernels.indexing import Index, steps
 from batchloom.core.settings.derived import span_of
 from batchloom.core.wording import quoted
-from batchloom.reading.serving.recipe import cardinalities
 from batchloom.reading.verify import batches, rows
 from batchloom.reading.version import Part, Version, explained, tiles
 from batchloom.reading.windows import windows_of
 from batchloom.storage.arrays import Array
 from batchloom.storage.fs import open_folder
 from batchloom.storage.groups import METADATA, CsrArray, group_metadata
+from batchloom.storage.recipe import cardinalities
 from batchloom.storage.versions import Store
 
 ROWS_PER_PASS = 1 << 24

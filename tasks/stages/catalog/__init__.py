@@ -25,6 +25,7 @@ from batchloom.tasks.stages.catalog import text_columns
 from batchloom.tasks.stages.catalog.missing import Missing, missing_text, refuse_outside_domains
 from batchloom.tasks.stages.catalog.observing import carried_type, observe_text
 from batchloom.tasks.stages.catalog.schema import feature_columns, feature_form
+from batchloom.tasks.stages.catalog.taking_over import kept_classes, kept_features, kept_form, kept_spelling
 from batchloom.tasks.stages.catalog.time_column import read_time
 from batchloom.tasks.views.features import targets_of
 from batchloom.tasks.views.preprocessed import leave_out_filtered
@@ -54,6 +55,9 @@ def catalog(context: Context, draft: Draft) -> Schema:
     features = feature_columns(context)
     check_rules(context.pipeline, layout, features)
     form = feature_form(context)
+    if context.basis:
+        features = kept_features(context, features)
+        form = form if features else kept_form(context, form)
     usable = _unskipped(context, rows)
     leave_out_filtered(context, usable)
     arrays: dict[str, Values] = {}
@@ -66,7 +70,9 @@ def catalog(context: Context, draft: Draft) -> Schema:
         arrays["time"] = _required(context, "time", time, ~np.isnan(time), usable)
 
     rules = columns_of(context.pipeline, layout, {})
-    observed = {name: observe_text(context, name, rules[name]) for name in layout.categorical}
+    observed = {
+        name: kept_spelling(context, name, observe_text(context, name, rules[name])) for name in layout.categorical
+    }
     for number, name in enumerate(layout.dates):
         arrays[f"dates/{number}"], reading = _read_dates(context, number)
         observed[name] = Observed(reading=reading)
@@ -77,6 +83,8 @@ def catalog(context: Context, draft: Draft) -> Schema:
     classes = None
     if layout.label is not None:
         classes, arrays["label"] = text_columns.class_codes(context, usable)
+        if context.basis:
+            classes, arrays["label"] = kept_classes(context, classes, arrays["label"], usable)
         answered &= arrays["label"] >= 0
     if context.pipeline.window is None:
         count = int((usable & ~answered).sum())
@@ -131,14 +139,15 @@ def _handle_missing(
         if name in features:
             missing.add(name, lacking)
     for number, name in enumerate(layout.dates):
-        missing.add(name, np.isnat(arrays[f"dates/{number}"]))
+        if name in features:
+            missing.add(name, np.isnat(arrays[f"dates/{number}"]))
     if layout.targets:
         known = _known_targets(context)
         answered &= known.all(axis=1)
         for number, name in enumerate(layout.targets):
             if name in features and name not in layout.numbers:
                 missing.add(name, ~known[:, number])
-    missing.add_numbers()
+    missing.add_numbers(features)
     return missing.settle(), answered
 
 
@@ -220,5 +229,11 @@ def _refine(estimate: Estimate, setup: Setup, entry: Group | None) -> None:
 
 
 STAGE = Stage(
-    name="catalog", compute=catalog, reads=("ingest", "preprocess"), settings=settings, check=_check, refine=_refine
+    name="catalog",
+    compute=catalog,
+    reads=("ingest", "preprocess"),
+    settings=settings,
+    check=_check,
+    takes_the_fit=True,
+    refine=_refine,
 )

@@ -37,8 +37,8 @@ class Missing:
         if (policy := self._policy(name)) in _STRICT:
             self._rows[str(policy)] |= rows & self._usable
 
-    def add_numbers(self) -> None:
-        first = self._context.inputs[0].layout.numbers
+    def add_numbers(self, features: tuple[str, ...]) -> None:
+        first, wanted = self._context.inputs[0].layout.numbers, set(features or ["x"])
         for parsed, block, rows in _blocks(self._context):
             if "missing" not in block:
                 continue
@@ -47,9 +47,9 @@ class Missing:
                 counts[np.array(find_columns(first, parsed.layout.numbers))] if first else counts.sum(keepdims=True)
             )
             found = {name: int(count) for name, count in zip(first or ["x"], counts, strict=True) if count}
-            self._counts.update(found)
+            self._counts.update({name: count for name, count in found.items() if name in wanted})
             for policy in _STRICT:
-                own = [name for name in found if self._policy(name) == policy]
+                own = [name for name in found if name in wanted and self._policy(name) == policy]
                 if len(own) == len(found):
                     self._rows[policy][rows] |= block.array("incomplete").read()
                 elif own:

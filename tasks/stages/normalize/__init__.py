@@ -8,6 +8,7 @@ from batchloom.core.settings import Normalize, Pipeline
 from batchloom.core.settings.derived import fills, rule_settings, scales
 from batchloom.core.transforms.fields import Field
 from batchloom.core.transforms.scales import MOST_QUANTILES, QUARTILES, center_and_scale, quantile_shares
+from batchloom.core.transforms.transform import FITTED
 from batchloom.core.wording import listed, quoted
 from batchloom.storage.groups import Draft
 from batchloom.tasks.context import Context
@@ -33,7 +34,7 @@ def normalize(context: Context, draft: Draft) -> None:
         if field.kind == "targets" and not _scales_targets(context.pipeline, fields, field):
             continue
         fit = _Fit(context, fields, field)
-        for name, values in fit.arrays().items():
+        for name, values in _taking_over(context, fields, field, fit).items():
             draft.put(f"normalizer/{field.prefix}{name}", values)
         for name, values in fit.statistics.items() if field.kind == "features" else ():
             draft.put(f"statistics/{field.prefix}{name}", values)
@@ -47,6 +48,24 @@ STAGE = Stage(
     settings=settings,
     needs=lambda estimate, pipeline: None,
 )
+
+
+def _taking_over(context: Context, fields: Fields, field: Field, fit: "_Fit") -> dict[str, Values]:
+    """Under `[fit]`, only the features that are appended are fitted here."""
+    if context.basis is None:
+        return fit.arrays()
+    recipe, encoding = context.basis.recipe, fields.encoding(field)
+    known = {
+        name: recipe.normalizer[field.prefix + name] for name in FITTED if field.prefix + name in recipe.normalizer
+    }
+    if encoding is None:
+        return known
+    count = len(recipe.encodings[field.name].features) if field.name in recipe.encodings else 0
+    arrays = fit.arrays(first=count)
+    for name, values in known.items():
+        own = arrays.get(name, values[:0])
+        arrays[name] = np.concatenate([values, own] if name.startswith("quantile") else [values[:count], own[count:]])
+    return arrays
 
 
 def _scales_targets(pipeline: Pipeline, fields: Fields, field: Field) -> bool:
@@ -75,8 +94,10 @@ class _Fit:
             "on_missing", context.pipeline.source.on_missing if self._of_features else "keep"
         )
 
-    def arrays(self) -> dict[str, Values]:
-        if self._of_features and (empty := self.statistics["count"] == 0).any():
+    def arrays(self, first: int = 0) -> dict[str, Values]:
+        """Nothing is fitted for the features before the `first`."""
+        self._methods[:first], self._fills[:first] = "none", "keep"
+        if self._of_features and (empty := (self.statistics["count"] == 0) & (np.arange(self._width) >= first)).any():
             self._context.warn(f"No train row has a value for {self._named(empty)}, which cannot be scaled or filled.")
         quartiles, fitted = self._quantiles()
         if self._of_features and fills(self._context.pipeline):
@@ -109,8 +130,8 @@ class _Fit:
                     f"{'sparse rows' if len(rows.shape) == 2 else 'examples of several dimensions'}.\n"
                     'Use "standard" or "maxabs".'
                 )
-            kept = self._encoding.kept_slots if self._encoding else (needed, needed)
-            slots = dict(zip(needed.tolist(), kept[0][np.searchsorted(kept[1], needed)].tolist(), strict=True))
+            own = self._encoding.slots_of(needed) if self._encoding else needed
+            slots = dict(zip(needed.tolist(), own.tolist(), strict=True))
             marks = {at: quantile_shares(counts[at]) for at in ranked.tolist()}
             wanted = {slot: (int(counts[at]), np.append(QUARTILES, marks.get(at, []))) for at, slot in slots.items()}
             found = exact_quantiles(self._context, rows, wanted)

@@ -41,6 +41,7 @@ def describe(context: Context, fields: Fields, examples: Examples, sizes: dict[s
         context.warn('source.weight = "balanced" and [balance] each make up for rare classes. Together they overdo it.')
     return {
         "format": store_format(pipeline, fields),
+        "fit_key": context.basis.key if context.basis else None,
         "classes": schema.classes,
         "features": names,
         "batch_size": pipeline.balance and pipeline.balance.batch_size,
@@ -76,7 +77,8 @@ def store_format(pipeline: Pipeline, fields: Fields) -> int:
     """2 where release 0.1.0 would misread the version, or serve it wrongly."""
     has_new_fields = any(field.name not in ("x", "label", "target", "row") for field in fields.all)
     is_ranked = pipeline.normalize is not None and pipeline.normalize.method == "quantile"
-    return 2 if has_new_fields or is_ranked or pipeline.columns else 1
+    has_appended = (encoding := fields.encoding(fields.x)) is not None and encoding.positions is not None
+    return 2 if has_new_fields or is_ranked or has_appended or pipeline.columns else 1
 
 
 def _input(context: Context, fields: Fields) -> Facts:

@@ -1,12 +1,16 @@
-"""All that turns raw rows into a version's fields, from the JSON that a transform is saved as."""
+"""All that a version has fitted, as the JSON that a transform is saved as. Serving and `[fit]` work from it."""
 
+import json
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import xxhash
 
+from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.settings import SourceToRead, Window
 from batchloom.core.settings.columns import Rule
@@ -17,8 +21,9 @@ from batchloom.core.transforms.column import Column
 from batchloom.core.transforms.encoding import FIRST_CODE, Encoding, encoding_for
 from batchloom.core.transforms.fields import Field, recorded_fields
 from batchloom.core.transforms.transform import Transform
-from batchloom.reading.version import Version
-from batchloom.storage.groups import Facts
+from batchloom.storage.fs import open_folder
+from batchloom.storage.groups import Facts, Group, digest
+from batchloom.storage.texts import read_texts, text_arrays
 
 FORMATS = (1, 2)
 
@@ -41,20 +46,24 @@ class Recipe:
     """The vocabularies of codes, as Arrow strings. In a file they are lists among the rest."""
 
     @classmethod
-    def of(cls, version: Version) -> "Recipe":
+    def of(cls, version: Group) -> "Recipe":
         facts, pipeline = version.facts, version.facts["pipeline"]
         saved: Facts = {
             "batchloom_transform": facts.get("format", 1),
-            "version": version.name,
+            "version": version.folder.location.rpartition("/")[2],
             **{key: facts[key] for key in ("classes", "features", "input", "fields", "text_columns") if key in facts},
             "source": {key: value for key, value in pipeline["source"].items() if key in _SOURCE_KEYS},
             "window": pipeline.get("window"),
+            "normalize": pipeline.get("normalize"),
             "threshold": pipeline.get("compress", {}).get("threshold"),
             "dtype": pipeline["output"]["dtype"],
-            "normalizer": {name: _as_json(array) for name, array in version.group.read_group("normalizer").items()},
+            "normalizer": {name: _as_json(array) for name, array in version.read_group("normalizer").items()},
         }
         rules = facts["input"].get("rules", {})
-        return cls(saved, {name: version.vocabulary(name) for name in rules if rules[name].get("encode") == "codes"})
+        numbers = {
+            name: facts["text_columns"][name]["number"] for name in rules if rules[name].get("encode") == "codes"
+        }
+        return cls(saved, {name: read_texts(version, f"vocabularies/{number}") for name, number in numbers.items()})
 
     @classmethod
     def from_json(cls, saved: Facts) -> "Recipe":
@@ -68,6 +77,23 @@ class Recipe:
         return self.saved | (
             {"vocabularies": {name: own.to_pylist() for name, own in self.large.items()}} if self.large else {}
         )
+
+    def names(self, field: str) -> list[str]:
+        """Along a field's last axis, where it has any."""
+        listed = {own["name"]: own["names"] for own in self.saved.get("fields", ())} | {"x": self.saved["features"]}
+        return listed.get(field) or []
+
+    @property
+    def state_key(self) -> str:
+        """A hash of all that was fitted, and not of where it is kept."""
+        large = {
+            name: [xxhash.xxh3_128_hexdigest(part.data) for part in text_arrays(values).values()]
+            for name, values in self.large.items()
+        }
+        fitted = [self.saved[key] for key in ("classes", "features", "normalizer")]
+        spelling = {name: rule.na_is_a_value for name, rule in self.rules.items()}
+        form = [self.saved["input"][key] for key in ("encoding", "shape", "index_base")]
+        return digest([fitted, [self.names(field.name) for field in self.fields], large, spelling, form])
 
     def with_room_for(self, items: Mapping[str, int]) -> "Recipe":
         """For sets that have more items than any in the source had."""
@@ -148,7 +174,7 @@ class Recipe:
     def encodings(self) -> dict[str, Encoding]:
         """By field, but for features without names."""
         fields = [field for field in self.fields if field.kind == "targets" or (field.is_input and self.columns)]
-        return {each.name: encoding_for(each.columns, self.rules, self.hot, each.kind == "targets") for each in fields}
+        return {each.name: encoding_for(each, self.rules, self.hot, self.names(each.name)) for each in fields}
 
     @cached_property
     def normalizer(self) -> dict[str, Values]:
@@ -162,6 +188,27 @@ class Recipe:
             for field in self.fields
             if field.is_input or field.is_fitted
         }
+
+
+def load_recipe(path: str | os.PathLike[str]) -> Recipe:
+    folder, name = os.path.split(os.fspath(path))
+    try:
+        saved = json.loads(open_folder(folder).read(name))
+        saved_format = saved["batchloom_transform"]
+    except OSError as error:
+        raise InputError(f"{open_folder(path)} cannot be read: {error.strerror or error}.\nCheck the path.") from None
+    except (ValueError, KeyError, TypeError):
+        raise InputError(
+            f"{open_folder(path)} is not a saved transform.\nGive the file that `data.transform.save` wrote."
+        ) from None
+    if saved_format not in FORMATS:
+        raise InputError(
+            f"{open_folder(path)} has transform format {saved_format}, and this batchloom knows only "
+            f"formats up to {max(FORMATS)}.\nUpgrade batchloom."
+        )
+    if saved.pop("checksum", None) != digest(saved):
+        raise InputError(f"{open_folder(path)} was changed or damaged after it was saved.\nSave the transform again.")
+    return Recipe.from_json(saved)
 
 
 def _certain(reading: str | None) -> str | None:

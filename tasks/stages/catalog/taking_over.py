@@ -1,0 +1,127 @@
+"""Under `[fit]`: the columns, the shape and the classes stay as a model knows them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from batchloom.core.errors import InputError
+from batchloom.core.kernels.indexing import Mask, Values
+from batchloom.core.settings.columns import toml_key
+from batchloom.core.tables.names import find_columns
+from batchloom.core.tables.vocabulary import find_class
+from batchloom.core.transforms.column import Column, Observed, columns_of
+from batchloom.core.wording import counted, listed, quoted
+from batchloom.tasks.context import Context
+from batchloom.tasks.stages.catalog.schema import Form
+from batchloom.tasks.views.basis import AFRESH, meet_new
+
+# The keys of a rule that decide what a fitted number means.
+_MEANING = ("encode", "buckets", "separator", "parts", "clip", "apply", "on_missing", "flag_missing", "scale")
+
+
+def kept_features(context: Context, features: tuple[str, ...]) -> tuple[str, ...]:
+    """In the known order, and then any new ones that are to be appended."""
+    assert context.basis is not None
+    recipe, name, layout = context.basis.recipe, context.basis.name, context.inputs[0].layout
+    places = find_columns(recipe.columns, features)
+    if lost := [quoted(column) for column, place in zip(recipe.columns, places, strict=True) if place is None]:
+        raise InputError(
+            f"[fit] takes its columns from {name}, and these are no features now: {listed(lost)}.\n{AFRESH}"
+        )
+    known = tuple(features[place] for place in places if place is not None)
+    new = tuple(column for column in features if column not in set(known))
+    differences = list(_differences(context, known))
+    if bool(features) != bool(recipe.columns):
+        differences.append("the kind of source")
+    if (layout.targets, layout.encoded_targets) != (recipe.layout.targets, recipe.layout.encoded_targets):
+        differences.append("source.target")
+    if differences:
+        raise InputError(
+            f"[fit] takes the state of {name}, which was fitted with another {listed(differences)}.\n{AFRESH}"
+        )
+    if new and not meet_new(context, "columns", new):
+        context.warn(
+            f"[fit] leaves out {counted(len(new), 'column')} that {name} lacks: {listed([quoted(c) for c in new])}."
+        )
+        return known
+    return known + new
+
+
+def kept_form(context: Context, form: Form) -> Form:
+    """Of features without names."""
+    assert context.basis is not None
+    known, name = context.basis.recipe.saved["input"], context.basis.name
+    shape = tuple(known["shape"])
+    if form.sparse and known["sparse"] and form.index_base >= known["index_base"]:
+        # A LibSVM file is only as wide as its highest index, and may happen to lack index 0.
+        width = form.shape[0] + form.index_base - known["index_base"]
+        can_grow = context.pipeline.fit is not None and context.pipeline.fit.on_new == "append"
+        if width <= shape[0] or can_grow:
+            return form._replace(shape=(max(width, shape[0]),), index_base=known["index_base"])
+    elif (form.sparse, form.shape) == (known["sparse"], shape):
+        return form
+    raise InputError(
+        f"[fit] takes the state of {name}, whose examples have the shape {shape}, and these have {form.shape}.\n"
+        + ('With fit.on_new = "append", sparse rows may widen. ' if form.sparse else "")
+        + AFRESH
+    )
+
+
+def kept_spelling(context: Context, name: str, observed: Observed) -> Observed:
+    known = context.basis.recipe.rules.get(name) if context.basis else None
+    return replace(observed, na_is_a_value=known.na_is_a_value) if known else observed
+
+
+def kept_classes(context: Context, classes: list[str], labels: Values, usable: Mask) -> tuple[list[str], Values]:
+    """Marks the rows of a class that is left out as unusable."""
+    assert context.basis is not None
+    known, name = context.basis.recipe.saved["classes"] or [], context.basis.name
+    if not known or context.pipeline.source.classes:
+        if classes[: len(known)] != known:
+            raise InputError(f"source.classes must start with the classes of {name}: {listed(known)}.\n{AFRESH}")
+        return classes, labels
+    codes = {text: code for code, text in enumerate(known)}
+    if context.inputs[0].layout.index_base_varies:  # a LibSVM label is a number, however it is spelt
+        codes |= {text: code for text in classes if (code := find_class(text, known)) is not None}
+    new = [text for text in classes if text not in codes]
+    if new and meet_new(context, "classes", new):
+        codes |= {text: code for code, text in enumerate(new, len(known))}
+        known, new = [*known, *new], []
+    kept = np.array([*(codes.get(text, -1) for text in classes), -1], np.int32)[labels]
+    is_new = usable & (labels >= 0) & (kept < 0)
+    count = int(np.count_nonzero(is_new))
+    warning = (
+        f"Left out {counted(count, 'row')} of classes that {name} lacks: {listed([quoted(text) for text in new])}. "
+        'fit.on_new = "append" would give them the next codes.'
+    )
+    context.notes.leave_out("rows of a new class", count, warning)
+    usable &= ~is_new
+    return known, kept
+
+
+def _differences(context: Context, known: tuple[str, ...]) -> Iterator[str]:
+    assert context.basis is not None
+    pipeline, recipe, layout = context.pipeline, context.basis.recipe, context.inputs[0].layout
+    now, plain = columns_of(pipeline, layout, {}), Column(on_missing=pipeline.source.on_missing)
+    if pipeline.source.on_missing != recipe.on_missing:
+        yield "source.on_missing"
+        return
+    for column, was in (*zip(known, recipe.columns, strict=True), *((name, name) for name in layout.targets)):
+        rules = now.get(column, plain), recipe.rules.get(was, plain)
+        yield from (
+            f"columns.{toml_key(column)}.{key}"
+            for key in _MEANING
+            if len({quoted(getattr(rule, key)) for rule in rules}) > 1
+        )
+    # A transform that release 0.1.0 saved does not say how it was normalized.
+    table = pipeline.normalize and pipeline.normalize.model_dump(mode="json")
+    before = recipe.saved.get("normalize", table if "scale" in recipe.normalizer else None)
+    if bool(table) != bool(before) or (
+        table and before and any(table[key] != before[key] for key in before if key in table)
+    ):
+        yield "[normalize]"
+    if (pipeline.compress is None) != (recipe.saved["threshold"] is None):
+        yield "[compress]"
+    if bool(pipeline.window and pipeline.window.calendar) != bool(recipe.window and recipe.window.calendar):
+        yield "window.calendar"

@@ -1,0 +1,152 @@
+"""`[fit]`: all that a model knows stays where it was."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import batchloom
+from batchloom import InputError
+from tests.fields.payments import COLUMNS, payments, published, whole
+from tests.support import run, write_csv
+
+FIRST = payments(200)
+LATER = payments(100, seed=1).assign(amount=1e4, age=5.0)
+LATER.loc[::2, ["user", "channel", "tags"]] = "newcomer", "ATM", "a|A|z"
+LATER.loc[::10, "kind"] = "chargeback"
+GROWN = pd.concat([FIRST, LATER], ignore_index=True)
+ROOMY = COLUMNS | {"user": {"encode": "codes"}}
+
+
+def night(folder, frame, on_new="unknown", origin="previous", **tables):
+    return published(
+        folder, frame, **{"columns": ROOMY, "holdout": None, "fit": {"from": origin, "on_new": on_new}} | tables
+    )
+
+
+@pytest.mark.parametrize("tables", [{}, {"compress": {}}], ids=["dense", "sparse"])
+@pytest.mark.parametrize("on_new", ["unknown", "append"])
+def test_the_first_rows_stay_as_a_model_knows_them(tmp_path, on_new, tables):
+    before, before_x = whole(night(tmp_path, FIRST, on_new, **tables))
+    second = night(tmp_path, GROWN, on_new, **tables)
+    batch, x = whole(second)
+    pd.testing.assert_frame_equal(x.iloc[:200, : before_x.shape[1]], before_x, check_exact=True)
+    for name in ("codes", "label"):
+        np.testing.assert_array_equal(batch[name][:200], before[name])
+
+    data, is_new = batchloom.open(second.result.store), GROWN.user[batch["row"]].to_numpy() == "newcomer"
+    if on_new == "unknown":
+        assert (data.classes, list(x)) == (["fraud", "ok"], list(before_x))
+        assert set(batch["codes"][is_new, 0]) == {1}
+        assert second.attrs["left_out"]["rows of a new class"] == 10
+    else:
+        assert (data.classes, list(x)[before_x.shape[1] :]) == (
+            ["fraud", "ok", "chargeback"],
+            ["channel=ATM", "tags=A", "tags=z"],
+        )
+        assert set(batch["codes"][is_new, 0]) == {FIRST.user.nunique() + 2}
+        np.testing.assert_array_equal(x["tags=z"], is_new)
+    np.testing.assert_array_equal(data.transform(GROWN.iloc[batch["row"]], dense=True), batch["x"])
+
+
+@pytest.mark.parametrize("on_new", ["unknown", "append"])
+def test_unchanged_data_publishes_nothing_also_without_the_cache(tmp_path, on_new):
+    for frame in (FIRST, GROWN):
+        store = night(tmp_path, frame, on_new)
+        assert night(tmp_path, frame, on_new).computed == []
+        shutil.rmtree(tmp_path / ".batchloom")
+        again = night(tmp_path, frame, on_new, force=["ingest"])
+        assert (again.result.version, again.arrays()) == (store.result.version, store.arrays())
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"kind": "other"}, "classes that version"),
+        ({"user": "other"}, 'values of "user"'),
+        ({"extra": 1}, "columns that"),
+    ],
+)
+def test_what_is_new_can_be_an_error(tmp_path, change, words):
+    night(tmp_path, FIRST, "error")
+    night(tmp_path, pd.concat([FIRST, FIRST.iloc[:3]]), "error")
+    with pytest.raises(InputError, match=f'{words}.*fit.on_new is "error"'):
+        night(tmp_path, pd.concat([FIRST, FIRST.iloc[:3].assign(**change)]), "error")
+
+
+def test_columns_keep_their_order_and_a_new_one_is_left_out_or_appended(tmp_path):
+    before = whole(night(tmp_path, FIRST))[1]
+    shuffled = FIRST.assign(extra=np.arange(200.0)).iloc[:, ::-1]
+    second = night(tmp_path, shuffled)
+    pd.testing.assert_frame_equal(whole(second)[1], before)
+    assert 'lacks: "extra"' in second.warnings
+    x = whole(night(tmp_path, shuffled, "append"))[1]
+    pd.testing.assert_frame_equal(x.iloc[:, :-1], before)
+    assert (x.columns[-1], x.extra.std(ddof=0)) == ("extra", pytest.approx(1))
+    with pytest.raises(InputError, match='no features now: "extra"'):
+        night(tmp_path, FIRST)
+
+
+def test_the_state_is_known_by_its_content_wherever_it_is_kept(tmp_path):
+    first = night(tmp_path, FIRST)
+    batchloom.tag(first.result.store, "prod")
+    batchloom.open(first.result.store).transform.save(tmp_path / "model.json")
+    shutil.copytree(first.result.store, tmp_path / "other.zarr")
+    origins = [
+        "previous",
+        "prod",
+        first.result.version,
+        *(str(tmp_path / name) for name in ("other.zarr@prod", "other.zarr", "model.json")),
+    ]
+    assert len({night(tmp_path, GROWN, origin=origin).result.version for origin in origins}) == 1
+    with pytest.raises(InputError, match=r'fit.from = "staging" cannot be used'):
+        night(tmp_path, GROWN, origin="staging")
+
+
+@pytest.mark.parametrize(
+    ("tables", "words"),
+    [
+        ({"columns": ROOMY | {"amount": {"scale": "robust"}}}, "columns.amount.clip, columns.amount.apply"),
+        ({"normalize": {"method": "minmax"}}, r"\[normalize\]"),
+        ({"compress": {}}, r"\[compress\]"),
+    ],
+)
+def test_a_state_that_meant_something_else_is_refused_until_one_fits_afresh(tmp_path, tables, words):
+    night(tmp_path, FIRST)
+    with pytest.raises(InputError, match=f"fitted with another {words}.*\\n.*fit.from=false"):
+        night(tmp_path, FIRST, **tables)
+    afresh = night(tmp_path, FIRST, origin=False, **tables)
+    assert night(tmp_path, FIRST, **tables).result.version == afresh.result.version
+
+
+def test_scales_of_targets_and_of_arrays_are_taken_over(tmp_path):
+    def scaled(factor):
+        np.savez(tmp_path / "a.npz", x=np.arange(24.0).reshape(6, 4) * factor, y=np.arange(6.0) * factor)
+        store = run(tmp_path, source={"path": tmp_path / "a.npz", "target": "y"}, normalize={"target": True}, fit={})
+        return {path: array for path, array in store.arrays().items() if path.startswith("normalizer")}
+
+    first = scaled(1)
+    assert len(first) == 4
+    assert scaled(10) == first
+
+
+def test_sparse_rows_keep_their_width_and_their_base(tmp_path):
+    def width(text, **fit):
+        (tmp_path / "a.libsvm").write_text(text)
+        return run(tmp_path, source={"path": tmp_path / "a.libsvm"}, fit=fit).x().tolist()
+
+    assert width("1 0:1 3:2\n") == [[1, 0, 0, 2]]
+    assert width("+1 1:5\n") == [[0, 5, 0, 0]]
+    with pytest.raises(InputError, match="may widen"):
+        width("1 4:5\n")
+    assert width("1 4:5\n", on_new="append") == [[0, 0, 0, 0, 5]]
+
+
+def test_a_categorical_column_of_an_old_pipeline_keeps_its_features(tmp_path):
+    source = {"path": write_csv(tmp_path / "a.csv", c="bd", n=[1, 2]), "categorical": "c"}
+    run(tmp_path, source=source)
+    write_csv(tmp_path / "a.csv", c="bda", n=[1, 2, 3])
+    store = run(tmp_path, source=source, fit={"on_new": "append"})
+    assert (store.attrs["features"], store.attrs["format"]) == (["c=b", "c=d", "n", "c=a"], 2)
+    assert store.x().tolist() == [[1, 0, 1, 0], [0, 1, 2, 0], [0, 0, 3, 1]]
