@@ -18,18 +18,22 @@ from batchloom.reading.serving import FittedTransform, transform_of
 from batchloom.reading.version import Part, Version, explained
 from batchloom.reading.windows import windows_of
 from batchloom.storage.recipe import cardinalities
+from batchloom.storage.recipe.preprocessing import Functions
 
 
-def open(store: str | os.PathLike[str], version: str | None = None) -> "Dataset":
-    """Open a store at a path or URL. The result stays on its version, the latest by default, whatever is published."""
-    return Dataset(Version.open(store, version))
+def open(store: str | os.PathLike[str], version: str | None = None, *, functions: Functions | None = None) -> "Dataset":
+    """Open a store at a path or URL. The result stays on its version, the latest by default, whatever is published.
+
+    `functions` are those that `[[preprocess]]` calls, by name. Only `transform` needs them: a store never runs code.
+    """
+    return Dataset(Version.open(store, version), functions)
 
 
 class Dataset:
     """One version of a store."""
 
-    def __init__(self, version: Version) -> None:
-        self._version = version
+    def __init__(self, version: Version, functions: Functions | None = None) -> None:
+        self._version, self._functions = version, functions
         self._blocks: dict[str, Blocks] = {}
 
     def __repr__(self) -> str:
@@ -69,7 +73,7 @@ class Dataset:
     def transform(self) -> FittedTransform:
         """Call it on new raw rows for model input, made exactly as the stored examples were."""
         with explained(self._version.store, self.version):
-            return transform_of(self._version)
+            return transform_of(self._version, self._functions)
 
     def loader(
         self,

@@ -18,15 +18,16 @@ from batchloom.reading.version import Version
 from batchloom.storage.fs import open_folder
 from batchloom.storage.groups import digest
 from batchloom.storage.recipe import Recipe, cardinalities, load_recipe
+from batchloom.storage.recipe.preprocessing import Functions
 
 
-def transform_of(version: Version) -> "FittedTransform":
-    return FittedTransform(Recipe.of(version.group))
+def transform_of(version: Version, functions: Functions | None = None) -> "FittedTransform":
+    return FittedTransform(Recipe.of(version.group, functions))
 
 
-def load_transform(path: str | os.PathLike[str]) -> "FittedTransform":
-    """Read what `Dataset.transform.save` wrote. The store is not needed."""
-    return FittedTransform(load_recipe(path))
+def load_transform(path: str | os.PathLike[str], *, functions: Functions | None = None) -> "FittedTransform":
+    """Read what `Dataset.transform.save` wrote. The store is not needed. `functions`: as for `batchloom.open`."""
+    return FittedTransform(load_recipe(path, functions))
 
 
 @dataclass(frozen=True, repr=False)

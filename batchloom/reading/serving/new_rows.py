@@ -42,27 +42,31 @@ class NewRows:
     missing: dict[str, Mask]
     """For each `on_missing` that fills nothing, the rows that lack a value under it."""
     placed: Mask
-    """The rows that have their series and their time, where those matter."""
+    """The rows that have their series and their time, where those matter, and that no `where` leaves out."""
     series: Values | None = None
     time: Values | None = None
 
 
 def read_new_rows(data: Any, recipe: Recipe) -> NewRows:
+    if recipe.preprocessing and not _has_names(data := _as_columns(data, recipe.columns)):
+        raise InputError("[[preprocess]] finds its columns by name, and an array has none.\nGive a frame or dicts.")
     if not recipe.columns:
+        if recipe.preprocessing:
+            data = recipe.preprocessing.server.examples(to_table(data), recipe.saved["input"]["shape"], warn)
         x = _unnamed(data, recipe.saved["input"], recipe.source)
         missing = {policy: _incomplete(x) & (policy == recipe.on_missing) for policy in _NOT_FILLING}
         return NewRows(recipe, {"x": x}, missing, np.ones(len(x), bool))
 
-    table, layout = _as_table(data, recipe)
+    table, layout, kept = _as_table(data, recipe)
     block = to_block(table, layout, recipe.source)
     cells = zip(layout.categorical, block.categories, strict=True)
     codes = {name: _codes(name, own, recipe, _is_spelt(table, name)) for name, own in cells}
     recipe = recipe.with_room_for({name: own.shape[1] for name, own in codes.items()})
     slots = _slots(block, codes, layout, recipe)
-    new = NewRows(recipe, dict(slots), _missing(slots, recipe), np.ones(len(block), bool))
+    new = NewRows(recipe, dict(slots), _missing(slots, recipe), kept)
     if block.series is not None:
         known = ~np.append(means_missing(block.series.values), True)[block.series.codes]
-        new = replace(new, series=carried(block.series.codes, known).clip(min=0), placed=known)
+        new = replace(new, series=carried(block.series.codes, known).clip(min=0), placed=new.placed & known)
     if layout.time:
         time = _time(block.times, len(block), recipe.saved["input"]["time_format"])
         known = ~np.isnan(time)
@@ -76,8 +80,8 @@ def warn(message: str) -> None:
     warnings.warn(message, stacklevel=next((level for level, name in frames if not name.startswith("batchloom.")), 1))
 
 
-def _as_table(data: Any, recipe: Recipe) -> tuple[arrow.ArrowTable, Layout]:
-    """With the layout that reads what the inputs need of it."""
+def _as_table(data: Any, recipe: Recipe) -> tuple[arrow.ArrowTable, Layout, Mask]:
+    """Preprocessed. With the layout that reads what the inputs need of it, and the rows that no `where` leaves out."""
     columns, rules = recipe.columns, recipe.rules
     encodings = {name: rules[name].encode if name in rules else None for name in columns}
     layout = Layout(
@@ -86,14 +90,23 @@ def _as_table(data: Any, recipe: Recipe) -> tuple[arrow.ArrowTable, Layout]:
         dates=tuple(name for name in columns if encodings[name] == "calendar"),
     )
     data = _as_columns(data, columns)
-    if not (isinstance(data, Mapping) or hasattr(data, "columns")):
-        return to_table(_named(data, columns)), layout  # an array has neither series nor time: its rows are one run
+    if not _has_names(data):
+        table = to_table(_named(data, columns))
+        return table, layout, np.ones(len(table), bool)  # an array has neither series nor time: its rows are one run
     table = to_table(data)
+    kept = np.ones(len(table), bool)
     if recipe.window or recipe.fills_forward:
         layout = replace(layout, series=recipe.layout.series, time=recipe.layout.time)
+    if recipe.preprocessing:
+        placing = [*filter(None, [layout.series]), *layout.time]
+        table, kept = recipe.preprocessing.server(table, columns, placing, bool(recipe.window), warn)
     if layout.series is not None and find_columns([layout.series], table.column_names) == [None]:
         raise InputError(f"the data has no column {quoted(layout.series)}.\nAdd it: it tells the series apart.")
-    return table, layout
+    return table, layout, kept
+
+
+def _has_names(data: Any) -> bool:
+    return isinstance(data, Mapping) or hasattr(data, "columns")
 
 
 def _as_columns(data: Any, columns: tuple[str, ...]) -> Any:

@@ -61,6 +61,8 @@ class RecordReader:
             raise InputError(
                 f"A record is a dict of plain values, not a {type(record).__name__}.\nGive several rows to `fields`."
             )
+        if self._recipe.preprocessing:
+            return None
         fields = {}
         for name, readers, finish, transform in self._fields:
             slots: list[float] = []

@@ -23,6 +23,7 @@ from batchloom.tasks.stages.write.precision import warn_of_rounding
 from batchloom.tasks.stages.write.sampling import Sample, check_writing, sample_rows
 from batchloom.tasks.stages.write.sources import from_the_plan, rows_of
 from batchloom.tasks.views.fields import Fields
+from batchloom.tasks.views.served import record_preprocessing
 from batchloom.tasks.views.statistics import statistics_of
 
 _MOST_CHUNKS = 16_384  # past this many in an array, its chunks grow instead, up to 16 times
@@ -63,7 +64,8 @@ def write(context: Context, draft: Draft) -> Facts:
     for path in encode.manifest["arrays"] if encode else ():
         if encode and path.startswith("vocabularies/"):
             writer.put(path, encode.read(path))
-    return describe(context, fields, examples, {part.path: len(part.ids) for part in writer.parts})
+    sizes = {part.path: len(part.ids) for part in writer.parts}
+    return describe(context, fields, examples, sizes) | record_preprocessing(context, draft)
 
 
 def _parts(context: Context, examples: Examples) -> list[Part]:

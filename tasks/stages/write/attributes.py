@@ -78,7 +78,7 @@ def store_format(pipeline: Pipeline, fields: Fields) -> int:
     has_new_fields = any(field.name not in ("x", "label", "target", "row") for field in fields.all)
     is_ranked = pipeline.normalize is not None and pipeline.normalize.method == "quantile"
     has_appended = (encoding := fields.encoding(fields.x)) is not None and encoding.positions is not None
-    return 2 if has_new_fields or is_ranked or has_appended or pipeline.columns else 1
+    return 2 if has_new_fields or is_ranked or has_appended or pipeline.columns or pipeline.preprocess else 1
 
 
 def _input(context: Context, fields: Fields) -> Facts:

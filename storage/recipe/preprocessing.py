@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from batchloom.core.errors import InputError
 from batchloom.core.wording import nearest, quoted
-from batchloom.reading.version import Version
-from batchloom.storage.groups import Facts
+from batchloom.storage.groups import Facts, Group
 
 if TYPE_CHECKING:
     from batchloom.core.preprocess.serving import Server
@@ -35,10 +34,10 @@ class Preprocessing:
         return type(self), (self.saved, self.joined, self.functions)
 
     @classmethod
-    def of(cls, version: Version, functions: Functions | None) -> "Preprocessing | None":
+    def of(cls, version: Group, functions: Functions | None) -> "Preprocessing | None":
         if not (saved := version.facts.get("preprocessing")):
             return None
-        joined = {position: table.tobytes() for position, table in version.group.read_group("joined").items()}
+        joined = {position: table.tobytes() for position, table in version.read_group("joined").items()}
         return cls(saved, joined, dict(functions or {}))
 
     @classmethod

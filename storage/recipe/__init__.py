@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -23,6 +23,7 @@ from batchloom.core.transforms.fields import Field, recorded_fields
 from batchloom.core.transforms.transform import Transform
 from batchloom.storage.fs import open_folder
 from batchloom.storage.groups import Facts, Group, digest
+from batchloom.storage.recipe.preprocessing import Functions, Preprocessing
 from batchloom.storage.texts import read_texts, text_arrays
 
 FORMATS = (1, 2)
@@ -44,9 +45,10 @@ class Recipe:
     saved: Facts
     large: Mapping[str, Any]
     """The vocabularies of codes, as Arrow strings. In a file they are lists among the rest."""
+    preprocessing: Preprocessing | None = None
 
     @classmethod
-    def of(cls, version: Group) -> "Recipe":
+    def of(cls, version: Group, functions: Functions | None = None) -> "Recipe":
         facts, pipeline = version.facts, version.facts["pipeline"]
         saved: Facts = {
             "batchloom_transform": facts.get("format", 1),
@@ -63,18 +65,23 @@ class Recipe:
         numbers = {
             name: facts["text_columns"][name]["number"] for name in rules if rules[name].get("encode") == "codes"
         }
-        return cls(saved, {name: read_texts(version, f"vocabularies/{number}") for name, number in numbers.items()})
+        large = {name: read_texts(version, f"vocabularies/{number}") for name, number in numbers.items()}
+        if preprocessing := Preprocessing.of(version, functions):
+            saved["source"]["missing"] = []  # settled before the entries, so that a derived value is never a marker
+        return cls(saved, large, preprocessing)
 
     @classmethod
-    def from_json(cls, saved: Facts) -> "Recipe":
+    def from_json(cls, saved: Facts, functions: Functions | None = None) -> "Recipe":
         lists = saved.get("vocabularies", {})
         return cls(
-            {key: saved[key] for key in saved if key != "vocabularies"},
+            {key: saved[key] for key in saved if key not in ("vocabularies", "preprocessing")},
             {name: _as_arrow(lists[name]) for name in lists},
+            Preprocessing.from_json(saved.get("preprocessing"), functions),
         )
 
     def to_json(self) -> Facts:
-        return self.saved | (
+        saved = self.saved | ({"preprocessing": self.preprocessing.to_json()} if self.preprocessing else {})
+        return saved | (
             {"vocabularies": {name: own.to_pylist() for name, own in self.large.items()}} if self.large else {}
         )
 
@@ -102,10 +109,10 @@ class Recipe:
             return self
         rules = dict(self.saved["input"]["rules"])
         rules |= {name: rules[name] | {"most_items": count} for name, count in wider.items()}
-        return Recipe(self.saved | {"input": self.saved["input"] | {"rules": rules}}, self.large)
+        return replace(self, saved=self.saved | {"input": self.saved["input"] | {"rules": rules}})
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.saved, self.large)
+        return type(self), (self.saved, self.large, self.preprocessing)
 
     @cached_property
     def fields(self) -> list[Field]:
@@ -190,7 +197,7 @@ class Recipe:
         }
 
 
-def load_recipe(path: str | os.PathLike[str]) -> Recipe:
+def load_recipe(path: str | os.PathLike[str], functions: Functions | None = None) -> Recipe:
     folder, name = os.path.split(os.fspath(path))
     try:
         saved = json.loads(open_folder(folder).read(name))
@@ -208,7 +215,7 @@ def load_recipe(path: str | os.PathLike[str]) -> Recipe:
         )
     if saved.pop("checksum", None) != digest(saved):
         raise InputError(f"{open_folder(path)} was changed or damaged after it was saved.\nSave the transform again.")
-    return Recipe.from_json(saved)
+    return Recipe.from_json(saved, functions)
 
 
 def _certain(reading: str | None) -> str | None:
