@@ -21,4 +21,6 @@ def dimension_names(path: str, axes: int, arrays: Container[str]) -> tuple[str, 
         names[0] = "column"
     if name in ("x", "timeline") and axes > 1:
         names[-1] = "feature"
+    if not group and f"folds/0/{path}" in arrays:  # the folds lie below it, and may have other one-hot columns
+        names = [f"version_{name}" for name in names]
     return tuple(names)

@@ -95,10 +95,10 @@ class Runner:
 
         self._reports[name] = report
         for warning in notes.warnings:
-            if not isinstance(stage := self.graph.stages[name], InFold):
-                self._warn(name, warning)
-            elif warning not in self._warnings:
-                self._warn(name, fold_warning(stage.number, warning))
+            # A fold does not repeat its version, nor the version its folds.
+            if not (self.graph.folds and warning in self._warnings):
+                stage = self.graph.stages[name]
+                self._warn(name, fold_warning(stage.number, warning) if isinstance(stage, InFold) else warning)
         for observer in self.observers:
             observer.finished(report)
         return report

@@ -39,11 +39,22 @@ class Dataset:
     def __repr__(self) -> str:
         subsets = self._version.facts["subsets"]
         sizes = ", ".join(f"{name} {counted(subset['examples'], 'example')}" for name, subset in subsets.items())
-        return f"<Dataset {self._version.store.folder}, version {self.version}: {sizes}>"
+        fold = "" if self._version.fold_number is None else f", fold {self._version.fold_number}"
+        folds = f", {self.folds} folds" * bool(self.folds)
+        return f"<Dataset {self._version.store.folder}, version {self.version}{fold}: {sizes}{folds}>"
 
     @property
     def version(self) -> str:
         return self._version.name
+
+    @property
+    def folds(self) -> int:
+        """How many there are: 0 without `holdout.folds`."""
+        return int(self._version.facts.get("folds", 0))
+
+    def fold(self, number: int) -> "Dataset":
+        """A data set like any other, with a validation set, and fitted on its own train rows."""
+        return Dataset(self._version.fold(number))
 
     @property
     def classes(self) -> list[str] | None:

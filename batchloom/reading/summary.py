@@ -5,6 +5,7 @@ from typing import Any
 
 from batchloom.core.kernels.indexing import Values
 from batchloom.reading.fields import describe_fields, describe_text_columns
+from batchloom.reading.folds import summarize_folds
 from batchloom.reading.version import Part, Version, explained
 from batchloom.storage.groups import CsrArray, Facts
 
@@ -31,6 +32,9 @@ def summarize(version: Version) -> Facts:
             "text_columns": describe_text_columns(version),
             **{key: facts[key] for key in ("features", "classes", "batch_size")},
             "subsets": {name: _subset(version, name) for name in facts["subsets"]},
+            "fold": version.fold_number,
+            "folds": summarize_folds(version),
+            **{key: facts.get(key) for key in ("folds_by", "worker_values")},
             "arrays": {path: _array(fields) for path, fields in group.manifest["arrays"].items()},
             "statistics": _as_json(group.read_group("statistics")),
             "normalizer": _as_json(group.read_group("normalizer")),

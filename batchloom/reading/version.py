@@ -16,6 +16,7 @@ from batchloom.core.settings.types import recorded
 from batchloom.core.transforms.fields import Field, array_name, recorded_fields
 from batchloom.core.wording import nearest, quoted
 from batchloom.storage.arrays import Array
+from batchloom.storage.folds import folds_of
 from batchloom.storage.fs import open_folder
 from batchloom.storage.groups import CsrArray, Facts, Group
 from batchloom.storage.root import DamagedRootError
@@ -65,6 +66,8 @@ class Version:
     store: Store
     name: str
     group: Group
+    fold_number: int | None = None
+    """Where it is a fold of the version of that name."""
 
     @classmethod
     def open(cls, location: str | os.PathLike[str], name: str | None = None) -> "Version":
@@ -76,6 +79,20 @@ class Version:
     @property
     def facts(self) -> Facts:
         return self.group.facts
+
+    @property
+    def folds(self) -> list["Version"]:
+        return [Version(self.store, self.name, fold, number) for number, fold in enumerate(folds_of(self.group))]
+
+    def fold(self, number: int) -> "Version":
+        if not (folds := self.folds):
+            fix = (
+                "Set holdout.folds and run the pipeline again." if self.fold_number is None else "It is a fold itself."
+            )
+            raise InputError(f"Version {self.name} of {self.store.folder} has no folds.\n{fix}")
+        if not isinstance(number, int | np.integer) or number not in range(len(folds)):
+            raise InputError(f"There is no fold {number!r}.\nThe folds count from 0 to {len(folds) - 1}.")
+        return folds[number]
 
     @property
     def classes(self) -> list[str]:
@@ -111,6 +128,8 @@ class Version:
         if name not in subsets:
             held_out = name in ("validation", "test")
             fix = f"Set holdout.{name} and run the pipeline again." if held_out else nearest(str(name), subsets)
+            if name == "validation" and self.folds:
+                fix = "Each of its folds has one: read it from data.fold(i)."
             raise InputError(f"{self.store.folder} has no subset {quoted(name)}.\n{fix}")
         return subsets[name]
 

@@ -166,9 +166,8 @@ def test_the_package():
 
 def test_a_dataset(folder):
     data = batchloom.open(folder / "store.zarr")
-    check_attributes(
-        data, "version classes features cardinalities vocabulary example_shape transform class_counts by_label loader"
-    )
+    names = "version classes features cardinalities vocabulary example_shape transform class_counts by_label loader"
+    check_attributes(data, f"{names} folds fold")
     check_arguments(data.class_counts, lambda subset="train": ...)
     check_arguments(data.by_label, lambda label: ...)
     check_arguments(data.loader, lambda subset="train", *, batch_size=None, rank=None, world_size=1, epoch=0: ...)

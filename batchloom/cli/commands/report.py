@@ -18,13 +18,14 @@ _HEAD_BYTES = 4096
 @options.store
 @click.option("--out", metavar="FILE", help="A path or URL to write it to.  [default: NAME-report.html, here]")
 @options.version()
-def report(store: str, out: str | None, name: str | None) -> None:
+@click.option("--fold", type=int, metavar="N", help="Show this fold of it, counted from 0.")
+def report(store: str, out: str | None, name: str | None, fold: int | None) -> None:
     """Write one self-contained HTML page about STORE: class mix, workers, columns, time line and more."""
     from batchloom.cli.display.terminal import say
     from batchloom.reading.version import Version
     from batchloom.storage.fs import open_folder
 
-    version = Version.open(store, name)
+    version = Version.open(store, name) if fold is None else Version.open(store, name).fold(fold)
     default = f"{str(version.store.folder).rpartition('/')[2].removesuffix('.zarr')}-report.html"
     place, shown = absolute(out or default, os.getcwd()), without_secrets(out or default)
     if os.path.isdir(place) or place.endswith("/"):

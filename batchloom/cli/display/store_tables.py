@@ -5,6 +5,7 @@ from typing import Any
 
 from batchloom.cli.display.terminal import out, say, shape, table, text
 from batchloom.core.wording import byte_size, counted, listed
+from batchloom.reading.folds import fold_table
 from batchloom.reading.history import version_rows
 
 Summary = dict[str, Any]
@@ -36,6 +37,8 @@ def print_store(summary: Summary) -> None:
 def _overview(summary: Summary) -> Iterator[str]:
     layout = {"dense": "dense", "sparse": "sparse (CSR)", "windows": "windows on a timeline"}[summary["layout"]]
     yield f"version   {summary['version']}: {byte_size(summary['bytes'])} in {counted(summary['objects'], 'object')}"
+    if summary["fold"] is not None:
+        yield f"fold      {summary['fold']}"
     yield f"x         {shape(summary['example_shape'])} {summary['dtype']}, {layout}"
     if summary["classes"]:
         yield f"label     {counted(len(summary['classes']), 'class', 'classes')}"
@@ -53,6 +56,8 @@ def _overview(summary: Summary) -> Iterator[str]:
 
 def _sections(summary: Summary) -> Iterator[Section]:
     yield from _examples(summary)
+    yield *fold_table(summary["folds"], summary["folds_by"], _MOST_CLASS_COLUMNS // 2), 1
+    yield ("worker", "value"), [(f"train/{at}", value) for at, value in enumerate(summary["worker_values"] or ())], 2
     yield _labels(summary)
     yield _text_columns(summary)
     yield _statistics(summary)

@@ -78,7 +78,8 @@ def source_to_read(pipeline: Pipeline) -> SourceToRead:
     """Without what only later stages use, so that changing it parses no file again."""
     source, rules = pipeline.source, pipeline.columns
     changes: dict[str, object] = {"weight": None} if source.weight == BALANCED else {}
-    if pipeline.partition and (column := pipeline.partition.column) is not None and column not in source.carry:
+    column = pipeline.partition.column if pipeline.partition else None
+    if column not in (None, source.label, source.series, *source.carry):
         changes |= {"carry": (*source.carry, column), "ignore": tuple(c for c in source.ignore if c != column)}
     if source.on_missing == "error" and any(rule.on_missing is not None for rule in rules.values()):
         changes["on_missing"] = "keep"  # the catalog refuses, column by column

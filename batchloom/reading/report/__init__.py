@@ -5,7 +5,7 @@ from importlib.resources import files
 import jinja2
 
 from batchloom.core.wording import printable
-from batchloom.reading.report import classes, columns, examples, overview, times, versions
+from batchloom.reading.report import classes, columns, examples, folds, overview, times, versions
 from batchloom.reading.report.drawing import drawing_style
 from batchloom.reading.report.samples import sample_subsets
 from batchloom.reading.version import Version, explained
@@ -17,6 +17,7 @@ def render(version: Version) -> str:
         entry = next((entry for entry in history if entry["version"] == version.name), {})
         samples = sample_subsets(version)
         plots = [
+            folds.side_by_side(version),
             classes.class_mix(version),
             classes.along_the_batches(version),
             classes.worker_shares(version),
@@ -30,7 +31,7 @@ def render(version: Version) -> str:
             *versions.over_the_versions(version),
             times.stage_times(entry),
         ]
-        tables = overview.tables(version, history)
+        tables = [folds.table(version), *overview.tables(version, history)]
     environment = jinja2.Environment(
         autoescape=True,
         trim_blocks=True,
@@ -39,7 +40,7 @@ def render(version: Version) -> str:
     )
     return environment.from_string((files(__name__) / "page.html").read_text("utf-8")).render(
         name=str(version.store.folder).rpartition("/")[2],
-        version=version.name,
+        version=version.name if version.fold_number is None else f"{version.name}, fold {version.fold_number}",
         published=overview.moment(entry["published"]) if entry else None,
         figures=overview.key_figures(version),
         change=entry.get("change"),

@@ -26,15 +26,17 @@ _MOST_BATCHES = 100
 _STRETCH = 512  # examples, where there are no batches
 _MOST_OF_A_BATCH = 1 << 20
 _CHUNKS_OF_A_WORKER = 4
+_MOST_WORKERS_READ = 1000
 
 
-class _Palette:
+class Palette:
     """A colour for each of the largest classes, and grey for the rest together."""
 
-    def __init__(self, version: Version) -> None:
+    def __init__(self, version: Version, skip: int = 0) -> None:
+        """`skip`: how many of the first colours have another meaning in the figure."""
         largest = np.argsort(-np.array(version.subset("train")["class_counts"]), kind="stable")
-        own = np.sort(largest[: len(COLOURS)])
-        self.names, self.colours = [version.classes[code] for code in own], list(COLOURS[: len(own)])
+        own = np.sort(largest[: len(COLOURS) - skip])
+        self.names, self.colours = [version.classes[code] for code in own], list(COLOURS[skip:][: len(own)])
         if others := len(largest) - len(own):
             self.names.append(counted(others, "other"))
             self.colours.append(GREY)
@@ -43,6 +45,9 @@ class _Palette:
 
     def shares(self, labels: Values) -> Values:
         return np.bincount(self._places[labels], minlength=len(self.names)) / max(1, len(labels))
+
+    def totals(self, class_counts: list[int]) -> Values:
+        return np.bincount(self._places, class_counts, len(self.names))
 
 
 def class_mix(version: Version) -> Plot | None:
@@ -86,7 +91,7 @@ def along_the_batches(version: Version) -> Plot | None:
     part = version.parts("train")[0]
     if not version.classes or not len(part):
         return None
-    palette, (count, shown) = _Palette(version), _batches(part)
+    palette, (count, shown) = Palette(version), _batches(part)
     labels = part.array("label")
     shares = [palette.shares(labels.read(start, min(stop, start + _MOST_OF_A_BATCH))) for start, stop in shown]
     figure, (panel,) = panels(1, 1, 2.3)
@@ -122,24 +127,33 @@ def worker_shares(version: Version) -> Plot | None:
     sizes = np.array(version.subset("train")["workers"])
     extent = f"{sizes.min():,}" if sizes.min() == sizes.max() else f"{sizes.min():,} to {sizes.max():,}"
     note = f"{len(parts):,} workers, with {extent} train examples each."
-    if len(parts) > _MOST_BARS:
-        figure, (panel,) = panels(1, 1, 2)
-        panel.stairs(sizes, fill=True, color=COLOURS[0])
+    is_wide = len(parts) > _MOST_BARS
+    figure, (panel,) = panels(1, 1, (2 if is_wide else 0.5 + 0.25 * len(parts)) + 0.4 * bool(version.classes))
+    lengths, colours = sizes[None], list(COLOURS[:1])
+    if version.classes and len(parts) <= _MOST_WORKERS_READ:
+        palette = Palette(version)
+        labels = [sample_array([part.array("label")], 1 if is_wide else _CHUNKS_OF_A_WORKER) for part in parts]
+        lengths, colours = np.transpose([palette.shares(own) for own in labels]) * sizes, palette.colours
+        legend(figure, palette.names, colours)
+        note += " The class shares are from a sample." * bool(sum(map(len, labels)) < sizes.sum())
+    layers = zip(lengths, lengths.cumsum(axis=0), colours, strict=True)
+    if is_wide:
+        for length, top, colour in layers:
+            panel.stairs(top, baseline=top - length, fill=True, color=colour, linewidth=0)
         panel.set(xlabel="worker", ylabel="examples", xlim=(0, len(sizes)))
         whole_numbers(panel.yaxis)
         return Plot.of(figure, "Worker shares", note)
 
-    figure, (panel,) = panels(1, 1, 0.5 + 0.25 * len(parts) + 0.4 * bool(version.classes))
-    widths, colours = sizes[None], list(COLOURS[:1])
-    if version.classes:
-        palette = _Palette(version)
-        labels = [sample_array([part.array("label")], _CHUNKS_OF_A_WORKER) for part in parts]
-        widths, colours = np.transpose([palette.shares(own) for own in labels]) * sizes, palette.colours
-        legend(figure, palette.names, colours)
-        note += " The class shares are from a sample." * bool(sum(map(len, labels)) < sizes.sum())
-    for width, right, colour in zip(widths, widths.cumsum(axis=0), colours, strict=True):
-        bars = panel.barh([part.path for part in parts], width, left=right - width, color=colour)
+    for length, right, colour in layers:
+        bars = panel.barh(np.arange(len(parts)), length, left=right - length, color=colour)
     panel.bar_label(bars, [f"{size:,}" for size in sizes], padding=3)
+    panel.set_yticks(range(len(parts)), _worker_names(version, parts))
     panel.set(xlim=(0, 1.12 * sizes.max()), ylim=(len(parts) - 0.4, -0.6))
     whole_numbers(panel.xaxis)
     return Plot.of(figure, "Worker shares", note)
+
+
+def _worker_names(version: Version, parts: list[Part]) -> list[str]:
+    if not (values := version.facts.get("worker_values")):
+        return [part.path for part in parts]
+    return [f"{part.path}: {short(value or 'no value')}" for part, value in zip(parts, values, strict=True)]

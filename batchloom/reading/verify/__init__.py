@@ -15,7 +15,7 @@ from batchloom.core.errors import DamagedError
 from batchloom.core.kernels.indexing import Index, steps
 from batchloom.core.settings.derived import span_of
 from batchloom.core.wording import quoted
-from batchloom.reading.verify import batches, rows
+from batchloom.reading.verify import batches, folds, rows
 from batchloom.reading.version import Part, Version, explained, tiles
 from batchloom.reading.windows import windows_of
 from batchloom.storage.arrays import Array
@@ -55,11 +55,11 @@ def verify_store(location: str, only: str | None = None) -> Iterator[tuple[str, 
 
 def verify(version: Version, rows_per_pass: int = ROWS_PER_PASS) -> Verdict:
     """`rows_per_pass` bounds the memory: a store of more source rows has its row numbers read several times."""
-    train = version.parts("train")[0]
+    train, is_whole = version.parts("train")[0], version.fold_number is None
     rounds: list[list[tuple[str, Check, bool]]] = [
         [
-            ("every chunk is there and passes its checksum", _chunks, True),
-            ("the Zarr metadata agrees with the manifest", _metadata, True),
+            ("every chunk is there and passes its checksum", _chunks, is_whole),
+            ("the Zarr metadata agrees with the manifest", _metadata, is_whole),
         ],
         [("the arrays agree in length, and their indices are in range", _arrays, True)],
         [
@@ -78,6 +78,8 @@ def verify(version: Version, rows_per_pass: int = ROWS_PER_PASS) -> Verdict:
                 version.by_label is not None,
             ),
         ],
+        [("all of that holds in every fold", partial(_each_fold, size=rows_per_pass), bool(version.folds))],
+        folds.checks(version, rows_per_pass),
     ]
     verdict = Verdict(version.group.manifest["bytes"])
     with explained(version.store, version.name):
@@ -90,6 +92,12 @@ def verify(version: Version, rows_per_pass: int = ROWS_PER_PASS) -> Verdict:
             if verdict.faults:
                 break
     return verdict
+
+
+def _each_fold(version: Version, size: int) -> Iterator[str]:
+    """Their chunks and metadata have been checked with the version's."""
+    for fold in version.folds:
+        yield from (f"Fold {fold.fold_number}: {fault}" for fault in verify(fold, size).faults)
 
 
 def _chunks(version: Version) -> Iterator[str]:

@@ -8,23 +8,23 @@ from batchloom.core.kernels.indexing import Index, Values, offsets_of, steps
 from batchloom.core.settings.derived import first_target, span_of
 from batchloom.reading.version import Part, Version, tiles
 
-_NOWHERE = -1
+NOWHERE = -1
 
 
 def shared_rows(version: Version, size: int) -> Iterator[str]:
     parts = version.all_parts
     distinct = np.zeros(len(parts), np.int64)
-    for low, high in _passes(version, size):
-        owners = np.full(high - low, _NOWHERE, np.int32)
+    for low, high in passes(version, size):
+        owners = np.full(high - low, NOWHERE, np.int32)
         for number, part in enumerate(parts):
-            for _, rows in _within(part, "row", low, high):
+            for _, rows in within(part, "row", low, high):
                 before = owners[rows]
-                if (taken := (before != _NOWHERE) & (before != number)).any():
+                if (taken := (before != NOWHERE) & (before != number)).any():
                     place = taken.argmax()
                     yield f"Row {low + rows[place]:,} is in both {parts[before[place]].path} and {part.path}."
                     return
                 owners[rows] = number
-        distinct += np.bincount(owners[owners != _NOWHERE], minlength=len(parts))
+        distinct += np.bincount(owners[owners != NOWHERE], minlength=len(parts))
 
     by_path = dict(zip((part.path for part in parts), distinct.tolist(), strict=True))
     for name, subset in version.facts["subsets"].items():
@@ -48,12 +48,12 @@ def leaks_into_windows(version: Version, size: int) -> Iterator[str]:
         is_held_out = np.zeros(high - low + 3 * span, bool)
         origin = low - span
         for part in held_out:
-            for _, starts in _within(part, "start", origin, high + span):
+            for _, starts in within(part, "start", origin, high + span):
                 for target in range(first_target(window), span, window.step):
                     is_held_out[starts + target] = True
         before = offsets_of(is_held_out[span:])
         for part in version.parts("train"):
-            for places, starts in _within(part, "start", low, high):
+            for places, starts in within(part, "start", low, high):
                 if (leaks := before[starts + span] > before[starts]).any():
                     yield f"Window {places[leaks.argmax()]:,} of {part.path} reaches a held-out row."
                     return
@@ -72,14 +72,14 @@ def by_label(version: Version, size: int) -> Iterator[str]:
             return
 
     distinct = 0
-    for low, high in _passes(version, size):
-        label_of = np.full(high - low, _NOWHERE, np.int32)
-        for places, rows in _within(split, "row", low, high):
+    for low, high in passes(version, size):
+        label_of = np.full(high - low, NOWHERE, np.int32)
+        for places, rows in within(split, "row", low, high):
             label_of[rows] = _labels_at(split, places)
-        distinct += int(np.count_nonzero(label_of != _NOWHERE))
+        distinct += int(np.count_nonzero(label_of != NOWHERE))
         for part in version.all_parts:
-            for places, rows in _within(part, "row", low, high):
-                wanted = _labels_at(part, places) if part.path.startswith("train/") else _NOWHERE
+            for places, rows in within(part, "row", low, high):
+                wanted = _labels_at(part, places) if part.path.startswith("train/") else NOWHERE
                 if (differs := label_of[rows] != wanted).any():
                     yield f"by_label and {part.path} disagree about row {low + rows[differs.argmax()]:,}."
                     return
@@ -87,11 +87,11 @@ def by_label(version: Version, size: int) -> Iterator[str]:
         yield "by_label holds an example twice."
 
 
-def _passes(version: Version, size: int) -> list[tuple[int, int]]:
+def passes(version: Version, size: int) -> list[tuple[int, int]]:
     return steps(sum(source["rows"] for source in version.facts["sources"]), size)
 
 
-def _within(part: Part, name: str, low: int, high: int) -> Iterator[tuple[Index, Index]]:
+def within(part: Part, name: str, low: int, high: int) -> Iterator[tuple[Index, Index]]:
     """A chunk at a time: the places of the values in low:high, and those values, counted from `low`."""
     for start, values in tiles(part.array(name)):
         places = np.flatnonzero((values >= low) & (values < high))

@@ -50,6 +50,7 @@ def describe(context: Context, fields: Fields, examples: Examples, sizes: dict[s
             sum(map(examples.class_counts, examples.shares()), np.int64(0)).tolist() if pipeline.balance else None
         ),
         "subsets": subsets,
+        "worker_values": entries["partition"].facts["values"] if pipeline.partition else None,
         "time_line": summarize_time(context, examples, list(subsets)),
         "pipeline": without_any_secrets(settings),
         "sources": [

@@ -6,15 +6,19 @@ from batchloom.core.schemes import SCHEMES, Scheme
 from tests.support import run
 
 
+def asking_for(scheme, workers):
+    return {"workers": workers, "scheme": scheme} | ({"column": "number"} if scheme == "by-column" else {})
+
+
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_every_scheme_gives_each_example_to_one_worker_with_its_own_label(tmp_path, labelled, scheme):
-    store = run(tmp_path, source=labelled(70, 31), partition={"workers": 4, "scheme": scheme})
+    store = run(tmp_path, source=labelled(70, 31) | {"features": "number"}, partition=asking_for(scheme, 4))
     rows = np.concatenate(store.workers("row"))
     assert sorted(rows) == list(range(101))
     assert np.concatenate(store.workers("x"))[:, 0].tolist() == rows.tolist()
     assert np.concatenate(store.workers("label")).tolist() == (rows >= 70).tolist()
     is_in_order = all((np.diff(own) > 0).all() for own in store.workers("row"))
-    assert is_in_order == (scheme in ("disjoint-contiguous", "disjoint-round-robin"))
+    assert is_in_order == (scheme in ("disjoint-contiguous", "disjoint-round-robin", "by-column"))
 
 
 @pytest.mark.parametrize("scheme", ["disjoint-random", "disjoint-contiguous"])
@@ -40,7 +44,7 @@ def test_ceil_sizes_that_would_leave_a_worker_empty_are_refused(tmp_path, labell
         run(tmp_path, source=labelled(rows), partition={"workers": workers, "sizes": "ceil"})
 
 
-@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("scheme", [name for name in SCHEMES if name != "by-column"])
 def test_more_workers_than_examples_are_refused(tmp_path, labelled, scheme):
     with pytest.raises(InputError, match=r"partition\.workers = 4, but there are only 3 train examples"):
         run(tmp_path, source=labelled(3), partition={"workers": 4, "scheme": scheme})
