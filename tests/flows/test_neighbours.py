@@ -125,7 +125,7 @@ def test_a_prefect_that_has_moved_an_internal_is_named_with_the_way_back(monkeyp
 
 def test_one_file_has_all_of_prefects_internals():
     internal = re.compile(
-        r"import .*SettingsContext|\b(alembic|prefect\.(_|server|events|logging|utilities|\w+_engine))"
+        r"import .*SettingsContext|\b(alembic|prefect\.(_[a-z]|server|events|logging|utilities|\w+_engine))"
     )
     assert [path.name for path in (ROOT / "flows").rglob("*.py") if internal.search(path.read_text())] == [
         "internals.py"
