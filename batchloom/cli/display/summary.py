@@ -3,7 +3,7 @@
 import os
 
 from batchloom.cli.display.terminal import say, shape, text
-from batchloom.core.wording import byte_size, counted
+from batchloom.core.wording import byte_size, counted, listed
 from batchloom.reading.version import Version
 from batchloom.storage.groups import CsrArray, Facts
 from batchloom.tasks.events import Result
@@ -18,6 +18,9 @@ def print_summary(result: Result, version: Version, is_new: bool) -> None:
         f" of {store} ({byte_size(version.group.manifest['bytes'])}) in {result.seconds:.1f} s",
     )
     lines = {name: _subset(name, version.facts) for name in version.facts["subsets"]} | {"x": _example(version)}
+    if version.folds:
+        sizes = listed([f"{fold.subset('validation')['examples']:,}" for fold in version.folds])
+        lines["folds"] = f"{len(version.folds)}, which validate on {sizes}"
     if left_out := [f"{count:,} {what}" for what, count in version.facts["left_out"].items() if count]:
         lines["left out"] = ", ".join(left_out)
     for name, line in lines.items():
