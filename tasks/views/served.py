@@ -9,7 +9,7 @@ from batchloom.tasks.views.preprocessed import column_kinds
 
 
 def record_preprocessing(context: Context, draft: Draft) -> Facts:
-    """Puts the joined tables into the version, and gives its attribute `preprocessing`."""
+    """Puts the joined tables into the version, and gives its attributes about the entries."""
     pipeline = context.pipeline
     if not pipeline.preprocess:
         return {}
@@ -23,4 +23,7 @@ def record_preprocessing(context: Context, draft: Draft) -> Facts:
     for position, lookup in obtain_lookups(context).items():
         put_bytes(draft, f"joined/{position}", lookup.read("table"))
     described = describe(pipeline.preprocess, column_kinds(pipeline, filter(None, kept)), pipeline.source)
-    return {"preprocessing": described | {"examples": context.inputs[0].parts[0].facts["examples"]}}
+    return {
+        "preprocessing": described | {"examples": context.inputs[0].parts[0].facts["examples"]},
+        "ingredients": [{"path": each.name, "hash": each.hash} for each in context.surveyed[0].ingredients],
+    }
