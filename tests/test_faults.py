@@ -120,7 +120,7 @@ def test_a_gather_that_is_run_again_finds_its_work_done(site, monkeypatch):
     def twice(source, task):
         gather(source, task)
         after_discarding.append(task.scattered and task.is_last_reader)
-        gather(source, task)
+        return gather(source, task)
 
     monkeypatch.setattr(buckets, "_gather", twice)
     result = run(site)

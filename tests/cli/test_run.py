@@ -47,7 +47,7 @@ def imported_by(*arguments):
 def test_help_lists_every_command_and_loads_nothing_slow():
     out, modules = imported_by("--help")
     listed = re.findall(r"^  (\w+) ", out.partition("Commands:")[2], re.MULTILINE)
-    assert listed == ["demo", "init", "plan", "run", "inspect", "verify", "report", "serve", "ui", "clean"]
+    assert " ".join(listed) == "demo init plan run serve ui clean inspect verify report diff tag rollback repair"
     assert "click" in modules
     assert not modules & {"numpy", "pydantic", "pyarrow", "prefect", "rich"}
 
