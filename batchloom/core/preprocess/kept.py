@@ -67,17 +67,29 @@ def tally(column: ArrowArray, source: Source, is_untyped: bool) -> tuple[Tally, 
     if not is_untyped:
         return _of_words(present(column, source), numbers=0), None
 
+    # Most columns are read as they are written. Spaces and markers cost two more passes.
     text = arrow.with_nulls(column, np.diff(arrow.text_and_offsets(column)[1]) == 0)
-    numbers = None if source.decimal == "," else cast_if_all_fit(text, pa.float64())
-    if numbers is None:
-        text = present(column, source)
-        for kind in TIMES:
-            if text.null_count < len(text) and (times := cast_if_all_fit(text, TYPES[kind])) is not None:
-                return Tally(kind, words=len(text) - text.null_count), times
-        numbers, words = numbers_in(text, source)
-        if words.any():
-            return _of_words(arrow.with_nulls(text, ~words), _count(numbers)), None
+    if found := _by_a_cast(text, source) or _by_a_cast(text := present(column, source), source):
+        return found
+    numbers, words = numbers_in(text, source)
+    if words.any():
+        return _of_words(arrow.with_nulls(text, ~words), _count(numbers)), None
     return _of_numbers(text, numbers)
+
+
+def _by_a_cast(text: ArrowArray, source: Source) -> tuple[Tally, ArrowArray | None] | None:
+    if not (count := len(text) - text.null_count):
+        return Tally("empty"), None
+    if (numbers := cast_if_all_fit(text, pa.float64())) is not None:
+        has_points = source.decimal == "," and pc.match_substring(text, ".").true_count
+        return None if has_points else _of_numbers(text, numbers)
+    # Arrow takes 0 and 1 for flags too.
+    if (flags := cast_if_all_fit(text, pa.bool_())) is not None and not pc.ascii_is_decimal(text).true_count:
+        return Tally("flag", numbers=count), flags
+    for kind in TIMES:
+        if (times := cast_if_all_fit(text, TYPES[kind])) is not None:
+            return Tally(kind, words=count), times
+    return None
 
 
 def _count(numbers: ArrowArray) -> int:
@@ -107,19 +119,9 @@ def _of_numbers(text: ArrowArray, numbers: ArrowArray) -> tuple[Tally, ArrowArra
         kind = "empty"
     elif _loses_digits(text, values):
         kind = "digits"
-    elif (flags := _flags(text)) is not None:
-        kind, numbers = "flag", flags
     elif (integers := cast_if_all_fit(text, pa.int64())) is not None:
         kind, numbers = "integer", integers
     return Tally(kind, numbers=count), numbers
-
-
-def _flags(text: ArrowArray) -> ArrowArray | None:
-    """Arrow would take 0 and 1 for flags too."""
-    for some in (text[:20], text):
-        if pc.ends_with(some, "e", ignore_case=True).false_count:
-            return None
-    return text.cast(pa.bool_())
 
 
 def _loses_digits(text: ArrowArray, values: np.ndarray) -> bool:
