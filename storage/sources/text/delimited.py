@@ -138,7 +138,7 @@ class _Parser:
     def _warn(self, table: ArrowTable, records: Records, piece: Piece, faults: Faults) -> None:
         text = records.text
         if b'"' in text:
-            joins_lines = table.num_rows <= count_lines(text.rstrip(self.delimiter.byte + BLANKS))
+            joins_lines = table.num_rows < count_lines(text) + (text[-1:] not in b"\r\n")
             for doubt, _ in doubts.of_quotes(records, len(self.names), piece.line, joins_lines):
                 faults.warn(doubt)
         if len(self.names) == 1 and (line := doubts.blank_line(text, self.last_step - piece.line)) is not None:

@@ -76,7 +76,7 @@ def _swallowed_lines(records: Records, width: int) -> tuple[int, int] | None:
 
 def _escaped_quote(records: Records) -> int | None:
     r"""The first line, from 0, on which \" ends the quotes in the middle of a field."""
-    if b'\\"' not in records.text:
+    if b"\\" not in records.text:  # one byte is found many times faster than two
         return None
     characters = np.frombuffer(records.text + b"\n", np.uint8)
     closing = quote_bounds(records.text, records.delimiter)[1::2]
