@@ -49,6 +49,7 @@ def kind(number):
             table("year,day,v", lambda n: f"{day(n, '%Y,%j')},{n / 7}"),
             {"time": ["year", "day"], "time_format": "%Y %j"},
         ),
+        (table("Date,v", lambda n: f"{day(n // 2, '%Y%m%d')},{n / 7}"), {"time": "Date"}),
         (table("year,month,v", lambda n: f"{2000 + n // 12},{n % 12 + 1},{n / 7}"), {}),
         (table("Unnamed: 0,v", lambda n: f"{n % 40},{n / 7}"), {"ignore": ["Unnamed: 0"]}),
         (table("", lambda n: f"{n + 1},{n / 7},{n / 3},{n // 30}"), {"label": 3, "ignore": [0]}),
@@ -128,6 +129,11 @@ def test_what_would_not_run_is_not_printed(tmp_path):
     result = printed(path)
     assert (result.exit_code, result.stdout) == (2, "")
     assert all(line in result.stderr for line in str(caught.value).splitlines())
+
+
+def test_beside_decimal_commas_a_point_separates_thousands(tmp_path):
+    path = saved(tmp_path, table("price;units", lambda n: f"{n},5;{n + 1}.250"))
+    assert '"units"  whole number' in printed(path).stdout
 
 
 def test_flags_are_called_flags(tmp_path):

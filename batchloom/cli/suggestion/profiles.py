@@ -67,11 +67,23 @@ def profiles(samples: Sequence[ArrowTable], source: Source) -> list[Profile]:
     """Of the first sample's columns, from their values in all."""
     names = samples[0].column_names
     places = [find_columns(names, sample.column_names) for sample in samples]
+    if source.decimal is None and _has_decimal_commas(samples[0]):
+        source = source.model_copy(update={"decimal": ","})
     found = []
     for position, (name, own) in enumerate(zip(names, zip(*places, strict=True), strict=True)):
         parts = [arrow.whole(sample.column(at)) for sample, at in zip(samples, own, strict=True) if at is not None]
         found.append(replace(_profile(name, parts, source), is_unnamed=name == str(position)))
     return found
+
+
+def _has_decimal_commas(sample: ArrowTable) -> bool:
+    """Then 1.234 in another column is more than a thousand."""
+    texts = [column for column in sample.slice(0, _FIRST_VALUES).columns[:200] if pa.types.is_string(column.type)]
+    commas, points = (
+        sum(pc.sum(pc.match_substring_regex(text, rf"^[-+]?\d+[{mark}]\d\d?$")).as_py() or 0 for text in texts)
+        for mark in ",."
+    )
+    return commas > points
 
 
 def _profile(name: str, parts: list[ArrowArray], source: Source) -> Profile:
@@ -143,7 +155,7 @@ def _of_text(name: str, encoded: ArrowArray, source: Source) -> Profile:
 def _numbers(text: ArrowArray, source: Source) -> Values:
     """NaN where a value is none, by the decimal mark that leaves the fewest."""
     readings = []
-    for decimal in (source.decimal,) if source.decimal else (None, ".", ","):
+    for decimal in dict.fromkeys([source.decimal, ".", ","]):
         numbers, bad = parse_numbers(text, source.model_copy(update={"decimal": decimal}))
         readings.append(np.where(bad, np.nan, arrow.to_numpy(numbers)))
         if not bad.any():

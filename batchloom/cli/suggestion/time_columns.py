@@ -12,7 +12,7 @@ from batchloom.core.tables.times import DAY_OF_YEAR
 _SERIES = re.compile(
     r"(series|station|sensor|device|unit|engine|machine|patient|subject|store|symbol|ticker)[ _]?(id)?"
 )
-_COUNTER = re.compile(r"t|time|timestamp|step|cycle|epoch")
+_COUNTER = re.compile(r"t|time|timestamp|date|step|cycle|epoch")
 # The names of each part of a time, and its lowest and highest value.
 _YEAR = ("#?(year|yr|yy|yyyy)", 0, 2200)
 _MONTH = ("month|mon|mo|mm", 1, 12)
@@ -37,7 +37,8 @@ def _dates(columns: list[Profile]) -> dict[str, Any]:
     """Of several dates, such as those of a birth and of a visit, the first by which the rows are in order."""
     stamps = [column for column in columns if column.kind == "date"]
     if not stamps:
-        return {}
+        digits = (each for each in columns if "date" in each.key and each.lies_within(1900_01_01, 2100_12_31))
+        return next(({"time": each.name} for each in digits), {})
     stamp = next(
         (each for each in stamps if each.distinct > 1 and (np.diff(each.values).view(np.int64) >= 0).all()), stamps[0]
     )
