@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -233,7 +234,7 @@ def _fix_for(row: bytes, in_last_piece: bool) -> str:
 
 
 def _is_mostly_figures(values: Sequence[str]) -> bool:
-    there = [value.strip() for value in values[:200] if value.strip() not in MARKERS]
+    there = list(islice((value for value in map(str.strip, values) if value not in MARKERS), 20))
     return 2 * sum(without_unit(value).lstrip("+-\u2212.,")[:1].isdigit() for value in there) > len(there)
 
 
