@@ -85,6 +85,7 @@ def test_the_columns_are_listed_and_the_commented_settings_work(tmp_path):
     text = CliRunner().invoke(main, ["init", str(path)]).stdout
     assert re.findall(r'#   "(\w+)" +(\w+ ?\w+)', text) == [("t", "date"), ("v", "number"), ("label", "text")]
     result = batchloom.run(saved(tmp_path, re.sub(r"(?m)^# (?=\[|\w+ = )", "", text), "p.toml"), tracked=False)
+    assert {"[fit]", "[check]"} <= set(text.split())
     assert {"window", "partition", "balance"} <= {stage.name for stage in result.stages}
 
 
