@@ -82,5 +82,5 @@ def opened(location: str) -> Iterator[Any]:
     except Image.DecompressionBombError:
         limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)
         raise UnreadableError(f"the image has more than the limit of {limit:,} pixels", "Scale it down") from None
-    except (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, TypeError, RuntimeError, struct.error) as error:
         raise UnreadableError(f"the image is cut short or damaged: {error}", "Replace it") from None

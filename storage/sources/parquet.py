@@ -27,7 +27,7 @@ from batchloom.storage.sources.reader import SAMPLE_CELLS, Input, Part, Scan
 from batchloom.storage.sources.tables import Converter, hive_values, row_names, with_hive_columns
 
 _SAMPLE_ROWS = 256
-_TEXT_BATCH_ROWS = 8192  # the footer does not tell how long text is once decoded, so it is read in small steps
+_TEXT_BATCH_ROWS = 1 << 15  # the footer does not tell how long text is once decoded, so it is read in steps
 _READ_BYTES = 8 << 20  # for all columns together: without a buffer, Arrow holds a whole row group
 _MOST_COLUMNS_AT_ONCE = 4 * STRIP_COLUMNS
 _FOOTER_SHARE = 20  # every part parses the footer, so its rows must be this many times the work
@@ -62,7 +62,7 @@ def scan(input: Input, source: Source, block_bytes: int) -> Scan:
 
 def sample(input: Input, source: Source, cells: int = SAMPLE_CELLS) -> ArrowTable | None:
     with _open(input.location) as file:
-        table = first_rows(partial(_batches, file, _spellings(file), _SAMPLE_ROWS), cells)
+        table = first_rows(partial(_batches, file, _spellings(file.schema_arrow.names), _SAMPLE_ROWS), cells)
     if table is None:
         return None
     return with_hive_columns(table.drop_columns(row_names(table.column_names)), hive_values(input))
@@ -115,9 +115,10 @@ class _Plan:
 def _plan(file: Any, input: Input, source: Source) -> _Plan | None:
     if not file.metadata.num_rows:
         return None
-    check_column_count(len(file.schema_arrow), input.name)
-    spellings = _spellings(file)
-    kinds = dict(zip(spellings, file.schema_arrow.types, strict=True))
+    schema = file.schema_arrow
+    check_column_count(len(schema), input.name)
+    spellings = _spellings(schema.names)
+    kinds = dict(zip(spellings, schema.types, strict=True))
     # The type of a plain number tells all. Other columns are judged by their first values.
     plain = {kind for kind in set(kinds.values()) if pa.types.is_primitive(kind)}
     others = {name: spellings[name] for name, kind in kinds.items() if kind not in plain}
@@ -137,7 +138,7 @@ def _plan(file: Any, input: Input, source: Source) -> _Plan | None:
         for name in columns.keys() - texts
     )
     plan = _Plan(input.location, columns, max(1, row_bytes), bool(texts), convert)
-    is_wide = len(convert.layout.numbers) > _MOST_COLUMNS_AT_ONCE and len(set(file.schema_arrow.names)) == len(kinds)
+    is_wide = len(convert.layout.numbers) > _MOST_COLUMNS_AT_ONCE and len(set(schema.names)) == len(kinds)
     return _with_strips(plan, kinds) if is_wide else plan
 
 
@@ -156,8 +157,8 @@ def _with_strips(plan: _Plan, kinds: dict[str, ArrowType]) -> _Plan:
     )
 
 
-def _spellings(file: Any) -> _Spellings:
-    written, seen = file.schema_arrow.names, Counter[str]()
+def _spellings(written: list[str]) -> _Spellings:
+    seen = Counter[str]()
     spellings = {}
     for name, spelled in zip(distinct_names(written), written, strict=True):
         spellings[name] = spelled, seen[spelled]

@@ -65,12 +65,13 @@ def is_text_list(kind: ArrowType) -> bool:
 
 
 def list_shape(column: ArrowArray) -> tuple[int, ...]:
-    """The shape of the first list that is there."""
+    """The shape of the first list that holds anything."""
     if isinstance(column.type, pa.FixedShapeTensorType):
         return tuple(column.type.shape[axis] for axis in _axes(column.type))
     shape = []
     while is_list(kind := column.type):
-        column = arrow.whole(column).drop_null().slice(0, 1).flatten()
+        column = arrow.whole(column)
+        column = column.slice(int(np.argmax(list_lengths(column) > 0)) if len(column) else 0, 1).flatten()
         shape.append(getattr(kind, "list_size", len(column)))
     return tuple(shape)
 
@@ -80,7 +81,7 @@ def row_shapes(column: ArrowArray) -> Values:
     count, shapes = len(column), []
     rows = np.arange(count)
     while is_list(column.type):
-        lengths = _lengths(column)
+        lengths = list_lengths(column)
         shape = np.zeros(count, np.int64)
         shape[rows] = lengths
         shape[rows[lengths != shape[rows]]] = -1
@@ -97,7 +98,7 @@ def list_rows(column: ArrowArray, width: int) -> tuple[Values, Mask]:
     shapes = row_shapes(items)
     sizes = np.ones(len(column), np.int64)
     while is_list(items.type):
-        sizes = np.diff(offsets_of(_lengths(items))[offsets_of(sizes)])
+        sizes = np.diff(offsets_of(list_lengths(items))[offsets_of(sizes)])
         items = items.flatten()
     if not arrow.is_number(items.type):
         items = items.cast(pa.uint8() if pa.types.is_boolean(items.type) else pa.float64())
@@ -114,7 +115,8 @@ def list_rows(column: ArrowArray, width: int) -> tuple[Values, Mask]:
     return rows, ~fits & ~arrow.is_null(column)
 
 
-def _lengths(lists: ArrowArray) -> Values:
+def list_lengths(lists: ArrowArray) -> Values:
+    """With 0 for a null."""
     return np.where(arrow.is_null(lists), 0, arrow.to_numpy(pc.list_value_length(lists)))
 
 

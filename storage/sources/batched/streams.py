@@ -29,11 +29,16 @@ def first_rows(stream: Callable[[], Iterator[ArrowTable]], cells: int) -> ArrowT
         return None
     head = pa.concat_tables(taken)
     for position, field in enumerate(head.schema):
-        if matrix.is_list(field.type) and head.column(position).null_count == len(head):
-            later = (table.column(position).drop_null() for table in stream())
+        if matrix.is_list(field.type) and not len(_filled(head.column(position))):
+            later = (_filled(table.column(position)) for table in stream())
             if (lists := next(filter(len, later), None)) is not None:
                 head = head.set_column(position, field, lists.take(arrow.from_numpy(np.zeros(len(head), np.int64))))
     return head
+
+
+def _filled(column: ArrowArray) -> ArrowArray:
+    lists = arrow.whole(column)
+    return lists.filter(arrow.from_numpy(matrix.list_lengths(getattr(lists, "storage", lists)) > 0))
 
 
 def in_blocks(tables: Iterable[ArrowTable], block_bytes: int) -> Iterator[ArrowTable]:
@@ -41,7 +46,8 @@ def in_blocks(tables: Iterable[ArrowTable], block_bytes: int) -> Iterator[ArrowT
     held: list[ArrowTable] = []
     room = block_bytes
     for table in tables:
-        ends = offsets_of(sum(map(_decoded_bytes, table.columns), np.ones(len(table), np.int64)))
+        sizes = sorted(map(_decoded_bytes, table.columns), key=np.ndim)  # plain numbers are added up before arrays
+        ends = offsets_of(np.broadcast_to(sum(sizes, 1), len(table)))
         start = 0
         while (stop := int(np.searchsorted(ends, ends[start] + room))) < len(ends):
             yield pa.concat_tables([*held, table.slice(start, stop - start)])
@@ -55,11 +61,13 @@ def in_blocks(tables: Iterable[ArrowTable], block_bytes: int) -> Iterator[ArrowT
 
 def _decoded_bytes(column: ArrowArray) -> Values | int:
     """Of each row. A dictionary stores a long text once, however many rows have it."""
+    if pa.types.is_primitive(column.type):
+        return 4 if column.type == pa.float32() else 8
     if pa.types.is_dictionary(column.type) and matrix.is_text(column.type) and len(column):
         lengths = [pc.binary_length(arrow.whole(chunk.dictionary)).take(chunk.indices) for chunk in column.chunks]
         joined = pa.concat_arrays(lengths)
         return 8 + np.where(arrow.is_null(joined), 0, arrow.to_numpy(joined))
-    return max(4 if column.type == pa.float32() else 8, int(column.nbytes) // max(1, len(column)))
+    return max(8, int(column.nbytes) // max(1, len(column)))
 
 
 @contextmanager

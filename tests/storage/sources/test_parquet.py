@@ -166,6 +166,12 @@ def test_a_tensor_is_read_in_the_order_that_its_permutation_gives(tmp_path, perm
     np.testing.assert_array_equal(parse(written(tmp_path, image=column)).x, meant)
 
 
+@pytest.mark.parametrize("empty_rows", [1, 600])
+def test_an_empty_first_list_does_not_make_the_column_vanish(tmp_path, empty_rows):
+    path = written(tmp_path, v=range(empty_rows + 1), emb=[[]] * empty_rows + [[1.0, 2]])
+    assert 'row 1, column "emb": the list does not hold 2 numbers' in refusal(path)
+
+
 def test_null_lists_of_a_fixed_size_are_missing_values(tmp_path):
     rows = pa.table({"v": [1], "emb": pa.nulls(1, pa.list_(pa.float32(), 2))})
     pq.write_table(rows, tmp_path / "t.parquet")
