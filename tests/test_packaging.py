@@ -16,7 +16,6 @@ REQUIRED = [Requirement(line) for line in PROJECT["dependencies"]]
 # By a package or a file: what it may import from an extra, or from the standard library of a later Python.
 OPTIONAL = {
     "batchloom.torch": "torch",
-    "torch.py": "torch",
     "table_folders.py": "deltalake",
     "packing.py": "compression",
 }

@@ -37,11 +37,9 @@ def scan(input: Input, source: Source, block_bytes: int = BLOCK_BYTES) -> Scan:
 
 
 def examples_in(input: Input, source: Source) -> str:
-    """A name for the examples that are read. One `.npz` or Zarr group may hold those of several subsets."""
-    if input.format == "images":
-        return input.files[0].location
+    """Which of a file's examples are read, where it may hold those of several subsets: an `.npz` or a Zarr group."""
     if not FORMATS[input.format].holds_arrays:
-        return input.name
+        return ""
     from batchloom.storage.sources.arrays.reader import name_of_examples
 
     return name_of_examples(input, source)

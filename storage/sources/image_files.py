@@ -9,7 +9,7 @@ from typing import Any
 
 from batchloom.core.errors import InputError
 from batchloom.core.urls import without_secrets
-from batchloom.storage.sources.files import open_raw, stat_file
+from batchloom.storage.sources.files import open_raw, stat_together
 from batchloom.storage.sources.reader import Input, Match
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm", ".pbm")
@@ -44,7 +44,7 @@ def _input(group: dict[str, Match], settings: dict[str, Any]) -> Input:
     first, locations = next(iter(group.values())), [match.location for match in group.values()]
     folders = [_as_text(location).split("/")[-2] for location in locations]
     own = {**settings, "names": list(group), "folders": folders}
-    return Input(first.root or first.location.rpartition("/")[0], "images", tuple(map(stat_file, locations)), own)
+    return Input(first.root or first.location.rpartition("/")[0], "images", (stat_together(locations),), own)
 
 
 def _as_text(path: str) -> str:

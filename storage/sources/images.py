@@ -95,7 +95,7 @@ def _read(input: Input, convert: Converter, shape: tuple[int, ...], dtype: Any, 
                 faults.add(row, None, *error.args)
         block = convert(_columns(input, start, stop), faults)
         names = input.settings["names"][start:stop]
-        skipped = tuple(replace(row, reason=f"{names[row.position]}: {row.reason}") for row in block.skipped)
+        skipped = tuple(replace(row, file=names[row.position]) for row in block.skipped)
         yield replace(block, x=x, skipped=skipped)
 
 

@@ -24,6 +24,7 @@ from batchloom.storage.sources.table_folders import files_of_table, refuse_split
 ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
 
 _CACHE_MARK = "CACHEDIR.TAG"
+_IN_TABLES = (".parquet", ".arrow", ".orc", ".avro", ".lance")
 _WILDCARD = re.compile(r"[*?\[]")
 _NOT_DATA = re.compile(
     r"(\.|~\$).*|_[^.]*|(readme|licen[cs]e|makefile|thumbs\.db)(\..*)?|.*~"
@@ -137,8 +138,8 @@ class _Search:
             return None
 
         def table_of(match: Match) -> str | None:
-            is_settled = match.is_zarr or match.columns is not None
-            return None if is_settled else table_around(match.location.rpartition("/")[0])
+            is_open = match.columns is None and match.location.endswith(_IN_TABLES)
+            return table_around(match.location.rpartition("/")[0]) if is_open else None
 
         for table, run in groupby(matches, table_of):
             if table is None:

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from batchloom.core.errors import InputError
-from batchloom.core.urls import is_url, split_options, with_options, without_secrets
+from batchloom.core.urls import split_options, with_options, without_secrets
 from batchloom.core.wording import listed, quoted
 from batchloom.storage.sources.files import damaged, open_raw
 from batchloom.storage.sources.reader import Match
@@ -107,21 +107,25 @@ def _obstacle(table: Any) -> str | None:
         return f"column mapping, which is not read.\n{export}"
     if unknown := features - _HARMLESS_FEATURES - _CHECKED_FEATURES:
         return f"the feature {quoted(min(unknown))}, which is not read.\n{export}"
-    if "deletionVectors" in features and any(batch.num_rows for batch in table.deletion_vectors()):
+    if "deletionVectors" in features and _has_deletion_vectors(table):
         return "deletion vectors, so its files hold deleted rows.\nRewrite them with REORG TABLE ... APPLY (PURGE)."
     return None
 
 
+def _has_deletion_vectors(table: Any) -> bool:
+    try:
+        return any(batch.num_rows for batch in table.deletion_vectors())
+    except Exception:  # one is in a file of its own, which the copy of the log lacks
+        return True
+
+
 @contextmanager
 def _local_log(folder: str, children: Listing) -> Iterator[str]:
-    """A remote log is copied, so that it is reached with the same credentials and endpoint as every other URL."""
-    if not is_url(folder):
-        yield folder
-        return
+    """A copy, so that a URL is reached as every other is. The library also fails on a path with `[` or `#` in it."""
     log = f"{folder}/{_DELTA_LOG}"
     names = [name for name, is_folder in children(log).items() if not is_folder]
-    # A checkpoint in one file stands for all that came before it.
-    oldest = max((name[:20] for name in names if name.endswith(".checkpoint.parquet")), default="")
+    # A checkpoint stands for all that came before it, but the newest may still be being written.
+    oldest = ["", "", *sorted({name[:20] for name in names if ".checkpoint." in name})][-2]
     sidecars = [f"_sidecars/{name}" for name in children(f"{log}/_sidecars")]
     with tempfile.TemporaryDirectory() as local:
         Path(local, _DELTA_LOG, "_sidecars").mkdir(parents=True)

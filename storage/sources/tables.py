@@ -39,6 +39,7 @@ class Converter:
         lists = {kind for kind in set(sample.schema.types) if matrix.is_list(kind) and matrix.holds_numbers(kind)}
         shapes = {each.name: matrix.list_shape(sample[each.name]) for each in sample.schema if each.type in lists}
         layout = assign_roles(sample.column_names, source, input.name, spare, shapes)
+        layout = replace(layout, empty_lists=tuple(name for name, shape in shapes.items() if 0 in shape))
         used = set(layout.columns) if shapes else ()
         shapes = {name: shape for name, shape in shapes.items() if f"{name}[0]" in used}
         untyped = None

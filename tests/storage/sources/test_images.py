@@ -3,6 +3,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import batchloom
+from batchloom import InputError
 from batchloom.storage import sources
 from batchloom.storage.sources import images
 from tests import support
@@ -30,6 +32,13 @@ def test_each_image_is_a_row_with_its_folder_and_its_file(tmp_path, block_bytes)
     assert parsed.labels == ["cat", "cat", "dog", "dog"]
     files = [name for block in parsed.blocks for name in texts(block.carried[0])]
     assert files == ["cat/0.png", "cat/1.png", "dog/2.png", "dog/3.png"]
+
+
+def test_a_carried_file_name_reaches_the_batches(tmp_path):
+    published = support.run(tmp_path, source={"path": album(tmp_path, 4), "carry": ["file"]}, shuffle={})
+    batches = list(batchloom.open(published.result.store).loader("train", batch_size=4))
+    for x, file in zip(batches[0]["x"], batches[0]["file"], strict=True):
+        np.testing.assert_array_equal(x, Image.open(tmp_path / "photos" / file))
 
 
 def test_images_share_blocks_and_a_new_one_changes_only_its_own(tmp_path):
@@ -79,7 +88,22 @@ def test_a_broken_image_is_a_bad_row(tmp_path, kept):
     assert refusal(path).startswith(f"{broken}: the ")
     published = support.run(tmp_path, source={"path": path, "label": "folder", "on_bad_row": "skip"})
     np.testing.assert_array_equal(published.x(), PIXELS[1:4])
-    assert "cat/0.png" in published.warnings
+    assert f"The first is {broken}" in published.warnings
+
+
+def test_an_image_that_is_edited_or_moved_is_read_again(tmp_path):
+    source = {"path": album(tmp_path, 4), "label": "folder"}
+    support.run(tmp_path, source=source)
+    drawn(tmp_path, "photos/dog/3.png", PIXELS[9])
+    np.testing.assert_array_equal(support.run(tmp_path, source=source).x(), PIXELS[[0, 1, 2, 9]])
+    (tmp_path / "photos/dog/2.png").rename(tmp_path / "photos/cat/2.png")
+    assert support.run(tmp_path, source=source)["train/0/label"].tolist() == [0, 0, 0, 1]
+
+
+def test_an_image_in_two_subsets_is_refused(tmp_path):
+    path = album(tmp_path, 4)
+    with pytest.raises(InputError, match=r"dog/3\.png is in both the train and the test files"):
+        support.run(tmp_path, source={"path": path}, holdout={"test": {"path": path / "dog/3*"}})
 
 
 def test_plots_beside_tables_are_not_data_and_notes_beside_images_neither(tmp_path):

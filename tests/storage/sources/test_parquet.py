@@ -11,9 +11,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from batchloom import InputError
 from batchloom.core.tables import matrix
 from batchloom.storage import sources
 from batchloom.storage.sources import parquet
+from tests import support
 from tests.storage.sources.parsing import parse, refusal, saved, source_of, texts
 
 
@@ -170,6 +172,13 @@ def test_a_tensor_is_read_in_the_order_that_its_permutation_gives(tmp_path, perm
 def test_an_empty_first_list_does_not_make_the_column_vanish(tmp_path, empty_rows):
     path = written(tmp_path, v=range(empty_rows + 1), emb=[[]] * empty_rows + [[1.0, 2]])
     assert 'row 1, column "emb": the list does not hold 2 numbers' in refusal(path)
+
+
+def test_a_file_with_only_null_lists_is_not_said_to_lack_the_column(tmp_path):
+    pq.write_table(pa.table({"v": [1], "emb": [[1.0, 2]]}), tmp_path / "1.parquet")
+    pq.write_table(pa.table({"v": [2], "emb": pa.nulls(1, pa.list_(pa.float64()))}), tmp_path / "2.parquet")
+    with pytest.raises(InputError, match=r"only nulls or empty lists in \S+2\.parquet"):
+        support.run(tmp_path, source={"path": tmp_path / "*.parquet"})
 
 
 def test_null_lists_of_a_fixed_size_are_missing_values(tmp_path):

@@ -35,14 +35,18 @@ def test_a_delta_table_is_read_without_its_deleted_rows(delta, path):
     assert rows_of(f"{delta}{path}") == ({1: "a b", 3: "c/d%", 4: None}, 3)
 
 
-def test_so_is_one_of_its_partitions(delta):
+def test_its_folder_may_have_any_name(delta):
+    assert rows_of(delta.rename(delta.parent / "t [1] #2 %")) == ({1: "a b", 3: "c/d%", 4: None}, 3)
+
+
+def test_a_partition_is_read_without_its_deleted_rows(delta):
     assert rows_of(delta / "city=a%20b") == ({1: "a b"}, 1)
 
 
-@pytest.mark.parametrize("has_checkpoint", [False, True])
-def test_a_delta_table_is_read_at_a_url(delta, has_checkpoint):
-    if has_checkpoint:
-        DeltaTable(delta).create_checkpoint()
+@pytest.mark.parametrize("checkpoints", [0, 1, 2])
+def test_a_delta_table_is_read_at_a_url(delta, checkpoints):
+    for version in range(1, checkpoints + 1):
+        DeltaTable(delta, version).create_checkpoint()
     DeltaTable(delta).delete("v = 3")
     memory = fsspec.filesystem("memory")
     memory.put(str(delta), str(delta), recursive=True)
@@ -66,14 +70,17 @@ def test_a_column_that_was_added_is_missing_in_older_rows(tmp_path):
     assert str(support.run(tmp_path, source={"path": tmp_path / "t"}).x().tolist()) == "[[1.0, nan], [2.0, 3.0]]"
 
 
-def test_deletion_vectors_are_refused_once_a_file_has_one(tmp_path):
+@pytest.mark.parametrize(
+    ("stored", "where"),
+    [("i", "^Bg9^0rr910000000000iXQKl0rr91000f55c8Xg0@@D72lkbi5=-{L"), ("u", "^-aqEH.-t@S}K{vb[*k^")],
+)
+def test_deletion_vectors_are_refused_once_a_file_has_one(tmp_path, stored, where):
     write_deltalake(tmp_path, pa.table({"v": range(40)}))
     features = {"readerFeatures": ["deletionVectors"], "writerFeatures": ["deletionVectors"]}
     commit(tmp_path, {"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, **features}})
     assert len(parse(tmp_path).x) == 40
     add = json.loads((tmp_path / "_delta_log" / f"{0:020}.json").read_text().splitlines()[-1])["add"]
-    inline = "^Bg9^0rr910000000000iXQKl0rr91000f55c8Xg0@@D72lkbi5=-{L"
-    vector = {"storageType": "i", "pathOrInlineDv": inline, "sizeInBytes": 44, "cardinality": 6}
+    vector = {"storageType": stored, "pathOrInlineDv": where, "sizeInBytes": 44, "cardinality": 6}
     commit(tmp_path, {"remove": {"path": add["path"], "dataChange": True}}, {"add": {**add, "deletionVector": vector}})
     assert "deletion vectors, so its files hold deleted rows" in refusal(tmp_path)
 
