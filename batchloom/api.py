@@ -39,7 +39,8 @@ def run(
     try:
         return _run(loaded, pipeline, settings, forced, tracked)
     except InputError as error:
-        raise InputError(without_file_names(str(error), loaded.source)) from None
+        error.args = (without_file_names(str(error), loaded.source),)
+        raise error from None
 
 
 def _run(

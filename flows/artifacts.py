@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from itertools import islice
@@ -14,6 +14,7 @@ from prefect.client.schemas.actions import ArtifactCreate
 from prefect.context import FlowRunContext
 
 from batchloom.core.change import Change
+from batchloom.core.errors import Finding
 from batchloom.core.wording import byte_size, counted, printable
 from batchloom.flows.privacy import scrubbed
 from batchloom.storage.groups import Facts, Group
@@ -33,10 +34,19 @@ class Page(NamedTuple):
 
 def publish_artifacts(name: str, result: Result, version: Group) -> None:
     """Each has the key `<pipeline>-<topic>`, under which the UI keeps its history from run to run."""
+    _try_to_store(name, lambda: pages(result, version))
+
+
+def publish_findings(name: str, findings: Sequence[Finding]) -> None:
+    """Of `[check]`, whether it passed or not."""
+    _try_to_store(name, lambda: {"check": findings_page(findings)})
+
+
+def _try_to_store(name: str, by_topic: Callable[[], dict[str, Page]]) -> None:
     try:
-        _store(name, pages(result, version))
+        _store(name, by_topic())
     except Exception as error:
-        # The version is published, so the run has not failed.
+        # How the run ends does not depend on it.
         get_run_logger().warning("An artifact could not be stored: %s", scrubbed(str(error)))
 
 
@@ -147,6 +157,17 @@ def _left_out(facts: Facts) -> Page:
 
 def _change(change: Change) -> Page:
     return Page(f"Against version {change.previous}", "\n".join(f"- {_text(line)}" for line in change.lines()))
+
+
+def findings_page(findings: Sequence[Finding]) -> Page:
+    if not findings:
+        return Page("Passed", "No bound had anything to judge.")
+    failed = sum(not each.passed for each in findings)
+    rows = [("passed" if each.passed else "FAILED", each.bound, scrubbed(each.found)) for each in findings]
+    headline = (
+        f"Failed {failed:,} of {counted(len(rows), 'check')}" if failed else f"Passed {counted(len(rows), 'check')}"
+    )
+    return Page(headline, _table(("result", "bound", "found"), sorted(rows, key=lambda row: row[0]), len(rows)))
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[_Cell]], total: int = 0) -> str:

@@ -10,14 +10,15 @@ from prefect.states import Cancelled, Completed, Failed
 from pydantic import Field, GetPydanticSchema, WithJsonSchema
 from pydantic_core import core_schema
 
-from batchloom.core.errors import BatchloomError, InputError
+from batchloom.core.errors import BatchloomError, CheckError, InputError
 from batchloom.core.settings import Pipeline
-from batchloom.flows.artifacts import publish_artifacts
+from batchloom.flows.artifacts import publish_artifacts, publish_findings
 from batchloom.flows.internals import DiscreetFlow
 from batchloom.flows.privacy import name_of
 from batchloom.flows.stage_tasks import is_bug, log_failure, message_of, run_stage
 from batchloom.flows.watching import CancelledInPrefect, is_cancelled
 from batchloom.storage.pipeline_file import load_pipeline
+from batchloom.tasks.facts import Checked, facts_of
 from batchloom.tasks.runner import Runner
 
 # For the UI's form, which would else have a field for every setting.
@@ -62,12 +63,16 @@ def run_stages(runner: Runner, name: str) -> State[Any]:
     try:
         for stage in runner.graph.names:
             states[stage] = run_stage(runner, stage, [states[parent] for parent in runner.graph.parents(stage)])
+            if stage == "check":
+                publish_findings(name, facts_of(runner.entries[stage], Checked).findings)
         result = runner.result()
         publish_artifacts(name, result, runner.version)
         end: State[Any] = Completed(message=f"Version {result.version} is the newest of {result.store}", data=result)
     except CancelledInPrefect as cancellation:
         return Cancelled(message=str(cancellation))
     except Exception as error:
+        if isinstance(error, CheckError):
+            publish_findings(name, error.findings)
         end = _failed(error)
     if is_cancelled():
         # The server takes no other end for such a run.
@@ -79,5 +84,5 @@ def _failed(error: Exception) -> State[Any]:
     """The state's data is raised to the caller, whose own flow may log it."""
     message = message_of(error)
     if not is_bug(error) and message != str(error):
-        error = (InputError if isinstance(error, InputError) else BatchloomError)(message)
+        error = next((kind for kind in (CheckError, InputError) if isinstance(error, kind)), BatchloomError)(message)
     return Failed(message=message, data=error)

@@ -6,11 +6,15 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
+from batchloom.core.change import Arrivals
+from batchloom.core.errors import Finding
 from batchloom.core.tables.blocks import Layout
 from batchloom.core.transforms.column import Observed
 from batchloom.storage.groups import Facts, Group
 
 Kind = TypeVar("Kind")
+
+OUTSIDE_RANGE = "rows outside the time range"  # a reason to be left out
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,14 @@ class SubsetSizes:
 class Mix:
     mix: list[float] | None
     """Each class's share of a batch, under a strategy that resamples."""
+
+
+@dataclass(frozen=True)
+class Checked:
+    findings: list[Finding]
+    against: str | None = None
+    """The version that `new_rows` are new to."""
+    new_rows: Arrivals | None = None
 
 
 def facts_of(entry: Group, kind: type[Kind]) -> Kind:

@@ -10,6 +10,7 @@ from batchloom.tasks.stage import AnyStage, VersionStage
 from batchloom.tasks.stages import (
     balance,
     catalog,
+    check,
     compress,
     encode,
     fill,
@@ -39,6 +40,7 @@ _IN_ORDER: list[AnyStage] = [
     fill.STAGE,
     normalize.STAGE,
     compress.STAGE,
+    check.STAGE,
     write.STAGE,
 ]
 STAGES = {stage.name: stage for stage in _IN_ORDER}

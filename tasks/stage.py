@@ -168,4 +168,4 @@ class Gate(AnyStage):
         return self._holding(as_json(self.judge(context, is_published)), context), context.forced or not is_published
 
     def _holding(self, facts: Facts, setup: Setup) -> Group:
-        return Group(setup.cache.folder, facts, {"arrays": {}, "groups": {}})
+        return Group(setup.cache.folder, asdict(Notes()) | facts, {"arrays": {}, "groups": {}})

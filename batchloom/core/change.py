@@ -1,21 +1,58 @@
 """A version's change against the one before it."""
 
+import math
 from dataclasses import dataclass
 
-from batchloom.core.wording import listed, quoted
+from batchloom.core.wording import counted, listed, quoted
+
+_MOST_LINES = 3  # of the columns that have shifted in the new rows
 
 
 @dataclass(frozen=True)
 class Moved:
-    """A column's raw train values, before and now."""
+    """A column's raw values in the last version's train rows, and now."""
 
     column: str
     mean_before: float
     mean: float
     std_before: float
     std: float
-    shift: float
-    """How far the mean or the deviation moved, whichever is more, in the larger of the two deviations."""
+    shift: float | None
+    """How far the mean or the deviation moved, whichever is more. None where there is no deviation to measure by."""
+
+    @property
+    def size(self) -> float:
+        return math.inf if self.shift is None else self.shift
+
+    def figures(self) -> str:
+        return f"mean {_from_to(self.mean_before, self.mean)}, std {_from_to(self.std_before, self.std)}"
+
+
+@dataclass(frozen=True)
+class Arrivals:
+    """The rows that the last version's sources lacked."""
+
+    rows: int
+    shifted: list[Moved]
+    """The few columns that lie furthest from the last version's train rows, in the deviations of those."""
+    missing: dict[str, float]
+    """The few columns that they lack most, with the share of the rows."""
+    lost_series: int
+    """How many series of the last version's newest time they lack."""
+    lost_series_names: list[str]
+    """The first of them."""
+
+    def lines(self) -> list[str]:
+        lines = [f"{counted(self.rows, 'new row')}"] if self.rows else []
+        for each in self.shifted[:_MOST_LINES]:
+            how = "is no longer constant" if each.shift is None else f"is off by {rounded(each.shift)} std"
+            lines.append(f"In the new rows, {quoted(each.column)} {how}: {each.figures()}")
+        if self.missing:
+            shares = [f"{quoted(name)} {rounded(100 * share)}%" for name, share in self.missing.items()]
+            lines.append(f"Missing in the new rows: {listed(shares)}")
+        if self.lost_series:
+            lines.append(f"Series that have stopped: {some_of(self.lost_series_names, self.lost_series)}")
+        return lines
 
 
 @dataclass(frozen=True)
@@ -28,7 +65,8 @@ class Change:
     new_columns: list[str]
     lost_columns: list[str]
     moved: list[Moved]
-    """The few that moved most, the furthest first."""
+    """The few that moved most among all the train rows, in the larger of their two deviations; the furthest first."""
+    new_rows: Arrivals
 
     def lines(self) -> list[str]:
         """As plain text, which holds users' labels and column names."""
@@ -41,12 +79,20 @@ class Change:
             ("Columns gone", self.lost_columns),
         ):
             if names:
-                lines.append(f"{heading}: {listed([quoted(name) for name in names])}")
-        return lines + [
-            f"{quoted(each.column)} moved by {each.shift:.2g} std: "
-            f"mean {_from_to(each.mean_before, each.mean)}, std {_from_to(each.std_before, each.std)}"
-            for each in self.moved
-        ]
+                lines.append(f"{heading}: {some_of(names, len(names))}")
+        lines += [f"{quoted(each.column)} moved by {each.size:.2g} std: {each.figures()}" for each in self.moved]
+        return lines + self.new_rows.lines()
+
+
+def rounded(number: float) -> str:
+    """To three digits, without an exponent for a large one."""
+    return f"{number:,.0f}" if 100 <= number < 1e12 else f"{number:.3g}"
+
+
+def some_of(names: list[str], count: int, most: int = 8) -> str:
+    """`names` are the first of `count`."""
+    shown = ", ".join(map(quoted, names[:most]))
+    return shown if count <= most else f"{shown} and {count - most:,} more"
 
 
 def _from_to(before: float, now: float) -> str:

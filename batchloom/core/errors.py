@@ -1,5 +1,15 @@
 """What can go wrong, sorted by who can mend it."""
 
+from typing import NamedTuple
+
+
+class Finding(NamedTuple):
+    """Of `[check]`: a value beside its bound, as plain text that holds users' labels and column names."""
+
+    bound: str
+    found: str
+    passed: bool
+
 
 class BatchloomError(Exception):
     """A failure with a message that is written for the user."""
@@ -11,6 +21,10 @@ class InputError(BatchloomError):
 
 class CheckError(InputError):
     """The data is outside a bound of `[check]`, and was not published."""
+
+    def __init__(self, message: str, findings: tuple[Finding, ...] = ()) -> None:
+        super().__init__(message)
+        self.findings = findings
 
 
 class DamagedError(BatchloomError):

@@ -22,6 +22,8 @@ _LOST = "its result is missing or damaged"
 
 
 def why(stage: AnyStage, setup: Setup, now: Origin, before: Origin | None) -> str:
+    if not stage.shapes_data:
+        return "the version is new"
     if before is None:
         return "the cache knows no earlier run"
     if stage.name not in before.keys:
@@ -93,6 +95,7 @@ def _settings_of(declared: AnyStage, old: Pipeline, new: Pipeline) -> list[str]:
 
 def _inputs_of(stage: str, now: Origin, before: Origin, old: Graph, new: Graph) -> list[str]:
     changed = [other for other in new.reads(stage) if now.keys[other] != before.keys.get(other)]
+    changed = [other for other in changed if new.stages[other].shapes_data]
     if any(isinstance(new.stages[other], FileStage) for other in changed):
         paths, hashes = ({each[field] for each in now.inputs} for field in ("path", "hash"))
         removed = [each["path"] for each in before.inputs if each["path"] not in paths and each["hash"] not in hashes]

@@ -9,6 +9,7 @@ from batchloom.storage.versions import Store
 from batchloom.tasks.context import Context
 from batchloom.tasks.events import StageReport
 from batchloom.tasks.lifecycle import drift
+from batchloom.tasks.lifecycle.renumbering import renumbering_warning
 from batchloom.tasks.lifecycle.stability import moved_examples_warning
 
 
@@ -17,10 +18,12 @@ def publish(context: Context, name: str, version: Group, reports: list[StageRepo
     if store.latest() is not None:
         # A damaged last version must not stand in the way of a sound one.
         with suppress(DamagedError):
-            previous = store.open()
-            if warning := moved_examples_warning(previous, version, context.inputs):
+            previous = store.open(store.newest())
+            if warning := moved_examples_warning(context, previous, version):
                 context.warn(warning)
-            change = drift.compare(previous, version)
+            if warning := renumbering_warning(context.pipeline, previous, version):
+                context.warn(warning)
+            change = drift.compare(context, previous, version)
     stages = [{"name": report.name, "state": report.state, "seconds": report.seconds} for report in reports]
     store.publish(name, now, {"stages": stages, "change": change and change.lines()}, version.facts.get("format", 1))
     return change

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from batchloom.core.kernels.indexing import Index, steps
-from batchloom.core.settings import HELD_OUT, Pipeline, Source, Window
+from batchloom.core.settings import HELD_OUT, TIME_RANGE, Pipeline, Source, Window
 from batchloom.core.settings.derived import holdout_by
 from batchloom.core.settings.division import Holdout
 from batchloom.core.settings.types import Table
@@ -14,6 +14,9 @@ from batchloom.storage.cache.fingerprints import content_hash
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.folds import folds_of
 from batchloom.storage.groups import Facts, Group
+from batchloom.tasks.context import Context
+from batchloom.tasks.history.baseline import Baseline
+from batchloom.tasks.history.matching import NEW, earlier_rows
 from batchloom.tasks.views.row_digest import row_digest
 
 # Any other setting that moves an example is found by its effect, and is not named.
@@ -25,26 +28,42 @@ _DECIDING: dict[str, tuple[type[Table], tuple[str, ...]]] = {
 _DECIDING_WHERE_ROWS_ARE_LEFT_OUT = ("features", "ignore", "categorical")
 
 
-def moved_examples_warning(previous: Group, current: Group, inputs: list[ParsedInput]) -> str | None:
+def moved_examples_warning(context: Context, previous: Group, current: Group) -> str | None:
     if not (_divides(previous.facts) and _divides(current.facts)):
         return None
     pairs = [(previous, current), *zip(folds_of(previous), folds_of(current), strict=False)]
     if changed := next(_changed_settings(previous.facts, current.facts), None):
         cause = f"{changed} changed"
-    elif not _only_appended(previous.facts, inputs):
+    elif (earlier := _rows_kept_in_range(context, previous)) is not None:
+        if not (count := max(_newly_held_out(*pair, earlier) for pair in pairs)):
+            return None
+        cause = f"the range of time holds other rows: {_now_held_out(count)}"
+    elif not _only_appended(previous.facts, context.inputs):
         if all(_holds_out_later_times(before.facts, now.facts) for before, now in pairs):
             return None
         cause = "the source changed other than by rows added at its end"
     elif count := max(_newly_held_out(*pair) for pair in pairs):
         stratifies = current.facts["pipeline"]["holdout"].get("stratify") and _by(current.facts) == "series"
         cause = "holdout.stratify divides all the series anew" if stratifies else "the rows are read differently"
-        cause += f": {counted(count, 'train example is', 'train examples are')} now held out"
+        cause += f": {_now_held_out(count)}"
     else:
         return None
     return (
         f"Examples may have moved between train, validation and test since the last version, because {cause}. "
         "A model trained on that version may have seen this one's held-out examples."
     )
+
+
+def _now_held_out(count: int) -> str:
+    return f"{counted(count, 'train example is', 'train examples are')} now held out"
+
+
+def _rows_kept_in_range(context: Context, previous: Group) -> Index | None:
+    """Each row's number in the last version, where a range is set: old files then come and go by design."""
+    if all(getattr(context.pipeline.source, key) is None for key in TIME_RANGE):
+        return None
+    earlier = earlier_rows(context, Baseline(previous))
+    return earlier if (earlier != NEW).any() else None
 
 
 def _divides(version: Facts) -> bool:
@@ -107,13 +126,17 @@ def _only_appended(previous: Facts, inputs: list[ParsedInput]) -> bool:
     return previous.get("row_digest") == row_digest(inputs, sum(source["rows"] for source in sources))
 
 
-def _newly_held_out(previous: Group, current: Group) -> int:
-    """The examples that `current` holds out and `previous` trained on, where the two number their rows alike."""
+def _newly_held_out(previous: Group, current: Group, earlier: Index | None = None) -> int:
+    """The examples that `current` holds out and `previous` trained on.
+
+    `earlier`: each row's number in `previous`, where the two do not number their rows alike.
+    """
     count = sum(source["rows"] for source in previous.facts["sources"] if source["subset"] == "train")
     is_new = np.zeros(count, bool)
-    for version, is_held in ((current, True), (previous, False)):
-        for rows in _rows(version, HELD_OUT, count):
-            is_new[rows] = is_held
+    for rows in _rows(current, HELD_OUT, count, earlier):
+        is_new[rows] = True
+    for rows in _rows(previous, HELD_OUT, count):
+        is_new[rows] = False
     if not is_new.any():
         return 0
     was_train = np.zeros(count, bool)
@@ -122,11 +145,12 @@ def _newly_held_out(previous: Group, current: Group) -> int:
     return int(np.count_nonzero(is_new & was_train))
 
 
-def _rows(version: Group, subsets: tuple[str, ...], below: int) -> Iterator[Index]:
+def _rows(version: Group, subsets: tuple[str, ...], below: int, renumbered: Index | None = None) -> Iterator[Index]:
     """A chunk at a time."""
     for name in filter(version.facts["subsets"].__contains__, subsets):
         for worker in range(len(version.facts["subsets"][name]["workers"])):
             array = version.array(f"{name}/{worker}/row")
             for start, stop in steps(len(array), array.chunk_rows):
                 rows = array.read(start, stop)
+                rows = rows if renumbered is None else renumbered[rows[rows >= 0]]
                 yield rows[(rows >= 0) & (rows < below)]

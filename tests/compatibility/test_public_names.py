@@ -77,7 +77,7 @@ FLAGS = {
 RUN_KEYS = {
     "": "store version seconds warnings stages change",
     "stages": "name state attempts seconds blocks blocks_reused",
-    "change": "previous rows_before rows new_classes lost_classes new_columns lost_columns moved",
+    "change": "previous rows_before rows new_classes lost_classes new_columns lost_columns moved new_rows",
     "change.moved": "column mean_before mean std_before std shift",
 }
 INSPECT_KEYS = {

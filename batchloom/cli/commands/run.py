@@ -15,12 +15,16 @@ _SECONDS_WORTH_A_HINT = 4
 @options.as_json
 @options.settings("Change a setting for this run, as in balance.batch_size=64.")
 @click.option("--force", metavar="STAGE", multiple=True, help="Compute a stage again, and all that depends on it.")
+@click.option("--no-check", is_flag=True, help="Accept the data this once, whatever [check] says.")
 @options.untracked
-def run(pipeline: str, as_json: bool, settings: dict[str, Any], force: tuple[str, ...], untracked: bool) -> None:
+def run(
+    pipeline: str, as_json: bool, settings: dict[str, Any], force: tuple[str, ...], no_check: bool, untracked: bool
+) -> None:
     """Run the pipeline file PIPELINE and publish its result. Only what has changed is computed."""
     from batchloom.cli.display.terminal import tell, text
     from batchloom.cli.running import run_and_show
 
+    settings = settings | {"check": None} if no_check else settings
     began = time.monotonic()
     waited = run_and_show(pipeline, settings, force, not untracked, as_json)
     if waited > max(_SECONDS_WORTH_A_HINT, (time.monotonic() - began) / 2):

@@ -27,6 +27,7 @@ from batchloom.tasks.stages.catalog.observing import carried_type, observe_text
 from batchloom.tasks.stages.catalog.schema import feature_columns, feature_form
 from batchloom.tasks.stages.catalog.taking_over import kept_classes, kept_features, kept_form, kept_spelling
 from batchloom.tasks.stages.catalog.time_column import read_time
+from batchloom.tasks.stages.catalog.time_range import asked_range, keep_range
 from batchloom.tasks.views.features import targets_of
 from batchloom.tasks.views.preprocessed import leave_out_filtered
 
@@ -44,6 +45,7 @@ def settings(pipeline: Pipeline) -> object:
         rules,
         source.weight is None,
         list(source.classes or ()),
+        asked_range(source),
     ]
 
 
@@ -64,6 +66,9 @@ def catalog(context: Context, draft: Draft) -> Schema:
 
     series = text_columns.series_codes(context, subsets)
     time, time_format = read_time(context)
+    if time is not None and asked_range(context.pipeline.source):
+        keep_range(context, time[: subsets["train"][1]], usable)
+    arrays["asked"] = usable.copy()  # whatever values they lack
     if series is not None:
         arrays["series"] = _required(context, "series", series, series >= 0, usable).clip(min=0)
     if time is not None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Mask, Values
+from batchloom.core.kernels.rows import Csr, take
 from batchloom.core.tables.names import find_columns
 from batchloom.core.tables.vocabulary import are_markers
 from batchloom.core.transforms.column import Column, Columns
@@ -42,7 +43,7 @@ class Missing:
         for parsed, block, rows in _blocks(self._context):
             if "missing" not in block:
                 continue
-            counts = block.array("missing").read()
+            counts = _missing_by_column(block, self._usable[rows])
             counts = (
                 counts[np.array(find_columns(first, parsed.layout.numbers))] if first else counts.sum(keepdims=True)
             )
@@ -84,6 +85,16 @@ class Missing:
     def _under(self, policy: str) -> str:
         counts = self._counts.items()
         return listed([f"{quoted(name)} {count:,}" for name, count in counts if count and self._policy(name) == policy])
+
+
+def _missing_by_column(block: StoredBlock, usable: Mask) -> Values:
+    """A row that is left out already, as by `where` or the range of time, lacks nothing."""
+    counts = block.array("missing").read()
+    if usable.all():
+        return counts
+    rows = take(block.x.read(), np.flatnonzero(usable))
+    unknown = np.isnan(rows.data if isinstance(rows, Csr) else rows)
+    return np.asarray(np.count_nonzero(unknown.reshape(-1, len(counts)), axis=0))
 
 
 def refuse_outside_domains(context: Context, rules: Columns, usable: Mask) -> None:

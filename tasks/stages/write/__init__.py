@@ -1,6 +1,5 @@
 """Write a version of the store: the plans become arrays, and the mover brings the features to their places."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,11 +12,13 @@ from batchloom.storage.arrays import Array, chunk_rows_for
 from batchloom.storage.groups import Draft, Facts
 from batchloom.tasks.context import Context, Convert, unchanged
 from batchloom.tasks.examples import PLANS, Examples
+from batchloom.tasks.history.baseline import record_baseline
 from batchloom.tasks.mover.chunks import Chunk, dense_chunks, sparse_chunks
 from batchloom.tasks.mover.rows import RowsOf, RowSource, WindowsOf
 from batchloom.tasks.mover.scatter import check_scratch
 from batchloom.tasks.stage import VersionStage
 from batchloom.tasks.stages.write.attributes import describe
+from batchloom.tasks.stages.write.chunking import chunk_length, expects_appends, only_grows, twin_of
 from batchloom.tasks.stages.write.needs import needs
 from batchloom.tasks.stages.write.precision import warn_of_rounding
 from batchloom.tasks.stages.write.sampling import Sample, check_writing, sample_rows
@@ -26,7 +27,6 @@ from batchloom.tasks.views.fields import Fields
 from batchloom.tasks.views.served import record_preprocessing
 from batchloom.tasks.views.statistics import statistics_of
 
-_MOST_CHUNKS = 16_384  # past this many in an array, its chunks grow instead, up to 16 times
 _NARROW_CHUNK_DIVISOR = 4  # labels and row numbers are read beside a chunk of x, and should cost less than it
 
 
@@ -34,7 +34,15 @@ def settings(pipeline: Pipeline) -> object:
     """The seed counts even where no stage draws from it, since the loader takes it from the version."""
     window = pipeline.window and [pipeline.window.calendar, pipeline.window.materialize]
     output, is_split = pipeline.output, pipeline.split_by_label is not None
-    return [pipeline.seed, output.dtype, output.codec, window, is_split, pipeline.source.weight]
+    return [
+        pipeline.seed,
+        output.dtype,
+        output.codec,
+        window,
+        is_split,
+        pipeline.source.weight,
+        expects_appends(pipeline),
+    ]
 
 
 @dataclass(frozen=True)
@@ -47,7 +55,7 @@ class Part:
 
 
 def write(context: Context, draft: Draft) -> Facts:
-    examples = Examples(context)
+    examples, draft.twin = Examples(context), twin_of(context, draft.folder)
     writer = _Writer(context, draft, examples, _parts(context, examples))
     fields = writer.fields
     for field in fields.all:
@@ -64,8 +72,8 @@ def write(context: Context, draft: Draft) -> Facts:
     for path in encode.manifest["arrays"] if encode else ():
         if encode and path.startswith("vocabularies/"):
             writer.put(path, encode.read(path))
-    sizes = {part.path: len(part.ids) for part in writer.parts}
-    return describe(context, fields, examples, sizes) | record_preprocessing(context, draft)
+    facts = describe(context, fields, examples, {part.path: len(part.ids) for part in writer.parts})
+    return facts | record_preprocessing(context, draft) | record_baseline(context, fields, draft)
 
 
 def _parts(context: Context, examples: Examples) -> list[Part]:
@@ -151,7 +159,7 @@ class _Writer:
         self._move(source, chunks, of_data, of_indices)
 
     def _move(self, source: RowSource, chunks: list[Chunk], *samples: Sample) -> None:
-        check_writing(chunks, samples)
+        check_writing(chunks, samples, only_grows(self.context.pipeline))
         self.context.move(source, chunks, self.resume)
 
     def _ordered(self, name: str, source: RowsOf, shape: tuple[int, ...]) -> Array:
@@ -165,15 +173,14 @@ class _Writer:
 
     def _array(self, path: str, shape: tuple[int, ...], sample: Sample, narrow: bool = False) -> Array:
         usual = self.context.sizes.chunk_bytes // (_NARROW_CHUNK_DIVISOR if narrow else 1)
-        growth = min(16, max(1, math.prod(shape) * sample.dtype.itemsize // (_MOST_CHUNKS * max(1, usual))))
-        chunk_rows = chunk_rows_for(shape, sample.dtype, usual * growth)
+        chunk_rows = chunk_length(shape, sample.dtype, usual, expects_appends(self.context.pipeline))
         return self.draft.array(path, shape, sample.dtype, sample.is_compressed_by(self.codec), chunk_rows)
 
 
 STAGE = VersionStage(
     name="write",
     compute=write,
-    reads=(*PLANS, "balance", "encode", "fill", "normalize", "compress"),
+    reads=(*PLANS, "balance", "encode", "fill", "normalize", "compress", "check"),
     settings=settings,
     version=2,
     needs=needs,

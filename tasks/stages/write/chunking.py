@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
+from batchloom.core.settings import Pipeline
 from batchloom.storage.arrays import chunk_rows_for
 from batchloom.storage.fs.base import Folder
 from batchloom.tasks.context import Context
@@ -12,6 +13,18 @@ from batchloom.tasks.context import Context
 _MOST_CHUNKS = 16_384  # past this many in an array, its chunks grow instead
 _FEWEST_CHUNKS = 16  # of fixed length: the last is padded to full size, and an append writes it again
 _LARGEST, _SMALLEST = 16, 1 / 16  # times the usual size
+
+
+def expects_appends(pipeline: Pipeline) -> bool:
+    """Only under `[fit]`: the loader shuffles by chunks, so other lengths would give old pipelines other batches."""
+    return pipeline.fit is not None
+
+
+def only_grows(pipeline: Pipeline) -> bool:
+    """Whether a new version can be expected to share nearly all of the last one's chunks."""
+    return expects_appends(pipeline) and not (
+        pipeline.shuffle or pipeline.partition or pipeline.balance or pipeline.source.last
+    )
 
 
 def chunk_length(shape: tuple[int, ...], dtype: DTypeLike, usual_bytes: int, is_fixed: bool) -> int:

@@ -44,16 +44,23 @@ def _sample(source: RowSource, chosen: Parcel) -> list[Sample]:
     return [Sample.of(values) for values in ((rows.data, rows.indices) if isinstance(rows, Csr) else (rows,))]
 
 
-def check_writing(chunks: Sequence[Chunk], samples: Sequence[Sample]) -> None:
+def check_writing(chunks: Sequence[Chunk], samples: Sequence[Sample], only_grows: bool) -> None:
     """`samples`: one for each array that a chunk is written to."""
     needed: float = sum(chunk.size for chunk in chunks)
     free = free_bytes(chunks[0].place.arrays[0].folder) if chunks else None
     if free is not None and free < needed:
         arrays, folders = chunks[0].place.arrays, {array.folder for chunk in chunks for array in chunk.place.arrays}
+        twins = {array.twin for chunk in chunks for array in chunk.place.arrays if array.twin and only_grows}
         stored = [
             array.row_bytes * (sample.share if array.compressed else 1)
             for array, sample in zip(arrays, samples, strict=True)
         ]
         needed *= sum(stored) / sum(array.row_bytes for array in arrays)
         guessed = any(array.compressed for array in arrays)
-        refuse_past(free, needed - bytes_written(list(folders)), guessed, "Writing", "output.path")
+        refuse_past(
+            free,
+            needed - max(bytes_written(list(each)) for each in (folders, twins)),
+            guessed,
+            "Writing",
+            "output.path",
+        )

@@ -34,6 +34,9 @@ def test_a_new_version_reports_its_rows_classes_and_the_columns_that_moved_most(
         'Columns gone: "gone"',
         '"shifted" moved by 3 std: mean 0 to 3, std 1 as before',
         '"wider" moved by 0.5 std: mean 0 as before, std 1 to 2',
+        "30 new rows",
+        'In the new rows, "shifted" is off by 3 std: mean 0 to 3, std 1 as before',
+        'In the new rows, "wider" is off by 1 std: mean 0 as before, std 1 to 2',
     ]
 
 

@@ -27,7 +27,7 @@ def test_classes_are_sorted_as_numbers_if_all_are(tmp_path, table, labels, class
 def test_two_spellings_of_a_name_are_kept_apart_with_a_warning(tmp_path, table, role, one, other):
     store = run(tmp_path, source=table(x=range(4), id=["70", one, other, "7.5"]) | role)
     assert f'are kept apart: "{one}" and "{other}".' in store.warnings
-    assert not run(tmp_path, source=table(x=range(3), id=["70", one, "7.5"]) | role).warnings
+    assert not run(tmp_path / "other", source=table(x=range(3), id=["70", one, "7.5"]) | role).warnings
 
 
 @pytest.mark.parametrize(("classes", "warns"), [(100, True), (60, False)])

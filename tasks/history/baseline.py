@@ -1,0 +1,125 @@
+"""What a version records for the next run to be compared with, when its sources may be gone."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from batchloom.core.errors import DamagedError
+from batchloom.core.kernels.indexing import Mask, Values
+from batchloom.core.settings.division import Fold
+from batchloom.storage.cache import Cache
+from batchloom.storage.cache.parsed import StoredBlock
+from batchloom.storage.groups import Draft, Facts, Group
+from batchloom.tasks.context import Context, Notes, Setup
+from batchloom.tasks.facts import OUTSIDE_RANGE, facts_of
+from batchloom.tasks.history.columns import Columns
+from batchloom.tasks.history.text_values import values_in
+from batchloom.tasks.views.fields import Fields
+from batchloom.tasks.views.statistics import statistics_of
+
+_SERIES = "baseline/series"
+
+
+@dataclass(frozen=True)
+class Baseline:
+    version: Group
+
+    @classmethod
+    def of(cls, setup: Setup) -> "Baseline | None":
+        """The version that was published last, also while a rollback holds another as the latest."""
+        # A damaged last version must not stand in the way of a sound one.
+        with suppress(DamagedError):
+            return cls(setup.store.open(name)) if (name := setup.store.newest()) else None
+        return None
+
+    @property
+    def name(self) -> str:
+        return self.version.folder.location.rpartition("/")[2]
+
+    @property
+    def rows(self) -> int:
+        """Within the range of time."""
+        facts = self.version.facts
+        return int(sum(source["rows"] for source in facts["sources"]) - facts["left_out"].get(OUTSIDE_RANGE, 0))
+
+    @property
+    def newest_time(self) -> float | None:
+        """In microseconds since 1970, or as the counter has it."""
+        newest: float | None = self._recorded.get("newest_time")
+        return newest
+
+    @property
+    def targets(self) -> dict[str, list[float]]:
+        """The train mean and deviation of each target that is no feature."""
+        return dict(self._recorded.get("targets", {}))
+
+    def newest_series(self) -> list[str]:
+        """Those with a row at the newest time."""
+        return list(json.loads(self.version.read(_SERIES).tobytes())) if _SERIES in self.version else []
+
+    def blocks(self, cache: Cache, sources: list[int]) -> list[StoredBlock]:
+        """Of these of its sources, as they were parsed. None at all if the cache has lost any."""
+        with suppress(DamagedError, KeyError):
+            entries = [self._recorded["parsed"][number] for number in sources]
+            folders = [cache.folder / entry / part for entry, parts in entries for part in range(parts)]
+            parts = cache.folder.overlapping(Group.open, folders)
+            return [StoredBlock(part, number) for part in parts for number in range(len(part.facts["blocks"]))]
+        return []
+
+    @property
+    def _recorded(self) -> Facts:
+        """Empty for a version of release 0.1.0."""
+        return dict(self.version.facts.get("baseline", {}))
+
+
+def record_baseline(context: Context, fields: Fields, draft: Draft) -> Facts:
+    """Gives the attribute `baseline`, which a fold has no need of."""
+    if isinstance(context.pipeline.holdout, Fold):
+        return {}
+    layout, newest = context.schema.layout, None
+    if "time" in context.catalog:
+        ticks = ticks_of(context)
+        newest = newest_time(context, ticks)
+        if layout.series is not None:
+            series = values_in(context, "series", complete_rows(context) & (ticks == newest))
+            # Not an attribute, which every reader would have to load.
+            context.put(draft, _SERIES, np.frombuffer(json.dumps(sorted(series)).encode(), np.uint8))
+    # Each source's entry in the cache, as `kind/key`, and how many parts that has.
+    parsed = [["/".join(each.parts[0].folder.location.split("/")[-3:-1]), len(each.parts)] for each in context.inputs]
+    return {"baseline": {"newest_time": newest, "targets": _of_targets(context, fields), "parsed": parsed}}
+
+
+def measure_targets(context: Context, fields: Fields, chosen: Mask | None = None) -> Columns:
+    field = next(field for field in fields.all if field.kind == "targets")
+    return Columns.of(statistics_of(context, fields, field, chosen), fields.names(field), False, 1)
+
+
+def _of_targets(context: Context, fields: Fields) -> dict[str, list[float]]:
+    if not (names := set(context.schema.layout.targets) - set(context.schema.features)):
+        return {}
+    columns = measure_targets(context, fields)
+    pairs = zip(columns.keys.tolist(), np.column_stack([columns.mean, columns.std]), strict=True)
+    return {name: pair.tolist() for name, pair in pairs if name in names and np.isfinite(pair).all()}
+
+
+def rows_in_range(context: Context) -> int:
+    return context.schema.rows - facts_of(context.catalog, Notes).left_out.get(OUTSIDE_RANGE, 0)
+
+
+def ticks_of(context: Context) -> Values:
+    time = context.catalog.read("time")
+    return time.view(np.int64) if time.dtype.kind == "M" else time
+
+
+def complete_rows(context: Context) -> Mask:
+    """The source's rows that are kept, and have their label and targets. Held-out files have times of their own."""
+    complete: Mask = context.catalog.read("usable") & context.catalog.read("answered")
+    complete[context.schema.subsets["train"][1] :] = False
+    return complete
+
+
+def newest_time(context: Context, ticks: Values) -> float | None:
+    complete = complete_rows(context) & np.isfinite(ticks)
+    return ticks[complete].max().item() if complete.any() else None

@@ -1,0 +1,148 @@
+"""The rows that the last version's sources lacked, in whatever subset they land."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+
+from batchloom.core.change import Arrivals
+from batchloom.core.kernels.indexing import Mask
+from batchloom.core.tables.names import find_columns
+from batchloom.core.tables.vocabulary import find_class, in_order
+from batchloom.storage.cache.parsed import StoredBlock
+from batchloom.tasks.context import Context
+from batchloom.tasks.history.baseline import Baseline, complete_rows, measure_targets, ticks_of
+from batchloom.tasks.history.columns import MOST_NAMED, ROUNDING, Columns, Shifts
+from batchloom.tasks.history.matching import NEW, earlier_rows
+from batchloom.tasks.history.text_values import blocks_with, lacking, values_in
+from batchloom.tasks.views.fields import Fields
+from batchloom.tasks.views.statistics import statistics_of
+
+_MOST_SERIES_NAMED = 100
+
+
+@dataclass(frozen=True)
+class NewRows:
+    context: Context
+    baseline: Baseline | None
+
+    @cached_property
+    def chosen(self) -> Mask:
+        """Without the rows that cannot be read or are not asked for, but with those that lack a value."""
+        asked: Mask = self.context.catalog.read("asked")
+        return asked & (earlier_rows(self.context, self.baseline) == NEW) if self.baseline else asked
+
+    @cached_property
+    def count(self) -> int:
+        return int(np.count_nonzero(self.chosen))
+
+    def summary(self) -> Arrivals:
+        shifted = sorted((moved for each in self.shifts for moved in each.furthest()), key=lambda moved: -moved.size)
+        missing, lost = dict(islice(self.missing.items(), MOST_NAMED)), self.lost_series
+        return Arrivals(self.count, shifted[:MOST_NAMED], missing, len(lost), lost[:_MOST_SERIES_NAMED])
+
+    @cached_property
+    def shifts(self) -> list[Shifts]:
+        """Of the numbers among the features, and of the targets, against the last version's train rows."""
+        if not (self.baseline and self.count):
+            return []
+        layout, found = self.context.schema.layout, []
+        before, now = Columns.of_train(self.baseline.version), self._features
+        if before.kind == now.kind:
+            # A sparse column that train never had has no deviation to measure by.
+            keys = before.keys if self.context.schema.sparse else np.intersect1d(before.keys, now.keys)
+            # One row of a rare category is many deviations, so encoded columns do not count.
+            keys = np.intersect1d(keys, [*layout.numbers, *layout.targets]) if now.kind.is_named else keys
+            found.append(_shifts(before.at(keys), now.at(keys)))
+        recorded = self.baseline.targets
+        if names := [name for name in recorded if name in layout.targets and name not in self.context.schema.features]:
+            now = measure_targets(self.context, self._fields, self.chosen).at(np.array(names))
+            mean, std = np.array([recorded[name] for name in names]).T
+            found.append(_shifts(replace(now, mean=mean, std=std), now))
+        return found
+
+    @cached_property
+    def missing(self) -> dict[str, float]:
+        """By column, the share of the new rows that lack it, if any do; the largest first."""
+        if not self.count:
+            return {}
+        context, columns, known = self.context, self._features, self._features.count
+        values = self.count * (math.prod(context.schema.shape) // len(known) if columns.kind.dimensions > 1 else 1)
+        is_number = np.isin(columns.keys, context.schema.layout.numbers) if columns.kind.is_named else True
+        incomplete = np.flatnonzero((known < values) & is_number).tolist()
+        shares = {columns.name(at): (values - int(known[at])) / values for at in incomplete}
+        counts = sum(context.each(self._lacking, blocks_with(context, self.chosen)), Counter[str]())
+        for number, name in enumerate(context.schema.layout.dates):
+            if name in context.schema.features:
+                counts[name] = int(np.isnat(context.catalog.read(f"dates/{number}")[self.chosen]).sum())
+        shares |= {name: count / self.count for name, count in counts.items() if count}
+        return dict(sorted(shares.items(), key=lambda pair: -pair[1]))
+
+    @cached_property
+    def lost_series(self) -> list[str]:
+        """Those of the last version's newest time that do not go on."""
+        if not self.baseline or self.context.schema.layout.series is None or "time" not in self.context.catalog:
+            return []
+        if (newest := self.baseline.newest_time) is None:
+            return []
+        ticks, complete = ticks_of(self.context), complete_rows(self.context)
+        # Where nothing later has come, as when old rows are mended, a series only has to be still there.
+        goes_on = (self.chosen & complete & (ticks > newest)).any()
+        present = values_in(self.context, "series", complete & (self.chosen if goes_on else ticks >= newest))
+        return [name for name in self.baseline.newest_series() if name not in present]
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """Those that the last version lacked, also where their rows are left out."""
+        schema, known = self.context.schema, self.baseline and self.baseline.version.facts["classes"]
+        if not known or schema.classes is None:
+            return []
+        if self.context.pipeline.source.classes:
+            codes = np.unique(self.context.catalog.read("label")[self.chosen])
+            labels = {schema.classes[code] for code in codes[codes >= 0]}
+        else:
+            labels = values_in(self.context, "label", self.chosen)
+        # A LibSVM label is a number, however it is spelt.
+        by_number = schema.layout.index_base_varies
+        return in_order([name for name in labels - set(known) if not by_number or find_class(name, known) is None])
+
+    @cached_property
+    def _fields(self) -> Fields:
+        return Fields(self.context)
+
+    @cached_property
+    def _features(self) -> Columns:
+        fields, schema = self._fields, self.context.schema
+        statistics = statistics_of(self.context, fields, fields.x, self.chosen)
+        return Columns.of(statistics, fields.names(fields.x), schema.sparse, len(schema.shape))
+
+    def _lacking(self, each: tuple[StoredBlock, Mask, int]) -> Counter[str]:
+        """In one block, for the columns that are not among the numbers of the features."""
+        (block, chosen, number), layout = each, self.context.schema.layout
+        places = find_columns(layout.categorical, self.context.inputs[number].layout.categorical)
+        # An empty cell of a multi-hot column is the empty set.
+        used = {*self.context.schema.features, *layout.encoded_targets}
+        single = {
+            name for name in layout.categorical if name in used and self._fields.rules[name].encode != "multi-hot"
+        }
+        coded = {name: f"category{at}" for name, at in zip(layout.categorical, places, strict=True) if name in single}
+        coded |= {name: role for role in ("label", "series") if (name := getattr(layout, role)) is not None}
+        lacks = {name: lacking(block, column) for name, column in coded.items()}
+        if layout.targets:
+            lacks |= zip(layout.targets, np.isnan(block.array("target").read()).T, strict=True)
+        if layout.time:
+            readings = block.facts["times"]
+            lacks[layout.time[0]] = np.isnan(block.time(readings[0])) if readings else chosen
+        return Counter({name: int(np.count_nonzero(mask & chosen)) for name, mask in lacks.items()})
+
+
+def _shifts(before: Columns, now: Columns) -> Shifts:
+    """In the deviations of `before`. It is infinite for a column that was constant and has changed."""
+    with np.errstate(all="ignore"):
+        # A single value has no deviation.
+        distances = np.fmax(np.abs(now.mean - before.mean), np.abs(now.std - before.std) * (now.count > 1))
+        has_moved = distances > ROUNDING * np.abs(before.mean) * (before.std == 0)
+        return Shifts(before, now, np.where(has_moved, distances / before.std, 0))

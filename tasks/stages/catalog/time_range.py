@@ -1,0 +1,90 @@
+"""`source.since`, `until` and `last`: which rows lie outside the range of time that is asked for."""
+
+import datetime
+
+import numpy as np
+
+from batchloom.core.errors import InputError
+from batchloom.core.kernels.indexing import Mask, Values
+from batchloom.core.settings import TIME_RANGE, Source
+from batchloom.core.tables.vocabulary import as_number
+from batchloom.core.units import parse_duration
+from batchloom.core.wording import quoted
+from batchloom.storage.cache.parsed import StoredBlock
+from batchloom.tasks.context import Context
+from batchloom.tasks.facts import OUTSIDE_RANGE
+from batchloom.tasks.history.text_values import lacking
+
+_LONGEST_SECONDS = 1e12  # spans all dates, and its microseconds still fit int64
+
+
+def asked_range(source: Source) -> dict[str, object]:
+    return source.model_dump(include=set(TIME_RANGE), exclude_none=True)
+
+
+def keep_range(context: Context, time: Values, usable: Mask) -> None:
+    """`time`: of the source's rows. Held-out files stay whole. It is what was asked for, so there is no warning."""
+    source, own = context.pipeline.source, usable[: len(time)]
+    outside = outside_range(source, time, own & _answered(context, len(time)) if source.last else own)
+    if count := int(np.count_nonzero(own & outside)):
+        context.notes.left_out[OUTSIDE_RANGE] = count
+    own &= ~outside
+
+
+def _answered(context: Context, rows: int) -> Mask:
+    def of_block(block: StoredBlock) -> Mask:
+        known = ~lacking(block, "label") if "label" in block else np.ones(len(block), bool)
+        return known & ~np.isnan(block.array("target").read()).any(axis=1) if "target" in block else known
+
+    return np.concatenate(context.each(of_block, [block for parsed in context.inputs for block in parsed.blocks]))[
+        :rows
+    ]
+
+
+def outside_range(source: Source, time: Values, answered: Mask) -> Mask:
+    """`last` counts back from the newest of the `answered` rows in range. A row without a time is not outside."""
+    outside = np.zeros(len(time), bool)
+    if source.since is not None:
+        outside |= time < _moment("since", source.since, time)
+    if source.until is not None:
+        outside |= time >= _moment("until", source.until, time)
+    if (outside | np.isnan(time)).all():
+        asked = " and ".join(f"source.{key} = {quoted(value)}" for key, value in asked_range(source).items())
+        first, last = (str(end(time)).removesuffix(".000000") for end in (np.nanmin, np.nanmax))
+        raise InputError(f"No row is left by {asked}: the times go from {first} to {last}.\nWiden the range.")
+    if source.last is not None and len(known := time[answered & ~outside & ~np.isnan(time)]):
+        # As distances, since a counter may be too large for a float to hold.
+        outside |= known.max() - time >= _span(source.last, time)
+    return outside
+
+
+def _moment(key: str, value: str | float, time: Values) -> np.datetime64 | float:
+    if time.dtype.kind != "M":
+        if (number := as_number(str(value))) is None:
+            raise InputError(
+                f"source.{key} = {quoted(value)} is not a number, and the time column is a plain counter.\n"
+                "Give one of its values."
+            )
+        return int(number) if number == int(number) else float(number)
+    try:
+        moment = datetime.datetime.fromisoformat(value if isinstance(value, str) else "")
+    except ValueError:
+        raise InputError(
+            f"source.{key} = {quoted(value)} is not a date.\nWrite it as 2024-06-30, or 2024-06-30 18:00:00."
+        ) from None
+    return np.datetime64(moment.replace(tzinfo=None), "us") - np.timedelta64(moment.utcoffset() or 0, "us")
+
+
+def _span(last: str | float, time: Values) -> np.timedelta64 | float:
+    if time.dtype.kind == "M" and isinstance(last, str):
+        if parse_duration(last) == 0:
+            raise InputError(f"source.last = {quoted(last)} keeps no row.\nGive a longer span.")
+        return np.timedelta64(round(min(parse_duration(last), _LONGEST_SECONDS) * 1e6), "us")
+    if time.dtype.kind == "M":
+        raise InputError(f'source.last = {last:g} has no unit, and the times are dates.\nGive one, as in "{last:g}d".')
+    if isinstance(last, str):
+        raise InputError(
+            f"source.last = {quoted(last)} is a duration, and the time column is a plain counter.\n"
+            "Give a number of the counter's units."
+        )
+    return int(last) if last.is_integer() else last
