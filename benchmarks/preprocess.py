@@ -41,6 +41,8 @@ derive = { ratio = "f0 / avg_ticket", size = "ln(1 + abs(f1))" }
 [[preprocess]]
 where = "not is_test and f2 > -2"
 """
+# The joined column is float64, which makes all the parsed features so, unless it is cast.
+NARROWED = ENTRIES.replace("derive = {", 'derive = { avg_ticket = "avg_ticket::float",').replace("f1))", "f1))::float")
 
 
 def payments(work: Path, rows: int, columns: int, format: str) -> Path:
@@ -81,12 +83,14 @@ def main() -> None:
         for name in options.only:
             rows, columns, format = WORKLOADS[name]
             source = payments(work, int(rows * options.scale), columns, format)
-            pipelines = [PLAIN.format(source=source.name) + entries for entries in ("", ENTRIES)]
-            plain, full = np.median([[timed(work, each) for each in pipelines] for _ in range(options.turns)], axis=0)
+            jobs = {"without entries": "", "with them": ENTRIES} | ({} if format == "csv" else {"as float32": NARROWED})
+            plain = PLAIN.format(source=source.name)
+            turns = [[timed(work, plain + entries) for entries in jobs.values()] for _ in range(options.turns)]
+            medians = np.median(turns, axis=0)
             print(f"{name}: {columns + 3} columns of {format}")
-            for title, own in (("without entries", plain), ("with them", full)):
-                print("  {:16} {:6.2f} s {:6.2f} s of CPU {:5.2f} GB {:12,.0f} examples".format(title, *own))
-            print("  {:16} {:6.2f}   {:6.2f}".format("ratio", *(full / plain)[:2]), flush=True)
+            for title, own in zip(jobs, medians, strict=True):
+                line = "  {:16} {:6.2f} s {:6.2f} s of CPU {:5.2f} GB {:12,.0f} examples, ratios {:.2f} and {:.2f}"
+                print(line.format(title, *own, *(own / medians[0])[:2]), flush=True)
             shutil.rmtree(source)
     finally:
         shutil.rmtree(work)

@@ -129,7 +129,8 @@ def survey(pipeline: Pipeline, cache: Cache, executor: Executor, sizes: Sizes) -
     hashes |= _hashed(cache, executor, new)
     joined = _all_joined(pipeline)
     hashes |= _remembered(cache, [file for each in joined for file in each.input.files if file not in hashes])
-    hashes |= _hashed(cache, executor, [file for file, known in hashes.items() if known is None])
+    # Here, since a joined table may lie beside the pipeline, where no worker can see it.
+    hashes |= _hashed(cache, executor.here, [file for file, known in hashes.items() if known is None])
     ingredients = _ingredients(pipeline, joined, hashes, sizes)
     return [replace(_surveyed(each, hashes, sizes), ingredients=ingredients) for each in found]
 

@@ -54,7 +54,7 @@ class Dataset:
 
     def fold(self, number: int) -> "Dataset":
         """A data set like any other, with a validation set, and fitted on its own train rows."""
-        return Dataset(self._version.fold(number))
+        return Dataset(self._version.fold(number), self._functions)
 
     @property
     def classes(self) -> list[str] | None:

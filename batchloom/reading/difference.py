@@ -88,7 +88,8 @@ def diff(store: str | os.PathLike[str], a: str | None = None, b: str | None = No
 
 def _compare(a: Version, b: Version) -> Difference:
     settings = [dict(_flattened(_with_defaults(version.facts["pipeline"]))) for version in (a, b)]
-    old, new = ({source["path"]: source["hash"] for source in version.facts["sources"]} for version in (a, b))
+    files = ([*version.facts["sources"], *version.facts.get("ingredients", ())] for version in (a, b))
+    old, new = ({file["path"]: file["hash"] for file in own} for own in files)
     subsets = [{name: own["examples"] for name, own in version.facts["subsets"].items()} for version in (a, b)]
     paths = Numbering.of(list(old), list(new))
     means = [(name, pair) for name, pair, shift in column_means((a, b)) if shift]

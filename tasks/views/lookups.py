@@ -42,7 +42,7 @@ def obtain_lookups(context: Context, forced: bool = False) -> dict[int, Group]:
         draft = Draft(context.cache.entry(PREPROCESSED, ingredient.key))
 
         def build(draft: Draft = draft, ingredient: Ingredient = ingredient, room: int = room) -> Facts:
-            with as_surveyed(list(ingredient.files), context.cache, context.executor, context.sizes):
+            with as_surveyed(list(ingredient.files), context.cache, context.executor.here, context.sizes):
                 return _build(draft, ingredient, context, room)
 
         group, built = find_or_build(draft, build, forced)

@@ -1,5 +1,6 @@
 """An expression's value for each row."""
 
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice, product
@@ -38,7 +39,7 @@ def _names(expression: Expression, rows: Rows) -> dict[str, str]:
     for typed in expression.columns:
         if (name := rows.find(typed)) is None:
             fix = nearest(typed, rows.columns)
-            if f'"{typed}"' in expression.text and not fix.endswith("?"):
+            if re.search(f'(?i)(=|<>|like|in *\\() *"{re.escape(typed)}"', expression.text) and not fix.endswith("?"):
                 fix = f"Text goes in 'single quotes'. {fix}"
             raise expression.mistake(f"{rows.faults.file} has no column {quoted(typed)}.\n{fix}")
         if (other := found.setdefault(typed.lower(), (typed, name))[1]) != name:
@@ -56,9 +57,14 @@ def _reading(expression: Expression, names: dict[str, str], rows: Rows, is_trial
         if kind in TEXTS and typed in expression.like_dates and name in rows.kinds and not is_trial:
             raise expression.mistake(
                 f"column {quoted(name)} is text, since not all of it is written as 2024-06-30, and text does not sort "
-                f"by date.\nRead it first, as in strptime({typed}, '%d.%m.%Y')."
+                f"by date.\nRead it first, as in strptime({quoted(typed)}, '%d.%m.%Y')."
             )
         # DuckDB would round the text "0.4" to compare it with 0.
+        if kind in ("text", "codes") and typed in expression.like_numbers:
+            raise expression.mistake(
+                f"column {quoted(name)} is text, and is compared with a number.\n"
+                f"Put the number in 'single quotes', or write {quoted(typed)}::double."
+            )
         if not (kind == "mixed" and typed in expression.like_numbers):
             yield kind
         if kind in ("digits", "mixed"):
@@ -75,7 +81,7 @@ def _reading(expression: Expression, names: dict[str, str], rows: Rows, is_trial
         first_cause = first_cause or cause
     texts = [quoted(name) for name in names.values() if rows.kind(name) in TEXTS]
     told = f"These columns are text: {listed(texts)}. " if texts else ""
-    raise expression.mistake(f"{first_cause}.\n{told}A cast changes a type, as in a_column::double.")
+    raise expression.mistake(f"{first_cause}.\n{told}Cast a column, as in a::double, or read a date with strptime.")
 
 
 @lru_cache(1024)

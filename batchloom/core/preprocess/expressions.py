@@ -100,7 +100,8 @@ def _refuse_function(name: str, arguments: int) -> None:
     if forms is None:
         known = [other for other, own in engine.functions().items() if own[0].type in ("scalar", "macro")]
         offer = nearest(name, known)
-        raise EntryError(f"there is no function {name}().\n{offer if offer.endswith('?') else 'See DuckDB for them.'}")
+        fix = offer if offer.endswith("?") else 'If it is part of a column\'s name, put that in "double quotes".'
+        raise EntryError(f"there is no function {name}().\n{fix}")
     if _OF_THE_MOMENT.fullmatch(name) or (name, arguments) == ("age", 1) or any(form.is_volatile for form in forms):
         raise EntryError(f"{name}() differs from run to run.\n{_REPEATABLE}")
     types = {form.type for form in forms}

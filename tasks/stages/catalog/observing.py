@@ -1,5 +1,7 @@
 """What only the whole of a column can tell: whether `NA` is a value, its largest set, and a carried column's type."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from batchloom.core.errors import InputError
@@ -40,7 +42,13 @@ def carried_type(context: Context, name: str) -> str:
     }
 
     def look(block: TextBlock) -> Fit:
-        return fit_of(block.read(), None if id(block.block.part) in is_untyped else block.kind)
+        # A row that is skipped or filtered has no value, and must not make whole numbers floats or text.
+        column, stored = block.read(), block.block
+        left_out = stored.array("filtered").read() if "filtered" in stored else np.zeros(len(stored), bool)
+        left_out[[row["position"] for row in stored.facts["skipped"]]] = True
+        return fit_of(
+            replace(column, codes=column.codes[~left_out]), None if id(block.block.part) in is_untyped else block.kind
+        )
 
     dtype = widest(context.each(look, text_blocks(context.inputs, "carried", name)))
     if dtype.kind == "U" and dtype.itemsize > np.dtype(f"U{MAX_CARRIED_CHARACTERS}").itemsize:

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+import batchloom
 from batchloom.storage.cache import fingerprints
 from batchloom.tasks.dry_run import plan
 from batchloom.tasks.lifecycle.housekeeping import clean
@@ -80,6 +81,12 @@ def test_a_new_file_that_changes_a_columns_type_changes_it_in_the_old_ones(tmp_p
 def test_the_order_of_derived_names_counts(on_text):
     assert on_text("a,b\n1,2\n", {"derive": {"a": "b", "b": "a"}}).x().tolist() == [[2, 2]]
     assert on_text("a,b\n1,2\n", {"derive": {"b": "a", "a": "b"}}).x().tolist() == [[1, 1]]
+
+
+def test_the_difference_of_two_versions_names_the_joined_table(tmp_path, tables):
+    run(tmp_path, **tables)
+    change_joined(tables, tmp_path)
+    assert batchloom.diff(run(tmp_path, **tables).result.store).sources.changed == [str(tmp_path / "merchants.csv")]
 
 
 def test_cleaning_keeps_what_is_needed_and_no_more(tmp_path, tables):

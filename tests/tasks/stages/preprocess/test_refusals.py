@@ -51,6 +51,7 @@ def test_a_wrong_entry_is_refused_by_its_number(entries, message):
         ("sqrtt(amount)", 'no function sqrtt().\nDid you mean "sqrt"?'),
         ("amount +", "syntax error"),
         ("kind + 1", 'These columns are text: "kind"'),
+        ("kind = 0", "is compared with a number"),
         ("amount - avg(amount)", "avg() looks at many rows"),
         ("geomean(amount)", "looks at many rows"),
         ("lag(amount) over ()", "a window function"),

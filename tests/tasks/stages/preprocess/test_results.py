@@ -237,3 +237,9 @@ def test_a_function_may_be_in_a_module_and_use_its_package(on_text, tmp_path, mo
     )
     monkeypatch.syspath_prepend(tmp_path)
     assert on_text("a,b\n1,2\n", {"call": "own_features.steps:add"}).attrs["features"] == ["a", "b", "copy"]
+
+
+@at_any_size
+def test_rows_that_are_left_out_do_not_change_the_type_of_a_carried_column(on_text, sizes):
+    made = on_text("id,a\n5,1\n6,0\n7\n8,2\n", {"where": "a > 0"}, sizes=sizes, carry="id", on_bad_row="skip")
+    assert (made["train/0/id"].dtype, made["train/0/id"].tolist()) == (np.int64, [5, 8])

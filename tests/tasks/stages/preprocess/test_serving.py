@@ -129,3 +129,10 @@ def test_examples_that_are_nested_lists_are_preprocessed_too(tmp_path):
     made = run(tmp_path, source={"path": tmp_path / "rows.parquet"}, preprocess=[{"derive": {"image": "image[2:]"}}])
     assert made.x().tolist() == [[[2, 3], [4, 5]], [[8, 9], [10, 11]]]
     assert_array_equal(batchloom.open(made.result.store).transform(frame), made.x())
+
+
+def test_each_fold_serves_with_the_functions_too(tmp_path, tables):
+    store = run(tmp_path, **tables, holdout={"folds": 2}).result.store
+    functions = {"add_distance": runpy.run_path(str(tmp_path / "features.py"))["add_distance"]}
+    x = batchloom.open(store, functions=functions).fold(1).transform(payments())
+    assert_array_equal(x, in_pandas(payments(), filters=False)[FEATURES].to_numpy(float))
