@@ -1,5 +1,6 @@
 """Fit each text column's vocabulary on the train rows, and give every row its codes."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -13,7 +14,7 @@ from batchloom.core.settings import SUBSETS
 from batchloom.core.settings.columns import CODED, HOT
 from batchloom.core.settings.derived import held_out, rule_settings
 from batchloom.core.tables.blocks import Coded
-from batchloom.core.tables.vocabulary import look_alike_warning
+from batchloom.core.tables.vocabulary import MARKERS, as_number, look_alike_warning
 from batchloom.core.transforms.column import Column
 from batchloom.core.wording import byte_size, counted, listed, quoted
 from batchloom.storage.arrays import Array
@@ -58,7 +59,9 @@ def encode(context: Context, draft: Draft) -> Vocabularies:
     stored: dict[str, dict[str, Array]] = {name: {} for name in names}
     for number, name in enumerate(names):
         sizes[name] = rules[name].buckets or 0
-        if rules[name].encode != "hash":
+        if rules[name].encode == "hash":
+            _warn_of_spelt_numbers(context, name, blocks[name][0])
+        else:
             chosen = _fit(context, name, pieces[name])
             sizes[name] = len(chosen)
             for part, values in (text_arrays(chosen.values) | {"counts": chosen.counts}).items():
@@ -188,6 +191,17 @@ def _fit(context: Context, name: str, pieces: list[_Piece]) -> "Tally":
     if len(chosen) == 0:
         context.warn(f"Column {quoted(name)} has no value in {counted(max(1, rule.min_count), 'train row')} or more.")
     return chosen
+
+
+def _warn_of_spelt_numbers(context: Context, name: str, block: TextBlock) -> None:
+    """A caller's parser would make numbers of them, and without a vocabulary their spelling cannot be found again."""
+    numbers = {text: as_number(text) for text in block.values()[:_MOST_COMPARED].to_pylist() if text not in MARKERS}
+    spelt = [text for text in numbers if re.fullmatch(r"\+.*|-?0\d.*|.*\.\d*0", text)]
+    if spelt and None not in numbers.values():
+        context.warn(
+            f"Column {quoted(name)} is hashed as it is written, so {quoted(spelt[0])} gets another bucket than the "
+            "number that pandas or JSON would make of it. When serving, give this column as text."
+        )
 
 
 def _taken_over(context: Context, name: str, rule: Column, known: "Tally", others: "Tally") -> "Tally":

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from sklearn.preprocessing import StandardScaler
 
@@ -102,3 +104,35 @@ def test_repeated_times_get_no_advice_to_sort_where_that_is_set(tmp_path):
     warnings = run(tmp_path, source=source, window={"length": 2, "sort": True}).warnings
     assert "a time is repeated" in warnings
     assert "window.sort" not in warnings
+
+
+@pytest.mark.parametrize("rule", [{"on_missing": "median"}, {"on_missing": -1}, {"encode": "codes", "max_size": 1}])
+def test_a_pattern_for_other_columns_leaves_a_categorical_one_as_it_is(tmp_path, rule):
+    path = write_csv(tmp_path / "a.csv", n=[10, 20, 30], shop=["a", "", "b"])
+    store = run(tmp_path, source={"path": path, "categorical": "shop", "on_missing": "mean"}, columns={"*": rule})
+    assert store.x()[:, -2:].tolist() == [[1, 0], [0.5, 0.5], [0, 1]]
+
+
+def test_a_flag_cannot_land_among_the_codes(tmp_path):
+    path = write_csv(tmp_path / "a.csv", n=[1, 2], user=["a", ""])
+    with pytest.raises(InputError, match="flag_missing is not for .* code 0"):
+        run(tmp_path, source={"path": path}, columns={"user": {"encode": "codes", "flag_missing": True}})
+
+
+def test_a_carried_id_of_a_decimal_type_keeps_its_digits(tmp_path):
+    ids = pa.array([2**60 + 1, 3]).cast(pa.decimal128(38, 0))
+    pq.write_table(pa.table({"n": [1, 2], "id": ids}), path := tmp_path / "a.parquet")
+    assert run(tmp_path, source={"path": path, "carry": "id"})["train/0/id"].tolist() == [2**60 + 1, 3]
+
+
+def test_a_skipped_row_does_not_make_carried_ids_text(tmp_path):
+    path = write_csv(tmp_path / "a.csv", n=[1, "x", 3], id=[2**60 + 1, 2, 3])
+    store = run(tmp_path, source={"path": path, "carry": "id", "on_bad_row": "skip"})
+    assert store["train/0/id"].tolist() == [2**60 + 1, 3]
+
+
+@pytest.mark.parametrize(("ids", "warns"), [(["12.0", ""], True), (["007", "8"], True), (["007", "a"], False)])
+def test_hashed_numbers_whose_spelling_a_caller_would_lose_are_warned_of(tmp_path, ids, warns):
+    path = write_csv(tmp_path / "a.csv", n=[1, 2], id=ids)
+    store = run(tmp_path, source={"path": path}, columns={"id": {"encode": "hash", "buckets": 9}})
+    assert ("give this column as text" in store.warnings) == warns

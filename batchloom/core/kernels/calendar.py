@@ -21,8 +21,14 @@ def calendar_part(dates: Values, part: str) -> Values:
     return np.where(np.isnat(dates), np.nan, counts)
 
 
+def waves(counts: Values, periods: Values | int) -> tuple[Values, Values]:
+    """The sines and the cosines."""
+    angles = counts * (2 * np.pi / periods)
+    return np.sin(angles), np.cos(angles)
+
+
 def part_of_one(moment: datetime.datetime, part: str) -> int:
-    """The same for a single date, without NumPy's cost for each call."""
+    """`calendar_part` for a single date, without NumPy's cost for each call."""
     if part == "day-of-year":
         return moment.toordinal() - datetime.date(moment.year, 1, 1).toordinal()
     return moment.hour if part == "hour" else moment.weekday() if part == "weekday" else moment.month - 1

@@ -41,6 +41,9 @@ class Rule(Table):
                 raise ValueError(f"{key} is for numbers, and cannot be combined with encode = {quoted(self.encode)}")
         if self.encode == "hash" and self.buckets is None:
             raise ValueError('buckets is required with encode = "hash"')
+        if self.flag_missing and self.encode in (*CODED, "multi-hot"):
+            shown_by = "a row of zeros" if self.encode == "multi-hot" else "code 0"
+            raise ValueError(f"flag_missing is not for encode = {quoted(self.encode)}, where {shown_by} shows that")
         if len(set(self.parts)) < len(self.parts):
             raise ValueError(f"parts = {quoted(self.parts)} names a part twice")
         if self.clip and not self.clip[0] < self.clip[1]:

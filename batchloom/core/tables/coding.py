@@ -88,7 +88,9 @@ def as_text(values: ArrowArray) -> ArrowArray:
 
 
 def _kind_of(kind: ArrowType) -> Kind:
-    if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+    if pa.types.is_decimal(kind):
+        return "float64" if kind.scale else "integer"  # databases export their ids as decimals
+    if pa.types.is_floating(kind):
         return "float32" if kind in (pa.float16(), pa.float32()) else "float64"
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return "time"

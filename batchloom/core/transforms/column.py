@@ -19,6 +19,8 @@ FUNCTIONS = {"log": np.log, "log1p": np.log1p, "sqrt": np.sqrt}
 INVERSES = {"log": np.exp, "log1p": np.expm1, "sqrt": np.square}
 LOWEST_INPUT = {"log": np.nextafter(0, 1), "log1p": np.nextafter(-1, 0), "sqrt": 0.0}
 
+_FOR_TEXT: tuple[Any, ...] = (None, "keep", "drop", "mean", "forward", "error", 0)  # values of `on_missing`
+
 
 @dataclass(frozen=True)
 class Observed:
@@ -75,7 +77,10 @@ def columns_of(pipeline: Pipeline, layout: Layout, observed: Mapping[str, Observ
             continue
         rule = dict(pipeline.columns[keys[name]] if name in keys else Rule())
         if name in texts and (rule["encode"] is None or _is_categorical(pipeline, name, keys.get(name, "*"))):
-            rule |= {"encode": "one-hot", "min_count": 0, "clip": None, "apply": None, "scale": None}
+            # A pattern may be meant for numbers, or for another encoding.
+            own = {"flag_missing": rule["flag_missing"]}
+            own |= {"on_missing": rule["on_missing"]} if rule["on_missing"] in _FOR_TEXT else {}
+            rule = dict(Rule(encode="one-hot", min_count=0, **own))
         inherited = pipeline.source.on_missing
         if rule["encode"] == "multi-hot" or (rule["encode"] in CODED and inherited == "mean"):
             inherited = "keep"
@@ -109,9 +114,6 @@ def check_rules(pipeline: Pipeline, layout: Layout, features: Sequence[str]) -> 
     for name, column in columns_of(pipeline, layout, {}).items():
         if isinstance(column.on_missing, float) and column.outside_domain(np.array(column.on_missing)):
             raise column.domain_error("on_missing", name, column.on_missing)
-
-
-_FOR_TEXT: tuple[Any, ...] = (None, "keep", "drop", "mean", "forward", "error", 0)
 
 
 def _is_categorical(pipeline: Pipeline, name: str, key: str = "*") -> bool:

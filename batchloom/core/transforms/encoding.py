@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from batchloom.core.kernels.calendar import PERIODS, calendar_part
+from batchloom.core.kernels.calendar import PERIODS, calendar_part, waves
 from batchloom.core.kernels.indexing import Index, Mask, Values, changes, offsets_of, ramps, rises, stable_order
 from batchloom.core.kernels.rows import Csr, index_dtype
 from batchloom.core.tables.blocks import Layout
@@ -141,8 +141,7 @@ class Encoding:
                 for function, slots in steps.functions.items():
                     out[:, slots] = FUNCTIONS[function](out.take(slots, axis=1))
         if len(steps.sines):
-            angles = out.take(steps.sines, axis=1) * steps.radians
-            out[:, steps.sines], out[:, steps.sines + 1] = np.sin(angles), np.cos(angles)
+            out[:, steps.sines], out[:, steps.sines + 1] = waves(out.take(steps.sines, axis=1), steps.periods)
         return out
 
     def undo_functions(self, features: Values) -> Values:
@@ -162,9 +161,8 @@ class Encoding:
         out[rows, self._placed(self._firsts[self._hot_slots[items]] + codes[rows, items].astype(np.int64))] = 1
         if (missing := np.isnan(codes)).any():
             for name in self.hot:
-                out[np.ix_(missing[:, np.searchsorted(self._hot_slots, self.slots[name].start)], self.places[name])] = (
-                    np.nan
-                )
+                lacking = missing[:, np.searchsorted(self._hot_slots, self.slots[name].start)]
+                out[np.ix_(lacking, self.places[name])] = np.nan
         return out
 
     def sparse(self, slots: Values) -> Csr:
@@ -240,7 +238,7 @@ class Encoding:
 
 
 class _Steps:
-    """The slots that each step of `finish` applies to, so that one row costs few calls."""
+    """The slots that each step of `finish` applies to."""
 
     def __init__(self, rules: list[tuple[slice, Column]]) -> None:
         self.flagged = np.array([slots.start for slots, rule in rules if rule.flag_missing], np.int64)
@@ -250,14 +248,14 @@ class _Steps:
         self.low, self.high = np.array([rule.clip for _, rule in rules if rule.clip], np.float64).reshape(-1, 2).T
         by_function = {name: [slots.start for slots, rule in rules if rule.apply == name] for name in FUNCTIONS}
         self.functions = {name: np.array(slots) for name, slots in by_function.items() if slots}
-        waves = [
-            (slots.start + 2 * number, 2 * np.pi / PERIODS[part])
+        sines = [
+            (slots.start + 2 * number, PERIODS[part])
             for slots, rule in rules
             if rule.encode == "calendar"
             for number, part in enumerate(rule.parts)
         ]
-        self.sines = np.array([slot for slot, _ in waves], np.int64)
-        self.radians = np.array([radians for _, radians in waves])
+        self.sines = np.array([slot for slot, _ in sines], np.int64)
+        self.periods = np.array([period for _, period in sines])
 
 
 @dataclass(frozen=True)

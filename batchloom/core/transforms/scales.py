@@ -1,6 +1,6 @@
 """The ways to scale a column, each from its statistics or its quantiles."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -70,6 +70,20 @@ class Quantiles:
         values = features[:, at].T
         shares = np.where(values <= self._ends[0], 0, np.where(values >= self._ends[1], 1, shares / 2))
         features[:, at] = ndtri(np.minimum(np.maximum(shares, _TAIL), 1 - _TAIL)).T
+
+    def to_normal_of_one(self, feature: int) -> Callable[[float], float]:
+        """The same for a single value, with few calls of NumPy."""
+        from scipy.special import ndtri
+
+        rising, falling, marks, marks_back = self._tables[self.features.tolist().index(feature)]
+        lowest, highest, tail = float(rising[0]), float(rising[-1]), float(_TAIL)
+
+        def to_normal(value: float) -> float:
+            share = float(np.interp(value, rising, marks) - np.interp(-value, falling, marks_back)) / 2
+            share = 0.0 if value <= lowest else 1.0 if value >= highest else share
+            return float(ndtri(min(max(share, tail), 1 - tail)))
+
+        return to_normal
 
     def from_normal(self, features: Values) -> None:
         from scipy.special import ndtr

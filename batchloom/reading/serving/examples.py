@@ -25,8 +25,9 @@ def _rows(new: NewRows, recipe: Recipe) -> tuple[dict[str, Rows], Index]:
     """No row is dropped, whatever training did, so that predictions stay beside their rows."""
     _check_missing(new, "error", "keep", "drop")
     slots = dict(new.slots)
-    if recipe.fills_forward and new.placed.any():
-        timeline = arrange(new.placed, new.series, new.time)
+    usable = new.placed & ~new.missing["drop"]  # as in training, such a row ends its run
+    if recipe.fills_forward and usable.any():
+        timeline = arrange(usable, new.series, new.time)
         for name, filled in _in_order(new, recipe, timeline).items():
             if isinstance(filled, Csr):
                 slots[name] = filled  # sparse rows have neither series nor time, so they stay in their order

@@ -26,6 +26,7 @@ from batchloom.core.tables.numbers import number_markers, without_markers, witho
 from batchloom.core.tables.vocabulary import MISSING, UNSEEN, meaning, means_missing
 from batchloom.core.transforms.codes import look_up
 from batchloom.core.wording import counted, listed, quoted
+from batchloom.reading.serving.records import column_of
 from batchloom.storage.groups import Facts
 from batchloom.storage.recipe import Recipe
 
@@ -95,7 +96,7 @@ def _as_table(data: Any, recipe: Recipe) -> tuple[arrow.ArrowTable, Layout, Mask
         return table, layout, np.ones(len(table), bool)  # an array has neither series nor time: its rows are one run
     table = to_table(data)
     kept = np.ones(len(table), bool)
-    if recipe.window or recipe.fills_forward:
+    if recipe.window or (recipe.fills_forward and len(table) > 1):
         layout = replace(layout, series=recipe.layout.series, time=recipe.layout.time)
     if recipe.preprocessing:
         placing = [*filter(None, [layout.series]), *layout.time]
@@ -118,15 +119,7 @@ def _as_columns(data: Any, columns: tuple[str, ...]) -> Any:
     if not isinstance(data, list | tuple) or not all(isinstance(record, Mapping) for record in data):
         return data
     names = dict.fromkeys(chain.from_iterable(data)) if data else columns
-    return {str(name): _from_values([record.get(name) for record in data]) for name in names}
-
-
-def _from_values(values: list[Any]) -> arrow.ArrowArray:
-    try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError):
-        # Values of several types are read as a text file's would be.
-        return pa.array([None if value is None or value != value else str(value) for value in values], pa.string())
+    return {str(name): column_of([record.get(name) for record in data]) for name in names}
 
 
 def _slots(block: Block, codes: dict[str, Values], layout: Layout, recipe: Recipe) -> dict[str, Values]:

@@ -1,36 +1,32 @@
-"""One record to its slots in plain Python, since Arrow's cost for each call is most of a single row's time.
+"""One record to its fields in plain Python, since for a single row the calls of Arrow and NumPy are most of the time.
 
-Only plain, sound values are taken this way, and the slots then go through the code that wrote the store. For anything
-else the reader gives None, and the caller goes the general way, which knows every spelling and every message.
+Only plain, sound values are taken this way, by the same arithmetic as in `Transform`. For anything else the reader gives
+None, and the caller goes the general way, which knows every spelling and every message.
 """
 
-import datetime
 import math
-import re
+from array import array
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import xxhash
 
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.calendar import part_of_one
+from batchloom.core.kernels.calendar import PERIODS, part_of_one, waves
 from batchloom.core.kernels.indexing import Values
-from batchloom.core.kernels.rows import Csr
-from batchloom.core.tables.vocabulary import MARKERS, UNSEEN
-from batchloom.core.transforms.column import LOWEST_INPUT, Column
+from batchloom.core.kernels.rows import dense
+from batchloom.core.tables.vocabulary import UNSEEN
+from batchloom.core.transforms.column import FUNCTIONS, LOWEST_INPUT, Column
 from batchloom.core.transforms.encoding import FIRST_CODE
+from batchloom.core.transforms.fields import Field
+from batchloom.core.transforms.scales import Quantiles
+from batchloom.core.transforms.transform import Transform
+from batchloom.reading.serving.plain import NotPlainError, PlainValues
 from batchloom.storage.recipe import Recipe
 
-Read = Callable[[Any], list[float]]
-"""From a column's value to its slots."""
-
-_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[+-]\d\d:\d\d)?)?", re.ASCII)
-_LARGEST_EXACT = 2**53
-
-
-class _NotPlainError(Exception):
-    pass
+Put = Callable[[Any, "array[float]"], None]
+"""Writes what a column's value becomes into a row of zeros."""
 
 
 class RecordReader:
@@ -41,143 +37,141 @@ class RecordReader:
             )
         if not recipe.columns:
             raise InputError("This store's features have no names.\nCall the transform on an array of one row.")
-        from batchloom.core.tables.columns import markers_in_any_width
-
-        self._recipe = recipe
-        self._numbers_missing = frozenset(markers_in_any_width(recipe.source))
-        self._texts_missing = frozenset((*MARKERS, *(str(marker).strip() for marker in recipe.source.missing)))
-        self._fields = [
-            (
-                field.name,
-                [(name, self._reader_of(name)) for name in field.columns],
-                recipe.encodings[field.name].finish,
-                recipe.transforms[field.name],
-            )
-            for field in recipe.inputs
-        ]
+        self._fields = {} if recipe.preprocessing else {own.name: _FieldReader(recipe, own) for own in recipe.inputs}
 
     def __call__(self, record: Mapping[str, Any]) -> dict[str, Values] | None:
         if not isinstance(record, Mapping):
             raise InputError(
                 f"A record is a dict of plain values, not a {type(record).__name__}.\nGive several rows to `fields`."
             )
-        if self._recipe.preprocessing:
+        try:
+            return {name: read(record) for name, read in self._fields.items()} or None
+        except (KeyError, NotPlainError, InputError):
             return None
-        fields = {}
-        for name, readers, finish, transform in self._fields:
-            slots: list[float] = []
-            try:
-                for column, read in readers:
-                    slots += read(record[column])
-            except (KeyError, _NotPlainError):
-                return None
-            rows = transform(finish(np.array([slots], np.float64)))
-            fields[name] = _spread(rows) if isinstance(rows, Csr) else rows[0]
-        return fields
-
-    def _reader_of(self, name: str) -> Read:
-        rule = self._recipe.rules.get(name) or Column(on_missing=self._recipe.saved["source"]["on_missing"])
-        if rule.encode == "multi-hot":
-            return self._of_sets(name, rule)
-        read = (
-            self._of_numbers(rule)
-            if rule.encode is None
-            else _of_dates(rule)
-            if rule.encode == "calendar"
-            else self._of_texts(name, rule)
-        )
-        is_told = rule.on_missing in ("drop", "error") or (rule.on_missing == "keep" and not rule.is_coded)
-        missing = [math.nan] * (2 * len(rule.parts) if rule.encode == "calendar" else 1)
-        flag = [0.0] * rule.flag_missing  # `Encoding.finish` sets it
-
-        def read_or_missing(value: Any) -> list[float]:
-            if value is not None:
-                return read(value) + flag
-            if is_told:
-                raise _NotPlainError
-            return missing + flag
-
-        return read_or_missing
-
-    def _of_numbers(self, rule: Column) -> Read:
-        markers, lowest = self._numbers_missing, float(LOWEST_INPUT[rule.apply]) if rule.apply else -math.inf
-        lowest = -math.inf if rule.clip and rule.clip[0] >= lowest else lowest
-        if rule.clip and rule.clip[1] < lowest:
-            lowest = math.inf
-
-        def read(value: Any) -> list[float]:
-            is_exact = isinstance(value, float) or (isinstance(value, int) and abs(value) <= _LARGEST_EXACT)
-            if is_exact and value >= lowest and value not in markers:  # NaN is not above any bound
-                return [value]
-            raise _NotPlainError
-
-        return read
-
-    def _of_texts(self, name: str, rule: Column) -> Read:
-        first = FIRST_CODE.get(str(rule.encode), 0)
-        known = {} if rule.encode == "hash" else self._codes_of(name, first)
-        spells_numbers_plainly = rule.encode == "hash" or not self._recipe.spellings(name)
-        is_told = rule.encode == "one-hot" and rule.min_count == 0
-
-        def read(value: Any) -> list[float]:
-            if type(value) is int and spells_numbers_plainly:
-                value = str(value)
-            if isinstance(value, str) and value in known:
-                return [known[value]]
-            if is_told or not self._is_plain(value):
-                raise _NotPlainError
-            if rule.buckets:
-                return [xxhash.xxh3_64_intdigest(value.encode()) % rule.buckets + first]
-            return [first - 1 if rule.is_coded else UNSEEN]
-
-        return read
-
-    def _of_sets(self, name: str, rule: Column) -> Read:
-        known, width = self._codes_of(name, 0), rule.most_items
-
-        def read(value: Any) -> list[float]:
-            if isinstance(value, str) and value.strip() not in self._texts_missing and not self._numbers_missing:
-                value = value.split(rule.separator) if rule.separator else [value]
-            items = () if value is None else value
-            if not isinstance(items, list | tuple) or not all(
-                isinstance(item, str) and (item in known or self._is_plain(item)) for item in items
-            ):
-                raise _NotPlainError
-            codes: list[float] = sorted({known[item] for item in items if item in known})
-            if len(codes) > width:
-                raise _NotPlainError
-            return codes + [UNSEEN] * (width - len(codes))
-
-        return read
-
-    def _codes_of(self, name: str, first: int) -> dict[str, int]:
-        return {text: code for code, text in enumerate(self._recipe.vocabularies[name].to_pylist(), first)}
-
-    def _is_plain(self, value: Any) -> bool:
-        """Whether it is text that parsing would leave as it is."""
-        if not (isinstance(value, str) and value.isascii() and value.isprintable() and value == value.strip()):
-            return False
-        return value not in self._texts_missing and not (self._numbers_missing and value[0] in "+-.0123456789iInN")
 
 
-def _of_dates(rule: Column) -> Read:
-    takes_text = rule.time_format is None
+class _FieldReader:
+    def __init__(self, recipe: Recipe, field: Field) -> None:
+        self._recipe, self._plain, self._is_coded = recipe, PlainValues(recipe), field.kind == "codes"
+        self._encoding, self._transform = recipe.encodings[field.name], recipe.transforms[field.name]
+        self._cast, self._zeros = Transform(field.dtype), array("d", [0]) * len(self._encoding.features)
+        self._feature_of_slot = dict(zip(*(own.tolist() for own in self._encoding.kept_slots), strict=True))
+        self._all_missing = self._row_of_missing_values()
+        self._columns = [(name, self._put(name), self._when_missing(name)) for name in field.columns]
 
-    def read(value: Any) -> list[float]:
-        if takes_text and isinstance(value, str) and _ISO.fullmatch(value):
-            try:
-                value = datetime.datetime.fromisoformat(value)
-            except ValueError:
-                raise _NotPlainError from None
-        if type(value) is not datetime.datetime:
-            raise _NotPlainError
-        moment = value.astimezone(datetime.UTC) if value.tzinfo else value
-        return [slot for part in rule.parts for slot in [float(part_of_one(moment, part))] * 2]
+    def __call__(self, record: Mapping[str, Any]) -> Values:
+        row = self._zeros[:]
+        for name, put, when_missing in self._columns:
+            value = record[name]
+            if value is not None and not (isinstance(value, float) and math.isnan(value)):
+                put(value, row)
+            elif when_missing is None:
+                raise NotPlainError
+            else:
+                for place, filled in when_missing:
+                    row[place] = filled
+        values = np.frombuffer(row)
+        if self._is_coded:
+            return values.astype(self._transform.dtype)
+        if self._transform.threshold is not None:
+            values[np.abs(values) <= self._transform.threshold] = 0
+        return dense(self._cast(values))
 
-    return read
+    def _row_of_missing_values(self) -> list[float]:
+        slots = np.full((1, self._encoding.slot_count), np.nan)
+        for name, rule in self._encoding.hot.items():
+            slots[:, self._encoding.slots[name]] = UNSEEN if rule.encode == "multi-hot" else np.nan
+        exact = replace(self._transform, dtype="float64", threshold=None)
+        return list(dense(exact(self._encoding.finish(slots)))[0].tolist())
+
+    def _rule(self, name: str) -> Column:
+        return self._recipe.rules.get(name) or Column(on_missing=self._recipe.on_missing)
+
+    def _places(self, name: str) -> list[int]:
+        if name in self._encoding.places:
+            return list(self._encoding.places[name].tolist())
+        return [self._feature_of_slot[self._encoding.slots[name].start]]
+
+    def _when_missing(self, name: str) -> list[tuple[int, float]] | None:
+        """Its features' places and values. None where the caller gets a warning or an error."""
+        rule, places = self._rule(name), self._places(name)
+        is_silent = rule.is_coded or rule.encode == "multi-hot"
+        if rule.on_missing in ("drop", "error") or (rule.on_missing == "keep" and not is_silent):
+            return None
+        if rule.flag_missing:
+            places.append(self._feature_of_slot[self._encoding.slots[name].stop])
+        return [(place, self._all_missing[place]) for place in places if self._all_missing[place] or not rule.is_hot]
+
+    def _put(self, name: str) -> Put:
+        rule, places = self._rule(name), self._places(name)
+        if rule.encode is None:
+            return self._put_number(rule, places[0])
+        if rule.encode == "calendar":
+            return self._put_date(rule, places)
+        return self._put_code(name, rule, places[0]) if rule.is_coded else self._put_ones(name, rule, places)
+
+    def _put_number(self, rule: Column, place: int) -> Put:
+        fitted, number = self._transform, self._plain.number
+        center = 0.0 if fitted.center is None else float(fitted.center[place])
+        scale = 1.0 if fitted.scale is None else float(fitted.scale[place])
+        steps = _steps(rule, fitted.quantiles, place)
+
+        def put(value: Any, row: "array[float]") -> None:
+            value = number(value)
+            for step in steps:
+                value = step(value)
+            row[place] = (value - center) / scale
+
+        return put
+
+    def _put_date(self, rule: Column, places: list[int]) -> Put:
+        moment_of = self._plain.moments(rule)
+        parts = [
+            (part, sine, cosine, np.transpose(waves(np.arange(PERIODS[part]), PERIODS[part])).tolist())
+            for part, sine, cosine in zip(rule.parts, places[::2], places[1::2], strict=True)
+        ]
+
+        def put(value: Any, row: "array[float]") -> None:
+            moment = moment_of(value)
+            for part, sine, cosine, by_count in parts:
+                row[sine], row[cosine] = by_count[part_of_one(moment, part)]
+
+        return put
+
+    def _put_code(self, name: str, rule: Column, place: int) -> Put:
+        find, first = self._plain.finder(name, rule), FIRST_CODE[str(rule.encode)]
+
+        def put(value: Any, row: "array[float]") -> None:
+            row[place] = first + find(value)
+
+        return put
+
+    def _put_ones(self, name: str, rule: Column, places: list[int]) -> Put:
+        find, items = self._plain.finder(name, rule), self._plain.items
+
+        def put(value: Any, row: "array[float]") -> None:
+            for item in items(value, rule.separator) if rule.encode == "multi-hot" else (value,):
+                if (found := find(item)) >= 0:
+                    row[places[found]] = 1
+
+        return put
 
 
-def _spread(row: Csr) -> Values:
-    values = np.zeros(row.width, row.dtype)
-    values[row.indices] = row.data
-    return values
+def _steps(rule: Column, quantiles: Quantiles | None, place: int) -> list[Callable[[float], float]]:
+    """What is done to a number before it is centred and scaled."""
+    steps: list[Callable[[float], float]] = []
+    if rule.clip:
+        low, high = rule.clip
+        steps.append(lambda value: low if value <= low else high if value >= high else value)
+    if rule.apply:
+        function, lowest = FUNCTIONS[rule.apply], float(LOWEST_INPUT[rule.apply])
+
+        def apply(value: float) -> float:
+            if value < lowest:
+                raise NotPlainError
+            return float(function(value))  # NumPy's own, whose last bit may differ from that of `math`
+
+        steps.append(apply)
+    if quantiles and place in quantiles.features:
+        steps.append(quantiles.to_normal_of_one(place))
+    return steps

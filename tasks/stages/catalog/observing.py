@@ -34,7 +34,7 @@ def carried_type(context: Context, name: str) -> str:
     """The narrowest that holds every value exactly. A text file's column has no type of its own, so its values tell."""
     from batchloom.core.tables.carried import Fit, fit_of, widest
 
-    is_untyped = {
+    untyped_parts = {
         id(part)
         for parsed in context.inputs
         if "decimal" in FORMATS[parsed.input.format].keys or parsed.layout.index_base_varies
@@ -46,9 +46,8 @@ def carried_type(context: Context, name: str) -> str:
         column, stored = block.read(), block.block
         left_out = stored.array("filtered").read() if "filtered" in stored else np.zeros(len(stored), bool)
         left_out[[row["position"] for row in stored.facts["skipped"]]] = True
-        return fit_of(
-            replace(column, codes=column.codes[~left_out]), None if id(block.block.part) in is_untyped else block.kind
-        )
+        kind = None if id(stored.part) in untyped_parts else block.kind
+        return fit_of(replace(column, codes=column.codes[~left_out]), kind)
 
     dtype = widest(context.each(look, text_blocks(context.inputs, "carried", name)))
     if dtype.kind == "U" and dtype.itemsize > np.dtype(f"U{MAX_CARRIED_CHARACTERS}").itemsize:

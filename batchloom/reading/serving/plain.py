@@ -1,0 +1,88 @@
+"""Single values that parsing would leave as they are, so that they can be used without it."""
+
+import datetime
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import xxhash
+
+from batchloom.core.tables.vocabulary import MARKERS
+from batchloom.core.transforms.column import Column
+from batchloom.storage.recipe import Recipe
+
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[+-]\d\d:[0-5]\d)?)?", re.ASCII)
+_LARGEST_EXACT = 2**53
+
+
+class NotPlainError(Exception):
+    """The value needs the parser, or calls for a warning or an error."""
+
+
+class PlainValues:
+    def __init__(self, recipe: Recipe) -> None:
+        from batchloom.core.tables.columns import markers_in_any_width
+
+        self._recipe = recipe
+        self._numbers_missing = frozenset(markers_in_any_width(recipe.source))
+        self._texts_missing = frozenset((*MARKERS, *(str(marker).strip() for marker in recipe.source.missing)))
+
+    def number(self, value: Any) -> float:
+        is_exact = isinstance(value, float) or (isinstance(value, int) and abs(value) <= _LARGEST_EXACT)
+        if not is_exact or value in self._numbers_missing:
+            raise NotPlainError
+        return float(value)
+
+    def moments(self, rule: Column) -> Callable[[Any], datetime.datetime]:
+        """Reads a column's dates, in UTC where they have a time zone."""
+
+        def read(value: Any) -> datetime.datetime:
+            try:
+                if type(value) is str and not rule.time_format and value not in self._texts_missing:
+                    value = datetime.datetime.fromisoformat(value) if _ISO.fullmatch(value) else None
+                if type(value) is not datetime.datetime:
+                    raise NotPlainError
+                return value.astimezone(datetime.UTC) if value.tzinfo else value
+            except (ValueError, OverflowError):
+                raise NotPlainError from None
+
+        return read
+
+    def finder(self, name: str, rule: Column) -> Callable[[Any], int]:
+        """Gives a value's bucket, or its place in the column's vocabulary, or -1."""
+        is_hashed = rule.encode == "hash"
+        known = {} if is_hashed else {text: at for at, text in enumerate(self._recipe.vocabularies[name].to_pylist())}
+        spells_numbers_plainly = is_hashed or not self._recipe.spellings(name)
+        warns_of_others = rule.encode == "one-hot" and rule.min_count == 0
+
+        def find(value: Any) -> int:
+            if type(value) is int and spells_numbers_plainly:
+                value = str(value)
+            if not isinstance(value, str):
+                raise NotPlainError
+            if value in known:
+                return known[value]
+            if warns_of_others or not self._is_plain(value):
+                raise NotPlainError
+            return xxhash.xxh3_64_intdigest(value.encode()) % (rule.buckets or 1) if is_hashed else -1
+
+        return find
+
+    def items(self, value: Any, separator: str | None) -> Sequence[Any]:
+        """Of a multi-hot column's cell."""
+        if isinstance(value, str) and not value:
+            return ()
+        if isinstance(value, str) and self._is_plain(value):
+            return value.split(separator) if separator else [value]
+        if isinstance(value, list | tuple) and all(
+            isinstance(item, str) and not (separator and separator in item) for item in value
+        ):
+            return value
+        raise NotPlainError
+
+    def _is_plain(self, text: str) -> bool:
+        if text in self._texts_missing or not text.isprintable() or text != text.strip():
+            return False
+        may_be_a_marker = self._numbers_missing and text[0] in "+-.,0123456789iInN"
+        return not may_be_a_marker and unicodedata.is_normalized("NFC", text)
