@@ -77,6 +77,8 @@ class Context(Setup):
     forced: bool
     inputs: list[ParsedInput]
     """The parsed files that have rows: the source's, then those of held-out subsets."""
+    files: list[ParsedInput] = field(kw_only=True)
+    """The same, unless a stage has made other rows of them, which are then the `inputs`."""
     entries: dict[str, Group]
     """The results of the stages that this one reads, by name."""
     notes: Notes = field(default_factory=Notes)

@@ -61,7 +61,12 @@ class Examples:
         return usable if self._window else usable & self._catalog.read("answered")
 
     def rows(self, ids: Index) -> Index:
-        return self.timeline[first_target(self._window) :].take(ids) if self._window else ids
+        return self.timeline.take(ids + first_target(self._window)) if self._window else ids
+
+    def last_rows(self, ids: Index) -> Index:
+        """Of each window's inputs."""
+        assert self._window is not None
+        return self.timeline.take(ids + first_target(self._window) - self._window.horizon)
 
     def labels(self, ids: Index) -> Values:
         return self._label_by_row.take(self.rows(ids))

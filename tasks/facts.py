@@ -38,6 +38,9 @@ class Schema:
     observed: dict[str, Observed]
     carried: dict[str, str]
     """Each carried column's type."""
+    series_types: tuple[str, ...]
+    """Under [window]: of each column that names a series."""
+    time_dtype: str
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,21 @@ class Vocabularies:
 @dataclass(frozen=True)
 class WindowCount:
     windows: int
+    months: int
+    at_month_end: bool
+    """With the array `intervals`, these are the `Clock`."""
+    is_even: bool
+    """Whether no window skips a step."""
+    latest_warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Resampled:
+    blocks: list[Facts]
+    """As ingest describes them."""
+    subsets: dict[str, tuple[int, int]]
+    """The blocks of each."""
+    origin: float
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
+import numpy as np
+
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.derived import holdout_by
@@ -142,4 +144,8 @@ def _put_what_divides(context: Context, draft: Draft) -> None:
     for name in {"series": ["series"], "time": ["series", "time"]}.get(holdout_by(context.pipeline), []):
         if (values := context.catalog.read_if_present(name)) is not None:
             ticks = values.view("int64") if values.dtype.kind == "M" else values
+            if resample := context.entries.get("resample"):
+                rows, of_steps = resample.read("rows"), ticks
+                ticks = np.zeros(sum(parsed.rows for parsed in context.files), ticks.dtype)
+                ticks[rows[rows >= 0]] = of_steps[rows >= 0]
             context.write(draft.array(f"{FOLDS}/{name}", ticks.shape, ticks.dtype, compressed=True), ticks)

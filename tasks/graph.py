@@ -19,6 +19,7 @@ from batchloom.tasks.stages import (
     normalize,
     partition,
     preprocess,
+    resample,
     shuffle,
     split_by_label,
     window,
@@ -29,6 +30,7 @@ from batchloom.tasks.stages import (
 _IN_ORDER: list[AnyStage] = [
     ingest.STAGE,
     preprocess.STAGE,
+    resample.STAGE,
     catalog.STAGE,
     window.STAGE,
     holdout.STAGE,

@@ -11,6 +11,7 @@ from batchloom.core.errors import DamagedError, InputError
 from batchloom.core.settings import Pipeline
 from batchloom.core.wording import nearest, quoted
 from batchloom.storage.cache import Cache
+from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.fs import open_folder
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.groups import METADATA, Group
@@ -27,7 +28,7 @@ from batchloom.tasks.preflight import preflight
 from batchloom.tasks.runtime import retries
 from batchloom.tasks.runtime.choose import Executors
 from batchloom.tasks.runtime.executor import Executor
-from batchloom.tasks.stage import AnyStage, Output
+from batchloom.tasks.stage import AnyStage, Output, Stage
 from batchloom.tasks.survey import one_file_of_each_subset
 
 
@@ -174,13 +175,23 @@ class Runner:
         return is_newest
 
     def _context(self, name: str, scratch: Folder, forced: bool) -> Context:
-        earlier = [self._outputs[other] for other in self.graph.names[: self.graph.names.index(name)]]
-        files = next((output for output in reversed(earlier) if not isinstance(output, Group)), [])
+        files: list[ParsedInput] = []
+        inputs = files
+        for other in self.graph.names[: self.graph.names.index(name)]:
+            stage, output = self.graph.stages[other], self._outputs[other]
+            if not isinstance(output, Group):
+                files = inputs = [parsed for parsed in output if parsed.rows]
+            elif isinstance(stage, Stage) and stage.as_inputs:
+                inputs = stage.as_inputs(output, files)
         entries = {other: entry for other, entry in self.entries.items() if other in self.graph.reads(name)}
-        inputs = [parsed for parsed in files if parsed.rows]
-        executor = self._executor(name)
         return Context(
-            **vars(self._setup), executor=executor, scratch=scratch, forced=forced, inputs=inputs, entries=entries
+            **vars(self._setup),
+            executor=self._executor(name),
+            scratch=scratch,
+            forced=forced,
+            inputs=inputs,
+            files=files,
+            entries=entries,
         )
 
     def _report(self, name: str, computed: bool, notes: Notes) -> StageReport:

@@ -75,6 +75,9 @@ class Stage(AnyStage):
     check: Callable[[Pipeline, Group], None] = lambda pipeline, entry: None
     """Refuses what does not fit its result, in every run, also where that is cached."""
 
+    as_inputs: Callable[[Group, list[ParsedInput]], list[ParsedInput]] | None = None
+    """For a stage whose rows take the place of the files' in all later stages."""
+
     def draft(self, setup: Setup) -> Draft:
         return Draft(setup.cache.entry(self.name, setup.keys[self.name]), setup.sizes.chunk_bytes)
 

@@ -1,7 +1,10 @@
 """An opened store."""
 
 import os
+import warnings
+from collections.abc import Mapping
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -100,6 +103,7 @@ class Dataset:
         dense: bool = False,
         memory: str = "1GB",
         worker: int | None = None,
+        ids: bool = False,
     ) -> Loader:
         """The batches of one epoch, each a dict of the store's fields: `x`, `row`, and `label`, `codes` and so on.
 
@@ -115,6 +119,7 @@ class Dataset:
             dense: Give sparse rows as NumPy arrays in the examples' own shape, not as SciPy CSR.
             memory: The most that is kept of labels, row numbers and the timeline. It never changes a batch.
             worker: Read only this stored worker, and all of it, whatever the others hold.
+            ids: Under [window], add `series`, an index into `Dataset.series`, and `time`, that of the first target.
         """
         self._version.subset(subset)
         if subset not in self._blocks:
@@ -134,7 +139,29 @@ class Dataset:
             dense=dense,
             memory=memory,
             worker=worker,
+            ids=ids,
         )
+
+    @property
+    def series(self) -> list[Any] | None:
+        """What a batch's `series` counts along: each one's name, or a tuple of them for several columns."""
+        return self.transform.series
+
+    def latest(self) -> Batch:
+        """One batch to predict the future from: for each series, the window that ends at its last row with a target."""
+        version, part = self._version, self._version.latest
+        for warning in version.facts["timing"]["latest_warnings"]:
+            warnings.warn(warning, stacklevel=2)
+        with explained(version.store, version.name):
+            batch = {name: part.array(name).read() for name in part.fields if name in part}
+            inputs = [field.name for field in version.fields if field.is_input or field.kind == "mask"]
+            return {
+                name: own.cut(part.array("start").read()) for name, own in windows_of(version, inputs).items()
+            } | batch
+
+    def to_frame(self, batch: Mapping[str, Any], predictions: Any) -> Any:
+        """A `pyarrow.Table` of predictions by series and time, in the targets' own units. The batch needs its ids."""
+        return self.transform.to_frame(batch, predictions)
 
     def class_counts(self, subset: str = "train") -> dict[str, int]:
         """The distinct examples of each class, as before balancing, in the order of `classes`."""
@@ -151,7 +178,10 @@ class Dataset:
             else:
                 arrays = _read(split, *split.array("offsets").read(code, code + 2))
             starts = arrays["x"]
-            arrays |= {name: windows.cut(np.asarray(starts)) for name, windows in windows_of(version).items()}
+            arrays |= {
+                name: windows.cut(np.asarray(starts))
+                for name, windows in windows_of(version, version.parts("train")[0].fields).items()
+            }
         return {name: rows.to_scipy() if isinstance(rows, Csr) else rows for name, rows in arrays.items()}
 
     def _labelled(self) -> list[str]:

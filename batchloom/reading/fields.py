@@ -16,7 +16,7 @@ def describe_fields(version: Version) -> dict[str, Facts]:
         "x": version.facts["features"]
     }
     described = {}
-    for field in version.fields:
+    for field in (field for field in version.fields if field.kind != "id"):
         shape = (
             version.example_shape
             if field.name == "x"

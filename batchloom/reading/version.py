@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -146,7 +146,21 @@ class Version:
         return self._part("by_label") if "by_label" in self.group else None
 
     def _part(self, path: str) -> Part:
-        return Part(self.group, path, tuple(field.name for field in self.fields))
+        return Part(self.group, path, tuple(field.name for field in self.fields if field.kind != "id"))
+
+    def with_ids(self, part: Part) -> Part:
+        """With the fields `series` and `time`, which a batch has only on request."""
+        ids = tuple(field.name for field in self.fields if field.kind == "id")
+        if not ids:
+            fix = "Rename the carried column of that name." if self.facts.get("timing") else "Run the pipeline again."
+            fix = fix if self.window else "They are those of windows. For plain rows, name the columns in source.carry."
+            raise InputError(f"{self.store.folder} has no `series` and `time` to give.\n{fix}")
+        return replace(part, fields=(*part.fields, *ids))
+
+    @property
+    def latest(self) -> Part:
+        """The last window of each series."""
+        return self.with_ids(self._part("latest"))
 
 
 @contextmanager

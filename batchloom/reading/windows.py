@@ -1,6 +1,6 @@
 """Cut windows from a stored timeline, of which only a part may be in memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,12 +16,13 @@ Cut = Callable[[Index], Values]
 """From starts to their windows."""
 
 
-def windows_of(version: Version) -> dict[str, "Windows"]:
-    """Of each field that is cut on reading."""
+def windows_of(version: Version, among: Collection[str] | None = None) -> dict[str, "Windows"]:
+    """Of each field that is cut on reading, or of those `among` them."""
     window, found = version.window, {}
     for field in version.fields:
-        if window and field.timeline in version.group:
-            timeline, (first, length) = version.group.array(field.timeline), rows_under(window, field)
+        path = version.facts.get("timelines", {}).get(field.name, field.timeline)
+        if window and path in version.group and (among is None or field.name in among):
+            timeline, (first, length) = version.group.array(path), rows_under(window, field)
             shape = example_shape(field, length, timeline.shape[1:])
             found[field.name] = Windows(timeline, first, length or 1, window.step, shape)
     return found

@@ -56,10 +56,16 @@ class ParsedInput:
     hash: str
     layout: Layout
     parts: tuple[Group, ...]
+    numbers: range | None = None
+    """Its blocks, where it shares one part with other inputs."""
 
     @property
     def blocks(self) -> list[StoredBlock]:
-        return [StoredBlock(part, number) for part in self.parts for number in range(len(part.facts["blocks"]))]
+        return [
+            StoredBlock(part, number)
+            for part in self.parts
+            for number in self.numbers or range(len(part.facts["blocks"]))
+        ]
 
     @property
     def rows(self) -> int:

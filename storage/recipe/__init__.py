@@ -11,9 +11,11 @@ import numpy as np
 import xxhash
 
 from batchloom.core.errors import InputError
+from batchloom.core.kernels.clock import Clock
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.settings import SourceToRead, Window
 from batchloom.core.settings.columns import Rule
+from batchloom.core.settings.forecast import Resample
 from batchloom.core.settings.types import recorded
 from batchloom.core.tables.blocks import Layout
 from batchloom.core.tables.vocabulary import unusual_spellings
@@ -53,7 +55,11 @@ class Recipe:
         saved: Facts = {
             "batchloom_transform": facts.get("format", 1),
             "version": version.folder.location.rpartition("/")[2],
-            **{key: facts[key] for key in ("classes", "features", "input", "fields", "text_columns") if key in facts},
+            **{
+                key: facts[key]
+                for key in ("classes", "features", "input", "fields", "text_columns", "timing")
+                if key in facts
+            },
             "source": {key: value for key, value in pipeline["source"].items() if key in _SOURCE_KEYS},
             "window": pipeline.get("window"),
             "normalize": pipeline.get("normalize"),
@@ -61,6 +67,13 @@ class Recipe:
             "dtype": pipeline["output"]["dtype"],
             "normalizer": {name: _as_json(array) for name, array in version.read_group("normalizer").items()},
         }
+        if facts.get("timing"):
+            names = read_texts(version, "series").to_pylist() if "series/offsets" in version else []
+            saved |= {
+                "series": names,
+                "intervals": version.read("series/interval").tolist(),
+                "resample": pipeline.get("resample"),
+            }
         rules = facts["input"].get("rules", {})
         numbers = {
             name: facts["text_columns"][name]["number"] for name in rules if rules[name].get("encode") == "codes"
@@ -100,7 +113,8 @@ class Recipe:
         fitted = [self.saved[key] for key in ("classes", "features", "normalizer")]
         spelling = {name: rule.na_is_a_value for name, rule in self.rules.items()}
         form = [self.saved["input"][key] for key in ("encoding", "shape", "index_base")]
-        return digest([fitted, [self.names(field.name) for field in self.fields], large, spelling, form])
+        series = [self.series_names, (self.saved.get("timing") or {}).get("origin")]
+        return digest([fitted, [self.names(field.name) for field in self.fields], large, spelling, form, series])
 
     def with_room_for(self, items: Mapping[str, int]) -> "Recipe":
         """For sets that have more items than any in the source had."""
@@ -176,6 +190,31 @@ class Recipe:
     @cached_property
     def window(self) -> Window | None:
         return recorded(Window, self.saved["window"]) if self.saved["window"] else None
+
+    @cached_property
+    def resample(self) -> Resample | None:
+        return recorded(Resample, self.saved["resample"]) if self.saved.get("resample") else None
+
+    @property
+    def series_names(self) -> list[str]:
+        """With `ITEM_SEPARATOR` between the values of several columns."""
+        return list(self.saved.get("series", ()))
+
+    @cached_property
+    def timing(self) -> Facts:
+        if not self.saved.get("timing"):
+            fix = (
+                "Run the pipeline again: release 0.1.0 did not record them."
+                if self.window
+                else "Add [window], or carry the columns with source.carry."
+            )
+            raise InputError(f"The store has no series and times of windows.\n{fix}")
+        return dict(self.saved["timing"])
+
+    @cached_property
+    def clock(self) -> Clock:
+        months, at_month_end = self.timing["months"], self.timing["at_month_end"]
+        return Clock(np.array(self.saved["intervals"]), months, at_month_end)
 
     @cached_property
     def encodings(self) -> dict[str, Encoding]:

@@ -17,7 +17,7 @@ from batchloom.storage.sources.reader import Match, Reader
 
 _ALWAYS = ("path", "format", "label", "classes", "target", "missing", "on_missing", "on_bad_row")
 _ROLES = ("time", "series", "features", "ignore", "categorical", "carry", "weight")
-_COLUMNS = (*_ROLES, "columns", "time_format", "century_start")
+_COLUMNS = (*_ROLES, "future", "static", "columns", "time_format", "century_start")
 _ENCODED = (*_COLUMNS, "encoding")
 _LAID_OUT = (*_COLUMNS, "header", "header_rows", "skip_rows", "decimal")
 _TEXT = (*_LAID_OUT, "quoting", "escape", "encoding")

@@ -1,5 +1,6 @@
 """What a version records for the next run to be compared with, when its sources may be gone."""
 
+from batchloom.core.kernels.clock import ticks_of
 import json
 from contextlib import suppress
 from dataclasses import dataclass
@@ -80,14 +81,14 @@ def record_baseline(context: Context, fields: Fields, draft: Draft) -> Facts:
         return {}
     layout, newest = context.schema.layout, None
     if "time" in context.catalog:
-        ticks = ticks_of(context)
+        ticks = ticks_by_row(context)
         newest = newest_time(context, ticks)
         if layout.series is not None:
             series = values_in(context, "series", complete_rows(context) & (ticks == newest))
             # Not an attribute, which every reader would have to load.
             context.put(draft, _SERIES, np.frombuffer(json.dumps(sorted(series)).encode(), np.uint8))
     # Each source's entry in the cache, as `kind/key`, and how many parts that has.
-    parsed = [["/".join(each.parts[0].folder.location.split("/")[-3:-1]), len(each.parts)] for each in context.inputs]
+    parsed = [["/".join(each.parts[0].folder.location.split("/")[-3:-1]), len(each.parts)] for each in context.files]
     return {"baseline": {"newest_time": newest, "targets": _of_targets(context, fields), "parsed": parsed}}
 
 
@@ -105,12 +106,12 @@ def _of_targets(context: Context, fields: Fields) -> dict[str, list[float]]:
 
 
 def rows_in_range(context: Context) -> int:
-    return context.schema.rows - facts_of(context.catalog, Notes).left_out.get(OUTSIDE_RANGE, 0)
+    outside = sum(facts_of(entry, Notes).left_out.get(OUTSIDE_RANGE, 0) for entry in context.entries.values())
+    return sum(parsed.rows for parsed in context.files) - outside
 
 
-def ticks_of(context: Context) -> Values:
-    time = context.catalog.read("time")
-    return time.view(np.int64) if time.dtype.kind == "M" else time
+def ticks_by_row(context: Context) -> Values:
+    return ticks_of(context.catalog.read("time"))
 
 
 def complete_rows(context: Context) -> Mask:

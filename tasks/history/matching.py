@@ -26,7 +26,7 @@ def earlier_rows(context: Context, baseline: Baseline) -> Index:
     A file is known if it has the same content, or has grown at its end. The rows of any other are compared with those
     of the files that are gone or changed, where the cache still has these. Else they count as new.
     """
-    sources, inputs = baseline.version.facts["sources"], context.inputs
+    sources, inputs = baseline.version.facts["sources"], context.files
     old_starts, starts = offsets_of([each["rows"] for each in sources]), offsets_of([each.rows for each in inputs])
     earlier, pairs = np.full(starts[-1], NEW, np.int64), _same_files(sources, inputs)
     for new, old in pairs.items():

@@ -14,10 +14,11 @@ from batchloom.core.tables.names import find_columns
 from batchloom.core.tables.vocabulary import find_class, in_order
 from batchloom.storage.cache.parsed import StoredBlock
 from batchloom.tasks.context import Context
-from batchloom.tasks.history.baseline import Baseline, complete_rows, measure_targets, ticks_of
+from batchloom.tasks.history.baseline import Baseline, complete_rows, measure_targets, ticks_by_row
 from batchloom.tasks.history.columns import MOST_NAMED, ROUNDING, Columns, Shifts
 from batchloom.tasks.history.matching import NEW, earlier_rows
-from batchloom.tasks.history.text_values import blocks_with, lacking, values_in
+from batchloom.tasks.history.text_values import blocks_with, values_in
+from batchloom.tasks.views.text import lacking
 from batchloom.tasks.views.fields import Fields
 from batchloom.tasks.views.statistics import statistics_of
 
@@ -33,7 +34,12 @@ class NewRows:
     def chosen(self) -> Mask:
         """Without the rows that cannot be read or are not asked for, but with those that lack a value."""
         asked: Mask = self.context.catalog.read("asked")
-        return asked & (earlier_rows(self.context, self.baseline) == NEW) if self.baseline else asked
+        is_new = earlier_rows(self.context, self.baseline) == NEW if self.baseline else None
+        if resample := self.context.entries.get("resample"):
+            # A step is as new as its first row, and one that was only filled in is no row.
+            rows = resample.read("rows")
+            asked, is_new = asked & (rows >= 0), None if is_new is None else is_new[rows]
+        return asked if is_new is None else asked & is_new
 
     @cached_property
     def count(self) -> int:
@@ -88,7 +94,7 @@ class NewRows:
             return []
         if (newest := self.baseline.newest_time) is None:
             return []
-        ticks, complete = ticks_of(self.context), complete_rows(self.context)
+        ticks, complete = ticks_by_row(self.context), complete_rows(self.context)
         # Where nothing later has come, as when old rows are mended, a series only has to be still there.
         goes_on = (self.chosen & complete & (ticks > newest)).any()
         present = values_in(self.context, "series", complete & (self.chosen if goes_on else ticks >= newest))

@@ -29,9 +29,3 @@ def values_in(context: Context, column: str, chosen: Mask) -> set[str]:
 
     found = context.each(used, blocks_with(context, chosen))
     return set(pa.concat_arrays(found).unique().to_pylist()) if found else set()
-
-
-def lacking(block: StoredBlock, column: str) -> Mask:
-    """The rows without a value."""
-    lacks: Mask = np.append(means_missing(block.values(column)), True)[block.array(f"{column}/codes").read()]
-    return lacks

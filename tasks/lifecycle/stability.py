@@ -38,7 +38,7 @@ def moved_examples_warning(context: Context, previous: Group, current: Group) ->
         if not (count := max(_newly_held_out(*pair, earlier) for pair in pairs)):
             return None
         cause = f"the range of time holds other rows: {_now_held_out(count)}"
-    elif not _only_appended(previous.facts, context.inputs):
+    elif not _only_appended(previous.facts, context.files):
         if all(_holds_out_later_times(before.facts, now.facts) for before, now in pairs):
             return None
         cause = "the source changed other than by rows added at its end"

@@ -54,6 +54,8 @@ class RowsOf:
     rows: Readable
     transform: Transform | None = None
     indptr: Array | None = None
+    series: Array | None = None
+    """Of each row, for a transform that scales by series."""
 
     def pieces(self, limit: int) -> tuple[Index, int]:
         if self.indptr is not None:
@@ -66,8 +68,41 @@ class RowsOf:
         return _moved_to(self.rows.chunk_starts, bounds, limit // max(1, row_bytes)), count * row_bytes
 
     def open(self, start: int, stop: int) -> Take:
-        rows, transform = self.rows.read(start, stop), self.transform or (lambda taken: taken)
-        return lambda ids: transform(take(rows, ids - start))
+        rows, transform = self.rows.read(start, stop), self.transform or (lambda taken, series: taken)
+        series = None if self.series is None else self.series.read(start, stop)
+        return lambda ids: transform(take(rows, ids - start), None if series is None else series[ids - start])
+
+
+@dataclass(frozen=True)
+class Mapped:
+    source: RowSource
+    function: Callable[[Values], Values]
+
+    def pieces(self, limit: int) -> tuple[Index, int]:
+        return self.source.pieces(limit)
+
+    def open(self, start: int, stop: int) -> Take:
+        take_rows = self.source.open(start, stop)
+        return lambda ids: self.function(dense(take_rows(ids)))
+
+
+@dataclass(frozen=True)
+class WithZeros:
+    """After the source's `count` rows, one more of zeros."""
+
+    source: RowSource
+    count: int
+    shape: tuple[int, ...]
+    dtype: str
+
+    def pieces(self, limit: int) -> tuple[Index, int]:
+        bounds, size = self.source.pieces(limit)
+        return np.append(bounds, self.count + 1), size
+
+    def open(self, start: int, stop: int) -> Take:
+        if start < self.count:
+            return self.source.open(start, stop)
+        return lambda ids: np.zeros((len(ids), *self.shape), self.dtype)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from batchloom.core.kernels.indexing import Index, Mask, distinct, offsets_of, r
 from batchloom.core.kernels.rows import Csr, Rows, concatenate, dense, take
 from batchloom.core.kernels.timeline import Timeline, arrange
 from batchloom.core.settings import Pipeline
-from batchloom.core.settings.derived import ways_with_missing
+from batchloom.core.settings.derived import ordering, ways_with_missing
 from batchloom.storage.arrays import Array
 from batchloom.storage.cache.parcels import Parcel, pack, unpack
 from batchloom.storage.groups import CsrArray, Draft
@@ -31,17 +31,17 @@ def settings(pipeline: Pipeline) -> object:
 
 def fill(context: Context, draft: Draft) -> None:
     """An array for each field that has something to fill."""
-    if not context.schema.missing:
+    if not (context.schema.missing or "ahead" in context.catalog):
         return
     window, catalog = context.pipeline.window, context.catalog
     series, time = catalog.read_if_present("series"), catalog.read_if_present("time")
-    timeline = arrange(catalog.read("usable"), series, time, *((window.sort, window.max_gap) if window else ()))
+    timeline = arrange(catalog.read("usable"), series, time, *ordering(window, context.pipeline.resample))
     fields = Fields(context)
-    for field in (field for field in fields.all if field.is_input):
+    for field in (field for field in fields.all if field.is_input and field.alignment != "series"):
         rows, encoding = observed(context, fields, field), fields.encoding(field)
         if context.schema.sparse:
             _write_sparse(context, draft, rows, timeline)
-        elif encoding is None or context.schema.missing.keys() & field.columns:
+        elif encoding is None or context.schema.missing.keys() & field.columns or field.alignment == "future":
             untouched = encoding.slots_unless(["forward"], context.pipeline.source.on_missing) if encoding else None
             _write_dense(context, draft.array(field.name, rows.shape, rows.dtype), rows, timeline, untouched)
 

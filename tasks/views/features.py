@@ -159,7 +159,7 @@ def filled(context: Context, fields: Fields, field: Field) -> Readable:
 
 def indptr_of(context: Context, field: Field) -> Array | None:
     """Where a field's parsed rows are sparse."""
-    return context.catalog.array("indptr") if context.schema.sparse and field.kind == "features" else None
+    return context.catalog.array("indptr") if context.schema.sparse and field.name == "x" else None
 
 
 def targets_of(inputs: list[ParsedInput]) -> Joined:

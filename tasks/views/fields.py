@@ -1,5 +1,6 @@
 """The fields of the examples, and for each what has been fitted so far."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -20,7 +21,9 @@ class Fields:
     def __init__(self, context: Context) -> None:
         self._context, schema = context, context.schema
         self.rules: dict[str, Column] = columns_of(context.pipeline, schema.layout, schema.observed)
-        self.all = fields_of(context.pipeline, schema.layout, schema.features, self.rules, schema.carried)
+        self.all = fields_of(
+            context.pipeline, schema.layout, schema.features, self.rules, schema.carried, schema.time_dtype
+        )
         self.x = self.all[0]
         used = {name for field in self.all if field.is_input or field.is_fitted for name in field.columns}
         self.rules = {name: rule for name, rule in self.rules.items() if name in used}
@@ -61,4 +64,13 @@ class Fields:
 
     def transform(self, field: Field) -> Transform:
         compress = self._context.pipeline.compress
-        return Transform.of(field, self.normalizer, self.encoding(field), compress.threshold if compress else None)
+        transform = Transform.of(field, self.normalizer, self.encoding(field), compress.threshold if compress else None)
+        if transform.by_series:
+            return replace(transform, by_series=transform.by_series.for_series(series_ids(self._context)))
+        return transform
+
+
+def series_ids(context: Context) -> Values:
+    """Under [window], for each series of the catalog: the place of its name, which is what a batch holds."""
+    catalog = context.catalog
+    return catalog.read("series_ids") if "series_ids" in catalog else np.zeros(len(context.schema.subsets), np.int32)

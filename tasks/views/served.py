@@ -24,6 +24,6 @@ def record_preprocessing(context: Context, draft: Draft) -> Facts:
         put_bytes(draft, f"joined/{position}", lookup.read("table"))
     described = describe(pipeline.preprocess, column_kinds(pipeline, filter(None, kept)), pipeline.source)
     return {
-        "preprocessing": described | {"examples": context.inputs[0].parts[0].facts["examples"]},
+        "preprocessing": described | {"examples": context.files[0].parts[0].facts["examples"]},
         "ingredients": [{"path": each.name, "hash": each.hash} for each in context.surveyed[0].ingredients],
     }

@@ -30,7 +30,7 @@ Tile = tuple[int, int, Parcel | None]
 def statistics_of(context: Context, fields: Fields, field: Field, chosen: Mask | None = None) -> dict[str, Values]:
     """By feature, or for examples of more dimensions by channel. Of the train rows, or of the `chosen` ones."""
     rows, encoding = observed(context, fields, field), fields.encoding(field)
-    axis = channel_axis(context, len(rows.shape) - 1) if field.kind == "features" else 0
+    axis = channel_axis(context, len(rows.shape) - 1) if field.name == "x" else 0
     indptr = indptr_of(context, field)
     own = tiles_of(context, rows, Examples(context).train_rows() if chosen is None else chosen, indptr)
     task_bytes = TILES_HELD_BY_A_TASK * context.sizes.block_bytes

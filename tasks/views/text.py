@@ -1,5 +1,8 @@
 """One text column across the blocks of all files."""
 
+import numpy as np
+from batchloom.core.kernels.indexing import Mask
+from batchloom.core.tables.vocabulary import means_missing
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,3 +56,9 @@ def text_blocks(inputs: list[ParsedInput], role: str, column: str = "") -> list[
     # What is a flag in one file is 0 and 1 in a file that has numbers there.
     has_numbers = any(block.facts["kinds"][name] not in ("flag", "text") for block, name, _ in found)
     return [TextBlock(*each, has_numbers) for each in found]
+
+
+def lacking(block: StoredBlock, column: str) -> Mask:
+    """The rows without a value."""
+    lacks: Mask = np.append(means_missing(block.values(column)), True)[block.array(f"{column}/codes").read()]
+    return lacks

@@ -13,7 +13,7 @@ from batchloom.storage import sources
 from batchloom.storage.pipeline_file import load_pipeline
 from batchloom.storage.sources.reader import Input
 from batchloom.tasks.runner import Runner, run_untracked
-from batchloom.tasks.stages.catalog.time_column import days_between_rows
+from batchloom.tasks.views.time_column import days_between_rows
 
 _MOST_FILES_TO_PEEK_AT = 20
 

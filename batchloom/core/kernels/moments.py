@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchloom.core.kernels.indexing import Index, Values, distinct, distinct_and_places, stable_order, steps
+from batchloom.core.kernels.indexing import Index, Values, changes, distinct, distinct_and_places, stable_order, steps
 from batchloom.core.kernels.rows import Csr
 
 WIDEST_TALLY = 1 << 21  # up to here, sparse rows are summed in a table with a line for every column
@@ -55,6 +55,24 @@ def measure_sparse(tiles: Iterable[Csr], width: int) -> Moments:
     if width <= WIDEST_TALLY:
         return _tally(tiles, width)
     return reduce(combine, map(_tally_used_columns, tiles))
+
+
+def measure_groups(values: Values, groups: Values) -> Moments:
+    """Of a matrix whose rows each belong to a group. Column c of group g is the result's column g * width + c."""
+    order = stable_order(groups)
+    values, groups = values[order].astype(np.float64, copy=False), groups[order].astype(np.int64)
+    firsts, known = np.flatnonzero(changes(groups)), np.isfinite(values)
+    finite = np.add.reduceat(known, firsts, dtype=np.int64)
+    mean = np.add.reduceat(np.where(known, values, 0), firsts) / np.maximum(finite, 1)
+    distances = np.where(known, values - np.repeat(mean, np.diff(firsts, append=len(values)), axis=0), 0)
+    low, high = (
+        pick.reduceat(np.where(known, values, end), firsts)
+        for pick, end in ((np.minimum, np.inf), (np.maximum, -np.inf))
+    )
+    # No row counts as seen, since none implies a zero as a sparse one does.
+    sums = Sums(np.zeros_like(finite), finite, mean, np.add.reduceat(distances**2, firsts), low, high)
+    columns = groups[firsts, None] * values.shape[1] + np.arange(values.shape[1])
+    return Moments(0, Sums(*(each.ravel() for each in sums)), columns.ravel())
 
 
 def of_flags(ones: Index, known: Index, rows: int) -> Sums:

@@ -28,6 +28,14 @@ class Timeline:
     stalls: int
     """Places where the time stands still or goes back."""
     reversed_series: int
+    usual: Values
+    """By series, the usual interval. NaN where the time never advances, or there is none."""
+    skips: Index
+    """The positions that come later than is usual after the one before, and that `max_gap` keeps in its run."""
+
+    def skipping(self, starts: Index, span: int) -> Mask:
+        """Which of these windows hold a skip."""
+        return np.searchsorted(self.skips, starts + span) > np.searchsorted(self.skips, starts, side="right")
 
 
 def arrange(
@@ -41,6 +49,7 @@ def arrange(
     of_series = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
     starts = changes(of_series)
     gaps = stalls = reversed_series = 0
+    usual, is_skip = np.full(len(sizes), np.nan), np.zeros(len(order), bool)
 
     if time is not None and len(order) > 1:
         ticks = time.view(np.int64) if time.dtype.kind == "M" else time
@@ -50,22 +59,36 @@ def arrange(
             order, reversed_series = _oldest_first(order, sizes, of_series, ticks)
         intervals, kept = np.diff(dense(take(ticks, order))), dense(take(usable, order))
         within = ~starts[1:] & kept[1:] & kept[:-1]
-        limit = _usual_gap(intervals, within, sizes, of_series) if max_gap is None else _given_gap(max_gap, time)
-        is_gap, is_stall = within & (intervals > limit), within & (intervals <= 0)
+        usual = _usual_intervals(intervals, within, sizes, of_series)
+        limits = _GAP_INTERVALS * usual
+        is_long = within & (intervals > (limits[0] if (usual == usual[0]).all() else limits[of_series[1:]]))
+        is_gap = is_long if max_gap is None else within & (intervals > _given_gap(max_gap, time))
+        is_skip[1:], is_stall = is_long & ~is_gap, within & (intervals <= 0)
         starts[1:] |= is_gap | is_stall
         gaps, stalls = int(is_gap.sum()), int(is_stall.sum())
 
     if not usable.all():
         kept = usable[order]
         starts[1:] |= ~kept[:-1]
-        order, starts = order[kept], starts[kept]
-    return Timeline(order, np.append(np.flatnonzero(starts), len(order)), gaps, stalls, reversed_series)
+        order, starts, is_skip = order[kept], starts[kept], is_skip[kept]
+    runs = np.append(np.flatnonzero(starts), len(order))
+    return Timeline(order, runs, gaps, stalls, reversed_series, usual, np.flatnonzero(is_skip))
 
 
-def window_starts(runs: Index, span: int, stride: int = 1) -> Index:
-    """Every position at which a window of `span` rows fits inside a run."""
-    counts = np.maximum(0, (np.diff(runs) - span) // stride + 1)
-    return ramps(runs[:-1], counts, stride)
+def window_starts(runs: Index, span: int, stride: int = 1, padding: int = 0) -> Index:
+    """Every position at which a window of `span` rows fits inside a run, or starts up to `padding` rows before it."""
+    counts = np.maximum(0, (np.diff(runs) + padding - span) // stride + 1)
+    return ramps(runs[:-1] - padding, counts, stride)
+
+
+def padded(order: Index, runs: Index, padding: int, nothing: int) -> Index:
+    """The timeline with `padding` times the row `nothing` before each run."""
+    return np.insert(order, np.repeat(runs[:-1], padding), nothing) if padding else order
+
+
+def padded_starts(starts: Index, runs: Index, padding: int) -> Index:
+    """Where windows start in the padded timeline."""
+    return starts + padding * np.searchsorted(runs, starts + padding, side="right") if padding else starts
 
 
 def cut_windows(rows: Values, starts: Index, length: int, step: int) -> Values:
@@ -94,11 +117,11 @@ def _oldest_first(order: Index, sizes: Values, of_series: Values, ticks: Values)
     return order[np.where(newest_first[of_series], mirrored, positions)], int(newest_first.sum())
 
 
-def _usual_gap(intervals: Values, within: Mask, sizes: Values, of_rows: Values) -> Values | float:
-    """1.5 times the lower median of the intervals: each series' own, since sensors tick at different rates."""
+def _usual_intervals(intervals: Values, within: Mask, sizes: Values, of_rows: Values) -> Values:
+    """The lower median of the intervals: each series' own, since sensors tick at different rates."""
     advancing, of_series = within & (intervals > 0), of_rows[1:]
     if not advancing.any():
-        return np.inf
+        return np.full(len(sizes), np.nan)
     usual = np.full(len(sizes), _lower_median(intervals, advancing))
     # Counted by the exceptions, which are few. The first row has no interval.
     counts = sizes - np.bincount(np.append(of_rows[0], of_series[~advancing]), minlength=len(usual))
@@ -106,14 +129,13 @@ def _usual_gap(intervals: Values, within: Mask, sizes: Values, of_rows: Values) 
     differing = np.bincount(of_series[advancing & (intervals != usual[0])], minlength=len(usual))
     has_own = (counts >= _FEWEST_OWN_INTERVALS) & (2 * differing >= counts)
     if not has_own.any():
-        return _GAP_INTERVALS * float(usual[0])
+        return usual
     counted = advancing & has_own[of_series]
     lengths, owners, counts = intervals[counted], of_series[counted], counts[has_own]
     by_length = stable_order(lengths.view(np.int64))  # positive floats sort as their bits do
     by_series = by_length[stable_order(owners[by_length])]
     usual[has_own] = lengths[by_series[offsets_of(counts)[:-1] + (counts - 1) // 2]]
-    limits: Values = (_GAP_INTERVALS * usual)[of_series]
-    return limits
+    return usual
 
 
 def _lower_median(values: Values, counted: Mask) -> Any:

@@ -18,6 +18,8 @@ from batchloom.core.settings.bounds import Check
 from batchloom.core.settings.columns import OnMissing, Rule
 from batchloom.core.settings.division import Files as Files
 from batchloom.core.settings.division import Holdout, Partition
+from batchloom.core.settings.forecast import Resample
+from batchloom.core.settings.forecast import Window as Window
 from batchloom.core.settings.messages import explain
 from batchloom.core.settings.preprocess import Entries
 from batchloom.core.settings.schedules import check_cron, check_interval, check_timezone
@@ -25,6 +27,7 @@ from batchloom.core.settings.types import (
     Address,
     Classes,
     Column,
+    Columns,
     Count,
     Duration,
     Location,
@@ -47,6 +50,7 @@ from batchloom.core.wording import either, quoted
 
 BALANCED = "balanced"  # as source.weight: from the class counts, not from a column
 PREVIOUS = "previous"  # as fit.from: the latest version
+BY_MOMENTS = ("standard", "minmax", "maxabs")  # the scales that each series can have of its own
 HELD_OUT = ("validation", "test")
 SUBSETS = ("train", *HELD_OUT)
 TIME_RANGE = ("since", "until", "last")
@@ -57,7 +61,9 @@ class Source(Table):
     label: Column | None = None
     target: OneOrMore[Column] = ()
     time: OneOrMore[Column] = ()
-    series: Column | None = None
+    series: Columns | None = None
+    future: OneOrMore[Column] = ()
+    static: OneOrMore[Column] = ()
     features: Annotated[OneOrMore[Column], Field(min_length=1)] | None = None
     ignore: OneOrMore[Column] = ()
     categorical: OneOrMore[Column] = ()
@@ -120,18 +126,6 @@ def _check_classes(classes: Classes) -> None:
             raise ValueError(f"classes has {quoted(spelling)} twice")
 
 
-class Window(Table):
-    length: Count
-    step: Count = 1
-    horizon: Annotated[Natural, Field(lt=2**40)] = 1
-    target_length: Count = 1
-    stride: Count = 1
-    calendar: StrictBool = False
-    materialize: StrictBool = False
-    max_gap: Positive | Duration | None = None
-    sort: StrictBool = False
-
-
 class SplitByLabel(Table):
     pass
 
@@ -160,11 +154,13 @@ class Normalize(Table):
     bits: Annotated[Count, Field(le=64)] = 8
     channel_axis: Annotated[StrictInt, Field(ge=-3, le=2)] = -1
     target: StrictBool = False
+    per: Literal["series"] | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         self._refuse_unless(self.method in ("minmax", "image"), ("range",), 'method "minmax" or "image"')
         self._refuse_unless(self.method == "image", ("bits",), 'method = "image"')
+        self._refuse_unless(self.method in BY_MOMENTS, ("per",), f"method {either(BY_MOMENTS)}")
         if self.range[0] >= self.range[1]:
             raise ValueError(f"range = {quoted(self.range)} must go from low to high")
         return self
@@ -223,6 +219,7 @@ class Pipeline(Table):
     source: Source = Field(default_factory=Source)
     preprocess: Entries = ()
     columns: dict[str, Rule] = Field(default={})
+    resample: Resample | None = None
     window: Window | None = None
     holdout: Holdout | None = None
     split_by_label: SplitByLabel | None = None

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 from batchloom.core.errors import InputError
 from batchloom.core.settings import BALANCED, Pipeline
+from batchloom.core.settings.derived import per_series
 from batchloom.core.settings.division_checks import holdout_refusals, partition_refusals
 
 
 def check_combinations(pipeline: Pipeline) -> None:
     """What is known before any data is read."""
-    for rules in (_source, _window, holdout_refusals, partition_refusals, _fit, _check, _output):
+    for rules in (_source, _window, _forecast, holdout_refusals, partition_refusals, _fit, _check, _output):
         if refusal := next(rules(pipeline), None):
             raise InputError(refusal)
 
@@ -51,6 +52,31 @@ def _window(pipeline: Pipeline) -> Iterator[str]:
             yield f"window.{key} needs a time column. Set source.time."
     if window.target_length > 1 and not pipeline.source.target:
         yield "window.target_length needs a column to predict. Set source.target."
+
+
+def _forecast(pipeline: Pipeline) -> Iterator[str]:
+    source, window = pipeline.source, pipeline.window
+    asked = {
+        "source.future": source.future,
+        "source.static": source.static,
+        "normalize.per": per_series(pipeline),
+        "[resample]": pipeline.resample,
+    }
+    if window is None:
+        yield from (f"{key} is for time series. Add [window], or remove it." for key, value in asked.items() if value)
+        return
+    if per_series(pipeline) and source.series is None:
+        yield 'normalize.per = "series" needs a series column. Set source.series.'
+    if window.targets and not source.target:
+        yield "window.targets needs a column to predict. Set source.target."
+    if window.missing_targets == "mask" and not source.target:
+        yield 'window.missing_targets = "mask" needs a column to predict. Set source.target.'
+    if pipeline.resample and not source.time:
+        yield "[resample] needs a time column. Set source.time."
+    if pipeline.resample and window.max_gap:
+        yield "window.max_gap has no effect with [resample]. resample.max_fill says which holes are filled."
+    if pipeline.resample and window.materialize:
+        yield "window.materialize cannot be combined with [resample]: only its start tells one added step from another."
 
 
 def _fit(pipeline: Pipeline) -> Iterator[str]:

@@ -6,7 +6,11 @@ from batchloom.core.schemes import SCHEMES
 from batchloom.core.settings import BALANCED, TIME_RANGE, Files, Pipeline, SourceToRead, Window
 from batchloom.core.settings.columns import Rule
 from batchloom.core.settings.division import LastRows
+from batchloom.core.settings.forecast import Resample, months_in
 from batchloom.core.settings.types import recorded
+from batchloom.core.units import parse_duration
+
+_MONTH_SECONDS = 30 * 86400
 
 
 def first_target(window: Window) -> int:
@@ -17,6 +21,36 @@ def first_target(window: Window) -> int:
 def span_of(window: Window) -> int:
     """Rows that one window needs, from its start to its last target."""
     return first_target(window) + (window.target_length - 1) * window.step + 1
+
+
+def padding_of(window: Window) -> int:
+    """Rows of zeros that may come before a run."""
+    return (window.length - (window.min_length or window.length)) * window.step
+
+
+def cuts_targets(pipeline: Pipeline) -> bool:
+    """Whether the loader cuts them from a timeline. Pipelines that release 0.1.0 could run have them written out."""
+    window, source = pipeline.window, pipeline.source
+    if window is None or window.materialize or window.targets:
+        return window is not None and window.targets == "timeline"
+    has_folds = pipeline.holdout and pipeline.holdout.folds
+    return bool(
+        source.future or source.static or window.min_length or pipeline.resample or per_series(pipeline) or has_folds
+    )
+
+
+def per_series(pipeline: Pipeline) -> bool:
+    return pipeline.normalize is not None and pipeline.normalize.per == "series"
+
+
+def ordering(window: Window | None, resample: Resample | None) -> tuple[bool, float | str | None]:
+    """Whether a series is sorted by time, and the longest interval within a run where that is not the usual one."""
+    if resample is None:
+        return (window.sort, window.max_gap) if window else (False, None)
+    every = resample.every
+    return False, 1.5 * (
+        months_in(every) * _MONTH_SECONDS or (parse_duration(every) if isinstance(every, str) else every)
+    )
 
 
 def held_out(pipeline: Pipeline) -> dict[str, float | str | Files | LastRows]:
@@ -81,8 +115,11 @@ def source_to_read(pipeline: Pipeline) -> SourceToRead:
     column = pipeline.partition.column if pipeline.partition else None
     if column not in (None, source.label, source.series, *source.carry):
         changes |= {"carry": (*source.carry, column), "ignore": tuple(c for c in source.ignore if c != column)}
-    if source.on_missing == "error" and any(rule.on_missing is not None for rule in rules.values()):
-        changes["on_missing"] = "keep"  # the catalog refuses, column by column
+    is_judged_later = (
+        source.future or source.static or pipeline.resample or any(r.on_missing is not None for r in rules.values())
+    )
+    if source.on_missing == "error" and is_judged_later:
+        changes["on_missing"] = "keep"  # the catalog refuses, where a column's own setting and the row's place allow
     # A rule for numbers matters only where it takes a column from a pattern that encodes.
     has_pattern = any("*" in key and rule.encode for key, rule in rules.items())
     changes["columns"] = {key: _as_parsed(rule) for key, rule in rules.items() if rule.encode or has_pattern}

@@ -74,6 +74,11 @@ def _column(value: object) -> object:
     raise ValueError("must be a column's name or its position, counted from 0")
 
 
+def _one_or_several(value: object) -> object:
+    columns = [_column(each) for each in (value if isinstance(value, list) and value else [value])]
+    return columns[0] if len(columns) == 1 else columns
+
+
 def _address(text: str) -> str:
     if text.rpartition(":")[2].isdigit() or urls.is_url(text):
         return text
@@ -118,6 +123,8 @@ def date_as_text(value: object) -> object:
 Item = TypeVar("Item")
 OneOrMore = Annotated[tuple[Item, ...], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
 Column = Annotated[StrictStr | StrictInt, BeforeValidator(_column)]
+Columns = Annotated[StrictStr | StrictInt | tuple[Column, ...], BeforeValidator(_one_or_several)]
+"""One column stays a plain value."""
 Marker = Annotated[StrictStr | StrictInt | StrictFloat, BeforeValidator(_marker)]
 Count = Annotated[StrictInt, Field(ge=1, lt=2**40)]
 Natural = Annotated[StrictInt, Field(ge=0, lt=2**63)]

@@ -7,7 +7,7 @@ from batchloom.core.kernels.indexing import Values
 from batchloom.core.kernels.rows import Rows
 
 COUNTER = "counter"  # the reading of a time column that holds plain numbers
-ITEM_SEPARATOR = "\x1f"  # between the items of a list, once it is spelt out
+ITEM_SEPARATOR = "\x1f"  # between the items of a list, or the parts of a key, once it is spelt out
 
 Kind = Literal["text", "flag", "integer", "float32", "float64", "time"]
 
@@ -36,6 +36,15 @@ class Layout:
     carried: tuple[str, ...] = ()
     """The columns of `Block.carried`."""
     weight: str | None = None
+    more_series: tuple[str, ...] = ()
+    """With `series`, the columns that together name a series."""
+    future: tuple[str, ...] = ()
+    static: tuple[str, ...] = ()
+
+    @property
+    def series_columns(self) -> tuple[str, ...]:
+        return () if self.series is None else (self.series, *self.more_series)
+
     empty_lists: tuple[str, ...] = ()
     """Columns of lists that give no features, since no row of the file shows their length."""
 
@@ -55,8 +64,8 @@ class Coded:
 
     codes: Values  # int32
     values: Any  # a pyarrow string array
-    kind: Kind = "text"
-    """What the values were before they were spelt out."""
+    kind: str = "text"
+    """What the values were before they were spelt out: a `Kind`, or for a key of several columns one for each."""
 
 
 @dataclass(frozen=True)

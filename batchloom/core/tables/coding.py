@@ -14,7 +14,7 @@ from batchloom.core.tables.arrow import ArrowArray, ArrowType
 from batchloom.core.tables.bad_rows import Faults, shown
 from batchloom.core.tables.blocks import ITEM_SEPARATOR, Coded, Kind
 from batchloom.core.tables.numbers import given_markers, number_markers, parse_numbers, without_markers
-from batchloom.core.tables.vocabulary import MISSING, UNSEEN, codes_of_classes
+from batchloom.core.tables.vocabulary import MISSING, UNSEEN, are_markers, codes_of_classes
 from batchloom.core.wording import quoted
 
 _LARGEST_INTEGER = 2.0**63
@@ -43,6 +43,20 @@ def joined_blocks(blocks: Sequence[Coded]) -> Coded:
     tables = np.split(arrow.to_numpy(encoded.indices), np.cumsum([len(block.values) for block in blocks])[:-1])
     codes = [np.append(table, np.int32(MISSING)).take(block.codes) for table, block in zip(tables, blocks, strict=True)]
     return Coded(np.concatenate(codes), encoded.dictionary)
+
+
+def joined_key(parts: Sequence[Coded]) -> Coded:
+    """Several columns as one, which is missing where any of them is."""
+    key = parts[0]
+    for part in parts[1:]:
+        known = ~np.logical_or(*(np.append(are_markers(each.values, True), True)[each.codes] for each in (key, part)))
+        pairs = arrow.from_numpy(key.codes.astype(np.int64) * len(part.values) + part.codes)
+        encoded = pc.dictionary_encode(arrow.with_nulls(pairs, ~known))
+        places = np.divmod(arrow.to_numpy(encoded.dictionary), max(1, len(part.values)))
+        texts = (each.values.take(arrow.from_numpy(own)) for each, own in zip((key, part), places, strict=True))
+        values = pc.binary_join_element_wise(*texts, arrow.strings([ITEM_SEPARATOR])[0])
+        key = Coded(_codes(encoded), values, f"{key.kind}{ITEM_SEPARATOR}{part.kind}")
+    return key
 
 
 def joined_items(lists: ArrowArray) -> ArrowArray:

@@ -18,7 +18,7 @@ from batchloom.core.tables import arrow, matrix
 from batchloom.core.tables.arrow import ArrowArray, ArrowTable, ArrowType
 from batchloom.core.tables.bad_rows import Faults, shown
 from batchloom.core.tables.blocks import Block, Coded, Layout
-from batchloom.core.tables.coding import joined_items, refuse_other_labels, to_coded, warn_of_lost_digits
+from batchloom.core.tables.coding import joined_items, joined_key, refuse_other_labels, to_coded, warn_of_lost_digits
 from batchloom.core.tables.names import column_key, keys_for, list_of
 from batchloom.core.tables.numbers import number_markers, parse_numbers, without_markers
 from batchloom.core.tables.times import check_time_format, read_times
@@ -47,19 +47,20 @@ def to_block(
     weight = columns.weight(layout.weight) if layout.weight else None
 
     texts = {name: columns.text(name) for name in (*layout.categorical, *layout.carried)}
-    texts |= {name: columns[name] for name in (layout.label, layout.series) if name and columns.holds(name)}
+    texts |= {name: columns[name] for name in (layout.label, *layout.series_columns) if name and columns.holds(name)}
     if layout.label in texts:
         if matrix.is_list(texts[layout.label].type):
             texts[layout.label] = _from_one_hot(layout.label, texts[layout.label], faults)
         if source.classes:
             refuse_other_labels(columns.coded(layout.label, texts[layout.label]), layout.label, source, faults)
-    for name in texts.keys() & {layout.series, *layout.categorical}:
+    for name in texts.keys() & {*layout.series_columns, *layout.categorical}:
         warn_of_lost_digits(name, texts[name], faults)
 
     skipped = faults.settle(source.on_bad_row)
     bad = faults.mask(count)
     coded = {name: columns.coded(name, arrow.with_nulls(column, bad)) for name, column in texts.items()}
-    label, series = coded.get(layout.label or ""), coded.get(layout.series or "")
+    label, keys = coded.get(layout.label or ""), [coded[name] for name in layout.series_columns if name in coded]
+    series = joined_key(keys) if keys else None
     categories, carried = (tuple(coded[name] for name in names) for names in (layout.categorical, layout.carried))
     if source.on_missing == "error":
         needed = {name: coded[name] for name in layout.categorical if not columns.is_set(name)}

@@ -7,16 +7,19 @@ from batchloom.core.errors import InputError
 from batchloom.core.limits import MAX_COLUMNS
 from batchloom.core.settings import BALANCED, Source, SourceToRead
 from batchloom.core.tables.blocks import Layout
-from batchloom.core.tables.names import column_key, keys_for
-from batchloom.core.wording import counted, nearest, quoted
+from batchloom.core.tables.names import column_key, keys_for, matches
+from batchloom.core.wording import counted, listed, nearest, quoted
 
 _NOT_FEATURES = ("label", "target", "time", "series", "ignore", "carry", "weight")
-ROLES = (*_NOT_FEATURES, "features", "categorical")
+ROLES = (*_NOT_FEATURES, "features", "categorical", "future", "static")
+_LISTS = tuple(role for role in ROLES if role not in ("label", "weight"))
 
 _CONFLICTS = (
     ("features", "ignore"),
     ("categorical", "ignore"),
     ("categorical", "target"),
+    ("future", "static"),
+    *((role, other) for role in ("future", "static") for other in ("target", "label", "ignore")),
     *(("ignore", role) for role in ("label", "target", "time", "series", "carry", "weight")),
 )
 
@@ -59,22 +62,23 @@ def assign_roles(
     """`spare` columns, such as row names, are features only on request. `shapes` has the columns that hold lists."""
     check_column_count(len(names), file)
     finder = _Finder(names, file)
-    chosen = {role: finder.find_all(role, columns_in(source, role)) for role in ROLES}
+    rules = source.columns if isinstance(source, SourceToRead) else {}
+    # A column that has a role is a feature too if it is encoded by name.
+    named = {finder.find("columns", key) for key, rule in rules.items() if rule.encode and "*" not in key}
+    chosen = finder.find_roles({role: columns_in(source, role) for role in ROLES}, spare, named)
     for one, other in _CONFLICTS:
         if both := set(chosen[one]) & set(chosen[other]):
             raise InputError(f"Column {quoted(min(both))} is in both source.{one} and source.{other}.\nRemove one.")
 
-    rules = source.columns if isinstance(source, SourceToRead) else {}
-    # A column that has a role is a feature too if it is encoded by name.
-    named = {finder.find("columns", key) for key, rule in rules.items() if rule.encode and "*" not in key}
+    ahead = [*chosen["future"], *chosen["static"]]
     targets, named = chosen["target"], named - {*chosen["target"], *chosen["ignore"]} | set(chosen["categorical"])
     if source.features is None:
         taken = {*spare, *(name for role in _NOT_FEATURES for name in chosen[role])}
-        features = [name for name in names if name not in taken or name in named]
+        features = [name for name in names if name not in taken or name in named or name in ahead]
         used = {*features, *targets}
         columns = [name for name in names if name in used]
     else:
-        features = chosen["features"]
+        features = list(dict.fromkeys([*chosen["features"], *ahead]))
         columns = list(dict.fromkeys([*features, *targets]))
         if unlisted := named - set(features):
             table = "source.categorical" if min(unlisted) in chosen["categorical"] else "[columns]"
@@ -105,6 +109,9 @@ def assign_roles(
         dates=tuple(name for name in columns if encodings.get(name) == "calendar"),
         carried=tuple(chosen["carry"]),
         weight=next(iter(chosen["weight"]), None),
+        more_series=tuple(chosen["series"][1:]),
+        future=spread(chosen["future"]),
+        static=spread(chosen["static"]),
     )
 
 
@@ -115,7 +122,7 @@ def item_names(name: str, shape: tuple[int, ...] | None) -> list[str]:
 
 def text_columns(layout: Layout) -> list[str]:
     """The columns whose spelling matters."""
-    single = (name for name in (layout.label, layout.series, layout.weight) if name is not None)
+    single = (name for name in (layout.label, *layout.series_columns, layout.weight) if name is not None)
     return [*single, *layout.categorical, *layout.time, *layout.dates, *layout.carried]
 
 
@@ -126,6 +133,39 @@ class _Finder:
         self.loose: dict[str, list[str]] = {}
         for name in names:
             self.loose.setdefault(column_key(name), []).append(name)
+
+    def find_roles(
+        self, given: Mapping[str, Sequence[str | int]], spare: Collection[str], encoded: Collection[str]
+    ) -> dict[str, list[str]]:
+        """A name comes before a pattern, and a longer pattern before a shorter: `*` gets what has no other role."""
+        patterns = [
+            (role, str(each)) for role in _LISTS for each in given[role] if "*" in str(each) and each not in self.exact
+        ]
+        by_name = {
+            role: self.find_all(role, [each for each in own if (role, each) not in patterns])
+            for role, own in given.items()
+        }
+        matched: dict[tuple[str, str | int], list[str]] = {}
+        for role, pattern in sorted(patterns, key=lambda each: (-len(each[1]), each[0] not in _NOT_FEATURES)):
+            rivals = _NOT_FEATURES if role in ("features", "categorical") else ROLES
+            if role in ("future", "static"):
+                rivals = (*_NOT_FEATURES, "future", "static")
+            taken = {
+                *spare,
+                *(encoded if role in _NOT_FEATURES else ()),
+                *(name for rival in (role, *rivals) for name in by_name[rival]),
+            }
+            matched[role, pattern] = [name for name in self.names if name not in taken and matches(pattern, name)]
+            if not matched[role, pattern]:
+                raise InputError(
+                    f"source.{role} = {quoted(pattern)} matches no column of {self.file} without another role.\n"
+                    f"It has {listed([quoted(name) for name in self.names], most=20)}."
+                )
+            by_name[role] += matched[role, pattern]
+        return {
+            role: [name for each in own for name in matched.get((role, each)) or [self.find(role, each)]]
+            for role, own in given.items()
+        }
 
     def find_all(self, role: str, columns: Sequence[str | int]) -> list[str]:
         found: dict[str, None] = {}
@@ -145,11 +185,11 @@ class _Finder:
             return self.names[column]
         if column in self.exact:
             return column
-        if len(matches := self.loose.get(column_key(column), [])) == 1:
-            return matches[0]
+        if len(alike := self.loose.get(column_key(column), [])) == 1:
+            return alike[0]
         if all(name == str(position) for position, name in enumerate(self.names)):
             raise InputError(f"{absent}\nIt has {count} and no header: give a position from 0, or set source.header.")
-        fix = nearest(column, matches or self.names)
-        if role in ("label", "target") and not matches:
+        fix = nearest(column, alike or self.names)
+        if role in ("label", "target") and not alike:
             fix += " If these rows are yet to be predicted, give them to the store's `transform` instead."
         raise InputError(f"{absent}\n{fix}")

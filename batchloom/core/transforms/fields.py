@@ -12,23 +12,25 @@ from batchloom.core.tables.blocks import Layout
 from batchloom.core.transforms.column import Columns
 from batchloom.core.wording import quoted
 
-_RESERVED = ("x", "label", "target", "row", "start", "offsets")
+Alignment = Literal["row", "past", "future", "series"]
+
+_RESERVED = ("x", "label", "target", "row", "start", "offsets", "indptr")
 
 
 @dataclass(frozen=True)
 class Field:
     name: str
-    kind: Literal["features", "codes", "targets", "label", "weight", "carried", "row"]
+    kind: Literal["features", "codes", "targets", "label", "weight", "carried", "row", "mask", "known", "id"]
     """How its values come about."""
     columns: tuple[str, ...]
     """Of the source. Empty where the features have no names."""
     dtype: str
-    alignment: Literal["row", "past", "future"] = "row"
-    """Under [window]: the row of the first target, the rows of the window, or those of all its targets."""
+    alignment: Alignment = "row"
+    """Under [window]: the row of the first target, the rows of the window, those of all its targets, or the series."""
 
     @property
     def is_input(self) -> bool:
-        """Whether a model is given it, also when it serves."""
+        """Whether it is made from columns that a model is given, also when it serves."""
         return self.kind in ("features", "codes")
 
     @property
@@ -48,18 +50,35 @@ class Field:
 
 
 def fields_of(
-    pipeline: Pipeline, layout: Layout, features: Sequence[str], columns: Columns, carried: Mapping[str, str]
+    pipeline: Pipeline,
+    layout: Layout,
+    features: Sequence[str],
+    columns: Columns,
+    carried: Mapping[str, str],
+    time_dtype: str = "int64",
 ) -> list[Field]:
     """`carried`: each carried column's type."""
-    dtype = pipeline.output.dtype
-    coded = {name: None for name in features if name in columns and columns[name].is_coded}
-    fields = [Field("x", "features", tuple(name for name in features if name not in coded), dtype, "past")]
-    if coded:
-        fields.append(Field("codes", "codes", tuple(coded), "int32", "past"))
+    dtype, window, fields = pipeline.output.dtype, pipeline.window, []
+    ahead, constant = set(layout.future), set(layout.static)
+    inputs: list[tuple[str, str, Alignment, list[str]]] = [
+        ("x", "codes", "past", [name for name in features if name not in constant]),
+        ("future", "future_codes", "future", [name for name in features if name in ahead]),
+        ("static", "static_codes", "series", [name for name in features if name in constant]),
+    ]
+    for of_numbers, of_codes, alignment, names in inputs:
+        coded = {name: None for name in names if name in columns and columns[name].is_coded}
+        if (numbers := tuple(name for name in names if name not in coded)) or of_numbers == "x":
+            fields.append(Field(of_numbers, "features", numbers, dtype, alignment))
+        if coded:
+            fields.append(Field(of_codes, "codes", tuple(coded), "int32", alignment))
+    if window and window.min_length:
+        fields.append(Field("mask", "mask", (), "bool", "past"))
     if layout.label is not None:
         fields.append(Field("label", "label", (layout.label,), "int64"))
     if targets := (*layout.targets, *layout.encoded_targets):
         fields.append(Field("target", "targets", targets, "float64" if dtype == "float64" else "float32", "future"))
+        if window and window.missing_targets == "mask":
+            fields.append(Field("target_mask", "known", targets, "bool", "future"))
     fields.append(Field("row", "row", (), "int64"))
     if pipeline.source.weight is not None:
         fields.append(Field("weight", "weight", (layout.weight,) if layout.weight else (), "float32"))
@@ -73,6 +92,8 @@ def fields_of(
             )
         taken.add(name.casefold())
         fields.append(Field(name, "carried", (name,), kind))
+    if window and not taken & {"series", "time"}:
+        fields += [Field("series", "id", layout.series_columns, "int32"), Field("time", "id", layout.time, time_dtype)]
     return fields
 
 
@@ -97,9 +118,9 @@ def rows_under(window: Window | None, field: Field) -> tuple[int, int | None]:
 
 
 def example_shape(field: Field, length: int | None, row_shape: tuple[int, ...]) -> tuple[int, ...]:
-    """A target has no axis of one."""
+    """A target and its mask have no axis of one."""
     shape = row_shape if length is None else (length, *row_shape)
-    return tuple(size for size in shape if size != 1) if field.kind == "targets" else shape
+    return tuple(size for size in shape if size != 1) if field.kind in ("targets", "known") else shape
 
 
 def array_name(field: str) -> str:

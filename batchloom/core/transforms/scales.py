@@ -1,7 +1,7 @@
 """The ways to scale a column, each from its statistics or its quantiles."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +10,7 @@ from batchloom.core.kernels.indexing import Index, Mask, Values
 
 QUARTILES = np.array([0.25, 0.5, 0.75])
 MOST_QUANTILES = 1000
+SERIES_TABLES = ("center", "scale", "fill")
 
 _TAIL = 1e-7 - np.spacing(1.0)  # the lowest and highest values go to 5.2 deviations, and not to infinity
 _ROUNDING = 1e-13  # relative to a value: what a few hundred operations in float64 can add
@@ -48,6 +49,34 @@ def _differ_by_rounding(low: Values, high: Values) -> Mask:
     were_float32 = (low.astype(np.float32) == low) & (high.astype(np.float32) == high)
     rounding = np.where(were_float32, 4 * np.finfo(np.float32).eps, _ROUNDING)
     return np.asarray((high - low <= rounding * np.maximum(np.abs(low), np.abs(high))) & (high - low < 1))
+
+
+@dataclass(frozen=True)
+class SeriesScales:
+    """Some features' centres, scales and fills, each as (series, features), with a last row for any other series."""
+
+    features: Index
+    center: Values
+    scale: Values
+    fill: Values
+
+    @classmethod
+    def of(cls, features: Index, tables: Sequence[Values]) -> "SeriesScales":
+        """A series without train values has NaNs in the stored tables, and gets their last row: the others' median."""
+        return cls(features, *(np.where(np.isnan(tables[0]), table[-1], table) for table in tables))
+
+    def for_series(self, series: Values) -> "SeriesScales":
+        """Numbered in another way."""
+        return replace(self, **{name: getattr(self, name).take(series, axis=0, mode="clip") for name in SERIES_TABLES})
+
+    def apply(self, rows: Values, at: Index, series: Values) -> None:
+        """In place. `at`: where each of the features lies along the last axis."""
+        own, values = self.for_series(series), rows[:, at]
+        rows[:, at] = (np.where(np.isnan(values), own.fill, values) - own.center) / own.scale
+
+    def undo(self, rows: Values, series: Values) -> None:
+        own = self.for_series(series)
+        rows[:, self.features] = rows[:, self.features] * own.scale + own.center
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from batchloom.core.kernels.indexing import Index, Values, offsets_of, steps
 from batchloom.core.kernels.rows import Csr, Rows, concatenate, dense, index_dtype
 from batchloom.core.transforms.encoding import Encoding
 from batchloom.core.transforms.fields import Field
-from batchloom.core.transforms.scales import Quantiles
+from batchloom.core.transforms.scales import SERIES_TABLES, Quantiles, SeriesScales
 from batchloom.core.wording import quoted
 
 _TILE_VALUES = 1 << 16  # a tile in float64, with its centres and scales, stays inside the CPU's cache
@@ -63,6 +63,8 @@ class Transform:
     encoding: Encoding | None = None
     """Where the columns have names. The rows are then its slots."""
     quantiles: Quantiles | None = None
+    by_series: SeriesScales | None = None
+    """Its features have a `center` of 0 and a `scale` of 1."""
 
     @classmethod
     def of(
@@ -75,11 +77,19 @@ class Transform:
         ranked, values = own["quantile_columns"], own["quantiles"]
         quantiles = None if ranked is None or values is None else Quantiles(ranked, values)
         threshold = threshold if field.name == "x" else None
-        return cls(
-            field.dtype, own["center"], own["scale"], own["fill"], own["columns"], threshold, encoding, quantiles
-        )
+        by_series = None
+        if (features := normalizer.get(f"{field.prefix}series_columns")) is not None:
+            by_series = SeriesScales.of(
+                features, [normalizer[f"{field.prefix}series_{name}"] for name in SERIES_TABLES]
+            )
+        center, scale, fill, columns = (own[name] for name in ("center", "scale", "fill", "columns"))
+        return cls(field.dtype, center, scale, fill, columns, threshold, encoding, quantiles, by_series)
 
-    def __call__(self, rows: Rows) -> Rows:
+    def __call__(self, rows: Rows, series: Values | None = None) -> Rows:
+        """`series`: of each row, where each has scales of its own."""
+        if self.by_series and self.encoding and series is not None:
+            rows = dense(rows).astype(np.float64)
+            self.by_series.apply(rows, self.encoding.slots_of(self.by_series.features), series)
         if not self._has_steps_on_slots:
             return self._from_features(rows)
         slots = dense(rows)
@@ -144,11 +154,13 @@ class Transform:
     def most_bytes_per_value(self) -> int:
         return np.dtype(self.dtype).itemsize + (0 if self.threshold is None else np.dtype(np.int32).itemsize)
 
-    def inverse(self, values: Values) -> Values:
+    def inverse(self, values: Values, series: Values | None = None) -> Values:
         """Undo the scales and the functions, of values with the features along their last axis."""
         raw = np.array(values, np.float64)
         if self.center is not None and self.scale is not None:
             raw = raw * self.scale + self.center
+        if self.by_series and series is not None:
+            self.by_series.undo(raw, series)
         if self.quantiles:
             self.quantiles.from_normal(raw)
         return self.encoding.undo_functions(raw) if self.encoding else raw

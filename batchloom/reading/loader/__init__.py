@@ -37,13 +37,14 @@ class Loader:
         dense: bool,
         memory: str,
         worker: int | None = None,
+        ids: bool = False,
     ) -> None:
         self._version, self._subset, self._dense = version, subset, dense
         self._memory = _size(memory)
         training = subset == "train"
         balanced = training and version.facts["batch_size"] is not None
         self._batch_size = _batch_size(batch_size, version.facts["batch_size"], balanced)
-        self._parts, self._worker = version.parts(subset), worker
+        self._parts, self._worker = [version.with_ids(part) if ids else part for part in version.parts(subset)], worker
         self._seed = seed = version.facts["pipeline"]["seed"] if seed is None else whole_number("seed", seed)
         if worker is not None:
             name = f"The {subset} set has {counted(len(self._parts), 'worker')}, and worker"

@@ -30,7 +30,7 @@ class PoolReader:
         self._example_shape = version.example_shape
         self._balanced = "offsets" in parts[0]
         self._features = [part.features for part in parts]
-        self._windows = WindowPools(windows, memory) if (windows := windows_of(version)) else None
+        self._windows = WindowPools(windows, memory) if (windows := windows_of(version, parts[0].fields)) else None
         self._buffers = cycle([_Buffer() for _ in range(POOLS_HELD)])
         layout = ["start"] * bool(self._windows) + ["offsets"] * self._balanced
         # The other half of the memory is for the timeline.

@@ -21,7 +21,7 @@ from batchloom.reading.report.drawing import (
     spread,
     whole_numbers,
 )
-from batchloom.reading.report.samples import sample_array
+from batchloom.reading.report.samples import sample_field
 from batchloom.reading.version import Version
 from batchloom.storage.groups import CsrArray
 
@@ -68,7 +68,7 @@ def targets(version: Version) -> Plot | None:
     ):
         return None
     samples = {
-        subset: sample_array([part.array("target") for part in version.parts(subset)]).reshape(-1, len(names))
+        subset: sample_field(version, "target", version.parts(subset)).reshape(-1, len(names))
         for subset, facts in version.facts["subsets"].items()
         if facts["examples"]
     }

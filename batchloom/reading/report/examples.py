@@ -33,7 +33,7 @@ def windows(version: Version) -> Plot | None:
     for panel, (at, values) in zip(axes, shown.items(), strict=True):
         for column, colour in zip(columns, COLOURS, strict=False):
             panel.plot(times, values[:, column], color=colour, linewidth=1.2, marker="." if len(steps) < 13 else "")
-        answer = f", target {part.array('target').read(at, at + 1).flat[0]:.4g}" if targets else ""
+        answer = f", target {part.array('target').read(at, at + 1).flat[0]:.4g}" if targets and "target" in part else ""
         panel.set_title(f"row {part.array('row').read(at, at + 1)[0]:,}{answer}{_label(version, part, at, ', ')}")
         whole_numbers(panel.xaxis)
     legend(figure, [column_name(names[column]) for column in columns], COLOURS)

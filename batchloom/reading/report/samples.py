@@ -8,6 +8,7 @@ from batchloom.core.kernels.indexing import Values
 from batchloom.core.kernels.rows import Rows, concatenate
 from batchloom.reading.report.drawing import spread
 from batchloom.reading.version import Part, Version
+from batchloom.reading.windows import windows_of
 from batchloom.storage.arrays import Array
 from batchloom.storage.groups import CsrArray
 
@@ -29,6 +30,13 @@ def sample_array(arrays: list[Array], most_chunks: int = _MOST_CHUNKS) -> Values
     return np.concatenate(list(_chunks(arrays, most_chunks)))
 
 
+def sample_field(version: Version, name: str, parts: list[Part]) -> Values:
+    """Of a field that is cut from a timeline, each window's first row."""
+    if windows := windows_of(version, [name]).get(name):
+        return _at(windows.timeline, sample_array([part.array("start") for part in parts]) + windows.first)
+    return sample_array([part.array(name) for part in parts])
+
+
 def _features(parts: list[Part]) -> Rows:
     stored = [part.features for part in parts]
     if dense := [x for x in stored if isinstance(x, Array)]:
@@ -45,7 +53,12 @@ def _features(parts: list[Part]) -> Rows:
 def _first_rows(version: Version, parts: list[Part]) -> Values:
     if "timeline" not in version.group:
         return np.concatenate([chunk[:, 0].copy() for chunk in _chunks([part.array("x") for part in parts])])
-    timeline, starts = version.group.array("timeline"), sample_array([part.array("start") for part in parts])
+    window = version.window
+    reach = (window.length - 1) * window.step if window and window.min_length else 0  # a first row may be padding
+    return _at(version.group.array("timeline"), sample_array([part.array("start") for part in parts]) + reach)
+
+
+def _at(timeline: Array, starts: Values) -> Values:
     chunks, offsets = np.divmod(starts, timeline.chunk_rows)
     touched = np.unique(chunks)
     return np.concatenate(

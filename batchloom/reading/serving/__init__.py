@@ -12,6 +12,7 @@ import numpy as np
 from batchloom.core.errors import BatchloomError, InputError
 from batchloom.core.kernels.indexing import Index, Values
 from batchloom.core.kernels.rows import Csr
+from batchloom.core.tables.blocks import ITEM_SEPARATOR
 from batchloom.core.wording import nearest, quoted
 from batchloom.reading.serving.one import RecordReader
 from batchloom.reading.version import Version
@@ -55,6 +56,14 @@ class FittedTransform:
         return self._recipe.saved["features"] and list(self._recipe.saved["features"])
 
     @property
+    def series(self) -> list[Any] | None:
+        """What a batch's `series` counts along: each one's name, or a tuple of them for several columns."""
+        names = self._recipe.series_names
+        return (
+            [tuple(name.split(ITEM_SEPARATOR)) for name in names] if self._recipe.layout.more_series else names or None
+        )
+
+    @property
     def cardinalities(self) -> dict[str, int]:
         """For each column of `codes`, in order, the size of its embedding table."""
         return cardinalities(self._recipe.fields, self._recipe.saved)
@@ -91,19 +100,57 @@ class FittedTransform:
             return fields
         return {name: values[0] for name, values in self._examples([record], dense=True)[0].items()}
 
-    def inverse_target(self, predictions: Any) -> Values:
-        """Predictions, in the shape of a batch's `target`, back in the targets' own units, as float64."""
-        if "target" not in self._recipe.transforms:
+    def latest(self, data: Any) -> dict[str, Values]:
+        """One batch to predict the future from: for each series, the window that ends at its last row with a target.
+
+        Later rows give `future`. The batch has `series` and `time`, for `to_frame`.
+        """
+        from batchloom.reading.serving.examples import latest_of
+
+        return latest_of(data, self._recipe)
+
+    def inverse_target(self, predictions: Any, series: Any = None) -> Values:
+        """Predictions, in the shape of a batch's `target`, back in the targets' own units, as float64.
+
+        `series` is the batch's, and is needed where each series has a scale of its own.
+        """
+        if (transform := self._recipe.transforms.get("target")) is None:
             raise InputError("The store has no target to scale back.\nFor a predicted label, use classes[label].")
-        if hasattr(predictions, "detach"):
-            predictions = predictions.detach().cpu().double()  # NumPy takes no tensor with a gradient, or on a GPU
-        values, width = np.asarray(predictions, np.float64), len(self._recipe.encodings["target"].features)
+        values, width = _as_array(predictions, np.float64), len(self._recipe.encodings["target"].features)
         if width > 1 and values.shape[-1:] != (width,):
             raise InputError(
                 f"The predictions have shape {values.shape}, and there are {width} targets.\n"
                 "Give them with the targets along the last axis."
             )
-        return self._recipe.transforms["target"].inverse(values.reshape(-1, width)).reshape(values.shape)
+        rows, owners = values.reshape(-1, width), None
+        if transform.by_series:
+            if series is None or len(owners := _as_array(series, np.int64).reshape(-1)) != len(np.atleast_1d(values)):
+                raise InputError(
+                    "Each series has a scale of its own, so each prediction needs its series.\n"
+                    'Give series=batch["series"], from loader(…, ids=True), or use `to_frame`.'
+                )
+            owners = np.repeat(owners, len(rows) // max(1, len(owners)))
+        return transform.inverse(rows, owners).reshape(values.shape)
+
+    def to_frame(self, batch: Mapping[str, Any], predictions: Any) -> Any:
+        """A `pyarrow.Table` with a row for each series and step: the series, the time, and each target in its units."""
+        from batchloom.reading.serving.frames import frame_of
+
+        recipe = self._recipe
+        if not (recipe.timing and recipe.window and "target" in recipe.encodings):
+            raise InputError("The store has no target.\nFor a predicted label, use classes[label].")
+        if not {"series", "time"} <= batch.keys():
+            raise InputError(
+                "The batch lacks `series` and `time`.\nTake it from `latest`, or from loader(…, ids=True)."
+            )
+        series, times, values = _as_array(batch["series"], np.int64), _as_array(batch["time"]), _as_array(predictions)
+        shape = len(series), recipe.window.target_length, len(recipe.encodings["target"].features)
+        if [size for size in values.shape if size != 1] != [size for size in shape if size != 1]:
+            raise InputError(
+                f"The predictions have shape {values.shape}, and the batch's (examples, steps, targets) are {shape}.\n"
+                "Give them in the shape of a batch's `target`."
+            )
+        return frame_of(recipe, batch, series, times, self.inverse_target(values.reshape(shape), series))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a JSON file for `batchloom.load_transform`."""
@@ -131,3 +178,10 @@ class FittedTransform:
             shape = self._recipe.saved["input"]["shape"]
             fields["x"] = x.to_scipy().toarray().reshape(len(x), *shape) if dense else x.to_scipy()
         return fields, rows
+
+
+def _as_array(values: Any, dtype: Any = None) -> Values:
+    if hasattr(values, "detach"):  # NumPy takes no tensor with a gradient, on a GPU, or of bfloat16
+        values = values.detach().cpu()
+        values = values.double() if values.is_floating_point() else values
+    return np.asarray(values, dtype)

@@ -1,16 +1,31 @@
 """New rows as examples: filled, scaled, and under [window] cut into windows."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from batchloom.core.errors import InputError
+from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.kernels.filling import filled_forward, run_starts
-from batchloom.core.kernels.indexing import Index
+from batchloom.core.kernels.indexing import Index, Values
 from batchloom.core.kernels.rows import Csr, Rows, dense, take
-from batchloom.core.kernels.timeline import Timeline, arrange, calendar_features, cut_windows, window_starts
+from batchloom.core.kernels.timeline import (
+    Timeline,
+    arrange,
+    calendar_features,
+    cut_windows,
+    padded,
+    padded_starts,
+    window_starts,
+)
 from batchloom.core.settings import Window
-from batchloom.core.wording import counted
+from batchloom.core.settings.derived import ordering, padding_of, span_of
+from batchloom.core.tables.blocks import ITEM_SEPARATOR
+from batchloom.core.transforms.encoding import Encoding
+from batchloom.core.transforms.fields import rows_under
+from batchloom.core.transforms.latest import latest_windows, rows_ahead
+from batchloom.core.wording import counted, listed, quoted
 from batchloom.reading.serving.new_rows import NewRows, read_new_rows, warn
 from batchloom.storage.recipe import Recipe
 
@@ -36,41 +51,137 @@ def _rows(new: NewRows, recipe: Recipe) -> tuple[dict[str, Rows], Index]:
     return {name: recipe.transforms[name](rows) for name, rows in slots.items()}, np.arange(len(new.placed))
 
 
-def _windows(new: NewRows, recipe: Recipe, window: Window) -> tuple[dict[str, Rows], Index]:
-    _check_missing(new, "error", "keep")
-    usable = new.placed & ~new.missing["drop"]
-    if left_out := int(np.count_nonzero(~usable)):
-        warn(f"Left out {counted(left_out, 'row')} with missing values, which no window crosses.")
-    span = (window.length - 1) * window.step + 1
-    timeline = arrange(usable, new.series, new.time, window.sort, window.max_gap) if usable.any() else None
-    lengths = np.diff(timeline.runs) if timeline else np.zeros(1, np.int64)
-    if timeline is None or lengths.max() < span:
+def latest_of(data: Any, recipe: Recipe) -> "LatestBatch":
+    clock = recipe.clock
+    assert recipe.window is not None
+    line = _Line(read_new_rows(data, recipe), recipe.window)
+    new, names = line.new, [*recipe.series_names, *line.new_series]
+    if new.answered is None and recipe.layout.future:
         raise InputError(
-            f"A window needs {counted(span, 'row')} in one run, and the longest run given has {lengths.max():,}.\n"
-            "Give more history. A run ends at a new series, a gap, or a time that does not advance."
+            f"The data has no column {quoted(recipe.layout.targets[0]) if recipe.layout.targets else 'with a target'}, "
+            "whose last value tells a series' past from its future.\nAdd it, and leave it empty in the later rows."
         )
-    if short := int(np.count_nonzero(lengths < span)):
-        warn(f"No window comes from {counted(short, 'run')} shorter than the {span:,} rows that one needs.")
 
-    slots = _in_order(new, recipe, timeline)
-    if window.calendar:
-        if new.time is None or new.time.dtype.kind != "M":
-            raise InputError("The calendar features need dates.\nGive the time column as it was in the source.")
-        slots["x"] = np.hstack([dense(slots["x"]), calendar_features(new.time[timeline.order])])
-    starts = window_starts(timeline.runs, span)
-    scaled = {name: dense(recipe.transforms[name](rows)) for name, rows in slots.items()}
-    windows: dict[str, Rows] = {
-        name: cut_windows(rows, starts, window.length, window.step) for name, rows in scaled.items()
-    }
-    return windows, timeline.order[starts + span - 1]
+    def name(number: int) -> str:
+        return quoted(names[number].replace(ITEM_SEPARATOR, ", ")) if names else "the only one"
+
+    answered = new.placed if new.answered is None else new.answered
+    found = latest_windows(
+        line.timeline, recipe.window, answered, line.ids, line.ticks, clock, bool(recipe.layout.future), name
+    )
+    for warning in found.warnings:
+        warn(warning)
+    if line.new_series and any(transform.by_series for transform in recipe.transforms.values()):
+        unseen = listed([name(number) for number in range(len(recipe.series_names), len(names))])
+        warn(f"Training never saw these series, which get the median of the others' scales: {unseen}.")
+    batch = LatestBatch(line.cut(found.starts), series=found.series.astype(np.int32), time=found.times)
+    batch.new_series = line.new_series
+    if lacking := [field for field in ("x", "future") if field in batch and np.isnan(batch[field]).any()]:
+        warn(f"Values are missing in {' and '.join(lacking)}, and stay NaN.")
+    return batch
+
+
+class LatestBatch(dict[str, Any]):
+    new_series: list[str]
+    """The names of the series that the store lacks. `series` counts on along them."""
+
+
+def _windows(new: NewRows, recipe: Recipe, window: Window) -> tuple[dict[str, Rows], Index]:
+    line, reach, padding = _Line(new, window), (window.length - 1) * window.step, padding_of(window)
+    _check_missing(line.new, "keep")
+    span, timeline = span_of(window) if recipe.layout.future else reach + 1, line.timeline
+    lengths, needed = np.diff(timeline.runs), span - padding
+    if lengths.max() < needed:
+        raise InputError(_too_short(needed, int(lengths.max())))
+    if short := int(np.count_nonzero(lengths < needed)):
+        warn(f"No window comes from {counted(short, 'run')} shorter than the {needed:,} rows that one needs.")
+    starts = window_starts(timeline.runs, span, padding=padding)
+    starts = starts[~line.is_ahead[timeline.order[starts + reach]]]
+    rows = timeline.order[starts + reach]
+    return dict(line.cut(starts)), rows if new.rows is None else new.rows[rows]
+
+
+def _too_short(needed: int, longest: int) -> str:
+    return (
+        f"A window needs {counted(needed, 'row')} in one run, and the longest run given has {longest:,}.\n"
+        "Give more history. A run ends at a new series, a gap, or a time that does not advance."
+    )
+
+
+class _Line:
+    """New rows along their timeline."""
+
+    def __init__(self, new: NewRows, window: Window) -> None:
+        recipe, count = new.recipe, len(new.placed)
+        self.window, self.ticks = window, np.arange(count) if new.time is None else ticks_of(new.time)
+        self.is_ahead = np.zeros(count, bool)
+        if recipe.layout.future and new.answered is not None:
+            self.is_ahead = rows_ahead(new.answered & new.placed, new.series, self.ticks)
+        self.new = new = replace(new, missing={policy: rows & ~self.is_ahead for policy, rows in new.missing.items()})
+        _check_missing(new, "error")
+        usable = new.placed & ~new.missing["drop"]
+        if left_out := int(np.count_nonzero(~usable)):
+            warn(f"Left out {counted(left_out, 'row')} with missing values, which no window crosses.")
+        if not usable.any():
+            raise InputError(_too_short((window.length - 1) * window.step + 1 - padding_of(window), 0))
+        self.timeline = arrange(usable, new.series, new.time, *ordering(window, recipe.resample))
+
+        places = {name: at for at, name in enumerate(recipe.series_names)}
+        self.new_series = [name for name in dict.fromkeys(new.names or ()) if name not in places]
+        places |= {name: at for at, name in enumerate(self.new_series, len(places))}
+        self.ids = np.zeros(count, np.int64)
+        if new.series is not None and new.names:
+            self.ids = np.array([places[name] for name in new.names])[new.series]
+
+    def cut(self, starts: Index) -> dict[str, Values]:
+        new, recipe, window, timeline = self.new, self.new.recipe, self.window, self.timeline
+        slots, ids, padding = _in_order(new, recipe, timeline), self.ids[timeline.order], padding_of(window)
+        if window.calendar:
+            if new.time is None or new.time.dtype.kind != "M":
+                raise InputError("The calendar features need dates.\nGive the time column as it was in the source.")
+            slots["x"] = np.hstack([dense(slots["x"]), calendar_features(new.time[timeline.order])])
+        positions = padded(np.arange(len(ids)), timeline.runs, padding, nothing=len(ids))
+        fields = {}
+        for field in (field for field in recipe.fields if field.is_input or field.kind == "mask"):
+            if field.alignment == "series":
+                table = _by_series(dense(slots[field.name]), ids, recipe.encodings[field.name])
+                owners = np.searchsorted(np.unique(ids), ids[starts + padding])
+                fields[field.name] = dense(recipe.transforms[field.name](table))[owners]
+                continue
+            rows = (
+                np.ones(len(ids), bool)
+                if field.kind == "mask"
+                else dense(recipe.transforms[field.name](slots[field.name], ids))
+            )
+            rows = np.concatenate([rows, np.zeros_like(rows[:1])])[positions] if padding else rows
+            first, length = rows_under(window, field)
+            fields[field.name] = cut_windows(
+                rows, padded_starts(starts, timeline.runs, padding) + first, length or 1, window.step
+            )
+        return fields
+
+
+def _by_series(slots: Values, ids: Values, encoding: Encoding) -> Values:
+    """A row for each series, in rising order, with each column from a row that has its value."""
+    _, firsts, owners = np.unique(ids, return_index=True, return_inverse=True)
+    table = slots[firsts]
+    ends = [*(own.start for own in encoding.slots.values()), encoding.slot_count][1:]
+    for (name, own), end in zip(encoding.slots.items(), ends, strict=True):
+        values = slots[:, own.start : end]
+        is_hot = name in encoding.hot
+        rows = np.flatnonzero(values[:, 0] >= 0 if is_hot else ~np.isnan(values[:, 0]))
+        table[owners[rows], own.start : end] = values[rows]
+        if (table[owners[rows], own.start : end] != values[rows]).any():
+            raise InputError(f"Column {quoted(name)} is in source.static, and a series has two values.\nMend the data.")
+    return table
 
 
 def _in_order(new: NewRows, recipe: Recipe, timeline: Timeline) -> dict[str, Rows]:
     """Each field's slots along the timeline, filled forward where that is asked for."""
     ordered = {name: take(rows, timeline.order) for name, rows in new.slots.items()}
-    for name, rows in ordered.items() if recipe.fills_forward else ():
+    for name in (field.name for field in recipe.inputs if recipe.fills_forward and field.alignment != "series"):
         untouched = recipe.encodings[name].slots_unless(["forward"], recipe.on_missing) if recipe.columns else None
-        ordered[name] = filled_forward(rows, run_starts(timeline.runs), untouched)
+        ordered[name] = filled_forward(ordered[name], run_starts(timeline.runs), untouched)
     return ordered
 
 

@@ -13,11 +13,11 @@ import pyarrow as pa
 
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.filling import carried
-from batchloom.core.kernels.indexing import Mask, Values, offsets_of
+from batchloom.core.kernels.indexing import Index, Mask, Values, offsets_of
 from batchloom.core.kernels.rows import Csr, Rows, dense, index_dtype
 from batchloom.core.settings import Source
 from batchloom.core.tables import arrow
-from batchloom.core.tables.blocks import COUNTER, Block, Coded, Layout
+from batchloom.core.tables.blocks import COUNTER, ITEM_SEPARATOR, Block, Coded, Layout
 from batchloom.core.tables.columns import to_block
 from batchloom.core.tables.dates import ISO
 from batchloom.core.tables.frames import to_table
@@ -25,8 +25,10 @@ from batchloom.core.tables.names import find_columns
 from batchloom.core.tables.numbers import number_markers, without_markers, without_mask
 from batchloom.core.tables.vocabulary import MISSING, UNSEEN, meaning, means_missing
 from batchloom.core.transforms.codes import look_up
+from batchloom.core.transforms.resampling import grid_of
 from batchloom.core.wording import counted, listed, quoted
 from batchloom.reading.serving.records import column_of
+from batchloom.reading.serving.on_grid import on_grid
 from batchloom.storage.groups import Facts
 from batchloom.storage.recipe import Recipe
 
@@ -46,6 +48,12 @@ class NewRows:
     """The rows that have their series and their time, where those matter, and that no `where` leaves out."""
     series: Values | None = None
     time: Values | None = None
+    names: list[str] | None = None
+    """What `series` counts along."""
+    answered: Mask | None = None
+    """Under [window], the rows that have their targets, where the data has those columns."""
+    rows: Index | None = None
+    """Of the data: under [resample] each step's first, or -1."""
 
 
 def read_new_rows(data: Any, recipe: Recipe) -> NewRows:
@@ -60,19 +68,51 @@ def read_new_rows(data: Any, recipe: Recipe) -> NewRows:
 
     table, layout, kept = _as_table(data, recipe)
     block = to_block(table, layout, recipe.source)
+    readings = zip(layout.dates, block.dates, strict=True)
+    dates = {name: _time(own, len(block), ISO).astype("datetime64[us]") for name, own in readings}
+    series, names, time, rows = None, None, None, np.arange(len(block))
+    if block.series is not None:
+        known = ~np.append(means_missing(block.series.values), True)[block.series.codes]
+        series, names, kept = carried(block.series.codes, known).clip(min=0), _names(block.series, recipe), kept & known
+    if layout.time:
+        time = _time(block.times, len(block), recipe.saved["input"]["time_format"])
+        time, kept = carried(time, ~np.isnan(time)), kept & ~np.isnan(time)
+    if recipe.resample and time is not None and kept.any():
+        owners = np.zeros(len(kept), np.int8) if series is None else series
+        grid = grid_of(kept, owners, time, recipe.resample, recipe.timing["origin"])
+        block, dates = on_grid(block, dates, layout, grid, time, recipe)
+        series, time, rows, kept = (
+            None if series is None else grid.series,
+            grid.time,
+            grid.rows,
+            np.ones(len(block), bool),
+        )
+
     cells = zip(layout.categorical, block.categories, strict=True)
     codes = {name: _codes(name, own, recipe, _is_spelt(table, name)) for name, own in cells}
     recipe = recipe.with_room_for({name: own.shape[1] for name, own in codes.items()})
-    slots = _slots(block, codes, layout, recipe)
-    new = NewRows(recipe, dict(slots), _missing(slots, recipe), kept)
-    if block.series is not None:
-        known = ~np.append(means_missing(block.series.values), True)[block.series.codes]
-        new = replace(new, series=carried(block.series.codes, known).clip(min=0), placed=new.placed & known)
-    if layout.time:
-        time = _time(block.times, len(block), recipe.saved["input"]["time_format"])
-        known = ~np.isnan(time)
-        new = replace(new, time=carried(time, known), placed=new.placed & known)
-    return new
+    slots, known_targets = (
+        _slots(block, codes, dates, layout, recipe),
+        None if block.target is None else ~np.isnan(block.target),
+    )
+    answered = None
+    if known_targets is not None and recipe.window:
+        answered = known_targets.any(axis=1) if recipe.window.missing_targets == "mask" else known_targets.all(axis=1)
+    return NewRows(recipe, dict(slots), _missing(slots, recipe), kept, series, time, names, answered, rows)
+
+
+def _names(series: Coded, recipe: Recipe) -> list[str]:
+    """As the store spells them, where the caller's parser has turned an id such as 007 into a number."""
+    names: list[str] = series.values.to_pylist()
+    known = recipe.series_names
+    if set(series.kind.split(ITEM_SEPARATOR)) == {"text"} or set(names) <= set(known):
+        return names
+    by_meaning = {tuple(map(meaning, name.split(ITEM_SEPARATOR))): name for name in known}
+    exact = set(known)
+    return [
+        name if name in exact else by_meaning.get(tuple(map(meaning, name.split(ITEM_SEPARATOR))), name)
+        for name in names
+    ]
 
 
 def warn(message: str) -> None:
@@ -92,17 +132,22 @@ def _as_table(data: Any, recipe: Recipe) -> tuple[arrow.ArrowTable, Layout, Mask
     )
     data = _as_columns(data, columns)
     if not _has_names(data):
+        if recipe.resample or any(transform.by_series for transform in recipe.transforms.values()):
+            raise InputError("The store needs the series and the time of each row.\nGive a frame, not an array.")
         table = to_table(_named(data, columns))
         return table, layout, np.ones(len(table), bool)  # an array has neither series nor time: its rows are one run
     table = to_table(data)
     kept = np.ones(len(table), bool)
     if recipe.window or (recipe.fills_forward and len(table) > 1):
-        layout = replace(layout, series=recipe.layout.series, time=recipe.layout.time)
+        known = recipe.layout
+        layout = replace(layout, series=known.series, more_series=known.more_series, time=known.time)
+        layout = replace(layout, targets=known.targets) if recipe.window else layout
     if recipe.preprocessing:
-        placing = [*filter(None, [layout.series]), *layout.time]
+        placing = [*layout.series_columns, *layout.time]
         table, kept = recipe.preprocessing.server(table, columns, placing, bool(recipe.window), warn)
-    if layout.series is not None and find_columns([layout.series], table.column_names) == [None]:
-        raise InputError(f"the data has no column {quoted(layout.series)}.\nAdd it: it tells the series apart.")
+    for name, place in zip(layout.series_columns, find_columns(layout.series_columns, table.column_names), strict=True):
+        if place is None:
+            raise InputError(f"the data has no column {quoted(name)}.\nAdd it: it tells the series apart.")
     return table, layout, kept
 
 
@@ -122,19 +167,19 @@ def _as_columns(data: Any, columns: tuple[str, ...]) -> Any:
     return {str(name): column_of([record.get(name) for record in data]) for name in names}
 
 
-def _slots(block: Block, codes: dict[str, Values], layout: Layout, recipe: Recipe) -> dict[str, Values]:
+def _slots(
+    block: Block, codes: dict[str, Values], dates: dict[str, Values], layout: Layout, recipe: Recipe
+) -> dict[str, Values]:
     x, rules = dense(block.x), recipe.rules
     for at, name in enumerate(layout.numbers):
         if name in rules and rules[name].apply and (outside := rules[name].outside_domain(x[:, at])).any():
             raise rules[name].domain_error(f"the data, row {outside.argmax() + 1:,}", name, x[outside.argmax(), at])
-    readings = zip(layout.dates, block.dates, strict=True)
-    dates = {name: _time(own, len(block), ISO).astype("datetime64[us]") for name, own in readings}
 
     slots = {}
     for field in recipe.inputs:
         encoding = recipe.encodings[field.name]
         out = slots[field.name] = np.empty((len(block), encoding.slot_count), encoding.slot_dtype(x.dtype))
-        encoding.copier(layout)(x, None, out)
+        encoding.copier(replace(layout, targets=()))(x, None, out)
         for name in codes.keys() & field.columns:
             encoding.put_codes(out, name, codes[name])
         for name in dates.keys() & field.columns:
@@ -145,7 +190,7 @@ def _slots(block: Block, codes: dict[str, Values], layout: Layout, recipe: Recip
 
 def _missing(slots: dict[str, Values], recipe: Recipe) -> dict[str, Mask]:
     missing = {policy: np.zeros(len(slots["x"]), bool) for policy in _NOT_FILLING}
-    for field in recipe.inputs:
+    for field in (field for field in recipe.inputs if field.alignment == "past"):
         unknown = np.isnan(slots[field.name])
         # Code 0 is no NaN, so nothing need be said of it.
         for policy in _NOT_FILLING[field.kind == "codes" :] if unknown.any() else ():

@@ -145,7 +145,8 @@ def _arrays(version: Version) -> Iterator[str]:
         if len(set(lengths.values())) > 1:
             yield f"The arrays of {part.path} differ in length: {lengths}."
         for name, limit in limits.items():
-            if name in part and any(tile.min() < 0 or tile.max() >= limit for _, tile in tiles(part.array(name))):
+            lowest = -(name == "row" and "resample" in version.facts["pipeline"])
+            if name in part and any(tile.min() < lowest or tile.max() >= limit for _, tile in tiles(part.array(name))):
                 yield f"{part.path}/{name} has a value outside 0 to {limit - 1:,}."
         if "weight" in version.facts["pipeline"]["source"] and any(
             not (tile >= 0).all() for _, tile in tiles(part.array("weight"))

@@ -14,14 +14,14 @@ NOWHERE = -1
 def shared_rows(version: Version, size: int) -> Iterator[str]:
     parts = version.all_parts
     distinct = np.zeros(len(parts), np.int64)
-    for low, high in passes(version, size):
+    for low, high in passes(version, size, key := _key(version)):
         owners = np.full(high - low, NOWHERE, np.int32)
         for number, part in enumerate(parts):
-            for _, rows in within(part, "row", low, high):
+            for _, rows in within(part, key, low, high):
                 before = owners[rows]
                 if (taken := (before != NOWHERE) & (before != number)).any():
                     place = taken.argmax()
-                    yield f"Row {low + rows[place]:,} is in both {parts[before[place]].path} and {part.path}."
+                    yield f"{key.title()} {low + rows[place]:,} is in both {parts[before[place]].path} and {part.path}."
                     return
                 owners[rows] = number
         distinct += np.bincount(owners[owners != NOWHERE], minlength=len(parts))
@@ -72,13 +72,13 @@ def by_label(version: Version, size: int) -> Iterator[str]:
             return
 
     distinct = 0
-    for low, high in passes(version, size):
+    for low, high in passes(version, size, key := _key(version)):
         label_of = np.full(high - low, NOWHERE, np.int32)
-        for places, rows in within(split, "row", low, high):
+        for places, rows in within(split, key, low, high):
             label_of[rows] = _labels_at(split, places)
         distinct += int(np.count_nonzero(label_of != NOWHERE))
         for part in version.all_parts:
-            for places, rows in within(part, "row", low, high):
+            for places, rows in within(part, key, low, high):
                 wanted = _labels_at(part, places) if part.path.startswith("train/") else NOWHERE
                 if (differs := label_of[rows] != wanted).any():
                     yield f"by_label and {part.path} disagree about row {low + rows[differs.argmax()]:,}."
@@ -87,7 +87,14 @@ def by_label(version: Version, size: int) -> Iterator[str]:
         yield "by_label holds an example twice."
 
 
-def passes(version: Version, size: int) -> list[tuple[int, int]]:
+def _key(version: Version) -> str:
+    """What tells examples apart. The steps that [resample] adds all have the row -1."""
+    return "start" if "resample" in version.facts["pipeline"] else "row"
+
+
+def passes(version: Version, size: int, key: str = "row") -> list[tuple[int, int]]:
+    if key == "start":
+        return steps(len(version.group.array("timeline")), size)
     return steps(sum(source["rows"] for source in version.facts["sources"]), size)
 
 

@@ -5,31 +5,32 @@ import math
 import numpy as np
 
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.filling import carried
+from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.kernels.indexing import Mask, Values, offsets_of
-from batchloom.core.limits import MAX_SKIPPED_ROWS
-from batchloom.core.settings import SUBSETS, Pipeline
+from batchloom.core.settings import Pipeline
 from batchloom.core.settings.checks import check_form
 from batchloom.core.settings.columns import Rule, toml_key
-from batchloom.core.settings.derived import held_out_files, past_targets_are_features, rule_settings
+from batchloom.core.settings.derived import past_targets_are_features, rule_settings
 from batchloom.core.transforms.column import Columns, Observed, check_rules, columns_of
 from batchloom.core.transforms.fields import fields_of
+from batchloom.core.transforms.latest import rows_ahead
 from batchloom.core.wording import counted, quoted
-from batchloom.storage.cache.parsed import ParsedInput, skipped_rows
+from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.groups import CsrArray, Draft, Group, digest
 from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.facts import Schema, facts_of
 from batchloom.tasks.stage import Stage
-from batchloom.tasks.stages.catalog import text_columns
+from batchloom.tasks.stages.catalog.classes import class_codes
 from batchloom.tasks.stages.catalog.missing import Missing, missing_text, refuse_outside_domains
 from batchloom.tasks.stages.catalog.observing import carried_type, observe_text
 from batchloom.tasks.stages.catalog.schema import feature_columns, feature_form
+from batchloom.tasks.stages.catalog.series import name_series, static_rows
 from batchloom.tasks.stages.catalog.taking_over import kept_classes, kept_features, kept_form, kept_spelling
-from batchloom.tasks.stages.catalog.time_column import read_time
-from batchloom.tasks.stages.catalog.time_range import asked_range, keep_range
+from batchloom.tasks.views.time_range import asked_range
 from batchloom.tasks.views.features import targets_of
-from batchloom.tasks.views.preprocessed import leave_out_filtered
+from batchloom.tasks.views.placing import place_rows
+from batchloom.tasks.views.time_column import read_time
 
 _FITTED_LATER = {"min_count", "max_size", "buckets", "scale"}
 
@@ -41,7 +42,7 @@ def settings(pipeline: Pipeline) -> object:
         source.on_missing,
         source.index_base,
         source.n_features,
-        window and window.horizon > 0,
+        window and [window.horizon > 0, window.missing_targets],
         rules,
         source.weight is None,
         list(source.classes or ()),
@@ -51,28 +52,18 @@ def settings(pipeline: Pipeline) -> object:
 
 def catalog(context: Context, draft: Draft) -> Schema:
     """By row: `usable`, `answered` (label and targets are there), `label`, `series`, `time`, `indptr`, `dates/<i>`."""
-    subsets = _subset_ranges(context)
+    placed = place_rows(context)
     _warn_of_held_out_copies(context)
-    layout, rows = context.inputs[0].layout, max(stop for _, stop in subsets.values())
+    layout = context.inputs[0].layout
     features = feature_columns(context)
     check_rules(context.pipeline, layout, features)
     form = feature_form(context)
     if context.basis:
         features = kept_features(context, features)
         form = form if features else kept_form(context, form)
-    usable = _unskipped(context, rows)
-    leave_out_filtered(context, usable)
-    arrays: dict[str, Values] = {}
-
-    series = text_columns.series_codes(context, subsets)
-    time, time_format = read_time(context)
-    if time is not None and asked_range(context.pipeline.source):
-        keep_range(context, time[: subsets["train"][1]], usable)
-    arrays["asked"] = usable.copy()  # whatever values they lack
-    if series is not None:
-        arrays["series"] = _required(context, "series", series, series >= 0, usable).clip(min=0)
-    if time is not None:
-        arrays["time"] = _required(context, "time", time, ~np.isnan(time), usable)
+    usable, subsets, rows = placed.usable, placed.subsets, len(placed.usable)
+    known = {"asked": placed.asked, "series": placed.series, "time": placed.time}
+    arrays = {name: values for name, values in known.items() if values is not None}
 
     rules = columns_of(context.pipeline, layout, {})
     observed = {
@@ -87,7 +78,7 @@ def catalog(context: Context, draft: Draft) -> Schema:
 
     classes = None
     if layout.label is not None:
-        classes, arrays["label"] = text_columns.class_codes(context, usable)
+        classes, arrays["label"] = class_codes(context, usable)
         if context.basis:
             classes, arrays["label"] = kept_classes(context, classes, arrays["label"], usable)
         answered &= arrays["label"] >= 0
@@ -100,6 +91,10 @@ def catalog(context: Context, draft: Draft) -> Schema:
         indptrs = [x.indptr for x in stored if isinstance(x, CsrArray)]
         arrays["indptr"] = offsets_of(np.concatenate(context.each(lambda indptr: np.diff(indptr.read()), indptrs)))
 
+    series_types: tuple[str, ...] = ()
+    if context.pipeline.window and placed.names is not None:
+        names, series_types = name_series(context, placed.names)
+        arrays |= names
     for name, values in (arrays | {"usable": usable, "answered": answered}).items():
         context.put(draft, name, values)
     carried = {name: carried_type(context, name) for name in layout.carried}
@@ -112,12 +107,14 @@ def catalog(context: Context, draft: Draft) -> Schema:
         form.shape,
         form.dtype,
         form.index_base,
-        time_format,
+        placed.reading,
         missing,
         classes,
         features,
         observed,
         carried,
+        series_types,
+        "float64" if placed.time is not None and placed.time.dtype.kind == "f" else "int64",
     )
 
 
@@ -133,46 +130,10 @@ def _read_dates(context: Context, number: int) -> tuple[Values, str | None]:
     return dates, reading
 
 
-def _handle_missing(
-    context: Context, rules: Columns, features: tuple[str, ...], arrays: dict[str, Values], usable: Mask
-) -> tuple[dict[str, int], Mask]:
-    """The count of missing values in each feature, and the rows that have all their targets."""
-    layout, missing, answered = context.inputs[0].layout, Missing(context, rules, usable), np.ones(len(usable), bool)
-    for name in (name for name in layout.categorical if rules[name].encode != "multi-hot"):
-        lacking = missing_text(context, name, rules[name])
-        answered &= ~lacking if name in layout.encoded_targets else True
-        if name in features:
-            missing.add(name, lacking)
-    for number, name in enumerate(layout.dates):
-        if name in features:
-            missing.add(name, np.isnat(arrays[f"dates/{number}"]))
-    if layout.targets:
-        known = _known_targets(context)
-        answered &= known.all(axis=1)
-        for number, name in enumerate(layout.targets):
-            if name in features and name not in layout.numbers:
-                missing.add(name, ~known[:, number])
-    missing.add_numbers(features)
-    return missing.settle(), answered
-
-
-def _subset_ranges(context: Context) -> dict[str, tuple[int, int]]:
-    """The rows of the source, under `train`, and of each subset that comes as files."""
-    subsets, start = {}, 0
-    for subset in SUBSETS:
-        if subset == "train" or subset in held_out_files(context.pipeline):
-            rows = sum(parsed.rows for parsed in context.inputs if parsed.subset == subset)
-            if rows == 0:
-                key = "source" if subset == "train" else f"holdout.{subset}"
-                raise InputError(f"{key}.path has no rows.\nCheck that it names the right files.")
-            subsets[subset], start = (start, start + rows), start + rows
-    return subsets
-
-
 def _warn_of_held_out_copies(context: Context) -> None:
     """A link or a copy gets past the check of the paths."""
     firsts: dict[str, ParsedInput] = {}
-    for parsed in context.inputs:
+    for parsed in context.files:
         first = firsts.setdefault(digest([parsed.hash, parsed.input.settings]), parsed)
         if first.subset != parsed.subset and parsed.rows:
             context.warn(
@@ -182,30 +143,40 @@ def _warn_of_held_out_copies(context: Context) -> None:
             return
 
 
-def _unskipped(context: Context, rows: int) -> Mask:
-    skipped = skipped_rows(context.inputs)
-    if skipped:
-        first = f"{skipped[0]['file']}, line {skipped[0]['line']:,}: {skipped[0]['reason']}"
-        if len(skipped) > MAX_SKIPPED_ROWS or len(skipped) == rows:
-            raise InputError(
-                f"{counted(len(skipped), 'row')} of {rows:,} cannot be read, and at most {MAX_SKIPPED_ROWS:,}, and "
-                f"not all, may be skipped. The first is {first}\nMend the cause, or add a marker to source.missing."
-            )
-        warning = f"Skipped {counted(len(skipped), 'bad row')}; `batchloom inspect` lists them. The first is {first}"
-        context.notes.leave_out("bad rows", len(skipped), warning)
-    usable = np.ones(rows, bool)
-    usable[[row["row"] for row in skipped]] = False
-    return usable
+def _handle_missing(
+    context: Context, rules: Columns, features: tuple[str, ...], arrays: dict[str, Values], usable: Mask
+) -> tuple[dict[str, int], Mask]:
+    """The count of missing values in each feature, and the rows that have all their targets."""
+    layout, window = context.inputs[0].layout, context.pipeline.window
+    lacking = {
+        name: missing_text(context, name, rules[name])
+        for name in layout.categorical
+        if rules[name].encode != "multi-hot"
+    }
+    lacking |= {name: np.isnat(arrays[f"dates/{number}"]) for number, name in enumerate(layout.dates)}
+    answered, has_target = np.ones(len(usable), bool), np.zeros(len(usable), bool)
+    unknown = dict(zip(layout.targets, ~_known_targets(context).T, strict=True)) if layout.targets else {}
+    for rows in (*unknown.values(), *(lacking.get(name, ~answered) for name in layout.encoded_targets)):
+        answered, has_target = answered & ~rows, has_target | ~rows
+    lacking |= {name: rows for name, rows in unknown.items() if name not in layout.numbers}
+    if window and window.missing_targets == "mask":
+        arrays["has_target"] = has_target
+    if layout.static:
+        arrays["static_rows"], of_series = static_rows(context, rules, arrays, usable)
+        lacking |= of_series
 
-
-def _required(context: Context, role: str, values: Values, known: Mask, usable: Mask) -> Values:
-    """Leave out the rows without a value."""
-    count = int((usable & ~known).sum())
-    context.notes.leave_out(f"rows without a {role}", count, f"Left out {counted(count, 'row')} without a {role}.")
-    usable &= known
-    if not usable.any():
-        raise InputError(f"No row has a {role}.\nCheck source.{role}.")
-    return carried(values, known)
+    is_ahead = np.zeros(len(usable), bool)
+    if layout.future and (unknown or layout.encoded_targets):
+        ticks = ticks_of(arrays["time"]) if "time" in arrays else np.arange(len(usable))
+        is_ahead = arrays["ahead"] = usable & rows_ahead(has_target & usable, arrays.get("series"), ticks)
+    judged = usable & ~is_ahead
+    missing = Missing(context, rules, judged)
+    for name in (name for name in features if name in lacking):
+        missing.add(name, lacking[name])
+    missing.add_numbers({name for name in features if name not in layout.static} if features else {"x"})
+    counts = missing.settle()
+    usable &= judged | is_ahead
+    return counts, answered
 
 
 def _known_targets(context: Context) -> Mask:
@@ -236,7 +207,7 @@ def _refine(estimate: Estimate, setup: Setup, entry: Group | None) -> None:
 STAGE = Stage(
     name="catalog",
     compute=catalog,
-    reads=("ingest", "preprocess"),
+    reads=("resample", "ingest", "preprocess"),
     settings=settings,
     check=_check,
     takes_the_fit=True,

@@ -38,8 +38,8 @@ class Missing:
         if (policy := self._policy(name)) in _STRICT:
             self._rows[str(policy)] |= rows & self._usable
 
-    def add_numbers(self, features: tuple[str, ...]) -> None:
-        first, wanted = self._context.inputs[0].layout.numbers, set(features or ["x"])
+    def add_numbers(self, wanted: set[str]) -> None:
+        first = self._context.inputs[0].layout.numbers
         for parsed, block, rows in _blocks(self._context):
             if "missing" not in block:
                 continue
@@ -51,7 +51,7 @@ class Missing:
             self._counts.update({name: count for name, count in found.items() if name in wanted})
             for policy in _STRICT:
                 own = [name for name in found if name in wanted and self._policy(name) == policy]
-                if len(own) == len(found):
+                if own and len(own) == len(found):
                     self._rows[policy][rows] |= block.array("incomplete").read()
                 elif own:
                     values = block.array("x").read()[:, np.array(find_columns(own, parsed.layout.numbers))]

@@ -33,7 +33,7 @@ STAGE = Gate(
     name="check",
     judge=check,
     guards="write",
-    reads=(*EXAMPLES, "encode"),
+    reads=("resample", *EXAMPLES, "encode"),
     wanted=lambda pipeline: pipeline.check,
     needs=lambda estimate, pipeline: None,
 )

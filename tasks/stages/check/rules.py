@@ -16,7 +16,7 @@ from batchloom.core.units import parse_duration
 from batchloom.core.wording import counted, listed, nearest, quoted
 from batchloom.tasks.context import Context, Notes
 from batchloom.tasks.facts import OUTSIDE_RANGE, SubsetSizes, facts_of
-from batchloom.tasks.history.baseline import newest_time, rows_in_range, ticks_of
+from batchloom.tasks.history.baseline import newest_time, rows_in_range, ticks_by_row
 from batchloom.tasks.history.columns import Shifts
 from batchloom.tasks.history.new_rows import NewRows
 
@@ -111,7 +111,7 @@ def age(context: Context, bounds: Check, now: float) -> Findings:
     if context.catalog.array("time").dtype.kind != "M":
         raise InputError("check.max_age needs dates, and source.time is a plain counter.\nRemove check.max_age.")
     bound = f"check.max_age = {quoted(bounds.max_age)}"
-    if (newest := newest_time(context, ticks_of(context))) is None:
+    if (newest := newest_time(context, ticks_by_row(context))) is None:
         yield Finding(bound, "no row of the source has its label and targets", False)
         return
     seconds, moment = now - newest / 1e6, str(np.datetime64(int(newest) // 10**6, "s")).replace("T", " ")

@@ -1,19 +1,22 @@
 """Fit each column's fill and scale on the train rows. They are applied when the rows are written."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Mask, Values
-from batchloom.core.settings import Normalize, Pipeline
-from batchloom.core.settings.derived import fills, rule_settings, scales
+from batchloom.core.settings import BY_MOMENTS, Normalize, Pipeline
+from batchloom.core.settings.derived import fills, per_series, rule_settings, scales
 from batchloom.core.transforms.fields import Field
-from batchloom.core.transforms.scales import MOST_QUANTILES, QUARTILES, center_and_scale, quantile_shares
+from batchloom.core.transforms.scales import MOST_QUANTILES, QUARTILES, SERIES_TABLES, center_and_scale, quantile_shares
 from batchloom.core.transforms.transform import FITTED
 from batchloom.core.wording import listed, quoted
 from batchloom.storage.groups import Draft
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import EXAMPLES
 from batchloom.tasks.stage import Stage
+from batchloom.tasks.stages.normalize.by_series import series_statistics, with_median
 from batchloom.tasks.stages.normalize.quantiles import exact_quantiles
 from batchloom.tasks.views.features import observed
 from batchloom.tasks.views.fields import Fields
@@ -34,7 +37,10 @@ def normalize(context: Context, draft: Draft) -> None:
         if field.kind == "targets" and not _scales_targets(context.pipeline, fields, field):
             continue
         fit = _Fit(context, fields, field)
-        for name, values in _taking_over(context, fields, field, fit).items():
+        arrays = _taking_over(context, fields, field, fit)
+        state = context.basis.recipe.normalizer if context.basis else {}
+        known = {name: state[key] for name in SERIES_TABLES if (key := f"{field.prefix}series_{name}") in state}
+        for name, values in (arrays | fit.series_arrays(known, arrays.get("fill"))).items():
             draft.put(f"normalizer/{field.prefix}{name}", values)
         for name, values in fit.statistics.items() if field.kind == "features" else ():
             draft.put(f"statistics/{field.prefix}{name}", values)
@@ -93,6 +99,10 @@ class _Fit:
         self._fills = self._by_feature(
             "on_missing", context.pipeline.source.on_missing if self._of_features else "keep"
         )
+        is_own = per_series(context.pipeline) and field.alignment != "series"
+        self._by_series = np.flatnonzero(np.isin(self._methods, BY_MOMENTS) & is_own)
+        self._series_methods = self._methods[self._by_series]
+        self._fills_by_mean = np.isin(self._fills[self._by_series], ("mean", "forward"))
 
     def arrays(self, first: int = 0) -> dict[str, Values]:
         """Nothing is fitted for the features before the `first`."""
@@ -102,12 +112,44 @@ class _Fit:
         quartiles, fitted = self._quantiles()
         if self._of_features and fills(self._context.pipeline):
             fitted["fill"] = self._fill(quartiles["q2"])
+        self._methods[self._by_series] = "none"
         if scales(self._context.pipeline):
             fitted["center"], fitted["scale"] = self._center_and_scale(self.statistics | quartiles)
         dimensions = len(self._context.schema.shape)
-        if self._of_features and dimensions > 1 and (axis := channel_axis(self._context, dimensions)) is not None:
+        if self._field.name == "x" and dimensions > 1 and (axis := channel_axis(self._context, dimensions)) is not None:
             fitted = {name: values.reshape(-1, *[1] * (dimensions - 1 - axis)) for name, values in fitted.items()}
         return fitted | {name: self.statistics[name] for name in self.statistics.keys() & {"columns"}}
+
+    def series_arrays(self, known: Mapping[str, Values], fill: Values | None) -> dict[str, Values]:
+        """`known`: those of the state that is taken over. A series that it has scales for keeps them.
+
+        `fill`: the field's. Where that is a mean, each series has its own in its place.
+        """
+        features = self._by_series
+        if len(features) == 0 or self._encoding is None:
+            return {}
+        found = series_statistics(
+            self._context, observed(self._context, self._fields, self._field), self._encoding.slots_of(features)
+        )
+        center, scale = np.full((2, *found["count"].shape), np.nan)
+        for method in set(self._series_methods):
+            own = (found["count"] > 0) & (self._series_methods == method)
+            target_range = self._wanted.range if method == self._wanted.method else (0, 1)
+            center[own], scale[own] = center_and_scale(
+                method, {name: each[own] for name, each in found.items()}, target_range
+            )
+        tables = {
+            "center": with_median(center, 0),
+            "scale": with_median(scale, 1),
+            "fill": with_median(found["mean"], 0),
+        }
+        tables["fill"][:, ~self._fills_by_mean] = fill[features][~self._fills_by_mean] if fill is not None else np.nan
+        if known:
+            rows, columns = np.nonzero(~np.isnan(known["center"]))
+            places = np.where(rows == len(known["center"]) - 1, len(center), rows)
+            for name, table in tables.items():
+                table[places, columns] = known[name][rows, columns]
+        return {f"series_{name}": values for name, values in (tables | {"columns": features}).items()}
 
     def _by_feature(self, key: str, default: str) -> Values:
         chosen = np.full(self._width, default, object)

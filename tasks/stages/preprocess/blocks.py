@@ -15,7 +15,7 @@ from batchloom.core.tables import arrow
 from batchloom.core.tables.arrow import ArrowArray, ArrowTable
 from batchloom.core.tables.bad_rows import Faults
 from batchloom.core.tables.blocks import Block
-from batchloom.core.tables.coding import to_coded
+from batchloom.core.tables.coding import joined_key, to_coded
 from batchloom.core.tables.roles import text_columns
 from batchloom.storage.cache.kept import columns_of, lines_of
 from batchloom.storage.cache.parsed import StoredBlock
@@ -58,8 +58,8 @@ def with_roles(rows: Rows, convert: Converter, in_order: bool) -> Block:
     x = np.require(dense(block.x), requirements="W")
     x[filtered] = 0  # so that nothing is counted as missing there
     if in_order and layout.series:
-        series = arrow.with_nulls(columns[layout.series], faults.mask(len(rows)) & ~filtered)
-        block = replace(block, series=to_coded(series, rows.source))
+        keys = (arrow.with_nulls(columns[name], faults.mask(len(rows)) & ~filtered) for name in layout.series_columns)
+        block = replace(block, series=joined_key([to_coded(key, rows.source) for key in keys]))
     return replace(block, x=x)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from batchloom.core.kernels.indexing import Index, Values, offsets_of, ranges
 from batchloom.core.settings import Pipeline
-from batchloom.core.settings.derived import held_out
+from batchloom.core.settings.derived import cuts_targets, held_out
 from batchloom.core.transforms.fields import Field, array_name, example_shape, rows_under
 from batchloom.storage.arrays import Array, chunk_rows_for
 from batchloom.storage.groups import Draft, Facts
@@ -14,15 +14,16 @@ from batchloom.tasks.context import Context, Convert, unchanged
 from batchloom.tasks.examples import PLANS, Examples
 from batchloom.tasks.history.baseline import record_baseline
 from batchloom.tasks.mover.chunks import Chunk, dense_chunks, sparse_chunks
-from batchloom.tasks.mover.rows import RowsOf, RowSource, WindowsOf
+from batchloom.tasks.mover.rows import RowSource, WindowsOf
 from batchloom.tasks.mover.scatter import check_scratch
 from batchloom.tasks.stage import VersionStage
-from batchloom.tasks.stages.write.attributes import describe
+from batchloom.tasks.stages.write.attributes import describe, series_arrays
 from batchloom.tasks.stages.write.chunking import chunk_length, expects_appends, only_grows, twin_of
 from batchloom.tasks.stages.write.needs import needs
 from batchloom.tasks.stages.write.precision import warn_of_rounding
 from batchloom.tasks.stages.write.sampling import Sample, check_writing, sample_rows
 from batchloom.tasks.stages.write.sources import from_the_plan, rows_of
+from batchloom.tasks.stages.write.timeline import StoredTimeline
 from batchloom.tasks.views.fields import Fields
 from batchloom.tasks.views.served import record_preprocessing
 from batchloom.tasks.views.statistics import statistics_of
@@ -32,7 +33,7 @@ _NARROW_CHUNK_DIVISOR = 4  # labels and row numbers are read beside a chunk of x
 
 def settings(pipeline: Pipeline) -> object:
     """The seed counts even where no stage draws from it, since the loader takes it from the version."""
-    window = pipeline.window and [pipeline.window.calendar, pipeline.window.materialize]
+    window = pipeline.window and [pipeline.window.calendar, pipeline.window.materialize, cuts_targets(pipeline)]
     output, is_split = pipeline.output, pipeline.split_by_label is not None
     return [
         pipeline.seed,
@@ -72,7 +73,10 @@ def write(context: Context, draft: Draft) -> Facts:
     for path in encode.manifest["arrays"] if encode else ():
         if encode and path.startswith("vocabularies/"):
             writer.put(path, encode.read(path))
-    facts = describe(context, fields, examples, {part.path: len(part.ids) for part in writer.parts})
+    for path, values in series_arrays(context).items():
+        writer.put(path, values)
+    sizes = {part.path: len(part.ids) for part in writer.parts}
+    facts = describe(context, fields, examples, sizes, writer.timelines)
     return facts | record_preprocessing(context, draft) | record_baseline(context, fields, draft)
 
 
@@ -93,57 +97,66 @@ class _Writer:
         self.context, self.draft, self.examples, self.parts = context, draft, examples, parts
         self.window, self.codec = context.pipeline.window, context.pipeline.output.codec
         self.fields = Fields(context)
+        self.timeline = StoredTimeline(context, self.fields, examples, self.window) if self.window else None
+        self.timelines: dict[str, str] = {}
+        self.latest = [Part("latest", context.entries["window"].read("latest/starts"))] if self.window else []
         self.resume = not context.forced and bool(draft.folder.children())
         self.scratch = Draft(context.scratch, context.sizes.chunk_bytes)
 
     def field(self, field: Field) -> None:
-        name, window = array_name(field.name), self.window
-        if convert := from_the_plan(self.examples, field):
-            for part in self.parts:
+        name, timeline, narrow = array_name(field.name), self.timeline, field != self.fields.x
+        # The last window of each series has inputs, and nothing else yet.
+        parts = [*self.parts, *self.latest] if field.is_input or field.kind == "mask" else self.parts
+        if convert := from_the_plan(self.context, self.fields, self.examples, field):
+            for part in parts:
                 self.put(f"{part.path}/{name}", part.ids, convert)
             return
-        source = rows_of(self.context, self.fields, field)
-        names, narrow = self.fields.names(field) if field.is_input or field.is_fitted else None, field != self.fields.x
-        shape = source.rows.shape[1:] if names is None else (len(names),)
+        source, shape = rows_of(self.context, self.fields, field)
+        first, length = rows_under(self.window, field)
+        stored = example_shape(field, length, shape)
         if field == self.fields.x and (self.context.schema.sparse or self.context.pipeline.compress):
             self._sparse(source, shape)
-            return
-        first, length = rows_under(window, field)
-        stored = example_shape(field, length, shape)
-        if length is None or (length == 1 and not field.is_input):
-            self._dense(name, source, stored, self.examples.rows, narrow)
-        elif window and field.is_input and not window.materialize:
-            (sample,) = sample_rows(self.context, source, self.examples.timeline)
-            timeline = self._array(field.timeline, (len(self.examples.timeline), *shape), sample)
-            self._move(source, dense_chunks(timeline, self.examples.timeline), sample)
-        elif window:
-            windows = WindowsOf(self._ordered(name, source, shape), length, window.step)
-            self._dense(name, windows, stored, lambda ids: ids + first, narrow)
+        elif timeline and (path := timeline.path_of(field)):
+            self.timelines[field.name] = path
+            if path == field.timeline:
+                (sample,) = sample_rows(self.context, source, self.examples.timeline)
+                array = self._array(path, (len(timeline.order), *shape), sample, narrow=field.kind == "id")
+                self._move(timeline.source(source, field, shape), dense_chunks(array, timeline.order), sample)
+        elif timeline and length is not None and (length > 1 or parts is not self.parts):
+            ordered = self._ordered(field, timeline.source(source, field, shape), timeline.order, shape)
+            if field.kind == "targets":
+                size = sum(len(part.ids) for part in parts) * length * ordered.row_bytes
+                timeline.warn_of_written_targets(size, len(ordered) * ordered.row_bytes)
+            windows = WindowsOf(ordered, length, timeline.window.step)
+            self._dense(name, parts, windows, stored, lambda ids: timeline.starts(ids) + first, narrow)
+        else:
+            self._dense(name, parts, source, stored, self.examples.rows, narrow)
 
     def plans(self) -> None:
-        for part in self.parts:
-            if self.window and not self.window.materialize:
-                self.put(f"{part.path}/start", part.ids)
+        for part in (*self.parts, *self.latest):
+            if self.timeline and not self.timeline.window.materialize:
+                self.put(f"{part.path}/start", part.ids, self.timeline.starts)
             if part.offsets is not None:
                 self.put(f"{part.path}/offsets", part.offsets)
 
     def put(self, path: str, values: Values, convert: Convert = unchanged) -> None:
         first = chunk_rows_for(values.shape, values.dtype, self.context.sizes.chunk_bytes // _NARROW_CHUNK_DIVISOR)
-        array = self._array(path, values.shape, Sample.of(convert(values[:first])), narrow=True)
+        head = convert(values[:first])
+        array = self._array(path, (len(values), *head.shape[1:]), Sample.of(head), narrow=True)
         self.context.write(array, values, convert)
 
     def _dense(
-        self, name: str, source: RowSource, shape: tuple[int, ...], to_ids: Convert = unchanged, narrow: bool = False
+        self, name: str, parts: list[Part], source: RowSource, shape: tuple[int, ...], to_ids: Convert, narrow: bool
     ) -> None:
         """`to_ids` turns the ids of examples into those of the source."""
-        ids = [to_ids(part.ids) for part in self.parts]
+        ids = [to_ids(part.ids) for part in parts]
         (sample,) = sample_rows(self.context, source, ids[0])
         chunks: list[Chunk] = []
-        for part, own in zip(self.parts, ids, strict=True):
+        for part, own in zip(parts, ids, strict=True):
             chunks += dense_chunks(self._array(f"{part.path}/{name}", (len(own), *shape), sample, narrow), own)
         self._move(source, chunks, sample)
 
-    def _sparse(self, source: RowsOf, shape: tuple[int, ...]) -> None:
+    def _sparse(self, source: RowSource, shape: tuple[int, ...]) -> None:
         compress = self.context.entries.get("compress")
         sizes = compress.read("sizes") if compress else np.diff(self.context.catalog.read("indptr"))
         of_data, of_indices = sample_rows(self.context, source, self.parts[0].ids)
@@ -162,11 +175,9 @@ class _Writer:
         check_writing(chunks, samples, only_grows(self.context.pipeline))
         self.context.move(source, chunks, self.resume)
 
-    def _ordered(self, name: str, source: RowsOf, shape: tuple[int, ...]) -> Array:
+    def _ordered(self, field: Field, source: RowSource, order: Index, shape: tuple[int, ...]) -> Array:
         """The rows in the order of the timeline, in scratch, for windows to be cut from."""
-        assert source.transform is not None
-        order = self.examples.timeline
-        array = self.scratch.array(name, (len(order), *shape), source.transform.dtype)
+        array = self.scratch.array(field.name, (len(order), *shape), field.dtype)
         check_scratch(self.context.scratch, len(array) * array.row_bytes)
         self.context.move(source, dense_chunks(array, order))
         return array
@@ -180,7 +191,7 @@ class _Writer:
 STAGE = VersionStage(
     name="write",
     compute=write,
-    reads=(*PLANS, "balance", "encode", "fill", "normalize", "compress", "check"),
+    reads=("resample", *PLANS, "balance", "encode", "fill", "normalize", "compress", "check"),
     settings=settings,
     version=2,
     needs=needs,

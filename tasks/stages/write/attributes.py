@@ -4,9 +4,9 @@ from dataclasses import asdict
 
 import numpy as np
 
-from batchloom.core.kernels.indexing import Index
+from batchloom.core.kernels.indexing import Index, Values
 from batchloom.core.settings import BALANCED, Pipeline
-from batchloom.core.settings.derived import held_out
+from batchloom.core.settings.derived import cuts_targets, held_out, per_series
 from batchloom.core.strategies import RESAMPLING
 from batchloom.core.transforms.fields import Field
 from batchloom.core.urls import without_any_secrets, without_secrets
@@ -14,15 +14,17 @@ from batchloom.storage.cache.parsed import skipped_rows
 from batchloom.storage.groups import Facts
 from batchloom.tasks.context import Context, Notes
 from batchloom.tasks.examples import Examples
-from batchloom.tasks.facts import Mix, facts_of
+from batchloom.tasks.facts import Mix, Resampled, WindowCount, facts_of
 from batchloom.tasks.stages.write.time_summary import summarize_time
 from batchloom.tasks.views.fields import Fields
 from batchloom.tasks.views.row_digest import row_digest
 from batchloom.tasks.views.statistics import statistics_of
 
 
-def describe(context: Context, fields: Fields, examples: Examples, sizes: dict[str, int]) -> Facts:
-    """`sizes`: the number of examples in each group."""
+def describe(
+    context: Context, fields: Fields, examples: Examples, sizes: dict[str, int], timelines: dict[str, str]
+) -> Facts:
+    """`sizes`: the number of examples in each group. `timelines`: the array of each field that the loader cuts."""
     pipeline, schema, entries = context.pipeline, context.schema, context.entries
     notes = [*(facts_of(entry, Notes) for entry in entries.values()), context.notes]
     names = fields.names(fields.x)
@@ -61,14 +63,16 @@ def describe(context: Context, fields: Fields, examples: Examples, sizes: dict[s
                 "bytes": sum(file.size for file in parsed.input.files),
                 "subset": parsed.subset,
             }
-            for parsed in context.inputs
+            for parsed in context.files
         ],
         "input": _input(context, fields),
         "fields": [asdict(field) | {"names": _names(fields, field)} for field in fields.all],
+        "timelines": timelines,
+        "timing": _timing(context),
         "text_columns": {name: asdict(column) for name, column in fields.vocabularies.columns.items()},
-        "row_digest": row_digest(context.inputs) if pipeline.holdout else None,
+        "row_digest": row_digest(context.files) if pipeline.holdout else None,
         "missing": schema.missing,
-        "skipped": skipped_rows(context.inputs),
+        "skipped": skipped_rows(context.files),
         "left_out": {reason: count for own in notes for reason, count in own.left_out.items()},
         "warnings": [warning for own in notes for warning in own.warnings],
     }
@@ -76,10 +80,41 @@ def describe(context: Context, fields: Fields, examples: Examples, sizes: dict[s
 
 def store_format(pipeline: Pipeline, fields: Fields) -> int:
     """2 where release 0.1.0 would misread the version, or serve it wrongly."""
-    has_new_fields = any(field.name not in ("x", "label", "target", "row") for field in fields.all)
+    has_new_fields = any(
+        field.name not in ("x", "label", "target", "row") and field.kind != "id" for field in fields.all
+    )
     is_ranked = pipeline.normalize is not None and pipeline.normalize.method == "quantile"
     has_appended = (encoding := fields.encoding(fields.x)) is not None and encoding.positions is not None
-    return 2 if has_new_fields or is_ranked or has_appended or pipeline.columns or pipeline.preprocess else 1
+    is_new_forecast = cuts_targets(pipeline) or per_series(pipeline) or isinstance(pipeline.source.series, tuple)
+    return (
+        2
+        if has_new_fields or is_ranked or has_appended or is_new_forecast or pipeline.columns or pipeline.preprocess
+        else 1
+    )
+
+
+def series_arrays(context: Context) -> dict[str, Values]:
+    """Under [window]: each series' name and interval, and the series and the time of each window in `latest`."""
+    if (window := context.entries.get("window")) is None:
+        return {}
+    arrays = {f"series/{name}": values for name, values in context.catalog.read_group("series_names").items()}
+    series, times = window.read("latest/series").astype(np.int32), window.read("latest/times")
+    return arrays | {"series/interval": window.read("intervals"), "latest/series": series, "latest/time": times}
+
+
+def _timing(context: Context) -> Facts | None:
+    """How a prediction finds its series and its time."""
+    if (window := context.entries.get("window")) is None:
+        return None
+    found, catalog = facts_of(window, WindowCount), context.catalog
+    timing = {key: getattr(found, key) for key in ("months", "at_month_end", "is_even", "latest_warnings")}
+    timing |= {
+        "series_types": context.schema.series_types,
+        "is_dated": "time" in catalog and catalog.array("time").dtype.kind == "M",
+    }
+    if resample := context.entries.get("resample"):
+        timing["origin"] = facts_of(resample, Resampled).origin
+    return timing
 
 
 def _input(context: Context, fields: Fields) -> Facts:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from batchloom.core.settings import Pipeline
+from batchloom.core.settings.derived import cuts_targets
 from batchloom.tasks.estimate import INDEX_BYTES, Estimate
 from batchloom.tasks.mover.sweep import MOST_SWEEPS, sweeps_needed
 
@@ -15,9 +16,9 @@ def needs(estimate: Estimate, pipeline: Pipeline) -> None:
         x_bytes = rows * row_bytes + examples * INDEX_BYTES
     else:
         x_bytes = examples * row_bytes * (window.length if window else 1)
-    targets = len(pipeline.source.target) * (window.target_length if window else 1)
+    targets = len(pipeline.source.target) * (window.target_length if window and not cuts_targets(pipeline) else 1)
     source = pipeline.source
-    narrow = 1 + (source.label is not None) + (source.weight is not None) + len(source.carry)
+    narrow = 1 + 1.5 * bool(window) + (source.label is not None) + (source.weight is not None) + len(source.carry)
     beside_bytes = examples * (targets * item_bytes + INDEX_BYTES * narrow)
     estimate.store_bytes += x_bytes + beside_bytes
     estimate.moved_bytes = max(estimate.moved_bytes, estimate.parsed_bytes, x_bytes)

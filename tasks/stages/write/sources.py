@@ -1,24 +1,36 @@
 """Where each kind of field comes from."""
 
 import secrets
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.kernels.indexing import Index, Values, steps
+from batchloom.core.kernels.rows import dense
 from batchloom.core.transforms.fields import Field
 from batchloom.core.transforms.transform import Transform
 from batchloom.storage.arrays import Array
 from batchloom.storage.groups import Draft
 from batchloom.tasks.context import Context, Convert
 from batchloom.tasks.examples import Examples
-from batchloom.tasks.mover.rows import RowsOf, WithCalendar
-from batchloom.tasks.views.features import Joined, filled, indptr_of
-from batchloom.tasks.views.fields import Fields
+from batchloom.tasks.mover.rows import Mapped, Readable, RowsOf, RowSource, Take, WithCalendar
+from batchloom.tasks.views.features import Joined, filled, indptr_of, observed
+from batchloom.tasks.views.fields import Fields, series_ids
+from batchloom.tasks.views.statistics import Tile, read_tile, tiles_of
 from batchloom.tasks.views.text import TextBlock, text_blocks
 
 
-def from_the_plan(examples: Examples, field: Field) -> Convert | None:
+def from_the_plan(context: Context, fields: Fields, examples: Examples, field: Field) -> Convert | None:
     """For a field that follows from the examples' ids alone, and needs no move: how."""
+    if field.alignment == "series":
+        table, series = _by_series(context, fields, field), context.catalog.read_if_present("series")
+        return lambda ids: table.take(
+            np.zeros_like(ids) if series is None else series.take(examples.last_rows(ids)), axis=0
+        )
+    if field.kind == "row" and (resample := context.entries.get("resample")):
+        source_rows = resample.read("rows")
+        return lambda ids: source_rows.take(examples.rows(ids))
     if field.kind == "row":
         return examples.rows
     if field.kind == "label":
@@ -29,19 +41,81 @@ def from_the_plan(examples: Examples, field: Field) -> Convert | None:
     return None
 
 
-def rows_of(context: Context, fields: Fields, field: Field) -> RowsOf:
-    """By source row."""
+def rows_of(context: Context, fields: Fields, field: Field) -> tuple[RowSource, tuple[int, ...]]:
+    """Its values by row, and the shape of one row's."""
+    catalog, window = context.catalog, context.pipeline.window
     if field.kind == "carried":
-        return RowsOf(_typed(context, field))
+        return RowsOf(_typed(context, field)), ()
     if field.kind == "weight":
-        return RowsOf(
-            Joined([block.array("weight") for parsed in context.inputs for block in parsed.blocks]),
-            Transform(field.dtype),
-        )
-    rows = filled(context, fields, field)
+        weights = Joined([block.array("weight") for parsed in context.inputs for block in parsed.blocks])
+        return RowsOf(weights, Transform(field.dtype)), ()
+    if field.kind == "mask":
+        return RowsOf(catalog.array("usable")), ()  # true in every row of the timeline
+    if field.name == "series" and "series" in catalog:
+        return Mapped(RowsOf(catalog.array("series")), series_ids(context).take), ()
+    if field.name == "time" and "time" in catalog:
+        return Mapped(RowsOf(catalog.array("time")), ticks_of), ()
+    if field.kind == "id":
+        return _Counted(context.schema.rows, field.dtype, step=field.name == "time"), ()
+    if field.kind == "known":
+        source, shape = _transformed(context, fields, replace(field, name="target", kind="targets", dtype="float64"))
+        return Mapped(source, _is_known), shape
+    source, shape = _transformed(context, fields, field)
+    is_masked = field.kind == "targets" and window is not None and window.missing_targets == "mask"
+    return Mapped(source, _zero_where_missing) if is_masked else source, shape
+
+
+def _transformed(context: Context, fields: Fields, field: Field) -> tuple[RowSource, tuple[int, ...]]:
+    rows, transform, names = filled(context, fields, field), fields.transform(field), fields.names(field)
     if fields.has_calendar(field):
         rows = WithCalendar(rows, context.catalog.array("time"))
-    return RowsOf(rows, fields.transform(field), indptr_of(context, field))
+    series = context.catalog.array("series") if transform.by_series else None
+    return RowsOf(rows, transform, indptr_of(context, field), series), rows.shape[1:] if names is None else (
+        len(names),
+    )
+
+
+def _is_known(values: Values) -> Values:
+    return np.asarray(~np.isnan(values))
+
+
+def _zero_where_missing(values: Values) -> Values:
+    return np.where(np.isnan(values), values.dtype.type(0), values)
+
+
+@dataclass(frozen=True)
+class _Counted:
+    """Row i is i times `step`: the time where there is no column for it, or with 0 the only series."""
+
+    count: int
+    dtype: str
+    step: int
+
+    def pieces(self, limit: int) -> tuple[Index, int]:
+        return np.array([0, self.count]), 0
+
+    def open(self, start: int, stop: int) -> Take:
+        return lambda ids: (ids * self.step).astype(self.dtype)
+
+
+def _by_series(context: Context, fields: Fields, field: Field) -> Values:
+    """A static field's values. Each column's are those of the row that the catalog has found them in."""
+    rows, encoding, layout = observed(context, fields, field), fields.encoding(field), context.schema.layout
+    assert encoding is not None
+    chosen = context.catalog.read("static_rows")[:, [layout.static.index(name) for name in field.columns]]
+    wanted, is_wanted = np.unique(chosen), np.zeros(context.schema.rows, bool)
+    is_wanted[wanted] = True
+    tiles, task_bytes = tiles_of(context, rows, is_wanted), 2 * context.sizes.block_bytes
+    found = np.concatenate(context.executor.map("reading", _copied, rows, tiles, task_bytes))
+    # The slots of a column reach to those of the next, its flag included.
+    widths = np.diff([own.start for own in encoding.slots.values()], append=encoding.slot_count)
+    slots = np.take_along_axis(found, np.repeat(np.searchsorted(wanted, chosen), widths, axis=1), axis=0)
+    return dense(fields.transform(field)(slots))
+
+
+def _copied(rows: Readable, tile: Tile) -> Values:
+    """A view would keep all of the tile in memory."""
+    return dense(read_tile(rows, tile)).copy()
 
 
 def _balanced(counts: Index) -> Values:

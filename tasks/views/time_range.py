@@ -13,7 +13,7 @@ from batchloom.core.wording import quoted
 from batchloom.storage.cache.parsed import StoredBlock
 from batchloom.tasks.context import Context
 from batchloom.tasks.facts import OUTSIDE_RANGE
-from batchloom.tasks.history.text_values import lacking
+from batchloom.tasks.views.text import lacking
 
 _LONGEST_SECONDS = 1e12  # spans all dates, and its microseconds still fit int64
 
@@ -36,9 +36,8 @@ def _answered(context: Context, rows: int) -> Mask:
         known = ~lacking(block, "label") if "label" in block else np.ones(len(block), bool)
         return known & ~np.isnan(block.array("target").read()).any(axis=1) if "target" in block else known
 
-    return np.concatenate(context.each(of_block, [block for parsed in context.inputs for block in parsed.blocks]))[
-        :rows
-    ]
+    blocks = [block for parsed in context.inputs for block in parsed.blocks]
+    return np.concatenate(context.each(of_block, blocks))[:rows]
 
 
 def outside_range(source: Source, time: Values, answered: Mask) -> Mask:

@@ -1,0 +1,56 @@
+"""Predictions as a table, with the series and the time of each."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from batchloom.core.errors import InputError
+from batchloom.core.kernels.indexing import Values
+from batchloom.core.tables import arrow
+from batchloom.core.tables.blocks import ITEM_SEPARATOR, Coded
+from batchloom.core.tables.carried import fit_of, typed_values
+from batchloom.storage.recipe import Recipe
+
+
+def frame_of(recipe: Recipe, batch: Mapping[str, Any], series: Values, times: Values, values: Values) -> Any:
+    """`values`: (examples, steps, targets), in the targets' own units."""
+    assert recipe.window is not None
+    timing, layout, steps = recipe.timing, recipe.layout, values.shape[1]
+    if steps > 1 and not timing["is_even"]:
+        warnings.warn(
+            "The source's rows are not evenly spaced, and all but each window's first time assume that they are. "
+            "[resample] puts each series on a regular grid.",
+            stacklevel=3,
+        )
+    columns = _series_columns(recipe, [*recipe.series_names, *getattr(batch, "new_series", ())], series)
+    columns = {
+        name: column.take(arrow.from_numpy(np.repeat(np.arange(len(series)), steps)))
+        for name, column in columns.items()
+    }
+    ticks = recipe.clock.later(times[:, None], series[:, None], np.arange(steps) * recipe.window.step).ravel()
+    time = arrow.from_numpy(ticks)
+    columns[layout.time[0] if len(layout.time) == 1 else "time"] = (
+        time.cast(pa.timestamp("us")) if timing["is_dated"] else time
+    )
+    for at, name in enumerate(recipe.encodings["target"].features):
+        columns[name] = arrow.from_numpy(values[..., at].ravel())
+    return pa.table(list(columns.values()), names=list(columns))
+
+
+def _series_columns(recipe: Recipe, names: list[str], series: Values) -> dict[str, Any]:
+    if not recipe.layout.series_columns:
+        return {}
+    if series.max(initial=0) >= len(names):
+        raise InputError("The batch has a series that the store lacks.\nGive the very dict that `latest` returned.")
+    used, places = np.unique(series, return_inverse=True)
+    parts, columns = pc.split_pattern(arrow.strings([names[at] for at in used]), ITEM_SEPARATOR), {}
+    for at, (name, dtype) in enumerate(zip(recipe.layout.series_columns, recipe.timing["series_types"], strict=True)):
+        column = pc.list_element(parts, at)
+        if dtype in fit_of(Coded(places, column), None).types:  # a new series may not fit the others' type
+            column = arrow.from_numpy(typed_values(column, np.dtype(dtype))[:-1])
+        columns[name] = column.take(arrow.from_numpy(places))
+    return columns

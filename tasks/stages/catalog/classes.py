@@ -1,0 +1,51 @@
+"""Labels: from each block's own codes to one coding for all the files."""
+
+import numpy as np
+
+from batchloom.core.kernels.indexing import Mask, Values
+from batchloom.core.limits import MAX_CLASSES, too_many_classes
+from batchloom.core.settings import spellings_of
+from batchloom.core.tables.vocabulary import (
+    as_number,
+    codes_of_classes,
+    in_order,
+    look_alike_warning,
+    look_alikes,
+)
+from batchloom.tasks.context import Context
+from batchloom.tasks.views.placing import merged_codes, texts_at, used_codes
+from batchloom.tasks.views.text import text_blocks
+
+_FEW_CLASSES = 50
+
+
+def class_codes(context: Context, usable: Mask) -> tuple[list[str], Values]:
+    """The sorted classes, and each row's code among them or -1."""
+    layout = context.inputs[0].layout
+    blocks, fixed = text_blocks(context.inputs, "label"), context.pipeline.source.classes
+    if fixed:
+        spellings = spellings_of(fixed)
+        own = context.each(lambda block: codes_of_classes(block.values().to_pylist(), spellings)[block.codes()], blocks)
+        return list(fixed), np.maximum(np.concatenate(own), -1)
+    codes, values = merged_codes(context, blocks, usable)
+    used = used_codes(codes[usable], len(values))
+    if len(used) > MAX_CLASSES:
+        raise too_many_classes(str(layout.label))
+    written = texts_at(values, used)
+    same_number = look_alikes(written, as_number)
+    # A LibSVM label is a number, however it is spelt; in a table 007 and 7 may well be two things.
+    merged = {name: group[0] for group in same_number for name in group} if layout.index_base_varies else {}
+    classes = in_order([name for name in written if merged.get(name, name) == name])
+    if warning := look_alike_warning("classes", classes):
+        context.warn(warning)
+    rows = int(np.count_nonzero(usable))
+    if len(classes) > max(_FEW_CLASSES, rows / 3) and all(as_number(name) is not None for name in classes):
+        context.warn(
+            f"The label has {len(classes):,} classes in {rows:,} rows, and all are numbers. "
+            "If it is a number to predict, make it source.target."
+        )
+
+    by_name = {name: code for code, name in enumerate(classes)}
+    table = np.full(len(values) + 1, -1, np.int32)
+    table[used] = [by_name[merged.get(name, name)] for name in written]
+    return classes, table[codes]

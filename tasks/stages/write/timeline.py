@@ -1,0 +1,69 @@
+"""The timeline as it is stored: with rows of zeros before each run, where windows may be padded."""
+
+from functools import cached_property
+
+import numpy as np
+
+from batchloom.core.kernels.indexing import Index
+from batchloom.core.kernels.timeline import padded, padded_starts
+from batchloom.core.settings import Window
+from batchloom.core.settings.derived import cuts_targets, padding_of
+from batchloom.core.transforms.fields import Field
+from batchloom.core.transforms.scales import SERIES_TABLES
+from batchloom.core.transforms.transform import FITTED
+from batchloom.core.wording import byte_size
+from batchloom.tasks.context import Context
+from batchloom.tasks.examples import Examples
+from batchloom.tasks.mover.rows import RowSource, WithZeros
+from batchloom.tasks.views.fields import Fields
+
+_DWARFING = 10  # times the timeline
+_WORTH_A_WARNING = 100_000_000  # bytes
+
+
+class StoredTimeline:
+    def __init__(self, context: Context, fields: Fields, examples: Examples, window: Window) -> None:
+        self._context, self._fields, self._examples, self.window = context, fields, examples, window
+        self._runs, self._padding = context.entries["window"].read("runs"), padding_of(window)
+
+    @cached_property
+    def order(self) -> Index:
+        return padded(self._examples.timeline, self._runs, self._padding, nothing=self._context.schema.rows)
+
+    def starts(self, ids: Index) -> Index:
+        return padded_starts(ids, self._runs, self._padding)
+
+    def source(self, rows: RowSource, field: Field, shape: tuple[int, ...]) -> RowSource:
+        """For the rows of `order`."""
+        return WithZeros(rows, self._context.schema.rows, shape, field.dtype) if self._padding else rows
+
+    def path_of(self, field: Field) -> str | None:
+        """The array that the loader cuts a field from. None where its examples are written out."""
+        if self.window.materialize or field.alignment == "series" or (field.alignment == "row" and field.kind != "id"):
+            return None
+        if field.kind in ("targets", "known") and not cuts_targets(self._context.pipeline):
+            return None
+        return self._fields.x.timeline if field.kind == "targets" and self._equals_x(field) else field.timeline
+
+    def warn_of_written_targets(self, size: int, timeline_size: int) -> None:
+        if (
+            self.window.targets is None
+            and not self.window.materialize
+            and size > max(_WORTH_A_WARNING, _DWARFING * timeline_size)
+        ):
+            self._context.warn(
+                f"The targets are written out for every window, which takes {byte_size(size)}. With window.targets = "
+                f'"timeline" they take {byte_size(timeline_size)}, and the loader gives the same batches.'
+            )
+
+    def _equals_x(self, targets: Field) -> bool:
+        """As where every column is predicted, and is scaled alike on both sides."""
+        fields, x = self._fields, self._fields.x
+        if self.window.missing_targets == "mask" or (x.dtype, fields.names(x)) != (
+            targets.dtype,
+            fields.names(targets),
+        ):
+            return False
+        names = {*FITTED, *(f"series_{name}" for name in SERIES_TABLES)} - {"fill", "series_fill"}
+        arrays = [[fields.normalizer.get(field.prefix + name, np.empty(0)) for field in (x, targets)] for name in names]
+        return all(np.array_equal(*pair, equal_nan=True) for pair in arrays)
