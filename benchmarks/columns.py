@@ -79,7 +79,9 @@ def one_hot(work: Path, scale: float, turns: int) -> None:
         table = pa.table({"shop": texts("shop-", rng.permutation(rows) % size), "amount": rng.random(rows)})
         pq.write_table(table, work / f"shops{size}.parquet")
     for size in list(seconds) * turns:
-        own, _, data = run(work, f'source.path = "shops{size}.parquet"\ncolumns.shop.encode = "one-hot"\n[normalize]\n[compress]')
+        own, _, data = run(
+            work, f'source.path = "shops{size}.parquet"\ncolumns.shop.encode = "one-hot"\n[normalize]\n[compress]'
+        )
         assert data.example_shape == (size + 1,)
         seconds[size].append(own)
     for size, own in seconds.items():

@@ -1,6 +1,5 @@
 """What a version records for the next run to be compared with, when its sources may be gone."""
 
-from batchloom.core.kernels.clock import ticks_of
 import json
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from batchloom.core.errors import DamagedError
+from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.kernels.indexing import Mask, Values
 from batchloom.core.settings.division import Fold
 from batchloom.storage.cache import Cache

@@ -18,9 +18,9 @@ from batchloom.tasks.history.baseline import Baseline, complete_rows, measure_ta
 from batchloom.tasks.history.columns import MOST_NAMED, ROUNDING, Columns, Shifts
 from batchloom.tasks.history.matching import NEW, earlier_rows
 from batchloom.tasks.history.text_values import blocks_with, values_in
-from batchloom.tasks.views.text import lacking
 from batchloom.tasks.views.fields import Fields
 from batchloom.tasks.views.statistics import statistics_of
+from batchloom.tasks.views.text import lacking
 
 _MOST_SERIES_NAMED = 100
 

@@ -1,6 +1,5 @@
 """Put each series on a regular grid. The steps are stored as parsed blocks, and later stages take them for the rows."""
 
-from batchloom.tasks.views.time_range import asked_range
 from dataclasses import replace
 from functools import partial
 
@@ -28,6 +27,7 @@ from batchloom.tasks.views.features import Joined, targets_of
 from batchloom.tasks.views.placing import Placed, merged_codes, place_rows
 from batchloom.tasks.views.text import TextBlock, text_blocks
 from batchloom.tasks.views.time_column import read_time
+from batchloom.tasks.views.time_range import asked_range
 
 _BLOCKS_HELD_BY_A_TASK = 8
 

@@ -1,6 +1,5 @@
 """Where each row belongs, from all the files together: its subset's files, its series and its time."""
 
-from batchloom.tasks.views.time_range import asked_range, keep_range
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +22,7 @@ from batchloom.tasks.context import Context
 from batchloom.tasks.views.preprocessed import leave_out_filtered
 from batchloom.tasks.views.text import TextBlock, text_blocks
 from batchloom.tasks.views.time_column import read_time
+from batchloom.tasks.views.time_range import asked_range, keep_range
 
 _ROWS_AT_A_TIME = 1 << 20
 _MOST_SUSPECTS = 1000

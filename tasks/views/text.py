@@ -1,14 +1,14 @@
 """One text column across the blocks of all files."""
 
-import numpy as np
-from batchloom.core.kernels.indexing import Mask
-from batchloom.core.tables.vocabulary import means_missing
 from dataclasses import dataclass
 from typing import Any
 
-from batchloom.core.kernels.indexing import Values
+import numpy as np
+
+from batchloom.core.kernels.indexing import Mask, Values
 from batchloom.core.tables.blocks import Coded
 from batchloom.core.tables.names import find_columns
+from batchloom.core.tables.vocabulary import means_missing
 from batchloom.storage.cache.parsed import ParsedInput, StoredBlock
 
 

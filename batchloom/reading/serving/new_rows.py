@@ -9,7 +9,6 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.filling import carried
@@ -27,8 +26,8 @@ from batchloom.core.tables.vocabulary import MISSING, UNSEEN, meaning, means_mis
 from batchloom.core.transforms.codes import look_up
 from batchloom.core.transforms.resampling import grid_of
 from batchloom.core.wording import counted, listed, quoted
-from batchloom.reading.serving.records import column_of
 from batchloom.reading.serving.on_grid import on_grid
+from batchloom.reading.serving.records import column_of
 from batchloom.storage.groups import Facts
 from batchloom.storage.recipe import Recipe
 

@@ -27,10 +27,10 @@ from batchloom.tasks.stages.catalog.observing import carried_type, observe_text
 from batchloom.tasks.stages.catalog.schema import feature_columns, feature_form
 from batchloom.tasks.stages.catalog.series import name_series, static_rows
 from batchloom.tasks.stages.catalog.taking_over import kept_classes, kept_features, kept_form, kept_spelling
-from batchloom.tasks.views.time_range import asked_range
 from batchloom.tasks.views.features import targets_of
 from batchloom.tasks.views.placing import place_rows
 from batchloom.tasks.views.time_column import read_time
+from batchloom.tasks.views.time_range import asked_range
 
 _FITTED_LATER = {"min_count", "max_size", "buckets", "scale"}
 
