@@ -91,7 +91,7 @@ class Array:
         for number in self.chunks_of(start, stop):
             first = number * self.chunk_rows
             low, high = max(start, first), min(stop, first + self.chunk_rows)
-            if high - low == self.chunk_rows:
+            if high - low == self._rows_stored_in(number):
                 self._read_chunk(number, rows[low - start : high - start])
             else:
                 chunk = np.empty((self.chunk_rows, *self.shape[1:]), self.dtype)
@@ -156,6 +156,10 @@ class Array:
             ],
             **self._named_axes(),
         }
+
+    def _rows_stored_in(self, number: int) -> int:
+        """Zarr pads the last chunk."""
+        return self.chunk_rows
 
     def _named_axes(self) -> dict[str, list[str]]:
         return {"dimension_names": list(self.dimension_names)} if self.dimension_names else {}

@@ -5,6 +5,8 @@ The manifest is the Zarr attributes of the tree's top group. It is written last,
 
 import json
 import math
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,6 +20,7 @@ from batchloom.core.kernels.rows import Csr, Rows, index_dtype
 from batchloom.storage.arrays import CHUNK_BYTES, Array, chunk_rows_for
 from batchloom.storage.dimensions import dimension_names
 from batchloom.storage.fs.base import UNFINISHED, Folder
+from batchloom.storage.packs import PackedArray, write_pack
 
 METADATA = "zarr.json"
 
@@ -99,7 +102,12 @@ class Group:
         return path in self.manifest["arrays"] or path in self.manifest["groups"]
 
     def array(self, path: str) -> Array:
-        return Array.described(self.folder / path, self.manifest["arrays"][path])
+        fields = self.manifest["arrays"][path]
+        return (
+            PackedArray.described(self.folder, fields)
+            if "pack" in fields
+            else Array.described(self.folder / path, fields)
+        )
 
     def rows(self, path: str) -> Array | CsrArray:
         """Features, dense or sparse."""
@@ -127,11 +135,19 @@ class Group:
 
     def object_names(self) -> list[str]:
         """Everything below the manifest."""
-        names = [f"{path}/{METADATA}" for path in (*self.manifest["groups"], *self.manifest["arrays"])]
-        for path in self.manifest["arrays"]:
+        names = list(dict.fromkeys(own["pack"] for own in self.manifest["arrays"].values() if "pack" in own))
+        for path in _zarr_nodes(self.manifest):
+            names.append(f"{path}/{METADATA}")
+            if path not in self.manifest["arrays"]:
+                continue
             array = self.array(path)
             names += [f"{path}/{array.chunk_name(number)}" for number in range(array.chunk_count)]
         return names
+
+
+def _zarr_nodes(manifest: Facts) -> list[str]:
+    """The groups and arrays that have metadata of their own, which those in packs do without."""
+    return [path for kind in ("groups", "arrays") for path, own in manifest[kind].items() if "pack" not in own]
 
 
 @dataclass
@@ -174,29 +190,46 @@ class Draft:
         }
 
     def put(self, path: str, rows: Rows) -> None:
-        if isinstance(rows, Csr):
-            self.csr_group(path, len(rows), (rows.width,))
-            self.put(f"{path}/data", rows.data)
-            self.put(f"{path}/indices", rows.indices.astype(index_dtype(rows.width), copy=False))
-            self.put(f"{path}/indptr", rows.indptr)
-        else:
-            self.array(path, rows.shape, rows.dtype).write(rows)
+        for own, values in self._as_arrays(path, rows).items():
+            self.array(own, values.shape, values.dtype).write(values)
+
+    def pack(self, number: int, arrays: Mapping[str, Rows]) -> None:
+        """These arrays, by their paths, as one object. Only batchloom reads it, so it is for the cache alone."""
+        assert not self.durable
+        # Named as a chunk is, which is how housekeeping knows what is ours.
+        name = f"c.{number}"
+        flat = {own: values for path, rows in arrays.items() for own, values in self._as_arrays(path, rows).items()}
+        self._arrays |= write_pack(self.folder, name, flat, self.chunk_bytes)
+        for path in (path for path, rows in arrays.items() if isinstance(rows, Csr)):
+            self._groups[path]["pack"] = name
 
     def copy(self, group: Group) -> None:
-        """All of another group's arrays, one at a time, sharing their chunks."""
-        for path in group.manifest["arrays"]:
-            old = group.array(path)
-            new = self.array(path, old.shape, old.dtype, old.compressed, old.chunk_rows)
-            replace(new, twin=old.folder).write(old.read())
+        """All of another group's arrays, a pack at a time, sharing the packs."""
+        paths = defaultdict(list)
+        for path, own in group.manifest["arrays"].items():
+            paths[own.get("pack")].append(path)
+        for path in paths.pop(None, ()):
+            self.put(path, group.read(path))
+        for name, own in paths.items():
+            arrays = {path: group.read(path) for path in own}
+            self._arrays |= write_pack(self.folder, name, arrays, self.chunk_bytes, group.folder)
         self._groups |= group.manifest["groups"]
 
     def seal(self, facts: Facts) -> Group:
         if self.durable:
             self._name_dimensions()
-        nodes = {path: group_metadata(attributes) for path, attributes in self._groups.items()}
-        nodes |= {path: json.dumps(array.zarr_metadata()).encode() for path, array in self._arrays.items()}
-        self.folder.overlapping(lambda path: self.folder.write(f"{path}/{METADATA}", nodes[path]), nodes)
         manifest: Facts = {"arrays": {path: a.describe() for path, a in self._arrays.items()}, "groups": self._groups}
+
+        def write_metadata(path: str) -> None:
+            is_group = path in self._groups
+            content = (
+                group_metadata(self._groups[path])
+                if is_group
+                else json.dumps(self._arrays[path].zarr_metadata()).encode()
+            )
+            self.folder.write(f"{path}/{METADATA}", content)
+
+        self.folder.overlapping(write_metadata, _zarr_nodes(manifest))
         names = Group(self.folder, facts, manifest).object_names()
         sizes = self.folder.sizes()
         if absent := [name for name in names if name not in sizes]:
@@ -215,6 +248,13 @@ class Draft:
             self.folder.write(METADATA, content)
         manifest = attributes.pop("manifest")
         return Group(self.folder, attributes, manifest)
+
+    def _as_arrays(self, path: str, rows: Rows) -> dict[str, Values]:
+        if not isinstance(rows, Csr):
+            return {path: rows}
+        self.csr_group(path, len(rows), (rows.width,))
+        indices = rows.indices.astype(index_dtype(rows.width), copy=False)
+        return {f"{path}/data": rows.data, f"{path}/indices": indices, f"{path}/indptr": rows.indptr}
 
     def _name_dimensions(self) -> None:
         for path, array in self._arrays.items():

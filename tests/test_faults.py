@@ -105,7 +105,7 @@ def test_damage_that_is_met_while_mending_is_mended_too(site):
         def warned(self, stage, message):
             if "is being mended" in message:
                 if not mendings:
-                    spoil("ingest", "label/codes/c.0")
+                    spoil("ingest", "c.0")
                 mendings.append(message)
 
     mendings = []

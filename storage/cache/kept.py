@@ -17,13 +17,13 @@ from batchloom.storage.groups import Draft, Facts
 
 def store_kept(draft: Draft, number: int, block: Block) -> Facts:
     assert isinstance(block, KeptBlock)
-    put_bytes(draft, f"{number}/written", ipc.to_bytes(block.written))
+    more = {"written": ipc.to_bytes(block.written)}
     if block.parsed:
-        put_bytes(draft, f"{number}/parsed", ipc.to_bytes(block.parsed))
+        more["parsed"] = ipc.to_bytes(block.parsed)
     first, last = int(block.lines[0]), int(block.lines[-1])
     if last - first != len(block) - 1:
-        draft.put(f"{number}/lines", block.lines)
-    facts = store_block(draft, number, replace(block, x=np.empty((len(block), 0))))
+        more["lines"] = block.lines
+    facts = store_block(draft, number, replace(block, x=np.empty((len(block), 0))), **more)
     return facts | {"tallies": list(block.tallies.items()), "line": first, "unit": block.unit, "decimal": block.decimal}
 
 

@@ -72,8 +72,9 @@ class ParsedInput:
         return sum(map(len, self.blocks))
 
 
-def store_block(draft: Draft, number: int, block: Block) -> Facts:
-    arrays: dict[str, Rows] = {"x": block.x, **_missing_values(block)}
+def store_block(draft: Draft, number: int, block: Block, **more: Values) -> Facts:
+    """As one pack, with any `more` arrays that belong to it."""
+    arrays: dict[str, Rows] = {"x": block.x, **_missing_values(block), **more}
     if block.target is not None:
         arrays["target"] = _as_narrow_as(block.x, block.target)
     text_columns = {"label": block.label, "series": block.series}
@@ -87,8 +88,7 @@ def store_block(draft: Draft, number: int, block: Block) -> Facts:
     if block.weight is not None:
         arrays["weight"] = block.weight
     arrays |= {f"time{position}": time for position, time in enumerate(block.times.values())}
-    for name, rows in arrays.items():
-        draft.put(f"{number}/{name}", rows)
+    draft.pack(number, {f"{number}/{name}": rows for name, rows in arrays.items()})
     return {
         "rows": len(block),
         "times": list(block.times),

@@ -52,6 +52,13 @@ class Folder:
             buffer[:], content = content[: len(buffer)], content[len(buffer) :]
         return True
 
+    def read_at(self, name: str, offset: int, buffer: memoryview) -> bool:
+        """Fill the buffer from an offset on. False if the object ends before that."""
+        with self._reaching(name) as (files, path):
+            content = files.cat_file(path, start=offset, end=offset + len(buffer))
+        buffer[: len(content)] = content
+        return len(content) == len(buffer)
+
     def write(self, name: str, *pieces: Buffer, purpose: Purpose = "scratch") -> None:
         """`purpose` is only a hint, for a disk."""
         with self._reaching(name) as (files, path):

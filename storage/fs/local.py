@@ -31,6 +31,15 @@ class LocalFolder(Folder):
                 return False
             return all(file.readinto(buffer) == len(buffer) for buffer in buffers)
 
+    def read_at(self, name: str, offset: int, buffer: memoryview) -> bool:
+        descriptor = os.open(self._path(name), os.O_RDONLY)
+        try:
+            while buffer and (count := os.preadv(descriptor, [buffer], offset)):
+                buffer, offset = buffer[count:], offset + count
+        finally:
+            os.close(descriptor)
+        return not buffer
+
     def write(self, name: str, *pieces: Buffer, purpose: Purpose = "scratch") -> None:
         path = self._path(name)
         unfinished = f"{path}.{secrets.token_hex(4)}{UNFINISHED}"

@@ -67,7 +67,7 @@ def test_the_same_pipeline_is_all_cached_from_a_new_process_and_folder_however_i
 def test_an_unchanged_run_reads_and_writes_no_chunk(tmp_path, tables, monkeypatch):
     run(tmp_path, **tables)
     touched = []
-    for method in ("read", "read_into", "write"):
+    for method in ("read", "read_into", "read_at", "write"):
         original = getattr(LocalFolder, method)
 
         def record(folder, name, *arguments, original=original, **options):

@@ -69,7 +69,7 @@ def test_a_line_that_was_cut_short_is_read_whole_once_it_is_finished(tmp_path):
 
 def test_a_damaged_part_is_parsed_again_and_not_carried_over(tmp_path):
     run(tmp_path, SMALL, source=grow(tmp_path / "in.csv", 0, ROWS))
-    (chunk,) = tmp_path.glob(".batchloom/ingest/*/2/0/x/c.0.0")
+    (chunk,) = tmp_path.glob(".batchloom/ingest/*/2/c.0")
     chunk.write_bytes(b"\xff" + chunk.read_bytes()[1:])
     second = run(tmp_path, SMALL, source=grow(tmp_path / "in.csv", ROWS, ROWS + 1))
     assert (second.warnings, second.x()[:, 0].tolist()) == ("", list(range(ROWS + 1)))

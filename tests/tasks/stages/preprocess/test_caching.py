@@ -98,12 +98,12 @@ def test_cleaning_keeps_what_is_needed_and_no_more(tmp_path, tables):
     assert run(tmp_path, **tables).computed == []
 
 
-@pytest.mark.parametrize("array", ["ingest/*/0/0/written", "preprocess/*/table", "preprocess/*/*/0/0/x"])
+@pytest.mark.parametrize("array", ["ingest/*/0", "preprocess/*/table", "preprocess/*/*/0"])
 def test_a_damaged_entry_is_computed_again(tmp_path, tables, array):
     expected = run(tmp_path, **tables).arrays()
     for chunk in (tmp_path / ".batchloom").glob(f"{array}/c.*"):
         chunk.write_bytes(bytes(len(chunk.read_bytes())))
-    assert run(tmp_path, force=["write" if array.endswith("x") else "preprocess"], **tables).arrays() == expected
+    assert run(tmp_path, force=["write" if array.endswith("*/*/0") else "preprocess"], **tables).arrays() == expected
 
 
 def test_an_unchanged_run_loads_neither_duckdb_nor_arrow_nor_the_function(tmp_path, tables, monkeypatch):

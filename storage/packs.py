@@ -1,0 +1,81 @@
+"""A pack is one object of the cache that holds several arrays end to end, such as all those of a parsed block.
+
+Their rows lie in one piece, so that a pack can be mapped. The chunks' checksums are in the group's manifest.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from fastcrc import crc32
+
+from batchloom.core.errors import DamagedError
+from batchloom.core.kernels.indexing import Values, steps
+from batchloom.storage.arrays import Array, bytes_of, chunk_rows_for
+from batchloom.storage.fs.base import Buffer, Folder
+
+END_MARK = b"\xff"  # a mapped file reads as zeros from where it is cut, which its last byte then shows
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackedArray(Array):
+    """Its `folder` is the group's. It is written once, by `write_pack`."""
+
+    pack: str
+    offset: int
+    checksums: tuple[int, ...]
+
+    @property
+    def location(self) -> str:
+        return str(self.folder / self.pack)
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"pack": self.pack, "offset": self.offset, "checksums": self.checksums}
+
+    @classmethod
+    def described(cls, folder: Folder, fields: dict[str, Any]) -> "PackedArray":
+        layout = tuple(fields["shape"]), np.dtype(fields["dtype"]), fields["chunk_rows"]
+        return cls(folder, *layout, pack=fields["pack"], offset=fields["offset"], checksums=tuple(fields["checksums"]))
+
+    def check(self, content: memoryview, first: int = 0) -> None:
+        """Of whole chunks, from the `first` on."""
+        for number, (start, stop) in enumerate(steps(len(content), max(1, self.chunk_rows * self.row_bytes)), first):
+            if crc32.iscsi(content[start:stop]) != self.checksums[number]:
+                raise DamagedError(self.location, "is damaged: it fails its checksum")
+
+    def _rows_stored_in(self, number: int) -> int:
+        return min(self.chunk_rows, len(self) - number * self.chunk_rows)
+
+    def _read_chunk(self, number: int, out: Values) -> None:
+        start = number * self.chunk_rows
+        content = bytes_of(out[: len(self) - start])
+        try:
+            is_whole = self.folder.read_at(self.pack, self.offset + start * self.row_bytes, content)
+        except FileNotFoundError:
+            raise DamagedError(self.location, "is missing") from None
+        if not is_whole:
+            raise DamagedError(self.location, "is damaged: it is cut short")
+        self.check(content, number)
+
+
+def write_pack(
+    folder: Folder, name: str, arrays: Mapping[str, Values], chunk_bytes: int, twin: Folder | None = None
+) -> dict[str, PackedArray]:
+    """`twin`: an earlier group, whose pack of this name is shared if it is the same."""
+    pieces: list[Buffer] = []
+    packed, end = {}, 0
+    for path, given in arrays.items():
+        values = np.ascontiguousarray(given, given.dtype.newbyteorder("="))
+        chunk_rows = chunk_rows_for(values.shape, values.dtype, chunk_bytes)
+        chunks = steps(len(values) if values.size else 0, chunk_rows)
+        checksums = tuple(crc32.iscsi(bytes_of(values[start:stop])) for start, stop in chunks)
+        padding = -end % values.dtype.alignment
+        packed[path] = PackedArray(
+            folder, values.shape, values.dtype, chunk_rows, pack=name, offset=end + padding, checksums=checksums
+        )
+        pieces += [bytes(padding), bytes_of(values)]
+        end += padding + values.nbytes
+    if not (twin and folder.share(name, twin, *pieces, END_MARK)):
+        folder.write(name, *pieces, END_MARK, purpose="cache")
+    return packed
