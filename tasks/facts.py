@@ -77,8 +77,8 @@ class WindowCount:
 
 @dataclass(frozen=True)
 class Resampled:
-    blocks: list[Facts]
-    """As ingest describes them."""
+    steps: list[Facts]
+    """Their blocks, as ingest describes its own."""
     subsets: dict[str, tuple[int, int]]
     """The blocks of each."""
     origin: float

@@ -53,7 +53,8 @@ def resample(context: Context, draft: Draft) -> Resampled:
     source = _Steps(context, placed, grid, ways)
     rows = grid.rows
     context.put(draft, "rows", rows)
-    size, pieces, subsets = max(1, context.sizes.block_bytes // (8 * source.width)), [], {}
+    size, subsets = max(1, context.sizes.block_bytes // (8 * source.width)), {}
+    pieces: list[tuple[int, int]] = []
     for name, bounds in placed.subsets.items():
         own = np.flatnonzero((rows >= bounds[0]) & (rows < bounds[1]))
         first, last = (int(own[0]), int(own[-1]) + 1) if len(own) else (0, 0)
@@ -64,23 +65,18 @@ def resample(context: Context, draft: Draft) -> Resampled:
         return store_block(draft, number, source.block(*pieces[number]))
 
     task_bytes = _BLOCKS_HELD_BY_A_TASK * context.sizes.block_bytes
-    return Resampled(
-        context.executor.here.map("resampling", store, None, range(len(pieces)), task_bytes), subsets, origin
-    )
+    blocks = context.executor.here.map("resampling", store, None, range(len(pieces)), task_bytes)
+    return Resampled(blocks, subsets, origin)
 
 
 def _as_inputs(entry: Group, files: list[ParsedInput]) -> list[ParsedInput]:
     firsts = {parsed.subset: parsed.input for parsed in reversed(files)}
+    resampled = facts_of(entry, Resampled)
+    part = replace(entry, facts={"blocks": resampled.steps})
+    named = {name: replace(first, location=f"{first.name} (resampled)") for name, first in firsts.items()}
     return [
-        ParsedInput(
-            replace(firsts[name], location=f"{firsts[name].name} (resampled)"),
-            name,
-            "",
-            files[0].layout,
-            (entry,),
-            range(*own),
-        )
-        for name, own in facts_of(entry, Resampled).subsets.items()
+        ParsedInput(named[name], name, "", files[0].layout, (part,), range(*own))
+        for name, own in resampled.subsets.items()
         if range(*own)
     ]
 

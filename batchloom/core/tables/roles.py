@@ -147,7 +147,7 @@ class _Finder:
         }
         matched: dict[tuple[str, str | int], list[str]] = {}
         for role, pattern in sorted(patterns, key=lambda each: (-len(each[1]), each[0] not in _NOT_FEATURES)):
-            rivals = _NOT_FEATURES if role in ("features", "categorical") else ROLES
+            rivals: tuple[str, ...] = _NOT_FEATURES if role in ("features", "categorical") else ROLES
             if role in ("future", "static"):
                 rivals = (*_NOT_FEATURES, "future", "static")
             taken = {

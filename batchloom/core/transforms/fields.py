@@ -110,11 +110,11 @@ def recorded_fields(facts: Mapping[str, Any], dtype: str) -> list[Field]:
 
 def rows_under(window: Window | None, field: Field) -> tuple[int, int | None]:
     """From a window's start to the field's first row, and how many rows it has, where that is an axis of its own."""
-    if window and field.alignment == "past":
+    if window is None:
+        return 0, None
+    if field.alignment == "past":
         return 0, window.length
-    return first_target(
-        window
-    ) if window else 0, window.target_length if window and field.alignment == "future" else None
+    return first_target(window), window.target_length if field.alignment == "future" else None
 
 
 def example_shape(field: Field, length: int | None, row_shape: tuple[int, ...]) -> tuple[int, ...]:

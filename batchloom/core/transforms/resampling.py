@@ -43,18 +43,8 @@ class Grid:
         held, own = self.held[start:stop], slice(start, stop)
         offsets = self.offsets[held[0] : held[-1] + 2]
         low, high = int(offsets[0]), int(offsets[-1])
-        return (
-            Grid(
-                self.order[low:high],
-                offsets - low,
-                held - held[0],
-                self.is_added[own],
-                self.series[own],
-                self.time[own],
-            ),
-            low,
-            high,
-        )
+        steps = held - held[0], self.is_added[own], self.series[own], self.time[own]
+        return Grid(self.order[low:high], offsets - low, *steps), low, high
 
 
 def origin_of(time: Values, wanted: Resample) -> float:
@@ -80,7 +70,8 @@ def grid_of(usable: Mask, series: Values, time: Values, wanted: Resample, origin
     if months:
         numbers = months_of(own) // months
     elif isinstance(every, int) and own.dtype.kind != "f":
-        numbers = (own - int(origin)) // every
+        origin = int(origin)
+        numbers = (own - origin) // every
     else:
         numbers = np.floor((own - origin) / every + _ROUNDING).astype(np.int64)
 
@@ -143,7 +134,9 @@ def resampled_numbers(ordered: Values, grid: Grid, ways: Sequence[Way]) -> Value
             held[:, own] = _aggregated(ordered[:, own], firsts, how)
     steps = held[grid.held]
     own = [at for at, way in enumerate(ways) if way.fill != FORWARD]
-    steps[np.ix_(grid.is_added, own)] = [np.nan if ways[at].fill is None else ways[at].fill for at in own]
+    steps[np.ix_(np.flatnonzero(grid.is_added), np.array(own, int))] = [
+        np.nan if ways[at].fill is None else ways[at].fill for at in own
+    ]
     return steps
 
 

@@ -124,7 +124,8 @@ class FittedTransform:
             )
         rows, owners = values.reshape(-1, width), None
         if transform.by_series:
-            if series is None or len(owners := _as_array(series, np.int64).reshape(-1)) != len(np.atleast_1d(values)):
+            owners = _as_array([] if series is None else series, np.int64).reshape(-1)
+            if len(owners) != len(np.atleast_1d(values)):
                 raise InputError(
                     "Each series has a scale of its own, so each prediction needs its series.\n"
                     'Give series=batch["series"], from loader(…, ids=True), or use `to_frame`.'

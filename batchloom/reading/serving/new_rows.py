@@ -80,23 +80,16 @@ def read_new_rows(data: Any, recipe: Recipe) -> NewRows:
         owners = np.zeros(len(kept), np.int8) if series is None else series
         grid = grid_of(kept, owners, time, recipe.resample, recipe.timing["origin"])
         block, dates = on_grid(block, dates, layout, grid, time, recipe)
-        series, time, rows, kept = (
-            None if series is None else grid.series,
-            grid.time,
-            grid.rows,
-            np.ones(len(block), bool),
-        )
+        series = None if series is None else grid.series
+        time, rows, kept = grid.time, grid.rows, np.ones(len(block), bool)
 
     cells = zip(layout.categorical, block.categories, strict=True)
     codes = {name: _codes(name, own, recipe, _is_spelt(table, name)) for name, own in cells}
     recipe = recipe.with_room_for({name: own.shape[1] for name, own in codes.items()})
-    slots, known_targets = (
-        _slots(block, codes, dates, layout, recipe),
-        None if block.target is None else ~np.isnan(block.target),
-    )
-    answered = None
-    if known_targets is not None and recipe.window:
-        answered = known_targets.any(axis=1) if recipe.window.missing_targets == "mask" else known_targets.all(axis=1)
+    slots, answered = _slots(block, codes, dates, layout, recipe), None
+    if block.target is not None and recipe.window:
+        enough = 1 if recipe.window.missing_targets == "mask" else block.target.shape[1]
+        answered = np.count_nonzero(~np.isnan(block.target), axis=1) >= enough
     return NewRows(recipe, dict(slots), _missing(slots, recipe), kept, series, time, names, answered, rows)
 
 

@@ -17,6 +17,7 @@ from batchloom.core.tables.bad_rows import Faults, shown
 from batchloom.core.tables.blocks import Block, Layout
 from batchloom.core.tables.columns import to_block
 from batchloom.core.tables.numbers import NUMBER, number_markers, without_markers
+from batchloom.core.tables.roles import columns_in
 from batchloom.core.wording import quoted
 from batchloom.storage.sources.reader import Input, Scan
 from batchloom.storage.sources.text.pieces import Piece, TextFile, count_lines, line_breaks
@@ -59,7 +60,7 @@ def _layout(source: Source, file: str) -> Layout:
                 f"source.{key} = {quoted(columns[-1])} is not in {file}: LibSVM has only its first field to offer.\n"
                 "That is the label as it is. Set source.target = 0 to make it a number to predict."
             )
-    for key, columns in (("series", () if source.series is None else (source.series,)), ("carry", source.carry)):
+    for key, columns in (("series", columns_in(source, "series")), ("carry", source.carry)):
         if columns not in ((), (_QUERY_FIELD,)):
             raise InputError(
                 f"source.{key} = {quoted(columns[-1] if len(columns) == 1 else columns)} is not in {file}.\n"

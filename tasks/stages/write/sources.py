@@ -70,9 +70,8 @@ def _transformed(context: Context, fields: Fields, field: Field) -> tuple[RowSou
     if fields.has_calendar(field):
         rows = WithCalendar(rows, context.catalog.array("time"))
     series = context.catalog.array("series") if transform.by_series else None
-    return RowsOf(rows, transform, indptr_of(context, field), series), rows.shape[1:] if names is None else (
-        len(names),
-    )
+    shape = rows.shape[1:] if names is None else (len(names),)
+    return RowsOf(rows, transform, indptr_of(context, field), series), shape
 
 
 def _is_known(values: Values) -> Values:

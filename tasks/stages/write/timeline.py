@@ -59,11 +59,9 @@ class StoredTimeline:
     def _equals_x(self, targets: Field) -> bool:
         """As where every column is predicted, and is scaled alike on both sides."""
         fields, x = self._fields, self._fields.x
-        if self.window.missing_targets == "mask" or (x.dtype, fields.names(x)) != (
-            targets.dtype,
-            fields.names(targets),
-        ):
+        are_alike = x.dtype == targets.dtype and fields.names(x) == fields.names(targets)
+        if self.window.missing_targets == "mask" or not are_alike:
             return False
         names = {*FITTED, *(f"series_{name}" for name in SERIES_TABLES)} - {"fill", "series_fill"}
         arrays = [[fields.normalizer.get(field.prefix + name, np.empty(0)) for field in (x, targets)] for name in names]
-        return all(np.array_equal(*pair, equal_nan=True) for pair in arrays)
+        return all(np.array_equal(own, other, equal_nan=True) for own, other in arrays)

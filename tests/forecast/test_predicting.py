@@ -1,0 +1,133 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import batchloom
+from batchloom import InputError
+from tests.forecast.shops import DAYS, FIRST_DAY, KEYS, STEPS, assert_same, on_grid, published, sales, whole
+from tests.support import run
+
+PAST = ["x", "codes", "mask", "static", "static_codes"]
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return published(tmp_path_factory.mktemp("shops"), sales())[1]
+
+
+def test_the_latest_window_ends_at_the_last_target(data):
+    batch, grids = data.latest(), on_grid(sales())
+    assert batch.keys() == {*PAST, "future", "future_codes", "series", "time"}
+    assert set(batch["time"].view("M8[us]").tolist()) == {FIRST_DAY + pd.Timedelta(days=DAYS)}
+    past = data.transform.inverse_target(batch["x"][..., 0], batch["series"])
+    for at, own in enumerate(batch["series"]):
+        days = grids[data.series[own]]
+        np.testing.assert_allclose(past[at], days.sales.dropna()[-6:], rtol=1e-5, atol=1e-3)
+        assert [data.vocabulary("event")[code - 2] for code in batch["future_codes"][at, :, 0]] == [*days.event[-3:]]
+
+
+def test_serving_gives_the_stores_latest_bit_for_bit(data, tmp_path):
+    data.transform.save(tmp_path / "transform.json")
+    transform, frame = batchloom.load_transform(tmp_path / "transform.json"), sales()
+    as_json = frame.assign(date=frame.date.astype(str)).astype(object).where(frame.notna(), None).to_dict("records")
+    for rows in (frame, frame[frame.date > FIRST_DAY + pd.Timedelta(days=20)], as_json):
+        assert_same(transform.latest(rows), data.latest())
+
+
+def test_serving_gives_every_stored_window(data):
+    served, stored = data.transform.fields(sales()), whole(data)
+    examples = {b"".join(served[name][at].tobytes() for name in sorted(served)) for at in range(len(served["x"]))}
+    assert served.keys() == {*PAST, "future", "future_codes"}
+    assert all(b"".join(stored[name][at].tobytes() for name in sorted(served)) in examples for at in range(20))
+
+
+def test_targets_come_back_as_the_raw_table(data):
+    batch, grids = whole(data, "test"), on_grid(sales())
+    table = data.to_frame(batch, batch["target"]).to_pandas()
+    assert table.dtypes.astype(str).to_dict() | {"store": None} == {
+        "store": None,
+        "item": "int64",
+        "date": "datetime64[us]",
+        "sales": "float64",
+    }
+    assert len(table) == STEPS * len(batch["target"])
+    expected = [grids[row.store, str(row.item)].sales[row.date] for row in table.itertuples()]
+    np.testing.assert_allclose(table.sales, expected, rtol=1e-5, atol=1e-3)
+
+
+def test_a_series_that_is_short_or_has_ended_is_named(tmp_path):
+    frame = sales()
+    ended = frame[(frame["item"] == 12) & (frame.date < FIRST_DAY + pd.Timedelta(days=30))]
+    ended = ended.assign(sales=ended.sales.mask(ended.date > FIRST_DAY + pd.Timedelta(days=24)))
+    short = frame[(frame["item"] == 3) & (frame.date >= FIRST_DAY + pd.Timedelta(days=DAYS - 1))]
+    frame = pd.concat([frame[frame["item"] == 7], ended, short])
+    _, data = published(tmp_path, frame)
+    for latest in (data.latest, lambda: data.transform.latest(frame)):
+        with pytest.warns(UserWarning, match="series") as caught:
+            assert [data.series[own] for own in latest()["series"]] == [("north", "7"), ("south", "7"), ("north", "12")]
+        assert [str(each.message) for each in caught] == [
+            'Left out 1 series whose last run is shorter than 2 rows: "south, 3".',
+            'The last target of 1 series is older than that of the others: "north, 12".',
+        ]
+
+
+def test_a_new_series_is_served_and_named(data):
+    frame = sales()
+    with pytest.warns(UserWarning, match='never saw these series.*"west, 7"'):
+        batch = data.transform.latest(frame[frame["item"] == 7].replace({"store": {"south": "west"}}))
+    table = data.to_frame(batch, np.zeros((2, STEPS))).to_pandas()
+    assert table[KEYS].drop_duplicates().to_numpy().tolist() == [["north", 7], ["west", 7]]
+
+
+def test_predictions_that_cannot_be_placed_are_refused(data):
+    batch = next(iter(data.loader(batch_size=4)))
+    with pytest.raises(InputError, match="ids=True"):
+        data.to_frame(batch, batch["target"])
+    with pytest.raises(InputError, match="needs its series"):
+        data.transform.inverse_target(batch["target"])
+    with pytest.raises(InputError, match="shape"):
+        data.to_frame(data.latest(), np.zeros((STEPS, 4)))
+
+
+@pytest.mark.parametrize("frequency", ["MS", "ME", "QS", "W-WED", "h"])
+@pytest.mark.parametrize("window", [{}, {"horizon": 2, "step": 2}])
+def test_forecasts_are_dated_as_the_rows_go_on(tmp_path, frequency, window):
+    dates = pd.date_range("2020-01-01", periods=20, freq=frequency)
+    pd.DataFrame({"t": dates[:13], "y": range(13)}).to_csv(tmp_path / "in.csv", index=False)
+    source = {"path": tmp_path / "in.csv", "time": "t", "target": "y"}
+    data = batchloom.open(run(tmp_path, source=source, window={"length": 2, "target_length": 3, **window}).result.store)
+    table = data.to_frame(data.latest(), [[1, 2, 3]])
+    assert table.to_pydict() == {"t": [*(dates[14:19:2] if window else dates[13:16])], "y": [1, 2, 3]}
+
+
+@pytest.fixture(scope="module", params=["filled by the grid", "filled forward"])
+def transform(request, tmp_path_factory):
+    changes = {"source": {"on_missing": "forward"}, "resample": {"fill": {}}} if "forward" in request.param else {}
+    return published(tmp_path_factory.mktemp("shops"), sales(), **changes)[1].transform
+
+
+@pytest.mark.filterwarnings("ignore")
+@settings(max_examples=25)
+@given(day=st.integers(12, DAYS - 8), seed=st.integers(1, 1000))
+def test_rows_after_a_windows_last_input_change_none_of_its_inputs_but_future(transform, day, seed):
+    frame, other, cut = sales(), sales(seed), FIRST_DAY + pd.Timedelta(days=day)
+    changed = pd.concat([frame[frame.date <= cut], other[other.date > cut]], ignore_index=True)
+
+    def windows_until_the_cut(rows):
+        fields, found = transform.fields(rows), {}
+        names = rows[KEYS].drop_duplicates().itertuples(index=False)
+        # Windows end at each day of a series from its second to its last with a target.
+        at = 0
+        for store, item in names:
+            first = rows.date[(rows.store == store) & (rows["item"] == item)].min()
+            ends = pd.date_range(first, FIRST_DAY + pd.Timedelta(days=DAYS - 1))[1:]
+            found[store, item] = {name: fields[name][at : at + (ends <= cut).sum()] for name in PAST}
+            at += len(ends)
+        assert at == len(fields["x"])
+        return found
+
+    before, after = windows_until_the_cut(frame), windows_until_the_cut(changed)
+    for name in before:
+        assert_same(before[name], after[name])
