@@ -62,9 +62,9 @@ def test_calendar_parts_are_sines_and_cosines(subset):
     at = raw.paid_at.dt
     turns = {
         "hour": at.hour / 24,
-        "weekday": at.weekday / 7,
+        "weekday": at.day_of_week / 7,
         "month": (at.month - 1) / 12,
-        "day-of-year": (at.dayofyear - 1) / 366,
+        "day-of-year": (at.day_of_year - 1) / 366,
     }
     for part, turn in turns.items():
         np.testing.assert_allclose(x[f"paid_at {part} sin"], np.sin(2 * np.pi * turn), atol=1e-14)

@@ -85,7 +85,8 @@ def test_too_many_classes_are_refused_as_the_blocks_come(tmp_path, monkeypatch):
 
 
 def test_too_many_skipped_rows_stop_the_parsing(tmp_path, monkeypatch):
-    monkeypatch.setattr("batchloom.tasks.stages.ingest.MAX_SKIPPED_ROWS", 20)
+    for module in ("stages.ingest", "views.parsed_files"):
+        monkeypatch.setattr(f"batchloom.tasks.{module}.MAX_SKIPPED_ROWS", 20)
     for number in range(40):
         write_csv(tmp_path / f"{number:02}.csv", a=[*range(number, number + 12), *["x"] * 8], b=range(20))
     with pytest.raises(InputError, match=r"More than 20 rows cannot be read.*line 14"):
@@ -115,7 +116,7 @@ def test_a_pattern_for_other_columns_leaves_a_categorical_one_as_it_is(tmp_path,
 
 def test_a_flag_cannot_land_among_the_codes(tmp_path):
     path = write_csv(tmp_path / "a.csv", n=[1, 2], user=["a", ""])
-    with pytest.raises(InputError, match="flag_missing is not for .* code 0"):
+    with pytest.raises(InputError, match=r"flag_missing is not for .* code 0"):
         run(tmp_path, source={"path": path}, columns={"user": {"encode": "codes", "flag_missing": True}})
 
 

@@ -1,7 +1,7 @@
 """One record to its fields in plain Python, since for a single row the calls of Arrow and NumPy are most of the time.
 
-Only plain, sound values are taken this way, by the same arithmetic as in `Transform`. For anything else the reader gives
-None, and the caller goes the general way, which knows every spelling and every message.
+Only plain, sound values are taken this way, by the same arithmetic as in `Transform`. For anything else the reader
+gives None, and the caller goes the general way, which knows every spelling and every message.
 """
 
 import math

@@ -26,7 +26,7 @@ def _as_text(value: Any) -> str:
         return value
     if isinstance(value, list | tuple | set | np.ndarray):
         return ITEM_SEPARATOR.join(map(_as_text, value))
-    if isinstance(value, float | np.floating) and float(value).is_integer() and abs(value) < 2**63:
+    if isinstance(value, float | np.floating) and float(value).is_integer() and abs(float(value)) < 2**63:
         return str(int(value))
     if isinstance(value, bool | np.bool_):
         return str(value).lower()
