@@ -221,7 +221,9 @@ def run_untracked(runner: Runner) -> Result:
 
 
 def _groups_of(output: Output) -> list[Group]:
-    return [output] if isinstance(output, Group) else [part for parsed in output for part in parsed.parts]
+    if isinstance(output, Group):
+        return [output]
+    return list({id(part): part for parsed in output for part in parsed.parts}.values())  # files may share one
 
 
 def _is_sound(_: None, group: Group) -> bool:

@@ -1,7 +1,7 @@
 """The files of a run: which they are, and the content that each is known by."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,11 +11,17 @@ from batchloom.core.preprocess.code import Code
 from batchloom.core.settings import Pipeline, Source
 from batchloom.core.settings.derived import held_out_files, source_to_read
 from batchloom.core.settings.preprocess import entry_name
-from batchloom.core.urls import without_secrets
+from batchloom.core.urls import is_url, without_secrets
 from batchloom.core.wording import nearest
 from batchloom.storage import sources
 from batchloom.storage.cache import Cache
-from batchloom.storage.cache.fingerprints import SourceChangedError, fingerprint, may_change_unseen, remembered
+from batchloom.storage.cache.fingerprints import (
+    SourceChangedError,
+    content_hash,
+    fingerprint,
+    may_change_unseen,
+    remembered,
+)
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.groups import METADATA, Group, digest
 from batchloom.storage.sources.formats import FORMATS
@@ -30,6 +36,11 @@ PREPROCESSED = "preprocess"
 
 _PARSER_VERSION = 2  # raised when a change of code changes what a file is parsed to
 PREPROCESS_VERSION = 1  # and when it changes what the entries make of a file, or of a joined table
+
+_SMALL_FILE_BYTES = 64 << 10
+_FEWEST_FILES_TO_BUNDLE = 200
+_USUAL_BUNDLE = 64
+_LARGEST_BUNDLE = 4 * _USUAL_BUNDLE
 
 
 @dataclass(frozen=True)
@@ -63,10 +74,14 @@ class Surveyed:
     hash: str
     key: str
     ingredients: tuple[Ingredient, ...] = ()
+    bundle: str | None = None
+    """For one of many small files, the key of the entry that it shares with its neighbours."""
+    place: int = 0
+    """Among those."""
 
     def entry(self, cache: Cache) -> Folder:
         """Where it is kept once it is parsed."""
-        return cache.entry(PARSED, self.key)
+        return cache.entry(PARSED, self.bundle or self.key)
 
 
 def find(pipeline: Pipeline) -> list[Found]:
@@ -120,6 +135,41 @@ def _as_steps(input: Input) -> Input:
 
 def survey(pipeline: Pipeline, cache: Cache, executor: Executor, sizes: Sizes) -> list[Surveyed]:
     found = find(pipeline)
+    small = {at: each for at, each in enumerate(found) if _is_small(each)}
+    if len(small) < _FEWEST_FILES_TO_BUNDLE:
+        return _one_by_one(pipeline, found, cache, executor, sizes)
+    others = [each for at, each in enumerate(found) if at not in small]
+    single, bundled = iter(_one_by_one(pipeline, others, cache, executor, sizes)), _bundled(small.values(), sizes)
+    return [next(bundled if at in small else single) for at in range(len(found))]
+
+
+def _is_small(found: Found) -> bool:
+    """`[[preprocess]]` works on the entry of each file, so there no file shares one."""
+    file, *others = found.input.files
+    is_plain = not (others or file.members or found.roles or is_url(file.location))
+    return is_plain and file.size <= _SMALL_FILE_BYTES
+
+
+def _bundled(small: Iterable[Found], sizes: Sizes) -> Iterator[Surveyed]:
+    """A bundle ends where a file's key says so, not its position. A new file then changes only its own bundle."""
+    bundles: list[list[Surveyed]] = []
+    has_ended = True
+    for found in small:
+        # Such a file is hashed as quickly as a note of its hash would be read.
+        each = _surveyed(found, {file: content_hash(file) for file in found.input.files}, sizes)
+        before = bundles[-1][-1].found if bundles else found
+        if has_ended or (found.subset, found.input.format) != (before.subset, before.input.format):
+            bundles.append([])
+        bundles[-1].append(each)
+        has_ended = int(each.key, 16) % _USUAL_BUNDLE == 0 or len(bundles[-1]) == _LARGEST_BUNDLE
+    for bundle in bundles:
+        key = digest([each.key for each in bundle])
+        yield from (replace(each, bundle=key, place=place) for place, each in enumerate(bundle))
+
+
+def _one_by_one(
+    pipeline: Pipeline, found: list[Found], cache: Cache, executor: Executor, sizes: Sizes
+) -> list[Surveyed]:
     hashes = _remembered(cache, [file for each in found for file in each.input.files])
     new = [file for file, known in hashes.items() if known is None]
     doubted = [each for each in found if any(map(may_change_unseen, each.input.files))]

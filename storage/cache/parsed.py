@@ -64,7 +64,7 @@ class ParsedInput:
         return [
             StoredBlock(part, number)
             for part in self.parts
-            for number in self.numbers or range(len(part.facts["blocks"]))
+            for number in (range(len(part.facts["blocks"])) if self.numbers is None else self.numbers)
         ]
 
     @property

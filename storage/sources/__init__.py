@@ -1,6 +1,7 @@
 """One reader per format. Finding the inputs imports none of them, so that an unchanged run parses nothing."""
 
 import sys
+from collections.abc import Iterator, Sequence
 
 from batchloom.core.settings import Source
 from batchloom.storage.sources.files import open_raw, restat
@@ -21,6 +22,7 @@ __all__ = [
     "release_memory",
     "restat",
     "scan",
+    "scan_each",
 ]
 
 
@@ -34,6 +36,18 @@ def scan(input: Input, source: Source, block_bytes: int = BLOCK_BYTES) -> Scan:
     """Cut the input into parts, whose blocks hold about `block_bytes` of parsed data each."""
     refuse_other_keys(source, input.format, input.location)
     return FORMATS[input.format].reader.scan(input, source, block_bytes)
+
+
+def scan_each(inputs: Sequence[Input], source: Source, block_bytes: int = BLOCK_BYTES) -> Iterator[Scan]:
+    """As `scan` would give them, for small inputs of one format. Their parts are for this process alone."""
+    refuse_other_keys(source, inputs[0].format, inputs[0].location)
+    reader = FORMATS[inputs[0].format].reader
+    if FORMATS[inputs[0].format].module == "text.delimited":
+        from batchloom.storage.sources.text import alike
+
+        yield from alike.scan_each(inputs, source, block_bytes)
+    else:
+        yield from (reader.scan(input, source, block_bytes) for input in inputs)
 
 
 def examples_in(input: Input, source: Source) -> str:

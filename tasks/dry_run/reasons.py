@@ -69,10 +69,11 @@ def _unparsed_files(unparsed: list[Facts], before: Origin, old: Pipeline, new: P
     settings = [_told(path, old, new) for path in _changed(old, new) if path[0] in _READ_BY and path[-1] != "path"]
     if bool(old.preprocess) != bool(new.preprocess):
         settings = [f"[[preprocess]] is {'new' if new.preprocess else 'gone'}"]
+    bundles = {each.get("bundle") for each in before.inputs}
     by_cause: dict[str, list[str]] = {}
     for each in unparsed:
         if each["key"] in keys:
-            cause = "no longer cached"
+            cause = "no longer cached" if each.get("bundle") in bundles else "bundled with other small files"
         elif each["hash"] in hashes:
             cause = f"read differently ({', '.join(settings)})" if settings else "read differently"
         else:

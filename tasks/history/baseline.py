@@ -11,7 +11,7 @@ from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.kernels.indexing import Mask, Values
 from batchloom.core.settings.division import Fold
 from batchloom.storage.cache import Cache
-from batchloom.storage.cache.parsed import StoredBlock
+from batchloom.storage.cache.parsed import ParsedInput, StoredBlock
 from batchloom.storage.groups import Draft, Facts, Group
 from batchloom.tasks.context import Context, Notes, Setup
 from batchloom.tasks.facts import OUTSIDE_RANGE, facts_of
@@ -64,9 +64,16 @@ class Baseline:
         """Of these of its sources, as they were parsed. None at all if the cache has lost any."""
         with suppress(DamagedError, KeyError):
             entries = [self._recorded["parsed"][number] for number in sources]
-            folders = [cache.folder / entry / part for entry, parts in entries for part in range(parts)]
-            parts = cache.folder.overlapping(Group.open, folders)
-            return [StoredBlock(part, number) for part in parts for number in range(len(part.facts["blocks"]))]
+            wanted = [(f"{entry}/{part}", own) for entry, parts, *own in entries for part in range(parts)]
+            names = list(dict(wanted))
+            parts = dict(
+                zip(names, cache.folder.overlapping(lambda name: Group.open(cache.folder / name), names), strict=True)
+            )
+            return [
+                StoredBlock(parts[name], number)
+                for name, own in wanted
+                for number in range(*own or [len(parts[name].facts["blocks"])])
+            ]
         return []
 
     @property
@@ -87,9 +94,14 @@ def record_baseline(context: Context, fields: Fields, draft: Draft) -> Facts:
             series = values_in(context, "series", complete_rows(context) & (ticks == newest))
             # Not an attribute, which every reader would have to load.
             context.put(draft, _SERIES, np.frombuffer(json.dumps(sorted(series)).encode(), np.uint8))
-    # Each source's entry in the cache, as `kind/key`, and how many parts that has.
-    parsed = [["/".join(each.parts[0].folder.location.split("/")[-3:-1]), len(each.parts)] for each in context.files]
+    parsed = list(map(_place_in_cache, context.files))
     return {"baseline": {"newest_time": newest, "targets": _of_targets(context, fields), "parsed": parsed}}
+
+
+def _place_in_cache(parsed: ParsedInput) -> list[str | int]:
+    """Its entry as `kind/key`, how many parts that has, and in a bundle the range of its blocks."""
+    own = [parsed.numbers.start, parsed.numbers.stop] if parsed.numbers else []
+    return ["/".join(parsed.parts[0].folder.location.split("/")[-3:-1]), len(parsed.parts), *own]
 
 
 def measure_targets(context: Context, fields: Fields, chosen: Mask | None = None) -> Columns:

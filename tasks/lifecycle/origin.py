@@ -30,7 +30,7 @@ def origin_of(setup: Setup, now: float) -> Origin:
     pipeline, inside = setup.pipeline, f"{setup.cache.folder.location}/"
     ingredients = setup.surveyed[0].ingredients
     joined = [table for each in ingredients for table in each.files]
-    files = [file for each in (*setup.surveyed, *joined) for file in each.found.input.files]
+    files = [file for each in (*setup.surveyed, *joined) if not each.bundle for file in each.found.input.files]
     entries = {
         *(f"{stage.kind}/{key}" for stage in Graph(pipeline).stages.values() for key in stage.cache_keys(setup)),
         *map(memo_name, files),
@@ -38,6 +38,7 @@ def origin_of(setup: Setup, now: float) -> Origin:
     }
     inputs: list[Facts] = [
         {"path": each.found.input.name, "subset": each.found.subset, "hash": each.hash, "key": each.key}
+        | ({"bundle": each.bundle} if each.bundle else {})
         for each in setup.surveyed
     ]
     if ingredients:

@@ -1,10 +1,12 @@
 """What `ingest` has left in the cache."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from batchloom.core.errors import InputError
 from batchloom.core.limits import MAX_SKIPPED_ROWS
 from batchloom.core.tables.blocks import Layout
+from batchloom.storage.cache import Cache
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.groups import Draft, Facts, Group
@@ -19,9 +21,42 @@ class _Scanned:
     parts: int
 
 
+@dataclass(frozen=True)
+class _Bundle:
+    layouts: tuple[Layout, ...]
+
+
 def find_parsed(setup: Setup) -> list[ParsedInput | None]:
     """Each input's cache entry, if all of it is there."""
-    return setup.cache.folder.overlapping(lambda each: find_in(each.entry(setup.cache), each), setup.surveyed)
+    cache, bundles = setup.cache, bundles_of(setup.surveyed)
+    groups = cache.folder.overlapping(lambda files: Group.find(bundle_folder(cache, files)), bundles.values())
+    found = {key: group for key, group in zip(bundles, groups, strict=True) if group}
+    alone = [each for each in setup.surveyed if not each.bundle]
+    single = iter(cache.folder.overlapping(lambda each: find_in(each.entry(cache), each), alone))
+    bundled = in_bundles(found, [each for each in setup.surveyed if each.bundle in found])
+    return [next(bundled) if each.bundle in found else None if each.bundle else next(single) for each in setup.surveyed]
+
+
+def bundles_of(surveyed: list[Surveyed]) -> dict[str, list[Surveyed]]:
+    """The files of each. Where the same files come twice, the first time."""
+    bundles: dict[str, dict[int, Surveyed]] = {}
+    for each in surveyed:
+        if each.bundle:
+            bundles.setdefault(each.bundle, {}).setdefault(each.place, each)
+    return {key: list(files.values()) for key, files in bundles.items()}
+
+
+def bundle_folder(cache: Cache, files: list[Surveyed]) -> Folder:
+    """A bundle is the only part of its entry."""
+    return files[0].entry(cache) / 0
+
+
+def in_bundles(groups: dict[str, Group], files: list[Surveyed]) -> Iterator[ParsedInput]:
+    layouts = {key: facts_of(group, _Bundle).layouts for key, group in groups.items()}
+    for each in files:
+        group = groups[str(each.bundle)]
+        layout, start, stop = group.facts["files"][each.place]
+        yield replace(_parsed(each, layouts[str(each.bundle)][layout], [group]), numbers=range(start, stop))
 
 
 def find_in(folder: Folder, surveyed: Surveyed) -> ParsedInput | None:

@@ -36,12 +36,15 @@ _TOTALS = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 
 def peek(input: Input, source: Source) -> None:
     if dialect := detect_dialect(input, source):
-        _parser(dialect, input, source)
+        parser_of(dialect, input, source)
 
 
 def scan(input: Input, source: Source, block_bytes: int) -> Scan:
     dialect = detect_dialect(input, source)
-    parser = _parser(dialect, input, source) if dialect else None
+    return scan_with(dialect, parser_of(dialect, input, source) if dialect else None, input, block_bytes)
+
+
+def scan_with(dialect: Dialect | None, parser: "Parser | None", input: Input, block_bytes: int) -> Scan:
     if dialect is None or parser is None:
         return Scan(Layout(), [])
     # Short numbers grow when they are parsed.
@@ -81,7 +84,7 @@ def sample(input: Input, source: Source, cells: int = 1 << 16) -> ArrowTable | N
 
 
 @dataclass(frozen=True)
-class _Parser:
+class Parser:
     file: str
     delimiter: Delimiter
     names: tuple[str, ...]
@@ -115,7 +118,17 @@ class _Parser:
             faults.add(table.num_rows - 1, None, "the last row holds totals, not an example", "Remove it")
         return self.convert(table, faults)
 
-    def before(self, line: int) -> "_Parser":
+    def convert_clean(self, piece: Piece, table: ArrowTable) -> Block | None:
+        """From what `parse_regular` has made of the piece. None if a row is empty, bad or in doubt."""
+        records = Records(self.delimiter.tidied(piece.text), self.delimiter.byte)
+        if self._may_hold_empty_rows(table) and records.has_empty_rows:
+            return None
+        faults = Faults(self.file, "line", lambda: piece.line + records.lines)
+        self._warn(table, records, piece, faults)
+        block = self.convert(table, faults)
+        return None if block.skipped or block.warnings else block
+
+    def before(self, line: int) -> "Parser":
         return replace(self, last_step=min(self.last_step, line))
 
     def parse_regular(self, text: bytes) -> ArrowTable | None:
@@ -171,7 +184,7 @@ class _Parser:
         )
 
 
-def _parser(dialect: Dialect, input: Input, source: Source) -> _Parser | None:
+def parser_of(dialect: Dialect, input: Input, source: Source) -> Parser | None:
     """None for a file that ends after its header."""
     header = dialect.header
     first_rows = _first_rows(dialect)
@@ -196,7 +209,7 @@ def _parser(dialect: Dialect, input: Input, source: Source) -> _Parser | None:
     row_bytes = max(1, len(dialect.sample) // max(1, first_rows.num_rows))
     firsts = first_rows.column(0).to_pylist()
     may_end_in_totals = len(firsts) > 1 and not any(_TOTALS.fullmatch(value.strip()) for value in firsts[:-1])
-    parser = _Parser(
+    parser = Parser(
         input.name,
         dialect.delimiter,
         header.names,

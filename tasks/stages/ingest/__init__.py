@@ -20,19 +20,47 @@ from batchloom.tasks.context import Context, Setup, Sizes
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.stage import FileStage
 from batchloom.tasks.stages.ingest.bounds import ValueBounds
+from batchloom.tasks.stages.ingest.bundles import obtain_bundle
 from batchloom.tasks.stages.ingest.grown import Precedent, Precedents
 from batchloom.tasks.stages.ingest.volume import check_parsing, counted_volume, estimated_volume
 from batchloom.tasks.survey import PARSED, Found, Surveyed, as_surveyed
-from batchloom.tasks.views.parsed_files import find_parsed, finish_in, too_many_skipped, warnings_of
+from batchloom.tasks.views.parsed_files import (
+    bundle_folder,
+    bundles_of,
+    find_parsed,
+    finish_in,
+    in_bundles,
+    too_many_skipped,
+    warnings_of,
+)
 
 _BLOCKS_HELD_BY_A_PARSER = 8
 _BYTES_PER_COLUMN = 7000  # Arrow's, however few the rows
 
 
 def ingest(context: Context, known: list[ParsedInput | None]) -> list[ParsedInput]:
-    cache, sizes, notes = context.cache, context.sizes, context.notes
+    cache, notes = context.cache, context.notes
     new = [each for each, parsed in zip(context.surveyed, known, strict=True) if parsed is None]
-    check_parsing(cache.folder, [each.entry(cache) for each in new], _with_sources(new))
+    check_parsing(cache.folder, [each.entry(cache) for each in new if each.place == 0], _with_sources(new))
+    single, built = _parse_each(context, [each for each in new if not each.bundle])
+    bundled, built_in_bundles = _parse_bundles(context, [each for each in new if each.bundle])
+    sources.release_memory()
+    inputs = [
+        parsed or next(bundled if each.bundle else single) for each, parsed in zip(context.surveyed, known, strict=True)
+    ]
+
+    notes.blocks = sum(len(parsed.blocks) for parsed in inputs)
+    notes.blocks_reused = notes.blocks - built - built_in_bundles
+    for parsed in inputs:
+        notes.warnings += warnings_of(parsed)
+        if not parsed.rows:
+            context.warn(f"{parsed.input.name} has no rows.")
+    return inputs
+
+
+def _parse_each(context: Context, new: list[Surveyed]) -> tuple[Iterator[ParsedInput], int]:
+    """Also the number of blocks that were built."""
+    cache, sizes = context.cache, context.sizes
     scans = context.executor.map("scanning", _scan, sizes, [each.found for each in new])
     precedents = Precedents(context, wanted=bool(new) and not context.forced)
     tasks = [
@@ -51,20 +79,19 @@ def ingest(context: Context, known: list[ParsedInput | None]) -> list[ParsedInpu
     task_bytes = _BLOCKS_HELD_BY_A_PARSER * sizes.block_bytes + _BYTES_PER_COLUMN * columns
     with as_surveyed(new, cache, context.executor, sizes):
         outcomes = context.executor.reduce("parsing", _parse, _joined, sizes, tasks, task_bytes) if tasks else []
-    sources.release_memory()
-
     parts, fresh = (outcome.part for outcome in outcomes), []
     for each, scan in zip(new, scans, strict=True):
         fresh.append(finish_in(each.entry(cache), each, scan.layout, [next(parts) for _ in scan.parts]))
-    inputs = [parsed or fresh.pop(0) for parsed in known]
+    return iter(fresh), sum(outcome.blocks_built for outcome in outcomes)
 
-    notes.blocks = sum(len(parsed.blocks) for parsed in inputs)
-    notes.blocks_reused = notes.blocks - sum(outcome.blocks_built for outcome in outcomes)
-    for parsed in inputs:
-        notes.warnings += warnings_of(parsed)
-        if not parsed.rows:
-            context.warn(f"{parsed.input.name} has no rows.")
-    return inputs
+
+def _parse_bundles(context: Context, new: list[Surveyed]) -> tuple[Iterator[ParsedInput], int]:
+    bundles, sizes = bundles_of(new), context.sizes
+    tasks = [(files, bundle_folder(context.cache, files), context.forced) for files in bundles.values()]
+    task_bytes = _BLOCKS_HELD_BY_A_PARSER * sizes.block_bytes
+    outcomes = context.executor.reduce("parsing", _parse_bundle, _joined, sizes, tasks, task_bytes) if tasks else []
+    groups = {key: outcome.part for key, outcome in zip(bundles, outcomes, strict=True)}
+    return in_bundles(groups, new), sum(outcome.blocks_built for outcome in outcomes)
 
 
 def _refine(estimate: Estimate, setup: Setup, _: Group | None) -> None:
@@ -78,7 +105,12 @@ def _refine(estimate: Estimate, setup: Setup, _: Group | None) -> None:
     estimate.cache_bytes = estimate.moved_bytes = unparsed.parsed_bytes
 
 
-STAGE = FileStage(
+class _Stage(FileStage):
+    def cache_keys(self, setup: Setup) -> list[str]:
+        return [each.bundle or each.key for each in setup.surveyed]
+
+
+STAGE = _Stage(
     name=PARSED,
     file_keys=lambda setup: [each.key for each in setup.surveyed],
     find_each=find_parsed,
@@ -131,6 +163,15 @@ def _parse(sizes: Sizes, task: _Parse) -> list[_Outcome]:
 
     part, _ = find_or_build(draft, build, task.forced)
     return [_Outcome(part, len(blocks), sum(len(block["skipped"]) for block in part.facts["blocks"]), task.input.name)]
+
+
+def _parse_bundle(sizes: Sizes, task: tuple[list[Surveyed], Folder, bool]) -> list[_Outcome]:
+    files, folder, forced = task
+    part, is_built = obtain_bundle(files, folder, sizes, forced)
+    blocks = part.facts["blocks"]
+    skipped = [sum(len(block["skipped"]) for block in blocks[start:stop]) for _, start, stop in part.facts["files"]]
+    first = next((each for each, count in zip(files, skipped, strict=True) if count), files[0])
+    return [_Outcome(part, len(blocks) * is_built, sum(skipped), first.found.input.name)]
 
 
 def _store(draft: Draft, number: int, block: Block, input: Input) -> Facts:

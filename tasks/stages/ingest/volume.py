@@ -47,6 +47,7 @@ def counted_volume(parsed: ParsedInput) -> Volume:
     features = [block.x for block in parsed.blocks]
     values = sum(len(x.data) if isinstance(x, CsrArray) else math.prod(x.shape) for x in features)
     size = sum(part.manifest["bytes"] for part in parsed.parts)
+    size *= len(features) / max(1, sum(len(part.facts["blocks"]) for part in parsed.parts))  # its share of a bundle
     return Volume(parsed.rows, values, size, any(isinstance(x, CsrArray) for x in features))
 
 

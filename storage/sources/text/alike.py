@@ -1,0 +1,84 @@
+"""Many small text tables with one header. Detecting a dialect, and calling Arrow, cost more than their few rows."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import takewhile
+
+from batchloom.core.errors import InputError
+from batchloom.core.kernels.indexing import offsets_of, ranges
+from batchloom.core.settings import Source
+from batchloom.core.tables.arrow import ArrowTable
+from batchloom.core.tables.blocks import Block
+from batchloom.storage.sources.reader import Input, Scan
+from batchloom.storage.sources.tables import hive_values
+from batchloom.storage.sources.text.delimited import Parser, parser_of, scan, scan_with
+from batchloom.storage.sources.text.dialect import detect_dialect
+from batchloom.storage.sources.text.header import is_figure
+from batchloom.storage.sources.text.pieces import Piece, TextFile, count_lines
+
+_MOST_BYTES = 128 << 10  # of a file, unpacked
+_MOST_GROWTH = 32  # of text when it is parsed, with room to spare
+
+
+def scan_each(inputs: Sequence[Input], source: Source, block_bytes: int) -> Iterator[Scan]:
+    """The files that follow one with the same first line take its dialect, if they read cleanly with it."""
+    waiting = deque(inputs)
+    while waiting:
+        first = waiting.popleft()
+        dialect = detect_dialect(first, source)
+        parser = parser_of(dialect, first, source) if dialect else None
+        yield scan_with(dialect, parser, first, block_bytes)
+        if dialect and parser and _is_plain(dialect.body, parser):
+            for block in _blocks(dialect.body, parser, list(waiting), min(_MOST_BYTES, block_bytes // _MOST_GROWTH)):
+                input = waiting.popleft()
+                yield (
+                    Scan(parser.convert.layout, [partial(iter, [block])]) if block else scan(input, source, block_bytes)
+                )
+
+
+def _is_plain(body: TextFile, parser: Parser) -> bool:
+    """Whether the same first line, above rows of plain numbers, would be detected in the same way."""
+    has_names = body.line == 2 and not any(map(is_figure, parser.names))
+    has_usual_mark = (parser.delimiter.written == ";") == (parser.convert.source.decimal == ",")
+    return has_names and has_usual_mark and bool(parser.numbers) and not parser.padding
+
+
+def _blocks(body: TextFile, parser: Parser, inputs: list[Input], most_bytes: int) -> Iterator[Block | None]:
+    """For the first inputs, as far as they are alike. None for one that needs a closer look."""
+    with body.open(0) as stream:
+        header = stream.read(body.start)
+    alike = takewhile(lambda input: list(hive_values(input)) == list(parser.convert.hive_values), inputs)
+    found = (_only_piece(replace(body, location=input.location), header, most_bytes) for input in alike)
+    pieces = [piece for piece in takewhile(bool, found) if piece]
+    for input, piece, table in zip(inputs, pieces, _tables(parser, pieces), strict=False):
+        own = replace(parser, file=input.name, convert=replace(parser.convert, hive_values=hive_values(input)))
+        block = None
+        with suppress(InputError):
+            block = None if table is None else own.convert_clean(piece, table)
+        yield block
+
+
+def _only_piece(body: TextFile, header: bytes, most_bytes: int) -> Piece | None:
+    with suppress(InputError):
+        with body.open(0) as stream:
+            content = stream.read(most_bytes)
+        # Whether a last row holds totals depends on the rows above it.
+        if len(content) < most_bytes and content.startswith(header) and b"total" not in content[len(header) :].lower():
+            return next(body.pieces(most_bytes), None)
+    return None
+
+
+def _tables(parser: Parser, pieces: list[Piece]) -> list[ArrowTable | None]:
+    """Of each piece in which every line is a regular row, from as few calls as can be."""
+    texts = [parser.delimiter.tidied(piece.text).rstrip(b"\r\n") + b"\n" for piece in pieces]
+    offsets = offsets_of([count_lines(text) for text in texts])
+    table = parser.parse_regular(b"".join(texts)) if pieces else None
+    # No piece has more rows than lines, so if the totals agree, all do.
+    if table is not None and len(table) == offsets[-1]:
+        return [table.slice(start, stop - start) for start, stop in ranges(offsets)]
+    if len(pieces) < 2:
+        return [None] * len(pieces)
+    return _tables(parser, pieces[: len(pieces) // 2]) + _tables(parser, pieces[len(pieces) // 2 :])
