@@ -7,6 +7,7 @@ import numpy as np
 from batchloom.core.kernels.indexing import Index, steps
 from batchloom.core.kernels.rows import Csr, Rows
 from batchloom.storage.arrays import Array
+from batchloom.tasks.plans.plan import Plan, as_plan
 
 
 @dataclass(frozen=True)
@@ -39,14 +40,24 @@ class Place:
 @dataclass(frozen=True)
 class Chunk:
     place: Place
-    ids: Index
+    plan: Plan
     size: int
     """In bytes."""
 
+    @property
+    def count(self) -> int:
+        return len(self.plan)
 
-def dense_chunks(array: Array, ids: Index) -> list[Chunk]:
+    @property
+    def ids(self) -> Index:
+        """Read anew each time, since the ids of all the chunks together may not fit in memory."""
+        return self.plan.read()
+
+
+def dense_chunks(array: Array, ids: Plan | Index) -> list[Chunk]:
+    plan = as_plan(ids)
     return [
-        Chunk(Place((array,), start, stop), ids[start:stop], (stop - start) * array.row_bytes)
+        Chunk(Place((array,), start, stop), plan[start:stop], (stop - start) * array.row_bytes)
         for start, stop in steps(len(array) if array.row_bytes else 0, array.chunk_rows)
     ]
 
@@ -58,5 +69,5 @@ def sparse_chunks(data: Array, indices: Array, indptr: Index, ids: Index) -> lis
         first, last = np.searchsorted(indptr, start, side="right") - 1, np.searchsorted(indptr, stop, side="left")
         place = Place((data, indices), start, stop, skip=start - int(indptr[first]))
         entries = int(indptr[last] - indptr[first])
-        chunks.append(Chunk(place, ids[first:last], entries * (data.row_bytes + indices.row_bytes)))
+        chunks.append(Chunk(place, as_plan(ids[first:last]), entries * (data.row_bytes + indices.row_bytes)))
     return chunks

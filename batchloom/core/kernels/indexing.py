@@ -139,6 +139,13 @@ def positions_within(sizes: Values) -> Index:
     return ramps(np.zeros(len(sizes), np.int64), sizes)
 
 
+def numbers_between(offsets: Index, start: int, stop: int) -> Values:
+    """For each place from `start` to `stop`, the number of the piece that it lies in."""
+    first, last = np.searchsorted(offsets, start, side="right") - 1, np.searchsorted(offsets, stop)
+    numbers = np.arange(first, max(first, last), dtype=np.min_scalar_type(-len(offsets)))
+    return np.repeat(numbers, np.diff(offsets[first : first + len(numbers) + 1].clip(start, stop)))
+
+
 def rank_within_class(labels: Values) -> Index:
     """How many earlier items have the same label."""
     ranks = np.empty(len(labels), np.int64)

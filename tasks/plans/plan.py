@@ -1,0 +1,222 @@
+"""A plan is read, not held: it has a length, and gives any range of its items. It can be pickled for a worker."""
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from batchloom.core.kernels.indexing import (
+    Index,
+    Values,
+    changes,
+    numbers_between,
+    offsets_of,
+    overlaps,
+    ranges,
+    stable_order,
+)
+from batchloom.storage.arrays import Array
+
+_LOOKED_UP_AT_A_TIME = 1 << 20
+
+
+class Plan(ABC):
+    """Slices, `map`, `at` and the operators give other plans, and compute nothing until those are read."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def _read(self, start: int, stop: int) -> Values: ...
+
+    def read(self, start: int = 0, stop: int | None = None) -> Values:
+        """It may be the plan's own memory, so do not change it."""
+        return self._read(start, len(self) if stop is None else min(stop, len(self)))
+
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether reading it computes nothing."""
+        return False
+
+    def map(self, function: Callable[..., Values], *others: "Plan") -> "Plan":
+        """`function` gets the same range of this plan and the others, and treats each item on its own."""
+        return _Mapped(function, (self, *others))
+
+    def at(self, places: "Plan") -> "Plan":
+        """For places that rise, or are few. `Planner.take` is for any."""
+        return places.map(self.look_up)
+
+    def look_up(self, places: Index) -> Values:
+        """Reads only the stretches that hold any of the places."""
+        if len(places) == 0:
+            return self.read(0, 0)
+        first, last = int(places.min()), int(places.max())
+        if last - first < 2 * max(_LOOKED_UP_AT_A_TIME, len(places)):
+            return self.read(first, last + 1).take(places - first, axis=0)
+        stretches = places // _LOOKED_UP_AT_A_TIME
+        order = stable_order(stretches)
+        starts = np.flatnonzero(changes(stretches[order]))
+        found = np.concatenate([self.look_up(own) for own in np.split(places[order], starts[1:])])
+        values = np.empty_like(found)
+        values[order] = found
+        return values
+
+    def through(self, table: Values) -> "Plan":
+        """Each item's entry in a table, of which -1 is the last."""
+        return self.map(partial(np.take, table, axis=0))
+
+    def having(self, compare: Callable[[Values, Any], Values], value: object) -> "Plan":
+        return self.map(partial(_with, compare, value))
+
+    def __getitem__(self, part: slice) -> "Plan":
+        start, stop, _ = part.indices(len(self))
+        return self if stop - start == len(self) else _Slice(self, start, max(start, stop))
+
+    def __add__(self, number: int) -> "Plan":
+        return self.having(operator.add, number) if number else self
+
+    def __and__(self, other: "Plan") -> "Plan":
+        return self.map(operator.and_, other)
+
+    def __or__(self, other: "Plan") -> "Plan":
+        return self.map(operator.or_, other)
+
+    def __invert__(self) -> "Plan":
+        return self.map(operator.invert)
+
+
+def as_plan(values: Plan | Array | Values) -> Plan:
+    return values if isinstance(values, Plan) else Stored(values) if isinstance(values, Array) else Held(values)
+
+
+@dataclass(frozen=True, eq=False)
+class Held(Plan):
+    values: Values
+    is_at_rest = True
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def _read(self, start: int, stop: int) -> Values:
+        return self.values[start:stop]
+
+    def look_up(self, places: Index) -> Values:
+        return self.values.take(places, axis=0)
+
+    def __getitem__(self, part: slice) -> Plan:
+        return Held(self.values[part])
+
+
+@dataclass(frozen=True, eq=False)
+class Stored(Plan):
+    array: Array
+    is_at_rest = True
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def _read(self, start: int, stop: int) -> Values:
+        return self.array.read(start, stop)
+
+
+@dataclass(frozen=True, eq=False)
+class Made(Plan):
+    """Its items follow from their places."""
+
+    length: int
+    make: Callable[[int, int], Values]
+    """Is given a range."""
+
+    def __len__(self) -> int:
+        return self.length
+
+    def _read(self, start: int, stop: int) -> Values:
+        return self.make(start, stop)
+
+
+def counting(length: int) -> Plan:
+    return Made(length, np.arange)
+
+
+def constant(length: int, value: np.generic | bool) -> Plan:
+    return Made(length, partial(_full, value))
+
+
+@dataclass(frozen=True, eq=False)
+class Spliced(Plan):
+    """Stretch i lies at offsets[i]:offsets[i + 1], and is that of sources[which[i]] from starts[i] on."""
+
+    sources: Sequence[Plan]
+    which: Values
+    starts: Values
+    offsets: Index
+
+    def __len__(self) -> int:
+        return int(self.offsets[-1])
+
+    @property
+    def is_at_rest(self) -> bool:
+        return all(source.is_at_rest for source in self.sources)
+
+    def _read(self, start: int, stop: int) -> Values:
+        pieces = [
+            self.sources[self.which[at]].read(int(self.starts[at]) + low, int(self.starts[at]) + high)
+            for at, low, high in overlaps(self.offsets, start, stop)
+        ] or [self.sources[0].read(0, 0)]
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+
+def repeated(offsets: Index) -> Plan:
+    """Number i at each of the places offsets[i]:offsets[i + 1]."""
+    return Made(int(offsets[-1]), partial(numbers_between, offsets))
+
+
+def joined(plans: Sequence[Plan]) -> Plan:
+    if len(plans) == 1:
+        return plans[0]
+    return Spliced(plans, np.arange(len(plans)), np.zeros(len(plans), np.int64), offsets_of(list(map(len, plans))))
+
+
+def split(plan: Plan, sizes: Sequence[int] | Index) -> list[Plan]:
+    return [plan[start:stop] for start, stop in ranges(offsets_of(sizes))]
+
+
+@dataclass(frozen=True, eq=False)
+class _Slice(Plan):
+    whole: Plan
+    start: int
+    stop: int
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    @property
+    def is_at_rest(self) -> bool:
+        return self.whole.is_at_rest
+
+    def _read(self, start: int, stop: int) -> Values:
+        return self.whole.read(self.start + start, self.start + stop)
+
+
+@dataclass(frozen=True, eq=False)
+class _Mapped(Plan):
+    function: Callable[..., Values]
+    plans: tuple[Plan, ...]
+
+    def __len__(self) -> int:
+        return len(self.plans[0])
+
+    def _read(self, start: int, stop: int) -> Values:
+        return self.function(*(plan.read(start, stop) for plan in self.plans))
+
+
+def _with(function: Callable[[Values, Any], Values], value: object, values: Values) -> Values:
+    return function(values, value)
+
+
+def _full(value: np.generic | bool, start: int, stop: int) -> Values:
+    return np.full(stop - start, value)

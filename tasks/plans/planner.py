@@ -1,0 +1,215 @@
+"""Work on plans as tasks of a range each. No result depends on where the ranges are cut."""
+
+import operator
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from batchloom.core.kernels.indexing import TILE, Index, Mask, Values, offsets_of, steps
+from batchloom.storage.arrays import Array
+from batchloom.storage.fs.base import Folder
+from batchloom.storage.packs import write_pack
+from batchloom.tasks.plans.plan import Held, Plan, Stored, as_plan, joined
+from batchloom.tasks.runtime.executor import Executor, Item, Result
+
+WORKING_BYTES = 128  # that a task may hold for each item of its range
+
+_WHOLE_BYTES = 80  # the same where there is only one range, and nothing is sent to others
+_MOST_WHOLE = 12  # times a chunk's bytes: 12.6 million items, so that a few such plans fit beside the budget
+_PREFERRED_RANGES = 256  # a sort has a fragment for each pair of ranges, so past this many they grow, if memory allows
+
+Range = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Planner:
+    executor: Executor
+    scratch: Folder
+    chunk_bytes: int
+    items: int
+    """About the length of the longest plan."""
+
+    @cached_property
+    def is_whole(self) -> bool:
+        """Whether a plan is a single range. It then stays in this process's memory, and otherwise in scratch."""
+        most = min(self.executor.here.memory // _WHOLE_BYTES, _MOST_WHOLE * self.chunk_bytes)
+        return self.items <= max(most, self.chunk_bytes // 8)
+
+    @cached_property
+    def step(self) -> int:
+        """The items in a range."""
+        if self.is_whole:
+            return 2**62
+        allowed = self.executor.memory // (self.executor.threads * WORKING_BYTES)
+        return max(1, self.chunk_bytes // 8, min(allowed, max(self.chunk_bytes, self.items // _PREFERRED_RANGES)))
+
+    def for_at_least(self, items: int) -> "Planner":
+        return replace(self, items=max(items, self.items))
+
+    def ranges(self, count: int) -> list[Range]:
+        """There is always one."""
+        return steps(count, self.step) or [(0, 0)]
+
+    def run(self, function: Callable[[Item], Result], items: Sequence[Item], most: int = 0) -> list[Result]:
+        """`function` must pickle. `most`: the items of a plan that a task handles, if more than a range's."""
+        return self._executor.map("planning", operator.call, function, items, self._task_bytes(most))
+
+    def map(self, function: Callable[..., Result], *plans: Plan) -> list[Result]:
+        """Of the same range of each plan. The results must be small."""
+        return self.run(partial(of_range, function, plans), self.ranges(len(plans[0])))
+
+    def reduce(
+        self, function: Callable[..., Result], combine: Callable[[Result, Result], Result], *plans: Plan
+    ) -> Result:
+        own, ranges = partial(of_range, function, plans), self.ranges(len(plans[0]))
+        return self._executor.reduce("planning", operator.call, combine, own, ranges, self._task_bytes())
+
+    def scan(self, *plans: Plan) -> Iterator[tuple[Values, ...]]:
+        """Range after range in this process, for work in which each needs the result of the one before."""
+        return (tuple(plan.read(*own) for plan in plans) for own in self.ranges(len(plans[0])))
+
+    def pieces(
+        self, function: Callable[[Item], Sequence[Values]], items: Sequence[Item], most: int = 0, fragments: int = 1
+    ) -> list[Sequence[Plan]]:
+        """For each array that `function` gives, that of every item. `fragments`: in how many it will be read."""
+        keep = partial(_kept, function, self._room(), self.chunk_bytes, fragments)
+        return list(zip(*self.run(keep, list(enumerate(items)), most), strict=True))
+
+    def make(self, function: Callable[..., Values], *plans: Plan) -> Plan:
+        """What `function` gives for each range, of any length, end to end."""
+        (pieces,) = self.pieces(partial(_alone, partial(of_range, function, plans)), self.ranges(len(plans[0])))
+        return joined(pieces)
+
+    def put(self, values: Values) -> Plan:
+        """Out of memory, unless plans are whole."""
+        return _kept(_as_one, self._room(), self.chunk_bytes, 1, (0, values))[0]
+
+    def hold(self, plan: Plan | Array) -> Plan:
+        """Read once where plans are whole, and otherwise left as it is."""
+        return Held(as_plan(plan).read()) if self.is_whole else as_plan(plan)
+
+    def keep(self, plan: Plan) -> Plan:
+        """Computed once, for a plan that is costly, or is read in many small ranges."""
+        return self.hold(plan) if self.is_whole or plan.is_at_rest else self.make(np.asarray, plan)
+
+    def write(self, *pairs: tuple[Array, Plan]) -> None:
+        """A task writes whole chunks."""
+        size, tasks = 8 * (self.chunk_bytes if self.is_whole else self.step), []
+        for number, (array, _) in enumerate(pairs):
+            chunks = max(1, size // max(8, array.row_bytes) // array.chunk_rows)
+            tasks += [(number, own) for own in steps(len(array), chunks * array.chunk_rows)]
+        self.run(partial(_write, pairs), tasks)
+
+    def count(self, mask: Plan) -> int:
+        return int(sum(self.map(np.count_nonzero, mask)))
+
+    def first(self, mask: Plan) -> int | None:
+        """The place of the first item that is true."""
+        found = zip(self.ranges(len(mask)), self.map(_first, mask), strict=True)
+        return next((start + at for (start, _), at in found if at is not None), None)
+
+    def tally(self, codes: Plan, count: int) -> Index:
+        """How often each code occurs. -1 is not counted."""
+        return self.reduce(partial(tally, count=count), operator.add, codes)
+
+    def tallies(self, plans: Sequence[Plan], count: int) -> list[Index]:
+        """The short ones share a graph."""
+        short = [(number, (0, len(plan))) for number, plan in enumerate(plans) if len(plan) <= self.step]
+        found = iter(self.run(partial(_tally_of, plans, count), short))
+        return [next(found) if len(plan) <= self.step else self.tally(plan, count) for plan in plans]
+
+    def extremes(self, plan: Plan, where: Plan | None = None) -> Values:
+        """The least and the largest item, or none."""
+        found = np.concatenate(self.map(_extremes, plan, *([] if where is None else [where])))
+        return _extremes(found)
+
+    def select(self, plan: Plan, mask: Plan) -> Plan:
+        return self.make(operator.getitem, plan, mask)
+
+    def nonzero(self, mask: Plan) -> Plan:
+        return joined(self.pieces(partial(_nonzero, mask), self.ranges(len(mask)))[0])
+
+    def offsets(self, sizes: Plan) -> Plan:
+        """Where consecutive pieces of these sizes start, and where the last one ends."""
+        pieces, total = [], 0
+        for number, (own,) in enumerate(self.scan(sizes)):
+            offsets = offsets_of(own) + total
+            pieces.append(self.put(offsets[number > 0 :]))
+            total = offsets[-1]
+        return joined(pieces)
+
+    @property
+    def _executor(self) -> Executor:
+        return self.executor.here if self.is_whole else self.executor
+
+    def _task_bytes(self, most: int = 0) -> int:
+        return WORKING_BYTES * max(most, 0 if self.is_whole else self.step)
+
+    def _room(self) -> Folder | None:
+        return None if self.is_whole else self.scratch / secrets.token_hex(4)
+
+
+def of_range(function: Callable[..., Result], plans: Sequence[Plan], own: Range) -> Result:
+    return function(*(plan.read(*own) for plan in plans))
+
+
+def tally(codes: Values, count: int) -> Index:
+    counts = np.zeros(count + 1, np.int64)
+    for start, stop in steps(len(codes), max(TILE, 8 * count)):
+        counts += np.bincount(np.add(codes[start:stop], 1, dtype=np.int64), minlength=count + 1)
+    return counts[1:]
+
+
+def _kept(
+    function: Callable[[Any], Sequence[Values]],
+    room: Folder | None,
+    chunk_bytes: int,
+    fragments: int,
+    numbered: tuple[int, Any],
+) -> list[Plan]:
+    number, item = numbered
+    arrays = function(item)
+    if room is None:
+        return [Held(values) for values in arrays]
+    # A read takes whole chunks, since each has a checksum.
+    size = min(chunk_bytes, max(chunk_bytes // 64, arrays[0].nbytes // fragments)) if fragments > 1 else chunk_bytes
+    packed = write_pack(room, str(number), {str(at): values for at, values in enumerate(arrays)}, size)
+    return [Stored(array) for array in packed.values()]
+
+
+def _alone(function: Callable[[Range], Values], own: Range) -> list[Values]:
+    return [function(own)]
+
+
+def _as_one(values: Values) -> list[Values]:
+    return [values]
+
+
+def _tally_of(plans: Sequence[Plan], count: int, task: tuple[int, Range]) -> Index:
+    return tally(plans[task[0]].read(*task[1]), count)
+
+
+def _write(pairs: Sequence[tuple[Array, Plan]], task: tuple[int, Range]) -> None:
+    (array, plan), own = pairs[task[0]], task[1]
+    values = plan.read(*own)
+    chunks = steps(len(values), array.chunk_rows)
+    array.folder.overlapping(lambda rows: array.write(values[slice(*rows)], own[0] + rows[0]), chunks)
+
+
+def _first(mask: Mask) -> int | None:
+    return int(mask.argmax()) if mask.any() else None
+
+
+def _extremes(values: Values, where: Mask | None = None) -> Values:
+    values = values if where is None or where.all() else values[where]
+    return np.array([values.min(), values.max()]) if len(values) else values[:0].copy()
+
+
+def _nonzero(mask: Plan, own: Range) -> list[Index]:
+    places = np.flatnonzero(mask.read(*own))
+    places += own[0]
+    return [places]
