@@ -34,6 +34,9 @@ def one_round(bench: Bench, workload: Workload, python: Path, left_out: list[str
         if name == "batchloom":
             figures = workload.figures(bench.output, results[name].output) if check else {}
             output_bytes = sum(path.stat().st_size for path in bench.output.rglob("*"))
+            if check:
+                ratio = _disk_bytes(bench.work / "run/.batchloom") / _disk_bytes(workload.source)
+                print(f"\nThe cache of {workload.source.name} takes {ratio:.2f} times its disk space.")
             if "Polars" in workload.peers:
                 bench.warm(bench.work / "run/.batchloom")
                 results[RESEEDED] = bench.run(workload.source, workload.settings | {"seed": 1})
@@ -54,6 +57,10 @@ def one_round(bench: Bench, workload: Workload, python: Path, left_out: list[str
         [sys.executable, HERE / "limit.py", workload.source, bench.output, output_bytes], bench.output
     )
     return results
+
+
+def _disk_bytes(folder: Path) -> int:
+    return 512 * sum(path.stat().st_blocks for path in folder.rglob("*"))
 
 
 def _run_ours(bench: Bench, workload: Workload, tracking: str) -> Measured:

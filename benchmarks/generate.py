@@ -73,6 +73,19 @@ def libsvm(work: Path, rows: int, width: int, entries: int = 100, files: int = 1
     return generated(work / f"libsvm-{rows}x{width}", files, write)
 
 
+def small_files(work: Path, files: int, rows: int = 50, columns: int = 8) -> Path:
+    """CSV of four decimals, about 3 KB a file. Column 1 follows the label."""
+    header = ",".join([*(f"f{column}" for column in range(columns)), "label"])
+
+    def write(path: Path, number: int, rng: Generator) -> None:
+        values, labels = rng.standard_normal((rows, columns)), rng.choice(10, rows, p=CLASS_SHARES)
+        values[:, 1] += 4 * labels
+        table, formats = np.column_stack([values, labels]), ["%.4f"] * columns + ["%d"]
+        np.savetxt(path.with_name(f"part{number:06}.csv"), table, formats, ",", header=header, comments="")
+
+    return generated(work / f"files-{files}x{rows}", files, write)
+
+
 def images(work: Path, count: int) -> Path:
     def write(path: Path, number: int, rng: Generator) -> None:
         np.save(path.with_name("images.npy"), rng.integers(0, 256, (count, 224, 224, 3), np.uint8))

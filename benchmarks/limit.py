@@ -18,6 +18,8 @@ def decode_and_write(path: Path) -> None:
     if path.suffix == ".parquet":
         for _ in pyarrow.parquet.ParquetFile(path, pre_buffer=False).iter_batches(use_threads=False):
             pass
+    elif path.suffix == ".csv":
+        pyarrow.csv.read_csv(path, pyarrow.csv.ReadOptions(use_threads=False))
     else:
         # Every token as a number, which is the fastest that a library parses this text.
         with path.open("rb") as file:
@@ -28,7 +30,8 @@ def decode_and_write(path: Path) -> None:
                     tokens, reading, convert_options=pyarrow.csv.ConvertOptions(column_types={"n": "f8"})
                 )
     with (output / path.stem).open("wb") as file:
-        file.writelines([piece] * -(-output_bytes // len(files) // len(piece)))
+        whole, rest = divmod(output_bytes // len(files), len(piece))
+        file.writelines([*[piece] * whole, piece[:rest]])
 
 
 with ThreadPoolExecutor(os.cpu_count()) as threads:

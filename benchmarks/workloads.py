@@ -84,4 +84,14 @@ def sparse(work: Path, scale: float) -> Workload:
     )
 
 
-WORKLOADS = {workload.__name__: workload for workload in (table, undersampled, oversampled, windows, sparse)}
+def files(work: Path, scale: float) -> Workload:
+    return Workload(
+        generate.small_files(work, max(20, int(5000 * scale))),
+        {"source.label": "label"},
+        {"pandas.read_csv of each": ["files_pandas.py"]},
+        lambda folder, _: shards.dense_figures(folder),
+        tolerance=1e-5,
+    )
+
+
+WORKLOADS = {workload.__name__: workload for workload in (table, undersampled, oversampled, windows, sparse, files)}

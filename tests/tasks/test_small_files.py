@@ -49,7 +49,7 @@ def test_the_rows_keep_their_order_among_empty_large_and_other_files(folder):
     expected |= {3: [], 50: expected[50] * 2000, 70: [[70, 0.5]], 90: [*expected[90], [90, 1.5]]}
     assert any("3.csv has no rows" in warning for warning in run(folder).warnings)
     assert stored(folder).tolist() == [row for rows in expected.values() for row in rows]
-    assert {stage.status for stage in run(folder).stages} == {"cached"}
+    assert {stage.state for stage in run(folder).stages} == {"cached"}
 
 
 def test_the_cache_takes_less_of_the_disk_than_the_files(folder):
