@@ -3,9 +3,9 @@
 import os
 
 from batchloom.core.errors import InputError
-from batchloom.storage import repair as repairing
 from batchloom.storage.fs import open_folder
 from batchloom.storage.versions import Store
+from batchloom.storage.versions import repair as repairing
 
 
 def tag(store: str | os.PathLike[str], name: str, version: str | None = None, *, delete: bool = False) -> str:

@@ -19,9 +19,9 @@ from batchloom.storage.arrays import Array
 from batchloom.storage.folds import folds_of
 from batchloom.storage.fs import open_folder
 from batchloom.storage.groups import CsrArray, Facts, Group
-from batchloom.storage.root import DamagedRootError
 from batchloom.storage.texts import read_texts
 from batchloom.storage.versions import Store
+from batchloom.storage.versions.root import DamagedRootError
 
 REWRITE = "`batchloom run PIPELINE --force write` writes the version again"
 

@@ -12,7 +12,7 @@ from batchloom.core.urls import without_secrets
 from batchloom.core.wording import nearest, quoted
 from batchloom.storage.sources import packing
 from batchloom.storage.sources.files import open_raw, unpacked
-from batchloom.storage.sources.image_files import SUFFIXES as IMAGES
+from batchloom.storage.sources.images.files import SUFFIXES as IMAGES
 from batchloom.storage.sources.reader import Match, Reader
 
 _ALWAYS = ("path", "format", "label", "classes", "target", "missing", "on_missing", "on_bad_row")
@@ -70,7 +70,7 @@ FORMATS = {
     "json": Format("batched.json_lines", _ENCODED, (".json",), _JSON, yields_tables=True),
     "arff": Format("batched.arff", _ENCODED, (".arff",), _ARFF, yields_tables=True),
     "excel": Format("batched.workbooks", (*_LAID_OUT, "sheet"), (".xlsx", ".xlsm", ".xlsb", ".ods"), _WORKBOOK),
-    "images": Format("images", ("series", "carry", "weight", "resize", "mode"), IMAGES, _IMAGE),
+    "images": Format("images.reader", ("series", "carry", "weight", "resize", "mode"), IMAGES, _IMAGE),
     "libsvm": Format(
         "text.libsvm",
         ("index_base", "n_features", "series", "carry"),

@@ -9,8 +9,8 @@ from batchloom.core.urls import is_url, without_secrets
 from batchloom.core.wording import counted, quoted
 from batchloom.storage.sources.files import stat_file
 from batchloom.storage.sources.formats import FORMATS, format_of
-from batchloom.storage.sources.image_files import SUFFIXES as IMAGES
-from batchloom.storage.sources.image_files import image_inputs
+from batchloom.storage.sources.images.files import SUFFIXES as IMAGES
+from batchloom.storage.sources.images.files import image_inputs
 from batchloom.storage.sources.matching import files_below, find_matches
 from batchloom.storage.sources.reader import Companion, File, Input, Match
 

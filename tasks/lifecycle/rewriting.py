@@ -8,8 +8,8 @@ from batchloom.core.kernels.indexing import grouped
 from batchloom.storage.arrays import Array
 from batchloom.storage.folds import is_in_a_fold
 from batchloom.storage.groups import METADATA, Group, group_metadata
-from batchloom.storage.root import names_in
 from batchloom.storage.versions import Store
+from batchloom.storage.versions.root import names_in
 from batchloom.tasks.context import Context
 from batchloom.tasks.stage import AnyStage, Output, Stage
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from batchloom.core.errors import BatchloomError, DamagedError
-from batchloom.storage.root import DamagedRootError
+from batchloom.storage.versions.root import DamagedRootError
 
 Result = TypeVar("Result")
 

@@ -23,7 +23,7 @@ from batchloom.reading.report.drawing import (
 )
 from batchloom.reading.version import Version
 from batchloom.storage.groups import Group
-from batchloom.storage.root import names_in
+from batchloom.storage.versions.root import names_in
 
 _MOST_VERSIONS = 60
 _MOST_NAMES = 30

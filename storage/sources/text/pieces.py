@@ -17,9 +17,9 @@ from batchloom.core.tables.blocks import Block
 from batchloom.core.unclear import UnclearError
 from batchloom.core.urls import without_secrets
 from batchloom.storage.sources.files import is_packed, move_to, open_unpacked
-from batchloom.storage.sources.known_parts import KnownPart
 from batchloom.storage.sources.reader import Part
 from batchloom.storage.sources.text import charset
+from batchloom.storage.sources.text.known_parts import KnownPart
 from batchloom.storage.sources.text.quoting import USUAL_QUOTING, Quoting, one_of, outside
 
 QUOTING_FIX = "If quotes are ordinary characters in this file, set source.quoting = false"

@@ -14,9 +14,9 @@ from batchloom.core.errors import DamagedError, InputError
 from batchloom.core.wording import listed, quoted
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.groups import METADATA, Facts, Group
-from batchloom.storage.root import FORMAT as FORMAT
-from batchloom.storage.root import HOLD, NEW, OPTIONAL, TAGS, decode, encode, is_version, names_in, read_root
-from batchloom.storage.root import VERSION_DIGITS as VERSION_DIGITS
+from batchloom.storage.versions.root import FORMAT as FORMAT
+from batchloom.storage.versions.root import HOLD, NEW, OPTIONAL, TAGS, decode, encode, is_version, names_in, read_root
+from batchloom.storage.versions.root import VERSION_DIGITS as VERSION_DIGITS
 
 _TAG = re.compile(r"\w[\w.+-]{0,99}")
 _RESERVED = ("latest", "previous")

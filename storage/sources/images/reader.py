@@ -18,7 +18,7 @@ from batchloom.core.tables.bad_rows import Faults
 from batchloom.core.tables.blocks import Block
 from batchloom.core.urls import without_secrets
 from batchloom.core.wording import byte_size, quoted
-from batchloom.storage.sources.image_files import UnreadableError, opened, upright_size
+from batchloom.storage.sources.images.files import UnreadableError, opened, upright_size
 from batchloom.storage.sources.reader import Input, Scan
 from batchloom.storage.sources.tables import Converter
 

@@ -9,7 +9,8 @@ from typing import Any
 from batchloom.core.errors import InputError
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.groups import METADATA, Facts, Group
-from batchloom.storage.root import (
+from batchloom.storage.versions import timestamp
+from batchloom.storage.versions.root import (
     FORMAT,
     HOLD,
     NEW,
@@ -25,7 +26,6 @@ from batchloom.storage.root import (
     one_off,
     read_root,
 )
-from batchloom.storage.versions import timestamp
 
 _OURS = (*NEW, *OPTIONAL)
 _KEY = re.compile(r'\s*[{,]\s*("(?:[^"\\]|\\.)*")\s*:\s*')
