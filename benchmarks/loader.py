@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import time
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +57,7 @@ def main() -> None:
     true = mean_entropy(labels[at] for at in shuffles(len(x), BATCH))
     print(f"\nMean label entropy of a batch, stored in class order: {ours / true:.3f} of a true shuffle's")
     compare_windows(folder, options.rounds)
+    compare_mapped(folder, 2 * options.rows, options.rounds)
 
 
 def table_stores(folder: Path, rows: int) -> list[Path]:
@@ -83,6 +85,19 @@ def compare_windows(folder: Path, rounds: int) -> None:
         "sliding_window_view[starts]": timed(lambda: ((view[at], targets[at]) for at in shuffles(count, JENA_BATCH))),
     }
     compare(f"Batches of {JENA_BATCH} from {count:,} windows of {LENGTH} x {JENA_COLUMNS}", count, contenders, rounds)
+
+
+def compare_mapped(folder: Path, rows: int, rounds: int) -> None:
+    """Shuffled windows, where the loader may hold their timeline and where it has a tenth of that memory."""
+    if not (path := folder / "long.npy").exists():
+        np.save(path, np.random.default_rng(2).standard_normal((rows, COLUMNS), np.float32))
+    store = prepared(folder, "scattered", source={"path": path}, window={"length": 24}, shuffle={})
+    size = path.stat().st_size
+    contenders = {
+        f"batchloom, {name}": timed(partial(batchloom.open(store).loader, batch_size=BATCH, memory=f"{memory}B"))
+        for name, memory in (("timeline in memory", 3 * size), ("timeline mapped", size // 5))
+    }
+    compare(f"Shuffled windows of 24 x {COLUMNS} from a timeline of {size / 1e9:.1f} GB", rows, contenders, rounds)
 
 
 def prepared(folder: Path, name: str, **tables: object) -> Path:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -58,20 +59,23 @@ class Windows:
         first, following = (starts + self.first) // size, self._last_rows(starts) // size + 1
         return np.flatnonzero((np.bincount(first, minlength=edges) - np.bincount(following, minlength=edges)).cumsum())
 
-    def hold(self, chunks: Index) -> Cut:
-        """Read these chunks, for any windows that lie in them."""
+    def hold(self, chunks: Index, empty: Callable[[tuple[int, ...], Any], Values] = np.empty) -> Cut:
+        """Read these chunks into an array that `empty` makes, for any windows that lie in them."""
         timeline, size = self.timeline, self.timeline.chunk_rows
         # Every step-th row lies next to the one before, so that a window is one stretch of memory.
         per_phase = -(-len(chunks) * size // self.step)
-        rows = np.empty((self.step * per_phase, *timeline.shape[1:]), timeline.dtype)
+        rows = empty((self.step * per_phase, *timeline.shape[1:]), timeline.dtype)
 
         def place(positions: Index) -> Index:
             return positions % self.step * per_phase + positions // self.step
 
         def read(slot: int) -> None:
             start = int(chunks[slot]) * size
-            chunk = timeline.read(start, min(start + size, len(timeline)))
-            rows[place(slot * size + np.arange(len(chunk)))] = chunk
+            stop = min(start + size, len(timeline))
+            if self.step == 1 and timeline.row_bytes:
+                timeline.read(start, stop, rows[slot * size : slot * size + stop - start])
+            else:
+                rows[place(slot * size + np.arange(stop - start))] = timeline.read(start, stop)
 
         timeline.folder.overlapping(read, range(len(chunks)))
         # The chunks of one window are neighbours here too.

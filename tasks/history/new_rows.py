@@ -10,6 +10,7 @@ import numpy as np
 
 from batchloom.core.change import Arrivals
 from batchloom.core.kernels.indexing import Mask
+from batchloom.core.tables.blocks import series_text
 from batchloom.core.tables.names import find_columns
 from batchloom.core.tables.vocabulary import find_class, in_order
 from batchloom.storage.cache.parsed import StoredBlock
@@ -98,7 +99,7 @@ class NewRows:
         # Where nothing later has come, as when old rows are mended, a series only has to be still there.
         goes_on = (self.chosen & complete & (ticks > newest)).any()
         present = values_in(self.context, "series", complete & (self.chosen if goes_on else ticks >= newest))
-        return [name for name in self.baseline.newest_series() if name not in present]
+        return [series_text(name) for name in self.baseline.newest_series() if name not in present]
 
     @cached_property
     def classes(self) -> list[str]:

@@ -11,7 +11,7 @@ from batchloom.core.kernels.timeline import Timeline, arrange, window_starts
 from batchloom.core.settings import Pipeline, Window
 from batchloom.core.settings.derived import first_target, ordering, padding_of, span_of
 from batchloom.core.settings.forecast import Resample, months_in
-from batchloom.core.tables.blocks import ITEM_SEPARATOR
+from batchloom.core.tables.blocks import series_text
 from batchloom.core.transforms.latest import latest_windows
 from batchloom.core.transforms.resampling import in_ticks
 from batchloom.core.wording import counted, quoted
@@ -106,7 +106,7 @@ def _clock(resample: Resample | None, time: Values, usual: Values) -> Clock:
 def _series_name(context: Context, number: int) -> str:
     if "series_names" not in context.catalog:
         return "the only one"
-    return quoted(read_texts(context.catalog, "series_names", number + 1)[number].as_py().replace(ITEM_SEPARATOR, ", "))
+    return quoted(series_text(read_texts(context.catalog, "series_names", number + 1)[number].as_py()))
 
 
 def _report_runs(context: Context, wanted: Window, timeline: Timeline, series: Values | None) -> None:

@@ -12,6 +12,7 @@ from contextlib import suppress
 import pytest
 from click.testing import CliRunner
 
+import batchloom
 from batchloom.cli import main
 from batchloom.storage.fs.local import LocalFolder
 from tests.support.services import Command, batchloom_command, eventually, with_prefect_server
@@ -19,7 +20,9 @@ from tests.support.services import Command, batchloom_command, eventually, with_
 # The command, on a disk that hangs in the holdout stage.
 HANGING = """
 import sys, time
+import batchloom
 from batchloom.cli import main
+import batchloom
 from batchloom.storage.fs.local import LocalFolder
 
 def write(folder, name, *pieces, write=LocalFolder.write, **options):
@@ -202,8 +205,16 @@ def test_the_demo_goes_through_every_stage_without_a_warning_and_keeps_edits(tmp
     shown = invoke("demo", tmp_path / "demo", "--untracked")
     assert shown.exit_code == 0
     stages = "ingest catalog window holdout split_by_label shuffle partition balance normalize compress write"
+    stages += " preprocess resample encode check"
     assert set(re.findall(r"^  (\w+) +computed", shown.stderr, re.MULTILINE)) == set(stages.split())
     assert "warning" not in shown.stderr
+    assert re.search(r"^north +100 +2024-12-31 +\d+", shown.stdout, re.MULTILINE)
+    assert 'check.max_shift = 3: "amount" is off by' in shown.stderr
+    cards = batchloom.open(tmp_path / "demo" / "cards.zarr")
+    assert (list(cards.cardinalities), sum(cards.class_counts("test").values())) == (
+        ["user", "merchant"],
+        pytest.approx(4000, abs=4),
+    )
 
     payments = tmp_path / "demo" / "payments.toml"
     payments.write_text(payments.read_text().replace("batch_size = 96", "batch_size = 60"))

@@ -137,3 +137,17 @@ def test_a_label_a_weight_and_a_carried_column_are_resampled_too(tmp_path):
     batch = whole(data := batchloom.open(store.result.store))
     assert [data.classes[label] for label in batch["label"]] == ["c", "c", "d"]
     assert [batch[name].tolist() for name in ("weight", "id", "row")] == [[3, 3, 8], ["r", "r", "s"], [1, -1, 3]]
+
+
+@pytest.mark.parametrize("values", [[1, 2, 1, 1], list("abaa")])
+def test_two_static_values_within_a_step_are_refused(tmp_path, values):
+    path = write_csv(tmp_path / "in.csv", t=[0, 1, 1, 2], y=[1, 2, 3, 4], kind=values)
+    source = {"path": path, "time": "t", "target": "y", "static": "kind", "categorical": ["kind"] * (values[0] == "a")}
+    with pytest.raises(InputError, match=r'"kind" is in source\.static, and a series has two values in the step of 1'):
+        run(tmp_path, source=source, resample={"every": 1}, window={"length": 1})
+
+
+def test_workers_by_one_of_the_series_columns(tmp_path):
+    _, data = published(tmp_path, sales(), partition={"scheme": "by-column", "column": "store"})
+    stores = [{data.series[own][0] for own in whole(data, worker=worker)["series"]} for worker in (0, 1)]
+    assert stores == [{"north"}, {"south"}]

@@ -1,9 +1,11 @@
+import errno
 import json
 import pickle
 import re
 import shutil
 import subprocess
 import sys
+import tempfile
 import threading
 import tracemalloc
 from collections import Counter
@@ -78,9 +80,19 @@ def test_sparse_rows_come_as_csr_or_dense_on_request(opened):
         assert batch["x"].toarray().tolist() == dense["x"].tolist() == wanted
 
 
+@pytest.fixture(params=["with a disk", "without"])
+def temporary_disk(request, monkeypatch):
+    if request.param == "without":
+        monkeypatch.setattr(tempfile, "TemporaryFile", no_room)
+
+
+def no_room(*arguments):
+    raise OSError(errno.ENOSPC, "No space left on device")
+
+
 @pytest.mark.filterwarnings("ignore:The windows lie over more")
 @pytest.mark.parametrize("memory", ["1GB", "8kB", "1B"])
-def test_windows_are_cut_from_the_timeline_whatever_the_memory(opened, memory):
+def test_windows_are_cut_from_the_timeline_whatever_the_memory(opened, memory, temporary_disk):
     data, published = opened("windows")
     batches = list(data.loader(batch_size=50, memory=memory))
     assert sorted(rows_of(batches)) == sorted(published["train/0/row"])
@@ -92,12 +104,14 @@ def test_windows_are_cut_from_the_timeline_whatever_the_memory(opened, memory):
 
 
 @pytest.mark.filterwarnings("error")
-def test_scattered_windows_ask_for_the_memory_with_which_the_timeline_is_read_once(tmp_path, monkeypatch):
+def test_scattered_windows_read_the_timeline_once_into_a_mapped_file_or_ask_for_the_memory(tmp_path, monkeypatch):
     np.save(tmp_path / "x.npy", np.random.default_rng(0).random((2000, 256), np.float32))
     tables = {"source": {"path": tmp_path / "x.npy"}, "window": {"length": 2}, "shuffle": {}}
     data = batchloom.open(run(tmp_path, Sizes(chunk_bytes=1 << 14), **tables).result.store)
-    with pytest.warns(UserWarning, match="is slow") as told:
-        slowly = list(data.loader(batch_size=16, memory="2MB"))
+    with monkeypatch.context() as patch:
+        patch.setattr(tempfile, "TemporaryFile", no_room)
+        with pytest.warns(UserWarning, match=r"is slow\. Set TMPDIR") as told:
+            slowly = list(data.loader(batch_size=16, memory="2MB"))
     (memory,) = [re.search('memory="(.*?)"', str(warning.message))[1] for warning in told]
 
     reads, read_into = Counter(), LocalFolder.read_into
@@ -107,6 +121,11 @@ def test_scattered_windows_ask_for_the_memory_with_which_the_timeline_is_read_on
         return read_into(folder, name, buffers)
 
     monkeypatch.setattr(LocalFolder, "read_into", counting)
+    np.testing.assert_equal(list(data.loader(batch_size=16, memory="2MB")), slowly)
+    assert (max(reads.values()), reads.total()) == (1, 125)
+
+    reads.clear()
+    monkeypatch.setattr(tempfile, "TemporaryFile", no_room)
     np.testing.assert_equal(list(data.loader(batch_size=16, memory=memory)), slowly)
     assert (memory, max(reads.values()), reads.total()) == ("5MB", 1, 125)
 
@@ -344,7 +363,7 @@ def test_a_remote_store_gives_the_same_batches(opened, name):
 
 @pytest.mark.filterwarnings("ignore:The windows lie over more")
 @pytest.mark.parametrize("window", [{}, {"window": {"length": 2}, "shuffle": {}}], ids=["rows", "windows"])
-def test_memory_stays_far_below_the_size_of_the_store(tmp_path, window):
+def test_memory_stays_far_below_the_size_of_the_store(tmp_path, window, temporary_disk):
     np.save(tmp_path / "x.npy", np.random.default_rng(0).random((4000, 1024), np.float32))
     store = run(tmp_path, Sizes(chunk_bytes=1 << 15), source={"path": tmp_path / "x.npy"}, **window).result.store
     loader = batchloom.open(store).loader(batch_size=8, memory="2MB")

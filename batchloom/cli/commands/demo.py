@@ -14,8 +14,9 @@ from batchloom.cli import options
 @click.argument("folder", metavar="[DIR]", default="demo")
 @options.untracked
 def demo(folder: str, untracked: bool) -> None:
-    """Write generated data and three pipelines to DIR (default: demo), and run them. Together they use every stage."""
-    from batchloom.cli.demo_files import DEMOS, write_demo
+    """Write generated data and pipelines to DIR (default: demo), run them, and show a forecast and a bad night."""
+    from batchloom.cli.demo import DEMOS, write_demo
+    from batchloom.cli.demo.scenes import SCENES
     from batchloom.cli.display.terminal import say, text
     from batchloom.cli.running import run_and_show
 
@@ -24,6 +25,8 @@ def demo(folder: str, untracked: bool) -> None:
         path = os.path.join(folder, f"{name}.toml")
         say(text(path, "bold"), f": {each.about}")
         run_and_show(path, {}, (), tracked=not untracked)
+        if scene := SCENES.get(name):
+            scene(path, not untracked)
         say()
 
     pipeline, store = (shlex.quote(os.path.join(folder, f"payments.{suffix}")) for suffix in ("toml", "zarr"))

@@ -108,3 +108,8 @@ class Block:
 
     def __len__(self) -> int:
         return len(self.x)
+
+
+def series_text(name: str) -> str:
+    """For people to read, also where several columns name a series."""
+    return name.replace(ITEM_SEPARATOR, ", ")

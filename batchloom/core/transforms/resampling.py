@@ -99,6 +99,8 @@ class Way:
 
     aggregate: str
     fill: Any = None
+    static: str | None = None
+    """The column's name, where the rows of a step must agree."""
 
 
 def ways_of(wanted: Resample, layout: Layout) -> dict[str, Way]:
@@ -119,7 +121,7 @@ def ways_of(wanted: Resample, layout: Layout) -> dict[str, Way]:
                 and ("*" in aggregates[name] or name in numbers)
             ):
                 way = replace(way, aggregate=usual)
-            ways[name] = Way("last", FORWARD) if name in layout.static else way
+            ways[name] = Way("last", FORWARD, name) if name in layout.static else way
     return ways
 
 
@@ -129,6 +131,8 @@ def resampled_numbers(ordered: Values, grid: Grid, ways: Sequence[Way]) -> Value
     held = ordered
     if len(firsts) < len(ordered):
         held = np.empty((len(firsts), ordered.shape[1]))
+        for at, way in enumerate(ways):
+            _check_agreement(ordered[:, at], grid, way)
         for how in {way.aggregate for way in ways}:
             own = [at for at, way in enumerate(ways) if way.aggregate == how]
             held[:, own] = _aggregated(ordered[:, own], firsts, how)
@@ -168,11 +172,24 @@ def without_invented_targets(targets: Values, grid: Grid, newest: Any) -> Values
 
 
 def _picked(values: Values, known: Mask, grid: Grid, way: Way, missing: Any) -> Values:
+    if way.static and len(grid.offsets) <= len(grid.order):
+        _check_agreement(np.where(known, ticks_of(values), np.nan)[grid.order], grid, way)
     places = _known_place(known[grid.order], grid.offsets[:-1], way.aggregate)
     steps = np.where(places < 0, missing, values[grid.order[places]])[grid.held]
     if way.fill != FORWARD:
         steps[grid.is_added] = missing
     return steps
+
+
+def _check_agreement(ordered: Values, grid: Grid, way: Way) -> None:
+    """The catalog compares a series' steps with each other, and cannot see what a step was made of."""
+    firsts = grid.offsets[:-1]
+    if way.static and len(at := np.flatnonzero(np.fmin.reduceat(ordered, firsts) < np.fmax.reduceat(ordered, firsts))):
+        time = grid.time[np.searchsorted(grid.held - grid.held[0], at[0])]
+        raise InputError(
+            f"Column {quoted(way.static)} is in source.static, and a series has two values in the step of {time}.\n"
+            "Mend the data, or move the column to source.future or the plain features."
+        )
 
 
 def _known_place(known: Mask, firsts: Index, how: str) -> Index:

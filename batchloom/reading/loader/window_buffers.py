@@ -1,16 +1,23 @@
-"""Give each pool its windows, holding no more of the timeline than its share of the loader's memory."""
+"""Give each pool its windows, with no more of the timeline in memory than its share of the loader's."""
 
+import math
+import mmap
+import os
+import shutil
+import tempfile
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from batchloom.core.kernels.indexing import Index, offsets_of, steps
+from batchloom.core.kernels.indexing import Index, Values, offsets_of, steps
 from batchloom.reading.loader.held import POOLS_HELD, Held, Take, takers
 from batchloom.reading.windows import Cut, Windows
 
 _SHARE_FOR_THE_TIMELINE = 2
+_SHARE_OF_THE_FREE_DISK = 2
 
 
 class WindowPools:
@@ -40,7 +47,17 @@ class WindowPools:
         if self._whole_bytes <= min(by_the_pool, self._memory):
             self._whole = self._read(self._all_chunks)
             return self._whole
-        return self._read(chunks) if by_the_pool <= self._memory else None
+        if by_the_pool <= self._memory:
+            return self._read(chunks)
+        self._whole = None if self._has_warned else self._map()
+        return self._whole
+
+    def _map(self) -> dict[str, Cut] | None:
+        """The store's chunks may be packed or remote, and a window may lie in two. So what is mapped is a copy."""
+        try:
+            return {name: self._windows[name].hold(own, _mapped) for name, own in self._all_chunks.items()}
+        except _NoRoomError:
+            return None
 
     def _read(self, chunks: dict[str, Index]) -> dict[str, Cut]:
         return {name: self._windows[name].hold(own) for name, own in chunks.items()}
@@ -63,8 +80,29 @@ class WindowPools:
             self._has_warned = True
             megabytes = -(-_SHARE_FOR_THE_TIMELINE * self._whole_bytes // 10**6)
             warnings.warn(
-                "The windows lie over more of the timeline than the loader may hold, so it reads the same chunks again "
-                f'and again, which is slow. Give it memory="{megabytes}MB", or store the windows in order: '
-                'no [shuffle] or [balance], and partition.scheme = "disjoint-contiguous".',
+                "The windows lie over more of the timeline than the loader may hold, and the temporary folder has no "
+                "room for it. So the same chunks are read again and again, which is slow. Set TMPDIR to a larger disk, "
+                f'or give the loader memory="{megabytes}MB".',
                 stacklevel=1,
             )
+
+
+class _NoRoomError(Exception):
+    pass
+
+
+def _mapped(shape: tuple[int, ...], dtype: Any) -> Values:
+    """On a file without a name, which nothing can cut short and which goes with the array, also after a kill."""
+    if not (size := math.prod(shape) * np.dtype(dtype).itemsize):
+        return np.empty(shape, dtype)
+    try:
+        if _SHARE_OF_THE_FREE_DISK * size > shutil.disk_usage(tempfile.gettempdir()).free:
+            raise _NoRoomError
+        with tempfile.TemporaryFile() as file:
+            file.truncate(size)
+            # Writing to a page for which the disk has no room would kill the process.
+            if hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(file.fileno(), 0, size)
+            return np.ndarray(shape, dtype, mmap.mmap(file.fileno(), size))
+    except OSError as error:
+        raise _NoRoomError from error

@@ -5,7 +5,7 @@ from importlib.resources import files
 import jinja2
 
 from batchloom.core.wording import printable
-from batchloom.reading.report import classes, columns, examples, folds, overview, times, versions
+from batchloom.reading.report import classes, columns, examples, folds, overview, series, times, versions
 from batchloom.reading.report.drawing import drawing_style
 from batchloom.reading.report.samples import sample_subsets
 from batchloom.reading.version import Version, explained
@@ -22,7 +22,8 @@ def render(version: Version) -> str:
             classes.along_the_batches(version),
             classes.worker_shares(version),
             times.time_line(version),
-            examples.windows(version),
+            series.lengths_and_holes(version),
+            series.windows(version),
             examples.images(version),
             columns.distributions(version, samples),
             columns.text_columns(version),

@@ -49,11 +49,13 @@ def time_line(version: Version) -> Plot | None:
     return Plot.of(figure, "Time line", _ranges(line))
 
 
+def as_date(seconds: float) -> str:
+    return str(np.datetime64(round(seconds), "s")).replace("T", " ").removesuffix(":00").removesuffix(" 00:00")
+
+
 def _ranges(line: Facts) -> str:
     def told(tick: float) -> str:
-        if line["unit"] != "date":
-            return f"{tick:,.12g}"
-        return str(np.datetime64(round(tick), "s")).replace("T", " ").removesuffix(":00").removesuffix(" 00:00")
+        return as_date(tick) if line["unit"] == "date" else f"{tick:,.12g}"
 
     ranges = "; ".join(f"{name} {told(own['first'])} to {told(own['last'])}" for name, own in line["subsets"].items())
     if "runs" not in line:

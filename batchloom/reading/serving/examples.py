@@ -21,7 +21,7 @@ from batchloom.core.kernels.timeline import (
 )
 from batchloom.core.settings import Window
 from batchloom.core.settings.derived import ordering, padding_of, span_of
-from batchloom.core.tables.blocks import ITEM_SEPARATOR
+from batchloom.core.tables.blocks import series_text
 from batchloom.core.transforms.encoding import Encoding
 from batchloom.core.transforms.fields import rows_under
 from batchloom.core.transforms.latest import latest_windows, rows_ahead
@@ -63,7 +63,7 @@ def latest_of(data: Any, recipe: Recipe) -> "LatestBatch":
         )
 
     def name(number: int) -> str:
-        return quoted(names[number].replace(ITEM_SEPARATOR, ", ")) if names else "the only one"
+        return quoted(series_text(names[number])) if names else "the only one"
 
     answered = new.placed if new.answered is None else new.answered
     found = latest_windows(

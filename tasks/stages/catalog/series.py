@@ -6,7 +6,7 @@ import numpy as np
 
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Index, Mask, Values
-from batchloom.core.tables.blocks import ITEM_SEPARATOR, Coded
+from batchloom.core.tables.blocks import ITEM_SEPARATOR, Coded, series_text
 from batchloom.core.tables.names import find_columns
 from batchloom.core.transforms.column import Columns
 from batchloom.core.wording import quoted
@@ -84,4 +84,4 @@ def _series_at(context: Context, row: int) -> str:
         return "the series"
     block = next(block for block in text_blocks(context.inputs, "series") if row < block.rows.stop)
     name = block.values()[int(block.codes()[row - block.start])].as_py()
-    return f"series {quoted(name.replace(ITEM_SEPARATOR, ', '))}"
+    return f"series {quoted(series_text(name))}"

@@ -6,10 +6,13 @@ from batchloom.core.kernels.indexing import TILE, Values, steps
 from batchloom.storage.groups import Facts
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
+from batchloom.tasks.views.fields import series_ids
 
 _MOST_BINS = 300
 _MOST_BREAKS = 100
 _INTERVALS_SAMPLED = 10_000
+_SERIES_BINS = 40
+_SERIES_NAMED = 5
 
 
 def summarize_time(context: Context, examples: Examples, subsets: list[str]) -> Facts | None:
@@ -41,7 +44,9 @@ def summarize_time(context: Context, examples: Examples, subsets: list[str]) -> 
         if ends:
             placed[name] = {"first": min(ends), "last": max(ends), "counts": counts.tolist()}
     summary = {"unit": unit, "start": start, "width": width, "subsets": placed}
-    return summary | (_runs(context, examples, ticks, per_unit) if "window" in context.entries else {})
+    if "window" not in context.entries:
+        return summary
+    return summary | _runs(context, examples, ticks, per_unit) | {"series": _series(context, examples, ticks)}
 
 
 def _runs(context: Context, examples: Examples, ticks: Values, per_unit: float) -> Facts:
@@ -54,3 +59,38 @@ def _runs(context: Context, examples: Examples, ticks: Values, per_unit: float) 
     breaks = np.column_stack([ticks[before], ticks[after]]) / per_unit
     longest = np.sort(np.argsort(-np.abs(breaks[:, 1] - breaks[:, 0]), kind="stable")[:_MOST_BREAKS])
     return {"runs": len(starts) + 1, "break_count": len(breaks), "breaks": breaks[longest].tolist()}
+
+
+def _series(context: Context, examples: Examples, ticks: Values) -> Facts:
+    """The series by their steps from first to last, and by the share of those that the source has no row for."""
+    ids, series = series_ids(context), context.catalog.read_if_present("series")
+    intervals = context.entries["window"].read("intervals")
+    sources = resample.read("rows") if (resample := context.entries.get("resample")) else None
+    present, absent = np.zeros((2, int(ids.max()) + 1), np.int64)
+    for low, high in steps(len(examples.timeline), TILE):
+        rows = examples.timeline[max(0, low - 1) : high]
+        places = np.zeros(len(rows), np.int8) if series is None else series[rows]
+        owners = ids[places]
+        apart = np.diff(ticks[rows]) / np.maximum(intervals.take(owners[1:], mode="clip"), 1e-300)
+        skipped = (np.diff(places) == 0) & (apart > 1.5)
+        np.add.at(absent, owners[1:][skipped], np.round(np.minimum(apart[skipped], 2.0**40)).astype(np.int64) - 1)
+        own = slice(bool(low), None)
+        is_added = np.zeros(high - low, bool) if sources is None else sources[rows[own]] < 0
+        np.add.at(absent, owners[own][is_added], 1)
+        np.add.at(present, owners[own][~is_added], 1)
+
+    (used,) = np.nonzero(lengths := present + absent)
+    shares = absent[used] / lengths[used]
+    worst = np.argsort(-shares, kind="stable")[:_SERIES_NAMED]
+    return {
+        "steps": int(lengths.sum()),
+        "holes": int(absent.sum()),
+        "lengths": _histogram(lengths[used], int(lengths.max())),
+        "shortest": int(lengths[used].min()),
+        "hole_shares": _histogram(shares, max(float(shares.max()), 0.01)),
+        "most_holes": [[int(used[at]), float(shares[at])] for at in worst if shares[at]],
+    }
+
+
+def _histogram(values: Values, top: float) -> Facts:
+    return {"top": top, "counts": np.histogram(values, _SERIES_BINS, (0, top))[0].tolist()}
