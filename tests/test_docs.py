@@ -206,7 +206,7 @@ def test_every_setting_is_documented_under_its_table_and_nothing_else_is():
     opening, *sections = text_of("docs/pipeline-file.md").split("\n## ")
     documented, settings = set(), set()
     for section in (opening, *sections):
-        tables = re.findall(r"`\[(\w+)\]`", section.partition("\n")[0])
+        tables = re.findall(r"`\[+(\w+)\]+`", section.partition("\n")[0])
         documented |= set(tables)
         if tables or section is opening:
             keys = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\|([^|]*)", section, re.MULTILINE)))

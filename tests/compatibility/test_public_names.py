@@ -24,34 +24,50 @@ DEFAULTS = {
         "on_missing": "keep",
         "on_bad_row": "error",
         "storage_options": None,
+        **dict.fromkeys(["future", "static", "carry"], ()),
+        **dict.fromkeys(["weight", "classes", "since", "until", "last", "sheet", "resize", "mode", "escape"]),
+        "century_start": None,
+        "header_rows": 1,
+        "quoting": True,
     },
+    "resample": {"aggregate": {}, "fill": {}, "max_fill": None},
     "window": {
         **dict.fromkeys(["step", "horizon", "target_length", "stride"], 1),
         **dict.fromkeys(["calendar", "materialize", "sort"], False),
-        "max_gap": None,
+        **dict.fromkeys(["max_gap", "min_length", "targets"]),
+        "missing_targets": "drop",
     },
-    "holdout": {"validation": 0, "test": 0, "by": None},
+    "holdout": {"validation": 0, "test": 0, "by": None, "folds": None, "stratify": False, "gap": None},
     "split_by_label": {},
     "shuffle": {},
-    "partition": {"workers": 1, "scheme": None, "sizes": "even"},
+    "partition": {"workers": 1, "scheme": None, "sizes": "even", "alpha": 0.5, "min_size": 1, "column": None},
     "balance": {"batch_size": 128, "strategy": "oversample", "mix": {}, "batches": None, "whole_rounds": False},
-    "normalize": {"method": "standard", "range": (0, 1), "bits": 8, "channel_axis": -1, "target": False},
+    "normalize": {"method": "standard", "range": (0, 1), "bits": 8, "channel_axis": -1, "target": False, "per": None},
+    "fit": {"from": "previous", "on_new": "unknown"},
+    "check": {
+        **dict.fromkeys(["min_rows", "max_shift", "max_missing", "max_left_out", "max_lost_series", "max_age"]),
+        "new_classes": True,
+    },
     "compress": {"threshold": 1e-11},
     "output": {"path": None, "dtype": "float32", "codec": "auto", "keep": 3, "keep_for": "24h"} | NO_OPTIONS,
     "run": {"cache": ".batchloom", "memory": None, "threads": None, "scheduler": None, "retries": 3} | NO_OPTIONS,
     "schedule": {"interval": None, "timezone": None},
 }
-REQUIRED = {"window": {"length": 3}, "schedule": {"cron": "0 2 * * *"}}
+REQUIRED = {"window": {"length": 3}, "schedule": {"cron": "0 2 * * *"}, "resample": {"every": "1d"}}
+RULE_KEYS = "encode min_count max_size buckets separator parts time_format clip apply on_missing flag_missing scale"
+ENTRY_KEYS = "join on source derive where call args"
 
 CHOICES = {
     "source.on_missing": "keep drop mean forward error",
     "source.on_bad_row": "error skip",
     "source.decimal": ". ,",
     "holdout.by": "label random time series",
-    "partition.scheme": "disjoint-random disjoint-contiguous disjoint-round-robin stratified random-key",
+    "partition.scheme": "disjoint-random disjoint-contiguous disjoint-round-robin stratified random-key dirichlet",
     "partition.sizes": "even ceil",
     "balance.strategy": "oversample undersample round-robin proportional",
-    "normalize.method": "standard minmax maxabs image",
+    "normalize.method": "standard minmax maxabs image robust quantile",
+    "normalize.per": "series",
+    "fit.on_new": "unknown append error",
     "output.dtype": "float16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64",
     "output.codec": "auto none zstd",
 }
@@ -60,10 +76,10 @@ FLAGS = {
     "demo": "--untracked",
     "init": "--label --target --time --series --set",
     "plan": "--json --set",
-    "run": "--json --set --force --untracked",
+    "run": "--json --set --force --untracked --no-check",
     "inspect": "--json --version",
     "verify": "--version",
-    "report": "--out --version",
+    "report": "--out --version --fold",
     "serve": "--port",
     "ui": "--port",
     "clean": "--set",
@@ -158,6 +174,9 @@ def test_the_package():
     check_arguments(batchloom.run, lambda pipeline, *, data=None, settings=None, force=(), tracked=True: ...)
     check_arguments(batchloom.open, lambda store, version=None: ...)
     check_arguments(batchloom.load_transform, lambda path: ...)
+    check_arguments(batchloom.open, lambda store, *, functions=None: ...)
+    check_arguments(batchloom.load_transform, lambda path, *, functions=None: ...)
+    assert issubclass(batchloom.CheckError, batchloom.InputError)
     check_arguments(batchloom.tag, lambda store, name, version=None, *, delete=False: ...)
     check_arguments(batchloom.rollback, lambda store, to=None, *, release=False: ...)
     check_arguments(batchloom.diff, lambda store, a=None, b=None: ...)
@@ -167,12 +186,14 @@ def test_the_package():
 def test_a_dataset(folder):
     data = batchloom.open(folder / "store.zarr")
     names = "version classes features cardinalities vocabulary example_shape transform class_counts by_label loader"
-    check_attributes(data, f"{names} folds fold")
+    check_attributes(data, f"{names} folds fold series latest to_frame")
     check_arguments(data.class_counts, lambda subset="train": ...)
     check_arguments(data.by_label, lambda label: ...)
     check_arguments(data.loader, lambda subset="train", *, batch_size=None, rank=None, world_size=1, epoch=0: ...)
     check_arguments(data.loader, lambda *, shuffle=None, drop_last=False, seed=None, dense=False, memory="1GB": ...)
-    check_arguments(data.loader, lambda *, worker=None: ...)
+    check_arguments(data.loader, lambda *, worker=None, ids=False: ...)
+    check_arguments(data.to_frame, lambda batch, predictions: ...)
+    check_arguments(data.vocabulary, lambda column: ...)
 
 
 def test_a_loader(folder):
@@ -187,7 +208,12 @@ def test_a_loader(folder):
 
 def test_a_transform(folder):
     transform = batchloom.open(folder / "store.zarr").transform
-    check_attributes(transform, "version classes features cardinalities vocabulary fields one inverse_target save")
+    names = "version classes features cardinalities vocabulary fields one inverse_target save"
+    check_attributes(transform, f"{names} series latest to_frame")
+    check_arguments(transform.fields, lambda data, *, dense=False, with_rows=False: ...)
+    check_arguments(transform.one, lambda record: ...)
+    check_arguments(transform.latest, lambda data: ...)
+    check_arguments(transform.inverse_target, lambda predictions, series=None: ...)
     check_arguments(transform, lambda data, *, dense=False, with_rows=False: ...)
     check_arguments(transform.inverse_target, lambda predictions: ...)
     check_arguments(transform.save, lambda path: ...)
@@ -196,7 +222,7 @@ def test_a_transform(folder):
 def test_a_result(folder):
     result = batchloom.run(folder / "store.toml", settings={"seed": 1}, tracked=False)
     things = {"": result, "stages": result.stages[0], "change": result.change, "change.moved": result.change.moved[0]}
-    methods = {"": "to_json", "change": "lines"}
+    methods = {"": "to_json", "change": "lines", "change.moved": "size figures"}
     for path, names in RUN_KEYS.items():
         check_attributes(things[path], f"{names} {methods.get(path, '')}")
     assert not lost_keys(result.to_json(), RUN_KEYS)
@@ -231,9 +257,14 @@ def test_the_settings_and_their_defaults():
     assert (pipeline.seed, found) == (0, DEFAULTS)
     files = batchloom.Pipeline(holdout={"test": {"path": "x.npy", "label": "y.npy", "target": "z.npy"}}).holdout.test
     check_attributes(files, "path label target", BaseModel)
-    check_attributes(pipeline, " ".join(["seed", *DEFAULTS]), BaseModel)
+    check_attributes(pipeline, " ".join(["seed", "columns", "preprocess", *DEFAULTS]), BaseModel)
+    properties = {"holdout": ["counts_back_in_time", "subsets"]}
     for table, keys in DEFAULTS.items():
-        check_attributes(getattr(pipeline, table), " ".join([*keys, *REQUIRED.get(table, ())]), BaseModel)
+        names = [*keys, *REQUIRED.get(table, ()), *properties.get(table, ())]
+        check_attributes(getattr(pipeline, table), " ".join(names), BaseModel)
+    listed = batchloom.Pipeline(columns={"a": {"encode": "codes"}}, preprocess=[{"where": "a > 0"}])
+    check_attributes(listed.columns["a"], RULE_KEYS, BaseModel)
+    check_attributes(listed.preprocess[0], ENTRY_KEYS, BaseModel)
 
 
 def test_the_choices_of_the_settings():
