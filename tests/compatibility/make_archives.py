@@ -1,6 +1,7 @@
 """Make the archives of the present store format: `python tests/compatibility/make_archives.py`.
 
 Each holds what a user of that release has: raw data, a pipeline file, its store, a saved transform and a checkpoint.
+It also holds the batches that the release gave.
 Later releases must read them as they are, so an archive that exists is never made again.
 """
 
@@ -11,96 +12,129 @@ import tempfile
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
+
 import batchloom
 from batchloom.storage.pipeline_file import load_pipeline
-from batchloom.storage.versions import FORMAT
 from batchloom.tasks.context import Sizes
 from batchloom.tasks.runner import Runner, run_untracked
 
+FORMAT = 2
 SEVERAL_CHUNKS = Sizes(chunk_bytes=400)
 
-DENSE = """seed = 7
+COLUMNS = """seed = 7
 [source]
 path = "data.csv"
-label = "sky"
-categorical = ["wind"]
-missing = [-9999]
-on_missing = "mean"
+label = "outcome"
+classes = ["ok", "fraud"]
+carry = ["id"]
+weight = "balanced"
+[[preprocess]]
+join = "shops.csv"
+on = "shop"
+[[preprocess]]
+derive = { ratio = "amount / usual" }
+[columns]
+user = { encode = "codes", min_count = 2 }
+shop = { encode = "hash", buckets = 11 }
+trade = { encode = "one-hot" }
+tags = { encode = "multi-hot", separator = "|" }
+paid_at = { encode = "calendar" }
+amount = { clip = [0, 50], apply = "log1p", scale = "robust" }
+age = { on_missing = "median", flag_missing = true, scale = "quantile" }
 [holdout]
-validation = 0.2
 test = 0.2
-[split_by_label]
+[normalize]
+[fit]
+"""
+
+FORECAST = """seed = 7
+[source]
+path = "data.csv"
+time = "date"
+series = ["store", "item"]
+target = "sold"
+future = ["price", "event"]
+static = ["area", "aisle"]
+[columns]
+event = { encode = "codes" }
+aisle = { encode = "codes" }
+[resample]
+every = "1d"
+fill = { price = "forward", event = "none" }
+[window]
+length = 4
+target_length = 2
+min_length = 2
+missing_targets = "mask"
+[holdout]
+test = "4d"
+[normalize]
+per = "series"
+target = true
+"""
+
+FOLDS = """seed = 7
+[source]
+path = "data.csv"
+label = "outcome"
+features = ["amount"]
+[holdout]
+test = 0.1
+folds = 3
 [partition]
 workers = 2
-[balance]
-batch_size = 4
+scheme = "dirichlet"
+min_size = 4
 [normalize]
-[output]
-codec = "zstd"
-"""
-
-SPARSE = """seed = 7
-[source]
-path = "data.libsvm"
-[shuffle]
-[normalize]
-method = "maxabs"
-[compress]
-threshold = 0.2
-"""
-
-WINDOWED = """seed = 7
-[source]
-path = "data.csv"
-time = "when"
-series = "station"
-target = "heat"
-on_missing = "forward"
-[window]
-length = 3
-step = 2
-horizon = 2
-target_length = 2
-calendar = true
-[holdout]
-test = 0.25
-by = "time"
-[normalize]
-target = true
-[output]
-dtype = "float64"
 """
 
 
-def dense_lines():
-    yield "rain,wind,heat,sky"
-    for row in range(40):
-        rain = -9999 if row % 9 == 4 else row * 7 % 11 / 4
-        yield f"{rain},{'NSW'[row % 3]},{row * row % 23 - 5},{'storm' if row % 4 == 3 else 'calm'}"
+def payments():
+    yield "id,paid_at,user,shop,tags,amount,age,outcome"
+    for row in range(60):
+        tags, age = "|".join("abc"[: row % 4]), "" if row % 7 == 3 else 20 + row * 11 % 43
+        paid_at, outcome = f"2024-03-{1 + row // 3:02} {row * 5 % 24:02}:30", "fraud" if row % 4 == 3 else "ok"
+        yield f"{2**40 + row},{paid_at},u{row * row % 31},s{row % 3},{tags},{row * 13 % 67 / 1.25},{age},{outcome}"
 
 
-def sparse_lines():
-    for row in range(40):
-        entries = (f"{column + 1}:{(row + column) % 9 - 4.5}" for column in (0, 2, 3, 7, 8) if row % (column + 2))
-        yield " ".join(["+1" if row % 3 else "-1", *entries])
+def shops():
+    yield from ("shop,trade,usual", "s0,food,10", "s1,fuel,40", "s2,food,25")
 
 
-def windowed_lines():
-    """Two stations by turns, each without the hours 12 to 14."""
-    yield "when,station,rain,heat"
-    hours = [hour for hour in range(32) if not 12 <= hour < 15]
-    for row, (hour, station) in enumerate((hour, station) for hour in hours for station in ("north", "south")):
-        rain = "" if row % 13 < 3 else row * 5 % 7
-        yield f"2024-03-{11 + hour // 24} {hour % 24:02}:00,{station},{rain},{row * 3 % 17 / 2}"
+def sales():
+    """With holes, and two days ahead that have no sales."""
+    yield "date,store,item,price,event,area,aisle,sold"
+    for number, (store, item) in enumerate([("north", 1), ("north", 2), ("south", 1)]):
+        for day in (day for day in range(number, 22) if day % 7 != 3 or day > 18):
+            sold, event = "" if day > 19 else (day * 5 % 9) * 10**number, "fair" if day % 5 == 0 else "none"
+            area = len(store) + ord(store[0])
+            yield f"2024-03-{1 + day:02},{store},{item},{2 + day % 3},{event},{area},a{item},{sold}"
 
 
-def write_project(folder, pipeline, data_name, lines):
-    (folder / data_name).write_text("\n".join(lines) + "\n")
+def everything(data):
+    """Every field of every subset and fold, by a path."""
+    found = {}
+    for number, own in enumerate([data, *map(data.fold, range(data.folds))]):
+        for subset in ("train", "test", *["validation"] * bool(number)):
+            (batch,) = own.loader(subset, batch_size=1000, shuffle=False, ids=bool(data.series))
+            found |= {f"{number}.{subset}.{name}": values for name, values in batch.items()}
+    return found | {f"latest.{name}": values for name, values in (data.latest() if data.series else {}).items()}
+
+
+def write_project(folder, pipeline, files):
+    for name, lines in files.items():
+        (folder / name).write_text("\n".join(lines) + "\n")
     (folder / "store.toml").write_text(pipeline)
     result = run_untracked(Runner(load_pipeline(folder / "store.toml"), sizes=SEVERAL_CHUNKS))
+    if pipeline == COLUMNS:  # a tag, and a hold beside a newer version
+        batchloom.tag(result.store, "prod")
+        batchloom.run(folder / "store.toml", settings={"seed": 8}, tracked=False)
+        batchloom.rollback(result.store)
     shutil.rmtree(folder / ".batchloom")
 
     data = batchloom.open(result.store)
+    np.savez(folder / "given.npz", **everything(data))
     data.transform.save(folder / "transform.json")
     loader = data.loader("train", batch_size=4, epoch=3)
     batches = iter(loader)
@@ -114,9 +148,9 @@ def main():
     if kept.exists():
         sys.exit(f"{kept} exists, and stands for the stores that users have. A new format gets a folder of its own.")
     for name, *project in (
-        ("dense", DENSE, "data.csv", dense_lines()),
-        ("sparse", SPARSE, "data.libsvm", sparse_lines()),
-        ("windowed", WINDOWED, "data.csv", windowed_lines()),
+        ("columns", COLUMNS, {"data.csv": payments(), "shops.csv": shops()}),
+        ("forecast", FORECAST, {"data.csv": sales()}),
+        ("folds", FOLDS, {"data.csv": payments()}),
     ):
         with tempfile.TemporaryDirectory() as folder:
             write_project(Path(folder), *project)

@@ -1,0 +1,97 @@
+"""What release 0.2 wrote. If a test here fails, mend the code: users have files like these."""
+
+import csv
+import json
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import zarr
+
+import batchloom
+from tests.compatibility.make_archives import everything
+from tests.compatibility.test_format1 import command
+
+every_archive = pytest.mark.parametrize("name", ["columns", "forecast", "folds"])
+
+
+@pytest.fixture
+def kept(tmp_path, name):
+    with tarfile.open(Path(__file__).parent / "format2" / f"{name}.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+def given(kept, prefix=""):
+    with np.load(kept / "given.npz") as arrays:
+        return {path.removeprefix(prefix): arrays[path] for path in arrays if path.startswith(prefix)}
+
+
+def raw_rows(kept):
+    with open(kept / "data.csv", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def transforms(kept):
+    return batchloom.open(kept / "store.zarr").transform, batchloom.load_transform(kept / "transform.json")
+
+
+def assert_close(found, expected):
+    assert found.keys() == expected.keys()
+    for path, values in found.items():
+        np.testing.assert_allclose(values, expected[path], rtol=0, atol=1e-5, err_msg=path, strict=True)
+
+
+@every_archive
+def test_it_gives_the_batches_that_it_gave(kept):
+    assert zarr.open_group(kept / "store.zarr", mode="r").attrs["batchloom_format"] == 2
+    np.testing.assert_equal(everything(batchloom.open(kept / "store.zarr")), given(kept))
+
+
+@every_archive
+def test_it_verifies_and_can_be_inspected(kept):
+    assert [command(each, kept / "store.zarr").exit_code for each in ("verify", "inspect")] == [0, 0]
+
+
+@every_archive
+def test_a_checkpoint_resumes(kept):
+    checkpoint = json.loads((kept / "checkpoint.json").read_text())
+    loader = batchloom.open(kept / "store.zarr").loader("train", batch_size=4)
+    loader.load_state_dict(checkpoint["state"])
+    assert [batch["row"].tolist() for batch in loader] == checkpoint["to_come"]
+
+
+@every_archive
+def test_its_pipeline_still_gives_those_batches(kept):
+    result = batchloom.run(kept / "store.toml", settings={"output.path": kept / "again.zarr"}, tracked=False)
+    assert_close(everything(batchloom.open(result.store)), given(kept))
+
+
+@pytest.mark.parametrize("name", ["columns"])
+def test_its_transforms_give_the_stored_fields(kept):
+    rows, stored = raw_rows(kept), given(kept, "0.test.")
+    expected = {name: stored[name] for name in ("x", "codes")}
+    for transform in transforms(kept):
+        assert_close(transform.fields([rows[row] for row in stored["row"]]), expected)
+        assert_close(transform.one(rows[stored["row"][0]]), {name: own[0] for name, own in expected.items()})
+
+
+@pytest.mark.filterwarnings("ignore:Values are missing in x")
+@pytest.mark.parametrize("name", ["forecast"])
+def test_its_transforms_give_the_latest_windows_and_their_dates(kept):
+    for transform in transforms(kept):
+        assert_close(batch := transform.latest(raw_rows(kept)), given(kept, "latest."))
+        frame = transform.to_frame(batch, np.zeros((3, 2)))
+        assert [date.day for date in frame["date"].to_pylist()] == [21, 22] * 3
+
+
+@pytest.mark.parametrize("name", ["columns"])
+def test_its_tag_and_hold_count_and_its_fit_is_taken_over(kept):
+    store = kept / "store.zarr"
+    tagged = batchloom.open(store, "prod")
+    assert batchloom.open(store).version == tagged.version
+    batchloom.rollback(store, release=True)
+    assert batchloom.open(store).version != tagged.version
+    newer = batchloom.open(batchloom.run(kept / "store.toml", settings={"seed": 9}, tracked=False).store)
+    np.testing.assert_equal(*(data.transform.fields(raw_rows(kept)) for data in (newer, tagged)))
