@@ -30,8 +30,11 @@ def read_texts(group: Group, path: str, most: int | None = None) -> Any:
 
 def texts_in(stored: Array, content: Array, most: int | None = None) -> Any:
     """As Arrow strings: all, or the first few."""
+    offsets = stored.read(0, None if most is None else min(len(stored), most + 1))
+    return texts_of(offsets, content.read(0, int(offsets[-1])))
+
+
+def texts_of(offsets: Values, text: Values) -> Any:
     import pyarrow as pa
 
-    offsets = stored.read(0, None if most is None else min(len(stored), most + 1))
-    text = content.read(0, int(offsets[-1]))
     return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(text))

@@ -46,7 +46,7 @@ class Schema:
 @dataclass(frozen=True)
 class TextColumn:
     number: int
-    """Its arrays are under `codes/<number>` and `vocabularies/<number>`."""
+    """Its vocabulary is under `vocabularies/<number>`."""
     size: int
     """Its values or buckets."""
     unknown: dict[str, float]

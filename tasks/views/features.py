@@ -1,5 +1,6 @@
 """The parsed blocks of all files, seen as one array for each field."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -14,6 +15,7 @@ from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.groups import CsrArray
 from batchloom.tasks.context import Context
 from batchloom.tasks.mover.rows import Readable, bytes_per_row, sparse_weights
+from batchloom.tasks.views.codes import columns_by_array
 from batchloom.tasks.views.fields import Fields
 
 
@@ -57,14 +59,12 @@ class Slots:
         copiers = {layout: encoding.copier(layout) for layout in {parsed.layout for parsed in inputs}}
         self._blocks = [(block, copiers[parsed.layout]) for parsed in inputs for block in parsed.blocks]
         self._offsets = offsets_of([len(block) for block, _ in self._blocks])
-        self._codes, self._dates = {}, {}
-        for name, rule in encoding.own_rules.items():
-            if rule.encode == "calendar":
-                self._dates[name] = context.catalog.array(f"dates/{context.schema.layout.dates.index(name)}")
-            elif rule.encode:
-                number, pieces = fields.vocabularies.columns[name].number, len(fields.vocabularies.pieces) - 1
-                arrays = [context.entries["encode"].array(f"codes/{number}/{piece}") for piece in range(pieces)]
-                self._codes[name] = Joined(arrays)
+        self._dates = {
+            name: context.catalog.array(f"dates/{context.schema.layout.dates.index(name)}")
+            for name, rule in encoding.own_rules.items()
+            if rule.encode == "calendar"
+        }
+        self._codes = stored_codes(context, fields, encoding.columns)
         copier = self._blocks[0][1]
         self._read = [
             name for name, needed in (("x", copier.needs_numbers), ("target", copier.needs_targets)) if needed
@@ -77,7 +77,8 @@ class Slots:
     def chunk_starts(self) -> Index:
         if self._read:
             return Joined([block.array(self._read[0]) for block, _ in self._blocks]).chunk_starts
-        return next((array.chunk_starts for array in (self._codes | self._dates).values()), np.zeros(1, np.int64))
+        arrays: list[Readable] = [*(array for array, _ in self._codes), *self._dates.values()]
+        return arrays[0].chunk_starts if arrays else np.zeros(1, np.int64)
 
     def read(self, start: int, stop: int) -> Values:
         rows = np.empty((stop - start, self.shape[1]), self.dtype)
@@ -91,8 +92,10 @@ class Slots:
                     block.array(name).read(low, high) if name in self._read else None for name in ("x", "target")
                 )
                 copier(x, target, out)
-        for name, codes in self._codes.items():
-            self._encoding.put_codes(rows, name, codes.read(start, stop))
+        for array, places in self._codes:
+            codes = array.read(start, stop)
+            for name, place in places.items():
+                self._encoding.put_codes(rows, name, codes[:, place])
         for name, dates in self._dates.items():
             self._encoding.put_dates(rows, name, dates.read(start, stop))
         return self._encoding.finish(rows)
@@ -142,6 +145,16 @@ class _WithValues:
         return replace(rows, data=self.values.read(first, first + len(rows.data)))
 
 
+def stored_codes(context: Context, fields: Fields, columns: Sequence[str]) -> list[tuple[Joined, dict[str, slice]]]:
+    """The arrays that `encode` has for these columns, with their places in a row."""
+    found = []
+    for path, places in columns_by_array(fields.rules, fields.vocabularies.columns).items():
+        if own := {name: places[name] for name in columns if name in places}:
+            pieces = range(len(fields.vocabularies.pieces) - 1)
+            found.append((Joined([context.entries["encode"].array(f"{path}/{piece}") for piece in pieces]), own))
+    return found
+
+
 def observed(context: Context, fields: Fields, field: Field) -> Readable:
     encoding = fields.encoding(field)
     return Parsed(context) if encoding is None else Slots(context, fields, encoding)
@@ -151,6 +164,10 @@ def filled(context: Context, fields: Fields, field: Field) -> Readable:
     """With missing values filled forward, where that is asked for."""
     entry = context.entries.get("fill")
     if entry is None or field.name not in entry:
+        if field.kind == "codes":
+            ((array, places),) = stored_codes(context, fields, field.columns)
+            if [place.start for place in places.values()] == list(range(array.shape[1])):
+                return array
         return observed(context, fields, field)
     if context.schema.sparse:
         return _WithValues(Parsed(context), entry.array(field.name), context.catalog.array("indptr"))

@@ -70,20 +70,22 @@ def merged_codes(
     With `labelled`, the column holds the classes of those rows, and is refused as soon as they are too many.
     """
     from batchloom.core.tables.coding import joined_blocks
-    from batchloom.core.transforms.codes import Tally, add, places_in
+    from batchloom.core.transforms.dictionary import Dictionary
 
-    total, codes = Tally.empty(), np.empty(blocks[-1].rows.stop, np.int32)
+    dictionary, classes, codes = Dictionary(), set[int](), np.empty(blocks[-1].rows.stop, np.int32)
     for low, high in ranges(cut_by_weight(offsets_of([len(each.block) for each in blocks]), _ROWS_AT_A_TIME)):
         own, rows = (
             joined_blocks(context.each(TextBlock.read, blocks[low:high])),
             slice(blocks[low].start, blocks[high - 1].rows.stop),
         )
-        counted = own.codes[:0] if labelled is None else own.codes[labelled[rows] & (own.codes >= 0)]
-        total = add(total, Tally(own.values, np.bincount(counted, minlength=len(own.values))))
-        if np.count_nonzero(total.counts) > MAX_CLASSES + len(MARKERS):
+        numbers = dictionary.add(own.values)
+        codes[rows] = np.append(numbers, np.int32(-1)).take(own.codes)
+        if labelled is not None:
+            counts = np.bincount(own.codes[labelled[rows] & (own.codes >= 0)], minlength=len(numbers))
+            classes.update(numbers[counts > 0].tolist())
+        if len(classes) > MAX_CLASSES + len(MARKERS):
             raise too_many_classes(str(context.inputs[0].layout.label))
-        codes[rows] = np.append(places_in(total.values, own.values), -1).astype(np.int32).take(own.codes)
-    values = total.values.combine_chunks()
+    values = dictionary.values
     if not keeps_markers and (missing := means_missing(values)).any():
         codes[np.append(missing, True).take(codes)] = -1
     return codes, values

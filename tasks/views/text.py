@@ -29,6 +29,10 @@ class TextBlock:
     def kind(self) -> str:
         return str(self.block.facts["kinds"][self.name])
 
+    @property
+    def value_count(self) -> int:
+        return len(self.block.array(f"{self.name}/offsets")) - 1
+
     def values(self) -> Any:
         import pyarrow as pa
 

@@ -157,3 +157,12 @@ def last_true(mask: Mask) -> Index:
     """For each position along the first axis, the latest one at or before it that is true; 0 if none is."""
     positions = np.arange(len(mask)).reshape(-1, *[1] * (mask.ndim - 1))
     return np.maximum.accumulate(np.where(mask, positions, 0), axis=0)
+
+
+def with_room(values: Values, size: int) -> Values:
+    """Followed by zeros up to at least `size`, and by so many that growing step by step copies little."""
+    if size <= len(values):
+        return values
+    larger = np.zeros(max(size, 2 * len(values)), values.dtype)
+    larger[: len(values)] = values
+    return larger

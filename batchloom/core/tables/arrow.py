@@ -99,7 +99,11 @@ def slices(text: bytes | Values, offsets: Values) -> ArrowArray:
 def text_and_offsets(array: ArrowArray) -> tuple[Values, Values]:
     """The inverse of `slices`."""
     _, offsets, text = array.buffers()
-    return np.frombuffer(text or b"", np.uint8), np.frombuffer(offsets, np.int32)[array.offset :][: len(array) + 1]
+    width = np.int64 if pa.types.is_large_string(array.type) else np.int32
+    ends = (
+        np.frombuffer(offsets, width, array.offset + len(array) + 1)[array.offset :] if offsets else np.zeros(1, width)
+    )
+    return np.frombuffer(text or b"", np.uint8), ends
 
 
 def with_nulls(array: ArrowArray, where: Mask) -> ArrowArray:

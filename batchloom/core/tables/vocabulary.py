@@ -18,6 +18,7 @@ UNSEEN = -2
 SURE_MARKERS = ("", "NaN", "nan", "null", "NULL", "?")
 MARKERS = (*SURE_MARKERS, "NA")  # in a column of text, NA may be a value: see `allows_na`
 
+_LONGEST_MARKER = max(map(len, MARKERS))
 _NUMBER = re.compile(r"[+-]?(\d+(?:\.\d*)?|\.\d+)([eE][+-]?\d{1,4})?", re.ASCII)
 _UNUSUAL = r"(?i)^(true|false|[+-]?[\d.]*[.e][\d+-]*|(\+|-?0)\d+)$"  # all but plain whole numbers
 _FLAGS = {"false": 0, "true": 1}
@@ -34,8 +35,12 @@ def are_markers(values: Any, na_is_a_value: bool) -> Mask:
 
     from batchloom.core.tables import arrow
 
-    markers = arrow.strings(SURE_MARKERS if na_is_a_value else MARKERS)
-    return arrow.is_true(pc.is_in(values, markers.cast(values.type)))
+    # Comparing lengths is far quicker than hashing.
+    marked: Mask = arrow.to_numpy(pc.binary_length(values)) <= _LONGEST_MARKER
+    if len(short := np.flatnonzero(marked)):
+        markers = arrow.strings(SURE_MARKERS if na_is_a_value else MARKERS).cast(values.type)
+        marked[short] = arrow.is_true(pc.is_in(values.take(arrow.from_numpy(short)), markers))
+    return marked
 
 
 def allows_na(values: Any) -> bool:

@@ -1,6 +1,6 @@
-"""Vocabularies as a fitted step: count a block's values, add the counts up, choose, and look values up.
+"""From a column's cells to its codes: which values a cell stands for, which are chosen, and where each one is.
 
-Only a block's distinct values are ever handled, and they stay in Arrow's arrays.
+Only distinct values are ever handled, and they stay in Arrow's arrays.
 """
 
 from dataclasses import dataclass
@@ -10,33 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from batchloom.core.kernels.indexing import Index, Mask, Values, distinct, offsets_of, positions_within
+from batchloom.core.kernels.indexing import Index, Mask, Values, distinct, offsets_of, positions_within, stable_order
 from batchloom.core.tables import arrow
 from batchloom.core.tables.arrow import ArrowArray
 from batchloom.core.tables.blocks import ITEM_SEPARATOR, Coded
 from batchloom.core.tables.vocabulary import MISSING, UNSEEN, are_markers, in_order
 from batchloom.core.transforms.column import Column
-
-BYTES_PER_VALUE = 80  # besides its text, while a vocabulary is counted and sorted
-
-
-@dataclass(frozen=True)
-class Tally:
-    """Distinct values, and how many train rows have each."""
-
-    values: ArrowArray
-    counts: Index
-
-    @classmethod
-    def empty(cls) -> "Tally":
-        return cls(pa.chunked_array([], pa.large_string()), np.empty(0, np.int64))
-
-    def __len__(self) -> int:
-        return len(self.counts)
-
-    @property
-    def bytes_to_fit(self) -> int:
-        return int(3 * self.values.nbytes + BYTES_PER_VALUE * len(self))
+from batchloom.core.transforms.dictionary import text_order
+from batchloom.core.transforms.encoding import FIRST_CODE
 
 
 @dataclass(frozen=True)
@@ -44,98 +25,83 @@ class Items:
     """What each distinct cell stands for: no value, one, or in a multi-hot column any number of them."""
 
     values: ArrowArray
-    codes: Values
-    """Cell i has the values codes[offsets[i]:offsets[i + 1]], each once."""
-    offsets: Index
+    is_known: Mask
+    """By value: false for one that means "missing"."""
+    codes: Values | None = None
+    offsets: Index | None = None
+    """Cell i has the values codes[offsets[i]:offsets[i + 1]], each once. None where it is value i."""
 
     @classmethod
     def of(cls, cells: ArrowArray, column: Column) -> "Items":
         cells = cells.cast(pa.large_string())
         if column.encode != "multi-hot":
-            known = ~are_markers(cells, column.na_is_a_value)
-            return cls(cells, np.flatnonzero(known), offsets_of(known))
+            return cls(cells, ~are_markers(cells, column.na_is_a_value))
         joined = pc.replace_substring(cells, column.separator, ITEM_SEPARATOR) if column.separator else cells
         lists = pc.split_pattern(joined, ITEM_SEPARATOR)
         items = pc.dictionary_encode(pc.utf8_trim_whitespace(lists.flatten()))
         count, codes = max(1, len(items.dictionary)), arrow.to_numpy(items.indices)
         owners = np.repeat(np.arange(len(cells)), arrow.to_numpy(pc.list_value_length(lists)))
-        known = ~are_markers(items.dictionary, column.na_is_a_value)[codes]
-        owners, codes = np.divmod(distinct((owners * count + codes)[known]), count)
-        return cls(items.dictionary, codes, offsets_of(np.bincount(owners, minlength=len(cells))))
+        known = ~are_markers(items.dictionary, column.na_is_a_value)
+        owners, codes = np.divmod(distinct((owners * count + codes)[known[codes]]), count)
+        return cls(items.dictionary, known, codes, offsets_of(np.bincount(owners, minlength=len(cells))))
 
     @property
-    def sizes(self) -> Index:
-        return np.diff(self.offsets)
+    def most(self) -> int:
+        """In one cell, and at least 1."""
+        return 1 if self.offsets is None else int(np.diff(self.offsets).max(initial=1))
+
+    def used_by(self, cells: Values) -> Mask:
+        """By value: whether one of these cells has it."""
+        is_used = np.zeros(len(self.values if self.offsets is None else self.offsets[1:]) + 1, bool)
+        is_used[cells] = True
+        if self.codes is None or self.offsets is None:
+            return is_used[:-1]
+        return np.bincount(self.codes[np.repeat(is_used[:-1], np.diff(self.offsets))], minlength=len(self.values)) > 0
+
+    def by_row(self, by_value: Values, cells: Values, column: Column) -> Values:
+        """(rows, items): what is given for each value. A row without any is `MISSING`, but a set is never missing."""
+        if self.codes is None or self.offsets is None:
+            table = np.append(by_value.astype(np.int32, copy=False), np.int32(MISSING))[:, None]
+            table[np.flatnonzero(~self.is_known)] = MISSING
+        else:
+            sizes = np.diff(self.offsets)
+            table = np.full((len(sizes) + 1, max(self.most, column.most_items)), UNSEEN, np.int32)
+            table[np.repeat(np.arange(len(sizes)), sizes), positions_within(sizes)] = by_value[self.codes]
+        return table.take(cells, axis=0)
 
 
-def count(cells: Coded, column: Column, is_train: Mask, is_listed: Mask) -> Tally:
-    """The values of the rows that are listed, also of those that are not train rows."""
-    items = Items.of(cells.values, column)
-
-    def by_value(rows: Mask) -> Index:
-        by_cell = np.bincount(cells.codes[rows & (cells.codes >= 0)], minlength=len(cells.values))
-        return np.bincount(items.codes, np.repeat(by_cell, items.sizes), len(items.values)).astype(np.int64)
-
-    listed = np.flatnonzero(by_value(is_listed))
-    return Tally(items.values.take(arrow.from_numpy(listed)), by_value(is_train)[listed])
-
-
-def add(total: Tally, more: Tally) -> Tally:
-    """It costs the memory of the smaller one, since the total is neither copied nor hashed."""
-    places = places_in(total.values, more.values)
-    counts, new = total.counts.copy(), np.flatnonzero(places < 0)
-    counts[places[places >= 0]] += more.counts[places >= 0]
-    values = pa.chunked_array([*total.values.chunks, more.values.take(arrow.from_numpy(new))])
-    return Tally(values, np.concatenate([counts, more.counts[new]]))
-
-
-def choose(tally: Tally, column: Column) -> Tally:
+def choose(values: ArrowArray, counts: Index, among: Index, most: int | None, is_hot: bool) -> Index:
     """Codes go by falling count, and ties by their text. Hot columns are in the order of their values."""
-    values = _in_one_piece(tally.values)
-    table = pa.table([arrow.from_numpy(tally.counts), values], names=["count", "value"])
-    order = arrow.to_numpy(pc.sort_indices(table, [("count", "descending"), ("value", "ascending")]))
-    order = order[: np.count_nonzero(tally.counts >= column.min_count)][: column.max_size]
-    if column.is_hot:
+    order = among[text_order(values.take(arrow.from_numpy(among)))]
+    own = counts.take(order)
+    order = order[stable_order(own.max(initial=0) - own)][:most]
+    if is_hot:
         by_text = dict(zip(values.take(arrow.from_numpy(order)).to_pylist(), order.tolist(), strict=True))
         order = np.array([by_text[text] for text in in_order(list(by_text))], np.int64)
-    return Tally(values.take(arrow.from_numpy(order)), tally.counts[order])
-
-
-def split_by(known: ArrowArray, tally: Tally) -> tuple[Tally, Tally]:
-    """An earlier vocabulary with its values' present counts, and the values that it lacks."""
-    values = _in_one_piece(tally.values)
-    places, counts = places_in(known, values), np.zeros(len(known), np.int64)
-    counts[places[places >= 0]] = tally.counts[places >= 0]
-    return Tally(known, counts), Tally(values.filter(arrow.from_numpy(places < 0)), tally.counts[places < 0])
-
-
-def joined(first: Tally, second: Tally) -> Tally:
-    return Tally(pa.concat_arrays([first.values, second.values]), np.concatenate([first.counts, second.counts]))
+    return order
 
 
 def look_up(cells: Coded, column: Column, vocabulary: ArrowArray | None) -> Values:
-    """(rows, items): each one's place in the vocabulary or its bucket, else `UNSEEN` or `MISSING`.
-
-    A multi-hot row has its known items first, in rising order, and is never missing.
-    """
+    """(rows, items): the codes, or in a hot column the places in the vocabulary, `UNSEEN` and `MISSING`."""
     items = Items.of(cells.values, column)
     if vocabulary is None:
         hashes = np.fromiter(map(xxhash.xxh3_64_intdigest, items.values.cast(pa.large_binary()).to_pylist()), np.uint64)
         places = (hashes % np.uint64(column.buckets or 1)).astype(np.int64)
     else:
         places = places_in(vocabulary, items.values)
-    width, absent = (
-        max(1, int(items.sizes.max(initial=0)), column.most_items),
-        UNSEEN if column.encode == "multi-hot" else MISSING,
-    )
-    table = np.full((len(cells.values) + 1, width), absent, np.int32)
-    found = places[items.codes]
-    table[np.repeat(np.arange(len(cells.values)), items.sizes), positions_within(items.sizes)] = np.where(
-        found < 0, UNSEEN, found
-    )
-    if width > 1:
-        table.view(np.uint32).sort(axis=1)  # as unsigned numbers, those below 0 come last
-    return table.take(cells.codes, axis=0)
+    return known_first(as_codes(items.by_row(np.where(places < 0, UNSEEN, places), cells.codes, column), column))
+
+
+def as_codes(places: Values, column: Column) -> Values:
+    """`MISSING` becomes 0 and `UNSEEN` 1, unless the column is hot."""
+    return np.where(places < 0, ~places, places + FIRST_CODE[str(column.encode)]) if column.is_coded else places
+
+
+def known_first(places: Values) -> Values:
+    """In place: each row's known items come first, in rising order."""
+    if places.shape[1] > 1:
+        places.view(f"u{places.itemsize}").sort(axis=1)  # as unsigned numbers, those below 0 come last
+    return places
 
 
 def places_in(vocabulary: ArrowArray, values: ArrowArray) -> Index:
@@ -148,9 +114,5 @@ def places_in(vocabulary: ArrowArray, values: ArrowArray) -> Index:
 
 
 def _index_in(values: ArrowArray, value_set: ArrowArray) -> Index:
-    found = _in_one_piece(pc.index_in(values, value_set=value_set))
+    found = pc.index_in(values, value_set=value_set)
     return np.where(arrow.is_null(found), -1, arrow.to_numpy(found))
-
-
-def _in_one_piece(values: ArrowArray) -> ArrowArray:
-    return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values

@@ -118,10 +118,10 @@ class Encoding:
         return Copier(slots, sources, len(layout.numbers), self.slot_count)
 
     def put_codes(self, out: Values, name: str, codes: Values) -> None:
-        """`codes`: (rows, items), each a place in the vocabulary, a bucket, `UNSEEN` or `MISSING`."""
-        rule, slots = self.rules[name], out[:, self.slots[name]]
-        slots[:] = np.maximum(codes, -1) + FIRST_CODE[str(rule.encode)] if rule.is_coded else codes
-        slots[codes == MISSING] = np.nan
+        """`codes`: (rows, items), as `look_up` gives them."""
+        slots = out[:, self.slots[name]]
+        slots[:] = codes
+        slots[codes == (0 if self.rules[name].is_coded else MISSING)] = np.nan
 
     def put_dates(self, out: Values, name: str, dates: Values) -> None:
         parts = np.column_stack([calendar_part(dates, part) for part in self.rules[name].parts])

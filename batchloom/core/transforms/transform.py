@@ -127,7 +127,7 @@ class Transform:
         tiles = _tiles(rows)
         if self.threshold is not None:
             return concatenate([self._compressed(rows[start:stop]) for start, stop in tiles])
-        if self.scale is None and self.fill is None and rows.dtype == self.dtype:
+        if self.scale is None and (self.fill is None or rows.dtype.kind != "f") and rows.dtype == self.dtype:
             return rows
         result = np.empty(rows.shape, self.dtype)
         for start, stop in tiles:

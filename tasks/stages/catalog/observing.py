@@ -19,9 +19,12 @@ def observe_text(context: Context, name: str, rule: Column) -> Observed:
 
     def look(block: TextBlock) -> tuple[int, bool, bool]:
         items = Items.of(block.values(), rule.model_copy(update={"na_is_a_value": True}))
-        return int(items.sizes.max(initial=1)), allows_na(items.values), not are_markers(items.values, False).all()
+        return items.most, allows_na(items.values), not are_markers(items.values, False).all()
 
-    sizes, allowed, has_values = zip(*context.each(look, text_blocks(context.inputs, "category", name)), strict=True)
+    blocks = text_blocks(context.inputs, "category", name)
+    if rule.encode != "multi-hot" and not look(blocks[0])[1]:
+        return Observed()
+    sizes, allowed, has_values = zip(*context.each(look, blocks), strict=True)
     if max(sizes) > MAX_CATEGORIES:
         raise InputError(
             f"A cell of column {quoted(name)} has {max(sizes):,} items, and the limit is {MAX_CATEGORIES:,}.\n"

@@ -1,0 +1,66 @@
+"""The distinct texts of a column: numbered as they come, and put in order."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from batchloom.core.kernels.indexing import Index, Values, changes
+from batchloom.core.tables import arrow
+from batchloom.core.tables.arrow import ArrowArray
+
+if TYPE_CHECKING:
+    from batchloom.core.kernels.text_table import TextTable
+
+_WORD = 8
+_FIRST_BYTES = np.array([2**64 - 2 ** (64 - 8 * count) for count in range(_WORD + 1)], np.uint64)
+
+
+class Dictionary:
+    """Arrow hashes all the known texts again for each `add`. Past `compiled_from` hashes, a table is kept instead."""
+
+    def __init__(self, compiled_from: int = 2_000_000) -> None:
+        self.values: ArrowArray = pa.nulls(0, pa.large_string())
+        self._allowance = compiled_from
+        self._table: TextTable | None = None
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def add(self, texts: ArrowArray) -> Values:
+        """Gives their numbers. They are large strings without nulls, and may repeat."""
+        self._allowance -= len(self) + len(texts)
+        if self._allowance >= 0:
+            known, encoded = len(self), pa.concat_arrays([self.values, texts]).dictionary_encode()
+            self.values = encoded.dictionary
+            return arrow.to_numpy(encoded.indices)[known:]
+        if self._table is None:
+            from batchloom.core.kernels.text_table import TextTable
+
+            self._table = TextTable()
+            self._table.add(*arrow.text_and_offsets(self.values))
+        table = self._table
+        numbers = table.add(*arrow.text_and_offsets(texts))
+        self.values = pa.LargeStringArray.from_buffers(table.count, *map(pa.py_buffer, (table.offsets, table.text)))
+        return numbers
+
+
+def text_order(texts: ArrowArray) -> Index:
+    """An argsort of distinct texts. NumPy sorts by eight bytes, ten times as fast as Arrow, which settles the ties."""
+    if len(texts) < 2:
+        return np.arange(len(texts))
+    least, most = (end.as_buffer().to_pybytes() for end in pc.min_max(texts).values())
+    shared = next((at for at, byte in enumerate(least) if byte != most[at]), len(least))  # bytes that all begin with
+    text, offsets = arrow.text_and_offsets(texts)
+    padded = np.concatenate([text[: offsets[-1]], np.zeros(_WORD, np.uint8)])
+    words: Values = np.ndarray(len(padded) - _WORD + 1, ">u8", padded, strides=(1,))
+    keys = words[offsets[:-1] + shared].astype(np.uint64)
+    keys &= _FIRST_BYTES.take(np.diff(offsets) - shared, mode="clip")
+    del padded, words
+    order = np.argsort(keys)
+    is_first = changes(keys.take(order))
+    if len(tied := np.flatnonzero(~(is_first & np.append(is_first[1:], True)))):
+        own = order[tied]
+        order[tied] = own[arrow.to_numpy(pc.sort_indices(texts.take(arrow.from_numpy(own))))]
+    return order

@@ -1,0 +1,197 @@
+"""Fit each text column's vocabulary on the train rows, and give every row its codes."""
+
+import re
+
+import numpy as np
+
+from batchloom.core.errors import InputError
+from batchloom.core.kernels.indexing import Index, Values, cut_by_weight, offsets_of, ranges
+from batchloom.core.settings import SUBSETS
+from batchloom.core.settings.columns import CODED, HOT
+from batchloom.core.settings.derived import held_out, rule_settings
+from batchloom.core.tables.vocabulary import MARKERS, as_number, look_alike_warning
+from batchloom.core.transforms.column import Column, Columns
+from batchloom.core.wording import byte_size, counted, listed, quoted
+from batchloom.storage.cache.parcels import pack, unpack
+from batchloom.storage.groups import Draft, Group
+from batchloom.storage.texts import text_arrays, texts_of
+from batchloom.tasks.context import Context, Setup
+from batchloom.tasks.estimate import Estimate
+from batchloom.tasks.examples import EXAMPLES, Examples
+from batchloom.tasks.facts import TextColumn, Vocabularies, facts_of
+from batchloom.tasks.stage import Stage
+from batchloom.tasks.stages.encode.coding import Coding, Numbered, code
+from batchloom.tasks.stages.encode.counting import MOST_NAMED, ONLY_LISTED, UNUSED, Counted, Counting, Piece, count
+from batchloom.tasks.views.basis import meet_new
+from batchloom.tasks.views.codes import columns_by_array
+from batchloom.tasks.views.fields import Fields
+from batchloom.tasks.views.text import TextBlock, text_blocks
+
+_BLOCKS_IN_A_PIECE = 4
+_WORKING_BYTES_PER_ROW = 64  # for the column that a task is at
+_BLOCKS_HELD_BY_A_TASK = 8
+_ALWAYS_ALLOWED_BYTES = 256 << 20  # for a vocabulary, however small the budget
+
+
+def encode(context: Context, draft: Draft) -> Vocabularies:
+    """`coded/<piece>`, `hot/<piece>`: as `columns_by_array` has them. `vocabularies/<column>`: texts, `counts`."""
+    rules, names = Fields(context).rules, _columns_in_use(context)
+    offsets = offsets_of([len(block) for parsed in context.inputs for block in parsed.blocks])
+    row_bytes = _WORKING_BYTES_PER_ROW + 4 * sum(rules[name].most_items for name in names)
+    cuts = cut_by_weight(offsets, max(1, _BLOCKS_IN_A_PIECE * context.sizes.block_bytes // row_bytes))
+    uses = _uses(context)
+    parcels = [pack(context.scratch, f"uses{low}", [uses[offsets[low] : offsets[high]]]) for low, high in ranges(cuts)]
+    del uses
+    pieces = {}
+    for name in names:
+        blocks = text_blocks(context.inputs, "category", name)
+        pieces[name] = [Piece(blocks[slice(*cut)], own) for cut, own in zip(ranges(cuts), parcels, strict=True)]
+
+    fitted = _count(context, rules, {name: own for name, own in pieces.items() if rules[name].encode != "hash"})
+    hot, sizes = {}, {}
+    for number, name in enumerate(names):
+        if name not in fitted:
+            _warn_of_spelt_numbers(context, name, pieces[name][0].blocks[0])
+            sizes[name] = rules[name].buckets or 0
+            continue
+        arrays = dict(zip(("offsets", "text", "counts"), unpack(fitted[name].vocabulary), strict=True))
+        _report(context, name, rules[name], fitted[name], arrays["counts"])
+        draft.pack(number, {f"vocabularies/{number}/{part}": values for part, values in arrays.items()})
+        sizes[name] = len(arrays["counts"])
+        if rules[name].is_hot:
+            hot[name] = texts_of(arrays["offsets"], arrays["text"]).to_pylist()
+        del arrays
+
+    shares: dict[str, Values] = {}
+    for path, places in columns_by_array(rules, names).items():
+        width = max(place.stop for place in places.values())
+        dtype = np.int32 if path == "coded" else np.min_scalar_type(-max(sizes[name] for name in places) - 1)
+        tasks = []
+        for at, own in enumerate(parcels):
+            columns = [
+                (
+                    rules[name],
+                    place,
+                    Numbered(fitted[name].numbers[at], fitted[name].places) if name in fitted else pieces[name][at],
+                )
+                for name, place in places.items()
+            ]
+            tasks.append(Coding(columns, own, draft.array(f"{path}/{at}", (own.shapes[0][0], width), dtype)))
+        largest = max((fitted[name].places.size for name in places if name in fitted), default=0)
+        task_bytes = _BLOCKS_HELD_BY_A_TASK * context.sizes.block_bytes + 4 * largest
+        counts = np.sum(context.executor.map("coding", code, None, tasks, task_bytes), axis=0)
+        shares |= dict(zip(places, counts[:, 1] / np.maximum(1, counts[:, 0]), strict=True))
+    subsets = ("train", *held_out(context.pipeline))
+    found = {
+        name: TextColumn(
+            number, sizes[name], {subset: float(shares[name][SUBSETS.index(subset)]) for subset in subsets}
+        )
+        for number, name in enumerate(names)
+    }
+    return Vocabularies(hot, found, offsets[cuts].tolist())
+
+
+def _refine(estimate: Estimate, setup: Setup, entry: Group | None) -> None:
+    pipeline = setup.pipeline
+    if entry is None:
+        estimate.may_widen = bool(pipeline.source.categorical) or any(
+            rule.encode in HOT for rule in pipeline.columns.values()
+        )
+        estimate.values += len(pipeline.source.categorical) + sum(
+            bool(rule.encode) for rule in pipeline.columns.values()
+        )
+    else:
+        found = facts_of(entry, Vocabularies)
+        estimate.values += len(found.columns) + sum(len(values) - 1 for values in found.hot.values())
+
+
+STAGE = Stage(
+    name="encode",
+    compute=encode,
+    reads=EXAMPLES,
+    wanted=lambda pipeline: (
+        pipeline.source.categorical or any(rule.encode in (*HOT, *CODED) for rule in pipeline.columns.values())
+    ),
+    settings=lambda pipeline: rule_settings(pipeline, ("min_count", "max_size", "buckets")),
+    version=2,
+    refine=_refine,
+)
+
+
+def _columns_in_use(context: Context) -> list[str]:
+    used = {*context.schema.features, *context.schema.layout.encoded_targets}
+    return [name for name in context.schema.layout.categorical if name in used]
+
+
+def _uses(context: Context) -> Values:
+    examples, usable = Examples(context), context.catalog.read("usable")
+    uses = np.where(usable, np.int8(ONLY_LISTED), np.int8(UNUSED))
+    for name in held_out(context.pipeline):
+        uses[examples.rows(examples.subset(name))] = SUBSETS.index(name)
+    uses[examples.train_rows()] = 0
+    return uses
+
+
+def _count(context: Context, rules: Columns, pieces: dict[str, list[Piece]]) -> dict[str, Counted]:
+    """Columns share the budget. One that outgrows its share is counted again, with all of it."""
+    tasks, fit = {}, context.pipeline.fit
+    for number, (name, own) in enumerate(pieces.items()):
+        scratch, known = context.scratch / f"column{number}", None
+        if context.basis and (texts := context.basis.recipe.vocabularies.get(name)) is not None:
+            known = pack(scratch, "known", list(text_arrays(texts).values()))
+        appends = fit is not None and fit.on_new == "append"
+        tasks[name] = Counting(name, rules[name], own, scratch, context.schema.subsets["train"][1], known, appends)
+
+    here, done = context.executor.here, dict[str, Counted]()
+    whole, held = max(here.memory, _ALWAYS_ALLOWED_BYTES), _BLOCKS_HELD_BY_A_TASK * context.sizes.block_bytes
+    at_once = max(1, min(here.threads, len(tasks), here.memory // (2 * held)))
+    for memory in dict.fromkeys([whole // at_once - held if at_once > 1 else whole, whole]):
+        # Those with the most values go first, so that none of them is left to run alone at the end.
+        left = sorted(tasks.keys() - done.keys(), key=lambda name: (-pieces[name][0].blocks[0].value_count, name))
+        outcomes = context.executor.map("counting", count, memory, [tasks[name] for name in left], memory + held)
+        for name, outcome in zip(left, outcomes, strict=True):
+            if isinstance(outcome, Counted):
+                done[name] = outcome
+            elif memory == whole:
+                raise InputError(
+                    f"Column {quoted(name)} has more distinct values than can be counted in {byte_size(whole)}: "
+                    f'{outcome:,} so far.\nRaise run.memory, or give it encode = "hash", which counts nothing.'
+                )
+    return done
+
+
+def _report(context: Context, name: str, rule: Column, found: Counted, counts: Index) -> None:
+    if context.basis and name in context.basis.recipe.vocabularies:
+        if found.new:
+            meet_new(context, f"values of {quoted(name)}", found.new, found.new_count)
+    else:
+        if warning := look_alike_warning(f"categories of {quoted(name)}", found.new):
+            context.warn(warning)
+        if untrained := int(np.count_nonzero(counts == 0)):
+            named = [quoted(value) for value, count in zip(found.new, counts, strict=False) if not count]
+            context.warn(
+                f"Column {quoted(name)} has {counted(untrained, 'category', 'categories')} that train never saw"
+                f"{': ' * bool(named)}{listed(named)}. "
+                'In [columns], encode = "one-hot" takes its values from train alone.'
+            )
+        if not found.new:
+            context.warn(
+                f"Column {quoted(name)} has no value in {counted(max(1, rule.min_count), 'train row')} or more."
+            )
+    if found.unseen:
+        which = f"{context.basis.name} lacks" if context.basis else "only held-out files use"
+        context.warn(
+            f"Column {quoted(name)} has {counted(len(found.unseen), 'category', 'categories')} that {which}, "
+            f"encoded as {'unknown' if rule.is_coded else 'zeros'}: {listed(list(map(quoted, found.unseen)))}."
+        )
+
+
+def _warn_of_spelt_numbers(context: Context, name: str, block: TextBlock) -> None:
+    """A caller's parser would make numbers of them, and without a vocabulary their spelling cannot be found again."""
+    numbers = {text: as_number(text) for text in block.values()[:MOST_NAMED].to_pylist() if text not in MARKERS}
+    spelt = [text for text in numbers if re.fullmatch(r"\+.*|-?0\d.*|.*\.\d*0", text)]
+    if spelt and None not in numbers.values():
+        context.warn(
+            f"Column {quoted(name)} is hashed as it is written, so {quoted(spelt[0])} gets another bucket than the "
+            "number that pandas or JSON would make of it. When serving, give this column as text."
+        )
