@@ -14,7 +14,7 @@ from batchloom.core import urls
 @click.option("--label", metavar="COL", help="The column of classes, or for arrays the file or array of them.")
 @click.option("--target", metavar="COL", multiple=True, help="A column to predict.")
 @click.option("--time", metavar="COL", multiple=True, help="The time column, or each of its parts.")
-@click.option("--series", metavar="COL", help="The column that says which rows belong together.")
+@click.option("--series", metavar="COL", multiple=True, help="A column that says which rows belong together.")
 @options.settings("A setting of [source], such as header=true.")
 def init(data: tuple[str, ...], settings: dict[str, Any], **roles: str | tuple[str, ...] | None) -> None:
     """Look at DATA (files, a folder, a glob or a URL) and print a commented pipeline file that runs.

@@ -34,7 +34,7 @@ def suggest(given: Mapping[str, Any]) -> tuple[str, list[str]]:
                 for key, reason in proposal.reasons.items()
                 if f"source.{key}" not in guesses
             ]
-            return pipeline_text(proposal), warnings
+            return pipeline_text(proposal), warnings + proposal.warnings
 
 
 def _proposal(given: Mapping[str, Any], guesses: Mapping[str, Any]) -> Proposal:

@@ -1,7 +1,8 @@
 """A first proposal, from a look at the data in the way that its format allows."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,14 +11,18 @@ import numpy as np
 from batchloom.cli.suggestion import markers
 from batchloom.cli.suggestion.profiles import Profile, profiles
 from batchloom.cli.suggestion.proposal import Proposal
-from batchloom.cli.suggestion.roles import guess_answer, guess_uses
-from batchloom.cli.suggestion.time_columns import guess_time, year_and_month
+from batchloom.cli.suggestion.roles import guess_answer, guess_uses, is_named_as_an_answer
+from batchloom.cli.suggestion.series_key import TimedRows, constant_within, rest_of_key
+from batchloom.cli.suggestion.steps import Steps
+from batchloom.cli.suggestion.time_columns import guess_time, may_name_series, year_and_month
 from batchloom.cli.suggestion.trial import spread
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Pipeline, Source
+from batchloom.core.tables.arrow import ArrowTable
 from batchloom.core.tables.names import keys_for
 from batchloom.core.tables.roles import ROLES, columns_in
 from batchloom.core.urls import is_url
+from batchloom.core.wording import listed, quoted
 from batchloom.storage import sources
 from batchloom.storage.pipeline_file import load_pipeline
 from batchloom.storage.sources.arrays.reader import arrays_in
@@ -28,8 +33,10 @@ from batchloom.storage.sources.text.libsvm import first_lines
 
 _MOST_BYTES_TO_RUN = 100_000_000
 _CELLS = 2_000_000
+_CELLS_FOR_SERIES = 10_000_000  # the first rows of a table that is sorted by series show only a few of them
 _FILES = 20
 _SMALL_LOCAL_FILES = 200
+_COMPARED = 8  # columns
 _FEWEST_ROWS_TO_HOLD_OUT = 20
 _FEWEST_SERIES_TO_HOLD_OUT = 10
 _NEED_A_ROLE = ("time_format", "century_start", "classes")
@@ -62,12 +69,16 @@ def _source(settings: Mapping[str, Any]) -> Source:
 
 def _of_tables(proposal: Proposal, inputs: list[Input], source: Source) -> Proposal:
     chosen = spread(inputs, _SMALL_LOCAL_FILES if proposal.is_small and not is_url(inputs[0].location) else _FILES)
-    samples = [FORMATS[input.format].reader.sample(input, source, _CELLS // len(chosen)) for input in chosen]
-    samples = [sample for sample in samples if sample is not None and sample.num_rows]
-    if not samples:
+
+    def sampled(cells: int) -> list[ArrowTable]:
+        found = (FORMATS[input.format].reader.sample(input, source, cells // len(chosen)) for input in chosen)
+        return [sample for sample in found if sample is not None and sample.num_rows]
+
+    if not (samples := sampled(_CELLS)):
         raise InputError(f"{inputs[0].name} has no rows.\nGive a file that holds data.")
     proposal.columns = profiles(samples, source)
-    _add_roles(proposal)
+    is_cut = any(2 * sample.num_rows * sample.num_columns > _CELLS // len(chosen) for sample in samples)
+    _add_roles(proposal, lambda: sampled(_CELLS_FOR_SERIES) if is_cut else samples)
 
     rows = sum(sample.num_rows for sample in samples)
     series = [column for column in proposal.columns if column.name == str(proposal.source.get("series"))]
@@ -76,7 +87,7 @@ def _of_tables(proposal: Proposal, inputs: list[Input], source: Source) -> Propo
     return proposal
 
 
-def _add_roles(proposal: Proposal) -> None:
+def _add_roles(proposal: Proposal, more_rows: Callable[[], list[ArrowTable]]) -> None:
     """Those that are given stay, and their columns get no other."""
     columns, settings = proposal.columns, proposal.source
     names = [column.name for column in columns]
@@ -86,7 +97,7 @@ def _add_roles(proposal: Proposal) -> None:
         written = [column for role in roles for column in columns_in(checked, role)]
         keys = [names[each] if isinstance(each, int) and each < len(names) else str(each) for each in written]
         found = keys_for(names, keys)
-        return [column for column in columns if column.name in found]
+        return sorted((each for each in columns if each.name in found), key=lambda each: keys.index(found[each.name]))
 
     def free() -> list[Profile]:
         taken = set(named_in(*(role for role in ROLES if role != "features")))
@@ -104,7 +115,24 @@ def _add_roles(proposal: Proposal) -> None:
             else:
                 settings.setdefault(key, as_written(value))
 
+    has_series = "series" in settings
     add(guess_time(free(), "time" in settings))
+    if rows := _timed_rows(proposal, named_in("time"), more_rows):
+        key = [column.name for column in named_in("series")]
+        others = [each.name for each in (*named_in("target", "label"), *free()) if each.holds_numbers][:_COMPARED]
+        candidates = may_name_series([each for each in free() if not is_named_as_an_answer(each)])
+        if added := rest_of_key(rows, key, candidates, others):
+            whole = as_written([name for name in names if name in (*key, *added)])
+            cause = f"times repeat within {listed(list(map(quoted, key)))}" if key else "times repeat"
+            if has_series:
+                proposal.hints.append(("series", whole, cause))
+                proposal.warnings.append(f"The {cause}. With source.series = {quoted(whole)} they do not.")
+            else:
+                settings["series"], key = whole[0] if len(whole) == 1 else whole, key + added
+                proposal.reasons["series"] = cause
+        proposal.steps = Steps.of(rows.time, rows.groups(key))
+        if key and (static := constant_within(rows, key, [name for name in candidates if name not in key][:_COMPARED])):
+            proposal.hints.append(("static", as_written(static), "with [window]: one value a series"))
     if "time" not in settings and (parts := year_and_month(free())):
         proposal.hints.append(("time", parts, "if the rows are months"))
     if not settings.keys() & {"label", "target"}:
@@ -117,6 +145,17 @@ def _add_roles(proposal: Proposal) -> None:
     }
     measured = [column for column in (*free(), *named_in("target", "time")) if is_measured[column.name]]
     markers.propose(proposal, measured, named_in("label", "series", "carry"))
+
+
+def _timed_rows(proposal: Proposal, time: list[Profile], samples: Callable[[], list[ArrowTable]]) -> TimedRows | None:
+    """None for times that cannot be read, which the trial then says."""
+    if not time or any(column.kind in ("other", "list", "list of text", "empty") for column in time):
+        return None
+    keys = ("time", "time_format", "century_start", "missing", "decimal")
+    with suppress(InputError):
+        source = Pipeline(source={key: proposal.source[key] for key in keys if key in proposal.source}).source
+        return TimedRows.of(samples(), [column.name for column in time], source)
+    return None
 
 
 def _of_libsvm(proposal: Proposal, input: Input) -> Proposal:

@@ -7,6 +7,7 @@ from batchloom.core.settings.columns import toml_key
 from batchloom.core.wording import counted, printable, quoted
 
 _MOST_COLUMNS = 60
+_USUAL_LENGTH = 24
 _NOTES = {
     "path": "or relative to this file",
     "label": "the class of a row",
@@ -75,19 +76,46 @@ def _columns(proposal: Proposal) -> Iterator[str]:
         yield _line(f"{mark}{key} = {{ {keys} }}", _RULE_NOTES[rule.get("encode") or rule["apply"]])
 
 
+def _windows(proposal: Proposal) -> Iterator[str]:
+    steps = proposal.steps
+    resamples = steps and steps.every is not None and (steps.missing or steps.repeated)
+    if steps and resamples:
+        found = [counted(steps.missing, "missing step")] * bool(steps.missing)
+        found += [counted(steps.repeated, "repeated time")] * bool(steps.repeated)
+        yield ""
+        yield _line("# [resample]", f"with [window], which would end a run at {' and '.join(found)}")
+        yield f"# every = {_toml(steps.every)}"
+        if steps.repeated:
+            yield _line('# aggregate = { "*" = "last" }', "or by column: mean, sum, min, max or first")
+        if steps.missing:
+            yield _line('# fill = { "*" = "forward" }', "or by column: 0 where no row means none")
+        if steps.max_fill is not None:
+            yield _line(f"# max_fill = {_toml(steps.max_fill)}", "a longer hole stays a gap")
+    yield ""
+    yield _line("# [window]", "examples are windows of consecutive rows")
+    yield f"# length = {max(1, min(_USUAL_LENGTH, steps.usual_length // 2)) if steps else _USUAL_LENGTH}"
+    yield _line("# horizon = 1", "rows from a window's end to its target")
+    if steps and not steps.are_in_order and not resamples:
+        yield _line("# sort = true", "the rows are not in the order of their times")
+
+
+def _holdout(proposal: Proposal) -> Iterator[str]:
+    mark, settings = "" if proposal.holds_out else "# ", proposal.source
+    table: dict[str, object] = {"validation": 0.1, "test": 0.1} | ({"by": "time"} if "time" in settings else {})
+    note = "the last rows" + (" of each series" if "series" in settings else "")
+    if proposal.steps and proposal.steps.holdout:
+        table = proposal.steps.holdout
+        note = "one cut for all series" if table["by"] == "time" else "whole series, since each counts from the start"
+    yield f"\n{mark}[holdout]"
+    for key, value in table.items():
+        yield _line(f"{mark}{key} = {_toml(value)}", note * (key == "by"))
+
+
 def _stages(proposal: Proposal) -> Iterator[str]:
     settings = proposal.source
     if "time" in settings:
-        yield ""
-        yield _line("# [window]", "examples are windows of consecutive rows")
-        yield "# length = 24"
-        yield _line("# horizon = 1", "rows from a window's end to its target")
-
-    mark = "" if proposal.holds_out else "# "
-    yield f"\n{mark}[holdout]\n{mark}validation = 0.1\n{mark}test = 0.1"
-    if "time" in settings:
-        yield _line(f'{mark}by = "time"', "the last rows" + (" of each series" if "series" in settings else ""))
-
+        yield from _windows(proposal)
+    yield from _holdout(proposal)
     yield "\n[shuffle]"
     yield ""
     yield _line("# [partition]", "a disjoint share for each training process")

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from batchloom.cli.suggestion.profiles import Profile
+from batchloom.cli.suggestion.steps import Steps
 
 
 @dataclass
@@ -24,6 +25,9 @@ class Proposal:
     arrays: dict[str, str] = field(default_factory=dict)
     """The shape and type of each, in words."""
     holds_images: bool = False
+    steps: Steps | None = None
+    """Where the rows have a time."""
+    warnings: list[str] = field(default_factory=list)
 
     def add(self, key: str, values: list[Any]) -> None:
         """To a list of `[source]`, after what was given."""

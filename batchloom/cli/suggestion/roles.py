@@ -20,6 +20,7 @@ _USUAL_LABEL = re.compile(
     r"class(es)?|species|outcome|quality|diagnosis|survived|(is_?)?(churn(ed)?|fraud|spam|anomaly|default)"
 )
 _POSSIBLE_LABEL = re.compile(r"category|is_.*")
+_SOLD = re.compile(r"(\w+_)?(sales|demand|sold)")
 _IDENTIFIER = re.compile(r"(?i:(.*[ _.])?(id|uuid|guid))|.*[a-z]I[dD]")
 _ROW_NUMBER = re.compile(r"no\.?|nr\.?|s\.?no\.?|#|idx|index|level_0|row[ _]?(number|num|no|names?)?|\.\.\.1")
 _WRITTEN_INDEX = re.compile(r"unnamed: \d+(\.\d+)*")  # pandas' name for an index that was saved and read again
@@ -37,6 +38,8 @@ def guess_answer(columns: list[Profile], is_series: bool) -> dict[str, str]:
     answers = ("target",) if any(column.key == "z" for column in columns) else ("target", "y")  # y may be an axis
     if named := [column for column in columns if column.key in answers and column.holds_numbers]:
         return {"target": named[-1].name}
+    if is_series and (sold := [each for each in columns if _SOLD.fullmatch(each.key) and each.holds_numbers]):
+        return {"target": sold[-1].name}
     first, last = columns[0], columns[-1]
     last_is_likely = last.distinct > 1 and last.repeats(2 if is_series else _MOST_CLASSES)
     last_is_clear = last_is_likely and (last.kind != "whole number" or last.distinct == 2)
@@ -50,6 +53,10 @@ def guess_answer(columns: list[Profile], is_series: bool) -> dict[str, str]:
         return {"label": last.name}
     texts = [column for column in columns if column.kind == "text"]
     return {"label": texts[0].name} if len(texts) == 1 and not is_series and texts[0].repeats(_MOST_CLASSES) else {}
+
+
+def is_named_as_an_answer(column: Profile) -> bool:
+    return any(pattern.fullmatch(column.key) for pattern in (_LABEL, _USUAL_LABEL, _SOLD))
 
 
 def guess_uses(columns: list[Profile]) -> tuple[dict[str, list[str]], dict[str, dict[str, Any]]]:

@@ -12,6 +12,7 @@ from batchloom.core.tables.times import DAY_OF_YEAR
 _SERIES = re.compile(
     r"(series|station|sensor|device|unit|engine|machine|patient|subject|store|symbol|ticker)[ _]?(id)?"
 )
+_KEY = re.compile(rf"{_SERIES.pattern}|(shop|item|sku|product|site|meter|client)([ _]?(id|no|nbr))?|(.*[ _.])?id")
 _COUNTER = re.compile(r"t|time|timestamp|date|step|cycle|epoch")
 # The names of each part of a time, and its lowest and highest value.
 _YEAR = ("#?(year|yr|yy|yyyy)", 0, 2200)
@@ -26,6 +27,16 @@ def guess_time(columns: list[Profile], has_time: bool) -> dict[str, Any]:
     guessed = {} if has_time else _dates(columns) or _from_parts(columns) or _counter(columns)
     named = [column.name for column in columns if _SERIES.fullmatch(column.key) and column.distinct < column.rows]
     return ({"series": named[0]} if named else {}) | guessed
+
+
+def may_name_series(columns: list[Profile]) -> list[str]:
+    """The likeliest first."""
+    named = [column for column in columns if column.kind in ("text", "whole number", "flag")]
+    return [each.name for each in sorted(named, key=lambda each: (not is_named_as_a_key(each), each.kind != "text"))]
+
+
+def is_named_as_a_key(column: Profile) -> bool:
+    return _KEY.fullmatch(column.key) is not None
 
 
 def year_and_month(columns: list[Profile]) -> list[str]:
