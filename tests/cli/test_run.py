@@ -209,6 +209,7 @@ def test_the_demo_goes_through_every_stage_without_a_warning_and_keeps_edits(tmp
     assert set(re.findall(r"^  (\w+) +computed", shown.stderr, re.MULTILINE)) == set(stages.split())
     assert "warning" not in shown.stderr
     assert re.search(r"^north +100 +2024-12-31 +\d+", shown.stdout, re.MULTILINE)
+    assert re.search(r"other fields +codes \(user, merchant\), weight, id", shown.stdout)
     assert 'check.max_shift = 3: "amount" is off by' in shown.stderr
     cards = batchloom.open(tmp_path / "demo" / "cards.zarr")
     assert (list(cards.cardinalities), sum(cards.class_counts("test").values())) == (

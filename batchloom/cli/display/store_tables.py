@@ -18,8 +18,10 @@ _MOST_CLASS_COLUMNS = 10
 
 def print_store(summary: Summary) -> None:
     say(text(summary["store"], "bold"))
-    for line in _overview(summary):
-        say(line)
+    lines = list(_overview(summary))
+    width = max(9, *(len(name) for name, _ in lines))
+    for name, line in lines:
+        say(f"{name:{width}} {line}")
     for headings, rows, words in _sections(summary):
         if not rows:
             continue
@@ -34,24 +36,24 @@ def print_store(summary: Summary) -> None:
             say(text(f"and {len(rows) - _MOST_ROWS:,} more, which --json lists", "dim"))
 
 
-def _overview(summary: Summary) -> Iterator[str]:
+def _overview(summary: Summary) -> Iterator[tuple[str, str]]:
     layout = {"dense": "dense", "sparse": "sparse (CSR)", "windows": "windows on a timeline"}[summary["layout"]]
-    yield f"version   {summary['version']}: {byte_size(summary['bytes'])} in {counted(summary['objects'], 'object')}"
+    yield "version", f"{summary['version']}: {byte_size(summary['bytes'])} in {counted(summary['objects'], 'object')}"
     if summary["fold"] is not None:
-        yield f"fold      {summary['fold']}"
-    yield f"x         {shape(summary['example_shape'])} {summary['dtype']}, {layout}"
+        yield "fold", str(summary["fold"])
+    yield "x", f"{shape(summary['example_shape'])} {summary['dtype']}, {layout}"
     if summary["classes"]:
-        yield f"label     {counted(len(summary['classes']), 'class', 'classes')}"
+        yield "label", f"{counted(len(summary['classes']), 'class', 'classes')}"
     if summary["targets"]:
-        yield f"target    {listed(summary['targets'])}"
+        yield "target", listed(summary["targets"])
     if summary["held"]:
-        yield f"hold      {summary['held']} stays the latest until `batchloom rollback STORE --release`"
+        yield "hold", f"{summary['held']} stays the latest until `batchloom rollback STORE --release`"
     for name, field in summary["fields"].items():
         if name not in ("x", "label", "target", "row"):
             names = f": {listed(field['names'])}" if field["names"] else ""
-            yield f"{name:9} {shape(field['shape']) + ' ' if field['shape'] else ''}{field['dtype']}{names}"
+            yield name, f"{shape(field['shape']) + ' ' if field['shape'] else ''}{field['dtype']}{names}"
     if summary["batch_size"]:
-        yield f"batches   of {summary['batch_size']:,}, {summary['pipeline']['balance']['strategy']}"
+        yield "batches", f"of {summary['batch_size']:,}, {summary['pipeline']['balance']['strategy']}"
 
 
 def _sections(summary: Summary) -> Iterator[Section]:

@@ -3,10 +3,13 @@
 import os
 
 from batchloom.cli.display.terminal import say, shape, text
+from batchloom.core.transforms.fields import Field
 from batchloom.core.wording import byte_size, counted, listed
 from batchloom.reading.version import Version
 from batchloom.storage.groups import CsrArray, Facts
 from batchloom.tasks.events import Result
+
+_USUAL = ("x", "label", "target", "row")
 
 
 def print_summary(result: Result, version: Version, is_new: bool) -> None:
@@ -18,6 +21,8 @@ def print_summary(result: Result, version: Version, is_new: bool) -> None:
         f" of {store} ({byte_size(version.group.manifest['bytes'])}) in {result.seconds:.1f} s",
     )
     lines = {name: _subset(name, version.facts) for name in version.facts["subsets"]} | {"x": _example(version)}
+    if others := [_field(field) for field in version.fields if field.name not in _USUAL and field.kind != "id"]:
+        lines["other fields"] = ", ".join(others)
     if version.folds:
         sizes = listed([f"{fold.subset('validation')['examples']:,}" for fold in version.folds])
         lines["folds"] = f"{len(version.folds)}, which validate on {sizes}"
@@ -39,6 +44,10 @@ def _subset(name: str, facts: Facts) -> str:
     if name == "train" and facts["batch_size"]:
         line += f", balanced to {sum(subset['workers']):,} in batches of {facts['batch_size']:,}"
     return line + (f", over {len(subset['workers']):,} workers" if len(subset["workers"]) > 1 else "")
+
+
+def _field(field: Field) -> str:
+    return f"{field.name} ({listed(list(field.columns))})" if field.is_input else field.name
 
 
 def _example(version: Version) -> str:

@@ -119,10 +119,9 @@ def _title(version: Version, part: Part, at: int, shown: dict[str, Values], numb
 
 
 def _note(window: Window, drawn: int, columns: int) -> str:
-    span = counted(window.target_length, "row") + f" from {window.horizon:,} on"
     return (
         f"Train windows as stored, with their last input row at 0: {drawn} of {counted(columns, 'column')}. "
-        f"What is to be predicted lies in the grey span, {span}, and each title says where that begins."
+        f"The grey span holds the {counted(window.target_length, 'row')} to predict. A title says where it begins."
     )
 
 
