@@ -42,9 +42,9 @@ class Arrivals:
     lost_series_names: list[str]
     """The first of them."""
 
-    def lines(self) -> list[str]:
-        lines = [f"{counted(self.rows, 'new row')}"] if self.rows else []
-        for each in self.shifted[:_MOST_LINES]:
+    def lines(self, least_shift: float = 0) -> list[str]:
+        lines = [counted(self.rows, "new row")] if self.rows else []
+        for each in [each for each in self.shifted if each.size >= least_shift][:_MOST_LINES]:
             how = "is no longer constant" if each.shift is None else f"is off by {rounded(each.shift)} std"
             lines.append(f"In the new rows, {quoted(each.column)} {how}: {each.figures()}")
         if self.missing:
@@ -68,7 +68,7 @@ class Change:
     """The few that moved most among all the train rows, in the larger of their two deviations; the furthest first."""
     new_rows: Arrivals
 
-    def lines(self) -> list[str]:
+    def lines(self, least_shift: float = 0) -> list[str]:
         """As plain text, which holds users' labels and column names."""
         growth = f"{self.rows - self.rows_before:+,}" if self.rows != self.rows_before else "as many"
         lines = [f"Against version {self.previous}: {self.rows:,} rows ({growth})"]
@@ -80,8 +80,9 @@ class Change:
         ):
             if names:
                 lines.append(f"{heading}: {some_of(names, len(names))}")
-        lines += [f"{quoted(each.column)} moved by {each.size:.2g} std: {each.figures()}" for each in self.moved]
-        return lines + self.new_rows.lines()
+        moved = [each for each in self.moved if each.size >= least_shift]
+        lines += [f"{quoted(each.column)} moved by {each.size:.2g} std: {each.figures()}" for each in moved]
+        return lines + self.new_rows.lines(least_shift)
 
 
 def rounded(number: float) -> str:

@@ -1,8 +1,11 @@
 """batchloom rollback"""
 
+import shlex
+
 import click
 
 from batchloom.cli import options
+from batchloom.core.urls import without_secrets
 
 
 @click.command(short_help="Make an earlier version the latest.")
@@ -23,4 +26,4 @@ def rollback(store: str, to: str | None, release: bool) -> None:
         say(f"{'The hold has ended' if was_held else 'There was no hold'}. Version {version} is the latest.")
     else:
         say(f"Version {version} is the latest, and is held there. Runs publish beside it.")
-        say("`batchloom rollback STORE --release` ends the hold.")
+        say(f"`batchloom rollback {shlex.quote(without_secrets(store))} --release` ends the hold.")

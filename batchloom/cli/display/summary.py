@@ -10,6 +10,7 @@ from batchloom.storage.groups import CsrArray, Facts
 from batchloom.tasks.events import Result
 
 _USUAL = ("x", "label", "target", "row")
+_LEAST_SHIFT = 0.1  # in deviations: less is every night's noise
 
 
 def print_summary(result: Result, version: Version, is_new: bool) -> None:
@@ -30,7 +31,7 @@ def print_summary(result: Result, version: Version, is_new: bool) -> None:
         lines["left out"] = ", ".join(left_out)
     for name, line in lines.items():
         _print(name, line)
-    for number, line in enumerate(result.change.lines() if result.change else ()):
+    for number, line in enumerate(result.change.lines(_LEAST_SHIFT) if result.change else ()):
         _print("" if number else "changed", line)
 
 
