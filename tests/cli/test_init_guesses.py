@@ -218,3 +218,15 @@ def test_a_folder_of_images_is_recognized(tmp_path):
         Image.new("RGB", (8 + number % 2, 8), "red").save(saved(tmp_path, "", f"pets/{kind(number)}/{number}.png"))
     assert init(tmp_path, tmp_path / "pets") == {"label": "folder", "resize": [8, 8]}
     assert 'method = "image"' in printed(tmp_path / "pets").stdout
+
+
+@pytest.mark.parametrize("test_columns", [["v", "label"], ["v"]])
+def test_a_test_folder_stays_out_of_train(tmp_path, test_columns):
+    frame = pd.DataFrame({"v": [n / 7 for n in ROWS], "label": list(map(kind, ROWS))})
+    frame[:40].to_csv(saved(tmp_path, "", "data/train/a.csv"), index=False)
+    frame[40:][test_columns].to_csv(saved(tmp_path, "", "data/Test/a.csv"), index=False)
+    shown = printed(tmp_path / "data")
+    pipeline, has_labels = tomllib.loads(shown.stdout), "label" in test_columns
+    assert pipeline["source"]["path"] == str(tmp_path / "data/train")
+    assert pipeline["holdout"]["test"] == ({"path": str(tmp_path / "data/Test")} if has_labels else 0.1)
+    assert ("has train alone" in shown.stderr) != has_labels

@@ -8,10 +8,11 @@ from typing import Any
 from batchloom.cli.suggestion import look
 from batchloom.cli.suggestion.pipeline_text import pipeline_text
 from batchloom.cli.suggestion.proposal import Proposal
+from batchloom.cli.suggestion.subset_folders import subset_folders
 from batchloom.cli.suggestion.trial import try_out
 from batchloom.core.errors import InputError
 from batchloom.core.unclear import UnclearError
-from batchloom.core.wording import quoted
+from batchloom.core.wording import listed, quoted
 
 
 def suggest(given: Mapping[str, Any]) -> tuple[str, list[str]]:
@@ -39,7 +40,9 @@ def suggest(given: Mapping[str, Any]) -> tuple[str, list[str]]:
 
 def _proposal(given: Mapping[str, Any], guesses: Mapping[str, Any]) -> Proposal:
     guessed = tomllib.loads("\n".join(f"{key} = {quoted(value)}" for key, value in guesses.items()))
-    proposal = look.at({**given, **guessed.get("source", {})})
+    folders = subset_folders(given["path"])
+    proposal = look.at({**given, "path": folders.pop("train", given["path"]), **guessed.get("source", {})})
+    proposal.held_out_folders = folders
     proposal.reasons |= dict.fromkeys(guessed.get("source", {}), "a guess")
     for name, rule in guessed.get("columns", {}).items():
         proposal.rules[name] |= rule
@@ -62,10 +65,15 @@ def _that_runs(proposal: Proposal) -> Proposal:
 
 
 def _ever_plainer(proposal: Proposal) -> Iterator[Proposal]:
-    """A row that was not looked at may have no logarithm, and the data may be too little to spare some."""
+    """A row that was not looked at may have no logarithm, a test folder no labels, and the data too few rows."""
     yield proposal
     rules = {name: rule for name, rule in proposal.rules.items() if "apply" not in rule}
     if rules != proposal.rules:
         yield replace(proposal, rules=rules)
-    if proposal.holds_out:
+    if proposal.held_out_folders:
+        unused = (
+            f"The pipeline does not run with {listed(list(proposal.held_out_folders.values()))}, and has train alone."
+        )
+        yield from _ever_plainer(replace(proposal, held_out_folders={}, warnings=[*proposal.warnings, unused]))
+    elif proposal.holds_out:
         yield replace(proposal, rules=rules, holds_out=False)

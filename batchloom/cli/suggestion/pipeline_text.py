@@ -100,6 +100,10 @@ def _windows(proposal: Proposal) -> Iterator[str]:
 
 
 def _holdout(proposal: Proposal) -> Iterator[str]:
+    if proposal.held_out_folders:
+        yield "\n[holdout]"
+        yield from (f"{name} = {{ path = {_toml(path)} }}" for name, path in proposal.held_out_folders.items())
+        return
     mark, settings = "" if proposal.holds_out else "# ", proposal.source
     table: dict[str, object] = {"validation": 0.1, "test": 0.1} | ({"by": "time"} if "time" in settings else {})
     note = "the last rows" + (" of each series" if "series" in settings else "")

@@ -17,6 +17,8 @@ class Proposal:
     rules: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The table `[columns]`."""
     holds_out: bool = True
+    held_out_folders: dict[str, str] = field(default_factory=dict)
+    """By subset."""
     reasons: dict[str, str] = field(default_factory=dict)
     """Why a key of `[source]` is set, where the data could mean something else."""
     hints: list[tuple[str, Any, str]] = field(default_factory=list)

@@ -65,19 +65,19 @@ def count_rows(input: Input, source: Source) -> tuple[float, bool]:
 
 def suggested(inputs: Sequence[Input], source: Source) -> dict[str, Any]:
     """For `init`: the settings that a sample of the images calls for."""
-    sizes, modes = set(), set()
+    sizes, modes = [], set()
     for input in inputs[:: -(-len(inputs) // _SAMPLED_GROUPS)]:
         for file in input.single_files[:: 1 + len(inputs) // 10]:
             try:
                 with opened(file.location) as image:
-                    sizes.add(upright_size(image))
+                    sizes.append(upright_size(image))
                     modes.add(image.mode)
             except UnreadableError:
                 continue
     folders = {folder for input in inputs for folder in input.settings["folders"]}
     settings: dict[str, Any] = {"label": "folder"} if len(folders) > 1 else {}
-    if len(sizes) > 1 and source.resize is None:
-        settings["resize"] = [min(224, int(side)) for side in np.median(list(sizes), axis=0)]
+    if len(set(sizes)) > 1 and source.resize is None:
+        settings["resize"] = [min(224, int(side)) for side in np.median(sizes, axis=0)]
     if modes and source.mode is None and all(mode[0] in "1LIF" for mode in modes):
         settings["mode"] = "L" if modes <= {"1", "L", "LA"} else "F"
     return settings
