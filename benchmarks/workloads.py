@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from benchmarks import clicks as click_log
 from benchmarks import generate, shards
 from benchmarks.shards import Figures
 
@@ -35,6 +36,12 @@ def table(work: Path, scale: float) -> Workload:
         lambda folder, _: shards.dense_figures(folder),
         tolerance=20 / rows**0.5,
     )
+
+
+def clicks(work: Path, scale: float) -> Workload:
+    rows = int(click_log.ROWS * scale)
+    peers = {"Polars": ["clicks_polars.py"], "DuckDB": ["clicks_duckdb.py"]}
+    return Workload(click_log.source(work, rows), click_log.SETTINGS, peers, click_log.figures, 30 / rows**0.5)
 
 
 def undersampled(work: Path, scale: float) -> Workload:
@@ -94,4 +101,4 @@ def files(work: Path, scale: float) -> Workload:
     )
 
 
-WORKLOADS = {workload.__name__: workload for workload in (table, undersampled, oversampled, windows, sparse, files)}
+WORKLOADS = {each.__name__: each for each in (table, clicks, undersampled, oversampled, windows, sparse, files)}
