@@ -19,17 +19,13 @@ from batchloom.tasks.mover import move
 from batchloom.tasks.mover.buckets import Means
 from batchloom.tasks.mover.chunks import Chunk
 from batchloom.tasks.mover.rows import RowSource
+from batchloom.tasks.plans.plan import Plan, as_plan
+from batchloom.tasks.plans.planner import Planner
 from batchloom.tasks.runtime.executor import Executor, Item, Result
 from batchloom.tasks.sizes import Sizes as Sizes
 from batchloom.tasks.survey import Surveyed
 
 _ITEMS_PER_TASK = 8
-
-Convert = Callable[[Values], Values]
-
-
-def unchanged(values: Values) -> Values:
-    return values
 
 
 @dataclass
@@ -91,6 +87,19 @@ class Context(Setup):
     def schema(self) -> Schema:
         return facts_of(self.catalog, Schema)
 
+    @cached_property
+    def planner(self) -> Planner:
+        balanced = len(self.entries["balance"].array("order")) if "balance" in self.entries else 0
+        items = max(sum(parsed.rows for parsed in self.inputs), balanced)
+        return Planner(self.executor, self.scratch, self.sizes.chunk_bytes, items)
+
+    def plan(self, stage: str, name: str) -> Plan:
+        """An array of an earlier stage."""
+        return self.planner.hold(self.entries[stage].array(name))
+
+    def plan_if_present(self, stage: str, name: str) -> Plan | None:
+        return self.plan(stage, name) if stage in self.entries and name in self.entries[stage] else None
+
     def move(self, source: RowSource, chunks: list[Chunk], resume: bool = False) -> None:
         means = Means(self.executor, self.scratch, self.sizes.chunk_bytes, self.sizes.fan_out)
         self.notes.blocks += len(chunks)
@@ -110,10 +119,13 @@ class Context(Setup):
         done = self.executor.here.map("indexing", lambda _, task: list(map(function, task)), None, tasks)
         return [result for results in done for result in results]
 
-    def put(self, draft: Draft, path: str, values: Values) -> None:
-        self.write(draft.array(path, values.shape, values.dtype), values)
+    def put(self, draft: Draft, path: str, values: Plan | Values) -> None:
+        none = as_plan(values).read(0, 0)
+        self.write(draft.array(path, (len(values), *none.shape[1:]), none.dtype), values)
 
-    def write(self, array: Array, values: Values, convert: Convert = unchanged) -> None:
-        """Values that are in this process's memory, or what `convert` makes of them, a chunk at a time."""
-        chunks = steps(len(values), array.chunk_rows)
-        self.each(lambda rows: array.write(convert(values[slice(*rows)]), rows[0]), chunks, array.folder)
+    def write(self, array: Array, values: Plan | Values) -> None:
+        if isinstance(values, Plan):
+            self.planner.write((array, values))
+        else:
+            chunks = steps(len(values), array.chunk_rows)
+            self.each(lambda rows: array.write(values[slice(*rows)], rows[0]), chunks, array.folder)

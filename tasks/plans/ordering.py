@@ -121,7 +121,7 @@ def spread(planner: Planner, places: Plan, values: Plan, length: int) -> Plan:
     if len(own) > 1:
         sent = _exchange(planner, places.having(operator.floordiv, planner.step), len(own), plans)
         plans, offsets = sent.plans, sent.offsets
-    return joined(planner.pieces(partial(_spread, *plans), list(zip(ranges(offsets), own, strict=True)))[0])
+    return joined(planner.pieces(partial(_spread, plans[0], plans[1]), list(zip(ranges(offsets), own, strict=True)))[0])
 
 
 def mark(planner: Planner, places: Plan, length: int) -> Plan:

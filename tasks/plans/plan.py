@@ -4,7 +4,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,10 @@ class Plan(ABC):
     def read(self, start: int = 0, stop: int | None = None) -> Values:
         """It may be the plan's own memory, so do not change it."""
         return self._read(start, len(self) if stop is None else min(stop, len(self)))
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.read(0, 0).dtype
 
     @property
     def is_at_rest(self) -> bool:
@@ -71,6 +75,9 @@ class Plan(ABC):
 
     def having(self, compare: Callable[[Values, Any], Values], value: object) -> "Plan":
         return self.map(partial(_with, compare, value))
+
+    def where(self, mask: "Plan", otherwise: int = -1) -> "Plan":
+        return self.map(partial(_where, otherwise), mask)
 
     def __getitem__(self, part: slice) -> "Plan":
         start, stop, _ = part.indices(len(self))
@@ -181,6 +188,10 @@ def joined(plans: Sequence[Plan]) -> Plan:
     return Spliced(plans, np.arange(len(plans)), np.zeros(len(plans), np.int64), offsets_of(list(map(len, plans))))
 
 
+def all_of(masks: Sequence[Plan], length: int) -> Plan:
+    return masks[0].map(_all, *masks[1:]) if masks else constant(length, True)
+
+
 def split(plan: Plan, sizes: Sequence[int] | Index) -> list[Plan]:
     return [plan[start:stop] for start, stop in ranges(offsets_of(sizes))]
 
@@ -216,6 +227,14 @@ class _Mapped(Plan):
 
 def _with(function: Callable[[Values, Any], Values], value: object, values: Values) -> Values:
     return function(values, value)
+
+
+def _where(otherwise: int, values: Values, mask: Values) -> Values:
+    return values if mask.all() else np.where(mask, values, otherwise)
+
+
+def _all(*masks: Values) -> Values:
+    return reduce(operator.and_, masks)
 
 
 def _full(value: np.generic | bool, start: int, stop: int) -> Values:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from batchloom.core.kernels.indexing import TILE, Index, Mask, Values, offsets_of, steps
+from batchloom.core.kernels.indexing import TILE, Index, Mask, Values, changes, offsets_of, steps
 from batchloom.storage.arrays import Array
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.packs import write_pack
@@ -65,8 +65,7 @@ class Planner:
     def reduce(
         self, function: Callable[..., Result], combine: Callable[[Result, Result], Result], *plans: Plan
     ) -> Result:
-        own, ranges = partial(of_range, function, plans), self.ranges(len(plans[0]))
-        return self._executor.reduce("planning", operator.call, combine, own, ranges, self._task_bytes())
+        return self._reduce(partial(of_range, function, plans), combine, len(plans[0]))
 
     def scan(self, *plans: Plan) -> Iterator[tuple[Values, ...]]:
         """Range after range in this process, for work in which each needs the result of the one before."""
@@ -112,6 +111,10 @@ class Planner:
         found = zip(self.ranges(len(mask)), self.map(_first, mask), strict=True)
         return next((start + at for (start, _), at in found if at is not None), None)
 
+    def firsts(self, codes: Plan, count: int) -> Index:
+        """The place at which each code first occurs, or else the plan's length. -1 is passed over."""
+        return self._reduce(partial(_firsts, codes, count), least, len(codes))[:count]
+
     def tally(self, codes: Plan, count: int) -> Index:
         """How often each code occurs. -1 is not counted."""
         return self.reduce(partial(tally, count=count), operator.add, codes)
@@ -142,6 +145,12 @@ class Planner:
             total = offsets[-1]
         return joined(pieces)
 
+    def _reduce(
+        self, function: Callable[[Range], Result], combine: Callable[[Result, Result], Result], count: int
+    ) -> Result:
+        ranges = self.ranges(count)
+        return self._executor.reduce("planning", operator.call, combine, function, ranges, self._task_bytes())
+
     @property
     def _executor(self) -> Executor:
         return self.executor.here if self.is_whole else self.executor
@@ -155,6 +164,14 @@ class Planner:
 
 def of_range(function: Callable[..., Result], plans: Sequence[Plan], own: Range) -> Result:
     return function(*(plan.read(*own) for plan in plans))
+
+
+def least(first: Values, second: Values) -> Values:
+    return np.asarray(np.minimum(first, second))
+
+
+def largest(first: Values, second: Values) -> Values:
+    return np.asarray(np.maximum(first, second))
 
 
 def tally(codes: Values, count: int) -> Index:
@@ -202,6 +219,13 @@ def _write(pairs: Sequence[tuple[Array, Plan]], task: tuple[int, Range]) -> None
 
 def _first(mask: Mask) -> int | None:
     return int(mask.argmax()) if mask.any() else None
+
+
+def _firsts(codes: Plan, count: int, own: Range) -> Index:
+    found, values = np.full(count + 1, len(codes)), codes.read(*own)
+    candidates = np.flatnonzero(changes(values))
+    np.minimum.at(found, values[candidates], candidates + own[0])
+    return found
 
 
 def _extremes(values: Values, where: Mask | None = None) -> Values:

@@ -24,7 +24,7 @@ from batchloom.tasks.mover.chunks import dense_chunks
 from batchloom.tasks.mover.rows import Readable, RowsOf
 from batchloom.tasks.stage import Stage
 from batchloom.tasks.views.features import Joined, targets_of
-from batchloom.tasks.views.placing import Placed, merged_codes, place_rows
+from batchloom.tasks.views.placing import Placed, merged_codes, place_rows, read_whole
 from batchloom.tasks.views.text import TextBlock, text_blocks
 from batchloom.tasks.views.time_column import read_time
 from batchloom.tasks.views.time_range import asked_range
@@ -38,7 +38,7 @@ def settings(pipeline: Pipeline) -> object:
 
 def resample(context: Context, draft: Draft) -> Resampled:
     """The blocks, and `rows`: for each step its first source row, or -1."""
-    wanted, placed = context.pipeline.resample, place_rows(context)
+    wanted, placed = context.pipeline.resample, read_whole(place_rows(context))
     layout = context.inputs[0].layout
     assert wanted is not None
     assert placed.time is not None
@@ -146,7 +146,7 @@ class _Numbers:
 class _Steps:
     """Every column on the grid. Text and dates are held here, a few bytes a step, and numbers are read in turn."""
 
-    def __init__(self, context: Context, placed: Placed, grid: Grid, ways: dict[str, Way]) -> None:
+    def __init__(self, context: Context, placed: Placed[Values], grid: Grid, ways: dict[str, Way]) -> None:
         inputs, numbers = context.inputs, _Numbers(context.inputs)
         layout = self._layout = inputs[0].layout
         self._grid, self._reading, self._ways = grid, str(placed.reading), [ways[name] for name in numbers.names]
@@ -159,7 +159,8 @@ class _Steps:
 
         def text(role: str, name: str) -> Coded:
             blocks = text_blocks(inputs, role, "" if role == "label" else name)
-            whole = Coded(*merged_codes(context, blocks, keeps_markers=True), _kind_of(blocks))
+            codes, values = merged_codes(context, blocks, keeps_markers=True)
+            whole = Coded(codes.read(), values, _kind_of(blocks))
             return resampling.resampled_text(whole, grid, ways[name])
 
         self._label = text("label", layout.label) if layout.label else None
@@ -174,7 +175,7 @@ class _Steps:
             assert dates is not None
             is_the_time = layout.time == (name,)
             self._dates.append(
-                (str(reading), grid.time if is_the_time else resampling.resampled_dates(dates, grid, ways[name]))
+                (str(reading), grid.time if is_the_time else resampling.resampled_dates(dates.read(), grid, ways[name]))
             )
         self._newest = grid.time.max()
         if layout.targets and placed.time is not None:

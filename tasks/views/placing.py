@@ -1,13 +1,15 @@
 """Where each row belongs, from all the files together: its subset's files, its series and its time."""
 
+import operator
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.filling import carried
-from batchloom.core.kernels.indexing import Mask, Values, changes, cut_by_weight, offsets_of, ranges
+from batchloom.core.kernels.indexing import Mask, Values, cut_by_weight, distinct, offsets_of, ranges
 from batchloom.core.limits import MAX_CLASSES, MAX_SKIPPED_ROWS, too_many_classes
 from batchloom.core.settings import SUBSETS
 from batchloom.core.settings.derived import held_out_files
@@ -19,52 +21,61 @@ from batchloom.core.tables.vocabulary import (
 from batchloom.core.wording import counted
 from batchloom.storage.cache.parsed import skipped_rows
 from batchloom.tasks.context import Context
-from batchloom.tasks.views.preprocessed import leave_out_filtered
+from batchloom.tasks.plans.plan import Made, Plan, joined, repeated
+from batchloom.tasks.views.preprocessed import without_filtered
 from batchloom.tasks.views.text import TextBlock, text_blocks
 from batchloom.tasks.views.time_column import read_time
-from batchloom.tasks.views.time_range import asked_range, keep_range
+from batchloom.tasks.views.time_range import asked_range, within_range
 
 _ROWS_AT_A_TIME = 1 << 20
 _MOST_SUSPECTS = 1000
 
 
+ByRow = TypeVar("ByRow", Plan, Values)
+
+
 @dataclass(frozen=True)
-class Placed:
+class Placed(Generic[ByRow]):
     subsets: dict[str, tuple[int, int]]
     """The rows of the source, under `train`, and of each subset that comes as files."""
-    asked: Mask
+    asked: ByRow
     """The rows that can be read and that no filter leaves out, whatever values they lack."""
-    usable: Mask
-    series: Values | None
+    usable: ByRow
+    series: ByRow | None
     """Numbered by first appearance. Held-out files keep their series apart, even those of the same name."""
     names: Any
     """Of those series, as Arrow strings, where a column names them."""
-    time: Values | None
+    time: ByRow | None
     reading: str | None
     """The way in which the times were read."""
 
 
-def place_rows(context: Context) -> Placed:
+def place_rows(context: Context) -> Placed[Plan]:
     """A row that cannot be read, fails a `where`, is out of range, or lacks its series or its time, is not usable."""
     subsets = _subset_ranges(context)
     usable = _unskipped(context, max(stop for _, stop in subsets.values()))
     series, names = _series_codes(context, subsets)
     time, reading = read_time(context)
     if context.inputs is context.files:  # steps are made of filtered rows
-        leave_out_filtered(context, usable)
+        usable = without_filtered(context, usable)
         if time is not None and asked_range(context.pipeline.source):
-            keep_range(context, time[: subsets["train"][1]], usable)
-    asked = usable.copy()
+            usable = within_range(context, time[: subsets["train"][1]], usable)
+    asked = usable = context.planner.hold(usable)
     if series is not None:
-        series = _required(context, "series", series, series >= 0, usable).clip(min=0)
+        series, usable = _required(context, "series", series, series.having(operator.ge, 0), usable)
     if time is not None:
-        time = _required(context, "time", time, ~np.isnan(time), usable)
+        time, usable = _required(context, "time", time, ~time.map(np.isnan), usable)
     return Placed(subsets, asked, usable, series, names, time, reading)
 
 
+def read_whole(placed: Placed[Plan]) -> Placed[Values]:
+    series, time = (None if plan is None else plan.read() for plan in (placed.series, placed.time))
+    return Placed(placed.subsets, placed.asked.read(), placed.usable.read(), series, placed.names, time, placed.reading)
+
+
 def merged_codes(
-    context: Context, blocks: list[TextBlock], labelled: Mask | None = None, keeps_markers: bool = False
-) -> tuple[Values, Any]:
+    context: Context, blocks: list[TextBlock], labelled: Plan | None = None, keeps_markers: bool = False
+) -> tuple[Plan, Any]:
     """Each row's code among the distinct values of all blocks, with -1 for what means missing.
 
     With `labelled`, the column holds the classes of those rows, and is refused as soon as they are too many.
@@ -72,35 +83,27 @@ def merged_codes(
     from batchloom.core.tables.coding import joined_blocks
     from batchloom.core.transforms.dictionary import Dictionary
 
-    dictionary, classes, codes = Dictionary(), set[int](), np.empty(blocks[-1].rows.stop, np.int32)
-    for low, high in ranges(cut_by_weight(offsets_of([len(each.block) for each in blocks]), _ROWS_AT_A_TIME)):
-        own, rows = (
-            joined_blocks(context.each(TextBlock.read, blocks[low:high])),
-            slice(blocks[low].start, blocks[high - 1].rows.stop),
-        )
+    dictionary, classes, pieces = Dictionary(), set[int](), []
+    for low, high in ranges(cut_by_weight(offsets_of(list(map(len, blocks))), _ROWS_AT_A_TIME)):
+        own = joined_blocks(context.each(TextBlock.read, blocks[low:high]))
         numbers = dictionary.add(own.values)
-        codes[rows] = np.append(numbers, np.int32(-1)).take(own.codes)
+        pieces.append(context.planner.put(np.append(numbers, np.int32(-1)).take(own.codes)))
         if labelled is not None:
-            counts = np.bincount(own.codes[labelled[rows] & (own.codes >= 0)], minlength=len(numbers))
-            classes.update(numbers[counts > 0].tolist())
+            is_counted = labelled.read(blocks[low].start, blocks[high - 1].rows.stop) & (own.codes >= 0)
+            classes.update(numbers[np.bincount(own.codes[is_counted], minlength=len(numbers)) > 0].tolist())
         if len(classes) > MAX_CLASSES + len(MARKERS):
             raise too_many_classes(str(context.inputs[0].layout.label))
-    values = dictionary.values
+    codes, values = joined(pieces), dictionary.values
+    # Only now, since whether `NA` is a value depends on all the others.
     if not keeps_markers and (missing := means_missing(values)).any():
-        codes[np.append(missing, True).take(codes)] = -1
-    return codes, values
+        codes = codes.through(np.where(np.append(missing, True), -1, np.arange(len(values) + 1, dtype=np.int32)))
+    return context.planner.hold(codes), values
 
 
 def texts_at(values: Any, codes: Values) -> list[str]:
     from batchloom.core.tables import arrow
 
     return list(values.take(arrow.from_numpy(codes)).to_pylist())
-
-
-def used_codes(codes: Values, count: int) -> Values:
-    present = np.zeros(count + 1, bool)
-    present[codes] = True
-    return np.flatnonzero(present[:count])
 
 
 def _subset_ranges(context: Context) -> dict[str, tuple[int, int]]:
@@ -115,7 +118,7 @@ def _subset_ranges(context: Context) -> dict[str, tuple[int, int]]:
     return subsets
 
 
-def _unskipped(context: Context, rows: int) -> Mask:
+def _unskipped(context: Context, rows: int) -> Plan:
     skipped = skipped_rows(context.inputs)
     if skipped:
         first = f"{skipped[0]['file']}, line {skipped[0]['line']:,}: {skipped[0]['reason']}"
@@ -126,47 +129,54 @@ def _unskipped(context: Context, rows: int) -> Mask:
             )
         warning = f"Skipped {counted(len(skipped), 'bad row')}; `batchloom inspect` lists them. The first is {first}"
         context.notes.leave_out("bad rows", len(skipped), warning)
-    usable = np.ones(rows, bool)
-    usable[[row["row"] for row in skipped]] = False
-    return usable
+    return Made(rows, partial(_all_but, np.array([row["row"] for row in skipped], np.int64)))
 
 
-def _required(context: Context, role: str, values: Values, known: Mask, usable: Mask) -> Values:
-    """Leave out the rows without a value."""
-    count = int((usable & ~known).sum())
+def _all_but(rows: Values, start: int, stop: int) -> Mask:
+    mask = np.ones(stop - start, bool)
+    mask[rows[(rows >= start) & (rows < stop)] - start] = False
+    return mask
+
+
+def _required(context: Context, role: str, values: Plan, known: Plan, usable: Plan) -> tuple[Plan, Plan]:
+    """Leave out the rows without a value. Gives the values, where those rows have a neighbour's, and `usable`."""
+    planner = context.planner
+    if planner.count(known) == len(known):
+        return values, usable
+    count = planner.count(usable & ~known)
     context.notes.leave_out(f"rows without a {role}", count, f"Left out {counted(count, 'row')} without a {role}.")
-    usable &= known
-    if not usable.any():
+    usable = planner.keep(usable & known)
+    if not planner.count(usable):
         raise InputError(f"No row has a {role}.\nCheck source.{role}.")
-    return carried(values, known)
+    last, pieces = values.look_up(np.array([planner.first(known)])), []
+    for own, is_known in planner.scan(values, known):
+        filled = carried(np.concatenate([last, own]), np.append(True, is_known))[1:]
+        pieces.append(planner.put(filled))
+        last = filled[-1:]
+    return joined(pieces), usable
 
 
-def _series_codes(context: Context, subsets: dict[str, tuple[int, int]]) -> tuple[Values | None, Any]:
+def _series_codes(context: Context, subsets: dict[str, tuple[int, int]]) -> tuple[Plan | None, Any]:
     from batchloom.core.tables import arrow
 
-    values, order = None, []
-    if context.inputs[0].layout.series is not None:
-        codes, values = merged_codes(context, text_blocks(context.inputs, "series"))
-        if warning := look_alike_warning("series", texts_at(values, _suspects(values, used_codes(codes, len(values))))):
-            context.warn(warning)
-    elif len(subsets) > 1:
-        codes = np.zeros(sum(parsed.rows for parsed in context.inputs), np.int32)
-    else:
-        return None, None
-    count = 0
+    if context.inputs[0].layout.series is None:
+        apart = repeated(offsets_of([stop - start for start, stop in subsets.values()]))
+        return apart.having(np.asarray, np.int32) if len(subsets) > 1 else None, None
+    codes, values = merged_codes(context, text_blocks(context.inputs, "series"))
+    pieces, order, count = [], [], 0
     for start, stop in subsets.values():
         own = codes[start:stop]
-        first_rows = np.full(own.max() + 2, len(own))
-        candidates = np.flatnonzero(changes(own))
-        np.minimum.at(first_rows, own[candidates], candidates)
-        seen = np.argsort(first_rows[:-1], kind="stable")[: np.count_nonzero(first_rows[:-1] < len(own))]
-        table = np.full(len(first_rows), -1, np.int32)
+        first_rows = context.planner.firsts(own, len(values))
+        seen = np.argsort(first_rows, kind="stable")[: np.count_nonzero(first_rows < len(own))]
+        table = np.full(len(values) + 1, -1, np.int32)
         table[seen] = np.arange(count, count + len(seen))
-        if not np.array_equal(table[:-1], np.arange(len(table) - 1)):
-            own[:] = table.take(own)
+        pieces.append(own if np.array_equal(table[:-1], np.arange(len(values))) else own.through(table))
         count += len(seen)
         order.append(seen)
-    return codes, None if values is None else values.take(arrow.from_numpy(np.concatenate(order)))
+    used = np.concatenate(order)
+    if warning := look_alike_warning("series", texts_at(values, _suspects(values, distinct(used)))):
+        context.warn(warning)
+    return context.planner.hold(joined(pieces)), values.take(arrow.from_numpy(used))
 
 
 def _suspects(values: Any, codes: Values) -> Values:

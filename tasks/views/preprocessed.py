@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.indexing import Mask, offsets_of, ranges
 from batchloom.core.preprocess.kinds import Kind, Tally, common_kind
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.preprocess import entry_name
@@ -12,6 +11,7 @@ from batchloom.core.tables.roles import ROLES, columns_in
 from batchloom.core.wording import counted, listed, quoted
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.tasks.context import Context
+from batchloom.tasks.plans.plan import Plan, as_plan, constant, joined
 
 _ROLES_OF_NUMBERS = ("features", "target", "weight")
 
@@ -50,12 +50,16 @@ def _must_be_numbers(name: str, pipeline: Pipeline) -> bool:
     return is_used and roles <= set(_ROLES_OF_NUMBERS) and not is_encoded and not is_changed
 
 
-def leave_out_filtered(context: Context, usable: Mask) -> None:
-    """Take the rows that `where` left out from the usable ones, and tell of those, and of rows without a match."""
+def without_filtered(context: Context, usable: Plan) -> Plan:
+    """The usable rows less those that `where` left out. Tells of those, and of rows without a match."""
     blocks = [block for parsed in context.inputs for block in parsed.blocks] if context.pipeline.preprocess else []
-    for block, (start, stop) in zip(blocks, ranges(offsets_of(list(map(len, blocks)))), strict=True):
-        if "filtered" in block:
-            usable[start:stop] &= ~block.array("filtered").read()
+    if any("filtered" in block for block in blocks):
+        usable &= ~joined(
+            [
+                as_plan(block.array("filtered")) if "filtered" in block else constant(len(block), False)
+                for block in blocks
+            ]
+        )
     filtered: dict[int, int] = {}
     for position, entry in enumerate(context.pipeline.preprocess):
         count = sum(block.facts["counts"][position] for block in blocks)
@@ -68,7 +72,8 @@ def leave_out_filtered(context: Context, usable: Mask) -> None:
                 f"columns are missing. The first has {key}."
             )
     told = listed([f"{count:,} by {quoted(context.pipeline.preprocess[at].where)}" for at, count in filtered.items()])
-    if filtered and not usable.any():
+    if filtered and not context.planner.count(usable):
         raise InputError(f"No row is left by `where`: {told}.\nCheck it. A condition on a missing value is not true.")
     total = sum(filtered.values())
     context.notes.leave_out("rows that fail a where", total, f"Left out {counted(total, 'row')} with `where`: {told}.")
+    return usable

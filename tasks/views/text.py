@@ -21,6 +21,9 @@ class TextBlock:
     """Its first row, among those of all files."""
     flags_as_digits: bool
 
+    def __len__(self) -> int:
+        return len(self.block)
+
     @property
     def rows(self) -> slice:
         return slice(self.start, self.start + len(self.block))

@@ -1,6 +1,8 @@
 """One reading of a column of times for all the files. The whole column decides between day first and month first."""
 
+import operator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +14,8 @@ from batchloom.core.unclear import UnclearError
 from batchloom.core.wording import quoted
 from batchloom.storage.cache.parsed import ParsedInput, StoredBlock
 from batchloom.tasks.context import Context
+from batchloom.tasks.plans.plan import Plan
+from batchloom.tasks.views.blocks import by_block
 
 _UNAMBIGUOUS = "iso"
 # Two-digit years are 1969 to 2068. The later ones of these are more often meant as years of the last century.
@@ -39,7 +43,7 @@ class _Column:
         return block.array(f"date{self.date}-{self.readings(block).index(reading)}").read()
 
 
-def read_time(context: Context, date: int | None = None) -> tuple[Values | None, str | None]:
+def read_time(context: Context, date: int | None = None) -> tuple[Plan | None, str | None]:
     """Each row's time, NaT or NaN where it has none, and the reading that was chosen.
 
     With `date`, of that column of `Layout.dates` in place of `source.time`.
@@ -52,12 +56,12 @@ def read_time(context: Context, date: int | None = None) -> tuple[Values | None,
     time = _read(context, column, chosen)
     for other in others:
         rival = _read(context, column, other)
-        if (differing := np.flatnonzero((time != rival) & ~np.isnan(time))).size:
-            row = differing[0]
-            steadiest = min([chosen, *others], key=lambda reading: days_between_rows(_read(context, column, reading)))
+        if (row := context.planner.first(time.map(operator.ne, rival) & ~time.map(np.isnan))) is not None:
+            steadiest = min([chosen, *others], key=lambda reading: _unsteadiness(context, column, reading))
+            days = [each.read(row, row + 1)[0].astype("datetime64[D]") for each in (time, rival)]
             raise UnclearError(
                 f"The dates in column {quoted(column.name)} can be read in two ways: row {row:,} "
-                f"is {time[row].astype('datetime64[D]')} or {rival[row].astype('datetime64[D]')}.\n"
+                f"is {days[0]} or {days[1]}.\n"
                 f"Set {column.format_key} to {quoted(chosen)} for the first or {quoted(other)} for the second.",
                 {column.format_key: steadiest},
             )
@@ -87,15 +91,19 @@ def _readings(inputs: list[ParsedInput], column: _Column) -> list[str]:
     return fitting or [COUNTER]
 
 
-def _read(context: Context, column: _Column, reading: str) -> Values:
-    absent = np.nan if reading == COUNTER else np.datetime64("NaT", "us")
-
-    def read(block: StoredBlock) -> Values:
-        own = column.readings(block)
-        return column.read(block, reading if reading in own else _UNAMBIGUOUS) if own else np.full(len(block), absent)
-
+def _read(context: Context, column: _Column, reading: str) -> Plan:
     blocks = [block for parsed in context.inputs for block in parsed.blocks]
-    return np.concatenate(context.each(read, blocks))
+    return by_block(context, partial(_of_block, column, reading), blocks)
+
+
+def _of_block(column: _Column, reading: str, block: StoredBlock) -> Values:
+    if own := column.readings(block):
+        return column.read(block, reading if reading in own else _UNAMBIGUOUS)
+    return np.full(len(block), np.nan if reading == COUNTER else np.datetime64("NaT", "us"))
+
+
+def _unsteadiness(context: Context, column: _Column, reading: str) -> float:
+    return sum(context.planner.map(days_between_rows, _read(context, column, reading)))
 
 
 def days_between_rows(time: Values) -> float:
@@ -103,9 +111,13 @@ def days_between_rows(time: Values) -> float:
     return float(np.abs(np.diff(time[~np.isnat(time)]) / np.timedelta64(1, "D")).sum())
 
 
-def _check_century(context: Context, column: _Column, time: Values) -> None:
+def _years(time: Values) -> Values:
+    return np.unique(time[~np.isnat(time)].astype("datetime64[Y]")).astype(np.int64) + 1970
+
+
+def _check_century(context: Context, column: _Column, time: Plan) -> None:
     """Ask where another century would bring the years closer together, since that changes their order."""
-    years = np.unique(time[~np.isnat(time)].astype("datetime64[Y]")).astype(np.int64) + 1970
+    years = context.planner.reduce(_years, np.union1d, time)
     years = years[(years >= _FIRST_SHORT_YEAR) & (years < _FIRST_SHORT_YEAR + 100)]
     if not len(years) or years[-1] < _MAY_BE_PAST:
         return

@@ -1,6 +1,8 @@
 """`source.since`, `until` and `last`: which rows lie outside the range of time that is asked for."""
 
 import datetime
+import operator
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +15,8 @@ from batchloom.core.wording import quoted
 from batchloom.storage.cache.parsed import StoredBlock
 from batchloom.tasks.context import Context
 from batchloom.tasks.facts import OUTSIDE_RANGE
+from batchloom.tasks.plans.plan import Plan, constant, joined
+from batchloom.tasks.views.blocks import by_block
 from batchloom.tasks.views.text import lacking
 
 _LONGEST_SECONDS = 1e12  # spans all dates, and its microseconds still fit int64
@@ -22,39 +26,43 @@ def asked_range(source: Source) -> dict[str, object]:
     return source.model_dump(include=set(TIME_RANGE), exclude_none=True)
 
 
-def keep_range(context: Context, time: Values, usable: Mask) -> None:
+def within_range(context: Context, time: Plan, usable: Plan) -> Plan:
     """`time`: of the source's rows. Held-out files stay whole. It is what was asked for, so there is no warning."""
-    source, own = context.pipeline.source, usable[: len(time)]
-    outside = outside_range(source, time, own & _answered(context, len(time)) if source.last else own)
-    if count := int(np.count_nonzero(own & outside)):
+    own = usable[: len(time)]
+    outside = _outside(context, time, own)
+    if count := context.planner.count(own & outside):
         context.notes.left_out[OUTSIDE_RANGE] = count
-    own &= ~outside
+    return context.planner.keep(joined([own & ~outside, usable[len(time) :]]))
 
 
-def _answered(context: Context, rows: int) -> Mask:
-    def of_block(block: StoredBlock) -> Mask:
-        known = ~lacking(block, "label") if "label" in block else np.ones(len(block), bool)
-        return known & ~np.isnan(block.array("target").read()).any(axis=1) if "target" in block else known
-
-    blocks = [block for parsed in context.inputs for block in parsed.blocks]
-    return np.concatenate(context.each(of_block, blocks))[:rows]
-
-
-def outside_range(source: Source, time: Values, answered: Mask) -> Mask:
-    """`last` counts back from the newest of the `answered` rows in range. A row without a time is not outside."""
-    outside = np.zeros(len(time), bool)
+def _outside(context: Context, time: Plan, usable: Plan) -> Plan:
+    """`last` counts back from the newest row in range that is answered. A row without a time is not outside."""
+    source, planner, like = context.pipeline.source, context.planner, time.read(0, 0)
+    outside, known = constant(len(time), False), ~time.map(np.isnan)
     if source.since is not None:
-        outside |= time < _moment("since", source.since, time)
+        outside |= time.having(operator.lt, _moment("since", source.since, like))
     if source.until is not None:
-        outside |= time >= _moment("until", source.until, time)
-    if (outside | np.isnan(time)).all():
+        outside |= time.having(operator.ge, _moment("until", source.until, like))
+    if not planner.count(known & ~outside):
         asked = " and ".join(f"source.{key} = {quoted(value)}" for key, value in asked_range(source).items())
-        first, last = (str(end(time)).removesuffix(".000000") for end in (np.nanmin, np.nanmax))
-        raise InputError(f"No row is left by {asked}: the times go from {first} to {last}.\nWiden the range.")
-    if source.last is not None and len(known := time[answered & ~outside & ~np.isnan(time)]):
-        # As distances, since a counter may be too large for a float to hold.
-        outside |= known.max() - time >= _span(source.last, time)
+        ends = [str(end).removesuffix(".000000") for end in planner.extremes(time, known)]
+        found = f"the times go from {ends[0]} to {ends[1]}" if ends else "none has a time"
+        raise InputError(f"No row is left by {asked}: {found}.\nWiden the range.")
+    if source.last is not None:
+        answered = by_block(context, _answered, [block for parsed in context.inputs for block in parsed.blocks])
+        if len(extremes := planner.extremes(time, usable & answered & known & ~outside)):
+            outside |= time.map(partial(_is_older, extremes[1], _span(source.last, like)))
     return outside
+
+
+def _answered(block: StoredBlock) -> Mask:
+    known = ~lacking(block, "label") if "label" in block else np.ones(len(block), bool)
+    return known & ~np.isnan(block.array("target").read()).any(axis=1) if "target" in block else known
+
+
+def _is_older(newest: Values, span: np.timedelta64 | float, time: Values) -> Mask:
+    """By distances, since a counter may be too large for a float to hold."""
+    return np.asarray(newest - time >= span)
 
 
 def _moment(key: str, value: str | float, time: Values) -> np.datetime64 | float:

@@ -1,38 +1,40 @@
 """What is global about the parsed files: row numbers, classes, the columns, and which rows count."""
 
 import math
+import operator
+from typing import cast
 
 import numpy as np
 
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.clock import ticks_of
-from batchloom.core.kernels.indexing import Mask, Values, offsets_of
+from batchloom.core.kernels.indexing import Mask, Values, steps
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.checks import check_form
 from batchloom.core.settings.columns import Rule, toml_key
 from batchloom.core.settings.derived import past_targets_are_features, rule_settings
 from batchloom.core.transforms.column import Columns, Observed, check_rules, columns_of
 from batchloom.core.transforms.fields import fields_of
-from batchloom.core.transforms.latest import rows_ahead
 from batchloom.core.wording import counted, quoted
-from batchloom.storage.cache.parsed import ParsedInput
+from batchloom.storage.cache.parsed import ParsedInput, StoredBlock
 from batchloom.storage.groups import CsrArray, Draft, Group, digest
 from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.facts import Schema, facts_of
+from batchloom.tasks.plans.plan import Plan, all_of, as_plan
 from batchloom.tasks.stage import Stage
 from batchloom.tasks.stages.catalog.classes import class_codes
 from batchloom.tasks.stages.catalog.missing import Missing, missing_text, refuse_outside_domains
 from batchloom.tasks.stages.catalog.observing import carried_type, observe_text
 from batchloom.tasks.stages.catalog.schema import feature_columns, feature_form
-from batchloom.tasks.stages.catalog.series import name_series, static_rows
+from batchloom.tasks.stages.catalog.series import name_series, rows_ahead, static_rows
 from batchloom.tasks.stages.catalog.taking_over import kept_classes, kept_features, kept_form, kept_spelling
-from batchloom.tasks.views.features import targets_of
+from batchloom.tasks.views.blocks import by_block, by_blocks
 from batchloom.tasks.views.placing import place_rows
 from batchloom.tasks.views.time_column import read_time
 from batchloom.tasks.views.time_range import asked_range
 
 _FITTED_LATER = {"min_count", "max_size", "buckets", "scale"}
+_COUNTED_AT_A_TIME = 1 << 24
 
 
 def settings(pipeline: Pipeline) -> object:
@@ -73,28 +75,27 @@ def catalog(context: Context, draft: Draft) -> Schema:
         arrays[f"dates/{number}"], reading = _read_dates(context, number)
         observed[name] = Observed(reading=reading)
     rules = columns_of(context.pipeline, layout, observed)
-    missing, answered = _handle_missing(context, rules, features, arrays, usable)
+    missing, usable, answered = _handle_missing(context, draft, rules, features, arrays, usable)
     refuse_outside_domains(context, rules, usable)
 
     classes = None
     if layout.label is not None:
         classes, arrays["label"] = class_codes(context, usable)
         if context.basis:
-            classes, arrays["label"] = kept_classes(context, classes, arrays["label"], usable)
-        answered &= arrays["label"] >= 0
+            classes, arrays["label"], usable = kept_classes(context, classes, arrays["label"], usable)
+        answered &= arrays["label"].having(operator.ge, 0)
     if context.pipeline.window is None:
-        count = int((usable & ~answered).sum())
+        count = context.planner.count(usable & ~answered)
         warning = f"Left out {counted(count, 'row')} without a label or a target."
         context.notes.leave_out("rows without a label or target", count, warning)
     if form.sparse:
-        stored = [block.x for parsed in context.inputs for block in parsed.blocks]
-        indptrs = [x.indptr for x in stored if isinstance(x, CsrArray)]
-        arrays["indptr"] = offsets_of(np.concatenate(context.each(lambda indptr: np.diff(indptr.read()), indptrs)))
+        arrays["indptr"] = context.planner.offsets(by_block(context, _row_sizes, _blocks(context)))
 
     series_types: tuple[str, ...] = ()
     if context.pipeline.window and placed.names is not None:
         names, series_types = name_series(context, placed.names)
-        arrays |= names
+        for name, table in names.items():
+            context.put(draft, name, table)
     for name, values in (arrays | {"usable": usable, "answered": answered}).items():
         context.put(draft, name, values)
     carried = {name: carried_type(context, name) for name in layout.carried}
@@ -118,7 +119,7 @@ def catalog(context: Context, draft: Draft) -> Schema:
     )
 
 
-def _read_dates(context: Context, number: int) -> tuple[Values, str | None]:
+def _read_dates(context: Context, number: int) -> tuple[Plan, str | None]:
     dates, reading = read_time(context, date=number)
     assert dates is not None
     if dates.dtype.kind != "M":
@@ -144,45 +145,53 @@ def _warn_of_held_out_copies(context: Context) -> None:
 
 
 def _handle_missing(
-    context: Context, rules: Columns, features: tuple[str, ...], arrays: dict[str, Values], usable: Mask
-) -> tuple[dict[str, int], Mask]:
-    """The count of missing values in each feature, and the rows that have all their targets."""
-    layout, window = context.inputs[0].layout, context.pipeline.window
+    context: Context, draft: Draft, rules: Columns, features: tuple[str, ...], arrays: dict[str, Plan], usable: Plan
+) -> tuple[dict[str, int], Plan, Plan]:
+    """The count of missing values in each feature, the rows that stay usable, and those that have all their targets."""
+    layout, window, rows = context.inputs[0].layout, context.pipeline.window, len(usable)
     lacking = {
         name: missing_text(context, name, rules[name])
         for name in layout.categorical
         if rules[name].encode != "multi-hot"
     }
-    lacking |= {name: np.isnat(arrays[f"dates/{number}"]) for number, name in enumerate(layout.dates)}
-    answered, has_target = np.ones(len(usable), bool), np.zeros(len(usable), bool)
-    unknown = dict(zip(layout.targets, ~_known_targets(context).T, strict=True)) if layout.targets else {}
-    for rows in (*unknown.values(), *(lacking.get(name, ~answered) for name in layout.encoded_targets)):
-        answered, has_target = answered & ~rows, has_target | ~rows
-    lacking |= {name: rows for name, rows in unknown.items() if name not in layout.numbers}
+    lacking |= {name: arrays[f"dates/{number}"].map(np.isnat) for number, name in enumerate(layout.dates)}
+    found = by_blocks(context, _unknown_targets, _blocks(context)) if layout.targets else []
+    unknown = dict(zip(layout.targets, found, strict=True))
+    # A multi-hot target is never missing. It counts as known unless a target before it is not.
+    absent = list(unknown.values())
+    for name in layout.encoded_targets:
+        absent.append(lacking[name] if name in lacking else ~all_of([~each for each in absent], rows))
+    answered, has_target = all_of([~each for each in absent], rows), ~all_of(absent, rows)
+    lacking |= {name: own for name, own in unknown.items() if name not in layout.numbers}
     if window and window.missing_targets == "mask":
         arrays["has_target"] = has_target
     if layout.static:
-        arrays["static_rows"], of_series = static_rows(context, rules, arrays, usable)
+        chosen, of_series = static_rows(context, rules, arrays, usable)
+        context.put(draft, "static_rows", chosen)
         lacking |= of_series
 
-    is_ahead = np.zeros(len(usable), bool)
-    if layout.future and (unknown or layout.encoded_targets):
-        ticks = ticks_of(arrays["time"]) if "time" in arrays else np.arange(len(usable))
-        is_ahead = arrays["ahead"] = usable & rows_ahead(has_target & usable, arrays.get("series"), ticks)
-    judged = usable & ~is_ahead
+    judged = usable
+    if layout.future and absent:
+        arrays["ahead"] = usable & rows_ahead(context, has_target & usable, arrays.get("series"), arrays.get("time"))
+        judged = context.planner.keep(usable & ~arrays["ahead"])
     missing = Missing(context, rules, judged)
     for name in (name for name in features if name in lacking):
         missing.add(name, lacking[name])
     missing.add_numbers({name for name in features if name not in layout.static} if features else {"x"})
-    counts = missing.settle()
-    usable &= judged | is_ahead
-    return counts, answered
+    counts, dropped = missing.settle()
+    return counts, context.planner.keep(usable & ~dropped) if counts else usable, answered
 
 
-def _known_targets(context: Context) -> Mask:
-    targets = targets_of(context.inputs)
-    known = context.each(lambda rows: ~np.isnan(targets.read(*rows)), targets.block_ranges)
-    return np.concatenate(known)
+def _blocks(context: Context) -> list[StoredBlock]:
+    return [block for parsed in context.inputs for block in parsed.blocks]
+
+
+def _unknown_targets(block: StoredBlock) -> list[Mask]:
+    return list(np.isnan(block.array("target").read()).T)
+
+
+def _row_sizes(block: StoredBlock) -> Values:
+    return np.diff(cast(CsrArray, block.x).indptr.read())
 
 
 def _check(pipeline: Pipeline, entry: Group) -> None:
@@ -196,7 +205,8 @@ def _refine(estimate: Estimate, setup: Setup, entry: Group | None) -> None:
         estimate.train, estimate.examples_estimated = estimate.rows, True
         estimate.values += len(pipeline.source.target) if past_targets_are_features(pipeline) else 0
         return
-    estimate.train = int(np.count_nonzero(entry.read("usable") & entry.read("answered")))
+    examples = as_plan(entry.array("usable")) & as_plan(entry.array("answered"))
+    estimate.train = sum(int(np.count_nonzero(examples.read(*own))) for own in steps(len(examples), _COUNTED_AT_A_TIME))
     if not estimate.sparse:
         schema = facts_of(entry, Schema)
         estimate.values = (

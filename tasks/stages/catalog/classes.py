@@ -1,8 +1,11 @@
 """Labels: from each block's own codes to one coding for all the files."""
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 
-from batchloom.core.kernels.indexing import Mask, Values
+from batchloom.core.kernels.indexing import Values
 from batchloom.core.limits import MAX_CLASSES, too_many_classes
 from batchloom.core.settings import spellings_of
 from batchloom.core.tables.vocabulary import (
@@ -13,22 +16,22 @@ from batchloom.core.tables.vocabulary import (
     look_alikes,
 )
 from batchloom.tasks.context import Context
-from batchloom.tasks.views.placing import merged_codes, texts_at, used_codes
-from batchloom.tasks.views.text import text_blocks
+from batchloom.tasks.plans.plan import Plan
+from batchloom.tasks.views.blocks import by_block
+from batchloom.tasks.views.placing import merged_codes, texts_at
+from batchloom.tasks.views.text import TextBlock, text_blocks
 
 _FEW_CLASSES = 50
 
 
-def class_codes(context: Context, usable: Mask) -> tuple[list[str], Values]:
+def class_codes(context: Context, usable: Plan) -> tuple[list[str], Plan]:
     """The sorted classes, and each row's code among them or -1."""
     layout = context.inputs[0].layout
     blocks, fixed = text_blocks(context.inputs, "label"), context.pipeline.source.classes
     if fixed:
-        spellings = spellings_of(fixed)
-        own = context.each(lambda block: codes_of_classes(block.values().to_pylist(), spellings)[block.codes()], blocks)
-        return list(fixed), np.maximum(np.concatenate(own), -1)
+        return list(fixed), by_block(context, partial(_fixed_codes, spellings_of(fixed)), blocks)
     codes, values = merged_codes(context, blocks, usable)
-    used = used_codes(codes[usable], len(values))
+    used = np.flatnonzero(context.planner.tally(codes.where(usable), len(values)))
     if len(used) > MAX_CLASSES:
         raise too_many_classes(str(layout.label))
     written = texts_at(values, used)
@@ -38,7 +41,7 @@ def class_codes(context: Context, usable: Mask) -> tuple[list[str], Values]:
     classes = in_order([name for name in written if merged.get(name, name) == name])
     if warning := look_alike_warning("classes", classes):
         context.warn(warning)
-    rows = int(np.count_nonzero(usable))
+    rows = context.planner.count(usable)
     if len(classes) > max(_FEW_CLASSES, rows / 3) and all(as_number(name) is not None for name in classes):
         context.warn(
             f"The label has {len(classes):,} classes in {rows:,} rows, and all are numbers. "
@@ -48,4 +51,8 @@ def class_codes(context: Context, usable: Mask) -> tuple[list[str], Values]:
     by_name = {name: code for code, name in enumerate(classes)}
     table = np.full(len(values) + 1, -1, np.int32)
     table[used] = [by_name[merged.get(name, name)] for name in written]
-    return classes, table[codes]
+    return classes, context.planner.hold(codes.through(table))
+
+
+def _fixed_codes(spellings: Any, block: TextBlock) -> Values:
+    return np.maximum(codes_of_classes(block.values().to_pylist(), spellings), -1).take(block.codes())

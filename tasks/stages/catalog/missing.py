@@ -1,6 +1,7 @@
 """Missing values and others that a column cannot take: which rows have them, and what becomes of those rows."""
 
 from collections import Counter
+from functools import partial
 
 import numpy as np
 
@@ -13,69 +14,79 @@ from batchloom.core.transforms.column import Column, Columns
 from batchloom.core.wording import counted, listed, quoted
 from batchloom.storage.cache.parsed import ParsedInput, StoredBlock
 from batchloom.tasks.context import Context
+from batchloom.tasks.plans.plan import Plan, all_of, as_plan, constant, joined
+from batchloom.tasks.views.blocks import by_block
 from batchloom.tasks.views.text import TextBlock, text_blocks
 
 _STRICT = ("drop", "error")
 
 
-def missing_text(context: Context, name: str, rule: Column) -> Mask:
-    def look(block: TextBlock) -> Mask:
-        return np.append(are_markers(block.values(), rule.na_is_a_value), True).take(block.codes())
+def missing_text(context: Context, name: str, rule: Column) -> Plan:
+    return by_block(context, partial(_is_marker, rule.na_is_a_value), text_blocks(context.inputs, "category", name))
 
-    return np.concatenate(context.each(look, text_blocks(context.inputs, "category", name)))
+
+def _is_marker(na_is_a_value: bool, block: TextBlock) -> Mask:
+    return np.append(are_markers(block.values(), na_is_a_value), True).take(block.codes())
 
 
 class Missing:
     """Of the feature columns, each under its own `on_missing`."""
 
-    def __init__(self, context: Context, rules: Columns, usable: Mask) -> None:
+    def __init__(self, context: Context, rules: Columns, usable: Plan) -> None:
         self._context, self._rules, self._usable = context, rules, usable
         self._counts: Counter[str] = Counter()
-        self._rows = {policy: np.zeros(len(usable), bool) for policy in _STRICT}
+        self._complete: dict[object, list[Plan]] = {policy: [] for policy in _STRICT}
 
-    def add(self, name: str, rows: Mask) -> None:
-        self._counts[name] += int(np.count_nonzero(rows & self._usable))
-        if (policy := self._policy(name)) in _STRICT:
-            self._rows[str(policy)] |= rows & self._usable
+    def add(self, name: str, rows: Plan) -> None:
+        self._counts[name] += self._context.planner.count(rows & self._usable)
+        if self._counts[name] and (policy := self._policy(name)) in _STRICT:
+            self._complete[policy].append(~rows)
 
     def add_numbers(self, wanted: set[str]) -> None:
-        first = self._context.inputs[0].layout.numbers
-        for parsed, block, rows in _blocks(self._context):
-            if "missing" not in block:
-                continue
-            counts = _missing_by_column(block, self._usable[rows])
-            counts = (
-                counts[np.array(find_columns(first, parsed.layout.numbers))] if first else counts.sum(keepdims=True)
-            )
-            found = {name: int(count) for name, count in zip(first or ["x"], counts, strict=True) if count}
-            self._counts.update({name: count for name, count in found.items() if name in wanted})
-            for policy in _STRICT:
-                own = [name for name in found if name in wanted and self._policy(name) == policy]
-                if own and len(own) == len(found):
-                    self._rows[policy][rows] |= block.array("incomplete").read()
-                elif own:
-                    values = block.array("x").read()[:, np.array(find_columns(own, parsed.layout.numbers))]
-                    self._rows[policy][rows] |= np.isnan(values).any(axis=1)
+        blocks = _blocks(self._context)
+        if any("missing" in block for _, block, _ in blocks):
+            found = [self._of_block(*located, wanted) for located in blocks]
+            for policy, pieces in zip(_STRICT, zip(*found, strict=True), strict=True):
+                self._complete[policy].append(~joined(pieces))
 
-    def settle(self) -> dict[str, int]:
-        """Refuse, warn, or mark rows as unusable. Gives the count for each column."""
-        context, usable = self._context, self._usable
-        if (refused := self._rows["error"] & usable).any():
+    def settle(self) -> tuple[dict[str, int], Plan]:
+        """Refuse, or warn. Gives the count for each column, and the rows that are dropped."""
+        context, planner = self._context, self._context.planner
+        refused, dropped = (self._usable & ~all_of(self._complete[way], len(self._usable)) for way in ("error", "drop"))
+        if self._under("error") and (row := planner.first(refused)) is not None:
             raise InputError(
-                f"Values are missing, first in row {int(refused.argmax()):,}: {self._under('error')}.\n"
+                f"Values are missing, first in row {row:,}: {self._under('error')}.\n"
                 'Fill them in, or set on_missing to "keep", "drop", "mean" or "forward".'
             )
         if kept := self._under("keep"):
             context.warn(f'Missing values stay NaN: {kept}. Set source.on_missing to "drop", "mean" or "forward".')
-        dropped, where = int((usable & self._rows["drop"]).sum()), self._under("drop")
-        warning = f"Dropped {counted(dropped, 'row')} with missing values: {where}."
-        context.notes.leave_out("rows with missing values", dropped, warning)
-        usable &= ~self._rows["drop"]
-        if dropped and not usable.any():
+        where = self._under("drop")
+        count = planner.count(dropped) if where else 0
+        warning = f"Dropped {counted(count, 'row')} with missing values: {where}."
+        context.notes.leave_out("rows with missing values", count, warning)
+        if count and count == planner.count(self._usable):
             raise InputError(
                 f"Every row has a missing value: {where}.\nAdd such columns to source.ignore, or fill them."
             )
-        return {name: count for name, count in self._counts.items() if count}
+        return {name: count for name, count in self._counts.items() if count}, dropped
+
+    def _of_block(self, parsed: ParsedInput, block: StoredBlock, rows: slice, wanted: set[str]) -> list[Plan]:
+        """Counts its missing numbers. For each strict policy, gives the rows that have one."""
+        first, lacking = self._context.inputs[0].layout.numbers, [constant(len(block), False) for _ in _STRICT]
+        if "missing" not in block:
+            return lacking
+        counts = _missing_by_column(block, self._usable[rows].read())
+        counts = counts[np.array(find_columns(first, parsed.layout.numbers))] if first else counts.sum(keepdims=True)
+        found = {name: int(count) for name, count in zip(first or ["x"], counts, strict=True) if count}
+        self._counts.update({name: count for name, count in found.items() if name in wanted})
+        for at, policy in enumerate(_STRICT):
+            own = [name for name in found if name in wanted and self._policy(name) == policy]
+            if own and len(own) == len(found):
+                lacking[at] = as_plan(block.array("incomplete"))
+            elif own:
+                values = block.array("x").read()[:, np.array(find_columns(own, parsed.layout.numbers))]
+                lacking[at] = self._context.planner.put(np.asarray(np.isnan(values).any(axis=1)))
+        return lacking
 
     def _policy(self, name: str) -> object:
         if (rule := self._rules.get(name)) is None:
@@ -97,7 +108,7 @@ def _missing_by_column(block: StoredBlock, usable: Mask) -> Values:
     return np.asarray(np.count_nonzero(unknown.reshape(-1, len(counts)), axis=0))
 
 
-def refuse_outside_domains(context: Context, rules: Columns, usable: Mask) -> None:
+def refuse_outside_domains(context: Context, rules: Columns, usable: Plan) -> None:
     """Such as a negative amount under `apply = "log"`."""
     applied = {name: rule for name, rule in rules.items() if rule.apply}
 
@@ -109,7 +120,7 @@ def refuse_outside_domains(context: Context, rules: Columns, usable: Mask) -> No
             }
             values: Values = block.array(array).read() if own else np.empty(0)
             for name, at in own.items():
-                if (outside := applied[name].outside_domain(values[:, at]) & usable[rows]).any():
+                if (outside := applied[name].outside_domain(values[:, at]) & usable[rows].read()).any():
                     before = sum(map(len, parsed.blocks[: parsed.blocks.index(block)]))
                     place = f"{parsed.input.name}, data row {before + int(outside.argmax()) + 1:,}"
                     raise applied[name].domain_error(place, name, float(values[outside.argmax(), at]))

@@ -1,18 +1,26 @@
 """What there is one of for each series: its name, and the values of `source.static`."""
 
+import operator
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from batchloom.core.errors import InputError
+from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.kernels.indexing import Index, Mask, Values
 from batchloom.core.tables.blocks import ITEM_SEPARATOR, Coded, series_text
 from batchloom.core.tables.names import find_columns
 from batchloom.core.transforms.column import Columns
 from batchloom.core.wording import quoted
+from batchloom.storage.arrays import Array
 from batchloom.storage.sources.formats import FORMATS
 from batchloom.storage.texts import text_arrays
 from batchloom.tasks.context import Context
+from batchloom.tasks.plans.plan import Plan, constant, counting
+from batchloom.tasks.plans.planner import largest
+from batchloom.tasks.views.blocks import by_block
 from batchloom.tasks.views.placing import merged_codes
 from batchloom.tasks.views.text import text_blocks
 
@@ -40,43 +48,76 @@ def name_series(context: Context, names: Any) -> tuple[dict[str, Values], tuple[
 
 
 def static_rows(
-    context: Context, rules: Columns, arrays: dict[str, Values], usable: Mask
-) -> tuple[Index, dict[str, Mask]]:
+    context: Context, rules: Columns, arrays: dict[str, Plan], usable: Plan
+) -> tuple[Index, dict[str, Plan]]:
     """(series, static columns): a row that has the value. And by column, the rows of the series that have none."""
-    layout = context.inputs[0].layout
-    series = arrays.get("series", np.zeros(len(usable), np.int8))
-    chosen, lacking = np.zeros((int(series.max()) + 1, len(layout.static)), np.int64), {}
-    for number, name in enumerate(layout.static):
-        values, known, texts = _whole_column(context, name, arrays)
-        rows, own = np.flatnonzero(known & usable)[::-1], chosen[:, number]
-        own[series[::-1]] = np.arange(len(series))[::-1]
-        own[series[rows]] = rows
-        if len(differing := rows[values[rows] != values[own][series[rows]]]):
-            both = [values[row] for row in (own[series[differing[-1]]], differing[-1])]
+    layout, planner = context.inputs[0].layout, context.planner
+    series = arrays.get("series", constant(len(usable), np.int8(0)))
+    first_rows = planner.firsts(series, int(planner.extremes(series)[1]) + 1)
+    chosen, lacking = [], {}
+    for name in layout.static:
+        values, known, texts = _column(context, name, arrays)
+        own = planner.firsts(series.where(known & usable), len(first_rows))
+        chosen.append(own := np.where(own < len(usable), own, first_rows))
+        expected = series.through(values.look_up(own))
+        if (row := planner.first(known & usable & values.map(operator.ne, expected))) is not None:
+            both = [each.read(row, row + 1)[0] for each in (expected, values)]
             first, second = (quoted(texts[value].as_py()) if texts is not None else str(value) for value in both)
             raise InputError(
-                f"Column {quoted(name)} is in source.static, and {_series_at(context, int(differing[-1]))} has both "
+                f"Column {quoted(name)} is in source.static, and {_series_at(context, row)} has both "
                 f"{first} and {second}.\nMend the data, or move the column to source.future or the plain features."
             )
         if name not in rules or rules[name].encode != "multi-hot":
-            lacking[name] = ~known[own][series]
-    return chosen, lacking
+            lacking[name] = series.through(~known.look_up(own))
+    return np.column_stack(chosen), lacking
 
 
-def _whole_column(context: Context, name: str, arrays: dict[str, Values]) -> tuple[Values, Mask, Any]:
+def rows_ahead(context: Context, answered: Plan, series: Plan | None, time: Plan | None) -> Plan:
+    """The rows after the last one of their series that has its target."""
+    planner, rows = context.planner, len(answered)
+    series = constant(rows, np.int8(0)) if series is None else series
+    ticks = counting(rows) if time is None else time.map(ticks_of)
+    never = np.full(int(planner.extremes(series)[1]) + 1, min(0, planner.extremes(ticks)[0]) - 1, ticks.dtype)
+    last = planner.reduce(partial(_last_answered, never), largest, answered, series, ticks)
+    return ticks.map(operator.gt, series.through(last))
+
+
+def _last_answered(never: Values, answered: Mask, series: Values, ticks: Values) -> Values:
+    last = never.copy()
+    np.maximum.at(last, series[answered], ticks[answered])
+    return last
+
+
+def _column(context: Context, name: str, arrays: dict[str, Plan]) -> tuple[Plan, Plan, Any]:
     """Its values, which of them are known, and for a text column what they stand for."""
     layout = context.inputs[0].layout
     if name in layout.categorical:
         codes, texts = merged_codes(context, text_blocks(context.inputs, "category", name))
-        return codes, codes >= 0, texts
+        return codes, codes.having(operator.ge, 0), texts
     if name in layout.dates:
         values = arrays[f"dates/{layout.dates.index(name)}"]
     else:
         blocks = [
-            (block, find_columns([name], each.layout.numbers)[0]) for each in context.inputs for block in each.blocks
+            _Numbers(block.array("x"), find_columns([name], each.layout.numbers)[0])
+            for each in context.inputs
+            for block in each.blocks
         ]
-        values = np.concatenate(context.each(lambda own: own[0].array("x").read()[:, own[1]].copy(), blocks))
-    return values, ~np.isnan(values), None
+        values = by_block(context, _Numbers.read, blocks)
+    return values, ~values.map(np.isnan), None
+
+
+@dataclass(frozen=True)
+class _Numbers:
+    """One column of a block."""
+
+    x: Array
+    column: int | None
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def read(self) -> Values:
+        return self.x.read()[:, self.column].copy()
 
 
 def _series_at(context: Context, row: int) -> str:

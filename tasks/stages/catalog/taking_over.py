@@ -1,18 +1,19 @@
 """Under `[fit]`: the columns, the shape and the classes stay as a model knows them."""
 
+import operator
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.indexing import Mask, Values
 from batchloom.core.settings.columns import toml_key
 from batchloom.core.tables.names import find_columns
 from batchloom.core.tables.vocabulary import find_class
 from batchloom.core.transforms.column import Column, Observed, columns_of
 from batchloom.core.wording import counted, listed, quoted
 from batchloom.tasks.context import Context
+from batchloom.tasks.plans.plan import Plan
 from batchloom.tasks.stages.catalog.schema import Form
 from batchloom.tasks.views.basis import AFRESH, meet_new
 
@@ -73,14 +74,14 @@ def kept_spelling(context: Context, name: str, observed: Observed) -> Observed:
     return replace(observed, na_is_a_value=known.na_is_a_value) if known else observed
 
 
-def kept_classes(context: Context, classes: list[str], labels: Values, usable: Mask) -> tuple[list[str], Values]:
-    """Marks the rows of a class that is left out as unusable."""
+def kept_classes(context: Context, classes: list[str], labels: Plan, usable: Plan) -> tuple[list[str], Plan, Plan]:
+    """The classes, the labels, and the usable rows less those of a class that is left out."""
     assert context.basis is not None
     known, name = context.basis.recipe.saved["classes"] or [], context.basis.name
     if not known or context.pipeline.source.classes:
         if classes[: len(known)] != known:
             raise InputError(f"source.classes must start with the classes of {name}: {listed(known)}.\n{AFRESH}")
-        return classes, labels
+        return classes, labels, usable
     codes = {text: code for code, text in enumerate(known)}
     if context.inputs[0].layout.index_base_varies:  # a LibSVM label is a number, however it is spelt
         codes |= {text: code for text in classes if (code := find_class(text, known)) is not None}
@@ -88,16 +89,15 @@ def kept_classes(context: Context, classes: list[str], labels: Values, usable: M
     if new and meet_new(context, "classes", new):
         codes |= {text: code for code, text in enumerate(new, len(known))}
         known, new = [*known, *new], []
-    kept = np.array([*(codes.get(text, -1) for text in classes), -1], np.int32)[labels]
-    is_new = usable & (labels >= 0) & (kept < 0)
-    count = int(np.count_nonzero(is_new))
+    kept = labels.through(np.array([*(codes.get(text, -1) for text in classes), -1], np.int32))
+    is_new = usable & labels.having(operator.ge, 0) & kept.having(operator.lt, 0)
+    count = context.planner.count(is_new)
     warning = (
         f"Left out {counted(count, 'row')} of classes that {name} lacks: {listed([quoted(text) for text in new])}. "
         'fit.on_new = "append" would give them the next codes.'
     )
     context.notes.leave_out("rows of a new class", count, warning)
-    usable &= ~is_new
-    return known, kept
+    return known, kept, usable & ~is_new
 
 
 def _differences(context: Context, known: tuple[str, ...]) -> Iterator[str]:

@@ -10,7 +10,7 @@ from batchloom.core.settings.derived import cuts_targets, held_out
 from batchloom.core.transforms.fields import Field, array_name, example_shape, rows_under
 from batchloom.storage.arrays import Array, chunk_rows_for
 from batchloom.storage.groups import Draft, Facts
-from batchloom.tasks.context import Context, Convert, unchanged
+from batchloom.tasks.context import Context
 from batchloom.tasks.examples import PLANS, Examples
 from batchloom.tasks.history.baseline import record_baseline
 from batchloom.tasks.mover.chunks import Chunk, dense_chunks, sparse_chunks
@@ -22,7 +22,7 @@ from batchloom.tasks.stages.write.chunking import chunk_length, expects_appends,
 from batchloom.tasks.stages.write.needs import needs
 from batchloom.tasks.stages.write.precision import warn_of_rounding
 from batchloom.tasks.stages.write.sampling import Sample, check_writing, sample_rows
-from batchloom.tasks.stages.write.sources import from_the_plan, rows_of
+from batchloom.tasks.stages.write.sources import Convert, from_the_plan, rows_of
 from batchloom.tasks.stages.write.timeline import StoredTimeline
 from batchloom.tasks.views.fields import Fields
 from batchloom.tasks.views.served import record_preprocessing
@@ -139,11 +139,11 @@ class _Writer:
             if part.offsets is not None:
                 self.put(f"{part.path}/offsets", part.offsets)
 
-    def put(self, path: str, values: Values, convert: Convert = unchanged) -> None:
+    def put(self, path: str, values: Values, convert: Convert = np.asarray) -> None:
         first = chunk_rows_for(values.shape, values.dtype, self.context.sizes.chunk_bytes // _NARROW_CHUNK_DIVISOR)
         head = convert(values[:first])
         array = self._array(path, (len(values), *head.shape[1:]), Sample.of(head), narrow=True)
-        self.context.write(array, values, convert)
+        self.context.write(array, convert(values))
 
     def _dense(
         self, name: str, parts: list[Part], source: RowSource, shape: tuple[int, ...], to_ids: Convert, narrow: bool

@@ -1,6 +1,7 @@
 """Where each kind of field comes from."""
 
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,13 +13,15 @@ from batchloom.core.transforms.fields import Field
 from batchloom.core.transforms.transform import Transform
 from batchloom.storage.arrays import Array
 from batchloom.storage.groups import Draft
-from batchloom.tasks.context import Context, Convert
+from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.mover.rows import Mapped, Readable, RowsOf, RowSource, Take, WithCalendar
 from batchloom.tasks.views.features import Joined, filled, indptr_of, observed
 from batchloom.tasks.views.fields import Fields, series_ids
 from batchloom.tasks.views.statistics import Tile, read_tile, tiles_of
 from batchloom.tasks.views.text import TextBlock, text_blocks
+
+Convert = Callable[[Values], Values]
 
 
 def from_the_plan(context: Context, fields: Fields, examples: Examples, field: Field) -> Convert | None:
