@@ -5,7 +5,9 @@ zeros. Tests show that it reads every array the same.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -130,6 +132,17 @@ class Array:
             return False
         return True
 
+    def objects(self) -> Sequence[str]:
+        """Those that hold its rows, in order."""
+        return self._chunk_names
+
+    def rows_in(self, number: int, content: Values) -> Values:
+        """As a view of the bytes of one of its `objects`, checksums checked. It must not be compressed."""
+        body = content[:-_CHECKSUM_BYTES]
+        if len(body) != self.chunk_rows * self.row_bytes or _checksum(body.data) != content[len(body) :].tobytes():
+            raise DamagedError(str(self.folder / self.chunk_name(number)), "is damaged: it fails its checksum")
+        return body.view(self.dtype).reshape(-1, *self.shape[1:])[: len(self) - number * self.chunk_rows]
+
     def describe(self) -> dict[str, Any]:
         layout = {"shape": self.shape, "dtype": str(self.dtype), "chunk_rows": self.chunk_rows, "zstd": self.compressed}
         return layout | self._named_axes()
@@ -156,6 +169,10 @@ class Array:
             ],
             **self._named_axes(),
         }
+
+    @cached_property
+    def _chunk_names(self) -> list[str]:
+        return list(map(self.chunk_name, range(self.chunk_count)))
 
     def _rows_stored_in(self, number: int) -> int:
         """Zarr pads the last chunk."""

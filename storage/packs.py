@@ -3,7 +3,7 @@
 Their rows lie in one piece, so that a pack can be mapped. The chunks' checksums are in the group's manifest.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +13,9 @@ from fastcrc import crc32
 from batchloom.core.errors import DamagedError
 from batchloom.core.kernels.indexing import Values, steps
 from batchloom.storage.arrays import Array, bytes_of, chunk_rows_for
-from batchloom.storage.fs.base import Buffer, Folder
+from batchloom.storage.fs.base import Buffer, Folder, Purpose
 
-END_MARK = b"\xff"  # a mapped file reads as zeros from where it is cut, which its last byte then shows
+END_MARK = b"\xff" * 4  # a mapped file reads as zeros from where it is cut, which its last bytes then show
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +37,16 @@ class PackedArray(Array):
     def described(cls, folder: Folder, fields: dict[str, Any]) -> "PackedArray":
         layout = tuple(fields["shape"]), np.dtype(fields["dtype"]), fields["chunk_rows"]
         return cls(folder, *layout, pack=fields["pack"], offset=fields["offset"], checksums=tuple(fields["checksums"]))
+
+    def objects(self) -> Sequence[str]:
+        return [self.pack]
+
+    def rows_in(self, number: int, content: Values) -> Values:
+        end = self.offset + len(self) * self.row_bytes
+        if len(content) <= end:
+            raise DamagedError(self.location, "is damaged: it is cut short")
+        self.check(content[self.offset : end].data)
+        return content[self.offset : end].view(self.dtype).reshape(self.shape)
 
     def check(self, content: memoryview, first: int = 0) -> None:
         """Of whole chunks, from the `first` on."""
@@ -60,7 +70,12 @@ class PackedArray(Array):
 
 
 def write_pack(
-    folder: Folder, name: str, arrays: Mapping[str, Values], chunk_bytes: int, twin: Folder | None = None
+    folder: Folder,
+    name: str,
+    arrays: Mapping[str, Values],
+    chunk_bytes: int,
+    twin: Folder | None = None,
+    purpose: Purpose = "cache",
 ) -> dict[str, PackedArray]:
     """`twin`: an earlier group, whose pack of this name is shared if it is the same."""
     pieces: list[Buffer] = []
@@ -77,5 +92,5 @@ def write_pack(
         pieces += [bytes(padding), bytes_of(values)]
         end += padding + values.nbytes
     if not (twin and folder.share(name, twin, *pieces, END_MARK)):
-        folder.write(name, *pieces, END_MARK, purpose="cache")
+        folder.write(name, *pieces, END_MARK, purpose=purpose)
     return packed

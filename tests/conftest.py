@@ -40,6 +40,13 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.system)
 
 
+@pytest.fixture(params=[0, float("inf")], ids=["compiled", "in NumPy"])
+def with_and_without_loops(request, monkeypatch):
+    from batchloom.core.kernels.compiled import LOOPS
+
+    monkeypatch.setattr(LOOPS, "worth_bytes", request.param)
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     if not SHARED_DATA.is_dir():

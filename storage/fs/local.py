@@ -12,7 +12,7 @@ from itertools import accumulate
 
 from batchloom.core.cancellation import stop_if_cancelled
 from batchloom.storage.fs.base import TAIL_BYTES, UNFINISHED, Buffer, Folder, Item, Purpose, Result
-from batchloom.storage.fs.writeback import start_writeback
+from batchloom.storage.fs.writeback import start_writeback, write_file
 
 _LOCK_POLL_SECONDS = 0.02
 _WITHOUT_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EBADF)
@@ -47,7 +47,7 @@ class LocalFolder(Folder):
             os.makedirs(parent, exist_ok=True)
         try:
             with open(unfinished, "xb") as file:
-                file.writelines(pieces)
+                write_file(file, pieces, purpose)
             os.replace(unfinished, path)
         except BaseException:
             with suppress(OSError):

@@ -1,48 +1,69 @@
-"""Start a file on its way to the disk while other work goes on, so that no later write or flush has to wait for it."""
+"""Get a file to the disk while other work goes on, so that no later write or flush has to wait for it."""
 
 import ctypes
+import errno
+import fcntl
 import os
 import sys
 import threading
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from queue import SimpleQueue
+from typing import BinaryIO
 
-from batchloom.storage.fs.base import Purpose
+import numpy as np
 
-_STORE_FILES_KEPT_IN_MEMORY = 256
+from batchloom.storage.fs.base import Buffer, Purpose
+
+DIRECT_BYTES = 512 << 10  # from this size on, a file of the store goes past the page cache
+
+_ALIGNMENT = 4096
 _SYNC_FILE_RANGE_WRITE = 2  # without waiting, which would also take a file's error away from its flush
+
+
+def write_file(file: BinaryIO, pieces: Sequence[Buffer], purpose: Purpose) -> None:
+    """The run will not read the store, whose pages would cost as much as the gathering, and push the cache out."""
+    size = sum(map(len, pieces))
+    if purpose != "store" or size < DIRECT_BYTES or not hasattr(os, "O_DIRECT"):
+        file.writelines(pieces)
+        return
+    room = np.empty(size + _ALIGNMENT, np.uint8)
+    content = room[-room.ctypes.data % _ALIGNMENT :][:size]
+    np.concatenate([np.frombuffer(piece, np.uint8) for piece in pieces], out=content)
+    file.write(content[_write_directly(file.fileno(), content[: size - size % _ALIGNMENT].data) :].data)
+
+
+def _write_directly(descriptor: int, content: memoryview) -> int:
+    """Gives the bytes that were written: none where the file system has no such writes."""
+    flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
+    try:
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, flags | os.O_DIRECT)
+        return os.write(descriptor, content)
+    except OSError as error:
+        if error.errno != errno.EINVAL:
+            raise
+        return 0
+    finally:
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, flags)
 
 
 def start_writeback(path: str, purpose: Purpose) -> None:
     if purpose != "scratch" and sys.platform == "linux":
-        _waiting(os.getpid()).put((path, purpose))
+        _waiting(os.getpid()).put(path)
 
 
 @cache
-def _waiting(process: int) -> SimpleQueue[tuple[str, Purpose]]:
+def _waiting(process: int) -> SimpleQueue[str]:
     """The request blocks while the disk is busy, so a thread of its own makes it. A forked process needs a new one."""
-    files: SimpleQueue[tuple[str, Purpose]] = SimpleQueue()
+    files: SimpleQueue[str] = SimpleQueue()
     threading.Thread(target=_serve, args=(files,), name="batchloom writeback", daemon=True).start()
     return files
 
 
-def _serve(files: SimpleQueue[tuple[str, Purpose]]) -> None:
+def _serve(files: SimpleQueue[str]) -> None:
     sync_file_range, whole = ctypes.CDLL(None).sync_file_range, (ctypes.c_int64(0), ctypes.c_int64(0))
-    in_memory: deque[str] = deque()
     while True:
-        path, purpose = files.get()
-        _hint(path, lambda file: sync_file_range(file, *whole, _SYNC_FILE_RANGE_WRITE))
-        if purpose == "store":
-            in_memory.append(path)
-        # By now an earlier file is on the disk, and its pages can serve the next ones rather than push the cache out.
-        if len(in_memory) > _STORE_FILES_KEPT_IN_MEMORY:
-            _hint(in_memory.popleft(), lambda file: os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED))
-
-
-def _hint(path: str, request: Callable[[int], object]) -> None:
-    """The flush itself reports what is wrong with a file."""
-    with suppress(OSError), open(path, "rb", buffering=0) as file:
-        request(file.fileno())
+        # The flush itself reports what is wrong with a file.
+        with suppress(OSError), open(files.get(), "rb", buffering=0) as file:
+            sync_file_range(file.fileno(), *whole, _SYNC_FILE_RANGE_WRITE)

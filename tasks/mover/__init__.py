@@ -1,9 +1,9 @@
-"""The one mover: it gathers rows into their planned order, within the budget, reading and writing only in sequence.
+"""The one mover: it gathers rows into their planned order, within the budget, using a disk only in sequence.
 
-The output is cut into buckets, and where the plan is nearly sequential one task gathers each straight from the source.
-Otherwise, where a few sweeps of the source will do, each keeps in memory what one stretch of the output needs. Past
-that, and on a cluster, the rows are first scattered to the buckets that need them; where there are more buckets than
-the fan-out, to groups of buckets, which are then scattered in turn.
+Where the cache's files can be mapped, each chunk is gathered straight from them. Otherwise the output is cut into
+buckets, and where the plan is nearly sequential one task reads what each needs. Next comes a copy of the needed rows,
+in memory or mapped. Past that, and on a cluster, the rows are first scattered to the buckets that need them; where
+there are more buckets than the fan-out, to groups of buckets, which are then scattered in turn.
 """
 
 import secrets
@@ -14,14 +14,12 @@ import numpy as np
 from batchloom.core.kernels.indexing import cut_by_weight, offsets_of, ranges
 from batchloom.tasks.mover.buckets import COPIES_PER_TASK, TASKS_PER_THREAD, Job, Means, gather
 from batchloom.tasks.mover.chunks import Chunk, Place
+from batchloom.tasks.mover.resident import copied, mapped
 from batchloom.tasks.mover.rows import BOOKKEEPING_BYTES, RowSource
 from batchloom.tasks.mover.scatter import scatter_pass
-from batchloom.tasks.mover.sweep import MOST_SWEEPS, cut_stretches, sweep
 
 _PREFERRED_BYTES = 64 << 20  # of a bucket or a piece: larger ones are no faster
 _STREAMED_CHUNKS = 12  # in a bucket that needs no reordering: so few that its memory is used again
-_SWEPT_CHUNKS = 1.25  # in a piece of a sweep, with its bookkeeping: it stays in the CPU's cache
-_SWEPT_SPARSE_CHUNKS = 16  # these pieces cannot end where their chunks do
 _NEARLY_ONCE = 1.5
 _TOLERATED_READS = 3  # scattering reads, writes and reads again, so reading this often costs no more
 
@@ -37,35 +35,32 @@ class _Mover:
     def __init__(self, means: Means, source: RowSource, chunks: list[Chunk]) -> None:
         self._means, self._source, self._chunks = means, source, chunks
         self._scratch = means.scratch / secrets.token_hex(4)
-        self._weights = offsets_of([chunk.size + len(chunk.ids) * BOOKKEEPING_BYTES for chunk in chunks])
+        self._weights = offsets_of([chunk.size + chunk.count * BOOKKEEPING_BYTES for chunk in chunks])
         self._limit = _task_limit(means, int(self._weights[-1]))
-        self._bounds, source_bytes = source.pieces(self._limit)
+        self._bounds, self._source_bytes = source.pieces(self._limit)
         # Reading a small source again and again costs little beside writing a large output.
-        self._growth = max(1, sum(chunk.size for chunk in chunks) / max(1, source_bytes))
+        self._growth = max(1, sum(chunk.size for chunk in chunks) / max(1, self._source_bytes))
         self._least_share = min(1, means.chunk_bytes / self._limit)
 
     def write(self) -> int:
         """By the cheapest way that applies."""
-        is_local = self._means.executor is self._means.executor.here
-        if is_local and (job := self._sequential_job()):
+        means, source, chunks = self._means, self._source, self._chunks
+        if means.executor is not means.executor.here:
+            return self._scatter_and_gather()
+        if rows := mapped(means, source, self._source_bytes):
+            return rows.write(means, chunks)
+        if job := self._sequential_job():
             return self._gather([job])
-        if is_local and (stretches := self._few_stretches()):
-            return self._sweep(stretches)
-        return self._scatter_and_gather()
+        if not (rows := copied(means, source, chunks, self._scratch)):
+            return self._scatter_and_gather()
+        shared = rows.write(means, chunks)
+        del rows  # NFS keeps a removed file for as long as it is mapped, and so its folder
+        self._scratch.remove()
+        return shared
 
     def _sequential_job(self) -> Job | None:
         job = self._job(min(self._limit, _STREAMED_CHUNKS * self._means.chunk_bytes))
         return None if job.reads_more_than(_NEARLY_ONCE, self._least_share) else job
-
-    def _few_stretches(self) -> list[list[Chunk]] | None:
-        stretches = cut_stretches(self._chunks, int(self._bounds[-1]), self._means.executor.memory)
-        are_many = Job(stretches, self._bounds).reads_more_than(MOST_SWEEPS * self._growth, self._least_share)
-        return None if are_many else stretches
-
-    def _sweep(self, stretches: list[list[Chunk]]) -> int:
-        in_a_piece = _SWEPT_SPARSE_CHUNKS if self._chunks[0].place.is_sparse else _SWEPT_CHUNKS
-        piece_bytes = min(in_a_piece * self._means.chunk_bytes, self._limit / (2 * COPIES_PER_TASK))
-        return sweep(self._means.executor, self._source, self._source.pieces(int(piece_bytes) + 1)[0], stretches)
 
     def _scatter_and_gather(self) -> int:
         jobs, tolerated = [self._job(self._limit)], _TOLERATED_READS * self._growth

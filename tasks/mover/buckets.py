@@ -1,6 +1,6 @@
 """The mover's unit of work: a bucket is some chunks of the output, which one task gathers from pieces of a source."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -11,7 +11,9 @@ from batchloom.storage.cache.parcels import Parcel, pack, unpack
 from batchloom.storage.fs.base import Folder
 from batchloom.tasks.mover.chunks import Chunk, Place
 from batchloom.tasks.mover.rows import RowSource, Scattered
+from batchloom.tasks.mover.writing import write_chunks
 from batchloom.tasks.runtime.executor import Executor
+from batchloom.tasks.runtime.resources import mappable_bytes
 
 COPIES_PER_TASK = 4  # an open piece, the rows taken from it, those taken before, and all of them joined
 TASKS_PER_THREAD = 4
@@ -28,6 +30,7 @@ class Means:
     chunk_bytes: int
     fan_out: int
     """The most groups of buckets that one pass scatters to."""
+    mappable_bytes: int = field(default_factory=mappable_bytes)
 
 
 @dataclass(frozen=True)
@@ -105,9 +108,9 @@ def _gather(source: RowSource, task: _Gather) -> int:
         if task.scattered and all(place.is_written() for place in task.places):
             return 0
         raise
-    shared = 0
-    for place, (start, stop) in zip(task.places, ranges(offsets_of(counts)), strict=True):
-        shared += place.write(take(rows, positions[start:stop]))
+    shared = write_chunks(
+        task.places, (take(rows, positions[start:stop]) for start, stop in ranges(offsets_of(counts)))
+    )
     if task.scattered and task.is_last_reader:
         # Removed this early, most of it never reaches the disk.
         task.scattered.discard()

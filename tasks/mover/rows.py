@@ -1,13 +1,15 @@
 """Where the mover takes rows from. A source is opened a range at a time, and then hands out any of its rows."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
 from batchloom.core.kernels.indexing import Index, Values, cut_by_weight, offsets_of
+from batchloom.core.kernels.resident import Resident
 from batchloom.core.kernels.rows import Rows, dense, from_arrays, take
 from batchloom.core.kernels.timeline import calendar_features, cut_windows
 from batchloom.core.transforms.transform import Transform
@@ -48,6 +50,33 @@ class RowSource(Protocol):
 
 
 @dataclass(frozen=True)
+class Mapping:
+    """How to take any of a source's rows, once the arrays that it is made of lie in memory."""
+
+    columns: Sequence[Sequence[Array]]
+    """Each is some arrays, end to end."""
+    take_from: Callable[..., Take]
+    """Is given each column as a list of blocks."""
+
+    def then(self, function: Callable[[Take], Take]) -> "Mapping":
+        return Mapping(self.columns, lambda *columns: function(self.take_from(*columns)))
+
+
+def mapping_of(source: RowSource | Readable) -> Mapping | None:
+    """A source that has one offers it as its method `mapping`."""
+    if isinstance(source, Array):
+        return plain_mapping([source], source.dtype)
+    found: Mapping | None = getattr(source, "mapping", lambda: None)()
+    return found
+
+
+def plain_mapping(arrays: Sequence[Array], dtype: np.dtype[Any]) -> Mapping | None:
+    """For rows that are stored just as they are read."""
+    is_plain = all(array.dtype == dtype and array.row_bytes for array in arrays)
+    return Mapping([arrays], Resident) if is_plain else None
+
+
+@dataclass(frozen=True)
 class RowsOf:
     """Only the rows that are taken are transformed, so a row that was left out cannot fail the run."""
 
@@ -72,6 +101,23 @@ class RowsOf:
         series = None if self.series is None else self.series.read(start, stop)
         return lambda ids: transform(take(rows, ids - start), None if series is None else series[ids - start])
 
+    def mapping(self) -> Mapping | None:
+        mapping, transform = mapping_of(self.rows), self.transform
+        if mapping is None or transform is None:
+            return mapping
+        if self.series is None:
+            return mapping.then(lambda rows: partial(_transformed, transform, rows))
+
+        def take_from(series: list[Values], *columns: list[Values]) -> Take:
+            rows, of_rows = mapping.take_from(*columns), Resident(series)
+            return lambda ids: transform(rows(ids), of_rows(ids))
+
+        return Mapping([[self.series], *mapping.columns], take_from)
+
+
+def _transformed(transform: Transform, rows: Take, ids: Index) -> Rows:
+    return transform.gathered(rows, ids) if isinstance(rows, Resident) else transform(rows(ids))
+
 
 @dataclass(frozen=True)
 class Mapped:
@@ -84,6 +130,10 @@ class Mapped:
     def open(self, start: int, stop: int) -> Take:
         take_rows = self.source.open(start, stop)
         return lambda ids: self.function(dense(take_rows(ids)))
+
+    def mapping(self) -> Mapping | None:
+        mapping = mapping_of(self.source)
+        return mapping and mapping.then(lambda rows: lambda ids: self.function(dense(rows(ids))))
 
 
 @dataclass(frozen=True)
@@ -120,6 +170,14 @@ class WindowsOf:
     def open(self, start: int, stop: int) -> Take:
         rows = self.rows.read(start, stop + self._reach)
         return lambda ids: cut_windows(rows, ids - start, self.length, self.step)
+
+    def mapping(self) -> Mapping | None:
+        def cut(rows: Take, ids: Index) -> Values:
+            places = ids[:, None] + np.arange(self.length) * self.step
+            return dense(rows(places.ravel())).reshape(*places.shape, *self.rows.shape[1:])
+
+        mapping = mapping_of(self.rows)
+        return mapping and mapping.then(lambda rows: partial(cut, rows))
 
     @property
     def _reach(self) -> int:

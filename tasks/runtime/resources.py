@@ -20,3 +20,8 @@ def free_memory(cgroup: Path = _CGROUP) -> int:
             used = dict(line.split() for line in (cgroup / usage).read_text().splitlines())[resident]
             free = min(free, int((cgroup / limit).read_text()) - int(used))
     return free
+
+
+def mappable_bytes() -> int:
+    """What the page cache can be trusted to hold. Past that, rows taken at random would each wait for the disk."""
+    return free_memory() // 2

@@ -2,19 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
 from batchloom.core.kernels.indexing import Index, Values, cut_by_weight, offsets_of, overlaps, ranges, steps
-from batchloom.core.kernels.rows import Csr, Rows, concatenate, index_dtype
+from batchloom.core.kernels.resident import Resident, ResidentCsr
+from batchloom.core.kernels.rows import Csr, Rows, concatenate, dense, index_dtype
 from batchloom.core.transforms.encoding import Encoding
 from batchloom.core.transforms.fields import Field
 from batchloom.storage.arrays import Array
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.groups import CsrArray
 from batchloom.tasks.context import Context
-from batchloom.tasks.mover.rows import Readable, bytes_per_row, sparse_weights
+from batchloom.tasks.mover.rows import Mapping, Readable, Take, bytes_per_row, plain_mapping, sparse_weights
 from batchloom.tasks.views.codes import columns_by_array
 from batchloom.tasks.views.fields import Fields
 
@@ -29,6 +31,8 @@ class Parsed:
         self._sparse, self._index_base = schema.sparse, schema.index_base
         self._blocks = [block.x for parsed in context.inputs for block in parsed.blocks]
         self._offsets = offsets_of([len(block) for block in self._blocks])
+        if schema.sparse:
+            self._indptr = context.catalog.array("indptr")
 
     @property
     def chunk_starts(self) -> Index:
@@ -44,8 +48,23 @@ class Parsed:
             _read_into(cast(Array, self._blocks[number]), low, high, rows[first : first + high - low])
         return rows
 
+    def mapping(self) -> Mapping | None:
+        if not self._sparse:
+            return plain_mapping(cast(list[Array], self._blocks), self.dtype)
+        blocks = cast(list[CsrArray], self._blocks)
+        if len({(block.data.dtype, block.indices.dtype) for block in blocks}) > 1:
+            return None
+
+        def take_from(data: list[Values], indices: list[Values]) -> Take:
+            rows = ResidentCsr(Resident(data), Resident(indices), self._indptr.read(), self.shape[1])
+            return lambda ids: self._in_one_form(rows(ids))
+
+        return Mapping([[block.data for block in blocks], [block.indices for block in blocks]], take_from)
+
     def _read_sparse(self, block: Array | CsrArray, start: int, stop: int) -> Csr:
-        rows = cast(CsrArray, block).read(start, stop)
+        return self._in_one_form(cast(CsrArray, block).read(start, stop))
+
+    def _in_one_form(self, rows: Csr) -> Csr:
         rows.indices[:] -= self._index_base
         indices = rows.indices.astype(index_dtype(self.shape[1]), copy=False)
         return replace(rows, data=rows.data.astype(self.dtype, copy=False), indices=indices, width=self.shape[1])
@@ -100,6 +119,25 @@ class Slots:
             self._encoding.put_dates(rows, name, dates.read(start, stop))
         return self._encoding.finish(rows)
 
+    def mapping(self) -> Mapping | None:
+        """Where the slots are made of one parsed array, and in the same way in every file."""
+        copiers = list({id(copier): copier for _, copier in self._blocks}.values())
+        if len(self._read) != 1 or self._codes or self._dates or len(copiers) > 1:
+            return None
+        (name,), (copier,) = self._read, copiers
+        arrays = [block.array(name) for block, _ in self._blocks]
+        rules = self._encoding.own_rules.values()
+        if copier.changes_nothing and not any(rule.clip or rule.apply for rule in rules):
+            return plain_mapping(arrays, self.dtype)
+
+        def slots(parsed: Take, ids: Index) -> Values:
+            values, rows = dense(parsed(ids)), np.empty((len(ids), self.shape[1]), self.dtype)
+            copier(values, values, rows)
+            return self._encoding.finish(rows)
+
+        mapping = plain_mapping(arrays, arrays[0].dtype)
+        return mapping and mapping.then(lambda parsed: partial(slots, parsed))
+
 
 class Joined:
     """Dense arrays, end to end."""
@@ -118,6 +156,9 @@ class Joined:
     def read(self, start: int, stop: int) -> Values:
         pieces = overlaps(self._offsets, start, stop)
         return np.concatenate([self._arrays[number].read(low, high) for number, low, high in pieces], dtype=self.dtype)
+
+    def mapping(self) -> Mapping | None:
+        return plain_mapping(self._arrays, self.dtype)
 
 
 @dataclass(frozen=True)

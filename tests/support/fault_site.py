@@ -24,7 +24,7 @@ Tables = dict[str, Any]
 
 WORKLOADS = ("dense", "sparse", "windowed")
 SIZES = Sizes(block_bytes=6_000, chunk_bytes=2_400, fan_out=3)
-MEMORY = "10KB"  # so little that the mover scatters some workloads, and takes several sweeps for the others
+MEMORY = "10KB"  # so little that the mover maps the cache, or scatters
 
 _REST = 4
 _MOVED_CHUNK = re.compile(r"(.*/)?(x|x/indices|timeline|target)/c(\.\d+)+")

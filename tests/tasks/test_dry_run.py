@@ -173,6 +173,8 @@ def test_a_version_that_fits_once_it_is_compressed_is_not_refused(tmp_path, monk
 
 def test_a_shuffle_whose_scratch_cannot_fit_is_refused_before_any_is_written(tmp_path, monkeypatch):
     tables = {"source": noise(tmp_path), "shuffle": {}, "run": {"memory": "100kB"}}
+    assert plan(pipeline_in(tmp_path, **tables), SMALL).needs.scratch_bytes == 0
+    monkeypatch.setattr("batchloom.tasks.runtime.resources.free_memory", lambda: 100_000)  # too little to map the cache
     assert plan(pipeline_in(tmp_path, **tables), SMALL).needs.scratch_bytes == 432_000
     with_free(monkeypatch, 420_000)
     with pytest.raises(BatchloomError, match=r"Scratch .* needs 432 kB"):

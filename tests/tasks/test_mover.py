@@ -1,18 +1,22 @@
+import os
 import tracemalloc
 from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
 import pytest
 
+from batchloom.core.errors import DamagedError
 from batchloom.storage.fs import open_folder
 from batchloom.storage.fs.local import LocalFolder
 from batchloom.storage.groups import Draft
 from batchloom.tasks import mover
 from batchloom.tasks.context import Sizes
-from batchloom.tasks.mover import move
+from batchloom.tasks.mover import move, resident
 from batchloom.tasks.mover.buckets import Means
-from batchloom.tasks.mover.chunks import dense_chunks
+from batchloom.tasks.mover.chunks import Place, dense_chunks
 from batchloom.tasks.mover.rows import RowsOf
 from batchloom.tasks.runtime.executor import Executor
 
@@ -20,14 +24,16 @@ RNG = np.random.default_rng(0)
 
 
 class Move:
-    def __init__(self, tmp_path, rows, ids, memory, threads=2, fan_out=256, chunk_bytes=2_000):
+    def __init__(
+        self, tmp_path, rows, ids, memory, threads=2, fan_out=256, chunk_bytes=2_000, mappable=0, compressed=False
+    ):
         folder, self.steps, self.rows, self.ids = open_folder(tmp_path), Counter(), rows, ids
-        self.source = Draft(folder, chunk_bytes * 3 // 2).array("in", rows.shape, rows.dtype)
+        self.source = Draft(folder, chunk_bytes * 3 // 2).array("in", rows.shape, rows.dtype, compressed)
         self.source.write(rows)
         self.output = Draft(folder, chunk_bytes).array("out", (len(ids), *rows.shape[1:]), rows.dtype)
         executor = Executor(threads, memory, lambda step, done, total: self.steps.update([step] * (done == 0)))
         sizes = Sizes(chunk_bytes=chunk_bytes, fan_out=fan_out)
-        self.means = Means(executor, folder / "scratch", sizes.chunk_bytes, sizes.fan_out)
+        self.means = Means(executor, folder / "scratch", sizes.chunk_bytes, sizes.fan_out, mappable)
 
     def run(self, resume=False):
         self.reused = move(self.means, RowsOf(self.source), dense_chunks(self.output, self.ids), resume)
@@ -37,24 +43,88 @@ class Move:
         assert self.means.scratch.sizes() == {}
 
 
+@pytest.mark.parametrize("repeats", [False, True])
 @pytest.mark.parametrize(
-    ("memory", "fan_out", "repeats", "sweeps", "passes"),
+    ("memory", "mappable", "compressed", "fan_out", "way"),
     [
-        *[(10**7, 256, repeats, 1, 0) for repeats in (False, True)],
-        (100_000, 256, False, 3, 0),
-        (100_000, 256, True, 2, 0),
-        (150_000, 256, True, 1, 0),  # the output would not fit, and its distinct rows do
-        *[(27_000, 256, repeats, 0, 1) for repeats in (False, True)],
-        *[(27_000, 7, repeats, 0, 2) for repeats in (False, True)],
+        (27_000, 10**6, False, 256, "mapped"),
+        (10**7, 0, False, 256, "copied"),
+        (100_000, 10**6, True, 256, "copied to scratch"),
+        (27_000, 0, False, 256, "scattered"),
+        (27_000, 0, False, 7, "scattered twice"),
     ],
 )
-def test_rows_arrive_in_their_planned_order_by_any_number_of_passes(tmp_path, memory, fan_out, repeats, sweeps, passes):
+@pytest.mark.usefixtures("with_and_without_loops")
+def test_rows_arrive_in_their_planned_order_by_every_way(tmp_path, memory, mappable, compressed, fan_out, way, repeats):
     ids = RNG.integers(0, 2000, 3000) if repeats else RNG.permutation(3000)
-    job = Move(tmp_path, RNG.random((3000, 7)), ids, memory, fan_out=fan_out)
-    with mock.patch.object(mover, "scatter_pass", wraps=mover.scatter_pass) as scatter_pass:
+    job = Move(tmp_path, RNG.random((3000, 7)), ids, memory, 2, fan_out, mappable=mappable, compressed=compressed)
+    with (
+        mock.patch.object(mover, "scatter_pass", wraps=mover.scatter_pass) as scatter_pass,
+        mock.patch.object(resident, "write_pack", wraps=resident.write_pack) as write_pack,
+    ):
         job.run()
     job.check()
-    assert (job.steps["reading"], scatter_pass.call_count) == (sweeps, passes)
+    assert (job.steps["mapping"], job.steps["reading"]) == (way == "mapped", way.startswith("copied"))
+    assert write_pack.called == (way == "copied to scratch")
+    assert scatter_pass.call_count == {"scattered": 1, "scattered twice": 2}.get(way, 0)
+
+
+def test_a_row_that_is_repeated_is_copied_once(tmp_path):
+    job = Move(tmp_path, RNG.random((3000, 7)), RNG.integers(0, 1000, 9000), memory=150_000)
+    job.run()
+    job.check()
+    assert (job.steps["reading"], job.steps["scattering"]) == (1, 0)
+
+
+def test_a_flipped_bit_in_a_mapped_file_is_found_before_anything_is_written(tmp_path):
+    job = Move(tmp_path, RNG.random((3000, 7)), RNG.permutation(3000), 27_000, mappable=10**6)
+    content = bytearray((path := tmp_path / "in/c.7.0").read_bytes())
+    content[100] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(DamagedError, match=r"c\.7\.0 is damaged"):
+        job.run()
+    assert job.output.folder.sizes() == {}
+
+
+def _after_the_first_chunk(monkeypatch, fault):
+    write, faults = Place.write, [fault]
+
+    def write_then_fail(place, rows):
+        with suppress(IndexError):
+            faults.pop()()
+        return write(place, rows)
+
+    monkeypatch.setattr(Place, "write", write_then_fail)
+
+
+@pytest.mark.parametrize("left", [0, 5000, 29_000], ids=["to nothing", "by whole pages", "within its last page"])
+@pytest.mark.usefixtures("with_and_without_loops")
+def test_a_mapped_file_that_is_cut_short_is_named_and_none_of_its_zeros_is_written(tmp_path, monkeypatch, left):
+    job = Move(tmp_path, RNG.random((3000, 70)), RNG.permutation(3000), 10**6, chunk_bytes=20_000, mappable=10**7)
+    _after_the_first_chunk(monkeypatch, lambda: os.truncate(tmp_path / "in/c.7.0", left))
+    with pytest.raises(DamagedError, match=r"c\.7\.0 is damaged: it was cut short"):
+        job.run()
+    job.source.write(job.rows)
+    job.run(resume=True)
+    job.check()
+    assert job.reused > 0
+
+
+def test_a_mapped_file_that_is_deleted_is_still_read(tmp_path, monkeypatch):
+    job = Move(tmp_path, RNG.random((3000, 7)), RNG.permutation(3000), 27_000, mappable=10**6)
+    _after_the_first_chunk(monkeypatch, job.source.folder.remove)
+    job.run()
+    job.check()
+
+
+def test_large_chunks_of_a_store_arrive_whole_and_a_writers_error_is_raised(tmp_path, monkeypatch):
+    job = Move(tmp_path, RNG.random((9001, 101)), RNG.permutation(9001), 10**8, chunk_bytes=700_000)
+    job.output = replace(job.output, purpose="store")
+    job.run()
+    job.check()
+    _after_the_first_chunk(monkeypatch, mock.Mock(side_effect=OSError("full")))
+    with pytest.raises(OSError, match="full"):
+        job.run()
 
 
 def test_a_sequential_plan_is_not_scattered(tmp_path):

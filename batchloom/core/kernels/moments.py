@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from batchloom.core.kernels.compiled import FLOATS, LOOPS
 from batchloom.core.kernels.indexing import Index, Values, changes, distinct, distinct_and_places, stable_order, steps
 from batchloom.core.kernels.rows import Csr
 
@@ -98,6 +99,8 @@ def finish(moments: Moments) -> dict[str, Values]:
     absent, zeros = moments.rows - moments.sums.seen, np.zeros(width)
     implied = Sums(absent, absent, zeros, zeros, np.where(absent, 0, np.inf), np.where(absent, 0, -np.inf))
     sums = _pool([moments.sums, implied], width)
+    # Whether the least of 0 and -0 has a sign depends on the CPU. Adding 0 removes it.
+    sums = sums._replace(low=sums.low + 0.0, high=sums.high + 0.0)
     # Rounding gives a constant column a mean that is slightly off, and so a deviation that is not quite 0.
     constant = sums.low == sums.high
     described = {
@@ -153,8 +156,13 @@ def _tally_used_columns(tile: Csr) -> Moments:
 
 
 def _measure_tile(tile: Values) -> Sums:
-    values = tile.astype(np.float64)
     seen = np.full(tile.shape[1], len(tile))
+    # NumPy adds row after row, as the loop does, unless there is one column or the columns are contiguous.
+    if tile.shape[1] > 1 and tile.flags.c_contiguous and tile.dtype in FLOATS and LOOPS.pays("measure", tile.nbytes):
+        sums = _nothing(tile.shape[1])._replace(seen=seen)
+        if LOOPS.run("measure", tile, *tile.shape, *sums[1:]) is not None:
+            return sums
+    values = tile.astype(np.float64)
     low, high = tile.min(axis=0).astype(np.float64), tile.max(axis=0).astype(np.float64)
     with np.errstate(over="ignore", invalid="ignore"):
         if np.isfinite(high - low).all():
@@ -167,7 +175,7 @@ def _measure_tile(tile: Values) -> Sums:
             finite = known.sum(axis=0)
             mean = np.where(known, values, 0).sum(axis=0) / np.maximum(finite, 1)
             values = np.where(known, values - mean, 0)
-        return Sums(seen, finite, mean, np.einsum("ij,ij->j", values, values), low, high)
+        return Sums(seen, finite, mean, np.square(values, out=values).sum(axis=0), low, high)
 
 
 def _pool(parts: Sequence[Sums], width: int) -> Sums:

@@ -1,0 +1,120 @@
+"""The loops that Numba compiles. An array is a bare pointer here, and each docstring names the twin in NumPy."""
+
+from typing import Any
+
+import numba
+import numpy as np
+
+from batchloom.core.kernels.compiled.instructions import SQUARE, pointer, prefetch, turn_square
+
+Pointer = Any
+
+_CACHE_LINE = 64
+_ROWS_AHEAD = 16  # asked of the memory before they are needed, since each is a miss in the CPU's cache
+_BYTES_AHEAD = 1024  # of one row; the CPU foresees the rest of a longer one
+_ROWS_AT_ONCE = 128
+_ROWS_SUMMED = 4  # while a sum is in a register
+
+
+def to_rows(columns: Pointer, count: int, width: int, out: Pointer) -> int:
+    """`matrix.to_rows`, from the columns' addresses."""
+    squared = count - count % _ROWS_AT_ONCE if width >= SQUARE else 0
+    for first in range(0, squared, _ROWS_AT_ONCE):
+        for column in range(0, width, SQUARE):
+            for row in range(first, first + _ROWS_AT_ONCE, SQUARE):
+                turn_square(columns, row, min(column, width - SQUARE), out, width)
+    for row in range(squared, count):
+        for column in range(width):
+            out[row * width + column] = pointer(columns[column], out)[row]
+    return 0
+
+
+def measure(
+    values: Pointer,
+    count: int,
+    width: int,
+    finite: Pointer,
+    mean: Pointer,
+    squares: Pointer,
+    low: Pointer,
+    high: Pointer,
+) -> int:
+    """`moments._measure_tile`, into sums that start out neutral."""
+    for row in range(0, count, _ROWS_SUMMED):
+        for j in range(width):
+            known, total, least, most = finite[j], mean[j], low[j], high[j]
+            for i in range(_ROWS_SUMMED):
+                value = np.float64(values[min(row + i, count - 1) * width + j])
+                counts = (abs(value) < np.inf) & (row + i < count)
+                known += counts
+                total += value if counts else 0.0
+                least = value if counts & (value < least) else least
+                most = value if counts & (value > most) else most
+            finite[j], mean[j], low[j], high[j] = known, total, least, most
+    for j in range(width):
+        mean[j] /= max(finite[j], 1)
+    for row in range(0, count, _ROWS_SUMMED):
+        for j in range(width):
+            total = squares[j]
+            for i in range(_ROWS_SUMMED):
+                value = np.float64(values[min(row + i, count - 1) * width + j])
+                distance = value - mean[j]
+                total += distance * distance if (abs(value) < np.inf) & (row + i < count) else 0.0
+            squares[j] = total
+    return 0
+
+
+def locate(
+    ids: Pointer, count: int, guesses: Pointer, shift: int, ends: Pointer, origins: Pointer, size: int, out: Pointer
+) -> int:
+    """The addresses of rows in `Resident`. `origins`: where row 0 would be, if each block reached back that far."""
+    for i in range(count):
+        block = guesses[ids[i] >> shift]
+        while ends[block] <= ids[i]:
+            block += 1
+        out[i] = origins[block] + ids[i] * size
+    return 0
+
+
+@numba.njit(inline="always")
+def _ask_ahead(addresses: Pointer, i: int, count: int, size: int) -> None:
+    address = addresses[min(i + _ROWS_AHEAD, count - 1)]
+    for line in range(address & -_CACHE_LINE, address + min(size, _BYTES_AHEAD), _CACHE_LINE):
+        prefetch(line)
+
+
+def gather(addresses: Pointer, count: int, lengths: Pointer, vary: int, size: int, out: Pointer) -> int:
+    """`Resident.__call__`: items of `size` bytes from each address. Unless they `vary`, one length is for all."""
+    end = 0
+    for i in range(count):
+        length, items = lengths[i * vary], pointer(addresses[i], out)
+        _ask_ahead(addresses, i, count, length * size)
+        for j in range(length):
+            out[end + j] = items[j]
+        end += length
+    return 0
+
+
+def gather_scaled(
+    addresses: Pointer,
+    count: int,
+    like: Pointer,
+    size: int,
+    width: int,
+    fills: int,
+    fill: Pointer,
+    center: Pointer,
+    scale: Pointer,
+    out: Pointer,
+) -> int:
+    """`Transform._scaled` and `_cast` of the rows at these addresses. Not 0 if a result is too large for its type."""
+    overflows = False
+    for i in range(count):
+        _ask_ahead(addresses, i, count, size)
+        row = pointer(addresses[i], like)
+        for j in range(width):
+            value, filler = np.float64(row[j]), fill[j]
+            value = ((filler if (fills != 0) & (value != value) else value) - center[j]) / scale[j]
+            out[i * width + j] = value
+            overflows |= (abs(out[i * width + j]) == np.inf) & (abs(value) < np.inf)
+    return overflows

@@ -1,0 +1,62 @@
+"""Arrays of a local cache, mapped. Their checksums are checked once, and a file that is cut later is noticed."""
+
+import errno
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from batchloom.core.errors import DamagedError
+from batchloom.core.kernels.indexing import Values
+from batchloom.core.kernels.resident import Resident
+from batchloom.storage.arrays import Array
+from batchloom.storage.fs.local import LocalFolder
+from batchloom.storage.fs.mapping import map_file
+
+MOST_FILES = 4096  # the end of each is looked at for every chunk that is written
+
+_END_BYTES = 4
+
+
+class MappedFile(NamedTuple):
+    path: str
+    content: Values
+    end: bytes
+    """As it was before the checksums were checked."""
+
+
+def can_map(arrays: Sequence[Array]) -> bool:
+    is_plain = all(isinstance(array.folder, LocalFolder) and not array.compressed for array in arrays)
+    return is_plain and sum(len(array.objects()) for array in arrays) <= MOST_FILES
+
+
+def map_object(array: Array, number: int) -> tuple[Values, MappedFile]:
+    """The rows in one of the array's `objects`."""
+    path = (array.folder / array.objects()[number]).location
+    try:
+        content = map_file(path)
+    except FileNotFoundError:
+        raise DamagedError(path, "is missing") from None
+    file = MappedFile(path, content, content[-_END_BYTES:].tobytes())
+    return array.rows_in(number, content), file
+
+
+class Watch:
+    """A file reads as zeros from where it was cut. Before that it ends in a mark or a checksum."""
+
+    def __init__(self, files: Sequence[MappedFile]) -> None:
+        self._files = files
+        ends = [file.content[-_END_BYTES:].view(np.uint32) for file in files]
+        self._ends, self._expected = Resident([np.zeros(0, np.uint32), *ends]), b"".join(file.end for file in files)
+
+    def check(self) -> None:
+        """Between taking rows and using them."""
+        if self._ends(np.arange(len(self._files))).tobytes() == self._expected:
+            return
+        for path, content, _ in self._files:
+            if os.path.exists(path) and os.path.getsize(path) < len(content):
+                raise DamagedError(path, "is damaged: it was cut short while it was being read")
+        raise OSError(
+            errno.EIO, "A mapped file could not be read", os.path.commonpath([file.path for file in self._files])
+        )
