@@ -26,6 +26,7 @@ SETTINGS: dict[str, Any] = {
     "normalize.method": "standard",
     "holdout.test": 0.1,
     "shuffle": {},
+    "output.codec": "none",  # as the peers write theirs
 }
 
 

@@ -113,7 +113,7 @@ def _as_narrow_as(x: Rows, target: Values) -> Values:
 
 def _coded_arrays(column: Coded) -> dict[str, Values]:
     return {
-        "codes": column.codes.astype(np.int8 if len(column.values) < 128 else np.int32),
+        "codes": column.codes.astype(np.min_scalar_type(-len(column.values) - 1), copy=False),
         **text_arrays(column.values),
     }
 

@@ -14,7 +14,7 @@ from batchloom.core.tables.arrow import ArrowArray, ArrowType
 from batchloom.core.tables.bad_rows import Faults, shown
 from batchloom.core.tables.blocks import ITEM_SEPARATOR, Coded, Kind
 from batchloom.core.tables.numbers import given_markers, number_markers, parse_numbers, without_markers
-from batchloom.core.tables.vocabulary import MISSING, UNSEEN, are_markers, codes_of_classes
+from batchloom.core.tables.vocabulary import MISSING, UNSEEN, are_among, are_markers, codes_of_classes
 from batchloom.core.wording import quoted
 
 _LARGEST_INTEGER = 2.0**63
@@ -24,12 +24,14 @@ def to_coded(column: ArrowArray, source: Source) -> Coded:
     """Only the distinct values are turned into text."""
     encoded = pc.dictionary_encode(column.cast(pa.float32()) if pa.types.is_float16(column.type) else column)
     spelled = as_text(encoded.dictionary)
-    missing = arrow.is_true(pc.is_in(spelled, value_set=arrow.strings(["", *given_markers(source)])))
+    missing = are_among(spelled, ["", *given_markers(source)])
     if numbers := number_markers(source):
         parsed, _ = parse_numbers(spelled, source)
         missing |= np.isin(arrow.to_numpy(parsed), numbers) & ~arrow.is_null(parsed)
     if pa.types.is_floating(column.type):
         missing |= np.isnan(without_markers(arrow.to_numpy(encoded.dictionary), numbers))
+    if not missing.any() and (pa.types.is_integer(column.type) or spelled.equals(encoded.dictionary)):
+        return Coded(_codes(encoded), spelled, _kind_of(column.type))
     merged = pc.dictionary_encode(arrow.with_nulls(spelled, missing))
     recoded = np.append(_codes(merged), np.int32(MISSING))
     return Coded(recoded.take(_codes(encoded)), merged.dictionary, _kind_of(column.type))
@@ -88,14 +90,17 @@ def warn_of_lost_digits(name: str, column: ArrowArray, faults: Faults) -> None:
 
 
 def as_text(values: ArrowArray) -> ArrowArray:
-    text = pc.utf8_trim_whitespace(values.cast(pa.string()))
+    text = values.cast(pa.string())
+    content, _ = arrow.text_and_offsets(text)
+    is_plain = content.view(np.int8).min(initial=127) > ord(" ")  # ASCII without spaces, as most ids are
+    text = text if is_plain else pc.utf8_trim_whitespace(text)
     if pa.types.is_floating(values.type):
         # An id is the same as a float and as an integer, and Arrow would write 1e+10.
         numbers = arrow.to_numpy(values).astype(np.float64)
         is_whole = (np.abs(numbers) < _LARGEST_INTEGER) & (numbers == np.trunc(numbers)) & ~arrow.is_null(values)
         integers = arrow.from_numpy(np.where(is_whole, numbers, 0).astype(np.int64))
         return pc.if_else(arrow.from_numpy(is_whole), integers.cast(pa.string()), text)
-    if pc.string_is_ascii(text).false_count == 0:
+    if is_plain or pc.string_is_ascii(text).false_count == 0:
         return text
     # An accent may be stored with its letter or after it, and nobody can see which.
     return arrow.strings([unicodedata.normalize("NFC", value or "") for value in text.to_pylist()])
@@ -113,4 +118,5 @@ def _kind_of(kind: ArrowType) -> Kind:
 
 def _codes(encoded: ArrowArray) -> Values:
     codes = arrow.to_numpy(encoded.indices)
-    return np.where(arrow.is_null(encoded.indices), np.int32(MISSING), codes) if encoded.null_count else codes
+    # MISSING has all its bits set.
+    return codes | -arrow.is_null(encoded.indices).view(np.int8) if encoded.null_count else codes

@@ -18,7 +18,6 @@ UNSEEN = -2
 SURE_MARKERS = ("", "NaN", "nan", "null", "NULL", "?")
 MARKERS = (*SURE_MARKERS, "NA")  # in a column of text, NA may be a value: see `allows_na`
 
-_LONGEST_MARKER = max(map(len, MARKERS))
 _NUMBER = re.compile(r"[+-]?(\d+(?:\.\d*)?|\.\d+)([eE][+-]?\d{1,4})?", re.ASCII)
 _UNUSUAL = r"(?i)^(true|false|[+-]?[\d.]*[.e][\d+-]*|(\+|-?0)\d+)$"  # all but plain whole numbers
 _FLAGS = {"false": 0, "true": 1}
@@ -31,16 +30,21 @@ def as_number(text: str) -> Decimal | None:
 
 def are_markers(values: Any, na_is_a_value: bool) -> Mask:
     """Which of some Arrow strings mean "missing"."""
+    return are_among(values, SURE_MARKERS if na_is_a_value else MARKERS)
+
+
+def are_among(values: Any, few: Sequence[str]) -> Mask:
     import pyarrow.compute as pc
 
     from batchloom.core.tables import arrow
 
     # Comparing lengths is far quicker than hashing.
-    marked: Mask = arrow.to_numpy(pc.binary_length(values)) <= _LONGEST_MARKER
-    if len(short := np.flatnonzero(marked)):
-        markers = arrow.strings(SURE_MARKERS if na_is_a_value else MARKERS).cast(values.type)
-        marked[short] = arrow.is_true(pc.is_in(values.take(arrow.from_numpy(short)), markers))
-    return marked
+    _, offsets = arrow.text_and_offsets(values)
+    found: Mask = offsets[1:] - offsets[:-1] <= max(len(text.encode()) for text in few)
+    if len(short := np.flatnonzero(found)):
+        wanted = arrow.strings(few).cast(values.type)
+        found[short] = arrow.is_true(pc.is_in(values.take(arrow.from_numpy(short)), wanted))
+    return found
 
 
 def allows_na(values: Any) -> bool:
