@@ -16,7 +16,7 @@ def column_key(name: str) -> str:
 def find_columns(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
     """The position of each wanted column among `names`. An exact match comes before a loose one."""
     exact = {name: position for position, name in enumerate(names)}
-    loose = {column_key(name): position for position, name in enumerate(names)}
+    loose = {} if exact.keys() >= set(wanted) else {column_key(name): at for at, name in enumerate(names)}
     return [exact[name] if name in exact else loose.get(column_key(name)) for name in wanted]
 
 

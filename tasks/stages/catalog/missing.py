@@ -26,7 +26,8 @@ def missing_text(context: Context, name: str, rule: Column) -> Plan:
 
 
 def _is_marker(na_is_a_value: bool, block: TextBlock) -> Mask:
-    return np.append(are_markers(block.values(), na_is_a_value), True).take(block.codes())
+    marked = are_markers(block.values(), na_is_a_value)
+    return np.append(marked, True).take(block.codes()) if marked.any() else block.codes() < 0
 
 
 class Missing:
@@ -119,7 +120,10 @@ def refuse_outside_domains(context: Context, rules: Columns, usable: Plan) -> No
                 name: at for name, at in zip(applied, find_columns(list(applied), names), strict=True) if at is not None
             }
             values: Values = block.array(array).read() if own else np.empty(0)
+            least = np.fmin.reduce(values, axis=None, initial=0) if own else 0
             for name, at in own.items():
+                if not applied[name].outside_domain(np.array([least])).any():
+                    continue
                 if (outside := applied[name].outside_domain(values[:, at]) & usable[rows].read()).any():
                     before = sum(map(len, parsed.blocks[: parsed.blocks.index(block)]))
                     place = f"{parsed.input.name}, data row {before + int(outside.argmax()) + 1:,}"
