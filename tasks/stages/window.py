@@ -12,8 +12,8 @@ from batchloom.core.settings import Pipeline, Window
 from batchloom.core.settings.derived import first_target, ordering, padding_of, span_of
 from batchloom.core.settings.forecast import Resample, months_in
 from batchloom.core.tables.blocks import series_text
+from batchloom.core.transforms.grid import in_ticks
 from batchloom.core.transforms.latest import latest_windows
-from batchloom.core.transforms.resampling import in_ticks
 from batchloom.core.wording import counted, quoted
 from batchloom.storage.groups import Draft, Group
 from batchloom.storage.texts import read_texts

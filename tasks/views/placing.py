@@ -3,7 +3,7 @@
 import operator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -31,26 +31,23 @@ _ROWS_AT_A_TIME = 1 << 20
 _MOST_SUSPECTS = 1000
 
 
-ByRow = TypeVar("ByRow", Plan, Values)
-
-
 @dataclass(frozen=True)
-class Placed(Generic[ByRow]):
+class Placed:
     subsets: dict[str, tuple[int, int]]
     """The rows of the source, under `train`, and of each subset that comes as files."""
-    asked: ByRow
+    asked: Plan
     """The rows that can be read and that no filter leaves out, whatever values they lack."""
-    usable: ByRow
-    series: ByRow | None
+    usable: Plan
+    series: Plan | None
     """Numbered by first appearance. Held-out files keep their series apart, even those of the same name."""
     names: Any
     """Of those series, as Arrow strings, where a column names them."""
-    time: ByRow | None
+    time: Plan | None
     reading: str | None
     """The way in which the times were read."""
 
 
-def place_rows(context: Context) -> Placed[Plan]:
+def place_rows(context: Context) -> Placed:
     """A row that cannot be read, fails a `where`, is out of range, or lacks its series or its time, is not usable."""
     subsets = _subset_ranges(context)
     usable = _unskipped(context, max(stop for _, stop in subsets.values()))
@@ -66,11 +63,6 @@ def place_rows(context: Context) -> Placed[Plan]:
     if time is not None:
         time, usable = _required(context, "time", time, ~time.map(np.isnan), usable)
     return Placed(subsets, asked, usable, series, names, time, reading)
-
-
-def read_whole(placed: Placed[Plan]) -> Placed[Values]:
-    series, time = (None if plan is None else plan.read() for plan in (placed.series, placed.time))
-    return Placed(placed.subsets, placed.asked.read(), placed.usable.read(), series, placed.names, time, placed.reading)
 
 
 def merged_codes(

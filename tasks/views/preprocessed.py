@@ -74,6 +74,6 @@ def without_filtered(context: Context, usable: Plan) -> Plan:
     told = listed([f"{count:,} by {quoted(context.pipeline.preprocess[at].where)}" for at, count in filtered.items()])
     if filtered and not context.planner.count(usable):
         raise InputError(f"No row is left by `where`: {told}.\nCheck it. A condition on a missing value is not true.")
-    total = sum(filtered.values())
-    context.notes.leave_out("rows that fail a where", total, f"Left out {counted(total, 'row')} with `where`: {told}.")
+    if total := sum(filtered.values()):
+        context.notes.left_out["rows that fail a where"] = total
     return usable

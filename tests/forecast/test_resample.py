@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import numpy as np
@@ -151,3 +152,28 @@ def test_workers_by_one_of_the_series_columns(tmp_path):
     _, data = published(tmp_path, sales(), partition={"scheme": "by-column", "column": "store"})
     stores = [{data.series[own][0] for own in whole(data, worker=worker)["series"]} for worker in (0, 1)]
     assert stores == [{"north"}, {"south"}]
+
+
+@pytest.mark.parametrize("order", ["by series", "by date", "at random"])
+def test_ranges_and_the_order_of_the_rows_change_no_step(tmp_path, order):
+    frame = sales()
+    frame = {
+        "by series": frame,
+        "by date": frame.sort_values("date"),
+        "at random": frame.sample(frac=1, random_state=0),
+    }[order]
+    frame.to_csv(tmp_path / "sales.csv", index=False)
+    in_one_piece = whole(batchloom.open(run(tmp_path / "a", **tables(tmp_path / "sales.csv")).result.store))
+    in_ranges = run(tmp_path / "b", TINY, **tables(tmp_path / "sales.csv", run={"memory": "64MB"}))
+    found = whole(batchloom.open(in_ranges.result.store))
+    assert found.keys() == in_one_piece.keys()
+    for name, values in in_one_piece.items():
+        np.testing.assert_allclose(found[name], values, rtol=1e-6, atol=1e-6, err_msg=name)
+
+
+def test_a_block_holds_few_rows_however_many_fall_in_its_steps(tmp_path):
+    frame = pd.DataFrame({"t": np.arange(600), "v": 1})
+    _, values = steps_of(tmp_path, frame, TINY, every=30, aggregate={"v": "sum"})
+    assert values.tolist() == [30] * 20
+    (entry,) = tmp_path.glob("**/resample/*/zarr.json")
+    assert len(json.loads(entry.read_text())["attributes"]["steps"]) == 20

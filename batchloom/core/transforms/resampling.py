@@ -1,4 +1,4 @@
-"""Each series on a regular grid. A step gets its value from its own rows, or from earlier ones, never from a later."""
+"""The values on a grid, from rows in its order. A step gets them from its own rows or earlier ones, never later."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,90 +7,13 @@ from typing import Any
 import numpy as np
 
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.clock import DAY, month_starts, months_of, ticks_of
-from batchloom.core.kernels.indexing import Index, Mask, Values, changes, ramps, stable_order
-from batchloom.core.settings.forecast import FORWARD, Resample, months_in
+from batchloom.core.kernels.clock import ticks_of
+from batchloom.core.kernels.indexing import Index, Mask, Values
+from batchloom.core.settings.forecast import FORWARD, Resample
 from batchloom.core.tables.blocks import Coded, Layout
 from batchloom.core.tables.names import keys_for
-from batchloom.core.units import parse_duration
+from batchloom.core.transforms.grid import Grid
 from batchloom.core.wording import quoted
-
-_MONDAY = 4 * DAY  # 5 January 1970
-_MOST_GROWTH = 100
-_ALWAYS_ALLOWED_STEPS = 1_000_000
-_ROUNDING = 1e-9  # of a step, so that 0.3 falls in step 3 of 0.1
-
-
-@dataclass(frozen=True)
-class Grid:
-    order: Index
-    """The rows by series and time."""
-    offsets: Index
-    """Of the steps that have rows, the i-th has order[offsets[i]:offsets[i + 1]]."""
-    held: Index
-    """For each step, the last of those at or before it."""
-    is_added: Mask
-    series: Values
-    time: Values
-
-    @property
-    def rows(self) -> Index:
-        """For each step its first row, or -1."""
-        return np.where(self.is_added, -1, self.order[self.offsets[:-1]][self.held])
-
-    def between(self, start: int, stop: int) -> "tuple[Grid, int, int]":
-        """Some of the steps, and the range of `order` that they need."""
-        held, own = self.held[start:stop], slice(start, stop)
-        offsets = self.offsets[held[0] : held[-1] + 2]
-        low, high = int(offsets[0]), int(offsets[-1])
-        steps = held - held[0], self.is_added[own], self.series[own], self.time[own]
-        return Grid(self.order[low:high], offsets - low, *steps), low, high
-
-
-def origin_of(time: Values, wanted: Resample) -> float:
-    """Where the steps are counted from. Rows that are on a grid already keep it; else weeks start on Monday."""
-    if months_in(wanted.every):
-        return 0
-    every = in_ticks(wanted.every, time, "every")
-    phases = ticks_of(time) % every
-    if time.dtype.kind != "f" and len(phases) and (phases == phases[0]).all():
-        return int(phases[0]) if phases.dtype.kind == "i" else float(phases[0])
-    return _MONDAY if time.dtype.kind == "M" and every % (7 * DAY) == 0 else 0
-
-
-def grid_of(usable: Mask, series: Values, time: Values, wanted: Resample, origin: float) -> Grid:
-    ticks, months = ticks_of(time), months_in(wanted.every)
-    every = in_ticks(wanted.every, time, "every")
-    order = np.flatnonzero(usable)
-    order = order[stable_order(series[order])]
-    owners, own = series[order], ticks[order]
-    if ((own[1:] < own[:-1]) & (owners[1:] == owners[:-1])).any():
-        by_time = np.lexsort((own, owners))
-        order, own = order[by_time], own[by_time]
-    if months:
-        numbers = months_of(own) // months
-    elif isinstance(every, int) and own.dtype.kind != "f":
-        origin = int(origin)
-        numbers = (own - origin) // every
-    else:
-        numbers = np.floor((own - origin) / every + _ROUNDING).astype(np.int64)
-
-    firsts = np.flatnonzero(changes(owners) | changes(numbers))
-    owners, numbers = owners[firsts], numbers[firsts]
-    holes = np.where(owners[1:] == owners[:-1], np.diff(numbers) - 1, 0)
-    if wanted.max_fill is not None:
-        holes[holes * every > in_ticks(wanted.max_fill, time, "max_fill") * (1 + _ROUNDING)] = 0
-    sizes = np.append(holes, 0)[: len(firsts)] + 1
-    if (count := int(sizes.sum())) > max(_ALWAYS_ALLOWED_STEPS, _MOST_GROWTH * len(order)):
-        raise InputError(
-            f"resample.every = {quoted(wanted.every)} would turn {len(order):,} rows into {count:,} steps. The longest "
-            f"hole follows {time[order[firsts[holes.argmax()]]]}.\n"
-            "Mend that time, take a longer step, or set resample.max_fill."
-        )
-    held, numbers = np.repeat(np.arange(len(firsts)), sizes), ramps(numbers, sizes)
-    starts = month_starts(numbers * months) if months else numbers * every + origin
-    starts = starts.view(time.dtype) if time.dtype.kind == "M" else starts
-    return Grid(order, np.append(firsts, len(order)), held, ~changes(held), owners[held], starts)
 
 
 @dataclass(frozen=True)
@@ -126,7 +49,7 @@ def ways_of(wanted: Resample, layout: Layout) -> dict[str, Way]:
 
 
 def resampled_numbers(ordered: Values, grid: Grid, ways: Sequence[Way]) -> Values:
-    """(steps, columns), from the rows in the grid's order. Missing values are passed over."""
+    """(steps, columns). Missing values are passed over."""
     ordered, firsts = ordered.astype(np.float64, copy=False), grid.offsets[:-1]
     held = ordered
     if len(firsts) < len(ordered):
@@ -172,10 +95,12 @@ def without_invented_targets(targets: Values, grid: Grid, newest: Any) -> Values
 
 
 def _picked(values: Values, known: Mask, grid: Grid, way: Way, missing: Any) -> Values:
-    if way.static and len(grid.offsets) <= len(grid.order):
-        _check_agreement(np.where(known, ticks_of(values), np.nan)[grid.order], grid, way)
-    places = _known_place(known[grid.order], grid.offsets[:-1], way.aggregate)
-    steps = np.where(places < 0, missing, values[grid.order[places]])[grid.held]
+    if len(grid.offsets) <= len(values):
+        if way.static:
+            _check_agreement(np.where(known, ticks_of(values), np.nan), grid, way)
+        places = _known_place(known, grid.offsets[:-1], way.aggregate)
+        values, known = values[places], places >= 0
+    steps = np.where(known, values, missing)[grid.held]
     if way.fill != FORWARD:
         steps[grid.is_added] = missing
     return steps
@@ -185,7 +110,7 @@ def _check_agreement(ordered: Values, grid: Grid, way: Way) -> None:
     """The catalog compares a series' steps with each other, and cannot see what a step was made of."""
     firsts = grid.offsets[:-1]
     if way.static and len(at := np.flatnonzero(np.fmin.reduceat(ordered, firsts) < np.fmax.reduceat(ordered, firsts))):
-        time = grid.time[np.searchsorted(grid.held - grid.held[0], at[0])]
+        time = grid.time[np.searchsorted(grid.held, at[0])]
         raise InputError(
             f"Column {quoted(way.static)} is in source.static, and a series has two values in the step of {time}.\n"
             "Mend the data, or move the column to source.future or the plain features."
@@ -210,16 +135,3 @@ def _aggregated(values: Values, firsts: Index, how: str) -> Values:
         return np.asarray((np.fmin if how == "min" else np.fmax).reduceat(values, firsts))
     counts, sums = np.add.reduceat(known, firsts, dtype=np.int64), np.add.reduceat(np.where(known, values, 0), firsts)
     return np.where(counts, sums if how == "sum" else sums / np.maximum(counts, 1), np.nan)
-
-
-def in_ticks(span: str | float, time: Values, key: str) -> float:
-    if isinstance(span, str) != (time.dtype.kind == "M") and span != 0:
-        holds, fix = (
-            ("plain numbers", "a number in its unit") if isinstance(span, str) else ("dates", 'a span such as "1d"')
-        )
-        raise InputError(
-            f"resample.{key} = {quoted(span)} does not fit the time column, which holds {holds}.\nGive {fix}."
-        )
-    if isinstance(span, str):
-        return months_in(span) * 30 * DAY or round(parse_duration(span) * 1e6)
-    return int(span) if span == int(span) else span

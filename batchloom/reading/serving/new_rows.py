@@ -24,7 +24,7 @@ from batchloom.core.tables.names import find_columns
 from batchloom.core.tables.numbers import number_markers, without_markers, without_mask
 from batchloom.core.tables.vocabulary import MISSING, UNSEEN, meaning, means_missing
 from batchloom.core.transforms.codes import look_up
-from batchloom.core.transforms.resampling import grid_of
+from batchloom.core.transforms.grid import Ruler
 from batchloom.core.wording import counted, listed, quoted
 from batchloom.reading.serving.on_grid import on_grid
 from batchloom.reading.serving.records import column_of
@@ -78,10 +78,11 @@ def read_new_rows(data: Any, recipe: Recipe) -> NewRows:
         time, kept = carried(time, ~np.isnan(time)), kept & ~np.isnan(time)
     if recipe.resample and time is not None and kept.any():
         owners = np.zeros(len(kept), np.int8) if series is None else series
-        grid = grid_of(kept, owners, time, recipe.resample, recipe.timing["origin"])
-        block, dates = on_grid(block, dates, layout, grid, time, recipe)
+        order = rows[kept][np.lexsort((time[kept], owners[kept]))]
+        grid = Ruler(recipe.resample, recipe.timing["origin"]).whole_grid(owners[order], time[order])
+        block, dates = on_grid(block, dates, layout, grid, order, time, recipe)
         series = None if series is None else grid.series
-        time, rows, kept = grid.time, grid.rows, np.ones(len(block), bool)
+        time, rows, kept = grid.time, grid.first_of(order), np.ones(len(block), bool)
 
     cells = zip(layout.categorical, block.categories, strict=True)
     codes = {name: _codes(name, own, recipe, _is_spelt(table, name)) for name, own in cells}

@@ -4,34 +4,36 @@ from dataclasses import replace
 
 import numpy as np
 
-from batchloom.core.kernels.indexing import Values
+from batchloom.core.kernels.indexing import Index, Values
 from batchloom.core.kernels.rows import dense
 from batchloom.core.tables.blocks import Block, Layout
 from batchloom.core.transforms import resampling
-from batchloom.core.transforms.resampling import Grid
+from batchloom.core.transforms.grid import Grid
 from batchloom.storage.recipe import Recipe
 
 
 def on_grid(
-    block: Block, dates: dict[str, Values], layout: Layout, grid: Grid, time: Values, recipe: Recipe
+    block: Block, dates: dict[str, Values], layout: Layout, grid: Grid, order: Index, time: Values, recipe: Recipe
 ) -> tuple[Block, dict[str, Values]]:
-    """The numbers, the targets and the categories, and the dates by their names. `time`: of each row."""
+    """The numbers, the targets and the categories, and the dates by their names. `order`: the grid's rows."""
     assert recipe.resample is not None
     ways = resampling.ways_of(recipe.resample, recipe.layout)
 
     def numbers(values: Values, names: tuple[str, ...]) -> Values:
-        return resampling.resampled_numbers(values[grid.order], grid, [ways[name] for name in names])
+        return resampling.resampled_numbers(values[order], grid, [ways[name] for name in names])
 
     x, target = numbers(dense(block.x), layout.numbers), None
     if block.target is not None:
-        newest = time[grid.order][~np.isnan(block.target[grid.order]).all(axis=1)].max(initial=grid.time.min())
+        newest = time[order][~np.isnan(block.target[order]).all(axis=1)].max(initial=grid.time.min())
         target = resampling.without_invented_targets(numbers(block.target, layout.targets), grid, newest)
         past = [at for at, name in enumerate(layout.numbers) if name in layout.targets]
         x[:, past] = resampling.without_invented_targets(x[:, past], grid, newest)
     cells = zip(layout.categorical, block.categories, strict=True)
-    categories = tuple(resampling.resampled_text(own, grid, ways[name]) for name, own in cells)
+    categories = tuple(
+        resampling.resampled_text(replace(own, codes=own.codes[order]), grid, ways[name]) for name, own in cells
+    )
     dates = {
-        name: grid.time if layout.time == (name,) else resampling.resampled_dates(own, grid, ways[name])
+        name: grid.time if layout.time == (name,) else resampling.resampled_dates(own[order], grid, ways[name])
         for name, own in dates.items()
     }
     return replace(block, x=x, target=target, categories=categories), dates

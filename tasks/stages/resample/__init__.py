@@ -1,0 +1,157 @@
+"""Put each series on a regular grid. The steps are stored as parsed blocks, and later stages take them for the rows."""
+
+import operator
+from dataclasses import replace
+
+import numpy as np
+
+from batchloom.core.errors import InputError
+from batchloom.core.kernels.indexing import Index, offsets_of
+from batchloom.core.settings import Pipeline
+from batchloom.core.settings.columns import toml_key
+from batchloom.core.settings.forecast import FORWARD, Resample
+from batchloom.core.tables.blocks import Layout
+from batchloom.core.tables.names import keys_for
+from batchloom.core.transforms.resampling import Way, ways_of
+from batchloom.core.wording import counted, nearest, quoted
+from batchloom.storage.cache.parsed import ParsedInput, store_block
+from batchloom.storage.groups import Draft, Facts, Group
+from batchloom.tasks.context import Context, Setup
+from batchloom.tasks.estimate import Estimate
+from batchloom.tasks.facts import Resampled, facts_of
+from batchloom.tasks.plans.plan import Plan, joined, repeated
+from batchloom.tasks.stage import Stage
+from batchloom.tasks.stages.resample.columns import Columns
+from batchloom.tasks.stages.resample.order import Ordered, in_order
+from batchloom.tasks.views.placing import place_rows
+from batchloom.tasks.views.time_range import asked_range
+
+_BLOCKS_HELD_BY_A_TASK = 12
+
+
+def settings(pipeline: Pipeline) -> object:
+    return pipeline.resample and [pipeline.resample.model_dump(mode="json"), asked_range(pipeline.source)]
+
+
+def resample(context: Context, draft: Draft) -> Resampled:
+    """The blocks, and `rows`: for each step its first source row, or -1."""
+    wanted, placed, layout = context.pipeline.resample, place_rows(context), context.inputs[0].layout
+    assert wanted is not None
+    _check(context, wanted, layout)
+    placed, ways = replace(placed, usable=_without_copies(context, placed.usable)), ways_of(wanted, layout)
+    ordered = in_order(context, placed, wanted)
+    _report(context, ordered, ways)
+
+    columns = Columns(context, placed, ordered, ways)
+    size = max(1, context.sizes.block_bytes // (8 * columns.width))
+    firsts = offsets_of([context.planner.count(placed.usable[slice(*own)]) for own in placed.subsets.values()])
+    pieces, counts = ordered.pieces(context.planner, firsts, size)
+    planner = context.planner.for_at_least(ordered.count)
+
+    def store(_: None, number: int) -> tuple[Facts, Plan]:
+        grid, rows = ordered.grid(pieces[number]), pieces[number].rows
+        return store_block(draft, number, columns.block(grid, rows)), planner.put(
+            grid.first_of(ordered.rows.read(*rows))
+        )
+
+    task_bytes = _BLOCKS_HELD_BY_A_TASK * context.sizes.block_bytes
+    blocks, rows = zip(
+        *context.executor.here.map("resampling", store, None, range(len(pieces)), task_bytes), strict=True
+    )
+    context.put(draft, "rows", joined(rows))
+    return Resampled(list(blocks), dict(zip(placed.subsets, counts, strict=True)), ordered.ruler.origin)
+
+
+def _as_inputs(entry: Group, files: list[ParsedInput]) -> list[ParsedInput]:
+    firsts = {parsed.subset: parsed.input for parsed in reversed(files)}
+    resampled = facts_of(entry, Resampled)
+    part = replace(entry, facts={"blocks": resampled.steps})
+    named = {name: replace(first, location=f"{first.name} (resampled)") for name, first in firsts.items()}
+    return [
+        ParsedInput(named[name], name, "", files[0].layout, (part,), range(*own))
+        for name, own in resampled.subsets.items()
+        if range(*own)
+    ]
+
+
+def _refine(estimate: Estimate, setup: Setup, entry: Group | None) -> None:
+    estimate.rows = len(entry.array("rows")) if entry else estimate.rows
+    estimate.examples_estimated |= entry is None
+
+
+def _needs(estimate: Estimate, pipeline: Pipeline) -> None:
+    size = 8 * estimate.rows * (estimate.values + len(pipeline.source.target) + 2)
+    estimate.cache_bytes += size
+    estimate.scratch_bytes = max(estimate.scratch_bytes, size)
+
+
+STAGE = Stage(
+    name="resample",
+    compute=resample,
+    reads=("ingest", "preprocess"),
+    wanted=lambda pipeline: pipeline.resample,
+    settings=settings,
+    takes_the_fit=True,
+    as_inputs=_as_inputs,
+    refine=_refine,
+    needs=_needs,
+)
+
+
+def _check(context: Context, wanted: Resample, layout: Layout) -> None:
+    if not layout.columns or len(context.inputs[0].blocks[0].x.shape) > 2:
+        raise InputError("[resample] is for tables, and this source's features have no names.\nRemove [resample].")
+    numbers = {*layout.numbers, *layout.targets, layout.weight}
+    names = [*layout.columns, *layout.carried, *filter(None, [layout.label, layout.weight])]
+    for table, values in (("aggregate", wanted.aggregate), ("fill", wanted.fill)):
+        keys = keys_for(names, values)
+        for key in values.keys() - keys.values():
+            raise InputError(f"resample.{table}.{toml_key(key)} speaks of no column in use.\n{nearest(key, names)}")
+        for name, key in keys.items():
+            value, setting = values[key], f"resample.{table}.{toml_key(key)} = {quoted(values[key])}"
+            if table == "aggregate" and name not in numbers and value not in ("first", "last") and "*" not in key:
+                raise InputError(f'{setting} is for numbers, and {quoted(name)} holds none.\nUse "first" or "last".')
+            if (
+                table == "fill"
+                and value != FORWARD
+                and (name in layout.dates or (name in numbers and isinstance(value, str)))
+            ):
+                raise InputError(f'{setting} cannot fill {quoted(name)}.\nUse "forward", or for numbers a number.')
+
+
+def _without_copies(context: Context, usable: Plan) -> Plan:
+    """A sum would count the rows of a file that was delivered twice two times."""
+    firsts: dict[tuple[str, str], ParsedInput] = {}
+    offsets, is_first = _file_offsets(context), np.ones(len(context.inputs), bool)
+    for number, parsed in enumerate(context.inputs):
+        first = firsts.setdefault((parsed.subset, quoted([parsed.hash, parsed.input.settings])), parsed)
+        if first is not parsed:
+            count = context.notes.left_out.get("rows of a repeated file", 0)
+            count += context.planner.count(usable[offsets[number] : offsets[number + 1]])
+            warning = f"Left out {parsed.input.name}, which has the same content as {first.input.name}."
+            context.notes.leave_out("rows of a repeated file", count, warning)
+            is_first[number] = False
+    return usable if is_first.all() else context.planner.keep(usable & repeated(offsets).through(is_first))
+
+
+def _report(context: Context, ordered: Ordered, ways: dict[str, Way]) -> None:
+    summed = [name for name, way in ways.items() if way.aggregate == "sum"]
+    if not summed or len(context.inputs) == 1:
+        return
+    files = ordered.rows.having(np.digitize, _file_offsets(context)[1:])
+    is_repeat = _as_the_next(ordered.steps) & _as_the_next(ordered.time) & ~_as_the_next(files)
+    if (at := context.planner.first(is_repeat)) is not None:
+        first, second = (context.inputs[number].input.name for number in files.read(at, at + 2))
+        context.warn(
+            f"{counted(context.planner.count(is_repeat), 'row has', 'rows have')} the series and the time of a row in "
+            f"another file, such as in {first} and {second}, and {quoted(summed[0])} is their sum. "
+            'If they were delivered twice, aggregate by "last".'
+        )
+
+
+def _as_the_next(values: Plan) -> Plan:
+    return values[:-1].map(operator.eq, values[1:])
+
+
+def _file_offsets(context: Context) -> Index:
+    return offsets_of([parsed.rows for parsed in context.inputs])
