@@ -2,25 +2,31 @@
 
 import argparse
 import itertools
+import math
 import os
 import random
 import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import ExitStack
+from collections.abc import Collection
+from contextlib import ExitStack, nullcontext
+from functools import cache
 from pathlib import Path
 
 from batchloom.storage.fs import open_folder
 from batchloom.storage.pipeline_file import load_pipeline
 from batchloom.tasks.runner import Runner, run_untracked
-from tests.support.fault_kinds import KINDS, Kind, LostError, Trial, WrongError
-from tests.support.fault_site import SIZES, WORKLOADS, Site, content_of, write_source
+from tests.support.fault_kinds import OF_RUNS, Kind, LostError, Trial, WrongError
+from tests.support.fault_site import SEEDS, SIZES, WORKLOADS, Site, content_of, write_source
+from tests.support.fault_versions import OF_VERSIONS
 from tests.support.fault_victim import HungError
 from tests.support.loopback import BUCKET, DaskCluster, s3_environment
 from tests.support.s3_proxy import S3Proxy, proxied_s3
 
-_SEEDS = range(4)
+KINDS = OF_RUNS | OF_VERSIONS
+VENUES = ("threads", "cluster", "threads on S3", "cluster on S3")
+
 _MOST_MISSES = 20
 _FAILURES = {LostError: "lost", WrongError: "wrong", HungError: "hung"}
 
@@ -29,17 +35,21 @@ class Campaign:
     def __init__(self, folder: Path, proxy: S3Proxy, cluster: DaskCluster, workloads: list[str]) -> None:
         self.sites: dict[tuple[str, str], Site] = {}
         self._folder, self._proxy, self._cluster, self._workloads = folder, proxy, cluster, workloads
-        self._undisturbed = {workload: self._reference(workload) for workload in workloads}
+        self._undisturbed = cache(self._reference)
+        self._last_site = ""
 
-    def run(self, faults: list[tuple[str, str]], seed: int) -> Counter[str]:
+    def run(self, faults: list[tuple[str, str]], seed: int, first: int = 1, minutes: float = math.inf) -> Counter[str]:
         """Strike with each kind at its venue, print what came of it, and count the outcomes."""
         outcomes: Counter[str] = Counter()
-        for number, (name, venue) in enumerate(faults):
+        deadline = time.monotonic() + 60 * minutes
+        for number, (name, venue) in enumerate(faults[first - 1 :], first - 1):
+            if time.monotonic() > deadline:
+                break
             began, outcome, cause = time.monotonic(), "survived", ""
             try:
                 self._strike(KINDS[name], venue, random.Random(f"{seed} {number}"))
             except (LostError, WrongError, HungError) as error:
-                outcome, cause = _FAILURES[type(error)], f": {error}"
+                outcome, cause = _FAILURES[type(error)], f" ({self._last_site}): {error}"
             outcomes[outcome] += 1
             print(
                 f"{number + 1:4}  {name:23} {venue:14} {time.monotonic() - began:5.1f} s  {outcome}{cause}", flush=True
@@ -49,11 +59,14 @@ class Campaign:
     def _strike(self, kind: Kind, venue: str, chance: random.Random) -> None:
         """One fault. A trial in which it misses is checked all the same, and does not count."""
         for _ in range(_MOST_MISSES):
-            site = self._site(venue, chance.choice(self._workloads))
+            # Only local files are bundled.
+            workloads = [each for each in self._workloads if each != "small_files" or "S3" not in venue]
+            site = self._site(venue, chance.choice(kind.workloads or workloads or ["dense"]))
+            self._last_site = site.name
             seeds = site.unpublished_seeds()
             trial = Trial(site, chance, self._proxy, self._cluster, chance.sample(seeds, len(seeds)))
             site.cache.remove()
-            with site.being_read():
+            with site.being_read() if kind.spares_readers else nullcontext():
                 try:
                     struck = kind.strike(trial)
                 finally:
@@ -68,10 +81,10 @@ class Campaign:
     def _reference(self, workload: str) -> tuple[dict[int, str], dict[str, str]]:
         folder = open_folder(self._folder / "reference" / workload)
         site = Site("reference", folder, write_source(workload, folder / "source"), {}, {})
-        for seed in _SEEDS:
+        for seed in (0, *SEEDS):
             version = run_untracked(Runner(load_pipeline(site.tables(seed)), sizes=SIZES)).version
             site.versions[seed], site.contents[version] = version, content_of(site.store.open())
-        return site.versions, site.contents
+        return {seed: site.versions[seed] for seed in SEEDS}, site.contents
 
     def _site(self, venue: str, workload: str) -> Site:
         """With a published version, from a run that also shows how many moments a run has."""
@@ -81,7 +94,7 @@ class Campaign:
             )
             tables = write_source(workload, folder / "source")
             scheduler = self._cluster.address if "cluster" in venue else None
-            site = Site(f"{workload}, {venue}", folder, tables, *self._undisturbed[workload], scheduler)
+            site = Site(f"{workload}, {venue}", folder, tables, *self._undisturbed(workload), scheduler)
             trial = Trial(site, random.Random(), self._proxy, self._cluster, [0])
             self._proxy.requests.clear()
             site.operations = trial.succeeds(trial.start(0)).operations + len(self._proxy.requests)
@@ -95,19 +108,22 @@ def _check_the_aftermath(trial: Trial) -> None:
         if (latest := site.store.latest()) is None or (fault := site.fault_in(latest)):
             raise LostError(f"the published version is not whole: {latest and fault}")
         finished = site.finished_blocks(seed)
-        reused = {stage.name: stage.blocks_reused for stage in trial.succeeds(trial.start(seed)).detail.stages}
+        reused: Counter[str] = Counter()
+        for stage in trial.succeeds(trial.start(seed)).detail.stages:
+            reused[stage.name.partition("[")[0]] += stage.blocks_reused
         if any(reused[stage] < count for stage, count in finished.items()):
             raise WrongError(f"the next run found {finished} blocks finished, and reused {reused}")
-    if site.versions[seed] not in [entry["version"] for entry in site.store.history()]:
+    if site.versions[seed] not in site.published():
         raise LostError("the run's version is not published")
-    if fault := site.fault_in(site.versions[seed]):
+    # Pruning one version must not harm another that shares its chunks.
+    for fault in filter(None, map(site.fault_in, site.published())):
         raise WrongError(fault)
 
 
-def schedule(faults: int | None, kinds: list[str]) -> list[tuple[str, str]]:
+def schedule(faults: int | None, kinds: list[str], venues: Collection[str] = VENUES) -> list[tuple[str, str]]:
     """The kinds take turns, each going through its venues. After all of them, it starts again."""
     turns = itertools.zip_longest(*([(name, venue) for venue in KINDS[name].venues] for name in kinds))
-    whole = [fault for turn in turns for fault in turn if fault]
+    whole = [fault for turn in turns for fault in turn if fault and fault[1] in venues]
     return list(itertools.islice(itertools.cycle(whole), faults or len(whole)))
 
 
@@ -117,6 +133,9 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--kind", action="append", choices=KINDS, help="only this kind; may be repeated")
     parser.add_argument("--workload", action="append", choices=WORKLOADS, help="only this one; may be repeated")
+    parser.add_argument("--venue", action="append", choices=VENUES, help="only this one; may be repeated")
+    parser.add_argument("--first", type=int, default=1, help="the number of the fault to go on with")
+    parser.add_argument("--minutes", type=float, default=math.inf, help="start no fault after so long")
     parser.add_argument("--weed", help="the SeaweedFS program, to use in place of moto")
     options = parser.parse_args()
 
@@ -126,7 +145,8 @@ def main() -> int:
         os.environ.update(s3_environment(proxy.port, "observer"))
         cluster = stack.enter_context(DaskCluster(folder, s3_environment(proxy.port, "worker")))
         campaign = Campaign(folder, proxy, cluster, options.workload or list(WORKLOADS))
-        outcomes = campaign.run(schedule(options.faults, options.kind or list(KINDS)), options.seed)
+        faults = schedule(options.faults, options.kind or list(KINDS), options.venue or VENUES)
+        outcomes = campaign.run(faults, options.seed, options.first, options.minutes)
         readings = sum(site.readings for site in campaign.sites.values())
 
     counts = ", ".join(f"{outcomes[outcome]} {outcome}" for outcome in _FAILURES.values())

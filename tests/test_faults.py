@@ -11,9 +11,8 @@ from batchloom.storage.pipeline_file import load_pipeline
 from batchloom.tasks.events import Observer
 from batchloom.tasks.mover import buckets
 from batchloom.tasks.runner import Runner, run_untracked
-from benchmarks.faults import Campaign, schedule
-from tests.support.fault_kinds import KINDS
-from tests.support.fault_site import SIZES, Site, content_of, write_source
+from benchmarks.faults import KINDS, Campaign, schedule
+from tests.support.fault_site import SIZES, WORKLOADS, Site, content_of, write_source
 from tests.support.fault_victim import Victim
 from tests.support.servers import with_servers
 from tests.support.services import Command
@@ -56,7 +55,7 @@ class Before(Observer):
 
 @with_servers
 def test_a_short_campaign_with_a_fault_of_each_kind_loses_nothing(tmp_path, s3, cluster):
-    outcomes = Campaign(tmp_path, s3, cluster, ["dense"]).run(schedule(len(KINDS), list(KINDS)), seed=0)
+    outcomes = Campaign(tmp_path, s3, cluster, list(WORKLOADS)).run(schedule(len(KINDS), list(KINDS)), seed=0)
     assert outcomes == {"survived": len(KINDS)}
 
 

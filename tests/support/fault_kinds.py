@@ -2,22 +2,27 @@
 
 import errno
 import itertools
+import os
 import random
 import re
 import signal
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
-from tests.support.fault_site import Site
-from tests.support.fault_victim import Ending, Victim
+from batchloom.tasks.graph import STAGES
+from tests.support.fault_site import Site, Tables
+from tests.support.fault_victim import Ending, Job, Victim, cleans, runs
 from tests.support.loopback import DaskCluster, s3_environment
 from tests.support.s3_proxy import Instead, Request, S3Proxy, refusal
 
 _CTRL_C_SECONDS = 10
 _MANIFEST = re.compile(r"(ingest/\w+/\w+|(?!ingest)\w+/\w+)/zarr\.json")
+_WHATEVER_THE_SEED = ("ingest", "resample", "catalog", "window", "normalize", "compress")
 _CHUNK = re.compile(r".*/c(\.\d+)+")
 
 
@@ -38,6 +43,9 @@ class Trial:
     seeds: list[int]
     """Of versions that are not published. The run that is struck makes the first."""
     interrupted: bool = False
+    """Whether the run's version is still to be made."""
+    tables: Tables = field(default_factory=dict)
+    """In place of the site's."""
     _released: threading.Event = field(default_factory=threading.Event)
     replies: list[Instead] = field(default_factory=list)
 
@@ -45,12 +53,12 @@ class Trial:
     def on_s3(self) -> bool:
         return self.site.folder.location.startswith("s3://")
 
-    def start(self, seed: int, user: str = "victim", halt_at: int | None = None, cleans: bool = False) -> Victim:
-        return Victim(self.site.tables(seed), s3_environment(self.proxy.port, user), halt_at, cleans)
+    def start(self, seed: int, user: str = "victim", halt_at: int | None = None, job: Job = runs) -> Victim:
+        return Victim(self.site.tables(seed) | self.tables, s3_environment(self.proxy.port, user), halt_at, job)
 
-    def halted_run(self, within: float = 1) -> Victim | None:
+    def halted_run(self, within: float = 1, after: float = 0) -> Victim | None:
         """A run with one thread halted at a random operation, or None if it ended before that."""
-        moment = self.random.randrange(max(1, int(self.site.operations * within)))
+        moment = int(self.site.operations * self.random.uniform(after, within))
         if not self.on_s3:
             victim = self.start(self.seeds[0], halt_at=moment)
             if victim.halts():
@@ -164,8 +172,7 @@ def damage(trial: Trial, spoil: Callable[[bytes, random.Random], bytes | None]) 
     cache = trial.site.cache
     trial.succeeds(trial.start(trial.seeds.pop()))
     pattern = trial.random.choice([_MANIFEST, _CHUNK, _CHUNK])
-    kinds = ("ingest", "catalog", "normalize", "compress")
-    name = trial.random.choice(sorted(n for n in cache.sizes() if n.startswith(kinds) and pattern.fullmatch(n)))
+    name = _cache_object(trial, pattern, _WHATEVER_THE_SEED)
     during = pattern is _CHUNK and trial.random.random() < 0.5
     if during and not (victim := trial.halted_run(within=0.4)):
         return False
@@ -180,23 +187,52 @@ def damage(trial: Trial, spoil: Callable[[bytes, random.Random], bytes | None]) 
     return name in cache.sizes() and cache.read(name) == sound
 
 
-def _flipped(content: bytes, random: random.Random) -> bytes:
+def damage_in_place(trial: Trial, spoil: Callable[[Path, random.Random], object]) -> bool:
+    """To any file of a run's own, such as a plan, and in the way that one which is mapped or open feels too."""
+    if not (victim := trial.halted_run(after=0.3)):
+        return False
+    struck = False
+    # The run's other thread goes on, and may be done with the file.
+    with suppress(FileNotFoundError, IndexError):
+        kind = trial.random.choice([kind for kind in trial.site.cache.children() if kind in STAGES])
+        spoil(Path(trial.site.cache.location, _cache_object(trial, _CHUNK, (kind,))), trial.random)
+        struck = True
+    trial.go_on(victim)
+    trial.succeeds(victim)
+    return struck
+
+
+def _cache_object(trial: Trial, pattern: re.Pattern[str], kinds: tuple[str, ...]) -> str:
+    names = (name for name in trial.site.cache.sizes() if name.startswith(kinds) and pattern.fullmatch(name))
+    return trial.random.choice(sorted(names))
+
+
+def _truncate(path: Path, random: random.Random) -> None:
+    os.truncate(path, random.choice([0, random.randrange(path.stat().st_size)]))
+
+
+def flip_in_place(path: Path, random: random.Random) -> None:
+    with path.open("r+b") as file:
+        os.pwrite(file.fileno(), flipped(file.read(), random), 0)
+
+
+def flipped(content: bytes, random: random.Random) -> bytes:
     changed = bytearray(content)
     changed[random.randrange(len(changed))] ^= 1 << random.randrange(8)
     return bytes(changed)
 
 
-def rival(trial: Trial, cleans: bool) -> bool:
+def rival(trial: Trial, job: Job) -> bool:
     """A second run or `clean`, on the same cache and output, with the same settings or another seed."""
     if not (victim := trial.halted_run()):
         return False
     seed = trial.random.choice(trial.seeds)
-    other = trial.start(seed, "observer", cleans=cleans)
+    other = trial.start(seed, "observer", job=job)
     # Sometimes it has the field to itself for a while, unless it has to wait for a lock.
     other.is_running(after=trial.random.choice([0, 0.05, 2]))
     trial.go_on(victim)
     trial.succeeds(victim), trial.succeeds(other)
-    if not cleans and (fault := trial.site.fault_in(trial.site.versions[seed])):
+    if job is runs and (fault := trial.site.fault_in(trial.site.versions[seed])):
         raise WrongError(fault)
     return True
 
@@ -206,21 +242,28 @@ class Kind:
     strike: Callable[[Trial], bool]
     venues: tuple[str, ...]
     """One for each fault of a whole campaign. Threads on a disk are ten times quicker than S3, and come most often."""
+    workloads: tuple[str, ...] = ()
+    """Where it needs one of these."""
+    spares_readers: bool = True
+    """False for damage to the store itself, which a reader is rightly told of."""
 
 
-_ON_A_DISK = ("threads", "cluster", *["threads"] * 13)
-_ANYWHERE = (*_ON_A_DISK, "threads on S3", *["threads"] * 7)
+ON_A_DISK = ("threads", "cluster", *["threads"] * 13)
+ANYWHERE = (*ON_A_DISK, "threads on S3", *["threads"] * 7)
 
-KINDS = {
-    "SIGKILL": Kind(sigkill, (*_ANYWHERE, "cluster on S3")),
-    "Ctrl-C": Kind(ctrl_c, _ANYWHERE),
+OF_RUNS = {
+    "SIGKILL": Kind(sigkill, (*ANYWHERE, "cluster on S3")),
+    "Ctrl-C": Kind(ctrl_c, ANYWHERE),
     "worker killed": Kind(worker_killed, (*["cluster"] * 6, "cluster on S3")),
-    "I/O error": Kind(io_error, _ON_A_DISK),
+    "I/O error": Kind(io_error, ON_A_DISK),
     "S3 500, 503, hang-up": Kind(s3_errors, (*["threads on S3"] * 4, "cluster on S3")),
-    "full disk": Kind(full_disk, _ON_A_DISK),
-    "cache object deleted": Kind(partial(damage, spoil=lambda content, _: None), _ANYWHERE),
-    "cache object cut short": Kind(partial(damage, spoil=lambda c, random: c[: random.randrange(len(c))]), _ANYWHERE),
-    "cache bit flipped": Kind(partial(damage, spoil=_flipped), _ANYWHERE),
-    "two runs at once": Kind(partial(rival, cleans=False), _ANYWHERE),
-    "clean during a run": Kind(partial(rival, cleans=True), _ANYWHERE),
+    "full disk": Kind(full_disk, ON_A_DISK),
+    "cache object deleted": Kind(partial(damage, spoil=lambda content, _: None), ANYWHERE),
+    "cache object cut short": Kind(partial(damage, spoil=lambda c, random: c[: random.randrange(len(c))]), ANYWHERE),
+    "cache bit flipped": Kind(partial(damage, spoil=flipped), ANYWHERE),
+    "open cache file deleted": Kind(partial(damage_in_place, spoil=lambda path, _: path.unlink()), ON_A_DISK),
+    "open cache file cut": Kind(partial(damage_in_place, spoil=_truncate), ON_A_DISK),
+    "open cache file changed": Kind(partial(damage_in_place, spoil=flip_in_place), ON_A_DISK),
+    "two runs at once": Kind(partial(rival, job=runs), ANYWHERE),
+    "clean during a run": Kind(partial(rival, job=cleans), ANYWHERE),
 }

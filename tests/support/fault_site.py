@@ -4,7 +4,7 @@ import io
 import re
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,7 +22,9 @@ from batchloom.tasks.context import Sizes
 
 Tables = dict[str, Any]
 
-WORKLOADS = ("dense", "sparse", "windowed")
+Generator = np.random.Generator
+
+SEEDS = range(1, 5)  # a store's first version has the seed 0
 SIZES = Sizes(block_bytes=6_000, chunk_bytes=2_400, fan_out=3)
 MEMORY = "10KB"  # so little that the mover maps the cache, or scatters
 
@@ -30,30 +32,91 @@ _REST = 4
 _MOVED_CHUNK = re.compile(r"(.*/)?(x|x/indices|timeline|target)/c(\.\d+)+")
 
 
-def write_source(workload: str, folder: Folder, rows: int = 200) -> Tables:
-    """Two files, and the pipeline's tables for them."""
-    random, rows = np.random.default_rng(0), rows * (2 if workload == "dense" else 1)
+def write_source(workload: str, folder: Folder) -> Tables:
+    """The source's files, and the pipeline's tables for them."""
+    tables = {"holdout": {"test": 0.2}, "shuffle": {}, "normalize": {}} | WORKLOADS[workload](
+        folder, np.random.default_rng(0)
+    )
+    tables["source"] = {"path": folder.location} | tables["source"]
+    return {name: table for name, table in tables.items() if table is not None}
+
+
+def _rows(random: Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
+    return random.normal(size=(count, 6)).round(4), random.choice(3, count, p=[0.6, 0.3, 0.1])
+
+
+def _write_csv(folder: Folder, name: str, header: str, rows: Iterable[Iterable[object]]) -> None:
+    folder.write(name, "".join(f"{line}\n" for line in [header, *(",".join(map(str, row)) for row in rows)]).encode())
+
+
+def _dense(folder: Folder, random: Generator, rows: int = 400) -> Tables:
     for part in range(2):
-        x, label = random.normal(size=(rows, 6)).round(4), random.choice(3, rows, p=[0.6, 0.3, 0.1])
-        if workload == "dense":
-            table = pa.table({f"f{number}": column for number, column in enumerate(x.T)} | {"kind": label})
-            pq.write_table(table, content := io.BytesIO(), row_group_size=200)
-            folder.write(f"{part}.parquet", content.getvalue())
-        elif workload == "sparse":
-            columns = 1 + np.arange(3) * 50 + random.integers(0, 50, (rows, 3))
-            lines = [" ".join([str(label[i]), *map("{}:{}".format, columns[i], x[i])]) for i in range(rows)]
-            folder.write(f"{part}.libsvm", "\n".join(lines).encode())
-        else:
-            lines = [f"{part * rows + i + i // 150 * 5},{x[i, 0]},{x[i, 1]},{x[i, 2]}" for i in range(rows)]
-            folder.write(f"{part}.csv", "\n".join(["time,a,b,load", *lines]).encode())
-    source = {"path": folder.location}
-    common = {"holdout": {"test": 0.2}, "shuffle": {}, "normalize": {}}
-    window = {"length": 4, "materialize": True}
-    return common | {
-        "dense": {"source": source | {"label": "kind"}, "balance": {"batch_size": 12, "batches": 66}},
-        "sparse": {"source": source, "compress": {"threshold": 0.5}},
-        "windowed": {"source": source | {"time": "time", "target": "load"}, "window": window},
-    }[workload]  # fmt: skip
+        x, label = _rows(random, rows)
+        table = pa.table({f"f{number}": column for number, column in enumerate(x.T)} | {"kind": label})
+        pq.write_table(table, content := io.BytesIO(), row_group_size=200)
+        folder.write(f"{part}.parquet", content.getvalue())
+    return {"source": {"label": "kind"}, "balance": {"batch_size": 12, "batches": 66}}
+
+
+def _sparse(folder: Folder, random: Generator) -> Tables:
+    for part in range(2):
+        x, label = _rows(random, 200)
+        columns = 1 + np.arange(3) * 50 + random.integers(0, 50, (200, 3))
+        lines = [" ".join([str(label[i]), *map("{}:{}".format, columns[i], x[i])]) for i in range(200)]
+        folder.write(f"{part}.libsvm", "\n".join(lines).encode())
+    return {"source": {}, "compress": {"threshold": 0.5}}
+
+
+def _windowed(folder: Folder, random: Generator) -> Tables:
+    for part in range(2):
+        rows = ([part * 200 + i + i // 150 * 5, *x[:3]] for i, x in enumerate(_rows(random, 200)[0]))
+        _write_csv(folder, f"{part}.csv", "time,a,b,load", rows)
+    return {"source": {"time": "time", "target": "load"}, "window": {"length": 4, "materialize": True}}
+
+
+def _folds(folder: Folder, random: Generator) -> Tables:
+    return _dense(folder, random, rows=100) | {"balance": None, "holdout": {"test": 0.2, "folds": 2}}
+
+
+def _forecast(folder: Folder, random: Generator) -> Tables:
+    rows = ([i % 3, i // 3, *x[:2]] for i, x in enumerate(_rows(random, 300)[0]) if i % 17)
+    _write_csv(folder, "sales.csv", "shop,day,price,sales", rows)
+    return {
+        "source": {"time": "day", "series": "shop", "target": "sales", "future": "price"},
+        "resample": {"every": 1, "fill": {"sales": 0, "price": "forward"}},
+        "window": {"length": 4, "target_length": 2},
+        "holdout": {"test": {"rows": 10}},
+        "normalize": {"per": "series"},
+    }
+
+
+def _small_files(folder: Folder, random: Generator) -> Tables:
+    """Enough to be cached in bundles."""
+    for part in range(200):
+        x, label = _rows(random, 2)
+        _write_csv(folder, f"{part}.csv", "a,b,kind", zip(x[:, 0], x[:, 1], label, strict=True))
+    return {"source": {"label": "kind"}, "partition": {"workers": 2}}
+
+
+def _nightly(folder: Folder, random: Generator) -> Tables:
+    """Each seed has one night more, so most chunks are those of the version before."""
+    for night in range(len(SEEDS) + 1):
+        x, label = _rows(random, 30 if night else 400)
+        rows = ([*own, f"u{random.integers(20 + night)}", kind] for own, kind in zip(x, label, strict=True))
+        _write_csv(folder, f"{night}.csv", "a,b,c,d,e,f,user,kind", rows)
+    return {
+        "source": {"path": [f"{folder.location}/{night}.csv" for night in range(len(SEEDS) + 1)], "label": "kind"},
+        "columns": {"user": {"encode": "codes"}},
+        "fit": {"from": "previous"},
+        "check": {"min_rows": 0.5, "max_shift": 3},
+        "holdout": None,
+        "shuffle": None,
+    }
+
+
+WORKLOADS: dict[str, Callable[[Folder, Generator], Tables]] = {
+    write.__name__[1:]: write for write in (_dense, _sparse, _windowed, _folds, _forecast, _small_files, _nightly)
+}
 
 
 def content_of(version: Group) -> str:
@@ -91,10 +154,16 @@ class Site:
         output = {"path": self.store.folder.location, "keep": 2, "keep_for": "0s"}
         run = {"cache": self.cache.location, "memory": MEMORY, "threads": 2}
         cluster = {"scheduler": self.scheduler} if self.scheduler else {}
-        return self.workload | {"seed": seed, "output": output, "run": run | cluster}
+        source = self.workload["source"]
+        if isinstance(source["path"], list):
+            source = source | {"path": source["path"][: seed + 1]}
+        return self.workload | {"seed": seed, "source": source, "output": output, "run": run | cluster}
+
+    def published(self) -> list[str]:
+        return [entry["version"] for entry in self.store.history()]
 
     def unpublished_seeds(self) -> list[int]:
-        published = {entry["version"] for entry in self.store.history()}
+        published = self.published()
         return [seed for seed, version in self.versions.items() if version not in published]
 
     def fault_in(self, version: str) -> str | None:

@@ -9,13 +9,14 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
 
-from batchloom.core.errors import BatchloomError
+from batchloom.core.errors import BatchloomError, InputError
+from batchloom.core.settings import Pipeline
 from batchloom.storage.pipeline_file import load_pipeline
 from batchloom.tasks.lifecycle.housekeeping import clean
 from batchloom.tasks.runner import Runner, run_untracked
@@ -24,13 +25,25 @@ from tests.support.fault_site import SIZES, Tables
 HUNG_SECONDS = 180
 
 _SHOW_STACKS_AND_END = signal.SIGUSR1
-_FILE_EVENTS = ("open", "os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.listdir", "shutil.rmtree")
+_FILE_EVENTS = ("open", "os.rename", "os.link", "os.remove", "os.mkdir", "os.rmdir", "os.listdir", "shutil.rmtree")
 _SLOW_IMPORTS = ["dask.local", "distributed", "s3fs", "numcodecs", "dask.task_spec", "scipy.sparse"]
 _SLOW_IMPORTS += [f"batchloom.storage.sources.{reader}" for reader in ("text.delimited", "text.libsvm", "parquet")]
+_SLOW_IMPORTS += ["pyarrow.compute", "batchloom.versioning"]
 
 # Forking from a process that has imported everything saves seconds for each of hundreds of runs.
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload([__name__, *_SLOW_IMPORTS])
+
+
+Job = Callable[[Pipeline], object]
+
+
+def runs(pipeline: Pipeline) -> object:
+    return run_untracked(Runner(pipeline, sizes=SIZES))
+
+
+def cleans(pipeline: Pipeline) -> object:
+    return clean(pipeline, SIZES)
 
 
 class HungError(Exception):
@@ -48,10 +61,10 @@ class Ending:
 
 class Victim:
     def __init__(
-        self, tables: Tables, environment: Mapping[str, str], halt_at: int | None = None, cleans: bool = False
+        self, tables: Tables, environment: Mapping[str, str], halt_at: int | None = None, job: Job = runs
     ) -> None:
         self._connection, theirs = _processes.Pipe()
-        self._process = _processes.Process(target=_live, args=(theirs, tables, environment, halt_at, cleans))
+        self._process = _processes.Process(target=_live, args=(theirs, tables, environment, halt_at, job))
         self._process.daemon = True
         self._process.start()
         theirs.close()
@@ -104,9 +117,7 @@ class Victim:
         raise HungError(f"the process did not end within {patience} s; its threads' stacks are on standard error")
 
 
-def _live(
-    parent: Connection, tables: Tables, environment: Mapping[str, str], halt_at: int | None, cleans: bool
-) -> None:
+def _live(parent: Connection, tables: Tables, environment: Mapping[str, str], halt_at: int | None, job: Job) -> None:
     os.setpgid(0, 0)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     faulthandler.register(_SHOW_STACKS_AND_END, chain=True)
@@ -116,12 +127,15 @@ def _live(
     parent.send("started")
     try:
         sys.addaudithook(disk.hear)
-        status, detail = 0, clean(pipeline, SIZES) if cleans else run_untracked(Runner(pipeline, sizes=SIZES))
+        status, detail = 0, job(pipeline)
         signal.signal(signal.SIGINT, signal.SIG_IGN)
     except KeyboardInterrupt:
         status, detail = 130, None
     except BatchloomError as error:
-        status, detail = 1, str(error)
+        status, detail = 2 if isinstance(error, InputError) else 1, str(error)
+    except OSError as error:
+        # A run retries, and words what remains. The command line prints any other job's error as it is.
+        status, detail = (70, traceback.format_exc()) if job is runs else (1, str(error))
     except BaseException:
         status, detail = 70, traceback.format_exc()
     parent.send(Ending(status, detail, next(disk.operations)))
