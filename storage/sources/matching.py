@@ -13,6 +13,7 @@ from pathlib import PurePath
 
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Source
+from batchloom.core.unclear import UnclearError
 from batchloom.core.urls import is_url, split_options, without_secrets
 from batchloom.core.wording import nearest
 from batchloom.storage.fs.remote import file_system, requests_to
@@ -55,6 +56,11 @@ def find_matches(location: str, excluded: Sequence[str] = (), source: Source | N
             matches = search.matching(root, pattern, root) if _WILDCARD.search("".join(pattern)) else iter(())
         matches = _images_or_others(search.current(matches, root), source)
     if (first := next(matches, None)) is None:
+        if kind == "directory" and _has_only_json(location):
+            raise UnclearError(
+                f'{without_secrets(location)} holds no data files but .json.\nSet source.format = "json" to read them.',
+                {"source.format": "json"},
+            )
         raise InputError(_no_match(location, kind))
     yield first
     yield from matches
@@ -239,6 +245,10 @@ def _natural(name: str) -> tuple[list[str | int], str]:
     return [int(piece) if position % 2 else piece for position, piece in enumerate(pieces)], name
 
 
+def _has_only_json(folder: str) -> bool:
+    return next(_Search(frozenset(), takes_json=True).below(folder, folder, named=True), None) is not None
+
+
 def _no_match(location: str, kind: str | None) -> str:
     name = without_secrets(location)
     if kind == "directory" and _is_store(location, children(location)):
@@ -246,10 +256,7 @@ def _no_match(location: str, kind: str | None) -> str:
             f"{name} is a batchloom store, not raw data.\nRead it with batchloom.open, or give the files it came from."
         )
     if kind == "directory":
-        has_json = any(each.lower().endswith(".json") for each in children(location))
-        return f"{name} holds no data files.\n" + (
-            'Set source.format = "json" to read its .json files.' if has_json else "Check the path."
-        )
+        return f"{name} holds no data files.\nCheck the path."
     root, pattern = _split_at_pattern(location)
     if _WILDCARD.search("".join(pattern)) and name == split_options(location)[0]:
         return f"No file matches {name}.\nCheck the pattern. A path is relative to the pipeline file."

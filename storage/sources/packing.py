@@ -23,7 +23,7 @@ else:
 SUFFIX = re.compile(r"\.(gz|bz2|xz|zstd?|zip)$")
 MARK_BYTES = 10
 
-_BESIDE_THE_DATA = re.compile(r"__MACOSX/.*|(.*/)?(\..*|readme.*|licen[cs]e.*|)", re.IGNORECASE)
+_BESIDE_THE_DATA = re.compile(r"__MACOSX/.*|(.*/)?(\..*|readme.*|licen[cs]e.*|.*\.(names|md|pdf|html)|)", re.IGNORECASE)
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile, UnicodeDecodeError)
 
 

@@ -24,7 +24,7 @@ from batchloom.storage.sources.batched.streams import as_damage, first_rows, in_
 from batchloom.storage.sources.batched.strips import STRIP_COLUMNS, rows_by_strips
 from batchloom.storage.sources.files import damaged, open_raw, refuse_packed
 from batchloom.storage.sources.reader import SAMPLE_CELLS, Input, Part, Scan
-from batchloom.storage.sources.tables import Converter, hive_values, row_names, with_hive_columns
+from batchloom.storage.sources.tables import Converter, as_sample, row_names
 
 _SAMPLE_ROWS = 256
 _TEXT_BATCH_ROWS = 1 << 15  # the footer does not tell how long text is once decoded, so it is read in steps
@@ -63,9 +63,7 @@ def scan(input: Input, source: Source, block_bytes: int) -> Scan:
 def sample(input: Input, source: Source, cells: int = SAMPLE_CELLS) -> ArrowTable | None:
     with _open(input.location) as file:
         table = first_rows(partial(_batches, file, _spellings(file.schema_arrow.names), _SAMPLE_ROWS), cells)
-    if table is None:
-        return None
-    return with_hive_columns(table.drop_columns(row_names(table.column_names)), hive_values(input))
+    return None if table is None else as_sample(table, input)
 
 
 def count_rows(input: Input, source: Source) -> tuple[float, bool]:

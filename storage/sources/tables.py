@@ -10,7 +10,7 @@ from batchloom.core.kernels.indexing import Values
 from batchloom.core.kernels.rows import dense
 from batchloom.core.preprocess.kept import keep
 from batchloom.core.settings import Source
-from batchloom.core.tables import arrow, matrix
+from batchloom.core.tables import arrow, dates, matrix
 from batchloom.core.tables.arrow import ArrowArray, ArrowTable
 from batchloom.core.tables.bad_rows import Faults
 from batchloom.core.tables.blocks import Block, Layout
@@ -92,6 +92,20 @@ def with_hive_columns(table: ArrowTable, values: dict[str, str]) -> ArrowTable:
 def row_names(names: Iterable[str]) -> list[str]:
     """The index of a pandas frame, where it has no name."""
     return [name for name in names if name.startswith("__index_level_")]
+
+
+def holds_dates(column: ArrowArray) -> bool:
+    """Such row names are a time, and no mere numbering."""
+    first = arrow.whole(column.slice(0, 20))
+    if not pa.types.is_string(first.type):
+        return bool(pa.types.is_timestamp(first.type) or pa.types.is_date(first.type))
+    return len(first) > 0 and any(not np.isnat(each).any() for each in dates.usual_readings(first).values())
+
+
+def as_sample(head: ArrowTable, input: Input) -> ArrowTable:
+    """The columns that `init` may give a role."""
+    numberings = [name for name in row_names(head.column_names) if not holds_dates(head[name])]
+    return with_hive_columns(head.drop_columns(numberings), hive_values(input))
 
 
 def _find_other_shapes(column: ArrowArray, name: str, shape: tuple[int, ...], faults: Faults) -> None:

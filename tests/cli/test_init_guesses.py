@@ -15,7 +15,7 @@ import batchloom
 from batchloom.cli import main
 from batchloom.cli.suggestion import look
 from tests.cli.test_init import ROWS, init, table
-from tests.storage.sources.parsing import saved
+from tests.storage.sources.parsing import as_workbook, saved
 
 
 def printed(*arguments):
@@ -119,7 +119,7 @@ def test_later_rows_and_later_files_are_looked_at(tmp_path):
 
 
 def test_what_would_not_run_is_not_printed(tmp_path):
-    path = saved(tmp_path, "a,b\n" + "1.5,2\n" * 20_000 + "1,2,3\n")
+    path = saved(tmp_path, "a,b\n" + "1.5,2\n" * 20_000 + "1,2,3\n" * 1000)
     with pytest.raises(batchloom.InputError) as caught:
         batchloom.run(
             {"source": {"path": path}, "output": {"path": tmp_path / "out.zarr"}},
@@ -230,3 +230,92 @@ def test_a_test_folder_stays_out_of_train(tmp_path, test_columns):
     assert pipeline["source"]["path"] == str(tmp_path / "data/train")
     assert pipeline["holdout"]["test"] == ({"path": str(tmp_path / "data/Test")} if has_labels else 0.1)
     assert ("has train alone" in shown.stderr) != has_labels
+
+
+def lines_with(extra, at):
+    lines = table("a,b,kind", lambda n: f"{n % 7},{n / 7},{kind(n)}").splitlines()
+    return "\n".join([*lines[:at], extra, *lines[at:], ""])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        lines_with("a,b,kind", 30),
+        lines_with("# restarted, once, more", 30),
+        lines_with("Total,253,", 61),
+        lines_with("\nSource: the office\n(60 rows)", 61),
+    ],
+)
+def test_a_few_lines_that_are_no_data_are_skipped_and_spoil_no_column(tmp_path, content):
+    path = saved(tmp_path, content)
+    assert init(tmp_path, path) == {"label": "kind", "on_bad_row": "skip"}
+    assert 'Check source.on_bad_row = "skip"' in " ".join(printed(path).stderr.split())
+
+
+@pytest.mark.parametrize(
+    ("row", "told"),
+    [
+        (lambda n: f"{n / 7},{'c' if n % 5 else chr(92) + ',b'},x", "source.escape"),
+        (lambda n: f"{n},'a, b',x", "line 1"),
+    ],
+)
+def test_many_bad_rows_or_a_bad_header_are_not_skipped(tmp_path, row, told):
+    result = printed(saved(tmp_path, table("v,name,kind", row)))
+    assert result.exit_code == 2
+    assert told in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "source"),
+    [
+        (table("", lambda n: f"{'ABC'[n % 3]},{n % 16},{n * 7 % 16},{n * 5 % 16}"), {"label": 0}),
+        (table("", lambda n: f"{'MFI'[n % 3]},{n / 7},{n * 5 % 16}"), {"label": 2, "categorical": [0]}),
+        (table("obs,v,kind", lambda n: f"{n + 1},{n / 7},{kind(n // 30)}"), {"label": "kind", "ignore": ["obs"]}),
+        (table("n,v", lambda n: f"{n * 7 % 60},{n / 7}"), {}),
+        (table("Day,Month,Year,v", lambda n: f"{day(n, '%d,%b,%Y')},{n / 7}"), {"time": ["Year", "Month", "Day"]}),
+        (table("m,v", lambda n: f"{day(31 * n, '%b-%y')},{n / 7}"), {"time": "m", "time_format": "%b-%y"}),
+        (table("m,v", lambda n: f"{day(n, '%b-%d')},{n / 7}"), {"ignore": ["m"]}),
+        (table("ts,v", lambda n: f"{1700000000000 + n * 60000},{n / 7}"), {"time": "ts", "time_format": "unix-ms"}),
+        (table("a   b\n--- -----", lambda n: f"{n % 7} {n / 7}"), {"header_rows": 2}),
+        (table("; one, two, three\n; four\na,b,kind", lambda n: f"{n % 7},{n / 7},{kind(n)}"), {"label": "kind"}),
+    ],
+)
+def test_other_habits_of_exports_are_known(tmp_path, content, source):
+    assert init(tmp_path, saved(tmp_path, content)) == source
+
+
+@pytest.mark.parametrize(("ending", "name"), [("csv", 0), ("parquet", "__index_level_0__")])
+def test_an_index_of_dates_is_the_time_even_without_a_name(tmp_path, ending, name):
+    frame = pd.DataFrame({"v": np.divide(ROWS, 7)}, index=pd.date_range("2024-01-01", periods=len(ROWS)))
+    getattr(frame, f"to_{ending}")(path := tmp_path / f"data.{ending}")
+    assert init(tmp_path, path) == {"time": name}
+
+
+def test_the_lists_and_categories_that_polars_saves_are_read(tmp_path):
+    tags = [["a", "b"][: n % 3] for n in ROWS]
+    coded = pl.Series(tags, dtype=pl.List(pl.Categorical))
+    columns = {"tags": tags, "coded": coded, "nested": [[{"a": "x"}]] * len(ROWS), "kind": list(map(kind, ROWS))}
+    pl.DataFrame(columns).write_ipc(path := tmp_path / "data.arrow")
+    assert init(tmp_path, path) == {"label": "kind", "ignore": ["nested"]}
+    batch = next(iter(batchloom.open(tmp_path / "elsewhere/pipeline.zarr").loader("train", batch_size=60)))
+    assert batch["x"].tolist() == [[row % 3 > 0, row % 3 > 1] * 2 for row in batch["row"]]
+
+
+def test_a_long_sheet_is_preferred_to_a_cover_sheet(tmp_path):
+    book = as_workbook(
+        Cover=[["made by", "on"], ["us", "Monday"]], Data=[["v", "kind"], *([n / 7, kind(n)] for n in ROWS)]
+    )
+    assert init(tmp_path, saved(tmp_path, book, "data.xlsx")) == {"label": "kind", "sheet": "Data"}
+
+
+def test_a_folder_of_json_files_is_read_as_such(tmp_path):
+    saved(tmp_path, table("", lambda n: f'{{"v": {n / 7}}}'), "data/2024/a.json")
+    assert init(tmp_path, tmp_path / "data") == {"format": "json"}
+
+
+def test_images_are_found_beside_their_list_and_a_broken_one_is_skipped(tmp_path):
+    for n in ROWS:
+        Image.new("RGB", (4, 4)).save(saved(tmp_path, b"", f"data/{kind(n)}/{n}.png"))
+    saved(tmp_path, b"", "data/a/0.png")
+    saved(tmp_path, "file,kind\n0.png,a\n", "data/labels.csv")
+    assert init(tmp_path, tmp_path / "data") == {"label": "folder", "format": "images", "on_bad_row": "skip"}

@@ -11,8 +11,12 @@ from batchloom.cli.suggestion.proposal import Proposal
 from batchloom.cli.suggestion.subset_folders import subset_folders
 from batchloom.cli.suggestion.trial import try_out
 from batchloom.core.errors import InputError
+from batchloom.core.tables.bad_rows import BadRowError
 from batchloom.core.unclear import UnclearError
 from batchloom.core.wording import listed, quoted
+
+_MOST_SHARE_SKIPPED = 0.01
+_LINES_OF_NOTES = 10
 
 
 def suggest(given: Mapping[str, Any]) -> tuple[str, list[str]]:
@@ -60,8 +64,26 @@ def _that_runs(proposal: Proposal) -> Proposal:
         except InputError:
             continue
         return each
-    try_out(pipeline_text(plainest), plainest.is_small)
+    try:
+        try_out(pipeline_text(plainest), plainest.is_small)
+    except BadRowError as error:
+        if plainest.is_small and "on_bad_row" not in plainest.source and (few := _few_bad_rows(plainest)):
+            first = str(error).partition("\n")[0].removesuffix(".")
+            raise UnclearError(f"{first}. There {few}.", {"source.on_bad_row": "skip"}) from None
+        raise
     return plainest
+
+
+def _few_bad_rows(proposal: Proposal) -> str | None:
+    """How many, in words. More than a few have a cause that skipping would hide."""
+    try:
+        skipped, rows = try_out(pipeline_text(replace(proposal, source=proposal.source | {"on_bad_row": "skip"})), True)
+    except InputError:
+        return None
+    is_header = skipped[:1] == [0] and proposal.format == "csv"
+    if is_header or len(skipped) > max(_MOST_SHARE_SKIPPED * rows, min(_LINES_OF_NOTES, rows / 10)):
+        return None
+    return "is no other bad row" if len(skipped) == 1 else f"are {len(skipped):,} bad rows"
 
 
 def _ever_plainer(proposal: Proposal) -> Iterator[Proposal]:

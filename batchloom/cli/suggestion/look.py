@@ -21,13 +21,15 @@ from batchloom.core.settings import Pipeline, Source
 from batchloom.core.tables.arrow import ArrowTable
 from batchloom.core.tables.names import keys_for
 from batchloom.core.tables.roles import ROLES, columns_in
+from batchloom.core.unclear import UnclearError
 from batchloom.core.urls import is_url
-from batchloom.core.wording import listed, quoted
+from batchloom.core.wording import counted, listed, quoted
 from batchloom.storage import sources
 from batchloom.storage.pipeline_file import load_pipeline
 from batchloom.storage.sources.arrays.reader import arrays_in
 from batchloom.storage.sources.formats import FORMATS
-from batchloom.storage.sources.matching import children
+from batchloom.storage.sources.images.files import SUFFIXES as IMAGES
+from batchloom.storage.sources.matching import children, find_matches
 from batchloom.storage.sources.reader import Input
 from batchloom.storage.sources.text.libsvm import first_lines
 
@@ -35,6 +37,7 @@ _MOST_BYTES_TO_RUN = 100_000_000
 _CELLS = 2_000_000
 _CELLS_FOR_SERIES = 10_000_000  # the first rows of a table that is sorted by series show only a few of them
 _FILES = 20
+_IMAGES_FOR_EACH_TABLE = 20
 _SMALL_LOCAL_FILES = 200
 _COMPARED = 8  # columns
 _FEWEST_ROWS_TO_HOLD_OUT = 20
@@ -51,6 +54,8 @@ _LABEL_FILES = (
 def at(given: Mapping[str, Any]) -> Proposal:
     source = _source({key: value for key, value in given.items() if key not in (*ROLES, *_NEED_A_ROLE)})
     inputs = sources.find_inputs(source)
+    if given.keys() == {"path"} and inputs[0].format != "images":
+        _look_for_images(given, len(inputs))
     first = next((input for input in inputs if input.format == "zarr" or input.files[0].size), inputs[0])
     size = sum(file.size for input in inputs for file in input.files)
     proposal = Proposal(first.format, len(inputs), size <= _MOST_BYTES_TO_RUN, dict(given))
@@ -61,6 +66,16 @@ def at(given: Mapping[str, Any]) -> Proposal:
         files = sum(len(input.single_files) for input in inputs)
         return replace(proposal, files=files, source=guessed | proposal.source, holds_images=True)
     return _of_libsvm(proposal, first) if first.format == "libsvm" else _of_tables(proposal, inputs, source)
+
+
+def _look_for_images(given: Mapping[str, Any], others: int) -> None:
+    """Folders of images often come with a table that lists them."""
+    source = _source({**given, "label": "folder"})
+    found = (match.location for path in source.path for match in find_matches(path, (), source))
+    folders = [location.rpartition("/")[0] for location in found if location.lower().endswith(IMAGES)]
+    if len(set(folders)) > 1 and len(folders) >= _IMAGES_FOR_EACH_TABLE * others:
+        cause = f"The folder has {counted(len(folders), 'image')} and {counted(others, 'other file')}"
+        raise UnclearError(f"{cause}.\nSet source.format.", {"source.format": "images"})
 
 
 def _source(settings: Mapping[str, Any]) -> Source:

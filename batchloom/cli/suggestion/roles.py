@@ -23,6 +23,9 @@ _POSSIBLE_LABEL = re.compile(r"category|is_.*")
 _SOLD = re.compile(r"(\w+_)?(sales|demand|sold)")
 _IDENTIFIER = re.compile(r"(?i:(.*[ _.])?(id|uuid|guid))|.*[a-z]I[dD]")
 _ROW_NUMBER = re.compile(r"no\.?|nr\.?|s\.?no\.?|#|idx|index|level_0|row[ _]?(number|num|no|names?)?|\.\.\.1")
+_MAY_NUMBER_ROWS = re.compile(
+    r"n|i|num(ber)?|obs(ervation)?|rec(ord)?|case|sample|(serial|s[lr]\.?)[ _]?(no\.?|number)?"
+)
 _WRITTEN_INDEX = re.compile(r"unnamed: \d+(\.\d+)*")  # pandas' name for an index that was saved and read again
 _MONEY = "amount|amt|price|cost|revenue|sales|income|salary|spend|spent|balance|fare|fee|payment|total"
 _AMOUNT = re.compile(rf"(.*[ _.])?({_MONEY})s?([ _.].*)?")
@@ -47,12 +50,18 @@ def guess_answer(columns: list[Profile], is_series: bool) -> dict[str, str]:
         return {"label": label}
     # Without a header the class often comes first, and the last column may be a pixel that is nearly always 0.
     first_is_likely = first.is_unnamed and first.distinct > 1 and first.repeats(_MOST_CLASSES_IN_FIRST_COLUMN)
-    if first_is_likely and not is_series and (not last_is_likely or (len(columns) > 50 and last.holds_numbers)):
+    is_odd_one = len(columns) > 50 or (first.kind == "text" and not last_is_clear and _are_counts(columns[1:]))
+    if first_is_likely and not is_series and (not last_is_likely or (is_odd_one and last.holds_numbers)):
         return {"label": first.name}
     if last_is_likely:
         return {"label": last.name}
     texts = [column for column in columns if column.kind == "text"]
     return {"label": texts[0].name} if len(texts) == 1 and not is_series and texts[0].repeats(_MOST_CLASSES) else {}
+
+
+def _are_counts(columns: list[Profile]) -> bool:
+    """Then the last is only one more of them."""
+    return all(column.kind == "whole number" for column in columns)
 
 
 def is_named_as_an_answer(column: Profile) -> bool:
@@ -107,7 +116,7 @@ def _numbers_the_rows(column: Profile, others: int) -> bool:
         return column.distinct == column.rows or column.rises
     is_first = (column.name == "0" and column.is_unnamed) or column.name == "X"  # R's name for its row names
     return (
-        is_first
+        (is_first or _MAY_NUMBER_ROWS.fullmatch(column.key) is not None)
         and others > 1
         and column.rows >= 10
         and column.values[0] in (0, 1)

@@ -14,6 +14,10 @@ _SERIES = re.compile(
 )
 _KEY = re.compile(rf"{_SERIES.pattern}|(shop|item|sku|product|site|meter|client)([ _]?(id|no|nbr))?|(.*[ _.])?id")
 _COUNTER = re.compile(r"t|time|timestamp|date|step|cycle|epoch")
+_STAMP = re.compile(r"ts|time|date|datetime|(unix|epoch)[ _]?(time|ms)?|(\w+_)?timestamp")
+_UNIX = {"unix": 1, "unix-ms": 1000, "unix-us": 1_000_000}
+_SECONDS_1990, _SECONDS_2040 = 631_152_000, 2_208_988_800
+_MONTH_NAME = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 # The names of each part of a time, and its lowest and highest value.
 _YEAR = ("#?(year|yr|yy|yyyy)", 0, 2200)
 _MONTH = ("month|mon|mo|mm", 1, 12)
@@ -49,12 +53,25 @@ def _dates(columns: list[Profile]) -> dict[str, Any]:
     stamps = [column for column in columns if column.kind == "date"]
     if not stamps:
         digits = (each for each in columns if "date" in each.key and each.lies_within(1900_01_01, 2100_12_31))
-        return next(({"time": each.name} for each in digits), {})
+        return next(({"time": each.name} for each in digits), {}) or _in_a_format(columns)
     stamp = next(
         (each for each in stamps if each.distinct > 1 and (np.diff(each.values).view(np.int64) >= 0).all()), stamps[0]
     )
     clocks = [column.name for column in columns if column.kind == "time of day"]
     return {"time": [stamp.name, clocks[0]] if clocks and not has_clock(stamp) else stamp.name}
+
+
+def _in_a_format(columns: list[Profile]) -> dict[str, Any]:
+    """Times that a run would read otherwise, or not at all."""
+    for column in columns:
+        # In "Jan-24" the number is a year if the months change faster.
+        months = [found[1] for each in column.spellings if (found := re.fullmatch(rf"({_MONTH_NAME})-\d\d", each))]
+        if len(months) == len(column.spellings) > 2 and len(set(months)) == min(12, len(months)):
+            return {"time": column.name, "time_format": "%b-%y"}
+        for time_format, ticks in _UNIX.items() if _STAMP.fullmatch(column.key) else ():
+            if column.lies_within(_SECONDS_1990 * ticks, _SECONDS_2040 * ticks):
+                return {"time": column.name, "time_format": time_format}
+    return {}
 
 
 def has_clock(dates: Profile) -> bool:
@@ -63,6 +80,8 @@ def has_clock(dates: Profile) -> bool:
 
 def _from_parts(columns: list[Profile]) -> dict[str, Any]:
     parts, codes = _parts(columns, _YEAR, _MONTH, _DAY, *_CLOCK), ["%m", "%d"]
+    if len(parts) >= 3 and _names_months(parts[1]):
+        codes[0] = "%b"
     if len(parts) < 3:
         # Beside a month, "day" is not a day of the year.
         parts, codes = _parts(columns, _YEAR, _DAY_OF_YEAR, *_CLOCK), ["%j"]
@@ -79,12 +98,17 @@ def _parts(columns: list[Profile], *parts: tuple[str, int, int]) -> list[Profile
     left = list(columns)
 
     def take(part: tuple[str, int, int]) -> Profile | None:
-        fitting = (each for each in left if re.fullmatch(part[0], each.key) and each.lies_within(part[1], part[2]))
+        named = (each for each in left if re.fullmatch(part[0], each.key))
+        fitting = (each for each in named if each.lies_within(*part[1:]) or (part is _MONTH and _names_months(each)))
         if column := next(fitting, None):
             left.remove(column)
         return column
 
     return [column for column in takewhile(bool, map(take, parts)) if column]
+
+
+def _names_months(column: Profile) -> bool:
+    return column.kind == "text" and all(re.match(_MONTH_NAME, each) for each in column.spellings)
 
 
 def _counter(columns: list[Profile]) -> dict[str, Any]:

@@ -10,27 +10,33 @@ from batchloom.core.settings.derived import source_to_read
 from batchloom.core.unclear import UnclearError
 from batchloom.core.wording import either
 from batchloom.storage import sources
+from batchloom.storage.fs import open_folder
 from batchloom.storage.pipeline_file import load_pipeline
 from batchloom.storage.sources.reader import Input
+from batchloom.storage.versions import Store
 from batchloom.tasks.runner import Runner, run_untracked
 from batchloom.tasks.views.time_column import days_between_rows
 
 _MOST_FILES_TO_PEEK_AT = 20
 
 
-def try_out(text: str, in_full: bool) -> None:
-    """Raise the error that a run would, or else those that the starts of the files show."""
+def try_out(text: str, in_full: bool) -> tuple[list[int], int]:
+    """Raise the error that a run would, or else those that the starts of the files show.
+
+    Of a whole run, the rows that were skipped, and the number of all.
+    """
     with tempfile.TemporaryDirectory(prefix="batchloom-init-") as folder:
         places = {"output.path": f"{folder}/trial.zarr", "run.cache": f"{folder}/cache"}
         pipeline = load_pipeline(tomllib.loads(text), places)
         runner = Runner(pipeline)
         if in_full:
-            run_untracked(runner)
-            return
+            facts = Store(open_folder(run_untracked(runner).store)).open().facts
+            return [each["row"] for each in facts["skipped"]], sum(each["rows"] for each in facts["sources"])
     inputs = sources.find_inputs(pipeline.source)
     for input in spread(inputs, _MOST_FILES_TO_PEEK_AT):
         sources.peek(input, source_to_read(pipeline))
     _settle_date_orders(inputs, pipeline)
+    return [], 0
 
 
 def spread(inputs: list[Input], most: int) -> list[Input]:

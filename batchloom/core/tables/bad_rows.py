@@ -14,6 +14,10 @@ from batchloom.core.wording import quoted
 _LONGEST_VALUE = 60
 
 
+class BadRowError(InputError):
+    """One that `on_bad_row = "skip"` would end."""
+
+
 def shown(value: object) -> str:
     """A value from a file, short enough for a message."""
     text = str(value)
@@ -68,7 +72,7 @@ class Faults:
         """The rows to leave out, or an error for the first of them."""
         if self._found and on_bad_row == "error":
             column, cause, fix = self._found[first := min(self._found)]
-            raise InputError(f'{self.place(first, column)}: {cause}.\n{fix}, or set source.on_bad_row = "skip".')
+            raise BadRowError(f'{self.place(first, column)}: {cause}.\n{fix}, or set source.on_bad_row = "skip".')
         return tuple(
             SkippedRow(position, int(self._numbers[position]), f"column {quoted(column)}: {cause}" if column else cause)
             for position, (column, cause, _) in sorted(self._found.items())

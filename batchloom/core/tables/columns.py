@@ -114,6 +114,8 @@ def refuse_text_columns(sample: ArrowTable, layout: Layout, source: Source, file
             '"calendar" for dates); or name it in source.categorical, source.carry or source.ignore, '
             "or as source.label, source.time or source.series."
         )
+        if pa.types.is_struct(column.type) or pa.types.is_map(column.type):
+            fix = "Add it to source.ignore, or save its fields as columns of their own."
         raise InputError(f"{file}, column {quoted(name)} holds {content}, not numbers.\n{fix}")
 
 

@@ -28,6 +28,8 @@ _CURRENCY = r"(?:[A-Z]{0,2}[$]|[€£¥₹₩₽₺₪฿₫₴₦]|USD|EUR|GBP|
 _UNIT = f"(?P<unit>{_CURRENCY}|%)"
 # In this order they leave the number alone. Both Arrow and Python take them.
 _WITHOUT_UNIT = (
+    (rf"^(?:{_CURRENCY}\s*-|-\s*{_CURRENCY})$", "0"),  # a spreadsheet's accounting format
+    (rf"^({_CURRENCY}) +", r"\1 "),
     (rf"^{_CURRENCY}{_SPACE}\((.*\d)\)$", r"-\1"),
     (rf"^\(({_CURRENCY}.*\d|.*\d{_SPACE}(?:{_CURRENCY}|%))\)$", r"-\1"),
     (rf"^({_SIGN}){_CURRENCY}{_SPACE}(.*\d)$", r"\1\2"),
@@ -118,6 +120,9 @@ def without_mask(data: Any) -> Values:
 
 def _plainly_spelled(text: ArrowArray, decimal: str | None) -> ArrowArray:
     text = pc.replace_substring(text, "\u2212", "-")
+    # In India, the digits before the last three go in twos.
+    if (lakhs := pc.match_substring_regex(text, r"^[+-]?[1-9]\d?(,\d\d)+,\d{3}(\.\d+)?$")).true_count:
+        text = pc.if_else(lakhs, pc.replace_substring(text, ",", ""), text)
     for word, digit in (("true", "1"), ("false", "0")):
         if pc.any(pc.starts_with(text, word, ignore_case=True)).as_py():
             text = pc.replace_substring_regex(text, f"(?i)^{word}$", digit)

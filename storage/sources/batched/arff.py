@@ -18,11 +18,14 @@ from batchloom.core.tables.roles import distinct_names
 from batchloom.core.wording import counted
 from batchloom.storage.sources.reader import Input, Part
 from batchloom.storage.sources.tables import Converter
+from batchloom.storage.sources.text import doubts
 from batchloom.storage.sources.text.pieces import Piece, TextFile, count_lines
+from batchloom.storage.sources.text.records import Records
 
 _HEAD_BYTES = 1 << 20
 _BYTES_PER_VALUE = 32  # while it is split: its text, its row, its column and its place
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
+_WORD = rf"""(?:{_QUOTED}|[^\s,'"]+)"""
 _ATTRIBUTE = re.compile(rf"(?im)^\s*@attribute\s+({_QUOTED}|[^\s{{]+)\s*(?:\{{\s*({_QUOTED}|[^,}}]*)|(\w*))")
 _DATA = re.compile(rb"(?i)(?:\A|[\r\n])[ \t]*@data[^\r\n]*(?:\r\n?|\n|\Z)")
 
@@ -65,7 +68,14 @@ class _Rows:
 
     def __call__(self, piece: Piece) -> Block:
         assert self.convert is not None
-        return self.convert(*self.table(piece))
+        table, faults = self.table(piece)
+        if piece.is_last and len(table) and not piece.text.endswith((b"}", b"'")):
+            words = (
+                None if self.names[-1] in self.convert.layout.columns else arrow.whole(table.columns[-1]).drop_null()
+            )
+            if cut := doubts.of_the_end(Records(piece.text, b","), words if words else None, ["?"]):
+                faults.warn(cut)
+        return self.convert(table, faults)
 
     def table(self, piece: Piece) -> tuple[ArrowTable, Faults]:
         text = re.sub(rb"\r\n?", b"\n", piece.text)
@@ -77,6 +87,12 @@ class _Rows:
         is_sparse = arrow.is_true(pc.match_substring_regex(lines, r"^\{.*\}$"))
         if is_sparse.any():
             lines = pc.replace_substring_regex(lines, r"^\{(.*)\}$", r"\1")
+        # Weka also takes a comma at the end of a row, and spaces in place of all commas.
+        lines = pc.replace_substring_regex(lines, ",$", "")
+        is_spaced = arrow.is_true(pc.match_substring_regex(lines, rf"^{_WORD}(?:\s+{_WORD})+$")) & ~is_sparse
+        if width > 1 and is_spaced.any():
+            with_commas = pc.utf8_rtrim(pc.replace_substring_regex(lines, rf"({_WORD})\s*", r"\1,"), ",")
+            lines = pc.if_else(arrow.from_numpy(is_spaced), with_commas, lines)
         if b"'" in text or b'"' in text:
             marked = pc.replace_substring_regex(lines, rf"(\s*(?:\d+\s+)?(?:{_QUOTED})\s*|[^,]*)(?:,|$)", "\\1\x1f")
             rows = pc.split_pattern(pc.replace_substring_regex(marked, "\x1f$", ""), "\x1f")

@@ -7,7 +7,7 @@ from batchloom.core.tables.arrow import ArrowTable
 from batchloom.core.tables.blocks import Layout
 from batchloom.storage.sources.formats import FORMATS
 from batchloom.storage.sources.reader import SAMPLE_CELLS, Input, Part, Scan
-from batchloom.storage.sources.tables import Converter, hive_values, row_names, with_hive_columns
+from batchloom.storage.sources.tables import Converter, as_sample, row_names
 
 
 class Batched(Protocol):
@@ -31,9 +31,7 @@ def scan(input: Input, source: Source, block_bytes: int) -> Scan:
 
 
 def sample(input: Input, source: Source, cells: int = SAMPLE_CELLS) -> ArrowTable | None:
-    if (head := _head(input, source, cells)) is None:
-        return None
-    return with_hive_columns(head.drop_columns(row_names(head.column_names)), hive_values(input))
+    return None if (head := _head(input, source, cells)) is None else as_sample(head, input)
 
 
 def _converter(input: Input, source: Source) -> Converter | None:

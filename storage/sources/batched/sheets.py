@@ -8,7 +8,8 @@ from python_calamine import CalamineError, CalamineWorkbook, PasswordError, Shee
 from batchloom.core.errors import InputError
 from batchloom.core.tables.names import find_columns
 from batchloom.core.wording import nearest, quoted
-from batchloom.storage.sources.files import check_unpacked_size, damaged, open_raw
+from batchloom.storage.sources import packing
+from batchloom.storage.sources.files import check_unpacked_size, damaged, open_raw, refuse_packed
 from batchloom.storage.sources.reader import Input
 from batchloom.storage.sources.stored import open_archive
 
@@ -30,6 +31,8 @@ def chosen_sheet(input: Input, wanted: str | int | None) -> tuple[Any, list[str]
     except CalamineError as error:
         if "limit exceeded" in str(error):
             raise _too_large(input.name) from None
+        if packing.SUFFIX.search(input.name.lower()):
+            refuse_packed(input.location)
         raise damaged(input.name, error) from None
     if sheet and sheet.height * sheet.width > MAX_SHEET_CELLS:
         raise _too_large(input.name)

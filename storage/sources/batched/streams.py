@@ -32,7 +32,9 @@ def first_rows(stream: Callable[[], Iterator[ArrowTable]], cells: int) -> ArrowT
         if matrix.is_list(field.type) and not len(_filled(head.column(position))):
             later = (_filled(table.column(position)) for table in stream())
             if (lists := next(filter(len, later), None)) is not None:
-                head = head.set_column(position, field, lists.take(arrow.from_numpy(np.zeros(len(head), np.int64))))
+                head = head.set_column(
+                    position, field.name, lists.take(arrow.from_numpy(np.zeros(len(head), np.int64)))
+                )
     return head
 
 

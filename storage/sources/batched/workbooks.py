@@ -14,6 +14,7 @@ from batchloom.core.errors import InputError
 from batchloom.core.settings import Source
 from batchloom.core.tables.arrow import ArrowTable
 from batchloom.core.tables.blocks import COUNTER, Block
+from batchloom.core.unclear import UnclearError
 from batchloom.core.wording import listed, quoted
 from batchloom.storage.sources.batched.sheets import chosen_sheet
 from batchloom.storage.sources.files import Converted
@@ -21,6 +22,7 @@ from batchloom.storage.sources.reader import SAMPLE_CELLS, Input, Scan
 from batchloom.storage.sources.text import delimited
 
 _DAYS_1955, _DAYS_2065 = 20_090, 60_268
+_TIMES_AS_LONG = 5
 _MAY_BE_THOUSANDS = re.compile(r"-?\d{1,3}\.\d{3}")
 
 
@@ -37,6 +39,11 @@ def scan(input: Input, source: Source, block_bytes: int) -> Scan:
 
 
 def sample(input: Input, source: Source, cells: int = SAMPLE_CELLS) -> ArrowTable | None:
+    sheet, rivals = chosen_sheet(input, source.sheet)
+    heights = {name: other.height for name in rivals if (other := chosen_sheet(input, name)[0]).width > 1}
+    if heights and heights[longest := max(heights, key=heights.__getitem__)] > _TIMES_AS_LONG * sheet.height:
+        cause = f"{input.name}: the sheet {quoted(longest)} has many more rows than the first"
+        raise UnclearError(f"{cause}.\nChoose one with source.sheet.", {"source.sheet": longest})
     with _as_text(input, source) as (text, _):
         return delimited.sample(text, source, cells)
 

@@ -23,7 +23,7 @@ from batchloom.core.tables.vocabulary import MARKERS
 from batchloom.core.unclear import UnclearError
 from batchloom.core.wording import counted, quoted
 from batchloom.storage.sources.reader import Input, Scan
-from batchloom.storage.sources.tables import Converter, hive_values, with_hive_columns
+from batchloom.storage.sources.tables import Converter, hive_values, holds_dates, with_hive_columns
 from batchloom.storage.sources.text import doubts
 from batchloom.storage.sources.text.dialect import Dialect, detect_decimal, detect_dialect
 from batchloom.storage.sources.text.pieces import ESCAPE_FIX, QUOTING_FIX, Piece, count_lines
@@ -56,7 +56,7 @@ def scan_with(dialect: Dialect | None, parser: "Parser | None", input: Input, bl
 
 
 def sample(input: Input, source: Source, cells: int = 1 << 16) -> ArrowTable | None:
-    """As text, without the rows of another width. What a run would only warn of is an `UnclearError` here."""
+    """As text, without the rows that are no data. What a run would only warn of is an `UnclearError` here."""
     dialect = detect_dialect(input, source)
     if dialect is None:
         return None
@@ -77,10 +77,21 @@ def sample(input: Input, source: Source, cells: int = 1 << 16) -> ArrowTable | N
             break
     table = pa.concat_tables(tables or [_first_rows(dialect)])
     table = table.drop_columns([name for name in header.padding if not any(pc.unique(table[name]).to_pylist())])
+    table = _without_interjections(table)
     # Row names are blanked, not dropped, so that the other columns keep their positions.
-    for name in header.row_names:
+    for name in (name for name in header.row_names if not holds_dates(table[name])):
         table = table.set_column(0, name, pa.nulls(table.num_rows, pa.string()))
     return with_hive_columns(table, hive_values(input))
+
+
+def _without_interjections(table: ArrowTable) -> ArrowTable:
+    """A repeated header, a comment or totals would make a column of numbers look like text."""
+    pattern = rf"(?i)^\s*((#|//) .*|{_TOTALS.pattern})\s*$"
+    odd = arrow.is_true(pc.match_substring_regex(arrow.whole(table.column(0)), pattern))
+    is_name = (pc.equal(arrow.whole(table[name]), arrow.strings([name])[0]) for name in table.column_names[:3])
+    if not table.column_names[0].isdigit():
+        odd |= np.logical_and.reduce(list(map(arrow.is_true, is_name)))
+    return table.filter(arrow.from_numpy(~odd)) if 0 < 5 * odd.sum() < len(odd) else table
 
 
 @dataclass(frozen=True)
@@ -239,6 +250,8 @@ def _fix_for(row: bytes, in_last_piece: bool) -> str:
     """For a row of another width."""
     if b'\\"' in row:
         return ESCAPE_FIX
+    if re.search(rb"\\[,;|\t]", row):
+        return r"If a backslash keeps a delimiter in its field, set source.escape = '\'"
     if b'"' in row:
         return f"Fix the row. {QUOTING_FIX}"
     if in_last_piece and row[-1:] not in b"\r\n":

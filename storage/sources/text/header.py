@@ -18,12 +18,13 @@ from batchloom.core.unclear import UnclearError
 from batchloom.storage.sources.text.pieces import TextFile
 from batchloom.storage.sources.text.records import Records
 
-COMMENT = "(?:#|% |//)"  # at the start of a line
+COMMENT = r"(?:#|//|!|(?:%|;+|\*+|--) )"  # at the start of a line
 
 _MOST_HEADER_ROWS = 4  # that are guessed
 _JUDGED_ROWS = 100
 _JUDGED_FIELDS = 20_000  # in all those rows together
 
+_RULE = re.compile("-+|=+")  # under a name, as a database's shell draws it
 _FIGURE = re.compile(
     r"[-+\u2212]?(\d[\d.,]*(?<![.,]{2})(?<!,)|[.,]\d+)([eE][-+]?\d+)?|\d+([-/.:]\d+)+([T ][\d:.]+(Z|[-+][\d:]+)?)?"
     r"|[-+]?inf(inity)?|true|false",
@@ -158,6 +159,12 @@ class _Head:
 
     def _has_only_words(self, number: int) -> bool:
         row = self.rows[number]
+        if (
+            len(row) == self.width
+            and all(map(_RULE.fullmatch, row))
+            and any("---" in each or "===" in each for each in row)
+        ):
+            return True
         if len(row) != self.width or any(self._shares_a_word(row, other) for other in self.rows[number + 1 :]):
             return False
         words = [word for word in self._words(row) if not MAYBE_NO_VALUE.fullmatch(word)]

@@ -32,6 +32,10 @@ _NOT_TEXT = {
     b"\x89PNG": "an image",
     b"\xff\xd8\xff": "an image",
     b"%PDF-": "a PDF document",
+    b"SQLite format 3": "an SQLite database",
+    b"\x04\x22\x4d\x18": "packed with LZ4",
+    b"7z\xbc\xaf": "a 7z archive",
+    b"Rar!\x1a": "a RAR archive",
     b"PAR1\x15": "a Parquet file",
     **{bytes([0x80, protocol]): "a pickle, which could run any code" for protocol in range(2, 6)},
 }
@@ -68,6 +72,8 @@ class TextFile:
             head = file.read(1024)
         if given is None and (kind := next((kind for mark, kind in _NOT_TEXT.items() if head.startswith(mark)), None)):
             raise _not_text(location, kind)
+        if head[257:263] in (b"ustar\0", b"ustar "):
+            raise InputError(f"{without_secrets(location)} is a tar archive.\nUnpack it, and give the folder.")
         encoding = charset.encoding_of(head, given)
         controls = len(head) - len(head.translate(None, _NEVER_IN_TEXT))
         if encoding is None and controls > len(head) // 50 and (controls > 3 or 0 in head):

@@ -1,12 +1,14 @@
 import bz2
 import gzip
+import io
 import lzma
+import tarfile
 
 import pyarrow as pa
 import pytest
 
 from batchloom.storage.sources import packing
-from tests.storage.sources.parsing import parse, refusal, saved, zipped
+from tests.storage.sources.parsing import as_workbook, parse, refusal, saved, zipped
 
 STREAMS = {
     "gzip": gzip.compress,
@@ -36,7 +38,14 @@ def test_a_file_that_unpacks_past_the_limit_is_refused(tmp_path, pack, monkeypat
 
 
 def test_a_zip_archive_must_hold_one_data_file(tmp_path):
-    members = {"d/": "", "d/a.csv": "a,b\n1,2\n", "__MACOSX/d/._a.csv": "x", "README.txt": "Notes"}
+    members = {"d/": "", "d/a.csv": "a,b\n1,2\n", "__MACOSX/d/._a.csv": "x", "README.txt": "Notes", "a.names": "b"}
     assert parse(saved(tmp_path, zipped(members), "t.zip")).x.tolist() == [[1, 2]]
     several = saved(tmp_path, zipped({**members, "b.csv": "a,b\n3,4\n"}), "t.zip")
     assert 'holds 2 data files: "d/a.csv", "b.csv"' in refusal(several)
+
+
+def test_what_has_to_be_unpacked_first_is_not_called_damaged(tmp_path):
+    with tarfile.open(tmp_path / "t.tar.gz", "w:gz") as archive:
+        archive.addfile(tarfile.TarInfo("a.csv"), io.BytesIO())
+    assert "is a tar archive" in refusal(tmp_path / "t.tar.gz")
+    assert "Unpack it first" in refusal(saved(tmp_path, zipped({"a.xlsx": as_workbook(One=[["a"], [1]])}), "t.zip"))

@@ -42,3 +42,15 @@ def test_a_bad_row_is_named_by_its_line_and_can_be_skipped(tmp_path, row):
 
 def test_its_rows_can_still_be_read_as_csv(tmp_path):
     assert parse(arff(tmp_path, "1,2,moss\n3,4,moss\n"), skip_rows=7, label=2).x.tolist() == [[1, 2], [3, 4]]
+
+
+def test_a_row_may_end_in_a_comma_or_have_spaces_for_commas(tmp_path):
+    parsed = parse(arff(tmp_path, "1,2,moss,\n3\t4  'tall, fern'\n5 ? moss\n"), 10_000, label="kind")
+    np.testing.assert_array_equal(parsed.x, [[1, 2], [3, 4], [5, np.nan]])
+    assert parsed.labels == ["moss", "tall, fern", "moss"]
+
+
+@pytest.mark.parametrize(("end", "warnings"), [("mo", 1), ("moss", 0), ("?", 0)])
+def test_a_file_that_is_cut_inside_its_last_class_gets_a_warning(tmp_path, end, warnings):
+    parsed = parse(arff(tmp_path, "1,2,moss\n" * 5 + f"3,4,{end}"), 10_000, label="kind")
+    assert sum("cut short" in warning for warning in parsed.warnings) == warnings
