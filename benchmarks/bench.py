@@ -1,6 +1,7 @@
 """What the benchmarks share: a folder to work in, a Prefect server, and batchloom as a user runs it."""
 
 import argparse
+import compileall
 import json
 import re
 import shutil
@@ -70,6 +71,9 @@ class Bench:
 def bench_with_server(work: Path) -> Iterator[Bench]:
     work = work.resolve()
     work.mkdir(parents=True, exist_ok=True)
+    # As pip does when it installs a package, and has done for the peers.
+    for package in ("batchloom", "flows", "storage", "tasks"):
+        compileall.compile_dir(HERE.parent / package, quiet=1)
     log = work / "prefect-server.log"
     log.write_text("")
     with running([*BATCHLOOM, "ui", "--port", 0], log, NO_TELEMETRY | {"PREFECT_HOME": str(work / "prefect-server")}):
