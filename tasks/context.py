@@ -6,6 +6,7 @@ from functools import cached_property
 
 from batchloom.core.kernels.indexing import Values, grouped, steps
 from batchloom.core.settings import Pipeline
+from batchloom.core.wording import listed
 from batchloom.storage.arrays import Array
 from batchloom.storage.cache import Cache
 from batchloom.storage.cache.parsed import ParsedInput
@@ -14,7 +15,7 @@ from batchloom.storage.fs.local import LocalFolder
 from batchloom.storage.groups import Draft, Group
 from batchloom.storage.recipe import Recipe
 from batchloom.storage.versions import Store
-from batchloom.tasks.facts import Schema, facts_of
+from batchloom.tasks.facts import OUTSIDE_RANGE, Schema, facts_of
 from batchloom.tasks.mover import move
 from batchloom.tasks.mover.buckets import Means
 from batchloom.tasks.mover.chunks import Chunk
@@ -39,6 +40,14 @@ class Notes:
         if count:
             self.left_out[reason] = int(count)
             self.warnings.append(warning)
+
+    def lead_with_losses(self, rows: int) -> None:
+        """This explains the other warnings, so it comes first. A range of time is meant to leave out many."""
+        rows -= self.left_out.get(OUTSIDE_RANGE, 0)
+        lost = {why: count for why, count in self.left_out.items() if "rows" in why.split() and why != OUTSIDE_RANGE}
+        if 2 * sum(lost.values()) > rows:
+            causes = listed([f"{count:,} {why}" for why, count in lost.items()])
+            self.warnings.insert(0, f"Most of the {rows:,} rows are left out: {causes}.")
 
 
 @dataclass(frozen=True)
