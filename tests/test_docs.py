@@ -28,6 +28,7 @@ from batchloom.core.schemes import SCHEMES
 from batchloom.core.settings.checks import check_combinations
 from batchloom.core.strategies import STRATEGIES
 from batchloom.storage.sources.formats import FORMATS
+from batchloom.tasks import graph
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
@@ -239,3 +240,21 @@ def test_every_command_is_documented_with_exactly_its_flags():
         name: {flag for each in main.get_command(context, name).params for flag in each.opts if flag.startswith("--")}
         for name in main.list_commands(context)
     }
+
+
+def test_the_stage_of_the_architecture_page_runs_and_is_cached(tmp_path, monkeypatch):
+    (code,) = (code for language, code in blocks("docs/architecture.md") if "STAGE = " in code)
+    (tmp_path / "census.py").write_text(code)
+    *before, last = graph.STAGES.items()
+    stage = runpy.run_path(str(tmp_path / "census.py"))["STAGE"]
+    monkeypatch.setattr(graph, "STAGES", dict([*before, (stage.name, stage), last]))
+    (tmp_path / "in.csv").write_text("v,kind\n" + "1,a\n" * 10 + "2,b\n")
+    pipeline = {
+        "source": {"path": tmp_path / "in.csv", "label": "kind"},
+        "output": {"path": tmp_path / "out.zarr"},
+        "run": {"cache": tmp_path / "cache"},
+    }
+    for state in ("computed", "cached"):
+        result = batchloom.run(pipeline, tracked=False)
+        assert result.warnings == ['Train has few examples of "b".']
+        assert {each.name: each.state for each in result.stages}["census"] == state
