@@ -36,7 +36,7 @@ class Campaign:
         self.sites: dict[tuple[str, str], Site] = {}
         self._folder, self._proxy, self._cluster, self._workloads = folder, proxy, cluster, workloads
         self._undisturbed = cache(self._reference)
-        self._last_site = ""
+        self._struck = "", ""
 
     def run(self, faults: list[tuple[str, str]], seed: int, first: int = 1, minutes: float = math.inf) -> Counter[str]:
         """Strike with each kind at its venue, print what came of it, and count the outcomes."""
@@ -49,7 +49,11 @@ class Campaign:
             try:
                 self._strike(KINDS[name], venue, random.Random(f"{seed} {number}"))
             except (LostError, WrongError, HungError) as error:
-                outcome, cause = _FAILURES[type(error)], f" ({self._last_site}): {error}"
+                outcome, cause = _FAILURES[type(error)], f": {error}"
+                # Or the next faults would be blamed for what this one has left.
+                if site := self.sites.pop(self._struck, None):
+                    cause = f" ({site.name}){cause}"
+                    site.folder.remove()
             outcomes[outcome] += 1
             print(
                 f"{number + 1:4}  {name:23} {venue:14} {time.monotonic() - began:5.1f} s  {outcome}{cause}", flush=True
@@ -61,8 +65,8 @@ class Campaign:
         for _ in range(_MOST_MISSES):
             # Only local files are bundled.
             workloads = [each for each in self._workloads if each != "small_files" or "S3" not in venue]
-            site = self._site(venue, chance.choice(kind.workloads or workloads or ["dense"]))
-            self._last_site = site.name
+            self._struck = venue, chance.choice(kind.workloads or workloads or ["dense"])
+            site = self._site(*self._struck)
             seeds = site.unpublished_seeds()
             trial = Trial(site, chance, self._proxy, self._cluster, chance.sample(seeds, len(seeds)))
             site.cache.remove()
@@ -97,7 +101,8 @@ class Campaign:
             site = Site(f"{workload}, {venue}", folder, tables, *self._undisturbed(workload), scheduler)
             trial = Trial(site, random.Random(), self._proxy, self._cluster, [0])
             self._proxy.requests.clear()
-            site.operations = trial.succeeds(trial.start(0)).operations + len(self._proxy.requests)
+            site.paths = trial.succeeds(trial.start(0)).paths
+            site.operations = len(site.paths) + len(self._proxy.requests)
             self.sites[venue, workload] = site
         return self.sites[venue, workload]
 

@@ -13,7 +13,7 @@ from batchloom.tasks.mover import buckets
 from batchloom.tasks.runner import Runner, run_untracked
 from benchmarks.faults import KINDS, Campaign, schedule
 from tests.support.fault_site import SIZES, WORKLOADS, Site, content_of, write_source
-from tests.support.fault_victim import Victim
+from tests.support.fault_victim import Moment, Victim
 from tests.support.servers import with_servers
 from tests.support.services import Command
 
@@ -60,11 +60,11 @@ def test_a_short_campaign_with_a_fault_of_each_kind_loses_nothing(tmp_path, s3, 
 
 
 def test_a_first_run_that_is_killed_leaves_a_place_that_the_next_can_use(site):
-    operations = Victim(site.tables(0), {}).ending().operations
+    operations = len(Victim(site.tables(0), {}).ending().paths)
     states = set()
     for moment in [*range(1, operations - 60, operations // 12), *range(operations - 60, operations, 12)]:
         site.folder.remove()
-        victim = Victim(site.tables(0), {}, halt_at=moment)
+        victim = Victim(site.tables(0), {}, halt_at=Moment(moment))
         if victim.halts():
             victim.signal(signal.SIGKILL)
         victim.ending()

@@ -1,4 +1,4 @@
-"""Arrays of a local cache, mapped. Their checksums are checked once, and a file that is cut later is noticed."""
+"""Arrays of a local cache, mapped. Their checksums are checked once, and a file that is cut or changed later is noticed."""
 
 import errno
 import os
@@ -24,6 +24,7 @@ class MappedFile(NamedTuple):
     content: Values
     end: bytes
     """As it was before the checksums were checked."""
+    stamp: tuple[int, int, int] | None
 
 
 def can_map(arrays: Sequence[Array]) -> bool:
@@ -34,12 +35,21 @@ def can_map(arrays: Sequence[Array]) -> bool:
 def map_object(array: Array, number: int) -> tuple[Values, MappedFile]:
     """The rows in one of the array's `objects`."""
     path = (array.folder / array.objects()[number]).location
+    stamp = _stamp(path)
     try:
         content = map_file(path)
     except FileNotFoundError:
         raise DamagedError(path, "is missing") from None
-    file = MappedFile(path, content, content[-_END_BYTES:].tobytes())
+    file = MappedFile(path, content, content[-_END_BYTES:].tobytes(), stamp)
     return array.rows_in(number, content), file
+
+
+def _stamp(path: str) -> tuple[int, int, int] | None:
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 class Watch:
@@ -50,11 +60,19 @@ class Watch:
         ends = [file.content[-_END_BYTES:].view(np.uint32) for file in files]
         self._ends, self._expected = Resident([np.zeros(0, np.uint32), *ends]), b"".join(file.end for file in files)
 
+    def overwritten(self) -> str | None:
+        """A file that was written to in place, which a mapping shows at once. Too slow to ask for every chunk."""
+        for file in self._files:
+            now = _stamp(file.path)
+            if file.stamp and now and now[:2] == file.stamp[:2] and now != file.stamp:
+                return file.path
+        return None
+
     def check(self) -> None:
         """Between taking rows and using them."""
         if self._ends(np.arange(len(self._files))).tobytes() == self._expected:
             return
-        for path, content, _ in self._files:
+        for path, content, *_ in self._files:
             if os.path.exists(path) and os.path.getsize(path) < len(content):
                 raise DamagedError(path, "is damaged: it was cut short while it was being read")
         raise OSError(

@@ -11,10 +11,11 @@ from itertools import zip_longest
 
 import numpy as np
 
+from batchloom.core.errors import DamagedError
 from batchloom.core.kernels.indexing import cut_by_weight, offsets_of, ranges
 from batchloom.tasks.mover.buckets import COPIES_PER_TASK, TASKS_PER_THREAD, Job, Means, gather
 from batchloom.tasks.mover.chunks import Chunk, Place
-from batchloom.tasks.mover.resident import copied, mapped
+from batchloom.tasks.mover.resident import InMemory, copied, mapped
 from batchloom.tasks.mover.rows import BOOKKEEPING_BYTES, RowSource
 from batchloom.tasks.mover.scatter import scatter_pass
 
@@ -48,15 +49,25 @@ class _Mover:
         if means.executor is not means.executor.here:
             return self._scatter_and_gather()
         if rows := mapped(means, source, self._source_bytes):
-            return rows.write(means, chunks)
+            return self._write_from(rows)
         if job := self._sequential_job():
             return self._gather([job])
         if not (rows := copied(means, source, chunks, self._scratch)):
             return self._scatter_and_gather()
-        shared = rows.write(means, chunks)
+        shared = self._write_from(rows)
         del rows  # NFS keeps a removed file for as long as it is mapped, and so its folder
         self._scratch.remove()
         return shared
+
+    def _write_from(self, rows: InMemory) -> int:
+        try:
+            return rows.write(self._means, self._chunks)
+        finally:
+            if path := rows.watch.overwritten():
+                # Any chunk may hold the changed rows under a sound checksum, and the next attempt would keep it.
+                for chunk in self._chunks:
+                    _remove(chunk.place)
+                raise DamagedError(path, "is damaged: it was changed while it was being read")
 
     def _sequential_job(self) -> Job | None:
         job = self._job(min(self._limit, _STREAMED_CHUNKS * self._means.chunk_bytes))
@@ -90,6 +101,12 @@ def _task_limit(means: Means, output_bytes: int) -> int:
     for_threads = min(_PREFERRED_BYTES, max(output_bytes // (TASKS_PER_THREAD * threads), 4 * means.chunk_bytes))
     for_one_pass = output_bytes // means.fan_out + 1
     return max(1, min(max(for_threads, for_one_pass), means.executor.memory // (COPIES_PER_TASK * threads)))
+
+
+def _remove(place: Place) -> None:
+    for array in place.arrays:
+        for number in array.chunks_of(place.start, place.stop):
+            array.folder.remove(array.chunk_name(number))
 
 
 def _is_written(_: None, place: Place) -> bool:

@@ -14,9 +14,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from batchloom.storage.cache import SCRATCH
 from batchloom.tasks.graph import STAGES
 from tests.support.fault_site import Site, Tables
-from tests.support.fault_victim import Ending, Job, Victim, cleans, runs
+from tests.support.fault_victim import Ending, Job, Moment, Victim, cleans, runs
 from tests.support.loopback import DaskCluster, s3_environment
 from tests.support.s3_proxy import Instead, Request, S3Proxy, refusal
 
@@ -24,6 +25,8 @@ _CTRL_C_SECONDS = 10
 _MANIFEST = re.compile(r"(ingest/\w+/\w+|(?!ingest)\w+/\w+)/zarr\.json")
 _WHATEVER_THE_SEED = ("ingest", "resample", "catalog", "window", "normalize", "compress")
 _CHUNK = re.compile(r".*/c(\.\d+)+")
+
+Spoil = Callable[[Path, random.Random], None]
 
 
 class LostError(Exception):
@@ -53,14 +56,14 @@ class Trial:
     def on_s3(self) -> bool:
         return self.site.folder.location.startswith("s3://")
 
-    def start(self, seed: int, user: str = "victim", halt_at: int | None = None, job: Job = runs) -> Victim:
+    def start(self, seed: int, user: str = "victim", halt_at: Moment | None = None, job: Job = runs) -> Victim:
         return Victim(self.site.tables(seed) | self.tables, s3_environment(self.proxy.port, user), halt_at, job)
 
     def halted_run(self, within: float = 1, after: float = 0) -> Victim | None:
         """A run with one thread halted at a random operation, or None if it ended before that."""
         moment = int(self.site.operations * self.random.uniform(after, within))
         if not self.on_s3:
-            victim = self.start(self.seeds[0], halt_at=moment)
+            victim = self.start(self.seeds[0], halt_at=Moment(moment))
             if victim.halts():
                 return victim
         else:
@@ -83,6 +86,15 @@ class Trial:
                 if halted.wait(0.01):
                     return victim
             self._released.set()
+        self.succeeds(victim)
+        return None
+
+    def halted_among(self, pattern: str) -> Victim | None:
+        """The same, at an operation on such a path."""
+        count = sum(re.search(pattern, path) is not None for path in self.site.paths)
+        victim = self.start(self.seeds[0], halt_at=Moment(self.random.randrange(max(1, count)), pattern))
+        if victim.halts():
+            return victim
         self.succeeds(victim)
         return None
 
@@ -187,19 +199,44 @@ def damage(trial: Trial, spoil: Callable[[bytes, random.Random], bytes | None]) 
     return name in cache.sizes() and cache.read(name) == sound
 
 
-def damage_in_place(trial: Trial, spoil: Callable[[Path, random.Random], object]) -> bool:
-    """To any file of a run's own, such as a plan, and in the way that one which is mapped or open feels too."""
+def damage_to_a_stage(trial: Trial) -> bool:
+    """To what any stage of the same run has left in the cache."""
     if not (victim := trial.halted_run(after=0.3)):
         return False
+    cache = Path(trial.site.cache.location)
+    names = [name for name in trial.site.cache.sizes() if _CHUNK.fullmatch(name) and name.split("/")[0] in STAGES]
+    return _spoil_and_go_on(trial, victim, [cache / name for name in names], _delete, _truncate, flip_in_place)
+
+
+def damage_to_scratch(trial: Trial) -> bool:
+    """To a plan on disk, or to rows that the mover has put aside."""
+    if not (victim := trial.halted_among(rf"/{SCRATCH}/.*/")):
+        return False
+    scratch = trial.site.cache / SCRATCH
+    files = [Path(scratch.location, name) for name, size in scratch.sizes().items() if size]
+    return _spoil_and_go_on(trial, victim, files, _delete, _truncate, flip_in_place)
+
+
+def damage_to_a_mapping(trial: Trial, spoil: Spoil) -> bool:
+    if not (victim := trial.halted_among(r"out\.zarr/.*/(x|timeline)/")):
+        return False
+    mapped = [Path(path) for path in victim.mapped_files() if path.startswith(trial.site.cache.location)]
+    return _spoil_and_go_on(trial, victim, mapped, spoil)
+
+
+def _spoil_and_go_on(trial: Trial, victim: Victim, files: list[Path], *spoils: Spoil) -> bool:
     struck = False
     # The run's other thread goes on, and may be done with the file.
     with suppress(FileNotFoundError, IndexError):
-        kind = trial.random.choice([kind for kind in trial.site.cache.children() if kind in STAGES])
-        spoil(Path(trial.site.cache.location, _cache_object(trial, _CHUNK, (kind,))), trial.random)
+        trial.random.choice(spoils)(trial.random.choice(sorted(files)), trial.random)
         struck = True
     trial.go_on(victim)
     trial.succeeds(victim)
     return struck
+
+
+def _delete(path: Path, _: random.Random) -> None:
+    path.unlink()
 
 
 def _cache_object(trial: Trial, pattern: re.Pattern[str], kinds: tuple[str, ...]) -> str:
@@ -248,6 +285,9 @@ class Kind:
     """False for damage to the store itself, which a reader is rightly told of."""
 
 
+_MAPPED = ("dense", "folds", "nightly")
+
+ON_THREADS = ("threads",) * 15
 ON_A_DISK = ("threads", "cluster", *["threads"] * 13)
 ANYWHERE = (*ON_A_DISK, "threads on S3", *["threads"] * 7)
 
@@ -261,9 +301,11 @@ OF_RUNS = {
     "cache object deleted": Kind(partial(damage, spoil=lambda content, _: None), ANYWHERE),
     "cache object cut short": Kind(partial(damage, spoil=lambda c, random: c[: random.randrange(len(c))]), ANYWHERE),
     "cache bit flipped": Kind(partial(damage, spoil=flipped), ANYWHERE),
-    "open cache file deleted": Kind(partial(damage_in_place, spoil=lambda path, _: path.unlink()), ON_A_DISK),
-    "open cache file cut": Kind(partial(damage_in_place, spoil=_truncate), ON_A_DISK),
-    "open cache file changed": Kind(partial(damage_in_place, spoil=flip_in_place), ON_A_DISK),
+    "stage's output damaged": Kind(damage_to_a_stage, ON_A_DISK),
+    "plan on disk damaged": Kind(damage_to_scratch, ON_THREADS, ("dense", "sparse", "windowed", "nightly")),
+    "mapped file deleted": Kind(partial(damage_to_a_mapping, spoil=_delete), ON_THREADS, _MAPPED),
+    "mapped file cut short": Kind(partial(damage_to_a_mapping, spoil=_truncate), ON_THREADS, _MAPPED),
+    "mapped file changed": Kind(partial(damage_to_a_mapping, spoil=flip_in_place), ON_THREADS, _MAPPED),
     "two runs at once": Kind(partial(rival, job=runs), ANYWHERE),
     "clean during a run": Kind(partial(rival, job=cleans), ANYWHERE),
 }

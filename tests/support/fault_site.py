@@ -24,7 +24,7 @@ Tables = dict[str, Any]
 
 Generator = np.random.Generator
 
-SEEDS = range(1, 5)  # a store's first version has the seed 0
+SEEDS = range(1, 6)  # a store's first version has the seed 0
 SIZES = Sizes(block_bytes=6_000, chunk_bytes=2_400, fan_out=3)
 MEMORY = "10KB"  # so little that the mover maps the cache, or scatters
 
@@ -139,6 +139,8 @@ class Site:
     scheduler: str | None = None
     operations: int = 0
     """How many reads and writes a run on an empty cache makes, about."""
+    paths: tuple[str, ...] = ()
+    """Of those on a disk."""
     misreadings: list[str] = field(default_factory=list)
     readings: int = 0
 

@@ -10,9 +10,19 @@ from pathlib import Path
 import batchloom
 from batchloom.core.settings import Pipeline
 from batchloom.storage.groups import METADATA
-from tests.support.fault_kinds import ANYWHERE, ON_A_DISK, Kind, LostError, Trial, WrongError, flip_in_place, flipped
+from tests.support.fault_kinds import (
+    ANYWHERE,
+    ON_A_DISK,
+    ON_THREADS,
+    Kind,
+    LostError,
+    Trial,
+    WrongError,
+    flip_in_place,
+    flipped,
+)
 from tests.support.fault_site import Site
-from tests.support.fault_victim import Ending, Job, runs
+from tests.support.fault_victim import Ending, Job, Moment, runs
 
 _TAG = "prod"
 _OPERATIONS_OF_A_COMMAND = 14
@@ -33,7 +43,7 @@ def _state(site: Site) -> tuple[object, ...]:
 
 def _struck(trial: Trial, job: Job, operations: int) -> Ending | None:
     """Killed, or with an error from one call. None if it ended first."""
-    victim = trial.start(trial.seeds[0], halt_at=trial.random.randrange(operations), job=job)
+    victim = trial.start(trial.seeds[0], halt_at=Moment(trial.random.randrange(operations)), job=job)
     if not victim.halts():
         victim.ending()
         return None
@@ -140,7 +150,7 @@ OF_VERSIONS = {
     "bad night struck": Kind(bad_night, ON_A_DISK),
     "tag during a run": Kind(partial(pinned_during_a_run, by_tag=True), ANYWHERE),
     "rollback during a run": Kind(partial(pinned_during_a_run, by_tag=False), ANYWHERE),
-    "tag or rollback struck": Kind(struck_command, ("threads",) * 15),
+    "tag or rollback struck": Kind(struck_command, ON_THREADS),
     "root damaged, repair": Kind(damaged_root, ANYWHERE, spares_readers=False),
     "linked chunk damaged": Kind(damaged_shared_chunk, ON_A_DISK, ("nightly",), spares_readers=False),
 }

@@ -5,6 +5,7 @@ import faulthandler
 import itertools
 import multiprocessing
 import os
+import re
 import signal
 import sys
 import threading
@@ -14,6 +15,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
+
+import psutil
 
 from batchloom.core.errors import BatchloomError, InputError
 from batchloom.core.settings import Pipeline
@@ -46,6 +49,13 @@ def cleans(pipeline: Pipeline) -> object:
     return clean(pipeline, SIZES)
 
 
+@dataclass(frozen=True)
+class Moment:
+    number: int
+    among: str = ""
+    """A pattern for the paths whose operations are counted."""
+
+
 class HungError(Exception):
     pass
 
@@ -56,12 +66,13 @@ class Ending:
     """As the command would exit, or the negated number of the signal that killed it."""
     detail: Any = None
     """The run's result, or its error."""
-    operations: int = 0
+    paths: tuple[str, ...] = ()
+    """Of each operation on a file."""
 
 
 class Victim:
     def __init__(
-        self, tables: Tables, environment: Mapping[str, str], halt_at: int | None = None, job: Job = runs
+        self, tables: Tables, environment: Mapping[str, str], halt_at: Moment | None = None, job: Job = runs
     ) -> None:
         self._connection, theirs = _processes.Pipe()
         self._process = _processes.Process(target=_live, args=(theirs, tables, environment, halt_at, job))
@@ -81,6 +92,9 @@ class Victim:
 
     def signal(self, number: int) -> None:
         os.killpg(self._process.pid, number)
+
+    def mapped_files(self) -> list[str]:
+        return [each.path for each in psutil.Process(self._process.pid).memory_maps()]
 
     def is_running(self, after: float = 0) -> bool:
         return self._ending is None and not self._connection.poll(after)
@@ -117,7 +131,7 @@ class Victim:
         raise HungError(f"the process did not end within {patience} s; its threads' stacks are on standard error")
 
 
-def _live(parent: Connection, tables: Tables, environment: Mapping[str, str], halt_at: int | None, job: Job) -> None:
+def _live(parent: Connection, tables: Tables, environment: Mapping[str, str], halt_at: Moment | None, job: Job) -> None:
     os.setpgid(0, 0)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     faulthandler.register(_SHOW_STACKS_AND_END, chain=True)
@@ -138,21 +152,23 @@ def _live(parent: Connection, tables: Tables, environment: Mapping[str, str], ha
         status, detail = (70, traceback.format_exc()) if job is runs else (1, str(error))
     except BaseException:
         status, detail = 70, traceback.format_exc()
-    parent.send(Ending(status, detail, next(disk.operations)))
+    parent.send(Ending(status, detail, tuple(disk.paths)))
 
 
 class _Disk:
     """Python announces each system call on a file to audit hooks, and an error that a hook raises is the call's."""
 
-    def __init__(self, parent: Connection, halt_at: int | None, folders: tuple[str, ...]) -> None:
-        self.operations = itertools.count()
+    def __init__(self, parent: Connection, halt_at: Moment | None, folders: tuple[str, ...]) -> None:
+        self.paths: list[str] = []
+        self._numbers = itertools.count()
         self._parent, self._halt_at, self._folders = parent, halt_at, folders
         self._full = threading.Event()
 
     def hear(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event not in _FILE_EVENTS or not str(arguments[0]).startswith(self._folders):
             return
-        if next(self.operations) == self._halt_at:
+        self.paths.append(path := str(arguments[0]))
+        if self._halt_at and re.search(self._halt_at.among, path) and next(self._numbers) == self._halt_at.number:
             self._parent.send("halted")
             if (number := self._parent.recv()) == errno.ENOSPC:
                 self._full.set()

@@ -110,6 +110,22 @@ def test_a_mapped_file_that_is_cut_short_is_named_and_none_of_its_zeros_is_writt
     assert job.reused > 0
 
 
+def test_a_mapped_file_that_is_changed_in_place_is_named_and_leaves_no_wrong_chunk(tmp_path, monkeypatch):
+    job = Move(tmp_path, RNG.random((3000, 7)), RNG.permutation(3000), 27_000, mappable=10**6)
+
+    def overwrite():
+        with (tmp_path / "in/c.7.0").open("r+b") as file:
+            file.write(bytes(1000))
+
+    os.utime(tmp_path / "in/c.7.0", (1, 1))  # a file system's clock may be coarse
+    _after_the_first_chunk(monkeypatch, overwrite)
+    with pytest.raises(DamagedError, match=r"c\.7\.0 is damaged: it was changed"):
+        job.run()
+    job.source.write(job.rows)
+    job.run(resume=True)
+    job.check()
+
+
 def test_a_mapped_file_that_is_deleted_is_still_read(tmp_path, monkeypatch):
     job = Move(tmp_path, RNG.random((3000, 7)), RNG.permutation(3000), 27_000, mappable=10**6)
     _after_the_first_chunk(monkeypatch, job.source.folder.remove)

@@ -16,6 +16,7 @@ from batchloom.core.tables.bad_rows import Faults
 from batchloom.core.tables.blocks import Block
 from batchloom.core.tables.roles import distinct_names
 from batchloom.core.urls import is_url
+from batchloom.storage.fs.mapping import map_file
 from batchloom.storage.sources.batched.streams import as_damage, first_rows, in_blocks
 from batchloom.storage.sources.files import damaged, open_raw, refuse_packed
 from batchloom.storage.sources.reader import Input, Part
@@ -96,5 +97,5 @@ def _open(input: Input, fields: list[int] | None = None) -> Iterator[Any]:
             raise damaged(input.name, "it does not end as an Arrow stream does")
         raw.seek(0)
         # Mapped, a large batch is in memory only as far as it is being read.
-        file = raw if is_url(input.location) else pa.memory_map(input.location)
+        file = raw if is_url(input.location) else pa.BufferReader(map_file(input.location, at_once=False).data)
         yield (pa.ipc.open_file if is_file else pa.ipc.open_stream)(file, options=options)
