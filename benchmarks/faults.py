@@ -148,9 +148,11 @@ def main() -> int:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="batchloom-faults-"))).resolve()
         proxy = stack.enter_context(proxied_s3(folder, options.weed))
         os.environ.update(s3_environment(proxy.port, "observer"))
-        cluster = stack.enter_context(DaskCluster(folder, s3_environment(proxy.port, "worker")))
-        campaign = Campaign(folder, proxy, cluster, options.workload or list(WORKLOADS))
         faults = schedule(options.faults, options.kind or list(KINDS), options.venue or VENUES)
+        cluster = DaskCluster(folder, s3_environment(proxy.port, "worker"))
+        if any("cluster" in venue for _, venue in faults):
+            stack.enter_context(cluster)
+        campaign = Campaign(folder, proxy, cluster, options.workload or list(WORKLOADS))
         outcomes = campaign.run(faults, options.seed, options.first, options.minutes)
         readings = sum(site.readings for site in campaign.sites.values())
 

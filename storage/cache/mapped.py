@@ -1,4 +1,4 @@
-"""Arrays of a local cache, mapped. Their checksums are checked once, and a file that is cut or changed later is noticed."""
+"""Arrays of a local cache, mapped. Checksums are checked once, and a file that is cut or changed later is noticed."""
 
 import errno
 import os

@@ -67,7 +67,10 @@ def _only_piece(body: TextFile, header: bytes, most_bytes: int) -> Piece | None:
             content = stream.read(most_bytes)
         # Whether a last row holds totals depends on the rows above it.
         if len(content) < most_bytes and content.startswith(header) and b"total" not in content[len(header) :].lower():
-            return next(body.pieces(most_bytes), None)
+            if b'"' in content:
+                return next(body.pieces(most_bytes), None)
+            rows = content[len(header) :]
+            return Piece(body.decode(rows, body.line), body.line, is_last=True) if rows else None
     return None
 
 
