@@ -1,11 +1,12 @@
 """The mover's unit of work: a bucket is some chunks of the output, which one task gathers from pieces of a source."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from batchloom.core.errors import DamagedError
-from batchloom.core.kernels.indexing import Index, distinct, distinct_and_places, offsets_of, ranges
+from batchloom.core.kernels.indexing import Index, distinct, distinct_and_places
 from batchloom.core.kernels.rows import concatenate, take
 from batchloom.storage.cache.parcels import Parcel, pack, unpack
 from batchloom.storage.fs.base import Folder
@@ -108,9 +109,7 @@ def _gather(source: RowSource, task: _Gather) -> int:
         if task.scattered and all(place.is_written() for place in task.places):
             return 0
         raise
-    shared = write_chunks(
-        task.places, (take(rows, positions[start:stop]) for start, stop in ranges(offsets_of(counts)))
-    )
+    shared = write_chunks(task.places, np.split(positions, counts.cumsum()[:-1]), partial(take, rows))
     if task.scattered and task.is_last_reader:
         # Removed this early, most of it never reaches the disk.
         task.scattered.discard()

@@ -42,11 +42,11 @@ class InMemory:
         return sum(means.executor.map("writing", InMemory._write, self, grouped(chunks, in_a_task), task_bytes))
 
     def _write(self, chunks: Sequence[Chunk]) -> int:
-        return write_chunks([chunk.place for chunk in chunks], map(self._rows_of, chunks))
+        return write_chunks([chunk.place for chunk in chunks], [chunk.ids for chunk in chunks], self._checked)
 
-    def _rows_of(self, chunk: Chunk) -> Rows:
+    def _checked(self, ids: Index) -> Rows:
         try:
-            return self.take(chunk.ids)
+            return self.take(ids)
         finally:
             self.watch.check()
 

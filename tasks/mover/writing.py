@@ -1,30 +1,46 @@
-"""Write a task's chunks while it gathers the next ones."""
+"""Take the rows of a few chunks at a time, and write them while the next ones are taken."""
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 
+import numpy as np
+
 from batchloom.core.cancellation import stop_if_cancelled
-from batchloom.core.kernels.rows import Rows
+from batchloom.core.kernels.indexing import Index, offsets_of, ranges, steps
+from batchloom.core.kernels.rows import Rows, between
 from batchloom.storage.fs.writeback import DIRECT_BYTES
 from batchloom.tasks.mover.chunks import Place
 
-_WRITERS = 3  # they mostly wait, for the disk or the server
+_AT_A_TIME = 4  # Python is slow after each take, which has emptied the CPU's cache
+_WRITERS = 2  # they mostly wait, for the disk or the server
 
-CHUNKS_IN_FLIGHT = 2 * _WRITERS + 2  # each writer's with its copy, and the one that is gathered with its raw rows
+CHUNKS_IN_FLIGHT = (_WRITERS + 2) * _AT_A_TIME  # each writer's, and those that are taken with their raw rows
+
+_Filled = list[tuple[Place, Rows]]
 
 
-def write_chunks(places: Sequence[Place], contents: Iterable[Rows]) -> int:
-    """Gives how many are shared with the last version."""
-    chunks, array = zip(places, contents, strict=True), places[0].arrays[0]
-    if len(places) == 1 or array.purpose != "store" or array.chunk_rows * array.row_bytes < DIRECT_BYTES:
-        return sum(place.write(rows) for place, rows in chunks)
-    shared, pending = 0, deque[Future[bool]]()
+def write_chunks(places: Sequence[Place], ids: Sequence[Index], take: Callable[[Index], Rows]) -> int:
+    """`ids`: of each place's rows. Gives how many chunks are shared with the last version."""
+    batches, array = _filled(places, ids, take), places[0].arrays[0]
+    if len(places) <= _AT_A_TIME or array.purpose != "store" or array.chunk_rows * array.row_bytes < DIRECT_BYTES:
+        return sum(map(_write, batches))
+    shared, pending = 0, deque[Future[int]]()
     with ThreadPoolExecutor(_WRITERS, "batchloom writer") as writers:
-        for place, rows in chunks:
-            stop_if_cancelled()
+        for batch in batches:
             if len(pending) == _WRITERS:
                 shared += pending.popleft().result()
-            pending.append(writers.submit(copy_context().run, place.write, rows))
+            pending.append(writers.submit(copy_context().run, _write, batch))
         return shared + sum(each.result() for each in pending)
+
+
+def _filled(places: Sequence[Place], ids: Sequence[Index], take: Callable[[Index], Rows]) -> Iterator[_Filled]:
+    for first, last in steps(len(places), _AT_A_TIME):
+        stop_if_cancelled()
+        rows, bounds = take(np.concatenate(ids[first:last])), ranges(offsets_of(list(map(len, ids[first:last]))))
+        yield [(place, between(rows, *own)) for place, own in zip(places[first:last], bounds, strict=True)]
+
+
+def _write(batch: _Filled) -> int:
+    return sum(place.write(rows) for place, rows in batch)
