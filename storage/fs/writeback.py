@@ -14,6 +14,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+from batchloom.core.kernels.compiled import aligned_empty
 from batchloom.storage.fs.base import Buffer, Purpose
 
 DIRECT_BYTES = 512 << 10  # from this size on, a file of the store goes past the page cache
@@ -28,8 +29,7 @@ def write_file(file: BinaryIO, pieces: Sequence[Buffer], purpose: Purpose) -> No
     if purpose != "store" or size < DIRECT_BYTES or not hasattr(os, "O_DIRECT"):
         file.writelines(pieces)
         return
-    room = np.empty(size + _ALIGNMENT, np.uint8)
-    content = room[-room.ctypes.data % _ALIGNMENT :][:size]
+    content = aligned_empty((size,), np.uint8, _ALIGNMENT)
     np.concatenate([np.frombuffer(piece, np.uint8) for piece in pieces], out=content)
     file.write(content[_write_directly(file.fileno(), content[: size - size % _ALIGNMENT].data) :].data)
 

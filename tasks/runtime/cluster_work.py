@@ -11,6 +11,7 @@ from typing import Any
 
 from batchloom.core.cancellation import cancelled_by
 from batchloom.core.errors import BatchloomError
+from batchloom.core.kernels.compiled import loops_allowed
 from batchloom.tasks.runtime import worker_checks
 
 
@@ -40,7 +41,7 @@ class Work:
     def run(self, item: bytes) -> Any:
         self.running.add(threading.get_ident())
         try:
-            with self._room, cancelled_by(self.cancelled):
+            with self._room, cancelled_by(self.cancelled), loops_allowed():
                 function, shared = self._load()
                 return function(shared, _unpacked(item))
         except (OSError, BatchloomError) as error:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from batchloom.core.cancellation import cancelled_by
+from batchloom.core.kernels.compiled import loops_allowed
 
 Shared = TypeVar("Shared")
 Item = TypeVar("Item")
@@ -70,14 +71,15 @@ class Executor:
         combine: Callable[[Result, Result], Result] | None,
     ) -> Sequence[Result]:
         if len(items) < 2:
-            return [function(shared, item) for item in items]
+            with loops_allowed():
+                return [function(shared, item) for item in items]
 
         from dask.local import get_async
 
         cancelled = threading.Event()
 
         def run(item: Item) -> Result:
-            with cancelled_by(cancelled):
+            with cancelled_by(cancelled), loops_allowed():
                 return function(shared, item)
 
         graph, wanted = task_graph(step, [partial(run, item) for item in items], combine)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchloom.core.kernels.compiled import FLOATS, LOOPS
+from batchloom.core.kernels.compiled import FLOATS, LOOPS, address_of, aligned_empty
 from batchloom.core.kernels.indexing import Index, Values, changes, distinct, distinct_and_places, stable_order, steps
 from batchloom.core.kernels.rows import Csr
 
@@ -15,6 +15,8 @@ WIDEST_TALLY = 1 << 21  # up to here, sparse rows are summed in a table with a l
 TALLY_BYTES_PER_COLUMN = 160
 
 _TILE_VALUES = 1 << 17  # the float64 copy of a tile stays inside the CPU's cache
+# A column's origin, finite values, sum, squares, least, most and other values: with a spare, a line of the CPU's cache.
+_NEUTRAL_TALLY = np.array([0, 0, 0, 0, np.inf, -np.inf, 0, 0])
 _LANES = 512  # NumPy reduces narrow rows slowly, so several are laid side by side
 
 
@@ -114,39 +116,43 @@ def finish(moments: Moments) -> dict[str, Values]:
 
 
 def _tally(tiles: Iterable[Csr], width: int) -> Moments:
-    origin, finite, total, squares, low, high, unknown = (
-        np.full(width, neutral, np.float64) for neutral in (np.nan, 0, 0, 0, np.inf, -np.inf, 0)
-    )
-    rows = 0
+    table, rows = aligned_empty((width, len(_NEUTRAL_TALLY)), np.float64, _NEUTRAL_TALLY.nbytes), 0
+    table[:] = _NEUTRAL_TALLY
     for tile in tiles:
         rows += len(tile)
-        known = np.isfinite(tile.data)
-        np.add.at(unknown, tile.indices[~known], 1.0)
-        tile = tile.keep(known)
-        # Entries go by 256 bands of columns, whose sums fit the CPU's cache. A full sort costs more than it saves.
-        order = stable_order(tile.indices >> max(0, width.bit_length() - 8))
-        indices, data = tile.indices.take(order), tile.data.take(order)
-        for start, stop in steps(len(order), _TILE_VALUES):
-            columns, values = indices[start:stop].astype(np.intp), data[start:stop].astype(np.float64)
-            # Sums are of distances from one of the column's own values, or a large mean would swamp its spread.
-            origins = origin[columns]
-            if len(new := np.flatnonzero(np.isnan(origins))):
-                origin[columns[new]] = values[new]
-                origins = origin[columns]
-            np.add.at(finite, columns, 1.0)
-            np.minimum.at(low, columns, values)
-            np.maximum.at(high, columns, values)
-            with np.errstate(over="ignore", invalid="ignore"):
-                values -= origins
-                np.add.at(total, columns, values)
-                np.add.at(squares, columns, values * values)
+        _add_entries(table, tile.indices, tile.data)
 
-    used = np.flatnonzero(finite + unknown)
+    used = np.flatnonzero(table[:, 1] + table[:, 6])
+    origin, finite, total, squares, low, high, unknown, _ = (table if len(used) == width else table[used]).T
     with np.errstate(over="ignore", invalid="ignore"):
         offset = total / np.maximum(finite, 1)
         mean, squares = np.where(finite, origin + offset, 0), np.maximum(squares - total * offset, 0)
-    sums = Sums((finite + unknown).astype(np.int64), finite.astype(np.int64), mean, squares, low, high)
-    return Moments(rows, Sums(*(field[used] for field in sums)), used)
+    counts = (finite + unknown).astype(np.int64), finite.astype(np.int64)
+    return Moments(rows, Sums(*counts, mean, squares, low.copy(), high.copy()), used)
+
+
+def _add_entries(table: Values, indices: Values, data: Values) -> None:
+    """Sums are of distances from a column's first value, or a large mean would swamp its spread."""
+    if data.dtype in FLOATS and len(data) and LOOPS.pays("tally", data.nbytes):
+        assert 0 <= indices.min() <= indices.max() < len(table)
+        entries = np.ascontiguousarray(indices), np.ascontiguousarray(data)
+        if LOOPS.run("tally", *entries, len(data), table, address_of(table)) is not None:
+            return
+    origin, finite, total, squares, low, high, unknown, _ = table.T
+    for start, stop in steps(len(data), _TILE_VALUES):
+        columns, values = indices[start:stop].astype(np.intp), data[start:stop].astype(np.float64)
+        if not (known := np.isfinite(values)).all():
+            np.add.at(unknown, columns[~known], 1.0)
+            columns, values = columns[known], values[known]
+        new = np.flatnonzero(finite[columns] == 0)[::-1]  # of several for one place, the last is assigned
+        origin[columns[new]] = values[new]
+        np.add.at(finite, columns, 1.0)
+        with np.errstate(over="ignore", invalid="ignore"):
+            np.minimum.at(low, columns, values)
+            np.maximum.at(high, columns, values)
+            values -= origin[columns]
+            np.add.at(total, columns, values)
+            np.add.at(squares, columns, values * values)
 
 
 def _tally_used_columns(tile: Csr) -> Moments:

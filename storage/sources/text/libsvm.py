@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from batchloom.core.errors import InputError
+from batchloom.core.kernels.compiled import LOOPS
 from batchloom.core.kernels.indexing import Index, Values, offsets_of
 from batchloom.core.kernels.rows import Csr, index_dtype
 from batchloom.core.settings import Source
@@ -31,6 +32,7 @@ _QUERY = re.compile(rb"qid:(?<=[ \t]qid:)\d+(?![^\s])")
 _WORD = re.compile(rb"[^\0- ]+")
 _PAIR = re.compile(rb"0*(\d{1,19}):%b" % NUMBER.encode())
 _PLACEHOLDER = b"0"
+_TENS = np.array([float(10**power) for power in range(19)])
 
 
 def peek(input: Input, source: Source) -> None:
@@ -141,6 +143,26 @@ def _queries(text: bytes, rows: Index) -> ArrowArray:
 
 def _parse(text: bytes, first_line: int) -> _Rows:
     """Raises ValueError if any line is bad."""
+    rows = (LOOPS.pays("read_libsvm", len(text)) and _split_by_a_loop(text)) or _split(text)
+    return _Rows(rows.labels, rows.lines + first_line, rows.sizes, *_sorted(rows.indices, rows.values, rows.sizes))
+
+
+def _split_by_a_loop(text: bytes) -> _Rows | None:
+    characters = np.frombuffer(text if text.endswith(b"\n") else text + b"\n", np.uint8)
+    pairs = np.count_nonzero(characters == ord(":"))
+    rows, left = np.empty((count_lines(text) + 1, 4), np.int64), np.empty(1 + 3 * pairs, np.int64)
+    indices, values = np.empty(pairs, np.int64), np.empty(pairs)
+    count = LOOPS.run("read_libsvm", characters, len(characters), _TENS, rows, indices, values, left)
+    if count is None or count < 0:
+        return None
+    if left[0]:
+        entries, starts, stops = left[1:].reshape(-1, 3)[: left[0]].T
+        values[entries] = _numbers(text, starts, stops, pa.float64())
+    lines, sizes, starts, stops = rows[:count].T
+    return _Rows(_between(text, starts, stops).drop_null(), lines, sizes, indices, values)
+
+
+def _split(text: bytes) -> _Rows:
     characters = np.frombuffer(text, np.uint8)
     in_word = np.zeros(len(text) + 2, bool)
     np.greater(characters, ord(" "), out=in_word[1:-1])
@@ -167,7 +189,7 @@ def _parse(text: bytes, first_line: int) -> _Rows:
     values = _numbers(text, colons + 1, pair_stops, pa.float64())
     sizes = word_counts[lines] - 1
     labels = _between(text, starts[label_words], stops[label_words]).drop_null()
-    return _Rows(labels, lines + first_line, sizes, *_sorted(indices, values, sizes))
+    return _Rows(labels, lines, sizes, indices, values)
 
 
 def _has_hexadecimal(text: bytes) -> bool:

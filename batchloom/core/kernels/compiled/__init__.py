@@ -1,11 +1,15 @@
 """Loops in machine code. Each has a twin in NumPy that gives the same bits, and runs until the loop pays."""
 
 import ctypes
+import math
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from batchloom.core.kernels.indexing import Values
 
@@ -13,9 +17,21 @@ Argument = Values | int
 
 FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
+_allowed = ContextVar("loops allowed", default=False)
+
+
+@contextmanager
+def loops_allowed() -> Iterator[None]:
+    """Around the tasks of a run. Serving shares their code, and must never wait for a compiler."""
+    token = _allowed.set(True)
+    try:
+        yield
+    finally:
+        _allowed.reset(token)
+
 
 class Loops:
-    """The functions of `loops.py`, as this process has them."""
+    """The functions of `loops.py` and `text_loops.py`, as this process has them."""
 
     def __init__(self, worth_bytes: float = 64 << 20) -> None:
         """`worth_bytes`: the work that a loop's twin must have been given first, so that a small run never compiles."""
@@ -26,7 +42,7 @@ class Loops:
 
     def pays(self, name: str, work_bytes: int) -> bool:
         self._work[name] += work_bytes
-        return self._work[name] >= self.worth_bytes
+        return _allowed.get() and self._work[name] >= self.worth_bytes
 
     def run(self, name: str, *arguments: Argument) -> int | None:
         """What the loop returns, or None where it cannot be had. It gets bare pointers, and checks no bounds."""
@@ -46,6 +62,12 @@ LOOPS = Loops()
 def address_of(values: Values) -> int:
     assert values.flags.c_contiguous
     return values.ctypes.data
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike, alignment: int) -> Values:
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    room = np.empty(size + alignment, np.uint8)
+    return room[-address_of(room) % alignment :][:size].view(dtype).reshape(shape)
 
 
 def _load(name: str, *types: str) -> Callable[..., int] | None:

@@ -6,6 +6,8 @@ import numba
 from llvmlite import ir
 from numba.extending import intrinsic
 
+Pointer = Any
+
 SQUARE = 8
 
 _BYTES, _WORD = ir.IntType(8).as_pointer(), ir.IntType(32)

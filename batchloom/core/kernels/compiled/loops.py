@@ -1,16 +1,13 @@
 """The loops that Numba compiles. An array is a bare pointer here, and each docstring names the twin in NumPy."""
 
-from typing import Any
-
 import numba
 import numpy as np
 
-from batchloom.core.kernels.compiled.instructions import SQUARE, pointer, prefetch, turn_square
-
-Pointer = Any
+from batchloom.core.kernels.compiled.instructions import SQUARE, Pointer, pointer, prefetch, turn_square
 
 _CACHE_LINE = 64
 _ROWS_AHEAD = 16  # asked of the memory before they are needed, since each is a miss in the CPU's cache
+_ENTRIES_AHEAD = 48
 _BYTES_AHEAD = 1024  # of one row; the CPU foresees the rest of a longer one
 _ROWS_AT_ONCE = 128
 _ROWS_SUMMED = 4  # while a sum is in a register
@@ -61,6 +58,24 @@ def measure(
                 distance = value - mean[j]
                 total += distance * distance if (abs(value) < np.inf) & (row + i < count) else 0.0
             squares[j] = total
+    return 0
+
+
+def tally(indices: Pointer, values: Pointer, count: int, table: Pointer, address: int) -> int:
+    """`moments._add_entries`. The table, which lies at `address`, has a line of the CPU's cache for each column."""
+    for i in range(count):
+        prefetch(address + np.int64(indices[min(i + _ENTRIES_AHEAD, count - 1)]) * _CACHE_LINE)
+        at, value = np.int64(indices[i]) * (_CACHE_LINE // 8), np.float64(values[i])
+        origin, finite, total, squares, low, high, unknown = at, at + 1, at + 2, at + 3, at + 4, at + 5, at + 6
+        if abs(value) < np.inf:
+            table[origin] = table[origin] if table[finite] else value
+            distance = value - table[origin]
+            table[finite] += 1
+            table[total] += distance
+            table[squares] += distance * distance
+            table[low], table[high] = min(table[low], value), max(table[high], value)
+        else:
+            table[unknown] += 1
     return 0
 
 

@@ -1,6 +1,6 @@
 """Numba compiles a loop once for each machine. The result is kept as bytecode is, and llvmlite alone loads it.
 
-Numba's own cache would cost every run 0.7 s of imports, where this costs 0.05 s.
+Numba's own cache needs Numba, whose import takes ten times as long, and refuses to work where nothing can be written.
 """
 
 import os
@@ -34,10 +34,8 @@ def entry_point(name: str, types: Sequence[str]) -> int:
 
 def folders() -> list[Path]:
     """The second is for an installation that cannot be written to."""
-    return [
-        _HERE / "__pycache__",
-        Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "batchloom"),
-    ]
+    users = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "batchloom")
+    return [_HERE / "__pycache__", *[users] * users.is_absolute()]  # it is not, for a user without a home
 
 
 def _find(file: str) -> bytes | None:
@@ -63,12 +61,14 @@ def _keep(file: str, code: bytes) -> bytes:
 def _compile(name: str, types: Sequence[str]) -> bytes:
     import numba
 
-    from batchloom.core.kernels.compiled import loops
+    from batchloom.core.kernels.compiled import loops, text_loops
 
+    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        raise OSError("Numba is switched off.")
     signature = numba.int64(*(numba.types.CPointer(getattr(numba, kind)) if kind else numba.int64 for kind in types))
     # No fastmath, which would reorder sums. With NumPy's error model, no loop can raise and so none calls Python.
     options: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "forceinline": True}
-    function = numba.cfunc(signature, **options)(getattr(loops, name))
+    function = numba.cfunc(signature, **options)((vars(loops) | vars(text_loops))[name])
     module = llvm.parse_assembly(function.inspect_llvm())
     module.get_function(function.native_name).name = name
     calls = [each.name for each in module.functions if each.is_declaration and not each.name.startswith("llvm.")]
