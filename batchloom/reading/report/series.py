@@ -55,23 +55,26 @@ def windows(version: Version) -> Plot | None:
     names = _telling_columns(shown["x"], features, targets)
     if not names:
         return None
-    if "normalizer/scale" not in version.group:
-        names = names[:1]  # unscaled columns cannot share an axis
+    is_scaled = "normalizer/scale" in version.group
+    names = names if is_scaled else names[:1]  # unscaled columns cannot share an axis
+    is_apart = bool(targets) and is_scaled != ("normalizer/target_scale" in version.group)
 
     figure, axes = panels(len(chosen), 3, 1.9, sharex=True)
     past = (np.arange(window.length) - window.length + 1) * window.step
     ahead = window.horizon + np.arange(window.target_length) * window.step
     for number, panel in enumerate(axes):
+        of_targets = panel.twinx() if is_apart else panel
         for name, colour in zip(names, COLOURS, strict=False):
             if name in features:
                 _line(panel, past, shown["x"][number, :, features.index(name)], colour, "-")
             if name in targets:
-                _line(panel, ahead, shown["target"][number, :, targets.index(name)], colour, "--")
+                _line(of_targets, ahead, shown["target"][number, :, targets.index(name)], colour, "--")
         panel.axvspan(ahead[0] - 0.5, ahead[-1] + 0.5, color=_HORIZON_COLOUR, zorder=0)
         panel.set_title(_title(version, part, int(chosen[number]), shown, number))
         whole_numbers(panel.xaxis)
     legend(figure, [column_name(name) for name in names], COLOURS)
-    return Plot.of(figure, "Sample windows", _note(window, len(names), len({*features, *targets})))
+    note = _note(window, len(names), len({*features, *targets}))
+    return Plot.of(figure, "Sample windows", note + " The targets have the right-hand axis." * is_apart)
 
 
 def _read(version: Version, window: Window, part: Part, chosen: Index) -> dict[str, Values]:
@@ -121,7 +124,7 @@ def _title(version: Version, part: Part, at: int, shown: dict[str, Values], numb
 def _note(window: Window, drawn: int, columns: int) -> str:
     return (
         f"Train windows as stored, with their last input row at 0: {drawn} of {counted(columns, 'column')}. "
-        f"The grey span holds the {counted(window.target_length, 'row')} to predict. A title says where it begins."
+        f"The grey span is the horizon of {counted(window.target_length, 'row')}, and a title says where it begins."
     )
 
 
