@@ -32,7 +32,7 @@ _FAILURES = {LostError: "lost", WrongError: "wrong", HungError: "hung"}
 
 
 class Campaign:
-    def __init__(self, folder: Path, proxy: S3Proxy, cluster: DaskCluster, workloads: list[str]) -> None:
+    def __init__(self, folder: Path, proxy: S3Proxy, cluster: DaskCluster | None, workloads: list[str]) -> None:
         self.sites: dict[tuple[str, str], Site] = {}
         self._folder, self._proxy, self._cluster, self._workloads = folder, proxy, cluster, workloads
         self._undisturbed = cache(self._reference)
@@ -149,9 +149,9 @@ def main() -> int:
         proxy = stack.enter_context(proxied_s3(folder, options.weed))
         os.environ.update(s3_environment(proxy.port, "observer"))
         faults = schedule(options.faults, options.kind or list(KINDS), options.venue or VENUES)
-        cluster = DaskCluster(folder, s3_environment(proxy.port, "worker"))
+        cluster = None
         if any("cluster" in venue for _, venue in faults):
-            stack.enter_context(cluster)
+            cluster = stack.enter_context(DaskCluster(folder, s3_environment(proxy.port, "worker")))
         campaign = Campaign(folder, proxy, cluster, options.workload or list(WORKLOADS))
         outcomes = campaign.run(faults, options.seed, options.first, options.minutes)
         readings = sum(site.readings for site in campaign.sites.values())

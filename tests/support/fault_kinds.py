@@ -42,7 +42,7 @@ class Trial:
     site: Site
     random: random.Random
     proxy: S3Proxy
-    cluster: DaskCluster
+    cluster: DaskCluster | None
     seeds: list[int]
     """Of versions that are not published. The run that is struck makes the first."""
     interrupted: bool = False
