@@ -8,10 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.indexing import TILE, Index, Mask, Values, ranges, steps
+from batchloom.core.kernels.indexing import Index, Mask, offsets_of
 from batchloom.core.settings.derived import first_target
 from batchloom.core.wording import listed, quoted
 from batchloom.tasks.context import Context
+from batchloom.tasks.plans import ordering
+from batchloom.tasks.plans.plan import Plan, constant, counting, repeated, split
 
 EXAMPLES = ("catalog", "window", "holdout")
 """The stages that say which examples there are, and in which subset."""
@@ -20,72 +22,93 @@ PLANS = (*EXAMPLES, "split_by_label", "shuffle", "partition")
 
 
 class Examples:
+    """It remembers what it has read or looked up, since a look-up in any order costs as much as a sort."""
+
     def __init__(self, context: Context) -> None:
-        self._entries = context.entries
-        self._catalog = context.catalog
+        self._context, self._planner, self._entries = context, context.planner, context.entries
         self._window = context.pipeline.window
         self.classes: list[str] = context.schema.classes or []
+        self._plans: dict[tuple[str, str], Plan] = {}
+        self._along: dict[str, Plan] = {}
+        self._taken: dict[tuple[str, Plan, int], Plan] = {}
 
-    def all(self) -> Index:
-        return self._all
+    def all(self) -> Plan:
+        return self._plan("window", "starts") if self._window else self._complete_rows
 
-    @cached_property
-    def _all(self) -> Index:
-        if self._window:
-            return self._entries["window"].read("starts")
-        ids = np.flatnonzero(self._catalog.read("usable") & self._catalog.read("answered"))
-        if len(ids) == 0:
-            raise InputError("No row has its label and targets.\nCheck source.label, source.target and source.missing.")
-        return ids
-
-    def subset(self, name: str) -> Index:
+    def subset(self, name: str) -> Plan:
         """In source order."""
-        return self._entries["holdout"].read(name) if "holdout" in self._entries else self.all()
+        return self._plan("holdout", name) if "holdout" in self._entries else self.all()
 
-    def train_order(self) -> Index:
-        return self._entries["shuffle"].read("order") if "shuffle" in self._entries else self.subset("train")
+    def train_order(self) -> Plan:
+        """Worker after worker, where there are any yet."""
+        stage = next((name for name in ("balance", "partition", "shuffle") if name in self._entries), None)
+        return self._plan(stage, "order") if stage else self.subset("train")
 
-    def shares(self) -> list[Index]:
-        """What each worker gets."""
+    def shares(self, plan: Plan) -> list[Plan]:
+        """What each worker gets of a plan in the `train_order`."""
         entry = self._entries.get("balance") or self._entries.get("partition")
-        if entry is None:
-            return [self.train_order()]
-        order = entry.read("order")
-        return [order[start:stop] for start, stop in ranges(entry.read("workers"))]
+        return split(plan, np.diff(entry.read("workers"))) if entry else [plan]
 
-    def train_rows(self) -> Mask:
-        """By source row: those that statistics may be fitted on."""
+    def train_rows(self) -> Plan:
+        """By source row, whether statistics may be fitted on it."""
         if "holdout" in self._entries:
-            return self._entries["holdout"].read("train_rows")
-        usable = self._catalog.read("usable")
-        return usable if self._window else usable & self._catalog.read("answered")
+            return self._plan("holdout", "train_rows")
+        usable = self._plan("catalog", "usable")
+        return usable if self._window else usable & self._plan("catalog", "answered")
 
-    def rows(self, ids: Index) -> Index:
-        return self.timeline.take(ids + first_target(self._window)) if self._window else ids
+    def rows(self, ids: Plan) -> Plan:
+        return self.of("row", ids) if self._window else ids
 
-    def last_rows(self, ids: Index) -> Index:
-        """Of each window's inputs."""
-        assert self._window is not None
-        return self.timeline.take(ids + first_target(self._window) - self._window.horizon)
+    def labels(self, ids: Plan) -> Plan:
+        return self.of("label", ids)
 
-    def labels(self, ids: Index) -> Values:
-        return self._label_by_row.take(self.rows(ids))
+    def of(self, name: str, ids: Plan, later: int = 0) -> Plan:
+        """An array of the catalog, at each example's row. A window's is its first target's, or so many `later`."""
+        if (key := (name, ids, later)) not in self._taken:
+            places = ids + (first_target(self._window) + later) if self._window else ids
+            self._taken[key] = ordering.take(self._planner, self.along(name), places)
+        return self._taken[key]
 
-    def class_counts(self, ids: Index) -> Index:
-        counts = np.zeros(len(self.classes), np.int64)
-        for start, stop in steps(len(ids), max(TILE, len(counts))):
-            counts += np.bincount(self.labels(ids[start:stop]), minlength=len(counts))
-        return counts
+    def along(self, name: str) -> Plan:
+        """An array of the catalog, or `row`: by source row, or under [window] by position in the timeline."""
+        if name not in self._along:
+            self._along[name] = self._planner.hold(self._read_along(name))
+        return self._along[name]
+
+    def class_counts(self, ids: Plan) -> Index:
+        return self._planner.tally(self.labels(ids), len(self.classes))
 
     def class_names(self, which: Mask) -> str:
         return listed([quoted(self.classes[code]) for code in np.flatnonzero(which)])
 
-    @cached_property
-    def timeline(self) -> Index:
+    @property
+    def timeline(self) -> Plan:
         """The source row at each position."""
-        return self._entries["window"].read("timeline")
+        return self._plan("window", "timeline")
+
+    def _plan(self, stage: str, name: str) -> Plan:
+        if (stage, name) not in self._plans:
+            self._plans[stage, name] = self._context.plan(stage, name)
+        return self._plans[stage, name]
+
+    def _read_along(self, name: str) -> Plan:
+        """Without a column for them, all rows are of one series, and their numbers are their times."""
+        planner, is_there = self._planner, name in self._context.catalog
+        if self._window and name in ("row", "time") and not is_there:
+            return self.timeline
+        if not is_there:
+            count = len(self.timeline) if self._window else self._context.schema.rows
+            return counting(count) if name == "time" else constant(count, np.int8(0))
+        by_row = self._context.plan("catalog", name)
+        if name == "label" and len(self.classes) < 128:
+            by_row = by_row.having(np.asarray, np.int8)
+        if self._window and name == "series":  # the timeline is the usable rows, grouped by it
+            return repeated(offsets_of(ordering.sizes_of(planner, by_row.where(self._plan("catalog", "usable")))))
+        return ordering.take(planner, by_row, self.timeline) if self._window else by_row
 
     @cached_property
-    def _label_by_row(self) -> Values:
-        labels = self._catalog.read("label")
-        return labels.astype(np.int8) if len(self.classes) < 128 else labels
+    def _complete_rows(self) -> Plan:
+        ids = self._planner.nonzero(self._context.plan("catalog", "usable") & self._context.plan("catalog", "answered"))
+        if len(ids) == 0:
+            raise InputError("No row has its label and targets.\nCheck source.label, source.target and source.missing.")
+        return ids

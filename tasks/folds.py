@@ -1,13 +1,13 @@
 """Map stages over the folds. Each then works as in a run without folds, on a pipeline that holds out one of them."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
-import numpy as np
-
 from batchloom.core.errors import InputError
+from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.derived import holdout_by
 from batchloom.core.settings.division import Fold
@@ -16,6 +16,7 @@ from batchloom.storage.groups import Draft, Facts, Group
 from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.facts import as_json
+from batchloom.tasks.plans.ordering import spread
 from batchloom.tasks.stage import AnyStage, Output, VersionStage
 
 AnySetup = TypeVar("AnySetup", bound=Setup)
@@ -142,10 +143,11 @@ class WriteWithFolds(VersionStage):
 def _put_what_divides(context: Context, draft: Draft) -> None:
     """Each source row's series and time, where the folds are cut by them, so that `verify` can look for leaks."""
     for name in {"series": ["series"], "time": ["series", "time"]}.get(holdout_by(context.pipeline), []):
-        if (values := context.catalog.read_if_present(name)) is not None:
-            ticks = values.view("int64") if values.dtype.kind == "M" else values
-            if resample := context.entries.get("resample"):
-                rows, of_steps = resample.read("rows"), ticks
-                ticks = np.zeros(sum(parsed.rows for parsed in context.files), ticks.dtype)
-                ticks[rows[rows >= 0]] = of_steps[rows >= 0]
-            context.write(draft.array(f"{FOLDS}/{name}", ticks.shape, ticks.dtype, compressed=True), ticks)
+        if (values := context.plan_if_present("catalog", name)) is not None:
+            ticks = values.map(ticks_of)
+            if "resample" in context.entries:
+                rows, count = context.plan("resample", "rows"), sum(parsed.rows for parsed in context.files)
+                planner = context.planner.for_at_least(count)
+                rows, ticks = (planner.select(plan, rows.having(operator.ge, 0)) for plan in (rows, ticks))
+                ticks = spread(planner, rows, ticks, count)
+            context.write(draft.array(f"{FOLDS}/{name}", (len(ticks),), ticks.dtype, compressed=True), ticks)

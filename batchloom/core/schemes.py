@@ -8,11 +8,25 @@ from typing import Any
 import numpy as np
 
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.indexing import Index, Values, stable_order
+from batchloom.core.kernels.indexing import Index, Values, numbers_between, offsets_of, ramps, stable_order
 from batchloom.core.kernels.randomness import random_below, random_keys, stream
 
 _MOST_DRAWS = 10
 _VALUES_PLACED_ONE_BY_ONE = 20_000  # the largest; the others are dealt in turn, and these make up for the error
+
+
+@dataclass(frozen=True)
+class Whole:
+    """All the train examples, where a deal is one range of them. An example's kind is its value, or else its class."""
+
+    count: int
+    start: int
+    """Of the range."""
+    by_kind: Index
+    before: Index
+    """By kind, the examples before the range."""
+    table: Values | None = None
+    """What `Scheme.table` gave."""
 
 
 @dataclass(frozen=True)
@@ -27,10 +41,32 @@ class Deal:
     seed: int
     values: Values | None = None
     """With `partition.column`: each example's value there, as its rank among those that the examples have."""
+    whole: Whole | None = None
 
     @property
     def sizes(self) -> str:
         return str(self.settings.get("sizes", "even"))
+
+    @property
+    def span(self) -> tuple[int, int, int]:
+        """Where these examples start and stop, among how many."""
+        start, count = (self.whole.start, self.whole.count) if self.whole else (0, len(self.ids))
+        return start, start + len(self.ids), count
+
+    def places_by_class(self) -> Index:
+        """Of these examples, once all are grouped by their class."""
+        labels = self.labels(self.ids)
+        own = np.bincount(labels, minlength=len(self.whole.by_kind) if self.whole else 0)
+        firsts = offsets_of(self.whole.by_kind)[:-1] + self.whole.before if self.whole else offsets_of(own)[:-1]
+        places = np.empty(len(labels), np.int64)
+        places[stable_order(labels)] = ramps(firsts, own)
+        return places
+
+    def table(self, make: "Table", kinds: Values) -> Values:
+        return self.whole.table if self.whole and self.whole.table is not None else make(self, np.bincount(kinds))
+
+
+Table = Callable[[Deal, Index], Values]
 
 
 @dataclass(frozen=True)
@@ -43,25 +79,26 @@ class Scheme:
     """The keys of `[partition]` that it takes. They enter the stage's key, and are refused with other schemes."""
     is_skewed: bool = False
     """Its workers are meant to differ, so one that lacks a class is no warning."""
+    by_range: bool = False
+    """It takes any range of the examples, with `Deal.whole`. Any other scheme gets them all at once."""
+    table: Table | None = None
+    """What all the ranges share, from the number of examples of each kind."""
 
 
-def contiguous(deal: Deal) -> Index:
-    count, workers = len(deal.ids), np.arange(deal.workers)
+def contiguous(deal: Deal) -> Values:
+    (start, stop, count), workers = deal.span, np.arange(deal.workers + 1)
     if deal.sizes == "ceil":
-        return np.arange(count) // -(-count // deal.workers)
-    return np.repeat(workers, count // deal.workers + (workers < count % deal.workers))
+        return numbers_between(workers * -(-count // deal.workers), start, stop)
+    return numbers_between(workers * (count // deal.workers) + np.minimum(workers, count % deal.workers), start, stop)
 
 
 def round_robin(deal: Deal) -> Values:
-    workers = np.arange(deal.workers, dtype=np.min_scalar_type(-deal.workers))
-    return np.tile(workers, -(-len(deal.ids) // deal.workers))[: len(deal.ids)]
+    return np.arange(*deal.span[:2]) % deal.workers
 
 
 def stratified(deal: Deal) -> Values:
     """Deal class after class without starting again, so that the workers' totals are within 1 too."""
-    owners = np.empty(len(deal.ids), np.min_scalar_type(-deal.workers))
-    owners[stable_order(deal.labels(deal.ids))] = round_robin(deal)
-    return owners
+    return deal.places_by_class() % deal.workers
 
 
 def random_key(deal: Deal) -> Index:
@@ -70,22 +107,26 @@ def random_key(deal: Deal) -> Index:
 
 def dirichlet(deal: Deal) -> Values:
     """Divide each class in shares from Dirichlet(alpha). If a worker is too small, draw again, and then top it up."""
-    labels, least = deal.labels(deal.ids), deal.settings["min_size"]
-    if least * deal.workers > len(labels):
+    ends = deal.table(_dirichlet_ends, deal.labels(deal.ids))
+    return np.searchsorted(ends, deal.places_by_class(), side="right") % deal.workers
+
+
+def _dirichlet_ends(deal: Deal, sizes: Index) -> Index:
+    """Where each worker's share of each class ends, among the examples grouped by class."""
+    least, count = deal.settings["min_size"], int(sizes.sum())
+    if least * deal.workers > count:
         raise InputError(
-            f"partition.min_size = {least} for each of {deal.workers:,} workers takes more than the {len(labels):,} "
+            f"partition.min_size = {least} for each of {deal.workers:,} workers takes more than the {count:,} "
             "train examples.\nLower partition.min_size or partition.workers."
         )
-    by_class = np.bincount(labels)[:, None]
+    by_class = np.trim_zeros(sizes, "b")[:, None]
     for draw in range(_MOST_DRAWS):
         shares = _dirichlet_shares(deal.seed, draw, deal.settings["alpha"], (len(by_class), deal.workers))
         counts = np.diff(np.rint(shares.cumsum(axis=1) * by_class).astype(np.int64), prepend=0)
         if counts.sum(axis=0).min() >= least:
             break
     _top_up(counts, least)
-    owners = np.empty(len(labels), np.min_scalar_type(-deal.workers))
-    owners[stable_order(labels)] = np.repeat(np.indices(counts.shape)[1], counts.ravel())
-    return owners
+    return np.cumsum(counts)
 
 
 def _dirichlet_shares(seed: int, draw: int, alpha: float, shape: tuple[int, int]) -> Values:
@@ -112,9 +153,12 @@ def _top_up(counts: Index, least: int) -> None:
 def by_column(deal: Deal) -> Values:
     """One worker a value, in their order. With fewer workers, each value goes to the smallest, largest first."""
     assert deal.values is not None
-    sizes = np.bincount(deal.values)
+    return deal.table(_owners_of_values, deal.values).take(deal.values)
+
+
+def _owners_of_values(deal: Deal, sizes: Index) -> Values:
     if len(sizes) == deal.workers:
-        return deal.values
+        return np.arange(len(sizes))
     large, small = np.split(np.argsort(-sizes, kind="stable"), [_VALUES_PLACED_ONE_BY_ONE])
     owners = np.empty(len(sizes), np.min_scalar_type(-deal.workers))
     owners[small] = np.arange(len(small)) % deal.workers
@@ -122,15 +166,23 @@ def by_column(deal: Deal) -> Values:
     for value in large.tolist():
         load, owners[value] = loads[0]
         heapq.heapreplace(loads, (load + sizes[value], loads[0][1]))
-    return owners[deal.values]
+    return owners
 
 
 SCHEMES = {
-    "disjoint-random": Scheme(contiguous, is_random=True, settings=("sizes",)),
-    "disjoint-contiguous": Scheme(contiguous, settings=("sizes",)),
-    "disjoint-round-robin": Scheme(round_robin),
-    "stratified": Scheme(stratified, is_random=True, needs_classes=True),
-    "random-key": Scheme(random_key, is_random=True),
-    "dirichlet": Scheme(dirichlet, is_random=True, needs_classes=True, settings=("alpha", "min_size"), is_skewed=True),
-    "by-column": Scheme(by_column, settings=("column",), is_skewed=True),
+    "disjoint-random": Scheme(contiguous, is_random=True, settings=("sizes",), by_range=True),
+    "disjoint-contiguous": Scheme(contiguous, settings=("sizes",), by_range=True),
+    "disjoint-round-robin": Scheme(round_robin, by_range=True),
+    "stratified": Scheme(stratified, is_random=True, needs_classes=True, by_range=True),
+    "random-key": Scheme(random_key, is_random=True, by_range=True),
+    "dirichlet": Scheme(
+        dirichlet,
+        is_random=True,
+        needs_classes=True,
+        settings=("alpha", "min_size"),
+        is_skewed=True,
+        by_range=True,
+        table=_dirichlet_ends,
+    ),
+    "by-column": Scheme(by_column, settings=("column",), is_skewed=True, by_range=True, table=_owners_of_values),
 }

@@ -1,6 +1,7 @@
 """What a version records for the next run to be compared with, when its sources may be gone."""
 
 import json
+import operator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -8,7 +9,6 @@ import numpy as np
 
 from batchloom.core.errors import DamagedError
 from batchloom.core.kernels.clock import ticks_of
-from batchloom.core.kernels.indexing import Mask, Values
 from batchloom.core.settings.division import Fold
 from batchloom.storage.cache import Cache
 from batchloom.storage.cache.parsed import ParsedInput, StoredBlock
@@ -17,6 +17,7 @@ from batchloom.tasks.context import Context, Notes, Setup
 from batchloom.tasks.facts import OUTSIDE_RANGE, facts_of
 from batchloom.tasks.history.columns import Columns
 from batchloom.tasks.history.text_values import values_in
+from batchloom.tasks.plans.plan import Plan, constant, joined
 from batchloom.tasks.views.fields import Fields
 from batchloom.tasks.views.statistics import statistics_of
 
@@ -91,7 +92,7 @@ def record_baseline(context: Context, fields: Fields, draft: Draft) -> Facts:
         ticks = ticks_by_row(context)
         newest = newest_time(context, ticks)
         if layout.series is not None:
-            series = values_in(context, "series", complete_rows(context) & (ticks == newest))
+            series = values_in(context, "series", complete_rows(context) & ticks.having(operator.eq, newest))
             # Not an attribute, which every reader would have to load.
             context.put(draft, _SERIES, np.frombuffer(json.dumps(sorted(series)).encode(), np.uint8))
     parsed = list(map(_place_in_cache, context.files))
@@ -104,7 +105,7 @@ def _place_in_cache(parsed: ParsedInput) -> list[str | int]:
     return ["/".join(parsed.parts[0].folder.location.split("/")[-3:-1]), len(parsed.parts), *own]
 
 
-def measure_targets(context: Context, fields: Fields, chosen: Mask | None = None) -> Columns:
+def measure_targets(context: Context, fields: Fields, chosen: Plan | None = None) -> Columns:
     field = next(field for field in fields.all if field.kind == "targets")
     return Columns.of(statistics_of(context, fields, field, chosen), fields.names(field), False, 1)
 
@@ -122,17 +123,19 @@ def rows_in_range(context: Context) -> int:
     return sum(parsed.rows for parsed in context.files) - outside
 
 
-def ticks_by_row(context: Context) -> Values:
-    return ticks_of(context.catalog.read("time"))
+def ticks_by_row(context: Context) -> Plan:
+    return context.plan("catalog", "time").map(ticks_of)
 
 
-def complete_rows(context: Context) -> Mask:
+def complete_rows(context: Context) -> Plan:
     """The source's rows that are kept, and have their label and targets. Held-out files have times of their own."""
-    complete: Mask = context.catalog.read("usable") & context.catalog.read("answered")
-    complete[context.schema.subsets["train"][1] :] = False
-    return complete
+    complete, count = (
+        context.plan("catalog", "usable") & context.plan("catalog", "answered"),
+        context.schema.subsets["train"][1],
+    )
+    return joined([complete[:count], constant(len(complete) - count, False)])
 
 
-def newest_time(context: Context, ticks: Values) -> float | None:
-    complete = complete_rows(context) & np.isfinite(ticks)
-    return ticks[complete].max().item() if complete.any() else None
+def newest_time(context: Context, ticks: Plan) -> float | None:
+    ends = context.planner.extremes(ticks, complete_rows(context) & ticks.map(np.isfinite))
+    return ends[1].item() if len(ends) else None

@@ -1,26 +1,31 @@
 """Which of this run's rows the last version's sources had, and under which number."""
 
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
 from batchloom.core.errors import DamagedError
-from batchloom.core.kernels.indexing import Index, Values, changes, offsets_of, positions_within, ramps, stable_order
+from batchloom.core.kernels.indexing import Index, Values, offsets_of
 from batchloom.storage.cache.fingerprints import content_hash
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.groups import Facts
 from batchloom.tasks.context import Context
 from batchloom.tasks.history.baseline import Baseline
 from batchloom.tasks.history.row_hashes import row_hashes
+from batchloom.tasks.plans.ordering import sort_by_value, spread
+from batchloom.tasks.plans.plan import Plan, constant, counting, joined, split
+from batchloom.tasks.plans.planner import Planner
 
 NEW = -1
 
 _DISTINCT_SHARE = 0.9  # of the rows, from which on two that are equal are taken for the same one
 
 
-def earlier_rows(context: Context, baseline: Baseline) -> Index:
+def earlier_rows(context: Context, baseline: Baseline) -> Plan:
     """For each row, its number in the last version, or `NEW`.
 
     A file is known if it has the same content, or has grown at its end. The rows of any other are compared with those
@@ -28,39 +33,44 @@ def earlier_rows(context: Context, baseline: Baseline) -> Index:
     """
     sources, inputs = baseline.version.facts["sources"], context.files
     old_starts, starts = offsets_of([each["rows"] for each in sources]), offsets_of([each.rows for each in inputs])
-    earlier, pairs = np.full(starts[-1], NEW, np.int64), _same_files(sources, inputs)
+    pairs, earlier = _same_files(sources, inputs), [constant(each.rows, np.int64(NEW)) for each in inputs]
     for new, old in pairs.items():
         count = min(inputs[new].rows, sources[old]["rows"])
-        earlier[starts[new] : starts[new] + count] = np.arange(old_starts[old], old_starts[old] + count)
+        earlier[new] = joined([counting(count) + int(old_starts[old]), earlier[new][count:]])
 
     others = [number for number in range(len(inputs)) if number not in pairs]
     gone = sorted(set(range(len(sources))) - set(pairs.values()))
     if others and gone and (old_blocks := baseline.blocks(context.cache, gone)):
         with suppress(DamagedError):
-            before = row_hashes(context, old_blocks)
-            now = row_hashes(context, [block for new in others for block in inputs[new].blocks])
-            old_rows, rows = (ramps(at[own], np.diff(at)[own]) for at, own in ((old_starts, gone), (starts, others)))
-            earlier[rows] = np.append(old_rows, NEW)[same_rows(before, now)]
-    return earlier
+            planner = context.planner.for_at_least(int(max(old_starts[-1], starts[-1])))
+            before = row_hashes(context, planner, old_blocks)
+            now = row_hashes(context, planner, [block for new in others for block in inputs[new].blocks])
+            old_rows = joined([counting(sources[old]["rows"]) + int(old_starts[old]) for old in gone])
+            found = split(same_rows(planner, before, old_rows, now), [inputs[new].rows for new in others])
+            for new, own in zip(others, found, strict=True):
+                earlier[new] = own
+    return joined(earlier)
 
 
-def same_rows(before: Values, now: Values) -> Index:
-    """For each hash of `now`, the position of the same row in `before`, or `NEW`. Each is matched at most once."""
-    places, count = np.full(len(now), NEW, np.int64), min(len(before), len(now))
-    order = stable_order(before)
-    ordered = before[order]
-    if np.count_nonzero(changes(ordered)) < _DISTINCT_SHARE * len(before):
+def same_rows(planner: Planner, before: Plan, numbers: Plan, now: Plan) -> Plan:
+    """For each hash of `now`, the number of the same row in `before`, or `NEW`. Each is matched at most once."""
+    ordered, in_order = sort_by_value(planner, before, before, numbers)
+    if 1 + planner.count(ordered[1:].map(operator.ne, ordered[:-1])) < _DISTINCT_SHARE * len(before):
         # Rows of few values are equal by chance, so only a common beginning counts.
-        common = np.append(before[:count] != now[:count], True).argmax()
-        places[:common] = np.arange(common)
-        return places
-    own_order = stable_order(now)
-    wanted = now[own_order]
-    repeats = positions_within(np.diff(np.append(np.flatnonzero(changes(wanted)), len(wanted))))
-    at = np.searchsorted(ordered, wanted) + repeats
-    found = (at < len(ordered)) & (ordered.take(at, mode="clip") == wanted)
-    places[own_order[found]] = order[at[found]]
-    return places
+        count = min(len(before), len(now))
+        differing = planner.first(before[:count].map(operator.ne, now[:count]))
+        common = count if differing is None else differing
+        return joined([numbers[:common], constant(len(now) - common, np.int64(NEW))])
+    wanted, places = sort_by_value(planner, now, now, counting(len(now)))
+    found = wanted.map(partial(_matched, ordered, in_order, wanted), counting(len(now)))
+    return spread(planner, places, found, len(now))
+
+
+def _matched(ordered: Plan, numbers: Plan, all_wanted: Plan, wanted: Values, places: Index) -> Index:
+    """Of equal rows, the first is matched with the first, and so on."""
+    at = ordered.search(wanted) + places - all_wanted.search(wanted)
+    within = at.clip(max=len(ordered) - 1)
+    return np.where((at == within) & (ordered.look_up(within) == wanted), numbers.look_up(within), NEW)
 
 
 def _same_files(sources: list[Facts], inputs: list[ParsedInput]) -> dict[int, int]:

@@ -1,6 +1,7 @@
 """The rows that the last version's sources lacked, in whatever subset they land."""
 
 import math
+import operator
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,7 +10,6 @@ from itertools import islice
 import numpy as np
 
 from batchloom.core.change import Arrivals
-from batchloom.core.kernels.indexing import Mask
 from batchloom.core.tables.blocks import series_text
 from batchloom.core.tables.names import find_columns
 from batchloom.core.tables.vocabulary import find_class, in_order
@@ -19,6 +19,8 @@ from batchloom.tasks.history.baseline import Baseline, complete_rows, measure_ta
 from batchloom.tasks.history.columns import MOST_NAMED, ROUNDING, Columns, Shifts
 from batchloom.tasks.history.matching import NEW, earlier_rows
 from batchloom.tasks.history.text_values import blocks_with, values_in
+from batchloom.tasks.plans.ordering import take
+from batchloom.tasks.plans.plan import Plan
 from batchloom.tasks.views.fields import Fields
 from batchloom.tasks.views.statistics import statistics_of
 from batchloom.tasks.views.text import lacking
@@ -32,19 +34,21 @@ class NewRows:
     baseline: Baseline | None
 
     @cached_property
-    def chosen(self) -> Mask:
+    def chosen(self) -> Plan:
         """Without the rows that cannot be read or are not asked for, but with those that lack a value."""
-        asked: Mask = self.context.catalog.read("asked")
-        is_new = earlier_rows(self.context, self.baseline) == NEW if self.baseline else None
-        if resample := self.context.entries.get("resample"):
+        context, asked = self.context, self.context.plan("catalog", "asked")
+        is_new = earlier_rows(context, self.baseline).having(operator.eq, NEW) if self.baseline else None
+        if "resample" in context.entries:
             # A step is as new as its first row, and one that was only filled in is no row.
-            rows = resample.read("rows")
-            asked, is_new = asked & (rows >= 0), None if is_new is None else is_new[rows]
-        return asked if is_new is None else asked & is_new
+            rows = context.plan("resample", "rows")
+            asked &= rows.having(operator.ge, 0)
+            if is_new is not None:
+                is_new = take(context.planner.for_at_least(len(is_new)), is_new, rows.having(np.maximum, 0))
+        return context.planner.keep(asked if is_new is None else asked & is_new)
 
     @cached_property
     def count(self) -> int:
-        return int(np.count_nonzero(self.chosen))
+        return self.context.planner.count(self.chosen)
 
     def summary(self) -> Arrivals:
         shifted = sorted((moved for each in self.shifts for moved in each.furthest()), key=lambda moved: -moved.size)
@@ -84,7 +88,9 @@ class NewRows:
         counts = sum(context.each(self._lacking, blocks_with(context, self.chosen)), Counter[str]())
         for number, name in enumerate(context.schema.layout.dates):
             if name in context.schema.features:
-                counts[name] = int(np.isnat(context.catalog.read(f"dates/{number}")[self.chosen]).sum())
+                counts[name] = context.planner.count(
+                    context.plan("catalog", f"dates/{number}").map(np.isnat) & self.chosen
+                )
         shares |= {name: count / self.count for name, count in counts.items() if count}
         return dict(sorted(shares.items(), key=lambda pair: -pair[1]))
 
@@ -97,8 +103,10 @@ class NewRows:
             return []
         ticks, complete = ticks_by_row(self.context), complete_rows(self.context)
         # Where nothing later has come, as when old rows are mended, a series only has to be still there.
-        goes_on = (self.chosen & complete & (ticks > newest)).any()
-        present = values_in(self.context, "series", complete & (self.chosen if goes_on else ticks >= newest))
+        goes_on = self.context.planner.count(self.chosen & complete & ticks.having(operator.gt, newest))
+        present = values_in(
+            self.context, "series", complete & (self.chosen if goes_on else ticks.having(operator.ge, newest))
+        )
         return [series_text(name) for name in self.baseline.newest_series() if name not in present]
 
     @cached_property
@@ -108,8 +116,10 @@ class NewRows:
         if not known or schema.classes is None:
             return []
         if self.context.pipeline.source.classes:
-            codes = np.unique(self.context.catalog.read("label")[self.chosen])
-            labels = {schema.classes[code] for code in codes[codes >= 0]}
+            codes = self.context.plan("catalog", "label").where(self.chosen)
+            labels = {
+                schema.classes[code] for code in np.flatnonzero(self.context.planner.tally(codes, len(schema.classes)))
+            }
         else:
             labels = values_in(self.context, "label", self.chosen)
         # A LibSVM label is a number, however it is spelt.
@@ -126,9 +136,10 @@ class NewRows:
         statistics = statistics_of(self.context, fields, fields.x, self.chosen)
         return Columns.of(statistics, fields.names(fields.x), schema.sparse, len(schema.shape))
 
-    def _lacking(self, each: tuple[StoredBlock, Mask, int]) -> Counter[str]:
+    def _lacking(self, each: tuple[StoredBlock, Plan, int]) -> Counter[str]:
         """In one block, for the columns that are not among the numbers of the features."""
-        (block, chosen, number), layout = each, self.context.schema.layout
+        (block, own, number), layout = each, self.context.schema.layout
+        chosen = own.read()
         places = find_columns(layout.categorical, self.context.inputs[number].layout.categorical)
         # An empty cell of a multi-hot column is the empty set.
         used = {*self.context.schema.features, *layout.encoded_targets}

@@ -1,5 +1,7 @@
 """A hash of each parsed row, by which it is known again in a file that was written anew."""
 
+from functools import partial
+
 import numpy as np
 import xxhash
 
@@ -8,16 +10,18 @@ from batchloom.core.kernels.randomness import Keys, random_keys, stream
 from batchloom.core.kernels.rows import Csr, Rows
 from batchloom.storage.cache.parsed import StoredBlock
 from batchloom.tasks.context import Context
+from batchloom.tasks.plans.plan import Plan, joined
+from batchloom.tasks.plans.planner import WORKING_BYTES, Planner
 
 _BLOCKS_HELD_BY_A_TASK = 6
 
 
-def row_hashes(context: Context, blocks: list[StoredBlock]) -> Keys:
-    task_bytes = _BLOCKS_HELD_BY_A_TASK * context.sizes.block_bytes
-    return np.concatenate(context.executor.map("comparing", _of_block, context.schema.time_format, blocks, task_bytes))
+def row_hashes(context: Context, planner: Planner, blocks: list[StoredBlock]) -> Plan:
+    of_block, held = partial(_of_block, context.schema.time_format), _BLOCKS_HELD_BY_A_TASK * context.sizes.block_bytes
+    return planner.hold(joined(planner.pieces(of_block, blocks, held // WORKING_BYTES)[0]))
 
 
-def _of_block(time_format: str | None, block: StoredBlock) -> Keys:
+def _of_block(time_format: str | None, block: StoredBlock) -> list[Keys]:
     """A sum over the row's values. Nothing in it depends on the block: not its codes, nor its types."""
     hashes = _of_numbers("x", block.x.read())
     if "target" in block:
@@ -29,7 +33,7 @@ def _of_block(time_format: str | None, block: StoredBlock) -> Keys:
         values = block.values(column).to_pylist()
         of_values = np.array([*map(xxhash.xxh3_64_intdigest, map(str.encode, values)), 0], np.uint64)
         hashes += random_keys(stream(0, column), of_values)[block.array(f"{column}/codes").read()]
-    return hashes
+    return [hashes]
 
 
 def _of_numbers(name: str, rows: Rows) -> Keys:

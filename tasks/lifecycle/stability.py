@@ -1,10 +1,10 @@
 """Whether an example may have changed its subset since the last version, which spoils a comparison of models."""
 
+import operator
 from collections.abc import Iterator
+from functools import partial
 
-import numpy as np
-
-from batchloom.core.kernels.indexing import Index, steps
+from batchloom.core.kernels.indexing import Index
 from batchloom.core.settings import HELD_OUT, TIME_RANGE, Pipeline, Source, Window
 from batchloom.core.settings.derived import holdout_by
 from batchloom.core.settings.division import Holdout
@@ -17,6 +17,9 @@ from batchloom.storage.groups import Facts, Group
 from batchloom.tasks.context import Context
 from batchloom.tasks.history.baseline import Baseline
 from batchloom.tasks.history.matching import NEW, earlier_rows
+from batchloom.tasks.plans.ordering import mark, take
+from batchloom.tasks.plans.plan import Plan, as_plan, constant, joined
+from batchloom.tasks.plans.planner import Planner
 from batchloom.tasks.views.row_digest import row_digest
 
 # Any other setting that moves an example is found by its effect, and is not named.
@@ -35,14 +38,14 @@ def moved_examples_warning(context: Context, previous: Group, current: Group) ->
     if changed := next(_changed_settings(previous.facts, current.facts), None):
         cause = f"{changed} changed"
     elif (earlier := _rows_kept_in_range(context, previous)) is not None:
-        if not (count := max(_newly_held_out(*pair, earlier) for pair in pairs)):
+        if not (count := max(_newly_held_out(context, *pair, earlier) for pair in pairs)):
             return None
         cause = f"the range of time holds other rows: {_now_held_out(count)}"
     elif not _only_appended(previous.facts, context.files):
         if all(_holds_out_later_times(before.facts, now.facts) for before, now in pairs):
             return None
         cause = "the source changed other than by rows added at its end"
-    elif count := max(_newly_held_out(*pair) for pair in pairs):
+    elif count := max(_newly_held_out(context, *pair) for pair in pairs):
         stratifies = current.facts["pipeline"]["holdout"].get("stratify") and _by(current.facts) == "series"
         cause = "holdout.stratify divides all the series anew" if stratifies else "the rows are read differently"
         cause += f": {_now_held_out(count)}"
@@ -58,12 +61,12 @@ def _now_held_out(count: int) -> str:
     return f"{counted(count, 'train example is', 'train examples are')} now held out"
 
 
-def _rows_kept_in_range(context: Context, previous: Group) -> Index | None:
+def _rows_kept_in_range(context: Context, previous: Group) -> Plan | None:
     """Each row's number in the last version, where a range is set: old files then come and go by design."""
     if all(getattr(context.pipeline.source, key) is None for key in TIME_RANGE):
         return None
     earlier = earlier_rows(context, Baseline(previous))
-    return earlier if (earlier != NEW).any() else None
+    return earlier if context.planner.for_at_least(len(earlier)).count(earlier.having(operator.ne, NEW)) else None
 
 
 def _divides(version: Facts) -> bool:
@@ -126,31 +129,34 @@ def _only_appended(previous: Facts, inputs: list[ParsedInput]) -> bool:
     return previous.get("row_digest") == row_digest(inputs, sum(source["rows"] for source in sources))
 
 
-def _newly_held_out(previous: Group, current: Group, earlier: Index | None = None) -> int:
+def _newly_held_out(context: Context, previous: Group, current: Group, earlier: Plan | None = None) -> int:
     """The examples that `current` holds out and `previous` trained on.
 
     `earlier`: each row's number in `previous`, where the two do not number their rows alike.
     """
     count = sum(source["rows"] for source in previous.facts["sources"] if source["subset"] == "train")
-    is_new = np.zeros(count, bool)
-    for rows in _rows(current, HELD_OUT, count, earlier):
-        is_new[rows] = True
-    for rows in _rows(previous, HELD_OUT, count):
-        is_new[rows] = False
-    if not is_new.any():
-        return 0
-    was_train = np.zeros(count, bool)
-    for rows in _rows(previous, ("train",), count):
-        was_train[rows] = True
-    return int(np.count_nonzero(is_new & was_train))
+    planner = context.planner.for_at_least(max(count, 0 if earlier is None else len(earlier)))
+    held_out = _has_rows(planner, current, HELD_OUT, count, earlier)
+    is_new = held_out & ~_has_rows(planner, previous, HELD_OUT, count)
+    return planner.count(is_new) and planner.count(is_new & _has_rows(planner, previous, ("train",), count))
 
 
-def _rows(version: Group, subsets: tuple[str, ...], below: int, renumbered: Index | None = None) -> Iterator[Index]:
-    """A chunk at a time."""
-    for name in filter(version.facts["subsets"].__contains__, subsets):
-        for worker in range(len(version.facts["subsets"][name]["workers"])):
-            array = version.array(f"{name}/{worker}/row")
-            for start, stop in steps(len(array), array.chunk_rows):
-                rows = array.read(start, stop)
-                rows = rows if renumbered is None else renumbered[rows[rows >= 0]]
-                yield rows[(rows >= 0) & (rows < below)]
+def _has_rows(
+    planner: Planner, version: Group, subsets: tuple[str, ...], below: int, renumbered: Plan | None = None
+) -> Plan:
+    """For each row up to `below`, whether it is an example of these subsets."""
+    known = version.facts["subsets"]
+    paths = [
+        f"{name}/{worker}/row" for name in subsets if name in known for worker in range(len(known[name]["workers"]))
+    ]
+    if not paths:
+        return constant(below, False)
+    rows = joined([as_plan(version.array(path)) for path in paths])
+    planner = planner.for_at_least(len(rows))
+    if renumbered is not None:
+        rows = take(planner, renumbered, planner.make(partial(_between, len(renumbered)), rows))
+    return mark(planner, planner.make(partial(_between, below), rows), below)
+
+
+def _between(below: int, rows: Index) -> Index:
+    return rows[(rows >= 0) & (rows < below)]

@@ -62,12 +62,14 @@ def dense_chunks(array: Array, ids: Plan | Index) -> list[Chunk]:
     ]
 
 
-def sparse_chunks(data: Array, indices: Array, indptr: Index, ids: Index) -> list[Chunk]:
+def sparse_chunks(data: Array, indices: Array, indptr: Plan | Index, ids: Plan | Index) -> list[Chunk]:
     """A chunk is a range of entries, so a row on an edge is needed by the chunks on both sides."""
-    chunks = []
-    for start, stop in steps(len(data), data.chunk_rows):
-        first, last = np.searchsorted(indptr, start, side="right") - 1, np.searchsorted(indptr, stop, side="left")
-        place = Place((data, indices), start, stop, skip=start - int(indptr[first]))
-        entries = int(indptr[last] - indptr[first])
-        chunks.append(Chunk(place, as_plan(ids[first:last]), entries * (data.row_bytes + indices.row_bytes)))
-    return chunks
+    offsets, plan, starts = as_plan(indptr), as_plan(ids), data.chunk_starts
+    stops = np.minimum(starts + data.chunk_rows, len(data))
+    firsts, lasts = offsets.search(starts + 1) - 1, offsets.search(stops)
+    edges = np.column_stack([starts, stops, firsts, lasts, offsets.look_up(firsts), offsets.look_up(lasts)])
+    entry_bytes = data.row_bytes + indices.row_bytes
+    return [
+        Chunk(Place((data, indices), start, stop, skip=start - low), plan[first:last], (high - low) * entry_bytes)
+        for start, stop, first, last, low, high in edges.tolist()
+    ]

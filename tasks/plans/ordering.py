@@ -8,12 +8,14 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from batchloom.core.kernels.indexing import (
     TILE,
     Index,
+    Mask,
     Values,
     changes,
     offsets_of,
@@ -22,7 +24,7 @@ from batchloom.core.kernels.indexing import (
     stable_order,
 )
 from batchloom.core.kernels.randomness import random_below
-from batchloom.tasks.plans.plan import Plan, Spliced, constant, joined
+from batchloom.tasks.plans.plan import STRETCH, Plan, Spliced, constant, joined, repeated
 from batchloom.tasks.plans.planner import Planner, Range, of_range, tally
 
 _MOST_PLAIN_BUCKETS = 256  # so many keys can each be a bucket, and need no second pass
@@ -36,43 +38,47 @@ class _Exchanged:
     """Bucket after bucket."""
     counts: Index
     """By range and bucket."""
+    piece: Plan
 
     @property
     def offsets(self) -> Index:
         return offsets_of(self.counts.sum(axis=0))
 
-
-def sort(planner: Planner, buckets: Plan, count: int, order_of: Callable[..., Index], *plans: Plan) -> Plan:
-    """The first plan's items, by their bucket, and within that as `order_of` has it, which is given all the plans'.
-
-    A bucket must hold about a range of items. There are `count` of them.
-    """
-    if count == 1:
-        return _sort_ranges(planner, order_of, plans, [(0, len(plans[0]))], 1)[0]
-    sent = _exchange(planner, buckets, count, plans)
-    return _sort_ranges(planner, order_of, sent.plans, ranges(sent.offsets), 1)[0]
+    def sorted(self, planner: Planner, in_order: Callable[..., list[Values]], own: list[Range]) -> list[Plan]:
+        found = _sort_ranges(planner, in_order, self.plans, own)
+        planner.discard(self.piece)
+        return found
 
 
 def sort_by_value(planner: Planner, keys: Plan, *plans: Plan) -> list[Plan]:
     """Each plan in the stable order of the keys, which are any numbers or times."""
-    count = len(planner.ranges(len(keys)))
-    if count == 1:
-        return _sort_ranges(planner, _order_of_values, [*plans, keys], [(0, len(keys))], len(plans))
+    in_order = partial(_sorted, _order_of_values)
+    if len(keys) <= planner.step:
+        return _sort_ranges(planner, in_order, [keys, *plans], [(0, len(keys))])
     sample = np.sort(np.concatenate(planner.map(_sample, keys)))
     edges = np.unique(sample[_SAMPLED_IN_A_RANGE // 2 :: _SAMPLED_IN_A_RANGE])
-    sent = _exchange(planner, keys.map(partial(_bucket_among, edges)), 2 * len(edges) + 1, [*plans, keys])
-    own = _cut_where_equal(planner, sent.offsets, np.arange(1, 2 * len(edges), 2))
-    return _sort_ranges(planner, _order_of_values, sent.plans, own, len(plans))
+    sent = _exchange(planner, keys.map(partial(_bucket_among, edges)), 2 * len(edges) + 1, [keys, *plans])
+    return sent.sorted(planner, in_order, _cut_where_equal(planner, sent.offsets, np.arange(1, 2 * len(edges), 2)))
 
 
-def sort_by_chance(planner: Planner, keys_of: Callable[[Values], Values], items: Plan) -> Plan:
-    """By keys that are spread evenly over 64 bits, so that their top bits make even buckets."""
-    count = len(planner.ranges(len(items)))
-    buckets = items.map(keys_of).having(share_of, count)
-    return sort(planner, buckets, count, partial(_order_of_keys, keys_of), items)
+def sort_evenly(planner: Planner, keys: Plan, in_order: Callable[..., Values], *plans: Plan) -> Plan:
+    """By keys that are spread evenly over 64 bits, so that their top bits make even buckets.
+
+    `in_order` is given a bucket of each plan, and sorts by those keys.
+    """
+    count, function = len(planner.ranges(len(keys))), partial(_alone, in_order)
+    if count == 1:
+        return _sort_ranges(planner, function, plans, [(0, len(keys))])[0]
+    sent = _exchange(planner, keys.having(share_of, count), count, plans)
+    return sent.sorted(planner, function, ranges(sent.offsets))[0]
 
 
-def share_of(keys: Values, whole: int | Values) -> Index:
+def sort_by_chance(planner: Planner, keys_of: Callable[[Values], Values], items: Plan, *others: Plan) -> Plan:
+    """The last of the plans, in the order of the items' random keys."""
+    return sort_evenly(planner, items.map(keys_of), partial(_by_keys, keys_of), items, *others)
+
+
+def share_of(keys: Values, whole: int) -> Index:
     """About key / 2^64 of `whole`, and less than it. It never falls as the key rises."""
     shares: Index = np.minimum(((keys >> 32).view(np.int64) * (whole / 2**32)).astype(np.int64), whole - 1)
     return shares
@@ -80,18 +86,55 @@ def share_of(keys: Values, whole: int | Values) -> Index:
 
 def group(planner: Planner, keys: Plan, sizes: Index, *plans: Plan) -> list[Plan]:
     """Each plan in the stable order of the keys. `sizes`: how often each key occurs."""
-    if np.count_nonzero(sizes) < 2 or never_falls(planner, keys):
+    if not plans or np.count_nonzero(sizes) < 2 or never_falls(planner, keys):
         return list(plans)
     if len(keys) <= planner.step:
-        return _sort_ranges(planner, _order_of_last, [*plans, keys], [(0, len(keys))], len(plans))
+        return _sort_ranges(planner, partial(_sorted, stable_order), [keys, *plans], [(0, len(keys))])
     if len(sizes) <= _MOST_PLAIN_BUCKETS:
         return _exchange(planner, keys, len(sizes), plans).plans
     # A key with more than a range of items has a bucket to itself.
     is_large = sizes > planner.step
     buckets = np.cumsum(changes(offsets_of(sizes)[:-1] // planner.step) | is_large | np.roll(is_large, 1)) - 1
-    sent = _exchange(planner, keys.through(buckets), int(buckets[-1]) + 1, [*plans, keys])
+    sent = _exchange(planner, keys.through(buckets), int(buckets[-1]) + 1, [keys, *plans])
     own = _cut_where_equal(planner, sent.offsets, buckets[is_large])
-    return _sort_ranges(planner, _order_of_last, sent.plans, own, len(plans))
+    return sent.sorted(planner, partial(_sorted, stable_order), own)
+
+
+def by_series(planner: Planner, series: Plan | None, sizes: Index, time: Plan | None, *plans: Plan) -> list[Plan]:
+    """Each plan in the stable order of the series, and within each of the time, where these are given."""
+    if time is None:
+        return list(plans) if series is None else group(planner, series, sizes, *plans)
+    # Most series come in the order of their time, which spares the sort.
+    (grouped,), owners = by_series(planner, series, sizes, None, time), repeated(offsets_of(sizes))
+    if not planner.count(grouped[1:].map(operator.lt, grouped[:-1]) & owners[1:].map(operator.eq, owners[:-1])):
+        others = iter(by_series(planner, series, sizes, None, *(plan for plan in plans if plan is not time)))
+        return [grouped if plan is time else next(others) for plan in plans]
+    if series is None:
+        return sort_by_value(planner, time, *plans)
+    keys, *by_time = sort_by_value(planner, time, series, *plans)
+    return group(planner, keys, sizes, *by_time)
+
+
+def sizes_of(planner: Planner, keys: Plan) -> Index:
+    """How often each key occurs, up to the largest."""
+    return planner.tally(keys, int(planner.extremes(keys).max(initial=-1)) + 1)
+
+
+def item_at_rank(planner: Planner, values: Plan, among: Plan, rank: int) -> Any:
+    """Of the values where `among` is true. Each round keeps those on one side of a guess, which is often the answer."""
+    while True:
+        samples = (np.concatenate(planner.map(_sample, plan)) for plan in (values, among))
+        if len(sample := np.sort(operator.getitem(*samples))):
+            guess = sample[rank * len(sample) // planner.count(among)]
+            below, up_to = sum(planner.map(partial(_count_around, guess), values, among), np.zeros(2, np.int64))
+            if below <= rank < up_to:
+                return guess
+            among &= values.having(operator.lt if rank < below else operator.gt, guess)
+            rank -= 0 if rank < below else up_to
+        values = planner.select(values, among)
+        if len(values) <= planner.step:
+            return np.partition(values.read(), rank)[rank]
+        among = constant(len(values), True)
 
 
 def never_falls(planner: Planner, keys: Plan) -> bool:
@@ -100,28 +143,36 @@ def never_falls(planner: Planner, keys: Plan) -> bool:
 
 
 def take(planner: Planner, values: Plan, places: Plan) -> Plan:
-    """values[places], for places in any order."""
+    """values[places], for places in any order. Any range of it is then cheap to read."""
     if planner.is_whole:
         return planner.hold(values).at(places)
-    spans = [ends[1] - ends[0] for ends in planner.map(_ends, places)]
-    if sum(spans) <= _TOLERATED_READS * len(values):
-        return values.at(places)
+    if sum(planner.map(_items_read, places)) <= _TOLERATED_READS * max(len(values), len(places)):
+        return planner.keep(values.at(places))
     count = len(planner.ranges(len(values)))
     buckets = places.having(operator.floordiv, planner.step)
     sent = _exchange(planner, buckets, count, [places])
     (found,) = planner.pieces(partial(_read, values.at(sent.plans[0])), planner.ranges(len(places)), fragments=count)
     starts = offsets_of(sent.counts.T.ravel())[:-1].reshape(count, -1).T.ravel()
     returned = Spliced([joined(found)], np.zeros(len(starts), np.int8), starts, offsets_of(sent.counts.ravel()))
-    return planner.make(_unsorted, buckets, returned)
+    planner.discard(sent.piece)
+    taken = planner.make(_unsorted, buckets, returned)
+    planner.discard(found[0])
+    return taken
 
 
 def spread(planner: Planner, places: Plan, values: Plan, length: int) -> Plan:
-    """The values at their places, none of which is repeated, and zeros between them."""
+    """The values at their places, and zeros between them. A place that is repeated must get the same value."""
     own, plans, offsets = planner.ranges(length), [places, values], np.array([0, len(places)])
-    if len(own) > 1:
+    if len(own) > 1 and never_falls(planner, places):
+        offsets = places.search(np.append([start for start, _ in own], length))
+    elif len(own) > 1:
         sent = _exchange(planner, places.having(operator.floordiv, planner.step), len(own), plans)
         plans, offsets = sent.plans, sent.offsets
-    return joined(planner.pieces(partial(_spread, plans[0], plans[1]), list(zip(ranges(offsets), own, strict=True)))[0])
+    return joined(
+        planner.pieces(
+            partial(_spread, plans[0], plans[1], planner.step), list(zip(ranges(offsets), own, strict=True))
+        )[0]
+    )
 
 
 def mark(planner: Planner, places: Plan, length: int) -> Plan:
@@ -149,7 +200,8 @@ def _exchange(planner: Planner, buckets: Plan, count: int, plans: Sequence[Plan]
     counts = np.array(planner.scratch.overlapping(Plan.read, tallies))
     starts, sizes = (np.cumsum(counts, axis=1) - counts).T.ravel(), counts.T.ravel()
     which, used = np.tile(np.arange(len(counts), dtype=np.int32), count), sizes > 0
-    return _Exchanged([Spliced(own, which[used], starts[used], offsets_of(sizes[used])) for own in pieces], counts)
+    which, starts, offsets = which[used], starts[used], offsets_of(sizes[used])
+    return _Exchanged([Spliced(own, which, starts, offsets) for own in pieces], counts, tallies[0])
 
 
 def _send(count: int, buckets: Values, *arrays: Values) -> list[Values]:
@@ -164,15 +216,18 @@ def _cut_where_equal(planner: Planner, offsets: Index, of_one_key: Index) -> lis
 
 
 def _sort_ranges(
-    planner: Planner, order_of: Callable[..., Index], plans: Sequence[Plan], own: list[Range], wanted: int
+    planner: Planner, in_order: Callable[..., list[Values]], plans: Sequence[Plan], own: list[Range]
 ) -> list[Plan]:
-    """Gives the first `wanted` of the plans."""
-    return list(map(joined, planner.pieces(partial(of_range, partial(_sorted, order_of, wanted), plans), own)))
+    return list(map(joined, planner.pieces(partial(of_range, in_order, plans), own)))
 
 
-def _sorted(order_of: Callable[..., Index], wanted: int, *arrays: Values) -> list[Values]:
-    order = order_of(*arrays)
-    return [values.take(order) for values in arrays[:wanted]]
+def _sorted(order_of: Callable[[Values], Index], keys: Values, *arrays: Values) -> list[Values]:
+    order = order_of(keys)
+    return [values.take(order) for values in arrays]
+
+
+def _alone(function: Callable[..., Values], *arrays: Values) -> list[Values]:
+    return [function(*arrays)]
 
 
 def _sample(keys: Values) -> Values:
@@ -187,20 +242,26 @@ def _bucket_among(edges: Values, keys: Values) -> Index:
     return buckets
 
 
-def _order_of_values(*arrays: Values) -> Index:
-    return np.argsort(arrays[-1], kind="stable")
+def _order_of_values(keys: Values) -> Index:
+    return stable_order(keys) if keys.dtype.kind == "u" else np.argsort(keys, kind="stable")
 
 
-def _order_of_keys(keys_of: Callable[[Values], Values], items: Values) -> Index:
-    return stable_order(keys_of(items))
+def _by_keys(keys_of: Callable[[Values], Values], *arrays: Values) -> Values:
+    return arrays[-1].take(stable_order(keys_of(arrays[0])))
 
 
-def _order_of_last(*arrays: Values) -> Index:
-    return stable_order(arrays[-1])
+def _count_around(guess: Any, values: Values, among: Mask) -> Index:
+    return np.array([np.count_nonzero(among & way) for way in (values < guess, values <= guess)])
 
 
-def _ends(places: Index) -> tuple[int, int]:
-    return (int(places.min()), int(places.max())) if len(places) else (0, 0)
+def _items_read(places: Index) -> int:
+    """By a look-up of these places."""
+    if len(places) == 0:
+        return 0
+    span = int(places.max() - places.min())
+    return (
+        span if span <= 2 * len(places) else min(span, STRETCH * int(np.count_nonzero(np.bincount(places // STRETCH))))
+    )
 
 
 def _read(plan: Plan, own: Range) -> list[Values]:
@@ -217,11 +278,12 @@ def _unsorted(buckets: Values, returned: Values) -> Values:
     return values
 
 
-def _spread(places: Plan, values: Plan, task: tuple[Range, Range]) -> list[Values]:
-    of_places, (start, stop) = task
-    own, given = places.read(*of_places), values.read(*of_places)
-    found = np.zeros(stop - start, given.dtype)
-    found[own - start if start else own] = given
+def _spread(places: Plan, values: Plan, step: int, task: tuple[Range, Range]) -> list[Values]:
+    (low, high), (start, stop) = task
+    found = np.zeros(stop - start, values.dtype)
+    for first in range(low, high, step):
+        own, last = places.read(first, min(first + step, high)), min(first + step, high)
+        found[own - start if start else own] = values.read(first, last)
     return [found]
 
 

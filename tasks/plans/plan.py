@@ -21,7 +21,7 @@ from batchloom.core.kernels.indexing import (
 )
 from batchloom.storage.arrays import Array
 
-_LOOKED_UP_AT_A_TIME = 1 << 20
+STRETCH = 1 << 18  # items that are read together for a look-up
 
 
 class Plan(ABC):
@@ -51,7 +51,7 @@ class Plan(ABC):
         return _Mapped(function, (self, *others))
 
     def at(self, places: "Plan") -> "Plan":
-        """For places that rise, or are few. `Planner.take` is for any."""
+        """For places that rise, or are few. `ordering.take` is for any."""
         return places.map(self.look_up)
 
     def look_up(self, places: Index) -> Values:
@@ -59,15 +59,25 @@ class Plan(ABC):
         if len(places) == 0:
             return self.read(0, 0)
         first, last = int(places.min()), int(places.max())
-        if last - first < 2 * max(_LOOKED_UP_AT_A_TIME, len(places)):
+        if last - first < 2 * max(STRETCH, len(places)):
             return self.read(first, last + 1).take(places - first, axis=0)
-        stretches = places // _LOOKED_UP_AT_A_TIME
+        stretches = places // STRETCH
         order = stable_order(stretches)
         starts = np.flatnonzero(changes(stretches[order]))
         found = np.concatenate([self.look_up(own) for own in np.split(places[order], starts[1:])])
         values = np.empty_like(found)
         values[order] = found
         return values
+
+    def search(self, values: Values) -> Index:
+        """In a plan that never falls: how many items are less than each value."""
+        if len(self) <= STRETCH or len(values) == 0:
+            return np.searchsorted(self.read(0, len(self) if len(values) else 0), values)
+        half, found = len(self) // 2, np.empty(len(values), np.int64)
+        is_later = values > self.read(half, half + 1)[0]
+        found[~is_later] = self[:half].search(values[~is_later])
+        found[is_later] = half + self[half:].search(values[is_later])
+        return found
 
     def through(self, table: Values) -> "Plan":
         """Each item's entry in a table, of which -1 is the last."""
@@ -113,6 +123,9 @@ class Held(Plan):
 
     def look_up(self, places: Index) -> Values:
         return self.values.take(places, axis=0)
+
+    def search(self, values: Values) -> Index:
+        return np.searchsorted(self.values, values)
 
     def __getitem__(self, part: slice) -> Plan:
         return Held(self.values[part])

@@ -20,6 +20,7 @@ WORKING_BYTES = 128  # that a task may hold for each item of its range
 
 _WHOLE_BYTES = 80  # the same where there is only one range, and nothing is sent to others
 _MOST_WHOLE = 12  # times a chunk's bytes: 12.6 million items, so that a few such plans fit beside the budget
+_ROOMY_BYTES = 320  # of the budget for each item: longer plans then fit in the part of it that the mover leaves
 _PREFERRED_RANGES = 256  # a sort has a fragment for each pair of ranges, so past this many they grow, if memory allows
 
 Range = tuple[int, int]
@@ -36,8 +37,7 @@ class Planner:
     @cached_property
     def is_whole(self) -> bool:
         """Whether a plan is a single range. It then stays in this process's memory, and otherwise in scratch."""
-        most = min(self.executor.here.memory // _WHOLE_BYTES, _MOST_WHOLE * self.chunk_bytes)
-        return self.items <= max(most, self.chunk_bytes // 8)
+        return self.items <= most_whole(self.executor.here.memory, self.chunk_bytes)
 
     @cached_property
     def step(self) -> int:
@@ -86,6 +86,11 @@ class Planner:
     def put(self, values: Values) -> Plan:
         """Out of memory, unless plans are whole."""
         return _kept(_as_one, self._room(), self.chunk_bytes, 1, (0, values))[0]
+
+    def discard(self, piece: Plan) -> None:
+        """Gives back the scratch of all that one call of `pieces` made."""
+        if isinstance(piece, Stored):
+            piece.array.folder.remove()
 
     def hold(self, plan: Plan | Array) -> Plan:
         """Read once where plans are whole, and otherwise left as it is."""
@@ -162,6 +167,12 @@ class Planner:
         return None if self.is_whole else self.scratch / secrets.token_hex(4)
 
 
+def most_whole(memory: int, chunk_bytes: int) -> int:
+    """The items of the longest plan that is a single range."""
+    beside_data = max(_MOST_WHOLE * chunk_bytes, memory // _ROOMY_BYTES)
+    return max(min(memory // _WHOLE_BYTES, beside_data), chunk_bytes // 8)
+
+
 def of_range(function: Callable[..., Result], plans: Sequence[Plan], own: Range) -> Result:
     return function(*(plan.read(*own) for plan in plans))
 
@@ -194,7 +205,9 @@ def _kept(
         return [Held(values) for values in arrays]
     # A read takes whole chunks, since each has a checksum.
     size = min(chunk_bytes, max(chunk_bytes // 64, arrays[0].nbytes // fragments)) if fragments > 1 else chunk_bytes
-    packed = write_pack(room, str(number), {str(at): values for at, values in enumerate(arrays)}, size)
+    packed = write_pack(
+        room, str(number), {str(at): values for at, values in enumerate(arrays)}, size, purpose="scratch"
+    )
     return [Stored(array) for array in packed.values()]
 
 

@@ -1,28 +1,33 @@
 """Merge each worker's examples into balanced minibatches."""
 
 import math
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
 
 from batchloom.core.errors import InputError
+from batchloom.core.kernels.batches import apportion
 from batchloom.core.kernels.indexing import Index, Values, offsets_of
 from batchloom.core.kernels.randomness import stream
 from batchloom.core.settings import Balance, Pipeline
-from batchloom.core.strategies import RESAMPLING, STRATEGIES, Batches, Request, apportion, held_weights
+from batchloom.core.strategies import RESAMPLING, STRATEGIES, Request, Strategy
 from batchloom.core.tables.vocabulary import find_class
 from batchloom.core.wording import byte_size, counted, nearest, quoted
+from batchloom.storage.fs.space import free_bytes
 from batchloom.storage.groups import Draft, Facts, Group
 from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.examples import PLANS, Examples
 from batchloom.tasks.facts import Mix
-from batchloom.tasks.runtime.resources import free_memory
+from batchloom.tasks.plans.merging import merged
+from batchloom.tasks.plans.plan import Plan, joined
+from batchloom.tasks.plans.planner import Planner
 from batchloom.tasks.stage import Stage
 
 MOST_GROWTH = 20
 
-_PLANNING_BYTES = 32  # held for each example of a worker's output while it is planned
+_PLANNING_BYTES = 32  # of disk for each example of the output, while it is planned
 
 
 def settings(pipeline: Pipeline) -> object:
@@ -35,33 +40,57 @@ def balance(context: Context, draft: Draft) -> Mix:
     """Worker i gets order[workers[i]:workers[i + 1]], in batches of the sizes[batches[i]:batches[i + 1]]."""
     wanted, examples = context.pipeline.balance, Examples(context)
     assert wanted is not None
-    shares, weights = examples.shares(), _weights(wanted, examples.classes)
+    order, weights = examples.train_order(), _weights(wanted, examples.classes)
+    shares, labels = examples.shares(order), examples.shares(context.planner.hold(examples.labels(order)))
     strategy, batches = STRATEGIES[wanted.strategy], 0
     if strategy.default_batches:
-        counts = [examples.class_counts(share) for share in shares]
+        counts = context.planner.tallies(labels, len(weights))
         batches = wanted.batches or strategy.default_batches(counts, weights, wanted.batch_size)
         if wanted.batches is None:
             _check_default(context, wanted, examples, len(shares), batches)
         else:
-            _check_size(wanted, len(shares), batches)
+            _check_size(context, wanted, len(shares), batches)
         _report_draws(context, wanted, examples, counts, weights, batches)
     if any(weight < 1 for weight in wanted.mix.values()) and len(wanted.mix) < len(examples.classes):
         context.warn("balance.mix holds weights, not shares, and a class that it does not name weighs 1.")
 
-    def plan(_: None, worker: int) -> Batches:
-        own_stream = stream(context.pipeline.seed, "balance", worker)
-        labels = examples.labels(shares[worker])
-        positions, offsets = strategy.plan(
-            Request(labels, wanted.batch_size, weights, batches, own_stream, wanted.whole_rounds)
-        )
-        return shares[worker][positions], np.diff(offsets)
-
-    largest = max(batches * wanted.batch_size, *map(len, shares))
-    plans = context.executor.here.map("planning", plan, None, range(len(shares)), largest * _PLANNING_BYTES)
+    planner = context.planner.for_at_least(batches * wanted.batch_size * len(shares))
+    request = Request(np.zeros(0, np.int8), wanted.batch_size, weights, batches, 0, wanted.whole_rounds)
+    plans = _Workers(strategy, request, context.pipeline.seed, shares, labels).plans(planner)
     for parts, name, bounds in zip(zip(*plans, strict=True), ("order", "sizes"), ("workers", "batches"), strict=True):
-        context.put(draft, name, np.concatenate(parts))
+        planner.write((draft.array(name, (sum(map(len, parts)),), np.int64), joined(parts)))
         context.put(draft, bounds, offsets_of([len(part) for part in parts]))
     return Mix((weights / weights.sum()).tolist() if wanted.strategy in RESAMPLING else None)
+
+
+@dataclass(frozen=True)
+class _Workers:
+    strategy: Strategy
+    request: Request
+    """What they all ask for."""
+    seed: int
+    ids: list[Plan]
+    labels: list[Plan]
+
+    def plans(self, planner: Planner) -> list[tuple[Plan, ...]]:
+        """Each one's ids, and the sizes of its batches. A worker that fits in a range is one task."""
+        pattern_of, drawn = self.strategy.pattern, self.request.batches * self.request.batch_size
+        sizes = [max(len(ids), drawn) for ids in self.ids]
+        small = [worker for worker, size in enumerate(sizes) if size <= planner.step or pattern_of is None]
+        pieces = planner.pieces(self._plan, small, max((sizes[worker] for worker in small), default=0))
+        plans = dict(zip(small, zip(*pieces, strict=True), strict=True))
+        for worker, (ids, labels) in enumerate(zip(self.ids, self.labels, strict=True)):
+            if pattern_of and worker not in plans:
+                pattern = pattern_of(planner.tally(labels, len(self.request.weights)), self._request(worker))
+                plans[worker] = merged(planner, pattern, ids, labels)
+        return [plans[worker] for worker in range(len(sizes))]
+
+    def _request(self, worker: int) -> Request:
+        return replace(self.request, stream=stream(self.seed, "balance", worker))
+
+    def _plan(self, worker: int) -> list[Index]:
+        positions, offsets = self.strategy.plan(replace(self._request(worker), labels=self.labels[worker].read()))
+        return [self.ids[worker].read().take(positions), np.diff(offsets)]
 
 
 def _weights(wanted: Balance, classes: list[str]) -> Values:
@@ -72,15 +101,16 @@ def _weights(wanted: Balance, classes: list[str]) -> Values:
             raise InputError(f"balance.mix names {quoted(name)}, which is not a class.\n{nearest(name, classes)}")
         weights[code] = Fraction(repr(weight))
     scale = math.lcm(*{weight.denominator for weight in weights})
-    return np.array([int(weight * scale) for weight in weights], object)
+    whole = [weight.numerator * (scale // weight.denominator) for weight in weights]
+    return np.array(whole, np.int64 if sum(whole) < 2**53 else object)
 
 
-def _check_size(wanted: Balance, workers: int, batches: int) -> None:
-    examples, free = batches * wanted.batch_size * workers, free_memory()
-    if examples * _PLANNING_BYTES > free:
+def _check_size(context: Context, wanted: Balance, workers: int, batches: int) -> None:
+    examples, free = batches * wanted.batch_size * workers, free_bytes(context.scratch)
+    if free is not None and examples * _PLANNING_BYTES > free:
         raise InputError(
             f"balance.batches = {batches} asks for {examples:,} examples, whose plan needs "
-            f"{byte_size(examples * _PLANNING_BYTES)} of memory, and {byte_size(free)} is free.\n"
+            f"{byte_size(examples * _PLANNING_BYTES)} of disk, and {byte_size(free)} is free where run.cache is.\n"
             "Lower balance.batches: it counts one worker's batches in one epoch."
         )
 
@@ -107,15 +137,17 @@ def _report_draws(
     context: Context, wanted: Balance, examples: Examples, counts: list[Index], weights: Values, batches: int
 ) -> None:
     draws = batches * wanted.batch_size
-    surplus = np.array([apportion(draws, held_weights(weights, own), own) - own for own in counts])
-    unused = int(-surplus[surplus < 0].sum())
+    unused, is_repeated = 0, np.zeros(len(weights), bool)
+    for own in counts:
+        surplus = apportion(draws, weights, own) - own
+        unused, is_repeated = unused - int(surplus[surplus < 0].sum()), is_repeated | (surplus > 0)
     if wanted.strategy != "undersample":
         warning = f"balance.batches = {batches} leaves {counted(unused, 'train example')} unused."
         context.notes.leave_out("examples not drawn", unused, warning)
         return
     context.notes.left_out["examples not drawn"] = unused
-    if (surplus > 0).any():
-        repeated = examples.class_names(surplus.max(axis=0) > 0)
+    if is_repeated.any():
+        repeated = examples.class_names(is_repeated)
         context.warn(f"balance.batches = {batches} needs repeats of {repeated}, though the strategy is undersample.")
 
 

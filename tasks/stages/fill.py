@@ -7,19 +7,20 @@ from typing import cast
 import numpy as np
 
 from batchloom.core.cancellation import stop_if_cancelled
-from batchloom.core.kernels.filling import filled_forward, run_starts
-from batchloom.core.kernels.indexing import Index, Mask, distinct, offsets_of, ranges, steps
+from batchloom.core.kernels.filling import filled_forward
+from batchloom.core.kernels.indexing import Index, distinct, offsets_of, ranges, steps
 from batchloom.core.kernels.rows import Csr, Rows, concatenate, dense, take
-from batchloom.core.kernels.timeline import Timeline, arrange
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.derived import ordering, ways_with_missing
 from batchloom.storage.arrays import Array
-from batchloom.storage.cache.parcels import Parcel, pack, unpack
 from batchloom.storage.groups import CsrArray, Draft
 from batchloom.tasks.context import Context
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.mover.chunks import dense_chunks
 from batchloom.tasks.mover.rows import Readable, RowsOf
+from batchloom.tasks.plans.ordering import spread
+from batchloom.tasks.plans.plan import Plan, counting
+from batchloom.tasks.plans.timeline import Timeline, arrange
 from batchloom.tasks.stage import Stage
 from batchloom.tasks.views.features import observed
 from batchloom.tasks.views.fields import Fields
@@ -33,9 +34,9 @@ def fill(context: Context, draft: Draft) -> None:
     """An array for each field that has something to fill."""
     if not (context.schema.missing or "ahead" in context.catalog):
         return
-    window, catalog = context.pipeline.window, context.catalog
-    series, time = catalog.read_if_present("series"), catalog.read_if_present("time")
-    timeline = arrange(catalog.read("usable"), series, time, *ordering(window, context.pipeline.resample))
+    pipeline, usable = context.pipeline, context.plan("catalog", "usable")
+    series, time = (context.plan_if_present("catalog", name) for name in ("series", "time"))
+    timeline = arrange(context.planner, usable, series, time, *ordering(pipeline.window, pipeline.resample))
     fields = Fields(context)
     for field in (field for field in fields.all if field.is_input and field.alignment != "series"):
         rows, encoding = observed(context, fields, field), fields.encoding(field)
@@ -53,34 +54,37 @@ def _write_dense(context: Context, out: Array, features: Readable, timeline: Tim
     )
     context.move(RowsOf(features), dense_chunks(ordered, timeline.order))
 
-    context.executor.map(
-        "filling", _fill_in_place, (ordered, untouched), [pack(context.scratch, "runs", [run_starts(timeline.runs)])]
-    )
+    context.executor.map("filling", _fill_in_place, (ordered, untouched), [_stored(context, timeline.starts_run)])
 
     # A row that is left out has no position, and is never read.
-    positions: Index = np.zeros(features.shape[0], np.int64)
-    positions[timeline.order] = np.arange(len(timeline.order))
+    positions = spread(context.planner, timeline.order, counting(len(timeline.order)), features.shape[0])
     context.move(RowsOf(ordered), dense_chunks(out, positions))
 
 
 def _write_sparse(context: Context, draft: Draft, features: Readable, timeline: Timeline) -> None:
     """Sparse rows have no columns for a series or a time, so their timeline is in source order."""
     blocks = [cast(CsrArray, block.x) for parsed in context.inputs for block in parsed.blocks]
-    starts_run = np.ones(features.shape[0], bool)
-    starts_run[timeline.order] = run_starts(timeline.runs)
+    starts_run = ~spread(context.planner, timeline.order, ~timeline.starts_run, features.shape[0])
     filled = draft.array("x", (sum(len(block.data) for block in blocks),), features.dtype)
-    plan = pack(context.scratch, "runs", [starts_run, distinct(offsets_of(list(map(len, blocks))))])
-    context.executor.map("filling", _fill_entries, (features, filled), [plan])
+    bounds = distinct(offsets_of(list(map(len, blocks))))
+    context.executor.map("filling", _fill_entries, (features, filled, bounds), [_stored(context, starts_run)])
 
 
-def _fill_in_place(shared: tuple[Array, Index | None], runs: Parcel) -> None:
+def _stored(context: Context, mask: Plan) -> Array:
+    """For the one task that reads it, on whichever worker."""
+    scratch = Draft(context.scratch / secrets.token_hex(4), context.sizes.chunk_bytes)
+    context.write(array := scratch.array("runs", (len(mask),), bool), mask)
+    return array
+
+
+def _fill_in_place(shared: tuple[Array, Index | None], starts_run: Array) -> None:
     ordered, untouched = shared
-    for start, rows in _filled_pieces(ordered, steps(len(ordered), ordered.chunk_rows), unpack(runs)[0], untouched):
+    for start, rows in _filled_pieces(ordered, steps(len(ordered), ordered.chunk_rows), starts_run, untouched):
         ordered.write(dense(rows), start)
 
 
-def _fill_entries(shared: tuple[Readable, Array], plan: Parcel) -> None:
-    (features, filled), (starts_run, bounds) = shared, unpack(plan)
+def _fill_entries(shared: tuple[Readable, Array, Index], starts_run: Array) -> None:
+    features, filled, bounds = shared
     written, waiting = 0, np.empty(0, filled.dtype)
     for _, rows in _filled_pieces(features, ranges(bounds), starts_run):
         waiting = np.concatenate([waiting, cast(Csr, rows).data])
@@ -91,14 +95,14 @@ def _fill_entries(shared: tuple[Readable, Array], plan: Parcel) -> None:
 
 
 def _filled_pieces(
-    source: Readable, pieces: list[tuple[int, int]], starts_run: Mask, untouched: Index | None = None
+    source: Readable, pieces: list[tuple[int, int]], starts_run: Array, untouched: Index | None = None
 ) -> Iterator[tuple[int, Rows]]:
     """In one task, since each piece starts from the last row of the one before."""
     last = source.read(0, 1)
     for start, stop in pieces:
         stop_if_cancelled()
         rows = filled_forward(
-            concatenate([last, source.read(start, stop)]), np.append(True, starts_run[start:stop]), untouched
+            concatenate([last, source.read(start, stop)]), np.append(True, starts_run.read(start, stop)), untouched
         )
         yield start, take(rows, np.arange(1, len(rows)))
         last = take(rows, np.array([len(rows) - 1]))

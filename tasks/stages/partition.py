@@ -1,21 +1,25 @@
 """Give each train example to exactly one worker."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.indexing import TILE, Index, Values, offsets_of, ranges, sorted_by
-from batchloom.core.schemes import SCHEMES, Deal
+from batchloom.core.kernels.indexing import TILE, Index, Mask, Values, offsets_of
+from batchloom.core.schemes import SCHEMES, Deal, Scheme, Whole
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.derived import scheme_of, source_to_read
-from batchloom.core.tables.vocabulary import in_order, means_missing
+from batchloom.core.tables.vocabulary import in_order
 from batchloom.core.wording import counted, listed, quoted
 from batchloom.storage.groups import Draft
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import EXAMPLES, Examples
+from batchloom.tasks.plans import ordering
+from batchloom.tasks.plans.plan import Held, Plan, constant, joined, split
 from batchloom.tasks.stage import Stage
+from batchloom.tasks.views.placing import merged_codes
 from batchloom.tasks.views.text import text_blocks
 
 _MOST_WORKERS_BY_VALUE = 10_000
@@ -42,36 +46,60 @@ def partition(context: Context, draft: Draft) -> Workers:
     assert pipeline.partition is not None
     scheme, ids, workers = SCHEMES[str(scheme_of(pipeline))], examples.train_order(), pipeline.partition.workers
     values, names = (None, None) if pipeline.partition.column is None else _values(context, examples.rows(ids), workers)
-    deal = Deal(ids, examples.labels, workers or len(names or ()), _of_the_scheme(pipeline), pipeline.seed, values)
-    if deal.workers > len(deal.ids):
+    deal = Deal(ids.read(0, 0), np.asarray, workers or len(names or ()), _of_the_scheme(pipeline), pipeline.seed)
+    if deal.workers > len(ids):
         raise InputError(
-            f"partition.workers = {deal.workers}, but there are only {counted(len(deal.ids), 'train example')}.\n"
+            f"partition.workers = {deal.workers}, but there are only {counted(len(ids), 'train example')}.\n"
             "Lower partition.workers."
         )
-    owners = scheme.owners(deal)
-    sizes = np.bincount(owners, minlength=deal.workers)
+    owners = _owners(context, examples, scheme, deal, values)
+    sizes = context.planner.tally(owners, deal.workers)
     if not sizes.all():
         key, value, fix = (
             ("sizes", "ceil", "even") if deal.sizes == "ceil" else ("scheme", scheme_of(pipeline), "disjoint-random")
         )
         raise InputError(
             f"With partition.{key} = {quoted(value)}, worker {sizes.argmin()} of {deal.workers} would get none of the "
-            f"{len(deal.ids):,} train examples.\nSet partition.{key} = {quoted(fix)}, or lower partition.workers."
+            f"{len(ids):,} train examples.\nSet partition.{key} = {quoted(fix)}, or lower partition.workers."
         )
-    order, offsets = sorted_by(owners, deal.ids), offsets_of(sizes)
+    (order,) = ordering.group(context.planner, owners, sizes, ids)
     if examples.classes and not scheme.is_skewed:
-        _report_absent_classes(context, examples, [order[start:stop] for start, stop in ranges(offsets)])
+        _report_absent_classes(context, examples, order, sizes)
     context.put(draft, "order", order)
-    context.put(draft, "workers", offsets)
+    context.put(draft, "workers", offsets_of(sizes))
     return Workers(names)
 
 
-def _values(context: Context, rows: Index, workers: int | None) -> tuple[Values, list[str | None] | None]:
+def _owners(context: Context, examples: Examples, scheme: Scheme, deal: Deal, values: Plan | None) -> Plan:
+    """`deal` has no examples yet."""
+    planner, ids = context.planner, examples.train_order()
+    if not scheme.by_range:
+        deal = replace(deal, ids=ids.read(), labels=lambda own: examples.labels(Held(own)).read())
+        return Held(scheme.owners(replace(deal, values=None if values is None else values.read())))
+    if values is None and not scheme.needs_classes:
+        kinds, by_kind = constant(len(ids), np.int8(0)), np.array([len(ids)])
+    else:
+        kinds = planner.hold(examples.labels(ids) if values is None else values)
+        by_kind = ordering.sizes_of(planner, kinds)
+    whole = Whole(len(ids), 0, by_kind, by_kind[:0], scheme.table(deal, by_kind) if scheme.table else None)
+    return ordering.with_counts_before(planner, partial(_deal, scheme, deal, whole), len(by_kind), kinds, ids)
+
+
+def _deal(scheme: Scheme, deal: Deal, whole: Whole, before: Index, kinds: Values, ids: Index) -> Values:
+    whole = replace(whole, start=int(before.sum()), before=before)
+    owners = scheme.owners(replace(deal, ids=ids, labels=lambda _: kinds, values=kinds, whole=whole))
+    return owners.astype(np.min_scalar_type(-deal.workers), copy=False)
+
+
+def _values(context: Context, rows: Plan, workers: int | None) -> tuple[Plan, list[str | None] | None]:
     """Each of these rows' value in `partition.column`, as a rank; and if each value gets a worker, the values."""
     from batchloom.core.tables import arrow
 
     column, codes, values = _column(context)
-    used = np.flatnonzero(np.bincount(codes := codes[rows], minlength=len(values) + 1))
+    codes = context.planner.hold(ordering.take(context.planner, codes, rows))
+    sizes = context.planner.tally(codes, len(values))
+    missing = len(codes) - int(sizes.sum())
+    used = np.flatnonzero(np.append(sizes, missing))
     has = f"column {quoted(column)} has {counted(len(used), 'value')} among the train examples"
     if workers is None and len(used) > _MOST_WORKERS_BY_VALUE:
         raise InputError(
@@ -80,7 +108,7 @@ def _values(context: Context, rows: Index, workers: int | None) -> tuple[Values,
         )
     if workers is not None and workers > len(used):
         raise InputError(f"partition.workers = {workers}, but {has}.\nLower partition.workers, or remove it.")
-    if missing := int(np.count_nonzero(codes == len(values))):
+    if missing:
         context.warn(f"Column {quoted(column)} is missing in {counted(missing, 'train example')}, which stay together.")
 
     names = None
@@ -91,15 +119,11 @@ def _values(context: Context, rows: Index, workers: int | None) -> tuple[Values,
         used[: len(known)], names = [code_of[name] for name in ordered], [*ordered, *[None] * bool(missing)]
     ranks = np.zeros(len(values) + 1, np.int32)
     ranks[used] = np.arange(len(used))
-    return ranks[codes], names
+    return codes.through(ranks), names
 
 
-def _column(context: Context) -> tuple[str, Values, Any]:
-    """Its name, each source row's code, and the values as Arrow strings. The code after the last is a missing value."""
-    import pyarrow as pa
-
-    from batchloom.core.tables import arrow
-
+def _column(context: Context) -> tuple[str, Plan, Any]:
+    """Its name, each source row's code or -1, and the values as Arrow strings."""
     pipeline, layout = context.pipeline, context.schema.layout
     assert pipeline.partition is not None
     if (column := pipeline.partition.column) in (pipeline.source.label, pipeline.source.series):
@@ -109,20 +133,18 @@ def _column(context: Context) -> tuple[str, Values, Any]:
         carried = source_to_read(pipeline).carry
         name = column if isinstance(column, str) else layout.carried[carried.index(column) - len(carried)]
         blocks = text_blocks(context.inputs, "carried", name)
-    own = context.each(lambda block: block.read(), blocks)
-    merged = pa.concat_arrays([block.values for block in own]).dictionary_encode()
-    places, missing = arrow.to_numpy(merged.indices), np.int32(len(merged.dictionary))
-    places = np.where(means_missing(merged.dictionary)[places], missing, places)
-    bounds = ranges(offsets_of([len(block.values) for block in own]))
-    codes = [np.append(places[low:high], missing)[block.codes] for block, (low, high) in zip(own, bounds, strict=True)]
-    return name, np.concatenate(codes), merged.dictionary
+    return name, *merged_codes(context, blocks)
 
 
-def _report_absent_classes(context: Context, examples: Examples, shares: list[Index]) -> None:
+def _report_absent_classes(context: Context, examples: Examples, order: Plan, sizes: Index) -> None:
+    def classes_in(shares: list[Plan]) -> Mask:
+        labels = split(examples.labels(joined(shares)), list(map(len, shares)))
+        return np.array([counts > 0 for counts in context.planner.tallies(labels, len(examples.classes))])
+
     # Nearly always, the first few examples of each worker have every class.
-    if all(examples.class_counts(share[:TILE]).all() for share in shares):
+    if (held := classes_in([share[:TILE] for share in split(order, sizes)])).all():
         return
-    held = np.array([examples.class_counts(share) > 0 for share in shares])
+    held = classes_in(split(order, sizes)) if sizes.max() > TILE else held
     lacking = held.any(axis=0) & ~held
     if len(codes := np.flatnonzero(lacking.any(axis=0))):
         cases = [

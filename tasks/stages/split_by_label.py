@@ -1,10 +1,11 @@
 """File the train examples under their labels."""
 
-from batchloom.core.kernels.indexing import offsets_of, sorted_by
+from batchloom.core.kernels.indexing import offsets_of
 from batchloom.storage.groups import Draft, Group
 from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.examples import EXAMPLES, Examples
+from batchloom.tasks.plans import ordering
 from batchloom.tasks.stage import Stage
 
 
@@ -12,8 +13,10 @@ def split_by_label(context: Context, draft: Draft) -> None:
     """Class c is order[offsets[c]:offsets[c + 1]], in source order."""
     examples = Examples(context)
     ids = examples.subset("train")
-    context.put(draft, "order", sorted_by(examples.labels(ids), ids))
-    context.put(draft, "offsets", offsets_of(examples.class_counts(ids)))
+    labels = context.planner.hold(examples.labels(ids))
+    sizes = context.planner.tally(labels, len(examples.classes))
+    context.put(draft, "order", ordering.group(context.planner, labels, sizes, ids)[0])
+    context.put(draft, "offsets", offsets_of(sizes))
 
 
 def _refine(estimate: Estimate, setup: Setup, entry: Group | None) -> None:

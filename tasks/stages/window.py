@@ -1,25 +1,30 @@
 """Cut time series into windows. A window is only a start: no feature is touched here."""
 
+import operator
 from functools import partial
 
 import numpy as np
 
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.clock import Clock, ticks_of
-from batchloom.core.kernels.indexing import Index, Values
-from batchloom.core.kernels.timeline import Timeline, arrange, window_starts
+from batchloom.core.kernels.clock import Clock, sampled_rows
+from batchloom.core.kernels.indexing import Mask, Values, offsets_of
+from batchloom.core.kernels.timeline import SKIP, has
 from batchloom.core.settings import Pipeline, Window
 from batchloom.core.settings.derived import first_target, ordering, padding_of, span_of
 from batchloom.core.settings.forecast import Resample, months_in
 from batchloom.core.tables.blocks import series_text
 from batchloom.core.transforms.grid import in_ticks
-from batchloom.core.transforms.latest import latest_windows
+from batchloom.core.transforms.latest import Ends, Latest, newest_ends, windows_at
 from batchloom.core.wording import counted, quoted
 from batchloom.storage.groups import Draft, Group
 from batchloom.storage.texts import read_texts
 from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.facts import WindowCount, facts_of
+from batchloom.tasks.plans.ordering import take
+from batchloom.tasks.plans.plan import Held, Made, Plan, constant, joined, repeated
+from batchloom.tasks.plans.planner import Planner
+from batchloom.tasks.plans.timeline import Timeline, arrange, window_starts
 from batchloom.tasks.stage import Stage
 from batchloom.tasks.views.fields import series_ids
 
@@ -31,75 +36,115 @@ def settings(pipeline: Pipeline) -> object:
 def window(context: Context, draft: Draft) -> WindowCount:
     """`timeline`: the row at each position; `runs`: their offsets; `starts`: where the windows begin, which is before
     its run for one that is padded; `latest/…`: the last window of each series; `intervals`: those of the `Clock`."""
-    pipeline, catalog = context.pipeline, context.catalog
+    pipeline, planner = context.pipeline, context.planner
     wanted = pipeline.window
     assert wanted is not None
-    series, time = catalog.read_if_present("series"), catalog.read_if_present("time")
-    timeline = arrange(catalog.read("usable"), series, time, *ordering(wanted, pipeline.resample))
-    starts = window_starts(timeline.runs, span_of(wanted), wanted.stride, padding_of(wanted))
+    series, time = (context.plan_if_present("catalog", name) for name in ("series", "time"))
+    timeline = arrange(planner, context.plan("catalog", "usable"), series, time, *ordering(wanted, pipeline.resample))
+    starts = window_starts(planner, timeline.runs, span_of(wanted), wanted.stride, padding_of(wanted))
     if len(starts) == 0:
-        raise InputError(_nothing_fits(wanted, timeline, pipeline.resample))
-    _report_runs(context, wanted, timeline, series)
-    starts = _answered(context, wanted, timeline, starts)
-    skipping = int(np.count_nonzero(timeline.skipping(starts, span_of(wanted)))) if wanted.max_gap else 0
+        raise InputError(_nothing_fits(context, wanted, timeline))
+    _report_runs(context, wanted, timeline, series is not None)
+    known = _along(
+        context, timeline, context.plan("catalog", "has_target" if "has_target" in context.catalog else "answered")
+    )
+    starts = _answered(context, wanted, timeline, known, starts)
+    skipping = _skipping(planner, timeline, starts, span_of(wanted)) if wanted.max_gap else 0
     if skipping:
         context.warn(
             f"{skipping:,} of {counted(len(starts), 'window')} skip a step, as window.max_gap allows, so their rows "
             "are not evenly spaced. [resample] puts each series on a regular grid."
         )
-    for name, values in (("timeline", timeline.order), ("runs", timeline.runs), ("starts", starts)):
-        context.put(draft, name, values)
-    count = len(starts)
-    del starts
+    for name, plan in (("timeline", timeline.order), ("runs", timeline.runs), ("starts", starts)):
+        context.put(draft, name, plan)
 
-    time = np.arange(context.schema.rows) if time is None else time
-    ids = series_ids(context)
+    sample, ids = sampled_rows(context.schema.rows), series_ids(context)
     usual = np.full(int(ids.max()) + 1, np.nan)
     usual[ids] = timeline.usual
-    clock = _clock(pipeline.resample, time, usual)
-    latest = latest_windows(
-        timeline,
+    clock = _clock(pipeline.resample, sample if time is None else time.look_up(sample), usual)
+    latest = _latest(context, wanted, timeline, known, clock)
+    for name in ("starts", "series", "times"):
+        context.put(draft, f"latest/{name}", getattr(latest, name))
+    context.put(draft, "intervals", clock.intervals)
+    return WindowCount(len(starts), clock.months, clock.at_month_end, not skipping, latest.warnings)
+
+
+def _along(context: Context, timeline: Timeline, mask: Plan) -> Plan:
+    """A mask by row, by position."""
+    planner = context.planner
+    if planner.count(mask) == len(mask):
+        return constant(len(timeline.order), True)
+    return planner.hold(take(planner, mask, timeline.order))
+
+
+def _answered(context: Context, wanted: Window, timeline: Timeline, known: Plan, starts: Plan) -> Plan:
+    """The windows that have their label and their targets, or under a mask any of those."""
+    catalog, planner, is_masked = context.catalog, context.planner, "has_target" in context.catalog
+    has_labels = is_masked and "label" in catalog
+    if planner.count(known) == len(known) and not has_labels:
+        return starts
+    is_kept: Plan = Made(len(known), partial(_with_targets, known, wanted, is_masked))
+    if has_labels:
+        is_kept &= _along(context, timeline, context.plan("catalog", "label").having(operator.ge, 0))
+    kept = planner.keep(is_kept.at(starts + first_target(wanted)))
+    if not planner.count(kept):
+        raise InputError("No window has its label and targets.\nCheck source.label, source.target and source.missing.")
+    lost = ~kept
+    if "ahead" in catalog:  # such rows are there for `latest`
+        lost &= ~_along(context, timeline, context.plan("catalog", "ahead")).at(starts + (span_of(wanted) - 1))
+    count = planner.count(lost)
+    fix = ' window.missing_targets = "mask" keeps those that have some.' * (wanted.target_length > 1 and not is_masked)
+    warning = f"Left out {counted(count, 'window')} without a label or a target.{fix}"
+    context.notes.leave_out("windows without a label or target", count, warning)
+    return planner.select(starts, kept)
+
+
+def _with_targets(known: Plan, wanted: Window, is_masked: bool, start: int, stop: int) -> Mask:
+    """For a first target at each position. Along the timeline, each target costs a pass in sequence."""
+    reach = wanted.target_length * wanted.step
+    own = known.read(start, stop + reach)
+    is_kept = own.copy()
+    for ahead in range(wanted.step, reach, wanted.step):
+        (np.logical_or if is_masked else np.logical_and)(is_kept[:-ahead], own[ahead:], out=is_kept[:-ahead])
+    return is_kept[: stop - start]
+
+
+def _skipping(planner: Planner, timeline: Timeline, starts: Plan, span: int) -> int:
+    """How many of the windows hold a skip."""
+    skips = planner.nonzero(timeline.links.having(has, SKIP))
+    return (
+        planner.count((starts + span).map(skips.search).map(operator.gt, (starts + 1).map(skips.search)))
+        if len(skips)
+        else 0
+    )
+
+
+def _latest(context: Context, wanted: Window, timeline: Timeline, known: Plan, clock: Clock) -> Latest:
+    ids = series_ids(context)
+    owners = context.planner.hold(repeated(offsets_of(timeline.sizes)).through(ids))
+    is_end = known & joined([~known[1:] | owners[1:].map(operator.ne, owners[:-1]), constant(1, True)])
+    positions = context.planner.nonzero(is_end)
+    ends = context.planner.reduce(newest_ends, _newer, positions, owners.at(positions), timeline.ticks.at(positions))
+    run = timeline.runs.search(ends[0] + 1)
+    return windows_at(
+        ends,
+        (timeline.runs.look_up(run - 1), timeline.runs.look_up(run)),
+        np.unique(ids[timeline.sizes > 0]),
+        timeline.ticks.look_up,
         wanted,
-        catalog.read("has_target" if "has_target" in catalog else "answered"),
-        np.zeros(len(time), np.int8) if series is None else ids[series],
-        ticks_of(time),
         clock,
         bool(context.schema.layout.future),
         partial(_series_name, context),
     )
-    for name in ("starts", "series", "times"):
-        context.put(draft, f"latest/{name}", getattr(latest, name))
-    context.put(draft, "intervals", clock.intervals)
-    return WindowCount(count, clock.months, clock.at_month_end, not skipping, latest.warnings)
 
 
-def _answered(context: Context, wanted: Window, timeline: Timeline, starts: Index) -> Index:
-    """The windows that have their label and their targets, or under a mask any of those."""
-    catalog, first = context.catalog, first_target(wanted)
-    is_masked = "has_target" in catalog
-    known = catalog.read("has_target" if is_masked else "answered")[timeline.order]
-    has_label = catalog.read("label")[timeline.order] >= 0 if is_masked and "label" in catalog else None
-    if known.all() and has_label is None:
-        return starts
-    # Along the timeline first, where each target costs a pass in sequence.
-    is_kept = known.copy()
-    for ahead in range(wanted.step, wanted.target_length * wanted.step, wanted.step):
-        (np.logical_or if is_masked else np.logical_and)(is_kept[:-ahead], known[ahead:], out=is_kept[:-ahead])
-    kept = (is_kept if has_label is None else is_kept & has_label)[starts + first]
-    if not kept.any():
-        raise InputError("No window has its label and targets.\nCheck source.label, source.target and source.missing.")
-    lost = starts[~kept]
-    if "ahead" in catalog:  # such rows are there for `latest`
-        lost = lost[~catalog.read("ahead")[timeline.order[lost + span_of(wanted) - 1]]]
-    fix = ' window.missing_targets = "mask" keeps those that have some.' * (wanted.target_length > 1 and not is_masked)
-    warning = f"Left out {counted(len(lost), 'window')} without a label or a target.{fix}"
-    context.notes.leave_out("windows without a label or target", len(lost), warning)
-    return starts[kept]
+def _newer(first: Ends, second: Ends) -> Ends:
+    return newest_ends(*map(np.concatenate, zip(first, second, strict=True)))
 
 
 def _clock(resample: Resample | None, time: Values, usual: Values) -> Clock:
     if resample is None:
-        return Clock.of(time, usual)
+        return Clock.of_sample(time, usual)
     return Clock(np.array([float(in_ticks(resample.every, time, "every"))]), months_in(resample.every))
 
 
@@ -109,8 +154,8 @@ def _series_name(context: Context, number: int) -> str:
     return quoted(series_text(read_texts(context.catalog, "series_names", number + 1)[number].as_py()))
 
 
-def _report_runs(context: Context, wanted: Window, timeline: Timeline, series: Values | None) -> None:
-    lengths, resample = np.diff(timeline.runs), context.pipeline.resample
+def _report_runs(context: Context, wanted: Window, timeline: Timeline, has_series: bool) -> None:
+    planner, lengths, resample = context.planner, _lengths(timeline), context.pipeline.resample
     if timeline.gaps or timeline.stalls:
         breaks = _breaks(timeline, wanted, resample)
         context.warn(f"The rows make {counted(len(lengths), 'run')}, which no window crosses: {breaks}")
@@ -118,17 +163,22 @@ def _report_runs(context: Context, wanted: Window, timeline: Timeline, series: V
         context.warn(f"Reversed {counted(timeline.reversed_series, 'series', 'series')} that came newest first.")
 
     span = span_of(wanted) - padding_of(wanted)
-    short = lengths < span
-    rows = int(lengths[short].sum())
+    short = lengths.having(operator.lt, span)
+    rows = int(sum(planner.map(np.sum, lengths.where(short, 0))))
     warning = (
-        f"No window comes from {counted(int(short.sum()), 'run')} shorter than the {span:,} rows that one needs "
+        f"No window comes from {counted(planner.count(short), 'run')} shorter than the {span:,} rows that one needs "
         f"({counted(rows, 'row')} in all)"
     )
-    if series is not None:
-        owners = series[timeline.order[timeline.runs[:-1]]]
-        if empty := len(np.setdiff1d(owners[short], owners[~short])):
+    if has_series and rows:
+        owners = (timeline.runs[:-1] + 1).map(Held(np.cumsum(timeline.sizes)).search)
+        long_runs = planner.tally(owners.where(~short), len(timeline.sizes))
+        if empty := int(np.count_nonzero((timeline.sizes > 0) & (long_runs == 0))):
             warning += f", so {counted(empty, 'series gives', 'series give')} none"
     context.notes.leave_out("rows in runs too short for a window", rows, warning + ".")
+
+
+def _lengths(timeline: Timeline) -> Plan:
+    return timeline.runs[1:].map(operator.sub, timeline.runs[:-1])
 
 
 def _breaks(timeline: Timeline, wanted: Window, resample: Resample | None) -> str:
@@ -149,11 +199,12 @@ def _breaks(timeline: Timeline, wanted: Window, resample: Resample | None) -> st
     return f"{' and '.join(causes)}. ({'; '.join(fixes)}.)"
 
 
-def _nothing_fits(wanted: Window, timeline: Timeline, resample: Resample | None) -> str:
+def _nothing_fits(context: Context, wanted: Window, timeline: Timeline) -> str:
+    resample, longest = context.pipeline.resample, context.planner.extremes(_lengths(timeline))[1]
     cut = f" Runs end at {_breaks(timeline, wanted, resample)}" if timeline.gaps or timeline.stalls else ""
     return (
         f"A window needs {span_of(wanted) - padding_of(wanted):,} rows with its targets, and the longest run has "
-        f"{int(np.diff(timeline.runs).max()):,}.{cut}\n"
+        f"{longest:,}.{cut}\n"
         "Lower window.length, window.step or window.horizon, or set window.min_length."
     )
 

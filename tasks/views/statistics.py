@@ -7,7 +7,7 @@ import numpy as np
 
 from batchloom.core.errors import InputError
 from batchloom.core.kernels import moments
-from batchloom.core.kernels.indexing import Mask, Values, steps
+from batchloom.core.kernels.indexing import Values, steps
 from batchloom.core.kernels.rows import Csr, Rows, dense, take
 from batchloom.core.transforms.encoding import Encoding
 from batchloom.core.transforms.fields import Field
@@ -17,6 +17,7 @@ from batchloom.storage.cache.parcels import Parcel, pack, unpack
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.mover.rows import Readable
+from batchloom.tasks.plans.plan import Plan
 from batchloom.tasks.views.features import indptr_of, observed, tiles
 from batchloom.tasks.views.fields import Fields
 
@@ -27,7 +28,7 @@ Tile = tuple[int, int, Parcel | None]
 """A range of rows, and unless all of them count, which do."""
 
 
-def statistics_of(context: Context, fields: Fields, field: Field, chosen: Mask | None = None) -> dict[str, Values]:
+def statistics_of(context: Context, fields: Fields, field: Field, chosen: Plan | None = None) -> dict[str, Values]:
     """By feature, or for examples of more dimensions by channel. Of the train rows, or of the `chosen` ones."""
     rows, encoding = observed(context, fields, field), fields.encoding(field)
     axis = channel_axis(context, len(rows.shape) - 1) if field.name == "x" else 0
@@ -44,12 +45,11 @@ def statistics_of(context: Context, fields: Fields, field: Field, chosen: Mask |
     return moments.finish(result)
 
 
-def tiles_of(context: Context, rows: Readable, chosen: Mask, indptr: Array | None = None) -> list[Tile]:
+def tiles_of(context: Context, rows: Readable, chosen: Plan, indptr: Array | None = None) -> list[Tile]:
     folder = context.scratch / secrets.token_hex(4)
+    masks = ((start, stop, chosen.read(start, stop)) for start, stop in tiles(context, rows, indptr))
     return [
-        (start, stop, None if chosen[start:stop].all() else pack(folder, str(start), [chosen[start:stop]]))
-        for start, stop in tiles(context, rows, indptr)
-        if chosen[start:stop].any()
+        (start, stop, None if own.all() else pack(folder, str(start), [own])) for start, stop, own in masks if own.any()
     ]
 
 

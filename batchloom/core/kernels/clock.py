@@ -16,6 +16,10 @@ def ticks_of(time: Values) -> Values:
     return time.view(np.int64) if time.dtype.kind == "M" else time
 
 
+def sampled_rows(count: int) -> Index:
+    return np.arange(0, count, count // _SAMPLED + 1)
+
+
 def months_of(ticks: Values) -> Index:
     return ticks.view("M8[us]").astype("M8[M]").view(np.int64)
 
@@ -37,11 +41,15 @@ class Clock:
     @classmethod
     def of(cls, time: Values, usual: Values) -> "Clock":
         """`usual`: each series' interval, or NaN. Without any, a step is 1."""
+        return cls.of_sample(time[sampled_rows(len(time))], usual)
+
+    @classmethod
+    def of_sample(cls, time: Values, usual: Values) -> "Clock":
         known = usual[~np.isnan(usual)]
         overall = float(np.median(known)) if len(known) else 1.0
         intervals, months = np.append(np.nan_to_num(usual, nan=overall), overall), round(overall / _MONTH)
         if time.dtype.kind == "M" and months and abs(overall - months * _MONTH) < 3 * DAY:
-            ticks = ticks_of(time[:: len(time) // _SAMPLED + 1])
+            ticks = ticks_of(time)
             for shift in (0, DAY):
                 if len(np.unique(ticks + shift - month_starts(months_of(ticks + shift)))) == 1:
                     return cls(intervals, months, bool(shift))

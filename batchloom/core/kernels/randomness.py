@@ -17,6 +17,13 @@ def stream(seed: int, *purpose: str | int) -> int:
     return int.from_bytes(digest, "little")
 
 
+def streams(seed: int, purpose: str, numbers: Index) -> Keys:
+    """`stream(seed, purpose, number)` of each, several times faster."""
+    text = json.dumps([seed, purpose])[:-1].encode() + b", %d]"
+    digests = [hashlib.blake2b(text % number, digest_size=8).digest() for number in numbers.tolist()]
+    return np.frombuffer(b"".join(digests), "<u8")
+
+
 def random_keys(streams: int | Keys, items: Values) -> Keys:
     """SplitMix64's output number `item` of a stream. Within a stream, distinct items get distinct keys."""
     keys = items.astype(np.uint64)
@@ -41,12 +48,17 @@ def permutation(stream: int, count: int) -> Index:
     return stable_order(random_keys(stream, np.arange(count)))
 
 
-def permutations(stream: int, count: int, length: int) -> Index:
-    """`count` independent permutations of `length` items, one a row."""
-    orders = np.empty((count, length), np.int64)
+def permutations(stream: int, count: int, length: int, first: int = 0) -> Index:
+    """`count` independent permutations of `length` items, one a row, from the stream's `first` on."""
+    return numbered_permutations(np.broadcast_to(np.uint64(stream), count), first + np.arange(count), length)
+
+
+def numbered_permutations(streams: Keys, numbers: Index, length: int) -> Index:
+    """Row i is row numbers[i] of the `permutations` of streams[i]."""
+    orders = np.empty((len(numbers), length), np.int64)
     low_bits = np.uint64((1 << (int(length) - 1).bit_length()) - 1)
-    for start, stop in steps(count, max(1, TILE // length)):
-        keys = random_keys(stream, np.arange(start * length, stop * length)).reshape(-1, length)
+    for start, stop in steps(len(numbers), max(1, TILE // length)):
+        keys = random_keys(streams[start:stop, None], numbers[start:stop, None] * length + np.arange(length))
         # A sort with each position in its key's low bits is several times faster than an argsort, and rarely ties.
         packed = np.sort(keys & ~low_bits | np.arange(length, dtype=np.uint64), axis=1)
         has_ties = (packed[:, 1:] ^ packed[:, :-1] <= low_bits).any()

@@ -6,15 +6,18 @@ from typing import Any
 import numpy as np
 
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.indexing import Index, Mask, Values, changes, offsets_of, ramps, stable_order
-from batchloom.core.kernels.rows import dense, take
+from batchloom.core.kernels.clock import ticks_of
+from batchloom.core.kernels.indexing import Index, Mask, Values, offsets_of, ramps, stable_order
 from batchloom.core.units import parse_duration
 from batchloom.core.wording import quoted
 
 CALENDAR_FEATURES = ("day of year", "time of day")
 
+STARTS_RUN, GAP, STALL, SKIP = 1, 2, 4, 8
+"""How a position follows the one before. At a stall the time stands still or goes back. A skip comes later than is
+usual, and `max_gap` keeps it in its run."""
+
 _GAP_INTERVALS = 1.5
-_MEDIAN_SAMPLE = 1000
 _FEWEST_OWN_INTERVALS = 3  # with fewer, a series cannot tell its usual interval from a gap
 
 
@@ -24,18 +27,6 @@ class Timeline:
     """The source row at each position."""
     runs: Index
     """Run i is the positions runs[i]:runs[i + 1]."""
-    gaps: int
-    stalls: int
-    """Places where the time stands still or goes back."""
-    reversed_series: int
-    usual: Values
-    """By series, the usual interval. NaN where the time never advances, or there is none."""
-    skips: Index
-    """The positions that come later than is usual after the one before, and that `max_gap` keeps in its run."""
-
-    def skipping(self, starts: Index, span: int) -> Mask:
-        """Which of these windows hold a skip."""
-        return np.searchsorted(self.skips, starts + span) > np.searchsorted(self.skips, starts, side="right")
 
 
 def arrange(
@@ -46,39 +37,93 @@ def arrange(
         order, sizes = np.arange(len(usable)), np.array([len(usable)])
     else:
         order, sizes = stable_order(series), np.bincount(series)
-    of_series = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
-    starts = changes(of_series)
-    gaps = stalls = reversed_series = 0
-    usual, is_skip = np.full(len(sizes), np.nan), np.zeros(len(order), bool)
-
-    if time is not None and len(order) > 1:
-        ticks = time.view(np.int64) if time.dtype.kind == "M" else time
-        if sort:
-            order = order[np.lexsort((ticks[order], of_series))]
-        else:
-            order, reversed_series = _oldest_first(order, sizes, of_series, ticks)
-        intervals, kept = np.diff(dense(take(ticks, order))), dense(take(usable, order))
-        within = ~starts[1:] & kept[1:] & kept[:-1]
-        usual = _usual_intervals(intervals, within, sizes, of_series)
-        limits = _GAP_INTERVALS * usual
-        is_long = within & (intervals > (limits[0] if (usual == usual[0]).all() else limits[of_series[1:]]))
-        is_gap = is_long if max_gap is None else within & (intervals > _given_gap(max_gap, time))
-        is_skip[1:], is_stall = is_long & ~is_gap, within & (intervals <= 0)
-        starts[1:] |= is_gap | is_stall
-        gaps, stalls = int(is_gap.sum()), int(is_stall.sum())
-
-    if not usable.all():
-        kept = usable[order]
-        starts[1:] |= ~kept[:-1]
-        order, starts, is_skip = order[kept], starts[kept], is_skip[kept]
-    runs = np.append(np.flatnonzero(starts), len(order))
-    return Timeline(order, runs, gaps, stalls, reversed_series, usual, np.flatnonzero(is_skip))
+    owners = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+    same, ticks = owners[1:] == owners[:-1], None if time is None or len(order) < 2 else ticks_of(time)
+    if ticks is not None and sort:
+        order = order[np.lexsort((ticks[order], owners))]
+    elif ticks is not None:
+        ordered = ticks[order]
+        flipped = are_newest_first(sizes, not_forward(len(sizes), owners[1:], same, ordered[:-1], ordered[1:]))
+        order = order[mirrored(sizes, flipped, owners, np.arange(len(order)))] if flipped.any() else order
+    kept = usable[order]
+    within = same & kept[1:] & kept[:-1]
+    if time is None or ticks is None:
+        links = links_of(within)
+    else:
+        intervals, limit = np.diff(ticks[order]), None if max_gap is None else given_gap(max_gap, time)
+        usual = _usual_intervals(intervals, within, sizes, owners[1:])
+        links = timed_links_of(usual, limit, within, owners[1:], intervals)
+    starts = np.append(True, has(links, STARTS_RUN))[: len(kept)][kept]
+    return Timeline(order[kept], np.append(np.flatnonzero(starts), len(starts)))
 
 
-def window_starts(runs: Index, span: int, stride: int = 1, padding: int = 0) -> Index:
-    """Every position at which a window of `span` rows fits inside a run, or starts up to `padding` rows before it."""
-    counts = np.maximum(0, (np.diff(runs) + padding - span) // stride + 1)
-    return ramps(runs[:-1] - padding, counts, stride)
+def not_forward(count: int, owners: Values, same: Mask, before: Values, ticks: Values) -> Index:
+    """By series: how often the time goes back, and how often it stands still. `same`: as the series before."""
+    return np.stack([np.bincount(owners[same & way], minlength=count) for way in (ticks < before, ticks == before)])
+
+
+def are_newest_first(sizes: Index, steps_not_forward: Index) -> Mask:
+    """The series whose time goes back more often than forward."""
+    back, still = steps_not_forward
+    return np.asarray((back > 0) & (back > sizes - 1 - still - back))
+
+
+def mirrored(sizes: Index, flipped: Mask, owners: Values, positions: Index) -> Index:
+    offsets = offsets_of(sizes)
+    return np.where(flipped[owners], (offsets[:-1] + offsets[1:] - 1)[owners] - positions, positions)
+
+
+def exceptions(count: int, usual: Any, owners: Values, advancing: Mask, intervals: Values) -> Index:
+    """By series, the intervals that do not advance, and those that differ from the usual one. Both are few."""
+    return np.stack(
+        [np.bincount(owners[way], minlength=count) for way in (~advancing, advancing & (intervals != usual))]
+    )
+
+
+def with_own_interval(sizes: Index, found: Index) -> tuple[Index, Mask]:
+    """From the `exceptions`: each series' advancing intervals, and whether their median can be its own."""
+    counts = sizes - found[0]
+    counts[np.argmax(sizes > 0)] -= 1  # the first row of all has no interval
+    return counts, (counts >= _FEWEST_OWN_INTERVALS) & (2 * found[1] >= counts)
+
+
+def lower_medians(lengths: Values, counts: Index) -> Values:
+    """Of consecutive groups of positive intervals."""
+    by_length = stable_order(lengths.view(np.int64))  # positive floats sort as their bits do
+    by_series = by_length[stable_order(np.repeat(np.arange(len(counts), dtype=np.int32), counts)[by_length])]
+    return np.asarray(lengths[by_series[offsets_of(counts)[:-1] + (counts - 1) // 2]])
+
+
+def links_of(within: Mask) -> Values:
+    """`within`: whether a position and the one before are usable, and of one series."""
+    return (~within).view(np.int8)
+
+
+def timed_links_of(usual: Values, max_gap: float | None, within: Mask, owners: Values, intervals: Values) -> Values:
+    limits = _GAP_INTERVALS * usual
+    is_long = within & (intervals > (limits[0] if (usual == usual[0]).all() else limits[owners]))
+    is_gap, links = is_long if max_gap is None else within & (intervals > max_gap), links_of(within)
+    links[is_long] = SKIP
+    links[is_gap] = STARTS_RUN | GAP
+    links[within & (intervals <= 0)] |= STARTS_RUN | STALL
+    return links
+
+
+def has(links: Values, flag: int) -> Mask:
+    return np.asarray(links & flag != 0)
+
+
+def window_starts(
+    runs: Index, span: int, stride: int = 1, padding: int = 0, between: tuple[int, int] | None = None
+) -> Index:
+    """Every position at which a window of `span` rows fits inside a run, or starts up to `padding` rows before it.
+
+    `between`: only those that lie in this range once `padding` is added.
+    """
+    low, high = between or (runs[0], runs[-1])
+    firsts = runs[:-1] - np.minimum(runs[:-1] - low, 0) // stride * stride
+    lasts = np.minimum(runs[1:] + padding - span, high - 1)
+    return ramps(firsts - padding, np.maximum(0, (lasts - firsts) // stride + 1), stride)
 
 
 def padded(order: Index, runs: Index, padding: int, nothing: int) -> Index:
@@ -103,51 +148,20 @@ def calendar_features(time: Values) -> Values:
     return np.column_stack([in_year / (366 * 86400), in_day / 86400])
 
 
-def _oldest_first(order: Index, sizes: Values, of_series: Values, ticks: Values) -> tuple[Index, int]:
-    """Reverse each series whose time goes back more often than forward."""
-    ordered, within = dense(take(ticks, order)), of_series[1:] == of_series[:-1]
-    back = np.bincount(of_series[1:][within & (ordered[1:] < ordered[:-1])], minlength=len(sizes))
-    still = np.bincount(of_series[1:][within & (ordered[1:] == ordered[:-1])], minlength=len(sizes))
-    newest_first = (back > 0) & (back > sizes - 1 - still - back)
-    if not newest_first.any():
-        return order, 0
-    offsets = offsets_of(sizes)
-    positions = np.arange(len(order))
-    mirrored = (offsets[:-1] + offsets[1:] - 1)[of_series] - positions
-    return order[np.where(newest_first[of_series], mirrored, positions)], int(newest_first.sum())
-
-
-def _usual_intervals(intervals: Values, within: Mask, sizes: Values, of_rows: Values) -> Values:
+def _usual_intervals(intervals: Values, within: Mask, sizes: Values, owners: Values) -> Values:
     """The lower median of the intervals: each series' own, since sensors tick at different rates."""
-    advancing, of_series = within & (intervals > 0), of_rows[1:]
+    advancing = within & (intervals > 0)
     if not advancing.any():
         return np.full(len(sizes), np.nan)
-    usual = np.full(len(sizes), _lower_median(intervals, advancing))
-    # Counted by the exceptions, which are few. The first row has no interval.
-    counts = sizes - np.bincount(np.append(of_rows[0], of_series[~advancing]), minlength=len(usual))
-    # Only a series in which most intervals differ from the overall median can have a median of its own.
-    differing = np.bincount(of_series[advancing & (intervals != usual[0])], minlength=len(usual))
-    has_own = (counts >= _FEWEST_OWN_INTERVALS) & (2 * differing >= counts)
-    if not has_own.any():
-        return usual
-    counted = advancing & has_own[of_series]
-    lengths, owners, counts = intervals[counted], of_series[counted], counts[has_own]
-    by_length = stable_order(lengths.view(np.int64))  # positive floats sort as their bits do
-    by_series = by_length[stable_order(owners[by_length])]
-    usual[has_own] = lengths[by_series[offsets_of(counts)[:-1] + (counts - 1) // 2]]
+    lengths = np.sort(intervals[advancing])
+    usual = np.full(len(sizes), lengths[(len(lengths) - 1) // 2])
+    counts, has_own = with_own_interval(sizes, exceptions(len(sizes), usual[0], owners, advancing, intervals))
+    if has_own.any():
+        usual[has_own] = lower_medians(intervals[advancing & has_own[owners]], counts[has_own])
     return usual
 
 
-def _lower_median(values: Values, counted: Mask) -> Any:
-    # NumPy's selection is slow where most values are equal, and then a sample's median is the answer.
-    every, count = len(values) // _MEDIAN_SAMPLE + 1, np.count_nonzero(counted)
-    sample = np.sort(values[::every])
-    guess, middle = sample[len(sample) // 2], (count - 1) // 2
-    is_most = 2 * np.count_nonzero((values == guess) & counted) > count
-    return guess if is_most else np.partition(values[counted], middle)[middle]
-
-
-def _given_gap(max_gap: float | str, time: Values) -> float:
+def given_gap(max_gap: float | str, time: Values) -> float:
     if time.dtype.kind == "M":
         seconds = parse_duration(max_gap) if isinstance(max_gap, str) else max_gap
         return seconds * 1e6  # dates tick in microseconds

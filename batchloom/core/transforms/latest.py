@@ -14,6 +14,9 @@ from batchloom.core.wording import counted
 
 _MOST_NAMED = 8
 
+Ends = tuple[Index, Values, Values]
+"""Positions in the timeline, with their series and their ticks."""
+
 
 @dataclass(frozen=True)
 class Latest:
@@ -43,18 +46,38 @@ def latest_windows(
     name: Callable[[int], str],
 ) -> Latest:
     """`answered`, `series` and `ticks` are by row. `name` gives a series for a message."""
-    order, reach = timeline.order, (window.length - 1) * window.step
+    order, runs = timeline.order, timeline.runs
     is_answered, owners = answered[order], series[order]
-    is_end = is_answered.copy()
-    is_end[:-1] &= ~is_answered[1:] | (owners[1:] != owners[:-1])
-    ends = np.flatnonzero(is_end)
-    ends = ends[np.lexsort((ticks[order[ends]], owners[ends]))]
-    ends = ends[np.roll(changes(owners[ends]), -1)]
+    is_end = is_answered & np.append(~is_answered[1:] | (owners[1:] != owners[:-1]), True)
+    ends = newest_ends(np.flatnonzero(is_end), owners[is_end], ticks[order[is_end]])
+    run = np.searchsorted(runs, ends[0], side="right")
+    present = np.flatnonzero(np.bincount(owners))
+    return windows_at(ends, (runs[run - 1], runs[run]), present, ticks[order].take, window, clock, has_future, name)
 
-    run = np.searchsorted(timeline.runs, ends, side="right") - 1
-    own, newest, starts = owners[ends], ticks[order[ends]], ends - reach
-    is_short = starts + padding_of(window) < timeline.runs[run]
-    lacks_future = ~is_short & has_future & (starts + span_of(window) > timeline.runs[run + 1])
+
+def newest_ends(positions: Index, series: Values, ticks: Values) -> Ends:
+    """Of the rising positions at which a stretch of targets ends, the newest of each series."""
+    order = np.lexsort((ticks, series))
+    order = order[np.roll(changes(series[order]), -1)]
+    return positions[order], series[order], ticks[order]
+
+
+def windows_at(
+    ends: Ends,
+    runs: tuple[Index, Index],
+    present: Index,
+    ticks_at: Callable[[Index], Values],
+    window: Window,
+    clock: Clock,
+    has_future: bool,
+    name: Callable[[int], str],
+) -> Latest:
+    """`runs`: where the run of each end starts and stops. `present`: the series that the timeline has."""
+    (positions, own, newest), (run_starts, run_stops) = ends, runs
+    reach = (window.length - 1) * window.step
+    starts = positions - reach
+    is_short = starts + padding_of(window) < run_starts
+    lacks_future = ~is_short & has_future & (starts + span_of(window) > run_stops)
     ends_early = ~is_short & (clock.later(newest, own, 1) <= newest.max(initial=0))
 
     def told(which: Values, what: str) -> list[str]:
@@ -63,7 +86,7 @@ def latest_windows(
         return [f"{what.format(counted(len(which), 'series', 'series'))}: {names}{more}."] * bool(len(which))
 
     needed, ahead = counted(reach + 1 - padding_of(window), "row"), counted(span_of(window) - reach - 1, "row")
-    without_target = np.setdiff1d(np.flatnonzero(np.bincount(owners)), own)
+    without_target = np.setdiff1d(present, own, assume_unique=True)
     warnings = [
         *told(np.union1d(own[is_short], without_target), f"Left out {{}} whose last run is shorter than {needed}"),
         *told(own[lacks_future], f"Left out {{}} without the {ahead} of source.future after the last target"),
@@ -71,6 +94,6 @@ def latest_windows(
     ]
     kept = ~(is_short | lacks_future)
     times, first = clock.later(newest, own, window.horizon), starts + first_target(window)
-    is_there = first < timeline.runs[run + 1]
-    times[is_there] = ticks[order[first[is_there]]]
+    is_there = first < run_stops
+    times[is_there] = ticks_at(first[is_there])
     return Latest(starts[kept], own[kept], times[kept], warnings)

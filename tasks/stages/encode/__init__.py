@@ -19,6 +19,8 @@ from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.examples import EXAMPLES, Examples
 from batchloom.tasks.facts import TextColumn, Vocabularies, facts_of
+from batchloom.tasks.plans.ordering import mark
+from batchloom.tasks.plans.plan import Plan, constant
 from batchloom.tasks.stage import Stage
 from batchloom.tasks.stages.encode.coding import Coding, Numbered, code
 from batchloom.tasks.stages.encode.counting import MOST_NAMED, ONLY_LISTED, UNUSED, Counted, Counting, Piece, count
@@ -40,7 +42,9 @@ def encode(context: Context, draft: Draft) -> Vocabularies:
     row_bytes = _WORKING_BYTES_PER_ROW + 4 * sum(rules[name].most_items for name in names)
     cuts = cut_by_weight(offsets, max(1, _BLOCKS_IN_A_PIECE * context.sizes.block_bytes // row_bytes))
     uses = _uses(context)
-    parcels = [pack(context.scratch, f"uses{low}", [uses[offsets[low] : offsets[high]]]) for low, high in ranges(cuts)]
+    parcels = [
+        pack(context.scratch, f"uses{low}", [uses.read(offsets[low], offsets[high])]) for low, high in ranges(cuts)
+    ]
     del uses
     pieces = {}
     for name in names:
@@ -123,13 +127,12 @@ def _columns_in_use(context: Context) -> list[str]:
     return [name for name in context.schema.layout.categorical if name in used]
 
 
-def _uses(context: Context) -> Values:
-    examples, usable = Examples(context), context.catalog.read("usable")
-    uses = np.where(usable, np.int8(ONLY_LISTED), np.int8(UNUSED))
+def _uses(context: Context) -> Plan:
+    examples, rows = Examples(context), context.schema.rows
+    uses = constant(rows, np.int8(ONLY_LISTED)).where(context.plan("catalog", "usable"), UNUSED)
     for name in held_out(context.pipeline):
-        uses[examples.rows(examples.subset(name))] = SUBSETS.index(name)
-    uses[examples.train_rows()] = 0
-    return uses
+        uses = uses.where(~mark(context.planner, examples.rows(examples.subset(name)), rows), SUBSETS.index(name))
+    return context.planner.keep(uses.where(~examples.train_rows(), 0))
 
 
 def _count(context: Context, rules: Columns, pieces: dict[str, list[Piece]]) -> dict[str, Counted]:

@@ -1,9 +1,13 @@
 """Set examples aside for validation and test, in a version or in one of its folds."""
 
+import operator
+from functools import partial
+from typing import Any
+
 import numpy as np
 
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.indexing import Index, Values
+from batchloom.core.kernels.indexing import Index, Mask, Values
 from batchloom.core.kernels.randomness import stream
 from batchloom.core.settings import SUBSETS, Pipeline
 from batchloom.core.settings.derived import first_target, held_out, holdout_by, span_of
@@ -14,6 +18,9 @@ from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.facts import SubsetSizes, facts_of
+from batchloom.tasks.plans import ordering
+from batchloom.tasks.plans.plan import Plan, as_plan, constant, joined
+from batchloom.tasks.plans.planner import Planner
 from batchloom.tasks.stage import Stage
 from batchloom.tasks.stages.holdout.cells import Shares, by_cells, folds_by_cells, of_the_rest
 from batchloom.tasks.stages.holdout.leaks import warn_of_leaks
@@ -41,26 +48,32 @@ def settings(pipeline: Pipeline) -> object:
 def holdout(context: Context, draft: Draft) -> SubsetSizes:
     """The ids of each subset, and `train_rows`: by source row, those that statistics may see."""
     pipeline, examples = context.pipeline, Examples(context)
-    window, ids = pipeline.window, examples.all()
+    window, planner, ids = pipeline.window, context.planner, examples.all()
     # Windows overlap, so it is the rows under them that are divided.
     rows = examples.timeline if window else ids
-    of_rows = _divide(context, examples, rows)
-    of_examples = of_rows
+    of_examples = of_rows = as_plan(_divide(context, examples, rows))
     if window:
-        of_examples = of_rows[ids + first_target(window)]
-        of_examples[of_examples != of_rows[ids + span_of(window) - 1]] = STRADDLING
+        first, last = (planner.hold(of_rows.at(ids + at)) for at in (first_target(window), span_of(window) - 1))
+        of_examples = planner.keep(first.where(first.map(operator.eq, last), STRADDLING))
     # No warning: each of these is what the settings ask for.
-    unused = np.bincount(of_examples[of_examples > TEST], minlength=STRADDLING + 1)
+    unused = planner.reduce(_count_unused, operator.add, of_examples)
     context.notes.left_out |= {reason: int(unused[code]) for code, reason in _LEFT_OUT.items() if unused[code]}
 
-    chosen = {name: ids[of_examples == SUBSETS.index(name)] for name in ("train", *held_out(pipeline))}
-    _report(context, examples, chosen)
+    chosen = {
+        name: planner.select(ids, of_examples.having(operator.eq, SUBSETS.index(name)))
+        for name in ("train", *held_out(pipeline))
+    }
+    _report(context, examples, chosen, of_examples)
     for name, own in chosen.items():
         context.put(draft, name, own)
-    train_rows = np.zeros(context.schema.rows, bool)
-    train_rows[rows[of_rows == TRAIN]] = True
-    context.put(draft, "train_rows", train_rows)
+    context.put(
+        draft, "train_rows", ordering.spread(planner, rows, of_rows.having(operator.eq, TRAIN), context.schema.rows)
+    )
     return SubsetSizes({name: len(own) for name, own in chosen.items()})
+
+
+def _count_unused(subsets: Values) -> Index:
+    return np.bincount(subsets[subsets > TEST], minlength=STRADDLING + 1)
 
 
 def _wanted(pipeline: Pipeline) -> Holdout:
@@ -77,47 +90,83 @@ def _shares(wanted: Holdout) -> Shares:
     return {subset: cut for subset, cut in _cuts(wanted).items() if isinstance(cut, float) and cut}
 
 
-def _divide(context: Context, examples: Examples, rows: Index) -> Values:
-    """The subset of each of these rows. The source's come before those of held-out files."""
-    pipeline, catalog = context.pipeline, context.catalog
-    subsets = np.zeros(len(rows), np.int8)
-    for name, (start, _) in context.schema.subsets.items():
-        subsets[rows >= start] = SUBSETS.index(name)
-    rows = rows[: np.count_nonzero(subsets == TRAIN)]
-    wanted, by, seed = _wanted(pipeline), holdout_by(pipeline), pipeline.seed
-    if not _cuts(wanted) or len(rows) == 0:
-        return subsets
-
-    series = catalog.read("series")[rows] if "series" in catalog else np.zeros(len(rows), np.int8)
-    if by == "time":
-        time = catalog.read("time")[rows] if "time" in catalog else rows
-        divided = _by_time(Remainder(time, series, catalog.read("answered")[rows]), len(rows), wanted)
-    elif by == "label":
-        divided = _by_chance(examples.labels(rows), examples.classes, wanted, seed)
-    elif by == "random":
-        divided = _by_chance(np.zeros(len(rows), np.int8), [""], wanted, seed)
-    elif wanted.stratify:
-        divided = _by_even_series(context, examples, int(series.max()) + 1)[series]
+def _divide(context: Context, examples: Examples, rows: Plan) -> Plan | Values:
+    """The subset of each of these rows, as an array where plans are whole. The source's rows come first."""
+    planner, files = context.planner, context.schema.subsets
+    count = planner.count(rows.having(operator.lt, files["train"][1])) if len(files) > 1 else len(rows)
+    if _cuts(_wanted(context.pipeline)) and count:
+        of_source = _divide_source(context, examples, rows, count)
     else:
-        divided = _by_chance(np.zeros(series.max() + 1, np.int8), [""], wanted, seed)[series]
-    subsets[: len(rows)] = divided
+        of_source = constant(count, np.int8(TRAIN))
+    subsets = planner.keep(joined([of_source, rows[count:].map(partial(_by_file, files))]))
+    return subsets.read() if planner.is_whole else subsets
+
+
+def _by_file(files: dict[str, tuple[int, int]], rows: Index) -> Values:
+    subsets = np.zeros(len(rows), np.int8)
+    for name, (start, _) in files.items():
+        subsets[rows >= start] = SUBSETS.index(name)
     return subsets
 
 
-def _by_chance(strata: Values, names: list[str], wanted: Holdout, seed: int) -> Values:
-    subsets = by_cells(strata, names, _shares(wanted), seed)
-    if isinstance(wanted, Fold):
-        rest = np.flatnonzero(subsets == TRAIN)
-        subsets[rest[folds_by_cells(strata[rest], names, wanted.folds, seed) == wanted.number]] = VALIDATION
+def _divide_source(context: Context, examples: Examples, rows: Plan, count: int) -> Plan:
+    """The first `count` of the rows."""
+    pipeline, planner = context.pipeline, context.planner
+    wanted, by, seed = _wanted(pipeline), holdout_by(pipeline), pipeline.seed
+
+    def of_rows(name: str) -> Plan:
+        return planner.hold((examples.along(name) if pipeline.window else examples.of(name, rows))[:count])
+
+    if by == "time":
+        return _by_time(Remainder(planner, of_rows("time"), of_rows("series"), of_rows("answered")), wanted)
+    if by == "label":
+        return _by_chance(planner, of_rows("label"), examples.classes, wanted, seed)
+    if by == "random":
+        return _by_chance(planner, constant(count, np.int8(0)), [""], wanted, seed)
+    series = of_rows("series")
+    series_count = int(planner.extremes(series)[1]) + 1
+    if wanted.stratify:
+        return series.through(_by_even_series(context, examples, series_count))
+    return series.through(_by_chance(planner, constant(series_count, np.int8(0)), [""], wanted, seed).read())
+
+
+def _by_chance(planner: Planner, strata: Plan, names: list[str], wanted: Holdout, seed: int) -> Plan:
+    subsets = ordering.with_counts_before(
+        planner, partial(_cut_cells, names, _shares(wanted), seed), len(names), strata
+    )
+    if not isinstance(wanted, Fold):
+        return subsets
+    validate = partial(_validate_fold, names, wanted.folds, wanted.number, seed)
+    return ordering.with_counts_before(
+        planner, validate, len(names), strata.where(subsets.having(operator.eq, TRAIN)), subsets
+    )
+
+
+def _cut_cells(names: list[str], shares: Shares, seed: int, before: Index, strata: Values) -> Values:
+    return by_cells(strata, names, shares, seed, before)
+
+
+def _validate_fold(
+    names: list[str], folds: int, number: int, seed: int, before: Index, strata: Values, subsets: Values
+) -> Values:
+    rest, subsets = np.flatnonzero(subsets == TRAIN), subsets.copy()
+    subsets[rest[folds_by_cells(strata[rest], names, folds, seed, before) == number]] = VALIDATION
     return subsets
+
+
+def _count_classes(shape: tuple[int, int], series: Values, labels: Values) -> Any:
+    is_source = series < shape[0]
+    return class_counts(series[is_source], labels[is_source], shape)
 
 
 def _by_even_series(context: Context, examples: Examples, count: int) -> Values:
     """The subset of each of the source's series."""
-    wanted, ids = _wanted(context.pipeline), examples.all()
-    series = context.catalog.read("series")[examples.rows(ids)]
-    ids, series = ids[series < count], series[series < count]
-    counts = class_counts(series, examples.labels(ids), (count, len(examples.classes)))
+    wanted, ids, of_range = (
+        _wanted(context.pipeline),
+        examples.all(),
+        partial(_count_classes, (count, len(examples.classes))),
+    )
+    counts = context.planner.reduce(of_range, operator.add, examples.of("series", ids), examples.labels(ids))
     steps = [(subset, [float(1 - share), float(share)], 1) for subset, share in of_the_rest(_shares(wanted))]
     if isinstance(wanted, Fold):
         steps.append((VALIDATION, [1 / wanted.folds] * wanted.folds, wanted.number))
@@ -129,22 +178,21 @@ def _by_even_series(context: Context, examples: Examples, count: int) -> Values:
     return subsets
 
 
-def _by_time(remainder: Remainder, rows: int, wanted: Holdout) -> Values:
-    subsets = np.zeros(rows, np.int8)
+def _by_time(remainder: Remainder, wanted: Holdout) -> Plan:
     for subset, cut in _cuts(wanted).items():
         if subset == VALIDATION and isinstance(wanted, Fold):
             # Without a length, the first fold trains on as much as each is validated on.
             length = cut or remainder.lengths() // (wanted.folds + 1)
             for number in reversed(range(wanted.number, wanted.folds)):
-                subsets[remainder.take("validation", length)] = subset if number == wanted.number else AFTER_FOLD
+                remainder.take("validation", length, subset if number == wanted.number else AFTER_FOLD)
         else:
-            subsets[remainder.take(SUBSETS[subset], cut)] = subset
+            remainder.take(SUBSETS[subset], cut, subset)
     if wanted.gap:
-        subsets[remainder.take_gap(wanted.gap)] = IN_GAP
-    return subsets
+        remainder.take_gap(wanted.gap, IN_GAP)
+    return remainder.pieces
 
 
-def _report(context: Context, examples: Examples, chosen: dict[str, Index]) -> None:
+def _report(context: Context, examples: Examples, chosen: dict[str, Plan], of_examples: Plan) -> None:
     wanted = _wanted(context.pipeline)
     if isinstance(wanted, Fold) and (empty := [name for name in ("train", "validation") if len(chosen[name]) == 0]):
         raise InputError(_why_a_fold_is_empty(context, wanted, empty[0]))
@@ -153,12 +201,22 @@ def _report(context: Context, examples: Examples, chosen: dict[str, Index]) -> N
     # The folds leak alike, so it is told once: by the version, or by the first fold where only the folds are divided.
     if not isinstance(wanted, Fold) or (wanted.number == 0 and TEST not in _cuts(wanted)):
         warn_of_leaks(context, examples, chosen)
-    present = examples.class_counts(examples.all()) > 0 if examples.classes else None
+    held = _classes_by_subset(context, examples, of_examples) if examples.classes else None
     for name, own in chosen.items():
         if len(own) == 0:
             context.warn(f"The {name} set is empty: holdout.{name} is too small or too late for this data.")
-        elif present is not None and (absent := present & (examples.class_counts(own) == 0)).any():
+        elif held is not None and (absent := held.any(axis=0) & ~held[SUBSETS.index(name)]).any():
             context.warn(f"The {name} set has no example of {examples.class_names(absent)}.")
+
+
+def _classes_by_subset(context: Context, examples: Examples, of_examples: Plan) -> Mask:
+    count = len(examples.classes)
+    pairs = of_examples.map(partial(_pairs, count), examples.labels(examples.all()))
+    return context.planner.tally(pairs, (STRADDLING + 1) * count).reshape(-1, count) > 0
+
+
+def _pairs(count: int, subsets: Values, labels: Values) -> Values:
+    return np.asarray(subsets * np.int32(count) + labels)
 
 
 def _why_a_fold_is_empty(context: Context, wanted: Fold, subset: str) -> str:

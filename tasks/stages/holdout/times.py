@@ -1,19 +1,24 @@
 """Divide rows by their time: one piece after another is taken from the end."""
 
 import datetime
+import operator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.indexing import Index, Mask, Values, changes, last_true, offsets_of, stable_order
+from batchloom.core.kernels.indexing import Index, Mask, Values, offsets_of
 from batchloom.core.settings.division import LastRows, is_span
 from batchloom.core.tables.vocabulary import as_number
 from batchloom.core.units import parse_duration
 from batchloom.core.wording import quoted
+from batchloom.tasks.plans import ordering
+from batchloom.tasks.plans.plan import Plan, constant, joined
+from batchloom.tasks.plans.planner import Planner
 
+_LEFT = 0
 _LONGEST_SPAN = 2**55  # microseconds, over a thousand years: a hundred of them cannot overflow
 
 
@@ -22,9 +27,15 @@ class _Edge:
     """Where the last piece begins."""
 
     time: Any
-    """One for all the rows, or one for each."""
+    """One for all the series, or one for each."""
     holds_its_time: bool
-    applies: Mask | bool = True
+    applies: Mask | None = None
+    """By series."""
+
+    def take(self, piece: int, pieces: Values, time: Values, series: Values) -> Values:
+        edge = self.time[series] if np.ndim(self.time) else self.time
+        taken = (time >= edge if self.holds_its_time else time > edge) & (pieces == _LEFT)
+        return np.where(taken if self.applies is None else taken & self.applies[series], np.int8(piece), pieces)
 
 
 class Remainder:
@@ -33,13 +44,14 @@ class Remainder:
     `answered` says which rows have their label or target: spans and numbers of rows count back from the newest of them.
     """
 
-    def __init__(self, time: Values, series: Values, answered: Mask) -> None:
-        self._time, self._series, self._answered = time, series, answered
-        self._sizes = np.bincount(series)
-        self._left = np.ones(len(time), bool)
+    def __init__(self, planner: Planner, time: Plan, series: Plan, answered: Plan) -> None:
+        self._planner, self._time, self._series, self._answered = planner, time, series, answered
+        self._sizes = ordering.sizes_of(planner, series)
         self._edge: _Edge | None = None
+        self.pieces = constant(len(time), np.int8(_LEFT))
+        """The number of the piece that has taken each row."""
 
-    def take(self, name: str, cut: float | str | LastRows | Index) -> Mask:
+    def take(self, name: str, cut: float | str | LastRows | Index, piece: int) -> None:
         """The last piece of what is left: a share, all from a time on, a span, or so many rows of each series."""
         if isinstance(cut, float):
             edge = self._before_last(np.floor(self._sizes * cut + 0.5).astype(np.int64), self._left_by_series())
@@ -49,55 +61,60 @@ class Remainder:
             edge = self._edge if self._edge and np.ndim(self._edge.time) == 0 else self._after_newest()
             edge = replace(edge, time=edge.time - self._span(name, cut))
         else:
-            edge = _Edge(_first_time(name, cut, self._time), holds_its_time=True)
-        return self._take_from(edge)
+            edge = _Edge(_first_time(name, cut, self._time.read(0, 0)), holds_its_time=True)
+        self._take_from(edge, piece)
 
-    def take_gap(self, gap: float | str | LastRows) -> Mask:
+    def take_gap(self, gap: float | str | LastRows, piece: int) -> None:
         """What lies just before the last piece."""
         assert self._edge is not None
         if isinstance(gap, LastRows):
-            return self.take("gap", gap)
-        return self._take_from(replace(self._edge, time=self._edge.time - self._span("gap", gap)))
+            self.take("gap", gap, piece)
+        else:
+            self._take_from(replace(self._edge, time=self._edge.time - self._span("gap", gap)), piece)
 
     def lengths(self) -> Index:
         """By series, the rows that are left, up to its newest that is answered."""
         return np.minimum(self._left_by_series(), self._up_to_newest)
 
-    def _take_from(self, edge: _Edge) -> Mask:
-        taken: Mask = self._time >= edge.time if edge.holds_its_time else self._time > edge.time
-        taken &= self._left & edge.applies
-        self._left &= ~taken
+    @property
+    def _left(self) -> Plan:
+        return self.pieces.having(operator.eq, _LEFT)
+
+    def _take_from(self, edge: _Edge, piece: int) -> None:
+        self.pieces = self._planner.make(partial(edge.take, piece), self.pieces, self._time, self._series)
         self._edge = edge
-        return taken
 
     def _after_newest(self) -> _Edge:
-        return _Edge(self._time.max(where=self._left & self._answered, initial=self._time.min()), holds_its_time=False)
+        ends = self._planner.extremes(self._time, self._left & self._answered)
+        return _Edge(ends[1] if len(ends) else self._planner.extremes(self._time)[0], holds_its_time=False)
 
     def _before_last(self, counts: Index | int, lengths: Index) -> _Edge:
         # Where nothing is taken, the edge stays at the piece before, for a gap to count from.
         kept = np.maximum(lengths - counts, 0)
         firsts = (offsets_of(self._sizes)[:-1] + kept).clip(max=len(self._time) - 1)
-        return _Edge(self._time[self._order[firsts]][self._series], True, (kept < self._sizes)[self._series])
+        return _Edge(self._sorted_time.look_up(firsts), True, kept < self._sizes)
 
     def _left_by_series(self) -> Index:
-        return np.bincount(self._series[self._left], minlength=len(self._sizes))
+        if self._edge is None:
+            return self._sizes
+        return self._planner.tally(self._series.where(self._left), len(self._sizes))
+
+    def _sorted(self, plan: Plan) -> Plan:
+        """By series, and then by time."""
+        return ordering.by_series(self._planner, self._series, self._sizes, self._time, plan)[0]
 
     @cached_property
-    def _order(self) -> Index:
-        """By series, and then by time."""
-        time, order = self._time, stable_order(self._series)
-        if ((time[order[1:]] < time[order[:-1]]) & ~changes(self._series[order])[1:]).any():
-            return np.lexsort((time, self._series))
-        return order
+    def _sorted_time(self) -> Plan:
+        return self._sorted(self._time)
 
     @cached_property
     def _up_to_newest(self) -> Index:
-        if self._answered.all():
+        if self._planner.count(self._answered) == len(self._answered):
             return self._sizes
         offsets = offsets_of(self._sizes)
-        # Entry i: one past the last answered row before position i.
-        ends = last_true(np.append(True, self._answered[self._order]))
-        lengths: Index = np.maximum(ends[offsets[1:]] - offsets[:-1], 0)
+        # Entry i: one past the last of the first i answered rows.
+        ends = joined([constant(1, np.int64(0)), self._planner.nonzero(self._sorted(self._answered)) + 1])
+        lengths: Index = np.maximum(ends.look_up(ends.search(offsets[1:] + 1) - 1) - offsets[:-1], 0)
         return lengths
 
     def _span(self, name: str, span: float | str) -> np.timedelta64 | float:

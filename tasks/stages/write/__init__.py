@@ -1,10 +1,12 @@
 """Write a version of the store: the plans become arrays, and the mover brings the features to their places."""
 
+import operator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from batchloom.core.kernels.indexing import Index, Values, offsets_of, ranges
+from batchloom.core.kernels.indexing import Values
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.derived import cuts_targets, held_out
 from batchloom.core.transforms.fields import Field, array_name, example_shape, rows_under
@@ -16,6 +18,8 @@ from batchloom.tasks.history.baseline import record_baseline
 from batchloom.tasks.mover.chunks import Chunk, dense_chunks, sparse_chunks
 from batchloom.tasks.mover.rows import RowSource, WindowsOf
 from batchloom.tasks.mover.scatter import check_scratch
+from batchloom.tasks.plans.ordering import take
+from batchloom.tasks.plans.plan import Plan, as_plan, split
 from batchloom.tasks.stage import VersionStage
 from batchloom.tasks.stages.write.attributes import describe, series_arrays
 from batchloom.tasks.stages.write.chunking import chunk_length, expects_appends, only_grows, twin_of
@@ -51,8 +55,8 @@ class Part:
     """A group of the version, such as `train/0`."""
 
     path: str
-    ids: Index
-    offsets: Index | None = None
+    ids: Plan
+    offsets: Plan | None = None
 
 
 def write(context: Context, draft: Draft) -> Facts:
@@ -81,14 +85,13 @@ def write(context: Context, draft: Draft) -> Facts:
 
 
 def _parts(context: Context, examples: Examples) -> list[Part]:
-    parts = [Part(f"train/{worker}", ids) for worker, ids in enumerate(examples.shares())]
+    parts = [Part(f"train/{worker}", ids) for worker, ids in enumerate(examples.shares(examples.train_order()))]
     if balance := context.entries.get("balance"):
-        sizes, batches = balance.read("sizes"), ranges(balance.read("batches"))
-        parts = [replace(part, offsets=offsets_of(sizes[a:b])) for part, (a, b) in zip(parts, batches, strict=True)]
+        sizes = split(context.plan("balance", "sizes"), np.diff(balance.read("batches")))
+        parts = [replace(part, offsets=context.planner.offsets(own)) for part, own in zip(parts, sizes, strict=True)]
     parts += [Part(f"{name}/0", examples.subset(name)) for name in held_out(context.pipeline)]
     if context.pipeline.split_by_label:
-        split = context.entries["split_by_label"]
-        parts.append(Part("by_label", split.read("order"), split.read("offsets")))
+        parts.append(Part("by_label", *(context.plan("split_by_label", name) for name in ("order", "offsets"))))
     return parts
 
 
@@ -99,7 +102,7 @@ class _Writer:
         self.fields = Fields(context)
         self.timeline = StoredTimeline(context, self.fields, examples, self.window) if self.window else None
         self.timelines: dict[str, str] = {}
-        self.latest = [Part("latest", context.entries["window"].read("latest/starts"))] if self.window else []
+        self.latest = [Part("latest", context.plan("window", "latest/starts"))] if self.window else []
         self.resume = not context.forced and bool(draft.folder.children())
         self.scratch = Draft(context.scratch, context.sizes.chunk_bytes)
 
@@ -108,8 +111,7 @@ class _Writer:
         # The last window of each series has inputs, and nothing else yet.
         parts = [*self.parts, *self.latest] if field.is_input or field.kind == "mask" else self.parts
         if convert := from_the_plan(self.context, self.fields, self.examples, field):
-            for part in parts:
-                self.put(f"{part.path}/{name}", part.ids, convert)
+            self._put_each(name, parts, convert)
             return
         source, shape = rows_of(self.context, self.fields, field)
         first, length = rows_under(self.window, field)
@@ -133,23 +135,39 @@ class _Writer:
             self._dense(name, parts, source, stored, self.examples.rows, narrow)
 
     def plans(self) -> None:
-        for part in (*self.parts, *self.latest):
-            if self.timeline and not self.timeline.window.materialize:
-                self.put(f"{part.path}/start", part.ids, self.timeline.starts)
+        if self.timeline and not self.timeline.window.materialize:
+            self._put_each("start", [*self.parts, *self.latest], self.timeline.starts)
+        for part in self.parts:
             if part.offsets is not None:
                 self.put(f"{part.path}/offsets", part.offsets)
 
-    def put(self, path: str, values: Values, convert: Convert = np.asarray) -> None:
-        first = chunk_rows_for(values.shape, values.dtype, self.context.sizes.chunk_bytes // _NARROW_CHUNK_DIVISOR)
-        head = convert(values[:first])
-        array = self._array(path, (len(values), *head.shape[1:]), Sample.of(head), narrow=True)
-        self.context.write(array, convert(values))
+    def put(self, path: str, values: Plan | Values) -> None:
+        self.context.write(self._array_for(path, values), values)
+
+    def _put_each(self, name: str, parts: list[Part], convert: Convert) -> None:
+        plans = zip(parts, self._of_parts(parts, convert), strict=True)
+        self.context.planner.write(*((self._array_for(f"{part.path}/{name}", own), own) for part, own in plans))
+
+    def _of_parts(self, parts: list[Part], convert: Convert) -> list[Plan]:
+        """The workers come first, and are converted together."""
+        of_workers = self.examples.shares(convert(self.examples.train_order()))
+        return [*of_workers, *(convert(part.ids) for part in parts[len(of_workers) :])]
+
+    def _array_for(self, path: str, values: Plan | Values) -> Array:
+        """Its first chunk decides on compression. For a plan, that is as long as one of ids."""
+        shape, dtype = (
+            ((len(values),), np.dtype(np.int64)) if isinstance(values, Plan) else (values.shape, values.dtype)
+        )
+        head = as_plan(values).read(
+            0, chunk_rows_for(shape, dtype, self.context.sizes.chunk_bytes // _NARROW_CHUNK_DIVISOR)
+        )
+        return self._array(path, (len(values), *head.shape[1:]), Sample.of(head), narrow=True)
 
     def _dense(
         self, name: str, parts: list[Part], source: RowSource, shape: tuple[int, ...], to_ids: Convert, narrow: bool
     ) -> None:
         """`to_ids` turns the ids of examples into those of the source."""
-        ids = [to_ids(part.ids) for part in parts]
+        ids = self._of_parts(parts, lambda own: self.context.planner.keep(to_ids(own)))
         (sample,) = sample_rows(self.context, source, ids[0])
         chunks: list[Chunk] = []
         for part, own in zip(parts, ids, strict=True):
@@ -158,24 +176,29 @@ class _Writer:
 
     def _sparse(self, source: RowSource, shape: tuple[int, ...]) -> None:
         compress = self.context.entries.get("compress")
-        sizes = compress.read("sizes") if compress else np.diff(self.context.catalog.read("indptr"))
+        planner, by_row = self.context.planner, as_plan(compress.array("sizes")) if compress else self._row_sizes()
+        by_row = planner.hold(by_row)
         of_data, of_indices = sample_rows(self.context, source, self.parts[0].ids)
         chunks: list[Chunk] = []
-        for part in self.parts:
-            path, indptr = f"{part.path}/x", offsets_of(sizes[part.ids])
+        for part, sizes in zip(self.parts, self._of_parts(self.parts, partial(take, planner, by_row)), strict=True):
+            path, indptr = f"{part.path}/x", planner.offsets(sizes)
             self.draft.csr_group(path, len(part.ids), shape)
             self.put(f"{path}/indptr", indptr)
-            data = self._array(f"{path}/data", (int(indptr[-1]),), of_data)
+            data = self._array(f"{path}/data", (int(indptr.read(len(sizes))[0]),), of_data)
             compressed = of_indices.is_compressed_by(self.codec)
             indices = self.draft.array(f"{path}/indices", data.shape, of_indices.dtype, compressed, data.chunk_rows)
             chunks += sparse_chunks(data, indices, indptr, part.ids)
         self._move(source, chunks, of_data, of_indices)
 
+    def _row_sizes(self) -> Plan:
+        indptr = self.context.plan("catalog", "indptr")
+        return indptr[1:].map(operator.sub, indptr[:-1])
+
     def _move(self, source: RowSource, chunks: list[Chunk], *samples: Sample) -> None:
         check_writing(chunks, samples, only_grows(self.context.pipeline))
         self.context.move(source, chunks, self.resume)
 
-    def _ordered(self, field: Field, source: RowSource, order: Index, shape: tuple[int, ...]) -> Array:
+    def _ordered(self, field: Field, source: RowSource, order: Plan, shape: tuple[int, ...]) -> Array:
         """The rows in the order of the timeline, in scratch, for windows to be cut from."""
         array = self.scratch.array(field.name, (len(order), *shape), field.dtype)
         check_scratch(self.context.scratch, len(array) * array.row_bytes)

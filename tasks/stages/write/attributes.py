@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 import numpy as np
 
-from batchloom.core.kernels.indexing import Index, Values
+from batchloom.core.kernels.indexing import Values
 from batchloom.core.settings import BALANCED, Pipeline
 from batchloom.core.settings.derived import cuts_targets, held_out, per_series
 from batchloom.core.strategies import RESAMPLING
@@ -15,6 +15,8 @@ from batchloom.storage.groups import Facts
 from batchloom.tasks.context import Context, Notes
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.facts import Mix, Resampled, WindowCount, facts_of
+from batchloom.tasks.plans.ordering import mark
+from batchloom.tasks.plans.plan import Plan
 from batchloom.tasks.stages.write.time_summary import summarize_time
 from batchloom.tasks.views.fields import Fields
 from batchloom.tasks.views.row_digest import row_digest
@@ -48,9 +50,7 @@ def describe(
         "features": names,
         "batch_size": pipeline.balance and pipeline.balance.batch_size,
         "mix": facts_of(entries["balance"], Mix).mix if pipeline.balance else None,
-        "balanced_class_counts": (
-            sum(map(examples.class_counts, examples.shares()), np.int64(0)).tolist() if pipeline.balance else None
-        ),
+        "balanced_class_counts": examples.class_counts(examples.train_order()).tolist() if pipeline.balance else None,
         "subsets": subsets,
         "worker_values": entries["partition"].facts["values"] if pipeline.partition else None,
         "time_line": summarize_time(context, examples, list(subsets)),
@@ -129,11 +129,10 @@ def _input(context: Context, fields: Fields) -> Facts:
     }
 
 
-def _label_counts(context: Context, fields: Fields, rows: Index) -> dict[str, int]:
+def _label_counts(context: Context, fields: Fields, rows: Plan) -> dict[str, int]:
     """How many of these examples have each label of a one-hot or multi-hot target."""
     field = next(field for field in fields.all if field.kind == "targets")
-    chosen, encoding = np.zeros(context.schema.rows, bool), fields.encoding(field)
-    chosen[rows] = True
+    chosen, encoding = mark(context.planner, rows, context.schema.rows), fields.encoding(field)
     assert encoding is not None
     statistics = statistics_of(context, fields, field, chosen) if len(rows) else None
     ones = np.nan_to_num(statistics["mean"] * statistics["count"]) if statistics else np.zeros(len(encoding.features))

@@ -25,7 +25,7 @@ def warn_of_rounding(context: Context, fields: Fields, field: Field) -> None:
     if dtype != np.float16 and max(block.facts["largest"] or 0 for block in blocks) <= _exact_up_to(dtype):
         return
     rows, encoding, transform = observed(context, fields, field), fields.encoding(field), fields.transform(field)
-    tiles = tiles_of(context, rows, context.catalog.read("usable"), indptr_of(context, field))
+    tiles = tiles_of(context, rows, context.plan("catalog", "usable"), indptr_of(context, field))
     task_bytes = TILES_HELD_BY_A_TASK * context.sizes.block_bytes
     is_rounded, has_fraction = context.executor.reduce(
         "checking", _look, operator.or_, (rows, dtype), tiles, task_bytes

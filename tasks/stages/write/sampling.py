@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from batchloom.storage.fs.space import bytes_written, free_bytes, refuse_past
 from batchloom.tasks.context import Context
 from batchloom.tasks.mover.chunks import Chunk
 from batchloom.tasks.mover.rows import RowSource
+from batchloom.tasks.plans.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -30,12 +32,20 @@ class Sample:
         return self.share <= 0.75 if codec == "auto" else codec == "zstd"
 
 
-def sample_rows(context: Context, source: RowSource, ids: Index) -> list[Sample]:
+def sample_rows(context: Context, source: RowSource, ids: Plan) -> list[Sample]:
     """Of dense rows, or of the data and the indices of sparse ones, from the first piece that holds any of the ids."""
     bounds, _ = source.pieces(context.sizes.chunk_bytes)
-    stop = bounds[np.searchsorted(bounds, ids.min(), side="right")]
-    chosen = pack(context.scratch, "sample", [distinct(ids[ids < stop])])
+    stop = bounds[np.searchsorted(bounds, context.planner.extremes(ids)[0], side="right")]
+    chosen = pack(context.scratch, "sample", [context.planner.reduce(partial(_below, stop), _both, ids)])
     return context.executor.map("sampling", _sample, source, [chosen])[0]
+
+
+def _below(stop: int, ids: Index) -> Index:
+    return distinct(ids[ids < stop])
+
+
+def _both(first: Index, second: Index) -> Index:
+    return distinct(np.concatenate([first, second]))
 
 
 def _sample(source: RowSource, chosen: Parcel) -> list[Sample]:

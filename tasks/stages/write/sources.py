@@ -16,31 +16,34 @@ from batchloom.storage.groups import Draft
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.mover.rows import Mapped, Readable, RowsOf, RowSource, Take, WithCalendar
+from batchloom.tasks.plans.ordering import mark, take
+from batchloom.tasks.plans.plan import Held, Plan
 from batchloom.tasks.views.features import Joined, filled, indptr_of, observed
 from batchloom.tasks.views.fields import Fields, series_ids
 from batchloom.tasks.views.statistics import Tile, read_tile, tiles_of
 from batchloom.tasks.views.text import TextBlock, text_blocks
 
-Convert = Callable[[Values], Values]
+_COUNTED_AT_A_TIME = 1 << 20
+
+Convert = Callable[[Plan], Plan]
 
 
 def from_the_plan(context: Context, fields: Fields, examples: Examples, field: Field) -> Convert | None:
     """For a field that follows from the examples' ids alone, and needs no move: how."""
     if field.alignment == "series":
-        table, series = _by_series(context, fields, field), context.catalog.read_if_present("series")
-        return lambda ids: table.take(
-            np.zeros_like(ids) if series is None else series.take(examples.last_rows(ids)), axis=0
-        )
-    if field.kind == "row" and (resample := context.entries.get("resample")):
-        source_rows = resample.read("rows")
-        return lambda ids: source_rows.take(examples.rows(ids))
+        table, window = _by_series(context, fields, field), context.pipeline.window
+        assert window is not None
+        return lambda ids: examples.of("series", ids, later=-window.horizon).through(table)
+    if field.kind == "row" and "resample" in context.entries:
+        source_rows = context.plan("resample", "rows")
+        return lambda ids: take(context.planner, source_rows, examples.rows(ids))
     if field.kind == "row":
         return examples.rows
     if field.kind == "label":
-        return lambda ids: examples.labels(ids).astype(np.int64)
+        return lambda ids: examples.labels(ids).having(np.asarray, np.int64)
     if field.kind == "weight" and not field.columns:
         weights = _balanced(examples.class_counts(examples.subset("train"))).astype(field.dtype)
-        return lambda ids: weights.take(examples.labels(ids))
+        return lambda ids: examples.labels(ids).through(weights)
     return None
 
 
@@ -94,7 +97,7 @@ class _Counted:
     step: int
 
     def pieces(self, limit: int) -> tuple[Index, int]:
-        return np.array([0, self.count]), 0
+        return np.append(np.arange(0, self.count, _COUNTED_AT_A_TIME), self.count), 0
 
     def open(self, start: int, stop: int) -> Take:
         return lambda ids: (ids * self.step).astype(self.dtype)
@@ -105,8 +108,7 @@ def _by_series(context: Context, fields: Fields, field: Field) -> Values:
     rows, encoding, layout = observed(context, fields, field), fields.encoding(field), context.schema.layout
     assert encoding is not None
     chosen = context.catalog.read("static_rows")[:, [layout.static.index(name) for name in field.columns]]
-    wanted, is_wanted = np.unique(chosen), np.zeros(context.schema.rows, bool)
-    is_wanted[wanted] = True
+    is_wanted = mark(context.planner, Held(wanted := np.unique(chosen)), context.schema.rows)
     tiles, task_bytes = tiles_of(context, rows, is_wanted), 2 * context.sizes.block_bytes
     found = np.concatenate(context.executor.map("reading", _copied, rows, tiles, task_bytes))
     # The slots of a column reach to those of the next, its flag included.

@@ -1,11 +1,10 @@
 """The timeline as it is stored: with rows of zeros before each run, where windows may be padded."""
 
+import operator
 from functools import cached_property
 
 import numpy as np
 
-from batchloom.core.kernels.indexing import Index
-from batchloom.core.kernels.timeline import padded, padded_starts
 from batchloom.core.settings import Window
 from batchloom.core.settings.derived import cuts_targets, padding_of
 from batchloom.core.transforms.fields import Field
@@ -15,6 +14,9 @@ from batchloom.core.wording import byte_size
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.mover.rows import RowSource, WithZeros
+from batchloom.tasks.plans.ordering import take
+from batchloom.tasks.plans.plan import Plan
+from batchloom.tasks.plans.timeline import padded, shifts
 from batchloom.tasks.views.fields import Fields
 
 _DWARFING = 10  # times the timeline
@@ -24,14 +26,24 @@ _WORTH_A_WARNING = 100_000_000  # bytes
 class StoredTimeline:
     def __init__(self, context: Context, fields: Fields, examples: Examples, window: Window) -> None:
         self._context, self._fields, self._examples, self.window = context, fields, examples, window
-        self._runs, self._padding = context.entries["window"].read("runs"), padding_of(window)
+        self._runs, self._padding = context.plan("window", "runs"), padding_of(window)
 
     @cached_property
-    def order(self) -> Index:
-        return padded(self._examples.timeline, self._runs, self._padding, nothing=self._context.schema.rows)
+    def order(self) -> Plan:
+        context = self._context
+        return padded(context.planner, self._examples.timeline, self._runs, self._padding, nothing=context.schema.rows)
 
-    def starts(self, ids: Index) -> Index:
-        return padded_starts(ids, self._runs, self._padding)
+    def starts(self, ids: Plan) -> Plan:
+        """In `order`."""
+        return (
+            ids.map(operator.add, take(self._context.planner, self._shifts, ids + self._padding))
+            if self._padding
+            else ids
+        )
+
+    @cached_property
+    def _shifts(self) -> Plan:
+        return shifts(self._context.planner, self._runs, self._padding)
 
     def source(self, rows: RowSource, field: Field, shape: tuple[int, ...]) -> RowSource:
         """For the rows of `order`."""
