@@ -28,6 +28,7 @@ lint: install
 bench: install
 	$(BIN)/python -m benchmarks.compare $(BENCH)
 	$(BIN)/python -m benchmarks.scaling $(BENCH)
+	$(BIN)/python -m benchmarks.plans $(BENCH)
 
 install: $(VENV)/installed
 

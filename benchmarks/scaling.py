@@ -14,7 +14,7 @@ from benchmarks.bench import BATCHLOOM, Bench, arguments, bench_with_server, med
 from benchmarks.measure import Measured
 from benchmarks.workloads import sparse, table
 
-BUDGET, OVERHEAD, BYTES_PER_EXAMPLE = 1e9, 0.6e9, 40
+BUDGET, OVERHEAD = 1e9, 0.6e9
 JOB = {"source.label": "label", "partition.workers": 4, "normalize.method": "standard"}
 
 
@@ -36,7 +36,7 @@ def shapes(bench: Bench, scale: float, rounds: int) -> None:
     lines = []
     for name, (examples, source, settings) in cases.items():
         results = [afresh(bench, source, settings) for _ in range(rounds)]
-        allowed = BUDGET + OVERHEAD + BYTES_PER_EXAMPLE * examples
+        allowed = BUDGET + OVERHEAD
         peak = max(each.peak_bytes for each in results)
         lines.append(
             [name, f"{examples:,}", f"{median_seconds(results):.1f}", f"{peak / 1e9:.2f}", f"{allowed / 1e9:.2f}"]

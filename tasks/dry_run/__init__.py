@@ -16,10 +16,11 @@ from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.folds import InFold
 from batchloom.tasks.graph import Graph
 from batchloom.tasks.lifecycle.origin import foresee
+from batchloom.tasks.plans.planner import most_whole
 from batchloom.tasks.preflight import preflight
 from batchloom.tasks.runtime.choose import local_executor
 
-_PLAN_BYTES = 40  # of the driver's memory, for each example that is written
+_PLAN_BYTES = 40  # for each example: of memory while plans are whole, and else of scratch
 _WORKING_COPIES = 2  # the mover holds rows that fit, and about as much again in its tasks
 
 
@@ -39,16 +40,22 @@ class Needs:
     """Whether the number of examples is."""
     may_oversample: bool
     may_widen: bool
+    plan_scratch_bytes: int
+    """In the cache, for one stage at a time, where plans are too long for memory."""
 
     @classmethod
-    def of(cls, estimate: Estimate, runs: bool) -> "Needs":
+    def of(cls, estimate: Estimate, runs: bool, chunk_bytes: int) -> "Needs":
+        items = max(estimate.examples, estimate.rows) * runs
+        is_whole = items <= most_whole(estimate.budget, chunk_bytes)
+        plan_memory, plan_scratch = items * _PLAN_BYTES * is_whole, items * _PLAN_BYTES * (not is_whole)
         disk = estimate.cache_bytes, estimate.store_bytes, estimate.scratch_bytes
-        data_memory = min(estimate.budget, _WORKING_COPIES * estimate.moved_bytes)
-        plan_memory = max(estimate.examples, estimate.rows) * _PLAN_BYTES * runs
+        data_memory = min(estimate.budget, _WORKING_COPIES * estimate.moved_bytes) if is_whole else estimate.budget
         rows, examples, cache, store, scratch = map(round, (estimate.rows, estimate.examples, *disk))
         estimated = estimate.rows_estimated or estimate.examples_estimated
         doubts = estimate.rows_estimated, estimated, estimate.may_oversample, estimate.may_widen
-        return cls(rows, examples, cache, store, scratch, round(data_memory), round(plan_memory), *doubts)
+        return cls(
+            rows, examples, cache, store, scratch, round(data_memory), round(plan_memory), *doubts, round(plan_scratch)
+        )
 
 
 @dataclass(frozen=True)
@@ -106,7 +113,7 @@ def plan(pipeline: Pipeline, sizes: Sizes | None = None) -> Plan:
     for fold in of_folds:
         estimate.add_needs_of(fold)
 
-    needs = Needs.of(estimate, runs=any(stages.values()))
+    needs = Needs.of(estimate, any(stages.values()), sizes.chunk_bytes)
     folds = [FoldNeeds(round(fold.examples), round(fold.store_bytes)) for fold in of_folds]
     is_latest, files = store.is_up_to_date(origin.version), len(setup.surveyed)
     disks, to_parse = _disks(cache, store, needs), estimate.files_to_parse
@@ -129,9 +136,13 @@ def _last_version(store: Store) -> Facts | None:
 
 def _disks(cache: Cache, store: Store, needs: Needs) -> list[Disk]:
     if space.on_one_disk(cache.folder, store.folder):
-        peak = needs.cache_bytes + max(needs.scratch_bytes, needs.store_bytes)
+        peak = needs.cache_bytes + needs.plan_scratch_bytes + max(needs.scratch_bytes, needs.store_bytes)
         return [Disk("the cache and the store", peak, space.free_bytes(cache.folder))]
     return [
-        Disk("the cache", needs.cache_bytes + needs.scratch_bytes, space.free_bytes(cache.folder)),
+        Disk(
+            "the cache",
+            needs.cache_bytes + needs.plan_scratch_bytes + needs.scratch_bytes,
+            space.free_bytes(cache.folder),
+        ),
         Disk("the store", needs.store_bytes, space.free_bytes(store.folder)),
     ]

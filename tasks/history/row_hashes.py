@@ -11,14 +11,14 @@ from batchloom.core.kernels.rows import Csr, Rows
 from batchloom.storage.cache.parsed import StoredBlock
 from batchloom.tasks.context import Context
 from batchloom.tasks.plans.plan import Plan, joined
-from batchloom.tasks.plans.planner import WORKING_BYTES, Planner
+from batchloom.tasks.plans.planner import Planner
 
 _BLOCKS_HELD_BY_A_TASK = 6
 
 
 def row_hashes(context: Context, planner: Planner, blocks: list[StoredBlock]) -> Plan:
     of_block, held = partial(_of_block, context.schema.time_format), _BLOCKS_HELD_BY_A_TASK * context.sizes.block_bytes
-    return planner.hold(joined(planner.pieces(of_block, blocks, held // WORKING_BYTES)[0]))
+    return planner.hold(joined(planner.of_data("comparing", of_block, blocks, held)[0]))
 
 
 def _of_block(time_format: str | None, block: StoredBlock) -> list[Keys]:

@@ -15,6 +15,7 @@ from batchloom.core.kernels.timeline import calendar_features, cut_windows
 from batchloom.core.transforms.transform import Transform
 from batchloom.storage.arrays import Array
 from batchloom.storage.cache.parcels import Parcel, unpack
+from batchloom.tasks.plans.plan import as_plan, counting
 
 Take = Callable[[Index], Rows]
 
@@ -37,9 +38,11 @@ def bytes_per_row(rows: Readable) -> int:
     return math.prod(rows.shape[1:]) * rows.dtype.itemsize
 
 
-def sparse_weights(indptr: Index) -> Index:
-    """Where each sparse row starts, in bytes of memory: 8 for a value or an offset, and up to 8 for an index."""
-    return indptr * 16 + np.arange(len(indptr)) * 8
+def sparse_pieces(indptr: Array, limit: int) -> tuple[Index, int]:
+    """As `RowSource.pieces`. In memory, a value or an offset takes 8 bytes, and an index up to 8."""
+    weights = as_plan(indptr).map(lambda entries, rows: entries * 16 + rows * 8, counting(len(indptr)))
+    total = int(weights.read(len(indptr) - 1)[0])
+    return np.unique(np.concatenate([[0], weights.search(np.arange(limit, total, limit)), [len(indptr) - 1]])), total
 
 
 class RowSource(Protocol):
@@ -88,8 +91,7 @@ class RowsOf:
 
     def pieces(self, limit: int) -> tuple[Index, int]:
         if self.indptr is not None:
-            weights = sparse_weights(self.indptr.read())
-            return cut_by_weight(weights, limit), int(weights[-1])
+            return sparse_pieces(self.indptr, limit)
         count, row_bytes = self.rows.shape[0], bytes_per_row(self.rows)
         values, transform = row_bytes // self.rows.dtype.itemsize, self.transform
         widened = transform.most_values(values) * transform.most_bytes_per_value if transform else 0

@@ -1,6 +1,8 @@
 """One pass that sends the rows of a source to the groups of buckets that need them, by way of scratch files."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -11,7 +13,12 @@ from batchloom.storage.cache.parcels import Parcel, pack, unpack
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.fs.space import free_bytes, refuse_past
 from batchloom.tasks.mover.buckets import COPIES_PER_TASK, TASKS_PER_THREAD, Bucket, Job, Means, ids_of
+from batchloom.tasks.mover.chunks import Chunk
 from batchloom.tasks.mover.rows import Fragment, RowSource, Scattered
+from batchloom.tasks.plans.plan import Plan
+from batchloom.tasks.plans.planner import Planner
+
+_LEAN = 4  # sorting ids takes a quarter of what work on a range of a plan may
 
 
 @dataclass(frozen=True)
@@ -46,28 +53,41 @@ def _plan_scatter(means: Means, job: Job, folder: Folder) -> tuple[list[list[Buc
     """The groups, and a task for each piece that any of them needs."""
     count = min(len(job.buckets), means.fan_out)
     groups = [job.buckets[start:stop] for start, stop in ranges(np.arange(count + 1) * len(job.buckets) // count)]
-    needs = means.executor.here.map("planning", _needs, job.bounds, groups)
+    of_groups = [[chunk for bucket in group for chunk in bucket] for group in groups]
+    wanted = [sum(chunk.count for chunk in chunks) for chunks in of_groups]
+    planner = Planner(means.executor.here, folder, means.chunk_bytes, sum(wanted))
+    fragments = len(planner.ranges(sum(wanted)))
+    needs, cuts = planner.pieces(partial(_needs, job.bounds), of_groups, max(wanted) // _LEAN, fragments)
     if not job.scattered:
-        check_scratch(folder, int(sum(map(_scattered_bytes, groups, needs))))
-    pieces = [piece for piece in enumerate(zip(*needs, strict=True)) if any(map(len, piece[1]))]
-    routes = means.executor.here.map("planning", _plan_route, folder, pieces)
-    return groups, [_Scatter(job.scattered, route, folder) for route in routes]
+        check_scratch(folder, int(sum(map(_scattered_bytes, of_groups, wanted, map(len, needs)))))
+    offsets = np.array(folder.overlapping(Plan.read, cuts))
+    waves = ranges(cut_by_weight(offsets.sum(axis=0), planner.step))
+    routes = planner.run(partial(_plan_routes, folder, needs, offsets), waves)
+    planner.discard(needs[0])
+    return groups, [_Scatter(job.scattered, route, folder) for own in routes for route in own]
 
 
-def _needs(bounds: Index, group: list[Bucket]) -> list[Index]:
-    ids = distinct(ids_of([chunk for bucket in group for chunk in bucket]))
-    return np.split(ids, np.searchsorted(ids, bounds[1:-1]))
+def _needs(bounds: Index, chunks: list[Chunk]) -> list[Index]:
+    """The ids, and where those of each piece start."""
+    ids = distinct(ids_of(chunks))
+    return [ids, np.searchsorted(ids, bounds)]
 
 
-def _scattered_bytes(group: list[Bucket], needs: list[Index]) -> float:
+def _scattered_bytes(chunks: list[Chunk], wanted: int, needed: int) -> float:
     """Each row that a group needs is sent to it once, with its id."""
-    chunks = [chunk for bucket in group for chunk in bucket]
-    return sum(map(len, needs)) * (8 + sum(chunk.size for chunk in chunks) / sum(len(chunk.ids) for chunk in chunks))
+    return needed * (8 + sum(chunk.size for chunk in chunks) / wanted)
 
 
-def _plan_route(folder: Folder, piece: tuple[int, tuple[Index, ...]]) -> Parcel:
-    number, needs = piece
-    return pack(folder, str(number), [np.concatenate(needs), np.array([len(ids) for ids in needs])])
+def _plan_routes(folder: Folder, needs: Sequence[Plan], offsets: Index, pieces: tuple[int, int]) -> list[Parcel]:
+    """`offsets`: by group and piece. Several pieces at once, so that a group's ids are read in few requests."""
+    own = offsets[:, pieces[0] : pieces[1] + 1]
+    found = folder.overlapping(lambda group: needs[group].read(*own[group, [0, -1]].tolist()), range(len(needs)))
+    by_group = [np.split(ids, cuts[1:-1] - cuts[0]) for ids, cuts in zip(found, own, strict=True)]
+    return [
+        pack(folder, str(number), [np.concatenate(ids), np.array(list(map(len, ids)))])
+        for number, ids in enumerate(zip(*by_group, strict=True), pieces[0])
+        if any(map(len, ids))
+    ]
 
 
 def _scatter(source: RowSource, task: _Scatter) -> list[Fragment | None]:

@@ -78,6 +78,13 @@ class Planner:
         keep = partial(_kept, function, self._room(), self.chunk_bytes, fragments)
         return list(zip(*self.run(keep, list(enumerate(items)), most), strict=True))
 
+    def of_data(
+        self, step: str, function: Callable[[Item], Sequence[Values]], items: Sequence[Item], task_bytes: int
+    ) -> list[Sequence[Plan]]:
+        """As `pieces`, for tasks that read features. They run on the workers also where plans are whole."""
+        keep = partial(_kept, function, self._room(), self.chunk_bytes, 1)
+        return list(zip(*self.executor.map(step, operator.call, keep, list(enumerate(items)), task_bytes), strict=True))
+
     def make(self, function: Callable[..., Values], *plans: Plan) -> Plan:
         """What `function` gives for each range, of any length, end to end."""
         (pieces,) = self.pieces(partial(_alone, partial(of_range, function, plans)), self.ranges(len(plans[0])))

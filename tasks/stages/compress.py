@@ -1,16 +1,16 @@
 """Count the entries that each row keeps, so that every writer knows where its share of the sparse output begins."""
 
 from dataclasses import replace
+from functools import partial
 
-import numpy as np
-
-from batchloom.core.kernels.indexing import Index
+from batchloom.core.kernels.indexing import Index, steps
 from batchloom.core.settings import Pipeline
 from batchloom.core.transforms.transform import Transform
 from batchloom.storage.groups import Draft, Group
 from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.mover.rows import Readable
+from batchloom.tasks.plans.plan import joined
 from batchloom.tasks.stage import Stage
 from batchloom.tasks.views.features import filled, indptr_of, tiles
 from batchloom.tasks.views.fields import Fields
@@ -26,21 +26,22 @@ def compress(context: Context, draft: Draft) -> None:
     """`sizes`: by source row."""
     fields = Fields(context)
     features = filled(context, fields, fields.x)
-    shared = features, fields.transform(replace(fields.x, dtype="float64"))
+    count = partial(_count, features, fields.transform(replace(fields.x, dtype="float64")))
     ranges = tiles(context, features, indptr_of(context, fields.x))
-    sizes = context.executor.map("counting", _count, shared, ranges, _TILES_HELD_BY_A_TASK * context.sizes.block_bytes)
-    draft.put("sizes", np.concatenate(sizes))
+    held = _TILES_HELD_BY_A_TASK * context.sizes.block_bytes
+    (sizes,) = context.planner.of_data("counting", count, ranges, held)
+    context.put(draft, "sizes", joined(sizes))
 
 
-def _count(shared: tuple[Readable, Transform], tile: tuple[int, int]) -> Index:
-    features, transform = shared
-    return transform.kept_per_row(features.read(*tile))
+def _count(features: Readable, transform: Transform, tile: tuple[int, int]) -> list[Index]:
+    return [transform.kept_per_row(features.read(*tile))]
 
 
 def _refine(estimate: Estimate, setup: Setup, entry: Group | None) -> None:
     estimate.sparse = True
     if entry:
-        estimate.values = float(entry.read("sizes").mean())
+        sizes = entry.array("sizes")
+        estimate.values = sum(int(sizes.read(*own).sum()) for own in steps(len(sizes), sizes.chunk_rows)) / len(sizes)
 
 
 STAGE = Stage(

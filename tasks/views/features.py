@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from batchloom.core.kernels.indexing import Index, Values, cut_by_weight, offsets_of, overlaps, ranges, steps
+from batchloom.core.kernels.indexing import Index, Values, offsets_of, overlaps, ranges, steps
 from batchloom.core.kernels.resident import Resident, ResidentCsr
 from batchloom.core.kernels.rows import Csr, Rows, concatenate, dense, index_dtype
 from batchloom.core.transforms.encoding import Encoding
@@ -16,7 +16,7 @@ from batchloom.storage.arrays import Array
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.groups import CsrArray
 from batchloom.tasks.context import Context
-from batchloom.tasks.mover.rows import Mapping, Readable, Take, bytes_per_row, plain_mapping, sparse_weights
+from batchloom.tasks.mover.rows import Mapping, Readable, Take, bytes_per_row, plain_mapping, sparse_pieces
 from batchloom.tasks.views.codes import columns_by_array
 from batchloom.tasks.views.fields import Fields
 
@@ -33,6 +33,7 @@ class Parsed:
         self._offsets = offsets_of([len(block) for block in self._blocks])
         if schema.sparse:
             self._indptr = context.catalog.array("indptr")
+            self._indptr_fits = 2 * len(self._indptr) * self._indptr.row_bytes <= context.executor.here.memory
 
     @property
     def chunk_starts(self) -> Index:
@@ -52,7 +53,7 @@ class Parsed:
         if not self._sparse:
             return plain_mapping(cast(list[Array], self._blocks), self.dtype)
         blocks = cast(list[CsrArray], self._blocks)
-        if len({(block.data.dtype, block.indices.dtype) for block in blocks}) > 1:
+        if len({(block.data.dtype, block.indices.dtype) for block in blocks}) > 1 or not self._indptr_fits:
             return None
 
         def take_from(data: list[Values], indices: list[Values]) -> Take:
@@ -228,7 +229,7 @@ def targets_of(inputs: list[ParsedInput]) -> Joined:
 def tiles(context: Context, rows: Readable, indptr: Array | None = None) -> list[tuple[int, int]]:
     """Ranges of about a block each, which follow from the data alone."""
     if indptr is not None:
-        return ranges(cut_by_weight(sparse_weights(indptr.read()), context.sizes.block_bytes))
+        return ranges(sparse_pieces(indptr, context.sizes.block_bytes)[0])
     return steps(rows.shape[0], max(1, context.sizes.block_bytes // max(1, bytes_per_row(rows))))
 
 

@@ -82,6 +82,7 @@ def _lines(planned: "Plan") -> Iterator[tuple[str, str]]:
     parts = [f"cache about {byte_size(needs.cache_bytes)}", f"store about {byte_size(needs.store_bytes)}"]
     parts[-1] += " before compression" * bool(needs.store_bytes)
     parts += [f"scratch about {byte_size(needs.scratch_bytes)}"] * bool(needs.scratch_bytes)
+    parts += [f"plans about {byte_size(needs.plan_scratch_bytes)}"] * bool(needs.plan_scratch_bytes)
     yield "disk", ", ".join(parts)
     for disk in planned.disks:
         free = "" if disk.free is None else f", of {byte_size(disk.free)} free"
@@ -91,4 +92,5 @@ def _lines(planned: "Plan") -> Iterator[tuple[str, str]]:
     if needs.may_widen:
         yield "", "one-hot encoding adds a column for each category: they are not counted yet"
     data = f"about {byte_size(needs.data_memory)} for data, within a budget of {byte_size(planned.budget)}"
-    yield "memory", f"{data}, and up to {byte_size(needs.plan_memory)} for plans"
+    plans = f"up to {byte_size(needs.plan_memory)}" if needs.plan_memory else "no more"
+    yield "memory", f"{data}, and {plans} for plans"
