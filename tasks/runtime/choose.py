@@ -1,18 +1,21 @@
 """Where a run's tasks go: to the cluster that `run.scheduler` names, to the caller's own, or to threads."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from batchloom.core.settings import Pipeline
 from batchloom.core.units import parse_size
 from batchloom.storage.fs import open_folder
 from batchloom.storage.sources import File
 from batchloom.tasks.runtime import resources
-from batchloom.tasks.runtime.cluster import Cluster, active_client, make_way_for_tasks
-from batchloom.tasks.runtime.cluster_executor import ClusterExecutor
 from batchloom.tasks.runtime.executor import Executor, Progress
-from batchloom.tasks.runtime.worker_checks import Capacity, Places
+
+if TYPE_CHECKING:
+    from batchloom.tasks.runtime.cluster import Cluster
+    from batchloom.tasks.runtime.worker_checks import Capacity
 
 
 def local_executor(pipeline: Pipeline) -> Executor:
@@ -26,19 +29,35 @@ class Executors:
         """`sample_files`: some that a cluster's workers must be able to read."""
         self._pipeline, self._sample_files, self._here = pipeline, sample_files, local_executor(pipeline)
         self._budget = self._here.memory if pipeline.run.memory else None
-        scheduler = pipeline.run.scheduler or active_client()
-        self._cluster = Cluster(scheduler) if scheduler else None
-        if scheduler:
-            make_way_for_tasks()
+        self._cluster = _cluster_of(pipeline)
 
     def reporting_to(self, progress: Progress) -> Executor:
         """The first call checks the cluster's workers."""
         here = replace(self._here, progress=progress)
-        return ClusterExecutor.of(self._cluster, self._workers, self._budget, here) if self._cluster else here
+        if self._cluster is None:
+            return here
+        from batchloom.tasks.runtime.cluster_executor import ClusterExecutor
+
+        return ClusterExecutor.of(self._cluster, self._workers, self._budget, here)
 
     @cached_property
-    def _workers(self) -> list[Capacity]:
+    def _workers(self) -> list["Capacity"]:
+        from batchloom.tasks.runtime.worker_checks import Places
+
         assert self._cluster
         locations = {"run.cache": self._pipeline.run.cache, "output.path": str(self._pipeline.output.path)}
         folders = {setting: open_folder(location) for setting, location in locations.items()}
         return self._cluster.check(Places(folders, self._sample_files()))
+
+
+def _cluster_of(pipeline: Pipeline) -> "Cluster | None":
+    """A run on threads imports nothing of clusters, which bring in asyncio."""
+    if not pipeline.run.scheduler and "distributed" not in sys.modules:
+        return None
+    from batchloom.tasks.runtime.cluster import Cluster, active_client, make_way_for_tasks
+
+    if not (scheduler := pipeline.run.scheduler or active_client()):
+        return None
+    cluster = Cluster(scheduler)
+    make_way_for_tasks()
+    return cluster

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from batchloom.core.cancellation import cancelled_by
 from batchloom.core.kernels.compiled import loops_allowed
+from batchloom.tasks.runtime.resources import usable_cores
 
 Shared = TypeVar("Shared")
 Item = TypeVar("Item")
@@ -29,9 +30,7 @@ class Executor:
     @property
     def threads(self) -> int:
         """By default, the cores that this process may use."""
-        from dask.system import cpu_count  # only now, since a run with nothing to compute loads no Dask
-
-        return self.given_threads or cpu_count()
+        return self.given_threads or usable_cores()
 
     @property
     def here(self) -> "Executor":

@@ -192,6 +192,7 @@ from batchloom.core.kernels.compiled import LOOPS
 
 pipeline = {"source": {"path": "x.csv"}, "normalize": {}, "output": {"path": "out.zarr"}}
 batchloom.run(pipeline, tracked=False)
+assert "dask" not in sys.modules
 LOOPS.worth_bytes = 0
 data = batchloom.open("out.zarr")
 assert sum(len(batch["x"]) for batch in data.loader("train", batch_size=50)) == 150

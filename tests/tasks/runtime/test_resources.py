@@ -3,7 +3,7 @@ import os
 import pytest
 
 from batchloom.tasks.runtime.executor import Executor
-from batchloom.tasks.runtime.resources import free_memory
+from batchloom.tasks.runtime.resources import free_memory, usable_cores
 
 CONTAINERS = {
     "cgroup v2": {"memory.max": "3000", "memory.stat": "anon 1000\nfile 1500"},
@@ -25,6 +25,20 @@ def lay_out(folder, files):
 def test_a_containers_limits_come_before_the_machines(tmp_path, kind):
     cgroup = lay_out(tmp_path, CONTAINERS[kind])
     assert free_memory(cgroup) == 2000
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({"cpu.max": "250000 100000\n"}, 3),
+        ({"cpu.max": "max 100000\n"}, 8),
+        ({"cpu/cpu.cfs_quota_us": "50000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 8),
+    ],
+)
+def test_a_containers_quota_limits_the_cores(tmp_path, monkeypatch, files, cores):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
+    assert usable_cores(lay_out(tmp_path, files)) == cores
 
 
 def test_without_limits_the_machine_counts(tmp_path):
