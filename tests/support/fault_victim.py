@@ -2,6 +2,7 @@
 
 import errno
 import faulthandler
+import gc
 import itertools
 import multiprocessing
 import os
@@ -31,7 +32,7 @@ _SHOW_STACKS_AND_END = signal.SIGUSR1
 _FILE_EVENTS = ("open", "os.rename", "os.link", "os.remove", "os.mkdir", "os.rmdir", "os.listdir", "shutil.rmtree")
 _SLOW_IMPORTS = ["dask.local", "distributed", "s3fs", "numcodecs", "dask.task_spec", "scipy.sparse"]
 _SLOW_IMPORTS += [f"batchloom.storage.sources.{reader}" for reader in ("text.delimited", "text.libsvm", "parquet")]
-_SLOW_IMPORTS += ["pyarrow.compute", "batchloom.versioning"]
+_SLOW_IMPORTS += ["pyarrow.compute", "batchloom.versioning", "tests.support.fault_versions"]
 
 # Forking from a process that has imported everything saves seconds for each of hundreds of runs.
 _processes = multiprocessing.get_context("forkserver")
@@ -132,6 +133,7 @@ class Victim:
 
 
 def _live(parent: Connection, tables: Tables, environment: Mapping[str, str], halt_at: Moment | None, job: Job) -> None:
+    gc.freeze()  # a collection would copy every page of the process that this was forked from
     os.setpgid(0, 0)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     faulthandler.register(_SHOW_STACKS_AND_END, chain=True)
