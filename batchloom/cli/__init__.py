@@ -16,7 +16,6 @@ _COMMANDS = (
     *("demo", "init", "plan", "run", "serve", "ui", "clean"),
     *("inspect", "verify", "report", "diff", "tag", "rollback", "repair"),
 )
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # at Python's 700, a tenth of the time of imports goes to looking for garbage
 
 
 class _Commands(click.Group):
@@ -30,7 +29,6 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         atexit.register(gc.freeze)  # else Python ends with a long search for garbage among the modules
         with plain_endings():
             return super().invoke(ctx)

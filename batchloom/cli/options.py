@@ -12,6 +12,8 @@ Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 
 def _parse_settings(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> dict[str, Any]:
+    if not texts:
+        return {}
     from batchloom.storage.pipeline_file import parse_override
 
     return dict(map(parse_override, texts))

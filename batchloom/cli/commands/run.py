@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from batchloom.cli import options
+from batchloom.cli.startup import starting_up
 
 _SECONDS_WORTH_A_HINT = 4
 
@@ -17,6 +18,7 @@ _SECONDS_WORTH_A_HINT = 4
 @click.option("--force", metavar="STAGE", multiple=True, help="Compute a stage again, and all that depends on it.")
 @click.option("--no-check", is_flag=True, help="Accept the data this once, whatever [check] says.")
 @options.untracked
+@starting_up()
 def run(
     pipeline: str, as_json: bool, settings: dict[str, Any], force: tuple[str, ...], no_check: bool, untracked: bool
 ) -> None:

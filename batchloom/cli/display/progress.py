@@ -7,6 +7,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TaskProgressColumn
 from rich.text import Text
 
 from batchloom.cli.display import terminal
+from batchloom.cli.startup import has_started
 from batchloom.core.wording import counted
 from batchloom.flows.privacy import scrubbed
 from batchloom.tasks.events import Observer, StageReport
@@ -50,6 +51,7 @@ class Display(Observer):
             self._bars.stop()
 
     def started(self, stage: str, attempt: int) -> None:
+        has_started()
         self._end_wait()
         self._show_only(stage if attempt == 1 else f"{stage}, attempt {attempt}")
 

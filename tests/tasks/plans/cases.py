@@ -34,7 +34,9 @@ class Case:
         nights = {None: [rows], "appended": [rows[:-40], rows], "rewritten": [rows[:-40], rows[25:]]}
         tables = self.tables | {"source": self.source | {"path": folder / f"a.{self._suffix}"}}
         if self.holds_out_a_file and not tables.get("holdout", {}).get("folds"):
-            tables["holdout"] = tables.get("holdout", {}) | {"validation": {"path": self._write(folder / "b.csv", rows[:60])}}
+            tables["holdout"] = tables.get("holdout", {}) | {
+                "validation": {"path": self._write(folder / "b.csv", rows[:60])}
+            }
         found = []
         for own in nights[self.next_night]:
             self._write(tables["source"]["path"], own)
@@ -42,7 +44,9 @@ class Case:
                 store = run(folder, SIZES, run=settings, **tables)
             except InputError as error:
                 return [*found, str(error)]
-            found.append({"arrays": store.arrays(), "warnings": store.warnings, "change": store.result.change, **store.attrs})
+            found.append(
+                {"arrays": store.arrays(), "warnings": store.warnings, "change": store.result.change, **store.attrs}
+            )
         return found
 
     @property
@@ -61,7 +65,11 @@ class Case:
         shop = self.pick(np.sort, np.asarray)(rng.integers(0, shops, count) * (rng.random(count) < 0.7))
         time = np.zeros(count, np.int64)
         for number in range(shops):
-            steps = rng.choice([1, 2, 7, 0], np.count_nonzero(shop == number), p=self.pick([1, 0, 0, 0], [0.85, 0.08, 0.05, 0.02], [0.4, 0.3, 0.3, 0]))
+            steps = rng.choice(
+                [1, 2, 7, 0],
+                np.count_nonzero(shop == number),
+                p=self.pick([1, 0, 0, 0], [0.85, 0.08, 0.05, 0.02], [0.4, 0.3, 0.3, 0]),
+            )
             own = np.cumsum(steps) * self.pick(1, 1, 3) + self.pick(0, 0, 30)
             time[shop == number] = self.pick(own, own, own, own[::-1])
         classes = self.pick(2, 5, 40)
@@ -81,7 +89,11 @@ class Case:
 
     def _holdout(self, *ways):
         by = self.pick(*ways)
-        cut = self.pick(0.2, 0.3, {"rows": 6}, "9d" if "-" in max(self.columns["time"], key=len) else "20") if by == "time" else 0.25
+        cut = (
+            self.pick(0.2, 0.3, {"rows": 6}, "9d" if "-" in max(self.columns["time"], key=len) else "20")
+            if by == "time"
+            else 0.25
+        )
         more = self.pick({}, {"validation": 0.15}, {"folds": 2})
         more |= self.maybe(0.4 * (by == "time"), gap={"rows": 2}) | self.maybe(0.5 * (by == "series"), stratify=True)
         return self.maybe(0.8, holdout={"by": by, "test": cut, **more})
@@ -99,7 +111,9 @@ class Case:
         self.source |= self.maybe(0.9, time="time") or {"ignore": ["colour", "time"]}
         self.source |= self.maybe(0.3, static=["size"]) | self.maybe(0.2, future=["x"])
         window = {name: self.pick(1, 2) for name in ("step", "horizon", "target_length", "stride")} | {"length": 3}
-        window |= self.maybe(0.3, min_length=1) | self.maybe(0.3, missing_targets="mask") | self.maybe(0.2, materialize=True)
+        window |= (
+            self.maybe(0.3, min_length=1) | self.maybe(0.3, missing_targets="mask") | self.maybe(0.2, materialize=True)
+        )
         tables = {"window": window, **self._holdout("time", "time", "series")}
         if "time" in self.source:
             is_dated = "-" in max(self.columns["time"], key=len)
@@ -109,9 +123,18 @@ class Case:
         return tables
 
     def _partition(self):
-        schemes = ["disjoint-random", "disjoint-contiguous", "disjoint-round-robin", "stratified", "random-key", "dirichlet"]
+        schemes = [
+            "disjoint-random",
+            "disjoint-contiguous",
+            "disjoint-round-robin",
+            "stratified",
+            "random-key",
+            "dirichlet",
+        ]
         scheme = self.pick(*schemes, *["by-column"] * (self.kind != "sparse"))
-        return {"scheme": scheme, "workers": self.pick(1, 2, 5)} | ({"column": "label"} if scheme == "by-column" else {})
+        return {"scheme": scheme, "workers": self.pick(1, 2, 5)} | (
+            {"column": "label"} if scheme == "by-column" else {}
+        )
 
     def _balance(self):
         strategy = self.pick("oversample", "undersample", "round-robin", "proportional")
