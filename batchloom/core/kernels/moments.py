@@ -47,10 +47,10 @@ def measure_dense(values: Values) -> Moments:
     side_by_side = max(1, _LANES // width)
     folded_rows = rows - rows % side_by_side
     folded = values[:folded_rows].reshape(-1, side_by_side * width)
-    tiles = [folded[start:stop] for start, stop in steps(len(folded), max(16, _TILE_VALUES // folded.shape[1]))]
+    parts = [_nothing(width), *_measure_tiles(folded, max(16, _TILE_VALUES // folded.shape[1]))]
     if folded_rows < rows:
-        tiles.append(values[folded_rows:])
-    return Moments(rows, _pool([_nothing(width), *map(_measure_tile, tiles)], width))
+        parts.append(_measure_tile(values[folded_rows:]))
+    return Moments(rows, _pool(parts, width))
 
 
 def measure_sparse(tiles: Iterable[Csr], width: int) -> Moments:
@@ -161,13 +161,18 @@ def _tally_used_columns(tile: Csr) -> Moments:
     return replace(moments, columns=used)
 
 
+def _measure_tiles(values: Values, tile_rows: int) -> list[Sums]:
+    tiles, width = steps(len(values), tile_rows), values.shape[1]
+    # The loop adds row after row, as NumPy does where the rows are contiguous.
+    if tiles and values.flags.c_contiguous and values.dtype in FLOATS and LOOPS.pays("measure", values.nbytes):
+        _, finite, *neutral = _nothing(len(tiles) * width)
+        if LOOPS.run("measure", values, len(values), width, tile_rows, finite, sums := np.stack(neutral)) is not None:
+            return [Sums(np.repeat([stop - start for start, stop in tiles], width), finite, *sums)]
+    return [_measure_tile(values[start:stop]) for start, stop in tiles]
+
+
 def _measure_tile(tile: Values) -> Sums:
     seen = np.full(tile.shape[1], len(tile))
-    # NumPy adds row after row, as the loop does, unless there is one column or the columns are contiguous.
-    if tile.shape[1] > 1 and tile.flags.c_contiguous and tile.dtype in FLOATS and LOOPS.pays("measure", tile.nbytes):
-        sums = _nothing(tile.shape[1])._replace(seen=seen)
-        if LOOPS.run("measure", tile, *tile.shape, *sums[1:]) is not None:
-            return sums
     values = tile.astype(np.float64)
     low, high = tile.min(axis=0).astype(np.float64), tile.max(axis=0).astype(np.float64)
     with np.errstate(over="ignore", invalid="ignore"):

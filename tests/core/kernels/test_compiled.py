@@ -60,7 +60,7 @@ def test_columns_become_the_same_rows(dtype, shape):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-@pytest.mark.parametrize("shape", [(1, 2), (5001, 1), (3333, 3), (5000, 64), (19, 700)])
+@pytest.mark.parametrize("shape", [(256, 2), (5001, 1), (3333, 3), (5000, 64), (19, 700)])
 @pytest.mark.parametrize("is_finite", [False, True])
 def test_dense_statistics_are_the_same(dtype, shape, is_finite):
     values = np.nan_to_num(awkward(shape, dtype), posinf=1, neginf=2) if is_finite else awkward(shape, dtype)

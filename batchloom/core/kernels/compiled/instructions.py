@@ -18,6 +18,11 @@ def _pointer(typing: Any, address: Any, like: Any) -> Any:
     return like(numba.int64, like), lambda context, builder, _, args: builder.inttoptr(args[0], args[1].type)
 
 
+def _advanced(typing: Any, items: Any, count: Any) -> Any:
+    """A pointer to so many items further on."""
+    return items(items, numba.int64), lambda context, builder, _, args: builder.gep(args[0], [args[1]])
+
+
 def _prefetch(typing: Any, address: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         kind = ir.FunctionType(ir.VoidType(), [_BYTES, _WORD, _WORD, _WORD])
@@ -54,6 +59,7 @@ def _turn_square(typing: Any, columns: Any, row: Any, column: Any, out: Any, wid
     return numba.void(columns, numba.int64, numba.int64, out, numba.int64), emit
 
 
+advanced: Any = intrinsic(_advanced)
 pointer: Any = intrinsic(_pointer)
 prefetch: Any = intrinsic(_prefetch)
 turn_square: Any = intrinsic(_turn_square)

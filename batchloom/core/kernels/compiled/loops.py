@@ -3,7 +3,7 @@
 import numba
 import numpy as np
 
-from batchloom.core.kernels.compiled.instructions import SQUARE, Pointer, pointer, prefetch, turn_square
+from batchloom.core.kernels.compiled.instructions import SQUARE, Pointer, advanced, pointer, prefetch, turn_square
 
 _CACHE_LINE = 64
 _ROWS_AHEAD = 16  # asked of the memory before they are needed, since each is a miss in the CPU's cache
@@ -26,17 +26,23 @@ def to_rows(columns: Pointer, count: int, width: int, out: Pointer) -> int:
     return 0
 
 
-def measure(
-    values: Pointer,
-    count: int,
-    width: int,
-    finite: Pointer,
-    mean: Pointer,
-    squares: Pointer,
-    low: Pointer,
-    high: Pointer,
-) -> int:
-    """`moments._measure_tile`, into sums that start out neutral."""
+def measure(values: Pointer, count: int, width: int, tile_rows: int, finite: Pointer, sums: Pointer) -> int:
+    """`moments._measure_tile` of each tile in turn. `sums` is the means, the squares, the least and the most."""
+    tiles = (count + tile_rows - 1) // tile_rows
+    for tile in range(tiles):
+        own, at, apart = advanced(values, tile * tile_rows * width), tile * width, tiles * width
+        mean, squares = advanced(sums, at), advanced(sums, at + apart)
+        low, high = advanced(sums, at + 2 * apart), advanced(sums, at + 3 * apart)
+        rows = min(tile_rows, count - tile * tile_rows)
+        _first_pass(own, rows, width, advanced(finite, at), mean, low, high)
+        _second_pass(own, rows, width, mean, squares)
+    return 0
+
+
+@numba.njit(inline="always")
+def _first_pass(
+    values: Pointer, count: int, width: int, finite: Pointer, mean: Pointer, low: Pointer, high: Pointer
+) -> None:
     for row in range(0, count, _ROWS_SUMMED):
         for j in range(width):
             known, total, least, most = finite[j], mean[j], low[j], high[j]
@@ -50,6 +56,10 @@ def measure(
             finite[j], mean[j], low[j], high[j] = known, total, least, most
     for j in range(width):
         mean[j] /= max(finite[j], 1)
+
+
+@numba.njit(inline="always")
+def _second_pass(values: Pointer, count: int, width: int, mean: Pointer, squares: Pointer) -> None:
     for row in range(0, count, _ROWS_SUMMED):
         for j in range(width):
             total = squares[j]
@@ -58,7 +68,6 @@ def measure(
                 distance = value - mean[j]
                 total += distance * distance if (abs(value) < np.inf) & (row + i < count) else 0.0
             squares[j] = total
-    return 0
 
 
 def tally(indices: Pointer, values: Pointer, count: int, table: Pointer, address: int) -> int:
