@@ -53,7 +53,7 @@ def examples(work: Path, scale: float) -> dict[str, Case]:
 def series(work: Path, scale: float) -> dict[str, Case]:
     count = max(10, int(1_000_000 * scale))
     settings = {"source.series": "shop", "source.time": "day", "source.target": "sales", "window.length": 7}
-    settings |= {"holdout.test": "3d", "partition.workers": 4, "normalize.method": "standard"}
+    settings |= {"holdout.by": "time", "holdout.test": "3d", "partition.workers": 4, "normalize.method": "standard"}
     return {f"{count:,} series of {days} days": (interleaved(work, count, days), settings) for days in (20, 60)}
 
 

@@ -56,6 +56,8 @@ class Planner:
 
     def run(self, function: Callable[[Item], Result], items: Sequence[Item], most: int = 0) -> list[Result]:
         """`function` must pickle. `most`: the items of a plan that a task handles, if more than a range's."""
+        if self.items <= self.chunk_bytes // 8:  # less work than a graph of tasks would be
+            return list(map(function, items))
         return self._executor.map("planning", operator.call, function, items, self._task_bytes(most))
 
     def map(self, function: Callable[..., Result], *plans: Plan) -> list[Result]:
