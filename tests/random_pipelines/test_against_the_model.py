@@ -1,0 +1,20 @@
+"""Whole random pipelines against the plain-loop model, cut so small that every edge and pass of the mover is met."""
+
+import os
+
+import pytest
+
+from tests.random_pipelines.playing import play
+
+CASES = int(os.environ.get("CASES", "50"))
+
+
+@pytest.mark.parametrize("case", range(CASES), indirect=True)
+def test_a_random_pipeline_matches_the_model(case, tmp_path):
+    play(tmp_path, case)
+
+
+@pytest.mark.parametrize("case", range(CASES, CASES + CASES // 5), indirect=True)
+def test_a_random_pipeline_on_a_cluster_matches_the_model_and_the_threads(case, cluster, tmp_path):
+    on_cluster = play(tmp_path / "cluster", case, scheduler=cluster.address, memory="64MB")
+    assert on_cluster.arrays() == play(tmp_path / "threads", case).arrays()
