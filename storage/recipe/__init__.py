@@ -116,6 +116,12 @@ class Recipe:
         series = [self.series_names, (self.saved.get("timing") or {}).get("origin")]
         return digest([fitted, [self.names(field.name) for field in self.fields], large, spelling, form, series])
 
+    @property
+    def text_answer(self) -> str | None:
+        """Where no number is predicted: the column whose last value tells a series' past from its `future`."""
+        layout = self.layout
+        return next(iter(layout.encoded_targets), layout.label) if layout.future and not layout.targets else None
+
     def with_room_for(self, items: Mapping[str, int]) -> "Recipe":
         """For sets that have more items than any in the source had."""
         wider = {name: count for name, count in items.items() if count > self.rules[name].most_items}

@@ -56,7 +56,7 @@ def _outside(context: Context, time: Plan, usable: Plan) -> Plan:
 
 
 def _answered(block: StoredBlock) -> Mask:
-    known = ~lacking(block, "label") if "label" in block else np.ones(len(block), bool)
+    known = ~lacking(block, "label") if "label/codes" in block else np.ones(len(block), bool)
     return known & ~np.isnan(block.array("target").read()).any(axis=1) if "target" in block else known
 
 

@@ -19,7 +19,8 @@ NUMBERS = {"x0", "x1", "x2", "y", "y2", "area", "cost"}
 
 def functions(case):
     exec(FUNCTION, found := {})
-    return {"add_shifted": found["add_shifted"] for entry in case.tables.get("preprocess", ()) if "call" in entry}
+    calls = any("call" in entry for entry in case.tables.get("preprocess", ()))
+    return {"add_shifted": found["add_shifted"]} if calls else {}
 
 
 def columns_of(case):

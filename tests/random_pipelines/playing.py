@@ -22,6 +22,7 @@ TOO_LITTLE_DATA = (
     "cannot fill one batch",
     "longest run",
     "no example to train on",
+    "no empty subset",
     "No window has its label",
 )
 
@@ -45,7 +46,7 @@ def _night(folder, case, own, earlier, how):
     tables["run"] |= {"threads": 2, **how}
     plan(pipeline_in(folder, **tables), case.sizes)
     if "check" in tables:
-        tables["check"]["min_rows"] = len(rows.in_range) + 1
+        tables["check"]["min_rows"] = rows.count + 1
         with pytest.raises(batchloom.InputError) as refusal:
             run(folder, case.sizes, **tables)
         if not isinstance(refusal.value, batchloom.CheckError) and "fit.on_new" not in str(refusal.value):

@@ -63,6 +63,8 @@ class Rows:
             newest = max((row["when"] for row in kept if row["usable"] and self.is_answered(row)), default=0)
             kept = [row for row in kept if row["when"] > newest - count_in(source["last"])]
         numbers = {row["row"] for row in kept}
+        # A row that `where` leaves out has no time, and so is not outside the range.
+        self.count = sum(row["row"] in numbers or not row["usable"] for row in own)
         for row in own:
             row["usable"] &= row["row"] in numbers
         return sorted(numbers)
@@ -93,7 +95,7 @@ class Rows:
         return step
 
     def _filled(self, table, before, is_past_targets):
-        same = ("series", "is_held", "usable", *self.case.source.get("static", ()))
+        same = ("series", "is_held", "usable", "cost", *self.case.source.get("static", ()))
         step = dict.fromkeys(before) | {name: before[name] for name in same} | {"row": -1}
         for name, way in table["fill"].items():
             if not (is_past_targets and name in self.targets):
@@ -107,10 +109,9 @@ class Rows:
                 (row["when"] for row in own if any(row[name] is not None for name in self.targets)), default=-1
             )
             for row in own:
-                # The rows after a series' last target have only to bring what is known ahead.
-                future = self.case.source.get("future")
-                needed = [name for name in strict if name in future] if future and row["when"] > newest else strict
-                row["usable"] = all(row[name] is not None for name in needed)
+                # The rows after a series' last target only bring what is known ahead, and are not judged.
+                is_ahead = self.targets and "future" in self.case.source and row["when"] > newest
+                row["usable"] = bool(is_ahead) or all(row[name] is not None for name in strict)
 
     def _take_classes(self, earlier):
         found = sorted({row["label"] for row in self.rows if row["usable"]} - {None}) if self.has_label else []
@@ -119,7 +120,7 @@ class Rows:
         if earlier:
             self.classes = earlier.classes + self.new_classes * (self.case.tables["fit"]["on_new"] == "append")
         for row in self.rows:
-            row["label"] = row["label"] if row["label"] in self.classes else None
+            row["usable"] &= not self.has_label or row["label"] in (None, *self.classes)
 
     def _runs(self):
         """Lists of positions. A run ends at a row that is left out, and at a gap."""

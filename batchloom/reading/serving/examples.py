@@ -57,8 +57,9 @@ def latest_of(data: Any, recipe: Recipe) -> "LatestBatch":
     line = _Line(read_new_rows(data, recipe), recipe.window)
     new, names = line.new, [*recipe.series_names, *line.new_series]
     if new.answered is None and recipe.layout.future:
+        answer = next(iter(recipe.layout.targets), recipe.text_answer)
         raise InputError(
-            f"The data has no column {quoted(recipe.layout.targets[0]) if recipe.layout.targets else 'with a target'}, "
+            f"The data has no column {quoted(answer) if answer else 'with a target'}, "
             "whose last value tells a series' past from its future.\nAdd it, and leave it empty in the later rows."
         )
 

@@ -17,9 +17,11 @@ from batchloom.core.kernels.rows import Csr, Rows, dense, index_dtype
 from batchloom.core.settings import Source
 from batchloom.core.tables import arrow
 from batchloom.core.tables.blocks import COUNTER, ITEM_SEPARATOR, Block, Coded, Layout
+from batchloom.core.tables.coding import to_coded
 from batchloom.core.tables.columns import to_block
 from batchloom.core.tables.dates import ISO
 from batchloom.core.tables.frames import to_table
+from batchloom.core.tables.matrix import is_list
 from batchloom.core.tables.names import find_columns
 from batchloom.core.tables.numbers import number_markers, without_markers, without_mask
 from batchloom.core.tables.vocabulary import MISSING, UNSEEN, meaning, means_missing
@@ -67,6 +69,8 @@ def read_new_rows(data: Any, recipe: Recipe) -> NewRows:
 
     table, layout, kept = _as_table(data, recipe)
     block = to_block(table, layout, recipe.source)
+    if (answer := recipe.text_answer) and (place := find_columns([answer], table.column_names)[0]) is not None:
+        block = replace(block, label=_presence(arrow.whole(table.column(place)), recipe.source))
     readings = zip(layout.dates, block.dates, strict=True)
     dates = {name: _time(own, len(block), ISO).astype("datetime64[us]") for name, own in readings}
     series, names, time, rows = None, None, None, np.arange(len(block))
@@ -91,7 +95,18 @@ def read_new_rows(data: Any, recipe: Recipe) -> NewRows:
     if block.target is not None and recipe.window:
         enough = 1 if recipe.window.missing_targets == "mask" else block.target.shape[1]
         answered = np.count_nonzero(~np.isnan(block.target), axis=1) >= enough
+    elif block.label is not None:
+        answered = block.label.codes != MISSING
     return NewRows(recipe, dict(slots), _missing(slots, recipe), kept, series, time, names, answered, rows)
+
+
+def _presence(column: arrow.ArrowArray, source: Source) -> Coded:
+    """One value for all the rows that have any."""
+    is_known = ~arrow.is_null(column)
+    if not is_list(column.type):
+        cells = to_coded(column, source)
+        is_known = ~np.append(means_missing(cells.values), True)[cells.codes]
+    return Coded(np.where(is_known, 0, MISSING).astype(np.int32), arrow.strings(["known"]))
 
 
 def _names(series: Coded, recipe: Recipe) -> list[str]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from batchloom.core.kernels.indexing import Index, Values
 from batchloom.core.kernels.rows import dense
-from batchloom.core.tables.blocks import Block, Layout
+from batchloom.core.tables.blocks import Block, Coded, Layout
 from batchloom.core.transforms import resampling
 from batchloom.core.transforms.grid import Grid
 from batchloom.storage.recipe import Recipe
@@ -22,18 +22,19 @@ def on_grid(
     def numbers(values: Values, names: tuple[str, ...]) -> Values:
         return resampling.resampled_numbers(values[order], grid, [ways[name] for name in names])
 
+    def text(name: str, cells: Coded) -> Coded:
+        return resampling.resampled_text(replace(cells, codes=cells.codes[order]), grid, ways[name])
+
     x, target = numbers(dense(block.x), layout.numbers), None
     if block.target is not None:
         newest = time[order][~np.isnan(block.target[order]).all(axis=1)].max(initial=grid.time.min())
         target = resampling.without_invented_targets(numbers(block.target, layout.targets), grid, newest)
         past = [at for at, name in enumerate(layout.numbers) if name in layout.targets]
         x[:, past] = resampling.without_invented_targets(x[:, past], grid, newest)
-    cells = zip(layout.categorical, block.categories, strict=True)
-    categories = tuple(
-        resampling.resampled_text(replace(own, codes=own.codes[order]), grid, ways[name]) for name, own in cells
-    )
+    categories = tuple(map(text, layout.categorical, block.categories))
+    label = text(recipe.text_answer, block.label) if recipe.text_answer and block.label else None
     dates = {
         name: grid.time if layout.time == (name,) else resampling.resampled_dates(own[order], grid, ways[name])
         for name, own in dates.items()
     }
-    return replace(block, x=x, target=target, categories=categories), dates
+    return replace(block, x=x, target=target, label=label, categories=categories), dates

@@ -97,3 +97,8 @@ def test_a_sliding_range_warns_only_of_train_examples_that_are_now_held_out(tmp_
     moved = set(nights[0].x().ravel()) & set(nights[1].x("test/0").ravel())
     assert bool(moved) == moves == ("may have moved" in nights[1].warnings)
     assert (f": {len(moved)} train examples are now held out" in nights[1].warnings) == moves
+
+
+def test_rows_that_wait_for_their_label_do_not_move_the_range(tmp_path, table):
+    source = table(step=range(6), a=range(6), kind=["p", "q", "p", "q", None, None]) | {"time": "step", "label": "kind"}
+    assert run(tmp_path, source=source | {"last": 3})["train/0/row"].tolist() == [1, 2, 3]
