@@ -44,7 +44,9 @@ def _check_latest(expected, served):
 def _has_target(rows, row):
     if not rows.targets:
         return "future" not in rows.case.source or row["label"] is not None
-    return (any if rows.window.get("missing_targets") == "mask" else all)(row[name] is not None for name in rows.targets)
+    return (any if rows.window.get("missing_targets") == "mask" else all)(
+        row[name] is not None for name in rows.targets
+    )
 
 
 def _bits(fields):

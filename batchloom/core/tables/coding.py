@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from batchloom.core.kernels.indexing import Values, offsets_of
+from batchloom.core.kernels.text_table import TextTable
 from batchloom.core.settings import Source, spellings_of
 from batchloom.core.tables import arrow
 from batchloom.core.tables.arrow import ArrowArray, ArrowType
@@ -22,19 +23,28 @@ _LARGEST_INTEGER = 2.0**63
 
 def to_coded(column: ArrowArray, source: Source) -> Coded:
     """Only the distinct values are turned into text."""
-    encoded = pc.dictionary_encode(column.cast(pa.float32()) if pa.types.is_float16(column.type) else column)
-    spelled = as_text(encoded.dictionary)
+    codes, values = _encoded(column.cast(pa.float32()) if pa.types.is_float16(column.type) else column)
+    spelled = as_text(values)
     missing = are_among(spelled, ["", *given_markers(source)])
     if numbers := number_markers(source):
         parsed, _ = parse_numbers(spelled, source)
         missing |= np.isin(arrow.to_numpy(parsed), numbers) & ~arrow.is_null(parsed)
     if pa.types.is_floating(column.type):
-        missing |= np.isnan(without_markers(arrow.to_numpy(encoded.dictionary), numbers))
-    if not missing.any() and (pa.types.is_integer(column.type) or spelled.equals(encoded.dictionary)):
-        return Coded(_codes(encoded), spelled, _kind_of(column.type))
-    merged = pc.dictionary_encode(arrow.with_nulls(spelled, missing))
-    recoded = np.append(_codes(merged), np.int32(MISSING))
-    return Coded(recoded.take(_codes(encoded)), merged.dictionary, _kind_of(column.type))
+        missing |= np.isnan(without_markers(arrow.to_numpy(values), numbers))
+    if not missing.any() and (pa.types.is_integer(column.type) or spelled.equals(values)):
+        return Coded(codes, spelled, _kind_of(column.type))
+    recoded, merged = _encoded(arrow.with_nulls(spelled, missing))
+    return Coded(np.append(recoded, np.int32(MISSING)).take(codes), merged, _kind_of(column.type))
+
+
+def _encoded(column: ArrowArray) -> tuple[Values, ArrowArray]:
+    """Each row's code, and the distinct values in the order in which they come."""
+    if pa.types.is_string(column.type) and (table := TextTable.if_it_pays(len(column))):
+        codes = table.add(*arrow.text_and_offsets(column), arrow.is_null(column))
+        text, offsets = table.text_and_offsets
+        return codes, arrow.slices(text.copy(), offsets)
+    encoded = pc.dictionary_encode(column)
+    return _codes(encoded), encoded.dictionary
 
 
 def joined_blocks(blocks: Sequence[Coded]) -> Coded:

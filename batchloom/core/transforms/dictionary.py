@@ -1,48 +1,43 @@
 """The distinct texts of a column: numbered as they come, and put in order."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from batchloom.core.kernels.indexing import Index, Values, changes
+from batchloom.core.kernels.text_table import TextTable
 from batchloom.core.tables import arrow
 from batchloom.core.tables.arrow import ArrowArray
-
-if TYPE_CHECKING:
-    from batchloom.core.kernels.text_table import TextTable
 
 _WORD = 8
 _FIRST_BYTES = np.array([2**64 - 2 ** (64 - 8 * count) for count in range(_WORD + 1)], np.uint64)
 
 
 class Dictionary:
-    """Arrow hashes all the known texts again for each `add`. Past `compiled_from` hashes, a table is kept instead."""
+    """Arrow hashes all the known texts again for each `add`. Once that has cost enough, a table is kept instead."""
 
-    def __init__(self, compiled_from: int = 2_000_000) -> None:
+    def __init__(self) -> None:
         self.values: ArrowArray = pa.nulls(0, pa.large_string())
-        self._allowance = compiled_from
         self._table: TextTable | None = None
 
     def __len__(self) -> int:
         return len(self.values)
 
     def add(self, texts: ArrowArray) -> Values:
-        """Gives their numbers. They are large strings without nulls, and may repeat."""
-        self._allowance -= len(self) + len(texts)
-        if self._allowance >= 0:
-            known, encoded = len(self), pa.concat_arrays([self.values, texts]).dictionary_encode()
+        """Gives their numbers. They are strings without nulls, and may repeat."""
+        if self._table is None and (table := TextTable.if_it_pays(len(self) + len(texts))):
+            table.add(*arrow.text_and_offsets(self.values))
+            self._table = table
+        if self._table is None:
+            known, encoded = (
+                len(self),
+                pa.concat_arrays([self.values, texts.cast(self.values.type)]).dictionary_encode(),
+            )
             self.values = encoded.dictionary
             return arrow.to_numpy(encoded.indices)[known:]
-        if self._table is None:
-            from batchloom.core.kernels.text_table import TextTable
-
-            self._table = TextTable()
-            self._table.add(*arrow.text_and_offsets(self.values))
-        table = self._table
-        numbers = table.add(*arrow.text_and_offsets(texts))
-        self.values = pa.LargeStringArray.from_buffers(table.count, *map(pa.py_buffer, (table.offsets, table.text)))
+        numbers = self._table.add(*arrow.text_and_offsets(texts))
+        text, offsets = self._table.text_and_offsets
+        self.values = pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(text))
         return numbers
 
 

@@ -16,6 +16,7 @@ from batchloom.core.kernels.indexing import Values
 Argument = Values | int
 
 FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+TEXTS_AT_ONCE = 128
 
 _allowed = ContextVar("loops allowed", default=False)
 
