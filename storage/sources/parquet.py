@@ -30,6 +30,7 @@ _SAMPLE_ROWS = 256
 _TEXT_BATCH_ROWS = 1 << 15  # the footer does not tell how long text is once decoded, so it is read in steps
 _READ_BYTES = 8 << 20  # for all columns together: without a buffer, Arrow holds a whole row group
 _MOST_COLUMNS_AT_ONCE = 4 * STRIP_COLUMNS
+_MOST_DICTIONARY_BYTES = 256 << 10
 _FOOTER_SHARE = 20  # every part parses the footer, so its rows must be this many times the work
 
 _Spellings = dict[str, tuple[str, int]]
@@ -82,12 +83,15 @@ class _Plan:
     in_strips: tuple[str, ...] = ()
     """Where there are very many features: how the file spells them. `columns` then has only the others."""
     like: Block | None = None
+    as_codes: tuple[str, ...] = ()
+    """Categories that the file holds as codes into a few values, and that need not be spelt out row by row."""
 
     def read(self, groups: range, row: int, stop: int, block_bytes: int) -> Iterator[Block]:
         name = without_secrets(self.location)
         block_rows = max(1, block_bytes // self.row_bytes)
         equal_rows = -(-(stop - row) // max(1, round((stop - row) / block_rows)))
-        with _open(self.location, len(self.columns) + min(len(self.in_strips), STRIP_COLUMNS)) as file:
+        at_once = len(self.columns) + min(len(self.in_strips), STRIP_COLUMNS)
+        with _open(self.location, at_once, self.as_codes) as file:
             for table, numbers in self._tables(file, groups, equal_rows, block_bytes):
                 block = self.convert(table, Faults.of_rows(name, row, len(table)), numbers)
                 row += len(table)
@@ -135,9 +139,25 @@ def _plan(file: Any, input: Input, source: Source) -> _Plan | None:
         math.prod(convert.shapes.get(name, ())) * (4 if matrix.item_type(kinds[name]) == pa.float32() else 8)
         for name in columns.keys() - texts
     )
-    plan = _Plan(input.location, columns, max(1, row_bytes), bool(texts), convert)
+    categories = {spellings[name][0] for name in texts & set(convert.layout.categorical)}
+    as_codes = _stored_as_codes(file, categories) if len(set(schema.names)) == len(kinds) else ()
+    plan = _Plan(input.location, columns, max(1, row_bytes), bool(texts), convert, as_codes=as_codes)
     is_wide = len(convert.layout.numbers) > _MOST_COLUMNS_AT_ONCE and len(set(schema.names)) == len(kinds)
     return _with_strips(plan, kinds) if is_wide else plan
+
+
+def _stored_as_codes(file: Any, names: set[str]) -> tuple[str, ...]:
+    """Arrow copies a dictionary for each batch, and is slow to make one where the writer has given up on it."""
+    found, groups = [], [file.metadata.row_group(group) for group in range(file.num_row_groups if names else 0)]
+    for place, column in enumerate(file.schema if names else ()):
+        if column.path in names and all(
+            chunk.has_dictionary_page
+            and chunk.data_page_offset - chunk.dictionary_page_offset <= _MOST_DICTIONARY_BYTES
+            and chunk.total_uncompressed_size < 4 * chunk.num_values  # a text that is written out takes more
+            for chunk in (group.column(place) for group in groups)
+        ):
+            found.append(column.path)
+    return tuple(found)
 
 
 def _with_strips(plan: _Plan, kinds: dict[str, ArrowType]) -> _Plan:
@@ -176,13 +196,14 @@ def _batches(file: Any, columns: _Spellings, rows: int, groups: Sequence[int] | 
 
 
 @contextmanager
-def _open(location: str, columns: int = 64) -> Iterator[Any]:
+def _open(location: str, columns: int = 64, as_codes: Sequence[str] = ()) -> Iterator[Any]:
     with open_raw(location) as raw, as_damage(location):
         try:
             file = pq.ParquetFile(
                 raw if is_url(location) else pa.OSFile(location),
                 buffer_size=min(1 << 20, max(1 << 10, _READ_BYTES // max(1, columns))),
                 pre_buffer=False,
+                read_dictionary=list(as_codes),
                 page_checksum_verification=True,
             )
         except pa.ArrowInvalid:

@@ -19,6 +19,7 @@ from batchloom.core.tables.vocabulary import MISSING, UNSEEN, are_among, are_mar
 from batchloom.core.wording import quoted
 
 _LARGEST_INTEGER = 2.0**63
+_FEWEST_FOR_A_TABLE = 4096  # texts, which Arrow hashes in the time that it takes to set one up
 
 
 def to_coded(column: ArrowArray, source: Source) -> Coded:
@@ -38,10 +39,21 @@ def to_coded(column: ArrowArray, source: Source) -> Coded:
 
 
 def _encoded(column: ArrowArray) -> tuple[Values, ArrowArray]:
-    """Each row's code, and the distinct values in the order in which they come."""
-    if pa.types.is_string(column.type) and (table := TextTable.if_it_pays(len(column))):
-        codes = table.add(*arrow.text_and_offsets(column), arrow.is_null(column))
-        text, offsets = table.text_and_offsets
+    """Each row's code, and the distinct values in the order in which they come, or in which a dictionary has them."""
+    if pa.types.is_dictionary(column.type):
+        codes, is_used = _codes(column), np.zeros(len(column.dictionary) + 1, bool)
+        is_used[codes] = True
+        used = np.flatnonzero(is_used[:-1])
+        table = np.full(len(is_used), MISSING, np.int32)
+        table[used], values = _encoded(column.dictionary.take(arrow.from_numpy(used)))
+        return codes if len(values) == len(column.dictionary) else table.take(codes), values
+    if (
+        pa.types.is_string(column.type)
+        and len(column) >= _FEWEST_FOR_A_TABLE
+        and (texts := TextTable.if_it_pays(len(column)))
+    ):
+        codes = texts.add(*arrow.text_and_offsets(column), arrow.is_null(column))
+        text, offsets = texts.text_and_offsets
         return codes, arrow.slices(text.copy(), offsets)
     encoded = pc.dictionary_encode(column)
     return _codes(encoded), encoded.dictionary

@@ -46,7 +46,8 @@ def to_block(
     dates = tuple(columns.dates(name, is_time=layout.time == (name,)) for name in layout.dates)
     weight = columns.weight(layout.weight) if layout.weight else None
 
-    texts = {name: columns.text(name) for name in (*layout.categorical, *layout.carried)}
+    texts = {name: columns.category(name) for name in layout.categorical}
+    texts |= {name: columns.text(name) for name in layout.carried}
     texts |= {name: columns[name] for name in (layout.label, *layout.series_columns) if name and columns.holds(name)}
     if layout.label in texts:
         if matrix.is_list(texts[layout.label].type):
@@ -166,6 +167,14 @@ class _Columns:
     def text(self, name: str) -> ArrowArray:
         column = self[name]
         return joined_items(column) if matrix.is_list(column.type) and self.is_set(name) else column
+
+    def category(self, name: str) -> ArrowArray:
+        """A dictionary of texts stays one, since the order of a category's values does not matter."""
+        column = self.table.column(self.position(name))
+        chunks = column.chunks if column.type == pa.dictionary(pa.int32(), pa.string()) else []
+        if chunks and not any(chunk.dictionary.null_count for chunk in chunks):  # which Arrow cannot join
+            return chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
+        return self.text(name)
 
     def is_set(self, name: str) -> bool:
         return self._rule(name).encode == "multi-hot"

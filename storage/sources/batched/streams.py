@@ -14,6 +14,7 @@ from batchloom.core.urls import without_secrets
 from batchloom.storage.sources.packing import damaged, is_about_content
 
 _MOST_SAMPLE_BYTES = 32 << 20
+_SHORT_TEXT_BYTES = 16
 
 
 def first_rows(stream: Callable[[], Iterator[ArrowTable]], cells: int) -> ArrowTable | None:
@@ -66,8 +67,10 @@ def _decoded_bytes(column: ArrowArray) -> Values | int:
     if pa.types.is_primitive(column.type):
         return 4 if column.type == pa.float32() else 8
     if pa.types.is_dictionary(column.type) and matrix.is_text(column.type) and len(column):
-        lengths = [pc.binary_length(arrow.whole(chunk.dictionary)).take(chunk.indices) for chunk in column.chunks]
-        joined = pa.concat_arrays(lengths)
+        lengths = [pc.binary_length(arrow.whole(chunk.dictionary)) for chunk in column.chunks]
+        if (longest := max(int(arrow.to_numpy(own).max(initial=0)) for own in lengths)) <= _SHORT_TEXT_BYTES:
+            return 4 + longest
+        joined = pa.concat_arrays([own.take(chunk.indices) for own, chunk in zip(lengths, column.chunks, strict=True)])
         return 8 + np.where(arrow.is_null(joined), 0, arrow.to_numpy(joined))
     return max(8, int(column.nbytes) // max(1, len(column)))
 

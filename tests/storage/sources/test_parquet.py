@@ -15,8 +15,10 @@ from batchloom import InputError
 from batchloom.core.tables import matrix
 from batchloom.storage import sources
 from batchloom.storage.sources import parquet
+from batchloom.tasks.context import Sizes
 from tests import support
 from tests.storage.sources.parsing import parse, refusal, saved, source_of, texts
+from tests.support import run
 
 
 def written(folder, **columns):
@@ -199,3 +201,14 @@ def test_long_text_counts_towards_a_block(tmp_path, short_rows, stored):
 def test_a_packed_file_is_not_called_damaged(tmp_path):
     path = saved(tmp_path, gzip.compress(written(tmp_path, a=[1]).read_bytes()), "t.parquet.gz")
     assert "Unpack it first" in refusal(path)
+
+
+def test_categories_that_a_file_holds_as_codes_are_only_those_of_the_rows(tmp_path):
+    shops = ["b", " a", None, "a", "", "c"] * 200 + ["late"]
+    pq.write_table(pa.table({"shop": shops, "user": list(map(str, range(1201)))}), tmp_path / "a.parquet", 700)
+    with_unused = pa.DictionaryArray.from_arrays(pa.array([2, 1, 3], pa.int32()), ["unused", "b", "c", "b"])
+    pq.write_table(pa.table({"shop": with_unused, "user": ["1", "2", "3"]}), tmp_path / "b.parquet")
+    source = {"path": tmp_path / "*.parquet", "ignore": "user"}
+    published = run(tmp_path, Sizes(block_bytes=3000), source=source, columns={"shop": {"encode": "codes"}})
+    codes = {"a": 2, " a": 2, "b": 3, "c": 4, "late": 5, "": 0, None: 0}
+    assert published["train/0/codes"][:, 0].tolist() == [codes[shop] for shop in [*shops, "c", "b", "b"]]
