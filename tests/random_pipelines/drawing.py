@@ -5,12 +5,15 @@ where the case has dates. Numbers are multiples of 1/64, so that every format ho
 """
 
 import datetime
+import os
 import random
 from dataclasses import dataclass, field
-from itertools import pairwise
+from functools import cache
+from itertools import combinations, pairwise
 
 from batchloom.tasks.context import Sizes
 
+CASES = int(os.environ.get("CASES", "40"))
 WORDS = ["a", "b", "Zoë", "d e", "07", "f", "g"]
 SCALES = ["standard", "minmax", "maxabs", "robust", "quantile"]
 SCHEMES = ["disjoint-random", "disjoint-contiguous", "disjoint-round-robin", "random-key", "by-column"]
@@ -38,8 +41,9 @@ TOPICS = {
 }
 NEEDS = {"resample": "window", "folds": "holdout"}
 REFUSED = [
-    *(("sparse", other) for other in ("window", "preprocess", "columns", "range")),
+    *(("sparse", other) for other in ("window", "resample", "preprocess", "columns", "range")),
     ("window", "compress"),
+    ("resample", "compress"),
     ("folds", "fit"),
 ]
 
@@ -98,10 +102,8 @@ class Dice(random.Random):
         return WORDS[int(self.paretovariate(0.8) - 1) % known]
 
 
-def draw(seed, wanted=()):
-    """`wanted`: topics that the case must have."""
-    dice = Dice(str(seed))
-    topics = _topics(dice, wanted)
+def numbered(seed, number):
+    dice, topics = Dice(f"{seed} {number}"), _topics_of_all(seed, max(CASES, number + 1))[number]
     case = Case(topics, {"seed": dice.randrange(6), "source": {}})
     case.has_dates = dice.chance(0.6)
     case.format = "libsvm" if "sparse" in topics else dice.one("csv", "csv", "parquet", "jsonl")
@@ -110,6 +112,17 @@ def draw(seed, wanted=()):
         if topic in topics or topic in ("source", "rows", "roles", "output"):
             add(dice, case, case.tables)
     return case
+
+
+@cache
+def _topics_of_all(seed, count):
+    """Each case has a pair that none before it had, while there is one."""
+    dice, found = Dice(seed), []
+    left = [pair for pair in combinations(TOPICS, 2) if pair not in REFUSED and pair[::-1] not in REFUSED]
+    for _ in range(count):
+        found.append(_topics(dice, dice.choice(left) if left else ()))
+        left = [pair for pair in left if not set(pair) <= found[-1]]
+    return found
 
 
 def _topics(dice, wanted):

@@ -23,6 +23,7 @@ TOO_LITTLE_DATA = (
     "longest run",
     "no example to train on",
     "no empty subset",
+    "validation set is empty",
     "No window has its label",
 )
 
@@ -65,7 +66,8 @@ def _night(folder, case, own, earlier, how):
     expected = _check_version(folder, rows, store, earlier)
     if earlier and case.tables["fit"]["on_new"] == "error":
         assert bool(refusal) == bool(rows.new_classes or expected.fitted.new_values)
-    if "sparse" not in case.topics:
+    # Serving sees no labels, so it cannot end a run at a row of a class that was left out.
+    if "sparse" not in case.topics and set(rows.new_classes) <= set(rows.classes):
         expected.data.transform.save(folder / "transform.json")
         transform = batchloom.load_transform(folder / "transform.json", functions=files.functions(case))
         check_serving(expected, transform, files.as_written(case, [row for each in own for row in each]))

@@ -74,9 +74,9 @@ class Rows:
         phases = {row["when"] % every for row in usable}
         self.origin = earlier.origin if earlier else phases.pop() if len(phases) == 1 else 0
         newest = max((row["when"] for row in usable if any(row[name] is not None for name in self.targets)), default=0)
-        for own in by_series(usable).values():
+        for own in by_series(self.rows).values():
             cells = {}
-            for row in own:
+            for row in (row for row in own if row["usable"]):
                 cells.setdefault(row["when"] - (row["when"] - self.origin) % every, []).append(row)
             for before, time in pairwise([None, *sorted(cells)]):
                 empty = range(0) if before is None else range(before + every, time, every)
@@ -159,8 +159,7 @@ class Rows:
         if self.window and self.window.get("missing_targets") == "mask":
             has_any = any(row[name] is not None for row in rows for name in self.targets)
             return has_any and not (self.has_label and rows[0]["label"] is None)
-        has_targets = all(row[name] is not None for row in rows for name in self.targets)
-        return has_targets and not (self.has_label and rows[0]["label"] is None)
+        return all(map(self.is_answered, rows))
 
 
 def by_series(rows):

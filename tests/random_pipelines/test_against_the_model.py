@@ -1,12 +1,9 @@
 """Whole random pipelines against the plain-loop model, cut so small that every edge and pass of the mover is met."""
 
-import os
-
 import pytest
 
+from tests.random_pipelines.drawing import CASES
 from tests.random_pipelines.playing import play
-
-CASES = int(os.environ.get("CASES", "50"))
 
 
 @pytest.mark.parametrize("case", range(CASES), indirect=True)

@@ -67,15 +67,17 @@ class Server:
         placing: Sequence[str],
         filters: bool,
         warn: Callable[[str], None],
+        answers: Sequence[str] = (),
     ) -> tuple[ArrowTable, Mask]:
         """For every row, the columns `inputs` and those of the series and the time, `placing`.
 
-        With `filters`, `where` runs too, and the mask has the rows that it keeps.
+        With `filters`, `where` runs too, and the mask has the rows that it keeps. `answers` are given too where the
+        table has them, or what they are made from.
         """
         rows, wanted = self._rows(table), {*inputs, *map(list_of, inputs), *placing}
         replay = Replay(self._lookups, self._functions)
         lacking: dict[str, str] = {}  # by a column that could not be made, the given one that it needs
-        for step in self._needed(wanted, filters):
+        for step in self._needed({*wanted, *answers}, filters):
             reads, makes = self._reads(step), self._makes(step)
             if absent := next((name for name in reads if rows.find(name) is None), None):
                 absent = lacking.get(column_key(absent), absent)
@@ -97,7 +99,7 @@ class Server:
                 raise _lacks(lacking[column_key(name)], table)
         for warning in _warnings(rows):
             warn(warning)
-        return _table_of(rows, wanted, placing, inputs), rows.kept
+        return _table_of(rows, {*wanted, *filter(rows.find, answers)}, placing, inputs), rows.kept
 
     def examples(self, table: ArrowTable, shape: Sequence[int], warn: Callable[[str], None]) -> Values:
         """Where the only feature is a column of nested lists, such as images: that column as an array."""

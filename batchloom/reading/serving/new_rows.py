@@ -152,7 +152,8 @@ def _as_table(data: Any, recipe: Recipe) -> tuple[arrow.ArrowTable, Layout, Mask
         layout = replace(layout, targets=known.targets) if recipe.window else layout
     if recipe.preprocessing:
         placing = [*layout.series_columns, *layout.time]
-        table, kept = recipe.preprocessing.server(table, columns, placing, bool(recipe.window), warn)
+        answers = [*layout.targets, *filter(None, [recipe.text_answer])]
+        table, kept = recipe.preprocessing.server(table, columns, placing, bool(recipe.window), warn, answers)
     for name, place in zip(layout.series_columns, find_columns(layout.series_columns, table.column_names), strict=True):
         if place is None:
             raise InputError(f"the data has no column {quoted(name)}.\nAdd it: it tells the series apart.")

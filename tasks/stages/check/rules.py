@@ -34,12 +34,15 @@ def empty_subsets(new: NewRows, bounds: Check) -> Findings:
 
 
 def rows(new: NewRows, bounds: Check) -> Findings:
-    least, count = bounds.min_rows, rows_in_range(new.context)
+    held_out = sum(parsed.rows for parsed in new.context.files if parsed.subset != "train")
+    least, count = bounds.min_rows, rows_in_range(new.context) - held_out
     if least is not None and least >= _SMALLEST_COUNT:
         yield Finding(_typed("min_rows", least), counted(count, "row"), count >= least)
     elif least is not None and new.baseline:
-        share = count / new.baseline.rows
-        found = f"{counted(count, 'row')}, which is {_beside(share, least)} of the last version's {new.baseline.rows:,}"
+        files = new.baseline.version.facts["sources"]
+        before = new.baseline.rows - sum(file["rows"] for file in files if file["subset"] != "train")
+        share = count / before
+        found = f"{counted(count, 'row')}, which is {_beside(share, least)} of the last version's {before:,}"
         yield Finding(_typed("min_rows", least), found, share * _SLACK >= least)
 
 
