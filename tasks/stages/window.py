@@ -62,7 +62,8 @@ def window(context: Context, draft: Draft) -> WindowCount:
     usual = np.full(int(ids.max()) + 1, np.nan)
     usual[ids] = timeline.usual
     clock = _clock(pipeline.resample, sample if time is None else time.look_up(sample), usual)
-    latest = _latest(context, wanted, timeline, known, clock)
+    past = context.plan_if_present("catalog", "past")
+    latest = _latest(context, wanted, timeline, known if past is None else _along(context, timeline, past), clock)
     for name in ("starts", "series", "times"):
         context.put(draft, f"latest/{name}", getattr(latest, name))
     context.put(draft, "intervals", clock.intervals)

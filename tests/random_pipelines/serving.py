@@ -15,7 +15,7 @@ def check_serving(expected, transform, records):
     assert served.keys() == batches[0].keys() & set(INPUTS)
     if rows.window:
         assert {each for batch in batches for each in _bits(batch)} <= set(_bits(served))
-        if not rows.case.held_out and all(row["label"] for row in rows.rows):
+        if not rows.case.held_out:
             _check_latest(expected, transform.latest([records[number] for number in rows.in_range]))
         return
     stored = {row: bits for batch in batches for row, bits in zip(batch["row"].tolist(), _bits(batch), strict=True)}

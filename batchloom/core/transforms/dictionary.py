@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from batchloom.core.kernels.compiled import loops_allowed
 from batchloom.core.kernels.indexing import Index, Values, changes
 from batchloom.core.kernels.text_table import TextTable
 from batchloom.core.tables import arrow
@@ -25,9 +26,10 @@ class Dictionary:
 
     def add(self, texts: ArrowArray) -> Values:
         """Gives their numbers. They are strings without nulls, and may repeat."""
-        if self._table is None and (table := TextTable.if_it_pays(len(self) + len(texts))):
-            table.add(*arrow.text_and_offsets(self.values))
-            self._table = table
+        with loops_allowed():  # also outside a task, since only a run makes a dictionary
+            if self._table is None and (table := TextTable.if_it_pays(len(self) + len(texts))):
+                table.add(*arrow.text_and_offsets(self.values))
+                self._table = table
         if self._table is None:
             known, encoded = (
                 len(self),

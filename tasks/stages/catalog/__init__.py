@@ -78,11 +78,14 @@ def catalog(context: Context, draft: Draft) -> Schema:
     missing, usable, answered = _handle_missing(context, draft, rules, features, arrays, usable)
     refuse_outside_domains(context, rules, usable)
 
-    classes = None
+    classes, has_targets = None, bool(layout.targets or layout.encoded_targets)
     if layout.label is not None:
         classes, arrays["label"] = class_codes(context, usable)
         if context.basis:
             classes, arrays["label"], usable = kept_classes(context, classes, arrays["label"], usable)
+        # A forecast starts from the last target. Only without one does the label tell the past from the future.
+        if context.pipeline.window and "has_target" not in arrays and (has_targets or not layout.future):
+            arrays["past"] = answered
         answered &= arrays["label"].having(operator.ge, 0)
     if context.pipeline.window is None:
         count = context.planner.count(usable & ~answered)

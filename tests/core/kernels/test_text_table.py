@@ -4,6 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from batchloom.core.kernels.compiled import LOOPS
+from batchloom.core.kernels.text_table import TextTable
 from batchloom.core.settings import Source
 from batchloom.core.tables.coding import to_coded
 from batchloom.core.transforms.dictionary import Dictionary, text_order
@@ -31,6 +33,10 @@ def test_a_block_s_codes_stand_for_its_cells(cells):
     assert [[*coded.values.to_pylist(), None][code] for code in coded.codes[:40]] == [
         cell or None for cell in cells[:40]
     ]
+
+
+def test_the_loop_is_there_when_it_pays():
+    assert (TextTable.if_it_pays(1) is not None) == (LOOPS.worth_bytes == 0)
 
 
 def test_a_table_that_grows_keeps_every_number():

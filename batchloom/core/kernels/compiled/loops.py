@@ -1,5 +1,7 @@
 """The loops that Numba compiles. An array is a bare pointer here, and each docstring names the twin in NumPy."""
 
+from typing import Any
+
 import numba
 import numpy as np
 
