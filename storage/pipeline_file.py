@@ -124,7 +124,7 @@ def _completed(pipeline: Pipeline, folder: str) -> Pipeline:
         holds_several = format_name == "npz" or (first.is_zarr and _is_group(first))
 
         def located(column: str | int) -> str | int:
-            is_file = isinstance(column, str) and (not holds_several or _ARRAY_FILE.fullmatch(column))
+            is_file = isinstance(column, str) and column != "*" and (not holds_several or _ARRAY_FILE.fullmatch(column))
             options = urls.split_options(source.path[0])[1]
             return urls.with_options(urls.absolute(str(column), folder), options) if is_file else column
 

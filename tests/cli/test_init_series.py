@@ -129,3 +129,21 @@ def test_patterns_and_several_series_columns_work_with_every_reader(tmp_path, en
     assert len(data.series) == 6
     np.testing.assert_allclose(batch["future"].ravel(), frame.loc[2, ["x_promo", "x_price"]].astype(float), rtol=1e-6)
     assert batch["target"].ravel().tolist() == [frame.loc[2, "sales"]]
+
+
+@pytest.mark.parametrize("options", [(), ("--target", "sales"), ("--target", "*")])
+def test_a_target_without_features_is_forecast_from_its_own_past(tmp_path, options):
+    frame = shops()[["date", "store", "item", "sales"]].drop(7)
+    plain, _, results = proposed(tmp_path, frame, *options)
+    assert (plain["window"]["length"], plain["resample"]["every"]) == (24, "1d")
+    batch = next(iter(batchloom.open(results[0].store).loader("test", batch_size=100)))
+    assert sorted(batch["target"].ravel()) == sorted(frame.loc[frame["date"] > "2024-02-23", "sales"])
+
+
+def test_a_star_is_the_other_columns_of_a_matrix_and_no_file(tmp_path):
+    np.save(path := tmp_path / "data.npy", [[n % 2, n // 2 % 2, n // 4, 10 + n] for n in range(12)])
+    source = {"path": path, "series": [0, 1], "time": 2, "target": "*"}
+    places = {"output": {"path": tmp_path / "out.zarr"}, "run": {"cache": tmp_path / "cache"}}
+    batchloom.run({"source": source, "window": {"length": 2}} | places, tracked=False)
+    batch = next(iter(batchloom.open(tmp_path / "out.zarr").loader("train", batch_size=9)))
+    assert sorted(batch["target"].ravel()) == [18, 19, 20, 21]

@@ -111,7 +111,7 @@ def _add_roles(proposal: Proposal, more_rows: Callable[[], list[ArrowTable]]) ->
         checked = Pipeline(source={role: settings[role] for role in roles if role in settings}).source
         written = [column for role in roles for column in columns_in(checked, role)]
         keys = [names[each] if isinstance(each, int) and each < len(names) else str(each) for each in written]
-        found = keys_for(names, keys)
+        found = keys_for(names, [key for key in keys if key != "*"])  # that takes what the guesses leave
         return sorted((each for each in columns if each.name in found), key=lambda each: keys.index(found[each.name]))
 
     def free() -> list[Profile]:
@@ -155,6 +155,8 @@ def _add_roles(proposal: Proposal, more_rows: Callable[[], list[ArrowTable]]) ->
     features = set(named_in("features") or columns)
     uses, proposal.rules = guess_uses([column for column in free() if column in features])
     add(uses)
+    rest = [each for each in free() if each in features and not (settings.get("target") == "*" and each.holds_numbers)]
+    proposal.has_windows = not rest and "target" in settings and proposal.steps is not None
     is_measured = {
         column.name: column.kind == "date" or "encode" not in proposal.rules.get(column.name, {}) for column in columns
     }

@@ -77,26 +77,26 @@ def _columns(proposal: Proposal) -> Iterator[str]:
 
 
 def _windows(proposal: Proposal) -> Iterator[str]:
-    steps = proposal.steps
+    steps, mark = proposal.steps, "" if proposal.has_windows else "# "
     resamples = steps and steps.every is not None and (steps.missing or steps.repeated)
     if steps and resamples:
         found = [counted(steps.missing, "missing step")] * bool(steps.missing)
         found += [counted(steps.repeated, "repeated time")] * bool(steps.repeated)
         yield ""
-        yield _line("# [resample]", f"with [window], which would end a run at {' and '.join(found)}")
-        yield f"# every = {_toml(steps.every)}"
+        yield _line(f"{mark}[resample]", f"without it, windows stop at {' and '.join(found)}")
+        yield f"{mark}every = {_toml(steps.every)}"
         if steps.repeated:
-            yield _line('# aggregate = { "*" = "last" }', "or by column: mean, sum, min, max or first")
+            yield _line(mark + 'aggregate = { "*" = "last" }', "or by column: mean, sum, min, max or first")
         if steps.missing:
-            yield _line('# fill = { "*" = "forward" }', "or by column: 0 where no row means none")
+            yield _line(mark + 'fill = { "*" = "forward" }', "or by column: 0 where no row means none")
         if steps.max_fill is not None:
-            yield _line(f"# max_fill = {_toml(steps.max_fill)}", "a longer hole stays a gap")
+            yield _line(f"{mark}max_fill = {_toml(steps.max_fill)}", "a longer hole stays a gap")
     yield ""
-    yield _line("# [window]", "examples are windows of consecutive rows")
-    yield f"# length = {max(1, min(_USUAL_LENGTH, steps.usual_length // 2)) if steps else _USUAL_LENGTH}"
-    yield _line("# horizon = 1", "rows from a window's end to its target")
+    yield _line(f"{mark}[window]", "examples are windows of consecutive rows")
+    yield f"{mark}length = {max(1, min(_USUAL_LENGTH, steps.usual_length // 2)) if steps else _USUAL_LENGTH}"
+    yield _line(f"{mark}horizon = 1", "rows from a window's end to its target")
     if steps and not steps.are_in_order and not resamples:
-        yield _line("# sort = true", "the rows are not in the order of their times")
+        yield _line(f"{mark}sort = true", "the rows are not in the order of their times")
 
 
 def _holdout(proposal: Proposal) -> Iterator[str]:

@@ -29,6 +29,8 @@ class Proposal:
     holds_images: bool = False
     steps: Steps | None = None
     """Where the rows have a time."""
+    has_windows: bool = False
+    """Where a target's own past is the only feature."""
     warnings: list[str] = field(default_factory=list)
 
     def add(self, key: str, values: list[Any]) -> None:

@@ -21,6 +21,7 @@ _USUAL_LABEL = re.compile(
 )
 _POSSIBLE_LABEL = re.compile(r"category|is_.*")
 _SOLD = re.compile(r"(\w+_)?(sales|demand|sold)")
+_FORECAST = re.compile(rf"{_SOLD.pattern}|target|y")
 _IDENTIFIER = re.compile(r"(?i:(.*[ _.])?(id|uuid|guid))|.*[a-z]I[dD]")
 _ROW_NUMBER = re.compile(r"no\.?|nr\.?|s\.?no\.?|#|idx|index|level_0|row[ _]?(number|num|no|names?)?|\.\.\.1")
 _MAY_NUMBER_ROWS = re.compile(
@@ -34,7 +35,8 @@ _AMOUNT = re.compile(rf"(.*[ _.])?({_MONEY})s?([ _.].*)?")
 def guess_answer(columns: list[Profile], is_series: bool) -> dict[str, str]:
     """`label` or `target`. Of columns that are equally likely, the last."""
     if len(columns) < 2:
-        return {}
+        forecast = (each for each in columns if is_series and each.holds_numbers and _FORECAST.fullmatch(each.key))
+        return next(({"target": each.name} for each in forecast), {})
     for pattern in (_LABEL, _USUAL_LABEL):
         if label := _last_named(columns, pattern):
             return {"label": label}

@@ -13,7 +13,7 @@ _SERIES = re.compile(
     r"(series|station|sensor|device|unit|engine|machine|patient|subject|store|symbol|ticker)[ _]?(id)?"
 )
 _KEY = re.compile(rf"{_SERIES.pattern}|(shop|item|sku|product|site|meter|client)([ _]?(id|no|nbr))?|(.*[ _.])?id")
-_COUNTER = re.compile(r"t|time|timestamp|date|step|cycle|epoch")
+_COUNTER = re.compile(r"t|ds|time|timestamp|date|(time[ _]?)?step|time_idx|cycle|epoch")
 _STAMP = re.compile(r"ts|time|date|datetime|(unix|epoch)[ _]?(time|ms)?|(\w+_)?timestamp")
 _UNIX = {"unix": 1, "unix-ms": 1000, "unix-us": 1_000_000}
 _SECONDS_1990, _SECONDS_2040 = 631_152_000, 2_208_988_800

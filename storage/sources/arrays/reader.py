@@ -171,7 +171,11 @@ def _labels_and_targets(input: Input, source: Source, arrays: dict[str, Stored])
         if names_a_file(column):
             companion = next(companions)
             beside[name] = _only_array(companion.location, companion.format, role)
-        elif isinstance(column, int) or any(column in (array.dtype.names or ()) for array in arrays.values()):
+        elif (
+            isinstance(column, int)
+            or column == "*"
+            or any(column in (each.dtype.names or ()) for each in arrays.values())
+        ):
             return column
         elif column in arrays:
             beside[name] = arrays[column]

@@ -21,7 +21,9 @@ from batchloom.core.tables.numbers import NUMBER, number_markers, without_marker
 from batchloom.core.tables.roles import columns_in
 from batchloom.core.wording import quoted
 from batchloom.storage.sources.reader import Input, Scan
+from batchloom.storage.sources.text import doubts
 from batchloom.storage.sources.text.pieces import Piece, TextFile, count_lines, line_breaks
+from batchloom.storage.sources.text.records import Records
 
 _FIRST_FIELD = "0"
 _QUERY_FIELD = "qid"
@@ -118,6 +120,8 @@ class _Parser:
             labels = labels.append_column(_QUERY_FIELD, pa.concat_arrays(queries))
             for row in np.flatnonzero(arrow.is_null(arrow.whole(labels[_QUERY_FIELD]))).tolist():
                 faults.add(row, None, 'the line has no query, such as "qid:7"', "Add it after the label")
+        if piece.is_last and (cut := doubts.of_the_end(Records(piece.text, b":"), None, ())):
+            faults.warn(cut)
         block = to_block(labels, self.layout, self.source, faults)
         width = max(int(rows.indices.max(initial=-1)) for rows in steps) + 1
         indices = np.concatenate([rows.indices for rows in steps], dtype=index_dtype(width))

@@ -90,3 +90,9 @@ def test_a_line_without_the_query_that_is_asked_for_is_a_bad_row(tmp_path):
     path = saved(tmp_path, "1 qid:1 1:1\n0 1:1\n", "t.svm")
     assert "line 2: the line has no query" in refusal(path, series="qid")
     assert 'only "qid"' in refusal(path, series="user")
+
+
+@pytest.mark.parametrize(("end", "warnings"), [("0.54", 1), ("0.54321", 0), ("0.54\n", 0)])
+def test_a_file_that_is_cut_inside_its_last_value_gets_a_warning(tmp_path, end, warnings):
+    parsed = parse(saved(tmp_path, "1 1:0.12345\n" * 9 + f"0 2:{end}", "t.svm"), 10_000)
+    assert sum("cut short" in warning for warning in parsed.warnings) == warnings
