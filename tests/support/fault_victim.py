@@ -89,7 +89,8 @@ class Victim:
 
     def go_on(self, failing_with: int | None = None) -> None:
         """ENOSPC lasts for all later writes. Any other error number fails the one operation."""
-        self._connection.send(failing_with)
+        with suppress(BrokenPipeError):  # it has ended without the halted thread, and `ending` says how
+            self._connection.send(failing_with)
 
     def signal(self, number: int) -> None:
         os.killpg(self._process.pid, number)
