@@ -28,23 +28,25 @@ def whole(column: ArrowArray) -> ArrowArray:
         return column.cast(pa.string())
     if pa.types.is_large_binary(column.type) or pa.types.is_binary_view(column.type):
         return column.cast(pa.binary())
-    if pa.types.is_nested(column.type) and (plain := _with_plain_items(column.type)) != column.type:
+    if pa.types.is_nested(column.type) and (plain := without_views(column.type)) != column.type:
         return column.cast(plain)
     return _uuid_text(column) if isinstance(column.type, pa.UuidType) else column
 
 
-def _with_plain_items(kind: ArrowType) -> ArrowType:
-    """Polars writes text as views, from lists of which Arrow cannot take rows."""
+def without_views(kind: ArrowType) -> ArrowType:
+    """Polars keeps text as views, which many of Arrow's functions do not take."""
     if pa.types.is_fixed_size_list(kind):
-        return pa.list_(kind.value_field.with_type(_with_plain_items(kind.value_type)), kind.list_size)
+        return pa.list_(kind.value_field.with_type(without_views(kind.value_type)), kind.list_size)
     if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        items = kind.value_field.with_type(_with_plain_items(kind.value_type))
+        items = kind.value_field.with_type(without_views(kind.value_type))
         return pa.list_(items) if pa.types.is_list(kind) else pa.large_list(items)
     if pa.types.is_struct(kind):
-        return pa.struct([each.with_type(_with_plain_items(each.type)) for each in kind])
+        return pa.struct([each.with_type(without_views(each.type)) for each in kind])
     if pa.types.is_dictionary(kind):
-        return pa.dictionary(kind.index_type, _with_plain_items(kind.value_type), kind.ordered)
-    return pa.string() if pa.types.is_string_view(kind) else pa.binary() if pa.types.is_binary_view(kind) else kind
+        return pa.dictionary(kind.index_type, without_views(kind.value_type), kind.ordered)
+    if pa.types.is_string_view(kind):
+        return pa.large_string()
+    return pa.large_binary() if pa.types.is_binary_view(kind) else kind
 
 
 def _uuid_text(column: ArrowArray) -> ArrowArray:

@@ -15,7 +15,7 @@ from batchloom.core.kernels.indexing import Mask, Values
 from batchloom.core.settings import Source, SourceToRead
 from batchloom.core.settings.columns import Rule, toml_key
 from batchloom.core.tables import arrow, matrix
-from batchloom.core.tables.arrow import ArrowArray, ArrowTable, ArrowType
+from batchloom.core.tables.arrow import ArrowArray, ArrowTable
 from batchloom.core.tables.bad_rows import Faults, shown
 from batchloom.core.tables.blocks import Block, Coded, Layout
 from batchloom.core.tables.coding import joined_items, joined_key, refuse_other_labels, to_coded, warn_of_lost_digits
@@ -95,7 +95,7 @@ def markers_in_any_width(source: Source) -> list[float]:
 def refuse_text_columns(sample: ArrowTable, layout: Layout, source: Source, file: str) -> None:
     """Tell a column that holds no numbers from one with a bad value in it, which `to_block` reports."""
     wanted = {list_of(name) for name in (*layout.numbers, *layout.targets)} | {*layout.numbers, *layout.targets}
-    sound = set(filter(_holds_numbers, set(sample.schema.types)))
+    sound = set(filter(matrix.holds_numbers, set(sample.schema.types)))
     for position, (name, kind) in enumerate(zip(sample.column_names, sample.schema.types, strict=True)):
         if kind in sound or name not in wanted:
             continue
@@ -106,7 +106,7 @@ def refuse_text_columns(sample: ArrowTable, layout: Layout, source: Source, file
             if bad.sum() <= len(numbers) - numbers.null_count:
                 continue
             content = f"text, such as {shown(column[int(bad.argmax())])}"
-        elif _holds_numbers(column.type):
+        elif matrix.holds_numbers(column.type):
             continue
         fix = (
             'A target is a number: for classes use source.label, and for sets encode = "multi-hot" in [columns].'
@@ -248,7 +248,7 @@ class _Columns:
 def _from_one_hot(name: str, column: ArrowArray, faults: Faults) -> ArrowArray:
     """A row that adds up to 1 stands for the position of its one largest value, and a row of zeros for no label."""
     width = math.prod(matrix.list_shape(column))
-    if not _holds_numbers(column.type) or not width:
+    if not matrix.holds_numbers(column.type) or not width:
         return column if column.null_count < len(column) else pa.nulls(len(column), pa.int64())
     rows, uneven = matrix.list_rows(column, width)
     if width == 1 and not uneven.any():
@@ -270,9 +270,3 @@ def _refuse_missing(x: Values, categories: Mapping[str, Coded], layout: Layout, 
         marked = np.append(arrow.is_true(pc.is_in(column.values, value_set=markers)), True)
         if (missing := marked[column.codes] & kept).any():
             raise faults.missing_value(int(missing.argmax()), name)
-
-
-def _holds_numbers(kind: ArrowType) -> bool:
-    while matrix.is_list(kind):
-        kind = kind.value_type
-    return bool(arrow.is_number_or_flag(kind) or pa.types.is_null(kind) or pa.types.is_decimal(kind))

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from batchloom.core.errors import InputError
 from batchloom.core.tables import arrow
-from batchloom.core.tables.arrow import ArrowArray, ArrowTable, ArrowType
+from batchloom.core.tables.arrow import ArrowArray, ArrowTable
 from batchloom.core.tables.numbers import without_mask
 from batchloom.core.tables.roles import distinct_names
 
@@ -26,19 +26,12 @@ def to_table(frame: Any, wants_index: Callable[[str], bool] = lambda name: True)
             table = pa.table(list(map(_from_pandas, columns)), names=[str(name) for name in (*frame.columns, *named)])
         else:
             table = pa.table({k: _with_lists(v) for k, v in frame.items()} if isinstance(frame, Mapping) else frame)
-            table = table.cast(pa.schema([field.with_type(_without_views(field.type)) for field in table.schema]))
+            table = table.cast(pa.schema([field.with_type(arrow.without_views(field.type)) for field in table.schema]))
     except (pa.ArrowException, TypeError, ValueError) as error:
         raise InputError(
             f"The data is not a table: {error}.\nGive a pandas or Polars frame, or a dict with a list for each column."
         ) from None
     return table.rename_columns(distinct_names(table.column_names))
-
-
-def _without_views(kind: ArrowType) -> ArrowType:
-    """Polars keeps text as views, which many of Arrow's functions do not take."""
-    if pa.types.is_dictionary(kind):
-        return pa.dictionary(kind.index_type, _without_views(kind.value_type))
-    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(kind, kind)
 
 
 def _with_lists(column: Any) -> Any:
