@@ -319,3 +319,7 @@ def test_images_are_found_beside_their_list_and_a_broken_one_is_skipped(tmp_path
     saved(tmp_path, b"", "data/a/0.png")
     saved(tmp_path, "file,kind\n0.png,a\n", "data/labels.csv")
     assert init(tmp_path, tmp_path / "data") == {"label": "folder", "format": "images", "on_bad_row": "skip"}
+
+
+def test_a_table_of_nothing_but_empty_fields_is_refused(tmp_path):
+    assert printed(saved(tmp_path, '# a "b, \\\n# c d e\n""')).exit_code == 2

@@ -28,7 +28,7 @@ SEEDS = range(1, 6)  # a store's first version has the seed 0
 SIZES = Sizes(block_bytes=6_000, chunk_bytes=2_400, fan_out=3)
 MEMORY = "10KB"  # so little that the mover maps the cache, or scatters
 
-_REST = 4
+_REST = 15
 _MOVED_CHUNK = re.compile(r"(.*/)?(x|x/indices|timeline|target)/c(\.\d+)+")
 
 

@@ -76,8 +76,8 @@ def sample(input: Input, source: Source, cells: int = 1 << 16) -> ArrowTable | N
         if (rows := rows + len(records)) * len(header.names) >= cells:
             break
     table = pa.concat_tables(tables or [_first_rows(dialect)])
-    table = table.drop_columns([name for name in header.padding if not any(pc.unique(table[name]).to_pylist())])
     table = _without_interjections(table)
+    table = table.drop_columns([name for name in header.padding if not any(pc.unique(table[name]).to_pylist())])
     # Row names are blanked, not dropped, so that the other columns keep their positions.
     for name in (name for name in header.row_names if not holds_dates(table[name])):
         table = table.set_column(0, name, pa.nulls(table.num_rows, pa.string()))
