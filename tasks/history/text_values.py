@@ -2,9 +2,7 @@
 
 from typing import Any
 
-import numpy as np
-
-from batchloom.core.kernels.indexing import grouped, offsets_of, ranges
+from batchloom.core.kernels.indexing import distinct, grouped, offsets_of, ranges
 from batchloom.core.tables.vocabulary import means_missing
 from batchloom.storage.cache.parsed import StoredBlock
 from batchloom.tasks.context import Context
@@ -28,7 +26,7 @@ def values_in(context: Context, column: str, chosen: Plan) -> set[str]:
 
     def used(each: tuple[StoredBlock, Plan, int]) -> object:
         block, mask, _ = each
-        values, codes = block.values(column), np.unique(block.array(f"{column}/codes").read()[mask.read()])
+        values, codes = block.values(column), distinct(block.array(f"{column}/codes").read()[mask.read()])
         codes = codes[codes >= 0]
         return values.take(arrow.from_numpy(codes[~means_missing(values)[codes]]))
 

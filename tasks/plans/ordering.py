@@ -148,6 +148,8 @@ def take(planner: Planner, values: Plan, places: Plan) -> Plan:
         return planner.hold(values).at(places)
     if sum(planner.map(_items_read, places)) <= _TOLERATED_READS * max(len(values), len(places)):
         return planner.keep(values.at(places))
+    if (held := planner.hold_if_small(values)) is not None:
+        return planner.keep(held.at(places))
     count = len(planner.ranges(len(values)))
     buckets = places.having(operator.floordiv, planner.step)
     sent = _exchange(planner, buckets, count, [places])

@@ -21,7 +21,7 @@ from batchloom.core.kernels.indexing import (
 )
 from batchloom.storage.arrays import Array
 
-STRETCH = 1 << 18  # items that are read together for a look-up
+STRETCH = 1 << 17  # items that are read together for a look-up: a chunk of ids
 
 
 class Plan(ABC):

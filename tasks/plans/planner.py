@@ -21,6 +21,7 @@ WORKING_BYTES = 128  # that a task may hold for each item of its range
 _WHOLE_BYTES = 80  # the same where there is only one range, and nothing is sent to others
 _MOST_WHOLE = 12  # times a chunk's bytes: 12.6 million items, so that a few such plans fit beside the budget
 _ROOMY_BYTES = 320  # of the budget for each item: longer plans then fit in the part of it that the mover leaves
+_HELD_SHARE = 0.25  # of the budget, for one plan that is looked up in any order
 _PREFERRED_RANGES = 256  # a sort has a fragment for each pair of ranges, so past this many they grow, if memory allows
 
 Range = tuple[int, int]
@@ -104,6 +105,17 @@ class Planner:
     def hold(self, plan: Plan | Array) -> Plan:
         """Read once where plans are whole, and otherwise left as it is."""
         return Held(as_plan(plan).read()) if self.is_whole else as_plan(plan)
+
+    def hold_if_small(self, plan: Plan) -> Plan | None:
+        """In this process's memory, if its threads run the tasks and the budget has room beside them."""
+        if (
+            self.executor is not self.executor.here
+            or len(plan) * plan.dtype.itemsize > _HELD_SHARE * self.executor.memory
+        ):
+            return None
+        values = np.empty(len(plan), plan.dtype)
+        self.run(lambda own: np.copyto(values[slice(*own)], plan.read(*own)), self.ranges(len(plan)))
+        return Held(values)
 
     def keep(self, plan: Plan) -> Plan:
         """Computed once, for a plan that is costly, or is read in many small ranges."""

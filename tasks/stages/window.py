@@ -130,7 +130,7 @@ def _latest(context: Context, wanted: Window, timeline: Timeline, known: Plan, c
     return windows_at(
         ends,
         (timeline.runs.look_up(run - 1), timeline.runs.look_up(run)),
-        np.unique(ids[timeline.sizes > 0]),
+        np.flatnonzero(np.bincount(ids[timeline.sizes > 0])),
         timeline.ticks.look_up,
         wanted,
         clock,

@@ -1,0 +1,22 @@
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from batchloom.tasks.plans import ordering
+from batchloom.tasks.plans.plan import Held, counting
+from tests.tasks.plans.test_ordering import planning
+
+
+def test_a_search_in_a_long_plan_reads_only_what_it_needs():
+    thirds, values = counting(10**15).having(np.floor_divide, 3), np.array([10**14, -1, 7, 10**15, 10**15 // 6])
+    assert thirds.search(values).tolist() == [3 * 10**14, 0, 21, 10**15, 10**15 // 6 * 3]
+
+
+@settings(max_examples=15)
+@given(seed=st.integers(0, 99), share=st.sampled_from([0.01, 0.9]), kinds=st.sampled_from([3, 1000]))
+def test_the_item_at_a_rank_is_that_of_a_sort(seed, share, kinds):
+    rng = np.random.default_rng(seed)
+    values, among = rng.integers(0, kinds, 900), np.append(rng.random(899) < share, True)
+    rank = int(rng.integers(among.sum()))
+    with planning(97) as planner:
+        assert ordering.item_at_rank(planner, Held(values), Held(among), rank) == sorted(values[among])[rank]

@@ -1,0 +1,32 @@
+"""Training arranges a timeline on plans and serving on arrays, and they must agree."""
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from batchloom.core.kernels import timeline as on_arrays
+from batchloom.tasks.plans import timeline as on_plans
+from batchloom.tasks.plans.plan import Held
+from tests.tasks.plans.test_ordering import planning
+
+
+@settings(max_examples=20)
+@given(seed=st.integers(0, 999), sort=st.booleans(), max_gap=st.sampled_from([None, 7]), padding=st.integers(0, 2))
+def test_ranges_give_the_timeline_and_the_windows_of_whole_arrays(seed, sort, max_gap, padding):
+    rng = np.random.default_rng(seed)
+    series, time = rng.permutation(np.repeat(np.arange(5), [90, 1, 12, 9, 48])), np.zeros(160)
+    for number in range(5):
+        steps = rng.choice([0, 1, 2, 9], np.count_nonzero(series == number), p=[0.05, 0.5, 0.35, 0.1])
+        time[series == number] = np.cumsum(steps * rng.choice([0.5, 3]))[:: rng.choice([1, -1])]
+    usable = rng.random(160) > rng.choice([0, 0.05])
+    whole = on_arrays.arrange(usable, series, time, sort, max_gap)
+    with planning(40) as planner:
+        found = on_plans.arrange(planner, Held(usable), Held(series), Held(time), sort, max_gap)
+        assert (found.order.read().tolist(), found.runs.read().tolist()) == (whole.order.tolist(), whole.runs.tolist())
+        starts = on_plans.window_starts(planner, found.runs, 4, 2, padding).read()
+        bounds = zip(whole.runs, whole.runs[1:], strict=False)
+        assert starts.tolist() == [start for low, high in bounds for start in range(low - padding, high - 3, 2)]
+        padded = on_plans.padded(planner, found.order, found.runs, padding, nothing=160)
+        assert padded.read().tolist() == on_arrays.padded(whole.order, whole.runs, padding, 160).tolist()
+        shifted = starts + on_plans.shifts(planner, found.runs, padding).read()[starts + padding]
+        assert shifted.tolist() == on_arrays.padded_starts(starts, whole.runs, padding).tolist()
