@@ -108,7 +108,7 @@ class Examples:
 
     @cached_property
     def _complete_rows(self) -> Plan:
-        ids = self._planner.nonzero(self._context.plan("catalog", "usable") & self._context.plan("catalog", "answered"))
-        if len(ids) == 0:
+        is_complete = self._context.plan("catalog", "usable") & self._context.plan("catalog", "answered")
+        if not (count := self._planner.count(is_complete)):
             raise InputError("No row has its label and targets.\nCheck source.label, source.target and source.missing.")
-        return ids
+        return self._planner.hold(counting(count)) if count == len(is_complete) else self._planner.nonzero(is_complete)

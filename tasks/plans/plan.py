@@ -134,13 +134,15 @@ class Held(Plan):
 @dataclass(frozen=True, eq=False)
 class Stored(Plan):
     array: Array
+    wider: np.dtype[Any] | None = None
+    """Its type, where the array's is narrower."""
     is_at_rest = True
 
     def __len__(self) -> int:
         return len(self.array)
 
     def _read(self, start: int, stop: int) -> Values:
-        return self.array.read(start, stop)
+        return np.asarray(self.array.read(start, stop), self.wider)
 
 
 @dataclass(frozen=True, eq=False)

@@ -224,12 +224,19 @@ def _kept(
     arrays = function(item)
     if room is None:
         return [Held(values) for values in arrays]
-    # A read takes whole chunks, since each has a checksum.
-    size = min(chunk_bytes, max(chunk_bytes // 64, arrays[0].nbytes // fragments)) if fragments > 1 else chunk_bytes
-    packed = write_pack(
-        room, str(number), {str(at): values for at, values in enumerate(arrays)}, size, purpose="scratch"
-    )
-    return [Stored(array) for array in packed.values()]
+    narrow = {str(at): _narrowed(values) for at, values in enumerate(arrays)}
+    # A read takes whole chunks, since each has a checksum. Half the usual size holds as many narrowed ids.
+    size = max(chunk_bytes // 64, narrow["0"].nbytes // fragments) if fragments > 1 else chunk_bytes
+    packed = write_pack(room, str(number), narrow, min(size, chunk_bytes // 2), purpose="scratch")
+    return [Stored(array, values.dtype) for array, values in zip(packed.values(), arrays, strict=True)]
+
+
+def _narrowed(values: Values) -> Values:
+    """Ids seldom need their 8 bytes, and a pass to see that costs less than writing and reading them."""
+    if values.dtype.kind != "i" or values.itemsize == 1 or values.size == 0:
+        return values
+    bits = np.bitwise_or.reduce(values, axis=None)
+    return values.astype(np.min_scalar_type(bits)) if 0 <= bits < 2 ** (4 * values.itemsize) else values
 
 
 def _alone(function: Callable[[Range], Values], own: Range) -> list[Values]:
