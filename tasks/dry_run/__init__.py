@@ -16,11 +16,11 @@ from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.folds import InFold
 from batchloom.tasks.graph import Graph
 from batchloom.tasks.lifecycle.origin import foresee
-from batchloom.tasks.plans.planner import most_whole
+from batchloom.tasks.plans.planner import SCRATCH_BYTES, most_whole
 from batchloom.tasks.preflight import preflight
 from batchloom.tasks.runtime.choose import local_executor
 
-_PLAN_BYTES = 40  # for each example: of memory while plans are whole, and else of scratch
+_PLAN_BYTES = 40  # of memory for each example, while plans are whole
 _WORKING_COPIES = 2  # the mover holds rows that fit, and about as much again in its tasks
 
 
@@ -47,7 +47,7 @@ class Needs:
     def of(cls, estimate: Estimate, runs: bool, chunk_bytes: int) -> "Needs":
         items = max(estimate.examples, estimate.rows) * runs
         is_whole = items <= most_whole(estimate.budget, chunk_bytes)
-        plan_memory, plan_scratch = items * _PLAN_BYTES * is_whole, items * _PLAN_BYTES * (not is_whole)
+        plan_memory, plan_scratch = items * _PLAN_BYTES * is_whole, items * SCRATCH_BYTES * (not is_whole)
         disk = estimate.cache_bytes, estimate.store_bytes, estimate.scratch_bytes
         data_memory = min(estimate.budget, _WORKING_COPIES * estimate.moved_bytes) if is_whole else estimate.budget
         rows, examples, cache, store, scratch = map(round, (estimate.rows, estimate.examples, *disk))

@@ -17,6 +17,7 @@ from batchloom.tasks.plans.plan import Held, Plan, Stored, as_plan, joined
 from batchloom.tasks.runtime.executor import Executor, Item, Result
 
 WORKING_BYTES = 128  # that a task may hold for each item of its range
+SCRATCH_BYTES = 32  # about the most that a stage keeps on disk for each item, where plans are not whole
 
 _WHOLE_BYTES = 80  # the same where there is only one range, and nothing is sent to others
 _MOST_WHOLE = 12  # times a chunk's bytes: 12.6 million items, so that a few such plans fit beside the budget

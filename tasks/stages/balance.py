@@ -22,12 +22,12 @@ from batchloom.tasks.examples import PLANS, Examples
 from batchloom.tasks.facts import Mix
 from batchloom.tasks.plans.merging import merged
 from batchloom.tasks.plans.plan import Plan, joined
-from batchloom.tasks.plans.planner import Planner
+from batchloom.tasks.plans.planner import SCRATCH_BYTES, Planner
 from batchloom.tasks.stage import Stage
 
 MOST_GROWTH = 20
 
-_PLANNING_BYTES = 32  # of disk for each example of the output, while it is planned
+_MOST_ON_OBJECT_STORAGE = 2 * 10**10  # examples: it does not say when it is full, and a slip must not run for days
 
 
 def settings(pipeline: Pipeline) -> object:
@@ -107,10 +107,15 @@ def _weights(wanted: Balance, classes: list[str]) -> Values:
 
 def _check_size(context: Context, wanted: Balance, workers: int, batches: int) -> None:
     examples, free = batches * wanted.batch_size * workers, free_bytes(context.scratch)
-    if free is not None and examples * _PLANNING_BYTES > free:
+    if examples > (_MOST_ON_OBJECT_STORAGE if free is None else free // SCRATCH_BYTES):
+        needed = f"whose plan needs {byte_size(examples * SCRATCH_BYTES)} of disk"
+        limit = (
+            f"the limit is {_MOST_ON_OBJECT_STORAGE:,} examples"
+            if free is None
+            else f"{byte_size(free)} is free where run.cache is"
+        )
         raise InputError(
-            f"balance.batches = {batches} asks for {examples:,} examples, whose plan needs "
-            f"{byte_size(examples * _PLANNING_BYTES)} of disk, and {byte_size(free)} is free where run.cache is.\n"
+            f"balance.batches = {batches} asks for {examples:,} examples, {needed}, and {limit}.\n"
             "Lower balance.batches: it counts one worker's batches in one epoch."
         )
 

@@ -191,3 +191,10 @@ def test_clean_works_on_a_disk_that_is_too_full_for_its_own_lease(tmp_path, monk
     monkeypatch.setattr(LocalFolder, "write", full)
     assert clean(pipeline_in(tmp_path, source={"path": tmp_path / "x.npy"})).cache_bytes > 1000
     assert len(list((tmp_path / ".batchloom" / "ingest").iterdir())) == 1
+
+
+def test_plans_that_are_too_long_for_the_budget_count_as_disk_and_not_as_memory(tmp_path):
+    tables = {"source": noise(tmp_path), "shuffle": {}}
+    short, long = (plan(pipeline_in(tmp_path, **tables, run={"memory": own}), SMALL).needs for own in ("1GB", "100kB"))
+    assert (short.plan_memory, short.plan_scratch_bytes) == (40 * short.rows, 0)
+    assert (long.plan_memory, long.plan_scratch_bytes, long.data_memory) == (0, 32 * long.rows, 100_000)

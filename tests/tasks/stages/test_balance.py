@@ -159,3 +159,8 @@ def test_undersampling_that_cannot_fill_a_batch_is_refused(tmp_path, labelled):
 def test_a_number_of_batches_that_defeats_the_strategy_is_a_warning(tmp_path, labelled, strategy, batches, warning):
     store = run(tmp_path, source=labelled(49, 4), balance={"strategy": strategy, "batch_size": 8, "batches": batches})
     assert warning in store.warnings
+
+
+def test_far_too_many_batches_are_refused_also_where_the_cache_does_not_say_what_is_free(tmp_path, labelled):
+    with pytest.raises(InputError, match=r"asks for 128,000,000,000 examples.* the limit is 20,000,000,000"):
+        run(tmp_path, source=labelled(4, 4), balance={"batches": 10**9}, run={"cache": f"memory://{tmp_path.name}"})
