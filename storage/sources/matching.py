@@ -32,7 +32,8 @@ _NOT_DATA = re.compile(
     r"|.*\.(toml|md|rst|py|pyc|ipynb|sh|ya?ml|ini|json|html|pdf|svg|log|names|crc|md5|sha256|bak)"
     # What a browser, a download manager or a copying tool is still writing.
     r"|.*\.(te?mp|unfinished|incomplete|inprogress(\..*)?|part(ial)?|filepart|(cr|op)?download(ing)?|!qb|!ut|aria2"
-    r"|_copying_|\w+_?\.gstmp|lock|swp)|.*\.(csv|tsv|parquet|jsonl?|gz|zip)\.(?-i:(?=\d*[A-Fa-f])[0-9A-Fa-f]{8})",
+    r"|_copying_|\w+_?\.gstmp|lock|(cr)?swa?p)"
+    r"|.*\.(csv|tsv|parquet|jsonl?|gz|zip)\.(te?mp[-_.]?[\da-f-]+|(?-i:(?=\d*[A-Fa-f])[0-9A-Fa-f]{8}))",
     re.IGNORECASE | re.DOTALL,
 )
 

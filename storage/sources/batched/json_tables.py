@@ -76,7 +76,12 @@ def _irregular(lines: list[bytes], kinds: Mapping[str, ArrowType], faults: Fault
         try:
             if not isinstance(record := json.loads(line.decode()), dict):
                 raise ValueError("it does not start with {")
-            for name, value in _leaves(record):
+            leaves = list(_leaves(record))
+            if len(dict(leaves)) < len(leaves):  # "a.b" beside an object "a"
+                leaves = list(
+                    zip(distinct_names([name for name, _ in leaves]), (value for _, value in leaves), strict=True)
+                )
+            for name, value in leaves:
                 (columns.get(name) or columns.setdefault(name, [None] * len(lines)))[row] = value
         except (ValueError, RecursionError) as error:
             cause = f"{shown(line.decode())} is not a JSON record: {getattr(error, 'msg', error)}"

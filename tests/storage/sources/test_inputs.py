@@ -92,6 +92,7 @@ def test_only_what_parsing_depends_on_is_in_the_key(tmp_path):
 @pytest.mark.parametrize("path", ["", "*", "2.csv*"])
 def test_an_unfinished_download_is_not_data(tmp_path, path):
     endings = ["part", "crdownload", "partial", "download", "filepart", "!qB", "incomplete", "_COPYING_", "6eF2a9c1"]
+    endings += ["crswap", "tmp-4711"]
     for name in ["2.csv", *(f"2.csv.{ending}" for ending in endings), "2.csv2", "2.csv2.aria2", "2.csv.20240131"]:
         saved(tmp_path, "a,b\n1,2\n", name)
     assert found(tmp_path, path) == ["2.csv", "2.csv.20240131"]

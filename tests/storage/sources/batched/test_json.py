@@ -93,3 +93,9 @@ def test_other_json_is_refused(tmp_path, content, words):
 
 def test_keys_that_are_data_are_refused(tmp_path):
     assert "different keys" in refusal(lines(tmp_path, *({f"k{row}": 1} for row in range(3000))))
+
+
+@pytest.mark.parametrize("last", ["3", '"3"'], ids=["of one type", "mixed"])
+def test_a_key_with_a_dot_does_not_hide_a_nested_one(tmp_path, last):
+    content = f'{{"a.b": 1, "a": {{"b": 2}}}}\n{{"a.b": {last}, "a": {{"b": 4}}}}\n'
+    assert parse(saved(tmp_path, content, "t.jsonl"), 1000).x.tolist() == [[1, 2], [3, 4]]
