@@ -41,13 +41,12 @@ class Notes:
             self.left_out[reason] = int(count)
             self.warnings.append(warning)
 
-    def lead_with_losses(self, rows: int) -> None:
-        """This explains the other warnings, so it comes first. A range of time is meant to leave out many."""
+    def losses(self, rows: int) -> str | None:
+        """Where most of the rows are left out, why. A range of time is meant to leave out many."""
         rows -= self.left_out.get(OUTSIDE_RANGE, 0)
         lost = {why: count for why, count in self.left_out.items() if "rows" in why.split() and why != OUTSIDE_RANGE}
-        if 2 * sum(lost.values()) > rows:
-            causes = listed([f"{count:,} {why}" for why, count in lost.items()])
-            self.warnings.insert(0, f"Most of the {rows:,} rows are left out: {causes}.")
+        causes = listed([f"{count:,} {why}" for why, count in lost.items()])
+        return f"Most of the {rows:,} rows are left out: {causes}." if 2 * sum(lost.values()) > rows else None
 
 
 @dataclass(frozen=True)

@@ -92,7 +92,8 @@ class Stage(AnyStage):
 
         def build() -> Facts:
             facts = as_json(self.compute(context, draft))
-            notes.lead_with_losses(sum(parsed.rows for parsed in context.inputs))
+            if losses := notes.losses(sum(parsed.rows for parsed in context.inputs)):
+                notes.warnings.insert(0, losses)  # it explains the others
             return {key: value for key, value in asdict(notes).items() if key != "blocks_reused"} | facts
 
         entry, computed = find_or_build(draft, build, context.forced)

@@ -12,6 +12,7 @@ from batchloom.core.kernels.indexing import Index, Values, numbers_between, offs
 from batchloom.core.kernels.randomness import random_below, random_keys, stream
 
 _MOST_DRAWS = 10
+_GOLDEN_SECTION = (3 - 5**0.5) / 2
 _VALUES_PLACED_ONE_BY_ONE = 20_000  # the largest; the others are dealt in turn, and these make up for the error
 
 
@@ -107,8 +108,21 @@ def random_key(deal: Deal) -> Index:
 
 def dirichlet(deal: Deal) -> Values:
     """Divide each class in shares from Dirichlet(alpha). If a worker is too small, draw again, and then top it up."""
-    ends = deal.table(_dirichlet_ends, deal.labels(deal.ids))
-    return np.searchsorted(ends, deal.places_by_class(), side="right") % deal.workers
+    labels = deal.labels(deal.ids)
+    ends = deal.table(_dirichlet_ends, labels)
+    bounds = np.append(0, ends[deal.workers - 1 :: deal.workers])
+    firsts, sizes = bounds[:-1], np.diff(bounds)
+    # A share that was one stretch of its class would leave the worker's examples nearly sorted by class.
+    strewn = (deal.places_by_class() - firsts[labels]) * _strides(sizes)[labels] % sizes[labels]
+    return np.searchsorted(ends, firsts[labels] + strewn, side="right") % deal.workers
+
+
+def _strides(sizes: Index) -> Index:
+    """Each visits every place below its size once. Near the golden section, any stretch is met at even intervals."""
+    strides = np.minimum((sizes * _GOLDEN_SECTION).astype(np.int64), 2**62 // sizes.clip(min=1)).clip(min=1)
+    while (shared := np.gcd(strides, sizes.clip(min=1)) > 1).any():
+        strides += shared
+    return strides
 
 
 def _dirichlet_ends(deal: Deal, sizes: Index) -> Index:

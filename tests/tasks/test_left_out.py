@@ -1,6 +1,7 @@
 import pandas as pd
 import pytest
 
+from batchloom import InputError
 from tests.support import run
 
 ROWS = range(200)
@@ -31,3 +32,11 @@ def test_a_filter_is_warned_of_only_where_it_leaves_out_most(tmp_path, source, l
 
 def test_a_range_of_time_may_leave_out_any_share(tmp_path, source):
     assert run(tmp_path, source=source | {"since": 190}).result.warnings == []
+
+
+def test_an_empty_subset_is_blamed_on_the_rows_that_are_left_out(tmp_path, source):
+    tables = {"source": source, "window": {"length": 4}}
+    warnings = run(tmp_path, **tables, holdout={"by": "time", "test": 0.001}).result.warnings
+    assert warnings[-1] == "The test set is empty: most rows are left out."
+    with pytest.raises(InputError, match=r"no example to train on.\nMost of the 200 rows are left out: 190"):
+        run(tmp_path, **tables, holdout={"by": "time", "test": 0.2})

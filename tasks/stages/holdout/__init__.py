@@ -14,7 +14,7 @@ from batchloom.core.settings.derived import first_target, held_out, holdout_by, 
 from batchloom.core.settings.division import Files, Fold, Holdout, LastRows
 from batchloom.core.wording import counted
 from batchloom.storage.groups import Draft, Group
-from batchloom.tasks.context import Context, Setup
+from batchloom.tasks.context import Context, Notes, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.facts import SubsetSizes, facts_of
@@ -196,15 +196,20 @@ def _report(context: Context, examples: Examples, chosen: dict[str, Plan], of_ex
     wanted = _wanted(context.pipeline)
     if isinstance(wanted, Fold) and (empty := [name for name in ("train", "validation") if len(chosen[name]) == 0]):
         raise InputError(_why_a_fold_is_empty(context, wanted, empty[0]))
+    losses = next(
+        filter(None, (facts_of(own, Notes).losses(context.schema.rows) for own in context.entries.values())), None
+    )
     if len(chosen["train"]) == 0:
-        raise InputError("[holdout] leaves no example to train on.\nHold out less, or from a later date.")
+        fix = f"{losses} Mend that first." if losses else "Hold out less, or from a later date."
+        raise InputError(f"[holdout] leaves no example to train on.\n{fix}")
     # The folds leak alike, so it is told once: by the version, or by the first fold where only the folds are divided.
     if not isinstance(wanted, Fold) or (wanted.number == 0 and TEST not in _cuts(wanted)):
         warn_of_leaks(context, examples, chosen)
     held = _classes_by_subset(context, examples, of_examples) if examples.classes else None
     for name, own in chosen.items():
         if len(own) == 0:
-            context.warn(f"The {name} set is empty: holdout.{name} is too small or too late for this data.")
+            cause = "most rows are left out" if losses else f"holdout.{name} is too small or too late for this data"
+            context.warn(f"The {name} set is empty: {cause}.")
         elif held is not None and (absent := held.any(axis=0) & ~held[SUBSETS.index(name)]).any():
             context.warn(f"The {name} set has no example of {examples.class_names(absent)}.")
 

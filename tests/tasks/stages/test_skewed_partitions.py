@@ -23,6 +23,14 @@ def test_a_workers_share_of_a_class_follows_the_beta_distribution(alpha):
         assert stats.kstest(own, stats.beta(alpha, 3 * alpha).cdf).pvalue > 0.001
 
 
+def test_a_workers_classes_are_mixed_from_its_first_example_to_its_last():
+    labels = np.random.default_rng(0).permutation(np.repeat([0, 1, 2], [6000, 3000, 1000]))
+    owners = dirichlet(Deal(np.arange(len(labels)), labels.take, 3, {"alpha": 1, "min_size": 1000}, seed=0))
+    for worker in range(3):
+        quarters = [np.bincount(own, minlength=3) / len(own) for own in np.array_split(labels[owners == worker], 4)]
+        assert np.ptp(quarters, axis=0).max() < 0.1
+
+
 def test_the_least_alpha_gives_each_class_to_one_worker_and_the_greatest_divides_it_evenly():
     assert (dealt([100] * 30, workers=3, alpha=1e-6).max(axis=1) == 100).all()
     assert (dealt([90] * 5, workers=3, alpha=1e9) == 30).all()
