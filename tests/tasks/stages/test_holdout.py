@@ -46,7 +46,8 @@ def test_a_new_class_at_the_end_moves_nothing_and_another_change_is_a_warning(tm
 
     before, after = prepare("mz" * 20), prepare("mz" * 20 + "a" * 8)
     assert [row for row in subsets_of(after)["test"] if row < 40] == subsets_of(before)["test"]
-    assert after.warnings == ""
+    (renumbered,) = after.result.warnings
+    assert 'classes ("m" 0 to 1, "z" 1 to 2)' in renumbered
     assert "may have moved" in prepare("a" * 8 + "mz" * 20).warnings
     assert "because the seed changed" in prepare("a" * 8 + "mz" * 20, seed=1).warnings
 

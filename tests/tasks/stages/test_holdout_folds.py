@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.model_selection import StratifiedGroupKFold, TimeSeriesSplit
 
+import batchloom
 from batchloom import InputError
 from batchloom.tasks.stages.holdout.cells import folds_by_cells
 from batchloom.tasks.stages.holdout.stratified import class_counts, stratify
@@ -137,7 +138,8 @@ def test_no_target_of_a_train_window_lies_in_the_gap_of_a_backtest(tmp_path, tab
         holdout={"folds": 2, "validation": "5d", "gap": "2d"},
     )
     for number, first in enumerate([20, 25]):
-        train, validation = (store[f"folds/{number}/{name}/0/target"] for name in ("train", "validation"))
+        fold = batchloom.open(store.result.store).fold(number)
+        train, validation = (next(iter(fold.loader(name, batch_size=99)))["target"] for name in ("train", "validation"))
         assert (train.max(), validation.min(), validation.max(), len(validation)) == (first - 3, first, first + 4, 8)
         assert store[f"folds/{number}/statistics/max"].tolist() == [first - 3]
 
