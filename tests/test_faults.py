@@ -8,6 +8,7 @@ import pytest
 
 from batchloom.storage.fs import open_folder
 from batchloom.storage.pipeline_file import load_pipeline
+from batchloom.tasks import mover
 from batchloom.tasks.events import Observer
 from batchloom.tasks.mover import buckets
 from batchloom.tasks.runner import Runner, run_untracked
@@ -122,6 +123,8 @@ def test_a_gather_that_is_run_again_finds_its_work_done(site, monkeypatch):
         return gather(source, task)
 
     monkeypatch.setattr(buckets, "_gather", twice)
+    for way in ("mapped", "copied"):  # which a cluster, where a task may run twice, does not have
+        monkeypatch.setattr(mover, way, lambda *_: None)
     result = run(site)
     assert any(after_discarding)
     assert (result.stages[-1].attempts, site.fault_in(result.version)) == (1, None)
