@@ -5,11 +5,8 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from batchloom.core.errors import DamagedError
 from batchloom.core.kernels.indexing import Values
-from batchloom.core.kernels.resident import Resident
 from batchloom.storage.arrays import Array
 from batchloom.storage.fs.local import LocalFolder
 from batchloom.storage.fs.mapping import map_file
@@ -57,8 +54,8 @@ class Watch:
 
     def __init__(self, files: Sequence[MappedFile]) -> None:
         self._files = files
-        ends = [file.content[-_END_BYTES:].view(np.uint32) for file in files]
-        self._ends, self._expected = Resident([np.zeros(0, np.uint32), *ends]), b"".join(file.end for file in files)
+        self._ends = [file.content[-_END_BYTES:].data for file in files]
+        self._expected = b"".join(file.end for file in files)
 
     def overwritten(self) -> str | None:
         """A file that was written to in place, which a mapping shows at once. Too slow to ask for every chunk."""
@@ -70,7 +67,7 @@ class Watch:
 
     def check(self) -> None:
         """Between taking rows and using them."""
-        if self._ends(np.arange(len(self._files))).tobytes() == self._expected:
+        if b"".join(self._ends) == self._expected:
             return
         for path, content, *_ in self._files:
             if os.path.exists(path) and os.path.getsize(path) < len(content):

@@ -127,8 +127,7 @@ class Slots:
             return None
         (name,), (copier,) = self._read, copiers
         arrays = [block.array(name) for block, _ in self._blocks]
-        rules = self._encoding.own_rules.values()
-        if copier.changes_nothing and not any(rule.clip or rule.apply for rule in rules):
+        if copier.changes_nothing and not self._encoding.has_finishing_steps:
             return plain_mapping(arrays, self.dtype)
 
         def slots(parsed: Take, ids: Index) -> Values:

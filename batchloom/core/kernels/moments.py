@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchloom.core.kernels.compiled import FLOATS, LOOPS, address_of, aligned_empty
+from batchloom.core.kernels.compiled import FLOATS, LOOPS, aligned_empty
 from batchloom.core.kernels.indexing import Index, Values, changes, distinct, distinct_and_places, stable_order, steps
 from batchloom.core.kernels.rows import Csr
 
@@ -17,6 +17,7 @@ TALLY_BYTES_PER_COLUMN = 160
 _TILE_VALUES = 1 << 17  # the float64 copy of a tile stays inside the CPU's cache
 # A column's origin, finite values, sum, squares, least, most and other values: with a spare, a line of the CPU's cache.
 _NEUTRAL_TALLY = np.array([0, 0, 0, 0, np.inf, -np.inf, 0, 0])
+_TALLY_PASSES = 5  # that NumPy makes over the entries
 _LANES = 512  # NumPy reduces narrow rows slowly, so several are laid side by side
 
 
@@ -133,10 +134,10 @@ def _tally(tiles: Iterable[Csr], width: int) -> Moments:
 
 def _add_entries(table: Values, indices: Values, data: Values) -> None:
     """Sums are of distances from a column's first value, or a large mean would swamp its spread."""
-    if data.dtype in FLOATS and len(data) and LOOPS.pays("tally", data.nbytes):
+    if data.dtype in FLOATS and len(data) and LOOPS.pays("tally", _TALLY_PASSES * data.nbytes):
         assert 0 <= indices.min() <= indices.max() < len(table)
         entries = np.ascontiguousarray(indices), np.ascontiguousarray(data)
-        if LOOPS.run("tally", *entries, len(data), table, address_of(table)) is not None:
+        if LOOPS.run("tally", *entries, len(data), table) is not None:
             return
     origin, finite, total, squares, low, high, unknown, _ = table.T
     for start, stop in steps(len(data), _TILE_VALUES):

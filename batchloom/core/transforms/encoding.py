@@ -127,6 +127,10 @@ class Encoding:
         parts = np.column_stack([calendar_part(dates, part) for part in self.rules[name].parts])
         out[:, self.slots[name]] = np.repeat(parts, 2, axis=1)
 
+    @property
+    def has_finishing_steps(self) -> bool:
+        return any(map(len, vars(self._steps).values()))
+
     def finish(self, out: Values) -> Values:
         """In place, once every column is in its slots: flags, bounds, functions, sines and cosines."""
         steps = self._steps

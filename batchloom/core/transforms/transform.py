@@ -31,16 +31,17 @@ class PerColumn:
     elsewhere: float = 0.0
 
     def at(self, indices: Values) -> Values:
-        if self.columns is None:
-            return self.values.take(indices)
-        if self._lookup is not None:
-            return self._lookup.take(indices, mode="clip")
+        if self.table is not None:
+            return self.table.take(indices, mode="raise" if self.columns is None else "clip")
+        assert self.columns is not None
         places = np.searchsorted(self.columns, indices).clip(max=len(self.columns) - 1)
         return np.where(self.columns[places] == indices, self.values[places], self.elsewhere)
 
     @cached_property
-    def _lookup(self) -> Values | None:
-        assert self.columns is not None
+    def table(self) -> Values | None:
+        """By column. For sparse rows, its last value stands for all further ones."""
+        if self.columns is None:
+            return np.ascontiguousarray(self.values)
         width = int(self.columns.max(initial=0)) + 2
         if width > _LOOKUP_WIDTH:
             return None
@@ -227,6 +228,8 @@ class Transform:
         return self._cast_sparse(Csr(values.take(entries), indices, offsets_of(kept.sum(axis=1)), width))
 
     def _sparse(self, rows: Csr) -> Csr:
+        if (whole := self._sparse_by_a_loop(rows)) is not None:
+            return whole
         data = rows.data
         if self.fill is not None and (missing := np.isnan(data)).any():
             data = data.astype(np.float64)
@@ -236,6 +239,23 @@ class Transform:
             data = np.divide(data, scale, out=scale)
         rows = replace(rows, data=data)
         return self._cast_sparse(rows if self.threshold is None else rows.keep(self._exceeds_threshold(data)))
+
+    def _sparse_by_a_loop(self, rows: Csr) -> Csr | None:
+        """None leaves it to NumPy, which fills missing values and names one that overflows."""
+        applies = self.scale is not None and rows.dtype in FLOATS and self.dtype in FLOATS and len(rows.data)
+        if (
+            not applies
+            or not LOOPS.pays("scale_entries", rows.data.nbytes)
+            or (scales := self._scale_by_column.table) is None
+        ):
+            return None
+        indptr, indices, data = map(np.ascontiguousarray, (rows.indptr, rows.indices, rows.data))
+        fitted = scales, len(scales) - 1, np.array([-1 if self.threshold is None else self.threshold], np.float64)
+        out = np.empty_like(indptr), np.empty_like(indices), np.empty(len(data), self.dtype)
+        if LOOPS.run("scale_entries", indptr, len(rows), indices, data, *fitted, *out) != 0:
+            return None
+        kept = out[0][-1]
+        return Csr(out[2][:kept], out[1][:kept], out[0], rows.width)
 
     @cached_property
     def _surely_kept(self) -> float:

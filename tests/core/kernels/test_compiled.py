@@ -8,12 +8,13 @@ from unittest import mock
 import numpy as np
 import pyarrow as pa
 import pytest
+import scipy.sparse
 
 from batchloom.core.errors import InputError
 from batchloom.core.kernels import moments
 from batchloom.core.kernels.compiled import LOOPS, Loops, loops_allowed, machine_code
 from batchloom.core.kernels.resident import Resident
-from batchloom.core.kernels.rows import Csr
+from batchloom.core.kernels.rows import Csr, to_arrays
 from batchloom.core.tables.matrix import to_rows
 from batchloom.core.transforms.transform import Transform
 from batchloom.storage.sources.text import libsvm
@@ -100,6 +101,19 @@ def test_rows_are_filled_and_scaled_alike(raw, dtype, fills):
     (rows,) = both_ways("gather_scaled", lambda: [transform.gathered(Resident(np.split(values, [77])), ids)])
     filled = np.where(np.isnan(values) & fills, fill, values.astype(np.float64))
     np.testing.assert_array_equal(rows, ((filled - center) / scale).astype(dtype)[ids])
+
+
+@pytest.mark.parametrize("threshold", [None, 0.0, 0.7])
+@pytest.mark.parametrize("columns", [None, np.array([1, 2, 5, 6, 7, 8, 9, 12])])
+@pytest.mark.parametrize("missing", [0, 0.01])
+def test_sparse_rows_are_scaled_and_thinned_alike(threshold, columns, missing):
+    width = 8 if columns is None else 20
+    matrix = scipy.sparse.random_array((300, width), density=0.2, format="csr", rng=RNG)
+    data = np.where(RNG.random(matrix.nnz) < missing, np.nan, matrix.data.round(1))
+    rows = Csr(data, matrix.indices, matrix.indptr.astype(np.int64), width)
+    transform = Transform("float32", np.zeros(8), RNG.random(8) + 0.5, RNG.random(8), columns, threshold)
+    kept, *_ = both_ways("scale_entries", lambda: to_arrays(transform(rows)))
+    assert (len(kept) == len(data)) == (threshold is None)
 
 
 @pytest.mark.usefixtures("with_and_without_loops")

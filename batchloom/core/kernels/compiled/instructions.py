@@ -23,6 +23,13 @@ def _advanced(typing: Any, items: Any, count: Any) -> Any:
     return items(items, numba.int64), lambda context, builder, _, args: builder.gep(args[0], [args[1]])
 
 
+def _address_at(typing: Any, items: Any, place: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.ptrtoint(builder.gep(args[0], [args[1]]), args[1].type)
+
+    return numba.int64(items, numba.int64), emit
+
+
 def _prefetch(typing: Any, address: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         kind = ir.FunctionType(ir.VoidType(), [_BYTES, _WORD, _WORD, _WORD])
@@ -59,6 +66,7 @@ def _turn_square(typing: Any, columns: Any, row: Any, column: Any, out: Any, wid
     return numba.void(columns, numba.int64, numba.int64, out, numba.int64), emit
 
 
+address_at: Any = intrinsic(_address_at)
 advanced: Any = intrinsic(_advanced)
 pointer: Any = intrinsic(_pointer)
 prefetch: Any = intrinsic(_prefetch)

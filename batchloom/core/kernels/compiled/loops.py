@@ -6,7 +6,15 @@ import numba
 import numpy as np
 
 from batchloom.core.kernels.compiled import TEXTS_AT_ONCE
-from batchloom.core.kernels.compiled.instructions import SQUARE, Pointer, advanced, pointer, prefetch, turn_square
+from batchloom.core.kernels.compiled.instructions import (
+    SQUARE,
+    Pointer,
+    address_at,
+    advanced,
+    pointer,
+    prefetch,
+    turn_square,
+)
 
 _CACHE_LINE = 64
 _ROWS_AHEAD = 16  # asked of the memory before they are needed, since each is a miss in the CPU's cache
@@ -76,10 +84,10 @@ def _second_pass(values: Pointer, count: int, width: int, mean: Pointer, squares
             squares[j] = total
 
 
-def tally(indices: Pointer, values: Pointer, count: int, table: Pointer, address: int) -> int:
-    """`moments._add_entries`. The table, which lies at `address`, has a line of the CPU's cache for each column."""
+def tally(indices: Pointer, values: Pointer, count: int, table: Pointer) -> int:
+    """`moments._add_entries`. The table has a line of the CPU's cache for each column."""
     for i in range(count):
-        prefetch(address + np.int64(indices[min(i + _ENTRIES_AHEAD, count - 1)]) * _CACHE_LINE)
+        prefetch(address_at(table, np.int64(indices[min(i + _ENTRIES_AHEAD, count - 1)]) * (_CACHE_LINE // 8)))
         at, value = np.int64(indices[i]) * (_CACHE_LINE // 8), np.float64(values[i])
         origin, finite, total, squares, low, high, unknown = at, at + 1, at + 2, at + 3, at + 4, at + 5, at + 6
         if abs(value) < np.inf:
@@ -148,6 +156,32 @@ def gather_scaled(
             out[i * width + j] = value
             overflows |= (abs(out[i * width + j]) == np.inf) & (abs(value) < np.inf)
     return overflows
+
+
+def scale_entries(
+    indptr: Pointer,
+    count: int,
+    indices: Pointer,
+    values: Pointer,
+    scales: Pointer,
+    last: int,
+    threshold: Pointer,
+    out_indptr: Pointer,
+    out_indices: Pointer,
+    out: Pointer,
+) -> int:
+    """`Transform._sparse`. Columns past the `last` scale share it. Not 0 if a value is missing or too large."""
+    kept, is_unusual, entries, limit = 0, False, indptr[count], threshold[0]
+    for row in range(count):
+        out_indptr[row] = kept
+        for i in range(indptr[row], indptr[row + 1]):
+            prefetch(address_at(scales, min(indices[min(i + _ENTRIES_AHEAD, entries - 1)], last)))
+            value = np.float64(values[i]) / scales[min(indices[i], last)]
+            out[kept], out_indices[kept] = value, indices[i]
+            is_unusual |= not abs(out[kept]) < np.inf
+            kept += abs(value) > limit
+    out_indptr[count] = kept
+    return is_unusual
 
 
 @numba.njit(inline="always")
