@@ -45,6 +45,7 @@ class _Guard:
 
     def __init__(self) -> None:
         self._sizes: dict[int, int] = {}
+        self._excused: set[int] = set()
         self._lock = threading.RLock()  # a finalizer may run while it is held
         self._earlier: ctypes.Array[ctypes.c_char] | None = None
         # Python's own handlers run only after the faulting instruction, which would never end.
@@ -53,6 +54,7 @@ class _Guard:
     def add(self, address: int, size: int) -> None:
         with self._lock:
             self._sizes[address] = size
+            self._excused.clear()
             if self._earlier is None:
                 self._earlier = ctypes.create_string_buffer(_SIGACTION_BYTES)
                 _LIBC.sigaction(int(signal.SIGBUS), None, self._earlier)
@@ -67,9 +69,11 @@ class _Guard:
 
     def _on_bus_error(self, _: int) -> None:
         with self._lock:
-            # With no file left to blame, the fault is someone else's, and comes again for the earlier handler.
-            if not self._sizes:
+            # Several threads may have touched the file at once. If one faults again, no file of ours is to blame, and
+            # the fault comes a third time for the earlier handler.
+            if threading.get_ident() in self._excused:
                 self._step_back()
+            self._excused.add(threading.get_ident())
             while self._sizes:
                 flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED
                 _LIBC.mmap(*self._sizes.popitem(), mmap.PROT_READ, flags, -1, 0)
