@@ -39,6 +39,13 @@ paid_at = { encode = "calendar" }
 "age*" = { on_missing = "median", flag_missing = true, scale = "quantile" }
 [normalize]
 """
+ENTRIES = """
+[[preprocess]]
+join = "channels.csv"
+on = "channel0"
+[[preprocess]]
+derive = { ratio = "sensor0 / fee", size = "ln(1 + abs(sensor1))" }
+"""
 
 
 def run(work: Path, pipeline: str) -> tuple[float, float, Dataset]:
@@ -103,9 +110,13 @@ def one(work: Path, scale: float, turns: int) -> None:
     pq.write_table(table := pa.table(columns), work / "mixed.parquet")
     transform, records = run(work, MIXED)[2].transform, table[:RECORDS].to_pylist()
     assert np.array_equal([transform.one(record)["x"] for record in records], transform(records))
+    (work / "channels.csv").write_text("channel0,fee\n" + "".join(f"c{at},{at + 1}\n" for at in range(8)))
+    replaying = run(work, MIXED + ENTRIES)[2].transform
     for title, call in (
         ("one", lambda: [transform.one(record) for record in records]),
         (f"fields, {RECORDS:,} at a time", lambda: transform.fields(records)),
+        ("one, with a join and two derived columns", lambda: [replaying.one(record) for record in records]),
+        (f"fields with those, {RECORDS:,} at a time", lambda: replaying.fields(records)),
     ):
         seconds = np.median(timeit.repeat(call, timer=time.process_time, repeat=3 * turns, number=1))
         print(f"a record of {len(columns)} mixed columns through {title}: {seconds / RECORDS * 1e6:.0f} µs")
