@@ -10,6 +10,7 @@ import numpy as np
 from batchloom.core.kernels.indexing import Mask, Values, offsets_of
 from batchloom.core.kernels.rows import Csr, Rows
 from batchloom.core.tables.blocks import Block, Coded, Layout
+from batchloom.core.tables.vocabulary import are_markers
 from batchloom.storage.arrays import Array
 from batchloom.storage.groups import CsrArray, Draft, Facts, Group
 from batchloom.storage.sources.reader import Input
@@ -26,7 +27,10 @@ class StoredBlock:
 
     @property
     def facts(self) -> Facts:
-        """`rows`, `times` and `dates` (their readings), `kinds`, `warnings`, `skipped` and `uses_index_zero`."""
+        """`rows`, `times` and `dates` (their readings), `kinds`, `warnings`, `skipped` and `uses_index_zero`.
+
+        `unmarked` lists the text columns without a value such as `NA`, which may mean "missing".
+        """
         facts: Facts = self.part.facts["blocks"][self.number]
         return facts
 
@@ -94,6 +98,7 @@ def store_block(draft: Draft, number: int, block: Block, **more: Values) -> Fact
         "times": list(block.times),
         "dates": [list(readings) for readings in block.dates],
         "kinds": {name: column.kind for name, column in coded.items()},
+        "unmarked": [name for name, column in coded.items() if not are_markers(column.values, False).any()],
         "largest": _largest(block),
         "warnings": list(block.warnings),
         "skipped": [asdict(row) for row in block.skipped],

@@ -24,6 +24,7 @@ TOO_LITTLE_DATA = (
     "no example to train on",
     "no empty subset",
     "validation set is empty",
+    "No example comes before",
     "No window has its label",
 )
 

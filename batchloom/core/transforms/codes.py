@@ -58,8 +58,8 @@ class Items:
             return is_used[:-1]
         return np.bincount(self.codes[np.repeat(is_used[:-1], np.diff(self.offsets))], minlength=len(self.values)) > 0
 
-    def by_row(self, by_value: Values, cells: Values, column: Column) -> Values:
-        """(rows, items): what is given for each value. A row without any is `MISSING`, but a set is never missing."""
+    def by_cell(self, by_value: Values, column: Column) -> Values:
+        """(cells, items): what is given for each value. The last cell is the empty one: `MISSING`, or an empty set."""
         if self.codes is None or self.offsets is None:
             table = np.append(by_value.astype(np.int32, copy=False), np.int32(MISSING))[:, None]
             table[np.flatnonzero(~self.is_known)] = MISSING
@@ -67,7 +67,7 @@ class Items:
             sizes = np.diff(self.offsets)
             table = np.full((len(sizes) + 1, max(self.most, column.most_items)), UNSEEN, np.int32)
             table[np.repeat(np.arange(len(sizes)), sizes), positions_within(sizes)] = by_value[self.codes]
-        return table.take(cells, axis=0)
+        return table
 
 
 def choose(values: ArrowArray, counts: Index, among: Index, most: int | None, is_hot: bool) -> Index:
@@ -89,7 +89,8 @@ def look_up(cells: Coded, column: Column, vocabulary: ArrowArray | None) -> Valu
         places = (hashes % np.uint64(column.buckets or 1)).astype(np.int64)
     else:
         places = places_in(vocabulary, items.values)
-    return known_first(as_codes(items.by_row(np.where(places < 0, UNSEEN, places), cells.codes, column), column))
+    table = items.by_cell(np.where(places < 0, UNSEEN, places), column)
+    return known_first(as_codes(table, column)).take(cells.codes, axis=0)
 
 
 def as_codes(places: Values, column: Column) -> Values:

@@ -26,8 +26,9 @@ def missing_text(context: Context, name: str, rule: Column) -> Plan:
 
 
 def _is_marker(na_is_a_value: bool, block: TextBlock) -> Mask:
-    marked = are_markers(block.values(), na_is_a_value)
-    return np.append(marked, True).take(block.codes()) if marked.any() else block.codes() < 0
+    if block.name in block.block.facts.get("unmarked", ()):
+        return block.codes() < 0
+    return np.append(are_markers(block.values(), na_is_a_value), True).take(block.codes())
 
 
 class Missing:

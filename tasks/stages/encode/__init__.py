@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.indexing import Index, Values, cut_by_weight, offsets_of, ranges
+from batchloom.core.kernels.indexing import Index, cut_by_weight, offsets_of, ranges
 from batchloom.core.settings import SUBSETS
 from batchloom.core.settings.columns import CODED, HOT
 from batchloom.core.settings.derived import held_out, rule_settings
@@ -22,7 +22,7 @@ from batchloom.tasks.facts import TextColumn, Vocabularies, facts_of
 from batchloom.tasks.plans.ordering import mark
 from batchloom.tasks.plans.plan import Plan, constant
 from batchloom.tasks.stage import Stage
-from batchloom.tasks.stages.encode.coding import Coding, Numbered, code
+from batchloom.tasks.stages.encode.coding import Coding, code
 from batchloom.tasks.stages.encode.counting import MOST_NAMED, ONLY_LISTED, UNUSED, Counted, Counting, Piece, count
 from batchloom.tasks.views.basis import meet_new
 from batchloom.tasks.views.codes import columns_by_array
@@ -66,32 +66,21 @@ def encode(context: Context, draft: Draft) -> Vocabularies:
             hot[name] = texts_of(arrays["offsets"], arrays["text"]).to_pylist()
         del arrays
 
-    shares: dict[str, Values] = {}
     for path, places in columns_by_array(rules, names).items():
         width = max(place.stop for place in places.values())
         dtype = np.int32 if path == "coded" else np.min_scalar_type(-max(sizes[name] for name in places) - 1)
         tasks = []
         for at, own in enumerate(parcels):
             columns = [
-                (
-                    rules[name],
-                    place,
-                    Numbered(fitted[name].numbers[at], fitted[name].places) if name in fitted else pieces[name][at],
-                )
+                (rules[name], place, pieces[name][at], fitted[name].codes[at] if name in fitted else None)
                 for name, place in places.items()
             ]
-            tasks.append(Coding(columns, own, draft.array(f"{path}/{at}", (own.shapes[0][0], width), dtype)))
-        largest = max((fitted[name].places.size for name in places if name in fitted), default=0)
-        task_bytes = _BLOCKS_HELD_BY_A_TASK * context.sizes.block_bytes + 4 * largest
-        counts = np.sum(context.executor.map("coding", code, None, tasks, task_bytes), axis=0)
-        shares |= dict(zip(places, counts[:, 1] / np.maximum(1, counts[:, 0]), strict=True))
-    subsets = ("train", *held_out(context.pipeline))
-    found = {
-        name: TextColumn(
-            number, sizes[name], {subset: float(shares[name][SUBSETS.index(subset)]) for subset in subsets}
-        )
-        for number, name in enumerate(names)
-    }
+            tasks.append(Coding(columns, draft.array(f"{path}/{at}", (own.shapes[0][0], width), dtype)))
+        context.executor.map("coding", code, None, tasks, _BLOCKS_HELD_BY_A_TASK * context.sizes.block_bytes)
+    subsets, found = ("train", *held_out(context.pipeline)), {}
+    for number, name in enumerate(names):
+        unknown = {each: fitted[name].unknown[SUBSETS.index(each)] if name in fitted else 0.0 for each in subsets}
+        found[name] = TextColumn(number, sizes[name], unknown)
     return Vocabularies(hot, found, offsets[cuts].tolist())
 
 

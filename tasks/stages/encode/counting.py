@@ -1,14 +1,17 @@
 """One pass over a column: number its texts, count them in the train rows, and choose its vocabulary."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from batchloom.core.cancellation import stop_if_cancelled
-from batchloom.core.kernels.indexing import Index, Values, offsets_of, with_room
+from batchloom.core.kernels.indexing import Index, Values, offsets_of, ranges, with_room
 from batchloom.core.limits import MAX_CATEGORIES, too_many_categories
+from batchloom.core.settings import SUBSETS
 from batchloom.core.tables.blocks import Coded
-from batchloom.core.tables.vocabulary import UNSEEN
+from batchloom.core.tables.vocabulary import MISSING, UNSEEN
 from batchloom.core.transforms.column import Column
 from batchloom.storage.cache.parcels import Parcel, pack, unpack
 from batchloom.storage.fs.base import Folder
@@ -32,11 +35,20 @@ class Piece:
         """A value comes once for each block that has it."""
         import pyarrow as pa
 
-        blocks = self.blocks[0].block.part.folder.overlapping(TextBlock.read, self.blocks)
-        firsts = offsets_of([len(block.values) for block in blocks]).astype(np.int32)
-        # The sign of MISSING, shifted over all the bits, keeps it as it is.
-        codes = [(own.codes + first) | (own.codes >> 31) for own, first in zip(blocks, firsts, strict=False)]
-        return Coded(np.concatenate(codes), pa.concat_arrays([block.values for block in blocks]))
+        return Coded(self.cells(), pa.concat_arrays(self._each(TextBlock.values)))
+
+    def cells(self) -> Index:
+        """Each row's place among the values of `read`, or `MISSING`."""
+        rows, first = offsets_of([len(block.block) for block in self.blocks]), 0
+        cells = np.empty(rows[-1], np.int64)
+        for block, codes, (start, stop) in zip(self.blocks, self._each(TextBlock.codes), ranges(rows), strict=True):
+            # The sign of MISSING, shifted over all the bits, keeps it as it is.
+            cells[start:stop] = (codes + np.int32(first)) | (codes >> 31)
+            first += block.value_count
+        return cells
+
+    def _each(self, read: Callable[[TextBlock], Any]) -> list[Any]:
+        return self.blocks[0].block.part.folder.overlapping(read, self.blocks)
 
 
 @dataclass(frozen=True)
@@ -54,10 +66,10 @@ class Counting:
 
 @dataclass(frozen=True)
 class Counted:
-    numbers: list[Parcel]
-    """For each piece, (rows, items): the numbers of the texts, `UNSEEN` or `MISSING`."""
-    places: Parcel
-    """By number: the place in the vocabulary, or `UNSEEN`."""
+    codes: list[Parcel]
+    """For each piece, (cells, items): what its distinct cells become."""
+    unknown: list[float]
+    """By subset, the share of its values that the vocabulary lacks."""
     vocabulary: Parcel
     """Its offsets, text and counts."""
     new: list[str]
@@ -70,40 +82,19 @@ class Counted:
 def count(memory: int, task: Counting) -> Counted | int:
     """Gives the number of distinct values so far, as soon as they need more than `memory`."""
     from batchloom.core.tables import arrow
-    from batchloom.core.transforms.codes import Items, choose
-    from batchloom.core.transforms.dictionary import Dictionary
+    from batchloom.core.transforms.codes import choose
 
-    rule, dictionary = task.rule, Dictionary()
-    numbers: list[Parcel] = []
-    known = len(dictionary.add(texts_of(*unpack(task.known)))) if task.known else 0
-    counts, is_listed = np.zeros(0, np.int64), np.zeros(0, bool)
+    rule, tally = task.rule, _Tally(task)
     for piece in task.pieces:
         stop_if_cancelled()
-        cells, (uses,) = piece.read(), unpack(piece.uses)
-        items, is_unused = Items.of(cells.values, rule), uses == UNUSED
-        if is_unused.any():  # such as the rows outside a range of time, which may be most
-            wanted = items.used_by(cells.codes[~is_unused])
-            by_item = np.full(len(items.values), UNSEEN, np.int32)
-            by_item[wanted] = dictionary.add(items.values.filter(arrow.from_numpy(wanted)))
-        else:
-            by_item = dictionary.add(items.values)
-        found = items.by_row(by_item, cells.codes, rule)
-        # The last two places take what is counted for UNSEEN and MISSING.
-        counts[-2:], is_listed[-2:] = 0, False
-        counts, is_listed = (with_room(own, len(dictionary) + 2) for own in (counts, is_listed))
-        np.add.at(counts, found[uses == 0].ravel(), 1)
-        if rule.min_count == 0:
-            is_listed[found[~is_unused & (np.arange(len(uses)) < task.source_rows - piece.blocks[0].start)]] = True
-        if rule.is_hot and min(len(_common(rule, counts, is_listed)), rule.max_size or np.inf) > MAX_CATEGORIES:
+        tally.add(piece)
+        if rule.is_hot and min(len(tally.common()), rule.max_size or np.inf) > MAX_CATEGORIES:
             raise too_many_categories(task.name)
-        if 3 * dictionary.values.nbytes + _BYTES_PER_VALUE * len(dictionary) > memory:
-            return len(dictionary)
-        narrow = found.astype(np.min_scalar_type(-len(dictionary) - 1), copy=False)
-        numbers.append(pack(task.scratch, str(len(numbers)), [narrow]))
+        if 3 * tally.dictionary.values.nbytes + _BYTES_PER_VALUE * len(tally.dictionary) > memory:
+            return len(tally.dictionary)
 
-    values = dictionary.values
-    del dictionary
-    candidates = _common(rule, counts, is_listed)
+    values, counts, known, candidates = tally.dictionary.values, tally.counts, tally.known, tally.common()
+    del tally.dictionary
     room = None if rule.max_size is None else max(0, rule.max_size - known)
     new = choose(values, counts, candidates[candidates >= known], room, rule.is_hot)
     chosen = np.concatenate([np.arange(known), new]) if task.known is None or task.appends else np.arange(known)
@@ -112,10 +103,9 @@ def count(memory: int, task: Counting) -> Counted | int:
     places = np.full(len(values), UNSEEN, np.int32)
     places[chosen] = np.arange(len(chosen), dtype=np.int32)
     vocabulary = [*text_arrays(values.take(arrow.from_numpy(chosen))).values(), counts[chosen]]
-    unseen = _unseen(task, numbers, places) if rule.min_count == 0 else new[:0]
+    unseen = np.flatnonzero(tally.is_used[: len(places)] & (places < 0))
     return Counted(
-        numbers,
-        pack(task.scratch, "places", [places]),
+        *tally.finish(places),
         pack(task.scratch, "vocabulary", vocabulary),
         values.take(arrow.from_numpy(new[: MAX_CATEGORIES if rule.is_hot else MOST_NAMED])).to_pylist(),
         len(new),
@@ -123,12 +113,63 @@ def count(memory: int, task: Counting) -> Counted | int:
     )
 
 
-def _common(rule: Column, counts: Index, is_listed: Values) -> Index:
-    return np.flatnonzero(counts[:-2] >= rule.min_count if rule.min_count else is_listed[:-2] | (counts[:-2] > 0))
+class _Tally:
+    """Its arrays go by the texts' numbers. Their last two places take what is counted for `UNSEEN` and `MISSING`."""
 
+    def __init__(self, task: Counting) -> None:
+        from batchloom.core.transforms.dictionary import Dictionary
 
-def _unseen(task: Counting, numbers: list[Parcel], places: Values) -> Index:
-    is_used = np.zeros(len(places) + 2, bool)
-    for piece, own in zip(task.pieces, numbers, strict=True):
-        is_used[unpack(own)[0][unpack(piece.uses)[0] != UNUSED]] = True
-    return np.flatnonzero(is_used[:-2] & (places < 0))
+        self._task, self._pieces, self.dictionary = task, list[Parcel](), Dictionary()
+        self.known = len(self.dictionary.add(texts_of(*unpack(task.known)))) if task.known else 0
+        self.counts = np.zeros(0, np.int64)
+        # Only under `min_count = 0`: the values that the source has, and those that any file has.
+        self._is_listed, self.is_used = np.zeros(0, bool), np.zeros(0, bool)
+
+    def add(self, piece: Piece) -> None:
+        from batchloom.core.tables import arrow
+        from batchloom.core.transforms.codes import Items
+
+        task, cells, (uses,) = self._task, piece.read(), unpack(piece.uses)
+        items, is_used = Items.of(cells.values, task.rule), uses != UNUSED
+        if is_used.all():
+            by_item = self.dictionary.add(items.values)
+        else:  # such as the rows outside a range of time, which may be most
+            wanted = items.used_by(cells.codes[is_used])
+            by_item = np.full(len(items.values), UNSEEN, np.int32)
+            by_item[wanted] = self.dictionary.add(items.values.filter(arrow.from_numpy(wanted)))
+        numbers = items.by_cell(by_item, task.rule)
+
+        self.counts[-2:], self._is_listed[-2:], self.is_used[-2:] = 0, False, False
+        self.counts, self._is_listed, self.is_used = (
+            with_room(own, len(self.dictionary) + 2) for own in (self.counts, self._is_listed, self.is_used)
+        )
+        # Counting all the rows and taking the others off is quicker than picking the train rows.
+        others = np.flatnonzero(uses)
+        other_cells, other_uses, in_train = cells.codes[others], uses[others], np.zeros(len(numbers), np.int64)
+        np.add.at(in_train, cells.codes, 1)
+        np.add.at(in_train, other_cells, -1)
+        np.add.at(self.counts, numbers.ravel(), np.broadcast_to(in_train[:, None], numbers.shape).ravel())
+        if task.rule.min_count == 0:
+            in_source = np.arange(len(uses)) < task.source_rows - piece.blocks[0].start
+            self._is_listed[numbers[cells.codes[is_used & in_source]]] = True
+            self.is_used[numbers[cells.codes[is_used]]] = True
+        held_out = [numbers.take(other_cells[other_uses == subset], axis=0) for subset in range(1, len(SUBSETS))]
+        self._pieces.append(pack(task.scratch, f"numbers{len(self._pieces)}", [numbers, *held_out]))
+
+    def common(self) -> Index:
+        counts, least = self.counts[:-2], self._task.rule.min_count
+        return np.flatnonzero(counts >= least if least else self._is_listed[:-2] | (counts > 0))
+
+    def finish(self, places: Values) -> tuple[list[Parcel], list[float]]:
+        """`Counted.codes` and `unknown`. `places`: by number, that in the vocabulary, or `UNSEEN`."""
+        from batchloom.core.transforms.codes import as_codes, known_first
+
+        table = as_codes(np.append(places, np.array([UNSEEN, MISSING], np.int32)), self._task.rule)
+        is_unknown, counts = np.append(places < 0, [False, False]), self.counts[: len(places)]
+        codes, totals = list[Parcel](), np.zeros((len(SUBSETS), 2), np.int64)
+        totals[0] = counts[places < 0].sum(), counts.sum()
+        for piece in self._pieces:
+            numbers, *held_out = unpack(piece)
+            totals[1:] += [(np.count_nonzero(is_unknown.take(own)), np.count_nonzero(own >= 0)) for own in held_out]
+            codes.append(pack(self._task.scratch, f"codes{len(codes)}", [known_first(table.take(numbers))]))
+        return codes, (totals[:, 0] / np.maximum(1, totals[:, 1])).tolist()
