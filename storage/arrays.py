@@ -5,6 +5,7 @@ zeros. Tests show that it reads every array the same.
 """
 
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +18,11 @@ from numpy.typing import DTypeLike
 from batchloom.core.errors import DamagedError
 from batchloom.core.kernels.indexing import Index, Values
 from batchloom.storage.fs.base import Buffer, Folder, Purpose
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 CHUNK_BYTES = 1 << 20
 
@@ -41,7 +47,7 @@ def chunk_rows_for(shape: tuple[int, ...], dtype: DTypeLike, chunk_bytes: int) -
 
 
 def shrunk_share(sample: Values) -> float:
-    return len(_zstd().encode(bytes_of(np.ascontiguousarray(sample)))) / max(1, sample.nbytes)
+    return len(zstd.compress(bytes_of(np.ascontiguousarray(sample)), _ZSTD_LEVEL)) / max(1, sample.nbytes)
 
 
 def bytes_of(values: Values) -> memoryview:
@@ -115,7 +121,7 @@ class Array:
             chunk = np.ascontiguousarray(rows[first : first + self.chunk_rows], self.dtype)
             pieces: list[Buffer] = [bytes_of(chunk), bytes((self.chunk_rows - len(chunk)) * self.row_bytes)]
             if self.compressed:
-                pieces = [_zstd().encode(b"".join(pieces))]
+                pieces = [zstd.compress(b"".join(pieces), _ZSTD_LEVEL)]
             name, pieces = self.chunk_name(number), [*pieces, _checksum(*pieces)]
             if self.twin and self.folder.share(name, self.twin, *pieces):
                 shared += 1
@@ -196,7 +202,7 @@ class Array:
         if not complete or _checksum(body) != checksum:
             raise DamagedError(str(self.folder / name), "is damaged: it fails its checksum")
         if self.compressed:
-            _zstd().decode(body, out=bytes_of(out))
+            _decompress(body, bytes_of(out))
 
 
 def _zarr_type(dtype: np.dtype[Any]) -> dict[str, Any]:
@@ -223,7 +229,8 @@ def _checksum(*pieces: Buffer) -> bytes:
     return crc.to_bytes(_CHECKSUM_BYTES, "little")
 
 
-def _zstd() -> Any:
+def _decompress(content: memoryview, out: memoryview) -> None:
+    """By numcodecs, which needs no copy, and is slow enough to import that a small run does without it."""
     from numcodecs.zstd import Zstd
 
-    return Zstd(_ZSTD_LEVEL)
+    Zstd().decode(content, out=out)

@@ -1,5 +1,6 @@
 """batchloom run"""
 
+import os
 import time
 from typing import Any
 
@@ -23,6 +24,7 @@ def run(
     pipeline: str, as_json: bool, settings: dict[str, Any], force: tuple[str, ...], no_check: bool, untracked: bool
 ) -> None:
     """Run the pipeline file PIPELINE and publish its result. Only what has changed is computed."""
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # looking for them reads every installed package's metadata
     from batchloom.cli.display.terminal import tell, text
     from batchloom.cli.running import run_and_show
 
