@@ -143,7 +143,10 @@ class Encoding:
         if steps.functions:
             with np.errstate(all="ignore"):  # the catalog has refused such values, but for rows that are left out
                 for function, slots in steps.functions.items():
-                    out[:, slots] = FUNCTIONS[function](out.take(slots, axis=1))
+                    if len(slots) == out.shape[1] and out.flags.c_contiguous:
+                        FUNCTIONS[function](out, out=out)
+                    else:
+                        out[:, slots] = FUNCTIONS[function](out.take(slots, axis=1))
         if len(steps.sines):
             out[:, steps.sines], out[:, steps.sines + 1] = waves(out.take(steps.sines, axis=1), steps.periods)
         return out
