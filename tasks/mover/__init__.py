@@ -48,7 +48,7 @@ class _Mover:
         means, source, chunks = self._means, self._source, self._chunks
         if means.executor is not means.executor.here:
             return self._scatter_and_gather()
-        if rows := mapped(means, source, self._source_bytes):
+        if rows := mapped(means, source, self._source_bytes, int(self._bounds[-1])):
             return self._write_from(rows)
         if job := self._sequential_job():
             return self._gather([job])

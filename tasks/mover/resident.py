@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 import numpy as np
 
-from batchloom.core.kernels.indexing import Index, Mask, Values, grouped, ranges
+from batchloom.core.kernels.indexing import Index, Mask, Values, grouped, ranges, steps
 from batchloom.core.kernels.resident import resident_of
 from batchloom.core.kernels.rows import Rows, concatenate, from_arrays, to_arrays
 from batchloom.storage.arrays import Array
@@ -18,7 +19,7 @@ from batchloom.tasks.mover.buckets import COPIES_PER_TASK, Means
 from batchloom.tasks.mover.chunks import Chunk
 from batchloom.tasks.mover.rows import RowSource, Take, mapping_of
 from batchloom.tasks.mover.scatter import check_scratch
-from batchloom.tasks.mover.writing import CHUNKS_IN_FLIGHT, write_chunks
+from batchloom.tasks.mover.writing import CHUNKS_IN_FLIGHT, RAW_CHUNKS, write_chunks
 
 KEPT_SHARE = 0.7  # of the budget, for a copy; the rest is for the pieces in flight and the allocator
 
@@ -37,7 +38,7 @@ class InMemory:
 
     def write(self, means: Means, chunks: list[Chunk]) -> int:
         """Gives how many chunks are shared with the last version."""
-        task_bytes = CHUNKS_IN_FLIGHT * max(chunk.size for chunk in chunks)
+        task_bytes = CHUNKS_IN_FLIGHT * max(chunk.size for chunk in chunks) + RAW_CHUNKS * means.chunk_bytes
         in_a_task = min(_CHUNKS_PER_TASK, -(-len(chunks) // means.executor.threads))
         return sum(means.executor.map("writing", InMemory._write, self, grouped(chunks, in_a_task), task_bytes))
 
@@ -51,20 +52,27 @@ class InMemory:
             self.watch.check()
 
 
-def mapped(means: Means, source: RowSource, source_bytes: int) -> InMemory | None:
-    """None unless the source's rows are stored as they are taken, and the page cache can hold them."""
+def mapped(means: Means, source: RowSource, source_bytes: int, count: int) -> InMemory | None:
+    """None unless the source's rows are stored as they are taken, and the page cache can hold all `count`."""
     is_small = source_bytes <= min(_FEWEST_MAPPED_CHUNKS * means.chunk_bytes, KEPT_SHARE * means.executor.memory)
     if is_small or (mapping := mapping_of(source)) is None:
         return None
     arrays = [array for column in mapping.columns for array in column]
-    if sum(len(array) * array.row_bytes for array in arrays) > means.mappable_bytes or not can_map(arrays):
+    size = sum(len(array) * array.row_bytes for array in arrays)
+    if size > means.mappable_bytes or not can_map(arrays):
         return None
     objects = [[(array, number) for array in own for number in range(len(array.objects()))] for own in mapping.columns]
     tasks = grouped([each for own in objects for each in own], _PIECES_PER_BLOCK)
     found = [each for own in means.executor.map("mapping", _map_objects, None, tasks) for each in own]
     blocks = (rows for rows, _ in found)
     take = mapping.take_from(*(list(islice(blocks, len(own))) for own in objects))
-    return InMemory(take, Watch([file for _, file in found]))
+    most_rows = max(1, RAW_CHUNKS * means.chunk_bytes * count // max(1, size))
+    return InMemory(partial(_in_steps, take, most_rows), Watch([file for _, file in found]))
+
+
+def _in_steps(take: Take, most_rows: int, ids: Index) -> Rows:
+    """A stored row may be far wider than what is kept of it, such as one column, or a few values above a threshold."""
+    return concatenate([take(ids[start:stop]) for start, stop in steps(len(ids), most_rows) or [(0, 0)]])
 
 
 def _map_objects(_: None, objects: Sequence[tuple[Array, int]]) -> list[tuple[Values, MappedFile]]:

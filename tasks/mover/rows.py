@@ -122,7 +122,7 @@ def _transformed(transform: Transform, rows: Take, ids: Index) -> Rows:
 
 
 @dataclass(frozen=True)
-class Mapped:
+class Converted:
     source: RowSource
     function: Callable[[Values], Values]
 

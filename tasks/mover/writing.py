@@ -16,7 +16,8 @@ from batchloom.tasks.mover.chunks import Place
 _AT_A_TIME = 4  # Python is slow after each take, which has emptied the CPU's cache
 _WRITERS = 2  # they mostly wait, for the disk or the server
 
-CHUNKS_IN_FLIGHT = (_WRITERS + 2) * _AT_A_TIME  # each writer's, and those that are taken with their raw rows
+CHUNKS_IN_FLIGHT = (_WRITERS + 2) * _AT_A_TIME  # each writer's, and those that are being taken and joined
+RAW_CHUNKS = 2 * _AT_A_TIME  # the most that are taken at once, by their size before they are transformed
 
 _Filled = list[tuple[Place, Rows]]
 

@@ -17,7 +17,7 @@ from batchloom.tasks.context import Sizes
 from batchloom.tasks.mover import move, resident
 from batchloom.tasks.mover.buckets import Means
 from batchloom.tasks.mover.chunks import Place, dense_chunks
-from batchloom.tasks.mover.rows import RowsOf
+from batchloom.tasks.mover.rows import Converted, RowsOf
 from batchloom.tasks.runtime.executor import Executor
 
 RNG = np.random.default_rng(0)
@@ -188,3 +188,18 @@ def test_resuming_rewrites_only_the_chunks_that_are_absent_or_damaged(tmp_path, 
     job.run(resume=True)
     job.check()
     assert sorted(written) == ["c.3.0", "c.9.0"]
+
+
+def test_memory_stays_within_the_budget_where_little_is_kept_of_wide_mapped_rows(tmp_path):
+    rows, budget = RNG.random((10_000, 400)), 4_000_000
+    job = Move(tmp_path, rows, RNG.permutation(10_000), budget, chunk_bytes=50_000, mappable=10**8)
+    output = Draft(open_folder(tmp_path), 50_000).array("narrow", (10_000,), rows.dtype)
+    source = Converted(RowsOf(job.source), lambda taken: taken[:, 0].copy())
+    move(job.means, source, dense_chunks(output, job.ids))  # so that imports are not counted
+    tracemalloc.start()
+    move(job.means, source, dense_chunks(output, job.ids))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert job.steps["mapping"]
+    assert peak < budget
+    np.testing.assert_array_equal(output.read(), rows[job.ids, 0])

@@ -15,7 +15,7 @@ from batchloom.storage.arrays import Array
 from batchloom.storage.groups import Draft
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
-from batchloom.tasks.mover.rows import Mapped, Readable, RowsOf, RowSource, Take, WithCalendar
+from batchloom.tasks.mover.rows import Converted, Readable, RowsOf, RowSource, Take, WithCalendar
 from batchloom.tasks.plans.ordering import mark, take
 from batchloom.tasks.plans.plan import Held, Plan
 from batchloom.tasks.views.features import Joined, filled, indptr_of, observed
@@ -58,17 +58,17 @@ def rows_of(context: Context, fields: Fields, field: Field) -> tuple[RowSource, 
     if field.kind == "mask":
         return RowsOf(catalog.array("usable")), ()  # true in every row of the timeline
     if field.name == "series" and "series" in catalog:
-        return Mapped(RowsOf(catalog.array("series")), series_ids(context).take), ()
+        return Converted(RowsOf(catalog.array("series")), series_ids(context).take), ()
     if field.name == "time" and "time" in catalog:
-        return Mapped(RowsOf(catalog.array("time")), ticks_of), ()
+        return Converted(RowsOf(catalog.array("time")), ticks_of), ()
     if field.kind == "id":
         return _Counted(context.schema.rows, field.dtype, step=field.name == "time"), ()
     if field.kind == "known":
         source, shape = _transformed(context, fields, replace(field, name="target", kind="targets", dtype="float64"))
-        return Mapped(source, _is_known), shape
+        return Converted(source, _is_known), shape
     source, shape = _transformed(context, fields, field)
     is_masked = field.kind == "targets" and window is not None and window.missing_targets == "mask"
-    return Mapped(source, _zero_where_missing) if is_masked else source, shape
+    return Converted(source, _zero_where_missing) if is_masked else source, shape
 
 
 def _transformed(context: Context, fields: Fields, field: Field) -> tuple[RowSource, tuple[int, ...]]:

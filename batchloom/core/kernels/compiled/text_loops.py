@@ -1,12 +1,19 @@
-"""The loops that read text. They take only what is plainly written, and leave the rest to their twins."""
+"""The loops over text. As in `loops.py`, an array is a bare pointer, and each docstring names the twin."""
+
+from typing import Any
 
 import numba
+import numpy as np
 
-from batchloom.core.kernels.compiled.instructions import Pointer
+from batchloom.core.kernels.compiled import TEXTS_AT_ONCE
+from batchloom.core.kernels.compiled.instructions import Pointer, pointer, prefetch
 
 _SPACE, _LINE_FEED, _RETURN, _COLON, _COMMA, _ZERO, _POINT, _MINUS, _PLUS, _SMALL_E, _LARGE_E = b" \n\r:,0.-+eE"
 _MOST_DIGITS = 18  # fit an int64
 _EXACT_INTEGERS = 2**53
+_TEXTS_IN_CPU_CACHE = 1 << 15
+_HALF, _LOW_HALF = np.uint64(32), np.uint64(2**32 - 1)
+_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 @numba.njit(inline="always")
@@ -72,3 +79,80 @@ def read_libsvm(
             entry += 1
             rows[4 * count - 3] += 1
     return count
+
+
+@numba.njit(inline="always")
+def _word(address: int, length: int, end: int, like: Pointer) -> Any:
+    """The first bytes of a text, at most eight. Nothing at or past the address `end` is read."""
+    at = min(address, end - 8)
+    word = pointer(at, like)[0] >> np.uint64(8 * (address - at) & 63)
+    return word if length >= 8 else word & ((np.uint64(1) << np.uint64(8 * length)) - np.uint64(1))
+
+
+def number_texts(
+    text: int,
+    offsets: Pointer,
+    skipped: Pointer,
+    count: int,
+    numbers: Pointer,
+    slots: Pointer,
+    size: int,
+    kept: int,
+    ends: Pointer,
+    known: Pointer,
+    hashes: Pointer,
+) -> int:
+    """Arrow's `dictionary_encode`, into a `TextTable`. Gives how many texts were done before it became half full."""
+    done, end, found = 0, text + offsets[count], known[0]
+    while done < count and 2 * (found + TEXTS_AT_ONCE) <= size:
+        batch = min(TEXTS_AT_ONCE, count - done)
+        for i in range(batch):
+            start, length = text + offsets[done + i], offsets[done + i + 1] - offsets[done + i]
+            mixed = (np.uint64(length) ^ _word(start, length, end, slots)) * _ODD
+            for j in range(8, length, 8):
+                mixed = (mixed ^ (mixed >> _HALF) ^ _word(start + j, length - j, end, slots)) * _ODD
+            hashes[i] = (mixed ^ (mixed >> _HALF)) * _ODD >> _HALF
+        if found > _TEXTS_IN_CPU_CACHE:
+            # Without a branch, the CPU waits for the memory of the whole batch at once.
+            for i in range(batch):
+                hashes[batch + i] = slots[hashes[i] * np.uint64(size) >> _HALF] & _LOW_HALF
+            for i in range(batch):
+                prefetch(kept + ends[hashes[batch + i]] - 1)
+
+        for i in range(batch):
+            if skipped[done + i]:
+                numbers[done + i] = -1
+                continue
+            start, length = text + offsets[done + i], offsets[done + i + 1] - offsets[done + i]
+            at = np.int64(hashes[i] * np.uint64(size) >> _HALF)
+            while slots[at]:
+                number = np.int64(slots[at] & _LOW_HALF) - 1
+                if slots[at] >> _HALF == hashes[i] and ends[number + 1] - ends[number] == length:
+                    first, j = kept + ends[number], 0
+                    while j < length and _word(start + j, length - j, end, slots) == _word(
+                        first + j, length - j, first + j + 8, slots
+                    ):
+                        j += 8
+                    if j >= length:
+                        break
+                at = (at + 1) & (size - 1)
+            else:
+                number, found = found, found + 1
+                for j in range(0, length, 8):
+                    pointer(kept + ends[number] + j, slots)[0] = _word(start + j, length - j, end, slots)
+                ends[found], slots[at] = ends[number] + length, hashes[i] << _HALF | np.uint64(found)
+            numbers[done + i] = number
+        done += batch
+    known[0] = found
+    return done
+
+
+def spread(slots: Pointer, count: int, larger: Pointer, size: int) -> int:
+    """The slots of a `TextTable`, into more of them."""
+    for i in range(count):
+        if slots[i]:
+            at = np.int64((slots[i] >> _HALF) * np.uint64(size) >> _HALF)
+            while larger[at]:
+                at = (at + 1) & (size - 1)
+            larger[at] = slots[i]
+    return 0
