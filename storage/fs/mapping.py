@@ -24,14 +24,13 @@ _LIBC.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_
 _LIBC.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 
 
-def map_file(path: str, at_once: bool = True) -> Values:
+def map_file(path: str) -> Values:
     """Its bytes, read-only, for as long as the array or a view of it lives. Deleting the file does not end them."""
     # Not by Python's mmap, which keeps a descriptor open for each file.
     with open(path, "rb", buffering=0) as file:
         if not (size := os.fstat(file.fileno()).st_size):
             return np.empty(0, np.uint8)
-        flags = mmap.MAP_SHARED | (getattr(mmap, "MAP_POPULATE", 0) if at_once else 0)
-        address = _LIBC.mmap(None, size, mmap.PROT_READ, flags, file.fileno(), 0)
+        address = _LIBC.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), 0)
     if address == -1:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), path)
     memory = (ctypes.c_ubyte * size).from_address(address)

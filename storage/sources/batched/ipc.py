@@ -97,5 +97,5 @@ def _open(input: Input, fields: list[int] | None = None) -> Iterator[Any]:
             raise damaged(input.name, "it does not end as an Arrow stream does")
         raw.seek(0)
         # Mapped, a large batch is in memory only as far as it is being read.
-        file = raw if is_url(input.location) else pa.BufferReader(map_file(input.location, at_once=False).data)
+        file = raw if is_url(input.location) else pa.BufferReader(map_file(input.location).data)
         yield (pa.ipc.open_file if is_file else pa.ipc.open_stream)(file, options=options)
