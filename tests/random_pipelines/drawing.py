@@ -61,6 +61,8 @@ class Case:
     """The columns that are features, once the entries have run."""
     format: str = "csv"
     has_dates: bool = False
+    lists_features: bool = False
+    fits_from_a_file: bool = False
     sizes: Sizes = None
 
     @property
@@ -330,6 +332,13 @@ def _check(dice, case, tables):
 def _roles(dice, case, tables):
     if "sparse" not in case.topics:
         dice.shuffle(case.inputs)
+        case.lists_features = dice.chance(0.3)
+    if "window" in case.topics and "resample" not in case.topics and dice.chance(0.2):
+        tables["window"]["sort"] = True
+        for rows in case.files:
+            dice.shuffle(rows)
+    if "fit" in case.topics and "sparse" not in case.topics:
+        case.fits_from_a_file = dice.chance(0.3)
 
 
 def _output(dice, case, tables):

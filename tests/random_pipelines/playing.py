@@ -46,6 +46,11 @@ def play(folder, case, **how):
 def _night(folder, case, own, earlier, how):
     rows, tables = Rows(case, own, earlier and earlier.rows), files.write(folder, case, own)
     tables["run"] |= {"threads": 2, **how}
+    if case.lists_features:
+        tables["source"]["features"] = rows.inputs
+        del tables["source"]["ignore"]
+    if case.fits_from_a_file and earlier:
+        tables["fit"]["from"] = str((folder / "transform.json").rename(folder / "first.json"))
     plan(pipeline_in(folder, **tables), case.sizes)
     if "check" in tables:
         tables["check"]["min_rows"] = rows.count + 1
@@ -73,6 +78,8 @@ def _night(folder, case, own, earlier, how):
         transform = batchloom.load_transform(folder / "transform.json", functions=files.functions(case))
         check_serving(expected, transform, files.as_written(case, [row for each in own for row in each]))
     assert run(folder, case.sizes, **tables).result.version == store.result.version
+    if earlier:
+        batchloom.diff(store.result.store, earlier.data.version, store.result.version)
     return store, expected
 
 

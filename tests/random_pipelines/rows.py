@@ -31,6 +31,7 @@ class Rows:
         self.inputs = [*case.inputs, *self.targets * bool(self.window and self.window["horizon"])]
         for entry in case.tables.get("preprocess", ()):
             self._preprocess(entry)
+        self.inputs = self.inputs[::-1] if case.lists_features else self.inputs
         self.in_range = self._keep_range()
         if "resample" in case.tables:
             self._resample(case.tables["resample"], earlier)
@@ -125,7 +126,9 @@ class Rows:
     def _runs(self):
         """Lists of positions. A run ends at a row that is left out, and at a gap."""
         tables, runs = self.case.tables, []
-        grouped = by_series([row | {"at": at} for at, row in enumerate(self.rows)]).values()
+        has_time = "time" in self.case.source
+        grouped = by_series([row | {"at": at} | ({} if has_time else {"when": at}) for at, row in enumerate(self.rows)])
+        grouped = grouped.values()
         intervals = [
             [b["when"] - a["when"] for a, b in pairwise(own) if a["usable"] and b["usable"]] for own in grouped
         ]
@@ -133,7 +136,7 @@ class Rows:
             longest = 1.5 * statistics.median(usual if len(usual) > 2 else [*chain(*intervals)] or [1])
             longest = count_in(tables.get("resample", {}).get("every") or (self.window or {}).get("max_gap", longest))
             for before, row in pairwise([None, *own]):
-                is_late = "time" in self.case.source and before and row["when"] - before["when"] > longest
+                is_late = has_time and before and row["when"] - before["when"] > longest
                 if before is None or is_late or not row["usable"]:
                     runs.append([])
                 runs[-1] += [row["at"]] * row["usable"]
@@ -163,11 +166,11 @@ class Rows:
 
 
 def by_series(rows):
-    """In the order in which they first come. A test file's series are others than the source's."""
+    """In the order in which they first come, and each by time. A test file's series are others than the source's."""
     grouped = {}
     for row in rows:
         grouped.setdefault((row["is_held"], row["series"]), []).append(row)
-    return grouped
+    return {key: sorted(own, key=lambda row: row["when"]) for key, own in grouped.items()}
 
 
 def count_in(span):

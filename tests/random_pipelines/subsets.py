@@ -52,7 +52,7 @@ def _by_time(rows, pool, holdout, cuts, fold):
     for series in {rows.rows[at]["series"] for at in pool}:
         own = [at for at in pool if rows.rows[at]["series"] == series]
         last = max((rows.rows[at]["when"] for at in own if at in answered), default=-1)
-        line = _Line(rows.case, [rows.rows[at]["when"] for at in own], last, newest)
+        line = _Line(rows.case, sorted(rows.rows[at]["when"] for at in own), last, newest)
         if "test" in cuts:
             line.take("test", cuts["test"])
         if fold is not None:

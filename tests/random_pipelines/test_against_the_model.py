@@ -2,6 +2,8 @@
 
 import pytest
 
+from batchloom.reading.report import render
+from batchloom.reading.version import Version
 from tests.random_pipelines.drawing import CASES
 from tests.random_pipelines.playing import play
 
@@ -15,3 +17,4 @@ def test_a_random_pipeline_matches_the_model(case, tmp_path):
 def test_a_random_pipeline_on_a_cluster_matches_the_model_and_the_threads(case, cluster, tmp_path):
     on_cluster = play(tmp_path / "cluster", case, scheduler=cluster.address, memory="64MB")
     assert on_cluster.arrays() == play(tmp_path / "threads", case).arrays()
+    assert on_cluster.result.version in render(Version.open(on_cluster.result.store))
