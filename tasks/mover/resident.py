@@ -27,7 +27,7 @@ _BYTES_PER_ROW = 5  # of the source, for a copy: whether the row is needed, and 
 _BYTES_PER_SPARSE_ROW = 24  # and where its entries are
 _COPIED_CHUNKS = 2  # in a piece that is read for a copy: it stays in the CPU's cache
 _PIECES_PER_BLOCK = 8
-_CHUNKS_PER_TASK = 32
+_CHUNKS_PER_TASK = 128  # at its end a task only waits, for its last writes
 _FEWEST_MAPPED_CHUNKS = 32  # fewer are copied as quickly
 
 

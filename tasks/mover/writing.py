@@ -14,7 +14,7 @@ from batchloom.storage.fs.writeback import DIRECT_BYTES
 from batchloom.tasks.mover.chunks import Place
 
 _AT_A_TIME = 4  # Python is slow after each take, which has emptied the CPU's cache
-_WRITERS = 2  # they mostly wait, for the disk or the server
+_WRITERS = 3  # they mostly wait, for the disk or the server
 
 CHUNKS_IN_FLIGHT = (_WRITERS + 2) * _AT_A_TIME  # each writer's, and those that are being taken and joined
 RAW_CHUNKS = 2 * _AT_A_TIME  # the most that are taken at once, by their size before they are transformed

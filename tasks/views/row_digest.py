@@ -48,4 +48,4 @@ def _contents(block: StoredBlock, low: int, high: int) -> Iterator[tuple[str, by
     for name in block.facts["kinds"]:
         codes = block.array(f"{name}/codes").read(low, high)
         texts = block.values(name).take(arrow.with_nulls(arrow.from_numpy(codes.clip(min=0)), codes < 0))
-        yield name, "".join(map("{!r},".format, texts.to_pylist())).encode()
+        yield name, ",".join([*map(repr, texts.to_pylist()), ""]).encode()

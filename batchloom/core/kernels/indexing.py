@@ -7,12 +7,17 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from batchloom.core.kernels.compiled import DIGIT_BITS, LOOPS
+
 Values = NDArray[Any]
 Index = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Item = TypeVar("Item")
 
 TILE = 1 << 15  # items that stay in the CPU's cache through several passes, and need no fresh memory in between
+
+_MOST_SORTED_BITS = 3 * DIGIT_BITS  # of millions of random keys, few tie in so many
+_SORTING_COST = 4  # for each byte, beside the twins of other loops
 
 
 def offsets_of(sizes: ArrayLike) -> Index:
@@ -56,8 +61,8 @@ def overlaps(offsets: Index, start: int, stop: int) -> list[tuple[int, int, int]
 def stable_order(keys: Values) -> Index:
     """A stable argsort of non-negative integers, several times faster than NumPy's.
 
-    Each position is packed under its key, and one vectorized sort does the rest. Where a key is too wide for that,
-    its low bits are left out, and the few keys that then tie are sorted again in full.
+    Each position is packed under its key, and one sort does the rest. Of a wide key the low bits are left out, and
+    the keys that then tie are sorted again by those.
     """
     if _never_falls(keys):
         return np.arange(len(keys))
@@ -65,12 +70,13 @@ def stable_order(keys: Values) -> Index:
     if largest < 2**8:
         return np.argsort(keys.astype(np.uint8), kind="stable")
     position_bits = (len(keys) - 1).bit_length()
-    dropped_bits = max(0, largest.bit_length() + position_bits - 64)
+    kept_bits = min(largest.bit_length(), 64 - position_bits, _MOST_SORTED_BITS)
+    dropped_bits = largest.bit_length() - kept_bits
     packed = np.empty(len(keys), np.uint64)
     for start, stop in steps(len(keys), TILE):
         high_bits = keys[start:stop].astype(np.uint64) >> dropped_bits << position_bits
         packed[start:stop] = high_bits | np.arange(start, stop, dtype=np.uint64)
-    packed.sort()
+    packed = _sorted(packed, position_bits, kept_bits)
     found = [np.empty(0, np.int64)]
     for start, stop in steps(len(keys), TILE):
         if dropped_bits:
@@ -78,9 +84,34 @@ def stable_order(keys: Values) -> Index:
             found.append(start + np.flatnonzero(tile[1:] ^ tile[:-1] < 1 << position_bits))
         packed[start:stop] &= (1 << position_bits) - 1
     order, ties = packed.view(np.int64), np.concatenate(found)
-    tied = np.union1d(ties, ties + 1)
-    order[tied] = order[tied][np.argsort(keys[order[tied]], kind="stable")]
+    if len(ties):
+        is_tied = np.zeros(len(keys), bool)
+        is_tied[ties], is_tied[ties + 1] = True, True
+        order[is_tied] = _by_halves(keys, order[is_tied], dropped_bits)
     return order
+
+
+def _sorted(packed: Values, first_bit: int, bits: int) -> Values:
+    """Of numbers whose lower bits rise. NumPy's sort is several times slower on some CPUs, and as quick on others."""
+    if len(packed) > TILE and LOOPS.pays("sort_by_digit", _SORTING_COST * packed.nbytes):
+        spare = np.empty_like(packed)
+        for shift in range(first_bit, first_bit + bits, DIGIT_BITS):
+            if (
+                LOOPS.run("sort_by_digit", packed, len(packed), shift, np.zeros(1 << DIGIT_BITS, np.int64), spare)
+                is None
+            ):
+                break
+            packed, spare = spare, packed
+        else:
+            return packed
+    packed.sort()
+    return packed
+
+
+def _by_halves(keys: Values, places: Index, low_bits: int) -> Index:
+    """The places in the stable order of their keys: by the low bits, and then by the others."""
+    places = places.take(stable_order(keys.take(places).astype(np.uint64) & (1 << low_bits) - 1))
+    return places.take(stable_order(keys.take(places) >> low_bits))
 
 
 def sorted_by(keys: Values, items: Values) -> Values:

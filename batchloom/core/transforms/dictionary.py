@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from batchloom.core.kernels.compiled import loops_allowed
-from batchloom.core.kernels.indexing import Index, Values, changes
+from batchloom.core.kernels.indexing import Index, Values, changes, stable_order
 from batchloom.core.kernels.text_table import TextTable
 from batchloom.core.tables import arrow
 from batchloom.core.tables.arrow import ArrowArray
@@ -44,7 +44,7 @@ class Dictionary:
 
 
 def text_order(texts: ArrowArray) -> Index:
-    """An argsort of distinct texts. NumPy sorts by eight bytes, ten times as fast as Arrow, which settles the ties."""
+    """An argsort of distinct texts. Sorting by eight bytes is ten times as fast as Arrow, which settles the ties."""
     if len(texts) < 2:
         return np.arange(len(texts))
     least, most = (end.as_buffer().to_pybytes() for end in pc.min_max(texts).values())
@@ -55,7 +55,7 @@ def text_order(texts: ArrowArray) -> Index:
     keys = words[offsets[:-1] + shared].astype(np.uint64)
     keys &= _FIRST_BYTES.take(np.diff(offsets) - shared, mode="clip")
     del padded, words
-    order = np.argsort(keys)
+    order = stable_order(keys)
     is_first = changes(keys.take(order))
     if len(tied := np.flatnonzero(~(is_first & np.append(is_first[1:], True)))):
         own = order[tied]

@@ -10,6 +10,8 @@ from batchloom.storage.arrays import Array
 from batchloom.storage.cache.parcels import Parcel, unpack
 from batchloom.tasks.stages.encode.counting import Piece
 
+_CHUNKS_AT_A_TIME = 4
+
 
 @dataclass(frozen=True)
 class Coding:
@@ -19,6 +21,9 @@ class Coding:
 
 
 def code(_: None, task: Coding) -> None:
+    import pyarrow as pa
+
+    from batchloom.core.tables import arrow, matrix
     from batchloom.core.transforms.codes import look_up
 
     array = task.codes
@@ -26,5 +31,6 @@ def code(_: None, task: Coding) -> None:
     for rule, place, piece, by_cell in task.columns:
         codes = unpack(by_cell)[0].take(piece.cells(), axis=0) if by_cell else look_up(piece.read(), rule, None)
         by_column[place] = codes.T
-    for start, stop in steps(len(array), array.chunk_rows):
-        array.write(by_column[:, start:stop].T, start)
+    table = pa.table({str(number): arrow.from_numpy(column) for number, column in enumerate(by_column)})
+    for start, stop in steps(len(array), _CHUNKS_AT_A_TIME * array.chunk_rows):
+        array.write(matrix.to_rows(table.slice(start, stop - start)), start)

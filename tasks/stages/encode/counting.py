@@ -42,8 +42,8 @@ class Piece:
         rows, first = offsets_of([len(block.block) for block in self.blocks]), 0
         cells = np.empty(rows[-1], np.int64)
         for block, codes, (start, stop) in zip(self.blocks, self._each(TextBlock.codes), ranges(rows), strict=True):
-            # The sign of MISSING, shifted over all the bits, keeps it as it is.
-            cells[start:stop] = (codes + np.int32(first)) | (codes >> 31)
+            own = np.add(codes, first, out=cells[start:stop], dtype=np.int64)
+            own[np.flatnonzero(codes == MISSING)] = MISSING
             first += block.value_count
         return cells
 
@@ -144,7 +144,7 @@ class _Tally:
             with_room(own, len(self.dictionary) + 2) for own in (self.counts, self._is_listed, self.is_used)
         )
         # Counting all the rows and taking the others off is quicker than picking the train rows.
-        others = np.flatnonzero(uses)
+        others = np.flatnonzero(uses != 0)
         other_cells, other_uses, in_train = cells.codes[others], uses[others], np.zeros(len(numbers), np.int64)
         np.add.at(in_train, cells.codes, 1)
         np.add.at(in_train, other_cells, -1)

@@ -13,6 +13,7 @@ import scipy.sparse
 from batchloom.core.errors import InputError
 from batchloom.core.kernels import moments
 from batchloom.core.kernels.compiled import LOOPS, Loops, loops_allowed, machine_code
+from batchloom.core.kernels.indexing import stable_order
 from batchloom.core.kernels.resident import Resident
 from batchloom.core.kernels.rows import Csr, to_arrays
 from batchloom.core.tables.matrix import to_rows
@@ -218,3 +219,17 @@ assert not {"numba", "llvmlite"} & set(sys.modules)
 def test_neither_a_small_run_nor_any_reading_of_a_store_loads_a_compiler(tmp_path):
     write_csv(tmp_path / "x.csv", a=np.arange(150), b=np.arange(150) % 7)
     subprocess.run([sys.executable, "-c", _SMALL_RUN_AND_LARGE_READ], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        RNG.integers(0, 2**64, 100_000, np.uint64),
+        RNG.integers(0, 5000, 100_000).astype(np.int16),
+        RNG.integers(0, 50, 100_000) << 56 | RNG.integers(0, 900, 100_000),
+    ],
+    ids=["random", "repeated", "alike but for their low bits"],
+)
+def test_keys_are_put_in_the_same_order(keys):
+    (order,) = both_ways("sort_by_digit", lambda: [stable_order(keys)])
+    np.testing.assert_array_equal(order, np.argsort(keys, kind="stable"))

@@ -7,16 +7,16 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
-from batchloom.core.kernels.indexing import Values
-
-Argument = Values | int
+Argument = NDArray[Any] | int
 
 FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 TEXTS_AT_ONCE = 128
+DIGIT_BITS = 11  # a pass of a sort writes to as many places as the CPU's cache can hold
 
 _allowed = ContextVar("loops allowed", default=False)
 
@@ -60,12 +60,12 @@ class Loops:
 LOOPS = Loops()
 
 
-def address_of(values: Values) -> int:
+def address_of(values: NDArray[Any]) -> int:
     assert values.flags.c_contiguous
     return values.ctypes.data
 
 
-def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike, alignment: int) -> Values:
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike, alignment: int) -> NDArray[Any]:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     room = np.empty(size + alignment, np.uint8)
     return room[-address_of(room) % alignment :][:size].view(dtype).reshape(shape)

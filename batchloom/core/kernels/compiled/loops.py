@@ -3,6 +3,7 @@
 import numba
 import numpy as np
 
+from batchloom.core.kernels.compiled import DIGIT_BITS
 from batchloom.core.kernels.compiled.instructions import (
     SQUARE,
     Pointer,
@@ -31,6 +32,21 @@ def to_rows(columns: Pointer, count: int, width: int, out: Pointer) -> int:
     for row in range(squared, count):
         for column in range(width):
             out[row * width + column] = pointer(columns[column], out)[row]
+    return 0
+
+
+def sort_by_digit(values: Pointer, count: int, shift: int, places: Pointer, out: Pointer) -> int:
+    """One stable pass of `indexing._sorted`. `places` has a zero for each digit."""
+    low, mask, total = np.uint64(shift), np.uint64((1 << DIGIT_BITS) - 1), 0
+    for i in range(count):
+        places[values[i] >> low & mask] += 1
+    for digit in range(1 << DIGIT_BITS):
+        places[digit], total = total, total + places[digit]
+    for i in range(count):
+        value = values[i]
+        at = places[value >> low & mask]
+        prefetch(address_at(out, at + _CACHE_LINE // 8))
+        out[at], places[value >> low & mask] = value, at + 1
     return 0
 
 
