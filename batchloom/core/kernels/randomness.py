@@ -59,6 +59,9 @@ def numbered_permutations(streams: Keys, numbers: Index, length: int) -> Index:
     low_bits = np.uint64((1 << (int(length) - 1).bit_length()) - 1)
     for start, stop in steps(len(numbers), max(1, TILE // length)):
         keys = random_keys(streams[start:stop, None], numbers[start:stop, None] * length + np.arange(length))
+        if length > TILE:
+            orders[start] = stable_order(keys[0])
+            continue
         # A sort with each position in its key's low bits is several times faster than an argsort, and rarely ties.
         packed = np.sort(keys & ~low_bits | np.arange(length, dtype=np.uint64), axis=1)
         has_ties = (packed[:, 1:] ^ packed[:, :-1] <= low_bits).any()

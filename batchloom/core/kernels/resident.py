@@ -11,6 +11,7 @@ from batchloom.core.kernels.indexing import Index, Values, changes, offsets_of, 
 from batchloom.core.kernels.rows import Csr
 
 _GUESSES_PER_BLOCK = 32
+_WORK_PER_ROW = 32  # NumPy finds a row in the time that it copies so many bytes
 
 
 class Resident:
@@ -31,7 +32,8 @@ class Resident:
         out = np.empty((len(ids) if lengths is None else int(lengths.sum()), *self.shape[1:]), self.dtype)
         if not out.size:
             return out
-        if LOOPS.pays("gather", out.nbytes) and (addresses := self.addresses(ids)) is not None:
+        work = max(out.nbytes, _WORK_PER_ROW * len(ids))
+        if LOOPS.pays("gather", work) and (addresses := self.addresses(ids)) is not None:
             size = 4 if self.row_bytes % 4 == 0 else 1
             counts = (np.ones(1, np.int64) if lengths is None else lengths.astype(np.int64)) * (self.row_bytes // size)
             items = out.reshape(-1).view(f"u{size}")
