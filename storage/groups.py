@@ -119,9 +119,6 @@ class Group:
     def read(self, path: str) -> Values:
         return self.array(path).read()
 
-    def read_if_present(self, path: str) -> Values | None:
-        return self.read(path) if path in self else None
-
     def read_group(self, path: str) -> dict[str, Values]:
         """Every array below a path, by its name there."""
         prefix = f"{path}/"

@@ -13,7 +13,6 @@ from batchloom.core.kernels.rows import Csr, Rows, concatenate, dense, index_dty
 from batchloom.core.transforms.encoding import Encoding
 from batchloom.core.transforms.fields import Field
 from batchloom.storage.arrays import Array
-from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.groups import CsrArray
 from batchloom.tasks.context import Context
 from batchloom.tasks.mover.rows import Mapping, Readable, Take, bytes_per_row, plain_mapping, sparse_pieces
@@ -147,7 +146,6 @@ class Joined:
         self._offsets = offsets_of([len(array) for array in arrays])
         self.shape: tuple[int, ...] = (int(self._offsets[-1]), *arrays[0].shape[1:])
         self.dtype = np.result_type(*{array.dtype for array in arrays})
-        self.block_ranges = ranges(self._offsets)
 
     @property
     def chunk_starts(self) -> Index:
@@ -218,11 +216,6 @@ def filled(context: Context, fields: Fields, field: Field) -> Readable:
 def indptr_of(context: Context, field: Field) -> Array | None:
     """Where a field's parsed rows are sparse."""
     return context.catalog.array("indptr") if context.schema.sparse and field.name == "x" else None
-
-
-def targets_of(inputs: list[ParsedInput]) -> Joined:
-    """Those that are numbers, as parsed."""
-    return Joined([block.array("target") for parsed in inputs for block in parsed.blocks])
 
 
 def tiles(context: Context, rows: Readable, indptr: Array | None = None) -> list[tuple[int, int]]:
