@@ -114,13 +114,15 @@ def dirichlet(deal: Deal) -> Values:
     firsts, sizes = bounds[:-1], np.diff(bounds)
     # A share that was one stretch of its class would leave the worker's examples nearly sorted by class.
     strewn = (deal.places_by_class() - firsts[labels]) * _strides(sizes)[labels] % sizes[labels]
-    return np.searchsorted(ends, firsts[labels] + strewn, side="right") % deal.workers
+    shares: Index = np.searchsorted(ends, firsts[labels] + strewn, side="right")
+    return shares % deal.workers
 
 
 def _strides(sizes: Index) -> Index:
     """Each visits every place below its size once. Near the golden section, any stretch is met at even intervals."""
-    strides = np.minimum((sizes * _GOLDEN_SECTION).astype(np.int64), 2**62 // sizes.clip(min=1)).clip(min=1)
-    while (shared := np.gcd(strides, sizes.clip(min=1)) > 1).any():
+    sizes = sizes.clip(min=1)
+    strides: Index = np.minimum((sizes * _GOLDEN_SECTION).astype(np.int64), 2**62 // sizes).clip(min=1)
+    while (shared := np.gcd(strides, sizes) > 1).any():
         strides += shared
     return strides
 
