@@ -3,10 +3,14 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 PYTEST := $(BIN)/pytest -n 2 --dist loadgroup $(if $(SEED),--hypothesis-seed $(SEED))
+# The tests flush thousands of small files. A container's /dev/shm may be too small for them.
+RAM_DISK = $(shell df -Pk /dev/shm 2>/dev/null | awk '$$4 + 0 > 2000000 { print $$6 }')
 
 export PREFECT_SERVER_ANALYTICS_ENABLED := false
 export DO_NOT_TRACK := 1
 export AWS_EC2_METADATA_DISABLED := true
+# The tests start hundreds of processes, each of which would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo check test lint bench install torch
 
@@ -14,7 +18,8 @@ demo: $(VENV)/runnable
 	$(BIN)/batchloom demo demo
 
 check: lint
-	$(PYTEST) -m 'not system'
+	$(if $(RAM_DISK),TMPDIR=$(RAM_DISK)) $(PYTEST) -m 'not system and not slow' --ignore tests/trainers \
+		-o tmp_path_retention_policy=failed
 
 test: install torch
 	$(PYTEST)

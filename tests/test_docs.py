@@ -124,6 +124,7 @@ def without_seconds(output):
     return re.sub(r"in [\d.]+ s", "in … s", output)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if FENCE.search(text_of(page))])
 def test_the_commands_and_snippets_run_in_the_order_of_their_page(page, files, tmp_path, monkeypatch):
     shutil.copytree(files, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.zarr", ".batchloom"))

@@ -60,6 +60,7 @@ def test_a_short_campaign_with_a_fault_of_each_kind_loses_nothing(tmp_path, s3, 
     assert outcomes == {"survived": len(KINDS)}
 
 
+@pytest.mark.slow
 def test_a_first_run_that_is_killed_leaves_a_place_that_the_next_can_use(site):
     operations = len(Victim(site.tables(0), {}).ending().paths)
     states = set()
@@ -76,6 +77,7 @@ def test_a_first_run_that_is_killed_leaves_a_place_that_the_next_can_use(site):
     assert states == {"absent", "claimed", "published"}
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_a_run_whose_tasks_wait_for_another_run(site, tmp_path):
     (tmp_path / "p.toml").write_text('[source]\npath = "source"\nlabel = "kind"\n')
     run_untracked(Runner(load_pipeline(tmp_path / "p.toml")))
@@ -130,6 +132,7 @@ def test_a_gather_that_is_run_again_finds_its_work_done(site, monkeypatch):
     assert (result.stages[-1].attempts, site.fault_in(result.version)) == (1, None)
 
 
+@pytest.mark.slow
 def test_a_reader_is_not_disturbed_when_its_version_is_written_again(site):
     run(site)
     with site.being_read():

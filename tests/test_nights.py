@@ -106,6 +106,7 @@ def bytes_in(folder):
     return sum({path.stat().st_ino: path.stat().st_size for path in folder.rglob("*") if path.is_file()}.values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("on_new", ["unknown", "append"])
 def test_the_first_nights_model_survives_thirty_nights(tmp_path, on_new):
     pipeline, source, store = tmp_path / "sales.toml", tmp_path / "sales.csv", tmp_path / "sales.zarr"

@@ -6,6 +6,7 @@ import tomllib
 from importlib.metadata import packages_distributions
 from pathlib import Path
 
+import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -46,6 +47,7 @@ def test_every_source_file_goes_into_the_wheel():
     assert {(package, path.name) for package, path in files if path.suffix != ".py"} == data
 
 
+@pytest.mark.slow
 def test_every_import_is_a_declared_dependency():
     providers = packages_distributions()
     declared = {canonicalize_name(requirement.name) for requirement in REQUIRED}

@@ -30,6 +30,7 @@ def kind(number):
     return "ab"[number % 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "source"),
     [
@@ -64,6 +65,7 @@ def test_the_roles_are_guessed(tmp_path, content, source):
     assert init(tmp_path, saved(tmp_path, content, "data.txt")) == source
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "source"),
     [
@@ -157,6 +159,7 @@ def payments(count=400):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "save"),
     [
@@ -237,6 +240,7 @@ def lines_with(extra, at):
     return "\n".join([*lines[:at], extra, *lines[at:], ""])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "content",
     [

@@ -41,6 +41,7 @@ def proposed(folder, frame, *options, ending="csv"):
     return tomllib.loads(text), tomllib.loads(whole), results
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", SAVERS)
 def test_a_key_of_two_columns_is_found_and_all_series_get_one_cut(tmp_path, ending):
     plain, whole, results = proposed(tmp_path, shops(), ending=ending)

@@ -201,6 +201,7 @@ def test_serve_refuses_a_bad_schedule_a_shared_output_and_a_busy_port(project, n
     assert f"error: Port {port} is in use." in shown.stderr
 
 
+@pytest.mark.slow
 def test_the_demo_goes_through_every_stage_without_a_warning_and_keeps_edits(tmp_path):
     shown = invoke("demo", tmp_path / "demo", "--untracked")
     assert shown.exit_code == 0

@@ -79,6 +79,7 @@ def messages(tmp_path_factory):
     return json.loads(subprocess.run(command, cwd=folder, check=True, stdout=subprocess.PIPE).stdout)
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("limits")
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_limit_is_named_before_the_memory_runs_out(messages, name):

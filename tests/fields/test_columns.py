@@ -104,6 +104,7 @@ def test_changing_only_held_out_rows_changes_nothing_that_was_fitted(tmp_path):
     assert second.attrs["text_columns"]["user"]["unknown"]["test"] == 1
 
 
+@pytest.mark.slow
 def test_neither_the_budget_nor_the_size_of_a_block_changes_a_value(tmp_path):
     usual = published(tmp_path, FRAME, normalize=None)
     small = published(tmp_path, FRAME, normalize=None, sizes=SMALL, run={"memory": "20kB", "cache": tmp_path / "other"})
@@ -135,6 +136,7 @@ def test_quantiles_are_exact_where_the_values_do_not_fit_the_budget(tmp_path, me
         np.testing.assert_array_equal([store["normalizer/center"], store["normalizer/scale"]], [median, high - low])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("on_missing", ["keep", "mean", "forward", 0])
 def test_compressed_rows_are_the_dense_ones(tmp_path, on_missing):
     columns = {

@@ -134,6 +134,7 @@ def test_a_label_that_is_no_class_makes_a_bad_row(tmp_path):
     assert run(tmp_path, source=source | {"on_bad_row": "skip"})["train/0/label"].tolist() == [0, 1]
 
 
+@pytest.mark.slow
 def test_inspect_the_report_and_verify_know_the_fields(tmp_path):
     store = published(tmp_path, FRAME)
 

@@ -21,6 +21,7 @@ def script(monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_etth1_gives_the_usual_windows_and_the_known_error(tmp_path, shared_data, script):
     shutil.copy(shared_data / "ETTh1.csv", tmp_path)
     assert "test MSE 0.3702" in script("long_horizon.py", shutil.copy(EXAMPLES / "ett.toml", tmp_path))

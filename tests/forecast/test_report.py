@@ -6,6 +6,7 @@ from tests.reading.test_report import plots, report_of
 from tests.support import run, write_csv
 
 
+@pytest.mark.slow
 def test_the_series_lengths_and_holes_are_those_of_the_grid(tmp_path):
     frame = sales()
     store, _ = published(tmp_path, frame)
@@ -31,6 +32,7 @@ def test_holes_are_counted_without_a_grid_too(tmp_path):
     assert {"<b> · day 2", "c · day 7"} <= set(drawn["Sample windows"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("changes", [{}, {"resample": None, "window": {"materialize": True, "min_length": None}}])
 def test_a_window_is_titled_with_its_series_and_its_first_targets_date(tmp_path, changes):
     store, data = published(tmp_path, sales(), **changes)

@@ -29,6 +29,7 @@ def steps_of(folder, frame, sizes=None, **resample):
     return batch["time"], batch["x"][:, 0, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["mean", "sum", "min", "max", "first", "last"])
 @pytest.mark.parametrize(("every", "rule"), [("6h", "6h"), ("1d", "D"), ("1w", "W-MON"), ("1mo", "MS"), ("3mo", "QS")])
 def test_steps_are_those_of_pandas(tmp_path, how, every, rule):
@@ -154,6 +155,7 @@ def test_workers_by_one_of_the_series_columns(tmp_path):
     assert stores == [{"north"}, {"south"}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ["by series", "by date", "at random"])
 def test_ranges_and_the_order_of_the_rows_change_no_step(tmp_path, order):
     frame = sales()

@@ -7,8 +7,10 @@ from batchloom.reading.version import Version
 from tests.random_pipelines.drawing import CASES
 from tests.random_pipelines.playing import play
 
+ON_THREADS = [pytest.param(case, marks=[pytest.mark.slow] if case % 5 else []) for case in range(CASES)]
 
-@pytest.mark.parametrize("case", range(CASES), indirect=True)
+
+@pytest.mark.parametrize("case", ON_THREADS, indirect=True)
 def test_a_random_pipeline_matches_the_model(case, tmp_path):
     play(tmp_path, case)
 

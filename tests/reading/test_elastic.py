@@ -65,6 +65,7 @@ def every_course(data, **options):
             yield first[:stop] + second[:later_stop] + job(data, 5, later_state, **options)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["plain", "unequal workers", "windows", "sparse"])
 def test_at_every_stop_of_4_then_3_then_5_ranks_the_unseen_examples_come_once(made, name):
     data, published = made[name]

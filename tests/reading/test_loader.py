@@ -361,6 +361,7 @@ def test_a_remote_store_gives_the_same_batches(opened, name):
     files.rm(url, recursive=True)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The windows lie over more")
 @pytest.mark.parametrize("window", [{}, {"window": {"length": 2}, "shuffle": {}}], ids=["rows", "windows"])
 def test_memory_stays_far_below_the_size_of_the_store(tmp_path, window, temporary_disk):

@@ -9,6 +9,8 @@ import pytest
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples" / "training"
 
+pytestmark = pytest.mark.slow
+
 
 def output_of(script, *arguments):
     return subprocess.check_output([sys.executable, EXAMPLES / script, *arguments], text=True, timeout=600)

@@ -19,6 +19,7 @@ def faults(published):
     return "\n".join(whole)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "balance",
     [

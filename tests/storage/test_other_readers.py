@@ -40,6 +40,7 @@ def open_group(store, path):
     return library("xarray").open_zarr(path_in(store, path), consolidated=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_xarray_opens_a_whole_store_as_a_tree(published, kind):
     store = published[kind]

@@ -50,6 +50,7 @@ def share_written(published):
     return sum(size for size, is_own in sizes if is_own) / sum(size for size, _ in sizes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("source", "tables"), KINDS.values(), ids=KINDS)
 def test_one_percent_more_rows_write_little_and_give_what_writing_all_gives(tmp_path, source, tables):
     first = night(tmp_path, 0, ROWS, source, **tables)

@@ -218,6 +218,7 @@ def misplacing(source, target):
     return faulty
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("by", "source", "target", "fault"),
     [

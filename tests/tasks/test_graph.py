@@ -209,6 +209,7 @@ def test_a_cached_stage_still_tells_its_warnings(tmp_path, table):
     assert run(tmp_path, source=source).warnings == run(tmp_path, source=source).warnings != ""
 
 
+@pytest.mark.slow
 def test_threads_and_the_budget_never_change_a_bit(tmp_path, table):
     values = np.random.default_rng(0).normal(size=(2, 200))
     source = table(a=values[0], b=values[1], kind=(values[0] > 1).astype(int)) | {"label": "kind"}

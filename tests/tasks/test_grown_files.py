@@ -39,6 +39,7 @@ def test_a_grown_file_is_parsed_only_at_its_end(tmp_path, name, tables):
     assert second.arrays() == run(tmp_path / "fresh", SMALL, source=source, **tables).arrays()
 
 
+@pytest.mark.slow
 def test_another_process_knows_the_same_parts(tmp_path):
     script = (
         "import json, pathlib, sys; from tests.support import run; from tests.tasks.test_grown_files import *\n"

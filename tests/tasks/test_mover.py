@@ -43,6 +43,7 @@ class Move:
         assert self.means.scratch.sizes() == {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("repeats", [False, True])
 @pytest.mark.parametrize(
     ("memory", "mappable", "compressed", "fan_out", "way"),
@@ -158,6 +159,7 @@ def test_block_edges_inside_chunks_on_many_threads_lose_and_mix_no_rows(tmp_path
     job.check()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("distinct_rows", [40_000, 400], ids=["shuffled", "oversampled a hundredfold"])
 def test_memory_stays_within_the_budget(tmp_path, distinct_rows):
     budget = 8_000_000

@@ -84,6 +84,7 @@ def test_a_damaged_bundle_is_parsed_again(folder):
     np.testing.assert_allclose(stored(folder), expected / expected.max(axis=0), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_file_that_changes_after_it_was_hashed_is_not_cached_under_that_hash(folder, monkeypatch):
     scan_each = sources.scan_each
 
@@ -105,6 +106,7 @@ def outcome(scan):
     return parsed.blocks and (parsed.layout, str(parsed.x.tolist()), parsed.labels, parsed.warnings, parsed.skipped)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("header", "rows"),
     [

@@ -14,9 +14,10 @@ from torch.utils.data import DataLoader  # noqa: E402
 
 from batchloom.torch import BatchDataset  # noqa: E402
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:This DataLoader will create", "ignore:Sparse", "ignore:Epoch . is read again"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:Sparse", "ignore:Epoch . is read again"),
+]
 
 
 @pytest.fixture(scope="module")

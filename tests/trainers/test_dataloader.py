@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader  # noqa: E402
 
 from batchloom.torch import BatchDataset, dataloader  # noqa: E402
 
-pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:Sparse")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:Sparse")]
 
 PERSISTENT = {"num_workers": 2, "persistent_workers": True}
 with_any_workers = pytest.mark.parametrize(

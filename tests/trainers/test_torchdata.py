@@ -10,7 +10,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 from batchloom.torch import BatchDataset, dataloader
 from tests.reading.test_loader import rows_by_batch
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 
 with_any_workers = pytest.mark.parametrize(
     "workers", [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}], ids=["0", "2", "persistent"]

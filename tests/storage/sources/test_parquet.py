@@ -106,6 +106,7 @@ def test_a_large_row_group_is_never_held_whole(tmp_path):
     assert max(pa.total_allocated_bytes() - before for _ in part()) < x.nbytes * 0.6
 
 
+@pytest.mark.slow
 def test_rows_of_50_000_columns_are_read(tmp_path):
     x = np.random.default_rng(0).random((3, 50_000), np.float32)
     path = written(tmp_path, **{f"gene{number}": column for number, column in enumerate(x.T)})

@@ -31,6 +31,7 @@ def test_every_file_is_checked_here(answers):
     assert set(answers) == {*TABLES, *SPARSE, IMAGES, LABELS}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TABLES)
 def test_a_table_gives_its_answers(tmp_path, shared_data, answers, name):
     answer, source = answers[name], {"path": shared_data / name, **TABLES[name]}

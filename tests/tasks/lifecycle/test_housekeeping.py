@@ -57,6 +57,7 @@ def entries(folder, kind):
     return {path.name for path in (folder / ".batchloom" / kind).glob("*")}
 
 
+@pytest.mark.slow
 def test_thirty_nights_with_a_changed_file_leave_the_cache_and_the_store_bounded(tmp_path):
     (data := tmp_path / "data").mkdir()
     for number in range(3):
@@ -262,6 +263,7 @@ run_untracked(Runner(pipeline, observers=[Kill()], sizes=TINY))
 """
 
 
+@pytest.mark.slow
 def test_what_a_killed_run_left_is_kept_for_its_rerun_and_removed_once_the_source_moves_on(tmp_path):
     tables = {"source": {"path": table(tmp_path / "in.csv", 0, rows=400), "label": "y"}}
     killed = subprocess.run([sys.executable, "-c", KILLED_IN_WRITE, tmp_path], cwd=Path(__file__).parents[3])

@@ -24,6 +24,7 @@ def assert_same_as_with_whole_plans(case, folder, **settings):
     assert outcomes[0] == outcomes[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "seed"), [(kind, seed) for kind, seeds in SEEDS.items() for seed in seeds])
 def test_tiny_ranges_give_the_same_bits_warnings_and_changes_as_whole_plans(tmp_path, kind, seed):
     assert_same_as_with_whole_plans(Case(kind, seed), tmp_path / "run", threads=1)

@@ -1,6 +1,7 @@
 """Training arranges a timeline on plans and serving on arrays, and they must agree."""
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -10,6 +11,7 @@ from batchloom.tasks.plans.plan import Held
 from tests.tasks.plans.test_ordering import planning
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(seed=st.integers(0, 999), sort=st.booleans(), max_gap=st.sampled_from([None, 7]), padding=st.integers(0, 2))
 def test_ranges_give_the_timeline_and_the_windows_of_whole_arrays(seed, sort, max_gap, padding):

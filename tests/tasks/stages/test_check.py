@@ -73,6 +73,7 @@ def test_a_good_night_passes_every_bound_and_no_bound_changes_the_version(feed):
         assert (again.result.version, again.computed) == (checked.result.version, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("column", ["amount", "profit"])
 def test_a_shift_is_seen_in_new_rows_that_all_land_in_test(feed, column):
     feed.add(**{column: lambda values: values * 100})
@@ -113,6 +114,7 @@ def test_a_constant_column_that_changes_is_past_any_bound(tmp_path):
     assert change["new_rows"]["shifted"][0]["shift"] is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("column", ["amount", "channel", "kind", "profit", "day", "shop"])
 def test_missing_values_count_in_any_column_also_where_their_rows_are_dropped(feed, column):
     feed.add(**{column: blank(4)})
@@ -130,6 +132,7 @@ def test_too_few_rows_are_a_share_of_the_last_version_or_a_count(feed):
     feed.run(min_rows=0.8)
 
 
+@pytest.mark.slow
 def test_a_range_that_a_wrong_date_empties_has_too_few_rows_and_leaves_none_out(feed):
     sliding = {"last": "5d"}
     feed.add()
@@ -146,6 +149,7 @@ def test_rows_that_are_left_out_count_against_all_rows(feed):
     feed.run(max_left_out=0.1)
 
 
+@pytest.mark.slow
 def test_a_series_that_stops_is_lost_once(feed):
     feed.add(shops="ace")
     assert feed.refused(max_lost_series=1) == ['check.max_lost_series = 1: 2 series have stopped: "b", "d"']
@@ -154,6 +158,7 @@ def test_a_series_that_stops_is_lost_once(feed):
     feed.run(max_lost_series=0)
 
 
+@pytest.mark.slow
 def test_a_series_is_lost_when_all_its_rows_are_gone_and_not_when_an_old_row_is_added(feed):
     feed.add(shops="ab", on="2023-12-31")
     feed.run(max_lost_series=0)
@@ -177,6 +182,7 @@ def test_age_is_checked_on_unchanged_data_and_counts_only_rows_with_their_label(
     assert line.endswith("3 days ago")
 
 
+@pytest.mark.slow
 def test_an_empty_table_refuses_only_an_empty_subset(feed):
     feed.add(shops="ab", amount=lambda values: values * 100, kind=lambda values: ["new"] * 20)
     feed.run()
@@ -184,6 +190,7 @@ def test_an_empty_table_refuses_only_an_empty_subset(feed):
         run(feed.folder, **feed.tables() | {"holdout": {"test": "2030-01-01", "by": "time"}})
 
 
+@pytest.mark.slow
 def test_a_failed_check_lists_every_failure_and_leaves_the_store_as_it_is(feed):
     feed.add()
     feed.run()
@@ -227,6 +234,7 @@ def test_rows_of_few_values_are_not_taken_for_old_ones_by_chance(tmp_path):
     assert change.new_rows.rows > 490
 
 
+@pytest.mark.slow
 def test_a_grown_file_and_a_second_copy_need_no_cache_to_be_known(feed):
     shutil.copy(feed.folder / "in" / "05.csv", feed.folder / "in" / "06.csv")
     with open(feed.folder / "in" / "02.csv", "a") as file:

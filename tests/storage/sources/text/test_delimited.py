@@ -195,6 +195,7 @@ def test_a_column_may_have_several_roles(tmp_path):
     assert parsed.blocks[0].times["counter"].tolist() == [1, 2]
 
 
+@pytest.mark.slow
 def test_rows_of_50_000_columns_are_read(tmp_path):
     x = np.random.default_rng(0).integers(0, 99, (5, 50_000))
     header = ",".join(f"gene{number}" for number in range(50_000))
@@ -229,6 +230,7 @@ def test_any_text_in_quotes_survives_any_cut(tmp_path_factory, rows, delimiter, 
     assert parsed.labels == [text.strip() or None for _, text in rows]
 
 
+@pytest.mark.slow
 @settings(max_examples=120)
 @given(
     content=st.lists(st.sampled_from([*'12a,,;" \t\r\n\n\n.#\0é', "1,2\n", "a,b\n"]), max_size=25).map("".join),

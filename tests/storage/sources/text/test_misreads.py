@@ -63,6 +63,7 @@ def test_a_quote_after_a_backslash_that_leaves_the_rows_in_line_is_a_warning(tmp
     assert warnings_of(parse(saved(tmp_path, 'note,size\n"C:\\",1\n"{\\""a\\""}",3\n'), label="note")) == ""
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(
     texts=st.lists(st.text('aN,"\\ é', min_size=1, max_size=6), min_size=1, max_size=8),

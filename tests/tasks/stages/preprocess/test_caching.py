@@ -38,6 +38,7 @@ def change_code(tables, folder):
     (folder / "features.py").write_text(CODE.replace("1000.0", "2000.0"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "reason"),
     [

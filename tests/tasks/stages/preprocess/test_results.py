@@ -25,6 +25,7 @@ def assert_as_pandas(made):
     assert made.attrs["left_out"] == {"rows that fail a where": len(payments()) - len(expected)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sizes", [None, SMALL, ONE_ROW], ids=["one block", "several", "a block a row"])
 def test_the_result_is_that_of_pandas_at_any_block_size(tmp_path, tables, sizes):
     made = run(tmp_path, sizes, **tables)
