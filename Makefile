@@ -9,7 +9,7 @@ RAM_DISK = $(shell df -Pk /dev/shm 2>/dev/null | awk '$$4 + 0 > 2000000 { print 
 export PREFECT_SERVER_ANALYTICS_ENABLED := false
 export DO_NOT_TRACK := 1
 export AWS_EC2_METADATA_DISABLED := true
-# The tests start hundreds of processes, each of which would compile the package again.
+# Or each process that the tests start would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo check test lint bench install torch
@@ -18,8 +18,7 @@ demo: $(VENV)/runnable
 	$(BIN)/batchloom demo demo
 
 check: lint
-	$(if $(RAM_DISK),TMPDIR=$(RAM_DISK)) $(PYTEST) -m 'not system and not slow' --ignore tests/trainers \
-		-o tmp_path_retention_policy=failed
+	$(if $(RAM_DISK),TMPDIR=$(RAM_DISK)) $(PYTEST) -m 'not system and not slow' -o tmp_path_retention_policy=failed
 
 test: install torch
 	$(PYTEST)
