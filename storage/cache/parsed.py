@@ -2,19 +2,24 @@
 
 import math
 import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from batchloom.core.kernels.indexing import Mask, Values, offsets_of
-from batchloom.core.kernels.rows import Csr, Rows
+from batchloom.core.kernels.rows import Csr, Rows, dense
+from batchloom.core.kernels.stretches import Stretch, place_columns
 from batchloom.core.tables.blocks import Block, Coded, Layout
 from batchloom.core.tables.vocabulary import are_markers
 from batchloom.storage.arrays import Array
+from batchloom.storage.cache.borrowing import Dense, Loan, SideBySide, has_nan, own_stretches
 from batchloom.storage.groups import CsrArray, Draft, Facts, Group
 from batchloom.storage.sources.reader import Input
 from batchloom.storage.texts import read_texts, text_arrays
+
+_Pieces = dict[str, tuple[Values, list[Stretch]]]
 
 
 @dataclass(frozen=True)
@@ -29,14 +34,22 @@ class StoredBlock:
     def facts(self) -> Facts:
         """`rows`, `times` and `dates` (their readings), `kinds`, `warnings`, `skipped` and `uses_index_zero`.
 
+        Where features are borrowed, `pieces` has the stretches of each array that holds some.
         `unmarked` lists the text columns without a value such as `NA`, which may mean "missing".
         """
         facts: Facts = self.part.facts["blocks"][self.number]
         return facts
 
     @property
-    def x(self) -> Array | CsrArray:
-        return self.part.rows(f"{self.number}/x")
+    def x(self) -> Dense | CsrArray:
+        if not (pieces := self.facts.get("pieces")):
+            return self.part.rows(f"{self.number}/x")
+        stretches = tuple(tuple(Stretch(*each) for each in own) for own in pieces.values())
+        return SideBySide(tuple(map(self.array, pieces)), stretches)
+
+    def numbers(self, name: str) -> Dense:
+        """`x`, where it is dense, or `target`."""
+        return cast(Dense, self.x) if name == "x" else self.array(name)
 
     def __contains__(self, name: str) -> bool:
         return f"{self.number}/{name}" in self.part
@@ -76,11 +89,15 @@ class ParsedInput:
         return sum(map(len, self.blocks))
 
 
-def store_block(draft: Draft, number: int, block: Block, **more: Values) -> Facts:
-    """As one pack, with any `more` arrays that belong to it."""
-    arrays: dict[str, Rows] = {"x": block.x, **_missing_values(block), **more}
+def store_block(
+    draft: Draft, number: int, block: Block, more: Mapping[str, Values] = {}, loans: Sequence[Loan] = ()
+) -> Facts:
+    """As one pack, with any `more` arrays that belong to it. Its `x` lacks the features that the `loans` have."""
+    pieces = _pieces(block, loans)
+    arrays: dict[str, Rows] = {"x": block.x, **_missing_values(block, pieces, more.get("filtered")), **more}
     if block.target is not None:
-        arrays["target"] = _as_narrow_as(block.x, block.target)
+        dtype = np.result_type(*(values.dtype for values, _ in pieces.values())) if loans else block.x.dtype
+        arrays["target"] = _as_narrow_as(dtype, block.target)
     text_columns = {"label": block.label, "series": block.series}
     text_columns |= {f"category{position}": column for position, column in enumerate(block.categories)}
     text_columns |= {f"carried{position}": column for position, column in enumerate(block.carried)}
@@ -93,13 +110,16 @@ def store_block(draft: Draft, number: int, block: Block, **more: Values) -> Fact
         arrays["weight"] = block.weight
     arrays |= {f"time{position}": time for position, time in enumerate(block.times.values())}
     draft.pack(number, {f"{number}/{name}": rows for name, rows in arrays.items()})
-    return {
+    for position, loan in enumerate(loans):
+        draft.borrow(f"{number}/borrowed{position}", loan.array)
+    borrowing = {"pieces": {name: stretches for name, (_, stretches) in pieces.items()}} if loans else {}
+    return borrowing | {
         "rows": len(block),
         "times": list(block.times),
         "dates": [list(readings) for readings in block.dates],
         "kinds": {name: column.kind for name, column in coded.items()},
         "unmarked": [name for name, column in coded.items() if not are_markers(column.values, False).any()],
-        "largest": _largest(block),
+        "largest": _largest(block, loans),
         "warnings": list(block.warnings),
         "skipped": [asdict(row) for row in block.skipped],
         "has_short_years": block.has_short_years,
@@ -107,9 +127,17 @@ def store_block(draft: Draft, number: int, block: Block, **more: Values) -> Fact
     }
 
 
-def _as_narrow_as(x: Rows, target: Values) -> Values:
+def _pieces(block: Block, loans: Sequence[Loan]) -> _Pieces:
+    """Empty unless features are borrowed."""
+    pieces = {f"borrowed{position}": (loan.values, loan.stretches) for position, loan in enumerate(loans)}
+    if loans and block.x.shape[1]:
+        pieces["x"] = dense(block.x), own_stretches(loans, block.x.shape[1])
+    return pieces
+
+
+def _as_narrow_as(features: np.dtype[Any], target: Values) -> Values:
     """Past targets become features, and should not widen float32 ones where nothing is lost."""
-    if x.dtype != np.float32:
+    if features != np.float32:
         return target
     with np.errstate(over="ignore"):
         narrow = target.astype(np.float32)
@@ -123,24 +151,31 @@ def _coded_arrays(column: Coded) -> dict[str, Values]:
     }
 
 
-def _largest(block: Block) -> float | None:
+def _largest(block: Block, loans: Sequence[Loan]) -> float | None:
     """The largest magnitude among numbers that are wider than float32, which a narrower output may round."""
     arrays = [block.x.data if isinstance(block.x, Csr) else block.x, *([] if block.target is None else [block.target])]
     wide = [values for values in arrays if values.size and not np.can_cast(values.dtype, np.float32)]
     ends = [float(reduce.reduce(values, axis=None)) for values in wide for reduce in (np.fmin, np.fmax)]
+    ends += [end for loan in loans if not np.can_cast(loan.values.dtype, np.float32) for end in loan.ends()]
     return max((min(abs(end), sys.float_info.max) for end in ends if not math.isnan(end)), default=None)
 
 
-def _missing_values(block: Block) -> dict[str, Values]:
+def _missing_values(block: Block, pieces: _Pieces, filtered: Mask | None) -> dict[str, Values]:
     values = block.x.data if isinstance(block.x, Csr) else block.x
-    if values.dtype.kind != "f" or not np.isnan(values.min(initial=0)):
+    if not any(map(has_nan, [values, *(own for own, _ in pieces.values())])):
         return {}
     unknown: Mask = np.isnan(values)
+    if pieces:
+        unknown = np.empty((len(block), sum(each.width for _, own in pieces.values() for each in own)), bool)
+        for own, stretches in pieces.values():
+            place_columns(np.isnan(own), stretches, unknown)
     if isinstance(block.x, Csr):
         by_row = np.diff(offsets_of(unknown)[block.x.indptr])
         return {"incomplete": by_row > 0, "missing": by_row.sum(keepdims=True)}
-    unknown = unknown.reshape(len(block), math.prod(values.shape[1:]))
+    unknown = unknown.reshape(len(block), math.prod(unknown.shape[1:]))
     unknown[[row.position for row in block.skipped]] = False
+    if filtered is not None:
+        unknown[filtered] = False
     return {"incomplete": unknown.any(axis=1), "missing": unknown.sum(axis=0)}
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from batchloom.core.kernels.rows import Rows, dense, from_arrays, take
 from batchloom.core.kernels.timeline import calendar_features, cut_windows
 from batchloom.core.transforms.transform import Transform
 from batchloom.storage.arrays import Array
+from batchloom.storage.cache.borrowing import Dense, SideBySide
 from batchloom.storage.cache.parcels import Parcel, unpack
 from batchloom.tasks.plans.plan import as_plan, counting
 
@@ -73,10 +74,28 @@ def mapping_of(source: RowSource | Readable) -> Mapping | None:
     return found
 
 
-def plain_mapping(arrays: Sequence[Array], dtype: np.dtype[Any]) -> Mapping | None:
-    """For rows that are stored just as they are read."""
-    is_plain = all(array.dtype == dtype and array.row_bytes for array in arrays)
+def plain_mapping(blocks: Sequence[Dense], dtype: np.dtype[Any]) -> Mapping | None:
+    """For rows that are stored as they are read, and in the same way in every block."""
+    arrays = [block for block in blocks if isinstance(block, Array)]
+    if not arrays:
+        return _side_by_side(cast(Sequence[SideBySide], blocks), dtype)
+    is_plain = len(arrays) == len(blocks) and all(array.dtype == dtype and array.row_bytes for array in arrays)
     return Mapping([arrays], Resident) if is_plain else None
+
+
+def _side_by_side(blocks: Sequence[SideBySide], dtype: np.dtype[Any]) -> Mapping | None:
+    forms = {(block.stretches, *((array.dtype, array.shape[1]) for array in block.arrays)) for block in blocks}
+
+    def take_rows(pieces: list[Resident], ids: Index) -> Values:
+        rows = np.empty((len(ids), blocks[0].shape[1]), dtype)
+        for piece, stretches in zip(pieces, blocks[0].stretches, strict=True):
+            piece.place(ids, stretches, rows)
+        return rows
+
+    if len(forms) > 1:
+        return None
+    columns = list(zip(*(block.arrays for block in blocks), strict=True))
+    return Mapping(columns, lambda *pieces: partial(take_rows, list(map(Resident, pieces))))
 
 
 @dataclass(frozen=True)

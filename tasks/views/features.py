@@ -13,6 +13,7 @@ from batchloom.core.kernels.rows import Csr, Rows, concatenate, dense, index_dty
 from batchloom.core.transforms.encoding import Encoding
 from batchloom.core.transforms.fields import Field
 from batchloom.storage.arrays import Array
+from batchloom.storage.cache.borrowing import Dense
 from batchloom.storage.groups import CsrArray
 from batchloom.tasks.context import Context
 from batchloom.tasks.mover.rows import Mapping, Readable, Take, bytes_per_row, plain_mapping, sparse_pieces
@@ -36,7 +37,7 @@ class Parsed:
 
     @property
     def chunk_starts(self) -> Index:
-        return Joined(cast(list[Array], self._blocks)).chunk_starts
+        return Joined(cast(list[Dense], self._blocks)).chunk_starts
 
     def read(self, start: int, stop: int) -> Rows:
         pieces = overlaps(self._offsets, start, stop)
@@ -45,12 +46,12 @@ class Parsed:
         rows = np.empty((stop - start, *self.shape[1:]), self.dtype)
         for number, low, high in pieces:
             first = self._offsets[number] + low - start
-            _read_into(cast(Array, self._blocks[number]), low, high, rows[first : first + high - low])
+            _read_into(cast(Dense, self._blocks[number]), low, high, rows[first : first + high - low])
         return rows
 
     def mapping(self) -> Mapping | None:
         if not self._sparse:
-            return plain_mapping(cast(list[Array], self._blocks), self.dtype)
+            return plain_mapping(cast(list[Dense], self._blocks), self.dtype)
         blocks = cast(list[CsrArray], self._blocks)
         if len({(block.data.dtype, block.indices.dtype) for block in blocks}) > 1 or not self._indptr_fits:
             return None
@@ -61,7 +62,7 @@ class Parsed:
 
         return Mapping([[block.data for block in blocks], [block.indices for block in blocks]], take_from)
 
-    def _read_sparse(self, block: Array | CsrArray, start: int, stop: int) -> Csr:
+    def _read_sparse(self, block: Dense | CsrArray, start: int, stop: int) -> Csr:
         return self._in_one_form(cast(CsrArray, block).read(start, stop))
 
     def _in_one_form(self, rows: Csr) -> Csr:
@@ -88,14 +89,14 @@ class Slots:
         self._read = [
             name for name, needed in (("x", copier.needs_numbers), ("target", copier.needs_targets)) if needed
         ]
-        types = {block.array(name).dtype for name in self._read for block, _ in self._blocks}
+        types = {block.numbers(name).dtype for name in self._read for block, _ in self._blocks}
         self.shape: tuple[int, ...] = (context.schema.rows, encoding.slot_count)
         self.dtype = encoding.slot_dtype(np.result_type(*types or [np.float32]))
 
     @property
     def chunk_starts(self) -> Index:
         if self._read:
-            return Joined([block.array(self._read[0]) for block, _ in self._blocks]).chunk_starts
+            return Joined([block.numbers(self._read[0]) for block, _ in self._blocks]).chunk_starts
         arrays: list[Readable] = [*(array for array, _ in self._codes), *self._dates.values()]
         return arrays[0].chunk_starts if arrays else np.zeros(1, np.int64)
 
@@ -105,10 +106,10 @@ class Slots:
             (block, copier), first = self._blocks[number], self._offsets[number] + low - start
             out = rows[first : first + high - low]
             if copier.changes_nothing:
-                _read_into(block.array("x"), low, high, out)
+                _read_into(block.numbers("x"), low, high, out)
             else:
                 x, target = (
-                    block.array(name).read(low, high) if name in self._read else None for name in ("x", "target")
+                    block.numbers(name).read(low, high) if name in self._read else None for name in ("x", "target")
                 )
                 copier(x, target, out)
         for array, places in self._codes:
@@ -125,7 +126,7 @@ class Slots:
         if len(self._read) != 1 or self._codes or self._dates or len(copiers) > 1:
             return None
         (name,), (copier,) = self._read, copiers
-        arrays = [block.array(name) for block, _ in self._blocks]
+        arrays = [block.numbers(name) for block, _ in self._blocks]
         if copier.changes_nothing and not self._encoding.has_finishing_steps:
             return plain_mapping(arrays, self.dtype)
 
@@ -141,7 +142,7 @@ class Slots:
 class Joined:
     """Dense arrays, end to end."""
 
-    def __init__(self, arrays: list[Array]) -> None:
+    def __init__(self, arrays: Sequence[Dense]) -> None:
         self._arrays = arrays
         self._offsets = offsets_of([len(array) for array in arrays])
         self.shape: tuple[int, ...] = (int(self._offsets[-1]), *arrays[0].shape[1:])
@@ -225,7 +226,7 @@ def tiles(context: Context, rows: Readable, indptr: Array | None = None) -> list
     return steps(rows.shape[0], max(1, context.sizes.block_bytes // max(1, bytes_per_row(rows))))
 
 
-def _read_into(array: Array, start: int, stop: int, out: Values) -> None:
+def _read_into(array: Dense, start: int, stop: int, out: Values) -> None:
     if array.dtype == out.dtype:
         array.read(start, stop, out)
     else:

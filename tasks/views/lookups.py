@@ -98,6 +98,7 @@ def _only(block: KeptBlock, columns: dict[str, ArrowArray]) -> KeptBlock:
     for unused in block.written.keys() - columns.keys():
         del block.written[unused]
     block.parsed.clear()
+    block.plain.clear()
     return block
 
 

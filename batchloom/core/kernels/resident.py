@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from batchloom.core.kernels.compiled import LOOPS, address_of
+from batchloom.core.kernels.compiled import FLOATS, LOOPS, address_of
 from batchloom.core.kernels.indexing import Index, Values, changes, offsets_of, ramps, ranges, stable_order
 from batchloom.core.kernels.rows import Csr
+from batchloom.core.kernels.stretches import Stretch, place_columns
 
 _GUESSES_PER_BLOCK = 32
 _WORK_PER_ROW = 32  # NumPy finds a row in the time that it copies so many bytes
@@ -46,6 +47,15 @@ class Resident:
             own, number = order[start:stop], numbers[order[start]]
             out[own] = self._blocks[number].take(ids[own] - self._offsets[number], axis=0)
         return out
+
+    def place(self, ids: Index, stretches: Sequence[Stretch], out: Values) -> None:
+        """Some columns of the rows, into wider rows of a type that holds them."""
+        work = max(len(ids) * self.row_bytes, _WORK_PER_ROW * len(ids))
+        if out.dtype in FLOATS and LOOPS.pays("gather_columns", work) and (found := self.addresses(ids)) is not None:
+            rows = found, len(ids), np.empty(0, self.dtype), self.row_bytes
+            if LOOPS.run("gather_columns", *rows, np.array(stretches), len(stretches), out.shape[1], out) is not None:
+                return
+        place_columns(self(ids), stretches, out)
 
     def addresses(self, ids: Index) -> Index | None:
         """For a compiled loop. None where there are none."""

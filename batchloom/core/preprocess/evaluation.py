@@ -74,8 +74,10 @@ def _reading(expression: Expression, names: dict[str, str], rows: Rows, is_trial
 
     first_cause = None
     for kinds in islice(product(*(list(choices(*each)) for each in names.items())), _MOST_READINGS):
-        types = [TYPES.get(kind, rows.columns[name].type) for name, kind in zip(names.values(), kinds, strict=True)]
-        types = [pa.null() if kind == "empty" else type for kind, type in zip(kinds, types, strict=True)]
+        types = [
+            TYPES[kind] if kind in TYPES else pa.null() if kind == "empty" else rows.columns[name].type
+            for name, kind in zip(names.values(), kinds, strict=True)
+        ]
         if (cause := _misfit(expression.text, tuple(zip(names, types, strict=True)))) is None:
             return kinds
         first_cause = first_cause or cause

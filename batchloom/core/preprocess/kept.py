@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from batchloom.core.kernels.indexing import Index
-from batchloom.core.preprocess.kinds import TIMES, Kind, Tally
+from batchloom.core.kernels.indexing import Index, Mask, Values
+from batchloom.core.preprocess.kinds import TIMES, Kind, Tally, common_kind
+from batchloom.core.preprocess.spelling import plain_numbers
 from batchloom.core.preprocess.values import TYPES, cast_if_all_fit, kind_of, numbers_in, without_given_markers
 from batchloom.core.settings import Source
 from batchloom.core.tables import arrow
@@ -28,6 +29,8 @@ class KeptBlock(Block):
     written: dict[str, ArrowArray]
     parsed: dict[str, ArrowArray]
     """The columns of text that hold only numbers here, or only times."""
+    plain: dict[str, Mask]
+    """Of some of those: the values that are plain numbers."""
     tallies: dict[str, Tally]
     lines: Index
     unit: str
@@ -37,10 +40,15 @@ class KeptBlock(Block):
 def keep(table: ArrowTable, untyped: Collection[str], source: Source, faults: Faults, width: int) -> KeptBlock:
     """In the `untyped` columns, text may stand for numbers and times. `width` counts each item of a list."""
     skipped, bad = faults.settle(source.on_bad_row), faults.mask(len(table))
-    written, parsed, tallies = {}, {}, {}
+    written, parsed, plain, tallies = {}, {}, {}, {}
     for name, column in zip(table.column_names, table.columns, strict=True):
         written[name] = column = without_given_markers(arrow.with_nulls(arrow.whole(column), bad), source)
-        tallies[name], values = tally(column, source, name in untyped)
+        found = None
+        if name in untyped and column.type == pa.string():
+            numbers, has_marks = plain_numbers(column, source.decimal)
+            plain[name] = ~np.isnan(numbers)
+            found = _of_plain(column, numbers, has_marks, source)
+        tallies[name], values = found or tally(column, source, name in untyped)
         if values is not None:
             parsed[name] = values
     size = sum(column.get_total_buffer_size() for column in (*written.values(), *parsed.values()))
@@ -51,6 +59,7 @@ def keep(table: ArrowTable, untyped: Collection[str], source: Source, faults: Fa
         warnings=tuple(faults.warnings),
         written=written,
         parsed=parsed,
+        plain=plain,
         tallies=tallies,
         lines=faults.find_numbers(),
         unit=faults.unit,
@@ -75,6 +84,22 @@ def tally(column: ArrowArray, source: Source, is_untyped: bool) -> tuple[Tally, 
     if words.any():
         return _of_words(arrow.with_nulls(text, ~words), _count(numbers)), None
     return _of_numbers(text, numbers)
+
+
+def _of_plain(text: ArrowArray, numbers: Values, has_marks: bool, source: Source) -> tuple[Tally, ArrowArray] | None:
+    """As `tally`, where most values are plain numbers and the rest are other numbers or missing."""
+    is_odd = np.isnan(numbers)
+    if 2 * len(odd := np.flatnonzero(is_odd)) >= len(text):
+        return None
+    own = Tally("number" if has_marks else "integer", numbers=len(text) - len(odd))
+    rest, others = tally(text.take(arrow.from_numpy(odd)), source, True) if len(odd) else (Tally("empty"), None)
+    if rest.kind not in ("empty", "integer", "number", "digits"):
+        return None
+    kind, numbers[odd] = common_kind([own, rest]), 0
+    numbers = numbers.astype(np.int64) if kind == "integer" else numbers
+    if rest.numbers:
+        numbers[odd], is_odd[odd] = arrow.to_numpy(others), arrow.is_null(others)
+    return Tally(kind, numbers=own.numbers + rest.numbers), arrow.with_nulls(arrow.from_numpy(numbers), is_odd)
 
 
 def _by_a_cast(text: ArrowArray, source: Source) -> tuple[Tally, ArrowArray | None] | None:
@@ -124,7 +149,7 @@ def _of_numbers(text: ArrowArray, numbers: ArrowArray) -> tuple[Tally, ArrowArra
     return Tally(kind, numbers=count), numbers
 
 
-def _loses_digits(text: ArrowArray, values: np.ndarray) -> bool:
+def _loses_digits(text: ArrowArray, values: Values) -> bool:
     """As a number, 007 would lose its zeros, and an id of 20 digits its last ones."""
     characters, offsets = arrow.text_and_offsets(text)
     first, second = (characters.take(offsets[:-1] + place, mode="clip") for place in (0, 1))

@@ -1,5 +1,6 @@
 """A table on its way through the entries. No row is ever removed, so each keeps its number."""
 
+from collections.abc import MutableMapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -17,10 +18,10 @@ _NOUNS = {"flag": "true or false", "integer": "a whole number", "float32": "a nu
 
 @dataclass
 class Rows:
-    columns: dict[str, ArrowArray]
+    columns: MutableMapping[str, ArrowArray]
     kinds: dict[str, Kind]
     """Of the columns that are still as the source wrote them."""
-    parsed: dict[str, ArrowArray]
+    parsed: MutableMapping[str, ArrowArray]
     """What the text of some of those stands for, where that is known already."""
     source: Source
     faults: Faults
@@ -50,9 +51,10 @@ class Rows:
 
     def values(self, name: str, kind: Kind | None = None) -> ArrowArray:
         """As an entry sees them. One that is not of the kind makes its row a bad one."""
-        kind, column = kind or self.kind(name), self.columns[name]
+        kind = kind or self.kind(name)
         if name in self.parsed and self.parsed[name].type == TYPES.get(kind):
             return self.parsed[name]
+        column = self.columns[name]
         if name not in self.kinds and kind == "text" and column.type == TYPES[kind]:
             return column  # an entry made it, so nothing in it is a marker
         values, unfit = read_as(column, kind, self.source)

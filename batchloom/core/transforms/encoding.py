@@ -11,8 +11,9 @@ from functools import cached_property
 import numpy as np
 
 from batchloom.core.kernels.calendar import PERIODS, calendar_part, waves
-from batchloom.core.kernels.indexing import Index, Mask, Values, changes, offsets_of, ramps, rises, stable_order
+from batchloom.core.kernels.indexing import Index, Mask, Values, offsets_of, ramps, rises, stable_order
 from batchloom.core.kernels.rows import Csr, index_dtype
+from batchloom.core.kernels.stretches import Stretch, place_columns, stretches_of
 from batchloom.core.tables.blocks import Layout
 from batchloom.core.tables.names import find_columns
 from batchloom.core.tables.vocabulary import MISSING, UNSEEN
@@ -288,19 +289,16 @@ class Copier:
         return self.slot_count == self.number_count and np.array_equal(self.sources, np.arange(self.number_count))
 
     def __call__(self, x: Values | None, target: Values | None, out: Values) -> None:
-        for slot, source, count in self._stretches:
-            values, first = (x, source) if source < self.number_count else (target, source - self.number_count)
-            assert values is not None
-            out[:, slot : slot + count] = values[:, first : first + count]
+        for values, stretches in zip((x, target), self._stretches, strict=True):
+            if stretches:
+                assert values is not None
+                place_columns(values, stretches, out)
 
     @cached_property
-    def _stretches(self) -> list[tuple[int, int, int]]:
-        """Columns that stay side by side, and so are copied at once: the first slot, its source, and how many."""
-        steps_apart = np.arange(len(self.slots))
-        is_first = changes(self.slots - steps_apart) | changes(self.sources - steps_apart)
-        firsts = np.flatnonzero(is_first | (self.sources == self.number_count))
-        counts = np.diff(firsts, append=len(self.slots))
-        return list(zip(self.slots[firsts].tolist(), self.sources[firsts].tolist(), counts.tolist(), strict=True))
+    def _stretches(self) -> tuple[list[Stretch], list[Stretch]]:
+        is_target = self.sources >= self.number_count
+        of_targets = stretches_of(self.slots[is_target], self.sources[is_target] - self.number_count)
+        return stretches_of(self.slots[~is_target], self.sources[~is_target]), of_targets
 
 
 def encoding_for(

@@ -116,7 +116,7 @@ class Parser:
         table = self.parse_regular(records.text)
         if table is None or (self._may_hold_empty_rows(table) and records.has_empty_rows):
             table = self._parse_irregular(records, faults, piece.is_last)
-        elif self.convert.untyped is not None and count_lines(records.text[:-1]) + 1 == (count := len(table)):
+        elif self.convert.untyped is not None and _all_lines(records.text) == (count := len(table)):
             # A block without roles keeps its lines, and where each is a row they need no survey.
             faults.find_numbers = lambda: piece.line + np.arange(count)
         self._warn(table, records, piece, faults)
@@ -163,7 +163,7 @@ class Parser:
     def _warn(self, table: ArrowTable, records: Records, piece: Piece, faults: Faults) -> None:
         text = records.text
         if b'"' in text:
-            joins_lines = table.num_rows < count_lines(text) + (text[-1:] not in b"\r\n")
+            joins_lines = table.num_rows < _all_lines(text)
             for doubt, _ in doubts.of_quotes(records, len(self.names), piece.line, joins_lines):
                 faults.warn(doubt)
         if len(self.names) == 1 and (line := doubts.blank_line(text, self.last_step - piece.line)) is not None:
@@ -262,6 +262,10 @@ def _fix_for(row: bytes, in_last_piece: bool) -> str:
 def _is_mostly_figures(values: Sequence[str]) -> bool:
     there = list(islice((value for value in map(str.strip, values) if value not in MARKERS), 20))
     return 2 * sum(without_unit(value).lstrip("+-\u2212.,")[:1].isdigit() for value in there) > len(there)
+
+
+def _all_lines(text: bytes) -> int:
+    return count_lines(text) + (text[-1:] not in b"\r\n")
 
 
 def _has_blanks(text: ArrowArray) -> bool:

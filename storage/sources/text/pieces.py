@@ -228,7 +228,11 @@ def line_breaks(text: bytes) -> Index:
 
 
 def count_lines(text: bytes) -> int:
-    return int(np.count_nonzero(_ends_line(text)))
+    count = 0
+    for start in range(0, len(text), _READ_BYTES):
+        # With one byte more, which tells a lone CR from half a line break.
+        count += int(np.count_nonzero(_ends_line(text[start : start + _READ_BYTES + 1])[:_READ_BYTES]))
+    return count
 
 
 def _ends_line(text: bytes) -> Mask:

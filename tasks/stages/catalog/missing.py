@@ -86,7 +86,7 @@ class Missing:
             if own and len(own) == len(found):
                 lacking[at] = as_plan(block.array("incomplete"))
             elif own:
-                values = block.array("x").read()[:, np.array(find_columns(own, parsed.layout.numbers))]
+                values = block.numbers("x").read()[:, np.array(find_columns(own, parsed.layout.numbers))]
                 lacking[at] = self._context.planner.put(np.asarray(np.isnan(values).any(axis=1)))
         return lacking
 
@@ -103,7 +103,7 @@ class Missing:
 def _missing_by_column(block: StoredBlock, usable: Mask) -> Values:
     """A row that is left out already, as by `where` or the range of time, lacks nothing."""
     counts = block.array("missing").read()
-    if usable.all():
+    if usable.all() or usable[block.array("incomplete").read()].all():
         return counts
     rows = take(block.x.read(), np.flatnonzero(usable))
     unknown = np.isnan(rows.data if isinstance(rows, Csr) else rows)
@@ -120,7 +120,7 @@ def refuse_outside_domains(context: Context, rules: Columns, usable: Plan) -> No
             own = {
                 name: at for name, at in zip(applied, find_columns(list(applied), names), strict=True) if at is not None
             }
-            values: Values = block.array(array).read() if own else np.empty(0)
+            values: Values = block.numbers(array).read() if own else np.empty(0)
             least = np.fmin.reduce(values, axis=None, initial=0) if own else 0
             for name, at in own.items():
                 if not applied[name].outside_domain(np.array([least])).any():

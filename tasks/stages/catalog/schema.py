@@ -54,7 +54,8 @@ def feature_form(context: Context) -> Form:
         dtypes |= {block.x.dtype for block in parsed.blocks}
         x = parsed.blocks[0].x
         same_shape = parsed.layout.index_base_varies or x.shape[1:] == like.shape[1:]
-        if type(x) is not type(like) or parsed.layout.index_base_varies != first.layout.index_base_varies:
+        is_alike = isinstance(x, CsrArray) == isinstance(like, CsrArray)
+        if not is_alike or parsed.layout.index_base_varies != first.layout.index_base_varies:
             raise InputError(
                 f"{parsed.input.name} and {first.input.name} are different kinds of data.\nNarrow the path."
             )

@@ -14,7 +14,7 @@ from batchloom.core.tables.blocks import ITEM_SEPARATOR, Coded, series_text
 from batchloom.core.tables.names import find_columns
 from batchloom.core.transforms.column import Columns
 from batchloom.core.wording import quoted
-from batchloom.storage.arrays import Array
+from batchloom.storage.cache.borrowing import Dense
 from batchloom.storage.sources.formats import FORMATS
 from batchloom.storage.texts import text_arrays
 from batchloom.tasks.context import Context
@@ -98,7 +98,7 @@ def _column(context: Context, name: str, arrays: dict[str, Plan]) -> tuple[Plan,
         values = arrays[f"dates/{layout.dates.index(name)}"]
     else:
         blocks = [
-            _Numbers(block.array("x"), find_columns([name], each.layout.numbers)[0])
+            _Numbers(block.numbers("x"), find_columns([name], each.layout.numbers)[0])
             for each in context.inputs
             for block in each.blocks
         ]
@@ -110,7 +110,7 @@ def _column(context: Context, name: str, arrays: dict[str, Plan]) -> tuple[Plan,
 class _Numbers:
     """One column of a block."""
 
-    x: Array
+    x: Dense
     column: int | None
 
     def __len__(self) -> int:

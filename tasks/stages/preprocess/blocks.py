@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 
 from batchloom.core.kernels.indexing import Mask
-from batchloom.core.kernels.rows import dense
 from batchloom.core.preprocess.kinds import Kind
 from batchloom.core.preprocess.rows import Rows
 from batchloom.core.settings import Source
@@ -17,25 +16,29 @@ from batchloom.core.tables.bad_rows import Faults
 from batchloom.core.tables.blocks import Block
 from batchloom.core.tables.coding import joined_key, to_coded
 from batchloom.core.tables.roles import text_columns
-from batchloom.storage.cache.kept import columns_of, lines_of
+from batchloom.storage.cache.borrowing import Loan, own_places
+from batchloom.storage.cache.kept import KeptColumns
 from batchloom.storage.cache.parsed import StoredBlock
 from batchloom.storage.sources.tables import Converter
 from batchloom.tasks.views.preprocessed import common_names
 
 
-def rows_of(block: StoredBlock, file: str, kinds: dict[str, Kind], source: Source) -> Rows:
-    facts, written = block.facts, columns_of(block, "written")
-    faults = Faults(file, facts["unit"], lambda: lines_of(block))
+def columns_of(block: StoredBlock, kinds: dict[str, Kind]) -> KeptColumns:
+    return KeptColumns(block, common_names([name for name, _ in block.facts["tallies"]], kinds))
+
+
+def rows_of(kept: KeptColumns, file: str, kinds: dict[str, Kind], source: Source) -> Rows:
+    facts = kept.block.facts
+    faults = Faults(file, facts["unit"], kept.lines)
     for row in facts["skipped"]:
         faults.add(row["position"], None, row["reason"], "")
-    names = common_names(list(written), kinds)
     return Rows(
-        columns={names[name]: column for name, column in written.items()},
-        kinds={name: kinds[name] for name in names.values()},
-        parsed={names[name]: column for name, column in columns_of(block, "parsed").items()},
+        columns=kept.written(),
+        kinds={name: kinds[name] for name in kept.names.values()},
+        parsed=kept.parsed(),
         source=settled(source, facts["decimal"]),
         faults=faults,
-        kept=~faults.mask(len(block)),
+        kept=~faults.mask(len(kept.block)),
     )
 
 
@@ -44,39 +47,51 @@ def settled(source: Source, decimal: str | None) -> Source:
     return source.model_copy(update={"missing": (), "decimal": decimal, "path": ()})
 
 
-def with_roles(rows: Rows, convert: Converter, in_order: bool) -> Block:
+def loans_for(rows: Rows, kept: KeptColumns, convert: Converter) -> list[Loan]:
+    """The features that no entry has changed need no second copy."""
+    loans = kept.loans([name if name in rows.kinds else None for name in convert.layout.numbers])
+    # A missing value that is an error is left to the converter, which tells its line.
+    return [loan for loan in loans if not (rows.source.on_missing == "error" and loan.lacks_values(rows.kept))]
+
+
+def with_roles(rows: Rows, convert: Converter, loans: Sequence[Loan], in_order: bool) -> Block:
     """A row that was left out has any values and no faults. Where order matters, it keeps its series and its time."""
     layout, filtered = convert.layout, rows.filtered
-    columns = _for_roles(rows, convert)
+    own = tuple(layout.numbers[place] for place in own_places(loans, len(layout.numbers)))
+    columns = _for_roles(rows, convert, borrowed={*layout.numbers} - {*own, *layout.targets, layout.weight})
     for name in {*layout.dates, *layout.time} - set(layout.time if in_order else ()):
         columns[name] = arrow.with_nulls(columns[name], filtered)
     faults = _FaultsBut(rows.faults.file, rows.faults.unit, rows.faults.find_numbers, excused=filtered)
     faults.adopt(rows.faults)
-    block = replace(convert, source=rows.source)(pa.table(columns), faults)
-    if not filtered.any():
-        return block
-    x = np.require(dense(block.x), requirements="W")
-    x[filtered] = 0  # so that nothing is counted as missing there
-    if in_order and layout.series:
+    table = pa.table(columns or {"": pa.nulls(len(rows))})
+    block = replace(convert, source=rows.source, layout=replace(layout, numbers=own))(table, faults)
+    if in_order and layout.series and filtered.any():
         keys = (arrow.with_nulls(columns[name], faults.mask(len(rows)) & ~filtered) for name in layout.series_columns)
         block = replace(block, series=joined_key([to_coded(key, rows.source) for key in keys]))
-    return replace(block, x=x)
+    return block
 
 
 def sample_of(rows: Rows, count: int) -> ArrowTable:
     """Some of the rows that are left, if there are any."""
     chosen = arrow.from_numpy(np.flatnonzero(rows.kept)[:count])
-    return pa.table({name: column.take(chosen) for name, column in rows.columns.items()})
+    return pa.table({name: _as_numbers(rows, name).take(chosen) for name in rows.columns})
 
 
-def _for_roles(rows: Rows, convert: Converter) -> dict[str, ArrowArray]:
+def _for_roles(rows: Rows, convert: Converter, borrowed: set[str]) -> dict[str, ArrowArray]:
     """A column that no entry has changed is read as it would be without any: by its spelling, or as float64."""
     spelt, wanted = set(text_columns(convert.layout)), convert.wanted
-    columns = {name: column for name, column in rows.columns.items() if name in wanted}
-    for name in (columns.keys() & rows.parsed.keys()) - spelt:
-        if arrow.is_number_or_flag(rows.parsed[name].type):
-            columns[name] = rows.parsed[name].cast(pa.float64(), safe=False)
-    return columns
+    return {
+        name: rows.columns[name] if name in spelt else _as_numbers(rows, name)
+        for name in rows.columns
+        if name in spelt or (name in wanted and name not in borrowed)
+    }
+
+
+def _as_numbers(rows: Rows, name: str) -> ArrowArray:
+    """Where it is text that stands for numbers. Any other column stays as it is."""
+    if name in rows.parsed and arrow.is_number_or_flag(rows.parsed[name].type):
+        return rows.parsed[name].cast(pa.float64(), safe=False)
+    return rows.columns[name]
 
 
 @dataclass

@@ -17,13 +17,14 @@ from batchloom.core.tables.blocks import Layout
 from batchloom.core.tables.names import list_of
 from batchloom.storage import sources
 from batchloom.storage.cache import find_or_build
+from batchloom.storage.cache.kept import KeptColumns
 from batchloom.storage.cache.parsed import ParsedInput, StoredBlock, store_block
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.groups import Draft, Facts, Group
 from batchloom.storage.sources.tables import Converter
 from batchloom.storage.sources.without_roles import spare_columns
 from batchloom.tasks.context import Context
-from batchloom.tasks.stages.preprocess.blocks import rows_of, sample_of, with_roles
+from batchloom.tasks.stages.preprocess.blocks import columns_of, loans_for, rows_of, sample_of, with_roles
 from batchloom.tasks.survey import PARSED, Found
 from batchloom.tasks.views.lookups import budget_of, obtain_lookups, read_lookup
 from batchloom.tasks.views.parsed_files import finish_in, too_many_skipped
@@ -51,12 +52,12 @@ class _Work:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_replay": None}
 
-    def replayed(self, block: StoredBlock, file: str, source: Source) -> tuple[Rows, bool]:
+    def replayed(self, kept: KeptColumns, file: str, source: Source) -> tuple[Rows, bool]:
         with _LOADING:
             if self._replay is None:
                 lookups = {position: read_lookup(group) for position, group in self.lookups.items()}
                 self._replay = Replay(lookups, {at: code.load() for at, code in self.codes.items()}, self.calls)
-        rows = rows_of(block, file, self.kinds, source)
+        rows = rows_of(kept, file, self.kinds, source)
         return rows, self._replay(self.steps, rows)
 
 
@@ -132,7 +133,8 @@ def _converter(work: _Work, files: list[tuple[Found, ParsedInput]]) -> Converter
     for found, parsed in files:
         for block in parsed.blocks:
             stop_if_cancelled()
-            rows, is_complete = work.replayed(block, parsed.input.name, found.roles or found.source)
+            kept = columns_of(block, work.kinds)
+            rows, is_complete = work.replayed(kept, parsed.input.name, found.roles or found.source)
             rows.faults.settle(rows.source.on_bad_row)
             if is_complete:
                 sample = sample_of(rows, _SAMPLE_ROWS)
@@ -160,10 +162,11 @@ def _run(work: _Work, task: _Task) -> tuple[Group, int]:
         blocks: list[Facts] = []
         for number in range(len(task.kept.facts["blocks"])):
             stop_if_cancelled()
-            rows, _ = work.replayed(StoredBlock(task.kept, number), task.file, task.convert.source)
-            facts = store_block(draft, number, with_roles(rows, task.convert, work.in_order))
-            if rows.filtered.any():
-                draft.put(f"{number}/filtered", rows.filtered)
+            kept = columns_of(StoredBlock(task.kept, number), work.kinds)
+            rows, _ = work.replayed(kept, task.file, task.convert.source)
+            loans = loans_for(rows, kept, task.convert)
+            block = with_roles(rows, task.convert, loans, work.in_order)
+            facts = store_block(draft, number, block, {"filtered": rows.filtered} if rows.filtered.any() else {}, loans)
             facts["counts"] = [rows.counts.get(position, 0) for position in entries]
             facts["unmatched"] = [rows.unmatched.get(position) for position in entries]
             blocks.append(facts)

@@ -112,13 +112,13 @@ class _Numbers:
 
     @property
     def chunk_starts(self) -> Index:
-        return Joined([block.array("x") for block, _ in self._blocks]).chunk_starts
+        return Joined([block.numbers("x") for block, _ in self._blocks]).chunk_starts
 
     def read(self, start: int, stop: int) -> Values:
         pieces = []
         for number, low, high in overlaps(self._offsets, start, stop):
             block, places = self._blocks[number]
-            columns = [block.array(name).read(low, high)[:, own] for name, own in places.items()]
+            columns = [block.numbers(name).read(low, high)[:, own] for name, own in places.items()]
             columns += [block.array("weight").read(low, high)[:, None]] if "weight" in block else []
             pieces.append(np.hstack([np.empty((high - low, 0)), *columns]))
         return np.concatenate(pieces)

@@ -16,6 +16,8 @@ from batchloom.core.kernels.compiled import LOOPS, Loops, loops_allowed, machine
 from batchloom.core.kernels.indexing import stable_order
 from batchloom.core.kernels.resident import Resident
 from batchloom.core.kernels.rows import Csr, to_arrays
+from batchloom.core.kernels.stretches import stretches_of
+from batchloom.core.preprocess.spelling import plain_numbers
 from batchloom.core.tables.matrix import to_rows
 from batchloom.core.transforms.transform import Transform
 from batchloom.storage.sources.text import libsvm
@@ -68,6 +70,35 @@ def test_dense_statistics_are_the_same(dtype, shape, is_finite):
     values = np.nan_to_num(awkward(shape, dtype), posinf=1, neginf=2) if is_finite else awkward(shape, dtype)
     count, *_ = both_ways("measure", lambda: list(moments.finish(moments.measure_dense(values)).values()))
     np.testing.assert_array_equal(count, np.isfinite(values).sum(axis=0))
+
+
+@pytest.mark.parametrize(("dtype", "wider"), [("f4", "f4"), ("f4", "f8"), ("f8", "f8"), ("u1", "f4"), ("i8", "f8")])
+def test_columns_take_the_same_places(dtype, wider):
+    values = awkward((700, 23), dtype) if dtype[0] == "f" else RNG.integers(0, 2**62, (700, 23)).astype(dtype)
+    places, sources = np.array([0, *range(2, 21), 22]), np.array([22, *range(1, 20), 0])
+    rows, ids = Resident([values[:300], values[300:]]), RNG.integers(0, 700, 900)
+
+    def placed():
+        rows.place(ids, stretches_of(places, sources), out := np.zeros((900, 24), wider))
+        return [out]
+
+    expected = np.zeros((900, 24), wider)
+    expected[:, places] = values[ids][:, sources]
+    np.testing.assert_array_equal(both_ways("gather_columns", placed)[0], expected)
+
+
+@pytest.mark.parametrize("decimal", [None, ","])
+def test_the_same_texts_are_plain_numbers(decimal):
+    texts = [
+        "".join(RNG.choice(list("0012345678999" + RNG.choice(["", ".", ",", "-.,e+ /:"])), size))
+        for size in RNG.integers(0, 18, 9000)
+    ]
+    texts = [RNG.choice(["", "-"]) + text for text in texts] + ["-0", "0", "-", ".", "0.", "-.5", "\u0661", "1\n", None]
+    column = pa.array(["9", *texts]).slice(1)
+    numbers, _ = both_ways("read_plain", lambda: list(map(np.asarray, plain_numbers(column, decimal))))
+    plain = np.flatnonzero(~np.isnan(numbers))
+    assert 2000 < len(plain) < 7000
+    assert numbers[plain].tolist() == [float(texts[at].replace(",", ".")) for at in plain]
 
 
 @pytest.mark.parametrize("width", [40, 2**40])

@@ -16,6 +16,7 @@ Argument = NDArray[Any] | int
 
 FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 TEXTS_AT_ONCE = 128
+LONGEST_PLAIN = 15  # characters of a number: a float64 gives back so many digits
 DIGIT_BITS = 11  # a pass of a sort writes to as many places as the CPU's cache can hold
 
 _allowed = ContextVar("loops allowed", default=False)

@@ -143,6 +143,20 @@ def gather(addresses: Pointer, count: int, lengths: Pointer, vary: int, size: in
     return 0
 
 
+def gather_columns(
+    addresses: Pointer, count: int, like: Pointer, size: int, stretches: Pointer, parts: int, width: int, out: Pointer
+) -> int:
+    """`Resident.place`, of the rows at these addresses."""
+    for i in range(count):
+        _ask_ahead(addresses, i, count, size)
+        for part in range(parts):
+            place, source, length = stretches[3 * part], stretches[3 * part + 1], stretches[3 * part + 2]
+            own, placed = advanced(pointer(addresses[i], like), source), advanced(out, i * width + place)
+            for j in range(length):
+                placed[j] = own[j]
+    return 0
+
+
 def gather_scaled(
     addresses: Pointer,
     count: int,

@@ -5,7 +5,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from batchloom.core.kernels.compiled import TEXTS_AT_ONCE
+from batchloom.core.kernels.compiled import LONGEST_PLAIN, TEXTS_AT_ONCE
 from batchloom.core.kernels.compiled.instructions import Pointer, pointer, prefetch
 
 _SPACE, _LINE_FEED, _RETURN, _COLON, _COMMA, _ZERO, _POINT, _MINUS, _PLUS, _SMALL_E, _LARGE_E = b" \n\r:,0.-+eE"
@@ -79,6 +79,29 @@ def read_libsvm(
             entry += 1
             rows[4 * count - 3] += 1
     return count
+
+
+def read_plain(
+    text: Pointer, offsets: Pointer, skipped: Pointer, count: int, mark: int, tens: Pointer, numbers: Pointer
+) -> int:
+    """`spelling.plain_numbers`. Gives how many have the mark."""
+    marked = 0
+    for i in range(count):
+        start, end, numbers[i] = int(offsets[i]), int(offsets[i + 1]), np.nan
+        if skipped[i] or not 0 < end - start <= LONGEST_PLAIN:
+            continue
+        is_negative = text[start] == _MINUS
+        first, number, whole_end, others = start + is_negative, 0, end, 0
+        for at in range(first, end):
+            is_digit = 0 <= text[at] - _ZERO <= 9
+            number = number * 10 + (text[at] - _ZERO) if is_digit else number
+            whole_end, others = whole_end if is_digit else at, others + (not is_digit)
+        if others > 1 or whole_end == first or (others and text[whole_end] != mark):
+            continue
+        if (text[first] != _ZERO) | (whole_end == first + 1):
+            numbers[i] = number / tens[end - whole_end - others] * (1 - 2 * is_negative)
+            marked += others
+    return marked
 
 
 @numba.njit(inline="always")

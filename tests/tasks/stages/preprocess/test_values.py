@@ -5,11 +5,13 @@ import pyarrow as pa
 import pytest
 
 from batchloom.core.preprocess.joining import Lookup, lookup_of
-from batchloom.core.preprocess.kept import tally
+from batchloom.core.preprocess.kept import keep, tally
 from batchloom.core.preprocess.kinds import common_kind
+from batchloom.core.preprocess.spelling import plain_numbers, shortened, spelt_out
 from batchloom.core.preprocess.values import TYPES, read_as
 from batchloom.core.settings import Source
 from batchloom.core.settings.preprocess import Entry
+from batchloom.core.tables.bad_rows import Faults
 
 FIELDS = [
     *(
@@ -51,6 +53,34 @@ def test_a_kind_and_its_values_do_not_depend_on_how_the_rows_are_cut(decimal):
         assert values.to_pylist() == [read_as(row, kind, source)[0][0].as_py() for row in rows]
         if parsed is not None and parsed.type == TYPES.get(kind):
             assert parsed.to_pylist() == values.to_pylist()
+
+
+@pytest.mark.parametrize("decimal", [None, ".", ","])
+def test_plain_numbers_are_read_as_any_others(decimal):
+    rng, source = np.random.default_rng(0), Source(decimal=decimal)
+    usual = ["0", "-7", "120", *(each.replace(".", decimal or ".") for each in ("5.", "0.1", "-2.50"))]
+    for _ in range(300):
+        fields = [*rng.choice(usual[: rng.choice([3, 6])], 5), *rng.choice([*FIELDS, None], rng.integers(0, 4))]
+        column = pa.array(rng.permutation(np.array(fields, object)).tolist())
+        kept = keep(pa.table({"v": column}), ["v"], source, Faults.of_rows("a file", 0, len(column)), 1)
+        assert (kept.tallies["v"], kept.parsed.get("v")) == tally(column, source, is_untyped=True), column
+
+
+@pytest.mark.parametrize("decimal", [".", ","])
+@pytest.mark.parametrize("odd_ones", [0, 30, 3000])
+def test_a_column_of_numbers_is_spelt_out_as_it_was_written(decimal, odd_ones):
+    rng = np.random.default_rng(0)
+    sizes, decimals = rng.integers(-7, 14, 5000), rng.integers(0, 14, 5000)
+    texts = [
+        f"{value:#.{places}f}" for value, places in zip(rng.normal(size=5000) * 10.0**sizes, decimals, strict=True)
+    ]
+    texts = [text.replace(".", decimal) for text in [*texts, "0", "-0", "-0.0", "10", "1000.0", "9" * 15]]
+    texts = [text for text in texts if len(text) <= 15] + [f"00{number}" for number in range(odd_ones)]
+    column = pa.array(texts + [None, "", "NA", " 1", ".5", "1e3", "1" * 260] * bool(odd_ones))
+    numbers, _ = plain_numbers(column, decimal)
+    short = shortened(column, ~np.isnan(numbers))
+    assert spelt_out(short, numbers, decimal).equals(column)
+    assert (short.nbytes < 1.3 * len(column)) == (odd_ones < 3000)
 
 
 @pytest.mark.parametrize("asked", [3, 500])

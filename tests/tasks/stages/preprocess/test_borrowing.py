@@ -1,0 +1,176 @@
+"""Features that no entry changes are borrowed from what `ingest` kept, and that changes no result."""
+
+import os
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+from batchloom import InputError
+from batchloom.core.kernels.compiled import LOOPS
+from batchloom.storage.cache import kept
+from batchloom.tasks.context import Sizes
+from batchloom.tasks.lifecycle.housekeeping import clean
+from batchloom.tasks.mover import resident
+from tests.support import pipeline_in, run
+
+SIZES = Sizes(block_bytes=12_000, chunk_bytes=2_000)
+FLOATS, COUNTS = [f"f{at}" for at in range(8)], [f"n{at}" for at in range(4)]
+ENTRIES = [{"derive": {"ratio": "f0 / (n0 + 1)", "f3": "-f3"}}, {"where": "f1 > -1"}]
+
+
+def readings(rows=600):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame((rng.integers(-800, 800, (rows, 8)) / 256).astype(np.float32), columns=FLOATS)
+    frame[COUNTS] = rng.integers(0, 200, (rows, 4), np.uint8)
+    frame["f5"] = frame.f5.mask(rng.random(rows) < 0.05)
+    frame["f6"] = frame.f6.mask(frame.f1 <= -1)  # missing only where the row is left out
+    frame["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(rows), "D")
+    return frame.assign(kind=rng.integers(0, 3, rows))
+
+
+def saved(frame, folder, format):
+    path = folder / f"rows.{format}"
+    if format == "parquet":
+        frame.to_parquet(path)
+    else:
+        frame.astype(dict.fromkeys(FLOATS, float)).to_csv(path, index=False)
+    return path
+
+
+def borrowed(folder):
+    return list(folder.glob(".batchloom/preprocess/*/*/*/borrowed/*"))
+
+
+@pytest.fixture
+def tables(tmp_path):
+    source = {"path": saved(readings(), tmp_path, "parquet"), "label": "kind", "ignore": "day"}
+    return {"source": source, "preprocess": ENTRIES, "output": {"dtype": "float64"}}
+
+
+@pytest.mark.parametrize("format", ["parquet", "csv"])
+def test_the_result_is_that_of_pandas_and_only_new_columns_are_written(tmp_path, format):
+    features = ["f7", "ratio", *FLOATS[:7], *COUNTS[::-1]]
+    source = {"path": saved(frame := readings(6000), tmp_path, format), "label": "kind", "features": features}
+    made = run(tmp_path, source=source, preprocess=ENTRIES, output={"dtype": "float64"})
+    frame = frame.assign(ratio=frame.f0.astype("f4" if format == "parquet" else "f8") / (frame.n0 + 1), f3=-frame.f3)
+    assert_array_equal(made.x(), frame[frame.f1 > -1][features].to_numpy(float))
+    assert made.attrs["missing"] == {"f5": frame[frame.f1 > -1].f5.isna().sum()}
+    own = [path.stat() for path in tmp_path.glob(".batchloom/preprocess/**/c.*")]
+    assert sum(each.st_size for each in own if each.st_nlink == 1) < 20 * len(frame)
+
+
+CASES = {
+    "shuffled and scaled": {"partition": {"workers": 2}, "normalize": {}, "source": {"on_missing": "mean"}},
+    "dropped": {"source": {"on_missing": "drop"}, "columns": {"f6": {"on_missing": "keep"}}, "balance": {}},
+    "encoded": {
+        "columns": {"n1": {"apply": "log1p"}, "f2": {"encode": "codes"}, "f5": {"flag_missing": True}},
+        "source": {"carry": "f4", "weight": "n2"},
+        "normalize": {"method": "robust"},
+    },
+    "windows": {
+        "source": {"label": None, "target": "f7", "time": "day", "ignore": [], "on_missing": "forward"},
+        "window": {"length": 2, "horizon": 1},
+    },
+    "resampled": {
+        "source": {"label": None, "target": "f7", "time": "day", "ignore": []},
+        "resample": {"every": "7d"},
+        "window": {"length": 2, "horizon": 1},
+    },
+    "sparse": {"compress": {}},
+}
+
+
+@pytest.mark.parametrize("format", ["parquet", pytest.param("csv", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("case", CASES)
+def test_every_stage_gives_the_bits_that_it_gives_from_a_copy(tmp_path, tables, monkeypatch, format, case):
+    source = tables["source"] | {"path": saved(readings(), tmp_path, format)} | CASES[case].get("source", {})
+    tables |= CASES[case] | {"source": {key: value for key, value in source.items() if value is not None}}
+    made = run(tmp_path / "borrowing", SIZES, **tables)
+    monkeypatch.setattr(kept, "_FEWEST_COLUMNS", 99)
+    copying = run(tmp_path / "copying", SIZES, **tables)
+    assert borrowed(tmp_path / "borrowing")
+    assert not borrowed(tmp_path / "copying")
+    assert (made.arrays(), made.warnings) == (copying.arrays(), copying.warnings)
+
+
+@pytest.mark.parametrize("worth_bytes", [float("inf"), pytest.param(0, marks=pytest.mark.slow)])
+def test_mapped_files_give_the_same_rows(tmp_path, tables, monkeypatch, worth_bytes):
+    tables |= {"partition": {"workers": 2}, "normalize": {}}
+    expected, mapped, map_object = run(tmp_path / "read", SIZES, **tables).arrays(), [], resident.map_object
+    monkeypatch.setattr(resident, "_FEWEST_MAPPED_CHUNKS", 0)
+    monkeypatch.setattr(resident, "map_object", lambda *each: mapped.append(each[0]) or map_object(*each))
+    monkeypatch.setattr(LOOPS, "worth_bytes", worth_bytes)
+    assert run(tmp_path / "mapped", SIZES, **tables).arrays() == expected
+    assert any("borrowed" in getattr(array, "pack", "") for array in mapped)
+
+
+def test_blocks_that_borrow_other_columns_give_the_same_rows(tmp_path, tables, monkeypatch):
+    frame = readings().astype({"f2": object})
+    frame.loc[:199, "f2"] = None  # some blocks have no number there
+    tables["source"]["path"] = saved(frame, tmp_path, "csv")
+    tables["partition"] = {"workers": 2}
+    expected = run(tmp_path / "whole", **tables).workers("x")
+    monkeypatch.setattr(resident, "_FEWEST_MAPPED_CHUNKS", 0)
+    assert_array_equal(np.vstack(run(tmp_path, SIZES, **tables).workers("x")), np.vstack(expected))
+
+
+def test_numbers_that_turn_out_to_be_text_keep_their_spelling(tmp_path):
+    codes = ["250.00", "250.0", "250", "-0", "1e3", "0.10"] * 50 + ["V45.1"]
+    (path := tmp_path / "rows.csv").write_text("a,b,c,d,code\n" + "".join(f"1,2,3,4,{code}\n" for code in codes))
+    source = {"path": path, "label": "kind", "ignore": "code"}
+    made = run(tmp_path, Sizes(2000, 2000), source=source, preprocess=[{"derive": {"kind": "'c' || code"}}])
+    assert [made.attrs["classes"][code] for code in made["train/0/label"]] == [f"c{code}" for code in codes]
+
+
+def test_a_missing_value_that_is_an_error_is_told_with_its_line(tmp_path, tables):
+    frame = readings()
+    tables["source"] |= {"path": saved(frame, tmp_path, "csv"), "on_missing": "error"}
+    with pytest.raises(InputError, match=f'line {(frame.f5.isna() & (frame.f1 > -1)).argmax() + 2}, column "f5"'):
+        run(tmp_path, **tables)
+    tables["source"]["ignore"] = ["day", "f5"]
+    assert run(tmp_path, **tables).attrs["missing"] == {}
+    assert borrowed(tmp_path)
+
+
+def test_large_whole_numbers_in_a_borrowed_column_are_warned_of(tmp_path, tables):
+    tables["source"]["path"] = saved(readings().assign(n3=2**24 + 1), tmp_path, "csv")
+    assert 'some are rounded: column "n3"' in run(tmp_path, **tables | {"output": {}}).warnings
+
+
+def test_a_few_of_many_columns_are_copied(tmp_path, tables):
+    tables["source"] = {"path": tables["source"]["path"], "features": ["f0", "f1", "ratio"]}
+    assert run(tmp_path, **tables).x().shape[1] == 3
+    assert not borrowed(tmp_path)
+
+
+def test_a_disk_without_hard_links_gets_a_copy(tmp_path, tables, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    expected = run(tmp_path / "linked", **tables).arrays()
+    monkeypatch.setattr(os, "link", refuse)
+    assert run(tmp_path, **tables).arrays() == expected
+    assert [path.stat().st_nlink for path in borrowed(tmp_path)] == [1]
+
+
+@pytest.mark.parametrize("harm", ["overwritten", "removed", "lender removed"])
+def test_what_is_borrowed_is_mended(tmp_path, tables, harm):
+    expected, (path,) = run(tmp_path, **tables).arrays(), borrowed(tmp_path)
+    if harm == "overwritten":
+        path.write_bytes(bytes(path.stat().st_size))
+    elif harm == "removed":
+        path.unlink()
+    else:
+        shutil.rmtree(tmp_path / ".batchloom" / "ingest")
+    assert run(tmp_path, force=["write"], **tables).arrays() == expected
+
+
+def test_cleaning_removes_an_old_loan(tmp_path, tables):
+    run(tmp_path, **tables)
+    run(tmp_path, **(tables := tables | {"preprocess": ENTRIES[:1]}))
+    clean(pipeline_in(tmp_path, **tables))
+    assert len(borrowed(tmp_path)) == 1
+    assert run(tmp_path, **tables).computed == []
