@@ -85,3 +85,12 @@ class SideBySide:
 
 
 Dense: TypeAlias = Array | SideBySide
+
+
+def by_piece(blocks: Sequence[Dense]) -> list[tuple[list[Array], Sequence[Stretch]]]:
+    """Each piece's arrays, end to end. Empty unless all the blocks lie in pieces, and in the same way."""
+    pieced = [block for block in blocks if isinstance(block, SideBySide)]
+    forms = {(block.stretches, *((array.dtype, array.shape[1]) for array in block.arrays)) for block in pieced}
+    if len(pieced) < len(blocks) or len(forms) != 1:
+        return []
+    return [([block.arrays[at] for block in pieced], own) for at, own in enumerate(pieced[0].stretches)]

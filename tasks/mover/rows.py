@@ -4,17 +4,17 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol, cast
+from typing import Any, Protocol
 
 import numpy as np
 
 from batchloom.core.kernels.indexing import Index, Values, cut_by_weight, offsets_of
-from batchloom.core.kernels.resident import Resident
+from batchloom.core.kernels.resident import Resident, ResidentPieces
 from batchloom.core.kernels.rows import Rows, dense, from_arrays, take
 from batchloom.core.kernels.timeline import calendar_features, cut_windows
 from batchloom.core.transforms.transform import Transform
 from batchloom.storage.arrays import Array
-from batchloom.storage.cache.borrowing import Dense, SideBySide
+from batchloom.storage.cache.borrowing import Dense, by_piece
 from batchloom.storage.cache.parcels import Parcel, unpack
 from batchloom.tasks.plans.plan import as_plan, counting
 
@@ -76,26 +76,17 @@ def mapping_of(source: RowSource | Readable) -> Mapping | None:
 
 def plain_mapping(blocks: Sequence[Dense], dtype: np.dtype[Any]) -> Mapping | None:
     """For rows that are stored as they are read, and in the same way in every block."""
-    arrays = [block for block in blocks if isinstance(block, Array)]
-    if not arrays:
-        return _side_by_side(cast(Sequence[SideBySide], blocks), dtype)
-    is_plain = len(arrays) == len(blocks) and all(array.dtype == dtype and array.row_bytes for array in arrays)
-    return Mapping([arrays], Resident) if is_plain else None
+    if pieces := by_piece(blocks):
+        shape = sum(map(len, blocks)), blocks[0].shape[1]
 
+        def take_from(*columns: list[Values]) -> Take:
+            return ResidentPieces(
+                [(Resident(own), at) for own, (_, at) in zip(columns, pieces, strict=True)], shape, dtype
+            )
 
-def _side_by_side(blocks: Sequence[SideBySide], dtype: np.dtype[Any]) -> Mapping | None:
-    forms = {(block.stretches, *((array.dtype, array.shape[1]) for array in block.arrays)) for block in blocks}
-
-    def take_rows(pieces: list[Resident], ids: Index) -> Values:
-        rows = np.empty((len(ids), blocks[0].shape[1]), dtype)
-        for piece, stretches in zip(pieces, blocks[0].stretches, strict=True):
-            piece.place(ids, stretches, rows)
-        return rows
-
-    if len(forms) > 1:
-        return None
-    columns = list(zip(*(block.arrays for block in blocks), strict=True))
-    return Mapping(columns, lambda *pieces: partial(take_rows, list(map(Resident, pieces))))
+        return Mapping([arrays for arrays, _ in pieces], take_from)
+    arrays = [block for block in blocks if isinstance(block, Array) and block.dtype == dtype and block.row_bytes]
+    return Mapping([arrays], Resident) if len(arrays) == len(blocks) else None
 
 
 @dataclass(frozen=True)
@@ -137,7 +128,7 @@ class RowsOf:
 
 
 def _transformed(transform: Transform, rows: Take, ids: Index) -> Rows:
-    return transform.gathered(rows, ids) if isinstance(rows, Resident) else transform(rows(ids))
+    return transform.gathered(rows, ids) if isinstance(rows, Resident | ResidentPieces) else transform(rows(ids))
 
 
 @dataclass(frozen=True)

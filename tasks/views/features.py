@@ -10,10 +10,11 @@ import numpy as np
 from batchloom.core.kernels.indexing import Index, Values, offsets_of, overlaps, ranges, steps
 from batchloom.core.kernels.resident import Resident, ResidentCsr
 from batchloom.core.kernels.rows import Csr, Rows, concatenate, dense, index_dtype
+from batchloom.core.kernels.stretches import Stretch
 from batchloom.core.transforms.encoding import Encoding
 from batchloom.core.transforms.fields import Field
 from batchloom.storage.arrays import Array
-from batchloom.storage.cache.borrowing import Dense
+from batchloom.storage.cache.borrowing import Dense, by_piece
 from batchloom.storage.groups import CsrArray
 from batchloom.tasks.context import Context
 from batchloom.tasks.mover.rows import Mapping, Readable, Take, bytes_per_row, plain_mapping, sparse_pieces
@@ -40,14 +41,10 @@ class Parsed:
         return Joined(cast(list[Dense], self._blocks)).chunk_starts
 
     def read(self, start: int, stop: int) -> Rows:
+        if not self._sparse:
+            return _read_across(cast(list[Dense], self._blocks), self._offsets, start, stop, self)
         pieces = overlaps(self._offsets, start, stop)
-        if self._sparse:
-            return concatenate([self._read_sparse(self._blocks[number], low, high) for number, low, high in pieces])
-        rows = np.empty((stop - start, *self.shape[1:]), self.dtype)
-        for number, low, high in pieces:
-            first = self._offsets[number] + low - start
-            _read_into(cast(Dense, self._blocks[number]), low, high, rows[first : first + high - low])
-        return rows
+        return concatenate([self._read_sparse(self._blocks[number], low, high) for number, low, high in pieces])
 
     def mapping(self) -> Mapping | None:
         if not self._sparse:
@@ -120,6 +117,12 @@ class Slots:
             self._encoding.put_dates(rows, name, dates.read(start, stop))
         return self._encoding.finish(rows)
 
+    def pieces(self) -> list[tuple[Readable, Sequence[Stretch]]]:
+        """Where the slots are the parsed numbers as they stand, and those lie in pieces."""
+        as_parsed = all(copier.changes_nothing for _, copier in self._blocks) and not self._encoding.has_finishing_steps
+        found = by_piece([block.numbers("x") for block, _ in self._blocks]) if as_parsed else []
+        return [(Joined(arrays), stretches) for arrays, stretches in found]
+
     def mapping(self) -> Mapping | None:
         """Where the slots are made of one parsed array, and in the same way in every file."""
         copiers = list({id(copier): copier for _, copier in self._blocks}.values())
@@ -153,8 +156,7 @@ class Joined:
         return np.concatenate([array.chunk_starts + at for array, at in zip(self._arrays, self._offsets, strict=False)])
 
     def read(self, start: int, stop: int) -> Values:
-        pieces = overlaps(self._offsets, start, stop)
-        return np.concatenate([self._arrays[number].read(low, high) for number, low, high in pieces], dtype=self.dtype)
+        return _read_across(self._arrays, self._offsets, start, stop, self)
 
     def mapping(self) -> Mapping | None:
         return plain_mapping(self._arrays, self.dtype)
@@ -224,6 +226,14 @@ def tiles(context: Context, rows: Readable, indptr: Array | None = None) -> list
     if indptr is not None:
         return ranges(sparse_pieces(indptr, context.sizes.block_bytes)[0])
     return steps(rows.shape[0], max(1, context.sizes.block_bytes // max(1, bytes_per_row(rows))))
+
+
+def _read_across(arrays: Sequence[Dense], offsets: Index, start: int, stop: int, like: Readable) -> Values:
+    rows = np.empty((stop - start, *like.shape[1:]), like.dtype)
+    for number, low, high in overlaps(offsets, start, stop):
+        first = offsets[number] + low - start
+        _read_into(arrays[number], low, high, rows[first : first + high - low])
+    return rows
 
 
 def _read_into(array: Dense, start: int, stop: int, out: Values) -> None:

@@ -1,6 +1,7 @@
 """Statistics of the train rows, in tiles and a merge order that follow from the data alone."""
 
 import secrets
+from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
@@ -9,6 +10,7 @@ from batchloom.core.errors import InputError
 from batchloom.core.kernels import moments
 from batchloom.core.kernels.indexing import Values, steps
 from batchloom.core.kernels.rows import Csr, Rows, dense, take
+from batchloom.core.kernels.stretches import Stretch
 from batchloom.core.transforms.encoding import Encoding
 from batchloom.core.transforms.fields import Field
 from batchloom.core.wording import counted
@@ -18,7 +20,7 @@ from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.mover.rows import Readable
 from batchloom.tasks.plans.plan import Plan
-from batchloom.tasks.views.features import indptr_of, observed, tiles
+from batchloom.tasks.views.features import Slots, indptr_of, observed, tiles
 from batchloom.tasks.views.fields import Fields
 
 TILES_HELD_BY_A_TASK = 5
@@ -35,7 +37,9 @@ def statistics_of(context: Context, fields: Fields, field: Field, chosen: Plan |
     indptr = indptr_of(context, field)
     own = tiles_of(context, rows, Examples(context).train_rows() if chosen is None else chosen, indptr)
     task_bytes = TILES_HELD_BY_A_TASK * context.sizes.block_bytes
-    if indptr is None:
+    if pieces := isinstance(rows, Slots) and rows.pieces():
+        result = context.executor.reduce("measuring", _measure_pieces, moments.combine, pieces, own, task_bytes)
+    elif indptr is None:
         shared = rows, axis, encoding if encoding and encoding.hot else None
         result = context.executor.reduce("measuring", _measure_dense, moments.combine, shared, own, task_bytes)
     else:
@@ -76,6 +80,11 @@ def _measure_dense(shared: tuple[Readable, int | None, Encoding | None], tile: T
     return moments.measure_dense(
         np.moveaxis(rows, axis + 1, -1).reshape(-1, rows.shape[axis + 1]) if rows.ndim > 2 else rows
     )
+
+
+def _measure_pieces(pieces: list[tuple[Readable, Sequence[Stretch]]], tile: Tile) -> moments.Moments:
+    width = sum(each.width for _, stretches in pieces for each in stretches)
+    return moments.measure_pieces(((dense(read_tile(piece, tile)), own) for piece, own in pieces), width)
 
 
 def _measure_slots(slots: Values, encoding: Encoding) -> moments.Moments:

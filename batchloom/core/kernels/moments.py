@@ -10,6 +10,7 @@ import numpy as np
 from batchloom.core.kernels.compiled import FLOATS, LOOPS, aligned_empty
 from batchloom.core.kernels.indexing import Index, Values, changes, distinct, distinct_and_places, stable_order, steps
 from batchloom.core.kernels.rows import Csr
+from batchloom.core.kernels.stretches import Stretch, place_columns
 
 WIDEST_TALLY = 1 << 21  # up to here, sparse rows are summed in a table with a line for every column
 TALLY_BYTES_PER_COLUMN = 160
@@ -40,18 +41,29 @@ class Moments:
     """For sparse rows, the columns that have an entry."""
 
 
-def measure_dense(values: Values) -> Moments:
-    """Of a matrix: one result for each column."""
+def measure_dense(values: Values, among: int = 0) -> Moments:
+    """Of a matrix: one result for each column. With `among`, summed in the order of a matrix that is so wide."""
     rows, width = values.shape
     if width == 0:
         return Moments(rows, _nothing(0))
-    side_by_side = max(1, _LANES // width)
+    side_by_side = max(1, _LANES // (among or width))
     folded_rows = rows - rows % side_by_side
     folded = values[:folded_rows].reshape(-1, side_by_side * width)
-    parts = [_nothing(width), *_measure_tiles(folded, max(16, _TILE_VALUES // folded.shape[1]))]
+    parts = [_nothing(width), *_measure_tiles(folded, max(16, _TILE_VALUES // (side_by_side * (among or width))))]
     if folded_rows < rows:
         parts.append(_measure_tile(values[folded_rows:]))
     return Moments(rows, _pool(parts, width))
+
+
+def measure_pieces(pieces: Iterable[tuple[Values, Sequence[Stretch]]], width: int) -> Moments:
+    """With the bits of `measure_dense` of the matrix that they would make."""
+    whole = _nothing(width)
+    for values, stretches in pieces:
+        # NumPy adds a lone column in another order.
+        own = measure_dense(values if values.shape[1] > 1 else values.repeat(2, axis=1), among=width)
+        for of_piece, of_all in zip(own.sums, whole, strict=True):
+            place_columns(of_piece[None], stretches, of_all[None])
+    return Moments(own.rows, whole)
 
 
 def measure_sparse(tiles: Iterable[Csr], width: int) -> Moments:

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from batchloom.core.kernels.compiled import FLOATS, LOOPS, address_of
+from batchloom.core.kernels.compiled import FLOATS, LOOPS, Argument, address_of
 from batchloom.core.kernels.indexing import Index, Values, changes, offsets_of, ramps, ranges, stable_order
 from batchloom.core.kernels.rows import Csr
 from batchloom.core.kernels.stretches import Stretch, place_columns
@@ -51,11 +52,19 @@ class Resident:
     def place(self, ids: Index, stretches: Sequence[Stretch], out: Values) -> None:
         """Some columns of the rows, into wider rows of a type that holds them."""
         work = max(len(ids) * self.row_bytes, _WORK_PER_ROW * len(ids))
-        if out.dtype in FLOATS and LOOPS.pays("gather_columns", work) and (found := self.addresses(ids)) is not None:
-            rows = found, len(ids), np.empty(0, self.dtype), self.row_bytes
-            if LOOPS.run("gather_columns", *rows, np.array(stretches), len(stretches), out.shape[1], out) is not None:
-                return
-        place_columns(self(ids), stretches, out)
+        found = out.dtype in FLOATS and LOOPS.pays("gather_columns", work) and self.for_a_loop(ids, stretches)
+        if not found or LOOPS.run("gather_columns", *found, out.shape[1], out) is None:
+            place_columns(self(ids), stretches, out)
+
+    def for_a_loop(self, ids: Index, stretches: Sequence[Stretch]) -> tuple[Argument, ...] | None:
+        """The first arguments of one that gathers these columns of these rows."""
+        if (addresses := self.addresses(ids)) is None:
+            return None
+        return addresses, len(ids), np.empty(0, self.dtype), self.row_bytes, np.array(stretches), len(stretches)
+
+    @property
+    def pieces(self) -> list[tuple["Resident", Sequence[Stretch]]]:
+        return [(self, [Stretch(0, 0, math.prod(self.shape[1:]))])]
 
     def addresses(self, ids: Index) -> Index | None:
         """For a compiled loop. None where there are none."""
@@ -64,6 +73,25 @@ class Resident:
         found, table = np.empty(len(ids), np.int64), (self._guesses, self._shift, self._offsets[1:], self._origins)
         ran = LOOPS.run("locate", np.ascontiguousarray(ids, np.int64), len(ids), *table, self.row_bytes, found)
         return None if ran is None else found
+
+
+@dataclass(frozen=True)
+class ResidentPieces:
+    """Rows whose columns lie in several matrices."""
+
+    pieces: list[tuple[Resident, Sequence[Stretch]]]
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @property
+    def row_bytes(self) -> int:
+        return self.shape[1] * self.dtype.itemsize
+
+    def __call__(self, ids: Index) -> Values:
+        rows = np.empty((len(ids), self.shape[1]), self.dtype)
+        for piece, stretches in self.pieces:
+            piece.place(ids, stretches, rows)
+        return rows
 
 
 @dataclass(frozen=True)

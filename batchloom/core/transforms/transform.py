@@ -10,7 +10,7 @@ import numpy as np
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.compiled import FLOATS, LOOPS
 from batchloom.core.kernels.indexing import Index, Values, offsets_of, steps
-from batchloom.core.kernels.resident import Resident
+from batchloom.core.kernels.resident import Resident, ResidentPieces
 from batchloom.core.kernels.rows import Csr, Rows, concatenate, dense, index_dtype
 from batchloom.core.transforms.encoding import Encoding
 from batchloom.core.transforms.fields import Field
@@ -99,7 +99,7 @@ class Transform:
         tiles = steps(len(slots), max(1, _TILE_VALUES // max(1, self.most_values(slots.shape[1])))) or [(0, 0)]
         return concatenate([self._from_features(self._features(slots[start:stop])) for start, stop in tiles])
 
-    def gathered(self, rows: Resident, ids: Index) -> Rows:
+    def gathered(self, rows: Resident | ResidentPieces, ids: Index) -> Rows:
         """Of some of the rows, in one pass where they are only filled and scaled."""
         is_plain = self.threshold is None and not self._has_steps_on_slots
         result = self._by_a_loop(rows, ids) if is_plain and self._pays(rows.dtype, len(ids) * rows.row_bytes) else None
@@ -109,17 +109,18 @@ class Transform:
         applies = self.center is not None and self.scale is not None and raw in FLOATS and self.dtype in FLOATS
         return applies and size > 0 and LOOPS.pays("gather_scaled", size)
 
-    def _by_a_loop(self, rows: Resident, ids: Index) -> Values | None:
+    def _by_a_loop(self, rows: Resident | ResidentPieces, ids: Index) -> Values | None:
         """None leaves it to NumPy, which names a value that overflows."""
         fill, center, scale = self._tiled(rows.shape[1:])
         assert center is not None
         assert scale is not None
-        if (addresses := rows.addresses(ids)) is None:
-            return None
         result = np.empty((len(ids), *rows.shape[1:]), self.dtype)
-        places = addresses, len(ids), np.empty(0, rows.dtype), rows.row_bytes, math.prod(rows.shape[1:])
         fitted = fill is not None, center if fill is None else fill, center, scale
-        return result if LOOPS.run("gather_scaled", *places, *fitted, result) == 0 else None
+        for piece, stretches in rows.pieces:
+            found = piece.for_a_loop(ids, stretches)
+            if found is None or LOOPS.run("gather_scaled", *found, math.prod(rows.shape[1:]), *fitted, result) != 0:
+                return None
+        return result
 
     def most_values(self, slots: int) -> int:
         """In a row of the result, unless it is sparse and has a category missing."""

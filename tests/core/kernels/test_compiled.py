@@ -14,7 +14,7 @@ from batchloom.core.errors import InputError
 from batchloom.core.kernels import moments
 from batchloom.core.kernels.compiled import LOOPS, Loops, loops_allowed, machine_code
 from batchloom.core.kernels.indexing import stable_order
-from batchloom.core.kernels.resident import Resident
+from batchloom.core.kernels.resident import Resident, ResidentPieces
 from batchloom.core.kernels.rows import Csr, to_arrays
 from batchloom.core.kernels.stretches import stretches_of
 from batchloom.core.preprocess.spelling import plain_numbers
@@ -85,6 +85,25 @@ def test_columns_take_the_same_places(dtype, wider):
     expected = np.zeros((900, 24), wider)
     expected[:, places] = values[ids][:, sources]
     np.testing.assert_array_equal(both_ways("gather_columns", placed)[0], expected)
+
+
+@pytest.mark.parametrize("width", [4, 67, 300, 700])
+@pytest.mark.parametrize("count", [131, 2999])
+def test_a_matrix_in_pieces_has_the_statistics_and_the_scaled_rows_of_the_whole(width, count):
+    parts = awkward((count, width - 1), "f4"), awkward((count, 1), "f8"), RNG.integers(0, 99, (count, 2), "i2")
+    places, ids = np.split(RNG.permutation(width), [width - 2, width - 1]), RNG.integers(0, count, 500)
+    stretches = [stretches_of(own, np.arange(len(own))) for own in places]
+    whole = np.empty((count, width))
+    for part, own in zip(parts, places, strict=True):
+        whole[:, own] = part[:, : len(own)]
+    pieces = list(zip(parts, stretches, strict=True))
+    found = both_ways("measure", lambda: list(moments.measure_pieces(pieces, width).sums))
+    np.testing.assert_array_equal(found, moments.measure_dense(whole).sums)
+
+    transform = Transform("float32", *RNG.uniform(1, 2, (3, width)))
+    rows = ResidentPieces([(Resident([part]), own) for part, own in pieces], whole.shape, whole.dtype)
+    (scaled,) = both_ways("gather_scaled", lambda: [transform.gathered(rows, ids)])
+    np.testing.assert_array_equal(scaled, transform(whole[ids]))
 
 
 @pytest.mark.parametrize("decimal", [None, ","])

@@ -162,6 +162,8 @@ def gather_scaled(
     count: int,
     like: Pointer,
     size: int,
+    stretches: Pointer,
+    parts: int,
     width: int,
     fills: int,
     fill: Pointer,
@@ -173,12 +175,14 @@ def gather_scaled(
     overflows = False
     for i in range(count):
         _ask_ahead(addresses, i, count, size)
-        row = pointer(addresses[i], like)
-        for j in range(width):
-            value, filler = np.float64(row[j]), fill[j]
-            value = ((filler if (fills != 0) & (value != value) else value) - center[j]) / scale[j]
-            out[i * width + j] = value
-            overflows |= (abs(out[i * width + j]) == np.inf) & (abs(value) < np.inf)
+        for part in range(parts):
+            place, source, length = stretches[3 * part], stretches[3 * part + 1], stretches[3 * part + 2]
+            own, placed = advanced(pointer(addresses[i], like), source), advanced(out, i * width + place)
+            for j in range(length):
+                value, filler = np.float64(own[j]), fill[place + j]
+                value = filler if (fills != 0) & (value != value) else value
+                placed[j] = value = (value - center[place + j]) / scale[place + j]
+                overflows |= (abs(placed[j]) == np.inf) & (abs(value) < np.inf)
     return overflows
 
 

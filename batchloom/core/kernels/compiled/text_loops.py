@@ -81,6 +81,14 @@ def read_libsvm(
     return count
 
 
+@numba.njit(inline="always")
+def _digits_before(end: int, text: Pointer, at: int, number: int) -> tuple[int, int]:
+    """As `_digits`, of a text that has nothing to mark its end."""
+    while at < end and 0 <= text[at] - _ZERO <= 9:
+        number, at = number * 10 + (text[at] - _ZERO), at + 1
+    return at, number
+
+
 def read_plain(
     text: Pointer, offsets: Pointer, skipped: Pointer, count: int, mark: int, tens: Pointer, numbers: Pointer
 ) -> int:
@@ -91,16 +99,12 @@ def read_plain(
         if skipped[i] or not 0 < end - start <= LONGEST_PLAIN:
             continue
         is_negative = text[start] == _MINUS
-        first, number, whole_end, others = start + is_negative, 0, end, 0
-        for at in range(first, end):
-            is_digit = 0 <= text[at] - _ZERO <= 9
-            number = number * 10 + (text[at] - _ZERO) if is_digit else number
-            whole_end, others = whole_end if is_digit else at, others + (not is_digit)
-        if others > 1 or whole_end == first or (others and text[whole_end] != mark):
-            continue
-        if (text[first] != _ZERO) | (whole_end == first + 1):
-            numbers[i] = number / tens[end - whole_end - others] * (1 - 2 * is_negative)
-            marked += others
+        at, number = _digits_before(end, text, start + is_negative, 0)
+        whole_digits, has_mark = at - start - is_negative, at < end and text[at] == mark
+        stop, number = _digits_before(end, text, at + has_mark, number)
+        if stop == end and (whole_digits == 1 or (whole_digits > 1 and text[at - whole_digits] != _ZERO)):
+            numbers[i] = number / tens[end - at - has_mark] * (1 - 2 * is_negative)
+            marked += has_mark
     return marked
 
 
