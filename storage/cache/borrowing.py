@@ -11,6 +11,8 @@ from batchloom.core.kernels.resident import Resident
 from batchloom.core.kernels.stretches import Stretch, stretches_of
 from batchloom.storage.arrays import Array
 
+_EXACT_IN_FLOAT32 = 2**24
+
 
 class Loan(NamedTuple):
     array: Array
@@ -19,7 +21,11 @@ class Loan(NamedTuple):
     """Its columns that are features."""
 
     def ends(self) -> list[float]:
-        """The least and the most of its features."""
+        """Bounds of its features. They are the least and the most, where float32 may round whole numbers."""
+        of_all = [float(pick.reduce(self.values, axis=None)) for pick in (np.fmin, np.fmax)]
+        if max(map(abs, of_all)) <= _EXACT_IN_FLOAT32:
+            return of_all
+        # Column by column takes three times as long.
         return [float(pick.reduce(pick.reduce(self.values, axis=0)[self._sources])) for pick in (np.fmin, np.fmax)]
 
     def lacks_values(self, rows: Mask) -> bool:

@@ -152,7 +152,7 @@ def _coded_arrays(column: Coded) -> dict[str, Values]:
 
 
 def _largest(block: Block, loans: Sequence[Loan]) -> float | None:
-    """The largest magnitude among numbers that are wider than float32, which a narrower output may round."""
+    """A bound on the magnitude of numbers that are wider than float32, which a narrower output may round."""
     arrays = [block.x.data if isinstance(block.x, Csr) else block.x, *([] if block.target is None else [block.target])]
     wide = [values for values in arrays if values.size and not np.can_cast(values.dtype, np.float32)]
     ends = [float(reduce.reduce(values, axis=None)) for values in wide for reduce in (np.fmin, np.fmax)]

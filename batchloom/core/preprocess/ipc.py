@@ -10,7 +10,7 @@ from batchloom.core.tables.arrow import ArrowArray, ArrowTable
 
 
 def to_bytes(columns: ArrowTable | Mapping[str, ArrowArray]) -> Values:
-    table = pa.table(columns)
+    table = columns if isinstance(columns, pa.Table) else pa.table(columns)  # of a table, that would import pandas
     # Measured first, since a buffer that grows is copied each time.
     counter = pa.MockOutputStream()
     _write(table, counter)

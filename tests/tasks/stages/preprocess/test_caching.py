@@ -107,6 +107,19 @@ def test_a_damaged_entry_is_computed_again(tmp_path, tables, array):
     assert run(tmp_path, force=["write" if array.endswith("*/*/0") else "preprocess"], **tables).arrays() == expected
 
 
+@pytest.mark.slow
+def test_a_join_and_expressions_do_without_pandas(tmp_path, tables):
+    tables["preprocess"], tables["source"]["features"] = tables["preprocess"][:3], ["amount", "ratio"]
+    script = (
+        "import json, sys, batchloom\n"
+        "batchloom.run(json.loads(sys.argv[1]), tracked=False)\n"
+        "print('pandas' in sys.modules)"
+    )
+    settings = pipeline_in(tmp_path, **tables).model_dump_json(exclude_defaults=True)
+    printed = subprocess.run([sys.executable, "-c", script, settings], capture_output=True, text=True, check=True)
+    assert printed.stdout == "False\n"
+
+
 def test_an_unchanged_run_loads_neither_duckdb_nor_arrow_nor_the_function(tmp_path, tables, monkeypatch):
     monkeypatch.setattr(fingerprints.time, "time", lambda now=time.time: now() + 60)  # the files are at rest
     run(tmp_path, **tables)
