@@ -20,8 +20,13 @@ from benchmarks.measure import measure
 
 WORK = Path(__file__).parent / "work"
 FILES, MERCHANTS = 16, 100_000
-# Rows at scale 1, columns of numbers, and the format.
-WORKLOADS = {"parquet": (8_000_000, 64, "parquet"), "csv": (3_200_000, 32, "csv"), "narrow": (24_000_000, 6, "parquet")}
+# Rows at scale 1, columns of numbers, the format, and for text the decimals.
+WORKLOADS = {
+    "parquet": (8_000_000, 64, "parquet", None),
+    "csv": (3_200_000, 32, "csv", 6),
+    "digits": (3_200_000, 32, "csv", 17),
+    "narrow": (24_000_000, 6, "parquet", None),
+}
 
 PLAIN = """
 [source]
@@ -41,20 +46,18 @@ derive = { ratio = "f0 / avg_ticket", size = "ln(1 + abs(f1))" }
 [[preprocess]]
 where = "not is_test and f2 > -2"
 """
-# The joined column is float64, which makes all the parsed features so, unless it is cast.
-NARROWED = ENTRIES.replace("derive = {", 'derive = { avg_ticket = "avg_ticket::float",').replace("f1))", "f1))::float")
 
 
-def payments(work: Path, rows: int, columns: int, format: str) -> Path:
+def payments(work: Path, rows: int, columns: int, format: str, decimals: int | None) -> Path:
     def write(path: Path, _: int, rng: generate.Generator) -> None:
         count = rows // FILES
         values = rng.standard_normal((columns, count), np.float32)
-        named = {f"f{at}": own.astype(float).round(6) if format == "csv" else own for at, own in enumerate(values)}
+        named = {f"f{at}": own.astype(float).round(decimals) if decimals else own for at, own in enumerate(values)}
         named |= {"merchant_id": rng.integers(0, MERCHANTS, count), "is_test": rng.random(count) < 0.02}
         table = pa.table(named | {"label": rng.integers(0, 10, count)})
         (csv.write_csv if format == "csv" else pq.write_table)(table, path.with_suffix(f".{format}"))
 
-    return generate.generated(work / f"payments-{rows}x{columns}-{format}", FILES, write)
+    return generate.generated(work / f"payments-{rows}x{columns}-{format}-{decimals}", FILES, write)
 
 
 def timed(work: Path, pipeline: str) -> tuple[float, float, float, int]:
@@ -81,9 +84,9 @@ def main() -> None:
     csv.write_csv(pa.table({"merchant_id": np.arange(MERCHANTS), "avg_ticket": tickets}), work / "merchants.csv")
     try:
         for name in options.only:
-            rows, columns, format = WORKLOADS[name]
-            source = payments(work, int(rows * options.scale), columns, format)
-            jobs = {"without entries": "", "with them": ENTRIES} | ({} if format == "csv" else {"as float32": NARROWED})
+            rows, columns, format, decimals = WORKLOADS[name]
+            source = payments(work, int(rows * options.scale), columns, format, decimals)
+            jobs = {"without entries": "", "with them": ENTRIES}
             plain = PLAIN.format(source=source.name)
             turns = [[timed(work, plain + entries) for entries in jobs.values()] for _ in range(options.turns)]
             medians = np.median(turns, axis=0)

@@ -113,10 +113,14 @@ def test_the_same_texts_are_plain_numbers(decimal):
         for size in RNG.integers(0, 18, 9000)
     ]
     texts = [RNG.choice(["", "-"]) + text for text in texts] + ["-0", "0", "-", ".", "0.", "-.5", "\u0661", "1\n", None]
+    in_full = (RNG.standard_normal(3000) * 10.0 ** RNG.integers(-6, 16, 3000)).tolist()
+    texts += [
+        each.replace(".", decimal or ".") for each in (*map(repr, in_full), "9.9999999999999999", "0." + "0" * 22)
+    ]
     column = pa.array(["9", *texts]).slice(1)
     numbers, _ = both_ways("read_plain", lambda: list(map(np.asarray, plain_numbers(column, decimal))))
     plain = np.flatnonzero(~np.isnan(numbers))
-    assert 2000 < len(plain) < 7000
+    assert 4000 < len(plain) < 9000
     assert numbers[plain].tolist() == [float(texts[at].replace(",", ".")) for at in plain]
 
 

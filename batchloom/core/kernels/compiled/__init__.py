@@ -16,7 +16,9 @@ Argument = NDArray[Any] | int
 
 FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 TEXTS_AT_ONCE = 128
-LONGEST_PLAIN = 15  # characters of a number: a float64 gives back so many digits
+SHORT_PLAIN = 15  # characters of a number: a float64 gives back so many digits
+LONG_PLAIN = 24  # characters, which leave no more decimals than an exact power of ten has zeros
+PLAIN_DIGITS = 17  # of a long one, without the zeros before them
 DIGIT_BITS = 11  # a pass of a sort writes to as many places as the CPU's cache can hold
 
 _allowed = ContextVar("loops allowed", default=False)

@@ -5,12 +5,13 @@ from typing import Any
 import numba
 import numpy as np
 
-from batchloom.core.kernels.compiled import LONGEST_PLAIN, TEXTS_AT_ONCE
+from batchloom.core.kernels.compiled import LONG_PLAIN, PLAIN_DIGITS, SHORT_PLAIN, TEXTS_AT_ONCE
 from batchloom.core.kernels.compiled.instructions import Pointer, pointer, prefetch
 
 _SPACE, _LINE_FEED, _RETURN, _COLON, _COMMA, _ZERO, _POINT, _MINUS, _PLUS, _SMALL_E, _LARGE_E = b" \n\r:,0.-+eE"
 _MOST_DIGITS = 18  # fit an int64
 _EXACT_INTEGERS = 2**53
+_SPLITTER, _DOUBT = 2.0**27 + 1, 2.0**-40
 _TEXTS_IN_CPU_CACHE = 1 << 15
 _HALF, _LOW_HALF = np.uint64(32), np.uint64(2**32 - 1)
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -89,22 +90,55 @@ def _digits_before(end: int, text: Pointer, at: int, number: int) -> tuple[int, 
     return at, number
 
 
+@numba.njit(inline="always")
+def _halves(value: float) -> tuple[float, float]:
+    """Two numbers that add up to it, each so short that products of such are exact."""
+    high = value * _SPLITTER - (value * _SPLITTER - value)
+    return high, value - high
+
+
+@numba.njit(inline="always")
+def _quotient(number: int, divisor: float) -> float:
+    """Correctly rounded, also where a float64 cannot hold the number. NaN where it is too near a tie to tell."""
+    rounded = float(number)
+    guess = rounded / divisor
+    product, (a, b), (c, d) = guess * divisor, _halves(guess), _halves(divisor)
+    remainder = (rounded - product) - (((a * c - product) + a * d + b * c) + b * d)
+    more = (remainder + (number - int(rounded))) / divisor
+    return guess + more if guess + more * (1 - _DOUBT) == guess + more * (1 + _DOUBT) else np.nan
+
+
 def read_plain(
     text: Pointer, offsets: Pointer, skipped: Pointer, count: int, mark: int, tens: Pointer, numbers: Pointer
 ) -> int:
-    """`spelling.plain_numbers`. Gives how many have the mark."""
+    """`spelling.plain_numbers`. Gives how many have the mark, or -1 if it cannot round one."""
     marked = 0
     for i in range(count):
         start, end, numbers[i] = int(offsets[i]), int(offsets[i + 1]), np.nan
-        if skipped[i] or not 0 < end - start <= LONGEST_PLAIN:
+        if skipped[i] or not 0 < end - start <= LONG_PLAIN:
             continue
         is_negative = text[start] == _MINUS
         at, number = _digits_before(end, text, start + is_negative, 0)
         whole_digits, has_mark = at - start - is_negative, at < end and text[at] == mark
         stop, number = _digits_before(end, text, at + has_mark, number)
-        if stop == end and (whole_digits == 1 or (whole_digits > 1 and text[at - whole_digits] != _ZERO)):
-            numbers[i] = number / tens[end - at - has_mark] * (1 - 2 * is_negative)
-            marked += has_mark
+        if stop != end or whole_digits == 0 or (whole_digits > 1 and text[at - whole_digits] == _ZERO):
+            continue
+        decimals = end - at - has_mark
+        if end - start <= SHORT_PLAIN:
+            size = number / tens[decimals]
+        else:
+            first = at - whole_digits
+            while first < end and (text[first] == _ZERO or first == at):
+                first += 1
+            if decimals < 2 or end - first - (first < at) > PLAIN_DIGITS:
+                continue
+            size = _quotient(number, tens[decimals])
+            if size != size:
+                return -1
+            if size == np.floor(size):
+                continue
+        numbers[i] = size * (1 - 2 * is_negative)
+        marked += has_mark
     return marked
 
 

@@ -58,9 +58,9 @@ def test_a_kind_and_its_values_do_not_depend_on_how_the_rows_are_cut(decimal):
 @pytest.mark.parametrize("decimal", [None, ".", ","])
 def test_plain_numbers_are_read_as_any_others(decimal):
     rng, source = np.random.default_rng(0), Source(decimal=decimal)
-    usual = ["0", "-7", "120", *(each.replace(".", decimal or ".") for each in ("5.", "0.1", "-2.50"))]
+    usual = ["0", "-7", "120", *(each.replace(".", decimal or ".") for each in ("5.", "0.1", "-2.50", str(2 / 3)))]
     for _ in range(300):
-        fields = [*rng.choice(usual[: rng.choice([3, 6])], 5), *rng.choice([*FIELDS, None], rng.integers(0, 4))]
+        fields = [*rng.choice(usual[: rng.choice([3, 7])], 5), *rng.choice([*FIELDS, None], rng.integers(0, 4))]
         column = pa.array(rng.permutation(np.array(fields, object)).tolist())
         kept = keep(pa.table({"v": column}), ["v"], source, Faults.of_rows("a file", 0, len(column)), 1)
         assert (kept.tallies["v"], kept.parsed.get("v")) == tally(column, source, is_untyped=True), column
@@ -68,7 +68,8 @@ def test_plain_numbers_are_read_as_any_others(decimal):
 
 @pytest.mark.parametrize("decimal", [".", ","])
 @pytest.mark.parametrize("odd_ones", [0, 30, 3000])
-def test_a_column_of_numbers_is_spelt_out_as_it_was_written(decimal, odd_ones):
+@pytest.mark.parametrize("long_ones", [False, True])
+def test_a_column_of_numbers_is_spelt_out_as_it_was_written(decimal, odd_ones, long_ones):
     rng = np.random.default_rng(0)
     sizes, decimals = rng.integers(-7, 14, 5000), rng.integers(0, 14, 5000)
     texts = [
@@ -76,11 +77,13 @@ def test_a_column_of_numbers_is_spelt_out_as_it_was_written(decimal, odd_ones):
     ]
     texts = [text.replace(".", decimal) for text in [*texts, "0", "-0", "-0.0", "10", "1000.0", "9" * 15]]
     texts = [text for text in texts if len(text) <= 15] + [f"00{number}" for number in range(odd_ones)]
+    in_full = (rng.uniform(1, 9, 2000 * long_ones) * 10.0 ** rng.integers(-4, 9, 2000 * long_ones)).tolist()
+    texts += [repr(-value).replace(".", decimal) for value in in_full] + [f"9{decimal}9999999999999999"] * long_ones
     column = pa.array(texts + [None, "", "NA", " 1", ".5", "1e3", "1" * 260] * bool(odd_ones))
     numbers, _ = plain_numbers(column, decimal)
     short = shortened(column, ~np.isnan(numbers))
     assert spelt_out(short, numbers, decimal).equals(column)
-    assert (short.nbytes < 1.3 * len(column)) == (odd_ones < 3000)
+    assert (short.nbytes < (1.3 + long_ones) * len(column)) == (odd_ones < 3000)
 
 
 @pytest.mark.parametrize("asked", [3, 500])
