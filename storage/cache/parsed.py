@@ -162,7 +162,7 @@ def _largest(block: Block, loans: Sequence[Loan]) -> float | None:
 
 def _missing_values(block: Block, pieces: _Pieces, filtered: Mask | None) -> dict[str, Values]:
     values = block.x.data if isinstance(block.x, Csr) else block.x
-    if not any(map(has_nan, [values, *(own for own, _ in pieces.values())])):
+    if not any(map(has_nan, [own for own, _ in pieces.values()] or [values])):
         return {}
     unknown: Mask = np.isnan(values)
     if pieces:

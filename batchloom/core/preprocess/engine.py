@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -56,8 +57,10 @@ def bind(expression: str, table: ArrowTable) -> None:
     _cursor().from_arrow(table).project(enclosed(expression))
 
 
-def evaluate(expression: str, table: ArrowTable) -> ArrowArray:
-    return arrow.whole(_cursor().from_arrow(table).project(enclosed(expression)).to_arrow_table().column(0))
+def evaluate(expressions: Sequence[str], table: ArrowTable) -> list[ArrowArray]:
+    """In one query, which costs as much as a hundred thousand rows do."""
+    results = _cursor().from_arrow(table).project(", ".join(map(enclosed, expressions))).to_arrow_table()
+    return list(map(arrow.whole, results.columns))
 
 
 def cause_of(error: Exception) -> str:

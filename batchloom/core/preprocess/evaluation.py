@@ -1,7 +1,7 @@
 """An expression's value for each row."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import islice, product
 
@@ -21,16 +21,26 @@ from batchloom.core.wording import listed, nearest, quoted
 _MOST_READINGS = 256
 
 
-def evaluate(expression: Expression, rows: Rows, is_trial: bool = False) -> ArrowArray:
-    """A row on which it fails is a bad row. In a trial the kinds rest on the first rows, and any may yet be text."""
+def evaluate(expressions: Sequence[Expression], rows: Rows, is_trial: bool = False) -> list[ArrowArray]:
+    """A row on which one fails is a bad row. In a trial the kinds rest on the first rows, and any may yet be text."""
+    readings = [_columns_for(expression, rows, is_trial) for expression in expressions]
+    together = {typed: own for reading in readings for typed, own in reading.items()}
+    # SQL cannot tell names apart by their case, and one expression may need a column as text and another as numbers.
+    is_distinct = len({typed.lower() for typed in together}) == len(together)
+    if is_distinct and all(reading.items() <= together.items() for reading in readings):
+        table = pa.table({typed: rows.values(*own) for typed, own in together.items()} or {"row": pa.nulls(len(rows))})
+        try:
+            return engine.evaluate([expression.text for expression in expressions], table)
+        except engine.Error:
+            if len(expressions) == 1:
+                return [_around_failures(expressions[0], table, rows)]
+    return [values for expression in expressions for values in evaluate([expression], rows, is_trial)]
+
+
+def _columns_for(expression: Expression, rows: Rows, is_trial: bool) -> dict[str, tuple[str, Kind]]:
+    """By the name that is typed: the column, and its kind for this expression."""
     names = _names(expression, rows)
-    kinds = _reading(expression, names, rows, is_trial)
-    columns = {typed: rows.values(name, kind) for (typed, name), kind in zip(names.items(), kinds, strict=True)}
-    table = pa.table(columns or {"row": pa.nulls(len(rows))})
-    try:
-        return engine.evaluate(expression.text, table)
-    except engine.Error:
-        return _around_failures(expression, table, rows)
+    return dict(zip(names, zip(names.values(), _reading(expression, names, rows, is_trial), strict=True), strict=True))
 
 
 def _names(expression: Expression, rows: Rows) -> dict[str, str]:
@@ -98,16 +108,16 @@ def _misfit(text: str, columns: tuple[tuple[str, ArrowType], ...]) -> str | None
 def _around_failures(expression: Expression, table: ArrowTable, rows: Rows) -> ArrowArray:
     text = engine.enclosed(expression.text)
     try:
-        values = engine.evaluate(f"try({text})", table)
+        (values,) = engine.evaluate([f"try({text})"], table)
         suspects = np.flatnonzero(arrow.is_null(values) & rows.kept)
-        fails = engine.evaluate(f"try({text} is null) is null", table.take(arrow.from_numpy(suspects)))
+        (fails,) = engine.evaluate([f"try({text} is null) is null"], table.take(arrow.from_numpy(suspects)))
     except engine.Error as error:
         raise InputError(str(expression.mistake(f"{engine.cause_of(error)}, on {rows.faults.file}."))) from None
     failed = suspects[arrow.is_true(fails)]
     cause = f"{expression.place} fails"
     if len(failed) and rows.source.on_bad_row == "error":
         try:
-            engine.evaluate(text, table.slice(failed[0], 1))
+            engine.evaluate([text], table.slice(failed[0], 1))
         except engine.Error as error:
             cause += f": {engine.cause_of(error)}"
     for row in failed.tolist():

@@ -1,6 +1,6 @@
 """The entries in their order: the one way by which rows are preprocessed, in a run and when serving."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,7 @@ from batchloom.core.preprocess.joining import Lookup, join
 from batchloom.core.preprocess.rows import Rows
 from batchloom.core.settings.preprocess import Entry, entry_name
 from batchloom.core.tables import arrow
+from batchloom.core.tables.names import column_key
 
 if TYPE_CHECKING:
     from batchloom.core.preprocess.expressions import Expression
@@ -51,9 +52,9 @@ class Replay:
 
     def __call__(self, steps: Sequence[Step], rows: Rows) -> bool:
         """False where it had to stop at a function whose columns are unknown, since no row was left to call it with."""
-        for step in steps:
-            if expression := step.expression:
-                self._evaluate(step, expression, rows)
+        for batch in _batches(steps, rows):
+            if (step := batch[0]).expression:
+                self._evaluate(batch, rows)
             elif step.entry.join:
                 join(rows, self.lookups[step.position], step.position, step.entry)
             else:
@@ -62,13 +63,30 @@ class Replay:
                     return False
         return True
 
-    def _evaluate(self, step: Step, expression: "Expression", rows: Rows) -> None:
+    def _evaluate(self, batch: list[Step], rows: Rows) -> None:
         from batchloom.core.preprocess.evaluation import evaluate
 
-        values = evaluate(expression, rows, self.is_trial)
-        if step.derives:
-            rows.put(step.derives, values)
-        elif pa.types.is_boolean(values.type) or pa.types.is_integer(values.type) or pa.types.is_null(values.type):
-            rows.leave_out(step.position, ~arrow.is_true(values.cast(pa.bool_())))
-        else:
-            raise expression.mistake(f"it gives {values.type}, not true or false.\nCompare it with something.")
+        expressions = [expression for step in batch if (expression := step.expression)]
+        for step, expression, values in zip(
+            batch, expressions, evaluate(expressions, rows, self.is_trial), strict=True
+        ):
+            if step.derives:
+                rows.put(step.derives, values)
+            elif pa.types.is_boolean(values.type) or pa.types.is_integer(values.type) or pa.types.is_null(values.type):
+                rows.leave_out(step.position, ~arrow.is_true(values.cast(pa.bool_())))
+            else:
+                raise expression.mistake(f"it gives {values.type}, not true or false.\nCompare it with something.")
+
+
+def _batches(steps: Sequence[Step], rows: Rows) -> Iterator[list[Step]]:
+    """Expressions share a query until one may need another's result, or follows a `where`, which excuses rows."""
+    batch: list[Step] = []
+    for step in steps:
+        made, expression = {column_key(each.derives or "") for each in batch}, step.expression
+        is_apart = expression and all(rows.find(name) and column_key(name) not in made for name in expression.columns)
+        if batch and not (batch[-1].derives and is_apart):
+            yield batch
+            batch = []
+        batch.append(step)
+    if batch:
+        yield batch

@@ -3,11 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 _LIST_ITEM = re.compile(r"(.*)\[\d+\]", re.DOTALL)
 
 
+@lru_cache(1 << 16)
 def column_key(name: str) -> str:
     """Names that differ only in spaces, letter case or Unicode form are the same column."""
     return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()

@@ -153,7 +153,7 @@ def test_the_database_itself_opens_no_file_and_fetches_no_extension(tmp_path, se
     reading = [f"(select content from read_text('{location}'))" for location in (secret, f"{address}/secret.txt")]
     for expression in (*reading, "'127.0.0.1'::inet", "excel_text(1, '0')"):
         with pytest.raises(duckdb.Error):
-            engine.evaluate(expression, pa.table({"a": [1]}))
+            engine.evaluate([expression], pa.table({"a": [1]}))
     assert asked == []
 
 

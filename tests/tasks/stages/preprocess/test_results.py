@@ -88,6 +88,20 @@ class TestOnACluster:
         assert len(list(tmp_path.glob("*.ran"))) > 1
 
 
+def test_expressions_that_could_share_a_query_each_get_their_own_columns(on_text):
+    derived = {"same": "a + 1", "again": "A + 1", "number": "id + 1", "text": "length(id)", "next": "TEXT * 2"}
+    assert on_text("a,id\n1,007\n", {"derive": derived}, features=list(derived)).x().tolist() == [[2, 2, 8, 3, 6]]
+    twice = on_text("a\n1\n", {"derive": {"b": "a + 1", "c": "a + 1"}}, {"derive": {"b": "a"}})
+    assert twice.x().tolist() == [[1, 1, 2]]
+
+
+def test_of_expressions_in_one_query_the_one_that_fails_is_named(on_text):
+    with pytest.raises(InputError, match=r"line 3: .*entry 1, second fails"):
+        on_text("a\n1\n0\n", {"derive": {"first": "a + 1", "second": "1 // a", "third": "-a"}})
+    with pytest.raises(InputError, match='Did you mean "first"'):
+        on_text("a\n1\n", {"derive": {"first": "a + 1", "second": "frist + 1"}})
+
+
 def test_columns_that_no_entry_touches_are_read_as_without_any(tmp_path):
     (path := tmp_path / "rows.csv").write_text(
         "when,a,size,kind,flag\n13/01/2024,1.50,1.10,1.0,True\n14/01/2024,-9,1.1,2.0,False\n15/01/2024,3,NA,1.0,True\n"
