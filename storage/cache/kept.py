@@ -90,7 +90,7 @@ class KeptColumns:
     _values: dict[str, Values] = field(default_factory=dict)
 
     def written(self) -> _OnDemand:
-        found = self._table("written")
+        found = dict(self._written)
         for name in self._places:
             found[name] = partial(self._text, name, found[name]) if name in found else partial(self._column, name)
         return _OnDemand({name: found[name] for name in self.names.values()})
@@ -98,9 +98,9 @@ class KeptColumns:
     def parsed(self) -> _OnDemand:
         made: dict[str, Callable[[], ArrowArray]] = {
             name: partial(self._column, name, self._kinds[name] == "integer")
-            for name in self._places.keys() & self._spelt.keys()
+            for name in self._places.keys() & self._written.keys()
         }
-        return _OnDemand(self._table("parsed") | made)
+        return _OnDemand(self._read("parsed") | made)
 
     def lines(self) -> Index:
         block = self.block
@@ -130,11 +130,8 @@ class KeptColumns:
         return {names[position]: (dtype, at) for dtype, own in matrices for at, position in enumerate(own)}
 
     @cached_property
-    def _spelt(self) -> dict[str, ArrowArray]:
+    def _written(self) -> dict[str, ArrowArray]:
         return self._read("written")
-
-    def _table(self, which: str) -> dict[str, ArrowArray]:
-        return dict(self._spelt) if which == "written" else self._read(which)
 
     def _read(self, which: str) -> dict[str, ArrowArray]:
         if which not in self.block:

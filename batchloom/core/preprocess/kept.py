@@ -20,6 +20,7 @@ from batchloom.core.tables.numbers import present
 from batchloom.core.tables.vocabulary import means_missing
 
 _LARGEST_INTEGER = 2.0**63
+_SPELLING_BYTES = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +52,9 @@ def keep(table: ArrowTable, untyped: Collection[str], source: Source, faults: Fa
         tallies[name], values = found or tally(column, source, name in untyped)
         if values is not None:
             parsed[name] = values
-    size = sum(column.get_total_buffer_size() for column in (*written.values(), *parsed.values()))
+    spelt = {name for name in parsed.keys() & plain.keys() if 2 * np.count_nonzero(plain[name]) > len(table)}
+    stored = [*(written[name] for name in written.keys() - spelt), *parsed.values()]
+    size = sum(column.get_total_buffer_size() for column in stored) + _SPELLING_BYTES * len(table) * len(spelt)
     value = np.zeros((), f"V{max(1, size // max(1, len(table) * width))}")
     return KeptBlock(
         np.broadcast_to(value, (len(table), width)),

@@ -74,16 +74,20 @@ def preprocess(context: Context, known: list[ParsedInput | None]) -> list[Parsed
 
 def _refine(estimate: Estimate, setup: Setup, _: Group | None) -> None:
     known = _find_each(setup)
-    rows = [block.x for parsed in known if parsed for block in parsed.blocks[:1]]
+    firsts = [block for parsed in known if parsed for block in parsed.blocks[:1]]
     widths = [len(parsed.layout.columns) for parsed in find_parsed(setup) if parsed and parsed.rows]
-    if rows:
-        estimate.values = math.prod(rows[0].shape[1:])
+    if firsts:
+        estimate.values = math.prod(firsts[0].x.shape[1:])
+        value_bytes, written_bytes = firsts[0].x.dtype.itemsize, firsts[0].array("x").row_bytes
     else:
-        derived = sum(len(entry.derive or ()) for entry in setup.pipeline.preprocess)
+        entries = setup.pipeline.preprocess
+        derived = sum(len(entry.derive or ()) for entry in entries)
         estimate.values, estimate.may_widen = max(widths, default=estimate.values) + derived, True
-    row_bytes = estimate.values * (rows[0].dtype.itemsize if rows else _VALUE_BYTES)
-    estimate.parsed_bytes = estimate.rows * row_bytes
-    estimate.cache_bytes += max(0, estimate.rows - sum(parsed.rows for parsed in known if parsed)) * row_bytes
+        # Features that no entry changes are borrowed, and a function changes all.
+        written = estimate.values if any(entry.call for entry in entries) else derived
+        value_bytes, written_bytes = _VALUE_BYTES, int(written * _VALUE_BYTES)
+    estimate.parsed_bytes = estimate.rows * estimate.values * value_bytes
+    estimate.cache_bytes += max(0, estimate.rows - sum(parsed.rows for parsed in known if parsed)) * written_bytes
 
 
 class _Stage(FileStage):

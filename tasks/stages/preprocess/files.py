@@ -30,7 +30,7 @@ from batchloom.tasks.views.lookups import budget_of, obtain_lookups, read_lookup
 from batchloom.tasks.views.parsed_files import finish_in, too_many_skipped
 from batchloom.tasks.views.preprocessed import column_kinds
 
-_COPIES_OF_A_BLOCK = 4
+_COPIES_OF_A_BLOCK = 6
 _SAMPLE_ROWS = 256
 _LOADING = threading.Lock()
 

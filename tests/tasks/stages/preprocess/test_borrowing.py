@@ -15,6 +15,7 @@ from batchloom.tasks.context import Sizes
 from batchloom.tasks.lifecycle.housekeeping import clean
 from batchloom.tasks.mover import resident
 from tests.support import pipeline_in, run
+from tests.support.servers import with_servers
 
 SIZES = Sizes(block_bytes=12_000, chunk_bytes=2_000)
 FLOATS, COUNTS = [f"f{at}" for at in range(8)], [f"n{at}" for at in range(4)]
@@ -166,6 +167,16 @@ def test_what_is_borrowed_is_mended(tmp_path, tables, harm):
     else:
         shutil.rmtree(tmp_path / ".batchloom" / "ingest")
     assert run(tmp_path, force=["write"], **tables).arrays() == expected
+
+
+class TestOnACluster:
+    pytestmark = with_servers
+
+    def test_a_cache_on_s3_gives_the_same_bits(self, cluster, prefix, tmp_path, tables):
+        tables |= {"partition": {"workers": 2}, "normalize": {}}
+        settings = {"scheduler": cluster.address, "cache": prefix.location}
+        assert run(tmp_path, SIZES, **tables, run=settings).arrays() == run(tmp_path / "here", SIZES, **tables).arrays()
+        assert any("/borrowed/" in name for name in prefix.sizes())
 
 
 def test_cleaning_removes_an_old_loan(tmp_path, tables):
