@@ -51,6 +51,13 @@ class StoredBlock:
         """`x`, where it is dense, or `target`."""
         return cast(Dense, self.x) if name == "x" else self.array(name)
 
+    def to_compare(self, start: int = 0, stop: int | None = None) -> Rows:
+        """Its features, with zeros for the rows that `where` left out, whose values are nobody's concern."""
+        rows = self.x.read(start, stop)
+        if "filtered" in self:
+            dense(rows)[self.array("filtered").read(start, stop)] = 0
+        return rows
+
     def __contains__(self, name: str) -> bool:
         return f"{self.number}/{name}" in self.part
 

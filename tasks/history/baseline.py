@@ -95,14 +95,15 @@ def record_baseline(context: Context, fields: Fields, draft: Draft) -> Facts:
             series = values_in(context, "series", complete_rows(context) & ticks.having(operator.eq, newest))
             # Not an attribute, which every reader would have to load.
             context.put(draft, _SERIES, np.frombuffer(json.dumps(sorted(series)).encode(), np.uint8))
-    parsed = list(map(_place_in_cache, context.files))
+    parsed = [_place_in_cache(each, context.cache) for each in context.files]
     return {"baseline": {"newest_time": newest, "targets": _of_targets(context, fields), "parsed": parsed}}
 
 
-def _place_in_cache(parsed: ParsedInput) -> list[str | int]:
-    """Its entry as `kind/key`, how many parts that has, and in a bundle the range of its blocks."""
+def _place_in_cache(parsed: ParsedInput, cache: Cache) -> list[str | int]:
+    """The folder of its parts, how many those are, and in a bundle the range of its blocks."""
     own = [parsed.numbers.start, parsed.numbers.stop] if parsed.numbers else []
-    return ["/".join(parsed.parts[0].folder.location.split("/")[-3:-1]), len(parsed.parts), *own]
+    folder = parsed.parts[0].folder.location.removeprefix(cache.folder.location).rpartition("/")[0]
+    return [folder.strip("/"), len(parsed.parts), *own]
 
 
 def measure_targets(context: Context, fields: Fields, chosen: Plan | None = None) -> Columns:

@@ -23,7 +23,7 @@ def row_hashes(context: Context, planner: Planner, blocks: list[StoredBlock]) ->
 
 def _of_block(time_format: str | None, block: StoredBlock) -> list[Keys]:
     """A sum over the row's values. Nothing in it depends on the block: not its codes, nor its types."""
-    hashes = _of_numbers("x", block.x.read())
+    hashes = _of_numbers("x", block.to_compare())
     if "target" in block:
         hashes += _of_numbers("target", block.array("target").read())
     if readings := block.facts["times"]:

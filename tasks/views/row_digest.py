@@ -38,7 +38,7 @@ def row_digest(inputs: list[ParsedInput], rows: int | None = None) -> str:
 def _contents(block: StoredBlock, low: int, high: int) -> Iterator[tuple[str, bytes]]:
     from batchloom.core.tables import arrow
 
-    x = block.x.read(low, high)
+    x = block.to_compare(low, high)
     numbers = {"x": x.data, "indices": x.indices, "sizes": np.diff(x.indptr)} if isinstance(x, Csr) else {"x": x}
     if "target" in block:
         numbers["target"] = block.array("target").read(low, high)

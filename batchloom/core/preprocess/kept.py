@@ -16,7 +16,7 @@ from batchloom.core.tables import arrow
 from batchloom.core.tables.arrow import ArrowArray, ArrowTable
 from batchloom.core.tables.bad_rows import Faults
 from batchloom.core.tables.blocks import Block
-from batchloom.core.tables.numbers import present
+from batchloom.core.tables.numbers import parse_numbers, present
 from batchloom.core.tables.vocabulary import means_missing
 
 _LARGEST_INTEGER = 2.0**63
@@ -95,12 +95,15 @@ def _of_plain(text: ArrowArray, numbers: Values, has_marks: bool, source: Source
     if 2 * len(odd := np.flatnonzero(is_odd)) >= len(text):
         return None
     own = Tally("number" if has_marks else "integer", numbers=len(text) - len(odd))
-    rest, others = tally(text.take(arrow.from_numpy(odd)), source, True) if len(odd) else (Tally("empty"), None)
+    texts = text.take(arrow.from_numpy(odd))
+    rest, others = tally(texts, source, True) if len(odd) else (Tally("empty"), None)
     if rest.kind not in ("empty", "integer", "number", "digits"):
         return None
     kind, numbers[odd] = common_kind([own, rest]), 0
     numbers = numbers.astype(np.int64) if kind == "integer" else numbers
     if rest.numbers:
+        if rest.kind == "integer" != kind:
+            others = parse_numbers(texts, source)[0]  # which keeps the sign of -0
         numbers[odd], is_odd[odd] = arrow.to_numpy(others), arrow.is_null(others)
     return Tally(kind, numbers=own.numbers + rest.numbers), arrow.with_nulls(arrow.from_numpy(numbers), is_odd)
 

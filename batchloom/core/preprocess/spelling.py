@@ -33,6 +33,7 @@ def plain_numbers(text: ArrowArray, decimal: str | None) -> tuple[Values, bool]:
     own = pc.replace_substring(text.take(arrow.from_numpy(rows)), mark, ".")
     values, lengths = arrow.to_numpy(own.cast(pa.float64())), np.diff(offsets)[rows]
     points, is_plain = arrow.to_numpy(pc.find_substring(own, ".")), lengths <= SHORT_PLAIN
+    is_plain &= (points >= 0) | (values != 0) | (lengths == 1)  # as a whole number, -0 loses its sign
     if not is_plain.all():
         digits = arrow.to_numpy(pc.binary_length(pc.ascii_ltrim(pc.replace_substring(own, ".", ""), "-0")))
         is_fraction = (points >= 0) & (points < lengths - 2) & (values != np.floor(values))

@@ -50,15 +50,20 @@ def name_series(context: Context, names: Any) -> tuple[dict[str, Values], tuple[
 def static_rows(
     context: Context, rules: Columns, arrays: dict[str, Plan], usable: Plan
 ) -> tuple[Index, dict[str, Plan]]:
-    """(series, static columns): a row that has the value. And by column, the rows of the series that have none."""
+    """(series, static columns): a usable row, one with the value if there is any, or -1.
+
+    And by column, the rows of the series that have no value.
+    """
     layout, planner = context.inputs[0].layout, context.planner
     series = arrays.get("series", constant(len(usable), np.int8(0)))
-    first_rows = planner.firsts(series, int(planner.extremes(series)[1]) + 1)
+    first_rows = planner.firsts(series.where(usable), int(planner.extremes(series)[1]) + 1)
+    has_rows = first_rows < len(usable)
     chosen, lacking = [], {}
     for name in layout.static:
         values, known, texts = _column(context, name, arrays)
         own = planner.firsts(series.where(known & usable), len(first_rows))
-        chosen.append(own := np.where(own < len(usable), own, first_rows))
+        own = np.where(own < len(usable), own, first_rows * has_rows)
+        chosen.append(np.where(has_rows, own, -1))
         expected = series.through(values.look_up(own))
         if (row := planner.first(known & usable & values.map(operator.ne, expected))) is not None:
             both = [each.read(row, row + 1)[0] for each in (expected, values)]

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from batchloom.core.kernels.indexing import Mask
+from batchloom.core.kernels.rows import dense
 from batchloom.core.preprocess.kinds import Kind
 from batchloom.core.preprocess.rows import Rows
 from batchloom.core.settings import Source
@@ -65,6 +66,8 @@ def with_roles(rows: Rows, convert: Converter, loans: Sequence[Loan], in_order: 
     faults.adopt(rows.faults)
     table = pa.table(columns or {"": pa.nulls(len(rows))})
     block = replace(convert, source=rows.source, layout=replace(layout, numbers=own))(table, faults)
+    if loans:
+        block = replace(block, x=dense(block.x).reshape(len(rows), len(own)))  # also where they are one nested list
     if in_order and layout.series and filtered.any():
         keys = (arrow.with_nulls(columns[name], faults.mask(len(rows)) & ~filtered) for name in layout.series_columns)
         block = replace(block, series=joined_key([to_coded(key, rows.source) for key in keys]))

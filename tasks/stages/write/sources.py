@@ -104,17 +104,25 @@ class _Counted:
 
 
 def _by_series(context: Context, fields: Fields, field: Field) -> Values:
-    """A static field's values. Each column's are those of the row that the catalog has found them in."""
+    """A static field's values. Each column's are those of the row that the catalog has found them in.
+
+    A series whose rows are all left out has zeros.
+    """
     rows, encoding, layout = observed(context, fields, field), fields.encoding(field), context.schema.layout
     assert encoding is not None
     chosen = context.catalog.read("static_rows")[:, [layout.static.index(name) for name in field.columns]]
+    has_rows = chosen[:, 0] >= 0
+    chosen = chosen[has_rows]
     is_wanted = mark(context.planner, Held(wanted := np.unique(chosen)), context.schema.rows)
     tiles, task_bytes = tiles_of(context, rows, is_wanted), 2 * context.sizes.block_bytes
     found = np.concatenate(context.executor.map("reading", _copied, rows, tiles, task_bytes))
     # The slots of a column reach to those of the next, its flag included.
     widths = np.diff([own.start for own in encoding.slots.values()], append=encoding.slot_count)
     slots = np.take_along_axis(found, np.repeat(np.searchsorted(wanted, chosen), widths, axis=1), axis=0)
-    return dense(fields.transform(field)(slots))
+    values = dense(fields.transform(field)(slots))
+    table = np.zeros((len(has_rows), *values.shape[1:]), values.dtype)
+    table[has_rows] = values
+    return table
 
 
 def _copied(rows: Readable, tile: Tile) -> Values:

@@ -123,6 +123,8 @@ def read_plain(
         stop, number = _digits_before(end, text, at + has_mark, number)
         if stop != end or whole_digits == 0 or (whole_digits > 1 and text[at - whole_digits] == _ZERO):
             continue
+        if is_negative and number == 0 and not has_mark:
+            continue
         decimals = end - at - has_mark
         if end - start <= SHORT_PLAIN:
             size = number / tens[decimals]

@@ -126,6 +126,20 @@ def test_numbers_that_turn_out_to_be_text_keep_their_spelling(tmp_path):
     assert [made.attrs["classes"][code] for code in made["train/0/label"]] == [f"c{code}" for code in codes]
 
 
+def test_a_negative_zero_keeps_its_spelling_and_its_sign(tmp_path):
+    rows = zip(["1", "-0", "0", "1", "2"], ["1.5", "-0", "0", " -0", "2"], strict=True)
+    (path := tmp_path / "rows.csv").write_text("kind,v,a,b,c\n" + "".join(f"{kind},{v},1,2,3\n" for kind, v in rows))
+    made = run(tmp_path, source={"path": path, "label": "kind"}, preprocess=[{"where": "a > 0"}])
+    assert [made.attrs["classes"][code] for code in made["train/0/label"]] == ["1", "-0", "0", "1", "2"]
+    assert np.signbit(made.x()[:, 0]).tolist() == [False, True, False, True, False]
+
+
+def test_nested_lists_lie_flat_beside_borrowed_features(tmp_path):
+    frame = pd.DataFrame(dict.fromkeys("abcd", (1.0, 2.0)) | {"v": [[[5.0, 6.0], [7.0, 8.0]]] * 2})
+    made = run(tmp_path, source={"path": saved(frame, tmp_path, "parquet")}, preprocess=[{"where": "a > 1"}])
+    assert made.x().tolist() == [[2, 2, 2, 2, 5, 6, 7, 8]]
+
+
 def test_a_missing_value_that_is_an_error_is_told_with_its_line(tmp_path, tables):
     frame = readings()
     tables["source"] |= {"path": saved(frame, tmp_path, "csv"), "on_missing": "error"}

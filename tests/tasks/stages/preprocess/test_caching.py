@@ -3,7 +3,10 @@
 import subprocess
 import sys
 import time
+from functools import partial
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import batchloom
@@ -90,6 +93,20 @@ def test_the_difference_of_two_versions_names_the_joined_table(tmp_path, tables)
     assert batchloom.diff(run(tmp_path, **tables).result.store).sources.changed == [str(tmp_path / "merchants.csv")]
 
 
+@pytest.mark.parametrize("format", ["csv", "parquet"])
+def test_of_a_file_that_is_written_anew_only_the_new_rows_count_as_new(tmp_path, format):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 5)), columns=list("abcde"))
+    save = partial(pd.DataFrame.to_csv if format == "csv" else pd.DataFrame.to_parquet, index=False)
+    path = tmp_path / f"rows.{format}"
+    tables = {"source": {"path": path}, "preprocess": [{"where": "a > -1"}], "holdout": {"test": 0.2}}
+    save(frame[:200], path)
+    run(tmp_path, **tables)
+    save(frame.assign(b=frame.b.where(frame.a > -1, 7)), path)  # and those that are left out have other values
+    made = run(tmp_path, **tables)
+    assert made.result.change.new_rows.rows == (frame.a[200:] > -1).sum()
+    assert "may have moved" not in made.warnings
+
+
 def test_cleaning_keeps_what_is_needed_and_no_more(tmp_path, tables):
     run(tmp_path, **tables)
     change_joined(tables, tmp_path)
@@ -107,27 +124,24 @@ def test_a_damaged_entry_is_computed_again(tmp_path, tables, array):
     assert run(tmp_path, force=["write" if array.endswith("*/*/0") else "preprocess"], **tables).arrays() == expected
 
 
+def in_a_new_process(folder, tables):
+    """The states of a run's stages, and the large libraries that it loads."""
+    script = (
+        "import json, sys, batchloom\n"
+        "result = batchloom.run(json.loads(sys.argv[1]), tracked=False)\n"
+        "print(*{stage.state for stage in result.stages}, *sorted({'duckdb', 'pandas', 'pyarrow'} & set(sys.modules)))"
+    )
+    settings = pipeline_in(folder, **tables).model_dump_json(exclude_defaults=True)
+    return subprocess.run([sys.executable, "-c", script, settings], capture_output=True, text=True, check=True).stdout
+
+
 @pytest.mark.slow
 def test_a_join_and_expressions_do_without_pandas(tmp_path, tables):
     tables["preprocess"], tables["source"]["features"] = tables["preprocess"][:3], ["amount", "ratio"]
-    script = (
-        "import json, sys, batchloom\n"
-        "batchloom.run(json.loads(sys.argv[1]), tracked=False)\n"
-        "print('pandas' in sys.modules)"
-    )
-    settings = pipeline_in(tmp_path, **tables).model_dump_json(exclude_defaults=True)
-    printed = subprocess.run([sys.executable, "-c", script, settings], capture_output=True, text=True, check=True)
-    assert printed.stdout == "False\n"
+    assert in_a_new_process(tmp_path, tables) == "computed duckdb pyarrow\n"
 
 
 def test_an_unchanged_run_loads_neither_duckdb_nor_arrow_nor_the_function(tmp_path, tables, monkeypatch):
     monkeypatch.setattr(fingerprints.time, "time", lambda now=time.time: now() + 60)  # the files are at rest
     run(tmp_path, **tables)
-    script = (
-        "import json, sys, batchloom\n"
-        "result = batchloom.run(json.loads(sys.argv[1]), tracked=False)\n"
-        "print({stage.state for stage in result.stages}, {'duckdb', 'pyarrow'} & set(sys.modules))"
-    )
-    settings = pipeline_in(tmp_path, **tables).model_dump_json(exclude_defaults=True)
-    printed = subprocess.run([sys.executable, "-c", script, settings], capture_output=True, text=True, check=True)
-    assert printed.stdout == "{'cached'} set()\n"
+    assert in_a_new_process(tmp_path, tables) == "cached\n"

@@ -258,3 +258,16 @@ def test_a_function_may_be_in_a_module_and_use_its_package(on_text, tmp_path, mo
 def test_rows_that_are_left_out_do_not_change_the_type_of_a_carried_column(on_text, sizes):
     made = on_text("id,a\n5,1\n6,0\n7\n8,2\n", {"where": "a > 0"}, sizes=sizes, carry="id", on_bad_row="skip")
     assert (made["train/0/id"].dtype, made["train/0/id"].tolist()) == (np.int64, [5, 8])
+
+
+def test_a_row_that_is_left_out_gives_no_static_value(on_text):
+    sizes = {"gone": ["99999"] * 3, "late": ["77", "", ""], "kept": ["5"] * 3}
+    rows = (
+        f"{shop},{day},{day},{size},{shop != 'gone' and size != '77'}\n"
+        for shop, own in sizes.items()
+        for day, size in enumerate(own)
+    )
+    source = {"series": "shop", "time": "day", "target": "sold", "static": "size", "ignore": "ok"}
+    tables = {"window": {"length": 1, "horizon": 1}}
+    made = on_text("shop,day,sold,size,ok\n" + "".join(rows), {"where": "ok"}, tables=tables, **source)
+    assert_array_equal(made["train/0/static"], [[NAN], [5], [5]])
