@@ -173,16 +173,18 @@ def gather_scaled(
 ) -> int:
     """`Transform._scaled` and `_cast` of the rows at these addresses. Not 0 if a result is too large for its type."""
     overflows = False
-    for i in range(count):
-        _ask_ahead(addresses, i, count, size)
+    for first in range(0, count, _ROWS_AT_ONCE):
         for part in range(parts):
             place, source, length = stretches[3 * part], stretches[3 * part + 1], stretches[3 * part + 2]
-            own, placed = advanced(pointer(addresses[i], like), source), advanced(out, i * width + place)
-            for j in range(length):
-                value, filler = np.float64(own[j]), fill[place + j]
-                value = filler if (fills != 0) & (value != value) else value
-                placed[j] = value = (value - center[place + j]) / scale[place + j]
-                overflows |= (abs(placed[j]) == np.inf) & (abs(value) < np.inf)
+            fillers, centers, scales = advanced(fill, place), advanced(center, place), advanced(scale, place)
+            for i in range(first, min(first + _ROWS_AT_ONCE, count)):
+                _ask_ahead(addresses, i, count, 0 if part else size)
+                own, placed = advanced(pointer(addresses[i], like), source), advanced(out, i * width + place)
+                for j in range(length):
+                    value, filler = np.float64(own[j]), fillers[j]
+                    value = ((filler if (fills != 0) & (value != value) else value) - centers[j]) / scales[j]
+                    placed[j] = value
+                    overflows |= (abs(placed[j]) == np.inf) & (abs(value) < np.inf)
     return overflows
 
 
