@@ -75,7 +75,7 @@ def timed(work: Path, pipeline: str) -> tuple[float, float, float, int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1)
-    parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--turns", type=int, default=7)
     parser.add_argument("--only", choices=WORKLOADS, nargs="+", default=WORKLOADS)
     parser.add_argument("--work", type=Path, default=WORK)
     options = parser.parse_args()
@@ -94,6 +94,8 @@ def main() -> None:
             for title, own in zip(jobs, medians, strict=True):
                 line = "  {:16} {:6.2f} s {:6.2f} s of CPU {:5.2f} GB {:12,.0f} examples, ratios {:.2f} and {:.2f}"
                 print(line.format(title, *own, *(own / medians[0])[:2]), flush=True)
+            ratios = [with_them[0] / without[0] for without, with_them in turns]
+            print(f"  single turns give {min(ratios):.2f} to {max(ratios):.2f}", flush=True)
             shutil.rmtree(source)
     finally:
         shutil.rmtree(work)

@@ -39,6 +39,8 @@ def store_kept(draft: Draft, number: int, block: Block) -> Facts:
                 del written[name]
             else:
                 written[name] = spelling.shortened(written[name], block.plain[name])
+    narrowed = {name: own for name, column in written.items() if (own := _narrowed(column)) is not None}
+    written |= narrowed
     more |= {which: ipc.to_bytes(own) for which, own in (("written", written), ("parsed", parsed)) if own}
     first, last = int(block.lines[0]), int(block.lines[-1])
     if last - first != len(block) - 1:
@@ -46,6 +48,7 @@ def store_kept(draft: Draft, number: int, block: Block) -> Facts:
     facts = store_block(draft, number, replace(block, x=np.empty((len(block), 0))), more)
     positions = {name: position for position, name in enumerate(block.tallies)}
     facts["matrices"] = {dtype: [positions[name] for name in columns] for dtype, columns in matrices.items()}
+    facts["narrowed"] = [positions[name] for name in narrowed]
     return facts | {"tallies": list(block.tallies.items()), "line": first, "unit": block.unit, "decimal": block.decimal}
 
 
@@ -59,6 +62,14 @@ def _matrices(block: KeptBlock) -> dict[str, dict[str, ArrowArray]]:
         if is_whole or column.type in (pa.float32(), pa.float64()):
             found[arrow.dtype_of(column.type).name][name] = column
     return {dtype: columns for dtype, columns in found.items() if len(columns) >= _FEWEST_COLUMNS}
+
+
+def _narrowed(column: ArrowArray) -> ArrowArray | None:
+    """Ids and labels seldom need their 8 bytes."""
+    if column.type != pa.int64() or column.null_count:
+        return None
+    bits = np.bitwise_or.reduce(values := arrow.to_numpy(column))
+    return arrow.from_numpy(values.astype(np.min_scalar_type(bits))) if 0 <= bits < 2**32 else None
 
 
 def _are_exact(integers: Values) -> bool:
@@ -93,6 +104,8 @@ class KeptColumns:
         found = dict(self._written)
         for name in self._places:
             found[name] = partial(self._text, name, found[name]) if name in found else partial(self._column, name)
+        names = list(self._kinds)
+        found |= {names[at]: partial(found[names[at]].cast, pa.int64()) for at in self.block.facts["narrowed"]}
         return _OnDemand({name: found[name] for name in self.names.values()})
 
     def parsed(self) -> _OnDemand:

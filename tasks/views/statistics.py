@@ -1,6 +1,5 @@
 """Statistics of the train rows, in tiles and a merge order that follow from the data alone."""
 
-import secrets
 from collections.abc import Sequence
 from typing import cast
 
@@ -15,7 +14,6 @@ from batchloom.core.transforms.encoding import Encoding
 from batchloom.core.transforms.fields import Field
 from batchloom.core.wording import counted
 from batchloom.storage.arrays import Array
-from batchloom.storage.cache.parcels import Parcel, pack, unpack
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.mover.rows import Readable
@@ -26,7 +24,7 @@ from batchloom.tasks.views.fields import Fields
 TILES_HELD_BY_A_TASK = 5
 _SPARSE_TILES_PER_TASK = 16  # a result has a line for each column, which can cost more than one tile does
 
-Tile = tuple[int, int, Parcel | None]
+Tile = tuple[int, int, Plan | None]
 """A range of rows, and unless all of them count, which do."""
 
 
@@ -50,11 +48,8 @@ def statistics_of(context: Context, fields: Fields, field: Field, chosen: Plan |
 
 
 def tiles_of(context: Context, rows: Readable, chosen: Plan, indptr: Array | None = None) -> list[Tile]:
-    folder = context.scratch / secrets.token_hex(4)
     masks = ((start, stop, chosen.read(start, stop)) for start, stop in tiles(context, rows, indptr))
-    return [
-        (start, stop, None if own.all() else pack(folder, str(start), [own])) for start, stop, own in masks if own.any()
-    ]
+    return [(start, stop, None if own.all() else context.planner.put(own)) for start, stop, own in masks if own.any()]
 
 
 def channel_axis(context: Context, dimensions: int) -> int | None:
@@ -108,4 +103,4 @@ def _measure_sparse(source: Readable, own: list[Tile]) -> moments.Moments:
 def read_tile(source: Readable, tile: Tile) -> Rows:
     start, stop, chosen = tile
     rows = source.read(start, stop)
-    return take(rows, np.flatnonzero(unpack(chosen)[0])) if chosen else rows
+    return take(rows, np.flatnonzero(chosen.read())) if chosen is not None else rows

@@ -134,6 +134,13 @@ def test_a_negative_zero_keeps_its_spelling_and_its_sign(tmp_path):
     assert np.signbit(made.x()[:, 0]).tolist() == [False, True, False, True, False]
 
 
+@pytest.mark.parametrize("largest", [255, 256, 2**32 - 1, 2**32, -1])
+def test_a_lone_column_of_whole_numbers_comes_back_as_it_was(tmp_path, largest):
+    source = {"path": saved(pd.DataFrame({"id": [0, largest]}), tmp_path, "parquet"), "label": "kind"}
+    made = run(tmp_path, source=source, preprocess=[{"derive": {"kind": "typeof(id)"}}], output={"dtype": "float64"})
+    assert (made.x().tolist(), made.attrs["classes"]) == ([[0], [largest]], ["BIGINT"])
+
+
 def test_nested_lists_lie_flat_beside_borrowed_features(tmp_path):
     frame = pd.DataFrame(dict.fromkeys("abcd", (1.0, 2.0)) | {"v": [[[5.0, 6.0], [7.0, 8.0]]] * 2})
     made = run(tmp_path, source={"path": saved(frame, tmp_path, "parquet")}, preprocess=[{"where": "a > 1"}])
