@@ -163,7 +163,7 @@ class KeptColumns:
 
     def _column(self, name: str, is_whole: bool = False) -> ArrowArray:
         numbers = self._numbers(name)
-        column = arrow.with_nulls(arrow.from_numpy(numbers), np.isnan(numbers))
+        column = arrow.from_numpy(numbers, np.isnan(numbers))
         return column.cast(pa.int64(), safe=False) if is_whole else column
 
     def _text(self, name: str, short: ArrowArray) -> ArrowArray:

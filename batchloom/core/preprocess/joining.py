@@ -61,7 +61,7 @@ class Lookup:
             lowest, rows = self._by_number
             # Unsigned, a key below the lowest is past the end too.
             found = rows[np.minimum((arrow.to_numpy(keys[0]) - lowest).view(np.uint64), len(rows) - 1).view(np.int64)]
-            return arrow.with_nulls(arrow.from_numpy(found), (found < 0) | arrow.is_null(keys[0]))
+            return arrow.from_numpy(found, (found < 0) | arrow.is_null(keys[0]))
         # Each distinct key is spelt and looked up once.
         encoded = pc.dictionary_encode(_comparable(keys[0], position) if len(keys) == 1 else _keys(keys, position))
         wanted = as_text(encoded.dictionary) if len(keys) == 1 else encoded.dictionary

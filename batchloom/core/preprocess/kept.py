@@ -105,7 +105,7 @@ def _of_plain(text: ArrowArray, numbers: Values, has_marks: bool, source: Source
         if rest.kind == "integer" != kind:
             others = parse_numbers(texts, source)[0]  # which keeps the sign of -0
         numbers[odd], is_odd[odd] = arrow.to_numpy(others), arrow.is_null(others)
-    return Tally(kind, numbers=own.numbers + rest.numbers), arrow.with_nulls(arrow.from_numpy(numbers), is_odd)
+    return Tally(kind, numbers=own.numbers + rest.numbers), arrow.from_numpy(numbers, is_odd)
 
 
 def _by_a_cast(text: ArrowArray, source: Source) -> tuple[Tally, ArrowArray | None] | None:

@@ -90,13 +90,15 @@ def is_true(flags: ArrowArray) -> Mask:
     return to_numpy(flags) & ~is_null(flags)
 
 
-def from_numpy(values: Values) -> ArrowArray:
+def from_numpy(values: Values, nulls: Mask | None = None) -> ArrowArray:
+    """`nulls` is for numbers and booleans."""
     if values.dtype.kind not in "biuf":
         is_text = values.dtype.kind in "SUT"
         return pa.array(values.tolist() if is_text else values.astype("M8[us]") if values.dtype.kind == "M" else values)
     values = np.ascontiguousarray(values, values.dtype.newbyteorder("="))
     content = np.packbits(values, bitorder="little") if values.dtype.kind == "b" else values
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(content)])
+    valid = pa.py_buffer(np.packbits(~nulls, bitorder="little")) if nulls is not None and nulls.any() else None
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [valid, pa.py_buffer(content)])
 
 
 def lists_of(rows: Values) -> ArrowArray:
@@ -127,5 +129,4 @@ def text_and_offsets(array: ArrowArray) -> tuple[Values, Values]:
 def with_nulls(array: ArrowArray, where: Mask) -> ArrowArray:
     if not where.any():
         return array
-    valid = pa.py_buffer(np.packbits(~where, bitorder="little"))
-    return array.take(pa.Array.from_buffers(pa.int64(), len(array), [valid, pa.py_buffer(np.arange(len(array)))]))
+    return array.take(from_numpy(np.arange(len(array)), where))

@@ -116,7 +116,7 @@ class Parser:
         table = self.parse_regular(records.text)
         if table is None or (self._may_hold_empty_rows(table) and records.has_empty_rows):
             table = self._parse_irregular(records, faults, piece.is_last)
-        elif self.convert.untyped is not None and _all_lines(records.text) == (count := len(table)):
+        elif self.convert.untyped is not None and _all_lines(piece.text, piece.breaks) == (count := len(table)):
             # A block without roles keeps its lines, and where each is a row they need no survey.
             faults.find_numbers = lambda: piece.line + np.arange(count)
         self._warn(table, records, piece, faults)
@@ -264,8 +264,8 @@ def _is_mostly_figures(values: Sequence[str]) -> bool:
     return 2 * sum(without_unit(value).lstrip("+-\u2212.,")[:1].isdigit() for value in there) > len(there)
 
 
-def _all_lines(text: bytes) -> int:
-    return count_lines(text) + (text[-1:] not in b"\r\n")
+def _all_lines(text: bytes, breaks: int | None = None) -> int:
+    return (count_lines(text) if breaks is None else breaks) + (text[-1:] not in b"\r\n")
 
 
 def _has_blanks(text: ArrowArray) -> bool:

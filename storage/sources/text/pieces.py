@@ -49,6 +49,8 @@ class Piece:
     line: int
     """The number of its first line."""
     is_last: bool = False
+    breaks: int | None = None
+    """How many line breaks it has, where they were counted already."""
 
 
 Parse = Callable[[Piece], Block]
@@ -120,8 +122,9 @@ class TextFile:
         start = self.start
         for pieces in self._runs(size):
             length, last = sum(len(piece.text) for piece in pieces), pieces[-1]
-            own = before(last.line + count_lines(last.text) + 1) if before else parse
-            part = partial(self._parse_range, own, start, length, pieces[0].line, last.is_last)
+            end = last.line + count_lines(last.text)
+            own = before(end + 1) if before else parse
+            part = partial(self._parse_range, own, start, length, range(pieces[0].line, end), last.is_last)
             parser = [own, self.encoding, pieces[0].line, last.is_last]
             parts.append(KnownPart.of(part, parser, (piece.text for piece in pieces)))
             start += length
@@ -151,9 +154,9 @@ class TextFile:
             move_to(stream, offset)
             yield stream
 
-    def _parse_range(self, parse: Parse, start: int, length: int, line: int, is_last: bool) -> Iterator[Block]:
+    def _parse_range(self, parse: Parse, start: int, length: int, lines: range, is_last: bool) -> Iterator[Block]:
         with self.open(start) as stream:
-            block = parse(Piece(self.decode(stream.read(length), line), line, is_last))
+            block = parse(Piece(self.decode(stream.read(length), lines.start), lines.start, is_last, len(lines)))
         if len(block):
             yield block
 
