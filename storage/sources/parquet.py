@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from batchloom.core.kernels.indexing import Values, cut_by_weight, offsets_of, ranges
+from batchloom.core.kernels.indexing import Values, cut_by_weight, offsets_of, ranges, steps
 from batchloom.core.settings import Source
 from batchloom.core.tables import arrow, matrix
 from batchloom.core.tables.arrow import ArrowTable, ArrowType
@@ -27,6 +27,8 @@ from batchloom.storage.sources.reader import SAMPLE_CELLS, Input, Part, Scan
 from batchloom.storage.sources.tables import Converter, as_sample, row_names
 
 _SAMPLE_ROWS = 256
+_SAMPLE_COLUMNS = 8
+_MOST_SAMPLE_STRIPS = 128  # to start one takes time for each of the file's columns
 _TEXT_BATCH_ROWS = 1 << 15  # the footer does not tell how long text is once decoded, so it is read in steps
 _READ_BYTES = 8 << 20  # for all columns together: without a buffer, Arrow holds a whole row group
 _MOST_COLUMNS_AT_ONCE = 4 * STRIP_COLUMNS
@@ -62,9 +64,16 @@ def scan(input: Input, source: Source, block_bytes: int) -> Scan:
 
 
 def sample(input: Input, source: Source, cells: int = SAMPLE_CELLS) -> ArrowTable | None:
+    """A few columns at a time, since Arrow holds megabytes for each one that is open."""
+    heads = []
     with _open(input.location) as file:
-        table = first_rows(partial(_batches, file, _spellings(file.schema_arrow.names), _SAMPLE_ROWS), cells)
-    return None if table is None else as_sample(table, input)
+        columns = list(_spellings(file.schema_arrow.names).items())
+        for low, high in steps(len(columns), max(_SAMPLE_COLUMNS, len(columns) // _MOST_SAMPLE_STRIPS)):
+            stream = partial(_batches, file, dict(columns[low:high]), _SAMPLE_ROWS)
+            heads.append(first_rows(stream, cells, share=(high - low) / len(columns)))
+    if not (rows := min((len(head or ()) for head in heads), default=0)):
+        return None
+    return as_sample(pa.table({name: head[name][:rows] for head in heads if head for name in head.column_names}), input)
 
 
 def count_rows(input: Input, source: Source) -> tuple[float, bool]:

@@ -17,14 +17,17 @@ _MOST_SAMPLE_BYTES = 32 << 20
 _SHORT_TEXT_BYTES = 16
 
 
-def first_rows(stream: Callable[[], Iterator[ArrowTable]], cells: int) -> ArrowTable | None:
-    """About so many cells, or None without rows. A column of lists shows their length, if any row of the file does."""
+def first_rows(stream: Callable[[], Iterator[ArrowTable]], cells: int, share: float = 1) -> ArrowTable | None:
+    """About so many cells, or None without rows. A column of lists shows their length, if any row of the file does.
+
+    With `share`, the stream has that part of the sample's columns.
+    """
     taken: list[ArrowTable] = []
-    size = 0
+    size, cells = 0, round(cells * share)
     for table in filter(len, stream()):
         taken.append(table)
         cells, size = cells - table.num_rows * table.num_columns, size + table.nbytes
-        if cells <= 0 or size > _MOST_SAMPLE_BYTES:
+        if cells <= 0 or size > _MOST_SAMPLE_BYTES * share:
             break
     if not taken:
         return None

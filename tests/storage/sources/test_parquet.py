@@ -213,3 +213,30 @@ def test_categories_that_a_file_holds_as_codes_are_only_those_of_the_rows(tmp_pa
     published = run(tmp_path, Sizes(block_bytes=3000), source=source, columns={"shop": {"encode": "codes"}})
     codes = {"a": 2, " a": 2, "b": 3, "c": 4, "late": 5, "": 0, None: 0}
     assert published["train/0/codes"][:, 0].tolist() == [codes[shop] for shop in [*shops, "c", "b", "b"]]
+
+
+def sampled(path, cells):
+    source = source_of(path)
+    return parquet.sample(next(iter(sources.find_inputs(source))), source, cells)
+
+
+def test_a_sample_is_the_first_rows_of_every_column(tmp_path):
+    columns = {f"c{at}": np.arange(2000) * at if at % 3 else list(map(str, range(at, at + 2000))) for at in range(21)}
+    assert sampled(written(tmp_path, **columns), cells=21 * 500).equals(pa.table(columns).slice(0, 512))
+    assert sampled(written(tmp_path, a=pa.array([], pa.int64())), cells=100) is None
+
+
+def test_a_sample_of_many_columns_does_not_hold_a_page_of_each(tmp_path):
+    values = np.random.default_rng(0).random(20_000)
+    path = written(tmp_path, **{f"c{at}": values for at in range(100)})
+    held, batches = [], parquet._batches
+
+    def watched(*arguments):
+        for table in batches(*arguments):
+            held.append(pa.total_allocated_bytes())
+            yield table
+
+    before = pa.total_allocated_bytes()
+    with mock.patch.object(parquet, "_batches", watched):
+        assert sampled(path, cells=100).shape == (256, 100)
+    assert max(held) - before < 100 * values.nbytes / 2
