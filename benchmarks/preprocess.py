@@ -1,12 +1,11 @@
 """What a filter, a join and two derived columns add to a run: python -m benchmarks.preprocess [--scale 0.25]
 
-Whole `batchloom run --untracked` processes on an empty cache, in turns, on the same files with and without the entries.
+Whole `batchloom run` processes on an empty cache, in turns, on the same files with and without the entries.
 """
 
 import argparse
 import os
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +15,7 @@ from pyarrow import csv
 
 import batchloom
 from benchmarks import generate
+from benchmarks.bench import BATCHLOOM, Bench, bench_with_server
 from benchmarks.measure import measure
 
 WORK = Path(__file__).parent / "work"
@@ -27,6 +27,7 @@ WORKLOADS = {
     "digits": (3_200_000, 32, "csv", 17),
     "narrow": (24_000_000, 6, "parquet", None),
 }
+TRACKINGS = ("server", "untracked")
 
 PLAIN = """
 [source]
@@ -60,11 +61,12 @@ def payments(work: Path, rows: int, columns: int, format: str, decimals: int | N
     return generate.generated(work / f"payments-{rows}x{columns}-{format}-{decimals}", FILES, write)
 
 
-def timed(work: Path, pipeline: str) -> tuple[float, float, float, int]:
+def timed(bench: Bench, pipeline: str, tracking: str) -> tuple[float, float, float, int]:
     """Seconds, seconds of CPU, the peak in GB, and the examples written."""
+    work, command = bench.work, [*BATCHLOOM, "run", bench.work / "job.toml"]
     (work / "job.toml").write_text(pipeline)
     before = sum(os.times()[2:4])
-    run = measure([sys.executable, "-m", "batchloom", "run", work / "job.toml", "--untracked"], work / "job.zarr")
+    run = bench.on_server(command) if tracking == "server" else measure([*command, "--untracked"])
     cpu_seconds = sum(os.times()[2:4]) - before
     examples = sum(len(batch["row"]) for batch in batchloom.open(work / "job.zarr").loader(batch_size=1 << 16))
     for made in ("job.zarr", ".batchloom"):
@@ -72,31 +74,37 @@ def timed(work: Path, pipeline: str) -> tuple[float, float, float, int]:
     return run.seconds, cpu_seconds, run.peak_bytes / 1e9, examples
 
 
+def compare(bench: Bench, source: Path, tracking: str, count: int) -> None:
+    jobs, plain = {"without entries": "", "with them": ENTRIES}, PLAIN.format(source=source.name)
+    turns = [[timed(bench, plain + entries, tracking) for entries in jobs.values()] for _ in range(count)]
+    medians = np.median(turns, axis=0)
+    for title, own in zip(jobs, medians, strict=True):
+        line = "  {:16} {:6.2f} s {:6.2f} s of CPU {:5.2f} GB {:12,.0f} examples, ratios {:.2f} and {:.2f}"
+        print(line.format(title, *own, *(own / medians[0])[:2]))
+    ratios = [with_them[0] / without[0] for without, with_them in turns]
+    print(f"  single turns give {min(ratios):.2f} to {max(ratios):.2f}", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1)
     parser.add_argument("--turns", type=int, default=7)
     parser.add_argument("--only", choices=WORKLOADS, nargs="+", default=WORKLOADS)
+    parser.add_argument("--tracking", choices=TRACKINGS, nargs="+", default=TRACKINGS)
     parser.add_argument("--work", type=Path, default=WORK)
     options = parser.parse_args()
     (work := options.work.absolute() / "preprocess").mkdir(parents=True, exist_ok=True)
     tickets = np.random.default_rng(0).uniform(5, 200, MERCHANTS).round(2)
     csv.write_csv(pa.table({"merchant_id": np.arange(MERCHANTS), "avg_ticket": tickets}), work / "merchants.csv")
     try:
-        for name in options.only:
-            rows, columns, format, decimals = WORKLOADS[name]
-            source = payments(work, int(rows * options.scale), columns, format, decimals)
-            jobs = {"without entries": "", "with them": ENTRIES}
-            plain = PLAIN.format(source=source.name)
-            turns = [[timed(work, plain + entries) for entries in jobs.values()] for _ in range(options.turns)]
-            medians = np.median(turns, axis=0)
-            print(f"{name}: {columns + 3} columns of {format}")
-            for title, own in zip(jobs, medians, strict=True):
-                line = "  {:16} {:6.2f} s {:6.2f} s of CPU {:5.2f} GB {:12,.0f} examples, ratios {:.2f} and {:.2f}"
-                print(line.format(title, *own, *(own / medians[0])[:2]), flush=True)
-            ratios = [with_them[0] / without[0] for without, with_them in turns]
-            print(f"  single turns give {min(ratios):.2f} to {max(ratios):.2f}", flush=True)
-            shutil.rmtree(source)
+        with bench_with_server(work) as bench:
+            for name in options.only:
+                rows, columns, format, decimals = WORKLOADS[name]
+                source = payments(work, int(rows * options.scale), columns, format, decimals)
+                for tracking in options.tracking:
+                    print(f"{name}: {columns + 3} columns of {format}, {tracking}")
+                    compare(bench, source, tracking, options.turns)
+                shutil.rmtree(source)
     finally:
         shutil.rmtree(work)
 
