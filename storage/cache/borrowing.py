@@ -10,35 +10,26 @@ from batchloom.core.kernels.indexing import Index, Mask, Values, ramps
 from batchloom.core.kernels.resident import Resident
 from batchloom.core.kernels.stretches import Stretch, stretches_of
 from batchloom.storage.arrays import Array
-
-_EXACT_IN_FLOAT32 = 2**24
+from batchloom.storage.cache.scanning import Scanned
 
 
 class Loan(NamedTuple):
     array: Array
-    values: Values
+    scanned: Scanned
     stretches: list[Stretch]
     """Its columns that are features."""
 
-    def ends(self) -> list[float]:
-        """Bounds of its features. They are the least and the most, where float32 may round whole numbers."""
-        of_all = [float(pick.reduce(self.values, axis=None)) for pick in (np.fmin, np.fmax)]
-        if max(map(abs, of_all)) <= _EXACT_IN_FLOAT32:
-            return of_all
-        # Column by column takes three times as long.
-        return [float(pick.reduce(pick.reduce(self.values, axis=0)[self._sources])) for pick in (np.fmin, np.fmax)]
+    @property
+    def largest(self) -> float:
+        return float(self.scanned.largest[self._sources].max())
 
     def lacks_values(self, rows: Mask) -> bool:
-        return has_nan(self.values) and bool(np.isnan(self.values)[:, self._sources][rows].any())
+        return self.scanned.unknown is not None and bool(self.scanned.unknown[:, self._sources][rows].any())
 
     @property
     def _sources(self) -> Index:
         _, sources, widths = np.array(self.stretches).T
         return ramps(sources, widths)
-
-
-def has_nan(values: Values) -> bool:
-    return values.dtype.kind == "f" and bool(np.isnan(values.min(initial=0)))
 
 
 def own_places(loans: Sequence[Loan], width: int) -> Index:

@@ -21,6 +21,7 @@ from batchloom.core.tables.blocks import Block
 from batchloom.storage.arrays import CHUNK_BYTES, chunk_rows_for
 from batchloom.storage.cache.borrowing import Loan
 from batchloom.storage.cache.parsed import StoredBlock, store_block
+from batchloom.storage.cache.scanning import Scanned, scan
 from batchloom.storage.groups import Draft, Facts
 
 _FEWEST_COLUMNS = 4  # of a matrix: fewer are copied as quickly as they are borrowed
@@ -98,7 +99,9 @@ class KeptColumns:
     block: StoredBlock
     names: Mapping[str, str]
     """What to call each column, by the name that it has in the block."""
-    _values: dict[str, Values] = field(default_factory=dict)
+    asked: set[str] = field(default_factory=set)
+    """The columns that were taken from a matrix. Blocks that share it take those at once, and spare a pass."""
+    _scans: dict[str, Scanned] = field(default_factory=dict)
 
     def written(self) -> _OnDemand:
         found = dict(self._written)
@@ -127,7 +130,7 @@ class KeptColumns:
                 dtype, source = self._places[name]
                 found[dtype].append((place, source))
         return [
-            Loan(self.block.array(dtype), self._matrix(dtype), stretches_of(*np.array(own).T))
+            Loan(self.block.array(dtype), self._scanned(dtype), stretches_of(*np.array(own).T))
             for dtype, own in found.items()
             if 2 * len(own) >= len(self.block.facts["matrices"][dtype])
         ]
@@ -152,14 +155,18 @@ class KeptColumns:
         table = ipc.from_bytes(self.block.array(which).read())
         return {self.names[name]: own.chunk(0) for name, own in zip(table.column_names, table.columns, strict=True)}
 
-    def _matrix(self, dtype: str) -> Values:
-        if dtype not in self._values:
-            self._values[dtype] = self.block.array(dtype).read()
-        return self._values[dtype]
+    def _scanned(self, dtype: str) -> Scanned:
+        if dtype not in self._scans:
+            wanted = [source for name, (own, source) in self._places.items() if own == dtype and name in self.asked]
+            self._scans[dtype] = scan(self.block.array(dtype), wanted)
+        return self._scans[dtype]
 
     def _numbers(self, name: str) -> Values:
         dtype, source = self._places[name]
-        return np.ascontiguousarray(self._matrix(dtype)[:, source])
+        self.asked.add(name)
+        if source not in self._scanned(dtype).columns:
+            self._scans[dtype] = scan(array := self.block.array(dtype), range(array.shape[1]))
+        return self._scans[dtype].columns[source]
 
     def _column(self, name: str, is_whole: bool = False) -> ArrowArray:
         numbers = self._numbers(name)

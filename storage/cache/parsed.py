@@ -14,12 +14,10 @@ from batchloom.core.kernels.stretches import Stretch, place_columns
 from batchloom.core.tables.blocks import Block, Coded, Layout
 from batchloom.core.tables.vocabulary import are_markers
 from batchloom.storage.arrays import Array
-from batchloom.storage.cache.borrowing import Dense, Loan, SideBySide, has_nan, own_stretches
+from batchloom.storage.cache.borrowing import Dense, Loan, SideBySide, own_stretches
 from batchloom.storage.groups import CsrArray, Draft, Facts, Group
 from batchloom.storage.sources.reader import Input
 from batchloom.storage.texts import read_texts, text_arrays
-
-_Pieces = dict[str, tuple[Values, list[Stretch]]]
 
 
 @dataclass(frozen=True)
@@ -101,10 +99,10 @@ def store_block(
 ) -> Facts:
     """As one pack, with any `more` arrays that belong to it. Its `x` lacks the features that the `loans` have."""
     pieces = _pieces(block, loans)
-    arrays: dict[str, Rows] = {"x": block.x, **_missing_values(block, pieces, more.get("filtered")), **more}
+    arrays: dict[str, Rows] = {"x": block.x, **_missing_values(block, loans, more.get("filtered")), **more}
     if block.target is not None:
-        dtype = np.result_type(*(values.dtype for values, _ in pieces.values())) if loans else block.x.dtype
-        arrays["target"] = _as_narrow_as(dtype, block.target)
+        own = [block.x.dtype] if "x" in pieces or not loans else []
+        arrays["target"] = _as_narrow_as(np.result_type(*own, *(loan.array.dtype for loan in loans)), block.target)
     text_columns = {"label": block.label, "series": block.series}
     text_columns |= {f"category{position}": column for position, column in enumerate(block.categories)}
     text_columns |= {f"carried{position}": column for position, column in enumerate(block.carried)}
@@ -119,8 +117,7 @@ def store_block(
     draft.pack(number, {f"{number}/{name}": rows for name, rows in arrays.items()})
     for position, loan in enumerate(loans):
         draft.borrow(f"{number}/borrowed{position}", loan.array)
-    borrowing = {"pieces": {name: stretches for name, (_, stretches) in pieces.items()}} if loans else {}
-    return borrowing | {
+    return ({"pieces": pieces} if loans else {}) | {
         "rows": len(block),
         "times": list(block.times),
         "dates": [list(readings) for readings in block.dates],
@@ -134,11 +131,11 @@ def store_block(
     }
 
 
-def _pieces(block: Block, loans: Sequence[Loan]) -> _Pieces:
+def _pieces(block: Block, loans: Sequence[Loan]) -> dict[str, list[Stretch]]:
     """Empty unless features are borrowed."""
-    pieces = {f"borrowed{position}": (loan.values, loan.stretches) for position, loan in enumerate(loans)}
+    pieces = {f"borrowed{position}": loan.stretches for position, loan in enumerate(loans)}
     if loans and block.x.shape[1]:
-        pieces["x"] = dense(block.x), own_stretches(loans, block.x.shape[1])
+        pieces["x"] = own_stretches(loans, block.x.shape[1])
     return pieces
 
 
@@ -163,19 +160,23 @@ def _largest(block: Block, loans: Sequence[Loan]) -> float | None:
     arrays = [block.x.data if isinstance(block.x, Csr) else block.x, *([] if block.target is None else [block.target])]
     wide = [values for values in arrays if values.size and not np.can_cast(values.dtype, np.float32)]
     ends = [float(reduce.reduce(values, axis=None)) for values in wide for reduce in (np.fmin, np.fmax)]
-    ends += [end for loan in loans if not np.can_cast(loan.values.dtype, np.float32) for end in loan.ends()]
+    ends += [loan.largest for loan in loans]
     return max((min(abs(end), sys.float_info.max) for end in ends if not math.isnan(end)), default=None)
 
 
-def _missing_values(block: Block, pieces: _Pieces, filtered: Mask | None) -> dict[str, Values]:
+def _missing_values(block: Block, loans: Sequence[Loan], filtered: Mask | None) -> dict[str, Values]:
     values = block.x.data if isinstance(block.x, Csr) else block.x
-    if not any(map(has_nan, [own for own, _ in pieces.values()] or [values])):
+    borrowed = [(loan.scanned.unknown, loan.stretches) for loan in loans if loan.scanned.unknown is not None]
+    if not borrowed and not (values.dtype.kind == "f" and np.isnan(values.min(initial=0))):
         return {}
     unknown: Mask = np.isnan(values)
-    if pieces:
-        unknown = np.empty((len(block), sum(each.width for _, own in pieces.values() for each in own)), bool)
-        for own, stretches in pieces.values():
-            place_columns(np.isnan(own), stretches, unknown)
+    if loans:
+        borrowed.append((unknown, own_stretches(loans, values.shape[1])))
+        unknown = np.zeros(
+            (len(block), sum(each.width for own in _pieces(block, loans).values() for each in own)), bool
+        )
+        for own, stretches in borrowed:
+            place_columns(own, stretches, unknown)
     if isinstance(block.x, Csr):
         by_row = np.diff(offsets_of(unknown)[block.x.indptr])
         return {"incomplete": by_row > 0, "missing": by_row.sum(keepdims=True)}

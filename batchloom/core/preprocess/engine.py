@@ -4,13 +4,15 @@ import json
 import re
 import threading
 from collections.abc import Sequence
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import duckdb
+import pyarrow as pa
 
 from batchloom.core.tables import arrow
-from batchloom.core.tables.arrow import ArrowArray, ArrowTable
+from batchloom.core.tables.arrow import ArrowArray, ArrowTable, ArrowType
 
 Error = duckdb.Error
 
@@ -22,6 +24,7 @@ _SEALED: dict[str, Any] = {
     "temp_directory": "",
     "threads": 1,  # each query runs on the thread of its task
 }
+_KEPT_QUERIES = 128  # by each thread
 _THREAD = threading.local()
 
 
@@ -58,9 +61,34 @@ def bind(expression: str, table: ArrowTable) -> None:
 
 
 def evaluate(expressions: Sequence[str], table: ArrowTable) -> list[ArrowArray]:
-    """In one query, which costs as much as a hundred thousand rows do."""
-    results = _cursor().from_arrow(table).project(", ".join(map(enclosed, expressions))).to_arrow_table()
+    """In one query, which costs as much as tens of thousands of rows do."""
+    if not hasattr(_THREAD, "query"):
+        _THREAD.query = lru_cache(_KEPT_QUERIES)(_query)
+    feed, relation = _THREAD.query(tuple(expressions), tuple(zip(table.column_names, table.schema.types, strict=True)))
+    feed.table = table
+    results = relation.to_arrow_table()
+    assert feed.table is None, "DuckDB has not read the rows"
     return list(map(arrow.whole, results.columns))
+
+
+@dataclass
+class _Feed:
+    """A source that has other rows each time, so that a query is bound once for all of them."""
+
+    schema: Any
+    table: ArrowTable = None
+
+    def __arrow_c_schema__(self) -> object:
+        return self.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        table, self.table = self.table, None
+        return table.__arrow_c_stream__(requested_schema)
+
+
+def _query(expressions: tuple[str, ...], columns: tuple[tuple[str, ArrowType], ...]) -> tuple[_Feed, Any]:
+    feed = _Feed(pa.schema(columns))
+    return feed, _cursor().from_arrow(feed).project(", ".join(map(enclosed, expressions)))
 
 
 def cause_of(error: Exception) -> str:

@@ -24,8 +24,8 @@ from batchloom.storage.sources.tables import Converter
 from batchloom.tasks.views.preprocessed import common_names
 
 
-def columns_of(block: StoredBlock, kinds: dict[str, Kind]) -> KeptColumns:
-    return KeptColumns(block, common_names([name for name, _ in block.facts["tallies"]], kinds))
+def columns_of(block: StoredBlock, kinds: dict[str, Kind], asked: set[str]) -> KeptColumns:
+    return KeptColumns(block, common_names([name for name, _ in block.facts["tallies"]], kinds), asked)
 
 
 def rows_of(kept: KeptColumns, file: str, kinds: dict[str, Kind], source: Source) -> Rows:

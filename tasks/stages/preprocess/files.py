@@ -1,7 +1,7 @@
 """The files that the cache lacks: a first block here, to learn the columns, and then a task for each part."""
 
 import threading
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from batchloom.core.cancellation import stop_if_cancelled
@@ -47,10 +47,11 @@ class _Work:
     in_order: bool
     chunk_bytes: int
     forced: bool
+    asked: set[str] = field(default_factory=set)
     _replay: Replay | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_replay": None}
+        return vars(self) | {"asked": set(), "_replay": None}
 
     def replayed(self, kept: KeptColumns, file: str, source: Source) -> tuple[Rows, bool]:
         with _LOADING:
@@ -133,7 +134,7 @@ def _converter(work: _Work, files: list[tuple[Found, ParsedInput]]) -> Converter
     for found, parsed in files:
         for block in parsed.blocks:
             stop_if_cancelled()
-            kept = columns_of(block, work.kinds)
+            kept = columns_of(block, work.kinds, set(work.kinds))
             rows, is_complete = work.replayed(kept, parsed.input.name, found.roles or found.source)
             rows.faults.settle(rows.source.on_bad_row)
             if is_complete:
@@ -162,7 +163,7 @@ def _run(work: _Work, task: _Task) -> tuple[Group, int]:
         blocks: list[Facts] = []
         for number in range(len(task.kept.facts["blocks"])):
             stop_if_cancelled()
-            kept = columns_of(StoredBlock(task.kept, number), work.kinds)
+            kept = columns_of(StoredBlock(task.kept, number), work.kinds, work.asked)
             rows, _ = work.replayed(kept, task.file, task.convert.source)
             loans = loans_for(rows, kept, task.convert)
             block = with_roles(rows, task.convert, loans, work.in_order)
