@@ -58,6 +58,19 @@ def _dense(folder: Folder, random: Generator, rows: int = 400) -> Tables:
     return {"source": {"label": "kind"}, "balance": {"batch_size": 12, "batches": 66}}
 
 
+def _preprocessed(folder: Folder, random: Generator) -> Tables:
+    """Most features are borrowed from the parsed files."""
+    _write_csv(folder / "joined", "shops.csv", "shop,size", enumerate(range(1, 7)))
+    entries = [
+        {"derive": {"shop": "cast(floor(abs(f0)) as int)"}},
+        {"join": f"{folder.location}/joined/shops.csv", "on": "shop"},
+        {"derive": {"share": "f1 / size"}},
+        {"where": "f2 > -1.5"},
+    ]
+    tables = _dense(folder / "rows", random) | {"preprocess": entries}
+    return tables | {"source": {"path": f"{folder.location}/rows", "label": "kind"}}
+
+
 def _sparse(folder: Folder, random: Generator) -> Tables:
     for part in range(2):
         x, label = _rows(random, 200)
@@ -115,7 +128,8 @@ def _nightly(folder: Folder, random: Generator) -> Tables:
 
 
 WORKLOADS: dict[str, Callable[[Folder, Generator], Tables]] = {
-    write.__name__[1:]: write for write in (_dense, _sparse, _windowed, _folds, _forecast, _small_files, _nightly)
+    write.__name__[1:]: write
+    for write in (_dense, _preprocessed, _sparse, _windowed, _folds, _forecast, _small_files, _nightly)
 }
 
 
