@@ -20,7 +20,7 @@ from batchloom.core.tables.bad_rows import Faults
 from batchloom.core.tables.blocks import Block, Layout
 from batchloom.core.tables.roles import check_column_count, distinct_names, text_columns
 from batchloom.core.urls import is_url, without_secrets
-from batchloom.storage.sources.batched.streams import as_damage, first_rows, in_blocks
+from batchloom.storage.sources.batched.streams import as_damage, first_rows, head_of, in_blocks, with_lists_shown
 from batchloom.storage.sources.batched.strips import STRIP_COLUMNS, rows_by_strips
 from batchloom.storage.sources.files import damaged, open_raw, refuse_packed
 from batchloom.storage.sources.reader import SAMPLE_CELLS, Input, Part, Scan
@@ -65,15 +65,18 @@ def scan(input: Input, source: Source, block_bytes: int) -> Scan:
 
 def sample(input: Input, source: Source, cells: int = SAMPLE_CELLS) -> ArrowTable | None:
     """A few columns at a time, since Arrow holds megabytes for each one that is open."""
-    heads = []
+    strips = []
     with _open(input.location) as file:
         columns = list(_spellings(file.schema_arrow.names).items())
         for low, high in steps(len(columns), max(_SAMPLE_COLUMNS, len(columns) // _MOST_SAMPLE_STRIPS)):
             stream = partial(_batches, file, dict(columns[low:high]), _SAMPLE_ROWS)
-            heads.append(first_rows(stream, cells, share=(high - low) / len(columns)))
-    if not (rows := min((len(head or ()) for head in heads), default=0)):
-        return None
-    return as_sample(pa.table({name: head[name][:rows] for head in heads if head for name in head.column_names}), input)
+            if (head := head_of(stream(), cells, share=(high - low) / len(columns))) is not None:
+                strips.append((head, stream))
+        if not strips:
+            return None
+        rows = min(len(head) for head, _ in strips)
+        heads = [with_lists_shown(head[:rows], stream) for head, stream in strips]
+    return as_sample(pa.table({name: head[name] for head in heads for name in head.column_names}), input)
 
 
 def count_rows(input: Input, source: Source) -> tuple[float, bool]:

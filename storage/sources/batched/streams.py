@@ -17,21 +17,25 @@ _MOST_SAMPLE_BYTES = 32 << 20
 _SHORT_TEXT_BYTES = 16
 
 
-def first_rows(stream: Callable[[], Iterator[ArrowTable]], cells: int, share: float = 1) -> ArrowTable | None:
-    """About so many cells, or None without rows. A column of lists shows their length, if any row of the file does.
+def first_rows(stream: Callable[[], Iterator[ArrowTable]], cells: int) -> ArrowTable | None:
+    head = head_of(stream(), cells)
+    return None if head is None else with_lists_shown(head, stream)
 
-    With `share`, the stream has that part of the sample's columns.
-    """
+
+def head_of(tables: Iterable[ArrowTable], cells: int, share: float = 1) -> ArrowTable | None:
+    """About so many cells, or None without rows. With `share`, the tables have that part of the sample's columns."""
     taken: list[ArrowTable] = []
     size, cells = 0, round(cells * share)
-    for table in filter(len, stream()):
+    for table in filter(len, tables):
         taken.append(table)
         cells, size = cells - table.num_rows * table.num_columns, size + table.nbytes
         if cells <= 0 or size > _MOST_SAMPLE_BYTES * share:
             break
-    if not taken:
-        return None
-    head = pa.concat_tables(taken)
+    return pa.concat_tables(taken) if taken else None
+
+
+def with_lists_shown(head: ArrowTable, stream: Callable[[], Iterator[ArrowTable]]) -> ArrowTable:
+    """A column of lists shows their length, if any row of the file does."""
     for position, field in enumerate(head.schema):
         if matrix.is_list(field.type) and not len(_filled(head.column(position))):
             later = (_filled(table.column(position)) for table in stream())

@@ -240,3 +240,10 @@ def test_a_sample_of_many_columns_does_not_hold_a_page_of_each(tmp_path):
     with mock.patch.object(parquet, "_batches", watched):
         assert sampled(path, cells=100).shape == (256, 100)
     assert max(held) - before < 100 * values.nbytes / 2
+
+
+def test_a_sample_that_long_texts_cut_short_still_shows_the_length_of_late_lists(tmp_path):
+    columns = {"note": ["x" * 40_000] * 700} | {f"c{at}": np.arange(700) for at in range(30)}
+    sample = sampled(written(tmp_path, **columns, late=[None] * 600 + [[1.0, 2.0]] * 100), cells=1 << 16)
+    assert len(sample) < 600
+    assert matrix.list_shape(sample["late"]) == (2,)
