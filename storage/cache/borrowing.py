@@ -20,6 +20,10 @@ class Loan(NamedTuple):
     """Its columns that are features."""
 
     @property
+    def width(self) -> int:
+        return sum(each.width for each in self.stretches)
+
+    @property
     def largest(self) -> float:
         return float(self.scanned.largest[self._sources].max())
 
@@ -41,7 +45,7 @@ def own_places(loans: Sequence[Loan], width: int) -> Index:
 
 
 def own_stretches(loans: Sequence[Loan], own_width: int) -> list[Stretch]:
-    width = own_width + sum(each.width for loan in loans for each in loan.stretches)
+    width = own_width + sum(loan.width for loan in loans)
     return stretches_of(own_places(loans, width), np.arange(own_width))
 
 

@@ -172,9 +172,7 @@ def _missing_values(block: Block, loans: Sequence[Loan], filtered: Mask | None) 
     unknown: Mask = np.isnan(values)
     if loans:
         borrowed.append((unknown, own_stretches(loans, values.shape[1])))
-        unknown = np.zeros(
-            (len(block), sum(each.width for own in _pieces(block, loans).values() for each in own)), bool
-        )
+        unknown = np.zeros((len(block), values.shape[1] + sum(loan.width for loan in loans)), bool)
         for own, stretches in borrowed:
             place_columns(own, stretches, unknown)
     if isinstance(block.x, Csr):

@@ -47,5 +47,5 @@ def _contents(block: StoredBlock, low: int, high: int) -> Iterator[tuple[str, by
         yield name, np.where(np.isnan(values), np.nan, values.astype(np.float64)).tobytes()
     for name in block.facts["kinds"]:
         codes = block.array(f"{name}/codes").read(low, high)
-        texts = block.values(name).take(arrow.with_nulls(arrow.from_numpy(codes.clip(min=0)), codes < 0))
+        texts = block.values(name).take(arrow.from_numpy(codes.clip(min=0), codes < 0))
         yield name, ",".join([*map(repr, texts.to_pylist()), ""]).encode()

@@ -102,6 +102,6 @@ def _spread(result: ArrowArray, given: ArrowArray | None, rows: Rows) -> ArrowAr
         return result
     places = np.cumsum(rows.kept) - 1
     if given is None or given.type != result.type:
-        return result.take(arrow.with_nulls(arrow.from_numpy(places), ~rows.kept))
+        return result.take(arrow.from_numpy(places, ~rows.kept))
     places = np.where(rows.kept, places, len(result) + np.arange(len(rows)))
     return pa.concat_arrays([result, given]).take(arrow.from_numpy(places))
