@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from batchloom.core.doubts import Remark
 from batchloom.core.kernels.indexing import Values, grouped, steps
 from batchloom.core.settings import Pipeline
 from batchloom.core.wording import listed
@@ -31,7 +32,7 @@ _ITEMS_PER_TASK = 8
 
 @dataclass
 class Notes:
-    warnings: list[str] = field(default_factory=list)
+    remarks: list[Remark] = field(default_factory=list)
     left_out: dict[str, int] = field(default_factory=dict)
     blocks: int = 0
     blocks_reused: int = 0
@@ -39,7 +40,7 @@ class Notes:
     def leave_out(self, reason: str, count: int, warning: str) -> None:
         if count:
             self.left_out[reason] = int(count)
-            self.warnings.append(warning)
+            self.remarks.append(Remark("bad-rows" if reason == "bad rows" else "left-out-rows", warning))
 
     def losses(self, rows: int) -> str | None:
         """Where most of the rows are left out, why. A range of time is meant to leave out many."""
@@ -113,8 +114,9 @@ class Context(Setup):
         self.notes.blocks += len(chunks)
         self.notes.blocks_reused += move(means, source, chunks, resume)
 
-    def warn(self, message: str) -> None:
-        self.notes.warnings.append(message)
+    def remark(self, name: str, message: str) -> None:
+        """Note a doubt or a warning. The runner judges it after the stage, in every run, so no key has `accept`."""
+        self.notes.remarks.append(Remark(name, message))
 
     def each(
         self, function: Callable[[Item], Result], items: Sequence[Item], folder: Folder | None = None

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from batchloom.core.change import Change
+from batchloom.core.doubts import Remark, stop_on_doubts, warnings_among
 from batchloom.core.errors import DamagedError, InputError
 from batchloom.core.settings import Pipeline
 from batchloom.core.wording import nearest, quoted
@@ -95,7 +96,7 @@ class Runner:
             raise
 
         self._reports[name] = report
-        for warning in notes.warnings:
+        for warning in warnings_among(notes.remarks, self.pipeline.accept):
             # A fold does not repeat its version, nor the version its folds.
             if not (self.graph.folds and warning in self._warnings):
                 stage = self.graph.stages[name]
@@ -123,7 +124,8 @@ class Runner:
             damaged = self._unseal_damaged(name)
             if not damaged:
                 raise
-            self._warn(name, f"The cache was damaged, and is being mended: {error}")
+            if "damage-mended" not in self.pipeline.accept:
+                self._warn(name, f"The cache was damaged, and is being mended: {error}")
         for earlier in damaged:
             report, _ = self._run(earlier, forced=False)
             self._reports[earlier] = replace(report, seconds=self._reports[earlier].seconds)
@@ -149,21 +151,29 @@ class Runner:
                 self._wrote_a_fold |= computed
             else:
                 self._outputs[name], computed = stage.obtain(context)
+        self._stop_on_doubts(stage, context)
         if stage.publishes:
-            context.notes.warnings += self._housekeeper.finish()
+            context.notes.remarks += [Remark("not-cleaned", each) for each in self._housekeeper.finish()]
         return self._report(name, computed, context.notes), context.notes
+
+    def _stop_on_doubts(self, stage: AnyStage, context: Context) -> None:
+        remarks = context.notes.remarks
+        if isinstance(stage, InFold):
+            remarks = [Remark(name, fold_warning(stage.number, message)) for name, message in remarks]
+        stop_on_doubts(remarks, self.pipeline.accept)
 
     def _publish(self, stage: AnyStage, context: Context) -> bool:
         version = context.keys[stage.name]
         was_newest = self._hold_version(context)
         self._outputs[stage.name], computed = obtain_version(stage, context)
+        self._stop_on_doubts(stage, context)
         if (computed or self._wrote_a_fold) and was_newest and not context.forced:
-            context.warn(f"Version {version} was damaged or missing, and has been written again.")
+            context.remark("damage-mended", f"Version {version} was damaged or missing, and has been written again.")
         if not self.store.is_up_to_date(version):
             self._housekeeper.confirm_version(version)
             reports = [*self._reports.values(), self._report(stage.name, computed, context.notes)]
             self.change = publish(context, version, self.version, reports, self._clock())
-        context.notes.warnings += hold_warnings(self.store, version)
+        context.notes.remarks += [Remark("held-version", each) for each in hold_warnings(self.store, version)]
         return computed
 
     def _hold_version(self, context: Context) -> bool:

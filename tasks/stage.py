@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import ClassVar
 
+from batchloom.core.doubts import Remark
 from batchloom.core.settings import Pipeline
 from batchloom.storage.cache import find_or_build
 from batchloom.storage.cache.parsed import ParsedInput
@@ -93,15 +94,13 @@ class Stage(AnyStage):
         def build() -> Facts:
             facts = as_json(self.compute(context, draft))
             if losses := notes.losses(sum(parsed.rows for parsed in context.inputs)):
-                notes.warnings.insert(0, losses)  # it explains the others
+                notes.remarks.insert(0, Remark("left-out-rows", losses))  # it explains the others
             return {key: value for key, value in asdict(notes).items() if key != "blocks_reused"} | facts
 
         entry, computed = find_or_build(draft, build, context.forced)
         if not computed:
             recorded = facts_of(entry, Notes)
-            # A version lists the warnings of all the stages, which have each told their own.
-            told = {each for read in context.entries.values() for each in read.facts["warnings"] if self.publishes}
-            notes.blocks, notes.warnings = recorded.blocks, [each for each in recorded.warnings if each not in told]
+            notes.blocks, notes.remarks = recorded.blocks, recorded.remarks
         notes.blocks = max(1, notes.blocks)
         self.check(context.pipeline, entry)
         return entry, computed

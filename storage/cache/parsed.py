@@ -30,7 +30,7 @@ class StoredBlock:
 
     @property
     def facts(self) -> Facts:
-        """`rows`, `times` and `dates` (their readings), `kinds`, `warnings`, `skipped` and `uses_index_zero`.
+        """`rows`, `times` and `dates` (their readings), `kinds`, `remarks`, `skipped` and `uses_index_zero`.
 
         Where features are borrowed, `pieces` has the stretches of each array that holds some.
         `unmarked` lists the text columns without a value such as `NA`, which may mean "missing".
@@ -124,7 +124,7 @@ def store_block(
         "kinds": {name: column.kind for name, column in coded.items()},
         "unmarked": [name for name, column in coded.items() if not are_markers(column.values, False).any()],
         "largest": _largest(block, loans),
-        "warnings": list(block.warnings),
+        "remarks": list(block.remarks),
         "skipped": [asdict(row) for row in block.skipped],
         "has_short_years": block.has_short_years,
         "uses_index_zero": bool(block.uses_index_zero),

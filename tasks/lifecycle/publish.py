@@ -20,9 +20,9 @@ def publish(context: Context, name: str, version: Group, reports: list[StageRepo
         with suppress(DamagedError):
             previous = store.open(store.newest())
             if warning := moved_examples_warning(context, previous, version):
-                context.warn(warning)
+                context.remark("moved-examples", warning)
             if warning := renumbering_warning(context.pipeline, previous, version):
-                context.warn(warning)
+                context.remark("renumbered", warning)
             change = drift.compare(context, previous, version)
     stages = [{"name": report.name, "state": report.state, "seconds": report.seconds} for report in reports]
     store.publish(name, now, {"stages": stages, "change": change and change.lines()}, version.facts.get("format", 1))

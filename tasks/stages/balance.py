@@ -52,7 +52,9 @@ def balance(context: Context, draft: Draft) -> Mix:
             _check_size(context, wanted, len(shares), batches)
         _report_draws(context, wanted, examples, counts, weights, batches)
     if any(weight < 1 for weight in wanted.mix.values()) and len(wanted.mix) < len(examples.classes):
-        context.warn("balance.mix holds weights, not shares, and a class that it does not name weighs 1.")
+        context.remark(
+            "mix-weights", "balance.mix holds weights, not shares, and a class that it does not name weighs 1."
+        )
 
     planner = context.planner.for_at_least(batches * wanted.batch_size * len(shares))
     request = Request(np.zeros(0, np.int8), wanted.batch_size, weights, batches, 0, wanted.whole_rounds)
@@ -153,7 +155,10 @@ def _report_draws(
     context.notes.left_out["examples not drawn"] = unused
     if is_repeated.any():
         repeated = examples.class_names(is_repeated)
-        context.warn(f"balance.batches = {batches} needs repeats of {repeated}, though the strategy is undersample.")
+        context.remark(
+            "repeated-examples",
+            f"balance.batches = {batches} needs repeats of {repeated}, though the strategy is undersample.",
+        )
 
 
 def _refine(estimate: Estimate, setup: Setup, entry: Group | None) -> None:

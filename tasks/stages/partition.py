@@ -109,7 +109,10 @@ def _values(context: Context, rows: Plan, workers: int | None) -> tuple[Plan, li
     if workers is not None and workers > len(used):
         raise InputError(f"partition.workers = {workers}, but {has}.\nLower partition.workers, or remove it.")
     if missing:
-        context.warn(f"Column {quoted(column)} is missing in {counted(missing, 'train example')}, which stay together.")
+        context.remark(
+            "missing-values",
+            f"Column {quoted(column)} is missing in {counted(missing, 'train example')}, which stay together.",
+        )
 
     names = None
     if workers in (None, len(used)):
@@ -152,7 +155,7 @@ def _report_absent_classes(context: Context, examples: Examples, order: Plan, si
             for code in codes[:8]
         ]
         more = f" and {len(codes) - len(cases):,} more" if len(codes) > len(cases) else ""
-        context.warn(f"Some workers have no example of a class: {', '.join(cases)}{more}.")
+        context.remark("uneven-workers", f"Some workers have no example of a class: {', '.join(cases)}{more}.")
 
 
 STAGE = Stage(

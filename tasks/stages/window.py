@@ -51,9 +51,10 @@ def window(context: Context, draft: Draft) -> WindowCount:
     starts = _answered(context, wanted, timeline, known, starts)
     skipping = _skipping(planner, timeline, starts, span_of(wanted)) if wanted.max_gap else 0
     if skipping:
-        context.warn(
+        context.remark(
+            "gaps",
             f"{skipping:,} of {counted(len(starts), 'window')} skip a step, as window.max_gap allows, so their rows "
-            "are not evenly spaced. [resample] puts each series on a regular grid."
+            "are not evenly spaced. [resample] puts each series on a regular grid.",
         )
     for name, plan in (("timeline", timeline.order), ("runs", timeline.runs), ("starts", starts)):
         context.put(draft, name, plan)
@@ -159,9 +160,11 @@ def _report_runs(context: Context, wanted: Window, timeline: Timeline, has_serie
     planner, lengths, resample = context.planner, _lengths(timeline), context.pipeline.resample
     if timeline.gaps or timeline.stalls:
         breaks = _breaks(timeline, wanted, resample)
-        context.warn(f"The rows make {counted(len(lengths), 'run')}, which no window crosses: {breaks}")
+        context.remark("gaps", f"The rows make {counted(len(lengths), 'run')}, which no window crosses: {breaks}")
     if timeline.reversed_series:
-        context.warn(f"Reversed {counted(timeline.reversed_series, 'series', 'series')} that came newest first.")
+        context.remark(
+            "gaps", f"Reversed {counted(timeline.reversed_series, 'series', 'series')} that came newest first."
+        )
 
     span = span_of(wanted) - padding_of(wanted)
     short = lengths.having(operator.lt, span)

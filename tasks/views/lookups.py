@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
+from batchloom.core.doubts import Remark
 from batchloom.core.errors import InputError
 from batchloom.core.preprocess import ipc
 from batchloom.core.preprocess.joining import Lookup, lookup_of
@@ -73,14 +74,16 @@ def _build(draft: Draft, ingredient: Ingredient, context: Context, room: int) ->
     position = ingredient.position
     entry = context.pipeline.preprocess[position]
     held: list[tuple[KeptBlock, dict[str, ArrowArray], str]] = []
-    size, warnings = 0, list[str]()
+    size, remarks = 0, list[Remark]()
     for file in (each.found for each in ingredient.files):
         for block, spare in _blocks(file, context.sizes.block_bytes):
             columns = without_ignored(block.written, position, entry, file.input.name)
             for name in spare - set(entry.on):
                 columns.pop(name, None)
-            warnings += block.warnings
-            warnings += [f"skipped {block.unit} {row.line:,}: {row.reason}" for row in block.skipped[:1]]
+            remarks += block.remarks
+            remarks += [
+                Remark("bad-rows", f"skipped {block.unit} {row.line:,}: {row.reason}") for row in block.skipped[:1]
+            ]
             # Past the room it is only measured.
             size += sum(column.nbytes for column in columns.values())
             held = [*held, (_only(block, columns), columns, file.input.name)] if size <= room else []
@@ -91,7 +94,7 @@ def _build(draft: Draft, ingredient: Ingredient, context: Context, room: int) ->
     table = lookup_of(_whole_columns(held), position, entry, ingredient.name)
     del held
     put_bytes(draft, "table", ipc.to_bytes(table))
-    return {"size": max(size, table.nbytes), "warnings": list(dict.fromkeys(warnings))}
+    return {"size": max(size, table.nbytes), "remarks": list(dict.fromkeys(remarks))}
 
 
 def _only(block: KeptBlock, columns: dict[str, ArrowArray]) -> KeptBlock:

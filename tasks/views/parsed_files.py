@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from batchloom.core.doubts import Remark
 from batchloom.core.errors import InputError
 from batchloom.core.limits import MAX_SKIPPED_ROWS
 from batchloom.core.tables.blocks import Layout
@@ -74,9 +75,9 @@ def finish_in(folder: Folder, surveyed: Surveyed, layout: Layout, parts: list[Gr
     return _parsed(surveyed, layout, parts)
 
 
-def warnings_of(parsed: ParsedInput) -> list[str]:
-    own = dict.fromkeys(warning for block in parsed.blocks for warning in block.facts["warnings"])
-    return [f"{parsed.input.name}: {warning}" for warning in own]
+def remarks_of(parsed: ParsedInput) -> list[Remark]:
+    found = dict.fromkeys(Remark(*remark) for block in parsed.blocks for remark in block.facts["remarks"])
+    return [remark.after(parsed.input.name) for remark in found]
 
 
 def too_many_skipped(file: str, blocks: list[Facts]) -> InputError:

@@ -167,7 +167,7 @@ def _series_codes(context: Context, subsets: dict[str, tuple[int, int]]) -> tupl
         order.append(seen)
     used = np.concatenate(order)
     if warning := look_alike_warning("series", texts_at(values, _suspects(values, distinct(used)))):
-        context.warn(warning)
+        context.remark("look-alike-values", warning)
     return context.planner.hold(joined(pieces)), values.take(arrow.from_numpy(used))
 
 

@@ -67,9 +67,10 @@ def without_filtered(context: Context, usable: Plan) -> Plan:
             filtered[position] = count
         elif count:
             key = next(filter(None, (block.facts["unmatched"][position] for block in blocks)))
-            context.warn(
+            context.remark(
+                "left-out-rows",
                 f"{entry_name(position)} found no match for {counted(count, 'row')} of {len(usable):,}, whose joined "
-                f"columns are missing. The first has {key}."
+                f"columns are missing. The first has {key}.",
             )
     told = listed([f"{count:,} by {quoted(context.pipeline.preprocess[at].where)}" for at, count in filtered.items()])
     if filtered and not context.planner.count(usable):

@@ -131,7 +131,8 @@ def _check_century(context: Context, column: _Column, time: Plan) -> None:
             {"source.century_start": start},
         )
     if years[-1] >= _LIKELY_PAST:
-        context.warn(
+        context.remark(
+            "two-digit-years",
             f"{found}, and are read as {years[0]} to {years[-1]}. "
-            "Set source.century_start to the first year that they can mean."
+            "Set source.century_start to the first year that they can mean.",
         )

@@ -59,7 +59,7 @@ def keep(table: ArrowTable, untyped: Collection[str], source: Source, faults: Fa
     return KeptBlock(
         np.broadcast_to(value, (len(table), width)),
         skipped=skipped,
-        warnings=tuple(faults.warnings),
+        remarks=tuple(faults.remarks),
         written=written,
         parsed=parsed,
         plain=plain,

@@ -13,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from batchloom.core.doubts import DOUBTS, WARNINGS
 from batchloom.core.errors import InputError
 from batchloom.core.settings.bounds import Check
 from batchloom.core.settings.columns import OnMissing, Rule
@@ -216,6 +217,7 @@ class Pipeline(Table):
     """A checked pipeline. Each keyword is a table of the pipeline file, given as a dict."""
 
     seed: Natural = 0
+    accept: OneOrMore[Annotated[str, one_of((*DOUBTS, *WARNINGS))]] = ()
     source: Source = Field(default_factory=Source)
     preprocess: Entries = ()
     columns: dict[str, Rule] = Field(default={})

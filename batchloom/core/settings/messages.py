@@ -28,6 +28,7 @@ def explain(error: ValidationError, model: type[BaseModel], tables: dict[str, An
     for name in keys:
         value = value[name]
     if first["type"] == "literal_error":
+        value = first["input"] if isinstance(value, list) else value
         choices = re.findall(r"'([^']*)'", first["ctx"]["expected"])
         offer = nearest(str(value), choices)
         if key == "source.on_missing" and re.fullmatch(r"zeros?|median|constant|[-\d.]+", str(value)):

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from batchloom.core.doubts import Remark
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Index, Mask
 from batchloom.core.tables.blocks import SkippedRow
@@ -36,7 +37,7 @@ class Faults:
     has_short_years: bool = False
     """Only the whole column can tell whether their century is in doubt."""
     _found: dict[int, tuple[str | None, str, str]] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
+    remarks: list[Remark] = field(default_factory=list)
 
     @classmethod
     def of_rows(cls, file: str, first_row: int, count: int) -> "Faults":
@@ -55,9 +56,9 @@ class Faults:
             if position not in self._found:
                 self.add(position, column, f"{shown(values[position])} {fault}", fix)
 
-    def warn(self, message: str) -> None:
-        """Of something doubtful that is read all the same. It is told after the file's name."""
-        self.warnings.append(message)
+    def remark(self, name: str, message: str) -> None:
+        """Note a doubt or a warning, which is told after the file's name."""
+        self.remarks.append(Remark(name, message))
 
     def mask(self, count: int) -> Mask:
         bad = np.zeros(count, bool)

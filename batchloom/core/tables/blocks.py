@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from batchloom.core.doubts import Remark
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.kernels.rows import Rows
 
@@ -103,7 +104,7 @@ class Block:
     """For each column whose calendar parts are features, its readings, as in `times`."""
     carried: tuple[Coded, ...] = ()
     weight: Values | None = None
-    warnings: tuple[str, ...] = ()
+    remarks: tuple[Remark, ...] = ()
     """Each is told after the file's name."""
 
     def __len__(self) -> int:

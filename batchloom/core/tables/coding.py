@@ -105,9 +105,10 @@ def warn_of_lost_digits(name: str, column: ArrowArray, faults: Faults) -> None:
     if pa.types.is_floating(column.type):
         values = arrow.to_numpy(column)[~arrow.is_null(column)]
         if (np.abs(values[np.isfinite(values)]) > 2.0 ** (np.finfo(values.dtype).nmant + 1)).any():
-            faults.warn(
+            faults.remark(
+                "rounded-values",
                 f"column {quoted(name)} holds ids as {values.dtype}, which cannot tell numbers this large apart. "
-                "Save them as integers or as text."
+                "Save them as integers or as text.",
             )
 
 

@@ -80,7 +80,7 @@ def to_block(
         dates=dates,
         carried=carried,
         weight=weight,
-        warnings=tuple(faults.warnings),
+        remarks=tuple(faults.remarks),
     )
 
 

@@ -74,7 +74,7 @@ class _Rows:
                 None if self.names[-1] in self.convert.layout.columns else arrow.whole(table.columns[-1]).drop_null()
             )
             if cut := doubts.of_the_end(Records(piece.text, b","), words if words else None, ["?"]):
-                faults.warn(cut)
+                faults.remark("cut-file", cut)
         return self.convert(table, faults)
 
     def table(self, piece: Piece) -> tuple[ArrowTable, Faults]:

@@ -81,7 +81,8 @@ class _Parser:
     def _warn_of_new_keys(self, table: ArrowTable, faults: Faults) -> None:
         new = (name for name in table.column_names if name not in self.known and table[name].null_count < len(table))
         if (name := next(new, None)) is not None:
-            faults.warn(
+            faults.remark(
+                "unread-data",
                 f"the key {quoted(name)} is not read, since the first {_HEAD_BYTES >> 20} MiB do not have it. "
-                "Add it to the first record, or list the columns in source.features."
+                "Add it to the first record, or list the columns in source.features.",
             )

@@ -10,6 +10,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
+from batchloom.core.doubts import Remark
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Source
 from batchloom.core.tables.arrow import ArrowTable
@@ -57,7 +58,9 @@ def _read(input: Input, source: Source, block_bytes: int) -> Iterator[Block]:
     with _as_text(input, source) as (text, doubts):
         for part in delimited.scan(text, source, block_bytes).parts:
             for block in part():
-                yield replace(block, warnings=(*block.warnings, *doubts, *_doubts_of_counter(block, source)))
+                remarks = [Remark("unread-data", each) for each in doubts]
+                remarks += [Remark("two-digit-years", each) for each in _doubts_of_counter(block, source)]
+                yield replace(block, remarks=(*block.remarks, *remarks))
 
 
 def _doubts_of_counter(block: Block, source: Source) -> Iterator[str]:

@@ -137,7 +137,7 @@ class Parser:
         faults = Faults(self.file, "line", lambda: piece.line + records.lines)
         self._warn(table, records, piece, faults)
         block = self.convert(table, faults)
-        return None if block.skipped or block.warnings else block
+        return None if block.skipped or block.remarks else block
 
     def before(self, line: int) -> "Parser":
         return replace(self, last_step=min(self.last_step, line))
@@ -165,16 +165,19 @@ class Parser:
         if b'"' in text:
             joins_lines = table.num_rows < _all_lines(text)
             for doubt, _ in doubts.of_quotes(records, len(self.names), piece.line, joins_lines):
-                faults.warn(doubt)
+                faults.remark("stray-quote", doubt)
         if len(self.names) == 1 and (line := doubts.blank_line(text, self.last_step - piece.line)) is not None:
-            faults.warn(f"line {piece.line + line:,} is blank, so it is no row. If a step is missing there, write NaN.")
+            faults.remark(
+                "blank-line",
+                f"line {piece.line + line:,} is blank, so it is no row. If a step is missing there, write NaN.",
+            )
         name, convert = self.names[-1], self.convert
         if piece.is_last and table.num_rows and name in (*self.numbers, *self.texts):
             is_figure = name in (*self.numbers, *convert.layout.time, *convert.layout.dates, convert.layout.weight)
             is_figure |= convert.untyped is not None and _is_mostly_figures(table[name][:100].to_pylist())
             words = None if is_figure else arrow.whole(table[name])
             if cut := doubts.of_the_end(records, words, text_markers(convert.source)):
-                faults.warn(cut)
+                faults.remark("cut-file", cut)
 
     def _may_hold_empty_rows(self, table: ArrowTable) -> bool:
         """Arrow takes a row of bare delimiters for one of missing values."""

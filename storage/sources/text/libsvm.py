@@ -121,7 +121,7 @@ class _Parser:
             for row in np.flatnonzero(arrow.is_null(arrow.whole(labels[_QUERY_FIELD]))).tolist():
                 faults.add(row, None, 'the line has no query, such as "qid:7"', "Add it after the label")
         if piece.is_last and (cut := doubts.of_the_end(Records(piece.text, b":"), None, ())):
-            faults.warn(cut)
+            faults.remark("cut-file", cut)
         block = to_block(labels, self.layout, self.source, faults)
         width = max(int(rows.indices.max(initial=-1)) for rows in steps) + 1
         indices = np.concatenate([rows.indices for rows in steps], dtype=index_dtype(width))

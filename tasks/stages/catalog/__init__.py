@@ -140,9 +140,10 @@ def _warn_of_held_out_copies(context: Context) -> None:
     for parsed in context.files:
         first = firsts.setdefault(digest([parsed.hash, parsed.input.settings]), parsed)
         if first.subset != parsed.subset and parsed.rows:
-            context.warn(
+            context.remark(
+                "shared-rows",
                 f"The {parsed.subset} file {parsed.input.name} has the same content as the {first.subset} file "
-                f"{first.input.name}, so its rows are not held out. Narrow one of the paths."
+                f"{first.input.name}, so its rows are not held out. Narrow one of the paths.",
             )
             return
 

@@ -40,12 +40,13 @@ def class_codes(context: Context, usable: Plan) -> tuple[list[str], Plan]:
     merged = {name: group[0] for group in same_number for name in group} if layout.index_base_varies else {}
     classes = in_order([name for name in written if merged.get(name, name) == name])
     if warning := look_alike_warning("classes", classes):
-        context.warn(warning)
+        context.remark("look-alike-values", warning)
     rows = context.planner.count(usable)
     if len(classes) > max(_FEW_CLASSES, rows / 3) and all(as_number(name) is not None for name in classes):
-        context.warn(
+        context.remark(
+            "many-classes",
             f"The label has {len(classes):,} classes in {rows:,} rows, and all are numbers. "
-            "If it is a number to predict, make it source.target."
+            "If it is a number to predict, make it source.target.",
         )
 
     by_name = {name: code for code, name in enumerate(classes)}

@@ -61,7 +61,10 @@ class Missing:
                 'Fill them in, or set on_missing to "keep", "drop", "mean" or "forward".'
             )
         if kept := self._under("keep"):
-            context.warn(f'Missing values stay NaN: {kept}. Set source.on_missing to "drop", "mean" or "forward".')
+            context.remark(
+                "missing-values",
+                f'Missing values stay NaN: {kept}. Set source.on_missing to "drop", "mean" or "forward".',
+            )
         where = self._under("drop")
         count = planner.count(dropped) if where else 0
         warning = f"Dropped {counted(count, 'row')} with missing values: {where}."

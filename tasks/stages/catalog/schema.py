@@ -33,7 +33,10 @@ def feature_columns(context: Context) -> tuple[str, ...]:
     window = context.pipeline.window
     if not (window and window.horizon):
         for name in wanted & {layout.label, *layout.targets}:
-            context.warn(f"Column {quoted(name)} is both a feature and what is predicted, so it gives the answer away.")
+            context.remark(
+                "label-as-feature",
+                f"Column {quoted(name)} is both a feature and what is predicted, so it gives the answer away.",
+            )
     return tuple(name for name in layout.columns if name in wanted)
 
 

@@ -42,8 +42,9 @@ def kept_features(context: Context, features: tuple[str, ...]) -> tuple[str, ...
             f"[fit] takes the state of {name}, which was fitted with another {listed(differences)}.\n{AFRESH}"
         )
     if new and not meet_new(context, "columns", new):
-        context.warn(
-            f"[fit] leaves out {counted(len(new), 'column')} that {name} lacks: {listed([quoted(c) for c in new])}."
+        context.remark(
+            "new-columns",
+            f"[fit] leaves out {counted(len(new), 'column')} that {name} lacks: {listed([quoted(c) for c in new])}.",
         )
         return known
     return known + new

@@ -158,23 +158,26 @@ def _report(context: Context, name: str, rule: Column, found: Counted, counts: I
             meet_new(context, f"values of {quoted(name)}", found.new, found.new_count)
     else:
         if warning := look_alike_warning(f"categories of {quoted(name)}", found.new):
-            context.warn(warning)
+            context.remark("look-alike-values", warning)
         if untrained := int(np.count_nonzero(counts == 0)):
             named = [quoted(value) for value, count in zip(found.new, counts, strict=False) if not count]
-            context.warn(
+            context.remark(
+                "unseen-values",
                 f"Column {quoted(name)} has {counted(untrained, 'category', 'categories')} that train never saw"
                 f"{': ' * bool(named)}{listed(named)}. "
-                'In [columns], encode = "one-hot" takes its values from train alone.'
+                'In [columns], encode = "one-hot" takes its values from train alone.',
             )
         if not found.new:
-            context.warn(
-                f"Column {quoted(name)} has no value in {counted(max(1, rule.min_count), 'train row')} or more."
+            context.remark(
+                "empty-column",
+                f"Column {quoted(name)} has no value in {counted(max(1, rule.min_count), 'train row')} or more.",
             )
     if found.unseen:
         which = f"{context.basis.name} lacks" if context.basis else "only held-out files use"
-        context.warn(
+        context.remark(
+            "unseen-values",
             f"Column {quoted(name)} has {counted(len(found.unseen), 'category', 'categories')} that {which}, "
-            f"encoded as {'unknown' if rule.is_coded else 'zeros'}: {listed(list(map(quoted, found.unseen)))}."
+            f"encoded as {'unknown' if rule.is_coded else 'zeros'}: {listed(list(map(quoted, found.unseen)))}.",
         )
 
 
@@ -183,7 +186,8 @@ def _warn_of_spelt_numbers(context: Context, name: str, block: TextBlock) -> Non
     numbers = {text: as_number(text) for text in block.values()[:MOST_NAMED].to_pylist() if text not in MARKERS}
     spelt = [text for text in numbers if re.fullmatch(r"\+.*|-?0\d.*|.*\.\d*0", text)]
     if spelt and None not in numbers.values():
-        context.warn(
+        context.remark(
+            "spelt-numbers",
             f"Column {quoted(name)} is hashed as it is written, so {quoted(spelt[0])} gets another bucket than the "
-            "number that pandas or JSON would make of it. When serving, give this column as text."
+            "number that pandas or JSON would make of it. When serving, give this column as text.",
         )

@@ -209,9 +209,9 @@ def _report(context: Context, examples: Examples, chosen: dict[str, Plan], of_ex
     for name, own in chosen.items():
         if len(own) == 0:
             cause = "most rows are left out" if losses else f"holdout.{name} is too small or too late for this data"
-            context.warn(f"The {name} set is empty: {cause}.")
+            context.remark("empty-subset", f"The {name} set is empty: {cause}.")
         elif held is not None and (absent := held.any(axis=0) & ~held[SUBSETS.index(name)]).any():
-            context.warn(f"The {name} set has no example of {examples.class_names(absent)}.")
+            context.remark("absent-class", f"The {name} set has no example of {examples.class_names(absent)}.")
 
 
 def _classes_by_subset(context: Context, examples: Examples, of_examples: Plan) -> Mask:

@@ -25,9 +25,10 @@ def warn_of_leaks(context: Context, examples: Examples, chosen: dict[str, Plan])
         return
     held = joined([chosen[name] for name in cuts])
     if by in ("label", "random") and pipeline.source.on_missing == "forward" and context.schema.missing:
-        context.warn(
+        context.remark(
+            "forward-fill-leak",
             f'With holdout.by = "{by}", filling forward copies values between held-out and train rows. '
-            'Hold out by "time" or "series", or set source.on_missing = "mean".'
+            'Hold out by "time" or "series", or set source.on_missing = "mean".',
         )
     if pipeline.source.series is None or len(held) == 0:
         return
@@ -41,10 +42,11 @@ def _warn_of_shared_series(context: Context, examples: Examples, by: str, train:
     count = int(context.planner.extremes(examples.along("series"))[1]) + 1
     in_train, in_held = (context.planner.tally(examples.of("series", ids), count) > 0 for ids in (train, held))
     if shared := int((in_train & in_held).sum()):
-        context.warn(
+        context.remark(
+            "shared-series",
             f'With holdout.by = "{by}", {counted(shared, "series has", "series have")} rows both in train and held '
             'out, so a model is tested on series that it has seen. Set holdout.by = "series" to keep each whole'
-            + (", and holdout.stratify = true to keep the classes even." if by == "label" else ".")
+            + (", and holdout.stratify = true to keep the classes even." if by == "label" else "."),
         )
 
 
@@ -58,10 +60,11 @@ def _warn_of_early_examples(context: Context, examples: Examples, train: Plan, h
         one_cut = (
             'a span such as "28d", or a date' if newest.dtype.kind == "M" else 'the first count in quotes, as "150"'
         )
-        context.warn(
+        context.remark(
+            "early-examples",
             f"{early:.0%} of the held-out examples lie before the last train target, so a model can learn their "
             "future from other series. A share or a number of rows cuts each series on its own: "
-            f"for one cut in all of them, give [holdout] {one_cut}."
+            f"for one cut in all of them, give [holdout] {one_cut}.",
         )
 
 

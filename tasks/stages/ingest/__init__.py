@@ -30,8 +30,8 @@ from batchloom.tasks.views.parsed_files import (
     find_parsed,
     finish_in,
     in_bundles,
+    remarks_of,
     too_many_skipped,
-    warnings_of,
 )
 
 _BLOCKS_HELD_BY_A_PARSER = 8
@@ -52,9 +52,9 @@ def ingest(context: Context, known: list[ParsedInput | None]) -> list[ParsedInpu
     notes.blocks = sum(len(parsed.blocks) for parsed in inputs)
     notes.blocks_reused = notes.blocks - built - built_in_bundles
     for parsed in inputs:
-        notes.warnings += warnings_of(parsed)
+        notes.remarks += remarks_of(parsed)
         if not parsed.rows:
-            context.warn(f"{parsed.input.name} has no rows.")
+            context.remark("empty-file", f"{parsed.input.name} has no rows.")
     return inputs
 
 

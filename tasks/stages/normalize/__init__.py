@@ -108,7 +108,9 @@ class _Fit:
         """Nothing is fitted for the features before the `first`."""
         self._methods[:first], self._fills[:first] = "none", "keep"
         if self._of_features and (empty := (self.statistics["count"] == 0) & (np.arange(self._width) >= first)).any():
-            self._context.warn(f"No train row has a value for {self._named(empty)}, which cannot be scaled or filled.")
+            self._context.remark(
+                "empty-column", f"No train row has a value for {self._named(empty)}, which cannot be scaled or filled."
+            )
         quartiles, fitted = self._quantiles()
         if self._of_features and fills(self._context.pipeline):
             fitted["fill"] = self._fill(quartiles["q2"])
@@ -201,9 +203,10 @@ class _Fit:
         if self._is_sparse:
             center[:] = 0
             if wanted.range[0] != 0:
-                self._context.warn(
+                self._context.remark(
+                    "sparse-range",
                     f"normalize.range = {quoted(wanted.range)} sets only the width of the features' range: "
-                    "sparse rows are scaled and not shifted, so that zeros stay zeros."
+                    "sparse rows are scaled and not shifted, so that zeros stay zeros.",
                 )
         if (overflowing := ~(np.isfinite(center) & np.isfinite(scale))).any():
             raise InputError(

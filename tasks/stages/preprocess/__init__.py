@@ -12,7 +12,7 @@ from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.stage import FileStage
 from batchloom.tasks.survey import PARSED, PREPROCESS_VERSION, PREPROCESSED, Surveyed
-from batchloom.tasks.views.parsed_files import find_in, find_parsed, warnings_of
+from batchloom.tasks.views.parsed_files import find_in, find_parsed, remarks_of
 from batchloom.tasks.views.preprocessed import column_kinds
 
 _VALUE_BYTES = 8
@@ -68,7 +68,7 @@ def preprocess(context: Context, known: list[ParsedInput | None]) -> list[Parsed
         inputs, built = compute(context, known, kept, _folders(context, kept), needs_order(context.pipeline))
     context.notes.blocks = sum(len(parsed.blocks) for parsed in inputs)
     context.notes.blocks_reused = context.notes.blocks - built
-    context.notes.warnings += [warning for parsed in inputs for warning in warnings_of(parsed)]
+    context.notes.remarks += [remark for parsed in inputs for remark in remarks_of(parsed)]
     return inputs
 
 

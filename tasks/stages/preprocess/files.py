@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from batchloom.core.cancellation import stop_if_cancelled
+from batchloom.core.doubts import Remark
 from batchloom.core.errors import DamagedError, InputError
 from batchloom.core.limits import MAX_SKIPPED_ROWS
 from batchloom.core.preprocess.calling import Call
@@ -83,8 +84,8 @@ def compute(
         raise DamagedError(str(context.cache.entry(PARSED, surveyed[found.index(None)].key)), "is missing")
     lookups = obtain_lookups(context, context.forced)
     for each in surveyed[0].ingredients:
-        context.notes.warnings += [
-            f"{each.name}: {own}" for own in each.files and lookups[each.position].facts["warnings"]
+        context.notes.remarks += [
+            Remark(*own).after(each.name) for own in (lookups[each.position].facts["remarks"] if each.files else ())
         ]
     codes = {each.position: each.code for each in surveyed[0].ingredients if each.code}
     kinds, steps = column_kinds(pipeline, kept), steps_of(pipeline.preprocess)

@@ -142,10 +142,11 @@ def _report(context: Context, ordered: Ordered, ways: dict[str, Way]) -> None:
     is_repeat = _as_the_next(ordered.steps) & _as_the_next(ordered.time) & ~_as_the_next(files)
     if (at := context.planner.first(is_repeat)) is not None:
         first, second = (context.inputs[number].input.name for number in files.read(at, at + 2))
-        context.warn(
+        context.remark(
+            "overlapping-files",
             f"{counted(context.planner.count(is_repeat), 'row has', 'rows have')} the series and the time of a row in "
             f"another file, such as in {first} and {second}, and {quoted(summed[0])} is their sum. "
-            'If they were delivered twice, aggregate by "last".'
+            'If they were delivered twice, aggregate by "last".',
         )
 
 

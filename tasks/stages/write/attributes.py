@@ -4,6 +4,7 @@ from dataclasses import asdict
 
 import numpy as np
 
+from batchloom.core.doubts import warnings_among
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.settings import BALANCED, Pipeline
 from batchloom.core.settings.derived import cuts_targets, held_out, per_series
@@ -42,7 +43,10 @@ def describe(
         if schema.layout.encoded_targets:
             subsets[name]["label_counts"] = _label_counts(context, fields, examples.rows(ids))
     if pipeline.source.weight == BALANCED and pipeline.balance and pipeline.balance.strategy in RESAMPLING:
-        context.warn('source.weight = "balanced" and [balance] each make up for rare classes. Together they overdo it.')
+        context.remark(
+            "twice-balanced",
+            'source.weight = "balanced" and [balance] each make up for rare classes. Together they overdo it.',
+        )
     return {
         "format": store_format(pipeline, fields),
         "fit_key": context.basis.key if context.basis else None,
@@ -74,7 +78,7 @@ def describe(
         "missing": schema.missing,
         "skipped": skipped_rows(context.files),
         "left_out": {reason: count for own in notes for reason, count in own.left_out.items()},
-        "warnings": [warning for own in notes for warning in own.warnings],
+        "warnings": warnings_among((remark for own in notes for remark in own.remarks), pipeline.accept),
     }
 
 

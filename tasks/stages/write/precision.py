@@ -40,10 +40,11 @@ def warn_of_rounding(context: Context, fields: Fields, field: Field) -> None:
     if len(suspects := np.setdiff1d(suspects, transform.quantiles.features if transform.quantiles else [])):
         names = [f"column {quoted(encoding.features[at])}" if encoding else f"column {at}" for at in suspects]
         wider = 'output.dtype = "float64" keeps them, and scaling may. ' * (dtype != np.float64)
-        context.warn(
+        context.remark(
+            "rounded-values",
             f"In {field.name}, {dtype} cannot tell whole numbers past {_exact_up_to(dtype):,.0f} apart, "
             f"so some are rounded: {listed(names) if len(is_rounded) > 1 or encoding else 'its values'}. {wider}"
-            'An id belongs in source.carry, or in [columns] with encode = "codes".'
+            'An id belongs in source.carry, or in [columns] with encode = "codes".',
         )
 
 

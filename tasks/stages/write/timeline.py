@@ -63,9 +63,10 @@ class StoredTimeline:
             and not self.window.materialize
             and size > max(_WORTH_A_WARNING, _DWARFING * timeline_size)
         ):
-            self._context.warn(
+            self._context.remark(
+                "written-targets",
                 f"The targets are written out for every window, which takes {byte_size(size)}. With window.targets = "
-                f'"timeline" they take {byte_size(timeline_size)}, and the loader gives the same batches.'
+                f'"timeline" they take {byte_size(timeline_size)}, and the loader gives the same batches.',
             )
 
     def _equals_x(self, targets: Field) -> bool:

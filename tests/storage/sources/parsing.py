@@ -108,7 +108,7 @@ class Parsed:
 
     @property
     def warnings(self):
-        return list(dict.fromkeys(warning for block in self.blocks for warning in block.warnings))
+        return list(dict.fromkeys(remark.message for block in self.blocks for remark in block.remarks))
 
     @property
     def skipped(self):

@@ -119,11 +119,11 @@ def test_one_npz_may_hold_the_arrays_of_several_subsets(tmp_path):
         run(tmp_path, source=source | {"features": ["x_train"]}, holdout=holdout)
 
 
-def test_a_held_out_link_to_a_source_file_is_a_warning(tmp_path, table):
+def test_a_held_out_link_to_a_source_file_is_a_doubt(tmp_path, table):
     source = table(x=[1, 2])
     (tmp_path / "link.csv").symlink_to(source["path"])
-    store = run(tmp_path, source=source, holdout={"test": {"path": tmp_path / "link.csv"}})
-    assert "link.csv has the same content as the train file" in store.warnings
+    with pytest.raises(InputError, match=r"link\.csv has the same content as the train file.*shared-rows"):
+        run(tmp_path, source=source, holdout={"test": {"path": tmp_path / "link.csv"}})
 
 
 @pytest.mark.parametrize(("by", "warns"), [("random", True), ("time", False)])

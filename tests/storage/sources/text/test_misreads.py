@@ -17,7 +17,7 @@ WINDOW = {"window": {"length": 3}}
 
 
 def warnings_of(parsed):
-    return " ".join(warning for block in parsed.blocks for warning in block.warnings)
+    return " ".join(remark.message for block in parsed.blocks for remark in block.remarks)
 
 
 def with_inch_marks(delimiter):

@@ -1,0 +1,90 @@
+"""What a run may have to say of the data. A doubt stops it, a warning is printed, and `accept` lifts either."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from batchloom.core.errors import InputError
+from batchloom.core.wording import quoted
+
+DOUBTS = ("shared-rows",)
+"""Probably a mistake, but it may be meant."""
+
+WARNINGS = (
+    "absent-class",
+    "bad-rows",
+    "blank-line",
+    "cut-file",
+    "damage-mended",
+    "early-examples",
+    "empty-column",
+    "empty-file",
+    "empty-subset",
+    "forward-fill-leak",
+    "gaps",
+    "held-version",
+    "label-as-feature",
+    "left-out-rows",
+    "look-alike-values",
+    "many-classes",
+    "missing-values",
+    "mix-weights",
+    "moved-examples",
+    "new-columns",
+    "not-cleaned",
+    "overlapping-files",
+    "renumbered",
+    "repeated-examples",
+    "rounded-values",
+    "shared-series",
+    "sparse-range",
+    "spelt-numbers",
+    "stray-quote",
+    "twice-balanced",
+    "two-digit-years",
+    "uneven-workers",
+    "unread-data",
+    "unseen-values",
+    "written-targets",
+)
+"""The data is right, but this is worth knowing."""
+
+
+class Remark(NamedTuple):
+    """A doubt or a warning. The message has the evidence and the fix."""
+
+    name: str
+    message: str
+
+    def after(self, place: str) -> "Remark":
+        return Remark(self.name, f"{place}: {self.message}")
+
+
+class DoubtError(InputError):
+    def __init__(self, message: str, doubts: Sequence[Remark] = ()) -> None:
+        super().__init__(message)
+        self.doubts = tuple(doubts)
+
+
+_MOST_OF_A_NAME = 3
+
+
+def warnings_among(remarks: Iterable[Remark], accepted: Collection[str]) -> list[str]:
+    return [message for name, message in remarks if name not in DOUBTS and name not in accepted]
+
+
+def stop_on_doubts(remarks: Iterable[Remark], accepted: Collection[str]) -> None:
+    """Raises one error for all the doubts that are not accepted."""
+    by_name: dict[str, list[Remark]] = {}
+    for remark in dict.fromkeys(remarks):
+        assert remark.name in DOUBTS or remark.name in WARNINGS, remark.name
+        if remark.name in DOUBTS and remark.name not in accepted:
+            by_name.setdefault(remark.name, []).append(remark)
+    lines = []
+    for name, alike in by_name.items():
+        lines += [f"{message} [{name}]" for _, message in alike[:_MOST_OF_A_NAME]]
+        if (more := len(alike) - _MOST_OF_A_NAME) > 0:
+            lines.append(f"There are {more:,} more like these.")
+    if lines:
+        line = f"accept = {quoted([*accepted, *by_name])}"
+        lines.append(f"If that is meant, write this before the pipeline's first table: {line}")
+        raise DoubtError("\n".join(lines), [doubt for alike in by_name.values() for doubt in alike])
