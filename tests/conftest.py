@@ -61,3 +61,10 @@ def answers(shared_data):
     import json
 
     return json.loads((shared_data / "answers.json").read_text())["files"]
+
+
+@pytest.fixture
+def short_cut(monkeypatch):
+    """Files are known by their size and times at once, also where the tests' folder lies in memory."""
+    monkeypatch.setattr("batchloom.storage.cache.fingerprints._SETTLE_SECONDS", -1)
+    monkeypatch.setattr("batchloom.storage.cache.fingerprints._never_flushed", set)

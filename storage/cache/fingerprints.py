@@ -1,11 +1,15 @@
 """A source file is known by its content. Its size, times and inode are a short cut to the last answer.
 
-The short cut misses an edit through an open memory map. So it may spare parsing, but never names what is parsed.
+The short cut may spare parsing, but never names what is parsed.
 """
 
+import errno
+import os
 import time
 from contextlib import suppress
+from functools import lru_cache
 
+import psutil
 import xxhash
 
 from batchloom.core.errors import DamagedError
@@ -62,18 +66,42 @@ def remembered(cache: Cache, file: File) -> str | None:
     if not cache.trusts_stamps:
         return None
     with suppress(DamagedError):
-        if (known := Group.open(cache.folder / memo_name(file)).facts)["stamp"] == [file.size, file.stamp]:
+        if (known := Group.open(cache.folder / memo_name(file)).facts).get("flushed") == [file.size, file.stamp]:
             return str(known["hash"])
     return None
 
 
 def fingerprint(cache: Cache, file: File) -> str:
     memo = cache.folder / memo_name(file)
-    settled = time.time() - file.changed_at > _SETTLE_SECONDS
+    is_settled = bool(file.stamp) and time.time() - file.changed_at > _SETTLE_SECONDS
+    is_noted = is_settled and not cache.read_only and all(map(_shows_next_edit, file.members or [file]))
     found = content_hash(file)
     check_unchanged(file)
-    if file.stamp and settled and not cache.read_only and remembered(cache, file) != found:
+    if is_noted and remembered(cache, file) != found:
         # No lease holds the memo yet, so housekeeping may remove its folder. It is only a short cut.
         with suppress(FileNotFoundError), memo.locked():
-            Draft(memo).seal({"stamp": [file.size, file.stamp], "hash": found})
+            Draft(memo).seal({"flushed": [file.size, file.stamp], "hash": found})
     return found
+
+
+def _shows_next_edit(file: File) -> bool:
+    """A write through a memory map changes a file's times only if its page was clean. So this flushes the file."""
+    if is_url(file.location):
+        return True
+    with sources.open_raw(file.location) as content:
+        try:
+            os.fsync(content.fileno())
+        except OSError as error:
+            return error.errno in (errno.EINVAL, errno.EROFS)  # a file system that takes no writes
+        return os.fstat(content.fileno()).st_dev not in _never_flushed()
+
+
+@lru_cache
+def _never_flushed() -> set[int]:
+    """The devices whose files lie in memory alone, as those in /dev/shm do."""
+    devices = set()
+    for mount in psutil.disk_partitions(all=True):
+        if mount.fstype in ("tmpfs", "ramfs"):
+            with suppress(OSError):
+                devices.add(os.stat(mount.mountpoint).st_dev)
+    return devices

@@ -1,6 +1,5 @@
 """Arrays of a local cache, mapped. Checksums are checked once, and a file that is cut or changed later is noticed."""
 
-import errno
 import os
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -50,28 +49,21 @@ def _stamp(path: str) -> tuple[int, int, int] | None:
 
 
 class Watch:
-    """A file reads as zeros from where it was cut. Before that it ends in a mark or a checksum."""
+    """batchloom never writes to a file in place. Another program might, and a mapping shows that at once."""
 
     def __init__(self, files: Sequence[MappedFile]) -> None:
         self._files = files
         self._ends = [file.content[-_END_BYTES:].data for file in files]
         self._expected = b"".join(file.end for file in files)
 
-    def overwritten(self) -> str | None:
-        """A file that was written to in place, which a mapping shows at once. Too slow to ask for every chunk."""
+    def changed(self) -> str | None:
+        """The path of a file that was written to in place. Too slow to ask for every chunk."""
         for file in self._files:
-            now = _stamp(file.path)
-            if file.stamp and now and now[:2] == file.stamp[:2] and now != file.stamp:
+            if file.stamp and (now := _stamp(file.path)) and now[0] == file.stamp[0] and now != file.stamp:
                 return file.path
         return None
 
     def check(self) -> None:
-        """Between taking rows and using them."""
-        if b"".join(self._ends) == self._expected:
-            return
-        for path, content, *_ in self._files:
-            if os.path.exists(path) and os.path.getsize(path) < len(content):
-                raise DamagedError(path, "is damaged: it was cut short while it was being read")
-        raise OSError(
-            errno.EIO, "A mapped file could not be read", os.path.commonpath([file.path for file in self._files])
-        )
+        """Between taking rows and writing them: the rest of the page at which a file was cut reads as zeros."""
+        if b"".join(self._ends) != self._expected:
+            raise DamagedError(self.changed() or "A mapped file", "is damaged: it was changed while it was being read")

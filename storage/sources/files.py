@@ -42,9 +42,11 @@ def stat_file(location: str) -> File:
                 facts = files.info(path)
             tag = next((facts[key] for key in _CONTENT_TAGS if facts.get(key)), None)
             return File(location, facts.get("size") or 0, f"{facts.get('size')}:{tag}" if tag else "")
-        status = os.stat(location)
-    if not stat.S_ISREG(status.st_mode):
-        raise InputError(f"{location} is not a regular file, and a source is read more than once.\nSave it to one.")
+        if not stat.S_ISREG(os.stat(location).st_mode):
+            raise InputError(f"{location} is not a regular file, and a source is read more than once.\nSave it to one.")
+        # Opening makes NFS ask its server, where it would else report the times that it remembers.
+        with open(location, "rb", buffering=0) as file:
+            status = os.fstat(file.fileno())
     stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
     return File(location, status.st_size, stamp, status.st_ctime)
 

@@ -63,7 +63,7 @@ class _Mover:
         try:
             return rows.write(self._means, self._chunks)
         finally:
-            if path := rows.watch.overwritten():
+            if path := rows.watch.changed():
                 # Any chunk may hold the changed rows under a sound checksum, and the next attempt would keep it.
                 for chunk in self._chunks:
                     _remove(chunk.place)

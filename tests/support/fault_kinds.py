@@ -231,7 +231,8 @@ def _spoil_and_go_on(trial: Trial, victim: Victim, files: list[Path], *spoils: S
         trial.random.choice(spoils)(trial.random.choice(sorted(files)), trial.random)
         struck = True
     trial.go_on(victim)
-    trial.succeeds(victim)
+    # A mapped file that is cut short ends the process, as a kill does.
+    trial.succeeds(trial.start(trial.seeds[0]) if victim.ending().status == -signal.SIGBUS else victim)
     return struck
 
 

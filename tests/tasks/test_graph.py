@@ -12,7 +12,6 @@ import pytest
 import zarr
 
 import batchloom
-from batchloom.storage.cache import fingerprints
 from batchloom.storage.fs.local import LocalFolder
 from tests.support import TINY, run, write_csv
 
@@ -105,8 +104,7 @@ def test_how_windows_are_stored_recomputes_only_write(tmp_path, table):
 
 
 @pytest.mark.parametrize("name", ["rows.csv", "rows.csv.gz"])
-def test_a_source_edited_with_its_size_and_time_kept_is_computed_again(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(fingerprints, "_SETTLE_SECONDS", -1)  # so that the short cut is in use
+def test_a_source_edited_with_its_size_and_time_kept_is_computed_again(tmp_path, short_cut, name):
     path = tmp_path / name
 
     def save(text):
@@ -121,8 +119,7 @@ def test_a_source_edited_with_its_size_and_time_kept_is_computed_again(tmp_path,
     assert run(tmp_path, source={"path": path}).x().tolist() == [[7, 2]]
 
 
-def test_an_unchanged_run_loads_neither_arrow_nor_dask_and_still_refuses_a_needless_key(tmp_path, monkeypatch):
-    monkeypatch.setattr(fingerprints, "_SETTLE_SECONDS", -1)
+def test_an_unchanged_run_loads_neither_arrow_nor_dask_and_still_refuses_a_needless_key(tmp_path, short_cut):
     for day in (1, 2):
         write_csv(tmp_path / f"day{day}.csv", x=[day], y=[0])
     (tmp_path / "p.toml").write_text('source.path = "day*.csv"')

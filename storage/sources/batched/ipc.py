@@ -1,10 +1,13 @@
 """Arrow's own format, as a file (which Feather is) or as a stream (which Hugging Face Datasets saves)."""
 
+import io
 import json
+import mmap
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 
@@ -15,8 +18,6 @@ from batchloom.core.tables.arrow import ArrowTable
 from batchloom.core.tables.bad_rows import Faults
 from batchloom.core.tables.blocks import Block
 from batchloom.core.tables.roles import distinct_names
-from batchloom.core.urls import is_url
-from batchloom.storage.fs.mapping import map_file
 from batchloom.storage.sources.batched.streams import as_damage, first_rows, in_blocks
 from batchloom.storage.sources.files import damaged, open_raw, refuse_packed
 from batchloom.storage.sources.reader import Input, Part
@@ -25,6 +26,8 @@ from batchloom.storage.sources.tables import Converter
 _HEAD_ROWS = 256
 _STEP_ROWS = 1 << 16  # one batch may be the whole file
 _END_OF_STREAM = bytes(4)
+_MOST_HELD_BYTES = 64 << 20
+_COPIED_BYTES = 1 << 20
 
 
 def head(input: Input, source: Source, cells: int) -> ArrowTable | None:
@@ -34,7 +37,7 @@ def head(input: Input, source: Source, cells: int) -> ArrowTable | None:
 
 
 def parts(input: Input, source: Source, convert: Converter, block_bytes: int) -> list[Part]:
-    with _open(input, fields=[0]) as reader:
+    with _open(input, _enough_to_count(input)) as reader:
         if not isinstance(reader, pa.RecordBatchFileReader):
             return [partial(_read, input, None, 0, convert, block_bytes)]
         starts = offsets_of([len(batch) for batch in _batches(reader)])
@@ -43,7 +46,7 @@ def parts(input: Input, source: Source, convert: Converter, block_bytes: int) ->
 
 
 def count_rows(input: Input, source: Source) -> tuple[float, bool]:
-    with _open(input, fields=[0]) as reader:
+    with _open(input, _enough_to_count(input)) as reader:
         return sum(map(len, _batches(reader))), False
 
 
@@ -87,6 +90,12 @@ def _batches(reader: Any, numbers: range | None = None) -> Iterator[Any]:
     return map(reader.get_batch, numbers or range(reader.num_record_batches)) if is_file else iter(reader)
 
 
+def _enough_to_count(input: Input) -> list[int]:
+    """One narrow field. Without one the list is empty, which Arrow takes for all."""
+    with _open(input) as reader:
+        return [position for position, field in enumerate(reader.schema) if pa.types.is_primitive(field.type)][:1]
+
+
 @contextmanager
 def _open(input: Input, fields: list[int] | None = None) -> Iterator[Any]:
     options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields)
@@ -96,6 +105,30 @@ def _open(input: Input, fields: list[int] | None = None) -> Iterator[Any]:
         if not is_file and raw.read() != _END_OF_STREAM:
             raise damaged(input.name, "it does not end as an Arrow stream does")
         raw.seek(0)
-        # Mapped, a large batch is in memory only as far as it is being read.
-        file = raw if is_url(input.location) else pa.BufferReader(map_file(input.location).data)
-        yield (pa.ipc.open_file if is_file else pa.ipc.open_stream)(file, options=options)
+        yield (pa.ipc.open_file if is_file else pa.ipc.open_stream)(_Spilling(raw), options=options)
+
+
+class _Spilling(io.RawIOBase):
+    """Arrow reads a batch whole. A large one is mapped from a private copy, so only the rows in hand take memory."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return self._file.seek(offset, whence)
+
+    def read(self, size: int = -1) -> bytes:
+        return self._file.read(size)
+
+    def read_buffer(self, size: int) -> bytes | mmap.mmap:
+        """Arrow prefers this to `read`."""
+        if size <= _MOST_HELD_BYTES:
+            return self.read(size)
+        with tempfile.TemporaryFile() as copy:
+            while piece := self.read(min(_COPIED_BYTES, size - copy.tell())):
+                copy.write(piece)
+            copy.flush()
+            return mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_READ) if copy.tell() else b""

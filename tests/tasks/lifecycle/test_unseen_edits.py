@@ -1,12 +1,16 @@
-"""An edit that keeps a file's size and times, as one through an open memory map does, spoils nothing."""
+"""An edit through an open memory map is seen, and one that keeps a file's size and times spoils nothing."""
 
+import os
 import shutil
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from batchloom import BatchloomError
 from batchloom.storage.arrays import Array
+from batchloom.storage.cache import fingerprints
 from batchloom.storage.sources import files
 from batchloom.tasks.events import Observer
 from batchloom.tasks.runner import Runner, run_untracked
@@ -16,9 +20,21 @@ from tests.support.stores import command
 OLD, NEW = np.arange(120.0).reshape(40, 3), -np.arange(120.0).reshape(40, 3)
 
 
+@pytest.mark.parametrize("place", ["/var/tmp", "/dev/shm"], ids=["on a disk", "in memory"])
+def test_every_edit_through_an_open_map_is_computed_again(tmp_path, monkeypatch, place):
+    if not os.access(place, os.W_OK):
+        pytest.skip(f"needs {place}")
+    monkeypatch.setattr(fingerprints, "_SETTLE_SECONDS", -1)
+    with tempfile.TemporaryDirectory(dir=place) as folder:
+        rows = np.lib.format.open_memmap(path := Path(folder, "x.npy"), "w+", OLD.dtype, OLD.shape)
+        for night in range(3):
+            rows[:] = OLD + night
+            np.testing.assert_array_equal(run(tmp_path, TINY, source={"path": path}).x(), OLD + night)
+
+
 @pytest.fixture
-def mapped(tmp_path, monkeypatch):
-    """A long-settled file whose times no edit changes. A real map's would, whenever the system has flushed it."""
+def mapped(tmp_path, monkeypatch, short_cut):
+    """A long-settled file on a mount that reports old times."""
     monkeypatch.setattr(
         "batchloom.storage.sources.files.File",
         lambda location, size, *_, make=files.File: make(location, size, f"{size}:{location}"),

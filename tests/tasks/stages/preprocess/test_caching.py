@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import time
 from functools import partial
 
 import numpy as np
@@ -10,7 +9,6 @@ import pandas as pd
 import pytest
 
 import batchloom
-from batchloom.storage.cache import fingerprints
 from batchloom.tasks.dry_run import plan
 from batchloom.tasks.lifecycle.housekeeping import clean
 from tests.support import pipeline_in, run
@@ -141,7 +139,6 @@ def test_a_join_and_expressions_do_without_pandas(tmp_path, tables):
     assert in_a_new_process(tmp_path, tables) == "computed duckdb pyarrow\n"
 
 
-def test_an_unchanged_run_loads_neither_duckdb_nor_arrow_nor_the_function(tmp_path, tables, monkeypatch):
-    monkeypatch.setattr(fingerprints.time, "time", lambda now=time.time: now() + 60)  # the files are at rest
+def test_an_unchanged_run_loads_neither_duckdb_nor_arrow_nor_the_function(tmp_path, tables, short_cut):
     run(tmp_path, **tables)
     assert in_a_new_process(tmp_path, tables) == "cached\n"
