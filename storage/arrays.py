@@ -64,7 +64,7 @@ class Array:
     compressed: bool = False
     purpose: Purpose = "cache"
     dimension_names: tuple[str, ...] = ()
-    """Empty in the cache, and in the stores of release 0.1.0."""
+    """Empty in the cache, and in stores of format 1."""
     twin: Folder | None = None
     """An earlier array in the same store or cache. A chunk that is the same there, byte for byte, is not written."""
 

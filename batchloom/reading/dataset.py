@@ -105,14 +105,14 @@ class Dataset:
         worker: int | None = None,
         ids: bool = False,
     ) -> Loader:
-        """The batches of one epoch, each a dict of the store's fields: `x`, `row`, and `label`, `codes` and so on.
+        """An epoch a pass. Each batch is a dict of the store's fields: `x`, `row`, and `label`, `codes` and so on.
 
         Args:
             subset: "train", "validation" or "test".
             batch_size: For each rank. Needed unless the store has one; a balanced train set refuses another.
             rank: This process among `world_size`. Validation and test are divided only when it is given.
             world_size: In training, all of these ranks take the same number of steps.
-            epoch: With the seed, it fixes the order. `Loader.set_epoch` changes it.
+            epoch: That of the first pass. With the seed, it fixes the order.
             shuffle: By default the train set is shuffled, and the others come in their stored order.
             drop_last: Leave out a short last batch.
             seed: By default the pipeline's. Ranks that divide a subset must share it.

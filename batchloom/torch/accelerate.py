@@ -6,6 +6,11 @@ from contextlib import contextmanager
 from typing import Any
 
 
+def has_accelerator() -> bool:
+    state = sys.modules.get("accelerate.state")
+    return bool(state and state.is_initialized())
+
+
 def wrapper_reading(dataset: object) -> Any:
     """The loader that `Accelerator.prepare` made around this data set, while a loop runs over it. Otherwise None."""
     if (state := sys.modules.get("accelerate.state")) is None:

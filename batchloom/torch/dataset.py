@@ -1,201 +1,161 @@
-"""An IterableDataset of whole batches, for a DataLoader of the user's own."""
+"""The loader as an IterableDataset of whole batches, for a DataLoader of the user's own."""
 
-import sys
-import warnings
-from collections.abc import Generator, Iterator, Mapping
-from contextlib import closing
-from dataclasses import replace
+import pickle
+from collections.abc import Iterator, Mapping
+from copy import copy
 from typing import Any
 
+import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from batchloom.core.errors import InputError
+from batchloom.reading.loader import Loader
 from batchloom.reading.loader.held import Batch
-from batchloom.reading.loader.state import Position, State, whole_number
+from batchloom.reading.loader.progress import Progress
+from batchloom.reading.loader.state import State, whole_number
 from batchloom.torch.accelerate import wrapper_reading
-from batchloom.torch.position import SharedPosition
-from batchloom.torch.ranks import Data, Request, place_in_group
+from batchloom.torch.ranks import Data, RankLoader, place_in_group
 from batchloom.torch.tensors import as_tensors
 
 _INSTEAD = "batchloom.torch.dataloader(store, subset, …) in place of DataLoader(BatchDataset(…))"
+_MAIL_BYTES = 1 << 16  # thousands of changes of the world size in one epoch
 
 
 class BatchDataset(IterableDataset[Batch]):
-    """Whole batches, for `DataLoader(dataset, batch_size=None)` or to iterate directly.
+    """Whole batches, for `DataLoader(dataset, batch_size=None)` or to iterate directly. Each pass is a new epoch.
 
     `data` is a store's path or an opened data set, and the options are those of `Dataset.loader`. For the train set,
     `rank` and `world_size` come from `torch.distributed` unless they are given.
     """
 
     def __init__(self, data: Data, subset: str = "train", **options: Any) -> None:
-        request = Request.of("BatchDataset", data, subset, options)
-        self._has_no_rank = request.is_divided_by_the_group and place_in_group() is None
-        self._loader = request.loader()
-        self._shared = SharedPosition(Position(self._loader.epoch))
-        self._step = 0
-        self._named_before_loading: int | None = None
+        self._source = RankLoader("BatchDataset", data, subset, options)
+        # A worker has a copy of the data set, and tells the original through this which epoch it has begun.
+        self._mail = torch.zeros(_MAIL_BYTES, dtype=torch.uint8, device="cpu").share_memory_()
+        self._letters = 0
+        self._named: int | None = None
+        """What `set_epoch` has named since the last pass began."""
+        self._is_read_by_a_worker = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._loader()  # a spawned worker has no process group to ask
+        return dict(vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__ = state
+        self._mail.share_memory_()  # pickling and deep copies give private memory
 
     def __len__(self) -> int:
-        self._refuse_late_process_group()
-        return len(self._loader)
+        return len(self._source.loader)
 
     def __iter__(self) -> Iterator[Batch]:
-        return _Pass(self)
+        # The loader has threads of its own. Several workers would each read every chunk.
+        worker = get_worker_info()
+        return iter(()) if worker and worker.id else _Pass(self)
 
     @property
     def epoch(self) -> int:
-        return self._shared.epoch
+        return self._loader().epoch
 
     def set_epoch(self, epoch: int) -> None:
-        """Call it before each epoch. Naming the present one keeps a position that was loaded."""
-        epoch = whole_number("epoch", epoch)
-        if wrapper := wrapper_reading(self):
-            wrapper.iteration = epoch = self._epoch_under_accelerate(wrapper, epoch)
-        if epoch != self.epoch:
-            self._go_to(Position(epoch))
-        self._shared.passes, self._shared.is_just_named = 0, True
+        """Name the next pass's epoch. Naming that of a loaded state keeps its position."""
+        loader = self._loader()
+        if not wrapper_reading(self):
+            loader.set_epoch(epoch)
+            self._named = loader.epoch
+        elif (ranks := loader._epoch.world_size) > 1 and place_in_group():
+            raise InputError(
+                f"The dataset holds the share of one of {ranks} ranks, and Accelerate would divide that again, so most "
+                f"examples would never be seen.\nGive accelerator.prepare {_INSTEAD}."
+            )
+        else:
+            loader._progress.reach(epoch)
+        self._send(loader._progress)
 
     def state_dict(self, step: int | None = None) -> State:
         """The position after `step` batches of this epoch. Workers run ahead, so with them it must be given."""
         if step is None and get_worker_info():
             return {}  # torchdata asks each worker's data set and its iterator, which has the whole answer
-        if step is None and (reader := self._reader_that_runs_ahead()):
+        loader = self._loader()
+        if step is not None:
+            steps = loader._share.steps
+            return loader.state_dict() | {"step": whole_number("step", step, steps.start, below=steps.stop + 1)}
+        wrapper = wrapper_reading(self)
+        if self._is_read_by_a_worker or (
+            wrapper and not (wrapper.end_of_dataloader or wrapper.use_stateful_dataloader)
+        ):
             raise InputError(
-                f"Under {reader}, the dataset cannot know how many batches have been used.\n"
-                f"Give that number for this epoch: state_dict(step). Or use {_INSTEAD}."
+                f"Under {'Accelerate' if wrapper else 'DataLoader workers'}, the dataset cannot know how many batches "
+                f"have been used.\nGive that number for this epoch: state_dict(step). Or use {_INSTEAD}."
             )
-        position = Position(self.epoch, 0, self._shared.stops, self._shared.lanes)
-        steps = self._loader._share(position).steps
-        step = whole_number("step", self._step if step is None else step, steps.start, below=steps.stop + 1)
-        return self._saved(replace(position, step=step))
+        return loader.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any], elastic: bool = False) -> None:
-        """Iteration starts at the state's step, until it has reached the epoch's end or `set_epoch` names another.
-
-        With `elastic`, a train state of another world size is taken too.
-        """
-        self._named_before_loading = self.epoch if self._shared.is_just_named else None
+        """As `Loader.load_state_dict`."""
         if state != {} or not get_worker_info():
-            self._go_to(self._loader._position_of(state, elastic))
+            loader = self._loader()
+            loader.load_state_dict(state, elastic)
+            self._send(loader._progress)
 
-    def _go_to(self, position: Position) -> None:
-        self._shared.go_to(position)
-        self._step = position.step
+    def _loader(self) -> Loader:
+        """With the progress that another process has sent, if that is newer."""
+        loader, mail = self._source.loader, self._mail.numpy()
+        if mail[0] and (letter := pickle.loads(mail))[0] > self._letters:
+            self._letters, loader._progress, self._named, self._is_read_by_a_worker = letter
+        return loader
 
-    def _saved(self, position: Position) -> State:
-        return position.saved(self._loader._settings()) | {"lanes": position.lanes}
-
-    def _reader_that_runs_ahead(self) -> str | None:
-        if self._shared.in_workers:
-            return "DataLoader workers"
-        wrapper = wrapper_reading(self)
-        return "Accelerate" if wrapper and not (wrapper.end_of_dataloader or wrapper.use_stateful_dataloader) else None
-
-    def _refuse_late_process_group(self) -> None:
-        if self._has_no_rank and (place := place_in_group()) and place[1] > 1:
-            raise InputError(
-                "The dataset was made before init_process_group, so every rank would train on all of it.\n"
-                f"Make it afterwards, or give rank and world_size, or use {_INSTEAD}."
-            )
-
-    def _epoch_under_accelerate(self, wrapper: Any, counted: int) -> int:
-        """Accelerate names the epoch as each pass begins, on every rank, by a count that starts from 0."""
-        if (ranks := self._loader._epoch.world_size) > 1 and place_in_group():
-            raise InputError(
-                f"The dataset holds the share of one of {ranks} ranks, and Accelerate would divide that again, so most "
-                f"examples would never be seen.\nGive accelerator.prepare {_INSTEAD}."
-            )
-        if counted == 0 and getattr(wrapper, "next_iter_state", None):
-            warnings.warn(
-                "After this resumed pass Accelerate counts the epochs from 1 again, and so repeats their orders. "
-                f"Call set_epoch on the prepared loader before each epoch, or use {_INSTEAD}.",
-                stacklevel=3,
-            )
-        start = self._shared.start
-        return max(counted, start.epoch + (0 < start.step == self._loader._share(start).steps.stop))
+    def _send(self, progress: Progress) -> None:
+        self._letters += 1
+        self._is_read_by_a_worker = get_worker_info() is not None
+        letter = pickle.dumps((self._letters, progress, self._named, self._is_read_by_a_worker))
+        self._mail.numpy().data[: len(letter)] = letter
 
 
 class _Pass:
-    """One worker's turns in one pass. torchdata's StatefulDataLoader saves and loads its state."""
+    """torchdata's StatefulDataLoader saves and loads its state."""
 
     def __init__(self, dataset: BatchDataset) -> None:
-        self._dataset, self._loader, self._shared = dataset, dataset._loader, dataset._shared
-        worker = get_worker_info()
-        self._worker: int = worker.id if worker else 0
-        self._workers: int = worker.num_workers if worker else 1
-        self._lanes = self._workers if self._loader._epoch.shuffle else 1
-        # Read at the first batch, so that `set_epoch` may come after `iter`.
-        self._start: Position | None = None
-        self._turns_taken = 0
-        self._batches: Generator[Batch, None, None] | None = None
+        if get_worker_info():
+            dataset._letters = 0  # a persistent worker goes by the mail too, not by what it has fetched ahead
+        self._dataset, self._loader = dataset, dataset._loader()
+        self._named, self._batches, self._has_begun = dataset._named, iter(self._loader), False
+        # A worker fetches ahead, whether or not its batches are wanted. Only the making of a pass is sure to happen.
+        if get_worker_info():
+            self._announce()
 
     def __iter__(self) -> "_Pass":
         return self
 
     def __next__(self) -> Batch:
-        if self._batches is None:
-            self._dataset._refuse_late_process_group()
-            self._start = self._start or self._begin()
-            self._shared.lanes, self._shared.in_workers = self._lanes, get_worker_info() is not None
-            self._batches = _read(self._dataset, self._start, self._steps(self._start), self._worker, self._workers)
-        batch = next(self._batches)
-        self._turns_taken += 1
-        return batch
-
-    def close(self) -> None:
-        if self._batches:
-            self._batches.close()
+        if not self._has_begun and not get_worker_info():
+            self._announce()
+        self._has_begun = True
+        return as_tensors(next(self._batches))
 
     def state_dict(self) -> State:
-        return {"start": self._dataset._saved(self._start or self._shared.start), "turns": self._turns_taken}
+        progress = self._loader._progress
+        return (progress.position if self._has_begun else progress.following).saved(self._loader._settings())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """torchdata loads as the next pass begins, so a later epoch that was named in the meantime still holds."""
-        start, turns = self._loader._position_of(state["start"], elastic=False), state["turns"]
-        if (named := self._dataset._named_before_loading) is not None and named > start.epoch:
-            start, turns = Position(named), 0
-        self._start, self._turns_taken = start, turns
-        # The position is this iterator's alone: torchdata drops one whose pass had ended, and the next must be whole.
-        self._shared.epoch, self._shared.step = start.epoch, 0
-        if not start.stops:
-            self._shared.stop_count = 0
+        if "turns" in state:  # counted by each worker for itself
+            lanes = worker.num_workers if (worker := get_worker_info()) else 1
+            state = state["start"] | {"step": state["start"]["step"] + state["turns"], "lanes": lanes}
+        loader = self._loader
+        loader.load_state_dict(state)
+        has_ended = loader._progress.following.epoch > loader.epoch
+        if self._named is not None and self._named >= loader.epoch:
+            loader.set_epoch(self._named)
+        if not has_ended:
+            self._announce()
+            return
+        # torchdata drops this pass if the saved loop had ended too, so it must not use up an epoch.
+        self._dataset._send(loader._progress)
+        if loader._progress.loaded:
+            self._batches, self._has_begun = iter(()), True
 
-    def _begin(self) -> Position:
-        start = self._shared.start
-        if not start.step:
-            self._shared.stop_count = 0
-        if self._worker == 0:
-            self._shared.passes += 1
-            epoch, has_lightning = self._loader._epoch, sys.modules.keys() & {"lightning", "pytorch_lightning"}
-            if has_lightning and self._shared.passes == 2 and epoch.training and epoch.shuffle:
-                warnings.warn(
-                    f"Epoch {start.epoch} is read again in the same order, since Lightning never calls set_epoch. "
-                    f"Call dataset.set_epoch(epoch) before each epoch, or use {_INSTEAD}.",
-                    stacklevel=3,
-                )
-        return start
-
-    def _steps(self, start: Position) -> range:
-        share = self._loader._share(start)
-        if share.steps.start < start.step < share.steps.stop and self._lanes != start.lanes:
-            raise InputError(
-                f"The state was saved under num_workers={start.lanes if start.lanes > 1 else '0 or 1'}, which orders "
-                "the batches differently.\nUse the same num_workers to resume, or start the epoch anew."
-            )
-        if share.epoch.shuffle:
-            return share.in_lanes(start.step, self._worker, self._workers)[self._turns_taken :]
-        return range(start.step + self._worker, share.steps.stop, self._workers)[self._turns_taken :]
-
-
-def _read(
-    dataset: BatchDataset, start: Position, steps: range, worker: int, workers: int
-) -> Generator[Batch, None, None]:
-    """Not a method of `_Pass`, which would then be in a cycle, and keep its pools after a loop has left it."""
-    share = dataset._loader._share(start)
-    dataset._shared.begin(worker)
-    dataset._step = share.steps.stop - len(steps)
-    with closing(dataset._loader._batches(share, steps)) as batches:
-        for _, batch in batches:
-            dataset._step += 1
-            yield as_tensors(batch)
-    dataset._shared.finish(start, worker, workers)
+    def _announce(self) -> None:
+        begun = copy(self._loader._progress)
+        begun.begin()
+        self._dataset._named = None
+        self._dataset._send(begun)

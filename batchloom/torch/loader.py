@@ -4,20 +4,18 @@ Batches are read in the training process, whose threads read ahead, and travel t
 indices. So each chunk is read once, and neither the order nor a state depends on the number of workers.
 """
 
-from collections.abc import Callable, Generator, Iterator, Mapping
+import sys
+from collections.abc import Iterator, Mapping
 from contextlib import closing
-from copy import copy
-from dataclasses import replace
 from typing import Any
 
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from batchloom.core.errors import InputError
-from batchloom.reading.loader import Loader
 from batchloom.reading.loader.held import Batch
-from batchloom.reading.loader.state import Position, State, whole_number
-from batchloom.torch.accelerate import PreparedPass
-from batchloom.torch.ranks import Data, Request, place_in_group
+from batchloom.reading.loader.state import State
+from batchloom.torch.accelerate import PreparedPass, has_accelerator
+from batchloom.torch.ranks import Data, RankLoader
 from batchloom.torch.tensors import as_tensors
 
 _DATALOADER_OPTIONS = (
@@ -44,7 +42,7 @@ def dataloader(store: Data, subset: str = "train", *, elastic: bool = False, **o
     """
     for_torch = {name: options.pop(name) for name in _DATALOADER_OPTIONS if name in options}
     for_torch["collate_fn"] = for_torch.get("collate_fn") or _unchanged
-    epochs = _Epochs(Request.of("dataloader", store, subset, options), elastic)
+    epochs = _Epochs(RankLoader("dataloader", store, subset, options), elastic)
     return BatchLoader(_Tensors(), batch_size=None, sampler=epochs, **for_torch)
 
 
@@ -59,18 +57,24 @@ class BatchLoader(DataLoader[Batch]):
                 "To train on the same few batches, use shuffle=False and limit_train_batches."
             )
         self._epochs: _Epochs = self.sampler
-        self._is_under_accelerate = False
+        self._is_under_accelerate = self._has_begun = False
+
+    def __len__(self) -> int:
+        # Accelerate moves a schedule on by one step for each rank, since a plain DataLoader is whole until `prepare`.
+        awaits_accelerate = has_accelerator() and not (self._is_under_accelerate or self._has_begun)
+        return self._epochs.source.undivided_steps if awaits_accelerate else len(self._epochs)
 
     def __iter__(self) -> Iterator[Any]:
         # A generator, since Lightning makes the iterator before it names the epoch.
-        with closing(self._epochs.counting(super().__iter__)) as batches:
+        loader, self._has_begun = self._epochs.source.loader, True
+        with closing(loader._counting(super().__iter__)) as batches:
             if not self._is_under_accelerate:
                 yield from batches
                 return
-            prepared = PreparedPass()
+            prepared, end = PreparedPass(), loader._progress.following.share(loader._epoch).steps.stop
             with prepared.announced():
                 for batch in batches:
-                    prepared.end_of_dataloader = self._epochs.is_at_the_end
+                    prepared.end_of_dataloader = loader._progress.position.step == end
                     yield prepared.placed(batch)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -80,27 +84,29 @@ class BatchLoader(DataLoader[Batch]):
     @property
     def epoch(self) -> int:
         """That of the pass that is under way, or else of the next."""
-        return self._epochs.epoch
+        progress = self._epochs.source.loader._progress
+        return (progress.position if progress.running else progress.following).epoch
 
     def set_epoch(self, epoch: int) -> None:
         """Name the next pass's epoch. Naming that of a loaded state keeps its position."""
-        self._epochs.name(whole_number("epoch", epoch))
+        self._epochs.source.loader.set_epoch(epoch)
 
     def state_dict(self) -> State:
         """The position after the last batch that was handed out, however far the workers have run ahead."""
-        return self._epochs.state_dict()
+        return self._epochs.source.loader.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any], elastic: bool | None = None) -> None:
         """The next pass gives the rest of the state's epoch, or if there is none, the epoch after it.
 
         With `elastic`, a train state of another world size is taken too.
         """
-        self._epochs.load_state_dict(state, elastic)
+        self._epochs.source.loader.load_state_dict(state, self._epochs.elastic if elastic is None else elastic)
 
     @property
     def _is_accelerate_prepared(self) -> bool:
         """`Accelerator.prepare` asks this, and would otherwise divide the batches among the ranks a second time."""
-        self._is_under_accelerate = True
+        # `prepare_data_loader` only asks, and sets nothing. A debugger asks too.
+        self._is_under_accelerate |= sys._getframe(1).f_globals.get("__name__") == "accelerate.accelerator"
         return True
 
     @_is_accelerate_prepared.setter
@@ -110,102 +116,23 @@ class BatchLoader(DataLoader[Batch]):
     @property
     def use_stateful_dataloader(self) -> bool:
         """Whether `Accelerator.save_state` saves the position."""
-        return self._epochs.request.subset == "train"
+        return self._epochs.source.subset == "train"
 
 
 class _Epochs(DistributedSampler[Batch]):
     """One epoch after another. Lightning leaves a DistributedSampler in place, and tells it the epoch."""
 
-    _position: Position
-    """After the last batch that was handed out."""
-    _next: Position
-    """Where the next pass starts."""
-    _pass: object
-    """Stands for the pass that is under way, if any. An older one that is still read moves no position."""
-
-    def __init__(self, request: Request, elastic: bool) -> None:
-        self.request, self._elastic = request, elastic
-        self._place, self._made = place_in_group(), request.loader()
-        self._go_to(Position(self._made.epoch))
+    def __init__(self, source: RankLoader, elastic: bool) -> None:
+        self.source, self.elastic = source, elastic
 
     def __len__(self) -> int:
-        return len(self._loader)
+        return len(self.source.loader)
 
     def __iter__(self) -> Iterator[Batch]:
-        share = self._loader._share(self._position)
-        return (batch for _, batch in self._loader._batches(share, range(self._position.step, share.steps.stop)))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_pass": None}
-
-    @property
-    def epoch(self) -> int:
-        return (self._position if self._pass else self._next).epoch
-
-    @property
-    def is_at_the_end(self) -> bool:
-        return self._position.step == self._end
-
-    def counting(self, start: Callable[[], Iterator[Any]]) -> Generator[Any, None, None]:
-        """One pass. `start` makes the DataLoader's iterator, which draws from this sampler."""
-        self._follow_the_group()
-        self._go_to(self._next)
-        self._next, self._is_loaded = Position(self._position.epoch + 1), False
-        self._pass = own = object()
-        try:
-            for batch in start():
-                if self._pass is own:
-                    self._position = replace(self._position, step=self._position.step + 1)
-                yield batch
-        finally:
-            if self._pass is own:
-                self._pass = None
-
-    def name(self, epoch: int) -> None:
-        self._follow_the_group()
-        if self._is_loaded and epoch == self._position.epoch:
-            self._next = self._position
-        else:
-            self._go_to(Position(epoch))
+        return self.source.loader._batches()
 
     def set_epoch(self, epoch: int) -> None:
-        """A trainer's own count, which never sets the loader back: Fabric's starts from 0 after a resume."""
-        if epoch > self._position.epoch:
-            self.name(max(epoch, self._next.epoch))
-
-    def state_dict(self) -> State:
-        settings = self._loader._settings()
-        return self._position.saved(settings)
-
-    def load_state_dict(self, state: Mapping[str, Any], elastic: bool | None) -> None:
-        loader = copy(self._loader)
-        loader.load_state_dict(state, self._elastic if elastic is None else elastic)
-        self._go_to(loader._position)
-        self._is_loaded = True
-        if self.is_at_the_end:
-            self._next = Position(self._position.epoch + 1)
-
-    @property
-    def _loader(self) -> Loader:
-        self._follow_the_group()
-        return self._made
-
-    def _go_to(self, position: Position) -> None:
-        self._position = self._next = position
-        self._end = self._made._share(position).steps.stop
-        self._is_loaded = False
-        self._pass = None
-
-    def _follow_the_group(self) -> None:
-        """Lightning starts the process group after the loader is made."""
-        if (place := place_in_group()) in (None, self._place):
-            return
-        state, following, was_loaded = self._position.saved(self._made._settings()), self._next, self._is_loaded
-        self._place, self._made = place, self.request.loader()
-        if was_loaded:
-            self.load_state_dict(state, elastic=True)
-        else:
-            self._go_to(following)
+        self.source.loader._progress.reach(epoch)
 
 
 class _Tensors(Dataset[Batch]):

@@ -115,12 +115,12 @@ def units_of(epoch):
     sizes=st.lists(st.integers(5, 90), min_size=1, max_size=4),
     block=st.integers(1, 20),
     batch=st.integers(1, 5),
-    jobs=st.lists(st.tuples(st.integers(1, 5), st.integers(0, 9), st.integers(1, 3)), min_size=2, max_size=4),
+    jobs=st.lists(st.tuples(st.integers(1, 5), st.integers(0, 9)), min_size=2, max_size=4),
     flags=st.tuples(st.booleans(), st.booleans()),
 )
-def test_after_any_stops_in_any_lanes_less_than_a_step_sits_out(sizes, block, batch, jobs, flags):
+def test_after_any_stops_less_than_a_step_sits_out(sizes, block, batch, jobs, flags):
     seen, stops = [], ()
-    for number, (world, steps, lanes) in enumerate(jobs, 1):
+    for number, (world, steps) in enumerate(jobs, 1):
         epochs = [Epoch(blocks_of(sizes, block), batch, True, rank, world, *flags, 7, 3) for rank in range(world)]
         shares = [Share(epoch, stops) for epoch in epochs]
         (own,) = {share.steps for share in shares}
@@ -129,10 +129,8 @@ def test_after_any_stops_in_any_lanes_less_than_a_step_sits_out(sizes, block, ba
         for share in shares:
             sources = share.sources(own) if stops else [(share.epoch, 0, None)]
             units = [unit for source, low, high in sources for unit in units_of(source)[low:high]]
-            for turn in range(stop - own.start):
-                step = share.in_lanes(own.start, turn % lanes, lanes)[turn // lanes] - own.start
-                seen += units[step * batch : (step + 1) * batch]
-        stops += (Stop(world, stop, lanes),)
+            seen += units[: (stop - own.start) * batch]
+        stops += (Stop(world, stop),)
     assert len(set(seen)) == len(seen) > sum(sizes) - world * (batch if flags[1] else 1)
 
 
@@ -142,8 +140,9 @@ def test_a_job_that_took_over_resumes_like_any_other_and_its_next_pass_is_whole(
     for done, state in enumerate(states):
         loader = data.loader(batch_size=8, rank=1, world_size=3)
         loader.load_state_dict(state)
+        loader.set_epoch(0)
         assert rows_by_batch(loader) == rows_by_batch(batches[1] for batches in steps[done:])
-        assert rows_by_batch(loader) == rows_by_batch(data.loader(batch_size=8, rank=1, world_size=3))
+        assert rows_by_batch(loader) == rows_by_batch(data.loader(batch_size=8, rank=1, world_size=3, epoch=1))
         assert loader.state_dict().keys() == data.loader(batch_size=8).state_dict().keys()
 
 
@@ -152,7 +151,7 @@ def test_an_epoch_that_had_ended_has_no_rest(made):
     assert job(data, 3, job(data, 4)[1][-1])[0] == []
 
 
-def test_a_state_after_a_stop_has_an_order_that_the_first_release_refuses(made):
+def test_a_state_after_a_stop_names_another_order(made):
     data, _ = made["plain"]
     state = job(data, 4)[1][1]
     assert (state["order"], job(data, 3, state)[1][0]["order"]) == (1, 2)
@@ -168,13 +167,29 @@ def test_a_state_after_a_stop_has_an_order_that_the_first_release_refuses(made):
         ({"world_size": 0}, True, "world_size is 0"),
         ({"order": 2, "stops": [[2, 3, 1]]}, True, "step is 1"),
         ({"order": 2, "stops": [3]}, True, "not the state"),
-        ({"world_size": 1, "lanes": 2}, False, "num_workers=2"),
     ],
 )
 def test_a_state_that_does_not_fit_is_refused(made, change, elastic, message):
     data, _ = made["plain"]
     with pytest.raises(InputError, match=message):
         data.loader(batch_size=8).load_state_dict(job(data, 4)[1][1] | change, elastic=elastic)
+
+
+@pytest.mark.parametrize("lanes", [{"lanes": 2}, {"order": 2, "stops": [[2, 1, 3]]}])
+def test_a_state_in_the_order_of_dataloader_workers_starts_its_epoch_again_and_says_so(made, lanes):
+    loader = made["plain"][0].loader(batch_size=8, epoch=3)
+    state, wanted = loader.state_dict(), rows_by_batch(loader)
+    with pytest.warns(UserWarning, match="Epoch 3 starts again"):
+        loader.load_state_dict(state | {"step": 4} | lanes)
+    assert rows_by_batch(loader) == wanted
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("step", "epoch"), [(0, 3), (17, 4)])
+def test_a_state_of_dataloader_workers_from_either_end_of_an_epoch_resumes_exactly(made, step, epoch):
+    loader, wanted = (made["plain"][0].loader(batch_size=8, epoch=own) for own in (3, epoch))
+    loader.load_state_dict(loader.state_dict() | {"step": step, "lanes": 2})
+    assert rows_by_batch(loader) == rows_by_batch(wanted)
 
 
 def test_a_held_out_set_is_not_divided_anew(opened):

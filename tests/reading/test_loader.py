@@ -133,6 +133,7 @@ def test_scattered_windows_read_the_timeline_once_into_a_mapped_file_or_ask_for_
 def test_batches_are_the_callers_to_keep_and_change(opened):
     loader = opened("plain")[0].loader(batch_size=16)
     wanted = rows_by_batch(loader)
+    loader.set_epoch(0)
     for batch, rows in zip(loader, wanted, strict=True):
         assert batch["x"][:, 0].tolist() == batch["row"].tolist() == rows
         for values in batch.values():
@@ -264,13 +265,31 @@ def test_stopping_and_resuming_at_every_step_gives_the_same_stream(opened, name,
     assert stream == wanted
 
 
-def test_a_resumed_epoch_runs_to_its_end_and_the_next_pass_is_whole(opened):
-    loader = opened("plain")[0].loader(batch_size=20)
-    wanted = rows_by_batch(loader)
+def test_a_resumed_epoch_runs_to_its_end_and_the_next_pass_is_the_next_epoch(opened):
+    data, _ = opened("plain")
+    loader, wanted = data.loader(batch_size=20), [rows_by_batch(data.loader(batch_size=20, epoch=e)) for e in (0, 1)]
     loader.load_state_dict(loader.state_dict() | {"step": 70})
     iter(loader)
-    assert rows_by_batch(loader) == wanted[70:]
-    assert rows_by_batch(loader) == wanted
+    assert [rows_by_batch(loader) for _ in range(2)] == [wanted[0][70:], wanted[1]]
+
+
+def test_each_pass_is_the_next_epoch_so_drop_last_leaves_no_example_out_for_good(opened):
+    data, _ = opened("five")
+    loader = data.loader(batch_size=3, drop_last=True)
+    passes = [rows_of(loader) for _ in range(3)]
+    assert passes == [rows_of(data.loader(batch_size=3, drop_last=True, epoch=epoch)) for epoch in range(3)]
+    assert (set().union(*passes), loader.epoch) == (set(range(5)), 2)
+    loader.set_epoch(2)
+    assert rows_of(loader) == passes[2]
+
+
+def test_a_rank_that_alone_looks_at_a_batch_stays_in_the_others_epoch(opened):
+    data, _ = opened("plain")
+    looking, other = (data.loader(batch_size=49, rank=rank, world_size=2) for rank in (0, 1))
+    for _ in range(2):
+        next(iter(looking))
+        assert len(set(rows_of(looking) + rows_of(other))) == 2450
+    assert len({tuple(next(iter(looking))["row"]) for _ in range(4)}) == 3
 
 
 def test_a_chunk_is_read_about_once_and_resuming_reads_no_earlier_pool(tmp_path, chunks_read):

@@ -37,6 +37,7 @@ def test_batches_arrive_on_the_accelerators_device_only_once_it_has_prepared_the
     accelerate.PartialState().device = torch.device("meta")
     assert next(iter(loader))["x"].device.type == "cpu"
     assert next(iter(accelerator.prepare(loader)))["x"].device.type == "meta"
+    assert next(iter(accelerator.prepare_data_loader(dataloader(store, batch_size=20))))["x"].device.type == "meta"
 
 
 @pytest.mark.parametrize(("step", "epochs"), [(2, [3, 4]), (5, [4, 5])])
@@ -55,7 +56,7 @@ def test_a_batch_dataset_asks_for_the_step_since_accelerate_reads_ahead(store):
         dataset.state_dict()
 
 
-def test_a_batch_dataset_says_that_a_stateful_resume_restarts_the_count_of_epochs(store, epoch_of):
+def test_a_batch_dataset_goes_on_with_its_epochs_after_a_stateful_resume(store, epoch_of):
     pytest.importorskip("torchdata", reason="needs torchdata, which .ci/run installs")
     settings = accelerate.DataLoaderConfiguration(use_stateful_dataloader=True)
     accelerator = accelerate.Accelerator(cpu=True, dataloader_config=settings)
@@ -63,5 +64,4 @@ def test_a_batch_dataset_says_that_a_stateful_resume_restarts_the_count_of_epoch
     first.set_epoch(3)
     next(iter(first))
     second.load_state_dict(first.state_dict())
-    with pytest.warns(UserWarning, match="Call set_epoch on the prepared loader"):
-        assert rows_by_batch(second) == epoch_of(3)[1:]
+    assert [rows_by_batch(second) for _ in range(2)] == [epoch_of(3)[1:], epoch_of(4)]

@@ -1,4 +1,5 @@
 import json
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -16,8 +17,11 @@ from batchloom.torch import BatchDataset  # noqa: E402
 
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:Sparse", "ignore:Epoch . is read again"),
+    pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:Sparse"),
 ]
+with_any_workers = pytest.mark.parametrize(
+    "workers", [{}, {"num_workers": 3}, {"num_workers": 2, "persistent_workers": True}], ids=["0", "3", "persistent"]
+)
 
 
 @pytest.fixture(scope="module")
@@ -46,14 +50,21 @@ def test_tensors_are_the_loaders_batches_without_a_copy(data):
 
 
 @pytest.mark.parametrize(("context", "count"), [("fork", 3), ("spawn", 1)])
-def test_persistent_workers_give_each_batch_once_and_follow_set_epoch(data, context, count):
+def test_persistent_workers_give_the_loaders_batches_and_follow_set_epoch(data, context, count):
     dataset = BatchDataset(data, batch_size=19)
     loader = under_workers(dataset, count, context, persistent_workers=True)
-    for epoch in (0, 1):
+    for epoch in (2, 0, 0):
         dataset.set_epoch(epoch)
-        batches, wanted = rows_by_batch(loader), rows_by_batch(data.loader(batch_size=19, epoch=epoch))
-        assert sorted(batches) == sorted(wanted)
-        assert batches[-1] == wanted[-1]
+        assert rows_by_batch(loader) == rows_by_batch(data.loader(batch_size=19, epoch=epoch))
+
+
+@with_any_workers
+def test_each_pass_is_the_next_epoch_also_after_one_that_was_left_early(data, workers):
+    loader = DataLoader(BatchDataset(data, batch_size=19), batch_size=None, **workers)
+    for epoch, steps in enumerate([None, 2, None, None]):
+        wanted = data.loader(batch_size=19, epoch=epoch)
+        assert rows_by_batch(islice(loader, steps)) == rows_by_batch(islice(wanted, steps))
+        assert loader.dataset.epoch == epoch
 
 
 def test_a_held_out_set_stays_in_order_under_workers(data):
@@ -72,34 +83,33 @@ def test_sparse_rows_are_csr_tensors_also_under_workers(tmp_path):
 
 def test_a_state_resumes_at_the_next_batch(data):
     dataset, resumed = (BatchDataset(data, batch_size=45, epoch=epoch) for epoch in (3, 0))
-    wanted = rows_by_batch(dataset)
+    wanted = rows_by_batch(data.loader(batch_size=45, epoch=3))
     for step, _ in enumerate(dataset, 1):
         resumed.load_state_dict(json.loads(json.dumps(dataset.state_dict())))
         resumed.set_epoch(3)
         assert rows_by_batch(resumed) == wanted[step:]
 
 
-def test_under_workers_a_state_needs_the_step_and_as_many_workers(data):
+def test_under_workers_a_state_needs_the_step_and_resumes_under_any_other_workers(data):
     dataset, resumed = (BatchDataset(data, batch_size=45) for _ in range(2))
     wanted = rows_by_batch(under_workers(dataset, 2))
     with pytest.raises(InputError, match=r"state_dict\(step\)"):
         dataset.state_dict()
-    for step in (5, 2, 1):
+    for step, workers in [(4, 2), (2, 0), (1, 3)]:
         resumed.load_state_dict(dataset.state_dict(step))
-        assert rows_by_batch(under_workers(resumed, 2)) == wanted[step:]
-    resumed.load_state_dict(dataset.state_dict(1))
-    with pytest.raises(InputError, match="same num_workers"):
-        list(resumed)
+        assert rows_by_batch(DataLoader(resumed, batch_size=None, num_workers=workers)) == wanted[step:]
 
 
 @pytest.mark.parametrize("step", [2, 4, 5])
-@pytest.mark.parametrize("workers", [{}, {"num_workers": 3}, {"num_workers": 2, "persistent_workers": True}])
-def test_the_pass_after_a_resumed_one_is_whole(data, workers, step):
+@with_any_workers
+def test_the_pass_after_a_resumed_one_is_the_next_epoch(data, workers, step):
     dataset = BatchDataset(data, batch_size=45)
     loader = DataLoader(dataset, batch_size=None, **workers)
     wanted = rows_by_batch(loader)
     dataset.load_state_dict(dataset.state_dict(step))
-    assert [rows_by_batch(loader) for _ in range(2)] == [wanted[step:], wanted]
+    dataset.set_epoch(0)
+    following = rows_by_batch(data.loader(batch_size=45, epoch=1))
+    assert [rows_by_batch(loader) for _ in range(2)] == [wanted[step:], following]
 
 
 def test_a_version_is_named_to_open(data):
@@ -108,15 +118,14 @@ def test_a_version_is_named_to_open(data):
 
 
 def test_the_rank_comes_from_torch_distributed_for_training_only(data, monkeypatch):
-    too_early = BatchDataset(data, batch_size=8)
+    early = BatchDataset(data, batch_size=8)
     for name, value in {"is_initialized": True, "get_rank": 2, "get_world_size": 3}.items():
         monkeypatch.setattr(torch.distributed, name, lambda value=value: value)
     own = {"batch_size": 8, "rank": 2, "world_size": 3}
     assert rows_by_batch(BatchDataset(data, batch_size=8)) == rows_by_batch(data.loader(**own))
     assert rows_by_batch(BatchDataset(data, "test", batch_size=8)) == rows_by_batch(data.loader("test", batch_size=8))
     assert rows_by_batch(BatchDataset(data, "test", batch_size=8, rank=2)) == rows_by_batch(data.loader("test", **own))
-    with pytest.raises(InputError, match="before init_process_group"):
-        list(too_early)
+    assert rows_by_batch(under_workers(early, 1, "spawn")) == rows_by_batch(data.loader(**own))
 
 
 def test_predictions_with_a_gradient_go_back_to_the_targets_units(data):

@@ -1,6 +1,7 @@
 """`batchloom.torch.dataloader` in a plain loop, and what BatchDataset shares with it."""
 
 import copy
+import inspect
 import json
 import pickle
 from itertools import islice
@@ -95,7 +96,7 @@ def test_a_pickled_batch_dataset_follows_set_epoch_under_persistent_workers(data
     loader = DataLoader(dataset, batch_size=None, **PERSISTENT)
     for epoch in (0, 1):
         dataset.set_epoch(epoch)
-        assert sorted(rows_by_batch(loader)) == sorted(epoch_of(data, epoch))
+        assert rows_by_batch(loader) == epoch_of(data, epoch)
 
 
 def test_spawned_workers_collate_sparse_rows_from_a_path(tmp_path):
@@ -155,7 +156,17 @@ def test_a_batch_dataset_under_workers_goes_on_under_other_world_sizes(data, shu
             rows += rows_of(islice(loader, steps))
         state = steps and dataset.state_dict(steps + (state["step"] if state else 0))
     assert sorted(rows) == sorted(rows_of(data.loader(batch_size=10)))
-    assert rows_by_batch(loader) == rows_by_batch(data.loader(batch_size=10, rank=1, world_size=2, shuffle=shuffle))
+    assert rows_by_batch(loader) == rows_by_batch(
+        data.loader(batch_size=10, rank=1, world_size=2, shuffle=shuffle, epoch=1)
+    )
+
+
+def test_looking_at_a_dataloader_changes_nothing(data):
+    loader = dataloader(data, batch_size=30)
+    before = dict(vars(loader))
+    inspect.getmembers(loader)
+    assert vars(loader) == before
+    assert rows_by_batch(loader) == epoch_of(data, 0)
 
 
 def test_the_dataset_of_a_dataloader_is_not_taken_for_the_examples(data):

@@ -86,10 +86,10 @@ def test_fabric_does_not_set_a_resumed_dataloader_back(store, epoch_of):
     assert [rows_by_batch(loader) for _ in range(3)] == [epoch_of(1)[2:], epoch_of(2), epoch_of(3)]
 
 
-def test_a_batch_dataset_says_that_its_epochs_are_alike(store, epoch_of):
-    with pytest.warns(UserWarning, match=r"never calls set_epoch.*batchloom\.torch\.dataloader"):
-        model = fit(DataLoader(BatchDataset(store, batch_size=20), batch_size=None), max_epochs=2)
-    assert model.trained == 2 * epoch_of(0)
+@pytest.mark.parametrize("workers", [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}])
+def test_a_batch_dataset_has_another_order_in_every_epoch(store, epoch_of, workers):
+    model = fit(DataLoader(BatchDataset(store, batch_size=20), batch_size=None, **workers), max_epochs=3)
+    assert model.trained == epoch_of(0) + epoch_of(1) + epoch_of(2)
 
 
 @mock.patch.dict(os.environ)  # seed_everything leaves its seed there

@@ -33,19 +33,35 @@ def run_epoch(loader, epoch):
 @with_any_workers
 def test_a_stateful_dataloader_resumes_at_the_next_batch(store, epoch_of, workers):
     wanted, states = run_epoch(stateful(store, workers), 3)
-    assert sorted(wanted) == sorted(epoch_of(3))
+    assert wanted == epoch_of(3)
     for step in (1, 4):
         resumed = stateful(store, workers, states[step - 1])
         assert (rows_by_batch(resumed), resumed.dataset.epoch) == (wanted[step:], 3)
-    assert rows_by_batch(resumed) == wanted
+    assert rows_by_batch(resumed) == epoch_of(4)
 
 
 @with_any_workers
 def test_a_state_at_an_epochs_end_is_followed_by_a_whole_epoch(store, epoch_of, workers):
-    wanted, states = run_epoch(stateful(store, workers), 3)
+    _, states = run_epoch(stateful(store, workers), 3)
     for state in states[-2:]:
-        assert sorted(run_epoch(stateful(store, workers, state), 4)[0]) == sorted(epoch_of(4))
-    assert rows_by_batch(stateful(store, workers, states[-1])) == wanted
+        assert run_epoch(stateful(store, workers, state), 4)[0] == epoch_of(4)
+        resumed = stateful(store, workers, state)
+        assert [rows for _ in range(3) for rows in rows_by_batch(resumed)][:10] == epoch_of(4) + epoch_of(5)
+
+
+def counted_in_turns(state):
+    """As release 0.2 saved it: each worker has its pass's start, and the batches that it has given since."""
+    if not isinstance(state, dict):
+        return state
+    if position := state.get("dataset_iter_state"):
+        return state | {"dataset_iter_state": {"start": position | {"step": 0, "lanes": 1}, "turns": position["step"]}}
+    return {key: counted_in_turns(value) for key, value in state.items()}
+
+
+@pytest.mark.parametrize(("workers", "step"), [(0, 2), (1, 2), (2, 0)])
+def test_a_state_in_turns_resumes_exactly_unless_several_workers_took_them(store, epoch_of, workers, step):
+    _, states = run_epoch(stateful(store, {"num_workers": workers}), 3)
+    assert rows_by_batch(stateful(store, {"num_workers": workers}, counted_in_turns(states[1]))) == epoch_of(3)[step:]
 
 
 @pytest.mark.parametrize("workers", [{}, {"num_workers": 2}], ids=["0", "2"])

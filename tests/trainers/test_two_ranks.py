@@ -43,4 +43,5 @@ def test_two_ranks_share_each_epoch_and_resume_under_lightning_and_accelerate(st
         assert report["lightning"] == wanted[:6]
         assert report["lightning resumed"] == wanted[4:]
         assert report["accelerate"] == wanted
+        assert report["learning rates"] == pytest.approx([1 - step / 10 for step in range(10)])
         assert "Give accelerator.prepare batchloom.torch.dataloader" in report["batch dataset"]

@@ -36,6 +36,20 @@ def under_accelerate(store, folder):
     return seen + rows_by_batch(loader) + rows_by_batch(loader)
 
 
+def learning_rates(store):
+    accelerator, loader = Accelerator(cpu=True), dataloader(store, batch_size=10)
+    optimizer = torch.optim.SGD(torch.nn.Linear(2, 1).parameters(), lr=1)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, total_iters=len(loader) * 2)
+    optimizer, loader, schedule = accelerator.prepare(optimizer, loader, schedule)
+    rates = []
+    for _ in range(2):
+        for _ in zip(loader, range(len(loader)), strict=True):
+            rates += schedule.get_last_lr()
+            optimizer.step()
+            schedule.step()
+    return rates
+
+
 def refusal_of_a_batch_dataset(store):
     try:
         list(Accelerator(cpu=True).prepare(DataLoader(BatchDataset(store, batch_size=20), batch_size=None)))
@@ -53,6 +67,7 @@ def main(store, folder):
         "lightning": fit(first, max_epochs=2, callbacks=[saving], **two).trained,
         "lightning resumed": fit(resumed, max_epochs=3, ckpt_path=folder / "saved.ckpt", **two).trained,
         "accelerate": under_accelerate(store, folder / "accelerate"),
+        "learning rates": learning_rates(store),
         "batch dataset": refusal_of_a_batch_dataset(store),
     }
     print(json.dumps(report))

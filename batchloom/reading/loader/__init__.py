@@ -1,25 +1,24 @@
 """Batches for one rank, an epoch at a time."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import closing
-from dataclasses import replace
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from typing import Any
 
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.randomness import stream
 from batchloom.core.units import parse_size
 from batchloom.core.wording import counted
-from batchloom.reading.loader.batches import Numbered, after_a_stop, read_ahead
+from batchloom.reading.loader.batches import Batches, after_a_stop, read_ahead
 from batchloom.reading.loader.buffers import PoolReader
 from batchloom.reading.loader.epoch import Blocks, Epoch
 from batchloom.reading.loader.held import Batch
+from batchloom.reading.loader.progress import Item, Progress
 from batchloom.reading.loader.share import Share
 from batchloom.reading.loader.state import Position, State, position_of, whole_number
 from batchloom.reading.version import Version
 
 
 class Loader:
-    """Iterate it for the batches of one epoch. `Dataset.loader` makes one, and explains its settings."""
+    """Each pass over it gives the next epoch. `Dataset.loader` makes one, and explains its settings."""
 
     def __init__(
         self,
@@ -61,7 +60,7 @@ class Loader:
             seed=seed,
             number=whole_number("epoch", epoch),
         )
-        self._go_to(Position(self._epoch.number))
+        self._progress = Progress(Position(self._epoch.number))
         if training and len(self) == 0:
             whole = "The train set" if worker is None else f"Worker {worker}"
             raise InputError(
@@ -75,75 +74,56 @@ class Loader:
         return len(self._epoch)
 
     def __iter__(self) -> Iterator[Batch]:
-        """The epoch from its start, or once after `load_state_dict`, from where the state was saved."""
-        self._position = start = self._start
-        return self._counting(start)
+        """The next epoch, or once after `load_state_dict`, the rest of the state's."""
+        return self._counting(self._batches)
 
     def __repr__(self) -> str:
         return f"<Loader of {self._subset}, epoch {self.epoch}: {counted(len(self), 'batch', 'batches')}>"
 
     @property
     def epoch(self) -> int:
-        return self._position.epoch
+        """That of the latest pass, or the one that has been named or loaded since."""
+        return self._progress.position.epoch
 
     @property
     def batch_size(self) -> int:
         return self._batch_size
 
     def set_epoch(self, epoch: int) -> None:
-        """Go to the start of another epoch. Naming the present one keeps a position that was loaded."""
-        if whole_number("epoch", epoch) != self.epoch:
-            self._go_to(Position(int(epoch)))
+        """Name the next pass's epoch. Naming that of a loaded state keeps its position."""
+        self._progress.name(whole_number("epoch", epoch))
 
     def state_dict(self) -> State:
         """The position after the last batch that was handed out, as JSON's types."""
-        return self._position.saved(self._settings())
+        return self._progress.position.saved(self._settings())
 
     def load_state_dict(self, state: Mapping[str, Any], elastic: bool = False) -> None:
-        """Go to the state's epoch and step. In training, any rank's state serves every rank.
+        """The next pass gives the rest of the state's epoch, or if there is none, the epoch after it.
 
-        With `elastic`, a train state of another world size is taken too: what the epoch has yet to give is divided
-        among the new ranks.
+        In training, any rank's state serves every rank. With `elastic`, a train state of another world size is taken
+        too: what the epoch has yet to give is divided among the new ranks.
         """
-        position = self._position_of(state, elastic)
-        steps = self._share(position).steps
-        if position.lanes > 1 and steps.start < position.step < steps.stop:
-            if not (elastic and self._epoch.training):
-                raise InputError(
-                    f"The state is that of a BatchDataset under num_workers={position.lanes}, which orders the batches "
-                    "differently.\nLoad it into such a data set, or for the train set pass elastic=True."
-                )
-            position = position.stopped(self._epoch.world_size)
-        self._go_to(replace(position, lanes=1))
+        position = position_of(state, self._settings(), self._epoch, elastic)
+        self._progress.load(position, position.step == position.share(self._epoch).steps.stop)
 
-    # The next three serve batchloom.torch too, which keeps its own position.
+    # The next three serve batchloom.torch too.
 
-    def _position_of(self, state: Mapping[str, Any], elastic: bool) -> Position:
-        return position_of(state, self._settings(), self._epoch, elastic)
+    @property
+    def _share(self) -> Share:
+        return self._progress.position.share(self._epoch)
 
-    def _share(self, position: Position) -> Share:
-        return position.share(self._epoch)
+    def _counting(self, batches: Callable[[], Iterable[Item]]) -> Generator[Item, None, None]:
+        return self._progress.counting(batches, among_ranks=self._epoch.training and self._epoch.world_size > 1)
 
-    def _batches(self, share: Share, steps: range) -> Numbered:
-        """Some rising steps of a share, each with its batch."""
+    def _batches(self) -> Batches:
+        """From the present position to the end of its epoch."""
+        share = self._share
+        steps = range(self._progress.position.step, share.steps.stop)
         return after_a_stop(share, steps, self._read) if share.stops else self._read(share.epoch, steps)
 
-    def _read(self, epoch: Epoch, steps: range) -> Numbered:
+    def _read(self, epoch: Epoch, steps: range) -> Batches:
         reader = PoolReader(self._version, self._parts, epoch, self._dense, self._memory)
         return read_ahead(self._version, reader.read(steps))
-
-    def _go_to(self, position: Position) -> None:
-        self._position = self._start = position
-
-    def _counting(self, start: Position) -> Iterator[Batch]:
-        # Only now, so that an iterator that is made and never used, as frameworks do, does not lose the position.
-        self._start = Position(self.epoch)
-        share = self._share(start)
-        with closing(self._batches(share, range(start.step, share.steps.stop))) as batches:
-            for step, batch in batches:
-                if self.epoch == start.epoch:
-                    self._position = Position(start.epoch, step + 1, start.stops)
-                yield batch
 
     def _settings(self) -> State:
         epoch = self._epoch

@@ -12,12 +12,11 @@ from batchloom.reading.loader.held import Batch, Held
 from batchloom.reading.loader.share import Share
 from batchloom.reading.version import Version, explained
 
-Numbered: TypeAlias = Generator[tuple[int, Batch], None, None]
-"""Batches, each with its step."""
-Read: TypeAlias = Callable[[Epoch, range], Numbered]
+Batches: TypeAlias = Generator[Batch, None, None]
+Read: TypeAlias = Callable[[Epoch, range], Batches]
 
 
-def read_ahead(version: Version, pools: Iterator[Held]) -> Numbered:
+def read_ahead(version: Version, pools: Iterator[Held]) -> Batches:
     def read() -> Held | None:
         with explained(version.store, version.name):
             return next(pools, None)
@@ -32,22 +31,18 @@ def read_ahead(version: Version, pools: Iterator[Held]) -> Numbered:
         reader.shutdown(wait=False, cancel_futures=True)
 
 
-def after_a_stop(share: Share, wanted: range, read: Read) -> Numbered:
+def after_a_stop(share: Share, steps: range, read: Read) -> Batches:
     """The batches that the epoch's first ranks would have had, cut anew."""
-    if not wanted:
-        return
-    steps = range(wanted.start, wanted[-1] + 1)
     with closing(_pieces(share, steps, read)) as pieces:
         # Where a step is one unit, such as a balanced batch, it stays whole.
-        batches = pieces if share.epoch.units_per_step == 1 else _of_size(pieces, share.epoch.units_per_step)
-        yield from ((step, batch) for step, batch in zip(steps, batches, strict=True) if step in wanted)
+        yield from pieces if share.epoch.units_per_step == 1 else _of_size(pieces, share.epoch.units_per_step)
 
 
-def _pieces(share: Share, steps: range, read: Read) -> Generator[Batch, None, None]:
+def _pieces(share: Share, steps: range, read: Read) -> Batches:
     size = share.epoch.units_per_step
     for source, low, high in share.sources(steps):
         with closing(read(source, range(low // size, -(-high // size)))) as batches:
-            for step, batch in batches:
+            for step, batch in enumerate(batches, low // size):
                 yield batch if size == 1 else _rows(batch, slice(max(0, low - step * size), high - step * size))
 
 

@@ -23,9 +23,9 @@ class Held:
     places: list[Index]
     """For each step."""
 
-    def batches(self) -> Iterator[tuple[int, Batch]]:
-        for step, places in zip(self.steps, self.places, strict=True):
-            yield step, {name: take(places) for name, take in self.columns.items()}
+    def batches(self) -> Iterator[Batch]:
+        for places in self.places:
+            yield {name: take(places) for name, take in self.columns.items()}
 
 
 def takers(arrays: dict[str, Values]) -> dict[str, Take]:

@@ -22,8 +22,6 @@ class Stop(NamedTuple):
 
     world_size: int
     step: int
-    lanes: int
-    """Each rank's steps were cut into so many lanes, which took turns."""
 
 
 class Stretch(NamedTuple):
@@ -46,12 +44,6 @@ class Share:
             return range(len(self.epoch))
         count = -(-int(self._taken[self.epoch.rank]) // self.epoch.units_per_step)
         return range(self.stops[-1].step, self.stops[-1].step + count)
-
-    def in_lanes(self, step: int, lane: int, lanes: int) -> range:
-        """The steps of the reader that has every `lanes`-th turn, from turn `step + lane` on."""
-        first = self.steps.start
-        own = _in_one_stretch(range(step - first + lane, len(self.steps), lanes), len(self.steps))
-        return range(first + own.start, first + own.stop)
 
     def sources(self, steps: range) -> Iterator[tuple[Epoch, int, int]]:
         """For consecutive steps after a stop: whose sequences hold their units, and from where to where."""
@@ -77,8 +69,8 @@ class Share:
         return self.epoch.divided(int(self._offsets[-1])) if self.stops else self.epoch.taken
 
     def _unseen(self, stop: Stop) -> list[Stretch]:
-        lanes = [self.in_lanes(stop.step, lane, stop.lanes) for lane in range(stop.lanes)]
-        unread = [own for rank in range(stop.world_size) for steps in lanes for own in self._stretches(rank, steps)]
+        rest = range(stop.step, self.steps.stop)
+        unread = [stretch for rank in range(stop.world_size) for stretch in self._stretches(rank, rest)]
         return unread + self._cut(int(self._taken.sum()), int(self._offsets[-1]))
 
     def _stretches(self, rank: int, steps: range) -> list[Stretch]:
@@ -114,15 +106,3 @@ class _Resting(Epoch):
 
     def _block_of(self, units: Index) -> Index:
         return np.searchsorted(self.blocks.bounds, units, side="right") - 1
-
-
-def _in_one_stretch(turns: range, steps: int) -> range:
-    """The steps for a lane's turns, which are every so many. Neighbouring steps spare it the other lanes' chunks.
-
-    The lane that has the last turn gets the last stretch, so a short batch still comes last.
-    """
-    lanes = turns.step
-    done, lane = divmod(turns.start, lanes)
-    lanes_before = [(steps + later) % lanes for later in range((lane - steps) % lanes)]
-    first = sum(len(range(other, steps, lanes)) for other in lanes_before) + done
-    return range(first, first + len(turns))

@@ -1,6 +1,7 @@
 """A place in the stream of batches, and the JSON values in which it is saved."""
 
 import numbers
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,8 +23,6 @@ class Position:
     epoch: int
     step: int = 0
     stops: tuple[Stop, ...] = ()
-    lanes: int = 1
-    """In how many lanes the steps since the last stop were taken."""
 
     def share(self, epoch: Epoch) -> Share:
         return Share(replace(epoch, number=self.epoch), self.stops)
@@ -31,12 +30,12 @@ class Position:
     def saved(self, settings: State) -> State:
         state = {"order": _ORDER, **settings, "epoch": self.epoch, "step": self.step}
         if self.stops:
-            state |= {"order": _ORDER_AFTER_A_STOP, "stops": [list(stop) for stop in self.stops]}
+            state |= {"order": _ORDER_AFTER_A_STOP, "stops": [[*stop, 1] for stop in self.stops]}
         return state
 
     def stopped(self, world_size: int) -> "Position":
         """The same place, with the rest of the epoch to be divided anew."""
-        return Position(self.epoch, self.step, (*self.stops, Stop(world_size, self.step, self.lanes)))
+        return Position(self.epoch, self.step, (*self.stops, Stop(world_size, self.step)))
 
 
 def position_of(state: Mapping[str, Any], settings: State, epoch: Epoch, elastic: bool) -> Position:
@@ -55,9 +54,18 @@ def position_of(state: Mapping[str, Any], settings: State, epoch: Epoch, elastic
     if not isinstance(stops, list | tuple) or not all(isinstance(own, list | tuple) and len(own) == 3 for own in stops):
         raise InputError(_NOT_A_STATE)
     position = Position(whole_number("The state's epoch", state["epoch"]))
-    for stop in stops:
-        position = _reached(position, epoch, *stop)[0].stopped(stop[0])
-    position, steps = _reached(position, epoch, state["world_size"], state["step"], state.get("lanes", 1))
+    for world_size, step, _ in stops:
+        position = _reached(position, epoch, world_size, step)[0].stopped(world_size)
+    position, steps = _reached(position, epoch, state["world_size"], state["step"])
+    # Lanes are DataLoader workers that each took a stretch of the epoch.
+    in_lanes = any(stop[2] != 1 for stop in stops) or (state.get("lanes", 1) != 1 and position.step > steps.start)
+    if in_lanes and position.step < steps.stop:
+        warnings.warn(
+            "The state was saved under the workers of a BatchDataset, which had an order of their own. "
+            f"Epoch {position.epoch} starts again, so its first batches come a second time.",
+            stacklevel=3,
+        )
+        return Position(position.epoch)
     if state["world_size"] == epoch.world_size:
         return position
     if position.step in (0, steps.stop):
@@ -74,12 +82,12 @@ def whole_number(name: str, value: object, least: int = 0, below: int | None = N
     raise InputError(f"{name} is {value!r}.\nIt must be a whole number {limits}.")
 
 
-def _reached(start: Position, epoch: Epoch, world_size: object, step: object, lanes: object) -> tuple[Position, range]:
+def _reached(start: Position, epoch: Epoch, world_size: object, step: object) -> tuple[Position, range]:
     """Where a job got to that began at `start`, and the steps that it had to take."""
     ranks = whole_number("The state's world_size", world_size, least=1)
     steps = start.share(epoch if ranks == epoch.world_size else replace(epoch, world_size=ranks, rank=0)).steps
     step = whole_number("The state's step", step, steps.start, below=steps.stop + 1)
-    return replace(start, step=step, lanes=whole_number("The state's lanes", lanes, least=1)), steps
+    return replace(start, step=step), steps
 
 
 def _mismatch(key: str, saved: object, own: object, training: bool) -> str:
