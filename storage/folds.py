@@ -11,7 +11,6 @@ from batchloom.core.errors import DamagedError
 from batchloom.storage.groups import METADATA, Draft, Group, group_metadata, read_attributes
 
 FOLDS = "folds"
-FORMAT_WITH_FOLDS = 2
 
 _IN_A_FOLD = re.compile(rf"{FOLDS}/\d+(/|$)")
 

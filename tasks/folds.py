@@ -11,7 +11,7 @@ from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.derived import holdout_by
 from batchloom.core.settings.division import Fold
-from batchloom.storage.folds import FOLDS, FORMAT_WITH_FOLDS, DraftWithFolds, fold_path, restore_attributes
+from batchloom.storage.folds import FOLDS, DraftWithFolds, fold_path, restore_attributes
 from batchloom.storage.groups import Draft, Facts, Group
 from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
@@ -131,8 +131,7 @@ class WriteWithFolds(VersionStage):
                 if fold.folder == draft.folder / fold_path(number):
                     draft.include(number)
                 facts["warnings"] += [fold_warning(number, text) for text in fold.facts["warnings"] if text not in told]
-            format = max(FORMAT_WITH_FOLDS, facts.get("format", 0))
-            return facts | {FOLDS: folds, "folds_by": holdout_by(context.pipeline), "format": format}
+            return facts | {FOLDS: folds, "folds_by": holdout_by(context.pipeline)}
 
         return replace(cls(**vars(write)), compute=compute, reads=(*write.reads, *names))
 

@@ -33,7 +33,6 @@ def anywhere(request, tmp_path):
 
 def test_a_tagged_version_is_never_pruned_until_its_tag_goes(anywhere):
     first = anywhere.run(0).version
-    assert anywhere.attributes["batchloom_format"] == 1
     assert tag(anywhere.store, "prod") == first
     last = [anywhere.run(night, **LATEST_ONLY).version for night in (1, 2)][-1]
     assert anywhere.listed == [first, last]
@@ -43,7 +42,6 @@ def test_a_tagged_version_is_never_pruned_until_its_tag_goes(anywhere):
     assert tag(anywhere.store, "prod", delete=True) == first
     anywhere.run(2, **LATEST_ONLY)
     assert open_folder(anywhere.store).children() == [last, "zarr.json"]
-    assert anywhere.attributes["batchloom_format"] == 2
 
 
 def test_a_tag_works_wherever_a_version_does(nights, tmp_path):
@@ -63,7 +61,7 @@ def test_plain_zarr_sees_a_rollback_which_holds_while_runs_publish(anywhere):
     assert [rollback(anywhere.store), rollback(anywhere.store)] == [b, a]
     newest = anywhere.run(3, **LATEST_ONLY).version
     assert anywhere.attributes["latest"] == batchloom.open(anywhere.store).version == a
-    assert (anywhere.listed, anywhere.attributes["batchloom_format"]) == ([a, newest], 2)
+    assert anywhere.listed == [a, newest]
     assert rollback(anywhere.store, release=True) == newest
     assert anywhere.attributes["latest"] == batchloom.open(anywhere.store).version == newest
     assert anywhere.run(4).version == anywhere.attributes["latest"]

@@ -109,7 +109,7 @@ def _compare(a: Version, b: Version) -> Difference:
 
 
 def _other_fields(a: Version, b: Version) -> dict[str, Numbering]:
-    if "fields" not in a.facts or "fields" not in b.facts:  # release 0.1.0 recorded none
+    if "fields" not in a.facts or "fields" not in b.facts:  # format 1 may record none
         return {}
     old, new = ({field["name"]: field["names"] for field in version.facts["fields"]} for version in (a, b))
     return {name: own for name in old | new if name != "x" and (own := Numbering.of(old.get(name), new.get(name)))}

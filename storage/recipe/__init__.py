@@ -27,8 +27,7 @@ from batchloom.storage.fs import open_folder
 from batchloom.storage.groups import Facts, Group, digest
 from batchloom.storage.recipe.preprocessing import Functions, Preprocessing
 from batchloom.storage.texts import read_texts, text_arrays
-
-FORMATS = (1, 2)
+from batchloom.storage.versions import FORMAT
 
 # The others are about files, or are in the layout.
 _SOURCE_KEYS = ("missing", "on_missing", "decimal", "time_format", "century_start")
@@ -171,7 +170,7 @@ class Recipe:
 
     @cached_property
     def rules(self) -> dict[str, Column]:
-        # Release 0.1.0 recorded none, and its only ones were those of source.categorical.
+        # Format 1 may record none. Its only ones are those of source.categorical.
         categorical = {"encode": "one-hot", "min_count": 0, "on_missing": self.saved["source"]["on_missing"]}
         rules = {name: categorical | {"na_is_a_value": "NA" in values} for name, values in self.hot.items()}
         return {name: recorded(Column, rule) for name, rule in self.saved["input"].get("rules", rules).items()}
@@ -210,7 +209,7 @@ class Recipe:
     def timing(self) -> Facts:
         if not self.saved.get("timing"):
             fix = (
-                "Run the pipeline again: release 0.1.0 did not record them."
+                "Run the pipeline again: this version of format 1 does not record them."
                 if self.window
                 else "Add [window], or carry the columns with source.carry."
             )
@@ -253,10 +252,10 @@ def load_recipe(path: str | os.PathLike[str], functions: Functions | None = None
         raise InputError(
             f"{open_folder(path)} is not a saved transform.\nGive the file that `data.transform.save` wrote."
         ) from None
-    if saved_format not in FORMATS:
+    if saved_format not in range(1, FORMAT + 1):
         raise InputError(
             f"{open_folder(path)} has transform format {saved_format}, and this batchloom knows only "
-            f"formats up to {max(FORMATS)}.\nUpgrade batchloom."
+            f"formats up to {FORMAT}.\nUpgrade batchloom."
         )
     if saved.pop("checksum", None) != digest(saved):
         raise InputError(f"{open_folder(path)} was changed or damaged after it was saved.\nSave the transform again.")

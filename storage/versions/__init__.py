@@ -80,13 +80,8 @@ class Store:
 
         self._update(with_version)
 
-    def publish(
-        self, version: str, now: float | None = None, details: Facts | None = None, format: int = FORMAT
-    ) -> bool:
-        """Make a sealed version the newest, in one atomic write. False if it was that already.
-
-        `format` is the oldest in which the version is read rightly. The store's is raised to it, and never lowered.
-        """
+    def publish(self, version: str, now: float | None = None, details: Facts | None = None) -> bool:
+        """Make a sealed version the newest, in one atomic write. False if it was that already."""
         entry = {"version": version, "published": timestamp(now, "seconds"), **(details or {})}
 
         def with_version(root: Facts) -> Facts:
@@ -94,7 +89,6 @@ class Store:
                 return {}
             others = [other for other in root["history"] if other["version"] != version]
             return {
-                "batchloom_format": max(root["batchloom_format"], format),
                 "latest": root[HOLD] or version,
                 "history": [*_superseding(others, _newest(root), now), entry],
                 "unlisted": [other for other in root["unlisted"] if other != version],
@@ -112,7 +106,7 @@ class Store:
                 'as in "prod" or "v1.2". It must not be "latest" or "previous", nor look like a version.'
             )
         version = self._whole(name)
-        self._update(lambda root: {"batchloom_format": 2, TAGS: root[TAGS] | {tag: self._resolve(root, version)}})
+        self._update(lambda root: {TAGS: root[TAGS] | {tag: self._resolve(root, version)}})
         return version
 
     def untag(self, tag: str) -> str:
@@ -128,7 +122,7 @@ class Store:
         version = self._whole(self.before(self.resolve()) if name is None else name)
 
         def holding(root: Facts) -> Facts:
-            return {"batchloom_format": 2, HOLD: version} | _with_latest(root, self._resolve(root, version), now)
+            return {HOLD: version} | _with_latest(root, self._resolve(root, version), now)
 
         self._update(holding)
         return version

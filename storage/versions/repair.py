@@ -11,10 +11,8 @@ from batchloom.storage.fs.base import Folder
 from batchloom.storage.groups import METADATA, Facts, Group
 from batchloom.storage.versions import timestamp
 from batchloom.storage.versions.root import (
-    FORMAT,
     HOLD,
     NEW,
-    NEWEST_FORMAT,
     OPTIONAL,
     TAGS,
     DamagedRootError,
@@ -97,11 +95,8 @@ def _rebuild(folder: Folder, old: Facts) -> tuple[Facts, list[str]]:
             "If another should be the latest, name it to `batchloom rollback --to`."
         )
 
-    format = old.get("batchloom_format")
-    formats = [group.facts.get("format", FORMAT) for group in whole.values()]
-    formats += [format if type(format) is int and FORMAT <= format <= NEWEST_FORMAT else FORMAT]
     ours = {
-        "batchloom_format": max(*formats, 2 if tags or held else FORMAT),
+        "batchloom_format": old.get("batchloom_format"),  # so that a sound root is left as it is
         "latest": held or (history[-1]["version"] if history else None),
         "history": history,
         TAGS: tags,
@@ -154,7 +149,7 @@ def _salvage(text: str) -> Facts:
         found["history"] = entries
     # Only a hold makes an earlier version the latest.
     earlier = [entry.get("version") for entry in _of(found, "history", list, dict)[:-1]]
-    if HOLD not in found and found.get("batchloom_format") != FORMAT and found.get("latest") in earlier:
+    if HOLD not in found and found.get("latest") in earlier:
         found[HOLD] = found.get("latest")
     return found
 

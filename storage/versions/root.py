@@ -15,9 +15,8 @@ from batchloom.core.wording import quoted
 from batchloom.storage.fs.base import UNFINISHED, Folder
 from batchloom.storage.groups import METADATA, Facts, read_attributes
 
-FORMAT = 1
-"""Of a new store. It is raised only once the store holds what release 0.1.0 would misread or remove."""
-NEWEST_FORMAT = 2
+FORMAT = 3
+"""Of all that is written: versions, their transforms and the root. The older ones are read."""
 VERSION_DIGITS = 12
 
 # With a prefix, since "tags" may well be an attribute of the user's.
@@ -85,9 +84,9 @@ def decode(folder: Folder, content: bytes | None) -> Facts:
             raise _not_a_store(folder, root)
         what = "it lacks batchloom_format" if metadata else "it is not the metadata of a Zarr group"
         raise DamagedRootError.of(folder, "is missing" if content is None else f"is damaged: {what}")
-    if type(format := root["batchloom_format"]) is int and format > NEWEST_FORMAT:
+    if type(format := root["batchloom_format"]) is int and format > FORMAT:
         raise InputError(
-            f"{folder} has store format {format}, and this batchloom knows only formats up to {NEWEST_FORMAT}.\n"
+            f"{folder} has store format {format}, and this batchloom knows only formats up to {FORMAT}.\n"
             "Upgrade batchloom."
         )
     if (metadata.get("zarr_format"), metadata.get("node_type")) != (3, "group"):
@@ -100,6 +99,7 @@ def decode(folder: Folder, content: bytes | None) -> Facts:
 def encode(root: Facts) -> bytes:
     """The long history comes last, so that a file that is cut short still has all else."""
     written = {key: value for key, value in root.items() if key not in OPTIONAL or value}
+    written["batchloom_format"] = FORMAT
     written["history"] = written.pop("history")
     # A user's attribute may be NaN, which Zarr writes and reads although JSON has none.
     return json.dumps({"zarr_format": 3, "node_type": "group", "attributes": written}).encode()
@@ -120,7 +120,7 @@ def _faults(root: Facts) -> Iterator[str]:
     for key, kind in {"batchloom_format": int, "history": list, TAGS: dict, "unlisted": list, "leases": dict}.items():
         if not isinstance(root.get(key), kind):
             yield f"its {key} is missing or of the wrong type"
-    if root["batchloom_format"] < FORMAT:
+    if root["batchloom_format"] < 1:
         yield f"its batchloom_format is {root['batchloom_format']}"
     for key in root:
         if meant := one_off(key, (TAGS, HOLD)):

@@ -79,7 +79,7 @@ class Baseline:
 
     @property
     def _recorded(self) -> Facts:
-        """Empty for a version of release 0.1.0."""
+        """Empty for a version of format 1 that does not record it."""
         return dict(self.version.facts.get("baseline", {}))
 
 

@@ -25,7 +25,7 @@ def publish(context: Context, name: str, version: Group, reports: list[StageRepo
                 context.remark("renumbered", warning)
             change = drift.compare(context, previous, version)
     stages = [{"name": report.name, "state": report.state, "seconds": report.seconds} for report in reports]
-    store.publish(name, now, {"stages": stages, "change": change and change.lines()}, version.facts.get("format", 1))
+    store.publish(name, now, {"stages": stages, "change": change and change.lines()})
     return change
 
 

@@ -16,10 +16,10 @@ import numpy as np
 
 import batchloom
 from batchloom.storage.pipeline_file import load_pipeline
+from batchloom.storage.versions import FORMAT
 from batchloom.tasks.context import Sizes
 from batchloom.tasks.runner import Runner, run_untracked
 
-FORMAT = 2
 SEVERAL_CHUNKS = Sizes(chunk_bytes=400)
 
 COLUMNS = """seed = 7

@@ -216,6 +216,23 @@ def test_a_run_adds_its_version_beside_the_old_one(tmp_path):
     kept.check(batchloom.open(kept.store, version=kept.name).by_label("calm"))
 
 
+def test_reading_leaves_the_format_and_all_that_is_written_has_the_newest(tmp_path):
+    kept = Dense(tmp_path)
+
+    def root():
+        return zarr.open_group(kept.store, mode="r")
+
+    list(batchloom.open(kept.store).loader())
+    assert not batchloom.repair(kept.store).changed
+    assert root().attrs["batchloom_format"] == 1
+    batchloom.tag(kept.store, "prod")
+    assert root().attrs["batchloom_format"] == 3
+    version = batchloom.run(tmp_path / "store.toml", tracked=False).version
+    assert root()[version].attrs["format"] == 3
+    batchloom.open(kept.store).transform.save(tmp_path / "new.json")
+    assert json.loads((tmp_path / "new.json").read_text())["batchloom_transform"] == 3
+
+
 def test_settings_and_attributes_that_a_later_release_adds_are_passed_over(kept, tmp_path):
     def add(metadata):
         attributes = metadata["attributes"]
@@ -237,9 +254,9 @@ def test_settings_and_attributes_that_a_later_release_adds_are_passed_over(kept,
 
 def test_a_store_of_a_newer_format_says_to_upgrade_and_is_left_as_it_is(tmp_path):
     root = Sparse(tmp_path).store / "zarr.json"
-    edit(root, lambda metadata: metadata.update(attributes={"batchloom_format": 3}))
+    edit(root, lambda metadata: metadata.update(attributes={"batchloom_format": 4}))
     before = root.read_bytes()
-    with pytest.raises(batchloom.InputError, match=r"store format 3.*\nUpgrade batchloom"):
+    with pytest.raises(batchloom.InputError, match=r"store format 4.*\nUpgrade batchloom"):
         batchloom.open(root.parent)
     runs = [("run", tmp_path / "store.toml", "--untracked"), ("plan", tmp_path / "store.toml")]
     for arguments in (*runs, *((name, root.parent) for name in ("inspect", "verify", "report"))):
@@ -249,6 +266,6 @@ def test_a_store_of_a_newer_format_says_to_upgrade_and_is_left_as_it_is(tmp_path
 
 
 def test_a_transform_of_a_newer_format_says_to_upgrade(tmp_path):
-    (tmp_path / "transform.json").write_text('{"batchloom_transform": 3}')
-    with pytest.raises(batchloom.InputError, match=r"transform format 3.*\nUpgrade batchloom"):
+    (tmp_path / "transform.json").write_text('{"batchloom_transform": 4}')
+    with pytest.raises(batchloom.InputError, match=r"transform format 4.*\nUpgrade batchloom"):
         batchloom.load_transform(tmp_path / "transform.json")

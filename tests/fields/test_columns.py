@@ -224,7 +224,6 @@ def test_source_categorical_warns_of_values_that_train_never_saw(tmp_path):
     store = run(tmp_path, source={"path": path, "time": "t", "categorical": "c"}, holdout={"by": "time", "test": 0.2})
     assert store.attrs["features"] == ["c=a", "c=b", "c=z"]
     assert '1 category that train never saw: "z"' in store.warnings
-    assert store.attrs["format"] == 1
 
 
 @pytest.mark.parametrize(

@@ -148,5 +148,5 @@ def test_a_categorical_column_of_an_old_pipeline_keeps_its_features(tmp_path):
     run(tmp_path, source=source)
     write_csv(tmp_path / "a.csv", c="bda", n=[1, 2, 3])
     store = run(tmp_path, source=source, fit={"on_new": "append"})
-    assert (store.attrs["features"], store.attrs["format"]) == (["c=b", "c=d", "n", "c=a"], 2)
+    assert store.attrs["features"] == ["c=b", "c=d", "n", "c=a"]
     assert store.x().tolist() == [[1, 0, 1, 0], [0, 1, 2, 0], [0, 0, 3, 1]]

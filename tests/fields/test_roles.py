@@ -154,7 +154,6 @@ def test_inspect_the_report_and_verify_know_the_fields(tmp_path):
     assert "unknown in test" in printed("inspect")
     printed("report", "--out", tmp_path / "r.html")
     assert "user: 40 values" in (tmp_path / "r.html").read_text()
-    assert json.loads((tmp_path / "out.zarr" / "zarr.json").read_text())["attributes"]["batchloom_format"] == 2
 
     assert "every code lies in its embedding table" in printed("verify")
     overwrite(store, "train/0/codes", {(3, 0): 42})

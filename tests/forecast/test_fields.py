@@ -112,7 +112,6 @@ def test_a_masked_window_is_kept_if_it_has_any_target(tmp_path):
     assert batch["time"].tolist() == [2, 3, 4, 7]
     assert batch["target"].tolist() == [[3, 0], [0, 5], [5, 0], [0, 9]]
     assert (batch["target_mask"] == (batch["target"] > 0)).all()
-    assert store.attrs["format"] == 2
 
 
 def test_a_series_that_train_never_saw_gets_the_median_scale(tmp_path):

@@ -60,7 +60,7 @@ def test_a_damaged_root_is_named_by_every_command_and_repair_removes_nothing(nig
 
     assert command("repair", nights.store).exit_code == 0
     assert (nights.listed, nights.attributes["latest"]) == (versions, versions[-1])
-    assert nights.attributes["batchloom_format"] == 1
+    assert nights.attributes["batchloom_format"] == 3
     assert objects(nights.store) == before
     assert command("verify", nights.store).exit_code == 0
 
@@ -74,7 +74,7 @@ def test_no_flipped_bit_changes_unseen_which_versions_are_read_and_repair_restor
     versioning.rollback(nights.store)
     store, root = Store(open_folder(nights.store)), nights.store / "zarr.json"
     sound = root.read_bytes()
-    format_at = sound.index(b'format": 2') + len(b'format": ')
+    format_at = sound.index(b'format": 3') + len(b'format": ')
     for position in {*range(len(sound))} - {format_at}:  # a higher format cannot be told from a later release's
         root.write_bytes(sound[:position] + bytes([sound[position] ^ 1 << position % 8]) + sound[position + 1 :])
         try:
@@ -97,7 +97,7 @@ def test_tags_a_hold_and_own_attributes_outlive_the_end_of_the_file(nights):
     DAMAGE["cut short"](nights.store / "zarr.json")
     done = versioning.repair(nights.store)
     assert (done.versions, done.latest, done.held, done.tags) == ([a, b, c], b, True, {"prod": a})
-    assert (nights.attributes["owner"], nights.attributes["batchloom_format"]) == ({"team": "risk"}, 2)
+    assert (nights.attributes["owner"], nights.attributes["batchloom_format"]) == ({"team": "risk"}, 3)
 
 
 def test_a_version_that_is_not_whole_is_left_unlisted_and_in_place(nights):
@@ -124,7 +124,7 @@ def test_a_sound_root_and_what_is_no_store_are_left_as_they_are(nights, tmp_path
     with pytest.raises(InputError, match="holds nothing to repair"):
         versioning.repair(tmp_path / "mistyped.zarr")
     assert not (tmp_path / "mistyped.zarr").exists()
-    nights.edit(batchloom_format=3)
+    nights.edit(batchloom_format=4)
     with pytest.raises(InputError, match="Upgrade batchloom"):
         versioning.repair(nights.store)
 

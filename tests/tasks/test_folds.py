@@ -152,10 +152,9 @@ def test_a_damaged_fold_is_found_and_written_again_as_it_was(tmp_path, tables, n
     assert files_in(folder) == before
 
 
-def test_folds_raise_the_format_and_are_pruned_cleaned_and_repaired_with_their_version(tmp_path, tables):
+def test_folds_are_pruned_cleaned_and_repaired_with_their_version(tmp_path, tables):
     tables["output"] = {"keep": 1, "keep_for": "0s"}
     store = Path(run(tmp_path, **tables).result.store)
-    assert zarr.open_group(store, mode="r").attrs["batchloom_format"] == 2
     version = run(tmp_path, seed=1, **tables).result.version
     assert {path.name for path in store.iterdir()} == {version, "zarr.json"}
     clean(pipeline_in(tmp_path, seed=1, **tables))
@@ -163,7 +162,7 @@ def test_folds_raise_the_format_and_are_pruned_cleaned_and_repaired_with_their_v
 
     (store / "zarr.json").write_text("{")
     command("repair", store)
-    assert (zarr.open_group(store, mode="r").attrs["batchloom_format"], batchloom.open(store).folds) == (2, 3)
+    assert (zarr.open_group(store, mode="r").attrs["batchloom_format"], batchloom.open(store).folds) == (3, 3)
     assert run(tmp_path, seed=1, **tables).computed == []
 
 

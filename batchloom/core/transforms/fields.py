@@ -98,7 +98,7 @@ def fields_of(
 
 
 def recorded_fields(facts: Mapping[str, Any], dtype: str) -> list[Field]:
-    """Of a version or a saved transform. Those of release 0.1.0 list none, and have the ones that it knew."""
+    """Of a version or a saved transform. One of format 1 may list none, and then has the basic ones."""
     if "fields" not in facts:
         layout, encoding = Layout.from_json(facts["input"]["layout"]), facts["input"]["encoding"]
         return fields_of(Pipeline(output={"dtype": dtype}), layout, encoding["columns"] if encoding else (), {}, {})

@@ -115,7 +115,7 @@ def _differences(context: Context, known: tuple[str, ...]) -> Iterator[str]:
             for key in _MEANING
             if len({quoted(getattr(rule, key)) for rule in rules}) > 1
         )
-    # A transform that release 0.1.0 saved does not say how it was normalized.
+    # A transform of format 1 may not say how it was normalized.
     table = pipeline.normalize and pipeline.normalize.model_dump(mode="json")
     before = recipe.saved.get("normalize", table if "scale" in recipe.normalizer else None)
     if bool(table) != bool(before) or (

@@ -216,6 +216,6 @@ STAGE = VersionStage(
     compute=write,
     reads=("resample", *PLANS, "balance", "encode", "fill", "normalize", "compress", "check"),
     settings=settings,
-    version=2,
+    version=3,
     needs=needs,
 )

@@ -6,13 +6,14 @@ import numpy as np
 
 from batchloom.core.doubts import warnings_among
 from batchloom.core.kernels.indexing import Values
-from batchloom.core.settings import BALANCED, Pipeline
-from batchloom.core.settings.derived import cuts_targets, held_out, per_series
+from batchloom.core.settings import BALANCED
+from batchloom.core.settings.derived import held_out
 from batchloom.core.strategies import RESAMPLING
 from batchloom.core.transforms.fields import Field
 from batchloom.core.urls import without_any_secrets, without_secrets
 from batchloom.storage.cache.parsed import skipped_rows
 from batchloom.storage.groups import Facts
+from batchloom.storage.versions import FORMAT
 from batchloom.tasks.context import Context, Notes
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.facts import Mix, Resampled, WindowCount, facts_of
@@ -48,7 +49,7 @@ def describe(
             'source.weight = "balanced" and [balance] each make up for rare classes. Together they overdo it.',
         )
     return {
-        "format": store_format(pipeline, fields),
+        "format": FORMAT,
         "fit_key": context.basis.key if context.basis else None,
         "classes": schema.classes,
         "features": names,
@@ -80,21 +81,6 @@ def describe(
         "left_out": {reason: count for own in notes for reason, count in own.left_out.items()},
         "warnings": warnings_among((remark for own in notes for remark in own.remarks), pipeline.accept),
     }
-
-
-def store_format(pipeline: Pipeline, fields: Fields) -> int:
-    """2 where release 0.1.0 would misread the version, or serve it wrongly."""
-    has_new_fields = any(
-        field.name not in ("x", "label", "target", "row") and field.kind != "id" for field in fields.all
-    )
-    is_ranked = pipeline.normalize is not None and pipeline.normalize.method == "quantile"
-    has_appended = (encoding := fields.encoding(fields.x)) is not None and encoding.positions is not None
-    is_new_forecast = cuts_targets(pipeline) or per_series(pipeline) or isinstance(pipeline.source.series, tuple)
-    return (
-        2
-        if has_new_fields or is_ranked or has_appended or is_new_forecast or pipeline.columns or pipeline.preprocess
-        else 1
-    )
 
 
 def series_arrays(context: Context) -> dict[str, Values]:

@@ -18,7 +18,7 @@ def test_plain_zarr_opens_the_whole_store_as_the_format_says(tmp_path, table):
         root = zarr.open_group(tmp_path / "out.zarr", mode="r")
         members = dict(root.members(max_depth=None))
     version = store.result.version
-    assert (root.attrs["batchloom_format"], root.attrs["latest"]) == (1, version)
+    assert (root.attrs["batchloom_format"], root.attrs["latest"]) == (3, version)
     assert [entry["version"] for entry in root.attrs["history"]] == [version]
     for group in ("train/0", "train/1", "validation/0", "test/0", "by_label"):
         types = {name: str(members[f"{version}/{group}/{name}"].dtype) for name in ("x", "label", "target", "row")}
