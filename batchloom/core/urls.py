@@ -18,6 +18,8 @@ _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(://|::)")
 _URL_SHORT_OF_A_SLASH = re.compile(r"(s3a?|gcs|gs|az|abfss?|https?):/")
 # A password may hold a slash, as AWS secret keys do. A number before a slash is a port, and what follows it a path.
 _LOGIN = re.compile(r"(?<=://)(?:[^/]*|[^/:@\[]*:(?!\d*/)[^:@]*)@")
+# Here what precedes the @ is part of the place: a container, a bucket or a repository.
+_NO_LOGIN = re.compile(r"\b(?:(?:abfss?|az|wasbs?|oci|ocilake|hf)://|github://[^/:@]+:)[^/:@]+@\Z", re.IGNORECASE)
 _QUERY = re.compile(r"\?[^/]*=.*")
 _OPTIONS = re.compile(r"(?<=://)storage-options-([0-9a-f]+)@")
 _SHORTEST_SECRET = 6  # a shorter text, such as "s3", would be found inside other words
@@ -60,7 +62,11 @@ def without_secrets(location: str) -> str:
     """A location that is safe to log or store: no user, password, signed query or storage options."""
     if not is_url(location):
         return location
-    return _QUERY.sub("", _LOGIN.sub("", _OPTIONS.sub("", location)))
+    return _QUERY.sub("", _LOGIN.sub(lambda found: "" if _is_login(found) else found[0], _OPTIONS.sub("", location)))
+
+
+def _is_login(found: re.Match[str]) -> bool:
+    return _NO_LOGIN.search(found.string[: found.end()]) is None
 
 
 def without_any_secrets(value: Any) -> Any:
@@ -79,7 +85,7 @@ def hide_secrets(text: str, location: str) -> str:
     for value in _texts(options):
         if len(value) >= _SHORTEST_SECRET and not is_url(value):
             text = text.replace(value, "…")
-    passwords = [login.removesuffix("@").rpartition(":")[2] for login in _LOGIN.findall(location)]
+    passwords = [login[0][:-1].rpartition(":")[2] for login in _LOGIN.finditer(location) if _is_login(login)]
     for secret in filter(None, [*_QUERY.findall(location), *passwords]):
         text = text.replace(secret, "").replace(unquote(secret), "")
     return text

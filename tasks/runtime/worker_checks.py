@@ -61,7 +61,7 @@ class Capacity:
 
     @classmethod
     def of(cls, threads: int, memory_limit: int | None) -> "Capacity":
-        return cls(threads, memory_limit or resources.free_memory())
+        return cls(threads, resources.within_limits(memory_limit) if memory_limit else resources.free_memory())
 
 
 def capacities(found: Mapping[str, Capacity | Exception]) -> list[Capacity]:

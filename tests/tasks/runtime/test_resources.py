@@ -3,7 +3,7 @@ import os
 import pytest
 
 from batchloom.tasks.runtime.executor import Executor
-from batchloom.tasks.runtime.resources import free_memory, usable_cores
+from batchloom.tasks.runtime.resources import free_memory, usable_cores, within_limits
 
 CONTAINERS = {
     "cgroup v2": {"memory.max": "3000", "memory.stat": "anon 1000\nfile 1500"},
@@ -16,7 +16,7 @@ CONTAINERS = {
 
 def lay_out(folder, files):
     for name, content in files.items():
-        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(content)
     return folder
 
@@ -39,6 +39,35 @@ def test_a_containers_limits_come_before_the_machines(tmp_path, kind):
 def test_a_containers_quota_limits_the_cores(tmp_path, monkeypatch, files, cores):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
     assert usable_cores(lay_out(tmp_path, files)) == cores
+
+
+JOBS = {
+    "cgroup v2": {
+        "membership": "0::/slurm/job:7/step_0/task_0\n",
+        "slurm/job:7/memory.max": "3000",
+        "slurm/job:7/memory.stat": "anon 1000",
+        "slurm/job:7/cpu.max": "200000 100000",
+        "slurm/job:7/step_0/task_0/memory.max": "max",
+    },
+    "cgroup v1": {
+        "membership": "9:memory:/slurm/job_7/step_0\n4:cpu,cpuacct:/batch/job_7/step_0\n1:name=systemd:/other\n0::/\n",
+        "memory/slurm/job_7/memory.limit_in_bytes": "3000",
+        "memory/slurm/job_7/memory.stat": "total_rss 1000",
+        "memory/slurm/job_7/step_0/memory.limit_in_bytes": str(2**63 - 4096),
+        "memory/other/memory.limit_in_bytes": "10",
+        "memory/other/memory.stat": "total_rss 0",
+        "cpu/batch/cpu.cfs_quota_us": "200000",
+        "cpu/batch/cpu.cfs_period_us": "100000",
+    },
+}
+
+
+@pytest.mark.parametrize("kind", JOBS)
+def test_the_limits_of_a_group_above_the_process_count(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
+    monkeypatch.setattr("batchloom.tasks.runtime.resources._MEMBERSHIP", tmp_path / "membership")
+    cgroup = lay_out(tmp_path, JOBS[kind])
+    assert (free_memory(cgroup), within_limits(10**9, cgroup), usable_cores(cgroup)) == (2000, 3000, 2)
 
 
 def test_without_limits_the_machine_counts(tmp_path):
