@@ -14,13 +14,12 @@ ROWS = range(60)
 
 
 def init(folder, *arguments):
-    """The printed `[source]`, once the pipeline has run."""
+    """The printed `[source]`, without its path and fills, once the pipeline has run."""
     result = CliRunner().invoke(main, ["init", *map(str, arguments)], catch_exceptions=False)
     assert result.exit_code == 0, result.stderr
     batchloom.run(saved(folder, result.stdout_bytes, "elsewhere/pipeline.toml"), tracked=False)
     source = tomllib.loads(result.stdout)["source"]
-    del source["path"]
-    return source
+    return {key: value for key, value in source.items() if key not in ("path", "on_missing")}
 
 
 def table(header, row):

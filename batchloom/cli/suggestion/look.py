@@ -8,13 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from batchloom.cli.suggestion import markers
+from batchloom.cli.suggestion import leaks, markers
+from batchloom.cli.suggestion.identifiers import is_named_as_an_id, looks_like_an_id
 from batchloom.cli.suggestion.profiles import Profile, profiles
 from batchloom.cli.suggestion.proposal import Proposal
 from batchloom.cli.suggestion.roles import guess_answer, guess_uses, is_named_as_an_answer
 from batchloom.cli.suggestion.series_key import TimedRows, constant_within, rest_of_key
 from batchloom.cli.suggestion.steps import Steps
-from batchloom.cli.suggestion.time_columns import guess_time, may_name_series, year_and_month
+from batchloom.cli.suggestion.time_columns import (
+    guess_time,
+    is_named_as_a_key,
+    may_name_series,
+    with_usual_names,
+    year_and_month,
+)
 from batchloom.cli.suggestion.trial import spread
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Pipeline, Source
@@ -42,6 +49,7 @@ _SMALL_LOCAL_FILES = 200
 _COMPARED = 8  # columns
 _FEWEST_ROWS_TO_HOLD_OUT = 20
 _FEWEST_SERIES_TO_HOLD_OUT = 10
+_MOST_KINDS = 50  # text with more values names things
 _NEED_A_ROLE = ("time_format", "century_start", "classes")
 _LABEL_ARRAY = re.compile(r"(train_)?(y|labels?|targets?)(_train)?", re.IGNORECASE)
 _LABEL_FILES = (
@@ -51,8 +59,12 @@ _LABEL_FILES = (
 )
 
 
-def at(given: Mapping[str, Any]) -> Proposal:
-    source = _source({key: value for key, value in given.items() if key not in (*ROLES, *_NEED_A_ROLE)})
+def without_roles(given: Mapping[str, Any]) -> Source:
+    return _source({key: value for key, value in given.items() if key not in (*ROLES, *_NEED_A_ROLE)})
+
+
+def at(given: Mapping[str, Any], has_other_files: bool) -> Proposal:
+    source = without_roles(given)
     inputs = sources.find_inputs(source)
     if given.keys() == {"path"} and inputs[0].format != "images":
         _look_for_images(given, len(inputs))
@@ -65,7 +77,11 @@ def at(given: Mapping[str, Any]) -> Proposal:
         guessed = FORMATS[first.format].load().suggested(inputs, source)
         files = sum(len(input.single_files) for input in inputs)
         return replace(proposal, files=files, source=guessed | proposal.source, holds_images=True)
-    return _of_libsvm(proposal, first) if first.format == "libsvm" else _of_tables(proposal, inputs, source)
+    return (
+        _of_libsvm(proposal, first)
+        if first.format == "libsvm"
+        else _of_tables(proposal, inputs, source, has_other_files)
+    )
 
 
 def _look_for_images(given: Mapping[str, Any], others: int) -> None:
@@ -82,7 +98,7 @@ def _source(settings: Mapping[str, Any]) -> Source:
     return load_pipeline({"source": settings}).source
 
 
-def _of_tables(proposal: Proposal, inputs: list[Input], source: Source) -> Proposal:
+def _of_tables(proposal: Proposal, inputs: list[Input], source: Source, has_other_files: bool) -> Proposal:
     chosen = spread(inputs, _SMALL_LOCAL_FILES if proposal.is_small and not is_url(inputs[0].location) else _FILES)
 
     def sampled(cells: int) -> list[ArrowTable]:
@@ -91,19 +107,24 @@ def _of_tables(proposal: Proposal, inputs: list[Input], source: Source) -> Propo
 
     if not (samples := sampled(_CELLS)):
         raise InputError(f"{inputs[0].name} has no rows.\nGive a file that holds data.")
-    proposal.columns = profiles(samples, source)
+    proposal.columns = with_usual_names(profiles(samples, source))
     is_cut = any(2 * sample.num_rows * sample.num_columns > _CELLS // len(chosen) for sample in samples)
-    _add_roles(proposal, lambda: sampled(_CELLS_FOR_SERIES) if is_cut else samples)
+    is_all = not (is_cut or has_other_files or len(chosen) < len(inputs))
+    _add_roles(proposal, samples, lambda: sampled(_CELLS_FOR_SERIES) if is_cut else samples, is_all)
 
     rows = sum(sample.num_rows for sample in samples)
     series = [column for column in proposal.columns if column.name == str(proposal.source.get("series"))]
-    has_few_series = "time" not in proposal.source and any(c.distinct < _FEWEST_SERIES_TO_HOLD_OUT for c in series)
+    has_few_series = ("time" not in proposal.source or proposal.holds_out_series) and any(
+        c.distinct < _FEWEST_SERIES_TO_HOLD_OUT for c in series
+    )
     proposal.holds_out = rows >= _FEWEST_ROWS_TO_HOLD_OUT and not has_few_series
     return proposal
 
 
-def _add_roles(proposal: Proposal, more_rows: Callable[[], list[ArrowTable]]) -> None:
-    """Those that are given stay, and their columns get no other."""
+def _add_roles(
+    proposal: Proposal, samples: list[ArrowTable], more_rows: Callable[[], list[ArrowTable]], is_all: bool
+) -> None:
+    """Those that are given stay, and their columns get no other. `is_all` says whether the samples have every row."""
     columns, settings = proposal.columns, proposal.source
     names = [column.name for column in columns]
 
@@ -153,7 +174,14 @@ def _add_roles(proposal: Proposal, more_rows: Callable[[], list[ArrowTable]]) ->
     if not settings.keys() & {"label", "target"}:
         add(guess_answer([column for column in free() if column.kind != "empty"], "time" in settings))
     features = set(named_in("features") or columns)
-    uses, proposal.rules = guess_uses([column for column in free() if column in features])
+    for answer in named_in("label", "target")[:1]:
+        unchosen = [
+            column
+            for column in free()
+            if "features" not in settings and column not in named_in("categorical", "future", "static")
+        ]
+        add(_against_leaks(proposal, samples, unchosen, named_in("series"), answer))
+    uses, proposal.rules = guess_uses([column for column in free() if column in features], columns[:1])
     add(uses)
     rest = [each for each in free() if each in features and not (settings.get("target") == "*" and each.holds_numbers)]
     proposal.has_windows = not rest and "target" in settings and proposal.steps is not None
@@ -162,11 +190,59 @@ def _add_roles(proposal: Proposal, more_rows: Callable[[], list[ArrowTable]]) ->
     }
     measured = [column for column in (*free(), *named_in("target", "time")) if is_measured[column.name]]
     markers.propose(proposal, measured, named_in("label", "series", "carry"))
+    count, inputs = (
+        sum(map(len, samples)),
+        [column for column in free() if column in features and column.kind != "empty"],
+    )
+    if not is_all or any(_may_be_nan(column, count, proposal.rules.get(column.name, {})) for column in inputs):
+        settings.setdefault("on_missing", "mean")
+
+
+def _may_be_nan(column: Profile, rows: int, rule: Mapping[str, Any]) -> bool:
+    return (column.rows < rows or bool(markers.sentinels(column))) and rule.get("encode") not in ("codes", "multi-hot")
+
+
+def _against_leaks(
+    proposal: Proposal, samples: list[ArrowTable], columns: list[Profile], series: list[Profile], answer: Profile
+) -> dict[str, Any]:
+    """The roles that keep columns from giving the answer away."""
+    roles: dict[str, Any] = {}
+    if not answer.is_plain:
+        return roles
+    is_label = "label" in proposal.source
+    if (
+        copies := leaks.copies_of_label(samples, columns, answer)
+        if is_label
+        else leaks.parts_of_target(columns, answer)
+    ):
+        roles["ignore"] = copies
+        proposal.reasons["ignore"] = f"{quoted(answer.name)} follows from {listed(list(map(quoted, copies)))}"
+    ids = series[:1] or [
+        column
+        for column in columns
+        if column.name not in copies
+        and column.is_plain
+        and column.distinct < column.rows
+        and (
+            is_named_as_an_id(column)
+            or looks_like_an_id(column)
+            or is_named_as_a_key(column)
+            or (column.kind == "text" and column.distinct > _MOST_KINDS)
+        )
+    ]
+    for column in sorted(ids, key=lambda each: each.distinct):
+        if column.distinct >= _FEWEST_SERIES_TO_HOLD_OUT and leaks.has_one_answer_each(samples, column, answer):
+            proposal.holds_out_series = True
+            if not series:
+                roles["series"] = column.name
+                proposal.reasons["series"] = f"each has one {quoted(answer.name)}, which a split by row would give away"
+            break
+    return roles
 
 
 def _timed_rows(proposal: Proposal, time: list[Profile], samples: Callable[[], list[ArrowTable]]) -> TimedRows | None:
     """None for times that cannot be read, which the trial then says."""
-    if not time or any(column.kind in ("other", "list", "list of text", "empty") for column in time):
+    if not time or not all(column.is_plain for column in time):
         return None
     keys = ("time", "time_format", "century_start", "missing", "decimal")
     with suppress(InputError):

@@ -62,7 +62,7 @@ def sentinels(column: Profile) -> list[float]:
     """Round numbers or nines at an end of the range, which no measurement comes near."""
     if not column.holds_numbers:
         return []
-    values, counts = np.unique(column.values[np.isfinite(column.values)], return_counts=True)
+    values, counts = np.unique(column.values, return_counts=True)
     found = []
     for end in (0, -1):
         # A file may have two, such as -9999 for "absent" and -999 for "too low".

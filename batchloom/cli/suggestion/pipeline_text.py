@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from batchloom.cli.suggestion.profiles import Profile
 from batchloom.cli.suggestion.proposal import Proposal
 from batchloom.core.settings.columns import toml_key
 from batchloom.core.wording import counted, printable, quoted
@@ -17,6 +18,7 @@ _NOTES = {
     "categorical": "one-hot encoded",
     "carry": "in each batch, but not a feature",
     "ignore": "not features",
+    "on_missing": 'a network needs finite inputs; for trees, "keep" is as good',
 }
 _RULE_NOTES = {
     "codes": "many repeated values: a code for each, for an embedding",
@@ -45,14 +47,25 @@ def _overview(proposal: Proposal) -> Iterator[str]:
         yield f"#   {_toml(name) + ': ' if name else ''}{description}"
     shown = proposal.columns[:_MOST_COLUMNS]
     width = max((len(_toml(column.name)) for column in shown), default=0)
+    rows = max((column.rows for column in proposal.columns), default=0)
     for column in shown:
-        yield f"#   {_toml(column.name):{width}}  {column.kind:12}  {_toml(column.example[:40])[1:-1]}".rstrip()
+        yield f"#   {_toml(column.name):{width}}  {column.kind:12}  {_counts(column, rows)}".rstrip()
     if len(proposal.columns) > len(shown):
         yield f"#   and {counted(len(proposal.columns) - len(shown), 'more column')}"
 
 
+def _counts(column: Profile, rows: int) -> str:
+    """No value is shown: a pipeline file is shared more widely than its data."""
+    if column.form or not column.rows:
+        return printable(column.form)
+    return f"{column.distinct:,} distinct" + f", {rows - column.rows:,} missing" * (column.rows < rows)
+
+
 def _source(proposal: Proposal) -> Iterator[str]:
-    yield "\nseed = 0\n\n[source]"
+    yield "\nseed = 0"
+    if proposal.doubts:
+        yield _line(f"# accept = {_toml(proposal.doubts)}", "a run stops on these, and says why")
+    yield "\n[source]"
     for key in dict.fromkeys([*(key for key in _NOTES if key in proposal.source), *proposal.source]):
         yield _line(f"{key} = {_toml(proposal.source[key])}", proposal.reasons.get(key) or _NOTES.get(key, ""))
     for key, value, reason in proposal.hints:
@@ -100,14 +113,16 @@ def _windows(proposal: Proposal) -> Iterator[str]:
 
 
 def _holdout(proposal: Proposal) -> Iterator[str]:
-    if proposal.held_out_folders:
+    if proposal.held_out_paths:
         yield "\n[holdout]"
-        yield from (f"{name} = {{ path = {_toml(path)} }}" for name, path in proposal.held_out_folders.items())
+        yield from (f"{name} = {{ path = {_toml(path)} }}" for name, path in proposal.held_out_paths.items())
         return
     mark, settings = "" if proposal.holds_out else "# ", proposal.source
     table: dict[str, object] = {"validation": 0.1, "test": 0.1} | ({"by": "time"} if "time" in settings else {})
     note = "the last rows" + (" of each series" if "series" in settings else "")
-    if proposal.steps and proposal.steps.holdout:
+    if proposal.holds_out_series:
+        table["by"], note = "series", "whole series, since each has one answer"
+    elif proposal.steps and proposal.steps.holdout:
         table = proposal.steps.holdout
         note = "one cut for all series" if table["by"] == "time" else "whole series, since each counts from the start"
     yield f"\n{mark}[holdout]"

@@ -24,6 +24,7 @@ _MOST_WORDS = 5
 _MOST_SHARE_OF_WORDS = 0.1
 _MOST_SHARE_OF_BAD_VALUES = 0.02
 _FIRST_VALUES = 100
+_MAY_BE_PRIVATE = re.compile(r"@|\d.*\d.*\d.*\d.*\d|.{16}|[A-Z][a-z]+ [A-Z][a-z]", re.DOTALL)  # a marker is written out
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,9 @@ class Profile:
     name: str
     kind: Kind
     example: str = ""
+    """It may be private, so it is never shown."""
+    form: str = ""
+    """The shape of lists, or the type of what cannot be read."""
     distinct: int = 0
     rows: int = 0
     """Those with a value."""
@@ -43,14 +47,25 @@ class Profile:
     has_bad_values: bool = False
     """Whether such values are rare, but too many different ones to be markers."""
     is_unnamed: bool = False
+    usual_name: str | None = None
+    """Of a column without a name, in a table whose layout is well known."""
 
     @property
     def key(self) -> str:
-        return column_key(self.name)
+        return column_key(self.usual_name or self.name)
 
     @property
     def holds_numbers(self) -> bool:
         return self.kind in ("whole number", "number")
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a row has one value of it, which can be written as text."""
+        return self.kind not in ("list", "list of text", "empty", "other")
+
+    @property
+    def is_unique(self) -> bool:
+        return self.distinct > 0.9 * self.rows
 
     @property
     def rises(self) -> bool:
@@ -100,7 +115,7 @@ def _profile(name: str, parts: list[ArrowArray], source: Source) -> Profile:
             or pa.types.is_duration(kind)
             or isinstance(kind, pa.BaseExtensionType)
         ):
-            return Profile(name, "other", str(kind))
+            return Profile(name, "other", form=str(kind))
     text = present(pa.concat_arrays([part.cast(pa.string()) for part in parts]), source).drop_null()
     return _of_text(name, pc.dictionary_encode(text), source)
 
@@ -108,13 +123,13 @@ def _profile(name: str, parts: list[ArrowArray], source: Source) -> Profile:
 def _of_lists(name: str, lists: ArrowArray) -> Profile:
     if matrix.is_text_list(lists.type):
         items = arrow.whole(lists.flatten())
-        return Profile(name, "list of text", "", pc.count_distinct(items).as_py(), len(lists))
+        return Profile(name, "list of text", distinct=pc.count_distinct(items).as_py(), rows=len(lists))
     if not matrix.holds_numbers(lists.type):
-        return Profile(name, "other", str(lists.type))
+        return Profile(name, "other", form=str(lists.type))
     shape = matrix.list_shape(lists)
     if not all(shape) or matrix.list_rows(lists, int(np.prod(shape)))[1].any():
-        return Profile(name, "other", "lists of several lengths")
-    return Profile(name, "list", f"shape {shape}", len(lists), len(lists))
+        return Profile(name, "other", form="lists of several lengths")
+    return Profile(name, "list", form=f"shape {shape}", distinct=len(lists), rows=len(lists) - lists.null_count)
 
 
 def _of_text(name: str, encoded: ArrowArray, source: Source) -> Profile:
@@ -123,7 +138,7 @@ def _of_text(name: str, encoded: ArrowArray, source: Source) -> Profile:
     first = distinct[:_FIRST_VALUES].to_pylist()
     if all(re.fullmatch(r"[,;|\s]+", value) for value in first):
         return Profile(name, "empty", "".join(first[:1]))
-    profile = Profile(name, "text", first[0], len(distinct), len(codes), spellings=frozenset(first))
+    profile = Profile(name, "text", first[0], distinct=len(distinct), rows=len(codes), spellings=frozenset(first))
     if {value.casefold() for value in first} <= {"true", "false"}:
         return replace(profile, kind="flag", values=np.array([value.casefold() == "true" for value in first])[codes])
 
@@ -135,9 +150,10 @@ def _of_text(name: str, encoded: ArrowArray, source: Source) -> Profile:
         unread = np.isnan(values)
         words = distinct.filter(arrow.from_numpy(unread))[: _MOST_WORDS + 1].to_pylist()
         share = float(unread[codes].mean())
-        if len(words) > _MOST_WORDS and share <= _MOST_SHARE_OF_BAD_VALUES and unread.mean() < 0.5:
+        are_no_markers = len(words) > _MOST_WORDS or any(map(_MAY_BE_PRIVATE.search, words))
+        if are_no_markers and share <= _MOST_SHARE_OF_BAD_VALUES and unread.mean() < 0.5:
             profile = replace(profile, has_bad_values=True)
-        elif _mark_missing_values(words, share, len(distinct)):
+        elif not are_no_markers and _mark_missing_values(words, share, len(distinct)):
             profile = replace(profile, words=tuple(words))
         else:
             continue
@@ -145,7 +161,7 @@ def _of_text(name: str, encoded: ArrowArray, source: Source) -> Profile:
         profile = replace(profile, example=distinct[int(unread.argmin())].as_py(), distinct=int((~unread).sum()))
         if read is _dates:
             return replace(profile, kind="date", rows=len(values), values=values)
-        values = values[~np.isnan(without_markers(values, number_markers(source)))]
+        values = values[np.isfinite(without_markers(values, number_markers(source)))]
         kind: Kind = "whole number" if np.array_equal(values, values.round()) else "number"
         return replace(profile, kind=kind if len(values) else "empty", rows=len(values), values=values)
     is_clock = pc.match_substring_regex(distinct, r"^\d\d?(:\d\d|\.\d\d\.\d\d|:\d\d:\d\d(\.\d+)?)( ?[AaPp][Mm])?$")

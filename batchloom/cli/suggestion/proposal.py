@@ -17,8 +17,12 @@ class Proposal:
     rules: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The table `[columns]`."""
     holds_out: bool = True
-    held_out_folders: dict[str, str] = field(default_factory=dict)
+    holds_out_series: bool = False
+    """Where a series has one answer, which its other rows would give away."""
+    held_out_paths: dict[str, str | list[str]] = field(default_factory=dict)
     """By subset."""
+    doubts: list[str] = field(default_factory=list)
+    """The names of those that stop a run."""
     reasons: dict[str, str] = field(default_factory=dict)
     """Why a key of `[source]` is set, where the data could mean something else."""
     hints: list[tuple[str, Any, str]] = field(default_factory=list)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from batchloom.cli.suggestion.identifiers import is_named_as_an_id, looks_like_an_id, numbers_the_rows
 from batchloom.cli.suggestion.markers import sentinels
 from batchloom.cli.suggestion.profiles import Profile
 from batchloom.cli.suggestion.time_columns import has_clock
@@ -20,14 +21,8 @@ _USUAL_LABEL = re.compile(
     r"class(es)?|species|outcome|quality|diagnosis|survived|(is_?)?(churn(ed)?|fraud|spam|anomaly|default)"
 )
 _POSSIBLE_LABEL = re.compile(r"category|is_.*")
-_SOLD = re.compile(r"(\w+_)?(sales|demand|sold)")
+_SOLD = re.compile(r"(\w+_)?(sales|demand|sold)|cnt")
 _FORECAST = re.compile(rf"{_SOLD.pattern}|target|y")
-_IDENTIFIER = re.compile(r"(?i:(.*[ _.])?(id|uuid|guid))|.*[a-z]I[dD]")
-_ROW_NUMBER = re.compile(r"no\.?|nr\.?|s\.?no\.?|#|idx|index|level_0|row[ _]?(number|num|no|names?)?|\.\.\.1")
-_MAY_NUMBER_ROWS = re.compile(
-    r"n|i|num(ber)?|obs(ervation)?|rec(ord)?|case|sample|(serial|s[lr]\.?)[ _]?(no\.?|number)?"
-)
-_WRITTEN_INDEX = re.compile(r"unnamed: \d+(\.\d+)*")  # pandas' name for an index that was saved and read again
 _MONEY = "amount|amt|price|cost|revenue|sales|income|salary|spend|spent|balance|fare|fee|payment|total"
 _AMOUNT = re.compile(rf"(.*[ _.])?({_MONEY})s?([ _.].*)?")
 
@@ -43,6 +38,8 @@ def guess_answer(columns: list[Profile], is_series: bool) -> dict[str, str]:
     answers = ("target",) if any(column.key == "z" for column in columns) else ("target", "y")  # y may be an axis
     if named := [column for column in columns if column.key in answers and column.holds_numbers]:
         return {"target": named[-1].name}
+    if is_series and (rated := [each for each in columns if each.key == "rating" and each.holds_numbers]):
+        return {"target": rated[-1].name}
     if is_series and (sold := [each for each in columns if _SOLD.fullmatch(each.key) and each.holds_numbers]):
         return {"target": sold[-1].name}
     first, last = columns[0], columns[-1]
@@ -67,15 +64,15 @@ def _are_counts(columns: list[Profile]) -> bool:
 
 
 def is_named_as_an_answer(column: Profile) -> bool:
-    return any(pattern.fullmatch(column.key) for pattern in (_LABEL, _USUAL_LABEL, _SOLD))
+    return any(pattern.fullmatch(column.key) for pattern in (_LABEL, _USUAL_LABEL, _SOLD)) or column.key == "rating"
 
 
-def guess_uses(columns: list[Profile]) -> tuple[dict[str, list[str]], dict[str, dict[str, Any]]]:
+def guess_uses(columns: list[Profile], first: list[Profile]) -> tuple[dict[str, list[str]], dict[str, dict[str, Any]]]:
     """For columns without a role: the lists of `[source]` that some belong in, and the rules of `[columns]`."""
     lists: dict[str, list[str]] = {}
     rules = {}
     for column in columns:
-        use = _use(column, len(columns))
+        use = _use(column, is_first=column in first and len(columns) > 1)
         if isinstance(use, str):
             lists.setdefault(use, []).append(column.name)
         elif use:
@@ -88,18 +85,19 @@ def _last_named(columns: list[Profile], pattern: re.Pattern[str]) -> str | None:
     return next((each.name for each in named if each.kind == "text" or each.repeats(_MOST_NAMED_CLASSES)), None)
 
 
-def _use(column: Profile, others: int) -> str | dict[str, Any] | None:
+def _use(column: Profile, is_first: bool) -> str | dict[str, Any] | None:
     if column.kind == "empty" and column.name == "0" and column.is_unnamed and not column.example:
         return None  # row names, which the reader leaves out
-    if column.kind in ("empty", "other") or _numbers_the_rows(column, others):
+    is_named = is_named_as_an_id(column)
+    if column.kind in ("empty", "other") or (not is_named and numbers_the_rows(column, is_first)):
         return "ignore"
     if column.kind == "date":
         return {"encode": "calendar", "parts": ["hour"] * has_clock(column) + ["weekday", "month"]}
     if column.kind == "list of text":
         return {"encode": "multi-hot"} if 0 < column.distinct <= _MOST_ITEMS else "ignore"
-    is_id = column.kind in ("text", "whole number") and _IDENTIFIER.fullmatch(column.name)
-    if is_id and column.distinct > 0.9 * column.rows:
-        return "carry"
+    is_id = is_named or looks_like_an_id(column)
+    if is_id and column.is_unique:
+        return "carry" if is_named else "ignore"
     if column.kind == "text" and column.repeats(_MOST_CATEGORIES):
         return "categorical"
     if is_id or (column.kind == "text" and column.distinct <= 0.7 * column.rows):
@@ -109,29 +107,12 @@ def _use(column: Profile, others: int) -> str | dict[str, Any] | None:
     return {"apply": "log1p"} if _is_skewed_amount(column) else None
 
 
-def _numbers_the_rows(column: Profile, others: int) -> bool:
-    if _WRITTEN_INDEX.fullmatch(column.key):
-        return column.name.endswith(" 0") or column.kind == "whole number"
-    if column.kind != "whole number":
-        return False
-    if _ROW_NUMBER.fullmatch(column.key):
-        return column.distinct == column.rows or column.rises
-    is_first = (column.name == "0" and column.is_unnamed) or column.name == "X"  # R's name for its row names
-    return (
-        (is_first or _MAY_NUMBER_ROWS.fullmatch(column.key) is not None)
-        and others > 1
-        and column.rows >= 10
-        and column.values[0] in (0, 1)
-        and bool((np.diff(column.values) == 1).all())
-    )
-
-
 def _is_skewed_amount(column: Profile) -> bool:
     """Money with a long tail, or anything with a very long one."""
     if not column.holds_numbers or column.distinct < 20:
         return False
     values = column.values[~np.isin(column.values, sentinels(column))]
-    if values.min() < 0 or not np.isfinite(values).all():
+    if values.min() < 0:
         return False
     middle, upper, high = np.quantile(values, [0.5, 0.75, 0.99])
     has_currency = without_unit(column.example) != column.example and "%" not in column.example

@@ -36,7 +36,7 @@ class TimedRows:
     @classmethod
     def of(cls, samples: Sequence[ArrowTable], time: Sequence[str], source: Source) -> "TimedRows | None":
         """Of several readings, the one with the shortest steps. None if there is none."""
-        columns = {name: _text(samples, name) for name in time}
+        columns = {name: text_of(samples, name) for name in time}
         readings = read_times(columns, source, Faults.of_rows("", 0, len(columns[time[0]]))).values()
         if not readings:
             return None
@@ -45,7 +45,7 @@ class TimedRows:
 
     def codes(self, name: str) -> Index:
         if name not in self._codes:
-            encoded = pc.dictionary_encode(_text(self.samples, name), null_encoding="encode")
+            encoded = pc.dictionary_encode(text_of(self.samples, name), null_encoding="encode")
             self._codes[name] = arrow.to_numpy(encoded.indices)[self.has_time].astype(np.int64)
         return self._codes[name]
 
@@ -99,7 +99,7 @@ def _are_series(groups: Index, moments: Index) -> bool:
     return len(groups) >= max(_FEWEST_TIMES * len(first), _LEAST_SHARE_OF_TIMES * int((last - first + 1).sum()))
 
 
-def _text(samples: Sequence[ArrowTable], name: str) -> ArrowArray:
+def text_of(samples: Sequence[ArrowTable], name: str) -> ArrowArray:
     parts = []
     for sample in samples:
         [place] = find_columns([name], sample.column_names)

@@ -1,6 +1,7 @@
 """Which columns say when a row was recorded, and which rows belong together."""
 
 import re
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
@@ -12,9 +13,12 @@ from batchloom.core.tables.times import DAY_OF_YEAR
 _SERIES = re.compile(
     r"(series|station|sensor|device|unit|engine|machine|patient|subject|store|symbol|ticker)[ _]?(id)?"
 )
-_KEY = re.compile(rf"{_SERIES.pattern}|(shop|item|sku|product|site|meter|client)([ _]?(id|no|nbr))?|(.*[ _.])?id")
+_KEY = re.compile(
+    rf"{_SERIES.pattern}|(shop|item|sku|product|site|meter|client|customer|user|account|member|person)"
+    r"([ _]?(id|no|nbr))?|(.*[ _.])?id"
+)
 _COUNTER = re.compile(r"t|ds|time|timestamp|date|(time[ _]?)?step|time_idx|cycle|epoch")
-_STAMP = re.compile(r"ts|time|date|datetime|(unix|epoch)[ _]?(time|ms)?|(\w+_)?timestamp")
+_STAMP = re.compile(r"ts|time|date|datetime|(unix|epoch)[ _]?(time|ms)?|(\w+_)?timestamp|\w+_(at|ts)|created")
 _UNIX = {"unix": 1, "unix-ms": 1000, "unix-us": 1_000_000}
 _SECONDS_1990, _SECONDS_2040 = 631_152_000, 2_208_988_800
 _MONTH_NAME = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
@@ -31,6 +35,18 @@ def guess_time(columns: list[Profile], has_time: bool) -> dict[str, Any]:
     guessed = {} if has_time else _dates(columns) or _from_parts(columns) or _counter(columns)
     named = [column.name for column in columns if _SERIES.fullmatch(column.key) and column.distinct < column.rows]
     return ({"series": named[0]} if named else {}) | guessed
+
+
+def with_usual_names(columns: list[Profile]) -> list[Profile]:
+    """Without a header, a last or rising column of Unix times is the time. Before it may stand who rated what."""
+    if not all(column.is_unnamed for column in columns):
+        return columns
+    stamps = [each for each in columns if (each is columns[-1] or each.rises) and _unix_format(each)]
+    names = dict.fromkeys(stamps[:1], "timestamp")
+    are_ids = all(column.kind == "text" or column.lies_within(0, 2**53) for column in columns[:2])
+    if stamps == columns[-1:] and len(columns) in (3, 4) and are_ids:
+        names |= zip(columns[:-1], ("user_id", "item_id", "rating"), strict=False)
+    return [replace(column, usual_name=names.get(column)) for column in columns]
 
 
 def may_name_series(columns: list[Profile]) -> list[str]:
@@ -57,8 +73,8 @@ def _dates(columns: list[Profile]) -> dict[str, Any]:
     stamp = next(
         (each for each in stamps if each.distinct > 1 and (np.diff(each.values).view(np.int64) >= 0).all()), stamps[0]
     )
-    clocks = [column.name for column in columns if column.kind == "time of day"]
-    return {"time": [stamp.name, clocks[0]] if clocks and not has_clock(stamp) else stamp.name}
+    clock = [column for column in columns if column.kind == "time of day"][:1] or _parts(columns, *_CLOCK)
+    return {"time": [stamp.name, *(part.name for part in clock)] if clock and not has_clock(stamp) else stamp.name}
 
 
 def _in_a_format(columns: list[Profile]) -> dict[str, Any]:
@@ -68,10 +84,16 @@ def _in_a_format(columns: list[Profile]) -> dict[str, Any]:
         months = [found[1] for each in column.spellings if (found := re.fullmatch(rf"({_MONTH_NAME})-\d\d", each))]
         if len(months) == len(column.spellings) > 2 and len(set(months)) == min(12, len(months)):
             return {"time": column.name, "time_format": "%b-%y"}
-        for time_format, ticks in _UNIX.items() if _STAMP.fullmatch(column.key) else ():
-            if column.lies_within(_SECONDS_1990 * ticks, _SECONDS_2040 * ticks):
-                return {"time": column.name, "time_format": time_format}
+        if _STAMP.fullmatch(column.key) and (time_format := _unix_format(column)):
+            return {"time": column.name, "time_format": time_format}
     return {}
+
+
+def _unix_format(column: Profile) -> str | None:
+    fitting = (
+        name for name, ticks in _UNIX.items() if column.lies_within(_SECONDS_1990 * ticks, _SECONDS_2040 * ticks)
+    )
+    return next(fitting, None)
 
 
 def has_clock(dates: Profile) -> bool:

@@ -3,6 +3,7 @@
 import tempfile
 import tomllib
 from collections import defaultdict
+from collections.abc import Sequence
 
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.columns import toml_key
@@ -20,14 +21,14 @@ from batchloom.tasks.views.time_column import days_between_rows
 _MOST_FILES_TO_PEEK_AT = 20
 
 
-def try_out(text: str, in_full: bool) -> tuple[list[int], int]:
+def try_out(text: str, in_full: bool, accepted: Sequence[str] = ()) -> tuple[list[int], int]:
     """Raise the error that a run would, or else those that the starts of the files show.
 
     Of a whole run, the rows that were skipped, and the number of all.
     """
     with tempfile.TemporaryDirectory(prefix="batchloom-init-") as folder:
         places = {"output.path": f"{folder}/trial.zarr", "run.cache": f"{folder}/cache"}
-        pipeline = load_pipeline(tomllib.loads(text), places)
+        pipeline = load_pipeline(tomllib.loads(text) | {"accept": list(accepted)}, places)
         runner = Runner(pipeline)
         if in_full:
             facts = Store(open_folder(run_untracked(runner).store)).open().facts

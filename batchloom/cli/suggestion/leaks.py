@@ -1,0 +1,64 @@
+"""The columns that would give the answer away."""
+
+from collections.abc import Sequence
+from itertools import combinations_with_replacement
+
+import numpy as np
+import pyarrow.compute as pc
+
+from batchloom.cli.suggestion.profiles import Profile
+from batchloom.cli.suggestion.series_key import text_of
+from batchloom.core.kernels.indexing import Index
+from batchloom.core.tables import arrow
+from batchloom.core.tables.arrow import ArrowTable
+
+_ROWS_BEYOND_CHANCE = 100
+_MOST_ADDENDS = 50
+_FEWEST_CHANGES_BY_CHANCE = 3
+_MOST_SHARE_OF_CHANGES = 0.2
+
+
+def has_one_answer_each(samples: Sequence[ArrowTable], column: Profile, answer: Profile) -> bool:
+    """Whether the answer changes far less among the rows of one id than it would by chance."""
+    ids, answers = _codes(samples, column, answer)
+    order = np.argsort(ids, kind="stable")
+    same_id = np.diff(ids[order]) == 0
+    changes = np.count_nonzero(np.diff(answers[order])[same_id])
+    by_chance = same_id.sum() * (1 - np.square(np.bincount(answers) / max(1, len(answers))).sum())
+    return bool(by_chance >= _FEWEST_CHANGES_BY_CHANCE and changes <= _MOST_SHARE_OF_CHANGES * by_chance)
+
+
+def copies_of_label(samples: Sequence[ArrowTable], columns: list[Profile], label: Profile) -> list[str]:
+    """The label in other words, such as a class's name beside its number."""
+
+    def is_copy(column: Profile) -> bool:
+        codes, classes = _codes(samples, column, label)
+        counts = {len(np.unique(each)) for each in (codes, classes, codes * (classes.max(initial=0) + 1) + classes)}
+        return len(codes) >= _ROWS_BEYOND_CHANCE and len(counts) == 1 and 1 < min(counts) <= len(codes) // 2
+
+    alike = [column for column in columns if column.is_plain and column.distinct == label.distinct]
+    return [column.name for column in alike if is_copy(column)]
+
+
+def parts_of_target(columns: list[Profile], target: Profile) -> list[str]:
+    """A column that equals the target, or two that add up to it."""
+    if not target.holds_numbers or target.rows < _ROWS_BEYOND_CHANCE or target.distinct < 2:
+        return []
+    alike = [
+        column for column in columns if column.holds_numbers and column.rows == target.rows and column.distinct > 1
+    ]
+    found: list[str] = []
+    for one, other in combinations_with_replacement(alike[-_MOST_ADDENDS:], 2):
+        if all(
+            np.allclose(one.values[rows] + other.values[rows] * (one is not other), target.values[rows], 1e-9, 0)
+            for rows in (slice(_ROWS_BEYOND_CHANCE), slice(None))
+        ):
+            found += [one.name, other.name]
+    return list(dict.fromkeys(found))
+
+
+def _codes(samples: Sequence[ArrowTable], *columns: Profile) -> list[Index]:
+    """Equal values get equal codes. Only the rows that have all of the columns count."""
+    texts = [text_of(samples, column.name) for column in columns]
+    known = np.logical_and.reduce([arrow.to_numpy(pc.binary_length(text).fill_null(0)) > 0 for text in texts])
+    return [arrow.to_numpy(pc.dictionary_encode(text).indices)[known].astype(np.int64) for text in texts]
