@@ -34,6 +34,8 @@ _ITEMS_PER_TASK = 8
 class Notes:
     remarks: list[Remark] = field(default_factory=list)
     left_out: dict[str, int] = field(default_factory=dict)
+    unmatched: dict[str, str] = field(default_factory=dict)
+    """By joined table: the rows that found no match in it."""
     blocks: int = 0
     blocks_reused: int = 0
 

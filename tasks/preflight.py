@@ -1,8 +1,13 @@
 """Refusals that need no long work: before any server is started or any file is parsed."""
 
+from collections.abc import Iterator
+
+from batchloom.core.doubts import Remark, stop_on_doubts
 from batchloom.core.errors import InputError
+from batchloom.core.secrets import literal_secrets
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.checks import check_combinations
+from batchloom.core.settings.preprocess import entry_name
 from batchloom.core.urls import without_secrets
 from batchloom.storage import sources
 from batchloom.storage.cache import Cache
@@ -16,6 +21,7 @@ from batchloom.tasks.stages.preprocess import file_key
 
 def preflight(pipeline: Pipeline, sizes: Sizes) -> None:
     check_combinations(pipeline)
+    stop_on_doubts(_literal_secrets(pipeline), pipeline.accept)
     output, cache = open_folder(str(pipeline.output.path)), open_folder(pipeline.run.cache)
     if f"{cache}/".startswith(f"{output}/"):
         raise InputError(f"run.cache lies inside output.path, {output}.\nGive each a place of its own.")
@@ -39,6 +45,16 @@ def preflight(pipeline: Pipeline, sizes: Sizes) -> None:
             from batchloom.tasks.trial import try_entries
 
             try_entries(pipeline, first)
+
+
+def _literal_secrets(pipeline: Pipeline) -> Iterator[Remark]:
+    for position, entry in enumerate(pipeline.preprocess):
+        for key in literal_secrets(entry.args):
+            yield Remark(
+                "literal-secret",
+                f"{entry_name(position)}: args.{key} looks like a secret, and would be kept in the store, its "
+                'transform and Prefect. Write { env = "NAME" } in its place, and export that variable.',
+            )
 
 
 def _was_tried(pipeline: Pipeline, first: survey.Found, cache: Cache, sizes: Sizes) -> bool:

@@ -8,6 +8,7 @@ from functools import partial
 
 from batchloom.core.errors import InputError
 from batchloom.core.preprocess.code import Code
+from batchloom.core.secrets import stretched, values_of_variables
 from batchloom.core.settings import Pipeline, Source
 from batchloom.core.settings.derived import held_out_files, source_to_read
 from batchloom.core.settings.preprocess import entry_name
@@ -35,7 +36,7 @@ PARSED, SCAN = "ingest", "scan"  # the kind of cache entry, and the group in eac
 PREPROCESSED = "preprocess"
 
 _PARSER_VERSION = 4  # raised when a change of code changes what a file is parsed to
-PREPROCESS_VERSION = 1  # and when it changes what the entries make of a file, or of a joined table
+PREPROCESS_VERSION = 2  # and when it changes what the entries make of a file, or of a joined table
 
 _SMALL_FILE_BYTES = 64 << 10
 _FEWEST_FILES_TO_BUNDLE = 200
@@ -201,9 +202,9 @@ def _ingredients(
     for at, entry in enumerate(pipeline.preprocess):
         if entry.call:
             code = read_code(entry.call, entry_name(at))
-            ingredients.append(
-                Ingredient(at, code.file, digest(code.text), digest([code.text, code.package]), code=code)
-            )
+            secrets = list(map(stretched, values_of_variables(entry.args, entry_name(at))))
+            content = digest([code.text, code.imports])
+            ingredients.append(Ingredient(at, code.file, content, digest([content, code.package, secrets]), code=code))
         elif entry.join:
             files = tuple(_surveyed(each, hashes, sizes) for each in joined if each.subset == entry_name(at))
             key = digest([PREPROCESS_VERSION, [each.key for each in files], entry.on, entry.source])

@@ -6,7 +6,12 @@ from typing import NamedTuple
 from batchloom.core.errors import InputError
 from batchloom.core.wording import quoted
 
-DOUBTS = ("shared-rows",)
+DOUBTS = (
+    "answer-from-code",
+    "literal-secret",
+    "shared-rows",
+    "unmatched-rows",
+)
 """Probably a mistake, but it may be meant."""
 
 WARNINGS = (

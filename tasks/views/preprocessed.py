@@ -1,5 +1,6 @@
 """What the stages after `preprocess` need to know of it."""
 
+import os
 from collections.abc import Iterable
 
 from batchloom.core.errors import InputError
@@ -8,6 +9,7 @@ from batchloom.core.settings import Pipeline
 from batchloom.core.settings.preprocess import entry_name
 from batchloom.core.tables.names import find_columns, keys_for
 from batchloom.core.tables.roles import ROLES, columns_in
+from batchloom.core.urls import without_secrets
 from batchloom.core.wording import counted, listed, quoted
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.tasks.context import Context
@@ -67,11 +69,14 @@ def without_filtered(context: Context, usable: Plan) -> Plan:
             filtered[position] = count
         elif count:
             key = next(filter(None, (block.facts["unmatched"][position] for block in blocks)))
-            context.remark(
-                "left-out-rows",
-                f"{entry_name(position)} found no match for {counted(count, 'row')} of {len(usable):,}, whose joined "
-                f"columns are missing. The first has {key}.",
-            )
+            table = f"{os.path.basename(without_secrets(str(entry.join)))} (entry {position + 1})"
+            context.notes.unmatched[table] = f"{counted(count, 'row')}, the first with {key}"
+            if count == sum(block.facts["met"][position] for block in blocks):
+                context.remark(
+                    "unmatched-rows",
+                    f"{entry_name(position)} found no match for any of {counted(count, 'row')}. The first has {key}. "
+                    "Check that both tables write their keys alike.",
+                )
     told = listed([f"{count:,} by {quoted(context.pipeline.preprocess[at].where)}" for at, count in filtered.items()])
     if filtered and not context.planner.count(usable):
         raise InputError(f"No row is left by `where`: {told}.\nCheck it. A condition on a missing value is not true.")

@@ -1,6 +1,8 @@
 """What a version holds of `[[preprocess]]`, for its transform."""
 
 from batchloom.core.errors import DamagedError
+from batchloom.core.settings.derived import ways_with_missing
+from batchloom.core.tables.names import column_key, list_of
 from batchloom.storage.groups import Draft, Facts
 from batchloom.tasks.context import Context
 from batchloom.tasks.survey import PARSED
@@ -9,21 +11,40 @@ from batchloom.tasks.views.preprocessed import column_kinds
 
 
 def record_preprocessing(context: Context, draft: Draft) -> Facts:
-    """Puts the joined tables into the version, and gives its attributes about the entries."""
+    """Puts what serving needs of the joined tables into the version, and gives its attributes about the entries."""
     pipeline = context.pipeline
     if not pipeline.preprocess:
         return {}
     # Imported here since they bring in Arrow.
+    from batchloom.core.preprocess import ipc
+    from batchloom.core.preprocess.lineage import needed_steps
+    from batchloom.core.preprocess.replay import steps_of
     from batchloom.core.preprocess.serving import describe
     from batchloom.storage.cache.kept import put_bytes
-    from batchloom.tasks.views.lookups import obtain_lookups
+    from batchloom.tasks.views.lookups import obtain_lookups, read_lookup
 
     if None in (kept := find_parsed(context)):
         raise DamagedError(str(context.cache.entry(PARSED, context.surveyed[kept.index(None)].key)), "is missing")
-    for position, lookup in obtain_lookups(context).items():
-        put_bytes(draft, f"joined/{position}", lookup.read("table"))
-    described = describe(pipeline.preprocess, column_kinds(pipeline, filter(None, kept)), pipeline.source)
+    kinds, facts = column_kinds(pipeline, filter(None, kept)), context.files[0].parts[0].facts
+    described = describe(pipeline.preprocess, kinds, pipeline.source, facts["unread"])
+    unread = [set(map(column_key, own.get("unread", ()))) for own in described["entries"]]
+    lookups = {position: read_lookup(group) for position, group in obtain_lookups(context).items()}
+    wanted = [*_served_columns(context), *filter(None, [facts["examples"]])]
+    for step, used in needed_steps(steps_of(pipeline.preprocess), lookups, unread, wanted, bool(pipeline.window)):
+        if step.entry.join:
+            put_bytes(draft, f"joined/{step.position}", ipc.to_bytes(lookups[step.position].table.select(["", *used])))
     return {
-        "preprocessing": described | {"examples": context.files[0].parts[0].facts["examples"]},
+        "preprocessing": described | {"examples": facts["examples"]},
         "ingredients": [{"path": each.name, "hash": each.hash} for each in context.surveyed[0].ingredients],
     }
+
+
+def _served_columns(context: Context) -> list[str]:
+    """The inputs, what puts rows in order where that matters, and what tells a series' past from its future."""
+    pipeline, layout = context.pipeline, context.schema.layout
+    names = list(context.schema.features)
+    if pipeline.window or "forward" in ways_with_missing(pipeline):
+        names += [*layout.series_columns, *layout.time]
+    if pipeline.window:
+        names += layout.targets or ([*layout.encoded_targets, layout.label or ""][:1] if layout.future else [])
+    return [*names, *map(list_of, names)]

@@ -29,6 +29,10 @@ def print_summary(result: Result, version: Version, is_new: bool) -> None:
         lines["folds"] = f"{len(version.folds)}, which validate on {sizes}"
     if left_out := [f"{count:,} {what}" for what, count in version.facts["left_out"].items() if count]:
         lines["left out"] = ", ".join(left_out)
+    if unmatched := version.facts["unmatched"]:
+        lines["no match"] = "; ".join(f"in {table} for {rows}" for table, rows in unmatched.items())
+    if withheld := version.facts["input"]["layout"]["withheld"]:
+        lines["not features"] = f"{listed(withheld)}: would give the answer away, unless listed in source.features"
     for name, line in lines.items():
         _print(name, line)
     for number, line in enumerate(result.change.lines(_LEAST_SHIFT) if result.change else ()):

@@ -1,5 +1,6 @@
 """A user's function on the rows that are still there."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ import pyarrow as pa
 from batchloom.core.errors import InputError
 from batchloom.core.preprocess.code import Function, own_traceback
 from batchloom.core.preprocess.rows import Rows
+from batchloom.core.secrets import values_of_variables, with_variables
 from batchloom.core.settings.preprocess import Entry, entry_name, split_call
 from batchloom.core.tables import arrow
 from batchloom.core.tables.arrow import ArrowArray, ArrowTable
@@ -27,6 +29,9 @@ class Call:
     """Whether its first result is compared with that of fewer rows."""
     schema: Any = None
     """Of its first result, which stands for the result where no row is left to call it with."""
+    unread: tuple[str, ...] = ()
+    """The columns of earlier entries that it gives the same result without."""
+    added: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -42,6 +47,9 @@ class Call:
             result = self._result(function, table, rows)
             if self.is_checked and self.schema is None and len(table) > 1:
                 self._refuse_looking_around(function, table, result, rows)
+            if self.is_checked and self.schema is None:
+                self.unread = self._unread(function, table[:_COMPARED_ROWS], result[:_COMPARED_ROWS], rows)
+                self.added = tuple(name for name in result.column_names if name not in given)
         else:
             result = pa.table({field.name: pa.nulls(0, field.type) for field in self.schema})
         self.schema = result.schema if self.schema is None else self.schema
@@ -61,11 +69,28 @@ class Call:
                 cause = f"gave column {quoted(name)} other values when it got a row among other rows"
                 raise self._error(rows, cause, "A row's result must depend on that row alone. Join what it needs.")
 
+    def _unread(self, function: Function, table: ArrowTable, result: ArrowTable, rows: Rows) -> tuple[str, ...]:
+        unread: list[str] = []
+        for name in (name for name in table.column_names if name not in rows.kinds):
+            with suppress(InputError):
+                again = self._result(function, table.drop_columns([*unread, name]), rows)
+                if set(result.column_names) <= {*again.column_names, *unread, name} and all(
+                    own in result.column_names and _agree(arrow.whole(result[own]), arrow.whole(again[own]))
+                    for own in again.column_names
+                ):
+                    unread.append(name)
+        return tuple(unread)
+
     def _result(self, function: Function, table: ArrowTable, rows: Rows) -> ArrowTable:
+        place = entry_name(self.position)
+        args = with_variables(self.entry.args, place)
         try:
-            result = function(table, **self.entry.args)
+            result = function(table, **args)
         except (Exception, SystemExit) as error:
-            raise self._error(rows, "failed", own_traceback(error)) from None
+            told = own_traceback(error)
+            for secret in filter(None, values_of_variables(self.entry.args, place)):
+                told = told.replace(secret, "…")
+            raise self._error(rows, "failed", told) from None
         if isinstance(result, pa.RecordBatch):
             result = pa.Table.from_batches([result])
         if not isinstance(result, pa.Table):

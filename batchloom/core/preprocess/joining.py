@@ -101,6 +101,7 @@ def join(rows: Rows, lookup: Lookup, position: int, entry: Entry) -> None:
 
     unmatched = arrow.is_null(places) & rows.kept
     rows.counts[position] = int(np.count_nonzero(unmatched))
+    rows.met[position] = int(np.count_nonzero(rows.kept))
     if unmatched.any():
         key = _keys([column.slice(unmatched.argmax(), 1) for column in keys], position)[0].as_py()
         rows.unmatched[position] = "no key" if key is None else _told(names, key)

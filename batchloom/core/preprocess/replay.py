@@ -37,6 +37,16 @@ class Step:
             return parse(self.entry.derive[self.derives], f"{entry_name(self.position)}, {self.derives}")
         return parse(str(self.entry.where), f"{entry_name(self.position)}, where")
 
+    @property
+    def reads(self) -> Sequence[str]:
+        """Empty for a function, which may read anything."""
+        return self.expression.columns if self.expression else self.entry.on
+
+    def makes(self, lookups: Mapping[int, Lookup]) -> Sequence[str]:
+        if self.position in lookups:
+            return lookups[self.position].added
+        return [self.derives] if self.derives else []
+
 
 def steps_of(entries: Iterable[Entry]) -> list[Step]:
     return [Step(position, entry, name) for position, entry in enumerate(entries) for name in entry.derive or [None]]

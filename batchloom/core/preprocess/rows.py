@@ -31,6 +31,8 @@ class Rows:
     """Those that a `where` has left out."""
     counts: dict[int, int] = field(default_factory=dict)
     """By entry: the rows that a `where` left out, or that found no match in a `join`."""
+    met: dict[int, int] = field(default_factory=dict)
+    """By entry: the rows that a `join` looked up."""
     unmatched: dict[int, str] = field(default_factory=dict)
     """By entry: the first key without a match."""
 

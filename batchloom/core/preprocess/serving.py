@@ -13,6 +13,7 @@ from batchloom.core.preprocess import ipc
 from batchloom.core.preprocess.code import Function
 from batchloom.core.preprocess.joining import Lookup
 from batchloom.core.preprocess.kinds import Kind
+from batchloom.core.preprocess.lineage import needed_steps
 from batchloom.core.preprocess.replay import Replay, Step, steps_of
 from batchloom.core.preprocess.rows import Rows
 from batchloom.core.preprocess.values import without_given_markers
@@ -27,18 +28,21 @@ from batchloom.core.urls import without_any_secrets
 from batchloom.core.wording import counted, nearest, quoted
 
 
-def describe(entries: Sequence[Entry], kinds: Mapping[str, Kind], source: Source) -> dict[str, Any]:
+def describe(
+    entries: Sequence[Entry], kinds: Mapping[str, Kind], source: Source, unread: Mapping[str, Sequence[str]]
+) -> dict[str, Any]:
     """All that a `Server` needs besides the joined tables, as JSON whose meaning no order of keys changes."""
 
-    def described(entry: Entry) -> dict[str, Any]:
+    def described(position: int, entry: Entry) -> dict[str, Any]:
         if entry.call:
-            return {"call": split_call(entry.call)[1], "args": without_any_secrets(entry.args)}
+            args = without_any_secrets(entry.args)
+            return {"call": split_call(entry.call)[1], "args": args, "unread": unread[str(position)]}
         if entry.join:
             return {"join": True, "on": list(entry.on)}
         return {"derive": [list(each) for each in entry.derive.items()]} if entry.derive else {"where": entry.where}
 
     return {
-        "entries": list(map(described, entries)),
+        "entries": [described(*each) for each in enumerate(entries)],
         "columns": [list(each) for each in kinds.items()],
         "source": {"missing": list(source.missing), "decimal": source.decimal},
     }
@@ -51,6 +55,7 @@ class Server:
         self._source = recorded(Source, saved["source"])
         self._lookups = {int(position): Lookup(_checked(content)) for position, content in joined.items()}
         self._examples: str = saved["examples"]
+        self._unread = [set(map(column_key, own.get("unread", ()))) for own in saved["entries"]]
         self._functions = {}
         for position, name in ((position, entry.call) for position, entry in enumerate(entries) if entry.call):
             if name not in functions:
@@ -78,7 +83,7 @@ class Server:
         replay = Replay(self._lookups, self._functions)
         lacking: dict[str, str] = {}  # by a column that could not be made, the given one that it needs
         for step in self._needed({*wanted, *answers}, filters):
-            reads, makes = self._reads(step), self._makes(step)
+            reads, makes = step.reads, step.makes(self._lookups)
             if absent := next((name for name in reads if rows.find(name) is None), None):
                 absent = lacking.get(column_key(absent), absent)
                 if step.entry.where:
@@ -128,21 +133,7 @@ class Server:
         )
 
     def _needed(self, wanted: Collection[str], filters: bool) -> list[Step]:
-        """What a function reads is not known, so it needs all that comes before it."""
-        needed, steps, needs_all = set(map(column_key, wanted)), [], False
-        for step in reversed(self._steps):
-            makes = set(map(column_key, self._makes(step)))
-            if step.entry.call or (filters if step.entry.where else needs_all or needed & makes):
-                needed = needed - makes | set(map(column_key, self._reads(step)))
-                needs_all |= bool(step.entry.call)
-                steps.append(step)
-        return steps[::-1]
-
-    def _reads(self, step: Step) -> Sequence[str]:
-        return step.expression.columns if step.expression else step.entry.on
-
-    def _makes(self, step: Step) -> Sequence[str]:
-        return self._lookups[step.position].added if step.entry.join else [step.derives or ""]
+        return [step for step, _ in needed_steps(self._steps, self._lookups, self._unread, wanted, filters)]
 
     def _refuse_lost_zeros(self, step: Step, reads: Sequence[str], rows: Rows) -> None:
         for name in rows.columns if step.entry.call else filter(None, map(rows.find, reads)):

@@ -104,8 +104,13 @@ def rule_settings(pipeline: Pipeline, keys: Collection[str]) -> dict[str, object
     return {name: rule.model_dump(mode="json", include=set(keys)) for name, rule in pipeline.columns.items()}
 
 
+def sees_only_the_past(pipeline: Pipeline) -> bool:
+    """Whether an example's inputs end before the row of its answer."""
+    return pipeline.window is not None and pipeline.window.horizon > 0
+
+
 def past_targets_are_features(pipeline: Pipeline) -> bool:
-    return pipeline.window is not None and pipeline.window.horizon > 0 and pipeline.source.features is None
+    return sees_only_the_past(pipeline) and pipeline.source.features is None
 
 
 def source_to_read(pipeline: Pipeline) -> SourceToRead:

@@ -41,6 +41,8 @@ class Layout:
     """With `series`, the columns that together name a series."""
     future: tuple[str, ...] = ()
     static: tuple[str, ...] = ()
+    withheld: tuple[str, ...] = ()
+    """Columns that would be features, had the label or a target not been made from the same values."""
 
     @property
     def series_columns(self) -> tuple[str, ...]:

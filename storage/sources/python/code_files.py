@@ -8,6 +8,7 @@ from batchloom.core.preprocess.code import Code
 from batchloom.core.settings.preprocess import split_call
 from batchloom.core.urls import is_url
 from batchloom.core.wording import quoted
+from batchloom.storage.sources.python.imports import imported_by
 
 
 def read_code(call: str, place: str) -> Code:
@@ -17,13 +18,14 @@ def read_code(call: str, place: str) -> Code:
     file, package = (home, "") if home.endswith(".py") else _file_of(home, place)
     try:
         with open(file, "rb") as opened:
-            return Code(file, decode_source(opened.read()), package, function, place)
+            text = decode_source(opened.read())
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError) as error:
         raise InputError(
             f"{place}: {file} cannot be read: {error.strerror}.\nIts path is relative to the pipeline file."
         ) from None
     except (SyntaxError, UnicodeDecodeError) as error:
         raise InputError(f"{place}: {file} is not Python's text: {error}.\nSave it as UTF-8.") from None
+    return Code(file, text, package, function, place, *imported_by(file, text, package))
 
 
 def _file_of(module: str, place: str) -> tuple[str, str]:

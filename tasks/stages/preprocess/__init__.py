@@ -1,10 +1,13 @@
 """Join, derive, filter and call, and then give the columns their roles: file by file, from what `ingest` has kept."""
 
 import math
+from functools import cache
+from importlib import metadata
 
 from batchloom.core.settings import Pipeline, Source
-from batchloom.core.settings.derived import source_to_read
+from batchloom.core.settings.derived import sees_only_the_past, source_to_read
 from batchloom.core.settings.preprocess import split_call
+from batchloom.core.wording import quoted
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.groups import Group, digest
@@ -25,8 +28,19 @@ def needs_order(pipeline: Pipeline) -> bool:
 
 
 def file_key(pipeline: Pipeline, file: Surveyed) -> str:
-    own = [_entries(pipeline), _roles(file.found.roles or file.found.source), needs_order(pipeline)]
-    return digest([PREPROCESS_VERSION, file.key, own, [each.key for each in file.ingredients]])
+    own = [
+        _entries(pipeline),
+        _roles(file.found.roles or file.found.source),
+        needs_order(pipeline),
+        _withheld_by(pipeline),
+    ]
+    return digest([PREPROCESS_VERSION, _libraries(), file.key, own, [each.key for each in file.ingredients]])
+
+
+@cache
+def _libraries() -> list[str]:
+    """Another release of DuckDB or Arrow may evaluate an entry differently."""
+    return [metadata.version(name) for name in ("duckdb", "pyarrow")]
 
 
 def _entries(pipeline: Pipeline) -> object:
@@ -35,6 +49,10 @@ def _entries(pipeline: Pipeline) -> object:
         [list((entry.derive or {}).items()), entry.where, split_call(entry.call or "")[1], entry.args, entry.on]
         for entry in pipeline.preprocess
     ]
+
+
+def _withheld_by(pipeline: Pipeline) -> object:
+    return [sees_only_the_past(pipeline), sorted(pipeline.columns)]
 
 
 def _roles(source: Source) -> object:
@@ -69,7 +87,22 @@ def preprocess(context: Context, known: list[ParsedInput | None]) -> list[Parsed
     context.notes.blocks = sum(len(parsed.blocks) for parsed in inputs)
     context.notes.blocks_reused = context.notes.blocks - built
     context.notes.remarks += [remark for parsed in inputs for remark in remarks_of(parsed)]
+    if first := next((parsed for parsed in inputs if parsed.rows), None):
+        _doubt_answers_from_code(context, first)
     return inputs
+
+
+def _doubt_answers_from_code(context: Context, parsed: ParsedInput) -> None:
+    """What a function makes an answer from cannot be seen, so those columns may still be features."""
+    pipeline, layout = context.pipeline, parsed.layout
+    is_listed = pipeline.source.features is not None and "*" not in pipeline.source.features
+    for name in () if is_listed or sees_only_the_past(pipeline) else parsed.parts[0].facts["by_code"]:
+        if name in (layout.label, *layout.targets, *layout.encoded_targets):
+            context.remark(
+                "answer-from-code",
+                f"Column {quoted(name)} is predicted and comes from a function, so the columns that it is made from "
+                "may be features, and give it away. List the features in source.features.",
+            )
 
 
 def _refine(estimate: Estimate, setup: Setup, _: Group | None) -> None:

@@ -11,11 +11,15 @@ from batchloom.core.limits import MAX_SKIPPED_ROWS
 from batchloom.core.preprocess.calling import Call
 from batchloom.core.preprocess.code import Code
 from batchloom.core.preprocess.kinds import Kind
+from batchloom.core.preprocess.lineage import giving_away
 from batchloom.core.preprocess.replay import Replay, Step, steps_of
 from batchloom.core.preprocess.rows import Rows
 from batchloom.core.settings import Source
+from batchloom.core.settings.derived import sees_only_the_past
+from batchloom.core.tables.arrow import ArrowTable
 from batchloom.core.tables.blocks import Layout
-from batchloom.core.tables.names import list_of
+from batchloom.core.tables.names import find_columns, list_of
+from batchloom.core.wording import listed, quoted
 from batchloom.storage import sources
 from batchloom.storage.cache import find_or_build
 from batchloom.storage.cache.kept import KeptColumns
@@ -48,6 +52,8 @@ class _Work:
     in_order: bool
     chunk_bytes: int
     forced: bool
+    named: list[str] | None
+    """The columns that have rules. None where the inputs end before the answer, so that they cannot give it away."""
     asked: set[str] = field(default_factory=set)
     _replay: Replay | None = None
 
@@ -90,7 +96,8 @@ def compute(
     codes = {each.position: each.code for each in surveyed[0].ingredients if each.code}
     kinds, steps = column_kinds(pipeline, kept), steps_of(pipeline.preprocess)
     calls = {position: Call(position, pipeline.preprocess[position], is_checked=True) for position in codes}
-    work = _Work(steps, kinds, lookups, codes, calls, in_order, context.sizes.chunk_bytes, context.forced)
+    named = None if sees_only_the_past(pipeline) else list(pipeline.columns)
+    work = _Work(steps, kinds, lookups, codes, calls, in_order, context.sizes.chunk_bytes, context.forced, named)
 
     new = [number for number, parsed in enumerate(known) if parsed is None]
     files = [(each.found, parsed) for each, parsed in zip(surveyed, kept, strict=True)]
@@ -140,13 +147,31 @@ def _converter(work: _Work, files: list[tuple[Found, ParsedInput]]) -> Converter
             rows.faults.settle(rows.source.on_bad_row)
             if is_complete:
                 sample = sample_of(rows, _SAMPLE_ROWS)
-                convert = Converter.of(
-                    sample, replace(parsed.input, settings={}), rows.source, spare_columns(parsed.layout)
-                )
+                convert = _with_roles(work, sample, parsed, rows.source)
                 if len(sample):
                     convert.check(sample, parsed.input.name)
                     return convert
     return convert
+
+
+def _with_roles(work: _Work, sample: ArrowTable, parsed: ParsedInput, source: Source) -> Converter:
+    """What gives the answer away is a feature only where it is named as one."""
+    input, spare = replace(parsed.input, settings={}), spare_columns(parsed.layout)
+    convert = Converter.of(sample, input, source, spare)
+    if work.named is None:
+        return convert
+    layout = convert.layout
+    answers = {*filter(None, [layout.label]), *map(list_of, layout.targets), *layout.encoded_targets}
+    telling = giving_away(work.steps, sample.column_names, answers)
+    telling = [name for name, at in zip(telling, find_columns(telling, work.named), strict=True) if at is None]
+    if source.features is None and telling and set(map(list_of, layout.columns)) <= {*telling, *answers}:
+        raise InputError(
+            f"Every column that could be a feature would give the answer away: {listed(list(map(quoted, telling)))}.\n"
+            "List in source.features those that are known when a prediction is made."
+        )
+    convert = Converter.of(sample, input, source, {*spare, *telling})
+    lost = set(map(list_of, layout.columns)) - set(map(list_of, convert.layout.columns))
+    return replace(convert, layout=replace(convert.layout, withheld=tuple(name for name in telling if name in lost)))
 
 
 def _task_bytes(context: Context, tasks: list[_Task], lookups: dict[int, Group]) -> int:
@@ -170,12 +195,16 @@ def _run(work: _Work, task: _Task) -> tuple[Group, int]:
             block = with_roles(rows, task.convert, loans, work.in_order)
             facts = store_block(draft, number, block, {"filtered": rows.filtered} if rows.filtered.any() else {}, loans)
             facts["counts"] = [rows.counts.get(position, 0) for position in entries]
+            facts["met"] = [rows.met.get(position, 0) for position in entries]
             facts["unmatched"] = [rows.unmatched.get(position) for position in entries]
             blocks.append(facts)
             if sum(len(block["skipped"]) for block in blocks) > MAX_SKIPPED_ROWS:
                 raise too_many_skipped(task.file, blocks)
         # Where nested lists are the only feature, the layout does not name their column.
-        return {"blocks": blocks, "examples": task.convert.example_shape and list_of(task.convert.layout.numbers[0])}
+        unread = {position: call.unread for position, call in work.calls.items()}
+        by_code = [name for call in work.calls.values() for name in call.added]
+        examples = task.convert.example_shape and list_of(task.convert.layout.numbers[0])
+        return {"blocks": blocks, "examples": examples, "unread": unread, "by_code": by_code}
 
     part, built = find_or_build(draft, build, work.forced)
     return part, len(part.facts["blocks"]) * built

@@ -79,6 +79,7 @@ def describe(
         "missing": schema.missing,
         "skipped": skipped_rows(context.files),
         "left_out": {reason: count for own in notes for reason, count in own.left_out.items()},
+        "unmatched": {table: rows for own in notes for table, rows in own.unmatched.items()},
         "warnings": warnings_among((remark for own in notes for remark in own.remarks), pipeline.accept),
     }
 

@@ -137,7 +137,12 @@ def test_a_negative_zero_keeps_its_spelling_and_its_sign(tmp_path):
 @pytest.mark.parametrize("largest", [255, 256, 2**32 - 1, 2**32, -1])
 def test_a_lone_column_of_whole_numbers_comes_back_as_it_was(tmp_path, largest):
     source = {"path": saved(pd.DataFrame({"id": [0, largest]}), tmp_path, "parquet"), "label": "kind"}
-    made = run(tmp_path, source=source, preprocess=[{"derive": {"kind": "typeof(id)"}}], output={"dtype": "float64"})
+    made = run(
+        tmp_path,
+        source=source | {"features": "id"},
+        preprocess=[{"derive": {"kind": "typeof(id)"}}],
+        output={"dtype": "float64"},
+    )
     assert (made.x().tolist(), made.attrs["classes"]) == ([[0], [largest]], ["BIGINT"])
 
 

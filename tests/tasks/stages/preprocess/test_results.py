@@ -235,7 +235,7 @@ def test_keys_match_by_their_text_in_any_type_and_several_may_be_needed(on_text,
     text = "id,day,town\n1,2024-01-02,Ko\u0308\n 2 ,2024-01-01,Kö\n,2024-01-02,Kö\n2,2024-01-02,Kö\n"
     made = on_text(text, {"join": tmp_path / "more.parquet", "on": ["id", "day", "town"]}, features="v")
     assert_array_equal(made.x(), [[30], [20], [NAN], [NAN]])
-    assert "no match for 2 rows of 4" in made.warnings
+    assert "2 rows, the first with" in str(made.attrs["unmatched"])
 
 
 def test_a_joined_table_has_its_own_way_to_be_read(on_text, tmp_path):
