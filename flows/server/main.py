@@ -8,6 +8,7 @@ import sys
 
 from batchloom.flows.server.children import as_child
 from batchloom.flows.server.discovery import own_folder
+from batchloom.flows.server.origin import own_origin_only
 
 _PATIENCE = 3
 
@@ -29,7 +30,8 @@ def main(descriptor: int, temporary: bool) -> None:
             gc.freeze()
             gc.enable()
 
-    config = uvicorn.Config(server_app(temporary), log_level="warning", lifespan="on", timeout_graceful_shutdown=1)
+    application = own_origin_only(server_app(temporary))
+    config = uvicorn.Config(application, log_level="warning", lifespan="on", timeout_graceful_shutdown=1)
     Server(config).run([socket.socket(fileno=descriptor)])
     os._exit(0)  # all is saved, and unloading the modules would keep the parent waiting
 

@@ -1,0 +1,36 @@
+"""Keep web pages away from a server that asks for no login, and that can start any of its deployments."""
+
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+Application = Callable[[Any, Any, Any], Awaitable[None]]
+
+# On any port, since a tunnel may end on another. Any other name may be a page's own, pointed at this machine.
+_OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
+_REFUSAL = b"This server answers only its own pages, at 127.0.0.1 or localhost.\n"
+
+
+def own_origin_only(application: Application) -> Application:
+    """CORS alone would hide the answer from a page, and still let its forms and websockets through."""
+
+    async def guarded(scope: Any, receive: Any, send: Any) -> None:
+        if scope["type"] == "lifespan" or _is_own(scope):
+            await application(scope, receive, send)
+        elif scope["type"] == "websocket":
+            await send({"type": "websocket.close"})
+        else:
+            await send({"type": "http.response.start", "status": 403, "headers": [(b"content-type", b"text/plain")]})
+            await send({"type": "http.response.body", "body": _REFUSAL})
+
+    return guarded
+
+
+def _is_own(request: Mapping[str, Any]) -> bool:
+    headers = {name.decode("latin-1"): value.decode("latin-1").lower() for name, value in request["headers"]}
+    host = headers.get("host", "")
+    if not _OWN_HOST.fullmatch(host) or headers.get("origin", f"http://{host}") != f"http://{host}":
+        return False
+    # Frames, scripts and images are fetched without an origin. A link from elsewhere may open the UI.
+    is_link = request.get("method") == "GET" and headers.get("sec-fetch-dest") == "document"
+    return is_link or headers.get("sec-fetch-site") not in ("same-site", "cross-site")
