@@ -4,9 +4,10 @@ import re
 import tomllib
 from typing import Any
 
+import webencodings
+
 from batchloom.core.errors import InputError
 from batchloom.core.wording import quoted
-from batchloom.storage.sources.text import charset
 
 _MOST_BYTES = 16 << 20
 _HINTS = (
@@ -29,19 +30,26 @@ def read_tables(path: str) -> dict[str, Any]:
         raise InputError(f"{path} does not exist.\nCheck the path, or write one with: batchloom init DATA") from None
     except (IsADirectoryError, NotADirectoryError, PermissionError) as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.\nGive the path of a pipeline file.") from None
-    text = charset.decode(content, charset.encoding_of(content[:1024]), errors="replace")
-    text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
     try:
+        text = re.sub(r"\r\n?", "\n", webencodings.decode(content, "utf-8", errors="strict")[0])
         tables = tomllib.loads(text)
+    except UnicodeDecodeError as error:
+        line = len((error.object[: error.start] + b" ").splitlines())
+        fault = f"{path}, line {line} is not valid {error.encoding}.\nSave the pipeline file as UTF-8."
+        raise InputError(fault if path.lower().endswith(".toml") else _not_a_pipeline(path)) from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(_syntax_error(path, text, str(error))) from None
     _refuse_escapes(tables, path)
     return tables
 
 
+def _not_a_pipeline(path: str) -> str:
+    return f"{path} is not a pipeline file.\nIf it is data, write a pipeline for it with: batchloom init {path}"
+
+
 def _syntax_error(path: str, text: str, complaint: str) -> str:
     if not path.lower().endswith(".toml") and not re.search(r"^\s*\[", text, re.MULTILINE):
-        return f"{path} is not a pipeline file.\nIf it is data, write a pipeline for it with: batchloom init {path}"
+        return _not_a_pipeline(path)
     cause, _, place = complaint.partition(" (at ")
     lines = text.rstrip().split("\n")
     number = int(found[1]) if (found := re.match(r"line (\d+)", place)) else len(lines)

@@ -13,6 +13,8 @@ from batchloom.storage import sources
 from batchloom.storage.cache import Cache
 from batchloom.storage.fs import open_folder
 from batchloom.storage.sources.formats import refuse_other_keys
+from batchloom.storage.sources.subsets import mixed_subsets
+from batchloom.storage.sources.unread import unread_files
 from batchloom.storage.versions import Store
 from batchloom.tasks import survey
 from batchloom.tasks.context import Sizes
@@ -32,7 +34,8 @@ def preflight(pipeline: Pipeline, sizes: Sizes) -> None:
         raise InputError(
             f"run.cache is {without_secrets(pipeline.run.cache)}, which is a file.\nGive a folder."
         ) from None
-    first = survey.find(pipeline)[0]
+    first, *_ = found = survey.find(pipeline)
+    stop_on_doubts(_doubts_of_searches(pipeline, found), pipeline.accept)
     if survey.was_scanned(first, Cache(cache), sizes):
         # A peek would load the format's reader, which is much of an unchanged run's time.
         refuse_other_keys(first.source, first.input.format, first.input.location)
@@ -55,6 +58,14 @@ def _literal_secrets(pipeline: Pipeline) -> Iterator[Remark]:
                 f"{entry_name(position)}: args.{key} looks like a secret, and would be kept in the store, its "
                 'transform and Prefect. Write { env = "NAME" } in its place, and export that variable.',
             )
+
+
+def _doubts_of_searches(pipeline: Pipeline, found: list[survey.Found]) -> Iterator[Remark]:
+    yield from mixed_subsets([each.input for each in found if each.subset == "train"])
+    joined = [each for position in range(len(pipeline.preprocess)) for each in survey.find_joined(pipeline, position)]
+    read = {location for each in (*found, *joined) for location in each.input.matches}
+    for each in (*found, *joined):
+        yield from unread_files(each.input, each.source, read)
 
 
 def _was_tried(pipeline: Pipeline, first: survey.Found, cache: Cache, sizes: Sizes) -> bool:

@@ -8,17 +8,21 @@ from batchloom.core.wording import quoted
 
 DOUBTS = (
     "answer-from-code",
+    "blank-line",
+    "cut-file",
     "literal-secret",
+    "mixed-subsets",
+    "serial-dates",
     "shared-rows",
+    "stray-quote",
     "unmatched-rows",
+    "unread-data",
 )
 """Probably a mistake, but it may be meant."""
 
 WARNINGS = (
     "absent-class",
     "bad-rows",
-    "blank-line",
-    "cut-file",
     "damage-mended",
     "early-examples",
     "empty-column",
@@ -43,11 +47,9 @@ WARNINGS = (
     "shared-series",
     "sparse-range",
     "spelt-numbers",
-    "stray-quote",
     "twice-balanced",
     "two-digit-years",
     "uneven-workers",
-    "unread-data",
     "unseen-values",
     "written-targets",
 )

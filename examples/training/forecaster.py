@@ -23,6 +23,7 @@ def prepare(csv: str, folder: Path):
     pipeline = {
         "source": {
             "path": csv,
+            "encoding": "cp1252",
             "time": "Date Time",
             "target": TEMPERATURE,
             "features": [TEMPERATURE, "p (mbar)", "rh (%)", "wv (m/s)"],

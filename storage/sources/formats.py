@@ -73,7 +73,7 @@ FORMATS = {
     "images": Format("images.reader", ("series", "carry", "weight", "resize", "mode"), IMAGES, _IMAGE),
     "libsvm": Format(
         "text.libsvm",
-        ("index_base", "n_features", "series", "carry"),
+        ("index_base", "n_features", "series", "carry", "encoding"),
         (".libsvm", ".svm", ".svmlight"),
         _LIBSVM % _NUMBER,
     ),

@@ -1,6 +1,7 @@
 """A source as a list of inputs, each with the files and the settings that its blocks depend on."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from batchloom.core.errors import InputError
@@ -13,6 +14,7 @@ from batchloom.storage.sources.images.files import SUFFIXES as IMAGES
 from batchloom.storage.sources.images.files import image_inputs
 from batchloom.storage.sources.matching import files_below, find_matches
 from batchloom.storage.sources.reader import Companion, File, Input, Match
+from batchloom.storage.sources.unread import some_of_each_kind
 
 _APPLIED_LATER = {"path", "format", "index_base", "n_features", "on_missing"}
 _OF_TEXT_TABLES = {"skip_rows", "header", "delimiter"}  # with these, the rows of an ARFF file read as CSV
@@ -20,7 +22,14 @@ _OF_TEXT_TABLES = {"skip_rows", "header", "delimiter"}  # with these, the rows o
 
 def find_inputs(source: Source, excluded: Sequence[str] = ()) -> list[Input]:
     """Expand `source.path`, whose locations are absolute. No search enters the `excluded` folders."""
-    matches = {match.location: match for path in source.path for match in find_matches(path, excluded, source)}
+    left: list[str] = []
+    matches = {match.location: match for path in source.path for match in find_matches(path, excluded, source, left)}
+    inputs = _inputs(matches, source, excluded)
+    passed_over = some_of_each_kind(location for location in left if location not in matches)
+    return [replace(first, passed_over=passed_over) for first in inputs[:1]] + inputs[1:]
+
+
+def _inputs(matches: dict[str, Match], source: Source, excluded: Sequence[str]) -> list[Input]:
     if matches and _are_images(list(matches.values()), source):
         return image_inputs(list(matches.values()), _settings(source))
     beside = [(role, path, list(find_matches(path, excluded))) for role, path in _companion_paths(source, matches)]
@@ -85,7 +94,7 @@ def _input(match: Match, beside: list[tuple[str, Match]], source: Source) -> Inp
             for file in files
         ]
     companions = tuple(Companion(role, found.location, format_of(found)) for role, found in beside)
-    return Input(match.location, format_name, tuple(files), settings, companions)
+    return Input(match.location, format_name, tuple(files), settings, companions, match.root)
 
 
 def _files(match: Match) -> list[File]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import PurePath
 
 from batchloom.core.errors import InputError
@@ -24,28 +24,38 @@ from batchloom.storage.sources.table_folders import files_of_table, refuse_split
 
 ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
 
+_JUDGED_OF_A_FOLDER = 3
 _CACHE_MARK = "CACHEDIR.TAG"
 _IN_TABLES = (".parquet", ".arrow", ".orc", ".avro", ".lance")
 _WILDCARD = re.compile(r"[*?\[]")
-_NOT_DATA = re.compile(
-    r"(\.|~\$).*|_[^.]*|(readme|licen[cs]e|makefile|thumbs\.db)(\..*)?|.*~"
-    r"|.*\.(toml|md|rst|py|pyc|ipynb|sh|ya?ml|ini|json|html|pdf|svg|log|names|crc|md5|sha256|bak)"
+_NOTES = re.compile(
+    r"(readme|licen[cs]e|makefile)(\..*)?|_[^.]*|.*\.(toml|md|rst|py|ipynb|sh|ya?ml|ini|json|html|pdf|svg|log|names)",
+    re.IGNORECASE | re.DOTALL,
+)
+_NEVER_DATA = re.compile(
+    r"(\.|~\$).*|thumbs\.db(\..*)?|.*~|.*\.(pyc|crc|md5|sha256|bak)"
     # What a browser, a download manager or a copying tool is still writing.
     r"|.*\.(te?mp|unfinished|incomplete|inprogress(\..*)?|part(ial)?|filepart|(cr|op)?download(ing)?|!qb|!ut|aria2"
     r"|_copying_|\w+_?\.gstmp|lock|(cr)?swa?p)"
     r"|.*\.(csv|tsv|parquet|jsonl?|gz|zip)\.(te?mp[-_.]?[\da-f-]+|(?-i:(?=\d*[A-Fa-f])[0-9A-Fa-f]{8}))",
     re.IGNORECASE | re.DOTALL,
 )
+_OF_TOOLS = re.compile(r"\..*|__\w+|_(te?mp|staging|checkpoint|symlink|\w*(metadata|_log)|logs|change_data).*")
 
 
 class _UnlistedError(InputError):
     pass
 
 
-def find_matches(location: str, excluded: Sequence[str] = (), source: Source | None = None) -> Iterator[Match]:
-    """In natural order. What is named outright is taken even from inside an excluded folder."""
-    source = source or Source()
-    search = _Search(frozenset(map(_identity, excluded)), takes_json=source.format in ("json", "jsonl"))
+def find_matches(
+    location: str, excluded: Sequence[str] = (), source: Source | None = None, passed_over: list[str] | None = None
+) -> Iterator[Match]:
+    """In natural order. What is named outright is taken even from inside an excluded folder.
+
+    `passed_over` gets the files that are left out by their names, but may hold data all the same.
+    """
+    source, passed_over = source or Source(), [] if passed_over is None else passed_over
+    search = _Search(frozenset(map(_identity, excluded)), source.format in ("json", "jsonl"), passed_over)
     kind = _kind(location)
     if kind == "file":
         matches = iter([Match(location)])
@@ -55,7 +65,7 @@ def find_matches(location: str, excluded: Sequence[str] = (), source: Source | N
             matches = search.below(root, root, named=True)
         else:
             matches = search.matching(root, pattern, root) if _WILDCARD.search("".join(pattern)) else iter(())
-        matches = _images_or_others(search.current(matches, root), source)
+        matches = _images_or_others(search.current(matches, root), source, passed_over)
     if (first := next(matches, None)) is None:
         if kind == "directory" and _has_only_json(location):
             raise UnclearError(
@@ -67,7 +77,7 @@ def find_matches(location: str, excluded: Sequence[str] = (), source: Source | N
     yield from matches
 
 
-def _images_or_others(matches: Iterator[Match], source: Source) -> Iterator[Match]:
+def _images_or_others(matches: Iterator[Match], source: Source, passed_over: list[str]) -> Iterator[Match]:
     """Plots often lie beside tables, and notes beside images."""
     is_asked = source.format == "images" or source.resize is not None or source.mode is not None
     images, others, count = [], [], 0
@@ -81,6 +91,7 @@ def _images_or_others(matches: Iterator[Match], source: Source) -> Iterator[Matc
         else:
             yield match
     are_meant = is_asked or not count or (source.label == "folder" and len(images) > count)
+    passed_over += [match.location for match in others if images and are_meant]
     yield from images if images and are_meant else others
 
 
@@ -112,6 +123,7 @@ def children(folder: str) -> dict[str, bool]:
 class _Search:
     excluded: frozenset[str]
     takes_json: bool
+    passed_over: list[str] = field(default_factory=list)
     listing: Callable[[str], dict[str, bool]] = field(default_factory=lambda: cache(children))
     tables: dict[str, list[Match] | None] = field(default_factory=dict)
 
@@ -125,9 +137,9 @@ class _Search:
             return
         refuse_splits(folder, entries)
         for name, is_folder in entries.items():
-            if is_folder and _is_searched(name):
+            if is_folder and self._is_searched(folder, name):
                 yield from self.below(f"{folder}/{name}", root)
-            elif not is_folder and self._is_data(name, entries):
+            elif not is_folder and self._is_data(folder, name):
                 yield Match(f"{folder}/{name}", root=root)
 
     def current(self, matches: Iterator[Match], root: str) -> Iterator[Match]:
@@ -165,20 +177,29 @@ class _Search:
             wanted = name == step or (fnmatch.fnmatchcase(name, step) and not name.startswith((".", "~$")))
             if wanted and not is_folder:
                 # An ending that is spelled out, as in *.log, is meant.
-                if not rest and self._is_data(name, entries, by_any_name=not step.endswith("*")):
+                if not rest and self._is_data(folder, name, by_any_name=not step.endswith("*")):
                     yield Match(location, root=root)
-            elif wanted and (name == step or _is_searched(name)):
+            elif wanted and (name == step or self._is_searched(folder, name)):
                 yield from self.matching(location, rest, root) if rest else self.below(location, root)
-            if is_folder and pattern[0] == "**" and _is_searched(name) and (rest or not wanted):
+            if is_folder and pattern[0] == "**" and (rest or not wanted) and self._is_searched(folder, name):
                 yield from self.matching(location, pattern, root)
 
-    def _is_data(self, name: str, entries: dict[str, bool], by_any_name: bool = False) -> bool:
+    def _is_data(self, folder: str, name: str, by_any_name: bool = False) -> bool:
         # aria2 writes under the final name, and keeps a file of its own beside it until it is done.
-        if f"{name}.aria2" in entries:
+        if f"{name}.aria2" in self.listing(folder) or (_NEVER_DATA.fullmatch(name) and not by_any_name):
             return False
-        return by_any_name or (
-            self.takes_json if name.lower().endswith(".json") and name[0] not in "._" else not _NOT_DATA.fullmatch(name)
-        )
+        is_asked = by_any_name or (self.takes_json and name.lower().endswith(".json") and name[0] != "_")
+        if is_asked or not _NOTES.fullmatch(name):
+            return True
+        self.passed_over.append(f"{folder}/{name}")
+        return False
+
+    def _is_searched(self, folder: str, name: str) -> bool:
+        if "=" in name[1:] or not name.startswith((".", "_")):
+            return True
+        if not _OF_TOOLS.fullmatch(name) and self._entries(f"{folder}/{name}", named=False):
+            self.passed_over.extend(islice(files_below(f"{folder}/{name}"), _JUDGED_OF_A_FOLDER))
+        return False
 
     def _table(self, folder: str) -> list[Match] | None:
         if folder not in self.tables:
@@ -199,10 +220,6 @@ def _leads_back(entry: os.DirEntry[str]) -> bool:
         return False
     target = os.path.realpath(entry.path)
     return any(os.path.realpath(parent) == target for parent in PurePath(entry.path).parents)
-
-
-def _is_searched(folder_name: str) -> bool:
-    return "=" in folder_name[1:] or not folder_name.startswith((".", "_"))
 
 
 def _is_store(folder: str, entries: dict[str, bool]) -> bool:

@@ -69,6 +69,10 @@ class Input:
     settings: dict[str, Any] = field(default_factory=dict)
     """As JSON, and free of locations: with the files' content, this is the input's cache key."""
     companions: tuple[Companion, ...] = ()
+    root: str = ""
+    """The folder in which a search found it."""
+    passed_over: tuple[str, ...] = ()
+    """On the first input of a source: some of the files that its searches left out by their names."""
 
     @property
     def name(self) -> str:

@@ -9,12 +9,17 @@ from tests.storage.sources.parsing import saved
 TEXT = 'seed = 7\n\n[source]\npath = "data/é.csv"\n'
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, ending):
     pipeline = load_pipeline(saved(tmp_path, TEXT.replace("\n", ending).encode(encoding), "weather.toml"))
     assert (pipeline.seed, pipeline.source.path) == (7, (f"{tmp_path}/data/é.csv",))
     assert (pipeline.output.path, pipeline.run.cache) == (f"{tmp_path}/weather.zarr", f"{tmp_path}/.batchloom")
+
+
+def test_a_file_in_another_encoding_is_refused_by_its_line(tmp_path):
+    with pytest.raises(InputError, match=r"line 4 is not valid utf-8.\nSave the pipeline file as UTF-8"):
+        load_pipeline(saved(tmp_path, TEXT.encode("cp1252"), "weather.toml"))
 
 
 def test_locations_are_relative_to_the_pipelines_folder(tmp_path):

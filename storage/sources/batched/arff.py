@@ -20,7 +20,6 @@ from batchloom.storage.sources.reader import Input, Part
 from batchloom.storage.sources.tables import Converter
 from batchloom.storage.sources.text import doubts
 from batchloom.storage.sources.text.pieces import Piece, TextFile, count_lines
-from batchloom.storage.sources.text.records import Records
 
 _HEAD_BYTES = 1 << 20
 _BYTES_PER_VALUE = 32  # while it is split: its text, its row, its column and its place
@@ -69,12 +68,9 @@ class _Rows:
     def __call__(self, piece: Piece) -> Block:
         assert self.convert is not None
         table, faults = self.table(piece)
-        if piece.is_last and len(table) and not piece.text.endswith((b"}", b"'")):
-            words = (
-                None if self.names[-1] in self.convert.layout.columns else arrow.whole(table.columns[-1]).drop_null()
-            )
-            if cut := doubts.of_the_end(Records(piece.text, b","), words if words else None, ["?"]):
-                faults.remark("cut-file", cut)
+        is_open = piece.is_last and not piece.text.endswith((b"}", b"'"))
+        if is_open and (cut := doubts.of_the_end(piece.text, b"," if b"," in piece.text else b" ", ["?"])):
+            faults.remark("cut-file", cut)
         return self.convert(table, faults)
 
     def table(self, piece: Piece) -> tuple[ArrowTable, Faults]:

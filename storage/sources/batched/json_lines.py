@@ -70,7 +70,7 @@ class _Parser:
     def __call__(self, piece: Piece) -> Block:
         table, faults = to_table(piece, self.file, self.kinds)
         if self.convert.source.features is None:
-            self._warn_of_new_keys(table, faults)
+            self._doubt_new_keys(table, faults)
         present = set(table.column_names)
         columns = {
             name: table[name] if name in present and table[name].null_count < len(table) else pa.nulls(len(table), kind)
@@ -78,7 +78,7 @@ class _Parser:
         }
         return self.convert(pa.table(columns), faults)
 
-    def _warn_of_new_keys(self, table: ArrowTable, faults: Faults) -> None:
+    def _doubt_new_keys(self, table: ArrowTable, faults: Faults) -> None:
         new = (name for name in table.column_names if name not in self.known and table[name].null_count < len(table))
         if (name := next(new, None)) is not None:
             faults.remark(

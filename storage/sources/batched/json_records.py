@@ -52,7 +52,7 @@ class JsonFile:
             while fresh := stream.read(max(size, min(len(pending), _READ_BYTES))):
                 lines, pending = _whole_records(pending + fresh.translate(_ON_ONE_LINE), self.is_array)
                 if lines:
-                    yield Piece(self.text.decode(lines, number), number)
+                    yield Piece(self.text.decode(lines, number, self.unit), number)
                     number += lines.count(b"\n")
                 if len(pending) > MAX_LINE_BYTES:
                     raise InputError(

@@ -3,11 +3,12 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from batchloom.core.doubts import Remark
@@ -21,19 +22,22 @@ from batchloom.storage.sources.batched.sheets import chosen_sheet
 from batchloom.storage.sources.files import Converted
 from batchloom.storage.sources.reader import SAMPLE_CELLS, Input, Scan
 from batchloom.storage.sources.text import delimited
+from batchloom.storage.sources.text.dialect import detect_dialect
+from batchloom.storage.sources.unread import are_one_table
 
 _DAYS_1955, _DAYS_2065 = 20_090, 60_268
 _TIMES_AS_LONG = 5
+_JUDGED_ROWS = 100
 _MAY_BE_THOUSANDS = re.compile(r"-?\d{1,3}\.\d{3}")
 
 
 def peek(input: Input, source: Source) -> None:
-    with _as_text(input, source) as (text, _):
+    with _as_text(input, source) as text:
         delimited.peek(text, source)
 
 
 def scan(input: Input, source: Source, block_bytes: int) -> Scan:
-    with _as_text(input, source) as (text, _):
+    with _as_text(input, source) as text:
         first = delimited.scan(text, source, block_bytes)
     part = partial(_read, input, source.model_copy(update={"path": ()}), block_bytes)
     return Scan(first.layout, [part] if first.parts else [])
@@ -45,7 +49,9 @@ def sample(input: Input, source: Source, cells: int = SAMPLE_CELLS) -> ArrowTabl
     if heights and heights[longest := max(heights, key=heights.__getitem__)] > _TIMES_AS_LONG * sheet.height:
         cause = f"{input.name}: the sheet {quoted(longest)} has many more rows than the first"
         raise UnclearError(f"{cause}.\nChoose one with source.sheet.", {"source.sheet": longest})
-    with _as_text(input, source) as (text, _):
+    if doubt := _unread_sheets(input, source):
+        raise UnclearError(f"{input.name}: {doubt}", {"source.sheet": sheet.name})
+    with _as_text(input, source) as text:
         return delimited.sample(text, source, cells)
 
 
@@ -55,12 +61,32 @@ def count_rows(input: Input, source: Source) -> tuple[float, bool]:
 
 
 def _read(input: Input, source: Source, block_bytes: int) -> Iterator[Block]:
-    with _as_text(input, source) as (text, doubts):
-        for part in delimited.scan(text, source, block_bytes).parts:
-            for block in part():
-                remarks = [Remark("unread-data", each) for each in doubts]
-                remarks += [Remark("two-digit-years", each) for each in _doubts_of_counter(block, source)]
-                yield replace(block, remarks=(*block.remarks, *remarks))
+    remarks = [Remark("unread-data", doubt)] if (doubt := _unread_sheets(input, source)) else []
+    with _as_text(input, source) as text:
+        blocks = (block for part in delimited.scan(text, source, block_bytes).parts for block in part())
+        for first in islice(blocks, 1):
+            remarks += [Remark("serial-dates", each) for each in _doubts_of_counter(first, source)]
+            yield replace(first, remarks=(*first.remarks, *remarks))
+        yield from blocks
+
+
+def _unread_sheets(input: Input, source: Source) -> str | None:
+    """A doubt if the table goes on in another sheet. One with other columns is another table."""
+    sheet, others = chosen_sheet(input, source.sheet)
+
+    def names(sheet: Any) -> Sequence[str]:
+        with suppress(InputError):
+            dialect = detect_dialect(_converted(input, islice(_rows(sheet), _JUDGED_ROWS), source), source)
+            return dialect.header.names if dialect else ()
+        return ()
+
+    read = names(sheet) if others else ()
+    if alike := [name for name in others if are_one_table(read, names(chosen_sheet(input, name)[0]))]:
+        return (
+            f"the sheet {quoted(sheet.name)} is read, and not {listed(list(map(quoted, alike)))} with the same columns."
+            "\nChoose one with source.sheet, or save each as a file of its own to read them all."
+        )
+    return None
 
 
 def _doubts_of_counter(block: Block, source: Source) -> Iterator[str]:
@@ -78,22 +104,24 @@ def _doubts_of_counter(block: Block, source: Source) -> Iterator[str]:
 
 
 @contextmanager
-def _as_text(input: Input, source: Source) -> Iterator[tuple[Input, list[str]]]:
-    """The sheet with a line for each of its rows, so that messages give the sheet's own numbers; and any warning."""
-    sheet, rivals = chosen_sheet(input, source.sheet)
-    text = io.StringIO()
-    if sheet:
-        rows = ([_spelled(cell, source.decimal or ".") for cell in row] for row in _rows(sheet))
-        csv.writer(text, delimiter="\t", lineterminator="\n").writerows(rows)
-    doubt = f"the sheet {quoted(sheet.name)} is read, not {listed(list(map(quoted, rivals)))}" if rivals else ""
-    converted = replace(input, location=Converted.of(input.location, text.getvalue().encode()), format="tsv")
-    del sheet, text
+def _as_text(input: Input, source: Source) -> Iterator[Input]:
+    sheet, others = chosen_sheet(input, source.sheet)
+    hint = f"the sheet {quoted(sheet.name)} is read, not {listed(list(map(quoted, others)))}" if others else ""
+    converted = _converted(input, _rows(sheet) if sheet else (), source)
+    del sheet
     try:
-        yield converted, [f"{doubt}. Choose one with source.sheet."] if doubt else []
+        yield converted
     except InputError as error:
-        if doubt:
-            error.args = (f"{error} Or set source.sheet: {doubt}.",)
+        if hint:
+            error.args = (f"{error} Or set source.sheet: {hint}.",)
         raise
+
+
+def _converted(input: Input, rows: Iterable[list[Any]], source: Source) -> Input:
+    """With a line for each row, so that messages give the sheet's own numbers."""
+    writer = csv.writer(text := io.StringIO(), delimiter="\t", lineterminator="\n")
+    writer.writerows([_spelled(cell, source.decimal or ".") for cell in row] for row in rows)
+    return replace(input, location=Converted.of(input.location, text.getvalue().encode()), format="tsv")
 
 
 def _rows(sheet: Any) -> Iterator[list[Any]]:

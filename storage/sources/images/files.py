@@ -44,7 +44,8 @@ def _input(group: dict[str, Match], settings: dict[str, Any]) -> Input:
     first, locations = next(iter(group.values())), [match.location for match in group.values()]
     folders = [_as_text(location).split("/")[-2] for location in locations]
     own = {**settings, "names": list(group), "folders": folders}
-    return Input(first.root or first.location.rpartition("/")[0], "images", (stat_together(locations),), own)
+    folder = first.root or first.location.rpartition("/")[0]
+    return Input(folder, "images", (stat_together(locations),), own, root=first.root)
 
 
 def _as_text(path: str) -> str:

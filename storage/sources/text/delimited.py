@@ -56,7 +56,7 @@ def scan_with(dialect: Dialect | None, parser: "Parser | None", input: Input, bl
 
 
 def sample(input: Input, source: Source, cells: int = 1 << 16) -> ArrowTable | None:
-    """As text, without the rows that are no data. What a run would only warn of is an `UnclearError` here."""
+    """As text, without the rows that are no data. What a run would doubt is an `UnclearError` here."""
     dialect = detect_dialect(input, source)
     if dialect is None:
         return None
@@ -119,7 +119,7 @@ class Parser:
         elif self.convert.untyped is not None and _all_lines(piece.text, piece.breaks) == (count := len(table)):
             # A block without roles keeps its lines, and where each is a row they need no survey.
             faults.find_numbers = lambda: piece.line + np.arange(count)
-        self._warn(table, records, piece, faults)
+        self._doubt(table, records, piece, faults)
         for name in self.padding:
             values = pc.utf8_trim_whitespace(arrow.whole(table[name]))
             filled = arrow.to_numpy(pc.binary_length(values)) > 0
@@ -135,7 +135,7 @@ class Parser:
         if self._may_hold_empty_rows(table) and records.has_empty_rows:
             return None
         faults = Faults(self.file, "line", lambda: piece.line + records.lines)
-        self._warn(table, records, piece, faults)
+        self._doubt(table, records, piece, faults)
         block = self.convert(table, faults)
         return None if block.skipped or block.remarks else block
 
@@ -160,7 +160,7 @@ class Parser:
             table = _read_as_text(text, self.delimiter, self.names, [*self.numbers, *self.texts, *self.padding])
         return table
 
-    def _warn(self, table: ArrowTable, records: Records, piece: Piece, faults: Faults) -> None:
+    def _doubt(self, table: ArrowTable, records: Records, piece: Piece, faults: Faults) -> None:
         text = records.text
         if b'"' in text:
             joins_lines = table.num_rows < _all_lines(text)
@@ -171,13 +171,9 @@ class Parser:
                 "blank-line",
                 f"line {piece.line + line:,} is blank, so it is no row. If a step is missing there, write NaN.",
             )
-        name, convert = self.names[-1], self.convert
-        if piece.is_last and table.num_rows and name in (*self.numbers, *self.texts):
-            is_figure = name in (*self.numbers, *convert.layout.time, *convert.layout.dates, convert.layout.weight)
-            is_figure |= convert.untyped is not None and _is_mostly_figures(table[name][:100].to_pylist())
-            words = None if is_figure else arrow.whole(table[name])
-            if cut := doubts.of_the_end(records, words, text_markers(convert.source)):
-                faults.remark("cut-file", cut)
+        markers = text_markers(self.convert.source)
+        if piece.is_last and (cut := doubts.of_the_end(text, self.delimiter.byte, markers)):
+            faults.remark("cut-file", cut)
 
     def _may_hold_empty_rows(self, table: ArrowTable) -> bool:
         """Arrow takes a row of bare delimiters for one of missing values."""

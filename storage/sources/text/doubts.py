@@ -1,26 +1,29 @@
 """Signs that a table which can be parsed is not the one that was meant."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
-import pyarrow.compute as pc
 
 from batchloom.core.kernels.indexing import offsets_of
-from batchloom.core.tables.arrow import ArrowArray
 from batchloom.core.tables.bad_rows import shown
+from batchloom.core.tables.vocabulary import MARKERS
+from batchloom.storage.sources.text.header import is_figure
 from batchloom.storage.sources.text.pieces import ESCAPE_FIX, QUOTING_FIX, line_breaks
 from batchloom.storage.sources.text.quoting import Quoting, one_of, quote_bounds
 from batchloom.storage.sources.text.records import BLANKS, Records
 
-_COMPARED_BYTES = 1 << 20
-_COMPARED_LINES = 200
-_FEWEST_LIKE_VALUES = 4
-_FEWEST_UNLIKE_VALUES = 20
+_COMPARED_BYTES = 4 << 20
+_COMPARED_FIGURES = 200
+_FEW_VALUES = 4
+_MANY_VALUES = 20
+_LONG_FIGURE = 8  # characters, as of a date or a Unix time
+_MOST_LINES_BY_CHANCE = 3
 
 
 def of_quotes(records: Records, width: int, first_line: int, joins_lines: bool = True) -> Iterator[tuple[str, Quoting]]:
-    """A warning, with the quoting that would end it. `joins_lines` is false where each record is known to be a line."""
+    """A doubt, with the quoting that would end it. `joins_lines` is false where each record is known to be a line."""
     if (line := _escaped_quote(records)) is not None:
         yield f"on line {first_line + line:,} a quote follows a backslash. {ESCAPE_FIX}.", Quoting(escape=b"\\")
     elif joins_lines and b'"' in records.text and (lines := _swallowed_lines(records, width)):
@@ -28,22 +31,24 @@ def of_quotes(records: Records, width: int, first_line: int, joins_lines: bool =
         yield f"{found}. {QUOTING_FIX}.", Quoting(is_on=False)
 
 
-def of_the_end(records: Records, words: ArrowArray | None, markers: Collection[str]) -> str | None:
-    """A warning if the file's last field looks cut. `words` is its column, unless that holds numbers or dates.
+def of_the_end(text: bytes, delimiter: bytes, markers: Collection[str]) -> str | None:
+    """A doubt if the last field of a file looks cut. Many whole files lack the last line break, so that is no sign."""
+    if text.endswith((b"\r", b"\n", b'"', b"\x1a")):
+        return None
+    lines = text[-_COMPARED_BYTES:].splitlines()
+    if not lines or not lines[-1].strip(delimiter + BLANKS):
+        return None
+    fields = (line.rpartition(delimiter)[2] for line in lines if line.strip(delimiter + BLANKS))
+    *others, last = (field.strip(b'"' + BLANKS).decode(errors="replace") for field in fields)
+    if not last:
+        is_cut = len(others) >= _MANY_VALUES and all(others)
+    else:
+        known = [other for other in others if other and other not in markers]
+        is_cut = last not in markers and (_is_cut_class(last, known) or _is_cut_figure(last, known))
+    return cut_at(last) if is_cut else None
 
-    Many whole files lack the last line break, so that alone is no sign.
-    """
-    lines = records.text[-_COMPARED_BYTES:].splitlines(keepends=True)[-_COMPARED_LINES:]
-    lines = [line for line in lines[:-1] if line.strip(records.delimiter + BLANKS)] + lines[-1:]
-    if lines[-1].endswith((b"\r", b"\n", b'"', b"\x1a")) or not lines[-1].strip(records.delimiter + BLANKS):
-        return None
-    *others, last = (
-        line.rpartition(records.delimiter)[2].strip(b'"' + BLANKS).decode(errors="replace") for line in lines
-    )
-    if last and last in markers:
-        return None
-    if not (_is_cut_word(words) if last and words is not None else _is_cut_figure(last, others)):
-        return None
+
+def cut_at(last: str) -> str:
     return (
         f"its last line has no line break and ends in {shown(last) if last else 'an empty field'}, "
         "so the file may be cut short. Copy it again, or end the line if it is whole."
@@ -69,9 +74,25 @@ def _swallowed_lines(records: Records, width: int) -> tuple[int, int] | None:
     is_blank = np.diff(breaks, prepend=-1, append=len(records.text)) <= len(b"\r\n")
     unlike_rows = offsets_of((fields != width) & ~is_blank)
     are_rows = unlike_rows[lasts + 1] - unlike_rows[firsts] <= (lasts - firsts) // 10
-    if not are_rows.any() or are_rows.mean() < 0.5:
+    is_sure = are_rows & (lasts - firsts >= _MOST_LINES_BY_CHANCE)
+    if not are_rows.any() or (are_rows.mean() < 0.5 and not is_sure.any()):
         return None
-    return int(firsts[are_rows][0]), int(lasts[are_rows][0])
+    if are_rows.sum() > max(_FEW_VALUES, 0.9 * len(records)):
+        return None  # no slip is made in every row
+    edges = np.concatenate([[0], breaks + 1, [len(records.text)]])
+    for at in np.flatnonzero(are_rows)[:_MANY_VALUES]:
+        ends = (records.text[edges[line] : edges[line + 1]] for line in (firsts[at], lasts[at]))
+        if is_sure[at] or _are_alike(*(line.split(records.delimiter) for line in ends)):
+            return int(firsts[at]), int(lasts[at])
+    return None
+
+
+def _are_alike(row: list[bytes], other: list[bytes]) -> bool:
+    """Two rows have their numbers in the same columns, and two lines of prose do not."""
+    rows = ([field.strip(b'"' + BLANKS).decode(errors="replace") for field in each] for each in (row, other))
+    return all(
+        len({is_figure(field) for field in pair if field not in MARKERS}) < 2 for pair in zip(*rows, strict=False)
+    )
 
 
 def _escaped_quote(records: Records) -> int | None:
@@ -86,25 +107,29 @@ def _escaped_quote(records: Records) -> int | None:
     return int(np.searchsorted(line_breaks(records.text), early[0])) if len(early) else None
 
 
-def _is_cut_word(column: ArrowArray) -> bool:
-    """Whether the last value is a new one, and the start of one that comes before it."""
-    last, others = column[-1].as_py().strip(), pc.utf8_trim_whitespace(pc.unique(column[:-1]))
-    if not last:
+def _is_cut_class(last: str, others: Sequence[str]) -> bool:
+    """Whether the last value is a new one, and the start of another, in a column where new ones are not expected."""
+    counts = Counter(others)
+    if last in counts or not any(other.startswith(last) for other in counts):
         return False
-    longer = others.filter(pc.starts_with(others, last))
-    return len(longer) > 0 and last not in longer.to_pylist() and len(others) < len(column) - 1
+    # The share of values that come only once is the chance that the next is new. Many numbers start another.
+    once = sum(count == 1 for count in counts.values())
+    if last[-1].isdigit():
+        return len(others) >= _MANY_VALUES and len(counts) <= _MANY_VALUES and 50 * once <= len(others)
+    return 2 * once <= len(others)
 
 
 def _is_cut_figure(last: str, others: Sequence[str]) -> bool:
-    """Whether a number or a date is shorter than those before it in a way that chance hardly explains."""
-    if len(others) < _FEWEST_LIKE_VALUES or not all(others):
+    """Whether a number or a date is shorter than those before it, which were all written to one width."""
+    others = others[-_COMPARED_FIGURES:]
+    if len(others) < _FEW_VALUES or not all(map(is_figure, others)):
         return False
     decimals, lengths = set(map(_decimals, others)), set(map(len, others))
-    if not last or (len(decimals) == 1 and _decimals(last) < min(decimals)):
+    is_padded = any(re.search(r"[.,]\d+0$", other) for other in others)
+    lacks_several = last[-1] in ".," or 0 < _decimals(last) < min(decimals) - 1
+    if len(decimals) == 1 and _decimals(last) < min(decimals) and (is_padded or lacks_several):
         return True
-    if len(lengths) == 1:
-        return len(last) < min(lengths)
-    return len(others) >= _FEWEST_UNLIKE_VALUES and len(last) < min(lengths) - 1
+    return len(lengths) == 1 and len(last) < min(lengths) >= _LONG_FIGURE and last[:2] == others[-1][:2]
 
 
 def _decimals(figure: str) -> int:

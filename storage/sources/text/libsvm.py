@@ -23,7 +23,6 @@ from batchloom.core.wording import quoted
 from batchloom.storage.sources.reader import Input, Scan
 from batchloom.storage.sources.text import doubts
 from batchloom.storage.sources.text.pieces import Piece, TextFile, count_lines, line_breaks
-from batchloom.storage.sources.text.records import Records
 
 _FIRST_FIELD = "0"
 _QUERY_FIELD = "qid"
@@ -39,12 +38,12 @@ _TENS = np.array([float(10**power) for power in range(19)])
 
 def peek(input: Input, source: Source) -> None:
     _layout(source, input.name)
-    TextFile.detect(input.location)
+    TextFile.detect(input.location, source.encoding)
 
 
 def scan(input: Input, source: Source, block_bytes: int) -> Scan:
     parser = _Parser(input.name, _layout(source, input.name), source.model_copy(update={"path": ()}))
-    return Scan(parser.layout, TextFile.detect(input.location).parts(parser, block_bytes))
+    return Scan(parser.layout, TextFile.detect(input.location, source.encoding).parts(parser, block_bytes))
 
 
 def sample(input: Input, source: Source, cells: int = 0) -> None:
@@ -120,7 +119,7 @@ class _Parser:
             labels = labels.append_column(_QUERY_FIELD, pa.concat_arrays(queries))
             for row in np.flatnonzero(arrow.is_null(arrow.whole(labels[_QUERY_FIELD]))).tolist():
                 faults.add(row, None, 'the line has no query, such as "qid:7"', "Add it after the label")
-        if piece.is_last and (cut := doubts.of_the_end(Records(piece.text, b":"), None, ())):
+        if piece.is_last and (cut := _cut(piece.text)):
             faults.remark("cut-file", cut)
         block = to_block(labels, self.layout, self.source, faults)
         width = max(int(rows.indices.max(initial=-1)) for rows in steps) + 1
@@ -132,6 +131,14 @@ class _Parser:
                 int(np.searchsorted(x.indptr, missing[0], "right")) - 1, str(indices[missing[0]])
             )
         return replace(block, x=x.keep(values != 0), uses_index_zero=bool(width and indices.min() == 0))
+
+
+def _cut(text: bytes) -> str | None:
+    """The label comes first, so a cut inside it leaves a row without pairs."""
+    *others, last = _without_comments(text[-_STEP_BYTES:]).split(b"\n")
+    if last.strip() and b":" not in last and len(others) > 3 and all(b":" in line for line in others[1:]):
+        return doubts.cut_at(last.decode(errors="replace"))
+    return doubts.of_the_end(text, b":", ())
 
 
 def _without_comments(text: bytes) -> bytes:

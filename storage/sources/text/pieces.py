@@ -59,7 +59,7 @@ Parse = Callable[[Piece], Block]
 @dataclass(frozen=True)
 class TextFile:
     location: str
-    encoding: str | None
+    encoding: str
     start: int = 0
     line: int = 1
     """Where reading starts: the offset in the stream that `open` gives, and the line's number."""
@@ -74,14 +74,16 @@ class TextFile:
             head = file.read(1024)
         if given is None and (kind := next((kind for mark, kind in _NOT_TEXT.items() if head.startswith(mark)), None)):
             raise _not_text(location, kind)
+        if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+            raise InputError(f"{without_secrets(location)} is UTF-32, which is not read.\nSave it as UTF-8.")
         if head[257:263] in (b"ustar\0", b"ustar "):
             raise InputError(f"{without_secrets(location)} is a tar archive.\nUnpack it, and give the folder.")
         encoding = charset.encoding_of(head, given)
         controls = len(head) - len(head.translate(None, _NEVER_IN_TEXT))
-        if encoding is None and controls > len(head) // 50 and (controls > 3 or 0 in head):
-            raise _not_text(location, "binary")
-        skips_mark = head.startswith(codecs.BOM_UTF8) and encoding in (None, "utf-8")
-        return cls(location, encoding, start=len(codecs.BOM_UTF8) if skips_mark else 0)
+        if given is None and encoding == "utf-8" and controls > len(head) // 50 and (controls > 3 or 0 in head):
+            raise _not_text(location, 'binary, or needs a source.encoding such as "utf-16-le"')
+        is_marked = head.decode(encoding, "replace").startswith("\ufeff")
+        return cls(location, encoding, start=len(codecs.BOM_UTF8) if is_marked else 0)
 
     @property
     def name(self) -> str:
@@ -100,15 +102,15 @@ class TextFile:
                     return (whole_lines, False) if stream.read(1) else (text, True)
         return text, True
 
-    def decode(self, text: bytes, line: int) -> bytes:
+    def decode(self, text: bytes, line: int, unit: str = "line") -> bytes:
         """Whole records of the stream, in UTF-8."""
         if self._is_recoded or text.isascii():
             return text
         try:
-            return charset.decode(text, self.encoding).encode()
+            return text.decode(self.encoding).encode()
         except UnicodeDecodeError as error:
-            place = f"{self.name}, line {line + count_lines(text[: error.start]):,}"
-            raise charset.misencoded(place, self.encoding) from None
+            place = f"{self.name}, {unit} {line + count_lines(text[: error.start]):,}"
+            raise charset.EncodingError.of(place, self.encoding, text[max(0, error.start - 1024) :]) from None
 
     def parts(self, parse: Parse, size: int, before: Callable[[int], Parse] | None = None) -> list[Part]:
         """A part for each `size` bytes, or one for all where the file can only be read from its start.
@@ -150,7 +152,7 @@ class TextFile:
         """The unpacked bytes from an offset on, in an encoding that extends ASCII."""
         with open_unpacked(self.location) as stream:
             if self._is_recoded:
-                stream = io.BufferedReader(charset.AsUtf8(stream, str(self.encoding), self.name))
+                stream = io.BufferedReader(charset.AsUtf8(stream, self.encoding, self.name))
             move_to(stream, offset)
             yield stream
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from batchloom import InputError
+from batchloom.core.doubts import DOUBTS
 from batchloom.core.kernels.rows import Csr
 from batchloom.core.tables.blocks import Block, Layout
 from batchloom.storage import sources
@@ -109,6 +110,10 @@ class Parsed:
     @property
     def warnings(self):
         return list(dict.fromkeys(remark.message for block in self.blocks for remark in block.remarks))
+
+    @property
+    def doubts(self):
+        return {name: message for block in self.blocks for name, message in block.remarks if name in DOUBTS}
 
     @property
     def skipped(self):

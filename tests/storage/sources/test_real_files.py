@@ -1,4 +1,4 @@
-"""The public data files give their known answers, with no reader override but the markers of missing values."""
+"""The public data files give their known answers, with no reader override but markers and an encoding."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import pytest
 from tests import support
 
 TABLES = {
-    "mpi_roof.csv": {"time": "Date Time", "missing": [-9999]},
+    "mpi_roof.csv": {"time": "Date Time", "missing": [-9999], "encoding": "cp1252"},
     "jena_climate.csv": {"time": "Date Time"},
     "train_FD001.txt": {"series": 0, "time": 1},
     "datatraining.txt": {"time": "date", "label": "Occupancy"},

@@ -50,7 +50,7 @@ def test_a_row_may_end_in_a_comma_or_have_spaces_for_commas(tmp_path):
     assert parsed.labels == ["moss", "tall, fern", "moss"]
 
 
-@pytest.mark.parametrize(("end", "warnings"), [("mo", 1), ("moss", 0), ("?", 0)])
-def test_a_file_that_is_cut_inside_its_last_class_gets_a_warning(tmp_path, end, warnings):
+@pytest.mark.parametrize(("end", "doubts"), [("mo", 1), ("moss", 0), ("?", 0)])
+def test_a_file_that_is_cut_inside_its_last_class_is_a_doubt(tmp_path, end, doubts):
     parsed = parse(arff(tmp_path, "1,2,moss\n" * 5 + f"3,4,{end}"), 10_000, label="kind")
-    assert sum("cut short" in warning for warning in parsed.warnings) == warnings
+    assert list(parsed.doubts) == ["cut-file"] * doubts

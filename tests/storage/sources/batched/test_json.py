@@ -71,10 +71,10 @@ def test_a_bad_record_is_named_by_its_line_and_can_be_skipped(tmp_path, record, 
     assert ([row[:2] for row in parsed.skipped], parsed.x[[0, 2]].tolist()) == ([(1, 3)], [[1, 2, 3]] * 2)
 
 
-def test_a_key_that_comes_too_late_to_be_a_column_is_warned_of(tmp_path, monkeypatch):
+def test_a_key_that_comes_too_late_to_be_a_column_is_a_doubt(tmp_path, monkeypatch):
     monkeypatch.setattr(json_lines, "_HEAD_BYTES", 100)
     path = lines(tmp_path, *[{"v": 1}] * 50, {"v": 1, "late": 2})
-    assert 'the key "late" is not read' in parse(path).warnings[0]
+    assert 'the key "late" is not read' in parse(path).doubts["unread-data"]
     assert not parse(path, features=["v"]).warnings
 
 

@@ -28,9 +28,9 @@ def test_dates_and_times_are_read_in_both_date_systems(tmp_path, date_1904):
         assert next(iter(block.times.values())).tolist() == stamps
 
 
-def test_dates_that_have_lost_their_format_are_warned_of(tmp_path):
+def test_dates_that_have_lost_their_format_are_a_doubt(tmp_path):
     path = workbook(tmp_path, Data=[["day", "step", "v"], [45_292, 1, 1], [45_293, 2, 2]])
-    assert "may be dates" in parse(path, time="day").warnings[0]
+    assert "may be dates" in parse(path, time="day").doubts["serial-dates"]
     assert parse(path, time="step").warnings == parse(path, time="day", time_format="counter").warnings == []
 
 
@@ -71,10 +71,12 @@ def test_sheet_chooses(tmp_path, sheet):
     assert (parsed.x.tolist(), parsed.labels, parsed.warnings) == ([[1.5], [2]], ["a", "7"], [])
 
 
-def test_without_sheet_the_first_table_is_read_and_any_other_is_named(tmp_path):
-    assert parse(workbook(tmp_path, Empty=[], Jan=TABLE, Notes=[["By me"]]), label="kind").warnings == []
+def test_without_sheet_the_first_table_is_read_and_another_with_its_columns_is_a_doubt(tmp_path):
+    assert parse(workbook(tmp_path, Empty=[], Jan=TABLE, Notes=[["By", "me"]]), label="kind").warnings == []
+    continued = workbook(tmp_path, First=TABLE, Rest=[[3, "a"], [4, "a"]])
+    assert 'not "Rest"' in parse(continued, label="kind").doubts["unread-data"]
     path = workbook(tmp_path, Cover=[["Sales"]], Jan=TABLE, Feb=TABLE)
-    assert 'the sheet "Jan" is read, not "Cover", "Feb"' in parse(path, label="kind").warnings[0]
+    assert 'the sheet "Jan" is read, and not "Feb"' in parse(path, label="kind").doubts["unread-data"]
     assert "source.sheet" in refusal(path, label="other")
     assert 'Did you mean "Feb"' in refusal(path, sheet="Febr")
 

@@ -92,7 +92,12 @@ def test_a_line_without_the_query_that_is_asked_for_is_a_bad_row(tmp_path):
     assert 'only "qid"' in refusal(path, series="user")
 
 
-@pytest.mark.parametrize(("end", "warnings"), [("0.54", 1), ("0.54321", 0), ("0.54\n", 0)])
-def test_a_file_that_is_cut_inside_its_last_value_gets_a_warning(tmp_path, end, warnings):
+@pytest.mark.parametrize(("end", "doubts"), [("0.54", 1), ("0.54321", 0), ("0.54\n", 0)])
+def test_a_file_that_is_cut_inside_its_last_value_is_a_doubt(tmp_path, end, doubts):
     parsed = parse(saved(tmp_path, "1 1:0.12345\n" * 9 + f"0 2:{end}", "t.svm"), 10_000)
-    assert sum("cut short" in warning for warning in parsed.warnings) == warnings
+    assert list(parsed.doubts) == ["cut-file"] * doubts
+
+
+@pytest.mark.parametrize(("last", "is_cut"), [("1", True), ("12 3:1", False), ("12 3:99", False)])
+def test_a_file_that_is_cut_inside_its_last_label_is_a_doubt(tmp_path, last, is_cut):
+    assert ("cut-file" in parse(saved(tmp_path, "12 3:100\n" * 9 + last, "t.libsvm"), 10_000).doubts) == is_cut

@@ -16,8 +16,8 @@ from tests.storage.sources.test_hard_cases import labels, run
 WINDOW = {"window": {"length": 3}}
 
 
-def warnings_of(parsed):
-    return " ".join(remark.message for block in parsed.blocks for remark in block.remarks)
+def doubts_of(parsed):
+    return " ".join(parsed.doubts.values())
 
 
 def with_inch_marks(delimiter):
@@ -28,14 +28,14 @@ def with_inch_marks(delimiter):
 
 @pytest.mark.parametrize("delimiter", "\t,;")
 @pytest.mark.parametrize("block_bytes", [20, 10_000])
-def test_rows_between_stray_quotes_are_a_warning_that_names_the_setting(tmp_path, delimiter, block_bytes):
+def test_rows_between_stray_quotes_are_a_doubt_that_names_the_setting(tmp_path, delimiter, block_bytes):
     items, content = with_inch_marks(delimiter)
     path = saved(tmp_path, content)
-    warning = warnings_of(parse(path, label="item", block_bytes=block_bytes))
-    assert "lines 11 to 31" in warning
-    assert "source.quoting = false" in warning
+    doubt = doubts_of(parse(path, label="item", block_bytes=block_bytes))
+    assert "lines 11 to 31" in doubt
+    assert "source.quoting = false" in doubt
     parsed = parse(path, label="item", quoting=False, block_bytes=block_bytes)
-    assert (parsed.labels, parsed.x[:, 0].tolist(), warnings_of(parsed)) == (items, list(range(40)), "")
+    assert (parsed.labels, parsed.x[:, 0].tolist(), doubts_of(parsed)) == (items, list(range(40)), "")
 
 
 @pytest.mark.parametrize("content", ['a,b,c\n1,"x,2\n3,y,4\n5,z,6\n', 'a,b,c\n0,w,0\n1,"x,2\n3,y,4"\n5,z,6\n7,z,8\n'])
@@ -43,10 +43,20 @@ def test_a_refusal_that_a_stray_quote_causes_names_the_setting(tmp_path, content
     assert "source.quoting = false" in refusal(saved(tmp_path, content), label="b")
 
 
-def test_prose_of_several_lines_is_no_warning(tmp_path):
+def test_prose_of_several_lines_is_no_doubt(tmp_path):
     notes = ["one\ntwo", "first, then\nlast", "a\n\nb, c, d", "plain"] * 5
     content = "note,v\n" + "".join(f'"{note}",1\n' for note in notes)
-    assert warnings_of(parse(saved(tmp_path, content), label="note", block_bytes=10_000)) == ""
+    assert doubts_of(parse(saved(tmp_path, content), label="note", block_bytes=10_000)) == ""
+
+
+@pytest.mark.parametrize("row", ['1,"hello\nyou, there"', '1,"one\n\ntwo, three"'])
+def test_a_single_note_whose_lines_are_as_wide_as_rows_is_no_doubt(tmp_path, row):
+    assert not parse(saved(tmp_path, f"v,note\n2,a\n{row}\n3,b\n"), label="note").doubts
+
+
+def test_rows_between_stray_quotes_are_a_doubt_also_among_prose(tmp_path):
+    content = "v,note\n" + '1,"two\nlines"\n' * 5 + '2,"half\n' + "3,x\n" * 80 + '4,inch"\n'
+    assert "lines 12 to 93" in parse(saved(tmp_path, content), 10_000, label="note").doubts["stray-quote"]
 
 
 @pytest.mark.parametrize("note", [r"a \"big\", red one", r"ends in \""])
@@ -56,11 +66,11 @@ def test_quotes_after_backslashes_are_refused_with_the_setting(tmp_path, note, p
     assert "source.escape = '\\'" in refusal(saved(tmp_path, content), label="note", block_bytes=1 << 20)
 
 
-def test_a_quote_after_a_backslash_that_leaves_the_rows_in_line_is_a_warning(tmp_path):
+def test_a_quote_after_a_backslash_that_leaves_the_rows_in_line_is_a_doubt(tmp_path):
     parsed = parse(saved(tmp_path, 'note,size\n"a",1\n"say \\"hi\\" now",3\n'), label="note")
-    assert "line 3" in warnings_of(parsed)
-    assert "source.escape" in warnings_of(parsed)
-    assert warnings_of(parse(saved(tmp_path, 'note,size\n"C:\\",1\n"{\\""a\\""}",3\n'), label="note")) == ""
+    assert "line 3" in doubts_of(parsed)
+    assert "source.escape" in doubts_of(parsed)
+    assert doubts_of(parse(saved(tmp_path, 'note,size\n"C:\\",1\n"{\\""a\\""}",3\n'), label="note")) == ""
 
 
 @pytest.mark.slow
@@ -126,8 +136,9 @@ def test_elsewhere_a_row_of_empty_fields_is_no_data(tmp_path):
     assert run(tmp_path, "a,b\n1,2\n,\n3,4\n").x().tolist() == [[1, 2], [3, 4]]
 
 
-def test_a_blank_line_in_a_single_column_of_steps_is_a_warning(tmp_path):
-    assert "line 4 is blank" in run(tmp_path, "a\n1\n2\n\n4\n5\n6\n", target="a", tables=WINDOW).warnings
+def test_a_blank_line_in_a_single_column_of_steps_is_a_doubt(tmp_path):
+    with pytest.raises(InputError, match=r"line 4 is blank.*\[blank-line]"):
+        run(tmp_path, "a\n1\n2\n\n4\n5\n6\n", target="a", tables=WINDOW)
     assert "blank" not in run(tmp_path, "a\n1\n2\n4\n5\n6\n\n\n", target="a", tables=WINDOW).warnings
 
 
@@ -144,21 +155,41 @@ def reordered(order):
 @pytest.mark.parametrize(
     ("order", "lost"), [((0, 2, 1), 2), ((0, 2, 1), 5), ((0, 1, 2), 1), ((0, 1, 2), 4), ((1, 2, 0), 3)]
 )
-def test_a_file_cut_inside_its_last_field_is_a_warning(tmp_path, order, lost, block_bytes):
+def test_a_file_cut_inside_its_last_field_is_a_doubt(tmp_path, order, lost, block_bytes):
     def read(content):
-        return warnings_of(parse(saved(tmp_path, content), label="kind", time="when", block_bytes=block_bytes))
+        return doubts_of(parse(saved(tmp_path, content), label="kind", time="when", block_bytes=block_bytes))
 
     whole = reordered(order).rstrip()
     assert "may be cut short" in read(whole[:-lost])
     assert read(whole) == read(whole[:-lost] + "\n") == ""
 
 
-def test_the_warning_of_a_cut_names_the_file_in_every_run(tmp_path):
+def test_a_cut_stops_every_run_until_it_is_accepted(tmp_path):
+    content = "v,kind\n1,fraud\n2,ok\n3,ok\n4,fra"
     for _ in range(2):
-        published = run(tmp_path, "v,kind\n1,fraud\n2,ok\n3,ok\n4,fra", label="kind", sizes=None)
-        assert "part0.csv" in published.warnings
-        assert '"fra"' in published.warnings
-    assert labels(published)[-1] == "fra"
+        with pytest.raises(InputError, match=r'part0.csv.*"fra".*\[cut-file]'):
+            run(tmp_path, content, label="kind", sizes=None)
+    assert labels(run(tmp_path, content, label="kind", sizes=None, tables={"accept": ["cut-file"]}))[-1] == "fra"
+
+
+@pytest.mark.parametrize(
+    ("values", "last", "is_cut"),
+    [
+        (range(100, 160), "99", False),
+        (range(960, 1000), "99", False),
+        ([990, 991, 992] * 2, "99", False),
+        ([f"{row}.25" for row in range(40)], "99", False),
+        ([f"user{row}" for row in range(10, 60)], "user1", False),
+        (["AB", "A", *["B"] * 30], "A", False),
+        ([10, 11, 25] * 10, "2", True),
+        (["'-1'", "'1'"] * 10, "'-", True),
+        (range(1_700_000_000, 1_700_000_030), "17000", True),
+        (["a", "b"] * 10, "", True),
+    ],
+)
+def test_a_last_value_is_doubted_only_where_a_whole_file_would_hardly_end_in_it(tmp_path, values, last, is_cut):
+    content = "v,kind\n" + "".join(f"1,{value}\n" for value in values) + f"1,{last}"
+    assert ("cut-file" in parse(saved(tmp_path, content), 10_000, label="kind").doubts) == is_cut
 
 
 @pytest.mark.parametrize("header", ["Date Time,kind,amount\n", ""])

@@ -1,0 +1,70 @@
+"""Data that a search has passed over for notes, since only a file's name was asked."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+
+from batchloom.core.doubts import Remark
+from batchloom.core.errors import InputError
+from batchloom.core.settings import Source
+from batchloom.core.urls import without_secrets
+from batchloom.storage.sources.files import stat_file
+from batchloom.storage.sources.formats import FORMATS, format_of
+from batchloom.storage.sources.reader import Input, Match
+
+_JUDGED_OF_A_KIND = 10
+_JUDGED_CELLS = 1000
+_NEVER_TABLES = re.compile(r".*(\.(toml|md|rst|py|ipynb|sh|ya?ml|ini|html|pdf|svg|names)|/[A-Z_]+)")
+_OTHER_IMAGES = (".heic", ".heif", ".jxl", ".jp2", ".tga", ".exr", ".hdr", ".dcm", ".dng", ".cr2", ".nef", ".psd")
+
+
+def some_of_each_kind(locations: Iterable[str]) -> tuple[str, ...]:
+    """The first and the last few with each ending, since there may be one beside each data file."""
+    by_ending = defaultdict(list)
+    for location in dict.fromkeys(locations):
+        by_ending[_ending(location)].append(location)
+    few = (each for own in by_ending.values() for each in (*own[:_JUDGED_OF_A_KIND], *own[-_JUDGED_OF_A_KIND:]))
+    return tuple(dict.fromkeys(few))
+
+
+def unread_files(first: Input, source: Source, read: Collection[str]) -> Iterator[Remark]:
+    """A doubt for each that holds what the first input of its source does. `read` has the files of the whole run."""
+    for location in first.passed_over:
+        if location not in read and _is_like(location, first, source):
+            yield Remark(
+                "unread-data",
+                f"{without_secrets(location)} holds data too, but a search passes over a file of that name. "
+                "Add it to source.path, or name or save it as the others.",
+            )
+
+
+def are_one_table(names: Sequence[str], others: Sequence[str]) -> bool:
+    """Whether most columns are the same. Without a header, only their number can tell."""
+    if all(map(str.isdigit, others)):
+        return len(names) == len(others) > 1
+    shared = set(map(str.casefold, names)) & set(map(str.casefold, others))
+    return 2 * len(shared) > max(len(names), len(others))
+
+
+def _is_like(location: str, first: Input, source: Source) -> bool:
+    if first.format == "images":
+        return _ending(location) in _OTHER_IMAGES or format_of(Match(location)) == "images"
+    if FORMATS[first.format].holds_arrays or first.format == "libsvm":
+        return _ending(location) == _ending(first.location) not in ("", ".txt")
+    if _NEVER_TABLES.fullmatch(without_secrets(location)):
+        return False
+    with suppress(InputError):
+        other = Input(location, format_of(Match(location)), (stat_file(location),))
+        table = FORMATS[other.format].reader.sample(other, source, _JUDGED_CELLS)
+        # One record with the columns for keys describes them, unless the data is such records.
+        if table is not None and table.num_rows > (not first.format.startswith("json")):
+            own = FORMATS[first.format].reader.sample(first, source, _JUDGED_CELLS)
+            names = [name for name in own.column_names if name not in first.settings.get("hive", ())] if own else []
+            return are_one_table(names, table.column_names)
+    return False
+
+
+def _ending(location: str) -> str:
+    return os.path.splitext(without_secrets(location))[1].lower()
