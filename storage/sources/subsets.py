@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from batchloom.core.doubts import Remark
 from batchloom.core.urls import without_secrets
 from batchloom.core.wording import quoted
-from batchloom.storage.sources.reader import Input
+from batchloom.storage.sources.reader import Input, Match
 
 _NAMED = re.compile(
     r"(?i:(?P<train>train(ing)?|trn)|(?P<validation>valid(ation)?|e?val|dev|holdout)|(?P<test>test(ing)?|tst))"
@@ -15,13 +15,13 @@ _NAMED = re.compile(
 )
 
 
-def divided(inputs: Iterable[Input]) -> dict[str, list[str]]:
+def divided(matches: Iterable[Match]) -> dict[str, list[str]]:
     """The folders or files of each subset, where a search has found some for train and for at least one other.
 
     The names must start alike, as seg_train and seg_test do, so that latest.csv beside train.csv is no test set.
     """
     by_start: defaultdict[str, defaultdict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
-    for root, location in ((input.root, location) for input in inputs if input.root for location in input.matches):
+    for root, location in ((match.root, match.location) for match in matches if match.root):
         for found in _NAMED.finditer(location, len(root)):
             start = location[location.rfind("/", 0, found.start()) + 1 : found.start()]
             path = location[: found.end()] + location[found.end() :].partition("/")[0]
@@ -30,12 +30,13 @@ def divided(inputs: Iterable[Input]) -> dict[str, list[str]]:
     for alike in by_start.values():
         for subset, paths in alike.items() if "train" in alike and len(alike) > 1 else ():
             subsets[subset] += paths
-    return dict(subsets)
+    return {subset: subsets[subset] for subset in ("train", "validation", "test") if subset in subsets}
 
 
 def mixed_subsets(inputs: Sequence[Input]) -> Iterator[Remark]:
     """A doubt if the inputs of the source itself are divided, since its held-out rows would be trained on."""
-    if firsts := {subset: quoted(without_secrets(paths[0])) for subset, paths in divided(inputs).items()}:
+    matches = (Match(location, root=input.root) for input in inputs for location in input.matches)
+    if firsts := {subset: quoted(without_secrets(paths[0])) for subset, paths in divided(matches).items()}:
         train = firsts.pop("train")
         held_out = " and ".join(f"holdout.{subset} = {{ path = {path} }}" for subset, path in firsts.items())
         yield Remark(

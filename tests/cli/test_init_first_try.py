@@ -148,3 +148,27 @@ def test_no_id_or_free_text_is_shown(tmp_path, slip):
     shown = printed(saved(tmp_path, "card,note,v,label\n" + "".join(rows)))
     assert shown.exit_code == 0
     assert not [word for word in ("41111", "Ann", "ann@", "5550123") if word in shown.stdout + shown.stderr]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "classes"),
+    [
+        ("cp1251", ["кошка", "собака"]),
+        ("cp1251", ["да", "нет"]),
+        ("cp1252", ["España", "São Paulo"]),
+        ("cp932", ["大阪", "東京"]),
+    ],
+)
+def test_the_encoding_is_guessed_and_written_into_the_pipeline(tmp_path, random, encoding, classes):
+    columns = {"v": random.normal(size=COUNT), "label": random.choice(classes, COUNT)}
+    pipeline, data = tried_on(tmp_path, columns, encoding=encoding)
+    assert (pipeline["source"]["encoding"], list(data.classes)) == (encoding, classes)
+
+
+def test_a_few_signs_in_a_header_are_enough_for_the_guess(tmp_path, shared_data):
+    assert "max. PAR (µmol/m²/s)" in tried(tmp_path, shared_data / "mpi_roof.csv")[1].features
+
+
+def test_utf8_with_a_damaged_byte_gets_no_guess(tmp_path):
+    shown = printed(saved(tmp_path, "v,label\n1,кот\n2,пёс\n3,".encode() + b"\xd0\n"))
+    assert (shown.exit_code, "line 4 is not valid utf-8" in shown.stderr) == (2, True)

@@ -10,6 +10,7 @@ from batchloom.cli.suggestion import look
 from batchloom.cli.suggestion.pipeline_text import pipeline_text
 from batchloom.cli.suggestion.proposal import Proposal
 from batchloom.cli.suggestion.subsets import subsets_in
+from batchloom.cli.suggestion.text_encoding import with_a_guess
 from batchloom.cli.suggestion.trial import try_out
 from batchloom.core.doubts import DoubtError
 from batchloom.core.errors import InputError
@@ -17,6 +18,7 @@ from batchloom.core.tables.bad_rows import BadRowError
 from batchloom.core.unclear import UnclearError
 from batchloom.core.urls import without_secrets
 from batchloom.core.wording import listed, quoted
+from batchloom.storage.sources.text.charset import EncodingError
 
 _MOST_SHARE_SKIPPED = 0.01
 _LINES_OF_NOTES = 10
@@ -29,7 +31,8 @@ def suggest(given: Mapping[str, Any]) -> tuple[str, list[str]]:
     while True:
         try:
             proposal = _that_runs(_proposal(given, guesses))
-        except UnclearError as error:
+        except (UnclearError, EncodingError) as caught:
+            error = with_a_guess(caught) if isinstance(caught, EncodingError) else caught
             new = {key: value for key, value in error.guess.items() if key.removeprefix("source.") not in given}
             if not new or new.keys() & guesses.keys():
                 raise
@@ -77,7 +80,7 @@ def _that_runs(proposal: Proposal) -> Proposal:
     for each in bolder:
         try:
             try_out(pipeline_text(each), each.is_small, each.doubts)
-        except UnclearError:
+        except (UnclearError, EncodingError):
             raise
         except InputError:
             continue

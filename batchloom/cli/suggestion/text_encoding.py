@@ -5,7 +5,6 @@ from contextlib import suppress
 
 from charset_normalizer import from_bytes
 
-from batchloom.core.tables.bad_rows import shown
 from batchloom.core.unclear import UnclearError
 from batchloom.storage.sources.text.charset import EncodingError
 
@@ -25,9 +24,7 @@ def with_a_guess(error: EncodingError) -> UnclearError:
     _, place = min(
         (round(each.chaos, 1), _USUAL.index(name)) for each in matches for name in each.could_be_from_charset
     )
-    cause = str(error).partition(", or is cut")[0]
-    example = shown(foreign[0].decode(_USUAL[place], "replace").strip())
-    return UnclearError(f"{cause}, and is read as {example}.\nSet source.encoding.", {"source.encoding": _USUAL[place]})
+    return UnclearError(f"{str(error).partition(', or is cut')[0]}.", {"source.encoding": _USUAL[place]})
 
 
 def _is_utf8(field: bytes) -> bool:
