@@ -12,8 +12,7 @@ import weakref
 from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager, suppress
 from functools import cache
-
-import psutil
+from typing import Protocol
 
 from batchloom.storage.fs.space import is_lack_of_room
 from batchloom.storage.groups import Facts, digest
@@ -49,14 +48,14 @@ class Lease:
             others = self._others(leases)
             rivals = (lease for lease in others.values() if self._removes or lease["removes"])
             self.names = names - {name for lease in rivals for name in lease["names"]}
-            mine = {"names": sorted(self.names), "removes": self._removes, "expires": time.time() + self._seconds}
-            return others | {self.token: mine | {"machine": _machine(), "process": os.getpid()}}
+            return others | {
+                self.token: {"names": sorted(self.names), "removes": self._removes} | signed(self._seconds)
+            }
 
         with self._lock:
             if self._released is None:
                 self._released = threading.Event()
-                renewal = weakref.ref(self), self._released, self._seconds / _RENEWALS_PER_TERM
-                threading.Thread(target=_keep_renewing, args=renewal, name="batchloom lease", daemon=True).start()
+                keep_renewing(self, self._released, self._seconds)
             self._ledger(with_mine)
             return self.names
 
@@ -76,7 +75,8 @@ class Lease:
                 self._ledger(self._others)
 
     def _others(self, leases: Facts) -> Facts:
-        return {token: lease for token, lease in leases.items() if token != self.token and _is_live(lease)}
+        live = {token: lease for token, lease in leases.items() if token != self.token and is_live(lease)}
+        return {token: lease for token, lease in live.items() if {"names", "removes"} <= lease.keys()}
 
 
 @contextmanager
@@ -104,7 +104,17 @@ def _despite_a_full_disk() -> Iterator[None]:
             raise
 
 
-def _keep_renewing(lease: weakref.ref[Lease], released: threading.Event, interval: float) -> None:
+class Renewable(Protocol):
+    def renew(self) -> None: ...
+
+
+def keep_renewing(lease: Renewable, released: threading.Event, seconds: float) -> None:
+    """In the background, until it is released or forgotten."""
+    renewal = weakref.ref(lease), released, seconds / _RENEWALS_PER_TERM
+    threading.Thread(target=_renew, args=renewal, name="batchloom lease", daemon=True).start()
+
+
+def _renew(lease: weakref.ref[Renewable], released: threading.Event, interval: float) -> None:
     while not released.wait(interval) and (held := lease()):
         # The next renewal still comes in time.
         with suppress(Exception):
@@ -112,9 +122,16 @@ def _keep_renewing(lease: weakref.ref[Lease], released: threading.Event, interva
         del held
 
 
-def _is_live(lease: Facts) -> bool:
+def signed(seconds: float) -> Facts:
+    """What `is_live` goes by."""
+    return {"expires": time.time() + seconds, "machine": _machine(), "process": os.getpid()}
+
+
+def is_live(lease: Facts) -> bool:
+    import psutil  # here, since a loader only signs
+
     try:
-        if lease["expires"] < time.time() or not {"names", "removes"} <= lease.keys():
+        if lease["expires"] < time.time():
             return False
         if lease["machine"] != _machine():
             return True

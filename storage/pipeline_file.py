@@ -12,7 +12,7 @@ from batchloom.core.settings import HELD_OUT, Pipeline
 from batchloom.core.settings.derived import fit_from
 from batchloom.core.settings.types import plain
 from batchloom.core.wording import quoted
-from batchloom.storage.fs import open_folder
+from batchloom.storage.fs import open_private
 from batchloom.storage.sources.formats import FORMATS, format_of
 from batchloom.storage.sources.matching import children, find_matches
 from batchloom.storage.sources.reader import Match
@@ -41,7 +41,7 @@ def with_data(pipeline: AnyPipeline, data: Any, overrides: Mapping[str, Any] | N
 
     asked = _asked(pipeline, overrides)
     loaded = asked.located()
-    spooled = spool(data, loaded.source, open_folder(loaded.run.cache))
+    spooled = spool(data, loaded.source, open_private(loaded.run.cache))
     tables = {**plain(loaded), "source": spooled.source}
     balance = asked.pipeline.balance
     if balance and spooled.first_batch_size and "batch_size" not in balance.model_fields_set:

@@ -14,8 +14,8 @@ _TORN = rf"([.0-9a-f]*{re.escape(UNFINISHED)})"
 _OBJECT_OF_A_GROUP = re.compile(rf"(.*/)?(zarr\.json|c(\.\d+)+){_TORN}*")
 
 
-def remove_groups(folder: Folder) -> int:
-    """Finished or not. Gives the bytes freed."""
+def remove_groups(folder: Folder, sparing: tuple[str, ...] = ()) -> int:
+    """Finished or not, but for the objects whose paths start with one of `sparing`. Gives the bytes freed."""
     try:
         listed = {METADATA, *Group.open(folder).object_names()}
     except DamagedError:
@@ -24,7 +24,7 @@ def remove_groups(folder: Folder) -> int:
     def is_ours(name: str) -> bool:
         # Where there is a manifest, it tells our arrays from one that a user has added.
         is_listed = listed is None or name in listed or name.endswith(UNFINISHED)
-        return is_listed and _OBJECT_OF_A_GROUP.fullmatch(name) is not None
+        return is_listed and not name.startswith(sparing) and _OBJECT_OF_A_GROUP.fullmatch(name) is not None
 
     return remove_where(folder, is_ours)
 

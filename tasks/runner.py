@@ -13,7 +13,7 @@ from batchloom.core.settings import Pipeline
 from batchloom.core.wording import nearest, quoted
 from batchloom.storage.cache import Cache
 from batchloom.storage.cache.parsed import ParsedInput
-from batchloom.storage.fs import open_folder
+from batchloom.storage.fs import open_folder, open_private
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.groups import METADATA, Group
 from batchloom.storage.versions import Store
@@ -53,7 +53,7 @@ class Runner:
         force = {name for name, kind in kinds.items() if name in force or kind in force}
         self._sizes = sizes or Sizes()
         retries.patiently("The first look at the data", pipeline.run.retries, partial(preflight, pipeline, self._sizes))
-        self.cache = Cache(open_folder(pipeline.run.cache))
+        self.cache = Cache(open_private(pipeline.run.cache))
         self.store = Store(open_folder(str(pipeline.output.path)))
         self.attempts: Counter[str] = Counter()
         self.change: Change | None = None

@@ -41,7 +41,7 @@ def test_a_tagged_version_is_never_pruned_until_its_tag_goes(anywhere):
     ]
     assert tag(anywhere.store, "prod", delete=True) == first
     anywhere.run(2, **LATEST_ONLY)
-    assert open_folder(anywhere.store).children() == [last, "zarr.json"]
+    assert open_folder(anywhere.store).children() == [last, "pruned", "zarr.json"]
 
 
 def test_a_tag_works_wherever_a_version_does(nights, tmp_path):

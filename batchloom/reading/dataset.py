@@ -126,7 +126,7 @@ class Dataset:
             with explained(self._version.store, self.version):
                 self._blocks[subset] = blocks_of(self._version, subset)
         return Loader(
-            self._version,
+            self._version.held(),
             subset,
             self._blocks[subset],
             batch_size=batch_size,

@@ -21,6 +21,7 @@ from batchloom.storage.fs import open_folder
 from batchloom.storage.groups import CsrArray, Facts, Group
 from batchloom.storage.texts import read_texts
 from batchloom.storage.versions import Store
+from batchloom.storage.versions.readers import ReadersHold, hold_for_reading
 from batchloom.storage.versions.root import DamagedRootError
 
 REWRITE = "`batchloom run PIPELINE --force write` writes the version again"
@@ -68,6 +69,7 @@ class Version:
     group: Group
     fold_number: int | None = None
     """Where it is a fold of the version of that name."""
+    hold: ReadersHold | None = None
 
     @classmethod
     def open(cls, location: str | os.PathLike[str], name: str | None = None) -> "Version":
@@ -75,6 +77,10 @@ class Version:
         with explained(store):
             group = store.open(name)
         return cls(store, group.folder.location.rpartition("/")[2], group)
+
+    def held(self) -> "Version":
+        """The same, which is not pruned for as long as the result is referred to."""
+        return replace(self, hold=hold_for_reading(self.store.folder / self.name))
 
     @property
     def facts(self) -> Facts:
@@ -174,7 +180,7 @@ def explained(store: Store, version: str | None = None) -> Iterator[None]:
         if version is not None and _is_gone(store, version):
             raise BatchloomError(
                 f"Version {version} of {store.folder} was pruned or removed while it was being read.\n"
-                "Open the store again for its latest version. output.keep and output.keep_for keep versions longer."
+                "Open the store again for its latest version. A tag keeps a version, as does a loader that may write."
             ) from None
         raise DamagedError(error.location, f"{error.fault}.\n{REWRITE}") from None
     except OSError as error:

@@ -8,6 +8,8 @@ import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate
 
 from batchloom.core.cancellation import stop_if_cancelled
@@ -18,8 +20,16 @@ _LOCK_POLL_SECONDS = 0.02
 _WITHOUT_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EBADF)
 
 
+@dataclass(frozen=True, repr=False)
 class LocalFolder(Folder):
     """Straight system calls: chunks go between the page cache and arrays with no copy in between."""
+
+    mode: int = field(default=0o777, compare=False)
+    """The most permissions that a new file or directory gets, from the directory `top` down."""
+    top: str = field(default="/", compare=False)
+
+    def __truediv__(self, name: str | int) -> "LocalFolder":
+        return LocalFolder(f"{self.location}/{name}", self.mode, self.top)
 
     def read(self, name: str) -> bytes:
         with open(self._path(name), "rb", buffering=0) as file:
@@ -43,10 +53,9 @@ class LocalFolder(Folder):
     def write(self, name: str, *pieces: Buffer, purpose: Purpose = "scratch") -> None:
         path = self._path(name)
         unfinished = f"{path}.{secrets.token_hex(4)}{UNFINISHED}"
-        if not os.path.isdir(parent := os.path.dirname(path)):
-            os.makedirs(parent, exist_ok=True)
+        self._make(os.path.dirname(path))
         try:
-            with open(unfinished, "xb") as file:
+            with open(unfinished, "xb", opener=partial(os.open, mode=self.mode & 0o666)) as file:
                 write_file(file, pieces, purpose)
             os.replace(unfinished, path)
         except BaseException:
@@ -94,7 +103,7 @@ class LocalFolder(Folder):
     @contextmanager
     def locked(self) -> Iterator[None]:
         # The lock is on the directory itself: it leaves no file behind, and it ends with its process.
-        while (descriptor := _try_to_lock(self.location)) is None:
+        while (descriptor := self._try_to_lock()) is None:
             # A thread that waited inside flock could not be interrupted.
             stop_if_cancelled()
             time.sleep(_LOCK_POLL_SECONDS)
@@ -115,7 +124,7 @@ class LocalFolder(Folder):
             return all(map(file.readall().startswith, pieces, starts))
 
     def _link(self, name: str, twin: Folder) -> None:
-        os.makedirs(os.path.dirname(self._path(name)), exist_ok=True)
+        self._make(os.path.dirname(self._path(name)))
         unfinished = f"{name}.{secrets.token_hex(4)}{UNFINISHED}"
         os.link((twin / name).location, self._path(unfinished))
         os.replace(self._path(unfinished), self._path(name))
@@ -127,22 +136,28 @@ class LocalFolder(Folder):
     def _path(self, name: str) -> str:
         return f"{self.location}/{name}" if name else self.location
 
+    def _make(self, directory: str) -> None:
+        if not os.path.isdir(directory):
+            # `makedirs` gives its mode to the last directory alone.
+            if len(directory) > len(self.top):
+                self._make(os.path.dirname(directory))
+            os.makedirs(directory, self.mode, exist_ok=True)
 
-def _try_to_lock(directory: str) -> int | None:
-    """A descriptor that holds the lock. None if another has it, or if the directory was removed meanwhile."""
-    os.makedirs(directory, exist_ok=True)
-    with suppress(BlockingIOError, FileNotFoundError), ExitStack() as unless_locked:
-        descriptor = os.open(directory, os.O_RDONLY)
-        unless_locked.callback(os.close, descriptor)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            if error.errno not in _WITHOUT_LOCKS:
-                raise
-        if os.path.samestat(os.fstat(descriptor), os.stat(directory)):
-            unless_locked.pop_all()
-            return descriptor
-    return None
+    def _try_to_lock(self) -> int | None:
+        """A descriptor that holds the lock. None if another has it, or if the directory was removed meanwhile."""
+        self._make(self.location)
+        with suppress(BlockingIOError, FileNotFoundError), ExitStack() as unless_locked:
+            descriptor = os.open(self.location, os.O_RDONLY)
+            unless_locked.callback(os.close, descriptor)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError as error:
+                if error.errno not in _WITHOUT_LOCKS:
+                    raise
+            if os.path.samestat(os.fstat(descriptor), os.stat(self.location)):
+                unless_locked.pop_all()
+                return descriptor
+        return None
 
 
 def _fsync(path: str) -> None:

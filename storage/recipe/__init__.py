@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from batchloom.core.errors import InputError
+from batchloom.core.errors import DamagedError, InputError
 from batchloom.core.kernels.clock import Clock
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.settings import SourceToRead, Window
@@ -24,10 +25,12 @@ from batchloom.core.transforms.encoding import FIRST_CODE, Encoding, encoding_fo
 from batchloom.core.transforms.fields import Field, recorded_fields
 from batchloom.core.transforms.transform import Transform
 from batchloom.storage.fs import open_folder
-from batchloom.storage.groups import Facts, Group, digest
+from batchloom.storage.groups import Facts, Group, digest, read_attributes
 from batchloom.storage.recipe.preprocessing import Functions, Preprocessing
 from batchloom.storage.texts import read_texts, text_arrays
-from batchloom.storage.versions import FORMAT
+from batchloom.storage.versions import FORMAT, Store
+from batchloom.storage.versions.pruned import PRUNED
+from batchloom.storage.versions.root import is_version
 
 # The others are about files, or are in the layout.
 _SOURCE_KEYS = ("missing", "on_missing", "decimal", "time_format", "century_start")
@@ -242,6 +245,34 @@ class Recipe:
 
 
 def load_recipe(path: str | os.PathLike[str], functions: Functions | None = None) -> Recipe:
+    """From a saved transform, from a store's latest version, or from `store@version` or `store@tag`."""
+    location, _, name = os.fspath(path).rpartition("@")
+    if location and "/" not in name and _is_a_store(location):
+        return recipe_in(Store(open_folder(location)), name or None, functions)
+    if _is_a_store(os.fspath(path)):
+        return recipe_in(Store(open_folder(path)), None, functions)
+    return _saved_recipe(path, functions)
+
+
+def recipe_in(store: Store, name: str | None, functions: Functions | None = None) -> Recipe:
+    """Of a version, also of one that has been pruned."""
+    try:
+        return Recipe.of(store.open(name), functions)
+    except (InputError, DamagedError):
+        # While it is being pruned, it is still in the first place.
+        for place in (store.folder, store.folder / PRUNED) if is_version(name) else ():
+            with suppress(DamagedError):
+                return Recipe.of(Group.open(place / str(name)), functions)
+        raise
+
+
+def _is_a_store(location: str) -> bool:
+    with suppress(OSError, DamagedError):
+        return location.endswith(".zarr") or "batchloom_format" in read_attributes(open_folder(location))
+    return False
+
+
+def _saved_recipe(path: str | os.PathLike[str], functions: Functions | None) -> Recipe:
     folder, name = os.path.split(os.fspath(path))
     try:
         saved = json.loads(open_folder(folder).read(name))

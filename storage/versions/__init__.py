@@ -14,6 +14,7 @@ from batchloom.core.errors import DamagedError, InputError
 from batchloom.core.wording import listed, quoted
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.groups import METADATA, Facts, Group
+from batchloom.storage.versions.readers import is_being_read
 from batchloom.storage.versions.root import FORMAT as FORMAT
 from batchloom.storage.versions.root import HOLD, NEW, OPTIONAL, TAGS, decode, encode, is_version, names_in, read_root
 from batchloom.storage.versions.root import VERSION_DIGITS as VERSION_DIGITS
@@ -144,18 +145,18 @@ class Store:
         return names[position - 1]
 
     def expired(self, keep: int, keep_for: float, now: float) -> list[str]:
-        """Those that are not tagged or held, nor among the last `keep`, nor were in use within `keep_for` seconds."""
-        return _expired(self._read(), keep, keep_for, now)
+        """Those that are not tagged, held or read, nor among the last `keep`, nor the latest within `keep_for`."""
+        return [name for name in _expired(self._read(), keep, keep_for, now) if not is_being_read(self.folder / name)]
 
     def unlist_expired(self, keep: int, keep_for: float, now: float) -> None:
         """The first step of pruning: no reader can open these versions any more."""
 
         def without_expired(root: Facts) -> Facts:
-            gone = _expired(root, keep, keep_for, now)
+            gone = set(_expired(root, keep, keep_for, now)).intersection(unread)
             history = [entry for entry in root["history"] if entry["version"] not in gone]
             return {"history": history, "unlisted": sorted({*root["unlisted"], *gone})}
 
-        if self.expired(keep, keep_for, now):
+        if unread := self.expired(keep, keep_for, now):
             self._update(without_expired)
 
     def forget(self, version: str) -> None:

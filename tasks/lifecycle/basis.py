@@ -7,9 +7,7 @@ from batchloom.core.settings import PREVIOUS
 from batchloom.core.settings.derived import fit_from
 from batchloom.core.urls import is_url, without_secrets
 from batchloom.core.wording import quoted
-from batchloom.storage.fs import open_folder
-from batchloom.storage.groups import METADATA
-from batchloom.storage.recipe import Recipe, load_recipe
+from batchloom.storage.recipe import Recipe, load_recipe, recipe_in
 from batchloom.storage.versions import Store
 from batchloom.tasks.context import Basis, Setup
 from batchloom.tasks.graph import Graph
@@ -48,19 +46,7 @@ def _as_the_newest(setup: Setup, graph: Graph) -> Setup | None:
 
 
 def _load(own: Store, origin: str) -> tuple[Recipe, str]:
-    if not (origin.startswith("/") or is_url(origin)):
-        name = own.resolve(None if origin == PREVIOUS else origin)
-        return Recipe.of(own.open(name)), f"version {name}"
-    location, _, tag = origin.rpartition("@")
-    if not location or "/" in tag:
-        location, tag = origin, ""
-    if tag or _is_a_store(location):
-        return Recipe.of(Store(open_folder(location)).open(tag or None)), without_secrets(origin)
-    return load_recipe(location), without_secrets(origin)
-
-
-def _is_a_store(location: str) -> bool:
-    try:
-        return location.endswith(".zarr") or METADATA in open_folder(location).children()
-    except NotADirectoryError:
-        return False
+    if origin.startswith("/") or is_url(origin):
+        return load_recipe(origin), without_secrets(origin)
+    recipe = recipe_in(own, None if origin == PREVIOUS else origin)
+    return recipe, f"version {recipe.saved['version']}"

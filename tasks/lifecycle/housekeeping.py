@@ -12,12 +12,14 @@ from batchloom.core.settings import Pipeline
 from batchloom.core.units import parse_duration
 from batchloom.storage.cache import LEASES, SCRATCH, Cache
 from batchloom.storage.cache.origins import Origin, Origins
-from batchloom.storage.fs import open_folder
+from batchloom.storage.fs import open_folder, open_private
 from batchloom.storage.fs.space import NoRoomError, is_lack_of_room
 from batchloom.storage.groups import METADATA, Group
 from batchloom.storage.leases import Lease, removing
-from batchloom.storage.removal import remove_groups, remove_torn_updates, unshared_bytes
+from batchloom.storage.removal import remove_torn_updates, unshared_bytes
 from batchloom.storage.versions import Store
+from batchloom.storage.versions.pruned import remove_all_but_the_transform, remove_transforms
+from batchloom.storage.versions.readers import is_being_read
 from batchloom.tasks.context import Setup, Sizes
 from batchloom.tasks.graph import STAGES
 from batchloom.tasks.lifecycle.origin import foresee, origin_of
@@ -31,6 +33,7 @@ _ABANDONED_SECONDS = 7 * 86400  # after which the cache stops keeping entries fo
 @dataclass
 class Freed:
     versions: list[str] = field(default_factory=list)
+    transforms: int = 0
     store_bytes: int = 0
     entries: int = 0
     cache_bytes: int = 0
@@ -41,7 +44,7 @@ class Housekeeper:
 
     def __init__(self, pipeline: Pipeline, clock: Clock = time.time) -> None:
         self._pipeline, self._clock = pipeline, clock
-        self._cache = Cache(open_folder(pipeline.run.cache))
+        self._cache = Cache(open_private(pipeline.run.cache))
         self._store = Store(open_folder(str(pipeline.output.path)))
         self._origins = Origins(self._cache, self._store)
         self._on_cache, self._on_store = Lease(self._cache.update_leases), Lease(self._store.update_leases)
@@ -125,6 +128,8 @@ class Housekeeper:
         self._remove_unlisted(spared)
         self._prune(self._pipeline.output.keep)
         self._remove_unlisted(spared)
+        self.freed.transforms, size = remove_transforms(self._store.folder)
+        self.freed.store_bytes += size
         return self.freed
 
     def _hold_entries(self, origin: Origin) -> None:
@@ -167,13 +172,18 @@ class Housekeeper:
             # Even the root cannot be written, so here the objects go first. Under its lock nobody tags them meanwhile.
             with removing(self._store.update_leases, partial(self._expired, keep)) as free, self._store.folder.locked():
                 for version in free & self._expired(keep):
-                    self.freed.store_bytes += remove_groups(self._store.folder / version)
+                    self.freed.store_bytes += remove_all_but_the_transform(self._store.folder, version)
             unlist(self._clock())
 
     def _remove_unlisted(self, spared: set[str]) -> None:
-        with removing(self._store.update_leases, lambda: set(self._store.unlisted()) - spared) as versions:
+        def unused() -> set[str]:
+            # A loader may have opened one just before it was unlisted.
+            unlisted = set(self._store.unlisted()) - spared
+            return {name for name in unlisted if not is_being_read(self._store.folder / name)}
+
+        with removing(self._store.update_leases, unused) as versions:
             for version in sorted(versions):
-                self.freed.store_bytes += remove_groups(self._store.folder / version)
+                self.freed.store_bytes += remove_all_but_the_transform(self._store.folder, version)
                 self._store.forget(version)
                 self.freed.versions.append(version)
 

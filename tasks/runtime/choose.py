@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from batchloom.core.settings import Pipeline
 from batchloom.core.units import parse_size
-from batchloom.storage.fs import open_folder
+from batchloom.storage.fs import open_folder, open_private
 from batchloom.storage.sources import File
 from batchloom.tasks.runtime import resources
 from batchloom.tasks.runtime.executor import Executor, Progress
@@ -45,8 +45,8 @@ class Executors:
         from batchloom.tasks.runtime.worker_checks import Places
 
         assert self._cluster
-        locations = {"run.cache": self._pipeline.run.cache, "output.path": str(self._pipeline.output.path)}
-        folders = {setting: open_folder(location) for setting, location in locations.items()}
+        cache, output = open_private(self._pipeline.run.cache), open_folder(str(self._pipeline.output.path))
+        folders = {"run.cache": cache, "output.path": output}
         return self._cluster.check(Places(folders, self._sample_files()))
 
 

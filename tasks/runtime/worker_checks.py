@@ -21,6 +21,7 @@ Software = dict[str, str]
 
 _LIBRARIES = ("numpy", "pyarrow", "numcodecs")  # those that decide the bits of a result
 _SHARE_IT = "Put it on object storage, or on a file system that every worker has at the same path."
+_PERMIT_IT = "Run the workers as this user, or make the folder beforehand, writable by their group."
 _GIVE_ACCESS = (
     "Give the workers the same credentials and endpoint as this process, in their own environment or in "
     "storage_options."
@@ -122,4 +123,5 @@ def _refusing(refusal: str, location: str) -> Iterator[None]:
         raise InputError(f"{refusal}: it does not see what this process wrote there.\n{fix}") from None
     except (PermissionError, InputError) as error:
         reason = (getattr(error, "strerror", None) or str(error)).splitlines()[0].rstrip(".")
-        raise InputError(f"{refusal}: {reason}.\n{_GIVE_ACCESS if is_url(location) else _SHARE_IT}") from None
+        on_a_disk = _PERMIT_IT if isinstance(error, PermissionError) else _SHARE_IT
+        raise InputError(f"{refusal}: {reason}.\n{_GIVE_ACCESS if is_url(location) else on_a_disk}") from None

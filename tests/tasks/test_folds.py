@@ -156,7 +156,7 @@ def test_folds_are_pruned_cleaned_and_repaired_with_their_version(tmp_path, tabl
     tables["output"] = {"keep": 1, "keep_for": "0s"}
     store = Path(run(tmp_path, **tables).result.store)
     version = run(tmp_path, seed=1, **tables).result.version
-    assert {path.name for path in store.iterdir()} == {version, "zarr.json"}
+    assert {path.name for path in store.iterdir()} == {version, "pruned", "zarr.json"}
     clean(pipeline_in(tmp_path, seed=1, **tables))
     assert len(list((tmp_path / ".batchloom" / "normalize").iterdir())) == 4
 

@@ -13,7 +13,8 @@ from batchloom.cli import options
 def clean(pipeline: str, settings: dict[str, Any]) -> None:
     """Free the cache entries that PIPELINE no longer uses, and prune its store by output.keep and output.keep_for.
 
-    What a run under way holds is left, as is what other pipelines need and whatever batchloom did not write.
+    The transforms of pruned versions go too. What a run or a loader holds is left, as is what other pipelines need and
+    whatever batchloom did not write.
     """
     from batchloom.cli.display.terminal import say
     from batchloom.core.wording import byte_size, counted
@@ -23,7 +24,9 @@ def clean(pipeline: str, settings: dict[str, Any]) -> None:
     freed = housekeeping.clean(load_pipeline(pipeline, settings))
     if freed.entries:
         say(f"Freed {byte_size(freed.cache_bytes)} of the cache: {counted(freed.entries, 'entry', 'entries')}.")
-    if freed.versions:
-        say(f"Freed {byte_size(freed.store_bytes)} of the store: {counted(len(freed.versions), 'version')}.")
-    if not freed.entries and not freed.versions:
+    if freed.versions or freed.transforms:
+        counts = {"version": len(freed.versions), "transform": freed.transforms}
+        what = ", ".join(counted(count, kind) for kind, count in counts.items() if count)
+        say(f"Freed {byte_size(freed.store_bytes)} of the store: {what}.")
+    elif not freed.entries:
         say("Nothing to free.")

@@ -27,7 +27,7 @@ def transform_of(version: Version, functions: Functions | None = None) -> "Fitte
 
 
 def load_transform(path: str | os.PathLike[str], *, functions: Functions | None = None) -> "FittedTransform":
-    """Read what `Dataset.transform.save` wrote. The store is not needed. `functions`: as for `batchloom.open`."""
+    """Read what `Dataset.transform.save` wrote, or `store.zarr@version`. `functions`: as for `batchloom.open`."""
     return FittedTransform(load_recipe(path, functions))
 
 

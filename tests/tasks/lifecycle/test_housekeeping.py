@@ -46,7 +46,7 @@ def listed(folder):
 
 
 def on_disk(folder):
-    return {path.name for path in (folder / "out.zarr").iterdir()} - {"zarr.json"}
+    return {path.name for path in (folder / "out.zarr").iterdir()} - {"zarr.json", "pruned"}
 
 
 def files(folder):
@@ -70,6 +70,7 @@ def test_thirty_nights_with_a_changed_file_leave_the_cache_and_the_store_bounded
         assert published.stages["ingest"].blocks_reused == (2 if night else 0)
         versions.append(published.result.version)
         held = files(tmp_path / "out.zarr") | files(tmp_path / ".batchloom")
+        held = {path: size for path, size in held.items() if "pruned" not in path.parts}  # transforms, until `clean`
         counts.append(sum("fingerprints" not in path.parts for path in held))
         sizes.append(sum(held.values()))
 
@@ -157,7 +158,7 @@ def test_metadata_that_a_user_has_consolidated_hides_no_later_version(tmp_path):
     zarr.consolidate_metadata(first.store)
     assert run(tmp_path, source=source(tmp_path)).computed == []
     second = run(tmp_path, source=source(tmp_path, 1), output=LATEST_ONLY).result
-    assert list(zarr.open_group(first.store, mode="r")) == [second.version]
+    assert set(zarr.open_group(first.store, mode="r")) == {second.version, "pruned"}
 
 
 def test_nothing_that_batchloom_did_not_write_is_removed_or_changed(tmp_path):
@@ -226,7 +227,7 @@ def test_versions_and_entries_are_pruned_on_object_storage_too(tmp_path, prefix)
         output = {"path": f"{base}/out", **LATEST_ONLY}
         pipeline = pipeline_in(tmp_path, source=source(tmp_path, seed), output=output, run={"cache": f"{base}/c"})
         result = run_untracked(Runner(pipeline))
-    assert open_folder(f"{base}/out").children() == [result.version, "zarr.json"]
+    assert open_folder(f"{base}/out").children() == [result.version, "pruned", "zarr.json"]
     assert len(open_folder(f"{base}/c/ingest").children()) == 2
     assert (result.warnings, prefix.read(mine)) == ([], b"mine")
 
@@ -286,7 +287,7 @@ def test_a_finished_run_leaves_a_plain_root_and_no_lease(tmp_path):
     version = run(tmp_path, source=source(tmp_path, 1), output=LATEST_ONLY).result.version
     with warnings.catch_warnings(action="error"):
         root = zarr.open_group(tmp_path / "out.zarr", mode="r")
-        assert list(root) == [version]
+        assert set(root) == {version, "pruned"}
     assert set(root.attrs) == {"batchloom_format", "latest", "history"}
     assert json.loads((tmp_path / ".batchloom" / "batchloom-leases.json").read_text()) == {}
 
