@@ -36,6 +36,8 @@ __all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "trees":
+        return import_module("batchloom.trees")
     if name not in _HOMES:
         raise AttributeError(f"module 'batchloom' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

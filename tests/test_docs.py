@@ -42,7 +42,7 @@ ONLY_PARSED = {
     r"^(from|import) prefect\b|^prefect ": "it needs a Prefect server; tests/flows has it",
     r"^dask |^from distributed ": "it needs a cluster; tests/tasks/runtime/test_cluster.py has it",
 }
-for library in ("torch", "lightning", "accelerate", "torchdata", "keras", "jax", "xarray"):
+for library in ("torch", "lightning", "accelerate", "torchdata", "keras", "jax", "xarray", "xgboost", "lightgbm"):
     if not find_spec(library):
         ONLY_PARSED[rf"^(from|import) (batchloom\.)?{library}\b"] = f"{library} is not installed"
 

@@ -19,6 +19,7 @@ OPTIONAL = {
     "batchloom.torch": "torch",
     "table_folders.py": "deltalake",
     "packing.py": "compression",
+    "trees.py": "lightgbm xgboost",
 }
 STANDARD = sys.stdlib_module_names | {"compression"}  # from Python 3.14 on; its backport is declared for earlier ones
 
@@ -55,7 +56,9 @@ def test_every_import_is_a_declared_dependency():
         (path.name, module)
         for package, path in source_files()
         if path.suffix == ".py"
-        for module in set(imports_of(path)) - STANDARD - {"batchloom", OPTIONAL.get(package), OPTIONAL.get(path.name)}
+        for module in set(imports_of(path))
+        - STANDARD
+        - {"batchloom", OPTIONAL.get(package), *OPTIONAL.get(path.name, "").split()}
         if not declared & set(map(canonicalize_name, providers.get(module, ())))
     }
     assert not undeclared

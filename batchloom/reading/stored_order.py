@@ -1,0 +1,46 @@
+"""A subset in its stored order, in large batches, for what reads it through and not by epochs."""
+
+import math
+from collections.abc import Iterator
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from batchloom.reading.fields import describe_fields
+from batchloom.reading.version import Version
+from batchloom.storage.groups import CsrArray
+
+if TYPE_CHECKING:
+    from batchloom.reading.dataset import Dataset
+
+_VALUES_IN_A_BATCH = 1 << 22
+_FEWEST_SPARSE_ROWS = 1 << 14
+
+
+def large_batches(
+    data: "Dataset", subset: str, limit: int | None = None, ids: bool = False
+) -> Iterator[dict[str, Any]]:
+    """A balanced train set comes with its repeats. With a `limit`, the batches are no larger than that needs."""
+    version = data._version
+    size = _VALUES_IN_A_BATCH // sum(math.prod(field["shape"]) for field in describe_fields(version).values())
+    size = max(size, _FEWEST_SPARSE_ROWS if is_sparse(version) else 1)
+    size = min(size, limit or size)
+    stored = version.facts["batch_size"] if subset == "train" else None
+    batches = iter(data.loader(subset, batch_size=stored or size, shuffle=False, ids=ids))
+    while group := list(islice(batches, -(-size // (stored or size)))):
+        yield {name: stacked([batch[name] for batch in group]) for name in group[0]}
+
+
+def is_sparse(version: Version) -> bool:
+    return isinstance(version.parts("train")[0].features, CsrArray)
+
+
+def stacked(arrays: list[Any]) -> Any:
+    if len(arrays) == 1:
+        return arrays[0]
+    if isinstance(arrays[0], np.ndarray):
+        return np.concatenate(arrays)
+    from scipy.sparse import vstack
+
+    return vstack(arrays, format="csr")
