@@ -72,3 +72,8 @@ def test_every_dependency_is_pinned_for_make_within_its_bounds():
         versions = [specifier.version for pin in own for specifier in pin.specifier]
         assert versions, requirement
         assert all(version in requirement.specifier for version in versions), requirement
+
+
+def test_the_light_install_has_the_bounds_of_the_full_one():
+    lines = (ROOT / "requirements-serving.txt").read_text().splitlines()
+    assert {Requirement(line) for line in lines if not line.startswith("#")} < set(REQUIRED)
