@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from batchloom.core.change import Change
+from batchloom.core.notebook import html_table
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,12 @@ class Result:
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
+
+    def _repr_html_(self) -> str:
+        """For a notebook."""
+        rows = [(stage.name, stage.state, f"{stage.seconds:.2f}") for stage in self.stages]
+        stages = html_table(f"{self.store}, version {self.version}", ("stage", "state", "seconds"), rows)
+        return stages + html_table("", ["warnings"], zip(self.warnings)) * bool(self.warnings)
 
 
 class Observer:

@@ -14,7 +14,7 @@ from batchloom.cli.exits import plain_endings
 
 _COMMANDS = (
     *("demo", "init", "plan", "run", "serve", "ui", "clean"),
-    *("inspect", "verify", "report", "diff", "tag", "rollback", "repair"),
+    *("inspect", "rows", "verify", "report", "diff", "tag", "rollback", "repair"),
 )
 
 

@@ -11,8 +11,10 @@ import numpy as np
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Values, changes, ranges, stable_order
 from batchloom.core.kernels.rows import Csr, Rows, concatenate, take
+from batchloom.core.notebook import html_table
 from batchloom.core.tables.vocabulary import find_class
-from batchloom.core.wording import counted, nearest, quoted
+from batchloom.core.wording import counted, listed, nearest, quoted
+from batchloom.reading.fields import describe_fields
 from batchloom.reading.loader import Loader
 from batchloom.reading.loader.blocks import blocks_of, row_bounds
 from batchloom.reading.loader.epoch import Blocks
@@ -45,6 +47,23 @@ class Dataset:
         fold = "" if self._version.fold_number is None else f", fold {self._version.fold_number}"
         folds = f", {self.folds} folds" * bool(self.folds)
         return f"<Dataset {self._version.store.folder}, version {self.version}{fold}: {sizes}{folds}>"
+
+    def _repr_html_(self) -> str:
+        """For a notebook."""
+        version = self._version
+        subsets = [(name, f"{subset['examples']:,}") for name, subset in version.facts["subsets"].items()]
+        fields = [
+            (
+                name,
+                " x ".join(map(str, field["shape"])),
+                field["dtype"],
+                listed(field["names"] or version.classes * (name == "label")),
+            )
+            for name, field in describe_fields(version).items()
+        ]
+        return html_table(
+            f"{version.store.folder}, version {self.version}", ("subset", "examples"), subsets
+        ) + html_table("A batch", ("field", "shape", "type", "names"), fields)
 
     @property
     def version(self) -> str:
@@ -141,6 +160,12 @@ class Dataset:
             worker=worker,
             ids=ids,
         )
+
+    def table(self, subset: str = "train", limit: int | None = None) -> Any:
+        """A `pyarrow.Table` of the examples as they are stored, or of the first `limit` of them."""
+        from batchloom.reading.as_table import table_of
+
+        return table_of(self, subset, limit)
 
     @property
     def series(self) -> list[Any] | None:

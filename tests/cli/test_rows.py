@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from batchloom.cli import main
+from tests.support import run, write_csv
+
+ROWS = np.arange(40)
+
+
+def rows(store, *options):
+    return CliRunner().invoke(main, ["rows", store.result.store, *map(str, options)], catch_exceptions=False)
+
+
+def test_the_first_examples_are_shown_with_text_as_text(tmp_path):
+    path = write_csv(tmp_path / "in.csv", t=ROWS, v=ROWS / 4, kind=["[red]\x1b", "b"] * 20)
+    store = run(tmp_path, source={"path": path, "label": "kind", "time": "t"}, holdout={"test": 0.5, "by": "time"})
+    shown = rows(store, "--subset", "test").stdout
+    lines = [line.split() for line in shown.splitlines()]
+    assert (lines[0], lines[2], lines[-1][:3]) == (["row", "kind", "v"], ["21", "b", "5.25"], ["10", "of", "20"])
+    assert ("[red]" in shown, "\x1b" in shown) == (True, False)
+    assert rows(store, "--subset", "validation").exit_code == 2
+
+
+def test_a_wide_table_is_cut_and_says_so(tmp_path):
+    np.save(tmp_path / "in.npy", np.ones((3, 500)))
+    assert "of 501 columns" in rows(run(tmp_path, source={"path": tmp_path / "in.npy"})).stdout
+
+
+def test_a_row_is_found_in_its_file_and_at_each_of_its_places(tmp_path):
+    paths = [write_csv(tmp_path / f"{n}.csv", v=ROWS + 40 * n, kind=(ROWS == 5).astype(int)) for n in range(2)]
+    store = run(tmp_path, source={"path": paths, "label": "kind"}, balance={"batch_size": 8, "batches": 2})
+    places = ", ".join(map(str, np.flatnonzero(store["train/0/row"] == 45)))
+    assert rows(store, "--row", 45).stdout.splitlines() == [
+        f"Row 45 is data row 6 of {paths[1]}.",
+        f"It is in train, as example {places}.",
+    ]
+    assert "examples not drawn" in rows(store, "--row", np.setdiff1d(ROWS, store["train/0/row"])[0]).stdout
+    assert "80 rows" in rows(store, "--row", 80).stderr
+
+
+@pytest.mark.parametrize(("row", "told"), [(0, "first target of no window"), (3, "first target of example 0")])
+def test_under_a_window_a_row_is_known_as_a_target(tmp_path, row, told):
+    source = {"path": write_csv(tmp_path / "in.csv", t=ROWS, v=ROWS), "time": "t", "target": "v"}
+    assert told in rows(run(tmp_path, source=source, window={"length": 3}), "--row", row).stdout
