@@ -2,19 +2,16 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from batchloom.core.kernels.indexing import Index, Values, changes, ranges, stable_order
 from batchloom.core.kernels.timeline import cut_windows
 from batchloom.core.transforms.fields import example_shape, rows_under
 from batchloom.reading.version import Version
 from batchloom.storage.arrays import Array
-
-Cut = Callable[[Index], Values]
-"""From starts to their windows."""
 
 
 def windows_of(version: Version, among: Collection[str] | None = None) -> dict[str, "Windows"]:
@@ -59,35 +56,32 @@ class Windows:
         first, following = (starts + self.first) // size, self._last_rows(starts) // size + 1
         return np.flatnonzero((np.bincount(first, minlength=edges) - np.bincount(following, minlength=edges)).cumsum())
 
-    def hold(self, chunks: Index, empty: Callable[[tuple[int, ...], Any], Values] = np.empty) -> Cut:
-        """Read these chunks into an array that `empty` makes, for any windows that lie in them."""
-        timeline, size = self.timeline, self.timeline.chunk_rows
-        # Every step-th row lies next to the one before, so that a window is one stretch of memory.
-        per_phase = -(-len(chunks) * size // self.step)
-        rows = empty((self.step * per_phase, *timeline.shape[1:]), timeline.dtype)
+    def layout(self, chunks: Index) -> tuple[tuple[int, ...], np.dtype[Any]]:
+        """The shape and type of an array that holds these chunks."""
+        return (self.step * self._rows_in_a_phase(chunks), *self.timeline.shape[1:]), self.timeline.dtype
 
-        def place(positions: Index) -> Index:
-            return positions % self.step * per_phase + positions // self.step
+    def reads(self, chunks: Index, rows: Values) -> list[Callable[[], None]]:
+        """For each chunk, what reads it into such an array."""
+        timeline, size = self.timeline, self.timeline.chunk_rows
 
         def read(slot: int) -> None:
             start = int(chunks[slot]) * size
             stop = min(start + size, len(timeline))
-            if self.step == 1 and timeline.row_bytes:
+            if self.step == 1:
                 timeline.read(start, stop, rows[slot * size : slot * size + stop - start])
             else:
-                rows[place(slot * size + np.arange(stop - start))] = timeline.read(start, stop)
+                rows[self._places(chunks, slot * size + np.arange(stop - start))] = timeline.read(start, stop)
 
-        timeline.folder.overlapping(read, range(len(chunks)))
-        # The chunks of one window are neighbours here too.
-        shifts = np.zeros(self.chunk_count, np.int64)
-        shifts[chunks] = (chunks - np.arange(len(chunks))) * size
-        windows = np.moveaxis(sliding_window_view(rows, self.length, axis=0), -1, 1)
+        return [partial(read, slot) for slot in range(len(chunks))]
 
-        def cut(starts: Index) -> Values:
-            firsts = starts + self.first
-            return windows[place(firsts - shifts[firsts // size])].reshape(len(starts), *self.shape)
-
-        return cut
+    def firsts(self, chunks: Index, starts: Index) -> Index:
+        """Where in that array each window begins. Its other rows follow, since its chunks are neighbours there too."""
+        firsts, size = starts + self.first, self.timeline.chunk_rows
+        if len(chunks) < self.chunk_count:
+            shifts = np.zeros(self.chunk_count, np.int64)
+            shifts[chunks] = (chunks - np.arange(len(chunks))) * size
+            firsts -= shifts.take(firsts // size)
+        return self._places(chunks, firsts)
 
     def cut(self, starts: Index) -> Values:
         """The windows themselves, read a chunk of starts at a time."""
@@ -103,6 +97,13 @@ class Windows:
         firsts = np.flatnonzero(changes(starts[order] // self.timeline.chunk_rows))
         self.timeline.folder.overlapping(cut_near, ranges(np.append(firsts, len(starts))))
         return windows.reshape(len(starts), *self.shape)
+
+    def _rows_in_a_phase(self, chunks: Index) -> int:
+        return -(-len(chunks) * self.timeline.chunk_rows // self.step)
+
+    def _places(self, chunks: Index, rows: Index) -> Index:
+        """Every step-th row lies next to the one before, so that a window is one stretch of memory."""
+        return rows if self.step == 1 else rows % self.step * self._rows_in_a_phase(chunks) + rows // self.step
 
     def _last_rows(self, starts: Index) -> Index:
         return starts + self.first + (self.length - 1) * self.step

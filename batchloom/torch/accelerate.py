@@ -28,7 +28,7 @@ class PreparedPass:
     def __init__(self) -> None:
         self.end_of_dataloader = False
         self._state = sys.modules["accelerate.state"]
-        self._device = self._state.PartialState().device
+        self.device = self._state.PartialState().device
 
     @contextmanager
     def announced(self) -> Iterator[None]:
@@ -40,5 +40,5 @@ class PreparedPass:
         finally:
             gradients._remove_dataloader(self)
 
-    def placed(self, batch: Any) -> Any:
-        return sys.modules["accelerate.utils"].send_to_device(batch, self._device)
+    def placed(self, batch: Any, device: Any) -> Any:
+        return sys.modules["accelerate.utils"].send_to_device(batch, device)

@@ -1,22 +1,26 @@
 """A DataLoader that knows its own rank, epoch and position, so that no trainer has to tell it.
 
-Batches are read in the training process, whose threads read ahead, and travel to the DataLoader's workers in place of
-indices. So each chunk is read once, and neither the order nor a state depends on the number of workers.
+Batches are made in the training process, by its threads. Only for a `collate_fn` do they pass through the DataLoader
+and its workers, in place of indices. So each chunk is read once, and neither the order nor a state depends on workers.
 """
 
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, nullcontext
+from functools import partial
 from typing import Any
 
+import torch
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from batchloom.core.errors import InputError
-from batchloom.reading.loader.held import Batch
+from batchloom.reading.loader.held import Batch, Host
 from batchloom.reading.loader.state import State
 from batchloom.torch.accelerate import PreparedPass, has_accelerator
+from batchloom.torch.lightning import lightnings_device
+from batchloom.torch.places import Device, place_for
 from batchloom.torch.ranks import Data, RankLoader
-from batchloom.torch.tensors import as_tensors
+from batchloom.torch.tensors import as_tensors, collated_and_moved
 
 _DATALOADER_OPTIONS = (
     "collate_fn",
@@ -31,18 +35,26 @@ _DATALOADER_OPTIONS = (
 )
 
 
-def dataloader(store: Data, subset: str = "train", *, elastic: bool = False, **options: Any) -> "BatchLoader":
+def dataloader(
+    store: Data,
+    subset: str = "train",
+    *,
+    device: torch.device | str | int | None = None,
+    elastic: bool = False,
+    **options: Any,
+) -> "BatchLoader":
     """A DataLoader of whole batches, for a plain loop, Lightning or Accelerate. Each pass over it is a new epoch.
 
     Args:
         store: A store's path, or an opened data set.
         subset: "train", "validation" or "test". The train set is divided among the ranks of `torch.distributed`.
+        device: Where the batches lie. By default that of Lightning or Accelerate, and otherwise the CPU.
         elastic: The default of `load_state_dict`, for trainers that call it themselves.
         options: Those of `Dataset.loader`, and DataLoader's `num_workers`, `collate_fn`, `pin_memory` and the like.
     """
     for_torch = {name: options.pop(name) for name in _DATALOADER_OPTIONS if name in options}
     for_torch["collate_fn"] = for_torch.get("collate_fn") or _unchanged
-    epochs = _Epochs(RankLoader("dataloader", store, subset, options), elastic)
+    epochs = _Epochs(RankLoader("dataloader", store, subset, options), _usable(device), elastic)
     return BatchLoader(_Tensors(), batch_size=None, sampler=epochs, **for_torch)
 
 
@@ -67,15 +79,21 @@ class BatchLoader(DataLoader[Batch]):
     def __iter__(self) -> Iterator[Any]:
         # A generator, since Lightning makes the iterator before it names the epoch.
         loader, self._has_begun = self._epochs.source.loader, True
-        with closing(loader._counting(super().__iter__)) as batches:
-            if not self._is_under_accelerate:
-                yield from batches
-                return
-            prepared, end = PreparedPass(), loader._progress.following.share(loader._epoch).steps.stop
-            with prepared.announced():
-                for batch in batches:
+        prepared, device = PreparedPass() if self._is_under_accelerate else None, self._epochs.device
+        if device is None:
+            device = prepared.device if prepared else lightnings_device(sys._getframe(1))
+            device = None if device is None or device.type == "cpu" else device
+        place = place_for(device, self.pin_memory) if self.collate_fn is _unchanged else None
+        end = loader._progress.following.share(loader._epoch).steps.stop
+        counting = loader._counting(partial(loader._batches, place) if place else super().__iter__)
+        with closing(counting) as batches, prepared.announced() if prepared else nullcontext():
+            for batch in batches:
+                if prepared:
                     prepared.end_of_dataloader = loader._progress.position.step == end
-                    yield prepared.placed(batch)
+                if device is None or isinstance(place, Device):
+                    yield batch
+                else:
+                    yield prepared.placed(batch, device) if prepared else collated_and_moved(batch, device)
 
     def __getstate__(self) -> dict[str, Any]:
         """Persistent workers stay behind."""
@@ -122,14 +140,14 @@ class BatchLoader(DataLoader[Batch]):
 class _Epochs(DistributedSampler[Batch]):
     """One epoch after another. Lightning leaves a DistributedSampler in place, and tells it the epoch."""
 
-    def __init__(self, source: RankLoader, elastic: bool) -> None:
-        self.source, self.elastic = source, elastic
+    def __init__(self, source: RankLoader, device: torch.device | None, elastic: bool) -> None:
+        self.source, self.device, self.elastic = source, device, elastic
 
     def __len__(self) -> int:
         return len(self.source.loader)
 
     def __iter__(self) -> Iterator[Batch]:
-        return self.source.loader._batches()
+        return self.source.loader._batches(Host())
 
     def set_epoch(self, epoch: int) -> None:
         self.source.loader._progress.reach(epoch)
@@ -145,6 +163,22 @@ class _Tensors(Dataset[Batch]):
                 "Iterate the dataloader itself, or give another DataLoader a BatchDataset."
             )
         return as_tensors(batch)
+
+
+def _usable(device: torch.device | str | int | None) -> torch.device | None:
+    """Without touching the device, after which no process could be forked that uses it."""
+    if device is None:
+        return None
+    try:
+        found = torch.device(device)
+    except (RuntimeError, TypeError):
+        raise InputError(f'device is {device!r}.\nGive a PyTorch device, such as "cuda", "cuda:1" or "cpu".') from None
+    if found.type in ("cuda", "xpu") and (found.index or 0) >= (count := torch.get_device_module(found).device_count()):
+        raise InputError(
+            f"device is {device!r}, and PyTorch sees {count} of that kind.\n"
+            "Check its build and the driver, or leave device out."
+        )
+    return found
 
 
 def _unchanged(batch: Batch) -> Batch:

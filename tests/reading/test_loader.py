@@ -16,11 +16,12 @@ import pytest
 
 import batchloom
 from batchloom import BatchloomError, DamagedError, InputError
+from batchloom.reading.loader import prefetch
 from batchloom.storage.fs.local import LocalFolder
 from batchloom.tasks.context import Sizes
 from tests.reading import stores
 from tests.reading.stores import cycle, flip_a_bit, path_in
-from tests.support import run
+from tests.support import run, write_csv
 
 
 def rows_by_batch(batches):
@@ -128,6 +129,59 @@ def test_scattered_windows_read_the_timeline_once_into_a_mapped_file_or_ask_for_
     monkeypatch.setattr(tempfile, "TemporaryFile", no_room)
     np.testing.assert_equal(list(data.loader(batch_size=16, memory=memory)), slowly)
     assert (memory, max(reads.values()), reads.total()) == ("5MB", 1, 125)
+
+
+def test_the_ranks_of_a_machine_share_one_nameless_copy_of_a_mapped_timeline(opened, tmp_path, monkeypatch):
+    if sys.platform != "linux":
+        pytest.skip("other systems do not show a process's open files")
+    data, published = opened("windows")
+    options = {"batch_size": 9, "memory": "8kB", "world_size": 2}
+    wanted = list(data.loader(rank=1, **options | {"memory": "1GB"}))
+    code = (
+        "import sys, batchloom;"
+        f"batches = iter(batchloom.open(sys.argv[1]).loader(rank=0, **{options}));"
+        "next(batches); print(flush=True); input()"
+    )
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda: pytest.fail("a second copy"))
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code, published.result.store], **pipes) as other:
+        other.stdout.readline()
+        batches = iter(data.loader(rank=1, **options))
+        first = next(batches)
+        other.kill()
+    np.testing.assert_equal([first, *batches], wanted)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("threads", [1, 7])
+@pytest.mark.parametrize("name", ["plain", "balanced", "sparse", "windows"])
+def test_the_number_of_threads_changes_no_batch(opened, monkeypatch, name, threads):
+    data, options = opened(name)[0], {"batch_size": 12, "dense": True}
+    wanted = list(data.loader(**options))
+    monkeypatch.setattr(prefetch, "reading_threads", lambda world_size: threads)
+    for memory in ("1GB", "20kB"):
+        np.testing.assert_equal(list(data.loader(**options, memory=memory)), wanted)
+
+
+@pytest.mark.parametrize(
+    ("cores", "world_size", "here", "threads"), [(2, 1, "", 2), (16, 1, "", 15), (64, 32, "", 7), (64, 32, "16", 3)]
+)
+def test_the_ranks_of_a_machine_share_its_cores(monkeypatch, cores, world_size, here, threads):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(cores), raising=False)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", here)
+    assert prefetch.reading_threads(world_size) == threads
+
+
+def test_a_chunk_that_serves_many_pools_is_read_once_whichever_field_it_is_of(tmp_path, chunks_read):
+    rows = np.arange(6000)
+    path = write_csv(tmp_path / "rows.csv", up=rows, **{f"shop{number}": rows % 7 for number in range(12)})
+    tables = {"source": {"path": path}, "columns": {"shop*": {"encode": "codes"}}}
+    loader = batchloom.open(run(tmp_path, Sizes(chunk_bytes=2000), **tables).result.store).loader(batch_size=32)
+    chunks_read.clear()
+    assert sorted(rows_of(loader)) == rows.tolist()
+    assert len(chunks_read) < 1.2 * len(set(chunks_read))
 
 
 def test_batches_are_the_callers_to_keep_and_change(opened):
@@ -400,10 +454,11 @@ def test_an_abandoned_epoch_leaves_no_thread(opened):
     before = set(threading.enumerate())
     batches = iter(opened("plain")[0].loader(batch_size=8))
     next(batches)
-    (reader,) = (thread for thread in set(threading.enumerate()) - before if "loader" in thread.name)
+    threads = [thread for thread in set(threading.enumerate()) - before if "loader" in thread.name]
     del batches
-    reader.join(60)
-    assert not reader.is_alive()
+    for thread in threads:
+        thread.join(60)
+    assert {thread.is_alive() for thread in threads} == {False}
 
 
 def test_reading_imports_neither_prefect_nor_dask(opened):

@@ -38,6 +38,11 @@ def epoch_of(data, epoch, **options):
     return rows_by_batch(data.loader(batch_size=30, epoch=epoch, **options))
 
 
+def collating(workers):
+    """Workers start only for a `collate_fn`."""
+    return workers and workers | {"collate_fn": copy.copy}
+
+
 def join_group(monkeypatch, rank, world_size):
     for name, value in {"is_initialized": True, "get_rank": rank, "get_world_size": world_size}.items():
         monkeypatch.setattr(torch.distributed, name, lambda value=value: value)
@@ -45,7 +50,7 @@ def join_group(monkeypatch, rank, world_size):
 
 @with_any_workers
 def test_each_pass_is_the_next_epoch_unless_another_is_named(data, workers):
-    loader = dataloader(data, batch_size=30, **workers)
+    loader = dataloader(data, batch_size=30, **collating(workers))
     assert isinstance(loader, DataLoader)
     assert len(loader) == 7
     iter(loader)
@@ -59,10 +64,10 @@ def test_each_pass_is_the_next_epoch_unless_another_is_named(data, workers):
 
 @with_any_workers
 def test_a_state_resumes_at_the_next_batch_under_any_other_workers(data, workers):
-    loader, wanted = dataloader(data, batch_size=30, epoch=3, **workers), epoch_of(data, 3)
+    loader, wanted = dataloader(data, batch_size=30, epoch=3, **collating(workers)), epoch_of(data, 3)
     states = [json.loads(json.dumps(loader.state_dict())) for _ in loader]
     for step, state in enumerate(states[:-1], 1):
-        resumed = dataloader(data, batch_size=30, num_workers=int(step == 2))
+        resumed = dataloader(data, batch_size=30, **collating({"num_workers": 1} if step == 2 else {}))
         resumed.load_state_dict(state)
         if step % 2:
             resumed.set_epoch(resumed.epoch)
@@ -82,7 +87,7 @@ def test_a_state_at_an_epochs_end_goes_on_with_the_next_whole_epoch(data):
 
 
 def test_a_pickled_dataloader_goes_on_where_it_was(data):
-    loader = dataloader(data, batch_size=30, **PERSISTENT)
+    loader = dataloader(data, batch_size=30, **collating(PERSISTENT))
     list(loader)
     again = pickle.loads(pickle.dumps(loader))
     assert rows_by_batch(again) == epoch_of(data, 1)

@@ -10,11 +10,13 @@ from batchloom import InputError
 
 pytest.importorskip("lightning", reason="needs Lightning, which .ci/run installs")
 
+import torch
 from lightning import Fabric
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torch.utils.data import DataLoader
 
 from batchloom.torch import BatchDataset, dataloader
+from batchloom.torch.lightning import lightnings_device
 from tests.reading.test_loader import rows_by_batch
 from tests.trainers.recording import Recorder, fit, trainer
 
@@ -23,7 +25,7 @@ pytestmark = [pytest.mark.system, pytest.mark.filterwarnings("ignore::UserWarnin
 
 @pytest.mark.parametrize("workers", [{}, {"num_workers": 1}, {"num_workers": 2, "persistent_workers": True}])
 def test_every_epoch_has_its_own_order_and_validation_stays_whole(store, epoch_of, workers):
-    train = dataloader(store, batch_size=30, drop_last=True, **workers)
+    train = dataloader(store, batch_size=30, drop_last=True, collate_fn=dict if workers else None, **workers)
     model = fit(train, dataloader(store, "validation", batch_size=20), max_epochs=3)
     assert model.trained == [rows for epoch in range(3) for rows in epoch_of(epoch, batch_size=30, drop_last=True)]
     assert len({row for rows in model.trained for row in rows}) == 100
@@ -90,6 +92,37 @@ def test_fabric_does_not_set_a_resumed_dataloader_back(store, epoch_of):
 def test_a_batch_dataset_has_another_order_in_every_epoch(store, epoch_of, workers):
     model = fit(DataLoader(BatchDataset(store, batch_size=20), batch_size=None, **workers), max_epochs=3)
     assert model.trained == epoch_of(0) + epoch_of(1) + epoch_of(2)
+
+
+@pytest.fixture
+def devices_found(monkeypatch):
+    found = []
+    monkeypatch.setattr(
+        "batchloom.torch.loader.lightnings_device", lambda frame: found.append(lightnings_device(frame))
+    )
+    return found
+
+
+def test_a_dataloader_finds_the_device_of_the_trainer_or_fabric_that_reads_it(store, devices_found):
+    train, validation = (dataloader(store, subset, batch_size=20) for subset in ("train", "validation"))
+    fit(train, validation, max_epochs=1)
+    trainer().predict(Recorder(), validation)
+    list(Fabric(accelerator="cpu").setup_dataloaders(train))
+    list(Fabric(accelerator="cpu").setup_dataloaders(train, move_to_device=False))
+    list(train)
+    assert devices_found == [torch.device("cpu")] * 4 + [None] * 2
+
+
+def test_batches_stay_on_the_host_for_a_models_own_loop_and_for_its_transfer_hooks(store, devices_found):
+    class WithHooks(Recorder):
+        def on_train_start(self):
+            list(dataloader(store, batch_size=20))
+
+        def on_before_batch_transfer(self, batch, dataloader_idx):
+            return batch
+
+    trainer(max_epochs=1).fit(WithHooks(), dataloader(store, batch_size=20))
+    assert devices_found == [None, None]
 
 
 @mock.patch.dict(os.environ)  # seed_everything leaves its seed there

@@ -1,17 +1,19 @@
 """Batches for one rank, an epoch at a time."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.randomness import stream
 from batchloom.core.units import parse_size
 from batchloom.core.wording import counted
-from batchloom.reading.loader.batches import Batches, after_a_stop, read_ahead
-from batchloom.reading.loader.buffers import PoolReader
+from batchloom.reading.loader.buffers import Source
 from batchloom.reading.loader.epoch import Blocks, Epoch
-from batchloom.reading.loader.held import Batch
+from batchloom.reading.loader.held import Batch, Host
+from batchloom.reading.loader.prefetch import Batches, in_the_background, prefetched
 from batchloom.reading.loader.progress import Item, Progress
+from batchloom.reading.loader.recutting import after_a_stop
 from batchloom.reading.loader.share import Share
 from batchloom.reading.loader.state import Position, State, position_of, whole_number
 from batchloom.reading.version import Version
@@ -38,18 +40,18 @@ class Loader:
         worker: int | None = None,
         ids: bool = False,
     ) -> None:
-        self._version, self._subset, self._dense = version, subset, dense
-        self._memory = _size(memory)
+        self._version, self._subset = version, subset
         training = subset == "train"
         balanced = training and version.facts["batch_size"] is not None
         self._batch_size = _batch_size(batch_size, version.facts["batch_size"], balanced)
-        self._parts, self._worker = [version.with_ids(part) if ids else part for part in version.parts(subset)], worker
+        parts, self._worker = [version.with_ids(part) if ids else part for part in version.parts(subset)], worker
         self._seed = seed = version.facts["pipeline"]["seed"] if seed is None else whole_number("seed", seed)
         if worker is not None:
-            name = f"The {subset} set has {counted(len(self._parts), 'worker')}, and worker"
-            self._worker = worker = whole_number(name, worker, below=len(self._parts))
+            name = f"The {subset} set has {counted(len(parts), 'worker')}, and worker"
+            self._worker = worker = whole_number(name, worker, below=len(parts))
             # A seed of its own, so that workers of one size are not shuffled alike.
-            self._parts, blocks, seed = [self._parts[worker]], blocks.of_worker(worker), stream(seed, "worker", worker)
+            parts, blocks, seed = [parts[worker]], blocks.of_worker(worker), stream(seed, "worker", worker)
+        self._source = Source(version, parts, bool(dense), _size(memory))
         self._epoch = Epoch(
             blocks,
             1 if balanced else self.batch_size,
@@ -64,7 +66,7 @@ class Loader:
         if training and len(self) == 0:
             whole = "The train set" if worker is None else f"Worker {worker}"
             raise InputError(
-                f"{whole}, of {counted(sum(map(len, self._parts)), 'example')}, is too small to give "
+                f"{whole}, of {counted(sum(map(len, parts)), 'example')}, is too small to give "
                 f"{counted(self._epoch.world_size, 'rank')} a {'full ' if drop_last else ''}batch of "
                 f"{self.batch_size:,} each.\nUse fewer ranks{', a smaller batch or drop_last=False' * bool(drop_last)}."
             )
@@ -75,7 +77,7 @@ class Loader:
 
     def __iter__(self) -> Iterator[Batch]:
         """The next epoch, or once after `load_state_dict`, the rest of the state's."""
-        return self._counting(self._batches)
+        return self._counting(partial(self._batches, Host()))
 
     def __repr__(self) -> str:
         return f"<Loader of {self._subset}, epoch {self.epoch}: {counted(len(self), 'batch', 'batches')}>"
@@ -115,15 +117,15 @@ class Loader:
     def _counting(self, batches: Callable[[], Iterable[Item]]) -> Generator[Item, None, None]:
         return self._progress.counting(batches, among_ranks=self._epoch.training and self._epoch.world_size > 1)
 
-    def _batches(self) -> Batches:
+    def _batches(self, place: Host) -> Batches:
         """From the present position to the end of its epoch."""
         share = self._share
         steps = range(self._progress.position.step, share.steps.stop)
-        return after_a_stop(share, steps, self._read) if share.stops else self._read(share.epoch, steps)
-
-    def _read(self, epoch: Epoch, steps: range) -> Batches:
-        reader = PoolReader(self._version, self._parts, epoch, self._dense, self._memory)
-        return read_ahead(self._version, reader.read(steps))
+        if not share.stops:
+            return prefetched(self._source, share.epoch, steps, place)
+        batches = after_a_stop(share, steps, partial(prefetched, self._source, place=Host()))
+        finished = in_the_background((place.finish([batch]) for batch in batches), place)
+        return (place.hand_over(batch) for (batch,) in finished)
 
     def _settings(self) -> State:
         epoch = self._epoch

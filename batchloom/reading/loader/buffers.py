@@ -1,148 +1,151 @@
-"""Read a pool into memory, and settle the order in which its examples leave."""
+"""Read every field of a pool into one buffer."""
 
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import partial
-from itertools import cycle
+from itertools import chain, pairwise
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from batchloom.core.kernels.indexing import Index, Values, offsets_of, overlaps, positions_within, stable_order
-from batchloom.core.kernels.randomness import permutation, stream
-from batchloom.core.kernels.rows import Csr, concatenate
-from batchloom.reading.loader.chunk_cache import Span, chunk_caches
-from batchloom.reading.loader.epoch import Epoch, Pool, among
-from batchloom.reading.loader.held import POOLS_HELD, Held, Take, takers
-from batchloom.reading.loader.window_buffers import WindowPools
-from batchloom.reading.version import Part, Version
+from batchloom.core.kernels.indexing import Index, Values, offsets_of, overlaps
+from batchloom.core.kernels.rows import Csr
+from batchloom.reading.loader.chunk_cache import Read, Span, chunk_caches
+from batchloom.reading.loader.epoch import Epoch, Pool
+from batchloom.reading.loader.held import Gather, Held, Host
+from batchloom.reading.loader.mixing import mix_batches, mix_examples
+from batchloom.reading.loader.timelines import Timelines
+from batchloom.reading.version import Part, Version, explained
 from batchloom.reading.windows import windows_of
 from batchloom.storage.arrays import Array
 from batchloom.storage.groups import CsrArray
 
+Layout: TypeAlias = dict[str, tuple[tuple[int, ...], np.dtype[Any]]]
+
+_MOST_POOLS_AHEAD = 3
+_SHARE_FOR_POOLS = 4  # of the loader's memory, for those beyond the two that it always has
+_SHARE_FOR_A_RUN = 32
+_CHUNKS_UNDER_A_BLOCK = 3  # of a timeline
+_ALIGNMENT = 64
+# Names in a pool's buffer, which no field can have.
+_ORDER, _START, _OFFSETS = "\0order", "\0start", "\0offsets"
+_INDPTR, _DATA, _INDICES = "\0indptr", "\0data", "\0indices"
+
+
+@dataclass(frozen=True)
+class Source:
+    """What a loader reads, and within how much memory."""
+
+    version: Version
+    parts: list[Part]
+    dense: bool
+    memory: int
+
 
 class PoolReader:
-    """For one pass. It reuses its buffers, so a `Held` is good only until the one after the next is asked for."""
+    """For one pass. Its buffers take turns, so pool i is good only until pool `i + ahead + 1` is read."""
 
-    def __init__(self, version: Version, parts: list[Part], epoch: Epoch, dense: bool, memory: int) -> None:
-        self._parts, self._epoch, self._dense = parts, epoch, dense
-        self._folder = version.group.folder
-        self._example_shape = version.example_shape
-        self._balanced = "offsets" in parts[0]
-        self._features = [part.features for part in parts]
-        self._windows = WindowPools(windows, memory) if (windows := windows_of(version, parts[0].fields)) else None
-        self._buffers = cycle([_Buffer() for _ in range(POOLS_HELD)])
-        layout = ["start"] * bool(self._windows) + ["offsets"] * self._balanced
-        # The other half of the memory is for the timeline.
-        self._caches = chunk_caches(parts, [*parts[0].companions, *layout], memory // 2)
+    def __init__(self, source: Source, epoch: Epoch, place: Host, run: Callable[[Iterable[Read]], None]) -> None:
+        self._version, self._epoch, self._place, self._run = source.version, epoch, place, run
+        parts, memory = source.parts, source.memory
+        windows = windows_of(source.version, parts[0].fields)
+        self._arrays = arrays = _arrays_of(parts, is_windowed=bool(windows))
+        self._fields = [name for name in ("x", *parts[0].companions) if name in arrays]
+        self._dense_shape = source.version.example_shape if source.dense else None
+        self._width = x.width if isinstance(x := parts[0].features, CsrArray) else 0
 
-    def read(self, wanted: range) -> Iterator[Held]:
-        for pool in self._epoch.pools(wanted):
-            spans, sizes = self._spans(pool)
-            if self._windows:
-                held = self._mix(pool, spans, sizes, wanted)
-                yield from self._windows.with_windows(held, self._gather("start", spans))
-                continue
-            # Unpacking the labels and mixing take about as long as reading the features.
-            with ThreadPoolExecutor(1) as beside:
-                features = beside.submit(self._read_features, spans)
-                held = self._mix(pool, spans, sizes, wanted)
-            yield replace(held, columns={"x": features.result(), **held.columns})
+        examples, blocks = max(1, sum(map(len, parts))), epoch.blocks
+        block_rows = examples * np.diff(blocks.bounds).max(initial=0) / max(1, blocks.workers[-1])
+        row_bytes = sum(len(array) * array.row_bytes for array in chain(*arrays.values())) // examples + 8
+        under_a_block = _CHUNKS_UNDER_A_BLOCK * sum(own.chunk_bytes for own in windows.values())
+        pool_bytes = 1 + int(blocks.per_pool * (block_rows * row_bytes + under_a_block))
+        self.ahead = min(_MOST_POOLS_AHEAD, 1 + memory // _SHARE_FOR_POOLS // pool_bytes)
+        self._buffers: list[Values] = [np.empty(0, np.uint8)] * (self.ahead + 1)
 
-    def _mix(self, pool: Pool, spans: list[Span], sizes: Index | None, wanted: range) -> Held:
-        """All but the features."""
-        values = {name: self._gather(name, spans) for name in self._parts[0].companions}
-        if sizes is None:
-            order, edges = self._mix_examples(pool, sum(high - low for _, low, high in spans))
+        self._example_bytes = row_bytes + sum(own.window_bytes for own in windows.values())
+        self._example_bytes += self._width * x.dtype.itemsize * source.dense
+        self._most_run_bytes = memory // _SHARE_FOR_A_RUN
+        self._timelines = Timelines(windows, memory // 2, len(self._buffers), run)
+        memory -= (self.ahead - 1) * pool_bytes + memory // 2 * bool(windows)
+        # Any other chunk lies in one block, or in two.
+        cached = [name for name, own in arrays.items() if name not in (_DATA, _INDICES)]
+        cached = [name for name in cached if name == _OFFSETS or arrays[name][0].chunk_rows > 1.5 * block_rows]
+        self._caches = chunk_caches(arrays, cached, memory)
+
+    def read(self, turn: int, pool: Pool, wanted: range) -> Held:
+        with explained(self._version.store, self._version.name):
+            spans = [span for low, high in pool.ranges for span in overlaps(self._epoch.blocks.workers, low, high)]
+            spans, batch_sizes = self._through(_OFFSETS, spans) if _OFFSETS in self._caches else (spans, None)
+            entries, row_sizes = self._through(_INDPTR, spans) if _INDPTR in self._caches else ([], None)
+            starts = self._values(_START, spans) if _START in self._caches else np.empty(0, np.int64)
+            count, chunks = sum(high - low for _, low, high in spans), self._timelines.chunks_for(starts)
+
+            where = dict.fromkeys(self._fields, spans) | dict.fromkeys((_DATA, _INDICES) * bool(entries), entries)
+            layout: Layout = {_ORDER: ((count,), np.dtype(np.int64)), **self._timelines.layout(chunks, count)}
+            layout |= {name: self._caches[name].layout(own) for name, own in where.items()}
+            arrays, gathered = self._carve(turn, layout)
+            reads = (self._caches[name].reads(own, arrays[name]) for name, own in where.items())
+            self._run(chain(*reads, self._timelines.reads(chunks, arrays)))
+
+        if batch_sizes is None:
+            mixed, edges = mix_examples(self._epoch, pool, count)
         else:
-            order, edges = self._mix_batches(pool, sizes, values["label"])
-        own, first = among(wanted, pool.steps), pool.steps.start
-        places = [order[edges[step - first] : edges[step - first + 1]] for step in own]
-        return Held(own, takers(values), places)
+            mixed, edges = mix_batches(self._epoch, pool, batch_sizes, arrays["label"])
+        order = arrays[_ORDER][: len(mixed)]
+        order[:] = mixed
+        columns = self._timelines.columns(chunks, arrays, starts, order)
+        if row_sizes is not None:
+            rows = Csr(arrays[_DATA], arrays[_INDICES], offsets_of(row_sizes), self._width)
+            columns["x"] = partial(self._sparse, rows.to_scipy(), order)
+        columns |= {name: Gather(arrays[name], order, arrays[name].shape[1:]) for name in self._fields}
+        run_bytes = min(self._most_run_bytes, math.inf if self._timelines.is_on_disk else self._place.run_bytes)
+        edges = edges[max(0, wanted.start - pool.steps.start) : wanted.stop - pool.steps.start + 1]
+        return Held(self._place.hold(columns, gathered), edges, int(run_bytes) // self._example_bytes)
 
-    def _spans(self, pool: Pool) -> tuple[list[Span], Index | None]:
-        """Also the sizes of the stored batches, where the units are those."""
-        spans = [span for low, high in pool.ranges for span in overlaps(self._epoch.blocks.workers, low, high)]
-        if not self._balanced:
-            return spans, None
-        offsets = [self._gather("offsets", [(worker, low, high + 1)]) for worker, low, high in spans]
-        spans = [(worker, int(own[0]), int(own[-1])) for (worker, _, _), own in zip(spans, offsets, strict=True)]
-        return spans, np.concatenate([np.diff(own) for own in offsets])
+    def _values(self, name: str, spans: list[Span]) -> Values:
+        values = np.empty(*self._caches[name].layout(spans))
+        self._run(self._caches[name].reads(spans, values))
+        return values
 
-    def _mix_examples(self, pool: Pool, count: int) -> tuple[Index, list[int]]:
-        order = self._order(pool, count)
-        return order, [*range(0, len(order), self._epoch.units_per_step), len(order)]
+    def _through(self, name: str, spans: list[Span]) -> tuple[list[Span], Index]:
+        """From spans of batches to their rows, or of rows to their entries, by an array of offsets. Also the sizes."""
+        values = self._values(name, [(worker, low, high + 1) for worker, low, high in spans])
+        offsets = np.split(values, np.cumsum([high + 1 - low for _, low, high in spans])[:-1])
+        inner = [(worker, int(own[0]), int(own[-1])) for (worker, _, _), own in zip(spans, offsets, strict=True)]
+        return inner, np.concatenate([np.diff(own) for own in offsets])
 
-    def _mix_batches(self, pool: Pool, sizes: Index, labels: Values) -> tuple[Index, list[int]]:
-        """Every stored batch keeps its places for each class, and the examples of a class change places."""
-        batches = self._order(pool, len(sizes))
-        if not self._epoch.shuffle:
-            return _places_of(batches, sizes), offsets_of(sizes[batches]).tolist()
-        units = np.concatenate([np.arange(low, high) for low, high in pool.ranges])
-        is_short = np.isin(units, self._epoch.blocks.short)
-        batches = batches[np.argsort(is_short[batches], kind="stable")]
-        dropped = pool.left_out[is_short[pool.left_out]] if self._epoch.drop_last else batches[:0]
-        members = _places_of(np.append(batches, dropped), sizes)
-        members = members[permutation(stream(pool.stream, "members"), len(members))]
-        order = _first_of_each_class(members, labels[members], wanted=labels[_places_of(batches, sizes)])
-        return order, offsets_of(sizes[batches]).tolist()
+    def _carve(self, turn: int, layout: Layout) -> tuple[dict[str, Values], Values]:
+        """The arrays, and the part of the buffer that holds all but the entries of sparse rows."""
+        sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in layout.values()]
+        starts = offsets_of([size + -size % _ALIGNMENT for size in sizes]).tolist()
+        # Fresh memory costs a page fault for each page, which is as much as reading into it.
+        if len(self._buffers[slot := turn % len(self._buffers)]) < starts[-1]:
+            self._buffers[slot] = self._place.buffer(starts[-1] + starts[-1] // 8)
+        buffer = self._buffers[slot]
+        arrays = {
+            name: np.frombuffer(buffer.data, dtype, math.prod(shape), start).reshape(shape)
+            for (name, (shape, dtype)), start in zip(layout.items(), starts, strict=False)
+        }
+        return arrays, buffer[: starts[-3 if _DATA in layout else -1]]
 
-    def _order(self, pool: Pool, units: int) -> Index:
-        count = units - len(pool.left_out)
-        order = permutation(pool.stream, count) if self._epoch.shuffle else np.arange(count)
-        return np.delete(np.arange(units), pool.left_out)[order] if len(pool.left_out) else order
-
-    def _gather(self, name: str, spans: list[Span]) -> Values:
-        pieces = self._folder.overlapping(self._caches[name].pieces, spans)
-        return np.concatenate([piece for own in pieces for piece in own])
-
-    def _read_features(self, spans: list[Span]) -> Take:
-        first = self._features[0]
-        if isinstance(first, CsrArray):
-            rows = concatenate(self._folder.overlapping(lambda span: self._features[span[0]].read(*span[1:]), spans))
-            assert isinstance(rows, Csr)
-            if self._dense:
-                return lambda places: rows.take(places).to_scipy().toarray().reshape(-1, *self._example_shape)
-            return lambda places: rows.take(places).to_scipy()
-
-        if not first.row_bytes:  # every column is a code
-            return lambda places: np.empty((len(places), *first.shape[1:]), first.dtype)
-
-        reads, count = [], 0
-        for worker, low, high in spans:
-            array = self._features[worker]
-            assert isinstance(array, Array)
-            for number in array.chunks_of(low, high):
-                start, stop = max(low, number * array.chunk_rows), min(high, (number + 1) * array.chunk_rows)
-                reads.append((array, start, stop, slice(count, count := count + stop - start)))
-        x = next(self._buffers).holding(count, like=first)
-        self._folder.overlapping(lambda read: read[0].read(read[1], read[2], x[read[3]]), reads)
-        return partial(x.take, axis=0)
+    def _sparse(self, matrix: Any, order: Index, edges: list[int]) -> list[Any]:
+        batches = [matrix[order[low:high]] for low, high in pairwise(edges)]
+        shape = self._dense_shape
+        return batches if shape is None else [batch.toarray().reshape(-1, *shape) for batch in batches]
 
 
-def _places_of(batches: Index, sizes: Index) -> Index:
-    places: Index = np.repeat(offsets_of(sizes)[batches], sizes[batches]) + positions_within(sizes[batches])
-    return places
-
-
-def _first_of_each_class(members: Index, labels: Values, wanted: Values) -> Index:
-    """For each wanted label in turn, the next member that has it."""
-    held = np.bincount(labels)
-    taken = np.bincount(wanted, minlength=len(held))
-    chosen = np.empty(len(wanted), members.dtype)
-    chosen[stable_order(wanted)] = members[stable_order(labels)][
-        np.repeat(offsets_of(held)[:-1], taken) + positions_within(taken)
-    ]
-    return chosen
-
-
-class _Buffer:
-    """Fresh memory costs a page fault for each page, which is as much as reading into it."""
-
-    def __init__(self) -> None:
-        self._rows: Values = np.empty(0)
-
-    def holding(self, count: int, like: Array) -> Values:
-        if len(self._rows) < count:
-            self._rows = np.empty((count + count // 8, *like.shape[1:]), like.dtype)
-        return self._rows[:count]
+def _arrays_of(parts: list[Part], is_windowed: bool) -> dict[str, list[Array]]:
+    """Each array that a pool needs, of every worker."""
+    arrays: dict[str, list[Array]] = {}
+    for part in parts:
+        own = {name: part.array(name) for name in part.companions}
+        if isinstance(x := part.features, CsrArray):
+            own |= {_INDPTR: x.indptr, _DATA: x.data, _INDICES: x.indices}
+        elif "x" in part:
+            own["x"] = x
+        own |= {_START: part.array("start")} if is_windowed else {}
+        own |= {_OFFSETS: part.array("offsets")} if "offsets" in part else {}
+        for name, array in own.items():
+            arrays.setdefault(name, []).append(array)
+    return arrays

@@ -1,34 +1,17 @@
-"""The batches of a share, read a pool ahead."""
+"""The batches of a share after the world size has changed."""
 
-from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from batchloom.reading.loader.epoch import Epoch
-from batchloom.reading.loader.held import Batch, Held
+from batchloom.reading.loader.held import Batch
+from batchloom.reading.loader.prefetch import Batches
 from batchloom.reading.loader.share import Share
-from batchloom.reading.version import Version, explained
 
-Batches: TypeAlias = Generator[Batch, None, None]
 Read: TypeAlias = Callable[[Epoch, range], Batches]
-
-
-def read_ahead(version: Version, pools: Iterator[Held]) -> Batches:
-    def read() -> Held | None:
-        with explained(version.store, version.name):
-            return next(pools, None)
-
-    reader = ThreadPoolExecutor(1, "batchloom-loader")
-    try:
-        coming = reader.submit(read)
-        while held := coming.result():
-            coming = reader.submit(read)
-            yield from held.batches()
-    finally:
-        reader.shutdown(wait=False, cancel_futures=True)
 
 
 def after_a_stop(share: Share, steps: range, read: Read) -> Batches:

@@ -1,0 +1,94 @@
+"""The threads of one pass: some read chunks, some see a pool through, and some cut runs of batches from it."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from itertools import repeat
+from typing import TypeAlias, TypeVar
+
+from batchloom.reading.loader.buffers import PoolReader, Source
+from batchloom.reading.loader.chunk_cache import Read
+from batchloom.reading.loader.epoch import Epoch
+from batchloom.reading.loader.held import Batch, Held, Host
+from batchloom.reading.version import explained
+
+Batches: TypeAlias = Generator[Batch, None, None]
+Result = TypeVar("Result")
+
+_FEWEST_THREADS, _MOST_THREADS = 2, 16
+_USUAL_RANKS_ON_A_MACHINE = 8
+_CUTTING_THREADS = 2
+_RUNS_AHEAD = 3
+
+
+def reading_threads(world_size: int) -> int:
+    """This rank's share of the machine's cores, less the one that trains."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    ranks = int(os.environ.get("LOCAL_WORLD_SIZE") or min(world_size, _USUAL_RANKS_ON_A_MACHINE))
+    return max(_FEWEST_THREADS, min(_MOST_THREADS, cores // max(1, ranks) - 1))
+
+
+def prefetched(source: Source, epoch: Epoch, steps: range, place: Host) -> Batches:
+    threads, folder = reading_threads(epoch.world_size), source.version.group.folder
+    with ExitStack() as stack:
+        readers = stack.enter_context(_threads(threads, Host()))
+
+        def run(reads: Iterable[Read]) -> None:
+            waiting = list(reads)
+            shares = [waiting[first::threads] for first in range(min(threads, len(waiting)))]
+            list(readers.map(partial(folder.overlapping, lambda read: read()), shares))
+
+        reader = PoolReader(source, epoch, place, run)
+        poolers, cutters = (stack.enter_context(_threads(count, place)) for count in (reader.ahead, _CUTTING_THREADS))
+
+        def cut(held: Held, edges: list[int]) -> list[Batch]:
+            with explained(source.version.store, source.version.name):
+                fields = [column(edges) for column in held.columns.values()]
+            return place.finish([dict(zip(held.columns, own, strict=True)) for own in zip(*fields, strict=True)])
+
+        def runs() -> Iterator[Future[list[Batch]]]:
+            jobs = (partial(reader.read, turn, pool, steps) for turn, pool in enumerate(epoch.pools(steps)))
+            for held in _ahead(poolers, jobs, reader.ahead):
+                edges, cutting = held.edges, deque[Future[list[Batch]]](maxlen=_RUNS_AHEAD)
+                at_once = max(1, held.examples_at_once // (edges[1] - edges[0]))
+                for first in range(0, len(edges) - 1, at_once):
+                    cutting.append(cutters.submit(cut, held, edges[first : first + at_once + 1]))
+                    yield cutting[-1]
+                # Asking for the next pool gives this one's buffer to another. Earlier runs have been handed out.
+                while cutting:
+                    cutting.pop().result()
+
+        for coming in stack.enter_context(closing(in_the_background(runs(), place))):
+            yield from map(place.hand_over, coming.result())
+
+
+def in_the_background(items: Iterator[Result], place: Host) -> Generator[Result, None, None]:
+    """The items, each made a few turns before it is asked for. None of them is false."""
+    with _threads(1, place) as thread:
+        for item in _ahead(thread, repeat(partial(next, items, None)), _RUNS_AHEAD):
+            if not item:
+                return
+            yield item
+
+
+def _ahead(threads: ThreadPoolExecutor, jobs: Iterable[Callable[[], Result]], count: int) -> Iterator[Result]:
+    """The results in order. While the caller has one, `count` more are under way."""
+    coming: deque[Future[Result]] = deque()
+    for job in jobs:
+        coming.append(threads.submit(job))
+        if len(coming) > count:
+            yield coming.popleft().result()
+    while coming:
+        yield coming.popleft().result()
+
+
+@contextmanager
+def _threads(count: int, place: Host) -> Iterator[ThreadPoolExecutor]:
+    threads = ThreadPoolExecutor(count, "batchloom-loader", place.enter_thread)
+    try:
+        yield threads
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)

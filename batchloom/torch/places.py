@@ -1,0 +1,139 @@
+"""Where a loader's threads make tensors: in the host's memory, or on a device.
+
+All work for a GPU goes to one side stream, from the loader's own threads, and each waits for that stream before it
+passes anything on. So a pinned buffer has been copied before it is read into again, and a batch is complete before
+the training thread sees it. That thread only tells the allocator of its own stream, so that the memory of a dropped
+batch is not used again while a queued training step has yet to read it.
+"""
+
+import math
+from functools import cache, partial
+from itertools import pairwise
+from threading import Lock
+from typing import Any
+
+import numpy as np
+import torch
+
+from batchloom.core.kernels.indexing import Values
+from batchloom.reading.loader.held import Batch, Column, Gather, Host
+from batchloom.torch.tensors import as_tensors, moved
+
+_WITH_STREAMS = ("cuda", "xpu")
+_CUT_ON = (*_WITH_STREAMS, "cpu", "meta")  # others, such as MPS and XLA, must be fed from one thread
+
+
+def place_for(device: torch.device | None, pin_memory: bool) -> Host:
+    if device is not None and device.type in _CUT_ON:
+        return Device(device)
+    accelerator = pin_memory and torch.accelerator.current_accelerator(check_available=True)
+    return Pinned() if accelerator and accelerator.type in _WITH_STREAMS else Tensors()
+
+
+class Tensors(Host):
+    def finish(self, batches: list[Batch]) -> list[Batch]:
+        return [as_tensors(batch) for batch in batches]
+
+
+class Pinned(Host):
+    """PyTorch's allocator uses pinned memory again only after the copies from it have ended."""
+
+    def __init__(self) -> None:
+        self._index = torch.accelerator.current_device_index()
+
+    def enter_thread(self) -> None:
+        torch.accelerator.set_device_index(self._index)  # or every rank would open the first GPU
+
+    def finish(self, batches: list[Batch]) -> list[Batch]:
+        return [{name: _pinned(values) for name, values in as_tensors(batch).items()} for batch in batches]
+
+
+class Device(Host):
+    """For one pass. Fields that a device cannot cut, such as text and sparse rows, are cut on the host."""
+
+    run_bytes = 32 << 20
+
+    def __init__(self, device: torch.device) -> None:
+        self._has_streams = device.type in _WITH_STREAMS
+        # "cuda" is the training thread's GPU, which need not be that of another thread.
+        self._device = torch.empty(0, device=device).device
+        self._stream = _side_stream(self._device)
+        self._timelines: dict[int, tuple[Values, torch.Tensor]] = {}
+        self._lock = Lock()
+
+    def enter_thread(self) -> None:
+        if self._has_streams:
+            torch.accelerator.set_stream(self._stream)  # and with it the device
+
+    def buffer(self, size: int) -> Values:
+        memory: Values = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=self._has_streams).numpy()
+        return memory
+
+    def hold(self, columns: dict[str, Column], buffer: Values) -> dict[str, Column]:
+        copy = torch.from_numpy(buffer).to(self._device, non_blocking=True, copy=True)
+
+        def there(values: Values) -> torch.Tensor:
+            """As integers, which every device can index."""
+            start = values.ctypes.data - buffer.ctypes.data
+            memory = copy[start : start + values.nbytes] if 0 <= start < len(buffer) else self._timeline(values)
+            return memory.view(getattr(torch, f"int{8 * values.itemsize}"))
+
+        held = dict(columns)
+        for name, column in columns.items():
+            if isinstance(column, Gather) and column.rows.size and column.rows.dtype.kind in "biuf":
+                rows, row, example = there(column.rows), column.rows[0].size, math.prod(column.shape)
+                dtype = torch.from_numpy(np.empty(0, column.rows.dtype)).dtype
+                held[name] = partial(_cut, rows.unfold(0, example, row), there(column.firsts), dtype, column.shape)
+        self._stream.synchronize()
+        return held
+
+    def finish(self, batches: list[Batch]) -> list[Batch]:
+        batches = [moved(as_tensors(batch), self._device) for batch in batches]
+        self._stream.synchronize()
+        return batches
+
+    def hand_over(self, batch: Batch) -> Batch:
+        if self._has_streams:
+            stream = torch.accelerator.current_stream(self._device)
+            for values in batch.values():
+                for tensor in _dense_parts(values):
+                    tensor.record_stream(stream)
+        return batch
+
+    def _timeline(self, rows: Values) -> torch.Tensor:
+        """One that serves every pool is sent once."""
+        with self._lock:
+            if id(rows) not in self._timelines:
+                self._timelines[id(rows)] = rows, torch.from_numpy(rows.reshape(-1).view(np.uint8)).to(self._device)
+            return self._timelines[id(rows)][1]
+
+
+@cache
+def _side_stream(device: torch.device) -> torch.Stream:
+    """One for all passes, since the allocator keeps freed memory for each stream apart."""
+    return torch.Stream(device)
+
+
+def _cut(
+    examples: torch.Tensor, firsts: torch.Tensor, dtype: torch.dtype, shape: tuple[int, ...], edges: list[int]
+) -> list[torch.Tensor]:
+    """One kernel for a whole run, of which each batch is a piece."""
+    run = examples[firsts[edges[0] : edges[-1]]].contiguous().view(dtype).view(-1, *shape)
+    # To autograd, the pieces of a plain split are one tensor, and none may be changed in place.
+    return list(run.unsafe_split_with_sizes([high - low for low, high in pairwise(edges)]))
+
+
+def _pinned(values: Any) -> Any:
+    if isinstance(values, list):
+        return values
+    if values.is_sparse_csr:
+        return values.pin_memory()
+    pinned = torch.empty_like(values, pin_memory=True)
+    pinned.numpy()[...] = values.numpy()  # PyTorch's own copy would start a thread on every core
+    return pinned
+
+
+def _dense_parts(values: Any) -> tuple[torch.Tensor, ...]:
+    if isinstance(values, list):
+        return ()
+    return (values.crow_indices(), values.col_indices(), values.values()) if values.is_sparse_csr else (values,)
