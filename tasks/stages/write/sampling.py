@@ -17,6 +17,9 @@ from batchloom.tasks.mover.chunks import Chunk
 from batchloom.tasks.mover.rows import RowSource
 from batchloom.tasks.plans.plan import Plan
 
+# Every epoch decompresses at a fifth of the speed at which it reads from the page cache, so saving a little is a loss.
+_WORTH_DECOMPRESSING = 0.25
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -29,7 +32,7 @@ class Sample:
         return cls(values.dtype, shrunk_share(values))
 
     def is_compressed_by(self, codec: str) -> bool:
-        return self.share <= 0.75 if codec == "auto" else codec == "zstd"
+        return self.share <= _WORTH_DECOMPRESSING if codec == "auto" else codec == "zstd"
 
 
 def sample_rows(context: Context, source: RowSource, ids: Plan) -> list[Sample]:
