@@ -7,7 +7,6 @@ from functools import cached_property
 from batchloom.core.doubts import Remark
 from batchloom.core.kernels.indexing import Values, grouped, steps
 from batchloom.core.settings import Pipeline
-from batchloom.core.wording import listed
 from batchloom.storage.arrays import Array
 from batchloom.storage.cache import Cache
 from batchloom.storage.cache.parsed import ParsedInput
@@ -16,7 +15,7 @@ from batchloom.storage.fs.local import LocalFolder
 from batchloom.storage.groups import Draft, Group
 from batchloom.storage.recipe import Recipe
 from batchloom.storage.versions import Store
-from batchloom.tasks.facts import OUTSIDE_RANGE, Schema, facts_of
+from batchloom.tasks.facts import Schema, facts_of
 from batchloom.tasks.mover import move
 from batchloom.tasks.mover.buckets import Means
 from batchloom.tasks.mover.chunks import Chunk
@@ -36,20 +35,14 @@ class Notes:
     left_out: dict[str, int] = field(default_factory=dict)
     unmatched: dict[str, str] = field(default_factory=dict)
     """By joined table: the rows that found no match in it."""
+    counts: dict[str, int] = field(default_factory=dict)
+    """What else the summary counts, such as gaps."""
     blocks: int = 0
     blocks_reused: int = 0
 
-    def leave_out(self, reason: str, count: int, warning: str) -> None:
+    def leave_out(self, reason: str, count: int) -> None:
         if count:
-            self.left_out[reason] = int(count)
-            self.remarks.append(Remark("bad-rows" if reason == "bad rows" else "left-out-rows", warning))
-
-    def losses(self, rows: int) -> str | None:
-        """Where most of the rows are left out, why. A range of time is meant to leave out many."""
-        rows -= self.left_out.get(OUTSIDE_RANGE, 0)
-        lost = {why: count for why, count in self.left_out.items() if "rows" in why.split() and why != OUTSIDE_RANGE}
-        causes = listed([f"{count:,} {why}" for why, count in lost.items()])
-        return f"Most of the {rows:,} rows are left out: {causes}." if 2 * sum(lost.values()) > rows else None
+            self.left_out[reason] = self.left_out.get(reason, 0) + int(count)
 
 
 @dataclass(frozen=True)

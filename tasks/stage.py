@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import ClassVar
 
-from batchloom.core.doubts import Remark
-from batchloom.core.settings import Pipeline
+from batchloom.core.settings import BY_FILE, Pipeline
+from batchloom.core.settings.derived import names_in_source
 from batchloom.storage.cache import find_or_build
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.groups import Draft, Facts, Group, digest
@@ -93,8 +93,6 @@ class Stage(AnyStage):
 
         def build() -> Facts:
             facts = as_json(self.compute(context, draft))
-            if losses := notes.losses(sum(parsed.rows for parsed in context.inputs)):
-                notes.remarks.insert(0, Remark("left-out-rows", losses))  # it explains the others
             return {key: value for key, value in asdict(notes).items() if key != "blocks_reused"} | facts
 
         entry, computed = find_or_build(draft, build, context.forced)
@@ -133,7 +131,10 @@ class FileStage(AnyStage):
     """Is given what the cache has, and computes the rest."""
 
     def key(self, setup: Setup, keys_read: list[str]) -> str:
-        return digest(list(zip((each.found.subset for each in setup.surveyed), self.file_keys(setup), strict=True)))
+        key: list[object] = [*zip((each.found.subset for each in setup.surveyed), self.file_keys(setup), strict=True)]
+        if setup.pipeline.source.series == BY_FILE:
+            key += names_in_source(setup.pipeline, (each.found.input.name for each in setup.surveyed))
+        return digest(key)
 
     def cache_keys(self, setup: Setup) -> list[str]:
         return self.file_keys(setup)

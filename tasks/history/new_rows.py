@@ -140,14 +140,15 @@ class NewRows:
         """In one block, for the columns that are not among the numbers of the features."""
         (block, own, number), layout = each, self.context.schema.layout
         chosen = own.read()
-        places = find_columns(layout.categorical, self.context.inputs[number].layout.categorical)
+        parsed = self.context.inputs[number].layout
+        places = find_columns(layout.categorical, parsed.categorical)
         # An empty cell of a multi-hot column is the empty set.
         used = {*self.context.schema.features, *layout.encoded_targets}
         single = {
             name for name in layout.categorical if name in used and self._fields.rules[name].encode != "multi-hot"
         }
         coded = {name: f"category{at}" for name, at in zip(layout.categorical, places, strict=True) if name in single}
-        coded |= {name: role for role in ("label", "series") if (name := getattr(layout, role)) is not None}
+        coded |= {name: role for role in ("label", "series") if (name := getattr(parsed, role)) is not None}
         lacks = {name: lacking(block, column) for name, column in coded.items()}
         if layout.targets:
             lacks |= zip(layout.targets, np.isnan(block.array("target").read()).T, strict=True)

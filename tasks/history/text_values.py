@@ -7,6 +7,7 @@ from batchloom.core.tables.vocabulary import means_missing
 from batchloom.storage.cache.parsed import StoredBlock
 from batchloom.tasks.context import Context
 from batchloom.tasks.plans.plan import Plan
+from batchloom.tasks.views.files import file_codes, series_are_files
 
 _BLOCKS_AT_A_TIME = 32  # each may hold all the values
 
@@ -23,6 +24,12 @@ def values_in(context: Context, column: str, chosen: Plan) -> set[str]:
     import pyarrow as pa
 
     from batchloom.core.tables import arrow
+
+    if column == "series" and series_are_files(context):
+        codes, names = file_codes(context)
+        return set(
+            names.filter(arrow.from_numpy(context.planner.tally(codes.where(chosen), len(names)) > 0)).to_pylist()
+        )
 
     def used(each: tuple[StoredBlock, Plan, int]) -> object:
         block, mask, _ = each

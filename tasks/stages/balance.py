@@ -6,11 +6,12 @@ from fractions import Fraction
 
 import numpy as np
 
+from batchloom.core.doubts import stop_on_doubts
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.batches import apportion
 from batchloom.core.kernels.indexing import Index, Values, offsets_of
 from batchloom.core.kernels.randomness import stream
-from batchloom.core.settings import Balance, Pipeline
+from batchloom.core.settings import BALANCED, Balance, Pipeline
 from batchloom.core.strategies import RESAMPLING, STRATEGIES, Request, Strategy
 from batchloom.core.tables.vocabulary import find_class
 from batchloom.core.wording import byte_size, counted, nearest, quoted
@@ -33,7 +34,7 @@ _MOST_ON_OBJECT_STORAGE = 2 * 10**10  # examples: it does not say when it is ful
 def settings(pipeline: Pipeline) -> object:
     wanted = pipeline.balance
     assert wanted is not None
-    return [wanted.model_dump(), pipeline.seed if wanted.strategy in RESAMPLING else None]
+    return [wanted.model_dump(), pipeline.seed if wanted.strategy in RESAMPLING else None, _weighs_twice(pipeline)]
 
 
 def balance(context: Context, draft: Draft) -> Mix:
@@ -51,10 +52,8 @@ def balance(context: Context, draft: Draft) -> Mix:
         else:
             _check_size(context, wanted, len(shares), batches)
         _report_draws(context, wanted, examples, counts, weights, batches)
-    if any(weight < 1 for weight in wanted.mix.values()) and len(wanted.mix) < len(examples.classes):
-        context.remark(
-            "mix-weights", "balance.mix holds weights, not shares, and a class that it does not name weighs 1."
-        )
+    _doubt_settings(context, wanted, examples)
+    stop_on_doubts(context.notes.remarks, context.pipeline.accept)
 
     planner = context.planner.for_at_least(batches * wanted.batch_size * len(shares))
     request = Request(np.zeros(0, np.int8), wanted.batch_size, weights, batches, 0, wanted.whole_rounds)
@@ -107,6 +106,39 @@ def _weights(wanted: Balance, classes: list[str]) -> Values:
     return np.array(whole, np.int64 if sum(whole) < 2**53 else object)
 
 
+def _doubt_settings(context: Context, wanted: Balance, examples: Examples) -> None:
+    in_train = np.diff(context.entries["split_by_label"].read("offsets")) > 0
+    named = np.zeros(len(in_train), bool)
+    named[[find_class(name, examples.classes) or 0 for name in wanted.mix]] = True
+    # A class that only source.classes or [fit] knows has no example that a model could fail on.
+    if (absent := ~in_train & (named | (examples.class_counts(examples.all()) > 0))).any():
+        context.remark(
+            "absent-class",
+            f"Train has no example of {examples.class_names(absent)}, so no batch can have any. "
+            "Hold out less or in another way, or add such rows.",
+        )
+    if any(weight < 1 for weight in wanted.mix.values()) and (unnamed := in_train & ~named).any():
+        name, weight = min(wanted.mix.items(), key=lambda pair: pair[1])
+        share = weight / (sum(wanted.mix.values()) + unnamed.sum())
+        context.remark(
+            "mix-weights",
+            f"balance.mix holds weights, and a class that it does not name weighs 1, so {quoted(name)} = {weight:g} "
+            f"gets {share:.0%} of a batch. For shares, name {examples.class_names(unnamed)} too.",
+        )
+    if _weighs_twice(context.pipeline):
+        context.remark(
+            "twice-balanced",
+            'source.weight = "balanced" and [balance] each make up for rare classes, and together they overdo it. '
+            'Remove one, or set balance.strategy = "proportional".',
+        )
+
+
+def _weighs_twice(pipeline: Pipeline) -> bool:
+    return (
+        pipeline.source.weight == BALANCED and pipeline.balance is not None and pipeline.balance.strategy in RESAMPLING
+    )
+
+
 def _check_size(context: Context, wanted: Balance, workers: int, batches: int) -> None:
     examples, free = batches * wanted.batch_size * workers, free_bytes(context.scratch)
     if examples > (_MOST_ON_OBJECT_STORAGE if free is None else free // SCRATCH_BYTES):
@@ -148,16 +180,12 @@ def _report_draws(
     for own in counts:
         surplus = apportion(draws, weights, own) - own
         unused, is_repeated = unused - int(surplus[surplus < 0].sum()), is_repeated | (surplus > 0)
-    if wanted.strategy != "undersample":
-        warning = f"balance.batches = {batches} leaves {counted(unused, 'train example')} unused."
-        context.notes.leave_out("examples not drawn", unused, warning)
-        return
-    context.notes.left_out["examples not drawn"] = unused
-    if is_repeated.any():
-        repeated = examples.class_names(is_repeated)
+    context.notes.leave_out("examples not drawn", unused)
+    if wanted.strategy == "undersample" and is_repeated.any():
         context.remark(
             "repeated-examples",
-            f"balance.batches = {batches} needs repeats of {repeated}, though the strategy is undersample.",
+            f"balance.batches = {batches} needs repeats of {examples.class_names(is_repeated)}, "
+            "though the strategy is undersample.",
         )
 
 
@@ -192,5 +220,6 @@ STAGE = Stage(
     reads=PLANS,
     wanted=lambda pipeline: pipeline.balance,
     settings=settings,
+    version=2,
     refine=_refine,
 )

@@ -19,7 +19,7 @@ from batchloom.tasks.examples import EXAMPLES, Examples
 from batchloom.tasks.plans import ordering
 from batchloom.tasks.plans.plan import Held, Plan, constant, joined, split
 from batchloom.tasks.stage import Stage
-from batchloom.tasks.views.placing import merged_codes
+from batchloom.tasks.views.placing import merged_codes, series_values
 from batchloom.tasks.views.text import text_blocks
 
 _MOST_WORKERS_BY_VALUE = 10_000
@@ -129,9 +129,10 @@ def _column(context: Context) -> tuple[str, Plan, Any]:
     """Its name, each source row's code or -1, and the values as Arrow strings."""
     pipeline, layout = context.pipeline, context.schema.layout
     assert pipeline.partition is not None
-    if (column := pipeline.partition.column) in (pipeline.source.label, pipeline.source.series):
-        role = "label" if column == pipeline.source.label else "series"
-        name, blocks = getattr(layout, role), text_blocks(context.inputs, role)
+    if (column := pipeline.partition.column) == pipeline.source.series:
+        return str(layout.series), *series_values(context)
+    if column == pipeline.source.label:
+        name, blocks = str(layout.label), text_blocks(context.inputs, "label")
     else:
         carried = source_to_read(pipeline).carry
         name = column if isinstance(column, str) else layout.carried[carried.index(column) - len(carried)]
@@ -148,7 +149,8 @@ def _report_absent_classes(context: Context, examples: Examples, order: Plan, si
     if (held := classes_in([share[:TILE] for share in split(order, sizes)])).all():
         return
     held = classes_in(split(order, sizes)) if sizes.max() > TILE else held
-    lacking = held.any(axis=0) & ~held
+    # No scheme can give every worker a class that has fewer examples.
+    lacking = (examples.class_counts(order) >= len(sizes)) & ~held
     if len(codes := np.flatnonzero(lacking.any(axis=0))):
         cases = [
             f"{quoted(examples.classes[code])} (worker {listed(list(map(str, np.flatnonzero(lacking[:, code]))))})"

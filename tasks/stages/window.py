@@ -2,6 +2,7 @@
 
 import operator
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -22,11 +23,12 @@ from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.facts import WindowCount, facts_of
 from batchloom.tasks.plans.ordering import take
-from batchloom.tasks.plans.plan import Held, Made, Plan, constant, joined, repeated
+from batchloom.tasks.plans.plan import Made, Plan, constant, joined, repeated
 from batchloom.tasks.plans.planner import Planner
 from batchloom.tasks.plans.timeline import Timeline, arrange, window_starts
 from batchloom.tasks.stage import Stage
 from batchloom.tasks.views.fields import series_ids
+from batchloom.tasks.views.placing import doubt_losses
 
 
 def settings(pipeline: Pipeline) -> object:
@@ -44,18 +46,14 @@ def window(context: Context, draft: Draft) -> WindowCount:
     starts = window_starts(planner, timeline.runs, span_of(wanted), wanted.stride, padding_of(wanted))
     if len(starts) == 0:
         raise InputError(_nothing_fits(context, wanted, timeline))
-    _report_runs(context, wanted, timeline, series is not None)
+    _report_runs(context, wanted, timeline, len(starts))
+    _doubt_joined_files(context)
     known = _along(
         context, timeline, context.plan("catalog", "has_target" if "has_target" in context.catalog else "answered")
     )
     starts = _answered(context, wanted, timeline, known, starts)
     skipping = _skipping(planner, timeline, starts, span_of(wanted)) if wanted.max_gap else 0
-    if skipping:
-        context.remark(
-            "gaps",
-            f"{skipping:,} of {counted(len(starts), 'window')} skip a step, as window.max_gap allows, so their rows "
-            "are not evenly spaced. [resample] puts each series on a regular grid.",
-        )
+    context.notes.counts["windows that skip a step"] = skipping
     for name, plan in (("timeline", timeline.order), ("runs", timeline.runs), ("starts", starts)):
         context.put(draft, name, plan)
 
@@ -94,10 +92,14 @@ def _answered(context: Context, wanted: Window, timeline: Timeline, known: Plan,
     lost = ~kept
     if "ahead" in catalog:  # such rows are there for `latest`
         lost &= ~_along(context, timeline, context.plan("catalog", "ahead")).at(starts + (span_of(wanted) - 1))
-    count = planner.count(lost)
-    fix = ' window.missing_targets = "mask" keeps those that have some.' * (wanted.target_length > 1 and not is_masked)
-    warning = f"Left out {counted(count, 'window')} without a label or a target.{fix}"
-    context.notes.leave_out("windows without a label or target", count, warning)
+    context.notes.leave_out("windows without a label or target", count := planner.count(lost))
+    if 2 * count > len(starts):
+        fix = 'window.missing_targets = "mask" keeps those that have some.'
+        context.remark(
+            "lost-rows",
+            f"Most of the {len(starts):,} windows are left out: {count:,} lack a label or a target. "
+            + (fix if wanted.target_length > 1 and not is_masked else "Check source.missing, and the data."),
+        )
     return planner.select(starts, kept)
 
 
@@ -156,29 +158,34 @@ def _series_name(context: Context, number: int) -> str:
     return quoted(series_text(read_texts(context.catalog, "series_names", number + 1)[number].as_py()))
 
 
-def _report_runs(context: Context, wanted: Window, timeline: Timeline, has_series: bool) -> None:
-    planner, lengths, resample = context.planner, _lengths(timeline), context.pipeline.resample
-    if timeline.gaps or timeline.stalls:
-        breaks = _breaks(timeline, wanted, resample)
-        context.remark("gaps", f"The rows make {counted(len(lengths), 'run')}, which no window crosses: {breaks}")
-    if timeline.reversed_series:
-        context.remark(
-            "gaps", f"Reversed {counted(timeline.reversed_series, 'series', 'series')} that came newest first."
-        )
+def _report_runs(context: Context, wanted: Window, timeline: Timeline, windows: int) -> None:
+    planner, lengths, span = context.planner, _lengths(timeline), span_of(wanted) - padding_of(wanted)
+    context.notes.counts |= {
+        "gaps": timeline.gaps,
+        "places where the time does not advance": timeline.stalls,
+        "series reversed": timeline.reversed_series,
+    }
+    rows = int(sum(planner.map(np.sum, lengths.where(lengths.having(operator.lt, span), 0))))
+    context.notes.leave_out("rows in runs too short for a window", rows)
+    is_cut = timeline.gaps or timeline.stalls
+    cut = f" Runs end at {_breaks(timeline, wanted, context.pipeline.resample)}" if is_cut else ""
+    fix = f"A window needs {span:,} rows: lower window.length, or set window.min_length.{cut}"
+    doubt_losses(context, len(timeline.order), fix)
+    unbroken = int(((timeline.sizes[timeline.sizes >= span] - span) // wanted.stride + 1).sum())
+    if is_cut and 2 * windows < unbroken and 2 * rows <= len(timeline.order):
+        context.remark("gaps", f"There are {windows:,} windows, where unbroken series would give {unbroken:,}.{cut}")
 
-    span = span_of(wanted) - padding_of(wanted)
-    short = lengths.having(operator.lt, span)
-    rows = int(sum(planner.map(np.sum, lengths.where(short, 0))))
-    warning = (
-        f"No window comes from {counted(planner.count(short), 'run')} shorter than the {span:,} rows that one needs "
-        f"({counted(rows, 'row')} in all)"
-    )
-    if has_series and rows:
-        owners = (timeline.runs[:-1] + 1).map(Held(np.cumsum(timeline.sizes)).search)
-        long_runs = planner.tally(owners.where(~short), len(timeline.sizes))
-        if empty := int(np.count_nonzero((timeline.sizes > 0) & (long_runs == 0))):
-            warning += f", so {counted(empty, 'series gives', 'series give')} none"
-    context.notes.leave_out("rows in runs too short for a window", rows, warning + ".")
+
+def _doubt_joined_files(context: Context) -> None:
+    source = context.pipeline.source
+    for first, second in pairwise(() if source.time or source.series is not None else context.inputs):
+        if first.subset == second.subset:
+            context.remark(
+                "joined-files",
+                f"Without a time or a series, windows run from the end of {first.input.name} into {second.input.name}. "
+                'If each file is a recording of its own, set source.series = "file".',
+            )
+            return
 
 
 def _lengths(timeline: Timeline) -> Plan:
@@ -229,5 +236,6 @@ STAGE = Stage(
     reads=("catalog",),
     wanted=lambda pipeline: pipeline.window,
     settings=settings,
+    version=2,
     refine=_refine,
 )

@@ -16,12 +16,15 @@ from batchloom.core.settings.derived import held_out_files
 from batchloom.core.tables.vocabulary import (
     MARKERS,
     look_alike_warning,
+    may_lose_na,
     means_missing,
 )
-from batchloom.core.wording import counted
+from batchloom.core.wording import counted, listed, quoted
 from batchloom.storage.cache.parsed import skipped_rows
 from batchloom.tasks.context import Context
+from batchloom.tasks.facts import OUTSIDE_RANGE
 from batchloom.tasks.plans.plan import Made, Plan, joined, repeated
+from batchloom.tasks.views.files import file_codes, series_are_files
 from batchloom.tasks.views.preprocessed import without_filtered
 from batchloom.tasks.views.text import TextBlock, text_blocks
 from batchloom.tasks.views.time_column import read_time
@@ -29,6 +32,8 @@ from batchloom.tasks.views.time_range import asked_range, within_range
 
 _ROWS_AT_A_TIME = 1 << 20
 _MOST_SUSPECTS = 1000
+_ASKED_FOR = (OUTSIDE_RANGE, "rows that fail a where")
+_MEND_OR_FILTER = "Mend the data, fill what is missing, or leave such rows out with a `where`."
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,7 @@ class Placed:
     series: Plan | None
     """Numbered by first appearance. Held-out files keep their series apart, even those of the same name."""
     names: Any
-    """Of those series, as Arrow strings, where a column names them."""
+    """Of those series, as Arrow strings, where `source.series` names them."""
     time: Plan | None
     reading: str | None
     """The way in which the times were read."""
@@ -51,13 +56,13 @@ def place_rows(context: Context) -> Placed:
     """A row that cannot be read, fails a `where`, is out of range, or lacks its series or its time, is not usable."""
     subsets = _subset_ranges(context)
     usable = _unskipped(context, max(stop for _, stop in subsets.values()))
-    series, names = _series_codes(context, subsets)
     time, reading = read_time(context)
     if context.inputs is context.files:  # steps are made of filtered rows
         usable = without_filtered(context, usable)
         if time is not None and asked_range(context.pipeline.source):
             usable = within_range(context, time[: subsets["train"][1]], usable)
     asked = usable = context.planner.hold(usable)
+    series, names = _series_codes(context, subsets, usable)
     if series is not None:
         series, usable = _required(context, "series", series, series.having(operator.ge, 0), usable)
     if time is not None:
@@ -92,6 +97,37 @@ def merged_codes(
     return context.planner.hold(codes), values
 
 
+def series_values(context: Context) -> tuple[Plan, Any]:
+    """As `merged_codes`, of the series."""
+    if series_are_files(context):
+        return file_codes(context)
+    return merged_codes(context, text_blocks(context.inputs, "series"))
+
+
+def doubt_na(context: Context, role: str, values: Any, usable: Plan) -> None:
+    """Among the `values` of the label or the series, `NA` may be North America, whose rows would all be left out."""
+    if not may_lose_na(values):
+        return
+    codes, values = merged_codes(context, text_blocks(context.inputs, role), keeps_markers=True)
+    if count := context.planner.count(usable & codes.having(operator.eq, values.index("NA").as_py())):
+        others = listed([quoted(text) for text in values[:20].to_pylist() if text not in MARKERS], most=3)
+        keep = "list it in source.classes" if role == "label" else "spell it out in the data"
+        context.remark(
+            "na-as-missing",
+            f'The {role} is "NA" in {counted(count, "row")}, beside {others}, and such rows are left out as missing. '
+            f"If it is a value, {keep}; if it is not, add it to source.missing.",
+        )
+
+
+def doubt_losses(context: Context, rows: int, fix: str = _MEND_OR_FILTER) -> None:
+    """Where this stage leaves out most of the rows that the settings ask for."""
+    lost = {reason: count for reason, count in context.notes.left_out.items() if reason not in _ASKED_FOR}
+    rows -= sum(context.notes.left_out.get(reason, 0) for reason in _ASKED_FOR)
+    if 2 * sum(lost.values()) > rows:
+        causes = listed([f"{count:,} {reason}" for reason, count in lost.items()])
+        context.remark("lost-rows", f"Most of the {rows:,} rows are left out: {causes}. {fix}")
+
+
 def texts_at(values: Any, codes: Values) -> list[str]:
     from batchloom.core.tables import arrow
 
@@ -120,7 +156,8 @@ def _unskipped(context: Context, rows: int) -> Plan:
                 f"not all, may be skipped. The first is {first}\nMend the cause, or add a marker to source.missing."
             )
         warning = f"Skipped {counted(len(skipped), 'bad row')}; `batchloom inspect` lists them. The first is {first}"
-        context.notes.leave_out("bad rows", len(skipped), warning)
+        context.notes.leave_out("bad rows", len(skipped))
+        context.remark("bad-rows", warning)
     return Made(rows, partial(_all_but, np.array([row["row"] for row in skipped], np.int64)))
 
 
@@ -135,8 +172,7 @@ def _required(context: Context, role: str, values: Plan, known: Plan, usable: Pl
     planner = context.planner
     if planner.count(known) == len(known):
         return values, usable
-    count = planner.count(usable & ~known)
-    context.notes.leave_out(f"rows without a {role}", count, f"Left out {counted(count, 'row')} without a {role}.")
+    context.notes.leave_out(f"rows without a {role}", planner.count(usable & ~known))
     usable = planner.keep(usable & known)
     if not planner.count(usable):
         raise InputError(f"No row has a {role}.\nCheck source.{role}.")
@@ -148,13 +184,14 @@ def _required(context: Context, role: str, values: Plan, known: Plan, usable: Pl
     return joined(pieces), usable
 
 
-def _series_codes(context: Context, subsets: dict[str, tuple[int, int]]) -> tuple[Plan | None, Any]:
+def _series_codes(context: Context, subsets: dict[str, tuple[int, int]], usable: Plan) -> tuple[Plan | None, Any]:
     from batchloom.core.tables import arrow
 
-    if context.inputs[0].layout.series is None:
+    if context.pipeline.source.series is None:
         apart = repeated(offsets_of([stop - start for start, stop in subsets.values()]))
         return apart.having(np.asarray, np.int32) if len(subsets) > 1 else None, None
-    codes, values = merged_codes(context, text_blocks(context.inputs, "series"))
+    codes, values = series_values(context)
+    doubt_na(context, "series", values, usable)
     pieces, order, count = [], [], 0
     for start, stop in subsets.values():
         own = codes[start:stop]

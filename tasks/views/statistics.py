@@ -12,7 +12,7 @@ from batchloom.core.kernels.rows import Csr, Rows, dense, take
 from batchloom.core.kernels.stretches import Stretch
 from batchloom.core.transforms.encoding import Encoding
 from batchloom.core.transforms.fields import Field
-from batchloom.core.wording import counted
+from batchloom.core.wording import counted, quoted
 from batchloom.storage.arrays import Array
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
@@ -54,12 +54,14 @@ def tiles_of(context: Context, rows: Readable, chosen: Plan, indptr: Array | Non
 
 def channel_axis(context: Context, dimensions: int) -> int | None:
     """The axis of an example whose entries each have statistics of their own."""
-    axis = context.pipeline.normalize.channel_axis if context.pipeline.normalize else -1
-    if axis == -1:
+    axis = context.pipeline.normalize.channel_axis if context.pipeline.normalize else None
+    if axis == "none" and dimensions > 1:
+        return None
+    if axis is None or (axis, dimensions) == (-1, 1):
         return None if dimensions == 2 else dimensions - 1
-    if dimensions == 1 or not -dimensions <= axis < dimensions:
+    if dimensions == 1 or axis == "none" or not -dimensions <= axis < dimensions:
         raise InputError(
-            f"normalize.channel_axis = {axis}, and an example has {counted(dimensions, 'dimension')}.\n"
+            f"normalize.channel_axis = {quoted(axis)}, and an example has {counted(dimensions, 'dimension')}.\n"
             + ("Remove it: each column is scaled by itself." if dimensions == 1 else "Count them from 0.")
         )
     return axis % dimensions

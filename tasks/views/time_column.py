@@ -130,9 +130,9 @@ def _check_century(context: Context, column: _Column, time: Plan) -> None:
             f"Set source.century_start to the first year that they can mean, such as {start}.",
             {"source.century_start": start},
         )
-    if years[-1] >= _LIKELY_PAST:
+    if years[-1] >= _LIKELY_PAST or years[0] >= _MAY_BE_PAST:
         context.remark(
             "two-digit-years",
             f"{found}, and are read as {years[0]} to {years[-1]}. "
-            "Set source.century_start to the first year that they can mean.",
+            f"Set source.century_start to the first year that they can mean, such as {years[0] - 100}.",
         )

@@ -17,6 +17,7 @@ from batchloom.tasks.context import Context
 from batchloom.tasks.facts import OUTSIDE_RANGE
 from batchloom.tasks.plans.plan import Plan, constant, joined
 from batchloom.tasks.views.blocks import by_block
+from batchloom.tasks.views.stray_times import doubt_stray_times
 from batchloom.tasks.views.text import lacking
 
 _LONGEST_SECONDS = 1e12  # spans all dates, and its microseconds still fit int64
@@ -27,11 +28,10 @@ def asked_range(source: Source) -> dict[str, object]:
 
 
 def within_range(context: Context, time: Plan, usable: Plan) -> Plan:
-    """`time`: of the source's rows. Held-out files stay whole. It is what was asked for, so there is no warning."""
+    """`time`: of the source's rows. Held-out files stay whole."""
     own = usable[: len(time)]
     outside = _outside(context, time, own)
-    if count := context.planner.count(own & outside):
-        context.notes.left_out[OUTSIDE_RANGE] = count
+    context.notes.leave_out(OUTSIDE_RANGE, context.planner.count(own & outside))
     return context.planner.keep(joined([own & ~outside, usable[len(time) :]]))
 
 
@@ -50,8 +50,11 @@ def _outside(context: Context, time: Plan, usable: Plan) -> Plan:
         raise InputError(f"No row is left by {asked}: {found}.\nWiden the range.")
     if source.last is not None:
         answered = by_block(context, _answered, [block for parsed in context.inputs for block in parsed.blocks])
-        if len(extremes := planner.extremes(time, usable & answered & known & ~outside)):
-            outside |= time.map(partial(_is_older, extremes[1], _span(source.last, like)))
+        among = planner.hold(usable & answered[: len(time)] & known & ~outside)
+        if len(extremes := planner.extremes(time, among)):
+            span = _span(source.last, like)
+            doubt_stray_times(context, time, among, f"source.last = {quoted(source.last)} counts back from it.", span)
+            outside |= time.map(partial(_is_older, extremes[1], span))
     return outside
 
 

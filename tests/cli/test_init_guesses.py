@@ -115,7 +115,7 @@ def test_many_different_slips_do_not_make_a_column_text(tmp_path):
 
 def test_later_rows_and_later_files_are_looked_at(tmp_path):
     saved(tmp_path, "v,code,note\n" + "".join(f"{n / 7},{n % 2},\n" for n in range(10_000)) + "n/a,1,\n", "in/1.csv")
-    saved(tmp_path, table("note,v,code", lambda n: f"{kind(n)},{n / 7},x{n % 2}"), "in/2.csv")
+    saved(tmp_path, "note,v,code\n" + "".join(f"{kind(n)},{n / 7},x{n % 2}\n" for n in range(11_000)), "in/2.csv")
     expected = {"label": "note", "categorical": ["code"], "missing": ["n/a"]}
     assert init(tmp_path, tmp_path / "in") == expected
 

@@ -219,13 +219,6 @@ def test_a_table_of_codes_alone_has_an_x_without_columns(tmp_path):
     assert (batch["x"].shape, batch["codes"].tolist()) == ((4, 0), [[2, 3], [3, 2], [2, 2], [4, 4]])
 
 
-def test_source_categorical_warns_of_values_that_train_never_saw(tmp_path):
-    path = write_csv(tmp_path / "a.csv", t=range(10), c=[*"ababababa", "z"])
-    store = run(tmp_path, source={"path": path, "time": "t", "categorical": "c"}, holdout={"by": "time", "test": 0.2})
-    assert store.attrs["features"] == ["c=a", "c=b", "c=z"]
-    assert '1 category that train never saw: "z"' in store.warnings
-
-
 @pytest.mark.parametrize(
     ("columns", "words"),
     [

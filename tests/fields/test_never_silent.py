@@ -50,9 +50,10 @@ def test_an_id_is_one_series_as_an_integer_and_as_a_float(tmp_path):
     assert not set(store["train/0/row"] % 16) & set(store["test/0/row"] % 16)
 
 
-def test_ids_that_a_float_cannot_tell_apart_are_warned_of(tmp_path):
+def test_ids_that_a_float_cannot_tell_apart_are_a_doubt(tmp_path):
     path = parquet_files(tmp_path, {"id": np.float32([2e7, 3e7]), "a": 1})
-    assert '"id" holds ids as float32' in run(tmp_path, source={"path": path, "series": "id"}).warnings
+    with pytest.raises(InputError, match='"id" holds ids as float32'):
+        run(tmp_path, source={"path": path, "series": "id"})
 
 
 def test_flags_in_one_file_and_digits_in_the_next_are_two_classes(tmp_path):
@@ -61,19 +62,19 @@ def test_flags_in_one_file_and_digits_in_the_next_are_two_classes(tmp_path):
     assert (store.attrs["classes"], store["train/0/label"].tolist()) == (["0", "1"], [1, 0, 0, 1, 1, 0])
 
 
-def test_flags_and_digits_in_text_are_warned_of(tmp_path):
+def test_flags_and_digits_in_text_are_a_doubt(tmp_path):
     path = write_csv(tmp_path / "a.csv", a=range(4), y=["True", "False", 1, 0])
-    assert '"1" and "True"' in run(tmp_path, source={"path": path, "label": "y"}).warnings
+    with pytest.raises(InputError, match='"1" and "True"'):
+        run(tmp_path, source={"path": path, "label": "y"})
 
 
-def test_whole_numbers_that_the_output_rounds_are_warned_of(tmp_path):
+def test_whole_numbers_that_the_output_rounds_are_a_doubt(tmp_path):
     ids = 20_000_000 + np.arange(100)
     source = {"path": write_csv(tmp_path / "a.csv", id=ids, round=ids * 0 + 3e7, real=ids + 0.5, y=ids), "target": "y"}
-    first, second = run(tmp_path, source=source).result.warnings
-    assert first.startswith("In x, float32 cannot tell")
-    assert 'rounded: column "id". ' in first
-    assert 'rounded: column "y". ' in second
-    assert run(tmp_path, source=source).result.warnings == [first, second]
+    with pytest.raises(
+        InputError, match=r'In x, .* of column "id", column "real" equal.*\nIn target, .* of column "y" equal'
+    ):
+        run(tmp_path, source=source)
     assert not run(tmp_path, source=source, normalize={"target": True}).warnings
     assert not run(tmp_path, source=source, output={"dtype": "float64"}).warnings
 
@@ -101,7 +102,7 @@ def test_a_number_of_batches_past_the_memory_is_refused_by_name(tmp_path):
 
 
 def test_repeated_times_get_no_advice_to_sort_where_that_is_set(tmp_path):
-    source = {"path": write_csv(tmp_path / "a.csv", t=[0, 1, 2, 3, 3, 4, 5, 6], a=range(8)), "time": "t"}
+    source = {"path": write_csv(tmp_path / "a.csv", t=[0, 1, 2, 2, 3, 4, 4, 5, 6], a=range(9)), "time": "t"}
     warnings = run(tmp_path, source=source, window={"length": 2, "sort": True}).warnings
     assert "a time is repeated" in warnings
     assert "window.sort" not in warnings

@@ -120,7 +120,8 @@ def test_a_weight_that_is_none_makes_a_bad_row(tmp_path, weight):
 
 def test_classes_fix_the_order_and_map_spellings(tmp_path):
     source = {"path": write_csv(tmp_path / "a.csv", x=range(4), y=["low", "high.", "low.", "high"]), "label": "y"}
-    assert 'source.classes, as in { "high" = ["high", "high."]' in run(tmp_path, source=source).warnings
+    with pytest.raises(InputError, match=r'source.classes, as in { "high" = \["high", "high."]'):
+        run(tmp_path, source=source)
     store = run(tmp_path, source=source | {"classes": {"low": ["low."], "never": [], "high": ["high", "high."]}})
     assert (store.attrs["classes"], store["train/0/label"].tolist()) == (["low", "never", "high"], [0, 2, 0, 2])
     reordered = run(tmp_path, source=source | {"classes": {"high": ["high", "high."], "never": [], "low": ["low."]}})

@@ -158,8 +158,7 @@ def test_patterns_choose_columns(tmp_path, source, features, targets):
 def test_windows_that_skip_a_step_are_counted(tmp_path):
     source = {"path": write_csv(tmp_path / "in.csv", t=[0, 1, 2, 3, 5, 6, 7, 8], y=range(8)), "time": "t"}
     store = run(tmp_path, source=source | {"target": "y"}, window={"length": 2, "max_gap": 3})
-    assert "2 of 6 windows skip a step" in store.warnings
-    assert "[resample]" in store.warnings
+    assert store.attrs["counts"] == {"windows that skip a step": 2}
 
 
 def test_written_targets_that_dwarf_their_timeline_are_warned_of(tmp_path, monkeypatch):

@@ -60,15 +60,16 @@ def test_a_file_that_came_twice_counts_once(tmp_path):
     _, once = published(tmp_path, sales())
     shutil.copy(tmp_path / "sales.csv", tmp_path / "sales (1).csv")
     store = run(tmp_path, **tables([tmp_path / "sales.csv", tmp_path / "sales (1).csv"]))
-    assert "sales (1).csv, which has the same content" in store.warnings
+    assert store.attrs["left_out"]["rows of a repeated file"] == len(sales())
     assert_same(whole(batchloom.open(store.result.store)), whole(once))
 
 
-def test_a_sum_over_files_that_overlap_is_warned_of(tmp_path):
+def test_a_sum_over_files_that_overlap_is_a_doubt(tmp_path):
     frame = sales()
     frame[:90].to_csv(tmp_path / "a.csv", index=False)
     frame[80:].to_csv(tmp_path / "b.csv", index=False)
-    assert "If they were delivered twice" in run(tmp_path, **tables(tmp_path / "*.csv")).warnings
+    with pytest.raises(batchloom.InputError, match="If they were delivered twice"):
+        run(tmp_path, **tables(tmp_path / "*.csv"))
 
 
 @pytest.mark.parametrize(

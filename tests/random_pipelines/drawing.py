@@ -73,7 +73,7 @@ class Case:
         """With the source's `on_missing` where it has none."""
         rules = self.tables.get("columns", {})
         rule = rules.get(name, rules.get("x*", {}) if name.startswith("x") else {})
-        rule = {"encode": "one-hot", "min_count": 0} if name == self.source.get("categorical") else rule
+        rule = {"encode": "one-hot"} if name == self.source.get("categorical") else rule
         return {"on_missing": "keep" if rule.get("encode") == "multi-hot" else self.source["on_missing"]} | rule
 
     def moment(self, time):

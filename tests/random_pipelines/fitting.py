@@ -53,8 +53,6 @@ class Fitted:
         if name in self.vocabularies:
             return self.vocabularies[name]
         counts = Counter(value for at in self.train for value in _values_in(self.rows[at][name], rule))
-        if rule.get("min_count") == 0:
-            counts.update({row[name]: 0 for row in self.rows if row["usable"] and row[name] and not row["is_held"]})
         known = self.earlier.vocabularies[name] if self.earlier else []
         new = [value for value in counts if counts[value] >= rule.get("min_count", 1) and value not in known]
         new = sorted(new, key=lambda value: (-counts[value], value))[: rule.get("max_size", 99) - len(known)]

@@ -5,6 +5,7 @@ import warnings
 import pytest
 
 import batchloom
+from batchloom.core.doubts import DOUBTS
 from batchloom.reading.summary import summarize
 from batchloom.reading.verify import verify
 from batchloom.reading.version import Version
@@ -46,6 +47,7 @@ def play(folder, case, **how):
 def _night(folder, case, own, earlier, how):
     rows, tables = Rows(case, own, earlier and earlier.rows), files.write(folder, case, own)
     tables["run"] |= {"threads": 2, **how}
+    tables["accept"] = DOUBTS  # the data is tiny and full of holes, and the model knows what comes of that
     if case.lists_features:
         tables["source"]["features"] = rows.inputs
         del tables["source"]["ignore"]

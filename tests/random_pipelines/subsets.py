@@ -48,23 +48,52 @@ def _by_series(rows, pool, chosen):
 
 def _by_time(rows, pool, holdout, cuts, fold):
     answered = [at for at in pool if rows.is_answered(rows.rows[at])]
-    newest, subsets = max((rows.rows[at]["when"] for at in answered), default=0), {}
+    newest = max((rows.rows[at]["when"] for at in answered), default=0)
+    lines, firsts = {}, {}
     for series in {rows.rows[at]["series"] for at in pool}:
         own = [at for at in pool if rows.rows[at]["series"] == series]
         last = max((rows.rows[at]["when"] for at in own if at in answered), default=-1)
-        line = _Line(rows.case, sorted(rows.rows[at]["when"] for at in own), last, newest)
-        if "test" in cuts:
-            line.take("test", cuts["test"])
-        if fold is not None:
-            length = cuts.get("validation") or {"rows": len(line.left(up_to=last)) // (holdout["folds"] + 1)}
-            for later in range(holdout["folds"] - 1, fold - 1, -1):
-                line.take("validation" if later == fold else "later", length)
-        elif "validation" in cuts:
-            line.take("validation", cuts["validation"])
-        if "gap" in holdout:
-            line.take("gap", holdout["gap"])
-        subsets |= {at: line.taken.get(rows.rows[at]["when"], "train") for at in own}
-    return subsets
+        lines[series] = _Line(rows.case, sorted(rows.rows[at]["when"] for at in own), last, newest)
+    for row in (row for row in rows.rows if not row["is_held"]):
+        firsts[row["series"]] = min(row["when"], firsts.get(row["series"], math.inf))
+    one_clock = len(lines) > 1 and (rows.case.has_dates or len(set(firsts.values())) > 1)
+
+    def take(name, cut):
+        if one_clock and isinstance(cut, float):
+            _take_from_all(lines.values(), name, len(pool) * cut, math.inf)
+        else:
+            for line in lines.values():
+                line.take(name, cut)
+
+    if "test" in cuts:
+        take("test", cuts["test"])
+    if fold is not None:
+        parts, lengths = holdout["folds"] + 1, [len(line.left(line.last_answered)) for line in lines.values()]
+        are_alike = len(set(lengths)) == 1 and lengths[0] >= parts
+        count = len(lengths) * (lengths[0] // parts) if are_alike else sum(lengths) // parts
+        for name in ["later"] * (holdout["folds"] - 1 - fold) + ["validation"]:
+            if "validation" in cuts:
+                take(name, cuts["validation"])
+            elif one_clock:
+                left = [at for at in answered if rows.rows[at]["when"] in lines[rows.rows[at]["series"]].left()]
+                _take_from_all(lines.values(), name, count, max((rows.rows[at]["when"] for at in left), default=-1))
+            else:
+                for line, length in zip(lines.values(), lengths, strict=True):
+                    line.take(name, {"rows": length // parts})
+    elif "validation" in cuts:
+        take("validation", cuts["validation"])
+    if "gap" in holdout:
+        take("gap", holdout["gap"])
+    return {at: lines[rows.rows[at]["series"]].taken.get(rows.rows[at]["when"], "train") for at in pool}
+
+
+def _take_from_all(lines, name, count, up_to):
+    """From the time on that comes nearest to `count` rows, or else takes more."""
+    if times := [time for line in lines for time in line.left(up_to)]:
+        edge = min(sorted(set(times)), key=lambda edge: round(abs(sum(time >= edge for time in times) - count), 6))
+        for line in lines:
+            line.edge = edge
+            line.taken |= {time: name for time in line.left() if time >= edge}
 
 
 class _Line:

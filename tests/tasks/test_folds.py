@@ -19,7 +19,7 @@ from batchloom.tasks.dry_run import plan
 from batchloom.tasks.graph import Graph
 from batchloom.tasks.lifecycle.housekeeping import clean
 from batchloom.tasks.stages import holdout
-from tests.support import TINY, pipeline_in, run
+from tests.support import TINY, pipeline_in, run, write_csv
 from tests.tasks.stages.test_holdout_by_time import days
 
 RAW = np.random.default_rng(0).normal(5, 3, (60, 2))
@@ -184,12 +184,17 @@ def test_the_plan_gives_the_disk_of_the_folds(tmp_path, tables):
 
 
 def test_a_warning_names_its_fold_unless_the_version_has_it_too(tmp_path, labelled):
-    store = run(tmp_path, source=labelled(30, 2), holdout={"folds": 3})
-    (lacking,) = (number for number in range(3) if 1 not in store[f"folds/{number}/validation/0/label"])
-    assert store.result.warnings == [f'Fold {lacking}: The validation set has no example of "1".']
+    store = run(tmp_path, source=labelled(30, 1), holdout={"folds": 3})
+    (lacking,) = (number for number in range(3) if 1 not in store[f"folds/{number}/train/0/label"])
+    assert store.result.warnings == [f'Fold {lacking}: The train set has no example of "1".']
     assert store.attrs["warnings"] == store.result.warnings
-    assert run(tmp_path, source=labelled(30, 2), holdout={"folds": 3}).result.warnings == store.result.warnings
-    assert run(tmp_path, source=labelled(30, 30), holdout={"folds": 3, "test": 1e-6}).warnings.count("is empty") == 1
+    assert run(tmp_path, source=labelled(30, 1), holdout={"folds": 3}).result.warnings == store.result.warnings
+    late = {
+        "path": write_csv(tmp_path / "late.csv", t=range(40), x=range(40), y=[0] * 39 + [1]),
+        "time": "t",
+        "label": "y",
+    }
+    assert run(tmp_path / "late", source=late, holdout={"folds": 3, "test": 0.1}).warnings.count("no example") == 1
 
 
 def test_inspect_and_the_report_show_the_folds_and_each_fold(tmp_path, panel):

@@ -15,28 +15,21 @@ def source(tmp_path):
     return {"path": tmp_path / "sales.csv", "time": "day", "series": "store", "target": "sold"}
 
 
-def test_a_wrong_series_key_is_told_first_and_again_from_the_cache(tmp_path, source):
-    tables = {"source": source, "window": {"length": 4}}
+def test_a_wrong_series_key_is_a_doubt_and_again_from_the_cache(tmp_path, source):
+    told = r"Most of the 200 rows are left out: 190 rows in runs too short for a window\..*source\.series"
     for _ in range(2):
-        first, second, *_ = run(tmp_path, **tables).result.warnings
-        assert first == "Most of the 200 rows are left out: 190 rows in runs too short for a window."
-        assert "source.series" in second
+        with pytest.raises(InputError, match=told):
+            run(tmp_path, source=source, window={"length": 4}, holdout={"by": "time", "test": 0.2})
 
 
-@pytest.mark.parametrize(
-    ("least", "warnings"), [(100, []), (101, ["Most of the 200 rows are left out: 101 rows that fail a where."])]
-)
-def test_a_filter_is_warned_of_only_where_it_leaves_out_most(tmp_path, source, least, warnings):
-    assert run(tmp_path, source=source, preprocess=[{"where": f"sold >= {least}"}]).result.warnings == warnings
+def test_a_filter_is_counted_however_much_it_leaves_out(tmp_path, source):
+    store = run(tmp_path, source=source, preprocess=[{"where": "sold >= 190"}])
+    assert (store.warnings, store.attrs["left_out"]) == ("", {"rows that fail a where": 190})
 
 
-def test_a_range_of_time_may_leave_out_any_share(tmp_path, source):
-    assert run(tmp_path, source=source | {"since": 190}).result.warnings == []
-
-
-def test_an_empty_subset_is_blamed_on_the_rows_that_are_left_out(tmp_path, source):
-    tables = {"source": source, "window": {"length": 4}}
-    warnings = run(tmp_path, **tables, holdout={"by": "time", "test": 0.001}).result.warnings
-    assert warnings[-1] == "The test set is empty: most rows are left out."
-    with pytest.raises(InputError, match=r"no example to train on.\nMost of the 200 rows are left out: 190"):
-        run(tmp_path, **tables, holdout={"by": "time", "test": 0.2})
+def test_gaps_that_take_most_windows_are_a_warning(tmp_path):
+    pd.DataFrame({"day": [day for day in ROWS if day % 7 < 5], "sold": 1}).to_csv(
+        path := tmp_path / "a.csv", index=False
+    )
+    store = run(tmp_path, source={"path": path, "time": "day", "target": "sold"}, window={"length": 4})
+    assert "There are 28 windows, where unbroken series would give 140" in store.warnings

@@ -29,6 +29,8 @@ def print_summary(result: Result, version: Version, is_new: bool) -> None:
         lines["folds"] = f"{len(version.folds)}, which validate on {sizes}"
     if left_out := [f"{count:,} {what}" for what, count in version.facts["left_out"].items() if count]:
         lines["left out"] = ", ".join(left_out)
+    if counts := version.facts["counts"]:
+        lines["found"] = ", ".join(f"{what}: {count:,}" for what, count in counts.items())
     if unmatched := version.facts["unmatched"]:
         lines["no match"] = "; ".join(f"in {table} for {rows}" for table, rows in unmatched.items())
     if withheld := version.facts["input"]["layout"]["withheld"]:

@@ -50,6 +50,7 @@ from batchloom.core.strategies import RESAMPLING, STRATEGIES
 from batchloom.core.wording import either, quoted
 
 BALANCED = "balanced"  # as source.weight: from the class counts, not from a column
+BY_FILE = "file"  # as source.series: each file is one, unless a column has that name
 PREVIOUS = "previous"  # as fit.from: the latest version
 BY_MOMENTS = ("standard", "minmax", "maxabs")  # the scales that each series can have of its own
 HELD_OUT = ("validation", "test")
@@ -152,15 +153,15 @@ class Balance(Table):
 class Normalize(Table):
     method: Literal["standard", "minmax", "maxabs", "image", "robust", "quantile"] = "standard"
     range: tuple[Number, Number] = (0.0, 1.0)
-    bits: Annotated[Count, Field(le=64)] = 8
-    channel_axis: Annotated[StrictInt, Field(ge=-3, le=2)] = -1
+    bits: Annotated[Count, Field(le=64)] | None = None
+    channel_axis: Annotated[StrictInt, Field(ge=-3, le=2)] | Literal["none"] | None = None
     target: StrictBool = False
     per: Literal["series"] | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         self._refuse_unless(self.method in ("minmax", "image"), ("range",), 'method "minmax" or "image"')
-        self._refuse_unless(self.method == "image", ("bits",), 'method = "image"')
+        self._refuse_unless(self.method == "image" or self.bits == 8, ("bits",), 'method = "image"')
         self._refuse_unless(self.method in BY_MOMENTS, ("per",), f"method {either(BY_MOMENTS)}")
         if self.range[0] >= self.range[1]:
             raise ValueError(f"range = {quoted(self.range)} must go from low to high")

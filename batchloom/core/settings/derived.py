@@ -1,6 +1,8 @@
 """What a pipeline's settings add up to, where one of them depends on others."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterable
+from itertools import takewhile
 
 from batchloom.core.schemes import SCHEMES
 from batchloom.core.settings import BALANCED, TIME_RANGE, Files, Pipeline, SourceToRead, Window
@@ -9,6 +11,7 @@ from batchloom.core.settings.division import LastRows
 from batchloom.core.settings.forecast import Resample, months_in
 from batchloom.core.settings.types import recorded
 from batchloom.core.units import parse_duration
+from batchloom.core.urls import without_secrets
 
 _MONTH_SECONDS = 30 * 86400
 
@@ -62,6 +65,15 @@ def held_out_files(pipeline: Pipeline) -> dict[str, Files]:
     return {name: cut for name, cut in held_out(pipeline).items() if isinstance(cut, Files)}
 
 
+def names_in_source(pipeline: Pipeline, names: Iterable[str]) -> list[str]:
+    """Files' names without the folder that all the paths share, so that neither a move nor a new file changes them."""
+    paths = [*pipeline.source.path, *(path for files in held_out_files(pipeline).values() for path in files.path)]
+    folders = [re.split(r"[*?\[]", without_secrets(path))[0].split("/")[:-1] for path in paths]
+    shared = takewhile(lambda parts: len(set(parts)) == 1, zip(*folders, strict=False))
+    folder = "".join(f"{parts[0]}/" for parts in shared)
+    return [name.removeprefix(folder) for name in names]
+
+
 def holdout_by(pipeline: Pipeline) -> str:
     if pipeline.holdout and pipeline.holdout.by:
         return pipeline.holdout.by
@@ -69,7 +81,7 @@ def holdout_by(pipeline: Pipeline) -> str:
         return "time"
     if pipeline.source.series is not None:
         return "series"
-    if pipeline.window:
+    if pipeline.window or (pipeline.source.time and not (pipeline.holdout and pipeline.holdout.stratify)):
         return "time"
     return "random" if pipeline.source.label is None else "label"
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from batchloom.core.errors import InputError
 from batchloom.core.limits import MAX_COLUMNS
-from batchloom.core.settings import BALANCED, Source, SourceToRead
+from batchloom.core.settings import BALANCED, BY_FILE, Source, SourceToRead
 from batchloom.core.tables.blocks import Layout
 from batchloom.core.tables.names import column_key, keys_for, matches
 from batchloom.core.wording import counted, listed, nearest, quoted
@@ -26,7 +26,7 @@ _CONFLICTS = (
 
 def columns_in(source: Source, role: str) -> tuple[str | int, ...]:
     setting = getattr(source, role)
-    if role == "weight" and setting == BALANCED:
+    if (role, setting) in (("weight", BALANCED), ("series", BY_FILE)):
         return ()
     return setting if isinstance(setting, tuple) else () if setting is None else (setting,)
 
@@ -65,7 +65,10 @@ def assign_roles(
     rules = source.columns if isinstance(source, SourceToRead) else {}
     # A column that has a role is a feature too if it is encoded by name.
     named = {finder.find("columns", key) for key, rule in rules.items() if rule.encode and "*" not in key}
-    chosen = finder.find_roles({role: columns_in(source, role) for role in ROLES}, spare, named)
+    given = {role: columns_in(source, role) for role in ROLES}
+    if source.series == BY_FILE and BY_FILE in finder.loose:
+        given["series"] = (BY_FILE,)
+    chosen = finder.find_roles(given, spare, named)
     for one, other in _CONFLICTS:
         if both := set(chosen[one]) & set(chosen[other]):
             raise InputError(f"Column {quoted(min(both))} is in both source.{one} and source.{other}.\nRemove one.")

@@ -63,6 +63,14 @@ def means_missing(values: Any) -> Mask:
     return are_markers(values, True) if not marked.all() and allows_na(values) else marked
 
 
+def may_lose_na(values: Any) -> bool:
+    """Whether `NA` is taken as missing among words. Among numbers, flags, or yes and no, that is all it can be."""
+    if not are_among(values, ["NA"]).any() or allows_na(values):
+        return False
+    others = (text.casefold() for text in values[:100].to_pylist() if text not in MARKERS)
+    return any(isinstance(meaning(text), str) and text not in ("yes", "no") for text in others)
+
+
 def in_order(values: Sequence[str]) -> list[str]:
     """Sorted as numbers if all are numbers, else as text."""
     numbers = {value: as_number(value) for value in values}

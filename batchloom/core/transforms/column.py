@@ -80,7 +80,7 @@ def columns_of(pipeline: Pipeline, layout: Layout, observed: Mapping[str, Observ
             # A pattern may be meant for numbers, or for another encoding.
             own = {"flag_missing": rule["flag_missing"]}
             own |= {"on_missing": rule["on_missing"]} if rule["on_missing"] in _FOR_TEXT else {}
-            rule = dict(Rule(encode="one-hot", min_count=0, **own))
+            rule = dict(Rule(encode="one-hot", **own))
         inherited = pipeline.source.on_missing
         if rule["encode"] == "multi-hot" or (rule["encode"] in CODED and inherited == "mean"):
             inherited = "keep"

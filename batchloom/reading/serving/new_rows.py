@@ -14,7 +14,7 @@ from batchloom.core.errors import InputError
 from batchloom.core.kernels.filling import carried
 from batchloom.core.kernels.indexing import Index, Mask, Values, offsets_of
 from batchloom.core.kernels.rows import Csr, Rows, dense, index_dtype
-from batchloom.core.settings import Source
+from batchloom.core.settings import BY_FILE, Source
 from batchloom.core.tables import arrow
 from batchloom.core.tables.blocks import COUNTER, ITEM_SEPARATOR, Block, Coded, Layout
 from batchloom.core.tables.coding import to_coded
@@ -24,10 +24,10 @@ from batchloom.core.tables.frames import to_table
 from batchloom.core.tables.matrix import is_list
 from batchloom.core.tables.names import find_columns
 from batchloom.core.tables.numbers import number_markers, without_markers, without_mask
-from batchloom.core.tables.vocabulary import MISSING, UNSEEN, meaning, means_missing
+from batchloom.core.tables.vocabulary import MISSING, meaning, means_missing
 from batchloom.core.transforms.codes import look_up
 from batchloom.core.transforms.grid import Ruler
-from batchloom.core.wording import counted, listed, quoted
+from batchloom.core.wording import listed, quoted
 from batchloom.reading.serving.on_grid import on_grid
 from batchloom.reading.serving.records import column_of
 from batchloom.storage.groups import Facts
@@ -150,14 +150,26 @@ def _as_table(data: Any, recipe: Recipe) -> tuple[arrow.ArrowTable, Layout, Mask
         known = recipe.layout
         layout = replace(layout, series=known.series, more_series=known.more_series, time=known.time)
         layout = replace(layout, targets=known.targets) if recipe.window else layout
+    files = _files(table, recipe) if layout.series and recipe.saved["input"].get("series_are_files") else None
     if recipe.preprocessing:
-        placing = [*layout.series_columns, *layout.time]
+        placing = [*(layout.series_columns if files is None else ()), *layout.time]
         answers = [*layout.targets, *filter(None, [recipe.text_answer])]
         table, kept = recipe.preprocessing.server(table, columns, placing, bool(recipe.window), warn, answers)
+    if files is not None and BY_FILE not in table.column_names:
+        table = table.append_column(BY_FILE, files)
     for name, place in zip(layout.series_columns, find_columns(layout.series_columns, table.column_names), strict=True):
         if place is None:
             raise InputError(f"the data has no column {quoted(name)}.\nAdd it: it tells the series apart.")
     return table, layout, kept
+
+
+def _files(table: arrow.ArrowTable, recipe: Recipe) -> Any:
+    """Rows that name no file are one recording, unless its scales go by its name."""
+    if BY_FILE in table.column_names:
+        return table.column(BY_FILE)
+    if not any(transform.by_series for transform in recipe.transforms.values()):
+        return arrow.strings(["the data"]).take(arrow.from_numpy(np.zeros(len(table), np.int8)))
+    return None
 
 
 def _has_names(data: Any) -> bool:
@@ -268,15 +280,6 @@ def _codes(name: str, cells: Coded, recipe: Recipe, is_spelt: bool) -> Values:
         spelt = [spellings.get(value, str(value) if cells.kind == "flag" else text) for value, text in meant]
         cells = replace(cells, values=arrow.strings(spelt))
     codes = look_up(cells, rule, vocabulary)
-    if (
-        rule.min_count == 0
-        and rule.encode == "one-hot"
-        and len(unseen := np.unique(cells.codes[codes[:, 0] == UNSEEN]))
-    ):
-        warn(
-            f"Column {quoted(name)} has {counted(len(unseen), 'category', 'categories')} that training never saw, "
-            f"encoded as zeros: {listed([quoted(cells.values[code].as_py()) for code in unseen])}."
-        )
     if (codes == MISSING).any() and (
         lost := [quoted(word) for word in _MISSING_TO_PANDAS if word in recipe.hot.get(name, ())]
     ):

@@ -54,7 +54,6 @@ class PlainValues:
         is_hashed = rule.encode == "hash"
         known = {} if is_hashed else {text: at for at, text in enumerate(self._recipe.vocabularies[name].to_pylist())}
         spells_numbers_plainly = is_hashed or not self._recipe.spellings(name)
-        warns_of_others = rule.encode == "one-hot" and rule.min_count == 0
 
         def find(value: Any) -> int:
             if type(value) is int and spells_numbers_plainly:
@@ -63,7 +62,7 @@ class PlainValues:
                 raise NotPlainError
             if value in known:
                 return known[value]
-            if warns_of_others or not self._is_plain(value):
+            if not self._is_plain(value):
                 raise NotPlainError
             return xxhash.xxh3_64_intdigest(value.encode()) % (rule.buckets or 1) if is_hashed else -1
 

@@ -74,7 +74,7 @@ def _layout(source: Source, file: str) -> Layout:
         columns=targets,
         targets=targets,
         label=_FIRST_FIELD if source.label is not None or not targets else None,
-        series=None if source.series is None else _QUERY_FIELD,
+        series=_QUERY_FIELD if columns_in(source, "series") else None,
         carried=(_QUERY_FIELD,) if source.carry else (),
         index_base_varies=True,
     )

@@ -2,21 +2,22 @@
 
 import math
 import operator
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
 
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Mask, Values, steps
-from batchloom.core.settings import Pipeline
+from batchloom.core.settings import BY_FILE, Pipeline
 from batchloom.core.settings.checks import check_form
 from batchloom.core.settings.columns import Rule, toml_key
 from batchloom.core.settings.derived import past_targets_are_features, rule_settings
 from batchloom.core.transforms.column import Columns, Observed, check_rules, columns_of
 from batchloom.core.transforms.fields import fields_of
-from batchloom.core.wording import counted, quoted
-from batchloom.storage.cache.parsed import ParsedInput, StoredBlock
-from batchloom.storage.groups import CsrArray, Draft, Group, digest
+from batchloom.core.wording import quoted
+from batchloom.storage.cache.parsed import StoredBlock
+from batchloom.storage.groups import CsrArray, Draft, Group
 from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.facts import Schema, facts_of
@@ -27,9 +28,11 @@ from batchloom.tasks.stages.catalog.missing import Missing, missing_text, refuse
 from batchloom.tasks.stages.catalog.observing import carried_type, observe_text
 from batchloom.tasks.stages.catalog.schema import feature_columns, feature_form
 from batchloom.tasks.stages.catalog.series import name_series, rows_ahead, static_rows
+from batchloom.tasks.stages.catalog.sharing import doubt_copies, doubt_shared_series
 from batchloom.tasks.stages.catalog.taking_over import kept_classes, kept_features, kept_form, kept_spelling
 from batchloom.tasks.views.blocks import by_block, by_blocks
-from batchloom.tasks.views.placing import place_rows
+from batchloom.tasks.views.files import series_are_files
+from batchloom.tasks.views.placing import doubt_losses, place_rows
 from batchloom.tasks.views.time_column import read_time
 from batchloom.tasks.views.time_range import asked_range
 
@@ -49,14 +52,17 @@ def settings(pipeline: Pipeline) -> object:
         source.weight is None,
         list(source.classes or ()),
         asked_range(source),
+        source.series == BY_FILE,
     ]
 
 
 def catalog(context: Context, draft: Draft) -> Schema:
     """By row: `usable`, `answered` (label and targets are there), `label`, `series`, `time`, `indptr`, `dates/<i>`."""
     placed = place_rows(context)
-    _warn_of_held_out_copies(context)
+    doubt_copies(context)
     layout = context.inputs[0].layout
+    if series_are_files(context):
+        layout = replace(layout, series=BY_FILE)
     features = feature_columns(context)
     check_rules(context.pipeline, layout, features)
     form = feature_form(context)
@@ -88,9 +94,9 @@ def catalog(context: Context, draft: Draft) -> Schema:
             arrays["past"] = answered
         answered &= arrays["label"].having(operator.ge, 0)
     if context.pipeline.window is None:
-        count = context.planner.count(usable & ~answered)
-        warning = f"Left out {counted(count, 'row')} without a label or a target."
-        context.notes.leave_out("rows without a label or target", count, warning)
+        context.notes.leave_out("rows without a label or target", context.planner.count(usable & ~answered))
+    doubt_losses(context, rows)
+    doubt_shared_series(context, placed, answered)
     if form.sparse:
         arrays["indptr"] = context.planner.offsets(by_block(context, _row_sizes, _blocks(context)))
 
@@ -132,20 +138,6 @@ def _read_dates(context: Context, number: int) -> tuple[Plan, str | None]:
             f'If it counts seconds since 1970, give columns.{toml_key(name)} time_format = "unix".'
         )
     return dates, reading
-
-
-def _warn_of_held_out_copies(context: Context) -> None:
-    """A link or a copy gets past the check of the paths."""
-    firsts: dict[str, ParsedInput] = {}
-    for parsed in context.files:
-        first = firsts.setdefault(digest([parsed.hash, parsed.input.settings]), parsed)
-        if first.subset != parsed.subset and parsed.rows:
-            context.remark(
-                "shared-rows",
-                f"The {parsed.subset} file {parsed.input.name} has the same content as the {first.subset} file "
-                f"{first.input.name}, so its rows are not held out. Narrow one of the paths.",
-            )
-            return
 
 
 def _handle_missing(
@@ -223,6 +215,7 @@ STAGE = Stage(
     compute=catalog,
     reads=("resample", "ingest", "preprocess"),
     settings=settings,
+    version=2,
     check=_check,
     takes_the_fit=True,
     refine=_refine,

@@ -1,5 +1,6 @@
 """Labels: from each block's own codes to one coding for all the files."""
 
+import operator
 from functools import partial
 from typing import Any
 
@@ -15,13 +16,14 @@ from batchloom.core.tables.vocabulary import (
     look_alike_warning,
     look_alikes,
 )
+from batchloom.core.wording import quoted
 from batchloom.tasks.context import Context
 from batchloom.tasks.plans.plan import Plan
 from batchloom.tasks.views.blocks import by_block
-from batchloom.tasks.views.placing import merged_codes, texts_at
+from batchloom.tasks.views.placing import doubt_na, merged_codes, texts_at
 from batchloom.tasks.views.text import TextBlock, text_blocks
 
-_FEW_CLASSES = 50
+_FEW_CLASSES = 20
 
 
 def class_codes(context: Context, usable: Plan) -> tuple[list[str], Plan]:
@@ -39,14 +41,17 @@ def class_codes(context: Context, usable: Plan) -> tuple[list[str], Plan]:
     # A LibSVM label is a number, however it is spelt; in a table 007 and 7 may well be two things.
     merged = {name: group[0] for group in same_number for name in group} if layout.index_base_varies else {}
     classes = in_order([name for name in written if merged.get(name, name) == name])
-    if warning := look_alike_warning("classes", classes):
-        context.remark("look-alike-values", warning)
-    rows = context.planner.count(usable)
-    if len(classes) > max(_FEW_CLASSES, rows / 3) and all(as_number(name) is not None for name in classes):
+    doubt_na(context, "label", values, usable)
+    # Single letters are classes in both cases, as in handwriting.
+    if doubt := look_alike_warning("classes", [name for name in classes if len(name) > 1 or not name.isalpha()]):
+        context.remark("look-alike-classes", doubt)
+    rows = context.planner.count(usable & codes.having(operator.ge, 0))
+    are_numbers = all(as_number(name) is not None for name in classes)
+    if len(classes) > max(_FEW_CLASSES, rows / (3 if are_numbers else 2)):
+        fix = "a number to predict, make it source.target" if are_numbers else "an id, make it source.carry"
         context.remark(
             "many-classes",
-            f"The label has {len(classes):,} classes in {rows:,} rows, and all are numbers. "
-            "If it is a number to predict, make it source.target.",
+            f"The label {quoted(layout.label)} has {len(classes):,} classes in {rows:,} rows. If it is {fix}.",
         )
 
     by_name = {name: code for code, name in enumerate(classes)}

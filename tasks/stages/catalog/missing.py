@@ -11,7 +11,7 @@ from batchloom.core.kernels.rows import Csr, take
 from batchloom.core.tables.names import find_columns
 from batchloom.core.tables.vocabulary import are_markers
 from batchloom.core.transforms.column import Column, Columns
-from batchloom.core.wording import counted, listed, quoted
+from batchloom.core.wording import listed, quoted
 from batchloom.storage.cache.parsed import ParsedInput, StoredBlock
 from batchloom.tasks.context import Context
 from batchloom.tasks.plans.plan import Plan, all_of, as_plan, constant, joined
@@ -67,8 +67,7 @@ class Missing:
             )
         where = self._under("drop")
         count = planner.count(dropped) if where else 0
-        warning = f"Dropped {counted(count, 'row')} with missing values: {where}."
-        context.notes.leave_out("rows with missing values", count, warning)
+        context.notes.leave_out("rows with missing values", count)
         if count and count == planner.count(self._usable):
             raise InputError(
                 f"Every row has a missing value: {where}.\nAdd such columns to source.ignore, or fill them."

@@ -31,12 +31,12 @@ def feature_columns(context: Context) -> tuple[str, ...]:
             f"{first.input.name} has no column left to be a feature.\nCheck source.ignore, or list source.features."
         )
     window = context.pipeline.window
-    if not (window and window.horizon):
-        for name in wanted & {layout.label, *layout.targets}:
-            context.remark(
-                "label-as-feature",
-                f"Column {quoted(name)} is both a feature and what is predicted, so it gives the answer away.",
-            )
+    if not (window and window.horizon) and (answers := wanted & {layout.label, *layout.targets}):
+        found = f"Column {quoted(min(answers))} is both a feature and what is predicted, so it gives the answer away."
+        fix = "Take it out of source.features, source.categorical and [columns]"
+        if window is None:
+            raise InputError(f"{found}\n{fix}.")
+        context.remark("label-as-feature", f"{found} {fix}, or raise window.horizon.")
     return tuple(name for name in layout.columns if name in wanted)
 
 

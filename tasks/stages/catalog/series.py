@@ -21,7 +21,8 @@ from batchloom.tasks.context import Context
 from batchloom.tasks.plans.plan import Plan, constant, counting
 from batchloom.tasks.plans.planner import largest
 from batchloom.tasks.views.blocks import by_block
-from batchloom.tasks.views.placing import merged_codes
+from batchloom.tasks.views.files import series_are_files
+from batchloom.tasks.views.placing import merged_codes, series_values
 from batchloom.tasks.views.text import text_blocks
 
 
@@ -40,7 +41,8 @@ def name_series(context: Context, names: Any) -> tuple[dict[str, Values], tuple[
     encoded = pa.concat_arrays([known, names]).dictionary_encode()
     parts, first = pc.split_pattern(encoded.dictionary, ITEM_SEPARATOR), context.inputs[0]
     is_untyped, types = "decimal" in FORMATS[first.input.format].keys, []
-    for number, kind in enumerate(first.blocks[0].facts["kinds"]["series"].split(ITEM_SEPARATOR)):
+    kinds = "text" if series_are_files(context) else first.blocks[0].facts["kinds"]["series"]
+    for number, kind in enumerate(kinds.split(ITEM_SEPARATOR)):
         part = Coded(np.zeros(1, np.int32), pc.list_element(parts, number))
         types.append(str(widest([fit_of(part, None if is_untyped else kind)])))
     arrays = {f"series_names/{part}": values for part, values in text_arrays(encoded.dictionary).items()}
@@ -126,8 +128,7 @@ class _Numbers:
 
 
 def _series_at(context: Context, row: int) -> str:
-    if context.inputs[0].layout.series is None:
+    if context.pipeline.source.series is None:
         return "the series"
-    block = next(block for block in text_blocks(context.inputs, "series") if row < block.rows.stop)
-    name = block.values()[int(block.codes()[row - block.start])].as_py()
-    return f"series {quoted(series_text(name))}"
+    codes, names = series_values(context)
+    return f"series {quoted(series_text(names[int(codes.read(row, row + 1)[0])].as_py()))}"

@@ -93,11 +93,13 @@ def kept_classes(context: Context, classes: list[str], labels: Plan, usable: Pla
     kept = labels.through(np.array([*(codes.get(text, -1) for text in classes), -1], np.int32))
     is_new = usable & labels.having(operator.ge, 0) & kept.having(operator.lt, 0)
     count = context.planner.count(is_new)
-    warning = (
-        f"Left out {counted(count, 'row')} of classes that {name} lacks: {listed([quoted(text) for text in new])}. "
-        'fit.on_new = "append" would give them the next codes.'
-    )
-    context.notes.leave_out("rows of a new class", count, warning)
+    context.notes.leave_out("rows of a new class", count)
+    if count:
+        context.remark(
+            "new-classes",
+            f"Left out {counted(count, 'row')} of classes that {name} lacks: {listed([quoted(text) for text in new])}. "
+            'fit.on_new = "append" would give them the next codes.',
+        )
     return known, kept, usable & ~is_new
 
 
@@ -116,7 +118,7 @@ def _differences(context: Context, known: tuple[str, ...]) -> Iterator[str]:
             if len({quoted(getattr(rule, key)) for rule in rules}) > 1
         )
     # A transform of format 1 may not say how it was normalized.
-    table = pipeline.normalize and pipeline.normalize.model_dump(mode="json")
+    table = pipeline.normalize and pipeline.normalize.model_dump(mode="json", exclude_none=True)
     before = recipe.saved.get("normalize", table if "scale" in recipe.normalizer else None)
     if bool(table) != bool(before) or (
         table and before and any(table[key] != before[key] for key in before if key in table)

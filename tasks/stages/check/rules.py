@@ -16,9 +16,10 @@ from batchloom.core.units import parse_duration
 from batchloom.core.wording import counted, listed, nearest, quoted
 from batchloom.tasks.context import Context, Notes
 from batchloom.tasks.facts import OUTSIDE_RANGE, SubsetSizes, facts_of
-from batchloom.tasks.history.baseline import newest_time, rows_in_range, ticks_by_row
+from batchloom.tasks.history.baseline import complete_rows, newest_time, rows_in_range, ticks_by_row
 from batchloom.tasks.history.columns import Shifts
 from batchloom.tasks.history.new_rows import NewRows
+from batchloom.tasks.views.stray_times import doubt_stray_times
 
 Findings = Iterator[Finding]
 
@@ -117,6 +118,8 @@ def age(context: Context, bounds: Check, now: float) -> Findings:
     if (newest := newest_time(context, ticks_by_row(context))) is None:
         yield Finding(bound, "no row of the source has its label and targets", False)
         return
+    effect = f"{bound} goes by it."
+    doubt_stray_times(context, context.plan("catalog", "time"), complete_rows(context), effect)
     seconds, moment = now - newest / 1e6, str(np.datetime64(int(newest) // 10**6, "s")).replace("T", " ")
     unit, size = ("days", 86400) if seconds >= 2 * 86400 else ("hours", 3600) if seconds >= 7200 else ("minutes", 60)
     found = f"the newest row is of {moment} UTC, {rounded(max(0, seconds) / size)} {unit} ago"

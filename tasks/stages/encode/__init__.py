@@ -5,13 +5,13 @@ import re
 import numpy as np
 
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.indexing import Index, cut_by_weight, offsets_of, ranges
+from batchloom.core.kernels.indexing import cut_by_weight, offsets_of, ranges
 from batchloom.core.settings import SUBSETS
 from batchloom.core.settings.columns import CODED, HOT
 from batchloom.core.settings.derived import held_out, rule_settings
 from batchloom.core.tables.vocabulary import MARKERS, as_number, look_alike_warning
 from batchloom.core.transforms.column import Column, Columns
-from batchloom.core.wording import byte_size, counted, listed, quoted
+from batchloom.core.wording import byte_size, counted, quoted
 from batchloom.storage.cache.parcels import pack, unpack
 from batchloom.storage.groups import Draft, Group
 from batchloom.storage.texts import text_arrays, texts_of
@@ -23,7 +23,7 @@ from batchloom.tasks.plans.ordering import mark
 from batchloom.tasks.plans.plan import Plan, constant
 from batchloom.tasks.stage import Stage
 from batchloom.tasks.stages.encode.coding import Coding, code
-from batchloom.tasks.stages.encode.counting import MOST_NAMED, ONLY_LISTED, UNUSED, Counted, Counting, Piece, count
+from batchloom.tasks.stages.encode.counting import MOST_NAMED, ONLY_CODED, UNUSED, Counted, Counting, Piece, count
 from batchloom.tasks.views.basis import meet_new
 from batchloom.tasks.views.codes import columns_by_array
 from batchloom.tasks.views.fields import Fields
@@ -59,7 +59,7 @@ def encode(context: Context, draft: Draft) -> Vocabularies:
             sizes[name] = rules[name].buckets or 0
             continue
         arrays = dict(zip(("offsets", "text", "counts"), unpack(fitted[name].vocabulary), strict=True))
-        _report(context, name, rules[name], fitted[name], arrays["counts"])
+        _report(context, name, rules[name], fitted[name])
         draft.pack(number, {f"vocabularies/{number}/{part}": values for part, values in arrays.items()})
         sizes[name] = len(arrays["counts"])
         if rules[name].is_hot:
@@ -106,7 +106,7 @@ STAGE = Stage(
         pipeline.source.categorical or any(rule.encode in (*HOT, *CODED) for rule in pipeline.columns.values())
     ),
     settings=lambda pipeline: rule_settings(pipeline, ("min_count", "max_size", "buckets")),
-    version=2,
+    version=3,
     refine=_refine,
 )
 
@@ -118,7 +118,7 @@ def _columns_in_use(context: Context) -> list[str]:
 
 def _uses(context: Context) -> Plan:
     examples, rows = Examples(context), context.schema.rows
-    uses = constant(rows, np.int8(ONLY_LISTED)).where(context.plan("catalog", "usable"), UNUSED)
+    uses = constant(rows, np.int8(ONLY_CODED)).where(context.plan("catalog", "usable"), UNUSED)
     for name in held_out(context.pipeline):
         uses = uses.where(~mark(context.planner, examples.rows(examples.subset(name)), rows), SUBSETS.index(name))
     return context.planner.keep(uses.where(~examples.train_rows(), 0))
@@ -132,7 +132,7 @@ def _count(context: Context, rules: Columns, pieces: dict[str, list[Piece]]) -> 
         if context.basis and (texts := context.basis.recipe.vocabularies.get(name)) is not None:
             known = pack(scratch, "known", list(text_arrays(texts).values()))
         appends = fit is not None and fit.on_new == "append"
-        tasks[name] = Counting(name, rules[name], own, scratch, context.schema.subsets["train"][1], known, appends)
+        tasks[name] = Counting(name, rules[name], own, scratch, known, appends)
 
     here, done = context.executor.here, dict[str, Counted]()
     whole, held = max(here.memory, _ALWAYS_ALLOWED_BYTES), _BLOCKS_HELD_BY_A_TASK * context.sizes.block_bytes
@@ -152,33 +152,18 @@ def _count(context: Context, rules: Columns, pieces: dict[str, list[Piece]]) -> 
     return done
 
 
-def _report(context: Context, name: str, rule: Column, found: Counted, counts: Index) -> None:
+def _report(context: Context, name: str, rule: Column, found: Counted) -> None:
     if context.basis and name in context.basis.recipe.vocabularies:
         if found.new:
             meet_new(context, f"values of {quoted(name)}", found.new, found.new_count)
     else:
         if warning := look_alike_warning(f"categories of {quoted(name)}", found.new):
             context.remark("look-alike-values", warning)
-        if untrained := int(np.count_nonzero(counts == 0)):
-            named = [quoted(value) for value, count in zip(found.new, counts, strict=False) if not count]
-            context.remark(
-                "unseen-values",
-                f"Column {quoted(name)} has {counted(untrained, 'category', 'categories')} that train never saw"
-                f"{': ' * bool(named)}{listed(named)}. "
-                'In [columns], encode = "one-hot" takes its values from train alone.',
-            )
         if not found.new:
             context.remark(
                 "empty-column",
                 f"Column {quoted(name)} has no value in {counted(max(1, rule.min_count), 'train row')} or more.",
             )
-    if found.unseen:
-        which = f"{context.basis.name} lacks" if context.basis else "only held-out files use"
-        context.remark(
-            "unseen-values",
-            f"Column {quoted(name)} has {counted(len(found.unseen), 'category', 'categories')} that {which}, "
-            f"encoded as {'unknown' if rule.is_coded else 'zeros'}: {listed(list(map(quoted, found.unseen)))}.",
-        )
 
 
 def _warn_of_spelt_numbers(context: Context, name: str, block: TextBlock) -> None:

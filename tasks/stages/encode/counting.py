@@ -18,7 +18,7 @@ from batchloom.storage.fs.base import Folder
 from batchloom.storage.texts import text_arrays, texts_of
 from batchloom.tasks.views.text import TextBlock
 
-UNUSED, ONLY_LISTED = -2, -1  # a row's use, where it is not the number of its subset
+UNUSED, ONLY_CODED = -2, -1  # a row's use, where it is not the number of its subset
 MOST_NAMED = 1000  # of the commonest values, for warnings
 
 _BYTES_PER_VALUE = 80  # besides its text, while a vocabulary is counted and sorted
@@ -57,8 +57,6 @@ class Counting:
     rule: Column
     pieces: list[Piece]
     scratch: Folder
-    source_rows: int
-    """Under `min_count = 0`, the values of these first rows are kept also where train lacks them."""
     known: Parcel | None
     """The vocabulary that `[fit]` takes over."""
     appends: bool
@@ -75,8 +73,6 @@ class Counted:
     new: list[str]
     """The first few of the values that fitting would add."""
     new_count: int
-    unseen: list[str]
-    """Under `min_count = 0`: the values that only held-out files have."""
 
 
 def count(memory: int, task: Counting) -> Counted | int:
@@ -103,13 +99,11 @@ def count(memory: int, task: Counting) -> Counted | int:
     places = np.full(len(values), UNSEEN, np.int32)
     places[chosen] = np.arange(len(chosen), dtype=np.int32)
     vocabulary = [*text_arrays(values.take(arrow.from_numpy(chosen))).values(), counts[chosen]]
-    unseen = np.flatnonzero(tally.is_used[: len(places)] & (places < 0))
     return Counted(
         *tally.finish(places),
         pack(task.scratch, "vocabulary", vocabulary),
         values.take(arrow.from_numpy(new[: MAX_CATEGORIES if rule.is_hot else MOST_NAMED])).to_pylist(),
         len(new),
-        values.take(arrow.from_numpy(unseen[:MAX_CATEGORIES])).to_pylist(),
     )
 
 
@@ -122,8 +116,6 @@ class _Tally:
         self._task, self._pieces, self.dictionary = task, list[Parcel](), Dictionary()
         self.known = len(self.dictionary.add(texts_of(*unpack(task.known)))) if task.known else 0
         self.counts = np.zeros(0, np.int64)
-        # Only under `min_count = 0`: the values that the source has, and those that any file has.
-        self._is_listed, self.is_used = np.zeros(0, bool), np.zeros(0, bool)
 
     def add(self, piece: Piece) -> None:
         from batchloom.core.tables import arrow
@@ -139,26 +131,19 @@ class _Tally:
             by_item[wanted] = self.dictionary.add(items.values.filter(arrow.from_numpy(wanted)))
         numbers = items.by_cell(by_item, task.rule)
 
-        self.counts[-2:], self._is_listed[-2:], self.is_used[-2:] = 0, False, False
-        self.counts, self._is_listed, self.is_used = (
-            with_room(own, len(self.dictionary) + 2) for own in (self.counts, self._is_listed, self.is_used)
-        )
+        self.counts[-2:] = 0
+        self.counts = with_room(self.counts, len(self.dictionary) + 2)
         # Counting all the rows and taking the others off is quicker than picking the train rows.
         others = np.flatnonzero(uses != 0)
         other_cells, other_uses, in_train = cells.codes[others], uses[others], np.zeros(len(numbers), np.int64)
         np.add.at(in_train, cells.codes, 1)
         np.add.at(in_train, other_cells, -1)
         np.add.at(self.counts, numbers.ravel(), np.broadcast_to(in_train[:, None], numbers.shape).ravel())
-        if task.rule.min_count == 0:
-            in_source = np.arange(len(uses)) < task.source_rows - piece.blocks[0].start
-            self._is_listed[numbers[cells.codes[is_used & in_source]]] = True
-            self.is_used[numbers[cells.codes[is_used]]] = True
         held_out = [numbers.take(other_cells[other_uses == subset], axis=0) for subset in range(1, len(SUBSETS))]
         self._pieces.append(pack(task.scratch, f"numbers{len(self._pieces)}", [numbers, *held_out]))
 
     def common(self) -> Index:
-        counts, least = self.counts[:-2], self._task.rule.min_count
-        return np.flatnonzero(counts >= least if least else self._is_listed[:-2] | (counts > 0))
+        return np.flatnonzero(self.counts[:-2] >= max(1, self._task.rule.min_count))
 
     def finish(self, places: Values) -> tuple[list[Parcel], list[float]]:
         """`Counted.codes` and `unknown`. `places`: by number, that in the vocabulary, or `UNSEEN`."""

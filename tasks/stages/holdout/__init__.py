@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from batchloom.core.doubts import stop_on_doubts
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Index, Mask, Values
 from batchloom.core.kernels.randomness import stream
 from batchloom.core.settings import SUBSETS, Pipeline
 from batchloom.core.settings.derived import first_target, held_out, holdout_by, span_of
-from batchloom.core.settings.division import Files, Fold, Holdout, LastRows
-from batchloom.core.wording import counted
+from batchloom.core.settings.division import Files, Fold, Holdout, LastRows, is_span
+from batchloom.core.wording import counted, quoted
 from batchloom.storage.groups import Draft, Group
-from batchloom.tasks.context import Context, Notes, Setup
+from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.facts import SubsetSizes, facts_of
@@ -23,9 +24,10 @@ from batchloom.tasks.plans.plan import Plan, as_plan, constant, joined
 from batchloom.tasks.plans.planner import Planner
 from batchloom.tasks.stage import Stage
 from batchloom.tasks.stages.holdout.cells import Shares, by_cells, folds_by_cells, of_the_rest
-from batchloom.tasks.stages.holdout.leaks import warn_of_leaks
+from batchloom.tasks.stages.holdout.leaks import doubt_leaks, have_one_clock
 from batchloom.tasks.stages.holdout.stratified import class_counts, stratify
 from batchloom.tasks.stages.holdout.times import Remainder
+from batchloom.tasks.views.stray_times import doubt_stray_times
 
 TRAIN, VALIDATION, TEST, IN_GAP, AFTER_FOLD, STRADDLING = range(6)
 
@@ -42,7 +44,8 @@ def settings(pipeline: Pipeline) -> object:
     if not (cuts := {SUBSETS[subset]: table[SUBSETS[subset]] for subset in _cuts(wanted)}):
         return None
     fold = [wanted.number, wanted.folds] if isinstance(wanted, Fold) else None
-    return [cuts, fold, by, table["gap"] if by == "time" else [pipeline.seed, by == "series" and wanted.stratify]]
+    by_chance = [pipeline.seed, by == "series" and wanted.stratify]
+    return [cuts, fold, by, [table["gap"], wanted.by] if by == "time" else by_chance]
 
 
 def holdout(context: Context, draft: Draft) -> SubsetSizes:
@@ -55,7 +58,6 @@ def holdout(context: Context, draft: Draft) -> SubsetSizes:
     if window:
         first, last = (planner.hold(of_rows.at(ids + at)) for at in (first_target(window), span_of(window) - 1))
         of_examples = planner.keep(first.where(first.map(operator.eq, last), STRADDLING))
-    # No warning: each of these is what the settings ask for.
     unused = planner.reduce(_count_unused, operator.add, of_examples)
     context.notes.left_out |= {reason: int(unused[code]) for code, reason in _LEFT_OUT.items() if unused[code]}
 
@@ -118,7 +120,13 @@ def _divide_source(context: Context, examples: Examples, rows: Plan, count: int)
         return planner.hold((examples.along(name) if pipeline.window else examples.of(name, rows))[:count])
 
     if by == "time":
-        return _by_time(Remainder(planner, of_rows("time"), of_rows("series"), of_rows("answered")), wanted)
+        time, answered = of_rows("time"), of_rows("answered")
+        remainder = Remainder(planner, time, of_rows("series"), answered, have_one_clock(context))
+        subset, newest_cut = next(iter(_cuts(wanted).items()))
+        if is_span(newest_cut):
+            effect = f"holdout.{SUBSETS[subset]} = {quoted(newest_cut)} counts back from it."
+            doubt_stray_times(context, time, answered, effect, remainder.span(SUBSETS[subset], str(newest_cut)), rows)
+        return _by_time(remainder, wanted)
     if by == "label":
         return _by_chance(planner, of_rows("label"), examples.classes, wanted, seed)
     if by == "random":
@@ -181,10 +189,11 @@ def _by_even_series(context: Context, examples: Examples, count: int) -> Values:
 def _by_time(remainder: Remainder, wanted: Holdout) -> Plan:
     for subset, cut in _cuts(wanted).items():
         if subset == VALIDATION and isinstance(wanted, Fold):
-            # Without a length, the first fold trains on as much as each is validated on.
-            length = cut or remainder.lengths() // (wanted.folds + 1)
-            for number in reversed(range(wanted.number, wanted.folds)):
-                remainder.take("validation", length, subset if number == wanted.number else AFTER_FOLD)
+            pieces = [AFTER_FOLD] * (wanted.folds - 1 - wanted.number) + [VALIDATION]
+            if not cut:  # the first fold trains on as much as each is validated on
+                remainder.take_parts(wanted.folds + 1, pieces)
+            for piece in pieces if cut else ():
+                remainder.take("validation", cut, piece)
         else:
             remainder.take(SUBSETS[subset], cut, subset)
     if wanted.gap:
@@ -194,24 +203,24 @@ def _by_time(remainder: Remainder, wanted: Holdout) -> Plan:
 
 def _report(context: Context, examples: Examples, chosen: dict[str, Plan], of_examples: Plan) -> None:
     wanted = _wanted(context.pipeline)
+    stop_on_doubts(context.notes.remarks, context.pipeline.accept)  # they explain an empty subset
     if isinstance(wanted, Fold) and (empty := [name for name in ("train", "validation") if len(chosen[name]) == 0]):
         raise InputError(_why_a_fold_is_empty(context, wanted, empty[0]))
-    losses = next(
-        filter(None, (facts_of(own, Notes).losses(context.schema.rows) for own in context.entries.values())), None
-    )
     if len(chosen["train"]) == 0:
-        fix = f"{losses} Mend that first." if losses else "Hold out less, or from a later date."
-        raise InputError(f"[holdout] leaves no example to train on.\n{fix}")
+        raise InputError("[holdout] leaves no example to train on.\nHold out less, or from a later date.")
     # The folds leak alike, so it is told once: by the version, or by the first fold where only the folds are divided.
     if not isinstance(wanted, Fold) or (wanted.number == 0 and TEST not in _cuts(wanted)):
-        warn_of_leaks(context, examples, chosen)
+        doubt_leaks(context, examples, chosen)
     held = _classes_by_subset(context, examples, of_examples) if examples.classes else None
     for name, own in chosen.items():
         if len(own) == 0:
-            cause = "most rows are left out" if losses else f"holdout.{name} is too small or too late for this data"
-            context.remark("empty-subset", f"The {name} set is empty: {cause}.")
+            fix = "Check its files" if SUBSETS.index(name) not in _cuts(wanted) else "Hold out more, or add data"
+            context.remark("empty-subset", f"The {name} set is empty, of {len(of_examples):,} examples in all. {fix}.")
         elif held is not None and (absent := held.any(axis=0) & ~held[SUBSETS.index(name)]).any():
-            context.remark("absent-class", f"The {name} set has no example of {examples.class_names(absent)}.")
+            if name != "train":
+                context.notes.counts[f"classes without a {name} example"] = int(absent.sum())
+            else:
+                context.remark("untrained-class", f"The train set has no example of {examples.class_names(absent)}.")
 
 
 def _classes_by_subset(context: Context, examples: Examples, of_examples: Plan) -> Mask:
@@ -258,6 +267,6 @@ STAGE = Stage(
     reads=("catalog", "window"),
     wanted=lambda pipeline: pipeline.holdout,
     settings=settings,
-    version=2,
+    version=3,
     refine=_refine,
 )

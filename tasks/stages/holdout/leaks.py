@@ -1,4 +1,4 @@
-"""Warn where a division is as it was asked for, and still lets a model learn of what is held out."""
+"""Doubt a division that lets a model learn of what is held out."""
 
 import operator
 from functools import partial
@@ -8,7 +8,8 @@ import numpy as np
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.settings.derived import first_target, held_out, holdout_by, span_of
 from batchloom.core.settings.division import Files, LastRows
-from batchloom.core.wording import counted
+from batchloom.core.transforms.column import columns_of
+from batchloom.core.wording import listed, quoted
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.plans.plan import Plan, joined
@@ -17,63 +18,64 @@ from batchloom.tasks.plans.planner import least
 _MOST_EARLY = 0.05  # series that cover the same times, less a row here and there, stay below this share
 
 
-def warn_of_leaks(context: Context, examples: Examples, chosen: dict[str, Plan]) -> None:
+def doubt_leaks(context: Context, examples: Examples, chosen: dict[str, Plan]) -> None:
     """`chosen`: the examples of each subset."""
     pipeline, by = context.pipeline, holdout_by(context.pipeline)
     cuts = {name: cut for name, cut in held_out(pipeline).items() if not isinstance(cut, Files)}
-    if not cuts:
-        return
-    held = joined([chosen[name] for name in cuts])
-    if by in ("label", "random") and pipeline.source.on_missing == "forward" and context.schema.missing:
-        context.remark(
-            "forward-fill-leak",
-            f'With holdout.by = "{by}", filling forward copies values between held-out and train rows. '
-            'Hold out by "time" or "series", or set source.on_missing = "mean".',
-        )
-    if pipeline.source.series is None or len(held) == 0:
+    if not cuts or len(held := joined([chosen[name] for name in cuts])) == 0:
         return
     if by in ("label", "random"):
-        _warn_of_shared_series(context, examples, by, chosen["train"], held)
-    elif by == "time" and pipeline.source.time and any(isinstance(cut, float | LastRows) for cut in cuts.values()):
-        _warn_of_early_examples(context, examples, chosen["train"], held)
+        _doubt_forward_fill(context, by)
+    is_decided = pipeline.holdout and pipeline.holdout.by
+    if not is_decided and any(isinstance(cut, LastRows) for cut in cuts.values()) and have_one_clock(context):
+        _doubt_early_examples(context, examples, chosen["train"], held)
 
 
-def _warn_of_shared_series(context: Context, examples: Examples, by: str, train: Plan, held: Plan) -> None:
-    count = int(context.planner.extremes(examples.along("series"))[1]) + 1
-    in_train, in_held = (context.planner.tally(examples.of("series", ids), count) > 0 for ids in (train, held))
-    if shared := int((in_train & in_held).sum()):
+def have_one_clock(context: Context) -> bool:
+    """Whether series share their time. A counter that starts alike in all, as cycles do, is each one's own."""
+    if "time" not in context.catalog or context.schema.layout.series is None:
+        return False
+    planner, rows = context.planner, context.schema.subsets["train"][1]
+    time, series = (context.plan("catalog", name)[:rows] for name in ("time", "series"))
+    if time.dtype.kind == "M":
+        return True
+    latest = np.full(int(planner.extremes(series)[1]) + 1, planner.extremes(time)[1])
+    firsts = planner.reduce(partial(_first_times, latest), least, time, series)
+    return bool((firsts != firsts[0]).any())
+
+
+def _doubt_forward_fill(context: Context, by: str) -> None:
+    pipeline, schema = context.pipeline, context.schema
+    rules = columns_of(pipeline, schema.layout, schema.observed)
+    filled = [
+        f"{quoted(name)} {count:,}"
+        for name, count in schema.missing.items()
+        if (rules[name].on_missing if name in rules else pipeline.source.on_missing) == "forward"
+    ]
+    if filled:
         context.remark(
-            "shared-series",
-            f'With holdout.by = "{by}", {counted(shared, "series has", "series have")} rows both in train and held '
-            'out, so a model is tested on series that it has seen. Set holdout.by = "series" to keep each whole'
-            + (", and holdout.stratify = true to keep the classes even." if by == "label" else "."),
+            "forward-fill-leak",
+            f'Filling forward copies values between held-out and train rows, which a holdout by "{by}" mixes: '
+            f'{listed(filled)}. Hold out by "time" or "series", or set on_missing = "mean".',
         )
 
 
-def _warn_of_early_examples(context: Context, examples: Examples, train: Plan, held: Plan) -> None:
+def _doubt_early_examples(context: Context, examples: Examples, train: Plan, held: Plan) -> None:
     planner, window = context.planner, context.pipeline.window
     newest = planner.extremes(examples.of("time", train, span_of(window) - 1 - first_target(window) if window else 0))[
         1
     ]
     early = planner.count(examples.of("time", held).having(operator.lt, newest)) / len(held)
-    if early > _MOST_EARLY and (newest.dtype.kind == "M" or not _counts_on_its_own(context)):
+    if early > _MOST_EARLY:
         one_cut = (
-            'a span such as "28d", or a date' if newest.dtype.kind == "M" else 'the first count in quotes, as "150"'
+            'a span such as "28d", or a date' if newest.dtype.kind == "M" else 'or the first count in quotes, as "150"'
         )
         context.remark(
             "early-examples",
             f"{early:.0%} of the held-out examples lie before the last train target, so a model can learn their "
-            "future from other series. A share or a number of rows cuts each series on its own: "
-            f"for one cut in all of them, give [holdout] {one_cut}.",
+            "future from other series. A number of rows cuts each series on its own: "
+            f"for one cut in all of them, give [holdout] a share, {one_cut}.",
         )
-
-
-def _counts_on_its_own(context: Context) -> bool:
-    """A counter that starts anew in every series, as an engine's cycles do, is no clock that they share."""
-    planner, time, series = context.planner, context.plan("catalog", "time"), context.plan("catalog", "series")
-    latest = np.full(int(planner.extremes(series)[1]) + 1, planner.extremes(time)[1])
-    firsts = planner.reduce(partial(_first_times, latest), least, time, series)
-    return bool((firsts == firsts[0]).all())
 
 
 def _first_times(latest: Values, time: Values, series: Values) -> Values:

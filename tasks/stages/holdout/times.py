@@ -1,6 +1,7 @@
 """Divide rows by their time: one piece after another is taken from the end."""
 
 import datetime
+import math
 import operator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from batchloom.core.errors import InputError
+from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.kernels.indexing import Index, Mask, Values, offsets_of
 from batchloom.core.settings.division import LastRows, is_span
 from batchloom.core.tables.vocabulary import as_number
@@ -42,27 +44,43 @@ class Remainder:
     """The rows that no piece has taken yet. Rows of the same time stay together.
 
     `answered` says which rows have their label or target: spans and numbers of rows count back from the newest of them.
+    Where the series have `one_clock`, a share is one cut for all of them, or one's past would be another's future.
     """
 
-    def __init__(self, planner: Planner, time: Plan, series: Plan, answered: Plan) -> None:
+    def __init__(self, planner: Planner, time: Plan, series: Plan, answered: Plan, one_clock: bool) -> None:
         self._planner, self._time, self._series, self._answered = planner, time, series, answered
         self._sizes = ordering.sizes_of(planner, series)
+        self._one_clock = one_clock and np.count_nonzero(self._sizes) > 1
         self._edge: _Edge | None = None
         self.pieces = constant(len(time), np.int8(_LEFT))
         """The number of the piece that has taken each row."""
 
-    def take(self, name: str, cut: float | str | LastRows | Index, piece: int) -> None:
+    def take(self, name: str, cut: float | str | LastRows, piece: int) -> None:
         """The last piece of what is left: a share, all from a time on, a span, or so many rows of each series."""
-        if isinstance(cut, float):
+        if isinstance(cut, float) and self._one_clock:
+            edge = self._before_last_of_all(len(self._time) * cut, self._left)
+        elif isinstance(cut, float):
             edge = self._before_last(np.floor(self._sizes * cut + 0.5).astype(np.int64), self._left_by_series())
-        elif not isinstance(cut, str):
-            edge = self._before_last(cut.rows if isinstance(cut, LastRows) else cut, self.lengths())
+        elif isinstance(cut, LastRows):
+            edge = self._before_last(cut.rows, self._lengths())
         elif is_span(cut):
             edge = self._edge if self._edge and np.ndim(self._edge.time) == 0 else self._after_newest()
-            edge = replace(edge, time=edge.time - self._span(name, cut))
+            edge = replace(edge, time=edge.time - self.span(name, cut))
         else:
             edge = _Edge(_first_time(name, cut, self._time.read(0, 0)), holds_its_time=True)
         self._take_from(edge, piece)
+
+    def take_parts(self, parts: int, pieces: list[int]) -> None:
+        """Cuts what is left into equal parts, of which each piece takes the last."""
+        lengths = self._lengths()
+        each = lengths // parts
+        count = each.sum() if each.all() and (lengths == lengths[0]).all() else lengths.sum() // parts
+        for piece in pieces:
+            if self._one_clock:
+                up_to_newest = self._time.having(operator.le, self._after_newest().time)
+                self._take_from(self._before_last_of_all(count, self._left & up_to_newest), piece)
+            else:
+                self._take_from(self._before_last(each, self._lengths()), piece)
 
     def take_gap(self, gap: float | str | LastRows, piece: int) -> None:
         """What lies just before the last piece."""
@@ -70,9 +88,9 @@ class Remainder:
         if isinstance(gap, LastRows):
             self.take("gap", gap, piece)
         else:
-            self._take_from(replace(self._edge, time=self._edge.time - self._span("gap", gap)), piece)
+            self._take_from(replace(self._edge, time=self._edge.time - self.span("gap", gap)), piece)
 
-    def lengths(self) -> Index:
+    def _lengths(self) -> Index:
         """By series, the rows that are left, up to its newest that is answered."""
         return np.minimum(self._left_by_series(), self._up_to_newest)
 
@@ -93,6 +111,18 @@ class Remainder:
         kept = np.maximum(lengths - counts, 0)
         firsts = (offsets_of(self._sizes)[:-1] + kept).clip(max=len(self._time) - 1)
         return _Edge(self._sorted_time.look_up(firsts), True, kept < self._sizes)
+
+    def _before_last_of_all(self, count: float, among: Plan) -> _Edge:
+        """At the change of time that comes nearest to `count` rows."""
+        planner, time = self._planner, self._time
+        if not (left := planner.count(among)):
+            return self._edge or self._after_newest()
+        rank = left - min(left, max(1, math.ceil(count)))
+        edge = np.array(ordering.item_at_rank(planner, time.map(ticks_of), among, rank)).view(time.dtype)[()]
+        most, fewest = (planner.count(among & time.having(test, edge)) for test in (operator.ge, operator.gt))
+        if fewest and most + fewest > 2 * count + 1e-6:
+            edge = planner.extremes(time, among & time.having(operator.gt, edge))[0]
+        return _Edge(edge, holds_its_time=True)
 
     def _left_by_series(self) -> Index:
         if self._edge is None:
@@ -117,7 +147,7 @@ class Remainder:
         lengths: Index = np.maximum(ends.look_up(ends.search(offsets[1:] + 1) - 1) - offsets[:-1], 0)
         return lengths
 
-    def _span(self, name: str, span: float | str) -> np.timedelta64 | float:
+    def span(self, name: str, span: float | str) -> np.timedelta64 | float:
         has_dates = self._time.dtype.kind == "M"
         if isinstance(span, str) and has_dates:
             return np.timedelta64(round(min(parse_duration(span) * 1e6, _LONGEST_SPAN)), "us")

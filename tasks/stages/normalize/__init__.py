@@ -17,6 +17,7 @@ from batchloom.tasks.context import Context
 from batchloom.tasks.examples import EXAMPLES
 from batchloom.tasks.stage import Stage
 from batchloom.tasks.stages.normalize.by_series import series_statistics, with_median
+from batchloom.tasks.stages.normalize.images import bits_of, refuse_unclear_axis
 from batchloom.tasks.stages.normalize.quantiles import exact_quantiles
 from batchloom.tasks.views.features import observed
 from batchloom.tasks.views.fields import Fields
@@ -52,6 +53,7 @@ STAGE = Stage(
     reads=(*EXAMPLES, "encode"),
     wanted=lambda pipeline: scales(pipeline) or fills(pipeline),
     settings=settings,
+    version=2,
     needs=lambda estimate, pipeline: None,
 )
 
@@ -111,6 +113,8 @@ class _Fit:
             self._context.remark(
                 "empty-column", f"No train row has a value for {self._named(empty)}, which cannot be scaled or filled."
             )
+        if self._field.name == "x" and set(self._methods) - {"none", "image", *_BY_RANK}:
+            refuse_unclear_axis(self._context)
         quartiles, fitted = self._quantiles()
         if self._of_features and fills(self._context.pipeline):
             fitted["fill"] = self._fill(quartiles["q2"])
@@ -199,7 +203,8 @@ class _Fit:
             own = self._methods == method
             target_range = wanted.range if method == wanted.method else (0, 1)
             chosen = {name: values[own] for name, values in statistics.items()}
-            center[own], scale[own] = center_and_scale(method, chosen, target_range, wanted.bits)
+            bits = (wanted.bits or bits_of(self._context.schema.dtype, chosen)) if method == "image" else 0
+            center[own], scale[own] = center_and_scale(method, chosen, target_range, bits)
         if self._is_sparse:
             center[:] = 0
             if wanted.range[0] != 0:

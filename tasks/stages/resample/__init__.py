@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from batchloom.core.doubts import stop_on_doubts
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.indexing import Index, offsets_of
-from batchloom.core.settings import Pipeline
+from batchloom.core.kernels.indexing import offsets_of
+from batchloom.core.settings import BY_FILE, Pipeline
 from batchloom.core.settings.columns import toml_key
 from batchloom.core.settings.forecast import FORWARD, Resample
 from batchloom.core.tables.blocks import Layout
@@ -23,7 +24,9 @@ from batchloom.tasks.plans.plan import Plan, joined, repeated
 from batchloom.tasks.stage import Stage
 from batchloom.tasks.stages.resample.columns import Columns
 from batchloom.tasks.stages.resample.order import Ordered, in_order
-from batchloom.tasks.views.placing import place_rows
+from batchloom.tasks.views.files import file_offsets, series_are_files
+from batchloom.tasks.views.placing import doubt_losses, place_rows
+from batchloom.tasks.views.stray_times import doubt_stray_times
 from batchloom.tasks.views.time_range import asked_range
 
 _BLOCKS_HELD_BY_A_TASK = 12
@@ -38,7 +41,12 @@ def resample(context: Context, draft: Draft) -> Resampled:
     wanted, placed, layout = context.pipeline.resample, place_rows(context), context.inputs[0].layout
     assert wanted is not None
     _check(context, wanted, layout)
-    placed, ways = replace(placed, usable=_without_copies(context, placed.usable)), ways_of(wanted, layout)
+    doubt_losses(context, len(placed.usable))
+    if placed.time is not None and wanted.max_fill is None:
+        doubt_stray_times(context, placed.time, placed.usable, "[resample] fills every step up to it.")
+    stop_on_doubts(context.notes.remarks, context.pipeline.accept)
+    usable = placed.usable if series_are_files(context) else _without_copies(context, placed.usable)
+    placed, ways = replace(placed, usable=usable), ways_of(wanted, layout)
     ordered = in_order(context, placed, wanted)
     _report(context, ordered, ways)
 
@@ -66,9 +74,12 @@ def _as_inputs(entry: Group, files: list[ParsedInput]) -> list[ParsedInput]:
     firsts = {parsed.subset: parsed.input for parsed in reversed(files)}
     resampled = facts_of(entry, Resampled)
     part = replace(entry, facts={"blocks": resampled.steps})
+    layout = files[0].layout
+    if layout.series is None and "series" in resampled.steps[0]["kinds"]:
+        layout = replace(layout, series=BY_FILE)
     named = {name: replace(first, location=f"{first.name} (resampled)") for name, first in firsts.items()}
     return [
-        ParsedInput(named[name], name, "", files[0].layout, (part,), range(*own))
+        ParsedInput(named[name], name, "", layout, (part,), range(*own))
         for name, own in resampled.subsets.items()
         if range(*own)
     ]
@@ -91,6 +102,7 @@ STAGE = Stage(
     reads=("ingest", "preprocess"),
     wanted=lambda pipeline: pipeline.resample,
     settings=settings,
+    version=2,
     takes_the_fit=True,
     as_inputs=_as_inputs,
     refine=_refine,
@@ -122,14 +134,12 @@ def _check(context: Context, wanted: Resample, layout: Layout) -> None:
 def _without_copies(context: Context, usable: Plan) -> Plan:
     """A sum would count the rows of a file that was delivered twice two times."""
     firsts: dict[tuple[str, str], ParsedInput] = {}
-    offsets, is_first = _file_offsets(context), np.ones(len(context.inputs), bool)
+    offsets, is_first = file_offsets(context), np.ones(len(context.inputs), bool)
     for number, parsed in enumerate(context.inputs):
         first = firsts.setdefault((parsed.subset, quoted([parsed.hash, parsed.input.settings])), parsed)
         if first is not parsed:
-            count = context.notes.left_out.get("rows of a repeated file", 0)
-            count += context.planner.count(usable[offsets[number] : offsets[number + 1]])
-            warning = f"Left out {parsed.input.name}, which has the same content as {first.input.name}."
-            context.notes.leave_out("rows of a repeated file", count, warning)
+            count = context.planner.count(usable[offsets[number] : offsets[number + 1]])
+            context.notes.leave_out("rows of a repeated file", count)
             is_first[number] = False
     return usable if is_first.all() else context.planner.keep(usable & repeated(offsets).through(is_first))
 
@@ -138,7 +148,7 @@ def _report(context: Context, ordered: Ordered, ways: dict[str, Way]) -> None:
     summed = [name for name, way in ways.items() if way.aggregate == "sum"]
     if not summed or len(context.inputs) == 1:
         return
-    files = ordered.rows.having(np.digitize, _file_offsets(context)[1:])
+    files = ordered.rows.having(np.digitize, file_offsets(context)[1:])
     is_repeat = _as_the_next(ordered.steps) & _as_the_next(ordered.time) & ~_as_the_next(files)
     if (at := context.planner.first(is_repeat)) is not None:
         first, second = (context.inputs[number].input.name for number in files.read(at, at + 2))
@@ -152,7 +162,3 @@ def _report(context: Context, ordered: Ordered, ways: dict[str, Way]) -> None:
 
 def _as_the_next(values: Plan) -> Plan:
     return values[:-1].map(operator.eq, values[1:])
-
-
-def _file_offsets(context: Context) -> Index:
-    return offsets_of([parsed.rows for parsed in context.inputs])

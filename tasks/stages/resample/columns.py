@@ -47,7 +47,8 @@ class Columns:
 
         roles = {"label": filter(None, [layout.label]), "category": layout.categorical, "carried": layout.carried}
         self._texts = {role: {name: text(role, name) for name in names} for role, names in roles.items()}
-        self._series = None if placed.names is None else (placed.names, text_blocks(inputs, "series")[0].kind)
+        kind = "text" if layout.series is None else text_blocks(inputs, "series")[0].kind
+        self._series = None if placed.names is None else (placed.names, kind)
         self._dates: dict[str, tuple[str, Plan | None]] = {}
         for number, name in enumerate(layout.dates):
             dates, reading = read_time(context, date=number)

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from batchloom.core.doubts import stop_on_doubts
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.derived import cuts_targets, held_out
@@ -24,7 +25,7 @@ from batchloom.tasks.stage import VersionStage
 from batchloom.tasks.stages.write.attributes import describe, series_arrays
 from batchloom.tasks.stages.write.chunking import chunk_length, expects_appends, only_grows, twin_of
 from batchloom.tasks.stages.write.needs import needs
-from batchloom.tasks.stages.write.precision import warn_of_rounding
+from batchloom.tasks.stages.write.precision import doubt_rounding
 from batchloom.tasks.stages.write.sampling import Sample, check_writing, sample_rows
 from batchloom.tasks.stages.write.sources import Convert, from_the_plan, rows_of
 from batchloom.tasks.stages.write.timeline import StoredTimeline
@@ -63,14 +64,15 @@ def write(context: Context, draft: Draft) -> Facts:
     examples, draft.twin = Examples(context), twin_of(context, draft.folder)
     writer = _Writer(context, draft, examples, _parts(context, examples))
     fields = writer.fields
-    for field in fields.all:
-        writer.field(field)
-        if field.is_fitted:
-            warn_of_rounding(context, fields, field)
-    writer.plans()
-
     normalize, encode = context.entries.get("normalize"), context.entries.get("encode")
     statistics = normalize.read_group("statistics") if normalize else statistics_of(context, fields, fields.x)
+    for field in (field for field in fields.all if field.is_fitted):
+        doubt_rounding(context, fields, field, statistics)
+    stop_on_doubts(context.notes.remarks, context.pipeline.accept)
+
+    for field in fields.all:
+        writer.field(field)
+    writer.plans()
     for group, arrays in (("normalizer", fields.normalizer), ("statistics", statistics)):
         for name, values in arrays.items():
             writer.put(f"{group}/{name}", values)

@@ -6,9 +6,7 @@ import numpy as np
 
 from batchloom.core.doubts import warnings_among
 from batchloom.core.kernels.indexing import Values
-from batchloom.core.settings import BALANCED
 from batchloom.core.settings.derived import held_out
-from batchloom.core.strategies import RESAMPLING
 from batchloom.core.transforms.fields import Field
 from batchloom.core.urls import without_any_secrets, without_secrets
 from batchloom.storage.cache.parsed import skipped_rows
@@ -43,11 +41,6 @@ def describe(
         }
         if schema.layout.encoded_targets:
             subsets[name]["label_counts"] = _label_counts(context, fields, examples.rows(ids))
-    if pipeline.source.weight == BALANCED and pipeline.balance and pipeline.balance.strategy in RESAMPLING:
-        context.remark(
-            "twice-balanced",
-            'source.weight = "balanced" and [balance] each make up for rare classes. Together they overdo it.',
-        )
     return {
         "format": FORMAT,
         "fit_key": context.basis.key if context.basis else None,
@@ -80,6 +73,7 @@ def describe(
         "skipped": skipped_rows(context.files),
         "left_out": {reason: count for own in notes for reason, count in own.left_out.items()},
         "unmatched": {table: rows for own in notes for table, rows in own.unmatched.items()},
+        "counts": {what: count for own in notes for what, count in own.counts.items() if count},
         "warnings": warnings_among((remark for own in notes for remark in own.remarks), pipeline.accept),
     }
 
@@ -113,6 +107,7 @@ def _input(context: Context, fields: Fields) -> Facts:
     schema, encoding = context.schema, fields.encoding(fields.x)
     return {
         "layout": asdict(schema.layout),
+        "series_are_files": schema.layout.series != context.files[0].layout.series,
         "encoding": encoding and {"columns": schema.features, "vocabularies": fields.vocabularies.hot},
         "rules": {name: rule.model_dump(mode="json", exclude_defaults=True) for name, rule in fields.rules.items()},
         "shape": [len(encoding.features)] if encoding else schema.shape,

@@ -1,10 +1,11 @@
-"""Warn where the output's type rounds whole numbers, so that ids or counts which differ become equal."""
+"""Doubt a column whose values are so large and so close that the output's type makes most of them equal."""
 
 import operator
+from collections.abc import Mapping
 
 import numpy as np
 
-from batchloom.core.kernels.indexing import Mask, Values
+from batchloom.core.kernels.indexing import Index, Mask, Values
 from batchloom.core.kernels.rows import Csr
 from batchloom.core.transforms.fields import Field
 from batchloom.core.wording import listed, quoted
@@ -12,39 +13,49 @@ from batchloom.tasks.context import Context
 from batchloom.tasks.mover.rows import Readable
 from batchloom.tasks.views.features import indptr_of, observed
 from batchloom.tasks.views.fields import Fields
-from batchloom.tasks.views.statistics import TILES_HELD_BY_A_TASK, Tile, read_tile, tiles_of
+from batchloom.tasks.views.statistics import TILES_HELD_BY_A_TASK, Tile, read_tile, statistics_of, tiles_of
 
 _LARGEST_INTEGER = 2.0**64  # a float past it is a measurement, although it has no fraction
+_NOISE = 1e-13  # relative to a value: 0.3 and 0.1 + 0.2 are meant to be equal
 
 
-def warn_of_rounding(context: Context, fields: Fields, field: Field) -> None:
+def doubt_rounding(context: Context, fields: Fields, field: Field, of_x: Mapping[str, Values]) -> None:
+    """Of whole numbers, as ids are, and of any whose spread takes less than half the type's digits."""
     dtype = np.dtype(field.dtype)
     if dtype.kind != "f":
         return  # a value that an integer type cannot hold is refused
-    blocks = [block for parsed in context.inputs for block in parsed.blocks]
-    if dtype != np.float16 and max(block.facts["largest"] or 0 for block in blocks) <= _exact_up_to(dtype):
-        return
+    statistics = of_x if field == fields.x else statistics_of(context, fields, field)
     rows, encoding, transform = observed(context, fields, field), fields.encoding(field), fields.transform(field)
-    tiles = tiles_of(context, rows, context.plan("catalog", "usable"), indptr_of(context, field))
-    task_bytes = TILES_HELD_BY_A_TASK * context.sizes.block_bytes
-    is_rounded, has_fraction = context.executor.reduce(
-        "checking", _look, operator.or_, (rows, dtype), tiles, task_bytes
-    )
-    suspects = np.flatnonzero(is_rounded & ~has_fraction)
-    if encoding:
-        suspects = encoding.kept_slots[1][np.isin(encoding.kept_slots[0], suspects)]
+    low, high = statistics["min"], statistics["max"]
+    size, spread = np.fmax(-low, high), high / 2 - low / 2
+    is_whole_range = (size < _LARGEST_INTEGER) & (size > _exact_up_to(dtype)) & (dtype != np.float16)
+    is_suspect = is_whole_range | (is_narrow := _is_narrow(dtype, size, spread) & (spread > _NOISE * size))
     # A column that is centred or ranked has lost its large values before it is cast.
-    if transform.center is not None and not context.schema.sparse:
-        centres = transform.center.ravel()
-        suspects = suspects[(centres[suspects] if len(rows.shape) == 2 else centres[:1].repeat(len(suspects))) == 0]
-    if len(suspects := np.setdiff1d(suspects, transform.quantiles.features if transform.quantiles else [])):
-        names = [f"column {quoted(encoding.features[at])}" if encoding else f"column {at}" for at in suspects]
-        wider = 'output.dtype = "float64" keeps them, and scaling may. ' * (dtype != np.float64)
+    if transform.center is not None and len(centres := transform.center.ravel()) == len(size):
+        is_suspect &= centres == 0
+    is_suspect[transform.quantiles.features if transform.quantiles else []] = False
+    # Past its exact range, a parsed float has been rounded already.
+    is_lost = (size > _exact_up_to(np.dtype(np.float64))) & (size < _LARGEST_INTEGER) & (rows.dtype == np.float64)
+    is_lost &= _is_narrow(np.dtype(np.float64), size, spread)
+
+    has_columns = len(rows.shape) == 2 and indptr_of(context, field) is None
+    if len(suspects := np.flatnonzero(is_suspect)):
+        slots = None if not has_columns else encoding.slots_of(suspects) if encoding else suspects
+        tiles = tiles_of(context, rows, context.plan("catalog", "usable"), indptr_of(context, field))
+        task_bytes = TILES_HELD_BY_A_TASK * context.sizes.block_bytes
+        before, after, fractions = context.executor.reduce(
+            "checking", _count_values, operator.add, (rows, dtype, slots), tiles, task_bytes
+        )
+        is_lost[suspects] |= (3 * after <= 2 * before) & (is_narrow[suspects] | (fractions == 0))
+    if is_lost.any():
+        names = [f"column {quoted(encoding.features[at]) if encoding else at}" for at in np.flatnonzero(is_lost)]
+        first = int(is_lost.argmax())
+        wider = 'Scale it, or set output.dtype = "float64". ' * (dtype != np.float64)
         context.remark(
             "rounded-values",
-            f"In {field.name}, {dtype} cannot tell whole numbers past {_exact_up_to(dtype):,.0f} apart, "
-            f"so some are rounded: {listed(names) if len(is_rounded) > 1 or encoding else 'its values'}. {wider}"
-            'An id belongs in source.carry, or in [columns] with encode = "codes".',
+            f"In {field.name}, {dtype} makes most values of {listed(names) if has_columns else 'the rows'} equal to "
+            f"others: they go from {low[first]:.17g} to {high[first]:.17g}. {wider}"
+            'An id belongs in source.carry, or in [columns] with encode = "codes", and a time in source.time.',
         )
 
 
@@ -52,14 +63,18 @@ def _exact_up_to(dtype: np.dtype[np.floating]) -> float:
     return float(2 ** (np.finfo(dtype).nmant + 1))
 
 
-def _look(shared: tuple[Readable, np.dtype[np.floating]], tile: Tile) -> Mask:
-    """Whether a value is rounded, and whether one has a fraction: by column, or where there are none, in all."""
-    rows, dtype = read_tile(shared[0], tile), shared[1]
-    values: Values = rows.data[:, None] if isinstance(rows, Csr) else rows if rows.ndim == 2 else rows.reshape(-1, 1)
-    size = np.abs(values, dtype=np.float64)
-    with np.errstate(over="ignore", invalid="ignore"):
-        is_changed = values.astype(dtype).astype(values.dtype) != values
-        # Past its exact range, a parsed float may have been rounded already.
-        is_changed |= size > (_exact_up_to(np.dtype(np.float64)) if values.dtype == np.float64 else np.inf)
-        is_rounded = is_changed & (size > _exact_up_to(dtype)) & (size < _LARGEST_INTEGER)
-        return np.stack([is_rounded.any(axis=0), (size % 1 > 0).any(axis=0)])
+def _is_narrow(dtype: np.dtype[np.floating], size: Values, spread: Values) -> Mask:
+    return np.asarray(spread < size / np.sqrt(_exact_up_to(dtype)))
+
+
+def _count_values(shared: tuple[Readable, np.dtype[np.floating], Index | None], tile: Tile) -> Index:
+    """The distinct values before and after the cast, and those with a fraction: of these slots, or else of all."""
+    source, dtype, slots = shared
+    rows = read_tile(source, tile)
+    values: Values = rows.data if isinstance(rows, Csr) else rows
+    counts = []
+    for column in [values] if slots is None else (values[:, slot] for slot in slots):
+        own = np.unique(column[np.isfinite(column)])
+        with np.errstate(over="ignore"):
+            counts.append((len(own), len(np.unique(own.astype(dtype))), np.count_nonzero(own % 1)))
+    return np.array(counts).T

@@ -122,11 +122,10 @@ def test_a_mix_names_classes_as_they_are_written(tmp_path, table):
         run(tmp_path, source=source, balance={"mix": {"strom": 2}})
 
 
-@pytest.mark.parametrize(("mix", "warns"), [({0: 0.25}, True), ({0: 0.25, 1: 1}, False), ({1: 4}, False)])
-def test_a_class_that_the_mix_does_not_name_weighs_one_which_a_share_is_warned_of(tmp_path, labelled, mix, warns):
-    store = run(tmp_path, source=labelled(10, 10), balance={"batch_size": 5, "mix": mix})
+@pytest.mark.parametrize(("mix", "accept"), [({0: 0.25}, "mix-weights"), ({0: 0.25, 1: 1}, ()), ({1: 4}, ())])
+def test_a_class_that_the_mix_does_not_name_weighs_one(tmp_path, labelled, mix, accept):
+    store = run(tmp_path, source=labelled(10, 10), balance={"batch_size": 5, "mix": mix}, accept=accept)
     assert store.attrs["mix"] == [0.2, 0.8]
-    assert ("weights, not shares" in store.warnings) == warns
 
 
 def test_a_new_strategy_is_a_function_and_a_line(tmp_path, labelled, monkeypatch):
@@ -152,13 +151,11 @@ def test_undersampling_that_cannot_fill_a_batch_is_refused(tmp_path, labelled):
         run(tmp_path, source=labelled(50, 3), balance={"strategy": "undersample", "batch_size": 8})
 
 
-@pytest.mark.parametrize(
-    ("strategy", "batches", "warning"),
-    [("oversample", 1, "45 train examples unused"), ("undersample", 5, 'repeats of "1"')],
-)
-def test_a_number_of_batches_that_defeats_the_strategy_is_a_warning(tmp_path, labelled, strategy, batches, warning):
-    store = run(tmp_path, source=labelled(49, 4), balance={"strategy": strategy, "batch_size": 8, "batches": batches})
-    assert warning in store.warnings
+def test_too_few_batches_are_counted_and_too_many_for_undersampling_are_a_warning(tmp_path, labelled):
+    store = run(tmp_path, source=labelled(49, 4), balance={"batch_size": 8, "batches": 1})
+    assert (store.attrs["left_out"], store.warnings) == ({"examples not drawn": 45}, "")
+    store = run(tmp_path, source=labelled(49, 4), balance={"strategy": "undersample", "batch_size": 8, "batches": 5})
+    assert 'repeats of "1"' in store.warnings
 
 
 def test_far_too_many_batches_are_refused_also_where_the_cache_does_not_say_what_is_free(tmp_path, labelled):

@@ -22,7 +22,7 @@ def test_classes_are_sorted_as_numbers_if_all_are(tmp_path, table, labels, class
     assert [classes[code] for code in store["train/0/label"]] == [label for label in labels if label in classes]
 
 
-@pytest.mark.parametrize("role", [{"label": "id"}, {"series": "id"}, {"categorical": ["id"]}], ids=str)
+@pytest.mark.parametrize("role", [{"series": "id"}, {"categorical": ["id"]}], ids=str)
 @pytest.mark.parametrize(("one", "other"), [("7", "7.0"), ("7", "007"), ("0", "0.0"), ("P1", "p1")])
 def test_two_spellings_of_a_name_are_kept_apart_with_a_warning(tmp_path, table, role, one, other):
     store = run(tmp_path, source=table(x=range(4), id=["70", one, other, "7.5"]) | role)
@@ -30,10 +30,17 @@ def test_two_spellings_of_a_name_are_kept_apart_with_a_warning(tmp_path, table, 
     assert not run(tmp_path / "other", source=table(x=range(3), id=["70", one, "7.5"]) | role).warnings
 
 
-@pytest.mark.parametrize(("classes", "warns"), [(100, True), (60, False)])
-def test_a_label_that_looks_like_a_measurement_is_a_warning(tmp_path, table, classes, warns):
-    store = run(tmp_path, source=table(x=range(180), y=np.arange(180) % classes) | {"label": "y"})
-    assert ("make it source.target" in store.warnings) == warns
+@pytest.mark.parametrize(("one", "other"), [("7", "7.0"), ("7", "007"), (">50K", ">50K."), ("P1", "p1")])
+def test_two_spellings_of_a_class_are_a_doubt_and_letters_in_both_cases_are_not(tmp_path, table, one, other):
+    with pytest.raises(InputError, match=f'are kept apart: "{one}" and "{other}"'):
+        run(tmp_path, source=table(x=range(3), y=["70", one, other]) | {"label": "y"})
+    assert not run(tmp_path, source=table(x=range(3), y=["a", "A", one]) | {"label": "y"}).warnings
+
+
+def test_a_label_that_looks_like_a_measurement_is_a_doubt(tmp_path, table):
+    assert not run(tmp_path, source=table(x=range(180), y=np.arange(180) % 60) | {"label": "y"}).warnings
+    with pytest.raises(InputError, match=r"make it source\.target"):
+        run(tmp_path, source=table(x=range(180), y=np.arange(180) % 61) | {"label": "y"})
 
 
 def test_an_example_without_its_label_or_target_is_left_out_and_counted(tmp_path, table):
@@ -61,7 +68,7 @@ def test_a_row_without_its_time_is_left_out_and_ends_a_run(tmp_path, table):
 )
 def test_each_way_with_missing_values(tmp_path, table, policy, rows, values):
     source = table(id=list("aabbb"), x=[2, None, -9999, 6, "NA"]) | {"series": "id", "missing": [-9999]}
-    store = run(tmp_path, source=source | {"on_missing": policy})
+    store = run(tmp_path, source=source | {"on_missing": policy}, accept="lost-rows")
     assert store["train/0/row"].tolist() == rows
     np.testing.assert_array_equal(store.x()[:, 0], values)
 
@@ -101,9 +108,3 @@ def test_day_or_month_first_is_decided_by_all_the_files(tmp_path):
 def test_no_rows_are_refused(tmp_path, table):
     with pytest.raises(InputError, match=r"source\.path has no rows"):
         run(tmp_path, source=table(a=[], b=[]))
-
-
-def test_a_feature_that_is_also_the_target_is_a_warning(tmp_path, table):
-    store = run(tmp_path, source=table(x=[1, 2], y=[3, 4]) | {"features": ["y", "x"], "target": "y"})
-    assert store.x().tolist() == [[3, 1], [4, 2]]
-    assert "gives the answer away" in store.warnings

@@ -69,8 +69,8 @@ def test_by_time_no_held_out_row_reaches_a_train_window_or_the_statistics(tmp_pa
     assert store.attrs["left_out"] == {"windows across two subsets": 4}
 
 
-def test_a_share_of_time_is_the_last_part_of_each_series_however_the_rows_come(tmp_path, table):
-    source = table(t=[3, 1, 4, 2, 20, 10, 30, 40], id=list("aaaabbbb"), x=range(8)) | {"time": "t", "series": "id"}
+def test_a_share_of_time_is_the_last_part_of_each_own_counter_however_the_rows_come(tmp_path, table):
+    source = table(t=[3, 1, 4, 2, 20, 1, 30, 40], id=list("aaaabbbb"), x=range(8)) | {"time": "t", "series": "id"}
     assert subsets_of(run(tmp_path, source=source, holdout={"test": 0.25, "by": "time"}))["test"] == [2, 7]
 
 
@@ -82,9 +82,6 @@ def test_a_date_is_the_first_that_its_subset_holds(tmp_path, table):
         "validation": [6, 7],
         "test": [8, 9],
     }
-    assert (
-        "The test set is empty" in run(tmp_path, source=source, holdout={"test": "2030-01-01", "by": "time"}).warnings
-    )
     with pytest.raises(InputError, match="no example to train on"):
         run(tmp_path, source=source, holdout={"test": "2020-01-01", "by": "time"})
     with pytest.raises(InputError, match='"March" is not a date'):
@@ -97,7 +94,7 @@ def test_held_out_files_share_the_sources_classes_columns_and_statistics(tmp_pat
     store = run(tmp_path, source=source, holdout={"test": {"path": test}}, normalize={})
     assert store.x("test/0").tolist() == [[0, 3, 0, 1], [2, 0, 0, 0]]
     assert store["test/0/label"].tolist() == [1, 1]
-    assert 'only held-out files use, encoded as zeros: "E"' in store.warnings
+    assert not store.warnings
 
 
 def test_held_out_files_keep_their_series_apart(tmp_path, table):
@@ -126,10 +123,11 @@ def test_a_held_out_link_to_a_source_file_is_a_doubt(tmp_path, table):
         run(tmp_path, source=source, holdout={"test": {"path": tmp_path / "link.csv"}})
 
 
-@pytest.mark.parametrize(("by", "warns"), [("random", True), ("time", False)])
-def test_filling_forward_across_subsets_is_a_warning(tmp_path, table, by, warns):
+def test_filling_forward_across_subsets_is_a_doubt(tmp_path, table):
     source = table(t=range(10), x=[1, None] * 5) | {"time": "t", "on_missing": "forward"}
-    assert ("filling forward copies" in run(tmp_path, source=source, holdout={"test": 0.3, "by": by}).warnings) == warns
+    assert not run(tmp_path, source=source, holdout={"test": 0.3}).warnings
+    with pytest.raises(InputError, match="Filling forward copies"):
+        run(tmp_path, source=source, holdout={"test": 0.3, "by": "random"})
 
 
 def test_a_file_in_both_the_source_and_a_held_out_subset_is_refused(tmp_path, table):

@@ -91,27 +91,13 @@ def test_a_cut_that_does_not_fit_the_time_column_is_refused(tmp_path, panel, cou
         run(tmp_path, source=panel(range(10), counter=counter), holdout=holdout)
 
 
-@pytest.mark.parametrize(
-    ("second", "counter", "test", "warns"),
-    [
-        (range(60, 100), False, 0.2, True),
-        (range(40), False, {"rows": 8}, True),
-        (range(60, 100), True, 0.2, True),
-        (range(100), False, 0.2, False),
-        (range(60, 100), False, {"rows": 8}, False),
-        (range(60, 100), False, "20d", False),
-        (range(40), True, 0.2, False),
-    ],
-)
-def test_cuts_at_different_times_of_one_clock_are_a_warning(tmp_path, panel, second, counter, test, warns):
-    source, holdout = panel(range(100), second, counter=counter), {"test": test, "by": "time"}
-    store = run(tmp_path, source=source, window={"length": 3}, holdout=holdout)
-    assert ("lie before the last train target" in store.warnings) == bool(store.warnings) == warns
+@pytest.mark.parametrize(("second", "counter"), [(range(100), False), (range(60, 100), False), (range(40), True)])
+def test_rows_of_series_that_end_together_or_count_on_their_own_are_no_doubt(tmp_path, panel, second, counter):
+    source = panel(range(100), second, counter=counter)
+    assert not run(tmp_path, source=source, window={"length": 3}, holdout={"test": {"rows": 8}}).warnings
 
 
 @pytest.mark.parametrize("by", ["label", "random"])
-@pytest.mark.parametrize(("rows_each", "warns"), [(8, True), (1, False)])
-def test_a_series_on_both_sides_is_a_warning(tmp_path, table, by, rows_each, warns):
-    source = table(x=range(40), user=np.arange(40) // rows_each, y=np.arange(40) % 2) | {"series": "user", "label": "y"}
-    store = run(tmp_path, source=source, holdout={"test": 0.25, "by": by})
-    assert ("5 series have rows both in train and held out" in store.warnings) == bool(store.warnings) == warns
+def test_a_series_may_be_on_both_sides_where_that_is_asked_for(tmp_path, table, by):
+    source = table(x=range(40), user=np.arange(40) // 8, y=np.arange(40) % 2) | {"series": "user", "label": "y"}
+    assert not run(tmp_path, source=source, holdout={"test": 0.25, "by": by}).warnings

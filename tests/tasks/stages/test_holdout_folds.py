@@ -47,7 +47,6 @@ def test_the_folds_divide_all_but_the_test_set_which_is_as_without_them(tmp_path
     for train, validation in zip(rows_by_fold(store, "train"), rows_by_fold(store, "validation"), strict=True):
         assert sorted(train + validation) == rest
         assert bool(set(user[train]) & set(user[validation])) == ("by" in how)
-    assert store.warnings.count("both in train and held out") == ("by" in how)
 
 
 def patients(seed, count, classes):

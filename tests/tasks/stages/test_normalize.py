@@ -110,7 +110,7 @@ def test_images_are_divided_by_their_largest_possible_value(tmp_path, table, bit
 @pytest.mark.parametrize(
     ("shape", "normalize", "over"),
     [
-        ((5, 4), {}, (0, 1, 2)),
+        ((5, 4), {"channel_axis": "none"}, (0, 1, 2)),
         ((5, 4), {"channel_axis": 1}, (0, 1)),
         ((5, 4), {"channel_axis": 0}, (0, 2)),
         ((5, 4, 3), {}, (0, 1, 2)),

@@ -84,10 +84,11 @@ def test_random_keys_are_independent_and_uniform(tmp_path, labelled):
     assert 1 < np.ptp(sizes) < 250
 
 
-def test_a_class_of_two_runs_and_is_reported_where_it_lacks(tmp_path, labelled):
+def test_a_class_of_two_runs_and_only_one_that_could_reach_all_workers_is_warned_of(tmp_path, labelled):
     store = run(
         tmp_path, source=labelled(100, 2), holdout={"test": 0.2}, partition={"workers": 4}, balance={"batch_size": 4}
     )
+    assert not store.warnings
+    store = run(tmp_path / "few", source=labelled(100, 4), partition={"workers": 4, "scheme": "disjoint-contiguous"})
     lacking = [str(worker) for worker, labels in enumerate(store.workers("label")) if 1 not in labels]
     assert f'"1" (worker {", ".join(lacking)})' in store.warnings
-    assert ('The test set has no example of "1"' in store.warnings) == (1 not in store["test/0/label"])

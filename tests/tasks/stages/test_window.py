@@ -64,7 +64,7 @@ def test_the_last_window_is_not_lost(tmp_path, series, materialize):
 def test_no_window_crosses_a_gap(tmp_path, series):
     store = run(tmp_path, source=series([1, 2, 4, 5]), window={"length": 1})
     assert store["train/0/row"].tolist() == [1, 3]
-    assert "2 runs" in store.warnings
+    assert store.attrs["counts"] == {"gaps": 1}
 
 
 def test_max_gap_says_what_a_gap_is(tmp_path, series):
@@ -88,7 +88,7 @@ def test_a_time_that_does_not_advance_ends_a_run_unless_sorting_mends_it(tmp_pat
     source = series([4, 5, 6, 1, 2, 3])
     store = run(tmp_path, source=source, window={"length": 1})
     assert store["train/0/row"].tolist() == [1, 2, 4, 5]
-    assert "does not advance" in store.warnings
+    assert store.attrs["counts"] == {"places where the time does not advance": 1}
     assert run(tmp_path, source=source, window={"length": 1, "sort": True})["train/0/row"].tolist() == [4, 5, 0, 1, 2]
 
 
@@ -103,7 +103,7 @@ def test_series_shorter_than_a_window_give_none_and_are_counted(tmp_path, series
     source = series([1, 2, 1, 2, 3, 4, 5, 1], id=list("aabbbbbc")) | {"series": "id"}
     store = run(tmp_path, source=source, window={"length": 3})
     assert store["train/0/row"].tolist() == [5, 6]
-    assert "2 series give none" in store.warnings
+    assert store.attrs["left_out"] == {"rows in runs too short for a window": 3}
 
 
 def test_a_window_longer_than_every_series_is_refused(tmp_path, series):

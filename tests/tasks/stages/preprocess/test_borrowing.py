@@ -129,7 +129,9 @@ def test_numbers_that_turn_out_to_be_text_keep_their_spelling(tmp_path):
 def test_a_negative_zero_keeps_its_spelling_and_its_sign(tmp_path):
     rows = zip(["1", "-0", "0", "1", "2"], ["1.5", "-0", "0", " -0", "2"], strict=True)
     (path := tmp_path / "rows.csv").write_text("kind,v,a,b,c\n" + "".join(f"{kind},{v},1,2,3\n" for kind, v in rows))
-    made = run(tmp_path, source={"path": path, "label": "kind"}, preprocess=[{"where": "a > 0"}])
+    made = run(
+        tmp_path, source={"path": path, "label": "kind"}, preprocess=[{"where": "a > 0"}], accept="look-alike-classes"
+    )
     assert [made.attrs["classes"][code] for code in made["train/0/label"]] == ["1", "-0", "0", "1", "2"]
     assert np.signbit(made.x()[:, 0]).tolist() == [False, True, False, True, False]
 
@@ -162,9 +164,10 @@ def test_a_missing_value_that_is_an_error_is_told_with_its_line(tmp_path, tables
     assert borrowed(tmp_path)
 
 
-def test_large_whole_numbers_in_a_borrowed_column_are_warned_of(tmp_path, tables):
-    tables["source"]["path"] = saved(readings().assign(n3=2**24 + 1), tmp_path, "csv")
-    assert 'some are rounded: column "n3"' in run(tmp_path, **tables | {"output": {}}).warnings
+def test_large_whole_numbers_in_a_borrowed_column_are_a_doubt(tmp_path, tables):
+    tables["source"]["path"] = saved(readings().assign(n3=lambda frame: 2**30 + frame.index), tmp_path, "csv")
+    with pytest.raises(InputError, match='most values of column "n3" equal'):
+        run(tmp_path, **tables | {"output": {}})
 
 
 def test_a_few_of_many_columns_are_copied(tmp_path, tables):

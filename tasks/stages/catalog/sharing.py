@@ -1,0 +1,68 @@
+"""Doubt held-out files that are not held out: copies of train files, and files of the series that train has."""
+
+from functools import partial
+
+import numpy as np
+
+from batchloom.core.kernels.clock import ticks_of
+from batchloom.core.kernels.indexing import Mask, Values
+from batchloom.core.tables.blocks import series_text
+from batchloom.core.wording import listed, quoted
+from batchloom.storage.cache.parsed import ParsedInput
+from batchloom.storage.groups import digest
+from batchloom.tasks.context import Context
+from batchloom.tasks.plans.plan import Plan, constant
+from batchloom.tasks.plans.planner import least
+from batchloom.tasks.views.placing import Placed, texts_at
+
+
+def doubt_copies(context: Context) -> None:
+    """A link or a copy gets past the check of the paths."""
+    firsts: dict[str, ParsedInput] = {}
+    for parsed in context.files:
+        first = firsts.setdefault(digest([parsed.hash, parsed.input.settings]), parsed)
+        if first.subset != parsed.subset and parsed.rows:
+            context.remark(
+                "shared-rows",
+                f"The {parsed.subset} file {parsed.input.name} has the same content as the {first.subset} file "
+                f"{first.input.name}, so its rows are not held out. Narrow one of the paths.",
+            )
+            return
+
+
+def doubt_shared_series(context: Context, placed: Placed, answered: Plan) -> None:
+    """A series may go on in a held-out file, at later times. A counter that starts anew there tells of no overlap."""
+    from batchloom.core.tables import arrow
+
+    if placed.series is None or placed.names is None or len(placed.subsets) == 1:
+        return
+    encoded = placed.names.dictionary_encode()
+    names, count = placed.series.through(arrow.to_numpy(encoded.indices)), len(encoded.dictionary)
+    ticks = constant(len(names), np.float64(0)) if placed.time is None else placed.time.map(ticks_of)
+    columns = names, ticks, placed.usable & answered
+    ends = {
+        subset: context.planner.reduce(partial(_ends, count), least, *(each[slice(*rows)] for each in columns))
+        for subset, rows in placed.subsets.items()
+    }
+    first, last = ends.pop("train") * [[1], [-1]]
+    for subset, (start, _) in ends.items():
+        is_shared = start <= last
+        if placed.time is not None and placed.time.dtype.kind != "M":
+            is_shared &= start != first
+        if len(shared := np.flatnonzero(is_shared)):
+            some = listed([quoted(series_text(name)) for name in texts_at(encoded.dictionary, shared[:3])])
+            when = "" if placed.time is None else ", at the same or later times"
+            context.remark(
+                "shared-series",
+                f"{len(shared):,} of the {np.isfinite(start).sum():,} series in the {subset} files are in train too"
+                f"{when}, such as {some}, so a model is tested on what it has seen. "
+                'Put all the files in source.path, and hold out a share by = "series" or "time".',
+            )
+
+
+def _ends(count: int, series: Values, ticks: Values, counts: Mask) -> Values:
+    """By series, its first time and its last one negated. Both are infinite where it has no row."""
+    ends, own = np.full((2, count), np.inf), ticks[counts].astype(np.float64)
+    np.minimum.at(ends[0], series[counts], own)
+    np.minimum.at(ends[1], series[counts], -own)
+    return ends
