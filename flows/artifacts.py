@@ -111,7 +111,11 @@ def _plain_bytes(version: Group) -> int:
         total += sum(math.prod(array.shape) * array.dtype.itemsize for array in arrays)
         if f"{group}/start" in version:
             timeline, length = version.array("timeline"), version.facts["pipeline"]["window"]["length"]
-            total += len(arrays[-1]) * length * math.prod(timeline.shape[1:]) * timeline.dtype.itemsize
+            total += len(arrays[-1]) * length * timeline.row_bytes
+        if path := version.facts.get("timelines", {}).get("target"):
+            total += (
+                len(arrays[-1]) * version.facts["pipeline"]["window"]["target_length"] * version.array(path).row_bytes
+            )
     return total
 
 

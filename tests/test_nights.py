@@ -26,6 +26,7 @@ shop = { encode = "codes" }
 
 [holdout]
 test = 0.2
+by = "label"
 
 [normalize]
 

@@ -65,7 +65,7 @@ class Change:
     new_columns: list[str]
     lost_columns: list[str]
     moved: list[Moved]
-    """The few that moved most among all the train rows, in the larger of their two deviations; the furthest first."""
+    """The few that moved most among all the train rows, in the last version's deviations; the furthest first."""
     new_rows: Arrivals
 
     def lines(self, least_shift: float = 0) -> list[str]:
@@ -80,8 +80,9 @@ class Change:
         ):
             if names:
                 lines.append(f"{heading}: {some_of(names, len(names))}")
-        moved = [each for each in self.moved if each.size >= least_shift]
-        lines += [f"{quoted(each.column)} moved by {each.size:.2g} std: {each.figures()}" for each in moved]
+        for each in (each for each in self.moved if each.size >= least_shift):
+            how = "is no longer constant" if each.shift is None else f"moved by {rounded(each.shift)} std"
+            lines.append(f"{quoted(each.column)} {how}: {each.figures()}")
         return lines + self.new_rows.lines(least_shift)
 
 

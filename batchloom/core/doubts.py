@@ -56,7 +56,6 @@ WARNINGS = (
     "spelt-numbers",
     "uneven-workers",
     "untrained-class",
-    "written-targets",
 )
 """The data is right, but this is worth knowing."""
 

@@ -1,12 +1,13 @@
 """The means and deviations of two sets of rows, column beside column."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from batchloom.core.change import Moved
-from batchloom.core.kernels.indexing import Mask, Values
+from batchloom.core.kernels.indexing import Values
 from batchloom.storage.groups import Group
 
 MOST_NAMED = 5
@@ -62,10 +63,19 @@ class Shifts:
 
     before: Columns
     now: Columns
-    sizes: Values
 
-    def furthest(self, among: Mask | bool = True) -> list[Moved]:
-        moved = np.flatnonzero((self.sizes > ROUNDING) & among)
+    @cached_property
+    def sizes(self) -> Values:
+        """In the deviations of `before`. It is infinite for a column that was constant and has changed."""
+        before, now = self.before, self.now
+        with np.errstate(all="ignore"):
+            # A single value has no deviation.
+            distances = np.fmax(np.abs(now.mean - before.mean), np.abs(now.std - before.std) * (now.count > 1))
+            has_moved = distances > ROUNDING * np.abs(before.mean) * (before.std == 0)
+            return np.where(has_moved, distances / before.std, 0)
+
+    def furthest(self) -> list[Moved]:
+        moved = np.flatnonzero(self.sizes > ROUNDING)
         return [self.moved(at) for at in moved[np.argsort(-self.sizes[moved], kind="stable")[:MOST_NAMED]]]
 
     def moved(self, at: int) -> Moved:

@@ -16,7 +16,7 @@ from batchloom.core.tables.vocabulary import find_class, in_order
 from batchloom.storage.cache.parsed import StoredBlock
 from batchloom.tasks.context import Context
 from batchloom.tasks.history.baseline import Baseline, complete_rows, measure_targets, ticks_by_row
-from batchloom.tasks.history.columns import MOST_NAMED, ROUNDING, Columns, Shifts
+from batchloom.tasks.history.columns import MOST_NAMED, Columns, Shifts
 from batchloom.tasks.history.matching import NEW, earlier_rows
 from batchloom.tasks.history.text_values import blocks_with, values_in
 from batchloom.tasks.plans.ordering import take
@@ -67,12 +67,12 @@ class NewRows:
             keys = before.keys if self.context.schema.sparse else np.intersect1d(before.keys, now.keys)
             # One row of a rare category is many deviations, so encoded columns do not count.
             keys = np.intersect1d(keys, [*layout.numbers, *layout.targets]) if now.kind.is_named else keys
-            found.append(_shifts(before.at(keys), now.at(keys)))
+            found.append(Shifts(before.at(keys), now.at(keys)))
         recorded = self.baseline.targets
         if names := [name for name in recorded if name in layout.targets and name not in self.context.schema.features]:
             now = measure_targets(self.context, self._fields, self.chosen).at(np.array(names))
             mean, std = np.array([recorded[name] for name in names]).T
-            found.append(_shifts(replace(now, mean=mean, std=std), now))
+            found.append(Shifts(replace(now, mean=mean, std=std), now))
         return found
 
     @cached_property
@@ -156,12 +156,3 @@ class NewRows:
             readings = block.facts["times"]
             lacks[layout.time[0]] = np.isnan(block.time(readings[0])) if readings else chosen
         return Counter({name: int(np.count_nonzero(mask & chosen)) for name, mask in lacks.items()})
-
-
-def _shifts(before: Columns, now: Columns) -> Shifts:
-    """In the deviations of `before`. It is infinite for a column that was constant and has changed."""
-    with np.errstate(all="ignore"):
-        # A single value has no deviation.
-        distances = np.fmax(np.abs(now.mean - before.mean), np.abs(now.std - before.std) * (now.count > 1))
-        has_moved = distances > ROUNDING * np.abs(before.mean) * (before.std == 0)
-        return Shifts(before, now, np.where(has_moved, distances / before.std, 0))

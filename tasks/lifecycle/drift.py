@@ -35,13 +35,7 @@ def _moved(before: Columns, now: Columns) -> list[Moved]:
         return []
     # A sparse column without an entry is all zeros. Any other column must be in both to be compared.
     keys = (np.union1d if now.kind.is_sparse else np.intersect1d)(before.keys, now.keys)
-    before, now = before.at(keys), now.at(keys)
-    with np.errstate(all="ignore"):
-        # In the larger deviation, or for a column that was and is constant, in its value.
-        unit = np.maximum(before.std, now.std)
-        unit = np.where(unit > 0, unit, np.maximum(np.abs(before.mean), np.abs(now.mean)))
-        sizes = np.maximum(np.abs(now.mean - before.mean), np.abs(now.std - before.std)) / unit
-    return Shifts(before, now, sizes).furthest(np.isfinite(sizes))
+    return Shifts(before.at(keys), now.at(keys)).furthest()
 
 
 def _new_rows(context: Context, baseline: Baseline) -> Arrivals:

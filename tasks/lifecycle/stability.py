@@ -104,7 +104,7 @@ def _setting(version: Facts, table: str, key: str) -> object:
 def _by(version: Facts) -> str:
     tables = version["pipeline"]
     holdout = {key: value for key, value in tables["holdout"].items() if key in Holdout.model_fields}
-    source = {key: tables["source"].get(key) for key in ("label", "series")}
+    source = {key: tables["source"][key] for key in ("label", "series", "time") if key in tables["source"]}
     return holdout_by(Pipeline(holdout=holdout, source=source, window={"length": 1} if "window" in tables else None))
 
 

@@ -198,6 +198,8 @@ def test_a_checkpoint_resumes_with_the_batches_that_it_had_not_seen(kept):
 
 def test_its_pipeline_still_writes_the_same_arrays_and_attributes(kept, tmp_path):
     settings = {"output.path": tmp_path / "again.zarr", "run.cache": tmp_path / "cache"}
+    if "timeline" in kept.version and "train/0/target" in kept.version:
+        settings["window.targets"] = "written"
     result = batchloom.run(kept.folder / "store.toml", settings=settings, tracked=False)
     again = zarr.open_group(result.store, mode="r")[result.version]
     assert set(kept.version.attrs) <= set(again.attrs)

@@ -45,6 +45,6 @@ def test_sparse_columns_keep_their_numbers(tmp_path):
 
 def test_a_long_table_is_cut_short_and_says_so(tmp_path):
     source = {"path": write_csv(tmp_path / "d.csv", x=range(1500), kind=range(1500)), "label": "kind"}
-    classes = shown(tmp_path, source=source)["classes"]
+    classes = shown(tmp_path, source=source, accept="many-classes")["classes"]
     assert len(rows(classes)) == 200
     assert classes.endswith("And 1,300 more.")

@@ -161,9 +161,10 @@ def test_windows_that_skip_a_step_are_counted(tmp_path):
     assert store.attrs["counts"] == {"windows that skip a step": 2}
 
 
-def test_written_targets_that_dwarf_their_timeline_are_warned_of(tmp_path, monkeypatch):
-    monkeypatch.setattr("batchloom.tasks.stages.write.timeline._WORTH_A_WARNING", 1000)
+def test_targets_are_written_out_only_where_that_is_asked_for(tmp_path):
     source = {"path": write_csv(tmp_path / "in.csv", y=range(200)), "target": "y"}
     window = {"length": 2, "target_length": 50}
-    assert 'window.targets = "timeline"' in run(tmp_path, source=source, window=window).warnings
-    assert not run(tmp_path, source=source, window=window | {"targets": "timeline"}).warnings
+    cut = run(tmp_path, source=source, window=window)
+    written = run(tmp_path, source=source, window=window | {"targets": "written"})
+    assert ("train/0/target" in cut.version, written.version["train/0/target"].shape) == (False, (149, 50))
+    assert_same(*(whole(batchloom.open(each.result.store, each.result.version)) for each in (cut, written)))

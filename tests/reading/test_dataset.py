@@ -68,5 +68,5 @@ def test_compressed_images_without_a_label_get_their_shape_back(tmp_path):
 
 
 def test_an_empty_held_out_set_has_no_batches(tmp_path):
-    published = stores.table(tmp_path, cycle(3), holdout={"test": 0.001, "by": "random"})
+    published = stores.table(tmp_path, cycle(3), holdout={"test": 0.001, "by": "random"}, accept="empty-subset")
     assert list(batchloom.open(published.result.store).loader("test", batch_size=2)) == []

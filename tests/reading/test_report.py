@@ -104,7 +104,9 @@ def test_images_are_shown_as_pictures(tmp_path, shape, tables):
 def test_one_row_and_columns_that_are_empty_constant_or_extreme_make_a_report(tmp_path):
     columns = {"empty": ["", ""], "flat": [3, 3], "huge": [1e150, -1e150], "close": [1, 1 + 2**-52], "inf": ["inf", 1]}
     source = {"path": write_csv(tmp_path / "in.csv", **columns)}
-    published = run(tmp_path, source=source, holdout={"test": 0.001}, output={"dtype": "float64"})
+    published = run(
+        tmp_path, source=source, holdout={"test": 0.001}, accept="empty-subset", output={"dtype": "float64"}
+    )
     assert {"no value", "always 3", *columns} <= set(plots(report_of(published))["Column distributions"])
 
     source = {"path": write_csv(tmp_path / "in.csv", a=[0], when=["2024-01-01"], y=["p"]), "label": "y", "time": "when"}
@@ -113,7 +115,9 @@ def test_one_row_and_columns_that_are_empty_constant_or_extreme_make_a_report(tm
 
 def test_thousands_of_classes_columns_and_chunks_cost_a_small_page_and_few_reads(tmp_path, monkeypatch):
     np.savez(tmp_path / "in.npz", x=np.ones((2000, 1000), np.uint8), y=np.arange(2000))
-    published = run(tmp_path, Sizes(chunk_bytes=64_000), source={"path": tmp_path / "in.npz", "label": "y"})
+    published = run(
+        tmp_path, Sizes(chunk_bytes=64_000), source={"path": tmp_path / "in.npz", "label": "y"}, accept="many-classes"
+    )
     read, chunks = Array.read, set()
 
     def noting(array, start=0, stop=None):

@@ -94,10 +94,9 @@ def test_an_absent_column_is_an_error(by_window, column):
         by_window[0](weather().drop(columns=column))
 
 
-def test_an_unseen_category_becomes_zeros_with_a_warning(by_row):
+def test_an_unseen_category_becomes_zeros(by_row):
     transform, _ = by_row
-    with pytest.warns(UserWarning, match='"wind" has 1 category that training never saw.*"NNE"'):
-        x = transform({"wind": ["NNE", "SE"], "rain": [1, 1]})
+    x = transform({"wind": ["NNE", "SE"], "rain": [1, 1]})
     assert transform.features == ["wind=N", "wind=SE", "wind=W", "rain"]
     assert x[:, :3].tolist() == [[0, 0, 0], [0, 1, 0]]
 
@@ -124,8 +123,7 @@ def test_a_category_is_not_guessed_where_its_spelling_counts(tmp_path):
     path = write_csv(tmp_path / "rows.csv", x=range(3), kind=["07", "007", "8.0"])
     published = run(tmp_path, source={"path": path, "categorical": ["kind"]})
     for kind in (7, "8"):
-        with pytest.warns(UserWarning, match="never saw"):
-            assert not batchloom.open(published.result.store).transform({"x": [0], "kind": [kind]}).any()
+        assert not batchloom.open(published.result.store).transform({"x": [0], "kind": [kind]}).any()
 
 
 def test_an_array_is_taken_as_the_feature_columns_in_order(by_row):

@@ -48,10 +48,20 @@ class Published:
         self.computed = [stage.name for stage in self.result.stages if stage.state == "computed"]
 
     def __getitem__(self, path):
+        group, _, name = path.rpartition("/")
+        if name == "target" and name in self.attrs["timelines"]:
+            return self._cut_targets(group)
         node = self.version[path]
         if isinstance(node, zarr.Array):
             return node[...]
         return csr_array(tuple(node[part][...] for part in ("data", "indices", "indptr")), shape=node.attrs["shape"])
+
+    def _cut_targets(self, group):
+        window, timeline = self.attrs["pipeline"]["window"], self[self.attrs["timelines"]["target"]]
+        first = (window["length"] - 1) * window["step"] + window["horizon"]
+        rows = self[f"{group}/start"][:, None] + first + np.arange(window["target_length"]) * window["step"]
+        targets = timeline[rows]
+        return targets.squeeze(tuple(axis for axis in range(1, targets.ndim) if targets.shape[axis] == 1))
 
     def workers(self, name, subset="train"):
         """One array of each worker."""

@@ -118,8 +118,8 @@ def test_on_s3_the_server_copies_the_unchanged_chunks(s3, prefix, tmp_path):
 
 
 def test_a_fixed_length_changes_only_when_the_array_has_quadrupled_and_pads_little():
-    rows = np.unique(np.geomspace(2**14, 2**36, 500).astype(int)).tolist()
-    lengths = [chunk_length((count, 16), np.float32, 1 << 20, is_fixed=True) for count in rows]
+    rows = np.unique(np.geomspace(2**14 + 1, 2**36, 500).astype(int)).tolist()
+    lengths = [chunk_length((count, 16), np.float32, 1 << 20) for count in rows]
     assert sorted(set(lengths)) == [2**10, 2**12, 2**14, 2**16, 2**18]
     assert lengths == sorted(lengths)
     assert all(length <= count / 16 for count, length in zip(rows, lengths, strict=True))

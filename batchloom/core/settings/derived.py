@@ -32,14 +32,9 @@ def padding_of(window: Window) -> int:
 
 
 def cuts_targets(pipeline: Pipeline) -> bool:
-    """Whether the loader cuts them from a timeline. Pipelines that release 0.1.0 could run have them written out."""
-    window, source = pipeline.window, pipeline.source
-    if window is None or window.materialize or window.targets:
-        return window is not None and window.targets == "timeline"
-    has_folds = pipeline.holdout and pipeline.holdout.folds
-    return bool(
-        source.future or source.static or window.min_length or pipeline.resample or per_series(pipeline) or has_folds
-    )
+    """Whether the loader cuts them from a timeline."""
+    window = pipeline.window
+    return window is not None and not window.materialize and window.targets != "written"
 
 
 def per_series(pipeline: Pipeline) -> bool:

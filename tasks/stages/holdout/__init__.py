@@ -207,7 +207,10 @@ def _report(context: Context, examples: Examples, chosen: dict[str, Plan], of_ex
     if isinstance(wanted, Fold) and (empty := [name for name in ("train", "validation") if len(chosen[name]) == 0]):
         raise InputError(_why_a_fold_is_empty(context, wanted, empty[0]))
     if len(chosen["train"]) == 0:
-        raise InputError("[holdout] leaves no example to train on.\nHold out less, or from a later date.")
+        fix = "Hold out less, or from a later date."
+        if holdout_by(context.pipeline) == "time" and not (wanted.by or context.pipeline.window):
+            fix += ' Rows of one time stay together: to part them, set holdout.by = "random" or "label".'
+        raise InputError(f"[holdout] leaves no example to train on.\n{fix}")
     # The folds leak alike, so it is told once: by the version, or by the first fold where only the folds are divided.
     if not isinstance(wanted, Fold) or (wanted.number == 0 and TEST not in _cuts(wanted)):
         doubt_leaks(context, examples, chosen)

@@ -23,7 +23,7 @@ from batchloom.tasks.plans.ordering import take
 from batchloom.tasks.plans.plan import Plan, as_plan, split
 from batchloom.tasks.stage import VersionStage
 from batchloom.tasks.stages.write.attributes import describe, series_arrays
-from batchloom.tasks.stages.write.chunking import chunk_length, expects_appends, only_grows, twin_of
+from batchloom.tasks.stages.write.chunking import chunk_length, only_grows, twin_of
 from batchloom.tasks.stages.write.needs import needs
 from batchloom.tasks.stages.write.precision import doubt_rounding
 from batchloom.tasks.stages.write.sampling import Sample, check_writing, sample_rows
@@ -40,15 +40,7 @@ def settings(pipeline: Pipeline) -> object:
     """The seed counts even where no stage draws from it, since the loader takes it from the version."""
     window = pipeline.window and [pipeline.window.calendar, pipeline.window.materialize, cuts_targets(pipeline)]
     output, is_split = pipeline.output, pipeline.split_by_label is not None
-    return [
-        pipeline.seed,
-        output.dtype,
-        output.codec,
-        window,
-        is_split,
-        pipeline.source.weight,
-        expects_appends(pipeline),
-    ]
+    return [pipeline.seed, output.dtype, output.codec, window, is_split, pipeline.source.weight]
 
 
 @dataclass(frozen=True)
@@ -128,9 +120,6 @@ class _Writer:
                 self._move(timeline.source(source, field, shape), dense_chunks(array, timeline.order), sample)
         elif timeline and length is not None and (length > 1 or parts is not self.parts):
             ordered = self._ordered(field, timeline.source(source, field, shape), timeline.order, shape)
-            if field.kind == "targets":
-                size = sum(len(part.ids) for part in parts) * length * ordered.row_bytes
-                timeline.warn_of_written_targets(size, len(ordered) * ordered.row_bytes)
             windows = WindowsOf(ordered, length, timeline.window.step)
             self._dense(name, parts, windows, stored, lambda ids: timeline.starts(ids) + first, narrow)
         else:
@@ -209,7 +198,7 @@ class _Writer:
 
     def _array(self, path: str, shape: tuple[int, ...], sample: Sample, narrow: bool = False) -> Array:
         usual = self.context.sizes.chunk_bytes // (_NARROW_CHUNK_DIVISOR if narrow else 1)
-        chunk_rows = chunk_length(shape, sample.dtype, usual, expects_appends(self.context.pipeline))
+        chunk_rows = chunk_length(shape, sample.dtype, usual)
         return self.draft.array(path, shape, sample.dtype, sample.is_compressed_by(self.codec), chunk_rows)
 
 
@@ -218,6 +207,6 @@ STAGE = VersionStage(
     compute=write,
     reads=("resample", *PLANS, "balance", "encode", "fill", "normalize", "compress", "check"),
     settings=settings,
-    version=3,
+    version=4,
     needs=needs,
 )

@@ -6,33 +6,27 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from batchloom.core.settings import Pipeline
-from batchloom.storage.arrays import chunk_rows_for
 from batchloom.storage.fs.base import Folder
 from batchloom.tasks.context import Context
 
 _MOST_CHUNKS = 16_384  # past this many in an array, its chunks grow instead
-_FEWEST_CHUNKS = 16  # of fixed length: the last is padded to full size, and an append writes it again
+_FEWEST_CHUNKS = 16  # the last is padded to full size, and an append writes it again
 _LARGEST, _SMALLEST = 16, 1 / 16  # times the usual size
-
-
-def expects_appends(pipeline: Pipeline) -> bool:
-    """Only under `[fit]`: the loader shuffles by chunks, so other lengths would give old pipelines other batches."""
-    return pipeline.fit is not None
 
 
 def only_grows(pipeline: Pipeline) -> bool:
     """Whether a new version can be expected to share nearly all of the last one's chunks."""
-    return expects_appends(pipeline) and not (
+    return pipeline.fit is not None and not (
         pipeline.shuffle or pipeline.partition or pipeline.balance or pipeline.source.last
     )
 
 
-def chunk_length(shape: tuple[int, ...], dtype: DTypeLike, usual_bytes: int, is_fixed: bool) -> int:
-    """Equal chunks waste no padding. Those of a fixed length stay as they are when rows are appended."""
+def chunk_length(shape: tuple[int, ...], dtype: DTypeLike, usual_bytes: int) -> int:
+    """A fixed length, so that chunks stay as they are when rows are appended."""
     row_bytes = max(1, math.prod(shape[1:]) * np.dtype(dtype).itemsize)
     usual_chunks = shape[0] * row_bytes / max(1, usual_bytes)
-    if not is_fixed:
-        return chunk_rows_for(shape, dtype, usual_bytes * min(_LARGEST, max(1, int(usual_chunks // _MOST_CHUNKS))))
+    if usual_chunks <= 1:
+        return max(1, shape[0])
     # In steps of four, so that an array has to quadruple between two changes.
     size: float = 1
     while size > _SMALLEST and usual_chunks / size < _FEWEST_CHUNKS:

@@ -10,7 +10,6 @@ from batchloom.core.settings.derived import cuts_targets, padding_of
 from batchloom.core.transforms.fields import Field
 from batchloom.core.transforms.scales import SERIES_TABLES
 from batchloom.core.transforms.transform import FITTED
-from batchloom.core.wording import byte_size
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.mover.rows import RowSource, WithZeros
@@ -18,9 +17,6 @@ from batchloom.tasks.plans.ordering import take
 from batchloom.tasks.plans.plan import Plan
 from batchloom.tasks.plans.timeline import padded, shifts
 from batchloom.tasks.views.fields import Fields
-
-_DWARFING = 10  # times the timeline
-_WORTH_A_WARNING = 100_000_000  # bytes
 
 
 class StoredTimeline:
@@ -56,18 +52,6 @@ class StoredTimeline:
         if field.kind in ("targets", "known") and not cuts_targets(self._context.pipeline):
             return None
         return self._fields.x.timeline if field.kind == "targets" and self._equals_x(field) else field.timeline
-
-    def warn_of_written_targets(self, size: int, timeline_size: int) -> None:
-        if (
-            self.window.targets is None
-            and not self.window.materialize
-            and size > max(_WORTH_A_WARNING, _DWARFING * timeline_size)
-        ):
-            self._context.remark(
-                "written-targets",
-                f"The targets are written out for every window, which takes {byte_size(size)}. With window.targets = "
-                f'"timeline" they take {byte_size(timeline_size)}, and the loader gives the same batches.',
-            )
 
     def _equals_x(self, targets: Field) -> bool:
         """As where every column is predicted, and is scaled alike on both sides."""

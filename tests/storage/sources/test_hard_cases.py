@@ -54,15 +54,15 @@ def test_a_file_without_rows_is_a_warning(tmp_path, empty, place):
     assert f"part{place}.csv has no rows" in published.warnings
 
 
-def test_spaces_are_trimmed_and_case_is_kept_with_a_warning(tmp_path):
-    published = run(tmp_path, "a,kind\n1,cat\n2,Cat\n3, cat\n", label="kind")
+def test_spaces_are_trimmed_and_case_is_kept(tmp_path):
+    published = run(tmp_path, "a,kind\n1,cat\n2,Cat\n3, cat\n", label="kind", tables={"accept": "look-alike-classes"})
     assert labels(published) == ["cat", "Cat", "cat"]
-    assert "letter case" in published.warnings
 
 
 @pytest.mark.parametrize("slip", ["cat.", "\uff43\uff41\uff54"])
-def test_a_class_that_looks_like_another_is_a_warning(tmp_path, slip):
-    assert slip in run(tmp_path, f"a,kind\n1,cat\n2,{slip}\n", label="kind").warnings
+def test_a_class_that_looks_like_another_is_a_doubt(tmp_path, slip):
+    with pytest.raises(InputError, match=f'"cat" and "{slip}"'):
+        run(tmp_path, f"a,kind\n1,cat\n2,{slip}\n", label="kind")
 
 
 def test_a_column_is_found_whichever_way_its_accent_is_stored(tmp_path):
@@ -84,13 +84,22 @@ def test_a_quoted_line_break_at_a_cut_changes_nothing(tmp_path):
 
 
 def test_labels_stay_as_written_whatever_comes_late(tmp_path):
-    published = run(tmp_path, "a,kind\n" + "1,007\n1,7\n" * 20_000 + "1,x7\n", label="kind", sizes=None)
+    published = run(
+        tmp_path,
+        "a,kind\n" + "1,007\n1,7\n" * 20_000 + "1,x7\n",
+        label="kind",
+        sizes=None,
+        tables={"accept": "look-alike-classes"},
+    )
     assert published.attrs["classes"] == ["007", "7", "x7"]
 
 
 def test_na_is_a_class_among_country_codes_only(tmp_path):
     assert labels(run(tmp_path, "a,kind\n1,DE\n2,NA\n3,US\n", label="kind")) == ["DE", "NA", "US"]
-    assert labels(run(tmp_path, "a,kind\n1,cat\n2,NA\n3,dog\n", label="kind")) == ["cat", "dog"]
+    assert labels(run(tmp_path, "a,kind\n1,cat\n2,NA\n3,dog\n", label="kind", tables={"accept": "na-as-missing"})) == [
+        "cat",
+        "dog",
+    ]
 
 
 @pytest.mark.parametrize("ids", [(2**53, 2**53 + 1), ("007", "7")])

@@ -25,7 +25,7 @@ def test_a_new_version_reports_its_rows_classes_and_the_columns_that_moved_most(
     assert (change.previous, change.rows_before, change.rows) == (first.version, 20, 30)
     assert (change.new_classes, change.lost_classes) == (["<b>猫"], ["q"])
     assert (change.new_columns, change.lost_columns) == (["fresh"], ["gone"])
-    assert [(each.column, each.shift) for each in change.moved] == [("shifted", 3), ("wider", 0.5)]
+    assert [(each.column, each.shift) for each in change.moved] == [("shifted", 3), ("wider", 1)]
     assert change.lines() == [
         f"Against version {first.version}: 30 rows (+10)",
         'New classes: "<b>猫"',
@@ -33,7 +33,7 @@ def test_a_new_version_reports_its_rows_classes_and_the_columns_that_moved_most(
         'New columns: "fresh"',
         'Columns gone: "gone"',
         '"shifted" moved by 3 std: mean 0 to 3, std 1 as before',
-        '"wider" moved by 0.5 std: mean 0 as before, std 1 to 2',
+        '"wider" moved by 1 std: mean 0 as before, std 1 to 2',
         "30 new rows",
         'In the new rows, "shifted" is off by 3 std: mean 0 to 3, std 1 as before',
         'In the new rows, "wider" is off by 1 std: mean 0 as before, std 1 to 2',
