@@ -23,6 +23,7 @@ DOUBTS = (
     "mix-weights",
     "mixed-subsets",
     "na-as-missing",
+    "nested-classes",
     "overlapping-files",
     "rounded-values",
     "serial-dates",
@@ -32,6 +33,7 @@ DOUBTS = (
     "stray-times",
     "twice-balanced",
     "two-digit-years",
+    "uncalculated-formulas",
     "unmatched-rows",
     "unread-data",
 )

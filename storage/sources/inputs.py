@@ -82,6 +82,8 @@ def _input(match: Match, beside: list[tuple[str, Match]], source: Source) -> Inp
             settings["label"] = {"file": True}
         if source.target:
             settings["target"] = [{"file": True} if names_a_file(column) else column for column in source.target]
+    elif match.declared:
+        settings["declared"] = match.declared
     elif match.hive_values:
         settings["hive"] = match.hive_values
 

@@ -157,7 +157,7 @@ class _Search:
             return None
 
         def table_of(match: Match) -> str | None:
-            is_open = match.columns is None and match.location.endswith(_IN_TABLES)
+            is_open = match.declared is None and match.location.endswith(_IN_TABLES)
             return table_around(match.location.rpartition("/")[0]) if is_open else None
 
         for table, run in groupby(matches, table_of):

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from batchloom.core.kernels.indexing import Values, cut_by_weight, offsets_of, ranges, steps
 from batchloom.core.settings import Source
@@ -19,7 +18,8 @@ from batchloom.core.tables.arrow import ArrowTable, ArrowType
 from batchloom.core.tables.bad_rows import Faults
 from batchloom.core.tables.blocks import Block, Layout
 from batchloom.core.tables.roles import check_column_count, distinct_names, text_columns
-from batchloom.core.urls import is_url, without_secrets
+from batchloom.core.urls import is_url
+from batchloom.storage.sources.batched.parquet_file import ParquetFile
 from batchloom.storage.sources.batched.streams import as_damage, first_rows, head_of, in_blocks, with_lists_shown
 from batchloom.storage.sources.batched.strips import STRIP_COLUMNS, rows_by_strips
 from batchloom.storage.sources.files import damaged, open_raw, refuse_packed
@@ -41,14 +41,14 @@ _Spellings = dict[str, tuple[str, int]]
 
 def peek(input: Input, source: Source) -> None:
     if input.files[0].size:
-        with _open(input.location) as file:
+        with _open(input) as file:
             _plan(file, input, source)
 
 
 def scan(input: Input, source: Source, block_bytes: int) -> Scan:
     if not input.files[0].size:
         return Scan(Layout(), [])
-    with _open(input.location) as file:
+    with _open(input) as file:
         plan = _plan(file, input, source)
         metadata = file.metadata
     if plan is None:
@@ -66,7 +66,7 @@ def scan(input: Input, source: Source, block_bytes: int) -> Scan:
 def sample(input: Input, source: Source, cells: int = SAMPLE_CELLS) -> ArrowTable | None:
     """A few columns at a time, since Arrow holds megabytes for each one that is open."""
     strips = []
-    with _open(input.location) as file:
+    with _open(input) as file:
         columns = list(_spellings(file.schema_arrow.names).items())
         for low, high in steps(len(columns), max(_SAMPLE_COLUMNS, len(columns) // _MOST_SAMPLE_STRIPS)):
             stream = partial(_batches, file, dict(columns[low:high]), _SAMPLE_ROWS)
@@ -80,13 +80,13 @@ def sample(input: Input, source: Source, cells: int = SAMPLE_CELLS) -> ArrowTabl
 
 
 def count_rows(input: Input, source: Source) -> tuple[float, bool]:
-    with _open(input.location) as file:
+    with _open(input) as file:
         return file.metadata.num_rows, False
 
 
 @dataclass(frozen=True)
 class _Plan:
-    location: str
+    input: Input
     columns: _Spellings
     """Those to read."""
     row_bytes: int
@@ -99,11 +99,11 @@ class _Plan:
     """Categories that the file holds as codes into a few values, and that need not be spelt out row by row."""
 
     def read(self, groups: range, row: int, stop: int, block_bytes: int) -> Iterator[Block]:
-        name = without_secrets(self.location)
+        name = self.input.name
         block_rows = max(1, block_bytes // self.row_bytes)
         equal_rows = -(-(stop - row) // max(1, round((stop - row) / block_rows)))
         at_once = len(self.columns) + min(len(self.in_strips), STRIP_COLUMNS)
-        with _open(self.location, at_once, self.as_codes) as file:
+        with _open(self.input, at_once, self.as_codes) as file:
             for table, numbers in self._tables(file, groups, equal_rows, block_bytes):
                 block = self.convert(table, Faults.of_rows(name, row, len(table)), numbers)
                 row += len(table)
@@ -153,7 +153,7 @@ def _plan(file: Any, input: Input, source: Source) -> _Plan | None:
     )
     categories = {spellings[name][0] for name in texts & set(convert.layout.categorical)}
     as_codes = _stored_as_codes(file, categories) if len(set(schema.names)) == len(kinds) else ()
-    plan = _Plan(input.location, columns, max(1, row_bytes), bool(texts), convert, as_codes=as_codes)
+    plan = _Plan(input, columns, max(1, row_bytes), bool(texts), convert, as_codes=as_codes)
     is_wide = len(convert.layout.numbers) > _MOST_COLUMNS_AT_ONCE and len(set(schema.names)) == len(kinds)
     return _with_strips(plan, kinds) if is_wide else plan
 
@@ -199,7 +199,7 @@ def _spellings(written: list[str]) -> _Spellings:
 def _batches(file: Any, columns: _Spellings, rows: int, groups: Sequence[int] | None = None) -> Iterator[ArrowTable]:
     # Arrow gives every column of a name that is asked for.
     asked = list(dict.fromkeys(spelled for spelled, _ in columns.values()))
-    for batch in file.iter_batches(rows, groups and list(groups), asked, use_threads=False):
+    for batch in file.iter_batches(rows, groups and list(groups), asked):
         if batch.schema.names != list(columns):
             find = batch.schema.get_all_field_indices
             positions = [sorted(find(spelled))[repeat] for spelled, repeat in columns.values()]
@@ -208,15 +208,16 @@ def _batches(file: Any, columns: _Spellings, rows: int, groups: Sequence[int] | 
 
 
 @contextmanager
-def _open(location: str, columns: int = 64, as_codes: Sequence[str] = ()) -> Iterator[Any]:
+def _open(input: Input, columns: int = 64, as_codes: Sequence[str] = ()) -> Iterator[Any]:
+    location = input.location
     with open_raw(location) as raw, as_damage(location):
         try:
-            file = pq.ParquetFile(
+            file = ParquetFile(
                 raw if is_url(location) else pa.OSFile(location),
+                input.settings.get("declared"),
                 buffer_size=min(1 << 20, max(1 << 10, _READ_BYTES // max(1, columns))),
                 pre_buffer=False,
                 read_dictionary=list(as_codes),
-                page_checksum_verification=True,
             )
         except pa.ArrowInvalid:
             refuse_packed(location)

@@ -24,15 +24,13 @@ class Match:
     is_zarr: bool = False
     root: str = ""
     """The folder that the search began in."""
-    columns: dict[str, str] | None = None
-    """Where a table's log tells: the values of the columns that the file may lack."""
+    declared: dict[str, Any] | None = None
+    """Where a table's log tells: its `schema`, the `shapes` of its lists, and the file's `partition` values."""
 
     @property
     def hive_values(self) -> dict[str, str]:
         """Columns that are written in the names of folders, as in `year=2024/`."""
-        if self.columns is not None:
-            return self.columns
-        folders = self.location[len(self.root) :].split("/")[:-1] if self.root else []
+        folders = self.location[len(self.root) :].split("/")[:-1] if self.root and not self.declared else []
         pairs = (folder.split("=", 1) for folder in folders if "=" in folder[1:])
         return {unquote(key): "" if value == _HIVE_NULL else unquote(value) for key, value in pairs}
 

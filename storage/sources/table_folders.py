@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -72,7 +73,7 @@ def _delta_files(folder: str, children: Listing) -> list[Match]:
         try:
             table = DeltaTable(local)
             obstacle = _obstacle(table)
-            actions, columns = table.get_add_actions(), [each.name for each in table.schema().fields]
+            actions, schema = table.get_add_actions(), table.schema().to_json()
         except Exception as error:  # the library's errors have no class in common
             cause = str(error).partition("\n")[0].replace(local, name)
             raise InputError(f"{name} cannot be read as a Delta Lake table: {cause}\nCheck its {_DELTA_LOG}.") from None
@@ -80,17 +81,16 @@ def _delta_files(folder: str, children: Listing) -> list[Match]:
         raise InputError(f"{name} is a Delta Lake table with {obstacle}")
     paths, times = actions["path"].to_pylist(), actions["modification_time"].to_pylist()
     partitions: Any = actions["partition"].to_pylist() if "partition" in actions.column_names else [{}] * len(paths)
-    # A file that is older than a column lacks it.
-    absent = dict.fromkeys(columns, "")
     matches = []
     for _, path, values in sorted(zip(times, map(unquote, paths), partitions, strict=True), key=lambda each: each[:2]):
         location = _elsewhere(path, folder) if "://" in path else f"{folder}/{path}"
-        spelled = {
-            key: str(value).lower() if isinstance(value, bool) else str(value)
-            for key, value in (values or {}).items()
-            if value is not None
-        }
-        matches.append(Match(location, root=folder, columns=absent | spelled))
+        spelled = {key: None if value is None else str(value) for key, value in (values or {}).items()}
+        matches.append(Match(location, root=folder, declared={"schema": schema, "partition": spelled}))
+    if matches and '"elementType"' in schema:
+        from batchloom.storage.sources.batched.parquet_file import list_shapes
+
+        shapes = list_shapes(matches[-1].location)
+        matches = [replace(match, declared={**(match.declared or {}), "shapes": shapes}) for match in matches]
     return matches
 
 

@@ -86,7 +86,7 @@ def profiles(samples: Sequence[ArrowTable], source: Source) -> list[Profile]:
         source = source.model_copy(update={"decimal": ","})
     found = []
     for position, (name, own) in enumerate(zip(names, zip(*places, strict=True), strict=True)):
-        parts = [arrow.whole(sample.column(at)) for sample, at in zip(samples, own, strict=True) if at is not None]
+        parts = [sample.column(at) for sample, at in zip(samples, own, strict=True) if at is not None]
         found.append(replace(_profile(name, parts, source), is_unnamed=name == str(position)))
     return found
 
@@ -102,7 +102,8 @@ def _has_decimal_commas(sample: ArrowTable) -> bool:
 
 
 def _profile(name: str, parts: list[ArrowArray], source: Source) -> Profile:
-    parts = [part for part in parts if part.null_count < len(part)]
+    is_category = any(pa.types.is_dictionary(part.type) and matrix.is_text(part.type) for part in parts)
+    parts = [arrow.whole(part) for part in parts if part.null_count < len(part)]
     if not parts:
         return Profile(name, "empty")
     if any(matrix.is_list(part.type) for part in parts):
@@ -117,7 +118,8 @@ def _profile(name: str, parts: list[ArrowArray], source: Source) -> Profile:
         ):
             return Profile(name, "other", form=str(kind))
     text = present(pa.concat_arrays([part.cast(pa.string()) for part in parts]), source).drop_null()
-    return _of_text(name, pc.dictionary_encode(text), source)
+    profile = _of_text(name, pc.dictionary_encode(text), source)
+    return replace(profile, kind="text", words=()) if is_category and profile.holds_numbers else profile
 
 
 def _of_lists(name: str, lists: ArrowArray) -> Profile:
@@ -173,7 +175,7 @@ def _numbers(text: ArrowArray, source: Source) -> Values:
     readings = []
     for decimal in dict.fromkeys([source.decimal, ".", ","]):
         numbers, bad = parse_numbers(text, source.model_copy(update={"decimal": decimal}))
-        readings.append(np.where(bad, np.nan, arrow.to_numpy(numbers)))
+        readings.append(np.where(arrow.is_null(numbers), np.nan, arrow.to_numpy(numbers)))
         if not bad.any():
             break
     return min(readings, key=lambda values: np.isnan(values).sum())

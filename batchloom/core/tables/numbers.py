@@ -15,8 +15,10 @@ from batchloom.core.tables.arrow import ArrowArray
 from batchloom.core.tables.vocabulary import MARKERS
 
 NUMBER = r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?|(?i:inf|infinity|nan))"
-# Spellings of "no value" that only `init` takes for it. In a run they are missing if source.missing says so.
-NO_VALUE = re.compile(r"#?n[/.]?a\.?|<na>|nan|nat|\\n|null", re.IGNORECASE)
+# Missing in a column of numbers, as are a spreadsheet's error cells. In one of text they may be values.
+NO_VALUE = re.compile(
+    r"#?n[/.]?a\.?|<na>|nan|nat|\\n|null|#(div/0!|name\?|null!|num!|ref!|value!|spill!|calc!)|err:\d{3}", re.IGNORECASE
+)
 MAYBE_NO_VALUE = re.compile(
     rf"{NO_VALUE.pattern}|none|nil|missing|unknown|[-\u2013\u2014.*_]+|#[a-z/0]+[!?]", re.IGNORECASE
 )
@@ -72,6 +74,7 @@ def parse_numbers(column: ArrowArray, source: Source) -> tuple[ArrowArray, Mask]
             return text.cast(pa.float64()), np.zeros(len(text), bool)
         except pa.ArrowInvalid:
             pass
+    text = arrow.with_nulls(text, arrow.is_true(pc.match_substring_regex(text, f"(?i)^({NO_VALUE.pattern})$")))
     units = pc.struct_field(pc.extract_regex(text, _UNIT), [0])
     has_units = units.null_count < len(units)
     for pattern, replacement in _WITHOUT_UNIT if has_units else ():

@@ -25,6 +25,7 @@ from batchloom.core.limits import MAX_CHUNK_BYTES
 from batchloom.core.urls import is_url, split_options, without_secrets
 from batchloom.core.wording import byte_size, quoted
 from batchloom.storage.fs.remote import requests_to
+from batchloom.storage.sources.arrays.conventions import Packing
 from batchloom.storage.sources.files import damaged, open_raw
 from batchloom.storage.sources.matching import ZARR_METADATA, children
 from batchloom.storage.sources.stored import SparseArray, Stored
@@ -43,6 +44,7 @@ class _ZarrArray:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     stride: int
+    packing: Packing | None
 
     @property
     def name(self) -> str:
@@ -59,7 +61,8 @@ class _ZarrArray:
                     stop_held = stop
                 with _explained(self.name):
                     held = np.asarray(array[first:stop_held])
-            yield held[start - first : stop - first]
+            rows = held[start - first : stop - first]
+            yield self.packing.unpacked(rows) if self.packing else rows
 
 
 @dataclass(frozen=True)
@@ -118,7 +121,10 @@ def _described(array: Any, location: str) -> _ZarrArray:
             f"{without_secrets(location)} has chunks of {byte_size(size)}, and the limit is "
             f"{MAX_CHUNK_BYTES >> 30} GiB.\nSave it again with smaller chunks."
         )
-    return _ZarrArray(location, array.shape, array.dtype, max(1, array.chunks[0]) if array.shape else 1)
+    with _explained(without_secrets(location)):
+        packing = Packing.of(array)
+    stride = max(1, array.chunks[0]) if array.shape else 1
+    return _ZarrArray(location, array.shape, packing.dtype if packing else array.dtype, stride, packing)
 
 
 def _open(location: str) -> Any:

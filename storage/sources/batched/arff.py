@@ -14,18 +14,20 @@ from batchloom.core.tables import arrow
 from batchloom.core.tables.arrow import ArrowArray, ArrowTable
 from batchloom.core.tables.bad_rows import Faults
 from batchloom.core.tables.blocks import Block
+from batchloom.core.tables.names import column_key
 from batchloom.core.tables.roles import distinct_names
 from batchloom.core.wording import counted
 from batchloom.storage.sources.reader import Input, Part
 from batchloom.storage.sources.tables import Converter
 from batchloom.storage.sources.text import doubts
+from batchloom.storage.sources.text.header import is_figure
 from batchloom.storage.sources.text.pieces import Piece, TextFile, count_lines
 
 _HEAD_BYTES = 1 << 20
 _BYTES_PER_VALUE = 32  # while it is split: its text, its row, its column and its place
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 _WORD = rf"""(?:{_QUOTED}|[^\s,'"]+)"""
-_ATTRIBUTE = re.compile(rf"(?im)^\s*@attribute\s+({_QUOTED}|[^\s{{]+)\s*(?:\{{\s*({_QUOTED}|[^,}}]*)|(\w*))")
+_ATTRIBUTE = re.compile(rf"(?im)^\s*@attribute\s+({_QUOTED}|[^\s{{]+)\s*(?:\{{\s*({_QUOTED}|[^,}}]*)([^\n]*)|(\w*))")
 _DATA = re.compile(rb"(?i)(?:\A|[\r\n])[ \t]*@data[^\r\n]*(?:\r\n?|\n|\Z)")
 
 
@@ -49,6 +51,8 @@ class _Rows:
     names: list[str]
     defaults: list[str]
     """What a sparse row means by leaving a column out: 0, or the first value that is declared."""
+    categories: list[int]
+    """The nominal attributes whose values would pass for numbers. They are given as dictionaries, which do not."""
     convert: Converter | None = None
 
     @classmethod
@@ -59,11 +63,22 @@ class _Rows:
         header = file.decode(text[: data.end()], 1).decode().replace("\r", "\n") if data else ""
         if not data or not (attributes := _ATTRIBUTE.findall(header)):
             raise InputError(f"{input.name} has no @attribute lines with @data below them.\nCheck that it is ARFF.")
-        if any(kind.lower() == "relational" for _, _, kind in attributes):
+        if re.search(r"(?im)^@(frequency|equallength)\s", header):
+            raise InputError(
+                f"{input.name} is a .tsf file of the Monash archive.\nSave it as CSV, with a row for each step."
+            )
+        if any(kind.lower() == "relational" for *_, kind in attributes):
             raise InputError(f"{input.name} has a relational attribute.\nSave it with one value for each attribute.")
-        names = _unquoted(arrow.strings([name for name, _, _ in attributes])).to_pylist()
+        names = _unquoted(arrow.strings([name for name, *_ in attributes])).to_pylist()
         body = replace(file, start=file.start + data.end(), line=1 + count_lines(text[: data.end()]))
-        return cls(body, distinct_names([name or "?" for name in names]), [first or "0" for _, first, _ in attributes])
+        names = distinct_names([name or "?" for name in names])
+        targets = {column_key(str(column)) for column in source.target}
+        categories = [
+            position
+            for position, (name, (_, first, rest, _)) in enumerate(zip(names, attributes, strict=True))
+            if _is_numbered(f"{first}{rest}".partition("}")[0]) and not targets & {column_key(name), str(position)}
+        ]
+        return cls(body, names, [first or "0" for _, first, *_ in attributes], categories)
 
     def __call__(self, piece: Piece) -> Block:
         assert self.convert is not None
@@ -109,7 +124,16 @@ class _Rows:
         places = np.repeat(np.arange(width)[:, None], len(rows), axis=1)
         placed = np.flatnonzero((column_of >= 0) & (column_of < width))
         places[column_of[placed], row_of[placed]] = width + placed
-        return pa.table([values.take(arrow.from_numpy(own)) for own in places], names=self.names), faults
+        columns = [values.take(arrow.from_numpy(own)) for own in places]
+        for position in self.categories:
+            columns[position] = pc.dictionary_encode(columns[position])
+        return pa.table(columns, names=self.names), faults
+
+
+def _is_numbered(declared: str) -> bool:
+    """As {1,2,30} is. With {0,1}, the number is all that an encoding would give."""
+    values = {value.strip(" \t'\"") for value in declared.split(",")}
+    return all(map(is_figure, values)) and not values <= {"0", "1"}
 
 
 def _sparse_entries(fields: ArrowArray, column_of: Values, among: Mask, width: int) -> tuple[ArrowArray, Values]:

@@ -1,7 +1,6 @@
 """Arrow's own format, as a file (which Feather is) or as a stream (which Hugging Face Datasets saves)."""
 
 import io
-import json
 import mmap
 import tempfile
 from collections.abc import Iterator
@@ -13,11 +12,11 @@ import pyarrow as pa
 
 from batchloom.core.kernels.indexing import cut_by_weight, offsets_of, ranges, steps
 from batchloom.core.settings import Source
-from batchloom.core.tables import arrow
 from batchloom.core.tables.arrow import ArrowTable
 from batchloom.core.tables.bad_rows import Faults
 from batchloom.core.tables.blocks import Block
 from batchloom.core.tables.roles import distinct_names
+from batchloom.storage.sources.batched.hugging_face import as_meant, class_columns
 from batchloom.storage.sources.batched.streams import as_damage, first_rows, in_blocks
 from batchloom.storage.sources.files import damaged, open_raw, refuse_packed
 from batchloom.storage.sources.reader import Input, Part
@@ -62,27 +61,13 @@ def _read(input: Input, numbers: range | None, row: int, convert: Converter, blo
 
 def _tables(input: Input, numbers: range | None, rows: int) -> Iterator[ArrowTable]:
     with _open(input) as reader:
-        names, classes = distinct_names(reader.schema.names), _class_columns(reader.schema)
+        names, classes = distinct_names(reader.schema.names), class_columns(reader.schema)
         for batch in _batches(reader, numbers):
             batch.validate()
             for start, stop in steps(len(batch), rows):
-                table = pa.Table.from_batches([batch.slice(start, stop - start)]).rename_columns(names)
-                table.validate(full=True)  # the format has no checksums, and Arrow would follow a wrong offset
-                for position in classes:
-                    codes = arrow.whole(table.column(position))
-                    known = arrow.with_nulls(codes, arrow.to_numpy(codes) < 0)
-                    table = table.set_column(position, pa.field(names[position], codes.type), known)
-                yield table
-
-
-def _class_columns(schema: Any) -> list[int]:
-    """Those in which Hugging Face writes -1 for no label."""
-    try:
-        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        classes = {name for name, kind in features.items() if "_type" in kind and kind["_type"] == "ClassLabel"}
-    except (KeyError, TypeError, ValueError, AttributeError):
-        return []
-    return [position for position, each in enumerate(schema) if each.name in classes and pa.types.is_integer(each.type)]
+                piece = batch.slice(start, stop - start)
+                piece.validate(full=True)  # the format has no checksums, and Arrow would follow a wrong offset
+                yield pa.Table.from_batches([as_meant(piece, classes)]).rename_columns(names)
 
 
 def _batches(reader: Any, numbers: range | None = None) -> Iterator[Any]:

@@ -4,9 +4,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from batchloom.core.errors import InputError
 from batchloom.core.settings import Source
-from batchloom.core.tables import matrix
 from batchloom.core.tables.arrow import ArrowTable, ArrowType
 from batchloom.core.tables.bad_rows import Faults
 from batchloom.core.tables.blocks import Block
@@ -20,32 +18,18 @@ from batchloom.storage.sources.text.pieces import Piece
 
 _HEAD_BYTES = 4 << 20
 _LEAST_GROWTH = 3  # parsing holds the text several times over
-_PROBE_BYTES = 64 << 10
-_MOST_CELLS_A_BYTE = 16  # a key with its value takes 6 bytes or more, so 99% of such a table is missing
 
 
 def head(input: Input, source: Source, cells: int) -> ArrowTable:
-    file = JsonFile.detect(input.location, source.encoding)
-    probe, faults = to_table(file.head(_PROBE_BYTES), file)
-    if not probe.num_columns:
-        faults.settle(source.on_bad_row)
-    if probe.num_rows * probe.num_columns > _MOST_CELLS_A_BYTE * _PROBE_BYTES:
-        raise InputError(
-            f"{input.name} has {probe.num_columns:,} different keys in its first {probe.num_rows:,} records, and each "
-            "would be a column.\nWrite keys that are data as a list, or save sparse rows as LibSVM."
-        )
+    file = JsonFile.detect(input, source)
     table, faults = to_table(file.head(_HEAD_BYTES), file)
-    is_nested = any("." in each.name or matrix.is_list(each.type) for each in table.schema)
-    if input.format == "json" and len(table) == 1 and is_nested and not file.is_array:
-        raise InputError(
-            f"{input.name} is one JSON object, not a list of records.\n"
-            'Save it as [{...}, {...}] (in pandas, orient="records"). For a single record, set source.format = "jsonl".'
-        )
+    if not table.num_columns:
+        faults.settle(source.on_bad_row)
     return table
 
 
 def parts(input: Input, source: Source, convert: Converter, block_bytes: int) -> list[Part]:
-    file = JsonFile.detect(input.location, source.encoding)
+    file = JsonFile.detect(input, source)
     first = file.head(_HEAD_BYTES)
     table, _ = to_table(first, file)
     wanted = convert.wanted
@@ -55,7 +39,7 @@ def parts(input: Input, source: Source, convert: Converter, block_bytes: int) ->
 
 
 def count_rows(input: Input, source: Source) -> tuple[float, bool]:
-    text = JsonFile.detect(input.location, source.encoding).head(_HEAD_BYTES).text
+    text = JsonFile.detect(input, source).head(_HEAD_BYTES).text
     return len(text.splitlines()) * unpacked_size(input.files[0]) / max(1, len(text)), True
 
 
@@ -68,7 +52,7 @@ class _Parser:
     convert: Converter
 
     def __call__(self, piece: Piece) -> Block:
-        table, faults = to_table(piece, self.file, self.kinds)
+        table, faults = to_table(piece, self.file, self.kinds, self.known)
         if self.convert.source.features is None:
             self._doubt_new_keys(table, faults)
         present = set(table.column_names)

@@ -1,17 +1,22 @@
 """A JSON file as pieces of text with one record a line, also where it is an array or its records are indented."""
 
+import io
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, islice
 
 import numpy as np
 
 from batchloom.core.errors import InputError
 from batchloom.core.limits import MAX_LINE_BYTES
+from batchloom.core.settings import Source
 from batchloom.core.tables.blocks import Block
+from batchloom.storage.sources.batched.json_documents import records_in
 from batchloom.storage.sources.files import damaged
-from batchloom.storage.sources.reader import Part
+from batchloom.storage.sources.reader import Input, Part
 from batchloom.storage.sources.text.pieces import Parse, Piece, TextFile
 
 _READ_BYTES = 1 << 20
@@ -27,13 +32,20 @@ class JsonFile:
     unit: str
     """What a bad row is counted in: "line" where each has a record, else "record"."""
 
+    may_be_one_value: bool
+    """Whether a lone value holds the records. In JSON Lines it is one."""
+
     @classmethod
-    def detect(cls, location: str, encoding: str | None) -> "JsonFile":
-        text = TextFile.detect(location, encoding)
+    def detect(cls, input: Input, source: Source) -> "JsonFile":
+        text = TextFile.detect(input.location, source.encoding)
         with text.open(text.start) as stream:
             start = stream.read(_READ_BYTES).lstrip()
-        is_array = start.startswith(b"[")
-        return cls(text, is_array, "record" if is_array or re.match(rb"\{[ \t]*[\r\n]", start) else "line")
+        is_array = re.match(rb"\[(?!\s*\[)", start) is not None
+        # Its first line is whole, and another follows.
+        has_lines = re.match(rb"\{[^\r\n]*[^\s{\[,:][ \t]*[\r\n]\s*\S", start) is not None
+        is_whole = input.format == "json" and not is_array and not has_lines
+        is_laid_out = start.startswith(b"[") or re.match(rb"\{[ \t]*[\r\n]", start)
+        return cls(text, is_array, "record" if is_laid_out or is_whole else "line", is_whole)
 
     def head(self, size: int) -> Piece:
         if self.unit == "record":
@@ -47,17 +59,35 @@ class JsonFile:
         return map(parse, self._pieces(size))
 
     def _pieces(self, size: int) -> Iterator[Piece]:
+        pieces = self._values(size)
+        first = list(islice(pieces, 2 * self.may_be_one_value))
+        if len(first) != 1 or first[0].text.count(b"\n") > 1:
+            yield from chain(first, pieces)
+            return
+        try:
+            records = records_in(json.loads(first[0].text.decode()), self.text.name)
+            lines, number = io.BytesIO(b"".join(json.dumps(record).encode() + b"\n" for record in records)), 1
+        except InputError:
+            raise
+        except (ValueError, RecursionError) as error:
+            raise damaged(self.text.name, f"it is not valid JSON ({getattr(error, 'msg', error)})") from None
+        while some := lines.readlines(size):
+            yield Piece(b"".join(some), number)
+            number += len(some)
+
+    def _values(self, size: int) -> Iterator[Piece]:
         pending, number = b"", 1
         with self.text.open(self.text.start) as stream:
             while fresh := stream.read(max(size, min(len(pending), _READ_BYTES))):
                 lines, pending = _whole_records(pending + fresh.translate(_ON_ONE_LINE), self.is_array)
-                if lines:
+                longest = lines.find(b"\n") if lines else len(pending)  # the others are no longer than one read
+                if lines and longest <= MAX_LINE_BYTES:
                     yield Piece(self.text.decode(lines, number, self.unit), number)
                     number += lines.count(b"\n")
-                if len(pending) > MAX_LINE_BYTES:
+                if longest > MAX_LINE_BYTES:
                     raise InputError(
                         f"{self.text.name}, record {number:,} does not end within the limit of {MAX_LINE_BYTES >> 20} "
-                        "MiB.\nCheck that the file is a list of records, and that its quotes and brackets match."
+                        "MiB.\nSave the records one a line, or as one list. Check that quotes and brackets match."
                     )
         if not re.fullmatch(rb"\s*\[\s*,?\s*\]\s*" if self.is_array else rb"\s*", pending):
             raise damaged(self.text.name, f"from record {number:,} on, it is not a list such as [{{...}}, {{...}}]")
@@ -70,7 +100,7 @@ def _whole_records(text: bytes, is_array: bool) -> tuple[bytes, bytes]:
     brackets = np.flatnonzero(_DEPTH_CHANGE[characters])
     brackets = brackets[np.searchsorted(quotes, brackets) % 2 == 0]
     depths = np.cumsum(_DEPTH_CHANGE[characters[brackets]])
-    ends = brackets[(characters[brackets] == ord("}")) & (depths == is_array)] + 1
+    ends = brackets[(_DEPTH_CHANGE[characters[brackets]] < 0) & (depths == is_array)] + 1
     if not len(ends):
         return b"", text
     lines = np.insert(np.frombuffer(text, np.uint8)[: ends[-1]], ends, ord("\n")).tobytes()

@@ -1,7 +1,7 @@
 """Lines of JSON as a table, with nested keys as `a.b`."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
+from batchloom.core.errors import InputError
 from batchloom.core.tables import arrow, matrix
 from batchloom.core.tables.arrow import ArrowArray, ArrowTable, ArrowType
 from batchloom.core.tables.bad_rows import Faults, shown
@@ -18,31 +19,75 @@ from batchloom.storage.sources.batched.json_records import JsonFile
 from batchloom.storage.sources.text.pieces import Piece
 
 _NOT_CONVERTIBLE = (pa.ArrowException, OverflowError, UnicodeError)
+_FIRST_BYTES = 16 << 10
+_MOST_CELLS_A_BYTE = 16  # a key with its value takes 6 bytes or more, so 99% of such a table is missing
+_MOST_NEW_KEYS = 32
+_MOST_DEPTH = 30
 
 
-def to_table(piece: Piece, file: JsonFile, kinds: Mapping[str, ArrowType] = {}) -> tuple[ArrowTable, Faults]:
-    """`kinds` has the types that earlier rows gave. A column of lists stays one, and no other column becomes one."""
+def to_table(
+    piece: Piece, file: JsonFile, kinds: Mapping[str, ArrowType] = {}, known: Collection[str] = ()
+) -> tuple[ArrowTable, Faults]:
+    """`known` has the columns of the file's start, and `kinds` the types of those that are read.
+
+    A column of lists stays one, and no other column becomes one. Of new columns, some may be left out.
+    """
     lines = list(map(bytes.strip, piece.text.splitlines()))
     filled = np.flatnonzero(np.fromiter(map(len, lines), np.int64, len(lines)))
     faults = Faults(file.text.name, file.unit, lambda: piece.line + filled)
-    with suppress(pa.ArrowInvalid):
-        table = _regular(piece.text)
-        if len(table) == len(filled) and all(_is_sound(table[name], kinds.get(name)) for name in table.column_names):
-            return table, faults
-    return _irregular(list(filter(None, lines)), kinds, faults), faults
+    start = piece.text[: piece.text.find(b"\n", _FIRST_BYTES) + 1 or None]
+    table = _regular(piece.text, like=start) if len(start) < len(piece.text) else None
+    if table is None:
+        keys = _count_keys(piece.text)
+        if not known and keys * len(filled) > _MOST_CELLS_A_BYTE * len(piece.text):
+            raise InputError(
+                f"{file.text.name} has {keys:,} different keys in its first {len(filled):,} records, and each would "
+                "be a column.\nWrite keys that are data as a list, or save sparse rows as LibSVM."
+            )
+        table = None if known and keys > 2 * len(known) + _MOST_NEW_KEYS else _regular(piece.text, like=piece.text)
+    if (
+        table is None
+        or len(table) != len(filled)
+        or not all(map(_is_sound, table.columns, map(kinds.get, table.column_names)))
+    ):
+        table = _irregular(list(filter(None, lines)), kinds, known, faults)
+    for field in (field for field in table.schema if _depth(field.type) > _MOST_DEPTH):
+        raise InputError(
+            f"{file.text.name}, key {shown(field.name)}: its lists are nested past the limit of {_MOST_DEPTH}.\n"
+            "Flatten them, or remove the key."
+        )
+    return table, faults
 
 
-def _regular(text: bytes) -> ArrowTable:
-    """The quick way, which fails on a bad line and on a column of mixed types."""
+def _count_keys(text: bytes) -> int:
+    """Arrow would give each a column as long as the table."""
+    characters = np.frombuffer(text + b"\n", np.uint8)
+    quotes = np.flatnonzero(characters == ord('"'))
+    ends_a_key = np.isin(characters[quotes[1:] + 1], list(b": "))
+    return len(pc.unique(arrow.slices(text, quotes).filter(arrow.from_numpy(ends_a_key)))) if len(quotes) else 0
 
-    def read(schema: Any) -> ArrowTable:
-        options = pa.json.ReadOptions(use_threads=False, block_size=len(text) + 1)
-        return pa.json.read_json(pa.BufferReader(text), options, pa.json.ParseOptions(explicit_schema=schema))
 
-    table = read(None)
-    # Arrow turns text into times where all of a block allows it, which would change a label's spelling.
-    if (written := pa.schema(map(_with_times_as_text, table.schema))) != table.schema:
-        table = read(written)
+def _depth(kind: ArrowType) -> int:
+    depth = 0
+    while pa.types.is_list(kind):
+        kind, depth = kind.value_type, depth + 1
+    return depth
+
+
+def _regular(text: bytes, like: bytes) -> ArrowTable | None:
+    """The quick way. None for a bad line, mixed types, and keys or types that the lines `like` do not have."""
+
+    def read(text: bytes, **options: Any) -> ArrowTable:
+        whole = pa.json.ReadOptions(use_threads=False, block_size=len(text) + 1)
+        return pa.json.read_json(pa.BufferReader(text), whole, pa.json.ParseOptions(**options))
+
+    try:
+        table = read(like)
+        # Arrow turns text into times where all of a block allows it, which would change a label's spelling.
+        if (written := pa.schema(map(_with_times_as_text, table.schema))) != table.schema or len(like) < len(text):
+            table = read(text, explicit_schema=written, unexpected_field_behavior="error")
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, RecursionError):
+        return None
     while any(map(pa.types.is_struct, table.schema.types)):
         table = table.flatten()
     return table.rename_columns(distinct_names(table.column_names))
@@ -57,8 +102,8 @@ def _with_times_as_text(field: Any) -> Any:
 
 
 def _is_sound(column: ArrowArray, kind: ArrowType | None) -> bool:
-    # Past int64, Arrow reads whole numbers as floats, in which ids would merge.
-    if pa.types.is_floating(column.type) and 2**63 <= (pc.max(pc.abs(column)).as_py() or 0) < 2**128:
+    # Past int64, or beside a fraction, Arrow reads whole numbers as floats, in which ids would merge.
+    if pa.types.is_floating(column.type) and 2**53 <= (pc.max(pc.abs(column)).as_py() or 0) < 2**128:
         return False
     return kind is None or _fits(column.type, kind)
 
@@ -70,7 +115,9 @@ def _fits(found: ArrowType, kind: ArrowType) -> bool:
     return pa.types.is_null(found) or not (pa.types.is_nested(found) or matrix.is_list(kind))
 
 
-def _irregular(lines: list[bytes], kinds: Mapping[str, ArrowType], faults: Faults) -> ArrowTable:
+def _irregular(
+    lines: list[bytes], kinds: Mapping[str, ArrowType], known: Collection[str], faults: Faults
+) -> ArrowTable:
     columns: dict[str, list[Any]] = {}
     for row, line in enumerate(lines):
         try:
@@ -82,7 +129,11 @@ def _irregular(lines: list[bytes], kinds: Mapping[str, ArrowType], faults: Fault
                     zip(distinct_names([name for name, _ in leaves]), (value for _, value in leaves), strict=True)
                 )
             for name, value in leaves:
-                (columns.get(name) or columns.setdefault(name, [None] * len(lines)))[row] = value
+                if name in columns:
+                    columns[name][row] = value
+                elif not known or name in known or (value is not None and len(columns) < len(known) + _MOST_NEW_KEYS):
+                    columns[name] = [None] * len(lines)
+                    columns[name][row] = value
         except (ValueError, RecursionError) as error:
             cause = f"{shown(line.decode())} is not a JSON record: {getattr(error, 'msg', error)}"
             faults.add(row, None, cause, f"Fix the {faults.unit}")

@@ -30,7 +30,7 @@ def rows_by_strips(file: Any, groups: Sequence[int], columns: Sequence[str], blo
         for number, strip in enumerate(strips):
             stop_if_cancelled()
             # A batch of one strip is about as large as a block of all of them.
-            batches = file.iter_batches(block_rows * len(strips), list(groups), list(strip), use_threads=False)
+            batches = file.iter_batches(block_rows * len(strips), list(groups), list(strip))
             for blocks, rows in enumerate(_cut(batches, strip, block_rows), 1):
                 with waiting.open(f"{blocks}.{number}", "w") as member:
                     np.save(member, rows)

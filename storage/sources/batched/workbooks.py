@@ -18,6 +18,7 @@ from batchloom.core.tables.arrow import ArrowTable
 from batchloom.core.tables.blocks import COUNTER, Block
 from batchloom.core.unclear import UnclearError
 from batchloom.core.wording import listed, quoted
+from batchloom.storage.sources.batched.sheet_xml import merged_in_open_document, uncalculated_columns
 from batchloom.storage.sources.batched.sheets import chosen_sheet
 from batchloom.storage.sources.files import Converted
 from batchloom.storage.sources.reader import SAMPLE_CELLS, Input, Scan
@@ -49,7 +50,7 @@ def sample(input: Input, source: Source, cells: int = SAMPLE_CELLS) -> ArrowTabl
     if heights and heights[longest := max(heights, key=heights.__getitem__)] > _TIMES_AS_LONG * sheet.height:
         cause = f"{input.name}: the sheet {quoted(longest)} has many more rows than the first"
         raise UnclearError(f"{cause}.\nChoose one with source.sheet.", {"source.sheet": longest})
-    if doubt := _unread_sheets(input, source):
+    if doubt := _unread_sheets(input, source, sheet, rivals):
         raise UnclearError(f"{input.name}: {doubt}", {"source.sheet": sheet.name})
     with _as_text(input, source) as text:
         return delimited.sample(text, source, cells)
@@ -61,7 +62,7 @@ def count_rows(input: Input, source: Source) -> tuple[float, bool]:
 
 
 def _read(input: Input, source: Source, block_bytes: int) -> Iterator[Block]:
-    remarks = [Remark("unread-data", doubt)] if (doubt := _unread_sheets(input, source)) else []
+    remarks = list(_doubts(input, source))
     with _as_text(input, source) as text:
         blocks = (block for part in delimited.scan(text, source, block_bytes).parts for block in part())
         for first in islice(blocks, 1):
@@ -70,13 +71,24 @@ def _read(input: Input, source: Source, block_bytes: int) -> Iterator[Block]:
         yield from blocks
 
 
-def _unread_sheets(input: Input, source: Source) -> str | None:
-    """A doubt if the table goes on in another sheet. One with other columns is another table."""
+def _doubts(input: Input, source: Source) -> Iterator[Remark]:
     sheet, others = chosen_sheet(input, source.sheet)
+    if doubt := _unread_sheets(input, source, sheet, others):
+        yield Remark("unread-data", doubt)
+    if columns := uncalculated_columns(input, sheet.name):
+        yield Remark(
+            "uncalculated-formulas",
+            f"the formulas in column {listed(columns)} were never calculated, so they read as 0 or as missing. "
+            "Open the workbook in a spreadsheet and save it, or write values in their place.",
+        )
+
+
+def _unread_sheets(input: Input, source: Source, sheet: Any, others: list[str]) -> str | None:
+    """A doubt if the table goes on in another sheet. One with other columns is another table."""
 
     def names(sheet: Any) -> Sequence[str]:
         with suppress(InputError):
-            dialect = detect_dialect(_converted(input, islice(_rows(sheet), _JUDGED_ROWS), source), source)
+            dialect = detect_dialect(_converted(input, islice(_rows(input, sheet), _JUDGED_ROWS), source), source)
             return dialect.header.names if dialect else ()
         return ()
 
@@ -84,7 +96,7 @@ def _unread_sheets(input: Input, source: Source) -> str | None:
     if alike := [name for name in others if are_one_table(read, names(chosen_sheet(input, name)[0]))]:
         return (
             f"the sheet {quoted(sheet.name)} is read, and not {listed(list(map(quoted, alike)))} with the same columns."
-            "\nChoose one with source.sheet, or save each as a file of its own to read them all."
+            " Choose one with source.sheet, or save each as a file of its own to read them all."
         )
     return None
 
@@ -107,7 +119,7 @@ def _doubts_of_counter(block: Block, source: Source) -> Iterator[str]:
 def _as_text(input: Input, source: Source) -> Iterator[Input]:
     sheet, others = chosen_sheet(input, source.sheet)
     hint = f"the sheet {quoted(sheet.name)} is read, not {listed(list(map(quoted, others)))}" if others else ""
-    converted = _converted(input, _rows(sheet) if sheet else (), source)
+    converted = _converted(input, _rows(input, sheet) if sheet else (), source)
     del sheet
     try:
         yield converted
@@ -120,14 +132,15 @@ def _as_text(input: Input, source: Source) -> Iterator[Input]:
 def _converted(input: Input, rows: Iterable[list[Any]], source: Source) -> Input:
     """With a line for each row, so that messages give the sheet's own numbers."""
     writer = csv.writer(text := io.StringIO(), delimiter="\t", lineterminator="\n")
-    writer.writerows([_spelled(cell, source.decimal or ".") for cell in row] for row in rows)
+    decimal = source.decimal or "."
+    writer.writerows(row if row.count("") == len(row) else [_spelled(cell, decimal) for cell in row] for row in rows)
     return replace(input, location=Converted.of(input.location, text.getvalue().encode()), format="tsv")
 
 
-def _rows(sheet: Any) -> Iterator[list[Any]]:
+def _rows(input: Input, sheet: Any) -> Iterator[list[Any]]:
     """A cell that is merged with those below it stands for each of them."""
     merged: dict[int, list[tuple[int, int]]] = {}
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or merged_in_open_document(input, sheet.name):
         merged.setdefault(top, []).append((left - sheet.start[1], bottom))
     spanning: list[tuple[int, int, Any]] = []
     for number, row in enumerate(sheet.iter_rows()):

@@ -10,6 +10,7 @@ from typing import Any
 from batchloom.core.errors import InputError
 from batchloom.core.urls import without_secrets
 from batchloom.storage.sources.files import open_raw, stat_together
+from batchloom.storage.sources.images.folders import class_folders
 from batchloom.storage.sources.reader import Input, Match
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm", ".pbm")
@@ -19,6 +20,7 @@ _DECODERS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 _USUAL_GROUP = 64
 _LARGEST_GROUP = 4 * _USUAL_GROUP
 _EXIF_ORIENTATION = 0x0112
+_BITS_PER_SAMPLE = 258
 _ON_ITS_SIDE = (5, 6, 7, 8)
 
 
@@ -28,24 +30,28 @@ class UnreadableError(Exception):
 
 def image_inputs(matches: Sequence[Match], settings: dict[str, Any]) -> list[Input]:
     """A group ends where a file's name says so, not its position. A new image then changes only its own group."""
-    groups: list[dict[str, Match]] = [{}]
-    for match in matches:
+    folders, doubt = class_folders(matches)
+    groups: list[dict[str, tuple[Match, str]]] = [{}]
+    for match, folder in zip(matches, folders, strict=True):
         name = _as_text(match.location[len(match.root) + 1 :] if match.root else match.location.rpartition("/")[2])
-        if groups[-1] and (name in groups[-1] or match.root != next(iter(groups[-1].values())).root):
+        if groups[-1] and (name in groups[-1] or match.root != next(iter(groups[-1].values()))[0].root):
             groups.append({})
-        groups[-1][name] = match
+        groups[-1][name] = match, _as_text(folder)
         if zlib.crc32(name.encode()) % _USUAL_GROUP == 0 or len(groups[-1]) == _LARGEST_GROUP:
             groups.append({})
-    settings = {**settings, "size": settings.get("resize") or _first_size(matches)}
-    return [_input(group, settings) for group in groups if group]
+    if not settings.get("resize") or settings.get("mode") == "F":
+        settings = {**settings, **_of_the_first(matches)}
+    settings = {**settings, "size": settings.get("resize") or settings["size"]}
+    first, *others = (group for group in groups if group)
+    of_first = {**settings, "doubt": _as_text(doubt)} if doubt and settings.get("label") == "folder" else settings
+    return [_input(first, of_first), *(_input(group, settings) for group in others)]
 
 
-def _input(group: dict[str, Match], settings: dict[str, Any]) -> Input:
-    first, locations = next(iter(group.values())), [match.location for match in group.values()]
-    folders = [_as_text(location).split("/")[-2] for location in locations]
-    own = {**settings, "names": list(group), "folders": folders}
-    folder = first.root or first.location.rpartition("/")[0]
-    return Input(folder, "images", (stat_together(locations),), own, root=first.root)
+def _input(group: dict[str, tuple[Match, str]], settings: dict[str, Any]) -> Input:
+    matches, folders = zip(*group.values(), strict=True)
+    own, first = {**settings, "names": list(group), "folders": list(folders)}, matches[0]
+    files = (stat_together([match.location for match in matches]),)
+    return Input(first.root or first.location.rpartition("/")[0], "images", files, own, root=first.root)
 
 
 def _as_text(path: str) -> str:
@@ -53,10 +59,10 @@ def _as_text(path: str) -> str:
     return without_secrets(path).encode(errors="backslashreplace").decode()
 
 
-def _first_size(matches: Sequence[Match]) -> list[int]:
+def _of_the_first(matches: Sequence[Match]) -> dict[str, Any]:
     for match in matches:
         with suppress(UnreadableError), opened(match.location) as image:
-            return list(upright_size(image))
+            return {"size": list(upright_size(image)), "depth": depth_of(image)}
     raise InputError(
         f"{without_secrets(matches[0].location)} cannot be read as an image, and no other file can.\nCheck source.path."
     )
@@ -66,6 +72,13 @@ def upright_size(image: Any) -> tuple[int, int]:
     """Height and width."""
     is_turned = image.format != "TIFF" and image.getexif().get(_EXIF_ORIENTATION) in _ON_ITS_SIDE  # Pillow turns a TIFF
     return (image.width, image.height) if is_turned else (image.height, image.width)
+
+
+def depth_of(image: Any) -> int:
+    """The bits of a value as Pillow gives it, which for colour are always 8."""
+    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
+        return int(getattr(image, "tag_v2", {}).get(_BITS_PER_SAMPLE, [16])[0])
+    return 32 if image.mode in ("I", "F") else 8
 
 
 @contextmanager

@@ -18,7 +18,8 @@ from batchloom.core.tables.bad_rows import Faults
 from batchloom.core.tables.blocks import Block
 from batchloom.core.urls import without_secrets
 from batchloom.core.wording import byte_size, quoted
-from batchloom.storage.sources.images.files import UnreadableError, opened, upright_size
+from batchloom.storage.sources.images.files import UnreadableError, depth_of, opened, upright_size
+from batchloom.storage.sources.images.pixels import converted, is_stack, is_white_drawing
 from batchloom.storage.sources.reader import Input, Scan
 from batchloom.storage.sources.tables import Converter
 
@@ -87,12 +88,14 @@ def _read(input: Input, convert: Converter, shape: tuple[int, ...], dtype: Any, 
     for start, stop in steps(len(input.single_files), rows):
         x = np.zeros((stop - start, *shape), dtype)
         faults = _ImageFaults([without_secrets(file.location) for file in input.single_files[start:stop]])
-        for row, file in enumerate(input.single_files[start:stop]):
+        for row in range(stop - start):
             stop_if_cancelled()
             try:
-                x[row] = _pixels(file.location, convert.source, shape[0], shape[1])
+                x[row] = _pixels(input, start + row, convert.source, faults)
             except UnreadableError as error:
                 faults.add(row, None, *error.args)
+        if doubt := input.settings.get("doubt"):
+            faults.remark("nested-classes", doubt)
         block = convert(_columns(input, start, stop), faults)
         names = input.settings["names"][start:stop]
         skipped = tuple(replace(row, file=names[row.position]) for row in block.skipped)
@@ -110,10 +113,11 @@ class _ImageFaults(Faults):
         return self._files[position]
 
 
-def _pixels(location: str, source: Source, height: int, width: int) -> Values:
-    from PIL import Image, ImageOps
+def _pixels(input: Input, number: int, source: Source, faults: Faults) -> Values:
+    from PIL import ImageOps
 
-    mode = source.mode or "RGB"
+    mode, (height, width) = source.mode or "RGB", input.settings["size"]
+    location, name = input.single_files[number].location, input.settings["names"][number]
     with opened(location) as image:
         ImageOps.exif_transpose(image, in_place=True)
         if image.size != (width, height) and source.resize is None:
@@ -121,14 +125,19 @@ def _pixels(location: str, source: Source, height: int, width: int) -> Values:
                 f"{without_secrets(location)} is {image.height} high and {image.width} wide, and the first image is "
                 f"{height} by {width}.\nGive them one size, as with source.resize = {quoted([height, width])}."
             )
-        # Pillow would cut deeper values off at 255.
-        if image.mode.startswith("I;16") and mode != "F":
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        elif image.mode in ("I", "F") and mode != "F":
-            raise UnreadableError("the image has more than 8 bits a value", 'Set source.mode = "F"')
-        if "transparency" in image.info and image.mode == "P":
-            image = image.convert("RGBA")
-        return np.asarray(image.convert(mode).resize((width, height)))
+        if mode == "F" and (depth := depth_of(image)) != input.settings["depth"]:
+            raise InputError(
+                f"{without_secrets(location)} is read with {depth} bits a value, and the first image with "
+                f'{input.settings["depth"]}, so their scales differ.\nSave them alike, or set source.mode = "L".'
+            )
+        pixels = np.asarray(converted(image, mode).resize((width, height)))
+        if mode != "RGBA" and pixels.min() == 255 and is_white_drawing(image):
+            faults.remark(
+                "unread-data", f'{name} is white on a transparent ground. Set source.mode = "RGBA" to keep it.'
+            )
+        if is_stack(image):
+            faults.remark("unread-data", f"{name} has several pages, and only the first is read. Save it as an array.")
+        return pixels
 
 
 def _columns(input: Input, start: int, stop: int) -> arrow.ArrowTable:

@@ -30,6 +30,10 @@ _JUDGED_VALUES = 20  # of each column
 _OF_FORMAT = {"tsv": "\t", "whitespace": WHITESPACE}
 _SPELLED = {"\\t": "\t", "tab": "\t", "whitespace": WHITESPACE, "\\s+": WHITESPACE}
 
+_OTHER_FORMATS = {
+    rb"\A(?:\s|[#%].*+)*+@(?i:problemname|timestamps|univariate)\b": "a .ts file of sktime or the UEA archive",
+    rb"\A%%MatrixMarket": "a Matrix Market file",
+}
 _SURE_COMMENTS = re.compile(rb'(?:"?(?:#|%|//)[#%]*+(?![^\s,;"])[^\r\n]*+[\r\n]++)*+')
 _COMMENTS = re.compile(rb'(?:"?%b[^\r\n]*+[\r\n]++)*+' % COMMENT.encode())
 _MARK = re.compile("[.,]")
@@ -55,6 +59,7 @@ class Dialect:
 def detect_dialect(input: Input, source: Source) -> Dialect | None:
     """None for a file with nothing in it."""
     file = TextFile.detect(input.location, source.encoding)
+    start_of_file, _ = file.head(_HEAD_BYTES, 1)
     file = _after_lines(file, source.skip_rows) if source.skip_rows is not None else _near_end_of_comments(file)
     raw, is_all = file.head(_HEAD_BYTES, _HEAD_LINES)
     given = _OF_FORMAT.get(input.format) or _given_delimiter(source)
@@ -68,6 +73,12 @@ def detect_dialect(input: Input, source: Source) -> Dialect | None:
             f"{file.name} is JSON, XML or HTML, not a text table.\n"
             'For JSON, set source.format = "json" or "jsonl". Save other data as CSV or Parquet.'
         )
+
+    for sign, kind in _OTHER_FORMATS.items():
+        if source.skip_rows is None and re.search(sign, start_of_file):
+            raise InputError(
+                f"{file.name} is {kind}, not a text table.\nLoad it with its library, and save it as an array."
+            )
 
     quoting = _quoting(source)
     uncommented = _COMMENTS.sub(b"", text, count=1)

@@ -12,7 +12,7 @@ from batchloom.core.errors import InputError
 from batchloom.core.settings import Source
 from batchloom.core.tables.bad_rows import shown
 from batchloom.core.tables.names import column_key
-from batchloom.core.tables.numbers import MAYBE_NO_VALUE, text_markers, without_unit
+from batchloom.core.tables.numbers import MAYBE_NO_VALUE, NO_VALUE, text_markers, without_unit
 from batchloom.core.tables.roles import ROLES, columns_in, distinct_names
 from batchloom.core.unclear import UnclearError
 from batchloom.storage.sources.text.pieces import TextFile
@@ -220,10 +220,14 @@ class _Head:
     def _words(self, row: Sequence[str]) -> list[str]:
         """What a row has in the columns of figures that is neither a figure nor missing."""
         fields = (row[place] for place in self.figure_columns)
-        return [field for field in fields if field not in self.markers and not is_figure(field)]
+        return [field for field in fields if not self._is_missing(field) and not is_figure(field)]
+
+    def _is_missing(self, field: str) -> bool:
+        """Na and Nat are likelier to name a column."""
+        return field in self.markers or (not field.isalpha() and NO_VALUE.fullmatch(field) is not None)
 
     def _mostly_figures(self, column: Sequence[str]) -> bool:
-        there = [field for field in column if field not in self.markers]
+        there = [field for field in column if not self._is_missing(field)]
         figures = sum(map(is_figure, there))
         return figures > 0 and figures >= len(there) - 1 - len(there) // 4
 

@@ -96,8 +96,7 @@ class TextFile:
             while fresh := stream.read(max(size, min(len(text), 8 * _READ_BYTES))):
                 text += fresh
                 whole_lines = text[: max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1]
-                if len(text) - len(whole_lines) > MAX_LINE_BYTES:
-                    raise self._too_long(self.line + count_lines(whole_lines))
+                self._check_lines(text, self.line)
                 if len(text) >= size and (count_lines(text) >= lines or len(whole_lines) > MAX_LINE_BYTES // 4):
                     return (whole_lines, False) if stream.read(1) else (text, True)
         return text, True
@@ -186,6 +185,7 @@ class TextFile:
             fresh = stream.read(size)
             while fresh:
                 text, fresh = pending + fresh, stream.read(max(size, min(len(pending), 8 * _READ_BYTES)))
+                self._check_lines(text, line)
                 end = self._last_record_end(text if fresh else text + b"\n", line)
                 piece, pending = Piece(text[:end], line, is_last=not fresh), text[end:]
                 line += count_lines(piece.text)
@@ -194,7 +194,7 @@ class TextFile:
                 if end:
                     yield piece
                 if len(pending) > MAX_LINE_BYTES:
-                    raise self._open_quote(line, pending) if count_lines(pending) > 1 else self._too_long(line)
+                    raise self._open_quote(line, pending)
 
     def _last_record_end(self, text: bytes, line: int) -> int:
         bounds = self.quoting.bounds(text, self.separators)
@@ -220,11 +220,13 @@ class TextFile:
         are_few = around.count(b'"') < count_lines(around)
         return UnclearError(f"{cause}\n{fix}", {"source.quoting": False} if are_few else None)
 
-    def _too_long(self, line: int) -> InputError:
-        return InputError(
-            f"{self.name}, line {line:,} is longer than the limit of {MAX_LINE_BYTES >> 20} MiB.\n"
-            "Check that it is a text table. Save rows this wide as an array (.npy, Zarr)."
-        )
+    def _check_lines(self, text: bytes, line: int) -> None:
+        lengths = np.diff(line_breaks(text), prepend=0, append=len(text)) if len(text) > MAX_LINE_BYTES else np.zeros(1)
+        if lengths.max() > MAX_LINE_BYTES:
+            raise InputError(
+                f"{self.name}, line {line + lengths.argmax():,} is longer than the limit of {MAX_LINE_BYTES >> 20} MiB."
+                "\nCheck that it is a text table. Save rows this wide as an array (.npy, Zarr)."
+            )
 
 
 def line_breaks(text: bytes) -> Index:

@@ -1,3 +1,5 @@
+import struct
+
 import fsspec
 import numpy as np
 import pytest
@@ -133,3 +135,71 @@ def test_settings_are_suggested_from_the_images(tmp_path):
         drawn(tmp_path, name, PIXELS[0, :height, :, 0])
     source = source_of(tmp_path)
     assert images.suggested(sources.find_inputs(source), source) == {"label": "folder", "resize": [3, 6], "mode": "L"}
+
+
+@pytest.mark.parametrize("kind", ["RGBA", "LA", "P"])
+@pytest.mark.parametrize("mode", ["RGB", "L", "F"])
+def test_a_transparent_ground_is_white(tmp_path, kind, mode):
+    Image.fromarray(np.uint8([[[0, 0, 0, 255], [0, 0, 0, 0]]])).convert(kind).save(tmp_path / "1.png")
+    parsed = parse(tmp_path, mode=mode)
+    assert (parsed.x.reshape(2, -1)[:, 0].tolist(), parsed.doubts) == ([0, 255], {})
+
+
+def test_white_strokes_on_a_transparent_ground_are_a_doubt(tmp_path):
+    drawn(tmp_path, "1.png", np.uint8([[[255] * 4, [0] * 4]]))
+    assert 'source.mode = "RGBA"' in parse(tmp_path).doubts["unread-data"]
+    assert not parse(tmp_path, mode="RGBA").doubts
+
+
+@pytest.mark.parametrize(
+    ("folders", "paths"),
+    [
+        (["ant/images", "bee/images"], [""]),
+        (["ant/images", "bee/images"], ["ant", "bee"]),
+        (["ant", "bee/more/still"], [""]),
+        (["all/ant", "all/bee"], [""]),
+        (["test/ant", "train/bee"], [""]),
+        (["2024/ant", "2025/bee"], ["2024", "2025"]),
+        (["ant", "bee"], ["ant/1.png", "bee/1.png"]),
+    ],
+)
+def test_the_class_is_the_first_folder_that_tells_images_apart(tmp_path, folders, paths):
+    for folder in folders:
+        drawn(tmp_path, f"{folder}/1.png")
+    parsed = parse([tmp_path / path for path in paths], label="folder")
+    assert (parsed.labels, parsed.doubts) == (["ant", "bee"], {})
+
+
+def test_classes_that_hold_the_same_folders_are_a_doubt(tmp_path):
+    for folder in ("2024/ant", "2024/bee", "2025/ant", "2025/bee"):
+        drawn(tmp_path, f"{folder}/1.png")
+    assert '"ant" and "bee"' in parse(tmp_path, label="folder").doubts["nested-classes"]
+
+
+def grey_tiff(folder, bits, photometric, content):
+    """Of two pixels. Pillow writes neither 12 bits nor white as zero."""
+    tags = {256: 2, 257: 1, 258: bits, 259: 1, 262: photometric, 273: 110, 278: 1, 279: len(content)}
+    entries = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
+    return saved(folder, b"II*\0" + struct.pack("<IH", 8, len(tags)) + entries + bytes(4) + content, "1.tif")
+
+
+@pytest.mark.parametrize(
+    ("bits", "photometric", "content"), [(12, 1, b"\x00\x0f\xff"), (16, 0, b"\xff\xff\0\0"), (8, 0, b"\xff\0")]
+)
+def test_black_is_0_and_white_the_largest_value_of_any_depth(tmp_path, bits, photometric, content):
+    path = grey_tiff(tmp_path, bits, photometric, content)
+    assert parse(path, mode="L").x.ravel().tolist() == [0, 255]
+    assert parse(path, mode="F").x.ravel().tolist() == [0, 2**bits - 1]
+
+
+def test_depths_that_differ_are_refused_where_values_keep_their_range(tmp_path):
+    drawn(tmp_path, "1.png", np.full((4, 6), 65_535, np.uint16))
+    drawn(tmp_path, "2.png", np.full((4, 6, 3), 255, np.uint8))
+    assert "their scales differ" in refusal(tmp_path, mode="F", resize=[2, 2])
+    assert np.unique(parse(tmp_path, mode="L").x).tolist() == [255]
+
+
+@pytest.mark.parametrize(("second", "doubts"), [((6, 4), ["unread-data"]), ((3, 2), [])])
+def test_a_second_page_is_a_doubt_unless_it_is_a_preview(tmp_path, second, doubts):
+    drawn(tmp_path, "1.tif", save_all=True, append_images=[Image.new("RGB", second)])
+    assert list(parse(tmp_path).doubts) == doubts

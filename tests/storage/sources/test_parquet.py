@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyarrow import feather
 
 from batchloom import InputError
 from batchloom.core.tables import matrix
@@ -247,3 +248,45 @@ def test_a_sample_that_long_texts_cut_short_still_shows_the_length_of_late_lists
     sample = sampled(written(tmp_path, **columns, late=[None] * 600 + [[1.0, 2.0]] * 100), cells=1 << 16)
     assert len(sample) < 600
     assert matrix.list_shape(sample["late"]) == (2,)
+
+
+def test_a_far_date_that_spark_wrote_stays_as_it_is(tmp_path):
+    times = [datetime.datetime(2024, 1, 2), datetime.datetime(9999, 12, 31)]
+    pq.write_table(
+        pa.table({"at": times, "v": [1, 2]}),
+        tmp_path / "t.parquet",
+        use_deprecated_int96_timestamps=True,
+        store_schema=False,
+    )
+    source = source_of(tmp_path / "t.parquet")
+    assert parquet.sample(sources.find_inputs(source)[0], source)["at"].to_pylist() == times
+
+
+def test_hugging_faces_minus_one_is_no_label(tmp_path):
+    metadata = {"huggingface": '{"info": {"features": {"label": {"_type": "ClassLabel"}}}}'}
+    pq.write_table(pa.table({"v": [-1, 2], "label": [-1, 0]}, metadata=metadata), tmp_path / "t.parquet")
+    parsed = parse(tmp_path / "t.parquet", label="label")
+    assert (parsed.x.tolist(), parsed.labels) == ([[-1], [2]], [None, "0"])
+
+
+class Array2D(pa.ExtensionType):
+    def __init__(self):
+        super().__init__(pa.list_(pa.list_(pa.int64())), "tests.Array2D")
+
+    def __arrow_ext_serialize__(self):
+        return b""
+
+    @classmethod
+    def __arrow_ext_deserialize__(cls, storage, serialized):
+        return cls()
+
+
+@pytest.mark.parametrize(("name", "write"), [("t.parquet", pq.write_table), ("t.arrow", feather.write_feather)])
+def test_a_type_that_a_library_has_registered_is_read_as_it_is_stored(tmp_path, name, write):
+    rows = [[[1, 2], [3, 4]], [[5, 6], [7, 8]]]
+    write(pa.table({"image": Array2D().wrap_array(pa.array(rows))}), tmp_path / name)
+    pa.register_extension_type(Array2D())
+    try:
+        assert parse(tmp_path / name).x.tolist() == rows
+    finally:
+        pa.unregister_extension_type("tests.Array2D")

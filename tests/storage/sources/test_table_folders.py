@@ -1,14 +1,19 @@
+import datetime
 import json
 import subprocess
 import sys
 
 import fsspec
+import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
+from batchloom.storage import sources
+from batchloom.storage.sources import parquet
 from tests import support
-from tests.storage.sources.parsing import parse, refusal, saved
+from tests.storage.sources.parsing import parse, refusal, saved, source_of
 
 
 @pytest.fixture
@@ -143,3 +148,26 @@ def test_the_splits_of_a_hugging_face_folder_are_not_mixed(tmp_path):
         save_to_disk(tmp_path / split, [1], [0])
     saved(tmp_path, '{"splits": ["train", "test"]}', "dataset_dict.json")
     assert 'holds the splits "test", "train"' in refusal(tmp_path)
+
+
+def test_a_change_feed_adds_no_column(tmp_path):
+    write_deltalake(tmp_path, pa.table({"v": [1, 2]}), configuration={"delta.enableChangeDataFeed": "true"})
+    (file,) = tmp_path.glob("*.parquet")
+    pq.write_table(pa.table({"v": [1, 2], "_change_type": pa.nulls(2, pa.string())}), file)  # as Spark's merge does
+    assert parse(tmp_path).layout.numbers == ("v",)
+
+
+def test_columns_that_a_file_lacks_have_the_types_of_the_table(tmp_path):
+    day, keys = datetime.date(2024, 1, 2), ["part", "day", "flag", "at"]
+    at = datetime.datetime(2024, 1, 2, 3, 4, tzinfo=datetime.UTC)
+    first = {"v": [1], "part": ["250.10"], "day": [day], "flag": [True], "at": [at]}
+    write_deltalake(tmp_path / "t", pa.table(first), partition_by=keys)
+    later = pa.table(first | {"paid": [day], "e": [[1.5, 2.5]]})
+    write_deltalake(tmp_path / "t", later, mode="append", schema_mode="merge", partition_by=keys)
+    source = source_of(tmp_path / "t")
+    rows = [row for input in sources.find_inputs(source) for row in parquet.sample(input, source).to_pylist()]
+    assert rows == [later.to_pylist()[0] | {"paid": None, "e": None}, *later.to_pylist()]
+    columns = {"paid": {"encode": "calendar", "parts": ["month"]}}
+    x = support.run(tmp_path, source={"path": tmp_path / "t", "features": ["e", "paid"]}, columns=columns).x()
+    assert np.isnan(x[0]).all()
+    assert x[1, :2].tolist() == [1.5, 2.5]

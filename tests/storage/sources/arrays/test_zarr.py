@@ -103,3 +103,20 @@ def test_a_member_that_cannot_be_read_matters_only_if_it_is_wanted(tmp_path):
 def test_a_local_path_is_not_taken_for_a_chain_of_urls(tmp_path):
     zarr.create_array(tmp_path / "run::1" / "t.zarr", data=X)
     np.testing.assert_array_equal(parse(tmp_path / "run::1" / "t.zarr").x, X)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize(
+    "encoding",
+    [
+        {"dtype": "int16", "scale_factor": 0.01, "add_offset": 273.15, "_FillValue": -9999},
+        {"dtype": "float32", "_FillValue": -9999.0},
+        {"dtype": "float32", "_FillValue": None, "missing_value": 1e20},
+    ],
+)
+def test_what_xarray_has_packed_is_unpacked(tmp_path, version, encoding):
+    xarray = pytest.importorskip("xarray")
+    values = [[280.5, np.nan], [0, 300.25]]
+    data = xarray.Dataset({"x": (("row", "column"), values)})
+    data.to_zarr(tmp_path / "t.zarr", zarr_format=version, encoding={"x": encoding}, consolidated=False)
+    np.testing.assert_allclose(parse(tmp_path / "t.zarr").x, values, atol=1e-6)

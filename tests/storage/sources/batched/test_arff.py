@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from batchloom.cli.suggestion import suggest
 from tests.storage.sources.parsing import parse, refusal, saved
 
 HEADER = """% A comment with @data in it
@@ -54,3 +55,16 @@ def test_a_row_may_end_in_a_comma_or_have_spaces_for_commas(tmp_path):
 def test_a_file_that_is_cut_inside_its_last_class_is_a_doubt(tmp_path, end, doubts):
     parsed = parse(arff(tmp_path, "1,2,moss\n" * 5 + f"3,4,{end}"), 10_000, label="kind")
     assert list(parsed.doubts) == ["cut-file"] * doubts
+
+
+def test_a_nominal_attribute_of_numbers_is_a_category(tmp_path):
+    header = "@attribute size {1,2,30}\n@attribute flag {0,1}\n@attribute v real\n@data\n"
+    path = saved(tmp_path, header + "1,0,1\n30,1,2\n2,1,3\n" * 5, "t.arff")
+    assert parse(path, label="size").labels == ["1", "30", "2"] * 5
+    assert parse(path, target="size").target.tolist() == [[1], [30], [2]] * 5
+    assert suggest({"path": str(path), "target": ["v"]})[0].count('categorical = ["size"]') == 1
+
+
+def test_the_series_of_the_monash_archive_are_refused_by_name(tmp_path):
+    content = "@relation m\n@attribute name string\n@frequency daily\n@data\nT1:1,2,3\n"
+    assert ".tsf" in refusal(saved(tmp_path, content, "t.tsf"))

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from batchloom.storage.sources.batched import json_lines
@@ -81,9 +82,9 @@ def test_a_key_that_comes_too_late_to_be_a_column_is_a_doubt(tmp_path, monkeypat
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        ({"a": {"0": 1, "1": 2}}, "one JSON object, not a list of records"),
-        ({"data": [{"a": 1}]}, "one JSON object, not a list of records"),
-        ([[1, 2], [3, 4]], "not a list such as"),
+        ({"a": {"b": 1}, "c": {"b": 2}}, "one JSON object, which is not a list of records"),
+        ({"train": [{"a": 1}], "test": [{"a": 2}]}, 'has records under "train", "test"'),
+        ([[1, 2], [3]], "record 2"),
         ([{"a": 1}, 5, {"a": 2}], "record 2"),
     ],
 )
@@ -99,3 +100,50 @@ def test_keys_that_are_data_are_refused(tmp_path):
 def test_a_key_with_a_dot_does_not_hide_a_nested_one(tmp_path, last):
     content = f'{{"a.b": 1, "a": {{"b": 2}}}}\n{{"a.b": {last}, "a": {{"b": 4}}}}\n'
     assert parse(saved(tmp_path, content, "t.jsonl"), 1000).x.tolist() == [[1, 2], [3, 4]]
+
+
+FRAME = pd.DataFrame({"a": [1, 3], "y": [2.5, 4]})
+DOCUMENTS = {
+    **{orient: json.loads(FRAME.to_json(orient=orient)) for orient in ("columns", "index", "split")},
+    "wrapped": {"count": 2, "data": FRAME.to_dict("records"), "links": {"next": None}},
+    "wrapped twice": {"ok": True, "result": {"rows": FRAME.to_dict("records")}},
+    "lists by column": FRAME.to_dict("list"),
+    "rows below names": [["a", "y"], [1, 2.5], [3, 4]],
+}
+
+
+@any_block
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("document", DOCUMENTS.values(), ids=DOCUMENTS)
+def test_the_records_inside_one_value_are_read(tmp_path, document, indent, block_bytes):
+    parsed = parse(saved(tmp_path, json.dumps(document, indent=indent), "t.json"), block_bytes, target="y")
+    assert (parsed.x.tolist(), parsed.target.tolist()) == ([[1], [3]], [[2.5], [4]])
+
+
+def test_the_columns_of_an_array_of_arrays_are_numbered(tmp_path):
+    assert parse(saved(tmp_path, "[[1,2],[3,4]]", "t.json"), target=1).target.tolist() == [[2], [4]]
+
+
+def test_long_ids_beside_a_fraction_stay_apart(tmp_path):
+    ids = [2**53, 2**53 + 1, 1.5]
+    path = lines(tmp_path, *({"v": 1, "id": each} for each in ids))
+    assert parse(path, 10_000, label="id").labels == list(map(str, ids))
+
+
+def test_lists_that_are_nested_too_deep_are_refused(tmp_path):
+    assert "limit of 30" in refusal(lines(tmp_path, '{"v": ' + "[" * 100 + "1" + "]" * 100 + "}"))
+
+
+def test_thousands_of_late_keys_do_not_each_become_a_column(tmp_path, monkeypatch):
+    monkeypatch.setattr(json_lines, "_HEAD_BYTES", 100)
+    path = lines(tmp_path, *[{"v": 1}] * 20, *({"v": 1, f"k{row}": 1} for row in range(3000)))
+    columns, to_table = [], json_lines.to_table
+
+    def counting(*arguments):
+        found = to_table(*arguments)
+        columns.append(found[0].num_columns)
+        return found
+
+    monkeypatch.setattr(json_lines, "to_table", counting)
+    parsed = parse(path, 1 << 20)
+    assert (len(parsed.x), list(parsed.doubts), max(columns) < 100) == (3020, ["unread-data"], True)

@@ -3,7 +3,7 @@ from datetime import date, datetime, timedelta
 import numpy as np
 import pytest
 
-from tests.storage.sources.parsing import as_workbook, parse, refusal, saved
+from tests.storage.sources.parsing import as_workbook, parse, refusal, saved, zipped
 
 TABLE = [["v", "kind"], [1.5, "a"], [2, 7]]
 
@@ -91,3 +91,38 @@ def test_a_stray_cell_far_from_the_table_is_refused(tmp_path):
 
 def test_text_that_is_named_xls_is_text(tmp_path):
     assert parse(saved(tmp_path, "a\tb\n1\t2\n", "t.xls")).x.tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize(("results", "is_doubted"), [((0, 0), True), (("", ""), True), ((0, 4), False)])
+def test_formulas_that_were_never_calculated_are_a_doubt(tmp_path, results, is_doubted):
+    def fill(book, sheet):
+        for row, result in enumerate(results, 1):
+            sheet.write_formula(row, 1, f"=A{row + 1}*2", None, result)
+        return [["a", "b"], [0], [2]]
+
+    path = workbook(tmp_path, Notes=[["=1+1"]], Data=fill)
+    assert ("column B" in parse(path).doubts.get("uncalculated-formulas", "")) == is_doubted
+
+
+def test_a_merged_cell_of_an_open_document_stands_for_each_of_its_rows(tmp_path):
+    def cell(text, more=""):
+        return f'<table:table-cell office:value-type="string" {more}><text:p>{text}</text:p></table:table-cell>'
+
+    rows = [
+        cell("v") + cell("w") + cell("kind"),
+        cell(1, 'table:number-columns-repeated="2"') + cell("a", 'table:number-rows-spanned="2"'),
+        cell(2) + cell(2) + "<table:covered-table-cell/>",
+        cell(3) + cell(3) + cell("b"),
+    ]
+    spaces = (
+        f'xmlns:{each}="urn:oasis:names:tc:opendocument:xmlns:{each}:1.0"' for each in ("office", "table", "text")
+    )
+    content = (
+        f'<office:document-content {" ".join(spaces)}><office:body><office:spreadsheet><table:table table:name="S">'
+        '<table:table-row table:number-rows-repeated="2"><table:table-cell/></table:table-row>'
+        + "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
+        + "</table:table></office:spreadsheet></office:body></office:document-content>"
+    )
+    members = {"mimetype": "application/vnd.oasis.opendocument.spreadsheet", "META-INF/manifest.xml": "<m/>"}
+    path = saved(tmp_path, zipped(members | {"content.xml": content}), "t.ods")
+    assert parse(path, label="kind").labels == ["a", "a", "b"]

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from batchloom import InputError
+from batchloom.storage.sources.text import pieces
 from tests.storage.sources.parsing import parse, refusal, saved
 from tests.storage.sources.test_hard_cases import labels, run
 
@@ -210,3 +211,32 @@ def test_a_byte_order_mark_inside_a_file_is_a_bad_row_wherever_a_block_starts(tm
 @pytest.mark.parametrize("start", [b"\x89PNG\r\n\x1a\n", b"%PDF-1.7\n", b""])
 def test_binary_content_is_not_parsed_as_text(tmp_path, start):
     assert "not a text table" in refusal(saved(tmp_path, start + np.random.default_rng(0).bytes(5000)), format="csv")
+
+
+@pytest.mark.parametrize(
+    ("content", "name"),
+    [
+        ("# About it\n@problemName Toy\n@data\n" + "0.5,1.5,2.5:1\n" * 9, ".ts file"),
+        ("%%MatrixMarket matrix coordinate real general\n3 3 2\n1 1 0.5\n2 3 1.5\n", "Matrix Market"),
+    ],
+)
+def test_another_format_that_looks_like_a_table_is_refused_by_name(tmp_path, content, name):
+    assert name in refusal(saved(tmp_path, content, "data.txt"))
+
+
+@pytest.mark.parametrize("word", ["n/a", "N/A", "#N/A", "#DIV/0!", "#VALUE!", "#NAME?", "<NA>", "\\N"])
+@pytest.mark.parametrize("tables", [{}, {"preprocess": [{"where": "b > 0"}]}])
+def test_words_for_no_value_are_missing_among_numbers_and_values_among_words(tmp_path, word, tables):
+    published = run(tmp_path, f"a,b,kind\n{word},1,x\n{word},2,{word}\n3,3,x\n", label="kind", tables=tables)
+    np.testing.assert_array_equal(published.x()[:, 0], [np.nan, np.nan, 3])
+    assert labels(published) == ["x", word, "x"]
+
+
+@pytest.mark.parametrize(("name", "start", "end"), [("t.csv", "", ""), ("t.jsonl", '{"a": "', '"}')])
+@pytest.mark.parametrize("before", [0, 1 << 19])
+def test_a_line_just_past_the_limit_is_refused(tmp_path, monkeypatch, name, start, end, before):
+    monkeypatch.setattr(pieces, "MAX_LINE_BYTES", 1 << 20)
+    content = f"{start}1{end}\n" * before + f"{start}{'1' * (1 << 20)}1{end}\n" + f"{start}1{end}\n"
+    assert f"line {before + 1:,} is longer than the limit" in refusal(
+        saved(tmp_path, content, name), block_bytes=1 << 24
+    )
