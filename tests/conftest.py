@@ -42,11 +42,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(params=[0, float("inf")], ids=["compiled", "in NumPy"])
 def with_and_without_loops(request, monkeypatch):
-    from batchloom.core.kernels.compiled import LOOPS, loops_allowed
-
-    monkeypatch.setattr(LOOPS, "worth_bytes", request.param)
-    with loops_allowed():
-        yield
+    monkeypatch.setattr("batchloom.core.kernels.compiler.COMPILER.worth_bytes", request.param)
 
 
 @pytest.fixture(scope="session")

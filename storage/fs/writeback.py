@@ -14,7 +14,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from batchloom.core.kernels.compiled import aligned_empty
+from batchloom.core.kernels.indexing import aligned_empty
 from batchloom.storage.fs.base import Buffer, Purpose
 
 DIRECT_BYTES = 512 << 10  # from this size on, a file of the store goes past the page cache

@@ -118,17 +118,13 @@ class RowsOf:
         if mapping is None or transform is None:
             return mapping
         if self.series is None:
-            return mapping.then(lambda rows: partial(_transformed, transform, rows))
+            return mapping.then(lambda rows: lambda ids: transform(rows(ids)))
 
         def take_from(series: list[Values], *columns: list[Values]) -> Take:
             rows, of_rows = mapping.take_from(*columns), Resident(series)
             return lambda ids: transform(rows(ids), of_rows(ids))
 
         return Mapping([[self.series], *mapping.columns], take_from)
-
-
-def _transformed(transform: Transform, rows: Take, ids: Index) -> Rows:
-    return transform.gathered(rows, ids) if isinstance(rows, Resident | ResidentPieces) else transform(rows(ids))
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,12 @@
 """Arithmetic on index arrays, which is what plans are made of."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
-
-from batchloom.core.kernels.compiled import DIGIT_BITS, LOOPS
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 Values = NDArray[Any]
 Index = NDArray[np.int64]
@@ -16,8 +15,7 @@ Item = TypeVar("Item")
 
 TILE = 1 << 15  # items that stay in the CPU's cache through several passes, and need no fresh memory in between
 
-_MOST_SORTED_BITS = 3 * DIGIT_BITS  # of millions of random keys, few tie in so many
-_SORTING_COST = 4  # for each byte, beside the twins of other loops
+_MOST_SORTED_BITS = 33  # of millions of random keys, few tie in so many
 
 
 def offsets_of(sizes: ArrayLike) -> Index:
@@ -76,7 +74,7 @@ def stable_order(keys: Values) -> Index:
     for start, stop in steps(len(keys), TILE):
         high_bits = keys[start:stop].astype(np.uint64) >> dropped_bits << position_bits
         packed[start:stop] = high_bits | np.arange(start, stop, dtype=np.uint64)
-    packed = _sorted(packed, position_bits, kept_bits)
+    packed.sort()
     found = [np.empty(0, np.int64)]
     for start, stop in steps(len(keys), TILE):
         if dropped_bits:
@@ -89,23 +87,6 @@ def stable_order(keys: Values) -> Index:
         is_tied[ties], is_tied[ties + 1] = True, True
         order[is_tied] = _by_halves(keys, order[is_tied], dropped_bits)
     return order
-
-
-def _sorted(packed: Values, first_bit: int, bits: int) -> Values:
-    """Of numbers whose lower bits rise. NumPy's sort is several times slower on some CPUs, and as quick on others."""
-    if len(packed) > TILE and LOOPS.pays("sort_by_digit", _SORTING_COST * packed.nbytes):
-        spare = np.empty_like(packed)
-        for shift in range(first_bit, first_bit + bits, DIGIT_BITS):
-            if (
-                LOOPS.run("sort_by_digit", packed, len(packed), shift, np.zeros(1 << DIGIT_BITS, np.int64), spare)
-                is None
-            ):
-                break
-            packed, spare = spare, packed
-        else:
-            return packed
-    packed.sort()
-    return packed
 
 
 def _by_halves(keys: Values, places: Index, low_bits: int) -> Index:
@@ -197,3 +178,9 @@ def with_room(values: Values, size: int) -> Values:
     larger = np.zeros(max(size, 2 * len(values)), values.dtype)
     larger[: len(values)] = values
     return larger
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike, alignment: int) -> Values:
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    room = np.empty(size + alignment, np.uint8)
+    return room[-room.ctypes.data % alignment :][:size].view(dtype).reshape(shape)

@@ -7,8 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchloom.core.kernels.compiled import FLOATS, LOOPS, aligned_empty
-from batchloom.core.kernels.indexing import Index, Values, changes, distinct, distinct_and_places, stable_order, steps
+from batchloom.core.kernels.compiler import COMPILER
+from batchloom.core.kernels.indexing import (
+    Index,
+    Values,
+    aligned_empty,
+    changes,
+    distinct,
+    distinct_and_places,
+    stable_order,
+    steps,
+)
 from batchloom.core.kernels.rows import Csr
 from batchloom.core.kernels.stretches import Stretch, place_columns
 
@@ -18,7 +27,6 @@ TALLY_BYTES_PER_COLUMN = 160
 _TILE_VALUES = 1 << 17  # the float64 copy of a tile stays inside the CPU's cache
 # A column's origin, finite values, sum, squares, least, most and other values: with a spare, a line of the CPU's cache.
 _NEUTRAL_TALLY = np.array([0, 0, 0, 0, np.inf, -np.inf, 0, 0])
-_TALLY_PASSES = 5  # that NumPy makes over the entries
 _LANES = 512  # NumPy reduces narrow rows slowly, so several are laid side by side
 
 
@@ -49,7 +57,8 @@ def measure_dense(values: Values, among: int = 0) -> Moments:
     side_by_side = max(1, _LANES // (among or width))
     folded_rows = rows - rows % side_by_side
     folded = values[:folded_rows].reshape(-1, side_by_side * width)
-    parts = [_nothing(width), *_measure_tiles(folded, max(16, _TILE_VALUES // (side_by_side * (among or width))))]
+    tiles = steps(len(folded), max(16, _TILE_VALUES // (side_by_side * (among or width))))
+    parts = [_nothing(width), *(_measure_tile(folded[start:stop]) for start, stop in tiles)]
     if folded_rows < rows:
         parts.append(_measure_tile(values[folded_rows:]))
     return Moments(rows, _pool(parts, width))
@@ -146,11 +155,12 @@ def _tally(tiles: Iterable[Csr], width: int) -> Moments:
 
 def _add_entries(table: Values, indices: Values, data: Values) -> None:
     """Sums are of distances from a column's first value, or a large mean would swamp its spread."""
-    if data.dtype in FLOATS and len(data) and LOOPS.pays("tally", _TALLY_PASSES * data.nbytes):
+    if len(data) and COMPILER.pays(data.nbytes):
+        from batchloom.core.kernels import loops
+
         assert 0 <= indices.min() <= indices.max() < len(table)
-        entries = np.ascontiguousarray(indices), np.ascontiguousarray(data)
-        if LOOPS.run("tally", *entries, len(data), table) is not None:
-            return
+        loops.tally(indices, data.astype(np.float64, copy=False), table)
+        return
     origin, finite, total, squares, low, high, unknown, _ = table.T
     for start, stop in steps(len(data), _TILE_VALUES):
         columns, values = indices[start:stop].astype(np.intp), data[start:stop].astype(np.float64)
@@ -172,16 +182,6 @@ def _tally_used_columns(tile: Csr) -> Moments:
     used, places = distinct_and_places(tile.indices.astype(np.int64))
     moments = _tally([replace(tile, indices=places)], len(used))
     return replace(moments, columns=used)
-
-
-def _measure_tiles(values: Values, tile_rows: int) -> list[Sums]:
-    tiles, width = steps(len(values), tile_rows), values.shape[1]
-    # The loop adds row after row, as NumPy does where the rows are contiguous.
-    if tiles and values.flags.c_contiguous and values.dtype in FLOATS and LOOPS.pays("measure", values.nbytes):
-        _, finite, *neutral = _nothing(len(tiles) * width)
-        if LOOPS.run("measure", values, len(values), width, tile_rows, finite, sums := np.stack(neutral)) is not None:
-            return [Sums(np.repeat([stop - start for start, stop in tiles], width), finite, *sums)]
-    return [_measure_tile(values[start:stop]) for start, stop in tiles]
 
 
 def _measure_tile(tile: Values) -> Sums:

@@ -6,73 +6,72 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
-from batchloom.core.kernels.compiled import FLOATS, LOOPS, Argument, address_of
-from batchloom.core.kernels.indexing import Index, Values, changes, offsets_of, ramps, ranges, stable_order
+from batchloom.core.kernels.compiler import COMPILER
+from batchloom.core.kernels.indexing import Index, Values, offsets_of, ramps
 from batchloom.core.kernels.rows import Csr
 from batchloom.core.kernels.stretches import Stretch, place_columns
 
 _GUESSES_PER_BLOCK = 32
-_WORK_PER_ROW = 32  # NumPy finds a row in the time that it copies so many bytes
+_WIDEST_ITEM = 1 << 14  # bytes; NumPy refuses a view of all memory with wider items, whose size would overflow
 
 
 class Resident:
-    """C-contiguous blocks of one type and one shape of row, end to end."""
+    """C-contiguous blocks of one type and one shape of row, end to end.
+
+    One view spans all the memory from the lowest block to the highest, with a row starting at every byte. So a single
+    index takes rows from any of the blocks, and what lies between them is never touched.
+    """
 
     def __init__(self, blocks: Sequence[Values]) -> None:
-        self._blocks, self._offsets = blocks, offsets_of([len(block) for block in blocks])
-        self.dtype, self.shape = blocks[0].dtype, (int(self._offsets[-1]), *blocks[0].shape[1:])
-        assert all(block.dtype == self.dtype and block.shape[1:] == self.shape[1:] for block in blocks)
-        self.row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
-        self._origins = np.array(list(map(address_of, blocks))) - self._offsets[:-1] * self.row_bytes
+        self.dtype, self.shape = blocks[0].dtype, (sum(map(len, blocks)), *blocks[0].shape[1:])
+        assert all(own.dtype == self.dtype and own.shape[1:] == self.shape[1:] for own in blocks)
+        assert all(own.flags.c_contiguous for own in blocks)
+        self._row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+        self._blocks = [block for block in blocks if block.size] or [np.empty(0, np.uint8)]
+        offsets = offsets_of([len(block) for block in self._blocks])
+        addresses = np.array([block.ctypes.data for block in self._blocks])
+        lowest, highest = self._blocks[addresses.argmin()], self._blocks[addresses.argmax()]
+        size = int(np.ptp(addresses)) + highest.nbytes
+        self._memory = as_strided(lowest.reshape(-1).view(np.uint8), (size,), (1,), writeable=False)
+        # Where row 0 would be in that memory, if each block reached back so far.
+        self._origins, self._ends = addresses - addresses.min() - offsets[:-1] * self._row_bytes, offsets[1:]
         # A row's top bits nearly always tell its block, which spares a search.
         self._shift = (self.shape[0] // (_GUESSES_PER_BLOCK * len(blocks))).bit_length()
-        self._guesses = np.searchsorted(self._offsets[1:], np.arange(0, self.shape[0], 1 << self._shift), side="right")
+        self._guesses = np.searchsorted(self._ends, np.arange(0, self.shape[0], 1 << self._shift), side="right")
 
-    def __call__(self, ids: Index, lengths: Index | None = None) -> Values:
-        """The rows. With `lengths`, so many rows from each id on, which must lie in one block."""
-        out = np.empty((len(ids) if lengths is None else int(lengths.sum()), *self.shape[1:]), self.dtype)
-        if not out.size:
-            return out
-        work = max(out.nbytes, _WORK_PER_ROW * len(ids))
-        if LOOPS.pays("gather", work) and (addresses := self.addresses(ids)) is not None:
-            size = 4 if self.row_bytes % 4 == 0 else 1
-            counts = (np.ones(1, np.int64) if lengths is None else lengths.astype(np.int64)) * (self.row_bytes // size)
-            items = out.reshape(-1).view(f"u{size}")
-            if LOOPS.run("gather", addresses, len(ids), counts, lengths is not None, size, items) is not None:
-                return out
-        ids = ids if lengths is None else ramps(ids, lengths)
-        numbers = np.searchsorted(self._offsets[1:], ids, side="right")
-        order = stable_order(numbers)
-        for start, stop in ranges(np.append(np.flatnonzero(changes(numbers[order])), len(ids))):
-            own, number = order[start:stop], numbers[order[start]]
-            out[own] = self._blocks[number].take(ids[own] - self._offsets[number], axis=0)
+    def __call__(self, ids: Index) -> Values:
+        shape, size = (len(ids), *self.shape[1:]), self._row_bytes
+        if not (len(ids) and size):
+            return np.empty(shape, self.dtype)
+        if size > _WIDEST_ITEM:
+            rows = np.concatenate([self._memory[start : start + size] for start in self._starts(ids).tolist()])
+        else:
+            every_row: Values = np.ndarray(len(self._memory) - size + 1, f"V{size}", self._memory, strides=(1,))
+            rows = every_row[self._starts(ids)]
+        return rows.view(self.dtype).reshape(shape)
+
+    def runs(self, firsts: Index, lengths: Index) -> Values:
+        """So many rows from each of `firsts` on. A run lies in one block, and is not empty."""
+        out = np.empty((int(lengths.sum()), *self.shape[1:]), self.dtype)
+        if not out.size or not COMPILER.pays(out.nbytes):
+            return self(ramps(firsts, lengths))
+        from batchloom.core.kernels import loops
+
+        loops.copy_runs(self._memory, self._starts(firsts), lengths * self._row_bytes, out.reshape(-1).view(np.uint8))
         return out
 
     def place(self, ids: Index, stretches: Sequence[Stretch], out: Values) -> None:
-        """Some columns of the rows, into wider rows of a type that holds them."""
-        work = max(len(ids) * self.row_bytes, _WORK_PER_ROW * len(ids))
-        found = out.dtype in FLOATS and LOOPS.pays("gather_columns", work) and self.for_a_loop(ids, stretches)
-        if not found or LOOPS.run("gather_columns", *found, out.shape[1], out) is None:
-            place_columns(self(ids), stretches, out)
+        place_columns(self(ids), stretches, out)
 
-    def for_a_loop(self, ids: Index, stretches: Sequence[Stretch]) -> tuple[Argument, ...] | None:
-        """The first arguments of one that gathers these columns of these rows."""
-        if (addresses := self.addresses(ids)) is None:
-            return None
-        return addresses, len(ids), np.empty(0, self.dtype), self.row_bytes, np.array(stretches), len(stretches)
-
-    @property
-    def pieces(self) -> list[tuple["Resident", Sequence[Stretch]]]:
-        return [(self, [Stretch(0, 0, math.prod(self.shape[1:]))])]
-
-    def addresses(self, ids: Index) -> Index | None:
-        """For a compiled loop. None where there are none."""
-        if len(ids) and not 0 <= ids.min() <= ids.max() < self.shape[0]:
+    def _starts(self, ids: Index) -> Index:
+        if not 0 <= ids.min() <= ids.max() < self.shape[0]:
             raise IndexError(f"Rows {ids.min()} to {ids.max()} are not all among {self.shape[0]}.")
-        found, table = np.empty(len(ids), np.int64), (self._guesses, self._shift, self._offsets[1:], self._origins)
-        ran = LOOPS.run("locate", np.ascontiguousarray(ids, np.int64), len(ids), *table, self.row_bytes, found)
-        return None if ran is None else found
+        blocks = self._guesses.take(ids >> self._shift)
+        later = np.flatnonzero(self._ends.take(blocks) <= ids)
+        blocks[later] = np.searchsorted(self._ends, ids[later], side="right")
+        return self._origins.take(blocks) + ids * np.int64(self._row_bytes)
 
 
 @dataclass(frozen=True)
@@ -82,10 +81,6 @@ class ResidentPieces:
     pieces: list[tuple[Resident, Sequence[Stretch]]]
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-
-    @property
-    def row_bytes(self) -> int:
-        return self.shape[1] * self.dtype.itemsize
 
     def __call__(self, ids: Index) -> Values:
         rows = np.empty((len(ids), self.shape[1]), self.dtype)
@@ -106,7 +101,7 @@ class ResidentCsr:
         starts = self.indptr.take(ids)
         sizes = self.indptr.take(ids + 1) - starts
         runs = starts[sizes > 0], sizes[sizes > 0]
-        return Csr(self.data(*runs), self.indices(*runs), offsets_of(sizes), self.width)
+        return Csr(self.data.runs(*runs), self.indices.runs(*runs), offsets_of(sizes), self.width)
 
 
 def resident_of(blocks: Sequence[Values | Csr]) -> Resident | ResidentCsr:

@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from batchloom.core.kernels.compiled import LOOPS
 from batchloom.core.kernels.indexing import Mask, Values, offsets_of, steps
 from batchloom.core.tables import arrow
 from batchloom.core.tables.arrow import ArrowArray, ArrowTable, ArrowType
@@ -34,22 +33,11 @@ def to_rows(table: ArrowTable) -> Values:
     start = 0
     for batch in table.to_batches():
         out = rows[start : start + batch.num_rows]
-        for low, high in () if _turned_by_a_loop(batch, out) else steps(batch.num_rows, tile_rows):
+        for low, high in steps(batch.num_rows, tile_rows):
             tile = batch.slice(low, high - low).to_tensor(null_to_nan=dtype.kind == "f", row_major=False)
             out[low:high] = np.asarray(tile)
         start += batch.num_rows
     return rows
-
-
-def _turned_by_a_loop(batch: ArrowTable, out: Values) -> bool:
-    if len(out) < _FEWEST_TILE_ROWS or out.itemsize < 4 or not LOOPS.pays("to_rows", out.nbytes):
-        return False
-    columns = batch.columns
-    if any(column.null_count for column in columns):
-        nan = arrow.from_numpy(np.full(1, np.nan, out.dtype))[0]
-        columns = [column.fill_null(nan) if column.null_count else column for column in columns]
-    addresses = np.array([column.buffers()[1].address + column.offset * out.itemsize for column in columns])
-    return LOOPS.run("to_rows", addresses, *out.shape, out.view(f"u{out.itemsize}")) is not None
 
 
 def is_list(kind: ArrowType) -> bool:

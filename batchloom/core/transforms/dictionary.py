@@ -4,12 +4,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from batchloom.core.kernels.compiled import loops_allowed
-from batchloom.core.kernels.indexing import Index, Values, changes, stable_order
-from batchloom.core.kernels.text_table import TextTable
+from batchloom.core.kernels.compiler import COMPILER
+from batchloom.core.kernels.indexing import Index, Values, changes, stable_order, steps, with_room
 from batchloom.core.tables import arrow
 from batchloom.core.tables.arrow import ArrowArray
 
+_WORK_PER_TEXT = 16  # Arrow hashes a text in the time that other loops' twins take for so many bytes
+_TEXTS_PER_CALL = 1 << 15  # the table must have room for all of them, though they may be all the same
 _WORD = 8
 _FIRST_BYTES = np.array([2**64 - 2 ** (64 - 8 * count) for count in range(_WORD + 1)], np.uint64)
 
@@ -19,17 +20,16 @@ class Dictionary:
 
     def __init__(self) -> None:
         self.values: ArrowArray = pa.nulls(0, pa.large_string())
-        self._table: TextTable | None = None
+        self._table: _Table | None = None
 
     def __len__(self) -> int:
         return len(self.values)
 
     def add(self, texts: ArrowArray) -> Values:
         """Gives their numbers. They are strings without nulls, and may repeat."""
-        with loops_allowed():  # also outside a task, since only a run makes a dictionary
-            if self._table is None and (table := TextTable.if_it_pays(len(self) + len(texts))):
-                table.add(*arrow.text_and_offsets(self.values))
-                self._table = table
+        if self._table is None and COMPILER.pays(_WORK_PER_TEXT * (len(self) + len(texts))):
+            self._table = _Table()
+            self._table.add(*arrow.text_and_offsets(self.values))
         if self._table is None:
             known, encoded = (
                 len(self),
@@ -40,6 +40,35 @@ class Dictionary:
         numbers = self._table.add(*arrow.text_and_offsets(texts))
         text, offsets = self._table.text_and_offsets
         self.values = pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(text))
+        return numbers
+
+
+class _Table:
+    """A hash table of texts. A slot is 0, or 32 bits of a text's hash above its number plus 1."""
+
+    def __init__(self) -> None:
+        self._text, self._offsets = np.zeros(1, np.uint8), np.zeros(1, np.int64)
+        self._slots, self._count = np.zeros(0, np.uint64), 0
+
+    @property
+    def text_and_offsets(self) -> tuple[Values, Values]:
+        offsets = self._offsets[: self._count + 1]
+        return self._text[: offsets[-1]], offsets
+
+    def add(self, text: Values, offsets: Values) -> Values:
+        """Gives the number of each text."""
+        from batchloom.core.kernels import loops
+
+        numbers = np.empty(len(offsets) - 1, np.int32)
+        for start, stop in steps(len(numbers), _TEXTS_PER_CALL):
+            own, most = offsets[start : stop + 1].astype(np.int64), self._count + stop - start
+            self._text = with_room(self._text, int(self._offsets[self._count] + own[-1] - own[0]))
+            self._offsets = with_room(self._offsets, most + 1)
+            if 2 * most > len(self._slots):
+                slots, self._slots = self._slots, np.zeros(1 << (2 * most).bit_length(), np.uint64)
+                loops.spread(slots, self._slots)
+            table = self._slots, self._text, self._offsets, self._count
+            self._count = loops.number_texts(text, own, *table, numbers[start:stop])
         return numbers
 
 

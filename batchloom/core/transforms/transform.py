@@ -8,9 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.compiled import FLOATS, LOOPS
 from batchloom.core.kernels.indexing import Index, Values, offsets_of, steps
-from batchloom.core.kernels.resident import Resident, ResidentPieces
 from batchloom.core.kernels.rows import Csr, Rows, concatenate, dense, index_dtype
 from batchloom.core.transforms.encoding import Encoding
 from batchloom.core.transforms.fields import Field
@@ -99,29 +97,6 @@ class Transform:
         tiles = steps(len(slots), max(1, _TILE_VALUES // max(1, self.most_values(slots.shape[1])))) or [(0, 0)]
         return concatenate([self._from_features(self._features(slots[start:stop])) for start, stop in tiles])
 
-    def gathered(self, rows: Resident | ResidentPieces, ids: Index) -> Rows:
-        """Of some of the rows, in one pass where they are only filled and scaled."""
-        is_plain = self.threshold is None and not self._has_steps_on_slots
-        result = self._by_a_loop(rows, ids) if is_plain and self._pays(rows.dtype, len(ids) * rows.row_bytes) else None
-        return self(rows(ids)) if result is None else result
-
-    def _pays(self, raw: np.dtype[np.generic], size: int) -> bool:
-        applies = self.center is not None and self.scale is not None and raw in FLOATS and self.dtype in FLOATS
-        return applies and size > 0 and LOOPS.pays("gather_scaled", size)
-
-    def _by_a_loop(self, rows: Resident | ResidentPieces, ids: Index) -> Values | None:
-        """None leaves it to NumPy, which names a value that overflows."""
-        fill, center, scale = self._tiled(rows.shape[1:])
-        assert center is not None
-        assert scale is not None
-        result = np.empty((len(ids), *rows.shape[1:]), self.dtype)
-        fitted = fill is not None, center if fill is None else fill, center, scale
-        for piece, stretches in rows.pieces:
-            found = piece.for_a_loop(ids, stretches)
-            if found is None or LOOPS.run("gather_scaled", *found, math.prod(rows.shape[1:]), *fitted, result) != 0:
-                return None
-        return result
-
     def most_values(self, slots: int) -> int:
         """In a row of the result, unless it is sparse and has a category missing."""
         if self.encoding and self.threshold is None:
@@ -155,10 +130,6 @@ class Transform:
             return concatenate([self._compressed(rows[start:stop]) for start, stop in tiles])
         if self.scale is None and (self.fill is None or rows.dtype.kind != "f") and rows.dtype == self.dtype:
             return rows
-        if self._pays(rows.dtype, rows.nbytes):
-            whole = self._by_a_loop(Resident([np.ascontiguousarray(rows)]), np.arange(len(rows)))
-            if whole is not None:
-                return whole
         result = np.empty(rows.shape, self.dtype)
         for start, stop in tiles:
             self._cast(self._scaled(rows[start:stop]), result[start:stop])
@@ -229,8 +200,6 @@ class Transform:
         return self._cast_sparse(Csr(values.take(entries), indices, offsets_of(kept.sum(axis=1)), width))
 
     def _sparse(self, rows: Csr) -> Csr:
-        if (whole := self._sparse_by_a_loop(rows)) is not None:
-            return whole
         data = rows.data
         if self.fill is not None and (missing := np.isnan(data)).any():
             data = data.astype(np.float64)
@@ -240,23 +209,6 @@ class Transform:
             data = np.divide(data, scale, out=scale)
         rows = replace(rows, data=data)
         return self._cast_sparse(rows if self.threshold is None else rows.keep(self._exceeds_threshold(data)))
-
-    def _sparse_by_a_loop(self, rows: Csr) -> Csr | None:
-        """None leaves it to NumPy, which fills missing values and names one that overflows."""
-        applies = self.scale is not None and rows.dtype in FLOATS and self.dtype in FLOATS and len(rows.data)
-        if (
-            not applies
-            or not LOOPS.pays("scale_entries", rows.data.nbytes)
-            or (scales := self._scale_by_column.table) is None
-        ):
-            return None
-        indptr, indices, data = map(np.ascontiguousarray, (rows.indptr, rows.indices, rows.data))
-        fitted = scales, len(scales) - 1, np.array([-1 if self.threshold is None else self.threshold], np.float64)
-        out = np.empty_like(indptr), np.empty_like(indices), np.empty(len(data), self.dtype)
-        if LOOPS.run("scale_entries", indptr, len(rows), indices, data, *fitted, *out) != 0:
-            return None
-        kept = out[0][-1]
-        return Csr(out[2][:kept], out[1][:kept], out[0], rows.width)
 
     @cached_property
     def _surely_kept(self) -> float:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.compiled import LOOPS
+from batchloom.core.kernels.compiler import COMPILER
 from batchloom.core.kernels.indexing import Index, Values, offsets_of
 from batchloom.core.kernels.rows import Csr, index_dtype
 from batchloom.core.settings import Source
@@ -154,17 +154,18 @@ def _queries(text: bytes, rows: Index) -> ArrowArray:
 
 def _parse(text: bytes, first_line: int) -> _Rows:
     """Raises ValueError if any line is bad."""
-    rows = (LOOPS.pays("read_libsvm", len(text)) and _split_by_a_loop(text)) or _split(text)
+    rows = (COMPILER.pays(len(text)) and _split_by_a_loop(text)) or _split(text)
     return _Rows(rows.labels, rows.lines + first_line, rows.sizes, *_sorted(rows.indices, rows.values, rows.sizes))
 
 
 def _split_by_a_loop(text: bytes) -> _Rows | None:
+    from batchloom.core.kernels import loops
+
     characters = np.frombuffer(text if text.endswith(b"\n") else text + b"\n", np.uint8)
     pairs = np.count_nonzero(characters == ord(":"))
     rows, left = np.empty((count_lines(text) + 1, 4), np.int64), np.empty(1 + 3 * pairs, np.int64)
     indices, values = np.empty(pairs, np.int64), np.empty(pairs)
-    count = LOOPS.run("read_libsvm", characters, len(characters), _TENS, rows, indices, values, left)
-    if count is None or count < 0:
+    if (count := loops.read_libsvm(characters, _TENS, rows, indices, values, left)) < 0:
         return None
     if left[0]:
         entries, starts, stops = left[1:].reshape(-1, 3)[: left[0]].T

@@ -75,26 +75,6 @@ def test_threads_the_cluster_and_the_cluster_on_s3_give_the_same_bits(cluster, s
     assert (prefix / "cache" / "scratch").sizes() == {}
 
 
-def _use_loops_from(worth_bytes):
-    """Gives the loops that the worker has run, and what it went by until now."""
-    from batchloom.core.kernels.compiled import LOOPS
-
-    earlier, LOOPS.worth_bytes = LOOPS.worth_bytes, worth_bytes
-    return {name for name, *_ in LOOPS._loaded}, earlier
-
-
-def test_compiled_loops_on_workers_give_the_bits_of_numpy_on_threads(cluster, tmp_path, dense):
-    tables = dense | {"normalize": {}}
-    on_threads = run(tmp_path / "threads", SIZES, **tables).arrays()
-    (_, usual), *_ = cluster.client.run(_use_loops_from, 0).values()
-    try:
-        on_workers = run(tmp_path / "cluster", SIZES, **tables, run={"scheduler": cluster.address}).arrays()
-    finally:
-        used = cluster.client.run(_use_loops_from, usual).values()
-    assert any("gather_scaled" in loops for loops, _ in used)
-    assert on_workers == on_threads
-
-
 def test_an_active_client_is_used_and_left_open(cluster, tmp_path, dense):
     tasks_before = tasks_run_by(cluster)
     with Client(cluster.address) as client:

@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from batchloom.core.kernels.compiled import LOOPS
-from batchloom.core.kernels.text_table import TextTable
+from batchloom.core.kernels.compiler import COMPILER
 from batchloom.core.settings import Source
 from batchloom.core.tables.coding import to_coded
 from batchloom.core.transforms.dictionary import Dictionary, text_order
@@ -35,13 +34,10 @@ def test_a_block_s_codes_stand_for_its_cells(cells):
     ]
 
 
-def test_the_loop_is_there_when_it_pays():
-    assert (TextTable.if_it_pays(1) is not None) == (LOOPS.worth_bytes == 0)
-
-
 def test_a_table_that_grows_keeps_every_number():
     ids = pa.array(np.random.default_rng(0).integers(0, 300_000, 600_000) ** 2).cast(pa.large_string())
     dictionary, wanted = Dictionary(), ids.dictionary_encode()
     numbers = np.concatenate([dictionary.add(ids[start : start + 200_000]) for start in range(0, len(ids), 200_000)])
     assert np.array_equal(numbers, wanted.indices)
     assert dictionary.values.equals(wanted.dictionary)
+    assert (dictionary._table is not None) == (COMPILER.worth_bytes == 0)
