@@ -56,7 +56,8 @@ class PoolReader:
         self._width = x.width if isinstance(x := parts[0].features, CsrArray) else 0
 
         examples, blocks = max(1, sum(map(len, parts))), epoch.blocks
-        block_rows = examples * np.diff(blocks.bounds).max(initial=0) / max(1, blocks.workers[-1])
+        unit_rows = examples / max(1, blocks.workers[-1])
+        block_rows = unit_rows * np.diff(blocks.bounds).max(initial=0)
         row_bytes = sum(len(array) * array.row_bytes for array in chain(*arrays.values())) // examples + 8
         under_a_block = _CHUNKS_UNDER_A_BLOCK * sum(own.chunk_bytes for own in windows.values())
         pool_bytes = 1 + int(blocks.per_pool * (block_rows * row_bytes + under_a_block))
@@ -65,6 +66,7 @@ class PoolReader:
 
         self._example_bytes = row_bytes + sum(own.window_bytes for own in windows.values())
         self._example_bytes += self._width * x.dtype.itemsize * source.dense
+        self.batch_bytes = self._example_bytes * unit_rows * epoch.units_per_step
         self._most_run_bytes = memory // _SHARE_FOR_A_RUN
         self._timelines = Timelines(windows, memory // 2, len(self._buffers), run)
         memory -= (self.ahead - 1) * pool_bytes + memory // 2 * bool(windows)

@@ -27,6 +27,9 @@ class Gather:
         rows, places = self.rows, [self.firsts[low:high] for low, high in pairwise(edges)]
         if not rows.size:
             return [np.empty((len(firsts), *self.shape), rows.dtype) for firsts in places]
+        # `take` is the faster for rows, but it lets go of the GIL, and for a few labels getting it back costs more.
+        if rows.ndim == 1 and not self.shape:
+            return [rows[firsts] for firsts in places]
         if self.shape == rows.shape[1:]:
             return [rows.take(firsts, axis=0) for firsts in places]
         example = np.empty(self.shape, rows.dtype)

@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 
 _FEWEST_THREADS, _MOST_THREADS = 2, 16
 _USUAL_RANKS_ON_A_MACHINE = 8
-_CUTTING_THREADS = 2
+_BATCH_BYTES_FOR_TWO_CUTTERS = 1 << 18  # with smaller batches, they would mostly wait for each other's GIL
 _RUNS_AHEAD = 3
 
 
@@ -42,7 +42,8 @@ def prefetched(source: Source, epoch: Epoch, steps: range, place: Host) -> Batch
             list(readers.map(partial(folder.overlapping, lambda read: read()), shares))
 
         reader = PoolReader(source, epoch, place, run)
-        poolers, cutters = (stack.enter_context(_threads(count, place)) for count in (reader.ahead, _CUTTING_THREADS))
+        poolers = stack.enter_context(_threads(reader.ahead, place))
+        cutters = stack.enter_context(_threads(1 + int(reader.batch_bytes >= _BATCH_BYTES_FOR_TWO_CUTTERS), place))
 
         def cut(held: Held, edges: list[int]) -> list[Batch]:
             with explained(source.version.store, source.version.name):
