@@ -172,3 +172,15 @@ def test_a_few_signs_in_a_header_are_enough_for_the_guess(tmp_path, shared_data)
 def test_utf8_with_a_damaged_byte_gets_no_guess(tmp_path):
     shown = printed(saved(tmp_path, "v,label\n1,кот\n2,пёс\n3,".encode() + b"\xd0\n"))
     assert (shown.exit_code, "line 4 is not valid utf-8" in shown.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(("name", "at_one_time", "in_a_hole"), [("sales", 183, [0]), ("y", 61, [])])
+def test_no_sale_is_lost_and_no_copied_value_is_a_target(tmp_path, name, at_one_time, in_a_hole):
+    days = np.sort([*np.delete(np.arange(100), 70), 60, 60])
+    values = days + 1.0
+    values[days == 60] = [50, 61, 72]
+    _, data = tried_on(tmp_path, {"date": np.datetime64("2024-01-01") + days, name: values})
+    train = whole(data, "train")
+    expected = [*range(25, 61), at_one_time, *range(62, 71), *in_a_hole, *range(72, 81)]
+    assert sorted(train["target"].tolist()) == sorted(expected)
+    assert np.isfinite(train["x"]).all()

@@ -85,7 +85,7 @@ def test_customers_who_buy_now_and_then_are_no_series(tmp_path):
 def test_missing_steps_get_a_grid_on_which_no_run_ends(tmp_path, freq, every):
     frame = shops(freq=freq)
     _, whole, results = proposed(tmp_path, frame[frame.index % 20 != 7])
-    assert whole["resample"] == {"every": every, "fill": {"*": "forward"}}
+    assert whole["resample"] == {"every": every, "fill": {"*": "forward", "sales": 0}}
     assert not any("no window crosses" in warning for warning in results[1].warnings)
     assert "16 missing steps" in (tmp_path / "0.toml").read_text()
 

@@ -12,8 +12,8 @@ from batchloom.cli.suggestion import leaks, markers
 from batchloom.cli.suggestion.identifiers import is_named_as_an_id, looks_like_an_id
 from batchloom.cli.suggestion.profiles import Profile, profiles
 from batchloom.cli.suggestion.proposal import Proposal
-from batchloom.cli.suggestion.roles import guess_answer, guess_uses, is_named_as_an_answer
-from batchloom.cli.suggestion.series_key import TimedRows, constant_within, rest_of_key
+from batchloom.cli.suggestion.roles import counts_sales, guess_answer, guess_uses, is_named_as_an_answer
+from batchloom.cli.suggestion.series_key import TimedRows, constant_within, differ_at_one_time, rest_of_key
 from batchloom.cli.suggestion.steps import Steps
 from batchloom.cli.suggestion.time_columns import (
     guess_time,
@@ -185,17 +185,40 @@ def _add_roles(
     add(uses)
     rest = [each for each in free() if each in features and not (settings.get("target") == "*" and each.holds_numbers)]
     proposal.has_windows = not rest and "target" in settings and proposal.steps is not None
+    if rows and "target" in settings:
+        targets = named_in("target") or [each for each in free() if each.holds_numbers]
+        _settle_targets(proposal, rows, [column.name for column in named_in("series")], targets)
     is_measured = {
         column.name: column.kind == "date" or "encode" not in proposal.rules.get(column.name, {}) for column in columns
     }
     measured = [column for column in (*free(), *named_in("target", "time")) if is_measured[column.name]]
     markers.propose(proposal, measured, named_in("label", "series", "carry"))
-    count, inputs = (
-        sum(map(len, samples)),
-        [column for column in free() if column in features and column.kind != "empty"],
-    )
+    inputs = [column for column in free() if column in features and column.kind != "empty"]
+    count = sum(map(len, samples))
     if not is_all or any(_may_be_nan(column, count, proposal.rules.get(column.name, {})) for column in inputs):
         settings.setdefault("on_missing", "mean")
+
+
+def _settle_targets(proposal: Proposal, rows: TimedRows, key: list[str], targets: list[Profile]) -> None:
+    """For `[resample]`. No sale is dropped, and a copied value is never a target."""
+    steps, names = proposal.steps, [target.name for target in targets]
+    assert steps is not None
+    are_sales, guesses = all(map(counts_sales, targets)), []
+    if steps.repeated and differ_at_one_time(rows, key, names[:_COMPARED]):
+        proposal.aggregate = ({} if proposal.has_windows else proposal.aggregate) | dict.fromkeys(
+            names, "sum" if are_sales else "mean"
+        )
+        guesses.append(f"the rows of one time are {'added up' if are_sales else 'averaged'}")
+    proposal.fill = ({} if proposal.has_windows else proposal.fill) | dict.fromkeys(names, 0) if are_sales else {}
+    if steps.missing and are_sales:
+        guesses.append("a step without a row is 0")
+    if proposal.has_windows and steps.every is not None and guesses:
+        proposal.warnings.append(f"Check [resample]: {' and '.join(guesses)}, which is a guess.")
+    # The past of a target is an input too.
+    if proposal.has_windows and (
+        (steps.missing and not are_sales) or any(each.rows < len(rows.time) for each in targets)
+    ):
+        proposal.source.setdefault("on_missing", "forward")
 
 
 def _may_be_nan(column: Profile, rows: int, rule: Mapping[str, Any]) -> bool:

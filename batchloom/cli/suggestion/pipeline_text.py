@@ -1,6 +1,6 @@
 """The commented pipeline file that `init` prints."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from batchloom.cli.suggestion.profiles import Profile
 from batchloom.cli.suggestion.proposal import Proposal
@@ -34,6 +34,14 @@ def pipeline_text(proposal: Proposal) -> str:
 
 def _toml(value: object) -> str:
     return quoted(value).replace("\x7f", r"\u007f")
+
+
+def _key(name: str) -> str:
+    return name if toml_key(name) == name else _toml(name)
+
+
+def _inline(table: Mapping[str, object]) -> str:
+    return "{ " + ", ".join(f"{_key(key)} = {_toml(value)}" for key, value in table.items()) + " }"
 
 
 def _overview(proposal: Proposal) -> Iterator[str]:
@@ -83,10 +91,8 @@ def _columns(proposal: Proposal) -> Iterator[str]:
     if proposal.rules:
         yield "\n[columns]"
     for name, rule in proposal.rules.items():
-        keys = ", ".join(f"{key} = {_toml(value)}" for key, value in rule.items())
-        key = name if toml_key(name) == name else _toml(name)
         mark = "# " if "apply" in rule and not proposal.is_small else ""  # a later value may be negative
-        yield _line(f"{mark}{key} = {{ {keys} }}", _RULE_NOTES[rule.get("encode") or rule["apply"]])
+        yield _line(f"{mark}{_key(name)} = {_inline(rule)}", _RULE_NOTES[rule.get("encode") or rule["apply"]])
 
 
 def _windows(proposal: Proposal) -> Iterator[str]:
@@ -99,9 +105,9 @@ def _windows(proposal: Proposal) -> Iterator[str]:
         yield _line(f"{mark}[resample]", f"without it, windows stop at {' and '.join(found)}")
         yield f"{mark}every = {_toml(steps.every)}"
         if steps.repeated:
-            yield _line(mark + 'aggregate = { "*" = "last" }', "or by column: mean, sum, min, max or first")
-        if steps.missing:
-            yield _line(mark + 'fill = { "*" = "forward" }', "or by column: 0 where no row means none")
+            yield _line(f"{mark}aggregate = {_inline(proposal.aggregate)}", "mean, sum, min, max, first or last")
+        if steps.missing and proposal.fill:
+            yield _line(f"{mark}fill = {_inline(proposal.fill)}", 'by column: "forward", or 0 where no row means none')
         if steps.max_fill is not None:
             yield _line(f"{mark}max_fill = {_toml(steps.max_fill)}", "a longer hole stays a gap")
     yield ""

@@ -33,6 +33,9 @@ class Proposal:
     holds_images: bool = False
     steps: Steps | None = None
     """Where the rows have a time."""
+    aggregate: dict[str, str] = field(default_factory=lambda: {"*": "last"})
+    fill: dict[str, str | int] = field(default_factory=lambda: {"*": "forward"})
+    """Both of `[resample]`."""
     has_windows: bool = False
     """Where a target's own past is the only feature."""
     warnings: list[str] = field(default_factory=list)

@@ -67,6 +67,10 @@ def is_named_as_an_answer(column: Profile) -> bool:
     return any(pattern.fullmatch(column.key) for pattern in (_LABEL, _USUAL_LABEL, _SOLD)) or column.key == "rating"
 
 
+def counts_sales(column: Profile) -> bool:
+    return _SOLD.fullmatch(column.key) is not None
+
+
 def guess_uses(columns: list[Profile], first: list[Profile]) -> tuple[dict[str, list[str]], dict[str, dict[str, Any]]]:
     """For columns without a role: the lists of `[source]` that some belong in, and the rules of `[columns]`."""
     lists: dict[str, list[str]] = {}

@@ -83,6 +83,12 @@ def rest_of_key(rows: TimedRows, key: list[str], candidates: list[str], others: 
     return list(best) if best and _are_series(rows.groups([*key, *best]), moments) else []
 
 
+def differ_at_one_time(rows: TimedRows, key: list[str], names: list[str]) -> bool:
+    """Whether rows of one series and time have several values of these columns, and so are no mere copies."""
+    moments = _dense(rows.time)
+    return _count(_paired(moments, rows.groups([*key, *names]))) > _count(_paired(moments, rows.groups(key)))
+
+
 def constant_within(rows: TimedRows, key: list[str], names: list[str]) -> list[str]:
     """The columns with one value a series, and not one for all."""
     series = rows.groups(key)
