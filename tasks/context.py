@@ -82,6 +82,8 @@ class Context(Setup):
     entries: dict[str, Group]
     """The results of the stages that this one reads, by name."""
     notes: Notes = field(default_factory=Notes)
+    left_out_rows: dict[str, Plan] = field(default_factory=dict, kw_only=True)
+    """By reason, a mask of the rows."""
 
     @property
     def catalog(self) -> Group:
@@ -108,6 +110,13 @@ class Context(Setup):
         means = Means(self.executor, self.scratch, self.sizes.chunk_bytes, self.sizes.fan_out)
         self.notes.blocks += len(chunks)
         self.notes.blocks_reused += move(means, source, chunks, resume)
+
+    def leave_out_rows(self, reason: str, rows: Plan) -> int:
+        """Count them, and keep the mask for `batchloom rows`."""
+        if count := self.planner.count(rows):
+            self.notes.leave_out(reason, count)
+            self.left_out_rows[reason] = rows | self.left_out_rows.get(reason, rows)
+        return count
 
     def remark(self, name: str, message: str) -> None:
         """Note a doubt or a warning. The runner judges it after the stage, in every run, so no key has `accept`."""

@@ -15,6 +15,7 @@ from batchloom.storage.groups import Facts, Group
 Kind = TypeVar("Kind")
 
 OUTSIDE_RANGE = "rows outside the time range"  # a reason to be left out
+FAILS_WHERE = "rows that fail where"  # the start of another
 
 
 @dataclass(frozen=True)

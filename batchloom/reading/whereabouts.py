@@ -42,11 +42,11 @@ def _reasons(version: Version, row: int) -> list[str]:
     for skipped in facts["skipped"]:
         if skipped["row"] == row:
             return [f"It was skipped as a bad row, in line {skipped['line']:,}: {skipped['reason']}."]
+    told = {why: f"the {why} ({count:,} in all)" for why, count in facts["left_out"].items() if count}
     by_row = facts.get("left_out_by_row", [])
     if by_row and (code := version.group.array("left_out").read(row, row + 1)[0]):
-        return [f"It was left out, among the {facts['left_out'][by_row[code - 1]]:,} {by_row[code - 1]}."]
-    others = [f"the {count:,} {why}" for why, count in facts["left_out"].items() if count and why not in by_row]
-    causes = " or ".join(others)
+        return [f"It was left out, among {told[by_row[code - 1]]}."]
+    causes = " or ".join(told[why] for why in told if why not in (*by_row, "bad rows"))
     if version.window is None:
         return [f"It was left out, among {causes}." if causes else "It is in no subset."]
     merged = ", or [resample] has merged it with an earlier row" * ("resample" in facts["pipeline"])

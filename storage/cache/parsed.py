@@ -53,7 +53,7 @@ class StoredBlock:
         """Its features, with zeros for the rows that `where` left out, whose values are nobody's concern."""
         rows = self.x.read(start, stop)
         if "filtered" in self:
-            dense(rows)[self.array("filtered").read(start, stop)] = 0
+            dense(rows)[self.array("filtered").read(start, stop) > 0] = 0
         return rows
 
     def __contains__(self, name: str) -> bool:
@@ -164,7 +164,7 @@ def _largest(block: Block, loans: Sequence[Loan]) -> float | None:
     return max((min(abs(end), sys.float_info.max) for end in ends if not math.isnan(end)), default=None)
 
 
-def _missing_values(block: Block, loans: Sequence[Loan], filtered: Mask | None) -> dict[str, Values]:
+def _missing_values(block: Block, loans: Sequence[Loan], filtered: Values | None) -> dict[str, Values]:
     values = block.x.data if isinstance(block.x, Csr) else block.x
     borrowed = [(loan.scanned.unknown, loan.stretches) for loan in loans if loan.scanned.unknown is not None]
     if not borrowed and not (values.dtype.kind == "f" and np.isnan(values.min(initial=0))):
@@ -181,7 +181,7 @@ def _missing_values(block: Block, loans: Sequence[Loan], filtered: Mask | None) 
     unknown = unknown.reshape(len(block), math.prod(unknown.shape[1:]))
     unknown[[row.position for row in block.skipped]] = False
     if filtered is not None:
-        unknown[filtered] = False
+        unknown[filtered > 0] = False
     return {"incomplete": unknown.any(axis=1), "missing": unknown.sum(axis=0)}
 
 

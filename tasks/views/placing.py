@@ -22,7 +22,7 @@ from batchloom.core.tables.vocabulary import (
 from batchloom.core.wording import counted, listed, quoted
 from batchloom.storage.cache.parsed import skipped_rows
 from batchloom.tasks.context import Context
-from batchloom.tasks.facts import OUTSIDE_RANGE
+from batchloom.tasks.facts import FAILS_WHERE, OUTSIDE_RANGE
 from batchloom.tasks.plans.plan import Made, Plan, joined, repeated
 from batchloom.tasks.views.files import file_codes, series_are_files
 from batchloom.tasks.views.preprocessed import without_filtered
@@ -32,7 +32,7 @@ from batchloom.tasks.views.time_range import asked_range, within_range
 
 _ROWS_AT_A_TIME = 1 << 20
 _MOST_SUSPECTS = 1000
-_ASKED_FOR = (OUTSIDE_RANGE, "rows that fail a where")
+_ASKED_FOR = (OUTSIDE_RANGE, FAILS_WHERE)
 _MEND_OR_FILTER = "Mend the data, fill what is missing, or leave such rows out with a `where`."
 
 
@@ -121,8 +121,8 @@ def doubt_na(context: Context, role: str, values: Any, usable: Plan) -> None:
 
 def doubt_losses(context: Context, rows: int, fix: str = _MEND_OR_FILTER) -> None:
     """Where this stage leaves out most of the rows that the settings ask for."""
-    lost = {reason: count for reason, count in context.notes.left_out.items() if reason not in _ASKED_FOR}
-    rows -= sum(context.notes.left_out.get(reason, 0) for reason in _ASKED_FOR)
+    lost = {reason: count for reason, count in context.notes.left_out.items() if not reason.startswith(_ASKED_FOR)}
+    rows -= sum(count for reason, count in context.notes.left_out.items() if reason not in lost)
     if 2 * sum(lost.values()) > rows:
         causes = listed([f"{count:,} {reason}" for reason, count in lost.items()])
         context.remark("lost-rows", f"Most of the {rows:,} rows are left out: {causes}. {fix}")
@@ -172,7 +172,7 @@ def _required(context: Context, role: str, values: Plan, known: Plan, usable: Pl
     planner = context.planner
     if planner.count(known) == len(known):
         return values, usable
-    context.notes.leave_out(f"rows without a {role}", planner.count(usable & ~known))
+    context.leave_out_rows(f"rows without a {role}", usable & ~known)
     usable = planner.keep(usable & known)
     if not planner.count(usable):
         raise InputError(f"No row has a {role}.\nCheck source.{role}.")

@@ -1,7 +1,10 @@
 """What the stages after `preprocess` need to know of it."""
 
+import operator
 import os
 from collections.abc import Iterable
+
+import numpy as np
 
 from batchloom.core.errors import InputError
 from batchloom.core.preprocess.kinds import Kind, Tally, common_kind
@@ -13,6 +16,7 @@ from batchloom.core.urls import without_secrets
 from batchloom.core.wording import counted, listed, quoted
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.tasks.context import Context
+from batchloom.tasks.facts import FAILS_WHERE
 from batchloom.tasks.plans.plan import Plan, as_plan, constant, joined
 
 _ROLES_OF_NUMBERS = ("features", "target", "weight")
@@ -55,13 +59,6 @@ def _must_be_numbers(name: str, pipeline: Pipeline) -> bool:
 def without_filtered(context: Context, usable: Plan) -> Plan:
     """The usable rows less those that `where` left out. Tells of those, and of rows without a match."""
     blocks = [block for parsed in context.inputs for block in parsed.blocks] if context.pipeline.preprocess else []
-    if any("filtered" in block for block in blocks):
-        usable &= ~joined(
-            [
-                as_plan(block.array("filtered")) if "filtered" in block else constant(len(block), False)
-                for block in blocks
-            ]
-        )
     filtered: dict[int, int] = {}
     for position, entry in enumerate(context.pipeline.preprocess):
         count = sum(block.facts["counts"][position] for block in blocks)
@@ -77,9 +74,16 @@ def without_filtered(context: Context, usable: Plan) -> Plan:
                     f"{entry_name(position)} found no match for any of {counted(count, 'row')}. The first has {key}. "
                     "Check that both tables write their keys alike.",
                 )
+    if filtered:
+        parts = (
+            as_plan(each.array("filtered")) if "filtered" in each else constant(len(each), False) for each in blocks
+        )
+        failed = context.planner.hold(joined([part.having(np.asarray, np.uint16) for part in parts]))
+        usable &= failed.having(operator.eq, 0)
+        for position in filtered:
+            where = quoted(context.pipeline.preprocess[position].where)
+            context.leave_out_rows(f"{FAILS_WHERE} {where}", failed.having(operator.eq, position + 1))
     told = listed([f"{count:,} by {quoted(context.pipeline.preprocess[at].where)}" for at, count in filtered.items()])
     if filtered and not context.planner.count(usable):
         raise InputError(f"No row is left by `where`: {told}.\nCheck it. A condition on a missing value is not true.")
-    if total := sum(filtered.values()):
-        context.notes.left_out["rows that fail a where"] = total
     return usable

@@ -31,7 +31,7 @@ def within_range(context: Context, time: Plan, usable: Plan) -> Plan:
     """`time`: of the source's rows. Held-out files stay whole."""
     own = usable[: len(time)]
     outside = _outside(context, time, own)
-    context.notes.leave_out(OUTSIDE_RANGE, context.planner.count(own & outside))
+    context.leave_out_rows(OUTSIDE_RANGE, joined([own & outside, constant(len(usable) - len(own), False)]))
     return context.planner.keep(joined([own & ~outside, usable[len(time) :]]))
 
 

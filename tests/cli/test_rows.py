@@ -43,3 +43,33 @@ def test_a_row_is_found_in_its_file_and_at_each_of_its_places(tmp_path):
 def test_under_a_window_a_row_is_known_as_a_target(tmp_path, row, told):
     source = {"path": write_csv(tmp_path / "in.csv", t=ROWS, v=ROWS), "time": "t", "target": "v"}
     assert told in rows(run(tmp_path, source=source, window={"length": 3}), "--row", row).stdout
+
+
+@pytest.mark.parametrize("tables", [{}, {"window": {"length": 2}, "resample": {"every": 1}}], ids=["rows", "steps"])
+def test_a_row_that_is_nowhere_has_its_own_reason(tmp_path, tables):
+    columns = {"t": ROWS.astype(object), "v": ROWS.astype(object), "a": ROWS % 20, "y": ROWS.astype(object)}
+    columns["v"][10], columns["v"][11], columns["t"][12], columns["y"][13] = "1O", "", "", ""
+    source = {"path": write_csv(tmp_path / "in.csv", **columns), "time": "t", "target": "y", "since": 2}
+    source |= {"on_bad_row": "skip", "on_missing": "drop"}
+    store = run(
+        tmp_path, source=source, preprocess=[{"where": "a <> 5"}, {"where": "a <> 5 and y <> 7 or y is null"}], **tables
+    )
+    told = {
+        0: "rows outside the time range (2 in all)",
+        7: 'rows that fail where "a <> 5 and',
+        10: '"1O" is not a number',
+        12: "rows without a time",
+        25: 'rows that fail where "a <> 5" (2 in all)',
+    }
+    told |= {} if tables else {11: "rows with missing values", 13: "rows without a label or target"}
+    for row, words in told.items():
+        (reason,) = rows(store, "--row", row).stdout.splitlines()[1:]
+        assert (words in reason, " or the " in reason) == (True, False), reason
+
+
+def test_a_row_in_the_gap_is_told_so(tmp_path):
+    source = {"path": write_csv(tmp_path / "in.csv", t=ROWS, v=ROWS), "time": "t", "since": 1}
+    store = run(tmp_path, source=source, holdout={"test": "30", "gap": 3})
+    assert (
+        rows(store, "--row", 28).stdout.splitlines()[1] == "It was left out, among the examples in the gap (3 in all)."
+    )

@@ -24,7 +24,7 @@ def test_a_wrong_series_key_is_a_doubt_and_again_from_the_cache(tmp_path, source
 
 def test_a_filter_is_counted_however_much_it_leaves_out(tmp_path, source):
     store = run(tmp_path, source=source, preprocess=[{"where": "sold >= 190"}])
-    assert (store.warnings, store.attrs["left_out"]) == ("", {"rows that fail a where": 190})
+    assert (store.warnings, store.attrs["left_out"]) == ("", {'rows that fail where "sold >= 190"': 190})
 
 
 def test_gaps_that_take_most_windows_are_a_warning(tmp_path):

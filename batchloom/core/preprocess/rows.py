@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from batchloom.core.kernels.indexing import Mask
+from batchloom.core.kernels.indexing import Mask, Values
 from batchloom.core.preprocess.kinds import Kind
 from batchloom.core.preprocess.values import TYPES, kind_of, read_as
 from batchloom.core.settings import Source
@@ -27,8 +27,8 @@ class Rows:
     faults: Faults
     kept: Mask
     """The rows that are neither bad nor left out."""
-    filtered: Mask = field(init=False)
-    """Those that a `where` has left out."""
+    failed: Values = field(init=False)
+    """The entry, counted from 1, of the `where` that has left a row out, or 0."""
     counts: dict[int, int] = field(default_factory=dict)
     """By entry: the rows that a `where` left out, or that found no match in a `join`."""
     met: dict[int, int] = field(default_factory=dict)
@@ -37,10 +37,14 @@ class Rows:
     """By entry: the first key without a match."""
 
     def __post_init__(self) -> None:
-        self.filtered = np.zeros(len(self), bool)
+        self.failed = np.zeros(len(self), np.uint8)
 
     def __len__(self) -> int:
         return len(self.kept)
+
+    @property
+    def filtered(self) -> Mask:
+        return self.failed > 0
 
     def find(self, name: str) -> str | None:
         if name in self.columns:
@@ -77,5 +81,6 @@ class Rows:
 
     def leave_out(self, position: int, rows: Mask) -> None:
         self.counts[position] = int(np.count_nonzero(rows & self.kept))
-        self.filtered |= rows & self.kept
+        self.failed = self.failed.astype(np.min_scalar_type(position + 1), copy=False)
+        self.failed[rows & self.kept] = position + 1
         self.kept = self.kept & ~rows

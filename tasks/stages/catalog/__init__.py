@@ -32,6 +32,7 @@ from batchloom.tasks.stages.catalog.sharing import doubt_copies, doubt_shared_se
 from batchloom.tasks.stages.catalog.taking_over import kept_classes, kept_features, kept_form, kept_spelling
 from batchloom.tasks.views.blocks import by_block, by_blocks
 from batchloom.tasks.views.files import series_are_files
+from batchloom.tasks.views.left_out import record_left_out
 from batchloom.tasks.views.placing import doubt_losses, place_rows
 from batchloom.tasks.views.time_column import read_time
 from batchloom.tasks.views.time_range import asked_range
@@ -94,8 +95,9 @@ def catalog(context: Context, draft: Draft) -> Schema:
             arrays["past"] = answered
         answered &= arrays["label"].having(operator.ge, 0)
     if context.pipeline.window is None:
-        context.notes.leave_out("rows without a label or target", context.planner.count(usable & ~answered))
+        context.leave_out_rows("rows without a label or target", usable & ~answered)
     doubt_losses(context, rows)
+    record_left_out(context, draft, rows)
     doubt_shared_series(context, placed, answered)
     if form.sparse:
         arrays["indptr"] = context.planner.offsets(by_block(context, _row_sizes, _blocks(context)))
@@ -215,7 +217,7 @@ STAGE = Stage(
     compute=catalog,
     reads=("resample", "ingest", "preprocess"),
     settings=settings,
-    version=2,
+    version=3,
     check=_check,
     takes_the_fit=True,
     refine=_refine,

@@ -66,8 +66,7 @@ class Missing:
                 f'Missing values stay NaN: {kept}. Set source.on_missing to "drop", "mean" or "forward".',
             )
         where = self._under("drop")
-        count = planner.count(dropped) if where else 0
-        context.notes.leave_out("rows with missing values", count)
+        count = context.leave_out_rows("rows with missing values", dropped) if where else 0
         if count and count == planner.count(self._usable):
             raise InputError(
                 f"Every row has a missing value: {where}.\nAdd such columns to source.ignore, or fill them."

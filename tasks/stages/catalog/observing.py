@@ -47,7 +47,7 @@ def carried_type(context: Context, name: str) -> str:
     def look(block: TextBlock) -> Fit:
         # A row that is skipped or filtered has no value, and must not make whole numbers floats or text.
         column, stored = block.read(), block.block
-        left_out = stored.array("filtered").read() if "filtered" in stored else np.zeros(len(stored), bool)
+        left_out = stored.array("filtered").read() > 0 if "filtered" in stored else np.zeros(len(stored), bool)
         left_out[[row["position"] for row in stored.facts["skipped"]]] = True
         kind = None if id(stored.part) in untyped_parts else block.kind
         return fit_of(replace(column, codes=column.codes[~left_out]), kind)

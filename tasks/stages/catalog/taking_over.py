@@ -92,9 +92,7 @@ def kept_classes(context: Context, classes: list[str], labels: Plan, usable: Pla
         known, new = [*known, *new], []
     kept = labels.through(np.array([*(codes.get(text, -1) for text in classes), -1], np.int32))
     is_new = usable & labels.having(operator.ge, 0) & kept.having(operator.lt, 0)
-    count = context.planner.count(is_new)
-    context.notes.leave_out("rows of a new class", count)
-    if count:
+    if count := context.leave_out_rows("rows of a new class", is_new):
         context.remark(
             "new-classes",
             f"Left out {counted(count, 'row')} of classes that {name} lacks: {listed([quoted(text) for text in new])}. "

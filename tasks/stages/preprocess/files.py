@@ -193,7 +193,13 @@ def _run(work: _Work, task: _Task) -> tuple[Group, int]:
             rows, _ = work.replayed(kept, task.file, task.convert.source)
             loans = loans_for(rows, kept, task.convert)
             block = with_roles(rows, task.convert, loans, work.in_order)
-            facts = store_block(draft, number, block, {"filtered": rows.filtered} if rows.filtered.any() else {}, loans)
+            facts = store_block(
+                draft,
+                number,
+                block,
+                {"filtered": rows.failed} if rows.filtered.any() else {},
+                loans,
+            )
             facts["counts"] = [rows.counts.get(position, 0) for position in entries]
             facts["met"] = [rows.met.get(position, 0) for position in entries]
             facts["unmatched"] = [rows.unmatched.get(position) for position in entries]

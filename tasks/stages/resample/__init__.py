@@ -25,6 +25,7 @@ from batchloom.tasks.stage import Stage
 from batchloom.tasks.stages.resample.columns import Columns
 from batchloom.tasks.stages.resample.order import Ordered, in_order
 from batchloom.tasks.views.files import file_offsets, series_are_files
+from batchloom.tasks.views.left_out import record_left_out
 from batchloom.tasks.views.placing import doubt_losses, place_rows
 from batchloom.tasks.views.stray_times import doubt_stray_times
 from batchloom.tasks.views.time_range import asked_range
@@ -46,6 +47,7 @@ def resample(context: Context, draft: Draft) -> Resampled:
         doubt_stray_times(context, placed.time, placed.usable, "[resample] fills every step up to it.")
     stop_on_doubts(context.notes.remarks, context.pipeline.accept)
     usable = placed.usable if series_are_files(context) else _without_copies(context, placed.usable)
+    record_left_out(context, draft, len(usable))
     placed, ways = replace(placed, usable=usable), ways_of(wanted, layout)
     ordered = in_order(context, placed, wanted)
     _report(context, ordered, ways)
@@ -102,7 +104,7 @@ STAGE = Stage(
     reads=("ingest", "preprocess"),
     wanted=lambda pipeline: pipeline.resample,
     settings=settings,
-    version=2,
+    version=3,
     takes_the_fit=True,
     as_inputs=_as_inputs,
     refine=_refine,
@@ -134,14 +136,16 @@ def _check(context: Context, wanted: Resample, layout: Layout) -> None:
 def _without_copies(context: Context, usable: Plan) -> Plan:
     """A sum would count the rows of a file that was delivered twice two times."""
     firsts: dict[tuple[str, str], ParsedInput] = {}
-    offsets, is_first = file_offsets(context), np.ones(len(context.inputs), bool)
+    is_first = np.ones(len(context.inputs), bool)
     for number, parsed in enumerate(context.inputs):
-        first = firsts.setdefault((parsed.subset, quoted([parsed.hash, parsed.input.settings])), parsed)
-        if first is not parsed:
-            count = context.planner.count(usable[offsets[number] : offsets[number + 1]])
-            context.notes.leave_out("rows of a repeated file", count)
-            is_first[number] = False
-    return usable if is_first.all() else context.planner.keep(usable & repeated(offsets).through(is_first))
+        is_first[number] = (
+            firsts.setdefault((parsed.subset, quoted([parsed.hash, parsed.input.settings])), parsed) is parsed
+        )
+    if is_first.all():
+        return usable
+    in_first = repeated(file_offsets(context)).through(is_first)
+    context.leave_out_rows("rows of a repeated file", usable & ~in_first)
+    return context.planner.keep(usable & in_first)
 
 
 def _report(context: Context, ordered: Ordered, ways: dict[str, Way]) -> None:

@@ -30,6 +30,7 @@ from batchloom.tasks.stages.write.sampling import Sample, check_writing, sample_
 from batchloom.tasks.stages.write.sources import Convert, from_the_plan, rows_of
 from batchloom.tasks.stages.write.timeline import StoredTimeline
 from batchloom.tasks.views.fields import Fields
+from batchloom.tasks.views.left_out import left_out_by_row
 from batchloom.tasks.views.served import record_preprocessing
 from batchloom.tasks.views.statistics import statistics_of
 
@@ -73,8 +74,11 @@ def write(context: Context, draft: Draft) -> Facts:
             writer.put(path, encode.read(path))
     for path, values in series_arrays(context).items():
         writer.put(path, values)
+    reasons, left_out = left_out_by_row(context)
+    if left_out is not None:
+        writer.put("left_out", left_out)
     sizes = {part.path: len(part.ids) for part in writer.parts}
-    facts = describe(context, fields, examples, sizes, writer.timelines)
+    facts = describe(context, fields, examples, sizes, writer.timelines) | {"left_out_by_row": reasons}
     return facts | record_preprocessing(context, draft) | record_baseline(context, fields, draft)
 
 

@@ -22,7 +22,9 @@ def assert_as_pandas(made):
     assert_array_equal(made.x(), expected[FEATURES].to_numpy(float))
     assert made["train/0/row"].tolist() == expected.index.tolist()
     assert [made.attrs["classes"][code] for code in made["train/0/label"]] == expected.kind.tolist()
-    assert made.attrs["left_out"] == {"rows that fail a where": len(payments()) - len(expected)}
+    assert made.attrs["left_out"] == {
+        'rows that fail where "not is_test and amount > 0"': len(payments()) - len(expected)
+    }
 
 
 @pytest.mark.slow
@@ -182,7 +184,7 @@ def test_a_word_among_numbers_is_text_or_a_bad_row_as_the_expression_needs(on_te
     made = on_text(text, {"where": "v <> 0"}, sizes=sizes, ignore="v", on_bad_row="skip")
     assert made.x().tolist() == [[1], [4]]
     assert [(row["line"], row["row"]) for row in made.attrs["skipped"]] == [(5, 2)]
-    assert made.attrs["left_out"] == {"bad rows": 1, "rows that fail a where": 1}
+    assert made.attrs["left_out"] == {"bad rows": 1, 'rows that fail where "v <> 0"': 1}
 
 
 @at_any_size
