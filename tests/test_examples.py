@@ -22,7 +22,9 @@ def example(tmp_path, shared_data):
         """As its comment says: with the file of its link beside it."""
         pipeline = Path(shutil.copy(EXAMPLES / name, tmp_path))
         shutil.copy(shared_data / re.search(r"https://\S+/(\S+)", pipeline.read_text())[1], tmp_path)
-        return Published(batchloom.run(pipeline, tracked=False))
+        store = Published(batchloom.run(pipeline, tracked=False))
+        assert (store.warnings, store.attrs["pipeline"].get("accept", [])) == ("", [])
+        return store
 
     return prepare
 
