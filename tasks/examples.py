@@ -3,6 +3,7 @@
 An example's id is its source row, or under [window] the position in the timeline at which it starts.
 """
 
+import operator
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Index, Mask, offsets_of
 from batchloom.core.settings.derived import first_target
+from batchloom.core.transforms.encoding import FIRST_CODE
 from batchloom.core.wording import listed, quoted
 from batchloom.tasks.context import Context
 from batchloom.tasks.plans import ordering
@@ -28,6 +30,8 @@ class Examples:
         self._context, self._planner, self._entries = context, context.planner, context.entries
         self._window = context.pipeline.window
         self.classes: list[str] = context.schema.classes or []
+        self._has_codes = context.schema.coded_label is not None and "encode" in self._entries
+        self._kept: dict[Plan, Plan] = {}
         self._plans: dict[tuple[str, str], Plan] = {}
         self._along: dict[str, Plan] = {}
         self._taken: dict[tuple[str, Plan, int], Plan] = {}
@@ -37,17 +41,29 @@ class Examples:
 
     def subset(self, name: str) -> Plan:
         """In source order."""
+        return self._known(self._subset(name))
+
+    def _subset(self, name: str) -> Plan:
         return self._plan("holdout", name) if "holdout" in self._entries else self.all()
+
+    def unknown_labels(self, subsets: list[str]) -> int:
+        return sum(len(self._subset(name)) - len(self.subset(name)) for name in subsets)
 
     def train_order(self) -> Plan:
         """Worker after worker, where there are any yet."""
         stage = next((name for name in ("balance", "partition", "shuffle") if name in self._entries), None)
-        return self._plan(stage, "order") if stage else self.subset("train")
+        return self._known(self._plan(stage, "order")) if stage else self.subset("train")
 
     def shares(self, plan: Plan) -> list[Plan]:
         """What each worker gets of a plan in the `train_order`."""
         entry = self._entries.get("balance") or self._entries.get("partition")
-        return split(plan, np.diff(entry.read("workers"))) if entry else [plan]
+        if entry is None:
+            return [plan]
+        sizes = np.diff(entry.read("workers"))
+        if self._has_codes:
+            workers = split(self._is_known(self._plan("partition", "order")), sizes)
+            sizes = np.array([self._planner.count(own) for own in workers])
+        return split(plan, sizes)
 
     def train_rows(self) -> Plan:
         """By source row, whether statistics may be fitted on it."""
@@ -86,6 +102,15 @@ class Examples:
         """The source row at each position."""
         return self._plan("window", "timeline")
 
+    def _known(self, ids: Plan) -> Plan:
+        """Once a label has its codes, a row of an unknown one is no example."""
+        if self._has_codes and ids not in self._kept:
+            self._kept[ids] = self._planner.select(ids, self._is_known(ids))
+        return self._kept.get(ids, ids)
+
+    def _is_known(self, ids: Plan) -> Plan:
+        return self.labels(ids).having(operator.ge, FIRST_CODE["codes"])
+
     def _plan(self, stage: str, name: str) -> Plan:
         if (stage, name) not in self._plans:
             self._plans[stage, name] = self._context.plan(stage, name)
@@ -94,6 +119,8 @@ class Examples:
     def _read_along(self, name: str) -> Plan:
         """Without a column for them, all rows are of one series, and their numbers are their times."""
         planner, is_there = self._planner, name in self._context.catalog
+        if name == "label" and self._has_codes:
+            return ordering.take(planner, self._context.plan("encode", name), self.timeline)
         if self._window and name in ("row", "time") and not is_there:
             return self.timeline
         if not is_there:

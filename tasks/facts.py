@@ -42,6 +42,8 @@ class Schema:
     series_types: tuple[str, ...]
     """Under [window]: of each column that names a series."""
     time_dtype: str
+    coded_label: str | None
+    """The label's column, where its codes stand in for classes."""
 
 
 @dataclass(frozen=True)

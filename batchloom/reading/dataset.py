@@ -81,7 +81,7 @@ class Dataset:
     @property
     def classes(self) -> list[str] | None:
         """A batch's `label` counts along these. None without a label."""
-        return self._version.classes or None
+        return self.transform.classes if self._version.coded_label else self._version.classes or None
 
     @property
     def features(self) -> list[str] | None:
@@ -210,6 +210,8 @@ class Dataset:
         return {name: rows.to_scipy() if isinstance(rows, Csr) else rows for name, rows in arrays.items()}
 
     def _labelled(self) -> list[str]:
+        if self._version.coded_label:
+            raise InputError("The label has codes, and no classes.\nCount or pick them in a loader's batches.")
         if not self._version.classes:
             raise InputError("The store has no classes.\nSet source.label and run the pipeline again.")
         return self._version.classes

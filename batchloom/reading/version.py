@@ -104,6 +104,12 @@ class Version:
     def classes(self) -> list[str]:
         return list(self.facts["classes"] or [])
 
+    @property
+    def coded_label(self) -> str | None:
+        """The label's column, where it has codes in place of classes."""
+        label: str | None = self.facts["input"]["layout"]["label"]
+        return None if self.classes else label
+
     @cached_property
     def fields(self) -> list[Field]:
         return recorded_fields(self.facts, self.facts["pipeline"]["output"]["dtype"])

@@ -51,8 +51,9 @@ def arrange(
     time: Plan | None,
     sort: bool = False,
     max_gap: float | str | None = None,
+    events: bool = False,
 ) -> Timeline:
-    """Series are coded 0, 1, …; an unusable row has some series and time, and ends its run."""
+    """Series are coded 0, 1, …; an unusable row has some series and time, and ends its run, but for `events`."""
     count = len(usable)
     sizes = np.array([count]) if series is None else ordering.sizes_of(planner, series)
     owners, is_timed = planner.hold(repeated(offsets_of(sizes))), time is not None and count > 1
@@ -84,6 +85,11 @@ def arrange(
     if kept is not None:
         plans = {name: planner.select(plan, kept) for name, plan in plans.items()}
         sizes = planner.tally(owners.where(kept), len(sizes))
+
+    if events:
+        owners = planner.hold(repeated(offsets_of(sizes)))
+        links = owners[1:].map(operator.eq, owners[:-1]).map(rules.links_of)
+        plans["links"] = planner.keep(joined([constant(1, np.int8(rules.STARTS_RUN)), links]))
 
     order, links = planner.hold(plans["order"]), plans["links"]
     starts = planner.nonzero(links.having(rules.has, rules.STARTS_RUN))

@@ -27,7 +27,7 @@ from batchloom.tasks.views.fields import Fields
 
 
 def settings(pipeline: Pipeline) -> object:
-    return pipeline.window and [pipeline.window.sort, pipeline.window.max_gap]
+    return pipeline.window and [pipeline.window.sort, pipeline.window.max_gap, pipeline.window.events]
 
 
 def fill(context: Context, draft: Draft) -> None:

@@ -66,7 +66,7 @@ def window(context: Context, draft: Draft) -> WindowCount:
     for name in ("starts", "series", "times"):
         context.put(draft, f"latest/{name}", getattr(latest, name))
     context.put(draft, "intervals", clock.intervals)
-    return WindowCount(len(starts), clock.months, clock.at_month_end, not skipping, latest.warnings)
+    return WindowCount(len(starts), clock.months, clock.at_month_end, not (skipping or wanted.events), latest.warnings)
 
 
 def _along(context: Context, timeline: Timeline, mask: Plan) -> Plan:
@@ -207,6 +207,8 @@ def _breaks(timeline: Timeline, wanted: Window, resample: Resample | None) -> st
             fixes.append("a time is repeated there: source.series tells series apart, and [resample] joins such rows")
         else:
             fixes.append("source.series tells series apart, and window.sort = true sorts each by time")
+    if not resample:
+        fixes.append("for clicks or purchases, window.events = true lets neither ties nor spacing end a run")
     return f"{' and '.join(causes)}. ({'; '.join(fixes)}.)"
 
 

@@ -31,7 +31,7 @@ DEFAULTS = {
     "resample": {"aggregate": {}, "fill": {}, "max_fill": None},
     "window": {
         **dict.fromkeys(["step", "horizon", "target_length", "stride"], 1),
-        **dict.fromkeys(["calendar", "materialize", "sort"], False),
+        **dict.fromkeys(["calendar", "materialize", "sort", "events"], False),
         **dict.fromkeys(["max_gap", "min_length", "targets"]),
         "missing_targets": "drop",
     },
@@ -40,7 +40,14 @@ DEFAULTS = {
     "shuffle": {},
     "partition": {"workers": 1, "scheme": None, "sizes": "even", "alpha": 0.5, "min_size": 1, "column": None},
     "balance": {"batch_size": 128, "strategy": "oversample", "mix": {}, "batches": None, "whole_rounds": False},
-    "normalize": {"method": "standard", "range": (0, 1), "bits": 8, "channel_axis": -1, "target": False, "per": None},
+    "normalize": {
+        "method": "standard",
+        "range": (0, 1),
+        "bits": None,
+        "channel_axis": None,
+        "target": False,
+        "per": None,
+    },
     "fit": {"from": "previous", "on_new": "unknown"},
     "check": {
         **dict.fromkeys(["min_rows", "max_shift", "max_missing", "max_left_out", "max_lost_series", "max_age"]),

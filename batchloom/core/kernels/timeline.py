@@ -30,9 +30,14 @@ class Timeline:
 
 
 def arrange(
-    usable: Mask, series: Values | None, time: Values | None, sort: bool = False, max_gap: float | str | None = None
+    usable: Mask,
+    series: Values | None,
+    time: Values | None,
+    sort: bool = False,
+    max_gap: float | str | None = None,
+    events: bool = False,
 ) -> Timeline:
-    """Order the usable rows. Series are coded 0, 1, …; an unusable row has some series and time, and ends its run."""
+    """Series are coded 0, 1, …; an unusable row has some series and time, and ends its run, but for `events`."""
     if series is None:
         order, sizes = np.arange(len(usable)), np.array([len(usable)])
     else:
@@ -46,6 +51,8 @@ def arrange(
         flipped = are_newest_first(sizes, not_forward(len(sizes), owners[1:], same, ordered[:-1], ordered[1:]))
         order = order[mirrored(sizes, flipped, owners, np.arange(len(order)))] if flipped.any() else order
     kept = usable[order]
+    if events:
+        return Timeline(order[kept], np.unique(offsets_of(np.bincount(owners[kept]))))
     within = same & kept[1:] & kept[:-1]
     if time is None or ticks is None:
         links = links_of(within)

@@ -50,6 +50,9 @@ def _window(pipeline: Pipeline) -> Iterator[str]:
     for key in ("calendar", "max_gap", "sort"):
         if getattr(window, key) and not pipeline.source.time:
             yield f"window.{key} needs a time column. Set source.time."
+    if window.events and (window.max_gap or pipeline.resample):
+        other = "[resample]" if pipeline.resample else "window.max_gap"
+        yield f"window.events cannot be combined with {other}: events have no spacing to keep. Remove one of them."
     if window.target_length > 1 and not pipeline.source.target:
         yield "window.target_length needs a column to predict. Set source.target."
 

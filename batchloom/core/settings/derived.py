@@ -41,14 +41,14 @@ def per_series(pipeline: Pipeline) -> bool:
     return pipeline.normalize is not None and pipeline.normalize.per == "series"
 
 
-def ordering(window: Window | None, resample: Resample | None) -> tuple[bool, float | str | None]:
-    """Whether a series is sorted by time, and the longest interval within a run where that is not the usual one."""
+def ordering(window: Window | None, resample: Resample | None) -> tuple[bool, float | str | None, bool]:
+    """Whether a series is sorted by time; the longest interval within a run, where that is not the usual one; and
+    whether a series is one run, whatever its spacing and whichever rows are left out."""
     if resample is None:
-        return (window.sort, window.max_gap) if window else (False, None)
+        return (window.sort or window.events, window.max_gap, window.events) if window else (False, None, False)
     every = resample.every
-    return False, 1.5 * (
-        months_in(every) * _MONTH_SECONDS or (parse_duration(every) if isinstance(every, str) else every)
-    )
+    step = months_in(every) * _MONTH_SECONDS or (parse_duration(every) if isinstance(every, str) else every)
+    return False, 1.5 * step, False
 
 
 def held_out(pipeline: Pipeline) -> dict[str, float | str | Files | LastRows]:

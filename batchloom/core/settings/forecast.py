@@ -45,6 +45,7 @@ class Window(Table):
     materialize: StrictBool = False
     max_gap: Positive | Duration | None = None
     sort: StrictBool = False
+    events: StrictBool = False
     min_length: Count | None = None
     targets: Literal["written", "timeline"] | None = None
     missing_targets: Literal["drop", "mask"] = "drop"

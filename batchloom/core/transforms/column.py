@@ -89,6 +89,13 @@ def columns_of(pipeline: Pipeline, layout: Layout, observed: Mapping[str, Observ
     return columns
 
 
+def coded_label_of(layout: Layout, columns: Columns) -> str | None:
+    """The label's column, where its past is an input with codes. The label then has those codes too."""
+    return (
+        layout.label if layout.label and layout.label in columns and columns[layout.label].encode == "codes" else None
+    )
+
+
 def check_rules(pipeline: Pipeline, layout: Layout, features: Sequence[str]) -> None:
     """No key is accepted and then ignored."""
     keys = keys_for(layout.columns, pipeline.columns)

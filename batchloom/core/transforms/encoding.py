@@ -20,6 +20,7 @@ from batchloom.core.tables.vocabulary import MISSING, UNSEEN
 from batchloom.core.transforms.column import FUNCTIONS, INVERSES, Column, Columns
 from batchloom.core.transforms.fields import Field
 
+NO_VALUE_CODES = ("<missing>", "<unknown>")  # as classes, and in the report
 FIRST_CODE = {"codes": 2, "hash": 1}  # 0 is for what is missing, and under "codes" 1 for what is unknown
 
 

@@ -78,7 +78,7 @@ def windows_at(
     starts = positions - reach
     is_short = starts + padding_of(window) < run_starts
     lacks_future = ~is_short & has_future & (starts + span_of(window) > run_stops)
-    ends_early = ~is_short & (clock.later(newest, own, 1) <= newest.max(initial=0))
+    ends_early = ~is_short & (not window.events) & (clock.later(newest, own, 1) <= newest.max(initial=0))
 
     def told(which: Values, what: str) -> list[str]:
         more = f" and {len(which) - _MOST_NAMED:,} more" * (len(which) > _MOST_NAMED)

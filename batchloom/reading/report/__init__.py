@@ -5,7 +5,7 @@ from importlib.resources import files
 import jinja2
 
 from batchloom.core.wording import printable
-from batchloom.reading.report import classes, columns, examples, folds, overview, series, times, versions
+from batchloom.reading.report import classes, columns, examples, folds, histories, overview, series, times, versions
 from batchloom.reading.report.drawing import drawing_style
 from batchloom.reading.report.samples import sample_subsets
 from batchloom.reading.version import Version, explained
@@ -23,6 +23,7 @@ def render(version: Version) -> str:
             classes.worker_shares(version),
             times.time_line(version),
             series.lengths_and_holes(version),
+            histories.lengths(version),
             series.windows(version),
             examples.images(version),
             columns.distributions(version, samples),
@@ -32,7 +33,7 @@ def render(version: Version) -> str:
             *versions.over_the_versions(version),
             times.stage_times(entry),
         ]
-        tables = [folds.table(version), *overview.tables(version, history)]
+        tables = [folds.table(version), histories.samples(version), *overview.tables(version, history)]
     environment = jinja2.Environment(
         autoescape=True,
         trim_blocks=True,

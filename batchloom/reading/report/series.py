@@ -25,14 +25,20 @@ def lengths_and_holes(version: Version) -> Plot | None:
     found = (version.facts.get("time_line") or {}).get("series")
     if not found or (count := sum(found["lengths"]["counts"])) < 2:
         return None
-    figure, axes = panels(2, 2, 1.9)
+    are_events = bool(version.window and version.window.events)
     titles = {"lengths": "Steps from first row to last", "hole_shares": "Share of those steps without a row"}
+    titles = {"lengths": "Events in a series"} if are_events else titles
+    figure, axes = panels(len(titles), len(titles), 1.9)
     for panel, (name, title) in zip(axes, titles.items(), strict=True):
         counts = found[name]["counts"]
         panel.stairs(counts, np.linspace(0, found[name]["top"], len(counts) + 1), fill=True, color=COLOURS[0])
         panel.set(title=title, ylabel="series")
         whole_numbers(panel.yaxis)
     whole_numbers(axes[0].xaxis)
+    if are_events:
+        return Plot.of(
+            figure, "Series", f"{count:,} series of {found['shortest']:,} to {found['lengths']['top']:,} events."
+        )
     axes[1].xaxis.set_major_formatter(PercentFormatter(1))
 
     note = f"{count:,} series of {found['shortest']:,} to {found['lengths']['top']:,} steps. "

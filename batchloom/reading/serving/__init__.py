@@ -13,6 +13,7 @@ from batchloom.core.errors import BatchloomError, InputError
 from batchloom.core.kernels.indexing import Index, Values
 from batchloom.core.kernels.rows import Csr
 from batchloom.core.tables.blocks import ITEM_SEPARATOR
+from batchloom.core.transforms.encoding import NO_VALUE_CODES
 from batchloom.core.wording import nearest, quoted
 from batchloom.reading.serving.one import RecordReader
 from batchloom.reading.version import Version
@@ -49,7 +50,8 @@ class FittedTransform:
 
     @property
     def classes(self) -> list[str] | None:
-        return self._recipe.saved["classes"] and list(self._recipe.saved["classes"])
+        classes, label = self._recipe.saved["classes"], self._recipe.layout.label
+        return [*NO_VALUE_CODES, *self.vocabulary(label)] if label and not classes else classes and list(classes)
 
     @property
     def features(self) -> list[str] | None:

@@ -105,7 +105,8 @@ def _windows(new: NewRows, recipe: Recipe, window: Window) -> tuple[dict[str, Ro
 def _too_short(needed: int, longest: int) -> str:
     return (
         f"A window needs {counted(needed, 'row')} in one run, and the longest run given has {longest:,}.\n"
-        "Give more history. A run ends at a new series, a gap, or a time that does not advance."
+        "Give more history. A run ends at a new series, a gap, or a time that does not advance, "
+        "unless the store was made with window.events = true."
     )
 
 
@@ -121,7 +122,7 @@ class _Line:
         self.new = new = replace(new, missing={policy: rows & ~self.is_ahead for policy, rows in new.missing.items()})
         _check_missing(new, "error")
         usable = new.placed & ~new.missing["drop"]
-        if left_out := int(np.count_nonzero(~usable)):
+        if not window.events and (left_out := int(np.count_nonzero(~usable))):
             warn(f"Left out {counted(left_out, 'row')} with missing values, which no window crosses.")
         if not usable.any():
             raise InputError(_too_short((window.length - 1) * window.step + 1 - padding_of(window), 0))

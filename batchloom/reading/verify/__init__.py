@@ -136,6 +136,8 @@ def _metadata(version: Version) -> Iterator[str]:
 
 def _arrays(version: Version) -> Iterator[str]:
     limits = {"row": sum(source["rows"] for source in version.facts["sources"]), "label": len(version.classes)}
+    if version.coded_label:
+        limits["label"] = cardinalities(version.fields, version.facts)[version.coded_label]
     if "timeline" in version.group and (window := version.window):
         limits["start"] = len(version.group.array("timeline")) - span_of(window) + 1
     if len({len(windows.timeline) for windows in windows_of(version).values()}) > 1:

@@ -17,13 +17,23 @@ SERIES, TIME = f"{FOLDS}/series", f"{FOLDS}/time"
 def checks(version: Version, size: int) -> list[tuple[str, Callable[[Version], Iterator[str]], bool]]:
     """Each one's promise, the check, and whether it applies."""
     by = version.facts.get("folds_by")
-    once = "no example is validated on in two folds" if by == "time" else "the folds validate on each example once"
+    once = (
+        "no example is validated on in two folds"
+        if _may_leave_out(version)
+        else "the folds validate on each example once"
+    )
+    has_one_test = by is not None and "test" in version.facts["subsets"] and not version.coded_label
     return [
         (once, partial(shared_rows, size=size), by is not None),
-        ("every fold has the same test set", same_test, by is not None and "test" in version.facts["subsets"]),
+        ("every fold has the same test set", same_test, has_one_test),
         ("no series is in two subsets of a fold", partial(shared_series, size=size), by == "series"),
         ("every fold trains on the past of what it holds out", partial(out_of_order, size=size), by == "time"),
     ]
+
+
+def _may_leave_out(version: Version) -> bool:
+    """A backtest never validates on the first rows, nor a fold on a label that its own codes lack."""
+    return version.facts.get("folds_by") == "time" or version.coded_label is not None
 
 
 def shared_rows(version: Version, size: int) -> Iterator[str]:
@@ -38,7 +48,7 @@ def shared_rows(version: Version, size: int) -> Iterator[str]:
                     return
                 validated_in[rows] = number
     validated = sum(fold.subset("validation")["examples"] for fold in folds)
-    if version.facts["folds_by"] != "time" and validated != (train := version.subset("train")["examples"]):
+    if not _may_leave_out(version) and validated != (train := version.subset("train")["examples"]):
         yield f"The folds validate on {validated:,} examples, and should on all {train:,} that are not for the test."
 
 

@@ -13,7 +13,7 @@ from batchloom.core.settings import BY_FILE, Pipeline
 from batchloom.core.settings.checks import check_form
 from batchloom.core.settings.columns import Rule, toml_key
 from batchloom.core.settings.derived import past_targets_are_features, rule_settings
-from batchloom.core.transforms.column import Columns, Observed, check_rules, columns_of
+from batchloom.core.transforms.column import Columns, Observed, check_rules, coded_label_of, columns_of
 from batchloom.core.transforms.fields import fields_of
 from batchloom.core.wording import quoted
 from batchloom.storage.cache.parsed import StoredBlock
@@ -24,6 +24,7 @@ from batchloom.tasks.facts import Schema, facts_of
 from batchloom.tasks.plans.plan import Plan, all_of, as_plan
 from batchloom.tasks.stage import Stage
 from batchloom.tasks.stages.catalog.classes import class_codes
+from batchloom.tasks.stages.catalog.coded_label import refuse_classes
 from batchloom.tasks.stages.catalog.missing import Missing, missing_text, refuse_outside_domains
 from batchloom.tasks.stages.catalog.observing import carried_type, observe_text
 from batchloom.tasks.stages.catalog.schema import feature_columns, feature_form
@@ -86,14 +87,19 @@ def catalog(context: Context, draft: Draft) -> Schema:
     refuse_outside_domains(context, rules, usable)
 
     classes, has_targets = None, bool(layout.targets or layout.encoded_targets)
+    coded_label = coded_label_of(layout, rules)
     if layout.label is not None:
-        classes, arrays["label"] = class_codes(context, usable)
-        if context.basis:
-            classes, arrays["label"], usable = kept_classes(context, classes, arrays["label"], usable)
+        if coded_label:
+            is_labelled = ~missing_text(context, coded_label, rules[coded_label])
+        else:
+            classes, arrays["label"] = class_codes(context, usable)
+            if context.basis:
+                classes, arrays["label"], usable = kept_classes(context, classes, arrays["label"], usable)
+            is_labelled = arrays["label"].having(operator.ge, 0)
         # A forecast starts from the last target. Only without one does the label tell the past from the future.
         if context.pipeline.window and "has_target" not in arrays and (has_targets or not layout.future):
             arrays["past"] = answered
-        answered &= arrays["label"].having(operator.ge, 0)
+        answered &= is_labelled
     if context.pipeline.window is None:
         context.leave_out_rows("rows without a label or target", usable & ~answered)
     doubt_losses(context, rows)
@@ -127,6 +133,7 @@ def catalog(context: Context, draft: Draft) -> Schema:
         carried,
         series_types,
         "float64" if placed.time is not None and placed.time.dtype.kind == "f" else "int64",
+        coded_label,
     )
 
 
@@ -194,6 +201,8 @@ def _row_sizes(block: StoredBlock) -> Values:
 
 def _check(pipeline: Pipeline, entry: Group) -> None:
     schema = facts_of(entry, Schema)
+    if schema.coded_label:
+        refuse_classes(pipeline, schema.coded_label)
     check_form(pipeline, schema.sparse, schema.shape, "time" in entry and entry.array("time").dtype.kind == "M")
 
 

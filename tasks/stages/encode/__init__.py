@@ -1,6 +1,7 @@
 """Fit each text column's vocabulary on the train rows, and give every row its codes."""
 
 import re
+from functools import partial
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.examples import EXAMPLES, Examples
 from batchloom.tasks.facts import TextColumn, Vocabularies, facts_of
 from batchloom.tasks.plans.ordering import mark
-from batchloom.tasks.plans.plan import Plan, constant
+from batchloom.tasks.plans.plan import Plan, as_plan, constant, joined
 from batchloom.tasks.stage import Stage
 from batchloom.tasks.stages.encode.coding import Coding, code
 from batchloom.tasks.stages.encode.counting import MOST_NAMED, ONLY_CODED, UNUSED, Counted, Counting, Piece, count
@@ -77,6 +78,9 @@ def encode(context: Context, draft: Draft) -> Vocabularies:
             ]
             tasks.append(Coding(columns, draft.array(f"{path}/{at}", (own.shapes[0][0], width), dtype)))
         context.executor.map("coding", code, None, tasks, _BLOCKS_HELD_BY_A_TASK * context.sizes.block_bytes)
+        if (label := context.schema.coded_label) in places:
+            column = partial(np.take, indices=places[str(label)].start, axis=1)
+            context.put(draft, "label", joined([as_plan(task.codes).map(column) for task in tasks]))
     subsets, found = ("train", *held_out(context.pipeline)), {}
     for number, name in enumerate(names):
         unknown = {each: fitted[name].unknown[SUBSETS.index(each)] if name in fitted else 0.0 for each in subsets}

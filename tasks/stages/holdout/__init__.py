@@ -20,7 +20,7 @@ from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.facts import SubsetSizes, facts_of
 from batchloom.tasks.plans import ordering
-from batchloom.tasks.plans.plan import Plan, as_plan, constant, joined
+from batchloom.tasks.plans.plan import Plan, as_plan, constant, counting, joined
 from batchloom.tasks.plans.planner import Planner
 from batchloom.tasks.stage import Stage
 from batchloom.tasks.stages.holdout.cells import Shares, by_cells, folds_by_cells, of_the_rest
@@ -45,7 +45,7 @@ def settings(pipeline: Pipeline) -> object:
         return None
     fold = [wanted.number, wanted.folds] if isinstance(wanted, Fold) else None
     by_chance = [pipeline.seed, by == "series" and wanted.stratify]
-    return [cuts, fold, by, [table["gap"], wanted.by] if by == "time" else by_chance]
+    return [cuts, fold, by, [table["gap"], wanted.by, _counts_events(pipeline)] if by == "time" else by_chance]
 
 
 def holdout(context: Context, draft: Draft) -> SubsetSizes:
@@ -121,6 +121,8 @@ def _divide_source(context: Context, examples: Examples, rows: Plan, count: int)
 
     if by == "time":
         time, answered = of_rows("time"), of_rows("answered")
+        if _counts_events(pipeline):
+            time = counting(count)
         remainder = Remainder(planner, time, of_rows("series"), answered, have_one_clock(context))
         subset, newest_cut = next(iter(_cuts(wanted).items()))
         if is_span(newest_cut):
@@ -184,6 +186,13 @@ def _by_even_series(context: Context, examples: Examples, count: int) -> Values:
             parts = stratify(counts[rest], np.array(shares), stream(context.pipeline.seed, "stratify", SUBSETS[subset]))
             subsets[rest[parts == part]] = subset
     return subsets
+
+
+def _counts_events(pipeline: Pipeline) -> bool:
+    """Then the last rows are exactly so many, even where the one before them has their time."""
+    wanted = _wanted(pipeline)
+    are_rows = all(isinstance(cut, LastRows) for cut in (*_cuts(wanted).values(), *filter(None, [wanted.gap])))
+    return bool(pipeline.window and pipeline.window.events) and are_rows and not wanted.folds
 
 
 def _by_time(remainder: Remainder, wanted: Holdout) -> Plan:

@@ -7,10 +7,12 @@ from functools import partial
 import numpy as np
 
 from batchloom.core.doubts import stop_on_doubts
+from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.derived import cuts_targets, held_out
 from batchloom.core.transforms.fields import Field, array_name, example_shape, rows_under
+from batchloom.core.wording import quoted
 from batchloom.storage.arrays import Array, chunk_rows_for
 from batchloom.storage.groups import Draft, Facts
 from batchloom.tasks.context import Context
@@ -57,6 +59,7 @@ def write(context: Context, draft: Draft) -> Facts:
     examples, draft.twin = Examples(context), twin_of(context, draft.folder)
     writer = _Writer(context, draft, examples, _parts(context, examples))
     fields = writer.fields
+    _report_unknown_labels(context, examples)
     normalize, encode = context.entries.get("normalize"), context.entries.get("encode")
     statistics = normalize.read_group("statistics") if normalize else statistics_of(context, fields, fields.x)
     for field in (field for field in fields.all if field.is_fitted):
@@ -80,6 +83,18 @@ def write(context: Context, draft: Draft) -> Facts:
     sizes = {part.path: len(part.ids) for part in writer.parts}
     facts = describe(context, fields, examples, sizes, writer.timelines) | {"left_out_by_row": reasons}
     return facts | record_preprocessing(context, draft) | record_baseline(context, fields, draft)
+
+
+def _report_unknown_labels(context: Context, examples: Examples) -> None:
+    subsets = ["train", *held_out(context.pipeline)]
+    if not (count := examples.unknown_labels(subsets)):
+        return
+    context.notes.leave_out("windows whose label has no code", count)
+    cause = f"has a label that the vocabulary of {quoted(context.schema.coded_label)} knows"
+    if not all(map(len, examples.shares(examples.train_order()))):
+        raise InputError(f"No train window of a worker {cause}.\nLower its min_count, or raise its max_size.")
+    for name in (name for name in subsets if not len(examples.subset(name))):
+        context.remark("empty-subset", f"No {name} window {cause}. Lower its min_count, or hold out more.")
 
 
 def _parts(context: Context, examples: Examples) -> list[Part]:

@@ -90,7 +90,9 @@ def _series(context: Context, examples: Examples, series: Plan, ticks: Plan) -> 
     owners, count = series.through(ids), int(ids.max()) + 1
     present = planner.tally(owners.where(~is_added), count)
     pairs = series[:-1], series[1:], ticks[:-1], ticks[1:]
-    absent = planner.reduce(partial(_skipped, ids, intervals), operator.add, *pairs)
+    absent = np.zeros(count, np.int64)
+    if not (context.pipeline.window and context.pipeline.window.events):
+        absent += planner.reduce(partial(_skipped, ids, intervals), operator.add, *pairs)
     if "resample" in context.entries:
         absent += planner.tally(owners.where(is_added), count)
 
