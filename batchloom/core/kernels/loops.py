@@ -154,7 +154,7 @@ def number_texts(
             start, stop = offsets[first + i], offsets[first + i + 1]
             slot = np.int64(hashes[i] * size >> _HALF)
             while slots[slot]:
-                number = np.int64(slots[slot] & _LOW_HALF) - 1
+                number: Any = np.int64(slots[slot] & _LOW_HALF) - 1
                 if slots[slot] >> _HALF == hashes[i] and ends[number + 1] - ends[number] == stop - start:
                     at, apart = start, ends[number] - start
                     while at < stop and text[_unsigned(at)] == kept[_unsigned(at + apart)]:

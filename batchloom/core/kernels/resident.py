@@ -71,7 +71,8 @@ class Resident:
         blocks = self._guesses.take(ids >> self._shift)
         later = np.flatnonzero(self._ends.take(blocks) <= ids)
         blocks[later] = np.searchsorted(self._ends, ids[later], side="right")
-        return self._origins.take(blocks) + ids * np.int64(self._row_bytes)
+        starts: Index = self._origins.take(blocks) + ids * np.int64(self._row_bytes)
+        return starts
 
 
 @dataclass(frozen=True)
