@@ -143,7 +143,7 @@ def test_compressed_rows_are_the_dense_ones(tmp_path, on_missing):
         name: {**rule, "scale": "maxabs"} if name in ("amount", "sensor_*") else rule for name, rule in COLUMNS.items()
     }
     columns["channel"] = {"encode": "one-hot", "on_missing": on_missing}
-    tables = {"columns": columns, "normalize": {"method": "maxabs"}, "sizes": SMALL}
+    tables = {"columns": columns, "normalize": {"method": "maxabs"}, "sizes": SMALL, "accept": "forward-fill-leak"}
     dense = published(tmp_path, FRAME, **tables).x()
     sparse = published(tmp_path, FRAME, compress={}, **tables)["train/0/x"]
     assert sparse.has_canonical_format

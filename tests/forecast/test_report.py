@@ -35,7 +35,9 @@ def test_holes_are_counted_without_a_grid_too(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("changes", [{}, {"resample": None, "window": {"materialize": True, "min_length": None}}])
 def test_a_window_is_titled_with_its_series_and_its_first_targets_date(tmp_path, changes):
-    store, data = published(tmp_path, sales(), **changes)
+    store, data = published(
+        tmp_path, sales() if not changes else sales(holes=0).drop_duplicates(["store", "item", "date"]), **changes
+    )
     first = next(iter(data.loader(batch_size=1, shuffle=False, ids=True)))
     title = f"{', '.join(data.series[first['series'][0]])} · {first['time'].astype('M8[us]').astype('M8[D]')[0]}"
     assert title in plots(report_of(store))["Sample windows"]

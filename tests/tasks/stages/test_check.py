@@ -187,7 +187,7 @@ def test_an_empty_table_refuses_only_an_empty_subset(feed):
     feed.add(shops="ab", amount=lambda values: values * 100, kind=lambda values: ["new"] * 20)
     feed.run()
     with pytest.raises(CheckError, match="test has 0 examples"):
-        run(feed.folder, **feed.tables() | {"holdout": {"test": "2030-01-01", "by": "time"}})
+        run(feed.folder, **feed.tables() | {"holdout": {"test": "2030-01-01", "by": "time"}}, accept="empty-subset")
 
 
 @pytest.mark.slow

@@ -119,8 +119,9 @@ def test_two_digit_years_around_2000_need_no_setting(tmp_path):
     assert "century" not in published.warnings
 
 
-def test_two_digit_years_that_are_read_as_far_ahead_are_a_warning(tmp_path):
-    assert "2050 to 2065" in run(tmp_path, januaries(range(1950, 1966)), time="date").warnings
+def test_two_digit_years_that_are_read_as_far_ahead_are_a_doubt(tmp_path):
+    with pytest.raises(InputError, match="2050 to 2065"):
+        run(tmp_path, januaries(range(1950, 1966)), time="date")
     assert "century" not in run(tmp_path, januaries([1969, 2068], "15-Jan-20{:02}"), time="date").warnings
 
 
