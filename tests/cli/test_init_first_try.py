@@ -184,3 +184,16 @@ def test_no_sale_is_lost_and_no_copied_value_is_a_target(tmp_path, name, at_one_
     expected = [*range(25, 61), at_one_time, *range(62, 71), *in_a_hole, *range(72, 81)]
     assert sorted(train["target"].tolist()) == sorted(expected)
     assert np.isfinite(train["x"]).all()
+
+
+def test_a_few_ids_with_one_label_each_are_no_feature_and_too_few_to_hold_out(tmp_path, random):
+    ids = np.repeat(np.arange(6), 10)
+    pipeline, data = tried_on(tmp_path, {"customer_id": ids, "value": random.random(60), "churn": ids % 2})
+    assert (pipeline["source"]["series"], "holdout" in pipeline, data.features) == ("customer_id", False, ["value"])
+
+
+def test_a_doubt_is_named_without_its_evidence_and_not_accepted(tmp_path, random):
+    pd.DataFrame({"v": random.random(90), "label": ["Ann", "ann", "Bob"] * 30}).to_csv(tmp_path / "a.csv", index=False)
+    shown = printed(tmp_path / "a.csv")
+    assert '# accept = ["look-alike-classes"]' in shown.stdout
+    assert ('stop on "look-alike-classes"' in shown.stderr, "Ann" in shown.output) == (True, False)

@@ -26,6 +26,7 @@ def test_etth1_gives_the_usual_windows_and_the_known_error(tmp_path, shared_data
     shutil.copy(shared_data / "ETTh1.csv", tmp_path)
     assert "test MSE 0.3702" in script("long_horizon.py", shutil.copy(EXAMPLES / "ett.toml", tmp_path))
     data = batchloom.open(tmp_path / "ett.zarr")
+    assert batchloom.run(tmp_path / "ett.toml", tracked=False).warnings == []
     batches = [next(iter(data.loader(name, batch_size=10_000))) for name in ("train", "validation", "test")]
     assert [batch["target"].shape for batch in batches] == [(8209, 96, 7), (2785, 96, 7), (2785, 96, 7)]
 

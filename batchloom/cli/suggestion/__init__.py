@@ -119,9 +119,7 @@ def _ever_plainer(proposal: Proposal) -> Iterator[Proposal]:
         yield replace(proposal, rules=rules)
     if proposal.held_out_paths:
         subsets = listed(list(proposal.held_out_paths))
-        unused = (
-            f"The pipeline does not run with the files of {subsets}, which may lack the answers, and has train alone."
-        )
+        unused = f"The pipeline does not run with the {subsets} files, and has train alone. With them, a run says why."
         yield from _ever_plainer(replace(proposal, held_out_paths={}, warnings=[*proposal.warnings, unused]))
     elif proposal.holds_out:
         yield replace(proposal, rules=rules, holds_out=False)

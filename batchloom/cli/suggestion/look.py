@@ -49,6 +49,7 @@ _SMALL_LOCAL_FILES = 200
 _COMPARED = 8  # columns
 _FEWEST_ROWS_TO_HOLD_OUT = 20
 _FEWEST_SERIES_TO_HOLD_OUT = 10
+_FEWEST_IDS = 4
 _MOST_KINDS = 50  # text with more values names things
 _NEED_A_ROLE = ("time_format", "century_start", "classes")
 _LABEL_ARRAY = re.compile(r"(train_)?(y|labels?|targets?)(_train)?", re.IGNORECASE)
@@ -254,7 +255,7 @@ def _against_leaks(
         )
     ]
     for column in sorted(ids, key=lambda each: each.distinct):
-        if column.distinct >= _FEWEST_SERIES_TO_HOLD_OUT and leaks.has_one_answer_each(samples, column, answer):
+        if column.distinct >= _FEWEST_IDS and leaks.has_one_answer_each(samples, column, answer):
             proposal.holds_out_series = True
             if not series:
                 roles["series"] = column.name

@@ -22,6 +22,7 @@ _USUAL_LABEL = re.compile(
 )
 _POSSIBLE_LABEL = re.compile(r"category|is_.*")
 _SOLD = re.compile(r"(\w+_)?(sales|demand|sold)|cnt")
+_PRICE = re.compile(r"(sale|selling|house)[ _]?price|(median_)?house_value|medv")
 _FORECAST = re.compile(rf"{_SOLD.pattern}|target|y")
 _MONEY = "amount|amt|price|cost|revenue|sales|income|salary|spend|spent|balance|fare|fee|payment|total"
 _AMOUNT = re.compile(rf"(.*[ _.])?({_MONEY})s?([ _.].*)?")
@@ -43,6 +44,8 @@ def guess_answer(columns: list[Profile], is_series: bool) -> dict[str, str]:
     if is_series and (sold := [each for each in columns if _SOLD.fullmatch(each.key) and each.holds_numbers]):
         return {"target": sold[-1].name}
     first, last = columns[0], columns[-1]
+    if _PRICE.fullmatch(last.key) and last.holds_numbers:
+        return {"target": last.name}
     last_is_likely = last.distinct > 1 and last.repeats(2 if is_series else _MOST_CLASSES)
     last_is_clear = last_is_likely and (last.kind != "whole number" or last.distinct == 2)
     if not last_is_clear and (label := _last_named(columns, _POSSIBLE_LABEL)):
