@@ -53,7 +53,7 @@ def _count(element: ElementTree.Element, what: str) -> int:
 def _elements(xml: bytes, input: Input) -> Iterator[ElementTree.Element]:
     try:
         return ElementTree.fromstring(xml).iter() if xml else iter(())
-    except ElementTree.ParseError as error:
+    except (ElementTree.ParseError, LookupError, ValueError) as error:
         raise damaged(input.name, error) from None
 
 

@@ -1,8 +1,11 @@
 """Damaged input ends in a result or an `InputError`. `FUZZ_ROUNDS=100000` makes a long campaign of it."""
 
+import io
 import os
 import random
+import zipfile
 from contextlib import suppress
+from functools import cache
 
 import pyarrow as pa
 import pytest
@@ -13,13 +16,14 @@ from batchloom.core.tables.blocks import Layout
 from batchloom.core.tables.columns import to_block
 from batchloom.storage import sources
 from batchloom.storage.sources.text import delimited
-from tests.storage.sources.parsing import parse_source, saved, source_of
+from tests.storage.sources.parsing import as_workbook, parse_source, saved, source_of, zipped
 
 ROUNDS = range(int(os.environ.get("FUZZ_ROUNDS", "150")))
 SPLINTERS = [
     *(bytes([byte]) for byte in b'"""\\\\,,;;\t\t|  \r\n\n\n#%$.-+:/019eaTZ()\0\x10\x11\x1a\x1f\xff\xe9'),
     *(text.encode() for text in ("€", "猫", "\u0663", "\u2212", "\u00a0", "\ufeff", "\u0130", "\u212a", "sep=", "NA")),
     *(b"\r\n", b'""', b",,\n", b"Total", b"qid:", b"nan", b"inf", b"0x", b"1e999", b"9" * 20, b"# ", b" pm"),
+    *(b"{", b"}", b"[", b"]", b"'", b"?", b"@", b"null", b"\\ud800", b"[]", b"{}", b"<", b">"),
 ]
 TABLES = [
     b'a,b,kind\n1,2.5,x\n3,4.5,"y, z"\n5,6.5,x\n7,8.5,"y\nz"\n',
@@ -43,6 +47,19 @@ DATES = [
 FORMATS = [None, None, None, "day-first", "year-first", "unix", "unix-ms", "counter", "%Y %j", "%d.%m.%y %H:%M", "%z%f"]
 LINES = b"+1 qid:1 1:0.5 7:1e3 # note\n-1 qid:2 3:-2\n\n0.5 qid:2 2:1 1:4\r\n"
 LINE_SETTINGS = [{"target": 0}, {"series": "qid"}, {"carry": "qid"}, {"on_missing": "error"}, {"on_bad_row": "skip"}]
+ARFF = (
+    b"% note\n@relation r\n@attribute a real\n@attribute 'b c' {1,2,30}\n@attribute kind {x, 'y, z'}\n@data\n"
+    b"1,2,x\n{0 3, 2 'y, z'}\n?,30,'y, z' % note\n4 1 x"
+)
+JSON = [
+    b'{"a": 1, "m": {"b": 2.5}, "e": [1, 2], "kind": "x"}\n{"a": "3", "m": null, "e": [3, 4], "kind": "y\\"}"}\n',
+    b'[\n{"a": 1, "e": [[1], [2]], "kind": "x"},\n{"a": 2, "e": [[3], [4]], "kind": 7}\n]',
+    b'{"count": 2, "data": [{"a": 1, "kind": "x"}, {"a": 2, "kind": "y"}]}',
+    b'{"a": {"0": 1, "1": 3}, "kind": {"0": "x", "1": "y"}}',
+    b'{"columns": ["a", "kind"], "data": [[1, "x"], [2, "y"]]}',
+    b'[["a", "kind"], [1, "x"], [2, "y"]]',
+]
+RECORD_SETTINGS = [{"label": "kind"}, {"label": "kind"}, {"features": ["a"]}, {"on_bad_row": "skip"}, {"target": "a"}]
 
 
 def damaged(text, rng):
@@ -85,7 +102,34 @@ def read_libsvm(folder, rng):
     parse_source(source_of(path, **some_of(LINE_SETTINGS, rng)), rng.choice([5, 1000]))
 
 
-@pytest.mark.parametrize("read", [read_table, read_dates, read_libsvm])
+def read_arff(folder, rng):
+    settings = {"label": "kind", "ignore": [1]} | some_of(RECORD_SETTINGS, rng)
+    parse_source(source_of(saved(folder, damaged(ARFF, rng), "data.arff"), **settings), rng.choice([5, 1000]))
+
+
+def read_json(folder, rng):
+    path = saved(folder, damaged(rng.choice(JSON), rng), rng.choice(["data.json", "data.json", "data.jsonl"]))
+    parse_source(source_of(path, **some_of(RECORD_SETTINGS, rng)), rng.choice([5, 1000]))
+
+
+@cache
+def workbook_members():
+    def fill(book, sheet):
+        sheet.merge_range(1, 2, 2, 2, "x")
+        return [["a", "b", "kind"], [1, "=A2*2"], [2, "=A3*2"]]
+
+    with zipfile.ZipFile(io.BytesIO(as_workbook(Data=fill, More=[["a", "b", "kind"], [3, 4, "y"]]))) as archive:
+        return {name: archive.read(name) for name in archive.namelist() if "theme" not in name}
+
+
+def read_workbook(folder, rng):
+    members = workbook_members()
+    name = rng.choice([name for name in members if name.startswith("xl/")])
+    path = saved(folder, zipped(members | {name: damaged(members[name], rng)}), "data.xlsx")
+    parse_source(source_of(path, **some_of(RECORD_SETTINGS, rng)), 1000)
+
+
+@pytest.mark.parametrize("read", [read_table, read_dates, read_libsvm, read_arff, read_json, read_workbook])
 def test_damaged_input_raises_nothing_but_input_errors(tmp_path, read):
     for seed in ROUNDS:
         try:
