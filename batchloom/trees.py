@@ -17,7 +17,8 @@ from batchloom.core.tables.roles import distinct_names
 from batchloom.core.wording import quoted
 from batchloom.reading.dataset import Dataset
 from batchloom.reading.fields import describe_fields
-from batchloom.reading.stored_order import is_sparse, large_batches, stacked
+from batchloom.reading.rebatching import stacked
+from batchloom.reading.stored_order import is_sparse, large_batches
 
 __all__ = ["lightgbm", "matrix", "xgboost"]
 

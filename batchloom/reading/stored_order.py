@@ -2,12 +2,10 @@
 
 import math
 from collections.abc import Iterator
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from batchloom.reading.fields import describe_fields
+from batchloom.reading.rebatching import of_size
 from batchloom.reading.version import Version
 from batchloom.storage.groups import CsrArray
 
@@ -27,20 +25,9 @@ def large_batches(
     size = max(size, _FEWEST_SPARSE_ROWS if is_sparse(version) else 1)
     size = min(size, limit or size)
     stored = version.facts["batch_size"] if subset == "train" else None
-    batches = iter(data.loader(subset, batch_size=stored or size, shuffle=False, ids=ids))
-    while group := list(islice(batches, -(-size // (stored or size)))):
-        yield {name: stacked([batch[name] for batch in group]) for name in group[0]}
+    batches = data.loader(subset, batch_size=stored or size, shuffle=False, ids=ids)
+    yield from of_size(batches, size) if stored else batches
 
 
 def is_sparse(version: Version) -> bool:
     return isinstance(version.parts("train")[0].features, CsrArray)
-
-
-def stacked(arrays: list[Any]) -> Any:
-    if len(arrays) == 1:
-        return arrays[0]
-    if isinstance(arrays[0], np.ndarray):
-        return np.concatenate(arrays)
-    from scipy.sparse import vstack
-
-    return vstack(arrays, format="csr")
