@@ -136,7 +136,7 @@ class Dataset:
             drop_last: Leave out a short last batch.
             seed: By default the pipeline's. Ranks that divide a subset must share it.
             dense: Give sparse rows as NumPy arrays in the examples' own shape, not as SciPy CSR.
-            memory: The most that is kept of labels, row numbers and the timeline. It never changes a batch.
+            memory: The most that is held beyond two pools and a few batches. It never changes a batch.
             worker: Read only this stored worker, and all of it, whatever the others hold.
             ids: Under [window], add `series`, an index into `Dataset.series`, and `time`, that of the first target.
         """
