@@ -37,7 +37,7 @@ def records_in(document: Any, file: str) -> Iterable[Any]:
 
 def _of_rows(rows: list[Any], names: list[Any] | None = None) -> Iterable[Any]:
     """A row of another length stays a list, and so becomes a bad row."""
-    first, below = rows[0], rows[1] if len(rows) > 1 and isinstance(rows[1], list) else []
+    first, below, *_ = (row if isinstance(row, list) else [] for row in (*rows[:2], [], []))
     if names is None and all(map(_is_word, first)) and not all(map(_is_word, below)):
         names, rows = first, rows[1:]
     keys = distinct_names(list(map(str, range(len(first)) if names is None else names)))

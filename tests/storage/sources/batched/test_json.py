@@ -147,3 +147,7 @@ def test_thousands_of_late_keys_do_not_each_become_a_column(tmp_path, monkeypatc
     monkeypatch.setattr(json_lines, "to_table", counting)
     parsed = parse(path, 1 << 20)
     assert (len(parsed.x), list(parsed.doubts), max(columns) < 100) == (3020, ["unread-data"], True)
+
+
+def test_an_empty_list_inside_one_value_is_no_rows(tmp_path):
+    assert parse(saved(tmp_path, '{"data": []}', "t.json")).blocks == []
