@@ -23,7 +23,6 @@ from batchloom.storage.fs.base import UNFINISHED, Folder
 from batchloom.storage.packs import PackedArray, write_pack
 
 METADATA = "zarr.json"
-_BORROWED = "borrowed"
 
 Facts = dict[str, Any]
 
@@ -200,15 +199,6 @@ class Draft:
         self._arrays |= write_pack(self.folder, name, flat, self.chunk_bytes)
         for path in (path for path, rows in arrays.items() if isinstance(rows, Csr)):
             self._groups[path]["pack"] = name
-
-    def borrow(self, path: str, array: Array) -> None:
-        """An array from another group's pack. This group gets the pack too, so that it does not depend on the other."""
-        assert isinstance(array, PackedArray)
-        try:
-            (self.folder / _BORROWED).take_over(array.pack, array.folder)
-        except FileNotFoundError:
-            raise DamagedError(array.location, "is missing") from None
-        self._arrays[path] = replace(array, folder=self.folder, pack=f"{_BORROWED}/{array.pack}")
 
     def copy(self, group: Group) -> None:
         """All of another group's arrays, a pack at a time, sharing the packs."""

@@ -37,4 +37,6 @@ def texts_in(stored: Array, content: Array, most: int | None = None) -> Any:
 def texts_of(offsets: Values, text: Values) -> Any:
     import pyarrow as pa
 
-    return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(text))
+    return pa.LargeStringArray.from_buffers(
+        len(offsets) - 1, pa.py_buffer(offsets.astype(np.int64, copy=False)), pa.py_buffer(text)
+    )

@@ -10,6 +10,7 @@ from batchloom.core.settings import Pipeline
 from batchloom.storage.arrays import Array
 from batchloom.storage.cache import Cache
 from batchloom.storage.cache.parsed import ParsedInput
+from batchloom.storage.cache.table import Table
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.fs.local import LocalFolder
 from batchloom.storage.groups import Draft, Group
@@ -24,6 +25,7 @@ from batchloom.tasks.plans.plan import Plan, as_plan
 from batchloom.tasks.plans.planner import Planner
 from batchloom.tasks.runtime.executor import Executor, Item, Result
 from batchloom.tasks.sizes import Sizes as Sizes
+from batchloom.tasks.source_types import Types
 from batchloom.tasks.survey import Surveyed
 
 _ITEMS_PER_TASK = 8
@@ -68,6 +70,7 @@ class Setup:
     keys: dict[str, str]
     """By stage."""
     basis: Basis | None = field(default=None, kw_only=True)
+    types: Types = field(default_factory=Types, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,11 @@ class Context(Setup):
     @property
     def catalog(self) -> Group:
         return self.entries["catalog"]
+
+    @cached_property
+    def table(self) -> Table:
+        """Of the `inputs`."""
+        return Table.of(self.inputs, self.types.kept)
 
     @cached_property
     def schema(self) -> Schema:

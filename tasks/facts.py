@@ -80,7 +80,7 @@ class WindowCount:
 
 @dataclass(frozen=True)
 class Resampled:
-    steps: list[Facts]
+    steps: Facts
     """Their blocks, as ingest describes its own."""
     subsets: dict[str, tuple[int, int]]
     """The blocks of each."""

@@ -22,7 +22,7 @@ from batchloom.tasks.events import Observer, Result, StageReport
 from batchloom.tasks.folds import InFold, fold_warning
 from batchloom.tasks.graph import Graph
 from batchloom.tasks.lifecycle.housekeeping import Clock, Housekeeper
-from batchloom.tasks.lifecycle.origin import set_up
+from batchloom.tasks.lifecycle.origin import set_up, with_types
 from batchloom.tasks.lifecycle.publish import hold_warnings, publish
 from batchloom.tasks.lifecycle.rewriting import obtain_version
 from batchloom.tasks.preflight import preflight
@@ -89,6 +89,8 @@ class Runner:
                 if not self._reports:
                     self._housekeeper.with_room(partial(self._set_up, name))
                 report, notes = self._housekeeper.with_room(partial(self._mending_the_cache, name))
+                if not self._reports:
+                    report, notes = self._with_types(name, report, notes)
         except Exception as error:
             self._seconds[name] += time.perf_counter() - self._attempt_began
             for observer in self.observers:
@@ -115,6 +117,17 @@ class Runner:
         self.cache.claim()
         self._setup = set_up(self.pipeline, self.cache, self._executor(first_stage), self._sizes, bool(self._forced))
         self._housekeeper.begin(self._setup)
+
+    def _with_types(self, first_stage: str, report: StageReport, notes: Notes) -> tuple[StageReport, Notes]:
+        """After parsing. A column of text that some block took for numbers has the files parsed once more."""
+        while report.state == "computed":
+            before, self._setup = self._setup, with_types(self._setup, self._executor(first_stage))
+            if self._setup.keys != before.keys:
+                self._housekeeper.begin(self._setup)
+            if self._setup.surveyed is before.surveyed:
+                break
+            _, notes = self._housekeeper.with_room(partial(self._mending_the_cache, first_stage))
+        return report, notes
 
     def _mending_the_cache(self, name: str) -> tuple[StageReport, Notes]:
         """A flipped bit shows only when a later stage reads it. Its entry is then computed again, in the same run."""
@@ -233,7 +246,9 @@ def run_untracked(runner: Runner) -> Result:
 def _groups_of(output: Output) -> list[Group]:
     if isinstance(output, Group):
         return [output]
-    return list({id(part): part for parsed in output for part in parsed.parts}.values())  # files may share one
+    return list(
+        {id(part): part for parsed in output for part in parsed.added or parsed.parts}.values()
+    )  # files may share one
 
 
 def _is_sound(_: None, group: Group) -> bool:

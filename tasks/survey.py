@@ -1,7 +1,7 @@
 """The files of a run: which they are, and the content that each is known by."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,10 +10,11 @@ from batchloom.core.errors import InputError
 from batchloom.core.preprocess.code import Code
 from batchloom.core.secrets import stretched, values_of_variables
 from batchloom.core.settings import Pipeline, Source
+from batchloom.core.settings.before_entries import OF_READING, joined_source, source_before_entries
 from batchloom.core.settings.derived import held_out_files, source_to_read
 from batchloom.core.settings.preprocess import entry_name
 from batchloom.core.urls import is_url, without_secrets
-from batchloom.core.wording import nearest
+from batchloom.core.wording import nearest, quoted
 from batchloom.storage import sources
 from batchloom.storage.cache import Cache
 from batchloom.storage.cache.fingerprints import (
@@ -28,15 +29,14 @@ from batchloom.storage.groups import METADATA, Group, digest
 from batchloom.storage.sources.formats import FORMATS
 from batchloom.storage.sources.python.code_files import read_code
 from batchloom.storage.sources.reader import File, Input
-from batchloom.storage.sources.without_roles import OF_READING, keeping_columns, without_roles
 from batchloom.tasks.runtime.executor import Executor
 from batchloom.tasks.sizes import Sizes
 
 PARSED, SCAN = "ingest", "scan"  # the kind of cache entry, and the group in each that lists its parts
 PREPROCESSED = "preprocess"
 
-_PARSER_VERSION = 5  # raised when a change of code changes what a file is parsed to
-PREPROCESS_VERSION = 3  # and when it changes what the entries make of a file, or of a joined table
+_PARSER_VERSION = 7  # raised when a change of code changes what a file is parsed to
+PREPROCESS_VERSION = 4  # and when it changes what the entries make of a file, or of a joined table
 
 _SMALL_FILE_BYTES = 64 << 10
 _FEWEST_FILES_TO_BUNDLE = 200
@@ -52,7 +52,7 @@ class Found:
     subset: str
     source: Source
     roles: Source | None = None
-    """Under `[[preprocess]]`, all of `[source]`: `source` then has no roles, which the columns take later."""
+    """Under `[[preprocess]]`, all of `[source]`, as it applies to the columns that the entries leave."""
 
 
 @dataclass(frozen=True)
@@ -78,19 +78,22 @@ class Surveyed:
     bundle: str | None = None
     """For one of many small files, the key of the entry that it shares with its neighbours."""
     place: int = 0
-    """Among those."""
+    """Its position among the files of that entry."""
 
     def entry(self, cache: Cache) -> Folder:
         """Where it is kept once it is parsed."""
         return cache.entry(PARSED, self.bundle or self.key)
 
 
-def find(pipeline: Pipeline) -> list[Found]:
+def find(pipeline: Pipeline, spelt: tuple[str, ...] = ()) -> list[Found]:
     """The source's inputs, then those of the subsets that come as files of their own."""
-    by_subset = {"train": source_to_read(pipeline)}
-    for subset, files in held_out_files(pipeline).items():
-        by_subset[subset] = by_subset["train"].model_copy(update=files.model_dump(exclude_defaults=True))
-    found = [each for subset, source in by_subset.items() for each in _find(pipeline, subset, source)]
+    found = []
+    roles = source_to_read(pipeline)
+    source = source_before_entries(pipeline) if pipeline.preprocess else roles
+    for subset, files in {"train": None, **held_out_files(pipeline)}.items():
+        changes = {"spelt": spelt} | (files.model_dump(exclude_defaults=True) if files else {})
+        own = [each.model_copy(update=changes) for each in (source, roles)]
+        found += _find(pipeline, subset, own[0], own[1] if pipeline.preprocess else None)
     if pipeline.window and not pipeline.source.time:
         found = [replace(each, input=_as_steps(each.input)) for each in found]
     # A joined table may lie among the source's files.
@@ -110,18 +113,21 @@ def find_joined(pipeline: Pipeline, position: int) -> list[Found]:
             raise InputError(
                 f"source.{key} is not a setting of a joined table.\n{nearest(key, ['ignore', *OF_READING])}"
             )
-        settings = {"path": entry.join, "missing": pipeline.source.missing, **entry.source}
-        return _find(pipeline, entry_name(position), Pipeline(source=settings).source)
+        source = joined_source(pipeline, position)
+        return _find(pipeline, entry_name(position), source, source)
     except InputError as error:
         raise InputError(f"{entry_name(position)}: {error}") from None
 
 
-def _find(pipeline: Pipeline, subset: str, source: Source) -> list[Found]:
-    excluded = [str(pipeline.output.path), pipeline.run.cache]
-    if not pipeline.preprocess:
-        return [Found(input, subset, source) for input in sources.find_inputs(source, excluded)]
-    bare = without_roles(source)
-    return [Found(keeping_columns(input), subset, bare, source) for input in sources.find_inputs(bare, excluded)]
+def _find(pipeline: Pipeline, subset: str, source: Source, roles: Source | None) -> list[Found]:
+    inputs = sources.find_inputs(source, [str(pipeline.output.path), pipeline.run.cache])
+    for input in inputs if roles else ():
+        if FORMATS[input.format].holds_arrays or "columns" not in FORMATS[input.format].keys:
+            raise InputError(
+                f"[[preprocess]] needs tables with columns, and the format of {input.name} is {quoted(input.format)}.\n"
+                "Remove it, or give the rows as CSV, Parquet or a data frame."
+            )
+    return [Found(input, subset, source, roles) for input in inputs]
 
 
 def one_file_of_each_subset(pipeline: Pipeline) -> list[File]:
@@ -134,32 +140,39 @@ def _as_steps(input: Input) -> Input:
     return replace(input, settings={**input.settings, "rows_are_steps": True}) if is_text else input
 
 
-def survey(pipeline: Pipeline, cache: Cache, executor: Executor, sizes: Sizes) -> list[Surveyed]:
-    found = find(pipeline)
+def survey(
+    pipeline: Pipeline, cache: Cache, executor: Executor, sizes: Sizes, spelt: tuple[str, ...]
+) -> list[Surveyed]:
+    """`spelt`: the columns to parse as they are written."""
+    found = find(pipeline, spelt)
     small = {at: each for at, each in enumerate(found) if _is_small(each)}
-    if len(small) < _FEWEST_FILES_TO_BUNDLE:
-        return _one_by_one(pipeline, found, cache, executor, sizes)
+    small = small if len(small) >= _FEWEST_FILES_TO_BUNDLE else {}
     others = [each for at, each in enumerate(found) if at not in small]
-    single, bundled = iter(_one_by_one(pipeline, others, cache, executor, sizes)), _bundled(small.values(), sizes)
-    return [next(bundled if at in small else single) for at in range(len(found))]
+    single, bundled = iter(_one_by_one(others, cache, executor, sizes)), _bundled(small, sizes)
+    joined = _all_joined(pipeline)
+    hashes = _remembered(cache, [file for each in joined for file in each.input.files])
+    # Here, since a joined table may lie beside the pipeline, where no worker can see it.
+    hashes |= _hashed(cache, executor.here, [file for file, known in hashes.items() if known is None])
+    ingredients = _ingredients(pipeline, joined, hashes, sizes)
+    return [replace(next(bundled if at in small else single), ingredients=ingredients) for at in range(len(found))]
 
 
 def _is_small(found: Found) -> bool:
-    """`[[preprocess]]` works on the entry of each file, so there no file shares one."""
     file, *others = found.input.files
-    is_plain = not (others or file.members or found.roles or is_url(file.location))
-    return is_plain and file.size <= _SMALL_FILE_BYTES
+    return not (others or file.members or is_url(file.location)) and file.size <= _SMALL_FILE_BYTES
 
 
-def _bundled(small: Iterable[Found], sizes: Sizes) -> Iterator[Surveyed]:
+def _bundled(small: dict[int, Found], sizes: Sizes) -> Iterator[Surveyed]:
     """A bundle ends where a file's key says so, not its position. A new file then changes only its own bundle."""
     bundles: list[list[Surveyed]] = []
     has_ended = True
-    for found in small:
+    for at, found in small.items():
         # Such a file is hashed as quickly as a note of its hash would be read.
-        each = _surveyed(found, {file: content_hash(file) for file in found.input.files}, sizes)
-        before = bundles[-1][-1].found if bundles else found
-        if has_ended or (found.subset, found.input.format) != (before.subset, before.input.format):
+        each, before = (
+            _surveyed(found, {file: content_hash(file) for file in found.input.files}, sizes),
+            small.get(at - 1),
+        )
+        if has_ended or not before or (found.subset, found.input.format) != (before.subset, before.input.format):
             bundles.append([])
         bundles[-1].append(each)
         has_ended = int(each.key, 16) % _USUAL_BUNDLE == 0 or len(bundles[-1]) == _LARGEST_BUNDLE
@@ -168,9 +181,7 @@ def _bundled(small: Iterable[Found], sizes: Sizes) -> Iterator[Surveyed]:
         yield from (replace(each, bundle=key, place=place) for place, each in enumerate(bundle))
 
 
-def _one_by_one(
-    pipeline: Pipeline, found: list[Found], cache: Cache, executor: Executor, sizes: Sizes
-) -> list[Surveyed]:
+def _one_by_one(found: list[Found], cache: Cache, executor: Executor, sizes: Sizes) -> list[Surveyed]:
     hashes = _remembered(cache, [file for each in found for file in each.input.files])
     new = [file for file, known in hashes.items() if known is None]
     doubted = [each for each in found if any(map(may_change_unseen, each.input.files))]
@@ -178,12 +189,7 @@ def _one_by_one(
     # What will be parsed is hashed, whatever is remembered of it.
     new += [file for each, is_done in zip(doubted, scanned, strict=True) if not is_done for file in each.input.files]
     hashes |= _hashed(cache, executor, new)
-    joined = _all_joined(pipeline)
-    hashes |= _remembered(cache, [file for each in joined for file in each.input.files if file not in hashes])
-    # Here, since a joined table may lie beside the pipeline, where no worker can see it.
-    hashes |= _hashed(cache, executor.here, [file for file, known in hashes.items() if known is None])
-    ingredients = _ingredients(pipeline, joined, hashes, sizes)
-    return [replace(_surveyed(each, hashes, sizes), ingredients=ingredients) for each in found]
+    return [_surveyed(each, hashes, sizes) for each in found]
 
 
 def as_remembered(pipeline: Pipeline, found: Found, cache: Cache, sizes: Sizes) -> Surveyed | None:

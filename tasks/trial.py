@@ -9,19 +9,22 @@ import pyarrow.compute as pc
 from batchloom.core.errors import InputError
 from batchloom.core.preprocess.errors import EntryError
 from batchloom.core.preprocess.joining import Lookup, lookup_of
-from batchloom.core.preprocess.kept import keep
-from batchloom.core.preprocess.kinds import common_kind
 from batchloom.core.preprocess.replay import Replay, steps_of
 from batchloom.core.preprocess.rows import Rows
-from batchloom.core.settings import Pipeline
+from batchloom.core.settings import Pipeline, SourceToRead
 from batchloom.core.settings.preprocess import Entry, entry_name
+from batchloom.core.tables import arrow
 from batchloom.core.tables.arrow import ArrowArray
 from batchloom.core.tables.bad_rows import Faults
+from batchloom.core.tables.kinds import common_kind
+from batchloom.core.tables.names import keys_for
 from batchloom.core.tables.roles import assign_roles
+from batchloom.core.tables.tallying import tally
+from batchloom.core.tables.values import without_given_markers
 from batchloom.storage import sources
 from batchloom.storage.sources.formats import FORMATS
 from batchloom.storage.sources.python.code_files import read_code
-from batchloom.storage.sources.without_roles import untyped_columns
+from batchloom.storage.sources.tables import is_typed
 from batchloom.tasks.survey import Found, find_joined
 from batchloom.tasks.views.lookups import without_ignored
 
@@ -57,7 +60,7 @@ def _empty_lookup(pipeline: Pipeline, position: int, entry: Entry) -> Lookup | N
     columns = without_ignored({name: _unknown(rows, name) for name in rows.columns}, position, entry, first.input.name)
     if "0" in columns and rows.kind("0") == "empty" and "0" not in entry.on:
         del columns["0"]  # the names of the rows, which a sample has blanked
-    return Lookup(lookup_of(columns, position, entry, first.input.name))
+    return Lookup(lookup_of(Rows(columns, {}, rows.source, rows.faults, rows.kept[:0]), position, entry))
 
 
 def _unknown(rows: Rows, name: str) -> ArrowArray:
@@ -73,12 +76,16 @@ def _first_rows(found: Found) -> Rows | None:
     if sample is None or not len(sample):
         return None
     source, faults = found.source, Faults.of_rows(found.input.name, 0, len(sample))
-    untyped = untyped_columns(found.input, sample.column_names)
-    block = keep(sample, untyped, source, faults, sample.num_columns)
-    kinds = {name: common_kind([tally]) for name, tally in block.tallies.items()}
+    columns = {name: without_given_markers(arrow.whole(sample[name]), source) for name in sample.column_names}
+    untyped = set(() if is_typed(found.input) else columns)
+    rules = source.columns if isinstance(source, SourceToRead) else {}
+    if is_typed(found.input) and found.input.settings.get("hive"):
+        return None  # a sample does not tell the columns in folders' names from the file's own
+    kinds = {name: common_kind([tally(own, source, name in untyped)[0]]) for name, own in columns.items()}
     # The decimal mark is not known here, so text with digits in it may yet be numbers.
-    kinds |= {name: "mixed" for name in untyped if kinds[name] == "text" and _has_digits(block.written[name])}
-    return Rows(block.written, kinds, block.parsed, source, faults, np.ones(len(sample), bool))
+    kinds |= {name: "mixed" for name in untyped & set(kinds) if kinds[name] == "text" and _has_digits(columns[name])}
+    kinds |= {name: str(rules[key].type) for name, key in keys_for(list(kinds), rules).items() if rules[key].type}
+    return Rows(columns, kinds, source, faults, np.ones(len(sample), bool))
 
 
 def _has_digits(text: ArrowArray) -> bool:

@@ -22,6 +22,7 @@ DOUBTS = (
     "many-classes",
     "mix-weights",
     "mixed-subsets",
+    "mixed-units",
     "na-as-missing",
     "nested-classes",
     "overlapping-files",

@@ -8,6 +8,8 @@ MAX_COLUMNS = 200_000
 MAX_CLASSES = 1_000_000
 MAX_CATEGORIES = 10_000
 MAX_CARRIED_CHARACTERS = 1024  # every value takes as much room as the longest
+MAX_EXPRESSION_CHARACTERS = 10_000
+MAX_MADE_ITEMS = 10_000  # of a list or a text that a function in an expression makes from a number
 MAX_SKIPPED_ROWS = 100_000
 
 MAX_EXAMPLE_BYTES = 256 << 20

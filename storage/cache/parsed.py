@@ -1,20 +1,20 @@
-"""Parsed blocks at rest in the cache."""
+"""Blocks at rest in the cache. Each is one pack of arrays, and its facts say which column lies where."""
 
 import math
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from batchloom.core.kernels.indexing import Mask, Values, offsets_of
-from batchloom.core.kernels.rows import Csr, Rows, dense
-from batchloom.core.kernels.stretches import Stretch, place_columns
-from batchloom.core.tables.blocks import Block, Coded, Layout
+from batchloom.core.kernels.indexing import Index, Values
+from batchloom.core.kernels.rows import Csr, Rows
+from batchloom.core.tables.blocks import ISO, Block, Coded, Layout
+from batchloom.core.tables.kinds import NUMBERS, TIMES, Tally
+from batchloom.core.tables.names import find_columns
 from batchloom.core.tables.vocabulary import are_markers
 from batchloom.storage.arrays import Array
-from batchloom.storage.cache.borrowing import Dense, Loan, SideBySide, own_stretches
 from batchloom.storage.groups import CsrArray, Draft, Facts, Group
 from batchloom.storage.sources.reader import Input
 from batchloom.storage.texts import read_texts, text_arrays
@@ -30,45 +30,78 @@ class StoredBlock:
 
     @property
     def facts(self) -> Facts:
-        """`rows`, `times` and `dates` (their readings), `kinds`, `remarks`, `skipped` and `uses_index_zero`.
-
-        Where features are borrowed, `pieces` has the stretches of each array that holds some.
-        `unmarked` lists the text columns without a value such as `NA`, which may mean "missing".
-        """
+        """As `store_block` gives them."""
         facts: Facts = self.part.facts["blocks"][self.number]
         return facts
 
+    def __contains__(self, path: str) -> bool:
+        return f"{self.number}/{path}" in self.part
+
+    def array(self, path: str) -> Array:
+        return self.part.array(f"{self.number}/{path}")
+
     @property
-    def x(self) -> Dense | CsrArray:
-        if not (pieces := self.facts.get("pieces")):
-            return self.part.rows(f"{self.number}/x")
-        stretches = tuple(tuple(Stretch(*each) for each in own) for own in pieces.values())
-        return SideBySide(tuple(map(self.array, pieces)), stretches)
+    def x(self) -> Array | CsrArray:
+        return self.part.rows(f"{self.number}/x")
 
-    def numbers(self, name: str) -> Dense:
-        """`x`, where it is dense, or `target`."""
-        return cast(Dense, self.x) if name == "x" else self.array(name)
+    @property
+    def matrices(self) -> dict[str, list[str]]:
+        """By its path, the columns of each array of numbers. Blocks with the same columns share these lists."""
+        return {path: self.part.facts["names"][at] for path, at in self.facts["numbers"].items()}
 
-    def to_compare(self, start: int = 0, stop: int | None = None) -> Rows:
-        """Its features, with zeros for the rows that `where` left out, whose values are nobody's concern."""
-        rows = self.x.read(start, stop)
-        if "filtered" in self:
-            dense(rows)[self.array("filtered").read(start, stop) > 0] = 0
-        return rows
+    def find(self, table: str, name: str) -> Any:
+        """What one of its tables of facts has for a column, however this file spells the name. Else None."""
+        known = self.facts[table]
+        if name in known or self.part.facts.get("spelt_as_asked"):
+            return known.get(name)
+        return None if (at := find_columns([name], list(known))[0]) is None else list(known.values())[at]
 
-    def __contains__(self, name: str) -> bool:
-        return f"{self.number}/{name}" in self.part
+    def tally(self, name: str) -> Tally | None:
+        return (found := self.find("tallies", name)) and Tally(*found)
 
-    def array(self, name: str) -> Array:
-        """`target`; `<column>/codes`; and where values are missing, `incomplete` by row and `missing` by column."""
-        return self.part.array(f"{self.number}/{name}")
+    def values(self, name: str) -> Any:
+        """The distinct values of a column of text, as Arrow strings."""
+        return read_texts(self.part, f"{self.number}/{self.find('texts', name)}")
 
-    def values(self, column: str) -> Any:
-        """The distinct values of `label`, `series`, `category<i>` or `carried<i>`, as Arrow strings."""
-        return read_texts(self.part, f"{self.number}/{column}")
+    def codes(self, name: str) -> Array:
+        return self.array(f"{self.find('texts', name)}/codes")
 
-    def time(self, reading: str) -> Values:
-        return self.array(f"time{self.facts['times'].index(reading)}").read()
+    def readings(self, name: str) -> dict[str, Array]:
+        return {reading: self.array(path) for reading, path in (self.find("times", name) or {}).items()}
+
+    def columns(self, names: Sequence[str]) -> dict[str, Any]:
+        """As Arrow columns with their exact values. Text is a dictionary."""
+        from batchloom.core.tables import arrow
+
+        found = {name: self._column(name) for name in names}
+        for path, own in self.matrices.items():
+            lacking = [name for name in names if found[name] is None]
+            if places := {
+                name: at for name, at in zip(lacking, find_columns(lacking, own), strict=True) if at is not None
+            }:
+                rows = self.array(path).read()
+                found |= {name: arrow.from_numpy(rows[:, at], np.isnan(rows[:, at])) for name, at in places.items()}
+        return found
+
+    def _column(self, name: str) -> Any:
+        from batchloom.core.tables import arrow, ipc
+        from batchloom.core.tables.coding import as_dictionary
+        from batchloom.core.tables.values import TYPES
+
+        if self.find("texts", name):
+            return as_dictionary(Coded(self.codes(name).read(), self.values(name)))
+        if (path := self.find("typed", name)) is None or (tally := self.tally(name)) is None:
+            return None
+        stored = self.array(path).read()
+        if path.startswith("arrow"):
+            return arrow.whole(ipc.from_bytes(stored).column(0))
+        stored = stored.reshape(-1)
+        if tally.kind in TIMES:
+            return arrow.from_numpy(stored.view(np.int64), np.isnat(stored)).cast(TYPES["time"]).cast(TYPES[tally.kind])
+        return arrow.from_numpy(stored, np.isnan(stored) if tally.missing else None).cast(TYPES[tally.kind], safe=False)
+
+    def lines(self) -> Index:
+        return self.array("lines").read() if "lines" in self else self.facts["line"] + np.arange(len(self))
 
 
 @dataclass(frozen=True)
@@ -80,6 +113,8 @@ class ParsedInput:
     parts: tuple[Group, ...]
     numbers: range | None = None
     """Its blocks, where it shares one part with other inputs."""
+    added: tuple[Group, ...] = ()
+    """For each part, the columns that `preprocess` has made for the same rows."""
 
     @property
     def blocks(self) -> list[StoredBlock]:
@@ -94,36 +129,47 @@ class ParsedInput:
         return sum(map(len, self.blocks))
 
 
-def store_block(
-    draft: Draft, number: int, block: Block, more: Mapping[str, Values] = {}, loans: Sequence[Loan] = ()
-) -> Facts:
-    """As one pack, with any `more` arrays that belong to it. Its `x` lacks the features that the `loans` have."""
-    pieces = _pieces(block, loans)
-    arrays: dict[str, Rows] = {"x": block.x, **_missing_values(block, loans, more.get("filtered")), **more}
-    if block.target is not None:
-        own = [block.x.dtype] if "x" in pieces or not loans else []
-        arrays["target"] = _as_narrow_as(np.result_type(*own, *(loan.array.dtype for loan in loans)), block.target)
-    text_columns = {"label": block.label, "series": block.series}
-    text_columns |= {f"category{position}": column for position, column in enumerate(block.categories)}
-    text_columns |= {f"carried{position}": column for position, column in enumerate(block.carried)}
-    coded = {name: column for name, column in text_columns.items() if column is not None}
-    for name, column in coded.items():
-        arrays |= {f"{name}/{part}": values for part, values in _coded_arrays(column).items()}
-    for column_number, readings in enumerate(block.dates):
-        arrays |= {f"date{column_number}-{position}": dates for position, dates in enumerate(readings.values())}
-    if block.weight is not None:
-        arrays["weight"] = block.weight
-    arrays |= {f"time{position}": time for position, time in enumerate(block.times.values())}
-    draft.pack(number, {f"{number}/{name}": rows for name, rows in arrays.items()})
-    for position, loan in enumerate(loans):
-        draft.borrow(f"{number}/borrowed{position}", loan.array)
-    return ({"pieces": pieces} if loans else {}) | {
+def store_block(draft: Draft, number: int, block: Block, more: Mapping[str, Values] = {}) -> Facts:
+    """As one pack, with any `more` arrays that belong to it. Its facts go to `facts_of_blocks`."""
+    arrays: dict[str, Rows] = {"x": block.x, **more}
+    numbers: dict[str, Sequence[str]] = {}
+    texts, typed, times = dict[str, str](), dict[str, str](), dict[str, dict[str, str]]()
+
+    def put(form: str, values: Values) -> str:
+        arrays[path := f"{form}{len(arrays)}"] = values
+        return path
+
+    for own in block.numbers:
+        numbers[put("numbers", own.rows)] = own.names
+    for name, cells in block.texts.items():
+        texts[name] = path = f"text{len(arrays)}"
+        arrays |= {f"{path}/{part}": values for part, values in _coded_arrays(cells).items()}
+    for name, readings in block.times.items():
+        times[name] = {reading: put("time", values) for reading, values in readings.items()}
+    for name, column in block.typed.items():
+        form, values = _at_rest(column, block.tallies[name])
+        typed[name] = put(form, values)
+        if form == "time" and name not in times:
+            times[name] = {ISO: typed[name]}
+        elif form == "numbers" and not any(name in own.names for own in block.numbers) and not np.isinf(values).any():
+            numbers[typed[name]] = [name]
+    facts: Facts = {}
+    if origin := block.origin:
+        facts = {"line": int(origin.lines[0]), "unit": origin.unit}
+        arrays |= {} if origin.lines[-1] - origin.lines[0] == len(block) - 1 else {"lines": origin.lines}
+    draft.pack(number, {f"{number}/{path}": rows for path, rows in arrays.items()})
+    measured = {path: _numbers_of(arrays[path]) for path in ("x", *numbers)}
+    return facts | {
         "rows": len(block),
-        "times": list(block.times),
-        "dates": [list(readings) for readings in block.dates],
-        "kinds": {name: column.kind for name, column in coded.items()},
-        "unmarked": [name for name, column in coded.items() if not are_markers(column.values, False).any()],
-        "largest": _largest(block, loans),
+        "decimal": block.decimal,
+        "numbers": numbers,
+        "texts": texts,
+        "times": times,
+        "typed": typed,
+        "tallies": block.tallies,
+        "unmarked": [path for name, path in texts.items() if not are_markers(block.texts[name].values, False).any()],
+        "missing": {path: found for path, values in measured.items() if (found := _missing(values))},
+        "largest": max(map(_largest, measured.values())),
         "remarks": list(block.remarks),
         "skipped": [asdict(row) for row in block.skipped],
         "has_short_years": block.has_short_years,
@@ -131,68 +177,58 @@ def store_block(
     }
 
 
-def _pieces(block: Block, loans: Sequence[Loan]) -> dict[str, list[Stretch]]:
-    """Empty unless features are borrowed."""
-    pieces = {f"borrowed{position}": loan.stretches for position, loan in enumerate(loans)}
-    if loans and block.x.shape[1]:
-        pieces["x"] = own_stretches(loans, block.x.shape[1])
-    return pieces
+def facts_of_blocks(blocks: Sequence[Facts]) -> Facts:
+    """Of the group that holds them. It lists the names of a matrix's columns once, since they may be thousands."""
+    names: dict[tuple[str, ...], int] = {}
+    numbered = [
+        block | {"numbers": {path: names.setdefault(tuple(own), len(names)) for path, own in block["numbers"].items()}}
+        for block in blocks
+    ]
+    return {"blocks": numbered, "names": list(names)}
 
 
-def _as_narrow_as(features: np.dtype[Any], target: Values) -> Values:
-    """Past targets become features, and should not widen float32 ones where nothing is lost."""
-    if features != np.float32:
-        return target
-    with np.errstate(over="ignore"):
-        narrow = target.astype(np.float32)
-    return narrow if np.array_equal(narrow, target, equal_nan=True) else target
+def _at_rest(column: Any, tally: Tally) -> tuple[str, Values]:
+    """As plain numbers or times where those are exact, each integer as narrow as it can be. Else in Arrow's format."""
+    from batchloom.core.tables import ipc
+    from batchloom.core.tables.values import EXACT_INTEGERS, to_numpy
+
+    if tally.kind in TIMES:
+        return "time", to_numpy(column, np.dtype("M8[us]"))
+    if tally.kind in ("float32", "number"):
+        return "numbers", to_numpy(column, np.dtype("f4" if tally.kind == "float32" else "f8"))[:, None]
+    if tally.kind in NUMBERS:
+        whole = to_numpy(column, np.dtype("u8" if tally.kind == "unsigned" else "i8"))
+        least, most = int(whole.min(initial=0)), int(whole.max(initial=0))
+        narrow = np.min_scalar_type(min(least, -most - 1) if least < 0 else most)
+        if not tally.missing:
+            return "numbers", whole.astype(whole.dtype if narrow.itemsize == 8 else narrow, copy=False)[:, None]
+        if max(-least, most) < EXACT_INTEGERS:
+            return "numbers", to_numpy(column, np.result_type(narrow, np.float32))[:, None]
+    return "arrow", ipc.to_bytes({"": column})
 
 
 def _coded_arrays(column: Coded) -> dict[str, Values]:
-    return {
-        "codes": column.codes.astype(np.min_scalar_type(-len(column.values) - 1), copy=False),
-        **text_arrays(column.values),
-    }
+    arrays = text_arrays(column.values)
+    codes = column.codes.astype(np.min_scalar_type(-len(column.values) - 1), copy=False)
+    return arrays | {"codes": codes, "offsets": arrays["offsets"].astype(np.min_scalar_type(arrays["offsets"][-1]))}
 
 
-def _largest(block: Block, loans: Sequence[Loan]) -> float | None:
+def _numbers_of(rows: Rows) -> Values:
+    """With one column where the rows have no named ones."""
+    return rows.data[:, None] if isinstance(rows, Csr) else rows if rows.ndim == 2 else rows.reshape(-1, 1)
+
+
+def _missing(values: Values) -> list[tuple[int, int]]:
+    """The columns that have a NaN, each with their number."""
+    if values.dtype.kind != "f" or not np.isnan(values.min(initial=0)):
+        return []
+    counts = np.count_nonzero(np.isnan(values), axis=0)
+    return [(int(column), int(counts[column])) for column in np.flatnonzero(counts)]
+
+
+def _largest(values: Values) -> float:
     """A bound on the magnitude of numbers that are wider than float32, which a narrower output may round."""
-    arrays = [block.x.data if isinstance(block.x, Csr) else block.x, *([] if block.target is None else [block.target])]
-    wide = [values for values in arrays if values.size and not np.can_cast(values.dtype, np.float32)]
-    ends = [float(reduce.reduce(values, axis=None)) for values in wide for reduce in (np.fmin, np.fmax)]
-    ends += [loan.largest for loan in loans]
-    return max((min(abs(end), sys.float_info.max) for end in ends if not math.isnan(end)), default=None)
-
-
-def _missing_values(block: Block, loans: Sequence[Loan], filtered: Values | None) -> dict[str, Values]:
-    values = block.x.data if isinstance(block.x, Csr) else block.x
-    borrowed = [(loan.scanned.unknown, loan.stretches) for loan in loans if loan.scanned.unknown is not None]
-    if not borrowed and not (values.dtype.kind == "f" and np.isnan(values.min(initial=0))):
-        return {}
-    unknown: Mask = np.isnan(values)
-    if loans:
-        borrowed.append((unknown, own_stretches(loans, values.shape[1])))
-        unknown = np.zeros((len(block), values.shape[1] + sum(loan.width for loan in loans)), bool)
-        for own, stretches in borrowed:
-            place_columns(own, stretches, unknown)
-    if isinstance(block.x, Csr):
-        by_row = np.diff(offsets_of(unknown)[block.x.indptr])
-        return {"incomplete": by_row > 0, "missing": by_row.sum(keepdims=True)}
-    unknown = unknown.reshape(len(block), math.prod(unknown.shape[1:]))
-    unknown[[row.position for row in block.skipped]] = False
-    if filtered is not None:
-        unknown[filtered > 0] = False
-    return {"incomplete": unknown.any(axis=1), "missing": unknown.sum(axis=0)}
-
-
-def skipped_rows(inputs: list[ParsedInput]) -> list[Facts]:
-    skipped, start = [], 0
-    for parsed in inputs:
-        for block in parsed.blocks:
-            for row in block.facts["skipped"]:
-                file = "/".join(filter(None, [parsed.input.name, row.get("file")]))
-                skipped.append(
-                    {"file": file, "line": row["line"], "row": start + row["position"], "reason": row["reason"]}
-                )
-            start += len(block)
-    return skipped
+    if not values.size or np.can_cast(values.dtype, np.float32):
+        return 0
+    ends = (float(reduce.reduce(values, axis=None)) for reduce in (np.fmin, np.fmax))
+    return max((min(abs(end), sys.float_info.max) for end in ends if not math.isnan(end)), default=0)

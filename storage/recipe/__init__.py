@@ -91,7 +91,7 @@ class Recipe:
         return cls(
             {key: saved[key] for key in saved if key not in ("vocabularies", "preprocessing")},
             {name: _as_arrow(lists[name]) for name in lists},
-            Preprocessing.from_json(saved.get("preprocessing"), functions),
+            Preprocessing.from_json(saved, functions),
         )
 
     def to_json(self) -> Facts:
@@ -185,7 +185,14 @@ class Recipe:
             name: recorded(Rule, {"encode": rule.encode, "time_format": rule.time_format or _certain(rule.reading)})
             for name, rule in self.rules.items()
         }
-        return recorded(SourceToRead, self.saved["source"] | {"on_missing": "keep", "columns": parsed})
+        typing = {key: self.saved["input"][key] for key in ("kinds", "spelt") if key in self.saved["input"]}
+        typing["is_of_format_2"] = self.saved["batchloom_transform"] < 3
+        return recorded(SourceToRead, self.saved["source"] | {"on_missing": "keep", "columns": parsed} | typing)
+
+    @property
+    def spelt(self) -> tuple[str, ...]:
+        """The columns whose numbers and flags are named as they are written, as all were up to format 2."""
+        return tuple(self.saved["input"].get("spelt", self.layout.named))
 
     @property
     def on_missing(self) -> str:

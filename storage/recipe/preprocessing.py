@@ -23,6 +23,7 @@ class Preprocessing:
     joined: dict[str, bytes]
     """By the position of the entry, as Arrow's IPC streams."""
     functions: Functions
+    is_of_format_2: bool
 
     def __post_init__(self) -> None:
         called = [entry["call"] for entry in self.saved["entries"] if "call" in entry]
@@ -31,21 +32,22 @@ class Preprocessing:
             raise InputError(f"The pipeline calls no function {quoted(name)}.\n{fix}")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.saved, self.joined, self.functions)
+        return type(self), (self.saved, self.joined, self.functions, self.is_of_format_2)
 
     @classmethod
     def of(cls, version: Group, functions: Functions | None) -> "Preprocessing | None":
         if not (saved := version.facts.get("preprocessing")):
             return None
         joined = {position: table.tobytes() for position, table in version.read_group("joined").items()}
-        return cls(saved, joined, dict(functions or {}))
+        return cls(saved, joined, dict(functions or {}), version.facts["format"] < 3)
 
     @classmethod
-    def from_json(cls, saved: Facts | None, functions: Functions | None) -> "Preprocessing | None":
-        if not saved:
+    def from_json(cls, transform: Facts, functions: Functions | None) -> "Preprocessing | None":
+        if not (saved := transform.get("preprocessing")):
             return None
         joined = {position: base64.b64decode(text) for position, text in saved["joined"].items()}
-        return cls({key: saved[key] for key in saved if key != "joined"}, joined, dict(functions or {}))
+        entries = {key: saved[key] for key in saved if key != "joined"}
+        return cls(entries, joined, dict(functions or {}), transform["batchloom_transform"] < 3)
 
     def to_json(self) -> Facts:
         return self.saved | {"joined": {at: base64.b64encode(table).decode() for at, table in self.joined.items()}}
@@ -55,4 +57,4 @@ class Preprocessing:
         # Imported here since it brings in Arrow, which a training job does without.
         from batchloom.core.preprocess.serving import Server
 
-        return Server(self.saved, self.joined, self.functions)
+        return Server(self.saved, self.joined, self.functions, self.is_of_format_2)

@@ -7,18 +7,17 @@ import numpy as np
 import pyarrow as pa
 
 from batchloom.core.kernels.indexing import Values
-from batchloom.core.kernels.rows import dense
-from batchloom.core.preprocess.kept import keep
-from batchloom.core.settings import Source
+from batchloom.core.settings import Source, SourceToRead
 from batchloom.core.tables import arrow, dates, matrix
 from batchloom.core.tables.arrow import ArrowArray, ArrowTable
 from batchloom.core.tables.bad_rows import Faults
+from batchloom.core.tables.before_entries import before_entries
 from batchloom.core.tables.blocks import Block, Layout
 from batchloom.core.tables.columns import refuse_text_columns, to_block
 from batchloom.core.tables.roles import assign_roles, item_names, text_columns
 from batchloom.core.tables.times import check_time_format
+from batchloom.storage.sources.formats import FORMATS
 from batchloom.storage.sources.reader import Input
-from batchloom.storage.sources.without_roles import KEEPS_COLUMNS, keeping_layout, untyped_columns
 
 
 @dataclass(frozen=True)
@@ -28,54 +27,60 @@ class Converter:
     hive_values: dict[str, str]
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
     """Of the columns of lists whose items are features or targets."""
-    untyped: frozenset[str] | None = None
-    """Set where the columns are kept without roles, for `[[preprocess]]`: those whose text may stand for numbers."""
+    untyped: frozenset[str] = frozenset()
+    """The columns whose values decide their type."""
+    example_shape: tuple[int, ...] | None = None
+    """Where the only feature is a column of nested lists, such as images, it keeps its shape."""
 
     @classmethod
     def of(cls, sample: ArrowTable, input: Input, source: Source, spare: Collection[str] = ()) -> "Converter":
         """`sample` holds the first rows, of all the columns."""
         check_time_format(source.time_format)
+        untyped = hive_values(input).keys() - set(sample.column_names)
+        untyped |= set(() if is_typed(input) else sample.column_names)
         sample = with_hive_columns(sample, hive_values(input))
         lists = {kind for kind in set(sample.schema.types) if matrix.is_list(kind) and matrix.holds_numbers(kind)}
         shapes = {each.name: matrix.list_shape(sample[each.name]) for each in sample.schema if each.type in lists}
-        layout = assign_roles(sample.column_names, source, input.name, spare, shapes)
+        if isinstance(source, SourceToRead) and source.entries:
+            nested = {each.name for each in sample.schema if pa.types.is_nested(each.type) or each.name in shapes}
+            layout, shapes = before_entries(sample.column_names, source, input.name, spare, nested), {}
+        else:
+            layout = assign_roles(sample.column_names, source, input.name, spare, shapes)
         layout = replace(layout, empty_lists=tuple(name for name, shape in shapes.items() if 0 in shape))
         used = set(layout.columns) if shapes else ()
         shapes = {name: shape for name, shape in shapes.items() if f"{name}[0]" in used}
-        untyped = None
-        if KEEPS_COLUMNS in input.settings:
-            layout = keeping_layout(layout, sample.column_names, spare)
-            untyped = untyped_columns(input, sample.column_names)
         # Each part carries a copy, and the paths may be thousands.
-        return cls(layout, source.model_copy(update={"path": ()}), hive_values(input), shapes, untyped)
+        source, untyped = source.model_copy(update={"path": ()}), untyped & set(text_columns(layout))
+        only = (own for name, own in shapes.items() if own[1:] and list(layout.numbers) == item_names(name, own))
+        example_shape = None if layout.categorical or layout.dates else next(only, None)
+        return cls(layout, source, hive_values(input), shapes, frozenset(untyped), example_shape)
 
     @property
     def wanted(self) -> set[str]:
         """The columns that a reader has to give."""
-        return {*self.layout.columns, *text_columns(self.layout), *self.shapes}
-
-    @property
-    def example_shape(self) -> tuple[int, ...] | None:
-        """Where the only feature is a column of nested lists, such as images, it keeps its shape."""
-        nested = ((name, shape) for name, shape in self.shapes.items() if len(shape) > 1)
-        only = (shape for name, shape in nested if list(self.layout.numbers) == item_names(name, shape))
-        return None if self.layout.categorical or self.layout.dates else next(only, None)
+        return {*self.layout.numbers, *self.layout.targets, *text_columns(self.layout), *self.shapes}
 
     @property
     def block_layout(self) -> Layout:
         return replace(self.layout, columns=self.layout.targets, numbers=()) if self.example_shape else self.layout
 
     def check(self, sample: ArrowTable, file: str) -> None:
-        refuse_text_columns(with_hive_columns(sample, self.hive_values), self.layout, self.source, file)
+        if not self.layout.in_file:
+            refuse_text_columns(with_hive_columns(sample, self.hive_values), self.layout, self.source, file)
 
     def __call__(self, table: ArrowTable, faults: Faults, numbers: Values | None = None) -> Block:
-        if self.untyped is not None:
-            table = with_hive_columns(table, self.hive_values).select(list(self.layout.carried))
-            return keep(table, self.untyped, self.source, faults, len(self.layout.columns))
         for name, shape in self.shapes.items():
             _find_other_shapes(arrow.whole(table[name]), name, shape, faults)
-        block = to_block(with_hive_columns(table, self.hive_values), self.layout, self.source, faults, numbers)
-        return replace(block, x=dense(block.x).reshape(-1, *own)) if (own := self.example_shape) else block
+        table = with_hive_columns(table, self.hive_values)
+        block = to_block(table, self.layout, self.source, faults, numbers, self.untyped)
+        if nested := self.example_shape:
+            return replace(block, x=block.numbers[0].rows.reshape(-1, *nested), numbers=block.numbers[1:])
+        return block
+
+
+def is_typed(input: Input) -> bool:
+    """Whether its format gives each column a type."""
+    return not {"encoding", "decimal"} & set(FORMATS[input.format].keys)
 
 
 def hive_values(input: Input) -> dict[str, str]:

@@ -3,19 +3,22 @@
 import json
 import operator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
 from batchloom.core.errors import DamagedError
 from batchloom.core.kernels.clock import ticks_of
+from batchloom.core.kernels.indexing import offsets_of, overlaps
 from batchloom.core.settings.division import Fold
+from batchloom.core.tables.blocks import Layout
 from batchloom.storage.cache import Cache
-from batchloom.storage.cache.parsed import ParsedInput, StoredBlock
+from batchloom.storage.cache.table import Table
 from batchloom.storage.groups import Draft, Facts, Group
 from batchloom.tasks.context import Context, Notes, Setup
 from batchloom.tasks.facts import OUTSIDE_RANGE, facts_of
 from batchloom.tasks.history.columns import Columns
+from batchloom.tasks.history.row_hashes import Stretch, stretches_of
 from batchloom.tasks.history.text_values import values_in
 from batchloom.tasks.plans.plan import Plan, constant, joined
 from batchloom.tasks.views.fields import Fields
@@ -61,20 +64,18 @@ class Baseline:
         """Those with a row at the newest time."""
         return list(json.loads(self.version.read(_SERIES).tobytes())) if _SERIES in self.version else []
 
-    def blocks(self, cache: Cache, sources: list[int]) -> list[StoredBlock]:
-        """Of these of its sources, as they were parsed. None at all if the cache has lost any."""
+    def stretches(self, cache: Cache, rows: list[tuple[int, int]]) -> list[Stretch]:
+        """These ranges of its source's rows, as they were parsed. None at all if the cache has lost any."""
         with suppress(DamagedError, KeyError):
-            entries = [self._recorded["parsed"][number] for number in sources]
-            wanted = [(f"{entry}/{part}", own) for entry, parts, *own in entries for part in range(parts)]
-            names = list(dict(wanted))
-            parts = dict(
+            spans, layout = self._recorded["spans"], Layout.from_json(self._recorded["layout"])
+            offsets = offsets_of([count for count, *_ in spans])
+            wanted = [each for start, stop in rows for each in overlaps(offsets, start, stop)]
+            names = list(dict.fromkeys(name for number, _, _ in wanted for name in spans[number][1:]))
+            groups = dict(
                 zip(names, cache.folder.overlapping(lambda name: Group.open(cache.folder / name), names), strict=True)
             )
-            return [
-                StoredBlock(parts[name], number)
-                for name, own in wanted
-                for number in range(*own or [len(parts[name].facts["blocks"])])
-            ]
+            tables = ((Table([tuple(groups[name] for name in spans[number][1:])]), own) for number, *own in wanted)
+            return [stretch for table, own in tables for stretch in stretches_of(table, layout, *own)]
         return []
 
     @property
@@ -95,15 +96,14 @@ def record_baseline(context: Context, fields: Fields, draft: Draft) -> Facts:
             series = values_in(context, "series", complete_rows(context) & ticks.having(operator.eq, newest))
             # Not an attribute, which every reader would have to load.
             context.put(draft, _SERIES, np.frombuffer(json.dumps(sorted(series)).encode(), np.uint8))
-    parsed = [_place_in_cache(each, context.cache) for each in context.files]
-    return {"baseline": {"newest_time": newest, "targets": _of_targets(context, fields), "parsed": parsed}}
-
-
-def _place_in_cache(parsed: ParsedInput, cache: Cache) -> list[str | int]:
-    """The folder of its parts, how many those are, and in a bundle the range of its blocks."""
-    own = [parsed.numbers.start, parsed.numbers.stop] if parsed.numbers else []
-    folder = parsed.parts[0].folder.location.removeprefix(cache.folder.location).rpartition("/")[0]
-    return [folder.strip("/"), len(parsed.parts), *own]
+    table, inside = Table.of(context.files), f"{context.cache.folder.location}/"
+    sizes = np.diff(table.offsets).tolist()
+    spans = [
+        [size, *(group.folder.location.removeprefix(inside) for group in span)]
+        for size, span in zip(sizes, table.spans, strict=True)
+    ]
+    parsed = {"spans": spans, "layout": asdict(context.files[0].layout)}
+    return {"baseline": {"newest_time": newest, "targets": _of_targets(context, fields), **parsed}}
 
 
 def measure_targets(context: Context, fields: Fields, chosen: Plan | None = None) -> Columns:

@@ -12,10 +12,11 @@ from batchloom.core.errors import DamagedError
 from batchloom.core.kernels.indexing import Index, Values, offsets_of
 from batchloom.storage.cache.fingerprints import content_hash
 from batchloom.storage.cache.parsed import ParsedInput
+from batchloom.storage.cache.table import Table
 from batchloom.storage.groups import Facts
 from batchloom.tasks.context import Context
 from batchloom.tasks.history.baseline import Baseline
-from batchloom.tasks.history.row_hashes import row_hashes
+from batchloom.tasks.history.row_hashes import row_hashes, stretches_of
 from batchloom.tasks.plans.ordering import sort_by_value, spread
 from batchloom.tasks.plans.plan import Plan, constant, counting, joined, split
 from batchloom.tasks.plans.planner import Planner
@@ -40,11 +41,14 @@ def earlier_rows(context: Context, baseline: Baseline) -> Plan:
 
     others = [number for number in range(len(inputs)) if number not in pairs]
     gone = sorted(set(range(len(sources))) - set(pairs.values()))
-    if others and gone and (old_blocks := baseline.blocks(context.cache, gone)):
+    gone_rows = [(int(old_starts[old]), int(old_starts[old + 1])) for old in gone]
+    if others and gone and (old_stretches := baseline.stretches(context.cache, gone_rows)):
         with suppress(DamagedError):
             planner = context.planner.for_at_least(int(max(old_starts[-1], starts[-1])))
-            before = row_hashes(context, planner, old_blocks)
-            now = row_hashes(context, planner, [block for new in others for block in inputs[new].blocks])
+            before = row_hashes(context, planner, old_stretches)
+            table, layout = Table.of(inputs), inputs[0].layout
+            stretches = [own for new in others for own in stretches_of(table, layout, *starts[new : new + 2].tolist())]
+            now = row_hashes(context, planner, stretches)
             old_rows = joined([counting(sources[old]["rows"]) + int(old_starts[old]) for old in gone])
             found = split(same_rows(planner, before, old_rows, now), [inputs[new].rows for new in others])
             for new, own in zip(others, found, strict=True):

@@ -2,28 +2,27 @@
 
 import math
 import operator
-from collections import Counter
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 
 import numpy as np
 
 from batchloom.core.change import Arrivals
 from batchloom.core.tables.blocks import series_text
-from batchloom.core.tables.names import find_columns
 from batchloom.core.tables.vocabulary import find_class, in_order
-from batchloom.storage.cache.parsed import StoredBlock
 from batchloom.tasks.context import Context
 from batchloom.tasks.history.baseline import Baseline, complete_rows, measure_targets, ticks_by_row
 from batchloom.tasks.history.columns import MOST_NAMED, Columns, Shifts
 from batchloom.tasks.history.matching import NEW, earlier_rows
-from batchloom.tasks.history.text_values import blocks_with, values_in
+from batchloom.tasks.history.text_values import values_in
 from batchloom.tasks.plans.ordering import take
 from batchloom.tasks.plans.plan import Plan
+from batchloom.tasks.views.blocks import by_block, lacking_numbers, lacking_text
 from batchloom.tasks.views.fields import Fields
+from batchloom.tasks.views.placing import merged_codes
 from batchloom.tasks.views.statistics import statistics_of
-from batchloom.tasks.views.text import lacking
+from batchloom.tasks.views.time_column import read_times_of
 
 _MOST_SERIES_NAMED = 100
 
@@ -85,7 +84,7 @@ class NewRows:
         is_number = np.isin(columns.keys, context.schema.layout.numbers) if columns.kind.is_named else True
         incomplete = np.flatnonzero((known < values) & is_number).tolist()
         shares = {columns.name(at): (values - int(known[at])) / values for at in incomplete}
-        counts = sum(context.each(self._lacking, blocks_with(context, self.chosen)), Counter[str]())
+        counts = {name: context.planner.count(rows & self.chosen) for name, rows in self._lacking().items()}
         for number, name in enumerate(context.schema.layout.dates):
             if name in context.schema.features:
                 counts[name] = context.planner.count(
@@ -136,23 +135,22 @@ class NewRows:
         statistics = statistics_of(self.context, fields, fields.x, self.chosen)
         return Columns.of(statistics, fields.names(fields.x), schema.sparse, len(schema.shape))
 
-    def _lacking(self, each: tuple[StoredBlock, Plan, int]) -> Counter[str]:
-        """In one block, for the columns that are not among the numbers of the features."""
-        (block, own, number), layout = each, self.context.schema.layout
-        chosen = own.read()
-        parsed = self.context.inputs[number].layout
-        places = find_columns(layout.categorical, parsed.categorical)
+    def _lacking(self) -> dict[str, Plan]:
+        """The rows without a value, for the columns that are not among the numbers of the features."""
+        context, rules = self.context, self._fields.rules
+        layout, used = context.inputs[0].layout, {*context.schema.features, *context.schema.layout.encoded_targets}
         # An empty cell of a multi-hot column is the empty set.
-        used = {*self.context.schema.features, *layout.encoded_targets}
-        single = {
-            name for name in layout.categorical if name in used and self._fields.rules[name].encode != "multi-hot"
+        lacks = {
+            name: lacking_text(context, name, rules[name].na_is_a_value)
+            for name in layout.categorical
+            if name in used and rules[name].encode != "multi-hot"
         }
-        coded = {name: f"category{at}" for name, at in zip(layout.categorical, places, strict=True) if name in single}
-        coded |= {name: role for role in ("label", "series") if (name := getattr(parsed, role)) is not None}
-        lacks = {name: lacking(block, column) for name, column in coded.items()}
-        if layout.targets:
-            lacks |= zip(layout.targets, np.isnan(block.array("target").read()).T, strict=True)
+        for name, key in ((layout.label, layout.label), (layout.series, layout.series_key)):
+            if name and key:
+                lacks[name] = merged_codes(context, context.table.cells(key))[0].having(operator.lt, 0)
+        lacks |= zip(layout.targets, lacking_numbers(context, layout.targets), strict=True)
         if layout.time:
-            readings = block.facts["times"]
-            lacks[layout.time[0]] = np.isnan(block.time(readings[0])) if readings else chosen
-        return Counter({name: int(np.count_nonzero(mask & chosen)) for name, mask in lacks.items()})
+            blocks = [block for _, block in context.table.times(layout.time_key)]
+            times = by_block(context, partial(read_times_of, layout.time_key, str(context.schema.time_format)), blocks)
+            lacks[layout.time[0]] = times.map(np.isnan)
+        return lacks

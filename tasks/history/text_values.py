@@ -2,21 +2,14 @@
 
 from typing import Any
 
-from batchloom.core.kernels.indexing import distinct, grouped, offsets_of, ranges
+from batchloom.core.kernels.indexing import distinct, grouped
 from batchloom.core.tables.vocabulary import means_missing
-from batchloom.storage.cache.parsed import StoredBlock
+from batchloom.storage.cache.table import Cells
 from batchloom.tasks.context import Context
 from batchloom.tasks.plans.plan import Plan
 from batchloom.tasks.views.files import file_codes, series_are_files
 
 _BLOCKS_AT_A_TIME = 32  # each may hold all the values
-
-
-def blocks_with(context: Context, chosen: Plan) -> list[tuple[StoredBlock, Plan, int]]:
-    """The blocks that hold any chosen row, each with its share of the mask and the number of its input."""
-    blocks = [(block, number) for number, parsed in enumerate(context.inputs) for block in parsed.blocks]
-    masks = (chosen[start:stop] for start, stop in ranges(offsets_of([len(block) for block, _ in blocks])))
-    return [(block, mask, number) for (block, number), mask in zip(blocks, masks, strict=True) if mask.read().any()]
 
 
 def values_in(context: Context, column: str, chosen: Plan) -> set[str]:
@@ -31,13 +24,13 @@ def values_in(context: Context, column: str, chosen: Plan) -> set[str]:
             names.filter(arrow.from_numpy(context.planner.tally(codes.where(chosen), len(names)) > 0)).to_pylist()
         )
 
-    def used(each: tuple[StoredBlock, Plan, int]) -> object:
-        block, mask, _ = each
-        values, codes = block.values(column), distinct(block.array(f"{column}/codes").read()[mask.read()])
+    def used(block: Cells) -> object:
+        values, codes = block.values(), distinct(block.codes()[chosen[block.rows].read()])
         codes = codes[codes >= 0]
         return values.take(arrow.from_numpy(codes[~means_missing(values)[codes]]))
 
-    found: list[Any] = []
-    for blocks in grouped(blocks_with(context, chosen), _BLOCKS_AT_A_TIME):
-        found = [pa.concat_arrays([*found, *context.each(used, blocks)]).unique()]
+    layout, found = context.inputs[0].layout, list[Any]()
+    blocks = context.table.cells(layout.series_key if column == "series" else str(layout.label))
+    for some in grouped([block for block in blocks if chosen[block.rows].read().any()], _BLOCKS_AT_A_TIME):
+        found = [pa.concat_arrays([*found, *context.each(used, some)]).unique()]
     return set(found[0].to_pylist()) if found else set()

@@ -11,16 +11,15 @@ from batchloom.core.settings.division import Holdout
 from batchloom.core.settings.types import Table
 from batchloom.core.wording import counted
 from batchloom.storage.cache.fingerprints import content_hash
-from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.folds import folds_of
 from batchloom.storage.groups import Facts, Group
 from batchloom.tasks.context import Context
 from batchloom.tasks.history.baseline import Baseline
 from batchloom.tasks.history.matching import NEW, earlier_rows
+from batchloom.tasks.history.row_hashes import row_digest
 from batchloom.tasks.plans.ordering import mark, take
 from batchloom.tasks.plans.plan import Plan, as_plan, constant, joined
 from batchloom.tasks.plans.planner import Planner
-from batchloom.tasks.views.row_digest import row_digest
 
 # Any other setting that moves an example is found by its effect, and is not named.
 _DECIDING: dict[str, tuple[type[Table], tuple[str, ...]]] = {
@@ -41,7 +40,7 @@ def moved_examples_warning(context: Context, previous: Group, current: Group) ->
         if not (count := max(_newly_held_out(context, *pair, earlier) for pair in pairs)):
             return None
         cause = f"the range of time holds other rows: {_now_held_out(count)}"
-    elif not _only_appended(previous.facts, context.files):
+    elif not _only_appended(previous.facts, context):
         if all(_holds_out_later_times(before.facts, now.facts) for before, now in pairs):
             return None
         cause = "the source changed other than by rows added at its end"
@@ -117,16 +116,16 @@ def _holds_out_later_times(previous: Facts, current: Facts) -> bool:
     return all(now["subsets"][name]["first"] > last_train for name in HELD_OUT if name in now["subsets"])
 
 
-def _only_appended(previous: Facts, inputs: list[ParsedInput]) -> bool:
+def _only_appended(previous: Facts, context: Context) -> bool:
     sources = [source for source in previous["sources"] if source["subset"] == "train"]
-    now = [parsed for parsed in inputs if parsed.subset == "train"]
+    now = [parsed for parsed in context.files if parsed.subset == "train"]
     if len(now) >= len(sources):
         is_same = [(old["hash"], old["rows"]) == (new.hash, new.rows) for old, new in zip(sources, now, strict=False)]
         last, grown = sources[-1], now[len(sources) - 1]
         may_have_grown = all(is_same[:-1]) and last["hash"] != grown.hash
         if all(is_same) or (may_have_grown and last["hash"] == content_hash(grown.input.files[0], last["bytes"])):
             return True
-    return previous.get("row_digest") == row_digest(inputs, sum(source["rows"] for source in sources))
+    return previous.get("row_digest") == row_digest(context, sum(source["rows"] for source in sources))
 
 
 def _newly_held_out(context: Context, previous: Group, current: Group, earlier: Plan | None = None) -> int:

@@ -14,7 +14,7 @@ from batchloom.core.kernels.rows import Rows, dense, from_arrays, take
 from batchloom.core.kernels.timeline import calendar_features, cut_windows
 from batchloom.core.transforms.transform import Transform
 from batchloom.storage.arrays import Array
-from batchloom.storage.cache.borrowing import Dense, by_piece
+from batchloom.storage.cache.matrix import Matrix
 from batchloom.storage.cache.parcels import Parcel, unpack
 from batchloom.tasks.plans.plan import as_plan, counting
 
@@ -68,25 +68,24 @@ class Mapping:
 
 def mapping_of(source: RowSource | Readable) -> Mapping | None:
     """A source that has one offers it as its method `mapping`."""
-    if isinstance(source, Array):
-        return plain_mapping([source], source.dtype)
+    if isinstance(source, Array | Matrix):
+        return matrix_mapping(source if isinstance(source, Matrix) else Matrix.joined([source]), source.dtype)
     found: Mapping | None = getattr(source, "mapping", lambda: None)()
     return found
 
 
-def plain_mapping(blocks: Sequence[Dense], dtype: np.dtype[Any]) -> Mapping | None:
-    """For rows that are stored as they are read, and in the same way in every block."""
-    if pieces := by_piece(blocks):
-        shape = sum(map(len, blocks)), blocks[0].shape[1]
+def matrix_mapping(rows: Matrix, dtype: np.dtype[Any]) -> Mapping | None:
+    """For rows that are stored in the same way in every block."""
+    if not (lanes := rows.lanes()):
+        return None
 
-        def take_from(*columns: list[Values]) -> Take:
-            return ResidentPieces(
-                [(Resident(own), at) for own, (_, at) in zip(columns, pieces, strict=True)], shape, dtype
-            )
+    def take_from(*columns: list[Values]) -> Take:
+        pieces = [(Resident(own), stretches) for own, (_, stretches) in zip(columns, lanes, strict=True)]
+        if (whole := pieces[0][0]) and pieces[0][1]:
+            return ResidentPieces(pieces, rows.shape, dtype)
+        return whole if whole.dtype == dtype else lambda ids: whole(ids).astype(dtype)
 
-        return Mapping([arrays for arrays, _ in pieces], take_from)
-    arrays = [block for block in blocks if isinstance(block, Array) and block.dtype == dtype and block.row_bytes]
-    return Mapping([arrays], Resident) if len(arrays) == len(blocks) else None
+    return Mapping([arrays for arrays, _ in lanes], take_from)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from batchloom.core.kernels.rows import Csr, Rows, concatenate, dense, take
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.derived import ordering, ways_with_missing
 from batchloom.storage.arrays import Array
-from batchloom.storage.groups import CsrArray, Draft
+from batchloom.storage.groups import Draft
 from batchloom.tasks.context import Context
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.mover.chunks import dense_chunks
@@ -63,7 +63,7 @@ def _write_dense(context: Context, out: Array, features: Readable, timeline: Tim
 
 def _write_sparse(context: Context, draft: Draft, features: Readable, timeline: Timeline) -> None:
     """Sparse rows have no columns for a series or a time, so their timeline is in source order."""
-    blocks = [cast(CsrArray, block.x) for parsed in context.inputs for block in parsed.blocks]
+    blocks = context.table.examples()
     starts_run = ~spread(context.planner, timeline.order, ~timeline.starts_run, features.shape[0])
     filled = draft.array("x", (sum(len(block.data) for block in blocks),), features.dtype)
     bounds = distinct(offsets_of(list(map(len, blocks))))

@@ -20,7 +20,6 @@ from batchloom.tasks.plans import ordering
 from batchloom.tasks.plans.plan import Held, Plan, constant, joined, split
 from batchloom.tasks.stage import Stage
 from batchloom.tasks.views.placing import merged_codes, series_values
-from batchloom.tasks.views.text import text_blocks
 
 _MOST_WORKERS_BY_VALUE = 10_000
 
@@ -132,11 +131,11 @@ def _column(context: Context) -> tuple[str, Plan, Any]:
     if (column := pipeline.partition.column) == pipeline.source.series:
         return str(layout.series), *series_values(context)
     if column == pipeline.source.label:
-        name, blocks = str(layout.label), text_blocks(context.inputs, "label")
+        name, blocks = str(layout.label), context.table.cells(str(layout.label))
     else:
         carried = source_to_read(pipeline).carry
         name = column if isinstance(column, str) else layout.carried[carried.index(column) - len(carried)]
-        blocks = text_blocks(context.inputs, "carried", name)
+        blocks = context.table.cells(name)
     return name, *merged_codes(context, blocks)
 
 

@@ -17,6 +17,10 @@ def file_offsets(context: Context) -> Index:
     return offsets_of([parsed.rows for parsed in context.inputs])
 
 
+def file_at(context: Context, row: int) -> str:
+    return context.inputs[int(np.searchsorted(file_offsets(context), row, side="right")) - 1].input.name
+
+
 def place_of(context: Context, row: int) -> str:
     offsets = file_offsets(context)
     number = int(np.searchsorted(offsets, row, side="right")) - 1

@@ -1,29 +1,31 @@
 """The joined tables: read once, checked, sorted by their keys, and kept in the cache."""
 
-from collections.abc import Iterator
+from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from batchloom.core.doubts import Remark
 from batchloom.core.errors import InputError
-from batchloom.core.preprocess import ipc
+from batchloom.core.kernels.indexing import Mask, Values
 from batchloom.core.preprocess.joining import Lookup, lookup_of
-from batchloom.core.preprocess.kept import KeptBlock
-from batchloom.core.preprocess.kinds import common_kind
-from batchloom.core.preprocess.values import read_as
+from batchloom.core.preprocess.rows import Rows
 from batchloom.core.settings import Source
 from batchloom.core.settings.preprocess import Entry, entry_name
-from batchloom.core.tables import arrow
+from batchloom.core.tables import arrow, ipc
 from batchloom.core.tables.arrow import ArrowArray
+from batchloom.core.tables.bad_rows import Faults
+from batchloom.core.tables.coding import as_dictionary
+from batchloom.core.tables.kinds import TEXTS, Kind, Tally, common_kind
 from batchloom.core.tables.names import find_columns
+from batchloom.core.tables.values import read_as
 from batchloom.core.wording import byte_size, nearest, quoted
 from batchloom.storage import sources
+from batchloom.storage.arrays import CHUNK_BYTES, chunk_rows_for
 from batchloom.storage.cache import find_or_build
-from batchloom.storage.cache.kept import put_bytes
 from batchloom.storage.groups import Draft, Facts, Group
-from batchloom.storage.sources.without_roles import spare_columns
 from batchloom.tasks.context import Context
-from batchloom.tasks.survey import PREPROCESSED, Found, Ingredient, as_surveyed
+from batchloom.tasks.survey import PREPROCESSED, Ingredient, as_surveyed
 
 _SHARE_OF_BUDGET = 0.25  # for all joined tables. Sorting one takes two more copies for a moment.
 _MOST_BYTES = 2**31 - 1  # of an Arrow column of text
@@ -71,62 +73,84 @@ def without_ignored(columns: dict[str, ArrowArray], position: int, entry: Entry,
 
 
 def _build(draft: Draft, ingredient: Ingredient, context: Context, room: int) -> Facts:
-    position = ingredient.position
+    position, spelt = ingredient.position, tuple[str, ...]()
     entry = context.pipeline.preprocess[position]
-    held: list[tuple[KeptBlock, dict[str, ArrowArray], str]] = []
-    size, remarks = 0, list[Remark]()
-    for file in (each.found for each in ingredient.files):
-        for block, spare in _blocks(file, context.sizes.block_bytes):
-            columns = without_ignored(block.written, position, entry, file.input.name)
-            for name in spare - set(entry.on):
-                columns.pop(name, None)
-            remarks += block.remarks
-            remarks += [
-                Remark("bad-rows", f"skipped {block.unit} {row.line:,}: {row.reason}") for row in block.skipped[:1]
-            ]
-            # Past the room it is only measured.
-            size += sum(column.nbytes for column in columns.values())
-            held = [*held, (_only(block, columns), columns, file.input.name)] if size <= room else []
-    if size > room:
-        raise _too_large(ingredient, size, room)
-    if not held:
-        raise InputError(f"{entry_name(position)}: {ingredient.name} has no rows.\nCheck that it is the right file.")
-    table = lookup_of(_whole_columns(held), position, entry, ingredient.name)
+    while True:
+        held, size, remarks = _read(ingredient, entry, context.sizes.block_bytes, room, spelt)
+        kinds = {name: common_kind(own.tallies[name] for own in held) for name in held[0].columns}
+        respelt = [
+            name for name in kinds if kinds[name] in TEXTS and any(own.tallies[name].lost_spelling for own in held)
+        ]
+        if not respelt or spelt:
+            break
+        spelt = tuple(respelt)
+    as_written = [name for name in held[0].named if kinds.get(name) == "number"]
+    columns = {name: _whole(held, name, "text" if name in as_written else kind) for name, kind in kinds.items()}
+    is_sound = np.concatenate([own.is_sound for own in held])
+    faults = Faults.of_rows(ingredient.name, 0, len(is_sound))
     del held
+    rows = Rows(columns, dict.fromkeys(as_written, "number"), Source(), faults, is_sound)
+    table = lookup_of(rows, position, entry, as_written)
     put_bytes(draft, "table", ipc.to_bytes(table))
     return {"size": max(size, table.nbytes), "remarks": list(dict.fromkeys(remarks))}
 
 
-def _only(block: KeptBlock, columns: dict[str, ArrowArray]) -> KeptBlock:
-    for unused in block.written.keys() - columns.keys():
-        del block.written[unused]
-    block.parsed.clear()
-    block.plain.clear()
-    return block
+def put_bytes(draft: Draft, path: str, content: Values) -> None:
+    chunk_rows = chunk_rows_for(content.shape, np.uint8, CHUNK_BYTES)
+    draft.array(path, content.shape, np.uint8, chunk_rows=chunk_rows).write(content)
 
 
-def _blocks(file: Found, block_bytes: int) -> Iterator[tuple[KeptBlock, set[str]]]:
-    scan = sources.scan(file.input, file.source, block_bytes)
-    for block in (block for part in scan.parts for block in part() if len(block)):
-        assert isinstance(block, KeptBlock)
-        yield block, spare_columns(scan.layout)
+class _Held(NamedTuple):
+    """One block of a joined table."""
+
+    columns: dict[str, ArrowArray]
+    tallies: dict[str, Tally]
+    named: list[str]
+    """The keys, classes and categories that are text here."""
+    is_sound: Mask
+    decimal: str | None
 
 
-def _whole_columns(held: list[tuple[KeptBlock, dict[str, ArrowArray], str]]) -> dict[str, ArrowArray]:
-    (_, first, first_file), whole = held[0], {}
-    for _, columns, file in held:
-        for name in sorted(first.keys() ^ columns.keys()):
-            raise InputError(
-                f"Only one of {first_file} and {file} has a column {quoted(name)}.\nGive all the same columns."
-            )
-    for name in first:
-        kind = common_kind(block.tallies[name] for block, _, _ in held)
-        pieces = [pa.table({"": read_as(own[name], kind, Source(decimal=block.decimal))[0]}) for block, own, _ in held]
-        try:
-            whole[name] = arrow.whole(pa.concat_tables(pieces, promote_options="permissive").column(0))
-        except pa.ArrowException as error:
-            raise InputError(f"Column {quoted(name)} of {first_file} changes its type: {error}.\nIgnore it.") from None
-    return whole
+def _read(
+    ingredient: Ingredient, entry: Entry, block_bytes: int, room: int, spelt: tuple[str, ...]
+) -> tuple[list[_Held], int, list[Remark]]:
+    held, size, remarks = list[_Held](), 0, list[Remark]()
+    for file in (each.found for each in ingredient.files):
+        scan = sources.scan(file.input, file.source.model_copy(update={"spelt": spelt}), block_bytes)
+        for block in (block for part in scan.parts for block in part() if len(block)):
+            assert block.origin is not None
+            found = block.typed | {name: as_dictionary(cells) for name, cells in block.texts.items()}
+            columns = {name: found[name] for name in scan.layout.in_file}
+            columns = without_ignored(columns, ingredient.position, entry, file.input.name)
+            for name in set(scan.layout.withheld) - set(entry.on):
+                columns.pop(name, None)
+            for name in sorted(held[0].columns.keys() ^ columns.keys()) if held else ():
+                raise InputError(
+                    f"Only one of {ingredient.files[0].found.input.name} and {file.input.name} has a column "
+                    f"{quoted(name)}.\nGive all the same columns."
+                )
+            remarks += block.remarks
+            for row in block.skipped[:1]:
+                remarks.append(Remark("bad-rows", f"skipped {block.origin.unit} {row.line:,}: {row.reason}"))
+            # Past the room it is only measured.
+            if (size := size + sum(arrow.whole(column).nbytes for column in columns.values())) <= room:
+                named = [name for name in scan.layout.categorical if block.texts[name].kind == "text"]
+                is_sound = ~np.isin(np.arange(len(block)), [row.position for row in block.skipped])
+                held.append(_Held(columns, block.tallies, named, is_sound, block.decimal))
+    if size > room:
+        raise _too_large(ingredient, size, room)
+    if not held:
+        place = entry_name(ingredient.position)
+        raise InputError(f"{place}: {ingredient.name} has no rows.\nCheck that it is the right file.")
+    return held, size, remarks
+
+
+def _whole(held: list[_Held], name: str, kind: Kind) -> ArrowArray:
+    pieces = [pa.table({"": read_as(own.columns[name], kind, Source(decimal=own.decimal))[0]}) for own in held]
+    try:
+        return arrow.whole(pa.concat_tables(pieces, promote_options="permissive").column(0))
+    except pa.ArrowException as error:
+        raise InputError(f"Column {quoted(name)} of a joined table changes its type: {error}.\nIgnore it.") from None
 
 
 def _too_large(ingredient: Ingredient, size: int, room: int) -> InputError:

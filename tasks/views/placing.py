@@ -12,7 +12,7 @@ from batchloom.core.kernels.filling import carried
 from batchloom.core.kernels.indexing import Mask, Values, cut_by_weight, distinct, offsets_of, ranges
 from batchloom.core.limits import MAX_CLASSES, MAX_SKIPPED_ROWS, too_many_classes
 from batchloom.core.settings import SUBSETS
-from batchloom.core.settings.derived import held_out_files
+from batchloom.core.settings.derived import held_out_files, needs_order
 from batchloom.core.tables.vocabulary import (
     MARKERS,
     look_alike_warning,
@@ -20,13 +20,12 @@ from batchloom.core.tables.vocabulary import (
     means_missing,
 )
 from batchloom.core.wording import counted, listed, quoted
-from batchloom.storage.cache.parsed import skipped_rows
+from batchloom.storage.cache.table import Cells
 from batchloom.tasks.context import Context
 from batchloom.tasks.facts import FAILS_WHERE, OUTSIDE_RANGE
 from batchloom.tasks.plans.plan import Made, Plan, joined, repeated
 from batchloom.tasks.views.files import file_codes, series_are_files
-from batchloom.tasks.views.preprocessed import without_filtered
-from batchloom.tasks.views.text import TextBlock, text_blocks
+from batchloom.tasks.views.preprocessed import left_out_by_where, without_filtered
 from batchloom.tasks.views.time_column import read_time
 from batchloom.tasks.views.time_range import asked_range, within_range
 
@@ -71,7 +70,7 @@ def place_rows(context: Context) -> Placed:
 
 
 def merged_codes(
-    context: Context, blocks: list[TextBlock], labelled: Plan | None = None, keeps_markers: bool = False
+    context: Context, blocks: list[Cells], labelled: Plan | None = None, keeps_markers: bool = False
 ) -> tuple[Plan, Any]:
     """Each row's code among the distinct values of all blocks, with -1 for what means missing.
 
@@ -82,7 +81,7 @@ def merged_codes(
 
     dictionary, classes, pieces = Dictionary(), set[int](), []
     for low, high in ranges(cut_by_weight(offsets_of(list(map(len, blocks))), _ROWS_AT_A_TIME)):
-        own = joined_blocks(context.each(TextBlock.read, blocks[low:high]))
+        own = joined_blocks(context.each(Cells.read, blocks[low:high]))
         numbers = dictionary.add(own.values)
         pieces.append(context.planner.put(np.append(numbers, np.int32(-1)).take(own.codes)))
         if labelled is not None:
@@ -101,14 +100,16 @@ def series_values(context: Context) -> tuple[Plan, Any]:
     """As `merged_codes`, of the series."""
     if series_are_files(context):
         return file_codes(context)
-    return merged_codes(context, text_blocks(context.inputs, "series"))
+    return merged_codes(context, context.table.cells(context.inputs[0].layout.series_key))
 
 
 def doubt_na(context: Context, role: str, values: Any, usable: Plan) -> None:
     """Among the `values` of the label or the series, `NA` may be North America, whose rows would all be left out."""
     if not may_lose_na(values):
         return
-    codes, values = merged_codes(context, text_blocks(context.inputs, role), keeps_markers=True)
+    layout = context.inputs[0].layout
+    name = str(layout.label) if role == "label" else layout.series_key
+    codes, values = merged_codes(context, context.table.cells(name), keeps_markers=True)
     if count := context.planner.count(usable & codes.having(operator.eq, values.index("NA").as_py())):
         others = listed([quoted(text) for text in values[:20].to_pylist() if text not in MARKERS], most=3)
         keep = "list it in source.classes" if role == "label" else "spell it out in the data"
@@ -147,7 +148,7 @@ def _subset_ranges(context: Context) -> dict[str, tuple[int, int]]:
 
 
 def _unskipped(context: Context, rows: int) -> Plan:
-    skipped = skipped_rows(context.inputs)
+    skipped = context.table.skipped(context.inputs)
     if skipped:
         first = f"{skipped[0]['file']}, line {skipped[0]['line']:,}: {skipped[0]['reason']}"
         if len(skipped) > MAX_SKIPPED_ROWS or len(skipped) == rows:
@@ -192,6 +193,8 @@ def _series_codes(context: Context, subsets: dict[str, tuple[int, int]], usable:
         return apart.having(np.asarray, np.int32) if len(subsets) > 1 else None, None
     codes, values = series_values(context)
     doubt_na(context, "series", values, usable)
+    if not needs_order(context.pipeline):  # a series whose rows all fail a `where` is none
+        codes = codes.where(~left_out_by_where(context))
     pieces, order, count = [], [], 0
     for start, stop in subsets.values():
         own = codes[start:stop]

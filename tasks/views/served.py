@@ -1,13 +1,9 @@
 """What a version holds of `[[preprocess]]`, for its transform."""
 
-from batchloom.core.errors import DamagedError
-from batchloom.core.settings.derived import ways_with_missing
+from batchloom.core.settings.derived import source_to_read, ways_with_missing
 from batchloom.core.tables.names import column_key, list_of
 from batchloom.storage.groups import Draft, Facts
 from batchloom.tasks.context import Context
-from batchloom.tasks.survey import PARSED
-from batchloom.tasks.views.parsed_files import find_parsed
-from batchloom.tasks.views.preprocessed import column_kinds
 
 
 def record_preprocessing(context: Context, draft: Draft) -> Facts:
@@ -16,17 +12,15 @@ def record_preprocessing(context: Context, draft: Draft) -> Facts:
     if not pipeline.preprocess:
         return {}
     # Imported here since they bring in Arrow.
-    from batchloom.core.preprocess import ipc
     from batchloom.core.preprocess.lineage import needed_steps
     from batchloom.core.preprocess.replay import steps_of
     from batchloom.core.preprocess.serving import describe
-    from batchloom.storage.cache.kept import put_bytes
-    from batchloom.tasks.views.lookups import obtain_lookups, read_lookup
+    from batchloom.core.tables import ipc
+    from batchloom.tasks.views.lookups import obtain_lookups, put_bytes, read_lookup
 
-    if None in (kept := find_parsed(context)):
-        raise DamagedError(str(context.cache.entry(PARSED, context.surveyed[kept.index(None)].key)), "is missing")
-    kinds, facts = column_kinds(pipeline, filter(None, kept)), context.files[0].parts[0].facts
-    described = describe(pipeline.preprocess, kinds, pipeline.source, facts["unread"])
+    kinds, facts = context.types.kinds, context.files[0].added[0].facts
+    in_order = {name: kinds[name] for name in facts["in_file"] if name in kinds} | kinds
+    described = describe(pipeline.preprocess, in_order, source_to_read(pipeline), facts["unread"])
     unread = [set(map(column_key, own.get("unread", ()))) for own in described["entries"]]
     lookups = {position: read_lookup(group) for position, group in obtain_lookups(context).items()}
     wanted = [*_served_columns(context), *filter(None, [facts["examples"]])]

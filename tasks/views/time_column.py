@@ -9,15 +9,15 @@ import numpy as np
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.settings.columns import toml_key
-from batchloom.core.tables.blocks import COUNTER
+from batchloom.core.tables.blocks import COUNTER, ISO
 from batchloom.core.unclear import UnclearError
 from batchloom.core.wording import quoted
-from batchloom.storage.cache.parsed import ParsedInput, StoredBlock
+from batchloom.storage.cache.parsed import StoredBlock
 from batchloom.tasks.context import Context
 from batchloom.tasks.plans.plan import Plan
 from batchloom.tasks.views.blocks import by_block
+from batchloom.tasks.views.files import file_at
 
-_UNAMBIGUOUS = "iso"
 # Two-digit years are 1969 to 2068. The later ones of these are more often meant as years of the last century.
 _FIRST_SHORT_YEAR = 1969
 _MAY_BE_PAST = 2030
@@ -27,20 +27,13 @@ _LIKELY_PAST = 2040
 @dataclass(frozen=True)
 class _Column:
     name: str
-    date: int | None
-    """Its place in `Layout.dates`, or None for `source.time`."""
+    key: str
+    """What the blocks call it."""
+    is_the_time: bool
 
     @property
     def format_key(self) -> str:
-        return "source.time_format" if self.date is None else f"columns.{toml_key(self.name)}.time_format"
-
-    def readings(self, block: StoredBlock) -> list[str]:
-        return list(block.facts["times"] if self.date is None else block.facts["dates"][self.date])
-
-    def read(self, block: StoredBlock, reading: str) -> Values:
-        if self.date is None:
-            return block.time(reading)
-        return block.array(f"date{self.date}-{self.readings(block).index(reading)}").read()
+        return "source.time_format" if self.is_the_time else f"columns.{toml_key(self.name)}.time_format"
 
 
 def read_time(context: Context, date: int | None = None) -> tuple[Plan | None, str | None]:
@@ -51,8 +44,12 @@ def read_time(context: Context, date: int | None = None) -> tuple[Plan | None, s
     layout = context.inputs[0].layout
     if date is None and not layout.time:
         return None, None
-    column = _Column(layout.time[0] if date is None else layout.dates[date], date)
-    chosen, *others = _readings(context.inputs, column)
+    column = (
+        _Column(layout.time[0], layout.time_key, True)
+        if date is None
+        else _Column(layout.dates[date], layout.dates[date], False)
+    )
+    chosen, *others = _readings(context, column)
     time = _read(context, column, chosen)
     for other in others:
         rival = _read(context, column, other)
@@ -65,40 +62,39 @@ def read_time(context: Context, date: int | None = None) -> tuple[Plan | None, s
                 f"Set {column.format_key} to {quoted(chosen)} for the first or {quoted(other)} for the second.",
                 {column.format_key: steadiest},
             )
-    has_short_years = any(block.facts["has_short_years"] for parsed in context.inputs for block in parsed.blocks)
+    has_short_years = any(block.facts["has_short_years"] for _, block in context.table.times(column.key))
     if has_short_years and chosen != COUNTER and context.pipeline.source.century_start is None:
         _check_century(context, column, time)
     return time, chosen
 
 
-def _readings(inputs: list[ParsedInput], column: _Column) -> list[str]:
+def _readings(context: Context, column: _Column) -> list[str]:
     """Those that fit every block."""
-    fitting: list[str] = []
-    narrowed_by = inputs[0]
-    for parsed in inputs:
-        for own in map(column.readings, parsed.blocks):
-            if not own or (_UNAMBIGUOUS in own and fitting and COUNTER not in fitting):
-                continue
-            open_to_any = not fitting or (_UNAMBIGUOUS in fitting and COUNTER not in own)
-            common = own if open_to_any else [reading for reading in fitting if reading in own]
-            if not common:
-                raise InputError(
-                    f"The times in {parsed.input.name} fit {quoted(own[0])}, and earlier ones in "
-                    f"{narrowed_by.input.name} fit {quoted(fitting[0])}.\nWrite them all one way."
-                )
-            if common != fitting:
-                fitting, narrowed_by = common, parsed
+    fitting, narrowed_at = list[str](), 0
+    for start, block in context.table.times(column.key):
+        own = list(block.find("times", column.key))
+        if not own or (ISO in own and fitting and COUNTER not in fitting):
+            continue
+        open_to_any = not fitting or (ISO in fitting and COUNTER not in own)
+        common = own if open_to_any else [reading for reading in fitting if reading in own]
+        if not common:
+            raise InputError(
+                f"The times in {file_at(context, start)} fit {quoted(own[0])}, and earlier ones in "
+                f"{file_at(context, narrowed_at)} fit {quoted(fitting[0])}.\nWrite them all one way."
+            )
+        if common != fitting:
+            fitting, narrowed_at = common, start
     return fitting or [COUNTER]
 
 
 def _read(context: Context, column: _Column, reading: str) -> Plan:
-    blocks = [block for parsed in context.inputs for block in parsed.blocks]
-    return by_block(context, partial(_of_block, column, reading), blocks)
+    blocks = [block for _, block in context.table.times(column.key)]
+    return by_block(context, partial(read_times_of, column.key, reading), blocks)
 
 
-def _of_block(column: _Column, reading: str, block: StoredBlock) -> Values:
-    if own := column.readings(block):
-        return column.read(block, reading if reading in own else _UNAMBIGUOUS)
+def read_times_of(key: str, reading: str, block: StoredBlock) -> Values:
+    if own := block.readings(key):
+        return own[reading if reading in own else ISO].read()
     return np.full(len(block), np.nan if reading == COUNTER else np.datetime64("NaT", "us"))
 
 

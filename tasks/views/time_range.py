@@ -9,16 +9,15 @@ import numpy as np
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Mask, Values
 from batchloom.core.settings import TIME_RANGE, Source
-from batchloom.core.tables.vocabulary import as_number
+from batchloom.core.tables.vocabulary import as_number, means_missing
 from batchloom.core.units import parse_duration
 from batchloom.core.wording import quoted
-from batchloom.storage.cache.parsed import StoredBlock
+from batchloom.storage.cache.table import Cells
 from batchloom.tasks.context import Context
 from batchloom.tasks.facts import OUTSIDE_RANGE
-from batchloom.tasks.plans.plan import Plan, constant, joined
-from batchloom.tasks.views.blocks import by_block
+from batchloom.tasks.plans.plan import Plan, all_of, constant, joined
+from batchloom.tasks.views.blocks import by_block, lacking_numbers
 from batchloom.tasks.views.stray_times import doubt_stray_times
-from batchloom.tasks.views.text import lacking
 
 _LONGEST_SECONDS = 1e12  # spans all dates, and its microseconds still fit int64
 
@@ -49,7 +48,7 @@ def _outside(context: Context, time: Plan, usable: Plan) -> Plan:
         found = f"the times go from {ends[0]} to {ends[1]}" if ends else "none has a time"
         raise InputError(f"No row is left by {asked}: {found}.\nWiden the range.")
     if source.last is not None:
-        answered = by_block(context, _answered, [block for parsed in context.inputs for block in parsed.blocks])
+        answered = _answered(context)
         among = planner.hold(usable & answered[: len(time)] & known & ~outside)
         if len(extremes := planner.extremes(time, among)):
             span = _span(source.last, like)
@@ -58,9 +57,16 @@ def _outside(context: Context, time: Plan, usable: Plan) -> Plan:
     return outside
 
 
-def _answered(block: StoredBlock) -> Mask:
-    known = ~lacking(block, "label") if "label/codes" in block else np.ones(len(block), bool)
-    return known & ~np.isnan(block.array("target").read()).any(axis=1) if "target" in block else known
+def _answered(context: Context) -> Plan:
+    layout, table = context.inputs[0].layout, context.table
+    lacking = lacking_numbers(context, layout.targets)
+    if layout.label:
+        lacking.append(by_block(context, _lacks_a_label, table.cells(layout.label)))
+    return all_of([~own for own in lacking], len(table))
+
+
+def _lacks_a_label(block: Cells) -> Mask:
+    return np.append(means_missing(block.values()), True)[block.codes()]
 
 
 def _is_older(newest: Values, span: np.timedelta64 | float, time: Values) -> Mask:

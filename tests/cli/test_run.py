@@ -50,7 +50,7 @@ def imported_by(*arguments):
 def test_help_lists_every_command_and_loads_nothing_slow():
     out, modules = imported_by("--help")
     listed = re.findall(r"^  (\w+) ", out.partition("Commands:")[2], re.MULTILINE)
-    assert " ".join(listed) == "demo init plan run serve ui clean inspect verify report diff tag rollback repair"
+    assert " ".join(listed) == "demo init plan run serve ui clean inspect rows verify report diff tag rollback repair"
     assert "click" in modules
     assert not modules & {"numpy", "pydantic", "pyarrow", "prefect", "rich"}
 

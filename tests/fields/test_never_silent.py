@@ -62,10 +62,10 @@ def test_flags_in_one_file_and_digits_in_the_next_are_two_classes(tmp_path):
     assert (store.attrs["classes"], store["train/0/label"].tolist()) == (["0", "1"], [1, 0, 0, 1, 1, 0])
 
 
-def test_flags_and_digits_in_text_are_a_doubt(tmp_path):
+def test_flags_and_digits_in_text_are_the_same_classes(tmp_path):
     path = write_csv(tmp_path / "a.csv", a=range(4), y=["True", "False", 1, 0])
-    with pytest.raises(InputError, match='"1" and "True"'):
-        run(tmp_path, source={"path": path, "label": "y"})
+    store = run(tmp_path, source={"path": path, "label": "y"})
+    assert (store.attrs["classes"], store["train/0/label"].tolist()) == (["0", "1"], [1, 0, 1, 0])
 
 
 def test_whole_numbers_that_the_output_rounds_are_a_doubt(tmp_path):
@@ -133,7 +133,9 @@ def test_a_skipped_row_does_not_make_carried_ids_text(tmp_path):
     assert store["train/0/id"].tolist() == [2**60 + 1, 3]
 
 
-@pytest.mark.parametrize(("ids", "warns"), [(["12.0", ""], True), (["007", "8"], True), (["007", "a"], False)])
+@pytest.mark.parametrize(
+    ("ids", "warns"), [(["12.0", ""], False), (["12.50", ""], True), (["007", "8"], True), (["007", "a"], False)]
+)
 def test_hashed_numbers_whose_spelling_a_caller_would_lose_are_warned_of(tmp_path, ids, warns):
     path = write_csv(tmp_path / "a.csv", n=[1, 2], id=ids)
     store = run(tmp_path, source={"path": path}, columns={"id": {"encode": "hash", "buckets": 9}})

@@ -179,4 +179,4 @@ def test_a_block_holds_few_rows_however_many_fall_in_its_steps(tmp_path):
     _, values = steps_of(tmp_path, frame, TINY, every=30, aggregate={"v": "sum"})
     assert values.tolist() == [30] * 20
     (entry,) = tmp_path.glob("**/resample/*/zarr.json")
-    assert len(json.loads(entry.read_text())["attributes"]["steps"]) == 20
+    assert len(json.loads(entry.read_text())["attributes"]["steps"]["blocks"]) == 20

@@ -59,7 +59,6 @@ def _dense(folder: Folder, random: Generator, rows: int = 400) -> Tables:
 
 
 def _preprocessed(folder: Folder, random: Generator) -> Tables:
-    """Most features are borrowed from the parsed files."""
     _write_csv(folder / "joined", "shops.csv", "shop,size", enumerate(range(1, 7)))
     entries = [
         {"derive": {"shop": "cast(floor(abs(f0)) as int)"}},

@@ -54,8 +54,9 @@ def _settle_date_orders(inputs: list[Input], pipeline: Pipeline) -> None:
     settled = set()
     for scan in (sources.scan(input, source) for input in inputs):
         keys = ["source.time_format", *(f"columns.{toml_key(name)}.time_format" for name in scan.layout.dates)]
+        names = [scan.layout.time_key, *scan.layout.dates]
         for block in (block for part in scan.parts for block in part()):
-            for key, readings in zip(keys, [block.times, *block.dates], strict=True):
+            for key, readings in zip(keys, [block.times.get(name, {}) for name in names], strict=True):
                 if len(readings) == 1:
                     settled.add(key)
                 for reading, times in readings.items() if key not in settled else ():

@@ -56,7 +56,7 @@ class Call:
         if differing := sorted(set(result.column_names) ^ set(self.schema.names)):
             cause = f"gave other columns than before: {listed([quoted(name) for name in differing])}"
             raise self._error(rows, cause, "Return the same columns, whichever rows are given.")
-        rows.kinds, rows.parsed = {}, {}
+        rows.kinds, rows.made = {}, set(self.schema.names)
         rows.columns = {name: _spread(arrow.whole(result[name]), given.get(name), rows) for name in self.schema.names}
         return True
 
@@ -71,7 +71,7 @@ class Call:
 
     def _unread(self, function: Function, table: ArrowTable, result: ArrowTable, rows: Rows) -> tuple[str, ...]:
         unread: list[str] = []
-        for name in (name for name in table.column_names if name not in rows.kinds):
+        for name in (name for name in table.column_names if name in rows.made):
             with suppress(InputError):
                 again = self._result(function, table.drop_columns([*unread, name]), rows)
                 if set(result.column_names) <= {*again.column_names, *unread, name} and all(

@@ -3,7 +3,7 @@
 import json
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import duckdb
 import pyarrow as pa
 
+from batchloom.core.limits import MAX_MADE_ITEMS
 from batchloom.core.tables import arrow
 from batchloom.core.tables.arrow import ArrowArray, ArrowTable, ArrowType
 
@@ -23,6 +24,15 @@ _SEALED: dict[str, Any] = {
     "python_enable_replacements": False,
     "temp_directory": "",
     "threads": 1,  # each query runs on the thread of its task
+}
+# DuckDB's memory limit does not reach what these make. By function: the parameters of each form, and its size.
+_SIZED = {
+    **dict.fromkeys(
+        ("range", "generate_series"), ("a:a", "a, b:b - a", "a bigint, b bigint, c bigint:(b - a) / c", "a, b, c")
+    ),
+    **dict.fromkeys(("list_resize", "array_resize"), ("a, b:b", "a, b, c:b")),
+    **dict.fromkeys(("lpad", "rpad"), ("a, b, c:b",)),
+    "repeat": ("a, b:b",),
 }
 _KEPT_QUERIES = 128  # by each thread
 _THREAD = threading.local()
@@ -46,7 +56,9 @@ def syntax_tree(expression: str) -> dict[str, Any]:
 def functions() -> dict[str, list[Function]]:
     columns = "lower(function_name), function_type, coalesce(stability = 'VOLATILE', false), macro_definition"
     found: dict[str, list[Function]] = {}
-    for name, *form in _cursor().execute(f"select distinct {columns} from duckdb_functions()").fetchall():
+    for name, *form in (
+        _cursor().execute(f"select distinct {columns} from duckdb_functions() where internal").fetchall()
+    ):
         found.setdefault(name, []).append(Function(*form))
     return found
 
@@ -60,11 +72,15 @@ def bind(expression: str, table: ArrowTable) -> None:
     _cursor().from_arrow(table).project(enclosed(expression))
 
 
-def evaluate(expressions: Sequence[str], table: ArrowTable) -> list[ArrowArray]:
-    """In one query, which costs as much as tens of thousands of rows do."""
+def evaluate(expressions: Sequence[str], table: ArrowTable, is_ieee: bool) -> list[ArrowArray]:
+    """In one query, which costs as much as tens of thousands of rows do.
+
+    A division by zero is missing. With `is_ieee` it is infinite, as in the transforms of format 2.
+    """
     if not hasattr(_THREAD, "query"):
         _THREAD.query = lru_cache(_KEPT_QUERIES)(_query)
-    feed, relation = _THREAD.query(tuple(expressions), tuple(zip(table.column_names, table.schema.types, strict=True)))
+    columns = tuple(zip(table.column_names, table.schema.types, strict=True))
+    feed, relation = _THREAD.query(tuple(expressions), columns, is_ieee)
     feed.table = table
     results = relation.to_arrow_table()
     assert feed.table is None, "DuckDB has not read the rows"
@@ -86,26 +102,72 @@ class _Feed:
         return table.__arrow_c_stream__(requested_schema)
 
 
-def _query(expressions: tuple[str, ...], columns: tuple[tuple[str, ArrowType], ...]) -> tuple[_Feed, Any]:
+def _query(
+    expressions: tuple[str, ...], columns: tuple[tuple[str, ArrowType], ...], is_ieee: bool
+) -> tuple[_Feed, Any]:
     feed = _Feed(pa.schema(columns))
-    return feed, _cursor().from_arrow(feed).project(", ".join(map(enclosed, expressions)))
+    return feed, _cursor(is_ieee).from_arrow(feed).project(", ".join(map(enclosed, expressions)))
+
+
+def for_one_row(
+    expression: str, columns: Mapping[str, str], is_ieee: bool
+) -> tuple[Callable[[Sequence[Any]], Any], str]:
+    """A prepared statement, as a function of the columns' values, and the SQL type of its result.
+
+    `columns`: the SQL type of each.
+    """
+    given = (
+        f'${at}::{type} as "{name.replace(chr(34), chr(34) * 2)}"' for at, (name, type) in enumerate(columns.items(), 1)
+    )
+    (statement,) = _cursor(is_ieee).extract_statements(
+        f"select {enclosed(expression)} from (select {', '.join(given) or 1})"
+    )
+    tried = _cursor(is_ieee).execute(statement, [None] * len(columns))
+    type, _ = str(tried.description[0][1]), tried.fetchall()
+    return lambda values: _cursor(is_ieee).execute(statement, values).fetchall()[0][0], type
 
 
 def cause_of(error: Exception) -> str:
     """DuckDB's first line, without the class of the error and without advice on settings that are sealed here."""
     line = re.sub(r"^[\w ]+ Error: ", "", str(error).strip().partition("\n")[0])
+    line = re.sub(r"Could not convert string '(\w+\(\) makes .*)' to INT64.*", r"\1", line)
     return re.sub(r"\.? Use TRY\(.*", "", line).rstrip(".")
 
 
-def _cursor() -> Any:
-    if not hasattr(_THREAD, "cursor"):
-        _THREAD.cursor = _database().cursor()
-    return _THREAD.cursor
+def _bounded(name: str, *forms: str) -> str:
+    """A macro in the function's place, which fails on a row whose value would be too long."""
+    bodies = []
+    for form in forms:
+        parameters, _, size = form.partition(":")
+        names = re.findall(r"\b[a-z]\b", parameters)
+        # A cast that fails, since `try` takes no error().
+        fails = f"('{name}() makes at most {MAX_MADE_ITEMS:,} items, and is asked for ' || ({size}))::bigint is null"
+        call = f"system.main.{name}({', '.join(names)})"
+        bodies.append(
+            f"({parameters}) as "
+            + (
+                f"case when case when {size} > {MAX_MADE_ITEMS} then {fails} end then null else {call} end"
+                if size
+                else call
+            )
+        )
+    return f"create macro {name}{', '.join(bodies)}"
+
+
+def _cursor(is_ieee: bool = False) -> Any:
+    cursors = vars(_THREAD).setdefault("cursors", {})
+    if is_ieee not in cursors:
+        cursors[is_ieee] = _database(is_ieee).cursor()
+    return cursors[is_ieee]
 
 
 @cache
-def _database() -> Any:
+def _database(is_ieee: bool) -> Any:
     database = duckdb.connect(config=_SEALED)
     # Both would follow the machine's locale.
-    database.execute("set global TimeZone = 'UTC'; set global Calendar = 'gregorian'; set lock_configuration = true")
+    database.execute("set global TimeZone = 'UTC'; set global Calendar = 'gregorian'")
+    if not is_ieee:
+        database.execute("set global ieee_floating_point_ops = false; set global error_on_division_by_zero = false")
+        database.execute(";".join(_bounded(name, *forms) for name, forms in _SIZED.items()))
+    database.execute("set lock_configuration = true")
     return database

@@ -11,11 +11,12 @@ import pyarrow as pa
 from batchloom.core.errors import InputError
 from batchloom.core.preprocess import engine
 from batchloom.core.preprocess.expressions import Expression
-from batchloom.core.preprocess.kinds import TEXTS, Kind
 from batchloom.core.preprocess.rows import Rows
-from batchloom.core.preprocess.values import TYPES
 from batchloom.core.tables import arrow
 from batchloom.core.tables.arrow import ArrowArray, ArrowTable, ArrowType
+from batchloom.core.tables.kinds import TEXTS, Kind
+from batchloom.core.tables.numbers import is_of_format_2
+from batchloom.core.tables.values import type_of
 from batchloom.core.wording import listed, nearest, quoted
 
 _MOST_READINGS = 256
@@ -23,6 +24,7 @@ _MOST_READINGS = 256
 
 def evaluate(expressions: Sequence[Expression], rows: Rows, is_trial: bool = False) -> list[ArrowArray]:
     """A row on which one fails is a bad row. In a trial the kinds rest on the first rows, and any may yet be text."""
+    is_ieee = is_of_format_2(rows.source)
     readings = [_columns_for(expression, rows, is_trial) for expression in expressions]
     together = {typed: own for reading in readings for typed, own in reading.items()}
     # SQL cannot tell names apart by their case, and one expression may need a column as text and another as numbers.
@@ -30,10 +32,10 @@ def evaluate(expressions: Sequence[Expression], rows: Rows, is_trial: bool = Fal
     if is_distinct and all(reading.items() <= together.items() for reading in readings):
         table = pa.table({typed: rows.values(*own) for typed, own in together.items()} or {"row": pa.nulls(len(rows))})
         try:
-            return engine.evaluate([expression.text for expression in expressions], table)
-        except engine.Error:
+            return engine.evaluate([expression.text for expression in expressions], table, is_ieee)
+        except engine.Error as error:
             if len(expressions) == 1:
-                return [_around_failures(expressions[0], table, rows)]
+                return [_around_failures(expressions[0], table, rows, engine.cause_of(error))]
     return [values for expression in expressions for values in evaluate([expression], rows, is_trial)]
 
 
@@ -85,7 +87,7 @@ def _reading(expression: Expression, names: dict[str, str], rows: Rows, is_trial
     first_cause = None
     for kinds in islice(product(*(list(choices(*each)) for each in names.items())), _MOST_READINGS):
         types = [
-            TYPES[kind] if kind in TYPES else pa.null() if kind == "empty" else rows.columns[name].type
+            type_of(kind) or arrow.whole(rows.columns[name][:0]).type
             for name, kind in zip(names.values(), kinds, strict=True)
         ]
         if (cause := _misfit(expression.text, tuple(zip(names, types, strict=True)))) is None:
@@ -105,19 +107,19 @@ def _misfit(text: str, columns: tuple[tuple[str, ArrowType], ...]) -> str | None
     return None
 
 
-def _around_failures(expression: Expression, table: ArrowTable, rows: Rows) -> ArrowArray:
-    text = engine.enclosed(expression.text)
+def _around_failures(expression: Expression, table: ArrowTable, rows: Rows, first_cause: str) -> ArrowArray:
+    text, is_ieee = engine.enclosed(expression.text), is_of_format_2(rows.source)
     try:
-        (values,) = engine.evaluate([f"try({text})"], table)
+        (values,) = engine.evaluate([f"try({text})"], table, is_ieee)
         suspects = np.flatnonzero(arrow.is_null(values) & rows.kept)
-        (fails,) = engine.evaluate([f"try({text} is null) is null"], table.take(arrow.from_numpy(suspects)))
-    except engine.Error as error:
-        raise InputError(str(expression.mistake(f"{engine.cause_of(error)}, on {rows.faults.file}."))) from None
+        (fails,) = engine.evaluate([f"try({text} is null) is null"], table.take(arrow.from_numpy(suspects)), is_ieee)
+    except engine.Error:
+        raise InputError(str(expression.mistake(f"{first_cause}, on {rows.faults.file}."))) from None
     failed = suspects[arrow.is_true(fails)]
     cause = f"{expression.place} fails"
     if len(failed) and rows.source.on_bad_row == "error":
         try:
-            engine.evaluate([text], table.slice(failed[0], 1))
+            engine.evaluate([text], table.slice(failed[0], 1), is_ieee)
         except engine.Error as error:
             cause += f": {engine.cause_of(error)}"
     for row in failed.tolist():

@@ -1,50 +1,44 @@
 """A table on its way through the entries. No row is ever removed, so each keeps its number."""
 
-from collections.abc import MutableMapping
 from dataclasses import dataclass, field
 
 import numpy as np
+import pyarrow as pa
 
 from batchloom.core.kernels.indexing import Mask, Values
-from batchloom.core.preprocess.kinds import Kind
-from batchloom.core.preprocess.values import TYPES, kind_of, read_as
 from batchloom.core.settings import Source
+from batchloom.core.tables import arrow
 from batchloom.core.tables.arrow import ArrowArray
 from batchloom.core.tables.bad_rows import Faults
+from batchloom.core.tables.coding import by_value
+from batchloom.core.tables.kinds import Kind
 from batchloom.core.tables.names import find_columns
-
-_NOUNS = {"flag": "true or false", "integer": "a whole number", "float32": "a number", "number": "a number"}
+from batchloom.core.tables.numbers import is_of_format_2
+from batchloom.core.tables.values import kind_of, noun_for, read_as
 
 
 @dataclass
 class Rows:
-    columns: MutableMapping[str, ArrowArray]
+    columns: dict[str, ArrowArray]
+    """Text and joined columns may be dictionaries, which are spelt out only where an entry reads them."""
     kinds: dict[str, Kind]
-    """Of the columns that are still as the source wrote them."""
-    parsed: MutableMapping[str, ArrowArray]
-    """What the text of some of those stands for, where that is known already."""
+    """Of the columns that are still as a file wrote them."""
     source: Source
     faults: Faults
     kept: Mask
     """The rows that are neither bad nor left out."""
-    failed: Values = field(init=False)
-    """The entry, counted from 1, of the `where` that has left a row out, or 0."""
-    counts: dict[int, int] = field(default_factory=dict)
-    """By entry: the rows that a `where` left out, or that found no match in a `join`."""
-    met: dict[int, int] = field(default_factory=dict)
-    """By entry: the rows that a `join` looked up."""
-    unmatched: dict[int, str] = field(default_factory=dict)
-    """By entry: the first key without a match."""
+    left_out_by: Values = field(init=False)
+    """The number of the `where` that left each row out, counted among the entries from 1, or 0."""
+    made: set[str] = field(default_factory=set)
+    """The columns that an entry has added or replaced."""
+    joins: dict[int, tuple[int, int, str | None]] = field(default_factory=dict)
+    """By entry: the rows that it looked up, those that found no match, and the first such key."""
 
     def __post_init__(self) -> None:
-        self.failed = np.zeros(len(self), np.uint8)
+        self.left_out_by = np.zeros(len(self), np.uint16)
 
     def __len__(self) -> int:
         return len(self.kept)
-
-    @property
-    def filtered(self) -> Mask:
-        return self.failed > 0
 
     def find(self, name: str) -> str | None:
         if name in self.columns:
@@ -57,30 +51,36 @@ class Rows:
 
     def values(self, name: str, kind: Kind | None = None) -> ArrowArray:
         """As an entry sees them. One that is not of the kind makes its row a bad one."""
-        kind = kind or self.kind(name)
-        if name in self.parsed and self.parsed[name].type == TYPES.get(kind):
-            return self.parsed[name]
-        column = self.columns[name]
-        if name not in self.kinds and kind == "text" and column.type == TYPES[kind]:
-            return column  # an entry made it, so nothing in it is a marker
+        kind, column = kind or self.kind(name), self.columns[name]
+        if name not in self.kinds and kind == "text" and kind_of(column.type) == "text":
+            return arrow.whole(column)  # an entry made it, so nothing in it is a marker
         values, unfit = read_as(column, kind, self.source)
         if (unfit & self.kept).any():
-            noun = _NOUNS.get(kind, "text" if kind == "text" else "a date such as 2024-06-30")
-            self.faults.add_values(
-                unfit & self.kept, name, column, f"is not {noun}", "Fix the value, add it to source.missing"
-            )
+            fix = "Fix the value, add it to source.missing"
+            self.faults.add_values(unfit & self.kept, name, column, f"is not {noun_for(kind)}", fix)
             self.kept = self.kept & ~unfit
         return values
 
-    def put(self, name: str, values: ArrowArray) -> None:
-        """A column that is replaced keeps its place and its spelling."""
+    def key(self, name: str) -> ArrowArray:
+        """For a join. Fractions match as they are written, so 250.1 is not 250.10."""
+        column, kind = self.columns[name], self.kind(name)
+        if name not in self.kinds or kind_of(column.type) != "text" or is_of_format_2(self.source):
+            return self.values(name)
+        encoded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
+        values, unfit = read_as(encoded.dictionary, "text" if kind == "number" else kind, self.source)
+        if unfit.any():
+            return self.values(name)
+        values = by_value(values, kind, self.source) if kind == "number" else values
+        return pa.DictionaryArray.from_arrays(encoded.indices, values, safe=False)
+
+    def put(self, name: str, values: ArrowArray, kind: Kind | None = None) -> None:
+        """A column that is replaced keeps its place and its spelling. `kind`: of one that is as a file wrote it."""
         name = self.find(name) or name
         self.columns[name] = values
+        self.made.add(name)
         self.kinds.pop(name, None)
-        self.parsed.pop(name, None)
+        self.kinds |= {name: kind} if kind else {}
 
     def leave_out(self, position: int, rows: Mask) -> None:
-        self.counts[position] = int(np.count_nonzero(rows & self.kept))
-        self.failed = self.failed.astype(np.min_scalar_type(position + 1), copy=False)
-        self.failed[rows & self.kept] = position + 1
+        self.left_out_by[rows & self.kept] = position + 1
         self.kept = self.kept & ~rows

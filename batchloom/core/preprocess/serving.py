@@ -9,27 +9,31 @@ import pyarrow as pa
 
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Mask, Values
-from batchloom.core.preprocess import ipc
 from batchloom.core.preprocess.code import Function
 from batchloom.core.preprocess.joining import Lookup
-from batchloom.core.preprocess.kinds import Kind
 from batchloom.core.preprocess.lineage import needed_steps
 from batchloom.core.preprocess.replay import Replay, Step, steps_of
 from batchloom.core.preprocess.rows import Rows
-from batchloom.core.preprocess.values import without_given_markers
-from batchloom.core.settings import Source
+from batchloom.core.settings import SourceToRead
+from batchloom.core.settings.columns import Rule
 from batchloom.core.settings.preprocess import Entry, entry_name, split_call
 from batchloom.core.settings.types import recorded
-from batchloom.core.tables import arrow, matrix
+from batchloom.core.tables import arrow, ipc, matrix
 from batchloom.core.tables.arrow import ArrowTable
 from batchloom.core.tables.bad_rows import Faults
-from batchloom.core.tables.names import column_key, find_columns, list_of
+from batchloom.core.tables.coding import lost_zeros
+from batchloom.core.tables.columns import as_declared
+from batchloom.core.tables.kinds import Kind
+from batchloom.core.tables.names import column_key, find_columns, keys_for, list_of
+from batchloom.core.tables.values import without_given_markers
 from batchloom.core.urls import without_any_secrets
 from batchloom.core.wording import counted, nearest, quoted
 
+_OF_A_TYPE = {"type", "time_format"}
+
 
 def describe(
-    entries: Sequence[Entry], kinds: Mapping[str, Kind], source: Source, unread: Mapping[str, Sequence[str]]
+    entries: Sequence[Entry], kinds: Mapping[str, Kind], source: SourceToRead, unread: Mapping[str, Sequence[str]]
 ) -> dict[str, Any]:
     """All that a `Server` needs besides the joined tables, as JSON whose meaning no order of keys changes."""
 
@@ -41,19 +45,33 @@ def describe(
             return {"join": True, "on": list(entry.on)}
         return {"derive": [list(each) for each in entry.derive.items()]} if entry.derive else {"where": entry.where}
 
+    reading = source.model_dump(mode="json", include={"missing", "decimal", "time", "time_format"})
+    declared = {key: rule for key, rule in source.columns.items() if rule.type}
     return {
         "entries": [described(*each) for each in enumerate(entries)],
         "columns": [list(each) for each in kinds.items()],
-        "source": {"missing": list(source.missing), "decimal": source.decimal},
+        "source": reading | {"columns": {key: rule.model_dump(include=_OF_A_TYPE) for key, rule in declared.items()}},
     }
 
 
 class Server:
-    def __init__(self, saved: Mapping[str, Any], joined: Mapping[str, bytes], functions: Mapping[str, Function]):
+    def __init__(
+        self,
+        saved: Mapping[str, Any],
+        joined: Mapping[str, bytes],
+        functions: Mapping[str, Function],
+        is_of_format_2: bool,
+    ):
         entries = [recorded(Entry, own | {"derive": dict(own.get("derive", ()))}) for own in saved["entries"]]
-        self._steps, self._kinds = steps_of(entries), dict(saved["columns"])
-        self._source = recorded(Source, saved["source"])
-        self._lookups = {int(position): Lookup(_checked(content)) for position, content in joined.items()}
+        self._steps, self.kinds = steps_of(entries), dict(saved["columns"])
+        declared = {key: recorded(Rule, rule) for key, rule in saved["source"].get("columns", {}).items()}
+        reading = {
+            "columns": declared,
+            "time": tuple(saved["source"].get("time", ())),
+            "is_of_format_2": is_of_format_2,
+        }
+        self.source = recorded(SourceToRead, saved["source"] | reading)
+        self.lookups = {int(position): Lookup(_checked(content)) for position, content in joined.items()}
         self._examples: str = saved["examples"]
         self._unread = [set(map(column_key, own.get("unread", ()))) for own in saved["entries"]]
         self._functions = {}
@@ -80,10 +98,10 @@ class Server:
         table has them, or what they are made from.
         """
         rows, wanted = self._rows(table), {*inputs, *map(list_of, inputs), *placing}
-        replay = Replay(self._lookups, self._functions)
+        replay = Replay(self.lookups, self._functions)
         lacking: dict[str, str] = {}  # by a column that could not be made, the given one that it needs
-        for step in self._needed({*wanted, *answers}, filters):
-            reads, makes = step.reads, step.makes(self._lookups)
+        for step in self.needed({*wanted, *answers}, filters):
+            reads, makes = step.reads, step.makes(self.lookups)
             if absent := next((name for name in reads if rows.find(name) is None), None):
                 absent = lacking.get(column_key(absent), absent)
                 if step.entry.where:
@@ -102,8 +120,9 @@ class Server:
         for name in wanted:
             if rows.find(name) is None and column_key(name) in lacking:
                 raise _lacks(lacking[column_key(name)], table)
-        for warning in _warnings(rows):
-            warn(warning)
+        for position, (_, count, key) in rows.joins.items():
+            if count:
+                warn(unmatched_warning(position, count, str(key)))
         return _table_of(rows, {*wanted, *filter(rows.find, answers)}, placing, inputs), rows.kept
 
     def examples(self, table: ArrowTable, shape: Sequence[int], warn: Callable[[str], None]) -> Values:
@@ -121,28 +140,27 @@ class Server:
 
     def _rows(self, table: ArrowTable) -> Rows:
         """The source's columns, in its order and spelling. Any other might stand in for one that an entry makes."""
-        places = zip(self._kinds, find_columns(list(self._kinds), table.column_names), strict=True)
+        places = zip(self.kinds, find_columns(list(self.kinds), table.column_names), strict=True)
         columns = {name: arrow.whole(table.column(place)) for name, place in places if place is not None}
+        faults = Faults.of_rows("the data", 0, len(table))
+        for name in keys_for(list(columns), self.source.columns):
+            columns[name] = as_declared(name, columns[name], self.source, faults)
         return Rows(
-            columns={name: without_given_markers(column, self._source) for name, column in columns.items()},
-            kinds={name: self._kinds[name] for name in columns},
-            parsed={},
-            source=self._source.model_copy(update={"missing": ()}),
-            faults=Faults.of_rows("the data", 0, len(table)),
+            columns={name: without_given_markers(column, self.source) for name, column in columns.items()},
+            kinds={name: self.kinds[name] for name in columns},
+            source=self.source.model_copy(update={"missing": ()}),
+            faults=faults,
             kept=np.ones(len(table), bool),
         )
 
-    def _needed(self, wanted: Collection[str], filters: bool) -> list[Step]:
-        return [step for step, _ in needed_steps(self._steps, self._lookups, self._unread, wanted, filters)]
+    def needed(self, wanted: Collection[str], filters: bool) -> list[Step]:
+        return [step for step, _ in needed_steps(self._steps, self.lookups, self._unread, wanted, filters)]
 
     def _refuse_lost_zeros(self, step: Step, reads: Sequence[str], rows: Rows) -> None:
         for name in rows.columns if step.entry.call else filter(None, map(rows.find, reads)):
             column = rows.columns[name]
             if rows.kinds.get(name) == "digits" and arrow.is_number(column.type) and column.null_count < len(column):
-                raise InputError(
-                    f"Column {quoted(name)} holds numbers, and in the source it is text, with ids such as 007.\n"
-                    f"Give it as it is written: in pandas, read the file with dtype={{{quoted(name)}: str}}."
-                )
+                raise lost_zeros(name)
 
 
 def _checked(content: bytes) -> ArrowTable:
@@ -159,7 +177,7 @@ def _table_of(rows: Rows, wanted: Collection[str], placing: Sequence[str], input
     """A row that is left out keeps its series and time, and gets the other values of a kept one, to raise no fault."""
     names = dict.fromkeys(filter(None, map(rows.find, sorted(wanted))))
     is_whole = all(rows.find(name) or rows.find(list_of(name)) for name in inputs)
-    columns = {name: rows.columns[name] for name in (names if is_whole else rows.columns)}
+    columns = {name: arrow.whole(rows.columns[name]) for name in (names if is_whole else rows.columns)}
     if not len(rows):
         return pa.table({name: pa.nulls(0) for name in wanted} | columns)
     if not rows.kept.all():
@@ -174,9 +192,8 @@ def _lacks(name: str, table: ArrowTable) -> InputError:
     )
 
 
-def _warnings(rows: Rows) -> list[str]:
-    return [
-        f"{entry_name(position)} found no match for {counted(rows.counts[position], 'row')}, whose joined columns are "
-        f"missing. The first has {key}."
-        for position, key in rows.unmatched.items()
-    ]
+def unmatched_warning(position: int, count: int, first_key: str) -> str:
+    return (
+        f"{entry_name(position)} found no match for {counted(count, 'row')}, whose joined columns are missing. "
+        f"The first has {first_key}."
+    )

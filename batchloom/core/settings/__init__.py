@@ -108,10 +108,27 @@ class Source(Table):
         return self
 
 
+class EntriesRead(Table):
+    """What `[[preprocess]]` needs of a file's columns."""
+
+    reads: tuple[str, ...] = ()
+    """Its keys, and the words in its expressions, of which some name columns."""
+    names: tuple[str, ...] = ()
+    """Of a joined table: the columns that are keys, classes or categories."""
+    reads_all: StrictBool = False
+
+
 class SourceToRead(Source):
     """What a reader is given: `[source]`, with as much of `[columns]` as changes how a value is parsed."""
 
     columns: dict[str, Rule] = Field(default={})
+    entries: EntriesRead | None = None
+    spelt: tuple[str, ...] = ()
+    """The columns whose text is kept as it is written, also where all of a block is numbers."""
+    kinds: dict[str, str] = Field(default={})
+    """Of the columns whose type is settled already, as in serving."""
+    is_of_format_2: StrictBool = False
+    """For a transform of that format or the first, in which an infinity is a number and a key goes by its value."""
 
 
 def spellings_of(classes: Classes) -> list[tuple[str, int]]:

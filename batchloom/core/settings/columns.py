@@ -17,6 +17,7 @@ COUNTED = ("codes", *HOT)  # the encodings that have a vocabulary
 
 
 class Rule(Table):
+    type: Literal["integer", "number", "flag", "time", "text"] | None = None
     encode: Literal["codes", "hash", "one-hot", "multi-hot", "calendar"] | None = None
     min_count: Natural = 1
     max_size: Count | None = None
@@ -35,7 +36,9 @@ class Rule(Table):
         self._refuse_unless(self.encode in COUNTED, ("min_count", "max_size"), f"encode = {either(COUNTED)}")
         self._refuse_unless(self.encode == "hash", ("buckets",), 'encode = "hash"')
         self._refuse_unless(self.encode == "multi-hot", ("separator",), 'encode = "multi-hot"')
-        self._refuse_unless(self.encode == "calendar", ("parts", "time_format"), 'encode = "calendar"')
+        self._refuse_unless(self.encode == "calendar", ("parts",), 'encode = "calendar"')
+        is_dated = self.encode == "calendar" or self.type == "time"
+        self._refuse_unless(is_dated, ("time_format",), 'encode = "calendar" or type = "time"')
         for key in ("clip", "apply", "scale"):
             if self.encode and getattr(self, key) not in (None, "none"):
                 raise ValueError(f"{key} is for numbers, and cannot be combined with encode = {quoted(self.encode)}")
@@ -51,6 +54,10 @@ class Rule(Table):
         if self.on_missing not in self._ways_to_fill:
             self._check_fill()
         return self
+
+    @property
+    def is_only_a_type(self) -> bool:
+        return self.type is not None and self.model_dump(exclude_defaults=True).keys() <= {"type", "time_format"}
 
     @property
     def _ways_to_fill(self) -> tuple[object, ...]:

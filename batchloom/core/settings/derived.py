@@ -98,6 +98,11 @@ def ways_with_missing(pipeline: Pipeline) -> set[object]:
     return {pipeline.source.on_missing, *own}
 
 
+def needs_order(pipeline: Pipeline) -> bool:
+    """Whether rows depend on their neighbours, so that one that is left out must still say which run it ends."""
+    return pipeline.window is not None or "forward" in ways_with_missing(pipeline)
+
+
 def fills(pipeline: Pipeline) -> bool:
     return bool(ways_with_missing(pipeline) - {"keep", "drop", "error"})
 
@@ -133,15 +138,17 @@ def source_to_read(pipeline: Pipeline) -> SourceToRead:
     if source.on_missing == "error" and is_judged_later:
         changes["on_missing"] = "keep"  # the catalog refuses, where a column's own setting and the row's place allow
     # A rule for numbers matters only where it takes a column from a pattern that encodes.
-    has_pattern = any("*" in key and rule.encode for key, rule in rules.items())
-    changes["columns"] = {key: _as_parsed(rule) for key, rule in rules.items() if rule.encode or has_pattern}
+    has_pattern = any("*" in key and (rule.encode or rule.type) for key, rule in rules.items())
+    changes["columns"] = {
+        key: _as_parsed(rule) for key, rule in rules.items() if rule.encode or rule.type or has_pattern
+    }
     return recorded(SourceToRead, dict(source) | dict.fromkeys(TIME_RANGE) | changes)
 
 
 def _as_parsed(rule: Rule) -> Rule:
     if rule.encode in ("calendar", "multi-hot", None):
-        return Rule(encode=rule.encode, time_format=rule.time_format)
-    return Rule(encode="codes")
+        return Rule(type=rule.type, encode=rule.encode, time_format=rule.time_format)
+    return Rule(type=rule.type, encode="codes")
 
 
 def fit_from(pipeline: Pipeline) -> str | None:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, StrictStr, ValidationError
 
 from batchloom.core.errors import InputError
+from batchloom.core.limits import MAX_EXPRESSION_CHARACTERS
 from batchloom.core.settings.messages import explain
 from batchloom.core.settings.types import Location, OneOrMore, Table
 from batchloom.core.wording import quoted
@@ -61,6 +62,11 @@ def _fault_of(entry: Entry) -> str | None:
     for key, action in _BELONGS_TO.items():
         if getattr(entry, key) and action not in actions:
             return f"{key} has no effect without {action}."
+    if (longest := max(map(len, [entry.where or "", *(entry.derive or {}).values()]))) > MAX_EXPRESSION_CHARACTERS:
+        return (
+            f"an expression may have at most {MAX_EXPRESSION_CHARACTERS:,} characters, and one has {longest:,}.\n"
+            "Derive its parts one by one, or join a table of its values."
+        )
     if entry.join and not entry.on:
         return "on is required.\nName the column, or the columns, that both tables have."
     if entry.call:

@@ -38,6 +38,8 @@ class Faults:
     """Only the whole column can tell whether their century is in doubt."""
     _found: dict[int, tuple[str | None, str, str]] = field(default_factory=dict)
     remarks: list[Remark] = field(default_factory=list)
+    files: dict[int, str] = field(default_factory=dict)
+    """Where the rows are of several files: each by the position of its first row."""
 
     @classmethod
     def of_rows(cls, file: str, first_row: int, count: int) -> "Faults":
@@ -66,7 +68,8 @@ class Faults:
         return bad
 
     def place(self, position: int, column: str | None = None) -> str:
-        place = f"{self.file}, {self.unit} {self._numbers[position]:,}"
+        file = self.files[max(at for at in self.files if at <= position)] if self.files else self.file
+        place = f"{file}, {self.unit} {self._numbers[position]:,}"
         return place if column is None else f"{place}, column {quoted(column)}"
 
     def settle(self, on_bad_row: str) -> tuple[SkippedRow, ...]:

@@ -1,16 +1,20 @@
 """What a reader hands over: parsed rows of one file, which know nothing of other files."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from batchloom.core.doubts import Remark
-from batchloom.core.kernels.indexing import Values
+from batchloom.core.kernels.indexing import Index, Values
 from batchloom.core.kernels.rows import Rows
+from batchloom.core.tables.kinds import Kind, Tally
+from batchloom.core.tables.names import find_columns
 
+ISO = "iso"  # the reading of dates that can be read in only one way
 COUNTER = "counter"  # the reading of a time column that holds plain numbers
 ITEM_SEPARATOR = "\x1f"  # between the items of a list, or the parts of a key, once it is spelt out
-
-Kind = Literal["text", "flag", "integer", "float32", "float64", "time"]
 
 
 @dataclass(frozen=True)
@@ -20,11 +24,11 @@ class Layout:
     columns: tuple[str, ...] = ()
     """Features and targets together: in the order of `source.features` where that is set, else the file's."""
     numbers: tuple[str, ...] = ()
-    """The columns of `Block.x`. Empty for arrays and sparse rows, whose features have no names."""
+    """The features that are numbers. Empty for arrays and sparse rows, whose features have no names."""
     categorical: tuple[str, ...] = ()
-    """The columns of `Block.categories`: all that are encoded from their text."""
+    """All that are encoded from their text."""
     targets: tuple[str, ...] = ()
-    """The columns of `Block.target`. A target is in `numbers` too only where `source.features` lists it."""
+    """Those that are numbers. A target is in `numbers` too only where `source.features` lists it."""
     label: str | None = None
     series: str | None = None
     time: tuple[str, ...] = ()
@@ -33,9 +37,8 @@ class Layout:
     encoded_targets: tuple[str, ...] = ()
     """Those of `categorical` that are predicted."""
     dates: tuple[str, ...] = ()
-    """The columns of `Block.dates`."""
+    """The columns whose calendar parts are features."""
     carried: tuple[str, ...] = ()
-    """The columns of `Block.carried`."""
     weight: str | None = None
     more_series: tuple[str, ...] = ()
     """With `series`, the columns that together name a series."""
@@ -43,13 +46,31 @@ class Layout:
     static: tuple[str, ...] = ()
     withheld: tuple[str, ...] = ()
     """Columns that would be features, had the label or a target not been made from the same values."""
+    declared: tuple[str, ...] = ()
+    """Those of `columns` that `[columns]` gives a type."""
+    in_file: tuple[str, ...] = ()
+    """Before `[[preprocess]]`: all the file's columns, also those that are not parsed."""
+    empty_lists: tuple[str, ...] = ()
+    """Columns of lists that give no features, since no row of the file shows their length."""
 
     @property
     def series_columns(self) -> tuple[str, ...]:
         return () if self.series is None else (self.series, *self.more_series)
 
-    empty_lists: tuple[str, ...] = ()
-    """Columns of lists that give no features, since no row of the file shows their length."""
+    @property
+    def series_key(self) -> str:
+        """The name of the one column that a block makes of the `series_columns`."""
+        return ITEM_SEPARATOR.join(self.series_columns)
+
+    @property
+    def time_key(self) -> str:
+        """The name of the one column that a block makes of those in `time`."""
+        return ITEM_SEPARATOR.join(self.time)
+
+    @property
+    def named(self) -> tuple[str, ...]:
+        """The columns whose values are names: of classes, series and categories."""
+        return tuple(dict.fromkeys([*filter(None, [self.label]), *self.series_columns, *self.categorical]))
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Layout":
@@ -59,7 +80,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Coded:
-    """A text column as codes into its own distinct values, which are trimmed and otherwise as written.
+    """A text column as codes into its own distinct values, which are trimmed.
 
     The code -1 is a null, an empty field or one of `source.missing`. Whether a value such as `NA` is missing depends
     on the whole column, so it is still a value here.
@@ -67,8 +88,8 @@ class Coded:
 
     codes: Values  # int32
     values: Any  # a pyarrow string array
-    kind: str = "text"
-    """What the values were before they were spelt out: a `Kind`, or for a key of several columns one for each."""
+    kind: Kind = "text"
+    """What the values were before they were spelt out. A key of several columns has one for each."""
 
 
 @dataclass(frozen=True)
@@ -80,37 +101,72 @@ class SkippedRow:
     """Where each row is a file of its own: its path below the input."""
 
 
+class Numbers(NamedTuple):
+    """Columns of one type side by side, so that a row is one piece. NaN is a missing value."""
+
+    names: tuple[str, ...]
+    rows: Values
+
+
+Readings = dict[str, Values]
+"""Every reading of a column of times that fits all of a block, by the `time_format` that would select it.
+
+Dates are datetime64[us], in UTC where they have an offset, with NaT for a missing one. `COUNTER` is int64, or float64
+with NaN. Empty where no row of the block has a time.
+"""
+
+
 @dataclass(frozen=True)
 class Block:
-    """Consecutive data rows. A skipped row keeps its place, with any values, so that it keeps its row number."""
+    """Consecutive rows, as named columns. A skipped row keeps its place, with any values, and so its number."""
 
     x: Rows
-    """In the source's precision, with NaN where a value is missing. Dense rows are C-contiguous, of any shape."""
-    target: Values | None = None
-    """float64, (rows, targets)."""
-    label: Coded | None = None
-    series: Coded | None = None
-    categories: tuple[Coded, ...] = ()
-    times: dict[str, Values] = field(default_factory=dict)
-    """Every reading of the time column that fits all of this block, by the `time_format` that would select it.
-
-    Dates are datetime64[us], in UTC where they have an offset, with NaT for a missing one. `COUNTER` is int64, or
-    float64 with NaN. Empty where no row of the block has a time.
-    """
+    """Examples without named columns: arrays of any shape, or sparse rows. A table has none in its rows."""
+    numbers: tuple[Numbers, ...] = ()
+    texts: dict[str, Coded] = field(default_factory=dict)
+    times: dict[str, Readings] = field(default_factory=dict)
+    typed: dict[str, Any] = field(default_factory=dict)
+    """Arrow columns with their exact values: those that are carried, or that an entry reads."""
+    tallies: dict[str, Tally] = field(default_factory=dict)
+    """Of the `texts` and the `typed` columns, and of numbers that had a unit."""
     skipped: tuple[SkippedRow, ...] = ()
+    remarks: tuple[Remark, ...] = ()
+    """Each is told after the file's name."""
     has_short_years: bool = False
     """Whether some of its dates have a year of two digits."""
     uses_index_zero: bool = False
     """For `Layout.index_base_varies`; `x.width` is then the highest index written, plus 1."""
-    dates: tuple[dict[str, Values], ...] = ()
-    """For each column whose calendar parts are features, its readings, as in `times`."""
-    carried: tuple[Coded, ...] = ()
-    weight: Values | None = None
-    remarks: tuple[Remark, ...] = ()
-    """Each is told after the file's name."""
+    decimal: str | None = None
+    """The mark in those of its texts that stand for numbers."""
+    origin: "Origin | None" = None
 
     def __len__(self) -> int:
         return len(self.x)
+
+    def matrix(self, names: Sequence[str]) -> Values:
+        """These columns of numbers, side by side."""
+        if exact := [own.rows for own in self.numbers if own.names == tuple(names)]:
+            return exact[0]
+        rows = np.hstack([own.rows for own in self.numbers] or [np.empty((len(self), 0))])
+        return rows[:, np.array(find_columns(names, [name for own in self.numbers for name in own.names]), int)]
+
+
+class Origin(NamedTuple):
+    """What the entries of `[[preprocess]]` need in order to tell of a block's bad rows."""
+
+    lines: Index
+    unit: str
+
+
+def narrowed(numbers: Values) -> Values:
+    """As float32 where nothing is lost, and else as float64. Past targets should not widen float32 features."""
+    with np.errstate(over="ignore"):
+        narrow = numbers.astype(np.float32, copy=False)
+    return narrow if np.array_equal(narrow, numbers, equal_nan=True) else numbers.astype(np.float64, copy=False)
+
+
+def without_examples(rows: int) -> Values:
+    return np.empty((rows, 0))
 
 
 def series_text(name: str) -> str:

@@ -1,25 +1,25 @@
 """Labels, ids and categories of any type, as codes into their distinct values."""
 
-import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Values, offsets_of
-from batchloom.core.kernels.text_table import TextTable
 from batchloom.core.settings import Source, spellings_of
 from batchloom.core.tables import arrow
-from batchloom.core.tables.arrow import ArrowArray, ArrowType
+from batchloom.core.tables.arrow import ArrowArray
 from batchloom.core.tables.bad_rows import Faults, shown
-from batchloom.core.tables.blocks import ITEM_SEPARATOR, Coded, Kind
+from batchloom.core.tables.blocks import ITEM_SEPARATOR, Coded
+from batchloom.core.tables.kinds import Kind
 from batchloom.core.tables.numbers import given_markers, number_markers, parse_numbers, without_markers
+from batchloom.core.tables.values import EXACT_INTEGERS, as_text, kind_of, read_as, without_zero_fractions
 from batchloom.core.tables.vocabulary import MISSING, UNSEEN, are_among, are_markers, codes_of_classes
 from batchloom.core.wording import quoted
 
-_LARGEST_INTEGER = 2.0**63
-_FEWEST_FOR_A_TABLE = 4096  # texts, which Arrow hashes in the time that it takes to set one up
+_PLAIN = r"(?i)^([-+]?[\d.,]+(e[-+]?\d+)?|true|false)$"  # without a unit: the class 100% is not the class 1
 
 
 def to_coded(column: ArrowArray, source: Source) -> Coded:
@@ -33,9 +33,36 @@ def to_coded(column: ArrowArray, source: Source) -> Coded:
     if pa.types.is_floating(column.type):
         missing |= np.isnan(without_markers(arrow.to_numpy(values), numbers))
     if not missing.any() and (pa.types.is_integer(column.type) or spelled.equals(values)):
-        return Coded(codes, spelled, _kind_of(column.type))
+        return Coded(codes, spelled, kind_of(column.type))
     recoded, merged = _encoded(arrow.with_nulls(spelled, missing))
-    return Coded(np.append(recoded, np.int32(MISSING)).take(codes), merged, _kind_of(column.type))
+    return Coded(np.append(recoded, np.int32(MISSING)).take(codes), merged, kind_of(column.type))
+
+
+def as_dictionary(cells: Coded) -> ArrowArray:
+    codes = cells.codes.astype(np.int32, copy=False)
+    return pa.DictionaryArray.from_arrays(
+        arrow.from_numpy(codes, codes < 0), cells.values.cast(pa.string()), safe=False
+    )
+
+
+def by_value(text: ArrowArray, kind: Kind, source: Source) -> ArrowArray:
+    """Trimmed text, with whole numbers and flags named as `7` and `true`. All else stays as it is written."""
+    is_plain = arrow.is_true(pc.match_substring_regex(text, _PLAIN))
+    values, _ = read_as(arrow.with_nulls(text, ~is_plain), "flag" if kind == "flag" else "number", source)
+    if kind == "flag":
+        return pc.coalesce(values.cast(pa.string()), text)
+    numbers, is_known = arrow.to_numpy(values), ~arrow.is_null(values)
+    is_long = is_known & (np.abs(numbers) >= EXACT_INTEGERS)
+    whole = as_text(arrow.with_nulls(values, is_long | (numbers != np.trunc(numbers))))
+    return pc.coalesce(whole, without_zero_fractions(arrow.with_nulls(text, ~is_long)), text)
+
+
+def named_by_value(cells: Coded, kind: Kind, source: Source) -> Coded:
+    """The same object where no name changes."""
+    if (names := by_value(cells.values, kind, source)).equals(cells.values):
+        return cells
+    recoded, merged = _encoded(names)
+    return Coded(np.append(recoded, np.int32(MISSING)).take(cells.codes), merged, cells.kind)
 
 
 def _encoded(column: ArrowArray) -> tuple[Values, ArrowArray]:
@@ -47,14 +74,6 @@ def _encoded(column: ArrowArray) -> tuple[Values, ArrowArray]:
         table = np.full(len(is_used), MISSING, np.int32)
         table[used], values = _encoded(column.dictionary.take(arrow.from_numpy(used)))
         return codes if len(values) == len(column.dictionary) else table.take(codes), values
-    if (
-        pa.types.is_string(column.type)
-        and len(column) >= _FEWEST_FOR_A_TABLE
-        and (texts := TextTable.if_it_pays(len(column)))
-    ):
-        codes = texts.add(*arrow.text_and_offsets(column), arrow.is_null(column))
-        text, offsets = texts.text_and_offsets
-        return codes, arrow.slices(text.copy(), offsets)
     encoded = pc.dictionary_encode(column)
     return _codes(encoded), encoded.dictionary
 
@@ -101,6 +120,13 @@ def refuse_other_labels(label: Coded, name: str, source: Source, faults: Faults)
         faults.add(row, name, f"{shown(written[label.codes[row]])} is not a class", "Add it to source.classes")
 
 
+def lost_zeros(name: str) -> InputError:
+    return InputError(
+        f"Column {quoted(name)} holds numbers, and in the source it is text, with ids such as 007.\n"
+        f"Give it as it is written: in pandas, read the file with dtype={{{quoted(name)}: str}}."
+    )
+
+
 def warn_of_lost_digits(name: str, column: ArrowArray, faults: Faults) -> None:
     if pa.types.is_floating(column.type):
         values = arrow.to_numpy(column)[~arrow.is_null(column)]
@@ -110,33 +136,6 @@ def warn_of_lost_digits(name: str, column: ArrowArray, faults: Faults) -> None:
                 f"column {quoted(name)} holds ids as {values.dtype}, which cannot tell numbers this large apart. "
                 "Save them as integers or as text.",
             )
-
-
-def as_text(values: ArrowArray) -> ArrowArray:
-    text = values.cast(pa.string())
-    content, _ = arrow.text_and_offsets(text)
-    is_plain = content.view(np.int8).min(initial=127) > ord(" ")  # ASCII without spaces, as most ids are
-    text = text if is_plain else pc.utf8_trim_whitespace(text)
-    if pa.types.is_floating(values.type):
-        # An id is the same as a float and as an integer, and Arrow would write 1e+10.
-        numbers = arrow.to_numpy(values).astype(np.float64)
-        is_whole = (np.abs(numbers) < _LARGEST_INTEGER) & (numbers == np.trunc(numbers)) & ~arrow.is_null(values)
-        integers = arrow.from_numpy(np.where(is_whole, numbers, 0).astype(np.int64))
-        return pc.if_else(arrow.from_numpy(is_whole), integers.cast(pa.string()), text)
-    if is_plain or pc.string_is_ascii(text).false_count == 0:
-        return text
-    # An accent may be stored with its letter or after it, and nobody can see which.
-    return arrow.strings([unicodedata.normalize("NFC", value or "") for value in text.to_pylist()])
-
-
-def _kind_of(kind: ArrowType) -> Kind:
-    if pa.types.is_decimal(kind):
-        return "float64" if kind.scale else "integer"  # databases export their ids as decimals
-    if pa.types.is_floating(kind):
-        return "float32" if kind in (pa.float16(), pa.float32()) else "float64"
-    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-        return "time"
-    return "integer" if pa.types.is_integer(kind) else "flag" if pa.types.is_boolean(kind) else "text"
 
 
 def _codes(encoded: ArrowArray) -> Values:

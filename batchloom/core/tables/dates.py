@@ -15,9 +15,9 @@ from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Values, offsets_of, ranges, stable_order
 from batchloom.core.tables import arrow
 from batchloom.core.tables.arrow import ArrowArray
+from batchloom.core.tables.blocks import ISO
 from batchloom.core.wording import quoted
 
-ISO = "iso"  # the reading of dates that can be read in only one way
 ORDERS = ("day-first", "month-first", "year-first")
 CENTURY_START = 1969  # of two-digit years, as POSIX has it
 NO_TIME = np.datetime64("NaT", "us")

@@ -1,5 +1,6 @@
 """Numbers as people write them, and the markers that stand for a missing one."""
 
+import math
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from batchloom.core.kernels.indexing import Mask, Values
-from batchloom.core.settings import Source
+from batchloom.core.settings import Source, SourceToRead
 from batchloom.core.tables import arrow
 from batchloom.core.tables.arrow import ArrowArray
 from batchloom.core.tables.vocabulary import MARKERS
@@ -39,6 +40,12 @@ _WITHOUT_UNIT = (
 )
 
 
+# All that `parse_numbers` may take for a number.
+_LIKE_A_NUMBER = (
+    f"^(?:(?:[-+\u2212\\d.,' \u00a0\u202f\u2019()%]|{_CURRENCY}|[eE][-+\u2212]?\\d)+|{NUMBER}|(?i:true|false))$"
+)
+
+
 def text_markers(source: Source) -> list[str]:
     return [*MARKERS, *given_markers(source)]
 
@@ -55,6 +62,14 @@ def number_markers(source: Source) -> list[float]:
         for marker in source.missing
         if not isinstance(marker, str) or re.fullmatch(NUMBER, marker.strip())
     ]
+
+
+def markers_in_any_width(source: Source) -> list[float]:
+    """With each fraction also as it is after a time in float32, where -99.9 becomes -99.90000152587891."""
+    markers = number_markers(source)
+    with np.errstate(over="ignore"):
+        narrowed = [float(np.float32(each)) for each in markers if each % 1 or abs(each) > 2**64]
+    return [*markers, *(each for each in narrowed if 0 < abs(each) < math.inf)]
 
 
 def present(column: ArrowArray, source: Source) -> ArrowArray:
@@ -90,6 +105,19 @@ def parse_numbers(column: ArrowArray, source: Source) -> tuple[ArrowArray, Mask]
     return arrow.with_nulls(text, bad).cast(pa.float64()), bad
 
 
+def numbers_in(text: ArrowArray, source: Source) -> tuple[ArrowArray, Mask]:
+    """As `parse_numbers`, for trimmed text that may be all words."""
+    words = arrow.is_true(pc.invert(pc.match_substring_regex(text, _LIKE_A_NUMBER)))
+    numbers, unfit = parse_numbers(arrow.with_nulls(text, words), source)
+    return numbers, unfit | words
+
+
+def unit_in(text: ArrowArray) -> str | None:
+    """The first currency or percent sign."""
+    with_units = text.filter(pc.match_substring_regex(text, _UNIT))
+    return found[0] if len(with_units) and (found := re.search(_UNIT, with_units[0].as_py())) else None
+
+
 def without_unit(field: str) -> str:
     """One value without its currency or percent sign."""
     for pattern, replacement in _WITHOUT_UNIT if re.search(_UNIT, field) else ():
@@ -105,6 +133,20 @@ def without_markers(values: Values, markers: Sequence[float]) -> Values:
         if marked.any():
             values = np.where(marked, np.nan, values)
     return values
+
+
+def with_missing(values: Values, source: Source) -> Values:
+    """NaN for each marker, and for an infinity, which no model can learn from."""
+    values = without_markers(values, markers_in_any_width(source))
+    if values.dtype.kind != "f" or is_of_format_2(source):
+        return values
+    # The ends tell without a mask as large as the values.
+    ends = [reduce.reduce(values, axis=None, initial=0) for reduce in (np.fmin, np.fmax)]
+    return without_markers(values, [end for end in ends if np.isinf(end)])
+
+
+def is_of_format_2(source: Source) -> bool:
+    return isinstance(source, SourceToRead) and source.is_of_format_2
 
 
 def without_mask(data: Any) -> Values:

@@ -63,6 +63,8 @@ def assign_roles(
     check_column_count(len(names), file)
     finder = _Finder(names, file)
     rules = source.columns if isinstance(source, SourceToRead) else {}
+    typed = [finder.find("columns", key) for key, rule in rules.items() if rule.type and "*" not in key]
+    typed += [name for name, key in keys_for(names, rules).items() if rules[key].type]
     # A column that has a role is a feature too if it is encoded by name.
     named = {finder.find("columns", key) for key, rule in rules.items() if rule.encode and "*" not in key}
     given = {role: columns_in(source, role) for role in ROLES}
@@ -111,6 +113,7 @@ def assign_roles(
         encoded_targets=tuple(name for name in targets if name in encodings),
         dates=tuple(name for name in columns if encodings.get(name) == "calendar"),
         carried=tuple(chosen["carry"]),
+        declared=tuple(name for name in dict.fromkeys(typed) if name in columns),
         weight=next(iter(chosen["weight"]), None),
         more_series=tuple(chosen["series"][1:]),
         future=spread(chosen["future"]),
@@ -126,7 +129,7 @@ def item_names(name: str, shape: tuple[int, ...] | None) -> list[str]:
 def text_columns(layout: Layout) -> list[str]:
     """The columns whose spelling matters."""
     single = (name for name in (layout.label, *layout.series_columns, layout.weight) if name is not None)
-    return [*single, *layout.categorical, *layout.time, *layout.dates, *layout.carried]
+    return [*single, *layout.categorical, *layout.time, *layout.dates, *layout.carried, *layout.declared]
 
 
 class _Finder:

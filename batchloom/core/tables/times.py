@@ -14,8 +14,8 @@ from batchloom.core.settings import Source
 from batchloom.core.tables import arrow, dates
 from batchloom.core.tables.arrow import ArrowArray
 from batchloom.core.tables.bad_rows import Faults
-from batchloom.core.tables.blocks import COUNTER
-from batchloom.core.tables.dates import ISO, NO_TIME
+from batchloom.core.tables.blocks import COUNTER, ISO
+from batchloom.core.tables.dates import NO_TIME
 from batchloom.core.tables.numbers import number_markers, parse_numbers, present, without_markers
 from batchloom.core.wording import quoted
 

@@ -102,11 +102,10 @@ def look_alike_warning(what: str, values: Sequence[str]) -> str | None:
 
 
 def find_class(name: object, classes: Sequence[str]) -> int | None:
-    """The code of a class, given as it is written or as the number that it is."""
+    """The code of a class, given as it is written or as the number or the flag that it is."""
     if str(name) in classes:
         return classes.index(str(name))
-    number = as_number(str(name))
-    matches = [code for code, text in enumerate(classes) if number is not None and as_number(text) == number]
+    matches = [code for code, text in enumerate(classes) if meaning(text) == meaning(str(name))]
     return matches[0] if len(matches) == 1 else None
 
 

@@ -100,6 +100,8 @@ def check_rules(pipeline: Pipeline, layout: Layout, features: Sequence[str]) -> 
     """No key is accepted and then ignored."""
     keys = keys_for(layout.columns, pipeline.columns)
     for key in pipeline.columns.keys() - keys.values():
+        if pipeline.columns[key].is_only_a_type:
+            continue  # of a column with any role
         if "*" not in key or not any(matches(key, name) for name in layout.columns):
             offer = nearest(key, layout.columns) if layout.columns else "This source's features have no names."
             raise InputError(f"columns.{toml_key(key)} speaks of no feature and no target.\n{offer}")
@@ -110,6 +112,8 @@ def check_rules(pipeline: Pipeline, layout: Layout, features: Sequence[str]) -> 
                 f"{setting} encodes a target as {quoted(rule.encode)}.\n"
                 'A target takes "one-hot" or "multi-hot". For one class a row, use source.label.'
             )
+        if rule.type in ("text", "time") and name in (*layout.numbers, *layout.targets):
+            raise InputError(f"{setting} makes {quoted(name)} {rule.type}, and a model takes numbers.\nEncode it too.")
         if "*" in key:
             continue
         if name not in features and (rule.on_missing is not None or rule.flag_missing):

@@ -13,9 +13,6 @@ import numpy as np
 from batchloom.core.kernels.calendar import PERIODS, calendar_part, waves
 from batchloom.core.kernels.indexing import Index, Mask, Values, offsets_of, ramps, rises, stable_order
 from batchloom.core.kernels.rows import Csr, index_dtype
-from batchloom.core.kernels.stretches import Stretch, place_columns, stretches_of
-from batchloom.core.tables.blocks import Layout
-from batchloom.core.tables.names import find_columns
 from batchloom.core.tables.vocabulary import MISSING, UNSEEN
 from batchloom.core.transforms.column import FUNCTIONS, INVERSES, Column, Columns
 from batchloom.core.transforms.fields import Field
@@ -96,7 +93,7 @@ class Encoding:
     def is_scaled(self) -> Mask:
         """By feature. Flags, calendar parts and hot columns keep their range."""
         scaled = np.zeros(len(self.features), bool)
-        scaled[self._placed(self._firsts[[self.slots[name].start for name in self.numbers]])] = True
+        scaled[self._placed(self._firsts[self.number_slots])] = True
         return scaled
 
     def slots_unless(self, policies: Collection[object], default: str) -> Index:
@@ -113,11 +110,9 @@ class Encoding:
             return np.dtype(np.float64)
         return np.result_type(parsed, np.float32) if any(rule.encode or rule.flag_missing for rule in rules) else parsed
 
-    def copier(self, layout: Layout) -> "Copier":
-        """For one file, which must have every column."""
-        slots = np.array([self.slots[name].start for name in self.numbers], np.int64)
-        sources = np.array(find_columns(self.numbers, layout.numbers + layout.targets), np.int64)
-        return Copier(slots, sources, len(layout.numbers), self.slot_count)
+    @cached_property
+    def number_slots(self) -> list[int]:
+        return [self.slots[name].start for name in self.numbers]
 
     def put_codes(self, out: Values, name: str, codes: Values) -> None:
         """`codes`: (rows, items), as `look_up` gives them."""
@@ -265,41 +260,6 @@ class _Steps:
         ]
         self.sines = np.array([slot for slot, _ in sines], np.int64)
         self.periods = np.array([period for _, period in sines])
-
-
-@dataclass(frozen=True)
-class Copier:
-    """Takes one file's numbers to their slots."""
-
-    slots: Index
-    sources: Index
-    """For each of those slots, its place among the file's numbers and then its targets."""
-    number_count: int
-    slot_count: int
-
-    @cached_property
-    def needs_numbers(self) -> bool:
-        return bool((self.sources < self.number_count).any())
-
-    @cached_property
-    def needs_targets(self) -> bool:
-        return bool((self.sources >= self.number_count).any())
-
-    @cached_property
-    def changes_nothing(self) -> bool:
-        return self.slot_count == self.number_count and np.array_equal(self.sources, np.arange(self.number_count))
-
-    def __call__(self, x: Values | None, target: Values | None, out: Values) -> None:
-        for values, stretches in zip((x, target), self._stretches, strict=True):
-            if stretches:
-                assert values is not None
-                place_columns(values, stretches, out)
-
-    @cached_property
-    def _stretches(self) -> tuple[list[Stretch], list[Stretch]]:
-        is_target = self.sources >= self.number_count
-        of_targets = stretches_of(self.slots[is_target], self.sources[is_target] - self.number_count)
-        return stretches_of(self.slots[~is_target], self.sources[~is_target]), of_targets
 
 
 def encoding_for(

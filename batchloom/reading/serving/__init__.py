@@ -13,6 +13,7 @@ from batchloom.core.errors import BatchloomError, InputError
 from batchloom.core.kernels.indexing import Index, Values
 from batchloom.core.kernels.rows import Csr
 from batchloom.core.tables.blocks import ITEM_SEPARATOR
+from batchloom.core.tables.names import find_columns
 from batchloom.core.transforms.encoding import NO_VALUE_CODES
 from batchloom.core.wording import nearest, quoted
 from batchloom.reading.serving.one import RecordReader
@@ -73,6 +74,8 @@ class FittedTransform:
     def vocabulary(self, column: str) -> list[str]:
         """A column's values from code 2 on, or for a one-hot or multi-hot column in the order of their features."""
         vocabularies = self._recipe.vocabularies
+        names = [*vocabularies, *self.cardinalities]
+        column = column if (at := find_columns([str(column)], names)[0]) is None else names[at]
         if column not in vocabularies:
             fix = nearest(str(column), vocabularies) if vocabularies else 'Give it encode = "codes" in [columns].'
             fix = "It is hashed, which keeps no values." if column in self.cardinalities else fix

@@ -10,10 +10,14 @@ import pyarrow.compute as pc
 
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Values
+from batchloom.core.settings import Source
 from batchloom.core.tables import arrow
-from batchloom.core.tables.blocks import ITEM_SEPARATOR, Coded
-from batchloom.core.tables.carried import fit_of, typed_values
+from batchloom.core.tables.blocks import ITEM_SEPARATOR
+from batchloom.core.tables.kinds import NUMBERS, dtype_for
+from batchloom.core.tables.values import read_as
 from batchloom.storage.recipe import Recipe
+
+_KINDS = {dtype_for(kind): kind for kind in (*NUMBERS, "time")}
 
 
 def frame_of(recipe: Recipe, batch: Mapping[str, Any], series: Values, times: Values, values: Values) -> Any:
@@ -50,7 +54,7 @@ def _series_columns(recipe: Recipe, names: list[str], series: Values) -> dict[st
     parts, columns = pc.split_pattern(arrow.strings([names[at] for at in used]), ITEM_SEPARATOR), {}
     for at, (name, dtype) in enumerate(zip(recipe.layout.series_columns, recipe.timing["series_types"], strict=True)):
         column = pc.list_element(parts, at)
-        if dtype in fit_of(Coded(places, column), None).types:  # a new series may not fit the others' type
-            column = arrow.from_numpy(typed_values(column, np.dtype(dtype))[:-1])
+        typed, unfit = read_as(column, _KINDS.get(dtype, "other"), Source())
+        column = column if unfit.any() else typed  # a new series may not fit the others' type
         columns[name] = column.take(arrow.from_numpy(places))
     return columns

@@ -9,26 +9,27 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.filling import carried
 from batchloom.core.kernels.indexing import Index, Mask, Values, offsets_of
-from batchloom.core.kernels.rows import Csr, Rows, dense, index_dtype
+from batchloom.core.kernels.rows import Csr, Rows, index_dtype
 from batchloom.core.settings import BY_FILE, Source
 from batchloom.core.tables import arrow
-from batchloom.core.tables.blocks import COUNTER, ITEM_SEPARATOR, Block, Coded, Layout
-from batchloom.core.tables.coding import to_coded
+from batchloom.core.tables.blocks import COUNTER, ISO, ITEM_SEPARATOR, Block, Coded, Layout
+from batchloom.core.tables.coding import lost_zeros, to_coded
 from batchloom.core.tables.columns import to_block
-from batchloom.core.tables.dates import ISO
 from batchloom.core.tables.frames import to_table
+from batchloom.core.tables.kinds import NUMBERS
 from batchloom.core.tables.matrix import is_list
 from batchloom.core.tables.names import find_columns
-from batchloom.core.tables.numbers import number_markers, without_markers, without_mask
+from batchloom.core.tables.numbers import with_missing, without_mask
 from batchloom.core.tables.vocabulary import MISSING, meaning, means_missing
 from batchloom.core.transforms.codes import look_up
 from batchloom.core.transforms.grid import Ruler
 from batchloom.core.wording import listed, quoted
-from batchloom.reading.serving.on_grid import on_grid
+from batchloom.reading.serving.on_grid import ANSWERED, on_grid
 from batchloom.reading.serving.records import column_of
 from batchloom.storage.groups import Facts
 from batchloom.storage.recipe import Recipe
@@ -70,15 +71,14 @@ def read_new_rows(data: Any, recipe: Recipe) -> NewRows:
     table, layout, kept = _as_table(data, recipe)
     block = to_block(table, layout, recipe.source)
     if (answer := recipe.text_answer) and (place := find_columns([answer], table.column_names)[0]) is not None:
-        block = replace(block, label=_presence(arrow.whole(table.column(place)), recipe.source))
-    readings = zip(layout.dates, block.dates, strict=True)
-    dates = {name: _time(own, len(block), ISO).astype("datetime64[us]") for name, own in readings}
+        block.texts[ANSWERED] = _presence(arrow.whole(table.column(place)), recipe.source)
+    dates = {name: _time(block.times[name], len(block), ISO).astype("datetime64[us]") for name in layout.dates}
     series, names, time, rows = None, None, None, np.arange(len(block))
-    if block.series is not None:
-        known = ~np.append(means_missing(block.series.values), True)[block.series.codes]
-        series, names, kept = carried(block.series.codes, known).clip(min=0), _names(block.series, recipe), kept & known
+    if layout.series and (keys := block.texts.get(layout.series_key)):
+        known = ~np.append(means_missing(keys.values), True)[keys.codes]
+        series, names, kept = carried(keys.codes, known).clip(min=0), _names(keys, recipe), kept & known
     if layout.time:
-        time = _time(block.times, len(block), recipe.saved["input"]["time_format"])
+        time = _time(block.times[layout.time_key], len(block), recipe.saved["input"]["time_format"])
         time, kept = carried(time, ~np.isnan(time)), kept & ~np.isnan(time)
     if recipe.resample and time is not None and kept.any():
         owners = np.zeros(len(kept), np.int8) if series is None else series
@@ -88,15 +88,14 @@ def read_new_rows(data: Any, recipe: Recipe) -> NewRows:
         series = None if series is None else grid.series
         time, rows, kept = grid.time, grid.first_of(order), np.ones(len(block), bool)
 
-    cells = zip(layout.categorical, block.categories, strict=True)
-    codes = {name: _codes(name, own, recipe, _is_spelt(table, name)) for name, own in cells}
+    codes = {name: _codes(name, block.texts[name], recipe) for name in layout.categorical}
     recipe = recipe.with_room_for({name: own.shape[1] for name, own in codes.items()})
     slots, answered = _slots(block, codes, dates, layout, recipe), None
-    if block.target is not None and recipe.window:
-        enough = 1 if recipe.window.missing_targets == "mask" else block.target.shape[1]
-        answered = np.count_nonzero(~np.isnan(block.target), axis=1) >= enough
-    elif block.label is not None:
-        answered = block.label.codes != MISSING
+    if recipe.window and layout.targets and {*layout.targets} <= {name for own in block.numbers for name in own.names}:
+        enough = 1 if recipe.window.missing_targets == "mask" else len(layout.targets)
+        answered = np.count_nonzero(~np.isnan(block.matrix(layout.targets)), axis=1) >= enough
+    elif ANSWERED in block.texts:
+        answered = block.texts[ANSWERED].codes != MISSING
     return NewRows(recipe, dict(slots), _missing(slots, recipe), kept, series, time, names, answered, rows)
 
 
@@ -144,7 +143,7 @@ def _as_table(data: Any, recipe: Recipe) -> tuple[arrow.ArrowTable, Layout, Mask
             raise InputError("The store needs the series and the time of each row.\nGive a frame, not an array.")
         table = to_table(_named(data, columns))
         return table, layout, np.ones(len(table), bool)  # an array has neither series nor time: its rows are one run
-    table = to_table(data)
+    table = _flattened(to_table(data), recipe)
     kept = np.ones(len(table), bool)
     if recipe.window or (recipe.fills_forward and len(table) > 1):
         known = recipe.layout
@@ -172,6 +171,15 @@ def _files(table: arrow.ArrowTable, recipe: Recipe) -> Any:
     return None
 
 
+def _flattened(table: arrow.ArrowTable, recipe: Recipe) -> arrow.ArrowTable:
+    """The keys of a nested record are columns such as `shop.size`, unless an entry reads it whole."""
+    whole = recipe.preprocessing.server.kinds if recipe.preprocessing else {}
+    while nested := [own.name for own in table.schema if pa.types.is_struct(own.type) and own.name not in whole]:
+        flat = table.select(nested).flatten()
+        table = pa.table({name: own[name] for own in (table.drop_columns(nested), flat) for name in own.column_names})
+    return table
+
+
 def _has_names(data: Any) -> bool:
     return isinstance(data, Mapping) or hasattr(data, "columns")
 
@@ -191,7 +199,7 @@ def _as_columns(data: Any, columns: tuple[str, ...]) -> Any:
 def _slots(
     block: Block, codes: dict[str, Values], dates: dict[str, Values], layout: Layout, recipe: Recipe
 ) -> dict[str, Values]:
-    x, rules = dense(block.x), recipe.rules
+    x, rules = block.matrix(layout.numbers), recipe.rules
     for at, name in enumerate(layout.numbers):
         if name in rules and rules[name].apply and (outside := rules[name].outside_domain(x[:, at])).any():
             raise rules[name].domain_error(f"the data, row {outside.argmax() + 1:,}", name, x[outside.argmax(), at])
@@ -200,7 +208,7 @@ def _slots(
     for field in recipe.inputs:
         encoding = recipe.encodings[field.name]
         out = slots[field.name] = np.empty((len(block), encoding.slot_count), encoding.slot_dtype(x.dtype))
-        encoding.copier(replace(layout, targets=()))(x, None, out)
+        out[:, encoding.number_slots] = block.matrix(encoding.numbers)
         for name in codes.keys() & field.columns:
             encoding.put_codes(out, name, codes[name])
         for name in dates.keys() & field.columns:
@@ -243,7 +251,7 @@ def _named(data: Any, columns: tuple[str, ...]) -> dict[str, Any]:
 def _unnamed(data: Any, stored: Facts, source: Source) -> Rows:
     from scipy import sparse
 
-    shape, markers = tuple(stored["shape"]), number_markers(source)
+    shape = tuple(stored["shape"])
     values = data if stored["sparse"] and sparse.issparse(data) else _as_array(data)
     # A LibSVM file is only as wide as its highest index.
     narrower = sparse.issparse(values) and values.ndim == 2 and values.shape[1] < shape[0]
@@ -253,11 +261,11 @@ def _unnamed(data: Any, stored: Facts, source: Source) -> Rows:
             f"Give numbers of shape (rows, {', '.join(map(str, shape))})."
         )
     if not stored["sparse"]:
-        return without_markers(values.copy(), markers)
+        return with_missing(values.copy(), source)
     rows = sparse.csr_array(values, copy=True)
     rows.sum_duplicates()
     indices = rows.indices.astype(index_dtype(shape[0]), copy=False)
-    return Csr(without_markers(rows.data, markers), indices, rows.indptr.astype(np.int64), shape[0])
+    return Csr(with_missing(rows.data, source), indices, rows.indptr.astype(np.int64), shape[0])
 
 
 def _as_array(data: Any) -> Values:
@@ -267,15 +275,17 @@ def _as_array(data: Any) -> Values:
         raise InputError(f"The data is not an array: {error}\nGive a frame, or rows of one length.") from None
 
 
-def _is_spelt(table: arrow.ArrowTable, name: str) -> bool:
-    """pandas reads a file's `1.0` and `007` as the numbers 1 and 7."""
-    column = table.column(find_columns([name], table.column_names)[0])
-    return not arrow.is_number_or_flag(arrow.whole(column.slice(0, 0)).type)
-
-
-def _codes(name: str, cells: Coded, recipe: Recipe, is_spelt: bool) -> Values:
+def _codes(name: str, cells: Coded, recipe: Recipe) -> Values:
     rule, vocabulary = recipe.rules[name], recipe.vocabularies.get(name)
-    if vocabulary is not None and not is_spelt and ((spellings := recipe.spellings(name)) or cells.kind == "flag"):
+    is_spelt = cells.kind not in NUMBERS  # pandas reads a file's 250.10 and 007 as the numbers 250.1 and 7
+    if rule.encode == "hash" and not is_spelt and len(cells.values) and recipe.source.kinds.get(name) == "digits":
+        raise lost_zeros(name)
+    if (
+        vocabulary is not None
+        and not is_spelt
+        and ((spellings := recipe.spellings(name)) or cells.kind == "flag")
+        and _is_as_written(name, recipe)
+    ):
         meant = [(meaning(text), text) for text in cells.values.to_pylist()]
         spelt = [spellings.get(value, str(value) if cells.kind == "flag" else text) for value, text in meant]
         cells = replace(cells, values=arrow.strings(spelt))
@@ -288,6 +298,10 @@ def _codes(name: str, cells: Coded, recipe: Recipe, is_spelt: bool) -> Values:
             "If pandas has taken it for missing, read the file with keep_default_na=False."
         )
     return codes
+
+
+def _is_as_written(name: str, recipe: Recipe) -> bool:
+    return name in recipe.spelt or recipe.source.kinds.get(name) not in ("flag", "integer")
 
 
 def _time(times: dict[str, Values], count: int, stored_reading: str) -> Values:

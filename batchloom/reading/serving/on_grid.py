@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from batchloom.core.kernels.indexing import Index, Values
-from batchloom.core.kernels.rows import dense
-from batchloom.core.tables.blocks import Block, Coded, Layout
+from batchloom.core.tables.blocks import Block, Coded, Layout, Numbers, without_examples
 from batchloom.core.transforms import resampling
 from batchloom.core.transforms.grid import Grid
 from batchloom.storage.recipe import Recipe
+
+ANSWERED = ""  # among a block's texts: whether a row has its answer, where that is no number
 
 
 def on_grid(
@@ -25,16 +26,17 @@ def on_grid(
     def text(name: str, cells: Coded) -> Coded:
         return resampling.resampled_text(replace(cells, codes=cells.codes[order]), grid, ways[name])
 
-    x, target = numbers(dense(block.x), layout.numbers), None
-    if block.target is not None:
-        newest = time[order][~np.isnan(block.target[order]).all(axis=1)].max(initial=grid.time.min())
-        target = resampling.without_invented_targets(numbers(block.target, layout.targets), grid, newest)
-        past = [at for at, name in enumerate(layout.numbers) if name in layout.targets]
-        x[:, past] = resampling.without_invented_targets(x[:, past], grid, newest)
-    categories = tuple(map(text, layout.categorical, block.categories))
-    label = text(recipe.text_answer, block.label) if recipe.text_answer and block.label else None
+    matrices = tuple(Numbers(names, numbers(values, names)) for names, values in block.numbers)
+    if targets := [name for name in layout.targets if any(name in own.names for own in block.numbers)]:
+        newest = time[order][~np.isnan(block.matrix(targets)[order]).all(axis=1)].max(initial=grid.time.min())
+        for names, values in matrices:
+            own = [at for at, name in enumerate(names) if name in targets]
+            values[:, own] = resampling.without_invented_targets(values[:, own], grid, newest)
+    texts = {name: text(name, block.texts[name]) for name in layout.categorical}
+    if ANSWERED in block.texts and recipe.text_answer:
+        texts[ANSWERED] = text(recipe.text_answer, block.texts[ANSWERED])
     dates = {
         name: grid.time if layout.time == (name,) else resampling.resampled_dates(own[order], grid, ways[name])
         for name, own in dates.items()
     }
-    return replace(block, x=x, target=target, label=label, categories=categories), dates
+    return Block(without_examples(len(grid.time)), matrices, texts), dates

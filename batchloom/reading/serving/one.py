@@ -37,7 +37,16 @@ class RecordReader:
             )
         if not recipe.columns:
             raise InputError("This store's features have no names.\nCall the transform on an array of one row.")
-        self._fields = {} if recipe.preprocessing else {own.name: _FieldReader(recipe, own) for own in recipe.inputs}
+        self._fields = {own.name: _FieldReader(recipe, own) for own in recipe.inputs}
+        self._entries: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
+        if recipe.preprocessing:
+            # Imported here since it brings in DuckDB.
+            from batchloom.reading.serving.plain_entries import PlainEntries
+
+            try:
+                self._entries = PlainEntries(recipe)
+            except NotPlainError:
+                self._fields = {}
 
     def __call__(self, record: Mapping[str, Any]) -> dict[str, Values] | None:
         if not isinstance(record, Mapping):
@@ -45,6 +54,7 @@ class RecordReader:
                 f"A record is a dict of plain values, not a {type(record).__name__}.\nGive several rows to `fields`."
             )
         try:
+            record = self._entries(record) if self._entries else record
             return {name: read(record) for name, read in self._fields.items()} or None
         except (KeyError, NotPlainError, InputError):
             return None

@@ -1,6 +1,7 @@
 """Single values that parsing would leave as they are, so that they can be used without it."""
 
 import datetime
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
@@ -8,11 +9,14 @@ from typing import Any
 
 import xxhash
 
+from batchloom.core.settings import Source
+from batchloom.core.tables.kinds import NUMBERS, TEXTS, TIMES, Kind
 from batchloom.core.tables.vocabulary import MARKERS
 from batchloom.core.transforms.column import Column
 from batchloom.storage.recipe import Recipe
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[+-]\d\d:[0-5]\d)?)?", re.ASCII)
+_WHOLE = re.compile(r"0|-?[1-9]\d*", re.ASCII)
 _LARGEST_EXACT = 2**53
 
 
@@ -21,18 +25,51 @@ class NotPlainError(Exception):
 
 
 class PlainValues:
-    def __init__(self, recipe: Recipe) -> None:
-        from batchloom.core.tables.columns import markers_in_any_width
+    def __init__(self, recipe: Recipe, source: Source | None = None) -> None:
+        """`source`: the one whose markers apply, where that is not the recipe's."""
+        from batchloom.core.tables.numbers import markers_in_any_width
 
-        self._recipe = recipe
-        self._numbers_missing = frozenset(markers_in_any_width(recipe.source))
-        self._texts_missing = frozenset((*MARKERS, *(str(marker).strip() for marker in recipe.source.missing)))
+        self._recipe, source = recipe, source or recipe.source
+        self._numbers_missing = frozenset(markers_in_any_width(source))
+        self._texts_missing = frozenset((*MARKERS, *(str(marker).strip() for marker in source.missing)))
 
     def number(self, value: Any) -> float:
-        is_exact = isinstance(value, float) or (isinstance(value, int) and abs(value) <= _LARGEST_EXACT)
+        is_exact = (isinstance(value, float) and math.isfinite(value)) or (
+            isinstance(value, int) and abs(value) <= _LARGEST_EXACT
+        )
         if not is_exact or value in self._numbers_missing:
             raise NotPlainError
         return float(value)
+
+    def may_be_a_marker(self, value: Any) -> bool:
+        if isinstance(value, str):
+            return not self._is_plain(value)
+        return value is not None and (not isinstance(value, int | float) or value in self._numbers_missing)
+
+    def reader_of(self, kind: Kind) -> Callable[[Any], Any]:
+        """Reads the values of a column for an entry."""
+        moment = self.moments(Column())
+
+        def read(value: Any) -> Any:
+            if kind in TIMES:
+                return value if type(value) is datetime.date and kind == "date" else self._as_time(moment(value), kind)
+            if kind in TEXTS:
+                is_plain = isinstance(value, str) and self._is_plain(value)
+            elif kind == "flag":
+                is_plain = isinstance(value, bool)
+            else:
+                number = self.number(value)
+                is_plain, value = kind != "integer" or number.is_integer(), int(number) if kind == "integer" else number
+            if not is_plain:
+                raise NotPlainError
+            return value
+
+        return read
+
+    def _as_time(self, moment: datetime.datetime, kind: Kind) -> datetime.date:
+        if kind == "date":
+            return moment.date()
+        return moment.replace(tzinfo=datetime.UTC if kind == "zoned" else None)
 
     def moments(self, rule: Column) -> Callable[[Any], datetime.datetime]:
         """Reads a column's dates, in UTC where they have a time zone."""
@@ -53,12 +90,19 @@ class PlainValues:
         """Gives a value's bucket, or its place in the column's vocabulary, or -1."""
         is_hashed = rule.encode == "hash"
         known = {} if is_hashed else {text: at for at, text in enumerate(self._recipe.vocabularies[name].to_pylist())}
-        spells_numbers_plainly = is_hashed or not self._recipe.spellings(name)
+        kind = self._recipe.source.kinds.get(name)
+        spells_numbers_plainly = kind not in ("flag", "digits") and (is_hashed or not self._recipe.spellings(name))
 
         def find(value: Any) -> int:
             if type(value) is int and spells_numbers_plainly:
                 value = str(value)
-            if not isinstance(value, str):
+            elif type(value) is bool and kind == "flag" and name not in self._recipe.spelt:
+                value = "true" if value else "false"
+            elif (
+                not isinstance(value, str)
+                or (kind in NUMBERS and value not in known and not _WHOLE.fullmatch(value))
+                or (kind == "flag" and value not in known)
+            ):
                 raise NotPlainError
             if value in known:
                 return known[value]

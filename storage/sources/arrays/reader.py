@@ -18,7 +18,7 @@ from batchloom.core.tables.arrow import ArrowArray, ArrowTable
 from batchloom.core.tables.bad_rows import Faults
 from batchloom.core.tables.blocks import Block, Layout
 from batchloom.core.tables.columns import to_block
-from batchloom.core.tables.numbers import number_markers, without_markers
+from batchloom.core.tables.numbers import with_missing
 from batchloom.core.tables.roles import ROLES, check_column_count, columns_in, item_names
 from batchloom.core.wording import counted, listed, nearest, quoted
 from batchloom.storage.sources.formats import FORMATS
@@ -108,7 +108,7 @@ class _Examples:
         values = x.data if isinstance(x, Csr) else x.reshape(len(x), -1) if x.ndim == 1 else x
         dtype = np.dtype(np.uint8) if values.dtype.kind == "b" else values.dtype.newbyteorder("=")
         values = np.ascontiguousarray(values, dtype if dtype.itemsize <= 8 else np.float64)
-        values = without_markers(values, number_markers(self.source))
+        values = with_missing(values, self.source)
         if self.source.on_missing == "error":
             kept = ~faults.mask(len(x))
             if isinstance(x, Csr):

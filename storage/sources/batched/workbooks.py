@@ -103,7 +103,7 @@ def _unread_sheets(input: Input, source: Source, sheet: Any, others: list[str]) 
 
 def _doubts_of_counter(block: Block, source: Source) -> Iterator[str]:
     """A date that has lost its format is a number of days."""
-    counter = block.times.get(COUNTER)
+    counter = next((own[COUNTER] for own in block.times.values() if COUNTER in own), None)
     if (
         source.time_format is None
         and counter is not None

@@ -116,8 +116,8 @@ class Parser:
         table = self.parse_regular(records.text)
         if table is None or (self._may_hold_empty_rows(table) and records.has_empty_rows):
             table = self._parse_irregular(records, faults, piece.is_last)
-        elif self.convert.untyped is not None and _all_lines(piece.text, piece.breaks) == (count := len(table)):
-            # A block without roles keeps its lines, and where each is a row they need no survey.
+        elif self.convert.layout.in_file and _all_lines(piece.text, piece.breaks) == (count := len(table)):
+            # A block for the entries keeps its lines, and where each is a row they need no survey.
             faults.find_numbers = lambda: piece.line + np.arange(count)
         self._doubt(table, records, piece, faults)
         for name in self.padding:
@@ -208,8 +208,8 @@ def parser_of(dialect: Dialect, input: Input, source: Source) -> Parser | None:
     if source.decimal is None:
         judged = [*numbers[:200], *convert.layout.time[:1]]
         columns = (pc.utf8_trim_whitespace(first_rows[name]).to_pylist() for name in judged if name in in_file)
-        if convert.untyped is not None:
-            every = (pc.utf8_trim_whitespace(first_rows[name]).to_pylist() for name in list(texts)[:200])
+        if convert.layout.in_file:
+            every = (pc.utf8_trim_whitespace(first_rows[name]).to_pylist() for name in [*numbers, *texts][:200])
             columns = (column for column in every if _is_mostly_figures(column))
         decimal = detect_decimal(columns, dialect.delimiter, input.name)
         convert = replace(convert, source=convert.source.model_copy(update={"decimal": decimal}))

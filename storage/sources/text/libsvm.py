@@ -17,7 +17,7 @@ from batchloom.core.tables.arrow import ArrowArray, ArrowType
 from batchloom.core.tables.bad_rows import Faults, shown
 from batchloom.core.tables.blocks import Block, Layout
 from batchloom.core.tables.columns import to_block
-from batchloom.core.tables.numbers import NUMBER, number_markers, without_markers
+from batchloom.core.tables.numbers import NUMBER, with_missing
 from batchloom.core.tables.roles import columns_in
 from batchloom.core.wording import quoted
 from batchloom.storage.sources.reader import Input, Scan
@@ -121,10 +121,10 @@ class _Parser:
                 faults.add(row, None, 'the line has no query, such as "qid:7"', "Add it after the label")
         if piece.is_last and (cut := _cut(piece.text)):
             faults.remark("cut-file", cut)
-        block = to_block(labels, self.layout, self.source, faults)
+        block = to_block(labels, self.layout, self.source, faults, untyped=[_QUERY_FIELD])
         width = max(int(rows.indices.max(initial=-1)) for rows in steps) + 1
         indices = np.concatenate([rows.indices for rows in steps], dtype=index_dtype(width))
-        values = without_markers(np.concatenate([rows.values for rows in steps]), number_markers(self.source))
+        values = with_missing(np.concatenate([rows.values for rows in steps]), self.source)
         x = Csr(values, indices, offsets_of(np.concatenate([rows.sizes for rows in steps])), width)
         if self.source.on_missing == "error" and len(missing := np.flatnonzero(np.isnan(values))):
             raise faults.missing_value(

@@ -3,12 +3,12 @@
 import math
 import operator
 from dataclasses import replace
-from typing import cast
 
 import numpy as np
 
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.indexing import Mask, Values, steps
+from batchloom.core.kernels.indexing import Mask as Mask
+from batchloom.core.kernels.indexing import Values, steps
 from batchloom.core.settings import BY_FILE, Pipeline
 from batchloom.core.settings.checks import check_form
 from batchloom.core.settings.columns import Rule, toml_key
@@ -16,7 +16,7 @@ from batchloom.core.settings.derived import past_targets_are_features, rule_sett
 from batchloom.core.transforms.column import Columns, Observed, check_rules, coded_label_of, columns_of
 from batchloom.core.transforms.fields import fields_of
 from batchloom.core.wording import quoted
-from batchloom.storage.cache.parsed import StoredBlock
+from batchloom.storage.cache.parsed import StoredBlock as StoredBlock
 from batchloom.storage.groups import CsrArray, Draft, Group
 from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
@@ -25,20 +25,20 @@ from batchloom.tasks.plans.plan import Plan, all_of, as_plan
 from batchloom.tasks.stage import Stage
 from batchloom.tasks.stages.catalog.classes import class_codes
 from batchloom.tasks.stages.catalog.coded_label import refuse_classes
-from batchloom.tasks.stages.catalog.missing import Missing, missing_text, refuse_outside_domains
-from batchloom.tasks.stages.catalog.observing import carried_type, observe_text
+from batchloom.tasks.stages.catalog.missing import Missing, refuse_outside_domains
+from batchloom.tasks.stages.catalog.observing import carried_type, doubt_units, observe_text
 from batchloom.tasks.stages.catalog.schema import feature_columns, feature_form
 from batchloom.tasks.stages.catalog.series import name_series, rows_ahead, static_rows
 from batchloom.tasks.stages.catalog.sharing import doubt_copies, doubt_shared_series
 from batchloom.tasks.stages.catalog.taking_over import kept_classes, kept_features, kept_form, kept_spelling
-from batchloom.tasks.views.blocks import by_block, by_blocks
+from batchloom.tasks.views.blocks import by_block, lacking_numbers, lacking_text
 from batchloom.tasks.views.files import series_are_files
 from batchloom.tasks.views.left_out import record_left_out
 from batchloom.tasks.views.placing import doubt_losses, place_rows
 from batchloom.tasks.views.time_column import read_time
 from batchloom.tasks.views.time_range import asked_range
 
-_FITTED_LATER = {"min_count", "max_size", "buckets", "scale"}
+_FITTED_LATER = {"type", "min_count", "max_size", "buckets", "scale"}
 _COUNTED_AT_A_TIME = 1 << 24
 
 
@@ -62,6 +62,7 @@ def catalog(context: Context, draft: Draft) -> Schema:
     """By row: `usable`, `answered` (label and targets are there), `label`, `series`, `time`, `indptr`, `dates/<i>`."""
     placed = place_rows(context)
     doubt_copies(context)
+    doubt_units(context)
     layout = context.inputs[0].layout
     if series_are_files(context):
         layout = replace(layout, series=BY_FILE)
@@ -90,7 +91,7 @@ def catalog(context: Context, draft: Draft) -> Schema:
     coded_label = coded_label_of(layout, rules)
     if layout.label is not None:
         if coded_label:
-            is_labelled = ~missing_text(context, coded_label, rules[coded_label])
+            is_labelled = ~lacking_text(context, coded_label, rules[coded_label].na_is_a_value)
         else:
             classes, arrays["label"] = class_codes(context, usable)
             if context.basis:
@@ -106,7 +107,7 @@ def catalog(context: Context, draft: Draft) -> Schema:
     record_left_out(context, draft, rows)
     doubt_shared_series(context, placed, answered)
     if form.sparse:
-        arrays["indptr"] = context.planner.offsets(by_block(context, _row_sizes, _blocks(context)))
+        arrays["indptr"] = context.planner.offsets(by_block(context, _row_sizes, context.table.examples()))
 
     series_types: tuple[str, ...] = ()
     if context.pipeline.window and placed.names is not None:
@@ -115,7 +116,7 @@ def catalog(context: Context, draft: Draft) -> Schema:
             context.put(draft, name, table)
     for name, values in (arrays | {"usable": usable, "answered": answered}).items():
         context.put(draft, name, values)
-    carried = {name: carried_type(context, name) for name in layout.carried}
+    carried = {name: carried_type(context, name, placed.asked) for name in layout.carried}
     fields_of(context.pipeline, layout, features, rules, carried)  # it refuses a name that two fields would share
     return Schema(
         rows,
@@ -155,13 +156,12 @@ def _handle_missing(
     """The count of missing values in each feature, the rows that stay usable, and those that have all their targets."""
     layout, window, rows = context.inputs[0].layout, context.pipeline.window, len(usable)
     lacking = {
-        name: missing_text(context, name, rules[name])
+        name: lacking_text(context, name, rules[name].na_is_a_value)
         for name in layout.categorical
         if rules[name].encode != "multi-hot"
     }
     lacking |= {name: arrays[f"dates/{number}"].map(np.isnat) for number, name in enumerate(layout.dates)}
-    found = by_blocks(context, _unknown_targets, _blocks(context)) if layout.targets else []
-    unknown = dict(zip(layout.targets, found, strict=True))
+    unknown = dict(zip(layout.targets, lacking_numbers(context, layout.targets), strict=True))
     # A multi-hot target is never missing. It counts as known unless a target before it is not.
     absent = list(unknown.values())
     for name in layout.encoded_targets:
@@ -182,21 +182,17 @@ def _handle_missing(
     missing = Missing(context, rules, judged)
     for name in (name for name in features if name in lacking):
         missing.add(name, lacking[name])
-    missing.add_numbers({name for name in features if name not in layout.static} if features else {"x"})
+    if features:
+        wanted = set(features) - set(layout.static)
+        missing.add_numbers([name for name in layout.numbers if name in wanted])
+    else:
+        missing.add_examples()
     counts, dropped = missing.settle()
     return counts, context.planner.keep(usable & ~dropped) if counts else usable, answered
 
 
-def _blocks(context: Context) -> list[StoredBlock]:
-    return [block for parsed in context.inputs for block in parsed.blocks]
-
-
-def _unknown_targets(block: StoredBlock) -> list[Mask]:
-    return list(np.isnan(block.array("target").read()).T)
-
-
-def _row_sizes(block: StoredBlock) -> Values:
-    return np.diff(cast(CsrArray, block.x).indptr.read())
+def _row_sizes(rows: CsrArray) -> Values:
+    return np.diff(rows.indptr.read())
 
 
 def _check(pipeline: Pipeline, entry: Group) -> None:

@@ -17,11 +17,11 @@ from batchloom.core.tables.vocabulary import (
     look_alikes,
 )
 from batchloom.core.wording import quoted
+from batchloom.storage.cache.table import Cells
 from batchloom.tasks.context import Context
 from batchloom.tasks.plans.plan import Plan
 from batchloom.tasks.views.blocks import by_block
 from batchloom.tasks.views.placing import doubt_na, merged_codes, texts_at
-from batchloom.tasks.views.text import TextBlock, text_blocks
 
 _FEW_CLASSES = 20
 
@@ -29,7 +29,7 @@ _FEW_CLASSES = 20
 def class_codes(context: Context, usable: Plan) -> tuple[list[str], Plan]:
     """The sorted classes, and each row's code among them or -1."""
     layout = context.inputs[0].layout
-    blocks, fixed = text_blocks(context.inputs, "label"), context.pipeline.source.classes
+    blocks, fixed = context.table.cells(str(layout.label)), context.pipeline.source.classes
     if fixed:
         return list(fixed), by_block(context, partial(_fixed_codes, spellings_of(fixed)), blocks)
     codes, values = merged_codes(context, blocks, usable)
@@ -37,9 +37,9 @@ def class_codes(context: Context, usable: Plan) -> tuple[list[str], Plan]:
     if len(used) > MAX_CLASSES:
         raise too_many_classes(str(layout.label))
     written = texts_at(values, used)
-    same_number = look_alikes(written, as_number)
-    # A LibSVM label is a number, however it is spelt; in a table 007 and 7 may well be two things.
-    merged = {name: group[0] for group in same_number for name in group} if layout.index_base_varies else {}
+    # The classes of LibSVM keep their customary names, such as +1, and are one class however they are spelt.
+    same_number = look_alikes(written, as_number) if layout.index_base_varies else []
+    merged = {name: group[0] for group in same_number for name in group}
     classes = in_order([name for name in written if merged.get(name, name) == name])
     doubt_na(context, "label", values, usable)
     # Single letters are classes in both cases, as in handwriting.
@@ -60,5 +60,5 @@ def class_codes(context: Context, usable: Plan) -> tuple[list[str], Plan]:
     return classes, context.planner.hold(codes.through(table))
 
 
-def _fixed_codes(spellings: Any, block: TextBlock) -> Values:
+def _fixed_codes(spellings: Any, block: Cells) -> Values:
     return np.maximum(codes_of_classes(block.values().to_pylist(), spellings), -1).take(block.codes())

@@ -6,29 +6,20 @@ from functools import partial
 import numpy as np
 
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.indexing import Mask, Values
-from batchloom.core.kernels.rows import Csr, take
-from batchloom.core.tables.names import find_columns
-from batchloom.core.tables.vocabulary import are_markers
+from batchloom.core.kernels.indexing import Mask, Values, offsets_of
+from batchloom.core.kernels.rows import Csr, dense
 from batchloom.core.transforms.column import Column, Columns
 from batchloom.core.wording import listed, quoted
-from batchloom.storage.cache.parsed import ParsedInput, StoredBlock
+from batchloom.storage.arrays import Array
+from batchloom.storage.groups import CsrArray
 from batchloom.tasks.context import Context
-from batchloom.tasks.plans.plan import Plan, all_of, as_plan, constant, joined
-from batchloom.tasks.views.blocks import by_block
-from batchloom.tasks.views.text import TextBlock, text_blocks
+from batchloom.tasks.mover.rows import Readable
+from batchloom.tasks.plans.plan import Plan, all_of
+from batchloom.tasks.views.blocks import by_block, by_rows
+from batchloom.tasks.views.files import place_of
+from batchloom.tasks.views.statistics import Tile, read_tile, tiles_of
 
 _STRICT = ("drop", "error")
-
-
-def missing_text(context: Context, name: str, rule: Column) -> Plan:
-    return by_block(context, partial(_is_marker, rule.na_is_a_value), text_blocks(context.inputs, "category", name))
-
-
-def _is_marker(na_is_a_value: bool, block: TextBlock) -> Mask:
-    if block.name in block.block.facts.get("unmarked", ()):
-        return block.codes() < 0
-    return np.append(are_markers(block.values(), na_is_a_value), True).take(block.codes())
 
 
 class Missing:
@@ -44,12 +35,28 @@ class Missing:
         if self._counts[name] and (policy := self._policy(name)) in _STRICT:
             self._complete[policy].append(~rows)
 
-    def add_numbers(self, wanted: set[str]) -> None:
-        blocks = _blocks(self._context)
-        if any("missing" in block for _, block, _ in blocks):
-            found = [self._of_block(*located, wanted) for located in blocks]
-            for policy, pieces in zip(_STRICT, zip(*found, strict=True), strict=True):
-                self._complete[policy].append(~joined(pieces))
+    def add_numbers(self, names: list[str]) -> None:
+        """The blocks know their counts. Values are read only where rows are left out, or have to be."""
+        table, planner = self._context.table, self._context.planner
+        counts = {name: int(count) for name, count in zip(names, table.numbers(names).missing(), strict=True) if count}
+        if counts and planner.count(self._usable) < len(table):
+            numbers = table.numbers(list(counts))
+            tiles = tiles_of(self._context, numbers, self._usable)
+            found = self._context.executor.map("counting", _count_missing, numbers, tiles)
+            counts = dict(zip(counts, sum(found, np.zeros(len(counts), int)).tolist(), strict=True))
+        self._counts.update(counts)
+        for policy in _STRICT:
+            if own := [name for name, count in counts.items() if count and self._policy(name) == policy]:
+                self._complete[policy] += by_rows(self._context, _are_complete, table.numbers(own))
+
+    def add_examples(self) -> None:
+        """Where the features have no names."""
+        table = self._context.table
+        if any(block.facts["missing"].get("x") for _, block in table.all_blocks()):
+            counts = by_block(self._context, _missing_by_row, table.examples())
+            self._counts["x"] = int(sum(self._context.planner.map(np.sum, counts.where(self._usable, 0))))
+            if (policy := self._policy("x")) in _STRICT:
+                self._complete[policy].append(counts.having(np.equal, 0))
 
     def settle(self) -> tuple[dict[str, int], Plan]:
         """Refuse, or warn. Gives the count for each column, and the rows that are dropped."""
@@ -73,24 +80,6 @@ class Missing:
             )
         return {name: count for name, count in self._counts.items() if count}, dropped
 
-    def _of_block(self, parsed: ParsedInput, block: StoredBlock, rows: slice, wanted: set[str]) -> list[Plan]:
-        """Counts its missing numbers. For each strict policy, gives the rows that have one."""
-        first, lacking = self._context.inputs[0].layout.numbers, [constant(len(block), False) for _ in _STRICT]
-        if "missing" not in block:
-            return lacking
-        counts = _missing_by_column(block, self._usable[rows].read())
-        counts = counts[np.array(find_columns(first, parsed.layout.numbers))] if first else counts.sum(keepdims=True)
-        found = {name: int(count) for name, count in zip(first or ["x"], counts, strict=True) if count}
-        self._counts.update({name: count for name, count in found.items() if name in wanted})
-        for at, policy in enumerate(_STRICT):
-            own = [name for name in found if name in wanted and self._policy(name) == policy]
-            if own and len(own) == len(found):
-                lacking[at] = as_plan(block.array("incomplete"))
-            elif own:
-                values = block.numbers("x").read()[:, np.array(find_columns(own, parsed.layout.numbers))]
-                lacking[at] = self._context.planner.put(np.asarray(np.isnan(values).any(axis=1)))
-        return lacking
-
     def _policy(self, name: str) -> object:
         if (rule := self._rules.get(name)) is None:
             return self._context.pipeline.source.on_missing
@@ -101,43 +90,38 @@ class Missing:
         return listed([f"{quoted(name)} {count:,}" for name, count in counts if count and self._policy(name) == policy])
 
 
-def _missing_by_column(block: StoredBlock, usable: Mask) -> Values:
-    """A row that is left out already, as by `where` or the range of time, lacks nothing."""
-    counts = block.array("missing").read()
-    if usable.all() or usable[block.array("incomplete").read()].all():
-        return counts
-    rows = take(block.x.read(), np.flatnonzero(usable))
-    unknown = np.isnan(rows.data if isinstance(rows, Csr) else rows)
-    return np.asarray(np.count_nonzero(unknown.reshape(-1, len(counts)), axis=0))
+def _count_missing(numbers: Readable, tile: Tile) -> Values:
+    return np.asarray(np.count_nonzero(np.isnan(dense(read_tile(numbers, tile))), axis=0))
+
+
+def _are_complete(rows: Values) -> list[Mask]:
+    return [np.asarray(~np.isnan(rows).any(axis=1))]
+
+
+def _missing_by_row(examples: Array | CsrArray) -> Values:
+    rows = examples.read()
+    if isinstance(rows, Csr):
+        return np.diff(offsets_of(np.isnan(rows.data))[rows.indptr])
+    return np.asarray(np.count_nonzero(np.isnan(rows.reshape(len(rows), -1)), axis=1))
 
 
 def refuse_outside_domains(context: Context, rules: Columns, usable: Plan) -> None:
     """Such as a negative amount under `apply = "log"`."""
-    applied = {name: rule for name, rule in rules.items() if rule.apply}
-
-    def check(located: tuple[ParsedInput, StoredBlock, slice]) -> None:
-        parsed, block, rows = located
-        for array, names in (("x", parsed.layout.numbers), ("target", parsed.layout.targets)):
-            own = {
-                name: at for name, at in zip(applied, find_columns(list(applied), names), strict=True) if at is not None
-            }
-            values: Values = block.numbers(array).read() if own else np.empty(0)
-            least = np.fmin.reduce(values, axis=None, initial=0) if own else 0
-            for name, at in own.items():
-                if not applied[name].outside_domain(np.array([least])).any():
-                    continue
-                if (outside := applied[name].outside_domain(values[:, at]) & usable[rows].read()).any():
-                    before = sum(map(len, parsed.blocks[: parsed.blocks.index(block)]))
-                    place = f"{parsed.input.name}, data row {before + int(outside.argmax()) + 1:,}"
-                    raise applied[name].domain_error(place, name, float(values[outside.argmax(), at]))
-
-    if applied:
-        context.each(check, _blocks(context))
+    layout = context.inputs[0].layout
+    names = [name for name in dict.fromkeys((*layout.numbers, *layout.targets)) if name in rules and rules[name].apply]
+    if not names:
+        return
+    numbers = context.table.numbers(names)
+    (outside,) = by_rows(context, partial(_outside_domains, [rules[name] for name in names]), numbers)
+    if (row := context.planner.first(outside & usable)) is not None:
+        for name, value in zip(names, numbers.read(row, row + 1)[0], strict=True):
+            if rules[name].outside_domain(np.array(value)):
+                raise rules[name].domain_error(place_of(context, row), name, float(value))
 
 
-def _blocks(context: Context) -> list[tuple[ParsedInput, StoredBlock, slice]]:
-    located, end = [], 0
-    for parsed in context.inputs:
-        for block in parsed.blocks:
-            located.append((parsed, block, slice(end, end := end + len(block))))
-    return located
+def _outside_domains(rules: list[Column], rows: Values) -> list[Mask]:
+    outside, least = np.zeros(len(rows), bool), np.array(np.fmin.reduce(rows, axis=None))
+    for at, rule in enumerate(rules):
+        if rule.outside_domain(least):
+            outside |= rule.outside_domain(rows[:, at])
+    return [outside]

@@ -1,27 +1,29 @@
 """What only the whole of a column can tell: whether `NA` is a value, its largest set, and a carried column's type."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from batchloom.core.errors import InputError
 from batchloom.core.limits import MAX_CARRIED_CHARACTERS, MAX_CATEGORIES
+from batchloom.core.tables.kinds import Tally, dtype_for
+from batchloom.core.tables.names import column_key
 from batchloom.core.tables.vocabulary import allows_na, are_markers
 from batchloom.core.transforms.column import Column, Observed
 from batchloom.core.wording import quoted
-from batchloom.storage.sources.formats import FORMATS
+from batchloom.storage.cache.table import Cells, Table
 from batchloom.tasks.context import Context
-from batchloom.tasks.views.text import TextBlock, text_blocks
+from batchloom.tasks.plans.plan import Plan
+
+_EXACT_DIGITS = 15  # of a whole number in a float
 
 
 def observe_text(context: Context, name: str, rule: Column) -> Observed:
     from batchloom.core.transforms.codes import Items
 
-    def look(block: TextBlock) -> tuple[int, bool, bool]:
+    def look(block: Cells) -> tuple[int, bool, bool]:
         items = Items.of(block.values(), rule.model_copy(update={"na_is_a_value": True}))
         return items.most, allows_na(items.values), not are_markers(items.values, False).all()
 
-    blocks = text_blocks(context.inputs, "category", name)
+    blocks = context.table.cells(name)
     if rule.encode != "multi-hot" and not look(blocks[0])[1]:
         return Observed()
     sizes, allowed, has_values = zip(*context.each(look, blocks), strict=True)
@@ -33,29 +35,51 @@ def observe_text(context: Context, name: str, rule: Column) -> Observed:
     return Observed(max(1, *sizes), all(allowed) and any(has_values))
 
 
-def carried_type(context: Context, name: str) -> str:
-    """The narrowest that holds every value exactly. A text file's column has no type of its own, so its values tell."""
-    from batchloom.core.tables.carried import Fit, fit_of, widest
+def carried_type(context: Context, name: str, asked: Plan) -> str:
+    """The narrowest that holds the value of every row that is `asked` for exactly."""
+    kind, blocks = context.table.kind(name), context.table.cells(name)
+    is_long = kind.endswith(",0)")  # a database exports its ids as decimals of 38 digits
+    dtype = "int64" if is_long else dtype_for(kind)
+    may_lack = is_long or any(own.missing for own in context.table.tallies(name))
+    if dtype and not (may_lack and np.dtype(dtype).kind in "biu"):
+        return dtype
 
-    untyped_parts = {
-        id(part)
-        for parsed in context.inputs
-        if "decimal" in FORMATS[parsed.input.format].keys or parsed.layout.index_base_varies
-        for part in parsed.parts
-    }
+    def look(block: Cells) -> tuple[int, bool]:
+        import pyarrow.compute as pc
 
-    def look(block: TextBlock) -> Fit:
-        # A row that is skipped or filtered has no value, and must not make whole numbers floats or text.
-        column, stored = block.read(), block.block
-        left_out = stored.array("filtered").read() > 0 if "filtered" in stored else np.zeros(len(stored), bool)
-        left_out[[row["position"] for row in stored.facts["skipped"]]] = True
-        kind = None if id(stored.part) in untyped_parts else block.kind
-        return fit_of(replace(column, codes=column.codes[~left_out]), kind)
+        from batchloom.core.tables import arrow
+        from batchloom.core.tables.values import TYPES, cast_if_all_fit
 
-    dtype = widest(context.each(look, text_blocks(context.inputs, "carried", name)))
-    if dtype.kind == "U" and dtype.itemsize > np.dtype(f"U{MAX_CARRIED_CHARACTERS}").itemsize:
+        cells, is_asked = block.read(), asked[block.rows].read()
+        lengths = np.append(arrow.to_numpy(pc.utf8_length(cells.values)), 0)
+        overflows = is_long and cast_if_all_fit(cells.values, TYPES["integer"]) is None
+        lacks = np.append(are_markers(cells.values, False), True) | overflows
+        return int(lengths[cells.codes[is_asked]].max(initial=1)), bool(lacks[cells.codes[is_asked]].any())
+
+    lengths, lacks = zip(*context.each(look, blocks), strict=True)
+    if dtype and not any(lacks):
+        return dtype
+    if dtype and max(lengths) <= _EXACT_DIGITS:
+        return "float64"
+    if max(lengths) > MAX_CARRIED_CHARACTERS:
         raise InputError(
-            f"Column {quoted(name)} has a value of {dtype.itemsize // 4:,} characters, and at most "
+            f"Column {quoted(name)} has a value of {max(lengths):,} characters, and at most "
             f"{MAX_CARRIED_CHARACTERS:,} can be carried.\nCarry an id instead, or find the text by a batch's `row`."
         )
-    return str(dtype)
+    return f"<U{max(lengths)}"
+
+
+def doubt_units(context: Context) -> None:
+    """Amounts are not converted, so those in two currencies would be taken for one."""
+    firsts: dict[str, tuple[str, int]] = {}
+    table = Table.of(context.files)
+    ends = np.cumsum([parsed.rows for parsed in context.files])
+    for start, block in table.all_blocks():
+        for name, unit in ((name, Tally(*own).unit) for name, own in block.facts["tallies"].items()):
+            if unit and (first := firsts.setdefault(column_key(name), (unit, start)))[0] != unit:
+                one, other = (context.files[at].input.name for at in np.searchsorted(ends, [first[1], start], "right"))
+                context.remark(
+                    "mixed-units",
+                    f"Column {quoted(name)} has {first[0]} in {one}, and {unit} in {other}. "
+                    "The signs are dropped, and the amounts are not converted: write them in one unit.",
+                )

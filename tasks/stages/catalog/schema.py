@@ -12,6 +12,7 @@ from batchloom.core.wording import quoted
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.groups import CsrArray
 from batchloom.tasks.context import Context
+from batchloom.tasks.views.files import file_at
 
 
 def feature_columns(context: Context) -> tuple[str, ...]:
@@ -23,7 +24,7 @@ def feature_columns(context: Context) -> tuple[str, ...]:
     layout = first.layout
     targets = {*layout.targets, *layout.encoded_targets}
     wanted = {*layout.numbers, *layout.dates, *(name for name in layout.categorical if name not in targets)}
-    unnamed = not wanted and math.prod(first.blocks[0].x.shape[1:]) > 0
+    unnamed = not wanted and math.prod(context.table.examples()[0].shape[1:]) > 0
     if past_targets_are_features(context.pipeline) and not unnamed:
         wanted |= targets
     if not wanted and not unnamed and not layout.index_base_varies:
@@ -50,24 +51,28 @@ class Form(NamedTuple):
 
 
 def feature_form(context: Context) -> Form:
-    first = context.inputs[0]
-    like = first.blocks[0].x
-    dtypes = set()
-    for parsed in context.inputs:
-        dtypes |= {block.x.dtype for block in parsed.blocks}
-        x = parsed.blocks[0].x
-        same_shape = parsed.layout.index_base_varies or x.shape[1:] == like.shape[1:]
-        is_alike = isinstance(x, CsrArray) == isinstance(like, CsrArray)
-        if not is_alike or parsed.layout.index_base_varies != first.layout.index_base_varies:
+    first, table = context.inputs[0], context.table
+    placed = table.blocks(lambda block: 0 not in block.x.shape[1:])
+    examples = [block.x for _, block in placed]
+    like, varies = examples[0], first.layout.index_base_varies
+    others = (parsed.input.name for parsed in context.inputs if parsed.layout.index_base_varies != varies)
+    unlike = (
+        start
+        for (start, _), x in zip(placed, examples, strict=True)
+        if isinstance(x, CsrArray) != isinstance(like, CsrArray)
+    )
+    if other := next(others, None) or next((file_at(context, start) for start in unlike), None):
+        raise InputError(f"{other} and {first.input.name} are different kinds of data.\nNarrow the path.")
+    for (start, _), x in zip(placed, examples, strict=True):
+        if not varies and x.shape[1:] != like.shape[1:]:
             raise InputError(
-                f"{parsed.input.name} and {first.input.name} are different kinds of data.\nNarrow the path."
-            )
-        if not same_shape:
-            raise InputError(
-                f"{parsed.input.name} has examples of shape {x.shape[1:]}, and {first.input.name} of shape "
+                f"{file_at(context, start)} has examples of shape {x.shape[1:]}, and {first.input.name} of shape "
                 f"{like.shape[1:]}.\nAll the files of a source must agree."
             )
-    shape, index_base = _numbering(context) if first.layout.index_base_varies else (like.shape[1:], 0)
+    shape, index_base = _numbering(context) if varies else (like.shape[1:], 0)
+    dtypes = {x.dtype for x in examples}
+    if first.layout.numbers:
+        shape, dtypes = (len(first.layout.numbers),), {table.numbers(first.layout.numbers).dtype}
     return Form(isinstance(like, CsrArray), np.result_type(*dtypes).name, shape, index_base)
 
 

@@ -1,7 +1,6 @@
 """What there is one of for each series: its name, and the values of `source.static`."""
 
 import operator
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,20 +9,17 @@ import numpy as np
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.kernels.indexing import Index, Mask, Values
-from batchloom.core.tables.blocks import ITEM_SEPARATOR, Coded, series_text
-from batchloom.core.tables.names import find_columns
+from batchloom.core.tables.blocks import series_text
+from batchloom.core.tables.kinds import dtype_for
 from batchloom.core.transforms.column import Columns
 from batchloom.core.wording import quoted
-from batchloom.storage.cache.borrowing import Dense
-from batchloom.storage.sources.formats import FORMATS
 from batchloom.storage.texts import text_arrays
 from batchloom.tasks.context import Context
 from batchloom.tasks.plans.plan import Plan, constant, counting
 from batchloom.tasks.plans.planner import largest
-from batchloom.tasks.views.blocks import by_block
+from batchloom.tasks.views.blocks import by_rows
 from batchloom.tasks.views.files import series_are_files
 from batchloom.tasks.views.placing import merged_codes, series_values
-from batchloom.tasks.views.text import text_blocks
 
 
 def name_series(context: Context, names: Any) -> tuple[dict[str, Values], tuple[str, ...]]:
@@ -32,19 +28,13 @@ def name_series(context: Context, names: Any) -> tuple[dict[str, Values], tuple[
     Under `[fit]`, the names that are known keep their places.
     """
     import pyarrow as pa
-    import pyarrow.compute as pc
 
     from batchloom.core.tables import arrow
-    from batchloom.core.tables.carried import fit_of, widest
 
     known = arrow.strings(context.basis.recipe.series_names if context.basis else []).cast(names.type)
     encoded = pa.concat_arrays([known, names]).dictionary_encode()
-    parts, first = pc.split_pattern(encoded.dictionary, ITEM_SEPARATOR), context.inputs[0]
-    is_untyped, types = "decimal" in FORMATS[first.input.format].keys, []
-    kinds = "text" if series_are_files(context) else first.blocks[0].facts["kinds"]["series"]
-    for number, kind in enumerate(kinds.split(ITEM_SEPARATOR)):
-        part = Coded(np.zeros(1, np.int32), pc.list_element(parts, number))
-        types.append(str(widest([fit_of(part, None if is_untyped else kind)])))
+    columns = () if series_are_files(context) else context.inputs[0].layout.series_columns
+    types = [dtype_for(context.table.kind(name)) or "text" for name in columns] or ["text"]
     arrays = {f"series_names/{part}": values for part, values in text_arrays(encoded.dictionary).items()}
     return arrays | {"series_ids": arrow.to_numpy(encoded.indices)[len(known) :]}, tuple(types)
 
@@ -99,32 +89,17 @@ def _column(context: Context, name: str, arrays: dict[str, Plan]) -> tuple[Plan,
     """Its values, which of them are known, and for a text column what they stand for."""
     layout = context.inputs[0].layout
     if name in layout.categorical:
-        codes, texts = merged_codes(context, text_blocks(context.inputs, "category", name))
+        codes, texts = merged_codes(context, context.table.cells(name))
         return codes, codes.having(operator.ge, 0), texts
     if name in layout.dates:
         values = arrays[f"dates/{layout.dates.index(name)}"]
     else:
-        blocks = [
-            _Numbers(block.numbers("x"), find_columns([name], each.layout.numbers)[0])
-            for each in context.inputs
-            for block in each.blocks
-        ]
-        values = by_block(context, _Numbers.read, blocks)
+        (values,) = by_rows(context, _only_column, context.table.numbers([name]))
     return values, ~values.map(np.isnan), None
 
 
-@dataclass(frozen=True)
-class _Numbers:
-    """One column of a block."""
-
-    x: Dense
-    column: int | None
-
-    def __len__(self) -> int:
-        return len(self.x)
-
-    def read(self) -> Values:
-        return self.x.read()[:, self.column].copy()
+def _only_column(rows: Values) -> list[Values]:
+    return [rows[:, 0]]
 
 
 def _series_at(context: Context, row: int) -> str:

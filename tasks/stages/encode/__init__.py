@@ -1,7 +1,7 @@
 """Fit each text column's vocabulary on the train rows, and give every row its codes."""
 
 import re
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from batchloom.core.tables.vocabulary import MARKERS, as_number, look_alike_warn
 from batchloom.core.transforms.column import Column, Columns
 from batchloom.core.wording import byte_size, counted, quoted
 from batchloom.storage.cache.parcels import pack, unpack
+from batchloom.storage.cache.table import Cells
+from batchloom.storage.cache.table import Table as Table
 from batchloom.storage.groups import Draft, Group
 from batchloom.storage.texts import text_arrays, texts_of
 from batchloom.tasks.context import Context, Setup
@@ -28,7 +30,6 @@ from batchloom.tasks.stages.encode.counting import MOST_NAMED, ONLY_CODED, UNUSE
 from batchloom.tasks.views.basis import meet_new
 from batchloom.tasks.views.codes import columns_by_array
 from batchloom.tasks.views.fields import Fields
-from batchloom.tasks.views.text import TextBlock, text_blocks
 
 _BLOCKS_IN_A_PIECE = 4
 _WORKING_BYTES_PER_ROW = 64  # for the column that a task is at
@@ -39,7 +40,9 @@ _ALWAYS_ALLOWED_BYTES = 256 << 20  # for a vocabulary, however small the budget
 def encode(context: Context, draft: Draft) -> Vocabularies:
     """`coded/<piece>`, `hot/<piece>`: as `columns_by_array` has them. `vocabularies/<column>`: texts, `counts`."""
     rules, names = Fields(context).rules, _columns_in_use(context)
-    offsets = offsets_of([len(block) for parsed in context.inputs for block in parsed.blocks])
+    blocks = {name: context.table.cells(name) for name in names}
+    starts = {name: offsets_of(list(map(len, own))) for name, own in blocks.items()}
+    offsets = reduce(np.intersect1d, starts.values()) if names else np.array([0, context.schema.rows])
     row_bytes = _WORKING_BYTES_PER_ROW + 4 * sum(rules[name].most_items for name in names)
     cuts = cut_by_weight(offsets, max(1, _BLOCKS_IN_A_PIECE * context.sizes.block_bytes // row_bytes))
     uses = _uses(context)
@@ -49,8 +52,8 @@ def encode(context: Context, draft: Draft) -> Vocabularies:
     del uses
     pieces = {}
     for name in names:
-        blocks = text_blocks(context.inputs, "category", name)
-        pieces[name] = [Piece(blocks[slice(*cut)], own) for cut, own in zip(ranges(cuts), parcels, strict=True)]
+        bounds = ranges(np.searchsorted(starts[name], offsets[cuts]))
+        pieces[name] = [Piece(blocks[name][slice(*cut)], own) for cut, own in zip(bounds, parcels, strict=True)]
 
     fitted = _count(context, rules, {name: own for name, own in pieces.items() if rules[name].encode != "hash"})
     hot, sizes = {}, {}
@@ -170,7 +173,7 @@ def _report(context: Context, name: str, rule: Column, found: Counted) -> None:
             )
 
 
-def _warn_of_spelt_numbers(context: Context, name: str, block: TextBlock) -> None:
+def _warn_of_spelt_numbers(context: Context, name: str, block: Cells) -> None:
     """A caller's parser would make numbers of them, and without a vocabulary their spelling cannot be found again."""
     numbers = {text: as_number(text) for text in block.values()[:MOST_NAMED].to_pylist() if text not in MARKERS}
     spelt = [text for text in numbers if re.fullmatch(r"\+.*|-?0\d.*|.*\.\d*0", text)]

@@ -14,9 +14,9 @@ from batchloom.core.tables.blocks import Coded
 from batchloom.core.tables.vocabulary import MISSING, UNSEEN
 from batchloom.core.transforms.column import Column
 from batchloom.storage.cache.parcels import Parcel, pack, unpack
+from batchloom.storage.cache.table import Cells
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.texts import text_arrays, texts_of
-from batchloom.tasks.views.text import TextBlock
 
 UNUSED, ONLY_CODED = -2, -1  # a row's use, where it is not the number of its subset
 MOST_NAMED = 1000  # of the commonest values, for warnings
@@ -28,26 +28,26 @@ _BYTES_PER_VALUE = 80  # besides its text, while a vocabulary is counted and sor
 class Piece:
     """Consecutive blocks of one column."""
 
-    blocks: list[TextBlock]
+    blocks: list[Cells]
     uses: Parcel
 
     def read(self) -> Coded:
         """A value comes once for each block that has it."""
         import pyarrow as pa
 
-        return Coded(self.cells(), pa.concat_arrays(self._each(TextBlock.values)))
+        return Coded(self.cells(), pa.concat_arrays(self._each(Cells.values)))
 
     def cells(self) -> Index:
         """Each row's place among the values of `read`, or `MISSING`."""
         rows, first = offsets_of([len(block.block) for block in self.blocks]), 0
         cells = np.empty(rows[-1], np.int64)
-        for block, codes, (start, stop) in zip(self.blocks, self._each(TextBlock.codes), ranges(rows), strict=True):
+        for block, codes, (start, stop) in zip(self.blocks, self._each(Cells.codes), ranges(rows), strict=True):
             own = np.add(codes, first, out=cells[start:stop], dtype=np.int64)
             own[np.flatnonzero(codes == MISSING)] = MISSING
             first += block.value_count
         return cells
 
-    def _each(self, read: Callable[[TextBlock], Any]) -> list[Any]:
+    def _each(self, read: Callable[[Cells], Any]) -> list[Any]:
         return self.blocks[0].block.part.folder.overlapping(read, self.blocks)
 
 

@@ -7,15 +7,14 @@ from dataclasses import dataclass
 from batchloom.core.cancellation import stop_if_cancelled
 from batchloom.core.limits import MAX_SKIPPED_ROWS
 from batchloom.core.settings import Source
-from batchloom.core.tables.blocks import Block
+from batchloom.core.tables.blocks import Block as Block
 from batchloom.storage import sources
 from batchloom.storage.cache import find_or_build
 from batchloom.storage.cache.fingerprints import check_unchanged
-from batchloom.storage.cache.parsed import ParsedInput, store_block
+from batchloom.storage.cache.parsed import ParsedInput, facts_of_blocks, store_block
 from batchloom.storage.fs.base import Folder
-from batchloom.storage.groups import Draft, Facts, Group
+from batchloom.storage.groups import Draft, Facts, Group, digest
 from batchloom.storage.sources.reader import Input, Part, Scan
-from batchloom.storage.sources.without_roles import KEEPS_COLUMNS
 from batchloom.tasks.context import Context, Setup, Sizes
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.stage import FileStage
@@ -106,6 +105,10 @@ def _refine(estimate: Estimate, setup: Setup, _: Group | None) -> None:
 
 
 class _Stage(FileStage):
+    def key(self, setup: Setup, keys_read: list[str]) -> str:
+        own = super().key(setup, keys_read)
+        return digest([own, setup.types.kept]) if setup.types.kept else own
+
     def cache_keys(self, setup: Setup) -> list[str]:
         return [each.bundle or each.key for each in setup.surveyed]
 
@@ -156,10 +159,10 @@ def _parse(sizes: Sizes, task: _Parse) -> list[_Outcome]:
                 stop_if_cancelled()
                 if len(block):
                     task.bounds.check(block)
-                    blocks.append(_store(draft, len(blocks), block, task.input))
+                    blocks.append(store_block(draft, len(blocks), block))
                     if (skipped := skipped + len(block.skipped)) > MAX_SKIPPED_ROWS:
                         raise too_many_skipped(task.input.name, blocks)
-        return {"blocks": blocks, "fingerprint": task.precedent.fingerprint}
+        return facts_of_blocks(blocks) | {"fingerprint": task.precedent.fingerprint}
 
     part, _ = find_or_build(draft, build, task.forced)
     return [_Outcome(part, len(blocks), sum(len(block["skipped"]) for block in part.facts["blocks"]), task.input.name)]
@@ -172,15 +175,6 @@ def _parse_bundle(sizes: Sizes, task: tuple[list[Surveyed], Folder, bool]) -> li
     skipped = [sum(len(block["skipped"]) for block in blocks[start:stop]) for _, start, stop in part.facts["files"]]
     first = next((each for each, count in zip(files, skipped, strict=True) if count), files[0])
     return [_Outcome(part, len(blocks) * is_built, sum(skipped), first.found.input.name)]
-
-
-def _store(draft: Draft, number: int, block: Block, input: Input) -> Facts:
-    if KEEPS_COLUMNS not in input.settings:
-        return store_block(draft, number, block)
-    # Imported here since it brings in Arrow, which an unchanged run does without.
-    from batchloom.storage.cache.kept import store_kept
-
-    return store_kept(draft, number, block)
 
 
 def _joined(first: list[_Outcome], second: list[_Outcome]) -> list[_Outcome]:

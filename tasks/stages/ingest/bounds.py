@@ -12,20 +12,20 @@ from batchloom.tasks.survey import Found
 @dataclass(frozen=True)
 class ValueBounds:
     label: str | None = None
-    categorical: tuple[tuple[int, str], ...] = ()
-    """Those of `Block.categories` that get a feature for every value."""
+    categorical: tuple[str, ...] = ()
+    """The columns that get a feature for every value."""
 
     @classmethod
     def of(cls, found: Found, layout: Layout) -> "ValueBounds":
-        if found.source.on_missing == "drop":
-            return cls()  # the values of the rows that are dropped do not count
+        if found.source.on_missing == "drop" or found.roles:
+            return cls()  # the values of the rows that are left out do not count
         named = [str(column) for column in found.source.categorical] if found.subset == "train" else []
         places = [place for place in find_columns(named, layout.categorical) if place is not None]
-        return cls(layout.label, tuple((place, layout.categorical[place]) for place in places))
+        return cls(layout.label, tuple(layout.categorical[place] for place in places))
 
     def check(self, block: Block) -> None:
-        if self.label and block.label and len(block.label.values) > MAX_CLASSES + len(MARKERS):
+        if self.label in block.texts and len(block.texts[self.label].values) > MAX_CLASSES + len(MARKERS):
             raise too_many_classes(self.label)
-        for place, name in self.categorical:
-            if len(block.categories[place].values) > MAX_CATEGORIES + len(MARKERS):
+        for name in self.categorical:
+            if len(block.texts[name].values) > MAX_CATEGORIES + len(MARKERS):
                 raise too_many_categories(name)

@@ -11,7 +11,7 @@ from batchloom.core.tables.blocks import Layout
 from batchloom.storage import sources
 from batchloom.storage.cache import find_or_build
 from batchloom.storage.cache.fingerprints import SourceChangedError, content_hash
-from batchloom.storage.cache.parsed import store_block
+from batchloom.storage.cache.parsed import facts_of_blocks, store_block
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.groups import Draft, Facts, Group
 from batchloom.tasks.facts import as_json
@@ -44,7 +44,7 @@ def _parse(files: list[Surveyed], draft: Draft, sizes: Sizes) -> Facts:
                 if block.skipped and (skipped := skipped + len(block.skipped)) > MAX_SKIPPED_ROWS:
                     raise too_many_skipped(each.found.input.name, blocks[start:])
         places.append([layouts.setdefault(scan.layout, len(layouts)), start, len(blocks)])
-    return {"blocks": blocks, "layouts": list(map(as_json, layouts)), "files": places}
+    return facts_of_blocks(blocks) | {"layouts": list(map(as_json, layouts)), "files": places}
 
 
 @contextmanager

@@ -4,11 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from batchloom.core.kernels.rows import Csr, to_arrays
 from batchloom.core.settings import Source
-from batchloom.core.tables.blocks import Block
+from batchloom.core.tables.blocks import Block, Layout
 from batchloom.storage import sources
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.fs.base import Folder
@@ -46,6 +44,7 @@ class Volume:
 def counted_volume(parsed: ParsedInput) -> Volume:
     features = [block.x for block in parsed.blocks]
     values = sum(len(x.data) if isinstance(x, CsrArray) else math.prod(x.shape) for x in features)
+    values += parsed.rows * _width(parsed.layout)
     size = sum(part.manifest["bytes"] for part in parsed.parts)
     size *= len(features) / max(1, sum(len(part.facts["blocks"]) for part in parsed.parts))  # its share of a bundle
     return Volume(parsed.rows, values, size, any(isinstance(x, CsrArray) for x in features))
@@ -68,16 +67,21 @@ def _of_input(input: Input, source: Source) -> Volume:
     if block is None:
         return Volume()
     rows, guessed = _rows(input, source)
-    return _of_block(block).scaled(rows / len(block), guessed)
+    return _of_block(block, scan.layout).scaled(rows / len(block), guessed)
 
 
-def _of_block(block: Block) -> Volume:
-    codes = sum(column is not None for column in (block.label, block.series, *block.categories))
-    arrays = [*to_arrays(block.x), *block.times.values(), np.empty(0) if block.target is None else block.target]
-    size = sum(array.nbytes for array in arrays) + codes * len(block)
+def _of_block(block: Block, layout: Layout) -> Volume:
+    times = (values for readings in block.times.values() for values in readings.values())
+    arrays = [*to_arrays(block.x), *(own.rows for own in block.numbers), *times, *block.typed.values()]
+    size = sum(array.nbytes for array in arrays) + len(block.texts) * len(block)
     if isinstance(block.x, Csr):
         return Volume(len(block), len(block.x.data), size, sparse=True, guessed=True)
-    return Volume(len(block), block.x.size, size)
+    return Volume(len(block), block.x.size or len(block) * _width(layout), size)
+
+
+def _width(layout: Layout) -> int:
+    """The numbers in a row. Before the entries, any column that they read may be one."""
+    return len(layout.numbers) + len(layout.carried) * bool(layout.in_file)
 
 
 def _rows(input: Input, source: Source) -> tuple[float, bool]:

@@ -1,40 +1,38 @@
 """Join, derive, filter and call, and then give the columns their roles: file by file, from what `ingest` has kept."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from importlib import metadata
 
+from batchloom.core.doubts import Remark
+from batchloom.core.errors import DamagedError
 from batchloom.core.settings import Pipeline, Source
-from batchloom.core.settings.derived import sees_only_the_past, source_to_read
+from batchloom.core.settings.derived import needs_order, sees_only_the_past, source_to_read
 from batchloom.core.settings.preprocess import split_call
+from batchloom.core.tables.blocks import Layout
 from batchloom.core.wording import quoted
 from batchloom.storage.cache.parsed import ParsedInput
+from batchloom.storage.cache.table import Table
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.groups import Group, digest
 from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
+from batchloom.tasks.facts import as_json
+from batchloom.tasks.source_types import last_types
 from batchloom.tasks.stage import FileStage
 from batchloom.tasks.survey import PARSED, PREPROCESS_VERSION, PREPROCESSED, Surveyed
-from batchloom.tasks.views.parsed_files import find_in, find_parsed, remarks_of
-from batchloom.tasks.views.preprocessed import column_kinds
+from batchloom.tasks.views.parsed_files import find_parsed
 
 _VALUE_BYTES = 8
 
 
-def needs_order(pipeline: Pipeline) -> bool:
-    """Whether rows depend on their neighbours, so that one that is left out must still say which run it ends."""
-    fills = [pipeline.source.on_missing, *(rule.on_missing for rule in pipeline.columns.values())]
-    return pipeline.window is not None or "forward" in fills
-
-
-def file_key(pipeline: Pipeline, file: Surveyed) -> str:
-    own = [
-        _entries(pipeline),
-        _roles(file.found.roles or file.found.source),
-        needs_order(pipeline),
-        _withheld_by(pipeline),
-    ]
-    return digest([PREPROCESS_VERSION, _libraries(), file.key, own, [each.key for each in file.ingredients]])
+def file_key(pipeline: Pipeline, file: Surveyed, parsed: str | None = None) -> str:
+    """`parsed`: the key of the entry that the file shares with others, for the key of what is made of that."""
+    roles = _roles(file.found.roles or file.found.source)
+    own = [_entries(pipeline), roles, needs_order(pipeline), _withheld_by(pipeline)]
+    return digest([PREPROCESS_VERSION, _libraries(), parsed or file.key, own, [each.key for each in file.ingredients]])
 
 
 @cache
@@ -52,7 +50,10 @@ def _entries(pipeline: Pipeline) -> object:
 
 
 def _withheld_by(pipeline: Pipeline) -> object:
-    return [sees_only_the_past(pipeline), sorted(pipeline.columns)]
+    return [
+        sees_only_the_past(pipeline),
+        sorted(key for key, rule in pipeline.columns.items() if not rule.is_only_a_type),
+    ]
 
 
 def _roles(source: Source) -> object:
@@ -65,38 +66,78 @@ def _settings(pipeline: Pipeline) -> object:
     return [_entries(pipeline), reading, _roles(source_to_read(pipeline)), needs_order(pipeline)]
 
 
-def _folders(setup: Setup, kept: list[ParsedInput | None]) -> list[Folder]:
-    """A new file may change a column's type for all, so each set of types has a folder in a file's entry."""
-    kinds = digest(column_kinds(setup.pipeline, filter(None, kept)))
-    return [setup.cache.entry(PREPROCESSED, file_key(setup.pipeline, each)) / kinds for each in setup.surveyed]
+def _entry_keys(setup: Setup) -> list[str]:
+    keys: dict[str, str] = {}
+    for each in setup.surveyed:
+        if (parsed := each.bundle or each.key) not in keys:
+            keys[parsed] = file_key(setup.pipeline, each, parsed)
+    return [keys[each.bundle or each.key] for each in setup.surveyed]
+
+
+def _folders(setup: Setup, files: Sequence[ParsedInput | None]) -> list[list[Folder]]:
+    """For each part of each file. A new file may change a column's type for all, so the types name a folder too."""
+    # Until all the files are parsed, a plan expects the types to stay.
+    kinds = digest(setup.types.kinds or last_types(setup.pipeline, setup.store).kinds)
+    entries = (setup.cache.entry(PREPROCESSED, key) / kinds for key in _entry_keys(setup))
+    return [
+        [entry / at for at in range(len(each.parts) if each and each.rows else 0)]
+        for entry, each in zip(entries, files, strict=True)
+    ]
 
 
 def _find_each(setup: Setup) -> list[ParsedInput | None]:
-    files = zip(_folders(setup, find_parsed(setup)), setup.surveyed, strict=True)
-    return setup.cache.folder.overlapping(lambda each: find_in(*each), files)
+    return _with_added(setup, find_parsed(setup))
+
+
+def _with_added(setup: Setup, files: Sequence[ParsedInput | None]) -> list[ParsedInput | None]:
+    folders = _folders(setup, files)
+    distinct = {folder.location: folder for own in folders for folder in own}
+    groups = dict(zip(distinct, setup.cache.folder.overlapping(Group.find, distinct.values()), strict=True))
+    names = {layout: digest(as_json(layout)) for layout in {parsed.layout for parsed in files if parsed}}
+    found: list[ParsedInput | None] = []
+    for parsed, own in zip(files, folders, strict=True):
+        added = tuple(filter(None, (groups[folder.location] for folder in own)))
+        layout = Layout.from_json(added[0].facts["layouts"][names[parsed.layout]]) if parsed and added else Layout()
+        found.append(replace(parsed, layout=layout, added=added) if parsed and len(added) == len(own) else None)
+    return found
 
 
 def preprocess(context: Context, known: list[ParsedInput | None]) -> list[ParsedInput]:
-    inputs, built = [each for each in known if each], 0
+    built = 0
     if None in known:
         # Imported here since it brings in Arrow, which an unchanged run does without.
         from batchloom.tasks.stages.preprocess.files import compute
 
-        kept = find_parsed(context)
-        inputs, built = compute(context, known, kept, _folders(context, kept), needs_order(context.pipeline))
-    context.notes.blocks = sum(len(parsed.blocks) for parsed in inputs)
+        files = _all_there(context, find_parsed(context), PARSED)
+        with_rows = [own for own in zip(_folders(context, files), known, strict=True) if own[0]]
+        folders, wanted = [own for own, _ in with_rows], [parsed is None for _, parsed in with_rows]
+        built = compute(context, folders, wanted, needs_order(context.pipeline))
+        known = _with_added(context, files)
+    inputs = _all_there(context, known, PREPROCESSED)
+    parts = {id(part): part for parsed in inputs for part in parsed.added}.values()
+    context.notes.blocks = sum(len(part.facts["blocks"]) for part in parts)
     context.notes.blocks_reused = context.notes.blocks - built
-    context.notes.remarks += [remark for parsed in inputs for remark in remarks_of(parsed)]
+    for each in context.surveyed[0].ingredients:
+        if each.files and (lookup := Group.find(context.cache.entry(PREPROCESSED, each.key))):
+            context.notes.remarks += [Remark(*own).after(each.name) for own in lookup.facts["remarks"]]
+    found = (Remark(*own) for part in parts for block in part.facts["blocks"] for own in block["remarks"])
+    context.notes.remarks += [remark.after("Once preprocessed") for remark in dict.fromkeys(found)]
     if first := next((parsed for parsed in inputs if parsed.rows), None):
         _doubt_answers_from_code(context, first)
     return inputs
+
+
+def _all_there(setup: Setup, files: list[ParsedInput | None], kind: str) -> list[ParsedInput]:
+    if None in files:
+        raise DamagedError(str(setup.cache.folder / kind), "lacks an entry that was there a moment ago")
+    return [each for each in files if each]
 
 
 def _doubt_answers_from_code(context: Context, parsed: ParsedInput) -> None:
     """What a function makes an answer from cannot be seen, so those columns may still be features."""
     pipeline, layout = context.pipeline, parsed.layout
     is_listed = pipeline.source.features is not None and "*" not in pipeline.source.features
-    for name in () if is_listed or sees_only_the_past(pipeline) else parsed.parts[0].facts["by_code"]:
+    for name in () if is_listed or sees_only_the_past(pipeline) else parsed.added[0].facts["by_code"]:
         if name in (layout.label, *layout.targets, *layout.encoded_targets):
             context.remark(
                 "answer-from-code",
@@ -106,26 +147,23 @@ def _doubt_answers_from_code(context: Context, parsed: ParsedInput) -> None:
 
 
 def _refine(estimate: Estimate, setup: Setup, _: Group | None) -> None:
-    known = _find_each(setup)
-    firsts = [block for parsed in known if parsed for block in parsed.blocks[:1]]
-    widths = [len(parsed.layout.columns) for parsed in find_parsed(setup) if parsed and parsed.rows]
-    if firsts:
-        estimate.values = math.prod(firsts[0].x.shape[1:])
-        value_bytes, written_bytes = firsts[0].x.dtype.itemsize, firsts[0].array("x").row_bytes
+    known = [parsed for parsed in _find_each(setup) if parsed and parsed.rows]
+    if known:
+        table, layout = Table.of(known[:1]), known[0].layout
+        estimate.values = len(layout.numbers) or math.prod(table.examples()[0].shape[1:])
+        row_bytes = sum(span[-1].manifest["bytes"] for span in table.spans) / len(table)
     else:
         entries = setup.pipeline.preprocess
         derived = sum(len(entry.derive or ()) for entry in entries)
-        estimate.values, estimate.may_widen = max(widths, default=estimate.values) + derived, True
-        # Features that no entry changes are borrowed, and a function changes all.
-        written = estimate.values if any(entry.call for entry in entries) else derived
-        value_bytes, written_bytes = _VALUE_BYTES, int(written * _VALUE_BYTES)
-    estimate.parsed_bytes = estimate.rows * estimate.values * value_bytes
-    estimate.cache_bytes += max(0, estimate.rows - sum(parsed.rows for parsed in known if parsed)) * written_bytes
+        estimate.values, estimate.may_widen = estimate.values + derived, True
+        row_bytes = _VALUE_BYTES * (estimate.values if any(entry.call for entry in entries) else derived)
+    estimate.parsed_bytes += estimate.rows * row_bytes
+    estimate.cache_bytes += max(0, estimate.rows - sum(parsed.rows for parsed in known)) * row_bytes
 
 
 class _Stage(FileStage):
     def cache_keys(self, setup: Setup) -> list[str]:
-        return [*self.file_keys(setup), *(each.key for each in setup.surveyed[0].ingredients)]
+        return [*_entry_keys(setup), *(each.key for each in setup.surveyed[0].ingredients)]
 
 
 STAGE = _Stage(

@@ -1,42 +1,44 @@
-"""The files that the cache lacks: a first block here, to learn the columns, and then a task for each part."""
+"""The parts that the cache lacks: a first few rows here, to learn the columns, and then a task for each part."""
 
 import threading
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from batchloom.core.cancellation import stop_if_cancelled
-from batchloom.core.doubts import Remark
-from batchloom.core.errors import DamagedError, InputError
+from batchloom.core.errors import InputError
 from batchloom.core.limits import MAX_SKIPPED_ROWS
 from batchloom.core.preprocess.calling import Call
 from batchloom.core.preprocess.code import Code
-from batchloom.core.preprocess.kinds import Kind
 from batchloom.core.preprocess.lineage import giving_away
 from batchloom.core.preprocess.replay import Replay, Step, steps_of
 from batchloom.core.preprocess.rows import Rows
 from batchloom.core.settings import Source
 from batchloom.core.settings.derived import sees_only_the_past
-from batchloom.core.tables.arrow import ArrowTable
+from batchloom.core.tables import arrow
+from batchloom.core.tables.arrow import ArrowArray, ArrowTable
 from batchloom.core.tables.blocks import Layout
+from batchloom.core.tables.kinds import Kind
 from batchloom.core.tables.names import find_columns, list_of
+from batchloom.core.tables.values import as_text, read_as
 from batchloom.core.wording import listed, quoted
 from batchloom.storage import sources
 from batchloom.storage.cache import find_or_build
-from batchloom.storage.cache.kept import KeptColumns
-from batchloom.storage.cache.parsed import ParsedInput, StoredBlock, store_block
+from batchloom.storage.cache.parsed import ParsedInput, facts_of_blocks, store_block
 from batchloom.storage.fs.base import Folder
-from batchloom.storage.groups import Draft, Facts, Group
+from batchloom.storage.groups import Draft, Facts, Group, digest
 from batchloom.storage.sources.tables import Converter
-from batchloom.storage.sources.without_roles import spare_columns
 from batchloom.tasks.context import Context
-from batchloom.tasks.stages.preprocess.blocks import columns_of, loans_for, rows_of, sample_of, with_roles
-from batchloom.tasks.survey import PARSED, Found
+from batchloom.tasks.facts import as_json
+from batchloom.tasks.source_types import common_names, type_change
+from batchloom.tasks.stages.preprocess.slices import Parsed, sample_of, slices_of, to_convert, with_roles
 from batchloom.tasks.views.lookups import budget_of, obtain_lookups, read_lookup
-from batchloom.tasks.views.parsed_files import finish_in, too_many_skipped
-from batchloom.tasks.views.preprocessed import column_kinds
+from batchloom.tasks.views.parsed_files import too_many_skipped
 
 _COPIES_OF_A_BLOCK = 6
-_SAMPLE_ROWS = 256
+_FIRST_ROWS, _SAMPLE_ROWS = 4096, 256
 _LOADING = threading.Lock()
 
 
@@ -54,109 +56,125 @@ class _Work:
     forced: bool
     named: list[str] | None
     """The columns that have rules. None where the inputs end before the answer, so that they cannot give it away."""
-    asked: set[str] = field(default_factory=set)
     _replay: Replay | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"asked": set(), "_replay": None}
+        return vars(self) | {"_replay": None}
 
-    def replayed(self, kept: KeptColumns, file: str, source: Source) -> tuple[Rows, bool]:
+    def replay(self, rows: Rows) -> bool:
         with _LOADING:
             if self._replay is None:
                 lookups = {position: read_lookup(group) for position, group in self.lookups.items()}
                 self._replay = Replay(lookups, {at: code.load() for at, code in self.codes.items()}, self.calls)
-        rows = rows_of(kept, file, self.kinds, source)
-        return rows, self._replay(self.steps, rows)
+        return self._replay(self.steps, rows)
+
+
+class _Outcome(NamedTuple):
+    """What the entries make of files with the same columns."""
+
+    convert: Converter
+    made: set[str]
+    row_bytes: int
+    """Of the columns that they add."""
 
 
 @dataclass(frozen=True)
 class _Task:
-    kept: Group
+    parsed: list[Parsed]
     folder: Folder
-    file: str
-    convert: Converter
+    source: Source
+    outcomes: dict[Layout, _Outcome]
+    most_rows: int
 
 
-def compute(
-    context: Context,
-    known: list[ParsedInput | None],
-    found: list[ParsedInput | None],
-    folders: list[Folder],
-    in_order: bool,
-) -> tuple[list[ParsedInput], int]:
-    """Also the number of blocks that were built."""
-    pipeline, surveyed, kept = context.pipeline, context.surveyed, [each for each in found if each]
-    if None in found:
-        raise DamagedError(str(context.cache.entry(PARSED, surveyed[found.index(None)].key)), "is missing")
-    lookups = obtain_lookups(context, context.forced)
-    for each in surveyed[0].ingredients:
-        context.notes.remarks += [
-            Remark(*own).after(each.name) for own in (lookups[each.position].facts["remarks"] if each.files else ())
-        ]
-    codes = {each.position: each.code for each in surveyed[0].ingredients if each.code}
-    kinds, steps = column_kinds(pipeline, kept), steps_of(pipeline.preprocess)
+def compute(context: Context, folders: Sequence[Sequence[Folder]], wanted: Sequence[bool], in_order: bool) -> int:
+    """Fills the folder of each part of the `wanted` files. Gives the number of blocks that were built."""
+    pipeline, sizes, lookups = context.pipeline, context.sizes, obtain_lookups(context, context.forced)
+    codes = {each.position: each.code for each in context.surveyed[0].ingredients if each.code}
     calls = {position: Call(position, pipeline.preprocess[position], is_checked=True) for position in codes}
-    named = None if sees_only_the_past(pipeline) else list(pipeline.columns)
-    work = _Work(steps, kinds, lookups, codes, calls, in_order, context.sizes.chunk_bytes, context.forced, named)
+    named = (
+        None
+        if sees_only_the_past(pipeline)
+        else [key for key, own in pipeline.columns.items() if not own.is_only_a_type]
+    )
+    steps, kinds = steps_of(pipeline.preprocess), context.types.kinds
+    work = _Work(steps, kinds, lookups, codes, calls, in_order, sizes.chunk_bytes, context.forced, named)
 
-    new = [number for number, parsed in enumerate(known) if parsed is None]
-    files = [(each.found, parsed) for each, parsed in zip(surveyed, kept, strict=True)]
-    converters = _converters(work, files, [number for number in new if kept[number].rows])
-    tasks = [
-        _Task(part, folders[number] / position, kept[number].input.name, convert)
-        for number, convert in converters.items()
-        for position, part in enumerate(kept[number].parts)
-    ]
-    outcomes = context.executor.map("preprocessing", _run, work, tasks, _task_bytes(context, tasks, lookups))
+    roles = {each.found.subset: each.found.roles or each.found.source for each in context.surveyed}
+    alike: dict[tuple[Layout, str], list[ParsedInput]] = {}
+    for parsed in context.files:
+        alike.setdefault((parsed.layout, parsed.subset), []).append(parsed)
+    files = [(parsed, own) for parsed, own, is_wanted in zip(context.files, folders, wanted, strict=True) if is_wanted]
+    if context.types.changed:
+        _refuse_changed_rows(work, context.files, roles["train"], context.types.changed)
+    outcomes = _outcomes(work, alike, roles, [(parsed.layout, parsed.subset) for parsed, _ in files])
+
+    tasks: dict[str, _Task] = {}
+    for parsed, own in files:
+        outcome = outcomes[parsed.layout, parsed.subset]
+        most_rows = max(1, sizes.block_bytes // outcome.row_bytes)
+        for part, folder in zip(parsed.parts, own, strict=True):
+            task = tasks.setdefault(folder.location, _Task([], folder, roles[parsed.subset], {}, most_rows))
+            task.outcomes[parsed.layout] = outcome
+            # Where the same files come twice, the first time.
+            blocks = replace(parsed, parts=(part,)).blocks
+            task.parsed.extend(
+                Parsed(parsed.input.name, parsed.layout, each) for each in blocks if each.number >= len(task.parsed)
+            )
+    joined = sum(group.facts["size"] for group in lookups.values())
+    # Raised by as much as leaves room in the budget for the joined tables.
+    task_bytes = int(_COPIES_OF_A_BLOCK * sizes.block_bytes / (1 - joined / budget_of(context)))
+    built = context.executor.map("preprocessing", _run, work, list(tasks.values()), task_bytes)
     del work
     sources.release_memory()
-
-    parts, done = (part for part, _ in outcomes), list(known)
-    for number in new:
-        convert = converters.get(number)
-        own = [next(parts) for _ in kept[number].parts] if convert else []
-        done[number] = finish_in(folders[number], surveyed[number], convert.block_layout if convert else Layout(), own)
-    return [each for each in done if each], sum(built for _, built in outcomes)
+    return sum(built)
 
 
-def _converters(work: _Work, files: list[tuple[Found, ParsedInput]], wanted: list[int]) -> dict[int, Converter]:
-    """Files with the same columns and settings share one, which the first block with a row left decides."""
-    keys = [(parsed.layout, found.subset) for found, parsed in files]
-    alike: dict[object, list[tuple[Found, ParsedInput]]] = {}
-    for key, file in zip(keys, files, strict=True):
-        alike.setdefault(key, []).append(file)
-    converters = {key: _converter(work, alike[key]) for key in dict.fromkeys(keys[number] for number in wanted)}
-    if all(converters.values()):
-        return {number: convert for number in wanted if (convert := converters[keys[number]])}
+def _outcomes(
+    work: _Work,
+    alike: dict[tuple[Layout, str], list[ParsedInput]],
+    roles: dict[str, Source],
+    wanted: list[tuple[Layout, str]],
+) -> dict[tuple[Layout, str], _Outcome]:
+    found = {key: _outcome(work, alike[key], roles[key[1]]) for key in dict.fromkeys(wanted)}
+    if all(found.values()):
+        return {key: outcome for key, outcome in found.items() if outcome}
     # No row of these files reaches a function, so another file has to show which columns it gives.
-    if not any(_converter(work, each) for each in alike.values()):
+    if not any(_outcome(work, files, roles[subset]) for (_, subset), files in alike.items()):
         raise InputError(
             "No row is left for the function of [[preprocess]] to be called with.\n"
             "Check each `where` before it. A condition on a missing value is not true."
         )
-    return _converters(work, files, wanted)
+    return _outcomes(work, alike, roles, wanted)
 
 
-def _converter(work: _Work, files: list[tuple[Found, ParsedInput]]) -> Converter | None:
-    convert = None
-    for found, parsed in files:
-        for block in parsed.blocks:
+def _outcome(work: _Work, files: list[ParsedInput], source: Source) -> _Outcome | None:
+    """The first rows of which any are left decide."""
+    outcome = None
+    for parsed in files:
+        for _, rows in slices_of(_blocks_of(parsed), work.kinds, work.kinds, source, _FIRST_ROWS):
             stop_if_cancelled()
-            kept = columns_of(block, work.kinds, set(work.kinds))
-            rows, is_complete = work.replayed(kept, parsed.input.name, found.roles or found.source)
-            rows.faults.settle(rows.source.on_bad_row)
+            is_complete = work.replay(rows)
+            rows.faults.settle(source.on_bad_row)
             if is_complete:
                 sample = sample_of(rows, _SAMPLE_ROWS)
                 convert = _with_roles(work, sample, parsed, rows.source)
+                used = rows.made & (convert.wanted | {name for step in work.steps for name in step.reads})
+                size = sum(sample[name].nbytes for name in used) // max(1, len(sample))
+                outcome = _Outcome(convert, rows.made, max(size, 8 * len(used), 1))
                 if len(sample):
                     convert.check(sample, parsed.input.name)
-                    return convert
-    return convert
+                    return outcome
+    return outcome
+
+
+def _blocks_of(parsed: ParsedInput) -> list[Parsed]:
+    return [Parsed(parsed.input.name, parsed.layout, block) for block in parsed.blocks]
 
 
 def _with_roles(work: _Work, sample: ArrowTable, parsed: ParsedInput, source: Source) -> Converter:
     """What gives the answer away is a feature only where it is named as one."""
-    input, spare = replace(parsed.input, settings={}), spare_columns(parsed.layout)
+    input, spare = replace(parsed.input, settings={}), parsed.layout.withheld
     convert = Converter.of(sample, input, source, spare)
     if work.named is None:
         return convert
@@ -174,43 +192,64 @@ def _with_roles(work: _Work, sample: ArrowTable, parsed: ParsedInput, source: So
     return replace(convert, layout=replace(convert.layout, withheld=tuple(name for name in telling if name in lost)))
 
 
-def _task_bytes(context: Context, tasks: list[_Task], lookups: dict[int, Group]) -> int:
-    """Raised by as much as leaves room in the budget for the joined tables."""
-    blocks = (task.kept.manifest["bytes"] / max(1, len(task.kept.facts["blocks"])) for task in tasks)
-    joined = sum(group.facts["size"] for group in lookups.values())
-    return int(_COPIES_OF_A_BLOCK * max(blocks, default=0) / (1 - joined / budget_of(context)))
+def _refuse_changed_rows(work: _Work, files: list[ParsedInput], source: Source, before: dict[str, Kind]) -> None:
+    """The first rows that fit the last version's types must come out of the entries as they did with those."""
+    for parsed in files:
+        for _, now in slices_of(_blocks_of(parsed), work.kinds, work.kinds, source, _FIRST_ROWS):
+            changed = {name: kind for name, kind in before.items() if name in now.kinds}
+            for name, kind in changed.items():
+                now.kept = now.kept & ~read_as(now.columns[name], kind, now.source)[1]
+            if not now.kept.any():
+                continue
+            was = replace(now, columns=dict(now.columns), kinds=now.kinds | changed, made=set())
+            work.replay(was)
+            work.replay(now)
+            if (was.kept != now.kept).any() or not all(
+                _spelt(was, name).equals(_spelt(now, name)) for name in was.made & now.made
+            ):
+                raise type_change({name: (kind, work.kinds[name]) for name, kind in changed.items()})
+            return
 
 
-def _run(work: _Work, task: _Task) -> tuple[Group, int]:
+def _spelt(rows: Rows, name: str) -> ArrowArray:
+    column = arrow.whole(rows.columns[name].filter(arrow.from_numpy(rows.kept)))
+    return as_text(column) if arrow.is_number(column.type) else column
+
+
+def _run(work: _Work, task: _Task) -> int:
     draft = Draft(task.folder, work.chunk_bytes)
-    entries = range(work.steps[-1].position + 1)
+    blocks = [each.block for each in task.parsed]
+    converters = {
+        layout: replace(own.convert, layout=to_convert(own.convert.layout, blocks, own.made, task.source))
+        for layout, own in task.outcomes.items()
+    }
+    wanted = {name for layout in converters for name in common_names(layout.carried, work.kinds).values()}
+    wanted |= {name for convert in converters.values() for name in convert.wanted}
 
     def build() -> Facts:
-        blocks: list[Facts] = []
-        for number in range(len(task.kept.facts["blocks"])):
+        found: list[Facts] = []
+        for layout, rows in slices_of(task.parsed, work.kinds, wanted, task.source, task.most_rows):
             stop_if_cancelled()
-            kept = columns_of(StoredBlock(task.kept, number), work.kinds, work.asked)
-            rows, _ = work.replayed(kept, task.file, task.convert.source)
-            loans = loans_for(rows, kept, task.convert)
-            block = with_roles(rows, task.convert, loans, work.in_order)
-            facts = store_block(
-                draft,
-                number,
-                block,
-                {"filtered": rows.failed} if rows.filtered.any() else {},
-                loans,
-            )
-            facts["counts"] = [rows.counts.get(position, 0) for position in entries]
-            facts["met"] = [rows.met.get(position, 0) for position in entries]
-            facts["unmatched"] = [rows.unmatched.get(position) for position in entries]
-            blocks.append(facts)
-            if sum(len(block["skipped"]) for block in blocks) > MAX_SKIPPED_ROWS:
-                raise too_many_skipped(task.file, blocks)
-        # Where nested lists are the only feature, the layout does not name their column.
-        unread = {position: call.unread for position, call in work.calls.items()}
-        by_code = [name for call in work.calls.values() for name in call.added]
-        examples = task.convert.example_shape and list_of(task.convert.layout.numbers[0])
-        return {"blocks": blocks, "examples": examples, "unread": unread, "by_code": by_code}
+            work.replay(rows)
+            block = with_roles(rows, converters[layout], work.in_order)
+            counts = np.bincount(rows.left_out_by, minlength=work.steps[-1].position + 2)[1:]
+            left_out_by = rows.left_out_by.astype(np.min_scalar_type(len(counts)))
+            facts = store_block(draft, len(found), block, {"left_out_by": left_out_by} if counts.any() else {})
+            found.append(facts | {"left_out": counts.tolist(), "joins": rows.joins})
+            if sum(len(block["skipped"]) for block in found) > MAX_SKIPPED_ROWS:
+                raise too_many_skipped(rows.faults.file, found)
+        convert = next(iter(task.outcomes.values())).convert
+        return facts_of_blocks(found) | {
+            "spelt_as_asked": True,
+            "in_file": task.parsed[0].layout.in_file if work.calls else (),
+            "layouts": {
+                digest(as_json(layout)): as_json(own.convert.block_layout) for layout, own in task.outcomes.items()
+            },
+            # Where nested lists are the only feature, the layout does not name their column.
+            "examples": convert.example_shape and list_of(convert.layout.numbers[0]),
+            "unread": {position: call.unread for position, call in work.calls.items()},
+            "by_code": [name for call in work.calls.values() for name in call.added],
+        }
 
     part, built = find_or_build(draft, build, work.forced)
-    return part, len(part.facts["blocks"]) * built
+    return len(part.facts["blocks"]) * built

@@ -15,7 +15,7 @@ from batchloom.core.tables.blocks import Layout
 from batchloom.core.tables.names import keys_for
 from batchloom.core.transforms.resampling import Way, ways_of
 from batchloom.core.wording import counted, nearest, quoted
-from batchloom.storage.cache.parsed import ParsedInput, store_block
+from batchloom.storage.cache.parsed import ParsedInput, facts_of_blocks, store_block
 from batchloom.storage.groups import Draft, Facts, Group
 from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
@@ -69,15 +69,20 @@ def resample(context: Context, draft: Draft) -> Resampled:
         *context.executor.here.map("resampling", store, None, range(len(pieces)), task_bytes), strict=True
     )
     context.put(draft, "rows", joined(rows))
-    return Resampled(list(blocks), dict(zip(placed.subsets, counts, strict=True)), ordered.ruler.origin)
+    return Resampled(facts_of_blocks(blocks), dict(zip(placed.subsets, counts, strict=True)), ordered.ruler.origin)
 
 
 def _as_inputs(entry: Group, files: list[ParsedInput]) -> list[ParsedInput]:
     firsts = {parsed.subset: parsed.input for parsed in reversed(files)}
     resampled = facts_of(entry, Resampled)
-    part = replace(entry, facts={"blocks": resampled.steps})
+    part = replace(entry, facts=resampled.steps)
     layout = files[0].layout
-    if layout.series is None and "series" in resampled.steps[0]["kinds"]:
+    if (
+        layout.series is None
+        and BY_FILE in resampled.steps["blocks"][0]["texts"]
+        and BY_FILE not in layout.columns
+        and BY_FILE not in layout.named + layout.carried
+    ):
         layout = replace(layout, series=BY_FILE)
     named = {name: replace(first, location=f"{first.name} (resampled)") for name, first in firsts.items()}
     return [
@@ -113,7 +118,7 @@ STAGE = Stage(
 
 
 def _check(context: Context, wanted: Resample, layout: Layout) -> None:
-    if not layout.columns or len(context.inputs[0].blocks[0].x.shape) > 2:
+    if not layout.columns or len(context.table.examples()[0].shape) > 2:
         raise InputError("[resample] is for tables, and this source's features have no names.\nRemove [resample].")
     numbers = {*layout.numbers, *layout.targets, layout.weight}
     names = [*layout.columns, *layout.carried, *filter(None, [layout.label, layout.weight])]

@@ -9,17 +9,18 @@ from batchloom.core.kernels.indexing import Values
 from batchloom.core.settings.derived import held_out
 from batchloom.core.transforms.fields import Field
 from batchloom.core.urls import without_any_secrets, without_secrets
-from batchloom.storage.cache.parsed import skipped_rows
+from batchloom.storage.cache.table import Table
 from batchloom.storage.groups import Facts
 from batchloom.storage.versions import FORMAT
 from batchloom.tasks.context import Context, Notes
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.facts import Mix, Resampled, WindowCount, facts_of
+from batchloom.tasks.history.row_hashes import row_digest
 from batchloom.tasks.plans.ordering import mark
 from batchloom.tasks.plans.plan import Plan
+from batchloom.tasks.source_types import record_types
 from batchloom.tasks.stages.write.time_summary import summarize_time
 from batchloom.tasks.views.fields import Fields
-from batchloom.tasks.views.row_digest import row_digest
 from batchloom.tasks.views.statistics import statistics_of
 
 
@@ -68,9 +69,10 @@ def describe(
         "timelines": timelines,
         "timing": _timing(context),
         "text_columns": {name: asdict(column) for name, column in fields.vocabularies.columns.items()},
-        "row_digest": row_digest(context.files) if pipeline.holdout else None,
+        "row_digest": row_digest(context) if pipeline.holdout else None,
+        "types": record_types(pipeline, context.types),
         "missing": schema.missing,
-        "skipped": skipped_rows(context.files),
+        "skipped": Table.of(context.files).skipped(context.files),
         "left_out": {reason: count for own in notes for reason, count in own.left_out.items()},
         "unmatched": {table: rows for own in notes for table, rows in own.unmatched.items()},
         "counts": {what: count for own in notes for what, count in own.counts.items() if count},
@@ -107,6 +109,8 @@ def _input(context: Context, fields: Fields) -> Facts:
     schema, encoding = context.schema, fields.encoding(fields.x)
     return {
         "layout": asdict(schema.layout),
+        "kinds": {name: context.table.kind(name) for name in context.files[0].layout.named},
+        "spelt": context.types.spelt,
         "series_are_files": schema.layout.series != context.files[0].layout.series,
         "encoding": encoding and {"columns": schema.features, "vocabularies": fields.vocabularies.hot},
         "rules": {name: rule.model_dump(mode="json", exclude_defaults=True) for name, rule in fields.rules.items()},

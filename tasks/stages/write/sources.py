@@ -9,19 +9,22 @@ import numpy as np
 from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.kernels.indexing import Index, Values, steps
 from batchloom.core.kernels.rows import dense
+from batchloom.core.settings import Source
+from batchloom.core.tables.kinds import Kind
 from batchloom.core.transforms.fields import Field
 from batchloom.core.transforms.transform import Transform
 from batchloom.storage.arrays import Array
+from batchloom.storage.cache.matrix import Matrix
+from batchloom.storage.cache.table import Cells
 from batchloom.storage.groups import Draft
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.mover.rows import Converted, Readable, RowsOf, RowSource, Take, WithCalendar
 from batchloom.tasks.plans.ordering import mark, take
 from batchloom.tasks.plans.plan import Held, Plan
-from batchloom.tasks.views.features import Joined, filled, indptr_of, observed
+from batchloom.tasks.views.features import filled, indptr_of, observed
 from batchloom.tasks.views.fields import Fields, series_ids
 from batchloom.tasks.views.statistics import Tile, read_tile, tiles_of
-from batchloom.tasks.views.text import TextBlock, text_blocks
 
 _COUNTED_AT_A_TIME = 1 << 20
 
@@ -51,10 +54,9 @@ def rows_of(context: Context, fields: Fields, field: Field) -> tuple[RowSource, 
     """Its values by row, and the shape of one row's."""
     catalog, window = context.catalog, context.pipeline.window
     if field.kind == "carried":
-        return RowsOf(_typed(context, field)), ()
+        return _carried(context, field), ()
     if field.kind == "weight":
-        weights = Joined([block.array("weight") for parsed in context.inputs for block in parsed.blocks])
-        return RowsOf(weights, Transform(field.dtype)), ()
+        return RowsOf(context.table.numbers(field.columns), Transform(field.dtype)), ()
     if field.kind == "mask":
         return RowsOf(catalog.array("usable")), ()  # true in every row of the timeline
     if field.name == "series" and "series" in catalog:
@@ -135,25 +137,32 @@ def _balanced(counts: Index) -> Values:
     return np.where(counts > 0, counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1)), 1)
 
 
-def _typed(context: Context, field: Field) -> Joined:
-    """In scratch, since a block's text must be read whole, and the mover reads a chunk at a time."""
+def _carried(context: Context, field: Field) -> RowSource:
+    """Numbers are moved from where they lie. All else goes by way of scratch, since a block's text is read whole."""
+    dtype, blocks = np.dtype(field.dtype), context.table.cells(field.name)
+    paths = [cells.block.find("typed", field.name) or "" for cells in blocks]
+    if dtype.kind in "biuf" and all(path.startswith("numbers") for path in paths):
+        arrays = [cells.block.array(path) for cells, path in zip(blocks, paths, strict=True)]
+        if all(np.can_cast(array.dtype, dtype) for array in arrays):
+            return RowsOf(Matrix.joined(arrays, dtype))
     scratch = Draft(context.scratch / secrets.token_hex(4), context.sizes.chunk_bytes)
-    dtype, blocks = np.dtype(field.dtype), text_blocks(context.inputs, "carried", field.name)
-    arrays = [
-        scratch.array(str(block.start), (len(block.block),), dtype, compressed=dtype.kind == "U") for block in blocks
-    ]
-    context.executor.map(
-        "carrying", _write_typed, None, list(zip(blocks, arrays, strict=True)), 4 * context.sizes.block_bytes
-    )
-    return Joined(arrays)
+    arrays = [scratch.array(str(own.start), (len(own),), dtype, compressed=dtype.kind == "U") for own in blocks]
+    tasks, task_bytes = list(zip(blocks, arrays, strict=True)), 4 * context.sizes.block_bytes
+    context.executor.map("carrying", _write_typed, context.table.kind(field.name), tasks, task_bytes)
+    return RowsOf(Matrix.joined(arrays))
 
 
-def _write_typed(_: None, task: tuple[TextBlock, Array]) -> None:
+def _write_typed(kind: Kind, task: tuple[Cells, Array]) -> None:
     from batchloom.core.tables import arrow
-    from batchloom.core.tables.carried import typed_values
+    from batchloom.core.tables.values import read_as, to_numpy
 
-    cells, array = task[0].read(), task[1]
+    block, array = task
+    if array.dtype.kind != "U":
+        source, kind = Source(decimal=block.block.facts.get("decimal")), "integer" if array.dtype == "i8" else kind
+        array.write(to_numpy(read_as(block.exact(), kind, source)[0], array.dtype))
+        return
+    cells = block.read()
     for start, stop in steps(len(array), array.chunk_rows):
         used, places = np.unique(cells.codes[start:stop], return_inverse=True)
-        values = typed_values(cells.values.take(arrow.from_numpy(used[used >= 0])), array.dtype)
+        values = np.array([*cells.values.take(arrow.from_numpy(used[used >= 0])).to_pylist(), ""], array.dtype)
         array.write(values.take(places - (used[0] < 0)), start)

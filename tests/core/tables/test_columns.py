@@ -18,8 +18,8 @@ LAYOUT = Layout(("a", "b", "wind", "y"), ("a", "b"), ("wind",), ("y",), label="k
 def test_new_rows_are_matched_by_name_and_need_no_label_or_target():
     frame = pd.DataFrame({"wind": ["N ", None], " B": ["2", "NA"], "other": ["x", "y"], "a": [1, -9999]})
     block = to_block(to_table(frame), LAYOUT, Source(missing=[-9999]))
-    np.testing.assert_array_equal(block.x, [[1, 2], [np.nan, np.nan]])
-    assert (texts(block.categories[0]), block.label, block.target) == (["N", None], None, None)
+    np.testing.assert_array_equal(block.matrix(LAYOUT.numbers), [[1, 2], [np.nan, np.nan]])
+    assert (texts(block.texts["wind"]), len(block.texts), len(block.numbers)) == (["N", None], 1, 1)
 
 
 def test_an_absent_feature_is_named():

@@ -17,7 +17,8 @@ MOMENT = datetime.datetime(2024, 3, 25, 15, 7, 9)
 def readings(*columns, names="abcdef", **settings):
     table = pa.table(list(map(pa.array, columns)), names=list(names)[: len(columns)])
     source = Source(time=table.column_names, **settings)
-    return {key: times.tolist() for key, times in to_block(table, Layout(time=source.time), source).times.items()}
+    layout = Layout(time=source.time)
+    return {key: times.tolist() for key, times in to_block(table, layout, source).times[layout.time_key].items()}
 
 
 @pytest.mark.parametrize(

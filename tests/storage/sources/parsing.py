@@ -85,7 +85,8 @@ class Parsed:
     @property
     def x(self):
         if not isinstance(self.blocks[0].x, Csr):
-            return np.concatenate([block.x for block in self.blocks])
+            names = self.layout.numbers
+            return np.concatenate([block.matrix(names) if names else block.x for block in self.blocks])
         width = max(block.x.width for block in self.blocks)
         return np.array([[row.get(column, 0) for column in range(width)] for row in self.entries])
 
@@ -97,15 +98,15 @@ class Parsed:
 
     @property
     def target(self):
-        return np.concatenate([block.target for block in self.blocks])
+        return np.concatenate([block.matrix(self.layout.targets) for block in self.blocks])
 
     @property
     def labels(self):
-        return [text for block in self.blocks for text in texts(block.label)]
+        return [text for block in self.blocks for text in texts(block.texts[self.layout.label])]
 
     @property
     def series(self):
-        return [text for block in self.blocks for text in texts(block.series)]
+        return [text for block in self.blocks for text in texts(block.texts[self.layout.series_key])]
 
     @property
     def warnings(self):

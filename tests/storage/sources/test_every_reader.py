@@ -174,7 +174,7 @@ def test_the_rows_are_read_whatever_the_block_size(tmp_path, write, block_bytes)
 @every_reader
 def test_blocks_are_small_and_contiguous(tmp_path, write):
     for block in parse(**write(tmp_path, X, Y), block_bytes=200).blocks:
-        values = block.x.data if isinstance(block.x, Csr) else block.x
+        values = block.x.data if isinstance(block.x, Csr) else block.numbers[0].rows if block.numbers else block.x
         assert 0 < values.nbytes <= 400
         assert values.flags.c_contiguous
 

@@ -32,7 +32,7 @@ def test_each_image_is_a_row_with_its_folder_and_its_file(tmp_path, block_bytes)
     parsed = parse(album(tmp_path, 4), block_bytes, label="folder", carry=["file"])
     np.testing.assert_array_equal(parsed.x, PIXELS[:4], strict=True)
     assert parsed.labels == ["cat", "cat", "dog", "dog"]
-    files = [name for block in parsed.blocks for name in texts(block.carried[0])]
+    files = [name for block in parsed.blocks for name in texts(block.texts[parsed.layout.carried[0]])]
     assert files == ["cat/0.png", "cat/1.png", "dog/2.png", "dog/3.png"]
 
 

@@ -87,8 +87,10 @@ def test_a_frame_from_pandas_keeps_its_types_and_not_its_index(tmp_path):
     parsed = parse(tmp_path / "t.parquet", time="t", categorical="c", series="id", label="kind")
     (block,) = parsed.blocks
     assert parsed.layout.columns == ("v", "c")
-    assert block.times["iso"].tolist() == [datetime.datetime(2024, 3, 31, hour, 30) for hour in (0, 1)]
-    assert (texts(block.categories[0]), parsed.labels) == (["b", None], ["1", None])
+    assert block.times[parsed.layout.time_key]["iso"].tolist() == [
+        datetime.datetime(2024, 3, 31, hour, 30) for hour in (0, 1)
+    ]
+    assert (texts(block.texts["c"]), parsed.labels) == (["b", None], ["1", None])
     assert parsed.series == [str(2**53), str(2**53 + 1)]
 
 
@@ -197,7 +199,7 @@ def test_long_text_counts_towards_a_block(tmp_path, short_rows, stored):
     labels = ["x"] * short_rows + ["a" * 1000, "b" * 1000] * 10_000
     parsed = parse(written(tmp_path, v=np.arange(len(labels)), kind=stored(pa.array(labels))), 1 << 20, label="kind")
     assert parsed.labels == labels
-    assert max(sum(map(len, texts(block.label))) for block in parsed.blocks) < 1.2 * (1 << 20)
+    assert max(sum(map(len, texts(block.texts[parsed.layout.label]))) for block in parsed.blocks) < 1.2 * (1 << 20)
 
 
 def test_a_packed_file_is_not_called_damaged(tmp_path):

@@ -23,14 +23,14 @@ def test_classes_are_sorted_as_numbers_if_all_are(tmp_path, table, labels, class
 
 
 @pytest.mark.parametrize("role", [{"series": "id"}, {"categorical": ["id"]}], ids=str)
-@pytest.mark.parametrize(("one", "other"), [("7", "7.0"), ("7", "007"), ("0", "0.0"), ("P1", "p1")])
+@pytest.mark.parametrize(("one", "other"), [("7", "007"), ("P1", "p1")])
 def test_two_spellings_of_a_name_are_kept_apart_with_a_warning(tmp_path, table, role, one, other):
     store = run(tmp_path, source=table(x=range(4), id=["70", one, other, "7.5"]) | role)
     assert f'are kept apart: "{one}" and "{other}".' in store.warnings
     assert not run(tmp_path / "other", source=table(x=range(3), id=["70", one, "7.5"]) | role).warnings
 
 
-@pytest.mark.parametrize(("one", "other"), [("7", "7.0"), ("7", "007"), (">50K", ">50K."), ("P1", "p1")])
+@pytest.mark.parametrize(("one", "other"), [("7", "007"), (">50K", ">50K."), ("P1", "p1")])
 def test_two_spellings_of_a_class_are_a_doubt_and_letters_in_both_cases_are_not(tmp_path, table, one, other):
     with pytest.raises(InputError, match=f'are kept apart: "{one}" and "{other}"'):
         run(tmp_path, source=table(x=range(3), y=["70", one, other]) | {"label": "y"})

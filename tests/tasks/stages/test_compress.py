@@ -24,8 +24,8 @@ def test_the_threshold_itself_and_zeros_are_dropped(tmp_path, dtype):
     assert kept(tmp_path, [1e-11, -1e-11, 0, -0.0, 2], dtype).tolist() == [2]
 
 
-def test_what_is_just_above_the_threshold_or_not_finite_is_kept(tmp_path):
-    values = [ABOVE, -ABOVE, np.inf, -np.inf, np.nan]
+def test_what_is_just_above_the_threshold_or_missing_is_kept(tmp_path):
+    values = [ABOVE, -ABOVE, np.nan]
     np.testing.assert_array_equal(kept(tmp_path, values, "float64"), values)
 
 

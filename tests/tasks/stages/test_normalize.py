@@ -89,8 +89,8 @@ def test_an_oversampled_row_counts_once(tmp_path, labelled):
 
 def test_statistics_pass_over_missing_and_infinite_values(tmp_path, table):
     store = run(tmp_path, source=table(x=[1, None, 3, "inf"], y=range(4)), normalize={})
-    np.testing.assert_array_equal(store.x()[:, 0], [-1, np.nan, 1, np.inf])
-    assert 'Missing values stay NaN: "x" 1' in store.warnings
+    np.testing.assert_array_equal(store.x()[:, 0], [-1, np.nan, 1, np.nan])
+    assert 'Missing values stay NaN: "x" 2' in store.warnings
 
 
 def test_targets_are_scaled_on_request_and_can_be_reverted(tmp_path, table):

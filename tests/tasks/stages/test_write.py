@@ -96,6 +96,6 @@ def test_the_secret_in_the_url_of_a_second_array_is_stored_nowhere(tmp_path, rol
     assert [path for path in tmp_path.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()] == []
 
 
-def test_infinity_may_mark_missing_values(tmp_path, table):
+def test_an_infinity_is_missing_whether_or_not_it_is_a_marker(tmp_path, table):
     store = run(tmp_path, source=table(a=["1", "Infinity", "-inf"]) | {"missing": [np.inf, np.nan]})
-    np.testing.assert_array_equal(store.x().ravel(), [1, np.nan, -np.inf])
+    np.testing.assert_array_equal(store.x().ravel(), [1, np.nan, np.nan])

@@ -25,7 +25,7 @@ def test_dates_and_times_are_read_in_both_date_systems(tmp_path, date_1904):
     path = workbook(tmp_path, {"date_1904": date_1904}, Data=fill)
     for columns in (["at"], ["day", "clock"]):
         (block,) = parse(path, 10_000, time=columns, features=["v"]).blocks
-        assert next(iter(block.times.values())).tolist() == stamps
+        assert [times.tolist() for own in block.times.values() for times in own.values()] == [stamps]
 
 
 def test_dates_that_have_lost_their_format_are_a_doubt(tmp_path):

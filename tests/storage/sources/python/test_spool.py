@@ -108,7 +108,7 @@ def test_periods_are_dates_and_intervals_are_text(tmp_path):
     frame = pd.DataFrame({"a": [1, 5, 9], "month": pd.period_range("2024-01", periods=3, freq="M")})
     parsed = read(tmp_path, frame.assign(band=pd.cut(frame["a"], [0, 4, 8])), time="month", label="band")
     assert parsed.labels == ["(0, 4]", "(4, 8]", None]
-    [months] = parsed.blocks[0].times.values()
+    [months] = parsed.blocks[0].times["month"].values()
     np.testing.assert_array_equal(months, np.array(["2024-01-01", "2024-02-01", "2024-03-01"], "M8[us]"))
 
 

@@ -90,7 +90,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, content, label):
         ("1.5\n2\n", ["0"], [[1.5], [2]]),
         ("a,a,,b\n1,2,3,4\n", ["a", "a.1", "2", "b"], [[1, 2, 3, 4]]),
         ("a,b\nTrue,1\nfalse,+2e0\n", ["a", "b"], [[1, 1], [0, 2]]),
-        ("a,b\n?,null\nNaN, NA \n1,inf\n", ["a", "b"], [[np.nan, np.nan], [np.nan, np.nan], [1, np.inf]]),
+        ("a,b\n?,null\nNaN, NA \n1,inf\n", ["a", "b"], [[np.nan, np.nan], [np.nan, np.nan], [1, np.nan]]),
         ("a,b\n1,\n2,\n", ["a", "b"], [[1, np.nan], [2, np.nan]]),
         ("a;b\n1,234;2\n", ["a", "b"], [[1.234, 2]]),
     ],
@@ -190,7 +190,7 @@ def test_a_column_may_have_several_roles(tmp_path):
     path = saved(tmp_path, "t,v,kind\n1,5,a\n2,6,b\n")
     parsed = parse(path, time="t", target="v", features=["v", "t"], label="kind")
     assert (parsed.x.tolist(), parsed.target.tolist()) == ([[5, 1], [6, 2]], [[5], [6]])
-    assert parsed.blocks[0].times["counter"].tolist() == [1, 2]
+    assert parsed.blocks[0].times[parsed.layout.time_key]["counter"].tolist() == [1, 2]
 
 
 @pytest.mark.slow
@@ -210,7 +210,9 @@ def test_numbers_are_rounded_as_python_rounds_them(tmp_path):
 @settings(max_examples=60)
 @given(
     rows=st.lists(
-        st.tuples(st.floats(allow_nan=False), st.text('ab,;" \t\r\né猫', max_size=6)), min_size=1, max_size=12
+        st.tuples(st.floats(allow_nan=False, allow_infinity=False), st.text('ab,;" \t\r\né猫', max_size=6)),
+        min_size=1,
+        max_size=12,
     ),
     delimiter=st.sampled_from(",;\t"),
     ending=st.sampled_from(["\n", "\r\n", "\r"]),

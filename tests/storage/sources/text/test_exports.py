@@ -103,5 +103,7 @@ def test_percentages_above_plain_numbers_are_names(tmp_path):
 @pytest.mark.parametrize("time", [["YEAR", "DOY"], ["DOY", "YEAR"]])
 def test_a_year_and_a_day_of_the_year_are_one_time(tmp_path, time):
     parsed = parse(saved(tmp_path, "YEAR,DOY,v\n2023,365,1\n2024,2,1\n2024,60,1\n"), time=time, block_bytes=1)
-    days = np.concatenate([block.times["iso"] for block in parsed.blocks]).astype("datetime64[D]")
+    days = np.concatenate([block.times[parsed.layout.time_key]["iso"] for block in parsed.blocks]).astype(
+        "datetime64[D]"
+    )
     assert days.tolist() == [datetime.date(2023, 12, 31), datetime.date(2024, 1, 2), datetime.date(2024, 2, 29)]

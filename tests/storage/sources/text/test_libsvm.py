@@ -82,7 +82,7 @@ def test_any_text_reads_as_in_a_plain_loop(tmp_path_factory, content, block_byte
 def test_the_query_may_be_the_series_and_be_carried(tmp_path, block_bytes):
     path = saved(tmp_path, "# qid:9\n2 qid:10 1:1\r\n\n qid:5\n1 qid:10 # qid:8\n0\tqid:007 2:1", "t.svm")
     parsed = parse(path, series="qid", carry=["qid"], block_bytes=block_bytes)
-    assert parsed.series == [text for block in parsed.blocks for text in texts(block.carried[0])] == ["10", "10", "7"]
+    assert parsed.series == [text for block in parsed.blocks for text in texts(block.texts["qid"])] == ["10", "10", "7"]
     assert parsed.entries == [{1: 1}, {}, {2: 1}]
 
 

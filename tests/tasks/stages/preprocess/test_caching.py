@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import batchloom
+from batchloom import InputError
 from batchloom.tasks.dry_run import plan
 from batchloom.tasks.lifecycle.housekeeping import clean
 from tests.support import pipeline_in, run
@@ -69,13 +70,15 @@ def test_a_new_file_costs_only_itself(tmp_path, tables):
     assert (stage.blocks, stage.blocks_reused) == (3, 2)
 
 
-def test_a_new_file_that_changes_a_columns_type_changes_it_in_the_old_ones(tmp_path):
+def test_a_new_file_that_changes_a_columns_type_stops_the_run_until_it_is_declared(tmp_path):
     (data := tmp_path / "data").mkdir()
     (data / "0.csv").write_text("a,v\n1,7\n")
     tables = {"source": {"path": data, "label": "t", "ignore": "v"}, "preprocess": [{"derive": {"t": "typeof(v)"}}]}
     assert run(tmp_path, **tables).attrs["classes"] == ["BIGINT"]
     (data / "1.csv").write_text("A,V\n1,007\n")
-    assert run(tmp_path, **tables).attrs["classes"] == ["VARCHAR"]
+    with pytest.raises(InputError, match='column "v" from integer to text'):
+        run(tmp_path, **tables)
+    assert run(tmp_path, **tables, columns={"v": {"type": "text"}}).attrs["classes"] == ["VARCHAR"]
     (data / "1.csv").unlink()
     assert run(tmp_path, **tables).attrs["classes"] == ["BIGINT"]
 

@@ -99,7 +99,7 @@ def test_expressions_that_could_share_a_query_each_get_their_own_columns(on_text
 
 def test_of_expressions_in_one_query_the_one_that_fails_is_named(on_text):
     with pytest.raises(InputError, match=r"line 3: .*entry 1, second fails"):
-        on_text("a\n1\n0\n", {"derive": {"first": "a + 1", "second": "1 // a", "third": "-a"}})
+        on_text("a\n1\n0\n", {"derive": {"first": "a + 1", "second": "ln(a)", "third": "-a"}})
     with pytest.raises(InputError, match='Did you mean "first"'):
         on_text("a\n1\n", {"derive": {"first": "a + 1", "second": "frist + 1"}})
 
@@ -112,7 +112,7 @@ def test_columns_that_no_entry_touches_are_read_as_without_any(tmp_path):
     plain = run(tmp_path / "plain", source=source)
     made = run(tmp_path, source=source, preprocess=[{"where": "size > 0 or kind = 1 or flag"}])
     assert made.arrays() == plain.arrays()
-    assert (made.attrs["classes"], made.attrs["features"]) == (["1.0", "2.0"], plain.attrs["features"])
+    assert (made.attrs["classes"], made.attrs["features"]) == (["1", "2"], plain.attrs["features"])
 
 
 @at_any_size
@@ -122,11 +122,12 @@ def test_columns_that_no_entry_touches_are_read_as_without_any(tmp_path):
         (["1", "", "-2"], "BIGINT"),
         (["1", "NA", "2.5"], "DOUBLE"),
         (["1", "2", "007"], "VARCHAR"),
-        (["1", "2", "12345678901234567890"], "VARCHAR"),
+        (["1", "2", "12345678901234567890"], "UBIGINT"),
+        (["1", "-2", "12345678901234567890"], "VARCHAR"),
         (["1", "2", "A3"], "VARCHAR"),
         (["0", "0.5", "0e0"], "DOUBLE"),
         (["True", "?", "false"], "BOOLEAN"),
-        (["true", "0", "1"], "DOUBLE"),
+        (["true", "0", "1"], "BIGINT"),
         (["2024-01-01", "", "2024-01-03"], "DATE"),
         (["2024-01-01", "2024-01-01 10:00", "nan"], "TIMESTAMP"),
         (["2024-01-01T10:00+02:00", "2024-01-01T10:00Z", ""], "TIMESTAMP WITH TIME ZONE"),
@@ -189,8 +190,8 @@ def test_a_word_among_numbers_is_text_or_a_bad_row_as_the_expression_needs(on_te
 
 @at_any_size
 def test_a_row_that_an_expression_fails_on_is_a_bad_row(on_text, sizes):
-    text, entry = "a,b\n6,2\n1,\n7,0\n8,4,4\n", {"derive": {"c": "a // b"}}
-    with pytest.raises(InputError, match=r"rows.csv, line 4: \[\[preprocess]] entry 1, c fails: Division by zero"):
+    text, entry = "a,b\n6,2\n1,\n7,0\n8,4,4\n", {"derive": {"c": "a // b + 0 * ln(b)"}}
+    with pytest.raises(InputError, match=r"rows.csv, line 4: \[\[preprocess]] entry 1, c fails: .*logarithm of zero"):
         on_text(text[:-6], entry, sizes=sizes)
     made = on_text(text, entry, sizes=sizes, on_bad_row="skip")
     assert_array_equal(made.x(), [[6, 2, 3], [1, NAN, NAN]])

@@ -1,6 +1,5 @@
-"""Features that no entry changes are borrowed from what `ingest` kept, and that changes no result."""
+"""The entries add columns to what `ingest` has parsed, and the rest is read where it lies."""
 
-import os
 import shutil
 
 import numpy as np
@@ -9,8 +8,6 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from batchloom import InputError
-from batchloom.core.kernels.compiled import LOOPS
-from batchloom.storage.cache import kept
 from batchloom.tasks.context import Sizes
 from batchloom.tasks.lifecycle.housekeeping import clean
 from batchloom.tasks.mover import resident
@@ -41,8 +38,8 @@ def saved(frame, folder, format):
     return path
 
 
-def borrowed(folder):
-    return list(folder.glob(".batchloom/preprocess/*/*/*/borrowed/*"))
+def added(folder):
+    return list(folder.glob(".batchloom/preprocess/**/c.*"))
 
 
 @pytest.fixture
@@ -59,8 +56,7 @@ def test_the_result_is_that_of_pandas_and_only_new_columns_are_written(tmp_path,
     frame = frame.assign(ratio=frame.f0.astype("f4" if format == "parquet" else "f8") / (frame.n0 + 1), f3=-frame.f3)
     assert_array_equal(made.x(), frame[frame.f1 > -1][features].to_numpy(float))
     assert made.attrs["missing"] == {"f5": frame[frame.f1 > -1].f5.isna().sum()}
-    own = [path.stat() for path in tmp_path.glob(".batchloom/preprocess/**/c.*")]
-    assert sum(each.st_size for each in own if each.st_nlink == 1) < 20 * len(frame)
+    assert sum(path.stat().st_size for path in added(tmp_path)) < 20 * len(frame)
 
 
 CASES = {
@@ -86,29 +82,26 @@ CASES = {
 
 @pytest.mark.parametrize("format", ["parquet", pytest.param("csv", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("case", CASES)
-def test_every_stage_gives_the_bits_that_it_gives_from_a_copy(tmp_path, tables, monkeypatch, format, case):
+def test_every_stage_gives_the_bits_that_it_gives_from_a_file_with_those_columns(tmp_path, tables, format, case):
     source = tables["source"] | {"path": saved(readings(), tmp_path, format)} | CASES[case].get("source", {})
     tables |= CASES[case] | {"source": {key: value for key, value in source.items() if value is not None}}
-    made = run(tmp_path / "borrowing", SIZES, **tables)
-    monkeypatch.setattr(kept, "_FEWEST_COLUMNS", 99)
-    copying = run(tmp_path / "copying", SIZES, **tables)
-    assert borrowed(tmp_path / "borrowing")
-    assert not borrowed(tmp_path / "copying")
-    assert (made.arrays(), made.warnings) == (copying.arrays(), copying.warnings)
+    made = run(tmp_path / "derived", SIZES, **tables | {"preprocess": [{"derive": {"sum": "f0 + f1", "f3": "-f3"}}]})
+    saved(readings().assign(sum=lambda own: own.f0 + own.f1, f3=lambda own: -own.f3), tmp_path, format)
+    plain = run(tmp_path / "plain", SIZES, **tables | {"preprocess": []})
+    arrays = [{path: own for path, own in each.arrays().items() if "transform" not in path} for each in (made, plain)]
+    assert (arrays[0], made.warnings) == (arrays[1], plain.warnings)
 
 
-@pytest.mark.parametrize("worth_bytes", [float("inf"), pytest.param(0, marks=pytest.mark.slow)])
-def test_mapped_files_give_the_same_rows(tmp_path, tables, monkeypatch, worth_bytes):
+def test_mapped_files_give_the_same_rows(tmp_path, tables, monkeypatch):
     tables |= {"partition": {"workers": 2}, "normalize": {}}
     expected, mapped, map_object = run(tmp_path / "read", SIZES, **tables).arrays(), [], resident.map_object
     monkeypatch.setattr(resident, "_FEWEST_MAPPED_CHUNKS", 0)
     monkeypatch.setattr(resident, "map_object", lambda *each: mapped.append(each[0]) or map_object(*each))
-    monkeypatch.setattr(LOOPS, "worth_bytes", worth_bytes)
     assert run(tmp_path / "mapped", SIZES, **tables).arrays() == expected
-    assert any("borrowed" in getattr(array, "pack", "") for array in mapped)
+    assert any("/ingest/" in array.location for array in mapped)
 
 
-def test_blocks_that_borrow_other_columns_give_the_same_rows(tmp_path, tables, monkeypatch):
+def test_blocks_that_have_other_types_give_the_same_rows(tmp_path, tables, monkeypatch):
     frame = readings().astype({"f2": object})
     frame.loc[:199, "f2"] = None  # some blocks have no number there
     tables["source"]["path"] = saved(frame, tmp_path, "csv")
@@ -126,13 +119,11 @@ def test_numbers_that_turn_out_to_be_text_keep_their_spelling(tmp_path):
     assert [made.attrs["classes"][code] for code in made["train/0/label"]] == [f"c{code}" for code in codes]
 
 
-def test_a_negative_zero_keeps_its_spelling_and_its_sign(tmp_path):
+def test_a_negative_zero_is_the_class_0_and_keeps_its_sign_as_a_feature(tmp_path):
     rows = zip(["1", "-0", "0", "1", "2"], ["1.5", "-0", "0", " -0", "2"], strict=True)
     (path := tmp_path / "rows.csv").write_text("kind,v,a,b,c\n" + "".join(f"{kind},{v},1,2,3\n" for kind, v in rows))
-    made = run(
-        tmp_path, source={"path": path, "label": "kind"}, preprocess=[{"where": "a > 0"}], accept="look-alike-classes"
-    )
-    assert [made.attrs["classes"][code] for code in made["train/0/label"]] == ["1", "-0", "0", "1", "2"]
+    made = run(tmp_path, source={"path": path, "label": "kind"}, preprocess=[{"where": "a > 0"}])
+    assert [made.attrs["classes"][code] for code in made["train/0/label"]] == ["1", "0", "0", "1", "2"]
     assert np.signbit(made.x()[:, 0]).tolist() == [False, True, False, True, False]
 
 
@@ -148,7 +139,7 @@ def test_a_lone_column_of_whole_numbers_comes_back_as_it_was(tmp_path, largest):
     assert (made.x().tolist(), made.attrs["classes"]) == ([[0], [largest]], ["BIGINT"])
 
 
-def test_nested_lists_lie_flat_beside_borrowed_features(tmp_path):
+def test_nested_lists_lie_flat_beside_other_features(tmp_path):
     frame = pd.DataFrame(dict.fromkeys("abcd", (1.0, 2.0)) | {"v": [[[5.0, 6.0], [7.0, 8.0]]] * 2})
     made = run(tmp_path, source={"path": saved(frame, tmp_path, "parquet")}, preprocess=[{"where": "a > 1"}])
     assert made.x().tolist() == [[2, 2, 2, 2, 5, 6, 7, 8]]
@@ -161,34 +152,17 @@ def test_a_missing_value_that_is_an_error_is_told_with_its_line(tmp_path, tables
         run(tmp_path, **tables)
     tables["source"]["ignore"] = ["day", "f5"]
     assert run(tmp_path, **tables).attrs["missing"] == {}
-    assert borrowed(tmp_path)
 
 
-def test_large_whole_numbers_in_a_borrowed_column_are_a_doubt(tmp_path, tables):
+def test_large_whole_numbers_in_a_column_that_no_entry_reads_are_a_doubt(tmp_path, tables):
     tables["source"]["path"] = saved(readings().assign(n3=lambda frame: 2**30 + frame.index), tmp_path, "csv")
     with pytest.raises(InputError, match='most values of column "n3" equal'):
         run(tmp_path, **tables | {"output": {}})
 
 
-def test_a_few_of_many_columns_are_copied(tmp_path, tables):
-    tables["source"] = {"path": tables["source"]["path"], "features": ["f0", "f1", "ratio"]}
-    assert run(tmp_path, **tables).x().shape[1] == 3
-    assert not borrowed(tmp_path)
-
-
-def test_a_disk_without_hard_links_gets_a_copy(tmp_path, tables, monkeypatch):
-    def refuse(*_):
-        raise PermissionError
-
-    expected = run(tmp_path / "linked", **tables).arrays()
-    monkeypatch.setattr(os, "link", refuse)
-    assert run(tmp_path, **tables).arrays() == expected
-    assert [path.stat().st_nlink for path in borrowed(tmp_path)] == [1]
-
-
-@pytest.mark.parametrize("harm", ["overwritten", "removed", "lender removed"])
-def test_what_is_borrowed_is_mended(tmp_path, tables, harm):
-    expected, (path,) = run(tmp_path, **tables).arrays(), borrowed(tmp_path)
+@pytest.mark.parametrize("harm", ["overwritten", "removed", "parsed columns removed"])
+def test_what_is_added_is_mended(tmp_path, tables, harm):
+    expected, (path,) = run(tmp_path, **tables).arrays(), added(tmp_path)
     if harm == "overwritten":
         path.write_bytes(bytes(path.stat().st_size))
     elif harm == "removed":
@@ -205,12 +179,11 @@ class TestOnACluster:
         tables |= {"partition": {"workers": 2}, "normalize": {}}
         settings = {"scheduler": cluster.address, "cache": prefix.location}
         assert run(tmp_path, SIZES, **tables, run=settings).arrays() == run(tmp_path / "here", SIZES, **tables).arrays()
-        assert any("/borrowed/" in name for name in prefix.sizes())
 
 
-def test_cleaning_removes_an_old_loan(tmp_path, tables):
+def test_cleaning_removes_the_columns_of_old_entries(tmp_path, tables):
     run(tmp_path, **tables)
     run(tmp_path, **(tables := tables | {"preprocess": ENTRIES[:1]}))
     clean(pipeline_in(tmp_path, **tables))
-    assert len(borrowed(tmp_path)) == 1
+    assert len(added(tmp_path)) == 1
     assert run(tmp_path, **tables).computed == []

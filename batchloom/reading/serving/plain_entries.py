@@ -1,0 +1,109 @@
+"""The entries on one record of plain values: a join is a look-up in a dict, and an expression a prepared statement."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from batchloom.core.preprocess import engine
+from batchloom.core.preprocess.joining import Lookup
+from batchloom.core.preprocess.replay import Step
+from batchloom.core.preprocess.serving import unmatched_warning
+from batchloom.core.tables.blocks import ITEM_SEPARATOR
+from batchloom.core.tables.kinds import Kind
+from batchloom.core.tables.names import find_columns
+from batchloom.core.tables.values import kind_of
+from batchloom.core.wording import quoted
+from batchloom.reading.serving.new_rows import warn
+from batchloom.reading.serving.plain import NotPlainError, PlainValues
+from batchloom.storage.recipe import Recipe
+
+Record = dict[str, Any]
+
+_SQL_TYPES = {"flag": "BOOLEAN", "integer": "BIGINT", "float32": "FLOAT", "number": "DOUBLE"}
+_SQL_TYPES |= {"date": "DATE", "time": "TIMESTAMP", "zoned": "TIMESTAMPTZ", "codes": "VARCHAR", "text": "VARCHAR"}
+_KINDS = {sql: kind for kind, sql in _SQL_TYPES.items() if kind != "zoned"}
+_KINDS |= dict.fromkeys(("TINYINT", "SMALLINT", "INTEGER", "UTINYINT", "USMALLINT", "UINTEGER"), "integer")
+_KINDS |= {"UBIGINT": "unsigned"}
+
+
+class PlainEntries:
+    """Raises `NotPlainError` where the entries, or a record's values, need the general way."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        assert recipe.preprocessing is not None
+        server = recipe.preprocessing.server
+        self._plain, self._is_ieee = PlainValues(recipe, server.source), recipe.source.is_of_format_2
+        self._given, self._kinds = set(server.kinds), dict(server.kinds)
+        self._markers = bool(server.source.missing)
+        self._written = set(server.kinds)
+        self._steps = [
+            self._join(step, server.lookups[step.position]) if step.entry.join else self._derive(step)
+            for step in server.needed(recipe.columns, filters=False)
+        ]
+
+    def __call__(self, record: Mapping[str, Any]) -> Record:
+        values = {name: value for name, value in record.items() if name in self._given}
+        if self._markers and any(map(self._plain.may_be_a_marker, values.values())):
+            raise NotPlainError
+        for step in self._steps:
+            step(values)
+        return values
+
+    def _find(self, name: str) -> str | None:
+        names = list(self._kinds)
+        return None if (at := find_columns([name], names)[0]) is None else names[at]
+
+    def _reader(self, name: str) -> tuple[Kind, Callable[[Record], Any]]:
+        """A column as an entry sees it."""
+        if (own := self._find(name)) is None or (kind := self._kinds[own]) not in _SQL_TYPES:
+            raise NotPlainError
+        read = self._plain.reader_of(kind) if own in self._written else lambda value: value
+
+        def value_in(values: Record) -> Any:
+            value = values[own]
+            return None if value is None or (isinstance(value, float) and math.isnan(value)) else read(value)
+
+        return kind, value_in
+
+    def _derive(self, step: Step) -> Callable[[Record], None]:
+        if not (step.derives and step.expression):
+            raise NotPlainError
+        columns = {name: self._reader(name) for name in step.expression.columns}
+        types, readers = {name: _SQL_TYPES[kind] for name, (kind, _) in columns.items()}, list(columns.values())
+        try:
+            evaluate, type = engine.for_one_row(step.expression.text, types, self._is_ieee)
+        except engine.Error:
+            raise NotPlainError from None
+        if type not in _KINDS:
+            raise NotPlainError
+        made = self._find(step.derives) or step.derives
+        self._kinds[made] = _KINDS[type]
+        self._written.discard(made)
+
+        def derive(values: Record) -> None:
+            try:
+                values[made] = evaluate([read(values) for _, read in readers])
+            except engine.Error:
+                raise NotPlainError from None
+
+        return derive
+
+    def _join(self, step: Step, lookup: Lookup) -> Callable[[Record], None]:
+        keys = [self._reader(name) for name in step.entry.on]
+        if any(kind not in ("integer", "text", "codes") for kind, _ in keys) or lookup.kinds or lookup.has_dates:
+            raise NotPlainError
+        rows = {key: row for row, key in enumerate(lookup.table.column(0).to_pylist())}
+        columns = {name: lookup.table[name].combine_chunks() for name in lookup.added}
+        self._kinds |= {name: kind_of(column.type) for name, column in columns.items()}
+        if not all(self._kinds[name] in _SQL_TYPES or self._kinds[name] == "unsigned" for name in columns):
+            raise NotPlainError
+
+        def join(values: Record) -> None:
+            parts = [read(values) for _, read in keys]
+            row = None if None in parts else rows.get(ITEM_SEPARATOR.join(map(str, parts)))
+            if row is None:
+                told = (f"{name} = {quoted(str(part))}" for name, part in zip(step.entry.on, parts, strict=True))
+                warn(unmatched_warning(step.position, 1, "no key" if None in parts else ", ".join(told)))
+            values.update({name: None if row is None else column[row].as_py() for name, column in columns.items()})
+
+        return join

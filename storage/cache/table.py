@@ -1,0 +1,204 @@
+"""The rows of all the files as one table of named, typed columns. It is all that the stages know of parsed data."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from batchloom.core.kernels.indexing import Values
+from batchloom.core.kernels.stretches import Stretch, stretches_of
+from batchloom.core.tables.blocks import Coded
+from batchloom.core.tables.kinds import Kind, Tally, common_kind
+from batchloom.core.tables.names import find_columns
+from batchloom.core.tables.vocabulary import are_markers
+from batchloom.storage.cache.matrix import Matrix, Piece
+from batchloom.storage.cache.parsed import ParsedInput, StoredBlock
+from batchloom.storage.groups import Facts, Group
+
+Span = tuple[Group, ...]
+"""Consecutive rows: the part that `ingest` has parsed, then the columns that each later stage has added to it."""
+
+
+@dataclass(frozen=True)
+class Cells:
+    """One column of one block."""
+
+    block: StoredBlock
+    name: str
+    start: int
+    """Its first row in the table."""
+    flags_as_digits: bool = False
+
+    def __len__(self) -> int:
+        return len(self.block)
+
+    @property
+    def rows(self) -> slice:
+        return slice(self.start, self.start + len(self.block))
+
+    @property
+    def value_count(self) -> int:
+        return len(self.block.array(f"{self.block.find('texts', self.name)}/offsets")) - 1
+
+    def values(self) -> Any:
+        """The distinct ones, as Arrow strings."""
+        import pyarrow.compute as pc
+
+        values = self.block.values(self.name)
+        if self.flags_as_digits:
+            return pc.replace_substring(pc.replace_substring(values, "true", "1"), "false", "0")
+        return values
+
+    def codes(self) -> Values:
+        return self.block.codes(self.name).read()
+
+    def read(self) -> Coded:
+        """As text, whatever its type."""
+        if self.block.find("texts", self.name):
+            return Coded(self.codes(), self.values())
+        import pyarrow as pa
+
+        from batchloom.core.settings import Source
+        from batchloom.core.tables.coding import to_coded
+
+        cells = to_coded(self.exact(), Source())
+        return Coded(cells.codes, cells.values.cast(pa.large_string()))
+
+    def exact(self) -> Any:
+        return self.block.columns([self.name])[self.name]
+
+    def lacking(self, na_is_a_value: bool) -> Values:
+        """The rows without a value."""
+        if self.block.find("texts", self.name) in self.block.facts["unmarked"]:
+            return self.codes() < 0
+        cells = self.read()
+        return np.append(are_markers(cells.values, na_is_a_value), True).take(cells.codes)
+
+
+class Placed(NamedTuple):
+    start: int
+    block: StoredBlock
+
+
+@dataclass(frozen=True)
+class Table:
+    """A column lies in the last group of each span that has it, and each group has blocks of its own lengths."""
+
+    spans: Sequence[Span]
+    kept: Mapping[str, Kind] = field(default_factory=dict)
+    """The kinds that the source's columns keep from the last version, where their values alone would give others."""
+
+    @classmethod
+    def of(cls, inputs: Iterable[ParsedInput], kept: Mapping[str, Kind] = {}) -> "Table":
+        # Inputs that share a part follow each other, and the first of them stands for all.
+        firsts = (each for each in inputs if each.rows and not (each.numbers and each.numbers.start))
+        return cls(
+            [span for each in firsts for span in zip(each.parts, *filter(None, [each.added]), strict=True)], kept
+        )
+
+    def __len__(self) -> int:
+        return self.offsets[-1]
+
+    @cached_property
+    def offsets(self) -> list[int]:
+        """Where the spans start, and where the last one ends."""
+        return [0, *accumulate(sum(block["rows"] for block in span[0].facts["blocks"]) for span in self.spans)]
+
+    @cached_property
+    def _layers(self) -> list[list[list[Placed]]]:
+        """By span: the blocks of each group, the last group first."""
+        spans = zip(self.spans, self.offsets, strict=False)
+        return [
+            [list(_placed(group, start)) for group in reversed(span)]
+            for span, start in spans
+            if span[0].facts["blocks"]
+        ]
+
+    def blocks(self, has: Callable[[StoredBlock], object] = lambda block: True) -> list[Placed]:
+        """End to end, of each span's last group that `has` something, or else of its first."""
+        return [
+            each for layers in self._layers for each in next((own for own in layers if has(own[0].block)), layers[-1])
+        ]
+
+    def all_blocks(self) -> list[Placed]:
+        return [each for layers in self._layers for own in reversed(layers) for each in own]
+
+    def examples(self) -> list[Any]:
+        """Each block's array or sparse rows, where the features have no names."""
+        return [block.x for _, block in self.blocks(lambda block: 0 not in block.x.shape[1:])]
+
+    def numbers(self, names: Sequence[str], places: Sequence[int] | None = None, width: int | None = None) -> Matrix:
+        """These columns side by side, or at these places in rows of some width."""
+        wanted = dict(zip(names, range(len(names)) if places is None else places, strict=True))
+        pieces, known = [], dict[object, tuple[dict[str, list[Stretch]], dict[str, int]]]()
+        for layers in self._layers:
+            left = wanted
+            for blocks in layers:
+                for start, block in blocks if left else ():
+                    matrices = block.matrices
+                    if (key := (id(left), *matrices, *map(id, matrices.values()))) not in known:
+                        known[key] = _stretches(left, matrices, block.part.facts.get("spelt_as_asked", False))
+                    found, rest = known[key]
+                    pieces += [
+                        Piece(start, block.array(path), tuple(own), block.facts["missing"].get(path, []))
+                        for path, own in found.items()
+                    ]
+                left = left and rest
+            assert not left, left
+        return Matrix(pieces, (len(self), len(names) if width is None else width))
+
+    def cells(self, name: str) -> list[Cells]:
+        """A column of names or of exact values."""
+        blocks = self.blocks(lambda block: block.find("texts", name) or block.find("typed", name))
+        # What is a flag in one file is 1 and 0 in a column that has numbers in another.
+        has_numbers = self.kind(name) in ("integer", "number")
+        return [
+            Cells(block, name, start, has_numbers and (block.tally(name) or Tally("")).kind == "flag")
+            for start, block in blocks
+        ]
+
+    def times(self, name: str) -> list[Placed]:
+        return self.blocks(lambda block: block.find("times", name) is not None)
+
+    def tallies(self, name: str) -> list[Tally]:
+        return [own for _, block in self.blocks(lambda block: block.tally(name)) if (own := block.tally(name))]
+
+    def kind(self, name: str) -> Kind:
+        is_added = any(own[0].block.tally(name) for layers in self._layers for own in layers[:-1])
+        return self.kept[name] if name in self.kept and not is_added else common_kind(self.tallies(name))
+
+    def skipped(self, inputs: Sequence[ParsedInput]) -> list[Facts]:
+        """The bad rows, in order. `inputs`: the table's."""
+        ends = np.cumsum([parsed.rows for parsed in inputs])
+        found = {}
+        for start, block in reversed(self.all_blocks()):
+            for row in block.facts["skipped"]:
+                number = start + row["position"]
+                name = inputs[int(np.searchsorted(ends, number, "right"))].input.name
+                file = "/".join(filter(None, [name, row.get("file")]))
+                found[number] = {"file": file, "line": row["line"], "row": number, "reason": row["reason"]}
+        return [found[number] for number in sorted(found)]
+
+
+def _placed(group: Group, start: int) -> Iterator[Placed]:
+    for number, facts in enumerate(group.facts["blocks"]):
+        yield Placed(start, StoredBlock(group, number))
+        start += facts["rows"]
+
+
+def _stretches(
+    wanted: dict[str, int], matrices: dict[str, list[str]], is_exact: bool
+) -> tuple[dict[str, list[Stretch]], dict[str, int]]:
+    """By array, where its wanted columns go. Also the columns that none of the arrays has."""
+    held = [(path, at) for path, names in matrices.items() for at in range(len(names))]
+    pairs, rest = dict[str, list[tuple[int, int]]](), {}
+    names = [name for own in matrices.values() for name in own]
+    for (name, place), at in zip(wanted.items(), find_columns(list(wanted), names), strict=True):
+        if at is None or (is_exact and names[at] != name):
+            rest[name] = place
+        else:
+            pairs.setdefault(held[at][0], []).append((place, held[at][1]))
+    return {path: stretches_of(*np.array(own).T) for path, own in pairs.items()}, rest

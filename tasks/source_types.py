@@ -1,0 +1,124 @@
+"""The type of each of the source's columns, from all its files and from the store's last version."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from batchloom.core.errors import DamagedError, InputError
+from batchloom.core.settings import Pipeline
+from batchloom.core.settings.columns import toml_key
+from batchloom.core.settings.derived import fit_from, source_to_read
+from batchloom.core.tables.blocks import Layout
+from batchloom.core.tables.kinds import TEXTS, Kind, Tally, common_kind, holds, type_name
+from batchloom.core.tables.names import find_columns, keys_for
+from batchloom.core.tables.roles import ROLES, columns_in
+from batchloom.core.wording import quoted
+from batchloom.storage.cache.parsed import ParsedInput
+from batchloom.storage.groups import Facts, digest
+from batchloom.storage.versions import Store
+
+_ROLES_OF_NUMBERS = ("features", "target", "weight")
+
+
+@dataclass(frozen=True)
+class Types:
+    kinds: dict[str, Kind] = field(default_factory=dict)
+    """Of every parsed column, as the first file spells it. Empty until all the files are parsed."""
+    spelt: tuple[str, ...] = ()
+    """The columns that are parsed as they are written, since some block would make numbers of their text."""
+    kept: dict[str, Kind] = field(default_factory=dict)
+    """Those of `kinds` that come from the last version, where the values alone would give others."""
+    changed: dict[str, Kind] = field(default_factory=dict)
+    """The last version's kinds that the data no longer fits."""
+
+
+def last_types(pipeline: Pipeline, store: Store) -> Types:
+    """Those of the newest version, if only the data has changed since."""
+    if pipeline.fit is None or fit_from(pipeline):
+        with suppress(DamagedError):
+            recorded = store.open(name).facts.get("types", {}) if (name := store.newest()) else {}
+            if recorded.get("settings") == _settings(pipeline):
+                return Types(recorded["kinds"], tuple(recorded["spelt"]))
+    return Types()
+
+
+def record_types(pipeline: Pipeline, types: Types) -> Facts:
+    return {"settings": _settings(pipeline), "kinds": types.kinds, "spelt": types.spelt}
+
+
+def settled_types(pipeline: Pipeline, files: Sequence[ParsedInput], last: Types, spelt: Iterable[str]) -> Types:
+    """`spelt`: the columns that the files were parsed with as they are written."""
+    tallies: dict[str, list[Tally]] = {}
+    plain: dict[str, Kind] = {}
+    for layout, alike in _by_layout(files).items():
+        own = common_names([*dict.fromkeys((*layout.named, *layout.carried))], tallies)
+        for block in (block for parsed in alike for block in parsed.blocks):
+            for name, common in own.items():
+                tallies.setdefault(common, []).append(Tally(*block.facts["tallies"][name]))
+        if layout.in_file:
+            plain |= dict.fromkeys(common_names([*layout.numbers, *layout.targets], plain).values(), "number")
+    found = {name: common_kind(own) for name, own in tallies.items()}
+    found |= {name: "number" for name in found if found[name] == "mixed" and _must_be_numbers(name, pipeline)}
+
+    differing = {name: kind for name, kind in last.kinds.items() if found.get(name, kind) != kind}
+    kept = {
+        name: kind
+        for name, kind in differing.items()
+        if holds(kind, found[name]) and not (kind in TEXTS and found[name] in TEXTS)
+    }
+    changed = {name: kind for name, kind in differing.items() if not holds(kind, found[name]) and kind != "empty"}
+    kinds = plain | found | kept
+    keys = [key for entry in pipeline.preprocess for key in entry.on]
+    as_written = [name for name in tallies if kinds[name] in TEXTS or (kinds[name] == "number" and _among(name, keys))]
+    respelt = {name for name in as_written if any(each.lost_spelling for each in tallies[name])}
+    carried = {name for name in changed if _among(name, pipeline.source.carry)}
+    named = {name for parsed in files[:1] for name in parsed.layout.named}
+    if as_text := [name for name in changed if kinds[name] in TEXTS and name in respelt & named | carried]:
+        raise type_change({name: (changed[name], kinds[name]) for name in as_text})
+    return Types(kinds, tuple(sorted({*spelt, *respelt})), kept, changed)
+
+
+def type_change(columns: Mapping[str, tuple[Kind, Kind]]) -> InputError:
+    """`columns`: each one's kind before and now."""
+    name, (before, now) = next(iter(columns.items()))
+    found = (f"{quoted(own)} from {type_name(was)} to {type_name(kind)}" for own, (was, kind) in columns.items())
+    return InputError(
+        f"New data changes the type of column {', and of '.join(found)}, which would change the old rows' values.\n"
+        f"Set columns.{toml_key(name)}.type to {quoted(type_name(before))} to be shown the rows that do not fit, "
+        f"or to {quoted(type_name(now))} to change them all."
+    )
+
+
+def common_names(own: Sequence[str], known: Iterable[str]) -> dict[str, str]:
+    """By a file's own names: how other files spell them."""
+    known = set(known)
+    others = sorted(known - set(own))
+    places = find_columns(own, others) if others else [None] * len(own)
+    return {name: name if name in known or at is None else others[at] for name, at in zip(own, places, strict=True)}
+
+
+def _by_layout(files: Sequence[ParsedInput]) -> dict[Layout, list[ParsedInput]]:
+    found: dict[Layout, list[ParsedInput]] = {}
+    for parsed in files:
+        found.setdefault(parsed.layout, []).append(parsed)
+    return found
+
+
+def _settings(pipeline: Pipeline) -> str:
+    entries = [entry.model_dump(mode="json", include={"derive", "where", "on"}) for entry in pipeline.preprocess]
+    source = source_to_read(pipeline).model_dump(mode="json", exclude_defaults=True, exclude={"path"})
+    return digest([source, entries])
+
+
+def _among(name: str, names: Iterable[object]) -> bool:
+    return find_columns([name], list(map(str, names))) != [None]
+
+
+def _must_be_numbers(name: str, pipeline: Pipeline) -> bool:
+    """Whether it reaches the output as it is, as numbers. A word in it is then a bad value, for every entry."""
+    source, rules = pipeline.source, pipeline.columns
+    roles = {role for role in ROLES if _among(name, columns_in(source, role))}
+    is_encoded = any(rules[key].encode for key in keys_for([name], rules).values())
+    is_changed = any(_among(name, [*(entry.derive or ()), *entry.on]) for entry in pipeline.preprocess)
+    is_used = bool(pipeline.preprocess) and (bool(roles) or source.features is None)
+    return is_used and roles <= set(_ROLES_OF_NUMBERS) and not is_encoded and not is_changed
