@@ -20,7 +20,7 @@ from batchloom.tasks.facts import Schema, facts_of
 from batchloom.tasks.mover import move
 from batchloom.tasks.mover.buckets import Means
 from batchloom.tasks.mover.chunks import Chunk
-from batchloom.tasks.mover.rows import RowSource
+from batchloom.tasks.mover.rows import Readable
 from batchloom.tasks.plans.plan import Plan, as_plan
 from batchloom.tasks.plans.planner import Planner
 from batchloom.tasks.runtime.executor import Executor, Item, Result
@@ -114,7 +114,7 @@ class Context(Setup):
     def plan_if_present(self, stage: str, name: str) -> Plan | None:
         return self.plan(stage, name) if stage in self.entries and name in self.entries[stage] else None
 
-    def move(self, source: RowSource, chunks: list[Chunk], resume: bool = False) -> None:
+    def move(self, source: Readable, chunks: list[Chunk], resume: bool = False) -> None:
         means = Means(self.executor, self.scratch, self.sizes.chunk_bytes, self.sizes.fan_out)
         self.notes.blocks += len(chunks)
         self.notes.blocks_reused += move(means, source, chunks, resume)

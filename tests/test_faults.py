@@ -125,8 +125,7 @@ def test_a_gather_that_is_run_again_finds_its_work_done(site, monkeypatch):
         return gather(source, task)
 
     monkeypatch.setattr(buckets, "_gather", twice)
-    for way in ("mapped", "copied"):  # which a cluster, where a task may run twice, does not have
-        monkeypatch.setattr(mover, way, lambda *_: None)
+    monkeypatch.setattr(mover.Gathering, "of", lambda *_: None)  # as on a cluster, where a task may run twice
     result = run(site)
     assert any(after_discarding)
     assert (result.stages[-1].attempts, site.fault_in(result.version)) == (1, None)

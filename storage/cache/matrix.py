@@ -57,7 +57,7 @@ class Matrix:
             first, array, stretches, _ = piece = self.pieces[at]
             low, high = max(start, first), min(stop, first + len(array))
             own = rows[low - start : high - start]
-            if not self._is_whole(piece):
+            if not self.is_whole(piece):
                 place_columns(array.read(low - first, high - first), stretches, own)
             elif array.dtype == rows.dtype:
                 array.read(low - first, high - first, own)
@@ -79,12 +79,12 @@ class Matrix:
         """Empty unless all the blocks hold the columns in the same way."""
         found: dict[tuple[Any, ...], list[Array]] = defaultdict(list)
         for piece in self.pieces:
-            stretches = () if self._is_whole(piece) else piece.stretches
+            stretches = () if self.is_whole(piece) else piece.stretches
             found[stretches, piece.array.dtype, piece.array.shape[1:]].append(piece.array)
         are_whole = all(sum(map(len, arrays)) == self.shape[0] and arrays[0].row_bytes for arrays in found.values())
         return [(arrays, stretches) for (stretches, *_), arrays in found.items()] if are_whole else []
 
-    def _is_whole(self, piece: Piece) -> bool:
+    def is_whole(self, piece: Piece) -> bool:
         is_as_wide = piece.array.shape[1:] == self.shape[1:]
         return not piece.stretches or (is_as_wide and piece.stretches == (Stretch(0, 0, self.shape[1]),))
 

@@ -6,12 +6,13 @@ from functools import partial
 import numpy as np
 
 from batchloom.core.errors import DamagedError
-from batchloom.core.kernels.indexing import Index, distinct, distinct_and_places
-from batchloom.core.kernels.rows import concatenate, take
+from batchloom.core.kernels.indexing import Index, cut_by_weight, distinct, distinct_and_places, offsets_of
+from batchloom.core.kernels.resident import Take
+from batchloom.core.kernels.rows import Rows, concatenate, from_arrays, take
 from batchloom.storage.cache.parcels import Parcel, pack, unpack
 from batchloom.storage.fs.base import Folder
 from batchloom.tasks.mover.chunks import Chunk, Place
-from batchloom.tasks.mover.rows import RowSource, Scattered
+from batchloom.tasks.mover.rows import Readable, opened
 from batchloom.tasks.mover.writing import write_chunks
 from batchloom.tasks.runtime.executor import Executor
 from batchloom.tasks.runtime.resources import mappable_bytes
@@ -32,6 +33,38 @@ class Means:
     fan_out: int
     """The most groups of buckets that one pass scatters to."""
     mappable_bytes: int = field(default_factory=mappable_bytes)
+
+
+@dataclass(frozen=True)
+class Fragment:
+    """Some rows of one piece, after their ids, which rise from `first` to `last`."""
+
+    parcel: Parcel
+    first: int
+    last: int
+    like: Rows
+
+
+@dataclass(frozen=True)
+class Scattered:
+    """The rows that one group of buckets needs, each once, as a pass of the mover left them."""
+
+    fragments: list[Fragment]
+
+    def pieces(self, limit: int) -> Index:
+        weights = offsets_of([fragment.parcel.size for fragment in self.fragments])
+        edges = np.array([*(fragment.first for fragment in self.fragments), self.fragments[-1].last + 1])
+        return edges[cut_by_weight(weights, limit)]
+
+    def open(self, start: int, stop: int) -> Take:
+        parcels = [each.parcel for each in self.fragments if each.first < stop and each.last >= start]
+        held, *arrays = unpack(*parcels)
+        rows = from_arrays(arrays, like=self.fragments[0].like)
+        return lambda ids: rows if np.array_equal(ids, held) else take(rows, np.searchsorted(held, ids))
+
+    def discard(self) -> None:
+        """The fragments have a folder to themselves, which object storage removes in two requests."""
+        self.fragments[0].parcel.folder.remove()
 
 
 @dataclass(frozen=True)
@@ -67,7 +100,7 @@ def ids_of(bucket: Bucket) -> Index:
     return np.concatenate([chunk.ids for chunk in bucket])
 
 
-def gather(executor: Executor, source: RowSource, jobs: list[Job], task_bytes: int, scratch: Folder) -> int:
+def write_buckets(executor: Executor, source: Readable, jobs: list[Job], task_bytes: int, scratch: Folder) -> int:
     """Write every bucket. Gives how many chunks are shared with the last version."""
     buckets = [(job, bucket) for job in jobs for bucket in job.buckets]
     if executor is executor.here:
@@ -97,13 +130,13 @@ def _packed_plan(folder: Folder, numbered: tuple[int, tuple[Job, Bucket]]) -> _G
     return _plan(job, bucket, (folder, str(number)))
 
 
-def _gather(source: RowSource, task: _Gather) -> int:
+def _gather(source: Readable, task: _Gather) -> int:
     ids, counts, bounds = unpack(task.plan) if isinstance(task.plan, Parcel) else task.plan
     needed, positions = distinct_and_places(ids)
-    source = task.scattered or source
+    open_range = task.scattered.open if task.scattered else partial(opened, source)
     by_piece = np.split(needed, np.searchsorted(needed, _around(needed, bounds)[1:-1]))
     try:
-        rows = concatenate([source.open(int(own[0]), int(own[-1]) + 1)(own) for own in by_piece if len(own)])
+        rows = concatenate([open_range(int(own[0]), int(own[-1]) + 1)(own) for own in by_piece if len(own)])
     except DamagedError:
         # Dask runs a task again if its worker dies before reporting, and by then it may have discarded its rows.
         if task.scattered and all(place.is_written() for place in task.places):

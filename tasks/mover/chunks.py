@@ -33,6 +33,11 @@ class Place:
         shared = sum(array.write(values, self.start) for array, values in zip(self.arrays, parts, strict=True))
         return shared == len(self.arrays)
 
+    def remove(self) -> None:
+        for array in self.arrays:
+            for number in array.chunks_of(self.start, self.stop):
+                array.folder.remove(array.chunk_name(number))
+
     def is_written(self) -> bool:
         return all(array.holds(self.start, self.stop) for array in self.arrays)
 

@@ -1,5 +1,10 @@
-"""One pass that sends the rows of a source to the groups of buckets that need them, by way of scratch files."""
+"""Send the rows of a source to the buckets that need them, by way of scratch files.
 
+Where there are more buckets than the fan-out, they go to groups of buckets, which are then scattered in turn. A plan
+that is nearly sequential needs no pass: each bucket reads its rows from the source.
+"""
+
+import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,12 +17,24 @@ from batchloom.core.kernels.rows import take, to_arrays
 from batchloom.storage.cache.parcels import Parcel, pack, unpack
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.fs.space import free_bytes, refuse_past
-from batchloom.tasks.mover.buckets import COPIES_PER_TASK, TASKS_PER_THREAD, Bucket, Job, Means, ids_of
+from batchloom.tasks.mover.buckets import (
+    COPIES_PER_TASK,
+    TASKS_PER_THREAD,
+    Bucket,
+    Fragment,
+    Job,
+    Means,
+    Scattered,
+    ids_of,
+    write_buckets,
+)
 from batchloom.tasks.mover.chunks import Chunk
-from batchloom.tasks.mover.rows import Fragment, RowSource, Scattered
+from batchloom.tasks.mover.rows import BOOKKEEPING_BYTES, Readable, opened, pieces_of
 from batchloom.tasks.plans.plan import Plan
 from batchloom.tasks.plans.planner import Planner
 
+_PREFERRED_BYTES = 64 << 20  # of a bucket or a piece: larger ones are no faster
+_TOLERATED_READS = 3  # scattering reads, writes and reads again, so reading this often costs no more
 _LEAN = 4  # sorting ids takes a quarter of what work on a range of a plan may
 
 
@@ -29,7 +46,35 @@ class _Scatter:
     folder: Folder
 
 
-def scatter_pass(means: Means, source: RowSource, jobs: list[Job], limit: int, folder: Folder) -> list[Job]:
+def scatter_and_write(means: Means, source: Readable, chunks: list[Chunk]) -> int:
+    """Gives how many chunks are shared with the last version."""
+    scratch = means.scratch / secrets.token_hex(4)
+    weights = offsets_of([chunk.size + chunk.count * BOOKKEEPING_BYTES for chunk in chunks])
+    limit = _task_limit(means, int(weights[-1]))
+    bounds, source_bytes = pieces_of(source, limit)
+    jobs = [Job([chunks[start:stop] for start, stop in ranges(cut_by_weight(weights, limit))], bounds)]
+    # Reading a small source again and again costs little beside writing a large output.
+    tolerated = _TOLERATED_READS * max(1, sum(chunk.size for chunk in chunks) / max(1, source_bytes))
+    while any(verdicts := [job.reads_more_than(tolerated, min(1, means.chunk_bytes / limit)) for job in jobs]):
+        settled = [job for job, verdict in zip(jobs, verdicts, strict=True) if not verdict]
+        unsettled = [job for job, verdict in zip(jobs, verdicts, strict=True) if verdict]
+        jobs = settled + scatter_pass(means, source, unsettled, limit, scratch / secrets.token_hex(4))
+        tolerated = _TOLERATED_READS
+    task_bytes = COPIES_PER_TASK * max(limit, int(np.diff(weights).max()))
+    shared = write_buckets(means.executor, source, jobs, task_bytes, scratch)
+    scratch.remove()
+    return shared
+
+
+def _task_limit(means: Means, output_bytes: int) -> int:
+    """Bytes in a bucket or a piece: enough tasks for the threads, few enough for one pass, and within the budget."""
+    threads = means.executor.threads
+    for_threads = min(_PREFERRED_BYTES, max(output_bytes // (TASKS_PER_THREAD * threads), 4 * means.chunk_bytes))
+    for_one_pass = output_bytes // means.fan_out + 1
+    return max(1, min(max(for_threads, for_one_pass), means.executor.memory // (COPIES_PER_TASK * threads)))
+
+
+def scatter_pass(means: Means, source: Readable, jobs: list[Job], limit: int, folder: Folder) -> list[Job]:
     """Split each job's buckets into groups, and give each group a source of its own."""
     children = []
     # Jobs go in waves: enough at once for every thread, and few enough that scratch holds few rows twice.
@@ -44,7 +89,7 @@ def scatter_pass(means: Means, source: RowSource, jobs: list[Job], limit: int, f
             for group, fragments in zip(groups, zip(*islice(sent, len(own)), strict=True), strict=True):
                 scattered = Scattered([fragment for fragment in fragments if fragment])
                 # What a single bucket needs is no larger than the bucket, and is read in one go.
-                bounds, _ = scattered.pieces(limit if len(group) > 1 else 2**62)
+                bounds = scattered.pieces(limit if len(group) > 1 else 2**62)
                 children.append(Job(group, bounds, scattered))
     return children
 
@@ -90,9 +135,10 @@ def _plan_routes(folder: Folder, needs: Sequence[Plan], offsets: Index, pieces: 
     ]
 
 
-def _scatter(source: RowSource, task: _Scatter) -> list[Fragment | None]:
+def _scatter(source: Readable, task: _Scatter) -> list[Fragment | None]:
     route, counts = unpack(task.route)
-    take_rows = (task.scattered or source).open(int(route.min()), int(route.max()) + 1)
+    open_range = task.scattered.open if task.scattered else partial(opened, source)
+    take_rows = open_range(int(route.min()), int(route.max()) + 1)
 
     def send(group: int, ids: Index) -> Fragment:
         rows = take_rows(ids)

@@ -1,9 +1,10 @@
 """Take the rows of a few chunks at a time, and write them while the next ones are taken."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
+from itertools import islice
 
 import numpy as np
 
@@ -13,19 +14,18 @@ from batchloom.core.kernels.rows import Rows, between
 from batchloom.storage.fs.writeback import DIRECT_BYTES
 from batchloom.tasks.mover.chunks import Place
 
-_AT_A_TIME = 4  # Python is slow after each take, which has emptied the CPU's cache
+AT_A_TIME = 4  # Python is slow after each take, which has emptied the CPU's cache
 _WRITERS = 3  # they mostly wait, for the disk or the server
 
-CHUNKS_IN_FLIGHT = (_WRITERS + 2) * _AT_A_TIME  # each writer's, and those that are being taken and joined
-RAW_CHUNKS = 2 * _AT_A_TIME  # the most that are taken at once, by their size before they are transformed
+CHUNKS_IN_FLIGHT = (_WRITERS + 2) * AT_A_TIME  # each writer's, and those that are being taken and joined
 
 _Filled = list[tuple[Place, Rows]]
 
 
-def write_chunks(places: Sequence[Place], ids: Sequence[Index], take: Callable[[Index], Rows]) -> int:
+def write_chunks(places: Sequence[Place], ids: Iterable[Index], take: Callable[[Index], Rows]) -> int:
     """`ids`: of each place's rows. Gives how many chunks are shared with the last version."""
-    batches, array = _filled(places, ids, take), places[0].arrays[0]
-    if len(places) <= _AT_A_TIME or array.purpose != "store" or array.chunk_rows * array.row_bytes < DIRECT_BYTES:
+    batches, array = _filled(places, iter(ids), take), places[0].arrays[0]
+    if len(places) <= AT_A_TIME or array.purpose != "store" or array.chunk_rows * array.row_bytes < DIRECT_BYTES:
         return sum(map(_write, batches))
     shared, pending = 0, deque[Future[int]]()
     with ThreadPoolExecutor(_WRITERS, "batchloom writer") as writers:
@@ -36,10 +36,11 @@ def write_chunks(places: Sequence[Place], ids: Sequence[Index], take: Callable[[
         return shared + sum(each.result() for each in pending)
 
 
-def _filled(places: Sequence[Place], ids: Sequence[Index], take: Callable[[Index], Rows]) -> Iterator[_Filled]:
-    for first, last in steps(len(places), _AT_A_TIME):
+def _filled(places: Sequence[Place], ids: Iterator[Index], take: Callable[[Index], Rows]) -> Iterator[_Filled]:
+    for first, last in steps(len(places), AT_A_TIME):
         stop_if_cancelled()
-        rows, bounds = take(np.concatenate(ids[first:last])), ranges(offsets_of(list(map(len, ids[first:last]))))
+        wanted = list(islice(ids, last - first))
+        rows, bounds = take(np.concatenate(wanted)), ranges(offsets_of(list(map(len, wanted))))
         yield [(place, between(rows, *own)) for place, own in zip(places[first:last], bounds, strict=True)]
 
 

@@ -11,7 +11,6 @@ from typing import Any
 
 from batchloom.core.cancellation import cancelled_by
 from batchloom.core.errors import BatchloomError
-from batchloom.core.kernels.compiled import loops_allowed
 from batchloom.tasks.runtime import worker_checks
 
 
@@ -41,7 +40,7 @@ class Work:
     def run(self, item: bytes) -> Any:
         self.running.add(threading.get_ident())
         try:
-            with self._room, cancelled_by(self.cancelled), loops_allowed():
+            with self._room, cancelled_by(self.cancelled):
                 function, shared = self._load()
                 return function(shared, _unpacked(item))
         except (OSError, BatchloomError) as error:

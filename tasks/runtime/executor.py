@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any, TypeVar
 
 from batchloom.core.cancellation import cancelled_by
-from batchloom.core.kernels.compiled import loops_allowed
 from batchloom.tasks.runtime.resources import usable_cores
 
 Shared = TypeVar("Shared")
@@ -70,15 +69,14 @@ class Executor:
         combine: Callable[[Result, Result], Result] | None,
     ) -> Sequence[Result]:
         if len(items) < 2:
-            with loops_allowed():
-                return [function(shared, item) for item in items]
+            return [function(shared, item) for item in items]
 
         from dask.local import get_async
 
         cancelled = threading.Event()
 
         def run(item: Item) -> Result:
-            with cancelled_by(cancelled), loops_allowed():
+            with cancelled_by(cancelled):
                 return function(shared, item)
 
         graph, wanted = task_graph(step, [partial(run, item) for item in items], combine)

@@ -17,7 +17,7 @@ from batchloom.storage.groups import Draft
 from batchloom.tasks.context import Context
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.mover.chunks import dense_chunks
-from batchloom.tasks.mover.rows import Readable, RowsOf
+from batchloom.tasks.mover.rows import Readable
 from batchloom.tasks.plans.ordering import spread
 from batchloom.tasks.plans.plan import Plan, counting
 from batchloom.tasks.plans.timeline import Timeline, arrange
@@ -52,13 +52,13 @@ def _write_dense(context: Context, out: Array, features: Readable, timeline: Tim
     ordered = Draft(context.scratch / secrets.token_hex(4), context.sizes.chunk_bytes).array(
         "ordered", shape, features.dtype
     )
-    context.move(RowsOf(features), dense_chunks(ordered, timeline.order))
+    context.move(features, dense_chunks(ordered, timeline.order))
 
     context.executor.map("filling", _fill_in_place, (ordered, untouched), [_stored(context, timeline.starts_run)])
 
     # A row that is left out has no position, and is never read.
     positions = spread(context.planner, timeline.order, counting(len(timeline.order)), features.shape[0])
-    context.move(RowsOf(ordered), dense_chunks(out, positions))
+    context.move(ordered, dense_chunks(out, positions))
 
 
 def _write_sparse(context: Context, draft: Draft, features: Readable, timeline: Timeline) -> None:

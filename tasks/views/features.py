@@ -1,141 +1,69 @@
 """The parsed blocks of all files, seen as one array for each field."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, cast
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from batchloom.core.kernels.indexing import Index, Values, offsets_of, overlaps, ranges, steps
-from batchloom.core.kernels.resident import Resident, ResidentCsr
-from batchloom.core.kernels.rows import Csr, Rows, concatenate, dense, index_dtype
+from batchloom.core.kernels.indexing import Values, ranges, steps
+from batchloom.core.kernels.rows import Csr, index_dtype
 from batchloom.core.kernels.stretches import Stretch
 from batchloom.core.transforms.encoding import Encoding
 from batchloom.core.transforms.fields import Field
 from batchloom.storage.arrays import Array
 from batchloom.storage.cache.matrix import Matrix
-from batchloom.storage.groups import CsrArray
 from batchloom.tasks.context import Context
-from batchloom.tasks.mover.rows import Mapping, Readable, Take, bytes_per_row, matrix_mapping, sparse_pieces
+from batchloom.tasks.mover.rows import Derived, Readable, SparseRows, bytes_per_row, sparse_pieces
 from batchloom.tasks.views.codes import columns_by_array
 from batchloom.tasks.views.fields import Fields
 
 
-class Parsed:
-    """Features without names, in one type."""
-
-    def __init__(self, context: Context) -> None:
-        schema = context.schema
-        self.shape: tuple[int, ...] = (schema.rows, *schema.shape)
-        self.dtype = np.dtype(schema.dtype)
-        self._sparse, self._index_base = schema.sparse, schema.index_base
-        self._blocks = context.table.examples()
-        self._offsets = offsets_of([len(block) for block in self._blocks])
-        if not schema.sparse:
-            self._dense = Matrix.joined(self._blocks)
-        else:
-            self._indptr = context.catalog.array("indptr")
-            self._indptr_fits = 2 * len(self._indptr) * self._indptr.row_bytes <= context.executor.here.memory
-
-    @property
-    def chunk_starts(self) -> Index:
-        return self._dense.chunk_starts
-
-    def read(self, start: int, stop: int) -> Rows:
-        if not self._sparse:
-            return self._dense.read(start, stop)
-        pieces = overlaps(self._offsets, start, stop)
-        return concatenate([self._read_sparse(self._blocks[number], low, high) for number, low, high in pieces])
-
-    def mapping(self) -> Mapping | None:
-        if not self._sparse:
-            return matrix_mapping(self._dense, self.dtype)
-        blocks = self._blocks
-        if len({(block.data.dtype, block.indices.dtype) for block in blocks}) > 1 or not self._indptr_fits:
-            return None
-
-        def take_from(data: list[Values], indices: list[Values]) -> Take:
-            rows = ResidentCsr(Resident(data), Resident(indices), self._indptr.read(), self.shape[1])
-            return lambda ids: self._in_one_form(rows(ids))
-
-        return Mapping([[block.data for block in blocks], [block.indices for block in blocks]], take_from)
-
-    def _read_sparse(self, block: CsrArray, start: int, stop: int) -> Csr:
-        return self._in_one_form(block.read(start, stop))
-
-    def _in_one_form(self, rows: Csr) -> Csr:
-        rows.indices[:] -= self._index_base
-        indices = rows.indices.astype(index_dtype(self.shape[1]), copy=False)
-        return replace(rows, data=rows.data.astype(self.dtype, copy=False), indices=indices, width=self.shape[1])
+def _unnamed(context: Context, values: Array | None = None) -> Readable:
+    """Features without names, in one type. `values` take the place of those of sparse rows' entries."""
+    schema, blocks = context.schema, context.table.examples()
+    if not schema.sparse:
+        return Matrix.joined(blocks, np.dtype(schema.dtype))
+    data = Matrix.joined([block.data for block in blocks] if values is None else [values])
+    indices, indptr = Matrix.joined([block.indices for block in blocks]), context.catalog.array("indptr")
+    in_one_form = partial(_in_one_form, schema.index_base, schema.dtype)
+    return Derived(in_one_form, SparseRows(data, indices, indptr, schema.shape[0]), dtype=schema.dtype)
 
 
-class Slots:
+def _in_one_form(index_base: int, dtype: str, rows: Csr) -> Csr:
+    rows.indices[:] -= index_base
+    indices = rows.indices.astype(index_dtype(rows.width), copy=False)
+    return replace(rows, data=rows.data.astype(dtype, copy=False), indices=indices)
+
+
+class Slots(Derived):
     """Named columns in the slots of their `Encoding`: in one order and one type, and not yet filled or scaled."""
 
     def __init__(self, context: Context, fields: Fields, encoding: Encoding) -> None:
-        self._encoding = encoding
-        self._numbers = context.table.numbers(encoding.numbers, encoding.number_slots, encoding.slot_count)
-        self._dates = {
-            name: context.catalog.array(f"dates/{context.schema.layout.dates.index(name)}")
-            for name, rule in encoding.own_rules.items()
-            if rule.encode == "calendar"
-        }
-        self._codes = stored_codes(context, fields, encoding.columns)
-        self.shape: tuple[int, ...] = self._numbers.shape
-        self.dtype = encoding.slot_dtype(self._numbers.dtype)
-
-    @property
-    def chunk_starts(self) -> Index:
-        others: list[Readable] = [*(array for array, _ in self._codes), *self._dates.values()]
-        return (self._numbers if self._numbers.pieces or not others else others[0]).chunk_starts
-
-    def read(self, start: int, stop: int) -> Values:
-        rows = self._numbers.read(start, stop, np.empty((stop - start, self.shape[1]), self.dtype))
-        for array, places in self._codes:
-            codes = array.read(start, stop)
-            for name, place in places.items():
-                self._encoding.put_codes(rows, name, codes[:, place])
-        for name, dates in self._dates.items():
-            self._encoding.put_dates(rows, name, dates.read(start, stop))
-        return self._encoding.finish(rows)
+        numbers = context.table.numbers(encoding.numbers, encoding.number_slots, encoding.slot_count)
+        self._numbers = replace(numbers, wider=encoding.slot_dtype(numbers.dtype))
+        codes = stored_codes(context, fields, encoding.columns)
+        dated = [name for name, rule in encoding.own_rules.items() if rule.encode == "calendar"]
+        dates = [context.catalog.array(f"dates/{context.schema.layout.dates.index(name)}") for name in dated]
+        self._is_as_parsed = not (codes or dates or encoding.has_finishing_steps)
+        in_slots = partial(_in_slots, encoding, [places for _, places in codes], dated)
+        super().__init__(in_slots, self._numbers, *(array for array, _ in codes), *dates)
 
     def pieces(self) -> list[tuple[Readable, Sequence[Stretch]]]:
         """Where the slots are parsed numbers as they stand, and those lie in several arrays side by side."""
-        lanes = [] if self._codes or self._dates or self._encoding.has_finishing_steps else self._numbers.lanes()
+        lanes = self._numbers.lanes() if self._is_as_parsed else []
         return [(Matrix.joined(arrays), stretches) for arrays, stretches in lanes if len(lanes) > 1]
 
-    def mapping(self) -> Mapping | None:
-        """Where the slots are made of parsed numbers alone."""
-        if self._codes or self._dates or (mapping := matrix_mapping(self._numbers, self.dtype)) is None:
-            return None
-        if not self._encoding.has_finishing_steps:
-            return mapping
-        return mapping.then(lambda numbers: lambda ids: self._encoding.finish(dense(numbers(ids))))
 
-
-@dataclass(frozen=True)
-class _WithValues:
-    """Sparse rows with other values in their entries."""
-
-    rows: Readable
-    values: Array
-    indptr: Array
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.rows.shape
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.rows.dtype
-
-    @property
-    def chunk_starts(self) -> Index:
-        return self.indptr.chunk_starts
-
-    def read(self, start: int, stop: int) -> Csr:
-        rows, first = cast(Csr, self.rows.read(start, stop)), int(self.indptr.read(start, start + 1)[0])
-        return replace(rows, data=self.values.read(first, first + len(rows.data)))
+def _in_slots(
+    encoding: Encoding, coded: list[dict[str, slice]], dated: list[str], rows: Values, *codes_and_dates: Values
+) -> Values:
+    for places, codes in zip(coded, codes_and_dates, strict=False):
+        for name, place in places.items():
+            encoding.put_codes(rows, name, codes[:, place])
+    for name, dates in zip(dated, codes_and_dates[len(coded) :], strict=True):
+        encoding.put_dates(rows, name, dates)
+    return encoding.finish(rows)
 
 
 def stored_codes(context: Context, fields: Fields, columns: Sequence[str]) -> list[tuple[Matrix, dict[str, slice]]]:
@@ -150,7 +78,7 @@ def stored_codes(context: Context, fields: Fields, columns: Sequence[str]) -> li
 
 def observed(context: Context, fields: Fields, field: Field) -> Readable:
     encoding = fields.encoding(field)
-    return Parsed(context) if encoding is None else Slots(context, fields, encoding)
+    return _unnamed(context) if encoding is None else Slots(context, fields, encoding)
 
 
 def filled(context: Context, fields: Fields, field: Field) -> Readable:
@@ -163,7 +91,7 @@ def filled(context: Context, fields: Fields, field: Field) -> Readable:
                 return array
         return observed(context, fields, field)
     if context.schema.sparse:
-        return _WithValues(Parsed(context), entry.array(field.name), context.catalog.array("indptr"))
+        return _unnamed(context, entry.array(field.name))
     return entry.array(field.name)
 
 

@@ -9,16 +9,18 @@ import numpy as np
 import pytest
 
 from batchloom.core.errors import DamagedError
+from batchloom.core.kernels.stretches import Stretch
+from batchloom.storage.cache.matrix import Matrix, Piece
 from batchloom.storage.fs import open_folder
 from batchloom.storage.fs.local import LocalFolder
 from batchloom.storage.groups import Draft
-from batchloom.tasks import mover
 from batchloom.tasks.context import Sizes
-from batchloom.tasks.mover import move, resident
+from batchloom.tasks.mover import move, scatter
 from batchloom.tasks.mover.buckets import Means
 from batchloom.tasks.mover.chunks import Place, dense_chunks
-from batchloom.tasks.mover.rows import Converted, RowsOf
+from batchloom.tasks.mover.rows import Derived, windows_of, with_zeros
 from batchloom.tasks.runtime.executor import Executor
+from tests.support import run, write_csv
 
 RNG = np.random.default_rng(0)
 
@@ -36,7 +38,7 @@ class Move:
         self.means = Means(executor, folder / "scratch", sizes.chunk_bytes, sizes.fan_out, mappable)
 
     def run(self, resume=False):
-        self.reused = move(self.means, RowsOf(self.source), dense_chunks(self.output, self.ids), resume)
+        self.reused = move(self.means, self.source, dense_chunks(self.output, self.ids), resume)
 
     def check(self):
         np.testing.assert_array_equal(self.output.read(), self.rows[self.ids])
@@ -49,8 +51,9 @@ class Move:
     ("memory", "mappable", "compressed", "fan_out", "way"),
     [
         (27_000, 10**6, False, 256, "mapped"),
-        (10**7, 0, False, 256, "copied"),
-        (100_000, 10**6, True, 256, "copied to scratch"),
+        (10**7, 0, False, 256, "read"),
+        (10**7, 10**6, True, 256, "read"),
+        (27_000, 10**6, True, 256, "scattered"),
         (27_000, 0, False, 256, "scattered"),
         (27_000, 0, False, 7, "scattered twice"),
     ],
@@ -59,22 +62,45 @@ class Move:
 def test_rows_arrive_in_their_planned_order_by_every_way(tmp_path, memory, mappable, compressed, fan_out, way, repeats):
     ids = RNG.integers(0, 2000, 3000) if repeats else RNG.permutation(3000)
     job = Move(tmp_path, RNG.random((3000, 7)), ids, memory, 2, fan_out, mappable=mappable, compressed=compressed)
-    with (
-        mock.patch.object(mover, "scatter_pass", wraps=mover.scatter_pass) as scatter_pass,
-        mock.patch.object(resident, "write_pack", wraps=resident.write_pack) as write_pack,
-    ):
+    with mock.patch.object(scatter, "scatter_pass", wraps=scatter.scatter_pass) as scatter_pass:
         job.run()
     job.check()
-    assert (job.steps["mapping"], job.steps["reading"]) == (way == "mapped", way.startswith("copied"))
-    assert write_pack.called == (way == "copied to scratch")
+    assert (job.steps["mapping"], job.steps["reading"]) == (way == "mapped", way == "read")
     assert scatter_pass.call_count == {"scattered": 1, "scattered twice": 2}.get(way, 0)
 
 
-def test_a_row_that_is_repeated_is_copied_once(tmp_path):
-    job = Move(tmp_path, RNG.random((3000, 7)), RNG.integers(0, 1000, 9000), memory=150_000)
-    job.run()
+def _stored(tmp_path, name, values):
+    array = Draft(open_folder(tmp_path), 3000).array(name, values.shape, values.dtype)
+    array.write(values)
+    return array
+
+
+@pytest.mark.parametrize(
+    ("memory", "mappable"), [(27_000, 10**7), (10**7, 0), (27_000, 0)], ids=["mapped", "read", "scattered"]
+)
+@pytest.mark.parametrize("kind", ["side by side", "changed in place", "windows", "with zeros"])
+def test_every_kind_of_source_gives_the_same_rows_by_every_way(tmp_path, memory, mappable, kind):
+    whole = RNG.integers(0, 100, (900, 4)).astype(float)
+    # The blocks hold their columns in other orders and types, and the last column has blocks of its own.
+    pieces = [
+        Piece(0, _stored(tmp_path, "a", whole[:300, :3].astype("i1")), (Stretch(0, 0, 3),)),
+        Piece(300, _stored(tmp_path, "b", whole[300:500, [2, 2, 0, 1]]), (Stretch(0, 2, 2), Stretch(2, 0, 1))),
+        Piece(500, _stored(tmp_path, "c", whole[500:, :3].astype("i1")), (Stretch(0, 0, 3),)),
+        *(Piece(at, _stored(tmp_path, f"d{at}", whole[at : at + 450, 3:]), (Stretch(3, 0, 1),)) for at in (0, 450)),
+    ]
+    matrix, first = Matrix(pieces, whole.shape), _stored(tmp_path, "first", whole[:, :1])
+    source, expected = {
+        "side by side": (matrix, whole),
+        "changed in place": (Derived(lambda a, b: np.add(a, b, out=a), matrix, first), whole + whole[:, :1]),
+        "windows": (windows_of(matrix, 3, 2), np.stack([whole[:-4], whole[2:-2], whole[4:]], axis=1)),
+        "with zeros": (with_zeros(matrix, (4,)), np.vstack([whole, np.zeros(4)])),
+    }[kind]
+    ids = np.concatenate([RNG.permutation(len(expected)), *[np.arange(len(expected))] * 2])
+    job = Move(tmp_path, expected, ids, memory, mappable=mappable)
+    move(job.means, source, dense_chunks(job.output, ids))
     job.check()
-    assert (job.steps["reading"], job.steps["scattering"]) == (1, 0)
+    assert (job.steps["mapping"] > 0, job.steps["reading"] > 0) == (mappable > 0, memory > 27_000)
+    np.testing.assert_array_equal(source.read(290, len(expected)), expected[290:])
 
 
 def test_a_flipped_bit_in_a_mapped_file_is_found_before_anything_is_written(tmp_path):
@@ -194,7 +220,7 @@ def test_memory_stays_within_the_budget_where_little_is_kept_of_wide_mapped_rows
     rows, budget = RNG.random((10_000, 400)), 4_000_000
     job = Move(tmp_path, rows, RNG.permutation(10_000), budget, chunk_bytes=50_000, mappable=10**8)
     output = Draft(open_folder(tmp_path), 50_000).array("narrow", (10_000,), rows.dtype)
-    source = Converted(RowsOf(job.source), lambda taken: taken[:, 0].copy())
+    source = Derived(lambda taken: taken[:, 0].copy(), job.source)
     move(job.means, source, dense_chunks(output, job.ids))  # so that imports are not counted
     tracemalloc.start()
     move(job.means, source, dense_chunks(output, job.ids))
@@ -203,3 +229,22 @@ def test_memory_stays_within_the_budget_where_little_is_kept_of_wide_mapped_rows
     assert job.steps["mapping"]
     assert peak < budget
     np.testing.assert_array_equal(output.read(), rows[job.ids, 0])
+
+
+@pytest.mark.slow
+def test_a_shuffled_dense_one_hot_is_never_copied_whole(tmp_path, monkeypatch):
+    written, write = Counter(), LocalFolder.write
+
+    def record(folder, name, *pieces, purpose="scratch"):
+        written[purpose] += sum(map(len, pieces))
+        write(folder, name, *pieces, purpose=purpose)
+
+    path = write_csv(tmp_path / "a.csv", c=[f"c{value % 1000}" for value in range(50_000)])
+    tables = {"source": {"path": path}, "columns": {"c": {"encode": "one-hot"}}, "shuffle": {}}
+    monkeypatch.setattr(LocalFolder, "write", record)
+    tracemalloc.start()
+    published = run(tmp_path, run={"memory": "50MB"}, **tables)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert published.version["train/0/x"].nbytes == 200_000_000
+    assert peak + written["scratch"] < 100_000_000

@@ -1,17 +1,20 @@
 """Rows that lie in memory in many blocks, mapped or not, and are taken in any order."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from batchloom.core.kernels.compiler import COMPILER
 from batchloom.core.kernels.indexing import Index, Values, offsets_of, ramps
-from batchloom.core.kernels.rows import Csr
-from batchloom.core.kernels.stretches import Stretch, place_columns
+from batchloom.core.kernels.rows import Csr, Rows
+from batchloom.core.kernels.stretches import Stretch
+
+Take = Callable[[Index], Rows]
 
 _GUESSES_PER_BLOCK = 32
 _WIDEST_ITEM = 1 << 14  # bytes; NumPy refuses a view of all memory with wider items, whose size would overflow
@@ -45,6 +48,8 @@ class Resident:
         shape, size = (len(ids), *self.shape[1:]), self._row_bytes
         if not (len(ids) and size):
             return np.empty(shape, self.dtype)
+        if len(self._blocks) == 1 and ids.min() >= 0:
+            return self._blocks[0].take(ids, axis=0)
         if size > _WIDEST_ITEM:
             rows = np.concatenate([self._memory[start : start + size] for start in self._starts(ids).tolist()])
         else:
@@ -62,9 +67,6 @@ class Resident:
         loops.copy_runs(self._memory, self._starts(firsts), lengths * self._row_bytes, out.reshape(-1).view(np.uint8))
         return out
 
-    def place(self, ids: Index, stretches: Sequence[Stretch], out: Values) -> None:
-        place_columns(self(ids), stretches, out)
-
     def _starts(self, ids: Index) -> Index:
         if not 0 <= ids.min() <= ids.max() < self.shape[0]:
             raise IndexError(f"Rows {ids.min()} to {ids.max()} are not all among {self.shape[0]}.")
@@ -75,39 +77,72 @@ class Resident:
         return starts
 
 
-@dataclass(frozen=True)
-class ResidentPieces:
-    """Rows whose columns lie in several matrices."""
+class Block(NamedTuple):
+    start: int
+    """Its first row in a matrix."""
+    values: Values
+    stretches: tuple[Stretch, ...] = ()
+    """Where its columns go. Empty where its rows are the matrix's as they stand."""
 
-    pieces: list[tuple[Resident, Sequence[Stretch]]]
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+
+class ResidentMatrix:
+    """Rows whose columns lie in several blocks side by side. Blocks that are alike are taken from together."""
+
+    def __init__(self, blocks: Sequence[Block], shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self._shape, self._dtype = shape, dtype
+        alike = defaultdict(list)
+        for block in (block for block in blocks if block.values.size):
+            alike[block.stretches, block.values.dtype, block.values.shape[1:]].append(block)
+        self._bounds = np.unique([0, *(each for own in blocks for each in (own.start, own.start + len(own.values)))])
+        self._lanes = [
+            (Resident([block.values for block in own]), own[0].stretches, self._shifts(own)) for own in alike.values()
+        ]
 
     def __call__(self, ids: Index) -> Values:
-        rows = np.empty((len(ids), self.shape[1]), self.dtype)
-        for piece, stretches in self.pieces:
-            piece.place(ids, stretches, rows)
+        if len(self._lanes) == 1 and not self._lanes[0][1]:
+            return self._lanes[0][0](ids).astype(self._dtype, copy=False)
+        rows, spans = np.empty((len(ids), *self._shape[1:]), self._dtype), None
+        for lane, stretches, shifts in self._lanes:
+            which: Index | slice = slice(None)
+            own = ids
+            if shifts is not None:
+                spans = np.searchsorted(self._bounds, ids, side="right") - 1 if spans is None else spans
+                which = np.flatnonzero((shift := shifts.take(spans)) >= 0)
+                own = ids[which] - shift[which]
+            values = lane(own)
+            if not stretches:
+                rows[which] = values
+            for place, source, width in stretches:
+                rows[which, place : place + width] = values[:, source : source + width]
         return rows
+
+    def _shifts(self, blocks: Sequence[Block]) -> Index | None:
+        """At each bound: how many earlier rows these blocks lack, or -1 if they lack that one. None: they have all."""
+        shifts, before = np.full(len(self._bounds), -1), 0
+        for start, values, _ in blocks:
+            shifts[slice(*np.searchsorted(self._bounds, [start, start + len(values)]))] = start - before
+            before += len(values)
+        return None if before == self._shape[0] else shifts
 
 
 @dataclass(frozen=True)
 class ResidentCsr:
     data: Resident
     indices: Resident
-    indptr: Index
+    indptr: Resident
     """Over all the blocks."""
     width: int
 
     def __call__(self, ids: Index) -> Csr:
-        starts = self.indptr.take(ids)
-        sizes = self.indptr.take(ids + 1) - starts
+        starts = self.indptr(ids)
+        sizes = self.indptr(ids + 1) - starts
         runs = starts[sizes > 0], sizes[sizes > 0]
         return Csr(self.data.runs(*runs), self.indices.runs(*runs), offsets_of(sizes), self.width)
 
 
 def resident_of(blocks: Sequence[Values | Csr]) -> Resident | ResidentCsr:
     if not (sparse := [block for block in blocks if isinstance(block, Csr)]):
-        return Resident([block for block in blocks if not isinstance(block, Csr)])
+        return Resident([np.ascontiguousarray(block) for block in blocks])
     indptr = offsets_of(np.concatenate([block.row_sizes for block in sparse]))
     data, indices = Resident([block.data for block in sparse]), Resident([block.indices for block in sparse])
-    return ResidentCsr(data, indices, indptr, sparse[0].width)
+    return ResidentCsr(data, indices, Resident([indptr]), sparse[0].width)

@@ -151,10 +151,6 @@ class Transform:
         kept = (self._exceeds_threshold(self._scaled(rows[start:stop])) for start, stop in _tiles(rows))
         return np.concatenate([np.count_nonzero(tile, axis=tuple(range(1, rows.ndim))) for tile in kept])
 
-    @property
-    def most_bytes_per_value(self) -> int:
-        return np.dtype(self.dtype).itemsize + (0 if self.threshold is None else np.dtype(np.int32).itemsize)
-
     def inverse(self, values: Values, series: Values | None = None) -> Values:
         """Undo the scales and the functions, of values with the features along their last axis."""
         raw = np.array(values, np.float64)

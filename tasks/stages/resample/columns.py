@@ -16,7 +16,7 @@ from batchloom.core.transforms.resampling import Way
 from batchloom.storage.groups import Draft
 from batchloom.tasks.context import Context
 from batchloom.tasks.mover.chunks import dense_chunks
-from batchloom.tasks.mover.rows import Readable, RowsOf
+from batchloom.tasks.mover.rows import Readable
 from batchloom.tasks.plans.ordering import never_falls, take
 from batchloom.tasks.plans.plan import Plan, all_of
 from batchloom.tasks.plans.planner import Range
@@ -43,7 +43,7 @@ class Columns:
         if self._names and (len(ordered.rows) < len(table) or not never_falls(planner, ordered.rows)):
             scratch = Draft(context.scratch, context.sizes.chunk_bytes)
             moved = scratch.array("ordered", (len(ordered.rows), len(self._names)), self._numbers.dtype)
-            context.move(RowsOf(self._numbers), dense_chunks(moved, ordered.rows))
+            context.move(self._numbers, dense_chunks(moved, ordered.rows))
             self._numbers = moved
 
         def text(name: str) -> tuple[Plan, Any]:

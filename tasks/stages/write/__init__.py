@@ -19,7 +19,7 @@ from batchloom.tasks.context import Context
 from batchloom.tasks.examples import PLANS, Examples
 from batchloom.tasks.history.baseline import record_baseline
 from batchloom.tasks.mover.chunks import Chunk, dense_chunks, sparse_chunks
-from batchloom.tasks.mover.rows import RowSource, WindowsOf
+from batchloom.tasks.mover.rows import Readable, windows_of
 from batchloom.tasks.mover.scatter import check_scratch
 from batchloom.tasks.plans.ordering import take
 from batchloom.tasks.plans.plan import Plan, as_plan, split
@@ -136,10 +136,10 @@ class _Writer:
             if path == field.timeline:
                 (sample,) = sample_rows(self.context, source, self.examples.timeline)
                 array = self._array(path, (len(timeline.order), *shape), sample, narrow=field.kind == "id")
-                self._move(timeline.source(source, field, shape), dense_chunks(array, timeline.order), sample)
+                self._move(timeline.source(source, shape), dense_chunks(array, timeline.order), sample)
         elif timeline and length is not None and (length > 1 or parts is not self.parts):
-            ordered = self._ordered(field, timeline.source(source, field, shape), timeline.order, shape)
-            windows = WindowsOf(ordered, length, timeline.window.step)
+            ordered = self._ordered(field, timeline.source(source, shape), timeline.order, shape)
+            windows = windows_of(ordered, length, timeline.window.step)
             self._dense(name, parts, windows, stored, lambda ids: timeline.starts(ids) + first, narrow)
         else:
             self._dense(name, parts, source, stored, self.examples.rows, narrow)
@@ -174,7 +174,7 @@ class _Writer:
         return self._array(path, (len(values), *head.shape[1:]), Sample.of(head), narrow=True)
 
     def _dense(
-        self, name: str, parts: list[Part], source: RowSource, shape: tuple[int, ...], to_ids: Convert, narrow: bool
+        self, name: str, parts: list[Part], source: Readable, shape: tuple[int, ...], to_ids: Convert, narrow: bool
     ) -> None:
         """`to_ids` turns the ids of examples into those of the source."""
         ids = self._of_parts(parts, lambda own: self.context.planner.keep(to_ids(own)))
@@ -184,7 +184,7 @@ class _Writer:
             chunks += dense_chunks(self._array(f"{part.path}/{name}", (len(own), *shape), sample, narrow), own)
         self._move(source, chunks, sample)
 
-    def _sparse(self, source: RowSource, shape: tuple[int, ...]) -> None:
+    def _sparse(self, source: Readable, shape: tuple[int, ...]) -> None:
         compress = self.context.entries.get("compress")
         planner, by_row = self.context.planner, as_plan(compress.array("sizes")) if compress else self._row_sizes()
         by_row = planner.hold(by_row)
@@ -204,11 +204,11 @@ class _Writer:
         indptr = self.context.plan("catalog", "indptr")
         return indptr[1:].map(operator.sub, indptr[:-1])
 
-    def _move(self, source: RowSource, chunks: list[Chunk], *samples: Sample) -> None:
+    def _move(self, source: Readable, chunks: list[Chunk], *samples: Sample) -> None:
         check_writing(chunks, samples, only_grows(self.context.pipeline))
         self.context.move(source, chunks, self.resume)
 
-    def _ordered(self, field: Field, source: RowSource, order: Plan, shape: tuple[int, ...]) -> Array:
+    def _ordered(self, field: Field, source: Readable, order: Plan, shape: tuple[int, ...]) -> Array:
         """The rows in the order of the timeline, in scratch, for windows to be cut from."""
         array = self.scratch.array(field.name, (len(order), *shape), field.dtype)
         check_scratch(self.context.scratch, len(array) * array.row_bytes)

@@ -6,7 +6,7 @@ from batchloom.core.settings import Pipeline
 from batchloom.core.settings.derived import cuts_targets
 from batchloom.core.urls import is_url
 from batchloom.tasks.estimate import INDEX_BYTES, Estimate
-from batchloom.tasks.mover.resident import KEPT_SHARE
+from batchloom.tasks.mover.gathering import KEPT_SHARE
 from batchloom.tasks.runtime.resources import mappable_bytes
 
 
@@ -25,9 +25,8 @@ def needs(estimate: Estimate, pipeline: Pipeline) -> None:
     estimate.store_bytes += x_bytes + beside_bytes
     estimate.moved_bytes = max(estimate.moved_bytes, estimate.parsed_bytes, x_bytes)
 
-    is_as_parsed = not (pipeline.columns or source.categorical or is_url(pipeline.run.cache))
-    is_mapped = is_as_parsed and estimate.parsed_bytes <= mappable_bytes()
-    is_in_memory = is_mapped or rows * (row_bytes + INDEX_BYTES) <= KEPT_SHARE * estimate.budget
+    room = max(KEPT_SHARE * estimate.budget, 0 if is_url(pipeline.run.cache) else mappable_bytes())
+    is_in_memory = estimate.parsed_bytes <= room
     is_copied = estimate.reorders and (pipeline.run.scheduler is not None or not is_in_memory)
     copies = is_copied + bool(window and window.materialize)
     estimate.scratch_bytes = max(estimate.scratch_bytes, rows * (row_bytes + INDEX_BYTES) * copies)

@@ -14,7 +14,7 @@ from batchloom.storage.cache.parcels import Parcel, pack, unpack
 from batchloom.storage.fs.space import bytes_written, free_bytes, refuse_past
 from batchloom.tasks.context import Context
 from batchloom.tasks.mover.chunks import Chunk
-from batchloom.tasks.mover.rows import RowSource
+from batchloom.tasks.mover.rows import Readable, opened, pieces_of
 from batchloom.tasks.plans.plan import Plan
 
 # Every epoch decompresses at a fifth of the speed at which it reads from the page cache, so saving a little is a loss.
@@ -35,9 +35,9 @@ class Sample:
         return self.share <= _WORTH_DECOMPRESSING if codec == "auto" else codec == "zstd"
 
 
-def sample_rows(context: Context, source: RowSource, ids: Plan) -> list[Sample]:
+def sample_rows(context: Context, source: Readable, ids: Plan) -> list[Sample]:
     """Of dense rows, or of the data and the indices of sparse ones, from the first piece that holds any of the ids."""
-    bounds, _ = source.pieces(context.sizes.chunk_bytes)
+    bounds, _ = pieces_of(source, context.sizes.chunk_bytes)
     stop = bounds[np.searchsorted(bounds, context.planner.extremes(ids)[0], side="right")]
     chosen = pack(context.scratch, "sample", [context.planner.reduce(partial(_below, stop), _both, ids)])
     return context.executor.map("sampling", _sample, source, [chosen])[0]
@@ -51,9 +51,9 @@ def _both(first: Index, second: Index) -> Index:
     return distinct(np.concatenate([first, second]))
 
 
-def _sample(source: RowSource, chosen: Parcel) -> list[Sample]:
+def _sample(source: Readable, chosen: Parcel) -> list[Sample]:
     (ids,) = unpack(chosen)
-    rows = source.open(int(ids[0]), int(ids[-1]) + 1)(ids)
+    rows = opened(source, int(ids[0]), int(ids[-1]) + 1)(ids)
     return [Sample.of(values) for values in ((rows.data, rows.indices) if isinstance(rows, Csr) else (rows,))]
 
 

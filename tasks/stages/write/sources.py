@@ -1,14 +1,17 @@
 """Where each kind of field comes from."""
 
+import math
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.kernels.indexing import Index, Values, steps
 from batchloom.core.kernels.rows import dense
+from batchloom.core.kernels.timeline import calendar_features
 from batchloom.core.settings import Source
 from batchloom.core.tables.kinds import Kind
 from batchloom.core.transforms.fields import Field
@@ -19,14 +22,12 @@ from batchloom.storage.cache.table import Cells
 from batchloom.storage.groups import Draft
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
-from batchloom.tasks.mover.rows import Converted, Readable, RowsOf, RowSource, Take, WithCalendar
+from batchloom.tasks.mover.rows import Derived, Readable
 from batchloom.tasks.plans.ordering import mark, take
 from batchloom.tasks.plans.plan import Held, Plan
-from batchloom.tasks.views.features import filled, indptr_of, observed
+from batchloom.tasks.views.features import filled, observed
 from batchloom.tasks.views.fields import Fields, series_ids
 from batchloom.tasks.views.statistics import Tile, read_tile, tiles_of
-
-_COUNTED_AT_A_TIME = 1 << 20
 
 Convert = Callable[[Plan], Plan]
 
@@ -50,36 +51,41 @@ def from_the_plan(context: Context, fields: Fields, examples: Examples, field: F
     return None
 
 
-def rows_of(context: Context, fields: Fields, field: Field) -> tuple[RowSource, tuple[int, ...]]:
+def rows_of(context: Context, fields: Fields, field: Field) -> tuple[Readable, tuple[int, ...]]:
     """Its values by row, and the shape of one row's."""
     catalog, window = context.catalog, context.pipeline.window
     if field.kind == "carried":
         return _carried(context, field), ()
     if field.kind == "weight":
-        return RowsOf(context.table.numbers(field.columns), Transform(field.dtype)), ()
+        return Derived(Transform(field.dtype), context.table.numbers(field.columns), dtype=field.dtype), ()
     if field.kind == "mask":
-        return RowsOf(catalog.array("usable")), ()  # true in every row of the timeline
+        return catalog.array("usable"), ()  # true in every row of the timeline
     if field.name == "series" and "series" in catalog:
-        return Converted(RowsOf(catalog.array("series")), series_ids(context).take), ()
+        return Derived(series_ids(context).take, catalog.array("series"), dtype=field.dtype), ()
     if field.name == "time" and "time" in catalog:
-        return Converted(RowsOf(catalog.array("time")), ticks_of), ()
+        return Derived(ticks_of, catalog.array("time"), dtype=field.dtype), ()
     if field.kind == "id":
-        return _Counted(context.schema.rows, field.dtype, step=field.name == "time"), ()
+        return _Counted((context.schema.rows,), np.dtype(field.dtype), step=field.name == "time"), ()
     if field.kind == "known":
         source, shape = _transformed(context, fields, replace(field, name="target", kind="targets", dtype="float64"))
-        return Converted(source, _is_known), shape
+        return Derived(_is_known, source, dtype=bool), shape
     source, shape = _transformed(context, fields, field)
     is_masked = field.kind == "targets" and window is not None and window.missing_targets == "mask"
-    return Converted(source, _zero_where_missing) if is_masked else source, shape
+    return Derived(_zero_where_missing, source) if is_masked else source, shape
 
 
-def _transformed(context: Context, fields: Fields, field: Field) -> tuple[RowSource, tuple[int, ...]]:
+def _transformed(context: Context, fields: Fields, field: Field) -> tuple[Readable, tuple[int, ...]]:
     rows, transform, names = filled(context, fields, field), fields.transform(field), fields.names(field)
     if fields.has_calendar(field):
-        rows = WithCalendar(rows, context.catalog.array("time"))
-    series = context.catalog.array("series") if transform.by_series else None
+        rows = Derived(_with_calendar, rows, context.catalog.array("time"), dtype=np.float64, width=rows.shape[1] + 2)
+    series = [context.catalog.array("series")] if transform.by_series else []
+    width = transform.most_values(math.prod(rows.shape[1:])) * (1 if transform.threshold is None else 2)  # and indices
     shape = rows.shape[1:] if names is None else (len(names),)
-    return RowsOf(rows, transform, indptr_of(context, field), series), shape
+    return Derived(transform, rows, *series, dtype=transform.dtype, width=width), shape
+
+
+def _with_calendar(rows: Values, time: Values) -> Values:
+    return np.hstack([rows, calendar_features(time)])
 
 
 def _is_known(values: Values) -> Values:
@@ -94,15 +100,16 @@ def _zero_where_missing(values: Values) -> Values:
 class _Counted:
     """Row i is i times `step`: the time where there is no column for it, or with 0 the only series."""
 
-    count: int
-    dtype: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
     step: int
 
-    def pieces(self, limit: int) -> tuple[Index, int]:
-        return np.append(np.arange(0, self.count, _COUNTED_AT_A_TIME), self.count), 0
+    @property
+    def chunk_starts(self) -> Index:
+        return np.zeros(1, np.int64)
 
-    def open(self, start: int, stop: int) -> Take:
-        return lambda ids: (ids * self.step).astype(self.dtype)
+    def read(self, start: int, stop: int) -> Values:
+        return (np.arange(start, stop) * self.step).astype(self.dtype)
 
 
 def _by_series(context: Context, fields: Fields, field: Field) -> Values:
@@ -137,19 +144,19 @@ def _balanced(counts: Index) -> Values:
     return np.where(counts > 0, counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1)), 1)
 
 
-def _carried(context: Context, field: Field) -> RowSource:
+def _carried(context: Context, field: Field) -> Readable:
     """Numbers are moved from where they lie. All else goes by way of scratch, since a block's text is read whole."""
     dtype, blocks = np.dtype(field.dtype), context.table.cells(field.name)
     paths = [cells.block.find("typed", field.name) or "" for cells in blocks]
     if dtype.kind in "biuf" and all(path.startswith("numbers") for path in paths):
         arrays = [cells.block.array(path) for cells, path in zip(blocks, paths, strict=True)]
         if all(np.can_cast(array.dtype, dtype) for array in arrays):
-            return RowsOf(Matrix.joined(arrays, dtype))
+            return Matrix.joined(arrays, dtype)
     scratch = Draft(context.scratch / secrets.token_hex(4), context.sizes.chunk_bytes)
     arrays = [scratch.array(str(own.start), (len(own),), dtype, compressed=dtype.kind == "U") for own in blocks]
     tasks, task_bytes = list(zip(blocks, arrays, strict=True)), 4 * context.sizes.block_bytes
     context.executor.map("carrying", _write_typed, context.table.kind(field.name), tasks, task_bytes)
-    return RowsOf(Matrix.joined(arrays))
+    return Matrix.joined(arrays)
 
 
 def _write_typed(kind: Kind, task: tuple[Cells, Array]) -> None:

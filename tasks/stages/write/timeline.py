@@ -12,7 +12,7 @@ from batchloom.core.transforms.scales import SERIES_TABLES
 from batchloom.core.transforms.transform import FITTED
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
-from batchloom.tasks.mover.rows import RowSource, WithZeros
+from batchloom.tasks.mover.rows import Readable, with_zeros
 from batchloom.tasks.plans.ordering import take
 from batchloom.tasks.plans.plan import Plan
 from batchloom.tasks.plans.timeline import padded, shifts
@@ -41,9 +41,9 @@ class StoredTimeline:
     def _shifts(self) -> Plan:
         return shifts(self._context.planner, self._runs, self._padding)
 
-    def source(self, rows: RowSource, field: Field, shape: tuple[int, ...]) -> RowSource:
+    def source(self, rows: Readable, shape: tuple[int, ...]) -> Readable:
         """For the rows of `order`."""
-        return WithZeros(rows, self._context.schema.rows, shape, field.dtype) if self._padding else rows
+        return with_zeros(rows, shape) if self._padding else rows
 
     def path_of(self, field: Field) -> str | None:
         """The array that the loader cuts a field from. None where its examples are written out."""
