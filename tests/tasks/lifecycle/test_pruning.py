@@ -5,6 +5,8 @@ import multiprocessing
 import os
 import pickle
 import shutil
+import subprocess
+import sys
 import time
 import warnings
 
@@ -18,6 +20,7 @@ from batchloom.storage.fs.local import LocalFolder
 from batchloom.storage.versions import readers
 from batchloom.tasks.lifecycle.housekeeping import clean
 from tests.support import pipeline_in, run, write_csv
+from tests.support.servers import with_servers
 from tests.support.stores import Nights, command
 
 LATEST_ONLY = {"keep": 1, "keep_for": "0s"}
@@ -76,6 +79,22 @@ def test_a_dataloader_holds_its_version_also_after_its_workers_have_ended(tmp_pa
         gc.collect()
         nights.run(night, **LATEST_ONLY)
     assert rows(loader) == [0, 1, 2, 3]
+
+
+@with_servers
+def test_on_s3_another_process_holds_its_version_until_it_exits(tmp_path, prefix):
+    nights = Nights(tmp_path, f"{prefix.location}/out.zarr")
+    first = nights.run(0).version
+    code = "import sys, batchloom; loader = batchloom.open(sys.argv[1]).loader(batch_size=2); print(); input()"
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-uc", code, nights.store], **pipes) as reader:
+        reader.stdout.readline()
+        last = nights.run(1, **LATEST_ONLY).version
+        assert nights.listed == [first, last]
+        assert reader.communicate(b"\n")[1] == b""
+    assert not [name for name in prefix.sizes() if "reader-" in name]
+    nights.run(1, **LATEST_ONLY)
+    assert (nights.listed, batchloom.load_transform(f"{nights.store}@{first}").version) == ([last], first)
 
 
 def _open_and_die(store):
