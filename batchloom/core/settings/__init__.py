@@ -21,6 +21,7 @@ from batchloom.core.settings.division import Files as Files
 from batchloom.core.settings.division import Holdout, Partition
 from batchloom.core.settings.forecast import Resample
 from batchloom.core.settings.forecast import Window as Window
+from batchloom.core.settings.history import Delay, Histories
 from batchloom.core.settings.messages import explain
 from batchloom.core.settings.preprocess import Entries
 from batchloom.core.settings.schedules import check_cron, check_interval, check_timezone
@@ -61,6 +62,7 @@ TIME_RANGE = ("since", "until", "last")
 class Source(Table):
     path: OneOrMore[Location] = ()
     label: Column | None = None
+    label_delay: Delay | None = None
     target: OneOrMore[Column] = ()
     time: OneOrMore[Column] = ()
     series: Columns | None = None
@@ -101,7 +103,8 @@ class Source(Table):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        self._refuse_unless(bool(self.time), ("time_format", *TIME_RANGE), "source.time")
+        self._refuse_unless(bool(self.time), ("time_format", "label_delay", *TIME_RANGE), "source.time")
+        self._refuse_unless(self.label is not None, ("label_delay",), "source.label")
         self._refuse_unless(self.header is not False, ("header_rows",), "a header")
         if self.classes is not None:
             _check_classes(self.classes)
@@ -240,6 +243,7 @@ class Pipeline(Table):
     preprocess: Entries = ()
     columns: dict[str, Rule] = Field(default={})
     resample: Resample | None = None
+    history: Histories = ()
     window: Window | None = None
     holdout: Holdout | None = None
     split_by_label: SplitByLabel | None = None

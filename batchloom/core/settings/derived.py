@@ -103,6 +103,11 @@ def needs_order(pipeline: Pipeline) -> bool:
     return pipeline.window is not None or "forward" in ways_with_missing(pipeline)
 
 
+def has_entries(pipeline: Pipeline) -> bool:
+    """Whether the columns take their roles only after `[[preprocess]]` and `[[history]]` have made theirs."""
+    return bool(pipeline.preprocess or pipeline.history)
+
+
 def fills(pipeline: Pipeline) -> bool:
     return bool(ways_with_missing(pipeline) - {"keep", "drop", "error"})
 
@@ -142,7 +147,7 @@ def source_to_read(pipeline: Pipeline) -> SourceToRead:
     changes["columns"] = {
         key: _as_parsed(rule) for key, rule in rules.items() if rule.encode or rule.type or has_pattern
     }
-    return recorded(SourceToRead, dict(source) | dict.fromkeys(TIME_RANGE) | changes)
+    return recorded(SourceToRead, dict(source) | dict.fromkeys((*TIME_RANGE, "label_delay")) | changes)
 
 
 def _as_parsed(rule: Rule) -> Rule:

@@ -1,6 +1,7 @@
 """The entries of `[[preprocess]]`."""
 
 import json
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, StrictStr, ValidationError
@@ -8,7 +9,7 @@ from pydantic import BeforeValidator, Field, StrictStr, ValidationError
 from batchloom.core.errors import InputError
 from batchloom.core.limits import MAX_EXPRESSION_CHARACTERS
 from batchloom.core.settings.messages import explain
-from batchloom.core.settings.types import Location, OneOrMore, Table
+from batchloom.core.settings.types import Kind, Location, OneOrMore, Table
 from batchloom.core.wording import quoted
 
 Text = Annotated[StrictStr, Field(min_length=1)]
@@ -40,18 +41,32 @@ def split_call(call: str) -> tuple[str, str]:
     return home, function
 
 
-def _entries(tables: object) -> list[Entry]:
-    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
-        raise InputError("preprocess must be a list of tables.\nBegin each entry with [[preprocess]], in two brackets.")
-    entries = []
-    for position, table in enumerate(tables):
-        try:
-            entries.append(Entry.model_validate(table))
-        except ValidationError as error:
-            raise InputError(f"{entry_name(position)}: {explain(error, Entry, table)}") from None
-        if fault := _fault_of(entries[-1]):
-            raise InputError(f"{entry_name(position)}: {fault}")
-    return entries
+def entries_of(key: str, kind: type[Kind], fault_of: Callable[[Kind], str | None]) -> Callable[[object], list[Kind]]:
+    """Checks a list of tables, and tells which of them is wrong."""
+
+    def checked(tables: object) -> list[Kind]:
+        if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+            raise InputError(f"{key} must be a list of tables.\nBegin each entry with [[{key}]], in two brackets.")
+        entries = []
+        for number, table in enumerate(tables, 1):
+            try:
+                entries.append(kind.model_validate(table))
+            except ValidationError as error:
+                raise InputError(f"[[{key}]] entry {number}: {explain(error, kind, table)}") from None
+            if fault := fault_of(entries[-1]):
+                raise InputError(f"[[{key}]] entry {number}: {fault}")
+        return entries
+
+    return checked
+
+
+def too_long(expressions: Iterable[str]) -> str | None:
+    if (longest := max(map(len, expressions))) <= MAX_EXPRESSION_CHARACTERS:
+        return None
+    return (
+        f"an expression may have at most {MAX_EXPRESSION_CHARACTERS:,} characters, and one has {longest:,}.\n"
+        "Derive its parts one by one, or join a table of its values."
+    )
 
 
 def _fault_of(entry: Entry) -> str | None:
@@ -62,11 +77,8 @@ def _fault_of(entry: Entry) -> str | None:
     for key, action in _BELONGS_TO.items():
         if getattr(entry, key) and action not in actions:
             return f"{key} has no effect without {action}."
-    if (longest := max(map(len, [entry.where or "", *(entry.derive or {}).values()]))) > MAX_EXPRESSION_CHARACTERS:
-        return (
-            f"an expression may have at most {MAX_EXPRESSION_CHARACTERS:,} characters, and one has {longest:,}.\n"
-            "Derive its parts one by one, or join a table of its values."
-        )
+    if fault := too_long([entry.where or "", *(entry.derive or {}).values()]):
+        return fault
     if entry.join and not entry.on:
         return "on is required.\nName the column, or the columns, that both tables have."
     if entry.call:
@@ -82,4 +94,4 @@ def _fault_of(entry: Entry) -> str | None:
     return None
 
 
-Entries = Annotated[tuple[Entry, ...], BeforeValidator(_entries)]
+Entries = Annotated[tuple[Entry, ...], BeforeValidator(entries_of("preprocess", Entry, _fault_of))]
