@@ -8,6 +8,7 @@ permutation, and takes each batch from there.
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -104,6 +105,7 @@ def written(store: Path, tables: Tables, checkout: Path = HERE.parent) -> Path:
         output, run = tables.get("output", {}) | {"path": store}, {"cache": store.with_name(f"{store.stem}-cache")}
         pipeline = json.dumps(tables | {"output": output, "run": run}, default=str)
         subprocess.run([sys.executable, "-c", WRITE, pipeline], check=True, **_in(checkout))
+        shutil.rmtree(run["cache"])
     return store
 
 

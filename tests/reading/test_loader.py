@@ -174,13 +174,18 @@ def test_the_ranks_of_a_machine_share_its_cores(monkeypatch, cores, world_size, 
     assert prefetch.reading_threads(world_size) == threads
 
 
-def test_a_chunk_that_serves_many_pools_is_read_once_whichever_field_it_is_of(tmp_path, chunks_read):
+@pytest.mark.parametrize(("numbers", "memory"), [(1, "1GB"), (6, "1B")])
+def test_x_is_read_about_once_beside_wider_codes(tmp_path, chunks_read, numbers, memory):
+    """A long chunk of it is kept for the pools that it serves, and a short one need not be."""
     rows = np.arange(6000)
-    path = write_csv(tmp_path / "rows.csv", up=rows, **{f"shop{number}": rows % 7 for number in range(12)})
-    tables = {"source": {"path": path}, "columns": {"shop*": {"encode": "codes"}}}
-    loader = batchloom.open(run(tmp_path, Sizes(chunk_bytes=2000), **tables).result.store).loader(batch_size=32)
+    columns = {f"up{number}": rows for number in range(numbers)} | {f"shop{number}": rows % 7 for number in range(12)}
+    tables = {
+        "source": {"path": write_csv(tmp_path / "rows.csv", **columns)},
+        "columns": {"shop*": {"encode": "codes"}},
+    }
+    data = batchloom.open(run(tmp_path, Sizes(chunk_bytes=1920), **tables).result.store)
     chunks_read.clear()
-    assert sorted(rows_of(loader)) == rows.tolist()
+    assert sorted(rows_of(data.loader(batch_size=32, memory=memory))) == rows.tolist()
     assert len(chunks_read) < 1.2 * len(set(chunks_read))
 
 

@@ -1,5 +1,6 @@
 """Write a version of the store: the plans become arrays, and the mover brings the features to their places."""
 
+import math
 import operator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -36,7 +37,7 @@ from batchloom.tasks.views.left_out import left_out_by_row
 from batchloom.tasks.views.served import record_preprocessing
 from batchloom.tasks.views.statistics import statistics_of
 
-_NARROW_CHUNK_DIVISOR = 4  # labels and row numbers are read beside a chunk of x, and should cost less than it
+_NARROW_CHUNK_DIVISOR = 4  # labels and row numbers are read beside a chunk of the widest input, and should cost less
 
 
 def settings(pipeline: Pipeline) -> object:
@@ -118,9 +119,12 @@ class _Writer:
         self.latest = [Part("latest", context.plan("window", "latest/starts"))] if self.window else []
         self.resume = not context.forced and bool(draft.folder.children())
         self.scratch = Draft(context.scratch, context.sizes.chunk_bytes)
+        # The loader shuffles by the chunks of the widest field, and reads a longer chunk of another one several times.
+        inputs = [field for field in self.fields.all if field.is_input]
+        self.widest = self.fields.x if self.window else max(inputs, key=self._row_bytes)
 
     def field(self, field: Field) -> None:
-        name, timeline, narrow = array_name(field.name), self.timeline, field != self.fields.x
+        name, timeline, narrow = array_name(field.name), self.timeline, field != self.widest
         # The last window of each series has inputs, and nothing else yet.
         parts = [*self.parts, *self.latest] if field.is_input or field.kind == "mask" else self.parts
         if convert := from_the_plan(self.context, self.fields, self.examples, field):
@@ -153,6 +157,9 @@ class _Writer:
 
     def put(self, path: str, values: Plan | Values) -> None:
         self.context.write(self._array_for(path, values), values)
+
+    def _row_bytes(self, field: Field) -> int:
+        return math.prod(rows_of(self.context, self.fields, field)[1]) * np.dtype(field.dtype).itemsize
 
     def _put_each(self, name: str, parts: list[Part], convert: Convert) -> None:
         plans = zip(parts, self._of_parts(parts, convert), strict=True)
