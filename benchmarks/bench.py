@@ -55,7 +55,7 @@ class Bench:
         """`tracking` is `server`, `temporary` or `untracked`. batchloom flushes its output before it publishes it."""
         places = {"source.path": str(source), "output.path": str(self.output), "run.memory": "1GB"}
         pipeline = self.work / "run/pipeline.toml"
-        pipeline.write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in {**places, **settings}.items()))
+        pipeline.write_text("".join(f"{key} = {_toml(value)}\n" for key, value in {**places, **settings}.items()))
         command = [*BATCHLOOM, "run", pipeline, "--json", *["--untracked"] * (tracking == "untracked")]
         if tracking == "server":
             return self.on_server(command)
@@ -65,6 +65,12 @@ class Bench:
         return measure(
             command, environment={"PREFECT_HOME": str(self.work / "prefect-server"), "PREFECT_API_URL": self.api}
         )
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{json.dumps(key)} = {_toml(own)}' for key, own in value.items())}}}"
+    return f"[{', '.join(map(_toml, value))}]" if isinstance(value, list) else json.dumps(value)
 
 
 @contextmanager

@@ -53,7 +53,7 @@ class Contest:
                 self.results[name].append(result := turns[name]())
                 if number == 0:
                     self._check(name, result)
-                if (self.name, name) == ("table", OURS):
+                if self.name in ("table", "payments") and name == OURS:
                     self.results[RESEEDED].append(self._reseeded())
 
     def report(self) -> None:

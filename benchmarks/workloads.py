@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import clicks as click_log
-from benchmarks import generate, shards
+from benchmarks import everyday, generate, shards
 from benchmarks.shards import Figures
 
 
@@ -101,4 +101,34 @@ def files(work: Path, scale: float) -> Workload:
     )
 
 
-WORKLOADS = {each.__name__: each for each in (table, clicks, undersampled, oversampled, windows, sparse, files)}
+def payments(work: Path, scale: float) -> Workload:
+    return _everyday(*everyday.payments(work, int(6_000_000 * scale)), "Polars", "payments_polars.py", 1e-3)
+
+
+def sales(work: Path, scale: float) -> Workload:
+    return _everyday(*everyday.sales(work, max(4, int(6000 * scale))), "Polars", "sales_polars.py", 0.02)
+
+
+def robust(work: Path, scale: float) -> Workload:
+    rows = int(5_000_000 * scale)
+    return _everyday(*everyday.readings(work, rows), "Polars", "robust_polars.py", 20 / rows**0.5)
+
+
+def events(work: Path, scale: float) -> Workload:
+    return _everyday(*everyday.events(work, int(3_000_000 * scale)), "Polars", "events_polars.py", 1e-3)
+
+
+def photos(work: Path, scale: float) -> Workload:
+    return _everyday(*everyday.photos(work, max(8, int(4000 * scale))), "Pillow", "photos_pillow.py", 0.02)
+
+
+def _everyday(source: Path, tables: dict[str, Any], peer: str, script: str, tolerance: float) -> Workload:
+    # The source's keys are dotted, since its path is added to them. The peers write uncompressed.
+    settings = {f"source.{key}": value for key, value in tables.pop("source").items()} | {"output.codec": "none"}
+    return Workload(source, settings | tables, {peer: [script]}, everyday.figures, tolerance)
+
+
+_EVERYDAY = (payments, sales, robust, events, photos)
+WORKLOADS = {
+    each.__name__: each for each in (*_EVERYDAY, table, clicks, undersampled, oversampled, windows, sparse, files)
+}

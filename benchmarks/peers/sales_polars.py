@@ -1,0 +1,29 @@
+"""Put each item on a daily grid, fill it, scale it by itself and list its windows with Polars."""
+
+import sys
+
+import numpy as np
+import polars as pl
+
+LENGTH, TARGETS = 56, 14
+
+source, output = sys.argv[1:]
+rows = pl.scan_parquet(f"{source}/*.parquet").with_columns(pl.col("item").cast(pl.Categorical)).collect().lazy()
+days = rows.group_by("item", "day").agg(pl.col("units").sum(), pl.col("price").mean())
+spans = rows.group_by("item", maintain_order=True).agg(first=pl.col("day").min(), last=pl.col("day").max())
+grid = spans.select("item", day=pl.date_ranges("first", "last")).explode("day")
+features = pl.col("units", "price")
+frame = (
+    grid.join(days, on=["item", "day"], how="left", maintain_order="left")
+    # A series starts with a row, so no price is carried into the next one.
+    .with_columns(pl.col("units").fill_null(0), pl.col("price").forward_fill())
+    .select(
+        ((features - features.mean().over("item")) / features.std(ddof=0).over("item")).cast(pl.Float32),
+        target=pl.col("units").cast(pl.Float32),
+        starts=pl.col("item") == pl.col("item").shift(1 - LENGTH - TARGETS),
+    )
+    .collect()
+)
+frame.select(x0="units", x1="price").write_ipc(f"{output}/train.arrow")
+np.save(f"{output}/target.npy", frame["target"].to_numpy())
+np.save(f"{output}/train-start.npy", frame["starts"].arg_true().to_numpy())
