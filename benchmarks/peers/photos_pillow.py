@@ -15,7 +15,7 @@ x = np.empty((len(paths), 96, 96, 3), np.uint8)
 
 def read(at: int) -> None:
     with Image.open(paths[at]) as image:
-        x[at] = image.convert("RGB").resize((96, 96), Image.Resampling.BILINEAR)
+        x[at] = image.resize((96, 96))
 
 
 with ThreadPoolExecutor(os.cpu_count()) as threads:

@@ -24,7 +24,7 @@ def converted(image: Any, mode: str) -> Any:
         image = Image.fromarray(values.astype(np.float32) if mode == "F" else (values >> depth - 8).astype(np.uint8))
     elif image.has_transparency_data and mode != "RGBA":
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert(mode)
+    return image if image.mode == mode else image.convert(mode)
 
 
 def is_white_drawing(image: Any) -> bool:

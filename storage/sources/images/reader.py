@@ -119,6 +119,10 @@ def _pixels(input: Input, number: int, source: Source, faults: Faults) -> Values
     mode, (height, width) = source.mode or "RGB", input.settings["size"]
     location, name = input.single_files[number].location, input.settings["names"][number]
     with opened(location) as image:
+        if source.resize:
+            # A JPEG is decoded at a half, a quarter or an eighth of its size, while that is twice the one wanted.
+            is_turned = upright_size(image) != (image.height, image.width)
+            image.draft(None, (2 * height, 2 * width) if is_turned else (2 * width, 2 * height))
         ImageOps.exif_transpose(image, in_place=True)
         if image.size != (width, height) and source.resize is None:
             raise InputError(
