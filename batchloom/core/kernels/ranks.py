@@ -4,11 +4,12 @@ Each wanted rank lies in a bracket, at first the whole line. A sample of the val
 counting all values against those narrows the brackets, until what is left in them can be sorted.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from batchloom.core.kernels.indexing import Index, Values, offsets_of
+from batchloom.core.kernels.indexing import TILE, Index, Values, offsets_of, ramps, steps
 
 
 @dataclass(frozen=True)
@@ -39,14 +40,10 @@ class Search:
         return int((self.below[self.brackets + 1] - self.up_to[self.brackets]).sum())
 
     def candidates(self, values: Values) -> Values:
-        """Those of some finite values that lie in the brackets."""
-        if len(self.pivots) == 2:
-            return values
-        values = np.sort(values)
-        edges = np.zeros(len(values) + 1, np.int64)
-        np.add.at(edges, np.searchsorted(values, self.pivots[self.brackets], side="right"), 1)
-        np.add.at(edges, np.searchsorted(values, self.pivots[self.brackets + 1]), -1)
-        return values[edges.cumsum()[:-1] > 0]
+        """Those of some finite values, which rise, that lie in the brackets."""
+        pivots, brackets = self.pivots.astype(values.dtype), self.brackets
+        starts = np.searchsorted(values, pivots[brackets], side="right")
+        return values[ramps(starts, np.searchsorted(values, pivots[brackets + 1]) - starts)]
 
     def more_pivots(self, sample: Values) -> Values:
         above = np.searchsorted(self.up_to, self.ranks, side="right")
@@ -68,6 +65,16 @@ class Search:
 
 
 def count_against(pivots: Values, values: Values) -> Index:
-    """(2, pivots): a tile's share of `Search.below` and `Search.up_to`."""
-    values = np.sort(values)
+    """(2, pivots): a tile's share of `Search.below` and `Search.up_to`. The values rise."""
+    pivots = pivots.astype(values.dtype)
     return np.stack([np.searchsorted(values, pivots), np.searchsorted(values, pivots, side="right")])
+
+
+def sorted_columns(rows: Values, columns: Sequence[int]) -> list[Values]:
+    """The finite values of each, as floats that are no wider than they need be."""
+    found = np.empty((len(columns), len(rows)), np.result_type(rows.dtype, np.float32))
+    for start, stop in steps(len(rows), max(1, TILE // rows.shape[1])):
+        found[:, start:stop] = rows[start:stop].T[list(columns)]
+    found.sort(axis=1)
+    least, most = np.array([-np.inf, np.inf], found.dtype)
+    return [own[own.searchsorted(least, "right") : own.searchsorted(most)] for own in found]

@@ -6,7 +6,7 @@ import numpy as np
 
 from batchloom.core.kernels.indexing import Index, Values, grouped
 from batchloom.core.kernels.randomness import random_below, stream
-from batchloom.core.kernels.ranks import Search, count_against
+from batchloom.core.kernels.ranks import Search, count_against, sorted_columns
 from batchloom.core.kernels.rows import dense
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
@@ -60,21 +60,22 @@ def _narrowed(
 
 def _sample(shared: tuple[Readable, dict[int, Search], dict[int, int], int], tile: Tile) -> dict[int, Values]:
     source, searches, every, own_stream = shared
-    rows, samples = dense(read_tile(source, tile)), {}
-    for slot, search in searches.items():
-        first = int(random_below(own_stream, np.array([tile[0]]), every[slot])[0])
-        samples[slot] = search.candidates(_finite(rows, slot))[first :: every[slot]].copy()
-    return samples
+    rows = dense(read_tile(source, tile))
+
+    def thinned(values: Values, step: int) -> Values:
+        return values[int(random_below(own_stream, np.array([tile[0]]), step)[0]) :: step]
+
+    # At first every value is a candidate, so a sample of the rows will do.
+    is_first = all(len(search.pivots) == 2 for search in searches.values())
+    step = min(every.values()) if is_first else 1
+    columns = zip(searches, sorted_columns(thinned(rows, step), list(searches)), strict=True)
+    return {slot: thinned(searches[slot].candidates(own), every[slot] // step).copy() for slot, own in columns}
 
 
 def _count(shared: tuple[Readable, dict[int, Values]], tile: Tile) -> dict[int, Index]:
-    rows = dense(read_tile(shared[0], tile))
-    return {slot: count_against(pivots, _finite(rows, slot)) for slot, pivots in shared[1].items()}
-
-
-def _finite(rows: Values, slot: int) -> Values:
-    values = rows[:, slot].astype(np.float64)
-    return values[np.isfinite(values)]
+    source, pivots = shared
+    columns = zip(pivots, sorted_columns(dense(read_tile(source, tile)), list(pivots)), strict=True)
+    return {slot: count_against(pivots[slot], own) for slot, own in columns}
 
 
 def _joined(first: dict[int, Values], second: dict[int, Values]) -> dict[int, Values]:
