@@ -17,6 +17,7 @@ from numpy.typing import DTypeLike
 
 from batchloom.core.errors import DamagedError
 from batchloom.core.kernels.indexing import Index, Values
+from batchloom.core.kernels.narrowing import packed, unpack
 from batchloom.storage.fs.base import Buffer, Folder, Purpose
 
 if sys.version_info >= (3, 14):
@@ -67,6 +68,8 @@ class Array:
     """Empty in the cache, and in stores of format 1."""
     twin: Folder | None = None
     """An earlier array in the same store or cache. A chunk that is the same there, byte for byte, is not written."""
+    is_narrow: bool = False
+    """Only in the cache: its chunks are as `narrowing.packed` gives them, which is no Zarr codec."""
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -120,7 +123,9 @@ class Array:
             first = number * self.chunk_rows - start
             chunk = np.ascontiguousarray(rows[first : first + self.chunk_rows], self.dtype)
             pieces: list[Buffer] = [bytes_of(chunk), bytes((self.chunk_rows - len(chunk)) * self.row_bytes)]
-            if self.compressed:
+            if self.is_narrow:
+                pieces = [packed(chunk).data]
+            elif self.compressed:
                 pieces = [zstd.compress(b"".join(pieces), _ZSTD_LEVEL)]
             name, pieces = self.chunk_name(number), [*pieces, _checksum(*pieces)]
             if self.twin and self.folder.share(name, self.twin, *pieces):
@@ -151,12 +156,13 @@ class Array:
 
     def describe(self) -> dict[str, Any]:
         layout = {"shape": self.shape, "dtype": str(self.dtype), "chunk_rows": self.chunk_rows, "zstd": self.compressed}
-        return layout | self._named_axes()
+        return layout | self._named_axes() | ({"narrow": True} if self.is_narrow else {})
 
     @classmethod
     def described(cls, folder: Folder, fields: dict[str, Any]) -> "Array":
         shape, dtype, names = tuple(fields["shape"]), np.dtype(fields["dtype"]), fields.get("dimension_names", ())
-        return cls(folder, shape, dtype, fields["chunk_rows"], fields["zstd"], dimension_names=tuple(names))
+        layout = shape, dtype, fields["chunk_rows"], fields["zstd"]
+        return cls(folder, *layout, dimension_names=tuple(names), is_narrow="narrow" in fields)
 
     def zarr_metadata(self) -> dict[str, Any]:
         zstd = [{"name": "zstd", "configuration": {"level": _ZSTD_LEVEL, "checksum": False}}]
@@ -182,7 +188,7 @@ class Array:
 
     def _rows_stored_in(self, number: int) -> int:
         """Zarr pads the last chunk."""
-        return self.chunk_rows
+        return min(self.chunk_rows, len(self) - number * self.chunk_rows) if self.is_narrow else self.chunk_rows
 
     def _named_axes(self) -> dict[str, list[str]]:
         return {"dimension_names": list(self.dimension_names)} if self.dimension_names else {}
@@ -190,7 +196,7 @@ class Array:
     def _read_chunk(self, number: int, out: Values) -> None:
         name = self.chunk_name(number)
         try:
-            if self.compressed:
+            if self.compressed or self.is_narrow:
                 content = memoryview(self.folder.read(name))
                 body, checksum = content[:-_CHECKSUM_BYTES], content[-_CHECKSUM_BYTES:]
                 complete = len(body) > 0
@@ -201,7 +207,9 @@ class Array:
             raise DamagedError(str(self.folder / name), "is missing") from None
         if not complete or _checksum(body) != checksum:
             raise DamagedError(str(self.folder / name), "is damaged: it fails its checksum")
-        if self.compressed:
+        if self.is_narrow:
+            unpack(np.frombuffer(body, np.uint8), out[: len(self) - number * self.chunk_rows])
+        elif self.compressed:
             _decompress(body, bytes_of(out))
 
 

@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike
 
 from batchloom.core.errors import DamagedError
 from batchloom.core.kernels.indexing import Index, Values
+from batchloom.core.kernels.narrowing import can_pack
 from batchloom.core.kernels.rows import Csr, Rows, index_dtype
 from batchloom.storage.arrays import CHUNK_BYTES, Array, chunk_rows_for
 from batchloom.storage.dimensions import dimension_names
@@ -167,11 +168,14 @@ class Draft:
         dtype: DTypeLike,
         compressed: bool = False,
         chunk_rows: int | None = None,
+        narrow: bool = False,
     ) -> Array:
+        """`narrow`: in few bytes, if this is the cache and the type allows it. Such an array cannot be mapped."""
         chunk_rows = chunk_rows or chunk_rows_for(shape, dtype, self.chunk_bytes)
         native = np.dtype(dtype).newbyteorder("=")
         array = Array(self.folder / path, shape, native, chunk_rows, compressed, "store" if self.durable else "cache")
-        self._arrays[path] = replace(array, twin=self.twin / path) if self.twin else array
+        is_narrow = narrow and not self.durable and can_pack(dtype)
+        self._arrays[path] = replace(array, twin=self.twin / path if self.twin else None, is_narrow=is_narrow)
         parent = path
         while parent := parent.rpartition("/")[0]:
             self._groups.setdefault(parent, {})

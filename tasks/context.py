@@ -141,9 +141,10 @@ class Context(Setup):
         done = self.executor.here.map("indexing", lambda _, task: list(map(function, task)), None, tasks)
         return [result for results in done for result in results]
 
-    def put(self, draft: Draft, path: str, values: Plan | Values) -> None:
+    def put(self, draft: Draft, path: str, values: Plan | Values, narrow: bool = True) -> None:
+        """What the mover will take by rows should not be `narrow`, or it is read where it could be mapped."""
         none = as_plan(values).read(0, 0)
-        self.write(draft.array(path, (len(values), *none.shape[1:]), none.dtype), values)
+        self.write(draft.array(path, (len(values), *none.shape[1:]), none.dtype, narrow=narrow), values)
 
     def write(self, array: Array, values: Plan | Values) -> None:
         if isinstance(values, Plan):

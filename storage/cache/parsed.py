@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from batchloom.core.kernels.indexing import Index, Values
+from batchloom.core.kernels.narrowing import as_small_integers, packed, unpack
 from batchloom.core.kernels.rows import Csr, Rows
 from batchloom.core.tables.blocks import ISO, Block, Coded, Layout
 from batchloom.core.tables.kinds import NUMBERS, TIMES, Tally
@@ -18,6 +19,17 @@ from batchloom.storage.arrays import Array
 from batchloom.storage.groups import CsrArray, Draft, Facts, Group
 from batchloom.storage.sources.reader import Input
 from batchloom.storage.texts import read_texts, text_arrays
+
+_DATES = np.dtype("M8[us]")
+
+
+@dataclass(frozen=True)
+class PackedDates:
+    content: Array
+    rows: int
+
+    def read(self, start: int = 0, stop: int | None = None) -> Values:
+        return unpack(self.content.read(), np.empty(self.rows, _DATES))[start:stop]
 
 
 @dataclass(frozen=True)
@@ -66,8 +78,11 @@ class StoredBlock:
     def codes(self, name: str) -> Array:
         return self.array(f"{self.find('texts', name)}/codes")
 
-    def readings(self, name: str) -> dict[str, Array]:
-        return {reading: self.array(path) for reading, path in (self.find("times", name) or {}).items()}
+    def readings(self, name: str) -> dict[str, "Array | PackedDates"]:
+        return {reading: self._values(path) for reading, path in (self.find("times", name) or {}).items()}
+
+    def _values(self, path: str) -> "Array | PackedDates":
+        return PackedDates(self.array(path), len(self)) if path.startswith("dates") else self.array(path)
 
     def columns(self, names: Sequence[str]) -> dict[str, Any]:
         """As Arrow columns with their exact values. Text is a dictionary."""
@@ -92,7 +107,7 @@ class StoredBlock:
             return as_dictionary(Coded(self.codes(name).read(), self.values(name)))
         if (path := self.find("typed", name)) is None or (tally := self.tally(name)) is None:
             return None
-        stored = self.array(path).read()
+        stored = self._values(path).read()
         if path.startswith("arrow"):
             return arrow.whole(ipc.from_bytes(stored).column(0))
         stored = stored.reshape(-1)
@@ -136,11 +151,14 @@ def store_block(draft: Draft, number: int, block: Block, more: Mapping[str, Valu
     texts, typed, times = dict[str, str](), dict[str, str](), dict[str, dict[str, str]]()
 
     def put(form: str, values: Values) -> str:
-        arrays[path := f"{form}{len(arrays)}"] = values
+        form = "dates" if values.dtype.kind == "M" else form
+        arrays[path := f"{form}{len(arrays)}"] = (
+            packed(values.astype(_DATES, copy=False)) if form == "dates" else values
+        )
         return path
 
     for own in block.numbers:
-        numbers[put("numbers", own.rows)] = own.names
+        numbers[put("numbers", as_small_integers(own.rows))] = own.names
     for name, cells in block.texts.items():
         texts[name] = path = f"text{len(arrays)}"
         arrays |= {f"{path}/{part}": values for part, values in _coded_arrays(cells).items()}

@@ -115,7 +115,7 @@ def catalog(context: Context, draft: Draft) -> Schema:
         for name, table in names.items():
             context.put(draft, name, table)
     for name, values in (arrays | {"usable": usable, "answered": answered}).items():
-        context.put(draft, name, values)
+        context.put(draft, name, values, narrow=not name.startswith(("indptr", "dates/")))
     carried = {name: carried_type(context, name, placed.asked) for name in layout.carried}
     fields_of(context.pipeline, layout, features, rules, carried)  # it refuses a name that two fields would share
     return Schema(

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from batchloom import InputError
 from batchloom.tasks.context import Sizes
 from batchloom.tasks.lifecycle.housekeeping import clean
-from batchloom.tasks.mover import resident
+from batchloom.tasks.mover import gathering
 from tests.support import pipeline_in, run
 from tests.support.servers import with_servers
 
@@ -94,20 +94,18 @@ def test_every_stage_gives_the_bits_that_it_gives_from_a_file_with_those_columns
 
 def test_mapped_files_give_the_same_rows(tmp_path, tables, monkeypatch):
     tables |= {"partition": {"workers": 2}, "normalize": {}}
-    expected, mapped, map_object = run(tmp_path / "read", SIZES, **tables).arrays(), [], resident.map_object
-    monkeypatch.setattr(resident, "_FEWEST_MAPPED_CHUNKS", 0)
-    monkeypatch.setattr(resident, "map_object", lambda *each: mapped.append(each[0]) or map_object(*each))
+    expected, mapped, map_object = run(tmp_path / "read", SIZES, **tables).arrays(), [], gathering.map_object
+    monkeypatch.setattr(gathering, "map_object", lambda *each: mapped.append(each[0]) or map_object(*each))
     assert run(tmp_path / "mapped", SIZES, **tables).arrays() == expected
     assert any("/ingest/" in array.location for array in mapped)
 
 
-def test_blocks_that_have_other_types_give_the_same_rows(tmp_path, tables, monkeypatch):
+def test_blocks_that_have_other_types_give_the_same_rows(tmp_path, tables):
     frame = readings().astype({"f2": object})
     frame.loc[:199, "f2"] = None  # some blocks have no number there
     tables["source"]["path"] = saved(frame, tmp_path, "csv")
     tables["partition"] = {"workers": 2}
     expected = run(tmp_path / "whole", **tables).workers("x")
-    monkeypatch.setattr(resident, "_FEWEST_MAPPED_CHUNKS", 0)
     assert_array_equal(np.vstack(run(tmp_path, SIZES, **tables).workers("x")), np.vstack(expected))
 
 
