@@ -4,7 +4,6 @@ import os
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from batchloom.core.errors import InputError
 from batchloom.core.settings import Pipeline
 from batchloom.storage.pipeline_file import load_pipeline, with_data
 from batchloom.tasks.events import Result
@@ -30,17 +29,8 @@ def run(
         tracked: Whether Prefect records the run.
     """
     forced = [force] if isinstance(force, str) else list(force)
-    if data is None:
-        return _run(load_pipeline(pipeline, settings), pipeline, settings, forced, tracked)
-
-    from batchloom.storage.sources.python.spool import without_file_names
-
-    loaded = with_data(pipeline, data, settings)
-    try:
-        return _run(loaded, pipeline, settings, forced, tracked)
-    except InputError as error:
-        error.args = (without_file_names(str(error), loaded.source),)
-        raise error from None
+    loaded = load_pipeline(pipeline, settings) if data is None else with_data(pipeline, data, settings)
+    return _run(loaded, pipeline, settings, forced, tracked)
 
 
 def _run(

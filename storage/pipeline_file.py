@@ -71,9 +71,18 @@ class _Asked(NamedTuple):
         tables["output"] = {"path": f"{self.name}.zarr", **tables.get("output", {})}
         tables["run"] = {"cache": self.pipeline.run.cache, **tables.get("run", {})}
         tables = urls.map_locations(tables, lambda location: urls.absolute(location, self.folder))
+        if self.pipeline.source.query:
+            tables["source"]["database"] = self._located_database()
         if (origin := fit_from(self.pipeline)) and self._is_a_location(origin):
             tables["fit"]["from"] = urls.absolute(origin, self.folder)
         return Pipeline(**urls.with_options_in_urls(tables))
+
+    def _located_database(self) -> Any:
+        """Without one, it is the folder that the paths in a query of files are relative to."""
+        database = self.pipeline.source.database
+        if isinstance(database, str) and database.startswith("sqlite:///"):
+            return f"sqlite:///{urls.absolute(database.removeprefix('sqlite:///'), self.folder)}"
+        return self.folder if database is None else database
 
     def _is_a_location(self, origin: str) -> bool:
         """Else it is a version or a tag of the pipeline's own store."""

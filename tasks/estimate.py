@@ -47,6 +47,11 @@ class Estimate:
         self.cache_bytes += self.rows * INDEX_BYTES
         self.moved_bytes = max(self.moved_bytes, self.parsed_bytes)
 
+    def multiply(self, growth: float) -> None:
+        """From a parsed sample to the whole."""
+        self.rows, self.parsed_bytes = self.rows * growth, self.parsed_bytes * growth
+        self.cache_bytes = self.moved_bytes = self.parsed_bytes
+
     def for_a_fold(self) -> "Estimate":
         """The same data, and as yet no needs."""
         return replace(self, cache_bytes=0, store_bytes=0, scratch_bytes=0)

@@ -26,6 +26,7 @@ from batchloom.tasks.lifecycle.origin import set_up, with_types
 from batchloom.tasks.lifecycle.publish import hold_warnings, publish
 from batchloom.tasks.lifecycle.rewriting import obtain_version
 from batchloom.tasks.preflight import preflight
+from batchloom.tasks.queries import with_result, without_spooled_names
 from batchloom.tasks.runtime import retries
 from batchloom.tasks.runtime.choose import Executors
 from batchloom.tasks.runtime.executor import Executor
@@ -46,13 +47,16 @@ class Runner:
     ) -> None:
         """The pipeline's locations are absolute. A forced stage is computed again, as is all that depends on it."""
         self._began = time.perf_counter()
-        self.pipeline, self.graph, self.observers = pipeline, Graph(pipeline), list(observers)
+        self.graph, self.observers = Graph(pipeline), list(observers)
         kinds = {name: stage.kind for name, stage in self.graph.stages.items()}
         for name in set(force) - set(kinds):
             raise InputError(f"This pipeline has no stage {quoted(name)} to force. {nearest(name, kinds.values())}")
         force = {name for name, kind in kinds.items() if name in force or kind in force}
         self._sizes = sizes or Sizes()
-        retries.patiently("The first look at the data", pipeline.run.retries, partial(preflight, pipeline, self._sizes))
+        self.pipeline = pipeline = with_result(pipeline)
+        with without_spooled_names(pipeline):
+            look = partial(preflight, pipeline, self._sizes)
+            retries.patiently("The first look at the data", pipeline.run.retries, look)
         self.cache = Cache(open_private(pipeline.run.cache))
         self.store = Store(open_folder(str(pipeline.output.path)))
         self.attempts: Counter[str] = Counter()
@@ -85,7 +89,7 @@ class Runner:
             observer.started(name, self.attempts[name])
         self._attempt_began = time.perf_counter()
         try:
-            with self._housekeeper.attempt():
+            with self._housekeeper.attempt(), without_spooled_names(self.pipeline):
                 if not self._reports:
                     self._housekeeper.with_room(partial(self._set_up, name))
                 report, notes = self._housekeeper.with_room(partial(self._mending_the_cache, name))

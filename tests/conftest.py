@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.postgres import postgres, postgres_server  # noqa: F401
 from tests.support.projects import new_project, project  # noqa: F401
 from tests.support.servers import cluster, prefix, s3, s3_session  # noqa: F401
 from tests.support.services import browser, page, prefect_server, with_prefect_server  # noqa: F401
@@ -20,7 +21,7 @@ atexit.register(shutil.rmtree, os.environ["PREFECT_HOME"], ignore_errors=True)
 os.environ.update(PREFECT_SERVER_ANALYTICS_ENABLED="false", DO_NOT_TRACK="1", AWS_EC2_METADATA_DISABLED="true")
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
-SYSTEM_FIXTURES = {"prefect_server", "s3_session", "cluster", "browser"}
+SYSTEM_FIXTURES = {"postgres_server", "prefect_server", "s3_session", "cluster", "browser"}
 
 
 def pytest_configure(config):

@@ -18,6 +18,7 @@ REQUIRED = [Requirement(line) for line in PROJECT["dependencies"]]
 OPTIONAL = {
     "batchloom.torch": "torch",
     "table_folders.py": "deltalake",
+    "parquet_file.py": "deltalake",
     "packing.py": "compression",
     "trees.py": "lightgbm xgboost",
 }

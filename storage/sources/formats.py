@@ -19,7 +19,7 @@ _ALWAYS = ("path", "format", "label", "classes", "target", "missing", "on_missin
 _ROLES = ("time", "series", "features", "ignore", "categorical", "carry", "weight")
 _COLUMNS = (*_ROLES, "future", "static", "columns", "time_format", "century_start")
 _ENCODED = (*_COLUMNS, "encoding")
-_LAID_OUT = (*_COLUMNS, "header", "header_rows", "skip_rows", "decimal")
+_LAID_OUT = (*_COLUMNS, "header", "names", "header_rows", "skip_rows", "decimal")
 _TEXT = (*_LAID_OUT, "quoting", "escape", "encoding")
 _HEAD_BYTES = 4096
 

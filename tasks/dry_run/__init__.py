@@ -1,7 +1,8 @@
 """What a run would do, and why, and what it would need. No stage is computed and nothing is written."""
 
+import tempfile
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from batchloom.core.errors import DamagedError
 from batchloom.core.settings import Pipeline
@@ -18,8 +19,10 @@ from batchloom.tasks.graph import Graph
 from batchloom.tasks.lifecycle.origin import foresee
 from batchloom.tasks.plans.planner import SCRATCH_BYTES, most_whole
 from batchloom.tasks.preflight import preflight
+from batchloom.tasks.queries import count_result, with_result, without_spooled_names
 from batchloom.tasks.runtime.choose import local_executor
 
+_SAMPLE_ROWS = 1000
 _PLAN_BYTES = 40  # of memory for each example, while plans are whole
 _WORKING_COPIES = 2  # the mover holds rows that fit, and about as much again in its tasks
 
@@ -76,7 +79,8 @@ class Disk:
 
 @dataclass(frozen=True)
 class Plan:
-    version: str
+    version: str | None
+    """None where it depends on the result of a query."""
     is_latest: bool
     stages: dict[str, str | None]
     """Why each will run, or None where it is cached."""
@@ -92,6 +96,21 @@ class Plan:
 
 def plan(pipeline: Pipeline, sizes: Sizes | None = None) -> Plan:
     sizes = sizes or Sizes()
+    if pipeline.source.query is None:
+        return _plan(pipeline, sizes)
+    # The rows stay in the database, but for a few that show the columns.
+    with tempfile.TemporaryDirectory(prefix="batchloom-plan-") as folder:
+        aside = pipeline.model_copy(update={"run": pipeline.run.model_copy(update={"cache": folder})})
+        sample = with_result(aside, _SAMPLE_ROWS)
+        growth = max(1, count_result(pipeline) / _SAMPLE_ROWS)
+        with without_spooled_names(sample):
+            planned = _plan(sample.model_copy(update={"run": pipeline.run}), sizes, growth)
+    stages: dict[str, str | None] = dict.fromkeys(planned.stages, "unless the query's result is as it was")
+    return replace(planned, version=None, is_latest=False, stages=stages)
+
+
+def _plan(pipeline: Pipeline, sizes: Sizes, growth: float | None = None) -> Plan:
+    """With `growth`, the source is a sample of one that is so many times as large, and nothing counts as cached."""
     preflight(pipeline, sizes)
     origin, setup = foresee(pipeline, sizes)
     cache, store = setup.cache, setup.store
@@ -105,8 +124,10 @@ def plan(pipeline: Pipeline, sizes: Sizes | None = None) -> Plan:
         if name in divided and not of_folds:
             of_folds = [estimate.for_a_fold() for _ in range(graph.folds)]
         own = of_folds[stage.number] if isinstance(stage, InFold) else estimate
-        found = stage.find(setup)
+        found = None if growth else stage.find(setup)
         stage.refine(own, setup, found if isinstance(found, Group) else None)
+        if growth and name == graph.names[0]:
+            own.multiply(growth)
         stages[name] = why(stage, setup, origin, before) if found is None else None
         if found is None:
             stage.needs(own, pipeline)

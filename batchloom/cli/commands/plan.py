@@ -60,14 +60,16 @@ def _folded(stages: dict[str, str | None]) -> Iterator[tuple[str, str | None]]:
 def _lines(planned: "Plan") -> Iterator[tuple[str, str]]:
     needs = planned.needs
     about = "about " * needs.estimated
-    if planned.is_latest:
+    if planned.version is None:
+        yield "version", "depends on the result of the query, which is not fetched"
+    elif planned.is_latest:
         outcome = "it will be written again" if planned.stages["write"] else "nothing will be published"
         yield "version", f"{planned.version} is the {'newest' if planned.held else 'latest'} already: {outcome}"
     else:
         yield "version", f"{planned.version} will be published"
     if planned.held:
         yield "hold", f"{planned.held} stays the latest, after a rollback"
-    files = f"{counted(planned.files, 'file')} ({planned.files_to_parse:,} to parse)"
+    files = f"{counted(planned.files, 'file')} ({planned.files_to_parse:,} to parse)" if planned.version else "a query"
     examples = f"{'before balancing, ' * needs.may_oversample}{about}{counted(needs.examples, 'example')} stored"
     yield "data", f"{files}, {'about ' * needs.rows_estimated}{counted(needs.rows, 'row')}; {examples}"
     if planned.folds:

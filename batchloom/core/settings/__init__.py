@@ -61,6 +61,8 @@ TIME_RANGE = ("since", "until", "last")
 
 class Source(Table):
     path: OneOrMore[Location] = ()
+    query: Annotated[StrictStr, Field(min_length=1)] | None = None
+    database: Annotated[StrictStr | dict[Literal["env"], StrictStr] | None, Field(repr=False)] = None
     label: Column | None = None
     label_delay: Delay | None = None
     target: OneOrMore[Column] = ()
@@ -90,6 +92,7 @@ class Source(Table):
     format: StrictStr | None = None
     delimiter: Annotated[StrictStr, Field(min_length=1)] | None = None
     header: StrictBool | None = None
+    names: Annotated[tuple[StrictStr, ...], Field(min_length=1)] | None = None
     header_rows: Annotated[Count, Field(le=20)] = 1
     quoting: StrictBool = True
     escape: Annotated[StrictStr, Field(min_length=1)] | None = None
@@ -105,6 +108,8 @@ class Source(Table):
     def _check(self) -> Self:
         self._refuse_unless(bool(self.time), ("time_format", "label_delay", *TIME_RANGE), "source.time")
         self._refuse_unless(self.label is not None, ("label_delay",), "source.label")
+        if self.database is not None and self.query is None:
+            raise ValueError("database has no effect without source.query")
         self._refuse_unless(self.header is not False, ("header_rows",), "a header")
         if self.classes is not None:
             _check_classes(self.classes)

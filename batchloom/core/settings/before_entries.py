@@ -10,7 +10,7 @@ from batchloom.core.settings.types import recorded
 
 OF_READING = (
     *("format", "sheet", "encoding", "delimiter", "quoting", "escape"),
-    *("header", "header_rows", "skip_rows", "decimal", "missing", "on_bad_row"),
+    *("header", "names", "header_rows", "skip_rows", "decimal", "missing", "on_bad_row"),
 )
 """The keys of `[source]` that give no column a role."""
 

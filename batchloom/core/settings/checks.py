@@ -27,8 +27,10 @@ def check_form(pipeline: Pipeline, sparse: bool, shape: tuple[int, ...], has_dat
 
 def _source(pipeline: Pipeline) -> Iterator[str]:
     source = pipeline.source
-    if not source.path:
-        yield "source.path is required: give a file, a folder, a glob or a list of them."
+    if not source.path and not source.query:
+        yield "source.path is required: give a file, a folder, a glob or a list of them. Or give source.query."
+    if source.path and source.query:
+        yield "source.query is given beside source.path or data. Remove one of them."
     for table in ("balance", "split_by_label"):
         if getattr(pipeline, table) and source.label is None:
             yield f"[{table}] needs classes. Set source.label to the column that holds them."

@@ -17,7 +17,6 @@ from batchloom.core.kernels.indexing import steps
 from batchloom.core.settings import Source
 from batchloom.core.tables import arrow
 from batchloom.core.tables.numbers import without_mask
-from batchloom.core.urls import without_secrets
 from batchloom.core.wording import counted
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.sources.python.given import FORMS, Batch, batches_of, is_frame, is_sparse
@@ -59,14 +58,6 @@ def spool(data: Any, source: Source, cache: Folder, file_bytes: int = FILE_BYTES
         raise InputError(f"The data has no rows.\n{FORMS}")
     named = {"label": name} if role == "label" else {"target": (name,)} if role else {}
     return Spooled(source.model_copy(update={"path": tuple(paths), **named}), first_batch_size)
-
-
-def without_file_names(message: str, source: Source) -> str:
-    """The caller has never seen the files that `spool` wrote."""
-    for number, path in enumerate(map(without_secrets, source.path), 1):
-        name = "the data" if len(source.path) == 1 else f"piece {number:,} of the data"
-        message = message.replace(f'{path}, array "x"', name).replace(path, name)
-    return message
 
 
 def _second_role(first: Batch, source: Source) -> tuple[str | None, str]:

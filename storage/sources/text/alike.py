@@ -41,7 +41,7 @@ def scan_each(inputs: Sequence[Input], source: Source, block_bytes: int) -> Iter
 
 def _is_plain(body: TextFile, parser: Parser) -> bool:
     """Whether the same first line, above rows of plain numbers, would be detected in the same way."""
-    has_names = body.line == 2 and not any(map(is_figure, parser.names))
+    has_names = body.line == 2 and not parser.convert.source.names and not any(map(is_figure, parser.names))
     has_usual_mark = (parser.delimiter.written == ";") == (parser.convert.source.decimal == ",")
     return has_names and has_usual_mark and bool(parser.numbers) and not parser.padding
 

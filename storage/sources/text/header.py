@@ -15,6 +15,7 @@ from batchloom.core.tables.names import column_key
 from batchloom.core.tables.numbers import MAYBE_NO_VALUE, NO_VALUE, text_markers, without_unit
 from batchloom.core.tables.roles import ROLES, columns_in, distinct_names
 from batchloom.core.unclear import UnclearError
+from batchloom.core.wording import counted
 from batchloom.storage.sources.text.pieces import TextFile
 from batchloom.storage.sources.text.records import Records
 
@@ -56,6 +57,25 @@ def wanted_names(source: Source) -> set[str]:
 
 
 def find_header(records: Records, width: int, source: Source, file: TextFile) -> Header:
+    if not source.names:
+        return _written_header(records, width, source, file)
+    names = list(source.names)
+    firsts = (records.fields(row) for row in range(min(len(records), _JUDGED_ROWS)))
+    is_written = source.header is None and any(
+        list(map(column_key, row)) == list(map(column_key, names)) for row in firsts
+    )
+    has_header = is_written or source.header or source.header_rows > 1
+    found = _written_header(records, width, source.model_copy(update={"header": bool(has_header)}), file)
+    if not len(found.names) - len(found.padding) <= len(names) <= len(found.names):
+        raise InputError(
+            f"{file.name} has {counted(len(found.names), 'column')}, and source.names has {len(names):,}.\n"
+            "Give a name for each column."
+        )
+    named = tuple(distinct_names(names + [""] * (len(found.names) - len(names))))
+    return Header(named, found.first_row, padding=named[len(names) :])
+
+
+def _written_header(records: Records, width: int, source: Source, file: TextFile) -> Header:
     count = min(len(records), _JUDGED_ROWS, max(8, _JUDGED_FIELDS // width))
     head = _Head([records.fields(row, 2 * width + 1) for row in range(count)], width, source)
     row = None if source.header is False else head.header_row()

@@ -241,3 +241,26 @@ def test_a_line_just_past_the_limit_is_refused(tmp_path, monkeypatch, name, star
     assert f"line {before + 1:,} is longer than the limit" in refusal(
         saved(tmp_path, content, name), block_bytes=1 << 24
     )
+
+
+@pytest.mark.parametrize(
+    ("content", "header"),
+    [("1,x\n2,y\n", None), ("1,x,\n2,y,\n", None), ("V,Kind\n1,x\n2,y\n", None), ("a,b\n1,x\n2,y\n", True)],
+)
+def test_names_name_the_columns_and_replace_a_header(tmp_path, content, header):
+    parsed = parse(saved(tmp_path, content), names=["v", "kind"], header=header, label="kind")
+    assert (parsed.layout.numbers, parsed.x.tolist(), parsed.labels) == (("v",), [[1], [2]], ["x", "y"])
+
+
+def test_names_must_be_as_many_as_the_columns(tmp_path):
+    assert "has 3 columns, and source.names has 2" in refusal(saved(tmp_path, "1,2,3\n4,5,6\n"), names=["a", "b"])
+
+
+def test_two_tables_without_a_header_are_joined_by_their_names(tmp_path):
+    users = saved(tmp_path, "7|30\n8|40\n", "users.txt")
+    join = {"join": users, "on": "user", "source": {"names": ["user", "age"]}}
+    names = ["user", "item", "rating"]
+    published = run(
+        tmp_path, "7,1,5\n8,2,3\n", names=names, target="rating", ignore="user", tables={"preprocess": [join]}
+    )
+    assert published.x().tolist() == [[1, 30], [2, 40]]
