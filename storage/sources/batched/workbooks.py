@@ -1,12 +1,8 @@
 """Excel and OpenDocument workbooks. A sheet is laid out as freely as a text table, so it is read as one."""
 
-import csv
-import io
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from datetime import timedelta
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -18,9 +14,9 @@ from batchloom.core.tables.arrow import ArrowTable
 from batchloom.core.tables.blocks import COUNTER, Block
 from batchloom.core.unclear import UnclearError
 from batchloom.core.wording import listed, quoted
-from batchloom.storage.sources.batched.sheet_xml import merged_in_open_document, uncalculated_columns
+from batchloom.storage.sources.batched.sheet_text import as_tsv
+from batchloom.storage.sources.batched.sheet_xml import uncalculated_columns
 from batchloom.storage.sources.batched.sheets import chosen_sheet
-from batchloom.storage.sources.files import Converted
 from batchloom.storage.sources.reader import SAMPLE_CELLS, Input, Scan
 from batchloom.storage.sources.text import delimited
 from batchloom.storage.sources.text.dialect import detect_dialect
@@ -29,7 +25,6 @@ from batchloom.storage.sources.unread import are_one_table
 _DAYS_1955, _DAYS_2065 = 20_090, 60_268
 _TIMES_AS_LONG = 5
 _JUDGED_ROWS = 100
-_MAY_BE_THOUSANDS = re.compile(r"-?\d{1,3}\.\d{3}")
 
 
 def peek(input: Input, source: Source) -> None:
@@ -88,7 +83,7 @@ def _unread_sheets(input: Input, source: Source, sheet: Any, others: list[str]) 
 
     def names(sheet: Any) -> Sequence[str]:
         with suppress(InputError):
-            dialect = detect_dialect(_converted(input, islice(_rows(input, sheet), _JUDGED_ROWS), source), source)
+            dialect = detect_dialect(as_tsv(input, sheet, source, _JUDGED_ROWS), source)
             return dialect.header.names if dialect else ()
         return ()
 
@@ -119,7 +114,7 @@ def _doubts_of_counter(block: Block, source: Source) -> Iterator[str]:
 def _as_text(input: Input, source: Source) -> Iterator[Input]:
     sheet, others = chosen_sheet(input, source.sheet)
     hint = f"the sheet {quoted(sheet.name)} is read, not {listed(list(map(quoted, others)))}" if others else ""
-    converted = _converted(input, _rows(input, sheet) if sheet else (), source)
+    converted = as_tsv(input, sheet, source)
     del sheet
     try:
         yield converted
@@ -127,36 +122,3 @@ def _as_text(input: Input, source: Source) -> Iterator[Input]:
         if hint:
             error.args = (f"{error} Or set source.sheet: {hint}.",)
         raise
-
-
-def _converted(input: Input, rows: Iterable[list[Any]], source: Source) -> Input:
-    """With a line for each row, so that messages give the sheet's own numbers."""
-    writer = csv.writer(text := io.StringIO(), delimiter="\t", lineterminator="\n")
-    decimal = source.decimal or "."
-    writer.writerows(row if row.count("") == len(row) else [_spelled(cell, decimal) for cell in row] for row in rows)
-    return replace(input, location=Converted.of(input.location, text.getvalue().encode()), format="tsv")
-
-
-def _rows(input: Input, sheet: Any) -> Iterator[list[Any]]:
-    """A cell that is merged with those below it stands for each of them."""
-    merged: dict[int, list[tuple[int, int]]] = {}
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or merged_in_open_document(input, sheet.name):
-        merged.setdefault(top, []).append((left - sheet.start[1], bottom))
-    spanning: list[tuple[int, int, Any]] = []
-    for number, row in enumerate(sheet.iter_rows()):
-        spanning = [span for span in spanning if span[1] >= number]
-        spanning += [(column, end, row[column]) for column, end in merged.get(number, ()) if 0 <= column < len(row)]
-        for column, _, value in spanning:
-            row[column] = value
-        yield row
-
-
-def _spelled(cell: Any, decimal: str) -> str:
-    """Dates and times come out in ISO 8601. The library gives an error cell as an empty one."""
-    if isinstance(cell, timedelta):
-        cell = cell.total_seconds()
-    if not isinstance(cell, float):
-        return " ".join(str(cell).splitlines())
-    text = repr(cell).removesuffix(".0")
-    # Beside text cells with a decimal comma, 1.234 would be taken for 1234.
-    return (f"{text}0" if _MAY_BE_THOUSANDS.fullmatch(text) else text).replace(".", decimal)

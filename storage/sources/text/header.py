@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import dropwhile, pairwise, takewhile, zip_longest
 
@@ -22,6 +23,7 @@ from batchloom.storage.sources.text.records import Records
 COMMENT = r"(?:#|//|!|(?:%|;+|\*+|--) )"  # at the start of a line
 
 _MOST_HEADER_ROWS = 4  # that are guessed
+_FEWEST_OF_AN_AXIS = 10  # without an id and a label, chance puts one row in 20,000 in order
 _JUDGED_ROWS = 100
 _JUDGED_FIELDS = 20_000  # in all those rows together
 
@@ -96,6 +98,13 @@ def _written_header(records: Records, width: int, source: Source, file: TextFile
                 "Set source.header = true if it names the columns, or source.header = false if it does not.",
                 {"source.header": not MAYBE_NO_VALUE.fullmatch(word)},
             )
+        if source.header is None and head.is_an_axis(row):
+            raise UnclearError(
+                f"{file.name}, line {file.line + records.lines[row]:,} may be a header or data: its numbers only rise "
+                "or only fall, as years or wavelengths do, and those below it do not.\n"
+                "Set source.header = true if it names the columns, or source.header = false if it does not.",
+                {"source.header": True},
+            )
         if not source.header:
             return head.header([""] * width, row, named=False)
     return head.header(_without_comment_mark(head.written[row], width), row + 1, named=True)
@@ -161,6 +170,19 @@ class _Head:
 
     def doubtful_word(self, number: int) -> str | None:
         return next(iter(self._words(self.rows[number])), None) if len(self.rows[number]) == self.width else None
+
+    def is_an_axis(self, number: int) -> bool:
+        """Whether a row's numbers are in order, and those of no other row are."""
+
+        def is_in_order(row: list[str]) -> bool:
+            with suppress(ValueError, IndexError):
+                values = [float(row[place].replace(",", ".")) for place in self.figure_columns[1:-1]]
+                return len(set(values)) == len(values) and sorted(values) in (values, values[::-1])
+            return False
+
+        first, *others = self.rows[number:]
+        is_judged = len(self.figure_columns) >= _FEWEST_OF_AN_AXIS and len(others) > 1
+        return is_judged and is_in_order(first) and not any(map(is_in_order, others))
 
     def header(self, written: list[str], first_row: int, named: bool) -> Header:
         body = [row for row in self.rows[first_row:] if len(row) == self.width]

@@ -3,7 +3,9 @@ from datetime import date, datetime, timedelta
 import numpy as np
 import pytest
 
-from tests.storage.sources.parsing import as_workbook, parse, refusal, saved, zipped
+from batchloom.storage import sources
+from batchloom.storage.sources.batched import workbooks
+from tests.storage.sources.parsing import as_workbook, parse, refusal, saved, source_of, zipped
 
 TABLE = [["v", "kind"], [1.5, "a"], [2, 7]]
 
@@ -126,3 +128,21 @@ def test_a_merged_cell_of_an_open_document_stands_for_each_of_its_rows(tmp_path)
     members = {"mimetype": "application/vnd.oasis.opendocument.spreadsheet", "META-INF/manifest.xml": "<m/>"}
     path = saved(tmp_path, zipped(members | {"content.xml": content}), "t.ods")
     assert parse(path, label="kind").labels == ["a", "a", "b"]
+
+
+def test_a_stray_cell_far_below_the_table_is_no_row(tmp_path):
+    def fill(book, sheet):
+        sheet.write(20_000, 0, 7)
+        return TABLE
+
+    assert "row 20,001 comes after 19,997 empty rows" in refusal(workbook(tmp_path, Data=fill), label="kind")
+
+
+def test_times_that_have_drifted_are_rounded_and_true_fractions_stay(tmp_path):
+    short, half = datetime(2024, 1, 1, 3, 59, 59, 996_000), datetime(2024, 1, 1, 4, 0, 0, 500_000)
+    path = workbook(tmp_path, Data=[["hour", "exact"], [short, short], [datetime(2024, 1, 1, 5), half]])
+    source = source_of(path)
+    assert workbooks.sample(sources.find_inputs(source)[0], source).to_pydict() == {
+        "hour": ["2024-01-01 04:00:00", "2024-01-01 05:00:00"],
+        "exact": [str(short), str(half)],
+    }

@@ -264,3 +264,11 @@ def test_two_tables_without_a_header_are_joined_by_their_names(tmp_path):
         tmp_path, "7,1,5\n8,2,3\n", names=names, target="rating", ignore="user", tables={"preprocess": [join]}
     )
     assert published.x().tolist() == [[1, 30], [2, 40]]
+
+
+def test_a_first_row_of_wavelengths_is_asked_about(tmp_path):
+    rows = [np.linspace(400.5, 700.5, 12), *np.random.default_rng(0).random((6, 12))]
+    np.savetxt(tmp_path / "t.csv", rows, "%.2f", ",")
+    assert "source.header = true" in refusal(tmp_path / "t.csv")
+    np.savetxt(tmp_path / "t.csv", np.cumsum(rows, axis=1), "%.4f", ",")
+    assert len(parse(tmp_path / "t.csv").x) == 7
