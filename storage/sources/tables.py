@@ -37,7 +37,8 @@ class Converter:
         """`sample` holds the first rows, of all the columns."""
         check_time_format(source.time_format)
         untyped = hive_values(input).keys() - set(sample.column_names)
-        untyped |= set(() if is_typed(input) else sample.column_names)
+        if not is_typed(input):
+            untyped |= {each.name for each in sample.schema if not pa.types.is_dictionary(each.type)}
         sample = with_hive_columns(sample, hive_values(input))
         lists = {kind for kind in set(sample.schema.types) if matrix.is_list(kind) and matrix.holds_numbers(kind)}
         shapes = {each.name: matrix.list_shape(sample[each.name]) for each in sample.schema if each.type in lists}

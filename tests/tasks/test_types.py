@@ -291,3 +291,42 @@ def test_an_endless_expression_gets_a_short_refusal(on):
     with pytest.raises(InputError, match="at most 10,000 characters") as caught:
         on("a\n1\n", preprocess=[{"derive": {"b": " + ".join(["a"] * 20_000)}}])
     assert len(str(caught.value)) < 400
+
+
+@in_any_blocks
+def test_words_for_no_value_leave_a_column_one_of_numbers(on, sizes):
+    entries = [{"derive": {"half": "coalesce(a, 9) // 2", "is_absent": "a is null"}}]
+    store = on("v,a\n1,5\n2,n/a\n3,#DIV/0!\n", sizes, {"features": ["half", "is_absent"]}, preprocess=entries)
+    assert store.x().tolist() == [[2, 0], [4, 1], [4, 1]]
+
+
+@in_any_blocks
+@with_and_without_entries
+@pytest.mark.parametrize(("other", "classes"), [("x", ["1", "n/a", "x"]), ("2", ["1", "2"])])
+def test_a_word_for_no_value_is_a_class_only_among_words(on, sizes, entries, other, classes):
+    store = on(f"v,kind\n1,1\n2,n/a\n3,{other}\n", sizes, {"label": "kind"}, preprocess=entries)
+    assert store.attrs["classes"] == classes
+
+
+def test_a_minus_may_follow_its_number(on):
+    assert on("a;b\n77,5-;1\n1.234,5-;2\n3,25;3\n").x()[:, 0].tolist() == [-77.5, -1234.5, 3.25]
+
+
+@with_and_without_entries
+@pytest.mark.parametrize("separator", [{}, {"separator": ","}])
+def test_a_list_that_is_spelt_in_a_cell_gives_its_items(on, entries, separator):
+    cells = ["['red', 'big']", '["it\'s"]', "['red' 'it\\'s']", "[]", "[big, red]", "big"]
+    content = pd.DataFrame({"tags": cells, "y": range(6)}).to_csv(index=False)
+    columns = {"tags": {"encode": "multi-hot", **separator}}
+    store = on(content, source={"target": "y"}, columns=columns, preprocess=entries)
+    assert store.attrs["features"] == ["tags=big", "tags=it's", "tags=red"]
+    expected = [[1, 0, 1], [0, 1, 0], [0, 1, 1], [0, 0, 0], [1, 0, 1], [1, 0, 0]]
+    assert store.x().tolist() == expected
+    assert [np.ravel(transform_of(store).one({"tags": cell})["x"]).tolist() for cell in cells] == expected
+
+
+@in_any_blocks
+def test_a_word_for_no_value_among_coded_numbers_is_missing_also_in_serving(on, sizes):
+    store = on("zone,y\n1,1\nn/a,2\n2,3\n,4\n", sizes, {"target": "y"}, columns={"zone": {"encode": "codes"}})
+    served = [np.ravel(transform_of(store).one({"zone": zone})["codes"])[0] for zone in ("1", "n/a", 2, None)]
+    assert served == store["train/0/codes"].ravel().tolist() == [2, 0, 3, 0]

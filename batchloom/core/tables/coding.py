@@ -14,7 +14,14 @@ from batchloom.core.tables.arrow import ArrowArray
 from batchloom.core.tables.bad_rows import Faults, shown
 from batchloom.core.tables.blocks import ITEM_SEPARATOR, Coded
 from batchloom.core.tables.kinds import Kind
-from batchloom.core.tables.numbers import given_markers, number_markers, parse_numbers, without_markers
+from batchloom.core.tables.numbers import (
+    given_markers,
+    is_of_format_2,
+    number_markers,
+    parse_numbers,
+    without_markers,
+    without_no_values,
+)
 from batchloom.core.tables.values import EXACT_INTEGERS, as_text, kind_of, read_as, without_zero_fractions
 from batchloom.core.tables.vocabulary import MISSING, UNSEEN, are_among, are_markers, codes_of_classes
 from batchloom.core.wording import quoted
@@ -59,7 +66,8 @@ def by_value(text: ArrowArray, kind: Kind, source: Source) -> ArrowArray:
 
 def named_by_value(cells: Coded, kind: Kind, source: Source) -> Coded:
     """The same object where no name changes."""
-    if (names := by_value(cells.values, kind, source)).equals(cells.values):
+    text = cells.values if is_of_format_2(source) else without_no_values(cells.values)
+    if (names := by_value(text, kind, source)).equals(cells.values):
         return cells
     recoded, merged = _encoded(names)
     return Coded(np.append(recoded, np.int32(MISSING)).take(cells.codes), merged, cells.kind)
@@ -108,6 +116,18 @@ def joined_items(lists: ArrowArray) -> ArrowArray:
     sizes = np.where(arrow.is_null(lists), 0, arrow.to_numpy(pc.list_value_length(lists)))
     spelled = pa.ListArray.from_arrays(arrow.from_numpy(offsets_of(sizes).astype(np.int32)), items)
     return pc.binary_join(spelled, arrow.strings([ITEM_SEPARATOR])[0])
+
+
+def without_list_marks(cells: ArrowArray) -> ArrowArray:
+    """As `joined_items`, for the cells that spell a list as pandas, NumPy or JSON does: `['red', 'big']`."""
+    item = r"""(?:'((?:\\.|[^'\\])*)'|"((?:\\.|[^"\\])*)"|([^\s,'"\[\]][^,'"\[\]]*))"""
+    is_list = pc.match_substring_regex(cells, rf"^\s*\[\s*(?:{item}\s*,?\s*)*\]\s*$")
+    if not is_list.true_count:
+        return cells
+    inside = pc.replace_substring_regex(cells, r"(?s)^\s*\[\s*(.*)\]\s*$", r"\1")
+    items = pc.replace_substring_regex(inside, rf"{item}\s*,?\s*", rf"\1\2\3{ITEM_SEPARATOR}")
+    items = pc.replace_substring_regex(pc.utf8_rtrim(items, ITEM_SEPARATOR), r"""\\(['"\\])""", r"\1")
+    return pc.if_else(is_list, items, cells)
 
 
 def refuse_other_labels(label: Coded, name: str, source: Source, faults: Faults) -> None:

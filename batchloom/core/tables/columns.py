@@ -25,6 +25,7 @@ from batchloom.core.tables.coding import (
     refuse_other_labels,
     to_coded,
     warn_of_lost_digits,
+    without_list_marks,
 )
 from batchloom.core.tables.dates import NO_TIME
 from batchloom.core.tables.kinds import NUMBERS, TEXTS, TIMES, Tally
@@ -130,7 +131,9 @@ def refuse_text_columns(sample: ArrowTable, layout: Layout, source: Source, file
             continue
         column = arrow.whole(sample.column(position))
         content = f"values of type {column.type}"
-        if pa.types.is_string(column.type):
+        if pa.types.is_dictionary(kind) and matrix.is_text(kind) and name not in layout.targets:
+            content = "categories"
+        elif pa.types.is_string(column.type):
             numbers, bad = parse_numbers(column, source)
             if bad.sum() <= len(numbers) - numbers.null_count:
                 continue
@@ -231,7 +234,7 @@ class _Columns:
             self.tallies[name] = tally(cells.values, self.source, self._is_untyped(name), counts)[0]
         own, renamed = self.tallies[name], cells
         kind = known or (own.kind if own.lost_spelling else "text")
-        if kind in NUMBERS and name not in self._reading.spelt and not self.is_set(name):
+        if kind in (*NUMBERS, "empty") and name not in self._reading.spelt and not self.is_set(name):
             renamed = named_by_value(cells, kind, self.source)
         missing = own.missing + int(cells.codes.min(initial=0) < 0)
         self.tallies[name] = own._replace(missing=missing, lost_spelling=renamed is not cells)
@@ -270,6 +273,8 @@ class _Columns:
 
     def text(self, name: str) -> ArrowArray:
         column = self[name]
+        if column.type == pa.string() and self.is_set(name) and not self._reading.is_of_format_2:
+            return without_list_marks(column)
         return joined_items(column) if matrix.is_list(column.type) and self.is_set(name) else column
 
     def category(self, name: str) -> ArrowArray:

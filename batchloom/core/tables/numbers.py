@@ -42,7 +42,8 @@ _WITHOUT_UNIT = (
 
 # All that `parse_numbers` may take for a number.
 _LIKE_A_NUMBER = (
-    f"^(?:(?:[-+\u2212\\d.,' \u00a0\u202f\u2019()%]|{_CURRENCY}|[eE][-+\u2212]?\\d)+|{NUMBER}|(?i:true|false))$"
+    f"^(?:(?:[-+\u2212\\d.,' \u00a0\u202f\u2019()%]|{_CURRENCY}|[eE][-+\u2212]?\\d)+|{NUMBER}"
+    f"|(?i:true|false|{NO_VALUE.pattern}))$"
 )
 
 
@@ -78,6 +79,10 @@ def present(column: ArrowArray, source: Source) -> ArrowArray:
     return arrow.with_nulls(text, arrow.is_true(pc.is_in(text, value_set=arrow.strings(text_markers(source)))))
 
 
+def without_no_values(text: ArrowArray) -> ArrowArray:
+    return arrow.with_nulls(text, arrow.is_true(pc.match_substring_regex(text, f"(?i)^({NO_VALUE.pattern})$")))
+
+
 def parse_numbers(column: ArrowArray, source: Source) -> tuple[ArrowArray, Mask]:
     """Text as float64, and which values are neither numbers nor missing. Those become nulls too.
 
@@ -89,7 +94,7 @@ def parse_numbers(column: ArrowArray, source: Source) -> tuple[ArrowArray, Mask]
             return text.cast(pa.float64()), np.zeros(len(text), bool)
         except pa.ArrowInvalid:
             pass
-    text = arrow.with_nulls(text, arrow.is_true(pc.match_substring_regex(text, f"(?i)^({NO_VALUE.pattern})$")))
+    text = without_no_values(text)
     units = pc.struct_field(pc.extract_regex(text, _UNIT), [0])
     has_units = units.null_count < len(units)
     for pattern, replacement in _WITHOUT_UNIT if has_units else ():
@@ -165,6 +170,8 @@ def without_mask(data: Any) -> Values:
 
 def _plainly_spelled(text: ArrowArray, decimal: str | None) -> ArrowArray:
     text = pc.replace_substring(text, "\u2212", "-")
+    if pc.ends_with(text, "-").true_count:
+        text = pc.replace_substring_regex(text, r"^(\d[\d.,]*)-$", r"-\1")  # as SAP writes it
     # In India, the digits before the last three go in twos.
     if (lakhs := pc.match_substring_regex(text, r"^[+-]?[1-9]\d?(,\d\d)+,\d{3}(\.\d+)?$")).true_count:
         text = pc.if_else(lakhs, pc.replace_substring(text, ",", ""), text)

@@ -72,7 +72,8 @@ def _of_text(column: ArrowArray, source: Source, counts: Values | None) -> Typed
     numbers, are_words = numbers_in(text, source)
     if not are_words.any():
         own, values = _of_numbers(text, numbers)
-        return own._replace(unit=unit_in(text)), values
+        has_no_values = numbers.null_count > text.null_count
+        return own._replace(unit=unit_in(text), lost_spelling=own.lost_spelling or has_no_values), values
     weights = np.ones(len(text), np.int64) if counts is None else counts
     own = _of_words(arrow.with_nulls(text, ~are_words))
     count = int(weights[~np.isnan(arrow.to_numpy(numbers)) & ~arrow.is_null(numbers)].sum())

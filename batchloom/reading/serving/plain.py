@@ -116,7 +116,7 @@ class PlainValues:
         """Of a multi-hot column's cell."""
         if isinstance(value, str) and not value:
             return ()
-        if isinstance(value, str) and self._is_plain(value):
+        if isinstance(value, str) and self._is_plain(value) and value[0] != "[":
             return value.split(separator) if separator else [value]
         if isinstance(value, list | tuple) and all(
             isinstance(item, str) and not (separator and separator in item) for item in value

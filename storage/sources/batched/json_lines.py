@@ -60,7 +60,7 @@ class _Parser:
             name: table[name] if name in present and table[name].null_count < len(table) else pa.nulls(len(table), kind)
             for name, kind in self.kinds.items()
         }
-        return self.convert(pa.table(columns), faults)
+        return self.convert(pa.table(columns or {"": pa.nulls(len(table))}), faults)
 
     def _doubt_new_keys(self, table: ArrowTable, faults: Faults) -> None:
         new = (name for name in table.column_names if name not in self.known and table[name].null_count < len(table))

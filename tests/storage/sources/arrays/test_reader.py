@@ -35,7 +35,8 @@ def test_any_idx_array_is_read_back(tmp_path_factory, x, packed, block_bytes):
     kind = IDX_TYPES[x.dtype.str.removeprefix("|")]
     content = struct.pack(f">HBB{x.ndim}I", 0, kind, x.ndim, *x.shape) + x.tobytes()
     path = saved(tmp_path_factory.getbasetemp(), gzip.compress(content) if packed else content, "images")
-    np.testing.assert_array_equal(parse(path, block_bytes=block_bytes).x, x.astype(x.dtype.name), strict=True)
+    finite = np.where(np.isinf(x), np.nan, x).astype(x.dtype.name)  # an infinity is a missing value
+    np.testing.assert_array_equal(parse(path, block_bytes=block_bytes).x, finite, strict=True)
 
 
 @settings(max_examples=100)

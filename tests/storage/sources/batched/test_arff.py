@@ -60,6 +60,7 @@ def test_a_file_that_is_cut_inside_its_last_class_is_a_doubt(tmp_path, end, doub
 def test_a_nominal_attribute_of_numbers_is_a_category(tmp_path):
     header = "@attribute size {1,2,30}\n@attribute flag {0,1}\n@attribute v real\n@data\n"
     path = saved(tmp_path, header + "1,0,1\n30,1,2\n2,1,3\n" * 5, "t.arff")
+    assert 'column "size" holds categories' in refusal(path)
     assert parse(path, label="size").labels == ["1", "30", "2"] * 5
     assert parse(path, target="size").target.tolist() == [[1], [30], [2]] * 5
     assert suggest({"path": str(path), "target": ["v"]})[0].count('categorical = ["size"]') == 1
