@@ -142,6 +142,8 @@ def join(rows: Rows, lookup: Lookup, position: int, entry: Entry) -> None:
         raise EntryError(
             f"{entry_name(position)}: both {rows.faults.file} and the joined table have a column {quoted(name)}.\n"
             f"Add it to `on`, or leave the joined one out with source = {{ ignore = {quoted(name)} }} in the entry."
+            + " Without a header, name the columns with source.names, in [source] or there."
+            * name.isdigit()
         )
     keys = [rows.key(name) for name in names]
     places = lookup.rows_of(keys, position).cast(pa.int32())

@@ -11,7 +11,8 @@ from batchloom.core.doubts import Remark
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Source
 from batchloom.core.tables.arrow import ArrowTable
-from batchloom.core.tables.blocks import COUNTER, Block
+from batchloom.core.tables.blocks import Block
+from batchloom.core.tables.names import find_columns
 from batchloom.core.unclear import UnclearError
 from batchloom.core.wording import listed, quoted
 from batchloom.storage.sources.batched.sheet_text import as_tsv
@@ -61,7 +62,6 @@ def _read(input: Input, source: Source, block_bytes: int) -> Iterator[Block]:
     with _as_text(input, source) as text:
         blocks = (block for part in delimited.scan(text, source, block_bytes).parts for block in part())
         for first in islice(blocks, 1):
-            remarks += [Remark("serial-dates", each) for each in _doubts_of_counter(first, source)]
             yield replace(first, remarks=(*first.remarks, *remarks))
         yield from blocks
 
@@ -70,6 +70,12 @@ def _doubts(input: Input, source: Source) -> Iterator[Remark]:
     sheet, others = chosen_sheet(input, source.sheet)
     if doubt := _unread_sheets(input, source, sheet, others):
         yield Remark("unread-data", doubt)
+    if _may_be_serial_dates(input, sheet, source):
+        yield Remark(
+            "serial-dates",
+            "source.time holds numbers that may be dates, and they are read as a counter. "
+            'Format the cells as dates, or set source.time_format = "counter".',
+        )
     if columns := uncalculated_columns(input, sheet.name):
         yield Remark(
             "uncalculated-formulas",
@@ -96,18 +102,19 @@ def _unread_sheets(input: Input, source: Source, sheet: Any, others: list[str]) 
     return None
 
 
-def _doubts_of_counter(block: Block, source: Source) -> Iterator[str]:
+def _may_be_serial_dates(input: Input, sheet: Any, source: Source) -> bool:
     """A date that has lost its format is a number of days."""
-    counter = next((own[COUNTER] for own in block.times.values() if COUNTER in own), None)
-    if (
-        source.time_format is None
-        and counter is not None
-        and not ((counter < _DAYS_1955) | (counter > _DAYS_2065)).any()
-    ):
-        yield (
-            "source.time holds numbers that may be dates, and they are read as a counter. "
-            'Format the cells as dates, or set source.time_format = "counter".'
-        )
+    if source.time_format is not None or len(source.time) != 1:
+        return False
+    # What is wrong with the table is told when it is parsed.
+    with suppress(InputError, ValueError):
+        if rows := delimited.sample(as_tsv(input, sheet, source, _JUDGED_ROWS), source):
+            [time] = source.time
+            at = time if isinstance(time, int) else find_columns([time], rows.column_names)[0]
+            cells = rows.column(at).to_pylist() if at in range(rows.num_columns) else []
+            days = [float(cell.replace(",", ".")) for cell in cells if cell]
+            return bool(days) and _DAYS_1955 <= min(days) <= max(days) <= _DAYS_2065
+    return False
 
 
 @contextmanager

@@ -3,8 +3,10 @@ from datetime import date, datetime, timedelta
 import numpy as np
 import pytest
 
+from batchloom import InputError
 from batchloom.storage import sources
 from batchloom.storage.sources.batched import workbooks
+from tests import support
 from tests.storage.sources.parsing import as_workbook, parse, refusal, saved, source_of, zipped
 
 TABLE = [["v", "kind"], [1.5, "a"], [2, 7]]
@@ -146,3 +148,9 @@ def test_times_that_have_drifted_are_rounded_and_true_fractions_stay(tmp_path):
         "hour": ["2024-01-01 04:00:00", "2024-01-01 05:00:00"],
         "exact": [str(short), str(half)],
     }
+
+
+def test_dates_without_their_format_are_a_doubt_under_entries_too(tmp_path):
+    path = workbook(tmp_path, Data=[["day", "v"], [45_292, 1], [45_293, 2]])
+    with pytest.raises(InputError, match="serial-dates"):
+        support.run(tmp_path, source={"path": path, "time": "day"}, preprocess=[{"where": "v > 0"}])
