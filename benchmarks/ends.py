@@ -1,4 +1,4 @@
-"""Trees, tables and histories beside the plain way, in CPU time: python -m benchmarks.ends [--rows 2000000]"""
+"""Trees, tables, scoring and histories beside the plain way, in CPU time: python -m benchmarks.ends [--rows 2000000]"""
 
 import argparse
 import tempfile
@@ -10,7 +10,9 @@ from typing import Any
 import lightgbm
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import xgboost
+from pyarrow import csv
 
 import batchloom
 from batchloom import trees
@@ -57,6 +59,19 @@ def tabular(work: Path, rows: int, random: np.random.Generator) -> None:
         lambda: lightgbm.Dataset(*whole(), categorical_feature=[len(NUMBERS)], params=quiet).construct(),
     )
     compare("all examples as a table", data.table, lambda: pd.read_parquet(path))
+
+    shops = pd.Index(list(map(int, data.vocabulary("shop"))))
+    csv.write_csv(pa.Table.from_pandas(frame.drop(columns="fraud")), new := work / "new.csv")
+    readers = {new: lambda: pd.read_csv(new, chunksize=65_536), path: lambda: [pd.read_parquet(path)]}
+    for file, read in readers.items():
+        compare(
+            f"a {file.suffix} file to the matrices to score",
+            lambda file=file: all(len(trees.matrix(batch)) for batch in data.transform.batches(file, 65_536)),
+            lambda read=read: all(
+                len(np.column_stack([part[NUMBERS], shops.get_indexer(part["shop"])]).astype(np.float32))
+                for part in read()
+            ),
+        )
 
 
 def histories(work: Path, rows: int, random: np.random.Generator) -> None:

@@ -1,14 +1,20 @@
 """Streamed into the real libraries, a store gives the model that its rows give in memory."""
 
 import gc
+import subprocess
+import sys
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
+from sklearn.metrics import roc_auc_score
 
 import batchloom
 from batchloom import trees
+from batchloom.cli.demo import write_demo
 from batchloom.reading import stored_order
 from tests.support import run, write_csv
 
@@ -163,3 +169,18 @@ def test_the_rows_are_never_held_whole(tmp_path, monkeypatch):
         tracemalloc.stop()
     assert counts == (len(x), len(x))
     assert peak < 0.75 * x.nbytes
+
+
+@pytest.mark.slow
+def test_the_example_finds_fraud_in_a_file_that_it_has_not_seen(tmp_path):
+    write_demo(str(tmp_path))
+    new = pd.read_csv(tmp_path / "data/cards-5.csv")
+    (tmp_path / "data/cards-5.csv").unlink()
+    new.drop(columns="outcome").to_csv(tmp_path / "new.csv", index=False)
+    script = Path(__file__).parents[1] / "examples/training/boosted_trees.py"
+    subprocess.run(
+        [sys.executable, script, *(tmp_path / name for name in ("cards.toml", "new.csv", "out.csv"))], check=True
+    )
+    scores = pd.read_csv(tmp_path / "out.csv")
+    assert scores["id"].tolist() == new["id"].tolist()
+    assert roc_auc_score(new["outcome"] == "fraud", scores["fraud"]) > 0.75

@@ -185,7 +185,7 @@ class Dataset:
             } | batch
 
     def to_frame(self, batch: Mapping[str, Any], predictions: Any) -> Any:
-        """A `pyarrow.Table` of predictions by series and time, in the targets' own units. The batch needs its ids."""
+        """A `pyarrow.Table` of predictions beside the carried columns, or for a forecast by series and time."""
         return self.transform.to_frame(batch, predictions)
 
     def class_counts(self, subset: str = "train") -> dict[str, int]:

@@ -14,7 +14,7 @@ import xxhash
 from batchloom.core.errors import DamagedError, InputError
 from batchloom.core.kernels.clock import Clock
 from batchloom.core.kernels.indexing import Values
-from batchloom.core.settings import SourceToRead, Window
+from batchloom.core.settings import Source, SourceToRead, Window
 from batchloom.core.settings.columns import Rule
 from batchloom.core.settings.forecast import Resample
 from batchloom.core.settings.types import recorded
@@ -32,8 +32,12 @@ from batchloom.storage.versions import FORMAT, Store
 from batchloom.storage.versions.pruned import PRUNED
 from batchloom.storage.versions.root import is_version
 
-# The others are about files, or are in the layout.
+# Those that rows in memory need, and those that files need too. The others are in the layout.
 _SOURCE_KEYS = ("missing", "on_missing", "decimal", "time_format", "century_start")
+_READING_KEYS = (
+    *("format", "delimiter", "header", "header_rows", "skip_rows", "quoting", "escape", "encoding"),
+    *("names", "sheet", "resize", "mode"),
+)
 
 
 def cardinalities(fields: Sequence[Field], facts: Facts) -> dict[str, int]:
@@ -63,6 +67,11 @@ class Recipe:
                 if key in facts
             },
             "source": {key: value for key, value in pipeline["source"].items() if key in _SOURCE_KEYS},
+            "reading": {
+                key: value
+                for key, value in pipeline["source"].items()
+                if key in _READING_KEYS and value != Source.model_fields[key].default
+            },
             "window": pipeline.get("window"),
             "normalize": pipeline.get("normalize"),
             "threshold": pipeline.get("compress", {}).get("threshold"),

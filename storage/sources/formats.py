@@ -15,7 +15,19 @@ from batchloom.storage.sources.files import open_raw, unpacked
 from batchloom.storage.sources.images.files import SUFFIXES as IMAGES
 from batchloom.storage.sources.reader import Match, Reader
 
-_ALWAYS = ("path", "format", "label", "classes", "target", "missing", "on_missing", "on_bad_row", "spelt", "entries")
+_ALWAYS = (
+    "path",
+    "format",
+    "label",
+    "classes",
+    "target",
+    "missing",
+    "on_missing",
+    "on_bad_row",
+    "spelt",
+    "entries",
+    "as_written",
+)
 _ROLES = ("time", "series", "features", "ignore", "categorical", "carry", "weight")
 _COLUMNS = (*_ROLES, "future", "static", "columns", "time_format", "century_start")
 _ENCODED = (*_COLUMNS, "encoding")

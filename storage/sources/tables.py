@@ -12,8 +12,9 @@ from batchloom.core.tables import arrow, dates, matrix
 from batchloom.core.tables.arrow import ArrowArray, ArrowTable
 from batchloom.core.tables.bad_rows import Faults
 from batchloom.core.tables.before_entries import before_entries
-from batchloom.core.tables.blocks import Block, Layout
+from batchloom.core.tables.blocks import Block, Layout, Origin, without_examples
 from batchloom.core.tables.columns import refuse_text_columns, to_block
+from batchloom.core.tables.names import column_key, list_of
 from batchloom.core.tables.roles import assign_roles, item_names, text_columns
 from batchloom.core.tables.times import check_time_format
 from batchloom.storage.sources.formats import FORMATS
@@ -42,7 +43,9 @@ class Converter:
         sample = with_hive_columns(sample, hive_values(input))
         lists = {kind for kind in set(sample.schema.types) if matrix.is_list(kind) and matrix.holds_numbers(kind)}
         shapes = {each.name: matrix.list_shape(sample[each.name]) for each in sample.schema if each.type in lists}
-        if isinstance(source, SourceToRead) and source.entries:
+        if isinstance(source, SourceToRead) and source.as_written:
+            layout, shapes = _as_written(sample.column_names, source), {}
+        elif isinstance(source, SourceToRead) and source.entries:
             nested = {each.name for each in sample.schema if pa.types.is_nested(each.type) or each.name in shapes}
             layout, shapes = before_entries(sample.column_names, source, input.name, spare, nested), {}
         else:
@@ -59,6 +62,8 @@ class Converter:
     @property
     def wanted(self) -> set[str]:
         """The columns that a reader has to give."""
+        if isinstance(self.source, SourceToRead) and self.source.as_written:
+            return set(self.layout.columns)
         return {*self.layout.numbers, *self.layout.targets, *text_columns(self.layout), *self.shapes}
 
     @property
@@ -73,10 +78,33 @@ class Converter:
         for name, shape in self.shapes.items():
             _find_other_shapes(arrow.whole(table[name]), name, shape, faults)
         table = with_hive_columns(table, self.hive_values)
+        if isinstance(self.source, SourceToRead) and self.source.as_written:
+            return _unconverted(table.select(self.layout.columns), self.source, faults)
         block = to_block(table, self.layout, self.source, faults, numbers, self.untyped)
         if nested := self.example_shape:
             return replace(block, x=block.numbers[0].rows.reshape(-1, *nested), numbers=block.numbers[1:])
         return block
+
+
+def _as_written(names: list[str], source: SourceToRead) -> Layout:
+    """A nested record is wanted for its keys. Without any of the columns, the first one still counts the rows."""
+    wanted, numbers = source.as_written, {column_key(str(name)) for name in source.features or ()}
+    keys = {column_key(own) for name in wanted for own in (name, list_of(name), name.partition(".")[0])}
+    found = tuple(name for name in names if "*" in wanted or column_key(name) in keys) or (names[0],)
+    return Layout(
+        columns=found, carried=tuple(name for name in found if column_key(name) not in numbers), in_file=tuple(names)
+    )
+
+
+def _unconverted(table: ArrowTable, source: Source, faults: Faults) -> Block:
+    return Block(
+        without_examples(len(table)),
+        typed=dict(zip(table.column_names, table.columns, strict=True)),
+        skipped=faults.settle(source.on_bad_row),
+        remarks=tuple(faults.remarks),
+        decimal=source.decimal,
+        origin=Origin(faults.find_numbers(), faults.unit),
+    )
 
 
 def is_typed(input: Input) -> bool:

@@ -119,7 +119,7 @@ def test_ids_and_row_numbers_are_no_features(tmp_path, random):
     assert (list(data.features), pipeline["source"]["carry"]) == (["paid", "area", "v"], ["PID", "invoiceno"])
 
 
-@pytest.mark.parametrize("hole", ["", "n/a", "#DIV/0!", "-9999"])
+@pytest.mark.parametrize("hole", ["", "n/a", "#DIV/0!", "-9999", "inf"])
 def test_empty_cells_give_finite_inputs(tmp_path, random, hole):
     age = np.where(random.random(COUNT) < 0.1, hole, random.integers(1, 80, COUNT).astype(str))
     _, data = tried_on(tmp_path, {"age": age, "fare": random.random(COUNT), "survived": random.integers(0, 2, COUNT)})

@@ -133,6 +133,8 @@ class SourceToRead(Source):
     entries: EntriesRead | None = None
     spelt: tuple[str, ...] = ()
     """The columns whose text is kept as it is written, also where all of a block is numbers."""
+    as_written: tuple[str, ...] = ()
+    """The columns that a saved transform will convert, or "*" for all. A reader may parse the `features` as numbers."""
     kinds: dict[str, str] = Field(default={})
     """Of the columns whose type is settled already, as in serving."""
     is_of_format_2: StrictBool = False

@@ -18,6 +18,11 @@ _LONGEST_VALUE = 60
 class BadRowError(InputError):
     """One that `on_bad_row = "skip"` would end."""
 
+    def __init__(self, message: str, found: dict[int, tuple[str | None, str, str]] | None = None) -> None:
+        """`found` has all the bad rows so far, as `Faults` has them."""
+        super().__init__(message)
+        self.found = found or {}
+
 
 def shown(value: object) -> str:
     """A value from a file, short enough for a message."""
@@ -36,7 +41,7 @@ class Faults:
     """Each row's line or row number, from 1. It is only called once a row is bad."""
     has_short_years: bool = False
     """Only the whole column can tell whether their century is in doubt."""
-    _found: dict[int, tuple[str | None, str, str]] = field(default_factory=dict)
+    found: dict[int, tuple[str | None, str, str]] = field(default_factory=dict)
     remarks: list[Remark] = field(default_factory=list)
     files: dict[int, str] = field(default_factory=dict)
     """Where the rows are of several files: each by the position of its first row."""
@@ -51,11 +56,11 @@ class Faults:
 
     def add(self, position: int, column: str | None, cause: str, fix: str) -> None:
         """A row's first fault is the one that is told. `fix` is continued with ", or set source.on_bad_row"."""
-        self._found.setdefault(position, (column, cause, fix))
+        self.found.setdefault(position, (column, cause, fix))
 
     def add_values(self, bad: Mask, column: str, values: Sequence[object], fault: str, fix: str) -> None:
         for position in np.flatnonzero(bad).tolist():
-            if position not in self._found:
+            if position not in self.found:
                 self.add(position, column, f"{shown(values[position])} {fault}", fix)
 
     def remark(self, name: str, message: str) -> None:
@@ -64,7 +69,7 @@ class Faults:
 
     def mask(self, count: int) -> Mask:
         bad = np.zeros(count, bool)
-        bad[list(self._found)] = True
+        bad[list(self.found)] = True
         return bad
 
     def place(self, position: int, column: str | None = None) -> str:
@@ -74,12 +79,14 @@ class Faults:
 
     def settle(self, on_bad_row: str) -> tuple[SkippedRow, ...]:
         """The rows to leave out, or an error for the first of them."""
-        if self._found and on_bad_row == "error":
-            column, cause, fix = self._found[first := min(self._found)]
-            raise BadRowError(f'{self.place(first, column)}: {cause}.\n{fix}, or set source.on_bad_row = "skip".')
+        if self.found and on_bad_row == "error":
+            column, cause, fix = self.found[first := min(self.found)]
+            raise BadRowError(
+                f'{self.place(first, column)}: {cause}.\n{fix}, or set source.on_bad_row = "skip".', self.found
+            )
         return tuple(
             SkippedRow(position, int(self._numbers[position]), f"column {quoted(column)}: {cause}" if column else cause)
-            for position, (column, cause, _) in sorted(self._found.items())
+            for position, (column, cause, _) in sorted(self.found.items())
         )
 
     def missing_value(self, position: int, column: str | None) -> InputError:

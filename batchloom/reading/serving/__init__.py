@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -114,6 +114,21 @@ class FittedTransform:
 
         return latest_of(data, self._recipe)
 
+    def batches(self, source: Any, batch_size: int, *, on_bad_row: str = "error") -> Iterator[dict[str, Any]]:
+        """The input fields, the carried columns and `row` of files of any size, which are read as the source was.
+
+        Args:
+            source: A file, a folder, a glob or a URL, or a list of them. No label or target is needed.
+            batch_size: The rows of every batch but the last.
+            on_bad_row: "skip" leaves out a row that cannot be read or converted, and warns of them at the end.
+        """
+        from batchloom.reading.serving.scoring import batches_of
+
+        def fields(recipe: Recipe, data: Any) -> dict[str, Any]:
+            return FittedTransform(recipe)._examples(data, dense=False)[0]
+
+        return batches_of(self._recipe, fields, source, batch_size, on_bad_row)
+
     def inverse_target(self, predictions: Any, series: Any = None) -> Values:
         """Predictions, in the shape of a batch's `target`, back in the targets' own units, as float64.
 
@@ -139,12 +154,16 @@ class FittedTransform:
         return transform.inverse(rows, owners).reshape(values.shape)
 
     def to_frame(self, batch: Mapping[str, Any], predictions: Any) -> Any:
-        """A `pyarrow.Table` with a row for each series and step: the series, the time, and each target in its units."""
+        """A `pyarrow.Table`: the carried columns beside each class's score, or each target in its own units.
+
+        A forecast has a row for each series and step, with the series and the time.
+        """
         from batchloom.reading.serving.frames import frame_of
 
         recipe = self._recipe
-        if not (recipe.timing and recipe.window and "target" in recipe.encodings):
-            raise InputError("The store has no target.\nFor a predicted label, use classes[label].")
+        if not (recipe.window and "target" in recipe.encodings):
+            return self._scores(batch, _as_array(predictions))
+        assert recipe.timing
         if not {"series", "time"} <= batch.keys():
             raise InputError(
                 "The batch lacks `series` and `time`.\nTake it from `latest`, or from loader(…, ids=True)."
@@ -173,6 +192,25 @@ class FittedTransform:
     @cached_property
     def _reader(self) -> RecordReader:
         return RecordReader(self._recipe)
+
+    def _scores(self, batch: Mapping[str, Any], values: Values) -> Any:
+        from batchloom.core.tables import arrow
+        from batchloom.reading.serving.frames import ids_of
+        from batchloom.reading.serving.scores import beside, class_scores
+
+        recipe, classes = self._recipe, self.classes
+        targets = recipe.encodings["target"].features if "target" in recipe.encodings else ()
+        if classes and (not targets or values.shape[1:] == (len(classes),) != (len(targets),)):
+            answers = class_scores(values, classes, str(recipe.layout.label))
+        else:
+            unscaled = self.inverse_target(values).reshape(-1, len(targets))
+            answers = {name: arrow.from_numpy(own) for name, own in zip(targets, unscaled.T, strict=True)}
+        ids = {"row": arrow.from_numpy(_as_array(batch["row"]))} if "row" in batch else {}
+        if "series" in batch and any(field.kind == "id" for field in recipe.fields):
+            ids |= ids_of(recipe, batch, _as_array(batch["series"], np.int64), _as_array(batch["time"]))
+        for field in (field for field in recipe.fields if field.kind == "carried" and field.name in batch):
+            ids[field.name] = arrow.from_numpy(_as_array(batch[field.name]))
+        return beside(ids, answers, batch["x"].shape[0])
 
     def _examples(self, data: Any, dense: bool) -> tuple[dict[str, Any], Index]:
         # Imported here since it brings in Arrow, which a training job does without.

@@ -23,26 +23,26 @@ _KINDS = {dtype_for(kind): kind for kind in (*NUMBERS, "time")}
 def frame_of(recipe: Recipe, batch: Mapping[str, Any], series: Values, times: Values, values: Values) -> Any:
     """`values`: (examples, steps, targets), in the targets' own units."""
     assert recipe.window is not None
-    timing, layout, steps = recipe.timing, recipe.layout, values.shape[1]
+    timing, steps = recipe.timing, values.shape[1]
     if steps > 1 and not timing["is_even"]:
         warnings.warn(
             "The source's rows are not evenly spaced, and all but each window's first time assume that they are. "
             "[resample] puts each series on a regular grid.",
             stacklevel=3,
         )
-    columns = _series_columns(recipe, [*recipe.series_names, *getattr(batch, "new_series", ())], series)
-    columns = {
-        name: column.take(arrow.from_numpy(np.repeat(np.arange(len(series)), steps)))
-        for name, column in columns.items()
-    }
     ticks = recipe.clock.later(times[:, None], series[:, None], np.arange(steps) * recipe.window.step).ravel()
-    time = arrow.from_numpy(ticks)
-    columns[layout.time[0] if len(layout.time) == 1 else "time"] = (
-        time.cast(pa.timestamp("us")) if timing["is_dated"] else time
-    )
+    columns = ids_of(recipe, batch, np.repeat(series, steps), ticks)
     for at, name in enumerate(recipe.encodings["target"].features):
         columns[name] = arrow.from_numpy(values[..., at].ravel())
     return pa.table(list(columns.values()), names=list(columns))
+
+
+def ids_of(recipe: Recipe, batch: Mapping[str, Any], series: Values, ticks: Values) -> dict[str, Any]:
+    """The columns of the series and of the time."""
+    columns = _series_columns(recipe, [*recipe.series_names, *getattr(batch, "new_series", ())], series)
+    names, time = recipe.layout.time, arrow.from_numpy(ticks)
+    time = time.cast(pa.timestamp("us")) if recipe.timing["is_dated"] else time
+    return columns | {names[0] if len(names) == 1 else "time": time}
 
 
 def _series_columns(recipe: Recipe, names: list[str], series: Values) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from batchloom.core.kernels.indexing import Index, Mask, Values, offsets_of
 from batchloom.core.kernels.rows import Csr, Rows, index_dtype
 from batchloom.core.settings import BY_FILE, Source
 from batchloom.core.tables import arrow
+from batchloom.core.tables.bad_rows import BadRowError
 from batchloom.core.tables.blocks import COUNTER, ISO, ITEM_SEPARATOR, Block, Coded, Layout
 from batchloom.core.tables.coding import lost_zeros, to_coded
 from batchloom.core.tables.columns import to_block
@@ -202,7 +203,9 @@ def _slots(
     x, rules = block.matrix(layout.numbers), recipe.rules
     for at, name in enumerate(layout.numbers):
         if name in rules and rules[name].apply and (outside := rules[name].outside_domain(x[:, at])).any():
-            raise rules[name].domain_error(f"the data, row {outside.argmax() + 1:,}", name, x[outside.argmax(), at])
+            error = rules[name].domain_error(f"the data, row {outside.argmax() + 1:,}", name, x[outside.argmax(), at])
+            cause, rows = f"{rules[name].apply} is not defined for", np.flatnonzero(outside).tolist()
+            raise BadRowError(str(error), {row: (name, f"{cause} {x[row, at]:g}", "Fix the value") for row in rows})
 
     slots = {}
     for field in recipe.inputs:
@@ -249,12 +252,10 @@ def _named(data: Any, columns: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _unnamed(data: Any, stored: Facts, source: Source) -> Rows:
-    from scipy import sparse
-
-    shape = tuple(stored["shape"])
-    values = data if stored["sparse"] and sparse.issparse(data) else _as_array(data)
+    shape, is_sparse = tuple(stored["shape"]), stored["sparse"] and hasattr(data, "tocsr")
+    values = data if is_sparse else _as_array(data)
     # A LibSVM file is only as wide as its highest index.
-    narrower = sparse.issparse(values) and values.ndim == 2 and values.shape[1] < shape[0]
+    narrower = is_sparse and values.ndim == 2 and values.shape[1] < shape[0]
     if (values.shape[1:] != shape and not narrower) or values.dtype.kind not in "biuf":
         raise InputError(
             f"The data is {values.dtype} of shape {values.shape}, and the store's examples have shape {shape}.\n"
@@ -262,6 +263,8 @@ def _unnamed(data: Any, stored: Facts, source: Source) -> Rows:
         )
     if not stored["sparse"]:
         return with_missing(values.copy(), source)
+    from scipy import sparse
+
     rows = sparse.csr_array(values, copy=True)
     rows.sum_duplicates()
     indices = rows.indices.astype(index_dtype(shape[0]), copy=False)

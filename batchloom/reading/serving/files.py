@@ -1,0 +1,119 @@
+"""The rows of files that are to be scored, a block at a time, by the readers that read the source."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from batchloom.core import urls
+from batchloom.core.doubts import DOUBTS
+from batchloom.core.errors import InputError
+from batchloom.core.kernels.indexing import Index
+from batchloom.core.kernels.rows import Csr
+from batchloom.core.settings import Source, SourceToRead
+from batchloom.core.tables import arrow, matrix
+from batchloom.core.tables.arrow import ArrowTable
+from batchloom.core.tables.blocks import Block, SkippedRow
+from batchloom.reading.serving.new_rows import warn
+from batchloom.storage import sources
+from batchloom.storage.recipe import Recipe
+from batchloom.storage.sources.formats import FORMATS
+
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+_BLOCK_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class FileRows:
+    """Consecutive rows of one file."""
+
+    file: str
+    unit: str
+    lines: Index
+    """Each row's line or number in the file, from 1."""
+    table: ArrowTable
+    """The named columns, as the file has them."""
+    examples: Any = None
+    """Where the features have no names: an array, or SciPy's CSR."""
+    skipped: tuple[SkippedRow, ...] = ()
+    decimal: str | None = None
+
+    def take(self, rows: Index) -> "FileRows":
+        table = self.table.take(arrow.from_numpy(rows)) if self.table.num_columns else self.table
+        examples = None if self.examples is None else self.examples[rows]
+        return replace(self, lines=self.lines[rows], table=table, examples=examples, skipped=())
+
+
+def rows_in(paths: Paths, recipe: Recipe, on_bad_row: str) -> Iterator[FileRows]:
+    given = [paths] if isinstance(paths, str | os.PathLike) else paths
+    if not isinstance(given, list | tuple) or not all(isinstance(path, str | os.PathLike) for path in given):
+        raise InputError("`batches` reads files.\nGive a path, a glob or a URL, or give rows in memory to `fields`.")
+    reading = recipe.saved.get("reading", {}) | {"decimal": recipe.source.decimal}
+    located = {"path": [urls.absolute(os.fspath(path), os.getcwd()) for path in given]}
+    for input in sources.find_inputs(Source.model_validate(reading | located)):
+        form = FORMATS[input.format]
+        settings = {key: value for key, value in reading.items() if key in form.keys} | {"on_bad_row": on_bad_row}
+        if is_table := "features" in form.keys and not form.holds_arrays:
+            settings |= {"as_written": _columns_to_read(recipe), "features": _plain_numbers(recipe) or None}
+        elif not form.holds_arrays:
+            settings["carry"] = list(recipe.layout.carried)
+        first = 1
+        for part in sources.scan(input, SourceToRead.model_validate(settings), _BLOCK_BYTES).parts:
+            for block in part():
+                for remark in (remark for remark in block.remarks if remark.name in DOUBTS):
+                    warn(remark.after(input.name).message)
+                lines, unit = block.origin or (np.arange(first, first + len(block)), "row")
+                rows = FileRows(input.name, unit, lines, _table(block), None, block.skipped, block.decimal)
+                yield _of_table(rows, recipe) if is_table else _of_examples(rows, block, recipe)
+                first += len(block)
+
+
+def _columns_to_read(recipe: Recipe) -> tuple[str, ...]:
+    layout = recipe.layout
+    if recipe.preprocessing:
+        return (*recipe.preprocessing.server.kinds, *layout.carried)
+    placing = (*layout.series_columns, *layout.time) * recipe.fills_forward
+    return (*recipe.columns, *placing, *layout.carried) if recipe.columns else ("*",)
+
+
+def _plain_numbers(recipe: Recipe) -> list[str]:
+    """The columns whose spelling is of no use, and which are much quicker to parse as they are read."""
+    layout, kinds = recipe.layout, recipe.preprocessing.server.kinds if recipe.preprocessing else None
+    numbers = layout.numbers if kinds is None else [name for name in kinds if kinds[name] == "number"]
+    spelt = {*layout.named, *layout.time, *layout.carried, *recipe.spelt}
+    return [name for name in numbers if name not in spelt]
+
+
+def _table(block: Block) -> ArrowTable:
+    texts = {name: own.values.take(arrow.from_numpy(own.codes, own.codes < 0)) for name, own in block.texts.items()}
+    return pa.table(texts | block.typed)
+
+
+def _of_table(rows: FileRows, recipe: Recipe) -> FileRows:
+    """Features without names are one column of lists there."""
+    if recipe.columns or recipe.preprocessing:
+        return rows
+    shape = tuple(recipe.saved["input"]["shape"])
+    for column in map(arrow.whole, rows.table.columns):
+        if matrix.is_list(column.type) and matrix.list_shape(column) == shape:
+            return replace(rows, examples=matrix.list_rows(column, int(np.prod(shape)))[0].reshape(-1, *shape))
+    raise InputError(f"{rows.file} has no column of lists of shape {shape}.\nGive a file like the store's source.")
+
+
+def _of_examples(rows: FileRows, block: Block, recipe: Recipe) -> FileRows:
+    x = block.x
+    if not isinstance(x, Csr):
+        has_names = recipe.columns or recipe.layout.carried
+        by_position = {
+            str(at): arrow.from_numpy(own) for at, own in enumerate(x.T if has_names and x.ndim == 2 else ())
+        }
+        return replace(
+            rows, table=pa.table(by_position) if by_position else rows.table, examples=None if recipe.columns else x
+        )
+    # Indices are as written. An entry outside the store's columns was in no train row, and is passed over.
+    base, (width,) = recipe.saved["input"]["index_base"], recipe.saved["input"]["shape"]
+    return replace(rows, examples=x.to_scipy()[:, base : base + width])
