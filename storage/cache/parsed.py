@@ -130,6 +130,10 @@ class ParsedInput:
     """Its blocks, where it shares one part with other inputs."""
     added: tuple[Group, ...] = ()
     """For each part, the columns that `preprocess` has made for the same rows."""
+    own_rows: int | None = None
+    """Where small files share a block, which is among the `blocks` of the first alone."""
+    sharers: tuple[tuple[int, str], ...] = ()
+    """Of that first one: the others, each after the position of its first row."""
 
     @property
     def blocks(self) -> list[StoredBlock]:
@@ -141,7 +145,7 @@ class ParsedInput:
 
     @property
     def rows(self) -> int:
-        return sum(map(len, self.blocks))
+        return sum(map(len, self.blocks)) if self.own_rows is None else self.own_rows
 
 
 def store_block(draft: Draft, number: int, block: Block, more: Mapping[str, Values] = {}) -> Facts:

@@ -94,7 +94,7 @@ class Table:
     @classmethod
     def of(cls, inputs: Iterable[ParsedInput], kept: Mapping[str, Kind] = {}) -> "Table":
         # Inputs that share a part follow each other, and the first of them stands for all.
-        firsts = (each for each in inputs if each.rows and not (each.numbers and each.numbers.start))
+        firsts = (each for each in inputs if each.rows and (each.numbers is None or 0 in each.numbers))
         return cls(
             [span for each in firsts for span in zip(each.parts, *filter(None, [each.added]), strict=True)], kept
         )

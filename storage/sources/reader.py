@@ -95,6 +95,8 @@ class Scan:
     parts: list[Part]
     like: Block | None = None
     """A row of the right width and type, for estimates, where the first real one takes long to come."""
+    shared_rows: int | None = None
+    """Its rows, where small inputs share a block. The first of them has the part that gives it."""
 
 
 class Reader(Protocol):

@@ -69,6 +69,8 @@ def _unparsed_files(unparsed: list[Facts], before: Origin, old: Pipeline, new: P
     settings = [_told(path, old, new) for path in _changed(old, new) if path[0] in _READ_BY and path[-1] != "path"]
     if bool(old.preprocess) != bool(new.preprocess):
         settings = [f"[[preprocess]] is {'new' if new.preprocess else 'gone'}"]
+    elif old.preprocess != new.preprocess and not settings:
+        settings = ["[[preprocess]] reads other columns"]
     bundles = {each.get("bundle") for each in before.inputs}
     by_cause: dict[str, list[str]] = {}
     for each in unparsed:

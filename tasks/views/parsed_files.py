@@ -54,10 +54,19 @@ def bundle_folder(cache: Cache, files: list[Surveyed]) -> Folder:
 
 def in_bundles(groups: dict[str, Group], files: list[Surveyed]) -> Iterator[ParsedInput]:
     layouts = {key: facts_of(group, _Bundle).layouts for key, group in groups.items()}
+    members = bundles_of(files)
     for each in files:
-        group = groups[str(each.bundle)]
-        layout, start, stop = group.facts["files"][each.place]
-        yield replace(_parsed(each, layouts[str(each.bundle)][layout], [group]), numbers=range(start, stop))
+        key = str(each.bundle)
+        places = groups[key].facts["files"]
+        layout, start, stop, rows = places[each.place]
+        sharers, at = [], rows
+        for place in range(each.place + 1, len(places)) if rows and start < stop else ():
+            if places[place][1] < places[place][2] or not places[place][3]:
+                break
+            sharers.append((at, members[key][place].found.input.name))
+            at += places[place][3]
+        parsed = _parsed(each, layouts[key][layout], [groups[key]])
+        yield replace(parsed, numbers=range(start, stop), own_rows=rows, sharers=tuple(sharers))
 
 
 def find_in(folder: Folder, surveyed: Surveyed) -> ParsedInput | None:

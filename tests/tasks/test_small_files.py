@@ -1,7 +1,6 @@
 """Many small files share entries of the cache, which must change nothing but the cost."""
 
 import random
-from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -9,6 +8,7 @@ import pytest
 import batchloom
 from batchloom.storage import sources
 from batchloom.tasks import survey
+from tests import support
 from tests.storage.sources.parsing import Parsed, saved, source_of
 from tests.storage.sources.text.test_fuzzing import damaged
 
@@ -63,7 +63,7 @@ def test_a_changed_file_costs_only_its_neighbours_and_only_its_rows_are_new(fold
     run(folder)
     saved(folder, "file,v,label\n-1,-1,a\n" + rows_of(150), "in/150.csv")
     result = run(folder)
-    assert FILES - 70 < result.stages[0].blocks_reused < FILES
+    assert 0 < result.stages[0].blocks - result.stages[0].blocks_reused < result.stages[0].blocks / 4
     assert result.change.new_rows.rows == 1
     assert stored(folder)[600].tolist() == [-1, -1]
 
@@ -101,9 +101,20 @@ def test_a_file_that_changes_after_it_was_hashed_is_not_cached_under_that_hash(f
     assert stored(folder)[0].tolist() == [0, 0]
 
 
-def outcome(scan):
-    parsed = Parsed(scan.layout, [block for part in scan.parts for block in part()], 0)
-    return parsed.blocks and (parsed.layout, str(parsed.x.tolist()), parsed.labels, parsed.warnings, parsed.skipped)
+def outcome(scans):
+    """Of all the files, and how many rows each has."""
+    rows, blocks, layouts = [], [], set()
+    try:
+        for scan in scans:
+            blocks += (own := [block for part in scan.parts for block in part()])
+            rows.append(scan.shared_rows or sum(map(len, own)))
+            layouts |= {scan.layout} if rows[-1] else set()
+    except batchloom.InputError as error:
+        return rows, str(error)
+    if len(layouts) > 1:
+        return rows, layouts
+    parsed = Parsed(*layouts, blocks, 0)
+    return rows, layouts, str(parsed.x.tolist()), parsed.labels, parsed.warnings, parsed.skipped
 
 
 @pytest.mark.slow
@@ -121,9 +132,19 @@ def test_a_file_is_read_beside_others_as_it_is_alone(tmp_path, header, rows):
         rng = random.Random(seed)
         paths = [saved(tmp_path, header + own, f"{at}.csv") for at, own in enumerate([rows, damaged(rows, rng), rows])]
         source = source_of(paths, label="kind", on_bad_row=rng.choice(["skip", "error"]))
-        inputs, alone, together = sources.find_inputs(source), [], []
-        with suppress(batchloom.InputError):
-            alone.extend(outcome(sources.scan(input, source)) for input in inputs)
-        with suppress(batchloom.InputError):
-            together.extend(map(outcome, sources.scan_each(inputs, source)))
-        assert together == alone, seed
+        inputs = sources.find_inputs(source)
+        alone = outcome(sources.scan(input, source) for input in inputs)
+        assert outcome(sources.scan_each(inputs, source)) == alone, seed
+
+
+def test_a_row_of_a_shared_block_is_told_with_its_own_file_and_line(tmp_path):
+    for at in range(250):
+        (tmp_path / f"{at:03}.csv").write_text(f"a,b\n1,2\n{int(at != 137)},2\n")
+    tables = {"source": {"path": tmp_path / "*.csv"}, "preprocess": [{"derive": {"c": "ln(a)"}}]}
+    with pytest.raises(batchloom.InputError, match=r"137\.csv, line 3"):
+        support.run(tmp_path / "stopped", **tables)
+    tables["source"]["on_bad_row"] = "skip"
+    made = support.run(tmp_path / "skipped", **tables)
+    assert [(row["file"][-7:], row["line"], row["row"]) for row in made.attrs["skipped"]] == [("137.csv", 3, 275)]
+    assert [source["rows"] for source in made.attrs["sources"]] == [2] * 250
+    assert made.stages["ingest"].blocks < 50

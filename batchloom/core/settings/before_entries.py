@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from batchloom.core.settings import EntriesRead, Pipeline, SourceToRead
+from batchloom.core.settings import EntriesRead, Pipeline, Source, SourceToRead
 from batchloom.core.settings.derived import source_to_read
 from batchloom.core.settings.types import recorded
 
@@ -15,6 +15,7 @@ OF_READING = (
 """The keys of `[source]` that give no column a role."""
 
 _ROLES = ("target", "time", "future", "static", "features", "ignore", "categorical", "carry")
+_SINGLE_ROLES = ("label", "series", "weight")
 # Text, a comment, a type and a function are passed over. What is left is a name in quotes, or a bare word.
 _TOKEN = re.compile(
     r"""\b[eE]'(?:[^'\\]|\\.)*'|'[^']*'|\$\$.*?\$\$|--[^\n]*|/\*.*?\*/|::\s*\w+|\w+\s*\(|"((?:[^"]|"")*)"|(\w+)""",
@@ -37,11 +38,14 @@ def source_before_entries(pipeline: Pipeline) -> SourceToRead:
         role: getattr(source, role) and tuple(own for own in getattr(source, role) if own not in made)
         for role in _ROLES
     }
-    changes |= {role: None for role in ("label", "series", "weight") if getattr(source, role) in made}
+    changes |= {role: None for role in _SINGLE_ROLES if getattr(source, role) in made}
     changes["columns"] = {
         key: rule for key, rule in source.columns.items() if key not in made or (rule.type and key in reads)
     }
     calls = any(entry.call for entry in pipeline.preprocess)
+    if calls:  # every column is parsed exactly, whatever its role
+        changes |= {role: Source.model_fields[role].default for role in {*_ROLES, *_SINGLE_ROLES} - {"time"}}
+        changes["columns"] = {key: rule for key, rule in changes["columns"].items() if rule.type}
     entries = EntriesRead(reads=() if calls else tuple(sorted(reads)), reads_all=calls)
     return recorded(SourceToRead, dict(source) | changes | {"classes": None, "on_missing": "keep", "entries": entries})
 

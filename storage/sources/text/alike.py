@@ -5,15 +5,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import takewhile
+from itertools import groupby, takewhile
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
 
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.indexing import offsets_of, ranges
+from batchloom.core.kernels.indexing import Index, offsets_of, ranges
 from batchloom.core.settings import Source
 from batchloom.core.tables.arrow import ArrowTable
+from batchloom.core.tables.bad_rows import Faults
 from batchloom.core.tables.blocks import Block
-from batchloom.storage.sources.reader import Input, Scan
-from batchloom.storage.sources.tables import hive_values
+from batchloom.storage.sources.reader import Input, Part, Scan
+from batchloom.storage.sources.tables import hive_values, with_hive_columns
 from batchloom.storage.sources.text.delimited import Parser, parser_of, scan, scan_with
 from batchloom.storage.sources.text.dialect import detect_dialect
 from batchloom.storage.sources.text.header import is_figure
@@ -21,6 +26,14 @@ from batchloom.storage.sources.text.pieces import Piece, TextFile, count_lines
 
 _MOST_BYTES = 128 << 10  # of a file, unpacked
 _MOST_GROWTH = 32  # of text when it is parsed, with room to spare
+_USUAL_GROWTH = 4
+
+
+class _Clean(NamedTuple):
+    """A file that needs no closer look so far."""
+
+    table: ArrowTable
+    lines: Index
 
 
 def scan_each(inputs: Sequence[Input], source: Source, block_bytes: int) -> Iterator[Scan]:
@@ -32,11 +45,14 @@ def scan_each(inputs: Sequence[Input], source: Source, block_bytes: int) -> Iter
         parser = parser_of(dialect, first, source) if dialect else None
         yield scan_with(dialect, parser, first, block_bytes)
         if dialect and parser and _is_plain(dialect.body, parser):
-            for block in _blocks(dialect.body, parser, list(waiting), min(_MOST_BYTES, block_bytes // _MOST_GROWTH)):
-                input = waiting.popleft()
-                yield (
-                    Scan(parser.convert.layout, [partial(iter, [block])]) if block else scan(input, source, block_bytes)
-                )
+            for run in _runs(dialect.body, parser, list(waiting), block_bytes):
+                inputs, block = [waiting.popleft() for _ in run], _shared_block(parser, run)
+                for at, (input, file) in enumerate(zip(inputs, run, strict=True)):
+                    if block is None or file is None:
+                        yield scan(input, source, block_bytes)
+                    else:
+                        parts: list[Part] = [] if at else [partial(iter, [block])]
+                        yield Scan(parser.convert.layout, parts, shared_rows=len(file.table))
 
 
 def _is_plain(body: TextFile, parser: Parser) -> bool:
@@ -46,19 +62,31 @@ def _is_plain(body: TextFile, parser: Parser) -> bool:
     return has_names and has_usual_mark and bool(parser.numbers) and not parser.padding
 
 
-def _blocks(body: TextFile, parser: Parser, inputs: list[Input], most_bytes: int) -> Iterator[Block | None]:
-    """For the first inputs, as far as they are alike. None for one that needs a closer look."""
+def _runs(body: TextFile, parser: Parser, inputs: list[Input], block_bytes: int) -> Iterator[list[_Clean | None]]:
+    """The first inputs, as far as they are alike, in runs that may share a block. None needs a closer look."""
+    most_bytes = min(_MOST_BYTES, block_bytes // _MOST_GROWTH)
     with body.open(0) as stream:
         header = stream.read(body.start)
     alike = takewhile(lambda input: list(hive_values(input)) == list(parser.convert.hive_values), inputs)
     found = (_only_piece(replace(body, location=input.location), header, most_bytes) for input in alike)
     pieces = [piece for piece in takewhile(bool, found) if piece]
+    files: list[_Clean | None] = []
     for input, piece, table in zip(inputs, pieces, _tables(parser, pieces), strict=False):
-        own = replace(parser, file=input.name, convert=replace(parser.convert, hive_values=hive_values(input)))
-        block = None
+        lines = None if table is None else parser.lines_if_clean(piece, table)
+        files.append(None if lines is None else _Clean(with_hive_columns(table, hive_values(input)), lines))
+    places = offsets_of([len(piece.text) for piece in pieces]) // max(1, block_bytes // _USUAL_GROWTH)
+    for _, run in groupby(zip(files, places, strict=False), lambda each: (each[0] is None, each[1])):
+        yield [file for file, _ in run]
+
+
+def _shared_block(parser: Parser, run: list[_Clean | None]) -> Block | None:
+    """None if a row is bad or in doubt."""
+    if files := [file for file in run if file]:
+        faults = Faults(parser.file, "line", partial(np.concatenate, [file.lines for file in files]))
         with suppress(InputError):
-            block = None if table is None else own.convert_clean(piece, table)
-        yield block
+            block = parser.convert(pa.concat_tables([file.table for file in files]).combine_chunks(), faults)
+            return None if block.skipped or block.remarks else block
+    return None
 
 
 def _only_piece(body: TextFile, header: bytes, most_bytes: int) -> Piece | None:

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from batchloom.core.kernels.indexing import Index
 from batchloom.core.settings import Source
 from batchloom.core.tables import arrow
 from batchloom.core.tables.arrow import ArrowArray, ArrowTable
@@ -129,15 +130,14 @@ class Parser:
             faults.add(table.num_rows - 1, None, "the last row holds totals, not an example", "Remove it")
         return self.convert(table, faults)
 
-    def convert_clean(self, piece: Piece, table: ArrowTable) -> Block | None:
-        """From what `parse_regular` has made of the piece. None if a row is empty, bad or in doubt."""
+    def lines_if_clean(self, piece: Piece, table: ArrowTable) -> Index | None:
+        """Of the rows that `parse_regular` has made, one of each line. None if a row is empty or in doubt."""
         records = Records(self.delimiter.tidied(piece.text), self.delimiter.byte)
         if self._may_hold_empty_rows(table) and records.has_empty_rows:
             return None
-        faults = Faults(self.file, "line", lambda: piece.line + records.lines)
-        self._doubt(table, records, piece, faults)
-        block = self.convert(table, faults)
-        return None if block.skipped or block.remarks else block
+        lines = piece.line + np.arange(len(table))
+        self._doubt(table, records, piece, faults := Faults(self.file, "line", lines.copy))
+        return None if faults.remarks or faults.mask(len(table)).any() else lines
 
     def before(self, line: int) -> "Parser":
         return replace(self, last_step=min(self.last_step, line))

@@ -172,7 +172,7 @@ def _parse_bundle(sizes: Sizes, task: tuple[list[Surveyed], Folder, bool]) -> li
     files, folder, forced = task
     part, is_built = obtain_bundle(files, folder, sizes, forced)
     blocks = part.facts["blocks"]
-    skipped = [sum(len(block["skipped"]) for block in blocks[start:stop]) for _, start, stop in part.facts["files"]]
+    skipped = [sum(len(block["skipped"]) for block in blocks[start:stop]) for _, start, stop, _ in part.facts["files"]]
     first = next((each for each, count in zip(files, skipped, strict=True) if count), files[0])
     return [_Outcome(part, len(blocks) * is_built, sum(skipped), first.found.input.name)]
 

@@ -1,4 +1,4 @@
-"""Small files are parsed a bundle at a time, into one entry of the cache. Each keeps its own blocks."""
+"""Small files are parsed a bundle at a time, into one entry of the cache. Those that are alike share a block."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -22,7 +22,7 @@ from batchloom.tasks.views.parsed_files import too_many_skipped
 
 
 def obtain_bundle(files: list[Surveyed], folder: Folder, sizes: Sizes, forced: bool) -> tuple[Group, bool]:
-    """Its facts are `blocks`, the distinct `layouts`, and `files`: for each its layout and its range of blocks."""
+    """Its facts are `blocks`, the distinct `layouts`, and `files`: for each its layout, blocks and shared rows."""
     draft = _FewPacks(folder, sizes.chunk_bytes, pack_bytes=sizes.block_bytes)
     return find_or_build(draft, lambda: _parse(files, draft, sizes), forced)
 
@@ -43,7 +43,7 @@ def _parse(files: list[Surveyed], draft: Draft, sizes: Sizes) -> Facts:
                 blocks.append(store_block(draft, len(blocks), block))
                 if block.skipped and (skipped := skipped + len(block.skipped)) > MAX_SKIPPED_ROWS:
                     raise too_many_skipped(each.found.input.name, blocks[start:])
-        places.append([layouts.setdefault(scan.layout, len(layouts)), start, len(blocks)])
+        places.append([layouts.setdefault(scan.layout, len(layouts)), start, len(blocks), scan.shared_rows])
     return facts_of_blocks(blocks) | {"layouts": list(map(as_json, layouts)), "files": places}
 
 

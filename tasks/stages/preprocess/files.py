@@ -117,10 +117,8 @@ def compute(context: Context, folders: Sequence[Sequence[Folder]], wanted: Seque
             task = tasks.setdefault(folder.location, _Task([], folder, roles[parsed.subset], {}, most_rows))
             task.outcomes[parsed.layout] = outcome
             # Where the same files come twice, the first time.
-            blocks = replace(parsed, parts=(part,)).blocks
-            task.parsed.extend(
-                Parsed(parsed.input.name, parsed.layout, each) for each in blocks if each.number >= len(task.parsed)
-            )
+            blocks = _blocks_of(replace(parsed, parts=(part,)))
+            task.parsed.extend(each for each in blocks if each.block.number >= len(task.parsed))
     joined = sum(group.facts["size"] for group in lookups.values())
     # Raised by as much as leaves room in the budget for the joined tables.
     task_bytes = int(_COPIES_OF_A_BLOCK * sizes.block_bytes / (1 - joined / budget_of(context)))
@@ -169,7 +167,7 @@ def _outcome(work: _Work, files: list[ParsedInput], source: Source) -> _Outcome 
 
 
 def _blocks_of(parsed: ParsedInput) -> list[Parsed]:
-    return [Parsed(parsed.input.name, parsed.layout, block) for block in parsed.blocks]
+    return [Parsed(((0, parsed.input.name), *parsed.sharers), parsed.layout, block) for block in parsed.blocks]
 
 
 def _with_roles(work: _Work, sample: ArrowTable, parsed: ParsedInput, source: Source) -> Converter:

@@ -24,7 +24,8 @@ from batchloom.tasks.source_types import common_names
 
 
 class Parsed(NamedTuple):
-    file: str
+    files: tuple[tuple[int, str], ...]
+    """Each after the position of its first row."""
     layout: Layout
     block: StoredBlock
 
@@ -34,7 +35,7 @@ def slices_of(
 ) -> Iterator[tuple[Layout, Rows]]:
     """Small files that are alike share a slice. A column that is not `wanted` has no values, and keeps its place."""
     read = ((each, _columns_of(each, kinds, wanted)) for each in parsed)
-    is_one_file = len({each.file for each in parsed}) == 1
+    is_one_file = len({each.files[0] for each in parsed}) == 1
 
     def form(found: tuple[Parsed, dict[str, ArrowArray]]) -> object:
         (_, layout, block), columns = found
@@ -58,10 +59,9 @@ def slices_of(
             ]
         ] = False
         settled = source.model_copy(update={"missing": (), "decimal": facts["decimal"], "path": ()})
+        starts = [(int(at) + own, name) for each, at in zip(group, offsets, strict=False) for own, name in each.files]
         for start, stop in steps(len(lines), most_rows):
-            files = {
-                max(0, at - start): each.file for each, at in zip(group, offsets.tolist(), strict=False) if at < stop
-            }
+            files = {max(0, at - start): name for at, name in starts if at < stop}
             faults = Faults(files[0], facts["unit"], lines[start:stop].copy, files=files)
             nothing = pa.nulls(stop - start)
             own = {name: columns[name][start:stop] if name in columns else nothing for name in names}
