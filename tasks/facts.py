@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 
 from batchloom.core.change import Arrivals
 from batchloom.core.errors import Finding
+from batchloom.core.kernels.grid import Grid
 from batchloom.core.tables.blocks import Layout
 from batchloom.core.transforms.column import Observed
 from batchloom.storage.groups import Facts, Group
@@ -44,6 +45,7 @@ class Schema:
     time_dtype: str
     coded_label: str | None
     """The label's column, where its codes stand in for classes."""
+    grid: Grid
 
 
 @dataclass(frozen=True)
@@ -70,9 +72,6 @@ class Vocabularies:
 @dataclass(frozen=True)
 class WindowCount:
     windows: int
-    months: int
-    at_month_end: bool
-    """With the array `intervals`, these are the `Clock`."""
     is_even: bool
     """Whether no window skips a step."""
     latest_warnings: list[str]
@@ -84,7 +83,7 @@ class Resampled:
     """Their blocks, as ingest describes its own."""
     subsets: dict[str, tuple[int, int]]
     """The blocks of each."""
-    origin: float
+    grid: Grid
 
 
 @dataclass(frozen=True)

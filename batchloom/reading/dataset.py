@@ -184,6 +184,13 @@ class Dataset:
                 name: own.cut(part.array("start").read()) for name, own in windows_of(version, inputs).items()
             } | batch
 
+    @property
+    def left_out_of_latest(self) -> list[Any]:
+        """The series that `latest` has no window for, named as in `series`."""
+        with warnings.catch_warnings(action="ignore"):
+            found = set(self.latest()["series"].tolist())
+        return [name for number, name in enumerate(self.series or ()) if number not in found]
+
     def to_frame(self, batch: Mapping[str, Any], predictions: Any) -> Any:
         """A `pyarrow.Table` of predictions beside the carried columns, or for a forecast by series and time."""
         return self.transform.to_frame(batch, predictions)

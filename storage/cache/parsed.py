@@ -194,6 +194,7 @@ def store_block(draft: Draft, number: int, block: Block, more: Mapping[str, Valu
         "largest": max(map(_largest, measured.values())),
         "remarks": list(block.remarks),
         "skipped": [asdict(row) for row in block.skipped],
+        "offsets": block.offsets,
         "has_short_years": block.has_short_years,
         "uses_index_zero": bool(block.uses_index_zero),
     }

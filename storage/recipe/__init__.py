@@ -12,7 +12,7 @@ import numpy as np
 import xxhash
 
 from batchloom.core.errors import DamagedError, InputError
-from batchloom.core.kernels.clock import Clock
+from batchloom.core.kernels.grid import MONTH, Clock, Grid, Unit
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.settings import Source, SourceToRead, Window
 from batchloom.core.settings.columns import Rule
@@ -33,7 +33,7 @@ from batchloom.storage.versions.pruned import PRUNED
 from batchloom.storage.versions.root import is_version
 
 # Those that rows in memory need, and those that files need too. The others are in the layout.
-_SOURCE_KEYS = ("missing", "on_missing", "decimal", "time_format", "century_start")
+_SOURCE_KEYS = ("missing", "on_missing", "decimal", "time_format", "century_start", "timezone")
 _READING_KEYS = (
     *("format", "delimiter", "header", "header_rows", "skip_rows", "quoting", "escape", "encoding"),
     *("names", "sheet", "resize", "mode"),
@@ -124,7 +124,7 @@ class Recipe:
         fitted = [self.saved[key] for key in ("classes", "features", "normalizer")]
         spelling = {name: rule.na_is_a_value for name, rule in self.rules.items()}
         form = [self.saved["input"][key] for key in ("encoding", "shape", "index_base")]
-        series = [self.series_names, (self.saved.get("timing") or {}).get("origin")]
+        series = [self.series_names, self.grid.anchor if self.resample else None]
         return digest([fitted, [self.names(field.name) for field in self.fields], large, spelling, form, series])
 
     @property
@@ -236,9 +236,20 @@ class Recipe:
         return dict(self.saved["timing"])
 
     @cached_property
+    def grid(self) -> Grid:
+        timing = self.saved.get("timing") or {}
+        if "months" not in timing:
+            return Grid(**timing.get("grid", {"zone": self.source.timezone}))
+        # Format 2 knows months, and ticks in UTC.
+        unit: Unit = "month-end" if timing["at_month_end"] else "month" if timing["months"] else "tick"
+        step = timing["months"] * MONTH or self.saved["intervals"][-1]
+        step, origin = (int(each) if each == int(each) else each for each in (step, timing.get("origin", 0)))
+        return Grid(None, unit, step if self.resample else None, origin)
+
+    @cached_property
     def clock(self) -> Clock:
-        months, at_month_end = self.timing["months"], self.timing["at_month_end"]
-        return Clock(np.array(self.saved["intervals"]), months, at_month_end)
+        months = self.timing.get("months")
+        return Clock(self.grid, np.array([float(months * MONTH)] if months else self.saved["intervals"]))
 
     @cached_property
     def encodings(self) -> dict[str, Encoding]:

@@ -29,7 +29,7 @@ _ALWAYS = (
     "as_written",
 )
 _ROLES = ("time", "series", "features", "ignore", "categorical", "carry", "weight")
-_COLUMNS = (*_ROLES, "future", "static", "columns", "time_format", "century_start")
+_COLUMNS = (*_ROLES, "future", "static", "columns", "time_format", "century_start", "timezone")
 _ENCODED = (*_COLUMNS, "encoding")
 _LAID_OUT = (*_COLUMNS, "header", "names", "header_rows", "skip_rows", "decimal")
 _TEXT = (*_LAID_OUT, "quoting", "escape", "encoding")

@@ -8,6 +8,7 @@ import numpy as np
 
 from batchloom.core.kernels import timeline as rules
 from batchloom.core.kernels.clock import ticks_of
+from batchloom.core.kernels.grid import Grid
 from batchloom.core.kernels.indexing import (
     Index,
     Mask,
@@ -52,6 +53,7 @@ def arrange(
     sort: bool = False,
     max_gap: float | str | None = None,
     events: bool = False,
+    grid: Grid = Grid(),  # noqa: B008
 ) -> Timeline:
     """Series are coded 0, 1, …; an unusable row has some series and time, and ends its run, but for `events`."""
     count = len(usable)
@@ -77,10 +79,17 @@ def arrange(
     within = same if kept is None else planner.hold(same & kept[1:] & kept[:-1])
     usual, links = np.full(len(sizes), np.nan), within.map(rules.links_of)
     if time is not None and is_timed:
-        intervals = planner.hold(plans["ticks"][1:].map(operator.sub, plans["ticks"][:-1]))
-        usual = _usual_intervals(planner, intervals, within, sizes, owners[1:])
+        ticks, even = plans["ticks"], planner.hold(plans["ticks"].map(grid.even))
+        intervals = planner.hold(even[1:].map(operator.sub, even[:-1]))
+        usual = (
+            np.full(len(sizes), grid.step)
+            if grid.step
+            else _usual_intervals(planner, intervals, within, sizes, owners[1:])
+        )
         limit = None if max_gap is None else rules.given_gap(max_gap, time.read(0, 0))
-        links = within.map(partial(rules.timed_links_of, usual, limit), owners[1:], intervals)
+        links = within.map(
+            partial(rules.timed_links_of, usual, limit), owners[1:], intervals, ticks[1:].map(operator.sub, ticks[:-1])
+        )
     plans["links"] = planner.keep(joined([constant(1, np.int8(rules.STARTS_RUN)), links]))
     if kept is not None:
         plans = {name: planner.select(plan, kept) for name, plan in plans.items()}

@@ -36,7 +36,7 @@ def fill(context: Context, draft: Draft) -> None:
         return
     pipeline, usable = context.pipeline, context.plan("catalog", "usable")
     series, time = (context.plan_if_present("catalog", name) for name in ("series", "time"))
-    timeline = arrange(context.planner, usable, series, time, *ordering(pipeline.window, pipeline.resample))
+    timeline = arrange(context.planner, usable, series, time, *ordering(pipeline.window), context.schema.grid)
     fields = Fields(context)
     for field in (field for field in fields.all if field.is_input and field.alignment != "series"):
         rows, encoding = observed(context, fields, field), fields.encoding(field)

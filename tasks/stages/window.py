@@ -7,15 +7,16 @@ from itertools import pairwise
 import numpy as np
 
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.clock import Clock, sampled_rows
-from batchloom.core.kernels.indexing import Mask, Values, offsets_of
+from batchloom.core.kernels.clock import sampled_rows
+from batchloom.core.kernels.grid import Clock
+from batchloom.core.kernels.indexing import Mask, offsets_of
 from batchloom.core.kernels.timeline import SKIP, has
 from batchloom.core.settings import Pipeline, Window
 from batchloom.core.settings.derived import first_target, ordering, padding_of, span_of
-from batchloom.core.settings.forecast import Resample, months_in
+from batchloom.core.settings.forecast import Resample
 from batchloom.core.tables.blocks import series_text
-from batchloom.core.transforms.grid import in_ticks
-from batchloom.core.transforms.latest import Ends, Latest, newest_ends, windows_at
+from batchloom.core.transforms.latest import Ends, Forecast, Latest, newest_ends, windows_at
+from batchloom.core.transforms.resampling import goes_on
 from batchloom.core.wording import counted, quoted
 from batchloom.storage.groups import Draft, Group
 from batchloom.storage.texts import read_texts
@@ -30,9 +31,15 @@ from batchloom.tasks.stage import Stage
 from batchloom.tasks.views.fields import series_ids
 from batchloom.tasks.views.placing import doubt_losses
 
+_FEWEST_REGULAR_GAPS = 3
+
 
 def settings(pipeline: Pipeline) -> object:
-    return pipeline.window and pipeline.window.model_dump(exclude={"calendar", "materialize", "targets"})
+    window, resample = pipeline.window, pipeline.resample
+    return window and [
+        window.model_dump(exclude={"calendar", "materialize", "targets"}),
+        resample and resample.model_dump(),
+    ]
 
 
 def window(context: Context, draft: Draft) -> WindowCount:
@@ -42,7 +49,8 @@ def window(context: Context, draft: Draft) -> WindowCount:
     wanted = pipeline.window
     assert wanted is not None
     series, time = (context.plan_if_present("catalog", name) for name in ("series", "time"))
-    timeline = arrange(planner, context.plan("catalog", "usable"), series, time, *ordering(wanted, pipeline.resample))
+    grid = context.schema.grid
+    timeline = arrange(planner, context.plan("catalog", "usable"), series, time, *ordering(wanted), grid)
     starts = window_starts(planner, timeline.runs, span_of(wanted), wanted.stride, padding_of(wanted))
     if len(starts) == 0:
         raise InputError(_nothing_fits(context, wanted, timeline))
@@ -57,16 +65,16 @@ def window(context: Context, draft: Draft) -> WindowCount:
     for name, plan in (("timeline", timeline.order), ("runs", timeline.runs), ("starts", starts)):
         context.put(draft, name, plan)
 
-    sample, ids = sampled_rows(context.schema.rows), series_ids(context)
+    ids = series_ids(context)
     usual = np.full(int(ids.max()) + 1, np.nan)
     usual[ids] = timeline.usual
-    clock = _clock(pipeline.resample, sample if time is None else time.look_up(sample), usual)
+    clock = Clock(grid, np.array([float(grid.step)])) if grid.step else Clock.of(grid, usual)
     past = context.plan_if_present("catalog", "past")
     latest = _latest(context, wanted, timeline, known if past is None else _along(context, timeline, past), clock)
     for name in ("starts", "series", "times"):
         context.put(draft, f"latest/{name}", getattr(latest, name))
     context.put(draft, "intervals", clock.intervals)
-    return WindowCount(len(starts), clock.months, clock.at_month_end, not (skipping or wanted.events), latest.warnings)
+    return WindowCount(len(starts), not (skipping or wanted.events), latest.warnings)
 
 
 def _along(context: Context, timeline: Timeline, mask: Plan) -> Plan:
@@ -129,27 +137,15 @@ def _latest(context: Context, wanted: Window, timeline: Timeline, known: Plan, c
     is_end = known & joined([~known[1:] | owners[1:].map(operator.ne, owners[:-1]), constant(1, True)])
     positions = context.planner.nonzero(is_end)
     ends = context.planner.reduce(newest_ends, _newer, positions, owners.at(positions), timeline.ticks.at(positions))
-    run = timeline.runs.search(ends[0] + 1)
-    return windows_at(
-        ends,
-        (timeline.runs.look_up(run - 1), timeline.runs.look_up(run)),
-        np.flatnonzero(np.bincount(ids[timeline.sizes > 0])),
-        timeline.ticks.look_up,
-        wanted,
-        clock,
-        bool(context.schema.layout.future),
-        partial(_series_name, context),
-    )
+    starts = offsets_of(timeline.sizes)[:-1][timeline.sizes > 0]
+    firsts, layout = (starts, ids[timeline.sizes > 0], timeline.ticks.look_up(starts)), context.schema.layout
+    slow = goes_on(context.pipeline.resample, layout)
+    forecast = Forecast(wanted, clock, bool(layout.future), slow, partial(_series_name, context))
+    return windows_at(ends, firsts, timeline.runs.search, timeline.runs.look_up, timeline.ticks.look_up, forecast)
 
 
 def _newer(first: Ends, second: Ends) -> Ends:
     return newest_ends(*map(np.concatenate, zip(first, second, strict=True)))
-
-
-def _clock(resample: Resample | None, time: Values, usual: Values) -> Clock:
-    if resample is None:
-        return Clock.of_sample(time, usual)
-    return Clock(np.array([float(in_ticks(resample.every, time, "every"))]), months_in(resample.every))
 
 
 def _series_name(context: Context, number: int) -> str:
@@ -173,7 +169,13 @@ def _report_runs(context: Context, wanted: Window, timeline: Timeline, windows: 
     doubt_losses(context, len(timeline.order), fix)
     unbroken = int(((timeline.sizes[timeline.sizes >= span] - span) // wanted.stride + 1).sum())
     if is_cut and 2 * windows < unbroken and 2 * rows <= len(timeline.order):
-        context.remark("gaps", f"There are {windows:,} windows, where unbroken series would give {unbroken:,}.{cut}")
+        counts = np.unique(lengths.look_up(sampled_rows(len(lengths))), return_counts=True)[1]
+        is_regular = timeline.gaps >= _FEWEST_REGULAR_GAPS and 2 * counts.max() > counts.sum()
+        found = f"There are {windows:,} windows, where unbroken series would give {unbroken:,}."
+        if is_regular:
+            context.remark("regular-gaps", f"{found} The gaps are regular, so some times are never a target.{cut}")
+        else:
+            context.remark("gaps", found + cut)
 
 
 def _doubt_joined_files(context: Context) -> None:
@@ -238,6 +240,6 @@ STAGE = Stage(
     reads=("catalog",),
     wanted=lambda pipeline: pipeline.window,
     settings=settings,
-    version=2,
+    version=3,
     refine=_refine,
 )

@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 
 from batchloom.core.errors import InputError
+from batchloom.core.kernels.clock import sampled_rows
 from batchloom.core.kernels.filling import carried
+from batchloom.core.kernels.grid import Grid
 from batchloom.core.kernels.indexing import Mask, Values, cut_by_weight, distinct, offsets_of, ranges
 from batchloom.core.limits import MAX_CLASSES, MAX_SKIPPED_ROWS, too_many_classes
 from batchloom.core.settings import SUBSETS
 from batchloom.core.settings.derived import held_out_files, needs_order
+from batchloom.core.tables import zones
 from batchloom.core.tables.vocabulary import (
     MARKERS,
     look_alike_warning,
@@ -22,7 +25,7 @@ from batchloom.core.tables.vocabulary import (
 from batchloom.core.wording import counted, listed, quoted
 from batchloom.storage.cache.table import Cells
 from batchloom.tasks.context import Context
-from batchloom.tasks.facts import FAILS_WHERE, OUTSIDE_RANGE
+from batchloom.tasks.facts import FAILS_WHERE, OUTSIDE_RANGE, Resampled, facts_of
 from batchloom.tasks.plans.plan import Made, Plan, joined, repeated
 from batchloom.tasks.views.files import file_codes, series_are_files
 from batchloom.tasks.views.preprocessed import left_out_by_where, without_filtered
@@ -49,24 +52,63 @@ class Placed:
     time: Plan | None
     reading: str | None
     """The way in which the times were read."""
+    zone: str | None
+    has_mixed_offsets: bool
 
 
 def place_rows(context: Context) -> Placed:
     """A row that cannot be read, fails a `where`, is out of range, or lacks its series or its time, is not usable."""
     subsets = _subset_ranges(context)
     usable = _unskipped(context, max(stop for _, stop in subsets.values()))
-    time, reading = read_time(context)
+    time, reading, zone, has_mixed_offsets, were_local = read_time(context)
     if context.inputs is context.files:  # steps are made of filtered rows
         usable = without_filtered(context, usable)
         if time is not None and asked_range(context.pipeline.source):
-            usable = within_range(context, time[: subsets["train"][1]], usable)
+            usable = within_range(context, time[: subsets["train"][1]], usable, zone)
     asked = usable = context.planner.hold(usable)
     series, names = _series_codes(context, subsets, usable)
     if series is not None:
         series, usable = _required(context, "series", series, series.having(operator.ge, 0), usable)
     if time is not None:
         time, usable = _required(context, "time", time, ~time.map(np.isnan), usable)
-    return Placed(subsets, asked, usable, series, names, time, reading)
+        time = _with_repeated_hours(context, time, series, usable, zone) if zone and were_local else time
+    return Placed(subsets, asked, usable, series, names, time, reading, zone, has_mixed_offsets)
+
+
+def grid_of(context: Context, placed: Placed) -> Grid:
+    """That of `[resample]`, or where the order of the rows matters, the one that they lie on."""
+    if "resample" in context.entries:
+        return facts_of(context.entries["resample"], Resampled).grid
+    if placed.time is None or not needs_order(context.pipeline):
+        return Grid(placed.zone)
+    rows = sampled_rows(len(placed.time))
+    grid = Grid.of(placed.time.look_up(rows)[placed.usable.look_up(rows)], placed.zone)
+    if grid.unit == "business-day" and context.planner.count(placed.usable & placed.time.map(grid.on_weekends)):
+        return Grid(placed.zone, "day")
+    return grid
+
+
+def doubt_changing_static(context: Context, name: str, evidence: str) -> None:
+    context.remark(
+        "changing-static",
+        f"Column {quoted(name)} is in source.static, and {evidence}. Mend the data, or move the column to "
+        "source.future or the plain features. If this is accepted, all of a series' windows get its last value.",
+    )
+
+
+def _with_repeated_hours(context: Context, time: Plan, series: Plan | None, usable: Plan, zone: str) -> Plan:
+    rows = context.planner.nonzero(usable & time.map(partial(zones.in_repeated_hour, zone))).read()
+    if not len(rows):
+        return time
+    owners = np.zeros(len(rows), np.int8) if series is None else series.look_up(rows)
+    moved = zones.told_apart(zone, time.look_up(rows), owners, zones.are_newest_first(time.read(0, _ROWS_AT_A_TIME)))
+    return context.planner.keep(Made(len(time), partial(_patched, time, rows, moved)))
+
+
+def _patched(plan: Plan, rows: Values, values: Values, start: int, stop: int) -> Values:
+    found, own = plan.read(start, stop).copy(), slice(*np.searchsorted(rows, [start, stop]))
+    found[rows[own] - start] = values[own]
+    return found
 
 
 def merged_codes(

@@ -3,13 +3,16 @@
 import operator
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from batchloom.core.errors import InputError
+from batchloom.core.kernels.clock import from_local
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.settings.columns import toml_key
 from batchloom.core.tables.blocks import COUNTER, ISO
+from batchloom.core.tables.zones import MIXED, zone_of
 from batchloom.core.unclear import UnclearError
 from batchloom.core.wording import quoted
 from batchloom.storage.cache.parsed import StoredBlock
@@ -36,14 +39,21 @@ class _Column:
         return "source.time_format" if self.is_the_time else f"columns.{toml_key(self.name)}.time_format"
 
 
-def read_time(context: Context, date: int | None = None) -> tuple[Plan | None, str | None]:
-    """Each row's time, NaT or NaN where it has none, and the reading that was chosen.
+class Times(NamedTuple):
+    values: Plan | None = None
+    """NaT or NaN where a row has none. In UTC, if there is a zone."""
+    reading: str | None = None
+    zone: str | None = None
+    has_mixed_offsets: bool = False
+    were_local: bool = False
+    """Whether some were written without an offset, so that an hour of each autumn is there twice."""
 
-    With `date`, of that column of `Layout.dates` in place of `source.time`.
-    """
+
+def read_time(context: Context, date: int | None = None) -> Times:
+    """With `date`, of that column of `Layout.dates` in place of `source.time`."""
     layout = context.inputs[0].layout
     if date is None and not layout.time:
-        return None, None
+        return Times()
     column = (
         _Column(layout.time[0], layout.time_key, True)
         if date is None
@@ -65,7 +75,14 @@ def read_time(context: Context, date: int | None = None) -> tuple[Plan | None, s
     has_short_years = any(block.facts["has_short_years"] for _, block in context.table.times(column.key))
     if has_short_years and chosen != COUNTER and context.pipeline.source.century_start is None:
         _check_century(context, column, time)
-    return time, chosen
+    if time.dtype.kind != "M":
+        return Times(time, chosen)
+    blocks = [block for _, block in context.table.times(column.key) if block.find("times", column.key)]
+    offsets = [block.find("offsets", column.key) for block in blocks]
+    if zone := context.pipeline.source.timezone:
+        return Times(time, chosen, zone, were_local=None in offsets)
+    zone = zone_of(offsets)
+    return Times(time, chosen, "UTC" if zone == MIXED else zone, zone == MIXED)
 
 
 def _readings(context: Context, column: _Column) -> list[str]:
@@ -89,12 +106,14 @@ def _readings(context: Context, column: _Column) -> list[str]:
 
 def _read(context: Context, column: _Column, reading: str) -> Plan:
     blocks = [block for _, block in context.table.times(column.key)]
-    return by_block(context, partial(read_times_of, column.key, reading), blocks)
+    return by_block(context, partial(read_times_of, column.key, reading, zone=context.pipeline.source.timezone), blocks)
 
 
-def read_times_of(key: str, reading: str, block: StoredBlock) -> Values:
+def read_times_of(key: str, reading: str, block: StoredBlock, zone: str | None = None) -> Values:
+    """`zone`: of those that have no offset."""
     if own := block.readings(key):
-        return own[reading if reading in own else ISO].read()
+        time = own[reading if reading in own else ISO].read()
+        return from_local(time, zone) if reading != COUNTER and block.find("offsets", key) is None else time
     return np.full(len(block), np.nan if reading == COUNTER else np.datetime64("NaT", "us"))
 
 

@@ -1,12 +1,12 @@
 """`source.since`, `until` and `last`: which rows lie outside the range of time that is asked for."""
 
-import datetime
 import operator
 from functools import partial
 
 import numpy as np
 
 from batchloom.core.errors import InputError
+from batchloom.core.kernels.clock import earlier, moment_of
 from batchloom.core.kernels.indexing import Mask, Values
 from batchloom.core.settings import TIME_RANGE, Source
 from batchloom.core.tables.vocabulary import as_number, means_missing
@@ -26,22 +26,22 @@ def asked_range(source: Source) -> dict[str, object]:
     return source.model_dump(include=set(TIME_RANGE), exclude_none=True)
 
 
-def within_range(context: Context, time: Plan, usable: Plan) -> Plan:
+def within_range(context: Context, time: Plan, usable: Plan, zone: str | None) -> Plan:
     """`time`: of the source's rows. Held-out files stay whole."""
     own = usable[: len(time)]
-    outside = _outside(context, time, own)
+    outside = _outside(context, time, own, zone)
     context.leave_out_rows(OUTSIDE_RANGE, joined([own & outside, constant(len(usable) - len(own), False)]))
     return context.planner.keep(joined([own & ~outside, usable[len(time) :]]))
 
 
-def _outside(context: Context, time: Plan, usable: Plan) -> Plan:
+def _outside(context: Context, time: Plan, usable: Plan, zone: str | None) -> Plan:
     """`last` counts back from the newest row in range that is answered. A row without a time is not outside."""
     source, planner, like = context.pipeline.source, context.planner, time.read(0, 0)
     outside, known = constant(len(time), False), ~time.map(np.isnan)
     if source.since is not None:
-        outside |= time.having(operator.lt, _moment("since", source.since, like))
+        outside |= time.having(operator.lt, _moment("since", source.since, like, zone))
     if source.until is not None:
-        outside |= time.having(operator.ge, _moment("until", source.until, like))
+        outside |= time.having(operator.ge, _moment("until", source.until, like, zone))
     if not planner.count(known & ~outside):
         asked = " and ".join(f"source.{key} = {quoted(value)}" for key, value in asked_range(source).items())
         ends = [str(end).removesuffix(".000000") for end in planner.extremes(time, known)]
@@ -53,6 +53,7 @@ def _outside(context: Context, time: Plan, usable: Plan) -> Plan:
         if len(extremes := planner.extremes(time, among)):
             span = _span(source.last, like)
             doubt_stray_times(context, time, among, f"source.last = {quoted(source.last)} counts back from it.", span)
+            span = extremes[1] - earlier(extremes[1], span, zone) if zone else span
             outside |= time.map(partial(_is_older, extremes[1], span))
     return outside
 
@@ -74,7 +75,7 @@ def _is_older(newest: Values, span: np.timedelta64 | float, time: Values) -> Mas
     return np.asarray(newest - time >= span)
 
 
-def _moment(key: str, value: str | float, time: Values) -> np.datetime64 | float:
+def _moment(key: str, value: str | float, time: Values, zone: str | None) -> np.datetime64 | float:
     if time.dtype.kind != "M":
         if (number := as_number(str(value))) is None:
             raise InputError(
@@ -83,12 +84,11 @@ def _moment(key: str, value: str | float, time: Values) -> np.datetime64 | float
             )
         return int(number) if number == int(number) else float(number)
     try:
-        moment = datetime.datetime.fromisoformat(value if isinstance(value, str) else "")
+        return moment_of(value if isinstance(value, str) else "", zone)
     except ValueError:
         raise InputError(
             f"source.{key} = {quoted(value)} is not a date.\nWrite it as 2024-06-30, or 2024-06-30 18:00:00."
         ) from None
-    return np.datetime64(moment.replace(tzinfo=None), "us") - np.timedelta64(moment.utcoffset() or 0, "us")
 
 
 def _span(last: str | float, time: Values) -> np.timedelta64 | float:

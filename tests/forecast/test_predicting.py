@@ -63,7 +63,7 @@ def test_a_series_that_is_short_or_has_ended_is_named(tmp_path):
     ended = ended.assign(sales=ended.sales.mask(ended.date > FIRST_DAY + pd.Timedelta(days=24)))
     short = frame[(frame["item"] == 3) & (frame.date >= FIRST_DAY + pd.Timedelta(days=DAYS - 1))]
     frame = pd.concat([frame[frame["item"] == 7], ended, short])
-    _, data = published(tmp_path, frame)
+    _, data = published(tmp_path, frame, resample={"fill": {"*": "forward"}})
     for latest in (data.latest, lambda: data.transform.latest(frame)):
         with pytest.warns(UserWarning, match="series") as caught:
             assert [data.series[own] for own in latest()["series"]] == [("north", "7"), ("south", "7"), ("north", "12")]

@@ -126,11 +126,20 @@ class Fitted:
         grouped = {}
         for at in observed:
             grouped.setdefault(self.rows[at]["series"], []).append(values[at])
-        fitted = {series: (statistics.mean(own), *center_and_scale(own, method)) for series, own in grouped.items()}
+        fitted = {series: (statistics.mean(own), *_of_a_series(own, method)) for series, own in grouped.items()}
         fitted["others"] = tuple(map(statistics.median, zip(*fitted.values(), strict=True))) or (0, 0, 1)
         fitted = self.state[*key, "by series"] = fitted | self.state.get((*key, "by series"), {})
         own = (fitted.get(row["series"], fitted["others"]) for row in self.rows)
         return [(mean if fill is None else fill, partial(_scaled, center, scale)) for mean, center, scale in own]
+
+
+def _of_a_series(values, method):
+    """Values that sit at few levels are scaled by at least a tenth of their mean."""
+    (center, scale), mean = center_and_scale(values, method), statistics.mean(values)
+    has_few_levels = statistics.pvariance(values) >= 0.6 * (mean - min(values)) * (max(values) - mean)
+    if method != "maxabs" and has_few_levels and mean:
+        scale = max(scale * (min(values) < max(values)), abs(mean) / 10)
+    return center, scale
 
 
 def _values_in(cell, rule):

@@ -1,6 +1,8 @@
 """The model's rows: what the entries, the range of time and the grid leave, and the examples that they make."""
 
+import math
 import statistics
+from collections import Counter
 from dataclasses import dataclass
 from itertools import chain, pairwise
 
@@ -72,20 +74,51 @@ class Rows:
 
     def _resample(self, table, earlier):
         every, usable, steps = count_in(table["every"]), [row for row in self.rows if row["usable"]], []
-        phases = {row["when"] % every for row in usable}
-        self.origin = earlier.origin if earlier else phases.pop() if len(phases) == 1 else 0
-        newest = max((row["when"] for row in usable if any(row[name] is not None for name in self.targets)), default=0)
+        phase, count = Counter(when % every for when in {row["when"] for row in usable}).most_common(1)[0]
+        is_on_a_grid = count >= 0.75 * len({row["when"] for row in usable})
+        self.origin = earlier.origin if earlier else phase if is_on_a_grid else 0
+        longest = count_in(table.get("max_fill", 10**6))
+        goes_on = any(table["fill"].get(name, "forward") != "forward" for name in self.targets)
         for own in by_series(self.rows).values():
+            newest, is_unfinished = self._newest(table, [row for row in usable if row["is_held"] == own[0]["is_held"]])
             cells = {}
             for row in (row for row in own if row["usable"]):
-                cells.setdefault(row["when"] - (row["when"] - self.origin) % every, []).append(row)
-            for before, time in pairwise([None, *sorted(cells)]):
-                empty = range(0) if before is None else range(before + every, time, every)
-                if len(empty) * every <= count_in(table.get("max_fill", 10**6)):
-                    for each in empty:
-                        steps.append(self._filled(table, steps[-1], is_past_targets=each > newest) | {"when": each})
-                steps.append(self._aggregated(table, cells[time]) | {"when": time})
+                cells.setdefault(self._step_of(row, every), []).append(row)
+            if is_unfinished and "future" not in self.case.source:
+                cells = {time: rows for time, rows in cells.items() if time <= newest}
+            known = {}
+            for time, following in pairwise([*sorted(cells), None]):
+                step = self._aggregated(table, cells[time]) | {"when": time}
+                forward = [name for name, way in table["fill"].items() if way == "forward"]
+                forward += self.case.source.get("static", ())
+                known = step | {name: known.get(name) for name in forward if step[name] is None}
+                steps.append(known | {name: step[name] for name in ("label", *self.targets)})
+                stop = min(newest, time + longest) * goes_on + 1 if following is None else following
+                if len(empty := range(time + every, stop, every)) * every > longest:
+                    empty, known = (), {}
+                steps += [self._filled(table, known) | {"when": each} for each in empty]
+                for each in steps[-1 - len(empty) :]:
+                    each |= dict.fromkeys(self.targets * (each["when"] > newest))
         self.rows = steps
+
+    def _step_of(self, row, every):
+        return row["when"] - (row["when"] - self.origin) % every
+
+    def _newest(self, table, rows):
+        """The last whole step with a target, and whether the rows go on into an unfinished one."""
+        every, steps = count_in(table["every"]), {}
+        for row in rows:
+            if not self.targets or any(row[name] is not None for name in self.targets):
+                steps.setdefault(self._step_of(row, every), set()).add(row["when"])
+        *before, last = sorted(steps) or [0]
+        before = [time for time in before if last - time < 50 * every]
+        if "sum" not in table["aggregate"].values() or len(before) < 2:
+            return last, False
+        margins = sorted(time + every - max(steps[time]) for time in before)
+        usual, wide = (margins[math.ceil(share * (len(margins) - 1))] for share in (0.5, 0.9))
+        has_parts = statistics.median(len(steps[time]) - 1 for time in before) > 0
+        is_unfinished = has_parts and last + every - max(steps[last]) > 3 * wide - 2 * usual
+        return last - every * is_unfinished, is_unfinished
 
     def _aggregated(self, table, rows):
         step = dict(rows[0])
@@ -95,12 +128,11 @@ class Rows:
             step[name] = AGGREGATES[table["aggregate"].get(name, usual)](values) if values else None
         return step
 
-    def _filled(self, table, before, is_past_targets):
+    def _filled(self, table, before):
         same = ("series", "is_held", "usable", "cost", *self.case.source.get("static", ()))
         step = dict.fromkeys(before) | {name: before[name] for name in same} | {"row": -1}
         for name, way in table["fill"].items():
-            if not (is_past_targets and name in self.targets):
-                step[name] = before[name] if way == "forward" else way
+            step[name] = before[name] if way == "forward" else way
         return step
 
     def _drop(self):

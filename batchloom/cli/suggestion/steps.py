@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from batchloom.core.kernels.clock import DAY, Clock, months_of, ticks_of
+from batchloom.core.kernels.clock import DAY, sampled_rows, ticks_of
+from batchloom.core.kernels.grid import MONTH, Grid
 from batchloom.core.kernels.indexing import Index, Values, changes
 
 _UNITS = {"w": 7 * DAY, "d": DAY, "h": DAY // 24, "m": 60_000_000, "s": 1_000_000, "ms": 1000}
@@ -30,15 +31,18 @@ class Steps:
     """For several series."""
 
     @classmethod
-    def of(cls, time: Values, series: Index) -> "Steps":
+    def of(cls, time: Values, series: Index, zone: str | None = None) -> "Steps":
         order = np.lexsort((ticks_of(time), series))
         within = ~changes(series[order])[1:]
-        intervals = np.diff(ticks_of(time)[order])[within]
+        grid = Grid.of(time[sampled_rows(len(time))], zone)
+        intervals = np.diff(grid.even(ticks_of(time))[order])[within]
         lengths, counts = np.unique(np.round(intervals[intervals > 0], 9), return_counts=True)
         step = lengths[counts.argmax()].item() if len(lengths) else 1
         every = _span(step, time)
-        if months := Clock.of(time, np.array([step], float)).months:
-            intervals, step, every = np.diff(months_of(ticks_of(time))[order])[within], months, f"{months}mo"
+        if grid.unit in ("month", "month-end"):
+            every = f"{max(1, round(step / MONTH))}mo"
+        elif grid.unit == "business-day" and step % DAY == 0:
+            every = f"{step // DAY}b"
         taken = intervals[intervals > 0] / step
         holes = np.maximum(np.round(taken) - 1, 0)
         filled = int(holes[holes <= _LONGEST_FILL].sum())
@@ -47,7 +51,7 @@ class Steps:
             and (np.abs(taken - np.round(taken).clip(min=1)) < 0.05).mean() >= _LEAST_SHARE_ON_A_GRID
             and min(np.mean(np.round(taken) == 1), len(taken) / (len(taken) + filled)) >= _LEAST_SHARE_OF_STEPS
         )
-        longest = _span(_LONGEST_FILL * (31 * DAY * months or step), time)
+        longest = _span(_LONGEST_FILL * step, time)
         moves = np.diff(order)[within]
         return cls(
             every if is_regular else None,

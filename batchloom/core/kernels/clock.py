@@ -1,6 +1,10 @@
-"""Times as ticks, which are microseconds since 1970 or a counter's values, and the steps from one to the next."""
+"""Times as ticks, which are microseconds since 1970 or a counter's values, and what a local clock shows at them.
 
-from dataclasses import dataclass
+Times that have a zone are held in UTC. Those without one are held as they are written.
+"""
+
+import datetime
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +12,6 @@ from batchloom.core.kernels.indexing import Index, Values
 
 DAY = 86_400_000_000
 
-_MONTH = 30.44 * DAY
 _SAMPLED = 1000
 
 
@@ -17,7 +20,10 @@ def ticks_of(time: Values) -> Values:
 
 
 def sampled_rows(count: int) -> Index:
-    return np.arange(0, count, count // _SAMPLED + 1)
+    """Not by a stride, which could meet a period of the data."""
+    if count <= _SAMPLED:
+        return np.arange(count)
+    return np.unique((np.arange(_SAMPLED) ** 2 * 0.6180339887498949 % 1 * count).astype(np.int64))
 
 
 def months_of(ticks: Values) -> Index:
@@ -28,38 +34,42 @@ def month_starts(months: Index) -> Index:
     return months.view("M8[M]").astype("M8[us]").view(np.int64)
 
 
-@dataclass(frozen=True)
-class Clock:
-    """What the times of the rows that are yet to come will be."""
+def to_local(time: Values, zone: str | None) -> Values:
+    """What the zone's clocks show. Ticks give ticks, and dates give dates."""
+    return _converted(time, zone, zone, "local_timestamp")
 
-    intervals: Values
-    """By series, and last for any other."""
-    months: int = 0
-    """In a step, where the rows come by the calendar."""
-    at_month_end: bool = False
 
-    @classmethod
-    def of(cls, time: Values, usual: Values) -> "Clock":
-        """`usual`: each series' interval, or NaN. Without any, a step is 1."""
-        return cls.of_sample(time[sampled_rows(len(time))], usual)
+def from_local(time: Values, zone: str | None, repeated: str = "earliest") -> Values:
+    """When the zone's clocks show these times. One that they skip becomes the moment at which they do."""
+    return _converted(time, zone, None, "assume_timezone", timezone=zone, ambiguous=repeated, nonexistent="latest")
 
-    @classmethod
-    def of_sample(cls, time: Values, usual: Values) -> "Clock":
-        known = usual[~np.isnan(usual)]
-        overall = float(np.median(known)) if len(known) else 1.0
-        intervals, months = np.append(np.nan_to_num(usual, nan=overall), overall), round(overall / _MONTH)
-        if time.dtype.kind == "M" and months and abs(overall - months * _MONTH) < 3 * DAY:
-            ticks = ticks_of(time)
-            for shift in (0, DAY):
-                if len(np.unique(ticks + shift - month_starts(months_of(ticks + shift)))) == 1:
-                    return cls(intervals, months, bool(shift))
-        return cls(intervals)
 
-    def later(self, ticks: Values, series: Values, steps: Values | int) -> Values:
-        """The arguments broadcast."""
-        if self.months:
-            shifted = ticks + DAY * self.at_month_end
-            months = months_of(shifted)
-            return np.asarray(month_starts(months + np.asarray(steps) * self.months) + ticks - month_starts(months))
-        added = self.intervals.take(series, mode="clip") * steps
-        return np.asarray(ticks + (added if ticks.dtype.kind == "f" else np.round(added).astype(np.int64)))
+def earlier(time: Any, span: Any, zone: str | None) -> Any:
+    """Whole days are counted on local clocks, and any other span in real time."""
+    if zone is None or span % np.timedelta64(1, "D"):
+        return time - span
+    return from_local(to_local(np.asarray(time), zone) - span, zone)[()]
+
+
+def moment_of(text: str, zone: str | None) -> np.datetime64:
+    """An ISO date or time from the settings, which is local unless it has an offset. Raises `ValueError`."""
+    moment = datetime.datetime.fromisoformat(text)
+    written, offset = np.array(moment.replace(tzinfo=None), "M8[us]"), moment.utcoffset()
+    found: np.datetime64 = np.ravel(from_local(written, zone) if offset is None else written - np.timedelta64(offset))[
+        0
+    ]
+    return found
+
+
+def _converted(time: Values, zone: str | None, of_type: str | None, function: str, **options: object) -> Values:
+    if zone in (None, "UTC"):
+        return time
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    ticks = np.ravel(time).view(np.int64)
+    is_missing = np.isnat(ticks.view("M8[us]"))
+    buffers = [None, pa.py_buffer(np.where(is_missing, 0, ticks))]  # pa.array would import pandas
+    found = getattr(pc, function)(pa.Array.from_buffers(pa.timestamp("us", of_type), len(ticks), buffers), **options)
+    converted = np.frombuffer(found.buffers()[1] or b"", np.int64, len(ticks))
+    return np.where(is_missing, ticks, converted).view(time.dtype).reshape(time.shape)

@@ -7,6 +7,7 @@ import numpy as np
 
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.clock import ticks_of
+from batchloom.core.kernels.grid import Grid
 from batchloom.core.kernels.indexing import Index, Mask, Values, offsets_of, ramps, stable_order
 from batchloom.core.units import parse_duration
 from batchloom.core.wording import quoted
@@ -36,6 +37,7 @@ def arrange(
     sort: bool = False,
     max_gap: float | str | None = None,
     events: bool = False,
+    grid: Grid = Grid(),  # noqa: B008
 ) -> Timeline:
     """Series are coded 0, 1, …; an unusable row has some series and time, and ends its run, but for `events`."""
     if series is None:
@@ -57,9 +59,9 @@ def arrange(
     if time is None or ticks is None:
         links = links_of(within)
     else:
-        intervals, limit = np.diff(ticks[order]), None if max_gap is None else given_gap(max_gap, time)
-        usual = _usual_intervals(intervals, within, sizes, owners[1:])
-        links = timed_links_of(usual, limit, within, owners[1:], intervals)
+        intervals, limit = np.diff(grid.even(ticks[order])), None if max_gap is None else given_gap(max_gap, time)
+        usual = np.full(len(sizes), grid.step) if grid.step else _usual_intervals(intervals, within, sizes, owners[1:])
+        links = timed_links_of(usual, limit, within, owners[1:], intervals, np.diff(ticks[order]))
     starts = np.append(True, has(links, STARTS_RUN))[: len(kept)][kept]
     return Timeline(order[kept], np.append(np.flatnonzero(starts), len(starts)))
 
@@ -106,13 +108,18 @@ def links_of(within: Mask) -> Values:
     return (~within).view(np.int8)
 
 
-def timed_links_of(usual: Values, max_gap: float | None, within: Mask, owners: Values, intervals: Values) -> Values:
+def timed_links_of(
+    usual: Values, max_gap: float | None, within: Mask, owners: Values, intervals: Values, elapsed: Values
+) -> Values:
+    """`intervals` are on the even axis of the grid, and `elapsed` in real time."""
     limits = _GAP_INTERVALS * usual
     is_long = within & (intervals > (limits[0] if (usual == usual[0]).all() else limits[owners]))
-    is_gap, links = is_long if max_gap is None else within & (intervals > max_gap), links_of(within)
+    is_gap, links = is_long, links_of(within)
+    if max_gap is not None:
+        is_gap = within & (elapsed > max_gap) & (is_long | (intervals > max_gap))
     links[is_long] = SKIP
     links[is_gap] = STARTS_RUN | GAP
-    links[within & (intervals <= 0)] |= STARTS_RUN | STALL
+    links[within & (elapsed <= 0)] |= STARTS_RUN | STALL
     return links
 
 

@@ -67,6 +67,7 @@ class Source(Table):
     label_delay: Delay | None = None
     target: OneOrMore[Column] = ()
     time: OneOrMore[Column] = ()
+    timezone: Annotated[StrictStr, parsed_by(check_timezone)] | None = None
     series: Columns | None = None
     future: OneOrMore[Column] = ()
     static: OneOrMore[Column] = ()

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 
 from batchloom.core.errors import InputError
-from batchloom.core.settings import BALANCED, Pipeline
+from batchloom.core.settings import BALANCED, BY_MOMENTS, Pipeline
+from batchloom.core.settings.columns import toml_key
 from batchloom.core.settings.derived import per_series
 from batchloom.core.settings.division_checks import holdout_refusals, partition_refusals
+from batchloom.core.wording import either
 
 
 def check_combinations(pipeline: Pipeline) -> None:
@@ -72,6 +74,10 @@ def _forecast(pipeline: Pipeline) -> Iterator[str]:
         return
     if per_series(pipeline) and source.series is None:
         yield 'normalize.per = "series" needs a series column. Set source.series.'
+    for name, rule in pipeline.columns.items():
+        method = rule.scale or (pipeline.normalize and pipeline.normalize.method)
+        if rule.per and not (method in BY_MOMENTS or (method and rule.per == "all")):
+            yield f"columns.{toml_key(name)}.per needs a scale of {either(BY_MOMENTS)}. Set one, or remove it."
     if window.targets and not source.target:
         yield "window.targets needs a column to predict. Set source.target."
     if window.missing_targets == "mask" and not source.target:

@@ -30,6 +30,7 @@ class Rule(Table):
     on_missing: Literal[OnMissing, "median"] | Number | None = None
     flag_missing: StrictBool = False
     scale: Literal["standard", "minmax", "maxabs", "robust", "quantile", "none"] | None = None
+    per: Literal["series", "all"] | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -39,7 +40,7 @@ class Rule(Table):
         self._refuse_unless(self.encode == "calendar", ("parts",), 'encode = "calendar"')
         is_dated = self.encode == "calendar" or self.type == "time"
         self._refuse_unless(is_dated, ("time_format",), 'encode = "calendar" or type = "time"')
-        for key in ("clip", "apply", "scale"):
+        for key in ("clip", "apply", "scale", "per"):
             if self.encode and getattr(self, key) not in (None, "none"):
                 raise ValueError(f"{key} is for numbers, and cannot be combined with encode = {quoted(self.encode)}")
         if self.encode == "hash" and self.buckets is None:
@@ -47,6 +48,8 @@ class Rule(Table):
         if self.flag_missing and self.encode in (*CODED, "multi-hot"):
             shown_by = "a row of zeros" if self.encode == "multi-hot" else "code 0"
             raise ValueError(f"flag_missing is not for encode = {quoted(self.encode)}, where {shown_by} shows that")
+        if self.per == "series" and self.scale in ("robust", "quantile", "none"):
+            raise ValueError(f'per = "series" cannot be combined with scale = {quoted(self.scale)}')
         if len(set(self.parts)) < len(self.parts):
             raise ValueError(f"parts = {quoted(self.parts)} names a part twice")
         if self.clip and not self.clip[0] < self.clip[1]:

@@ -8,12 +8,8 @@ from batchloom.core.schemes import SCHEMES
 from batchloom.core.settings import BALANCED, TIME_RANGE, Files, Pipeline, SourceToRead, Window
 from batchloom.core.settings.columns import Rule
 from batchloom.core.settings.division import LastRows
-from batchloom.core.settings.forecast import Resample, months_in
 from batchloom.core.settings.types import recorded
-from batchloom.core.units import parse_duration
 from batchloom.core.urls import without_secrets
-
-_MONTH_SECONDS = 30 * 86400
 
 
 def first_target(window: Window) -> int:
@@ -28,6 +24,8 @@ def span_of(window: Window) -> int:
 
 def padding_of(window: Window) -> int:
     """Rows of zeros that may come before a run."""
+    if window.min_length == 0:
+        return (window.length - 1) * window.step + 1
     return (window.length - (window.min_length or window.length)) * window.step
 
 
@@ -38,17 +36,14 @@ def cuts_targets(pipeline: Pipeline) -> bool:
 
 
 def per_series(pipeline: Pipeline) -> bool:
-    return pipeline.normalize is not None and pipeline.normalize.per == "series"
+    """Whether any column has a scale for each series."""
+    return any(table and table.per == "series" for table in (pipeline.normalize, *pipeline.columns.values()))
 
 
-def ordering(window: Window | None, resample: Resample | None) -> tuple[bool, float | str | None, bool]:
+def ordering(window: Window | None) -> tuple[bool, float | str | None, bool]:
     """Whether a series is sorted by time; the longest interval within a run, where that is not the usual one; and
     whether a series is one run, whatever its spacing and whichever rows are left out."""
-    if resample is None:
-        return (window.sort or window.events, window.max_gap, window.events) if window else (False, None, False)
-    every = resample.every
-    step = months_in(every) * _MONTH_SECONDS or (parse_duration(every) if isinstance(every, str) else every)
-    return False, 1.5 * step, False
+    return (window.sort or window.events, window.max_gap, window.events) if window else (False, None, False)
 
 
 def held_out(pipeline: Pipeline) -> dict[str, float | str | Files | LastRows]:

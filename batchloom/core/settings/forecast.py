@@ -19,13 +19,19 @@ def months_in(every: object) -> int:
     return int(found[1]) if found else 0
 
 
+def business_days_in(every: object) -> int:
+    """Of a step such as "1b". 0 for any other."""
+    found = re.fullmatch(r"\s*(\d{1,4})\s*b\s*", every.lower()) if isinstance(every, str) else None
+    return int(found[1]) if found else 0
+
+
 def _check_step(every: str) -> None:
     try:
-        is_step = months_in(every) > 0 or parse_duration(every) >= 1e-6
+        is_step = months_in(every) > 0 or business_days_in(every) > 0 or parse_duration(every) >= 1e-6
     except ValueError:
         is_step = False
     if not is_step:
-        raise ValueError('must be a step such as "15m", "1h", "1d", "1w" or "1mo"')
+        raise ValueError('must be a step such as "15m", "1h", "1d", "1b", "1w" or "1mo"')
 
 
 class Resample(Table):
@@ -46,7 +52,7 @@ class Window(Table):
     max_gap: Positive | Duration | None = None
     sort: StrictBool = False
     events: StrictBool = False
-    min_length: Count | None = None
+    min_length: Natural | None = None
     targets: Literal["written", "timeline"] | None = None
     missing_targets: Literal["drop", "mask"] = "drop"
 
@@ -54,6 +60,8 @@ class Window(Table):
     def _check(self) -> Self:
         if self.min_length and self.min_length > self.length:
             raise ValueError(f"min_length = {self.min_length} is more than the length, {self.length}")
+        if self.min_length == 0 and self.horizon == 0:
+            raise ValueError("min_length = 0 needs a horizon: with horizon = 0 a window has the row of its target")
         if self.materialize and self.targets == "timeline":
             raise ValueError('targets = "timeline" cannot be combined with materialize, which writes no timeline')
         return self

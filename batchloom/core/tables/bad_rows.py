@@ -9,7 +9,7 @@ import numpy as np
 from batchloom.core.doubts import Remark
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Index, Mask
-from batchloom.core.tables.blocks import SkippedRow
+from batchloom.core.tables.blocks import Offsets, SkippedRow
 from batchloom.core.wording import quoted
 
 _LONGEST_VALUE = 60
@@ -41,6 +41,7 @@ class Faults:
     """Each row's line or row number, from 1. It is only called once a row is bad."""
     has_short_years: bool = False
     """Only the whole column can tell whether their century is in doubt."""
+    offsets: dict[str, Offsets] = field(default_factory=dict)
     found: dict[int, tuple[str | None, str, str]] = field(default_factory=dict)
     remarks: list[Remark] = field(default_factory=list)
     files: dict[int, str] = field(default_factory=dict)

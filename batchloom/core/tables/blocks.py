@@ -115,6 +115,9 @@ Dates are datetime64[us], in UTC where they have an offset, with NaT for a missi
 with NaN. Empty where no row of the block has a time.
 """
 
+Offsets = str | list[list[int]]
+"""What a block tells of the zone of times that are in UTC: its name, or some ticks, each with its offset in minutes."""
+
 
 @dataclass(frozen=True)
 class Block:
@@ -139,6 +142,8 @@ class Block:
     decimal: str | None = None
     """The mark in those of its texts that stand for numbers."""
     origin: "Origin | None" = None
+    offsets: dict[str, Offsets] = field(default_factory=dict)
+    """Of the columns of times that are not local."""
 
     def __len__(self) -> int:
         return len(self.x)

@@ -32,8 +32,8 @@ from batchloom.core.tables.kinds import NUMBERS, TEXTS, TIMES, Tally
 from batchloom.core.tables.names import column_key, keys_for, list_of
 from batchloom.core.tables.numbers import number_markers, parse_numbers, unit_in, with_missing, without_markers
 from batchloom.core.tables.tallying import by_its_start, tally
-from batchloom.core.tables.times import check_time_format, read_times
-from batchloom.core.tables.values import TYPES, kind_of, noun_for, read_as, without_given_markers
+from batchloom.core.tables.times import check_time_format, note_offsets, read_times
+from batchloom.core.tables.values import TYPES, kind_of, noun_for, read_as, to_numpy, without_given_markers
 from batchloom.core.tables.vocabulary import SURE_MARKERS
 from batchloom.core.wording import counted, nearest, quoted
 
@@ -107,6 +107,7 @@ def to_block(
         faults.has_short_years,
         decimal=source.decimal,
         origin=Origin(faults.find_numbers(), faults.unit) if layout.in_file else None,
+        offsets=faults.offsets,
     )
 
 
@@ -245,6 +246,8 @@ class _Columns:
         is_text, is_untyped = column.type == pa.string(), self._is_untyped(name)
         if not is_text or (is_untyped and name not in self._reading.spelt and not by_its_start(column, self.source)):
             self.tallies[name], values = tally(without_given_markers(column, self.source), self.source, is_untyped)
+            if values is not None and self.tallies[name].kind == "zoned":
+                note_offsets(name, column, to_numpy(values, np.dtype("M8[us]")), self.source, self.faults)
             # Nothing but NA is a value after all, if other blocks have DE and FR.
             if values is not None and not (is_text and values.type == pa.null()):
                 return values

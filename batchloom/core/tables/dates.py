@@ -5,7 +5,7 @@ then reads their digits from all the rows of that shape together.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
 import numpy as np
@@ -35,11 +35,14 @@ _CODES = {
     "m": r"(?P<month>00?)",
     "d": r"(?P<day>00?)",
     "j": r"(?P<day_of_year>0{1,3})",
+    "G": r"(?P<year>0000)",
+    "V": r"(?P<week>00?)",
+    "u": r"(?P<weekday>0)",
     "M": r"(?P<minute>00?)",
     "S": r"(?P<second>00?)",
     "f": r"(?P<fraction>0{1,6})0*",
     "p": r"(?P<half>[ap])\.?m\.?",
-    "z": rf"(?:z|{_OFFSET})",
+    "z": rf"(?:(?P<utc>z)|{_OFFSET})",
     "Z": rf"(?P<zone>{'|'.join(_ZONE_HOURS)})",
     "%": "%",
     **dict.fromkeys("HI", r"(?P<hour>00?)"),
@@ -60,6 +63,7 @@ _USUAL = {
         r"%Y[- ]%b",
         r"%m[-/]%Y",
         r"%b[- ]%Y",
+        r"%G[- ]?w%V(?:-?%u)?",
         r"%Y[- ]?q(?P<quarter>0)",
     ),
     "day-first": (rf"%d[-/. ]%m[-/. ]{_YEAR}{_CLOCK}",),
@@ -89,6 +93,17 @@ def read_as(text: ArrowArray, time_format: str, century_start: int = CENTURY_STA
             forms.append(rf"%y[/.]%m[/.]%d{_CLOCK}")
         return _read(list(_shapes(text)), len(text), list(map(_compiled, forms)), century_start)
     return _read(list(_shapes(text)), len(text), [compile_format(time_format)], century_start)
+
+
+def offsets_in(text: ArrowArray, time_format: str | None) -> Values:
+    """In minutes. NaN for a time that is written without one."""
+    forms = [form for own in _USUAL.values() for form in own]
+    patterns = list(map(_compiled, forms)) if time_format in (None, *_USUAL) else [compile_format(str(time_format))]
+    minutes = np.full(len(text), np.nan)
+    for match, rows, number in _matches(_shapes(text), patterns):
+        if any(map(match.groupdict().get, ("sign", "zone", "utc"))):
+            minutes[rows] = _offset(match, number)
+    return minutes
 
 
 def compile_format(time_format: str) -> re.Pattern[str]:
@@ -134,13 +149,29 @@ def _shapes(text: ArrowArray) -> Iterator[_Shape]:
         yield shape, order[low:high], number
 
 
-def _read(shapes: list[_Shape], count: int, patterns: list[re.Pattern[str]], century_start: int) -> Values:
-    dates = np.full(count, NO_TIME)
+def _matches(
+    shapes: Iterable[_Shape], patterns: list[re.Pattern[str]]
+) -> Iterator[tuple[re.Match[str], Values, Callable[[int, int], Values]]]:
     for shape, rows, number in shapes:
         spaced = shape.replace("\u202f", " ").replace("\u00a0", " ")
         if match := next(filter(None, (pattern.fullmatch(spaced) for pattern in patterns)), None):
-            dates[rows] = _compose(match, number, len(rows), century_start)
+            yield match, rows, number
+
+
+def _read(shapes: list[_Shape], count: int, patterns: list[re.Pattern[str]], century_start: int) -> Values:
+    dates = np.full(count, NO_TIME)
+    for match, rows, number in _matches(shapes, patterns):
+        dates[rows] = _compose(match, number, len(rows), century_start)
     return dates
+
+
+def _offset(match: re.Match[str], number: Callable[[int, int], Values]) -> Values | int:
+    """In minutes."""
+    words = match.groupdict()
+    if not words.get("sign"):
+        return _ZONE_HOURS[(words.get("zone") or "utc").lower()] * 60
+    minutes = number(*match.span("offset_minutes")) if words["offset_minutes"] else 0
+    return np.asarray(number(*match.span("offset_hours")) * 60 + minutes) * (-1 if words["sign"] == "-" else 1)
 
 
 def _compose(match: re.Match[str], number: Callable[[int, int], Values], count: int, century_start: int) -> Values:
@@ -168,8 +199,12 @@ def _compose(match: re.Match[str], number: Callable[[int, int], Values], count: 
     period = "datetime64[Y]" if "day_of_year" in words else "datetime64[M]"
     valid &= days.astype(period) == months.astype(period)
 
-    offset = (field("offset_hours") * 60 + field("offset_minutes")) * (-1 if words.get("sign") == "-" else 1)
-    offset = offset if "sign" in words else _ZONE_HOURS[words.get("zone", "utc")] * 60
+    if "week" in words:  # of ISO 8601, which belongs to the year of its Thursday
+        fourth = months.astype("datetime64[D]") + 3
+        monday = fourth - (fourth.view(np.int64) + 3) % 7 + 7 * (field("week") - 1)
+        days = monday + field("weekday", 1) - 1
+        valid &= ((monday + 3).astype("M8[Y]") == months.astype("M8[Y]")) & np.isin(field("weekday", 1), range(1, 8))
+
     fraction = field("fraction") * 10 ** (6 - len(words.get("fraction", "")))
-    microseconds = ((hour * 60 + minute - offset) * 60 + second) * 1_000_000 + fraction
+    microseconds = ((hour * 60 + minute - _offset(match, number)) * 60 + second) * 1_000_000 + fraction
     return np.where(valid, days + microseconds.astype("timedelta64[us]"), NO_TIME)

@@ -9,12 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from batchloom.core.errors import InputError
+from batchloom.core.kernels.clock import sampled_rows
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.settings import Source
-from batchloom.core.tables import arrow, dates
+from batchloom.core.tables import arrow, dates, zones
 from batchloom.core.tables.arrow import ArrowArray
 from batchloom.core.tables.bad_rows import Faults
-from batchloom.core.tables.blocks import COUNTER, ISO
+from batchloom.core.tables.blocks import COUNTER, ISO, ITEM_SEPARATOR
 from batchloom.core.tables.dates import NO_TIME
 from batchloom.core.tables.numbers import number_markers, parse_numbers, present, without_markers
 from batchloom.core.wording import quoted
@@ -24,7 +25,7 @@ DAY_OF_YEAR = r"(doy|yday|jday|jd|day[ _]?of[ _]?(the[ _])?year|julian[ _]?(day|
 _UNIX_MICROSECONDS = {"unix": 1_000_000, "unix-ms": 1_000, "unix-us": 1}
 _PARTS = ("year|yr|yy", "mon|mo$", "day|dy|dd", "hour|hr|hh", "min", "sec")
 _PARTS_WITH_DAY_OF_YEAR = (_PARTS[0], DAY_OF_YEAR, *_PARTS[3:])
-_DIGIT_DATES = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_DIGIT_DATES = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _FIX = "Fix the value, give its format as source.time_format"
 
 
@@ -35,13 +36,14 @@ def check_time_format(time_format: str | None) -> None:
 
 def read_times(columns: Mapping[str, ArrowArray], source: Source, faults: Faults) -> dict[str, Values]:
     """See `Block.times`. A value that the best reading cannot take makes its row a bad one."""
-    name = ", ".join(columns)
+    name, key = ", ".join(columns), ITEM_SEPARATOR.join(columns)
     if len(columns) > 1 and source.time_format is None:
         columns, source = _from_the_year_down(columns, source)
     try:
         column = next(iter(columns.values())) if len(columns) == 1 else _joined(columns, source)
         if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
-            return {} if column.null_count == len(column) else {ISO: _microseconds(column)}
+            note_offsets(key, column, times := _microseconds(column), source, faults)
+            return {} if column.null_count == len(column) else {ISO: times}
         column = _counter_or_text(column, source)
     except pa.ArrowNotImplementedError:
         raise InputError(
@@ -52,15 +54,35 @@ def read_times(columns: Mapping[str, ArrowArray], source: Source, faults: Faults
 
     readings = _readings(column, source)
     there = ~arrow.is_null(column)
-    unread = {key: np.isnan(times) & there for key, times in readings.items()}
+    unread = {way: np.isnan(times) & there for way, times in readings.items()}
     bad = min(unread.values(), key=np.count_nonzero)
     fault = f"does not fit {quoted(source.time_format)}" if source.time_format else "is not a time like the others"
     faults.add_values(bad, name, column, fault, _FIX)
     if (bad == there).all():
         return {}
-    readings = {key: times for key, times in readings.items() if not (unread[key] & ~bad).any()}
+    readings = {way: times for way, times in readings.items() if not (unread[way] & ~bad).any()}
     faults.has_short_years |= _has_short_years(column, readings, source)
+    note_offsets(key, column, next(iter(readings.values())), source, faults)
     return readings
+
+
+def note_offsets(name: str, column: ArrowArray, times: Values, source: Source, faults: Faults) -> None:
+    """Where these `times`, which were read from the column, are not local."""
+    if (zone := getattr(column.type, "tz", None)) or source.time_format in _UNIX_MICROSECONDS:
+        faults.offsets[name] = zone or []
+    elif column.type == pa.string() and times.dtype.kind == "M":
+        # Most columns have none, and a few rows show that.
+        some = sampled_rows(len(column))
+        if np.isnan(dates.offsets_in(column.take(arrow.from_numpy(some)), source.time_format)).all():
+            return
+        rows = zones.telling_rows(times)
+        minutes = dates.offsets_in(column.take(arrow.from_numpy(rows)), source.time_format)
+        if source.timezone and np.isnan(minutes).any():
+            raise InputError(
+                f"{faults.file}, column {quoted(name)} has times with an offset and times without.\n"
+                "Write them all one way."
+            )
+        faults.offsets[name] = zones.around_changes(times[rows], np.nan_to_num(minutes))
 
 
 def _has_short_years(column: ArrowArray, readings: dict[str, Values], source: Source) -> bool:
@@ -128,7 +150,8 @@ def _digit_dates(column: ArrowArray) -> dict[str, Values]:
     if len(low) != len(high) or len(low) not in _DIGIT_DATES or not "1900" <= low[:4] <= high[:4] <= "2100":
         return {}
     times = dates.read_as(column.cast(pa.string()), _DIGIT_DATES[len(low)])
-    return {ISO: times} if np.count_nonzero(~np.isnat(times)) > 0.75 * (len(column) - column.null_count) else {}
+    share = np.count_nonzero(~np.isnat(times)) / (len(column) - column.null_count)
+    return {ISO: times} if share > 0.75 and (share == 1 or len(low) > 6) else {}  # 202313 may be a week, or a count
 
 
 def _from_the_year_down(columns: Mapping[str, ArrowArray], source: Source) -> tuple[Mapping[str, ArrowArray], Source]:

@@ -31,12 +31,15 @@ class Observed:
     na_is_a_value: bool = False
     reading: str | None = None
     """The one way to read its dates that fits them all."""
+    zone: str | None = None
+    """Whose clocks give the calendar parts."""
 
 
 class Column(Rule):
     most_items: int = 1
     na_is_a_value: bool = False
     reading: str | None = None
+    zone: str | None = None
 
     @property
     def is_hot(self) -> bool:

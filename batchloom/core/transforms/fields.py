@@ -71,7 +71,7 @@ def fields_of(
             fields.append(Field(of_numbers, "features", numbers, dtype, alignment))
         if coded:
             fields.append(Field(of_codes, "codes", tuple(coded), "int32", alignment))
-    if window and window.min_length:
+    if window and window.min_length is not None:
         fields.append(Field("mask", "mask", (), "bool", "past"))
     if layout.label is not None:
         fields.append(Field("label", "label", (layout.label,), "int64"))

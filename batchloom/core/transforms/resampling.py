@@ -1,18 +1,24 @@
-"""The values on a grid, from rows in its order. A step gets them from its own rows or earlier ones, never later."""
+"""The values of the steps, from their own rows or earlier ones. A run and serving compute them alike.
 
-from collections.abc import Sequence
+All columns lie side by side as float64 with NaN for what is missing: text as its codes, and dates as their ticks.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from batchloom.core.errors import InputError
 from batchloom.core.kernels.clock import ticks_of
+from batchloom.core.kernels.filling import filled_forward
 from batchloom.core.kernels.indexing import Index, Mask, Values
+from batchloom.core.kernels.rows import dense
+from batchloom.core.settings import Window
 from batchloom.core.settings.forecast import FORWARD, Resample
 from batchloom.core.tables.blocks import Coded, Layout
 from batchloom.core.tables.names import keys_for
-from batchloom.core.transforms.grid import Grid
+from batchloom.core.tables.vocabulary import are_markers
+from batchloom.core.transforms.steps import Steps
 from batchloom.core.wording import quoted
 
 
@@ -22,8 +28,8 @@ class Way:
 
     aggregate: str
     fill: Any = None
-    static: str | None = None
-    """The column's name, where the rows of a step must agree."""
+    is_answer: bool = False
+    """A row that lacks it is not given a copy, as it is of any other value under "forward"."""
 
 
 def ways_of(wanted: Resample, layout: Layout) -> dict[str, Way]:
@@ -44,82 +50,120 @@ def ways_of(wanted: Resample, layout: Layout) -> dict[str, Way]:
                 and ("*" in aggregates[name] or name in numbers)
             ):
                 way = replace(way, aggregate=usual)
-            ways[name] = Way("last", FORWARD, name) if name in layout.static else way
+            way = replace(way, is_answer=name in (layout.label, *layout.targets, *layout.encoded_targets))
+            ways[name] = Way("last", FORWARD) if name in layout.static else way
     return ways
 
 
-def resampled_numbers(ordered: Values, grid: Grid, ways: Sequence[Way]) -> Values:
-    """(steps, columns). Missing values are passed over."""
-    ordered, firsts = ordered.astype(np.float64, copy=False), grid.offsets[:-1]
-    held = ordered
-    if len(firsts) < len(ordered):
-        held = np.empty((len(firsts), ordered.shape[1]))
-        for at, way in enumerate(ways):
-            _check_agreement(ordered[:, at], grid, way)
-        for how in {way.aggregate for way in ways}:
-            own = [at for at, way in enumerate(ways) if way.aggregate == how]
-            held[:, own] = _aggregated(ordered[:, own], firsts, how)
-    steps = held[grid.held]
-    own = [at for at, way in enumerate(ways) if way.fill != FORWARD]
-    steps[np.ix_(np.flatnonzero(grid.is_added), np.array(own, int))] = [
-        np.nan if ways[at].fill is None else ways[at].fill for at in own
-    ]
-    return steps
+def has_sums(wanted: Resample) -> bool:
+    """A sum over part of a step is no value of that step."""
+    return "sum" in wanted.aggregate.values()
 
 
-def resampled_text(column: Coded, grid: Grid, way: Way) -> Coded:
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    from batchloom.core.tables import arrow
-    from batchloom.core.tables.vocabulary import are_markers
-
-    known = ~np.append(are_markers(column.values, True), True)[column.codes]
-    codes, values = _picked(column.codes, known, grid, way, -1), column.values
-    if way.fill not in (None, FORWARD):
-        text = way.fill if isinstance(way.fill, str) else quoted(way.fill)
-        found = np.flatnonzero(arrow.is_true(pc.equal(values, arrow.strings([text]).cast(values.type)[0])))
-        codes[grid.is_added] = found[0] if len(found) else len(values)
-        values = values if len(found) else pa.concat_arrays([values, arrow.strings([text]).cast(values.type)])
-    return Coded(codes, values, column.kind)
+def goes_on(wanted: Resample | None, layout: Layout) -> bool:
+    """Whether a constant fills a target. A series without a recent row is then slow, and has not ended."""
+    ways = ways_of(wanted, layout) if wanted else {}
+    return any(ways[name].fill not in (None, FORWARD) for name in layout.targets if name in ways)
 
 
-def resampled_dates(dates: Values, grid: Grid, way: Way) -> Values:
-    return _picked(dates, ~np.isnan(dates), grid, way, np.datetime64("NaT") if dates.dtype.kind == "M" else 0)
+def horizon_of(window: Window | None) -> int:
+    """The steps within which a series may start, and still get a forecast."""
+    return window.horizon + window.target_length * window.step if window and window.min_length == 0 else 0
 
 
-def without_invented_targets(targets: Values, grid: Grid, newest: Any) -> Values:
-    """In place. Nothing is known after the `newest` time that has a target, so no step there is filled."""
-    targets[grid.is_added & (grid.time > newest)] = np.nan
-    return targets
+@dataclass(frozen=True)
+class Resampler:
+    numbers: tuple[str, ...]
+    texts: dict[str, Any]
+    """By column, what its codes stand for."""
+    dates: tuple[str, ...]
+    ways: list[Way]
+    """Of all these in turn."""
+    targets: list[int]
+    is_of_format_2: bool
+    """Which copied a missing value forward."""
+
+    @classmethod
+    def of(
+        cls,
+        wanted: Resample,
+        layout: Layout,
+        numbers: Sequence[str],
+        texts: Mapping[str, Any],
+        dates: Sequence[str],
+        is_of_format_2: bool = False,
+    ) -> "Resampler":
+        import pyarrow as pa
+
+        from batchloom.core.tables import arrow
+
+        ways, texts = ways_of(wanted, layout), dict(texts)
+        of_texts = []
+        for name, values in texts.items():
+            if (way := ways[name]).fill not in (None, FORWARD):
+                fill = arrow.strings([way.fill if isinstance(way.fill, str) else quoted(way.fill)]).cast(values.type)
+                found = values.index(fill[0]).as_py()
+                texts[name] = values if found >= 0 else pa.concat_arrays([values, fill])
+                way = replace(way, fill=found if found >= 0 else len(values))
+            of_texts.append(way)
+        in_turn = [*map(ways.__getitem__, numbers), *of_texts, *map(ways.__getitem__, dates)]
+        targets = [at for at, name in enumerate(numbers) if name in layout.targets]
+        return cls(tuple(numbers), texts, tuple(dates), in_turn, targets, is_of_format_2)
+
+    def __call__(self, rows: Values, steps: Steps, before: Values | None = None) -> tuple[Values, Values]:
+        """The steps' values, and what the next steps of a series take as `before`, to be filled forward from."""
+        firsts, held = steps.offsets[:-1], rows
+        if len(firsts) < len(rows):
+            held = np.empty((len(firsts), rows.shape[1]))
+            for how in {way.aggregate for way in self.ways}:
+                own = [at for at, way in enumerate(self.ways) if way.aggregate == how]
+                held[:, own] = _aggregated(rows[:, own], firsts, how)
+        is_forward = np.array([way.fill == FORWARD for way in self.ways], bool)
+        values, last = held[steps.held], held[-1].copy()
+        lacking = np.flatnonzero(is_forward & np.isnan(held).any(axis=0) & (not self.is_of_format_2))
+        if len(lacking):
+            earlier = np.full(len(lacking), np.nan) if before is None else before[lacking]
+            filled = dense(filled_forward(np.vstack([earlier, held[:, lacking]]), np.append(True, steps.starts_run)))[
+                1:
+            ]
+            stays = ~steps.is_added[:, None] & [self.ways[at].is_answer for at in lacking]
+            values[:, lacking], last[lacking] = np.where(stays, values[:, lacking], filled[steps.held]), filled[-1]
+        fills = [np.nan if way.fill is None else way.fill for way in self.ways if way.fill != FORWARD]
+        values[np.ix_(steps.is_added, ~is_forward)] = fills
+        values[np.ix_(steps.is_ahead, np.array(self.targets, int))] = np.nan
+        return values, last
+
+    def changing(self, rows: Values, steps: Steps, among: Sequence[str]) -> Iterator[tuple[str, Any]]:
+        """Those of these columns that have two values within a step, each with the time of one."""
+        firsts, names = steps.offsets[:-1], [*self.numbers, *self.texts, *self.dates]
+        for name in (name for name in among if name in names and len(firsts) < len(rows)):
+            own = rows[:, names.index(name)]
+            for at in np.flatnonzero(np.fmin.reduceat(own, firsts) < np.fmax.reduceat(own, firsts))[:1]:
+                yield name, steps.time[np.searchsorted(steps.held, at)]
+
+    def packed(self, numbers: Values, codes: Sequence[Values], dates: Sequence[Values]) -> Values:
+        """`codes` are -1 for whatever is missing: see `without_markers`."""
+        others = [np.where(own < 0, np.nan, own) for own in codes]
+        others += [np.where(np.isnan(own), np.nan, ticks_of(own)) for own in dates]
+        return np.column_stack([numbers, *others]).astype(np.float64, copy=False)
+
+    def unpacked(self, values: Values) -> tuple[Values, dict[str, Coded], dict[str, Values]]:
+        others = iter(values[:, len(self.numbers) :].T)
+        texts = {
+            name: Coded(np.nan_to_num(next(others), nan=-1).astype(np.int32), own) for name, own in self.texts.items()
+        }
+        dates = {name: next(others).astype("M8[us]") for name in self.dates}
+        return values[:, : len(self.numbers)], texts, dates
 
 
-def _picked(values: Values, known: Mask, grid: Grid, way: Way, missing: Any) -> Values:
-    if len(grid.offsets) <= len(values):
-        if way.static:
-            _check_agreement(np.where(known, ticks_of(values), np.nan), grid, way)
-        places = _known_place(known, grid.offsets[:-1], way.aggregate)
-        values, known = values[places], places >= 0
-    steps = np.where(known, values, missing)[grid.held]
-    if way.fill != FORWARD:
-        steps[grid.is_added] = missing
-    return steps
-
-
-def _check_agreement(ordered: Values, grid: Grid, way: Way) -> None:
-    """The catalog compares a series' steps with each other, and cannot see what a step was made of."""
-    firsts = grid.offsets[:-1]
-    if way.static and len(at := np.flatnonzero(np.fmin.reduceat(ordered, firsts) < np.fmax.reduceat(ordered, firsts))):
-        time = grid.time[np.searchsorted(grid.held, at[0])]
-        raise InputError(
-            f"Column {quoted(way.static)} is in source.static, and a series has two values in the step of {time}.\n"
-            "Mend the data, or move the column to source.future or the plain features."
-        )
+def without_markers(values: Any) -> Index:
+    """For each code into these values, and last for -1: itself, or -1 for a word such as `null`."""
+    return np.where(np.append(are_markers(values, True), True), -1, np.arange(len(values) + 1, dtype=np.int32))
 
 
 def _known_place(known: Mask, firsts: Index, how: str) -> Index:
     """Of each step's first or last known value, or -1."""
-    places = np.arange(len(known)).reshape(-1, *[1] * (known.ndim - 1))
+    places = np.arange(len(known))[:, None]
     if how == "last":
         return np.maximum.reduceat(np.where(known, places, -1), firsts)
     found = np.minimum.reduceat(np.where(known, places, len(known)), firsts)
@@ -127,6 +171,7 @@ def _known_place(known: Mask, firsts: Index, how: str) -> Index:
 
 
 def _aggregated(values: Values, firsts: Index, how: str) -> Values:
+    """Missing values are passed over."""
     known = ~np.isnan(values)
     if how in ("first", "last"):
         places = _known_place(known, firsts, how)

@@ -13,11 +13,16 @@ MOST_QUANTILES = 1000
 SERIES_TABLES = ("center", "scale", "fill")
 
 _TAIL = 1e-7 - np.spacing(1.0)  # the lowest and highest values go to 5.2 deviations, and not to infinity
+_OF_FEW_LEVELS = 0.6  # three even levels have 2/3, a sine 1/2 and uniform noise 1/3
 _ROUNDING = 1e-13  # relative to a value: what a few hundred operations in float64 can add
 
 
 def center_and_scale(
-    method: str, statistics: Mapping[str, Values], target_range: tuple[float, float] = (0, 1), bits: int = 8
+    method: str,
+    statistics: Mapping[str, Values],
+    target_range: tuple[float, float] = (0, 1),
+    bits: int = 8,
+    least: Values | float = 0,
 ) -> tuple[Values, Values]:
     """For x = (raw - center) / scale. `robust` needs the `QUARTILES` among the statistics, as `q1`, `q2` and `q3`."""
     low, high = statistics["min"], statistics["max"]
@@ -35,8 +40,23 @@ def center_and_scale(
             center, scale = low, (high - low) / (target_range[1] - target_range[0])
         # Neither a constant column nor one without a value has a spread to divide by.
         has_no_spread = (scale == 0) | (statistics["count"] == 0) & np.isnan(scale)
-        scale = np.where(has_no_spread | (_differ_by_rounding(low, high) & (method != "maxabs")), 1.0, scale)
+        scale = np.maximum(
+            np.where(has_no_spread | (_differ_by_rounding(low, high) & (method != "maxabs")), 0, scale), least
+        )
+        scale = np.where(scale == 0, 1.0, scale)
         return np.where(np.isnan(center), 0.0, center - target_range[0] * scale), scale
+
+
+def least_series_scale(statistics: Mapping[str, Values]) -> Values:
+    """A price that has had one level or a few does not show how far it will move, so a tenth of it stands in.
+
+    The variance of two levels is the most that their mean and their extremes allow. That of a noisy sensor is far less.
+    """
+    low, mean, high = (statistics[name] for name in ("min", "mean", "max"))
+    has_few_levels = (statistics["std"] ** 2 >= _OF_FEW_LEVELS * (mean - low) * (high - mean)) | _differ_by_rounding(
+        low, high
+    )
+    return np.where(has_few_levels, np.abs(mean) / 10, 0)
 
 
 def quantile_shares(count: int) -> Values:

@@ -17,7 +17,7 @@ _MOST_BINS = 50
 
 def lengths(version: Version) -> Plot | None:
     window = version.window
-    if not (window and window.events and window.min_length):
+    if not (window and window.events and window.min_length is not None):
         return None
     firsts = {name: version.parts(name)[0] for name in version.facts["subsets"]}
     found = {name: _read(version, part, "mask", _MEASURED).sum(axis=1) for name, part in firsts.items() if len(part)}
@@ -40,7 +40,9 @@ def samples(version: Version) -> Table:
         return Table("Sample histories", [], [])
     column, part = version.coded_label or named[0], version.parts("train")[0]
     codes = _read(version, part, "codes", _SHOWN)[..., columns.index(column)]
-    is_real = _read(version, part, "mask", _SHOWN) if version.window.min_length else np.ones(codes.shape, bool)
+    is_real = (
+        _read(version, part, "mask", _SHOWN) if version.window.min_length is not None else np.ones(codes.shape, bool)
+    )
     labels = _read(version, part, "label", _SHOWN)[:, None] if version.coded_label else codes[:, :0]
     vocabulary = version.vocabulary(column, int(max(codes.max(), labels.max(initial=0))))
 

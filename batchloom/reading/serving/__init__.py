@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 
 from batchloom.core.errors import BatchloomError, InputError
 from batchloom.core.kernels.indexing import Index, Values
-from batchloom.core.kernels.rows import Csr
+from batchloom.core.kernels.rows import Csr, dense
 from batchloom.core.tables.blocks import ITEM_SEPARATOR
 from batchloom.core.tables.names import find_columns
 from batchloom.core.transforms.encoding import NO_VALUE_CODES
@@ -22,6 +23,8 @@ from batchloom.storage.fs import open_folder
 from batchloom.storage.groups import digest
 from batchloom.storage.recipe import Recipe, cardinalities, load_recipe
 from batchloom.storage.recipe.preprocessing import Functions
+
+_MOST_DECIMALS = 4
 
 
 def transform_of(version: Version, functions: Functions | None = None) -> "FittedTransform":
@@ -151,7 +154,12 @@ class FittedTransform:
                     'Give series=batch["series"], from loader(…, ids=True), or use `to_frame`.'
                 )
             owners = np.repeat(owners, len(rows) // max(1, len(owners)))
-        return transform.inverse(rows, owners).reshape(values.shape)
+        raw = transform.inverse(rows, owners)
+        if not (self._recipe.source.is_of_format_2 or self._recipe.layout.encoded_targets):
+            raw = _shortest(
+                raw, rows, lambda each: dense(transform(self._recipe.encodings["target"].finish(each), owners))
+            )
+        return raw.reshape(values.shape)
 
     def to_frame(self, batch: Mapping[str, Any], predictions: Any) -> Any:
         """A `pyarrow.Table`: the carried columns beside each class's score, or each target in its own units.
@@ -222,6 +230,17 @@ class FittedTransform:
             shape = self._recipe.saved["input"]["shape"]
             fields["x"] = x.to_scipy().toarray().reshape(len(x), *shape) if dense else x.to_scipy()
         return fields, rows
+
+
+def _shortest(raw: Values, scaled: Values, scale: Callable[[Values], Values]) -> Values:
+    """The number of fewest decimals that is stored as each scaled value, so that a target's 0 comes back as 0."""
+    found = raw.copy()
+    with np.errstate(all="ignore"):
+        for decimals in reversed(range(_MOST_DECIMALS + 1)):
+            rounded = np.round(raw, decimals) + 0.0  # not -0
+            with suppress(InputError):  # of a prediction that the store's dtype cannot hold
+                found = np.where(scale(rounded.copy()) == scaled, rounded, found)
+    return found
 
 
 def _as_array(values: Any, dtype: Any = None) -> Values:

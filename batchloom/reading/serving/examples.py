@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.clock import ticks_of
+from batchloom.core.kernels.clock import ticks_of, to_local
 from batchloom.core.kernels.filling import filled_forward, run_starts
 from batchloom.core.kernels.indexing import Index, Values
 from batchloom.core.kernels.rows import Csr, Rows, dense, take
@@ -24,7 +24,8 @@ from batchloom.core.settings.derived import ordering, padding_of, span_of
 from batchloom.core.tables.blocks import series_text
 from batchloom.core.transforms.encoding import Encoding
 from batchloom.core.transforms.fields import rows_under
-from batchloom.core.transforms.latest import latest_windows, rows_ahead
+from batchloom.core.transforms.latest import Forecast, latest_windows, rows_ahead
+from batchloom.core.transforms.resampling import goes_on
 from batchloom.core.wording import counted, listed, quoted
 from batchloom.reading.serving.new_rows import NewRows, read_new_rows, warn
 from batchloom.storage.recipe import Recipe
@@ -67,9 +68,9 @@ def latest_of(data: Any, recipe: Recipe) -> "LatestBatch":
         return quoted(series_text(names[number])) if names else "the only one"
 
     answered = new.placed if new.answered is None else new.answered
-    found = latest_windows(
-        line.timeline, recipe.window, answered, line.ids, line.ticks, clock, bool(recipe.layout.future), name
-    )
+    is_slow = goes_on(recipe.resample, recipe.layout) and not recipe.source.is_of_format_2
+    forecast = Forecast(recipe.window, clock, bool(recipe.layout.future), is_slow, name)
+    found = latest_windows(line.timeline, forecast, answered, line.ids, line.ticks)
     for warning in found.warnings:
         warn(warning)
     if line.new_series and any(transform.by_series for transform in recipe.transforms.values()):
@@ -97,8 +98,8 @@ def _windows(new: NewRows, recipe: Recipe, window: Window) -> tuple[dict[str, Ro
     if short := int(np.count_nonzero(lengths < needed)):
         warn(f"No window comes from {counted(short, 'run')} shorter than the {needed:,} rows that one needs.")
     starts = window_starts(timeline.runs, span, padding=padding)
-    starts = starts[~line.is_ahead[timeline.order[starts + reach]]]
-    rows = timeline.order[starts + reach]
+    rows = timeline.order[starts + max(reach, padding)]  # a window that is all padding goes by the row after it
+    starts, rows = starts[~line.is_ahead[rows]], rows[~line.is_ahead[rows]]
     return dict(line.cut(starts)), rows if new.rows is None else new.rows[rows]
 
 
@@ -126,7 +127,9 @@ class _Line:
             warn(f"Left out {counted(left_out, 'row')} with missing values, which no window crosses.")
         if not usable.any():
             raise InputError(_too_short((window.length - 1) * window.step + 1 - padding_of(window), 0))
-        self.timeline = arrange(usable, new.series, new.time, *ordering(window, recipe.resample))
+        sort, max_gap, events = ordering(window)
+        sort |= not recipe.source.is_of_format_2
+        self.timeline = arrange(usable, new.series, new.time, sort, max_gap, events, recipe.grid)
 
         places = {name: at for at, name in enumerate(recipe.series_names)}
         self.new_series = [name for name in dict.fromkeys(new.names or ()) if name not in places]
@@ -141,12 +144,16 @@ class _Line:
         if window.calendar:
             if new.time is None or new.time.dtype.kind != "M":
                 raise InputError("The calendar features need dates.\nGive the time column as it was in the source.")
-            slots["x"] = np.hstack([dense(slots["x"]), calendar_features(new.time[timeline.order])])
+            slots["x"] = np.hstack(
+                [dense(slots["x"]), calendar_features(to_local(new.time[timeline.order], recipe.grid.zone))]
+            )
         positions = padded(np.arange(len(ids)), timeline.runs, padding, nothing=len(ids))
         fields = {}
         for field in (field for field in recipe.fields if field.is_input or field.kind == "mask"):
             if field.alignment == "series":
-                table = _by_series(dense(slots[field.name]), ids, recipe.encodings[field.name])
+                table = _by_series(
+                    dense(slots[field.name]), ids, recipe.encodings[field.name], recipe.source.is_of_format_2
+                )
                 owners = np.searchsorted(np.unique(ids), ids[starts + padding])
                 fields[field.name] = dense(recipe.transforms[field.name](table))[owners]
                 continue
@@ -163,8 +170,8 @@ class _Line:
         return fields
 
 
-def _by_series(slots: Values, ids: Values, encoding: Encoding) -> Values:
-    """A row for each series, in rising order, with each column from a row that has its value."""
+def _by_series(slots: Values, ids: Values, encoding: Encoding, is_strict: bool) -> Values:
+    """A row for each series, in rising order, with each column from the last row that has a value."""
     _, firsts, owners = np.unique(ids, return_index=True, return_inverse=True)
     table = slots[firsts]
     ends = [*(own.start for own in encoding.slots.values()), encoding.slot_count][1:]
@@ -173,7 +180,7 @@ def _by_series(slots: Values, ids: Values, encoding: Encoding) -> Values:
         is_hot = name in encoding.hot
         rows = np.flatnonzero(values[:, 0] >= 0 if is_hot else ~np.isnan(values[:, 0]))
         table[owners[rows], own.start : end] = values[rows]
-        if (table[owners[rows], own.start : end] != values[rows]).any():
+        if is_strict and (table[owners[rows], own.start : end] != values[rows]).any():
             raise InputError(f"Column {quoted(name)} is in source.static, and a series has two values.\nMend the data.")
     return table
 

@@ -41,7 +41,7 @@ def ids_of(recipe: Recipe, batch: Mapping[str, Any], series: Values, ticks: Valu
     """The columns of the series and of the time."""
     columns = _series_columns(recipe, [*recipe.series_names, *getattr(batch, "new_series", ())], series)
     names, time = recipe.layout.time, arrow.from_numpy(ticks)
-    time = time.cast(pa.timestamp("us")) if recipe.timing["is_dated"] else time
+    time = time.cast(pa.timestamp("us", recipe.grid.zone)) if recipe.timing["is_dated"] else time
     return columns | {names[0] if len(names) == 1 else "time": time}
 
 

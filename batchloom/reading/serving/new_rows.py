@@ -12,11 +12,12 @@ import numpy as np
 import pyarrow as pa
 
 from batchloom.core.errors import InputError
+from batchloom.core.kernels.clock import from_local, to_local
 from batchloom.core.kernels.filling import carried
 from batchloom.core.kernels.indexing import Index, Mask, Values, offsets_of
 from batchloom.core.kernels.rows import Csr, Rows, index_dtype
 from batchloom.core.settings import BY_FILE, Source
-from batchloom.core.tables import arrow
+from batchloom.core.tables import arrow, zones
 from batchloom.core.tables.bad_rows import BadRowError
 from batchloom.core.tables.blocks import COUNTER, ISO, ITEM_SEPARATOR, Block, Coded, Layout
 from batchloom.core.tables.coding import lost_zeros, to_coded
@@ -28,9 +29,8 @@ from batchloom.core.tables.names import find_columns
 from batchloom.core.tables.numbers import with_missing, without_mask
 from batchloom.core.tables.vocabulary import MISSING, meaning, means_missing
 from batchloom.core.transforms.codes import look_up
-from batchloom.core.transforms.grid import Ruler
 from batchloom.core.wording import listed, quoted
-from batchloom.reading.serving.on_grid import ANSWERED, on_grid
+from batchloom.reading.serving.on_grid import on_grid, steps_of
 from batchloom.reading.serving.records import column_of
 from batchloom.storage.groups import Facts
 from batchloom.storage.recipe import Recipe
@@ -72,8 +72,8 @@ def read_new_rows(data: Any, recipe: Recipe) -> NewRows:
     table, layout, kept = _as_table(data, recipe)
     block = to_block(table, layout, recipe.source)
     if (answer := recipe.text_answer) and (place := find_columns([answer], table.column_names)[0]) is not None:
-        block.texts[ANSWERED] = _presence(arrow.whole(table.column(place)), recipe.source)
-    dates = {name: _time(block.times[name], len(block), ISO).astype("datetime64[us]") for name in layout.dates}
+        block.texts.setdefault(answer, _presence(arrow.whole(table.column(place)), recipe.source))
+    dates = {name: _local_dates(block, name, recipe) for name in layout.dates}
     series, names, time, rows = None, None, None, np.arange(len(block))
     if layout.series and (keys := block.texts.get(layout.series_key)):
         known = ~np.append(means_missing(keys.values), True)[keys.codes]
@@ -81,13 +81,15 @@ def read_new_rows(data: Any, recipe: Recipe) -> NewRows:
     if layout.time:
         time = _time(block.times[layout.time_key], len(block), recipe.saved["input"]["time_format"])
         time, kept = carried(time, ~np.isnan(time)), kept & ~np.isnan(time)
+        if (zone := recipe.grid.zone) and time.dtype.kind == "M" and layout.time_key not in block.offsets:
+            time = _from_clocks(time, zone, series)
     if recipe.resample and time is not None and kept.any():
-        owners = np.zeros(len(kept), np.int8) if series is None else series
-        order = rows[kept][np.lexsort((time[kept], owners[kept]))]
-        grid = Ruler(recipe.resample, recipe.timing["origin"]).whole_grid(owners[order], time[order])
-        block, dates = on_grid(block, dates, layout, grid, order, time, recipe)
-        series = None if series is None else grid.series
-        time, rows, kept = grid.time, grid.first_of(order), np.ones(len(block), bool)
+        steps, order = steps_of(
+            block, np.zeros(len(kept), np.int8) if series is None else series, time, rows[kept], recipe
+        )
+        block, dates = on_grid(block, dates, layout, steps, order, recipe)
+        series = None if series is None else steps.series
+        time, rows, kept = steps.time, steps.first_of(order), np.ones(len(block), bool)
 
     codes = {name: _codes(name, block.texts[name], recipe) for name in layout.categorical}
     recipe = recipe.with_room_for({name: own.shape[1] for name, own in codes.items()})
@@ -95,9 +97,22 @@ def read_new_rows(data: Any, recipe: Recipe) -> NewRows:
     if recipe.window and layout.targets and {*layout.targets} <= {name for own in block.numbers for name in own.names}:
         enough = 1 if recipe.window.missing_targets == "mask" else len(layout.targets)
         answered = np.count_nonzero(~np.isnan(block.matrix(layout.targets)), axis=1) >= enough
-    elif ANSWERED in block.texts:
-        answered = block.texts[ANSWERED].codes != MISSING
+    elif answer and answer in block.texts:
+        answered = ~np.append(means_missing(block.texts[answer].values), True)[block.texts[answer].codes]
     return NewRows(recipe, dict(slots), _missing(slots, recipe), kept, series, time, names, answered, rows)
+
+
+def _local_dates(block: Block, name: str, recipe: Recipe) -> Values:
+    dates = _time(block.times[name], len(block), ISO).astype("datetime64[us]")
+    return to_local(dates, recipe.rules[name].zone) if name in block.offsets else dates
+
+
+def _from_clocks(time: Values, zone: str, series: Values | None) -> Values:
+    time = from_local(time, zone)
+    if (rows := zones.in_repeated_hour(zone, time)).any():
+        owners = np.zeros(len(time), np.int8) if series is None else series
+        time[rows] = zones.told_apart(zone, time[rows], owners[rows], zones.are_newest_first(time))
+    return time
 
 
 def _presence(column: arrow.ArrowArray, source: Source) -> Coded:

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import xxhash
 
@@ -72,7 +73,12 @@ class PlainValues:
         return moment.replace(tzinfo=datetime.UTC if kind == "zoned" else None)
 
     def moments(self, rule: Column) -> Callable[[Any], datetime.datetime]:
-        """Reads a column's dates, in UTC where they have a time zone."""
+        """Reads a column's dates, on the clocks of its zone."""
+
+        zone: datetime.tzinfo = datetime.UTC
+        if rule.zone:
+            is_fixed = rule.zone[0] in "+-"
+            zone = (datetime.datetime.strptime(rule.zone, "%z").tzinfo or zone) if is_fixed else ZoneInfo(rule.zone)
 
         def read(value: Any) -> datetime.datetime:
             try:
@@ -80,7 +86,7 @@ class PlainValues:
                     value = datetime.datetime.fromisoformat(value) if _ISO.fullmatch(value) else None
                 if type(value) is not datetime.datetime:
                     raise NotPlainError
-                return value.astimezone(datetime.UTC) if value.tzinfo else value
+                return value.astimezone(zone) if value.tzinfo else value
             except (ValueError, OverflowError):
                 raise NotPlainError from None
 

@@ -7,12 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from batchloom.core.errors import InputError
+from batchloom.core.kernels.clock import to_local
 from batchloom.core.kernels.indexing import Mask as Mask
 from batchloom.core.kernels.indexing import Values, steps
 from batchloom.core.settings import BY_FILE, Pipeline
 from batchloom.core.settings.checks import check_form
 from batchloom.core.settings.columns import Rule, toml_key
-from batchloom.core.settings.derived import past_targets_are_features, rule_settings
+from batchloom.core.settings.derived import needs_order, past_targets_are_features, rule_settings
 from batchloom.core.transforms.column import Columns, Observed, check_rules, coded_label_of, columns_of
 from batchloom.core.transforms.fields import fields_of
 from batchloom.core.wording import quoted
@@ -34,11 +35,11 @@ from batchloom.tasks.stages.catalog.taking_over import kept_classes, kept_featur
 from batchloom.tasks.views.blocks import by_block, lacking_numbers, lacking_text
 from batchloom.tasks.views.files import series_are_files
 from batchloom.tasks.views.left_out import record_left_out
-from batchloom.tasks.views.placing import doubt_losses, place_rows
+from batchloom.tasks.views.placing import doubt_losses, grid_of, place_rows
 from batchloom.tasks.views.time_column import read_time
 from batchloom.tasks.views.time_range import asked_range
 
-_FITTED_LATER = {"type", "min_count", "max_size", "buckets", "scale"}
+_FITTED_LATER = {"type", "min_count", "max_size", "buckets", "scale", "per"}
 _COUNTED_AT_A_TIME = 1 << 24
 
 
@@ -54,6 +55,8 @@ def settings(pipeline: Pipeline) -> object:
         source.weight is None,
         list(source.classes or ()),
         asked_range(source),
+        source.timezone,
+        needs_order(pipeline),
         source.series == BY_FILE,
     ]
 
@@ -81,8 +84,7 @@ def catalog(context: Context, draft: Draft) -> Schema:
         name: kept_spelling(context, name, observe_text(context, name, rules[name])) for name in layout.categorical
     }
     for number, name in enumerate(layout.dates):
-        arrays[f"dates/{number}"], reading = _read_dates(context, number)
-        observed[name] = Observed(reading=reading)
+        arrays[f"dates/{number}"], observed[name] = _read_dates(context, number)
     rules = columns_of(context.pipeline, layout, observed)
     missing, usable, answered = _handle_missing(context, draft, rules, features, arrays, usable)
     refuse_outside_domains(context, rules, usable)
@@ -135,11 +137,13 @@ def catalog(context: Context, draft: Draft) -> Schema:
         series_types,
         "float64" if placed.time is not None and placed.time.dtype.kind == "f" else "int64",
         coded_label,
+        grid_of(context, placed),
     )
 
 
-def _read_dates(context: Context, number: int) -> tuple[Plan, str | None]:
-    dates, reading = read_time(context, date=number)
+def _read_dates(context: Context, number: int) -> tuple[Plan, Observed]:
+    """As local clocks show them."""
+    dates, reading, zone, *_ = read_time(context, date=number)
     assert dates is not None
     if dates.dtype.kind != "M":
         name = context.inputs[0].layout.dates[number]
@@ -147,7 +151,7 @@ def _read_dates(context: Context, number: int) -> tuple[Plan, str | None]:
             f"Column {quoted(name)} holds no dates, so it has no calendar parts.\n"
             f'If it counts seconds since 1970, give columns.{toml_key(name)} time_format = "unix".'
         )
-    return dates, reading
+    return dates.having(to_local, zone), Observed(reading=reading, zone=zone)
 
 
 def _handle_missing(
@@ -222,7 +226,7 @@ STAGE = Stage(
     compute=catalog,
     reads=("resample", "ingest", "preprocess"),
     settings=settings,
-    version=3,
+    version=4,
     check=_check,
     takes_the_fit=True,
     refine=_refine,

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from batchloom.core.errors import InputError
 from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.kernels.indexing import Index, Mask, Values
 from batchloom.core.tables.blocks import series_text
@@ -19,7 +18,7 @@ from batchloom.tasks.plans.plan import Plan, constant, counting
 from batchloom.tasks.plans.planner import largest
 from batchloom.tasks.views.blocks import by_rows
 from batchloom.tasks.views.files import series_are_files
-from batchloom.tasks.views.placing import merged_codes, series_values
+from batchloom.tasks.views.placing import doubt_changing_static, merged_codes, series_values
 
 
 def name_series(context: Context, names: Any) -> tuple[dict[str, Values], tuple[str, ...]]:
@@ -42,7 +41,7 @@ def name_series(context: Context, names: Any) -> tuple[dict[str, Values], tuple[
 def static_rows(
     context: Context, rules: Columns, arrays: dict[str, Plan], usable: Plan
 ) -> tuple[Index, dict[str, Plan]]:
-    """(series, static columns): a usable row, one with the value if there is any, or -1.
+    """(series, static columns): a usable row, the newest with a value if there is any, or -1.
 
     And by column, the rows of the series that have no value.
     """
@@ -55,15 +54,15 @@ def static_rows(
         values, known, texts = _column(context, name, arrays)
         own = planner.firsts(series.where(known & usable), len(first_rows))
         own = np.where(own < len(usable), own, first_rows * has_rows)
-        chosen.append(np.where(has_rows, own, -1))
         expected = series.through(values.look_up(own))
         if (row := planner.first(known & usable & values.map(operator.ne, expected))) is not None:
             both = [each.read(row, row + 1)[0] for each in (expected, values)]
             first, second = (quoted(texts[value].as_py()) if texts is not None else str(value) for value in both)
-            raise InputError(
-                f"Column {quoted(name)} is in source.static, and {_series_at(context, row)} has both "
-                f"{first} and {second}.\nMend the data, or move the column to source.future or the plain features."
-            )
+            doubt_changing_static(context, name, f"{_series_at(context, row)} has both {first} and {second}")
+            ticks, last = _newest(context, known & usable, series, arrays.get("time"))
+            newest = planner.firsts(series.where(known & usable & ticks.map(operator.eq, last)), len(first_rows))
+            own = np.where(newest < len(usable), newest, own)
+        chosen.append(np.where(has_rows, own, -1))
         if name not in rules or rules[name].encode != "multi-hot":
             lacking[name] = series.through(~known.look_up(own))
     return np.column_stack(chosen), lacking
@@ -71,12 +70,18 @@ def static_rows(
 
 def rows_ahead(context: Context, answered: Plan, series: Plan | None, time: Plan | None) -> Plan:
     """The rows after the last one of their series that has its target."""
+    ticks, last = _newest(context, answered, series, time)
+    return ticks.map(operator.gt, last)
+
+
+def _newest(context: Context, answered: Plan, series: Plan | None, time: Plan | None) -> tuple[Plan, Plan]:
+    """For each row its tick, and that of the last one of its series that is `answered`."""
     planner, rows = context.planner, len(answered)
     series = constant(rows, np.int8(0)) if series is None else series
     ticks = counting(rows) if time is None else time.map(ticks_of)
     never = np.full(int(planner.extremes(series)[1]) + 1, min(0, planner.extremes(ticks)[0]) - 1, ticks.dtype)
     last = planner.reduce(partial(_last_answered, never), largest, answered, series, ticks)
-    return ticks.map(operator.gt, series.through(last))
+    return ticks, series.through(last)
 
 
 def _last_answered(never: Values, answered: Mask, series: Values, ticks: Values) -> Values:

@@ -18,7 +18,7 @@ from batchloom.tasks.stages.catalog.schema import Form
 from batchloom.tasks.views.basis import AFRESH, meet_new
 
 # The keys of a rule that decide what a fitted number means.
-_MEANING = ("encode", "buckets", "separator", "parts", "clip", "apply", "on_missing", "flag_missing", "scale")
+_MEANING = ("encode", "buckets", "separator", "parts", "clip", "apply", "on_missing", "flag_missing", "scale", "per")
 
 
 def kept_features(context: Context, features: tuple[str, ...]) -> tuple[str, ...]:

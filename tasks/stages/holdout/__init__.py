@@ -123,7 +123,9 @@ def _divide_source(context: Context, examples: Examples, rows: Plan, count: int)
         time, answered = of_rows("time"), of_rows("answered")
         if _counts_events(pipeline):
             time = counting(count)
-        remainder = Remainder(planner, time, of_rows("series"), answered, have_one_clock(context))
+        remainder = Remainder(
+            planner, time, of_rows("series"), answered, have_one_clock(context), context.schema.grid.zone
+        )
         subset, newest_cut = next(iter(_cuts(wanted).items()))
         if is_span(newest_cut):
             effect = f"holdout.{SUBSETS[subset]} = {quoted(newest_cut)} counts back from it."

@@ -1,6 +1,5 @@
 """Divide rows by their time: one piece after another is taken from the end."""
 
-import datetime
 import math
 import operator
 from dataclasses import dataclass, replace
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.clock import ticks_of
+from batchloom.core.kernels.clock import earlier, moment_of, ticks_of
 from batchloom.core.kernels.indexing import Index, Mask, Values, offsets_of
 from batchloom.core.settings.division import LastRows, is_span
 from batchloom.core.tables.vocabulary import as_number
@@ -47,10 +46,13 @@ class Remainder:
     Where the series have `one_clock`, a share is one cut for all of them, or one's past would be another's future.
     """
 
-    def __init__(self, planner: Planner, time: Plan, series: Plan, answered: Plan, one_clock: bool) -> None:
+    def __init__(
+        self, planner: Planner, time: Plan, series: Plan, answered: Plan, one_clock: bool, zone: str | None = None
+    ) -> None:
         self._planner, self._time, self._series, self._answered = planner, time, series, answered
         self._sizes = ordering.sizes_of(planner, series)
         self._one_clock = one_clock and np.count_nonzero(self._sizes) > 1
+        self._zone = zone
         self._edge: _Edge | None = None
         self.pieces = constant(len(time), np.int8(_LEFT))
         """The number of the piece that has taken each row."""
@@ -65,9 +67,9 @@ class Remainder:
             edge = self._before_last(cut.rows, self._lengths())
         elif is_span(cut):
             edge = self._edge if self._edge and np.ndim(self._edge.time) == 0 else self._after_newest()
-            edge = replace(edge, time=edge.time - self.span(name, cut))
+            edge = replace(edge, time=earlier(edge.time, self.span(name, cut), self._zone))
         else:
-            edge = _Edge(_first_time(name, cut, self._time.read(0, 0)), holds_its_time=True)
+            edge = _Edge(_first_time(name, cut, self._time.read(0, 0), self._zone), holds_its_time=True)
         self._take_from(edge, piece)
 
     def take_parts(self, parts: int, pieces: list[int]) -> None:
@@ -88,7 +90,9 @@ class Remainder:
         if isinstance(gap, LastRows):
             self.take("gap", gap, piece)
         else:
-            self._take_from(replace(self._edge, time=self._edge.time - self.span("gap", gap)), piece)
+            self._take_from(
+                replace(self._edge, time=earlier(self._edge.time, self.span("gap", gap), self._zone)), piece
+            )
 
     def _lengths(self) -> Index:
         """By series, the rows that are left, up to its newest that is answered."""
@@ -164,7 +168,7 @@ class Remainder:
         return int(span) if span.is_integer() and span < _LONGEST_SPAN else span
 
 
-def _first_time(subset: str, text: str, time: Values) -> np.datetime64 | float:
+def _first_time(subset: str, text: str, time: Values, zone: str | None) -> np.datetime64 | float:
     if time.dtype.kind != "M":
         if (number := as_number(text)) is None:
             raise InputError(
@@ -173,12 +177,9 @@ def _first_time(subset: str, text: str, time: Values) -> np.datetime64 | float:
             )
         return int(number) if number == int(number) else float(number)
     try:
-        moment = datetime.datetime.fromisoformat(text)
+        return moment_of(text, zone)
     except ValueError:
         raise InputError(
             f"holdout.{subset} = {quoted(text)} is not a date or a span.\n"
             'Write it as 2024-06-30, 2024-06-30 18:00:00 or "28d". For months, count rows: { rows = 12 }.'
         ) from None
-    if moment.tzinfo:
-        moment = moment.astimezone(datetime.UTC).replace(tzinfo=None)
-    return np.datetime64(moment, "us")

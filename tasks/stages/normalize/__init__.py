@@ -7,9 +7,16 @@ import numpy as np
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Mask, Values
 from batchloom.core.settings import BY_MOMENTS, Normalize, Pipeline
-from batchloom.core.settings.derived import fills, per_series, rule_settings, scales
+from batchloom.core.settings.derived import fills, rule_settings, scales
 from batchloom.core.transforms.fields import Field
-from batchloom.core.transforms.scales import MOST_QUANTILES, QUARTILES, SERIES_TABLES, center_and_scale, quantile_shares
+from batchloom.core.transforms.scales import (
+    MOST_QUANTILES,
+    QUARTILES,
+    SERIES_TABLES,
+    center_and_scale,
+    least_series_scale,
+    quantile_shares,
+)
 from batchloom.core.transforms.transform import FITTED
 from batchloom.core.wording import listed, quoted
 from batchloom.storage.groups import Draft
@@ -28,7 +35,7 @@ _BY_RANK = ("robust", "quantile")
 
 def settings(pipeline: Pipeline) -> object:
     table = pipeline.normalize and pipeline.normalize.model_dump()
-    return [table, rule_settings(pipeline, ["scale"]), scales(pipeline) and pipeline.compress is not None]
+    return [table, rule_settings(pipeline, ["scale", "per"]), scales(pipeline) and pipeline.compress is not None]
 
 
 def normalize(context: Context, draft: Draft) -> None:
@@ -53,7 +60,7 @@ STAGE = Stage(
     reads=(*EXAMPLES, "encode"),
     wanted=lambda pipeline: scales(pipeline) or fills(pipeline),
     settings=settings,
-    version=2,
+    version=3,
     needs=lambda estimate, pipeline: None,
 )
 
@@ -101,7 +108,8 @@ class _Fit:
         self._fills = self._by_feature(
             "on_missing", context.pipeline.source.on_missing if self._of_features else "keep"
         )
-        is_own = per_series(context.pipeline) and field.alignment != "series"
+        per = self._by_feature("per", self._wanted.per or "all")
+        is_own = (per == "series") & (field.alignment != "series")
         self._by_series = np.flatnonzero(np.isin(self._methods, BY_MOMENTS) & is_own)
         self._series_methods = self._methods[self._by_series]
         self._fills_by_mean = np.isin(self._fills[self._by_series], ("mean", "forward"))
@@ -141,8 +149,9 @@ class _Fit:
         for method in set(self._series_methods):
             own = (found["count"] > 0) & (self._series_methods == method)
             target_range = self._wanted.range if method == self._wanted.method else (0, 1)
+            statistics = {name: each[own] for name, each in found.items()}
             center[own], scale[own] = center_and_scale(
-                method, {name: each[own] for name, each in found.items()}, target_range
+                method, statistics, target_range, least=least_series_scale(statistics)
             )
         tables = {
             "center": with_median(center, 0),

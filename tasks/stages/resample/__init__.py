@@ -2,18 +2,21 @@
 
 import operator
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
 from batchloom.core.doubts import stop_on_doubts
 from batchloom.core.errors import InputError
+from batchloom.core.kernels.clock import DAY
 from batchloom.core.kernels.indexing import offsets_of
 from batchloom.core.settings import BY_FILE, Pipeline
 from batchloom.core.settings.columns import toml_key
 from batchloom.core.settings.forecast import FORWARD, Resample
 from batchloom.core.tables.blocks import Layout
 from batchloom.core.tables.names import keys_for
-from batchloom.core.transforms.resampling import Way, ways_of
+from batchloom.core.transforms.resampling import horizon_of, ways_of
+from batchloom.core.transforms.steps import in_ticks
 from batchloom.core.wording import counted, nearest, quoted
 from batchloom.storage.cache.parsed import ParsedInput, facts_of_blocks, store_block
 from batchloom.storage.groups import Draft, Facts, Group
@@ -22,19 +25,25 @@ from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.facts import Resampled, facts_of
 from batchloom.tasks.plans.plan import Plan, joined, repeated
 from batchloom.tasks.stage import Stage
-from batchloom.tasks.stages.resample.columns import Columns
-from batchloom.tasks.stages.resample.order import Ordered, in_order
+from batchloom.tasks.stages.resample.order import Ordered, Piece, finished, grid_of, in_order
 from batchloom.tasks.views.files import file_offsets, series_are_files
 from batchloom.tasks.views.left_out import record_left_out
-from batchloom.tasks.views.placing import doubt_losses, place_rows
+from batchloom.tasks.views.placing import doubt_changing_static, doubt_losses, place_rows
 from batchloom.tasks.views.stray_times import doubt_stray_times
 from batchloom.tasks.views.time_range import asked_range
 
 _BLOCKS_HELD_BY_A_TASK = 12
+_DATES = np.empty(0, "M8[us]")
 
 
 def settings(pipeline: Pipeline) -> object:
-    return pipeline.resample and [pipeline.resample.model_dump(mode="json"), asked_range(pipeline.source)]
+    wanted, source = pipeline.resample, pipeline.source
+    return wanted and [
+        wanted.model_dump(mode="json"),
+        asked_range(source),
+        source.timezone,
+        horizon_of(pipeline.window),
+    ]
 
 
 def resample(context: Context, draft: Draft) -> Resampled:
@@ -42,34 +51,44 @@ def resample(context: Context, draft: Draft) -> Resampled:
     wanted, placed, layout = context.pipeline.resample, place_rows(context), context.inputs[0].layout
     assert wanted is not None
     _check(context, wanted, layout)
+    if placed.has_mixed_offsets and isinstance(wanted.every, str) and in_ticks(wanted.every, _DATES, "every") >= DAY:
+        context.remark(
+            "mixed-offsets",
+            "The times have offsets that no one zone explains, so their days are those of UTC. "
+            "Set source.timezone to the zone whose days are meant.",
+        )
     doubt_losses(context, len(placed.usable))
     if placed.time is not None and wanted.max_fill is None:
         doubt_stray_times(context, placed.time, placed.usable, "[resample] fills every step up to it.")
     stop_on_doubts(context.notes.remarks, context.pipeline.accept)
     usable = placed.usable if series_are_files(context) else _without_copies(context, placed.usable)
+    placed = replace(placed, usable=usable)
+    grid = grid_of(context, placed, wanted)
+    usable, newest = finished(context, placed, wanted, grid)
     record_left_out(context, draft, len(usable))
-    placed, ways = replace(placed, usable=usable), ways_of(wanted, layout)
-    ordered = in_order(context, placed, wanted)
-    _report(context, ordered, ways)
+    placed = replace(placed, usable=usable)
+    ordered = in_order(context, placed, wanted, grid, newest)
+    _report(context, ordered, wanted)
 
-    columns = Columns(context, placed, ordered, ways)
-    size = max(1, context.sizes.block_bytes // (8 * columns.width))
-    firsts = offsets_of([context.planner.count(placed.usable[slice(*own)]) for own in placed.subsets.values()])
-    pieces, counts = ordered.pieces(context.planner, firsts, size)
+    # Imported here since it brings in Arrow, which an unchanged run does without.
+    from batchloom.tasks.stages.resample.columns import Columns
+
+    columns = Columns(context, placed, ordered, wanted)
+    firsts = offsets_of([context.planner.count(usable[slice(*own)]) for own in placed.subsets.values()])
+    tasks, counts = ordered.tasks(context.planner, firsts, max(1, context.sizes.block_bytes // (8 * columns.width)))
     planner = context.planner.for_at_least(ordered.count)
 
-    def store(_: None, number: int) -> tuple[Facts, Plan]:
-        grid, rows = ordered.grid(pieces[number]), pieces[number].rows
-        return store_block(draft, number, columns.block(grid, rows)), planner.put(
-            grid.first_of(ordered.rows.read(*rows))
-        )
+    def store(_: None, pieces: list[Piece]) -> list[tuple[Facts, Plan]]:
+        made = zip(pieces, columns.blocks(pieces), strict=True)
+        return [(store_block(draft, piece.number, block), planner.put(rows)) for piece, (block, rows) in made]
 
     task_bytes = _BLOCKS_HELD_BY_A_TASK * context.sizes.block_bytes
-    blocks, rows = zip(
-        *context.executor.here.map("resampling", store, None, range(len(pieces)), task_bytes), strict=True
-    )
+    blocks, rows = zip(*chain(*context.executor.here.map("resampling", store, None, tasks, task_bytes)), strict=True)
     context.put(draft, "rows", joined(rows))
-    return Resampled(facts_of_blocks(blocks), dict(zip(placed.subsets, counts, strict=True)), ordered.ruler.origin)
+    context.notes.counts["filled steps"] = planner.count(joined(rows).having(operator.lt, 0))
+    for name, time in sorted(columns.changing.items()):
+        doubt_changing_static(context, name, f"a series has two values in the step of {time}")
+    return Resampled(facts_of_blocks(blocks), dict(zip(placed.subsets, counts, strict=True)), grid)
 
 
 def _as_inputs(entry: Group, files: list[ParsedInput]) -> list[ParsedInput]:
@@ -109,7 +128,7 @@ STAGE = Stage(
     reads=("ingest", "preprocess"),
     wanted=lambda pipeline: pipeline.resample,
     settings=settings,
-    version=3,
+    version=4,
     takes_the_fit=True,
     as_inputs=_as_inputs,
     refine=_refine,
@@ -153,12 +172,12 @@ def _without_copies(context: Context, usable: Plan) -> Plan:
     return context.planner.keep(usable & in_first)
 
 
-def _report(context: Context, ordered: Ordered, ways: dict[str, Way]) -> None:
-    summed = [name for name, way in ways.items() if way.aggregate == "sum"]
+def _report(context: Context, ordered: Ordered, wanted: Resample) -> None:
+    summed = [name for name, way in ways_of(wanted, context.inputs[0].layout).items() if way.aggregate == "sum"]
     if not summed or len(context.inputs) == 1:
         return
     files = ordered.rows.having(np.digitize, file_offsets(context)[1:])
-    is_repeat = _as_the_next(ordered.steps) & _as_the_next(ordered.time) & ~_as_the_next(files)
+    is_repeat = _as_the_next(ordered.places) & _as_the_next(ordered.time) & ~_as_the_next(files)
     if (at := context.planner.first(is_repeat)) is not None:
         first, second = (context.inputs[number].input.name for number in files.read(at, at + 2))
         context.remark(

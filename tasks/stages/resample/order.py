@@ -1,24 +1,30 @@
 """The usable rows by series and time, with the step that each falls in."""
 
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.indexing import Index, Mask, Values, offsets_of, ranges
+from batchloom.core.kernels.clock import sampled_rows
+from batchloom.core.kernels.grid import Grid
+from batchloom.core.kernels.indexing import Index, Values, offsets_of, ranges
 from batchloom.core.settings.forecast import Resample
-from batchloom.core.transforms.grid import Grid, Ruler, grows_too_much, origin_of, phases_of
+from batchloom.core.transforms.resampling import goes_on, has_sums, horizon_of
+from batchloom.core.transforms.steps import Ruler, Steps, grid_for, is_unfinished
 from batchloom.tasks.context import Context
-from batchloom.tasks.plans.ordering import group, sort_by_value
-from batchloom.tasks.plans.plan import Plan, constant, counting, repeated
-from batchloom.tasks.plans.planner import Planner, Range
+from batchloom.tasks.plans.ordering import by_series, sizes_of
+from batchloom.tasks.plans.plan import Plan, all_of, constant, counting, joined, repeated
+from batchloom.tasks.plans.planner import Planner, Range, largest
+from batchloom.tasks.views.blocks import lacking_numbers
 from batchloom.tasks.views.placing import Placed
 
 
 @dataclass(frozen=True)
 class Piece:
+    number: int
     steps: Range
     rows: Range
     """Among the ordered ones: those of these steps, and those that the first is filled from."""
@@ -28,64 +34,100 @@ class Piece:
 class Ordered:
     ruler: Ruler
     rows: Plan
-    series: Plan
+    offsets: Index
+    """Where the rows of each series start."""
     time: Plan
-    steps: Plan
+    places: Plan
+    """Among all the steps, that of each row."""
     count: int
     """Of steps."""
 
-    def grid(self, piece: Piece) -> Grid:
-        series, time, steps = (plan.read(*piece.rows) for plan in (self.series, self.time, self.steps))
-        return self.ruler.grid(series, time, steps, *piece.steps)
+    def steps(self, piece: Piece) -> Steps:
+        series, time, places = (plan.read(*piece.rows) for plan in (repeated(self.offsets), self.time, self.places))
+        return self.ruler.steps(series, time, places, *piece.steps)
 
-    def pieces(self, planner: Planner, firsts: Index, size: int) -> tuple[list[Piece], list[Range]]:
-        """With about `size` rows and steps each, or twice as many of one. Also which lie between two of `firsts`."""
-        reach, marks = (
-            self.steps.map(operator.add, counting(len(self.steps))),
-            np.arange(0, len(self.steps) + self.count, 2 * size),
-        )
-        edges = np.where(firsts < len(self.steps), self.steps.look_up(firsts.clip(max=len(self.steps) - 1)), self.count)
-        cuts = np.unique(np.append(marks + 1 - _places(planner, reach, marks, "right"), edges))
-        held = self.steps.look_up(_places(planner, self.steps, cuts[:-1], "right") - 1)
-        lows, highs = (_places(planner, self.steps, own, "left").tolist() for own in (held, cuts[1:]))
-        pieces = [Piece(steps, (low, high)) for steps, low, high in zip(ranges(cuts), lows, highs, strict=True)]
-        return pieces, ranges(np.searchsorted(cuts, edges))
+    def tasks(self, planner: Planner, firsts: Index, size: int) -> tuple[list[list[Piece]], list[Range]]:
+        """Each has whole series, in pieces of about `size` rows and steps. Also the pieces between two of `firsts`."""
+        starts = np.append(self.places.look_up(np.unique(self.offsets)[:-1]), self.count)
+        edges = starts[np.searchsorted(np.unique(self.offsets), firsts)]
+        reach = self.places.map(operator.add, counting(len(self.places)))
+        marks = np.arange(0, len(self.places) + self.count, 2 * size)
+        cuts = marks + 1 - _places(planner, reach, marks, "right")
+        # A cut moves back to the start of its series, unless that lies before the last cut.
+        of_series = starts[np.searchsorted(starts, cuts, side="right") - 1]
+        cuts = np.unique(np.append(np.where(of_series > np.append(0, cuts[:-1]), of_series, cuts), edges))
+        held = self.places.look_up(_places(planner, self.places, cuts[:-1], "right") - 1)
+        lows, highs = (_places(planner, self.places, own, "left").tolist() for own in (held, cuts[1:]))
+        pieces = [Piece(at, own, (lows[at], highs[at])) for at, own in enumerate(ranges(cuts))]
+        tasks = [pieces[low:high] for low, high in ranges(np.flatnonzero(np.isin(cuts, starts)))]
+        return tasks, ranges(np.searchsorted(cuts, edges))
 
 
-def in_order(context: Context, placed: Placed, wanted: Resample) -> Ordered:
+def grid_of(context: Context, placed: Placed, wanted: Resample) -> Grid:
+    """The last version's, while only the data changes."""
+    assert placed.time is not None
+    if not context.planner.count(placed.usable):
+        raise InputError("No row is left to resample.\nCheck the filters, and the range of time in [source].")
+    time = context.planner.select(placed.time, placed.usable)
+    found = grid_for(wanted, time.look_up(sampled_rows(len(time))), placed.zone)
+    known = context.basis.recipe.grid if context.basis else None
+    return (
+        known
+        if known and (known.step, known.zone, known.unit[:5]) == (found.step, found.zone, found.unit[:5])
+        else found
+    )
+
+
+def finished(context: Context, placed: Placed, wanted: Resample, grid: Grid) -> tuple[Plan, list[int]]:
+    """The usable rows without those of an unfinished last step, and each subset's newest step that has a target."""
+    assert placed.time is not None
+    planner, layout, masks, newest = context.planner, context.inputs[0].layout, [], []
+    answered = placed.usable
+    if layout.targets:
+        answered &= ~all_of(lacking_numbers(context, layout.targets), len(answered))
+    for own in (slice(*rows) for rows in placed.subsets.values()):
+        time, known = placed.time[own], planner.hold(answered[own])
+        ends = planner.extremes(time, known)
+        last = int(grid.numbers(ends[1:] if len(ends) else planner.extremes(time)[:1])[0])
+        masks.append(placed.usable[own])
+        if has_sums(wanted) and is_unfinished(grid, last, partial(_reduce, planner, time, known)):
+            context.notes.leave_out("unfinished steps", 1)
+            last -= 1
+            if not layout.future:  # else its rows still bring what is known ahead
+                masks[-1] &= time.map(grid.numbers).having(operator.le, last)
+        newest.append(last)
+    usable = planner.keep(joined(masks))
+    context.leave_out_rows("rows of unfinished steps", placed.usable & ~usable)
+    return usable, newest
+
+
+def in_order(context: Context, placed: Placed, wanted: Resample, grid: Grid, newest: list[int]) -> Ordered:
     planner, usable = context.planner, placed.usable
     assert placed.time is not None
     series = constant(len(usable), np.int8(0)) if placed.series is None else placed.series
     rows, time = counting(len(usable)), placed.time
     if planner.count(usable) < len(usable):
         rows, series, time = (planner.select(plan, usable) for plan in (rows, series, time))
-    if len(rows) == 0:
-        raise InputError("No row is left to resample.\nCheck the filters, and the range of time in [source].")
-    known = (context.basis and context.basis.recipe.saved.get("timing")) or {}
-    if (origin := known.get("origin")) is None:
-        origin = origin_of(wanted, time.read(0, 0), planner.extremes(time.map(partial(phases_of, wanted))))
-
-    sizes = planner.tally(series, int(planner.extremes(series)[1]) + 1)
-    rows, time = group(planner, series, sizes, rows, time)
-    series = repeated(offsets_of(sizes))
-    if planner.count(series[:-1].map(_goes_back, time[:-1], series[1:], time[1:])):
-        series, rows, time = sort_by_value(planner, time, series, rows, time)
-        rows, time = group(planner, series, sizes, rows, time)
-        series = repeated(offsets_of(sizes))
-    rows, time, ruler = planner.keep(rows), planner.keep(time), Ruler(wanted, origin)
+    sizes = sizes_of(planner, series)
+    rows, time = map(planner.keep, by_series(planner, series, sizes, time, rows, time))
+    offsets = offsets_of(sizes)
+    series, firsts, lasts = repeated(offsets), offsets[:-1], offsets[1:] - 1
+    subsets = np.digitize(rows.look_up(firsts), [stop for _, stop in placed.subsets.values()])
+    extent = goes_on(wanted, context.inputs[0].layout), horizon_of(context.pipeline.window)
+    ruler = Ruler.of(wanted, grid, time.look_up(firsts), time.look_up(lasts.clip(0)), np.take(newest, subsets), *extent)
 
     advances = series[:-1].map(ruler.advances, time[:-1], series[1:], time[1:])
-    steps = planner.offsets(advances)
-    count = int(steps.read(len(steps) - 1)[0]) + 1
-    if grows_too_much(len(rows), count):
-        longest = planner.first(advances.having(operator.eq, planner.extremes(advances)[1]))
-        raise ruler.too_many_steps(len(rows), count, time.read(longest or 0, (longest or 0) + 1)[0])
-    return Ordered(ruler, rows, series, time, steps, count)
+    places, last = planner.offsets(advances), len(rows) - 1
+
+    def longest_hole() -> object:
+        return time.read(planner.first(advances.having(operator.eq, planner.extremes(advances)[1])) or 0)[0]
+
+    count = ruler.count(len(rows), int(places.read(last)[0]), series.read(last), time.read(last), longest_hole)
+    return Ordered(ruler, rows, offsets, time, places, count)
 
 
-def _goes_back(series: Values, time: Values, next_series: Values, next_time: Values) -> Mask:
-    back: Mask = (series == next_series) & (next_time < time)
-    return back
+def _reduce(planner: Planner, time: Plan, among: Plan, function: Callable[[Values], Values]) -> Values:
+    return planner.reduce(function, largest, planner.select(time, among))
 
 
 def _places(planner: Planner, rising: Plan, values: Index, side: str) -> Index:

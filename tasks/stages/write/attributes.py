@@ -14,7 +14,7 @@ from batchloom.storage.groups import Facts
 from batchloom.storage.versions import FORMAT
 from batchloom.tasks.context import Context, Notes
 from batchloom.tasks.examples import Examples
-from batchloom.tasks.facts import Mix, Resampled, WindowCount, facts_of
+from batchloom.tasks.facts import Mix, WindowCount, facts_of
 from batchloom.tasks.history.row_hashes import row_digest
 from batchloom.tasks.plans.ordering import mark
 from batchloom.tasks.plans.plan import Plan
@@ -94,13 +94,12 @@ def _timing(context: Context) -> Facts | None:
     if (window := context.entries.get("window")) is None:
         return None
     found, catalog = facts_of(window, WindowCount), context.catalog
-    timing = {key: getattr(found, key) for key in ("months", "at_month_end", "is_even", "latest_warnings")}
+    timing = {key: getattr(found, key) for key in ("is_even", "latest_warnings")}
     timing |= {
+        "grid": asdict(context.schema.grid),
         "series_types": context.schema.series_types,
         "is_dated": "time" in catalog and catalog.array("time").dtype.kind == "M",
     }
-    if resample := context.entries.get("resample"):
-        timing["origin"] = facts_of(resample, Resampled).origin
     return timing
 
 

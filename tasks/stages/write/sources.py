@@ -4,11 +4,12 @@ import math
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from batchloom.core.kernels.clock import ticks_of
+from batchloom.core.kernels.clock import ticks_of, to_local
 from batchloom.core.kernels.indexing import Index, Values, steps
 from batchloom.core.kernels.rows import dense
 from batchloom.core.kernels.timeline import calendar_features
@@ -77,15 +78,16 @@ def rows_of(context: Context, fields: Fields, field: Field) -> tuple[Readable, t
 def _transformed(context: Context, fields: Fields, field: Field) -> tuple[Readable, tuple[int, ...]]:
     rows, transform, names = filled(context, fields, field), fields.transform(field), fields.names(field)
     if fields.has_calendar(field):
-        rows = Derived(_with_calendar, rows, context.catalog.array("time"), dtype=np.float64, width=rows.shape[1] + 2)
+        with_calendar = partial(_with_calendar, context.schema.grid.zone)
+        rows = Derived(with_calendar, rows, context.catalog.array("time"), dtype=np.float64, width=rows.shape[1] + 2)
     series = [context.catalog.array("series")] if transform.by_series else []
     width = transform.most_values(math.prod(rows.shape[1:])) * (1 if transform.threshold is None else 2)  # and indices
     shape = rows.shape[1:] if names is None else (len(names),)
     return Derived(transform, rows, *series, dtype=transform.dtype, width=width), shape
 
 
-def _with_calendar(rows: Values, time: Values) -> Values:
-    return np.hstack([rows, calendar_features(time)])
+def _with_calendar(zone: str | None, rows: Values, time: Values) -> Values:
+    return np.hstack([rows, calendar_features(to_local(time, zone))])
 
 
 def _is_known(values: Values) -> Values:

@@ -89,7 +89,8 @@ def _series(context: Context, examples: Examples, series: Plan, ticks: Plan) -> 
         is_added = take(planner, context.plan("resample", "rows").having(operator.lt, 0), examples.timeline)
     owners, count = series.through(ids), int(ids.max()) + 1
     present = planner.tally(owners.where(~is_added), count)
-    pairs = series[:-1], series[1:], ticks[:-1], ticks[1:]
+    even = ticks.map(context.schema.grid.even)
+    pairs = series[:-1], series[1:], even[:-1], even[1:]
     absent = np.zeros(count, np.int64)
     if not (context.pipeline.window and context.pipeline.window.events):
         absent += planner.reduce(partial(_skipped, ids, intervals), operator.add, *pairs)
