@@ -19,7 +19,10 @@ ROWS = 8000
 FIT = {"fit": {"from": "previous"}, "normalize": {}, "output": {"codec": "none"}}
 TABLE = {"label": "kind", "target": "y", "time": "step"}
 KINDS = {
-    "dense": (TABLE, {"holdout": {"test": 0.2}, "partition": {"workers": 2, "scheme": "disjoint-round-robin"}}),
+    "dense": (
+        TABLE,
+        {"holdout": {"test": 0.2, "by": "label"}, "partition": {"workers": 2, "scheme": "disjoint-round-robin"}},
+    ),
     "fields": (TABLE | {"carry": "a", "weight": "y"}, {"columns": {"b": {"encode": "hash", "buckets": 99}}}),
     "sparse": (TABLE, {"compress": {}}),
     "zstd": (TABLE, {"output": {"codec": "zstd"}}),

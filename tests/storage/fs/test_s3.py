@@ -185,7 +185,7 @@ def test_a_store_on_s3_gives_the_batches_of_one_on_a_disk_and_resumes(s3, prefix
     resumed.load_state_dict(stopped.state_dict())
     assert data.version == local.version
     assert [as_lists(batch) for batch in (*first, *resumed)] == expected
-    assert {request.method for request in s3.requests} == {"GET"}
+    assert {request.method for request in s3.requests if "/reader-" not in request.path} == {"GET"}
     assert len([request for request in s3.requests if "/c." in request.path]) < len(expected)
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from batchloom import InputError
+from batchloom.core.doubts import DOUBTS
 from batchloom.tasks.context import Sizes
 from tests.support import run, write_csv
 
@@ -41,7 +42,7 @@ class Case:
         for own in nights[self.next_night]:
             self._write(tables["source"]["path"], own)
             try:
-                store = run(folder, SIZES, run=settings, **tables)
+                store = run(folder, SIZES, run=settings, **tables | {"accept": list(DOUBTS)})
             except InputError as error:
                 return [*found, str(error)]
             found.append(

@@ -34,7 +34,7 @@ def saved(frame, folder, format):
     if format == "parquet":
         frame.to_parquet(path)
     else:
-        frame.astype(dict.fromkeys(FLOATS, float)).to_csv(path, index=False)
+        frame.astype(dict.fromkeys(frame.select_dtypes("float32"), float)).to_csv(path, index=False)
     return path
 
 

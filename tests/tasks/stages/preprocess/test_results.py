@@ -33,8 +33,8 @@ def test_the_result_is_that_of_pandas_at_any_block_size(tmp_path, tables, sizes)
     made = run(tmp_path, sizes, **tables)
     assert_as_pandas(made)
     assert list(made.stages)[:3] == ["ingest", "preprocess", "catalog"]
-    assert f"found no match for {(payments().merchant_id == '99').sum()} rows of 150" in made.warnings
-    assert 'The first has merchant_id = "99"' in made.warnings
+    (unmatched,) = made.attrs["unmatched"].values()
+    assert unmatched == f'{(payments().merchant_id == "99").sum()} rows, the first with merchant_id = "99"'
 
 
 @pytest.mark.parametrize(
