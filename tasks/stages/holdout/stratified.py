@@ -4,6 +4,8 @@ A series is a vector: what it holds of each class, as a share of that class. A p
 of a division is the sum of |part|² / share over the parts, and is least where each has exactly its share of each class.
 """
 
+import pickle
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -41,13 +43,20 @@ def stratify(counts: Any, shares: Values, stream: int) -> Index:
     own = vectors[heavy]
     products, with_parts = (own @ own.T).toarray(), (own @ (members @ vectors).T).toarray()
     sizes = np.bincount(parts[light][weights[light] > 0], minlength=len(shares))
+    parts[heavy] = _best_division(pickle.dumps((products, with_parts, sizes, shares, weights[heavy])), stream)
+    return parts
+
+
+@lru_cache(maxsize=2)
+def _best_division(pickled: bytes, stream: int) -> Index:
+    """Every fold asks for the same one, so it is remembered by the bytes of its arrays."""
+    *given, weights = pickle.loads(pickled)
     # Among few series, a division that no single step improves may be far from the best. Trying again is cheap there.
     divisions = [
-        _Division(products, with_parts, sizes, shares).settled(_weightiest_first(weights[heavy], int(attempt)))
-        for attempt in random_keys(stream, np.arange(min(_MOST_ATTEMPTS, _PLACED_ONE_BY_ONE // len(heavy))))
+        _Division(*given).settled(_weightiest_first(weights, int(attempt)))
+        for attempt in random_keys(stream, np.arange(min(_MOST_ATTEMPTS, _PLACED_ONE_BY_ONE // len(weights))))
     ]
-    parts[heavy] = min(divisions, key=lambda division: round(division.cost / _LEAST_GAIN)).parts
-    return parts
+    return min(divisions, key=lambda division: round(division.cost / _LEAST_GAIN)).parts
 
 
 def _weightiest_first(weights: Values, stream: int) -> Index:
