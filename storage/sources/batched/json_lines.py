@@ -52,8 +52,9 @@ class _Parser:
     convert: Converter
 
     def __call__(self, piece: Piece) -> Block:
-        table, faults = to_table(piece, self.file, self.kinds, self.known)
-        if self.convert.source.features is None:
+        is_listed = self.convert.source.features is not None
+        table, faults = to_table(piece, self.file, self.kinds, self.known, is_listed)
+        if not is_listed:
             self._doubt_new_keys(table, faults)
         present = set(table.column_names)
         columns = {

@@ -16,7 +16,7 @@ from batchloom.core.tables.arrow import ArrowArray, ArrowTable, ArrowType
 from batchloom.core.tables.bad_rows import Faults, shown
 from batchloom.core.tables.roles import distinct_names
 from batchloom.storage.sources.batched.json_records import JsonFile
-from batchloom.storage.sources.text.pieces import Piece
+from batchloom.storage.sources.text.pieces import Piece, count_lines
 
 _NOT_CONVERTIBLE = (pa.ArrowException, OverflowError, UnicodeError)
 _FIRST_BYTES = 16 << 10
@@ -26,17 +26,20 @@ _MOST_DEPTH = 30
 
 
 def to_table(
-    piece: Piece, file: JsonFile, kinds: Mapping[str, ArrowType] = {}, known: Collection[str] = ()
+    piece: Piece, file: JsonFile, kinds: Mapping[str, ArrowType] = {}, known: Collection[str] = (), only: bool = False
 ) -> tuple[ArrowTable, Faults]:
     """`known` has the columns of the file's start, and `kinds` the types of those that are read.
 
-    A column of lists stays one, and no other column becomes one. Of new columns, some may be left out.
+    A column of lists stays one, and no other column becomes one. Of new columns, some may be left out. With
+    `only`, so may all that are not read.
     """
-    lines = list(map(bytes.strip, piece.text.splitlines()))
-    filled = np.flatnonzero(np.fromiter(map(len, lines), np.int64, len(lines)))
-    faults = Faults(file.text.name, file.unit, lambda: piece.line + filled)
     start = piece.text[: piece.text.find(b"\n", _FIRST_BYTES) + 1 or None]
-    table = _regular(piece.text, like=start) if len(start) < len(piece.text) else None
+    table = _regular(piece.text, start, kinds if only else ()) if len(start) < len(piece.text) else None
+    if table is not None and len(table) == count_lines(piece.text) + (not piece.text.endswith((b"\n", b"\r"))):
+        filled = np.arange(len(table))
+    else:
+        filled = np.flatnonzero(np.fromiter(map(len, map(bytes.strip, piece.text.splitlines())), np.int64))
+    faults = Faults(file.text.name, file.unit, lambda: piece.line + filled)
     if table is None:
         keys = _count_keys(piece.text)
         if not known and keys * len(filled) > _MOST_CELLS_A_BYTE * len(piece.text):
@@ -50,7 +53,7 @@ def to_table(
         or len(table) != len(filled)
         or not all(map(_is_sound, table.columns, map(kinds.get, table.column_names)))
     ):
-        table = _irregular(list(filter(None, lines)), kinds, known, faults)
+        table = _irregular(list(filter(None, map(bytes.strip, piece.text.splitlines()))), kinds, known, faults)
     for field in (field for field in table.schema if _depth(field.type) > _MOST_DEPTH):
         raise InputError(
             f"{file.text.name}, key {shown(field.name)}: its lists are nested past the limit of {_MOST_DEPTH}.\n"
@@ -74,7 +77,7 @@ def _depth(kind: ArrowType) -> int:
     return depth
 
 
-def _regular(text: bytes, like: bytes) -> ArrowTable | None:
+def _regular(text: bytes, like: bytes, only: Collection[str] = ()) -> ArrowTable | None:
     """The quick way. None for a bad line, mixed types, and keys or types that the lines `like` do not have."""
 
     def read(text: bytes, **options: Any) -> ArrowTable:
@@ -84,7 +87,11 @@ def _regular(text: bytes, like: bytes) -> ArrowTable | None:
     try:
         table = read(like)
         # Arrow turns text into times where all of a block allows it, which would change a label's spelling.
-        if (written := pa.schema(map(_with_times_as_text, table.schema))) != table.schema or len(like) < len(text):
+        written = pa.schema(map(_with_times_as_text, table.schema))
+        if only and set(only) <= set(written.names):
+            wanted = pa.schema(field for field in written if field.name in only)
+            table = read(text, explicit_schema=wanted, unexpected_field_behavior="ignore")
+        elif written != table.schema or len(like) < len(text):
             table = read(text, explicit_schema=written, unexpected_field_behavior="error")
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, RecursionError):
         return None

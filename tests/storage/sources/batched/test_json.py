@@ -151,3 +151,11 @@ def test_thousands_of_late_keys_do_not_each_become_a_column(tmp_path, monkeypatc
 
 def test_an_empty_list_inside_one_value_is_no_rows(tmp_path):
     assert parse(saved(tmp_path, '{"data": []}', "t.json")).blocks == []
+
+
+def test_listed_keys_are_read_whatever_the_others_hold_and_however_late_they_come(tmp_path):
+    lines = ['{"a": 1, "other": 1}'] * 2000 + ["", '{"a": 2, "other": "word", "late": 5}', '{"a": "x"}']
+    path = saved(tmp_path, "\n".join(lines), "t.jsonl")
+    parsed = parse(path, 1 << 20, features=["a"], on_bad_row="skip")
+    assert (parsed.x[-2].tolist(), [line for _, line, _ in parsed.skipped]) == ([2], [2003])
+    assert parse(path, 1 << 20, features=["a", "late"], on_bad_row="skip").x[-2].tolist() == [2, 5]
