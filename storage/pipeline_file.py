@@ -105,7 +105,8 @@ def _asked(pipeline: AnyPipeline, overrides: Mapping[str, Any] | None) -> _Asked
             f"A pipeline cannot be of type {type(pipeline).__name__}.\nGive a file's path, or a dict of tables."
         )
     for key, value in (overrides or {}).items():
-        tables = _with_setting(tables, key.split("."), value, key)
+        # Without the table, a [schedule] would still check.
+        tables = _with_setting(tables, key.split("."), False if key == "check" and value is None else value, key)
     return _Asked(Pipeline(**tables), folder, name)
 
 

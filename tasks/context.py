@@ -49,13 +49,25 @@ class Notes:
 
 @dataclass(frozen=True)
 class Basis:
-    """The fitted state that `[fit]` takes over."""
+    """What a run takes over: the fitted state that `[fit]` names, or else the last version's numbers."""
 
     recipe: Recipe
     key: str | None
     """What the stages' keys hash of it. None stands for fitting afresh, which gave this very state."""
     name: str
     """For messages."""
+    spelt: tuple[str, ...]
+    """The columns that it names as they are written."""
+    on_new: str | None
+    is_fit: bool = True
+    """Whether the scales, the fills and the set of columns are kept too."""
+
+
+@dataclass(frozen=True)
+class Followed:
+    version: Group
+    key: str
+    """What the stages' keys hash of it."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +81,12 @@ class Setup:
     surveyed: list[Surveyed]
     keys: dict[str, str]
     """By stage."""
+    last: Group | None = field(default=None, kw_only=True)
+    """The newest version, which new data is compared with."""
+    subsets_from: Followed | None = field(default=None, kw_only=True)
+    """Where rows or series keep the subsets that they had."""
+    row_hashes: dict[tuple[str, ...], Plan] = field(default_factory=dict, kw_only=True, repr=False)
+    """Those that a stage of this run has made, by the cache entries that they were made of."""
     basis: Basis | None = field(default=None, kw_only=True)
     types: Types = field(default_factory=Types, kw_only=True)
 
@@ -91,6 +109,11 @@ class Context(Setup):
     @property
     def catalog(self) -> Group:
         return self.entries["catalog"]
+
+    @property
+    def rows_are_steps(self) -> bool:
+        """Whether `[resample]` has made the rows."""
+        return self.inputs[0].parts is not self.files[0].parts
 
     @cached_property
     def table(self) -> Table:

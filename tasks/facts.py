@@ -17,6 +17,7 @@ Kind = TypeVar("Kind")
 
 OUTSIDE_RANGE = "rows outside the time range"  # a reason to be left out
 FAILS_WHERE = "rows that fail where"  # the start of another
+REPEATED = "rows of a repeated"  # and of two more: file, and id
 
 
 @dataclass(frozen=True)

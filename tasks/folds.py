@@ -94,7 +94,8 @@ class InFold(AnyStage):
 
     def _as_seen(self, setup: AnySetup) -> AnySetup:
         keys = setup.keys | {plain: setup.keys[name] for name, plain in self.plain_names.items() if name in setup.keys}
-        return replace(setup, pipeline=pipeline_of_fold(setup.pipeline, self.number), keys=keys)
+        # A state that was fitted on all of train has seen this fold's validation rows.
+        return replace(setup, pipeline=pipeline_of_fold(setup.pipeline, self.number), keys=keys, basis=None)
 
 
 @dataclass(frozen=True, kw_only=True)

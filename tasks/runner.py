@@ -23,7 +23,7 @@ from batchloom.tasks.folds import InFold, fold_warning
 from batchloom.tasks.graph import Graph
 from batchloom.tasks.lifecycle.housekeeping import Clock, Housekeeper
 from batchloom.tasks.lifecycle.origin import set_up, with_types
-from batchloom.tasks.lifecycle.publish import hold_warnings, publish
+from batchloom.tasks.lifecycle.publish import OvertakenError, hold_warnings, publish
 from batchloom.tasks.lifecycle.rewriting import obtain_version
 from batchloom.tasks.preflight import preflight
 from batchloom.tasks.queries import with_result, without_spooled_names
@@ -53,6 +53,7 @@ class Runner:
             raise InputError(f"This pipeline has no stage {quoted(name)} to force. {nearest(name, kinds.values())}")
         force = {name for name, kind in kinds.items() if name in force or kind in force}
         self._sizes = sizes or Sizes()
+        self._asked = pipeline
         self.pipeline = pipeline = with_result(pipeline)
         with without_spooled_names(pipeline):
             look = partial(preflight, pipeline, self._sizes)
@@ -66,6 +67,7 @@ class Runner:
         self._forced = {name for name in self.graph.names if {name, *self.graph.ancestors(name)} & set(force)}
         self._executors = Executors(pipeline, partial(one_file_of_each_subset, pipeline))
         self._setup: Setup
+        self._newest: str | None
         self._outputs: dict[str, Output] = {}
         self._reports: dict[str, StageReport] = {}
         self._seconds: defaultdict[str, float] = defaultdict(float)
@@ -90,11 +92,7 @@ class Runner:
         self._attempt_began = time.perf_counter()
         try:
             with self._housekeeper.attempt(), without_spooled_names(self.pipeline):
-                if not self._reports:
-                    self._housekeeper.with_room(partial(self._set_up, name))
-                report, notes = self._housekeeper.with_room(partial(self._mending_the_cache, name))
-                if not self._reports:
-                    report, notes = self._with_types(name, report, notes)
+                report, notes = self._after_any_other_run(name)
         except Exception as error:
             self._seconds[name] += time.perf_counter() - self._attempt_began
             for observer in self.observers:
@@ -116,9 +114,26 @@ class Runner:
         version, stages = self._setup.keys[self.graph.names[-1]], list(self._reports.values())
         return Result(str(self.store.folder), version, seconds, self._warnings, stages, self.change)
 
+    def _after_any_other_run(self, name: str) -> tuple[StageReport, Notes]:
+        """A run that another has overtaken starts again, from the sources and the version as they are now."""
+        while True:
+            try:
+                for earlier in self.graph.names[len(self._reports) : self.graph.names.index(name)]:
+                    self._reports[earlier], _ = self._attempt(earlier)
+                return self._attempt(name)
+            except OvertakenError:
+                self.pipeline, self._reports = with_result(self._asked), {}
+
+    def _attempt(self, name: str) -> tuple[StageReport, Notes]:
+        if not self._reports:
+            self._housekeeper.with_room(partial(self._set_up, name))
+        report, notes = self._housekeeper.with_room(partial(self._mending_the_cache, name))
+        return (report, notes) if self._reports else self._with_types(name, report, notes)
+
     def _set_up(self, first_stage: str) -> None:
         """Anew in each attempt at the first stage, since a file may have changed under the last one."""
         self.cache.claim()
+        self._newest = self.store.newest()
         self._setup = set_up(self.pipeline, self.cache, self._executor(first_stage), self._sizes, bool(self._forced))
         self._housekeeper.begin(self._setup)
 
@@ -189,7 +204,7 @@ class Runner:
         if not self.store.is_up_to_date(version):
             self._housekeeper.confirm_version(version)
             reports = [*self._reports.values(), self._report(stage.name, computed, context.notes)]
-            self.change = publish(context, version, self.version, reports, self._clock())
+            self.change = publish(context, version, self.version, reports, self._clock(), self._newest)
         context.notes.remarks += [Remark("held-version", each) for each in hold_warnings(self.store, version)]
         return computed
 

@@ -1,10 +1,9 @@
 """The type of each of the source's columns, from all its files and from the store's last version."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 
-from batchloom.core.errors import DamagedError, InputError
+from batchloom.core.errors import InputError
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.columns import toml_key
 from batchloom.core.settings.derived import fit_from, source_to_read
@@ -14,8 +13,7 @@ from batchloom.core.tables.names import find_columns, keys_for
 from batchloom.core.tables.roles import ROLES, columns_in
 from batchloom.core.wording import quoted
 from batchloom.storage.cache.parsed import ParsedInput
-from batchloom.storage.groups import Facts, digest
-from batchloom.storage.versions import Store
+from batchloom.storage.groups import Facts, Group, digest
 
 _ROLES_OF_NUMBERS = ("features", "target", "weight")
 
@@ -32,13 +30,11 @@ class Types:
     """The last version's kinds that the data no longer fits."""
 
 
-def last_types(pipeline: Pipeline, store: Store) -> Types:
-    """Those of the newest version, if only the data has changed since."""
-    if pipeline.fit is None or fit_from(pipeline):
-        with suppress(DamagedError):
-            recorded = store.open(name).facts.get("types", {}) if (name := store.newest()) else {}
-            if recorded.get("settings") == _settings(pipeline):
-                return Types(recorded["kinds"], tuple(recorded["spelt"]))
+def last_types(pipeline: Pipeline, last: Group | None) -> Types:
+    """Those of the last version, if only the data has changed since."""
+    recorded = last.facts.get("types", {}) if last and (pipeline.fit is None or fit_from(pipeline)) else {}
+    if recorded.get("settings") == _settings(pipeline):
+        return Types(recorded["kinds"], tuple(recorded["spelt"]))
     return Types()
 
 
@@ -71,7 +67,7 @@ def settled_types(pipeline: Pipeline, files: Sequence[ParsedInput], last: Types,
     keys = [key for entry in pipeline.preprocess for key in entry.on]
     as_written = [name for name in tallies if kinds[name] in TEXTS or (kinds[name] == "number" and _among(name, keys))]
     respelt = {name for name in as_written if any(each.lost_spelling for each in tallies[name])}
-    carried = {name for name in changed if _among(name, pipeline.source.carry)}
+    carried = {name for name in changed if _among(name, source_to_read(pipeline).carry)}
     named = {name for parsed in files[:1] for name in parsed.layout.named}
     if as_text := [name for name in changed if kinds[name] in TEXTS and name in respelt & named | carried]:
         raise type_change({name: (changed[name], kinds[name]) for name in as_text})

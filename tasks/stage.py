@@ -36,6 +36,8 @@ class AnyStage(ABC):
     """Adds what computing it takes."""
     takes_the_fit: bool = False
     """Whether its result depends on `Setup.basis`. The keys of the stages after it then do too."""
+    takes_the_subsets: bool = False
+    """Whether it depends on the subsets that the last version's rows had."""
     in_each_fold: bool = True
     """Whether it runs once more for each fold, if it depends on which examples are held out."""
 
@@ -50,8 +52,10 @@ class AnyStage(ABC):
 
     def key(self, setup: Setup, keys_read: list[str]) -> str:
         key = [self.name, self.version, self.settings(setup.pipeline), keys_read]
-        if self.takes_the_fit and setup.basis and setup.basis.key and setup.pipeline.fit:
-            key += [setup.basis.key, setup.pipeline.fit.on_new]
+        if self.takes_the_fit and setup.basis and setup.basis.key:
+            key += [setup.basis.key, setup.basis.on_new, setup.basis.is_fit]
+        if self.takes_the_subsets and setup.subsets_from:
+            key.append(setup.subsets_from.key)
         return digest(key)
 
     @abstractmethod

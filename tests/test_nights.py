@@ -1,4 +1,4 @@
-"""A month of unattended runs, as docs/scheduling.md sets them up."""
+"""Months of unattended runs, as docs/scheduling.md sets them up."""
 
 import json
 import os

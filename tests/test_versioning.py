@@ -155,6 +155,7 @@ def test_diff_names_the_settings_sources_rows_classes_and_columns_that_differ(tm
         "sources": {"new": [f"{data}/4.csv"], "lost": [f"{data}/2.csv"], "changed": [f"{data}/3.csv"]},
         "rows": [4, 5],
         "examples": {"train": [4, 5]},
+        "class_counts": {"ok": [3, 4], "refund": [1, 0], "fraud": [0, 1]},
         "classes": {"new": ["fraud"], "lost": ["refund"], "moved": {"ok": [0, 1]}},
         "columns": {"new": [app], "lost": [], "moved": {old[1]: [1, 2], old[2]: [2, 3]}},
         "fields": {},

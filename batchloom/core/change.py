@@ -1,11 +1,15 @@
 """A version's change against the one before it."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from batchloom.core.wording import counted, listed, quoted
 
 _MOST_LINES = 3  # of the columns that have shifted in the new rows
+_MOST_CLASSES = 5
+LEAST_SHIFT = 0.1  # in deviations: less is every night's noise
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class Moved:
 
 @dataclass(frozen=True)
 class Arrivals:
-    """The rows that the last version's sources lacked."""
+    """The rows that the last version lacked, or had with other values."""
 
     rows: int
     shifted: list[Moved]
@@ -48,7 +52,7 @@ class Arrivals:
             how = "is no longer constant" if each.shift is None else f"is off by {rounded(each.shift)} std"
             lines.append(f"In the new rows, {quoted(each.column)} {how}: {each.figures()}")
         if self.missing:
-            shares = [f"{quoted(name)} {rounded(100 * share)}%" for name, share in self.missing.items()]
+            shares = [f"{quoted(name)} {percent(share)}" for name, share in self.missing.items()]
             lines.append(f"Missing in the new rows: {listed(shares)}")
         if self.lost_series:
             lines.append(f"Series that have stopped: {some_of(self.lost_series_names, self.lost_series)}")
@@ -67,11 +71,14 @@ class Change:
     moved: list[Moved]
     """The few that moved most among all the train rows, in the last version's deviations; the furthest first."""
     new_rows: Arrivals
+    class_counts: dict[str, list[int]]
+    """By class, its examples before and now."""
 
     def lines(self, least_shift: float = 0) -> list[str]:
         """As plain text, which holds users' labels and column names."""
         growth = f"{self.rows - self.rows_before:+,}" if self.rows != self.rows_before else "as many"
         lines = [f"Against version {self.previous}: {self.rows:,} rows ({growth})"]
+        lines += [f"Class {line}" for line in class_changes(self.class_counts)]
         for heading, names in (
             ("New classes", self.new_classes),
             ("Classes gone", self.lost_classes),
@@ -84,6 +91,27 @@ class Change:
             how = "is no longer constant" if each.shift is None else f"moved by {rounded(each.shift)} std"
             lines.append(f"{quoted(each.column)} {how}: {each.figures()}")
         return lines + self.new_rows.lines(least_shift)
+
+
+def class_counts(version: Mapping[str, Any]) -> dict[str, int]:
+    """From a version's attributes: each class's examples in all the subsets, as before balancing."""
+    counts = [own["class_counts"] for own in version["subsets"].values() if own["class_counts"]]
+    return dict(zip(version["classes"] or (), map(sum, zip(*counts, strict=True)), strict=False))
+
+
+def class_changes(counts: Mapping[str, list[int]]) -> list[str]:
+    """Of the few whose count has changed by the largest factor, but for those that are new."""
+    totals = [max(1, sum(own[side] for own in counts.values())) for side in (0, 1)]
+    changed = {name: (a, b) for name, (a, b) in counts.items() if a and a != b}
+    most = sorted(changed.items(), key=lambda each: (min(each[1]) + 1) / (max(each[1]) + 1))[:_MOST_CLASSES]
+    return [
+        f"{quoted(name)}: {a:,} to {b:,} ({b - a:+,}), {percent(a / totals[0])} to {percent(b / totals[1])}"
+        for name, (a, b) in most
+    ]
+
+
+def percent(share: float) -> str:
+    return f"{rounded(100 * share)}%"
 
 
 def rounded(number: float) -> str:

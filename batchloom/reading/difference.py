@@ -1,14 +1,12 @@
 """What differs between two versions of a store. No example is read."""
 
 import os
-from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from batchloom.core.errors import InputError
+from batchloom.core.change import class_changes, class_counts
 from batchloom.core.numbering import Numbering
-from batchloom.core.settings import Pipeline
+from batchloom.core.settings.comparing import differing_settings
 from batchloom.core.wording import listed, quoted
 from batchloom.reading.history import column_means, source_rows
 from batchloom.reading.version import Version, explained
@@ -43,6 +41,8 @@ class Difference:
     """Of the sources."""
     examples: dict[str, list[int]]
     """By subset, as before balancing."""
+    class_counts: dict[str, list[int]]
+    """By class, its examples in all the subsets."""
     classes: Numbering
     columns: Numbering
     """Along the last axis of `x`, one-hot columns among them."""
@@ -62,7 +62,7 @@ class Difference:
         lines += [("sources", f"{how}: {listed(paths)}") for how, paths in vars(self.sources).items() if paths]
         counts = [("rows", "", self.rows), *(("examples", f"{name}: ", pair) for name, pair in self.examples.items())]
         lines += [(heading, f"{name}{a:,} to {b:,} ({b - a:+,})") for heading, name, (a, b) in counts if a != b]
-        lines += [("classes", line) for line in self.classes.lines()]
+        lines += [("classes", line) for line in (*class_changes(self.class_counts), *self.classes.lines())]
         lines += [("columns", line) for line in self.columns.lines()]
         lines += [("columns", f"of {name}, {line}") for name, own in self.fields.items() for line in own.lines()]
         lines += [("codes", f"{quoted(name)}, {line}") for name, own in self.codes.items() for line in own.lines()]
@@ -87,7 +87,6 @@ def diff(store: str | os.PathLike[str], a: str | None = None, b: str | None = No
 
 
 def _compare(a: Version, b: Version) -> Difference:
-    settings = [dict(_flattened(_with_defaults(version.facts["pipeline"]))) for version in (a, b)]
     files = ([*version.facts["sources"], *version.facts.get("ingredients", ())] for version in (a, b))
     old, new = ({file["path"]: file["hash"] for file in own} for own in files)
     subsets = [{name: own["examples"] for name, own in version.facts["subsets"].items()} for version in (a, b)]
@@ -96,10 +95,11 @@ def _compare(a: Version, b: Version) -> Difference:
     return Difference(
         a.name,
         b.name,
-        {key: pair for key, pair in _pairs(*settings).items() if pair[0] != pair[1]},
+        differing_settings(a.facts["pipeline"], b.facts["pipeline"]),
         Sources(paths.new, paths.lost, [path for path in new if old.get(path, new[path]) != new[path]]),
         [source_rows(a), source_rows(b)],
-        _pairs(subsets[0], subsets[1], absent=0),
+        _pairs(*subsets),
+        _pairs(class_counts(a.facts), class_counts(b.facts)),
         Numbering.of(a.classes, b.classes),
         Numbering.of(a.facts["features"], b.facts["features"]),
         _other_fields(a, b),
@@ -115,23 +115,8 @@ def _other_fields(a: Version, b: Version) -> dict[str, Numbering]:
     return {name: own for name in old | new if name != "x" and (own := Numbering.of(old.get(name), new.get(name)))}
 
 
-def _pairs(a: Facts, b: Facts, absent: object = None) -> dict[str, list[Any]]:
-    return {key: [a.get(key, absent), b.get(key, absent)] for key in a | b}
-
-
-def _with_defaults(tables: Facts) -> Facts:
-    """So that a setting which came with a later release is no difference."""
-    with suppress(InputError):
-        return Pipeline(**tables).model_dump(mode="json", exclude_none=True)
-    return tables
-
-
-def _flattened(tables: Facts, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in tables.items():
-        if isinstance(value, dict) and value:
-            yield from _flattened(value, f"{prefix}{key}.")
-        elif value != {} or not prefix:  # an empty table, such as [shuffle], asks for a stage
-            yield prefix + key, value
+def _pairs(a: dict[str, int], b: dict[str, int]) -> dict[str, list[int]]:
+    return {key: [a.get(key, 0), b.get(key, 0)] for key in a | b}
 
 
 def _shown(value: object) -> str:

@@ -81,13 +81,23 @@ class Store:
 
         self._update(with_version)
 
-    def publish(self, version: str, now: float | None = None, details: Facts | None = None) -> bool:
-        """Make a sealed version the newest, in one atomic write. False if it was that already."""
+    def publish(
+        self,
+        version: str,
+        now: float | None = None,
+        details: Facts | None = None,
+        allow: Callable[[str | None], None] = lambda newest: None,
+    ) -> bool:
+        """Make a sealed version the newest, in one atomic write. False if it was that already.
+
+        `allow` is shown the newest version within that write, and may raise.
+        """
         entry = {"version": version, "published": timestamp(now, "seconds"), **(details or {})}
 
         def with_version(root: Facts) -> Facts:
             if _is_up_to_date(root, version):
                 return {}
+            allow(_newest(root))
             others = [other for other in root["history"] if other["version"] != version]
             return {
                 "latest": root[HOLD] or version,

@@ -41,7 +41,9 @@ def why(stage: AnyStage, setup: Setup, now: Origin, before: Origin | None) -> st
         if causes := causes + _inputs_of(stage.name, now, before, Graph(old), Graph(new)):
             return "; ".join(causes)
     if stage.takes_the_fit and setup.basis:
-        return f"[fit] takes the state of {setup.basis.name}"
+        return f"{'[fit] takes the state' if setup.basis.is_fit else 'it keeps the numbers'} of {setup.basis.name}"
+    if stage.takes_the_subsets and setup.subsets_from:
+        return "it keeps the subsets of the last version"
     return "the last run was by another release of batchloom"
 
 

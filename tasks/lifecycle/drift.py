@@ -2,31 +2,33 @@
 
 import numpy as np
 
-from batchloom.core.change import Arrivals, Change, Moved
-from batchloom.storage.groups import Facts, Group
+from batchloom.core.change import Arrivals, Change, Moved, class_counts
+from batchloom.storage.groups import Group
+from batchloom.tasks.compare.baseline import Baseline
+from batchloom.tasks.compare.columns import Columns, Shifts
+from batchloom.tasks.compare.new_rows import NewRows
 from batchloom.tasks.context import Context
 from batchloom.tasks.facts import Checked, facts_of
-from batchloom.tasks.history.baseline import Baseline
-from batchloom.tasks.history.columns import Columns, Shifts
-from batchloom.tasks.history.new_rows import NewRows
 
 
 def compare(context: Context, previous: Group, current: Group) -> Change:
     versions, baseline = (previous.facts, current.facts), Baseline(previous)
     rows_before, rows = (sum(source["rows"] for source in facts["sources"]) for facts in versions)
+    counts = [class_counts(facts) for facts in versions]
     return Change(
         baseline.name,
         rows_before,
         rows,
-        *_new_and_lost("classes", *versions),
-        *_new_and_lost("features", *versions),
+        *_new_and_lost(*([name for name in own if own[name]] for own in counts)),
+        *_new_and_lost(*(facts["features"] or [] for facts in versions)),
         _moved(Columns.of_train(previous), Columns.of_train(current)),
         _new_rows(context, baseline),
+        {name: [counts[0].get(name, 0), counts[1].get(name, 0)] for name in counts[0] | counts[1]},
     )
 
 
-def _new_and_lost(key: str, previous: Facts, current: Facts) -> tuple[list[str], list[str]]:
-    before, now = dict.fromkeys(previous[key] or ()), dict.fromkeys(current[key] or ())
+def _new_and_lost(previous: list[str], current: list[str]) -> tuple[list[str], list[str]]:
+    before, now = dict.fromkeys(previous), dict.fromkeys(current)
     return [name for name in now if name not in before], [name for name in before if name not in now]
 
 

@@ -13,7 +13,7 @@ from batchloom.storage.groups import Facts
 from batchloom.storage.versions import Store
 from batchloom.tasks.context import Setup, Sizes
 from batchloom.tasks.graph import Graph
-from batchloom.tasks.lifecycle.basis import with_basis_and_keys
+from batchloom.tasks.lifecycle.basis import last_version, with_basis_and_keys
 from batchloom.tasks.runtime.choose import local_executor
 from batchloom.tasks.runtime.executor import Executor
 from batchloom.tasks.source_types import Types, last_types, settled_types
@@ -24,24 +24,25 @@ from batchloom.tasks.views.parsed_files import find_parsed
 def set_up(pipeline: Pipeline, cache: Cache, executor: Executor, sizes: Sizes, forced: bool = False) -> Setup:
     """Hash the files that may have changed, or under force all of them, and derive every stage's key."""
     store = Store(open_folder(str(pipeline.output.path)))
-    last = last_types(pipeline, store)
+    version = last_version(store)
+    last = last_types(pipeline, version)
     surveyed = survey(pipeline, replace(cache, trusts_stamps=not forced), executor, sizes, last.spelt)
-    setup = with_basis_and_keys(Setup(pipeline, cache, store, sizes, surveyed, {}, types=Types(spelt=last.spelt)))
-    return with_types(setup, executor, last)
+    setup = Setup(pipeline, cache, store, sizes, surveyed, {}, last=version, types=Types(spelt=last.spelt))
+    return with_types(with_basis_and_keys(setup), executor)
 
 
-def with_types(setup: Setup, executor: Executor, last: Types | None = None) -> Setup:
+def with_types(setup: Setup, executor: Executor) -> Setup:
     """Once all the files are parsed, their columns have types. These may change the keys, of the files too."""
-    pipeline, last = setup.pipeline, last or last_types(setup.pipeline, setup.store)
-    types = Types(spelt=tuple(sorted({*setup.types.spelt, *(setup.basis.recipe.spelt if setup.basis else ())})))
+    pipeline, last = setup.pipeline, last_types(setup.pipeline, setup.last)
+    types = Types(spelt=tuple(sorted({*setup.types.spelt, *(setup.basis.spelt if setup.basis else ())})))
     if types.spelt == setup.types.spelt and None not in (files := find_parsed(setup)):
         types = settled_types(pipeline, [each for each in files if each], last, types.spelt)
     if types.spelt != setup.types.spelt:
         surveyed = survey(pipeline, setup.cache, executor, setup.sizes, types.spelt)
-        setup = replace(setup, surveyed=surveyed, types=Types(spelt=types.spelt), basis=None)
-        return with_types(with_basis_and_keys(setup), executor, last)
+        setup = replace(setup, surveyed=surveyed, types=Types(spelt=types.spelt))
+        return with_types(with_basis_and_keys(setup), executor)
     typed = replace(setup, types=types)
-    return typed if types.kept == setup.types.kept else with_basis_and_keys(replace(typed, basis=None))
+    return typed if types.kept == setup.types.kept else with_basis_and_keys(typed)
 
 
 def origin_of(setup: Setup, now: float) -> Origin:

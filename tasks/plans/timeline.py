@@ -54,12 +54,20 @@ def arrange(
     max_gap: float | str | None = None,
     events: bool = False,
     grid: Grid = Grid(),  # noqa: B008
+    repeats: Plan | None = None,
 ) -> Timeline:
-    """Series are coded 0, 1, …; an unusable row has some series and time, and ends its run, but for `events`."""
+    """Series are coded 0, 1, …; an unusable row has some series and time, and ends its run, but for `events`.
+
+    `repeats`: rows that are passed over, as if the source lacked them.
+    """
+    rows, series_count = counting(len(usable)), 1 if series is None else int(planner.extremes(series)[1]) + 1
+    if repeats is not None:
+        rows, usable = planner.nonzero(~repeats), planner.select(usable, ~repeats)
+        series, time = (None if plan is None else planner.select(plan, ~repeats) for plan in (series, time))
     count = len(usable)
-    sizes = np.array([count]) if series is None else ordering.sizes_of(planner, series)
+    sizes = np.array([count]) if series is None else planner.tally(series, series_count)
     owners, is_timed = planner.hold(repeated(offsets_of(sizes))), time is not None and count > 1
-    plans = {"order": counting(count)} | ({} if time is None else {"ticks": time.map(ticks_of)})
+    plans = {"order": rows} | ({} if time is None else {"ticks": time.map(ticks_of)})
     if planner.count(usable) < count:
         plans["kept"] = usable
     by_time = plans["ticks"] if is_timed and sort else None

@@ -35,8 +35,8 @@ def fill(context: Context, draft: Draft) -> None:
     if not (context.schema.missing or "ahead" in context.catalog):
         return
     pipeline, usable = context.pipeline, context.plan("catalog", "usable")
-    series, time = (context.plan_if_present("catalog", name) for name in ("series", "time"))
-    timeline = arrange(context.planner, usable, series, time, *ordering(pipeline.window), context.schema.grid)
+    series, time, repeats = (context.plan_if_present("catalog", name) for name in ("series", "time", "repeated"))
+    timeline = arrange(context.planner, usable, series, time, *ordering(pipeline.window), context.schema.grid, repeats)
     fields = Fields(context)
     for field in (field for field in fields.all if field.is_input and field.alignment != "series"):
         rows, encoding = observed(context, fields, field), fields.encoding(field)

@@ -48,9 +48,9 @@ def window(context: Context, draft: Draft) -> WindowCount:
     pipeline, planner = context.pipeline, context.planner
     wanted = pipeline.window
     assert wanted is not None
-    series, time = (context.plan_if_present("catalog", name) for name in ("series", "time"))
+    series, time, repeats = (context.plan_if_present("catalog", name) for name in ("series", "time", "repeated"))
     grid = context.schema.grid
-    timeline = arrange(planner, context.plan("catalog", "usable"), series, time, *ordering(wanted), grid)
+    timeline = arrange(planner, context.plan("catalog", "usable"), series, time, *ordering(wanted), grid, repeats)
     starts = window_starts(planner, timeline.runs, span_of(wanted), wanted.stride, padding_of(wanted))
     if len(starts) == 0:
         raise InputError(_nothing_fits(context, wanted, timeline))

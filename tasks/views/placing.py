@@ -25,16 +25,17 @@ from batchloom.core.tables.vocabulary import (
 from batchloom.core.wording import counted, listed, quoted
 from batchloom.storage.cache.table import Cells
 from batchloom.tasks.context import Context
-from batchloom.tasks.facts import FAILS_WHERE, OUTSIDE_RANGE, Resampled, facts_of
+from batchloom.tasks.facts import FAILS_WHERE, OUTSIDE_RANGE, REPEATED, Resampled, facts_of
 from batchloom.tasks.plans.plan import Made, Plan, joined, repeated
 from batchloom.tasks.views.files import file_codes, series_are_files
 from batchloom.tasks.views.preprocessed import left_out_by_where, without_filtered
+from batchloom.tasks.views.repeats import leave_out_repeats
 from batchloom.tasks.views.time_column import read_time
 from batchloom.tasks.views.time_range import asked_range, within_range
 
 _ROWS_AT_A_TIME = 1 << 20
 _MOST_SUSPECTS = 1000
-_ASKED_FOR = (OUTSIDE_RANGE, FAILS_WHERE)
+_ASKED_FOR = (OUTSIDE_RANGE, FAILS_WHERE, REPEATED)
 _MEND_OR_FILTER = "Mend the data, fill what is missing, or leave such rows out with a `where`."
 
 
@@ -54,6 +55,8 @@ class Placed:
     """The way in which the times were read."""
     zone: str | None
     has_mixed_offsets: bool
+    repeated: Plan | None
+    """The rows that have come before, where there are any. They are neither asked for nor usable."""
 
 
 def place_rows(context: Context) -> Placed:
@@ -61,7 +64,10 @@ def place_rows(context: Context) -> Placed:
     subsets = _subset_ranges(context)
     usable = _unskipped(context, max(stop for _, stop in subsets.values()))
     time, reading, zone, has_mixed_offsets, were_local = read_time(context)
+    repeats = None
     if context.inputs is context.files:  # steps are made of filtered rows
+        if (repeats := leave_out_repeats(context, usable, subsets)) is not None:
+            usable &= ~repeats
         usable = without_filtered(context, usable)
         if time is not None and asked_range(context.pipeline.source):
             usable = within_range(context, time[: subsets["train"][1]], usable, zone)
@@ -72,7 +78,7 @@ def place_rows(context: Context) -> Placed:
     if time is not None:
         time, usable = _required(context, "time", time, ~time.map(np.isnan), usable)
         time = _with_repeated_hours(context, time, series, usable, zone) if zone and were_local else time
-    return Placed(subsets, asked, usable, series, names, time, reading, zone, has_mixed_offsets)
+    return Placed(subsets, asked, usable, series, names, time, reading, zone, has_mixed_offsets, repeats)
 
 
 def grid_of(context: Context, placed: Placed) -> Grid:

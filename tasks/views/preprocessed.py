@@ -42,7 +42,7 @@ def without_filtered(context: Context, usable: Plan) -> Plan:
     if not filtered:
         return usable
     failed = context.planner.hold(left_out_by(context))
-    usable &= failed.having(operator.eq, 0)
+    failed, usable = failed.where(usable, 0), usable & failed.having(operator.eq, 0)
     wheres = {position: quoted(context.pipeline.preprocess[position].where) for position in filtered}
     if not context.planner.count(usable):
         told = listed([f"{count:,} by {wheres[position]}" for position, count in filtered.items()])

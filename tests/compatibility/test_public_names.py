@@ -48,7 +48,7 @@ DEFAULTS = {
         "target": False,
         "per": None,
     },
-    "fit": {"from": "previous", "on_new": "unknown"},
+    "fit": {"from": "previous", "on_new": None},
     "check": {
         **dict.fromkeys(["min_rows", "max_shift", "max_missing", "max_left_out", "max_lost_series", "max_age"]),
         "new_classes": True,

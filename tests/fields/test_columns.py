@@ -95,10 +95,11 @@ def test_changing_only_held_out_rows_changes_nothing_that_was_fitted(tmp_path):
     changed, rows = FRAME.copy(), first["test/0/row"]
     others = payments(seed=1).assign(user="stranger", channel="pigeon", tags="y|z|a|b|c|d", age=500.0)
     changed.loc[rows, FRAME.columns.drop("kind")] = others.loc[rows]
-    second = published(tmp_path, changed)
+    (tmp_path / "second").mkdir()
+    second = published(tmp_path / "second", changed)
 
     def fitted(store):
-        return {path: array for path, array in store.arrays().items() if not path.startswith("test/")}
+        return store.arrays(but=("test/", "known/hashes"))
 
     assert fitted(first) == fitted(second)
     assert second.attrs["text_columns"]["user"]["unknown"]["test"] == 1

@@ -8,8 +8,9 @@ import pytest
 
 import batchloom
 from batchloom import InputError
+from batchloom.tasks.runner import Runner
 from tests.fields.payments import COLUMNS, payments, published, whole
-from tests.support import run, write_csv
+from tests.support import pipeline_in, run, write_csv
 
 FIRST = payments(200)
 LATER = payments(100, seed=1).assign(amount=1e4, age=5.0)
@@ -150,3 +151,44 @@ def test_a_categorical_column_of_an_old_pipeline_keeps_its_features(tmp_path):
     store = run(tmp_path, source=source, fit={"on_new": "append"})
     assert store.attrs["features"] == ["c=b", "c=d", "n", "c=a"]
     assert store.x().tolist() == [[1, 0, 1, 0], [0, 1, 2, 0], [0, 0, 3, 1]]
+
+
+def test_an_empty_table_appends_a_new_class_and_nothing_else(tmp_path):
+    first, second = (published(tmp_path, frame, columns=ROOMY, holdout=None, fit={}) for frame in (FIRST, GROWN))
+    assert (second.attrs["classes"], second.attrs["left_out"]) == (["fraud", "ok", "chargeback"], {})
+    assert second.attrs["features"] == first.attrs["features"]
+
+
+def test_an_edited_expression_is_refused_where_a_fitted_column_is_made_from_it(tmp_path):
+    source = {"path": write_csv(tmp_path / "a.csv", a=[1, 2, 3]), "features": "c"}
+
+    def night(b, unused="a"):
+        derive = {"b": b, "unused": unused, "c": "b + 1"}
+        return run(tmp_path, source=source, preprocess=[{"derive": derive}], normalize={}, fit={})
+
+    night("a*2")
+    night("a * 2", unused="a + 1")
+    with pytest.raises(InputError, match=r"fitted with another derive.b\.\n.*fit.from=false"):
+        night("a * 1000")
+
+
+def test_a_run_that_another_overtakes_starts_again_from_the_newer_version(tmp_path):
+    (tmp_path / "in").mkdir()
+    tables = {
+        "source": {"path": tmp_path / "in"},
+        "columns": {"shop": {"encode": "codes"}},
+        "fit": {"on_new": "append"},
+    }
+    write_csv(tmp_path / "in" / "1.csv", shop=["a"], n=[1])
+    run(tmp_path, **tables)
+    write_csv(tmp_path / "in" / "2.csv", shop=["b"], n=[2])
+    slow = Runner(pipeline_in(tmp_path, **tables))
+    for stage in slow.graph.names[:-1]:
+        slow.execute(stage)
+    write_csv(tmp_path / "in" / "3.csv", shop=["c", "c"], n=[3, 4])
+    quick = run(tmp_path, **tables)
+    write_csv(tmp_path / "in" / "4.csv", shop=["d"], n=[5])
+    slow.execute("write")
+    data = batchloom.open(quick.result.store)
+    assert (data.version, list(data.vocabulary("shop"))) == (slow.result().version, ["a", "c", "b", "d"])
+    assert slow.result().change.previous == quick.result.version

@@ -44,7 +44,6 @@ REFUSED = [
     *(("sparse", other) for other in ("window", "resample", "preprocess", "columns", "range")),
     ("window", "compress"),
     ("resample", "compress"),
-    ("folds", "fit"),
 ]
 
 

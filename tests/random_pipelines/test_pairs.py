@@ -15,8 +15,6 @@ TABLES = {
     "range": {"source": {"time": "0", "since": 1}},
     "resample": {"resample": {"every": 1}, "window": {"length": 2}, "source": {"time": "0"}},
     "compress": {"compress": {}},
-    "folds": {"holdout": {"folds": 2}},
-    "fit": {"fit": {}},
 }
 REASONS = {
     ("sparse", "window"): "never made dense",
@@ -26,7 +24,6 @@ REASONS = {
     ("sparse", "range"): "source.time .* has no effect",
     ("window", "compress"): "windows are cut from dense rows",
     ("resample", "compress"): "windows are cut from dense rows",
-    ("folds", "fit"): "each fold is fitted on its own train rows",
 }
 
 

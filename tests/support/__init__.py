@@ -80,7 +80,7 @@ class Published:
     def batches(self, name, worker=0):
         return np.split(self[f"train/{worker}/{name}"], self[f"train/{worker}/offsets"][1:-1])
 
-    def arrays(self):
+    def arrays(self, but=()):
         """Every array's type, shape and bytes, for comparisons bit for bit."""
-        members = self.version.members(max_depth=None)
+        members = [each for each in self.version.members(max_depth=None) if not each[0].startswith(but)]
         return {path: (a.dtype, a.shape, a[...].tobytes()) for path, a in members if isinstance(a, zarr.Array)}

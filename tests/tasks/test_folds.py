@@ -132,7 +132,7 @@ def test_only_what_a_change_touches_is_computed_and_a_stage_is_forced_in_every_f
     assert run(tmp_path, force=["normalize[1]"], **tables).computed == ["normalize[1]", "write[1]", "write"]
     assert files_in(Path(first.result.store, first.result.version)) == before
     fewer = run(tmp_path, **tables | {"holdout": {"test": 0.2, "folds": 2}})
-    assert [name for name in fewer.computed if "[" not in name] == ["write"]
+    assert [name for name in fewer.computed if "[" not in name] == ["holdout", "normalize", "write"]
     with pytest.raises(InputError, match='Did you mean "normalize"'):
         run(tmp_path, force=["normalise"], **tables)
 
@@ -261,10 +261,20 @@ def test_a_run_that_fails_in_one_fold_publishes_nothing_and_the_next_goes_on_fro
     assert resumed.arrays() == run(tmp_path / "at once", **tables).arrays()
 
 
-def test_stratified_folds_warn_when_appended_rows_move_a_series_and_plain_ones_move_none(tmp_path, table):
+def test_appended_rows_move_no_series_to_another_fold(tmp_path, table):
     user = np.repeat(range(40), np.random.default_rng(0).integers(1, 9, 40))
     for stratify in (False, True):
+        nights = []
         for count in (120, len(user)):
             source = table(x=range(count), user=user[:count], y=np.arange(count) % 2) | {"label": "y", "series": "user"}
             store = run(tmp_path / str(stratify), source=source, holdout={"folds": 2, "stratify": stratify})
-        assert ("holdout.stratify divides all the series anew" in store.warnings) == bool(store.warnings) == stratify
+            nights.append([row for row in store["folds/0/validation/0/row"].tolist() if row < 120])
+        assert (nights[1], store.warnings) == (nights[0], "")
+
+
+def test_under_fit_the_version_keeps_its_scales_and_each_fold_is_fitted_on_its_own_rows(tmp_path, table):
+    for count in (40, 60):
+        store = run(tmp_path, source=table(x=range(count)), holdout={"folds": 2}, normalize={}, fit={})
+    assert store["normalizer/center"].tolist() == [19.5]
+    for fold in ("folds/0", "folds/1"):
+        assert store[f"{fold}/normalizer/center"] == pytest.approx(store[f"{fold}/train/0/row"].mean())

@@ -15,7 +15,7 @@ from pydantic import (
 
 from batchloom.core.doubts import DOUBTS, WARNINGS
 from batchloom.core.errors import InputError
-from batchloom.core.settings.bounds import Check
+from batchloom.core.settings.bounds import Check, Lifted
 from batchloom.core.settings.columns import OnMissing, Rule
 from batchloom.core.settings.division import Files as Files
 from batchloom.core.settings.division import Holdout, Partition
@@ -75,6 +75,8 @@ class Source(Table):
     ignore: OneOrMore[Column] = ()
     categorical: OneOrMore[Column] = ()
     carry: OneOrMore[Column] = ()
+    id: OneOrMore[Column] = ()
+    on_repeat: Literal["error", "first", "last"] = "error"
     weight: Column | None = None
     classes: Classes | None = None
     missing: OneOrMore[Marker] = ()
@@ -111,6 +113,7 @@ class Source(Table):
         self._refuse_unless(self.label is not None, ("label_delay",), "source.label")
         if self.database is not None and self.query is None:
             raise ValueError("database has no effect without source.query")
+        self._refuse_unless(bool(self.id), ("on_repeat",), "source.id")
         self._refuse_unless(self.header is not False, ("header_rows",), "a header")
         if self.classes is not None:
             _check_classes(self.classes)
@@ -197,7 +200,8 @@ class Normalize(Table):
 
 
 class _Fit(Table):
-    on_new: Literal["unknown", "append", "error"] = "unknown"
+    on_new: Literal["unknown", "append", "error"] | None = None
+    """By default new classes are appended, and other new values are unknown."""
 
 
 if TYPE_CHECKING:
@@ -261,7 +265,7 @@ class Pipeline(Table):
     normalize: Normalize | None = None
     fit: Fit | None = None
     compress: Compress | None = None
-    check: Check | None = None
+    check: Check | Lifted | None = None
     output: Output = Field(default_factory=Output)
     run: Run = Field(default_factory=Run)
     schedule: Schedule | None = None

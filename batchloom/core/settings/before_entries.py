@@ -32,7 +32,7 @@ def source_before_entries(pipeline: Pipeline) -> SourceToRead:
     for entry in pipeline.preprocess:
         reads |= set(entry.on) - made
         for name, text in (entry.derive or {"": entry.where or ""}).items():
-            reads |= set(_names_in(text)) - made
+            reads |= set(names_in(text)) - made
             made.add(name)
     changes: dict[str, Any] = {
         role: getattr(source, role) and tuple(own for own in getattr(source, role) if own not in made)
@@ -62,7 +62,7 @@ def joined_source(pipeline: Pipeline, position: int) -> SourceToRead:
     return recorded(SourceToRead, dict(own) | {"ignore": (), "columns": types, "entries": entries})
 
 
-def _names_in(expression: str) -> Iterator[str]:
+def names_in(expression: str) -> Iterator[str]:
     """All that may name a column. DuckDB could tell exactly, but an unchanged run would then wait for it to start."""
     for in_quotes, bare in _TOKEN.findall(expression):
         if in_quotes or (bare and not _RESERVED.fullmatch(bare)):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from batchloom.core.errors import InputError
 from batchloom.core.settings import BALANCED, BY_MOMENTS, Pipeline
 from batchloom.core.settings.columns import toml_key
-from batchloom.core.settings.derived import per_series
+from batchloom.core.settings.derived import bounds_of, per_series
 from batchloom.core.settings.division_checks import holdout_refusals, partition_refusals
 from batchloom.core.wording import either
 
@@ -93,8 +93,6 @@ def _forecast(pipeline: Pipeline) -> Iterator[str]:
 def _fit(pipeline: Pipeline) -> Iterator[str]:
     if pipeline.fit is None:
         return
-    if pipeline.holdout and pipeline.holdout.folds:
-        yield "[fit] cannot be combined with holdout.folds: each fold is fitted on its own train rows. Remove one."
     if pipeline.fit.on_new == "append" and pipeline.window and pipeline.window.calendar:
         yield (
             'fit.on_new = "append" cannot be combined with window.calendar, whose features must stay last. '
@@ -103,14 +101,16 @@ def _fit(pipeline: Pipeline) -> Iterator[str]:
 
 
 def _check(pipeline: Pipeline) -> Iterator[str]:
-    check, source = pipeline.check, pipeline.source
+    check, source = bounds_of(pipeline), pipeline.source
     if check is None:
         return
     if not check.new_classes and source.label is None:
         yield "check.new_classes needs classes. Set source.label to the column that holds them."
+    if check.max_class_change and source.label is None:
+        yield "check.max_class_change needs classes. Set source.label to the column that holds them."
     if check.max_age and not source.time:
         yield "check.max_age needs a time column. Set source.time."
-    if check.max_lost_series is not None and (source.series is None or not source.time):
+    if type(check.max_lost_series) is int and (source.series is None or not source.time):
         yield "check.max_lost_series needs both source.series and source.time."
 
 

@@ -6,6 +6,7 @@ from itertools import takewhile
 
 from batchloom.core.schemes import SCHEMES
 from batchloom.core.settings import BALANCED, TIME_RANGE, Files, Pipeline, SourceToRead, Window
+from batchloom.core.settings.bounds import Check
 from batchloom.core.settings.columns import Rule
 from batchloom.core.settings.division import LastRows
 from batchloom.core.settings.types import recorded
@@ -130,8 +131,9 @@ def source_to_read(pipeline: Pipeline) -> SourceToRead:
     source, rules = pipeline.source, pipeline.columns
     changes: dict[str, object] = {"weight": None} if source.weight == BALANCED else {}
     column = pipeline.partition.column if pipeline.partition else None
-    if column not in (None, source.label, source.series, *source.carry):
-        changes |= {"carry": (*source.carry, column), "ignore": tuple(c for c in source.ignore if c != column)}
+    more = [*source.id, *[column] * (column not in (None, source.label, source.series))]
+    changes |= {"carry": tuple(dict.fromkeys([*source.carry, *more])), "id": (), "on_repeat": "error"}
+    changes["ignore"] = tuple(c for c in source.ignore if c in source.carry or c not in more)
     is_judged_later = (
         source.future or source.static or pipeline.resample or any(r.on_missing is not None for r in rules.values())
     )
@@ -154,3 +156,10 @@ def _as_parsed(rule: Rule) -> Rule:
 def fit_from(pipeline: Pipeline) -> str | None:
     """None where everything is fitted afresh."""
     return getattr(pipeline.fit, "from", None) or None
+
+
+def bounds_of(pipeline: Pipeline) -> Check | None:
+    """A run that nobody watches has the default bounds, unless `check = false`."""
+    if isinstance(pipeline.check, Check):
+        return pipeline.check
+    return Check() if pipeline.check is None and pipeline.schedule else None

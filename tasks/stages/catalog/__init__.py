@@ -14,6 +14,7 @@ from batchloom.core.settings import BY_FILE, Pipeline
 from batchloom.core.settings.checks import check_form
 from batchloom.core.settings.columns import Rule, toml_key
 from batchloom.core.settings.derived import needs_order, past_targets_are_features, rule_settings
+from batchloom.core.tables.hashes import words_of
 from batchloom.core.transforms.column import Columns, Observed, check_rules, coded_label_of, columns_of
 from batchloom.core.transforms.fields import fields_of
 from batchloom.core.wording import quoted
@@ -30,7 +31,7 @@ from batchloom.tasks.stages.catalog.missing import Missing, refuse_outside_domai
 from batchloom.tasks.stages.catalog.observing import carried_type, doubt_units, observe_text
 from batchloom.tasks.stages.catalog.schema import feature_columns, feature_form
 from batchloom.tasks.stages.catalog.series import name_series, rows_ahead, static_rows
-from batchloom.tasks.stages.catalog.sharing import doubt_copies, doubt_shared_series
+from batchloom.tasks.stages.catalog.sharing import doubt_shared_rows, doubt_shared_series
 from batchloom.tasks.stages.catalog.taking_over import kept_classes, kept_features, kept_form, kept_spelling
 from batchloom.tasks.views.blocks import by_block, lacking_numbers, lacking_text
 from batchloom.tasks.views.files import series_are_files
@@ -58,13 +59,14 @@ def settings(pipeline: Pipeline) -> object:
         source.timezone,
         needs_order(pipeline),
         source.series == BY_FILE,
+        [source.id, source.on_repeat],
     ]
 
 
 def catalog(context: Context, draft: Draft) -> Schema:
     """By row: `usable`, `answered` (label and targets are there), `label`, `series`, `time`, `indptr`, `dates/<i>`."""
     placed = place_rows(context)
-    doubt_copies(context)
+    doubt_shared_rows(context, placed)
     doubt_units(context)
     layout = context.inputs[0].layout
     if series_are_files(context):
@@ -76,7 +78,7 @@ def catalog(context: Context, draft: Draft) -> Schema:
         features = kept_features(context, features)
         form = form if features else kept_form(context, form)
     usable, subsets, rows = placed.usable, placed.subsets, len(placed.usable)
-    known = {"asked": placed.asked, "series": placed.series, "time": placed.time}
+    known = {"asked": placed.asked, "series": placed.series, "time": placed.time, "repeated": placed.repeated}
     arrays = {name: values for name, values in known.items() if values is not None}
 
     rules = columns_of(context.pipeline, layout, {})
@@ -111,6 +113,8 @@ def catalog(context: Context, draft: Draft) -> Schema:
     if form.sparse:
         arrays["indptr"] = context.planner.offsets(by_block(context, _row_sizes, context.table.examples()))
 
+    if placed.names is not None:
+        arrays["series_keys"] = as_plan(words_of(placed.names))
     series_types: tuple[str, ...] = ()
     if context.pipeline.window and placed.names is not None:
         names, series_types = name_series(context, placed.names)

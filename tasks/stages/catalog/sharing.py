@@ -1,5 +1,6 @@
-"""Doubt held-out files that are not held out: copies of train files, and files of the series that train has."""
+"""Doubt held-out files that are not held out: rows that train has, and files of the series that train has."""
 
+import operator
 from functools import partial
 
 import numpy as np
@@ -11,13 +12,18 @@ from batchloom.core.wording import listed, quoted
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.groups import digest
 from batchloom.tasks.context import Context
+from batchloom.tasks.plans.matching import equals
 from batchloom.tasks.plans.plan import Plan, constant
 from batchloom.tasks.plans.planner import least
+from batchloom.tasks.views.files import place_of
+from batchloom.tasks.views.identity import copies_among, has_ids, row_keys
 from batchloom.tasks.views.placing import Placed, texts_at
 
+_FEW_TWINS, _USUAL_TWINS = 2, 0.1
 
-def doubt_copies(context: Context) -> None:
-    """A link or a copy gets past the check of the paths."""
+
+def doubt_shared_rows(context: Context, placed: Placed) -> None:
+    """A link, a copy or an extract gets past the check of the paths."""
     firsts: dict[str, ParsedInput] = {}
     for parsed in context.files:
         first = firsts.setdefault(digest([parsed.hash, parsed.input.settings]), parsed)
@@ -28,6 +34,29 @@ def doubt_copies(context: Context) -> None:
                 f"{first.input.name}, so its rows are not held out. Narrow one of the paths.",
             )
             return
+    if len(placed.subsets) > 1 and not context.rows_are_steps:
+        _doubt_equal_rows(context, placed)
+
+
+def _doubt_equal_rows(context: Context, placed: Placed) -> None:
+    """Without ids, held-out rows may have twins in train about as often as train rows have."""
+    planner, end = context.planner, placed.subsets["train"][1]
+    found = equals(planner, planner.keep(row_keys(context).where(placed.usable, 0)))
+    if not (found := found if has_ids(context) else copies_among(planner, found, planner.count(placed.usable))):
+        return
+    twins = 2 * planner.count(found.follows & found.places.having(operator.lt, end)) / end
+    for subset, (start, stop) in placed.subsets.items():
+        is_own = found.places.having(operator.ge, start) & found.places.having(operator.lt, stop)
+        count = planner.count(is_shared := is_own & found.firsts.having(operator.lt, start))
+        if count > (0 if has_ids(context) else max(_FEW_TWINS, (_USUAL_TWINS + 2 * twins) * (stop - start))):
+            earliest = planner.extremes(found.places, is_shared)[0]
+            at = planner.first(found.places.having(operator.eq, earliest)) or 0
+            row, first = (place_of(context, int(plan.read(at, at + 1)[0])) for plan in (found.places, found.firsts))
+            context.remark(
+                "shared-rows",
+                f"{count:,} of the {stop - start:,} rows in the {subset} files are in another subset's files too, so "
+                f"they are not held out: {row} is {first}. Remove them there, or hold out a share of one source.",
+            )
 
 
 def doubt_shared_series(context: Context, placed: Placed, answered: Plan) -> None:

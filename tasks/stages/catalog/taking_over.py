@@ -1,4 +1,4 @@
-"""Under `[fit]`: the columns, the shape and the classes stay as a model knows them."""
+"""The columns, the shape and the classes stay as a model knows them. Only `[fit]` refuses those that cannot."""
 
 import operator
 from collections.abc import Iterator
@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from batchloom.core.errors import InputError
+from batchloom.core.settings.before_entries import names_in
 from batchloom.core.settings.columns import toml_key
-from batchloom.core.tables.names import find_columns
+from batchloom.core.tables.names import column_key, find_columns, list_of
 from batchloom.core.tables.vocabulary import find_class
 from batchloom.core.transforms.column import Column, Observed, columns_of
 from batchloom.core.wording import counted, listed, quoted
@@ -26,13 +27,15 @@ def kept_features(context: Context, features: tuple[str, ...]) -> tuple[str, ...
     assert context.basis is not None
     recipe, name, layout = context.basis.recipe, context.basis.name, context.inputs[0].layout
     places = find_columns(recipe.columns, features)
+    known = tuple(features[place] for place in places if place is not None)
+    new = tuple(sorted(set(features) - set(known), key=features.index))
+    if not context.basis.is_fit:
+        return known + new
     if lost := [quoted(column) for column, place in zip(recipe.columns, places, strict=True) if place is None]:
         raise InputError(
             f"[fit] takes its columns from {name}, and these are no features now: {listed(lost)}.\n{AFRESH}"
         )
-    known = tuple(features[place] for place in places if place is not None)
-    new = tuple(column for column in features if column not in set(known))
-    differences = list(_differences(context, known))
+    differences = [*_differences(context, known), *_other_expressions(context, known)]
     if bool(features) != bool(recipe.columns):
         differences.append("the kind of source")
     if (layout.targets, layout.encoded_targets) != (recipe.layout.targets, recipe.layout.encoded_targets):
@@ -58,10 +61,11 @@ def kept_form(context: Context, form: Form) -> Form:
     if form.sparse and known["sparse"] and form.index_base >= known["index_base"]:
         # A LibSVM file is only as wide as its highest index, and may happen to lack index 0.
         width = form.shape[0] + form.index_base - known["index_base"]
-        can_grow = context.pipeline.fit is not None and context.pipeline.fit.on_new == "append"
-        if width <= shape[0] or can_grow:
+        if width <= shape[0] or context.basis.on_new == "append":
             return form._replace(shape=(max(width, shape[0]),), index_base=known["index_base"])
     elif (form.sparse, form.shape) == (known["sparse"], shape):
+        return form
+    if not context.basis.is_fit:
         return form
     raise InputError(
         f"[fit] takes the state of {name}, whose examples have the shape {shape}, and these have {form.shape}.\n"
@@ -72,7 +76,9 @@ def kept_form(context: Context, form: Form) -> Form:
 
 def kept_spelling(context: Context, name: str, observed: Observed) -> Observed:
     known = context.basis.recipe.rules.get(name) if context.basis else None
-    return replace(observed, na_is_a_value=known.na_is_a_value) if known else observed
+    if known and context.basis and (context.basis.is_fit or known.na_is_a_value):
+        return replace(observed, na_is_a_value=known.na_is_a_value)
+    return observed
 
 
 def kept_classes(context: Context, classes: list[str], labels: Plan, usable: Plan) -> tuple[list[str], Plan, Plan]:
@@ -96,7 +102,7 @@ def kept_classes(context: Context, classes: list[str], labels: Plan, usable: Pla
         context.remark(
             "new-classes",
             f"Left out {counted(count, 'row')} of classes that {name} lacks: {listed([quoted(text) for text in new])}. "
-            'fit.on_new = "append" would give them the next codes.',
+            "Without fit.on_new, they would get the next codes.",
         )
     return known, kept, usable & ~is_new
 
@@ -126,3 +132,24 @@ def _differences(context: Context, known: tuple[str, ...]) -> Iterator[str]:
         yield "[compress]"
     if bool(pipeline.window and pipeline.window.calendar) != bool(recipe.window and recipe.window.calendar):
         yield "window.calendar"
+
+
+def _other_expressions(context: Context, known: tuple[str, ...]) -> Iterator[str]:
+    """A scale that was fitted on `a` is wrong for `a * 1000`."""
+    assert context.basis is not None
+    saved = context.basis.recipe.preprocessing
+    before = [pair for entry in (saved.saved["entries"] if saved else ()) for pair in entry.get("derive", ())]
+    now = [pair for entry in context.pipeline.preprocess for pair in (entry.derive or {}).items()]
+    columns = [*known, *context.inputs[0].layout.targets]
+    was, are = (_expressions_behind(columns, derived) for derived in (before, now))
+    yield from (f"derive.{toml_key(name)}" for name in was | are if was.get(name) != are.get(name))
+
+
+def _expressions_behind(columns: list[str], derived: list[tuple[str, str]]) -> dict[str, list[str]]:
+    """By the name that they derive, and without their spaces."""
+    needed, found = {column_key(list_of(name)) for name in columns}, dict[str, list[str]]()
+    for name, text in reversed(derived):
+        if column_key(name) in needed:
+            found.setdefault(name, []).append("".join(text.split()))
+            needed = needed - {column_key(name)} | set(map(column_key, names_in(text)))
+    return found

@@ -3,18 +3,19 @@
 import time
 
 from batchloom.core.errors import CheckError
+from batchloom.core.settings.derived import bounds_of
+from batchloom.tasks.compare.baseline import Baseline
+from batchloom.tasks.compare.new_rows import NewRows
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import EXAMPLES
 from batchloom.tasks.facts import Checked
-from batchloom.tasks.history.baseline import Baseline
-from batchloom.tasks.history.new_rows import NewRows
 from batchloom.tasks.stage import Gate
 from batchloom.tasks.stages.check import rules
 
 
 def check(context: Context, is_published: bool) -> Checked:
     """Data that is published already can only have grown old."""
-    bounds = context.pipeline.check
+    bounds = bounds_of(context.pipeline)
     assert bounds is not None
     rules.refuse_unknown_columns(context, bounds)
     findings = list(rules.age(context, bounds, time.time()))
@@ -34,6 +35,6 @@ STAGE = Gate(
     judge=check,
     guards="write",
     reads=("resample", *EXAMPLES, "encode"),
-    wanted=lambda pipeline: pipeline.check,
+    wanted=bounds_of,
     needs=lambda estimate, pipeline: None,
 )

@@ -1,30 +1,33 @@
-"""One function for each bound. It finds nothing where its bound is not set, or has nothing to compare with."""
+"""One function for each bound. It finds nothing where its bound is lifted, or has nothing to compare with."""
 
 import math
+import re
 from collections.abc import Iterator
-from itertools import islice
 
 import numpy as np
 
-from batchloom.core.change import rounded, some_of
+from batchloom.core.change import class_counts, percent, rounded, some_of
 from batchloom.core.errors import Finding, InputError
-from batchloom.core.kernels.indexing import Values
 from batchloom.core.settings.bounds import Check
 from batchloom.core.settings.columns import toml_key
+from batchloom.core.settings.derived import held_out as held_out_subsets
 from batchloom.core.tables.names import keys_for
 from batchloom.core.units import parse_duration
 from batchloom.core.wording import counted, listed, nearest, quoted
+from batchloom.tasks.compare.baseline import complete_rows, newest_time, rows_in_range, ticks_by_row
+from batchloom.tasks.compare.new_rows import NewRows
 from batchloom.tasks.context import Context, Notes
-from batchloom.tasks.facts import OUTSIDE_RANGE, SubsetSizes, facts_of
-from batchloom.tasks.history.baseline import complete_rows, newest_time, rows_in_range, ticks_by_row
-from batchloom.tasks.history.columns import Shifts
-from batchloom.tasks.history.new_rows import NewRows
+from batchloom.tasks.examples import Examples
+from batchloom.tasks.facts import OUTSIDE_RANGE, REPEATED, SubsetSizes, facts_of
 from batchloom.tasks.views.stray_times import doubt_stray_times
 
 Findings = Iterator[Finding]
 
 _MOST_LISTED = 20  # columns, for one bound
 _SMALLEST_COUNT = 2  # below it, min_rows is a share
+# The defaults. docs/nightly.md has the measurements behind them.
+_MIN_ROWS, _MORE_MISSING, _MAX_CLASS_CHANGE = 0.5, 0.5, 5
+_ENOUGH_ROWS, _SELDOM, _YOUNG_GROWTH = 10, 0.01, 1.5
 _SLACK = 1 + 1e-12  # a value that equals its bound passes, however it is rounded
 
 
@@ -35,55 +38,107 @@ def empty_subsets(new: NewRows, bounds: Check) -> Findings:
 
 
 def rows(new: NewRows, bounds: Check) -> Findings:
+    if (least := bounds.min_rows) is False:
+        return
     held_out = sum(parsed.rows for parsed in new.context.files if parsed.subset != "train")
-    least, count = bounds.min_rows, rows_in_range(new.context) - held_out
+    count, baseline = rows_in_range(new.context) - held_out, new.baseline
     if least is not None and least >= _SMALLEST_COUNT:
         yield Finding(_typed("min_rows", least), counted(count, "row"), count >= least)
-    elif least is not None and new.baseline:
-        files = new.baseline.version.facts["sources"]
-        before = new.baseline.rows - sum(file["rows"] for file in files if file["subset"] != "train")
-        share = count / before
-        found = f"{counted(count, 'row')}, which is {_beside(share, least)} of the last version's {before:,}"
-        yield Finding(_typed("min_rows", least), found, share * _SLACK >= least)
+    elif baseline:
+        files = baseline.version.facts["sources"]
+        counts = [(count, baseline.rows - sum(file["rows"] for file in files if file["subset"] != "train"), "row")]
+        if least is None:  # a join or a `where` may take the rows that the source still has
+            now = sum(map(len, map(Examples(new.context).subset, ("train", *held_out_subsets(new.context.pipeline)))))
+            counts.append((now, sum(own["examples"] for own in baseline.version.facts["subsets"].values()), "example"))
+        bound, least = _typed("min_rows", least or _MIN_ROWS, least is None), least or _MIN_ROWS
+        found = (
+            (
+                f"{counted(now, noun)}, which is {_beside(now / before, least)} of the last version's {before:,}",
+                now / before,
+            )
+            for now, before, noun in counts
+            if before > 0
+        )
+        yield from _failed_or_first([Finding(bound, text, share * _SLACK >= least) for text, share in found])[:1]
 
 
 def shifts(new: NewRows, bounds: Check) -> Findings:
     """The columns that are past their bounds, or else the one that comes nearest."""
-    if bounds.max_shift is None:
-        return
     judged: list[tuple[float, Finding]] = []
-    for each in new.shifts:
-        limits, keys = _limits(each, bounds.max_shift)
+    rows = counted(new.measured, "new row")
+    for each in new.shifts if bounds.max_shift is not False else ():
+        own = _by_column("max_shift", bounds.max_shift, list(map(str, each.now.keys.tolist())))
+        limits = np.array([limit or math.inf for _, limit in own])
         bounded = np.flatnonzero(np.isfinite(limits))
         shares = each.sizes[bounded] / limits[bounded]
         for position in np.argsort(-shares, kind="stable")[:_MOST_LISTED]:
             moved, limit = each.moved(at := bounded[position]), float(limits[at])
             how = "was constant" if moved.shift is None else f"is off by {_beside(moved.shift, limit)} std"
-            found = f"{quoted(moved.column)} {how} in {counted(new.count, 'new row')}: {moved.figures()}"
-            bound = _typed(f"max_shift.{toml_key(keys[at])}" if keys else "max_shift", limit)
-            judged.append((shares[position], Finding(bound, found, moved.size <= limit * _SLACK)))
-    yield from _failed_or_first([finding for _, finding in sorted(judged, key=lambda pair: -pair[0])])
+            found = f"{quoted(moved.column)} {how} in {rows}: {moved.figures()}"
+            judged.append((shares[position], Finding(_typed(own[at][0], limit), found, moved.size <= limit * _SLACK)))
+        for at in [at for at in np.flatnonzero(each.factors != 1).tolist() if own[at][1] is None][:_MOST_LISTED]:
+            moved, factor = each.moved(at), each.factors[at]
+            found = f"{quoted(moved.column)} is {rounded(factor)} times its usual size in {rows}: {moved.figures()}"
+            judged.append((math.inf, Finding(_default("max_shift"), found, False)))
+    findings = [finding for _, finding in sorted(judged, key=lambda pair: -pair[0])]
+    if new.shifts and bounds.max_shift is None:
+        findings.append(Finding(_default("max_shift"), f"every column has its usual size in {rows}", True))
+    yield from _failed_or_first(findings)
 
 
 def missing(new: NewRows, bounds: Check) -> Findings:
-    if (most := bounds.max_missing) is None or not new.count:
+    """A bound for all columns spares those that were past it in the last version. They have the default."""
+    if bounds.max_missing is False:
         return
-    bound, rows = _typed("max_missing", most), counted(new.count, "new row")
-    findings = [
-        Finding(bound, f"{quoted(name)} is missing in {_beside(share, most)} of {rows}", share <= most * _SLACK)
-        for name, share in islice(new.missing.items(), _MOST_LISTED)
-    ]
-    yield from _failed_or_first(findings or [Finding(bound, f"nothing is missing in {rows}", True)])
+    count, findings, is_table = new.measured, [], isinstance(bounds.max_missing, dict)
+    filtered = list(new.filtered_missing())
+    names = [*new.missing, *(name for name, *_ in filtered)]
+    limits = dict(zip(names, _by_column("max_missing", bounds.max_missing, names), strict=True))
+    for name, share in new.missing.items():
+        (key, most), usual, lacking = limits[name], new.usually_missing(name), math.ceil(round(share * count, 6))
+        if most is not None and most is not False and (is_table or usual <= most):
+            findings.append(Finding(_typed(key, most), _lack(name, lacking, count), share <= most * _SLACK))
+        elif most is not False and new.baseline:
+            # Answers that come late are missing in the newest rows of every night.
+            is_late = name in new.answers and 2 * new.baseline.recorded.get("unanswered", math.inf) >= lacking
+            findings += [] if is_late else [_against_the_usual(name, lacking, count, usual)]
+    findings += [_against_the_usual(*each) for each in filtered if limits[each[0]][1] is not False]
+    if not findings and count and isinstance(bound := bounds.max_missing, float):
+        findings = [Finding(_typed("max_missing", bound), f"nothing is missing in {counted(count, 'new row')}", True)]
+    yield from _failed_or_first(findings)[:_MOST_LISTED]
+
+
+def class_shares(new: NewRows, bounds: Check) -> Findings:
+    """Of all the examples, since a label that is corrected or joined anew changes old rows."""
+    if (most := bounds.max_class_change) is False or not new.baseline or not new.context.schema.classes:
+        return
+    examples, before = Examples(new.context), class_counts(new.baseline.version.facts)
+    counts = sum(
+        examples.class_counts(examples.subset(name)) for name in ("train", *held_out_subsets(new.context.pipeline))
+    )
+    now = dict(zip(examples.classes, np.asarray(counts).tolist(), strict=True))
+    totals, judged = (max(1, sum(before.values())), max(1, sum(now.values()))), []
+    for name, (was, count) in {name: (was, now.get(name, 0)) for name, was in before.items() if was}.items():
+        ratio = count / totals[1] / (was / totals[0])
+        # By default: a class that others have only outgrown has lost nothing, and a young store has no usual shares.
+        is_telling = count < was if ratio < 1 else totals[1] <= _YOUNG_GROWTH * totals[0]
+        if max(was, count) >= _ENOUGH_ROWS if most else was >= _ENOUGH_ROWS and is_telling:
+            found = f"{quoted(name)} went from {was:,} to {counted(count, 'example')}"
+            found += f", {percent(was / totals[0])} to {percent(count / totals[1])} of all"
+            judged.append((max(ratio, 1 / ratio) if ratio else math.inf, found))
+    bound, most = _typed("max_class_change", most or _MAX_CLASS_CHANGE, most is None), most or _MAX_CLASS_CHANGE
+    findings = [Finding(bound, found, factor <= most * _SLACK) for factor, found in sorted(judged, reverse=True)]
+    yield from _failed_or_first(findings)[:_MOST_LISTED]
 
 
 def left_out(new: NewRows, bounds: Check) -> Findings:
-    if (most := bounds.max_left_out) is None:
+    if (most := bounds.max_left_out) is None or most is False:
         return
     reasons = {
         reason: count
         for entry in new.context.entries.values()
         for reason, count in facts_of(entry, Notes).left_out.items()
-        if reason != OUTSIDE_RANGE and not reason.startswith("windows")
+        if not reason.startswith((OUTSIDE_RANGE, REPEATED, "windows"))
     }
     share = sum(reasons.values()) / (count := rows_in_range(new.context))
     which = listed([f"{number:,} {reason}" for reason, number in reasons.items()])
@@ -92,7 +147,8 @@ def left_out(new: NewRows, bounds: Check) -> Findings:
 
 
 def lost_series(new: NewRows, bounds: Check) -> Findings:
-    if (most := bounds.max_lost_series) is not None and new.baseline and new.baseline.newest_time is not None:
+    most = bounds.max_lost_series
+    if most is not None and most is not False and new.baseline and new.baseline.newest_time is not None:
         count = len(new.lost_series)
         found = f"{counted(count, 'series has', 'series have')} stopped"
         found += f": {some_of(new.lost_series, count)}" if count else ""
@@ -106,11 +162,11 @@ def new_classes(new: NewRows, bounds: Check) -> Findings:
         yield Finding("check.new_classes = false", found, not count)
 
 
-OF_NEW_DATA = (empty_subsets, rows, shifts, missing, left_out, lost_series, new_classes)
+OF_NEW_DATA = (empty_subsets, rows, shifts, missing, class_shares, left_out, lost_series, new_classes)
 
 
 def age(context: Context, bounds: Check, now: float) -> Findings:
-    if bounds.max_age is None:
+    if not isinstance(bounds.max_age, str):
         return
     if context.catalog.array("time").dtype.kind != "M":
         raise InputError("check.max_age needs dates, and source.time is a plain counter.\nRemove check.max_age.")
@@ -128,33 +184,55 @@ def age(context: Context, bounds: Check, now: float) -> Findings:
 
 def refuse_unknown_columns(context: Context, bounds: Check) -> None:
     """In every run, or a misspelt name would guard nothing."""
-    if not isinstance(bounds.max_shift, dict):
-        return
-    schema = context.schema
-    names = list(dict.fromkeys([*schema.layout.numbers, *schema.layout.targets]))
-    for key in bounds.max_shift:
-        is_position = not schema.features and (key == "*" or (key.isdecimal() and int(key) < max(schema.shape)))
-        if not is_position and not keys_for(names, [key]):
-            fix = nearest(key, names) if schema.features else 'Give a column\'s position from 0, or "*" for all.'
-            raise InputError(f"check.max_shift has {quoted(key)}, which is no feature or target of numbers.\n{fix}")
+    schema, layout = context.schema, context.schema.layout
+    numbers, others = [*layout.numbers, *layout.targets], [*layout.columns, *layout.named, *layout.time]
+    for bound, names, what in (
+        ("max_shift", numbers, "feature or target of numbers"),
+        ("max_missing", [*numbers, *others, *context.types.kinds], "column in use"),
+    ):
+        for key in table if isinstance(table := getattr(bounds, bound), dict) else ():
+            is_position = not schema.features and (key == "*" or (key.isdecimal() and int(key) < max(schema.shape)))
+            if not is_position and not keys_for(names, [key]):
+                fix = (
+                    nearest(key, set(names)) if schema.features else 'Give a column\'s position from 0, or "*" for all.'
+                )
+                raise InputError(f"check.{bound} has {quoted(key)}, which is no {what}.\n{fix}")
 
 
-def _limits(shifts: Shifts, bound: float | dict[str, float]) -> tuple[Values, list[str]]:
-    """Each column's bound, and from a table the key that gives it."""
+def _by_column(
+    setting: str, bound: float | dict[str, float | bool] | None, names: list[str]
+) -> list[tuple[str, float | None]]:
+    """Each column's setting and its bound: False where that is lifted, and None for the default."""
     if not isinstance(bound, dict):
-        return np.full(len(shifts.sizes), bound), []
-    names = list(map(str, shifts.now.keys.tolist()))
-    by_name = keys_for(names, bound)
-    limits = [bound[by_name[name]] if name in by_name else math.inf for name in names]
-    return np.array(limits), [by_name.get(name, "") for name in names]
+        return [(setting, bound)] * len(names)
+    names = [re.sub(r"^(column|channel) (?=\d+$)", "", name) if name not in bound else name for name in names]
+    keys = keys_for(names, bound)
+    return [
+        (f"{setting}.{toml_key(keys[name])}", bound[keys[name]]) if name in keys else (setting, None) for name in names
+    ]
+
+
+def _against_the_usual(name: str, lacking: int, count: int, usual: float) -> Finding:
+    """A column that has had gaps before may be out for a day of hourly rows."""
+    enough = _ENOUGH_ROWS * (1 if usual < _SELDOM else 3)
+    found = f"{_lack(name, lacking, count)}, and was in {percent(usual)} of the last version's"
+    return Finding(_default("max_missing"), found, lacking < enough or lacking / count - usual <= _MORE_MISSING)
+
+
+def _lack(name: str, lacking: int, count: int) -> str:
+    return f"{quoted(name)} is missing in {lacking:,} of {counted(count, 'new row')}"
 
 
 def _failed_or_first(findings: list[Finding]) -> list[Finding]:
     return [finding for finding in findings if not finding.passed] or findings[:1]
 
 
-def _typed(key: str, bound: float) -> str:
-    return f"check.{key} = {bound:.15g}"
+def _typed(key: str, bound: float, is_default: bool = False) -> str:
+    return f"check.{key} = {bound:.15g}" + ", by default" * is_default
+
+
+def _default(key: str) -> str:
+    return f"check.{key}, by default"
 
 
 def _beside(value: float, bound: float) -> str:

@@ -133,12 +133,11 @@ def _uses(context: Context) -> Plan:
 
 def _count(context: Context, rules: Columns, pieces: dict[str, list[Piece]]) -> dict[str, Counted]:
     """Columns share the budget. One that outgrows its share is counted again, with all of it."""
-    tasks, fit = {}, context.pipeline.fit
+    tasks, appends = {}, context.basis is not None and context.basis.on_new == "append"
     for number, (name, own) in enumerate(pieces.items()):
         scratch, known = context.scratch / f"column{number}", None
         if context.basis and (texts := context.basis.recipe.vocabularies.get(name)) is not None:
             known = pack(scratch, "known", list(text_arrays(texts).values()))
-        appends = fit is not None and fit.on_new == "append"
         tasks[name] = Counting(name, rules[name], own, scratch, known, appends)
 
     here, done = context.executor.here, dict[str, Counted]()

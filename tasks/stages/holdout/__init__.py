@@ -2,30 +2,28 @@
 
 import operator
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from batchloom.core.doubts import stop_on_doubts
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Index, Mask, Values
-from batchloom.core.kernels.randomness import stream
 from batchloom.core.settings import SUBSETS, Pipeline
 from batchloom.core.settings.derived import first_target, held_out, holdout_by, span_of
 from batchloom.core.settings.division import Files, Fold, Holdout, LastRows, is_span
 from batchloom.core.wording import counted, quoted
 from batchloom.storage.groups import Draft, Group
+from batchloom.tasks.compare.baseline import complete_rows
 from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.facts import SubsetSizes, facts_of
 from batchloom.tasks.plans import ordering
 from batchloom.tasks.plans.plan import Plan, as_plan, constant, counting, joined
-from batchloom.tasks.plans.planner import Planner
 from batchloom.tasks.stage import Stage
-from batchloom.tasks.stages.holdout.cells import Shares, by_cells, folds_by_cells, of_the_rest
+from batchloom.tasks.stages.holdout.cells import Shares
+from batchloom.tasks.stages.holdout.chance import Chance
 from batchloom.tasks.stages.holdout.leaks import doubt_leaks, have_one_clock
-from batchloom.tasks.stages.holdout.stratified import class_counts, stratify
 from batchloom.tasks.stages.holdout.times import Remainder
 from batchloom.tasks.views.stray_times import doubt_stray_times
 
@@ -41,10 +39,11 @@ _LEFT_OUT = {
 def settings(pipeline: Pipeline) -> object:
     wanted, by = _wanted(pipeline), holdout_by(pipeline)
     table = wanted.model_dump(mode="json")
-    if not (cuts := {SUBSETS[subset]: table[SUBSETS[subset]] for subset in _cuts(wanted)}):
+    if not _divides_source(pipeline):
         return None
+    cuts = {SUBSETS[subset]: table[SUBSETS[subset]] for subset in _cuts(wanted)}
     fold = [wanted.number, wanted.folds] if isinstance(wanted, Fold) else None
-    by_chance = [pipeline.seed, by == "series" and wanted.stratify]
+    by_chance = [pipeline.seed, by == "series" and wanted.stratify, wanted.folds, pipeline.source.id]
     return [cuts, fold, by, [table["gap"], wanted.by, _counts_events(pipeline)] if by == "time" else by_chance]
 
 
@@ -54,7 +53,7 @@ def holdout(context: Context, draft: Draft) -> SubsetSizes:
     window, planner, ids = pipeline.window, context.planner, examples.all()
     # Windows overlap, so it is the rows under them that are divided.
     rows = examples.timeline if window else ids
-    of_examples = of_rows = as_plan(_divide(context, examples, rows))
+    of_examples = of_rows = as_plan(_divide(context, draft, examples, rows))
     if window:
         first, last = (planner.hold(of_rows.at(ids + at)) for at in (first_target(window), span_of(window) - 1))
         of_examples = planner.keep(first.where(first.map(operator.eq, last), STRADDLING))
@@ -88,16 +87,21 @@ def _cuts(wanted: Holdout) -> dict[int, float | str | LastRows]:
     return {SUBSETS.index(name): cut for name, cut in reversed(wanted.subsets.items()) if not isinstance(cut, Files)}
 
 
+def _divides_source(pipeline: Pipeline) -> bool:
+    """By chance, the version deals the folds too, since it records them."""
+    return bool(_cuts(wanted := _wanted(pipeline)) or (wanted.folds and holdout_by(pipeline) != "time"))
+
+
 def _shares(wanted: Holdout) -> Shares:
     return {subset: cut for subset, cut in _cuts(wanted).items() if isinstance(cut, float) and cut}
 
 
-def _divide(context: Context, examples: Examples, rows: Plan) -> Plan | Values:
+def _divide(context: Context, draft: Draft, examples: Examples, rows: Plan) -> Plan | Values:
     """The subset of each of these rows, as an array where plans are whole. The source's rows come first."""
     planner, files = context.planner, context.schema.subsets
     count = planner.count(rows.having(operator.lt, files["train"][1])) if len(files) > 1 else len(rows)
-    if _cuts(_wanted(context.pipeline)) and count:
-        of_source = _divide_source(context, examples, rows, count)
+    if _divides_source(context.pipeline) and count:
+        of_source = _divide_source(context, draft, examples, rows, count)
     else:
         of_source = constant(count, np.int8(TRAIN))
     subsets = planner.keep(joined([of_source, rows[count:].map(partial(_by_file, files))]))
@@ -111,10 +115,10 @@ def _by_file(files: dict[str, tuple[int, int]], rows: Index) -> Values:
     return subsets
 
 
-def _divide_source(context: Context, examples: Examples, rows: Plan, count: int) -> Plan:
+def _divide_source(context: Context, draft: Draft, examples: Examples, rows: Plan, count: int) -> Plan:
     """The first `count` of the rows."""
     pipeline, planner = context.pipeline, context.planner
-    wanted, by, seed = _wanted(pipeline), holdout_by(pipeline), pipeline.seed
+    wanted, by = _wanted(pipeline), holdout_by(pipeline)
 
     def of_rows(name: str) -> Plan:
         return planner.hold((examples.along(name) if pipeline.window else examples.of(name, rows))[:count])
@@ -131,63 +135,13 @@ def _divide_source(context: Context, examples: Examples, rows: Plan, count: int)
             effect = f"holdout.{SUBSETS[subset]} = {quoted(newest_cut)} counts back from it."
             doubt_stray_times(context, time, answered, effect, remainder.span(SUBSETS[subset], str(newest_cut)), rows)
         return _by_time(remainder, wanted)
-    if by == "label":
-        return _by_chance(planner, of_rows("label"), examples.classes, wanted, seed)
-    if by == "random":
-        return _by_chance(planner, constant(count, np.int8(0)), [""], wanted, seed)
-    series = of_rows("series")
-    series_count = int(planner.extremes(series)[1]) + 1
-    if wanted.stratify:
-        return series.through(_by_even_series(context, examples, series_count))
-    return series.through(_by_chance(planner, constant(series_count, np.int8(0)), [""], wanted, seed).read())
-
-
-def _by_chance(planner: Planner, strata: Plan, names: list[str], wanted: Holdout, seed: int) -> Plan:
-    subsets = ordering.with_counts_before(
-        planner, partial(_cut_cells, names, _shares(wanted), seed), len(names), strata
-    )
-    if not isinstance(wanted, Fold):
-        return subsets
-    validate = partial(_validate_fold, names, wanted.folds, wanted.number, seed)
-    return ordering.with_counts_before(
-        planner, validate, len(names), strata.where(subsets.having(operator.eq, TRAIN)), subsets
-    )
-
-
-def _cut_cells(names: list[str], shares: Shares, seed: int, before: Index, strata: Values) -> Values:
-    return by_cells(strata, names, shares, seed, before)
-
-
-def _validate_fold(
-    names: list[str], folds: int, number: int, seed: int, before: Index, strata: Values, subsets: Values
-) -> Values:
-    rest, subsets = np.flatnonzero(subsets == TRAIN), subsets.copy()
-    subsets[rest[folds_by_cells(strata[rest], names, folds, seed, before) == number]] = VALIDATION
-    return subsets
-
-
-def _count_classes(shape: tuple[int, int], series: Values, labels: Values) -> Any:
-    is_source = series < shape[0]
-    return class_counts(series[is_source], labels[is_source], shape)
-
-
-def _by_even_series(context: Context, examples: Examples, count: int) -> Values:
-    """The subset of each of the source's series."""
-    wanted, ids, of_range = (
-        _wanted(context.pipeline),
-        examples.all(),
-        partial(_count_classes, (count, len(examples.classes))),
-    )
-    counts = context.planner.reduce(of_range, operator.add, examples.of("series", ids), examples.labels(ids))
-    steps = [(subset, [float(1 - share), float(share)], 1) for subset, share in of_the_rest(_shares(wanted))]
-    if isinstance(wanted, Fold):
-        steps.append((VALIDATION, [1 / wanted.folds] * wanted.folds, wanted.number))
-    subsets = np.zeros(count, np.int8)
-    for subset, shares, part in steps:
-        if len(rest := np.flatnonzero(subsets == TRAIN)):
-            parts = stratify(counts[rest], np.array(shares), stream(context.pipeline.seed, "stratify", SUBSETS[subset]))
-            subsets[rest[parts == part]] = subset
-    return subsets
+    chance = Chance(context, draft, wanted, _shares(wanted))
+    if by == "series":
+        return chance.of_series(examples, of_rows("series"))
+    is_example = complete_rows(context)[: context.schema.subsets["train"][1]]
+    strata = examples.along("label")[: len(is_example)] if by == "label" else constant(len(is_example), np.int8(0))
+    subsets = chance.of_rows(planner.hold(strata.where(is_example)), examples.classes if by == "label" else [""])
+    return subsets if count == len(subsets) else planner.select(subsets, is_example)
 
 
 def _counts_events(pipeline: Pipeline) -> bool:
@@ -281,6 +235,7 @@ STAGE = Stage(
     reads=("catalog", "window"),
     wanted=lambda pipeline: pipeline.holdout,
     settings=settings,
-    version=3,
+    version=4,
+    takes_the_subsets=True,
     refine=_refine,
 )

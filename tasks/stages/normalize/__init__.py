@@ -46,7 +46,7 @@ def normalize(context: Context, draft: Draft) -> None:
             continue
         fit = _Fit(context, fields, field)
         arrays = _taking_over(context, fields, field, fit)
-        state = context.basis.recipe.normalizer if context.basis else {}
+        state = context.basis.recipe.normalizer if context.basis and context.basis.is_fit else {}
         known = {name: state[key] for name in SERIES_TABLES if (key := f"{field.prefix}series_{name}") in state}
         for name, values in (arrays | fit.series_arrays(known, arrays.get("fill"))).items():
             draft.put(f"normalizer/{field.prefix}{name}", values)
@@ -67,7 +67,7 @@ STAGE = Stage(
 
 def _taking_over(context: Context, fields: Fields, field: Field, fit: "_Fit") -> dict[str, Values]:
     """Under `[fit]`, only the features that are appended are fitted here."""
-    if context.basis is None:
+    if context.basis is None or not context.basis.is_fit:
         return fit.arrays()
     recipe, encoding = context.basis.recipe, fields.encoding(field)
     known = {

@@ -23,10 +23,10 @@ from batchloom.storage.groups import Draft, Facts, Group
 from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.facts import Resampled, facts_of
-from batchloom.tasks.plans.plan import Plan, joined, repeated
+from batchloom.tasks.plans.plan import Plan, joined
 from batchloom.tasks.stage import Stage
 from batchloom.tasks.stages.resample.order import Ordered, Piece, finished, grid_of, in_order
-from batchloom.tasks.views.files import file_offsets, series_are_files
+from batchloom.tasks.views.files import file_offsets
 from batchloom.tasks.views.left_out import record_left_out
 from batchloom.tasks.views.placing import doubt_changing_static, doubt_losses, place_rows
 from batchloom.tasks.views.stray_times import doubt_stray_times
@@ -41,7 +41,7 @@ def settings(pipeline: Pipeline) -> object:
     return wanted and [
         wanted.model_dump(mode="json"),
         asked_range(source),
-        source.timezone,
+        [source.timezone, source.id, source.on_repeat],
         horizon_of(pipeline.window),
     ]
 
@@ -61,8 +61,6 @@ def resample(context: Context, draft: Draft) -> Resampled:
     if placed.time is not None and wanted.max_fill is None:
         doubt_stray_times(context, placed.time, placed.usable, "[resample] fills every step up to it.")
     stop_on_doubts(context.notes.remarks, context.pipeline.accept)
-    usable = placed.usable if series_are_files(context) else _without_copies(context, placed.usable)
-    placed = replace(placed, usable=usable)
     grid = grid_of(context, placed, wanted)
     usable, newest = finished(context, placed, wanted, grid)
     record_left_out(context, draft, len(usable))
@@ -155,21 +153,6 @@ def _check(context: Context, wanted: Resample, layout: Layout) -> None:
                 and (name in layout.dates or (name in numbers and isinstance(value, str)))
             ):
                 raise InputError(f'{setting} cannot fill {quoted(name)}.\nUse "forward", or for numbers a number.')
-
-
-def _without_copies(context: Context, usable: Plan) -> Plan:
-    """A sum would count the rows of a file that was delivered twice two times."""
-    firsts: dict[tuple[str, str], ParsedInput] = {}
-    is_first = np.ones(len(context.inputs), bool)
-    for number, parsed in enumerate(context.inputs):
-        is_first[number] = (
-            firsts.setdefault((parsed.subset, quoted([parsed.hash, parsed.input.settings])), parsed) is parsed
-        )
-    if is_first.all():
-        return usable
-    in_first = repeated(file_offsets(context)).through(is_first)
-    context.leave_out_rows("rows of a repeated file", usable & ~in_first)
-    return context.planner.keep(usable & in_first)
 
 
 def _report(context: Context, ordered: Ordered, wanted: Resample) -> None:

@@ -70,7 +70,7 @@ def grid_of(context: Context, placed: Placed, wanted: Resample) -> Grid:
         raise InputError("No row is left to resample.\nCheck the filters, and the range of time in [source].")
     time = context.planner.select(placed.time, placed.usable)
     found = grid_for(wanted, time.look_up(sampled_rows(len(time))), placed.zone)
-    known = context.basis.recipe.grid if context.basis else None
+    known = context.basis.recipe.grid if context.basis and context.basis.is_fit else None
     return (
         known
         if known and (known.step, known.zone, known.unit[:5]) == (found.step, found.zone, found.unit[:5])

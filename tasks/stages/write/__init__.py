@@ -16,9 +16,9 @@ from batchloom.core.transforms.fields import Field, array_name, example_shape, r
 from batchloom.core.wording import quoted
 from batchloom.storage.arrays import Array, chunk_rows_for
 from batchloom.storage.groups import Draft, Facts
+from batchloom.tasks.compare.baseline import known_arrays, record_baseline
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import PLANS, Examples
-from batchloom.tasks.history.baseline import record_baseline
 from batchloom.tasks.mover.chunks import Chunk, dense_chunks, sparse_chunks
 from batchloom.tasks.mover.rows import Readable, windows_of
 from batchloom.tasks.mover.scatter import check_scratch
@@ -76,8 +76,8 @@ def write(context: Context, draft: Draft) -> Facts:
     for path in encode.manifest["arrays"] if encode else ():
         if encode and path.startswith("vocabularies/"):
             writer.put(path, encode.read(path))
-    for path, values in series_arrays(context).items():
-        writer.put(path, values)
+    for path, own in (series_arrays(context) | known_arrays(context)).items():
+        writer.put(path, own)
     reasons, left_out = left_out_by_row(context)
     if left_out is not None:
         writer.put("left_out", left_out)
@@ -233,6 +233,6 @@ STAGE = VersionStage(
     compute=write,
     reads=("resample", *PLANS, "balance", "encode", "fill", "normalize", "compress", "check"),
     settings=settings,
-    version=4,
+    version=5,
     needs=needs,
 )

@@ -6,16 +6,16 @@ import numpy as np
 
 from batchloom.core.doubts import warnings_among
 from batchloom.core.kernels.indexing import Values
+from batchloom.core.settings.comparing import as_recorded
 from batchloom.core.settings.derived import held_out
 from batchloom.core.transforms.fields import Field
-from batchloom.core.urls import without_any_secrets, without_secrets
+from batchloom.core.urls import without_secrets
 from batchloom.storage.cache.table import Table
 from batchloom.storage.groups import Facts
 from batchloom.storage.versions import FORMAT
 from batchloom.tasks.context import Context, Notes
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.facts import Mix, WindowCount, facts_of
-from batchloom.tasks.history.row_hashes import row_digest
 from batchloom.tasks.plans.ordering import mark
 from batchloom.tasks.plans.plan import Plan
 from batchloom.tasks.source_types import record_types
@@ -31,7 +31,6 @@ def describe(
     pipeline, schema, entries = context.pipeline, context.schema, context.entries
     notes = [*(facts_of(entry, Notes) for entry in entries.values()), context.notes]
     names = fields.names(fields.x)
-    settings = pipeline.model_dump(mode="json", exclude={"run", "schedule", "check"}, exclude_none=True)
     subsets = {}
     for name in ("train", *held_out(pipeline)):
         ids = examples.subset(name)
@@ -53,7 +52,7 @@ def describe(
         "subsets": subsets,
         "worker_values": entries["partition"].facts["values"] if pipeline.partition else None,
         "time_line": summarize_time(context, examples, list(subsets)),
-        "pipeline": without_any_secrets(settings),
+        "pipeline": as_recorded(pipeline),
         "sources": [
             {
                 "path": without_secrets(parsed.input.location),
@@ -69,7 +68,6 @@ def describe(
         "timelines": timelines,
         "timing": _timing(context),
         "text_columns": {name: asdict(column) for name, column in fields.vocabularies.columns.items()},
-        "row_digest": row_digest(context) if pipeline.holdout else None,
         "types": record_types(pipeline, context.types),
         "missing": schema.missing,
         "skipped": Table.of(context.files).skipped(context.files),

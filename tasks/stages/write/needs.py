@@ -3,7 +3,7 @@
 import numpy as np
 
 from batchloom.core.settings import Pipeline
-from batchloom.core.settings.derived import cuts_targets
+from batchloom.core.settings.derived import cuts_targets, holdout_by
 from batchloom.core.urls import is_url
 from batchloom.tasks.estimate import INDEX_BYTES, Estimate
 from batchloom.tasks.mover.gathering import KEPT_SHARE
@@ -21,8 +21,9 @@ def needs(estimate: Estimate, pipeline: Pipeline) -> None:
     targets = len(pipeline.source.target) * (window.target_length if window and not cuts_targets(pipeline) else 1)
     source = pipeline.source
     narrow = 1 + 1.5 * bool(window) + (source.label is not None) + (source.weight is not None) + len(source.carry)
+    narrow += len(source.id)
     beside_bytes = examples * (targets * item_bytes + INDEX_BYTES * narrow)
-    estimate.store_bytes += x_bytes + beside_bytes
+    estimate.store_bytes += x_bytes + beside_bytes + rows * _known_bytes(pipeline)
     estimate.moved_bytes = max(estimate.moved_bytes, estimate.parsed_bytes, x_bytes)
 
     room = max(KEPT_SHARE * estimate.budget, 0 if is_url(pipeline.run.cache) else mappable_bytes())
@@ -30,3 +31,9 @@ def needs(estimate: Estimate, pipeline: Pipeline) -> None:
     is_copied = estimate.reorders and (pipeline.run.scheduler is not None or not is_in_memory)
     copies = is_copied + bool(window and window.materialize)
     estimate.scratch_bytes = max(estimate.scratch_bytes, rows * (row_bytes + INDEX_BYTES) * copies)
+
+
+def _known_bytes(pipeline: Pipeline) -> int:
+    """For each source row: its hash, and where rows are dealt by chance its part and any other key."""
+    is_dealt = pipeline.holdout is not None and holdout_by(pipeline) in ("label", "random")
+    return INDEX_BYTES + is_dealt * (1 + INDEX_BYTES * bool(pipeline.source.id or pipeline.preprocess))

@@ -28,6 +28,8 @@ def test_a_new_version_reports_its_rows_classes_and_the_columns_that_moved_most(
     assert [(each.column, each.shift) for each in change.moved] == [("shifted", 3), ("wider", 1)]
     assert change.lines() == [
         f"Against version {first.version}: 30 rows (+10)",
+        'Class "q": 10 to 0 (-10), 50% to 0%',
+        'Class "p": 10 to 15 (+5), 50% to 50%',
         'New classes: "<b>猫"',
         'Classes gone: "q"',
         'New columns: "fresh"',

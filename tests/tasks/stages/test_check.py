@@ -93,13 +93,15 @@ def test_a_wider_spread_is_a_shift_and_a_single_row_has_none(feed):
     assert feed.run(max_shift=0.5).result.change.new_rows.rows == 1
 
 
-def test_a_table_bounds_only_the_columns_that_it_names(feed):
+def test_a_table_bounds_the_columns_that_it_names_and_the_others_have_the_default(feed):
     feed.add(amount=lambda values: values * 100, items=lambda values: values + 20)
     (line,) = feed.refused(max_shift={"*": 3, "Amount": 10_000})
     assert line.startswith('check.max_shift."*" = 3: "items"')
     with pytest.raises(InputError, match=r'"amonut".*\nDid you mean "amount"'):
         feed.run(max_shift={"amonut": 3})
-    feed.run(max_shift={"profit": 3})
+    (line,) = feed.refused(max_shift={"profit": 3})
+    assert line.startswith('check.max_shift, by default: "amount" is 101 times its usual size in 40 new rows')
+    feed.run(max_shift={"profit": 3, "amount": False})
 
 
 def test_a_constant_column_that_changes_is_past_any_bound(tmp_path):
@@ -120,7 +122,7 @@ def test_missing_values_count_in_any_column_also_where_their_rows_are_dropped(fe
     feed.add(**{column: blank(4)})
     dropping = {"on_missing": "drop"}
     assert feed.refused(dropping, max_missing=0.05) == [
-        f'check.max_missing = 0.05: "{column}" is missing in 0.1 of 40 new rows'
+        f'check.max_missing = 0.05: "{column}" is missing in 4 of 40 new rows'
     ]
     assert feed.run(dropping, max_missing=0.1).result.change.new_rows.missing == {column: 0.1}
 
@@ -144,9 +146,9 @@ def test_a_range_that_a_wrong_date_empties_has_too_few_rows_and_leaves_none_out(
 
 def test_rows_that_are_left_out_count_against_all_rows(feed):
     feed.add(kind=blank(24))
-    (line,) = feed.refused(max_left_out=0.05)
+    (line,) = feed.refused(max_left_out=0.05, max_missing=False)
     assert "0.1 of 240 rows are left out: 24 rows without a label" in line
-    feed.run(max_left_out=0.1)
+    feed.run(max_left_out=0.1, max_missing=False)
 
 
 @pytest.mark.slow
@@ -183,9 +185,9 @@ def test_age_is_checked_on_unchanged_data_and_counts_only_rows_with_their_label(
 
 
 @pytest.mark.slow
-def test_an_empty_table_refuses_only_an_empty_subset(feed):
+def test_with_every_bound_lifted_only_an_empty_subset_is_refused(feed):
     feed.add(shops="ab", amount=lambda values: values * 100, kind=lambda values: ["new"] * 20)
-    feed.run()
+    feed.run(min_rows=False, max_shift=False, max_missing=False, max_class_change=False)
     with pytest.raises(CheckError, match="test has 0 examples"):
         run(feed.folder, **feed.tables() | {"holdout": {"test": "2030-01-01", "by": "time"}}, accept="empty-subset")
 
@@ -240,7 +242,7 @@ def test_a_grown_file_and_a_second_copy_need_no_cache_to_be_known(feed):
     with open(feed.folder / "in" / "02.csv", "a") as file:
         file.write("2024-01-02,a,50,3,web,8,ok\n")
     shutil.rmtree(feed.folder / ".batchloom")
-    assert feed.run().result.change.new_rows.rows == 41
+    assert feed.run().result.change.new_rows.rows == 1
 
 
 def test_sparse_rows_and_arrays_are_checked_by_position(tmp_path):
@@ -266,6 +268,9 @@ def test_sparse_rows_and_arrays_are_checked_by_position(tmp_path):
         ({"time": "a"}, {"max_age": "2d"}, "needs dates"),
         ({"time": "a"}, {"max_lost_series": 0}, "needs both"),
         ({}, {"new_classes": False}, "needs classes"),
+        ({}, {"max_class_change": 2}, "needs classes"),
+        ({}, {"min_rows": True}, "must be false"),
+        ({}, {"max_missing": {"c": 0.1}}, "no column in use"),
         ({}, {"max_missing": 5}, "less than or equal to 1"),
         ({}, {"max_shift": {"a": 0}}, "greater than 0"),
     ],

@@ -39,17 +39,15 @@ def test_every_example_is_as_likely_to_be_held_out():
     np.testing.assert_allclose(held, 0.25, atol=0.06)
 
 
-def test_a_new_class_at_the_end_moves_nothing_and_another_change_is_a_warning(tmp_path, table):
+def test_a_new_class_at_the_end_moves_nothing_and_another_seed_is_a_warning(tmp_path, table):
     def prepare(kinds, **more):
         source = table(x=range(len(kinds)), kind=list(kinds)) | {"label": "kind"}
         return run(tmp_path, source=source, holdout={"test": 0.25}, **more)
 
     before, after = prepare("mz" * 20), prepare("mz" * 20 + "a" * 8)
     assert [row for row in subsets_of(after)["test"] if row < 40] == subsets_of(before)["test"]
-    (renumbered,) = after.result.warnings
-    assert 'classes ("m" 0 to 1, "z" 1 to 2)' in renumbered
-    assert "may have moved" in prepare("a" * 8 + "mz" * 20).warnings
-    assert "because the seed changed" in prepare("a" * 8 + "mz" * 20, seed=1).warnings
+    assert after.warnings == prepare("a" * 8 + "mz" * 20).warnings == ""
+    assert "now held out, because seed changed" in prepare("a" * 8 + "mz" * 20, seed=1).warnings
 
 
 def test_no_patient_is_in_two_subsets_and_shares_count_patients(tmp_path, table):

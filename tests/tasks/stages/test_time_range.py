@@ -83,8 +83,8 @@ def test_a_range_that_cannot_be_meant_is_refused(tmp_path, daily, asked, words):
 
 
 @pytest.mark.parametrize("deletes", [False, True])
-@pytest.mark.parametrize(("by", "moves"), [("time", False), ("series", False), ("random", True)])
-def test_a_sliding_range_warns_only_of_train_examples_that_are_now_held_out(tmp_path, by, moves, deletes):
+@pytest.mark.parametrize("by", ["time", "series", "random"])
+def test_a_sliding_range_holds_out_no_example_that_was_trained_on(tmp_path, by, deletes):
     (tmp_path / "in").mkdir()
     source = {"path": tmp_path / "in", "time": "day", "series": "shop", "last": "6d"}
     nights = []
@@ -95,8 +95,7 @@ def test_a_sliding_range_warns_only_of_train_examples_that_are_now_held_out(tmp_
         if number >= 6:
             nights.append(run(tmp_path, source=source, holdout={"test": 0.3, "by": by}))
     moved = set(nights[0].x().ravel()) & set(nights[1].x("test/0").ravel())
-    assert bool(moved) == moves == ("may have moved" in nights[1].warnings)
-    assert (f": {len(moved)} train examples are now held out" in nights[1].warnings) == moves
+    assert (moved, nights[1].warnings) == (set(), "")
 
 
 def test_rows_that_wait_for_their_label_do_not_move_the_range(tmp_path, table):

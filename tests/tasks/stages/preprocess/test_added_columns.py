@@ -88,7 +88,7 @@ def test_every_stage_gives_the_bits_that_it_gives_from_a_file_with_those_columns
     made = run(tmp_path / "derived", SIZES, **tables | {"preprocess": [{"derive": {"sum": "f0 + f1", "f3": "-f3"}}]})
     saved(readings().assign(sum=lambda own: own.f0 + own.f1, f3=lambda own: -own.f3), tmp_path, format)
     plain = run(tmp_path / "plain", SIZES, **tables | {"preprocess": []})
-    arrays = [{path: own for path, own in each.arrays().items() if "transform" not in path} for each in (made, plain)]
+    arrays = [each.arrays(but=("transform", "known/hashes", "known/keys")) for each in (made, plain)]
     assert (arrays[0], made.warnings) == (arrays[1], plain.warnings)
 
 

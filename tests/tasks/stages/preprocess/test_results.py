@@ -111,7 +111,7 @@ def test_columns_that_no_entry_touches_are_read_as_without_any(tmp_path):
     source = {"path": path, "label": "kind", "time": "when", "categorical": "size", "missing": -9}
     plain = run(tmp_path / "plain", source=source)
     made = run(tmp_path, source=source, preprocess=[{"where": "size > 0 or kind = 1 or flag"}])
-    assert made.arrays() == plain.arrays()
+    assert made.arrays(but="known") == plain.arrays(but="known")
     assert (made.attrs["classes"], made.attrs["features"]) == (["1", "2"], plain.attrs["features"])
 
 

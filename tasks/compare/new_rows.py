@@ -1,7 +1,8 @@
-"""The rows that the last version's sources lacked, in whatever subset they land."""
+"""The rows that the last version lacked, or had with other prepared values, in whatever subset they land."""
 
 import math
 import operator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
@@ -9,18 +10,23 @@ from itertools import islice
 import numpy as np
 
 from batchloom.core.change import Arrivals
+from batchloom.core.kernels.indexing import Mask
+from batchloom.core.settings.before_entries import names_in
 from batchloom.core.tables.blocks import series_text
 from batchloom.core.tables.vocabulary import find_class, in_order
+from batchloom.storage.cache.parsed import StoredBlock
+from batchloom.tasks.compare.baseline import Baseline, complete_rows, measure_targets, row_hashes, ticks_by_row
+from batchloom.tasks.compare.columns import MOST_NAMED, Columns, Shifts
+from batchloom.tasks.compare.text_values import values_in
 from batchloom.tasks.context import Context
-from batchloom.tasks.history.baseline import Baseline, complete_rows, measure_targets, ticks_by_row
-from batchloom.tasks.history.columns import MOST_NAMED, Columns, Shifts
-from batchloom.tasks.history.matching import NEW, earlier_rows
-from batchloom.tasks.history.text_values import values_in
+from batchloom.tasks.plans.matching import NEW, common_start, earlier_places, equals
 from batchloom.tasks.plans.ordering import take
-from batchloom.tasks.plans.plan import Plan
+from batchloom.tasks.plans.plan import Plan, constant, counting
 from batchloom.tasks.views.blocks import by_block, lacking_numbers, lacking_text
 from batchloom.tasks.views.fields import Fields
+from batchloom.tasks.views.identity import has_few_rows
 from batchloom.tasks.views.placing import merged_codes
+from batchloom.tasks.views.preprocessed import left_out_by_where
 from batchloom.tasks.views.statistics import statistics_of
 from batchloom.tasks.views.time_column import read_times_of
 
@@ -36,18 +42,18 @@ class NewRows:
     def chosen(self) -> Plan:
         """Without the rows that cannot be read or are not asked for, but with those that lack a value."""
         context, asked = self.context, self.context.plan("catalog", "asked")
-        is_new = earlier_rows(context, self.baseline).having(operator.eq, NEW) if self.baseline else None
-        if "resample" in context.entries:
-            # A step is as new as its first row, and one that was only filled in is no row.
-            rows = context.plan("resample", "rows")
-            asked &= rows.having(operator.ge, 0)
-            if is_new is not None:
-                is_new = take(context.planner.for_at_least(len(is_new)), is_new, rows.having(np.maximum, 0))
-        return context.planner.keep(asked if is_new is None else asked & is_new)
+        if "resample" in context.entries:  # a step that was only filled in is no row
+            asked &= context.plan("resample", "rows").having(operator.ge, 0)
+        return context.planner.keep(asked & self._is_new)
 
     @cached_property
     def count(self) -> int:
         return self.context.planner.count(self.chosen)
+
+    @cached_property
+    def measured(self) -> int:
+        """Those that are not ahead of their series' last target, where only `source.future` is known."""
+        return self.context.planner.count(self._measured)
 
     def summary(self) -> Arrivals:
         shifted = sorted((moved for each in self.shifts for moved in each.furthest()), key=lambda moved: -moved.size)
@@ -57,7 +63,7 @@ class NewRows:
     @cached_property
     def shifts(self) -> list[Shifts]:
         """Of the numbers among the features, and of the targets, against the last version's train rows."""
-        if not (self.baseline and self.count):
+        if not (self.baseline and self.measured):
             return []
         layout, found = self.context.schema.layout, []
         before, now = Columns.of_train(self.baseline.version), self._features
@@ -69,29 +75,73 @@ class NewRows:
             found.append(Shifts(before.at(keys), now.at(keys)))
         recorded = self.baseline.targets
         if names := [name for name in recorded if name in layout.targets and name not in self.context.schema.features]:
-            now = measure_targets(self.context, self._fields, self.chosen).at(np.array(names))
-            mean, std = np.array([recorded[name] for name in names]).T
-            found.append(Shifts(replace(now, mean=mean, std=std), now))
+            now = measure_targets(self.context, self._fields, self._measured).at(np.array(names))
+            mean, std, least = np.array([recorded[name] for name in names]).T
+            found.append(
+                Shifts(
+                    replace(now, count=np.full(len(names), self.baseline.rows), mean=mean, std=std, least=least), now
+                )
+            )
         return found
 
     @cached_property
     def missing(self) -> dict[str, float]:
         """By column, the share of the new rows that lack it, if any do; the largest first."""
-        if not self.count:
+        if not self.measured:
             return {}
         context, columns, known = self.context, self._features, self._features.count
-        values = self.count * (math.prod(context.schema.shape) // len(known) if columns.kind.dimensions > 1 else 1)
+        values = self.measured * (math.prod(context.schema.shape) // len(known) if columns.kind.dimensions > 1 else 1)
         is_number = np.isin(columns.keys, context.schema.layout.numbers) if columns.kind.is_named else True
         incomplete = np.flatnonzero((known < values) & is_number).tolist()
         shares = {columns.name(at): (values - int(known[at])) / values for at in incomplete}
-        counts = {name: context.planner.count(rows & self.chosen) for name, rows in self._lacking().items()}
+        counts = {name: context.planner.count(rows & self._measured) for name, rows in self._lacking().items()}
         for number, name in enumerate(context.schema.layout.dates):
             if name in context.schema.features:
                 counts[name] = context.planner.count(
-                    context.plan("catalog", f"dates/{number}").map(np.isnat) & self.chosen
+                    context.plan("catalog", f"dates/{number}").map(np.isnat) & self._measured
                 )
-        shares |= {name: count / self.count for name, count in counts.items() if count}
+        shares |= {name: count / self.measured for name, count in counts.items() if count}
         return dict(sorted(shares.items(), key=lambda pair: -pair[1]))
+
+    def usually_missing(self, name: str) -> float:
+        """The share of the last version's rows that lacked a column."""
+        if not self.baseline:
+            return 0
+        facts, layout, recorded = self.baseline.version.facts, self.context.schema.layout, self.baseline.recorded
+        if not self.context.schema.features and name not in self.answers:
+            before = Columns.of_train(self.baseline.version)
+            known = (count for at, count in enumerate(before.count) if before.name(at) == name)
+            return float(1 - next(known, 0) / max(1, before.count.max(initial=0)))
+        role = "series" if name == layout.series else "time" if name in layout.time else None
+        lacking = facts["missing"].get(name, 0), facts["left_out"].get(f"rows without a {role}", 0)
+        unanswered = recorded.get("unanswered", 0) if name in self.answers else 0
+        return float(max(*lacking, unanswered) / recorded.get("asked", self.baseline.rows))
+
+    @property
+    def answers(self) -> set[str]:
+        layout = self.context.schema.layout
+        return {*filter(None, [layout.label]), *layout.targets, *layout.encoded_targets}
+
+    def filtered_missing(self) -> Iterator[tuple[str, int, int, float]]:
+        """Where a `where` takes most new rows, it may be for the want of a value.
+
+        For each column that the entries read: how many of how many new rows lack it, and the share of the others.
+        """
+        context, planner = self.context, self.context.planner
+        if not (self.baseline and context.pipeline.preprocess) or context.rows_are_steps:
+            return
+        filtered = planner.count(self._is_new & left_out_by_where(context))
+        if filtered <= self.count:
+            return
+        is_new = self._is_new & (self.chosen | left_out_by_where(context))
+        blocks = [block for _, block in context.table.blocks(lambda block: False)]
+        entries = context.pipeline.preprocess
+        texts = [text for entry in entries for text in (entry.where or "", *(entry.derive or {}).values())]
+        for name in dict.fromkeys(name for text in texts for name in names_in(text)):
+            if blocks[0].tally(name):
+                lacks, count = by_block(context, partial(_lacks, name), blocks), filtered + self.count
+                new = planner.count(lacks & is_new)
+                yield name, new, count, (planner.count(lacks) - new) / max(1, len(lacks) - count)
 
     @cached_property
     def lost_series(self) -> list[str]:
@@ -126,19 +176,44 @@ class NewRows:
         return in_order([name for name in labels - set(known) if not by_number or find_class(name, known) is None])
 
     @cached_property
+    def _is_new(self) -> Plan:
+        context, baseline = self.context, self.baseline
+        if baseline is None:
+            return constant(context.schema.rows, True)
+        if (before := baseline.hashes(context.planner)) is None:
+            is_new = baseline.rows_by_file(context).having(operator.eq, NEW)
+            if "resample" not in context.entries:
+                return is_new
+            first_rows = context.plan("resample", "rows").having(np.maximum, 0)
+            return take(context.planner.for_at_least(len(is_new)), is_new, first_rows)
+        planner, now = context.planner.for_at_least(len(before)), row_hashes(context)
+        is_new = planner.keep(earlier_places(planner, before, now).having(operator.eq, NEW))
+        if len(now) - planner.count(is_new) < len(before):
+            # Where other rows have taken the old ones' place, rows of few values are equal to those by chance.
+            common = common_start(planner, before, now)
+            if (found := equals(planner, now[common:])) and has_few_rows(planner, found, len(now) - common):
+                return counting(len(now)).having(operator.ge, common)
+        return is_new
+
+    @cached_property
+    def _measured(self) -> Plan:
+        ahead = self.context.plan_if_present("catalog", "ahead")
+        return self.chosen if ahead is None else self.context.planner.keep(self.chosen & ~ahead)
+
+    @cached_property
     def _fields(self) -> Fields:
         return Fields(self.context)
 
     @cached_property
     def _features(self) -> Columns:
         fields, schema = self._fields, self.context.schema
-        statistics = statistics_of(self.context, fields, fields.x, self.chosen)
+        statistics = statistics_of(self.context, fields, fields.x, self._measured)
         return Columns.of(statistics, fields.names(fields.x), schema.sparse, len(schema.shape))
 
     def _lacking(self) -> dict[str, Plan]:
         """The rows without a value, for the columns that are not among the numbers of the features."""
         context, rules = self.context, self._fields.rules
-        layout, used = context.inputs[0].layout, {*context.schema.features, *context.schema.layout.encoded_targets}
+        layout, used = context.inputs[0].layout, {*context.schema.missing, *context.schema.layout.encoded_targets}
         # An empty cell of a multi-hot column is the empty set.
         lacks = {
             name: lacking_text(context, name, rules[name].na_is_a_value)
@@ -154,3 +229,10 @@ class NewRows:
             times = by_block(context, partial(read_times_of, layout.time_key, str(context.schema.time_format)), blocks)
             lacks[layout.time[0]] = times.map(np.isnan)
         return lacks
+
+
+def _lacks(name: str, block: StoredBlock) -> Mask:
+    from batchloom.core.tables import arrow
+
+    column = block.columns([name])[name]
+    return np.ones(len(block), bool) if column is None else arrow.is_null(column)

@@ -13,6 +13,9 @@ from batchloom.storage.groups import Group
 MOST_NAMED = 5
 ROUNDING = 1e-9  # the same rows in other tiles give statistics that differ by about this much
 
+_MOST_RISE, _MOST_FALL = 10, 50
+_ENOUGH, _ENOUGH_TO_FALL = 10, 30  # values
+
 
 class Kind(NamedTuple):
     """Only columns of one kind can be compared."""
@@ -29,13 +32,15 @@ class Columns:
     count: Values
     mean: Values
     std: Values
+    least: Values
     kind: Kind
 
     @classmethod
     def of(cls, statistics: dict[str, Values], names: list[str] | None, sparse: bool, dimensions: int) -> "Columns":
         mean = statistics["mean"]
         keys = np.array(names[: len(mean)]) if names else statistics.get("columns", np.arange(len(mean)))
-        return cls(keys, statistics["count"], mean, statistics["std"], Kind(bool(names), sparse, dimensions))
+        kind = Kind(bool(names), sparse, dimensions)
+        return cls(keys, statistics["count"], mean, statistics["std"], statistics["min"], kind)
 
     @classmethod
     def of_train(cls, version: Group) -> "Columns":
@@ -50,11 +55,11 @@ class Columns:
 
     def at(self, keys: Values) -> "Columns":
         """A column that it lacks is all zeros, as in sparse rows."""
-        spread = np.zeros((3, len(keys)))
+        spread = np.zeros((4, len(keys)))
         spread[0] = self.count.max(initial=0)
         _, places, own = np.intersect1d(keys, self.keys, return_indices=True)
-        spread[:, places] = self.count[own], self.mean[own], self.std[own]
-        return Columns(keys, spread[0], spread[1], spread[2], self.kind)
+        spread[:, places] = self.count[own], self.mean[own], self.std[own], self.least[own]
+        return Columns(keys, spread[0], spread[1], spread[2], spread[3], self.kind)
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,21 @@ class Shifts:
             distances = np.fmax(np.abs(now.mean - before.mean), np.abs(now.std - before.std) * (now.count > 1))
             has_moved = distances > ROUNDING * np.abs(before.mean) * (before.std == 0)
             return np.where(has_moved, distances / before.std, 0)
+
+    @cached_property
+    def factors(self) -> Values:
+        """How many times larger, or smaller, the values are, where no season does that and a change of unit does.
+
+        Else 1. docs/nightly.md has the measurements behind the bounds.
+        """
+        before, now = self.before, self.now
+        with np.errstate(all="ignore"):
+            sizes, means = np.hypot(now.mean, now.std) / np.hypot(before.mean, before.std), now.mean / before.mean
+            # What is mostly 0, as rain is, comes in bursts. And one large amount is no change of unit.
+            burst = np.where(before.least == 0, np.fmax(1, before.std / before.mean), 1)
+            rose = np.isfinite(sizes) & (sizes > _MOST_RISE * burst) & ((before.least < 0) | (means > _MOST_RISE / 2))
+            fell = (before.least > 0) & (now.count >= _ENOUGH_TO_FALL) & (sizes < 1 / _MOST_FALL)
+        return np.where((before.count >= _ENOUGH) & (rose | fell), sizes, 1)
 
     def furthest(self) -> list[Moved]:
         moved = np.flatnonzero(self.sizes > ROUNDING)

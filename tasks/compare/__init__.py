@@ -1,0 +1,1 @@
+"""This run's rows beside those of the store's last version: for the holdout, `[check]` and the drift summary."""

@@ -1,0 +1,79 @@
+"""Whether examples that the last version trained on are held out now, which spoils a comparison of models."""
+
+import operator
+
+import numpy as np
+
+from batchloom.core.settings import HELD_OUT
+from batchloom.core.settings.comparing import KEEPING_NUMBERS, KEEPING_SUBSETS, changed_settings
+from batchloom.core.settings.derived import fit_from, holdout_by
+from batchloom.core.wording import counted, listed
+from batchloom.storage.folds import folds_of
+from batchloom.storage.groups import Facts, Group
+from batchloom.tasks.compare.baseline import KNOWN, Baseline, read_columns, row_hashes, rows_in
+from batchloom.tasks.context import Context
+from batchloom.tasks.plans.matching import NEW, earlier_places
+from batchloom.tasks.plans.plan import Plan
+
+
+def moved_examples_warning(context: Context, baseline: Baseline, current: Group) -> str | None:
+    previous = baseline.version
+    pairs = [(previous, current), *zip(folds_of(previous), folds_of(current), strict=False)]
+    if not (_divides(previous.facts) and _divides(current.facts)):
+        return None
+    if not (cause := _cause(context, baseline, pairs)):
+        return None
+    earlier = _earlier_rows(context, baseline)
+    planner, count = context.planner.for_at_least(max(len(earlier), baseline.source_rows)), baseline.source_rows
+    if not planner.count(earlier.having(operator.ne, NEW)):
+        found = "Examples may have moved between train, validation and test"
+    elif moved := max(
+        planner.count(rows_in(planner, now, HELD_OUT, count, earlier) & rows_in(planner, before, ["train"], count))
+        for before, now in pairs
+    ):
+        found = f"{counted(moved, 'train example is', 'train examples are')} now held out"
+    else:
+        return None
+    return f"{found}, because {cause}. A model trained on the last version may have seen this one's held-out examples."
+
+
+def _cause(context: Context, baseline: Baseline, pairs: list[tuple[Group, Group]]) -> str | None:
+    """None where every known row has kept its subset."""
+    pipeline, by = context.pipeline, holdout_by(context.pipeline)
+    allowed = KEEPING_NUMBERS if by == "time" else KEEPING_SUBSETS
+    if changed := changed_settings(baseline.version.facts["pipeline"], pipeline, allowed):
+        return f"{listed(changed)} changed"
+    if by == "time":
+        is_later = all(_holds_out_later(before.facts, now.facts) for before, now in pairs)
+        return None if is_later else "the cut in time comes earlier"
+    if pipeline.fit and not fit_from(pipeline):
+        return "fit.from = false deals them anew"
+    if f"{KNOWN}/parts" not in baseline.version:
+        return "the last version does not record its rows"
+    is_by_values = by != "series" and not pipeline.source.id
+    if is_by_values and read_columns(context) != set(baseline.recorded["columns"]):
+        return "the source has other columns, and no source.id to know its rows by"
+    return None
+
+
+def _earlier_rows(context: Context, baseline: Baseline) -> Plan:
+    """For each source row, its number in the last version. Other settings may give the same row another hash."""
+    by_file = baseline.rows_by_file(context)
+    if context.rows_are_steps or (before := baseline.hashes(context.planner)) is None:
+        return by_file
+    by_hash = earlier_places(context.planner.for_at_least(len(before)), before, row_hashes(context))
+    return context.planner.keep(by_file.having(operator.ne, NEW).map(np.where, by_file, by_hash))
+
+
+def _divides(version: Facts) -> bool:
+    cuts = (version["pipeline"].get("holdout", {}).get(key) for key in (*HELD_OUT, "folds"))
+    return any(cut and not (isinstance(cut, dict) and "path" in cut) for cut in cuts)
+
+
+def _holds_out_later(previous: Facts, current: Facts) -> bool:
+    """Then it does not matter what else has changed, as when old files are deleted."""
+    before, now = previous.get("time_line"), current["time_line"]
+    if not (before and now) or not before["unit"] == now["unit"] != "row":
+        return False
+    last_train = before["subsets"]["train"]["last"]
+    return all(now["subsets"][name]["first"] > last_train for name in HELD_OUT if name in now["subsets"])

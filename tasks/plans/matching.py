@@ -1,0 +1,90 @@
+"""Which items have the same hash: within one plan, and between two."""
+
+import operator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from batchloom.core.kernels.indexing import Index, Mask, Values
+from batchloom.tasks.plans.ordering import sort_by_value, spread
+from batchloom.tasks.plans.plan import Held, Plan, constant, counting, joined
+from batchloom.tasks.plans.planner import Planner
+
+NEW = -1
+
+_SIEVE_BITS = 22
+
+
+@dataclass(frozen=True)
+class Equals:
+    """The items that share their hash with another, a group after the other."""
+
+    places: Plan
+    firsts: Plan
+    """The place of the first item of each one's group."""
+    lasts: Plan
+    sizes: Plan
+
+    def among(self, planner: Planner, chosen: Plan) -> "Equals":
+        chosen = planner.keep(chosen)
+        return Equals(*(planner.select(plan, chosen) for plan in vars(self).values()))
+
+    @property
+    def follows(self) -> Plan:
+        """Whether each is not the first of its group."""
+        return self.places.map(operator.ne, self.firsts)
+
+
+def equals(planner: Planner, hashes: Plan) -> Equals | None:
+    """None where all differ. The hash 0 stands for no item."""
+    places = Held(_suspects(hashes.read())) if planner.is_whole else planner.nonzero(hashes.having(operator.ne, 0))
+    if len(places) < 2:
+        return None
+    own = planner.keep(hashes.at(places))
+    ordered, places = sort_by_value(planner, own, own, places)
+    no = constant(1, False)
+    as_the_next = ordered[1:].map(operator.eq, ordered[:-1])
+    is_shared = planner.keep(joined([as_the_next, no]) | joined([no, as_the_next]))
+    if not planner.count(is_shared):
+        return None
+    ordered, places = planner.select(ordered, is_shared), planner.select(places, is_shared)
+    starts, stops = (planner.keep(own.map(ordered.search)) for own in (ordered, ordered + 1))
+    return Equals(places, places.at(starts), places.at(stops + -1), stops.map(operator.sub, starts))
+
+
+def common_start(planner: Planner, before: Plan, now: Plan) -> int:
+    count = min(len(before), len(now))
+    differing = planner.first(before[:count].map(operator.ne, now[:count]))
+    return count if differing is None else differing
+
+
+def earlier_places(planner: Planner, before: Plan, now: Plan) -> Plan:
+    """For each hash of `now`, its place in `before`, or `NEW`. Of equal ones, the first goes with the first."""
+    common = common_start(planner, before, now)  # nearly all, where rows were appended
+    before, now = before[common:], now[common:]
+    if not (len(before) and len(now)):
+        return joined([counting(common), constant(len(now), np.int64(NEW))])
+    ordered, numbers = sort_by_value(planner, before, before, counting(len(before)) + common)
+    wanted, places = sort_by_value(planner, now, now, counting(len(now)))
+    found = wanted.map(partial(_matched, ordered, numbers, wanted), counting(len(now)))
+    return planner.hold(joined([counting(common), spread(planner, places, found, len(now))]))
+
+
+def _suspects(hashes: Values) -> Index:
+    """A few more than those that are shared. Sorting the hashes alone is ten times quicker than with their places."""
+    ordered = np.sort(hashes)
+    shared = ordered[1:][ordered[1:] == ordered[:-1]]
+    if not len(shared := shared[shared != 0]):
+        return np.empty(0, np.int64)
+    sieve: Mask = np.zeros(1 << _SIEVE_BITS, bool)
+    sieve[shared >> 64 - _SIEVE_BITS] = True
+    return np.flatnonzero(
+        sieve.take(np.right_shift(hashes, 64 - _SIEVE_BITS, out=ordered).view(np.int64)) & (hashes != 0)
+    )
+
+
+def _matched(ordered: Plan, numbers: Plan, all_wanted: Plan, wanted: Values, places: Index) -> Index:
+    at = ordered.search(wanted) + places - all_wanted.search(wanted)
+    within = at.clip(max=len(ordered) - 1)
+    return np.where((at == within) & (ordered.look_up(within) == wanted), numbers.look_up(within), NEW)

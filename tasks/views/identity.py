@@ -1,0 +1,134 @@
+"""What a row is known by: its id, or else the values that the pipeline reads. 0 stands for a row that is none."""
+
+import operator
+
+import numpy as np
+
+from batchloom.core.kernels.indexing import Mask, Values, cut_by_weight, offsets_of, ranges
+from batchloom.core.kernels.randomness import Keys
+from batchloom.core.settings.derived import source_to_read
+from batchloom.core.tables.blocks import Block, Coded, Numbers
+from batchloom.core.tables.hashes import keyed, row_hashes, words_of
+from batchloom.core.tables.names import find_columns
+from batchloom.storage.cache.parsed import StoredBlock
+from batchloom.storage.cache.table import Cells, Table
+from batchloom.tasks.context import Context
+from batchloom.tasks.plans.matching import Equals
+from batchloom.tasks.plans.plan import Plan, joined
+from batchloom.tasks.plans.planner import Planner
+from batchloom.tasks.views.blocks import by_block
+
+_ROWS_PER_TASK, _LEAST_ROWS, _BLOCKS_HELD = 1 << 18, 1 << 14, 6
+_MOST_COPIES, _FEW_COPIES, _COMMON_SHARE = 50, 3, 0.05
+_FEW_ROWS, _FEW_SHARE = 1000, 0.25
+
+
+def read_values(context: Context) -> Plan:
+    """A hash of each row as it was read, before any stage added to it."""
+    return _layer(context, 0)
+
+
+def row_keys(context: Context) -> Plan:
+    """A row that lacks its id goes by its values, as do the steps of `[resample]`."""
+    values = read_values(context)
+    if not has_ids(context):
+        return values
+    columns = [by_block(context, _keyed, context.table.cells(name)) for name in id_columns(context)]
+    return context.planner.keep(values.map(_id_or_values, *columns))
+
+
+def prepared_values(context: Context) -> Plan:
+    """A hash of each row with all that has been joined and derived."""
+    first, *added = (_layer(context, depth) for depth in range(len(context.table.spans[0])))
+    return first.map(_summed, *added) if added else first
+
+
+def keys_are_values(context: Context) -> bool:
+    """Whether `row_keys` and `prepared_values` are the same."""
+    return not has_ids(context) and len(context.table.spans[0]) == 1
+
+
+def without_repeats(context: Context, hashes: Plan) -> Plan:
+    """For the stages after the catalog."""
+    repeated = context.plan_if_present("catalog", "repeated")
+    return context.planner.hold(hashes if repeated is None else hashes.where(~repeated, 0))
+
+
+def has_ids(context: Context) -> bool:
+    return bool(context.pipeline.source.id) and not context.rows_are_steps
+
+
+def id_columns(context: Context) -> list[str]:
+    asked, carried = source_to_read(context.pipeline).carry, context.inputs[0].layout.carried
+    return [carried[place] for place in _places(context.pipeline.source.id, asked, carried)]
+
+
+def has_few_rows(planner: Planner, found: Equals, count: int) -> bool:
+    """Whether so few of `count` rows are distinct that being equal says nothing."""
+    distinct = count - planner.count(found.follows)
+    return distinct < min(_FEW_ROWS, _FEW_SHARE * count)
+
+
+def copies_among(planner: Planner, found: Equals | None, count: int) -> Equals | None:
+    """Without the rows that are equal by chance: all where few are distinct, and else those that are very common."""
+    if found is None or has_few_rows(planner, found, count):
+        return None
+    most = min(_MOST_COPIES, max(_FEW_COPIES, _COMMON_SHARE * count))
+    found = found.among(planner, found.sizes.having(operator.le, most))
+    return found if len(found.places) else None
+
+
+def _places(wanted: tuple[str | int, ...], asked: tuple[str | int, ...], carried: tuple[str, ...]) -> list[int]:
+    """A position names a column of the file, so it is found by its place from the end of what is carried."""
+    named = find_columns(list(map(str, wanted)), carried)
+    return [
+        at if isinstance(column, str) and at is not None else asked.index(column) - len(asked)
+        for column, at in zip(wanted, named, strict=True)
+    ]
+
+
+def _layer(context: Context, depth: int) -> Plan:
+    """Hashing is quicker than parsing, and the cache is smaller without it. A run does it once if it has the room."""
+    table, planner = Table([span[: depth + 1] for span in context.table.spans]), context.planner
+    if (key := tuple(span[-1].folder.location for span in table.spans)) in context.row_hashes:
+        return context.row_hashes[key]
+    blocks = [block for _, block in table.blocks()]
+    cuts = cut_by_weight(offsets_of([max(len(block), _LEAST_ROWS) for block in blocks]), _ROWS_PER_TASK)
+    tasks, task_bytes = [blocks[low:high] for low, high in ranges(cuts)], _BLOCKS_HELD * context.sizes.block_bytes
+    hashes = planner.hold(joined(planner.of_data("hashing rows", _of_blocks, tasks, task_bytes)[0]))
+    if planner.is_whole:
+        context.row_hashes[key] = hashes
+    return hashes
+
+
+def _of_blocks(blocks: list[StoredBlock]) -> list[Keys]:
+    return [np.concatenate(list(map(_of_block, blocks)))]
+
+
+def _of_block(block: StoredBlock) -> Keys:
+    """The values of a bad row are anything, as are those that were made for a row which a `where` left out."""
+    facts = block.facts
+    times = {name: {way: own.read() for way, own in block.readings(name).items()} for name in facts["times"]}
+    dated = {name for name in times if times[name]}
+    texts = {name: Coded(block.codes(name).read(), block.values(name)) for name in facts["texts"].keys() - dated}
+    typed = block.columns(list(facts["typed"].keys() - dated - texts.keys()))
+    others = dated | texts.keys() | typed.keys()
+    numbers = [
+        Numbers(tuple(own), block.array(path).read()) for path, own in block.matrices.items() if set(own) - others
+    ]
+    hashes = row_hashes(Block(block.x.read(), tuple(numbers), texts, times, typed))
+    hashes[[row["position"] for row in facts["skipped"]]] = 0
+    return hashes * (block.array("left_out_by").read() == 0) if "left_out_by" in block else hashes
+
+
+def _keyed(cells: Cells) -> Keys:
+    return keyed(cells.name, words_of(cells.exact()))
+
+
+def _id_or_values(values: Keys, *columns: Keys) -> Values:
+    has_id: Mask = np.all([values, *columns], axis=0)
+    return np.where(has_id, sum(columns), values)
+
+
+def _summed(first: Keys, *added: Keys) -> Values:
+    return np.where(first, sum(added, first), first)

@@ -1,0 +1,120 @@
+"""What an empty `[check]`, or a `[schedule]`, stops and lets pass."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import batchloom
+from batchloom import CheckError
+from tests.support import pipeline_in, run, write_csv
+
+NIGHTLY = {"schedule": {"cron": "0 2 * * *"}}
+
+
+def payments(start, stop):
+    rng, ids = np.random.default_rng(start), np.arange(start, stop)
+    return pd.DataFrame({"key": ids, "amount": rng.lognormal(3, 1, len(ids)), "age": rng.normal(40, 9, len(ids))})
+
+
+@pytest.fixture
+def night(tmp_path):
+    def night(*frames, joined=None, source=None, **tables):
+        pd.concat(frames).to_csv(tmp_path / "in.csv", index=False)
+        if joined is not None:
+            joined.to_csv(tmp_path / "joined.csv", index=False)
+            tables["preprocess"] = [{"join": tmp_path / "joined.csv", "on": "key"}]
+        return run(tmp_path, source={"path": tmp_path / "in.csv", "carry": "key"} | (source or {}), **NIGHTLY | tables)
+
+    return night
+
+
+OLD, NEW = payments(0, 2000), payments(2000, 2100)
+
+
+@pytest.mark.parametrize(
+    ("frames", "words"),
+    [
+        ([OLD[:6]], "min_rows = 0.5, by default: 6 rows"),
+        ([OLD, NEW.assign(amount=NEW.amount * 100)], r'"amount" is \S+ times its usual size in 100 new rows'),
+        ([OLD, NEW.assign(amount=NEW.amount / 100)], r'"amount" is 0.0\d+ times'),
+        ([OLD, NEW.assign(age=np.nan)], '"age" is missing in 100 of 100 new rows'),
+    ],
+)
+def test_a_schedule_stops_a_bad_night_unless_the_check_is_lifted(night, tmp_path, frames, words):
+    night(OLD)
+    with pytest.raises(CheckError, match=words):
+        night(*frames)
+    pipeline = pipeline_in(tmp_path, source={"path": tmp_path / "in.csv", "carry": "key"}, **NIGHTLY)
+    assert batchloom.run(pipeline, settings={"check": None}, tracked=False).change
+
+
+def test_one_large_amount_is_no_change_of_unit(night):
+    night(OLD)
+    night(OLD, NEW.assign(amount=[8000, *NEW.amount[1:]]))
+
+
+def test_joined_labels_that_lose_a_class_are_stopped_and_shown(night, tmp_path):
+    labels = pd.DataFrame({"key": OLD.key, "fraud": OLD.key % 50 == 0})
+    night(OLD, joined=labels, source={"label": "fraud"})
+    lost = {"joined": labels.assign(fraud=OLD.key == 0), "source": {"label": "fraud"}}
+    with pytest.raises(CheckError, match=r'max_class_change = 5, by default: "true" went from 40 to 1 example, 2% to'):
+        night(OLD, **lost)
+    store = night(OLD, **lost, check={"max_class_change": 41})
+    assert 'Class "true": 40 to 1 (-39), 2% to 0.05%' in store.result.change.lines()
+    assert ("classes", '"true": 40 to 1 (-39), 2% to 0.05%') in batchloom.diff(store.result.store).lines()
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [(lambda table: table.assign(limit=table.limit * 100), "100 times"), (lambda table: table[:200], "1,800 of 1,800")],
+)
+def test_a_joined_column_that_changes_makes_its_rows_new(night, change, words):
+    table = pd.DataFrame({"key": OLD.key, "limit": OLD.key % 7 + 1})
+    night(OLD, joined=table)
+    with pytest.raises(CheckError, match=f'"limit" is .*{words}'):
+        night(OLD, joined=change(table))
+
+
+def test_a_night_that_a_where_drops_for_the_want_of_a_value_is_stopped_and_one_that_it_filters_is_not(night):
+    where = {"preprocess": [{"where": "amount > 0"}]}
+    night(OLD, **where)
+    with pytest.raises(CheckError, match='"amount" is missing in 100 of 100 new rows'):
+        night(OLD, NEW.assign(amount=np.nan), **where)
+    night(OLD, NEW.assign(amount=-1), **where)
+
+
+def test_rows_that_land_in_steps_which_had_one_are_new(tmp_path):
+    def night(days, sold):
+        source = {"path": write_csv(tmp_path / "in.csv", day=days, sold=sold), "time": "day", "target": "sold"}
+        resample = {"every": 1, "aggregate": {"sold": "sum"}}
+        return run(tmp_path, source=source, resample=resample, window={"length": 3, "horizon": 1}, check={})
+
+    days = np.arange(50)
+    night(days, 5 + days % 3)
+    with pytest.raises(CheckError, match="in 4 new rows"):
+        night([*days, *days[-4:]], [*(5 + days % 3), *[5000] * 4])
+
+
+def test_future_rows_and_a_column_that_is_usually_empty_pass_a_bound_for_all_columns(tmp_path):
+    def night(count, **check):
+        days = np.arange(count + 7)
+        sold, note = np.where(days < count, days % 5, np.nan), np.where(days % 10, np.nan, 1)
+        path = write_csv(tmp_path / "in.csv", day=days, sold=sold, price=days % 3, note=note)
+        source = {"path": path, "time": "day", "target": "sold", "future": "price"}
+        return run(tmp_path, source=source, window={"length": 3, "horizon": 1}, check=check)
+
+    night(60, max_missing={"*": 0.05, "note": False})
+    night(62, max_missing=0.05)
+    with pytest.raises(CheckError, match=r'max_missing.note = 0.5: "note" is missing in 2 of 2 new rows'):
+        night(64, max_missing={"note": 0.5})
+
+
+def test_labels_that_always_come_late_are_not_missed_and_a_night_without_its_labels_is(night):
+    def frame(count, late):
+        return payments(0, count).assign(kind=lambda own: (own.key % 2).where(own.key < count - late))
+
+    night(frame(1000, 0), source={"label": "kind"})
+    with pytest.raises(CheckError, match='"kind" is missing in 100 of 100'):
+        night(frame(1000, 0), NEW.assign(kind=np.nan), source={"label": "kind"})
+    night(frame(1000, 200), source={"label": "kind"}, check=False)
+    night(frame(1000, 200), NEW.assign(kind=np.nan), source={"label": "kind"})
