@@ -11,7 +11,7 @@ from batchloom.storage.sources.reader import Input, Match
 
 _NAMED = re.compile(
     r"(?i:(?P<train>train(ing)?|trn)|(?P<validation>valid(ation)?|e?val|dev|holdout)|(?P<test>test(ing)?|tst))"
-    r"(?i:_?(set|data))?(?![a-z])"
+    r"(?i:_?(?:set|data))?(?![a-z])"
 )
 
 

@@ -73,6 +73,8 @@ def test_an_image_that_is_passed_over_is_a_doubt(tmp_path, name):
         ["datatraining.txt", "datatest2.txt"],
         ["train-00000-of-00002.csv", "test-00000-of-00001.csv"],
         ["retrieval_train.csv", "retrieval_dev.csv"],
+        ["train_data.csv", "test_data.csv"],
+        ["trainset/1.csv", "testset/1.csv"],
         ["split=train/1.csv", "split=test/1.csv"],
     ],
 )
