@@ -195,10 +195,11 @@ def test_fractions_are_keys_and_joined_codes_as_they_are_written(tmp_path, on):
 AGES = [{"derive": {"decade": "age // 10", "c": "concat(id, '_x')"}}]
 
 
-def test_a_whole_number_that_is_written_with_a_point_moves_nothing(on):
+@pytest.mark.parametrize("new", [{"b.csv": "id,age\n1.0,41.0\n"}, {"b.parquet": {"id": [1.0], "age": [41.0]}}])
+def test_a_whole_number_that_is_written_with_a_point_moves_nothing(on, new):
     tables = {"source": {"ignore": "id"}, "preprocess": AGES, "columns": coded(), "fit": {}}
     on("id,age\n1,34\n2,57\n", **tables)
-    store = on({"b.csv": "id,age\n1.0,41.0\n"}, **tables)
+    store = on(new, **tables)
     assert (store.x()[:, 1].tolist(), store["train/0/codes"].ravel().tolist()) == ([3, 5, 4], [2, 3, 2])
 
 

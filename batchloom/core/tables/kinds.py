@@ -41,6 +41,8 @@ class Tally(NamedTuple):
     """Whether the block holds the values of its text, and could not write that text again."""
     unit: str | None = None
     """The currency or the percent sign that was dropped."""
+    is_whole: bool = False
+    """Whether these are floats of a typed format without a fraction, as pandas makes of integers beside a gap."""
 
 
 def common_kind(tallies: Iterable[Tally]) -> Kind:
@@ -56,7 +58,7 @@ def common_kind(tallies: Iterable[Tally]) -> Kind:
         return "time" if kinds == {"date", "time"} else "mixed" if numbers > words else "text"
     if "digits" in kinds:
         return "digits"
-    if kinds <= {"flag", "integer"}:
+    if "integer" in kinds and all(tally.is_whole or tally.kind in ("flag", "integer") for tally in filled):
         return "integer"
     if kinds <= {"flag", "integer", "unsigned"}:
         return "digits" if any(tally.has_negatives for tally in filled) else "unsigned"

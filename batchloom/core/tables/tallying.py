@@ -51,17 +51,18 @@ def by_its_start(text: ArrowArray, source: Source) -> Tally | None:
 
 
 def _of_typed(column: ArrowArray, is_untyped: bool) -> Typed:
+    is_whole = False
     if pa.types.is_floating(column.type):
         column = arrow.with_nulls(column, np.isnan(arrow.to_numpy(column)) & ~arrow.is_null(column))
-        if is_untyped and (whole := _as_integers(column)) is not None:
-            column = whole
+        if (is_whole := _are_whole(column)) and is_untyped:
+            column = column.cast(pa.int64(), safe=False)
     count, kind = len(column) - column.null_count, kind_of(column.type)
     if is_untyped and not count:
         return Tally("empty"), pa.nulls(len(column))
     if kind in TIMES:
         return Tally(kind, words=count), column
     has_negatives = pa.types.is_signed_integer(column.type) and (pc.min(column).as_py() or 0) < 0
-    return Tally(kind, numbers=count, has_negatives=has_negatives), column
+    return Tally(kind, numbers=count, has_negatives=has_negatives, is_whole=is_whole), column
 
 
 def _of_text(column: ArrowArray, source: Source, counts: Values | None) -> Typed:
@@ -129,13 +130,13 @@ def _of_numbers(text: ArrowArray, numbers: ArrowArray) -> Typed:
     return own._replace(lost_spelling=own.kind != "empty" and not is_plain), values
 
 
-def _as_integers(numbers: ArrowArray) -> ArrowArray | None:
-    """If all of them are whole, and small enough to be exact."""
+def _are_whole(numbers: ArrowArray) -> bool:
+    """Whether all of them are whole, and small enough to be exact."""
     for some in (numbers[:_FIRST_FEW], numbers):
         values = arrow.to_numpy(some)
         if not ((values == np.trunc(values)) & (np.abs(values) < EXACT_INTEGERS) | arrow.is_null(some)).all():
-            return None
-    return numbers.cast(pa.int64(), safe=False)
+            return False
+    return True
 
 
 def _has_leading_zeros(text: ArrowArray) -> bool:
