@@ -10,6 +10,7 @@ from batchloom.core.kernels import moments
 from batchloom.core.kernels.indexing import Values, steps
 from batchloom.core.kernels.rows import Csr, Rows, dense, take
 from batchloom.core.kernels.stretches import Stretch
+from batchloom.core.settings.derived import fills
 from batchloom.core.transforms.encoding import Encoding
 from batchloom.core.transforms.fields import Field
 from batchloom.core.wording import counted, quoted
@@ -55,6 +56,11 @@ def tiles_of(context: Context, rows: Readable, chosen: Plan, indptr: Array | Non
 def channel_axis(context: Context, dimensions: int) -> int | None:
     """The axis of an example whose entries each have statistics of their own."""
     axis = context.pipeline.normalize.channel_axis if context.pipeline.normalize else None
+    if dimensions > 1 and context.pipeline.normalize is None and fills(context.pipeline):
+        # Nothing is scaled, so a grey image loses nothing by a mean for each column. Sensors need one each.
+        if context.schema.missing and context.schema.shape[-1] > min(context.schema.shape):
+            raise unclear_axis(context.schema.shape, "fill")
+        return dimensions - 1
     if axis == "none" and dimensions > 1:
         return None
     if axis is None or (axis, dimensions) == (-1, 1):
@@ -65,6 +71,14 @@ def channel_axis(context: Context, dimensions: int) -> int | None:
             + ("Remove it: each column is scaled by itself." if dimensions == 1 else "Count them from 0.")
         )
     return axis % dimensions
+
+
+def unclear_axis(shape: Sequence[int], verb: str) -> InputError:
+    return InputError(
+        f"An example has the shape {shape}, and it is unclear which axis has the channels to {verb} apart.\n"
+        "Set normalize.channel_axis: -1 for (steps, sensors), 0 for (channels, height, width), "
+        'or "none" for all alike, as for grey images.'
+    )
 
 
 def _measure_dense(shared: tuple[Readable, int | None, Encoding | None], tile: Tile) -> moments.Moments:

@@ -90,7 +90,7 @@ def look_alikes(values: Sequence[str], meaning: Callable[[str], object]) -> list
 
 
 def look_alike_warning(what: str, values: Sequence[str]) -> str | None:
-    alike = look_alikes(values, lambda value: column_key(value).rstrip(".")) or look_alikes(values, meaning)
+    alike = look_alikes(values, lambda value: column_key(value).rstrip(".")) or look_alikes(values, _if_whole)
     if not alike:
         return None
     groups = listed([" and ".join(map(quoted, group)) for group in alike], most=4)
@@ -99,6 +99,12 @@ def look_alike_warning(what: str, values: Sequence[str]) -> str | None:
         fix = f"list them in source.classes, as in {{ {quoted(alike[0][0])} = {quoted(alike[0])}, … }}"
     found = f"Some {what} differ only in letter case or spelling, and are kept apart: {groups}."
     return f"{found} If they are the same, {fix}."
+
+
+def _if_whole(text: str) -> Decimal | int | None:
+    """The value of a whole number or a flag. Fractions go as they are written: 250.1 and 250.10 are two diagnoses."""
+    value = meaning(text)
+    return None if isinstance(value, str) or (isinstance(value, Decimal) and value != value.to_integral()) else value
 
 
 def find_class(name: object, classes: Sequence[str]) -> int | None:

@@ -1,6 +1,7 @@
 """Missing values and others that a column cannot take: which rows have them, and what becomes of those rows."""
 
 from collections import Counter
+from collections.abc import Collection
 from functools import partial
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Mask, Values, offsets_of
 from batchloom.core.kernels.rows import Csr, dense
+from batchloom.core.tables.names import keys_for
 from batchloom.core.transforms.column import Column, Columns
 from batchloom.core.wording import listed, quoted
 from batchloom.storage.arrays import Array
@@ -67,10 +69,13 @@ class Missing:
                 f"Values are missing, first in row {row:,}: {self._under('error')}.\n"
                 'Fill them in, or set on_missing to "keep", "drop", "mean" or "forward".'
             )
-        if kept := self._under("keep"):
+        rules = context.pipeline.columns
+        meant = [name for name, key in keys_for(list(self._counts), rules).items() if rules[key].on_missing == "keep"]
+        if kept := self._under("keep", but=meant):
             context.remark(
                 "missing-values",
-                f'Missing values stay NaN: {kept}. Set source.on_missing to "drop", "mean" or "forward".',
+                f'Missing values stay NaN: {kept}. Set source.on_missing to "drop", "mean" or "forward", or to "keep" '
+                "if the model takes NaN.",
             )
         where = self._under("drop")
         count = context.leave_out_rows("rows with missing values", dropped) if where else 0
@@ -85,8 +90,8 @@ class Missing:
             return self._context.pipeline.source.on_missing
         return "code 0" if rule.is_coded and rule.on_missing == "keep" else rule.on_missing
 
-    def _under(self, policy: str) -> str:
-        counts = self._counts.items()
+    def _under(self, policy: str, but: Collection[str] = ()) -> str:
+        counts = [(name, count) for name, count in self._counts.items() if name not in but]
         return listed([f"{quoted(name)} {count:,}" for name, count in counts if count and self._policy(name) == policy])
 
 

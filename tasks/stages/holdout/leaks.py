@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from batchloom.core.kernels.indexing import Values
-from batchloom.core.settings.derived import first_target, held_out, holdout_by, span_of
+from batchloom.core.settings.derived import first_target, held_out, held_out_files, holdout_by, span_of
 from batchloom.core.settings.division import Files, LastRows
 from batchloom.core.transforms.column import columns_of
 from batchloom.core.wording import listed, quoted
@@ -22,6 +22,8 @@ def doubt_leaks(context: Context, examples: Examples, chosen: dict[str, Plan]) -
     """`chosen`: the examples of each subset."""
     pipeline, by = context.pipeline, holdout_by(context.pipeline)
     cuts = {name: cut for name, cut in held_out(pipeline).items() if not isinstance(cut, Files)}
+    if (by == "series" and pipeline.holdout and (cuts or pipeline.holdout.folds)) or held_out_files(pipeline):
+        _doubt_look_alike_series(context)
     if not cuts or len(held := joined([chosen[name] for name in cuts])) == 0:
         return
     if by in ("label", "random"):
@@ -43,6 +45,12 @@ def have_one_clock(context: Context) -> bool:
     latest = np.full(int(planner.extremes(series)[1]) + 1, planner.extremes(time)[1])
     firsts = planner.reduce(partial(_first_times, latest), least, time, series)
     return bool((firsts != firsts[0]).any())
+
+
+def _doubt_look_alike_series(context: Context) -> None:
+    for name, message in context.catalog.facts["remarks"]:
+        if name == "look-alike-values":
+            context.remark("shared-series", f"{message} Else one may be trained on while the other is held out.")
 
 
 def _doubt_forward_fill(context: Context, by: str) -> None:

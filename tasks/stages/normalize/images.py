@@ -7,6 +7,7 @@ import numpy as np
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Values
 from batchloom.tasks.context import Context
+from batchloom.tasks.views.statistics import unclear_axis
 
 _MOST_CHANNELS = 4
 _LONGEST_SIDE = 4  # of a grey image, in its shorter sides
@@ -28,11 +29,7 @@ def refuse_unclear_axis(context: Context) -> None:
     else:
         is_clear = shape[-1] <= _MOST_CHANNELS and (shape[0] > _MOST_CHANNELS or shape[0] == shape[1])
     if not is_clear:
-        raise InputError(
-            f"An example has the shape {shape}, and it is unclear which axis has the channels to scale apart.\n"
-            "Set normalize.channel_axis: -1 for (steps, sensors), 0 for (channels, height, width), "
-            'or "none" for one scale, as for grey images.'
-        )
+        raise unclear_axis(shape, "scale")
 
 
 def bits_of(dtype: str, statistics: Mapping[str, Values]) -> int:

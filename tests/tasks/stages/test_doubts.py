@@ -105,6 +105,39 @@ def test_a_row_far_in_the_future_is_a_doubt_that_names_it(tmp_path, tables, stra
     quiet(tmp_path / "until", **tables | {"source": tables["source"] | {"until": "2030-01-01"}})
 
 
+@pytest.mark.parametrize("holdout", [{"test": 0.4}, {"folds": 2}, {"test": {"path": "b.csv"}}])
+def test_series_that_differ_only_in_case_are_a_doubt_where_they_decide_the_holdout(tmp_path, monkeypatch, holdout):
+    monkeypatch.chdir(tmp_path)
+    names = ["Ann", "Bob", "Cy", "Di", "Ed" if "path" in str(holdout) else "ann"]
+    source = {"path": write_csv(tmp_path / "a.csv", who=names * 4, a=range(20)), "series": "who"}
+    write_csv(tmp_path / "b.csv", who=["ann"], a=[99])
+    assert '"Ann" and "ann"' in doubted(tmp_path, "shared-series", source=source, holdout=holdout)
+    run(tmp_path / "whole", source=source)
+
+
+def test_fractions_that_are_written_in_two_ways_are_two_classes_without_a_word(tmp_path):
+    path = write_csv(tmp_path / "a.csv", icd=["250.1", "250.10"] * 5, a=range(10))
+    assert quiet(tmp_path, source={"path": path, "label": "icd"}).attrs["classes"] == ["250.1", "250.10"]
+    quiet(tmp_path / "coded", source={"path": path}, columns={"icd": {"encode": "codes"}})
+
+
+def test_missing_values_that_are_kept_on_purpose_are_no_warning(tmp_path):
+    source = {"path": write_csv(tmp_path / "a.csv", a=[1, "", 3], b=[1, 2, ""])}
+    assert '"a" 1, "b" 1' in run(tmp_path, source=source).warnings
+    assert 'NaN: "b" 1' in run(tmp_path, source=source, columns={"a": {"on_missing": "keep"}}).warnings
+
+
+def test_each_sensor_is_filled_with_its_own_mean_where_nothing_is_scaled(tmp_path):
+    x = np.ones((10, 6, 2)) * [1, 1000]
+    x[0, 0] = np.nan
+    np.save(tmp_path / "x.npy", x)
+    source = {"path": tmp_path / "x.npy", "on_missing": "mean"}
+    assert quiet(tmp_path, source=source).x()[0, 0].tolist() == [1, 1000]
+    np.save(tmp_path / "x.npy", x.swapaxes(1, 2))
+    with pytest.raises(InputError, match=r"Set normalize\.channel_axis"):
+        run(tmp_path, source=source)
+
+
 def test_a_mistyped_year_is_a_doubt_and_a_weekend_is_not(tmp_path):
     day = [each for each in days(1002) for _ in range(5) if np.is_busday(each)]
     day += [str(np.busday_offset(day[-1], 0, "forward", "Mon"))] * 5
