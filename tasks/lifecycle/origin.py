@@ -4,6 +4,8 @@ import time
 from dataclasses import replace
 
 from batchloom.core.settings import Pipeline
+from batchloom.core.tables.kinds import Kind
+from batchloom.core.tables.names import keys_for
 from batchloom.core.urls import without_any_secrets
 from batchloom.storage.cache import Cache
 from batchloom.storage.cache.fingerprints import memo_name
@@ -34,6 +36,7 @@ def set_up(pipeline: Pipeline, cache: Cache, executor: Executor, sizes: Sizes, f
 def with_types(setup: Setup, executor: Executor) -> Setup:
     """Once all the files are parsed, their columns have types. These may change the keys, of the files too."""
     pipeline, last = setup.pipeline, last_types(setup.pipeline, setup.last)
+    last = replace(last, kinds=last.kinds | _fitted_kinds(setup))
     types = Types(spelt=tuple(sorted({*setup.types.spelt, *(setup.basis.spelt if setup.basis else ())})))
     if types.spelt == setup.types.spelt and None not in (files := find_parsed(setup)):
         types = settled_types(pipeline, [each for each in files if each], last, types.spelt)
@@ -43,6 +46,15 @@ def with_types(setup: Setup, executor: Executor) -> Setup:
         return with_types(with_basis_and_keys(setup), executor)
     typed = replace(setup, types=types)
     return typed if types.kept == setup.types.kept else with_basis_and_keys(typed)
+
+
+def _fitted_kinds(setup: Setup) -> dict[str, Kind]:
+    """Those that the entries saw where `[fit]` takes its state from. Others would give `age // 10` other values."""
+    if not (setup.basis and setup.basis.is_fit and (entries := setup.basis.recipe.preprocessing)):
+        return {}
+    kinds = dict(entries.saved["columns"])
+    declared = keys_for(list(kinds), {key: rule for key, rule in setup.pipeline.columns.items() if rule.type})
+    return {name: kind for name, kind in kinds.items() if name not in declared}
 
 
 def origin_of(setup: Setup, now: float) -> Origin:

@@ -214,6 +214,14 @@ def test_a_fraction_that_would_change_old_rows_stops_the_run_until_a_type_is_set
     assert on({}, columns={"age": {"type": "number"}}, **tables).x()[:, 1].tolist() == [3.4, 4.15]
 
 
+def test_a_fit_from_elsewhere_brings_the_types_that_its_entries_saw(tmp_path, on):
+    tables = {"source": {"ignore": "id"}, "preprocess": AGES, "columns": coded()}
+    transform_of(on("id,age\n1,34\n2.5,41.5\n", **tables)).save(tmp_path / "model.json")
+    on("id,age\n1,34\n", fit={"from": False}, **tables)
+    store = on({}, fit={"from": str(tmp_path / "model.json")}, **tables)
+    assert (store.x().tolist(), store["train/0/codes"].tolist()) == ([[34, 3.4]], [[2]])
+
+
 def test_a_wider_type_that_changes_no_old_row_is_taken_and_then_kept(tmp_path, on):
     entries = [{"derive": {"twice": "2 * a", "c": "a > 1"}}]
     on("a\n1\n", preprocess=entries)
