@@ -1,6 +1,7 @@
-"""Doubt a few rows that lie far after all the others, where something counts from the newest time."""
+"""Doubt a few rows that lie far from all the others, where something goes by the newest or the oldest time."""
 
 import operator
+from functools import partial
 
 import numpy as np
 
@@ -22,13 +23,17 @@ def doubt_stray_times(
     effect: str,
     span: np.timedelta64 | float | None = None,
     rows: Plan | None = None,
+    oldest: bool = False,
 ) -> None:
     """`effect`: what the newest time decides. `span`: how far that counts back. `rows`: the source row of each time.
 
     Strays follow a hole that is longer than all the time before it. Under a span they may also follow a hole that takes
     most of it, if the span then holds far fewer rows than usual. Too many rows follow a weekend for that.
+    With `oldest`, all of this is mirrored.
     """
     planner, ticks = context.planner, time.map(ticks_of)
+    if oldest:
+        ticks = ticks.map(partial(operator.sub, planner.extremes(ticks)[1]))
     if (count := planner.count(among)) < _FEWEST_ROWS:
         return
     reach = 0 if span is None else span.astype(np.int64) if isinstance(span, np.timedelta64) else span
@@ -48,8 +53,9 @@ def doubt_stray_times(
         str(time.read(at, at + 1)[0]).removesuffix(".000000").removesuffix("T00:00:00") for at in (last_usual, newest)
     )
     row = newest if rows is None else int(rows.read(newest, newest + 1)[0])
+    verb, key = ("start", "since") if oldest else ("end", "until")
     context.remark(
         "stray-times",
         f"{place_of(context, row)} has the time {stray}, and all but {counted(len(holes) - first, 'row')} "
-        f"end at {end}. {effect} Mend that time, or leave it out with source.until.",
+        f"{verb} at {end}. {effect} Mend that time, or leave it out with source.{key}.",
     )

@@ -60,6 +60,7 @@ def resample(context: Context, draft: Draft) -> Resampled:
     doubt_losses(context, len(placed.usable))
     if placed.time is not None and wanted.max_fill is None:
         doubt_stray_times(context, placed.time, placed.usable, "[resample] fills every step up to it.")
+        doubt_stray_times(context, placed.time, placed.usable, "[resample] fills every step from it on.", oldest=True)
     stop_on_doubts(context.notes.remarks, context.pipeline.accept)
     grid = grid_of(context, placed, wanted)
     usable, newest = finished(context, placed, wanted, grid)

@@ -1,4 +1,4 @@
-"""Doubt a column whose values are so large and so close that the output's type makes most of them equal."""
+"""Doubt a column whose values are so close, or so small, that the output's type makes most of them equal."""
 
 import operator
 from collections.abc import Mapping
@@ -29,7 +29,8 @@ def doubt_rounding(context: Context, fields: Fields, field: Field, of_x: Mapping
     low, high = statistics["min"], statistics["max"]
     size, spread = np.fmax(-low, high), high / 2 - low / 2
     is_whole_range = (size < _LARGEST_INTEGER) & (size > _exact_up_to(dtype)) & (dtype != np.float16)
-    is_suspect = is_whole_range | (is_narrow := _is_narrow(dtype, size, spread) & (spread > _NOISE * size))
+    is_tiny = (size < np.finfo(dtype).smallest_normal) & (transform.scale is None)
+    is_suspect = is_whole_range | (is_narrow := (_is_narrow(dtype, size, spread) | is_tiny) & (spread > _NOISE * size))
     # A column that is centred or ranked has lost its large values before it is cast.
     if transform.center is not None and len(centres := transform.center.ravel()) == len(size):
         is_suspect &= centres == 0

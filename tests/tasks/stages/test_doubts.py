@@ -138,6 +138,21 @@ def test_each_sensor_is_filled_with_its_own_mean_where_nothing_is_scaled(tmp_pat
         run(tmp_path, source=source)
 
 
+def test_a_row_far_in_the_past_is_a_doubt_where_steps_would_be_made_from_it_on(tmp_path):
+    day = days(200)
+    day[50] = "1970-01-01"
+    source = {"path": write_csv(tmp_path / "a.csv", day=day, y=range(200)), "time": "day", "target": "y"}
+    tables = {"resample": {"every": "1d", "fill": {"y": 0}}, "window": {"length": 2}}
+    assert "data row 51 has the time 1970-01-01" in doubted(tmp_path, "stray-times", source=source, **tables)
+    quiet(tmp_path / "since", source=source | {"since": "2000-01-01"}, **tables)
+
+
+def test_values_too_small_for_the_outputs_type_are_a_doubt_unless_they_are_scaled(tmp_path):
+    source = {"path": write_csv(tmp_path / "a.csv", a=np.arange(100) * 1e-10)}
+    doubted(tmp_path, "rounded-values", source=source, output={"dtype": "float16"})
+    quiet(tmp_path / "scaled", source=source, output={"dtype": "float16"}, normalize={"method": "maxabs"})
+
+
 def test_a_mistyped_year_is_a_doubt_and_a_weekend_is_not(tmp_path):
     day = [each for each in days(1002) for _ in range(5) if np.is_busday(each)]
     day += [str(np.busday_offset(day[-1], 0, "forward", "Mon"))] * 5
