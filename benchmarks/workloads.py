@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from benchmarks import clicks as click_log
 from benchmarks import everyday, generate, shards
+from benchmarks.history import cards
 from benchmarks.shards import Figures
 
 
@@ -122,13 +123,18 @@ def photos(work: Path, scale: float) -> Workload:
     return _everyday(*everyday.photos(work, max(8, int(4000 * scale))), "Pillow", "photos_pillow.py", 0.02)
 
 
+def history(work: Path, scale: float) -> Workload:
+    job = _everyday(*cards(work, int(5_500_000 * scale)), "Polars", "history_polars.py", 1e-5)
+    return replace(job, peers=job.peers | {"DuckDB": ["history_duckdb.py"]})
+
+
 def _everyday(source: Path, tables: dict[str, Any], peer: str, script: str, tolerance: float) -> Workload:
     # The source's keys are dotted, since its path is added to them. The peers write uncompressed.
     settings = {f"source.{key}": value for key, value in tables.pop("source").items()} | {"output.codec": "none"}
     return Workload(source, settings | tables, {peer: [script]}, everyday.figures, tolerance)
 
 
-_EVERYDAY = (payments, sales, robust, events, photos)
+_EVERYDAY = (payments, sales, robust, events, photos, history)
 WORKLOADS = {
     each.__name__: each for each in (*_EVERYDAY, table, clicks, undersampled, oversampled, windows, sparse, files)
 }

@@ -224,7 +224,7 @@ class Runner:
             if not isinstance(output, Group):
                 files = inputs = [parsed for parsed in output if parsed.rows]
             elif isinstance(stage, Stage) and stage.as_inputs:
-                inputs = stage.as_inputs(output, files)
+                inputs = stage.as_inputs(output, inputs)
         entries = {other: entry for other, entry in self.entries.items() if other in self.graph.reads(name)}
         return Context(
             **vars(self._setup),

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.columns import toml_key
-from batchloom.core.settings.derived import fit_from, source_to_read
+from batchloom.core.settings.derived import fit_from, has_entries, source_to_read
 from batchloom.core.tables.blocks import Layout
 from batchloom.core.tables.kinds import TEXTS, Kind, Tally, common_kind, holds, type_name
 from batchloom.core.tables.names import find_columns, keys_for
@@ -65,6 +65,7 @@ def settled_types(pipeline: Pipeline, files: Sequence[ParsedInput], last: Types,
     changed = {name: kind for name, kind in differing.items() if not holds(kind, found[name]) and kind != "empty"}
     kinds = plain | found | kept
     keys = [key for entry in pipeline.preprocess for key in entry.on]
+    keys += [key for entry in pipeline.history for key in entry.by or ()]
     as_written = [name for name in tallies if kinds[name] in TEXTS or (kinds[name] == "number" and _among(name, keys))]
     respelt = {name for name in as_written if any(each.lost_spelling for each in tallies[name])}
     carried = {name for name in changed if _among(name, source_to_read(pipeline).carry)}
@@ -116,5 +117,5 @@ def _must_be_numbers(name: str, pipeline: Pipeline) -> bool:
     roles = {role for role in ROLES if _among(name, columns_in(source, role))}
     is_encoded = any(rules[key].encode for key in keys_for([name], rules).values())
     is_changed = any(_among(name, [*(entry.derive or ()), *entry.on]) for entry in pipeline.preprocess)
-    is_used = bool(pipeline.preprocess) and (bool(roles) or source.features is None)
+    is_used = has_entries(pipeline) and (bool(roles) or source.features is None)
     return is_used and roles <= set(_ROLES_OF_NUMBERS) and not is_encoded and not is_changed

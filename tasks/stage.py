@@ -81,7 +81,7 @@ class Stage(AnyStage):
     """Refuses what does not fit its result, in every run, also where that is cached."""
 
     as_inputs: Callable[[Group, list[ParsedInput]], list[ParsedInput]] | None = None
-    """For a stage whose rows take the place of the files' in all later stages."""
+    """For a stage that changes the rows, or their columns, for all later stages."""
 
     def draft(self, setup: Setup) -> Draft:
         return Draft(setup.cache.entry(self.name, setup.keys[self.name]), setup.sizes.chunk_bytes)

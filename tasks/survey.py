@@ -11,7 +11,7 @@ from batchloom.core.preprocess.code import Code
 from batchloom.core.secrets import stretched, values_of_variables
 from batchloom.core.settings import Pipeline, Source
 from batchloom.core.settings.before_entries import OF_READING, joined_source, source_before_entries
-from batchloom.core.settings.derived import held_out_files, source_to_read
+from batchloom.core.settings.derived import has_entries, held_out_files, source_to_read
 from batchloom.core.settings.preprocess import entry_name
 from batchloom.core.urls import is_url, without_secrets
 from batchloom.core.wording import nearest, quoted
@@ -89,11 +89,11 @@ def find(pipeline: Pipeline, spelt: tuple[str, ...] = ()) -> list[Found]:
     """The source's inputs, then those of the subsets that come as files of their own."""
     found = []
     roles = source_to_read(pipeline)
-    source = source_before_entries(pipeline) if pipeline.preprocess else roles
+    source = source_before_entries(pipeline) if has_entries(pipeline) else roles
     for subset, files in {"train": None, **held_out_files(pipeline)}.items():
         changes = {"spelt": spelt} | (files.model_dump(exclude_defaults=True) if files else {})
         own = [each.model_copy(update=changes) for each in (source, roles)]
-        found += _find(pipeline, subset, own[0], own[1] if pipeline.preprocess else None)
+        found += _find(pipeline, subset, own[0], own[1] if has_entries(pipeline) else None)
     if pipeline.window and not pipeline.source.time:
         found = [replace(each, input=_as_steps(each.input)) for each in found]
     # A joined table may lie among the source's files.
@@ -124,7 +124,8 @@ def _find(pipeline: Pipeline, subset: str, source: Source, roles: Source | None)
     for input in inputs if roles else ():
         if FORMATS[input.format].holds_arrays or "columns" not in FORMATS[input.format].keys:
             raise InputError(
-                f"[[preprocess]] needs tables with columns, and the format of {input.name} is {quoted(input.format)}.\n"
+                f"[[{'preprocess' if pipeline.preprocess else 'history'}]] needs tables with columns, and the format "
+                f"of {input.name} is {quoted(input.format)}.\n"
                 "Remove it, or give the rows as CSV, Parquet or a data frame."
             )
     return [Found(input, subset, source, roles) for input in inputs]
@@ -213,7 +214,8 @@ def _ingredients(
             ingredients.append(Ingredient(at, code.file, content, digest([content, code.package, secrets]), code=code))
         elif entry.join:
             files = tuple(_surveyed(each, hashes, sizes) for each in joined if each.subset == entry_name(at))
-            key = digest([PREPROCESS_VERSION, [each.key for each in files], entry.on, entry.source])
+            how = [entry.on_repeat, entry.as_of and [entry.as_of, pipeline.source.time, pipeline.source.time_format]]
+            key = digest([PREPROCESS_VERSION, [each.key for each in files], entry.on, entry.source, *how])
             content = digest([each.hash for each in files])
             ingredients.append(Ingredient(at, without_secrets(entry.join), content, key, files))
     return tuple(ingredients)

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from batchloom.core.errors import InputError
+from batchloom.core.history.entries import Entry as HistoryEntry
 from batchloom.core.preprocess.errors import EntryError
 from batchloom.core.preprocess.joining import Lookup, lookup_of
 from batchloom.core.preprocess.replay import Replay, steps_of
@@ -31,7 +32,9 @@ from batchloom.tasks.views.lookups import without_ignored
 
 def try_entries(pipeline: Pipeline, first: Found) -> None:
     entries = dict(enumerate(pipeline.preprocess))
-    steps = steps_of(pipeline.preprocess)
+    steps = steps_of(pipeline.preprocess, pipeline.source.time)
+    for position, own in enumerate(pipeline.history):
+        HistoryEntry.of(position, own)
     expressions = [step for step in steps if step.expression]
     functions = {at: read_code(entry.call, entry_name(at)).load() for at, entry in entries.items() if entry.call}
     joins = {at: entry for at, entry in entries.items() if entry.join}
@@ -49,7 +52,8 @@ def try_entries(pipeline: Pipeline, first: Found) -> None:
     except InputError:
         return  # it is told in the run, with its line, unless it came of the few rows
     if is_complete:
-        assign_roles(list(rows.columns), first.roles or first.source, f"{first.input.name}, once preprocessed,")
+        made = [name for entry in pipeline.history for name in entry.makes]
+        assign_roles([*rows.columns, *made], first.roles or first.source, f"{first.input.name}, once preprocessed,")
 
 
 def _empty_lookup(pipeline: Pipeline, position: int, entry: Entry) -> Lookup | None:
@@ -60,7 +64,8 @@ def _empty_lookup(pipeline: Pipeline, position: int, entry: Entry) -> Lookup | N
     columns = without_ignored({name: _unknown(rows, name) for name in rows.columns}, position, entry, first.input.name)
     if "0" in columns and rows.kind("0") == "empty" and "0" not in entry.on:
         del columns["0"]  # the names of the rows, which a sample has blanked
-    return Lookup(lookup_of(Rows(columns, {}, rows.source, rows.faults, rows.kept[:0]), position, entry))
+    source = rows.source.model_copy(update={"time": pipeline.source.time})
+    return Lookup(lookup_of(Rows(columns, {}, source, rows.faults, rows.kept[:0]), position, entry))
 
 
 def _unknown(rows: Rows, name: str) -> ArrowArray:

@@ -134,6 +134,8 @@ class ParsedInput:
     """Where small files share a block, which is among the `blocks` of the first alone."""
     sharers: tuple[tuple[int, str], ...] = ()
     """Of that first one: the others, each after the position of its first row."""
+    history: Group | None = None
+    """The columns that `history` has made, for the rows of all the inputs."""
 
     @property
     def blocks(self) -> list[StoredBlock]:

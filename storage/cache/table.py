@@ -90,14 +90,15 @@ class Table:
     spans: Sequence[Span]
     kept: Mapping[str, Kind] = field(default_factory=dict)
     """The kinds that the source's columns keep from the last version, where their values alone would give others."""
+    history: Group | None = None
+    """More columns, in blocks that heed no span's ends."""
 
     @classmethod
     def of(cls, inputs: Iterable[ParsedInput], kept: Mapping[str, Kind] = {}) -> "Table":
         # Inputs that share a part follow each other, and the first of them stands for all.
-        firsts = (each for each in inputs if each.rows and (each.numbers is None or 0 in each.numbers))
-        return cls(
-            [span for each in firsts for span in zip(each.parts, *filter(None, [each.added]), strict=True)], kept
-        )
+        firsts = [each for each in inputs if each.rows and (each.numbers is None or 0 in each.numbers)]
+        spans = [span for each in firsts for span in zip(each.parts, *filter(None, [each.added]), strict=True)]
+        return cls(spans, kept, firsts[0].history if firsts else None)
 
     def __len__(self) -> int:
         return self.offsets[-1]
@@ -117,14 +118,22 @@ class Table:
             if span[0].facts["blocks"]
         ]
 
-    def blocks(self, has: Callable[[StoredBlock], object] = lambda block: True) -> list[Placed]:
+    @cached_property
+    def _of_history(self) -> list[Placed]:
+        return list(_placed(self.history, 0)) if self.history else []
+
+    def blocks(self, has: Callable[[StoredBlock], object] | None = None) -> list[Placed]:
         """End to end, of each span's last group that `has` something, or else of its first."""
+        if has and self._of_history and has(self._of_history[0].block):
+            return self._of_history
         return [
-            each for layers in self._layers for each in next((own for own in layers if has(own[0].block)), layers[-1])
+            each
+            for layers in self._layers
+            for each in next((own for own in layers if not has or has(own[0].block)), layers[-1])
         ]
 
     def all_blocks(self) -> list[Placed]:
-        return [each for layers in self._layers for own in reversed(layers) for each in own]
+        return [each for layers in self._layers for own in reversed(layers) for each in own] + self._of_history
 
     def examples(self) -> list[Any]:
         """Each block's array or sparse rows, where the features have no names."""
@@ -134,8 +143,9 @@ class Table:
         """These columns side by side, or at these places in rows of some width."""
         wanted = dict(zip(names, range(len(names)) if places is None else places, strict=True))
         pieces, known = [], dict[object, tuple[dict[str, list[Stretch]], dict[str, int]]]()
-        for layers in self._layers:
-            left = wanted
+        made = {name for _, block in self._of_history[:1] for own in block.matrices.values() for name in own}
+        of_history, of_spans = ({name: at for name, at in wanted.items() if (name in made) == own} for own in (1, 0))
+        for left, layers in [(of_history, [self._of_history]), *((of_spans, own) for own in self._layers)]:
             for blocks in layers:
                 for start, block in blocks if left else ():
                     matrices = block.matrices

@@ -85,6 +85,8 @@ class Recipe:
                 "intervals": version.read("series/interval").tolist(),
                 "resample": pipeline.get("resample"),
             }
+        elif pipeline.get("history"):
+            saved["resample"] = pipeline.get("resample")
         rules = facts["input"].get("rules", {})
         numbers = {
             name: facts["text_columns"][name]["number"] for name in rules if rules[name].get("encode") == "codes"
@@ -163,6 +165,15 @@ class Recipe:
         return tuple((self.saved["input"]["encoding"] or {}).get("columns", ()))
 
     @cached_property
+    def of_history(self) -> set[str]:
+        """The columns that `[[history]]` makes. A key without a past leaves them missing, which is no fault."""
+        return set(self.history.get("made", ()))
+
+    @property
+    def history(self) -> Facts:
+        return dict(self.preprocessing.saved.get("history", {})) if self.preprocessing else {}
+
+    @cached_property
     def hot(self) -> dict[str, list[str]]:
         return dict((self.saved["input"]["encoding"] or {}).get("vocabularies", {}))
 
@@ -237,7 +248,7 @@ class Recipe:
 
     @cached_property
     def grid(self) -> Grid:
-        timing = self.saved.get("timing") or {}
+        timing = self.saved.get("timing") or self.history or {}
         if "months" not in timing:
             return Grid(**timing.get("grid", {"zone": self.source.timezone}))
         # Format 2 knows months, and ticks in UTC.

@@ -1,8 +1,9 @@
 """A version's `[[preprocess]]` as a transform holds it: the entries and the joined tables, and never any code."""
 
 import base64
+import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -48,6 +49,19 @@ class Preprocessing:
         joined = {position: base64.b64decode(text) for position, text in saved["joined"].items()}
         entries = {key: saved[key] for key in saved if key != "joined"}
         return cls(entries, joined, dict(functions or {}), transform["batchloom_transform"] < 3)
+
+    def with_tables(self, tables: Mapping[str, Any]) -> "Preprocessing":
+        """With fresher joined tables, which go by the name of their file."""
+        from batchloom.core.tables.frames import to_table
+
+        names = {at: str(self.saved["entries"][int(at)]["join"]) for at in self.joined}
+        joined = dict(self.joined)
+        for name, frame in tables.items():
+            if not (places := [at for at in names if names[at] == os.path.basename(name)]):
+                fix = "Run the pipeline again." if self.is_of_format_2 else nearest(str(name), names.values())
+                raise InputError(f"The inputs need no joined table {quoted(str(name))}.\n{fix}")
+            joined |= {at: self.server.refreshed(int(at), to_table(frame), str(name)) for at in places}
+        return replace(self, joined=joined)
 
     def to_json(self) -> Facts:
         return self.saved | {"joined": {at: base64.b64encode(table).decode() for at, table in self.joined.items()}}

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from batchloom.core.doubts import Remark
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.indexing import Mask, Values
+from batchloom.core.kernels.indexing import Mask, Values, offsets_of
 from batchloom.core.preprocess.joining import Lookup, lookup_of
 from batchloom.core.preprocess.rows import Rows
 from batchloom.core.settings import Source
@@ -15,6 +15,7 @@ from batchloom.core.settings.preprocess import Entry, entry_name
 from batchloom.core.tables import arrow, ipc
 from batchloom.core.tables.arrow import ArrowArray
 from batchloom.core.tables.bad_rows import Faults
+from batchloom.core.tables.blocks import Origin
 from batchloom.core.tables.coding import as_dictionary
 from batchloom.core.tables.kinds import TEXTS, Kind, Tally, common_kind
 from batchloom.core.tables.names import find_columns
@@ -87,9 +88,18 @@ def _build(draft: Draft, ingredient: Ingredient, context: Context, room: int) ->
     as_written = [name for name in held[0].named if kinds.get(name) == "number"]
     columns = {name: _whole(held, name, "text" if name in as_written else kind) for name, kind in kinds.items()}
     is_sound = np.concatenate([own.is_sound for own in held])
-    faults = Faults.of_rows(ingredient.name, 0, len(is_sound))
+    starts, lines = offsets_of([len(own.is_sound) for own in held]), np.concatenate([own.origin.lines for own in held])
+    files = {int(start): own.file for start, own in zip(starts, held, strict=False)}
+    faults = Faults(ingredient.name, held[0].origin.unit, lines.copy, files=files)
+    source = context.pipeline.source
     del held
-    rows = Rows(columns, dict.fromkeys(as_written, "number"), Source(), faults, is_sound)
+    rows = Rows(
+        columns,
+        dict.fromkeys(as_written, "number"),
+        Source(time=list(source.time), time_format=source.time_format),
+        faults,
+        is_sound,
+    )
     table = lookup_of(rows, position, entry, as_written)
     put_bytes(draft, "table", ipc.to_bytes(table))
     return {"size": max(size, table.nbytes), "remarks": list(dict.fromkeys(remarks))}
@@ -109,6 +119,8 @@ class _Held(NamedTuple):
     """The keys, classes and categories that are text here."""
     is_sound: Mask
     decimal: str | None
+    file: str
+    origin: Origin
 
 
 def _read(
@@ -122,7 +134,7 @@ def _read(
             found = block.typed | {name: as_dictionary(cells) for name, cells in block.texts.items()}
             columns = {name: found[name] for name in scan.layout.in_file}
             columns = without_ignored(columns, ingredient.position, entry, file.input.name)
-            for name in set(scan.layout.withheld) - set(entry.on):
+            for name in set(scan.layout.withheld) - {*entry.on, entry.as_of}:
                 columns.pop(name, None)
             for name in sorted(held[0].columns.keys() ^ columns.keys()) if held else ():
                 raise InputError(
@@ -136,7 +148,9 @@ def _read(
             if (size := size + sum(arrow.whole(column).nbytes for column in columns.values())) <= room:
                 named = [name for name in scan.layout.categorical if block.texts[name].kind == "text"]
                 is_sound = ~np.isin(np.arange(len(block)), [row.position for row in block.skipped])
-                held.append(_Held(columns, block.tallies, named, is_sound, block.decimal))
+                held.append(
+                    _Held(columns, block.tallies, named, is_sound, block.decimal, file.input.name, block.origin)
+                )
     if size > room:
         raise _too_large(ingredient, size, room)
     if not held:

@@ -65,7 +65,7 @@ def place_rows(context: Context) -> Placed:
     usable = _unskipped(context, max(stop for _, stop in subsets.values()))
     time, reading, zone, has_mixed_offsets, were_local = read_time(context)
     repeats = None
-    if context.inputs is context.files:  # steps are made of filtered rows
+    if not context.rows_are_steps:  # steps are made of filtered rows
         if (repeats := leave_out_repeats(context, usable, subsets)) is not None:
             usable &= ~repeats
         usable = without_filtered(context, usable)

@@ -1,6 +1,6 @@
 """What a version holds of `[[preprocess]]`, for its transform."""
 
-from batchloom.core.settings.derived import source_to_read, ways_with_missing
+from batchloom.core.settings.derived import has_entries, source_to_read, ways_with_missing
 from batchloom.core.tables.names import column_key, list_of
 from batchloom.storage.groups import Draft, Facts
 from batchloom.tasks.context import Context
@@ -9,7 +9,7 @@ from batchloom.tasks.context import Context
 def record_preprocessing(context: Context, draft: Draft) -> Facts:
     """Puts what serving needs of the joined tables into the version, and gives its attributes about the entries."""
     pipeline = context.pipeline
-    if not pipeline.preprocess:
+    if not has_entries(pipeline):
         return {}
     # Imported here since they bring in Arrow.
     from batchloom.core.preprocess.lineage import needed_steps
@@ -24,9 +24,18 @@ def record_preprocessing(context: Context, draft: Draft) -> Facts:
     unread = [set(map(column_key, own.get("unread", ()))) for own in described["entries"]]
     lookups = {position: read_lookup(group) for position, group in obtain_lookups(context).items()}
     wanted = [*_served_columns(context), *filter(None, [facts["examples"]])]
-    for step, used in needed_steps(steps_of(pipeline.preprocess), lookups, unread, wanted, bool(pipeline.window)):
+    if pipeline.history:
+        history = context.entries["history"].facts["history"]
+        described["history"] = {key: history[key] for key in history if key != "layout"}
+        wanted += [*history["kinds"], *context.schema.layout.time]
+    filters = bool(pipeline.window or pipeline.history)
+    for step, used in needed_steps(
+        steps_of(pipeline.preprocess, pipeline.source.time), lookups, unread, wanted, filters
+    ):
         if step.entry.join:
-            put_bytes(draft, f"joined/{step.position}", ipc.to_bytes(lookups[step.position].table.select(["", *used])))
+            table = lookups[step.position].table
+            table = table.drop_columns([name for name in lookups[step.position].added if name not in used])
+            put_bytes(draft, f"joined/{step.position}", ipc.to_bytes(table))
     return {
         "preprocessing": described | {"examples": facts["examples"]},
         "ingredients": [{"path": each.name, "hash": each.hash} for each in context.surveyed[0].ingredients],

@@ -67,6 +67,10 @@ def enclosed(expression: str) -> str:
     return f"({expression}\n)"  # the line break ends a comment
 
 
+def in_quotes(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
 def bind(expression: str, table: ArrowTable) -> None:
     """Raises `Error` unless the expression fits the columns' types."""
     _cursor().from_arrow(table).project(enclosed(expression))
@@ -116,9 +120,7 @@ def for_one_row(
 
     `columns`: the SQL type of each.
     """
-    given = (
-        f'${at}::{type} as "{name.replace(chr(34), chr(34) * 2)}"' for at, (name, type) in enumerate(columns.items(), 1)
-    )
+    given = (f"${at}::{type} as {in_quotes(name)}" for at, (name, type) in enumerate(columns.items(), 1))
     (statement,) = _cursor(is_ieee).extract_statements(
         f"select {enclosed(expression)} from (select {', '.join(given) or 1})"
     )

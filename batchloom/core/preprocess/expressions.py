@@ -12,7 +12,7 @@ from batchloom.core.wording import nearest, quoted
 
 Node = Mapping[str, Any]
 
-_OWN_ROW = "An expression sees only its own row. Prepare a table of what it needs, and join that."
+_OWN_ROW = "An expression sees only its own row. [[history]] aggregates earlier rows, and a join gives the rest."
 _REPEATABLE = "A result must be the same in every run, and when serving. Write the value out, or use hash(a_column)."
 _REFUSED = {
     "WINDOW": "a window function",

@@ -1,6 +1,7 @@
 """Which columns are made from which, as far as the expressions tell."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from batchloom.core.preprocess.joining import Lookup
 from batchloom.core.preprocess.replay import Step
@@ -35,15 +36,26 @@ def needed_steps(
     return found[::-1]
 
 
-def giving_away(steps: Sequence[Step], columns: Sequence[str], answers: Collection[str]) -> list[str]:
-    """The columns that an answer is made from, and those that are made from these or from an answer."""
-    origins: dict[str, set[str]] = {}
+@dataclass
+class Origins:
+    made: dict[str, set[str]] = field(default_factory=dict)
+    """By the key of a column that is derived, those of the given ones that it is made from."""
 
-    def origins_of(names: Collection[str]) -> set[str]:
-        return {origin for key in map(column_key, names) for origin in origins.get(key, {key})}
+    @classmethod
+    def of(cls, steps: Sequence[Step]) -> "Origins":
+        origins = cls()
+        for step in steps:
+            if step.derives and step.expression:
+                origins.add(step.derives, step.expression.columns)
+        return origins
 
-    for step in steps:
-        if step.derives and step.expression:
-            origins[column_key(step.derives)] = origins_of(step.expression.columns)
-    of_answers = origins_of(answers)
-    return [name for name in columns if name not in answers and origins_of([name]) & of_answers]
+    def add(self, name: str, reads: Iterable[str]) -> None:
+        self.made[column_key(name)] = self._of(reads)
+
+    def sharing(self, columns: Iterable[str], answers: Iterable[str]) -> list[str]:
+        """Those that are an answer, that an answer is made from, or that are made from any of these."""
+        of_answers = self._of(answers)
+        return [name for name in columns if self._of([name]) & of_answers]
+
+    def _of(self, names: Iterable[str]) -> set[str]:
+        return {origin for key in map(column_key, names) for origin in self.made.get(key, {key})}

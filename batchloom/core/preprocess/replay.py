@@ -25,6 +25,8 @@ class Step:
     position: int
     entry: Entry
     derives: str | None = None
+    time: tuple[str, ...] = ()
+    """The columns that a join with `as_of` reads."""
 
     @property
     def expression(self) -> "Expression | None":
@@ -40,7 +42,7 @@ class Step:
     @property
     def reads(self) -> Sequence[str]:
         """Empty for a function, which may read anything."""
-        return self.expression.columns if self.expression else self.entry.on
+        return self.expression.columns if self.expression else (*self.entry.on, *self.time)
 
     def makes(self, lookups: Mapping[int, Lookup]) -> Sequence[str]:
         if self.position in lookups:
@@ -48,8 +50,12 @@ class Step:
         return [self.derives] if self.derives else []
 
 
-def steps_of(entries: Iterable[Entry]) -> list[Step]:
-    return [Step(position, entry, name) for position, entry in enumerate(entries) for name in entry.derive or [None]]
+def steps_of(entries: Iterable[Entry], time: Sequence[str | int]) -> list[Step]:
+    return [
+        Step(position, entry, name, tuple(map(str, time if entry.as_of else ())))
+        for position, entry in enumerate(entries)
+        for name in entry.derive or [None]
+    ]
 
 
 @dataclass

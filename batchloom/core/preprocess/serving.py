@@ -1,16 +1,19 @@
 """The entries on new rows: only those that a model's input depends on, so that no label or target is needed."""
 
 import math
+import os
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Mask, Values
 from batchloom.core.preprocess.code import Function
-from batchloom.core.preprocess.joining import Lookup
+from batchloom.core.preprocess.joining import Lookup, lookup_of
 from batchloom.core.preprocess.lineage import needed_steps
 from batchloom.core.preprocess.replay import Replay, Step, steps_of
 from batchloom.core.preprocess.rows import Rows
@@ -19,14 +22,14 @@ from batchloom.core.settings.columns import Rule
 from batchloom.core.settings.preprocess import Entry, entry_name, split_call
 from batchloom.core.settings.types import recorded
 from batchloom.core.tables import arrow, ipc, matrix
-from batchloom.core.tables.arrow import ArrowTable
+from batchloom.core.tables.arrow import ArrowArray, ArrowTable
 from batchloom.core.tables.bad_rows import Faults
 from batchloom.core.tables.coding import lost_zeros
 from batchloom.core.tables.columns import as_declared
 from batchloom.core.tables.kinds import Kind
 from batchloom.core.tables.names import column_key, find_columns, keys_for, list_of
-from batchloom.core.tables.values import without_given_markers
-from batchloom.core.urls import without_any_secrets
+from batchloom.core.tables.values import kind_of, without_given_markers
+from batchloom.core.urls import without_any_secrets, without_secrets
 from batchloom.core.wording import counted, nearest, quoted
 
 _OF_A_TYPE = {"type", "time_format"}
@@ -42,7 +45,8 @@ def describe(
             args = without_any_secrets(entry.args)
             return {"call": split_call(entry.call)[1], "args": args, "unread": unread[str(position)]}
         if entry.join:
-            return {"join": True, "on": list(entry.on)}
+            how = entry.model_dump(mode="json", include={"as_of", "within", "on_repeat"}, exclude_defaults=True)
+            return {"join": os.path.basename(without_secrets(entry.join)), "on": list(entry.on)} | how
         return {"derive": [list(each) for each in entry.derive.items()]} if entry.derive else {"where": entry.where}
 
     reading = source.model_dump(mode="json", include={"missing", "decimal", "time", "time_format"})
@@ -63,7 +67,8 @@ class Server:
         is_of_format_2: bool,
     ):
         entries = [recorded(Entry, own | {"derive": dict(own.get("derive", ()))}) for own in saved["entries"]]
-        self._steps, self.kinds = steps_of(entries), dict(saved["columns"])
+        self._steps, self.kinds = steps_of(entries, saved["source"].get("time", ())), dict(saved["columns"])
+        self.made: dict[str, Kind] = saved.get("history", {}).get("made", {})
         declared = {key: recorded(Rule, rule) for key, rule in saved["source"].get("columns", {}).items()}
         reading = {
             "columns": declared,
@@ -102,6 +107,10 @@ class Server:
         lacking: dict[str, str] = {}  # by a column that could not be made, the given one that it needs
         for step in self.needed({*wanted, *answers}, filters):
             reads, makes = step.reads, step.makes(self.lookups)
+            given = self._given(step, table, rows)
+            if makes and all(name in given and not given[name].null_count for name in makes):
+                rows.columns |= given
+                continue
             if absent := next((name for name in reads if rows.find(name) is None), None):
                 absent = lacking.get(column_key(absent), absent)
                 if step.entry.where:
@@ -116,7 +125,15 @@ class Server:
             except InputError as error:
                 notes = (f"\nThe data has no column {quoted(name)}, if that is why." for name in set(lacking.values()))
                 raise InputError(f"{error}{next(notes, '') if step.entry.call else ''}") from None
+            rows.columns |= {name: pc.coalesce(own, arrow.whole(rows.columns[name])) for name, own in given.items()}
             rows.faults.settle("error")
+        for name in self.made.keys() & wanted:
+            if name not in table.column_names:
+                raise InputError(
+                    "The inputs need each row's past, for [[history]].\nUse `live` for one record at a time, or give "
+                    "the rows to `fields`."
+                )
+            rows.columns[name] = arrow.whole(table[name])
         for name in wanted:
             if rows.find(name) is None and column_key(name) in lacking:
                 raise _lacks(lacking[column_key(name)], table)
@@ -124,6 +141,39 @@ class Server:
             if count:
                 warn(unmatched_warning(position, count, str(key)))
         return _table_of(rows, {*wanted, *filter(rows.find, answers)}, placing, inputs), rows.kept
+
+    def refreshed(self, position: int, table: ArrowTable, name: str) -> bytes:
+        """Another table for a join, with the columns and the types of the one that it replaces."""
+        entry, old = next(step.entry for step in self._steps if step.position == position), self.lookups[position]
+        names = list(dict.fromkeys([*entry.on, *filter(None, [entry.as_of]), *old.added]))
+        columns = {}
+        for own, at in zip(names, find_columns(names, table.column_names), strict=True):
+            if at is None:
+                raise InputError(f"{name} has no column {quoted(own)}.\n{nearest(own, table.column_names)}")
+            columns[own] = without_given_markers(arrow.whole(table.column(at)), self.source)
+        kinds = {own: old.kinds.get(own) or kind_of(old.table[own].type) for own in old.added}
+        source = self.source.model_copy(update={"missing": ()})
+        rows = Rows(columns, kinds, source, Faults.of_rows(name, 0, len(table)), np.ones(len(table), bool))
+        table = lookup_of(rows, position, entry, old.kinds)
+        rows.faults.settle("error")
+        return ipc.to_bytes(table.drop_columns([own for own in Lookup(table).added if own not in old.added])).tobytes()
+
+    def _given(self, step: Step, table: ArrowTable, rows: Rows) -> dict[str, ArrowArray]:
+        """A record's own values of the joined columns, which come before the table's."""
+        if not step.entry.join or self.source.is_of_format_2:
+            return {}
+        lookup = self.lookups[step.position]
+        found = zip(lookup.added, find_columns(lookup.added, table.column_names), strict=True)
+        given = {
+            name: without_given_markers(arrow.whole(table.column(at)), self.source)
+            for name, at in found
+            if at is not None
+        }
+        kinds = {name: kind_of(lookup.table[name].type) for name in given}
+        own = replace(rows, columns=given, kinds=kinds)
+        values = {name: own.values(name).cast(lookup.table[name].type) for name in given}
+        rows.faults.settle("error")
+        return values
 
     def examples(self, table: ArrowTable, shape: Sequence[int], warn: Callable[[str], None]) -> Values:
         """Where the only feature is a column of nested lists, such as images: that column as an array."""

@@ -34,6 +34,14 @@ def source_before_entries(pipeline: Pipeline) -> SourceToRead:
         for name, text in (entry.derive or {"": entry.where or ""}).items():
             reads |= set(names_in(text)) - made
             made.add(name)
+    for own in pipeline.history:
+        series = source.series if isinstance(source.series, tuple) else [source.series or ""]
+        texts = [*own.aggregate.values(), *own.derive.values()]
+        made |= set(own.makes)
+        reads |= {
+            *map(str, series if own.by is None else own.by),
+            *(name for text in texts for name in names_in(text)),
+        } - made
     changes: dict[str, Any] = {
         role: getattr(source, role) and tuple(own for own in getattr(source, role) if own not in made)
         for role in _ROLES

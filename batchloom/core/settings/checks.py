@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from batchloom.core.errors import InputError
-from batchloom.core.settings import BALANCED, BY_MOMENTS, Pipeline
+from batchloom.core.settings import BALANCED, BY_FILE, BY_MOMENTS, Pipeline
 from batchloom.core.settings.columns import toml_key
 from batchloom.core.settings.derived import bounds_of, per_series
 from batchloom.core.settings.division_checks import holdout_refusals, partition_refusals
@@ -12,7 +12,7 @@ from batchloom.core.wording import either
 
 def check_combinations(pipeline: Pipeline) -> None:
     """What is known before any data is read."""
-    for rules in (_source, _window, _forecast, holdout_refusals, partition_refusals, _fit, _check, _output):
+    for rules in (_source, _window, _forecast, _history, holdout_refusals, partition_refusals, _fit, _check, _output):
         if refusal := next(rules(pipeline), None):
             raise InputError(refusal)
 
@@ -66,11 +66,13 @@ def _forecast(pipeline: Pipeline) -> Iterator[str]:
     asked = {
         "source.future": source.future,
         "source.static": source.static,
-        "normalize.per": per_series(pipeline),
         "[resample]": pipeline.resample,
     }
     if window is None:
-        yield from (f"{key} is for time series. Add [window], or remove it." for key, value in asked.items() if value)
+        for key in (key for key, value in asked.items() if value and not pipeline.history):
+            yield f"{key} is for time series. Add [window] or [[history]], or remove it."
+        if per_series(pipeline):
+            yield "normalize.per is for time series. Add [window], or remove it."
         return
     if per_series(pipeline) and source.series is None:
         yield 'normalize.per = "series" needs a series column. Set source.series.'
@@ -88,6 +90,17 @@ def _forecast(pipeline: Pipeline) -> Iterator[str]:
         yield "window.max_gap has no effect with [resample]. resample.max_fill says which holes are filled."
     if pipeline.resample and window.materialize:
         yield "window.materialize cannot be combined with [resample]: only its start tells one added step from another."
+
+
+def _history(pipeline: Pipeline) -> Iterator[str]:
+    source = pipeline.source
+    if pipeline.history and not source.time:
+        yield "[[history]] needs a time column. Set source.time."
+    if source.series == BY_FILE and any(entry.by is None for entry in pipeline.history):
+        yield '[[history]] goes by the series, and source.series = "file" is no column. Give each entry a `by`.'
+    has_named_time = bool(source.time) and all(isinstance(name, str) for name in source.time)
+    if any(entry.as_of for entry in pipeline.preprocess) and not has_named_time:
+        yield "A join with as_of needs each row's time. Set source.time to the name of its column."
 
 
 def _fit(pipeline: Pipeline) -> Iterator[str]:

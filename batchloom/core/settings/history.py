@@ -1,13 +1,18 @@
 """The entries of `[[history]]`."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, StrictBool
 
+from batchloom.core.errors import InputError
 from batchloom.core.settings.division import LastRows
 from batchloom.core.settings.preprocess import Text, entries_of, too_long
 from batchloom.core.settings.types import Duration, Number, OneOrMore, Positive, Table
 from batchloom.core.units import parse_duration
+from batchloom.core.wording import quoted
+
+_LONGEST = 2**56  # ticks, or over two thousand years: sums of a few cannot overflow
 
 Delay = Annotated[Number, Field(ge=0)] | Duration
 """A number counts in the units of a time column that is a plain counter."""
@@ -41,9 +46,31 @@ def history_name(position: int) -> str:
     return f"[[history]] entry {position + 1}"
 
 
+def in_key(entries: Iterable[History]) -> list[dict[str, Any]]:
+    """As JSON whose meaning no order of keys changes."""
+    tables = (entry.model_dump(mode="json") for entry in entries)
+    return [own | {key: list(map(list, own[key].items())) for key in ("aggregate", "derive")} for own in tables]
+
+
 def length_of(span: float | str | None) -> float:
     """In seconds, or in a counter's units."""
     return parse_duration(span) if isinstance(span, str) else span or 0
+
+
+def ticks_in(span: float | str | None) -> float:
+    """In microseconds, or in a counter's units."""
+    length = round(length_of(span) * 1e6) if isinstance(span, str) else length_of(span)
+    return min(int(length), _LONGEST) if length == int(length) else length
+
+
+def check_unit(setting: str, span: float | str, is_dated: bool) -> None:
+    if isinstance(span, str) and not is_dated:
+        raise InputError(
+            f"{setting} = {quoted(span)} is a duration, and the time column is a plain counter.\n"
+            "Give a number of the counter's units."
+        )
+    if is_dated and not isinstance(span, str):
+        raise InputError(f'{setting} = {span:g} has no unit, and the times are dates.\nGive one, as in "{span:g}d".')
 
 
 def _ending(span: float | str | LastRows) -> str:

@@ -2,20 +2,20 @@
 
 import json
 from collections.abc import Callable, Iterable
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, StrictStr, ValidationError
 
 from batchloom.core.errors import InputError
 from batchloom.core.limits import MAX_EXPRESSION_CHARACTERS
 from batchloom.core.settings.messages import explain
-from batchloom.core.settings.types import Kind, Location, OneOrMore, Table
+from batchloom.core.settings.types import Duration, Kind, Location, OneOrMore, Positive, Table
 from batchloom.core.wording import quoted
 
 Text = Annotated[StrictStr, Field(min_length=1)]
 
 _ACTIONS = ("join", "derive", "where", "call")
-_BELONGS_TO = {"on": "join", "source": "join", "args": "call"}
+_BELONGS_TO = {"on": "join", "source": "join", "as_of": "join", "on_repeat": "join", "within": "as_of", "args": "call"}
 
 
 class Entry(Table):
@@ -23,6 +23,10 @@ class Entry(Table):
 
     join: Location | None = None
     on: OneOrMore[Text] = ()
+    as_of: Text | None = None
+    """The joined table's column of times. A row gets the latest of its key's rows that is not later than itself."""
+    within: Positive | Duration | None = None
+    on_repeat: Literal["error", "first", "last"] = "error"
     source: dict[str, Any] = Field(default={})
     """Keys of `[source]`, for reading the joined table."""
     derive: Annotated[dict[Text, Text], Field(min_length=1)] | None = None
@@ -75,11 +79,11 @@ def _fault_of(entry: Entry) -> str | None:
         found = " and ".join(actions) or "none"
         return f"it needs one of join, derive, where and call, and has {found}.\nGive each an entry of its own."
     for key, action in _BELONGS_TO.items():
-        if getattr(entry, key) and action not in actions:
+        if getattr(entry, key) != Entry.model_fields[key].default and not getattr(entry, action):
             return f"{key} has no effect without {action}."
     if fault := too_long([entry.where or "", *(entry.derive or {}).values()]):
         return fault
-    if entry.join and not entry.on:
+    if entry.join and not (entry.on or entry.as_of):
         return "on is required.\nName the column, or the columns, that both tables have."
     if entry.call:
         home, function = split_call(entry.call)

@@ -1,7 +1,7 @@
 """What a reader hands over: parsed rows of one file, which know nothing of other files."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from batchloom.core.doubts import Remark
 from batchloom.core.kernels.indexing import Index, Values
 from batchloom.core.kernels.rows import Rows
 from batchloom.core.tables.kinds import Kind, Tally
-from batchloom.core.tables.names import find_columns
+from batchloom.core.tables.names import find_columns, list_of
 
 ISO = "iso"  # the reading of dates that can be read in only one way
 COUNTER = "counter"  # the reading of a time column that holds plain numbers
@@ -71,6 +71,21 @@ class Layout:
     def named(self) -> tuple[str, ...]:
         """The columns whose values are names: of classes, series and categories."""
         return tuple(dict.fromkeys([*filter(None, [self.label]), *self.series_columns, *self.categorical]))
+
+    @property
+    def answers(self) -> tuple[str, ...]:
+        """The columns that are predicted."""
+        return tuple(dict.fromkeys([*filter(None, [self.label]), *map(list_of, self.targets), *self.encoded_targets]))
+
+    def only(self, names: Collection[str], inverted: bool = False) -> "Layout":
+        """With the roles of these columns alone, or of all the others."""
+        changes: dict[str, Any] = {}
+        for role, own in vars(self).items():
+            if isinstance(own, tuple):
+                changes[role] = tuple(name for name in own if (name in names) != inverted)
+            elif isinstance(own, str) and (own in names) == inverted:
+                changes[role] = None
+        return replace(self, **changes)
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Layout":

@@ -4,9 +4,9 @@ import json
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,6 +24,10 @@ from batchloom.storage.groups import digest
 from batchloom.storage.recipe import Recipe, cardinalities, load_recipe
 from batchloom.storage.recipe.preprocessing import Functions
 
+if TYPE_CHECKING:
+    from batchloom.reading.serving.live import Live
+    from batchloom.reading.serving.past import Past
+
 _MOST_DECIMALS = 4
 
 
@@ -31,9 +35,22 @@ def transform_of(version: Version, functions: Functions | None = None) -> "Fitte
     return FittedTransform(Recipe.of(version.group, functions))
 
 
-def load_transform(path: str | os.PathLike[str], *, functions: Functions | None = None) -> "FittedTransform":
-    """Read what `Dataset.transform.save` wrote, or `store.zarr@version`. `functions`: as for `batchloom.open`."""
-    return FittedTransform(load_recipe(path, functions))
+def load_transform(
+    path: str | os.PathLike[str], *, functions: Functions | None = None, tables: Mapping[str, Any] | None = None
+) -> "FittedTransform":
+    """Read what `Dataset.transform.save` wrote, or `store.zarr@version`.
+
+    Args:
+        path: The file, or the store.
+        functions: As for `batchloom.open`.
+        tables: Frames that replace joined tables, each under the name of its file.
+    """
+    recipe = load_recipe(path, functions)
+    if tables:
+        if not recipe.preprocessing:
+            raise InputError("The pipeline joins no table.\nRemove `tables`.")
+        recipe = replace(recipe, preprocessing=recipe.preprocessing.with_tables(tables))
+    return FittedTransform(recipe)
 
 
 @dataclass(frozen=True, repr=False)
@@ -85,28 +102,37 @@ class FittedTransform:
             raise InputError(f"Column {quoted(column)} has no vocabulary.\n{fix}")
         return list(vocabularies[column].to_pylist())
 
-    def __call__(self, data: Any, *, dense: bool = False, with_rows: bool = False) -> Any:
+    def __call__(self, data: Any, *, past: Any = None, dense: bool = False, with_rows: bool = False) -> Any:
         """`x`: an example for each row, or under [window], every complete window.
 
         Args:
             data: A frame, a dict of columns, a list of dicts, an array or a SciPy sparse matrix. No label or target is
                 needed.
+            past: Under [[history]], earlier rows, or the path of their files.
             dense: Give sparse rows as a NumPy array in the examples' own shape, not as SciPy CSR.
             with_rows: Return `(x, rows)`: for each example its row of `data`, or for a window its last row.
         """
-        fields, rows = self._examples(data, dense)
+        fields, rows = self._with_past(data, past, dense)
         return (fields["x"], rows) if with_rows else fields["x"]
 
-    def fields(self, data: Any, *, dense: bool = False, with_rows: bool = False) -> Any:
+    def fields(self, data: Any, *, past: Any = None, dense: bool = False, with_rows: bool = False) -> Any:
         """As calling the transform, with a dict of every input field, such as `x` and `codes`, in place of `x`."""
-        fields, rows = self._examples(data, dense)
+        fields, rows = self._with_past(data, past, dense)
         return (fields, rows) if with_rows else fields
 
     def one(self, record: Mapping[str, Any]) -> dict[str, Values]:
         """`fields` for one dict of plain values, without the first axis and never sparse. None is a missing value."""
+        if self._recipe.of_history:
+            raise InputError("Under [[history]], a record's inputs depend on its past.\nUse transform.live(past).one.")
         if (fields := self._reader(record)) is not None:
             return fields
         return {name: values[0] for name, values in self._examples([record], dense=True)[0].items()}
+
+    def live(self, past: Any = None) -> "Live":
+        """For [[history]], one record at a time. `past`: earlier rows, their path, or what `Live.save` wrote."""
+        from batchloom.reading.serving.live import Live
+
+        return Live(self._past, lambda table: self._examples(table, dense=True)[0], past)
 
     def latest(self, data: Any) -> dict[str, Values]:
         """One batch to predict the future from: for each series, the window that ends at its last row with a target.
@@ -115,7 +141,21 @@ class FittedTransform:
         """
         from batchloom.reading.serving.examples import latest_of
 
-        return latest_of(data, self._recipe)
+        if self._recipe.of_history and self._recipe.resample:
+            return self._of_steps.latest(self._steps(data)[0])
+        return latest_of(self._past.with_columns(data) if self._recipe.of_history else data, self._recipe)
+
+    def forecast(self, predict: Callable[[dict[str, Any]], Any], rows: Any, steps: int) -> Any:
+        """A `pyarrow.Table` with the next `steps` of each series: the series, the time, and each target in its units.
+
+        Args:
+            predict: Takes a batch, and gives its `target`. The answers are fed back as the past.
+            rows: Each series up to its last row with a target. Later rows give what is known in advance.
+            steps: How many rows to predict of each series.
+        """
+        from batchloom.reading.serving.forecasting import forecast_of
+
+        return forecast_of(self, predict, rows, steps)
 
     def batches(self, source: Any, batch_size: int, *, on_bad_row: str = "error") -> Iterator[dict[str, Any]]:
         """The input fields, the carried columns and `row` of files of any size, which are read as the source was.
@@ -200,6 +240,38 @@ class FittedTransform:
     @cached_property
     def _reader(self) -> RecordReader:
         return RecordReader(self._recipe)
+
+    @cached_property
+    def _past(self) -> "Past":
+        from batchloom.reading.serving.past import Past
+
+        if not self._recipe.of_history:
+            raise InputError(
+                "The pipeline has no [[history]], so its inputs need no past.\nUse `one` or `fields` alone."
+            )
+        return Past(self._recipe)
+
+    @cached_property
+    def _of_steps(self) -> "FittedTransform":
+        from batchloom.reading.serving.step_table import recipe_of_steps
+
+        return FittedTransform(recipe_of_steps(self._recipe))
+
+    def _steps(self, data: Any) -> tuple[Any, Index]:
+        from batchloom.reading.serving.step_table import step_table
+
+        return step_table(data, self._recipe)
+
+    def _with_past(self, data: Any, past: Any, dense: bool) -> tuple[dict[str, Any], Index]:
+        if not self._recipe.of_history and past is None:
+            return self._examples(data, dense)
+        if not self._recipe.resample:
+            return self._examples(self._past.with_columns(data, past), dense)
+        if past is not None:
+            raise InputError("Under [resample], a step may have rows of both.\nGive the past among the other rows.")
+        steps, firsts = self._steps(data)
+        fields, rows = self._of_steps._with_past(steps, None, dense)
+        return fields, firsts[rows]
 
     def _scores(self, batch: Mapping[str, Any], values: Values) -> Any:
         from batchloom.core.tables import arrow

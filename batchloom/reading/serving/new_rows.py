@@ -73,16 +73,8 @@ def read_new_rows(data: Any, recipe: Recipe) -> NewRows:
     block = to_block(table, layout, recipe.source)
     if (answer := recipe.text_answer) and (place := find_columns([answer], table.column_names)[0]) is not None:
         block.texts.setdefault(answer, _presence(arrow.whole(table.column(place)), recipe.source))
-    dates = {name: _local_dates(block, name, recipe) for name in layout.dates}
-    series, names, time, rows = None, None, None, np.arange(len(block))
-    if layout.series and (keys := block.texts.get(layout.series_key)):
-        known = ~np.append(means_missing(keys.values), True)[keys.codes]
-        series, names, kept = carried(keys.codes, known).clip(min=0), _names(keys, recipe), kept & known
-    if layout.time:
-        time = _time(block.times[layout.time_key], len(block), recipe.saved["input"]["time_format"])
-        time, kept = carried(time, ~np.isnan(time)), kept & ~np.isnan(time)
-        if (zone := recipe.grid.zone) and time.dtype.kind == "M" and layout.time_key not in block.offsets:
-            time = _from_clocks(time, zone, series)
+    dates = {name: local_dates(block, name, recipe) for name in layout.dates}
+    (series, names, time, kept), rows = placed(block, layout, kept, recipe), np.arange(len(block))
     if recipe.resample and time is not None and kept.any():
         steps, order = steps_of(
             block, np.zeros(len(kept), np.int8) if series is None else series, time, rows[kept], recipe
@@ -102,7 +94,7 @@ def read_new_rows(data: Any, recipe: Recipe) -> NewRows:
     return NewRows(recipe, dict(slots), _missing(slots, recipe), kept, series, time, names, answered, rows)
 
 
-def _local_dates(block: Block, name: str, recipe: Recipe) -> Values:
+def local_dates(block: Block, name: str, recipe: Recipe) -> Values:
     dates = _time(block.times[name], len(block), ISO).astype("datetime64[us]")
     return to_local(dates, recipe.rules[name].zone) if name in block.offsets else dates
 
@@ -113,6 +105,28 @@ def _from_clocks(time: Values, zone: str, series: Values | None) -> Values:
         owners = np.zeros(len(time), np.int8) if series is None else series
         time[rows] = zones.told_apart(zone, time[rows], owners[rows], zones.are_newest_first(time))
     return time
+
+
+def named_table(data: Any, recipe: Recipe) -> arrow.ArrowTable:
+    if not _has_names(data := _as_columns(data, recipe.columns)):
+        raise InputError("The columns are found by name, and an array has none.\nGive a frame or dicts.")
+    return _flattened(to_table(data), recipe)
+
+
+def placed(
+    block: Block, layout: Layout, kept: Mask, recipe: Recipe
+) -> tuple[Values | None, list[str] | None, Values | None, Mask]:
+    """The series with their names, and the times. Also the rows that are kept, and have both."""
+    series, names, time = None, None, None
+    if layout.series and (keys := block.texts.get(layout.series_key)):
+        known = ~np.append(means_missing(keys.values), True)[keys.codes]
+        series, names, kept = carried(keys.codes, known).clip(min=0), _names(keys, recipe), kept & known
+    if layout.time:
+        time = _time(block.times[layout.time_key], len(block), recipe.saved["input"]["time_format"])
+        time, kept = carried(time, ~np.isnan(time)), kept & ~np.isnan(time)
+        if (zone := recipe.grid.zone) and time.dtype.kind == "M" and layout.time_key not in block.offsets:
+            time = _from_clocks(time, zone, series)
+    return series, names, time, kept
 
 
 def _presence(column: arrow.ArrowArray, source: Source) -> Coded:
@@ -241,7 +255,11 @@ def _missing(slots: dict[str, Values], recipe: Recipe) -> dict[str, Mask]:
         unknown = np.isnan(slots[field.name])
         # Code 0 is no NaN, so nothing need be said of it.
         for policy in _NOT_FILLING[field.kind == "codes" :] if unknown.any() else ():
-            others = recipe.encodings[field.name].slots_unless([policy], recipe.on_missing)
+            encoding = recipe.encodings[field.name]
+            others = [*encoding.slots_unless([policy], recipe.on_missing)]
+            others += [
+                encoding.slots[name].start for name in recipe.of_history & encoding.slots.keys() if policy == "keep"
+            ]
             missing[policy] |= np.delete(unknown, others, axis=1).any(axis=1)
     return missing
 

@@ -29,7 +29,16 @@ Put = Callable[[Any, "array[float]"], None]
 """Writes what a column's value becomes into a row of zeros."""
 
 
+def check_record(record: object) -> None:
+    if not isinstance(record, Mapping):
+        raise InputError(
+            f"A record is a dict of plain values, not a {type(record).__name__}.\nGive several rows to `fields`."
+        )
+
+
 class RecordReader:
+    """Under `[[history]]` it is given a record that has been through all the entries."""
+
     def __init__(self, recipe: Recipe) -> None:
         if recipe.window:
             raise InputError(
@@ -39,20 +48,17 @@ class RecordReader:
             raise InputError("This store's features have no names.\nCall the transform on an array of one row.")
         self._fields = {own.name: _FieldReader(recipe, own) for own in recipe.inputs}
         self._entries: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
-        if recipe.preprocessing:
+        if recipe.preprocessing and not recipe.of_history:
             # Imported here since it brings in DuckDB.
             from batchloom.reading.serving.plain_entries import PlainEntries
 
             try:
-                self._entries = PlainEntries(recipe)
+                self._entries = PlainEntries(recipe, recipe.preprocessing.server, recipe.columns)
             except NotPlainError:
                 self._fields = {}
 
     def __call__(self, record: Mapping[str, Any]) -> dict[str, Values] | None:
-        if not isinstance(record, Mapping):
-            raise InputError(
-                f"A record is a dict of plain values, not a {type(record).__name__}.\nGive several rows to `fields`."
-            )
+        check_record(record)
         try:
             record = self._entries(record) if self._entries else record
             return {name: read(record) for name, read in self._fields.items()} or None
@@ -105,7 +111,7 @@ class _FieldReader:
     def _when_missing(self, name: str) -> list[tuple[int, float]] | None:
         """Its features' places and values. None where the caller gets a warning or an error."""
         rule, places = self._rule(name), self._places(name)
-        is_silent = rule.is_coded or rule.encode == "multi-hot"
+        is_silent = rule.is_coded or rule.encode == "multi-hot" or name in self._recipe.of_history
         if rule.on_missing in ("drop", "error") or (rule.on_missing == "keep" and not is_silent):
             return None
         if rule.flag_missing:

@@ -1,13 +1,14 @@
 """The entries on one record of plain values: a join is a look-up in a dict, and an expression a prepared statement."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from batchloom.core.preprocess import engine
+from batchloom.core.preprocess.expressions import Expression
 from batchloom.core.preprocess.joining import Lookup
 from batchloom.core.preprocess.replay import Step
-from batchloom.core.preprocess.serving import unmatched_warning
+from batchloom.core.preprocess.serving import Server, unmatched_warning
 from batchloom.core.tables.blocks import ITEM_SEPARATOR
 from batchloom.core.tables.kinds import Kind
 from batchloom.core.tables.names import find_columns
@@ -19,6 +20,8 @@ from batchloom.storage.recipe import Recipe
 
 Record = dict[str, Any]
 
+WHERE = "\0where"  # begins the names under which a record has the results of the filters
+
 _SQL_TYPES = {"flag": "BOOLEAN", "integer": "BIGINT", "float32": "FLOAT", "number": "DOUBLE"}
 _SQL_TYPES |= {"date": "DATE", "time": "TIMESTAMP", "zoned": "TIMESTAMPTZ", "codes": "VARCHAR", "text": "VARCHAR"}
 _KINDS = {sql: kind for kind, sql in _SQL_TYPES.items() if kind != "zoned"}
@@ -29,21 +32,21 @@ _KINDS |= {"UBIGINT": "unsigned"}
 class PlainEntries:
     """Raises `NotPlainError` where the entries, or a record's values, need the general way."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        assert recipe.preprocessing is not None
-        server = recipe.preprocessing.server
+    def __init__(self, recipe: Recipe, server: Server, wanted: Collection[str], filters: bool = False) -> None:
         self._plain, self._is_ieee = PlainValues(recipe, server.source), recipe.source.is_of_format_2
         self._given, self._kinds = set(server.kinds), dict(server.kinds)
         self._markers = bool(server.source.missing)
         self._written = set(server.kinds)
+        self._joined = {name for lookup in server.lookups.values() for name in lookup.added}
         self._steps = [
-            self._join(step, server.lookups[step.position]) if step.entry.join else self._derive(step)
-            for step in server.needed(recipe.columns, filters=False)
+            self._join(step, server.lookups[step.position]) if step.entry.join else self._derive_or_filter(step)
+            for step in server.needed(wanted, filters)
         ]
 
     def __call__(self, record: Mapping[str, Any]) -> Record:
         values = {name: value for name, value in record.items() if name in self._given}
-        if self._markers and any(map(self._plain.may_be_a_marker, values.values())):
+        has_markers = self._markers and any(map(self._plain.may_be_a_marker, values.values()))
+        if has_markers or not self._joined.isdisjoint(record):
             raise NotPlainError
         for step in self._steps:
             step(values)
@@ -53,7 +56,12 @@ class PlainEntries:
         names = list(self._kinds)
         return None if (at := find_columns([name], names)[0]) is None else names[at]
 
-    def _reader(self, name: str) -> tuple[Kind, Callable[[Record], Any]]:
+    def add(self, name: str, kind: Kind) -> None:
+        """A column that is made, and so has its type already."""
+        self._kinds[name] = kind
+        self._written.discard(name)
+
+    def reader(self, name: str) -> tuple[Kind, Callable[[Record], Any]]:
         """A column as an entry sees it."""
         if (own := self._find(name)) is None or (kind := self._kinds[own]) not in _SQL_TYPES:
             raise NotPlainError
@@ -65,20 +73,21 @@ class PlainEntries:
 
         return kind, value_in
 
-    def _derive(self, step: Step) -> Callable[[Record], None]:
-        if not (step.derives and step.expression):
+    def _derive_or_filter(self, step: Step) -> Callable[[Record], None]:
+        if not step.expression:
             raise NotPlainError
-        columns = {name: self._reader(name) for name in step.expression.columns}
+        return self.derive(step.derives or f"{WHERE}{step.position}", step.expression)
+
+    def derive(self, derives: str, expression: Expression) -> Callable[[Record], None]:
+        columns = {name: self.reader(name) for name in expression.columns}
         types, readers = {name: _SQL_TYPES[kind] for name, (kind, _) in columns.items()}, list(columns.values())
         try:
-            evaluate, type = engine.for_one_row(step.expression.text, types, self._is_ieee)
+            evaluate, type = engine.for_one_row(expression.text, types, self._is_ieee)
         except engine.Error:
             raise NotPlainError from None
         if type not in _KINDS:
             raise NotPlainError
-        made = self._find(step.derives) or step.derives
-        self._kinds[made] = _KINDS[type]
-        self._written.discard(made)
+        self.add(made := self._find(derives) or derives, _KINDS[type])
 
         def derive(values: Record) -> None:
             try:
@@ -89,8 +98,13 @@ class PlainEntries:
         return derive
 
     def _join(self, step: Step, lookup: Lookup) -> Callable[[Record], None]:
-        keys = [self._reader(name) for name in step.entry.on]
-        if any(kind not in ("integer", "text", "codes") for kind, _ in keys) or lookup.kinds or lookup.has_dates:
+        keys = [self.reader(name) for name in step.entry.on]
+        if (
+            step.entry.as_of
+            or any(kind not in ("integer", "text", "codes") for kind, _ in keys)
+            or lookup.kinds
+            or lookup.has_dates
+        ):
             raise NotPlainError
         rows = {key: row for row, key in enumerate(lookup.table.column(0).to_pylist())}
         columns = {name: lookup.table[name].combine_chunks() for name in lookup.added}

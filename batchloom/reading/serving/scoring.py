@@ -42,6 +42,11 @@ def batches_of(recipe: Recipe, fields: Fields, paths: Paths, batch_size: int, on
             "`batches` takes a file a block at a time, and a window needs its series' earlier rows.\n"
             "Give the rows of some whole series at a time to `latest` or `fields`."
         )
+    if recipe.of_history:
+        raise InputError(
+            "`batches` takes a file a block at a time, and [[history]] needs each key's earlier rows.\n"
+            "Give the rows to `fields`, with past=…"
+        )
     return of_size(_Scorer(recipe, fields, on_bad_row).pieces(paths), batch_size)
 
 

@@ -228,7 +228,7 @@ def _refine(estimate: Estimate, setup: Setup, entry: Group | None) -> None:
 STAGE = Stage(
     name="catalog",
     compute=catalog,
-    reads=("resample", "ingest", "preprocess"),
+    reads=("resample", "history", "ingest", "preprocess"),
     settings=settings,
     version=4,
     check=_check,

@@ -9,7 +9,8 @@ from importlib import metadata
 from batchloom.core.doubts import Remark
 from batchloom.core.errors import DamagedError
 from batchloom.core.settings import Pipeline, Source
-from batchloom.core.settings.derived import needs_order, sees_only_the_past, source_to_read
+from batchloom.core.settings.derived import has_entries, needs_order, sees_only_the_past, source_to_read
+from batchloom.core.settings.history import in_key
 from batchloom.core.settings.preprocess import split_call
 from batchloom.core.tables.blocks import Layout
 from batchloom.core.wording import quoted
@@ -31,7 +32,7 @@ _VALUE_BYTES = 8
 def file_key(pipeline: Pipeline, file: Surveyed, parsed: str | None = None) -> str:
     """`parsed`: the key of the entry that the file shares with others, for the key of what is made of that."""
     roles = _roles(file.found.roles or file.found.source)
-    own = [_entries(pipeline), roles, needs_order(pipeline), _withheld_by(pipeline)]
+    own = [_entries(pipeline), roles, needs_order(pipeline), _withheld_by(pipeline), *_history(pipeline)]
     return digest([PREPROCESS_VERSION, _libraries(), parsed or file.key, own, [each.key for each in file.ingredients]])
 
 
@@ -44,9 +45,22 @@ def _libraries() -> list[str]:
 def _entries(pipeline: Pipeline) -> object:
     """Without locations, which the ingredients stand for, and with the order of what is derived."""
     return [
-        [list((entry.derive or {}).items()), entry.where, split_call(entry.call or "")[1], entry.args, entry.on]
+        [
+            list((entry.derive or {}).items()),
+            entry.where,
+            split_call(entry.call or "")[1],
+            entry.args,
+            entry.on,
+            entry.within,
+        ]
         for entry in pipeline.preprocess
     ]
+
+
+def _history(pipeline: Pipeline) -> list[object]:
+    """Its columns take their roles here, with all the others."""
+    others = [pipeline.source.label_delay, pipeline.source.id, pipeline.resample is None, pipeline.window is None]
+    return [in_key(pipeline.history), *others] if pipeline.history else []
 
 
 def _withheld_by(pipeline: Pipeline) -> object:
@@ -63,7 +77,7 @@ def _roles(source: Source) -> object:
 
 def _settings(pipeline: Pipeline) -> object:
     reading = [entry.source for entry in pipeline.preprocess]
-    return [_entries(pipeline), reading, _roles(source_to_read(pipeline)), needs_order(pipeline)]
+    return [_entries(pipeline), reading, _roles(source_to_read(pipeline)), needs_order(pipeline), *_history(pipeline)]
 
 
 def _entry_keys(setup: Setup) -> list[str]:
@@ -169,7 +183,7 @@ class _Stage(FileStage):
 STAGE = _Stage(
     name=PREPROCESSED,
     reads=(PARSED,),
-    wanted=lambda pipeline: pipeline.preprocess,
+    wanted=has_entries,
     settings=_settings,
     file_keys=lambda setup: [file_key(setup.pipeline, each) for each in setup.surveyed],
     find_each=_find_each,

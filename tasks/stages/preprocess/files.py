@@ -9,10 +9,10 @@ import numpy as np
 
 from batchloom.core.cancellation import stop_if_cancelled
 from batchloom.core.errors import InputError
+from batchloom.core.history.resolving import with_history
 from batchloom.core.limits import MAX_SKIPPED_ROWS
 from batchloom.core.preprocess.calling import Call
 from batchloom.core.preprocess.code import Code
-from batchloom.core.preprocess.lineage import giving_away
 from batchloom.core.preprocess.replay import Replay, Step, steps_of
 from batchloom.core.preprocess.rows import Rows
 from batchloom.core.settings import Source
@@ -33,6 +33,7 @@ from batchloom.storage.sources.tables import Converter
 from batchloom.tasks.context import Context
 from batchloom.tasks.facts import as_json
 from batchloom.tasks.source_types import common_names, type_change
+from batchloom.tasks.stages.preprocess.foreseen import Foreseen
 from batchloom.tasks.stages.preprocess.slices import Parsed, sample_of, slices_of, to_convert, with_roles
 from batchloom.tasks.views.lookups import budget_of, obtain_lookups, read_lookup
 from batchloom.tasks.views.parsed_files import too_many_skipped
@@ -56,6 +57,7 @@ class _Work:
     forced: bool
     named: list[str] | None
     """The columns that have rules. None where the inputs end before the answer, so that they cannot give it away."""
+    history: Foreseen
     _replay: Replay | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -76,6 +78,7 @@ class _Outcome(NamedTuple):
     made: set[str]
     row_bytes: int
     """Of the columns that they add."""
+    history: Facts | None
 
 
 @dataclass(frozen=True)
@@ -97,8 +100,9 @@ def compute(context: Context, folders: Sequence[Sequence[Folder]], wanted: Seque
         if sees_only_the_past(pipeline)
         else [key for key, own in pipeline.columns.items() if not own.is_only_a_type]
     )
-    steps, kinds = steps_of(pipeline.preprocess), context.types.kinds
-    work = _Work(steps, kinds, lookups, codes, calls, in_order, sizes.chunk_bytes, context.forced, named)
+    steps, kinds = steps_of(pipeline.preprocess, pipeline.source.time), context.types.kinds
+    history = Foreseen.of(pipeline)
+    work = _Work(steps, kinds, lookups, codes, calls, in_order, sizes.chunk_bytes, context.forced, named, history)
 
     roles = {each.found.subset: each.found.roles or each.found.source for each in context.surveyed}
     alike: dict[tuple[Layout, str], list[ParsedInput]] = {}
@@ -156,10 +160,13 @@ def _outcome(work: _Work, files: list[ParsedInput], source: Source) -> _Outcome 
             rows.faults.settle(source.on_bad_row)
             if is_complete:
                 sample = sample_of(rows, _SAMPLE_ROWS)
-                convert = _with_roles(work, sample, parsed, rows.source)
+                whole = work.history.with_columns(sample, rows)
+                convert = _with_roles(work, whole, parsed, rows.source)
+                layout, history = work.history.before(convert.layout, work.steps, rows)
+                convert = replace(convert, layout=layout)
                 used = rows.made & (convert.wanted | {name for step in work.steps for name in step.reads})
                 size = sum(sample[name].nbytes for name in used) // max(1, len(sample))
-                outcome = _Outcome(convert, rows.made, max(size, 8 * len(used), 1))
+                outcome = _Outcome(convert, rows.made, max(size, 8 * len(used), 1), history)
                 if len(sample):
                     convert.check(sample, parsed.input.name)
                     return outcome
@@ -172,13 +179,15 @@ def _blocks_of(parsed: ParsedInput) -> list[Parsed]:
 
 def _with_roles(work: _Work, sample: ArrowTable, parsed: ParsedInput, source: Source) -> Converter:
     """What gives the answer away is a feature only where it is named as one."""
-    input, spare = replace(parsed.input, settings={}), parsed.layout.withheld
+    input, spare = replace(parsed.input, settings={}), [*parsed.layout.withheld]
+    spare += [name for step in work.steps if step.time and (name := step.entry.as_of)]
     convert = Converter.of(sample, input, source, spare)
     if work.named is None:
         return convert
     layout = convert.layout
-    answers = {*filter(None, [layout.label]), *map(list_of, layout.targets), *layout.encoded_targets}
-    telling = giving_away(work.steps, sample.column_names, answers)
+    answers = layout.answers
+    origins = with_history(work.steps, work.history.entries, answers)
+    telling = [name for name in origins.sharing(sample.column_names, answers) if name not in answers]
     telling = [name for name, at in zip(telling, find_columns(telling, work.named), strict=True) if at is None]
     if source.features is None and telling and set(map(list_of, layout.columns)) <= {*telling, *answers}:
         raise InputError(
@@ -230,13 +239,13 @@ def _run(work: _Work, task: _Task) -> int:
             stop_if_cancelled()
             work.replay(rows)
             block = with_roles(rows, converters[layout], work.in_order)
-            counts = np.bincount(rows.left_out_by, minlength=work.steps[-1].position + 2)[1:]
+            counts = np.bincount(rows.left_out_by, minlength=work.steps[-1].position + 2 if work.steps else 1)[1:]
             left_out_by = rows.left_out_by.astype(np.min_scalar_type(len(counts)))
             facts = store_block(draft, len(found), block, {"left_out_by": left_out_by} if counts.any() else {})
             found.append(facts | {"left_out": counts.tolist(), "joins": rows.joins})
             if sum(len(block["skipped"]) for block in found) > MAX_SKIPPED_ROWS:
                 raise too_many_skipped(rows.faults.file, found)
-        convert = next(iter(task.outcomes.values())).convert
+        convert, *_, history = next(iter(task.outcomes.values()))
         return facts_of_blocks(found) | {
             "spelt_as_asked": True,
             "in_file": task.parsed[0].layout.in_file if work.calls else (),
@@ -245,6 +254,7 @@ def _run(work: _Work, task: _Task) -> int:
             },
             # Where nested lists are the only feature, the layout does not name their column.
             "examples": convert.example_shape and list_of(convert.layout.numbers[0]),
+            "history": history,
             "unread": {position: call.unread for position, call in work.calls.items()},
             "by_code": [name for call in work.calls.values() for name in call.added],
         }

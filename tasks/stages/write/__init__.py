@@ -231,7 +231,7 @@ class _Writer:
 STAGE = VersionStage(
     name="write",
     compute=write,
-    reads=("resample", *PLANS, "balance", "encode", "fill", "normalize", "compress", "check"),
+    reads=("resample", "history", *PLANS, "balance", "encode", "fill", "normalize", "compress", "check"),
     settings=settings,
     version=5,
     needs=needs,

@@ -159,7 +159,9 @@ def test_the_database_itself_opens_no_file_and_fetches_no_extension(tmp_path, se
 
 def test_a_key_that_occurs_twice_is_shown(on_text, tmp_path):
     write_csv(tmp_path / "more.csv", k=["a", "007", "7", " 007"], v=[1, 2, 3, 4])
-    with pytest.raises(InputError, match=r'entry 1: .*more.csv has k = "007" twice, in rows 2 and 4'):
+    with pytest.raises(
+        InputError, match=r'entry 1: .*more.csv has k = "007" twice, with other values: .*line 3, and .*line 5'
+    ):
         on_text("k,a\n7,1\n", {"join": tmp_path / "more.csv", "on": "k"})
 
 

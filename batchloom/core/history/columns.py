@@ -1,0 +1,176 @@
+"""Between a table's columns and the plain arrays that are aggregated."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from batchloom.core.errors import InputError
+from batchloom.core.history.entries import Argument, Entry
+from batchloom.core.history.frames import Ordered
+from batchloom.core.kernels.aggregates import DISTINCT, NO_INTEGER, PICKING, aggregate, known, missing_like
+from batchloom.core.kernels.indexing import Index, Mask, Values
+from batchloom.core.preprocess.errors import EntryError
+from batchloom.core.preprocess.evaluation import evaluate
+from batchloom.core.preprocess.joining import key_text
+from batchloom.core.preprocess.rows import Rows
+from batchloom.core.tables import arrow
+from batchloom.core.tables.arrow import ArrowArray
+from batchloom.core.tables.bad_rows import BadRowError
+from batchloom.core.tables.kinds import TEXTS, TIMES, Kind
+from batchloom.core.tables.values import TYPES, as_text, kind_of, to_numpy
+from batchloom.core.wording import nearest, quoted
+
+WHOLE = ("flag", "integer", *TIMES)  # the kinds that are aggregated as int64
+
+_TIMESTAMP = TYPES["time"]
+
+
+class Packed(NamedTuple):
+    values: Any
+    """float64 or int64, or for text Arrow's strings."""
+    kind: Kind
+
+    @property
+    def array(self) -> Values:
+        """With Python's strings for text."""
+        return np.array(self.values.to_pylist(), object) if self.kind == "text" else self.values
+
+
+def key_of(names: Sequence[str], rows: Rows, place: str) -> ArrowArray:
+    """Each row's key as a dictionary of texts. It is null where a part is missing, or the row is not kept."""
+    if not names:
+        codes = arrow.from_numpy(np.zeros(len(rows), np.int32), ~rows.kept)
+        return pa.DictionaryArray.from_arrays(codes, arrow.strings([""]))
+    keys = key_text([rows.key(_find(name, rows, place)) for name in names], place)
+    keys = keys if pa.types.is_dictionary(keys.type) else keys.dictionary_encode()
+    names_once = keys.dictionary.dictionary_encode()  # 7 and 7.0 are one key
+    codes = arrow.with_nulls(names_once.indices.take(keys.indices), ~rows.kept)
+    return pa.DictionaryArray.from_arrays(codes, names_once.dictionary)
+
+
+def arguments_of(arguments: Sequence[Argument], rows: Rows, place: str) -> list[Packed]:
+    queried = [each.expression for each in arguments if each.expression and not each.column]
+    results, found = iter(evaluate(queried, rows) if queried else ()), []
+    for argument in arguments:
+        if argument.column:
+            kind = rows.kind(name := _find(argument.column, rows, place))
+            is_numeric = kind in {"sum": ("digits", "mixed"), "last": ("mixed",)}.get(argument.function, ())
+            column = rows.values(name, "number" if is_numeric else None)
+        else:
+            column = next(results) if argument.expression else arrow.from_numpy(np.ones(len(rows)))
+        found.append(_packed(argument, column))
+    refuse_bad_rows(rows)
+    return found
+
+
+def packed_kind(argument: Argument, kind: Kind) -> Kind:
+    """What it is aggregated as, where its values are of this kind."""
+    if argument.expression and argument.function != "count":
+        if kind == "other" or (argument.function == "sum" and kind in (*TEXTS, *TIMES)):
+            found = "times" if kind in TIMES else "text" if kind in TEXTS else "neither numbers, times nor text"
+            raise argument.expression.mistake(f"it gives {found}.\nMake it a number, as in a::double or epoch(a).")
+        if argument.function != "sum" and kind in WHOLE:
+            return kind
+        if kind in TEXTS or (argument.function, kind) == (DISTINCT, "unsigned"):
+            return "text"
+    return "number"
+
+
+def result_kinds(entry: Entry, kinds: Sequence[Kind]) -> list[Kind]:
+    """Of the columns that it aggregates, from the kinds of its arguments."""
+    counts = dict.fromkeys(("count", DISTINCT), "integer")
+    return [
+        kinds[each.argument] if each.function in PICKING else counts.get(each.function, "number")
+        for each in entry.aggregates
+        for _ in each.names
+    ]
+
+
+def dtype_of(kind: Kind) -> type:
+    return object if kind == "text" else np.int64 if kind in WHOLE else np.float64
+
+
+def unpacked(values: Values, kind: Kind) -> ArrowArray:
+    if kind == "text":
+        return pa.array(values, pa.string())
+    column = arrow.from_numpy(values, None if (is_known := known(values)).all() else ~is_known)
+    return (column.cast(_TIMESTAMP) if kind in TIMES else column).cast(TYPES[kind])
+
+
+def put_results(entry: Entry, rows: Rows, results: Sequence[ArrowArray], given: Mapping[str, ArrowArray] = {}) -> None:
+    """Adds the aggregates, and what is derived. A value that is `given` comes before the one that is computed."""
+
+    def put(name: str, values: ArrowArray) -> None:
+        rows.put(name, with_given(values, given.get(name)))
+
+    for name, values in zip(entry.aggregated, results, strict=True):
+        put(name, values)
+    for name, expression in entry.derived.items():
+        put(name, evaluate([expression], rows)[0])
+    refuse_bad_rows(rows)
+
+
+def with_given(values: ArrowArray, given: ArrowArray | None) -> ArrowArray:
+    return values if given is None else pc.coalesce(given, values.cast(given.type, safe=False))
+
+
+def add_history(entries: Sequence[Entry], rows: Rows, times: Values, given: Mapping[str, ArrowArray] = {}) -> None:
+    """For rows that are all in memory. `times` are ticks, and those of rows that are not kept mean nothing."""
+    for entry in entries:
+        keys, arguments = key_of(entry.by, rows, entry.place), arguments_of(entry.arguments, rows, entry.place)
+        order, codes = in_order(keys, times)
+        low = high = np.zeros((len(entry.frames), 0), np.int64)
+        if len(order):
+            ordered, own = Ordered(codes, times[order], entry.zone), np.arange(len(order))
+            low, high = np.stack([frame.bounds(ordered.find, own, ordered.firsts) for frame in entry.frames], axis=1)
+        values = [each.array[order] for each in arguments]
+        found = [own for each in entry.aggregates for own in aggregate(each.function, values[each.argument], low, high)]
+        kinds = result_kinds(entry, [each.kind for each in arguments])
+        columns = [unpacked(spread(own, order, len(rows)), kind) for own, kind in zip(found, kinds, strict=True)]
+        put_results(entry, rows, columns, given)
+
+
+def in_order(keys: ArrowArray, times: Values, among: Mask | bool = True) -> tuple[Index, Values]:
+    """The rows that have a key, by key and time, and the code of each one's key."""
+    codes, chosen = arrow.to_numpy(keys.indices), np.flatnonzero(~arrow.is_null(keys) & among)
+    order = chosen[np.lexsort((times[chosen], codes[chosen]))]
+    return order, codes[order]
+
+
+def spread(values: Values, places: Index, length: int) -> Values:
+    """The values at their places, and missing ones between them."""
+    found = np.empty(length, values.dtype)
+    if len(places) < length:
+        found[:] = missing_like(values)
+    found[places] = values
+    return found
+
+
+def refuse_bad_rows(rows: Rows) -> None:
+    """None can be skipped any more, since other rows may have seen it."""
+    try:
+        rows.faults.settle("error")
+    except BadRowError as error:
+        raise InputError(str(error).replace(', or set source.on_bad_row = "skip"', "")) from None
+
+
+def _find(name: str, rows: Rows, place: str) -> str:
+    if (found := rows.find(name)) is None:
+        raise EntryError(f"{place}: {rows.faults.file} has no column {quoted(name)}.\n{nearest(name, rows.columns)}")
+    return found
+
+
+def _packed(argument: Argument, column: ArrowArray) -> Packed:
+    kind = packed_kind(argument, kind_of(column.type))
+    if kind == "text":
+        return Packed(as_text(column), kind)
+    if kind in TIMES:
+        return Packed(to_numpy(column, np.dtype("M8[us]")).view(np.int64), kind)
+    if kind in WHOLE:
+        return Packed(np.where(arrow.is_null(column), NO_INTEGER, to_numpy(column, np.dtype(np.int64))), kind)
+    if argument.function == "count" and not pa.types.is_floating(column.type):
+        return Packed(np.where(arrow.is_null(column), np.nan, 1), kind)
+    return Packed(to_numpy(column, np.dtype(np.float64)), kind)

@@ -1,0 +1,90 @@
+"""Add to each row the aggregates of its key's past."""
+
+from dataclasses import replace
+
+from batchloom.core.errors import InputError
+from batchloom.core.settings import Pipeline
+from batchloom.core.settings.derived import holdout_by
+from batchloom.core.settings.division import Files, LastRows
+from batchloom.core.settings.history import history_name, in_key
+from batchloom.core.tables.blocks import Layout
+from batchloom.core.tables.names import column_key
+from batchloom.storage.cache.parsed import ParsedInput
+from batchloom.storage.groups import Draft, Facts, Group
+from batchloom.tasks.context import Context, Setup
+from batchloom.tasks.estimate import Estimate
+from batchloom.tasks.stage import Stage
+
+_VALUE_BYTES = 8
+
+
+def settings(pipeline: Pipeline) -> object:
+    window = pipeline.window if pipeline.source.future else None
+    source = pipeline.source.model_dump(mode="json", include={"label_delay", "id", "on_repeat", "timezone"})
+    return [in_key(pipeline.history), source, window and window.model_dump(mode="json")]
+
+
+def history(context: Context, draft: Draft) -> Facts:
+    """The blocks of the new columns, and the entries as serving needs them."""
+    # Imported here since it brings in Arrow and DuckDB, which an unchanged run does without.
+    from batchloom.tasks.stages.history.computing import compute
+
+    first = context.inputs[0]
+    for other in context.inputs:
+        if {*map(column_key, other.layout.columns)} != {*map(column_key, first.layout.columns)}:
+            raise InputError(
+                f"{other.input.name} and {first.input.name} have different columns.\n"
+                "List those that all files have in source.features."
+            )
+    return compute(context, draft)
+
+
+def _as_inputs(entry: Group, inputs: list[ParsedInput]) -> list[ParsedInput]:
+    added, layout = replace(entry, facts=entry.facts["added"]), Layout.from_json(entry.facts["history"]["layout"])
+    return [replace(parsed, layout=layout, history=added) for parsed in inputs]
+
+
+def _check(pipeline: Pipeline, entry: Group) -> None:
+    """A train row may see the answers of earlier rows, so none of those may be held out."""
+    holdout, by, resolved = pipeline.holdout, holdout_by(pipeline), entry.facts["history"]
+    cuts = [cut for cut in (holdout.subsets.values() if holdout else ()) if not isinstance(cut, Files)]
+    if not (cuts or (holdout and holdout.folds)):
+        return
+    series = set(map(column_key, Layout.from_json(resolved["layout"]).series_columns))
+    # Rows, and shares of a counter, are counted back from each series' own end.
+    by_own_ends = any(isinstance(cut, LastRows) for cut in cuts) or (
+        not resolved["is_dated"] and not all(isinstance(cut, str) for cut in cuts or [0])
+    )
+    for position, (own, is_telling) in enumerate(zip(resolved["entries"], resolved["telling"], strict=True)):
+        stays_in_a_series = series <= set(map(column_key, own["by"]))
+        if is_telling and not {"time": stays_in_a_series or not by_own_ends, "series": stays_in_a_series}.get(by):
+            way = "the end of each series" if by == "time" else f'by = "{by}"'
+            raise InputError(
+                f"{history_name(position)} reads what is predicted, and with [holdout] {way}, held-out answers would "
+                'reach train.\nHold out all that follows one time, as in test = "28d".'
+            )
+
+
+def _refine(estimate: Estimate, setup: Setup, _: Group | None) -> None:
+    made = sum(len(entry.makes) for entry in setup.pipeline.history)
+    estimate.values += made
+    estimate.parsed_bytes += estimate.rows * made * _VALUE_BYTES
+
+
+def _needs(estimate: Estimate, pipeline: Pipeline) -> None:
+    size = _VALUE_BYTES * estimate.rows * sum(len(entry.makes) for entry in pipeline.history)
+    estimate.cache_bytes += size
+    estimate.scratch_bytes = max(estimate.scratch_bytes, 2 * size)
+
+
+STAGE = Stage(
+    name="history",
+    compute=history,
+    reads=("resample", "ingest", "preprocess"),
+    wanted=lambda pipeline: pipeline.history,
+    settings=settings,
+    as_inputs=_as_inputs,
+    check=_check,
+    refine=_refine,
+    needs=_needs,
+)

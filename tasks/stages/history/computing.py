@@ -1,0 +1,172 @@
+"""For each entry a pass over the rows, a sort and a sweep. A last pass puts the results back in the source's order."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from batchloom.core.errors import InputError
+from batchloom.core.history.columns import arguments_of, key_of, refuse_bad_rows, result_kinds
+from batchloom.core.history.entries import Entry, saved_entries
+from batchloom.core.history.frames import check_units
+from batchloom.core.kernels.aggregates import NO_INTEGER
+from batchloom.core.kernels.clock import ticks_of
+from batchloom.core.kernels.indexing import Index, Values, offsets_of, steps
+from batchloom.core.settings import TIME_RANGE, Source
+from batchloom.core.settings.derived import source_to_read
+from batchloom.core.tables import arrow, ipc
+from batchloom.core.tables.arrow import ArrowArray
+from batchloom.core.tables.blocks import Layout
+from batchloom.core.tables.columns import to_block
+from batchloom.core.tables.kinds import Kind
+from batchloom.core.transforms.dictionary import Dictionary, text_order
+from batchloom.storage.cache.parsed import facts_of_blocks, store_block
+from batchloom.storage.cache.table import Cells
+from batchloom.storage.groups import Draft, Facts
+from batchloom.tasks.context import Context, Notes
+from batchloom.tasks.plans import ordering
+from batchloom.tasks.plans.plan import Plan, counting, joined, repeated
+from batchloom.tasks.plans.planner import Planner
+from batchloom.tasks.stages.history.horizon import refuse_unknown_future
+from batchloom.tasks.stages.history.sweep import Sweep
+from batchloom.tasks.stages.history.tiles import Swept, Tiles
+from batchloom.tasks.views.placing import Placed, grid_of, place_rows
+
+_COPIES_OF_A_TILE = 8
+_COLUMNS_AS_A_PLAN = 6  # so many results of a row take the memory that a planner allows for an item
+_STEPS_IN_A_TASK = 8
+
+
+def compute(context: Context, draft: Draft) -> Facts:
+    resolved = context.files[0].added[0].facts["history"]
+    layout, placed = Layout.from_json(resolved["layout"]), _placed(context)
+    entries, time = saved_entries(resolved, placed.zone), placed.time
+    assert time is not None
+    check_units(resolved["entries"], is_dated=time.dtype.kind == "M")
+    made = [name for entry in entries for name in entry.makes]
+    planner = context.planner.for_at_least(len(time) * (1 + len(made) // _COLUMNS_AS_A_PLAN))
+    refuse_unknown_future(context, entries, layout, placed)
+
+    size = max(1, context.sizes.block_bytes // (8 * max(len(made), len(resolved["reads"]))))
+    kinds = {name: _kind(context, name, time) for name in resolved["reads"]}
+    tiles = Tiles(size, {name: _cells(context, name, time) for name in kinds}, kinds, Source(), placed.usable)
+    ticks = time.map(ticks_of)
+    for entry, is_telling in zip(entries, resolved["telling"], strict=True):
+        tiles = replace(tiles, swept=(*tiles.swept, _swept(context, planner, tiles, entry, ticks, is_telling)))
+
+    source = source_to_read(context.pipeline).model_copy(update={"missing": (), "on_missing": "keep", "path": ()})
+    store = partial(_store, tiles, draft, layout.only(made), source)
+    task_bytes = _COPIES_OF_A_TILE * context.sizes.block_bytes
+    blocks = context.executor.map("adding history", operator.call, store, range(len(tiles)), task_bytes)
+    context.notes.blocks = len(blocks)
+    last, of_times = tiles.rows(0, made), {"is_dated": time.dtype.kind == "M", "ticks": ticks.dtype.name}
+    of_times |= {"grid": asdict(grid_of(context, placed)), "early": asdict(context.inputs[0].layout)}
+    return {
+        "added": facts_of_blocks(blocks) | {"spelt_as_asked": True},
+        "history": resolved | {"kinds": kinds, "made": {name: last.kind(name) for name in made}} | of_times,
+    }
+
+
+def _placed(context: Context) -> Placed:
+    """Rows outside the range of time are the past too. What is left out here is for the catalog to tell of."""
+    source = context.pipeline.source.model_copy(update=dict.fromkeys(TIME_RANGE))
+    pipeline = context.pipeline.model_copy(update={"source": source})
+    return place_rows(replace(context, pipeline=pipeline, notes=Notes(), left_out_rows={}))
+
+
+def _is_the_grid(context: Context, name: str) -> bool:
+    return context.rows_are_steps and context.inputs[0].layout.time == (name,)
+
+
+def _cells(context: Context, name: str, time: Plan) -> list[Cells] | Plan:
+    return time if _is_the_grid(context, name) else context.table.cells(name)
+
+
+def _kind(context: Context, name: str, time: Plan) -> Kind:
+    layout = context.inputs[0].layout
+    if _is_the_grid(context, name):
+        return {"M": "time", "i": "integer"}.get(time.dtype.kind, "number")
+    is_averaged = context.rows_are_steps and name in (*layout.numbers, *layout.targets, layout.weight)
+    return "number" if is_averaged or (kind := context.table.kind(name)) == "empty" else kind
+
+
+def _swept(context: Context, planner: Planner, tiles: Tiles, entry: Entry, ticks: Plan, is_telling: bool) -> Swept:
+    task_bytes = _COPIES_OF_A_TILE * context.sizes.block_bytes
+    found = iter(planner.of_data("reading history", partial(_read, tiles, entry), range(len(tiles)), task_bytes))
+    kinds = [each.kind for each in arguments_of(entry.arguments, tiles.rows(0, entry.sweeps), entry.place)]
+    keys, names = _numbered(planner, next(found), next(found))
+    arguments, texts = list[Plan](), list[ArrowArray]()
+    for kind in kinds:
+        plan, text = _ranked(planner, next(found), next(found)) if kind == "text" else (joined(next(found)), None)
+        arguments.append(plan)
+        texts.append(text)
+
+    plans, has_key = [keys, ticks, counting(len(keys)), *arguments], keys.having(operator.ge, 0)
+    if planner.count(has_key) < len(keys):
+        plans = [planner.select(plan, has_key) for plan in plans]
+    sizes = planner.tally(plans[0], len(names))
+    times, rows, *values = ordering.by_series(planner, plans[0], sizes, plans[1], *plans[1:])
+    del plans, arguments, keys, has_key, found
+    if is_telling:
+        _refuse_held_out_past(context, planner, entry, offsets_of(sizes), rows)
+    step = max(1, context.sizes.chunk_bytes // 32)
+    sweep = Sweep(entry, offsets_of(sizes), rows, times, values, step, tiles.size, len(tiles))
+    most = step * _STEPS_IN_A_TASK
+    tasks, load = steps(len(rows), most), most * (1 + len(entry.aggregated) // _COLUMNS_AS_A_PLAN)
+    pieces, counts = planner.pieces(sweep, tasks, load, len(tiles)) if tasks else ((), ())
+    starts = np.array([offsets_of(own.read()) for own in counts])
+    of_results = [texts[each.argument] for each in entry.aggregates for _ in each.names]
+    return Swept(entry, pieces, starts, result_kinds(entry, kinds), of_results)
+
+
+def _read(tiles: Tiles, entry: Entry, tile: int) -> list[Values]:
+    """The keys and the arguments. Text is two arrays: codes, and the tile's distinct values."""
+    rows = tiles.rows(tile, entry.sweeps)
+    found = _coded(key_of(entry.by, rows, entry.place))
+    for values, kind in arguments_of(entry.arguments, rows, entry.place):
+        found += _coded(values.dictionary_encode()) if kind == "text" else [values]
+    return found
+
+
+def _coded(column: ArrowArray) -> list[Values]:
+    codes = np.where(arrow.is_null(column), np.int32(-1), arrow.to_numpy(column.indices))
+    return [codes, ipc.to_bytes({"": column.dictionary})]
+
+
+def _numbered(planner: Planner, codes: Sequence[Plan], values: Sequence[Plan]) -> tuple[Plan, ArrowArray]:
+    """Codes among the distinct values of all the tiles, or -1."""
+    dictionary, pieces = Dictionary(), []
+    for own, texts in zip(codes, values, strict=True):
+        numbers = dictionary.add(arrow.whole(ipc.from_bytes(texts.read()).column(0)))
+        pieces.append(planner.put(np.append(numbers, np.int32(-1)).take(own.read())))
+    return planner.hold(joined(pieces)), dictionary.values
+
+
+def _ranked(planner: Planner, codes: Sequence[Plan], values: Sequence[Plan]) -> tuple[Plan, ArrowArray]:
+    """Whole numbers that sort as their texts do."""
+    numbers, texts = _numbered(planner, codes, values)
+    order = text_order(texts)
+    return numbers.through(np.append(np.argsort(order), NO_INTEGER)), arrow.whole(texts.take(arrow.from_numpy(order)))
+
+
+def _refuse_held_out_past(context: Context, planner: Planner, entry: Entry, offsets: Index, rows: Plan) -> None:
+    train = sum(parsed.rows for parsed in context.inputs if parsed.subset == "train")
+    if train == len(context.table) or len(rows) < 2:
+        return
+    keys, is_held_out = repeated(offsets), rows.having(operator.ge, train)
+    if planner.count(is_held_out[:-1] & ~is_held_out[1:] & keys[:-1].map(operator.eq, keys[1:])):
+        raise InputError(
+            f"{entry.place} reads what is predicted, and held-out files have rows that come before train rows of the "
+            "same key, so their answers would reach train.\nHold out a later time, or other keys."
+        )
+
+
+def _store(tiles: Tiles, draft: Draft, layout: Layout, source: Source, tile: int) -> Facts:
+    rows = tiles.rows(tile, [name for each in tiles.swept for name in each.entry.makes])
+    columns = {name: arrow.with_nulls(rows.columns[name], ~rows.kept) for name in rows.made}
+    block = to_block(pa.table(columns), layout, source.model_copy(update={"on_bad_row": "skip"}), rows.faults)
+    refuse_bad_rows(rows)
+    return store_block(draft, tile, block)

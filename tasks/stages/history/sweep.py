@@ -1,0 +1,86 @@
+"""The aggregates of rows that are in the order of their key and their time, a range at a time."""
+
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from batchloom.core.cancellation import stop_if_cancelled
+from batchloom.core.history.entries import Aggregate, Entry
+from batchloom.core.history.frames import Ordered, Side, before
+from batchloom.core.kernels.aggregates import Summary, aggregate, merged, summary_of
+from batchloom.core.kernels.indexing import Index, Values, numbers_between, stable_order, steps
+from batchloom.tasks.plans.plan import Plan
+from batchloom.tasks.plans.planner import Range
+
+_MOST_STEPS_READ = 4
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A long window is read only at its two ends. A summary stands for each whole step between them."""
+
+    entry: Entry
+    offsets: Index
+    """Where the rows of each key begin."""
+    rows: Plan
+    times: Plan
+    arguments: list[Plan]
+    step: int
+    tile_rows: int
+    tiles: int
+    _summaries: dict[tuple[Aggregate, int], Summary] = field(default_factory=dict)
+
+    def __call__(self, own: Range) -> list[Values]:
+        """Each row's number and the bits of its results, tile after tile. Also how many rows each tile has."""
+        rows = self.rows.read(*own)
+        found = np.empty((len(rows), 1 + len(self.entry.aggregated)))
+        found[:, 0] = rows
+        for start, stop in steps(len(rows), self.step):
+            stop_if_cancelled()
+            results = self._aggregates(*self._bounds(own[0] + start, own[0] + stop))
+            found[start:stop, 1:] = results.reshape(-1, stop - start).T
+        tiles = rows // self.tile_rows
+        return [found.take(stable_order(tiles), axis=0), np.bincount(tiles, minlength=self.tiles)]
+
+    def _bounds(self, start: int, stop: int) -> tuple[Index, Index]:
+        keys = numbers_between(self.offsets, start, stop)
+        ordered, begins = Ordered(keys, self.times.read(start, stop), self.entry.zone), int(self.offsets[keys[0]])
+        firsts = np.where(ordered.firsts, ordered.firsts + start, begins)
+        find = partial(self._find, ordered, begins, start)
+        low, high = np.stack([frame.bounds(find, np.arange(start, stop), firsts) for frame in self.entry.frames], 1)
+        return low, high
+
+    def _find(self, ordered: Ordered, begins: int, start: int, back: float, side: Side) -> Index:
+        """The range's first key `begins` before its `start`, perhaps long before."""
+        found = ordered.find(back, side)
+        if early := int(found.searchsorted(1)) * (begins < start):
+            early = min(early, int(ordered.firsts.searchsorted(1)))
+            times = before(ordered.times[:early], back, self.entry.zone)
+            if side == "right":
+                times = times + 1 if times.dtype.kind == "i" else np.nextafter(times, np.inf)
+            found[:early] = self.times[begins:start].search(times) + begins - start
+        return found + start
+
+    def _aggregates(self, low: Index, high: Index) -> Values:
+        """Of shape (aggregates, windows, rows)."""
+        first, last, step = int(low.min()), int(high.max()), self.step
+        inner = range(-(-int(low.max()) // step), int(high.min()) // step)
+        if last - first - len(inner) * step > _MOST_STEPS_READ * step:
+            axis = int(len(low) == 1)
+            halves = zip(np.array_split(low, 2, axis), np.array_split(high, 2, axis), strict=True)
+            return np.concatenate([self._aggregates(*half) for half in halves], axis + 1)
+        ends = [(first, inner.start * step), (inner.stop * step, last)] if inner else [(first, last)]
+        values = [np.concatenate([plan.read(*own) for own in ends]) for plan in self.arguments]
+        low, high, at = low - first, high - (first + len(inner) * step), ends[0][1] - first
+        found = np.empty((len(self.entry.aggregates), *low.shape))
+        for each, own in zip(self.entry.aggregates, found, strict=True):
+            inside = merged(each.function, [self._summary(each, number) for number in inner]) if inner else None
+            own[:] = aggregate(each.function, values[each.argument], low, high, inside, at).view(np.float64)
+        return found
+
+    def _summary(self, of: Aggregate, number: int) -> Summary:
+        if (of, number) not in self._summaries:
+            values = self.arguments[of.argument].read(number * self.step, (number + 1) * self.step)
+            self._summaries[of, number] = summary_of(of.function, values)
+        return self._summaries[of, number]

@@ -1,0 +1,98 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import batchloom
+from batchloom.core.errors import InputError
+from tests.history.loops import TINY, features_of, same_bits
+from tests.support import run
+
+DAYS = pd.date_range("2024-01-01", periods=30)
+SALES = pd.DataFrame({"item": np.repeat(["a", "b"], 30), "day": np.tile(DAYS, 2), "sold": np.r_[:30, 100:130] * 1.0})
+LAGS = {"over": "1d", "delay": ["1d", "7d"], "aggregate": {"before": "last(sold)"}}
+
+
+def stored(folder, frame, source=(), **tables):
+    frame.to_csv(folder / "sales.csv", index=False)
+    source = {"path": folder / "sales.csv", "series": "item", "time": "day", "target": "sold"} | dict(source)
+    published = run(folder, TINY, source=source, output={"dtype": "float64"}, **tables)
+    return batchloom.open(published.result.store).transform, published
+
+
+def test_answers_are_fed_back_as_the_past(tmp_path):
+    transform, _ = stored(tmp_path, SALES, history=[LAGS])
+    frame = transform.forecast(lambda batch: batch["x"] @ [0.5, 0.5] + 4, SALES[:-1], 9).to_pandas()
+    assert frame.item.tolist() == ["a"] * 9 + ["b"] * 9
+    assert frame.sold.tolist() == [*range(30, 39), *range(129, 138)]
+    assert frame.day.tolist() == [*pd.date_range("2024-01-31", periods=9), *pd.date_range("2024-01-30", periods=9)]
+
+
+def test_later_rows_give_the_future_and_static_columns_go_on(tmp_path):
+    frame = SALES.assign(price=1.0, size=SALES.item.map({"a": 10, "b": 20}))
+    roles = {"future": "price", "static": "size", "target": "twice", "features": ["weekday", "before"]}
+    derive = {"derive": {"weekday": "isodow(day)", "twice": "2 * sold"}}
+    entry = {"aggregate": {"before": "last(twice)"}}
+    transform, published = stored(tmp_path, frame, roles, preprocess=[derive], history=[entry])
+    assert published.attrs["features"] == ["weekday", "before", "price", "size"]
+    later, seen = (
+        pd.DataFrame({"item": "a", "day": pd.date_range("2024-01-31", periods=2), "price": [5, 6], "size": 10}),
+        [],
+    )
+    transform.forecast(lambda batch: seen.append(batch["x"][0].tolist()) or [7], pd.concat([frame[:30], later]), 2)
+    assert seen == [[3, 58, 5, 10], [4, 7, 6, 10]]
+    with pytest.warns(UserWarning, match="Values are missing"):
+        transform.forecast(lambda batch: [7], frame[:30], 1)
+
+
+def test_a_feature_that_a_prediction_cannot_give_is_refused(tmp_path):
+    derive = {"derive": {"twice": "2 * sold"}}
+    transform, _ = stored(tmp_path, SALES, {"target": "twice"}, preprocess=[derive], history=[LAGS])
+    transform.forecast(lambda batch: batch["x"][:, 0], SALES, 1)
+    with pytest.raises(InputError, match='reads "sold", which the target is made from'):
+        transform.forecast(lambda batch: batch["x"][:, 0], SALES, 2)
+
+
+@pytest.mark.parametrize("more", [{}, {"resample": {"every": "1d"}}, {"history": [LAGS | {"delay": "1d"}]}], ids=str)
+@pytest.mark.filterwarnings("ignore:Values are missing")
+def test_windows_are_fed_back_too(tmp_path, more):
+    transform, _ = stored(tmp_path, SALES, window={"length": 4, "target_length": 2}, **more)
+    frame = transform.forecast(lambda batch: batch["x"][:, -1, :1] + [1, 2], SALES, 5).to_pandas()
+    assert frame.sold.tolist() == [*range(30, 35), *range(130, 135)]
+    assert frame.day.tolist() == [*pd.date_range("2024-01-31", periods=5)] * 2
+
+
+def test_history_follows_resample_in_a_run_and_in_serving(tmp_path):
+    hours = pd.concat([SALES.assign(day=SALES.day + pd.Timedelta(hours=own), price=own) for own in (9, 17)]).drop(27)
+    resample = {"every": "1d", "aggregate": {"sold": "sum"}, "fill": {"sold": 0}}
+    entry = LAGS | {"aggregate": {"before": "last(sold)", "cost": "avg(price)"}}
+    derive = {"derive": {"weekday": "isodow(day)"}}
+    transform, published = stored(
+        tmp_path, hours, {"ignore": "price"}, preprocess=[derive], resample=resample, history=[entry]
+    )
+    found = features_of(published)
+    assert found.before_1d[26:30].tolist() == [50, 52, 0, 56]
+    assert found.cost_7d[7] == 13
+    assert same_bits(transform(hours), found)
+    seen = []
+    frame = transform.forecast(lambda batch: seen.append(batch["x"][0]) or batch["x"][:, 1] + 2, hours, 3)
+    assert frame["sold"].to_pylist() == [60, 62, 64, 260, 262, 264]
+    assert [each[0] for each in seen] == [3, 4, 5]
+    with pytest.raises(InputError, match=r"a step of \[resample\] may have many"):
+        transform.live(hours)
+
+
+def test_a_day_is_a_local_day_and_months_go_on_as_months(tmp_path):
+    frame = SALES[:30].assign(day=pd.date_range("2024-03-15", periods=30))
+    transform, published = stored(tmp_path, frame, {"timezone": "Europe/Berlin"}, history=[LAGS])
+    assert features_of(published).before_7d[7:].tolist() == list(range(23))
+    live = transform.live(frame[:10])
+    assert same_bits(
+        [live.one(each)["x"] for each in frame[10:].astype({"day": str}).to_dict("records")],
+        features_of(published)[10:],
+    )
+    days = transform.forecast(lambda batch: [0], frame[:15], 3)["day"].to_pylist()
+    assert [(each.day, each.hour) for each in days] == [(30, 0), (31, 0), (1, 0)]
+
+    frame = SALES[:30].assign(day=pd.date_range("2020-01-31", periods=30, freq="ME"))
+    transform, _ = stored(tmp_path, frame, history=[{"aggregate": {"before": "last(sold)"}}])
+    assert [each.day for each in transform.forecast(lambda batch: [0], frame, 3)["day"].to_pylist()] == [31, 31, 30]
