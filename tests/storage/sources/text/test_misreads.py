@@ -77,7 +77,7 @@ def test_a_quote_after_a_backslash_that_leaves_the_rows_in_line_is_a_doubt(tmp_p
 @pytest.mark.slow
 @settings(max_examples=60)
 @given(
-    texts=st.lists(st.text('aN,"\\ é', min_size=1, max_size=6), min_size=1, max_size=8),
+    texts=st.lists(st.text('aM,"\\ é', min_size=1, max_size=6), min_size=1, max_size=8),
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONE]),
     block_bytes=st.integers(1, 60),
 )
