@@ -89,16 +89,19 @@ def _typed(field: Any, staging: Any) -> str:
 
 
 def _order(pipeline: Pipeline, schema: Any, staging: Any) -> str:
-    """By the time and then by all columns, unless the order in which the rows came may mean something."""
-    time, names = pipeline.source.time, schema.names
-    found = [each if isinstance(each, int) else find_columns([each], names)[0] for each in time]
-    if len(found) == 1 and (at := found[0]) is not None and at < len(names) and _rises(schema.field(at), staging):
-        return f"order by {', '.join(str(place + 1) for place in dict.fromkeys([at, *range(len(names))]))}"
-    are_steps = (
-        pipeline.window or pipeline.source.on_missing == "forward" or getattr(pipeline.holdout, "by", "") == "time"
+    """By the time, the id and then all columns, unless the order in which the rows came may mean something."""
+    source, every = pipeline.source, range(len(schema))
+    time, ids = (
+        [each if isinstance(each, int) else find_columns([each], schema.names)[0] for each in columns]
+        for columns in (source.time, source.id)
     )
-    is_meant = time or are_steps or re.search(r"(?i)\border\s+by\b", str(pipeline.source.query))
-    return "" if is_meant else "order by all"
+    if time:
+        is_meant = len(time) > 1 or time[0] not in every or not _rises(schema.field(time[0]), staging)
+    else:
+        are_steps = pipeline.window or source.on_missing == "forward" or getattr(pipeline.holdout, "by", "") == "time"
+        is_meant = bool(are_steps or (not ids and re.search(r"(?i)\border\s+by\b", str(source.query))))
+    keys = dict.fromkeys(at + 1 for at in (*time, *ids, *every) if at is not None and at in every)
+    return "" if is_meant or source.on_repeat in ("first", "last") else f"order by {', '.join(map(str, keys))}"
 
 
 def _rises(field: Any, staging: Any) -> bool:

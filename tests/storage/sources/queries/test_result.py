@@ -234,3 +234,9 @@ def test_a_server_that_stays_away_fails_the_run_after_its_retries(tmp_path, monk
     ) as caught:
         run(tmp_path, source={"database": url, "query": "select 1"}, run={"retries": 2})
     assert PASSWORD not in "".join(traceback.format_exception(caught.value))
+
+
+def test_an_id_orders_the_rows_unless_the_last_of_its_rows_is_asked_for(tmp_path):
+    query = "from values (5, 2), (6, 1), (4, 2) as t(v, key) order by v desc"
+    assert fetched(tmp_path, query=query, id="key")["v"] == [6, 4, 5]
+    assert run(tmp_path, source={"query": query, "id": "key", "on_repeat": "last"}).x().ravel().tolist() == [6, 4]
