@@ -11,6 +11,7 @@ from batchloom.core.errors import InputError
 from batchloom.core.tables import arrow
 from batchloom.core.transforms.fields import Field
 from batchloom.reading.fields import describe_fields
+from batchloom.reading.serving.frames import series_columns, time_column
 from batchloom.reading.stored_order import large_batches
 
 if TYPE_CHECKING:
@@ -51,14 +52,9 @@ def _columns(data: "Dataset", field: Field, described: Mapping[str, Any], values
         classes = arrow.strings(data.classes or [])
         yield _name(field), pa.DictionaryArray.from_arrays(arrow.from_numpy(values.astype(np.int32)), classes)
     elif field.kind == "id" and field.name == "series":
-        keys = [name if isinstance(name, tuple) else (name,) for name in data.series or ()]
-        for column, own in zip(field.columns, zip(*keys, strict=True), strict=False):
-            yield column, arrow.strings(list(own)).take(arrow.from_numpy(values))
+        yield from series_columns(data.transform._recipe, data.transform._recipe.series_names, values).items()
     elif field.kind == "id":
-        yield (
-            _name(field),
-            _cells(values.view("datetime64[us]") if data._version.facts["timing"]["is_dated"] else values),
-        )
+        yield _name(field), time_column(data.transform._recipe, values)
     elif not isinstance(values, np.ndarray) and values.shape[1] > _MOST_COLUMNS:
         for part in ("indices", "data"):
             offsets, entries = values.indptr.astype(np.int64), getattr(values, part)

@@ -77,3 +77,13 @@ def test_a_notebook_shows_small_tables_in_which_text_stays_text(tmp_path, paymen
     assert "<td>train</td><td>40</td>" in page
     assert "<td>&lt;b&gt;, ok</td>" in page
     assert "<td>write</td><td>computed</td>" in result._repr_html_()
+
+
+def test_a_table_has_the_series_and_times_of_a_frame_of_predictions(tmp_path):
+    times = [f"2024-01-0{day}T00:00+09:00" for day in range(1, 5)]
+    path = write_csv(tmp_path / "a.csv", shop=[7] * 4, day=times, sold=range(4))
+    data = opened(
+        tmp_path, source={"path": path, "series": "shop", "time": "day", "target": "sold"}, window={"length": 2}
+    )
+    (batch,) = data.loader("train", batch_size=9, shuffle=False, ids=True)
+    assert data.table().select(["shop", "day"]).equals(data.to_frame(batch, batch["target"]).select(["shop", "day"]))

@@ -39,13 +39,17 @@ def frame_of(recipe: Recipe, batch: Mapping[str, Any], series: Values, times: Va
 
 def ids_of(recipe: Recipe, batch: Mapping[str, Any], series: Values, ticks: Values) -> dict[str, Any]:
     """The columns of the series and of the time."""
-    columns = _series_columns(recipe, [*recipe.series_names, *getattr(batch, "new_series", ())], series)
-    names, time = recipe.layout.time, arrow.from_numpy(ticks)
-    time = time.cast(pa.timestamp("us", recipe.grid.zone)) if recipe.timing["is_dated"] else time
-    return columns | {names[0] if len(names) == 1 else "time": time}
+    columns = series_columns(recipe, [*recipe.series_names, *getattr(batch, "new_series", ())], series)
+    names = recipe.layout.time
+    return columns | {names[0] if len(names) == 1 else "time": time_column(recipe, ticks)}
 
 
-def _series_columns(recipe: Recipe, names: list[str], series: Values) -> dict[str, Any]:
+def time_column(recipe: Recipe, ticks: Values) -> Any:
+    time = arrow.from_numpy(ticks)
+    return time.cast(pa.timestamp("us", recipe.grid.zone)) if recipe.timing["is_dated"] else time
+
+
+def series_columns(recipe: Recipe, names: list[str], series: Values) -> dict[str, Any]:
     if not recipe.layout.series_columns:
         return {}
     if series.max(initial=0) >= len(names):
