@@ -33,6 +33,7 @@ DOUBTS = (
     "serial-dates",
     "shared-rows",
     "shared-series",
+    "spelt-numbers",
     "stray-quote",
     "stray-times",
     "twice-balanced",
@@ -59,7 +60,6 @@ WARNINGS = (
     "renumbered",
     "repeated-examples",
     "sparse-range",
-    "spelt-numbers",
     "uneven-workers",
     "untrained-class",
 )

@@ -59,7 +59,7 @@ def encode(context: Context, draft: Draft) -> Vocabularies:
     hot, sizes = {}, {}
     for number, name in enumerate(names):
         if name not in fitted:
-            _warn_of_spelt_numbers(context, name, pieces[name][0].blocks[0])
+            _doubt_spelt_numbers(context, name, pieces[name][0].blocks[0])
             sizes[name] = rules[name].buckets or 0
             continue
         arrays = dict(zip(("offsets", "text", "counts"), unpack(fitted[name].vocabulary), strict=True))
@@ -172,13 +172,14 @@ def _report(context: Context, name: str, rule: Column, found: Counted) -> None:
             )
 
 
-def _warn_of_spelt_numbers(context: Context, name: str, block: Cells) -> None:
+def _doubt_spelt_numbers(context: Context, name: str, block: Cells) -> None:
     """A caller's parser would make numbers of them, and without a vocabulary their spelling cannot be found again."""
     numbers = {text: as_number(text) for text in block.values()[:MOST_NAMED].to_pylist() if text not in MARKERS}
     spelt = [text for text in numbers if re.fullmatch(r"\+.*|-?0\d.*|.*\.\d*0", text)]
-    if spelt and None not in numbers.values():
+    # Where a column has ids such as 007, serving refuses numbers.
+    if spelt and None not in numbers.values() and context.table.kind(name) != "digits":
         context.remark(
             "spelt-numbers",
             f"Column {quoted(name)} is hashed as it is written, so {quoted(spelt[0])} gets another bucket than the "
-            "number that pandas or JSON would make of it. When serving, give this column as text.",
+            'number that pandas or JSON would make of it. Use encode = "codes", or always serve this column as text.',
         )

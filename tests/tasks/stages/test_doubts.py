@@ -153,6 +153,15 @@ def test_values_too_small_for_the_outputs_type_are_a_doubt_unless_they_are_scale
     quiet(tmp_path / "scaled", source=source, output={"dtype": "float16"}, normalize={"method": "maxabs"})
 
 
+def test_a_hash_that_a_parsed_number_would_miss_is_a_doubt_unless_serving_refuses_it(tmp_path):
+    columns = {"c": {"encode": "hash", "buckets": 99}}
+    path = write_csv(tmp_path / "a.csv", c=["250.10", "3.5"])
+    assert '"250.10"' in doubted(tmp_path, "spelt-numbers", source={"path": path}, columns=columns)
+    store = quiet(tmp_path / "zip", source={"path": write_csv(path, c=["007", "12"])}, columns=columns)
+    with pytest.raises(InputError):
+        batchloom.open(store.result.store).transform.one({"c": 7})
+
+
 def test_a_mistyped_year_is_a_doubt_and_a_weekend_is_not(tmp_path):
     day = [each for each in days(1002) for _ in range(5) if np.is_busday(each)]
     day += [str(np.busday_offset(day[-1], 0, "forward", "Mon"))] * 5
