@@ -12,6 +12,7 @@ from batchloom.core.errors import DamagedError, InputError
 from batchloom.core.settings import Pipeline
 from batchloom.core.wording import nearest, quoted
 from batchloom.storage.cache import Cache
+from batchloom.storage.cache.fingerprints import SourceChangedError
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.fs import open_folder, open_private
 from batchloom.storage.fs.base import Folder
@@ -95,6 +96,8 @@ class Runner:
                 report, notes = self._after_any_other_run(name)
         except Exception as error:
             self._seconds[name] += time.perf_counter() - self._attempt_began
+            if isinstance(error, SourceChangedError):
+                self._reports = {}  # every key is of the file as it was, so the next attempt begins at the first stage
             for observer in self.observers:
                 observer.failed(name, self.attempts[name], error)
             raise

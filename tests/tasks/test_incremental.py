@@ -65,6 +65,19 @@ def test_a_file_that_changes_while_it_is_read_is_read_again(tmp_path, data, step
     assert (published.stages["ingest"].attempts, published.x().ravel().tolist()[-3:]) == (2, [5, 6, 7])
 
 
+def test_a_joined_table_that_is_replaced_during_a_run_is_read_by_the_next_attempt(tmp_path, data):
+    joined = write_csv(tmp_path / "joined.csv", a=[0], b=[5])
+
+    class Replace(Observer):
+        def started(self, stage, attempt):
+            if (stage, attempt) == ("preprocess", 1):
+                write_csv(joined, a=[0], b=[50])
+
+    pipeline = pipeline_in(tmp_path, source={"path": data}, preprocess=[{"join": joined, "on": "a"}])
+    published = Published(run_untracked(Runner(pipeline, observers=[Replace()])))
+    assert (published.stages["preprocess"].attempts, published.x()[0].tolist()) == (2, [0, 50])
+
+
 def test_what_was_read_from_a_changing_file_is_never_taken_for_its_old_content(tmp_path, data):
     first = run(tmp_path, source={"path": data}).x()
     pipeline = pipeline_in(tmp_path, source={"path": data}, run={"retries": 0})
