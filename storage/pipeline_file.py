@@ -107,7 +107,11 @@ def _asked(pipeline: AnyPipeline, overrides: Mapping[str, Any] | None) -> _Asked
     for key, value in (overrides or {}).items():
         # Without the table, a [schedule] would still check.
         tables = _with_setting(tables, key.split("."), False if key == "check" and value is None else value, key)
-    return _Asked(Pipeline(**tables), folder, name)
+    asked = Pipeline(**tables)
+    if asked.source.on_missing == "keep" and "on_missing" in asked.source.model_fields_set:
+        # Written out, it is the user's decision. From here on it cannot be told from the default.
+        asked = asked.model_copy(update={"accept": tuple(dict.fromkeys((*asked.accept, "missing-values")))})
+    return _Asked(asked, folder, name)
 
 
 def _with_setting(tables: Any, steps: list[str], value: Any, key: str) -> dict[str, Any]:

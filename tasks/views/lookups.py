@@ -85,6 +85,10 @@ def _build(draft: Draft, ingredient: Ingredient, context: Context, room: int) ->
         if not respelt or spelt:
             break
         spelt = tuple(respelt)
+    for name in kinds:
+        if len(units := sorted({unit for own in held if (unit := own.tallies[name].unit)})) > 1:
+            found = f"column {quoted(name)} has {' and '.join(units)}, and the amounts are not converted."
+            remarks.append(Remark("mixed-units", f"{found} Write them in one unit."))
     as_written = [name for name in held[0].named if kinds.get(name) == "number"]
     columns = {name: _whole(held, name, "text" if name in as_written else kind) for name, kind in kinds.items()}
     is_sound = np.concatenate([own.is_sound for own in held])

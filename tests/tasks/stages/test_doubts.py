@@ -125,6 +125,14 @@ def test_missing_values_that_are_kept_on_purpose_are_no_warning(tmp_path):
     source = {"path": write_csv(tmp_path / "a.csv", a=[1, "", 3], b=[1, 2, ""])}
     assert '"a" 1, "b" 1' in run(tmp_path, source=source).warnings
     assert 'NaN: "b" 1' in run(tmp_path, source=source, columns={"a": {"on_missing": "keep"}}).warnings
+    quiet(tmp_path, source=source | {"on_missing": "keep"})
+
+
+def test_a_joined_table_in_two_currencies_is_a_doubt(tmp_path):
+    write_csv(tmp_path / "prices-1.csv", k=[1], price=["$2"])
+    write_csv(tmp_path / "prices-2.csv", k=[2], price=["£3"])
+    entries = [{"join": tmp_path / "prices-*.csv", "on": "k"}]
+    doubted(tmp_path, "mixed-units", source={"path": write_csv(tmp_path / "a.csv", k=[1, 2])}, preprocess=entries)
 
 
 def test_each_sensor_is_filled_with_its_own_mean_where_nothing_is_scaled(tmp_path):
