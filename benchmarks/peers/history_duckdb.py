@@ -17,5 +17,5 @@ features = [
 ]
 named = ", ".join(f"{each} as x{at}" for at, each in enumerate(["amount::float", *features]))
 source, output = sys.argv[1:]
-table = duckdb.execute(f"select {named}, fraud as label from read_parquet(?)", [f"{source}/*.parquet"]).to_arrow_table()
+table = duckdb.read_parquet(f"{source}/*.parquet").project(f"{named}, fraud as label").to_arrow_table()
 pyarrow.feather.write_feather(table, f"{output}/train.arrow", "uncompressed")

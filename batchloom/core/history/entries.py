@@ -75,6 +75,10 @@ class Entry:
         return [name for each in self.aggregates for name in each.names]
 
     @property
+    def are_counts(self) -> list[bool]:
+        return [each.function in ("count", DISTINCT) for each in self.aggregates for _ in each.names]
+
+    @property
     def makes(self) -> list[str]:
         return [*self.aggregated, *self.derived]
 

@@ -73,12 +73,15 @@ class Ordered:
         self._lowest, self._zone = times.min(), zone
         span = int(times.max()) - int(self._lowest) + 2
         # One number stands for the key and the time. Where that would not fit, it has the time's rank.
-        self._ranked = None if times.dtype.kind == "i" and span * (int(groups[-1]) + 1) < 2**62 else np.unique(times)
+        self._ranked = None if times.dtype.kind == "i" and span * (int(groups[-1]) + 1) < 2**61 else np.unique(times)
         self._starts = groups * (span if self._ranked is None else len(self._ranked) + 1)
-        self._line = self._on_line(0, "left")
+        self._line, self._places = 2 * self._on_line(0, "left") + 1, np.arange(len(times))
 
     def find(self, back: float, side: Side) -> Index:
-        return self._line.searchsorted(self._on_line(back, side))
+        # Both rise, so a stable sort merges them, which is quicker than a search for each.
+        merged = np.concatenate([self._line, 2 * self._on_line(back, side)])
+        merged.sort(kind="stable")
+        return np.flatnonzero(merged.astype(np.uint8) & 1 == 0) - self._places
 
     def _on_line(self, back: float, side: Side) -> Values:
         """The least number that a row at or after the place can have."""

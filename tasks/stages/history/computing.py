@@ -4,6 +4,7 @@ import operator
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -15,11 +16,12 @@ from batchloom.core.history.frames import check_units
 from batchloom.core.kernels.aggregates import NO_INTEGER
 from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.kernels.indexing import Index, Values, offsets_of, steps
+from batchloom.core.kernels.narrowing import as_small_integers
 from batchloom.core.settings import TIME_RANGE, Source
 from batchloom.core.settings.derived import source_to_read
 from batchloom.core.tables import arrow, ipc
 from batchloom.core.tables.arrow import ArrowArray
-from batchloom.core.tables.blocks import Layout
+from batchloom.core.tables.blocks import Layout, Numbers, narrowed
 from batchloom.core.tables.columns import to_block
 from batchloom.core.tables.kinds import Kind
 from batchloom.core.transforms.dictionary import Dictionary, text_order
@@ -28,7 +30,7 @@ from batchloom.storage.cache.table import Cells
 from batchloom.storage.groups import Draft, Facts
 from batchloom.tasks.context import Context, Notes
 from batchloom.tasks.plans import ordering
-from batchloom.tasks.plans.plan import Plan, counting, joined, repeated
+from batchloom.tasks.plans.plan import Plan, constant, counting, joined, repeated
 from batchloom.tasks.plans.planner import Planner
 from batchloom.tasks.stages.history.horizon import refuse_unknown_future
 from batchloom.tasks.stages.history.sweep import Sweep
@@ -36,7 +38,8 @@ from batchloom.tasks.stages.history.tiles import Swept, Tiles
 from batchloom.tasks.views.placing import Placed, grid_of, place_rows
 
 _COPIES_OF_A_TILE = 8
-_COLUMNS_AS_A_PLAN = 6  # so many results of a row take the memory that a planner allows for an item
+_BYTES_OF_AN_ITEM = 32  # of results, which may stay in memory beside a plan that does
+_RESULTS_AS_AN_ITEM = 6  # take the memory in a task that a planner allows for an item
 _STEPS_IN_A_TASK = 8
 
 
@@ -47,7 +50,9 @@ def compute(context: Context, draft: Draft) -> Facts:
     assert time is not None
     check_units(resolved["entries"], is_dated=time.dtype.kind == "M")
     made = [name for entry in entries for name in entry.makes]
-    planner = context.planner.for_at_least(len(time) * (1 + len(made) // _COLUMNS_AS_A_PLAN))
+    planner = context.planner.for_at_least(
+        int(len(time) * max(1, sum(map(_result_bytes, entries)) / _BYTES_OF_AN_ITEM))
+    )
     refuse_unknown_future(context, entries, layout, placed)
 
     size = max(1, context.sizes.block_bytes // (8 * max(len(made), len(resolved["reads"]))))
@@ -77,6 +82,11 @@ def _placed(context: Context) -> Placed:
     return place_rows(replace(context, pipeline=pipeline, notes=Notes(), left_out_rows={}))
 
 
+def _result_bytes(entry: Entry) -> int:
+    """For a row. Most counts are small."""
+    return 4 + sum(2 if is_count else 8 for is_count in entry.are_counts)
+
+
 def _is_the_grid(context: Context, name: str) -> bool:
     return context.rows_are_steps and context.inputs[0].layout.time == (name,)
 
@@ -98,25 +108,33 @@ def _swept(context: Context, planner: Planner, tiles: Tiles, entry: Entry, ticks
     found = iter(planner.of_data("reading history", partial(_read, tiles, entry), range(len(tiles)), task_bytes))
     kinds = [each.kind for each in arguments_of(entry.arguments, tiles.rows(0, entry.sweeps), entry.place)]
     keys, names = _numbered(planner, next(found), next(found))
-    arguments, texts = list[Plan](), list[ArrowArray]()
-    for kind in kinds:
-        plan, text = _ranked(planner, next(found), next(found)) if kind == "text" else (joined(next(found)), None)
-        arguments.append(plan)
-        texts.append(text)
+    given, texts = dict[int, Plan](), list[ArrowArray]([None] * len(kinds))
+    for at, argument in enumerate(entry.arguments):
+        if kinds[at] == "text":
+            given[at], texts[at] = _ranked(planner, next(found), next(found))
+        elif argument.expression:
+            given[at] = joined(next(found))
 
-    plans, has_key = [keys, ticks, counting(len(keys)), *arguments], keys.having(operator.ge, 0)
+    numbers = counting(len(keys)).having(np.asarray, np.int32 if len(keys) < 2**31 else np.int64)
+    plans, has_key = [keys, ticks, numbers, *given.values()], keys.having(operator.ge, 0)
     if planner.count(has_key) < len(keys):
         plans = [planner.select(plan, has_key) for plan in plans]
     sizes = planner.tally(plans[0], len(names))
-    times, rows, *values = ordering.by_series(planner, plans[0], sizes, plans[1], *plans[1:])
-    del plans, arguments, keys, has_key, found
+    time = None if ordering.never_falls(planner, plans[1]) else plans[1]
+    times, rows, *ordered = ordering.by_series(planner, plans[0], sizes, time, *plans[1:])
+    given = dict(zip(given, ordered, strict=True))
+    values = [
+        given.get(at, constant(len(rows), True)).having(np.asarray, float if kind == "number" else np.int64)
+        for at, kind in enumerate(kinds)
+    ]
+    del plans, keys, has_key, found
     if is_telling:
         _refuse_held_out_past(context, planner, entry, offsets_of(sizes), rows)
     step = max(1, context.sizes.chunk_bytes // 32)
     sweep = Sweep(entry, offsets_of(sizes), rows, times, values, step, tiles.size, len(tiles))
     most = step * _STEPS_IN_A_TASK
-    tasks, load = steps(len(rows), most), most * (1 + len(entry.aggregated) // _COLUMNS_AS_A_PLAN)
-    pieces, counts = planner.pieces(sweep, tasks, load, len(tiles)) if tasks else ((), ())
+    tasks, load = steps(len(rows), most), most * (1 + len(entry.aggregated) // _RESULTS_AS_AN_ITEM)
+    *pieces, counts = planner.pieces(sweep, tasks, load, len(tiles)) if tasks else [()]
     starts = np.array([offsets_of(own.read()) for own in counts])
     of_results = [texts[each.argument] for each in entry.aggregates for _ in each.names]
     return Swept(entry, pieces, starts, result_kinds(entry, kinds), of_results)
@@ -126,8 +144,8 @@ def _read(tiles: Tiles, entry: Entry, tile: int) -> list[Values]:
     """The keys and the arguments. Text is two arrays: codes, and the tile's distinct values."""
     rows = tiles.rows(tile, entry.sweeps)
     found = _coded(key_of(entry.by, rows, entry.place))
-    for values, kind in arguments_of(entry.arguments, rows, entry.place):
-        found += _coded(values.dictionary_encode()) if kind == "text" else [values]
+    for values, kind in arguments_of([each for each in entry.arguments if each.expression], rows, entry.place):
+        found += _coded(values.dictionary_encode()) if kind == "text" else [as_small_integers(values)]
     return found
 
 
@@ -167,6 +185,20 @@ def _refuse_held_out_past(context: Context, planner: Planner, entry: Entry, offs
 def _store(tiles: Tiles, draft: Draft, layout: Layout, source: Source, tile: int) -> Facts:
     rows = tiles.rows(tile, [name for each in tiles.swept for name in each.entry.makes])
     columns = {name: arrow.with_nulls(rows.columns[name], ~rows.kept) for name in rows.made}
-    block = to_block(pa.table(columns), layout, source.model_copy(update={"on_bad_row": "skip"}), rows.faults)
+    # Counts lie by themselves, where they take a byte or two.
+    counts = {name for each in tiles.swept for name in compress(each.entry.aggregated, each.entry.are_counts)}
+    apart = [Layout(numbers=tuple(name for name in layout.numbers if (name in counts) == own)) for own in (True, False)]
+    table, source = pa.table(columns), source.model_copy(update={"on_bad_row": "skip"})
+    of_counts = to_block(table, apart[0], source, rows.faults)
+    targets = tuple(name for name in layout.targets if name not in apart[0].numbers)
+    block = to_block(table, replace(layout, numbers=apart[1].numbers, targets=targets), source, rows.faults)
+    dtype = np.result_type(
+        np.uint8, *(piece.dtype for each in tiles.swept for own in each.pieces[1:2] for piece in own)
+    )
+    small = [
+        Numbers(names, narrowed(own) if own.dtype.kind == "f" else own.astype(dtype))
+        for names, own in of_counts.numbers
+    ]
+    block = replace(block, numbers=(*small, *block.numbers))
     refuse_bad_rows(rows)
     return store_block(draft, tile, block)

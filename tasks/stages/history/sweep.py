@@ -32,16 +32,20 @@ class Sweep:
     _summaries: dict[tuple[Aggregate, int], Summary] = field(default_factory=dict)
 
     def __call__(self, own: Range) -> list[Values]:
-        """Each row's number and the bits of its results, tile after tile. Also how many rows each tile has."""
-        rows = self.rows.read(*own)
-        found = np.empty((len(rows), 1 + len(self.entry.aggregated)))
-        found[:, 0] = rows
-        for start, stop in steps(len(rows), self.step):
+        """Tile after tile: each row's place in its tile, its counts, and the bits of its other results.
+
+        Also how many rows each tile has.
+        """
+        tiles, places = np.divmod(self.rows.read(*own), self.tile_rows)
+        is_count = np.array(self.entry.are_counts)
+        counts, others = np.empty((len(tiles), is_count.sum()), np.int64), np.empty((len(tiles), (~is_count).sum()))
+        for start, stop in steps(len(tiles), self.step):
             stop_if_cancelled()
-            results = self._aggregates(*self._bounds(own[0] + start, own[0] + stop))
-            found[start:stop, 1:] = results.reshape(-1, stop - start).T
-        tiles = rows // self.tile_rows
-        return [found.take(stable_order(tiles), axis=0), np.bincount(tiles, minlength=self.tiles)]
+            results = self._aggregates(*self._bounds(own[0] + start, own[0] + stop)).reshape(-1, stop - start)
+            counts[start:stop], others[start:stop] = results[is_count].view(np.int64).T, results[~is_count].T
+        order, counts = stable_order(tiles), counts.astype(np.min_scalar_type(counts.max(initial=0)))
+        found = (values.take(order, axis=0) for values in (places.astype(np.int32), counts, others))
+        return [*found, np.bincount(tiles, minlength=self.tiles)]
 
     def _bounds(self, start: int, stop: int) -> tuple[Index, Index]:
         keys = numbers_between(self.offsets, start, stop)

@@ -17,7 +17,7 @@ from batchloom.core.tables.arrow import ArrowArray
 from batchloom.core.tables.bad_rows import Faults
 from batchloom.core.tables.kinds import Kind
 from batchloom.core.tables.names import column_key
-from batchloom.core.tables.values import read_as
+from batchloom.core.tables.values import TYPES, read_as
 from batchloom.storage.cache.table import Cells
 from batchloom.tasks.plans.plan import Plan
 
@@ -27,26 +27,44 @@ class Swept:
     """An entry's aggregates, as `Sweep` has left them."""
 
     entry: Entry
-    pieces: Sequence[Plan]
+    pieces: Sequence[Sequence[Plan]]
+    """The places, the counts and the other results, each from every task."""
     starts: Index
-    """By piece and tile."""
+    """By task and tile."""
     kinds: list[Kind]
     texts: list[ArrowArray]
     """For a column of text, what its numbers stand for."""
 
-    def columns(self, tile: int, start: int, stop: int) -> list[ArrowArray]:
-        parts = [
-            piece.read(*own[tile : tile + 2].tolist()) for piece, own in zip(self.pieces, self.starts, strict=True)
-        ]
-        numbers, *results = np.concatenate(parts or [np.empty((0, 1 + len(self.kinds)))]).T
-        places, columns = numbers.astype(np.int64) - start, []
-        for bits, kind, texts in zip(results, self.kinds, self.texts, strict=True):
-            values = spread(bits if kind == "number" else bits.view(np.int64), places, stop - start)
-            is_text = texts is not None and kind == "text"
-            columns.append(
-                texts.take(arrow.from_numpy(values, values == NO_INTEGER)) if is_text else unpacked(values, kind)
-            )
+    def columns(self, tile: int, rows: int) -> list[ArrowArray]:
+        if not self.pieces:
+            return [pa.nulls(rows, TYPES[kind]) for kind in self.kinds]
+        bounds = self.starts[:, tile : tile + 2].tolist()
+        places, *found = (
+            np.concatenate([piece.read(*own) for piece, own in zip(pieces, bounds, strict=True)])
+            for pieces in self.pieces
+        )
+        order = spread(np.arange(len(places)), places, rows)
+        lacks = None if len(places) == rows else order == NO_INTEGER
+        counts, others = (iter(_taken(own, order).T) for own in found)
+        columns = []
+        for is_count, kind, texts in zip(self.entry.are_counts, self.kinds, self.texts, strict=True):
+            if is_count:
+                columns.append(arrow.from_numpy(next(counts).astype(np.int64), lacks))
+                continue
+            values = np.ascontiguousarray(next(others)).view(np.float64 if kind == "number" else np.int64)
+            column = unpacked(values, "integer" if kind == "text" else kind)
+            column = column if lacks is None else arrow.with_nulls(column, lacks)
+            columns.append(texts.take(column) if kind == "text" else column)
         return columns
+
+
+def _taken(values: Values, order: Index) -> Values:
+    """A row without a place gets any values."""
+    return (
+        values.take(order, axis=0, mode="clip")
+        if len(values)
+        else np.zeros((len(order), values.shape[1]), values.dtype)
+    )
 
 
 @dataclass(frozen=True)
@@ -76,7 +94,7 @@ class Tiles:
             columns, {name: self.kinds[name] for name in columns}, self.source, faults, self.kept.read(start, stop)
         )
         for each in reversed(used):
-            put_results(each.entry, rows, each.columns(tile, start, stop))
+            put_results(each.entry, rows, each.columns(tile, stop - start))
         return rows
 
     def _column(self, name: str, start: int, stop: int) -> ArrowArray:
