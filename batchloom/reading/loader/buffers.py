@@ -23,7 +23,6 @@ from batchloom.storage.groups import CsrArray
 
 Layout: TypeAlias = dict[str, tuple[tuple[int, ...], np.dtype[Any]]]
 
-_MOST_POOLS_AHEAD = 3
 _SHARE_FOR_POOLS = 4  # of the loader's memory, for those beyond the two that it always has
 _SHARE_FOR_A_RUN = 32
 _CHUNKS_UNDER_A_BLOCK = 3  # of a timeline
@@ -46,7 +45,9 @@ class Source:
 class PoolReader:
     """For one pass. Its buffers take turns, so pool i is good only until pool `i + ahead + 1` is read."""
 
-    def __init__(self, source: Source, epoch: Epoch, place: Host, run: Callable[[Iterable[Read]], None]) -> None:
+    def __init__(
+        self, source: Source, epoch: Epoch, place: Host, run: Callable[[Iterable[Read]], None], most_ahead: int
+    ) -> None:
         self._version, self._epoch, self._place, self._run = source.version, epoch, place, run
         parts, memory = source.parts, source.memory
         windows = windows_of(source.version, parts[0].fields)
@@ -61,7 +62,7 @@ class PoolReader:
         row_bytes = sum(len(array) * array.row_bytes for array in chain(*arrays.values())) // examples + 8
         under_a_block = _CHUNKS_UNDER_A_BLOCK * sum(own.chunk_bytes for own in windows.values())
         pool_bytes = 1 + int(blocks.per_pool * (block_rows * row_bytes + under_a_block))
-        self.ahead = min(_MOST_POOLS_AHEAD, 1 + memory // _SHARE_FOR_POOLS // pool_bytes)
+        self.ahead = min(most_ahead, 1 + memory // _SHARE_FOR_POOLS // pool_bytes)
         self._buffers: list[Values] = [np.empty(0, np.uint8)] * (self.ahead + 1)
 
         self._example_bytes = row_bytes + sum(own.window_bytes for own in windows.values())

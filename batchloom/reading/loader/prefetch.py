@@ -21,7 +21,7 @@ Result = TypeVar("Result")
 _FEWEST_THREADS, _MOST_THREADS = 2, 16
 _USUAL_RANKS_ON_A_MACHINE = 8
 _BATCH_BYTES_FOR_TWO_CUTTERS = 1 << 18  # with smaller batches, they would mostly wait for each other's GIL
-_RUNS_AHEAD = 3
+_MOST_POOLS_AHEAD = _RUNS_AHEAD = 3
 
 
 def reading_threads(world_size: int) -> int:
@@ -41,7 +41,8 @@ def prefetched(source: Source, epoch: Epoch, steps: range, place: Host) -> Batch
             shares = [waiting[first::threads] for first in range(min(threads, len(waiting)))]
             list(readers.map(partial(folder.overlapping, lambda read: read()), shares))
 
-        reader = PoolReader(source, epoch, place, run)
+        # With few threads, more pools would only push each other out of the CPU's cache.
+        reader = PoolReader(source, epoch, place, run, most_ahead=max(1, min(_MOST_POOLS_AHEAD, threads - 1)))
         poolers = stack.enter_context(_threads(reader.ahead, place))
         cutters = stack.enter_context(_threads(1 + int(reader.batch_bytes >= _BATCH_BYTES_FOR_TWO_CUTTERS), place))
 
