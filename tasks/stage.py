@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import ClassVar
 
 from batchloom.core.settings import BY_FILE, Pipeline
-from batchloom.core.settings.derived import names_in_source
+from batchloom.core.settings.derived import names_in_source, rule_settings
 from batchloom.storage.cache import find_or_build
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.groups import Draft, Facts, Group, digest
@@ -16,6 +16,13 @@ from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.facts import as_json, facts_of
 
 Output = Group | list[ParsedInput]
+
+
+def _held_to_the_fit(pipeline: Pipeline) -> object:
+    """Settings of later stages, which are refused early where a fitted state was made with others."""
+    normalize, calendar = pipeline.normalize, pipeline.window and pipeline.window.calendar
+    rules = rule_settings(pipeline, ["scale", "per", "buckets"])
+    return [normalize and normalize.model_dump(), pipeline.compress is None, calendar, rules]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +60,7 @@ class AnyStage(ABC):
     def key(self, setup: Setup, keys_read: list[str]) -> str:
         key = [self.name, self.version, self.settings(setup.pipeline), keys_read]
         if self.takes_the_fit and setup.basis and setup.basis.key:
-            key += [setup.basis.key, setup.basis.on_new, setup.basis.is_fit]
+            key += [setup.basis.key, setup.basis.on_new, setup.basis.is_fit and _held_to_the_fit(setup.pipeline)]
         if self.takes_the_subsets and setup.subsets_from:
             key.append(setup.subsets_from.key)
         return digest(key)

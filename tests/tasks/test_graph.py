@@ -12,6 +12,7 @@ import pytest
 import zarr
 
 import batchloom
+from batchloom import InputError
 from batchloom.storage.fs.local import LocalFolder
 from tests.support import TINY, run, write_csv
 
@@ -216,3 +217,15 @@ def test_threads_and_the_budget_never_change_a_bit(tmp_path, table):
         for threads, memory in ((1, "1GB"), (2, "8kB"), (7, "60kB"))
     )
     assert others == [first, first]
+
+
+@pytest.mark.parametrize(
+    "change", [{"normalize": {"method": "minmax"}}, {"compress": {}}, {"columns": {"a": {"scale": "robust"}}}], ids=str
+)
+def test_a_setting_that_the_fitted_state_forbids_is_refused_on_a_warm_cache_too(tmp_path, change):
+    tables = {"source": {"path": tmp_path / "a.csv"}, "normalize": {}, "fit": {}}
+    for rows in ([1, 2, 3], [1, 2, 3, 9]):
+        write_csv(tmp_path / "a.csv", a=rows)
+        run(tmp_path, **tables)
+    with pytest.raises(InputError, match="was fitted with another"):
+        run(tmp_path, **tables | change)
