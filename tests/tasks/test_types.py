@@ -300,6 +300,9 @@ def test_an_endless_expression_gets_a_short_refusal(on):
     with pytest.raises(InputError, match="at most 10,000 characters") as caught:
         on("a\n1\n", preprocess=[{"derive": {"b": " + ".join(["a"] * 20_000)}}])
     assert len(str(caught.value)) < 400
+    with pytest.raises(InputError) as caught:
+        on({}, preprocess=[{"derive": {"b": "+".join("a" * 3000)}}])
+    assert len(str(caught.value)) < 600
 
 
 @in_any_blocks

@@ -12,6 +12,7 @@ from batchloom.core.wording import nearest, quoted
 
 Node = Mapping[str, Any]
 
+_LONGEST_SHOWN = 200
 _OWN_ROW = "An expression sees only its own row. [[history]] aggregates earlier rows, and a join gives the rest."
 _REPEATABLE = "A result must be the same in every run, and when serving. Write the value out, or use hash(a_column)."
 _REFUSED = {
@@ -43,7 +44,11 @@ class Expression:
     """Those that it takes to be before or after a date."""
 
     def mistake(self, cause: str) -> EntryError:
-        return EntryError(f"{self.place} = {quoted(self.text)}: {cause}")
+        return EntryError(f"{self.place} = {_quoted_start(self.text)}: {cause}")
+
+
+def _quoted_start(text: str) -> str:
+    return quoted(text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}…")
 
 
 @lru_cache(1024)
@@ -52,7 +57,7 @@ def parse(text: str, place: str) -> Expression:
         root = _root(text)
         _refuse_more_than_a_row(root)
     except EntryError as error:
-        raise EntryError(f"{place} = {quoted(text)}: {error}") from None
+        raise EntryError(f"{place} = {_quoted_start(text)}: {error}") from None
     numbers, dates = set[str](), set[str]()
     for node, _ in _nodes(root):
         if node["class"] == "BETWEEN" or node["type"].startswith("COMPARE_"):
