@@ -10,7 +10,7 @@ from batchloom.core.kernels.indexing import cut_by_weight, offsets_of, ranges
 from batchloom.core.settings import SUBSETS
 from batchloom.core.settings.columns import CODED, HOT
 from batchloom.core.settings.derived import held_out, rule_settings
-from batchloom.core.tables.vocabulary import MARKERS, as_number, look_alike_warning
+from batchloom.core.tables.vocabulary import look_alike_warning
 from batchloom.core.transforms.column import Column, Columns
 from batchloom.core.wording import byte_size, counted, quoted
 from batchloom.storage.cache.parcels import pack, unpack
@@ -174,10 +174,10 @@ def _report(context: Context, name: str, rule: Column, found: Counted) -> None:
 
 def _doubt_spelt_numbers(context: Context, name: str, block: Cells) -> None:
     """A caller's parser would make numbers of them, and without a vocabulary their spelling cannot be found again."""
-    numbers = {text: as_number(text) for text in block.values()[:MOST_NAMED].to_pylist() if text not in MARKERS}
-    spelt = [text for text in numbers if re.fullmatch(r"\+.*|-?0\d.*|.*\.\d*0", text)]
-    # Where a column has ids such as 007, serving refuses numbers.
-    if spelt and None not in numbers.values() and context.table.kind(name) != "digits":
+    # Serving refuses a number for an id such as 007. An earlier version's buckets are a model's already.
+    if context.table.kind(name) != "number" or (context.basis and name in context.basis.spelt):
+        return
+    if spelt := [text for text in block.values()[:MOST_NAMED].to_pylist() if re.fullmatch(r"\+.*|.*\.\d*0", text)]:
         context.remark(
             "spelt-numbers",
             f"Column {quoted(name)} is hashed as it is written, so {quoted(spelt[0])} gets another bucket than the "

@@ -165,6 +165,7 @@ def test_a_hash_that_a_parsed_number_would_miss_is_a_doubt_unless_serving_refuse
     columns = {"c": {"encode": "hash", "buckets": 99}}
     path = write_csv(tmp_path / "a.csv", c=["250.10", "3.5"])
     assert '"250.10"' in doubted(tmp_path, "spelt-numbers", source={"path": path}, columns=columns)
+    quiet(tmp_path / "text", source={"path": path}, columns={"c": columns["c"] | {"type": "text"}})
     store = quiet(tmp_path / "zip", source={"path": write_csv(path, c=["007", "12"])}, columns=columns)
     with pytest.raises(InputError):
         batchloom.open(store.result.store).transform.one({"c": 7})
