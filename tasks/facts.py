@@ -75,6 +75,12 @@ class WindowCount:
     windows: int
     is_even: bool
     """Whether no window skips a step."""
+    is_regular: bool
+    """Whether most rows are one step after the last, so that serving can tell rows of another step."""
+    horizon_joins: list[int] | None
+    """Not None where `future` can be computed."""
+    computes_future: bool
+    """Whether the store's `latest` needs that."""
     latest_warnings: list[str]
 
 

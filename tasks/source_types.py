@@ -11,6 +11,7 @@ from batchloom.core.tables.blocks import Layout
 from batchloom.core.tables.kinds import TEXTS, Kind, Tally, common_kind, holds, type_name
 from batchloom.core.tables.names import find_columns, keys_for
 from batchloom.core.tables.roles import ROLES, columns_in
+from batchloom.core.tables.zones import MIXED, zone_of
 from batchloom.core.wording import quoted
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.groups import Facts, Group, digest
@@ -28,18 +29,20 @@ class Types:
     """Those of `kinds` that come from the last version, where the values alone would give others."""
     changed: dict[str, Kind] = field(default_factory=dict)
     """The last version's kinds that the data no longer fits."""
+    zone: str | None = None
+    """In which the entries see times that have one."""
 
 
 def last_types(pipeline: Pipeline, last: Group | None) -> Types:
     """Those of the last version, if only the data has changed since."""
     recorded = last.facts.get("types", {}) if last and (pipeline.fit is None or fit_from(pipeline)) else {}
     if recorded.get("settings") == _settings(pipeline):
-        return Types(recorded["kinds"], tuple(recorded["spelt"]))
+        return Types(recorded["kinds"], tuple(recorded["spelt"]), zone=recorded.get("zone"))
     return Types()
 
 
 def record_types(pipeline: Pipeline, types: Types) -> Facts:
-    return {"settings": _settings(pipeline), "kinds": types.kinds, "spelt": types.spelt}
+    return {"settings": _settings(pipeline), "kinds": types.kinds, "spelt": types.spelt, "zone": types.zone}
 
 
 def settled_types(pipeline: Pipeline, files: Sequence[ParsedInput], last: Types, spelt: Iterable[str]) -> Types:
@@ -72,7 +75,22 @@ def settled_types(pipeline: Pipeline, files: Sequence[ParsedInput], last: Types,
     named = {name for parsed in files[:1] for name in parsed.layout.named}
     if as_text := [name for name in changed if kinds[name] in TEXTS and name in respelt & named | carried]:
         raise type_change({name: (changed[name], kinds[name]) for name in as_text})
-    return Types(kinds, tuple(sorted({*spelt, *respelt})), kept, changed)
+    return Types(
+        kinds,
+        tuple(sorted({*spelt, *respelt})),
+        kept,
+        changed,
+        pipeline.source.timezone or _zone(pipeline, files, kinds),
+    )
+
+
+def _zone(pipeline: Pipeline, files: Sequence[ParsedInput], kinds: Mapping[str, Kind]) -> str | None:
+    """That of the time, or else of the first column that has one."""
+    names = [name for name, kind in kinds.items() if kind == "zoned" and pipeline.preprocess]
+    for name in sorted(names, key=lambda name: not _among(name, pipeline.source.time))[:1]:
+        zone = zone_of([own for parsed in files for block in parsed.blocks if (own := block.find("offsets", name))])
+        return None if zone == MIXED else zone
+    return None
 
 
 def type_change(columns: Mapping[str, tuple[Kind, Kind]]) -> InputError:

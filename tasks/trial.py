@@ -23,7 +23,6 @@ from batchloom.core.tables.roles import assign_roles
 from batchloom.core.tables.tallying import tally
 from batchloom.core.tables.values import without_given_markers
 from batchloom.storage import sources
-from batchloom.storage.sources.formats import FORMATS
 from batchloom.storage.sources.python.code_files import read_code
 from batchloom.storage.sources.tables import is_typed
 from batchloom.tasks.survey import Found, find_joined
@@ -77,7 +76,7 @@ def _first_rows(found: Found) -> Rows | None:
     sample = None
     # What a reader doubts of its sample, the run only warns of.
     with suppress(InputError):
-        sample = FORMATS[found.input.format].reader.sample(found.input, found.source)
+        sample = sources.reader_of(found.input, found.source).sample(found.input, found.source)
     if sample is None or not len(sample):
         return None
     source, faults = found.source, Faults.of_rows(found.input.name, 0, len(sample))

@@ -179,10 +179,19 @@ class Dataset:
             warnings.warn(warning, stacklevel=2)
         with explained(version.store, version.name):
             batch = {name: part.array(name).read() for name in part.fields if name in part}
-            inputs = [field.name for field in version.fields if field.is_input or field.kind == "mask"]
-            return {
-                name: own.cut(part.array("start").read()) for name, own in windows_of(version, inputs).items()
+            inputs = [field for field in version.fields if field.is_input or field.kind == "mask"]
+            computes_future = version.facts["timing"].get("computes_future")
+            names = [field.name for field in inputs if not (computes_future and field.alignment == "future")]
+            batch = {
+                name: own.cut(part.array("start").read()) for name, own in windows_of(version, names).items()
             } | batch
+            if not computes_future:
+                return batch
+            # Imported here since it brings in Arrow, which a training job does without.
+            from batchloom.reading.serving.horizon import with_future
+
+            recipe = self.transform._recipe
+            return with_future(batch, recipe.series_names, recipe)
 
     @property
     def left_out_of_latest(self) -> list[Any]:

@@ -1,7 +1,7 @@
-"""From a raw file of sales to next week's forecast for every store and item. Needs scikit-learn.
+"""From raw files of sales to next week's forecast for every store and item. Needs scikit-learn.
 
 batchloom demo
-python examples/training/retail.py demo/sales.toml forecast.csv
+python examples/training/retail.py demo/retail.toml forecast.csv
 """
 
 import sys
@@ -14,7 +14,7 @@ import batchloom
 
 
 def inputs(batch) -> np.ndarray:
-    """The past sales and prices, and the prices of the days to predict."""
+    """The past weeks, and what is known of the days to predict."""
     return np.hstack([batch[name].reshape(len(batch[name]), -1) for name in ("x", "future")])
 
 

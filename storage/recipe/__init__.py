@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xxhash
@@ -16,7 +16,7 @@ from batchloom.core.kernels.grid import MONTH, Clock, Grid, Unit
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.settings import Source, SourceToRead, Window
 from batchloom.core.settings.columns import Rule
-from batchloom.core.settings.forecast import Resample
+from batchloom.core.settings.forecast import Resample, Unpivot
 from batchloom.core.settings.types import recorded
 from batchloom.core.tables.blocks import Layout
 from batchloom.core.tables.vocabulary import unusual_spellings
@@ -32,8 +32,11 @@ from batchloom.storage.versions import FORMAT, Store
 from batchloom.storage.versions.pruned import PRUNED
 from batchloom.storage.versions.root import is_version
 
+if TYPE_CHECKING:
+    from batchloom.core.transforms.computed import Computed
+
 # Those that rows in memory need, and those that files need too. The others are in the layout.
-_SOURCE_KEYS = ("missing", "on_missing", "decimal", "time_format", "century_start", "timezone")
+_SOURCE_KEYS = ("missing", "on_missing", "decimal", "time_format", "century_start", "timezone", "unpivot")
 _READING_KEYS = (
     *("format", "delimiter", "header", "header_rows", "skip_rows", "quoting", "escape", "encoding"),
     *("names", "sheet", "resize", "mode"),
@@ -205,9 +208,12 @@ class Recipe:
             name: recorded(Rule, {"encode": rule.encode, "time_format": rule.time_format or _certain(rule.reading)})
             for name, rule in self.rules.items()
         }
+        unpivot = Unpivot(**own) if (own := self.saved["source"].get("unpivot")) else None
         typing = {key: self.saved["input"][key] for key in ("kinds", "spelt") if key in self.saved["input"]}
         typing["is_of_format_2"] = self.saved["batchloom_transform"] < 3
-        return recorded(SourceToRead, self.saved["source"] | {"on_missing": "keep", "columns": parsed} | typing)
+        return recorded(
+            SourceToRead, self.saved["source"] | {"on_missing": "keep", "columns": parsed, "unpivot": unpivot} | typing
+        )
 
     @property
     def spelt(self) -> tuple[str, ...]:
@@ -261,6 +267,22 @@ class Recipe:
     def clock(self) -> Clock:
         months = self.timing.get("months")
         return Clock(self.grid, np.array([float(months * MONTH)] if months else self.saved["intervals"]))
+
+    @cached_property
+    def computed(self) -> "Computed":
+        # Imported here since it brings in Arrow, which a training job does without.
+        from batchloom.core.transforms.computed import Computed
+
+        server = self.preprocessing and self.preprocessing.without_functions.server
+        reading, zone = self.saved["input"]["time_format"], self.grid.zone
+        if not server:
+            return Computed((), {}, {}, self.layout, self.source, reading, zone)
+        source = self.source.model_copy(update={"timezone": server.source.timezone})
+        return Computed(server.steps, server.lookups, server.kinds, self.layout, source, reading, zone)
+
+    @property
+    def zones(self) -> dict[str, str | None]:
+        return {name: rule.zone for name, rule in self.rules.items()}
 
     @cached_property
     def encodings(self) -> dict[str, Encoding]:

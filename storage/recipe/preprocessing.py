@@ -63,6 +63,11 @@ class Preprocessing:
             joined |= {at: self.server.refreshed(int(at), to_table(frame), str(name)) for at in places}
         return replace(self, joined=joined)
 
+    @property
+    def without_functions(self) -> "Preprocessing":
+        """For what needs none of them."""
+        return replace(self, functions={entry["call"]: id for entry in self.saved["entries"] if "call" in entry})
+
     def to_json(self) -> Facts:
         return self.saved | {"joined": {at: base64.b64encode(table).decode() for at, table in self.joined.items()}}
 

@@ -7,7 +7,7 @@ from batchloom.core.settings import Source
 from batchloom.storage.sources.files import open_raw, restat
 from batchloom.storage.sources.formats import FORMATS, refuse_other_keys
 from batchloom.storage.sources.inputs import find_inputs
-from batchloom.storage.sources.reader import BLOCK_BYTES, File, Input, Part, Scan
+from batchloom.storage.sources.reader import BLOCK_BYTES, File, Input, Part, Reader, Scan
 
 __all__ = [
     "BLOCK_BYTES",
@@ -19,6 +19,7 @@ __all__ = [
     "find_inputs",
     "open_raw",
     "peek",
+    "reader_of",
     "release_memory",
     "restat",
     "scan",
@@ -26,23 +27,31 @@ __all__ = [
 ]
 
 
+def reader_of(input: Input, source: Source) -> Reader:
+    if source.unpivot:
+        from batchloom.storage.sources import wide
+
+        return wide
+    return FORMATS[input.format].reader
+
+
 def peek(input: Input, source: Source) -> None:
     """Raise the errors that can be known from the head of the input, before the long work."""
     refuse_other_keys(source, input.format, input.location)
-    FORMATS[input.format].reader.peek(input, source)
+    reader_of(input, source).peek(input, source)
 
 
 def scan(input: Input, source: Source, block_bytes: int = BLOCK_BYTES) -> Scan:
     """Cut the input into parts, whose blocks hold about `block_bytes` of parsed data each."""
     refuse_other_keys(source, input.format, input.location)
-    return FORMATS[input.format].reader.scan(input, source, block_bytes)
+    return reader_of(input, source).scan(input, source, block_bytes)
 
 
 def scan_each(inputs: Sequence[Input], source: Source, block_bytes: int = BLOCK_BYTES) -> Iterator[Scan]:
     """As `scan` would give them, for small inputs of one format. Their parts are for this process alone."""
     refuse_other_keys(source, inputs[0].format, inputs[0].location)
-    reader = FORMATS[inputs[0].format].reader
-    if FORMATS[inputs[0].format].module == "text.delimited":
+    reader = reader_of(inputs[0], source)
+    if FORMATS[inputs[0].format].module == "text.delimited" and not source.unpivot:
         from batchloom.storage.sources.text import alike
 
         yield from alike.scan_each(inputs, source, block_bytes)

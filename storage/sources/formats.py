@@ -30,8 +30,9 @@ _ALWAYS = (
 )
 _ROLES = ("time", "series", "features", "ignore", "categorical", "carry", "weight")
 _COLUMNS = (*_ROLES, "future", "static", "columns", "time_format", "century_start", "timezone")
-_ENCODED = (*_COLUMNS, "encoding")
-_LAID_OUT = (*_COLUMNS, "header", "names", "header_rows", "skip_rows", "decimal")
+_TABLE = (*_COLUMNS, "unpivot")
+_ENCODED = (*_TABLE, "encoding")
+_LAID_OUT = (*_TABLE, "header", "names", "header_rows", "skip_rows", "decimal")
 _TEXT = (*_LAID_OUT, "quoting", "escape", "encoding")
 _HEAD_BYTES = 4096
 
@@ -76,8 +77,8 @@ FORMATS = {
     "csv": Format("text.delimited", (*_TEXT, "delimiter"), (".csv", ".tsv")),
     "tsv": Format("text.delimited", _TEXT),
     "whitespace": Format("text.delimited", _TEXT),
-    "parquet": Format("parquet", _COLUMNS, (".parquet", ".pq"), rb"PAR1"),
-    "arrow": Format("batched.ipc", _COLUMNS, (".arrow", ".arrows", ".feather", ".ipc"), _ARROW, yields_tables=True),
+    "parquet": Format("parquet", _TABLE, (".parquet", ".pq"), rb"PAR1"),
+    "arrow": Format("batched.ipc", _TABLE, (".arrow", ".arrows", ".feather", ".ipc"), _ARROW, yields_tables=True),
     "jsonl": Format("batched.json_lines", _ENCODED, (".jsonl", ".ndjson"), yields_tables=True),
     "json": Format("batched.json_lines", _ENCODED, (".json",), _JSON, yields_tables=True),
     "arff": Format("batched.arff", _ENCODED, (".arff",), _ARFF, yields_tables=True),

@@ -28,10 +28,12 @@ from batchloom.tasks.plans.plan import Made, Plan, constant, joined, repeated
 from batchloom.tasks.plans.planner import Planner
 from batchloom.tasks.plans.timeline import Timeline, arrange, window_starts
 from batchloom.tasks.stage import Stage
+from batchloom.tasks.views.computed import horizon_joins
 from batchloom.tasks.views.fields import series_ids
 from batchloom.tasks.views.placing import doubt_losses
 
 _FEWEST_REGULAR_GAPS = 3
+_FEW_HOLES = 20  # steps for each
 
 
 def settings(pipeline: Pipeline) -> object:
@@ -65,16 +67,31 @@ def window(context: Context, draft: Draft) -> WindowCount:
     for name, plan in (("timeline", timeline.order), ("runs", timeline.runs), ("starts", starts)):
         context.put(draft, name, plan)
 
-    ids = series_ids(context)
+    ids = series_ids(context)[: len(timeline.sizes)]
     usual = np.full(int(ids.max()) + 1, np.nan)
     usual[ids] = timeline.usual
     clock = Clock(grid, np.array([float(grid.step)])) if grid.step else Clock.of(grid, usual)
     past = context.plan_if_present("catalog", "past")
-    latest = _latest(context, wanted, timeline, known if past is None else _along(context, timeline, past), clock)
+    joins, known = horizon_joins(context), known if past is None else _along(context, timeline, past)
+    latest = _latest(context, wanted, timeline, known, clock, joins is not None)
     for name in ("starts", "series", "times"):
         context.put(draft, f"latest/{name}", getattr(latest, name))
     context.put(draft, "intervals", clock.intervals)
-    return WindowCount(len(starts), not (skipping or wanted.events), latest.warnings)
+    return WindowCount(
+        len(starts),
+        not (skipping or wanted.events),
+        _is_regular(context, wanted, timeline),
+        joins,
+        latest.is_computed,
+        latest.warnings,
+    )
+
+
+def _is_regular(context: Context, wanted: Window, timeline: Timeline) -> bool:
+    if wanted.events or wanted.max_gap or goes_on(context.pipeline.resample, context.schema.layout):
+        return False
+    added = context.entries["resample"].facts["counts"]["filled steps"] if "resample" in context.entries else 0
+    return bool(_FEW_HOLES * (timeline.gaps + added) < len(timeline.order))
 
 
 def _along(context: Context, timeline: Timeline, mask: Plan) -> Plan:
@@ -131,8 +148,8 @@ def _skipping(planner: Planner, timeline: Timeline, starts: Plan, span: int) -> 
     )
 
 
-def _latest(context: Context, wanted: Window, timeline: Timeline, known: Plan, clock: Clock) -> Latest:
-    ids = series_ids(context)
+def _latest(context: Context, wanted: Window, timeline: Timeline, known: Plan, clock: Clock, computes: bool) -> Latest:
+    ids = series_ids(context)[: len(timeline.sizes)]
     owners = context.planner.hold(repeated(offsets_of(timeline.sizes)).through(ids))
     is_end = known & joined([~known[1:] | owners[1:].map(operator.ne, owners[:-1]), constant(1, True)])
     positions = context.planner.nonzero(is_end)
@@ -140,7 +157,7 @@ def _latest(context: Context, wanted: Window, timeline: Timeline, known: Plan, c
     starts = offsets_of(timeline.sizes)[:-1][timeline.sizes > 0]
     firsts, layout = (starts, ids[timeline.sizes > 0], timeline.ticks.look_up(starts)), context.schema.layout
     slow = goes_on(context.pipeline.resample, layout)
-    forecast = Forecast(wanted, clock, bool(layout.future), slow, partial(_series_name, context))
+    forecast = Forecast(wanted, clock, bool(layout.future), computes, slow, partial(_series_name, context))
     return windows_at(ends, firsts, timeline.runs.search, timeline.runs.look_up, timeline.ticks.look_up, forecast)
 
 
@@ -237,9 +254,9 @@ def _refine(estimate: Estimate, setup: Setup, entry: Group | None) -> None:
 STAGE = Stage(
     name="window",
     compute=window,
-    reads=("catalog",),
+    reads=("catalog", "resample"),
     wanted=lambda pipeline: pipeline.window,
     settings=settings,
-    version=3,
+    version=4,
     refine=_refine,
 )

@@ -20,7 +20,12 @@ def record_preprocessing(context: Context, draft: Draft) -> Facts:
 
     kinds, facts = context.types.kinds, context.files[0].added[0].facts
     in_order = {name: kinds[name] for name in facts["in_file"] if name in kinds} | kinds
-    described = describe(pipeline.preprocess, in_order, source_to_read(pipeline), facts["unread"])
+    described = describe(
+        pipeline.preprocess,
+        in_order,
+        source_to_read(pipeline).model_copy(update={"timezone": context.types.zone}),
+        facts["unread"],
+    )
     unread = [set(map(column_key, own.get("unread", ()))) for own in described["entries"]]
     lookups = {position: read_lookup(group) for position, group in obtain_lookups(context).items()}
     wanted = [*_served_columns(context), *filter(None, [facts["examples"]])]

@@ -236,3 +236,32 @@ def test_scaled_targets_come_back_exactly(tmp_path, columns):
     frame = pd.DataFrame({"t": range(200), "y": np.random.default_rng(0).choice([0, 0, 1, 7, 12.35], 200), "s": "a"})
     tables = {"normalize": {"per": "series", "target": True}, "columns": columns}
     assert targets(made(tmp_path, frame, source={"series": "s"}, **tables)[1]).y.tolist() == frame.y[1:].tolist()
+
+
+@pytest.mark.parametrize("tables", [{}, {"resample": {"every": "1d"}}])
+@pytest.mark.parametrize("series", [None, "s"])
+def test_the_windows_of_a_later_held_out_file_look_back_into_train(tmp_path, series, tables):
+    days = pd.date_range("2024-01-01", periods=14)
+    frame = pd.concat(pd.DataFrame({"t": days, "y": range(14), "s": name}) for name in ("ab" if series else "a"))
+    frame[frame.y >= 12].to_csv(tmp_path / "test.csv", index=False)
+    holdout = {"validation": "3d", "test": {"path": tmp_path / "test.csv"}}
+    source = {"series": series} if series else {"ignore": "s"}
+    _, data = made(tmp_path, frame[frame.y < 12], None, source, window={"length": 4}, holdout=holdout, **tables)
+    assert whole(data, "test")["x"][..., 0].tolist() == [[8, 9, 10, 11], [9, 10, 11, 12]] * frame.s.nunique()
+    assert [set(targets(data, name).y) for name in ("train", "validation")] == [{4, 5, 6, 7, 8}, {9, 10, 11}]
+
+
+@pytest.mark.parametrize("tables", [{}, {"resample": {"every": "1h", "fill": {"y": "forward"}}}])
+def test_serving_refuses_rows_of_another_step(tmp_path, tables):
+    hourly, daily = (pd.DataFrame({"t": pd.date_range("2024-01-01", periods=30, freq=own), "y": 1}) for own in "hD")
+    _, data = made(tmp_path, hourly, window={"length": 4}, **tables)
+    with pytest.raises(InputError, match="another step than the source's: 24 of its steps"):
+        data.transform.latest(daily)
+
+
+def test_a_new_night_does_not_shift_the_grid(tmp_path):
+    sundays = pd.date_range("2024-01-07", periods=6, freq="W-SUN")
+    made(tmp_path, pd.DataFrame({"t": sundays, "y": 1}), resample={"every": "1w"})
+    later = sundays.append(pd.date_range(sundays[-1], periods=21)[7:])
+    _, data = made(tmp_path, pd.DataFrame({"t": later, "y": 1}), resample={"every": "1w"})
+    assert set(targets(data).t.dt.day_name()) == {"Sunday"}

@@ -42,3 +42,17 @@ def test_raw_sales_become_a_table_of_dated_forecasts(tmp_path, script):
     assert (len(ahead), set(ahead["_merge"])) == (80 * 7, {"both"})
     usual, predicted = (frame.groupby(["store", "item"]).sold.mean() for frame in (raw, forecast))
     assert predicted.corr(usual) > 0.98
+
+
+@pytest.mark.filterwarnings("ignore:Left out 2 series")
+def test_three_files_in_the_layout_of_m5_become_forecasts_for_every_live_item(tmp_path, script):
+    write_demo(str(tmp_path))
+    printed = script("retail.py", tmp_path / "retail.toml", tmp_path / "forecast.csv")
+    model, naive = map(float, re.findall(r"WAPE (\S+)", printed))
+    assert model < 0.8 * naive
+
+    calendar = pd.read_csv(tmp_path / "data/calendar.csv", parse_dates=["date"])[364:371]
+    live = calendar.merge(pd.read_csv(tmp_path / "data/sell_prices.csv"), on="wm_yr_wk")
+    forecast = pd.read_csv(tmp_path / "forecast.csv", parse_dates=["date"])
+    both = forecast.merge(live, on=["store_id", "item_id", "date"], how="outer", indicator=True)
+    assert (len(both), set(both["_merge"]), both.sold.isna().any()) == (38 * 7, {"both"}, False)

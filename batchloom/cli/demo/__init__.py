@@ -24,6 +24,7 @@ DEMOS = {
     "weather": Demo("hourly readings of three stations, as windows held out by time", data.weather),
     "reviews": Demo("counts of 20,000 words, scaled and kept sparse", data.reviews),
     "sales": Demo("daily sales of 80 series with holes, as windows for a week's forecast", data.sales),
+    "retail": Demo("wide sales, a calendar and weekly prices, as the M5 competition has them", data.retail),
     "cards": Demo("raw card payments, joined and checked, with codes for embeddings", data.cards),
 }
 

@@ -95,6 +95,32 @@ def sales(random: np.random.Generator) -> Files:
     yield "sales.csv", _csv("date,store,item,aisle,price,sold", tuple(column[has_row] for column in columns))
 
 
+def retail(random: np.random.Generator) -> Files:
+    """The calendar and the prices go on for four weeks. Some items are slow, some are new, and two are gone."""
+    items, weeks, past = 20, 56, 52 * 7
+    series, day = np.arange(2 * items), np.arange(7 * weeks)
+    is_holiday = np.isin(day % 91, (25, 70))
+    dates = (np.datetime64("2024-01-06") + day.astype("timedelta64[D]")).astype(str)
+    calendar = dates, 11_401 + day // 7, np.char.mod("d_%d", day + 1), np.where(is_holiday, "Holiday", "")
+    yield "calendar.csv", _csv("date,wm_yr_wk,d,event_name_1", calendar)
+
+    store, item = np.array(["CA_1", "TX_1"])[series // items], np.char.mod("FOODS_%03d", series % items)
+    first = np.select([series == 0, series == 1], [52, 51], random.integers(-30, 20, len(series)))
+    stop = np.where(np.isin(series, (2, 3)), 40, weeks)
+    on_sale = (np.arange(weeks) >= first[:, None]) & (np.arange(weeks) < stop[:, None])
+    on_offer = random.random(on_sale.shape) < 0.15
+    prices = (random.uniform(1, 20, (len(series), 1)) * (1 - 0.3 * on_offer)).round(2)
+    own, week = np.nonzero(on_sale)
+    columns = store[own], item[own], 11_401 + week, prices[on_sale]
+    yield "sell_prices.csv", _csv("store_id,item_id,wm_yr_wk,sell_price", columns)
+
+    level = np.where(series % 10 == 9, 0.05, random.lognormal(2, 1, len(series)))[:, None]
+    rate = level * (on_sale * (1 + on_offer)).repeat(7, axis=1) * (1 + 0.4 * np.sin(2 * np.pi * day / 7) + is_holiday)
+    header = ",".join(["item_id", "dept_id", "store_id", *calendar[2][:past]])
+    sold = random.poisson(rate[:, :past]).T
+    yield "sales_train_evaluation.csv", _csv(header, (item, np.char.mod("FOODS_%d", series % 2), store, *sold))
+
+
 def _csv(header: str, columns: tuple[np.ndarray, ...]) -> str:
     rows = zip(*(column.tolist() for column in columns), strict=True)
     return "".join([f"{header}\n", *(",".join(map(str, row)) + "\n" for row in rows)])

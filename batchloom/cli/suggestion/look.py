@@ -23,11 +23,13 @@ from batchloom.cli.suggestion.time_columns import (
     year_and_month,
 )
 from batchloom.cli.suggestion.trial import spread
+from batchloom.cli.suggestion.wide import guess_unpivot
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Pipeline, Source
 from batchloom.core.tables.arrow import ArrowTable
 from batchloom.core.tables.names import keys_for
 from batchloom.core.tables.roles import ROLES, columns_in
+from batchloom.core.tables.unpivoting import unpivoted
 from batchloom.core.unclear import UnclearError
 from batchloom.core.urls import is_url
 from batchloom.core.wording import counted, listed, quoted
@@ -108,6 +110,8 @@ def _of_tables(proposal: Proposal, inputs: list[Input], source: Source, has_othe
 
     if not (samples := sampled(_CELLS)):
         raise InputError(f"{inputs[0].name} has no rows.\nGive a file that holds data.")
+    if not proposal.source.keys() & {*ROLES, "unpivot"} and (wide := guess_unpivot(samples[0], source)):
+        return _of_wide(proposal, samples[0], source, *wide)
     proposal.columns = with_usual_names(profiles(samples, source))
     is_cut = any(2 * sample.num_rows * sample.num_columns > _CELLS // len(chosen) for sample in samples)
     is_all = not (is_cut or has_other_files or len(chosen) < len(inputs))
@@ -119,6 +123,28 @@ def _of_tables(proposal: Proposal, inputs: list[Input], source: Source, has_othe
         c.distinct < _FEWEST_SERIES_TO_HOLD_OUT for c in series
     )
     proposal.holds_out = rows >= _FEWEST_ROWS_TO_HOLD_OUT and not has_few_series
+    return proposal
+
+
+def _of_wide(
+    proposal: Proposal, sample: ArrowTable, source: Source, unpivot: dict[str, Any], others: list[str]
+) -> Proposal:
+    """Each row is a series, named by its `id` or else by its other columns. The rest of those are static."""
+    settings, described = proposal.source, profiles([sample.select(others)], source) if others else []
+    key = [each.name for each in described if each.rows == len(sample)]
+    key = key[:1] if key and key[0].lower() == "id" else key
+    settings |= {"unpivot": unpivot, "time": unpivot["name"], "target": unpivot["value"], "on_missing": "mean"}
+    settings |= {"series": key[0] if len(key) == 1 else key} if key else {}
+    if static := [each for each in described if each.name not in key]:
+        settings["static"] = [each.name for each in static]
+        proposal.rules = {each.name: {"encode": "codes"} for each in static if not each.holds_numbers}
+    long = [unpivoted(sample, _source(settings), "the data")]
+    proposal.columns, proposal.has_windows = profiles(long, source), True
+    if rows := _timed_rows(proposal, proposal.columns[-2:-1], lambda: long):
+        proposal.steps = Steps.of(rows.time, rows.groups(key))
+        if rows.time.dtype.kind != "M":  # the series may differ in length
+            last = {"rows": max(1, proposal.steps.usual_length // 10)}
+            proposal.steps = replace(proposal.steps, holdout={"validation": last, "test": last, "by": "time"})
     return proposal
 
 

@@ -11,10 +11,12 @@ _MOST_COLUMNS = 60
 _USUAL_LENGTH = 24
 _NOTES = {
     "path": "or relative to this file",
+    "unpivot": "a row for each cell of these columns",
     "label": "the class of a row",
     "target": "the number to predict",
     "time": "when a row was recorded",
     "series": "rows that belong together",
+    "static": "one value a series",
     "categorical": "one-hot encoded",
     "carry": "in each batch, but not a feature",
     "ignore": "not features",
@@ -33,7 +35,7 @@ def pipeline_text(proposal: Proposal) -> str:
 
 
 def _toml(value: object) -> str:
-    return quoted(value).replace("\x7f", r"\u007f")
+    return _inline(value) if isinstance(value, Mapping) else quoted(value).replace("\x7f", r"\u007f")
 
 
 def _key(name: str) -> str:
@@ -130,7 +132,10 @@ def _holdout(proposal: Proposal) -> Iterator[str]:
         table["by"], note = "series", "whole series, since each has one answer"
     elif proposal.steps and proposal.steps.holdout:
         table = proposal.steps.holdout
-        note = "one cut for all series" if table["by"] == "time" else "whole series, since each counts from the start"
+        if not isinstance(table["test"], Mapping):
+            note = (
+                "one cut for all series" if table["by"] == "time" else "whole series, since each counts from the start"
+            )
     yield f"\n{mark}[holdout]"
     for key, value in table.items():
         yield _line(f"{mark}{key} = {_toml(value)}", note * (key == "by"))

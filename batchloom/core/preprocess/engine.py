@@ -46,6 +46,12 @@ class Function(NamedTuple):
     macro: str | None
 
 
+class Dialect(NamedTuple):
+    is_ieee: bool = False
+    """Whether a division by zero is infinite, as in the transforms of format 2, and not missing."""
+    zone: str | None = None
+
+
 def syntax_tree(expression: str) -> dict[str, Any]:
     """Of `select (expression)`, as DuckDB's JSON. Nothing is looked up or run."""
     query = f"select {enclosed(expression)}".replace("'", "''")
@@ -76,19 +82,17 @@ def bind(expression: str, table: ArrowTable) -> None:
     _cursor().from_arrow(table).project(enclosed(expression))
 
 
-def evaluate(expressions: Sequence[str], table: ArrowTable, is_ieee: bool) -> list[ArrowArray]:
-    """In one query, which costs as much as tens of thousands of rows do.
-
-    A division by zero is missing. With `is_ieee` it is infinite, as in the transforms of format 2.
-    """
+def evaluate(expressions: Sequence[str], table: ArrowTable, dialect: Dialect) -> list[ArrowArray]:
+    """In one query, which costs as much as tens of thousands of rows do."""
     if not hasattr(_THREAD, "query"):
         _THREAD.query = lru_cache(_KEPT_QUERIES)(_query)
     columns = tuple(zip(table.column_names, table.schema.types, strict=True))
-    feed, relation = _THREAD.query(tuple(expressions), columns, is_ieee)
+    feed, relation = _THREAD.query(tuple(expressions), columns, dialect)
     feed.table = table
     results = relation.to_arrow_table()
     assert feed.table is None, "DuckDB has not read the rows"
-    return list(map(arrow.whole, results.columns))
+    zoned = pa.timestamp("us", dialect.zone or "UTC")  # as Arrow spells it
+    return [arrow.whole(own.cast(zoned) if getattr(own.type, "tz", None) else own) for own in results.columns]
 
 
 @dataclass
@@ -107,26 +111,26 @@ class _Feed:
 
 
 def _query(
-    expressions: tuple[str, ...], columns: tuple[tuple[str, ArrowType], ...], is_ieee: bool
+    expressions: tuple[str, ...], columns: tuple[tuple[str, ArrowType], ...], dialect: Dialect
 ) -> tuple[_Feed, Any]:
     feed = _Feed(pa.schema(columns))
-    return feed, _cursor(is_ieee).from_arrow(feed).project(", ".join(map(enclosed, expressions)))
+    return feed, _cursor(dialect).from_arrow(feed).project(", ".join(map(enclosed, expressions)))
 
 
 def for_one_row(
-    expression: str, columns: Mapping[str, str], is_ieee: bool
+    expression: str, columns: Mapping[str, str], dialect: Dialect
 ) -> tuple[Callable[[Sequence[Any]], Any], str]:
     """A prepared statement, as a function of the columns' values, and the SQL type of its result.
 
     `columns`: the SQL type of each.
     """
     given = (f"${at}::{type} as {in_quotes(name)}" for at, (name, type) in enumerate(columns.items(), 1))
-    (statement,) = _cursor(is_ieee).extract_statements(
+    (statement,) = _cursor(dialect).extract_statements(
         f"select {enclosed(expression)} from (select {', '.join(given) or 1})"
     )
-    tried = _cursor(is_ieee).execute(statement, [None] * len(columns))
+    tried = _cursor(dialect).execute(statement, [None] * len(columns))
     type, _ = str(tried.description[0][1]), tried.fetchall()
-    return lambda values: _cursor(is_ieee).execute(statement, values).fetchall()[0][0], type
+    return lambda values: _cursor(dialect).execute(statement, values).fetchall()[0][0], type
 
 
 def cause_of(error: Exception) -> str:
@@ -156,19 +160,20 @@ def _bounded(name: str, *forms: str) -> str:
     return f"create macro {name}{', '.join(bodies)}"
 
 
-def _cursor(is_ieee: bool = False) -> Any:
+def _cursor(dialect: Dialect = Dialect()) -> Any:  # noqa: B008
     cursors = vars(_THREAD).setdefault("cursors", {})
-    if is_ieee not in cursors:
-        cursors[is_ieee] = _database(is_ieee).cursor()
-    return cursors[is_ieee]
+    if dialect not in cursors:
+        cursors[dialect] = _database(dialect).cursor()
+    return cursors[dialect]
 
 
 @cache
-def _database(is_ieee: bool) -> Any:
+def _database(dialect: Dialect) -> Any:
     database = duckdb.connect(config=_SEALED)
     # Both would follow the machine's locale.
-    database.execute("set global TimeZone = 'UTC'; set global Calendar = 'gregorian'")
-    if not is_ieee:
+    zone = re.sub("^(?=[-+])", "GMT", dialect.zone or "UTC").replace("'", "''")
+    database.execute(f"set global TimeZone = '{zone}'; set global Calendar = 'gregorian'")
+    if not dialect.is_ieee:
         database.execute("set global ieee_floating_point_ops = false; set global error_on_division_by_zero = false")
         database.execute(";".join(_bounded(name, *forms) for name, forms in _SIZED.items()))
     database.execute("set lock_configuration = true")

@@ -12,6 +12,7 @@ from batchloom.core.errors import InputError
 from batchloom.core.preprocess import engine
 from batchloom.core.preprocess.expressions import Expression
 from batchloom.core.preprocess.rows import Rows
+from batchloom.core.settings import Source
 from batchloom.core.tables import arrow
 from batchloom.core.tables.arrow import ArrowArray, ArrowTable, ArrowType
 from batchloom.core.tables.kinds import TEXTS, Kind
@@ -24,7 +25,7 @@ _MOST_READINGS = 256
 
 def evaluate(expressions: Sequence[Expression], rows: Rows, is_trial: bool = False) -> list[ArrowArray]:
     """A row on which one fails is a bad row. In a trial the kinds rest on the first rows, and any may yet be text."""
-    is_ieee = is_of_format_2(rows.source)
+    dialect = dialect_of(rows.source)
     readings = [_columns_for(expression, rows, is_trial) for expression in expressions]
     together = {typed: own for reading in readings for typed, own in reading.items()}
     # SQL cannot tell names apart by their case, and one expression may need a column as text and another as numbers.
@@ -32,11 +33,15 @@ def evaluate(expressions: Sequence[Expression], rows: Rows, is_trial: bool = Fal
     if is_distinct and all(reading.items() <= together.items() for reading in readings):
         table = pa.table({typed: rows.values(*own) for typed, own in together.items()} or {"row": pa.nulls(len(rows))})
         try:
-            return engine.evaluate([expression.text for expression in expressions], table, is_ieee)
+            return engine.evaluate([expression.text for expression in expressions], table, dialect)
         except engine.Error as error:
             if len(expressions) == 1:
                 return [_around_failures(expressions[0], table, rows, engine.cause_of(error))]
     return [values for expression in expressions for values in evaluate([expression], rows, is_trial)]
+
+
+def dialect_of(source: Source) -> engine.Dialect:
+    return engine.Dialect(is_of_format_2(source), source.timezone)
 
 
 def _columns_for(expression: Expression, rows: Rows, is_trial: bool) -> dict[str, tuple[str, Kind]]:
@@ -108,18 +113,18 @@ def _misfit(text: str, columns: tuple[tuple[str, ArrowType], ...]) -> str | None
 
 
 def _around_failures(expression: Expression, table: ArrowTable, rows: Rows, first_cause: str) -> ArrowArray:
-    text, is_ieee = engine.enclosed(expression.text), is_of_format_2(rows.source)
+    text, dialect = engine.enclosed(expression.text), dialect_of(rows.source)
     try:
-        (values,) = engine.evaluate([f"try({text})"], table, is_ieee)
+        (values,) = engine.evaluate([f"try({text})"], table, dialect)
         suspects = np.flatnonzero(arrow.is_null(values) & rows.kept)
-        (fails,) = engine.evaluate([f"try({text} is null) is null"], table.take(arrow.from_numpy(suspects)), is_ieee)
+        (fails,) = engine.evaluate([f"try({text} is null) is null"], table.take(arrow.from_numpy(suspects)), dialect)
     except engine.Error:
         raise InputError(str(expression.mistake(f"{first_cause}, on {rows.faults.file}."))) from None
     failed = suspects[arrow.is_true(fails)]
     cause = f"{expression.place} fails"
     if len(failed) and rows.source.on_bad_row == "error":
         try:
-            engine.evaluate([text], table.slice(failed[0], 1), is_ieee)
+            engine.evaluate([text], table.slice(failed[0], 1), dialect)
         except engine.Error as error:
             cause += f": {engine.cause_of(error)}"
     for row in failed.tolist():

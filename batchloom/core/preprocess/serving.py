@@ -49,7 +49,7 @@ def describe(
             return {"join": os.path.basename(without_secrets(entry.join)), "on": list(entry.on)} | how
         return {"derive": [list(each) for each in entry.derive.items()]} if entry.derive else {"where": entry.where}
 
-    reading = source.model_dump(mode="json", include={"missing", "decimal", "time", "time_format"})
+    reading = source.model_dump(mode="json", include={"missing", "decimal", "time", "time_format", "timezone"})
     declared = {key: rule for key, rule in source.columns.items() if rule.type}
     return {
         "entries": [described(*each) for each in enumerate(entries)],
@@ -67,7 +67,7 @@ class Server:
         is_of_format_2: bool,
     ):
         entries = [recorded(Entry, own | {"derive": dict(own.get("derive", ()))}) for own in saved["entries"]]
-        self._steps, self.kinds = steps_of(entries, saved["source"].get("time", ())), dict(saved["columns"])
+        self.steps, self.kinds = steps_of(entries, saved["source"].get("time", ())), dict(saved["columns"])
         self.made: dict[str, Kind] = saved.get("history", {}).get("made", {})
         declared = {key: recorded(Rule, rule) for key, rule in saved["source"].get("columns", {}).items()}
         reading = {
@@ -144,7 +144,7 @@ class Server:
 
     def refreshed(self, position: int, table: ArrowTable, name: str) -> bytes:
         """Another table for a join, with the columns and the types of the one that it replaces."""
-        entry, old = next(step.entry for step in self._steps if step.position == position), self.lookups[position]
+        entry, old = next(step.entry for step in self.steps if step.position == position), self.lookups[position]
         names = list(dict.fromkeys([*entry.on, *filter(None, [entry.as_of]), *old.added]))
         columns = {}
         for own, at in zip(names, find_columns(names, table.column_names), strict=True):
@@ -204,7 +204,7 @@ class Server:
         )
 
     def needed(self, wanted: Collection[str], filters: bool) -> list[Step]:
-        return [step for step, _ in needed_steps(self._steps, self.lookups, self._unread, wanted, filters)]
+        return [step for step, _ in needed_steps(self.steps, self.lookups, self._unread, wanted, filters)]
 
     def _refuse_lost_zeros(self, step: Step, reads: Sequence[str], rows: Rows) -> None:
         for name in rows.columns if step.entry.call else filter(None, map(rows.find, reads)):

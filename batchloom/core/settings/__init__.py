@@ -19,7 +19,7 @@ from batchloom.core.settings.bounds import Check, Lifted
 from batchloom.core.settings.columns import OnMissing, Rule
 from batchloom.core.settings.division import Files as Files
 from batchloom.core.settings.division import Holdout, Partition
-from batchloom.core.settings.forecast import Resample
+from batchloom.core.settings.forecast import Resample, Unpivot
 from batchloom.core.settings.forecast import Window as Window
 from batchloom.core.settings.history import Delay, Histories
 from batchloom.core.settings.messages import explain
@@ -96,6 +96,7 @@ class Source(Table):
     delimiter: Annotated[StrictStr, Field(min_length=1)] | None = None
     header: StrictBool | None = None
     names: Annotated[tuple[StrictStr, ...], Field(min_length=1)] | None = None
+    unpivot: Unpivot | None = None
     header_rows: Annotated[Count, Field(le=20)] = 1
     quoting: StrictBool = True
     escape: Annotated[StrictStr, Field(min_length=1)] | None = None

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, StrictBool, StrictInt, StrictStr, model_validator
 
-from batchloom.core.settings.types import Count, Duration, Natural, Number, Positive, Table, parsed_by
+from batchloom.core.settings.types import Count, Duration, Natural, Number, OneOrMore, Positive, Table, parsed_by
 from batchloom.core.units import parse_duration
 
 FORWARD = "forward"
@@ -32,6 +32,18 @@ def _check_step(every: str) -> None:
         is_step = False
     if not is_step:
         raise ValueError('must be a step such as "15m", "1h", "1d", "1b", "1w" or "1mo"')
+
+
+class Unpivot(Table):
+    columns: Annotated[OneOrMore[StrictStr], Field(min_length=1)]
+    name: Annotated[StrictStr, Field(min_length=1)]
+    value: Annotated[StrictStr, Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.name == self.value:
+            raise ValueError("name and value are two columns, and need two names")
+        return self
 
 
 class Resample(Table):

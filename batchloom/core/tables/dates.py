@@ -95,6 +95,10 @@ def read_as(text: ArrowArray, time_format: str, century_start: int = CENTURY_STA
     return _read(list(_shapes(text)), len(text), [compile_format(time_format)], century_start)
 
 
+def is_a_month(word: str) -> bool:
+    return word.lower() in _MONTHS
+
+
 def offsets_in(text: ArrowArray, time_format: str | None) -> Values:
     """In minutes. NaN for a time that is written without one."""
     forms = [form for own in _USUAL.values() for form in own]
@@ -171,7 +175,7 @@ def _offset(match: re.Match[str], number: Callable[[int, int], Values]) -> Value
     if not words.get("sign"):
         return _ZONE_HOURS[(words.get("zone") or "utc").lower()] * 60
     minutes = number(*match.span("offset_minutes")) if words["offset_minutes"] else 0
-    return np.asarray(number(*match.span("offset_hours")) * 60 + minutes) * (-1 if words["sign"] == "-" else 1)
+    return np.asarray((number(*match.span("offset_hours")) * 60 + minutes) * (-1 if words["sign"] == "-" else 1))
 
 
 def _compose(match: re.Match[str], number: Callable[[int, int], Values], count: int, century_start: int) -> Values:

@@ -101,6 +101,8 @@ def _counter_or_text(column: ArrowArray, source: Source) -> ArrowArray:
         column = column.cast(pa.int64())
     if not arrow.is_number(column.type):
         text = present(column.cast(pa.string()), source)
+        if source.time_format in (None, COUNTER) and (counts := _after_one_word(text)) is not None:
+            return counts
         # A cast is slow to fail, since it words a complaint for every value.
         if source.time_format not in (None, COUNTER, *_UNIX_MICROSECONDS) or not _casts(text[:100], pa.int64()):
             return text
@@ -108,6 +110,15 @@ def _counter_or_text(column: ArrowArray, source: Source) -> ArrowArray:
             return text
     values = without_markers(arrow.to_numpy(column), number_markers(source))
     return arrow.with_nulls(column, np.isnan(values))
+
+
+def _after_one_word(text: ArrowArray) -> ArrowArray | None:
+    """Names such as d_1 and d_2 are a counter."""
+    first = text[:100].drop_null()[:1]
+    found = re.fullmatch(r"([^\W\d]+[ .-]?)\d+", first[0].as_py()) if len(first) else None
+    if not found or pc.starts_with(text, found[1]).false_count or dates.is_a_month(found[1].strip(" .-")):
+        return None
+    return _cast(pc.utf8_slice_codeunits(text, len(found[1])), pa.int64())
 
 
 def _readings(column: ArrowArray, source: Source) -> dict[str, Values]:

@@ -25,6 +25,8 @@ class Latest:
     times: Values
     """Of each one's first target, in ticks."""
     warnings: list[str]
+    is_computed: bool
+    """Whether `future` is still to be computed, since some series have no rows for it."""
 
 
 def rows_ahead(answered: Mask, series: Values | None, ticks: Values) -> Mask:
@@ -41,8 +43,9 @@ class Forecast:
 
     window: Window
     clock: Clock
-    needs_rows_ahead: bool
-    """Whether `future` comes from the source's rows."""
+    has_future: bool
+    computes_future: bool
+    """Whether that follows from the time and the series alone."""
     goes_on: bool
     """Whether `[resample]` has taken every live series on to the newest time."""
     name: Callable[[int], str]
@@ -86,9 +89,11 @@ def windows_at(
     run = runs_before(np.append(ends[0], firsts[0][is_new])[order] + 1)
     run_starts, run_stops, starts = run_start(run - 1), run_start(run), positions - reach
     is_short = starts + padding_of(window) < run_starts
-    lacks_future = ~is_short & forecast.needs_rows_ahead & (starts + span_of(window) > run_stops)
+    lacks_future = ~is_short & forecast.has_future & (starts + span_of(window) > run_stops)
     ends_early = ~is_short & (not window.events) & (clock.later(newest, own, 1) <= ends[2].max(initial=0))
     has_ended = ends_early & forecast.goes_on
+    is_computed = forecast.computes_future and bool((lacks_future & ~has_ended).any())
+    lacks_future &= not is_computed
 
     def told(which: Values, what: str) -> list[str]:
         return told_of(which, what, forecast.name)
@@ -107,7 +112,7 @@ def windows_at(
     times, first = clock.later(newest, own, window.horizon), starts + first_target(window)
     is_there = first < run_stops
     times[is_there] = ticks_at(first[is_there])
-    return Latest(starts[kept], own[kept], times[kept], warnings)
+    return Latest(starts[kept], own[kept], times[kept], warnings, is_computed)
 
 
 def told_of(series: Values, what: str, name: Callable[[int], str]) -> list[str]:

@@ -133,6 +133,14 @@ class Resampler:
         values[np.ix_(steps.is_ahead, np.array(self.targets, int))] = np.nan
         return values, last
 
+    def filled(self, values: Values, starts_run: Mask) -> Values:
+        """Steps that have no rows, with each column's `fill` for what they lack."""
+        untouched = np.flatnonzero([way.fill != FORWARD for way in self.ways])
+        values = dense(filled_forward(values, starts_run, untouched))
+        return np.where(
+            np.isnan(values), [np.nan if way.fill in (None, FORWARD) else way.fill for way in self.ways], values
+        )
+
     def changing(self, rows: Values, steps: Steps, among: Sequence[str]) -> Iterator[tuple[str, Any]]:
         """Those of these columns that have two values within a step, each with the time of one."""
         firsts, names = steps.offsets[:-1], [*self.numbers, *self.texts, *self.dates]

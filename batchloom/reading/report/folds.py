@@ -29,6 +29,7 @@ def side_by_side(version: Version) -> Plot | None:
             placed = [fold.facts["time_line"]["subsets"][name] for fold in folds]
             per_unit = 86400 if line["unit"] == "date" else 1  # Matplotlib counts dates in days since 1970
             left, right = (np.array([own[end] for own in placed]) / per_unit for end in ("first", "last"))
+            right += _reach(version) / per_unit
         else:
             continue
         # The edge shows a subset of a single time.
@@ -51,8 +52,16 @@ def side_by_side(version: Version) -> Plot | None:
         whole_numbers(axes[1].xaxis)
         labels, colours = labels + palette.names, colours + palette.colours
     legend(figure, labels, colours)
-    what = "Each subset, from its first example to its last" if in_time else "Each fold's examples"
+    what = "Each subset, from its first target to its last" if in_time else "Each fold's examples"
     return Plot.of(figure, "Folds", f"{what}. The rest of this page is of the version, whose train set they divide.")
+
+
+def _reach(version: Version) -> float:
+    """From a window's first target to its last, in seconds or counts."""
+    if not (window := version.window) or "series/interval" not in version.group:
+        return 0
+    interval = version.group.read("series/interval")[-1] / (1e6 if version.facts["timing"]["is_dated"] else 1)
+    return float((window.target_length - 1) * window.step * interval)
 
 
 def table(version: Version) -> Table:

@@ -58,7 +58,8 @@ def windows(version: Version) -> Plot | None:
     shown = _read(version, window, part, chosen)
     features = list(version.facts["features"] or range(shown["x"].shape[-1]))
     targets = list(version.facts["input"]["layout"]["targets"]) if "target" in shown else []
-    names = _telling_columns(shown["x"], features, targets)
+    known: list[object] = next((own["names"] for own in version.facts.get("fields", ()) if own["name"] == "future"), [])
+    names = _telling_columns(shown["x"], features, [*targets, *known[:1]])
     if not names:
         return None
     is_scaled = "normalizer/scale" in version.group
@@ -75,17 +76,25 @@ def windows(version: Version) -> Plot | None:
                 _line(panel, past, shown["x"][number, :, features.index(name)], colour, "-")
             if name in targets:
                 _line(of_targets, ahead, shown["target"][number, :, targets.index(name)], colour, "--")
+            elif name in known:
+                _line(panel, ahead, shown["future"][number, :, known.index(name)], colour, ":")
         panel.axvspan(ahead[0] - 0.5, ahead[-1] + 0.5, color=_HORIZON_COLOUR, zorder=0)
         panel.set_title(_title(version, part, int(chosen[number]), shown, number))
         whole_numbers(panel.xaxis)
     legend(figure, [column_name(name) for name in names], COLOURS)
     note = _note(window, len(names), len({*features, *targets}))
-    return Plot.of(figure, "Sample windows", note + " The targets have the right-hand axis." * is_apart)
+    return Plot.of(
+        figure,
+        "Sample windows",
+        note + " Dotted values are known ahead." * bool(known) + " The targets have the right-hand axis." * is_apart,
+    )
 
 
 def _read(version: Version, window: Window, part: Part, chosen: Index) -> dict[str, Values]:
-    """`x` and `target` as (windows, steps, columns), with NaN where they are masked, and any ids."""
-    wanted = {"x", "mask", "target", "target_mask"} | {field.name for field in version.fields if field.kind == "id"}
+    """`x`, `target` and `future` as (windows, steps, columns), with NaN where they are masked, and any ids."""
+    wanted = {"x", "mask", "future", "target", "target_mask"} | {
+        field.name for field in version.fields if field.kind == "id"
+    }
     wanted &= {field.name for field in version.fields if field.kind != "carried"}
 
     def stored(name: str) -> Values:
@@ -93,7 +102,8 @@ def _read(version: Version, window: Window, part: Part, chosen: Index) -> dict[s
 
     shown = {name: own.cut(stored("start")) for name, own in windows_of(version, wanted).items()}
     shown |= {name: stored(name) for name in wanted - shown.keys()}
-    for name, mask, length in (("x", "mask", window.length), ("target", "target_mask", window.target_length)):
+    steps = window.target_length
+    for name, mask, length in (("x", "mask", window.length), ("target", "target_mask", steps), ("future", "", steps)):
         if name in shown:
             values = shown[name].reshape(len(chosen), length, shown[name][0].size // length).astype(np.float64)
             shown[name] = (

@@ -27,6 +27,7 @@ from batchloom.core.transforms.fields import rows_under
 from batchloom.core.transforms.latest import Forecast, latest_windows, rows_ahead
 from batchloom.core.transforms.resampling import goes_on
 from batchloom.core.wording import counted, listed, quoted
+from batchloom.reading.serving.horizon import with_future
 from batchloom.reading.serving.new_rows import NewRows, read_new_rows, warn
 from batchloom.storage.recipe import Recipe
 
@@ -69,14 +70,19 @@ def latest_of(data: Any, recipe: Recipe) -> "LatestBatch":
 
     answered = new.placed if new.answered is None else new.answered
     is_slow = goes_on(recipe.resample, recipe.layout) and not recipe.source.is_of_format_2
-    forecast = Forecast(recipe.window, clock, bool(recipe.layout.future), is_slow, name)
+    computes = recipe.timing.get("horizon_joins") is not None
+    forecast = Forecast(recipe.window, clock, bool(recipe.layout.future), computes, is_slow, name)
     found = latest_windows(line.timeline, forecast, answered, line.ids, line.ticks)
     for warning in found.warnings:
         warn(warning)
     if line.new_series and any(transform.by_series for transform in recipe.transforms.values()):
         unseen = listed([name(number) for number in range(len(recipe.series_names), len(names))])
         warn(f"Training never saw these series, which get the median of the others' scales: {unseen}.")
-    batch = LatestBatch(line.cut(found.starts), series=found.series.astype(np.int32), time=found.times)
+    fields = line.cut(found.starts, not found.is_computed) | {
+        "series": found.series.astype(np.int32),
+        "time": found.times,
+    }
+    batch = LatestBatch(with_future(fields, names, recipe) if found.is_computed else fields)
     batch.new_series = line.new_series
     if lacking := [field for field in ("x", "future") if field in batch and np.isnan(batch[field]).any()]:
         warn(f"Values are missing in {' and '.join(lacking)}, and stay NaN.")
@@ -137,8 +143,28 @@ class _Line:
         self.ids = np.zeros(count, np.int64)
         if new.series is not None and new.names:
             self.ids = np.array([places[name] for name in new.names])[new.series]
+        if (recipe.saved.get("timing") or {}).get("is_regular"):
+            self._check_step()
 
-    def cut(self, starts: Index) -> dict[str, Values]:
+    def _check_step(self) -> None:
+        """Rows of another step would make windows that mean something else."""
+        new, clock = self.new, self.new.recipe.clock
+        is_given = np.ones(len(self.ids), bool) if new.rows is None else new.rows >= 0
+        order = self.timeline.order[is_given[self.timeline.order]]
+        ids, elapsed = self.ids[order], np.diff(self.ticks[order])
+        is_known = (
+            (ids[1:] == ids[:-1])
+            & (elapsed > 0)
+            & ((ids[1:] < len(clock.intervals) - 1) | (np.ptp(clock.intervals) == 0))
+        )
+        steps = (np.diff(clock.grid.even(self.ticks[order])) / clock.intervals.take(ids[1:], mode="clip"))[is_known]
+        if new.time is not None and len(steps) > 1 and (steps.min() > 1.5 or np.median(steps) < 0.6):
+            raise InputError(
+                f"The rows come at another step than the source's: {np.median(steps):.3g} of its steps apart.\n"
+                "Give rows at the step that the store was made with."
+            )
+
+    def cut(self, starts: Index, with_rows_ahead: bool = True) -> dict[str, Values]:
         new, recipe, window, timeline = self.new, self.new.recipe, self.window, self.timeline
         slots, ids, padding = _in_order(new, recipe, timeline), self.ids[timeline.order], padding_of(window)
         if window.calendar:
@@ -150,6 +176,8 @@ class _Line:
         positions = padded(np.arange(len(ids)), timeline.runs, padding, nothing=len(ids))
         fields = {}
         for field in (field for field in recipe.fields if field.is_input or field.kind == "mask"):
+            if field.alignment == "future" and not with_rows_ahead:
+                continue
             if field.alignment == "series":
                 table = _by_series(
                     dense(slots[field.name]), ids, recipe.encodings[field.name], recipe.source.is_of_format_2

@@ -3,7 +3,7 @@
 import sys
 import traceback
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
@@ -27,8 +27,10 @@ from batchloom.core.tables.kinds import NUMBERS
 from batchloom.core.tables.matrix import is_list
 from batchloom.core.tables.names import find_columns
 from batchloom.core.tables.numbers import with_missing, without_mask
+from batchloom.core.tables.unpivoting import unpivoted
 from batchloom.core.tables.vocabulary import MISSING, meaning, means_missing
 from batchloom.core.transforms.codes import look_up
+from batchloom.core.transforms.fields import Field
 from batchloom.core.wording import listed, quoted
 from batchloom.reading.serving.on_grid import on_grid, steps_of
 from batchloom.reading.serving.records import column_of
@@ -79,13 +81,11 @@ def read_new_rows(data: Any, recipe: Recipe) -> NewRows:
         steps, order = steps_of(
             block, np.zeros(len(kept), np.int8) if series is None else series, time, rows[kept], recipe
         )
-        block, dates = on_grid(block, dates, layout, steps, order, recipe)
+        block, dates = on_grid(block, dates, layout, steps, order, time, names, recipe)
         series = None if series is None else steps.series
         time, rows, kept = steps.time, steps.first_of(order), np.ones(len(block), bool)
 
-    codes = {name: _codes(name, block.texts[name], recipe) for name in layout.categorical}
-    recipe = recipe.with_room_for({name: own.shape[1] for name, own in codes.items()})
-    slots, answered = _slots(block, codes, dates, layout, recipe), None
+    (slots, recipe), answered = slots_of(block, dates, recipe, recipe.inputs), None
     if recipe.window and layout.targets and {*layout.targets} <= {name for own in block.numbers for name in own.names}:
         enough = 1 if recipe.window.missing_targets == "mask" else len(layout.targets)
         answered = np.count_nonzero(~np.isnan(block.matrix(layout.targets)), axis=1) >= enough
@@ -110,7 +110,11 @@ def _from_clocks(time: Values, zone: str, series: Values | None) -> Values:
 def named_table(data: Any, recipe: Recipe) -> arrow.ArrowTable:
     if not _has_names(data := _as_columns(data, recipe.columns)):
         raise InputError("The columns are found by name, and an array has none.\nGive a frame or dicts.")
-    return _flattened(to_table(data), recipe)
+    table, wide, layout = _flattened(to_table(data), recipe), recipe.source.unpivot, recipe.layout
+    if not wide or find_columns([wide.name, wide.value], table.column_names) != [None, None]:
+        return table
+    others = (*layout.series_columns, *layout.columns, *layout.carried)
+    return unpivoted(table, recipe.source.model_copy(update={"carry": others}), "the data")
 
 
 def placed(
@@ -173,7 +177,7 @@ def _as_table(data: Any, recipe: Recipe) -> tuple[arrow.ArrowTable, Layout, Mask
             raise InputError("The store needs the series and the time of each row.\nGive a frame, not an array.")
         table = to_table(_named(data, columns))
         return table, layout, np.ones(len(table), bool)  # an array has neither series nor time: its rows are one run
-    table = _flattened(to_table(data), recipe)
+    table = named_table(data, recipe)
     kept = np.ones(len(table), bool)
     if recipe.window or (recipe.fills_forward and len(table) > 1):
         known = recipe.layout
@@ -226,18 +230,27 @@ def _as_columns(data: Any, columns: tuple[str, ...]) -> Any:
     return {str(name): column_of([record.get(name) for record in data]) for name in names}
 
 
-def _slots(
-    block: Block, codes: dict[str, Values], dates: dict[str, Values], layout: Layout, recipe: Recipe
-) -> dict[str, Values]:
-    x, rules = block.matrix(layout.numbers), recipe.rules
-    for at, name in enumerate(layout.numbers):
+def slots_of(
+    block: Block, dates: dict[str, Values], recipe: Recipe, fields: Sequence[Field]
+) -> tuple[dict[str, Values], Recipe]:
+    """With the recipe that has room for the block's largest set."""
+    rules, wanted = recipe.rules, {name for field in fields for name in field.columns}
+    columns = [name for name in recipe.columns if name in wanted]
+    numbers = [name for name in columns if name not in rules or rules[name].encode is None]
+    codes = {
+        name: _codes(name, block.texts[name], recipe)
+        for name in columns
+        if name in rules and rules[name].encode not in (None, "calendar")
+    }
+    recipe, x = recipe.with_room_for({name: own.shape[1] for name, own in codes.items()}), block.matrix(numbers)
+    for at, name in enumerate(numbers):
         if name in rules and rules[name].apply and (outside := rules[name].outside_domain(x[:, at])).any():
             error = rules[name].domain_error(f"the data, row {outside.argmax() + 1:,}", name, x[outside.argmax(), at])
             cause, rows = f"{rules[name].apply} is not defined for", np.flatnonzero(outside).tolist()
             raise BadRowError(str(error), {row: (name, f"{cause} {x[row, at]:g}", "Fix the value") for row in rows})
 
     slots = {}
-    for field in recipe.inputs:
+    for field in fields:
         encoding = recipe.encodings[field.name]
         out = slots[field.name] = np.empty((len(block), encoding.slot_count), encoding.slot_dtype(x.dtype))
         out[:, encoding.number_slots] = block.matrix(encoding.numbers)
@@ -246,7 +259,7 @@ def _slots(
         for name in dates.keys() & field.columns:
             encoding.put_dates(out, name, dates[name])
         encoding.finish(out)
-    return slots
+    return slots, recipe
 
 
 def _missing(slots: dict[str, Values], recipe: Recipe) -> dict[str, Mask]:

@@ -6,7 +6,9 @@ import numpy as np
 
 from batchloom.core.kernels.clock import to_local
 from batchloom.core.kernels.indexing import Index, Values, offsets_of
-from batchloom.core.tables.blocks import Block, Layout, Numbers, without_examples
+from batchloom.core.tables import arrow
+from batchloom.core.tables.blocks import Block, Layout, Numbers
+from batchloom.core.transforms.computed import Columns
 from batchloom.core.transforms.resampling import Resampler, goes_on, has_sums, horizon_of, without_markers
 from batchloom.core.transforms.steps import Ruler, Steps, is_unfinished
 from batchloom.storage.recipe import Recipe
@@ -35,7 +37,14 @@ def steps_of(block: Block, series: Values, time: Values, rows: Index, recipe: Re
 
 
 def on_grid(
-    block: Block, dates: dict[str, Values], layout: Layout, steps: Steps, order: Index, recipe: Recipe
+    block: Block,
+    dates: dict[str, Values],
+    layout: Layout,
+    steps: Steps,
+    order: Index,
+    time: Values,
+    series: list[str] | None,
+    recipe: Recipe,
 ) -> tuple[Block, dict[str, Values]]:
     """The numbers, the targets and the categories, and the dates by their names."""
     assert recipe.resample is not None
@@ -48,5 +57,10 @@ def on_grid(
     rows = resampler.packed(block.matrix(names)[order], codes, [dates[name][order] for name in others])
     numbers, coded, found = resampler.unpacked(resampler(rows, steps)[0])
     coded = {name: replace(own, kind=texts[name].kind) for name, own in coded.items()}
-    block = Block(without_examples(len(numbers)), (Numbers(tuple(names), numbers),), coded)
-    return block, {name: found[name] if name in found else to_local(steps.time, recipe.grid.zone) for name in dates}
+    made = Columns(Numbers(tuple(names), numbers), coded, found)
+    if recipe.preprocessing and not recipe.source.is_of_format_2:
+        keys = None if series is None else arrow.strings(series)
+        recipe.computed.put(made, recipe.resample, steps, time[order], keys, recipe.zones)
+    return made.block, {
+        name: found[name] if name in found else to_local(steps.time, recipe.grid.zone) for name in dates
+    }

@@ -33,7 +33,7 @@ class PlainEntries:
     """Raises `NotPlainError` where the entries, or a record's values, need the general way."""
 
     def __init__(self, recipe: Recipe, server: Server, wanted: Collection[str], filters: bool = False) -> None:
-        self._plain, self._is_ieee = PlainValues(recipe, server.source), recipe.source.is_of_format_2
+        self._plain, self._source = PlainValues(recipe, server.source), server.source
         self._given, self._kinds = set(server.kinds), dict(server.kinds)
         self._markers = bool(server.source.missing)
         self._written = set(server.kinds)
@@ -82,7 +82,9 @@ class PlainEntries:
         columns = {name: self.reader(name) for name in expression.columns}
         types, readers = {name: _SQL_TYPES[kind] for name, (kind, _) in columns.items()}, list(columns.values())
         try:
-            evaluate, type = engine.for_one_row(expression.text, types, self._is_ieee)
+            evaluate, type = engine.for_one_row(
+                expression.text, types, engine.Dialect(self._source.is_of_format_2, self._source.timezone)
+            )
         except engine.Error:
             raise NotPlainError from None
         if type not in _KINDS:

@@ -40,7 +40,14 @@ def step_table(data: Any, recipe: Recipe) -> tuple[ArrowTable, Index]:
     owners = np.zeros(len(kept), np.int8) if series is None else series
     steps, order = steps_of(block, owners, time, np.flatnonzero(kept), recipe)
     block, dates = on_grid(
-        block, {name: local_dates(block, name, recipe) for name in layout.dates}, layout, steps, order, recipe
+        block,
+        {name: local_dates(block, name, recipe) for name in layout.dates},
+        layout,
+        steps,
+        order,
+        time,
+        names,
+        recipe,
     )
     (numbers,) = block.numbers
     columns = {
@@ -66,6 +73,7 @@ def recipe_of_steps(recipe: Recipe) -> Recipe:
         saved = entries.saved | {"entries": [], "columns": columns, "source": {}, "history": history | {"id": []}}
         entries = replace(entries, saved=saved, joined={}, functions={})
     changes = {"resample": None, "input": input, "source": recipe.saved["source"] | {"missing": []}}
+    changes["timing"] = (timing := recipe.saved.get("timing")) and timing | {"horizon_joins": None, "is_regular": False}
     return replace(recipe, saved=recipe.saved | changes, preprocessing=entries if history else None)
 
 

@@ -31,7 +31,7 @@ from batchloom.tasks.stages.catalog.missing import Missing, refuse_outside_domai
 from batchloom.tasks.stages.catalog.observing import carried_type, doubt_units, observe_text
 from batchloom.tasks.stages.catalog.schema import feature_columns, feature_form
 from batchloom.tasks.stages.catalog.series import name_series, rows_ahead, static_rows
-from batchloom.tasks.stages.catalog.sharing import doubt_shared_rows, doubt_shared_series
+from batchloom.tasks.stages.catalog.sharing import continued, doubt_shared_rows, doubt_shared_series
 from batchloom.tasks.stages.catalog.taking_over import kept_classes, kept_features, kept_form, kept_spelling
 from batchloom.tasks.views.blocks import by_block, lacking_numbers, lacking_text
 from batchloom.tasks.views.files import series_are_files
@@ -65,7 +65,7 @@ def settings(pipeline: Pipeline) -> object:
 
 def catalog(context: Context, draft: Draft) -> Schema:
     """By row: `usable`, `answered` (label and targets are there), `label`, `series`, `time`, `indptr`, `dates/<i>`."""
-    placed = place_rows(context)
+    placed = continued(context, place_rows(context))
     doubt_shared_rows(context, placed)
     doubt_units(context)
     layout = context.inputs[0].layout
@@ -230,7 +230,7 @@ STAGE = Stage(
     compute=catalog,
     reads=("resample", "history", "ingest", "preprocess"),
     settings=settings,
-    version=4,
+    version=5,
     check=_check,
     takes_the_fit=True,
     refine=_refine,

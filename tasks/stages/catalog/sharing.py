@@ -1,12 +1,13 @@
 """Doubt held-out files that are not held out: rows that train has, and files of the series that train has."""
 
 import operator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from batchloom.core.kernels.clock import ticks_of
-from batchloom.core.kernels.indexing import Mask, Values
+from batchloom.core.kernels.indexing import Mask, Values, changes, last_true
 from batchloom.core.tables.blocks import series_text
 from batchloom.core.wording import listed, quoted
 from batchloom.storage.cache.parsed import ParsedInput
@@ -87,6 +88,24 @@ def doubt_shared_series(context: Context, placed: Placed, answered: Plan) -> Non
                 f"{when}, such as {some}, so a model is tested on what it has seen. "
                 'Put all the files in source.path, and hold out a share by = "series" or "time".',
             )
+
+
+def continued(context: Context, placed: Placed) -> Placed:
+    """A series that goes on in a held-out file, after its last time before, is one series. Its windows look back."""
+    from batchloom.core.tables import arrow
+
+    if not context.pipeline.window or placed.series is None or placed.time is None or len(placed.subsets) == 1:
+        return placed
+    planner, count = context.planner, int(context.planner.extremes(placed.series)[1]) + 1
+    ends = planner.reduce(partial(_ends, count), least, placed.series, placed.time.map(ticks_of), placed.usable)
+    names = np.zeros(count, int) if placed.names is None else arrow.to_numpy(placed.names.dictionary_encode().indices)
+    order = np.argsort(names[:count], kind="stable")
+    first, last = ends[:, order] * [[1], [-1]]
+    goes_on = ~changes(names[order]) & (first > np.roll(last, 1))
+    into = order[last_true(~goes_on)][np.argsort(order)]
+    kept, table = np.unique(into, return_inverse=True)
+    series = planner.hold(placed.series.through(table.astype(np.int32)))
+    return replace(placed, series=series, names=placed.names and placed.names.take(arrow.from_numpy(kept)))
 
 
 def _ends(count: int, series: Values, ticks: Values, counts: Mask) -> Values:

@@ -1,6 +1,7 @@
 """Set examples aside for validation and test, in a version or in one of its folds."""
 
 import operator
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -19,7 +20,7 @@ from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.facts import SubsetSizes, facts_of
 from batchloom.tasks.plans import ordering
-from batchloom.tasks.plans.plan import Plan, as_plan, constant, counting, joined
+from batchloom.tasks.plans.plan import Plan, as_plan, constant, counting
 from batchloom.tasks.stage import Stage
 from batchloom.tasks.stages.holdout.cells import Shares
 from batchloom.tasks.stages.holdout.chance import Chance
@@ -97,14 +98,15 @@ def _shares(wanted: Holdout) -> Shares:
 
 
 def _divide(context: Context, draft: Draft, examples: Examples, rows: Plan) -> Plan | Values:
-    """The subset of each of these rows, as an array where plans are whole. The source's rows come first."""
+    """The subset of each of these rows, as an array where plans are whole."""
     planner, files = context.planner, context.schema.subsets
-    count = planner.count(rows.having(operator.lt, files["train"][1])) if len(files) > 1 else len(rows)
-    if _divides_source(context.pipeline) and count:
-        of_source = _divide_source(context, draft, examples, rows, count)
-    else:
-        of_source = constant(count, np.int8(TRAIN))
-    subsets = planner.keep(joined([of_source, rows[count:].map(partial(_by_file, files))]))
+    subsets = rows.map(partial(_by_file, files))
+    if len(files) == 1 and _divides_source(context.pipeline):
+        subsets = _divide_source(context, draft, examples, rows, lambda plan: plan)
+    elif _divides_source(context.pipeline) and planner.count(is_source := subsets.having(operator.eq, TRAIN)):
+        of_source = _divide_source(context, draft, examples, rows, partial(planner.select, mask=is_source))
+        subsets |= ordering.spread(planner, planner.nonzero(is_source), of_source, len(rows))
+    subsets = planner.keep(subsets)
     return subsets.read() if planner.is_whole else subsets
 
 
@@ -115,25 +117,29 @@ def _by_file(files: dict[str, tuple[int, int]], rows: Index) -> Values:
     return subsets
 
 
-def _divide_source(context: Context, draft: Draft, examples: Examples, rows: Plan, count: int) -> Plan:
-    """The first `count` of the rows."""
+def _divide_source(
+    context: Context, draft: Draft, examples: Examples, rows: Plan, of_source: Callable[[Plan], Plan]
+) -> Plan:
+    """Those of the rows that are not of held-out files, which `of_source` picks."""
     pipeline, planner = context.pipeline, context.planner
     wanted, by = _wanted(pipeline), holdout_by(pipeline)
 
     def of_rows(name: str) -> Plan:
-        return planner.hold((examples.along(name) if pipeline.window else examples.of(name, rows))[:count])
+        return planner.hold(of_source(examples.along(name) if pipeline.window else examples.of(name, rows)))
 
     if by == "time":
         time, answered = of_rows("time"), of_rows("answered")
         if _counts_events(pipeline):
-            time = counting(count)
+            time = counting(len(time))
         remainder = Remainder(
             planner, time, of_rows("series"), answered, have_one_clock(context), context.schema.grid.zone
         )
         subset, newest_cut = next(iter(_cuts(wanted).items()))
         if is_span(newest_cut):
             effect = f"holdout.{SUBSETS[subset]} = {quoted(newest_cut)} counts back from it."
-            doubt_stray_times(context, time, answered, effect, remainder.span(SUBSETS[subset], str(newest_cut)), rows)
+            doubt_stray_times(
+                context, time, answered, effect, remainder.span(SUBSETS[subset], str(newest_cut)), of_source(rows)
+            )
         return _by_time(remainder, wanted)
     chance = Chance(context, draft, wanted, _shares(wanted))
     if by == "series":
@@ -141,7 +147,7 @@ def _divide_source(context: Context, draft: Draft, examples: Examples, rows: Pla
     is_example = complete_rows(context)[: context.schema.subsets["train"][1]]
     strata = examples.along("label")[: len(is_example)] if by == "label" else constant(len(is_example), np.int8(0))
     subsets = chance.of_rows(planner.hold(strata.where(is_example)), examples.classes if by == "label" else [""])
-    return subsets if count == len(subsets) else planner.select(subsets, is_example)
+    return subsets if planner.count(is_example) == len(subsets) else planner.select(subsets, is_example)
 
 
 def _counts_events(pipeline: Pipeline) -> bool:

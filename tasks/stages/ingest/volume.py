@@ -67,6 +67,10 @@ def _of_input(input: Input, source: Source) -> Volume:
     if block is None:
         return Volume()
     rows, guessed = _rows(input, source)
+    if source.unpivot:
+        from batchloom.storage.sources.wide import cells_in_a_row
+
+        rows, guessed = rows * cells_in_a_row(input, source), True
     return _of_block(block, scan.layout).scaled(rows / len(block), guessed)
 
 

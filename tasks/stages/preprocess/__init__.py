@@ -91,7 +91,8 @@ def _entry_keys(setup: Setup) -> list[str]:
 def _folders(setup: Setup, files: Sequence[ParsedInput | None]) -> list[list[Folder]]:
     """For each part of each file. A new file may change a column's type for all, so the types name a folder too."""
     # Until all the files are parsed, a plan expects the types to stay.
-    kinds = digest(setup.types.kinds or last_types(setup.pipeline, setup.last).kinds)
+    types = setup.types if setup.types.kinds else last_types(setup.pipeline, setup.last)
+    kinds = digest([types.kinds, types.zone])
     entries = (setup.cache.entry(PREPROCESSED, key) / kinds for key in _entry_keys(setup))
     return [
         [entry / at for at in range(len(each.parts) if each and each.rows else 0)]

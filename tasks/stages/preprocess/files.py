@@ -105,6 +105,7 @@ def compute(context: Context, folders: Sequence[Sequence[Folder]], wanted: Seque
     work = _Work(steps, kinds, lookups, codes, calls, in_order, sizes.chunk_bytes, context.forced, named, history)
 
     roles = {each.found.subset: each.found.roles or each.found.source for each in context.surveyed}
+    roles = {subset: own.model_copy(update={"timezone": context.types.zone}) for subset, own in roles.items()}
     alike: dict[tuple[Layout, str], list[ParsedInput]] = {}
     for parsed in context.files:
         alike.setdefault((parsed.layout, parsed.subset), []).append(parsed)

@@ -1,11 +1,14 @@
 """Every column in the order of the steps, from which their blocks are made."""
 
 from collections.abc import Iterator, Sequence
+from itertools import compress
 
 import numpy as np
 
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.indexing import Index
+from batchloom.core.kernels.clock import from_local, to_local
+from batchloom.core.kernels.indexing import Index, Values
+from batchloom.core.kernels.narrowing import as_small_integers
 from batchloom.core.kernels.rows import dense
 from batchloom.core.settings import BY_FILE
 from batchloom.core.settings.forecast import Resample
@@ -13,6 +16,7 @@ from batchloom.core.tables import arrow
 from batchloom.core.tables.blocks import Block, Coded, Numbers, Offsets, narrowed, without_examples
 from batchloom.core.tables.kinds import Tally
 from batchloom.core.tables.names import column_key
+from batchloom.core.transforms import computed
 from batchloom.core.transforms.resampling import Resampler, without_markers
 from batchloom.storage.groups import Draft
 from batchloom.tasks.context import Context
@@ -21,6 +25,7 @@ from batchloom.tasks.mover.rows import Readable
 from batchloom.tasks.plans.ordering import never_falls, take
 from batchloom.tasks.plans.plan import Plan
 from batchloom.tasks.stages.resample.order import Ordered, Piece
+from batchloom.tasks.views.computed import computed_of
 from batchloom.tasks.views.placing import Placed, merged_codes
 from batchloom.tasks.views.time_column import read_time
 
@@ -55,9 +60,10 @@ class Columns:
         self._dates, self._readings = dict[str, Plan](), {layout.time_key: (str(placed.reading), placed.zone)}
         for number, name in enumerate(layout.dates):
             if name != layout.time_key and (dates := read_time(context, date=number)).values is not None:
-                self._dates[name] = take(planner, dates.values, ordered.rows)
+                self._dates[name] = take(planner, dates.values.having(to_local, dates.zone), ordered.rows)
                 self._readings[name] = str(dates.reading), dates.zone
         self._resampler = Resampler.of(wanted, layout, numbers, texts, list(self._dates))
+        self._wanted, self._computed = wanted, computed_of(context, placed.reading, placed.zone)
         self.width = len(self._resampler.ways) + 2
         self.changing: dict[str, object] = {}
         """The static columns that have had two values within a step, each with the time of one."""
@@ -72,19 +78,35 @@ class Columns:
             self.changing.update(resampler.changing(rows, steps, layout.static))
             values, before = resampler(rows, steps, before)
             numbers, texts, times = resampler.unpacked(values)
+            zones, made = (
+                {name: zone for name, (_, zone) in self._readings.items()},
+                Numbers(resampler.numbers, numbers),
+            )
+            row_times = self._ordered.time.read(*piece.rows)
+            self._computed.put(
+                computed.Columns(made, texts, times), self._wanted, steps, row_times, self._series, zones
+            )
+            times = {name: from_local(own, zones[name]) for name, own in times.items()}
             if self._series is not None:
                 texts[layout.series_key or BY_FILE] = Coded(steps.series, self._series)
             times[layout.time_key] = steps.time
             offsets: dict[str, Offsets] = {name: zone for name, (_, zone) in self._readings.items() if zone}
             block = Block(
                 without_examples(len(values)),
-                (Numbers(resampler.numbers, narrowed(numbers)),) if resampler.numbers else (),
+                _narrowed(resampler.numbers, numbers),
                 {name: _only_used(own) for name, own in texts.items()},
                 {name: {self._readings[name][0]: own} for name, own in times.items()},
                 tallies=self._tallies,
                 offsets=offsets,
             )
             yield block, steps.first_of(self._ordered.rows.read(*piece.rows))
+
+
+def _narrowed(names: tuple[str, ...], numbers: Values) -> tuple[Numbers, ...]:
+    """Counts apart from the others, since they take a byte or two in the cache."""
+    are_counts = np.array([as_small_integers(column).dtype.kind == "i" for column in numbers.T], bool)
+    groups = (own for own in (are_counts, ~are_counts) if own.any())
+    return tuple(Numbers(tuple(compress(names, own)), narrowed(numbers.compress(own, axis=1))) for own in groups)
 
 
 def _only_used(column: Coded) -> Coded:

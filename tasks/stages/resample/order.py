@@ -70,12 +70,12 @@ def grid_of(context: Context, placed: Placed, wanted: Resample) -> Grid:
         raise InputError("No row is left to resample.\nCheck the filters, and the range of time in [source].")
     time = context.planner.select(placed.time, placed.usable)
     found = grid_for(wanted, time.look_up(sampled_rows(len(time))), placed.zone)
-    known = context.basis.recipe.grid if context.basis and context.basis.is_fit else None
-    return (
-        known
-        if known and (known.step, known.zone, known.unit[:5]) == (found.step, found.zone, found.unit[:5])
-        else found
+    known = context.basis.recipe.grid if context.basis else found
+    units = {known.unit, found.unit}
+    is_alike = (known.step, known.zone) == (found.step, found.zone) and (
+        len(units) == 1 or units == {"month", "month-end"}
     )
+    return known if is_alike else found
 
 
 def finished(context: Context, placed: Placed, wanted: Resample, grid: Grid) -> tuple[Plan, list[int]]:

@@ -126,7 +126,11 @@ class _Writer:
     def field(self, field: Field) -> None:
         name, timeline, narrow = array_name(field.name), self.timeline, field != self.widest
         # The last window of each series has inputs, and nothing else yet.
-        parts = [*self.parts, *self.latest] if field.is_input or field.kind == "mask" else self.parts
+        is_computed = (
+            self.window and field.alignment == "future" and self.context.entries["window"].facts["computes_future"]
+        )
+        is_latest = (field.is_input and not is_computed) or field.kind == "mask"
+        parts = [*self.parts, *self.latest] if is_latest else self.parts
         if convert := from_the_plan(self.context, self.fields, self.examples, field):
             self._put_each(name, parts, convert)
             return

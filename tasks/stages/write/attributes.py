@@ -92,7 +92,10 @@ def _timing(context: Context) -> Facts | None:
     if (window := context.entries.get("window")) is None:
         return None
     found, catalog = facts_of(window, WindowCount), context.catalog
-    timing = {key: getattr(found, key) for key in ("is_even", "latest_warnings")}
+    timing = {
+        key: getattr(found, key)
+        for key in ("is_even", "is_regular", "horizon_joins", "computes_future", "latest_warnings")
+    }
     timing |= {
         "grid": asdict(context.schema.grid),
         "series_types": context.schema.series_types,

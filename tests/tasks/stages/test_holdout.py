@@ -95,9 +95,9 @@ def test_held_out_files_share_the_sources_classes_columns_and_statistics(tmp_pat
     assert not store.warnings
 
 
-def test_held_out_files_keep_their_series_apart(tmp_path, table):
+def test_held_out_files_whose_counter_starts_anew_keep_their_series_apart(tmp_path, table):
     source = table(id=[1] * 4, t=range(4), y=range(4)) | {"series": "id", "time": "t", "target": "y"}
-    test = write_csv(tmp_path / "test.csv", id=[1] * 3, t=range(4, 7), y=range(4, 7))
+    test = write_csv(tmp_path / "test.csv", id=[1] * 3, t=range(3), y=range(4, 7))
     store = run(tmp_path, source=source, window={"length": 2}, holdout={"test": {"path": test}})
     assert store.x("test/0").tolist() == [[[4], [5]]]
     assert len(store.x()) == 2
