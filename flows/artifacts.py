@@ -13,7 +13,7 @@ from prefect import get_run_logger
 from prefect.client.schemas.actions import ArtifactCreate
 from prefect.context import FlowRunContext
 
-from batchloom.core.change import Change
+from batchloom.core.change import LEAST_SHIFT, Change
 from batchloom.core.errors import Finding
 from batchloom.core.wording import byte_size, counted, printable
 from batchloom.flows.privacy import scrubbed
@@ -160,7 +160,9 @@ def _left_out(facts: Facts) -> Page:
 
 
 def _change(change: Change) -> Page:
-    return Page(f"Against version {change.previous}", "\n".join(f"- {_text(line)}" for line in change.lines()))
+    return Page(
+        f"Against version {change.previous}", "\n".join(f"- {_text(line)}" for line in change.lines(LEAST_SHIFT))
+    )
 
 
 def findings_page(findings: Sequence[Finding]) -> Page:

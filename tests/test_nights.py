@@ -112,7 +112,7 @@ def bytes_in(folder):
 def test_the_first_nights_model_survives_thirty_nights(tmp_path, on_new):
     pipeline, source, store = tmp_path / "sales.toml", tmp_path / "sales.csv", tmp_path / "sales.zarr"
     pipeline.write_text(PIPELINE % on_new)
-    text, published, cached = "day,amount,channel,shop,kind\n", [], []
+    text, published, cached, sizes = "day,amount,channel,shop,kind\n", [], [], {}
 
     for night in range(30):
         if night == BAD:
@@ -152,7 +152,9 @@ def test_the_first_nights_model_survives_thirty_nights(tmp_path, on_new):
         # The last two, the tagged and the held one. The cache has what those need, and no more.
         folders = [path for path in store.iterdir() if path.is_dir() and path.name != "pruned"]
         assert len(folders) <= 2 + (night >= TAG) + (ROLLBACK <= night <= RELEASE)
-        assert bytes_in(store) - bytes_in(store / "pruned") < 1.1 * len(folders) * bytes_in(store / published[-1])
+        # Each by its own size: one more one-hot column may make x worth compressing, and the newest the smallest.
+        sizes[published[-1]] = bytes_in(store / published[-1])
+        assert bytes_in(store) - bytes_in(store / "pruned") < 1.1 * sum(sizes[folder.name] for folder in folders)
         cached.append(len(list((tmp_path / ".batchloom").glob("*/*"))))
         assert cached[-1] <= (len(folders) + 1) * cached[0]
 

@@ -8,7 +8,7 @@ from typing import Any
 from batchloom.core.wording import counted, listed, quoted
 
 _MOST_LINES = 3  # of the columns that have shifted in the new rows
-_MOST_CLASSES = 5
+_MOST_CLASSES, _MOST_RARE = 5, 4
 LEAST_SHIFT = 0.1  # in deviations: less is every night's noise
 
 
@@ -97,6 +97,12 @@ def class_counts(version: Mapping[str, Any]) -> dict[str, int]:
     """From a version's attributes: each class's examples in all the subsets, as before balancing."""
     counts = [own["class_counts"] for own in version["subsets"].values() if own["class_counts"]]
     return dict(zip(version["classes"] or (), map(sum, zip(*counts, strict=True)), strict=False))
+
+
+def rare_classes(counts: Mapping[str, int]) -> list[str]:
+    """The largest few of those that have under a tenth of the examples, and under a fifth of the largest class's."""
+    limit = min(sum(counts.values()) / 10, max(counts.values(), default=0) / 5)
+    return sorted((name for name in counts if 0 < counts[name] < limit), key=lambda name: -counts[name])[:_MOST_RARE]
 
 
 def class_changes(counts: Mapping[str, list[int]]) -> list[str]:

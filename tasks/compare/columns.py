@@ -13,7 +13,7 @@ from batchloom.storage.groups import Group
 MOST_NAMED = 5
 ROUNDING = 1e-9  # the same rows in other tiles give statistics that differ by about this much
 
-_MOST_RISE, _MOST_FALL = 10, 50
+_MOST_RISE, _MOST_FALL = 15, 50
 _ENOUGH, _ENOUGH_TO_FALL = 10, 30  # values
 
 
@@ -90,7 +90,7 @@ class Shifts:
             sizes, means = np.hypot(now.mean, now.std) / np.hypot(before.mean, before.std), now.mean / before.mean
             # What is mostly 0, as rain is, comes in bursts. And one large amount is no change of unit.
             burst = np.where(before.least == 0, np.fmax(1, before.std / before.mean), 1)
-            rose = np.isfinite(sizes) & (sizes > _MOST_RISE * burst) & ((before.least < 0) | (means > _MOST_RISE / 2))
+            rose = np.isfinite(sizes) & (sizes > _MOST_RISE * burst) & ((before.least < 0) | (means > _MOST_RISE / 3))
             fell = (before.least > 0) & (now.count >= _ENOUGH_TO_FALL) & (sizes < 1 / _MOST_FALL)
         return np.where((before.count >= _ENOUGH) & (rose | fell), sizes, 1)
 

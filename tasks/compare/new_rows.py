@@ -21,7 +21,7 @@ from batchloom.tasks.compare.text_values import values_in
 from batchloom.tasks.context import Context
 from batchloom.tasks.plans.matching import NEW, common_start, earlier_places, equals
 from batchloom.tasks.plans.ordering import take
-from batchloom.tasks.plans.plan import Plan, constant, counting
+from batchloom.tasks.plans.plan import Plan, constant, counting, joined
 from batchloom.tasks.views.blocks import by_block, lacking_numbers, lacking_text
 from batchloom.tasks.views.fields import Fields
 from batchloom.tasks.views.identity import has_few_rows
@@ -187,12 +187,13 @@ class NewRows:
             first_rows = context.plan("resample", "rows").having(np.maximum, 0)
             return take(context.planner.for_at_least(len(is_new)), is_new, first_rows)
         planner, now = context.planner.for_at_least(len(before)), row_hashes(context)
-        is_new = planner.keep(earlier_places(planner, before, now).having(operator.eq, NEW))
-        if len(now) - planner.count(is_new) < len(before):
-            # Where other rows have taken the old ones' place, rows of few values are equal to those by chance.
-            common = common_start(planner, before, now)
-            if (found := equals(planner, now[common:])) and has_few_rows(planner, found, len(now) - common):
-                return counting(len(now)).having(operator.ge, common)
+        common = common_start(planner, before, now)
+        places = earlier_places(planner, before[common:], now[common:])
+        is_new = planner.keep(joined([constant(common, False), places.having(operator.eq, NEW)]))
+        # Where other rows have taken the old ones' place, rows of few values are equal to those by chance.
+        found = equals(planner, now[common:]) if len(now) - planner.count(is_new) < len(before) else None
+        if found and has_few_rows(planner, found, len(now) - common):
+            return counting(len(now)).having(operator.ge, common)
         return is_new
 
     @cached_property

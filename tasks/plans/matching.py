@@ -54,6 +54,7 @@ def equals(planner: Planner, hashes: Plan) -> Equals | None:
 
 
 def common_start(planner: Planner, before: Plan, now: Plan) -> int:
+    """How many need no search. Where rows were appended, that is all the old ones."""
     count = min(len(before), len(now))
     differing = planner.first(before[:count].map(operator.ne, now[:count]))
     return count if differing is None else differing
@@ -61,14 +62,12 @@ def common_start(planner: Planner, before: Plan, now: Plan) -> int:
 
 def earlier_places(planner: Planner, before: Plan, now: Plan) -> Plan:
     """For each hash of `now`, its place in `before`, or `NEW`. Of equal ones, the first goes with the first."""
-    common = common_start(planner, before, now)  # nearly all, where rows were appended
-    before, now = before[common:], now[common:]
     if not (len(before) and len(now)):
-        return joined([counting(common), constant(len(now), np.int64(NEW))])
-    ordered, numbers = sort_by_value(planner, before, before, counting(len(before)) + common)
+        return constant(len(now), np.int64(NEW))
+    ordered, numbers = sort_by_value(planner, before, before, counting(len(before)))
     wanted, places = sort_by_value(planner, now, now, counting(len(now)))
     found = wanted.map(partial(_matched, ordered, numbers, wanted), counting(len(now)))
-    return planner.hold(joined([counting(common), spread(planner, places, found, len(now))]))
+    return spread(planner, places, found, len(now))
 
 
 def _suspects(hashes: Values) -> Index:

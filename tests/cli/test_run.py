@@ -222,7 +222,8 @@ def test_the_demo_goes_through_every_stage_without_a_warning_and_keeps_edits(tmp
     payments.write_text(payments.read_text().replace("batch_size = 96", "batch_size = 60"))
     again = invoke("demo", tmp_path / "demo", "--untracked")
     bad_night = "ingest preprocess catalog holdout encode normalize"
-    assert re.findall(r"^  (\w+) +computed", again.stderr, re.MULTILINE) == ["balance", "write", *bad_night.split()]
+    computed = re.findall(r"^  (\w+) +computed", again.stderr, re.MULTILINE)
+    assert computed == ["balance", "check", "write", *bad_night.split()]
 
 
 def test_the_demo_leaves_a_folder_of_other_files_alone(tmp_path):

@@ -95,3 +95,24 @@ def test_its_tag_and_hold_count_and_its_fit_is_taken_over(kept):
     assert batchloom.open(store).version != tagged.version
     newer = batchloom.open(batchloom.run(kept / "store.toml", settings={"seed": 9}, tracked=False).store)
     np.testing.assert_equal(*(data.transform.fields(raw_rows(kept)) for data in (newer, tagged)))
+
+
+@pytest.mark.parametrize("name", ["columns", "folds"])
+def test_it_serves_as_the_last_version_and_no_row_or_code_moves(kept):
+    store, rows = kept / "store.zarr", raw_rows(kept)
+    before = batchloom.open(store, batchloom.rollback(store, release=True))
+    tables = zarr.open_group(store, mode="r")[before.version].attrs["pipeline"]
+    with open(kept / "earlier.csv", "w", newline="") as file:
+        writer = csv.DictWriter(file, rows[0])
+        writer.writeheader()
+        writer.writerows(row | {"user": "a0", "amount": f"{at}.25"} for at, row in enumerate(rows[:25]))
+    tables["source"]["path"], tables["output"]["path"] = [kept / "earlier.csv", kept / "data.csv"], store
+    for entry in tables["preprocess"][:1]:
+        entry["join"] = kept / "shops.csv"
+    result = batchloom.run(tables | {"fit": None, "run": {"cache": kept / "cache"}}, tracked=False)
+    assert (result.warnings, result.change.new_rows.rows) == ([], 25)
+    old, new = (zarr.open_group(store, mode="r")[version] for version in (before.version, result.version))
+    for group in ["test", *(f"folds/{at}/validation" for at in range(before.folds))]:
+        assert [row - 25 for row in new[f"{group}/0/row"][:] if row >= 25] == old[f"{group}/0/row"][:].tolist()
+    if tables["columns"]:
+        assert list(batchloom.open(store).vocabulary("user")) == [*before.vocabulary("user"), "a0"]

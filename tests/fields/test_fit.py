@@ -192,3 +192,14 @@ def test_a_run_that_another_overtakes_starts_again_from_the_newer_version(tmp_pa
     data = batchloom.open(quick.result.store)
     assert (data.version, list(data.vocabulary("shop"))) == (slow.result().version, ["a", "c", "b", "d"])
     assert slow.result().change.previous == quick.result.version
+
+
+def test_a_new_series_is_refitted_until_it_has_thirty_rows(tmp_path):
+    def center(days):
+        sold = [*range(50), *[0, 1, *[200, 202] * 40][:days]]
+        columns = {"shop": ["old"] * 50 + ["new"] * days, "day": [*range(50), *range(days)], "sold": sold}
+        source = {"path": write_csv(tmp_path / "a.csv", **columns), "time": "day", "series": "shop", "target": "sold"}
+        store = run(tmp_path, source=source, window={"length": 1, "horizon": 1}, normalize={"per": "series"}, fit={})
+        return store["normalizer/series_center"][1, 0]
+
+    assert [center(days) for days in (2, 10, 40, 80)] == pytest.approx([0.5, 160.9, 190.975, 190.975])

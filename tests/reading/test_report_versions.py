@@ -32,10 +32,7 @@ def test_rows_class_shares_and_means_are_plotted_with_tags_and_a_hold(tmp_path):
     html = render(Version.open(store))
     assert {a[:6], b[:6], "1,234", "latest", "held", "tag next"} <= set(texts(html, "Rows over the versions"))
     assert {"<b>", "ok"} <= set(texts(html, "Class shares over the versions"))
-    assert [text for text in texts(html, "Column means over the versions") if text in ("calm", "amount")] == [
-        "amount",
-        "calm",
-    ]
+    assert [text for text in texts(html, "Column means over the versions") if text in ("calm", "amount")] == ["amount"]
     assert {"latest, held", "tag next"} <= set(texts(html, "Versions"))
     assert "<b>" not in html
 
@@ -55,3 +52,20 @@ def test_a_damaged_old_version_does_not_stop_the_report(tmp_path):
     (tmp_path / "out.zarr" / names[0] / "statistics/mean/c.0").unlink()
     shown = texts(render(Version.open(tmp_path / "out.zarr")), "Rows over the versions")
     assert [name[:6] in shown for name in names] == [False, True, True]
+
+
+def test_a_rare_class_is_shown_by_itself_and_the_newest_source_first(tmp_path):
+    (tmp_path / "in").mkdir()
+    for name, frauds in (("b", 20), ("a", 3)):
+        kinds = ["fraud"] * frauds + ["ok"] * (1000 - frauds)
+        days = (np.datetime64("2024-01-01") + np.arange(1000) % 50).astype(str)
+        write_csv(tmp_path / "in" / f"{name}.csv", day=days, amount=np.arange(1000) + frauds / 100, y=kinds)
+        store = run(tmp_path, source={"path": tmp_path / "in", "label": "y", "time": "day"})
+    assert store.attrs["time_line"]["rare_classes"] == {"fraud": [2] * 3 + [1] * 17 + [0] * 30}
+    html = render(Version.open(store.result.store))
+    assert {"fraud", "20", "23"} <= set(texts(html, "Rare classes over the versions"))
+    assert "fraud" in texts(html, "Rare classes over time")
+    assert {"amount", "ok", "fraud"} <= set(texts(html, "Columns by class"))
+    assert texts(html, "Sources")[::3] == ["a.csv", "b.csv"]
+    assert "<details>" in html
+    assert " std" not in html.partition("<h2>Change</h2>")[2].partition("</section>")[0]

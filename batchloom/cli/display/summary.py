@@ -3,14 +3,15 @@
 import os
 
 from batchloom.cli.display.terminal import say, shape, text
+from batchloom.core.change import LEAST_SHIFT, class_counts, percent
 from batchloom.core.transforms.fields import Field
-from batchloom.core.wording import byte_size, counted, listed
+from batchloom.core.wording import byte_size, counted, listed, quoted
 from batchloom.reading.version import Version
 from batchloom.storage.groups import CsrArray, Facts
 from batchloom.tasks.events import Result
 
 _USUAL = ("x", "label", "target", "row")
-_LEAST_SHIFT = 0.1  # in deviations: less is every night's noise
+_MOST_CLASSES = 4
 
 
 def print_summary(result: Result, version: Version, is_new: bool) -> None:
@@ -22,6 +23,8 @@ def print_summary(result: Result, version: Version, is_new: bool) -> None:
         f" of {store} ({byte_size(version.group.manifest['bytes'])}) in {result.seconds:.1f} s",
     )
     lines = {name: _subset(name, version.facts) for name in version.facts["subsets"]} | {"x": _example(version)}
+    if version.classes:
+        lines["classes"] = _classes(class_counts(version.facts))
     if others := [_field(field) for field in version.fields if field.name not in _USUAL and field.kind != "id"]:
         lines["other fields"] = ", ".join(others)
     if version.folds:
@@ -37,7 +40,7 @@ def print_summary(result: Result, version: Version, is_new: bool) -> None:
         lines["not features"] = f"{listed(withheld)}: would give the answer away, unless listed in source.features"
     for name, line in lines.items():
         _print(name, line)
-    for number, line in enumerate(result.change.lines(_LEAST_SHIFT) if result.change else ()):
+    for number, line in enumerate(result.change.lines(LEAST_SHIFT) if result.change else ()):
         _print("" if number else "changed", line)
 
 
@@ -51,6 +54,13 @@ def _subset(name: str, facts: Facts) -> str:
     if name == "train" and facts["batch_size"]:
         line += f", balanced to {sum(subset['workers']):,} in batches of {facts['batch_size']:,}"
     return line + (f", over {len(subset['workers']):,} workers" if len(subset["workers"]) > 1 else "")
+
+
+def _classes(counts: dict[str, int]) -> str:
+    """Of many, the largest and the smallest."""
+    ordered, total = sorted(counts.items(), key=lambda pair: -pair[1]), max(1, sum(counts.values()))
+    shown = ordered if len(ordered) <= _MOST_CLASSES else [*ordered[:2], None, *ordered[-2:]]
+    return ", ".join(f"{quoted(each[0])} {each[1]:,} ({percent(each[1] / total)})" if each else "…" for each in shown)
 
 
 def _field(field: Field) -> str:

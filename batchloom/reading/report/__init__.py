@@ -5,7 +5,18 @@ from importlib.resources import files
 import jinja2
 
 from batchloom.core.wording import printable
-from batchloom.reading.report import classes, columns, examples, folds, histories, overview, series, times, versions
+from batchloom.reading.report import (
+    classes,
+    columns,
+    examples,
+    folds,
+    histories,
+    overview,
+    rare,
+    series,
+    times,
+    versions,
+)
 from batchloom.reading.report.drawing import drawing_style
 from batchloom.reading.report.samples import sample_subsets
 from batchloom.reading.version import Version, explained
@@ -22,11 +33,13 @@ def render(version: Version) -> str:
             classes.along_the_batches(version),
             classes.worker_shares(version),
             times.time_line(version),
+            rare.over_time(version),
             series.lengths_and_holes(version),
             histories.lengths(version),
             series.windows(version),
             examples.images(version),
             columns.distributions(version, samples),
+            columns.by_class(version),
             columns.text_columns(version),
             columns.targets(version),
             columns.sparsity(version, samples),

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from batchloom.core.change import class_counts, rare_classes
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.kernels.rows import Csr, Rows
 from batchloom.core.wording import byte_size, counted
@@ -21,12 +22,13 @@ from batchloom.reading.report.drawing import (
     spread,
     whole_numbers,
 )
-from batchloom.reading.report.samples import sample_field
+from batchloom.reading.report.samples import sample_classes, sample_field
 from batchloom.reading.version import Version
 from batchloom.storage.groups import CsrArray
 
 _MOST_COLUMNS = 24
 _MOST_TARGETS = 8
+_MOST_CLASSES = 4
 _BINS = 32
 _TAIL = 0.001
 _LARGEST = 1e300  # Matplotlib's own arithmetic overflows near the end of float64
@@ -60,6 +62,24 @@ def distributions(version: Version, samples: dict[str, Rows]) -> Plot | None:
             for column in shown
         }
     return _histograms(columns, "Column distributions", note)
+
+
+def by_class(version: Version) -> Plot | None:
+    """The largest class beside the rare ones, or else the largest few."""
+    counts = {name: count for name, count in class_counts(version.facts).items() if count}
+    largest = sorted(counts, key=lambda name: -counts[name])[:_MOST_CLASSES]
+    names = [*largest[:1], *rare_classes(counts)] if rare_classes(counts) else largest
+    if len(names) < 2 or version.window or len(version.example_shape) != 1 or 0 in version.example_shape:
+        return None
+    if not (samples := sample_classes(version, names)):
+        return None
+    features = version.facts["features"]
+    columns = {
+        column_name(features[at] if features else at): {name: rows[:, at] for name, rows in samples.items()}
+        for at in spread(version.example_shape[0], _MOST_COLUMNS // 2)
+    }
+    note = f"{_SAMPLED} Of train, with each class scaled to its own size."
+    return _histograms(columns, "Columns by class", note, dict(zip(samples, COLOURS, strict=False)))
 
 
 def targets(version: Version) -> Plot | None:
@@ -142,18 +162,20 @@ def _column(rows: Rows, column: int) -> Values:
     return np.append(entries, np.zeros(len(rows) - len(entries)))
 
 
-def _histograms(columns: dict[str, dict[str, Values]], title: str, note: str) -> Plot:
+def _histograms(
+    columns: dict[str, dict[str, Values]], title: str, note: str, colours: dict[str, str] = SUBSET_COLOURS
+) -> Plot:
     figure, axes = panels(len(columns), min(4, len(columns)), 1.35 if len(columns) > 2 else 1.8)
     for panel, (name, subsets) in zip(axes, columns.items(), strict=True):
-        _histogram(panel, subsets)
+        _histogram(panel, subsets, colours)
         panel.set(title=short(name), yticks=[])
         panel.spines["left"].set_visible(False)
     if len(subsets) > 1:
-        legend(figure, list(subsets), [SUBSET_COLOURS[name] for name in subsets])
+        legend(figure, list(subsets), [colours[name] for name in subsets])
     return Plot.of(figure, title, note)
 
 
-def _histogram(panel: Axes, subsets: dict[str, Values]) -> None:
+def _histogram(panel: Axes, subsets: dict[str, Values], colours: dict[str, str]) -> None:
     wide = {name: values.astype(np.float64) for name, values in subsets.items()}
     finite = {name: known for name, values in wide.items() if len(known := values[np.abs(values) < _LARGEST])}
     together = np.concatenate([np.empty(0), *finite.values()])
@@ -164,8 +186,8 @@ def _histogram(panel: Axes, subsets: dict[str, Values]) -> None:
         return
     edges = _edges(together)
     for name, values in finite.items():
-        shares, is_train = np.histogram(values, edges)[0] / len(values), name == "train"
-        panel.stairs(shares, edges, fill=is_train, color=SUBSET_COLOURS[name], alpha=0.55 if is_train else 1)
+        shares, is_first = np.histogram(values, edges)[0] / len(values), name == next(iter(colours))
+        panel.stairs(shares, edges, fill=is_first, color=colours[name], alpha=0.55 if is_first else 1)
     panel.xaxis.set_major_locator(MaxNLocator(4, integer=bool((together % 1 == 0).all())))
 
 

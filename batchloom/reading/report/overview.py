@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from batchloom.core.errors import InputError
+from batchloom.core.errors import DamagedError, InputError
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.types import plain
 from batchloom.core.wording import byte_size, quoted
 from batchloom.reading.history import version_rows
 from batchloom.reading.version import Version
 from batchloom.storage.groups import Facts
+from batchloom.storage.versions.root import names_in
 
 _MOST_ROWS = 50
 
@@ -25,6 +26,7 @@ class Table:
     words: int = 1
     """How many of the first columns hold text rather than numbers."""
     note: str = ""
+    is_folded: bool = False
 
 
 def key_figures(version: Version) -> dict[str, str]:
@@ -45,7 +47,7 @@ def tables(version: Version, history: list[Facts]) -> list[Table]:
     left_out = [[reason, f"{count:,}"] for reason, count in facts["left_out"].items() if count]
     sources = [
         [source["path"].rpartition("/")[2], f"{source['rows']:,}", byte_size(source["bytes"])]
-        for source in facts["sources"][:_MOST_ROWS]
+        for source in _newest_first(version, history)[:_MOST_ROWS]
     ]
     rows = version_rows(history, version.store.latest(), version.store.held(), version.store.tags())
     versions = [[name, moment(published), marks] for name, published, marks in rows[:_MOST_ROWS]]
@@ -53,7 +55,13 @@ def tables(version: Version, history: list[Facts]) -> list[Table]:
     return [
         _statistics(version),
         Table("Left out", ["what", "count"], left_out),
-        Table("Sources", ["file", "rows", "size"], sources, note=_first_of(len(facts["sources"]))),
+        Table(
+            "Sources",
+            ["file", "rows", "size"],
+            sources,
+            note=f"The newest first. {_first_of(len(facts['sources']))}",
+            is_folded=True,
+        ),
         Table("Settings", ["key", "value"], settings, words=2),
         Table("Versions", ["version", "published", ""], versions, words=3, note=_first_of(len(history))),
     ]
@@ -61,6 +69,16 @@ def tables(version: Version, history: list[Facts]) -> list[Table]:
 
 def moment(published: str) -> str:
     return f"{datetime.datetime.fromisoformat(published):%Y-%m-%d %H:%M} UTC"
+
+
+def _newest_first(version: Version, history: list[Facts]) -> list[Facts]:
+    """Those that the version before lacked, and then the others from the last name to the first."""
+    names, known = names_in(history), set[str]()
+    with suppress(DamagedError, InputError):
+        if version.name in names[1:]:
+            before = version.store.open(names[names.index(version.name) - 1])
+            known = {source["hash"] for source in before.facts["sources"]}
+    return sorted(version.facts["sources"], key=lambda source: source["hash"] not in known)[::-1]
 
 
 def _statistics(version: Version) -> Table:

@@ -26,6 +26,19 @@ def sample_subsets(version: Version) -> dict[str, Rows]:
     return samples
 
 
+def sample_classes(version: Version, names: list[str]) -> dict[str, Values]:
+    """Dense train features of each of these classes that the sample meets. A rare one is not thinned with the rest."""
+    stored = [(part.features, part.array("label")) for part in version.parts("train")]
+    places = [(x, labels, number) for x, labels in stored if isinstance(x, Array) for number in range(x.chunk_count)]
+    found: dict[str, list[Values]] = {name: [] for name in names}
+    for x, labels, number in (places[position] for position in spread(len(places), _MOST_CHUNKS)):
+        chunk, start = _chunk(x, number), number * x.chunk_rows
+        codes = labels.read(start, start + len(chunk))
+        for name, own in found.items():
+            own.append(_thinned(chunk, np.flatnonzero(codes == version.classes.index(name))))
+    return {name: np.concatenate(own) for name, own in found.items() if sum(map(len, own))}
+
+
 def sample_array(arrays: list[Array], most_chunks: int = _MOST_CHUNKS) -> Values:
     return np.concatenate(list(_chunks(arrays, most_chunks)))
 

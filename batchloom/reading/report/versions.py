@@ -7,9 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
+from batchloom.core.change import class_counts
 from batchloom.core.errors import DamagedError
 from batchloom.core.wording import counted
 from batchloom.reading.history import column_means, marks, source_rows
+from batchloom.reading.report import rare
 from batchloom.reading.report.drawing import (
     COLOURS,
     GREY,
@@ -29,6 +31,7 @@ _MOST_VERSIONS = 60
 _MOST_NAMES = 30
 _MOST_COLUMNS = 8
 _SHORT_NAME = 6
+_LEAST_MOVE = 0.01  # in deviations
 
 
 def over_the_versions(shown: Version) -> list[Plot | None]:
@@ -45,7 +48,8 @@ def over_the_versions(shown: Version) -> list[Plot | None]:
         return []
     pointers = store.latest(), store.held(), store.tags()
     labels = [short(", ".join(marks(version.name, *pointers)), 32) for version in versions]
-    return [_rows(versions, labels, shown.name), _class_shares(versions, labels), _means(versions, shown.name)]
+    shares = _rare_classes(versions, labels) or _class_shares(versions, labels)
+    return [_rows(versions, labels, shown.name), shares, _means(versions, shown.name)]
 
 
 def _rows(versions: list[Version], labels: list[str], shown: str) -> Plot:
@@ -59,6 +63,16 @@ def _rows(versions: list[Version], labels: list[str], shown: str) -> Plot:
     _name_the_versions(panel, versions, labels)
     note = f"{counted(len(versions), 'version')}, the oldest first. That of this report is blue."
     return Plot.of(figure, "Rows over the versions", note)
+
+
+def _rare_classes(versions: list[Version], labels: list[str]) -> Plot | None:
+    """Beside a rare class, the shares of all are bars that look alike."""
+    if (drawn := rare.over_the_versions(versions)) is None:
+        return None
+    figure, axes = drawn
+    for panel in axes:
+        _name_the_versions(panel, versions, labels)
+    return Plot.of(figure, "Rare classes over the versions", "Each one's share of all the examples, and their number.")
 
 
 def _class_shares(versions: list[Version], labels: list[str]) -> Plot | None:
@@ -85,14 +99,13 @@ def _class_shares(versions: list[Version], labels: list[str]) -> Plot | None:
 
 
 def _shares(version: Version) -> dict[str, float]:
-    if not version.classes:
-        return {}
-    counts = np.sum([subset["class_counts"] for subset in version.facts["subsets"].values()], axis=0)
-    return dict(zip(version.classes, (counts / counts.sum()).tolist(), strict=True))
+    counts = class_counts(version.facts)
+    total = sum(counts.values())
+    return {name: count / total for name, count in counts.items()}
 
 
 def _means(versions: list[Version], shown: str) -> Plot | None:
-    if not (columns := [each for each in column_means(versions) if np.isfinite(each[1]).any()]):
+    if not (columns := [each for each in column_means(versions) if each[2] >= _LEAST_MOVE]):
         return None
     drawn, ends = columns[:_MOST_COLUMNS], [0, len(versions) - 1]
     figure, axes = panels(len(drawn), min(4, len(drawn)), 1.6)
@@ -102,8 +115,10 @@ def _means(versions: list[Version], shown: str) -> Plot | None:
         panel.plot(own, color=COLOURS[0], marker="o", markersize=5)
         panel.set(title=short(column_name(name)), xlim=(-0.5, len(versions) - 0.5))
         panel.set_xticks(ends, [versions[end].name[:_SHORT_NAME] for end in ends])
-    which = f" The {len(drawn)} columns that moved most." * (len(columns) > len(drawn))
-    return Plot.of(figure, "Column means over the versions", f"Of the train rows, before scaling.{which}")
+    note = (
+        "Of the train rows, before scaling: the columns that moved most, and by a hundredth of their deviation or more."
+    )
+    return Plot.of(figure, "Column means over the versions", note)
 
 
 def _is_crowded(versions: list[Version]) -> bool:

@@ -23,8 +23,8 @@ from batchloom.tasks.compare.baseline import KNOWN, Baseline, rows_in
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.plans import ordering
-from batchloom.tasks.plans.matching import NEW, Equals, earlier_places, equals
-from batchloom.tasks.plans.plan import Held, Plan, constant
+from batchloom.tasks.plans.matching import NEW, Equals, common_start, earlier_places, equals
+from batchloom.tasks.plans.plan import Held, Plan, constant, joined
 from batchloom.tasks.plans.planner import Planner, largest
 from batchloom.tasks.stages.holdout.cells import Shares, by_cells, folds_by_cells, of_the_rest
 from batchloom.tasks.stages.holdout.stratified import class_counts, stratify
@@ -166,15 +166,18 @@ def _by_keys(planner: Planner, baseline: Baseline, keys: Plan) -> _Known:
     before, parts = baseline.known_parts()
     planner = planner.for_at_least(len(before))
     before, parts = planner.hold(before), planner.hold(parts)
-    places = earlier_places(planner, before, keys)
+    common = common_start(planner, before, keys)
+    before, others = before[common:], parts[common:]
+    places = earlier_places(planner, before, keys[common:])
     is_known = places.having(operator.ne, NEW)
-    own = planner.keep(ordering.take(planner, parts, places.having(np.maximum, 0)).where(is_known, 0))
+    found = ordering.take(planner, others, places.having(np.maximum, 0)).where(is_known, 0) if len(before) else None
+    own = planner.keep(joined([parts[:common], constant(len(places), _NONE) if found is None else found]))
     gone = None
     if planner.count(is_known) < len(before):
         is_gone = ~ordering.mark(planner, planner.select(places, is_known), len(before))
-        is_gone = planner.keep(is_gone & parts.having(operator.ne, _NONE))
+        is_gone = planner.keep(is_gone & others.having(operator.ne, _NONE))
         # Those that went last come first. No more are remembered than there are now.
-        gone = planner.select(before, is_gone)[: len(keys)], planner.select(parts, is_gone)[: len(keys)]
+        gone = planner.select(before, is_gone)[: len(keys)], planner.select(others, is_gone)[: len(keys)]
     dealt = baseline.version.read(f"{KNOWN}/dealt").reshape(2, -1)
     return _Known(own, dealt if planner.count(own) else None, gone)
 

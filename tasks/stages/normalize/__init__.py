@@ -30,6 +30,8 @@ from batchloom.tasks.views.features import observed
 from batchloom.tasks.views.fields import Fields
 from batchloom.tasks.views.statistics import channel_axis, statistics_of
 
+_OF_SERIES = (*SERIES_TABLES, "rows")
+_SETTLED_ROWS, _LONG_SETTLED = 30, 2.0**53
 _BY_RANK = ("robust", "quantile")
 
 
@@ -47,7 +49,7 @@ def normalize(context: Context, draft: Draft) -> None:
         fit = _Fit(context, fields, field)
         arrays = _taking_over(context, fields, field, fit)
         state = context.basis.recipe.normalizer if context.basis and context.basis.is_fit else {}
-        known = {name: state[key] for name in SERIES_TABLES if (key := f"{field.prefix}series_{name}") in state}
+        known = {name: state[key] for name in _OF_SERIES if (key := f"{field.prefix}series_{name}") in state}
         for name, values in (arrays | fit.series_arrays(known, arrays.get("fill"))).items():
             draft.put(f"normalizer/{field.prefix}{name}", values)
         for name, values in fit.statistics.items() if field.kind == "features" else ():
@@ -60,7 +62,7 @@ STAGE = Stage(
     reads=(*EXAMPLES, "encode"),
     wanted=lambda pipeline: scales(pipeline) or fills(pipeline),
     settings=settings,
-    version=3,
+    version=4,
     needs=lambda estimate, pipeline: None,
 )
 
@@ -135,7 +137,8 @@ class _Fit:
         return fitted | {name: self.statistics[name] for name in self.statistics.keys() & {"columns"}}
 
     def series_arrays(self, known: Mapping[str, Values], fill: Values | None) -> dict[str, Values]:
-        """`known`: those of the state that is taken over. A series that it has scales for keeps them.
+        """`known`: those of the state that is taken over. A series keeps its scales from that, once they were fitted on
+        a window's length and on 30 rows.
 
         `fill`: the field's. Where that is a mean, each series has its own in its place.
         """
@@ -157,13 +160,17 @@ class _Fit:
             "center": with_median(center, 0),
             "scale": with_median(scale, 1),
             "fill": with_median(found["mean"], 0),
+            "rows": np.vstack([found["count"], np.full(len(features), _LONG_SETTLED)]),
         }
         tables["fill"][:, ~self._fills_by_mean] = fill[features][~self._fills_by_mean] if fill is not None else np.nan
         if known:
             rows, columns = np.nonzero(~np.isnan(known["center"]))
             places = np.where(rows == len(known["center"]) - 1, len(center), rows)
+            known = {"rows": np.full(known["center"].shape, _LONG_SETTLED), **known}  # which format 2 lacks
+            enough = max(_SETTLED_ROWS, window.length if (window := self._context.pipeline.window) else 0)
+            stays = known["rows"][rows, columns] >= np.minimum(enough, tables["rows"][places, columns])
             for name, table in tables.items():
-                table[places, columns] = known[name][rows, columns]
+                table[places[stays], columns[stays]] = known[name][rows[stays], columns[stays]]
         return {f"series_{name}": values for name, values in (tables | {"columns": features}).items()}
 
     def _by_feature(self, key: str, default: str) -> Values:

@@ -1,17 +1,20 @@
 """Where in time a version's examples lie, in a few hundred numbers, for the report to draw without the source."""
 
 import operator
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from batchloom.core.change import rare_classes
 from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.kernels.indexing import TILE, Index, Values, steps
 from batchloom.storage.groups import Facts
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.plans.ordering import take
-from batchloom.tasks.plans.plan import Plan, constant, counting
+from batchloom.tasks.plans.plan import Plan, constant, counting, joined
 from batchloom.tasks.views.fields import series_ids
 
 _MOST_BINS = 300
@@ -50,10 +53,28 @@ def summarize_time(context: Context, examples: Examples, subsets: list[str]) -> 
             firsts, lasts, counts = zip(*found, strict=True)
             placed[name] = {"first": min(firsts), "last": max(lasts), "counts": np.sum(counts, axis=0).tolist()}
     summary = {"unit": unit, "start": start, "width": width, "subsets": placed}
+    if examples.classes:
+        summary["rare_classes"] = _rare_classes(
+            context, examples, subsets, partial(_binned, per_unit, start, width, bins)
+        )
     if "window" not in context.entries:
         return summary
     along = examples.along("series"), examples.along("time").map(ticks_of)
     return summary | _runs(context, *along, per_unit) | {"series": _series(context, examples, *along)}
+
+
+def _rare_classes(context: Context, examples: Examples, subsets: list[str], binned: Callable[..., Any]) -> Facts:
+    """The examples of each in each bin."""
+    parts = [ids for ids in map(examples.subset, subsets) if len(ids)]
+    counts = dict(zip(examples.classes, np.sum(list(map(examples.class_counts, parts)), axis=0).tolist(), strict=True))
+    found = {}
+    for name in rare_classes(counts):
+        code, planner = examples.classes.index(name), context.planner
+        times = [
+            planner.select(examples.of("time", ids), examples.labels(ids).having(operator.eq, code)) for ids in parts
+        ]
+        found[name] = np.sum([own for *_, own in planner.map(binned, joined(times).map(ticks_of))], axis=0).tolist()
+    return found
 
 
 def _binned(per_unit: float, start: float, width: float, bins: int, ticks: Values) -> tuple[float, float, Index]:

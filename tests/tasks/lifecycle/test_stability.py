@@ -158,3 +158,14 @@ def test_deleting_old_files_is_no_warning_while_only_later_times_are_held_out(tm
 
     assert warnings([0, 1, 2]) == warnings([1, 2, 3]) == ""
     assert "7 train examples are now held out, because the cut in time" in warnings([0, 1])
+
+
+def test_on_a_cluster_rows_are_known_by_ranges_as_on_threads(tmp_path, cluster):
+    def second_night(folder, **how):
+        folder.mkdir()
+        for numbers in (np.arange(200, 900), np.r_[1000:300:-1, 500:600]):
+            source = {"path": write_csv(folder / "in.csv", number=numbers, kind=numbers % 2), "label": "kind"}
+            store = run(folder, Sizes(2000, 400), source=source, holdout={"test": 0.2}, check={}, run=how)
+        return store.arrays(), store.result.change.new_rows.rows
+
+    assert second_night(tmp_path / "cluster", scheduler=cluster.address) == second_night(tmp_path / "threads")
