@@ -9,6 +9,8 @@ from functools import partial
 from itertools import repeat
 from typing import TypeAlias, TypeVar
 
+import numpy as np
+
 from batchloom.reading.loader.buffers import PoolReader, Source
 from batchloom.reading.loader.chunk_cache import Read
 from batchloom.reading.loader.epoch import Epoch
@@ -20,6 +22,7 @@ Result = TypeVar("Result")
 
 _FEWEST_THREADS, _MOST_THREADS = 2, 16
 _USUAL_RANKS_ON_A_MACHINE = 8
+_LARGEST_REUSED_BLOCK = 31 << 20  # just under the limit of glibc's dynamic mmap threshold
 _BATCH_BYTES_FOR_TWO_CUTTERS = 1 << 18  # with smaller batches, they would mostly wait for each other's GIL
 _MOST_POOLS_AHEAD = _RUNS_AHEAD = 3
 
@@ -33,6 +36,8 @@ def reading_threads(world_size: int) -> int:
 
 def prefetched(source: Source, epoch: Epoch, steps: range, place: Host) -> Batches:
     threads, folder = reading_threads(epoch.world_size), source.version.group.folder
+    # Once a large block has been freed, malloc keeps the memory of dropped batches, and new ones cost no page faults.
+    np.empty(min(_LARGEST_REUSED_BLOCK, source.memory // 2), np.uint8)
     with ExitStack() as stack:
         readers = stack.enter_context(_threads(threads, Host()))
 
