@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from batchloom.core.kernels.clock import to_local
 from batchloom.reading.version import Version
 from batchloom.storage.groups import Facts
 
@@ -23,14 +24,21 @@ def _subset(fold: Version, name: str) -> Facts:
     return {
         "examples": subset["examples"],
         "class_counts": dict(zip(fold.classes, subset["class_counts"], strict=True)) if fold.classes else None,
-        **{end: _told(times[end], line["unit"]) if times else None for end in ("first", "last")},
+        **{end: _told(times[end], line["unit"], fold) if times else None for end in ("first", "last")},
     }
 
 
-def _told(tick: float, unit: str) -> str | float:
+def _told(tick: float, unit: str, fold: Version) -> str | float:
     if unit != "date":
         return int(tick) if tick.is_integer() else tick
-    return str(np.datetime64(round(tick), "s")).replace("T", " ").removesuffix(":00").removesuffix(" 00:00")
+    return as_date(tick, fold)
+
+
+def as_date(seconds: float, version: Version) -> str:
+    """In the zone of its forecasts."""
+    zone = (version.facts.get("timing") or {}).get("grid", {}).get("zone")
+    local = to_local(np.array(round(seconds), "M8[s]").astype("M8[us]"), zone).astype("M8[s]")
+    return str(local).replace("T", " ").removesuffix(":00").removesuffix(" 00:00")
 
 
 def fold_table(folds: list[Facts], by: str | None, most_classes: int) -> tuple[list[str], list[list[object]]]:

@@ -74,7 +74,7 @@ def window(context: Context, draft: Draft) -> WindowCount:
     past = context.plan_if_present("catalog", "past")
     joins, known = horizon_joins(context), known if past is None else _along(context, timeline, past)
     latest = _latest(context, wanted, timeline, known, clock, joins is not None)
-    for name in ("starts", "series", "times"):
+    for name in ("starts", "late", "series", "times"):
         context.put(draft, f"latest/{name}", getattr(latest, name))
     context.put(draft, "intervals", clock.intervals)
     return WindowCount(
@@ -257,6 +257,6 @@ STAGE = Stage(
     reads=("catalog", "resample"),
     wanted=lambda pipeline: pipeline.window,
     settings=settings,
-    version=4,
+    version=5,
     refine=_refine,
 )

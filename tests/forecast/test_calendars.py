@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import batchloom
 from batchloom import InputError
+from batchloom.cli.suggestion import suggest
 from batchloom.core.settings.forecast import Resample
 from batchloom.core.transforms.steps import grid_for
 from tests.forecast.shops import assert_same, whole
@@ -265,3 +266,30 @@ def test_a_new_night_does_not_shift_the_grid(tmp_path):
     later = sundays.append(pd.date_range(sundays[-1], periods=21)[7:])
     _, data = made(tmp_path, pd.DataFrame({"t": later, "y": 1}), resample={"every": "1w"})
     assert set(targets(data).t.dt.day_name()) == {"Sunday"}
+
+
+def test_serving_keeps_the_order_of_a_counter_that_starts_anew(tmp_path):
+    frame = pd.DataFrame({"t": [*range(6)] * 2, "y": range(12)})
+    _, data = made(tmp_path, frame, window={"length": 5})
+    assert data.transform(frame)[:, 0, 0].tolist() == [0, 1, 6, 7]
+
+
+@pytest.mark.parametrize(("rule", "zone", "every"), [("MS", "Europe/Berlin", "1mo"), ("B", None, "1b")])
+def test_init_proposes_the_rows_own_step(tmp_path, rule, zone, every):
+    frame = pd.DataFrame({"t": pd.date_range("2021-01-01", periods=40, freq=rule, tz=zone), "y": np.arange(40) % 7})
+    frame.drop(7).to_csv(tmp_path / "in.csv", index=False)
+    assert f'every = "{every}"' in suggest({"path": str(tmp_path / "in.csv")})[0]
+
+
+@pytest.mark.parametrize("window", [{}, {"materialize": True}, {"step": 2}])
+def test_windows_that_may_be_all_padding_stay_within_their_series(tmp_path, window):
+    frame = pd.DataFrame([(s, t, 10 * s + t, s) for s in (1, 2, 3) for t in range(5)], columns=["s", "t", "y", "size"])
+    window = window | {"length": 2, "min_length": 0}
+    _, data = made(tmp_path, frame, source={"series": "s", "static": "size"}, window=window)
+    batch, latest, step = whole(data), data.latest(), window.get("step", 1)
+    assert batch["static"].ravel().tolist() == (batch["target"] // 10).tolist() == [1] * 5 + [2] * 5 + [3] * 5
+    assert latest["x"][..., 0].tolist() == [[10 * s + 4 - step, 10 * s + 4] for s in (1, 2, 3)]
+    assert latest["static"].ravel().tolist() == [1, 2, 3]
+    assert_same(data.transform.latest(frame), latest)
+    served = {name: np.delete(own, [5, 11, 17], axis=0) for name, own in data.transform.fields(frame).items()}
+    assert_same(served, batch, ["x", "mask", "static"])

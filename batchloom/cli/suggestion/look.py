@@ -141,7 +141,7 @@ def _of_wide(
     long = [unpivoted(sample, _source(settings), "the data")]
     proposal.columns, proposal.has_windows = profiles(long, source), True
     if rows := _timed_rows(proposal, proposal.columns[-2:-1], lambda: long):
-        proposal.steps = Steps.of(rows.time, rows.groups(key))
+        proposal.steps = Steps.of(rows.time, rows.groups(key), rows.zone)
         if rows.time.dtype.kind != "M":  # the series may differ in length
             last = {"rows": max(1, proposal.steps.usual_length // 10)}
             proposal.steps = replace(proposal.steps, holdout={"validation": last, "test": last, "by": "time"})
@@ -193,7 +193,7 @@ def _add_roles(
             else:
                 settings["series"], key = whole[0] if len(whole) == 1 else whole, key + added
                 proposal.reasons["series"] = cause
-        proposal.steps = Steps.of(rows.time, rows.groups(key))
+        proposal.steps = Steps.of(rows.time, rows.groups(key), rows.zone)
         if key and (static := constant_within(rows, key, [name for name in candidates if name not in key][:_COMPARED])):
             proposal.hints.append(("static", as_written(static), "with [window]: one value a series"))
     if "time" not in settings and (parts := year_and_month(free())):

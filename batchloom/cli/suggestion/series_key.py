@@ -15,6 +15,7 @@ from batchloom.core.tables.arrow import ArrowArray, ArrowTable
 from batchloom.core.tables.bad_rows import Faults
 from batchloom.core.tables.names import find_columns
 from batchloom.core.tables.times import read_times
+from batchloom.core.tables.zones import MIXED, zone_of
 
 _MOST_ADDED = 3
 _MOST_CANDIDATES = 10
@@ -31,17 +32,19 @@ class TimedRows:
     samples: Sequence[ArrowTable]
     has_time: Mask
     time: Values
+    zone: str | None
     _codes: dict[str, Index] = field(default_factory=dict)
 
     @classmethod
     def of(cls, samples: Sequence[ArrowTable], time: Sequence[str], source: Source) -> "TimedRows | None":
         """Of several readings, the one with the shortest steps. None if there is none."""
         columns = {name: text_of(samples, name) for name in time}
-        readings = read_times(columns, source, Faults.of_rows("", 0, len(columns[time[0]]))).values()
+        faults = Faults.of_rows("", 0, len(columns[time[0]]))
+        readings, zone = read_times(columns, source, faults).values(), zone_of(list(faults.offsets.values()))
         if not readings:
             return None
         times = min(readings, key=lambda each: np.abs(np.diff(each[~np.isnan(each)]).astype(float)).sum())
-        return cls(samples, known := ~np.isnan(times), times[known])
+        return cls(samples, known := ~np.isnan(times), times[known], None if zone == MIXED else zone)
 
     def codes(self, name: str) -> Index:
         if name not in self._codes:

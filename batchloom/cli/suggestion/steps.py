@@ -31,7 +31,7 @@ class Steps:
     """For several series."""
 
     @classmethod
-    def of(cls, time: Values, series: Index, zone: str | None = None) -> "Steps":
+    def of(cls, time: Values, series: Index, zone: str | None) -> "Steps":
         order = np.lexsort((ticks_of(time), series))
         within = ~changes(series[order])[1:]
         grid = Grid.of(time[sampled_rows(len(time))], zone)

@@ -21,6 +21,9 @@ Ends = tuple[Index, Values, Values]
 @dataclass(frozen=True)
 class Latest:
     starts: Index
+    late: Values
+    """Rows to add to each start once it is padded. A start tells its run by the first position after its padding, and
+    under `min_length = 0` a series' last window has none, so it goes by the start before."""
     series: Values
     times: Values
     """Of each one's first target, in ticks."""
@@ -112,7 +115,8 @@ def windows_at(
     times, first = clock.later(newest, own, window.horizon), starts + first_target(window)
     is_there = first < run_stops
     times[is_there] = ticks_at(first[is_there])
-    return Latest(starts[kept], own[kept], times[kept], warnings, is_computed)
+    late = (np.isin(own, ends[1]) & (window.min_length == 0)).astype(np.int8)
+    return Latest((starts - late)[kept], late[kept], own[kept], times[kept], warnings, is_computed)
 
 
 def told_of(series: Values, what: str, name: Callable[[int], str]) -> list[str]:

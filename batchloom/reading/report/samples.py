@@ -67,9 +67,8 @@ def _first_rows(version: Version, parts: list[Part]) -> Values:
     if "timeline" not in version.group:
         return np.concatenate([chunk[:, 0].copy() for chunk in _chunks([part.array("x") for part in parts])])
     window = version.window
-    reach = (
-        (window.length - 1) * window.step if window and window.min_length is not None else 0
-    )  # a first row may be padding
+    is_padded = window and window.min_length is not None
+    reach = (window.length - 1) * window.step if window and is_padded else 0  # a first row may be padding
     return _at(version.group.array("timeline"), sample_array([part.array("start") for part in parts]) + reach)
 
 

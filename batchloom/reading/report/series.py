@@ -8,9 +8,9 @@ from batchloom.core.kernels.indexing import Index, Values
 from batchloom.core.settings import Window
 from batchloom.core.tables.blocks import series_text
 from batchloom.core.wording import counted
+from batchloom.reading.folds import as_date
 from batchloom.reading.report.drawing import COLOURS, Plot, column_name, legend, panels, short, spread, whole_numbers
 from batchloom.reading.report.examples import label_of
-from batchloom.reading.report.times import as_date
 from batchloom.reading.version import Part, Version
 from batchloom.reading.windows import windows_of
 from batchloom.storage.texts import read_texts
@@ -130,7 +130,7 @@ def _title(version: Version, part: Part, at: int, shown: dict[str, Values], numb
     if "time" not in shown or not time:
         moment = f"row {row:,}"
     elif version.facts["timing"]["is_dated"]:
-        moment = as_date(shown["time"][number] / 1e6)
+        moment = as_date(shown["time"][number] / 1e6, version)
     else:
         moment = f"{short(column_name(time[0]), 14)} {shown['time'][number]:,.12g}"
     series = _series_name(version, int(shown["series"][number])) if "series" in shown else ""

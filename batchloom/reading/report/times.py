@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from batchloom.core.wording import counted
+from batchloom.reading.folds import as_date
 from batchloom.reading.report.drawing import (
     COLOURS,
     GREY,
@@ -46,16 +47,12 @@ def time_line(version: Version) -> Plot | None:
     if line.get("breaks"):
         names, colours = [*names, "gap or break"], [*colours, _BREAK_COLOUR]
     legend(figure, names, colours)
-    return Plot.of(figure, "Time line", _ranges(line))
+    return Plot.of(figure, "Time line", _ranges(line, version))
 
 
-def as_date(seconds: float) -> str:
-    return str(np.datetime64(round(seconds), "s")).replace("T", " ").removesuffix(":00").removesuffix(" 00:00")
-
-
-def _ranges(line: Facts) -> str:
+def _ranges(line: Facts, version: Version) -> str:
     def told(tick: float) -> str:
-        return as_date(tick) if line["unit"] == "date" else f"{tick:,.12g}"
+        return as_date(tick, version) if line["unit"] == "date" else f"{tick:,.12g}"
 
     ranges = "; ".join(f"{name} {told(own['first'])} to {told(own['last'])}" for name, own in line["subsets"].items())
     if "runs" not in line:

@@ -8,7 +8,7 @@ import numpy as np
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.clock import ticks_of, to_local
 from batchloom.core.kernels.filling import filled_forward, run_starts
-from batchloom.core.kernels.indexing import Index, Values
+from batchloom.core.kernels.indexing import Index, Values, positions_within
 from batchloom.core.kernels.rows import Csr, Rows, dense, take
 from batchloom.core.kernels.timeline import (
     Timeline,
@@ -17,7 +17,6 @@ from batchloom.core.kernels.timeline import (
     cut_windows,
     padded,
     padded_starts,
-    window_starts,
 )
 from batchloom.core.settings import Window
 from batchloom.core.settings.derived import ordering, padding_of, span_of
@@ -78,7 +77,7 @@ def latest_of(data: Any, recipe: Recipe) -> "LatestBatch":
     if line.new_series and any(transform.by_series for transform in recipe.transforms.values()):
         unseen = listed([name(number) for number in range(len(recipe.series_names), len(names))])
         warn(f"Training never saw these series, which get the median of the others' scales: {unseen}.")
-    fields = line.cut(found.starts, not found.is_computed) | {
+    fields = line.cut(found.starts, found.late, not found.is_computed) | {
         "series": found.series.astype(np.int32),
         "time": found.times,
     }
@@ -103,10 +102,13 @@ def _windows(new: NewRows, recipe: Recipe, window: Window) -> tuple[dict[str, Ro
         raise InputError(_too_short(needed, int(lengths.max())))
     if short := int(np.count_nonzero(lengths < needed)):
         warn(f"No window comes from {counted(short, 'run')} shorter than the {needed:,} rows that one needs.")
-    starts = window_starts(timeline.runs, span, padding=padding)
-    rows = timeline.order[starts + max(reach, padding)]  # a window that is all padding goes by the row after it
-    starts, rows = starts[~line.is_ahead[rows]], rows[~line.is_ahead[rows]]
-    return dict(line.cut(starts)), rows if new.rows is None else new.rows[rows]
+    within = positions_within(counts := np.maximum(lengths - needed + 1, 0))
+    starts = np.repeat(timeline.runs[:-1], counts) + within - padding
+    late = (within > 0) * int(window.min_length == 0)  # see `Latest.late`. All padding goes by the row after it.
+    rows = timeline.order[starts - late + max(reach, padding)]
+    is_past = ~line.is_ahead[rows]
+    starts, late, rows = starts[is_past], late[is_past], rows[is_past]
+    return dict(line.cut(starts - late, late)), rows if new.rows is None else new.rows[rows]
 
 
 def _too_short(needed: int, longest: int) -> str:
@@ -134,8 +136,10 @@ class _Line:
         if not usable.any():
             raise InputError(_too_short((window.length - 1) * window.step + 1 - padding_of(window), 0))
         sort, max_gap, events = ordering(window)
-        sort |= not recipe.source.is_of_format_2
-        self.timeline = arrange(usable, new.series, new.time, sort, max_gap, events, recipe.grid)
+        # In order of time, unless the given order makes fewer runs, as it does where a counter starts anew.
+        sorts = [sort] if sort or recipe.source.is_of_format_2 else [True, False]
+        timelines = (arrange(usable, new.series, new.time, own, max_gap, events, recipe.grid) for own in sorts)
+        self.timeline = min(timelines, key=lambda own: len(own.runs))
 
         places = {name: at for at, name in enumerate(recipe.series_names)}
         self.new_series = [name for name in dict.fromkeys(new.names or ()) if name not in places]
@@ -164,7 +168,7 @@ class _Line:
                 "Give rows at the step that the store was made with."
             )
 
-    def cut(self, starts: Index, with_rows_ahead: bool = True) -> dict[str, Values]:
+    def cut(self, starts: Index, late: Values | int = 0, with_rows_ahead: bool = True) -> dict[str, Values]:
         new, recipe, window, timeline = self.new, self.new.recipe, self.window, self.timeline
         slots, ids, padding = _in_order(new, recipe, timeline), self.ids[timeline.order], padding_of(window)
         if window.calendar:
@@ -193,7 +197,7 @@ class _Line:
             rows = np.concatenate([rows, np.zeros_like(rows[:1])])[positions] if padding else rows
             first, length = rows_under(window, field)
             fields[field.name] = cut_windows(
-                rows, padded_starts(starts, timeline.runs, padding) + first, length or 1, window.step
+                rows, padded_starts(starts, timeline.runs, padding) + late + first, length or 1, window.step
             )
         return fields
 

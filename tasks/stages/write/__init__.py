@@ -116,7 +116,7 @@ class _Writer:
         self.fields = Fields(context)
         self.timeline = StoredTimeline(context, self.fields, examples, self.window) if self.window else None
         self.timelines: dict[str, str] = {}
-        self.latest = [Part("latest", context.plan("window", "latest/starts"))] if self.window else []
+        self.latest = [Part("latest", self.timeline.latest)] if self.timeline else []
         self.resume = not context.forced and bool(draft.folder.children())
         self.scratch = Draft(context.scratch, context.sizes.chunk_bytes)
         # The loader shuffles by the chunks of the widest field, and reads a longer chunk of another one several times.

@@ -14,6 +14,7 @@ from batchloom.core.kernels.indexing import Index, Values, steps
 from batchloom.core.kernels.rows import dense
 from batchloom.core.kernels.timeline import calendar_features
 from batchloom.core.settings import Source
+from batchloom.core.settings.derived import first_target, padding_of
 from batchloom.core.tables.kinds import Kind
 from batchloom.core.transforms.fields import Field
 from batchloom.core.transforms.transform import Transform
@@ -38,7 +39,8 @@ def from_the_plan(context: Context, fields: Fields, examples: Examples, field: F
     if field.alignment == "series":
         table, window = _by_series(context, fields, field), context.pipeline.window
         assert window is not None
-        return lambda ids: examples.of("series", ids, later=-window.horizon).through(table)
+        later = padding_of(window) - first_target(window)  # the first position that is sure to be no padding
+        return lambda ids: examples.of("series", ids, later).through(table)
     if field.kind == "row" and "resample" in context.entries:
         source_rows = context.plan("resample", "rows")
         return lambda ids: take(context.planner, source_rows, examples.rows(ids))

@@ -23,6 +23,7 @@ class StoredTimeline:
     def __init__(self, context: Context, fields: Fields, examples: Examples, window: Window) -> None:
         self._context, self._fields, self._examples, self.window = context, fields, examples, window
         self._runs, self._padding = context.plan("window", "runs"), padding_of(window)
+        self.latest = context.plan("window", "latest/starts")
 
     @cached_property
     def order(self) -> Plan:
@@ -31,11 +32,10 @@ class StoredTimeline:
 
     def starts(self, ids: Plan) -> Plan:
         """In `order`."""
-        return (
-            ids.map(operator.add, take(self._context.planner, self._shifts, ids + self._padding))
-            if self._padding
-            else ids
-        )
+        if not self._padding:
+            return ids
+        starts = ids.map(operator.add, take(self._context.planner, self._shifts, ids + self._padding))
+        return starts.map(operator.add, self._context.plan("window", "latest/late")) if ids is self.latest else starts
 
     @cached_property
     def _shifts(self) -> Plan:
