@@ -12,6 +12,7 @@ import numpy as np
 from batchloom.core.change import Arrivals
 from batchloom.core.kernels.indexing import Mask
 from batchloom.core.settings.before_entries import names_in
+from batchloom.core.settings.comparing import KEEPING_SUBSETS, changed_settings
 from batchloom.core.tables.blocks import series_text
 from batchloom.core.tables.vocabulary import find_class, in_order
 from batchloom.storage.cache.parsed import StoredBlock
@@ -54,6 +55,12 @@ class NewRows:
     def measured(self) -> int:
         """Those that are not ahead of their series' last target, where only `source.future` is known."""
         return self.context.planner.count(self._measured)
+
+    @cached_property
+    def is_edited(self) -> bool:
+        """Whether settings have changed that decide which rows and classes there are."""
+        settings = self.baseline and self.baseline.version.facts["pipeline"]
+        return bool(settings and changed_settings(settings, self.context.pipeline, KEEPING_SUBSETS))
 
     def summary(self) -> Arrivals:
         shifted = sorted((moved for each in self.shifts for moved in each.furthest()), key=lambda moved: -moved.size)
@@ -127,19 +134,22 @@ class NewRows:
 
         For each column that the entries read: how many of how many new rows lack it, and the share of the others.
         """
-        context, planner = self.context, self.context.planner
-        if not (self.baseline and context.pipeline.preprocess) or context.rows_are_steps:
+        if not (self.baseline and self.context.pipeline.preprocess):
             return
-        filtered = planner.count(self._is_new & left_out_by_where(context))
-        if filtered <= self.count:
+        context = replace(self.context, inputs=self.context.files)
+        planner, is_filtered = context.planner, left_out_by_where(context)
+        if self.context.rows_are_steps:  # a version records its steps, and the rows behind them by their files
+            is_new = self.baseline.rows_by_file(context).having(operator.eq, NEW)
+        else:
+            is_new = self._is_new & (self.chosen | is_filtered)
+        if 2 * planner.count(is_new & is_filtered) <= (count := planner.count(is_new)):
             return
-        is_new = self._is_new & (self.chosen | left_out_by_where(context))
         blocks = [block for _, block in context.table.blocks(lambda block: False)]
         entries = context.pipeline.preprocess
         texts = [text for entry in entries for text in (entry.where or "", *(entry.derive or {}).values())]
         for name in dict.fromkeys(name for text in texts for name in names_in(text)):
             if blocks[0].tally(name):
-                lacks, count = by_block(context, partial(_lacks, name), blocks), filtered + self.count
+                lacks = by_block(context, partial(_lacks, name), blocks)
                 new = planner.count(lacks & is_new)
                 yield name, new, count, (planner.count(lacks) - new) / max(1, len(lacks) - count)
 

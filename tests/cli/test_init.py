@@ -1,4 +1,5 @@
 import re
+import shutil
 import tomllib
 
 import numpy as np
@@ -17,6 +18,7 @@ def init(folder, *arguments):
     """The printed `[source]`, without its path and fills, once the pipeline has run."""
     result = CliRunner().invoke(main, ["init", *map(str, arguments)], catch_exceptions=False)
     assert result.exit_code == 0, result.stderr
+    shutil.rmtree(folder / "elsewhere" / "pipeline.zarr", ignore_errors=True)  # [check] would compare with it
     batchloom.run(saved(folder, result.stdout_bytes, "elsewhere/pipeline.toml"), tracked=False)
     source = tomllib.loads(result.stdout)["source"]
     return {key: value for key, value in source.items() if key not in ("path", "on_missing")}
@@ -84,7 +86,8 @@ def test_the_columns_are_listed_and_the_commented_settings_work(tmp_path):
     text = CliRunner().invoke(main, ["init", str(path)]).stdout
     assert re.findall(r'#   "(\w+)" +(\w+ ?\w+)', text) == [("t", "date"), ("v", "number"), ("label", "text")]
     result = batchloom.run(saved(tmp_path, re.sub(r"(?m)^# (?=\[|\w+ = )", "", text), "p.toml"), tracked=False)
-    assert {"[fit]", "[check]"} <= set(text.split())
+    assert "[fit]" in text.split()
+    assert tomllib.loads(text)["check"] == {}
     assert {"window", "partition", "balance"} <= {stage.name for stage in result.stages}
 
 

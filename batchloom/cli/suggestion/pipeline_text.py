@@ -158,9 +158,9 @@ def _stages(proposal: Proposal) -> Iterator[str]:
     method = "image" if proposal.holds_images else "maxabs" if proposal.format == "libsvm" else "standard"
     yield _line(f'method = "{method}"', "standard, minmax, maxabs, robust, quantile or image")
     yield ""
-    yield _line("# [fit]", "on new data, keep the classes, columns and scales that a model knows")
+    yield _line("# [fit]", "on new data, keep the scales and the width that a model knows")
     yield '# from = "previous"\n'
-    yield _line("# [check]", "publish no version that fails these")
+    yield _line("[check]", "publish no new data that looks broken; tighter bounds follow")
     yield _line("# min_rows = 0.9", "of the last version's rows")
     yield _line("# max_shift = 3", "of a column in the new rows, in deviations")
     yield _line("# max_missing = 0.05", "of a column in the new rows")

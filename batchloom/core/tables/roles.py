@@ -182,7 +182,9 @@ class _Finder:
         return list(found)
 
     def find(self, role: str, column: str | int) -> str:
-        setting = {"columns": "[columns]", "carry": "source.carry or partition.column"}.get(role, f"source.{role}")
+        setting = {"columns": "[columns]", "carry": "source.carry, source.id or partition.column"}.get(
+            role, f"source.{role}"
+        )
         absent = f"{self.file} has no column {quoted(column)}, which {setting} names."
         count = counted(len(self.names), "column")
         if isinstance(column, int):

@@ -38,7 +38,7 @@ def empty_subsets(new: NewRows, bounds: Check) -> Findings:
 
 
 def rows(new: NewRows, bounds: Check) -> Findings:
-    if (least := bounds.min_rows) is False:
+    if (least := bounds.min_rows) is False or (least is None and new.is_edited):
         return
     held_out = sum(parsed.rows for parsed in new.context.files if parsed.subset != "train")
     count, baseline = rows_in_range(new.context) - held_out, new.baseline
@@ -111,6 +111,8 @@ def missing(new: NewRows, bounds: Check) -> Findings:
 def class_shares(new: NewRows, bounds: Check) -> Findings:
     """Of all the examples, since a label that is corrected or joined anew changes old rows."""
     if (most := bounds.max_class_change) is False or not new.baseline or not new.context.schema.classes:
+        return
+    if most is None and new.is_edited:
         return
     examples, before = Examples(new.context), class_counts(new.baseline.version.facts)
     counts = sum(

@@ -129,7 +129,7 @@ def _divide_source(
 
     if by == "time":
         time, answered = of_rows("time"), of_rows("answered")
-        if _counts_events(pipeline):
+        if _counts_events(pipeline) or _is_one_time(context, time):
             time = counting(len(time))
         remainder = Remainder(
             planner, time, of_rows("series"), answered, have_one_clock(context), context.schema.grid.zone
@@ -148,6 +148,15 @@ def _divide_source(
     strata = examples.along("label")[: len(is_example)] if by == "label" else constant(len(is_example), np.int8(0))
     subsets = chance.of_rows(planner.hold(strata.where(is_example)), examples.classes if by == "label" else [""])
     return subsets if planner.count(is_example) == len(subsets) else planner.select(subsets, is_example)
+
+
+def _is_one_time(context: Context, time: Plan) -> bool:
+    """As on the first night of daily files. A share then takes the last rows in the order of the source."""
+    wanted = _wanted(context.pipeline)
+    are_shares = _cuts(wanted) == _shares(wanted) and not (wanted.gap or wanted.folds or context.pipeline.window)
+    if is_one := are_shares and not context.pipeline.source.series and len(set(context.planner.extremes(time))) == 1:
+        context.notes.counts["rows of one time, parted in their order"] = len(time)
+    return is_one
 
 
 def _counts_events(pipeline: Pipeline) -> bool:

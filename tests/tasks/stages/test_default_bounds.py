@@ -83,6 +83,21 @@ def test_a_night_that_a_where_drops_for_the_want_of_a_value_is_stopped_and_one_t
     night(OLD, NEW.assign(amount=-1), **where)
 
 
+def test_a_new_where_may_take_most_rows(night):
+    night(OLD)
+    night(OLD, preprocess=[{"where": "age > 55"}])
+
+
+def test_a_night_that_a_where_drops_before_it_is_resampled_is_stopped(tmp_path):
+    tables = {"preprocess": [{"where": "sold > 0"}], "resample": {"every": 1}, "window": {"length": 2, "horizon": 1}}
+    tables["source"] = {"path": tmp_path / "*.csv", "time": "day", "target": "sold"}
+    write_csv(tmp_path / "1.csv", day=range(50), sold=range(1, 51))
+    run(tmp_path, **tables)
+    write_csv(tmp_path / "2.csv", day=range(50, 62), sold=[None] * 12)
+    with pytest.raises(CheckError, match='"sold" is missing in 12 of 12 new rows'):
+        run(tmp_path, **tables, check={})
+
+
 def test_rows_that_land_in_steps_which_had_one_are_new(tmp_path):
     def night(days, sold):
         source = {"path": write_csv(tmp_path / "in.csv", day=days, sold=sold), "time": "day", "target": "sold"}

@@ -101,3 +101,12 @@ def test_rows_of_series_that_end_together_or_count_on_their_own_are_no_doubt(tmp
 def test_a_series_may_be_on_both_sides_where_that_is_asked_for(tmp_path, table, by):
     source = table(x=range(40), user=np.arange(40) // 8, y=np.arange(40) % 2) | {"series": "user", "label": "y"}
     assert not run(tmp_path, source=source, holdout={"test": 0.25, "by": by}).warnings
+
+
+def test_a_first_night_of_one_date_holds_out_its_last_rows_and_the_next_night_none_that_was_trained_on(tmp_path, table):
+    def night(days):
+        return run(tmp_path, source=table(day=days, x=range(len(days))) | {"time": "day"}, holdout={"test": 0.2})
+
+    assert night(["2024-01-01"] * 10)["test/0/row"].tolist() == [8, 9]
+    second = night(["2024-01-01"] * 10 + ["2024-01-02"] * 10)
+    assert (second["test/0/row"].tolist(), second.warnings) == (list(range(10, 20)), "")
