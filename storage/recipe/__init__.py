@@ -19,6 +19,7 @@ from batchloom.core.settings.columns import Rule
 from batchloom.core.settings.forecast import Resample, Unpivot
 from batchloom.core.settings.types import recorded
 from batchloom.core.tables.blocks import Layout
+from batchloom.core.tables.roles import ROLES
 from batchloom.core.tables.vocabulary import unusual_spellings
 from batchloom.core.transforms.column import Column
 from batchloom.core.transforms.encoding import FIRST_CODE, Encoding, encoding_for
@@ -81,6 +82,9 @@ class Recipe:
             "dtype": pipeline["output"]["dtype"],
             "normalizer": {name: _as_json(array) for name, array in version.read_group("normalizer").items()},
         }
+        if "unpivot" in saved["source"]:  # its patterns pass over these
+            names = (name for role in ROLES for name in np.ravel(pipeline["source"].get(role, [])).tolist())
+            saved["source"]["ignore"] = [name for name in names if isinstance(name, str) and "*" not in name]
         if facts.get("timing"):
             names = read_texts(version, "series").to_pylist() if "series/offsets" in version else []
             saved |= {

@@ -41,3 +41,20 @@ def test_a_window_is_titled_with_its_series_and_its_first_targets_date(tmp_path,
     first = next(iter(data.loader(batch_size=1, shuffle=False, ids=True)))
     title = f"{', '.join(data.series[first['series'][0]])} · {first['time'].astype('M8[us]').astype('M8[D]')[0]}"
     assert title in plots(report_of(store))["Sample windows"]
+
+
+@pytest.mark.slow
+def test_a_fold_is_drawn_to_its_last_target_and_the_future_in_the_horizon(tmp_path, monkeypatch):
+    from matplotlib.axes import Axes
+
+    widths, dotted, barh, plot = [], [], Axes.barh, Axes.plot
+    monkeypatch.setattr(Axes, "barh", lambda self, y, own, **more: widths.append(own) or barh(self, y, own, **more))
+
+    def spy(self, *line, **more):
+        dotted.extend([line[0].tolist()] if more.get("linestyle") == ":" else [])
+        return plot(self, *line, **more)
+
+    monkeypatch.setattr(Axes, "plot", spy)
+    report_of(published(tmp_path, sales(), holdout={"folds": 2, "validation": "3d"})[0])
+    assert any(np.array_equal(own, [2, 2]) for own in widths)  # one window of three days in each
+    assert dotted == [[1, 2, 3]] * 6

@@ -84,3 +84,11 @@ def test_m4_runs_as_it_is_published_with_what_init_prints(tmp_path, shared_data)
 def test_init_takes_only_names_of_times_for_a_wide_file(tmp_path, prefix, is_wide):
     wide([f"{prefix}{at}" for at in range(12)])[3:].to_csv(tmp_path / "in.csv", index=False)
     assert ("unpivot" in suggest({"path": str(tmp_path / "in.csv")})[0]) == is_wide
+
+
+def test_a_wide_file_is_scored_cell_by_cell(tmp_path):
+    wide().assign(d_note="x").to_csv(path := tmp_path / "in.csv", index=False)
+    source = {"path": path, "unpivot": UNPIVOT, "categorical": ["day", "aisle"], "carry": "id", "ignore": "d_note"}
+    data = batchloom.open(run(tmp_path, source=source | {"on_missing": "mean"}).result.store)
+    (scored,), (stored,) = data.transform.batches(path, 1000), data.loader(batch_size=1000, shuffle=False)
+    assert_same(scored, stored, ["x", "row", "id"])

@@ -59,6 +59,7 @@ def rows_in(paths: Paths, recipe: Recipe, on_bad_row: str) -> Iterator[FileRows]
         settings = {key: value for key, value in reading.items() if key in form.keys} | {"on_bad_row": on_bad_row}
         if is_table := "features" in form.keys and not form.holds_arrays:
             settings |= {"as_written": _columns_to_read(recipe), "features": _plain_numbers(recipe) or None}
+            settings |= {"unpivot": wide, "ignore": recipe.source.ignore} if (wide := recipe.source.unpivot) else {}
         elif not form.holds_arrays:
             settings["carry"] = list(recipe.layout.carried)
         first = 1

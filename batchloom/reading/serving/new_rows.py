@@ -110,11 +110,9 @@ def _from_clocks(time: Values, zone: str, series: Values | None) -> Values:
 def named_table(data: Any, recipe: Recipe) -> arrow.ArrowTable:
     if not _has_names(data := _as_columns(data, recipe.columns)):
         raise InputError("The columns are found by name, and an array has none.\nGive a frame or dicts.")
-    table, wide, layout = _flattened(to_table(data), recipe), recipe.source.unpivot, recipe.layout
-    if not wide or find_columns([wide.name, wide.value], table.column_names) != [None, None]:
-        return table
-    others = (*layout.series_columns, *layout.columns, *layout.carried)
-    return unpivoted(table, recipe.source.model_copy(update={"carry": others}), "the data")
+    table, wide = _flattened(to_table(data), recipe), recipe.source.unpivot
+    is_wide = wide and find_columns([wide.name, wide.value], table.column_names) == [None, None]
+    return unpivoted(table, recipe.source, "the data") if is_wide else table
 
 
 def placed(
