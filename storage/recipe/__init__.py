@@ -18,7 +18,7 @@ from batchloom.core.settings import Source, SourceToRead, Window
 from batchloom.core.settings.columns import Rule
 from batchloom.core.settings.forecast import Resample, Unpivot
 from batchloom.core.settings.types import recorded
-from batchloom.core.tables.blocks import Layout
+from batchloom.core.tables.blocks import COUNTER, Layout
 from batchloom.core.tables.roles import ROLES
 from batchloom.core.tables.vocabulary import unusual_spellings
 from batchloom.core.transforms.column import Column
@@ -83,8 +83,8 @@ class Recipe:
             "normalizer": {name: _as_json(array) for name, array in version.read_group("normalizer").items()},
         }
         if "unpivot" in saved["source"]:  # its patterns pass over these
-            names = (name for role in ROLES for name in np.ravel(pipeline["source"].get(role, [])).tolist())
-            saved["source"]["ignore"] = [name for name in names if isinstance(name, str) and "*" not in name]
+            written = (name for role in ROLES for name in np.ravel(pipeline["source"].get(role, [])).tolist())
+            saved["source"]["ignore"] = [name for name in written if isinstance(name, str) and "*" not in name]
         if facts.get("timing"):
             names = read_texts(version, "series").to_pylist() if "series/offsets" in version else []
             saved |= {
@@ -214,6 +214,8 @@ class Recipe:
         }
         unpivot = Unpivot(**own) if (own := self.saved["source"].get("unpivot")) else None
         typing = {key: self.saved["input"][key] for key in ("kinds", "spelt") if key in self.saved["input"]}
+        if self.saved["input"].get("time_format") == COUNTER:  # a few of its numbers may look like months
+            typing["time_format"] = COUNTER
         typing["is_of_format_2"] = self.saved["batchloom_transform"] < 3
         return recorded(
             SourceToRead, self.saved["source"] | {"on_missing": "keep", "columns": parsed, "unpivot": unpivot} | typing

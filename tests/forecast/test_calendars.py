@@ -293,3 +293,9 @@ def test_windows_that_may_be_all_padding_stay_within_their_series(tmp_path, wind
     assert_same(data.transform.latest(frame), latest)
     served = {name: np.delete(own, [5, 11, 17], axis=0) for name, own in data.transform.fields(frame).items()}
     assert_same(served, batch, ["x", "mask", "static"])
+
+
+def test_a_few_rows_of_a_counter_are_not_served_as_months(tmp_path):
+    frame = pd.DataFrame({"t": range(202301, 202330), "y": 1})
+    _, data = made(tmp_path, frame)
+    assert data.transform.latest(frame[:5])["time"].tolist() == [202306]
