@@ -21,6 +21,8 @@ _OF_TIME = re.compile(r"(d|day|w|wk|week|month|year|hour|period)[ _.-]?", re.IGN
 def guess_unpivot(sample: ArrowTable, source: Source) -> tuple[dict[str, Any], list[str]] | None:
     """The setting, and the other columns. Pixels and embeddings are numbered too, so a number alone tells nothing."""
     names = sample.column_names
+    if len(names) < _FEWEST_TIMES:
+        return None
     last = _NUMBERED.fullmatch(names[-1])
     prefix = last[1] if last else ""
     cells = list(takewhile(lambda name: re.fullmatch(rf"{re.escape(prefix)}\d+", name), reversed(names)))[::-1]
