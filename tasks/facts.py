@@ -16,6 +16,7 @@ from batchloom.storage.groups import Facts, Group
 Kind = TypeVar("Kind")
 
 OUTSIDE_RANGE = "rows outside the time range"  # a reason to be left out
+TOO_YOUNG = "rows whose label is not known yet"  # another, by source.label_delay
 FAILS_WHERE = "rows that fail where"  # the start of another
 REPEATED = "rows of a repeated"  # and of two more: file, and id
 

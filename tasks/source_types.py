@@ -86,7 +86,7 @@ def settled_types(pipeline: Pipeline, files: Sequence[ParsedInput], last: Types,
 
 def _zone(pipeline: Pipeline, files: Sequence[ParsedInput], kinds: Mapping[str, Kind]) -> str | None:
     """That of the time, or else of the first column that has one."""
-    names = [name for name, kind in kinds.items() if kind == "zoned" and pipeline.preprocess]
+    names = [name for name, kind in kinds.items() if kind == "zoned" and has_entries(pipeline)]
     for name in sorted(names, key=lambda name: not _among(name, pipeline.source.time))[:1]:
         zone = zone_of([own for parsed in files for block in parsed.blocks if (own := block.find("offsets", name))])
         return None if zone == MIXED else zone

@@ -206,7 +206,7 @@ def _known_in(group: Group) -> dict[str, str]:
 
 
 def _not_counted(left_out: dict[str, int]) -> int:
-    return sum(count for reason, count in left_out.items() if reason.startswith((OUTSIDE_RANGE, REPEATED)))
+    return sum(count for reason, count in left_out.items() if reason == OUTSIDE_RANGE or reason.startswith(REPEATED))
 
 
 def _starts_with(parsed: ParsedInput, source: Facts) -> bool:

@@ -25,7 +25,7 @@ from batchloom.core.tables.vocabulary import (
 from batchloom.core.wording import counted, listed, quoted
 from batchloom.storage.cache.table import Cells
 from batchloom.tasks.context import Context
-from batchloom.tasks.facts import FAILS_WHERE, OUTSIDE_RANGE, REPEATED, Resampled, facts_of
+from batchloom.tasks.facts import FAILS_WHERE, OUTSIDE_RANGE, REPEATED, TOO_YOUNG, Resampled, facts_of
 from batchloom.tasks.plans.plan import Made, Plan, joined, repeated
 from batchloom.tasks.views.files import file_codes, series_are_files
 from batchloom.tasks.views.preprocessed import left_out_by_where, without_filtered
@@ -35,7 +35,7 @@ from batchloom.tasks.views.time_range import asked_range, within_range
 
 _ROWS_AT_A_TIME = 1 << 20
 _MOST_SUSPECTS = 1000
-_ASKED_FOR = (OUTSIDE_RANGE, FAILS_WHERE, REPEATED)
+_ASKED_FOR = (TOO_YOUNG, OUTSIDE_RANGE, FAILS_WHERE, REPEATED)
 _MEND_OR_FILTER = "Mend the data, fill what is missing, or leave such rows out with a `where`."
 
 
@@ -69,8 +69,10 @@ def place_rows(context: Context) -> Placed:
         if (repeats := leave_out_repeats(context, usable, subsets)) is not None:
             usable &= ~repeats
         usable = without_filtered(context, usable)
-        if time is not None and asked_range(context.pipeline.source):
-            usable = within_range(context, time[: subsets["train"][1]], usable, zone)
+    # Rows outside the range are the past of those inside, so they stay until [[history]] has seen them.
+    is_cut_here = "history" in context.entries if context.pipeline.history else not context.rows_are_steps
+    if is_cut_here and time is not None and asked_range(context.pipeline.source):
+        usable = within_range(context, time[: subsets["train"][1]], usable, zone)
     asked = usable = context.planner.hold(usable)
     series, names = _series_codes(context, subsets, usable)
     if series is not None:

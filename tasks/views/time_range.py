@@ -9,6 +9,7 @@ from batchloom.core.errors import InputError
 from batchloom.core.kernels.clock import earlier, moment_of
 from batchloom.core.kernels.indexing import Mask, Values
 from batchloom.core.settings import TIME_RANGE, Source
+from batchloom.core.settings.history import check_unit, ticks_in
 from batchloom.core.tables.vocabulary import as_number, means_missing
 from batchloom.core.units import parse_duration
 from batchloom.core.wording import quoted
@@ -30,8 +31,25 @@ def within_range(context: Context, time: Plan, usable: Plan, zone: str | None) -
     """`time`: of the source's rows. Held-out files stay whole."""
     own = usable[: len(time)]
     outside = _outside(context, time, own, zone)
-    context.leave_out_rows(OUTSIDE_RANGE, joined([own & outside, constant(len(usable) - len(own), False)]))
+    reason = OUTSIDE_RANGE + " after [resample]" * context.rows_are_steps
+    context.leave_out_rows(reason, joined([own & outside, constant(len(usable) - len(own), False)]))
     return context.planner.keep(joined([own & ~outside, usable[len(time) :]]))
+
+
+def with_known_labels(context: Context, time: Plan, usable: Plan, zone: str | None) -> Plan:
+    """The rows that lie `source.label_delay` or more before the newest, also where that is out of range."""
+    delay = context.pipeline.source.label_delay
+    assert delay is not None
+    check_unit("source.label_delay", delay, time.dtype.kind == "M")
+    span = np.timedelta64(int(ticks_in(delay)), "us") if isinstance(delay, str) else ticks_in(delay)
+    doubt_stray_times(context, time, usable, f"source.label_delay = {quoted(delay)} counts back from it.", span)
+    is_known = time.having(operator.le, earlier(context.planner.extremes(time)[1], span, zone))
+    if not context.planner.count(usable & is_known):
+        raise InputError(
+            f"All the rows are within source.label_delay = {quoted(delay)} of the newest, so none has its label yet.\n"
+            "Add earlier rows, or lower it."
+        )
+    return is_known
 
 
 def _outside(context: Context, time: Plan, usable: Plan, zone: str | None) -> Plan:

@@ -71,3 +71,9 @@ def test_serving_takes_a_fresher_table_and_a_records_own_value_first(tmp_path):
         batchloom.load_transform(store, tables={"limit.csv": fresher})
     with pytest.raises(InputError, match='no column "limit"'):
         batchloom.load_transform(store, tables={"limits.csv": fresher.drop(columns="limit")})
+
+
+def test_a_date_holds_from_local_midnight(tmp_path):
+    times = pd.to_datetime(["2024-03-01 23:30", "2024-03-02 00:30"]).tz_localize("Asia/Tokyo")
+    published = joined(tmp_path, LIMITS, payments(0, 2).assign(at=times, customer="ann"), as_of="since")
+    assert features_of(published).limit.tolist() == [10, 20]

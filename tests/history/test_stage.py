@@ -98,6 +98,28 @@ def test_history_is_cached_and_follows_a_new_file(tmp_path):
     assert same_bits(features_of(run(tmp_path, **tables)).total, by_a_loop(frame, {"over": "1d"}).total)
 
 
+def test_rows_within_label_delay_of_the_newest_have_no_label_and_it_is_the_gap(tmp_path):
+    frame = payments(0, 30).assign(at=pd.date_range("2024-01-01", periods=30), amount=np.arange(30.0))
+    tables = tables_for(tmp_path, frame, label_delay="2d")
+    published = run(tmp_path, holdout={"validation": "5d", "test": "5d"}, accept=["untrained-class"], **tables)
+    days = [published[f"{name}/0/x"][:, 0].tolist() for name in ("train", "validation", "test")]
+    assert days == [list(range(14)), list(range(16, 21)), list(range(23, 28))]
+
+
+def test_steps_before_since_are_the_past_too(tmp_path):
+    frame = payments(0, 6).assign(at=pd.date_range("2024-01-01", periods=6), amount=[1, 2, 4, 8, 16, 32])
+    tables = tables_for(tmp_path, frame, {"aggregate": {"total": "sum(amount)"}}, since="2024-01-04")
+    assert features_of(run(tmp_path, resample={"every": "1d"}, check={}, **tables)).total.tolist() == [7, 15, 31]
+
+
+def test_an_expression_sees_local_time(tmp_path):
+    frame = payments(0, 3).assign(at=pd.date_range("2024-01-01", periods=3, freq="h", tz="Asia/Tokyo"))
+    published = run(tmp_path, **tables_for(tmp_path, frame, {"current": True, "aggregate": {"h": 'last(hour("at"))'}}))
+    assert features_of(published).h.tolist() == [0, 1, 2]
+    live = batchloom.open(published.result.store).transform.live(frame[:2])
+    assert live.one({"at": "2024-01-01T02:00:00+09:00", "amount": 1})["x"][1] == 2
+
+
 @pytest.mark.parametrize(
     ("entry", "source", "more", "message"),
     [

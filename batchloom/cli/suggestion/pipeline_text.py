@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from batchloom.cli.suggestion.past import history_for
 from batchloom.cli.suggestion.profiles import Profile
 from batchloom.cli.suggestion.proposal import Proposal
 from batchloom.core.settings.columns import toml_key
@@ -143,6 +144,12 @@ def _holdout(proposal: Proposal) -> Iterator[str]:
 
 def _stages(proposal: Proposal) -> Iterator[str]:
     settings = proposal.source
+    if history := history_for(proposal):
+        yield ""
+        yield _line("# [[history]]", "features from the earlier rows of the same key")
+        yield from (
+            f"# {key} = {_inline(own) if isinstance(own, dict) else _toml(own)}" for key, own in history.items()
+        )
     if "time" in settings:
         yield from _windows(proposal)
     yield from _holdout(proposal)

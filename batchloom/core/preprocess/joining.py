@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.clock import ticks_of
+from batchloom.core.kernels.clock import from_local, ticks_of, to_local
 from batchloom.core.kernels.indexing import Index, Mask, Values
 from batchloom.core.preprocess.errors import EntryError
 from batchloom.core.preprocess.rows import Rows
@@ -29,7 +29,6 @@ from batchloom.core.wording import nearest, quoted
 
 AS_OF = ITEM_SEPARATOR  # the name of a joined table's column of times
 
-_TIME = pa.timestamp("us")
 _FEW_ROWS = 100  # as when serving, where no index is worth building
 _MOST_SLOTS_A_KEY = 4
 _SEARCH_COST = 8  # of a binary search, in keys put into a hash table
@@ -58,9 +57,10 @@ def lookup_of(rows: Rows, position: int, entry: Entry, as_written: Collection[st
     columns = [rows.key(name) for name in keys]
     placing = {"": arrow.whole(key_text(columns, place)) if keys else pa.repeat(arrow.strings([""])[0], len(rows))}
     if entry.as_of:
-        times = _times(_key_columns([entry.as_of], rows, place), rows, place)
+        times, is_zoned = _times(_key_columns([entry.as_of], rows, place), rows, place)
         placing[AS_OF] = arrow.from_numpy(ticks_of(times), np.isnan(times))
-        placing[AS_OF] = placing[AS_OF].view(_TIME) if times.dtype.kind == "M" else placing[AS_OF]
+        if times.dtype.kind == "M":
+            placing[AS_OF] = placing[AS_OF].view(pa.timestamp("us", "UTC" if is_zoned else None))
         rows.faults.settle("error")
     is_placed = rows.kept & ~np.any([arrow.is_null(own) for own in placing.values()], axis=0)
     order = pc.sort_indices(pa.table(placing), [(name, "ascending") for name in placing])
@@ -103,7 +103,8 @@ def _as_the_next(table: ArrowTable) -> Mask:
     return is_equal
 
 
-def _times(names: Sequence[str], rows: Rows, place: str) -> Values:
+def _times(names: Sequence[str], rows: Rows, place: str) -> tuple[Values, bool]:
+    """Also whether they have a zone or offsets, and so are in UTC."""
     readings = list(read_times({name: rows.values(name) for name in names}, rows.source, rows.faults).values())
     if any(
         not np.array_equal(readings[0], own, equal_nan=True) for own in readings[1:] if own.dtype == readings[0].dtype
@@ -112,7 +113,7 @@ def _times(names: Sequence[str], rows: Rows, place: str) -> Values:
             f"{place}: the times in {rows.faults.file}, column {quoted(names[0])} can be read in two ways.\n"
             'Set source.time_format, as to "day-first".'
         )
-    return readings[0] if readings else np.full(len(rows), np.nan)
+    return readings[0] if readings else np.full(len(rows), np.nan), ITEM_SEPARATOR.join(names) in rows.faults.offsets
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,7 @@ class Lookup:
         """The latest row of each key that is at or before its time, or a null."""
         if not len(self.table) or np.isnan(times).all():
             return pa.nulls(len(times), pa.int64())
-        if (is_dated := self.table[AS_OF].type == _TIME) != (times.dtype.kind == "M"):
+        if (is_dated := pa.types.is_timestamp(self.table[AS_OF].type)) != (times.dtype.kind == "M"):
             raise InputError(f"{place}: of as_of and source.time, only one holds dates.\nWrite both in the same way.")
         distinct, firsts, moments, line = self._versions
         found = distinct.rows_of(keys, place) if keys else arrow.from_numpy(np.zeros(len(times), np.int64))
@@ -154,7 +155,7 @@ class Lookup:
         keys, times = self.table.select([""]), arrow.whole(self.table[AS_OF])
         is_first = np.append(True, ~_as_the_next(keys))
         moments, ranks = np.unique(
-            arrow.to_numpy(times.view(pa.int64()) if times.type == _TIME else times), return_inverse=True
+            arrow.to_numpy(times.view(pa.int64()) if pa.types.is_timestamp(times.type) else times), return_inverse=True
         )
         line = (np.cumsum(is_first) - 1) * len(moments) + ranks
         return Lookup(keys.filter(arrow.from_numpy(is_first))), np.flatnonzero(is_first), moments, line
@@ -223,7 +224,9 @@ def join(rows: Rows, lookup: Lookup, position: int, entry: Entry) -> None:
         )
     keys = [rows.key(name) for name in names]
     if entry.as_of:
-        times = _times(_key_columns(list(map(str, rows.source.time)), rows, place), rows, place)
+        times, is_zoned = _times(_key_columns(list(map(str, rows.source.time)), rows, place), rows, place)
+        if times.dtype.kind == "M" and is_zoned != bool(getattr(lookup.table[AS_OF].type, "tz", None)):
+            times = (to_local if is_zoned else from_local)(times, rows.source.timezone)
         places = lookup.rows_as_of(keys, times, entry.within, place).cast(pa.int32())
     else:
         places = lookup.rows_of(keys, place).cast(pa.int32())

@@ -110,8 +110,7 @@ class Live:
         for table in self._past.tables(rows):
             with self._lock:
                 self._update(table)
-        with self._lock:
-            self._forget()
+                self._forget(2 * len(table))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the state for `transform.live(path)`. It holds values of the rows."""
@@ -176,7 +175,7 @@ class Live:
         has_one_clock = self._past.saved["is_dated"] or recipe.layout.series is None
         now = statistics.median_low(self._recent) if self._recent and has_one_clock else None
         for trails in self._trails:
-            trails.forget(now, count or len(trails.by_key))
+            trails.forget(now, len(trails.by_key) if count is None else count)
 
     def _update(self, table: ArrowTable) -> None:
         past, is_new = self._past, np.ones(len(table), bool)

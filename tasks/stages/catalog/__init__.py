@@ -14,6 +14,7 @@ from batchloom.core.settings import BY_FILE, Pipeline
 from batchloom.core.settings.checks import check_form
 from batchloom.core.settings.columns import Rule, toml_key
 from batchloom.core.settings.derived import needs_order, past_targets_are_features, rule_settings
+from batchloom.core.settings.history import length_of
 from batchloom.core.tables.hashes import words_of
 from batchloom.core.transforms.column import Columns, Observed, check_rules, coded_label_of, columns_of
 from batchloom.core.transforms.fields import fields_of
@@ -22,7 +23,7 @@ from batchloom.storage.cache.parsed import StoredBlock as StoredBlock
 from batchloom.storage.groups import CsrArray, Draft, Group
 from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
-from batchloom.tasks.facts import Schema, facts_of
+from batchloom.tasks.facts import TOO_YOUNG, Schema, facts_of
 from batchloom.tasks.plans.plan import Plan, all_of, as_plan
 from batchloom.tasks.stage import Stage
 from batchloom.tasks.stages.catalog.classes import class_codes
@@ -38,7 +39,7 @@ from batchloom.tasks.views.files import series_are_files
 from batchloom.tasks.views.left_out import record_left_out
 from batchloom.tasks.views.placing import doubt_losses, grid_of, place_rows
 from batchloom.tasks.views.time_column import read_time
-from batchloom.tasks.views.time_range import asked_range
+from batchloom.tasks.views.time_range import asked_range, with_known_labels
 
 _FITTED_LATER = {"type", "min_count", "max_size", "buckets", "scale", "per"}
 _COUNTED_AT_A_TIME = 1 << 24
@@ -59,7 +60,7 @@ def settings(pipeline: Pipeline) -> object:
         source.timezone,
         needs_order(pipeline),
         source.series == BY_FILE,
-        [source.id, source.on_repeat],
+        [source.id, source.on_repeat, source.label_delay],
     ]
 
 
@@ -101,6 +102,12 @@ def catalog(context: Context, draft: Draft) -> Schema:
             if context.basis:
                 classes, arrays["label"], usable = kept_classes(context, classes, arrays["label"], usable)
             is_labelled = arrays["label"].having(operator.ge, 0)
+        if placed.time is not None and length_of(context.pipeline.source.label_delay):
+            is_known = with_known_labels(context, placed.time, usable, placed.zone)
+            if context.pipeline.window is None:
+                context.leave_out_rows(TOO_YOUNG, usable & ~is_known)
+                usable &= is_known
+            is_labelled &= is_known
         # A forecast starts from the last target. Only without one does the label tell the past from the future.
         if context.pipeline.window and "has_target" not in arrays and (has_targets or not layout.future):
             arrays["past"] = answered

@@ -18,7 +18,7 @@ from batchloom.tasks.compare.baseline import complete_rows, newest_time, rows_in
 from batchloom.tasks.compare.new_rows import NewRows
 from batchloom.tasks.context import Context, Notes
 from batchloom.tasks.examples import Examples
-from batchloom.tasks.facts import OUTSIDE_RANGE, REPEATED, SubsetSizes, facts_of
+from batchloom.tasks.facts import OUTSIDE_RANGE, REPEATED, TOO_YOUNG, SubsetSizes, facts_of
 from batchloom.tasks.views.stray_times import doubt_stray_times
 
 Findings = Iterator[Finding]
@@ -140,7 +140,7 @@ def left_out(new: NewRows, bounds: Check) -> Findings:
         reason: count
         for entry in new.context.entries.values()
         for reason, count in facts_of(entry, Notes).left_out.items()
-        if not reason.startswith((OUTSIDE_RANGE, REPEATED, "windows"))
+        if not reason.startswith((OUTSIDE_RANGE, REPEATED, TOO_YOUNG, "windows"))
     }
     share = sum(reasons.values()) / (count := rows_in_range(new.context))
     which = listed([f"{number:,} {reason}" for reason, number in reasons.items()])

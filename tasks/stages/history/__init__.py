@@ -83,6 +83,7 @@ STAGE = Stage(
     reads=("resample", "ingest", "preprocess"),
     wanted=lambda pipeline: pipeline.history,
     settings=settings,
+    version=2,
     as_inputs=_as_inputs,
     check=_check,
     refine=_refine,

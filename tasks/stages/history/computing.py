@@ -17,7 +17,7 @@ from batchloom.core.kernels.aggregates import NO_INTEGER
 from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.kernels.indexing import Index, Values, offsets_of, steps
 from batchloom.core.kernels.narrowing import as_small_integers
-from batchloom.core.settings import TIME_RANGE, Source
+from batchloom.core.settings import Source
 from batchloom.core.settings.derived import source_to_read
 from batchloom.core.tables import arrow, ipc
 from batchloom.core.tables.arrow import ArrowArray
@@ -35,7 +35,7 @@ from batchloom.tasks.plans.planner import Planner
 from batchloom.tasks.stages.history.horizon import refuse_unknown_future
 from batchloom.tasks.stages.history.sweep import Sweep
 from batchloom.tasks.stages.history.tiles import Swept, Tiles
-from batchloom.tasks.views.placing import Placed, grid_of, place_rows
+from batchloom.tasks.views.placing import grid_of, place_rows
 
 _COPIES_OF_A_TILE = 8
 _BYTES_OF_AN_ITEM = 32  # of results, which may stay in memory beside a plan that does
@@ -45,7 +45,8 @@ _STEPS_IN_A_TASK = 8
 
 def compute(context: Context, draft: Draft) -> Facts:
     resolved = context.files[0].added[0].facts["history"]
-    layout, placed = Layout.from_json(resolved["layout"]), _placed(context)
+    # What is left out here is for the catalog to tell of.
+    layout, placed = Layout.from_json(resolved["layout"]), place_rows(replace(context, notes=Notes(), left_out_rows={}))
     entries, time = saved_entries(resolved, placed.zone), placed.time
     assert time is not None
     check_units(resolved["entries"], is_dated=time.dtype.kind == "M")
@@ -57,7 +58,13 @@ def compute(context: Context, draft: Draft) -> Facts:
 
     size = max(1, context.sizes.block_bytes // (8 * max(len(made), len(resolved["reads"]))))
     kinds = {name: _kind(context, name, time) for name in resolved["reads"]}
-    tiles = Tiles(size, {name: _cells(context, name, time) for name in kinds}, kinds, Source(), placed.usable)
+    tiles = Tiles(
+        size,
+        {name: _cells(context, name, time) for name in kinds},
+        kinds,
+        Source().model_copy(update={"timezone": context.types.zone}),
+        placed.usable,
+    )
     ticks = time.map(ticks_of)
     for entry, is_telling in zip(entries, resolved["telling"], strict=True):
         tiles = replace(tiles, swept=(*tiles.swept, _swept(context, planner, tiles, entry, ticks, is_telling)))
@@ -73,13 +80,6 @@ def compute(context: Context, draft: Draft) -> Facts:
         "added": facts_of_blocks(blocks) | {"spelt_as_asked": True},
         "history": resolved | {"kinds": kinds, "made": {name: last.kind(name) for name in made}} | of_times,
     }
-
-
-def _placed(context: Context) -> Placed:
-    """Rows outside the range of time are the past too. What is left out here is for the catalog to tell of."""
-    source = context.pipeline.source.model_copy(update=dict.fromkeys(TIME_RANGE))
-    pipeline = context.pipeline.model_copy(update={"source": source})
-    return place_rows(replace(context, pipeline=pipeline, notes=Notes(), left_out_rows={}))
 
 
 def _result_bytes(entry: Entry) -> int:

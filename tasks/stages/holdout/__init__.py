@@ -12,6 +12,7 @@ from batchloom.core.kernels.indexing import Index, Mask, Values
 from batchloom.core.settings import SUBSETS, Pipeline
 from batchloom.core.settings.derived import first_target, held_out, holdout_by, span_of
 from batchloom.core.settings.division import Files, Fold, Holdout, LastRows, is_span
+from batchloom.core.settings.history import length_of
 from batchloom.core.wording import counted, quoted
 from batchloom.storage.groups import Draft, Group
 from batchloom.tasks.compare.baseline import complete_rows
@@ -140,7 +141,7 @@ def _divide_source(
             doubt_stray_times(
                 context, time, answered, effect, remainder.span(SUBSETS[subset], str(newest_cut)), of_source(rows)
             )
-        return _by_time(remainder, wanted)
+        return _by_time(remainder, wanted, pipeline.source.label_delay)
     chance = Chance(context, draft, wanted, _shares(wanted))
     if by == "series":
         return chance.of_series(examples, of_rows("series"))
@@ -166,8 +167,12 @@ def _counts_events(pipeline: Pipeline) -> bool:
     return bool(pipeline.window and pipeline.window.events) and are_rows and not wanted.folds
 
 
-def _by_time(remainder: Remainder, wanted: Holdout) -> Plan:
-    for subset, cut in _cuts(wanted).items():
+def _by_time(remainder: Remainder, wanted: Holdout, label_delay: float | str | None) -> Plan:
+    """Where labels come late, a model is chosen without the last of them, so a gap lies before test too."""
+    gap = wanted.gap or (label_delay if length_of(label_delay) else None)
+    for number, (subset, cut) in enumerate(_cuts(wanted).items()):
+        if number and gap and length_of(label_delay):
+            remainder.take_gap(gap, IN_GAP)
         if subset == VALIDATION and isinstance(wanted, Fold):
             pieces = [AFTER_FOLD] * (wanted.folds - 1 - wanted.number) + [VALIDATION]
             if not cut:  # the first fold trains on as much as each is validated on
@@ -176,8 +181,8 @@ def _by_time(remainder: Remainder, wanted: Holdout) -> Plan:
                 remainder.take("validation", cut, piece)
         else:
             remainder.take(SUBSETS[subset], cut, subset)
-    if wanted.gap:
-        remainder.take_gap(wanted.gap, IN_GAP)
+    if gap:
+        remainder.take_gap(gap, IN_GAP)
     return remainder.pieces
 
 

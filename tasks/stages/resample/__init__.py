@@ -40,7 +40,7 @@ def settings(pipeline: Pipeline) -> object:
     wanted, source = pipeline.resample, pipeline.source
     return wanted and [
         wanted.model_dump(mode="json"),
-        asked_range(source),
+        None if pipeline.history else asked_range(source),
         [source.timezone, source.id, source.on_repeat],
         horizon_of(pipeline.window),
     ]
