@@ -204,6 +204,11 @@ class Draft:
         for path in (path for path, rows in arrays.items() if isinstance(rows, Csr)):
             self._groups[path]["pack"] = name
 
+    def adopt(self, other: "Draft") -> None:
+        """What a task has written to the same folder, through a draft of its own."""
+        self._arrays |= other._arrays
+        self._groups |= other._groups
+
     def copy(self, group: Group) -> None:
         """All of another group's arrays, a pack at a time, sharing the packs."""
         paths = defaultdict(list)

@@ -7,7 +7,6 @@ from typing import Any
 
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Pipeline
-from batchloom.core.settings.preprocess import Entry, entry_name
 from batchloom.core.settings.types import Table
 from batchloom.core.wording import listed, quoted
 from batchloom.storage.cache.origins import Origin
@@ -73,6 +72,8 @@ def _unparsed_files(unparsed: list[Facts], before: Origin, old: Pipeline, new: P
         settings = [f"[[preprocess]] is {'new' if new.preprocess else 'gone'}"]
     elif old.preprocess != new.preprocess and not settings:
         settings = ["[[preprocess]] reads other columns"]
+    elif old.history != new.history and not settings:
+        settings = ["[[history]] reads other columns"]
     bundles = {each.get("bundle") for each in before.inputs}
     by_cause: dict[str, list[str]] = {}
     for each in unparsed:
@@ -131,9 +132,11 @@ def _with(table: Any, path: tuple[str, ...], value: Any) -> Any:
 
 def _told(path: tuple[str, ...], old: Table, new: Table) -> str:
     before, now, name = _at(old, path), _at(new, path), ".".join(path)
-    if path == ("preprocess",):
+    if path in (("preprocess",), ("history",)):
         pairs = enumerate(zip_longest(before, now))
-        return ", ".join(filter(None, (_of_entry(position, *pair) for position, pair in pairs)))
+        return ", ".join(
+            filter(None, (_of_entry(f"[[{name}]] entry {position + 1}", *pair) for position, pair in pairs))
+        )
     if isinstance(before, dict) and any(isinstance(rule, Table) for rule in (before | now).values()):
         return (
             f"[{name}] differs for {listed([quoted(key) for key in before | now if before.get(key) != now.get(key)])}"
@@ -143,11 +146,11 @@ def _told(path: tuple[str, ...], old: Table, new: Table) -> str:
     return f"{name} = {_value(now)}, was {_value(before)}"
 
 
-def _of_entry(position: int, before: Entry | None, now: Entry | None) -> str | None:
+def _of_entry(place: str, before: Table | None, now: Table | None) -> str | None:
     if before is None or now is None:
-        return f"{entry_name(position)} is {'new' if now else 'gone'}"
+        return f"{place} is {'new' if now else 'gone'}"
     told = [_told(path, before, now) for path in _changed(before, now)]
-    return f"{entry_name(position)}: {', '.join(told)}" if told else None
+    return f"{place}: {', '.join(told)}" if told else None
 
 
 def _value(value: object) -> str:

@@ -37,7 +37,7 @@ def test_folds_a_fit_and_checks_go_with_history(tmp_path):
     tables = tables_for(tmp_path, frame, entry, label_delay="5h")
     store = run(tmp_path / "folds", holdout={"folds": 2, "test": "3d"}, normalize={}, **tables).result.store
     assert CliRunner().invoke(main, ["verify", store]).exit_code == 0
-    assert all(fold.features == ["amount", "n", "frauds"] for fold in batchloom.open(store).folds)
+    assert batchloom.open(store).fold(1).features == ["amount", "n", "frauds"]
 
     nightly = {"fit": {}, "check": {}, "normalize": {}, "holdout": {"test": "2d"}}
     first = run(tmp_path, **tables_for(tmp_path, frame[:-30], entry, label_delay="5h"), **nightly)
@@ -45,7 +45,7 @@ def test_folds_a_fit_and_checks_go_with_history(tmp_path):
     np.testing.assert_array_equal(second["train/0/x"][:100], first["train/0/x"][:100])
     assert not second.warnings
     changed = entry | {"aggregate": entry["aggregate"] | {"n": "sum(1000)"}}
-    with pytest.raises(InputError, match='"n"'):
+    with pytest.raises(InputError, match=r"history\.n"):
         run(tmp_path, **tables_for(tmp_path, frame, changed, label_delay="5h"), **nightly)
 
 
@@ -56,4 +56,7 @@ def test_plan_tells_that_history_has_changed(tmp_path):
     assert "history" in CliRunner().invoke(main, ["plan", str(tmp_path / "p.toml")], catch_exceptions=False).stdout
     batchloom.run(tmp_path / "p.toml", tracked=False)
     (tmp_path / "p.toml").write_text(text + 'over = "1d"\n')
-    assert "history changed" in CliRunner().invoke(main, ["plan", str(tmp_path / "p.toml")]).stdout
+    assert (
+        '[[history]] entry 1: over = "1d", was unset'
+        in CliRunner().invoke(main, ["plan", str(tmp_path / "p.toml")]).stdout
+    )

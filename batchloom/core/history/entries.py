@@ -10,7 +10,7 @@ from batchloom.core.kernels.aggregates import DISTINCT, FUNCTIONS, OF_NUMBERS
 from batchloom.core.preprocess.engine import enclosed, in_quotes
 from batchloom.core.preprocess.errors import EntryError
 from batchloom.core.preprocess.expressions import Expression, parse
-from batchloom.core.settings.history import History, history_name
+from batchloom.core.settings.history import History, from_key, history_name
 from batchloom.core.wording import quoted
 
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*""")
@@ -94,8 +94,7 @@ class Entry:
 
 def saved_entries(saved: Mapping[str, Any], zone: str | None) -> list[Entry]:
     """From what `resolve` gives."""
-    tables = (own | {key: dict(own[key]) for key in ("aggregate", "derive")} for own in saved["entries"])
-    return [Entry.of(position, History.model_validate(table), zone) for position, table in enumerate(tables)]
+    return [Entry.of(position, own, zone) for position, own in enumerate(from_key(saved["entries"]))]
 
 
 def _taken_apart(text: str, place: str) -> tuple[str, str | None]:

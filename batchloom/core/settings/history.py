@@ -1,6 +1,6 @@
 """The entries of `[[history]]`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, StrictBool
@@ -38,8 +38,15 @@ class History(Table):
         return [("", self.over, self.delay)]
 
     @property
+    def definitions(self) -> list[tuple[str, str]]:
+        """For each column that it makes, a text that differs where its meaning does."""
+        windows = [(ending, f"{self.by} {over} {delay} {self.current}") for ending, over, delay in self.windows]
+        made = [(name + ending, f"{text} {how}") for name, text in self.aggregate.items() for ending, how in windows]
+        return [*made, *self.derive.items()]
+
+    @property
     def makes(self) -> list[str]:
-        return [*(name + ending for name in self.aggregate for ending, _, _ in self.windows), *self.derive]
+        return [name for name, _ in self.definitions]
 
 
 def history_name(position: int) -> str:
@@ -50,6 +57,12 @@ def in_key(entries: Iterable[History]) -> list[dict[str, Any]]:
     """As JSON whose meaning no order of keys changes."""
     tables = (entry.model_dump(mode="json") for entry in entries)
     return [own | {key: list(map(list, own[key].items())) for key in ("aggregate", "derive")} for own in tables]
+
+
+def from_key(tables: Iterable[Mapping[str, Any]]) -> list[History]:
+    return [
+        History.model_validate({**own, **{key: dict(own[key]) for key in ("aggregate", "derive")}}) for own in tables
+    ]
 
 
 def length_of(span: float | str | None) -> float:

@@ -9,6 +9,7 @@ import numpy as np
 from batchloom.core.errors import InputError
 from batchloom.core.settings.before_entries import names_in
 from batchloom.core.settings.columns import toml_key
+from batchloom.core.settings.history import from_key
 from batchloom.core.tables.names import column_key, find_columns, list_of
 from batchloom.core.tables.vocabulary import find_class
 from batchloom.core.transforms.column import Column, Observed, columns_of
@@ -140,9 +141,13 @@ def _other_expressions(context: Context, known: tuple[str, ...]) -> Iterator[str
     saved = context.basis.recipe.preprocessing
     before = [pair for entry in (saved.saved["entries"] if saved else ()) for pair in entry.get("derive", ())]
     now = [pair for entry in context.pipeline.preprocess for pair in (entry.derive or {}).items()]
+    history = context.entries["history"].facts["history"] if context.pipeline.history else {}
+    for pairs, own in ((before, context.basis.recipe.history), (now, history)):
+        pairs.extend(pair for entry in from_key(own.get("entries", ())) for pair in entry.definitions)
     columns = [*known, *context.inputs[0].layout.targets]
     was, are = (_expressions_behind(columns, derived) for derived in (before, now))
-    yield from (f"derive.{toml_key(name)}" for name in was | are if was.get(name) != are.get(name))
+    for name in (name for name in was | are if was.get(name) != are.get(name)):
+        yield f"{'history' if name in history.get('made', ()) else 'derive'}.{toml_key(name)}"
 
 
 def _expressions_behind(columns: list[str], derived: list[tuple[str, str]]) -> dict[str, list[str]]:

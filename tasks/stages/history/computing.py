@@ -72,7 +72,11 @@ def compute(context: Context, draft: Draft) -> Facts:
     source = source_to_read(context.pipeline).model_copy(update={"missing": (), "on_missing": "keep", "path": ()})
     store = partial(_store, tiles, draft, layout.only(made), source)
     task_bytes = _COPIES_OF_A_TILE * context.sizes.block_bytes
-    blocks = context.executor.map("adding history", operator.call, store, range(len(tiles)), task_bytes)
+    blocks, drafts = zip(
+        *context.executor.map("adding history", operator.call, store, range(len(tiles)), task_bytes), strict=True
+    )
+    for own in drafts:
+        draft.adopt(own)
     context.notes.blocks = len(blocks)
     last, of_times = tiles.rows(0, made), {"is_dated": time.dtype.kind == "M", "ticks": ticks.dtype.name}
     of_times |= {"grid": asdict(grid_of(context, placed)), "early": asdict(context.inputs[0].layout)}
@@ -182,7 +186,7 @@ def _refuse_held_out_past(context: Context, planner: Planner, entry: Entry, offs
         )
 
 
-def _store(tiles: Tiles, draft: Draft, layout: Layout, source: Source, tile: int) -> Facts:
+def _store(tiles: Tiles, draft: Draft, layout: Layout, source: Source, tile: int) -> tuple[Facts, Draft]:
     rows = tiles.rows(tile, [name for each in tiles.swept for name in each.entry.makes])
     columns = {name: arrow.with_nulls(rows.columns[name], ~rows.kept) for name in rows.made}
     # Counts lie by themselves, where they take a byte or two.
@@ -201,4 +205,5 @@ def _store(tiles: Tiles, draft: Draft, layout: Layout, source: Source, tile: int
     ]
     block = replace(block, numbers=(*small, *block.numbers))
     refuse_bad_rows(rows)
-    return store_block(draft, tile, block)
+    draft = Draft(draft.folder, draft.chunk_bytes)
+    return store_block(draft, tile, block), draft
