@@ -128,7 +128,14 @@ class Fitted:
             grouped.setdefault(self.rows[at]["series"], []).append(values[at])
         fitted = {series: (statistics.mean(own), *_of_a_series(own, method)) for series, own in grouped.items()}
         fitted["others"] = tuple(map(statistics.median, zip(*fitted.values(), strict=True))) or (0, 0, 1)
-        fitted = self.state[*key, "by series"] = fitted | self.state.get((*key, "by series"), {})
+        counts, enough = self.state.get((*key, "rows"), {}), max(30, self.case.tables["window"]["length"])
+        kept = {
+            series: known
+            for series, known in self.state.get((*key, "by series"), {}).items()
+            if series == "others" or counts[series] >= min(enough, len(grouped.get(series, ())))
+        }
+        self.state[*key, "rows"] = counts | {series: len(own) for series, own in grouped.items() if series not in kept}
+        fitted = self.state[*key, "by series"] = fitted | kept
         own = (fitted.get(row["series"], fitted["others"]) for row in self.rows)
         return [(mean if fill is None else fill, partial(_scaled, center, scale)) for mean, center, scale in own]
 

@@ -31,8 +31,11 @@ def divide(rows, fold, stored):
     stratum = (lambda at: rows.rows[at]["label"]) if holdout["by"] == "label" else (lambda at: 0)
     for value, count in Counter(map(stratum, pool)).items():
         taken = Counter(name for at, name in chosen.items() if stratum(at) == value)
-        assert all(abs(taken[name] - count * share) <= 2 for name, share in cuts.items())
-        assert fold is None or abs(taken["validation"] - (count - taken["test"]) / holdout["folds"]) <= 1
+        # Equal rows stay together, and a tiny table may have too few others to make up for that.
+        equal = Counter(repr([rows.rows[at].get(name) for name in rows.inputs]) for at in pool if stratum(at) == value)
+        slack = max(equal.values()) - 1
+        assert all(abs(taken[name] - count * share) <= 2 + slack for name, share in cuts.items())
+        assert fold is None or abs(taken["validation"] - (count - taken["test"]) / holdout["folds"]) <= 1 + slack
     return subsets | chosen
 
 

@@ -31,7 +31,8 @@ def test_equal_rows_of_exports_that_overlap_stay_in_one_subset_and_one_fold(tmp_
         tmp_path, by_ranges and TINY, source={"path": paths, "label": "kind"}, holdout={"test": 0.2, "folds": 2}
     )
     parts = [store.x(group)[:, 0] for group in ("test/0", "folds/0/validation/0", "folds/1/validation/0")]
-    assert (sum(map(len, parts)), [len(set(own)) for own in parts]) == (180, [20, 40, 40])
+    assert list(map(len, parts)) == pytest.approx([36, 72, 72], abs=2)
+    assert sum(len(set(own)) for own in parts) == 100
     assert len(set(np.concatenate(parts))) == 100
 
 
@@ -46,7 +47,7 @@ def test_a_very_common_row_is_in_every_subset_and_other_equal_rows_in_one(tmp_pa
     lines = np.array(path.read_text().splitlines())
     shared = set(lines[store["train/0/row"]]) & set(lines[store["test/0/row"]])
     assert shared == {pd.Series(lines).mode()[0]}
-    assert len(store["test/0/row"]) / len(lines) == pytest.approx(0.2, abs=0.002)
+    assert len(store["test/0/row"]) / len(lines) == pytest.approx(0.2, abs=0.0002)
 
 
 def test_a_test_file_that_is_a_part_of_the_train_file_is_a_doubt(tmp_path):

@@ -255,7 +255,7 @@ STAGE = Stage(
     reads=("catalog", "window"),
     wanted=lambda pipeline: pipeline.holdout,
     settings=settings,
-    version=4,
+    version=5,
     takes_the_subsets=True,
     refine=_refine,
 )

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from batchloom.core.errors import DamagedError
-from batchloom.core.kernels.indexing import Index, Values
+from batchloom.core.kernels.indexing import Index, Values, offsets_of
 from batchloom.core.kernels.randomness import stream
 from batchloom.core.settings import SUBSETS
 from batchloom.core.settings.division import MAX_FOLDS, Fold, Holdout
@@ -56,13 +56,14 @@ class Chance:
         all_keys = without_repeats(context, row_keys(context))
         keys, known = all_keys[:count], self._known(all_keys[:count], lambda parts: parts)
         is_new = strata.having(operator.ge, 0) & known.parts.having(operator.eq, _NONE)
-        copies = None if has_ids(context) else self._copies(keys, strata)
-        if copies:
-            is_new &= ~ordering.mark(planner, copies.places, count)
-        parts, dealt = self._deal(known, strata, planner.keep(is_new), names)
-        if copies:
-            leading = ordering.spread(planner, copies.places, ordering.take(planner, parts, copies.firsts), count)
-            parts = planner.keep(parts.map(_or_else, leading))
+        parts, dealt = self._deal(known, strata, is_new := planner.keep(is_new), names)
+        if copies := None if has_ids(context) else self._copies(keys, strata):
+            follows = ordering.mark(planner, copies.places, count)
+            own, _ = self._deal(known, strata, planner.keep(is_new & ~follows), names)
+            leading = ordering.spread(planner, copies.places, ordering.take(planner, own, copies.firsts), count)
+            is_single = ~(follows | ordering.mark(planner, copies.firsts, count))
+            together = planner.keep(own.map(_or_else, leading))
+            parts = _evened(planner, strata.where(is_new), len(names), together, parts, is_single)
         return self._record(None if keys_are_values(context) else keys, parts, dealt, known)
 
     def of_series(self, examples: Examples, series: Plan) -> Plan:
@@ -160,6 +161,36 @@ class Chance:
             if values is not None and len(values):
                 self.context.put(self.draft, f"{KNOWN}/{name}", values)
         return parts.through(subsets)
+
+
+def _evened(planner: Planner, strata: Plan, count: int, parts: Plan, wanted: Plan, is_single: Plan) -> Plan:
+    """Move rows that have no equal, until each part has as many of each stratum as in `wanted`, or none is left."""
+    width = int(max(planner.extremes(own)[1] for own in (parts, wanted))) + 1
+    cells, wanted = (planner.keep(strata.map(partial(_cells, width), own)) for own in (parts, wanted))
+    surplus = planner.tally(cells, count * width) - planner.tally(wanted, count * width)
+    places = planner.nonzero(is_single & cells.having(operator.ge, 0))
+    cells = planner.keep(cells.at(places))
+    sizes = planner.tally(cells, count * width)
+    leaving, lacking = np.minimum(surplus.clip(0), sizes), (-surplus).clip(0)
+    if not leaving.any():
+        return parts
+    # Those that leave a stratum's parts fill its vacancies in turn.
+    vacancies = np.repeat(np.arange(count * width) % width, lacking).astype(np.int8)
+    before = offsets_of(leaving)[:-1].reshape(count, width)
+    firsts = (before - before[:, :1] + offsets_of(lacking)[:-1:width, None]).ravel()
+    ranks = ordering.ranks(planner, cells, np.zeros(count * width, np.int64))
+    moved = planner.keep(cells.map(partial(_moved, leaving, sizes, firsts, vacancies), ranks))
+    return planner.keep(ordering.spread(planner, places, moved, len(parts)).map(_or_else, parts))
+
+
+def _cells(width: int, strata: Values, parts: Values) -> Values:
+    return np.where(strata >= 0, strata.astype(np.int64) * width + parts, -1)
+
+
+def _moved(leaving: Index, sizes: Index, firsts: Index, vacancies: Values, cells: Index, ranks: Index) -> Values:
+    """The new part of those that leave, which are evenly spaced, and 0 for the others."""
+    turn, next_turn = ((ranks + ahead) * leaving[cells] // sizes[cells] for ahead in (0, 1))
+    return np.where(next_turn > turn, vacancies.take(firsts[cells] + turn, mode="clip"), _NONE)
 
 
 def _by_keys(planner: Planner, baseline: Baseline, keys: Plan) -> _Known:
