@@ -150,3 +150,31 @@ def test_what_cannot_know_the_past_is_refused(tmp_path):
     other, _ = stored(tmp_path / "other", in_time(0), COUNT | {"over": "2d"})
     with pytest.raises(InputError, match="under other entries"):
         other.live(tmp_path / "live.json")
+
+
+ROWS = np.arange(60)
+FORMS = {
+    "float32": ({"amount": lambda rows: rows.amount.astype("float32")}, {}, {}),
+    "dates": ({"at": lambda rows: rows["at"].dt.date}, {}, {}),
+    "a counter of fractions": ({"at": ROWS * 0.1}, {"over": 0.75}, {}),
+    "a span of fractions": ({"at": ROWS}, {"over": 2.5}, {}),
+    "unix": ({"at": 1_700_000_000 + ROWS * 9000}, {}, {"time_format": "unix"}),
+    "day first": ({"at": lambda rows: rows["at"].dt.strftime("%d.%m.%Y %H:%M")}, {}, {"time_format": "day-first"}),
+    "keys as floats": ({"customer": np.where(ROWS % 7, ROWS % 3, np.nan)}, {}, {}),
+    "keys as flags": ({"customer": ROWS % 2 == 0}, {}, {}),
+    "two keys": ({}, {"by": ["Customer", "shop"]}, {}),
+    "no key at all": ({"customer": None}, {}, {}),
+    "a count that looks like a marker": ({"fraud": ROWS % 2 + 2}, {"current": False}, {"missing": [0, 1]}),
+    "rows without their series": ({}, {}, {"series": "shop", "ignore": ["id", "customer"]}),
+}
+
+
+@pytest.mark.parametrize(("columns", "entry", "source"), FORMS.values(), ids=FORMS)
+def test_serving_reads_times_keys_and_values_as_a_run_does(tmp_path, columns, entry, source):
+    frame = payments(0, 60, huge=False).sort_values("at", ignore_index=True).assign(**columns)
+    entry = COUNT | {"current": True, "aggregate": {"n": "count(*)", "total": "SUM( Amount )"}} | entry
+    transform, x = stored(tmp_path, frame, entry, **source)
+    live, kept = transform.live(frame[:0]), frame.shop.notna() | ("series" not in source)
+    records = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    assert same_bits(np.array([live.one(record)["x"] for record in records])[kept], x)
+    assert same_bits(transform(frame, past=frame[:0])[kept], x)

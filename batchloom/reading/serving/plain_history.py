@@ -30,7 +30,9 @@ class PlainHistory:
     def __init__(self, past: Past, kept: Sequence[tuple[Sequence[Argument], Sequence[Kind]]]) -> None:
         """`kept`: by entry, the arguments that it keeps, and what each is aggregated as."""
         recipe = past.recipe
-        self._entries = PlainEntries(recipe, past.server, [*recipe.columns, *past.kinds, *recipe.layout.time], True)
+        self._entries = PlainEntries(
+            recipe, past.server, [*recipe.columns, *past.kinds, *past.series, *recipe.layout.time], True
+        )
         self._unanswered = dict.fromkeys(past.given_answers)
         kind, self._time = self._entries.reader(recipe.layout.time_key)
         is_dated, reading = kind in TIMES, recipe.saved["input"]["time_format"]
@@ -40,12 +42,15 @@ class PlainHistory:
         self._is_local = recipe.grid.zone not in (None, "UTC")
         self._zone = recipe.grid.zone if kind != "zoned" else None
         self._tick = self._from_clocks if is_dated else int if past.saved["ticks"] == "int64" else float
+        self._series = self._key(past.series)
         self._id = self._key(past.ids) if past.ids else lambda values: None
         self._steps = [self._step(entry, *own) for entry, own in zip(past.entries, kept, strict=True)]
 
     def __call__(self, record: Mapping[str, Any]) -> "PlainRow":
         values = self._entries({**self._unanswered, **record})
         if (time := self._time(values)) is None or not all(values[name] for name in values if name.startswith(WHERE)):
+            raise NotPlainError
+        if self._series(values) is None:
             raise NotPlainError
         # Times with an offset and times on local clocks are told apart by the parser.
         if self._is_local and _has_offset(record.get(self._time_name)) != self._is_zoned:
