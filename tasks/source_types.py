@@ -60,12 +60,12 @@ def settled_types(pipeline: Pipeline, files: Sequence[ParsedInput], last: Types,
     found |= {name: "number" for name in found if found[name] == "mixed" and _must_be_numbers(name, pipeline)}
 
     differing = {name: kind for name, kind in last.kinds.items() if found.get(name, kind) != kind}
-    kept = {
-        name: kind
-        for name, kind in differing.items()
-        if holds(kind, found[name]) and not (kind in TEXTS and found[name] in TEXTS)
+    whole = {
+        name for name, kind in differing.items() if common_kind([Tally(kind), *tallies[name]]) == kind == "integer"
     }
-    changed = {name: kind for name, kind in differing.items() if not holds(kind, found[name]) and kind != "empty"}
+    fitting = {name: kind for name, kind in differing.items() if name in whole or holds(kind, found[name])}
+    kept = {name: kind for name, kind in fitting.items() if not (kind in TEXTS and found[name] in TEXTS)}
+    changed = {name: kind for name, kind in differing.items() if name not in fitting and kind != "empty"}
     kinds = plain | found | kept
     keys = [key for entry in pipeline.preprocess for key in entry.on]
     keys += [key for entry in pipeline.history for key in entry.by or ()]

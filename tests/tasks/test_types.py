@@ -214,6 +214,12 @@ def test_a_fraction_that_would_change_old_rows_stops_the_run_until_a_type_is_set
     assert on({}, columns={"age": {"type": "number"}}, **tables).x()[:, 1].tolist() == [3.4, 4.15]
 
 
+def test_a_typed_file_that_is_written_anew_with_whole_floats_moves_nothing(on):
+    entries = [{"derive": {"decade": "age // 10"}}]
+    on({"a.parquet": {"age": [34]}}, preprocess=entries)
+    assert on({"a.parquet": {"age": [34.0, 41.0]}}, preprocess=entries).x()[:, 1].tolist() == [3, 4]
+
+
 def test_a_fit_from_elsewhere_brings_the_types_that_its_entries_saw(tmp_path, on):
     tables = {"source": {"ignore": "id"}, "preprocess": AGES, "columns": coded()}
     transform_of(on("id,age\n1,34\n2.5,41.5\n", **tables)).save(tmp_path / "model.json")
