@@ -170,7 +170,7 @@ def test_each_column_has_its_own_way_with_missing_values(tmp_path):
     store = run(tmp_path, source={"path": path, "on_missing": "error"}, columns=columns)
     np.testing.assert_array_equal(store.x(), [[1, 1, 1, 1], [3, 9, 3, 3], [4, 4, 3, 4], [5, 5, 5, np.nan]])
     assert store["train/0/codes"].ravel().tolist() == [2, 0, 0, 3]
-    assert 'stay NaN: "d" 1.' in store.warnings
+    assert (store.attrs["missing"]["d"], store.warnings) == (1, "")
     with pytest.raises(InputError, match='first in row 2: "e" 2'):
         run(tmp_path, source={"path": path, "on_missing": "error"}, columns=columns | {"e": {"encode": "codes"}})
 

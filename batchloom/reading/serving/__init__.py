@@ -311,7 +311,10 @@ def _shortest(raw: Values, scaled: Values, scale: Callable[[Values], Values]) ->
         for decimals in reversed(range(_MOST_DECIMALS + 1)):
             rounded = np.round(raw, decimals) + 0.0  # not -0
             with suppress(InputError):  # of a prediction that the store's dtype cannot hold
-                found = np.where(scale(rounded.copy()) == scaled, rounded, found)
+                # Past the ends of a quantile scale all numbers are stored alike, and that tells nothing.
+                beyond = rounded + np.sign(rounded - raw) * 10.0**-decimals
+                is_telling = (scale(beyond) != scaled) | (np.abs(rounded - raw) < 10.0**-_MOST_DECIMALS / 100)
+                found = np.where((scale(rounded.copy()) == scaled) & is_telling, rounded, found)
     return found
 
 
