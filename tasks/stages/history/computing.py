@@ -1,7 +1,7 @@
 """For each entry a pass over the rows, a sort and a sweep. A last pass puts the results back in the source's order."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import compress
@@ -160,11 +160,20 @@ def _coded(column: ArrowArray) -> list[Values]:
 
 def _numbered(planner: Planner, codes: Sequence[Plan], values: Sequence[Plan]) -> tuple[Plan, ArrowArray]:
     """Codes among the distinct values of all the tiles, or -1."""
+    texts: Iterable[ArrowArray] = (arrow.whole(ipc.from_bytes(own.read()).column(0)) for own in values)
+    if planner.is_whole:  # one call of Arrow's is then done before a `Dictionary` has its compiler
+        encoded = pa.chunked_array(texts := list(texts), pa.string()).dictionary_encode().combine_chunks()
+        tables, distinct = (
+            np.split(arrow.to_numpy(encoded.indices), offsets_of(list(map(len, texts)))[1:-1]),
+            encoded.dictionary,
+        )
+        return planner.hold(
+            joined([own.through(np.append(table, np.int32(-1))) for own, table in zip(codes, tables, strict=True)])
+        ), distinct
     dictionary, pieces = Dictionary(), []
-    for own, texts in zip(codes, values, strict=True):
-        numbers = dictionary.add(arrow.whole(ipc.from_bytes(texts.read()).column(0)))
-        pieces.append(planner.put(np.append(numbers, np.int32(-1)).take(own.read())))
-    return planner.hold(joined(pieces)), dictionary.values
+    for own, part in zip(codes, texts, strict=True):
+        pieces.append(planner.put(np.append(dictionary.add(part), np.int32(-1)).take(own.read())))
+    return joined(pieces), dictionary.values
 
 
 def _ranked(planner: Planner, codes: Sequence[Plan], values: Sequence[Plan]) -> tuple[Plan, ArrowArray]:
