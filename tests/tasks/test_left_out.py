@@ -29,8 +29,7 @@ def test_a_filter_is_counted_however_much_it_leaves_out(tmp_path, source):
 
 
 def test_gaps_that_take_most_windows_are_a_warning(tmp_path):
-    pd.DataFrame({"day": np.flatnonzero(np.random.default_rng(0).random(200) < 0.7), "sold": 1}).to_csv(
-        path := tmp_path / "a.csv", index=False
-    )
+    days = np.flatnonzero(np.concatenate([[1] * length + [0] for length in (5, 6, 7) * 8]))
+    pd.DataFrame({"day": days, "sold": 1}).to_csv(path := tmp_path / "a.csv", index=False)
     store = run(tmp_path, source={"path": path, "time": "day", "target": "sold"}, window={"length": 4})
-    assert f"There are {len(store['train/0/row'])} windows, where unbroken series would give" in store.warnings
+    assert "There are 48 windows, where unbroken series would give 140" in store.warnings
