@@ -26,7 +26,7 @@ from batchloom.storage import sources
 from batchloom.storage.sources.python.code_files import read_code
 from batchloom.storage.sources.tables import is_typed
 from batchloom.tasks.survey import Found, find_joined
-from batchloom.tasks.views.lookups import without_ignored
+from batchloom.tasks.table.lookups import without_ignored
 
 
 def try_entries(pipeline: Pipeline, first: Found) -> None:

@@ -26,9 +26,9 @@ from batchloom.tasks.plans.ordering import mark, take
 from batchloom.tasks.plans.plan import Plan, as_plan, constant, counting, joined
 from batchloom.tasks.plans.planner import Planner
 from batchloom.tasks.survey import PARSED, PREPROCESSED
-from batchloom.tasks.views.fields import Fields
-from batchloom.tasks.views.identity import prepared_values, without_repeats
-from batchloom.tasks.views.statistics import statistics_of
+from batchloom.tasks.table.fields import Fields
+from batchloom.tasks.table.identity import prepared_values, without_repeats
+from batchloom.tasks.table.statistics import statistics_of
 
 KNOWN = "known"
 """The group with each row's `hashes`, and with what a holdout by chance records."""

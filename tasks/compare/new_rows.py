@@ -23,13 +23,13 @@ from batchloom.tasks.context import Context
 from batchloom.tasks.plans.matching import NEW, common_start, earlier_places, equals
 from batchloom.tasks.plans.ordering import take
 from batchloom.tasks.plans.plan import Plan, constant, counting, joined
-from batchloom.tasks.views.blocks import by_block, lacking_numbers, lacking_text
-from batchloom.tasks.views.fields import Fields
-from batchloom.tasks.views.identity import has_few_rows
-from batchloom.tasks.views.placing import merged_codes
-from batchloom.tasks.views.preprocessed import left_out_by_where
-from batchloom.tasks.views.statistics import statistics_of
-from batchloom.tasks.views.time_column import read_times_of
+from batchloom.tasks.table.blocks import by_block, lacking_numbers, lacking_text
+from batchloom.tasks.table.fields import Fields
+from batchloom.tasks.table.identity import has_few_rows
+from batchloom.tasks.table.placing import merged_codes
+from batchloom.tasks.table.preprocessed import left_out_by_where
+from batchloom.tasks.table.statistics import statistics_of
+from batchloom.tasks.table.time_column import read_times_of
 
 _MOST_SERIES_NAMED = 100
 

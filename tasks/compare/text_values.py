@@ -7,7 +7,7 @@ from batchloom.core.tables.vocabulary import means_missing
 from batchloom.storage.cache.table import Cells
 from batchloom.tasks.context import Context
 from batchloom.tasks.plans.plan import Plan
-from batchloom.tasks.views.files import file_codes, series_are_files
+from batchloom.tasks.table.files import file_codes, series_are_files
 
 _BLOCKS_AT_A_TIME = 32  # each may hold all the values
 

@@ -20,7 +20,7 @@ from batchloom.tasks.runtime.choose import local_executor
 from batchloom.tasks.runtime.executor import Executor
 from batchloom.tasks.source_types import Types, last_types, settled_types
 from batchloom.tasks.survey import survey
-from batchloom.tasks.views.parsed_files import find_parsed
+from batchloom.tasks.table.parsed_files import find_parsed
 
 
 def set_up(pipeline: Pipeline, cache: Cache, executor: Executor, sizes: Sizes, forced: bool = False) -> Setup:

@@ -12,8 +12,8 @@ from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.mover.rows import Readable
 from batchloom.tasks.plans.plan import joined
 from batchloom.tasks.stage import Stage
-from batchloom.tasks.views.features import filled, indptr_of, tiles
-from batchloom.tasks.views.fields import Fields
+from batchloom.tasks.table.features import filled, indptr_of, tiles
+from batchloom.tasks.table.fields import Fields
 
 _TILES_HELD_BY_A_TASK = 4
 

@@ -22,8 +22,8 @@ from batchloom.tasks.plans.ordering import spread
 from batchloom.tasks.plans.plan import Plan, counting
 from batchloom.tasks.plans.timeline import Timeline, arrange
 from batchloom.tasks.stage import Stage
-from batchloom.tasks.views.features import observed
-from batchloom.tasks.views.fields import Fields
+from batchloom.tasks.table.features import observed
+from batchloom.tasks.table.fields import Fields
 
 
 def settings(pipeline: Pipeline) -> object:

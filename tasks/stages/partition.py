@@ -19,7 +19,7 @@ from batchloom.tasks.examples import EXAMPLES, Examples
 from batchloom.tasks.plans import ordering
 from batchloom.tasks.plans.plan import Held, Plan, constant, joined, split
 from batchloom.tasks.stage import Stage
-from batchloom.tasks.views.placing import merged_codes, series_values
+from batchloom.tasks.table.placing import merged_codes, series_values
 
 _MOST_WORKERS_BY_VALUE = 10_000
 

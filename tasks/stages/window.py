@@ -28,9 +28,9 @@ from batchloom.tasks.plans.plan import Made, Plan, constant, joined, repeated
 from batchloom.tasks.plans.planner import Planner
 from batchloom.tasks.plans.timeline import Timeline, arrange, window_starts
 from batchloom.tasks.stage import Stage
-from batchloom.tasks.views.computed import horizon_joins
-from batchloom.tasks.views.fields import series_ids
-from batchloom.tasks.views.placing import doubt_losses
+from batchloom.tasks.table.computed import horizon_joins
+from batchloom.tasks.table.fields import series_ids
+from batchloom.tasks.table.placing import doubt_losses
 
 _FEWEST_REGULAR_GAPS = 3
 _FEW_HOLES = 20  # steps for each

@@ -34,12 +34,12 @@ from batchloom.tasks.stages.catalog.schema import feature_columns, feature_form
 from batchloom.tasks.stages.catalog.series import name_series, rows_ahead, static_rows
 from batchloom.tasks.stages.catalog.sharing import continued, doubt_shared_rows, doubt_shared_series
 from batchloom.tasks.stages.catalog.taking_over import kept_classes, kept_features, kept_form, kept_spelling
-from batchloom.tasks.views.blocks import by_block, lacking_numbers, lacking_text
-from batchloom.tasks.views.files import series_are_files
-from batchloom.tasks.views.left_out import record_left_out
-from batchloom.tasks.views.placing import doubt_losses, grid_of, place_rows
-from batchloom.tasks.views.time_column import read_time
-from batchloom.tasks.views.time_range import asked_range, with_known_labels
+from batchloom.tasks.table.blocks import by_block, lacking_numbers, lacking_text
+from batchloom.tasks.table.files import series_are_files
+from batchloom.tasks.table.left_out import record_left_out
+from batchloom.tasks.table.placing import doubt_losses, grid_of, place_rows
+from batchloom.tasks.table.time_column import read_time
+from batchloom.tasks.table.time_range import asked_range, with_known_labels
 
 _FITTED_LATER = {"type", "min_count", "max_size", "buckets", "scale", "per"}
 _COUNTED_AT_A_TIME = 1 << 24

@@ -20,8 +20,8 @@ from batchloom.core.wording import quoted
 from batchloom.storage.cache.table import Cells
 from batchloom.tasks.context import Context
 from batchloom.tasks.plans.plan import Plan
-from batchloom.tasks.views.blocks import by_block
-from batchloom.tasks.views.placing import doubt_na, merged_codes, texts_at
+from batchloom.tasks.table.blocks import by_block
+from batchloom.tasks.table.placing import doubt_na, merged_codes, texts_at
 
 _FEW_CLASSES = 20
 

@@ -17,9 +17,9 @@ from batchloom.storage.groups import CsrArray
 from batchloom.tasks.context import Context
 from batchloom.tasks.mover.rows import Readable
 from batchloom.tasks.plans.plan import Plan, all_of
-from batchloom.tasks.views.blocks import by_block, by_rows
-from batchloom.tasks.views.files import place_of
-from batchloom.tasks.views.statistics import Tile, read_tile, tiles_of
+from batchloom.tasks.table.blocks import by_block, by_rows
+from batchloom.tasks.table.files import place_of
+from batchloom.tasks.table.statistics import Tile, read_tile, tiles_of
 
 _STRICT = ("drop", "error")
 

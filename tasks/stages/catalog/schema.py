@@ -12,7 +12,7 @@ from batchloom.core.wording import quoted
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.groups import CsrArray
 from batchloom.tasks.context import Context
-from batchloom.tasks.views.files import file_at
+from batchloom.tasks.table.files import file_at
 
 
 def feature_columns(context: Context) -> tuple[str, ...]:

@@ -16,9 +16,9 @@ from batchloom.storage.texts import text_arrays
 from batchloom.tasks.context import Context
 from batchloom.tasks.plans.plan import Plan, constant, counting
 from batchloom.tasks.plans.planner import largest
-from batchloom.tasks.views.blocks import by_rows
-from batchloom.tasks.views.files import series_are_files
-from batchloom.tasks.views.placing import doubt_changing_static, merged_codes, series_values
+from batchloom.tasks.table.blocks import by_rows
+from batchloom.tasks.table.files import series_are_files
+from batchloom.tasks.table.placing import doubt_changing_static, merged_codes, series_values
 
 
 def name_series(context: Context, names: Any) -> tuple[dict[str, Values], tuple[str, ...]]:

@@ -16,9 +16,9 @@ from batchloom.tasks.context import Context
 from batchloom.tasks.plans.matching import equals
 from batchloom.tasks.plans.plan import Plan, constant
 from batchloom.tasks.plans.planner import least
-from batchloom.tasks.views.files import place_of
-from batchloom.tasks.views.identity import copies_among, has_ids, row_keys
-from batchloom.tasks.views.placing import Placed, texts_at
+from batchloom.tasks.table.files import place_of
+from batchloom.tasks.table.identity import copies_among, has_ids, row_keys
+from batchloom.tasks.table.placing import Placed, texts_at
 
 _FEW_TWINS, _USUAL_TWINS = 2, 0.1
 

@@ -17,7 +17,7 @@ from batchloom.core.wording import counted, listed, quoted
 from batchloom.tasks.context import Context
 from batchloom.tasks.plans.plan import Plan
 from batchloom.tasks.stages.catalog.schema import Form
-from batchloom.tasks.views.basis import AFRESH, meet_new
+from batchloom.tasks.table.basis import AFRESH, meet_new
 
 # The keys of a rule that decide what a fitted number means.
 _MEANING = ("encode", "buckets", "separator", "parts", "clip", "apply", "on_missing", "flag_missing", "scale", "per")

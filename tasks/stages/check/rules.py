@@ -19,7 +19,7 @@ from batchloom.tasks.compare.new_rows import NewRows
 from batchloom.tasks.context import Context, Notes
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.facts import OUTSIDE_RANGE, REPEATED, TOO_YOUNG, SubsetSizes, facts_of
-from batchloom.tasks.views.stray_times import doubt_stray_times
+from batchloom.tasks.table.stray_times import doubt_stray_times
 
 Findings = Iterator[Finding]
 

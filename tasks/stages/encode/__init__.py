@@ -27,9 +27,9 @@ from batchloom.tasks.plans.plan import Plan, as_plan, constant, joined
 from batchloom.tasks.stage import Stage
 from batchloom.tasks.stages.encode.coding import Coding, code
 from batchloom.tasks.stages.encode.counting import MOST_NAMED, ONLY_CODED, UNUSED, Counted, Counting, Piece, count
-from batchloom.tasks.views.basis import meet_new
-from batchloom.tasks.views.codes import columns_by_array
-from batchloom.tasks.views.fields import Fields
+from batchloom.tasks.table.basis import meet_new
+from batchloom.tasks.table.codes import columns_by_array
+from batchloom.tasks.table.fields import Fields
 
 _BLOCKS_IN_A_PIECE = 4
 _WORKING_BYTES_PER_ROW = 64  # for the column that a task is at

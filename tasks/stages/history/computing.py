@@ -35,7 +35,7 @@ from batchloom.tasks.plans.planner import Planner
 from batchloom.tasks.stages.history.horizon import refuse_unknown_future
 from batchloom.tasks.stages.history.sweep import Sweep
 from batchloom.tasks.stages.history.tiles import Swept, Tiles
-from batchloom.tasks.views.placing import grid_of, place_rows
+from batchloom.tasks.table.placing import grid_of, place_rows
 
 _COPIES_OF_A_TILE = 8
 _BYTES_OF_AN_ITEM = 32  # of results, which may stay in memory beside a plan that does

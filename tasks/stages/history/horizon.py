@@ -13,7 +13,7 @@ from batchloom.core.tables.blocks import Layout
 from batchloom.core.tables.names import column_key
 from batchloom.core.wording import counted, quoted
 from batchloom.tasks.context import Context
-from batchloom.tasks.views.placing import Placed
+from batchloom.tasks.table.placing import Placed
 
 _SAMPLED_ROWS = 1 << 20
 

@@ -28,7 +28,7 @@ from batchloom.tasks.plans.plan import Held, Plan, constant, joined
 from batchloom.tasks.plans.planner import Planner, largest
 from batchloom.tasks.stages.holdout.cells import Shares, by_cells, folds_by_cells, of_the_rest
 from batchloom.tasks.stages.holdout.stratified import class_counts, stratify
-from batchloom.tasks.views.identity import copies_among, has_ids, keys_are_values, row_keys, without_repeats
+from batchloom.tasks.table.identity import copies_among, has_ids, keys_are_values, row_keys, without_repeats
 
 _NONE, _TRAIN, _FIRST_FOLD = np.int8(0), np.int8(1), np.int8(1 + len(SUBSETS))
 

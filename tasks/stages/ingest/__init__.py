@@ -23,7 +23,7 @@ from batchloom.tasks.stages.ingest.bundles import obtain_bundle
 from batchloom.tasks.stages.ingest.grown import Precedent, Precedents
 from batchloom.tasks.stages.ingest.volume import check_parsing, counted_volume, estimated_volume
 from batchloom.tasks.survey import PARSED, Found, Surveyed, as_surveyed
-from batchloom.tasks.views.parsed_files import (
+from batchloom.tasks.table.parsed_files import (
     bundle_folder,
     bundles_of,
     find_parsed,

@@ -18,7 +18,7 @@ from batchloom.tasks.facts import as_json
 from batchloom.tasks.sizes import Sizes
 from batchloom.tasks.stages.ingest.bounds import ValueBounds
 from batchloom.tasks.survey import Surveyed
-from batchloom.tasks.views.parsed_files import too_many_skipped
+from batchloom.tasks.table.parsed_files import too_many_skipped
 
 
 def obtain_bundle(files: list[Surveyed], folder: Folder, sizes: Sizes, forced: bool) -> tuple[Group, bool]:

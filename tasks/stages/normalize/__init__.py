@@ -26,9 +26,9 @@ from batchloom.tasks.stage import Stage
 from batchloom.tasks.stages.normalize.by_series import series_statistics, with_median
 from batchloom.tasks.stages.normalize.images import bits_of, refuse_unclear_axis
 from batchloom.tasks.stages.normalize.quantiles import exact_quantiles
-from batchloom.tasks.views.features import observed
-from batchloom.tasks.views.fields import Fields
-from batchloom.tasks.views.statistics import channel_axis, statistics_of
+from batchloom.tasks.table.features import observed
+from batchloom.tasks.table.fields import Fields
+from batchloom.tasks.table.statistics import channel_axis, statistics_of
 
 _OF_SERIES = (*SERIES_TABLES, "rows")
 _SETTLED_ROWS, _LONG_SETTLED = 30, 2.0**53

@@ -11,8 +11,8 @@ from batchloom.storage.arrays import Array
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.mover.rows import Readable
-from batchloom.tasks.views.fields import series_ids
-from batchloom.tasks.views.statistics import TILES_HELD_BY_A_TASK, Tile, read_tile, tiles_of
+from batchloom.tasks.table.fields import series_ids
+from batchloom.tasks.table.statistics import TILES_HELD_BY_A_TASK, Tile, read_tile, tiles_of
 
 
 def series_statistics(context: Context, rows: Readable, slots: Index) -> dict[str, Values]:

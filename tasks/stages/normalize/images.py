@@ -7,7 +7,7 @@ import numpy as np
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Values
 from batchloom.tasks.context import Context
-from batchloom.tasks.views.statistics import unclear_axis
+from batchloom.tasks.table.statistics import unclear_axis
 
 _MOST_CHANNELS = 4
 _LONGEST_SIDE = 4  # of a grey image, in its shorter sides

@@ -11,7 +11,7 @@ from batchloom.core.kernels.rows import dense
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.mover.rows import Readable
-from batchloom.tasks.views.statistics import TILES_HELD_BY_A_TASK, Tile, read_tile, tiles_of
+from batchloom.tasks.table.statistics import TILES_HELD_BY_A_TASK, Tile, read_tile, tiles_of
 
 _PIVOTS_PER_RANK = 32  # so a round leaves about a sixteenth of the candidates, or fewer
 _FEWEST_PIVOTS = 1024

@@ -24,7 +24,7 @@ from batchloom.tasks.facts import as_json
 from batchloom.tasks.source_types import last_types
 from batchloom.tasks.stage import FileStage
 from batchloom.tasks.survey import PARSED, PREPROCESS_VERSION, PREPROCESSED, Surveyed
-from batchloom.tasks.views.parsed_files import find_parsed
+from batchloom.tasks.table.parsed_files import find_parsed
 
 _VALUE_BYTES = 8
 

@@ -35,8 +35,8 @@ from batchloom.tasks.facts import as_json
 from batchloom.tasks.source_types import common_names, type_change
 from batchloom.tasks.stages.preprocess.foreseen import Foreseen
 from batchloom.tasks.stages.preprocess.slices import Parsed, sample_of, slices_of, to_convert, with_roles
-from batchloom.tasks.views.lookups import budget_of, obtain_lookups, read_lookup
-from batchloom.tasks.views.parsed_files import too_many_skipped
+from batchloom.tasks.table.lookups import budget_of, obtain_lookups, read_lookup
+from batchloom.tasks.table.parsed_files import too_many_skipped
 
 _COPIES_OF_A_BLOCK = 6
 _FIRST_ROWS, _SAMPLE_ROWS = 4096, 256

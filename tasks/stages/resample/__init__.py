@@ -26,11 +26,11 @@ from batchloom.tasks.facts import Resampled, facts_of
 from batchloom.tasks.plans.plan import Plan, joined
 from batchloom.tasks.stage import Stage
 from batchloom.tasks.stages.resample.order import Ordered, Piece, finished, grid_of, in_order
-from batchloom.tasks.views.files import file_offsets
-from batchloom.tasks.views.left_out import record_left_out
-from batchloom.tasks.views.placing import doubt_changing_static, doubt_losses, place_rows
-from batchloom.tasks.views.stray_times import doubt_stray_times
-from batchloom.tasks.views.time_range import asked_range
+from batchloom.tasks.table.files import file_offsets
+from batchloom.tasks.table.left_out import record_left_out
+from batchloom.tasks.table.placing import doubt_changing_static, doubt_losses, place_rows
+from batchloom.tasks.table.stray_times import doubt_stray_times
+from batchloom.tasks.table.time_range import asked_range
 
 _BLOCKS_HELD_BY_A_TASK = 12
 _DATES = np.empty(0, "M8[us]")

@@ -25,9 +25,9 @@ from batchloom.tasks.mover.rows import Readable
 from batchloom.tasks.plans.ordering import never_falls, take
 from batchloom.tasks.plans.plan import Plan
 from batchloom.tasks.stages.resample.order import Ordered, Piece
-from batchloom.tasks.views.computed import computed_of
-from batchloom.tasks.views.placing import Placed, merged_codes
-from batchloom.tasks.views.time_column import read_time
+from batchloom.tasks.table.computed import computed_of
+from batchloom.tasks.table.placing import Placed, merged_codes
+from batchloom.tasks.table.time_column import read_time
 
 
 class Columns:

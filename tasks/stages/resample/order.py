@@ -18,8 +18,8 @@ from batchloom.tasks.context import Context
 from batchloom.tasks.plans.ordering import by_series, sizes_of
 from batchloom.tasks.plans.plan import Plan, all_of, constant, counting, joined, repeated
 from batchloom.tasks.plans.planner import Planner, Range, largest
-from batchloom.tasks.views.blocks import lacking_numbers
-from batchloom.tasks.views.placing import Placed
+from batchloom.tasks.table.blocks import lacking_numbers
+from batchloom.tasks.table.placing import Placed
 
 
 @dataclass(frozen=True)

@@ -32,10 +32,10 @@ from batchloom.tasks.stages.write.precision import doubt_rounding
 from batchloom.tasks.stages.write.sampling import Sample, check_writing, sample_rows
 from batchloom.tasks.stages.write.sources import Convert, from_the_plan, rows_of
 from batchloom.tasks.stages.write.timeline import StoredTimeline
-from batchloom.tasks.views.fields import Fields
-from batchloom.tasks.views.left_out import left_out_by_row
-from batchloom.tasks.views.served import record_preprocessing
-from batchloom.tasks.views.statistics import statistics_of
+from batchloom.tasks.table.fields import Fields
+from batchloom.tasks.table.left_out import left_out_by_row
+from batchloom.tasks.table.served import record_preprocessing
+from batchloom.tasks.table.statistics import statistics_of
 
 _NARROW_CHUNK_DIVISOR = 4  # labels and row numbers are read beside a chunk of the widest input, and should cost less
 

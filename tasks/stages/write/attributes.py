@@ -20,8 +20,8 @@ from batchloom.tasks.plans.ordering import mark
 from batchloom.tasks.plans.plan import Plan
 from batchloom.tasks.source_types import record_types
 from batchloom.tasks.stages.write.time_summary import summarize_time
-from batchloom.tasks.views.fields import Fields
-from batchloom.tasks.views.statistics import statistics_of
+from batchloom.tasks.table.fields import Fields
+from batchloom.tasks.table.statistics import statistics_of
 
 
 def describe(

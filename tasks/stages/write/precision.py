@@ -11,9 +11,9 @@ from batchloom.core.transforms.fields import Field
 from batchloom.core.wording import listed, quoted
 from batchloom.tasks.context import Context
 from batchloom.tasks.mover.rows import Readable
-from batchloom.tasks.views.features import indptr_of, observed
-from batchloom.tasks.views.fields import Fields
-from batchloom.tasks.views.statistics import TILES_HELD_BY_A_TASK, Tile, read_tile, statistics_of, tiles_of
+from batchloom.tasks.table.features import indptr_of, observed
+from batchloom.tasks.table.fields import Fields
+from batchloom.tasks.table.statistics import TILES_HELD_BY_A_TASK, Tile, read_tile, statistics_of, tiles_of
 
 _LARGEST_INTEGER = 2.0**64  # a float past it is a measurement, although it has no fraction
 _NOISE = 1e-13  # relative to a value: 0.3 and 0.1 + 0.2 are meant to be equal

@@ -27,9 +27,9 @@ from batchloom.tasks.examples import Examples
 from batchloom.tasks.mover.rows import Derived, Readable
 from batchloom.tasks.plans.ordering import mark, take
 from batchloom.tasks.plans.plan import Held, Plan
-from batchloom.tasks.views.features import filled, observed
-from batchloom.tasks.views.fields import Fields, series_ids
-from batchloom.tasks.views.statistics import Tile, read_tile, tiles_of
+from batchloom.tasks.table.features import filled, observed
+from batchloom.tasks.table.fields import Fields, series_ids
+from batchloom.tasks.table.statistics import Tile, read_tile, tiles_of
 
 Convert = Callable[[Plan], Plan]
 

@@ -15,7 +15,7 @@ from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.plans.ordering import take
 from batchloom.tasks.plans.plan import Plan, constant, counting, joined
-from batchloom.tasks.views.fields import series_ids
+from batchloom.tasks.table.fields import series_ids
 
 _MOST_BINS = 300
 _MOST_BREAKS = 100

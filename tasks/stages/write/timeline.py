@@ -16,7 +16,7 @@ from batchloom.tasks.mover.rows import Readable, with_zeros
 from batchloom.tasks.plans.ordering import take
 from batchloom.tasks.plans.plan import Plan
 from batchloom.tasks.plans.timeline import padded, shifts
-from batchloom.tasks.views.fields import Fields
+from batchloom.tasks.table.fields import Fields
 
 
 class StoredTimeline:

@@ -16,7 +16,7 @@ from batchloom.tasks.context import Context
 from batchloom.tasks.plans.matching import Equals
 from batchloom.tasks.plans.plan import Plan, joined
 from batchloom.tasks.plans.planner import Planner
-from batchloom.tasks.views.blocks import by_block
+from batchloom.tasks.table.blocks import by_block
 
 _ROWS_PER_TASK, _LEAST_ROWS, _BLOCKS_HELD = 1 << 18, 1 << 14, 6
 _MOST_COPIES, _FEW_COPIES, _COMMON_SHARE = 50, 3, 0.05

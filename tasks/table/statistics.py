@@ -19,8 +19,8 @@ from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.mover.rows import Readable
 from batchloom.tasks.plans.plan import Plan
-from batchloom.tasks.views.features import Slots, indptr_of, observed, tiles
-from batchloom.tasks.views.fields import Fields
+from batchloom.tasks.table.features import Slots, indptr_of, observed, tiles
+from batchloom.tasks.table.fields import Fields
 
 TILES_HELD_BY_A_TASK = 5
 _SPARSE_TILES_PER_TASK = 16  # a result has a line for each column, which can cost more than one tile does

@@ -18,8 +18,8 @@ from batchloom.core.wording import quoted
 from batchloom.storage.cache.parsed import StoredBlock
 from batchloom.tasks.context import Context
 from batchloom.tasks.plans.plan import Plan
-from batchloom.tasks.views.blocks import by_block
-from batchloom.tasks.views.files import file_at
+from batchloom.tasks.table.blocks import by_block
+from batchloom.tasks.table.files import file_at
 
 # Two-digit years are 1969 to 2068. The later ones of these are more often meant as years of the last century.
 _FIRST_SHORT_YEAR = 1969

@@ -10,7 +10,7 @@ from batchloom.core.wording import counted
 from batchloom.tasks.context import Context
 from batchloom.tasks.plans.ordering import item_at_rank
 from batchloom.tasks.plans.plan import Plan
-from batchloom.tasks.views.files import place_of
+from batchloom.tasks.table.files import place_of
 
 _FEWEST_ROWS = 10  # fewer do not show what is usual
 _MOST_STRAYS = 10_000  # and a twentieth of the rows

@@ -14,7 +14,7 @@ def computed_of(context: Context, reading: str | None, zone: str | None) -> "Com
     # Imported here since they bring in Arrow.
     from batchloom.core.preprocess.replay import steps_of
     from batchloom.core.transforms.computed import Computed
-    from batchloom.tasks.views.lookups import obtain_lookups, read_lookup
+    from batchloom.tasks.table.lookups import obtain_lookups, read_lookup
 
     pipeline, layout, types = context.pipeline, context.inputs[0].layout, context.types
     lookups = {position: read_lookup(group) for position, group in obtain_lookups(context).items()}

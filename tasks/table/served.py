@@ -16,7 +16,7 @@ def record_preprocessing(context: Context, draft: Draft) -> Facts:
     from batchloom.core.preprocess.replay import steps_of
     from batchloom.core.preprocess.serving import describe
     from batchloom.core.tables import ipc
-    from batchloom.tasks.views.lookups import obtain_lookups, put_bytes, read_lookup
+    from batchloom.tasks.table.lookups import obtain_lookups, put_bytes, read_lookup
 
     kinds, facts = context.types.kinds, context.files[0].added[0].facts
     in_order = {name: kinds[name] for name in facts["in_file"] if name in kinds} | kinds

@@ -14,8 +14,8 @@ from batchloom.tasks.facts import REPEATED
 from batchloom.tasks.plans.matching import equals
 from batchloom.tasks.plans.ordering import mark, take
 from batchloom.tasks.plans.plan import Plan, constant, repeated
-from batchloom.tasks.views.files import file_offsets, place_of, series_are_files
-from batchloom.tasks.views.identity import has_ids, id_columns, read_values, row_keys
+from batchloom.tasks.table.files import file_offsets, place_of, series_are_files
+from batchloom.tasks.table.identity import has_ids, id_columns, read_values, row_keys
 
 
 def leave_out_repeats(context: Context, readable: Plan, subsets: dict[str, tuple[int, int]]) -> Plan | None:

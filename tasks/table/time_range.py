@@ -17,8 +17,8 @@ from batchloom.storage.cache.table import Cells
 from batchloom.tasks.context import Context
 from batchloom.tasks.facts import OUTSIDE_RANGE
 from batchloom.tasks.plans.plan import Plan, all_of, constant, joined
-from batchloom.tasks.views.blocks import by_block, lacking_numbers
-from batchloom.tasks.views.stray_times import doubt_stray_times
+from batchloom.tasks.table.blocks import by_block, lacking_numbers
+from batchloom.tasks.table.stray_times import doubt_stray_times
 
 _LONGEST_SECONDS = 1e12  # spans all dates, and its microseconds still fit int64
 

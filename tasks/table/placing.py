@@ -27,11 +27,11 @@ from batchloom.storage.cache.table import Cells
 from batchloom.tasks.context import Context
 from batchloom.tasks.facts import FAILS_WHERE, OUTSIDE_RANGE, REPEATED, TOO_YOUNG, Resampled, facts_of
 from batchloom.tasks.plans.plan import Made, Plan, joined, repeated
-from batchloom.tasks.views.files import file_codes, series_are_files
-from batchloom.tasks.views.preprocessed import left_out_by_where, without_filtered
-from batchloom.tasks.views.repeats import leave_out_repeats
-from batchloom.tasks.views.time_column import read_time
-from batchloom.tasks.views.time_range import asked_range, within_range
+from batchloom.tasks.table.files import file_codes, series_are_files
+from batchloom.tasks.table.preprocessed import left_out_by_where, without_filtered
+from batchloom.tasks.table.repeats import leave_out_repeats
+from batchloom.tasks.table.time_column import read_time
+from batchloom.tasks.table.time_range import asked_range, within_range
 
 _ROWS_AT_A_TIME = 1 << 20
 _MOST_SUSPECTS = 1000

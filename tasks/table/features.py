@@ -15,8 +15,8 @@ from batchloom.storage.arrays import Array
 from batchloom.storage.cache.matrix import Matrix
 from batchloom.tasks.context import Context
 from batchloom.tasks.mover.rows import Derived, Readable, SparseRows, bytes_per_row, sparse_pieces
-from batchloom.tasks.views.codes import columns_by_array
-from batchloom.tasks.views.fields import Fields
+from batchloom.tasks.table.codes import columns_by_array
+from batchloom.tasks.table.fields import Fields
 
 
 def _unnamed(context: Context, values: Array | None = None) -> Readable:
