@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from batchloom.core.columns.roles import distinct_names
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Values
-from batchloom.core.tables.roles import distinct_names
 from batchloom.core.wording import quoted
 from batchloom.reading.dataset import Dataset
 from batchloom.reading.fields import describe_fields

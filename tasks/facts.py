@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter
 
 from batchloom.core.change import Arrivals
+from batchloom.core.columns.blocks import Layout
 from batchloom.core.errors import Finding
 from batchloom.core.kernels.grid import Grid
-from batchloom.core.tables.blocks import Layout
 from batchloom.core.transforms.column import Observed
 from batchloom.storage.groups import Facts, Group
 

@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from batchloom.core.columns.blocks import Layout
+from batchloom.core.columns.kinds import TEXTS, Kind, Tally, common_kind, holds, type_name
+from batchloom.core.columns.names import find_columns, keys_for
+from batchloom.core.columns.roles import ROLES, columns_in
+from batchloom.core.columns.zones import MIXED, zone_of
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.columns import toml_key
 from batchloom.core.settings.derived import fit_from, has_entries, source_to_read
-from batchloom.core.tables.blocks import Layout
-from batchloom.core.tables.kinds import TEXTS, Kind, Tally, common_kind, holds, type_name
-from batchloom.core.tables.names import find_columns, keys_for
-from batchloom.core.tables.roles import ROLES, columns_in
-from batchloom.core.tables.zones import MIXED, zone_of
 from batchloom.core.wording import quoted
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.groups import Facts, Group, digest

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from batchloom.core.errors import InputError
-from batchloom.core.preprocess.code import Code
+from batchloom.core.expressions.code import Code
 from batchloom.core.secrets import stretched, values_of_variables
 from batchloom.core.settings import Pipeline, Source
 from batchloom.core.settings.before_entries import OF_READING, joined_source, source_before_entries

@@ -6,22 +6,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from batchloom.core.columns import arrow
+from batchloom.core.columns.arrow import ArrowArray
+from batchloom.core.columns.bad_rows import Faults
+from batchloom.core.columns.kinds import common_kind
+from batchloom.core.columns.names import keys_for
+from batchloom.core.columns.roles import assign_roles
+from batchloom.core.columns.tallying import tally
+from batchloom.core.columns.values import without_given_markers
 from batchloom.core.errors import InputError
+from batchloom.core.expressions.errors import EntryError
+from batchloom.core.expressions.joining import Lookup, lookup_of
+from batchloom.core.expressions.replay import Replay, steps_of
+from batchloom.core.expressions.rows import Rows
 from batchloom.core.history.entries import Entry as HistoryEntry
-from batchloom.core.preprocess.errors import EntryError
-from batchloom.core.preprocess.joining import Lookup, lookup_of
-from batchloom.core.preprocess.replay import Replay, steps_of
-from batchloom.core.preprocess.rows import Rows
 from batchloom.core.settings import Pipeline, SourceToRead
 from batchloom.core.settings.preprocess import Entry, entry_name
-from batchloom.core.tables import arrow
-from batchloom.core.tables.arrow import ArrowArray
-from batchloom.core.tables.bad_rows import Faults
-from batchloom.core.tables.kinds import common_kind
-from batchloom.core.tables.names import keys_for
-from batchloom.core.tables.roles import assign_roles
-from batchloom.core.tables.tallying import tally
-from batchloom.core.tables.values import without_given_markers
 from batchloom.storage import sources
 from batchloom.storage.sources.python.code_files import read_code
 from batchloom.storage.sources.tables import is_typed

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from batchloom.core.columns import arrow
 from batchloom.core.errors import InputError
-from batchloom.core.tables import arrow
 from batchloom.core.transforms.fields import Field
 from batchloom.reading.fields import describe_fields
 from batchloom.reading.serving.frames import series_columns, time_column

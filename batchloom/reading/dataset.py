@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from batchloom.core.columns.vocabulary import find_class
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Values, changes, ranges, stable_order
 from batchloom.core.kernels.rows import Csr, Rows, concatenate, take
 from batchloom.core.notebook import html_table
-from batchloom.core.tables.vocabulary import find_class
 from batchloom.core.wording import counted, listed, nearest, quoted
 from batchloom.reading.fields import describe_fields
 from batchloom.reading.loader import Loader

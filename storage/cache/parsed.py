@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from batchloom.core.columns.blocks import ISO, Block, Coded, Layout
+from batchloom.core.columns.kinds import NUMBERS, TIMES, Tally
+from batchloom.core.columns.names import find_columns
+from batchloom.core.columns.vocabulary import are_markers
 from batchloom.core.kernels.indexing import Index, Values
 from batchloom.core.kernels.narrowing import as_small_integers, packed, unpack
 from batchloom.core.kernels.rows import Csr, Rows
-from batchloom.core.tables.blocks import ISO, Block, Coded, Layout
-from batchloom.core.tables.kinds import NUMBERS, TIMES, Tally
-from batchloom.core.tables.names import find_columns
-from batchloom.core.tables.vocabulary import are_markers
 from batchloom.storage.arrays import Array
 from batchloom.storage.groups import CsrArray, Draft, Facts, Group
 from batchloom.storage.sources.reader import Input
@@ -86,7 +86,7 @@ class StoredBlock:
 
     def columns(self, names: Sequence[str]) -> dict[str, Any]:
         """As Arrow columns with their exact values. Text is a dictionary."""
-        from batchloom.core.tables import arrow
+        from batchloom.core.columns import arrow
 
         found = {name: self._column(name) for name in names}
         for path, own in self.matrices.items():
@@ -99,9 +99,9 @@ class StoredBlock:
         return found
 
     def _column(self, name: str) -> Any:
-        from batchloom.core.tables import arrow, ipc
-        from batchloom.core.tables.coding import as_dictionary
-        from batchloom.core.tables.values import TYPES
+        from batchloom.core.columns import arrow, ipc
+        from batchloom.core.columns.coding import as_dictionary
+        from batchloom.core.columns.values import TYPES
 
         if self.find("texts", name):
             return as_dictionary(Coded(self.codes(name).read(), self.values(name)))
@@ -214,8 +214,8 @@ def facts_of_blocks(blocks: Sequence[Facts]) -> Facts:
 
 def _at_rest(column: Any, tally: Tally) -> tuple[str, Values]:
     """As plain numbers or times where those are exact, each integer as narrow as it can be. Else in Arrow's format."""
-    from batchloom.core.tables import ipc
-    from batchloom.core.tables.values import EXACT_INTEGERS, to_numpy
+    from batchloom.core.columns import ipc
+    from batchloom.core.columns.values import EXACT_INTEGERS, to_numpy
 
     if tally.kind in TIMES:
         return "time", to_numpy(column, np.dtype("M8[us]"))

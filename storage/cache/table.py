@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from batchloom.core.columns.blocks import Coded
+from batchloom.core.columns.kinds import Kind, Tally, common_kind
+from batchloom.core.columns.names import find_columns
+from batchloom.core.columns.vocabulary import are_markers
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.kernels.stretches import Stretch, stretches_of
-from batchloom.core.tables.blocks import Coded
-from batchloom.core.tables.kinds import Kind, Tally, common_kind
-from batchloom.core.tables.names import find_columns
-from batchloom.core.tables.vocabulary import are_markers
 from batchloom.storage.cache.matrix import Matrix, Piece
 from batchloom.storage.cache.parsed import ParsedInput, StoredBlock
 from batchloom.storage.groups import Facts, Group
@@ -61,8 +61,8 @@ class Cells:
             return Coded(self.codes(), self.values())
         import pyarrow as pa
 
+        from batchloom.core.columns.coding import to_coded
         from batchloom.core.settings import Source
-        from batchloom.core.tables.coding import to_coded
 
         cells = to_coded(self.exact(), Source())
         return Coded(cells.codes, cells.values.cast(pa.large_string()))

@@ -11,6 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xxhash
 
+from batchloom.core.columns.blocks import COUNTER, Layout
+from batchloom.core.columns.roles import ROLES
+from batchloom.core.columns.vocabulary import unusual_spellings
 from batchloom.core.errors import DamagedError, InputError
 from batchloom.core.kernels.grid import MONTH, Clock, Grid, Unit
 from batchloom.core.kernels.indexing import Values
@@ -18,9 +21,6 @@ from batchloom.core.settings import Source, SourceToRead, Window
 from batchloom.core.settings.columns import Rule
 from batchloom.core.settings.forecast import Resample, Unpivot
 from batchloom.core.settings.types import recorded
-from batchloom.core.tables.blocks import COUNTER, Layout
-from batchloom.core.tables.roles import ROLES
-from batchloom.core.tables.vocabulary import unusual_spellings
 from batchloom.core.transforms.column import Column
 from batchloom.core.transforms.encoding import FIRST_CODE, Encoding, encoding_for
 from batchloom.core.transforms.fields import Field, recorded_fields
@@ -372,6 +372,6 @@ def _as_json(array: Values) -> Any:
 def _as_arrow(texts: list[str]) -> Any:
     import pyarrow as pa
 
-    from batchloom.core.tables import arrow
+    from batchloom.core.columns import arrow
 
     return arrow.strings(texts).cast(pa.large_string())

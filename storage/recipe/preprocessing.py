@@ -12,7 +12,7 @@ from batchloom.core.wording import nearest, quoted
 from batchloom.storage.groups import Facts, Group
 
 if TYPE_CHECKING:
-    from batchloom.core.preprocess.serving import Server
+    from batchloom.core.expressions.serving import Server
 
 Functions = Mapping[str, Callable[..., Any]]
 
@@ -52,7 +52,7 @@ class Preprocessing:
 
     def with_tables(self, tables: Mapping[str, Any]) -> "Preprocessing":
         """With fresher joined tables, which go by the name of their file."""
-        from batchloom.core.tables.frames import to_table
+        from batchloom.core.columns.frames import to_table
 
         names = {at: str(self.saved["entries"][int(at)]["join"]) for at in self.joined}
         joined = dict(self.joined)
@@ -74,6 +74,6 @@ class Preprocessing:
     @cached_property
     def server(self) -> "Server":
         # Imported here since it brings in Arrow, which a training job does without.
-        from batchloom.core.preprocess.serving import Server
+        from batchloom.core.expressions.serving import Server
 
         return Server(self.saved, self.joined, self.functions, self.is_of_format_2)

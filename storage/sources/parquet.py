@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from batchloom.core.columns import arrow, matrix
+from batchloom.core.columns.arrow import ArrowTable, ArrowType
+from batchloom.core.columns.bad_rows import Faults
+from batchloom.core.columns.blocks import Block, Layout
+from batchloom.core.columns.roles import check_column_count, distinct_names, text_columns
 from batchloom.core.kernels.indexing import Values, cut_by_weight, offsets_of, ranges, steps
 from batchloom.core.settings import Source
-from batchloom.core.tables import arrow, matrix
-from batchloom.core.tables.arrow import ArrowTable, ArrowType
-from batchloom.core.tables.bad_rows import Faults
-from batchloom.core.tables.blocks import Block, Layout
-from batchloom.core.tables.roles import check_column_count, distinct_names, text_columns
 from batchloom.core.urls import is_url
 from batchloom.storage.sources.batched.parquet_file import ParquetFile
 from batchloom.storage.sources.batched.streams import as_damage, first_rows, head_of, in_blocks, with_lists_shown

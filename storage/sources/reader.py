@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 from urllib.parse import unquote
 
+from batchloom.core.columns.blocks import Block, Layout
 from batchloom.core.settings import Source
-from batchloom.core.tables.blocks import Block, Layout
 from batchloom.core.urls import without_secrets
 
 BLOCK_BYTES = 16 << 20

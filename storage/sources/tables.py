@@ -6,17 +6,17 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
+from batchloom.core.columns import arrow, dates, matrix
+from batchloom.core.columns.arrow import ArrowArray, ArrowTable
+from batchloom.core.columns.bad_rows import Faults
+from batchloom.core.columns.before_entries import before_entries
+from batchloom.core.columns.blocks import Block, Layout, Origin, without_examples
+from batchloom.core.columns.columns import refuse_text_columns, to_block
+from batchloom.core.columns.names import column_key, list_of
+from batchloom.core.columns.roles import assign_roles, item_names, text_columns
+from batchloom.core.columns.times import check_time_format
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.settings import Source, SourceToRead
-from batchloom.core.tables import arrow, dates, matrix
-from batchloom.core.tables.arrow import ArrowArray, ArrowTable
-from batchloom.core.tables.bad_rows import Faults
-from batchloom.core.tables.before_entries import before_entries
-from batchloom.core.tables.blocks import Block, Layout, Origin, without_examples
-from batchloom.core.tables.columns import refuse_text_columns, to_block
-from batchloom.core.tables.names import column_key, list_of
-from batchloom.core.tables.roles import assign_roles, item_names, text_columns
-from batchloom.core.tables.times import check_time_format
 from batchloom.storage.sources.formats import FORMATS
 from batchloom.storage.sources.reader import Input
 

@@ -7,16 +7,16 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from batchloom.core.columns import arrow
+from batchloom.core.columns.arrow import ArrowTable
+from batchloom.core.columns.bad_rows import Faults
+from batchloom.core.columns.blocks import Block, Layout
+from batchloom.core.columns.coding import as_dictionary
+from batchloom.core.columns.unpivoting import cell_columns, long_rows, long_table, stacked, unpivoted
 from batchloom.core.kernels.indexing import steps
 from batchloom.core.settings import EntriesRead, Source, SourceToRead
 from batchloom.core.settings.before_entries import OF_READING
 from batchloom.core.settings.types import recorded
-from batchloom.core.tables import arrow
-from batchloom.core.tables.arrow import ArrowTable
-from batchloom.core.tables.bad_rows import Faults
-from batchloom.core.tables.blocks import Block, Layout
-from batchloom.core.tables.coding import as_dictionary
-from batchloom.core.tables.unpivoting import cell_columns, long_rows, long_table, stacked, unpivoted
 from batchloom.storage.sources.formats import FORMATS
 from batchloom.storage.sources.reader import BLOCK_BYTES, SAMPLE_CELLS, Input, Part, Scan
 from batchloom.storage.sources.tables import Converter

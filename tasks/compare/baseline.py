@@ -9,11 +9,11 @@ from functools import partial
 
 import numpy as np
 
+from batchloom.core.columns.names import column_key, list_of
 from batchloom.core.errors import DamagedError
 from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.kernels.indexing import Index, offsets_of
 from batchloom.core.settings.division import Fold
-from batchloom.core.tables.names import column_key, list_of
 from batchloom.storage.cache.fingerprints import content_hash
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.groups import Draft, Facts, Group, digest

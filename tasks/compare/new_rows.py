@@ -10,11 +10,11 @@ from itertools import islice
 import numpy as np
 
 from batchloom.core.change import Arrivals
+from batchloom.core.columns.blocks import series_text
+from batchloom.core.columns.vocabulary import find_class, in_order
 from batchloom.core.kernels.indexing import Mask
 from batchloom.core.settings.before_entries import names_in
 from batchloom.core.settings.comparing import KEEPING_SUBSETS, changed_settings
-from batchloom.core.tables.blocks import series_text
-from batchloom.core.tables.vocabulary import find_class, in_order
 from batchloom.storage.cache.parsed import StoredBlock
 from batchloom.tasks.compare.baseline import Baseline, complete_rows, measure_targets, row_hashes, ticks_by_row
 from batchloom.tasks.compare.columns import MOST_NAMED, Columns, Shifts
@@ -243,7 +243,7 @@ class NewRows:
 
 
 def _lacks(name: str, block: StoredBlock) -> Mask:
-    from batchloom.core.tables import arrow
+    from batchloom.core.columns import arrow
 
     column = block.columns([name])[name]
     return np.ones(len(block), bool) if column is None else arrow.is_null(column)

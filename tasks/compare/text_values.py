@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from batchloom.core.columns.vocabulary import means_missing
 from batchloom.core.kernels.indexing import distinct, grouped
-from batchloom.core.tables.vocabulary import means_missing
 from batchloom.storage.cache.table import Cells
 from batchloom.tasks.context import Context
 from batchloom.tasks.plans.plan import Plan
@@ -16,7 +16,7 @@ def values_in(context: Context, column: str, chosen: Plan) -> set[str]:
     """The distinct values, without those that mean missing."""
     import pyarrow as pa
 
-    from batchloom.core.tables import arrow
+    from batchloom.core.columns import arrow
 
     if column == "series" and series_are_files(context):
         codes, names = file_codes(context)

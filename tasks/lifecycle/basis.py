@@ -88,7 +88,7 @@ def _would_move(recipe: Recipe, column: str) -> bool:
     """Whether a name that an older format has as it was written, such as `7.0`, would now be another."""
     import pyarrow.compute as pc
 
-    from batchloom.core.tables import arrow
+    from batchloom.core.columns import arrow
 
     if column in recipe.rules and recipe.rules[column].encode == "hash":
         return True

@@ -3,9 +3,9 @@
 import time
 from dataclasses import replace
 
+from batchloom.core.columns.kinds import Kind
+from batchloom.core.columns.names import keys_for
 from batchloom.core.settings import Pipeline
-from batchloom.core.tables.kinds import Kind
-from batchloom.core.tables.names import keys_for
 from batchloom.core.urls import without_any_secrets
 from batchloom.storage.cache import Cache
 from batchloom.storage.cache.fingerprints import memo_name

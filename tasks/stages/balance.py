@@ -6,6 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from batchloom.core.columns.vocabulary import find_class
 from batchloom.core.doubts import stop_on_doubts
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.batches import apportion
@@ -13,7 +14,6 @@ from batchloom.core.kernels.indexing import Index, Values, offsets_of
 from batchloom.core.kernels.randomness import stream
 from batchloom.core.settings import BALANCED, Balance, Pipeline
 from batchloom.core.strategies import RESAMPLING, STRATEGIES, Request, Strategy
-from batchloom.core.tables.vocabulary import find_class
 from batchloom.core.wording import byte_size, counted, nearest, quoted
 from batchloom.storage.fs.space import free_bytes
 from batchloom.storage.groups import Draft, Facts, Group

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from batchloom.core.columns.vocabulary import in_order
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import TILE, Index, Mask, Values, offsets_of
 from batchloom.core.schemes import SCHEMES, Deal, Scheme, Whole
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.derived import scheme_of, source_to_read
-from batchloom.core.tables.vocabulary import in_order
 from batchloom.core.wording import counted, listed, quoted
 from batchloom.storage.groups import Draft
 from batchloom.tasks.context import Context
@@ -92,7 +92,7 @@ def _deal(scheme: Scheme, deal: Deal, whole: Whole, before: Index, kinds: Values
 
 def _values(context: Context, rows: Plan, workers: int | None) -> tuple[Plan, list[str | None] | None]:
     """Each of these rows' value in `partition.column`, as a rank; and if each value gets a worker, the values."""
-    from batchloom.core.tables import arrow
+    from batchloom.core.columns import arrow
 
     column, codes, values = _column(context)
     codes = context.planner.hold(ordering.take(context.planner, codes, rows))

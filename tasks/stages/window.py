@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from batchloom.core.columns.blocks import series_text
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.clock import sampled_rows
 from batchloom.core.kernels.grid import Clock
@@ -14,7 +15,6 @@ from batchloom.core.kernels.timeline import SKIP, has
 from batchloom.core.settings import Pipeline, Window
 from batchloom.core.settings.derived import first_target, ordering, padding_of, span_of
 from batchloom.core.settings.forecast import Resample
-from batchloom.core.tables.blocks import series_text
 from batchloom.core.transforms.latest import Ends, Forecast, Latest, newest_ends, windows_at
 from batchloom.core.transforms.resampling import goes_on
 from batchloom.core.wording import counted, quoted

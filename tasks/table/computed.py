@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 def computed_of(context: Context, reading: str | None, zone: str | None) -> "Computed":
     # Imported here since they bring in Arrow.
-    from batchloom.core.preprocess.replay import steps_of
+    from batchloom.core.expressions.replay import steps_of
     from batchloom.core.transforms.computed import Computed
     from batchloom.tasks.table.lookups import obtain_lookups, read_lookup
 

@@ -42,7 +42,7 @@ def series_are_files(context: Context) -> bool:
 
 def file_codes(context: Context) -> tuple[Plan, Any]:
     """Each row's code among the names of the files, and those names as Arrow strings."""
-    from batchloom.core.tables import arrow
+    from batchloom.core.columns import arrow
 
     names = names_in_source(context.pipeline, [parsed.input.name for parsed in context.inputs])
     encoded = arrow.strings(names).dictionary_encode()

@@ -4,12 +4,12 @@ import operator
 
 import numpy as np
 
+from batchloom.core.columns.blocks import Block, Coded, Numbers
+from batchloom.core.columns.hashes import keyed, row_hashes, words_of
+from batchloom.core.columns.names import find_columns
 from batchloom.core.kernels.indexing import Mask, Values, cut_by_weight, offsets_of, ranges
 from batchloom.core.kernels.randomness import Keys
 from batchloom.core.settings.derived import source_to_read
-from batchloom.core.tables.blocks import Block, Coded, Numbers
-from batchloom.core.tables.hashes import keyed, row_hashes, words_of
-from batchloom.core.tables.names import find_columns
 from batchloom.storage.cache.parsed import StoredBlock
 from batchloom.storage.cache.table import Cells, Table
 from batchloom.tasks.context import Context

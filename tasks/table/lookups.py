@@ -5,21 +5,21 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from batchloom.core.columns import arrow, ipc
+from batchloom.core.columns.arrow import ArrowArray
+from batchloom.core.columns.bad_rows import Faults
+from batchloom.core.columns.blocks import Origin
+from batchloom.core.columns.coding import as_dictionary
+from batchloom.core.columns.kinds import TEXTS, Kind, Tally, common_kind
+from batchloom.core.columns.names import find_columns
+from batchloom.core.columns.values import read_as
 from batchloom.core.doubts import Remark
 from batchloom.core.errors import InputError
+from batchloom.core.expressions.joining import Lookup, lookup_of
+from batchloom.core.expressions.rows import Rows
 from batchloom.core.kernels.indexing import Mask, Values, offsets_of
-from batchloom.core.preprocess.joining import Lookup, lookup_of
-from batchloom.core.preprocess.rows import Rows
 from batchloom.core.settings import Source
 from batchloom.core.settings.preprocess import Entry, entry_name
-from batchloom.core.tables import arrow, ipc
-from batchloom.core.tables.arrow import ArrowArray
-from batchloom.core.tables.bad_rows import Faults
-from batchloom.core.tables.blocks import Origin
-from batchloom.core.tables.coding import as_dictionary
-from batchloom.core.tables.kinds import TEXTS, Kind, Tally, common_kind
-from batchloom.core.tables.names import find_columns
-from batchloom.core.tables.values import read_as
 from batchloom.core.wording import byte_size, nearest, quoted
 from batchloom.storage import sources
 from batchloom.storage.arrays import CHUNK_BYTES, chunk_rows_for

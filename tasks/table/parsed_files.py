@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from batchloom.core.columns.blocks import Layout
 from batchloom.core.doubts import Remark
 from batchloom.core.errors import InputError
 from batchloom.core.limits import MAX_SKIPPED_ROWS
-from batchloom.core.tables.blocks import Layout
 from batchloom.storage.cache import Cache
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.fs.base import Folder

@@ -7,6 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from batchloom.core.columns import zones
+from batchloom.core.columns.vocabulary import (
+    MARKERS,
+    look_alike_warning,
+    may_lose_na,
+    means_missing,
+)
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.clock import sampled_rows
 from batchloom.core.kernels.filling import carried
@@ -15,13 +22,6 @@ from batchloom.core.kernels.indexing import Mask, Values, cut_by_weight, distinc
 from batchloom.core.limits import MAX_CLASSES, MAX_SKIPPED_ROWS, too_many_classes
 from batchloom.core.settings import SUBSETS
 from batchloom.core.settings.derived import held_out_files, needs_order
-from batchloom.core.tables import zones
-from batchloom.core.tables.vocabulary import (
-    MARKERS,
-    look_alike_warning,
-    may_lose_na,
-    means_missing,
-)
 from batchloom.core.wording import counted, listed, quoted
 from batchloom.storage.cache.table import Cells
 from batchloom.tasks.context import Context
@@ -126,7 +126,7 @@ def merged_codes(
 
     With `labelled`, the column holds the classes of those rows, and is refused as soon as they are too many.
     """
-    from batchloom.core.tables.coding import joined_blocks
+    from batchloom.core.columns.coding import joined_blocks
     from batchloom.core.transforms.dictionary import Dictionary
 
     dictionary, classes, pieces = Dictionary(), set[int](), []
@@ -180,7 +180,7 @@ def doubt_losses(context: Context, rows: int, fix: str = _MEND_OR_FILTER) -> Non
 
 
 def texts_at(values: Any, codes: Values) -> list[str]:
-    from batchloom.core.tables import arrow
+    from batchloom.core.columns import arrow
 
     return list(values.take(arrow.from_numpy(codes)).to_pylist())
 
@@ -236,7 +236,7 @@ def _required(context: Context, role: str, values: Plan, known: Plan, usable: Pl
 
 
 def _series_codes(context: Context, subsets: dict[str, tuple[int, int]], usable: Plan) -> tuple[Plan | None, Any]:
-    from batchloom.core.tables import arrow
+    from batchloom.core.columns import arrow
 
     if context.pipeline.source.series is None:
         apart = repeated(offsets_of([stop - start for start, stop in subsets.values()]))
@@ -265,7 +265,7 @@ def _suspects(values: Any, codes: Values) -> Values:
     """A few of the codes whose values may look alike. There can be too many series to compare them all in Python."""
     import pyarrow.compute as pc
 
-    from batchloom.core.tables import arrow
+    from batchloom.core.columns import arrow
 
     bare = pc.replace_substring_regex(pc.utf8_lower(values.take(arrow.from_numpy(codes))), r"^[+0]+|\.0*$", "")
     groups = arrow.to_numpy(bare.dictionary_encode().indices)

@@ -1,7 +1,7 @@
 """What a version holds of `[[preprocess]]`, for its transform."""
 
+from batchloom.core.columns.names import column_key, list_of
 from batchloom.core.settings.derived import has_entries, source_to_read, ways_with_missing
-from batchloom.core.tables.names import column_key, list_of
 from batchloom.storage.groups import Draft, Facts
 from batchloom.tasks.context import Context
 
@@ -12,10 +12,10 @@ def record_preprocessing(context: Context, draft: Draft) -> Facts:
     if not has_entries(pipeline):
         return {}
     # Imported here since they bring in Arrow.
-    from batchloom.core.preprocess.lineage import needed_steps
-    from batchloom.core.preprocess.replay import steps_of
-    from batchloom.core.preprocess.serving import describe
-    from batchloom.core.tables import ipc
+    from batchloom.core.columns import ipc
+    from batchloom.core.expressions.lineage import needed_steps
+    from batchloom.core.expressions.replay import steps_of
+    from batchloom.core.expressions.serving import describe
     from batchloom.tasks.table.lookups import obtain_lookups, put_bytes, read_lookup
 
     kinds, facts = context.types.kinds, context.files[0].added[0].facts

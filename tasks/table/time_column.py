@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from batchloom.core.columns.blocks import COUNTER, ISO
+from batchloom.core.columns.zones import MIXED, zone_of
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.clock import from_local
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.settings.columns import toml_key
-from batchloom.core.tables.blocks import COUNTER, ISO
-from batchloom.core.tables.zones import MIXED, zone_of
 from batchloom.core.unclear import UnclearError
 from batchloom.core.wording import quoted
 from batchloom.storage.cache.parsed import StoredBlock

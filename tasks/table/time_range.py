@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
+from batchloom.core.columns.vocabulary import as_number, means_missing
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.clock import earlier, moment_of
 from batchloom.core.kernels.indexing import Mask, Values
 from batchloom.core.settings import TIME_RANGE, Source
 from batchloom.core.settings.history import check_unit, ticks_in
-from batchloom.core.tables.vocabulary import as_number, means_missing
 from batchloom.core.units import parse_duration
 from batchloom.core.wording import quoted
 from batchloom.storage.cache.table import Cells

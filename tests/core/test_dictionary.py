@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from batchloom.core.columns.coding import to_coded
 from batchloom.core.kernels.compiler import COMPILER
 from batchloom.core.settings import Source
-from batchloom.core.tables.coding import to_coded
 from batchloom.core.transforms.dictionary import Dictionary, text_order
 
 pytestmark = pytest.mark.usefixtures("with_and_without_loops")

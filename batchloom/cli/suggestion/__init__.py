@@ -12,9 +12,9 @@ from batchloom.cli.suggestion.proposal import Proposal
 from batchloom.cli.suggestion.subsets import subsets_in
 from batchloom.cli.suggestion.text_encoding import with_a_guess
 from batchloom.cli.suggestion.trial import try_out
+from batchloom.core.columns.bad_rows import BadRowError
 from batchloom.core.doubts import DoubtError
 from batchloom.core.errors import InputError
-from batchloom.core.tables.bad_rows import BadRowError
 from batchloom.core.unclear import UnclearError
 from batchloom.core.urls import without_secrets
 from batchloom.core.wording import listed, quoted

@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 
 from batchloom.cli.suggestion.profiles import Profile
 from batchloom.cli.suggestion.series_key import text_of
+from batchloom.core.columns import arrow
+from batchloom.core.columns.arrow import ArrowTable
 from batchloom.core.kernels.indexing import Index
-from batchloom.core.tables import arrow
-from batchloom.core.tables.arrow import ArrowTable
 
 _ROWS_BEYOND_CHANCE = 100
 _MOST_ADDENDS = 50

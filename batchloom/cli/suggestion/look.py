@@ -24,12 +24,12 @@ from batchloom.cli.suggestion.time_columns import (
 )
 from batchloom.cli.suggestion.trial import spread
 from batchloom.cli.suggestion.wide import guess_unpivot
+from batchloom.core.columns.arrow import ArrowTable
+from batchloom.core.columns.names import keys_for
+from batchloom.core.columns.roles import ROLES, columns_in
+from batchloom.core.columns.unpivoting import unpivoted
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Pipeline, Source
-from batchloom.core.tables.arrow import ArrowTable
-from batchloom.core.tables.names import keys_for
-from batchloom.core.tables.roles import ROLES, columns_in
-from batchloom.core.tables.unpivoting import unpivoted
 from batchloom.core.unclear import UnclearError
 from batchloom.core.urls import is_url
 from batchloom.core.wording import counted, listed, quoted

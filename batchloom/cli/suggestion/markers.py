@@ -6,8 +6,8 @@ import numpy as np
 
 from batchloom.cli.suggestion.profiles import Profile
 from batchloom.cli.suggestion.proposal import Proposal
+from batchloom.core.columns.numbers import NO_VALUE
 from batchloom.core.kernels.indexing import Values
-from batchloom.core.tables.numbers import NO_VALUE
 from batchloom.core.wording import listed, quoted
 
 _SENTINEL = re.compile(r"-?99+(\.9+)?|-[1-9]00+|-32768|32767|65535|-2147483648|2147483647|-?1e\+[23]\d")

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from batchloom.core.columns import arrow, dates, matrix
+from batchloom.core.columns.arrow import ArrowArray, ArrowTable
+from batchloom.core.columns.names import column_key, find_columns
+from batchloom.core.columns.numbers import MAYBE_NO_VALUE, number_markers, parse_numbers, present, without_markers
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.settings import Source
-from batchloom.core.tables import arrow, dates, matrix
-from batchloom.core.tables.arrow import ArrowArray, ArrowTable
-from batchloom.core.tables.names import column_key, find_columns
-from batchloom.core.tables.numbers import MAYBE_NO_VALUE, number_markers, parse_numbers, present, without_markers
 
 Kind = Literal[
     "whole number", "number", "flag", "date", "time of day", "text", "list", "list of text", "empty", "other"

@@ -9,7 +9,7 @@ from batchloom.cli.suggestion.identifiers import is_named_as_an_id, looks_like_a
 from batchloom.cli.suggestion.markers import sentinels
 from batchloom.cli.suggestion.profiles import Profile
 from batchloom.cli.suggestion.time_columns import has_clock
-from batchloom.core.tables.numbers import without_unit
+from batchloom.core.columns.numbers import without_unit
 
 _MOST_CATEGORIES = 50
 _MOST_CLASSES = 20

@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from batchloom.core.columns import arrow
+from batchloom.core.columns.arrow import ArrowArray, ArrowTable
+from batchloom.core.columns.bad_rows import Faults
+from batchloom.core.columns.names import find_columns
+from batchloom.core.columns.times import read_times
+from batchloom.core.columns.zones import MIXED, zone_of
 from batchloom.core.kernels.indexing import Index, Mask, Values
 from batchloom.core.settings import Source
-from batchloom.core.tables import arrow
-from batchloom.core.tables.arrow import ArrowArray, ArrowTable
-from batchloom.core.tables.bad_rows import Faults
-from batchloom.core.tables.names import find_columns
-from batchloom.core.tables.times import read_times
-from batchloom.core.tables.zones import MIXED, zone_of
 
 _MOST_ADDED = 3
 _MOST_CANDIDATES = 10

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from batchloom.cli.suggestion.profiles import Profile
-from batchloom.core.tables.times import DAY_OF_YEAR
+from batchloom.core.columns.times import DAY_OF_YEAR
 
 _SERIES = re.compile(
     r"(series|station|sensor|device|unit|engine|machine|patient|subject|store|symbol|ticker)[ _]?(id)?"

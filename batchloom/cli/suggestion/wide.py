@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from batchloom.core.columns import arrow, dates
+from batchloom.core.columns.arrow import ArrowTable
+from batchloom.core.columns.numbers import parse_numbers
+from batchloom.core.columns.unpivoting import stacked
 from batchloom.core.settings import Source
-from batchloom.core.tables import arrow, dates
-from batchloom.core.tables.arrow import ArrowTable
-from batchloom.core.tables.numbers import parse_numbers
-from batchloom.core.tables.unpivoting import stacked
 
 _FEWEST_TIMES = 8
 _NUMBERED = re.compile(r"(\D*)(\d+)")

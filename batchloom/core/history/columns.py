@@ -7,20 +7,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from batchloom.core.columns import arrow
+from batchloom.core.columns.arrow import ArrowArray
+from batchloom.core.columns.bad_rows import BadRowError
+from batchloom.core.columns.kinds import TEXTS, TIMES, Kind
+from batchloom.core.columns.values import TYPES, as_text, kind_of, to_numpy
 from batchloom.core.errors import InputError
+from batchloom.core.expressions.errors import EntryError
+from batchloom.core.expressions.evaluation import evaluate
+from batchloom.core.expressions.joining import key_text
+from batchloom.core.expressions.rows import Rows
 from batchloom.core.history.entries import Argument, Entry
 from batchloom.core.history.frames import Ordered
 from batchloom.core.kernels.aggregates import DISTINCT, NO_INTEGER, PICKING, aggregate, known, missing_like
 from batchloom.core.kernels.indexing import Index, Mask, Values
-from batchloom.core.preprocess.errors import EntryError
-from batchloom.core.preprocess.evaluation import evaluate
-from batchloom.core.preprocess.joining import key_text
-from batchloom.core.preprocess.rows import Rows
-from batchloom.core.tables import arrow
-from batchloom.core.tables.arrow import ArrowArray
-from batchloom.core.tables.bad_rows import BadRowError
-from batchloom.core.tables.kinds import TEXTS, TIMES, Kind
-from batchloom.core.tables.values import TYPES, as_text, kind_of, to_numpy
 from batchloom.core.wording import nearest, quoted
 
 WHOLE = ("flag", "integer", *TIMES)  # the kinds that are aggregated as int64

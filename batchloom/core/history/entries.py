@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from batchloom.core.expressions.engine import enclosed, in_quotes
+from batchloom.core.expressions.errors import EntryError
+from batchloom.core.expressions.expressions import Expression, parse
 from batchloom.core.history.frames import Frame
 from batchloom.core.kernels.aggregates import DISTINCT, FUNCTIONS, OF_NUMBERS
-from batchloom.core.preprocess.engine import enclosed, in_quotes
-from batchloom.core.preprocess.errors import EntryError
-from batchloom.core.preprocess.expressions import Expression, parse
 from batchloom.core.settings.history import History, from_key, history_name
 from batchloom.core.wording import quoted
 

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from batchloom.core.columns.blocks import Layout
+from batchloom.core.columns.names import column_key
+from batchloom.core.expressions.errors import EntryError
+from batchloom.core.expressions.lineage import Origins
+from batchloom.core.expressions.replay import Step
 from batchloom.core.history.entries import Entry
-from batchloom.core.preprocess.errors import EntryError
-from batchloom.core.preprocess.lineage import Origins
-from batchloom.core.preprocess.replay import Step
 from batchloom.core.settings.history import History, in_key, length_of
-from batchloom.core.tables.blocks import Layout
-from batchloom.core.tables.names import column_key
 from batchloom.core.wording import quoted
 
 

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from batchloom.core.columns.blocks import series_text
 from batchloom.core.errors import InputError
 from batchloom.core.history.entries import Entry
 from batchloom.core.history.frames import before
 from batchloom.core.kernels.aggregates import Summary, aggregate, known, merged, summary_of
 from batchloom.core.kernels.indexing import Values
-from batchloom.core.tables.blocks import series_text
 from batchloom.core.wording import quoted
 
 _LATENESS = 0.1  # of a window's reach: so much more is kept, for records that arrive out of order

@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
+from batchloom.core.columns import arrow
+from batchloom.core.columns.arrow import ArrowArray
+from batchloom.core.columns.blocks import ITEM_SEPARATOR, Coded
+from batchloom.core.columns.vocabulary import MISSING, UNSEEN, are_markers, in_order
 from batchloom.core.kernels.indexing import Index, Mask, Values, distinct, offsets_of, positions_within, stable_order
-from batchloom.core.tables import arrow
-from batchloom.core.tables.arrow import ArrowArray
-from batchloom.core.tables.blocks import ITEM_SEPARATOR, Coded
-from batchloom.core.tables.vocabulary import MISSING, UNSEEN, are_markers, in_order
 from batchloom.core.transforms.column import Column
 from batchloom.core.transforms.dictionary import text_order
 from batchloom.core.transforms.encoding import FIRST_CODE

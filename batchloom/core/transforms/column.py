@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from batchloom.core.columns.blocks import Layout
+from batchloom.core.columns.names import keys_for, matches
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Mask, Values
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.columns import CODED, HOT, Rule, toml_key
 from batchloom.core.settings.types import recorded
-from batchloom.core.tables.blocks import Layout
-from batchloom.core.tables.names import keys_for, matches
 from batchloom.core.wording import nearest, quoted
 
 FUNCTIONS = {"log": np.log, "log1p": np.log1p, "sqrt": np.sqrt}

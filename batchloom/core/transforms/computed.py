@@ -9,25 +9,25 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from batchloom.core.columns import arrow
+from batchloom.core.columns.arrow import ArrowArray
+from batchloom.core.columns.bad_rows import Faults
+from batchloom.core.columns.blocks import COUNTER, ISO, ITEM_SEPARATOR, Block, Coded, Layout, Numbers, without_examples
+from batchloom.core.columns.columns import to_block
+from batchloom.core.columns.dates import NO_TIME
+from batchloom.core.columns.kinds import NUMBERS, TEXTS, TIMES, Kind
+from batchloom.core.columns.names import column_key, find_columns, keys_for
+from batchloom.core.columns.times import read_times
+from batchloom.core.columns.values import TYPES
+from batchloom.core.expressions.joining import Lookup
+from batchloom.core.expressions.lineage import needed_steps
+from batchloom.core.expressions.replay import Replay, Step
+from batchloom.core.expressions.rows import Rows
 from batchloom.core.kernels.clock import DAY, from_local, ticks_of, to_local
 from batchloom.core.kernels.grid import Grid
 from batchloom.core.kernels.indexing import Mask, Values
-from batchloom.core.preprocess.joining import Lookup
-from batchloom.core.preprocess.lineage import needed_steps
-from batchloom.core.preprocess.replay import Replay, Step
-from batchloom.core.preprocess.rows import Rows
 from batchloom.core.settings import SourceToRead
 from batchloom.core.settings.forecast import Resample
-from batchloom.core.tables import arrow
-from batchloom.core.tables.arrow import ArrowArray
-from batchloom.core.tables.bad_rows import Faults
-from batchloom.core.tables.blocks import COUNTER, ISO, ITEM_SEPARATOR, Block, Coded, Layout, Numbers, without_examples
-from batchloom.core.tables.columns import to_block
-from batchloom.core.tables.dates import NO_TIME
-from batchloom.core.tables.kinds import NUMBERS, TEXTS, TIMES, Kind
-from batchloom.core.tables.names import column_key, find_columns, keys_for
-from batchloom.core.tables.times import read_times
-from batchloom.core.tables.values import TYPES
 from batchloom.core.transforms.steps import Steps
 
 Zones = Mapping[str, str | None]

@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from batchloom.core.columns import arrow
+from batchloom.core.columns.arrow import ArrowArray
 from batchloom.core.kernels.compiler import COMPILER
 from batchloom.core.kernels.indexing import Index, Values, changes, stable_order, steps, with_room
-from batchloom.core.tables import arrow
-from batchloom.core.tables.arrow import ArrowArray
 
 _WORK_PER_TEXT = 16  # Arrow hashes a text in the time that other loops' twins take for so many bytes
 _TEXTS_PER_CALL = 1 << 15  # the table must have room for all of them, though they may be all the same

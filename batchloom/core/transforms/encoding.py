@@ -10,10 +10,10 @@ from functools import cached_property
 
 import numpy as np
 
+from batchloom.core.columns.vocabulary import MISSING, UNSEEN
 from batchloom.core.kernels.calendar import PERIODS, calendar_part, waves
 from batchloom.core.kernels.indexing import Index, Mask, Values, offsets_of, ramps, rises, stable_order
 from batchloom.core.kernels.rows import Csr, index_dtype
-from batchloom.core.tables.vocabulary import MISSING, UNSEEN
 from batchloom.core.transforms.column import FUNCTIONS, INVERSES, Column, Columns
 from batchloom.core.transforms.fields import Field
 

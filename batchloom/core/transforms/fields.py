@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any, Literal
 from urllib.parse import quote
 
+from batchloom.core.columns.blocks import Layout
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Pipeline, Window
 from batchloom.core.settings.derived import first_target
-from batchloom.core.tables.blocks import Layout
 from batchloom.core.transforms.column import Columns
 from batchloom.core.wording import quoted
 

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from batchloom.core.columns.blocks import Coded, Layout
+from batchloom.core.columns.names import keys_for
+from batchloom.core.columns.vocabulary import are_markers
 from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.kernels.filling import filled_forward
 from batchloom.core.kernels.indexing import Index, Mask, Values
 from batchloom.core.kernels.rows import dense
 from batchloom.core.settings import Window
 from batchloom.core.settings.forecast import FORWARD, Resample
-from batchloom.core.tables.blocks import Coded, Layout
-from batchloom.core.tables.names import keys_for
-from batchloom.core.tables.vocabulary import are_markers
 from batchloom.core.transforms.steps import Steps
 from batchloom.core.wording import quoted
 
@@ -95,7 +95,7 @@ class Resampler:
     ) -> "Resampler":
         import pyarrow as pa
 
-        from batchloom.core.tables import arrow
+        from batchloom.core.columns import arrow
 
         ways, texts = ways_of(wanted, layout), dict(texts)
         of_texts = []

@@ -4,9 +4,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
+from batchloom.core.columns.blocks import series_text
 from batchloom.core.kernels.indexing import Index, Values
 from batchloom.core.settings import Window
-from batchloom.core.tables.blocks import series_text
 from batchloom.core.wording import counted
 from batchloom.reading.folds import as_date
 from batchloom.reading.report.drawing import COLOURS, Plot, column_name, legend, panels, short, spread, whole_numbers

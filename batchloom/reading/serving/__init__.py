@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from batchloom.core.columns.blocks import ITEM_SEPARATOR
+from batchloom.core.columns.names import find_columns
 from batchloom.core.errors import BatchloomError, InputError
 from batchloom.core.kernels.indexing import Index, Values
 from batchloom.core.kernels.rows import Csr, dense
-from batchloom.core.tables.blocks import ITEM_SEPARATOR
-from batchloom.core.tables.names import find_columns
 from batchloom.core.transforms.encoding import NO_VALUE_CODES
 from batchloom.core.wording import nearest, quoted
 from batchloom.reading.serving.one import RecordReader
@@ -274,7 +274,7 @@ class FittedTransform:
         return fields, firsts[rows]
 
     def _scores(self, batch: Mapping[str, Any], values: Values) -> Any:
-        from batchloom.core.tables import arrow
+        from batchloom.core.columns import arrow
         from batchloom.reading.serving.frames import ids_of
         from batchloom.reading.serving.scores import beside, class_scores
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from batchloom.core.columns.blocks import series_text
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.clock import ticks_of, to_local
 from batchloom.core.kernels.filling import filled_forward, run_starts
@@ -20,7 +21,6 @@ from batchloom.core.kernels.timeline import (
 )
 from batchloom.core.settings import Window
 from batchloom.core.settings.derived import ordering, padding_of, span_of
-from batchloom.core.tables.blocks import series_text
 from batchloom.core.transforms.encoding import Encoding
 from batchloom.core.transforms.fields import rows_under
 from batchloom.core.transforms.latest import Forecast, latest_windows, rows_ahead

@@ -9,14 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from batchloom.core import urls
+from batchloom.core.columns import arrow, matrix
+from batchloom.core.columns.arrow import ArrowTable
+from batchloom.core.columns.blocks import Block, SkippedRow
 from batchloom.core.doubts import DOUBTS
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Index
 from batchloom.core.kernels.rows import Csr
 from batchloom.core.settings import Source, SourceToRead
-from batchloom.core.tables import arrow, matrix
-from batchloom.core.tables.arrow import ArrowTable
-from batchloom.core.tables.blocks import Block, SkippedRow
 from batchloom.reading.serving.new_rows import warn
 from batchloom.storage import sources
 from batchloom.storage.recipe import Recipe

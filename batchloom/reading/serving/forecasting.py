@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from batchloom.core.columns import arrow
+from batchloom.core.columns.arrow import ArrowTable
+from batchloom.core.columns.blocks import Layout
+from batchloom.core.columns.columns import to_block
+from batchloom.core.columns.names import column_key, find_columns
+from batchloom.core.columns.values import read_as, to_numpy, without_given_markers
 from batchloom.core.errors import InputError
 from batchloom.core.history.columns import add_history, with_given
 from batchloom.core.kernels.clock import ticks_of, to_local
 from batchloom.core.kernels.grid import Clock, Grid
 from batchloom.core.kernels.indexing import Index, Mask, Values, changes
 from batchloom.core.settings.derived import span_of
-from batchloom.core.tables import arrow
-from batchloom.core.tables.arrow import ArrowTable
-from batchloom.core.tables.blocks import Layout
-from batchloom.core.tables.columns import to_block
-from batchloom.core.tables.names import column_key, find_columns
-from batchloom.core.tables.values import read_as, to_numpy, without_given_markers
 from batchloom.core.wording import nearest, quoted
 from batchloom.reading.serving.new_rows import named_table, placed
 from batchloom.reading.serving.step_table import time_column

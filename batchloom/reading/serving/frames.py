@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from batchloom.core.columns import arrow
+from batchloom.core.columns.blocks import ITEM_SEPARATOR
+from batchloom.core.columns.kinds import NUMBERS, dtype_for
+from batchloom.core.columns.values import read_as
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.settings import Source
-from batchloom.core.tables import arrow
-from batchloom.core.tables.blocks import ITEM_SEPARATOR
-from batchloom.core.tables.kinds import NUMBERS, dtype_for
-from batchloom.core.tables.values import read_as
 from batchloom.storage.recipe import Recipe
 
 _KINDS = {dtype_for(kind): kind for kind in (*NUMBERS, "time")}

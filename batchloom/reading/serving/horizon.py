@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from batchloom.core.columns import arrow
+from batchloom.core.columns.blocks import Coded, series_text
 from batchloom.core.kernels.clock import to_local
 from batchloom.core.kernels.filling import filled_forward
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.kernels.rows import dense
 from batchloom.core.settings.forecast import Resample
-from batchloom.core.tables import arrow
-from batchloom.core.tables.blocks import Coded, series_text
 from batchloom.core.transforms.latest import told_of
 from batchloom.core.transforms.resampling import Resampler, without_markers
 from batchloom.core.wording import quoted

@@ -13,7 +13,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from batchloom.core.columns import arrow
+from batchloom.core.columns.arrow import ArrowTable
+from batchloom.core.columns.bad_rows import Faults
+from batchloom.core.columns.kinds import Kind
+from batchloom.core.columns.names import column_key, find_columns
 from batchloom.core.errors import BatchloomError, InputError
+from batchloom.core.expressions.rows import Rows
 from batchloom.core.history.columns import (
     add_history,
     arguments_of,
@@ -28,12 +34,6 @@ from batchloom.core.history.entries import Argument, Entry
 from batchloom.core.history.trails import Trail, Trails
 from batchloom.core.kernels.aggregates import missing_like
 from batchloom.core.kernels.indexing import Values, changes, ranges
-from batchloom.core.preprocess.rows import Rows
-from batchloom.core.tables import arrow
-from batchloom.core.tables.arrow import ArrowTable
-from batchloom.core.tables.bad_rows import Faults
-from batchloom.core.tables.kinds import Kind
-from batchloom.core.tables.names import column_key, find_columns
 from batchloom.reading.serving.one import RecordReader, check_record
 from batchloom.reading.serving.past import Past, Timed
 from batchloom.reading.serving.plain import NotPlainError

@@ -11,24 +11,24 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from batchloom.core.columns import arrow, zones
+from batchloom.core.columns.bad_rows import BadRowError
+from batchloom.core.columns.blocks import COUNTER, ISO, ITEM_SEPARATOR, Block, Coded, Layout
+from batchloom.core.columns.coding import lost_zeros, to_coded
+from batchloom.core.columns.columns import to_block
+from batchloom.core.columns.frames import to_table
+from batchloom.core.columns.kinds import NUMBERS
+from batchloom.core.columns.matrix import is_list
+from batchloom.core.columns.names import find_columns
+from batchloom.core.columns.numbers import with_missing, without_mask
+from batchloom.core.columns.unpivoting import unpivoted
+from batchloom.core.columns.vocabulary import MISSING, meaning, means_missing
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.clock import from_local, to_local
 from batchloom.core.kernels.filling import carried
 from batchloom.core.kernels.indexing import Index, Mask, Values, offsets_of
 from batchloom.core.kernels.rows import Csr, Rows, index_dtype
 from batchloom.core.settings import BY_FILE, Source
-from batchloom.core.tables import arrow, zones
-from batchloom.core.tables.bad_rows import BadRowError
-from batchloom.core.tables.blocks import COUNTER, ISO, ITEM_SEPARATOR, Block, Coded, Layout
-from batchloom.core.tables.coding import lost_zeros, to_coded
-from batchloom.core.tables.columns import to_block
-from batchloom.core.tables.frames import to_table
-from batchloom.core.tables.kinds import NUMBERS
-from batchloom.core.tables.matrix import is_list
-from batchloom.core.tables.names import find_columns
-from batchloom.core.tables.numbers import with_missing, without_mask
-from batchloom.core.tables.unpivoting import unpivoted
-from batchloom.core.tables.vocabulary import MISSING, meaning, means_missing
 from batchloom.core.transforms.codes import look_up
 from batchloom.core.transforms.fields import Field
 from batchloom.core.wording import listed, quoted

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from batchloom.core.columns import arrow
+from batchloom.core.columns.blocks import Block, Layout, Numbers
 from batchloom.core.kernels.clock import to_local
 from batchloom.core.kernels.indexing import Index, Values, offsets_of
-from batchloom.core.tables import arrow
-from batchloom.core.tables.blocks import Block, Layout, Numbers
 from batchloom.core.transforms.computed import Columns
 from batchloom.core.transforms.resampling import Resampler, goes_on, has_sums, horizon_of, without_markers
 from batchloom.core.transforms.steps import Ruler, Steps, is_unfinished

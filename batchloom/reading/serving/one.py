@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from batchloom.core.columns.vocabulary import UNSEEN
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.calendar import PERIODS, part_of_one, waves
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.kernels.rows import dense
-from batchloom.core.tables.vocabulary import UNSEEN
 from batchloom.core.transforms.column import FUNCTIONS, LOWEST_INPUT, Column
 from batchloom.core.transforms.encoding import FIRST_CODE
 from batchloom.core.transforms.fields import Field

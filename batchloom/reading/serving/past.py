@@ -10,21 +10,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from batchloom.core.columns import arrow
+from batchloom.core.columns.arrow import ArrowArray, ArrowTable
+from batchloom.core.columns.bad_rows import Faults
+from batchloom.core.columns.blocks import Layout
+from batchloom.core.columns.columns import to_block
+from batchloom.core.columns.kinds import Kind
+from batchloom.core.columns.names import column_key, find_columns
 from batchloom.core.errors import InputError
+from batchloom.core.expressions.engine import enclosed, in_quotes
+from batchloom.core.expressions.expressions import parse
+from batchloom.core.expressions.rows import Rows
 from batchloom.core.history.columns import add_history, key_of, refuse_bad_rows
 from batchloom.core.history.entries import saved_entries
 from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.kernels.indexing import Index, Values
-from batchloom.core.preprocess.engine import enclosed, in_quotes
-from batchloom.core.preprocess.expressions import parse
-from batchloom.core.preprocess.rows import Rows
-from batchloom.core.tables import arrow
-from batchloom.core.tables.arrow import ArrowArray, ArrowTable
-from batchloom.core.tables.bad_rows import Faults
-from batchloom.core.tables.blocks import Layout
-from batchloom.core.tables.columns import to_block
-from batchloom.core.tables.kinds import Kind
-from batchloom.core.tables.names import column_key, find_columns
 from batchloom.core.wording import nearest, quoted
 from batchloom.reading.serving.files import rows_in
 from batchloom.reading.serving.new_rows import named_table, placed

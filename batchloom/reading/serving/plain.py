@@ -10,9 +10,9 @@ from zoneinfo import ZoneInfo
 
 import xxhash
 
+from batchloom.core.columns.kinds import NUMBERS, TEXTS, TIMES, Kind
+from batchloom.core.columns.vocabulary import MARKERS
 from batchloom.core.settings import Source
-from batchloom.core.tables.kinds import NUMBERS, TEXTS, TIMES, Kind
-from batchloom.core.tables.vocabulary import MARKERS
 from batchloom.core.transforms.column import Column
 from batchloom.storage.recipe import Recipe
 
@@ -28,7 +28,7 @@ class NotPlainError(Exception):
 class PlainValues:
     def __init__(self, recipe: Recipe, source: Source | None = None) -> None:
         """`source`: the one whose markers apply, where that is not the recipe's."""
-        from batchloom.core.tables.numbers import markers_in_any_width
+        from batchloom.core.columns.numbers import markers_in_any_width
 
         self._recipe, source = recipe, source or recipe.source
         self._numbers_missing = frozenset(markers_in_any_width(source))

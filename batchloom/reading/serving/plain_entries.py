@@ -4,15 +4,15 @@ import math
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from batchloom.core.preprocess import engine
-from batchloom.core.preprocess.expressions import Expression
-from batchloom.core.preprocess.joining import Lookup
-from batchloom.core.preprocess.replay import Step
-from batchloom.core.preprocess.serving import Server, unmatched_warning
-from batchloom.core.tables.blocks import ITEM_SEPARATOR
-from batchloom.core.tables.kinds import Kind
-from batchloom.core.tables.names import find_columns
-from batchloom.core.tables.values import kind_of
+from batchloom.core.columns.blocks import ITEM_SEPARATOR
+from batchloom.core.columns.kinds import Kind
+from batchloom.core.columns.names import find_columns
+from batchloom.core.columns.values import kind_of
+from batchloom.core.expressions import engine
+from batchloom.core.expressions.expressions import Expression
+from batchloom.core.expressions.joining import Lookup
+from batchloom.core.expressions.replay import Step
+from batchloom.core.expressions.serving import Server, unmatched_warning
 from batchloom.core.wording import quoted
 from batchloom.reading.serving.new_rows import warn
 from batchloom.reading.serving.plain import NotPlainError, PlainValues

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from batchloom.core.columns.blocks import COUNTER, ISO, ITEM_SEPARATOR
+from batchloom.core.columns.kinds import TIMES, Kind
 from batchloom.core.history.columns import WHOLE, result_kinds
 from batchloom.core.history.entries import Argument, Entry
 from batchloom.core.kernels.aggregates import NO_INTEGER
 from batchloom.core.kernels.clock import from_local
-from batchloom.core.tables.blocks import COUNTER, ISO, ITEM_SEPARATOR
-from batchloom.core.tables.kinds import TIMES, Kind
 from batchloom.reading.serving.past import Past
 from batchloom.reading.serving.plain import NotPlainError
 from batchloom.reading.serving.plain_entries import WHERE, PlainEntries, Record

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from batchloom.core.tables.arrow import ArrowArray
-from batchloom.core.tables.blocks import ITEM_SEPARATOR
+from batchloom.core.columns.arrow import ArrowArray
+from batchloom.core.columns.blocks import ITEM_SEPARATOR
 
 
 def column_of(values: list[Any]) -> ArrowArray:

@@ -5,9 +5,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from batchloom.core.columns import arrow
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Values
-from batchloom.core.tables import arrow
 
 
 def class_scores(values: Values, classes: list[str], label: str) -> dict[str, Any]:

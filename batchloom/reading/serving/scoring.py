@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from batchloom.core.columns import arrow
+from batchloom.core.columns.arrow import ArrowArray
+from batchloom.core.columns.bad_rows import BadRowError, Faults
+from batchloom.core.columns.kinds import NUMBERS, dtype_for
+from batchloom.core.columns.names import find_columns
+from batchloom.core.columns.values import as_text, read_as, to_numpy, without_given_markers
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Index, Values, steps
-from batchloom.core.tables import arrow
-from batchloom.core.tables.arrow import ArrowArray
-from batchloom.core.tables.bad_rows import BadRowError, Faults
-from batchloom.core.tables.kinds import NUMBERS, dtype_for
-from batchloom.core.tables.names import find_columns
-from batchloom.core.tables.values import as_text, read_as, to_numpy, without_given_markers
 from batchloom.core.wording import counted, quoted
 from batchloom.reading.rebatching import of_size, stacked
 from batchloom.reading.serving.files import FileRows, Paths, rows_in

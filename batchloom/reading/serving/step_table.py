@@ -7,15 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from batchloom.core.columns import arrow
+from batchloom.core.columns.arrow import ArrowArray, ArrowTable
+from batchloom.core.columns.blocks import COUNTER, ISO, ITEM_SEPARATOR, Layout
+from batchloom.core.columns.coding import as_dictionary
+from batchloom.core.columns.columns import to_block
+from batchloom.core.columns.names import column_key, find_columns
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.kernels.indexing import Index, Values
-from batchloom.core.tables import arrow
-from batchloom.core.tables.arrow import ArrowArray, ArrowTable
-from batchloom.core.tables.blocks import COUNTER, ISO, ITEM_SEPARATOR, Layout
-from batchloom.core.tables.coding import as_dictionary
-from batchloom.core.tables.columns import to_block
-from batchloom.core.tables.names import column_key, find_columns
 from batchloom.reading.serving.new_rows import local_dates, named_table, placed, warn
 from batchloom.reading.serving.on_grid import on_grid, steps_of
 from batchloom.storage.recipe import Recipe

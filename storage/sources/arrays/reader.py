@@ -9,17 +9,17 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from batchloom.core.columns import arrow, matrix
+from batchloom.core.columns.arrow import ArrowArray, ArrowTable
+from batchloom.core.columns.bad_rows import Faults
+from batchloom.core.columns.blocks import Block, Layout
+from batchloom.core.columns.columns import to_block
+from batchloom.core.columns.numbers import with_missing
+from batchloom.core.columns.roles import ROLES, check_column_count, columns_in, item_names
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.kernels.rows import Csr, Rows, dense
 from batchloom.core.settings import Source
-from batchloom.core.tables import arrow, matrix
-from batchloom.core.tables.arrow import ArrowArray, ArrowTable
-from batchloom.core.tables.bad_rows import Faults
-from batchloom.core.tables.blocks import Block, Layout
-from batchloom.core.tables.columns import to_block
-from batchloom.core.tables.numbers import with_missing
-from batchloom.core.tables.roles import ROLES, check_column_count, columns_in, item_names
 from batchloom.core.wording import counted, listed, nearest, quoted
 from batchloom.storage.sources.formats import FORMATS
 from batchloom.storage.sources.inputs import names_a_file

@@ -7,15 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from batchloom.core.columns import arrow
+from batchloom.core.columns.arrow import ArrowArray, ArrowTable
+from batchloom.core.columns.bad_rows import Faults
+from batchloom.core.columns.blocks import Block
+from batchloom.core.columns.names import column_key
+from batchloom.core.columns.roles import distinct_names
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Mask, Values
 from batchloom.core.settings import Source
-from batchloom.core.tables import arrow
-from batchloom.core.tables.arrow import ArrowArray, ArrowTable
-from batchloom.core.tables.bad_rows import Faults
-from batchloom.core.tables.blocks import Block
-from batchloom.core.tables.names import column_key
-from batchloom.core.tables.roles import distinct_names
 from batchloom.core.wording import counted
 from batchloom.storage.sources.reader import Input, Part
 from batchloom.storage.sources.tables import Converter

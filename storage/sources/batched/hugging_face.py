@@ -5,8 +5,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from batchloom.core.tables import arrow
-from batchloom.core.tables.arrow import ArrowType
+from batchloom.core.columns import arrow
+from batchloom.core.columns.arrow import ArrowType
 
 
 def class_columns(schema: Any) -> set[str]:

@@ -10,12 +10,12 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
+from batchloom.core.columns.arrow import ArrowTable
+from batchloom.core.columns.bad_rows import Faults
+from batchloom.core.columns.blocks import Block
+from batchloom.core.columns.roles import distinct_names
 from batchloom.core.kernels.indexing import cut_by_weight, offsets_of, ranges, steps
 from batchloom.core.settings import Source
-from batchloom.core.tables.arrow import ArrowTable
-from batchloom.core.tables.bad_rows import Faults
-from batchloom.core.tables.blocks import Block
-from batchloom.core.tables.roles import distinct_names
 from batchloom.storage.sources.batched.hugging_face import as_meant, class_columns
 from batchloom.storage.sources.batched.streams import as_damage, first_rows, in_blocks
 from batchloom.storage.sources.files import damaged, open_raw, refuse_packed

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+from batchloom.core.columns.roles import distinct_names
 from batchloom.core.errors import InputError
-from batchloom.core.tables.roles import distinct_names
 from batchloom.core.wording import listed, quoted
 from batchloom.storage.sources.text.header import is_figure
 

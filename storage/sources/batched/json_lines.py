@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from batchloom.core.columns.arrow import ArrowTable, ArrowType
+from batchloom.core.columns.bad_rows import Faults
+from batchloom.core.columns.blocks import Block
 from batchloom.core.settings import Source
-from batchloom.core.tables.arrow import ArrowTable, ArrowType
-from batchloom.core.tables.bad_rows import Faults
-from batchloom.core.tables.blocks import Block
 from batchloom.core.wording import quoted
 from batchloom.storage.sources.batched.json_records import JsonFile
 from batchloom.storage.sources.batched.json_tables import to_table

@@ -10,10 +10,10 @@ from itertools import chain, islice
 
 import numpy as np
 
+from batchloom.core.columns.blocks import Block
 from batchloom.core.errors import InputError
 from batchloom.core.limits import MAX_LINE_BYTES
 from batchloom.core.settings import Source
-from batchloom.core.tables.blocks import Block
 from batchloom.storage.sources.batched.json_documents import records_in
 from batchloom.storage.sources.files import damaged
 from batchloom.storage.sources.reader import Input, Part

@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
+from batchloom.core.columns import arrow, matrix
+from batchloom.core.columns.arrow import ArrowArray, ArrowTable, ArrowType
+from batchloom.core.columns.bad_rows import Faults, shown
+from batchloom.core.columns.roles import distinct_names
 from batchloom.core.errors import InputError
-from batchloom.core.tables import arrow, matrix
-from batchloom.core.tables.arrow import ArrowArray, ArrowTable, ArrowType
-from batchloom.core.tables.bad_rows import Faults, shown
-from batchloom.core.tables.roles import distinct_names
 from batchloom.storage.sources.batched.json_records import JsonFile
 from batchloom.storage.sources.text.pieces import Piece, count_lines
 

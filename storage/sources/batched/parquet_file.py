@@ -6,8 +6,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from batchloom.core.tables import arrow, matrix
-from batchloom.core.tables.arrow import ArrowType
+from batchloom.core.columns import arrow, matrix
+from batchloom.core.columns.arrow import ArrowType
 from batchloom.storage.sources.batched.hugging_face import as_meant, class_columns, stored_type
 from batchloom.storage.sources.batched.streams import as_damage
 from batchloom.storage.sources.files import open_raw

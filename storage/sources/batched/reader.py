@@ -2,9 +2,9 @@
 
 from typing import Protocol, cast
 
+from batchloom.core.columns.arrow import ArrowTable
+from batchloom.core.columns.blocks import Layout
 from batchloom.core.settings import Source
-from batchloom.core.tables.arrow import ArrowTable
-from batchloom.core.tables.blocks import Layout
 from batchloom.storage.sources.formats import FORMATS
 from batchloom.storage.sources.reader import SAMPLE_CELLS, Input, Part, Scan
 from batchloom.storage.sources.tables import Converter, as_sample, row_names

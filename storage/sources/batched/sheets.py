@@ -5,8 +5,8 @@ from typing import Any
 
 from python_calamine import CalamineError, CalamineWorkbook, PasswordError, SheetTypeEnum, SheetVisibleEnum
 
+from batchloom.core.columns.names import find_columns
 from batchloom.core.errors import InputError
-from batchloom.core.tables.names import find_columns
 from batchloom.core.wording import nearest, quoted
 from batchloom.storage.sources import packing
 from batchloom.storage.sources.files import check_unpacked_size, damaged, open_raw, refuse_packed

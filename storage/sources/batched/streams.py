@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from batchloom.core.columns import arrow, matrix
+from batchloom.core.columns.arrow import ArrowArray, ArrowTable
 from batchloom.core.kernels.indexing import Values, offsets_of
-from batchloom.core.tables import arrow, matrix
-from batchloom.core.tables.arrow import ArrowArray, ArrowTable
 from batchloom.core.urls import without_secrets
 from batchloom.storage.sources.packing import damaged, is_about_content
 

@@ -15,9 +15,9 @@ import numpy as np
 import pyarrow as pa
 
 from batchloom.core.cancellation import stop_if_cancelled
+from batchloom.core.columns import matrix
 from batchloom.core.errors import BatchloomError
 from batchloom.core.kernels.indexing import Values, grouped, steps
-from batchloom.core.tables import matrix
 
 STRIP_COLUMNS = 512
 

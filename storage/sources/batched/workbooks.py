@@ -7,12 +7,12 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from batchloom.core.columns.arrow import ArrowTable
+from batchloom.core.columns.blocks import Block
+from batchloom.core.columns.names import find_columns
 from batchloom.core.doubts import Remark
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Source
-from batchloom.core.tables.arrow import ArrowTable
-from batchloom.core.tables.blocks import Block
-from batchloom.core.tables.names import find_columns
 from batchloom.core.unclear import UnclearError
 from batchloom.core.wording import listed, quoted
 from batchloom.storage.sources.batched.sheet_text import as_tsv

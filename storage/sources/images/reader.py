@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from batchloom.core.cancellation import stop_if_cancelled
+from batchloom.core.columns import arrow
+from batchloom.core.columns.bad_rows import Faults
+from batchloom.core.columns.blocks import Block
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Values, steps
 from batchloom.core.limits import MAX_EXAMPLE_BYTES
 from batchloom.core.settings import Source
-from batchloom.core.tables import arrow
-from batchloom.core.tables.bad_rows import Faults
-from batchloom.core.tables.blocks import Block
 from batchloom.core.urls import without_secrets
 from batchloom.core.wording import byte_size, quoted
 from batchloom.storage.sources.images.files import UnreadableError, depth_of, opened, upright_size

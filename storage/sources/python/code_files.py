@@ -4,7 +4,7 @@ import os
 from importlib.util import decode_source, find_spec
 
 from batchloom.core.errors import InputError
-from batchloom.core.preprocess.code import Code
+from batchloom.core.expressions.code import Code
 from batchloom.core.settings.preprocess import split_call
 from batchloom.core.urls import is_url
 from batchloom.core.wording import quoted

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from batchloom.core.columns.frames import to_table
+from batchloom.core.columns.names import column_key
+from batchloom.core.columns.numbers import without_mask
+from batchloom.core.columns.roles import ROLES, columns_in
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Source
-from batchloom.core.tables.frames import to_table
-from batchloom.core.tables.names import column_key
-from batchloom.core.tables.numbers import without_mask
-from batchloom.core.tables.roles import ROLES, columns_in
 from batchloom.core.wording import quoted
 from batchloom.storage.sources.python.streams import is_stream, tables_of
 

@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
+from batchloom.core.columns import arrow
+from batchloom.core.columns.numbers import without_mask
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import steps
 from batchloom.core.settings import Source
-from batchloom.core.tables import arrow
-from batchloom.core.tables.numbers import without_mask
 from batchloom.core.wording import counted
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.sources.python.given import FORMS, Batch, batches_of, is_frame, is_sparse

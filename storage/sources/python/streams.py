@@ -5,8 +5,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from batchloom.core.columns.arrow import ArrowTable
 from batchloom.core.errors import InputError
-from batchloom.core.tables.arrow import ArrowTable
 
 _BATCH_CELLS = 1 << 19
 

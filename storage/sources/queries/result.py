@@ -9,10 +9,10 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from batchloom.core.columns.names import find_columns
+from batchloom.core.columns.roles import distinct_names
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Pipeline, Source
-from batchloom.core.tables.names import find_columns
-from batchloom.core.tables.roles import distinct_names
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.sources.python.spool import spool
 from batchloom.storage.sources.queries.engines import BATCH_ROWS, batches_of, connected, identifier

@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from batchloom.core.columns.arrow import ArrowTable
+from batchloom.core.columns.bad_rows import Faults
+from batchloom.core.columns.blocks import Block
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Index, offsets_of, ranges
 from batchloom.core.settings import Source
-from batchloom.core.tables.arrow import ArrowTable
-from batchloom.core.tables.bad_rows import Faults
-from batchloom.core.tables.blocks import Block
 from batchloom.storage.sources.reader import Input, Part, Scan
 from batchloom.storage.sources.tables import hive_values, with_hive_columns
 from batchloom.storage.sources.text.delimited import Parser, parser_of, scan, scan_with

@@ -12,15 +12,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from batchloom.core.columns import arrow
+from batchloom.core.columns.arrow import ArrowArray, ArrowTable
+from batchloom.core.columns.bad_rows import Faults, shown
+from batchloom.core.columns.blocks import Block, Layout
+from batchloom.core.columns.numbers import parse_numbers, text_markers, without_unit
+from batchloom.core.columns.roles import text_columns
+from batchloom.core.columns.vocabulary import MARKERS
 from batchloom.core.kernels.indexing import Index
 from batchloom.core.settings import Source
-from batchloom.core.tables import arrow
-from batchloom.core.tables.arrow import ArrowArray, ArrowTable
-from batchloom.core.tables.bad_rows import Faults, shown
-from batchloom.core.tables.blocks import Block, Layout
-from batchloom.core.tables.numbers import parse_numbers, text_markers, without_unit
-from batchloom.core.tables.roles import text_columns
-from batchloom.core.tables.vocabulary import MARKERS
 from batchloom.core.unclear import UnclearError
 from batchloom.core.wording import counted, quoted
 from batchloom.storage.sources.reader import Input, Scan

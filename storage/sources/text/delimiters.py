@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from batchloom.core.columns.names import column_key
+from batchloom.core.columns.numbers import without_unit
 from batchloom.core.settings import Source
-from batchloom.core.tables.names import column_key
-from batchloom.core.tables.numbers import without_unit
 from batchloom.core.unclear import UnclearError
 from batchloom.storage.sources.text.header import is_figure, wanted_names
 from batchloom.storage.sources.text.pieces import line_breaks

@@ -9,11 +9,11 @@ from itertools import islice
 
 import numpy as np
 
+from batchloom.core.columns.bad_rows import shown
+from batchloom.core.columns.numbers import without_unit
+from batchloom.core.columns.roles import check_column_count
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Source
-from batchloom.core.tables.bad_rows import shown
-from batchloom.core.tables.numbers import without_unit
-from batchloom.core.tables.roles import check_column_count
 from batchloom.core.unclear import UnclearError
 from batchloom.core.wording import quoted
 from batchloom.storage.sources.reader import Input

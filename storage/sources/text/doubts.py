@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
+from batchloom.core.columns.bad_rows import shown
+from batchloom.core.columns.vocabulary import MARKERS
 from batchloom.core.kernels.indexing import offsets_of
-from batchloom.core.tables.bad_rows import shown
-from batchloom.core.tables.vocabulary import MARKERS
 from batchloom.storage.sources.text.header import is_figure
 from batchloom.storage.sources.text.pieces import ESCAPE_FIX, QUOTING_FIX, line_breaks
 from batchloom.storage.sources.text.quoting import Quoting, one_of, quote_bounds

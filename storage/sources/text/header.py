@@ -9,12 +9,12 @@ from itertools import dropwhile, pairwise, takewhile, zip_longest
 
 import numpy as np
 
+from batchloom.core.columns.bad_rows import shown
+from batchloom.core.columns.names import column_key
+from batchloom.core.columns.numbers import MAYBE_NO_VALUE, NO_VALUE, text_markers, without_unit
+from batchloom.core.columns.roles import ROLES, columns_in, distinct_names
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Source
-from batchloom.core.tables.bad_rows import shown
-from batchloom.core.tables.names import column_key
-from batchloom.core.tables.numbers import MAYBE_NO_VALUE, NO_VALUE, text_markers, without_unit
-from batchloom.core.tables.roles import ROLES, columns_in, distinct_names
 from batchloom.core.unclear import UnclearError
 from batchloom.core.wording import counted
 from batchloom.storage.sources.text.pieces import TextFile

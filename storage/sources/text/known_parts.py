@@ -8,7 +8,7 @@ from dataclasses import dataclass, is_dataclass
 import xxhash
 from pydantic import BaseModel
 
-from batchloom.core.tables.blocks import Block
+from batchloom.core.columns.blocks import Block
 from batchloom.storage.sources.reader import Part
 
 

@@ -7,18 +7,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from batchloom.core.columns import arrow
+from batchloom.core.columns.arrow import ArrowArray, ArrowType
+from batchloom.core.columns.bad_rows import Faults, shown
+from batchloom.core.columns.blocks import Block, Layout
+from batchloom.core.columns.columns import to_block
+from batchloom.core.columns.numbers import NUMBER, with_missing
+from batchloom.core.columns.roles import columns_in
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.compiler import COMPILER
 from batchloom.core.kernels.indexing import Index, Values, offsets_of
 from batchloom.core.kernels.rows import Csr, index_dtype
 from batchloom.core.settings import Source
-from batchloom.core.tables import arrow
-from batchloom.core.tables.arrow import ArrowArray, ArrowType
-from batchloom.core.tables.bad_rows import Faults, shown
-from batchloom.core.tables.blocks import Block, Layout
-from batchloom.core.tables.columns import to_block
-from batchloom.core.tables.numbers import NUMBER, with_missing
-from batchloom.core.tables.roles import columns_in
 from batchloom.core.wording import quoted
 from batchloom.storage.sources.reader import Input, Scan
 from batchloom.storage.sources.text import doubts

@@ -10,10 +10,10 @@ from typing import BinaryIO
 
 import numpy as np
 
+from batchloom.core.columns.blocks import Block
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Index, Mask
 from batchloom.core.limits import MAX_LINE_BYTES
-from batchloom.core.tables.blocks import Block
 from batchloom.core.unclear import UnclearError
 from batchloom.core.urls import without_secrets
 from batchloom.storage.sources.files import is_packed, move_to, open_unpacked

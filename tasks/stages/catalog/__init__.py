@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from batchloom.core.columns.hashes import words_of
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.clock import to_local
 from batchloom.core.kernels.indexing import Mask as Mask
@@ -15,7 +16,6 @@ from batchloom.core.settings.checks import check_form
 from batchloom.core.settings.columns import Rule, toml_key
 from batchloom.core.settings.derived import needs_order, past_targets_are_features, rule_settings
 from batchloom.core.settings.history import length_of
-from batchloom.core.tables.hashes import words_of
 from batchloom.core.transforms.column import Columns, Observed, check_rules, coded_label_of, columns_of
 from batchloom.core.transforms.fields import fields_of
 from batchloom.core.wording import quoted

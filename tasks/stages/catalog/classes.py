@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from batchloom.core.kernels.indexing import Values
-from batchloom.core.limits import MAX_CLASSES, too_many_classes
-from batchloom.core.settings import spellings_of
-from batchloom.core.tables.vocabulary import (
+from batchloom.core.columns.vocabulary import (
     as_number,
     codes_of_classes,
     in_order,
     look_alike_warning,
     look_alikes,
 )
+from batchloom.core.kernels.indexing import Values
+from batchloom.core.limits import MAX_CLASSES, too_many_classes
+from batchloom.core.settings import spellings_of
 from batchloom.core.wording import quoted
 from batchloom.storage.cache.table import Cells
 from batchloom.tasks.context import Context

@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 
+from batchloom.core.columns.names import keys_for
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Mask, Values, offsets_of
 from batchloom.core.kernels.rows import Csr, dense
-from batchloom.core.tables.names import keys_for
 from batchloom.core.transforms.column import Column, Columns
 from batchloom.core.wording import listed, quoted
 from batchloom.storage.arrays import Array

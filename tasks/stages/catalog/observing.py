@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from batchloom.core.columns.kinds import Tally, dtype_for
+from batchloom.core.columns.names import column_key
+from batchloom.core.columns.vocabulary import allows_na, are_markers
 from batchloom.core.errors import InputError
 from batchloom.core.limits import MAX_CARRIED_CHARACTERS, MAX_CATEGORIES
-from batchloom.core.tables.kinds import Tally, dtype_for
-from batchloom.core.tables.names import column_key
-from batchloom.core.tables.vocabulary import allows_na, are_markers
 from batchloom.core.transforms.column import Column, Observed
 from batchloom.core.wording import quoted
 from batchloom.storage.cache.table import Cells, Table
@@ -47,8 +47,8 @@ def carried_type(context: Context, name: str, asked: Plan) -> str:
     def look(block: Cells) -> tuple[int, bool]:
         import pyarrow.compute as pc
 
-        from batchloom.core.tables import arrow
-        from batchloom.core.tables.values import TYPES, cast_if_all_fit
+        from batchloom.core.columns import arrow
+        from batchloom.core.columns.values import TYPES, cast_if_all_fit
 
         cells, is_asked = block.read(), asked[block.rows].read()
         lengths = np.append(arrow.to_numpy(pc.utf8_length(cells.values)), 0)

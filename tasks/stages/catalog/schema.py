@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from batchloom.core.columns.names import find_columns, list_of
 from batchloom.core.errors import InputError
 from batchloom.core.settings.derived import past_targets_are_features
-from batchloom.core.tables.names import find_columns, list_of
 from batchloom.core.wording import quoted
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.groups import CsrArray

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from batchloom.core.columns.blocks import series_text
+from batchloom.core.columns.kinds import dtype_for
 from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.kernels.indexing import Index, Mask, Values
-from batchloom.core.tables.blocks import series_text
-from batchloom.core.tables.kinds import dtype_for
 from batchloom.core.transforms.column import Columns
 from batchloom.core.wording import quoted
 from batchloom.storage.texts import text_arrays
@@ -28,7 +28,7 @@ def name_series(context: Context, names: Any) -> tuple[dict[str, Values], tuple[
     """
     import pyarrow as pa
 
-    from batchloom.core.tables import arrow
+    from batchloom.core.columns import arrow
 
     known = arrow.strings(context.basis.recipe.series_names if context.basis else []).cast(names.type)
     encoded = pa.concat_arrays([known, names]).dictionary_encode()

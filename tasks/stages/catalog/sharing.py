@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
+from batchloom.core.columns.blocks import series_text
 from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.kernels.indexing import Mask, Values, changes, last_true
-from batchloom.core.tables.blocks import series_text
 from batchloom.core.wording import listed, quoted
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.groups import digest
@@ -62,7 +62,7 @@ def _doubt_equal_rows(context: Context, placed: Placed) -> None:
 
 def doubt_shared_series(context: Context, placed: Placed, answered: Plan) -> None:
     """A series may go on in a held-out file, at later times. A counter that starts anew there tells of no overlap."""
-    from batchloom.core.tables import arrow
+    from batchloom.core.columns import arrow
 
     if placed.series is None or placed.names is None or len(placed.subsets) == 1:
         return
@@ -92,7 +92,7 @@ def doubt_shared_series(context: Context, placed: Placed, answered: Plan) -> Non
 
 def continued(context: Context, placed: Placed) -> Placed:
     """A series that goes on in a held-out file, after its last time before, is one series. Its windows look back."""
-    from batchloom.core.tables import arrow
+    from batchloom.core.columns import arrow
 
     if not context.pipeline.window or placed.series is None or placed.time is None or len(placed.subsets) == 1:
         return placed

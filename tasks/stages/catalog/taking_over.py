@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from batchloom.core.columns.names import column_key, find_columns, list_of
+from batchloom.core.columns.vocabulary import find_class
 from batchloom.core.errors import InputError
 from batchloom.core.settings.before_entries import names_in
 from batchloom.core.settings.columns import toml_key
 from batchloom.core.settings.history import from_key
-from batchloom.core.tables.names import column_key, find_columns, list_of
-from batchloom.core.tables.vocabulary import find_class
 from batchloom.core.transforms.column import Column, Observed, columns_of
 from batchloom.core.wording import counted, listed, quoted
 from batchloom.tasks.context import Context

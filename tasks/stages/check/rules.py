@@ -7,11 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from batchloom.core.change import class_counts, percent, rounded, some_of
+from batchloom.core.columns.names import keys_for
 from batchloom.core.errors import Finding, InputError
 from batchloom.core.settings.bounds import Check
 from batchloom.core.settings.columns import toml_key
 from batchloom.core.settings.derived import held_out as held_out_subsets
-from batchloom.core.tables.names import keys_for
 from batchloom.core.units import parse_duration
 from batchloom.core.wording import counted, listed, nearest, quoted
 from batchloom.tasks.compare.baseline import complete_rows, newest_time, rows_in_range, ticks_by_row

@@ -5,12 +5,12 @@ from functools import partial, reduce
 
 import numpy as np
 
+from batchloom.core.columns.vocabulary import look_alike_warning
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import cut_by_weight, offsets_of, ranges
 from batchloom.core.settings import SUBSETS
 from batchloom.core.settings.columns import CODED, HOT
 from batchloom.core.settings.derived import held_out, rule_settings
-from batchloom.core.tables.vocabulary import look_alike_warning
 from batchloom.core.transforms.column import Column, Columns
 from batchloom.core.wording import byte_size, counted, quoted
 from batchloom.storage.cache.parcels import pack, unpack

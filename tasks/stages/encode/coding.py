@@ -23,7 +23,7 @@ class Coding:
 def code(_: None, task: Coding) -> None:
     import pyarrow as pa
 
-    from batchloom.core.tables import arrow, matrix
+    from batchloom.core.columns import arrow, matrix
     from batchloom.core.transforms.codes import look_up
 
     array = task.codes

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from batchloom.core.cancellation import stop_if_cancelled
+from batchloom.core.columns.blocks import Coded
+from batchloom.core.columns.vocabulary import MISSING, UNSEEN
 from batchloom.core.kernels.indexing import Index, Values, offsets_of, ranges, with_room
 from batchloom.core.limits import MAX_CATEGORIES, too_many_categories
 from batchloom.core.settings import SUBSETS
-from batchloom.core.tables.blocks import Coded
-from batchloom.core.tables.vocabulary import MISSING, UNSEEN
 from batchloom.core.transforms.column import Column
 from batchloom.storage.cache.parcels import Parcel, pack, unpack
 from batchloom.storage.cache.table import Cells
@@ -77,7 +77,7 @@ class Counted:
 
 def count(memory: int, task: Counting) -> Counted | int:
     """Gives the number of distinct values so far, as soon as they need more than `memory`."""
-    from batchloom.core.tables import arrow
+    from batchloom.core.columns import arrow
     from batchloom.core.transforms.codes import choose
 
     rule, tally = task.rule, _Tally(task)
@@ -118,7 +118,7 @@ class _Tally:
         self.counts = np.zeros(0, np.int64)
 
     def add(self, piece: Piece) -> None:
-        from batchloom.core.tables import arrow
+        from batchloom.core.columns import arrow
         from batchloom.core.transforms.codes import Items
 
         task, cells, (uses,) = self._task, piece.read(), unpack(piece.uses)

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
+from batchloom.core.columns.blocks import Layout
+from batchloom.core.columns.names import column_key
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.derived import holdout_by
 from batchloom.core.settings.division import Files, LastRows
 from batchloom.core.settings.history import history_name, in_key
-from batchloom.core.tables.blocks import Layout
-from batchloom.core.tables.names import column_key
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.groups import Draft, Facts, Group
 from batchloom.tasks.context import Context, Setup

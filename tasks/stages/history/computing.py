@@ -9,6 +9,11 @@ from itertools import compress
 import numpy as np
 import pyarrow as pa
 
+from batchloom.core.columns import arrow, ipc
+from batchloom.core.columns.arrow import ArrowArray
+from batchloom.core.columns.blocks import Layout, Numbers, narrowed
+from batchloom.core.columns.columns import to_block
+from batchloom.core.columns.kinds import Kind
 from batchloom.core.errors import InputError
 from batchloom.core.history.columns import arguments_of, key_of, refuse_bad_rows, result_kinds
 from batchloom.core.history.entries import Entry, saved_entries
@@ -19,11 +24,6 @@ from batchloom.core.kernels.indexing import Index, Values, offsets_of, steps
 from batchloom.core.kernels.narrowing import as_small_integers
 from batchloom.core.settings import Source
 from batchloom.core.settings.derived import source_to_read
-from batchloom.core.tables import arrow, ipc
-from batchloom.core.tables.arrow import ArrowArray
-from batchloom.core.tables.blocks import Layout, Numbers, narrowed
-from batchloom.core.tables.columns import to_block
-from batchloom.core.tables.kinds import Kind
 from batchloom.core.transforms.dictionary import Dictionary, text_order
 from batchloom.storage.cache.parsed import facts_of_blocks, store_block
 from batchloom.storage.cache.table import Cells

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from batchloom.core.columns.blocks import Layout
+from batchloom.core.columns.names import column_key
 from batchloom.core.errors import InputError
 from batchloom.core.history.entries import Entry
 from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.settings.derived import span_of
-from batchloom.core.tables.blocks import Layout
-from batchloom.core.tables.names import column_key
 from batchloom.core.wording import counted, quoted
 from batchloom.tasks.context import Context
 from batchloom.tasks.table.placing import Placed

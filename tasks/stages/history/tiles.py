@@ -6,18 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from batchloom.core.columns import arrow
+from batchloom.core.columns.arrow import ArrowArray
+from batchloom.core.columns.bad_rows import Faults
+from batchloom.core.columns.kinds import Kind
+from batchloom.core.columns.names import column_key
+from batchloom.core.columns.values import TYPES, read_as
+from batchloom.core.expressions.rows import Rows
 from batchloom.core.history.columns import put_results, spread, unpacked
 from batchloom.core.history.entries import Entry
 from batchloom.core.kernels.aggregates import NO_INTEGER
 from batchloom.core.kernels.indexing import Index, Values, offsets_of, overlaps
-from batchloom.core.preprocess.rows import Rows
 from batchloom.core.settings import Source
-from batchloom.core.tables import arrow
-from batchloom.core.tables.arrow import ArrowArray
-from batchloom.core.tables.bad_rows import Faults
-from batchloom.core.tables.kinds import Kind
-from batchloom.core.tables.names import column_key
-from batchloom.core.tables.values import TYPES, read_as
 from batchloom.storage.cache.table import Cells
 from batchloom.tasks.plans.plan import Plan
 

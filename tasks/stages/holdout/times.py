@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from batchloom.core.columns.vocabulary import as_number
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.clock import earlier, moment_of, ticks_of
 from batchloom.core.kernels.indexing import Index, Mask, Values, offsets_of
 from batchloom.core.settings.division import LastRows, is_span
-from batchloom.core.tables.vocabulary import as_number
 from batchloom.core.units import parse_duration
 from batchloom.core.wording import quoted
 from batchloom.tasks.plans import ordering

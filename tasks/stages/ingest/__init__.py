@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from batchloom.core.cancellation import stop_if_cancelled
+from batchloom.core.columns.blocks import Block as Block
 from batchloom.core.limits import MAX_SKIPPED_ROWS
 from batchloom.core.settings import Source
-from batchloom.core.tables.blocks import Block as Block
 from batchloom.storage import sources
 from batchloom.storage.cache import find_or_build
 from batchloom.storage.cache.fingerprints import check_unchanged

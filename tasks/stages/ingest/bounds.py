@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from batchloom.core.columns.blocks import Block, Layout
+from batchloom.core.columns.vocabulary import MARKERS
 from batchloom.core.limits import MAX_CLASSES, too_many_classes
-from batchloom.core.tables.blocks import Block, Layout
-from batchloom.core.tables.vocabulary import MARKERS
 from batchloom.tasks.survey import Found
 
 

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from batchloom.core.cancellation import stop_if_cancelled
+from batchloom.core.columns.blocks import Layout
 from batchloom.core.kernels.rows import Rows, to_arrays
 from batchloom.core.limits import MAX_SKIPPED_ROWS
-from batchloom.core.tables.blocks import Layout
 from batchloom.storage import sources
 from batchloom.storage.cache import find_or_build
 from batchloom.storage.cache.fingerprints import SourceChangedError, content_hash

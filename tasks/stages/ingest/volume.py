@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from batchloom.core.columns.blocks import Block, Layout
 from batchloom.core.kernels.rows import Csr, to_arrays
 from batchloom.core.settings import Source
-from batchloom.core.tables.blocks import Block, Layout
 from batchloom.storage import sources
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.fs.base import Folder

@@ -6,13 +6,13 @@ from dataclasses import replace
 from functools import cache
 from importlib import metadata
 
+from batchloom.core.columns.blocks import Layout
 from batchloom.core.doubts import Remark
 from batchloom.core.errors import DamagedError
 from batchloom.core.settings import Pipeline, Source
 from batchloom.core.settings.derived import has_entries, needs_order, sees_only_the_past, source_to_read
 from batchloom.core.settings.history import in_key
 from batchloom.core.settings.preprocess import split_call
-from batchloom.core.tables.blocks import Layout
 from batchloom.core.wording import quoted
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.cache.table import Table

@@ -8,21 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchloom.core.cancellation import stop_if_cancelled
+from batchloom.core.columns import arrow
+from batchloom.core.columns.arrow import ArrowArray, ArrowTable
+from batchloom.core.columns.blocks import Layout
+from batchloom.core.columns.kinds import Kind
+from batchloom.core.columns.names import find_columns, list_of
+from batchloom.core.columns.values import as_text, read_as
 from batchloom.core.errors import InputError
+from batchloom.core.expressions.calling import Call
+from batchloom.core.expressions.code import Code
+from batchloom.core.expressions.replay import Replay, Step, steps_of
+from batchloom.core.expressions.rows import Rows
 from batchloom.core.history.resolving import with_history
 from batchloom.core.limits import MAX_SKIPPED_ROWS
-from batchloom.core.preprocess.calling import Call
-from batchloom.core.preprocess.code import Code
-from batchloom.core.preprocess.replay import Replay, Step, steps_of
-from batchloom.core.preprocess.rows import Rows
 from batchloom.core.settings import Source
 from batchloom.core.settings.derived import sees_only_the_past
-from batchloom.core.tables import arrow
-from batchloom.core.tables.arrow import ArrowArray, ArrowTable
-from batchloom.core.tables.blocks import Layout
-from batchloom.core.tables.kinds import Kind
-from batchloom.core.tables.names import find_columns, list_of
-from batchloom.core.tables.values import as_text, read_as
 from batchloom.core.wording import listed, quoted
 from batchloom.storage import sources
 from batchloom.storage.cache import find_or_build

@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from batchloom.core.columns.arrow import ArrowTable
+from batchloom.core.columns.blocks import Layout
+from batchloom.core.columns.kinds import DECIMAL, NUMBERS
+from batchloom.core.columns.names import column_key
+from batchloom.core.expressions.errors import EntryError
+from batchloom.core.expressions.replay import Step
+from batchloom.core.expressions.rows import Rows
 from batchloom.core.history.columns import add_history
 from batchloom.core.history.entries import Entry
 from batchloom.core.history.resolving import resolve
-from batchloom.core.preprocess.errors import EntryError
-from batchloom.core.preprocess.replay import Step
-from batchloom.core.preprocess.rows import Rows
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.history import History
-from batchloom.core.tables.arrow import ArrowTable
-from batchloom.core.tables.blocks import Layout
-from batchloom.core.tables.kinds import DECIMAL, NUMBERS
-from batchloom.core.tables.names import column_key
 from batchloom.core.wording import quoted
 from batchloom.storage.groups import Facts
 from batchloom.tasks.facts import as_json

@@ -8,16 +8,16 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from batchloom.core.columns import arrow
+from batchloom.core.columns.arrow import ArrowArray, ArrowTable
+from batchloom.core.columns.bad_rows import Faults
+from batchloom.core.columns.blocks import Block, Layout
+from batchloom.core.columns.coding import joined_key, to_coded
+from batchloom.core.columns.kinds import TEXTS, Kind
+from batchloom.core.columns.names import find_columns, list_of
+from batchloom.core.expressions.rows import Rows
 from batchloom.core.kernels.indexing import Mask, steps
-from batchloom.core.preprocess.rows import Rows
 from batchloom.core.settings import Source
-from batchloom.core.tables import arrow
-from batchloom.core.tables.arrow import ArrowArray, ArrowTable
-from batchloom.core.tables.bad_rows import Faults
-from batchloom.core.tables.blocks import Block, Layout
-from batchloom.core.tables.coding import joined_key, to_coded
-from batchloom.core.tables.kinds import TEXTS, Kind
-from batchloom.core.tables.names import find_columns, list_of
 from batchloom.storage.cache.parsed import StoredBlock
 from batchloom.storage.sources.tables import Converter
 from batchloom.tasks.source_types import common_names

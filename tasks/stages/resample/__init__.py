@@ -6,6 +6,8 @@ from itertools import chain
 
 import numpy as np
 
+from batchloom.core.columns.blocks import Layout
+from batchloom.core.columns.names import keys_for
 from batchloom.core.doubts import stop_on_doubts
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.clock import DAY
@@ -13,8 +15,6 @@ from batchloom.core.kernels.indexing import offsets_of
 from batchloom.core.settings import BY_FILE, Pipeline
 from batchloom.core.settings.columns import toml_key
 from batchloom.core.settings.forecast import FORWARD, Resample
-from batchloom.core.tables.blocks import Layout
-from batchloom.core.tables.names import keys_for
 from batchloom.core.transforms.resampling import horizon_of, ways_of
 from batchloom.core.transforms.steps import in_ticks
 from batchloom.core.wording import counted, nearest, quoted

@@ -5,6 +5,10 @@ from itertools import compress
 
 import numpy as np
 
+from batchloom.core.columns import arrow
+from batchloom.core.columns.blocks import Block, Coded, Numbers, Offsets, narrowed, without_examples
+from batchloom.core.columns.kinds import Tally
+from batchloom.core.columns.names import column_key
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.clock import from_local, to_local
 from batchloom.core.kernels.indexing import Index, Values
@@ -12,10 +16,6 @@ from batchloom.core.kernels.narrowing import as_small_integers
 from batchloom.core.kernels.rows import dense
 from batchloom.core.settings import BY_FILE
 from batchloom.core.settings.forecast import Resample
-from batchloom.core.tables import arrow
-from batchloom.core.tables.blocks import Block, Coded, Numbers, Offsets, narrowed, without_examples
-from batchloom.core.tables.kinds import Tally
-from batchloom.core.tables.names import column_key
 from batchloom.core.transforms import computed
 from batchloom.core.transforms.resampling import Resampler, without_markers
 from batchloom.storage.groups import Draft

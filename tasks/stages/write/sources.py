@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from batchloom.core.columns.kinds import Kind
 from batchloom.core.kernels.clock import ticks_of, to_local
 from batchloom.core.kernels.indexing import Index, Values, steps
 from batchloom.core.kernels.rows import dense
 from batchloom.core.kernels.timeline import calendar_features
 from batchloom.core.settings import Source
 from batchloom.core.settings.derived import first_target, padding_of
-from batchloom.core.tables.kinds import Kind
 from batchloom.core.transforms.fields import Field
 from batchloom.core.transforms.transform import Transform
 from batchloom.storage.arrays import Array
@@ -164,8 +164,8 @@ def _carried(context: Context, field: Field) -> Readable:
 
 
 def _write_typed(kind: Kind, task: tuple[Cells, Array]) -> None:
-    from batchloom.core.tables import arrow
-    from batchloom.core.tables.values import read_as, to_numpy
+    from batchloom.core.columns import arrow
+    from batchloom.core.columns.values import read_as, to_numpy
 
     block, array = task
     if array.dtype.kind != "U":

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 import scipy.sparse
 
+from batchloom.core.columns.matrix import to_rows
 from batchloom.core.errors import InputError
 from batchloom.core.kernels import loops, moments
 from batchloom.core.kernels.compiler import COMPILER
@@ -18,7 +19,6 @@ from batchloom.core.kernels.indexing import stable_order
 from batchloom.core.kernels.resident import Resident
 from batchloom.core.kernels.rows import Csr
 from batchloom.core.kernels.stretches import stretches_of
-from batchloom.core.tables.matrix import to_rows
 from batchloom.core.transforms.transform import Transform
 from batchloom.storage.sources.text import libsvm
 from batchloom.tasks.context import Sizes

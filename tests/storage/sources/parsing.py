@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from batchloom import InputError
+from batchloom.core.columns.blocks import Block, Layout
 from batchloom.core.doubts import DOUBTS
 from batchloom.core.kernels.rows import Csr
-from batchloom.core.tables.blocks import Block, Layout
 from batchloom.storage import sources
 from batchloom.storage.pipeline_file import load_pipeline
 

@@ -13,7 +13,7 @@ import pytest
 from pyarrow import feather
 
 from batchloom import InputError
-from batchloom.core.tables import matrix
+from batchloom.core.columns import matrix
 from batchloom.storage import sources
 from batchloom.storage.sources import parquet
 from batchloom.tasks.context import Sizes

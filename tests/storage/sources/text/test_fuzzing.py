@@ -11,9 +11,9 @@ import pyarrow as pa
 import pytest
 
 from batchloom import InputError
+from batchloom.core.columns.blocks import Layout
+from batchloom.core.columns.columns import to_block
 from batchloom.core.settings import Source
-from batchloom.core.tables.blocks import Layout
-from batchloom.core.tables.columns import to_block
 from batchloom.storage import sources
 from batchloom.storage.sources.text import delimited
 from tests.storage.sources.parsing import as_workbook, parse_source, saved, source_of, zipped

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from batchloom import InputError, Pipeline
-from batchloom.core.preprocess import engine
+from batchloom.core.expressions import engine
 from batchloom.tasks.runner import Runner, run_untracked
 from tests.support import pipeline_in, run, write_csv
 from tests.support.preprocessing import SMALL

@@ -4,14 +4,14 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from batchloom.core.preprocess.joining import Lookup, lookup_of
-from batchloom.core.preprocess.rows import Rows
+from batchloom.core.columns.bad_rows import Faults
+from batchloom.core.columns.kinds import common_kind
+from batchloom.core.columns.tallying import tally
+from batchloom.core.columns.values import TYPES, read_as
+from batchloom.core.expressions.joining import Lookup, lookup_of
+from batchloom.core.expressions.rows import Rows
 from batchloom.core.settings import Source
 from batchloom.core.settings.preprocess import Entry
-from batchloom.core.tables.bad_rows import Faults
-from batchloom.core.tables.kinds import common_kind
-from batchloom.core.tables.tallying import tally
-from batchloom.core.tables.values import TYPES, read_as
 
 FIELDS = [
     *("", " ", "NA", "nan", "?", "0", "1", " 12 ", "-3", "+4", "007", " 08"),

@@ -1,0 +1,194 @@
+"""What a reader hands over: parsed rows of one file, which know nothing of other files."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from batchloom.core.columns.kinds import Kind, Tally
+from batchloom.core.columns.names import find_columns, list_of
+from batchloom.core.doubts import Remark
+from batchloom.core.kernels.indexing import Index, Values
+from batchloom.core.kernels.rows import Rows
+
+ISO = "iso"  # the reading of dates that can be read in only one way
+COUNTER = "counter"  # the reading of a time column that holds plain numbers
+ITEM_SEPARATOR = "\x1f"  # between the items of a list, or the parts of a key, once it is spelt out
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The columns of one file that the pipeline uses. Without a header, a column's name is its position as text."""
+
+    columns: tuple[str, ...] = ()
+    """Features and targets together: in the order of `source.features` where that is set, else the file's."""
+    numbers: tuple[str, ...] = ()
+    """The features that are numbers. Empty for arrays and sparse rows, whose features have no names."""
+    categorical: tuple[str, ...] = ()
+    """All that are encoded from their text."""
+    targets: tuple[str, ...] = ()
+    """Those that are numbers. A target is in `numbers` too only where `source.features` lists it."""
+    label: str | None = None
+    series: str | None = None
+    time: tuple[str, ...] = ()
+    index_base_varies: bool = False
+    """Sparse indices are as written, and their base and width are only known from all files together."""
+    encoded_targets: tuple[str, ...] = ()
+    """Those of `categorical` that are predicted."""
+    dates: tuple[str, ...] = ()
+    """The columns whose calendar parts are features."""
+    carried: tuple[str, ...] = ()
+    weight: str | None = None
+    more_series: tuple[str, ...] = ()
+    """With `series`, the columns that together name a series."""
+    future: tuple[str, ...] = ()
+    static: tuple[str, ...] = ()
+    withheld: tuple[str, ...] = ()
+    """Columns that would be features, had the label or a target not been made from the same values."""
+    declared: tuple[str, ...] = ()
+    """Those of `columns` that `[columns]` gives a type."""
+    in_file: tuple[str, ...] = ()
+    """Before `[[preprocess]]`: all the file's columns, also those that are not parsed."""
+    empty_lists: tuple[str, ...] = ()
+    """Columns of lists that give no features, since no row of the file shows their length."""
+
+    @property
+    def series_columns(self) -> tuple[str, ...]:
+        return () if self.series is None else (self.series, *self.more_series)
+
+    @property
+    def series_key(self) -> str:
+        """The name of the one column that a block makes of the `series_columns`."""
+        return ITEM_SEPARATOR.join(self.series_columns)
+
+    @property
+    def time_key(self) -> str:
+        """The name of the one column that a block makes of those in `time`."""
+        return ITEM_SEPARATOR.join(self.time)
+
+    @property
+    def named(self) -> tuple[str, ...]:
+        """The columns whose values are names: of classes, series and categories."""
+        return tuple(dict.fromkeys([*filter(None, [self.label]), *self.series_columns, *self.categorical]))
+
+    @property
+    def answers(self) -> tuple[str, ...]:
+        """The columns that are predicted."""
+        return tuple(dict.fromkeys([*filter(None, [self.label]), *map(list_of, self.targets), *self.encoded_targets]))
+
+    def only(self, names: Collection[str], inverted: bool = False) -> "Layout":
+        """With the roles of these columns alone, or of all the others."""
+        changes: dict[str, Any] = {}
+        for role, own in vars(self).items():
+            if isinstance(own, tuple):
+                changes[role] = tuple(name for name in own if (name in names) != inverted)
+            elif isinstance(own, str) and (own in names) == inverted:
+                changes[role] = None
+        return replace(self, **changes)
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Layout":
+        values: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}
+        return cls(**{key: values[key] for key in values.keys() & cls.__dataclass_fields__})
+
+
+@dataclass(frozen=True)
+class Coded:
+    """A text column as codes into its own distinct values, which are trimmed.
+
+    The code -1 is a null, an empty field or one of `source.missing`. Whether a value such as `NA` is missing depends
+    on the whole column, so it is still a value here.
+    """
+
+    codes: Values  # int32
+    values: Any  # a pyarrow string array
+    kind: Kind = "text"
+    """What the values were before they were spelt out. A key of several columns has one for each."""
+
+
+@dataclass(frozen=True)
+class SkippedRow:
+    position: int  # within the block
+    line: int  # within the file, from 1
+    reason: str
+    file: str | None = None
+    """Where each row is a file of its own: its path below the input."""
+
+
+class Numbers(NamedTuple):
+    """Columns of one type side by side, so that a row is one piece. NaN is a missing value."""
+
+    names: tuple[str, ...]
+    rows: Values
+
+
+Readings = dict[str, Values]
+"""Every reading of a column of times that fits all of a block, by the `time_format` that would select it.
+
+Dates are datetime64[us], in UTC where they have an offset, with NaT for a missing one. `COUNTER` is int64, or float64
+with NaN. Empty where no row of the block has a time.
+"""
+
+Offsets = str | list[list[int]]
+"""What a block tells of the zone of times that are in UTC: its name, or some ticks, each with its offset in minutes."""
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows, as named columns. A skipped row keeps its place, with any values, and so its number."""
+
+    x: Rows
+    """Examples without named columns: arrays of any shape, or sparse rows. A table has none in its rows."""
+    numbers: tuple[Numbers, ...] = ()
+    texts: dict[str, Coded] = field(default_factory=dict)
+    times: dict[str, Readings] = field(default_factory=dict)
+    typed: dict[str, Any] = field(default_factory=dict)
+    """Arrow columns with their exact values: those that are carried, or that an entry reads."""
+    tallies: dict[str, Tally] = field(default_factory=dict)
+    """Of the `texts` and the `typed` columns, and of numbers that had a unit."""
+    skipped: tuple[SkippedRow, ...] = ()
+    remarks: tuple[Remark, ...] = ()
+    """Each is told after the file's name."""
+    has_short_years: bool = False
+    """Whether some of its dates have a year of two digits."""
+    uses_index_zero: bool = False
+    """For `Layout.index_base_varies`; `x.width` is then the highest index written, plus 1."""
+    decimal: str | None = None
+    """The mark in those of its texts that stand for numbers."""
+    origin: "Origin | None" = None
+    offsets: dict[str, Offsets] = field(default_factory=dict)
+    """Of the columns of times that are not local."""
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def matrix(self, names: Sequence[str]) -> Values:
+        """These columns of numbers, side by side."""
+        if exact := [own.rows for own in self.numbers if own.names == tuple(names)]:
+            return exact[0]
+        rows = np.hstack([own.rows for own in self.numbers] or [np.empty((len(self), 0))])
+        return rows[:, np.array(find_columns(names, [name for own in self.numbers for name in own.names]), int)]
+
+
+class Origin(NamedTuple):
+    """What the entries of `[[preprocess]]` need in order to tell of a block's bad rows."""
+
+    lines: Index
+    unit: str
+
+
+def narrowed(numbers: Values) -> Values:
+    """As float32 where nothing is lost, and else as float64. Past targets should not widen float32 features."""
+    with np.errstate(over="ignore"):
+        narrow = numbers.astype(np.float32, copy=False)
+    return narrow if np.array_equal(narrow, numbers, equal_nan=True) else numbers.astype(np.float64, copy=False)
+
+
+def without_examples(rows: int) -> Values:
+    return np.empty((rows, 0))
+
+
+def series_text(name: str) -> str:
+    """For people to read, also where several columns name a series."""
+    return name.replace(ITEM_SEPARATOR, ", ")

@@ -1,0 +1,165 @@
+"""A hash of each row, by which it is known again in any file, at any place.
+
+It is a sum over the row's values, each keyed by its column's name. So it depends neither on the order of the columns,
+nor on the type in which a block happens to hold a number, and the sums of a row's several blocks add up.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from batchloom.core.columns.blocks import COUNTER, Block, Readings
+from batchloom.core.columns.names import column_key
+from batchloom.core.kernels.indexing import TILE, Index, Values, offsets_of, positions_within, ramps, steps
+from batchloom.core.kernels.randomness import Keys, random_keys
+from batchloom.core.kernels.rows import Csr, Rows
+
+MISSING = np.float64("nan").view(np.uint64)
+"""A value is hashed as a word of 64 bits: a number as those of its float64, and this where there is none."""
+
+_EXACT = 2**53
+_LONGEST_NUMBER = 15  # characters, which a float64 tells apart
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+_FIELDS_AS_WRITTEN = {"day-first": (2, 1, 0), "month-first": (1, 2, 0), "year-first": (0, 1, 2)}
+
+
+def row_hashes(block: Block) -> Keys:
+    """A column that the block has in several forms counts once."""
+    hashes, done = _of_examples(block.x) + _ODD, set[str]()
+    for name, readings in block.times.items():
+        if readings:
+            hashes += keyed(name, _of_readings(readings))
+            done.add(name)
+    for name in block.texts.keys() - done:
+        cells = block.texts[name]
+        hashes += keyed(name, np.append(words_of(cells.values), MISSING)).take(cells.codes)
+    done |= block.texts.keys()
+    for name in block.typed.keys() - done:
+        hashes += keyed(name, words_of(block.typed[name]))
+    done |= block.typed.keys()
+    for names, rows in block.numbers:
+        if places := [at for at, name in enumerate(names) if name not in done]:
+            own = rows if len(places) == len(names) else rows[:, places]
+            hashes += _summed(own, _keys_of([names[at] for at in places]))
+        done.update(names)
+    return hashes
+
+
+def keyed(name: str, words: Keys) -> Keys:
+    """What the values of one column add to their rows' hashes. A missing one adds 0."""
+    return _summed(words[:, None], _keys_of([name]), are_words=True)
+
+
+def words_of(column: Any) -> Keys:
+    """Of an Arrow column of any type."""
+    import pyarrow as pa
+
+    from batchloom.core.columns import arrow
+
+    kind = column.type
+    if pa.types.is_dictionary(kind):
+        words = np.append(words_of(column.dictionary), MISSING).take(arrow.to_numpy(column.indices), mode="clip")
+    elif arrow.is_number_or_flag(kind):
+        words = _of_numbers(arrow.to_numpy(column))
+    elif pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        words = _of_numbers(arrow.to_numpy(column.cast(pa.timestamp("us"), safe=False).cast(pa.int64())))
+    elif isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        lengths = column.value_lengths()
+        words = _of_sequences(words_of(column.flatten()), arrow.to_numpy(lengths) * ~arrow.is_null(lengths))
+    elif pa.types.is_nested(kind) or "binary" in str(kind):
+        words = _of_texts(arrow.strings(list(map(repr, column.to_pylist()))))
+    else:
+        words = _of_texts(column.cast(pa.large_string()))
+    return np.where(arrow.is_null(column), MISSING, words) if column.null_count else words
+
+
+def _keys_of(names: Sequence[str]) -> Keys:
+    return np.array([xxhash.xxh3_64_intdigest(column_key(name).encode()) for name in names], np.uint64)
+
+
+def _summed(rows: Values, keys: Keys, are_words: bool = False) -> Keys:
+    """A tile at a time, in two rounds of a shift and a product, of which the second sums the row too."""
+    firsts, seconds = keys | np.uint64(1), keys * _ODD | np.uint64(1)
+    hashes = np.empty(len(rows), np.uint64)
+    for start, stop in steps(len(rows), max(1, TILE // rows.shape[1])):
+        words = (rows[start:stop] if are_words else _of_numbers(rows[start:stop])) ^ MISSING
+        words ^= words >> 32
+        words *= firsts
+        words ^= words >> 29
+        hashes[start:stop] = words[:, 0] * seconds if len(keys) == 1 else np.einsum("ij,j->i", words, seconds)
+    return hashes
+
+
+def _of_numbers(values: Values) -> Keys:
+    with np.errstate(invalid="ignore"):
+        words = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # which makes -0.0 the same as 0.0
+    if values.dtype.kind == "f" and np.isnan(values.min(initial=0)):
+        words[np.isnan(values)] = MISSING
+    elif values.dtype.kind in "iu" and max(-int(values.min(initial=0)), int(values.max(initial=0))) >= _EXACT:
+        is_long = np.abs(words.view(np.float64)) >= _EXACT
+        words[is_long] = random_keys(1, values[is_long])
+    return words
+
+
+def _of_texts(texts: Any) -> Keys:
+    """Text that is a number's plain spelling counts as that number, which it is in a block without words."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    from batchloom.core.columns import arrow
+
+    content, offsets = arrow.text_and_offsets(texts)
+    starts, lengths = offsets[:-1].astype(np.int64), np.diff(offsets).astype(np.int64)
+    padded = np.append(content[: offsets[-1]], np.zeros(8, np.uint8))
+    counts = np.maximum(1, (lengths + 7) >> 3)
+    pieces = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))[ramps(starts, counts, 8)]
+    pieces[np.cumsum(counts) - 1] <<= (8 * (8 * counts - lengths)).astype(np.uint64)  # less the next text's bytes
+    words = _of_sequences(pieces, counts) + lengths.view(np.uint64)
+
+    first, last = (padded[places] - np.uint8(ord("-")) <= ord("9") - ord("-") for places in (starts, offsets[1:] - 1))
+    if len(places := np.flatnonzero(first & last & (lengths <= _LONGEST_NUMBER))):
+        some = texts.take(arrow.from_numpy(places))
+        is_plain = arrow.is_true(pc.match_substring_regex(some, r"^-?(?:0|[1-9]\d*)(?:\.\d*[1-9])?$"))
+        numbers = some.filter(arrow.from_numpy(is_plain)).cast(pa.float64())
+        words[places[is_plain]] = _of_numbers(arrow.to_numpy(numbers))
+    return words
+
+
+def _of_sequences(words: Keys, lengths: Index) -> Keys:
+    return _sums(words, positions_within(lengths), offsets_of(lengths))
+
+
+def _sums(words: Keys, places: Values, offsets: Index) -> Keys:
+    """Of the words between the offsets, each keyed by its place."""
+    sums = np.zeros(len(words) + 1, np.uint64)
+    np.cumsum(random_keys(random_keys(0, words), places), out=sums[1:])
+    return np.diff(sums[offsets])
+
+
+def _of_examples(rows: Rows) -> Keys:
+    if isinstance(rows, Csr):
+        return _sums(_of_numbers(rows.data), rows.indices, rows.indptr)
+    if not rows.size:
+        return np.zeros(len(rows), np.uint64)
+    rows, are_pixels = rows.reshape(len(rows), -1), rows.dtype == np.uint8 and rows.ndim > 2
+    if are_pixels:  # eight to a word
+        rows = np.pad(rows, ((0, 0), (0, -rows.shape[1] % 8))) if rows.shape[1] % 8 else rows
+        rows = np.ascontiguousarray(rows).view("<u8")
+    return _summed(rows, random_keys(0, np.arange(1, rows.shape[1] + 1)), are_pixels)
+
+
+def _of_readings(readings: Readings) -> Keys:
+    """Whether the day or the month comes first is known only from all the blocks, so such dates count as written."""
+    reading = COUNTER if COUNTER in readings else min(readings)
+    if (times := readings[reading]).dtype.kind != "M":
+        return _of_numbers(times)
+    ticks = times.view(np.int64)
+    if reading in _FIELDS_AS_WRITTEN:
+        months = times.astype("M8[M]")
+        days, clock = np.divmod((times - months).view(np.int64), 86_400 * 10**6)
+        years, month = np.divmod(months.view(np.int64), 12)
+        fields = (years + 1970) % 100, month + 1, days + 1
+        ticks = sum(fields[at] * 100**power for power, at in enumerate(_FIELDS_AS_WRITTEN[reading])) + (clock << 20)
+    return np.where(np.isnat(times), MISSING, _of_numbers(ticks))

@@ -1,0 +1,132 @@
+"""A user's function on the rows that are still there."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from batchloom.core.columns import arrow
+from batchloom.core.columns.arrow import ArrowArray, ArrowTable
+from batchloom.core.columns.roles import distinct_names
+from batchloom.core.errors import InputError
+from batchloom.core.expressions.code import Function, own_traceback
+from batchloom.core.expressions.rows import Rows
+from batchloom.core.secrets import values_of_variables, with_variables
+from batchloom.core.settings.preprocess import Entry, entry_name, split_call
+from batchloom.core.wording import counted, listed, quoted
+
+_COMPARED_ROWS = 100
+_ROUNDING = 1e-4
+
+
+@dataclass
+class Call:
+    position: int
+    entry: Entry
+    is_checked: bool = False
+    """Whether its first result is compared with that of fewer rows."""
+    schema: Any = None
+    """Of its first result, which stands for the result where no row is left to call it with."""
+    unread: tuple[str, ...] = ()
+    """The columns of earlier entries that it gives the same result without."""
+    added: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return split_call(str(self.entry.call))[1]
+
+    def apply(self, function: Function, rows: Rows) -> bool:
+        """False if neither rows nor an earlier result tell what it gives."""
+        given = {name: rows.values(name) for name in rows.columns}
+        if not rows.kept.any() and self.schema is None:
+            return False
+        if rows.kept.any():
+            table = pa.table(given) if rows.kept.all() else pa.table(given).filter(arrow.from_numpy(rows.kept))
+            result = self._result(function, table, rows)
+            if self.is_checked and self.schema is None and len(table) > 1:
+                self._refuse_looking_around(function, table, result, rows)
+            if self.is_checked and self.schema is None:
+                self.unread = self._unread(function, table[:_COMPARED_ROWS], result[:_COMPARED_ROWS], rows)
+                self.added = tuple(name for name in result.column_names if name not in given)
+        else:
+            result = pa.table({field.name: pa.nulls(0, field.type) for field in self.schema})
+        self.schema = result.schema if self.schema is None else self.schema
+        if differing := sorted(set(result.column_names) ^ set(self.schema.names)):
+            cause = f"gave other columns than before: {listed([quoted(name) for name in differing])}"
+            raise self._error(rows, cause, "Return the same columns, whichever rows are given.")
+        rows.kinds, rows.made = {}, set(self.schema.names)
+        rows.columns = {name: _spread(arrow.whole(result[name]), given.get(name), rows) for name in self.schema.names}
+        return True
+
+    def _refuse_looking_around(self, function: Function, table: ArrowTable, result: ArrowTable, rows: Rows) -> None:
+        """A mean or a sort inside the function would make the result depend on the size of a block."""
+        some = slice(len(table) // 2, len(table) // 2 + _COMPARED_ROWS)
+        again = self._result(function, table[some], rows)
+        for name in result.column_names:
+            if name in again.column_names and not _agree(arrow.whole(result[name][some]), arrow.whole(again[name])):
+                cause = f"gave column {quoted(name)} other values when it got a row among other rows"
+                raise self._error(rows, cause, "A row's result must depend on that row alone. Join what it needs.")
+
+    def _unread(self, function: Function, table: ArrowTable, result: ArrowTable, rows: Rows) -> tuple[str, ...]:
+        unread: list[str] = []
+        for name in (name for name in table.column_names if name in rows.made):
+            with suppress(InputError):
+                again = self._result(function, table.drop_columns([*unread, name]), rows)
+                if set(result.column_names) <= {*again.column_names, *unread, name} and all(
+                    own in result.column_names and _agree(arrow.whole(result[own]), arrow.whole(again[own]))
+                    for own in again.column_names
+                ):
+                    unread.append(name)
+        return tuple(unread)
+
+    def _result(self, function: Function, table: ArrowTable, rows: Rows) -> ArrowTable:
+        place = entry_name(self.position)
+        args = with_variables(self.entry.args, place)
+        try:
+            result = function(table, **args)
+        except (Exception, SystemExit) as error:
+            told = own_traceback(error)
+            for secret in filter(None, values_of_variables(self.entry.args, place)):
+                told = told.replace(secret, "…")
+            raise self._error(rows, "failed", told) from None
+        if isinstance(result, pa.RecordBatch):
+            result = pa.Table.from_batches([result])
+        if not isinstance(result, pa.Table):
+            fix = "Return a pyarrow.Table, as pyarrow.table(frame) makes one."
+            raise self._error(rows, f"returned a {type(result).__name__}", fix)
+        if len(result) != len(table):
+            cause = f"was given {counted(len(table), 'row')} and returned {len(result):,}"
+            raise self._error(rows, cause, "Return each row in its place, and leave rows out with `where`.")
+        if len(set(result.column_names)) < result.num_columns:
+            twice = next(name for name in result.column_names if result.column_names.count(name) > 1)
+            raise self._error(rows, f"returned two columns {quoted(twice)}", "To replace one, use set_column.")
+        return result.rename_columns(distinct_names(result.column_names))
+
+    def _error(self, rows: Rows, cause: str, rest: str) -> InputError:
+        faults, numbers = rows.faults, rows.faults.find_numbers()[rows.kept]
+        span = (
+            f"{faults.unit}s {numbers[0]:,} to {numbers[-1]:,}" if len(numbers) > 1 else f"{faults.unit} {numbers[0]:,}"
+        )
+        return InputError(f"{entry_name(self.position)}: {self.name} {cause}, on {faults.file}, {span}.\n{rest}")
+
+
+def _agree(one: ArrowArray, other: ArrowArray) -> bool:
+    """Up to rounding, which a matrix product may vary with the number of rows."""
+    if arrow.is_number(one.type) and arrow.is_number(other.type):
+        first, second = (np.where(arrow.is_null(each), np.nan, arrow.to_numpy(each)) for each in (one, other))
+        scale = np.abs(first[np.isfinite(first)]).max(initial=0)
+        return bool(np.allclose(first, second, _ROUNDING, _ROUNDING * scale, equal_nan=True))
+    return bool(one.type != other.type or pa.types.is_nested(one.type) or one.equals(other))
+
+
+def _spread(result: ArrowArray, given: ArrowArray | None, rows: Rows) -> ArrowArray:
+    """Back to all the rows. The others keep what they had, since their series and time say which run they end."""
+    if rows.kept.all():
+        return result
+    places = np.cumsum(rows.kept) - 1
+    if given is None or given.type != result.type:
+        return result.take(arrow.from_numpy(places, ~rows.kept))
+    places = np.where(rows.kept, places, len(result) + np.arange(len(rows)))
+    return pa.concat_arrays([result, given]).take(arrow.from_numpy(places))

@@ -1,0 +1,180 @@
+"""All of DuckDB: one database in a process, which has no tables and can reach nothing outside itself."""
+
+import json
+import re
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+import duckdb
+import pyarrow as pa
+
+from batchloom.core.columns import arrow
+from batchloom.core.columns.arrow import ArrowArray, ArrowTable, ArrowType
+from batchloom.core.limits import MAX_MADE_ITEMS
+
+Error = duckdb.Error
+
+_SEALED: dict[str, Any] = {
+    "enable_external_access": False,
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+    "temp_directory": "",
+    "threads": 1,  # each query runs on the thread of its task
+}
+# DuckDB's memory limit does not reach what these make. By function: the parameters of each form, and its size.
+_SIZED = {
+    **dict.fromkeys(
+        ("range", "generate_series"), ("a:a", "a, b:b - a", "a bigint, b bigint, c bigint:(b - a) / c", "a, b, c")
+    ),
+    **dict.fromkeys(("list_resize", "array_resize"), ("a, b:b", "a, b, c:b")),
+    **dict.fromkeys(("lpad", "rpad"), ("a, b, c:b",)),
+    "repeat": ("a, b:b",),
+}
+_KEPT_QUERIES = 128  # by each thread
+_THREAD = threading.local()
+
+
+class Function(NamedTuple):
+    """One of the forms that a name has."""
+
+    type: str
+    is_volatile: bool
+    macro: str | None
+
+
+class Dialect(NamedTuple):
+    is_ieee: bool = False
+    """Whether a division by zero is infinite, as in the transforms of format 2, and not missing."""
+    zone: str | None = None
+
+
+def syntax_tree(expression: str) -> dict[str, Any]:
+    """Of `select (expression)`, as DuckDB's JSON. Nothing is looked up or run."""
+    query = f"select {enclosed(expression)}".replace("'", "''")
+    return dict(json.loads(_cursor().execute(f"select json_serialize_sql('{query}')").fetchall()[0][0]))
+
+
+@cache
+def functions() -> dict[str, list[Function]]:
+    columns = "lower(function_name), function_type, coalesce(stability = 'VOLATILE', false), macro_definition"
+    found: dict[str, list[Function]] = {}
+    for name, *form in (
+        _cursor().execute(f"select distinct {columns} from duckdb_functions() where internal").fetchall()
+    ):
+        found.setdefault(name, []).append(Function(*form))
+    return found
+
+
+def enclosed(expression: str) -> str:
+    return f"({expression}\n)"  # the line break ends a comment
+
+
+def in_quotes(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def bind(expression: str, table: ArrowTable) -> None:
+    """Raises `Error` unless the expression fits the columns' types."""
+    _cursor().from_arrow(table).project(enclosed(expression))
+
+
+def evaluate(expressions: Sequence[str], table: ArrowTable, dialect: Dialect) -> list[ArrowArray]:
+    """In one query, which costs as much as tens of thousands of rows do."""
+    if not hasattr(_THREAD, "query"):
+        _THREAD.query = lru_cache(_KEPT_QUERIES)(_query)
+    columns = tuple(zip(table.column_names, table.schema.types, strict=True))
+    feed, relation = _THREAD.query(tuple(expressions), columns, dialect)
+    feed.table = table
+    results = relation.to_arrow_table()
+    assert feed.table is None, "DuckDB has not read the rows"
+    zoned = pa.timestamp("us", dialect.zone or "UTC")  # as Arrow spells it
+    return [arrow.whole(own.cast(zoned) if getattr(own.type, "tz", None) else own) for own in results.columns]
+
+
+@dataclass
+class _Feed:
+    """A source that has other rows each time, so that a query is bound once for all of them."""
+
+    schema: Any
+    table: ArrowTable = None
+
+    def __arrow_c_schema__(self) -> object:
+        return self.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        table, self.table = self.table, None
+        return table.__arrow_c_stream__(requested_schema)
+
+
+def _query(
+    expressions: tuple[str, ...], columns: tuple[tuple[str, ArrowType], ...], dialect: Dialect
+) -> tuple[_Feed, Any]:
+    feed = _Feed(pa.schema(columns))
+    return feed, _cursor(dialect).from_arrow(feed).project(", ".join(map(enclosed, expressions)))
+
+
+def for_one_row(
+    expression: str, columns: Mapping[str, str], dialect: Dialect
+) -> tuple[Callable[[Sequence[Any]], Any], str]:
+    """A prepared statement, as a function of the columns' values, and the SQL type of its result.
+
+    `columns`: the SQL type of each.
+    """
+    given = (f"${at}::{type} as {in_quotes(name)}" for at, (name, type) in enumerate(columns.items(), 1))
+    (statement,) = _cursor(dialect).extract_statements(
+        f"select {enclosed(expression)} from (select {', '.join(given) or 1})"
+    )
+    tried = _cursor(dialect).execute(statement, [None] * len(columns))
+    type, _ = str(tried.description[0][1]), tried.fetchall()
+    return lambda values: _cursor(dialect).execute(statement, values).fetchall()[0][0], type
+
+
+def cause_of(error: Exception) -> str:
+    """DuckDB's first line, without the class of the error and without advice on settings that are sealed here."""
+    line = re.sub(r"^[\w ]+ Error: ", "", str(error).strip().partition("\n")[0])
+    line = re.sub(r"Could not convert string '(\w+\(\) makes .*)' to INT64.*", r"\1", line)
+    return re.sub(r"\.? Use TRY\(.*", "", line).rstrip(".")
+
+
+def _bounded(name: str, *forms: str) -> str:
+    """A macro in the function's place, which fails on a row whose value would be too long."""
+    bodies = []
+    for form in forms:
+        parameters, _, size = form.partition(":")
+        names = re.findall(r"\b[a-z]\b", parameters)
+        # A cast that fails, since `try` takes no error().
+        fails = f"('{name}() makes at most {MAX_MADE_ITEMS:,} items, and is asked for ' || ({size}))::bigint is null"
+        call = f"system.main.{name}({', '.join(names)})"
+        bodies.append(
+            f"({parameters}) as "
+            + (
+                f"case when case when {size} > {MAX_MADE_ITEMS} then {fails} end then null else {call} end"
+                if size
+                else call
+            )
+        )
+    return f"create macro {name}{', '.join(bodies)}"
+
+
+def _cursor(dialect: Dialect = Dialect()) -> Any:  # noqa: B008
+    cursors = vars(_THREAD).setdefault("cursors", {})
+    if dialect not in cursors:
+        cursors[dialect] = _database(dialect).cursor()
+    return cursors[dialect]
+
+
+@cache
+def _database(dialect: Dialect) -> Any:
+    database = duckdb.connect(config=_SEALED)
+    # Both would follow the machine's locale.
+    zone = re.sub("^(?=[-+])", "GMT", dialect.zone or "UTC").replace("'", "''")
+    database.execute(f"set global TimeZone = '{zone}'; set global Calendar = 'gregorian'")
+    if not dialect.is_ieee:
+        database.execute("set global ieee_floating_point_ops = false; set global error_on_division_by_zero = false")
+        database.execute(";".join(_bounded(name, *forms) for name, forms in _SIZED.items()))
+    database.execute("set lock_configuration = true")
+    return database

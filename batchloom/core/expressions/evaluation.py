@@ -1,0 +1,134 @@
+"""An expression's value for each row."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import islice, product
+
+import numpy as np
+import pyarrow as pa
+
+from batchloom.core.columns import arrow
+from batchloom.core.columns.arrow import ArrowArray, ArrowTable, ArrowType
+from batchloom.core.columns.kinds import TEXTS, Kind
+from batchloom.core.columns.numbers import is_of_format_2
+from batchloom.core.columns.values import type_of
+from batchloom.core.errors import InputError
+from batchloom.core.expressions import engine
+from batchloom.core.expressions.expressions import Expression
+from batchloom.core.expressions.rows import Rows
+from batchloom.core.settings import Source
+from batchloom.core.wording import listed, nearest, quoted
+
+_MOST_READINGS = 256
+
+
+def evaluate(expressions: Sequence[Expression], rows: Rows, is_trial: bool = False) -> list[ArrowArray]:
+    """A row on which one fails is a bad row. In a trial the kinds rest on the first rows, and any may yet be text."""
+    dialect = dialect_of(rows.source)
+    readings = [_columns_for(expression, rows, is_trial) for expression in expressions]
+    together = {typed: own for reading in readings for typed, own in reading.items()}
+    # SQL cannot tell names apart by their case, and one expression may need a column as text and another as numbers.
+    is_distinct = len({typed.lower() for typed in together}) == len(together)
+    if is_distinct and all(reading.items() <= together.items() for reading in readings):
+        table = pa.table({typed: rows.values(*own) for typed, own in together.items()} or {"row": pa.nulls(len(rows))})
+        try:
+            return engine.evaluate([expression.text for expression in expressions], table, dialect)
+        except engine.Error as error:
+            if len(expressions) == 1:
+                return [_around_failures(expressions[0], table, rows, engine.cause_of(error))]
+    return [values for expression in expressions for values in evaluate([expression], rows, is_trial)]
+
+
+def dialect_of(source: Source) -> engine.Dialect:
+    return engine.Dialect(is_of_format_2(source), source.timezone)
+
+
+def _columns_for(expression: Expression, rows: Rows, is_trial: bool) -> dict[str, tuple[str, Kind]]:
+    """By the name that is typed: the column, and its kind for this expression."""
+    names = _names(expression, rows)
+    return dict(zip(names, zip(names.values(), _reading(expression, names, rows, is_trial), strict=True), strict=True))
+
+
+def _names(expression: Expression, rows: Rows) -> dict[str, str]:
+    """Each column's own name, by the name that is typed."""
+    found: dict[str, tuple[str, str]] = {}
+    for typed in expression.columns:
+        if (name := rows.find(typed)) is None:
+            fix = nearest(typed, rows.columns)
+            if re.search(f'(?i)(=|<>|like|in *\\() *"{re.escape(typed)}"', expression.text) and not fix.endswith("?"):
+                fix = f"Text goes in 'single quotes'. {fix}"
+            raise expression.mistake(f"{rows.faults.file} has no column {quoted(typed)}.\n{fix}")
+        if (other := found.setdefault(typed.lower(), (typed, name))[1]) != name:
+            raise expression.mistake(
+                f"SQL cannot tell the columns {quoted(other)} and {quoted(name)} apart.\nDerive a copy of one first."
+            )
+    return dict(found.values())
+
+
+def _reading(expression: Expression, names: dict[str, str], rows: Rows, is_trial: bool) -> tuple[Kind, ...]:
+    """The first kinds for its columns under which the expression makes sense."""
+
+    def choices(typed: str, name: str) -> Iterator[Kind]:
+        kind = rows.kind(name)
+        if kind in TEXTS and typed in expression.like_dates and name in rows.kinds and not is_trial:
+            raise expression.mistake(
+                f"column {quoted(name)} is text, since not all of it is written as 2024-06-30, and text does not sort "
+                f"by date.\nRead it first, as in strptime({quoted(typed)}, '%d.%m.%Y')."
+            )
+        # DuckDB would round the text "0.4" to compare it with 0.
+        if kind in ("text", "codes") and typed in expression.like_numbers:
+            raise expression.mistake(
+                f"column {quoted(name)} is text, and is compared with a number.\n"
+                f"Put the number in 'single quotes', or write {quoted(typed)}::double."
+            )
+        if not (kind == "mixed" and typed in expression.like_numbers):
+            yield kind
+        if kind in ("digits", "mixed"):
+            yield "number"
+        elif is_trial and kind not in (*TEXTS, "other"):
+            yield "text"
+
+    first_cause = None
+    for kinds in islice(product(*(list(choices(*each)) for each in names.items())), _MOST_READINGS):
+        types = [
+            type_of(kind) or arrow.whole(rows.columns[name][:0]).type
+            for name, kind in zip(names.values(), kinds, strict=True)
+        ]
+        if (cause := _misfit(expression.text, tuple(zip(names, types, strict=True)))) is None:
+            return kinds
+        first_cause = first_cause or cause
+    texts = [quoted(name) for name in names.values() if rows.kind(name) in TEXTS]
+    told = f"These columns are text: {listed(texts)}. " if texts else ""
+    raise expression.mistake(f"{first_cause}.\n{told}Cast a column, as in a::double, or read a date with strptime.")
+
+
+@lru_cache(1024)
+def _misfit(text: str, columns: tuple[tuple[str, ArrowType], ...]) -> str | None:
+    try:
+        engine.bind(text, pa.table({name: pa.nulls(0, type) for name, type in columns or [("row", pa.null())]}))
+    except engine.Error as error:
+        return engine.cause_of(error).removesuffix(". You might need to add explicit type casts")
+    return None
+
+
+def _around_failures(expression: Expression, table: ArrowTable, rows: Rows, first_cause: str) -> ArrowArray:
+    text, dialect = engine.enclosed(expression.text), dialect_of(rows.source)
+    try:
+        (values,) = engine.evaluate([f"try({text})"], table, dialect)
+        suspects = np.flatnonzero(arrow.is_null(values) & rows.kept)
+        (fails,) = engine.evaluate([f"try({text} is null) is null"], table.take(arrow.from_numpy(suspects)), dialect)
+    except engine.Error:
+        raise InputError(str(expression.mistake(f"{first_cause}, on {rows.faults.file}."))) from None
+    failed = suspects[arrow.is_true(fails)]
+    cause = f"{expression.place} fails"
+    if len(failed) and rows.source.on_bad_row == "error":
+        try:
+            engine.evaluate([text], table.slice(failed[0], 1), dialect)
+        except engine.Error as error:
+            cause += f": {engine.cause_of(error)}"
+    for row in failed.tolist():
+        rows.faults.add(row, None, cause, "Fix the value, write try(…) around the expression for a missing value")
+    rows.kept = rows.kept.copy()
+    rows.kept[failed] = False
+    return values

@@ -1,0 +1,108 @@
+"""The entries in their order: the one way by which rows are preprocessed, in a run and when serving."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from batchloom.core.columns import arrow
+from batchloom.core.columns.names import column_key
+from batchloom.core.expressions.calling import Call
+from batchloom.core.expressions.code import Function
+from batchloom.core.expressions.joining import Lookup, join
+from batchloom.core.expressions.rows import Rows
+from batchloom.core.settings.preprocess import Entry, entry_name
+
+if TYPE_CHECKING:
+    from batchloom.core.expressions.expressions import Expression
+
+
+@dataclass(frozen=True)
+class Step:
+    """An entry, or one name of a `derive`."""
+
+    position: int
+    entry: Entry
+    derives: str | None = None
+    time: tuple[str, ...] = ()
+    """The columns that a join with `as_of` reads."""
+
+    @property
+    def expression(self) -> "Expression | None":
+        if self.entry.join or self.entry.call:
+            return None
+        # Imported here since it brings in DuckDB.
+        from batchloom.core.expressions.expressions import parse
+
+        if self.entry.derive and self.derives:
+            return parse(self.entry.derive[self.derives], f"{entry_name(self.position)}, {self.derives}")
+        return parse(str(self.entry.where), f"{entry_name(self.position)}, where")
+
+    @property
+    def reads(self) -> Sequence[str]:
+        """Empty for a function, which may read anything."""
+        return self.expression.columns if self.expression else (*self.entry.on, *self.time)
+
+    def makes(self, lookups: Mapping[int, Lookup]) -> Sequence[str]:
+        if self.position in lookups:
+            return lookups[self.position].added
+        return [self.derives] if self.derives else []
+
+
+def steps_of(entries: Iterable[Entry], time: Sequence[str | int]) -> list[Step]:
+    return [
+        Step(position, entry, name, tuple(map(str, time if entry.as_of else ())))
+        for position, entry in enumerate(entries)
+        for name in entry.derive or [None]
+    ]
+
+
+@dataclass
+class Replay:
+    lookups: Mapping[int, Lookup]
+    """By the position of the entry, as are the functions."""
+    functions: Mapping[int, Function]
+    calls: dict[int, Call] = field(default_factory=dict)
+    is_trial: bool = False
+
+    def __call__(self, steps: Sequence[Step], rows: Rows) -> bool:
+        """False where it had to stop at a function whose columns are unknown, since no row was left to call it with."""
+        for batch in _batches(steps, rows):
+            if (step := batch[0]).expression:
+                self._evaluate(batch, rows)
+            elif step.entry.join:
+                join(rows, self.lookups[step.position], step.position, step.entry)
+            else:
+                call = self.calls.setdefault(step.position, Call(step.position, step.entry))
+                if not call.apply(self.functions[step.position], rows):
+                    return False
+        return True
+
+    def _evaluate(self, batch: list[Step], rows: Rows) -> None:
+        from batchloom.core.expressions.evaluation import evaluate
+
+        expressions = [expression for step in batch if (expression := step.expression)]
+        for step, expression, values in zip(
+            batch, expressions, evaluate(expressions, rows, self.is_trial), strict=True
+        ):
+            if step.derives:
+                rows.put(step.derives, values)
+            elif pa.types.is_boolean(values.type) or pa.types.is_integer(values.type) or pa.types.is_null(values.type):
+                rows.leave_out(step.position, ~arrow.is_true(values.cast(pa.bool_())))
+            else:
+                raise expression.mistake(f"it gives {values.type}, not true or false.\nCompare it with something.")
+
+
+def _batches(steps: Sequence[Step], rows: Rows) -> Iterator[list[Step]]:
+    """Expressions share a query until one may need another's result, or follows a `where`, which excuses rows."""
+    batch: list[Step] = []
+    for step in steps:
+        made, expression = {column_key(each.derives or "") for each in batch}, step.expression
+        is_apart = expression and all(rows.find(name) and column_key(name) not in made for name in expression.columns)
+        if batch and not (batch[-1].derives and is_apart):
+            yield batch
+            batch = []
+        batch.append(step)
+    if batch:
+        yield batch

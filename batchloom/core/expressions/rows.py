@@ -1,0 +1,86 @@
+"""A table on its way through the entries. No row is ever removed, so each keeps its number."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from batchloom.core.columns import arrow
+from batchloom.core.columns.arrow import ArrowArray
+from batchloom.core.columns.bad_rows import Faults
+from batchloom.core.columns.coding import by_value
+from batchloom.core.columns.kinds import Kind
+from batchloom.core.columns.names import find_columns
+from batchloom.core.columns.numbers import is_of_format_2
+from batchloom.core.columns.values import kind_of, noun_for, read_as
+from batchloom.core.kernels.indexing import Mask, Values
+from batchloom.core.settings import Source
+
+
+@dataclass
+class Rows:
+    columns: dict[str, ArrowArray]
+    """Text and joined columns may be dictionaries, which are spelt out only where an entry reads them."""
+    kinds: dict[str, Kind]
+    """Of the columns that are still as a file wrote them."""
+    source: Source
+    faults: Faults
+    kept: Mask
+    """The rows that are neither bad nor left out."""
+    left_out_by: Values = field(init=False)
+    """The number of the `where` that left each row out, counted among the entries from 1, or 0."""
+    made: set[str] = field(default_factory=set)
+    """The columns that an entry has added or replaced."""
+    joins: dict[int, tuple[int, int, str | None]] = field(default_factory=dict)
+    """By entry: the rows that it looked up, those that found no match, and the first such key."""
+
+    def __post_init__(self) -> None:
+        self.left_out_by = np.zeros(len(self), np.uint16)
+
+    def __len__(self) -> int:
+        return len(self.kept)
+
+    def find(self, name: str) -> str | None:
+        if name in self.columns:
+            return name
+        names = list(self.columns)
+        return None if (position := find_columns([name], names)[0]) is None else names[position]
+
+    def kind(self, name: str) -> Kind:
+        return self.kinds.get(name) or kind_of(self.columns[name].type)
+
+    def values(self, name: str, kind: Kind | None = None) -> ArrowArray:
+        """As an entry sees them. One that is not of the kind makes its row a bad one."""
+        kind, column = kind or self.kind(name), self.columns[name]
+        if name not in self.kinds and kind == "text" and kind_of(column.type) == "text":
+            return arrow.whole(column)  # an entry made it, so nothing in it is a marker
+        values, unfit = read_as(column, kind, self.source)
+        if (unfit & self.kept).any():
+            fix = "Fix the value, add it to source.missing"
+            self.faults.add_values(unfit & self.kept, name, column, f"is not {noun_for(kind)}", fix)
+            self.kept = self.kept & ~unfit
+        return values
+
+    def key(self, name: str) -> ArrowArray:
+        """For a join. Fractions match as they are written, so 250.1 is not 250.10."""
+        column, kind = self.columns[name], self.kind(name)
+        if name not in self.kinds or kind_of(column.type) != "text" or is_of_format_2(self.source):
+            return self.values(name)
+        encoded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
+        values, unfit = read_as(encoded.dictionary, "text" if kind == "number" else kind, self.source)
+        if unfit.any():
+            return self.values(name)
+        values = by_value(values, kind, self.source) if kind == "number" else values
+        return pa.DictionaryArray.from_arrays(encoded.indices, values, safe=False)
+
+    def put(self, name: str, values: ArrowArray, kind: Kind | None = None) -> None:
+        """A column that is replaced keeps its place and its spelling. `kind`: of one that is as a file wrote it."""
+        name = self.find(name) or name
+        self.columns[name] = values
+        self.made.add(name)
+        self.kinds.pop(name, None)
+        self.kinds |= {name: kind} if kind else {}
+
+    def leave_out(self, position: int, rows: Mask) -> None:
+        self.left_out_by[rows & self.kept] = position + 1
+        self.kept = self.kept & ~rows

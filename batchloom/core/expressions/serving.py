@@ -1,0 +1,249 @@
+"""The entries on new rows: only those that a model's input depends on, so that no label or target is needed."""
+
+import math
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from batchloom.core.columns import arrow, ipc, matrix
+from batchloom.core.columns.arrow import ArrowArray, ArrowTable
+from batchloom.core.columns.bad_rows import Faults
+from batchloom.core.columns.coding import lost_zeros
+from batchloom.core.columns.columns import as_declared
+from batchloom.core.columns.kinds import Kind
+from batchloom.core.columns.names import column_key, find_columns, keys_for, list_of
+from batchloom.core.columns.values import kind_of, without_given_markers
+from batchloom.core.errors import InputError
+from batchloom.core.expressions.code import Function
+from batchloom.core.expressions.joining import Lookup, lookup_of
+from batchloom.core.expressions.lineage import needed_steps
+from batchloom.core.expressions.replay import Replay, Step, steps_of
+from batchloom.core.expressions.rows import Rows
+from batchloom.core.kernels.indexing import Mask, Values
+from batchloom.core.settings import SourceToRead
+from batchloom.core.settings.columns import Rule
+from batchloom.core.settings.preprocess import Entry, entry_name, split_call
+from batchloom.core.settings.types import recorded
+from batchloom.core.urls import without_any_secrets, without_secrets
+from batchloom.core.wording import counted, nearest, quoted
+
+_OF_A_TYPE = {"type", "time_format"}
+
+
+def describe(
+    entries: Sequence[Entry], kinds: Mapping[str, Kind], source: SourceToRead, unread: Mapping[str, Sequence[str]]
+) -> dict[str, Any]:
+    """All that a `Server` needs besides the joined tables, as JSON whose meaning no order of keys changes."""
+
+    def described(position: int, entry: Entry) -> dict[str, Any]:
+        if entry.call:
+            args = without_any_secrets(entry.args)
+            return {"call": split_call(entry.call)[1], "args": args, "unread": unread[str(position)]}
+        if entry.join:
+            how = entry.model_dump(mode="json", include={"as_of", "within", "on_repeat"}, exclude_defaults=True)
+            return {"join": os.path.basename(without_secrets(entry.join)), "on": list(entry.on)} | how
+        return {"derive": [list(each) for each in entry.derive.items()]} if entry.derive else {"where": entry.where}
+
+    reading = source.model_dump(mode="json", include={"missing", "decimal", "time", "time_format", "timezone"})
+    declared = {key: rule for key, rule in source.columns.items() if rule.type}
+    return {
+        "entries": [described(*each) for each in enumerate(entries)],
+        "columns": [list(each) for each in kinds.items()],
+        "source": reading | {"columns": {key: rule.model_dump(include=_OF_A_TYPE) for key, rule in declared.items()}},
+    }
+
+
+class Server:
+    def __init__(
+        self,
+        saved: Mapping[str, Any],
+        joined: Mapping[str, bytes],
+        functions: Mapping[str, Function],
+        is_of_format_2: bool,
+    ):
+        entries = [recorded(Entry, own | {"derive": dict(own.get("derive", ()))}) for own in saved["entries"]]
+        self.steps, self.kinds = steps_of(entries, saved["source"].get("time", ())), dict(saved["columns"])
+        self.made: dict[str, Kind] = saved.get("history", {}).get("made", {})
+        declared = {key: recorded(Rule, rule) for key, rule in saved["source"].get("columns", {}).items()}
+        reading = {
+            "columns": declared,
+            "time": tuple(saved["source"].get("time", ())),
+            "is_of_format_2": is_of_format_2,
+        }
+        self.source = recorded(SourceToRead, saved["source"] | reading)
+        self.lookups = {int(position): Lookup(_checked(content)) for position, content in joined.items()}
+        self._examples: str = saved["examples"]
+        self._unread = [set(map(column_key, own.get("unread", ()))) for own in saved["entries"]]
+        self._functions = {}
+        for position, name in ((position, entry.call) for position, entry in enumerate(entries) if entry.call):
+            if name not in functions:
+                raise InputError(
+                    f"{entry_name(position)} calls {name}, and a store or a transform never runs code by itself.\n"
+                    f"Pass functions={{{quoted(name)}: {name}}} to batchloom.open or batchloom.load_transform."
+                )
+            self._functions[position] = functions[name]
+
+    def __call__(
+        self,
+        table: ArrowTable,
+        inputs: Sequence[str],
+        placing: Sequence[str],
+        filters: bool,
+        warn: Callable[[str], None],
+        answers: Sequence[str] = (),
+    ) -> tuple[ArrowTable, Mask]:
+        """For every row, the columns `inputs` and those of the series and the time, `placing`.
+
+        With `filters`, `where` runs too, and the mask has the rows that it keeps. `answers` are given too where the
+        table has them, or what they are made from.
+        """
+        rows, wanted = self._rows(table), {*inputs, *map(list_of, inputs), *placing}
+        replay = Replay(self.lookups, self._functions)
+        lacking: dict[str, str] = {}  # by a column that could not be made, the given one that it needs
+        for step in self.needed({*wanted, *answers}, filters):
+            reads, makes = step.reads, step.makes(self.lookups)
+            given = self._given(step, table, rows)
+            if makes and all(name in given and not given[name].null_count for name in makes):
+                rows.columns |= given
+                continue
+            if absent := next((name for name in reads if rows.find(name) is None), None):
+                absent = lacking.get(column_key(absent), absent)
+                if step.entry.where:
+                    raise _lacks(absent, table)
+                lacking |= dict.fromkeys(map(column_key, makes), absent)
+                for name in filter(None, map(rows.find, makes)):
+                    del rows.columns[name]
+                continue
+            self._refuse_lost_zeros(step, reads, rows)
+            try:
+                replay([step], rows)
+            except InputError as error:
+                notes = (f"\nThe data has no column {quoted(name)}, if that is why." for name in set(lacking.values()))
+                raise InputError(f"{error}{next(notes, '') if step.entry.call else ''}") from None
+            rows.columns |= {name: pc.coalesce(own, arrow.whole(rows.columns[name])) for name, own in given.items()}
+            rows.faults.settle("error")
+        for name in self.made.keys() & wanted:
+            if name not in table.column_names:
+                raise InputError(
+                    "The inputs need each row's past, for [[history]].\nUse `live` for one record at a time, or give "
+                    "the rows to `fields`."
+                )
+            rows.columns[name] = arrow.whole(table[name])
+        for name in wanted:
+            if rows.find(name) is None and column_key(name) in lacking:
+                raise _lacks(lacking[column_key(name)], table)
+        for position, (_, count, key) in rows.joins.items():
+            if count:
+                warn(unmatched_warning(position, count, str(key)))
+        return _table_of(rows, {*wanted, *filter(rows.find, answers)}, placing, inputs), rows.kept
+
+    def refreshed(self, position: int, table: ArrowTable, name: str) -> bytes:
+        """Another table for a join, with the columns and the types of the one that it replaces."""
+        entry, old = next(step.entry for step in self.steps if step.position == position), self.lookups[position]
+        names = list(dict.fromkeys([*entry.on, *filter(None, [entry.as_of]), *old.added]))
+        columns = {}
+        for own, at in zip(names, find_columns(names, table.column_names), strict=True):
+            if at is None:
+                raise InputError(f"{name} has no column {quoted(own)}.\n{nearest(own, table.column_names)}")
+            columns[own] = without_given_markers(arrow.whole(table.column(at)), self.source)
+        kinds = {own: old.kinds.get(own) or kind_of(old.table[own].type) for own in old.added}
+        source = self.source.model_copy(update={"missing": ()})
+        rows = Rows(columns, kinds, source, Faults.of_rows(name, 0, len(table)), np.ones(len(table), bool))
+        table = lookup_of(rows, position, entry, old.kinds)
+        rows.faults.settle("error")
+        return ipc.to_bytes(table.drop_columns([own for own in Lookup(table).added if own not in old.added])).tobytes()
+
+    def _given(self, step: Step, table: ArrowTable, rows: Rows) -> dict[str, ArrowArray]:
+        """A record's own values of the joined columns, which come before the table's."""
+        if not step.entry.join or self.source.is_of_format_2:
+            return {}
+        lookup = self.lookups[step.position]
+        found = zip(lookup.added, find_columns(lookup.added, table.column_names), strict=True)
+        given = {
+            name: without_given_markers(arrow.whole(table.column(at)), self.source)
+            for name, at in found
+            if at is not None
+        }
+        kinds = {name: kind_of(lookup.table[name].type) for name in given}
+        own = replace(rows, columns=given, kinds=kinds)
+        values = {name: own.values(name).cast(lookup.table[name].type) for name in given}
+        rows.faults.settle("error")
+        return values
+
+    def examples(self, table: ArrowTable, shape: Sequence[int], warn: Callable[[str], None]) -> Values:
+        """Where the only feature is a column of nested lists, such as images: that column as an array."""
+        table, _ = self(table, [self._examples], (), False, warn)
+        if (place := find_columns([self._examples], table.column_names)[0]) is None:
+            raise _lacks(self._examples, table)
+        column = arrow.whole(table.column(place))
+        if not matrix.is_list(column.type) or matrix.list_shape(column) != tuple(shape):
+            raise InputError(f"Column {quoted(self._examples)} must hold nested lists of shape {tuple(shape)}.")
+        values, uneven = matrix.list_rows(column, math.prod(shape))
+        if uneven.any():
+            raise InputError(f"the data, row {uneven.argmax() + 1:,} has nested lists of another shape.\nPad them.")
+        return values.reshape(-1, *shape)
+
+    def _rows(self, table: ArrowTable) -> Rows:
+        """The source's columns, in its order and spelling. Any other might stand in for one that an entry makes."""
+        places = zip(self.kinds, find_columns(list(self.kinds), table.column_names), strict=True)
+        columns = {name: arrow.whole(table.column(place)) for name, place in places if place is not None}
+        faults = Faults.of_rows("the data", 0, len(table))
+        for name in keys_for(list(columns), self.source.columns):
+            columns[name] = as_declared(name, columns[name], self.source, faults)
+        return Rows(
+            columns={name: without_given_markers(column, self.source) for name, column in columns.items()},
+            kinds={name: self.kinds[name] for name in columns},
+            source=self.source.model_copy(update={"missing": ()}),
+            faults=faults,
+            kept=np.ones(len(table), bool),
+        )
+
+    def needed(self, wanted: Collection[str], filters: bool) -> list[Step]:
+        return [step for step, _ in needed_steps(self.steps, self.lookups, self._unread, wanted, filters)]
+
+    def _refuse_lost_zeros(self, step: Step, reads: Sequence[str], rows: Rows) -> None:
+        for name in rows.columns if step.entry.call else filter(None, map(rows.find, reads)):
+            column = rows.columns[name]
+            if rows.kinds.get(name) == "digits" and arrow.is_number(column.type) and column.null_count < len(column):
+                raise lost_zeros(name)
+
+
+def _checked(content: bytes) -> ArrowTable:
+    """Arrow trusts the offsets in a stream, and this one may come from anywhere."""
+    try:
+        table = ipc.from_bytes(content)
+        table.validate(full=True)
+    except (pa.ArrowException, OSError):
+        raise InputError("A joined table of the transform is damaged.\nSave the transform again.") from None
+    return table
+
+
+def _table_of(rows: Rows, wanted: Collection[str], placing: Sequence[str], inputs: Sequence[str]) -> ArrowTable:
+    """A row that is left out keeps its series and time, and gets the other values of a kept one, to raise no fault."""
+    names = dict.fromkeys(filter(None, map(rows.find, sorted(wanted))))
+    is_whole = all(rows.find(name) or rows.find(list_of(name)) for name in inputs)
+    columns = {name: arrow.whole(rows.columns[name]) for name in (names if is_whole else rows.columns)}
+    if not len(rows):
+        return pa.table({name: pa.nulls(0) for name in wanted} | columns)
+    if not rows.kept.all():
+        stand_ins = arrow.from_numpy(np.where(rows.kept, np.arange(len(rows)), rows.kept.argmax()))
+        columns |= {name: columns[name].take(stand_ins) for name in columns.keys() - set(map(rows.find, placing))}
+    return pa.table(columns)
+
+
+def _lacks(name: str, table: ArrowTable) -> InputError:
+    return InputError(
+        f"the data has no column {quoted(name)}, which [[preprocess]] needs.\n{nearest(name, table.column_names)}"
+    )
+
+
+def unmatched_warning(position: int, count: int, first_key: str) -> str:
+    return (
+        f"{entry_name(position)} found no match for {counted(count, 'row')}, whose joined columns are missing. "
+        f"The first has {first_key}."
+    )
