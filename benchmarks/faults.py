@@ -16,7 +16,7 @@ from pathlib import Path
 
 from batchloom.storage.fs import open_folder
 from batchloom.storage.pipeline_file import load_pipeline
-from batchloom.tasks.runner import Runner, run_untracked
+from batchloom.tasks.engine.runner import Runner, run_untracked
 from tests.support.fault_kinds import OF_RUNS, Kind, LostError, Trial, WrongError
 from tests.support.fault_site import SEEDS, SIZES, WORKLOADS, Site, content_of, write_source
 from tests.support.fault_versions import OF_VERSIONS

@@ -18,7 +18,7 @@ from pyarrow import csv
 from sklearn.datasets import load_svmlight_file
 
 from batchloom.storage.pipeline_file import load_pipeline
-from batchloom.tasks.runner import Runner
+from batchloom.tasks.engine.runner import Runner
 from benchmarks import generate
 
 WORK = Path(__file__).parent / "work"

@@ -12,8 +12,8 @@ from prefect.states import Cancelled
 from batchloom.core.errors import BatchloomError
 from batchloom.flows.preparation import as_prepare, run_stages
 from batchloom.flows.privacy import name_of, scrubbed
+from batchloom.tasks.engine.runner import Runner
 from batchloom.tasks.events import Observer, Result
-from batchloom.tasks.runner import Runner
 
 _SECONDS_TO_STORE_TASKS = 30
 _ENDED = {"type": {"any_": ["COMPLETED", "FAILED", "CANCELLED", "CRASHED"]}}

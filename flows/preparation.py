@@ -18,8 +18,8 @@ from batchloom.flows.privacy import name_of
 from batchloom.flows.stage_tasks import is_bug, log_failure, message_of, run_stage
 from batchloom.flows.watching import CancelledInPrefect, is_cancelled
 from batchloom.storage.pipeline_file import load_pipeline
+from batchloom.tasks.engine.runner import Runner
 from batchloom.tasks.facts import Checked, facts_of
-from batchloom.tasks.runner import Runner
 
 # For the UI's form, which would else have a field for every setting.
 _AnyPipeline = Annotated[

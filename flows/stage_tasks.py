@@ -12,8 +12,8 @@ from batchloom.core.errors import BatchloomError
 from batchloom.core.wording import counted
 from batchloom.flows.privacy import scrubbed
 from batchloom.flows.watching import CancelledInPrefect, Watcher
+from batchloom.tasks.engine.runner import Runner
 from batchloom.tasks.events import StageReport
-from batchloom.tasks.runner import Runner
 from batchloom.tasks.runtime import retries
 
 _MOST_DELAYS = 50  # Prefect takes no more, and repeats the last

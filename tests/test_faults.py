@@ -9,9 +9,9 @@ import pytest
 from batchloom.storage.fs import open_folder
 from batchloom.storage.pipeline_file import load_pipeline
 from batchloom.tasks import mover
+from batchloom.tasks.engine.runner import Runner, run_untracked
 from batchloom.tasks.events import Observer
 from batchloom.tasks.mover import buckets
-from batchloom.tasks.runner import Runner, run_untracked
 from benchmarks.faults import KINDS, Campaign, schedule
 from tests.support.fault_site import SIZES, WORKLOADS, Site, content_of, write_source
 from tests.support.fault_victim import Moment, Victim

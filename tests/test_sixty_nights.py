@@ -9,7 +9,7 @@ import pytest
 import batchloom
 from batchloom import CheckError
 from batchloom.storage.pipeline_file import load_pipeline
-from batchloom.tasks.runner import Runner, run_untracked
+from batchloom.tasks.engine.runner import Runner, run_untracked
 from tests.support import Published
 
 PIPELINE = """

@@ -10,8 +10,8 @@ from batchloom.cli.display.summary import print_summary
 from batchloom.cli.exits import ending_soon_after_a_signal
 from batchloom.reading.version import Version
 from batchloom.storage.pipeline_file import load_pipeline
+from batchloom.tasks.engine.runner import Runner, run_untracked
 from batchloom.tasks.events import Result
-from batchloom.tasks.runner import Runner, run_untracked
 
 
 def run_and_show(

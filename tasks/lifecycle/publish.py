@@ -7,12 +7,12 @@ from batchloom.core.change import LEAST_SHIFT, Change
 from batchloom.core.errors import DamagedError
 from batchloom.storage.groups import Group
 from batchloom.storage.versions import Store
+from batchloom.tasks.compare import drift
 from batchloom.tasks.compare.baseline import Baseline
 from batchloom.tasks.compare.moved import moved_examples_warning
+from batchloom.tasks.compare.renumbering import renumbering_warning
 from batchloom.tasks.context import Context
 from batchloom.tasks.events import StageReport
-from batchloom.tasks.lifecycle import drift
-from batchloom.tasks.lifecycle.renumbering import renumbering_warning
 
 
 def publish(

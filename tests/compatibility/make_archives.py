@@ -18,7 +18,7 @@ import batchloom
 from batchloom.storage.pipeline_file import load_pipeline
 from batchloom.storage.versions import FORMAT
 from batchloom.tasks.context import Sizes
-from batchloom.tasks.runner import Runner, run_untracked
+from batchloom.tasks.engine.runner import Runner, run_untracked
 
 SEVERAL_CHUNKS = Sizes(chunk_bytes=400)
 

@@ -18,7 +18,7 @@ READ_UNDER_A_CAP = """
 import json, resource, sys
 from batchloom import InputError
 from batchloom.storage.pipeline_file import load_pipeline
-from batchloom.tasks.runner import Runner, run_untracked
+from batchloom.tasks.engine.runner import Runner, run_untracked
 
 resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
 messages = {}

@@ -8,7 +8,7 @@ import pytest
 
 import batchloom
 from batchloom import InputError
-from batchloom.tasks.runner import Runner
+from batchloom.tasks.engine.runner import Runner
 from tests.fields.payments import COLUMNS, payments, published, whole
 from tests.support import pipeline_in, run, write_csv
 

@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[2]
 # Prints how many runs' objects are still held, after each of four runs.
 REPEATED = """
 import gc, ssl, sys, batchloom
-from batchloom.tasks.runner import Runner
+from batchloom.tasks.engine.runner import Runner
 
 for _ in range(4):
     batchloom.run(sys.argv[1])

@@ -9,7 +9,7 @@ from batchloom.core.doubts import DOUBTS
 from batchloom.reading.summary import summarize
 from batchloom.reading.verify import verify
 from batchloom.reading.version import Version
-from batchloom.tasks.dry_run import plan
+from batchloom.tasks.engine.dry_run import plan
 from tests.random_pipelines import files
 from tests.random_pipelines.expected import Expected
 from tests.random_pipelines.rows import Rows

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import batchloom
+from batchloom.tasks.engine.runner import Runner, run_untracked
 from batchloom.tasks.lifecycle.housekeeping import clean
-from batchloom.tasks.runner import Runner, run_untracked
 from batchloom.tasks.sizes import Sizes
 from batchloom.tasks.stages.write.chunking import chunk_length
 from tests.support import pipeline_in, run

@@ -14,7 +14,7 @@ from batchloom.core.errors import BatchloomError
 from batchloom.storage.fs.local import LocalFolder
 from batchloom.storage.groups import Group
 from batchloom.tasks.context import Sizes
-from batchloom.tasks.dry_run import plan
+from batchloom.tasks.engine.dry_run import plan
 from batchloom.tasks.lifecycle.housekeeping import clean
 from tests.support import pipeline_in, run, write_csv
 

@@ -15,7 +15,7 @@ from batchloom.cli import main
 from batchloom.reading.verify import verify
 from batchloom.reading.version import Version
 from batchloom.storage.fs.local import LocalFolder
-from batchloom.tasks.dry_run import plan
+from batchloom.tasks.engine.dry_run import plan
 from batchloom.tasks.graph import Graph
 from batchloom.tasks.lifecycle.housekeeping import clean
 from batchloom.tasks.stages import holdout

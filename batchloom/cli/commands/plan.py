@@ -12,7 +12,7 @@ from batchloom.cli import options
 from batchloom.core.wording import byte_size, counted
 
 if TYPE_CHECKING:
-    from batchloom.tasks.dry_run import Plan
+    from batchloom.tasks.engine.dry_run import Plan
 
 
 @click.command(short_help="Say what a run would compute, why, and what it needs.")
@@ -26,7 +26,7 @@ def plan(pipeline: str, as_json: bool, settings: dict[str, Any]) -> None:
     """
     from batchloom.cli.display.terminal import out, print_json, print_warning, say, table, text
     from batchloom.storage.pipeline_file import load_pipeline
-    from batchloom.tasks import dry_run as planning
+    from batchloom.tasks.engine import dry_run as planning
 
     planned = planning.plan(load_pipeline(pipeline, settings))
     if as_json:

@@ -15,7 +15,7 @@ from batchloom.storage.fs import open_folder
 from batchloom.storage.pipeline_file import load_pipeline
 from batchloom.storage.sources.reader import Input
 from batchloom.storage.versions import Store
-from batchloom.tasks.runner import Runner, run_untracked
+from batchloom.tasks.engine.runner import Runner, run_untracked
 from batchloom.tasks.table.time_column import days_between_rows
 
 _MOST_FILES_TO_PEEK_AT = 20

@@ -18,9 +18,9 @@ from batchloom.storage.fs import open_folder
 from batchloom.storage.fs.local import LocalFolder
 from batchloom.storage.sources.python.spool import spool
 from batchloom.storage.versions import Store
+from batchloom.tasks.engine.runner import Runner, run_untracked
 from batchloom.tasks.events import Observer
 from batchloom.tasks.lifecycle.housekeeping import clean
-from batchloom.tasks.runner import Runner, run_untracked
 from tests.support import TINY, Published, pipeline_in, run, write_csv
 from tests.support.servers import with_servers
 
@@ -250,7 +250,7 @@ KILLED_IN_WRITE = """
 import os, sys
 from pathlib import Path
 from batchloom.tasks.events import Observer
-from batchloom.tasks.runner import Runner, run_untracked
+from batchloom.tasks.engine.runner import Runner, run_untracked
 from tests.support import TINY, pipeline_in
 
 class Kill(Observer):

@@ -9,7 +9,7 @@ import pytest
 
 import batchloom
 from batchloom import CheckError, InputError
-from batchloom.tasks.dry_run import plan
+from batchloom.tasks.engine.dry_run import plan
 from tests.support import TINY, pipeline_in, run, write_csv
 
 

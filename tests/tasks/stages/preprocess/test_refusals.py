@@ -12,7 +12,7 @@ import pytest
 
 from batchloom import InputError, Pipeline
 from batchloom.core.expressions import engine
-from batchloom.tasks.runner import Runner, run_untracked
+from batchloom.tasks.engine.runner import Runner, run_untracked
 from tests.support import pipeline_in, run, write_csv
 from tests.support.preprocessing import SMALL
 

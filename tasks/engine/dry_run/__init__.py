@@ -12,14 +12,14 @@ from batchloom.storage.fs import space
 from batchloom.storage.groups import Facts, Group
 from batchloom.storage.versions import Store
 from batchloom.tasks.context import Sizes
-from batchloom.tasks.dry_run.reasons import why
+from batchloom.tasks.engine.dry_run.reasons import why
+from batchloom.tasks.engine.preflight import preflight
+from batchloom.tasks.engine.queries import count_result, with_result, without_spooled_names
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.folds import InFold
 from batchloom.tasks.graph import Graph
 from batchloom.tasks.lifecycle.origin import foresee
 from batchloom.tasks.plans.planner import SCRATCH_BYTES, most_whole
-from batchloom.tasks.preflight import preflight
-from batchloom.tasks.queries import count_result, with_result, without_spooled_names
 from batchloom.tasks.runtime.choose import local_executor
 
 _SAMPLE_ROWS = 1000

@@ -45,7 +45,7 @@ def preflight(pipeline: Pipeline, sizes: Sizes) -> None:
         refuse_other_keys(first.roles, first.input.format, first.input.location)
         if not _was_tried(pipeline, first, Cache(cache), sizes):
             # Imported here since it brings in Arrow and DuckDB.
-            from batchloom.tasks.trial import try_entries
+            from batchloom.tasks.engine.trial import try_entries
 
             try_entries(pipeline, first)
 

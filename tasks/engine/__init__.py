@@ -1,0 +1,1 @@
+"""What drives the stages: one attempt at each, the first look at the data, and the dry run."""
