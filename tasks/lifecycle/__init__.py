@@ -1,1 +1,1 @@
-"""What happens around a run: comparing, publishing and clearing up."""
+"""What happens around a run: finding what it takes over, publishing and clearing up."""

@@ -1,1 +1,1 @@
-"""Read-only views of earlier results, which several stages share."""
+"""What several stages make of the table and of earlier results: fields, times, statistics, joined tables."""
