@@ -21,7 +21,7 @@ def test_the_check_has_a_task_and_an_artifact_whether_it_passes_or_fails(prefect
     tasks = {name: (task["state_name"], task["run_count"]) for name, task in prefect_server.tasks(failed, 3).items()}
     assert tasks == {"ingest": ("Completed", 1), "catalog": ("Completed", 1), "check": ("Failed", 1)}
     good, bad = (prefect_server.artifacts(run)[f"{project.name}-check"] for run in (passed, failed))
-    assert (good["description"], bad["description"]) == ("Passed 1 check", "Failed 1 of 2 checks")
+    assert (good["description"], bad["description"]) == ("Passed 1 check", "Failed 1 of 3 checks")
     assert "<b>[x]" not in bad["data"]
     assert '| FAILED | check.new_classes = false | 1 new class: "<b>[x](y)" |' in bad["data"].replace("\\", "")
     assert "80 new rows" in prefect_server.artifacts(accepted)[f"{project.name}-change"]["data"]
