@@ -10,7 +10,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import numpy as np
 from sklearn.linear_model import SGDClassifier
 from sklearn.metrics import precision_score, recall_score
 
@@ -22,7 +21,7 @@ BATCH_SIZE, EPOCHS = 128, 5
 def prepare(csv: str, folder: Path, balanced: bool):
     pipeline = {
         "source": {"path": csv, "label": 6},
-        "holdout": {"test": 0.25},
+        "holdout": {"folds": 4},  # only 260 rows are rare, so each is tested once
         "normalize": {},
         "output": {"path": folder / "mammography.zarr"},
         "run": {"cache": folder / "cache"},
@@ -40,12 +39,15 @@ def train(data) -> SGDClassifier:
     return model
 
 
-def report(name: str, data, model: SGDClassifier) -> None:
+def report(name: str, data) -> None:
     counts = data.class_counts("train")
     rare = data.classes.index(min(counts, key=counts.get))
-    batches = list(data.loader("test", batch_size=1024))
-    truth = np.concatenate([batch["label"] for batch in batches])
-    guess = np.concatenate([model.predict(batch["x"]) for batch in batches])
+    truth, guess = [], []
+    for fold in map(data.fold, range(data.folds)):
+        model = train(fold)
+        for batch in fold.loader("validation", batch_size=1024):
+            truth.extend(batch["label"])
+            guess.extend(model.predict(batch["x"]))
     recall, precision = (score(truth, guess, pos_label=rare) for score in (recall_score, precision_score))
     print(f"{name}: rare-class recall {recall:.2f}, precision {precision:.2f}")
 
@@ -54,4 +56,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         for name in ("as it comes", "balanced"):
             data = prepare(sys.argv[1], Path(folder), balanced=name == "balanced")
-            report(name, data, train(data))
+            report(name, data)

@@ -99,7 +99,7 @@ def test_tasks_objects_and_graphs_grow_no_faster_than_the_data(cluster, tmp_path
         np.save(tmp_path / f"{rows}.npy", np.random.default_rng(0).random((rows, 64), np.float32))
         graph_bytes.clear()
         before, options = tasks_run_by(cluster), {"scheduler": cluster.address, "memory": "1MB"}
-        sizes, source = Sizes(1 << 18, 1 << 15, fan_out=4), {"path": tmp_path / f"{rows}.npy"}
+        sizes, source = Sizes(1 << 18, 1 << 15, fan_out=6), {"path": tmp_path / f"{rows}.npy"}
         run(tmp_path / str(rows), sizes, source=source, shuffle={}, run=options)
         return np.array(
             [tasks_run_by(cluster) - before, len(open_folder(tmp_path / str(rows)).sizes()), sum(graph_bytes)]
