@@ -59,7 +59,8 @@ def _cause(context: Context, baseline: Baseline, pairs: list[tuple[Group, Group]
 def _earlier_rows(context: Context, baseline: Baseline) -> Plan:
     """For each source row, its number in the last version. Other settings may give the same row another hash."""
     by_file = baseline.rows_by_file(context)
-    if context.rows_are_steps or (before := baseline.hashes(context.planner)) is None:
+    are_all_found = not context.planner.count(by_file.having(operator.eq, NEW))
+    if are_all_found or context.rows_are_steps or (before := baseline.hashes(context.planner)) is None:
         return by_file
     by_hash = earlier_places(context.planner.for_at_least(len(before)), before, row_hashes(context))
     return context.planner.keep(by_file.having(operator.ne, NEW).map(np.where, by_file, by_hash))

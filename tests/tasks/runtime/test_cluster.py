@@ -105,8 +105,8 @@ def test_tasks_objects_and_graphs_grow_no_faster_than_the_data(cluster, tmp_path
             [tasks_run_by(cluster) - before, len(open_folder(tmp_path / str(rows)).sizes()), sum(graph_bytes)]
         )
 
-    # Both take two passes of the mover. A cost that grew with the square of the data would be 9 times as large.
-    small, large = costs(11_000), costs(33_000)
+    # Both plan on the cluster, and take two passes of the mover. A square cost would be 9 times as large.
+    small, large = costs(13_000), costs(39_000)
     assert (large <= 4 * small).all(), (small, large)
     assert max(graph_bytes) < 33_000 * 8 / 2  # far less than the row numbers alone
 
