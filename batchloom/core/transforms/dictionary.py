@@ -9,7 +9,7 @@ from batchloom.core.columns.arrow import ArrowArray
 from batchloom.core.kernels.compiler import COMPILER
 from batchloom.core.kernels.indexing import Index, Values, changes, stable_order, steps, with_room
 
-_WORK_PER_TEXT = 16  # Arrow hashes a text in the time that other loops' twins take for so many bytes
+_WORK_PER_TEXT = 4  # in bytes: Arrow numbers 8 million texts in the time that loading the compiler takes
 _TEXTS_PER_CALL = 1 << 15  # the table must have room for all of them, though they may be all the same
 _WORD = 8
 _FIRST_BYTES = np.array([2**64 - 2 ** (64 - 8 * count) for count in range(_WORD + 1)], np.uint64)
