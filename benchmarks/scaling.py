@@ -35,7 +35,7 @@ def shapes(bench: Bench, scale: float, rounds: int) -> None:
     }
     lines = []
     for name, (examples, source, settings) in cases.items():
-        results = [afresh(bench, source, settings) for _ in range(rounds)]
+        results = [afresh(bench, source, settings | {"accept": ["many-classes"]}) for _ in range(rounds)]
         allowed = BUDGET + OVERHEAD
         peak = max(each.peak_bytes for each in results)
         lines.append(
