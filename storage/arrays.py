@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from fastcrc import crc32
@@ -26,6 +26,9 @@ else:
     from backports import zstd
 
 CHUNK_BYTES = 1 << 20
+
+Codec = Literal["none", "zstd", "narrow"]
+"""How a chunk is stored. "narrow" is the form of `kernels.narrowing`, which Zarr lacks, so only the cache has it."""
 
 _ZSTD_LEVEL = 1
 _CHECKSUM_BYTES = 4
@@ -62,14 +65,12 @@ class Array:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     chunk_rows: int
-    compressed: bool = False
+    codec: Codec = "none"
     purpose: Purpose = "cache"
     dimension_names: tuple[str, ...] = ()
     """Empty in the cache, and in stores of format 1."""
     twin: Folder | None = None
     """An earlier array in the same store or cache. A chunk that is the same there, byte for byte, is not written."""
-    is_narrow: bool = False
-    """Only in the cache: its chunks are as `narrowing.packed` gives them, which is no Zarr codec."""
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -123,9 +124,9 @@ class Array:
             first = number * self.chunk_rows - start
             chunk = np.ascontiguousarray(rows[first : first + self.chunk_rows], self.dtype)
             pieces: list[Buffer] = [bytes_of(chunk), bytes((self.chunk_rows - len(chunk)) * self.row_bytes)]
-            if self.is_narrow:
+            if self.codec == "narrow":
                 pieces = [packed(chunk).data]
-            elif self.compressed:
+            elif self.codec == "zstd":
                 pieces = [zstd.compress(b"".join(pieces), _ZSTD_LEVEL)]
             name, pieces = self.chunk_name(number), [*pieces, _checksum(*pieces)]
             if self.twin and self.folder.share(name, self.twin, *pieces):
@@ -148,21 +149,22 @@ class Array:
         return self._chunk_names
 
     def rows_in(self, number: int, content: Values) -> Values:
-        """As a view of the bytes of one of its `objects`, checksums checked. It must not be compressed."""
+        """As a view of the bytes of one of its `objects`, checksums checked. The array has no codec."""
         body = content[:-_CHECKSUM_BYTES]
         if len(body) != self.chunk_rows * self.row_bytes or _checksum(body.data) != content[len(body) :].tobytes():
             raise DamagedError(str(self.folder / self.chunk_name(number)), "is damaged: it fails its checksum")
         return body.view(self.dtype).reshape(-1, *self.shape[1:])[: len(self) - number * self.chunk_rows]
 
     def describe(self) -> dict[str, Any]:
-        layout = {"shape": self.shape, "dtype": str(self.dtype), "chunk_rows": self.chunk_rows, "zstd": self.compressed}
-        return layout | self._named_axes() | ({"narrow": True} if self.is_narrow else {})
+        layout = {"shape": self.shape, "dtype": str(self.dtype), "chunk_rows": self.chunk_rows}
+        codec = {"zstd": self.codec == "zstd"} | ({"narrow": True} if self.codec == "narrow" else {})
+        return layout | codec | self._named_axes()
 
     @classmethod
     def described(cls, folder: Folder, fields: dict[str, Any]) -> "Array":
         shape, dtype, names = tuple(fields["shape"]), np.dtype(fields["dtype"]), fields.get("dimension_names", ())
-        layout = shape, dtype, fields["chunk_rows"], fields["zstd"]
-        return cls(folder, *layout, dimension_names=tuple(names), is_narrow="narrow" in fields)
+        codec: Codec = "narrow" if "narrow" in fields else "zstd" if fields["zstd"] else "none"
+        return cls(folder, shape, dtype, fields["chunk_rows"], codec, dimension_names=tuple(names))
 
     def zarr_metadata(self) -> dict[str, Any]:
         zstd = [{"name": "zstd", "configuration": {"level": _ZSTD_LEVEL, "checksum": False}}]
@@ -176,7 +178,7 @@ class Array:
             "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
             "codecs": [
                 {"name": "bytes", "configuration": {"endian": "little"}},
-                *(zstd if self.compressed else []),
+                *(zstd if self.codec == "zstd" else []),
                 {"name": "crc32c"},
             ],
             **self._named_axes(),
@@ -188,7 +190,7 @@ class Array:
 
     def _rows_stored_in(self, number: int) -> int:
         """Zarr pads the last chunk."""
-        return min(self.chunk_rows, len(self) - number * self.chunk_rows) if self.is_narrow else self.chunk_rows
+        return min(self.chunk_rows, len(self) - number * self.chunk_rows) if self.codec == "narrow" else self.chunk_rows
 
     def _named_axes(self) -> dict[str, list[str]]:
         return {"dimension_names": list(self.dimension_names)} if self.dimension_names else {}
@@ -196,7 +198,7 @@ class Array:
     def _read_chunk(self, number: int, out: Values) -> None:
         name = self.chunk_name(number)
         try:
-            if self.compressed or self.is_narrow:
+            if self.codec != "none":
                 content = memoryview(self.folder.read(name))
                 body, checksum = content[:-_CHECKSUM_BYTES], content[-_CHECKSUM_BYTES:]
                 complete = len(body) > 0
@@ -207,9 +209,9 @@ class Array:
             raise DamagedError(str(self.folder / name), "is missing") from None
         if not complete or _checksum(body) != checksum:
             raise DamagedError(str(self.folder / name), "is damaged: it fails its checksum")
-        if self.is_narrow:
+        if self.codec == "narrow":
             unpack(np.frombuffer(body, np.uint8), out[: len(self) - number * self.chunk_rows])
-        elif self.compressed:
+        elif self.codec == "zstd":
             _decompress(body, bytes_of(out))
 
 

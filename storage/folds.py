@@ -44,7 +44,7 @@ class DraftWithFolds(Draft):
         fold = Group.open(self.folder / path)
         for name in fold.manifest["arrays"]:
             array = fold.array(name)
-            self.array(f"{path}/{name}", array.shape, array.dtype, array.compressed, array.chunk_rows)
+            self.array(f"{path}/{name}", array.shape, array.dtype, array.codec, array.chunk_rows)
         self._groups |= {f"{path}/{name}": attributes for name, attributes in fold.manifest["groups"].items()}
         self._groups[path] = read_attributes(fold.folder)
 

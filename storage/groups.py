@@ -18,9 +18,9 @@ from batchloom.core.errors import DamagedError
 from batchloom.core.kernels.indexing import Index, Values
 from batchloom.core.kernels.narrowing import can_pack
 from batchloom.core.kernels.rows import Csr, Rows, index_dtype
-from batchloom.storage.arrays import CHUNK_BYTES, Array, chunk_rows_for
+from batchloom.storage.arrays import CHUNK_BYTES, Array, Codec, chunk_rows_for
 from batchloom.storage.dimensions import dimension_names
-from batchloom.storage.fs.base import UNFINISHED, Folder
+from batchloom.storage.fs.base import UNFINISHED, Folder, Purpose
 from batchloom.storage.packs import PackedArray, write_pack
 
 METADATA = "zarr.json"
@@ -162,20 +162,16 @@ class Draft:
     _groups: dict[str, Facts] = field(default_factory=dict)
 
     def array(
-        self,
-        path: str,
-        shape: tuple[int, ...],
-        dtype: DTypeLike,
-        compressed: bool = False,
-        chunk_rows: int | None = None,
-        narrow: bool = False,
+        self, path: str, shape: tuple[int, ...], dtype: DTypeLike, codec: Codec = "none", chunk_rows: int | None = None
     ) -> Array:
-        """`narrow`: in few bytes, if this is the cache and the type allows it. Such an array cannot be mapped."""
+        """Only an array without a codec can be mapped. "narrow" means "none" in a store, and for floats and text."""
+        if codec == "narrow" and (self.durable or not can_pack(dtype)):
+            codec = "none"
         chunk_rows = chunk_rows or chunk_rows_for(shape, dtype, self.chunk_bytes)
         native = np.dtype(dtype).newbyteorder("=")
-        array = Array(self.folder / path, shape, native, chunk_rows, compressed, "store" if self.durable else "cache")
-        is_narrow = narrow and not self.durable and can_pack(dtype)
-        self._arrays[path] = replace(array, twin=self.twin / path if self.twin else None, is_narrow=is_narrow)
+        purpose: Purpose = "store" if self.durable else "cache"
+        twin = self.twin / path if self.twin else None
+        self._arrays[path] = Array(self.folder / path, shape, native, chunk_rows, codec, purpose, twin=twin)
         parent = path
         while parent := parent.rpartition("/")[0]:
             self._groups.setdefault(parent, {})

@@ -167,7 +167,9 @@ class Context(Setup):
     def put(self, draft: Draft, path: str, values: Plan | Values, narrow: bool = True) -> None:
         """What the mover will take by rows should not be `narrow`, or it is read where it could be mapped."""
         none = as_plan(values).read(0, 0)
-        self.write(draft.array(path, (len(values), *none.shape[1:]), none.dtype, narrow=narrow), values)
+        self.write(
+            draft.array(path, (len(values), *none.shape[1:]), none.dtype, "narrow" if narrow else "none"), values
+        )
 
     def write(self, array: Array, values: Plan | Values) -> None:
         if isinstance(values, Plan):

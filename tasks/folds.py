@@ -150,4 +150,4 @@ def _put_what_divides(context: Context, draft: Draft) -> None:
                 planner = context.planner.for_at_least(count)
                 rows, ticks = (planner.select(plan, rows.having(operator.ge, 0)) for plan in (rows, ticks))
                 ticks = spread(planner, rows, ticks, count)
-            context.write(draft.array(f"{FOLDS}/{name}", (len(ticks),), ticks.dtype, compressed=True), ticks)
+            context.write(draft.array(f"{FOLDS}/{name}", (len(ticks),), ticks.dtype, "zstd"), ticks)

@@ -24,9 +24,7 @@ class MappedFile(NamedTuple):
 
 
 def can_map(arrays: Sequence[Array]) -> bool:
-    is_plain = all(
-        isinstance(array.folder, LocalFolder) and not (array.compressed or array.is_narrow) for array in arrays
-    )
+    is_plain = all(isinstance(array.folder, LocalFolder) and array.codec == "none" for array in arrays)
     return is_plain and sum(len(array.objects()) for array in arrays) <= MOST_FILES
 
 

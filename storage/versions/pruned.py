@@ -30,7 +30,7 @@ def _copy_transform(version: Group, pruned: Folder, name: str) -> None:
     draft = Draft(pruned / name, durable=True, twin=version.folder)
     for path in (path for path in version.manifest["arrays"] if path.startswith(_OF_A_TRANSFORM)):
         array = version.array(path)
-        copy = draft.array(path, array.shape, array.dtype, array.compressed, array.chunk_rows)
+        copy = draft.array(path, array.shape, array.dtype, array.codec, array.chunk_rows)
         for start, stop in steps(len(array), array.chunk_rows):
             copy.write(array.read(start, stop), start)
     with draft.folder.locked():  # which also makes the folder, where there is no array

@@ -59,7 +59,7 @@ def balance(context: Context, draft: Draft) -> Mix:
     request = Request(np.zeros(0, np.int8), wanted.batch_size, weights, batches, 0, wanted.whole_rounds)
     plans = _Workers(strategy, request, context.pipeline.seed, shares, labels).plans(planner)
     for parts, name, bounds in zip(zip(*plans, strict=True), ("order", "sizes"), ("workers", "batches"), strict=True):
-        planner.write((draft.array(name, (sum(map(len, parts)),), np.int64, narrow=True), joined(parts)))
+        planner.write((draft.array(name, (sum(map(len, parts)),), np.int64, "narrow"), joined(parts)))
         context.put(draft, bounds, offsets_of([len(part) for part in parts]))
     return Mix((weights / weights.sum()).tolist() if wanted.strategy in RESAMPLING else None)
 

@@ -28,7 +28,7 @@ def with_fields(published, monkeypatch, fields, chunk_bytes=300):
     draft = Draft(group.folder, chunk_bytes)
     for path in group.manifest["arrays"]:
         array = group.array(path)
-        draft.array(path, array.shape, array.dtype, array.compressed, array.chunk_rows)
+        draft.array(path, array.shape, array.dtype, array.codec, array.chunk_rows)
         if path.endswith("/row"):
             for name, of_rows in fields.items():
                 draft.put(path.removesuffix("row") + name, of_rows(array.read()))

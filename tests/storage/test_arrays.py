@@ -7,18 +7,18 @@ from batchloom.storage.fs import open_folder
 from batchloom.storage.groups import Draft, Group
 
 
-def sealed(folder, values, compressed=False):
+def sealed(folder, values, codec="none"):
     draft = Draft(open_folder(folder), chunk_bytes=64)
-    draft.array("inner/values", values.shape, values.dtype, compressed).write(values)
+    draft.array("inner/values", values.shape, values.dtype, codec).write(values)
     return draft.seal({"note": "猫"})
 
 
-@pytest.mark.parametrize("compressed", [False, True])
+@pytest.mark.parametrize("codec", ["none", "zstd"])
 @pytest.mark.parametrize("shape", [(0,), (1,), (37,), (23, 3), (7, 2, 5), (0, 4), (5, 0)])
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "float16", "float32"])
-def test_zarr_and_batchloom_read_back_what_was_written(tmp_path, dtype, shape, compressed):
+def test_zarr_and_batchloom_read_back_what_was_written(tmp_path, dtype, shape, codec):
     values = np.random.default_rng(0).integers(0, 100, shape).astype(dtype)
-    array = sealed(tmp_path, values, compressed).array("inner/values")
+    array = sealed(tmp_path, values, codec).array("inner/values")
     by_zarr = zarr.open_group(tmp_path, mode="r")["inner/values"][...]
     assert by_zarr.dtype == dtype
     np.testing.assert_array_equal(by_zarr, values)
@@ -35,10 +35,10 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("compressed", [False, True])
+@pytest.mark.parametrize("codec", ["none", "zstd"])
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_a_damaged_chunk_is_an_error_and_never_zeros(tmp_path, damage, compressed):
-    group = sealed(tmp_path, np.arange(40), compressed)
+def test_a_damaged_chunk_is_an_error_and_never_zeros(tmp_path, damage, codec):
+    group = sealed(tmp_path, np.arange(40), codec)
     DAMAGE[damage](tmp_path / "inner/values/c.2")
     with pytest.raises(DamagedError, match=r"c\.2"):
         group.read("inner/values")

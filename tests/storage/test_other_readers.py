@@ -90,8 +90,8 @@ def test_anndata_reads_dense_rows_and_a_timeline(published, kind, path):
     np.testing.assert_array_equal(anndata.AnnData(anndata.io.read_elem(store.version[path])).X, store[path])
 
 
-@pytest.mark.parametrize("compressed", [False, True])
-def test_zarr_reads_text_and_xarray_shows_text_and_dates(tmp_path, compressed):
+@pytest.mark.parametrize("codec", ["none", "zstd"])
+def test_zarr_reads_text_and_xarray_shows_text_and_dates(tmp_path, codec):
     # A user's column may have the name of an axis.
     columns = {
         "feature": np.array(["", "né", "猫 and dog"] * 5),
@@ -101,7 +101,7 @@ def test_zarr_reads_text_and_xarray_shows_text_and_dates(tmp_path, compressed):
     }
     draft = Draft(open_folder(tmp_path), chunk_bytes=100, durable=True)
     for name, values in columns.items():
-        draft.array(f"test/0/{name}", values.shape, values.dtype, compressed).write(values)
+        draft.array(f"test/0/{name}", values.shape, values.dtype, codec).write(values)
     group = draft.seal({})
     np.testing.assert_array_equal(zarr.open_array(tmp_path / "test/0/feature")[:], columns["feature"], strict=True)
     xarray = library("xarray")

@@ -30,7 +30,9 @@ class Move:
         self, tmp_path, rows, ids, memory, threads=2, fan_out=256, chunk_bytes=2_000, mappable=0, compressed=False
     ):
         folder, self.steps, self.rows, self.ids = open_folder(tmp_path), Counter(), rows, ids
-        self.source = Draft(folder, chunk_bytes * 3 // 2).array("in", rows.shape, rows.dtype, compressed)
+        self.source = Draft(folder, chunk_bytes * 3 // 2).array(
+            "in", rows.shape, rows.dtype, "zstd" if compressed else "none"
+        )
         self.source.write(rows)
         self.output = Draft(folder, chunk_bytes).array("out", (len(ids), *rows.shape[1:]), rows.dtype)
         executor = Executor(threads, memory, lambda step, done, total: self.steps.update([step] * (done == 0)))

@@ -206,8 +206,8 @@ class _Writer:
             self.draft.csr_group(path, len(part.ids), shape)
             self.put(f"{path}/indptr", indptr)
             data = self._array(f"{path}/data", (int(indptr.read(len(sizes))[0]),), of_data)
-            compressed = of_indices.is_compressed_by(self.codec)
-            indices = self.draft.array(f"{path}/indices", data.shape, of_indices.dtype, compressed, data.chunk_rows)
+            codec = of_indices.codec_for(self.codec)
+            indices = self.draft.array(f"{path}/indices", data.shape, of_indices.dtype, codec, data.chunk_rows)
             chunks += sparse_chunks(data, indices, indptr, part.ids)
         self._move(source, chunks, of_data, of_indices)
 
@@ -229,7 +229,7 @@ class _Writer:
     def _array(self, path: str, shape: tuple[int, ...], sample: Sample, narrow: bool = False) -> Array:
         usual = self.context.sizes.chunk_bytes // (_NARROW_CHUNK_DIVISOR if narrow else 1)
         chunk_rows = chunk_length(shape, sample.dtype, usual)
-        return self.draft.array(path, shape, sample.dtype, sample.is_compressed_by(self.codec), chunk_rows)
+        return self.draft.array(path, shape, sample.dtype, sample.codec_for(self.codec), chunk_rows)
 
 
 STAGE = VersionStage(

@@ -9,7 +9,7 @@ import numpy as np
 
 from batchloom.core.kernels.indexing import Index, Values, distinct
 from batchloom.core.kernels.rows import Csr
-from batchloom.storage.arrays import shrunk_share
+from batchloom.storage.arrays import Codec, shrunk_share
 from batchloom.storage.cache.parcels import Parcel, pack, unpack
 from batchloom.storage.fs.space import bytes_written, free_bytes, refuse_past
 from batchloom.tasks.context import Context
@@ -31,8 +31,9 @@ class Sample:
     def of(cls, values: Values) -> "Sample":
         return cls(values.dtype, shrunk_share(values))
 
-    def is_compressed_by(self, codec: str) -> bool:
-        return self.share <= _WORTH_DECOMPRESSING if codec == "auto" else codec == "zstd"
+    def codec_for(self, setting: str) -> Codec:
+        is_compressed = self.share <= _WORTH_DECOMPRESSING if setting == "auto" else setting == "zstd"
+        return "zstd" if is_compressed else "none"
 
 
 def sample_rows(context: Context, source: Readable, ids: Plan) -> list[Sample]:
@@ -65,11 +66,11 @@ def check_writing(chunks: Sequence[Chunk], samples: Sequence[Sample], only_grows
         arrays, folders = chunks[0].place.arrays, {array.folder for chunk in chunks for array in chunk.place.arrays}
         twins = {array.twin for chunk in chunks for array in chunk.place.arrays if array.twin and only_grows}
         stored = [
-            array.row_bytes * (sample.share if array.compressed else 1)
+            array.row_bytes * (sample.share if array.codec == "zstd" else 1)
             for array, sample in zip(arrays, samples, strict=True)
         ]
         needed *= sum(stored) / sum(array.row_bytes for array in arrays)
-        guessed = any(array.compressed for array in arrays)
+        guessed = any(array.codec == "zstd" for array in arrays)
         refuse_past(
             free,
             needed - max(bytes_written(list(each)) for each in (folders, twins)),

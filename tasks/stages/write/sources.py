@@ -157,7 +157,9 @@ def _carried(context: Context, field: Field) -> Readable:
         if all(np.can_cast(array.dtype, dtype) for array in arrays):
             return Matrix.joined(arrays, dtype)
     scratch = Draft(context.scratch / secrets.token_hex(4), context.sizes.chunk_bytes)
-    arrays = [scratch.array(str(own.start), (len(own),), dtype, compressed=dtype.kind == "U") for own in blocks]
+    arrays = [
+        scratch.array(str(own.start), (len(own),), dtype, "zstd" if dtype.kind == "U" else "none") for own in blocks
+    ]
     tasks, task_bytes = list(zip(blocks, arrays, strict=True)), 4 * context.sizes.block_bytes
     context.executor.map("carrying", _write_typed, context.table.kind(field.name), tasks, task_bytes)
     return Matrix.joined(arrays)

@@ -8,4 +8,4 @@ from batchloom.tasks.stages.write.sampling import Sample
 def test_auto_spares_the_reader_an_array_that_would_only_halve(values, is_compressed):
     codes = np.random.default_rng(0).integers(0, values, 50_000, np.int32)
     assert Sample.of(codes).share < 0.7
-    assert Sample.of(codes).is_compressed_by("auto") == is_compressed
+    assert Sample.of(codes).codec_for("auto") == ("zstd" if is_compressed else "none")
