@@ -7,8 +7,8 @@ import pytest
 
 import batchloom
 from batchloom.core.errors import InputError
-from tests.history.loops import AGGREGATES, HOUR, WINDOWS, features_of, payments, same_bits, tables_for
 from tests.support import run
+from tests.support.history import AGGREGATES, HOUR, WINDOWS, features_of, payments, same_bits, tables_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:Values are missing")
 

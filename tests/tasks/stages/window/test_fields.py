@@ -6,7 +6,8 @@ import batchloom
 from batchloom import InputError
 from batchloom.reading.verify import verify
 from batchloom.reading.version import Version
-from tests.forecast.shops import (
+from tests.support import TINY, run, write_csv
+from tests.support.shops import (
     DAYS,
     FIRST_DAY,
     LENGTH,
@@ -17,7 +18,6 @@ from tests.forecast.shops import (
     sales,
     whole,
 )
-from tests.support import TINY, run, write_csv
 
 TEST_FROM = FIRST_DAY + pd.Timedelta(days=DAYS - 7)
 

@@ -4,8 +4,8 @@ import pytest
 
 import batchloom
 from batchloom.core.errors import InputError
-from tests.history.loops import HOUR, TINY, features_of, payments, tables_for
 from tests.support import run
+from tests.support.history import HOUR, TINY, features_of, payments, tables_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:Values are missing", "ignore:.*found no match")
 

@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 import batchloom
 from batchloom.cli import main
-from tests.history.loops import payments
+from tests.support.history import payments
 
 
 def suggested(folder, frame):

@@ -9,8 +9,8 @@ import batchloom
 from batchloom import CheckError, InputError
 from batchloom.reading.verify import verify
 from batchloom.reading.version import Version
-from tests.forecast.shops import FIRST_DAY, assert_same, published, sales, tables, whole
 from tests.support import TINY, run, write_csv
+from tests.support.shops import FIRST_DAY, assert_same, published, sales, tables, whole
 
 
 def steps_of(folder, frame, sizes=None, **resample):

@@ -6,8 +6,8 @@ import batchloom
 from batchloom.cli import main
 from batchloom.core.errors import InputError
 from batchloom.core.kernels import aggregates
-from tests.history.loops import AGGREGATES, TINY, features_of, payments, same_bits, tables_for
 from tests.support import run
+from tests.support.history import AGGREGATES, TINY, features_of, payments, same_bits, tables_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:Values are missing")
 

@@ -11,8 +11,8 @@ from batchloom import InputError
 from batchloom.cli.suggestion import suggest
 from batchloom.core.settings.forecast import Resample
 from batchloom.core.transforms.steps import grid_for
-from tests.forecast.shops import assert_same, whole
 from tests.support import TINY, run
+from tests.support.shops import assert_same, whole
 
 ZONES = ["Europe/London", "America/New_York", "Australia/Lord_Howe", "Asia/Kolkata", "Pacific/Auckland", None]
 DAYS = ["MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN"]

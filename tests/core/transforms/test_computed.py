@@ -7,8 +7,8 @@ import pytest
 import batchloom
 from batchloom.reading.verify import verify
 from batchloom.reading.version import Version
-from tests.forecast.shops import assert_same, whole
 from tests.support import run
+from tests.support.shops import assert_same, whole
 
 DAYS = pd.date_range("2024-12-16", periods=21)
 CHRISTMAS, NEW_YEAR, PAST = 9, 16, 14

@@ -132,7 +132,7 @@ def test_the_report_shows_the_lengths_and_a_few_histories(tmp_path, log, materia
 @pytest.mark.skipif(not find_spec("torch"), reason="PyTorch is not installed")
 def test_the_example_beats_popularity(tmp_path):
     for ending in ("py", "toml"):
-        shutil.copy(Path(__file__).parents[2] / f"examples/training/next_item.{ending}", tmp_path)
+        shutil.copy(Path(__file__).parents[4] / f"examples/training/next_item.{ending}", tmp_path)
     output = subprocess.check_output([sys.executable, tmp_path / "next_item.py"], text=True)
     model, popularity = (float(line.split()[3]) for line in output.splitlines())
     assert model > 3 * popularity > 0

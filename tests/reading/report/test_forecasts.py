@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from tests.forecast.shops import on_grid, published, sales
 from tests.reading.test_report import plots, report_of
 from tests.support import run, write_csv
+from tests.support.shops import on_grid, published, sales
 
 
 @pytest.mark.slow

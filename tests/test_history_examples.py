@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-EXAMPLES = Path(__file__).resolve().parents[2] / "examples" / "training"
+EXAMPLES = Path(__file__).resolve().parents[1] / "examples" / "training"
 
 pytestmark = pytest.mark.slow
 

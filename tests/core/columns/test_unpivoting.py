@@ -5,8 +5,8 @@ import pytest
 import batchloom
 from batchloom import InputError
 from batchloom.cli.suggestion import suggest
-from tests.forecast.shops import assert_same, whole
 from tests.support import TINY, run
+from tests.support.shops import assert_same, whole
 
 UNPIVOT = {"columns": "d_*", "name": "day", "value": "sold"}
 

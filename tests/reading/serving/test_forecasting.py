@@ -4,8 +4,8 @@ import pytest
 
 import batchloom
 from batchloom.core.errors import InputError
-from tests.history.loops import TINY, features_of, same_bits
 from tests.support import run
+from tests.support.history import TINY, features_of, same_bits
 
 DAYS = pd.date_range("2024-01-01", periods=30)
 SALES = pd.DataFrame({"item": np.repeat(["a", "b"], 30), "day": np.tile(DAYS, 2), "sold": np.r_[:30, 100:130] * 1.0})

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 import batchloom
 from batchloom import InputError
-from tests.forecast.shops import DAYS, FIRST_DAY, KEYS, STEPS, assert_same, on_grid, published, sales, whole
 from tests.support import run
+from tests.support.shops import DAYS, FIRST_DAY, KEYS, STEPS, assert_same, on_grid, published, sales, whole
 
 PAST = ["x", "codes", "mask", "static", "static_codes"]
 
