@@ -37,7 +37,7 @@ def with_data(pipeline: AnyPipeline, data: Any, overrides: Mapping[str, Any] | N
 
     For an iterable of batches, `balance.batch_size` defaults to the size of the first.
     """
-    from batchloom.storage.sources.python.spool import spool
+    from batchloom.storage.sources.spool import spool
 
     asked = _asked(pipeline, overrides)
     loaded = asked.located()

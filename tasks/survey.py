@@ -26,8 +26,8 @@ from batchloom.storage.cache.fingerprints import (
 )
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.groups import METADATA, Group, digest
+from batchloom.storage.sources.code import read_code
 from batchloom.storage.sources.formats import FORMATS
-from batchloom.storage.sources.python.code_files import read_code
 from batchloom.storage.sources.reader import File, Input
 from batchloom.tasks.runtime.executor import Executor
 from batchloom.tasks.sizes import Sizes

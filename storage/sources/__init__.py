@@ -2,12 +2,13 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from batchloom.core.settings import Source
 from batchloom.storage.sources.files import open_raw, restat
 from batchloom.storage.sources.formats import FORMATS, refuse_other_keys
 from batchloom.storage.sources.inputs import find_inputs
-from batchloom.storage.sources.reader import BLOCK_BYTES, File, Input, Part, Reader, Scan
+from batchloom.storage.sources.reader import BLOCK_BYTES, SAMPLE_CELLS, File, Input, Part, Reader, Scan
 
 __all__ = [
     "BLOCK_BYTES",
@@ -22,6 +23,7 @@ __all__ = [
     "reader_of",
     "release_memory",
     "restat",
+    "sample",
     "scan",
     "scan_each",
 ]
@@ -57,6 +59,10 @@ def scan_each(inputs: Sequence[Input], source: Source, block_bytes: int = BLOCK_
         yield from alike.scan_each(inputs, source, block_bytes)
     else:
         yield from (reader.scan(input, source, block_bytes) for input in inputs)
+
+
+def sample(input: Input, source: Source, cells: int = SAMPLE_CELLS) -> Any:
+    return reader_of(input, source).sample(input, source, cells)
 
 
 def examples_in(input: Input, source: Source) -> str:

@@ -14,7 +14,7 @@ from batchloom.core.errors import InputError
 from batchloom.core.urls import is_url, without_secrets
 from batchloom.storage.fs.remote import file_system, open_url, requests_to
 from batchloom.storage.sources import packing
-from batchloom.storage.sources.packing import check_unpacked_size as check_unpacked_size
+from batchloom.storage.sources.packing import check_decompressed_size as check_decompressed_size
 from batchloom.storage.sources.packing import damaged as damaged
 from batchloom.storage.sources.reader import File
 
@@ -71,13 +71,13 @@ def open_raw(location: str) -> BinaryIO:
         return open_url(location) if is_url(location) else open(location, "rb")
 
 
-def is_packed(location: str) -> bool:
+def is_compressed(location: str) -> bool:
     with open_raw(location) as file:
         return packing.opener_for(file.read(packing.MARK_BYTES)) is not None
 
 
 @contextmanager
-def open_unpacked(location: str) -> Iterator[BinaryIO]:
+def open_decompressed(location: str) -> Iterator[BinaryIO]:
     """The content. That of a packed file can only be read from the start."""
     with open_raw(location) as file:
         yield unpacked(file, location)
@@ -89,16 +89,16 @@ def unpacked(file: BinaryIO, location: str) -> BinaryIO:
     return io.BufferedReader(packing.Unpacked(file, without_secrets(location), opener)) if opener else file
 
 
-def unpacked_size(file: File) -> float:
+def decompressed_size(file: File) -> float:
     """For a packed file, an estimate from its start."""
     with open_raw(file.location) as raw:
         head = unpacked(raw, file.location).read(_ESTIMATE_BYTES)
         return len(head) * file.size / max(1, raw.tell()) if len(head) == _ESTIMATE_BYTES else len(head)
 
 
-def refuse_packed(location: str) -> None:
+def refuse_compressed(location: str) -> None:
     """For a format that is not read from its start to its end."""
-    if is_packed(location):
+    if is_compressed(location):
         raise InputError(f"{without_secrets(location)} is packed, and its format cannot be read so.\nUnpack it first.")
 
 
@@ -114,8 +114,8 @@ def move_to(stream: IO[bytes], offset: int) -> None:
 def check_stored_size(location: str, declared: int) -> None:
     """Refuse at once a file that cannot hold as many bytes as its header declares."""
     name, size = without_secrets(location), stat_file(location).size
-    if is_packed(location):
-        check_unpacked_size(declared, size, name)
+    if is_compressed(location):
+        check_decompressed_size(declared, size, name)
     elif size != declared:
         raise damaged(name, f"it has {size:,} bytes, and its header says {declared:,}")
 

@@ -12,8 +12,9 @@ from batchloom.core.urls import without_secrets
 from batchloom.core.wording import nearest, quoted
 from batchloom.storage.sources import packing
 from batchloom.storage.sources.files import open_raw, unpacked
-from batchloom.storage.sources.images.files import SUFFIXES as IMAGES
 from batchloom.storage.sources.reader import Match, Reader
+
+IMAGES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm", ".pbm")
 
 _ALWAYS = (
     "path",
@@ -83,7 +84,7 @@ FORMATS = {
     "json": Format("batched.json_lines", _ENCODED, (".json",), _JSON, yields_tables=True),
     "arff": Format("batched.arff", _ENCODED, (".arff",), _ARFF, yields_tables=True),
     "excel": Format("batched.workbooks", (*_LAID_OUT, "sheet"), (".xlsx", ".xlsm", ".xlsb", ".ods"), _WORKBOOK),
-    "images": Format("images.reader", ("series", "carry", "weight", "resize", "mode"), IMAGES, _IMAGE),
+    "images": Format("images", ("series", "carry", "weight", "resize", "mode"), IMAGES, _IMAGE),
     "libsvm": Format(
         "text.libsvm",
         ("index_base", "n_features", "series", "carry", "encoding"),

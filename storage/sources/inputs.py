@@ -9,12 +9,11 @@ from batchloom.core.settings import Source
 from batchloom.core.urls import is_url, without_secrets
 from batchloom.core.wording import counted, quoted
 from batchloom.storage.sources.files import stat_file
-from batchloom.storage.sources.formats import FORMATS, format_of
-from batchloom.storage.sources.images.files import SUFFIXES as IMAGES
-from batchloom.storage.sources.images.files import image_inputs
+from batchloom.storage.sources.formats import FORMATS, IMAGES, format_of
+from batchloom.storage.sources.image_files import image_inputs
 from batchloom.storage.sources.matching import files_below, find_matches
 from batchloom.storage.sources.reader import Companion, File, Input, Match
-from batchloom.storage.sources.unread import some_of_each_kind
+from batchloom.storage.sources.search_doubts import some_of_each_kind
 
 _APPLIED_LATER = {"path", "format", "index_base", "n_features", "on_missing"}
 _OF_TEXT_TABLES = {"skip_rows", "header", "delimiter"}  # with these, the rows of an ARFF file read as CSV

@@ -18,7 +18,7 @@ from batchloom.core.urls import is_url, split_options, without_secrets
 from batchloom.core.wording import nearest
 from batchloom.storage.fs.remote import file_system, requests_to
 from batchloom.storage.sources.files import open_raw
-from batchloom.storage.sources.images.files import SUFFIXES as IMAGES
+from batchloom.storage.sources.formats import IMAGES
 from batchloom.storage.sources.reader import Match
 from batchloom.storage.sources.table_folders import files_of_table, refuse_splits
 

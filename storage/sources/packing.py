@@ -58,7 +58,7 @@ def opener_for(head: bytes) -> _Opener | None:
     return next((opener for mark, opener in _OPENERS.items() if re.match(mark, head)), None)
 
 
-def check_unpacked_size(unpacked: int, packed: int, name: str) -> None:
+def check_decompressed_size(unpacked: int, packed: int, name: str) -> None:
     if unpacked > max(ALWAYS_UNPACKED_BYTES, MAX_UNPACKING_RATIO * packed):
         raise InputError(
             f"{name} unpacks {byte_size(packed)} to {byte_size(unpacked)}, "
@@ -97,5 +97,5 @@ class Unpacked(io.RawIOBase):
                 raise
             raise damaged(self._name, error) from None
         self._unpacked += count
-        check_unpacked_size(self._unpacked, self._file.tell(), self._name)
+        check_decompressed_size(self._unpacked, self._file.tell(), self._name)
         return count

@@ -22,7 +22,7 @@ from batchloom.core.urls import is_url
 from batchloom.storage.sources.batched.parquet_file import ParquetFile
 from batchloom.storage.sources.batched.streams import as_damage, first_rows, head_of, in_blocks, with_lists_shown
 from batchloom.storage.sources.batched.strips import STRIP_COLUMNS, rows_by_strips
-from batchloom.storage.sources.files import damaged, open_raw, refuse_packed
+from batchloom.storage.sources.files import damaged, open_raw, refuse_compressed
 from batchloom.storage.sources.reader import SAMPLE_CELLS, Input, Part, Scan
 from batchloom.storage.sources.tables import Converter, as_sample, row_names
 
@@ -220,7 +220,7 @@ def _open(input: Input, columns: int = 64, as_codes: Sequence[str] = ()) -> Iter
                 read_dictionary=list(as_codes),
             )
         except pa.ArrowInvalid:
-            refuse_packed(location)
+            refuse_compressed(location)
             raise
         with file:
             yield file

@@ -1,9 +1,14 @@
 """What the stages ask of a source, whatever its format."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+import json
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, is_dataclass
 from typing import Any, Protocol
 from urllib.parse import unquote
+
+import xxhash
+from pydantic import BaseModel
 
 from batchloom.core.columns.blocks import Block, Layout
 from batchloom.core.settings import Source
@@ -109,3 +114,29 @@ class Reader(Protocol):
 
     def sample(self, input: Input, source: Source, cells: int = ...) -> Any:
         """The first rows as an Arrow table of about so many cells. None without rows, or without columns."""
+
+
+@dataclass(frozen=True)
+class KnownPart:
+    blocks: Part
+    fingerprint: str
+
+    @classmethod
+    def of(cls, blocks: Part, parser: object, content: Iterable[bytes]) -> "KnownPart":
+        """The blocks must follow from `parser` and `content` alone, whatever else the file holds."""
+        state = xxhash.xxh3_128(json.dumps(parser, default=_spelt_out).encode())
+        for piece in content:
+            state.update(piece)
+        return cls(blocks, state.hexdigest())
+
+    def __call__(self) -> Iterator[Block]:
+        return self.blocks()
+
+
+def _spelt_out(value: object) -> object:
+    """All of a value's state. A pickle of the whole would differ between processes, by the order of its sets."""
+    if isinstance(value, set | frozenset):
+        return sorted(value)
+    if is_dataclass(value) or isinstance(value, BaseModel):
+        return [type(value).__qualname__, vars(value)]
+    return pickle.dumps(value).hex()

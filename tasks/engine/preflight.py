@@ -13,8 +13,7 @@ from batchloom.storage import sources
 from batchloom.storage.cache import Cache
 from batchloom.storage.fs import open_folder
 from batchloom.storage.sources.formats import refuse_other_keys
-from batchloom.storage.sources.subsets import mixed_subsets
-from batchloom.storage.sources.unread import unread_files
+from batchloom.storage.sources.search_doubts import mixed_subsets, unread_files
 from batchloom.storage.versions import Store
 from batchloom.tasks import survey
 from batchloom.tasks.context import Sizes

@@ -18,7 +18,7 @@ def with_result(pipeline: Pipeline, most_rows: int | None = None) -> Pipeline:
     if pipeline.source.query is None:
         return pipeline
     # Imported here since it brings in Arrow and DuckDB.
-    from batchloom.storage.sources.queries.result import fetch
+    from batchloom.storage.sources.query import fetch
 
     check_combinations(pipeline)
     attempt = partial(fetch, pipeline, open_private(pipeline.run.cache), local_executor(pipeline).memory, most_rows)
@@ -26,7 +26,7 @@ def with_result(pipeline: Pipeline, most_rows: int | None = None) -> Pipeline:
 
 
 def count_result(pipeline: Pipeline) -> int:
-    from batchloom.storage.sources.queries.result import count
+    from batchloom.storage.sources.query import count
 
     attempt = partial(count, pipeline.source, local_executor(pipeline).memory)
     return retries.patiently("The query", pipeline.run.retries, attempt)

@@ -23,7 +23,7 @@ from batchloom.core.history.entries import Entry as HistoryEntry
 from batchloom.core.settings import Pipeline, SourceToRead
 from batchloom.core.settings.preprocess import Entry, entry_name
 from batchloom.storage import sources
-from batchloom.storage.sources.python.code_files import read_code
+from batchloom.storage.sources.code import read_code
 from batchloom.storage.sources.tables import is_typed
 from batchloom.tasks.survey import Found, find_joined
 from batchloom.tasks.table.lookups import without_ignored
@@ -76,7 +76,7 @@ def _first_rows(found: Found) -> Rows | None:
     sample = None
     # What a reader doubts of its sample, the run only warns of.
     with suppress(InputError):
-        sample = sources.reader_of(found.input, found.source).sample(found.input, found.source)
+        sample = sources.sample(found.input, found.source)
     if sample is None or not len(sample):
         return None
     source, faults = found.source, Faults.of_rows(found.input.name, 0, len(sample))

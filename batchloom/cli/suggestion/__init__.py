@@ -18,7 +18,7 @@ from batchloom.core.errors import InputError
 from batchloom.core.unclear import UnclearError
 from batchloom.core.urls import without_secrets
 from batchloom.core.wording import listed, quoted
-from batchloom.storage.sources.text.charset import EncodingError
+from batchloom.storage.sources.text.pieces import EncodingError
 
 _MOST_SHARE_SKIPPED = 0.01
 _LINES_OF_NOTES = 10

@@ -36,8 +36,7 @@ from batchloom.core.wording import counted, listed, quoted
 from batchloom.storage import sources
 from batchloom.storage.pipeline_file import load_pipeline
 from batchloom.storage.sources.arrays.reader import arrays_in
-from batchloom.storage.sources.formats import FORMATS
-from batchloom.storage.sources.images.files import SUFFIXES as IMAGES
+from batchloom.storage.sources.formats import FORMATS, IMAGES
 from batchloom.storage.sources.matching import children, find_matches
 from batchloom.storage.sources.reader import Input
 from batchloom.storage.sources.text.libsvm import first_lines

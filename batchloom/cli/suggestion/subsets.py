@@ -5,7 +5,7 @@ import re
 from batchloom.core.settings import Source
 from batchloom.storage.sources.matching import find_matches
 from batchloom.storage.sources.reader import Match
-from batchloom.storage.sources.subsets import divided
+from batchloom.storage.sources.search_doubts import divided
 
 _ANSWERS = re.compile(r"(?i)(?<![a-z])(y|labels?|targets?|submissions?)(?![a-z])")
 

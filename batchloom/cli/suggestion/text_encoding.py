@@ -6,7 +6,7 @@ from contextlib import suppress
 from charset_normalizer import from_bytes
 
 from batchloom.core.unclear import UnclearError
-from batchloom.storage.sources.text.charset import EncodingError
+from batchloom.storage.sources.text.pieces import EncodingError
 
 # What Windows saves in, the likelier first: a few words often fit several equally well.
 _USUAL = ["cp1252", "cp1251", "cp1250", "cp932", "gb18030", "cp949", "big5", "cp1253", "cp1255", "cp1256"]

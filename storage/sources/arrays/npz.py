@@ -9,7 +9,7 @@ from batchloom.core.kernels.rows import dense
 from batchloom.core.urls import without_secrets
 from batchloom.core.wording import quoted
 from batchloom.storage.sources.arrays.npy import read_header
-from batchloom.storage.sources.files import check_unpacked_size, damaged, open_raw
+from batchloom.storage.sources.files import check_decompressed_size, damaged, open_raw
 from batchloom.storage.sources.stored import RawArray, SparseArray, Stored, open_archive, read_whole
 
 _ENTRY_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and of the extra field that follow
@@ -38,7 +38,7 @@ def _member(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, location: str) -> 
     name = f"{without_secrets(location)}, array {quoted(entry.filename.removesuffix('.npy'))}"
     if entry.flag_bits & 1:
         raise InputError(f"{name} is encrypted.\nUnpack it first.")
-    check_unpacked_size(entry.file_size, entry.compress_size, name)
+    check_decompressed_size(entry.file_size, entry.compress_size, name)
     with archive.open(entry) as stream:
         array = read_header(stream, name, location, packed=entry.compress_type != zipfile.ZIP_STORED)
     if not array.dtype.hasobject and array.offset + array.size != entry.file_size:

@@ -18,7 +18,7 @@ from batchloom.core.kernels.indexing import cut_by_weight, offsets_of, ranges, s
 from batchloom.core.settings import Source
 from batchloom.storage.sources.batched.hugging_face import as_meant, class_columns
 from batchloom.storage.sources.batched.streams import as_damage, first_rows, in_blocks
-from batchloom.storage.sources.files import damaged, open_raw, refuse_packed
+from batchloom.storage.sources.files import damaged, open_raw, refuse_compressed
 from batchloom.storage.sources.reader import Input, Part
 from batchloom.storage.sources.tables import Converter
 
@@ -30,7 +30,7 @@ _COPIED_BYTES = 1 << 20
 
 
 def head(input: Input, source: Source, cells: int) -> ArrowTable | None:
-    refuse_packed(input.location)
+    refuse_compressed(input.location)
     with as_damage(input.location):
         return first_rows(partial(_tables, input, None, _HEAD_ROWS), cells)
 

@@ -11,7 +11,7 @@ from batchloom.core.settings import Source
 from batchloom.core.wording import quoted
 from batchloom.storage.sources.batched.json_records import JsonFile
 from batchloom.storage.sources.batched.json_tables import to_table
-from batchloom.storage.sources.files import unpacked_size
+from batchloom.storage.sources.files import decompressed_size
 from batchloom.storage.sources.reader import Input, Part
 from batchloom.storage.sources.tables import Converter
 from batchloom.storage.sources.text.pieces import Piece
@@ -40,7 +40,7 @@ def parts(input: Input, source: Source, convert: Converter, block_bytes: int) ->
 
 def count_rows(input: Input, source: Source) -> tuple[float, bool]:
     text = JsonFile.detect(input, source).head(_HEAD_BYTES).text
-    return len(text.splitlines()) * unpacked_size(input.files[0]) / max(1, len(text)), True
+    return len(text.splitlines()) * decompressed_size(input.files[0]) / max(1, len(text)), True
 
 
 @dataclass(frozen=True)

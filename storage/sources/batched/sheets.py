@@ -9,7 +9,7 @@ from batchloom.core.columns.names import find_columns
 from batchloom.core.errors import InputError
 from batchloom.core.wording import nearest, quoted
 from batchloom.storage.sources import packing
-from batchloom.storage.sources.files import check_unpacked_size, damaged, open_raw, refuse_packed
+from batchloom.storage.sources.files import check_decompressed_size, damaged, open_raw, refuse_compressed
 from batchloom.storage.sources.reader import Input
 from batchloom.storage.sources.stored import open_archive
 
@@ -32,7 +32,7 @@ def chosen_sheet(input: Input, wanted: str | int | None) -> tuple[Any, list[str]
         if "limit exceeded" in str(error):
             raise _too_large(input.name) from None
         if packing.SUFFIX.search(input.name.lower()):
-            refuse_packed(input.location)
+            refuse_compressed(input.location)
         raise damaged(input.name, error) from None
     if sheet and sheet.height * sheet.width > MAX_SHEET_CELLS:
         raise _too_large(input.name)
@@ -73,7 +73,7 @@ def _check_size(input: Input) -> None:
     if is_archive:
         with open_archive(input.location, input.name) as archive:
             size = sum(member.file_size for member in archive.infolist())
-        check_unpacked_size(size, input.files[0].size, input.name)
+        check_decompressed_size(size, input.files[0].size, input.name)
     if size > MAX_WORKBOOK_BYTES:
         raise _too_large(input.name)
 

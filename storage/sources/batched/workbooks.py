@@ -19,9 +19,9 @@ from batchloom.storage.sources.batched.sheet_text import as_tsv
 from batchloom.storage.sources.batched.sheet_xml import uncalculated_columns
 from batchloom.storage.sources.batched.sheets import chosen_sheet
 from batchloom.storage.sources.reader import SAMPLE_CELLS, Input, Scan
+from batchloom.storage.sources.search_doubts import are_one_table
 from batchloom.storage.sources.text import delimited
 from batchloom.storage.sources.text.dialect import detect_dialect
-from batchloom.storage.sources.unread import are_one_table
 
 _DAYS_1955, _DAYS_2065 = 20_090, 60_268
 _TIMES_AS_LONG = 5

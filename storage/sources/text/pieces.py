@@ -1,4 +1,7 @@
-"""Text files as pieces of whole records, in UTF-8 and with their line numbers."""
+"""Text files as pieces of whole records, in UTF-8 and with their line numbers.
+
+A byte-order mark names the encoding, else `source.encoding` does, else it is UTF-8.
+"""
 
 import codecs
 import io
@@ -6,9 +9,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
+import webencodings
 
 from batchloom.core.columns.blocks import Block
 from batchloom.core.errors import InputError
@@ -16,10 +20,9 @@ from batchloom.core.kernels.indexing import Index, Mask
 from batchloom.core.limits import MAX_LINE_BYTES
 from batchloom.core.unclear import UnclearError
 from batchloom.core.urls import without_secrets
-from batchloom.storage.sources.files import is_packed, move_to, open_unpacked
-from batchloom.storage.sources.reader import Part
-from batchloom.storage.sources.text import charset
-from batchloom.storage.sources.text.known_parts import KnownPart
+from batchloom.core.wording import quoted
+from batchloom.storage.sources.files import is_compressed, move_to, open_decompressed
+from batchloom.storage.sources.reader import KnownPart, Part
 from batchloom.storage.sources.text.quoting import USUAL_QUOTING, Quoting, one_of, outside
 
 QUOTING_FIX = "If quotes are ordinary characters in this file, set source.quoting = false"
@@ -41,6 +44,7 @@ _NOT_TEXT = {
 }
 # A fourteenth of random bytes are among these. The other control characters serve as delimiters now and then.
 _NEVER_IN_TEXT = bytes([0, *range(4, 9), *range(14, 26)])
+_STEP = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,7 @@ class TextFile:
     @classmethod
     def detect(cls, location: str, given: str | None = None) -> "TextFile":
         """`given` is `source.encoding`."""
-        with open_unpacked(location) as file:
+        with open_decompressed(location) as file:
             head = file.read(1024)
         if given is None and (kind := next((kind for mark, kind in _NOT_TEXT.items() if head.startswith(mark)), None)):
             raise _not_text(location, kind)
@@ -78,7 +82,7 @@ class TextFile:
             raise InputError(f"{without_secrets(location)} is UTF-32, which is not read.\nSave it as UTF-8.")
         if head[257:263] in (b"ustar\0", b"ustar "):
             raise InputError(f"{without_secrets(location)} is a tar archive.\nUnpack it, and give the folder.")
-        encoding = charset.encoding_of(head, given)
+        encoding = encoding_of(head, given)
         controls = len(head) - len(head.translate(None, _NEVER_IN_TEXT))
         if given is None and encoding == "utf-8" and controls > len(head) // 50 and (controls > 3 or 0 in head):
             raise _not_text(location, 'binary, or needs a source.encoding such as "utf-16-le"')
@@ -109,14 +113,14 @@ class TextFile:
             return text.decode(self.encoding).encode()
         except UnicodeDecodeError as error:
             place = f"{self.name}, {unit} {line + count_lines(text[: error.start]):,}"
-            raise charset.EncodingError.of(place, self.encoding, text[max(0, error.start - 1024) :]) from None
+            raise EncodingError.of(place, self.encoding, text[max(0, error.start - 1024) :]) from None
 
     def parts(self, parse: Parse, size: int, before: Callable[[int], Parse] | None = None) -> list[Part]:
         """A part for each `size` bytes, or one for all where the file can only be read from its start.
 
         `before` gives a `parse` for the lines before a number, which knows nothing of later ones.
         """
-        if self._is_recoded or is_packed(self.location):
+        if self._is_recoded or is_compressed(self.location):
             return [partial(self._parse_all, parse, size)]
         # One quick pass: only what came before tells whether a line break is inside quotes, and which line it ends.
         parts: list[Part] = []
@@ -144,14 +148,14 @@ class TextFile:
 
     @property
     def _is_recoded(self) -> bool:
-        return not charset.extends_ascii(self.encoding)
+        return not extends_ascii(self.encoding)
 
     @contextmanager
     def open(self, offset: int) -> Iterator[BinaryIO]:
         """The unpacked bytes from an offset on, in an encoding that extends ASCII."""
-        with open_unpacked(self.location) as stream:
+        with open_decompressed(self.location) as stream:
             if self._is_recoded:
-                stream = io.BufferedReader(charset.AsUtf8(stream, self.encoding, self.name))
+                stream = io.BufferedReader(AsUtf8(stream, self.encoding, self.name))
             move_to(stream, offset)
             yield stream
 
@@ -257,3 +261,58 @@ def _not_text(location: str, kind: str) -> InputError:
         f"{without_secrets(location)} is not a text table: it is {kind}.\n"
         "Give it its format's usual ending, or set source.format. If no format fits, save it as CSV or Parquet."
     )
+
+
+class EncodingError(InputError):
+    sample: bytes
+    """The bytes around the fault, for `init` to guess from."""
+
+    @classmethod
+    def of(cls, place: str, encoding: str, sample: bytes) -> "EncodingError":
+        error = cls(
+            f"{place} is not valid {encoding}, or is cut short.\n"
+            'Set source.encoding to the encoding of the file, such as "cp1252". batchloom init guesses it.'
+        )
+        error.sample = sample[:_STEP]
+        return error
+
+
+def encoding_of(head: bytes, given: str | None) -> str:
+    """That of a file which starts with `head`, by Python's name for it."""
+    try:
+        "".encode(name := given or "utf-8")
+    except (LookupError, ValueError):
+        raise InputError(
+            f'source.encoding = {quoted(given)} is not an encoding.\nGive one such as "utf-8" or "cp1252".'
+        ) from None
+    _, encoding = webencodings.decode(head, webencodings.Encoding(name, codecs.lookup(name)))
+    return str(encoding.codec_info.name).removesuffix("-sig")
+
+
+def extends_ascii(encoding: str) -> bool:
+    """Whether line breaks and delimiters can be found in the bytes as they are stored."""
+    return encoding.startswith(("utf-8", "iso8859", "cp125", "ascii"))
+
+
+class AsUtf8(io.RawIOBase):
+    def __init__(self, stream: BinaryIO, encoding: str, name: str) -> None:
+        self._stream, self._encoding, self._name = stream, encoding, name
+        self._decoder = codecs.getincrementaldecoder(encoding)()
+        self._pending, self._line = b"", 1
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not self._pending:
+            stored = self._stream.read(_STEP)
+            try:
+                self._pending = self._decoder.decode(stored, final=len(stored) < _STEP).encode()
+            except UnicodeError as error:
+                valid = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
+                line = self._line + valid.decode(self._encoding, "replace").count("\n")
+                raise EncodingError.of(f"{self._name}, line {line:,}", self._encoding, b"") from None
+            self._line += self._pending.count(b"\n")
+        count = min(len(buffer), len(self._pending))
+        buffer[:count], self._pending = self._pending[:count], self._pending[count:]
+        return count

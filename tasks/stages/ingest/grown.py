@@ -7,8 +7,7 @@ from batchloom.core.errors import DamagedError
 from batchloom.storage.cache.origins import Origins
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.groups import Draft, Facts, Group
-from batchloom.storage.sources.reader import Part
-from batchloom.storage.sources.text.known_parts import KnownPart
+from batchloom.storage.sources.reader import KnownPart, Part
 from batchloom.tasks.context import Setup
 from batchloom.tasks.survey import PARSED, Surveyed, key_of
 

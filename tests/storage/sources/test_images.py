@@ -8,7 +8,7 @@ from PIL import Image
 import batchloom
 from batchloom import InputError
 from batchloom.storage import sources
-from batchloom.storage.sources.images import reader as images
+from batchloom.storage.sources import images
 from tests import support
 from tests.storage.sources.parsing import parse, refusal, saved, source_of, texts
 

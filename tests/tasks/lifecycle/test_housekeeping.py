@@ -16,7 +16,7 @@ from click.testing import CliRunner
 from batchloom.cli import main
 from batchloom.storage.fs import open_folder
 from batchloom.storage.fs.local import LocalFolder
-from batchloom.storage.sources.python.spool import spool
+from batchloom.storage.sources.spool import spool
 from batchloom.storage.versions import Store
 from batchloom.tasks.engine.runner import Runner, run_untracked
 from batchloom.tasks.events import Observer

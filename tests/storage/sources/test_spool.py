@@ -13,7 +13,7 @@ from batchloom import InputError
 from batchloom.core.settings import Source
 from batchloom.storage.fs import open_folder
 from batchloom.storage.pipeline_file import with_data
-from batchloom.storage.sources.python.spool import spool
+from batchloom.storage.sources.spool import spool
 from batchloom.tasks.engine.runner import Runner, run_untracked
 from tests.storage.sources.parsing import parse_source
 from tests.support import Published

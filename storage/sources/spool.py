@@ -19,7 +19,7 @@ from batchloom.core.kernels.indexing import steps
 from batchloom.core.settings import Source
 from batchloom.core.wording import counted
 from batchloom.storage.fs.base import Folder
-from batchloom.storage.sources.python.given import FORMS, Batch, batches_of, is_frame, is_sparse
+from batchloom.storage.sources.python_data import FORMS, Batch, batches_of, is_frame, is_sparse
 
 FILE_BYTES = 32 << 20
 

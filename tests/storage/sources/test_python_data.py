@@ -9,7 +9,7 @@ import pytest
 import batchloom
 from batchloom.core.settings import Source
 from batchloom.storage.fs import open_folder
-from batchloom.storage.sources.python.spool import spool
+from batchloom.storage.sources.spool import spool
 from tests.support import Published
 
 ROWS = 1000

@@ -1,19 +1,20 @@
-"""Image files, and the groups in which they are read and cached."""
+"""Image files: the groups in which they are read and cached, their folders, and their headers."""
 
 import io
 import struct
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 from typing import Any
 
 from batchloom.core.errors import InputError
 from batchloom.core.urls import without_secrets
+from batchloom.core.wording import quoted
 from batchloom.storage.sources.files import open_raw, stat_together
-from batchloom.storage.sources.images.folders import class_folders
 from batchloom.storage.sources.reader import Input, Match
-
-SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm", ".pbm")
+from batchloom.storage.sources.search_doubts import divided
 
 # Not all that Pillow knows: it would hand PostScript to another program.
 _DECODERS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
@@ -98,3 +99,35 @@ def opened(location: str) -> Iterator[Any]:
         raise UnreadableError(f"the image has more than the limit of {limit:,} pixels", "Scale it down") from None
     except (OSError, ValueError, SyntaxError, EOFError, TypeError, RuntimeError, struct.error) as error:
         raise UnreadableError(f"the image is cut short or damaged: {error}", "Replace it") from None
+
+
+def class_folders(matches: Sequence[Match]) -> tuple[list[str], str | None]:
+    """That of each image, and a doubt where the classes may as well lie further down.
+
+    It is the first below the path, as in torchvision's ImageFolder, unless all share it or it names a subset.
+    """
+    subsets = set(chain(*divided(matches).values()))
+    paths = {key: _steps(*key, subsets) for key in dict.fromkeys(map(_place, matches))}
+    depth = max(map(len, paths.values()))
+    # Last comes the folder of the search itself, for paths such as ["ant", "bee"] with a folder "images" in each.
+    levels = [{key: steps[min(level, len(steps) - 1)] for key, steps in paths.items()} for level in range(depth)]
+    levels.append({key: key[0].rpartition("/")[2] for key in paths})
+    chosen = next((level for level in levels if len(set(level.values())) > 1), levels[0])
+    inner = Counter(name for _, name in dict.fromkeys((chosen[key], steps[-1]) for key, steps in paths.items()))
+    repeated = [name for name, count in inner.items() if count > 1]
+    doubt = (
+        f"the classes are folders such as {quoted(next(iter(chosen.values())))}, but those hold the same folders "
+        f"{quoted(repeated[0])} and {quoted(repeated[1])}. If these are the classes, list their parents in source.path."
+        if len(repeated) > 1
+        else None
+    )
+    return [chosen[_place(match)] for match in matches], doubt
+
+
+def _place(match: Match) -> tuple[str, str]:
+    return match.root, match.location.rpartition("/")[0]
+
+
+def _steps(root: str, folder: str, subsets: set[str]) -> list[str]:
+    root = next((subset for subset in subsets if folder.startswith(f"{subset}/")), root or folder)
+    return folder[len(root) + 1 :].split("/") if folder != root else [folder.rpartition("/")[2]]

@@ -14,7 +14,7 @@ import pytest
 
 import batchloom
 from batchloom import BatchloomError, InputError
-from batchloom.storage.sources.queries import result
+from batchloom.storage.sources import query as queries
 from batchloom.tasks.engine import dry_run
 from batchloom.tasks.engine.queries import with_result
 from tests.storage.sources.parsing import saved
@@ -104,14 +104,14 @@ def test_a_mistake_is_named(tmp_path, shop, query, words):
 def test_plan_counts_the_rows_and_leaves_them_in_the_database(tmp_path, shop, monkeypatch):
     numbers = "with recursive n(i) as (select 1 union all select i + 1 from n where i < 5000)"
     shop.execute(f"insert into sales {numbers} select i, 1, 'a' from n")
-    sizes, batches_of = [], result.batches_of
+    sizes, batches_of = [], queries.batches_of
 
     def counting(*arguments):
         for batch in batches_of(*arguments):
             sizes.append(len(batch))
             yield batch
 
-    monkeypatch.setattr(result, "batches_of", counting)
+    monkeypatch.setattr(queries, "batches_of", counting)
     planned = dry_run.plan(pipeline_in(tmp_path, source=source(shop)))
     assert (planned.version, planned.needs.rows, sum(sizes)) == (None, 5004, 1001)
     assert planned.needs.store_bytes > 5004 * 8
@@ -213,7 +213,7 @@ def test_a_connection_that_is_lost_among_the_rows_is_made_again(tmp_path, postgr
     # Until the table is emptied, the query ends its own connection late in the result.
     lost = "case when i = 40000 and exists (table waiting) then pg_terminate_backend(pg_backend_pid()) else true end"
     query = f"select i from generate_series(1, 50000) as i where {lost}"
-    attempts, batches_of = [], result.batches_of
+    attempts, batches_of = [], queries.batches_of
 
     def after_a_repair(*arguments):
         if attempts:
@@ -221,7 +221,7 @@ def test_a_connection_that_is_lost_among_the_rows_is_made_again(tmp_path, postgr
         attempts.append(1)
         return batches_of(*arguments)
 
-    monkeypatch.setattr(result, "batches_of", after_a_repair)
+    monkeypatch.setattr(queries, "batches_of", after_a_repair)
     assert fetched(tmp_path, database=postgres.url, query=query)["i"] == list(range(1, 50_001))
     assert len(attempts) == 2
 
