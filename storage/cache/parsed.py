@@ -8,19 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from batchloom.core.columns.blocks import ISO, Block, Coded, Layout
+from batchloom.core.columns.blocks import ISO, Block, Coded, Layout, Numbers
+from batchloom.core.columns.hashes import row_hashes
 from batchloom.core.columns.kinds import NUMBERS, TIMES, Tally
 from batchloom.core.columns.names import find_columns
 from batchloom.core.columns.vocabulary import are_markers
 from batchloom.core.kernels.indexing import Index, Values
 from batchloom.core.kernels.narrowing import as_small_integers, packed, unpack
-from batchloom.core.kernels.rows import Csr, Rows
+from batchloom.core.kernels.randomness import Keys
+from batchloom.core.kernels.rows import Csr, Rows, to_arrays
 from batchloom.storage.arrays import Array
 from batchloom.storage.groups import CsrArray, Draft, Facts, Group
 from batchloom.storage.sources.reader import Input
 from batchloom.storage.texts import read_texts, text_arrays
 
 _DATES = np.dtype("M8[us]")
+_WIDE_ROW_BYTES = 96  # beside such a row its hash takes little room, and saves the most work
 
 
 @dataclass(frozen=True)
@@ -115,6 +118,27 @@ class StoredBlock:
             return arrow.from_numpy(stored.view(np.int64), np.isnat(stored)).cast(TYPES["time"]).cast(TYPES[tally.kind])
         return arrow.from_numpy(stored, np.isnan(stored) if tally.missing else None).cast(TYPES[tally.kind], safe=False)
 
+    def hashes(self) -> Keys:
+        """Of each row, or 0 for one that is bad or that a `where` left out, whose values are anything."""
+        hashes = self.array("hashes").read() if "hashes" in self else row_hashes(self._in_memory())
+        hashes[[row["position"] for row in self.facts["skipped"]]] = 0
+        return hashes * (self.array("left_out_by").read() == 0) if "left_out_by" in self else hashes
+
+    def _in_memory(self) -> Block:
+        """With each column in one of its forms."""
+        facts = self.facts
+        times = {name: {way: own.read() for way, own in self.readings(name).items()} for name in facts["times"]}
+        dated = {name for name in times if times[name]}
+        texts = {name: Coded(self.codes(name).read(), self.values(name)) for name in facts["texts"].keys() - dated}
+        typed = self.columns(list(facts["typed"].keys() - dated - texts.keys()))
+        others = dated | texts.keys() | typed.keys()
+        numbers = [
+            Numbers(tuple(names), self.array(path).read())
+            for path, names in self.matrices.items()
+            if set(names) - others
+        ]
+        return Block(self.x.read(), tuple(numbers), texts, times, typed)
+
     def lines(self) -> Index:
         return self.array("lines").read() if "lines" in self else self.facts["line"] + np.arange(len(self))
 
@@ -181,6 +205,8 @@ def store_block(draft: Draft, number: int, block: Block, more: Mapping[str, Valu
     if origin := block.origin:
         facts = {"line": int(origin.lines[0]), "unit": origin.unit}
         arrays |= {} if origin.lines[-1] - origin.lines[0] == len(block) - 1 else {"lines": origin.lines}
+    if sum(own.nbytes for rows in arrays.values() for own in to_arrays(rows)) >= _WIDE_ROW_BYTES * len(block):
+        arrays["hashes"] = row_hashes(block)
     draft.pack(number, {f"{number}/{path}": rows for path, rows in arrays.items()})
     measured = {path: _numbers_of(arrays[path]) for path in ("x", *numbers)}
     return facts | {

@@ -4,8 +4,7 @@ import operator
 
 import numpy as np
 
-from batchloom.core.columns.blocks import Block, Coded, Numbers
-from batchloom.core.columns.hashes import keyed, row_hashes, words_of
+from batchloom.core.columns.hashes import keyed, words_of
 from batchloom.core.columns.names import find_columns
 from batchloom.core.kernels.indexing import Mask, Values, cut_by_weight, offsets_of, ranges
 from batchloom.core.kernels.randomness import Keys
@@ -88,7 +87,7 @@ def _places(wanted: tuple[str | int, ...], asked: tuple[str | int, ...], carried
 
 
 def _layer(context: Context, depth: int) -> Plan:
-    """Hashing is quicker than parsing, and the cache is smaller without it. A run does it once if it has the room."""
+    """The cache has the hashes of wide rows alone. A run makes the others once, if it has the room."""
     table, planner = Table([span[: depth + 1] for span in context.table.spans]), context.planner
     if (key := tuple(span[-1].folder.location for span in table.spans)) in context.row_hashes:
         return context.row_hashes[key]
@@ -102,23 +101,7 @@ def _layer(context: Context, depth: int) -> Plan:
 
 
 def _of_blocks(blocks: list[StoredBlock]) -> list[Keys]:
-    return [np.concatenate(list(map(_of_block, blocks)))]
-
-
-def _of_block(block: StoredBlock) -> Keys:
-    """The values of a bad row are anything, as are those that were made for a row which a `where` left out."""
-    facts = block.facts
-    times = {name: {way: own.read() for way, own in block.readings(name).items()} for name in facts["times"]}
-    dated = {name for name in times if times[name]}
-    texts = {name: Coded(block.codes(name).read(), block.values(name)) for name in facts["texts"].keys() - dated}
-    typed = block.columns(list(facts["typed"].keys() - dated - texts.keys()))
-    others = dated | texts.keys() | typed.keys()
-    numbers = [
-        Numbers(tuple(own), block.array(path).read()) for path, own in block.matrices.items() if set(own) - others
-    ]
-    hashes = row_hashes(Block(block.x.read(), tuple(numbers), texts, times, typed))
-    hashes[[row["position"] for row in facts["skipped"]]] = 0
-    return hashes * (block.array("left_out_by").read() == 0) if "left_out_by" in block else hashes
+    return [np.concatenate([block.hashes() for block in blocks])]
 
 
 def _keyed(cells: Cells) -> Keys:
