@@ -10,11 +10,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import accumulate
 
 from batchloom.core.cancellation import stop_if_cancelled
 from batchloom.storage.fs.base import TAIL_BYTES, UNFINISHED, Buffer, Folder, Item, Purpose, Result
-from batchloom.storage.fs.writeback import start_writeback, write_file
+from batchloom.storage.fs.writeback import start_writeback, starts_with, write_file
 
 _LOCK_POLL_SECONDS = 0.02
 _WITHOUT_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EBADF)
@@ -116,12 +115,9 @@ class LocalFolder(Folder):
         return [function(item) for item in items]
 
     def _holds(self, name: str, pieces: Sequence[Buffer]) -> bool:
-        starts = list(accumulate(map(len, pieces), initial=0))
         with open(self._path(name), "rb", buffering=0) as file:
-            tail = bytes(pieces[-1][-TAIL_BYTES:])
-            if os.pread(file.fileno(), len(tail) + 1, starts[-1] - len(tail)) != tail:
-                return False
-            return all(map(file.readall().startswith, pieces, starts))
+            tail, size = bytes(pieces[-1][-TAIL_BYTES:]), sum(map(len, pieces))
+            return os.pread(file.fileno(), len(tail) + 1, size - len(tail)) == tail and starts_with(file, pieces)
 
     def _link(self, name: str, twin: Folder) -> None:
         self._make(os.path.dirname(self._path(name)))

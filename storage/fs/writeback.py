@@ -6,7 +6,7 @@ import fcntl
 import os
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from queue import SimpleQueue
@@ -14,7 +14,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from batchloom.core.kernels.indexing import aligned_empty
+from batchloom.core.kernels.indexing import Values, aligned_empty
 from batchloom.storage.fs.base import Buffer, Purpose
 
 DIRECT_BYTES = 512 << 10  # from this size on, a file of the store goes past the page cache
@@ -31,21 +31,31 @@ def write_file(file: BinaryIO, pieces: Sequence[Buffer], purpose: Purpose) -> No
         return
     content = aligned_empty((size,), np.uint8, _ALIGNMENT)
     np.concatenate([np.frombuffer(piece, np.uint8) for piece in pieces], out=content)
-    file.write(content[_write_directly(file.fileno(), content[: size - size % _ALIGNMENT].data) :].data)
+    file.write(content[_directly(os.writev, file, content) :].data)
 
 
-def _write_directly(descriptor: int, content: memoryview) -> int:
-    """Gives the bytes that were written: none where the file system has no such writes."""
-    flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
+def starts_with(file: BinaryIO, pieces: Sequence[Buffer]) -> bool:
+    """A large file is read past the page cache, for the same reasons."""
+    ends = np.cumsum(list(map(len, pieces)))
+    content = aligned_empty((ends[-1],), np.uint8, _ALIGNMENT)
+    done = _directly(os.readv, file, content) if len(content) >= DIRECT_BYTES and hasattr(os, "O_DIRECT") else 0
+    is_whole = done + os.readv(file.fileno(), [content[done:].data]) == len(content)
+    expected = (np.frombuffer(piece, np.uint8) for piece in pieces)
+    return is_whole and all(map(np.array_equal, np.split(content, ends), expected))
+
+
+def _directly(transfer: Callable[[int, list[memoryview]], int], file: BinaryIO, content: Values) -> int:
+    """Read or write the whole pages of `content`. Gives their bytes: none where the file system cannot do that."""
+    flags = fcntl.fcntl(file, fcntl.F_GETFL)
     try:
-        fcntl.fcntl(descriptor, fcntl.F_SETFL, flags | os.O_DIRECT)
-        return os.write(descriptor, content)
+        fcntl.fcntl(file, fcntl.F_SETFL, flags | os.O_DIRECT)
+        return transfer(file.fileno(), [content[: len(content) - len(content) % _ALIGNMENT].data])
     except OSError as error:
         if error.errno != errno.EINVAL:
             raise
         return 0
     finally:
-        fcntl.fcntl(descriptor, fcntl.F_SETFL, flags)
+        fcntl.fcntl(file, fcntl.F_SETFL, flags)
 
 
 def start_writeback(path: str, purpose: Purpose) -> None:
