@@ -18,8 +18,7 @@ from batchloom.storage.recipe import Recipe
 from batchloom.storage.versions import Store
 from batchloom.tasks.facts import Schema, facts_of
 from batchloom.tasks.mover import move
-from batchloom.tasks.mover.buckets import Means
-from batchloom.tasks.mover.chunks import Chunk
+from batchloom.tasks.mover.chunks import Chunk, Means
 from batchloom.tasks.mover.rows import Readable
 from batchloom.tasks.plans.plan import Plan, as_plan
 from batchloom.tasks.plans.planner import Planner

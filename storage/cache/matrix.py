@@ -46,8 +46,8 @@ class Matrix:
     @property
     def chunk_starts(self) -> Index:
         widest = max((piece.array.row_bytes for piece in self.pieces), default=0)
-        own = (each.array.chunk_starts + each.start for each in self.pieces if 2 * each.array.row_bytes > widest)
-        return np.unique(np.concatenate([np.zeros(1, np.int64), *own]))
+        starts = (each.array.chunk_starts + each.start for each in self.pieces if 2 * each.array.row_bytes > widest)
+        return np.unique(np.concatenate([np.zeros(1, np.int64), *starts]))
 
     def read(self, start: int, stop: int, out: Values | None = None) -> Values:
         """`out` may have a wider type. Places that no column goes to keep what they had."""
@@ -56,13 +56,13 @@ class Matrix:
         for at in np.flatnonzero((starts < stop) & (stops > start)).tolist():
             first, array, stretches, _ = piece = self.pieces[at]
             low, high = max(start, first), min(stop, first + len(array))
-            own = rows[low - start : high - start]
+            target = rows[low - start : high - start]
             if not self.is_whole(piece):
-                place_columns(array.read(low - first, high - first), stretches, own)
+                place_columns(array.read(low - first, high - first), stretches, target)
             elif array.dtype == rows.dtype:
-                array.read(low - first, high - first, own)
+                array.read(low - first, high - first, target)
             else:
-                own[:] = array.read(low - first, high - first)
+                target[:] = array.read(low - first, high - first)
         return rows
 
     def missing(self) -> Index:

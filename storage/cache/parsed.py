@@ -45,7 +45,7 @@ class StoredBlock:
 
     @property
     def facts(self) -> Facts:
-        """As `store_block` gives them."""
+        """What `store_block` gave for it."""
         facts: Facts = self.part.facts["blocks"][self.number]
         return facts
 
@@ -92,10 +92,10 @@ class StoredBlock:
         from batchloom.core.columns import arrow
 
         found = {name: self._column(name) for name in names}
-        for path, own in self.matrices.items():
+        for path, held in self.matrices.items():
             lacking = [name for name in names if found[name] is None]
             if places := {
-                name: at for name, at in zip(lacking, find_columns(lacking, own), strict=True) if at is not None
+                name: at for name, at in zip(lacking, find_columns(lacking, held), strict=True) if at is not None
             }:
                 rows = self.array(path).read()
                 found |= {name: arrow.from_numpy(rows[:, at], np.isnan(rows[:, at])) for name, at in places.items()}
@@ -154,10 +154,10 @@ class ParsedInput:
     """Its blocks, where it shares one part with other inputs."""
     added: tuple[Group, ...] = ()
     """For each part, the columns that `preprocess` has made for the same rows."""
-    own_rows: int | None = None
-    """Where small files share a block, which is among the `blocks` of the first alone."""
+    shared_rows: int | None = None
+    """Its rows, where small files share a block. That block is among the `blocks` of the first file alone."""
     sharers: tuple[tuple[int, str], ...] = ()
-    """Of that first one: the others, each after the position of its first row."""
+    """For that first file: the names of the others, each after the position of its first row."""
     history: Group | None = None
     """The columns that `history` has made, for the rows of all the inputs."""
 
@@ -171,11 +171,16 @@ class ParsedInput:
 
     @property
     def rows(self) -> int:
-        return sum(map(len, self.blocks)) if self.own_rows is None else self.own_rows
+        return sum(map(len, self.blocks)) if self.shared_rows is None else self.shared_rows
 
 
-def store_block(draft: Draft, number: int, block: Block, more: Mapping[str, Values] = {}) -> Facts:
-    """As one pack, with any `more` arrays that belong to it. Its facts go to `facts_of_blocks`."""
+def store_block(
+    draft: Draft, number: int, block: Block, more: Mapping[str, Values] = {}, names_rows: bool = True
+) -> Facts:
+    """Write a block, and any `more` arrays of its rows, as one pack. Gives its facts, for `facts_of_blocks`.
+
+    `names_rows`: whether its values are among those that a row is known by.
+    """
     arrays: dict[str, Rows] = {"x": block.x, **more}
     numbers: dict[str, Sequence[str]] = {}
     texts, typed, times = dict[str, str](), dict[str, str](), dict[str, dict[str, str]]()
@@ -187,8 +192,8 @@ def store_block(draft: Draft, number: int, block: Block, more: Mapping[str, Valu
         )
         return path
 
-    for own in block.numbers:
-        numbers[put("numbers", as_small_integers(own.rows))] = own.names
+    for matrix in block.numbers:
+        numbers[put("numbers", as_small_integers(matrix.rows))] = matrix.names
     for name, cells in block.texts.items():
         texts[name] = path = f"text{len(arrays)}"
         arrays |= {f"{path}/{part}": values for part, values in _coded_arrays(cells).items()}
@@ -199,13 +204,18 @@ def store_block(draft: Draft, number: int, block: Block, more: Mapping[str, Valu
         typed[name] = put(form, values)
         if form == "time" and name not in times:
             times[name] = {ISO: typed[name]}
-        elif form == "numbers" and not any(name in own.names for own in block.numbers) and not np.isinf(values).any():
+        elif (
+            form == "numbers"
+            and not any(name in matrix.names for matrix in block.numbers)
+            and not np.isinf(values).any()
+        ):
             numbers[typed[name]] = [name]
     facts: Facts = {}
     if origin := block.origin:
         facts = {"line": int(origin.lines[0]), "unit": origin.unit}
         arrays |= {} if origin.lines[-1] - origin.lines[0] == len(block) - 1 else {"lines": origin.lines}
-    if sum(own.nbytes for rows in arrays.values() for own in to_arrays(rows)) >= _WIDE_ROW_BYTES * len(block):
+    size = sum(values.nbytes for rows in arrays.values() for values in to_arrays(rows))
+    if names_rows and size >= _WIDE_ROW_BYTES * len(block):
         arrays["hashes"] = row_hashes(block)
     draft.pack(number, {f"{number}/{path}": rows for path, rows in arrays.items()})
     measured = {path: _numbers_of(arrays[path]) for path in ("x", *numbers)}
@@ -229,10 +239,15 @@ def store_block(draft: Draft, number: int, block: Block, more: Mapping[str, Valu
 
 
 def facts_of_blocks(blocks: Sequence[Facts]) -> Facts:
-    """Of the group that holds them. It lists the names of a matrix's columns once, since they may be thousands."""
+    """The facts of a group of blocks. They list the names of a matrix's columns once, since those may be thousands."""
     names: dict[tuple[str, ...], int] = {}
     numbered = [
-        block | {"numbers": {path: names.setdefault(tuple(own), len(names)) for path, own in block["numbers"].items()}}
+        block
+        | {
+            "numbers": {
+                path: names.setdefault(tuple(columns), len(names)) for path, columns in block["numbers"].items()
+            }
+        }
         for block in blocks
     ]
     return {"blocks": numbered, "names": list(names)}
@@ -265,7 +280,7 @@ def _coded_arrays(column: Coded) -> dict[str, Values]:
 
 
 def _numbers_of(rows: Rows) -> Values:
-    """With one column where the rows have no named ones."""
+    """The values as a matrix, which has one column where the rows have no named ones."""
     return rows.data[:, None] if isinstance(rows, Csr) else rows if rows.ndim == 2 else rows.reshape(-1, 1)
 
 

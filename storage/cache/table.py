@@ -129,11 +129,11 @@ class Table:
         return [
             each
             for layers in self._layers
-            for each in next((own for own in layers if not has or has(own[0].block)), layers[-1])
+            for each in next((layer for layer in layers if not has or has(layer[0].block)), layers[-1])
         ]
 
     def all_blocks(self) -> list[Placed]:
-        return [each for layers in self._layers for own in reversed(layers) for each in own] + self._of_history
+        return [each for layers in self._layers for layer in reversed(layers) for each in layer] + self._of_history
 
     def examples(self) -> list[Any]:
         """Each block's array or sparse rows, where the features have no names."""
@@ -143,9 +143,11 @@ class Table:
         """These columns side by side, or at these places in rows of some width."""
         wanted = dict(zip(names, range(len(names)) if places is None else places, strict=True))
         pieces, known = [], dict[object, tuple[dict[str, list[Stretch]], dict[str, int]]]()
-        made = {name for _, block in self._of_history[:1] for own in block.matrices.values() for name in own}
-        of_history, of_spans = ({name: at for name, at in wanted.items() if (name in made) == own} for own in (1, 0))
-        for left, layers in [(of_history, [self._of_history]), *((of_spans, own) for own in self._layers)]:
+        made = {name for _, block in self._of_history[:1] for columns in block.matrices.values() for name in columns}
+        of_history, of_spans = (
+            {name: at for name, at in wanted.items() if (name in made) == is_made} for is_made in (1, 0)
+        )
+        for left, layers in [(of_history, [self._of_history]), *((of_spans, layer) for layer in self._layers)]:
             for blocks in layers:
                 for start, block in blocks if left else ():
                     matrices = block.matrices
@@ -153,8 +155,8 @@ class Table:
                         known[key] = _stretches(left, matrices, block.part.facts.get("spelt_as_asked", False))
                     found, rest = known[key]
                     pieces += [
-                        Piece(start, block.array(path), tuple(own), block.facts["missing"].get(path, []))
-                        for path, own in found.items()
+                        Piece(start, block.array(path), tuple(stretches), block.facts["missing"].get(path, []))
+                        for path, stretches in found.items()
                     ]
                 left = left and rest
             assert not left, left
@@ -174,10 +176,10 @@ class Table:
         return self.blocks(lambda block: block.find("times", name) is not None)
 
     def tallies(self, name: str) -> list[Tally]:
-        return [own for _, block in self.blocks(lambda block: block.tally(name)) if (own := block.tally(name))]
+        return [tally for _, block in self.blocks(lambda block: block.tally(name)) if (tally := block.tally(name))]
 
     def kind(self, name: str) -> Kind:
-        is_added = any(own[0].block.tally(name) for layers in self._layers for own in layers[:-1])
+        is_added = any(layer[0].block.tally(name) for layers in self._layers for layer in layers[:-1])
         return self.kept[name] if name in self.kept and not is_added else common_kind(self.tallies(name))
 
     def skipped(self, inputs: Sequence[ParsedInput]) -> list[Facts]:
@@ -205,10 +207,10 @@ def _stretches(
     """By array, where its wanted columns go. Also the columns that none of the arrays has."""
     held = [(path, at) for path, names in matrices.items() for at in range(len(names))]
     pairs, rest = dict[str, list[tuple[int, int]]](), {}
-    names = [name for own in matrices.values() for name in own]
+    names = [name for columns in matrices.values() for name in columns]
     for (name, place), at in zip(wanted.items(), find_columns(list(wanted), names), strict=True):
         if at is None or (is_exact and names[at] != name):
             rest[name] = place
         else:
             pairs.setdefault(held[at][0], []).append((place, held[at][1]))
-    return {path: stretches_of(*np.array(own).T) for path, own in pairs.items()}, rest
+    return {path: stretches_of(*np.array(moves).T) for path, moves in pairs.items()}, rest

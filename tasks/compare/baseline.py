@@ -6,19 +6,22 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
+from typing import Any
 
 import numpy as np
 
 from batchloom.core.columns.names import column_key, list_of
+from batchloom.core.columns.vocabulary import means_missing
 from batchloom.core.errors import DamagedError
 from batchloom.core.kernels.clock import ticks_of
-from batchloom.core.kernels.indexing import Index, offsets_of
+from batchloom.core.kernels.indexing import Index, distinct, grouped, offsets_of
 from batchloom.core.settings.division import Fold
 from batchloom.storage.cache.fingerprints import content_hash
 from batchloom.storage.cache.parsed import ParsedInput
+from batchloom.storage.cache.table import Cells
 from batchloom.storage.groups import Draft, Facts, Group, digest
-from batchloom.tasks.compare.columns import Columns
-from batchloom.tasks.compare.text_values import values_in
+from batchloom.tasks.compare.shifts import Measures
 from batchloom.tasks.context import Context, Notes, Setup
 from batchloom.tasks.facts import OUTSIDE_RANGE, REPEATED, facts_of
 from batchloom.tasks.plans.matching import NEW
@@ -27,6 +30,7 @@ from batchloom.tasks.plans.plan import Plan, as_plan, constant, counting, joined
 from batchloom.tasks.plans.planner import Planner
 from batchloom.tasks.survey import PARSED, PREPROCESSED
 from batchloom.tasks.table.fields import Fields
+from batchloom.tasks.table.files import file_codes, series_are_files
 from batchloom.tasks.table.identity import prepared_values, without_repeats
 from batchloom.tasks.table.statistics import statistics_of
 
@@ -34,6 +38,7 @@ KNOWN = "known"
 """The group with each row's `hashes`, and with what a holdout by chance records."""
 
 _SERIES = "baseline/series"
+_BLOCKS_AT_A_TIME = 32  # each may hold all the values
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,7 @@ class Baseline:
 
     @property
     def rows(self) -> int:
-        """Within the range of time, and each once."""
+        """How many rows lay within the range of time, without repeats."""
         return self.source_rows - _not_counted(self.version.facts["left_out"])
 
     @property
@@ -66,14 +71,14 @@ class Baseline:
     @property
     def targets(self) -> dict[str, list[float]]:
         """The train mean, deviation and least value of each target that is no feature. Format 2 lacks the last."""
-        return {name: [*own, np.nan][:3] for name, own in self.recorded.get("targets", {}).items()}
+        return {name: [*figures, np.nan][:3] for name, figures in self.recorded.get("targets", {}).items()}
 
     def newest_series(self) -> list[str]:
-        """Those with a row at the newest time."""
+        """The series with a row at the newest time."""
         return list(json.loads(self.version.read(_SERIES).tobytes())) if _SERIES in self.version else []
 
     def hashes(self, planner: Planner) -> Plan | None:
-        """Of each row's prepared values. None for an older format, and where they are damaged."""
+        """The hash of each row's prepared values. None for an older format, and where they are damaged."""
         with suppress(KeyError, DamagedError):
             array = self.version.array(f"{KNOWN}/hashes")
             return planner.for_at_least(len(array)).make(np.asarray, as_plan(array))
@@ -94,9 +99,8 @@ class Baseline:
         """
         sources = self.version.facts["sources"]
         starts = offsets_of([each["rows"] for each in sources]).tolist()
-        by_hash, by_path = (
-            {each[key]: at for at, each in reversed(list(enumerate(sources)))} for key in ("hash", "path")
-        )
+        numbered = list(enumerate(sources))[::-1]
+        by_hash, by_path = ({each[key]: at for at, each in numbered} for key in ("hash", "path"))
         found = []
         for parsed in context.files:
             old = by_path.get(parsed.input.name)
@@ -113,7 +117,7 @@ class Baseline:
 
 
 def data_key(setup: Setup) -> str:
-    """Of all the rows, as they are parsed and preprocessed."""
+    """A key of all the rows, as they are parsed and preprocessed."""
     return digest([setup.keys.get(stage) for stage in (PARSED, PREPROCESSED)])
 
 
@@ -141,7 +145,7 @@ def record_baseline(context: Context, fields: Fields, draft: Draft) -> Facts:
 
 
 def known_arrays(context: Context) -> dict[str, Plan]:
-    """By their paths in the version."""
+    """What a version records of each row, by the paths of the arrays."""
     if isinstance(context.pipeline.holdout, Fold):
         return {}
     paths = _known_in(context.entries["holdout"]).values() if "holdout" in context.entries else ()
@@ -153,7 +157,7 @@ def row_hashes(context: Context) -> Plan:
 
 
 def read_columns(context: Context) -> set[str]:
-    """Those that the first file's rows are known by, where they have no id."""
+    """The columns that the first file's rows are known by, where they have no id."""
     block = context.table.blocks(lambda block: False)[0].block
     tables = (*block.matrices.values(), *(block.facts[table] for table in ("texts", "typed", "times")))
     return {column_key(list_of(name)) for names in tables for name in names}
@@ -172,13 +176,13 @@ def rows_in(planner: Planner, version: Group, subsets: Sequence[str], count: int
     return mark(planner, planner.make(partial(_between, count), rows), count)
 
 
-def measure_targets(context: Context, fields: Fields, chosen: Plan | None = None) -> Columns:
+def measure_targets(context: Context, fields: Fields, chosen: Plan | None = None) -> Measures:
     field = next(field for field in fields.all if field.kind == "targets")
-    return Columns.of(statistics_of(context, fields, field, chosen), fields.names(field), False, 1)
+    return Measures.of(statistics_of(context, fields, field, chosen), fields.names(field), False, 1)
 
 
 def rows_in_range(context: Context) -> int:
-    """Each once."""
+    """How many rows lie within the range of time, without repeats."""
     outside = sum(_not_counted(facts_of(entry, Notes).left_out) for entry in context.entries.values())
     return sum(parsed.rows for parsed in context.files) - outside
 
@@ -189,10 +193,8 @@ def ticks_by_row(context: Context) -> Plan:
 
 def complete_rows(context: Context) -> Plan:
     """The source's rows that are kept, and have their label and targets. Held-out files have times of their own."""
-    complete, count = (
-        context.plan("catalog", "usable") & context.plan("catalog", "answered"),
-        context.schema.subsets["train"][1],
-    )
+    complete = context.plan("catalog", "usable") & context.plan("catalog", "answered")
+    count = context.schema.subsets["train"][1]
     return joined([complete[:count], constant(len(complete) - count, False)])
 
 
@@ -226,4 +228,26 @@ def _of_targets(context: Context, fields: Fields) -> dict[str, list[float]]:
         return {}
     columns = measure_targets(context, fields)
     rows = zip(columns.keys.tolist(), np.column_stack([columns.mean, columns.std, columns.least]), strict=True)
-    return {name: own.tolist() for name, own in rows if name in names and np.isfinite(own).all()}
+    return {name: figures.tolist() for name, figures in rows if name in names and np.isfinite(figures).all()}
+
+
+def values_in(context: Context, column: str, chosen: Plan) -> set[str]:
+    """The distinct labels or series of the chosen rows, without the values that mean missing."""
+    import pyarrow as pa
+
+    from batchloom.core.columns import arrow
+
+    if column == "series" and series_are_files(context):
+        codes, names = file_codes(context)
+        return set(compress(names.to_pylist(), context.planner.tally(codes.where(chosen), len(names))))
+
+    def used(block: Cells) -> object:
+        values, codes = block.values(), distinct(block.codes()[chosen[block.rows].read()])
+        codes = codes[codes >= 0]
+        return values.take(arrow.from_numpy(codes[~means_missing(values)[codes]]))
+
+    layout, found = context.inputs[0].layout, list[Any]()
+    blocks = context.table.cells(layout.series_key if column == "series" else str(layout.label))
+    for some in grouped([block for block in blocks if chosen[block.rows].read().any()], _BLOCKS_AT_A_TIME):
+        found = [pa.concat_arrays([*found, *context.each(used, some)]).unique()]
+    return set(found[0].to_pylist()) if found else set()

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import islice
+from itertools import compress, islice
 
 import numpy as np
 
@@ -16,9 +16,15 @@ from batchloom.core.kernels.indexing import Mask
 from batchloom.core.settings.before_entries import names_in
 from batchloom.core.settings.comparing import KEEPING_SUBSETS, changed_settings
 from batchloom.storage.cache.parsed import StoredBlock
-from batchloom.tasks.compare.baseline import Baseline, complete_rows, measure_targets, row_hashes, ticks_by_row
-from batchloom.tasks.compare.columns import MOST_NAMED, Columns, Shifts
-from batchloom.tasks.compare.text_values import values_in
+from batchloom.tasks.compare.baseline import (
+    Baseline,
+    complete_rows,
+    measure_targets,
+    row_hashes,
+    ticks_by_row,
+    values_in,
+)
+from batchloom.tasks.compare.shifts import MOST_NAMED, Measures, Shifts
 from batchloom.tasks.context import Context
 from batchloom.tasks.plans.matching import NEW, common_start, earlier_places, equals
 from batchloom.tasks.plans.ordering import take
@@ -41,7 +47,7 @@ class NewRows:
 
     @cached_property
     def chosen(self) -> Plan:
-        """Without the rows that cannot be read or are not asked for, but with those that lack a value."""
+        """A mask of the new rows: without those that are bad or not asked for, but with those that lack a value."""
         context, asked = self.context, self.context.plan("catalog", "asked")
         if "resample" in context.entries:  # a step that was only filled in is no row
             asked &= context.plan("resample", "rows").having(operator.ge, 0)
@@ -53,7 +59,7 @@ class NewRows:
 
     @cached_property
     def measured(self) -> int:
-        """Those that are not ahead of their series' last target, where only `source.future` is known."""
+        """How many are not ahead of their series' last target, where only `source.future` is known."""
         return self.context.planner.count(self._measured)
 
     @cached_property
@@ -73,22 +79,19 @@ class NewRows:
         if not (self.baseline and self.measured):
             return []
         layout, found = self.context.schema.layout, []
-        before, now = Columns.of_train(self.baseline.version), self._features
-        if before.kind == now.kind:
+        before, now = Measures.of_train(self.baseline.version), self._features
+        if before.is_like(now):
             # A sparse column that train never had has no deviation to measure by.
             keys = before.keys if self.context.schema.sparse else np.intersect1d(before.keys, now.keys)
             # One row of a rare category is many deviations, so encoded columns do not count.
-            keys = np.intersect1d(keys, [*layout.numbers, *layout.targets]) if now.kind.is_named else keys
+            keys = np.intersect1d(keys, [*layout.numbers, *layout.targets]) if now.is_named else keys
             found.append(Shifts(before.at(keys), now.at(keys)))
         recorded = self.baseline.targets
         if names := [name for name in recorded if name in layout.targets and name not in self.context.schema.features]:
             now = measure_targets(self.context, self._fields, self._measured).at(np.array(names))
             mean, std, least = np.array([recorded[name] for name in names]).T
-            found.append(
-                Shifts(
-                    replace(now, count=np.full(len(names), self.baseline.rows), mean=mean, std=std, least=least), now
-                )
-            )
+            before = replace(now, count=np.full(len(names), self.baseline.rows), mean=mean, std=std, least=least)
+            found.append(Shifts(before, now))
         return found
 
     @cached_property
@@ -97,16 +100,15 @@ class NewRows:
         if not self.measured:
             return {}
         context, columns, known = self.context, self._features, self._features.count
-        values = self.measured * (math.prod(context.schema.shape) // len(known) if columns.kind.dimensions > 1 else 1)
-        is_number = np.isin(columns.keys, context.schema.layout.numbers) if columns.kind.is_named else True
+        values = self.measured * (math.prod(context.schema.shape) // len(known) if columns.dimensions > 1 else 1)
+        is_number = np.isin(columns.keys, context.schema.layout.numbers) if columns.is_named else True
         incomplete = np.flatnonzero((known < values) & is_number).tolist()
         shares = {columns.name(at): (values - int(known[at])) / values for at in incomplete}
         counts = {name: context.planner.count(rows & self._measured) for name, rows in self._lacking().items()}
         for number, name in enumerate(context.schema.layout.dates):
             if name in context.schema.features:
-                counts[name] = context.planner.count(
-                    context.plan("catalog", f"dates/{number}").map(np.isnat) & self._measured
-                )
+                is_missing = context.plan("catalog", f"dates/{number}").map(np.isnat)
+                counts[name] = context.planner.count(is_missing & self._measured)
         shares |= {name: count / self.measured for name, count in counts.items() if count}
         return dict(sorted(shares.items(), key=lambda pair: -pair[1]))
 
@@ -116,7 +118,7 @@ class NewRows:
             return 0
         facts, layout, recorded = self.baseline.version.facts, self.context.schema.layout, self.baseline.recorded
         if not self.context.schema.features and name not in self.answers:
-            before = Columns.of_train(self.baseline.version)
+            before = Measures.of_train(self.baseline.version)
             known = (count for at, count in enumerate(before.count) if before.name(at) == name)
             return float(1 - next(known, 0) / max(1, before.count.max(initial=0)))
         role = "series" if name == layout.series else "time" if name in layout.time else None
@@ -155,7 +157,7 @@ class NewRows:
 
     @cached_property
     def lost_series(self) -> list[str]:
-        """Those of the last version's newest time that do not go on."""
+        """The series that had a row at the last version's newest time, and do not go on."""
         if not self.baseline or self.context.schema.layout.series is None or "time" not in self.context.catalog:
             return []
         if (newest := self.baseline.newest_time) is None:
@@ -163,22 +165,19 @@ class NewRows:
         ticks, complete = ticks_by_row(self.context), complete_rows(self.context)
         # Where nothing later has come, as when old rows are mended, a series only has to be still there.
         goes_on = self.context.planner.count(self.chosen & complete & ticks.having(operator.gt, newest))
-        present = values_in(
-            self.context, "series", complete & (self.chosen if goes_on else ticks.having(operator.ge, newest))
-        )
+        latest = self.chosen if goes_on else ticks.having(operator.ge, newest)
+        present = values_in(self.context, "series", complete & latest)
         return [series_text(name) for name in self.baseline.newest_series() if name not in present]
 
     @cached_property
     def classes(self) -> list[str]:
-        """Those that the last version lacked, also where their rows are left out."""
+        """The classes that the last version lacked, also where their rows are left out."""
         schema, known = self.context.schema, self.baseline and self.baseline.version.facts["classes"]
         if not known or schema.classes is None:
             return []
         if self.context.pipeline.source.classes:
             codes = self.context.plan("catalog", "label").where(self.chosen)
-            labels = {
-                schema.classes[code] for code in np.flatnonzero(self.context.planner.tally(codes, len(schema.classes)))
-            }
+            labels = set(compress(schema.classes, self.context.planner.tally(codes, len(schema.classes))))
         else:
             labels = values_in(self.context, "label", self.chosen)
         # A LibSVM label is a number, however it is spelt.
@@ -216,10 +215,10 @@ class NewRows:
         return Fields(self.context)
 
     @cached_property
-    def _features(self) -> Columns:
+    def _features(self) -> Measures:
         fields, schema = self._fields, self.context.schema
         statistics = statistics_of(self.context, fields, fields.x, self._measured)
-        return Columns.of(statistics, fields.names(fields.x), schema.sparse, len(schema.shape))
+        return Measures.of(statistics, fields.names(fields.x), schema.sparse, len(schema.shape))
 
     def _lacking(self) -> dict[str, Plan]:
         """The rows without a value, for the columns that are not among the numbers of the features."""

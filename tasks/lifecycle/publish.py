@@ -9,8 +9,7 @@ from batchloom.storage.groups import Group
 from batchloom.storage.versions import Store
 from batchloom.tasks.compare import drift
 from batchloom.tasks.compare.baseline import Baseline
-from batchloom.tasks.compare.moved import moved_examples_warning
-from batchloom.tasks.compare.renumbering import renumbering_warning
+from batchloom.tasks.compare.drift import moved_examples_warning, renumbering_warning
 from batchloom.tasks.context import Context
 from batchloom.tasks.events import StageReport
 

@@ -6,8 +6,7 @@ output is cut into buckets, and the rows are scattered to the buckets that need 
 
 from itertools import zip_longest
 
-from batchloom.tasks.mover.buckets import Means
-from batchloom.tasks.mover.chunks import Chunk, Place
+from batchloom.tasks.mover.chunks import Chunk, Means, Place
 from batchloom.tasks.mover.gathering import Gathering
 from batchloom.tasks.mover.rows import Readable
 from batchloom.tasks.mover.scatter import scatter_and_write

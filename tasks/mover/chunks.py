@@ -1,13 +1,40 @@
-"""The output, chunk by chunk, with the source rows that each chunk is made of."""
+"""The output of the mover: its chunks, the source rows that each is made of, and the writing of a few at a time."""
 
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
+from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
 
-from batchloom.core.kernels.indexing import Index, steps
-from batchloom.core.kernels.rows import Csr, Rows
+from batchloom.core.cancellation import stop_if_cancelled
+from batchloom.core.kernels.indexing import Index, offsets_of, ranges, steps
+from batchloom.core.kernels.rows import Csr, Rows, between
 from batchloom.storage.arrays import Array
+from batchloom.storage.fs.base import Folder
+from batchloom.storage.fs.writeback import DIRECT_BYTES
 from batchloom.tasks.plans.plan import Plan, as_plan
+from batchloom.tasks.runtime.executor import Executor
+from batchloom.tasks.runtime.resources import mappable_bytes
+
+AT_A_TIME = 4  # Python is slow after each take, which has emptied the CPU's cache
+_WRITERS = 3  # they mostly wait, for the disk or the server
+
+CHUNKS_IN_FLIGHT = (_WRITERS + 2) * AT_A_TIME  # each writer's, and those that are being taken and joined
+
+
+@dataclass(frozen=True)
+class Means:
+    """All that the mover works with."""
+
+    executor: Executor
+    scratch: Folder
+    chunk_bytes: int
+    fan_out: int
+    """The most groups of buckets that one pass scatters to."""
+    mappable_bytes: int = field(default_factory=mappable_bytes)
 
 
 @dataclass(frozen=True)
@@ -78,3 +105,32 @@ def sparse_chunks(data: Array, indices: Array, indptr: Plan | Index, ids: Plan |
         Chunk(Place((data, indices), start, stop, skip=start - low), plan[first:last], (high - low) * entry_bytes)
         for start, stop, first, last, low, high in edges.tolist()
     ]
+
+
+_Filled = list[tuple[Place, Rows]]
+
+
+def write_chunks(places: Sequence[Place], ids: Iterable[Index], take: Callable[[Index], Rows]) -> int:
+    """`ids`: of each place's rows. Gives how many chunks are shared with the last version."""
+    batches, array = _filled(places, iter(ids), take), places[0].arrays[0]
+    if len(places) <= AT_A_TIME or array.purpose != "store" or array.chunk_rows * array.row_bytes < DIRECT_BYTES:
+        return sum(map(_write, batches))
+    shared, pending = 0, deque[Future[int]]()
+    with ThreadPoolExecutor(_WRITERS, "batchloom writer") as writers:
+        for batch in batches:
+            if len(pending) == _WRITERS:
+                shared += pending.popleft().result()
+            pending.append(writers.submit(copy_context().run, _write, batch))
+        return shared + sum(each.result() for each in pending)
+
+
+def _filled(places: Sequence[Place], ids: Iterator[Index], take: Callable[[Index], Rows]) -> Iterator[_Filled]:
+    for first, last in steps(len(places), AT_A_TIME):
+        stop_if_cancelled()
+        wanted = list(islice(ids, last - first))
+        rows, bounds = take(np.concatenate(wanted)), ranges(offsets_of(list(map(len, wanted))))
+        yield [(place, between(rows, *span)) for place, span in zip(places[first:last], bounds, strict=True)]
+
+
+def _write(batch: _Filled) -> int:
+    return sum(place.write(rows) for place, rows in batch)

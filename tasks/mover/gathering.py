@@ -11,10 +11,8 @@ from batchloom.core.kernels.rows import Rows, concatenate
 from batchloom.storage.arrays import Array
 from batchloom.storage.cache.mapped import MappedFile, Watch, can_map, map_object
 from batchloom.storage.cache.matrix import Matrix
-from batchloom.tasks.mover.buckets import Means
-from batchloom.tasks.mover.chunks import Chunk
+from batchloom.tasks.mover.chunks import AT_A_TIME, CHUNKS_IN_FLIGHT, Chunk, Means, write_chunks
 from batchloom.tasks.mover.rows import BOOKKEEPING_BYTES, Readable, SparseRows, opened, pieces_of, stored_in, widest_row
-from batchloom.tasks.mover.writing import AT_A_TIME, CHUNKS_IN_FLIGHT, write_chunks
 
 KEPT_SHARE = 0.7  # of the budget, for rows that are read into memory; the rest is for the chunks in flight
 
@@ -29,7 +27,7 @@ class Gathering:
     take: Take
     watch: Watch
     most_rows: int
-    """To take at once. A stored row may be far wider than what is kept of it, such as one column."""
+    """How many rows are taken at once. A stored row may be far wider than what is kept of it, such as one column."""
 
     @classmethod
     def of(cls, means: Means, source: Readable) -> "Gathering | None":
@@ -41,12 +39,12 @@ class Gathering:
             mapped, arrays, size = {}, [], 0
         limit = min(_CHUNKS_PER_READ * means.chunk_bytes, means.executor.memory // (8 * means.executor.threads))
         held = {key: pieces_of(each, limit + 1) for key, each in stored.items() if key not in mapped}
-        if sum(own for _, own in held.values()) > KEPT_SHARE * means.executor.memory:
+        if sum(held_bytes for _, held_bytes in held.values()) > KEPT_SHARE * means.executor.memory:
             return None
 
         objects = [(array, number) for array in arrays for number in range(len(array.objects()))]
         tasks = grouped(objects, _OBJECTS_PER_TASK)
-        found = [each for own in means.executor.map("mapping", _map_objects, None, tasks) for each in own]
+        found = [each for done in means.executor.map("mapping", _map_objects, None, tasks) for each in done]
         contents = (rows for rows, _ in found)
         takes = {key: _from_mapped(stored[key], matrices, contents) for key, matrices in mapped.items()}
         for key, (bounds, _) in held.items():
@@ -83,11 +81,11 @@ class Gathering:
 
 
 def _mappable(rows: Readable) -> list[Matrix]:
-    """What it consists of. Empty where that cannot be mapped."""
+    """The matrices that hold the rows, or none if they cannot all be mapped."""
     if isinstance(rows, SparseRows):
         # A row's entries are taken as one run, so they must lie in one object.
         entries = [[piece.array for piece in matrix.pieces] for matrix in (rows.data, rows.indices)]
-        if any(len(array.objects()) > 1 or array.dtype != own[0].dtype for own in entries for array in own):
+        if any(len(array.objects()) > 1 or array.dtype != arrays[0].dtype for arrays in entries for array in arrays):
             return []
         matrices = [rows.data, rows.indices, Matrix.joined([rows.indptr])]
     else:

@@ -43,6 +43,8 @@ Opener = Callable[[Readable, int, int], Take]
 
 @dataclass(frozen=True)
 class SparseRows:
+    """Sparse rows whose entries lie in many blocks."""
+
     data: Matrix
     indices: Matrix
     indptr: Array
@@ -93,7 +95,7 @@ class Derived:
 
 
 class Picked(Derived):
-    """Each row is made of other rows of one input: `pick(take, ids)`. They lie at most `reach` rows further on."""
+    """Row i is made by `pick(take, ids)` of the input's rows from i to i + `reach`."""
 
     def __init__(
         self, pick: Callable[[Take, Index], Rows], rows: Readable, shape: tuple[int, ...], reach: int = 0
@@ -124,7 +126,7 @@ def _windows(offsets: Index, take: Take, ids: Index) -> Values:
 
 
 def with_zeros(rows: Readable, shape: tuple[int, ...]) -> Picked:
-    """After the rows, which have this shape, one more of zeros."""
+    """The rows, each of this shape, and after them one row of zeros."""
     return Picked(partial(_or_zeros, rows.shape[0], shape, rows.dtype), rows, (rows.shape[0] + 1, *shape))
 
 
@@ -147,7 +149,7 @@ def opened(source: Readable, start: int, stop: int, opener: Opener = _read_range
 
 def stored_in(source: Readable) -> list[Readable]:
     """The sources that it is derived from in the end, or else itself."""
-    return [each for own in source.inputs for each in stored_in(own)] if isinstance(source, Derived) else [source]
+    return [each for input in source.inputs for each in stored_in(input)] if isinstance(source, Derived) else [source]
 
 
 def bytes_per_row(rows: Readable) -> int:

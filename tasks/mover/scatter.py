@@ -1,7 +1,8 @@
 """Send the rows of a source to the buckets that need them, by way of scratch files.
 
-Where there are more buckets than the fan-out, they go to groups of buckets, which are then scattered in turn. A plan
-that is nearly sequential needs no pass: each bucket reads its rows from the source.
+A bucket is some chunks of the output, which one task gathers. Where there are more buckets than the fan-out, the rows
+go to groups of buckets, which are then scattered in turn. A plan that is nearly sequential needs no pass: each bucket
+reads its rows from the source.
 """
 
 import secrets
@@ -12,30 +13,147 @@ from itertools import islice
 
 import numpy as np
 
-from batchloom.core.kernels.indexing import Index, cut_by_weight, distinct, offsets_of, ranges
-from batchloom.core.kernels.rows import take, to_arrays
+from batchloom.core.errors import DamagedError
+from batchloom.core.kernels.indexing import Index, cut_by_weight, distinct, distinct_and_places, offsets_of, ranges
+from batchloom.core.kernels.resident import Take
+from batchloom.core.kernels.rows import Rows, concatenate, from_arrays, take, to_arrays
 from batchloom.storage.cache.parcels import Parcel, pack, unpack
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.fs.space import free_bytes, refuse_past
-from batchloom.tasks.mover.buckets import (
-    COPIES_PER_TASK,
-    TASKS_PER_THREAD,
-    Bucket,
-    Fragment,
-    Job,
-    Means,
-    Scattered,
-    ids_of,
-    write_buckets,
-)
-from batchloom.tasks.mover.chunks import Chunk
+from batchloom.tasks.mover.chunks import Chunk, Means, Place, write_chunks
 from batchloom.tasks.mover.rows import BOOKKEEPING_BYTES, Readable, opened, pieces_of
 from batchloom.tasks.plans.plan import Plan
 from batchloom.tasks.plans.planner import Planner
+from batchloom.tasks.runtime.executor import Executor
 
+_COPIES_PER_TASK = 4  # an open piece, the rows taken from it, those taken before, and all of them joined
+_TASKS_PER_THREAD = 4
 _PREFERRED_BYTES = 64 << 20  # of a bucket or a piece: larger ones are no faster
 _TOLERATED_READS = 3  # scattering reads, writes and reads again, so reading this often costs no more
 _LEAN = 4  # sorting ids takes a quarter of what work on a range of a plan may
+
+
+Bucket = list[Chunk]
+
+
+@dataclass(frozen=True)
+class Fragment:
+    """Some rows of one piece, after their ids, which rise from `first` to `last`."""
+
+    parcel: Parcel
+    first: int
+    last: int
+    like: Rows
+
+
+@dataclass(frozen=True)
+class Scattered:
+    """The rows that one group of buckets needs, each once, as a pass of the mover left them."""
+
+    fragments: list[Fragment]
+
+    def pieces(self, limit: int) -> Index:
+        weights = offsets_of([fragment.parcel.size for fragment in self.fragments])
+        edges = np.array([*(fragment.first for fragment in self.fragments), self.fragments[-1].last + 1])
+        return edges[cut_by_weight(weights, limit)]
+
+    def open(self, start: int, stop: int) -> Take:
+        parcels = [each.parcel for each in self.fragments if each.first < stop and each.last >= start]
+        held, *arrays = unpack(*parcels)
+        rows = from_arrays(arrays, like=self.fragments[0].like)
+        return lambda ids: rows if np.array_equal(ids, held) else take(rows, np.searchsorted(held, ids))
+
+    def discard(self) -> None:
+        """The fragments have a folder to themselves, which object storage removes in two requests."""
+        self.fragments[0].parcel.folder.remove()
+
+
+@dataclass(frozen=True)
+class Job:
+    """Buckets, and where their rows are: `scattered`, or else still in the original source."""
+
+    buckets: list[Bucket]
+    bounds: Index
+    """Of the pieces in which those rows are read."""
+    scattered: Scattered | None = None
+
+    def reads_more_than(self, times: float, least_share: float) -> bool:
+        """Whether gathering each bucket would read the rows more than this many times over.
+
+        Even one row of a piece costs `least_share` of it, since chunks are read whole.
+        """
+        if len(self.buckets) <= times:
+            return False
+        allowed = times * (self.bounds[-1] - self.bounds[0])
+        for bucket in self.buckets:
+            ids = distinct(ids_of(bucket))
+            bounds = _around(ids, self.bounds)
+            cuts = np.searchsorted(ids, bounds)
+            used = np.flatnonzero(np.diff(cuts))
+            spans = ids[cuts[used + 1] - 1] - ids[cuts[used]] + 1
+            allowed -= np.maximum(spans, np.diff(bounds)[used] * least_share).sum()
+            if allowed < 0:
+                return True
+        return False
+
+
+def ids_of(bucket: Bucket) -> Index:
+    return np.concatenate([chunk.ids for chunk in bucket])
+
+
+def write_buckets(executor: Executor, source: Readable, jobs: list[Job], task_bytes: int, scratch: Folder) -> int:
+    """Write every bucket. Gives how many chunks are shared with the last version."""
+    buckets = [(job, bucket) for job in jobs for bucket in job.buckets]
+    if executor is executor.here:
+        return sum(executor.map("writing", lambda _, each: _gather(source, _plan(*each)), None, buckets, task_bytes))
+    # A cluster's workers get the ids by way of `scratch`, which keeps them out of the graph.
+    tasks = executor.here.map("planning", _plan_in_scratch, scratch, list(enumerate(buckets)))
+    return sum(executor.map("writing", _gather, source, tasks, task_bytes))
+
+
+@dataclass(frozen=True)
+class _Gather:
+    scattered: Scattered | None
+    is_last_reader: bool
+    plan: list[Index] | Parcel
+    """The ids, how many of them each place takes, and the bounds of the source's pieces."""
+    places: list[Place]
+
+
+def _plan(job: Job, bucket: Bucket, parcel: tuple[Folder, str] | None = None) -> _Gather:
+    plan = [ids_of(bucket), np.array([len(chunk.ids) for chunk in bucket]), job.bounds]
+    places = [chunk.place for chunk in bucket]
+    return _Gather(job.scattered, len(job.buckets) == 1, pack(*parcel, plan) if parcel else plan, places)
+
+
+def _plan_in_scratch(folder: Folder, numbered: tuple[int, tuple[Job, Bucket]]) -> _Gather:
+    number, (job, bucket) = numbered
+    return _plan(job, bucket, (folder, str(number)))
+
+
+def _gather(source: Readable, task: _Gather) -> int:
+    ids, counts, bounds = unpack(task.plan) if isinstance(task.plan, Parcel) else task.plan
+    needed, positions = distinct_and_places(ids)
+    open_range = task.scattered.open if task.scattered else partial(opened, source)
+    by_piece = np.split(needed, np.searchsorted(needed, _around(needed, bounds)[1:-1]))
+    try:
+        rows = concatenate([open_range(int(part[0]), int(part[-1]) + 1)(part) for part in by_piece if len(part)])
+    except DamagedError:
+        # Dask runs a task again if its worker dies before reporting, and by then it may have discarded its rows.
+        if task.scattered and all(place.is_written() for place in task.places):
+            return 0
+        raise
+    shared = write_chunks(task.places, np.split(positions, counts.cumsum()[:-1]), partial(take, rows))
+    if task.scattered and task.is_last_reader:
+        # Removed this early, most of it never reaches the disk.
+        task.scattered.discard()
+    return shared
+
+
+def _around(ids: Index, bounds: Index) -> Index:
+    """The bounds of the pieces from that of the first of the rising ids to that of the last."""
+    first, last = np.searchsorted(bounds, ids[[0, -1]], side="right")
+    return bounds[first - 1 : last + 1]
 
 
 @dataclass(frozen=True)
@@ -60,7 +178,7 @@ def scatter_and_write(means: Means, source: Readable, chunks: list[Chunk]) -> in
         unsettled = [job for job, verdict in zip(jobs, verdicts, strict=True) if verdict]
         jobs = settled + scatter_pass(means, source, unsettled, limit, scratch / secrets.token_hex(4))
         tolerated = _TOLERATED_READS
-    task_bytes = COPIES_PER_TASK * max(limit, int(np.diff(weights).max()))
+    task_bytes = _COPIES_PER_TASK * max(limit, int(np.diff(weights).max()))
     shared = write_buckets(means.executor, source, jobs, task_bytes, scratch)
     scratch.remove()
     return shared
@@ -69,9 +187,9 @@ def scatter_and_write(means: Means, source: Readable, chunks: list[Chunk]) -> in
 def _task_limit(means: Means, output_bytes: int) -> int:
     """Bytes in a bucket or a piece: enough tasks for the threads, few enough for one pass, and within the budget."""
     threads = means.executor.threads
-    for_threads = min(_PREFERRED_BYTES, max(output_bytes // (TASKS_PER_THREAD * threads), 4 * means.chunk_bytes))
+    for_threads = min(_PREFERRED_BYTES, max(output_bytes // (_TASKS_PER_THREAD * threads), 4 * means.chunk_bytes))
     for_one_pass = output_bytes // means.fan_out + 1
-    return max(1, min(max(for_threads, for_one_pass), means.executor.memory // (COPIES_PER_TASK * threads)))
+    return max(1, min(max(for_threads, for_one_pass), means.executor.memory // (_COPIES_PER_TASK * threads)))
 
 
 def scatter_pass(means: Means, source: Readable, jobs: list[Job], limit: int, folder: Folder) -> list[Job]:
@@ -79,14 +197,14 @@ def scatter_pass(means: Means, source: Readable, jobs: list[Job], limit: int, fo
     children = []
     # Jobs go in waves: enough at once for every thread, and few enough that scratch holds few rows twice.
     pieces = offsets_of([len(job.bounds) - 1 for job in jobs])
-    for start, stop in ranges(cut_by_weight(pieces, TASKS_PER_THREAD * means.executor.threads)):
+    for start, stop in ranges(cut_by_weight(pieces, _TASKS_PER_THREAD * means.executor.threads)):
         plans = [_plan_scatter(means, jobs[number], folder / number) for number in range(start, stop)]
-        tasks = [task for _, own in plans for task in own]
-        sent = iter(means.executor.map("scattering", _scatter, source, tasks, COPIES_PER_TASK * limit))
-        for job, (groups, own) in zip(jobs[start:stop], plans, strict=True):
+        tasks = [task for _, sends in plans for task in sends]
+        sent = iter(means.executor.map("scattering", _scatter, source, tasks, _COPIES_PER_TASK * limit))
+        for job, (groups, sends) in zip(jobs[start:stop], plans, strict=True):
             if job.scattered:
                 job.scattered.discard()
-            for group, fragments in zip(groups, zip(*islice(sent, len(own)), strict=True), strict=True):
+            for group, fragments in zip(groups, zip(*islice(sent, len(sends)), strict=True), strict=True):
                 scattered = Scattered([fragment for fragment in fragments if fragment])
                 # What a single bucket needs is no larger than the bucket, and is read in one go.
                 bounds = scattered.pieces(limit if len(group) > 1 else 2**62)
@@ -109,7 +227,7 @@ def _plan_scatter(means: Means, job: Job, folder: Folder) -> tuple[list[list[Buc
     waves = ranges(cut_by_weight(offsets.sum(axis=0), planner.step))
     routes = planner.run(partial(_plan_routes, folder, needs, offsets), waves)
     planner.discard(needs[0])
-    return groups, [_Scatter(job.scattered, route, folder) for own in routes for route in own]
+    return groups, [_Scatter(job.scattered, route, folder) for wave in routes for route in wave]
 
 
 def _needs(bounds: Index, chunks: list[Chunk]) -> list[Index]:
@@ -125,9 +243,9 @@ def _scattered_bytes(chunks: list[Chunk], wanted: int, needed: int) -> float:
 
 def _plan_routes(folder: Folder, needs: Sequence[Plan], offsets: Index, pieces: tuple[int, int]) -> list[Parcel]:
     """`offsets`: by group and piece. Several pieces at once, so that a group's ids are read in few requests."""
-    own = offsets[:, pieces[0] : pieces[1] + 1]
-    found = folder.overlapping(lambda group: needs[group].read(*own[group, [0, -1]].tolist()), range(len(needs)))
-    by_group = [np.split(ids, cuts[1:-1] - cuts[0]) for ids, cuts in zip(found, own, strict=True)]
+    bounds = offsets[:, pieces[0] : pieces[1] + 1]
+    found = folder.overlapping(lambda group: needs[group].read(*bounds[group, [0, -1]].tolist()), range(len(needs)))
+    by_group = [np.split(ids, cuts[1:-1] - cuts[0]) for ids, cuts in zip(found, bounds, strict=True)]
     return [
         pack(folder, str(number), [np.concatenate(ids), np.array(list(map(len, ids)))])
         for number, ids in enumerate(zip(*by_group, strict=True), pieces[0])

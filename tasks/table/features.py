@@ -70,9 +70,11 @@ def stored_codes(context: Context, fields: Fields, columns: Sequence[str]) -> li
     """The arrays that `encode` has for these columns, with their places in a row."""
     found = []
     for path, places in columns_by_array(fields.rules, fields.vocabularies.columns).items():
-        if own := {name: places[name] for name in columns if name in places}:
+        if wanted := {name: places[name] for name in columns if name in places}:
             pieces = range(len(fields.vocabularies.pieces) - 1)
-            found.append((Matrix.joined([context.entries["encode"].array(f"{path}/{piece}") for piece in pieces]), own))
+            found.append(
+                (Matrix.joined([context.entries["encode"].array(f"{path}/{piece}") for piece in pieces]), wanted)
+            )
     return found
 
 

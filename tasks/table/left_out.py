@@ -14,8 +14,8 @@ def record_left_out(context: Context, draft: Draft, rows: int) -> None:
         return
     reasons = sorted(context.notes.left_out)
     codes = constant(rows, np.min_scalar_type(len(reasons)).type(0))
-    for reason, own in context.left_out_rows.items():
-        codes = codes.where(~own, reasons.index(reason) + 1)
+    for reason, mask in context.left_out_rows.items():
+        codes = codes.where(~mask, reasons.index(reason) + 1)
     context.put(draft, "left_out", codes)
 
 

@@ -39,7 +39,7 @@ def find_parsed(setup: Setup) -> list[ParsedInput | None]:
 
 
 def bundles_of(surveyed: list[Surveyed]) -> dict[str, list[Surveyed]]:
-    """The files of each. Where the same files come twice, the first time."""
+    """The files of each bundle, by its key. A bundle that comes twice is listed once."""
     bundles: dict[str, dict[int, Surveyed]] = {}
     for each in surveyed:
         if each.bundle:
@@ -66,7 +66,7 @@ def in_bundles(groups: dict[str, Group], files: list[Surveyed]) -> Iterator[Pars
             sharers.append((at, members[key][place].found.input.name))
             at += places[place][3]
         parsed = _parsed(each, layouts[key][layout], [groups[key]])
-        yield replace(parsed, numbers=range(start, stop), own_rows=rows, sharers=tuple(sharers))
+        yield replace(parsed, numbers=range(start, stop), shared_rows=rows, sharers=tuple(sharers))
 
 
 def find_in(folder: Folder, surveyed: Surveyed) -> ParsedInput | None:
@@ -78,7 +78,7 @@ def find_in(folder: Folder, surveyed: Surveyed) -> ParsedInput | None:
 
 
 def finish_in(folder: Folder, surveyed: Surveyed, layout: Layout, parts: list[Group]) -> ParsedInput:
-    """Once its parts are in the folder, under their numbers."""
+    """Seal the entry of a file whose parts are all in the folder, under their numbers."""
     with (folder / SCAN).locked():
         Draft(folder / SCAN).seal(as_json(_Scanned(layout, len(parts))))
     return _parsed(surveyed, layout, parts)

@@ -19,7 +19,7 @@ from batchloom.tasks.table.identity import has_ids, id_columns, read_values, row
 
 
 def leave_out_repeats(context: Context, readable: Plan, subsets: dict[str, tuple[int, int]]) -> Plan | None:
-    """Gives them, if there are any. Each subset's files go by themselves."""
+    """Gives a mask of the repeats, if there are any. The files of each subset are compared among themselves."""
     rows = readable & _in_copied_files(context)
     count = context.leave_out_rows(f"{REPEATED} file", rows)
     if has_ids(context):
@@ -59,5 +59,7 @@ def _with_repeated_ids(context: Context, keys: Plan) -> Plan:
 
 
 def _id_of(context: Context, row: int) -> str:
-    cells = (next(own for own in context.table.cells(name) if row < own.rows.stop) for name in id_columns(context))
-    return listed([f"{own.name} = {quoted(str(own.exact()[row - own.start].as_py()))}" for own in cells])
+    cells = (
+        next(block for block in context.table.cells(name) if row < block.rows.stop) for name in id_columns(context)
+    )
+    return listed([f"{column.name} = {quoted(str(column.exact()[row - column.start].as_py()))}" for column in cells])

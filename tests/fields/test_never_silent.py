@@ -86,7 +86,7 @@ def test_too_many_classes_are_refused_as_the_blocks_come(tmp_path, monkeypatch):
 
 
 def test_too_many_skipped_rows_stop_the_parsing(tmp_path, monkeypatch):
-    for module in ("stages.ingest", "table.parsed_files"):
+    for module in ("stages.ingest.parsing", "table.parsed_files"):
         monkeypatch.setattr(f"batchloom.tasks.{module}.MAX_SKIPPED_ROWS", 20)
     for number in range(40):
         write_csv(tmp_path / f"{number:02}.csv", a=[*range(number, number + 12), *["x"] * 8], b=range(20))

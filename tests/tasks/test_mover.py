@@ -16,8 +16,7 @@ from batchloom.storage.fs.local import LocalFolder
 from batchloom.storage.groups import Draft
 from batchloom.tasks.context import Sizes
 from batchloom.tasks.mover import move, scatter
-from batchloom.tasks.mover.buckets import Means
-from batchloom.tasks.mover.chunks import Place, dense_chunks
+from batchloom.tasks.mover.chunks import Means, Place, dense_chunks
 from batchloom.tasks.mover.rows import Derived, windows_of, with_zeros
 from batchloom.tasks.runtime.executor import Executor
 from tests.support import run, write_csv

@@ -89,3 +89,20 @@ def test_repeated_rows_end_no_run_of_windows_and_are_not_summed(tmp_path, tables
     source = {"path": paths, "time": "day", "id": "day", "target": "sold"}
     store = run(tmp_path, source=source, window={"length": 3, "horizon": 1}, **tables)
     assert store["train/0/target"].tolist() == list(range(3, 10))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize("entries", [[], [{"derive": {"twice": "2 * amount"}}, {"where": "amount != 3"}]])
+def test_a_row_has_one_hash_whether_it_is_made_while_parsing_or_from_the_cache(tmp_path, monkeypatch, suffix, entries):
+    numbers = np.arange(40)
+    frame = pd.DataFrame({"amount": numbers / 2, "whole": numbers, "id": numbers + 2**60, "kind": numbers % 2 == 0})
+    frame = frame.assign(shop=[f"s{n % 3}" for n in numbers], day=pd.date_range("2024-01-01", periods=40))
+    frame = frame.assign(note=frame["shop"].where(numbers % 5 > 0), seen=frame["day"], gap=frame["amount"].shift())
+    getattr(frame, f"to_{suffix}")(path := tmp_path / f"in.{suffix}", index=False)
+    source = {"path": path, "label": "kind", "time": "day", "carry": ["id", "note", "seen", "gap", "amount"]}
+    found = []
+    for least in (0, 10**9):
+        monkeypatch.setattr("batchloom.storage.cache.parsed._WIDE_ROW_BYTES", least)
+        store = run(tmp_path / str(least), source=source, preprocess=entries, columns={"shop": {"encode": "codes"}})
+        found.append(store.arrays()["known/hashes"])
+    assert found[0] == found[1]

@@ -80,10 +80,10 @@ class Layout:
     def only(self, names: Collection[str], inverted: bool = False) -> "Layout":
         """With the roles of these columns alone, or of all the others."""
         changes: dict[str, Any] = {}
-        for role, own in vars(self).items():
-            if isinstance(own, tuple):
-                changes[role] = tuple(name for name in own if (name in names) != inverted)
-            elif isinstance(own, str) and (own in names) == inverted:
+        for role, held in vars(self).items():
+            if isinstance(held, tuple):
+                changes[role] = tuple(name for name in held if (name in names) != inverted)
+            elif isinstance(held, str) and (held in names) == inverted:
                 changes[role] = None
         return replace(self, **changes)
 
@@ -165,10 +165,10 @@ class Block:
 
     def matrix(self, names: Sequence[str]) -> Values:
         """These columns of numbers, side by side."""
-        if exact := [own.rows for own in self.numbers if own.names == tuple(names)]:
+        if exact := [part.rows for part in self.numbers if part.names == tuple(names)]:
             return exact[0]
-        rows = np.hstack([own.rows for own in self.numbers] or [np.empty((len(self), 0))])
-        return rows[:, np.array(find_columns(names, [name for own in self.numbers for name in own.names]), int)]
+        rows = np.hstack([part.rows for part in self.numbers] or [np.empty((len(self), 0))])
+        return rows[:, np.array(find_columns(names, [name for part in self.numbers for name in part.names]), int)]
 
 
 class Origin(NamedTuple):

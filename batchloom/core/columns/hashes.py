@@ -41,8 +41,8 @@ def row_hashes(block: Block) -> Keys:
     done |= block.typed.keys()
     for names, rows in block.numbers:
         if places := [at for at, name in enumerate(names) if name not in done]:
-            own = rows if len(places) == len(names) else rows[:, places]
-            hashes += _summed(own, _keys_of([names[at] for at in places]))
+            wanted = rows if len(places) == len(names) else rows[:, places]
+            hashes += _summed(wanted, _keys_of([names[at] for at in places]))
         done.update(names)
     return hashes
 

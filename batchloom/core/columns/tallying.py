@@ -33,21 +33,21 @@ def tally(column: ArrowArray, source: Source, is_untyped: bool, counts: Values |
         found = _of_words(present(column, source)), None
     else:
         found = _of_text(column, source, counts)
-    own, values = found
+    counted, values = found
     if values is None:
-        return own._replace(missing=column.null_count), None
+        return counted._replace(missing=column.null_count), None
     if counts is not None:
         rows = int(counts[~arrow.is_null(values)].sum())
-        own = own._replace(numbers=rows if own.numbers else 0, words=rows if own.words else 0)
-    return own._replace(missing=values.null_count), values
+        counted = counted._replace(numbers=rows if counted.numbers else 0, words=rows if counted.words else 0)
+    return counted._replace(missing=values.null_count), values
 
 
 def by_its_start(text: ArrowArray, source: Source) -> Tally | None:
     """Tells quickly that a column is text, where it does not matter how much of it is. None if it may not be."""
-    own, _ = _of_text(text[:_FIRST_FEW], source, None)
-    if own.kind == "digits":
+    first, _ = _of_text(text[:_FIRST_FEW], source, None)
+    if first.kind == "digits":
         return Tally("digits", numbers=len(text))
-    return Tally("text", words=len(text)) if own.kind in ("text", "codes") else None
+    return Tally("text", words=len(text)) if first.kind in ("text", "codes") else None
 
 
 def _of_typed(column: ArrowArray, is_untyped: bool) -> Typed:
@@ -72,13 +72,13 @@ def _of_text(column: ArrowArray, source: Source, counts: Values | None) -> Typed
         return found
     numbers, are_words = numbers_in(text, source)
     if not are_words.any():
-        own, values = _of_numbers(text, numbers)
+        counted, values = _of_numbers(text, numbers)
         has_no_values = numbers.null_count > text.null_count
-        return own._replace(unit=unit_in(text), lost_spelling=own.lost_spelling or has_no_values), values
+        return counted._replace(unit=unit_in(text), lost_spelling=counted.lost_spelling or has_no_values), values
     weights = np.ones(len(text), np.int64) if counts is None else counts
-    own = _of_words(arrow.with_nulls(text, ~are_words))
+    counted = _of_words(arrow.with_nulls(text, ~are_words))
     count = int(weights[~np.isnan(arrow.to_numpy(numbers)) & ~arrow.is_null(numbers)].sum())
-    return Tally("text" if count else own.kind, count, int(weights[are_words].sum())), None
+    return Tally("text" if count else counted.kind, count, int(weights[are_words].sum())), None
 
 
 def _by_a_cast(text: ArrowArray, source: Source) -> Typed | None:
@@ -105,7 +105,7 @@ def _of_words(words: ArrowArray) -> Tally:
     # The first few tell quickly that a column is not one of codes.
     some = words.drop_null()
     are_codes = all(
-        not means_missing(pa.concat_arrays([arrow.strings(["NA"]), own]))[0] for own in (some[:_FIRST_FEW], some)
+        not means_missing(pa.concat_arrays([arrow.strings(["NA"]), part]))[0] for part in (some[:_FIRST_FEW], some)
     )
     return Tally("codes" if are_codes else "text", words=len(some))
 
@@ -125,9 +125,9 @@ def _of_numbers(text: ArrowArray, numbers: ArrowArray) -> Typed:
         if exact is None or (is_id & ((floats > 2.0**64) | (floats < -(2.0**63)))).any():
             return Tally("digits", numbers=len(text) - text.null_count), None
         numbers = exact
-    own, values = _of_typed(numbers, is_untyped=True)
-    is_plain = own.kind in ("integer", "unsigned") and values is not None and values.cast(pa.string()).equals(text)
-    return own._replace(lost_spelling=own.kind != "empty" and not is_plain), values
+    counted, values = _of_typed(numbers, is_untyped=True)
+    is_plain = counted.kind in ("integer", "unsigned") and values is not None and values.cast(pa.string()).equals(text)
+    return counted._replace(lost_spelling=counted.kind != "empty" and not is_plain), values
 
 
 def _are_whole(numbers: ArrowArray) -> bool:

@@ -1,28 +1,26 @@
 """Parse each source file into the cache once, in parts, so that a new file costs only itself."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
 
-from batchloom.core.cancellation import stop_if_cancelled
-from batchloom.core.columns.blocks import Block as Block
-from batchloom.core.limits import MAX_SKIPPED_ROWS
 from batchloom.core.settings import Source
 from batchloom.storage import sources
-from batchloom.storage.cache import find_or_build
-from batchloom.storage.cache.fingerprints import check_unchanged
-from batchloom.storage.cache.parsed import ParsedInput, facts_of_blocks, store_block
-from batchloom.storage.fs.base import Folder
-from batchloom.storage.groups import Draft, Facts, Group, digest
-from batchloom.storage.sources.reader import Input, Part, Scan
-from batchloom.tasks.context import Context, Setup, Sizes
+from batchloom.storage.cache.origins import Origins
+from batchloom.storage.cache.parsed import ParsedInput
+from batchloom.storage.groups import Group, digest
+from batchloom.storage.sources.reader import Input, KnownPart, Scan
+from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.stage import FileStage
-from batchloom.tasks.stages.ingest.bounds import ValueBounds
-from batchloom.tasks.stages.ingest.bundles import obtain_bundle
-from batchloom.tasks.stages.ingest.grown import Precedent, Precedents
+from batchloom.tasks.stages.ingest.parsing import (
+    Bundle,
+    PartOfFile,
+    bounded_label,
+    parse_all,
+    scan_file,
+)
 from batchloom.tasks.stages.ingest.volume import check_parsing, counted_volume, estimated_volume
-from batchloom.tasks.survey import PARSED, Found, Surveyed, as_surveyed
+from batchloom.tasks.survey import PARSED, Surveyed, as_surveyed, key_of
 from batchloom.tasks.table.parsed_files import (
     bundle_folder,
     bundles_of,
@@ -30,7 +28,6 @@ from batchloom.tasks.table.parsed_files import (
     finish_in,
     in_bundles,
     remarks_of,
-    too_many_skipped,
 )
 
 _BLOCKS_HELD_BY_A_PARSER = 8
@@ -38,18 +35,28 @@ _BYTES_PER_COLUMN = 7000  # Arrow's, however few the rows
 
 
 def ingest(context: Context, known: list[ParsedInput | None]) -> list[ParsedInput]:
-    cache, notes = context.cache, context.notes
+    cache, sizes, notes = context.cache, context.sizes, context.notes
     new = [each for each, parsed in zip(context.surveyed, known, strict=True) if parsed is None]
     check_parsing(cache.folder, [each.entry(cache) for each in new if each.place == 0], _with_sources(new))
-    single, built = _parse_each(context, [each for each in new if not each.bundle])
-    bundled, built_in_bundles = _parse_bundles(context, [each for each in new if each.bundle])
+    alone, bundles = [each for each in new if not each.bundle], bundles_of(new)
+    scans = context.executor.map("scanning", scan_file, sizes, [each.found for each in alone])
+    tasks: list[PartOfFile | Bundle] = list(_parts(context, alone, scans))
+    tasks += [Bundle(files, bundle_folder(cache, files)) for files in bundles.values()]
+    columns = max((len(scan.layout.columns) for scan in scans), default=0)
+    task_bytes = _BLOCKS_HELD_BY_A_PARSER * sizes.block_bytes + _BYTES_PER_COLUMN * columns
+    with as_surveyed(alone, cache, context.executor, sizes):
+        outcomes = parse_all(context, tasks, task_bytes) if tasks else []
     sources.release_memory()
-    inputs = [
-        parsed or next(bundled if each.bundle else single) for each, parsed in zip(context.surveyed, known, strict=True)
-    ]
 
+    groups = (outcome.group for outcome in outcomes)
+    single = [
+        finish_in(each.entry(cache), each, scan.layout, [next(groups) for _ in scan.parts])
+        for each, scan in zip(alone, scans, strict=True)
+    ]
+    fresh = iter(single), in_bundles(dict(zip(bundles, groups, strict=True)), [each for each in new if each.bundle])
+    inputs = [parsed or next(fresh[bool(each.bundle)]) for each, parsed in zip(context.surveyed, known, strict=True)]
     notes.blocks = sum(len(parsed.blocks) for parsed in inputs)
-    notes.blocks_reused = notes.blocks - built - built_in_bundles
+    notes.blocks_reused = notes.blocks - sum(outcome.blocks_built for outcome in outcomes)
     for parsed in inputs:
         notes.remarks += remarks_of(parsed)
         if not parsed.rows:
@@ -57,40 +64,24 @@ def ingest(context: Context, known: list[ParsedInput | None]) -> list[ParsedInpu
     return inputs
 
 
-def _parse_each(context: Context, new: list[Surveyed]) -> tuple[Iterator[ParsedInput], int]:
-    """Also the number of blocks that were built."""
-    cache, sizes = context.cache, context.sizes
-    scans = context.executor.map("scanning", _scan, sizes, [each.found for each in new])
-    precedents = Precedents(context, wanted=bool(new) and not context.forced)
-    tasks = [
-        _Parse(
-            part,
-            each.found.input,
-            each.entry(cache) / position,
-            context.forced,
-            ValueBounds.of(each.found, scan.layout),
-            precedents.of(each, position, part),
-        )
-        for each, scan in zip(new, scans, strict=True)
-        for position, part in enumerate(scan.parts)
-    ]
-    columns = max((len(scan.layout.columns) for scan in scans), default=0)
-    task_bytes = _BLOCKS_HELD_BY_A_PARSER * sizes.block_bytes + _BYTES_PER_COLUMN * columns
-    with as_surveyed(new, cache, context.executor, sizes):
-        outcomes = context.executor.reduce("parsing", _parse, _joined, sizes, tasks, task_bytes) if tasks else []
-    parts, fresh = (outcome.part for outcome in outcomes), []
-    for each, scan in zip(new, scans, strict=True):
-        fresh.append(finish_in(each.entry(cache), each, scan.layout, [next(parts) for _ in scan.parts]))
-    return iter(fresh), sum(outcome.blocks_built for outcome in outcomes)
+def _parts(context: Context, files: list[Surveyed], scans: list[Scan]) -> Iterator[PartOfFile]:
+    """A text file that has grown looks for each part in the entries that earlier runs made of the same path."""
+    cache, origins, keys = context.cache, Origins(context.cache, context.store), defaultdict[str, list[str]](list)
+    recorded = filter(None, map(origins.read, origins.own_names() if files and not context.forced else ()))
+    for origin in sorted(recorded, key=lambda origin: -origin.time):
+        for input in origin.inputs:
+            keys[input["path"]].append(input["key"])
+    for each, scan in zip(files, scans, strict=True):
+        found, label = each.found, bounded_label(each.found, scan.layout)
+        entries = [cache.entry(PARSED, key) for key in dict.fromkeys(keys[found.input.name]) if key != each.key]
+        for at, part in enumerate(scan.parts):
+            fingerprint = key_of(found, part.fingerprint, context.sizes) if isinstance(part, KnownPart) else None
+            earlier = tuple(entry / at for entry in entries if fingerprint)
+            yield PartOfFile(found, part, label, each.entry(cache) / at, fingerprint, earlier)
 
 
-def _parse_bundles(context: Context, new: list[Surveyed]) -> tuple[Iterator[ParsedInput], int]:
-    bundles, sizes = bundles_of(new), context.sizes
-    tasks = [(files, bundle_folder(context.cache, files), context.forced) for files in bundles.values()]
-    task_bytes = _BLOCKS_HELD_BY_A_PARSER * sizes.block_bytes
-    outcomes = context.executor.reduce("parsing", _parse_bundle, _joined, sizes, tasks, task_bytes) if tasks else []
-    groups = {key: outcome.part for key, outcome in zip(bundles, outcomes, strict=True)}
-    return in_bundles(groups, new), sum(outcome.blocks_built for outcome in outcomes)
+def _with_sources(surveyed: list[Surveyed]) -> list[tuple[Input, Source]]:
+    return [(each.found.input, each.found.source) for each in surveyed]
 
 
 def _refine(estimate: Estimate, setup: Setup, _: Group | None) -> None:
@@ -121,80 +112,3 @@ STAGE = _Stage(
     refine=_refine,
     needs=lambda estimate, pipeline: None,
 )
-
-
-@dataclass(frozen=True)
-class _Outcome:
-    part: Group
-    blocks_built: int
-    skipped: int
-    file: str
-
-
-@dataclass(frozen=True)
-class _Parse:
-    part: Part
-    input: Input
-    folder: Folder
-    forced: bool
-    bounds: ValueBounds
-    precedent: Precedent
-
-
-def _scan(sizes: Sizes, found: Found) -> Scan:
-    with _at_rest(found.input):
-        return sources.scan(found.input, found.source, sizes.block_bytes)
-
-
-def _parse(sizes: Sizes, task: _Parse) -> list[_Outcome]:
-    draft = Draft(task.folder, sizes.chunk_bytes)
-    blocks: list[Facts] = []
-
-    def build() -> Facts:
-        if copied := task.precedent.copy_to(draft):
-            return copied
-        skipped = 0
-        with _at_rest(task.input):
-            for block in task.part():
-                stop_if_cancelled()
-                if len(block):
-                    task.bounds.check(block)
-                    blocks.append(store_block(draft, len(blocks), block))
-                    if (skipped := skipped + len(block.skipped)) > MAX_SKIPPED_ROWS:
-                        raise too_many_skipped(task.input.name, blocks)
-        return facts_of_blocks(blocks) | {"fingerprint": task.precedent.fingerprint}
-
-    part, _ = find_or_build(draft, build, task.forced)
-    return [_Outcome(part, len(blocks), sum(len(block["skipped"]) for block in part.facts["blocks"]), task.input.name)]
-
-
-def _parse_bundle(sizes: Sizes, task: tuple[list[Surveyed], Folder, bool]) -> list[_Outcome]:
-    files, folder, forced = task
-    part, is_built = obtain_bundle(files, folder, sizes, forced)
-    blocks = part.facts["blocks"]
-    skipped = [sum(len(block["skipped"]) for block in blocks[start:stop]) for _, start, stop, _ in part.facts["files"]]
-    first = next((each for each, count in zip(files, skipped, strict=True) if count), files[0])
-    return [_Outcome(part, len(blocks) * is_built, sum(skipped), first.found.input.name)]
-
-
-def _joined(first: list[_Outcome], second: list[_Outcome]) -> list[_Outcome]:
-    """Skipped rows are counted as the parts come in, since each one is listed in memory."""
-    outcomes = first + second
-    if sum(outcome.skipped for outcome in outcomes) > MAX_SKIPPED_ROWS:
-        earliest = next(outcome for outcome in outcomes if outcome.skipped)
-        raise too_many_skipped(earliest.file, earliest.part.facts["blocks"])
-    return outcomes
-
-
-def _with_sources(surveyed: list[Surveyed]) -> list[tuple[Input, Source]]:
-    return [(each.found.input, each.found.source) for each in surveyed]
-
-
-@contextmanager
-def _at_rest(input: Input) -> Iterator[None]:
-    """What was read from a changing file must not be cached under its old hash, nor be called bad input."""
-    try:
-        yield
-    finally:
-        for file in input.files:
-            check_unchanged(file)

@@ -19,7 +19,7 @@ from batchloom.storage.sources.reader import Input
 _MOST_SAMPLED = 8
 _HEAD_BYTES = 1 << 20
 _AMPLE = 8
-_MOST_GROWTH = 100  # of a packed file when it is parsed; with this much room, no estimate is worth its time
+_MOST_GROWTH = 100  # of a compressed file when it is parsed; with this much room, no estimate is worth its time
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def _of_input(input: Input, source: Source) -> Volume:
 
 def _of_block(block: Block, layout: Layout) -> Volume:
     times = (values for readings in block.times.values() for values in readings.values())
-    arrays = [*to_arrays(block.x), *(own.rows for own in block.numbers), *times, *block.typed.values()]
+    arrays = [*to_arrays(block.x), *(numbers.rows for numbers in block.numbers), *times, *block.typed.values()]
     size = sum(array.nbytes for array in arrays) + len(block.texts) * len(block)
     if isinstance(block.x, Csr):
         return Volume(len(block), len(block.x.data), size, sparse=True, guessed=True)

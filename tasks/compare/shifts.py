@@ -1,8 +1,7 @@
 """The means and deviations of two sets of rows, column beside column."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,57 +16,58 @@ _MOST_RISE, _MOST_FALL = 15, 50
 _ENOUGH, _ENOUGH_TO_FALL = 10, 30  # values
 
 
-class Kind(NamedTuple):
-    """Only columns of one kind can be compared."""
-
-    is_named: bool
-    is_sparse: bool
-    dimensions: int
-
-
 @dataclass(frozen=True)
-class Columns:
+class Measures:
+    """The statistics of each column of some rows."""
+
     keys: Values
     """Their names, or their numbers."""
     count: Values
     mean: Values
     std: Values
     least: Values
-    kind: Kind
+    is_named: bool
+    is_sparse: bool
+    dimensions: int
 
     @classmethod
-    def of(cls, statistics: dict[str, Values], names: list[str] | None, sparse: bool, dimensions: int) -> "Columns":
+    def of(cls, statistics: dict[str, Values], names: list[str] | None, sparse: bool, dimensions: int) -> "Measures":
         mean = statistics["mean"]
         keys = np.array(names[: len(mean)]) if names else statistics.get("columns", np.arange(len(mean)))
-        kind = Kind(bool(names), sparse, dimensions)
-        return cls(keys, statistics["count"], mean, statistics["std"], statistics["min"], kind)
+        return cls(
+            keys, statistics["count"], mean, statistics["std"], statistics["min"], bool(names), sparse, dimensions
+        )
 
     @classmethod
-    def of_train(cls, version: Group) -> "Columns":
+    def of_train(cls, version: Group) -> "Measures":
         read = version.facts["input"]
         return cls.of(version.read_group("statistics"), version.facts["features"], read["sparse"], len(read["shape"]))
 
+    def is_like(self, other: "Measures") -> bool:
+        """Whether the two can be compared."""
+        return (self.is_named, self.is_sparse, self.dimensions) == (other.is_named, other.is_sparse, other.dimensions)
+
     def name(self, position: int) -> str:
-        key, dimensions = self.keys[position], self.kind.dimensions
-        if self.kind.is_named:
+        key, dimensions = self.keys[position], self.dimensions
+        if self.is_named:
             return str(key)
         return "all values" if dimensions == 2 else f"{'column' if dimensions == 1 else 'channel'} {key}"
 
-    def at(self, keys: Values) -> "Columns":
-        """A column that it lacks is all zeros, as in sparse rows."""
+    def at(self, keys: Values) -> "Measures":
+        """The measures of these columns. One that it lacks is all zeros, as in sparse rows."""
         spread = np.zeros((4, len(keys)))
         spread[0] = self.count.max(initial=0)
-        _, places, own = np.intersect1d(keys, self.keys, return_indices=True)
-        spread[:, places] = self.count[own], self.mean[own], self.std[own], self.least[own]
-        return Columns(keys, spread[0], spread[1], spread[2], spread[3], self.kind)
+        _, places, found = np.intersect1d(keys, self.keys, return_indices=True)
+        spread[:, places] = self.count[found], self.mean[found], self.std[found], self.least[found]
+        return replace(self, keys=keys, count=spread[0], mean=spread[1], std=spread[2], least=spread[3])
 
 
 @dataclass(frozen=True)
 class Shifts:
     """Two sets of the same columns, and how far each column has moved."""
 
-    before: Columns
-    now: Columns
+    before: Measures
+    now: Measures
 
     @cached_property
     def sizes(self) -> Values:
