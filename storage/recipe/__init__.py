@@ -1,11 +1,12 @@
 """All that a version has fitted, as the JSON that a transform is saved as. Serving and `[fit]` work from it."""
 
+import base64
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +15,7 @@ import xxhash
 from batchloom.core.columns.blocks import COUNTER, Layout
 from batchloom.core.columns.roles import ROLES
 from batchloom.core.columns.vocabulary import unusual_spellings
-from batchloom.core.errors import DamagedError, InputError
+from batchloom.core.errors import BatchloomError, DamagedError, InputError
 from batchloom.core.kernels.grid import MONTH, Clock, Grid, Unit
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.settings import Source, SourceToRead, Window
@@ -36,7 +37,8 @@ from batchloom.storage.versions.root import is_version
 if TYPE_CHECKING:
     from batchloom.core.transforms.computed import Computed
 
-# Those that rows in memory need, and those that files need too. The others are in the layout.
+_FITTED_FACTS = ("classes", "features", "input", "fields", "text_columns", "timing")
+# The keys of [source] that rows in memory need, and those that only files need. The others are in the layout.
 _SOURCE_KEYS = ("missing", "on_missing", "decimal", "time_format", "century_start", "timezone", "unpivot")
 _READING_KEYS = (
     *("format", "delimiter", "header", "header_rows", "skip_rows", "quoting", "escape", "encoding"),
@@ -55,86 +57,78 @@ def cardinalities(fields: Sequence[Field], facts: Facts) -> dict[str, int]:
 @dataclass(frozen=True, repr=False)
 class Recipe:
     saved: Facts
-    large: Mapping[str, Any]
-    """The vocabularies of codes, as Arrow strings. In a file they are lists among the rest."""
+    coded: Mapping[str, Any]
+    """The vocabularies of codes, which may be large, as Arrow strings."""
     preprocessing: Preprocessing | None = None
 
     @classmethod
     def of(cls, version: Group, functions: Functions | None = None) -> "Recipe":
-        facts, pipeline = version.facts, version.facts["pipeline"]
+        facts, pipeline, source = version.facts, version.facts["pipeline"], version.facts["pipeline"]["source"]
+        reading = [key for key in source if key in _READING_KEYS and source[key] != Source.model_fields[key].default]
         saved: Facts = {
             "batchloom_transform": facts.get("format", 1),
             "version": version.folder.location.rpartition("/")[2],
-            **{
-                key: facts[key]
-                for key in ("classes", "features", "input", "fields", "text_columns", "timing")
-                if key in facts
-            },
-            "source": {key: value for key, value in pipeline["source"].items() if key in _SOURCE_KEYS},
-            "reading": {
-                key: value
-                for key, value in pipeline["source"].items()
-                if key in _READING_KEYS and value != Source.model_fields[key].default
-            },
+            **{key: facts[key] for key in _FITTED_FACTS if key in facts},
+            "source": {key: source[key] for key in source if key in _SOURCE_KEYS},
+            "reading": {key: source[key] for key in reading},
             "window": pipeline.get("window"),
             "normalize": pipeline.get("normalize"),
             "threshold": pipeline.get("compress", {}).get("threshold"),
             "dtype": pipeline["output"]["dtype"],
             "normalizer": {name: _as_json(array) for name, array in version.read_group("normalizer").items()},
         }
-        if "unpivot" in saved["source"]:  # its patterns pass over these
-            written = (name for role in ROLES for name in np.ravel(pipeline["source"].get(role, [])).tolist())
+        if "unpivot" in source:  # its patterns pass over the columns that have a role
+            written = (name for role in ROLES for name in np.ravel(source.get(role, [])).tolist())
             saved["source"]["ignore"] = [name for name in written if isinstance(name, str) and "*" not in name]
         if facts.get("timing"):
-            names = read_texts(version, "series").to_pylist() if "series/offsets" in version else []
-            saved |= {
-                "series": names,
-                "intervals": version.read("series/interval").tolist(),
-                "resample": pipeline.get("resample"),
-            }
-        elif pipeline.get("history"):
+            saved["series"] = read_texts(version, "series").to_pylist() if "series/offsets" in version else []
+            saved["intervals"] = version.read("series/interval").tolist()
+        if facts.get("timing") or pipeline.get("history"):
             saved["resample"] = pipeline.get("resample")
-        rules = facts["input"].get("rules", {})
-        numbers = {
-            name: facts["text_columns"][name]["number"] for name in rules if rules[name].get("encode") == "codes"
+        coded = {
+            name: read_texts(version, f"vocabularies/{facts['text_columns'][name]['number']}")
+            for name, rule in facts["input"].get("rules", {}).items()
+            if rule.get("encode") == "codes"
         }
-        large = {name: read_texts(version, f"vocabularies/{number}") for name, number in numbers.items()}
-        if preprocessing := Preprocessing.of(version, functions):
-            saved["source"]["missing"] = []  # settled before the entries, so that a derived value is never a marker
-        return cls(saved, large, preprocessing)
+        if not (entries := facts.get("preprocessing")):
+            return cls(saved, coded)
+        saved["source"]["missing"] = []  # settled before the entries, so that a derived value is never a marker
+        joined = {position: table.tobytes() for position, table in version.read_group("joined").items()}
+        return cls(saved, coded, Preprocessing(entries, joined, dict(functions or {}), facts["format"] < 3))
 
-    @classmethod
-    def from_json(cls, saved: Facts, functions: Functions | None = None) -> "Recipe":
-        lists = saved.get("vocabularies", {})
-        return cls(
-            {key: saved[key] for key in saved if key not in ("vocabularies", "preprocessing")},
-            {name: _as_arrow(lists[name]) for name in lists},
-            Preprocessing.from_json(saved, functions),
-        )
-
-    def to_json(self) -> Facts:
-        saved = self.saved | ({"preprocessing": self.preprocessing.to_json()} if self.preprocessing else {})
-        return saved | (
-            {"vocabularies": {name: own.to_pylist() for name, own in self.large.items()}} if self.large else {}
-        )
+    def save(self, path: str | os.PathLike[str]) -> None:
+        saved = dict(self.saved)
+        if entries := self.preprocessing:
+            joined = {position: base64.b64encode(table).decode() for position, table in entries.joined.items()}
+            saved["preprocessing"] = entries.saved | {"joined": joined}
+        if self.coded:
+            saved["vocabularies"] = {name: values.to_pylist() for name, values in self.coded.items()}
+        folder, name = os.path.split(os.fspath(path))
+        content = json.dumps(saved | {"checksum": digest(saved)}, allow_nan=False)
+        try:
+            open_folder(folder).write(name, content.encode())
+        except OSError as error:
+            raise BatchloomError(
+                f"{open_folder(path)} cannot be written: {error.strerror or error}.\nGive the path of a file to write."
+            ) from error
 
     def names(self, field: str) -> list[str]:
-        """Along a field's last axis, where it has any."""
-        listed = {own["name"]: own["names"] for own in self.saved.get("fields", ())} | {"x": self.saved["features"]}
-        return listed.get(field) or []
+        """The names along a field's last axis, where it has any."""
+        listed = {each["name"]: each["names"] for each in self.saved.get("fields", ())}
+        return (self.saved["features"] if field == "x" else listed.get(field)) or []
 
     @property
     def state_key(self) -> str:
         """A hash of all that was fitted, and not of where it is kept."""
-        large = {
+        coded = {
             name: [xxhash.xxh3_128_hexdigest(part.data) for part in text_arrays(values).values()]
-            for name, values in self.large.items()
+            for name, values in self.coded.items()
         }
         fitted = [self.saved[key] for key in ("classes", "features", "normalizer")]
         spelling = {name: rule.na_is_a_value for name, rule in self.rules.items()}
         form = [self.saved["input"][key] for key in ("encoding", "shape", "index_base")]
         series = [self.series_names, self.grid.anchor if self.resample else None]
-        return digest([fitted, [self.names(field.name) for field in self.fields], large, spelling, form, series])
+        return digest([fitted, [self.names(field.name) for field in self.fields], coded, spelling, form, series])
 
     @property
     def text_answer(self) -> str | None:
@@ -143,7 +137,7 @@ class Recipe:
         return next(iter(layout.encoded_targets), layout.label) if layout.future and not layout.targets else None
 
     def with_room_for(self, items: Mapping[str, int]) -> "Recipe":
-        """For sets that have more items than any in the source had."""
+        """A recipe for sets that have more items than any in the source had."""
         wider = {name: count for name, count in items.items() if count > self.rules[name].most_items}
         if not wider:
             return self
@@ -151,8 +145,17 @@ class Recipe:
         rules |= {name: rules[name] | {"most_items": count} for name, count in wider.items()}
         return replace(self, saved=self.saved | {"input": self.saved["input"] | {"rules": rules}})
 
+    def with_decimal(self, mark: str | None) -> "Recipe":
+        def marked(saved: Facts) -> Facts:
+            return saved | {"source": saved["source"] | {"decimal": mark}}
+
+        if mark == self.source.decimal:
+            return self
+        entries = self.preprocessing and replace(self.preprocessing, saved=marked(self.preprocessing.saved))
+        return Recipe(marked(self.saved), self.coded, entries)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.saved, self.large, self.preprocessing)
+        return type(self), (self.saved, self.coded, self.preprocessing)
 
     @cached_property
     def fields(self) -> list[Field]:
@@ -168,7 +171,7 @@ class Recipe:
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
-        """That the inputs are made from, in the source's order. Empty where the features have no names."""
+        """The columns that the inputs are made from, in the source's order. Empty where the features have no names."""
         return tuple((self.saved["input"]["encoding"] or {}).get("columns", ()))
 
     @cached_property
@@ -186,17 +189,13 @@ class Recipe:
 
     @cached_property
     def vocabularies(self) -> dict[str, Any]:
-        """All of them, as Arrow strings."""
-        return {name: _as_arrow(values) for name, values in self.hot.items()} | dict(self.large)
-
-    def spellings(self, column: str) -> dict[object, str]:
-        if column not in self._spellings:
-            self._spellings[column] = unusual_spellings(self.vocabularies[column])
-        return self._spellings[column]
+        """The vocabularies of all the columns, as Arrow strings."""
+        return {name: _as_arrow(values) for name, values in self.hot.items()} | dict(self.coded)
 
     @cached_property
-    def _spellings(self) -> dict[str, dict[object, str]]:
-        return {}
+    def spellings(self) -> Callable[[str], dict[object, str]]:
+        """A function that gives a column's `unusual_spellings`."""
+        return cache(lambda column: unusual_spellings(self.vocabularies[column]))
 
     @cached_property
     def rules(self) -> dict[str, Column]:
@@ -207,19 +206,18 @@ class Recipe:
 
     @cached_property
     def source(self) -> SourceToRead:
-        """As the parser needs it. Missing values are judged afterwards, each column by its own setting."""
+        """`[source]` as the parser needs it. Missing values are judged afterwards, each column by its own setting."""
         parsed = {
             name: recorded(Rule, {"encode": rule.encode, "time_format": rule.time_format or _certain(rule.reading)})
             for name, rule in self.rules.items()
         }
-        unpivot = Unpivot(**own) if (own := self.saved["source"].get("unpivot")) else None
+        unpivot = Unpivot(**wide) if (wide := self.saved["source"].get("unpivot")) else None
         typing = {key: self.saved["input"][key] for key in ("kinds", "spelt") if key in self.saved["input"]}
         if self.saved["input"].get("time_format") == COUNTER:  # a few of its numbers may look like months
             typing["time_format"] = COUNTER
         typing["is_of_format_2"] = self.saved["batchloom_transform"] < 3
-        return recorded(
-            SourceToRead, self.saved["source"] | {"on_missing": "keep", "columns": parsed, "unpivot": unpivot} | typing
-        )
+        reading = {"on_missing": "keep", "columns": parsed, "unpivot": unpivot}
+        return recorded(SourceToRead, self.saved["source"] | reading | typing)
 
     @property
     def spelt(self) -> tuple[str, ...]:
@@ -244,7 +242,7 @@ class Recipe:
 
     @property
     def series_names(self) -> list[str]:
-        """With `ITEM_SEPARATOR` between the values of several columns."""
+        """A name has `ITEM_SEPARATOR` between the values of several columns."""
         return list(self.saved.get("series", ()))
 
     @cached_property
@@ -292,7 +290,7 @@ class Recipe:
 
     @cached_property
     def encodings(self) -> dict[str, Encoding]:
-        """By field, but for features without names."""
+        """Each field's encoding. Features without names have none."""
         fields = [field for field in self.fields if field.kind == "targets" or (field.is_input and self.columns)]
         return {each.name: encoding_for(each, self.rules, self.hot, self.names(each.name)) for each in fields}
 
@@ -356,7 +354,11 @@ def _saved_recipe(path: str | os.PathLike[str], functions: Functions | None) -> 
         )
     if saved.pop("checksum", None) != digest(saved):
         raise InputError(f"{open_folder(path)} was changed or damaged after it was saved.\nSave the transform again.")
-    return Recipe.from_json(saved, functions)
+    coded = {name: _as_arrow(values) for name, values in saved.pop("vocabularies", {}).items()}
+    if not (entries := saved.pop("preprocessing", None)):
+        return Recipe(saved, coded)
+    joined = {position: base64.b64decode(text) for position, text in entries.pop("joined").items()}
+    return Recipe(saved, coded, Preprocessing(entries, joined, dict(functions or {}), saved_format < 3))
 
 
 def _certain(reading: str | None) -> str | None:

@@ -1,6 +1,5 @@
 """A version's `[[preprocess]]` as a transform holds it: the entries and the joined tables, and never any code."""
 
-import base64
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from batchloom.core.errors import InputError
 from batchloom.core.wording import nearest, quoted
-from batchloom.storage.groups import Facts, Group
+from batchloom.storage.groups import Facts
 
 if TYPE_CHECKING:
     from batchloom.core.expressions.serving import Server
@@ -22,7 +21,7 @@ class Preprocessing:
     saved: Facts
     """The version's attribute `preprocessing`."""
     joined: dict[str, bytes]
-    """By the position of the entry, as Arrow's IPC streams."""
+    """The joined tables as Arrow's IPC streams, by the position of their entries."""
     functions: Functions
     is_of_format_2: bool
 
@@ -34,21 +33,6 @@ class Preprocessing:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.saved, self.joined, self.functions, self.is_of_format_2)
-
-    @classmethod
-    def of(cls, version: Group, functions: Functions | None) -> "Preprocessing | None":
-        if not (saved := version.facts.get("preprocessing")):
-            return None
-        joined = {position: table.tobytes() for position, table in version.read_group("joined").items()}
-        return cls(saved, joined, dict(functions or {}), version.facts["format"] < 3)
-
-    @classmethod
-    def from_json(cls, transform: Facts, functions: Functions | None) -> "Preprocessing | None":
-        if not (saved := transform.get("preprocessing")):
-            return None
-        joined = {position: base64.b64decode(text) for position, text in saved["joined"].items()}
-        entries = {key: saved[key] for key in saved if key != "joined"}
-        return cls(entries, joined, dict(functions or {}), transform["batchloom_transform"] < 3)
 
     def with_tables(self, tables: Mapping[str, Any]) -> "Preprocessing":
         """With fresher joined tables, which go by the name of their file."""
@@ -65,11 +49,8 @@ class Preprocessing:
 
     @property
     def without_functions(self) -> "Preprocessing":
-        """For what needs none of them."""
+        """A copy that asks for no functions, for a use that calls none."""
         return replace(self, functions={entry["call"]: id for entry in self.saved["entries"] if "call" in entry})
-
-    def to_json(self) -> Facts:
-        return self.saved | {"joined": {at: base64.b64encode(table).decode() for at, table in self.joined.items()}}
 
     @cached_property
     def server(self) -> "Server":

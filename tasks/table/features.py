@@ -8,7 +8,6 @@ import numpy as np
 
 from batchloom.core.kernels.indexing import Values, ranges, steps
 from batchloom.core.kernels.rows import Csr, index_dtype
-from batchloom.core.kernels.stretches import Stretch
 from batchloom.core.transforms.encoding import Encoding
 from batchloom.core.transforms.fields import Field
 from batchloom.storage.arrays import Array
@@ -41,29 +40,20 @@ class Slots(Derived):
 
     def __init__(self, context: Context, fields: Fields, encoding: Encoding) -> None:
         numbers = context.table.numbers(encoding.numbers, encoding.number_slots, encoding.slot_count)
-        self._numbers = replace(numbers, wider=encoding.slot_dtype(numbers.dtype))
+        numbers = replace(numbers, wider=encoding.slot_dtype(numbers.dtype))
         codes = stored_codes(context, fields, encoding.columns)
-        dated = [name for name, rule in encoding.own_rules.items() if rule.encode == "calendar"]
+        dated = [name for name, rule in encoding.rules.items() if rule.encode == "calendar"]
         dates = [context.catalog.array(f"dates/{context.schema.layout.dates.index(name)}") for name in dated]
-        self._is_as_parsed = not (codes or dates or encoding.has_finishing_steps)
         in_slots = partial(_in_slots, encoding, [places for _, places in codes], dated)
-        super().__init__(in_slots, self._numbers, *(array for array, _ in codes), *dates)
-
-    def pieces(self) -> list[tuple[Readable, Sequence[Stretch]]]:
-        """Where the slots are parsed numbers as they stand, and those lie in several arrays side by side."""
-        lanes = self._numbers.lanes() if self._is_as_parsed else []
-        return [(Matrix.joined(arrays), stretches) for arrays, stretches in lanes if len(lanes) > 1]
+        super().__init__(in_slots, numbers, *(array for array, _ in codes), *dates)
 
 
 def _in_slots(
     encoding: Encoding, coded: list[dict[str, slice]], dated: list[str], rows: Values, *codes_and_dates: Values
 ) -> Values:
-    for places, codes in zip(coded, codes_and_dates, strict=False):
-        for name, place in places.items():
-            encoding.put_codes(rows, name, codes[:, place])
-    for name, dates in zip(dated, codes_and_dates[len(coded) :], strict=True):
-        encoding.put_dates(rows, name, dates)
-    return encoding.finish(rows)
+    arrays = zip(coded, codes_and_dates, strict=False)
+    codes = {name: array[:, place] for places, array in arrays for name, place in places.items()}
+    return encoding.finish(rows, codes, dict(zip(dated, codes_and_dates[len(coded) :], strict=True)))
 
 
 def stored_codes(context: Context, fields: Fields, columns: Sequence[str]) -> list[tuple[Matrix, dict[str, slice]]]:

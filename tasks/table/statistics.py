@@ -9,7 +9,6 @@ from batchloom.core.errors import InputError
 from batchloom.core.kernels import moments
 from batchloom.core.kernels.indexing import Values, steps
 from batchloom.core.kernels.rows import Csr, Rows, dense, take
-from batchloom.core.kernels.stretches import Stretch
 from batchloom.core.settings.derived import fills
 from batchloom.core.transforms.encoding import Encoding
 from batchloom.core.transforms.fields import Field
@@ -19,7 +18,7 @@ from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.mover.rows import Readable
 from batchloom.tasks.plans.plan import Plan
-from batchloom.tasks.table.features import Slots, indptr_of, observed, tiles
+from batchloom.tasks.table.features import indptr_of, observed, tiles
 from batchloom.tasks.table.fields import Fields
 
 TILES_HELD_BY_A_TASK = 5
@@ -36,9 +35,7 @@ def statistics_of(context: Context, fields: Fields, field: Field, chosen: Plan |
     indptr = indptr_of(context, field)
     own = tiles_of(context, rows, Examples(context).train_rows() if chosen is None else chosen, indptr)
     task_bytes = TILES_HELD_BY_A_TASK * context.sizes.block_bytes
-    if pieces := isinstance(rows, Slots) and rows.pieces():
-        result = context.executor.reduce("measuring", _measure_pieces, moments.combine, pieces, own, task_bytes)
-    elif indptr is None:
+    if indptr is None:
         shared = rows, axis, encoding if encoding and encoding.hot else None
         result = context.executor.reduce("measuring", _measure_dense, moments.combine, shared, own, task_bytes)
     else:
@@ -93,17 +90,12 @@ def _measure_dense(shared: tuple[Readable, int | None, Encoding | None], tile: T
     )
 
 
-def _measure_pieces(pieces: list[tuple[Readable, Sequence[Stretch]]], tile: Tile) -> moments.Moments:
-    width = sum(each.width for _, stretches in pieces for each in stretches)
-    return moments.measure_pieces(((dense(read_tile(piece, tile)), own) for piece, own in pieces), width)
-
-
 def _measure_slots(slots: Values, encoding: Encoding) -> moments.Moments:
     """A hot column's features are zeros and ones, so counting its codes tells all."""
     (kept, places), width = encoding.kept_slots, len(encoding.features)
     ones, known = np.zeros(width, np.int64), np.zeros(width, np.int64)
     for name in encoding.hot:
-        codes, own = slots[:, encoding.slots[name]], encoding.places[name]
+        codes, own = slots[:, encoding.slots[name]], encoding.places(name)
         ones[own] = np.bincount(codes[codes >= 0].astype(np.int64), minlength=len(own))
         known[own] = np.count_nonzero(~np.isnan(codes[:, 0]))
     sums = moments.of_flags(ones, known, len(slots))

@@ -19,7 +19,6 @@ from batchloom.core.kernels.indexing import (
     steps,
 )
 from batchloom.core.kernels.rows import Csr
-from batchloom.core.kernels.stretches import Stretch, place_columns
 
 WIDEST_TALLY = 1 << 21  # up to here, sparse rows are summed in a table with a line for every column
 TALLY_BYTES_PER_COLUMN = 160
@@ -31,7 +30,7 @@ _LANES = 512  # NumPy reduces narrow rows slowly, so several are laid side by si
 
 
 class Sums(NamedTuple):
-    """Of the finite values, in float64: a float32 sum of squares overflows near 1e19."""
+    """Sums of the finite values, in float64: a float32 sum of squares overflows near 1e19."""
 
     seen: Values  # every value, finite or not
     finite: Values
@@ -49,41 +48,30 @@ class Moments:
     """For sparse rows, the columns that have an entry."""
 
 
-def measure_dense(values: Values, among: int = 0) -> Moments:
-    """Of a matrix: one result for each column. With `among`, summed in the order of a matrix that is so wide."""
+def measure_dense(values: Values) -> Moments:
+    """Measure each column of a matrix."""
     rows, width = values.shape
     if width == 0:
         return Moments(rows, _nothing(0))
-    side_by_side = max(1, _LANES // (among or width))
+    side_by_side = max(1, _LANES // width)
     folded_rows = rows - rows % side_by_side
     folded = values[:folded_rows].reshape(-1, side_by_side * width)
-    tiles = steps(len(folded), max(16, _TILE_VALUES // (side_by_side * (among or width))))
+    tiles = steps(len(folded), max(16, _TILE_VALUES // (side_by_side * width)))
     parts = [_nothing(width), *(_measure_tile(folded[start:stop]) for start, stop in tiles)]
     if folded_rows < rows:
         parts.append(_measure_tile(values[folded_rows:]))
     return Moments(rows, _pool(parts, width))
 
 
-def measure_pieces(pieces: Iterable[tuple[Values, Sequence[Stretch]]], width: int) -> Moments:
-    """With the bits of `measure_dense` of the matrix that they would make."""
-    whole = _nothing(width)
-    for values, stretches in pieces:
-        # NumPy adds a lone column in another order.
-        own = measure_dense(values if values.shape[1] > 1 else values.repeat(2, axis=1), among=width)
-        for of_piece, of_all in zip(own.sums, whole, strict=True):
-            place_columns(of_piece[None], stretches, of_all[None])
-    return Moments(own.rows, whole)
-
-
 def measure_sparse(tiles: Iterable[Csr], width: int) -> Moments:
-    """Of consecutive tiles, which are held one at a time."""
+    """Measure consecutive tiles, which are held one at a time."""
     if width <= WIDEST_TALLY:
         return _tally(tiles, width)
     return reduce(combine, map(_tally_used_columns, tiles))
 
 
 def measure_groups(values: Values, groups: Values) -> Moments:
-    """Of a matrix whose rows each belong to a group. Column c of group g is the result's column g * width + c."""
+    """Measure each group of a matrix's rows. Column c of group g is the result's column g * width + c."""
     order = stable_order(groups)
     values, groups = values[order].astype(np.float64, copy=False), groups[order].astype(np.int64)
     firsts, known = np.flatnonzero(changes(groups)), np.isfinite(values)
@@ -101,7 +89,7 @@ def measure_groups(values: Values, groups: Values) -> Moments:
 
 
 def of_flags(ones: Index, known: Index, rows: int) -> Sums:
-    """Of columns of zeros and ones, from how many values of each are 1 and how many are not missing."""
+    """The sums of columns of zeros and ones, from how many values of each are 1 and how many are not missing."""
     mean = ones / np.maximum(known, 1)
     low, high = np.where(known, ones == known, np.inf), np.where(known, ones > 0, -np.inf)
     return Sums(np.full(len(ones), rows), known, mean, ones * (1 - mean), low, high)

@@ -1,6 +1,7 @@
 """One column's treatment: its rule, completed by the pipeline's defaults and by what the data showed."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,10 +16,10 @@ from batchloom.core.settings.columns import CODED, HOT, Rule, toml_key
 from batchloom.core.settings.types import recorded
 from batchloom.core.wording import nearest, quoted
 
-FUNCTIONS = {"log": np.log, "log1p": np.log1p, "sqrt": np.sqrt}
+FUNCTIONS: dict[str, Callable[..., Any]] = {"log": np.log, "log1p": np.log1p, "sqrt": np.sqrt}
 INVERSES = {"log": np.exp, "log1p": np.expm1, "sqrt": np.square}
-LOWEST_INPUT = {"log": np.nextafter(0, 1), "log1p": np.nextafter(-1, 0), "sqrt": 0.0}
 
+_LOWEST_INPUT = {"log": math.nextafter(0, 1), "log1p": math.nextafter(-1, 0), "sqrt": 0.0}
 _FOR_TEXT: tuple[Any, ...] = (None, "keep", "drop", "mean", "forward", "error", 0)  # values of `on_missing`
 
 
@@ -27,12 +28,12 @@ class Observed:
     """What only the whole of a text or date column can tell."""
 
     most_items: int = 1
-    """In one cell of a multi-hot column."""
+    """The most items in one cell of a multi-hot column."""
     na_is_a_value: bool = False
     reading: str | None = None
     """The one way to read its dates that fits them all."""
     zone: str | None = None
-    """Whose clocks give the calendar parts."""
+    """The time zone of its calendar parts."""
 
 
 class Column(Rule):
@@ -49,16 +50,28 @@ class Column(Rule):
     def is_coded(self) -> bool:
         return self.encode in CODED
 
-    def applied(self, values: Values) -> Values:
-        """After `clip` and `apply`, in float64."""
-        values = np.asarray(values, np.float64)
-        values = np.clip(values, *self.clip) if self.clip else values
-        with np.errstate(all="ignore"):
-            return FUNCTIONS[self.apply](values) if self.apply else values
+    @property
+    def slot_count(self) -> int:
+        return 2 * len(self.parts) if self.encode == "calendar" else self.most_items
+
+    @property
+    def lowest_input(self) -> float:
+        """The least value that `apply` is defined for."""
+        return _LOWEST_INPUT[self.apply] if self.apply else -math.inf
+
+    def clip_and_apply(self, values: Values) -> Values:
+        """Change an array of float64 in place."""
+        work = np.ascontiguousarray(values)  # NumPy may round otherwise where the values lie apart
+        if self.clip:
+            np.minimum(np.maximum(work, self.clip[0], out=work), self.clip[1], out=work)
+        if self.apply:
+            with np.errstate(all="ignore"):  # the catalog has refused such values, but for rows that are left out
+                FUNCTIONS[self.apply](work, out=work)
+        values[:] = work
+        return values
 
     def outside_domain(self, values: Values) -> Mask:
-        clipped = np.clip(values.astype(np.float64), *self.clip) if self.clip else values.astype(np.float64)
-        return clipped < (LOWEST_INPUT[self.apply] if self.apply else -np.inf)
+        return np.clip(values.astype(np.float64), *self.clip or (-np.inf, np.inf)) < self.lowest_input
 
     def domain_error(self, place: str, name: str, value: float) -> InputError:
         fix = 'apply = "log1p", or a ' if self.apply == "log" and value == 0 else "a "
@@ -81,9 +94,8 @@ def columns_of(pipeline: Pipeline, layout: Layout, observed: Mapping[str, Observ
         rule = dict(pipeline.columns[keys[name]] if name in keys else Rule())
         if name in texts and (rule["encode"] is None or _is_categorical(pipeline, name, keys.get(name, "*"))):
             # A pattern may be meant for numbers, or for another encoding.
-            own = {"flag_missing": rule["flag_missing"]}
-            own |= {"on_missing": rule["on_missing"]} if rule["on_missing"] in _FOR_TEXT else {}
-            rule = dict(Rule(encode="one-hot", **own))
+            on_missing = rule["on_missing"] if rule["on_missing"] in _FOR_TEXT else None
+            rule = dict(Rule(encode="one-hot", flag_missing=rule["flag_missing"], on_missing=on_missing))
         inherited = pipeline.source.on_missing
         if rule["encode"] == "multi-hot" or (rule["encode"] in CODED and inherited == "mean"):
             inherited = "keep"
@@ -94,9 +106,8 @@ def columns_of(pipeline: Pipeline, layout: Layout, observed: Mapping[str, Observ
 
 def coded_label_of(layout: Layout, columns: Columns) -> str | None:
     """The label's column, where its past is an input with codes. The label then has those codes too."""
-    return (
-        layout.label if layout.label and layout.label in columns and columns[layout.label].encode == "codes" else None
-    )
+    rule = columns.get(layout.label or "")
+    return layout.label if rule and rule.encode == "codes" else None
 
 
 def check_rules(pipeline: Pipeline, layout: Layout, features: Sequence[str]) -> None:

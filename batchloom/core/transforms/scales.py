@@ -1,8 +1,8 @@
 """The ways to scale a column, each from its statistics or its quantiles."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -40,9 +40,8 @@ def center_and_scale(
             center, scale = low, (high - low) / (target_range[1] - target_range[0])
         # Neither a constant column nor one without a value has a spread to divide by.
         has_no_spread = (scale == 0) | (statistics["count"] == 0) & np.isnan(scale)
-        scale = np.maximum(
-            np.where(has_no_spread | (_differ_by_rounding(low, high) & (method != "maxabs")), 0, scale), least
-        )
+        has_no_spread |= _differ_by_rounding(low, high) & (method != "maxabs")
+        scale = np.maximum(np.where(has_no_spread, 0, scale), least)
         scale = np.where(scale == 0, 1.0, scale)
         return np.where(np.isnan(center), 0.0, center - target_range[0] * scale), scale
 
@@ -53,10 +52,8 @@ def least_series_scale(statistics: Mapping[str, Values]) -> Values:
     The variance of two levels is the most that their mean and their extremes allow. That of a noisy sensor is far less.
     """
     low, mean, high = (statistics[name] for name in ("min", "mean", "max"))
-    has_few_levels = (statistics["std"] ** 2 >= _OF_FEW_LEVELS * (mean - low) * (high - mean)) | _differ_by_rounding(
-        low, high
-    )
-    return np.where(has_few_levels, np.abs(mean) / 10, 0)
+    has_few_levels = statistics["std"] ** 2 >= _OF_FEW_LEVELS * (mean - low) * (high - mean)
+    return np.where(has_few_levels | _differ_by_rounding(low, high), np.abs(mean) / 10, 0)
 
 
 def quantile_shares(count: int) -> Values:
@@ -86,68 +83,40 @@ class SeriesScales:
         return cls(features, *(np.where(np.isnan(tables[0]), table[-1], table) for table in tables))
 
     def for_series(self, series: Values) -> "SeriesScales":
-        """Numbered in another way."""
+        """The tables with a row for each of these series."""
         return replace(self, **{name: getattr(self, name).take(series, axis=0, mode="clip") for name in SERIES_TABLES})
 
     def apply(self, rows: Values, at: Index, series: Values) -> None:
-        """In place. `at`: where each of the features lies along the last axis."""
-        own, values = self.for_series(series), rows[:, at]
-        rows[:, at] = (np.where(np.isnan(values), own.fill, values) - own.center) / own.scale
+        """Fill and scale the rows in place. `at`: where each of the features lies along their last axis."""
+        scales, values = self.for_series(series), rows[:, at]
+        rows[:, at] = (np.where(np.isnan(values), scales.fill, values) - scales.center) / scales.scale
 
     def undo(self, rows: Values, series: Values) -> None:
-        own = self.for_series(series)
-        rows[:, self.features] = rows[:, self.features] * own.scale + own.center
+        scales = self.for_series(series)
+        rows[:, self.features] = rows[:, self.features] * scales.scale + scales.center
 
 
-@dataclass(frozen=True)
-class Quantiles:
-    """Some features' evenly spaced quantiles, by which each is mapped to a normal distribution."""
+class NormalScores:
+    """Maps one feature to a normal distribution, by its evenly spaced quantiles. NaNs after those are passed over."""
 
-    features: Index
-    values: Values
-    """(features, `MOST_QUANTILES`). A feature of fewer train values has as many quantiles, and NaNs after them."""
+    def __init__(self, quantiles: Values) -> None:
+        from scipy.special import ndtr, ndtri
 
-    def to_normal(self, features: Values, at: Index) -> None:
-        """In place. `at`: where each of `self.features` lies along the last axis."""
-        from scipy.special import ndtri
+        quantiles = quantiles[~np.isnan(quantiles)]
+        self._values = np.resize(quantiles, max(2, len(quantiles)))
+        self._shares = np.linspace(0, 1, len(self._values))
+        self._mirrored, self._ends = (-self._values[::-1], -self._shares[::-1]), self._values[[0, -1]].tolist()
+        self._to_share, self._to_score = ndtr, ndtri
 
-        shares = np.empty((len(at), len(features)))
-        for own, place, (rising, falling, marks, marks_back) in zip(shares, at.tolist(), self._tables, strict=True):
-            # From both sides, so that a value which many rows have lands in the middle of its quantiles.
-            values = features[:, place]
-            np.subtract(np.interp(values, rising, marks), np.interp(-values, falling, marks_back), out=own)
-        values = features[:, at].T
-        shares = np.where(values <= self._ends[0], 0, np.where(values >= self._ends[1], 1, shares / 2))
-        features[:, at] = ndtri(np.minimum(np.maximum(shares, _TAIL), 1 - _TAIL)).T
+    def __call__(self, values: Any) -> Any:
+        """The scores of an array or of one float, which is why this has arithmetic in place of `np.where`."""
+        # From both sides, so that a value which many rows have lands in the middle of its quantiles.
+        shares = (np.interp(values, self._values, self._shares) - np.interp(-values, *self._mirrored)) / 2
+        lowest, highest = self._ends
+        shares = (shares * (values < highest) + (values >= highest)) * (values > lowest)
+        return self._to_score(np.minimum(np.maximum(shares, _TAIL), 1 - _TAIL))
 
-    def to_normal_of_one(self, feature: int) -> Callable[[float], float]:
-        """The same for a single value, with few calls of NumPy."""
-        from scipy.special import ndtri
-
-        rising, falling, marks, marks_back = self._tables[self.features.tolist().index(feature)]
-        lowest, highest, tail = float(rising[0]), float(rising[-1]), float(_TAIL)
-
-        def to_normal(value: float) -> float:
-            share = float(np.interp(value, rising, marks) - np.interp(-value, falling, marks_back)) / 2
-            share = 0.0 if value <= lowest else 1.0 if value >= highest else share
-            return float(ndtri(min(max(share, tail), 1 - tail)))
-
-        return to_normal
-
-    def from_normal(self, features: Values) -> None:
-        from scipy.special import ndtr
-
-        for place, (rising, _, marks, _) in zip(self.features, self._tables, strict=True):
-            shares = ndtr(features[..., place])
-            shares = np.where(shares < 2 * _TAIL, 0, np.where(shares > 1 - 2 * _TAIL, 1, shares))
-            features[..., place] = np.interp(shares, marks, rising)
-
-    @cached_property
-    def _tables(self) -> list[tuple[Values, Values, Values, Values]]:
-        tables = [np.resize(own, max(2, len(own))) for row in self.values for own in [row[~np.isnan(row)]]]
-        marks = [np.linspace(0, 1, len(own)) for own in tables]
-        return [(own, -own[::-1], at, -at[::-1]) for own, at in zip(tables, marks, strict=True)]
-
-    @cached_property
-    def _ends(self) -> Values:
-        return np.array([[rising[0], rising[-1]] for rising, *_ in self._tables]).T[..., None]
+    def inverse(self, scores: Values) -> Values:
+        shares = self._to_share(scores)
+        shares = np.where(shares < 2 * _TAIL, 0, np.where(shares > 1 - 2 * _TAIL, 1, shares))
+        return np.asarray(np.interp(shares, self._shares, self._values))

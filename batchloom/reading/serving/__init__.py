@@ -1,6 +1,8 @@
-"""From new raw rows to model input, by the code that wrote the store."""
+"""From new raw rows to model input, by the code that wrote the store.
 
-import json
+The modules beside this one are imported when they are first used, since a training job does without Arrow.
+"""
+
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -12,20 +14,21 @@ import numpy as np
 
 from batchloom.core.columns.blocks import ITEM_SEPARATOR
 from batchloom.core.columns.names import find_columns
-from batchloom.core.errors import BatchloomError, InputError
+from batchloom.core.errors import BatchloomError as BatchloomError
+from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Index, Values
 from batchloom.core.kernels.rows import Csr, dense
 from batchloom.core.transforms.encoding import NO_VALUE_CODES
 from batchloom.core.wording import nearest, quoted
-from batchloom.reading.serving.one import RecordReader
 from batchloom.reading.version import Version
-from batchloom.storage.fs import open_folder
-from batchloom.storage.groups import digest
+from batchloom.storage.fs import open_folder as open_folder
+from batchloom.storage.groups import digest as digest
 from batchloom.storage.recipe import Recipe, cardinalities, load_recipe
 from batchloom.storage.recipe.preprocessing import Functions
 
 if TYPE_CHECKING:
     from batchloom.reading.serving.live import Live
+    from batchloom.reading.serving.one import RecordReader
     from batchloom.reading.serving.past import Past
 
 _MOST_DECIMALS = 4
@@ -81,10 +84,8 @@ class FittedTransform:
     @property
     def series(self) -> list[Any] | None:
         """What a batch's `series` counts along: each one's name, or a tuple of them for several columns."""
-        names = self._recipe.series_names
-        return (
-            [tuple(name.split(ITEM_SEPARATOR)) for name in names] if self._recipe.layout.more_series else names or None
-        )
+        names, has_parts = self._recipe.series_names, self._recipe.layout.more_series
+        return [tuple(name.split(ITEM_SEPARATOR)) for name in names] if has_parts else names or None
 
     @property
     def cardinalities(self) -> dict[str, int]:
@@ -167,10 +168,7 @@ class FittedTransform:
         """
         from batchloom.reading.serving.scoring import batches_of
 
-        def fields(recipe: Recipe, data: Any) -> dict[str, Any]:
-            return FittedTransform(recipe)._examples(data, dense=False)[0]
-
-        return batches_of(self._recipe, fields, source, batch_size, on_bad_row)
+        return batches_of(self._recipe, source, batch_size, on_bad_row)
 
     def inverse_target(self, predictions: Any, series: Any = None) -> Values:
         """Predictions, in the shape of a batch's `target`, back in the targets' own units, as float64.
@@ -179,7 +177,8 @@ class FittedTransform:
         """
         if (transform := self._recipe.transforms.get("target")) is None:
             raise InputError("The store has no target to scale back.\nFor a predicted label, use classes[label].")
-        values, width = _as_array(predictions, np.float64), len(self._recipe.encodings["target"].features)
+        encoding = self._recipe.encodings["target"]
+        values, width = as_array(predictions, np.float64), len(encoding.features)
         if width > 1 and values.shape[-1:] != (width,):
             raise InputError(
                 f"The predictions have shape {values.shape}, and there are {width} targets.\n"
@@ -187,7 +186,7 @@ class FittedTransform:
             )
         rows, owners = values.reshape(-1, width), None
         if transform.by_series:
-            owners = _as_array([] if series is None else series, np.int64).reshape(-1)
+            owners = as_array([] if series is None else series, np.int64).reshape(-1)
             if len(owners) != len(np.atleast_1d(values)):
                 raise InputError(
                     "Each series has a scale of its own, so each prediction needs its series.\n"
@@ -196,9 +195,7 @@ class FittedTransform:
             owners = np.repeat(owners, len(rows) // max(1, len(owners)))
         raw = transform.inverse(rows, owners)
         if not (self._recipe.source.is_of_format_2 or self._recipe.layout.encoded_targets):
-            raw = _shortest(
-                raw, rows, lambda each: dense(transform(self._recipe.encodings["target"].finish(each), owners))
-            )
+            raw = _shortest(raw, rows, lambda each: dense(transform(encoding.finish(each), owners)))
         return raw.reshape(values.shape)
 
     def to_frame(self, batch: Mapping[str, Any], predictions: Any) -> Any:
@@ -206,39 +203,19 @@ class FittedTransform:
 
         A forecast has a row for each series and step, with the series and the time.
         """
-        from batchloom.reading.serving.frames import frame_of
+        from batchloom.reading.serving.frames import forecast_frame, scores_frame
 
-        recipe = self._recipe
-        if not (recipe.window and "target" in recipe.encodings):
-            return self._scores(batch, _as_array(predictions))
-        assert recipe.timing
-        if not {"series", "time"} <= batch.keys():
-            raise InputError(
-                "The batch lacks `series` and `time`.\nTake it from `latest`, or from loader(…, ids=True)."
-            )
-        series, times, values = _as_array(batch["series"], np.int64), _as_array(batch["time"]), _as_array(predictions)
-        shape = len(series), recipe.window.target_length, len(recipe.encodings["target"].features)
-        if [size for size in values.shape if size != 1] != [size for size in shape if size != 1]:
-            raise InputError(
-                f"The predictions have shape {values.shape}, and the batch's (examples, steps, targets) are {shape}.\n"
-                "Give them in the shape of a batch's `target`."
-            )
-        return frame_of(recipe, batch, series, times, self.inverse_target(values.reshape(shape), series))
+        is_forecast = self._recipe.window and "target" in self._recipe.encodings
+        return (forecast_frame if is_forecast else scores_frame)(self, batch, as_array(predictions))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a JSON file for `batchloom.load_transform`."""
-        folder, name = os.path.split(os.fspath(path))
-        saved = self._recipe.to_json()
-        content = json.dumps({**saved, "checksum": digest(saved)}, allow_nan=False)
-        try:
-            open_folder(folder).write(name, content.encode())
-        except OSError as error:
-            raise BatchloomError(
-                f"{open_folder(path)} cannot be written: {error.strerror or error}.\nGive the path of a file to write."
-            ) from error
+        self._recipe.save(path)
 
     @cached_property
-    def _reader(self) -> RecordReader:
+    def _reader(self) -> "RecordReader":
+        from batchloom.reading.serving.one import RecordReader
+
         return RecordReader(self._recipe)
 
     @cached_property
@@ -273,27 +250,7 @@ class FittedTransform:
         fields, rows = self._of_steps._with_past(steps, None, dense)
         return fields, firsts[rows]
 
-    def _scores(self, batch: Mapping[str, Any], values: Values) -> Any:
-        from batchloom.core.columns import arrow
-        from batchloom.reading.serving.frames import ids_of
-        from batchloom.reading.serving.scores import beside, class_scores
-
-        recipe, classes = self._recipe, self.classes
-        targets = recipe.encodings["target"].features if "target" in recipe.encodings else ()
-        if classes and (not targets or values.shape[1:] == (len(classes),) != (len(targets),)):
-            answers = class_scores(values, classes, str(recipe.layout.label))
-        else:
-            unscaled = self.inverse_target(values).reshape(-1, len(targets))
-            answers = {name: arrow.from_numpy(own) for name, own in zip(targets, unscaled.T, strict=True)}
-        ids = {"row": arrow.from_numpy(_as_array(batch["row"]))} if "row" in batch else {}
-        if "series" in batch and any(field.kind == "id" for field in recipe.fields):
-            ids |= ids_of(recipe, batch, _as_array(batch["series"], np.int64), _as_array(batch["time"]))
-        for field in (field for field in recipe.fields if field.kind == "carried" and field.name in batch):
-            ids[field.name] = arrow.from_numpy(_as_array(batch[field.name]))
-        return beside(ids, answers, batch["x"].shape[0])
-
     def _examples(self, data: Any, dense: bool) -> tuple[dict[str, Any], Index]:
-        # Imported here since it brings in Arrow, which a training job does without.
         from batchloom.reading.serving.examples import examples_of
 
         fields: dict[str, Any]
@@ -318,7 +275,7 @@ def _shortest(raw: Values, scaled: Values, scale: Callable[[Values], Values]) ->
     return found
 
 
-def _as_array(values: Any, dtype: Any = None) -> Values:
+def as_array(values: Any, dtype: Any = None) -> Values:
     if hasattr(values, "detach"):  # NumPy takes no tensor with a gradient, on a GPU, or of bfloat16
         values = values.detach().cpu()
         values = values.double() if values.is_floating_point() else values

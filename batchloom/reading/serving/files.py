@@ -95,7 +95,7 @@ def _table(block: Block) -> ArrowTable:
 
 
 def _of_table(rows: FileRows, recipe: Recipe) -> FileRows:
-    """Features without names are one column of lists there."""
+    """In a table, features without names are one column of lists."""
     if recipe.columns or recipe.preprocessing:
         return rows
     shape = tuple(recipe.saved["input"]["shape"])
@@ -109,12 +109,9 @@ def _of_examples(rows: FileRows, block: Block, recipe: Recipe) -> FileRows:
     x = block.x
     if not isinstance(x, Csr):
         has_names = recipe.columns or recipe.layout.carried
-        by_position = {
-            str(at): arrow.from_numpy(own) for at, own in enumerate(x.T if has_names and x.ndim == 2 else ())
-        }
-        return replace(
-            rows, table=pa.table(by_position) if by_position else rows.table, examples=None if recipe.columns else x
-        )
+        columns = x.T if has_names and x.ndim == 2 else ()
+        table = pa.table({str(at): arrow.from_numpy(column) for at, column in enumerate(columns)})
+        return replace(rows, table=table if len(columns) else rows.table, examples=None if recipe.columns else x)
     # Indices are as written. An entry outside the store's columns was in no train row, and is passed over.
     base, (width,) = recipe.saved["input"]["index_base"], recipe.saved["input"]["shape"]
     return replace(rows, examples=x.to_scipy()[:, base : base + width])

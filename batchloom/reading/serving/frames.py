@@ -1,4 +1,4 @@
-"""Predictions as a table, with the series and the time of each."""
+"""Predictions as a table, beside the columns that say whose they are: the series and the time, or the carried ones."""
 
 import warnings
 from collections.abc import Mapping
@@ -9,47 +9,68 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from batchloom.core.columns import arrow
+from batchloom.core.columns.arrow import ArrowArray, ArrowTable
 from batchloom.core.columns.blocks import ITEM_SEPARATOR
 from batchloom.core.columns.kinds import NUMBERS, dtype_for
 from batchloom.core.columns.values import read_as
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.settings import Source
+from batchloom.reading.serving import FittedTransform, as_array
 from batchloom.storage.recipe import Recipe
 
-_KINDS = {dtype_for(kind): kind for kind in (*NUMBERS, "time")}
+KIND_OF_DTYPE = {dtype_for(kind): kind for kind in (*NUMBERS, "time")}
 
 
-def frame_of(recipe: Recipe, batch: Mapping[str, Any], series: Values, times: Values, values: Values) -> Any:
-    """`values`: (examples, steps, targets), in the targets' own units."""
-    assert recipe.window is not None
-    timing, steps = recipe.timing, values.shape[1]
+def forecast_frame(transform: FittedTransform, batch: Mapping[str, Any], predictions: Values) -> ArrowTable:
+    """A row for each window and step."""
+    recipe = transform._recipe
+    window, timing, targets = recipe.window, recipe.timing, recipe.encodings["target"].features
+    assert window is not None
+    if not {"series", "time"} <= batch.keys():
+        raise InputError("The batch lacks `series` and `time`.\nTake it from `latest`, or from loader(…, ids=True).")
+    series, times, steps = as_array(batch["series"], np.int64), as_array(batch["time"]), window.target_length
+    shape = len(series), steps, len(targets)
+    if predictions.squeeze().shape != tuple(size for size in shape if size != 1):
+        raise InputError(
+            f"The predictions have shape {predictions.shape}, and the batch's (examples, steps, targets) are {shape}.\n"
+            "Give them in the shape of a batch's `target`."
+        )
+    values = transform.inverse_target(predictions.reshape(shape), series).reshape(-1, len(targets))
     if steps > 1 and not timing["is_even"]:
         warnings.warn(
             "The source's rows are not evenly spaced, and all but each window's first time assume that they are. "
             "[resample] puts each series on a regular grid.",
             stacklevel=3,
         )
-    ticks = recipe.clock.later(times[:, None], series[:, None], np.arange(steps) * recipe.window.step).ravel()
-    columns = ids_of(recipe, batch, np.repeat(series, steps), ticks)
-    for at, name in enumerate(recipe.encodings["target"].features):
-        columns[name] = arrow.from_numpy(values[..., at].ravel())
-    return pa.table(list(columns.values()), names=list(columns))
+    ticks = recipe.clock.later(times[:, None], series[:, None], np.arange(steps) * window.step).ravel()
+    return pa.table(_ids(recipe, batch, np.repeat(series, steps), ticks) | _columns(targets, values))
 
 
-def ids_of(recipe: Recipe, batch: Mapping[str, Any], series: Values, ticks: Values) -> dict[str, Any]:
-    """The columns of the series and of the time."""
-    columns = series_columns(recipe, [*recipe.series_names, *getattr(batch, "new_series", ())], series)
-    names = recipe.layout.time
-    return columns | {names[0] if len(names) == 1 else "time": time_column(recipe, ticks)}
+def scores_frame(transform: FittedTransform, batch: Mapping[str, Any], predictions: Values) -> ArrowTable:
+    """A row for each example."""
+    recipe, classes = transform._recipe, transform.classes
+    targets = recipe.encodings["target"].features if "target" in recipe.encodings else []
+    if classes and (not targets or predictions.shape[1:] == (len(classes),) != (len(targets),)):
+        answers = _class_scores(predictions, classes, str(recipe.layout.label))
+    else:
+        answers = _columns(targets, transform.inverse_target(predictions).reshape(-1, len(targets)))
+    ids = {"row": arrow.from_numpy(as_array(batch["row"]))} if "row" in batch else {}
+    if "series" in batch and any(field.kind == "id" for field in recipe.fields):
+        ids |= _ids(recipe, batch, as_array(batch["series"], np.int64), as_array(batch["time"]))
+    for field in (field for field in recipe.fields if field.kind == "carried" and field.name in batch):
+        ids[field.name] = arrow.from_numpy(as_array(batch[field.name]))
+    if (found := len(next(iter(answers.values())))) != (count := batch["x"].shape[0]):
+        raise InputError(f"There are {found:,} predictions, and the batch has {count:,} examples.\nGive one for each.")
+    return pa.table(ids | {f"{name} (predicted)" if name in ids else name: answers[name] for name in answers})
 
 
-def time_column(recipe: Recipe, ticks: Values) -> Any:
+def time_column(recipe: Recipe, ticks: Values) -> ArrowArray:
     time = arrow.from_numpy(ticks)
     return time.cast(pa.timestamp("us", recipe.grid.zone)) if recipe.timing["is_dated"] else time
 
 
-def series_columns(recipe: Recipe, names: list[str], series: Values) -> dict[str, Any]:
+def series_columns(recipe: Recipe, names: list[str], series: Values) -> dict[str, ArrowArray]:
     if not recipe.layout.series_columns:
         return {}
     if series.max(initial=0) >= len(names):
@@ -58,7 +79,34 @@ def series_columns(recipe: Recipe, names: list[str], series: Values) -> dict[str
     parts, columns = pc.split_pattern(arrow.strings([names[at] for at in used]), ITEM_SEPARATOR), {}
     for at, (name, dtype) in enumerate(zip(recipe.layout.series_columns, recipe.timing["series_types"], strict=True)):
         column = pc.list_element(parts, at)
-        typed, unfit = read_as(column, _KINDS.get(dtype, "other"), Source())
+        typed, unfit = read_as(column, KIND_OF_DTYPE.get(dtype, "other"), Source())
         column = column if unfit.any() else typed  # a new series may not fit the others' type
         columns[name] = column.take(arrow.from_numpy(places))
     return columns
+
+
+def _ids(recipe: Recipe, batch: Mapping[str, Any], series: Values, ticks: Values) -> dict[str, ArrowArray]:
+    """The columns of the series and of the time."""
+    columns = series_columns(recipe, [*recipe.series_names, *getattr(batch, "new_series", ())], series)
+    names = recipe.layout.time
+    return columns | {names[0] if len(names) == 1 else "time": time_column(recipe, ticks)}
+
+
+def _class_scores(values: Values, classes: list[str], label: str) -> dict[str, ArrowArray]:
+    """From a score for each class, from the second class's alone, or from the index of the chosen class."""
+    if values.shape[1:] == (len(classes),):
+        return _columns(classes, values)
+    if values.ndim and values.shape[1:] in ((), (1,)):
+        values = values.ravel()
+        if values.dtype.kind in "biu" and ((values >= 0) & (values < len(classes))).all():
+            return {label: arrow.strings(classes).take(arrow.from_numpy(values.astype("int64")))}
+        if values.dtype.kind == "f" and len(classes) == 2:
+            return {classes[1]: arrow.from_numpy(values)}
+    raise InputError(
+        f"The predictions are {values.dtype} of shape {values.shape}, and there are {len(classes):,} classes.\n"
+        "Give a score for each class, the index of one class as a whole number, or of two classes the second's score."
+    )
+
+
+def _columns(names: list[str], rows: Values) -> dict[str, ArrowArray]:
+    return dict(zip(names, map(arrow.from_numpy, rows.T), strict=True))

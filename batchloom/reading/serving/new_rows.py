@@ -1,9 +1,11 @@
 """New data in the slots of a store's input fields."""
 
+import datetime
 import sys
 import traceback
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
@@ -33,7 +35,6 @@ from batchloom.core.transforms.codes import look_up
 from batchloom.core.transforms.fields import Field
 from batchloom.core.wording import listed, quoted
 from batchloom.reading.serving.on_grid import on_grid, steps_of
-from batchloom.reading.serving.records import column_of
 from batchloom.storage.groups import Facts
 from batchloom.storage.recipe import Recipe
 
@@ -90,7 +91,7 @@ def read_new_rows(data: Any, recipe: Recipe) -> NewRows:
         enough = 1 if recipe.window.missing_targets == "mask" else len(layout.targets)
         answered = np.count_nonzero(~np.isnan(block.matrix(layout.targets)), axis=1) >= enough
     elif answer and answer in block.texts:
-        answered = ~np.append(means_missing(block.texts[answer].values), True)[block.texts[answer].codes]
+        answered = _is_known(block.texts[answer])
     return NewRows(recipe, dict(slots), _missing(slots, recipe), kept, series, time, names, answered, rows)
 
 
@@ -121,7 +122,7 @@ def placed(
     """The series with their names, and the times. Also the rows that are kept, and have both."""
     series, names, time = None, None, None
     if layout.series and (keys := block.texts.get(layout.series_key)):
-        known = ~np.append(means_missing(keys.values), True)[keys.codes]
+        known = _is_known(keys)
         series, names, kept = carried(keys.codes, known).clip(min=0), _names(keys, recipe), kept & known
     if layout.time:
         time = _time(block.times[layout.time_key], len(block), recipe.saved["input"]["time_format"])
@@ -131,31 +132,29 @@ def placed(
     return series, names, time, kept
 
 
+def _is_known(cells: Coded) -> Mask:
+    return ~np.append(means_missing(cells.values), True)[cells.codes]
+
+
 def _presence(column: arrow.ArrowArray, source: Source) -> Coded:
     """One value for all the rows that have any."""
-    is_known = ~arrow.is_null(column)
-    if not is_list(column.type):
-        cells = to_coded(column, source)
-        is_known = ~np.append(means_missing(cells.values), True)[cells.codes]
+    is_known = ~arrow.is_null(column) if is_list(column.type) else _is_known(to_coded(column, source))
     return Coded(np.where(is_known, 0, MISSING).astype(np.int32), arrow.strings(["known"]))
 
 
 def _names(series: Coded, recipe: Recipe) -> list[str]:
     """As the store spells them, where the caller's parser has turned an id such as 007 into a number."""
     names: list[str] = series.values.to_pylist()
-    known = recipe.series_names
-    if set(series.kind.split(ITEM_SEPARATOR)) == {"text"} or set(names) <= set(known):
+    known = dict.fromkeys(recipe.series_names)
+    if set(series.kind.split(ITEM_SEPARATOR)) == {"text"} or known.keys() >= set(names):
         return names
-    by_meaning = {tuple(map(meaning, name.split(ITEM_SEPARATOR))): name for name in known}
-    exact = set(known)
-    return [
-        name if name in exact else by_meaning.get(tuple(map(meaning, name.split(ITEM_SEPARATOR))), name)
-        for name in names
-    ]
+    meant = {name: tuple(map(meaning, name.split(ITEM_SEPARATOR))) for name in (*known, *names)}
+    by_meaning = {meant[name]: name for name in known}
+    return [name if name in known else by_meaning.get(meant[name], name) for name in names]
 
 
 def warn(message: str) -> None:
-    """At the caller's own line."""
+    """Warn at the line of the user's program that called batchloom."""
     frames = enumerate((frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())), 1)
     warnings.warn(message, stacklevel=next((level for level, name in frames if not name.startswith("batchloom.")), 1))
 
@@ -225,13 +224,36 @@ def _as_columns(data: Any, columns: tuple[str, ...]) -> Any:
     if not isinstance(data, list | tuple) or not all(isinstance(record, Mapping) for record in data):
         return data
     names = dict.fromkeys(chain.from_iterable(data)) if data else columns
-    return {str(name): column_of([record.get(name) for record in data]) for name in names}
+    return {str(name): _column_of([record.get(name) for record in data]) for name in names}
+
+
+def _column_of(values: list[Any]) -> arrow.ArrowArray:
+    """The values that several records have for one key. Each means what it would mean alone."""
+    types = set(map(type, values)) - {type(None)}
+    # Arrow would cut a text among lists into its letters, and a time among dates down to its day.
+    if len(types) < 2 or not types & {str, datetime.date}:
+        with suppress(pa.ArrowException, OverflowError):
+            return pa.array(values, from_pandas=True)
+    return pa.array(map(_as_text, values), pa.string())
+
+
+def _as_text(value: Any) -> str:
+    """A value as the parser spells one of its type. Empty text is a missing value."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, list | tuple | set | np.ndarray):
+        return ITEM_SEPARATOR.join(map(_as_text, value))
+    if isinstance(value, float | np.floating) and float(value).is_integer() and abs(float(value)) < 2**63:
+        return str(int(value))
+    if isinstance(value, bool | np.bool_):
+        return str(value).lower()
+    return "" if (text := str(value)) in ("None", "nan", "NaT", "<NA>") else text
 
 
 def slots_of(
     block: Block, dates: dict[str, Values], recipe: Recipe, fields: Sequence[Field]
 ) -> tuple[dict[str, Values], Recipe]:
-    """With the recipe that has room for the block's largest set."""
+    """The slots of these fields, and a recipe that has room for the block's largest set."""
     rules, wanted = recipe.rules, {name for field in fields for name in field.columns}
     columns = [name for name in recipe.columns if name in wanted]
     numbers = [name for name in columns if name not in rules or rules[name].encode is None]
@@ -252,11 +274,7 @@ def slots_of(
         encoding = recipe.encodings[field.name]
         out = slots[field.name] = np.empty((len(block), encoding.slot_count), encoding.slot_dtype(x.dtype))
         out[:, encoding.number_slots] = block.matrix(encoding.numbers)
-        for name in codes.keys() & field.columns:
-            encoding.put_codes(out, name, codes[name])
-        for name in dates.keys() & field.columns:
-            encoding.put_dates(out, name, dates[name])
-        encoding.finish(out)
+        encoding.finish(out, codes, dates)
     return slots, recipe
 
 
@@ -327,28 +345,20 @@ def _codes(name: str, cells: Coded, recipe: Recipe) -> Values:
     is_spelt = cells.kind not in NUMBERS  # pandas reads a file's 250.10 and 007 as the numbers 250.1 and 7
     if rule.encode == "hash" and not is_spelt and len(cells.values) and recipe.source.kinds.get(name) == "digits":
         raise lost_zeros(name)
-    if (
-        vocabulary is not None
-        and not is_spelt
-        and ((spellings := recipe.spellings(name)) or cells.kind == "flag")
-        and _is_as_written(name, recipe)
-    ):
+    is_as_written = name in recipe.spelt or recipe.source.kinds.get(name) not in ("flag", "integer")
+    may_differ = vocabulary is not None and not is_spelt and is_as_written
+    if may_differ and ((spellings := recipe.spellings(name)) or cells.kind == "flag"):
         meant = [(meaning(text), text) for text in cells.values.to_pylist()]
         spelt = [spellings.get(value, str(value) if cells.kind == "flag" else text) for value, text in meant]
         cells = replace(cells, values=arrow.strings(spelt))
     codes = look_up(cells, rule, vocabulary)
-    if (codes == MISSING).any() and (
-        lost := [quoted(word) for word in _MISSING_TO_PANDAS if word in recipe.hot.get(name, ())]
-    ):
+    lost = [quoted(word) for word in _MISSING_TO_PANDAS if word in recipe.hot.get(name, ())]
+    if lost and (codes == MISSING).any():
         warn(
             f"Column {quoted(name)} has missing values, and training knew {listed(lost)} as a category. "
             "If pandas has taken it for missing, read the file with keep_default_na=False."
         )
     return codes
-
-
-def _is_as_written(name: str, recipe: Recipe) -> bool:
-    return name in recipe.spelt or recipe.source.kinds.get(name) not in ("flag", "integer")
 
 
 def _time(times: dict[str, Values], count: int, stored_reading: str) -> Values:

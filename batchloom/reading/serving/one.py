@@ -17,11 +17,9 @@ from batchloom.core.errors import InputError
 from batchloom.core.kernels.calendar import PERIODS, part_of_one, waves
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.kernels.rows import dense
-from batchloom.core.transforms.column import FUNCTIONS, LOWEST_INPUT, Column
+from batchloom.core.transforms.column import FUNCTIONS, Column
 from batchloom.core.transforms.encoding import FIRST_CODE
 from batchloom.core.transforms.fields import Field
-from batchloom.core.transforms.scales import Quantiles
-from batchloom.core.transforms.transform import Transform
 from batchloom.reading.serving.plain import NotPlainError, PlainValues
 from batchloom.storage.recipe import Recipe
 
@@ -46,7 +44,7 @@ class RecordReader:
             )
         if not recipe.columns:
             raise InputError("This store's features have no names.\nCall the transform on an array of one row.")
-        self._fields = {own.name: _FieldReader(recipe, own) for own in recipe.inputs}
+        self._fields = {field.name: _FieldReader(recipe, field) for field in recipe.inputs}
         self._entries: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
         if recipe.preprocessing and not recipe.of_history:
             # Imported here since it brings in DuckDB.
@@ -68,12 +66,16 @@ class RecordReader:
 
 class _FieldReader:
     def __init__(self, recipe: Recipe, field: Field) -> None:
-        self._recipe, self._plain, self._is_coded = recipe, PlainValues(recipe), field.kind == "codes"
-        self._encoding, self._transform = recipe.encodings[field.name], recipe.transforms[field.name]
-        self._cast, self._zeros = Transform(field.dtype), array("d", [0]) * len(self._encoding.features)
-        self._feature_of_slot = dict(zip(*(own.tolist() for own in self._encoding.kept_slots), strict=True))
-        self._all_missing = self._row_of_missing_values()
-        self._columns = [(name, self._put(name), self._when_missing(name)) for name in field.columns]
+        self._recipe, self._plain, self._field = recipe, PlainValues(recipe.source), field
+        encoding, transform = recipe.encodings[field.name], recipe.transforms[field.name]
+        self._encoding, self._transform, self._zeros = encoding, transform, array("d", [0]) * len(encoding.features)
+        slots = np.full((1, encoding.slot_count), np.nan)
+        for name in (name for name, rule in encoding.rules.items() if rule.encode == "multi-hot"):
+            slots[:, encoding.slots[name]] = UNSEEN
+        self._all_missing = dense(replace(transform, dtype="float64", threshold=None)(encoding.finish(slots)))[0]
+        plain = Column(on_missing=recipe.on_missing)
+        rules = {name: encoding.rules.get(name, plain) for name in field.columns}
+        self._columns = [(name, self._put(name, rule), self._when_missing(name, rule)) for name, rule in rules.items()]
 
     def __call__(self, record: Mapping[str, Any]) -> Values:
         row = self._zeros[:]
@@ -87,55 +89,54 @@ class _FieldReader:
                 for place, filled in when_missing:
                     row[place] = filled
         values = np.frombuffer(row)
-        if self._is_coded:
-            return values.astype(self._transform.dtype)
+        if self._field.kind == "codes":
+            return values.astype(self._field.dtype)
         if self._transform.threshold is not None:
             values[np.abs(values) <= self._transform.threshold] = 0
-        return dense(self._cast(values))
+        return self._transform.convert(values, np.empty(len(values), self._field.dtype))
 
-    def _row_of_missing_values(self) -> list[float]:
-        slots = np.full((1, self._encoding.slot_count), np.nan)
-        for name, rule in self._encoding.hot.items():
-            slots[:, self._encoding.slots[name]] = UNSEEN if rule.encode == "multi-hot" else np.nan
-        exact = replace(self._transform, dtype="float64", threshold=None)
-        return list(dense(exact(self._encoding.finish(slots)))[0].tolist())
-
-    def _rule(self, name: str) -> Column:
-        return self._recipe.rules.get(name) or Column(on_missing=self._recipe.on_missing)
-
-    def _places(self, name: str) -> list[int]:
-        if name in self._encoding.places:
-            return list(self._encoding.places[name].tolist())
-        return [self._feature_of_slot[self._encoding.slots[name].start]]
-
-    def _when_missing(self, name: str) -> list[tuple[int, float]] | None:
-        """Its features' places and values. None where the caller gets a warning or an error."""
-        rule, places = self._rule(name), self._places(name)
+    def _when_missing(self, name: str, rule: Column) -> list[tuple[int, float]] | None:
+        """The places and values of a column's features. None where the caller gets a warning or an error."""
         is_silent = rule.is_coded or rule.encode == "multi-hot" or name in self._recipe.of_history
         if rule.on_missing in ("drop", "error") or (rule.on_missing == "keep" and not is_silent):
             return None
-        if rule.flag_missing:
-            places.append(self._feature_of_slot[self._encoding.slots[name].stop])
-        return [(place, self._all_missing[place]) for place in places if self._all_missing[place] or not rule.is_hot]
+        slots = self._encoding.slots[name]
+        places = self._encoding.features_of(slice(slots.start, slots.stop + rule.flag_missing))
+        filled = zip(places.tolist(), self._all_missing[places].tolist(), strict=True)
+        return [(place, value) for place, value in filled if value or not rule.is_hot]
 
-    def _put(self, name: str) -> Put:
-        rule, places = self._rule(name), self._places(name)
+    def _put(self, name: str, rule: Column) -> Put:
+        places = self._encoding.places(name).tolist()
         if rule.encode is None:
             return self._put_number(rule, places[0])
         if rule.encode == "calendar":
             return self._put_date(rule, places)
-        return self._put_code(name, rule, places[0]) if rule.is_coded else self._put_ones(name, rule, places)
+        find, items, first = self._plain.finder(self._recipe, name), self._plain.items, FIRST_CODE.get(rule.encode, 0)
+
+        def put_code(value: Any, row: "array[float]") -> None:
+            row[places[0]] = first + find(value)
+
+        def put_ones(value: Any, row: "array[float]") -> None:
+            for item in items(value, rule.separator) if rule.encode == "multi-hot" else (value,):
+                if (found := find(item)) >= 0:
+                    row[places[found]] = 1
+
+        return put_code if rule.is_coded else put_ones
 
     def _put_number(self, rule: Column, place: int) -> Put:
         fitted, number = self._transform, self._plain.number
         center = 0.0 if fitted.center is None else float(fitted.center[place])
         scale = 1.0 if fitted.scale is None else float(fitted.scale[place])
-        steps = _steps(rule, fitted.quantiles, place)
+        (low, high), lowest = rule.clip or (-math.inf, math.inf), rule.lowest_input
+        # The function is NumPy's, whose last bit may differ from that of `math`.
+        steps = list(filter(None, [FUNCTIONS.get(str(rule.apply)), (fitted.quantiles or {}).get(place)]))
 
         def put(value: Any, row: "array[float]") -> None:
             value = number(value)
+            if (value := low if value <= low else high if value >= high else value) < lowest:
+                raise NotPlainError
             for step in steps:
-                value = step(value)
+                value = float(step(value))
             row[place] = (value - center) / scale
 
         return put
@@ -153,41 +154,3 @@ class _FieldReader:
                 row[sine], row[cosine] = by_count[part_of_one(moment, part)]
 
         return put
-
-    def _put_code(self, name: str, rule: Column, place: int) -> Put:
-        find, first = self._plain.finder(name, rule), FIRST_CODE[str(rule.encode)]
-
-        def put(value: Any, row: "array[float]") -> None:
-            row[place] = first + find(value)
-
-        return put
-
-    def _put_ones(self, name: str, rule: Column, places: list[int]) -> Put:
-        find, items = self._plain.finder(name, rule), self._plain.items
-
-        def put(value: Any, row: "array[float]") -> None:
-            for item in items(value, rule.separator) if rule.encode == "multi-hot" else (value,):
-                if (found := find(item)) >= 0:
-                    row[places[found]] = 1
-
-        return put
-
-
-def _steps(rule: Column, quantiles: Quantiles | None, place: int) -> list[Callable[[float], float]]:
-    """What is done to a number before it is centred and scaled."""
-    steps: list[Callable[[float], float]] = []
-    if rule.clip:
-        low, high = rule.clip
-        steps.append(lambda value: low if value <= low else high if value >= high else value)
-    if rule.apply:
-        function, lowest = FUNCTIONS[rule.apply], float(LOWEST_INPUT[rule.apply])
-
-        def apply(value: float) -> float:
-            if value < lowest:
-                raise NotPlainError
-            return float(function(value))  # NumPy's own, whose last bit may differ from that of `math`
-
-        steps.append(apply)
-    if quantiles and place in quantiles.features:
-        steps.append(quantiles.to_normal_of_one(place))
-    return steps

@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 import xxhash
 
 from batchloom.core.columns.kinds import NUMBERS, TEXTS, TIMES, Kind
+from batchloom.core.columns.numbers import markers_in_any_width
 from batchloom.core.columns.vocabulary import MARKERS
 from batchloom.core.settings import Source
 from batchloom.core.transforms.column import Column
@@ -26,11 +27,7 @@ class NotPlainError(Exception):
 
 
 class PlainValues:
-    def __init__(self, recipe: Recipe, source: Source | None = None) -> None:
-        """`source`: the one whose markers apply, where that is not the recipe's."""
-        from batchloom.core.columns.numbers import markers_in_any_width
-
-        self._recipe, source = recipe, source or recipe.source
+    def __init__(self, source: Source) -> None:
         self._numbers_missing = frozenset(markers_in_any_width(source))
         self._texts_missing = frozenset((*MARKERS, *(str(marker).strip() for marker in source.missing)))
 
@@ -48,33 +45,25 @@ class PlainValues:
         return value is not None and (not isinstance(value, int | float) or value in self._numbers_missing)
 
     def reader_of(self, kind: Kind) -> Callable[[Any], Any]:
-        """Reads the values of a column for an entry."""
+        """A function that gives a value as an entry sees it."""
         moment = self.moments(Column())
 
         def read(value: Any) -> Any:
+            if kind == "date":
+                return value if type(value) is datetime.date else moment(value).date()
             if kind in TIMES:
-                return value if type(value) is datetime.date and kind == "date" else self._as_time(moment(value), kind)
-            if kind in TEXTS:
-                is_plain = isinstance(value, str) and self._is_plain(value)
-            elif kind == "flag":
-                is_plain = isinstance(value, bool)
-            else:
-                number = self.number(value)
-                is_plain, value = kind != "integer" or number.is_integer(), int(number) if kind == "integer" else number
-            if not is_plain:
-                raise NotPlainError
-            return value
+                return moment(value).replace(tzinfo=datetime.UTC if kind == "zoned" else None)
+            if kind in TEXTS or kind == "flag":
+                if isinstance(value, bool) if kind == "flag" else isinstance(value, str) and self._is_plain(value):
+                    return value
+            elif (number := self.number(value)).is_integer() or kind != "integer":
+                return int(number) if kind == "integer" else number
+            raise NotPlainError
 
         return read
 
-    def _as_time(self, moment: datetime.datetime, kind: Kind) -> datetime.date:
-        if kind == "date":
-            return moment.date()
-        return moment.replace(tzinfo=datetime.UTC if kind == "zoned" else None)
-
     def moments(self, rule: Column) -> Callable[[Any], datetime.datetime]:
-        """Reads a column's dates, on the clocks of its zone."""
-
+        """A function that reads a column's dates, on the clocks of its zone."""
         zone: datetime.tzinfo = datetime.UTC
         if rule.zone:
             is_fixed = rule.zone[0] in "+-"
@@ -92,17 +81,17 @@ class PlainValues:
 
         return read
 
-    def finder(self, name: str, rule: Column) -> Callable[[Any], int]:
-        """Gives a value's bucket, or its place in the column's vocabulary, or -1."""
-        is_hashed = rule.encode == "hash"
-        known = {} if is_hashed else {text: at for at, text in enumerate(self._recipe.vocabularies[name].to_pylist())}
-        kind = self._recipe.source.kinds.get(name)
-        spells_numbers_plainly = kind not in ("flag", "digits") and (is_hashed or not self._recipe.spellings(name))
+    def finder(self, recipe: Recipe, name: str) -> Callable[[Any], int]:
+        """A function that gives a value's bucket, or its place in the column's vocabulary, or -1."""
+        is_hashed, buckets = recipe.rules[name].encode == "hash", recipe.rules[name].buckets or 1
+        known = {} if is_hashed else {text: at for at, text in enumerate(recipe.vocabularies[name].to_pylist())}
+        kind = recipe.source.kinds.get(name)
+        spells_numbers_plainly = kind not in ("flag", "digits") and (is_hashed or not recipe.spellings(name))
 
         def find(value: Any) -> int:
             if type(value) is int and spells_numbers_plainly:
                 value = str(value)
-            elif type(value) is bool and kind == "flag" and name not in self._recipe.spelt:
+            elif type(value) is bool and kind == "flag" and name not in recipe.spelt:
                 value = "true" if value else "false"
             elif (
                 not isinstance(value, str)
@@ -114,12 +103,12 @@ class PlainValues:
                 return known[value]
             if not self._is_plain(value):
                 raise NotPlainError
-            return xxhash.xxh3_64_intdigest(value.encode()) % (rule.buckets or 1) if is_hashed else -1
+            return xxhash.xxh3_64_intdigest(value.encode()) % buckets if is_hashed else -1
 
         return find
 
     def items(self, value: Any, separator: str | None) -> Sequence[Any]:
-        """Of a multi-hot column's cell."""
+        """The items in a cell of a multi-hot column."""
         if isinstance(value, str) and not value:
             return ()
         if isinstance(value, str) and self._is_plain(value) and value[0] != "[":

@@ -9,6 +9,7 @@ from batchloom.core.columns.kinds import Kind
 from batchloom.core.columns.names import find_columns
 from batchloom.core.columns.values import kind_of
 from batchloom.core.expressions import engine
+from batchloom.core.expressions.evaluation import dialect_of
 from batchloom.core.expressions.expressions import Expression
 from batchloom.core.expressions.joining import Lookup
 from batchloom.core.expressions.replay import Step
@@ -33,19 +34,19 @@ class PlainEntries:
     """Raises `NotPlainError` where the entries, or a record's values, need the general way."""
 
     def __init__(self, recipe: Recipe, server: Server, wanted: Collection[str], filters: bool = False) -> None:
-        self._plain, self._source = PlainValues(recipe, server.source), server.source
-        self._given, self._kinds = set(server.kinds), dict(server.kinds)
-        self._markers = bool(server.source.missing)
-        self._written = set(server.kinds)
+        self._plain, self._source = PlainValues(server.source), server.source
+        self._given, self._written, self._kinds = set(server.kinds), set(server.kinds), dict(server.kinds)
         self._joined = {name for lookup in server.lookups.values() for name in lookup.added}
         self._steps = [
-            self._join(step, server.lookups[step.position]) if step.entry.join else self._derive_or_filter(step)
+            self.derive(step.derives or f"{WHERE}{step.position}", step.expression)
+            if step.expression
+            else self._join(step, server.lookups.get(step.position))
             for step in server.needed(wanted, filters)
         ]
 
     def __call__(self, record: Mapping[str, Any]) -> Record:
         values = {name: value for name, value in record.items() if name in self._given}
-        has_markers = self._markers and any(map(self._plain.may_be_a_marker, values.values()))
+        has_markers = self._source.missing and any(map(self._plain.may_be_a_marker, values.values()))
         if has_markers or not self._joined.isdisjoint(record):
             raise NotPlainError
         for step in self._steps:
@@ -63,28 +64,21 @@ class PlainEntries:
 
     def reader(self, name: str) -> tuple[Kind, Callable[[Record], Any]]:
         """A column as an entry sees it."""
-        if (own := self._find(name)) is None or (kind := self._kinds[own]) not in _SQL_TYPES:
+        if (found := self._find(name)) is None or (kind := self._kinds[found]) not in _SQL_TYPES:
             raise NotPlainError
-        read = self._plain.reader_of(kind) if own in self._written else lambda value: value
+        read = self._plain.reader_of(kind) if found in self._written else lambda value: value
 
         def value_in(values: Record) -> Any:
-            value = values[own]
+            value = values[found]
             return None if value is None or (isinstance(value, float) and math.isnan(value)) else read(value)
 
         return kind, value_in
-
-    def _derive_or_filter(self, step: Step) -> Callable[[Record], None]:
-        if not step.expression:
-            raise NotPlainError
-        return self.derive(step.derives or f"{WHERE}{step.position}", step.expression)
 
     def derive(self, derives: str, expression: Expression) -> Callable[[Record], None]:
         columns = {name: self.reader(name) for name in expression.columns}
         types, readers = {name: _SQL_TYPES[kind] for name, (kind, _) in columns.items()}, list(columns.values())
         try:
-            evaluate, type = engine.for_one_row(
-                expression.text, types, engine.Dialect(self._source.is_of_format_2, self._source.timezone)
-            )
+            evaluate, type = engine.for_one_row(expression.text, types, dialect_of(self._source))
         except engine.Error:
             raise NotPlainError from None
         if type not in _KINDS:
@@ -99,14 +93,11 @@ class PlainEntries:
 
         return derive
 
-    def _join(self, step: Step, lookup: Lookup) -> Callable[[Record], None]:
+    def _join(self, step: Step, lookup: Lookup | None) -> Callable[[Record], None]:
+        """`lookup` is None for a `call`."""
         keys = [self.reader(name) for name in step.entry.on]
-        if (
-            step.entry.as_of
-            or any(kind not in ("integer", "text", "codes") for kind, _ in keys)
-            or lookup.kinds
-            or lookup.has_dates
-        ):
+        has_plain_keys = all(kind in ("integer", "text", "codes") for kind, _ in keys)
+        if lookup is None or step.entry.as_of or lookup.kinds or lookup.has_dates or not has_plain_keys:
             raise NotPlainError
         rows = {key: row for row, key in enumerate(lookup.table.column(0).to_pylist())}
         columns = {name: lookup.table[name].combine_chunks() for name in lookup.added}

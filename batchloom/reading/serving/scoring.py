@@ -2,9 +2,11 @@
 
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -13,26 +15,24 @@ import pyarrow as pa
 from batchloom.core.columns import arrow
 from batchloom.core.columns.arrow import ArrowArray
 from batchloom.core.columns.bad_rows import BadRowError, Faults
-from batchloom.core.columns.kinds import NUMBERS, dtype_for
 from batchloom.core.columns.names import find_columns
 from batchloom.core.columns.values import as_text, read_as, to_numpy, without_given_markers
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Index, Values, steps
 from batchloom.core.wording import counted, quoted
 from batchloom.reading.rebatching import of_size, stacked
+from batchloom.reading.serving import FittedTransform
 from batchloom.reading.serving.files import FileRows, Paths, rows_in
+from batchloom.reading.serving.frames import KIND_OF_DTYPE
 from batchloom.reading.serving.new_rows import warn
 from batchloom.storage.recipe import Recipe
 
 Batch = dict[str, Any]
-Fields = Callable[[Recipe, Any], Batch]
 
 _VALUES_AT_A_TIME = 1 << 22
-_KINDS = {dtype_for(kind): kind for kind in (*NUMBERS, "time")}
 
 
-def batches_of(recipe: Recipe, fields: Fields, paths: Paths, batch_size: int, on_bad_row: str) -> Iterator[Batch]:
-    """`fields` gives the inputs of rows in memory."""
+def batches_of(recipe: Recipe, paths: Paths, batch_size: int, on_bad_row: str) -> Iterator[Batch]:
     if not isinstance(batch_size, int | np.integer) or batch_size < 1:
         raise InputError(f"batch_size is {batch_size!r}.\nGive a whole number from 1 on.")
     if on_bad_row not in ("error", "skip"):
@@ -47,13 +47,13 @@ def batches_of(recipe: Recipe, fields: Fields, paths: Paths, batch_size: int, on
             "`batches` takes a file a block at a time, and [[history]] needs each key's earlier rows.\n"
             "Give the rows to `fields`, with past=…"
         )
-    return of_size(_Scorer(recipe, fields, on_bad_row).pieces(paths), batch_size)
+    return of_size(_Scorer(recipe, on_bad_row).pieces(paths), batch_size)
 
 
 class _Scorer:
-    def __init__(self, recipe: Recipe, fields: Fields, on_bad_row: str) -> None:
-        self._recipe, self._fields, self._on_bad_row = recipe, fields, on_bad_row
-        self._recipes: dict[str | None, Recipe] = {recipe.source.decimal: recipe}
+    def __init__(self, recipe: Recipe, on_bad_row: str) -> None:
+        self._recipe, self._on_bad_row = recipe, on_bad_row
+        self._with_decimal = cache(recipe.with_decimal)  # unless the pipeline names the mark, each file shows its own
         self._told: set[str] = set()
         self._names: set[str] = set()
         self._skipped, self._first_skipped = 0, ""
@@ -63,7 +63,7 @@ class _Scorer:
         width = 1 if recipe.saved["input"]["sparse"] else int(np.prod(recipe.saved["input"]["shape"]))
         try:
             blocks = rows_in(paths, recipe, self._on_bad_row)
-            for block in _joined(list(blocks)) if recipe.fills_forward else blocks:
+            for block in _joined(blocks) if recipe.fills_forward else blocks:
                 for row in block.skipped[:1]:
                     self._note_skipped(len(block.skipped), f"{block.file}, {block.unit} {row.line:,}: {row.reason}")
                 sound = np.delete(np.arange(len(block.lines)), [row.position for row in block.skipped])
@@ -80,14 +80,14 @@ class _Scorer:
             warn(f"Skipped {counted(self._skipped, 'bad row')}. The first is {self._first_skipped}.")
 
     def _piece(self, block: FileRows, kept: Index) -> tuple[Batch, Index]:
-        """Each step tells all its bad rows at once, so there are few tries."""
+        """The batch, and those of the `kept` rows that it has. A failure names all its bad rows, so tries are few."""
         recipe = self._with_decimal(block.decimal)
         while len(kept):
             rows = block if len(kept) == len(block.lines) else block.take(kept)
             try:
                 with warnings.catch_warnings(record=True) as caught:
                     warnings.simplefilter("always")
-                    inputs = self._fields(recipe, rows.table if rows.examples is None else rows.examples)
+                    inputs = FittedTransform(recipe).fields(rows.table if rows.examples is None else rows.examples)
             except BadRowError as error:
                 faults = Faults(rows.file, rows.unit, rows.lines.copy, found=error.found)
                 skipped = faults.settle(self._on_bad_row)
@@ -114,43 +114,31 @@ class _Scorer:
     def _note_skipped(self, count: int, first: str) -> None:
         self._skipped, self._first_skipped = self._skipped + count, self._first_skipped or first
 
-    def _with_decimal(self, mark: str | None) -> Recipe:
-        """Unless the pipeline names it, each file shows its own."""
-        if mark not in self._recipes:
-            recipe, entries = self._recipe, self._recipe.preprocessing
-
-            def marked(saved: dict[str, Any]) -> dict[str, Any]:
-                return saved | {"source": saved["source"] | {"decimal": mark}}
-
-            entries = entries and replace(entries, saved=marked(entries.saved))
-            self._recipes[mark] = replace(recipe, saved=marked(recipe.saved), preprocessing=entries)
-        return self._recipes[mark]
-
 
 def _place(rows: FileRows) -> str:
     return f"{rows.file}, {rows.unit}s {rows.lines[0]:,} to {rows.lines[-1]:,}"
 
 
-def _joined(blocks: list[FileRows]) -> Iterator[FileRows]:
+def _joined(blocks: Iterable[FileRows]) -> Iterator[FileRows]:
     """A value is filled from any earlier row of its series, so each file is taken whole."""
-    for file in dict.fromkeys(block.file for block in blocks):
-        own = [block for block in blocks if block.file == file]
-        starts = np.cumsum([0, *(len(block.lines) for block in own)]).tolist()
+    for _, group in groupby(blocks, lambda block: block.file):
+        parts = list(group)
+        starts = np.cumsum([0, *(len(block.lines) for block in parts)]).tolist()
         yield replace(
-            own[0],
-            lines=np.concatenate([block.lines for block in own]),
-            table=pa.concat_tables([block.table for block in own], promote_options="permissive"),
-            examples=None if own[0].examples is None else stacked([block.examples for block in own]),
+            parts[0],
+            lines=np.concatenate([block.lines for block in parts]),
+            table=pa.concat_tables([block.table for block in parts], promote_options="permissive"),
+            examples=None if parts[0].examples is None else stacked([block.examples for block in parts]),
             skipped=tuple(
                 replace(row, position=row.position + start)
-                for block, start in zip(own, starts, strict=False)
+                for block, start in zip(parts, starts, strict=False)
                 for row in block.skipped
             ),
         )
 
 
 def _carried(rows: FileRows, recipe: Recipe) -> Batch:
-    """Those that the file has, or that an entry makes of it. Others may be known only with the answer."""
+    """The carried columns that the file has, or that an entry makes of it. Others may come with the answer."""
     found = {}
     for field in (field for field in recipe.fields if field.kind == "carried"):
         table, entries = rows.table, recipe.preprocessing
@@ -170,7 +158,7 @@ def _is_made(name: str, saved: dict[str, Any]) -> bool:
 def _typed(column: ArrowArray, dtype: str, recipe: Recipe) -> Values:
     """In the store's type, or as text where a new value does not fit that: an id is never changed."""
     column = without_given_markers(column, recipe.source)
-    if kind := _KINDS.get(dtype):
+    if kind := KIND_OF_DTYPE.get(dtype):
         values, unfit = read_as(column, "zoned" if getattr(column.type, "tz", None) else kind, recipe.source)
         if not unfit.any() and (not values.null_count or np.dtype(dtype).kind in "fM"):
             return to_numpy(values, np.dtype(dtype))

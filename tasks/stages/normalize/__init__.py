@@ -96,7 +96,7 @@ class _Fit:
     def __init__(self, context: Context, fields: Fields, field: Field) -> None:
         self._context, self._fields, self._field = context, fields, field
         self._encoding, self._of_features = fields.encoding(field), field.kind == "features"
-        self._rules = self._encoding.own_rules if self._encoding else {}
+        self._rules = self._encoding.rules if self._encoding else {}
         self._is_sparse = field == fields.x and bool(context.schema.sparse or context.pipeline.compress)
         self.statistics = statistics_of(context, fields, field)
         self._width = len(self.statistics["mean"])
@@ -106,7 +106,10 @@ class _Fit:
         self._wanted = Normalize() if not wanted or (wanted.method == "image" and not self._of_features) else wanted
         self._methods = self._by_feature("scale", self._wanted.method if applies else "none")
         if self._encoding:
-            self._methods[~self._encoding.is_scaled] = "none"
+            # Flags, calendar parts and hot columns keep their range.
+            slots, places = self._encoding.kept_slots
+            is_number = np.isin(np.arange(self._width), places[np.isin(slots, self._encoding.number_slots)])
+            self._methods[~is_number] = "none"
         self._fills = self._by_feature(
             "on_missing", context.pipeline.source.on_missing if self._of_features else "keep"
         )
@@ -177,7 +180,7 @@ class _Fit:
         chosen = np.full(self._width, default, object)
         for name, rule in self._rules.items():
             if self._encoding and (value := getattr(rule, key)) is not None:
-                chosen[self._encoding.places[name]] = value
+                chosen[self._encoding.places(name)] = value
         return chosen
 
     def _quantiles(self) -> tuple[dict[str, Values], dict[str, Values]]:
@@ -210,7 +213,7 @@ class _Fit:
         fill = np.where(self._fills == "median", np.nan_to_num(medians), fill)
         for name, rule in self._rules.items():
             if self._encoding and isinstance(rule.on_missing, float):
-                fill[self._encoding.places[name]] = rule.applied(np.array(rule.on_missing))
+                fill[self._encoding.places(name)] = rule.clip_and_apply(np.array([rule.on_missing]))
         return fill
 
     def _center_and_scale(self, statistics: dict[str, Values]) -> tuple[Values, Values]:

@@ -34,7 +34,7 @@ def doubt_rounding(context: Context, fields: Fields, field: Field, of_x: Mapping
     # A column that is centred or ranked has lost its large values before it is cast.
     if transform.center is not None and len(centres := transform.center.ravel()) == len(size):
         is_suspect &= centres == 0
-    is_suspect[transform.quantiles.features if transform.quantiles else []] = False
+    is_suspect[list(transform.quantiles or ())] = False
     # Past its exact range, a parsed float has been rounded already.
     is_lost = (size > _exact_up_to(np.dtype(np.float64))) & (size < _LARGEST_INTEGER) & (rows.dtype == np.float64)
     is_lost &= _is_narrow(np.dtype(np.float64), size, spread)

@@ -18,7 +18,6 @@ from batchloom.core.kernels.compiler import COMPILER
 from batchloom.core.kernels.indexing import stable_order
 from batchloom.core.kernels.resident import Resident
 from batchloom.core.kernels.rows import Csr
-from batchloom.core.kernels.stretches import stretches_of
 from batchloom.core.transforms.transform import Transform
 from batchloom.storage.sources.text import libsvm
 from batchloom.tasks.context import Sizes
@@ -55,20 +54,6 @@ def test_columns_become_rows(dtype, shape):
     nulls = RNG.random(values.shape) < 0.01 * (dtype != "i8")
     table = pa.table({str(at): pa.array(values[:, at], mask=nulls[:, at]) for at in range(shape[1])}).slice(3)
     np.testing.assert_array_equal(to_rows(table), np.where(nulls, np.nan, values)[3:])
-
-
-@pytest.mark.parametrize("width", [4, 67, 300, 700])
-@pytest.mark.parametrize("count", [131, 2999])
-def test_a_matrix_in_pieces_has_the_statistics_of_the_whole(width, count):
-    parts = awkward((count, width - 1), "f4"), awkward((count, 1), "f8"), RNG.integers(0, 99, (count, 2), "i2")
-    places = np.split(RNG.permutation(width), [width - 2, width - 1])
-    stretches = [stretches_of(own, np.arange(len(own))) for own in places]
-    whole = np.empty((count, width))
-    for part, own in zip(parts, places, strict=True):
-        whole[:, own] = part[:, : len(own)]
-    pieces = list(zip(parts, stretches, strict=True))
-    found = moments.measure_pieces(pieces, width).sums
-    np.testing.assert_array_equal(found, moments.measure_dense(whole).sums)
 
 
 @pytest.mark.parametrize("width", [40, 2**40])
