@@ -18,9 +18,9 @@ from batchloom.core.expressions.evaluation import evaluate
 from batchloom.core.expressions.joining import key_text
 from batchloom.core.expressions.rows import Rows
 from batchloom.core.history.entries import Argument, Entry
-from batchloom.core.history.frames import Ordered
+from batchloom.core.history.frames import TimeSearch
 from batchloom.core.kernels.aggregates import DISTINCT, NO_INTEGER, PICKING, aggregate, known, missing_like
-from batchloom.core.kernels.indexing import Index, Mask, Values
+from batchloom.core.kernels.indexing import Index, Values
 from batchloom.core.wording import nearest, quoted
 
 WHOLE = ("flag", "integer", *TIMES)  # the kinds that are aggregated as int64
@@ -28,14 +28,16 @@ WHOLE = ("flag", "integer", *TIMES)  # the kinds that are aggregated as int64
 _TIMESTAMP = TYPES["time"]
 
 
-class Packed(NamedTuple):
+class Operand(NamedTuple):
+    """The values of an argument, in the form in which they are aggregated."""
+
     values: Any
     """float64 or int64, or for text Arrow's strings."""
     kind: Kind
 
     @property
     def array(self) -> Values:
-        """With Python's strings for text."""
+        """The values in NumPy, with Python's strings for text."""
         return np.array(self.values.to_pylist(), object) if self.kind == "text" else self.values
 
 
@@ -51,7 +53,7 @@ def key_of(names: Sequence[str], rows: Rows, place: str) -> ArrowArray:
     return pa.DictionaryArray.from_arrays(codes, names_once.dictionary)
 
 
-def arguments_of(arguments: Sequence[Argument], rows: Rows, place: str) -> list[Packed]:
+def arguments_of(arguments: Sequence[Argument], rows: Rows, place: str) -> list[Operand]:
     queried = [each.expression for each in arguments if each.expression and not each.column]
     results, found = iter(evaluate(queried, rows) if queried else ()), []
     for argument in arguments:
@@ -61,13 +63,13 @@ def arguments_of(arguments: Sequence[Argument], rows: Rows, place: str) -> list[
             column = rows.values(name, "number" if is_numeric else None)
         else:
             column = next(results) if argument.expression else arrow.from_numpy(np.ones(len(rows)))
-        found.append(_packed(argument, column))
+        found.append(_operand(argument, column))
     refuse_bad_rows(rows)
     return found
 
 
-def packed_kind(argument: Argument, kind: Kind) -> Kind:
-    """What it is aggregated as, where its values are of this kind."""
+def _aggregated_kind(argument: Argument, kind: Kind) -> Kind:
+    """What an argument is aggregated as, where its values are of this kind."""
     if argument.expression and argument.function != "count":
         if kind == "other" or (argument.function == "sum" and kind in (*TEXTS, *TIMES)):
             found = "times" if kind in TIMES else "text" if kind in TEXTS else "neither numbers, times nor text"
@@ -80,7 +82,7 @@ def packed_kind(argument: Argument, kind: Kind) -> Kind:
 
 
 def result_kinds(entry: Entry, kinds: Sequence[Kind]) -> list[Kind]:
-    """Of the columns that it aggregates, from the kinds of its arguments."""
+    """The kind of each of `entry.aggregated`, from the kinds of the arguments."""
     counts = dict.fromkeys(("count", DISTINCT), "integer")
     return [
         kinds[each.argument] if each.function in PICKING else counts.get(each.function, "number")
@@ -89,11 +91,11 @@ def result_kinds(entry: Entry, kinds: Sequence[Kind]) -> list[Kind]:
     ]
 
 
-def dtype_of(kind: Kind) -> type:
-    return object if kind == "text" else np.int64 if kind in WHOLE else np.float64
+def dtype_of(kind: Kind) -> np.dtype[Any]:
+    return np.dtype(object if kind == "text" else np.int64 if kind in WHOLE else np.float64)
 
 
-def unpacked(values: Values, kind: Kind) -> ArrowArray:
+def to_column(values: Values, kind: Kind) -> ArrowArray:
     if kind == "text":
         return pa.array(values, pa.string())
     column = arrow.from_numpy(values, None if (is_known := known(values)).all() else ~is_known)
@@ -118,24 +120,24 @@ def with_given(values: ArrowArray, given: ArrowArray | None) -> ArrowArray:
 
 
 def add_history(entries: Sequence[Entry], rows: Rows, times: Values, given: Mapping[str, ArrowArray] = {}) -> None:
-    """For rows that are all in memory. `times` are ticks, and those of rows that are not kept mean nothing."""
+    """Adds the entries' columns to rows that are all in memory. `times` are ticks, which count only in kept rows."""
     for entry in entries:
         keys, arguments = key_of(entry.by, rows, entry.place), arguments_of(entry.arguments, rows, entry.place)
         order, codes = in_order(keys, times)
         low = high = np.zeros((len(entry.frames), 0), np.int64)
         if len(order):
-            ordered, own = Ordered(codes, times[order], entry.zone), np.arange(len(order))
-            low, high = np.stack([frame.bounds(ordered.find, own, ordered.firsts) for frame in entry.frames], axis=1)
+            search, places = TimeSearch(codes, times[order], entry.zone), np.arange(len(order))
+            low, high = np.stack([frame.bounds(search.find, places, search.firsts) for frame in entry.frames], axis=1)
         values = [each.array[order] for each in arguments]
-        found = [own for each in entry.aggregates for own in aggregate(each.function, values[each.argument], low, high)]
+        found = [row for each in entry.aggregates for row in aggregate(each.function, values[each.argument], low, high)]
         kinds = result_kinds(entry, [each.kind for each in arguments])
-        columns = [unpacked(spread(own, order, len(rows)), kind) for own, kind in zip(found, kinds, strict=True)]
+        columns = [to_column(spread(row, order, len(rows)), kind) for row, kind in zip(found, kinds, strict=True)]
         put_results(entry, rows, columns, given)
 
 
-def in_order(keys: ArrowArray, times: Values, among: Mask | bool = True) -> tuple[Index, Values]:
+def in_order(keys: ArrowArray, times: Values) -> tuple[Index, Values]:
     """The rows that have a key, by key and time, and the code of each one's key."""
-    codes, chosen = arrow.to_numpy(keys.indices), np.flatnonzero(~arrow.is_null(keys) & among)
+    codes, chosen = arrow.to_numpy(keys.indices), np.flatnonzero(~arrow.is_null(keys))
     order = chosen[np.lexsort((times[chosen], codes[chosen]))]
     return order, codes[order]
 
@@ -150,7 +152,7 @@ def spread(values: Values, places: Index, length: int) -> Values:
 
 
 def refuse_bad_rows(rows: Rows) -> None:
-    """None can be skipped any more, since other rows may have seen it."""
+    """A bad row cannot be skipped any more, since other rows may have seen it."""
     try:
         rows.faults.settle("error")
     except BadRowError as error:
@@ -163,14 +165,14 @@ def _find(name: str, rows: Rows, place: str) -> str:
     return found
 
 
-def _packed(argument: Argument, column: ArrowArray) -> Packed:
-    kind = packed_kind(argument, kind_of(column.type))
+def _operand(argument: Argument, column: ArrowArray) -> Operand:
+    kind = _aggregated_kind(argument, kind_of(column.type))
     if kind == "text":
-        return Packed(as_text(column), kind)
+        return Operand(as_text(column), kind)
     if kind in TIMES:
-        return Packed(to_numpy(column, np.dtype("M8[us]")).view(np.int64), kind)
+        return Operand(to_numpy(column, np.dtype("M8[us]")).view(np.int64), kind)
     if kind in WHOLE:
-        return Packed(np.where(arrow.is_null(column), NO_INTEGER, to_numpy(column, np.dtype(np.int64))), kind)
+        return Operand(np.where(arrow.is_null(column), NO_INTEGER, to_numpy(column, np.dtype(np.int64))), kind)
     if argument.function == "count" and not pa.types.is_floating(column.type):
-        return Packed(np.where(arrow.is_null(column), np.nan, 1), kind)
-    return Packed(to_numpy(column, np.dtype(np.float64)), kind)
+        return Operand(np.where(arrow.is_null(column), np.nan, 1), kind)
+    return Operand(to_numpy(column, np.dtype(np.float64)), kind)

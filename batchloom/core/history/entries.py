@@ -34,7 +34,7 @@ class Argument(NamedTuple):
 
     @property
     def column(self) -> str | None:
-        """The one that it takes as it stands, which needs no query."""
+        """The column that is taken as it stands, and so needs no query."""
         text = self.expression.text if self.expression else ""
         return next((name for name in self.reads if text in (name, in_quotes(name))), None)
 
@@ -88,13 +88,17 @@ class Entry:
         return [*self.by, *(name for each in self.arguments for name in each.reads)]
 
     @property
+    def expressions(self) -> list[Expression]:
+        return [*(each.expression for each in self.arguments if each.expression), *self.derived.values()]
+
+    @property
     def reads(self) -> list[str]:
-        return [*self.sweeps, *(name for each in self.derived.values() for name in each.columns)]
+        return [*self.by, *(name for each in self.expressions for name in each.columns)]
 
 
 def saved_entries(saved: Mapping[str, Any], zone: str | None) -> list[Entry]:
-    """From what `resolve` gives."""
-    return [Entry.of(position, own, zone) for position, own in enumerate(from_key(saved["entries"]))]
+    """The entries that `resolve` has given as JSON."""
+    return [Entry.of(position, each, zone) for position, each in enumerate(from_key(saved["entries"]))]
 
 
 def _taken_apart(text: str, place: str) -> tuple[str, str | None]:

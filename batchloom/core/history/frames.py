@@ -16,7 +16,7 @@ _HOUR = DAY // 24
 
 
 class Frame(NamedTuple):
-    """Its spans are in ticks: microseconds, or a counter's units. Without `over` and `rows` it holds all the past."""
+    """A window, with spans in microseconds or a counter's units. Without `over` and `rows` it holds all the past."""
 
     over: float
     rows: int
@@ -33,13 +33,13 @@ class Frame(NamedTuple):
     def reach(self) -> float:
         return self.over + self.delay
 
-    def bounds(self, find: Callable[[float, Side], Any], own: Any, first: Any) -> tuple[Any, Any]:
-        """For one row or many, at the places `own`, whose keys begin at `first`.
+    def bounds(self, find: Callable[[float, Side], Any], place: Any, first: Any) -> tuple[Any, Any]:
+        """Where the window begins and ends, for one row or many. `first`: where the rows of its key begin.
 
         `find(back, side)` is `searchsorted` among a key's rows, of the time that lies so far back from the row's.
         """
         side: Side = "right" if self.current or self.delay else "left"
-        high = own + 1 if self.current else find(self.delay, side)
+        high = place + 1 if self.current else find(self.delay, side)
         if self.rows:
             return np.maximum(first, high - self.rows), high
         return find(self.reach, side) if self.over else first, high
@@ -54,7 +54,7 @@ def check_units(entries: Sequence[Mapping[str, Any]], is_dated: bool) -> None:
 
 
 def before(ticks: Any, back: float, zone: str | None) -> Any:
-    """Whole days are counted on local clocks. The result never falls as the time rises."""
+    """The time `back` ticks earlier, with whole days on local clocks. It never falls as the time rises."""
     if zone in (None, "UTC") or not back or back % DAY:
         return ticks - back
     local = to_local(np.asarray(ticks), zone)
@@ -63,7 +63,7 @@ def before(ticks: Any, back: float, zone: str | None) -> Any:
     return from_local(np.asarray(local - int(back)), zone)[()]
 
 
-class Ordered:
+class TimeSearch:
     """Finds times within each row's key, for all the rows in one search."""
 
     def __init__(self, keys: Values, times: Values, zone: str | None) -> None:

@@ -14,7 +14,7 @@ from batchloom.core.wording import quoted
 
 
 def with_history(steps: Sequence[Step], entries: Sequence[Entry], answers: Collection[str]) -> Origins:
-    """An aggregate holds nothing of its own row, unless it is `current`."""
+    """What each column is made from. An aggregate holds nothing of the row that gets it, unless it is `current`."""
     origins, predicted = Origins.of(steps), set(map(column_key, answers))
     for entry in entries:
         for each in entry.aggregates:
@@ -29,7 +29,7 @@ def with_history(steps: Sequence[Step], entries: Sequence[Entry], answers: Colle
 def resolve(
     histories: Sequence[History], label_delay: float | str | None, steps: Sequence[Step], layout: Layout
 ) -> dict[str, Any]:
-    """As JSON.
+    """Gives the entries as JSON, each with its key and its delay, and refuses any that would give an answer away.
 
     `answers`: the columns that tell of their row's label or target. `telling`: by entry, whether it spreads any.
     """

@@ -26,7 +26,7 @@ class Summary(NamedTuple):
     """All that one aggregate needs of consecutive rows that lie wholly inside its windows."""
 
     rows: int = 0
-    """Those that have a value."""
+    """How many have a value."""
     picks: Values = np.empty(0)
     sums: Values = np.empty(0)
     """They add up to the exact sum."""
@@ -44,7 +44,7 @@ def known(values: Values) -> Mask:
 def aggregate(
     function: str, values: Values, low: Index, high: Index, inside: Summary | None = None, at: int = 0
 ) -> Values:
-    """Of values[low:high], for bounds of shape (windows, rows) that never fall from one row to the next.
+    """The function of values[low:high], for bounds of shape (windows, rows) that never fall from one row to the next.
 
     `inside` stands for more rows, which lie just before values[at] in every window.
     """
@@ -77,12 +77,12 @@ def summary_of(function: str, values: Values) -> Summary:
 
 
 def merged(function: str, summaries: Sequence[Summary]) -> Summary:
-    """Of consecutive stretches of rows."""
+    """One summary for consecutive stretches of rows."""
     counts, picks, sums, squares = zip(*summaries, strict=True)
     if function in ("count", *OF_NUMBERS):
-        totals = (_total(np.concatenate(own)) for own in (sums, squares) if function != "count")
+        totals = (_total(np.concatenate(parts)) for parts in (sums, squares) if function != "count")
         return Summary(sum(counts), np.empty(0), *totals)
-    if not (filled := [own for own in picks if len(own)]):
+    if not (filled := [part for part in picks if len(part)]):
         return Summary()
     values = np.concatenate(filled)
     if function == DISTINCT:
@@ -115,7 +115,7 @@ def _window_sums(values: Values, low: Index, high: Index) -> list[Values]:
 
 
 def _rounded(parts: Sequence[Values]) -> Values:
-    """Their exact sum, rounded once: `math.fsum`, for arrays."""
+    """The parts' exact sum, rounded once: `math.fsum`, for arrays."""
     if len(parts) < 3:
         return np.asarray(sum(parts, 0.0))
     apart: list[Values] = []  # no two of them share a bit, and the smallest comes first
@@ -136,21 +136,21 @@ def _rounded(parts: Sequence[Values]) -> Values:
 
 
 def _sum(first: Values, second: Values) -> tuple[Values, Values]:
-    """Two floats that add up to it exactly (Knuth)."""
+    """The sum and its rounding error (Knuth)."""
     total = first + second
     taken = total - first
     return total, (first - (total - taken)) + (second - taken)
 
 
 def _product(first: Values, second: Values) -> list[Values]:
-    """Two floats that add up to it exactly (Dekker)."""
-    high, other_high = (own * _SPLITTER - (own * _SPLITTER - own) for own in (first, second))
+    """The product and its rounding error (Dekker)."""
+    high, other_high = (each * _SPLITTER - (each * _SPLITTER - each) for each in (first, second))
     low, other_low, product = first - high, second - other_high, first * second
     return [product, high * other_high - product + high * other_low + low * other_high + low * other_low]
 
 
 def _deviation(count: Index, sums: list[Values], squares: list[Values]) -> Values:
-    """Of a sample, as in SQL. Its two terms have three times a float's precision, since most of it may cancel."""
+    """The sample deviation, as in SQL. Its two terms have three times a float's precision, since they may cancel."""
     rows, total, square = count.astype(np.float64), _rounded(sums), _rounded(squares)
     total_rest, square_rest = _rounded([*sums, -total]), _rounded([*squares, -square])
     (first, *small), (second, *smaller) = _product(rows, square), _product(-total, total)
@@ -181,8 +181,8 @@ def _distinct(values: Values, low: Index, high: Index) -> Index:
     previous, is_repeat = np.full(len(values), -1), values[order[1:]] == values[order[:-1]]
     previous[order[1:][is_repeat]] = order[:-1][is_repeat]
     counts = np.empty(low.shape, np.int64)
-    for lows, highs, own in zip(low, high, counts, strict=True):
+    for lows, highs, out in zip(low, high, counts, strict=True):
         first = np.maximum(highs.searchsorted(places, "right"), lows.searchsorted(previous, "right"))
         end = np.maximum(first, lows.searchsorted(places, "right"))
-        own[:] = np.cumsum(np.bincount(first, minlength=len(own) + 1) - np.bincount(end, minlength=len(own) + 1))[:-1]
+        out[:] = np.cumsum(np.bincount(first, minlength=len(out) + 1) - np.bincount(end, minlength=len(out) + 1))[:-1]
     return counts

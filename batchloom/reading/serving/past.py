@@ -24,7 +24,7 @@ from batchloom.core.expressions.rows import Rows
 from batchloom.core.history.columns import add_history, key_of, refuse_bad_rows
 from batchloom.core.history.entries import saved_entries
 from batchloom.core.kernels.clock import ticks_of
-from batchloom.core.kernels.indexing import Index, Values
+from batchloom.core.kernels.indexing import Index, Mask, Values
 from batchloom.core.wording import nearest, quoted
 from batchloom.reading.serving.files import rows_in
 from batchloom.reading.serving.new_rows import named_table, placed
@@ -33,24 +33,26 @@ from batchloom.storage.recipe import Recipe
 
 class Timed(NamedTuple):
     rows: Rows
-    """One without a time is not kept."""
+    """A row without a time is not kept."""
     ticks: Values
 
     def take(self, places: Index) -> "Timed":
-        columns = {name: own.take(arrow.from_numpy(places)) for name, own in self.rows.columns.items()}
-        return Timed(_like(self.rows, columns, self.rows.kept[places]), self.ticks[places])
+        columns = {name: column.take(arrow.from_numpy(places)) for name, column in self.rows.columns.items()}
+        return self._with(columns, self.rows.kept[places], self.ticks[places])
 
-    @classmethod
-    def joined(cls, parts: Sequence["Timed"]) -> "Timed":
-        def column(name: str) -> ArrowArray:
-            is_alike = len({own.rows.columns[name].type for own in parts}) == 1
-            return pa.concat_arrays([own.rows.columns[name] if is_alike else own.rows.values(name) for own in parts])
+    def followed_by(self, others: Sequence["Timed"]) -> "Timed":
+        parts, columns = [self.rows, *(other.rows for other in others)], {}
+        for name in self.rows.kinds:
+            is_alike = len({rows.columns[name].type for rows in parts}) == 1
+            columns[name] = pa.concat_arrays([rows.columns[name] if is_alike else rows.values(name) for rows in parts])
+        for rows in parts:
+            refuse_bad_rows(rows)
+        ticks = np.concatenate([self.ticks, *(other.ticks for other in others)])
+        return self._with(columns, np.concatenate([rows.kept for rows in parts]), ticks)
 
-        columns = {name: column(name) for name in parts[0].rows.kinds}
-        for own in parts:
-            refuse_bad_rows(own.rows)
-        kept = np.concatenate([own.rows.kept for own in parts])
-        return cls(_like(parts[0].rows, columns, kept), np.concatenate([own.ticks for own in parts]))
+    def _with(self, columns: dict[str, ArrowArray], kept: Mask, ticks: Values) -> "Timed":
+        faults = Faults.of_rows("the data", 0, len(kept))
+        return Timed(Rows(columns, dict(self.rows.kinds), self.rows.source, faults, kept), ticks)
 
 
 class Past:
@@ -61,7 +63,7 @@ class Past:
         self.recipe, saved = recipe, recipe.preprocessing.saved
         self.saved = saved["history"]
         self.entries, self.ids = saved_entries(self.saved, self.saved["grid"]["zone"]), tuple(self.saved["id"])
-        guarded = saved | {"entries": [self._guarded(own) for own in saved["entries"]]}
+        guarded = saved | {"entries": [self._guarded(entry) for entry in saved["entries"]]}
         self.server = replace(recipe.preprocessing, saved=guarded).server
         self.kinds: dict[str, Kind] = self.saved["kinds"]
         self.series = () if recipe.saved["input"].get("series_are_files") else recipe.layout.series_columns
@@ -84,38 +86,47 @@ class Past:
         table, kept = self.server(
             self._with_answers(table), inputs, [*time, *self.series], True, lambda _: None, self.ids
         )
-        rows = self.rows_of(table, self.kinds)
+        rows = self._rows_of(table, self.kinds)
         layout = Layout(time=time, series=next(iter(self.series), None), more_series=self.series[1:])
         _, _, times, rows.kept = placed(to_block(table, layout, self.recipe.source), layout, kept, self.recipe)
         assert times is not None
         return Timed(rows, np.where(rows.kept, ticks_of(times), 0).astype(self.saved["ticks"]))
 
-    def rows_of(self, table: ArrowTable, names: Collection[str]) -> Rows:
-        """Of a table that the entries of `[[preprocess]]` have been through."""
+    def labels(self, table: ArrowTable) -> Rows:
+        """The ids, and whichever answers the table has or can be made from it."""
+        answers = [name for name in self.kinds if self.is_answer(name)]
+        table, _ = self.server(table, (), (), False, lambda _: None, [*self.ids, *answers])
+        found = zip(answers, find_columns(answers, table.column_names), strict=True)
+        return self._rows_of(table, [*self.ids, *(name for name, at in found if at is not None)])
+
+    def as_rows(self, columns: dict[str, ArrowArray], kinds: dict[str, Kind], count: int, name: str) -> Rows:
+        source = self.server.source.model_copy(update={"missing": ()})
+        return Rows(columns, kinds, source, Faults.of_rows(name, 0, count), np.ones(count, bool))
+
+    def _rows_of(self, table: ArrowTable, names: Collection[str]) -> Rows:
+        """These columns of a table that has been through `[[preprocess]]`."""
         columns = {}
         for name, at in zip(names, find_columns(list(names), table.column_names), strict=True):
             if at is None and name not in self.ids:
                 fix = nearest(name, table.column_names)
                 raise InputError(f"the data has no column {quoted(name)}, which [[history]] needs.\n{fix}")
             columns[name] = pa.nulls(len(table)) if at is None else arrow.whole(table.column(at))
-        source, count = self.server.source.model_copy(update={"missing": ()}), len(table)
-        kinds = {name: self.kinds[name] for name in columns}
-        return Rows(columns, kinds, source, Faults.of_rows("the data", 0, count), np.ones(count, bool))
+        return self.as_rows(columns, {name: self.kinds[name] for name in columns}, len(table), "the data")
 
     def ids_of(self, rows: Rows) -> ArrowArray:
-        """As text, with a null where there is none."""
+        """Each row's id as text, or a null."""
         return arrow.whole(key_of(self.ids, rows, "source.id")) if self.ids else pa.nulls(len(rows), pa.string())
 
     def with_columns(self, data: Any, past: Any = None) -> ArrowTable:
         """The rows as they are given, and their history. One whose id the past has is that row of the past."""
         table = named_table(data, self.recipe)
         found, places = self.read(table), np.arange(len(table))
-        if past is not None and (parts := [self.read(own) for own in self.tables(past)]):
-            earlier = Timed.joined(parts)
+        if past is not None and (parts := list(map(self.read, self.tables(past)))):
+            earlier = parts[0].followed_by(parts[1:])
             twins = pc.index_in(self.ids_of(found.rows), value_set=self.ids_of(earlier.rows), skip_nulls=True)
             is_new = arrow.is_null(twins)
             places = np.where(is_new, len(earlier.ticks) + np.cumsum(is_new) - 1, arrow.to_numpy(twins))
-            found = Timed.joined([earlier, found.take(np.flatnonzero(is_new))])
+            found = earlier.followed_by([found.take(np.flatnonzero(is_new))])
         add_history(self.entries, *found)
         return self.beside(table, found.take(places).rows)
 
@@ -136,7 +147,3 @@ class Past:
             text = re.sub(rf'(?i)(\b{name}|"{name}")\s+is\s+not\s+null\b', "true", text)
         unanswered = " or ".join(f"{in_quotes(name)} is null" for name in answers)
         return {"where": f"coalesce({enclosed(text)}::boolean, {unanswered})"}
-
-
-def _like(rows: Rows, columns: dict[str, ArrowArray], kept: Values) -> Rows:
-    return Rows(columns, dict(rows.kinds), rows.source, Faults.of_rows("the data", 0, len(kept)), kept)

@@ -1,7 +1,7 @@
 """For each entry a pass over the rows, a sort and a sweep. A last pass puts the results back in the source's order."""
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import compress
@@ -11,30 +11,29 @@ import pyarrow as pa
 
 from batchloom.core.columns import arrow, ipc
 from batchloom.core.columns.arrow import ArrowArray
-from batchloom.core.columns.blocks import Layout, Numbers, narrowed
+from batchloom.core.columns.blocks import Coded, Layout, Numbers, narrowed
+from batchloom.core.columns.coding import joined_blocks
 from batchloom.core.columns.columns import to_block
 from batchloom.core.columns.kinds import Kind
-from batchloom.core.errors import InputError
 from batchloom.core.history.columns import arguments_of, key_of, refuse_bad_rows, result_kinds
 from batchloom.core.history.entries import Entry, saved_entries
 from batchloom.core.history.frames import check_units
 from batchloom.core.kernels.aggregates import NO_INTEGER
 from batchloom.core.kernels.clock import ticks_of
-from batchloom.core.kernels.indexing import Index, Values, offsets_of, steps
+from batchloom.core.kernels.indexing import Values, offsets_of, steps
 from batchloom.core.kernels.narrowing import as_small_integers
 from batchloom.core.settings import Source
 from batchloom.core.settings.derived import source_to_read
 from batchloom.core.transforms.dictionary import Dictionary, text_order
 from batchloom.storage.cache.parsed import facts_of_blocks, store_block
-from batchloom.storage.cache.table import Cells
 from batchloom.storage.groups import Draft, Facts
 from batchloom.tasks.context import Context, Notes
 from batchloom.tasks.plans import ordering
-from batchloom.tasks.plans.plan import Plan, constant, counting, joined, repeated
+from batchloom.tasks.plans.plan import Plan, constant, counting, joined
 from batchloom.tasks.plans.planner import Planner
-from batchloom.tasks.stages.history.horizon import refuse_unknown_future
-from batchloom.tasks.stages.history.sweep import Sweep
-from batchloom.tasks.stages.history.tiles import Swept, Tiles
+from batchloom.tasks.stages.history.leaks import refuse_held_out_past, refuse_unknown_future
+from batchloom.tasks.stages.history.sweep import Sweep, Swept
+from batchloom.tasks.stages.history.tiles import Tiles
 from batchloom.tasks.table.placing import grid_of, place_rows
 
 _COPIES_OF_A_TILE = 8
@@ -51,20 +50,15 @@ def compute(context: Context, draft: Draft) -> Facts:
     assert time is not None
     check_units(resolved["entries"], is_dated=time.dtype.kind == "M")
     made = [name for entry in entries for name in entry.makes]
-    planner = context.planner.for_at_least(
-        int(len(time) * max(1, sum(map(_result_bytes, entries)) / _BYTES_OF_AN_ITEM))
-    )
+    # A row's place and its results. Most counts are small.
+    row_bytes = sum(4 + sum(2 if is_count else 8 for is_count in entry.are_counts) for entry in entries)
+    planner = context.planner.for_at_least(len(time) * row_bytes // _BYTES_OF_AN_ITEM)
     refuse_unknown_future(context, entries, layout, placed)
 
     size = max(1, context.sizes.block_bytes // (8 * max(len(made), len(resolved["reads"]))))
     kinds = {name: _kind(context, name, time) for name in resolved["reads"]}
-    tiles = Tiles(
-        size,
-        {name: _cells(context, name, time) for name in kinds},
-        kinds,
-        Source().model_copy(update={"timezone": context.types.zone}),
-        placed.usable,
-    )
+    cells = {name: time if _is_the_grid(context, name) else context.table.cells(name) for name in kinds}
+    tiles = Tiles(size, cells, kinds, Source().model_copy(update={"timezone": context.types.zone}), placed.usable)
     ticks = time.map(ticks_of)
     for entry, is_telling in zip(entries, resolved["telling"], strict=True):
         tiles = replace(tiles, swept=(*tiles.swept, _swept(context, planner, tiles, entry, ticks, is_telling)))
@@ -72,11 +66,10 @@ def compute(context: Context, draft: Draft) -> Facts:
     source = source_to_read(context.pipeline).model_copy(update={"missing": (), "on_missing": "keep", "path": ()})
     store = partial(_store, tiles, draft, layout.only(made), source)
     task_bytes = _COPIES_OF_A_TILE * context.sizes.block_bytes
-    blocks, drafts = zip(
-        *context.executor.map("adding history", operator.call, store, range(len(tiles)), task_bytes), strict=True
-    )
-    for own in drafts:
-        draft.adopt(own)
+    stored = context.executor.map("adding history", operator.call, store, range(len(tiles)), task_bytes)
+    blocks, drafts = zip(*stored, strict=True)
+    for part in drafts:
+        draft.adopt(part)
     context.notes.blocks = len(blocks)
     last, of_times = tiles.rows(0, made), {"is_dated": time.dtype.kind == "M", "ticks": ticks.dtype.name}
     of_times |= {"grid": asdict(grid_of(context, placed)), "early": asdict(context.inputs[0].layout)}
@@ -86,17 +79,8 @@ def compute(context: Context, draft: Draft) -> Facts:
     }
 
 
-def _result_bytes(entry: Entry) -> int:
-    """For a row. Most counts are small."""
-    return 4 + sum(2 if is_count else 8 for is_count in entry.are_counts)
-
-
 def _is_the_grid(context: Context, name: str) -> bool:
     return context.rows_are_steps and context.inputs[0].layout.time == (name,)
-
-
-def _cells(context: Context, name: str, time: Plan) -> list[Cells] | Plan:
-    return time if _is_the_grid(context, name) else context.table.cells(name)
 
 
 def _kind(context: Context, name: str, time: Plan) -> Kind:
@@ -133,13 +117,13 @@ def _swept(context: Context, planner: Planner, tiles: Tiles, entry: Entry, ticks
     ]
     del plans, keys, has_key, found
     if is_telling:
-        _refuse_held_out_past(context, planner, entry, offsets_of(sizes), rows)
+        refuse_held_out_past(context, planner, entry, offsets_of(sizes), rows)
     step = max(1, context.sizes.chunk_bytes // 32)
     sweep = Sweep(entry, offsets_of(sizes), rows, times, values, step, tiles.size, len(tiles))
     most = step * _STEPS_IN_A_TASK
     tasks, load = steps(len(rows), most), most * (1 + len(entry.aggregated) // _RESULTS_AS_AN_ITEM)
     *pieces, counts = planner.pieces(sweep, tasks, load, len(tiles)) if tasks else [()]
-    starts = np.array([offsets_of(own.read()) for own in counts])
+    starts = np.array([offsets_of(of_task.read()) for of_task in counts])
     of_results = [texts[each.argument] for each in entry.aggregates for _ in each.names]
     return Swept(entry, pieces, starts, result_kinds(entry, kinds), of_results)
 
@@ -160,19 +144,11 @@ def _coded(column: ArrowArray) -> list[Values]:
 
 def _numbered(planner: Planner, codes: Sequence[Plan], values: Sequence[Plan]) -> tuple[Plan, ArrowArray]:
     """Codes among the distinct values of all the tiles, or -1."""
-    texts: Iterable[ArrowArray] = (arrow.whole(ipc.from_bytes(own.read()).column(0)) for own in values)
-    if planner.is_whole:  # one call of Arrow's is then done before a `Dictionary` has its compiler
-        encoded = pa.chunked_array(texts := list(texts), pa.string()).dictionary_encode().combine_chunks()
-        tables, distinct = (
-            np.split(arrow.to_numpy(encoded.indices), offsets_of(list(map(len, texts)))[1:-1]),
-            encoded.dictionary,
-        )
-        return planner.hold(
-            joined([own.through(np.append(table, np.int32(-1))) for own, table in zip(codes, tables, strict=True)])
-        ), distinct
-    dictionary, pieces = Dictionary(), []
-    for own, part in zip(codes, texts, strict=True):
-        pieces.append(planner.put(np.append(dictionary.add(part), np.int32(-1)).take(own.read())))
+    texts = (arrow.whole(ipc.from_bytes(piece.read()).column(0)) for piece in values)
+    tiles, dictionary = map(Coded, map(Plan.read, codes), texts), Dictionary()
+    # One call of Arrow's for all the tiles is done before a `Dictionary` would have its compiler.
+    parts = [joined_blocks(list(tiles))] if planner.is_whole else tiles
+    pieces = [planner.put(np.append(dictionary.add(part.values), np.int32(-1)).take(part.codes)) for part in parts]
     return joined(pieces), dictionary.values
 
 
@@ -183,34 +159,20 @@ def _ranked(planner: Planner, codes: Sequence[Plan], values: Sequence[Plan]) -> 
     return numbers.through(np.append(np.argsort(order), NO_INTEGER)), arrow.whole(texts.take(arrow.from_numpy(order)))
 
 
-def _refuse_held_out_past(context: Context, planner: Planner, entry: Entry, offsets: Index, rows: Plan) -> None:
-    train = sum(parsed.rows for parsed in context.inputs if parsed.subset == "train")
-    if train == len(context.table) or len(rows) < 2:
-        return
-    keys, is_held_out = repeated(offsets), rows.having(operator.ge, train)
-    if planner.count(is_held_out[:-1] & ~is_held_out[1:] & keys[:-1].map(operator.eq, keys[1:])):
-        raise InputError(
-            f"{entry.place} reads what is predicted, and held-out files have rows that come before train rows of the "
-            "same key, so their answers would reach train.\nHold out a later time, or other keys."
-        )
-
-
 def _store(tiles: Tiles, draft: Draft, layout: Layout, source: Source, tile: int) -> tuple[Facts, Draft]:
     rows = tiles.rows(tile, [name for each in tiles.swept for name in each.entry.makes])
     columns = {name: arrow.with_nulls(rows.columns[name], ~rows.kept) for name in rows.made}
     # Counts lie by themselves, where they take a byte or two.
     counts = {name for each in tiles.swept for name in compress(each.entry.aggregated, each.entry.are_counts)}
-    apart = [Layout(numbers=tuple(name for name in layout.numbers if (name in counts) == own)) for own in (True, False)]
+    counts &= set(layout.numbers)
     table, source = pa.table(columns), source.model_copy(update={"on_bad_row": "skip"})
-    of_counts = to_block(table, apart[0], source, rows.faults)
-    targets = tuple(name for name in layout.targets if name not in apart[0].numbers)
-    block = to_block(table, replace(layout, numbers=apart[1].numbers, targets=targets), source, rows.faults)
-    dtype = np.result_type(
-        np.uint8, *(piece.dtype for each in tiles.swept for own in each.pieces[1:2] for piece in own)
-    )
+    of_counts = to_block(table, Layout(numbers=layout.only(counts).numbers), source, rows.faults)
+    others = layout.only(counts, inverted=True)
+    block = to_block(table, replace(layout, numbers=others.numbers, targets=others.targets), source, rows.faults)
+    dtype = np.result_type(np.uint8, *(piece.dtype for each in tiles.swept if each.pieces for piece in each.pieces[1]))
     small = [
-        Numbers(names, narrowed(own) if own.dtype.kind == "f" else own.astype(dtype))
-        for names, own in of_counts.numbers
+        Numbers(names, narrowed(values) if values.dtype.kind == "f" else values.astype(dtype))
+        for names, values in of_counts.numbers
     ]
     block = replace(block, numbers=(*small, *block.numbers))
     refuse_bad_rows(rows)

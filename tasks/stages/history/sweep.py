@@ -1,14 +1,21 @@
 """The aggregates of rows that are in the order of their key and their time, a range at a time."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
 
 from batchloom.core.cancellation import stop_if_cancelled
+from batchloom.core.columns import arrow
+from batchloom.core.columns.arrow import ArrowArray
+from batchloom.core.columns.kinds import Kind
+from batchloom.core.columns.values import TYPES
+from batchloom.core.history.columns import spread, to_column
 from batchloom.core.history.entries import Aggregate, Entry
-from batchloom.core.history.frames import Ordered, Side, before
-from batchloom.core.kernels.aggregates import Summary, aggregate, merged, summary_of
+from batchloom.core.history.frames import Side, TimeSearch, before
+from batchloom.core.kernels.aggregates import NO_INTEGER, Summary, aggregate, merged, summary_of
 from batchloom.core.kernels.indexing import Index, Values, numbers_between, stable_order, steps
 from batchloom.tasks.plans.plan import Plan
 from batchloom.tasks.plans.planner import Range
@@ -31,17 +38,17 @@ class Sweep:
     tiles: int
     _summaries: dict[tuple[Aggregate, int], Summary] = field(default_factory=dict)
 
-    def __call__(self, own: Range) -> list[Values]:
+    def __call__(self, task: Range) -> list[Values]:
         """Tile after tile: each row's place in its tile, its counts, and the bits of its other results.
 
         Also how many rows each tile has.
         """
-        tiles, places = np.divmod(self.rows.read(*own), self.tile_rows)
+        tiles, places = np.divmod(self.rows.read(*task), self.tile_rows)
         is_count = np.array(self.entry.are_counts)
         counts, others = np.empty((len(tiles), is_count.sum()), np.int64), np.empty((len(tiles), (~is_count).sum()))
         for start, stop in steps(len(tiles), self.step):
             stop_if_cancelled()
-            results = self._aggregates(*self._bounds(own[0] + start, own[0] + stop)).reshape(-1, stop - start)
+            results = self._aggregates(*self._bounds(task[0] + start, task[0] + stop)).reshape(-1, stop - start)
             counts[start:stop], others[start:stop] = results[is_count].view(np.int64).T, results[~is_count].T
         order, counts = stable_order(tiles), counts.astype(np.min_scalar_type(counts.max(initial=0)))
         found = (values.take(order, axis=0) for values in (places.astype(np.int32), counts, others))
@@ -49,18 +56,18 @@ class Sweep:
 
     def _bounds(self, start: int, stop: int) -> tuple[Index, Index]:
         keys = numbers_between(self.offsets, start, stop)
-        ordered, begins = Ordered(keys, self.times.read(start, stop), self.entry.zone), int(self.offsets[keys[0]])
-        firsts = np.where(ordered.firsts, ordered.firsts + start, begins)
-        find = partial(self._find, ordered, begins, start)
+        search, begins = TimeSearch(keys, self.times.read(start, stop), self.entry.zone), int(self.offsets[keys[0]])
+        firsts = np.where(search.firsts, search.firsts + start, begins)
+        find = partial(self._find, search, begins, start)
         low, high = np.stack([frame.bounds(find, np.arange(start, stop), firsts) for frame in self.entry.frames], 1)
         return low, high
 
-    def _find(self, ordered: Ordered, begins: int, start: int, back: float, side: Side) -> Index:
+    def _find(self, search: TimeSearch, begins: int, start: int, back: float, side: Side) -> Index:
         """The range's first key `begins` before its `start`, perhaps long before."""
-        found = ordered.find(back, side)
+        found = search.find(back, side)
         if early := int(found.searchsorted(1)) * (begins < start):
-            early = min(early, int(ordered.firsts.searchsorted(1)))
-            times = before(ordered.times[:early], back, self.entry.zone)
+            early = min(early, int(search.firsts.searchsorted(1)))
+            times = before(search.times[:early], back, self.entry.zone)
             if side == "right":
                 times = times + 1 if times.dtype.kind == "i" else np.nextafter(times, np.inf)
             found[:early] = self.times[begins:start].search(times) + begins - start
@@ -75,12 +82,12 @@ class Sweep:
             halves = zip(np.array_split(low, 2, axis), np.array_split(high, 2, axis), strict=True)
             return np.concatenate([self._aggregates(*half) for half in halves], axis + 1)
         ends = [(first, inner.start * step), (inner.stop * step, last)] if inner else [(first, last)]
-        values = [np.concatenate([plan.read(*own) for own in ends]) for plan in self.arguments]
+        values = [np.concatenate([plan.read(*end) for end in ends]) for plan in self.arguments]
         low, high, at = low - first, high - (first + len(inner) * step), ends[0][1] - first
         found = np.empty((len(self.entry.aggregates), *low.shape))
-        for each, own in zip(self.entry.aggregates, found, strict=True):
+        for each, out in zip(self.entry.aggregates, found, strict=True):
             inside = merged(each.function, [self._summary(each, number) for number in inner]) if inner else None
-            own[:] = aggregate(each.function, values[each.argument], low, high, inside, at).view(np.float64)
+            out[:] = aggregate(each.function, values[each.argument], low, high, inside, at).view(np.float64)
         return found
 
     def _summary(self, of: Aggregate, number: int) -> Summary:
@@ -88,3 +95,38 @@ class Sweep:
             values = self.arguments[of.argument].read(number * self.step, (number + 1) * self.step)
             self._summaries[of, number] = summary_of(of.function, values)
         return self._summaries[of, number]
+
+
+@dataclass(frozen=True)
+class Swept:
+    """An entry's aggregates, as `Sweep` has left them."""
+
+    entry: Entry
+    pieces: Sequence[Sequence[Plan]]
+    """The places, the counts and the other results, each from every task."""
+    starts: Index
+    """By task and tile."""
+    kinds: list[Kind]
+    texts: list[ArrowArray]
+    """For a column of text, what its numbers stand for."""
+
+    def columns(self, tile: int, rows: int) -> list[ArrowArray]:
+        bounds = self.starts[:, tile : tile + 2].tolist() if self.pieces else []
+        if all(start == stop for start, stop in bounds):
+            return [pa.nulls(rows, TYPES[kind]) for kind in self.kinds]
+        places, *results = (
+            np.concatenate([piece.read(*part) for piece, part in zip(pieces, bounds, strict=True)])
+            for pieces in self.pieces
+        )
+        order = spread(np.arange(len(places)), places, rows)
+        has_no_key = order == NO_INTEGER
+        counts, others = (iter(values.take(order, axis=0, mode="clip").T) for values in results)
+        columns = []
+        for is_count, kind, texts in zip(self.entry.are_counts, self.kinds, self.texts, strict=True):
+            bits = next(counts).astype(np.int64) if is_count else np.ascontiguousarray(next(others))
+            column = to_column(
+                bits.view(float if kind == "number" else np.int64), "integer" if kind == "text" else kind
+            )
+            column = arrow.with_nulls(column, has_no_key)
+            columns.append(texts.take(column) if kind == "text" else column)
+        return columns

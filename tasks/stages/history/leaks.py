@@ -1,6 +1,7 @@
-"""A column of history is known in advance only as far as its delay reaches."""
+"""Refusals of history that would bring a model what it cannot know: the future, or held-out answers."""
 
 import math
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,15 +11,31 @@ from batchloom.core.columns.names import column_key
 from batchloom.core.errors import InputError
 from batchloom.core.history.entries import Entry
 from batchloom.core.kernels.clock import ticks_of
+from batchloom.core.kernels.indexing import Index
 from batchloom.core.settings.derived import span_of
 from batchloom.core.wording import counted, quoted
 from batchloom.tasks.context import Context
+from batchloom.tasks.plans.plan import Plan, repeated
+from batchloom.tasks.plans.planner import Planner
 from batchloom.tasks.table.placing import Placed
 
 _SAMPLED_ROWS = 1 << 20
 
 
+def refuse_held_out_past(context: Context, planner: Planner, entry: Entry, offsets: Index, rows: Plan) -> None:
+    train = sum(parsed.rows for parsed in context.inputs if parsed.subset == "train")
+    if train == len(context.table) or len(rows) < 2:
+        return
+    keys, is_held_out = repeated(offsets), rows.having(operator.ge, train)
+    if planner.count(is_held_out[:-1] & ~is_held_out[1:] & keys[:-1].map(operator.eq, keys[1:])):
+        raise InputError(
+            f"{entry.place} reads what is predicted, and held-out files have rows that come before train rows of the "
+            "same key, so their answers would reach train.\nHold out a later time, or other keys."
+        )
+
+
 def refuse_unknown_future(context: Context, entries: Sequence[Entry], layout: Layout, placed: Placed) -> None:
+    """A column of history is known in advance only as far as its delay reaches."""
     delays = _delays(entries)
     ahead = [name for name in layout.future if delays.get(column_key(name), math.inf) < math.inf]
     if not ahead or not (window := context.pipeline.window):
@@ -42,13 +59,13 @@ def _delays(entries: Sequence[Entry]) -> dict[str, float]:
             for name, frame in zip(each.names, entry.frames, strict=True):
                 delays[column_key(name)] = -1 if frame.current else frame.delay
         for name, expression in entry.derived.items():
-            own = (delays.get(column_key(read), math.inf) for read in expression.columns)
-            delays[column_key(name)] = min(own, default=math.inf)
+            of_reads = (delays.get(column_key(read), math.inf) for read in expression.columns)
+            delays[column_key(name)] = min(of_reads, default=math.inf)
     return delays
 
 
 def _time_of(rows: int, placed: Placed) -> float:
-    """That so many rows of a series take. Gaps end a window, and do not count, but weekends do."""
+    """The time that so many rows of a series take. Gaps end a window, and do not count, but weekends do."""
     assert placed.time is not None
     chosen = placed.usable.read(0, _SAMPLED_ROWS)
     ticks = ticks_of(placed.time.read(0, len(chosen)))[chosen]
