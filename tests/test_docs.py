@@ -16,7 +16,6 @@ from pathlib import Path
 
 import click
 import numpy as np
-import pandas as pd
 import pytest
 import zarr
 from click.testing import CliRunner
@@ -79,7 +78,6 @@ def files(tmp_path_factory):
         shutil.copytree("demo", ".", dirs_exist_ok=True)
         shutil.copy("data/weather.csv", "weather.csv")
         shutil.copy("data/payments-1.csv", "data.csv")
-        shutil.copy("payments.toml", "wine.toml")
     return folder
 
 
@@ -89,8 +87,6 @@ def names():
         "batchloom": batchloom,
         "x": np.arange(400.0).reshape(200, 2),
         "labels": np.arange(200) % 2,
-        "new_rows": pd.read_csv("weather.csv", nrows=100),
-        "model": lambda x: x[:, -1, 0],
     }
 
 
@@ -120,8 +116,9 @@ def parse_command(line):
             assert find_spec(module), module
 
 
-def without_seconds(output):
-    return re.sub(r"in [\d.]+ s", "in … s", output)
+def without_version_and_seconds(output):
+    """The version's name changes with the code of any stage."""
+    return re.sub(r"version [0-9a-f]{12} (.*) in [\d.]+ s", r"version … \1 in … s", output)
 
 
 @pytest.mark.slow
@@ -149,7 +146,8 @@ def test_the_commands_and_snippets_run_in_the_order_of_their_page(page, files, t
                     continue
                 printed = run_command(line)
                 if shown and page == "README.md":
-                    assert without_seconds(shown) == without_seconds(printed), f"README.md should show:\n{printed}"
+                    shown, found = map(without_version_and_seconds, (shown, printed))
+                    assert shown == found, f"README.md should show:\n{printed}"
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Months of unattended runs, as docs/scheduling.md sets them up."""
+"""Months of unattended runs, as docs/nightly.md sets them up."""
 
 import json
 import os

@@ -25,7 +25,7 @@ Findings = Iterator[Finding]
 
 _MOST_LISTED = 20  # columns, for one bound
 _SMALLEST_COUNT = 2  # below it, min_rows is a share
-# The defaults. docs/nightly.md has the measurements behind them.
+# The defaults. docs/performance.md has the measurements behind them.
 _MIN_ROWS, _MORE_MISSING, _MAX_CLASS_CHANGE = 0.5, 0.5, 5
 _ENOUGH_ROWS, _SELDOM, _YOUNG_GROWTH = 10, 0.01, 1.5
 _SLACK = 1 + 1e-12  # a value that equals its bound passes, however it is rounded
