@@ -62,7 +62,6 @@ class InFold(AnyStage):
             name=name_in_fold(stage.name, number),
             reads=tuple(own.get(name, name) for name in stage.reads),
             wanted=lambda pipeline: pipeline.holdout and pipeline.holdout.folds and stage.wanted(pipeline),
-            settings=lambda pipeline: stage.settings(in_fold(pipeline)),
             refine=refine,
             needs=lambda estimate, pipeline: stage.needs(estimate, in_fold(pipeline)),
             stage=stage,
@@ -73,6 +72,9 @@ class InFold(AnyStage):
     @property
     def kind(self) -> str:
         return self.stage.kind
+
+    def keyed_settings(self, pipeline: Pipeline) -> object:
+        return self.stage.keyed_settings(pipeline_of_fold(pipeline, self.number))
 
     def key(self, setup: Setup, keys_read: list[str]) -> str:
         return self.stage.key(self._as_seen(setup), keys_read)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from batchloom.core.settings import Pipeline
+from batchloom.core.settings.declared import Setting
 from batchloom.tasks.context import Setup
 from batchloom.tasks.folds import InFold, WriteWithFolds
 from batchloom.tasks.stage import AnyStage, VersionStage
@@ -54,7 +55,7 @@ class Graph:
     """The stages that one pipeline has, and with folds, those of each fold."""
 
     def __init__(self, pipeline: Pipeline) -> None:
-        stages = [stage for stage in STAGES.values() if stage.wanted(pipeline)]
+        stages = list(_wanted(pipeline))
         self.folds = (pipeline.holdout and pipeline.holdout.folds) or 0
         self.stages = {stage.name: stage for stage in (_with_folds(stages, self.folds) if self.folds else stages)}
         self.names = list(self.stages)
@@ -83,6 +84,18 @@ class Graph:
         for name, stage in self.stages.items():
             keys[name] = stage.key(setup, [keys[other] for other in self.reads(name) if self.stages[other].shapes_data])
         return replace(setup, keys=keys)
+
+
+def _wanted(pipeline: Pipeline) -> Iterator[AnyStage]:
+    """Each is also given what the keys of the stages that it reads cover: their settings, or their absence."""
+    covered: dict[str, dict[Setting, None]] = {}
+    for name, stage in STAGES.items():
+        if stage.wanted(pipeline):
+            inherited = dict.fromkeys(setting for other in stage.reads for setting in covered[other])
+            covered[name] = inherited | dict.fromkeys(stage.settings)
+            yield replace(stage, unkeyed=(*stage.unkeyed, *inherited))
+        else:
+            covered[name] = {f"[{name}]": None}
 
 
 def _with_folds(stages: list[AnyStage], folds: int) -> Iterator[AnyStage]:

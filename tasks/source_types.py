@@ -11,6 +11,7 @@ from batchloom.core.columns.zones import MIXED, zone_of
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.columns import toml_key
+from batchloom.core.settings.declared import derived
 from batchloom.core.settings.derived import fit_from, has_entries, source_to_read
 from batchloom.core.wording import quoted
 from batchloom.storage.cache.parsed import ParsedInput
@@ -36,13 +37,13 @@ class Types:
 def last_types(pipeline: Pipeline, last: Group | None) -> Types:
     """Those of the last version, if only the data has changed since."""
     recorded = last.facts.get("types", {}) if last and (pipeline.fit is None or fit_from(pipeline)) else {}
-    if recorded.get("settings") == _settings(pipeline):
+    if recorded.get("settings") == typing_key(pipeline):
         return Types(recorded["kinds"], tuple(recorded["spelt"]), zone=recorded.get("zone"))
     return Types()
 
 
 def record_types(pipeline: Pipeline, types: Types) -> Facts:
-    return {"settings": _settings(pipeline), "kinds": types.kinds, "spelt": types.spelt, "zone": types.zone}
+    return {"settings": typing_key(pipeline), "kinds": types.kinds, "spelt": types.spelt, "zone": types.zone}
 
 
 def settled_types(pipeline: Pipeline, files: Sequence[ParsedInput], last: Types, spelt: Iterable[str]) -> Types:
@@ -119,7 +120,9 @@ def _by_layout(files: Sequence[ParsedInput]) -> dict[Layout, list[ParsedInput]]:
     return found
 
 
-def _settings(pipeline: Pipeline) -> str:
+@derived
+def typing_key(pipeline: Pipeline) -> str:
+    """Of the settings that the columns' types depend on."""
     entries = [entry.model_dump(mode="json", include={"derive", "where", "on"}) for entry in pipeline.preprocess]
     source = source_to_read(pipeline).model_dump(mode="json", exclude_defaults=True, exclude={"path"})
     return digest([source, entries])

@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import ClassVar
 
 from batchloom.core.settings import BY_FILE, Pipeline
-from batchloom.core.settings.derived import names_in_source, rule_settings
+from batchloom.core.settings.declared import Settings, declared_part, keyed_part
+from batchloom.core.settings.derived import names_in_source
 from batchloom.storage.cache import find_or_build
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.groups import Draft, Facts, Group, digest
@@ -17,12 +18,15 @@ from batchloom.tasks.facts import as_json, facts_of
 
 Output = Group | list[ParsedInput]
 
-
-def _held_to_the_fit(pipeline: Pipeline) -> object:
-    """Settings of later stages, which are refused early where a fitted state was made with others."""
-    normalize, calendar = pipeline.normalize, pipeline.window and pipeline.window.calendar
-    rules = rule_settings(pipeline, ["scale", "per", "buckets"])
-    return [normalize and normalize.model_dump(), pipeline.compress is None, calendar, rules]
+_HELD_TO_THE_FIT = (
+    "normalize",
+    "[compress]",
+    "window.calendar",
+    "columns.*.scale",
+    "columns.*.per",
+    "columns.*.buckets",
+)
+"""Settings of later stages, which are refused early where a fitted state was made with others."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,8 +37,11 @@ class AnyStage(ABC):
     reads: tuple[str, ...] = ()
     """The stages whose results it reads, where the pipeline has them."""
     wanted: Callable[[Pipeline], object] = lambda pipeline: True
-    settings: Callable[[Pipeline], object] = lambda pipeline: None
-    """As JSON: all of the pipeline that its result depends on, and no more."""
+    settings: Settings = ()
+    """What it reads of the pipeline, which enters its key. It is also given the settings of the stages before it that
+    it `reads`, whose keys cover them. `core/settings/declared.py` has the forms."""
+    unkeyed: Settings = ()
+    """What it is given besides, as every stage is given `accept` and `run`: settings that change no value."""
     version: int = 1
     """Raised when a change of code changes the result."""
     refine: Callable[[Estimate, Setup, Group | None], None] = lambda estimate, setup, entry: None
@@ -57,10 +64,23 @@ class AnyStage(ABC):
         """The name that it shares with the same stage of every fold: in the cache, and for `--force`."""
         return self.name
 
+    def keyed_settings(self, pipeline: Pipeline) -> object:
+        return keyed_part(pipeline, self.settings)
+
+    def given(self, context: Context) -> Context:
+        """With a pipeline that has only what the stage declares."""
+        held = _HELD_TO_THE_FIT if self.takes_the_fit and context.basis and context.basis.is_fit else ()
+        settings = (*self.settings, *self.unkeyed, *held, "accept", "run")
+        return replace(context, pipeline=declared_part(context.pipeline, settings))
+
     def key(self, setup: Setup, keys_read: list[str]) -> str:
-        key = [self.name, self.version, self.settings(setup.pipeline), keys_read]
+        key = [self.name, self.version, self.keyed_settings(setup.pipeline), keys_read]
         if self.takes_the_fit and setup.basis and setup.basis.key:
-            key += [setup.basis.key, setup.basis.on_new, setup.basis.is_fit and _held_to_the_fit(setup.pipeline)]
+            key += [
+                setup.basis.key,
+                setup.basis.on_new,
+                setup.basis.is_fit and keyed_part(setup.pipeline, _HELD_TO_THE_FIT),
+            ]
         if self.takes_the_subsets and setup.subsets_from:
             key.append(setup.subsets_from.key)
         return digest(key)
@@ -85,7 +105,7 @@ class Stage(AnyStage):
     compute: Callable[[Context, Draft], object]
     """Puts arrays into the draft. It may return facts: a dataclass, which `facts_of` gives back to later stages."""
     check: Callable[[Pipeline, Group], None] = lambda pipeline, entry: None
-    """Refuses what does not fit its result, in every run, also where that is cached."""
+    """Refuses what does not fit its result. It runs also where that is cached, and so has the whole pipeline."""
 
     as_inputs: Callable[[Group, list[ParsedInput]], list[ParsedInput]] | None = None
     """For a stage that changes the rows, or their columns, for all later stages."""
@@ -103,7 +123,7 @@ class Stage(AnyStage):
         draft, notes = self.draft(context), context.notes
 
         def build() -> Facts:
-            facts = as_json(self.compute(context, draft))
+            facts = as_json(self.compute(self.given(context), draft))
             return {key: value for key, value in asdict(notes).items() if key != "blocks_reused"} | facts
 
         entry, computed = find_or_build(draft, build, context.forced)
@@ -158,7 +178,7 @@ class FileStage(AnyStage):
         known: list[ParsedInput | None] = (
             [None for _ in context.surveyed] if context.forced else self.find_each(context)
         )
-        return self.compute(context, known), None in known
+        return self.compute(self.given(context), known), None in known
 
 
 @dataclass(frozen=True, kw_only=True)

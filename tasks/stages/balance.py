@@ -13,6 +13,7 @@ from batchloom.core.kernels.batches import apportion
 from batchloom.core.kernels.indexing import Index, Values, offsets_of
 from batchloom.core.kernels.randomness import stream
 from batchloom.core.settings import BALANCED, Balance, Pipeline
+from batchloom.core.settings.declared import only_if
 from batchloom.core.strategies import RESAMPLING, STRATEGIES, Request, Strategy
 from batchloom.core.wording import byte_size, counted, nearest, quoted
 from batchloom.storage.fs.space import free_bytes
@@ -31,10 +32,8 @@ MOST_GROWTH = 20
 _MOST_ON_OBJECT_STORAGE = 2 * 10**10  # examples: it does not say when it is full, and a slip must not run for days
 
 
-def settings(pipeline: Pipeline) -> object:
-    wanted = pipeline.balance
-    assert wanted is not None
-    return [wanted.model_dump(), pipeline.seed if wanted.strategy in RESAMPLING else None, _weighs_twice(pipeline)]
+def _resamples(pipeline: Pipeline) -> bool:
+    return pipeline.balance is not None and pipeline.balance.strategy in RESAMPLING
 
 
 def balance(context: Context, draft: Draft) -> Mix:
@@ -57,7 +56,8 @@ def balance(context: Context, draft: Draft) -> Mix:
 
     planner = context.planner.for_at_least(batches * wanted.batch_size * len(shares))
     request = Request(np.zeros(0, np.int8), wanted.batch_size, weights, batches, 0, wanted.whole_rounds)
-    plans = _Workers(strategy, request, context.pipeline.seed, shares, labels).plans(planner)
+    seed = context.pipeline.seed if _resamples(context.pipeline) else 0
+    plans = _Workers(strategy, request, seed, shares, labels).plans(planner)
     for parts, name, bounds in zip(zip(*plans, strict=True), ("order", "sizes"), ("workers", "batches"), strict=True):
         planner.write((draft.array(name, (sum(map(len, parts)),), np.int64, "narrow"), joined(parts)))
         context.put(draft, bounds, offsets_of([len(part) for part in parts]))
@@ -125,18 +125,12 @@ def _doubt_settings(context: Context, wanted: Balance, examples: Examples) -> No
             f"balance.mix holds weights, and a class that it does not name weighs 1, so {quoted(name)} = {weight:g} "
             f"gets {share:.0%} of a batch. For shares, name {examples.class_names(unnamed)} too.",
         )
-    if _weighs_twice(context.pipeline):
+    if context.pipeline.source.weight == BALANCED and _resamples(context.pipeline):
         context.remark(
             "twice-balanced",
             'source.weight = "balanced" and [balance] each make up for rare classes, and together they overdo it. '
             'Remove one, or set balance.strategy = "proportional".',
         )
-
-
-def _weighs_twice(pipeline: Pipeline) -> bool:
-    return (
-        pipeline.source.weight == BALANCED and pipeline.balance is not None and pipeline.balance.strategy in RESAMPLING
-    )
 
 
 def _check_size(context: Context, wanted: Balance, workers: int, batches: int) -> None:
@@ -219,7 +213,7 @@ STAGE = Stage(
     compute=balance,
     reads=PLANS,
     wanted=lambda pipeline: pipeline.balance,
-    settings=settings,
+    settings=("balance", only_if(_resamples, "seed")),
     version=2,
     refine=_refine,
 )

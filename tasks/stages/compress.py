@@ -1,10 +1,8 @@
 """Count the entries that each row keeps, so that every writer knows where its share of the sparse output begins."""
 
-from dataclasses import replace
 from functools import partial
 
 from batchloom.core.kernels.indexing import Index, steps
-from batchloom.core.settings import Pipeline
 from batchloom.core.transforms.transform import Transform
 from batchloom.storage.groups import Draft, Group
 from batchloom.tasks.context import Context, Setup
@@ -18,15 +16,11 @@ from batchloom.tasks.table.fields import Fields
 _TILES_HELD_BY_A_TASK = 4
 
 
-def settings(pipeline: Pipeline) -> object:
-    return pipeline.compress and pipeline.compress.threshold
-
-
 def compress(context: Context, draft: Draft) -> None:
     """`sizes`: by source row."""
     fields = Fields(context)
     features = filled(context, fields, fields.x)
-    count = partial(_count, features, fields.transform(replace(fields.x, dtype="float64")))
+    count = partial(_count, features, fields.transform(fields.x))
     ranges = tiles(context, features, indptr_of(context, fields.x))
     held = _TILES_HELD_BY_A_TASK * context.sizes.block_bytes
     (sizes,) = context.planner.of_data("counting", count, ranges, held)
@@ -49,6 +43,6 @@ STAGE = Stage(
     compute=compress,
     reads=("catalog", "encode", "fill", "normalize"),
     wanted=lambda pipeline: pipeline.compress,
-    settings=settings,
+    settings=("compress",),
     refine=_refine,
 )

@@ -26,10 +26,6 @@ from batchloom.tasks.table.features import observed
 from batchloom.tasks.table.fields import Fields
 
 
-def settings(pipeline: Pipeline) -> object:
-    return pipeline.window and [pipeline.window.sort, pipeline.window.max_gap, pipeline.window.events]
-
-
 def fill(context: Context, draft: Draft) -> None:
     """An array for each field that has something to fill."""
     if not (context.schema.missing or "ahead" in context.catalog):
@@ -118,6 +114,6 @@ STAGE = Stage(
     compute=fill,
     reads=("catalog", "encode"),
     wanted=lambda pipeline: "forward" in ways_with_missing(pipeline),
-    settings=settings,
+    settings=("window.sort", "window.max_gap", "window.events", "window.min_length"),
     needs=_needs,
 )

@@ -11,7 +11,9 @@ from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import TILE, Index, Mask, Values, offsets_of
 from batchloom.core.schemes import SCHEMES, Deal, Scheme, Whole
 from batchloom.core.settings import Pipeline
+from batchloom.core.settings.declared import all_but
 from batchloom.core.settings.derived import scheme_of, source_to_read
+from batchloom.core.settings.division import Partition
 from batchloom.core.wording import counted, listed, quoted
 from batchloom.storage.groups import Draft
 from batchloom.tasks.context import Context
@@ -30,11 +32,6 @@ class Workers:
     """Where each worker has one value of `partition.column`, that value. None stands for a missing one."""
 
 
-def settings(pipeline: Pipeline) -> object:
-    # The seed reaches the random schemes through the shuffle's key.
-    return pipeline.partition and [pipeline.partition.workers, scheme_of(pipeline), _of_the_scheme(pipeline)]
-
-
 def _of_the_scheme(pipeline: Pipeline) -> dict[str, Any]:
     return {key: getattr(pipeline.partition, key) for key in SCHEMES[str(scheme_of(pipeline))].settings}
 
@@ -45,7 +42,8 @@ def partition(context: Context, draft: Draft) -> Workers:
     assert pipeline.partition is not None
     scheme, ids, workers = SCHEMES[str(scheme_of(pipeline))], examples.train_order(), pipeline.partition.workers
     values, names = (None, None) if pipeline.partition.column is None else _values(context, examples.rows(ids), workers)
-    deal = Deal(ids.read(0, 0), np.asarray, workers or len(names or ()), _of_the_scheme(pipeline), pipeline.seed)
+    seed = pipeline.seed if scheme.is_random else 0  # only then is there a shuffle, whose key covers it
+    deal = Deal(ids.read(0, 0), np.asarray, workers or len(names or ()), _of_the_scheme(pipeline), seed)
     if deal.workers > len(ids):
         raise InputError(
             f"partition.workers = {deal.workers}, but there are only {counted(len(ids), 'train example')}.\n"
@@ -164,5 +162,5 @@ STAGE = Stage(
     compute=partition,
     reads=(*EXAMPLES, "shuffle"),
     wanted=lambda pipeline: pipeline.partition,
-    settings=settings,
+    settings=(*all_but("partition", Partition, "scheme"), scheme_of),
 )

@@ -36,6 +36,6 @@ STAGE = Stage(
     compute=shuffle,
     reads=EXAMPLES,
     wanted=shuffles,
-    settings=lambda pipeline: pipeline.seed,
+    settings=("seed",),
     refine=_refine,
 )

@@ -12,7 +12,8 @@ from batchloom.core.kernels.clock import sampled_rows
 from batchloom.core.kernels.grid import Clock
 from batchloom.core.kernels.indexing import Mask, offsets_of
 from batchloom.core.kernels.timeline import SKIP, has
-from batchloom.core.settings import Pipeline, Window
+from batchloom.core.settings import Window
+from batchloom.core.settings.declared import all_but
 from batchloom.core.settings.derived import first_target, ordering, padding_of, span_of
 from batchloom.core.settings.forecast import Resample
 from batchloom.core.transforms.latest import Ends, Forecast, Latest, newest_ends, windows_at
@@ -34,14 +35,6 @@ from batchloom.tasks.table.placing import doubt_losses
 
 _FEWEST_REGULAR_GAPS = 3
 _FEW_HOLES = 20  # steps for each
-
-
-def settings(pipeline: Pipeline) -> object:
-    window, resample = pipeline.window, pipeline.resample
-    return window and [
-        window.model_dump(exclude={"calendar", "materialize", "targets"}),
-        resample and resample.model_dump(),
-    ]
 
 
 def window(context: Context, draft: Draft) -> WindowCount:
@@ -256,7 +249,7 @@ STAGE = Stage(
     compute=window,
     reads=("catalog", "resample"),
     wanted=lambda pipeline: pipeline.window,
-    settings=settings,
+    settings=all_but("window", Window, "calendar", "materialize", "targets"),
     version=5,
     refine=_refine,
 )

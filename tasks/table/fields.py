@@ -18,11 +18,12 @@ _LEAVES_UNCHANGED = {"center": 0.0, "scale": 1.0, "fill": 0.0}
 
 
 class Fields:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, dtype: str = "float64") -> None:
+        """Only `write` gives `output.dtype`, since all is fitted in float64."""
         self._context, schema = context, context.schema
         self.rules: dict[str, Column] = columns_of(context.pipeline, schema.layout, schema.observed)
         self.all = fields_of(
-            context.pipeline, schema.layout, schema.features, self.rules, schema.carried, schema.time_dtype
+            context.pipeline, schema.layout, schema.features, self.rules, schema.carried, dtype, schema.time_dtype
         )
         self.x = self.all[0]
         used = {name for field in self.all if field.is_input or field.is_fitted for name in field.columns}

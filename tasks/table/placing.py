@@ -21,7 +21,8 @@ from batchloom.core.kernels.grid import Grid
 from batchloom.core.kernels.indexing import Mask, Values, cut_by_weight, distinct, offsets_of, ranges
 from batchloom.core.limits import MAX_CLASSES, MAX_SKIPPED_ROWS, too_many_classes
 from batchloom.core.settings import SUBSETS
-from batchloom.core.settings.derived import held_out_files, needs_order
+from batchloom.core.settings.declared import Settings
+from batchloom.core.settings.derived import held_out_files, needs_order, source_to_read
 from batchloom.core.wording import counted, listed, quoted
 from batchloom.storage.cache.table import Cells
 from batchloom.tasks.context import Context
@@ -32,6 +33,15 @@ from batchloom.tasks.table.preprocessed import left_out_by_where, without_filter
 from batchloom.tasks.table.repeats import leave_out_repeats
 from batchloom.tasks.table.time_column import read_time
 from batchloom.tasks.table.time_range import asked_range, within_range
+
+PLACING: Settings = (
+    *(f"source.{key}" for key in ("path", "series", "time", "timezone", "century_start", "id", "on_repeat")),
+    "[history]",
+    held_out_files,
+    needs_order,
+    source_to_read,
+)
+"""The settings that `place_rows` reads, besides the range of time where that is cut."""
 
 _ROWS_AT_A_TIME = 1 << 20
 _MOST_SUSPECTS = 1000

@@ -7,6 +7,7 @@ from typing import Any
 
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Pipeline
+from batchloom.core.settings.declared import derived
 from batchloom.core.settings.derived import holdout_by
 from batchloom.core.urls import is_url, without_any_secrets
 
@@ -37,6 +38,7 @@ KEEPING_SUBSETS = (
 """And those that may change while rows keep their subsets: also what mends a night, or is fitted after the holdout."""
 
 
+@derived
 def as_recorded(pipeline: Pipeline) -> dict[str, Any]:
     """As a version has them."""
     tables = pipeline.model_dump(mode="json", exclude={"run", "schedule", "check"}, exclude_none=True)

@@ -1,13 +1,14 @@
 """What a pipeline's settings add up to, where one of them depends on others."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from itertools import takewhile
 
 from batchloom.core.schemes import SCHEMES
 from batchloom.core.settings import BALANCED, TIME_RANGE, Files, Pipeline, SourceToRead, Window
 from batchloom.core.settings.bounds import Check
 from batchloom.core.settings.columns import Rule
+from batchloom.core.settings.declared import derived
 from batchloom.core.settings.division import LastRows
 from batchloom.core.settings.types import recorded
 from batchloom.core.urls import without_secrets
@@ -30,6 +31,7 @@ def padding_of(window: Window) -> int:
     return (window.length - (window.min_length or window.length)) * window.step
 
 
+@derived
 def cuts_targets(pipeline: Pipeline) -> bool:
     """Whether the loader cuts them from a timeline."""
     window = pipeline.window
@@ -52,6 +54,7 @@ def held_out(pipeline: Pipeline) -> dict[str, float | str | Files | LastRows]:
     return pipeline.holdout.subsets if pipeline.holdout else {}
 
 
+@derived
 def held_out_files(pipeline: Pipeline) -> dict[str, Files]:
     return {name: cut for name, cut in held_out(pipeline).items() if isinstance(cut, Files)}
 
@@ -65,6 +68,7 @@ def names_in_source(pipeline: Pipeline, names: Iterable[str]) -> list[str]:
     return [name.removeprefix(folder) for name in names]
 
 
+@derived
 def holdout_by(pipeline: Pipeline) -> str:
     if pipeline.holdout and pipeline.holdout.by:
         return pipeline.holdout.by
@@ -77,6 +81,7 @@ def holdout_by(pipeline: Pipeline) -> str:
     return "random" if pipeline.source.label is None else "label"
 
 
+@derived
 def scheme_of(pipeline: Pipeline) -> str | None:
     if pipeline.partition is None:
         return None
@@ -94,6 +99,7 @@ def ways_with_missing(pipeline: Pipeline) -> set[object]:
     return {pipeline.source.on_missing, *own}
 
 
+@derived
 def needs_order(pipeline: Pipeline) -> bool:
     """Whether rows depend on their neighbours, so that one that is left out must still say which run it ends."""
     return pipeline.window is not None or "forward" in ways_with_missing(pipeline)
@@ -112,11 +118,20 @@ def scales(pipeline: Pipeline) -> bool:
     return pipeline.normalize is not None or any(rule.scale for rule in pipeline.columns.values())
 
 
-def rule_settings(pipeline: Pipeline, keys: Collection[str]) -> dict[str, object]:
-    """These keys of every rule in `[columns]`, as JSON."""
-    return {name: rule.model_dump(mode="json", include=set(keys)) for name, rule in pipeline.columns.items()}
+@derived
+def ruled_columns(pipeline: Pipeline) -> list[str]:
+    """The keys of `[columns]` that give more than a type, and so speak of features or targets."""
+    return sorted(key for key, rule in pipeline.columns.items() if not rule.is_only_a_type)
 
 
+@derived
+def scaled_categories(pipeline: Pipeline) -> list[str]:
+    """The keys of `[columns]` that give a scale to what may be text."""
+    rules = pipeline.columns.items()
+    return sorted(key for key, rule in rules if rule.scale and (rule.encode or pipeline.source.categorical))
+
+
+@derived
 def sees_only_the_past(pipeline: Pipeline) -> bool:
     """Whether an example's inputs end before the row of its answer."""
     return pipeline.window is not None and pipeline.window.horizon > 0
@@ -126,6 +141,7 @@ def past_targets_are_features(pipeline: Pipeline) -> bool:
     return sees_only_the_past(pipeline) and pipeline.source.features is None
 
 
+@derived
 def source_to_read(pipeline: Pipeline) -> SourceToRead:
     """Without what only later stages use, so that changing it parses no file again."""
     source, rules = pipeline.source, pipeline.columns
@@ -137,7 +153,7 @@ def source_to_read(pipeline: Pipeline) -> SourceToRead:
     is_judged_later = (
         source.future or source.static or pipeline.resample or any(r.on_missing is not None for r in rules.values())
     )
-    if source.on_missing == "error" and is_judged_later:
+    if source.on_missing != "error" or is_judged_later:
         changes["on_missing"] = "keep"  # the catalog refuses, where a column's own setting and the row's place allow
     # A rule for numbers matters only where it takes a column from a pattern that encodes.
     has_pattern = any("*" in key and (rule.encode or rule.type) for key, rule in rules.items())

@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from typing import Annotated, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar, cast
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictFloat, StrictInt, StrictStr
 from pydantic_core import PydanticKnownError
@@ -18,8 +18,31 @@ from batchloom.core.units import parse_duration, parse_size
 from batchloom.core.wording import quoted
 
 
+class UndeclaredSettingError(Exception):
+    """A stage has read a setting that its key does not cover, so a change of it would leave the cache stale."""
+
+
 class Table(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    def with_only(self, values: Mapping[str, Any]) -> Self:
+        """A copy that has these keys, and no others."""
+        copy = self.model_copy()
+        vars(copy).clear()
+        vars(copy).update(values)
+        return copy
+
+    if not TYPE_CHECKING:  # which would take every name for a key
+
+        def __getattr__(self, key):
+            if key in type(self).model_fields:
+                raise UndeclaredSettingError(f"{type(self).__name__}.{key} is not among the stage's `settings`.")
+            return super().__getattr__(key)
+
+        def model_dump(self, **options):
+            for key in options.get("include") or type(self).model_fields:
+                getattr(self, key)  # pydantic would leave out a key that is lacking
+            return super().model_dump(**options)
 
     def _refuse_unless(self, applies: bool, keys: tuple[str, ...], needs: str) -> None:
         """No key is accepted and then ignored. One that only spells out its default asks for nothing."""

@@ -13,6 +13,7 @@ from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Mask, Values
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.columns import CODED, HOT, Rule, toml_key
+from batchloom.core.settings.derived import ruled_columns, scaled_categories
 from batchloom.core.settings.types import recorded
 from batchloom.core.wording import nearest, quoted
 
@@ -100,7 +101,8 @@ def columns_of(pipeline: Pipeline, layout: Layout, observed: Mapping[str, Observ
         if rule["encode"] == "multi-hot" or (rule["encode"] in CODED and inherited == "mean"):
             inherited = "keep"
         rule["on_missing"] = inherited if rule["on_missing"] is None else rule["on_missing"]
-        columns[name] = recorded(Column, rule | vars(observed.get(name, Observed())))
+        rule |= vars(observed.get(name, Observed()))
+        columns[name] = recorded(Column, rule).with_only(rule)
     return columns
 
 
@@ -113,9 +115,8 @@ def coded_label_of(layout: Layout, columns: Columns) -> str | None:
 def check_rules(pipeline: Pipeline, layout: Layout, features: Sequence[str]) -> None:
     """No key is accepted and then ignored."""
     keys = keys_for(layout.columns, pipeline.columns)
-    for key in pipeline.columns.keys() - keys.values():
-        if pipeline.columns[key].is_only_a_type:
-            continue  # of a column with any role
+    scaled = scaled_categories(pipeline)
+    for key in set(ruled_columns(pipeline)) - set(keys.values()):
         if "*" not in key or not any(matches(key, name) for name in layout.columns):
             offer = nearest(key, layout.columns) if layout.columns else "This source's features have no names."
             raise InputError(f"columns.{toml_key(key)} speaks of no feature and no target.\n{offer}")
@@ -134,7 +135,9 @@ def check_rules(pipeline: Pipeline, layout: Layout, features: Sequence[str]) -> 
             raise InputError(f"{setting} fills or flags a target, and a row without one is left out.\nRemove that key.")
         if rule.encode and _is_categorical(pipeline, name):
             raise InputError(f"Column {quoted(name)} is in source.categorical, and {setting} encodes it.\nRemove one.")
-        if name in layout.categorical and (rule.clip or rule.apply or rule.scale or rule.on_missing not in _FOR_TEXT):
+        if name in layout.categorical and (
+            rule.clip or rule.apply or key in scaled or rule.on_missing not in _FOR_TEXT
+        ):
             raise InputError(f"{setting} treats a column of source.categorical as numbers.\nRemove one.")
     for name, column in columns_of(pipeline, layout, {}).items():
         if isinstance(column.on_missing, float) and column.outside_domain(np.array(column.on_missing)):

@@ -55,10 +55,11 @@ def fields_of(
     features: Sequence[str],
     columns: Columns,
     carried: Mapping[str, str],
+    dtype: str,
     time_dtype: str = "int64",
 ) -> list[Field]:
     """`carried`: each carried column's type."""
-    dtype, window, fields = pipeline.output.dtype, pipeline.window, []
+    window, fields = pipeline.window, []
     ahead, constant = set(layout.future), set(layout.static)
     inputs: list[tuple[str, str, Alignment, list[str]]] = [
         ("x", "codes", "past", [name for name in features if name not in constant]),
@@ -101,7 +102,7 @@ def recorded_fields(facts: Mapping[str, Any], dtype: str) -> list[Field]:
     """Of a version or a saved transform. One of format 1 may list none, and then has the basic ones."""
     if "fields" not in facts:
         layout, encoding = Layout.from_json(facts["input"]["layout"]), facts["input"]["encoding"]
-        return fields_of(Pipeline(output={"dtype": dtype}), layout, encoding["columns"] if encoding else (), {}, {})
+        return fields_of(Pipeline(), layout, encoding["columns"] if encoding else (), {}, {}, dtype)
     return [
         Field(own["name"], own["kind"], tuple(own["columns"]), own["dtype"], own["alignment"])
         for own in facts["fields"]

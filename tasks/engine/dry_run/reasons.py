@@ -89,12 +89,12 @@ def _unparsed_files(unparsed: list[Facts], before: Origin, old: Pipeline, new: P
 
 def _settings_of(declared: AnyStage, old: Pipeline, new: Pipeline) -> list[str]:
     """A setting is to blame where putting its old value back changes what the stage is keyed by."""
-    if declared.settings(old) == declared.settings(new):
+    if declared.keyed_settings(old) == declared.keyed_settings(new):
         return []
     blamed = []
     for path in _changed(old, new):
         reverted = _with(new, path, _at(old, path))
-        if not declared.wanted(reverted) or declared.settings(reverted) != declared.settings(new):
+        if not declared.wanted(reverted) or declared.keyed_settings(reverted) != declared.keyed_settings(new):
             blamed.append(_told(path, old, new))
     return blamed or ["its settings changed"]
 

@@ -14,7 +14,16 @@ from batchloom.core.kernels.indexing import Values, steps
 from batchloom.core.settings import BY_FILE, Pipeline
 from batchloom.core.settings.checks import check_form
 from batchloom.core.settings.columns import Rule, toml_key
-from batchloom.core.settings.derived import needs_order, past_targets_are_features, rule_settings
+from batchloom.core.settings.declared import all_but
+from batchloom.core.settings.declared import derived as derived
+from batchloom.core.settings.declared import only_if as only_if
+from batchloom.core.settings.derived import needs_order as needs_order
+from batchloom.core.settings.derived import (
+    past_targets_are_features,
+    ruled_columns,
+    scaled_categories,
+    sees_only_the_past,
+)
 from batchloom.core.settings.history import length_of
 from batchloom.core.transforms.column import Columns, Observed, check_rules, coded_label_of, columns_of
 from batchloom.core.transforms.fields import fields_of
@@ -37,31 +46,12 @@ from batchloom.tasks.stages.catalog.taking_over import kept_classes, kept_featur
 from batchloom.tasks.table.blocks import by_block, lacking_numbers, lacking_text
 from batchloom.tasks.table.files import series_are_files
 from batchloom.tasks.table.left_out import record_left_out
-from batchloom.tasks.table.placing import doubt_losses, grid_of, place_rows
+from batchloom.tasks.table.placing import PLACING, doubt_losses, grid_of, place_rows
 from batchloom.tasks.table.time_column import read_time
-from batchloom.tasks.table.time_range import asked_range, with_known_labels
+from batchloom.tasks.table.time_range import asked_range as asked_range
+from batchloom.tasks.table.time_range import with_known_labels
 
-_FITTED_LATER = {"type", "min_count", "max_size", "buckets", "scale", "per"}
 _COUNTED_AT_A_TIME = 1 << 24
-
-
-def settings(pipeline: Pipeline) -> object:
-    source, window = pipeline.source, pipeline.window
-    rules = rule_settings(pipeline, Rule.model_fields.keys() - _FITTED_LATER)
-    return [
-        source.on_missing,
-        source.index_base,
-        source.n_features,
-        window and [window.horizon > 0, window.missing_targets],
-        rules,
-        source.weight is None,
-        list(source.classes or ()),
-        asked_range(source),
-        source.timezone,
-        needs_order(pipeline),
-        source.series == BY_FILE,
-        [source.id, source.on_repeat, source.label_delay],
-    ]
 
 
 def catalog(context: Context, draft: Draft) -> Schema:
@@ -130,7 +120,6 @@ def catalog(context: Context, draft: Draft) -> Schema:
     for name, values in (arrays | {"usable": usable, "answered": answered}).items():
         context.put(draft, name, values, narrow=not name.startswith(("indptr", "dates/")))
     carried = {name: carried_type(context, name, placed.asked) for name in layout.carried}
-    fields_of(context.pipeline, layout, features, rules, carried)  # it refuses a name that two fields would share
     return Schema(
         rows,
         subsets,
@@ -214,6 +203,9 @@ def _check(pipeline: Pipeline, entry: Group) -> None:
     schema = facts_of(entry, Schema)
     if schema.coded_label:
         refuse_classes(pipeline, schema.coded_label)
+    # It refuses a name that two fields would share.
+    rules = columns_of(pipeline, schema.layout, schema.observed)
+    fields_of(pipeline, schema.layout, schema.features, rules, schema.carried, pipeline.output.dtype)
     check_form(pipeline, schema.sparse, schema.shape, "time" in entry and entry.array("time").dtype.kind == "M")
 
 
@@ -236,7 +228,15 @@ STAGE = Stage(
     name="catalog",
     compute=catalog,
     reads=("resample", "history", "ingest", "preprocess"),
-    settings=settings,
+    settings=(
+        *PLACING,
+        "source",
+        "window.missing_targets",
+        sees_only_the_past,
+        *all_but("columns.*", Rule, "min_count", "max_size", "buckets", "scale", "per"),
+        ruled_columns,
+        scaled_categories,
+    ),
     version=5,
     check=_check,
     takes_the_fit=True,

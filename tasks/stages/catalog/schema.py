@@ -7,7 +7,7 @@ import numpy as np
 
 from batchloom.core.columns.names import find_columns, list_of
 from batchloom.core.errors import InputError
-from batchloom.core.settings.derived import past_targets_are_features
+from batchloom.core.settings.derived import past_targets_are_features, sees_only_the_past
 from batchloom.core.wording import quoted
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.groups import CsrArray
@@ -32,7 +32,7 @@ def feature_columns(context: Context) -> tuple[str, ...]:
             f"{first.input.name} has no column left to be a feature.\nCheck source.ignore, or list source.features."
         )
     window = context.pipeline.window
-    if not (window and window.horizon) and (answers := wanted & {layout.label, *layout.targets}):
+    if not sees_only_the_past(context.pipeline) and (answers := wanted & {layout.label, *layout.targets}):
         found = f"Column {quoted(min(answers))} is both a feature and what is predicted, so it gives the answer away."
         fix = "Take it out of source.features, source.categorical and [columns]"
         if window is None:

@@ -10,7 +10,10 @@ from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import cut_by_weight, offsets_of, ranges
 from batchloom.core.settings import SUBSETS
 from batchloom.core.settings.columns import CODED, HOT
-from batchloom.core.settings.derived import held_out, rule_settings
+from batchloom.core.settings.declared import all_but as all_but
+from batchloom.core.settings.declared import derived as derived
+from batchloom.core.settings.declared import only_if as only_if
+from batchloom.core.settings.derived import held_out
 from batchloom.core.transforms.column import Column, Columns
 from batchloom.core.wording import byte_size, counted, quoted
 from batchloom.storage.cache.parcels import pack, unpack
@@ -112,7 +115,7 @@ STAGE = Stage(
     wanted=lambda pipeline: (
         pipeline.source.categorical or any(rule.encode in (*HOT, *CODED) for rule in pipeline.columns.values())
     ),
-    settings=lambda pipeline: rule_settings(pipeline, ("min_count", "max_size", "buckets")),
+    settings=("columns.*.min_count", "columns.*.max_size", "columns.*.buckets"),
     version=3,
     refine=_refine,
 )

@@ -6,22 +6,21 @@ from batchloom.core.columns.blocks import Layout
 from batchloom.core.columns.names import column_key
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Pipeline
+from batchloom.core.settings.declared import all_but as all_but
+from batchloom.core.settings.declared import derived as derived
+from batchloom.core.settings.declared import only_if
 from batchloom.core.settings.derived import holdout_by
 from batchloom.core.settings.division import Files, LastRows
-from batchloom.core.settings.history import history_name, in_key
+from batchloom.core.settings.history import history_name
+from batchloom.core.settings.history import in_key as in_key
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.groups import Draft, Facts, Group
 from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.stage import Stage
+from batchloom.tasks.table.placing import PLACING
 
 _VALUE_BYTES = 8
-
-
-def settings(pipeline: Pipeline) -> object:
-    window = pipeline.window if pipeline.source.future else None
-    source = pipeline.source.model_dump(mode="json", include={"label_delay", "id", "on_repeat", "timezone"})
-    return [in_key(pipeline.history), source, window and window.model_dump(mode="json")]
 
 
 def history(context: Context, draft: Draft) -> Facts:
@@ -82,7 +81,7 @@ STAGE = Stage(
     compute=history,
     reads=("resample", "ingest", "preprocess"),
     wanted=lambda pipeline: pipeline.history,
-    settings=settings,
+    settings=(*PLACING, "history", "source.label_delay", only_if(lambda pipeline: pipeline.source.future, "window")),
     version=2,
     as_inputs=_as_inputs,
     check=_check,

@@ -10,6 +10,8 @@ from batchloom.core.doubts import stop_on_doubts
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Index, Mask, Values
 from batchloom.core.settings import SUBSETS, Pipeline
+from batchloom.core.settings.declared import all_but, only_if
+from batchloom.core.settings.declared import derived as derived
 from batchloom.core.settings.derived import first_target, held_out, holdout_by, span_of
 from batchloom.core.settings.division import Files, Fold, Holdout, LastRows, is_span
 from batchloom.core.settings.history import length_of
@@ -36,17 +38,6 @@ _LEFT_OUT = {
     AFTER_FOLD: "examples later than the fold",
     STRADDLING: "windows across two subsets",
 }
-
-
-def settings(pipeline: Pipeline) -> object:
-    wanted, by = _wanted(pipeline), holdout_by(pipeline)
-    table = wanted.model_dump(mode="json")
-    if not _divides_source(pipeline):
-        return None
-    cuts = {SUBSETS[subset]: table[SUBSETS[subset]] for subset in _cuts(wanted)}
-    fold = [wanted.number, wanted.folds] if isinstance(wanted, Fold) else None
-    by_chance = [pipeline.seed, by == "series" and wanted.stratify, wanted.folds, pipeline.source.id]
-    return [cuts, fold, by, [table["gap"], wanted.by, _counts_events(pipeline)] if by == "time" else by_chance]
 
 
 def holdout(context: Context, draft: Draft) -> SubsetSizes:
@@ -254,7 +245,12 @@ STAGE = Stage(
     compute=holdout,
     reads=("catalog", "window"),
     wanted=lambda pipeline: pipeline.holdout,
-    settings=settings,
+    settings=(
+        *all_but("holdout", Fold, "by"),
+        holdout_by,
+        only_if(lambda pipeline: holdout_by(pipeline) == "time", "holdout.by"),
+        only_if(lambda pipeline: holdout_by(pipeline) != "time" and _divides_source(pipeline), "seed"),
+    ),
     version=5,
     takes_the_subsets=True,
     refine=_refine,

@@ -28,6 +28,8 @@ def doubt_leaks(context: Context, examples: Examples, chosen: dict[str, Plan]) -
         return
     if by in ("label", "random"):
         _doubt_forward_fill(context, by)
+    if by != "time":
+        return
     # Leaving out each series' last events is the usual protocol for them.
     is_decided = (pipeline.holdout and pipeline.holdout.by) or (pipeline.window and pipeline.window.events)
     if not is_decided and any(isinstance(cut, LastRows) for cut in cuts.values()) and have_one_clock(context):

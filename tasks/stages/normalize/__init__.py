@@ -7,7 +7,10 @@ import numpy as np
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Mask, Values
 from batchloom.core.settings import BY_MOMENTS, Normalize, Pipeline
-from batchloom.core.settings.derived import fills, rule_settings, scales
+from batchloom.core.settings.declared import all_but as all_but
+from batchloom.core.settings.declared import derived as derived
+from batchloom.core.settings.declared import only_if as only_if
+from batchloom.core.settings.derived import fills, scales
 from batchloom.core.transforms.fields import Field
 from batchloom.core.transforms.scales import (
     MOST_QUANTILES,
@@ -35,11 +38,6 @@ _SETTLED_ROWS, _LONG_SETTLED = 30, 2.0**53
 _BY_RANK = ("robust", "quantile")
 
 
-def settings(pipeline: Pipeline) -> object:
-    table = pipeline.normalize and pipeline.normalize.model_dump()
-    return [table, rule_settings(pipeline, ["scale", "per"]), scales(pipeline) and pipeline.compress is not None]
-
-
 def normalize(context: Context, draft: Draft) -> None:
     """The groups `normalizer` and `statistics`, as they are published."""
     fields = Fields(context)
@@ -61,7 +59,7 @@ STAGE = Stage(
     compute=normalize,
     reads=(*EXAMPLES, "encode"),
     wanted=lambda pipeline: scales(pipeline) or fills(pipeline),
-    settings=settings,
+    settings=("normalize", "columns.*.scale", "columns.*.per", "[compress]"),
     version=4,
     needs=lambda estimate, pipeline: None,
 )

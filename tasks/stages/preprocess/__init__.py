@@ -9,10 +9,14 @@ from importlib import metadata
 from batchloom.core.columns.blocks import Layout
 from batchloom.core.doubts import Remark
 from batchloom.core.errors import DamagedError
-from batchloom.core.settings import Pipeline, Source
-from batchloom.core.settings.derived import has_entries, needs_order, sees_only_the_past, source_to_read
-from batchloom.core.settings.history import in_key
-from batchloom.core.settings.preprocess import split_call
+from batchloom.core.settings import Pipeline
+from batchloom.core.settings import Source as Source
+from batchloom.core.settings.declared import all_but as all_but
+from batchloom.core.settings.declared import derived as derived
+from batchloom.core.settings.declared import keyed_part, only_if
+from batchloom.core.settings.derived import has_entries, needs_order, ruled_columns, sees_only_the_past, source_to_read
+from batchloom.core.settings.history import in_key as in_key
+from batchloom.core.settings.preprocess import split_call as split_call
 from batchloom.core.wording import quoted
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.cache.table import Table
@@ -21,18 +25,30 @@ from batchloom.storage.groups import Group, digest
 from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.facts import as_json
-from batchloom.tasks.source_types import last_types
+from batchloom.tasks.source_types import last_types, typing_key
 from batchloom.tasks.stage import FileStage
 from batchloom.tasks.survey import PARSED, PREPROCESS_VERSION, PREPROCESSED, Surveyed
 from batchloom.tasks.table.parsed_files import find_parsed
 
 _VALUE_BYTES = 8
+_SETTINGS = (
+    "preprocess",
+    "history",  # its columns take their roles here, with all the others
+    only_if(lambda pipeline: pipeline.history, "source.label_delay", "source.id", "[resample]", "[window]"),
+    "source.time",
+    "source.time_format",
+    "source.features",
+    source_to_read,
+    needs_order,
+    sees_only_the_past,
+    ruled_columns,
+)
 
 
 def file_key(pipeline: Pipeline, file: Surveyed, parsed: str | None = None) -> str:
     """`parsed`: the key of the entry that the file shares with others, for the key of what is made of that."""
-    roles = _roles(file.found.roles or file.found.source)
-    own = [_entries(pipeline), roles, needs_order(pipeline), _withheld_by(pipeline), *_history(pipeline)]
+    roles = (file.found.roles or file.found.source).model_dump(mode="json", exclude_defaults=True, exclude={"path"})
+    own = [keyed_part(pipeline, _SETTINGS), roles]
     return digest([PREPROCESS_VERSION, _libraries(), parsed or file.key, own, [each.key for each in file.ingredients]])
 
 
@@ -40,44 +56,6 @@ def file_key(pipeline: Pipeline, file: Surveyed, parsed: str | None = None) -> s
 def _libraries() -> list[str]:
     """Another release of DuckDB or Arrow may evaluate an entry differently."""
     return [metadata.version(name) for name in ("duckdb", "pyarrow")]
-
-
-def _entries(pipeline: Pipeline) -> object:
-    """Without locations, which the ingredients stand for, and with the order of what is derived."""
-    return [
-        [
-            list((entry.derive or {}).items()),
-            entry.where,
-            split_call(entry.call or "")[1],
-            entry.args,
-            entry.on,
-            entry.within,
-        ]
-        for entry in pipeline.preprocess
-    ]
-
-
-def _history(pipeline: Pipeline) -> list[object]:
-    """Its columns take their roles here, with all the others."""
-    others = [pipeline.source.label_delay, pipeline.source.id, pipeline.resample is None, pipeline.window is None]
-    return [in_key(pipeline.history), *others] if pipeline.history else []
-
-
-def _withheld_by(pipeline: Pipeline) -> object:
-    return [
-        sees_only_the_past(pipeline),
-        sorted(key for key, rule in pipeline.columns.items() if not rule.is_only_a_type),
-    ]
-
-
-def _roles(source: Source) -> object:
-    settings = source.model_dump(mode="json", exclude_defaults=True, exclude={"path", "on_missing"})
-    return [settings, source.on_missing == "error"]
-
-
-def _settings(pipeline: Pipeline) -> object:
-    reading = [entry.source for entry in pipeline.preprocess]
-    return [_entries(pipeline), reading, _roles(source_to_read(pipeline)), needs_order(pipeline), *_history(pipeline)]
 
 
 def _entry_keys(setup: Setup) -> list[str]:
@@ -185,7 +163,8 @@ STAGE = _Stage(
     name=PREPROCESSED,
     reads=(PARSED,),
     wanted=has_entries,
-    settings=_settings,
+    settings=_SETTINGS,
+    unkeyed=("fit", typing_key),  # for the types, which name a folder within an entry
     file_keys=lambda setup: [file_key(setup.pipeline, each) for each in setup.surveyed],
     find_each=_find_each,
     compute=preprocess,

@@ -22,7 +22,7 @@ from batchloom.core.expressions.rows import Rows
 from batchloom.core.history.resolving import with_history
 from batchloom.core.limits import MAX_SKIPPED_ROWS
 from batchloom.core.settings import Source
-from batchloom.core.settings.derived import sees_only_the_past
+from batchloom.core.settings.derived import ruled_columns, sees_only_the_past
 from batchloom.core.wording import listed, quoted
 from batchloom.storage import sources
 from batchloom.storage.cache import find_or_build
@@ -95,11 +95,7 @@ def compute(context: Context, folders: Sequence[Sequence[Folder]], wanted: Seque
     pipeline, sizes, lookups = context.pipeline, context.sizes, obtain_lookups(context, context.forced)
     codes = {each.position: each.code for each in context.surveyed[0].ingredients if each.code}
     calls = {position: Call(position, pipeline.preprocess[position], is_checked=True) for position in codes}
-    named = (
-        None
-        if sees_only_the_past(pipeline)
-        else [key for key, own in pipeline.columns.items() if not own.is_only_a_type]
-    )
+    named = None if sees_only_the_past(pipeline) else ruled_columns(pipeline)
     steps, kinds = steps_of(pipeline.preprocess, pipeline.source.time), context.types.kinds
     history = Foreseen.of(pipeline)
     work = _Work(steps, kinds, lookups, codes, calls, in_order, sizes.chunk_bytes, context.forced, named, history)

@@ -34,6 +34,8 @@ class Foreseen:
 
     @classmethod
     def of(cls, pipeline: Pipeline) -> "Foreseen":
+        if not pipeline.history:
+            return cls((), (), None, (), False, False)
         entries = [Entry.of(*each) for each in enumerate(pipeline.history)]
         return cls(
             pipeline.history,

@@ -12,10 +12,14 @@ from batchloom.core.doubts import stop_on_doubts
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.clock import DAY
 from batchloom.core.kernels.indexing import offsets_of
-from batchloom.core.settings import BY_FILE, Pipeline
+from batchloom.core.settings import BY_FILE, TIME_RANGE, Pipeline
 from batchloom.core.settings.columns import toml_key
+from batchloom.core.settings.declared import all_but as all_but
+from batchloom.core.settings.declared import derived as derived
+from batchloom.core.settings.declared import only_if
 from batchloom.core.settings.forecast import FORWARD, Resample
-from batchloom.core.transforms.resampling import horizon_of, ways_of
+from batchloom.core.transforms.resampling import horizon_of as horizon_of
+from batchloom.core.transforms.resampling import ways_of
 from batchloom.core.transforms.steps import in_ticks
 from batchloom.core.wording import counted, nearest, quoted
 from batchloom.storage.cache.parsed import ParsedInput, facts_of_blocks, store_block
@@ -25,25 +29,15 @@ from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.facts import Resampled, facts_of
 from batchloom.tasks.plans.plan import Plan, joined
 from batchloom.tasks.stage import Stage
-from batchloom.tasks.stages.resample.order import Ordered, Piece, finished, grid_of, in_order
+from batchloom.tasks.stages.resample.order import Ordered, Piece, finished, grid_of, in_order, steps_ahead
 from batchloom.tasks.table.files import file_offsets
 from batchloom.tasks.table.left_out import record_left_out
-from batchloom.tasks.table.placing import doubt_changing_static, doubt_losses, place_rows
+from batchloom.tasks.table.placing import PLACING, doubt_changing_static, doubt_losses, place_rows
 from batchloom.tasks.table.stray_times import doubt_stray_times
-from batchloom.tasks.table.time_range import asked_range
+from batchloom.tasks.table.time_range import asked_range as asked_range
 
 _BLOCKS_HELD_BY_A_TASK = 12
 _DATES = np.empty(0, "M8[us]")
-
-
-def settings(pipeline: Pipeline) -> object:
-    wanted, source = pipeline.resample, pipeline.source
-    return wanted and [
-        wanted.model_dump(mode="json"),
-        None if pipeline.history else asked_range(source),
-        [source.timezone, source.id, source.on_repeat],
-        horizon_of(pipeline.window),
-    ]
 
 
 def resample(context: Context, draft: Draft) -> Resampled:
@@ -126,7 +120,12 @@ STAGE = Stage(
     compute=resample,
     reads=("ingest", "preprocess"),
     wanted=lambda pipeline: pipeline.resample,
-    settings=settings,
+    settings=(
+        *PLACING,
+        "resample",
+        steps_ahead,
+        only_if(lambda pipeline: not pipeline.history, *(f"source.{key}" for key in TIME_RANGE)),
+    ),
     version=5,
     takes_the_fit=True,
     as_inputs=_as_inputs,

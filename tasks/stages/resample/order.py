@@ -11,6 +11,8 @@ from batchloom.core.errors import InputError
 from batchloom.core.kernels.clock import sampled_rows
 from batchloom.core.kernels.grid import Grid
 from batchloom.core.kernels.indexing import Index, Values, offsets_of, ranges
+from batchloom.core.settings import Pipeline
+from batchloom.core.settings.declared import derived
 from batchloom.core.settings.forecast import Resample
 from batchloom.core.transforms.resampling import goes_on, has_sums, horizon_of
 from batchloom.core.transforms.steps import Ruler, Steps, grid_for, is_unfinished
@@ -113,7 +115,7 @@ def in_order(context: Context, placed: Placed, wanted: Resample, grid: Grid, new
     offsets = offsets_of(sizes)
     series, firsts, lasts = repeated(offsets), offsets[:-1], offsets[1:] - 1
     subsets = np.digitize(rows.look_up(firsts), [stop for _, stop in placed.subsets.values()])
-    extent = goes_on(wanted, context.inputs[0].layout), horizon_of(context.pipeline.window)
+    extent = goes_on(wanted, context.inputs[0].layout), steps_ahead(context.pipeline)
     ruler = Ruler.of(wanted, grid, time.look_up(firsts), time.look_up(lasts.clip(0)), np.take(newest, subsets), *extent)
 
     advances = series[:-1].map(ruler.advances, time[:-1], series[1:], time[1:])
@@ -133,3 +135,8 @@ def _reduce(planner: Planner, time: Plan, among: Plan, function: Callable[[Value
 def _places(planner: Planner, rising: Plan, values: Index, side: str) -> Index:
     """As `np.searchsorted`."""
     return np.asarray(planner.reduce(partial(np.searchsorted, v=values, side=side), operator.add, rising))
+
+
+@derived
+def steps_ahead(pipeline: Pipeline) -> int:
+    return horizon_of(pipeline.window)

@@ -10,7 +10,11 @@ import numpy as np
 from batchloom.core.doubts import stop_on_doubts
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Values
-from batchloom.core.settings import Pipeline
+from batchloom.core.settings import Pipeline as Pipeline
+from batchloom.core.settings.comparing import as_recorded
+from batchloom.core.settings.declared import all_but as all_but
+from batchloom.core.settings.declared import derived as derived
+from batchloom.core.settings.declared import only_if as only_if
 from batchloom.core.settings.derived import cuts_targets, held_out
 from batchloom.core.transforms.fields import Field, array_name, example_shape, rows_under
 from batchloom.core.wording import quoted
@@ -24,6 +28,7 @@ from batchloom.tasks.mover.rows import Readable, windows_of
 from batchloom.tasks.mover.scatter import check_scratch
 from batchloom.tasks.plans.ordering import take
 from batchloom.tasks.plans.plan import Plan, as_plan, split
+from batchloom.tasks.source_types import typing_key
 from batchloom.tasks.stage import VersionStage
 from batchloom.tasks.stages.write.attributes import describe, series_arrays
 from batchloom.tasks.stages.write.chunking import chunk_length, only_grows, twin_of
@@ -38,13 +43,6 @@ from batchloom.tasks.table.served import record_preprocessing
 from batchloom.tasks.table.statistics import statistics_of
 
 _NARROW_CHUNK_DIVISOR = 4  # labels and row numbers are read beside a chunk of the widest input, and should cost less
-
-
-def settings(pipeline: Pipeline) -> object:
-    """The seed counts even where no stage draws from it, since the loader takes it from the version."""
-    window = pipeline.window and [pipeline.window.calendar, pipeline.window.materialize, cuts_targets(pipeline)]
-    output, is_split = pipeline.output, pipeline.split_by_label is not None
-    return [pipeline.seed, output.dtype, output.codec, window, is_split, pipeline.source.weight]
 
 
 @dataclass(frozen=True)
@@ -113,7 +111,7 @@ class _Writer:
     def __init__(self, context: Context, draft: Draft, examples: Examples, parts: list[Part]) -> None:
         self.context, self.draft, self.examples, self.parts = context, draft, examples, parts
         self.window, self.codec = context.pipeline.window, context.pipeline.output.codec
-        self.fields = Fields(context)
+        self.fields = Fields(context, context.pipeline.output.dtype)
         self.timeline = StoredTimeline(context, self.fields, examples, self.window) if self.window else None
         self.timelines: dict[str, str] = {}
         self.latest = [Part("latest", self.timeline.latest)] if self.timeline else []
@@ -236,7 +234,18 @@ STAGE = VersionStage(
     name="write",
     compute=write,
     reads=("resample", "history", *PLANS, "balance", "encode", "fill", "normalize", "compress", "check"),
-    settings=settings,
+    # The seed counts even where no stage draws from it, since the loader takes it from the version.
+    settings=(
+        "seed",
+        "columns",
+        "output.dtype",
+        "output.codec",
+        "window.calendar",
+        "window.materialize",
+        cuts_targets,
+        "[split_by_label]",
+    ),
+    unkeyed=(as_recorded, typing_key, only_grows),
     version=5,
     needs=needs,
 )

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from batchloom.core.settings import Pipeline
+from batchloom.core.settings.declared import derived
 from batchloom.storage.fs.base import Folder
 from batchloom.tasks.context import Context
 
@@ -14,6 +15,7 @@ _FEWEST_CHUNKS = 16  # the last is padded to full size, and an append writes it 
 _LARGEST, _SMALLEST = 16, 1 / 16  # times the usual size
 
 
+@derived
 def only_grows(pipeline: Pipeline) -> bool:
     """Whether a new version can be expected to share nearly all of the last one's chunks."""
     return pipeline.fit is not None and not (
