@@ -80,21 +80,27 @@ def _keys_of(names: Sequence[str]) -> Keys:
 
 
 def _summed(rows: Values, keys: Keys, are_words: bool = False) -> Keys:
-    """A tile at a time, in two rounds of a shift and a product, of which the second sums the row too."""
-    firsts, seconds = keys | np.uint64(1), keys * _ODD | np.uint64(1)
-    hashes = np.empty(len(rows), np.uint64)
+    """Each row's sum of its mixed words, each times its column's key. A tile at a time stays in the CPU's cache."""
+    hashes, keys = np.empty(len(rows), np.uint64), keys | np.uint64(1)
     for start, stop in steps(len(rows), max(1, TILE // rows.shape[1])):
-        words = (rows[start:stop] if are_words else _of_numbers(rows[start:stop])) ^ MISSING
-        words ^= words >> 32
-        words *= firsts
-        words ^= words >> 29
-        hashes[start:stop] = words[:, 0] * seconds if len(keys) == 1 else np.einsum("ij,j->i", words, seconds)
+        words = _mixed(rows[start:stop].copy() if are_words else _of_numbers(rows[start:stop]))
+        hashes[start:stop] = words[:, 0] * keys if len(keys) == 1 else np.einsum("ij,j->i", words, keys)
+    hashes -= _mixed(np.full(len(keys), MISSING)) @ keys
     return hashes
+
+
+def _mixed(words: Keys) -> Keys:
+    """In place. A number differs from the next in its high bits alone, which a product would lose."""
+    words ^= words >> 32
+    words *= _ODD
+    words ^= words >> 29
+    return words
 
 
 def _of_numbers(values: Values) -> Keys:
     with np.errstate(invalid="ignore"):
-        words = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # which makes -0.0 the same as 0.0
+        # Adding 0 makes -0.0 the same as 0.0.
+        words = (values + 0 if values.dtype.kind == "f" else values).astype(np.float64, copy=False).view(np.uint64)
     if values.dtype.kind == "f" and np.isnan(values.min(initial=0)):
         words[np.isnan(values)] = MISSING
     elif values.dtype.kind in "iu" and max(-int(values.min(initial=0)), int(values.max(initial=0))) >= _EXACT:
