@@ -1,6 +1,5 @@
 """Columns of numbers that lie in many arrays, read as the rows of one."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,9 +10,6 @@ import numpy as np
 from batchloom.core.kernels.indexing import Index, Values
 from batchloom.core.kernels.stretches import Stretch, place_columns
 from batchloom.storage.arrays import Array
-
-Lane = tuple[list[Array], Sequence[Stretch]]
-"""Arrays that are alike, end to end, and where their columns go. Without stretches, they are the rows as they stand."""
 
 
 class Piece(NamedTuple):
@@ -74,15 +70,6 @@ class Matrix:
                     if source <= column < source + width:
                         counts[place + column - source] += count
         return counts
-
-    def lanes(self) -> list[Lane]:
-        """Empty unless all the blocks hold the columns in the same way."""
-        found: dict[tuple[Any, ...], list[Array]] = defaultdict(list)
-        for piece in self.pieces:
-            stretches = () if self.is_whole(piece) else piece.stretches
-            found[stretches, piece.array.dtype, piece.array.shape[1:]].append(piece.array)
-        are_whole = all(sum(map(len, arrays)) == self.shape[0] and arrays[0].row_bytes for arrays in found.values())
-        return [(arrays, stretches) for (stretches, *_), arrays in found.items()] if are_whole else []
 
     def is_whole(self, piece: Piece) -> bool:
         is_as_wide = piece.array.shape[1:] == self.shape[1:]

@@ -83,7 +83,7 @@ class Shifts:
     def factors(self) -> Values:
         """How many times larger, or smaller, the values are, where no season does that and a change of unit does.
 
-        Else 1. docs/nightly.md has the measurements behind the bounds.
+        Else 1. docs/performance.md has the measurements behind the bounds.
         """
         before, now = self.before, self.now
         with np.errstate(all="ignore"):

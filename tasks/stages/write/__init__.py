@@ -10,11 +10,7 @@ import numpy as np
 from batchloom.core.doubts import stop_on_doubts
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Values
-from batchloom.core.settings import Pipeline as Pipeline
 from batchloom.core.settings.comparing import as_recorded
-from batchloom.core.settings.declared import all_but as all_but
-from batchloom.core.settings.declared import derived as derived
-from batchloom.core.settings.declared import only_if as only_if
 from batchloom.core.settings.derived import cuts_targets, held_out
 from batchloom.core.transforms.fields import Field, array_name, example_shape, rows_under
 from batchloom.core.wording import quoted
@@ -31,11 +27,10 @@ from batchloom.tasks.plans.plan import Plan, as_plan, split
 from batchloom.tasks.source_types import typing_key
 from batchloom.tasks.stage import VersionStage
 from batchloom.tasks.stages.write.attributes import describe, series_arrays
-from batchloom.tasks.stages.write.chunking import chunk_length, only_grows, twin_of
-from batchloom.tasks.stages.write.needs import needs
+from batchloom.tasks.stages.write.chunking import Sample, chunk_length, only_grows, sample_rows, twin_of
 from batchloom.tasks.stages.write.precision import doubt_rounding
-from batchloom.tasks.stages.write.sampling import Sample, check_writing, sample_rows
 from batchloom.tasks.stages.write.sources import Convert, from_the_plan, rows_of
+from batchloom.tasks.stages.write.space import check_writing, needs
 from batchloom.tasks.stages.write.timeline import StoredTimeline
 from batchloom.tasks.table.fields import Fields
 from batchloom.tasks.table.left_out import left_out_by_row
@@ -74,8 +69,8 @@ def write(context: Context, draft: Draft) -> Facts:
     for path in encode.manifest["arrays"] if encode else ():
         if encode and path.startswith("vocabularies/"):
             writer.put(path, encode.read(path))
-    for path, own in (series_arrays(context) | known_arrays(context)).items():
-        writer.put(path, own)
+    for path, values in (series_arrays(context) | known_arrays(context)).items():
+        writer.put(path, values)
     reasons, left_out = left_out_by_row(context)
     if left_out is not None:
         writer.put("left_out", left_out)
@@ -100,7 +95,9 @@ def _parts(context: Context, examples: Examples) -> list[Part]:
     parts = [Part(f"train/{worker}", ids) for worker, ids in enumerate(examples.shares(examples.train_order()))]
     if balance := context.entries.get("balance"):
         sizes = split(context.plan("balance", "sizes"), np.diff(balance.read("batches")))
-        parts = [replace(part, offsets=context.planner.offsets(own)) for part, own in zip(parts, sizes, strict=True)]
+        parts = [
+            replace(part, offsets=context.planner.offsets(batches)) for part, batches in zip(parts, sizes, strict=True)
+        ]
     parts += [Part(f"{name}/0", examples.subset(name)) for name in held_out(context.pipeline)]
     if context.pipeline.split_by_label:
         parts.append(Part("by_label", *(context.plan("split_by_label", name) for name in ("order", "offsets"))))
@@ -165,7 +162,7 @@ class _Writer:
 
     def _put_each(self, name: str, parts: list[Part], convert: Convert) -> None:
         plans = zip(parts, self._of_parts(parts, convert), strict=True)
-        self.context.planner.write(*((self._array_for(f"{part.path}/{name}", own), own) for part, own in plans))
+        self.context.planner.write(*((self._array_for(f"{part.path}/{name}", plan), plan) for part, plan in plans))
 
     def _of_parts(self, parts: list[Part], convert: Convert) -> list[Plan]:
         """The workers come first, and are converted together."""
@@ -186,11 +183,11 @@ class _Writer:
         self, name: str, parts: list[Part], source: Readable, shape: tuple[int, ...], to_ids: Convert, narrow: bool
     ) -> None:
         """`to_ids` turns the ids of examples into those of the source."""
-        ids = self._of_parts(parts, lambda own: self.context.planner.keep(to_ids(own)))
+        ids = self._of_parts(parts, lambda examples: self.context.planner.keep(to_ids(examples)))
         (sample,) = sample_rows(self.context, source, ids[0])
         chunks: list[Chunk] = []
-        for part, own in zip(parts, ids, strict=True):
-            chunks += dense_chunks(self._array(f"{part.path}/{name}", (len(own), *shape), sample, narrow), own)
+        for part, of_part in zip(parts, ids, strict=True):
+            chunks += dense_chunks(self._array(f"{part.path}/{name}", (len(of_part), *shape), sample, narrow), of_part)
         self._move(source, chunks, sample)
 
     def _sparse(self, source: Readable, shape: tuple[int, ...]) -> None:

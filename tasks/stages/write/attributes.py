@@ -71,10 +71,10 @@ def describe(
         "types": record_types(pipeline, context.types),
         "missing": schema.missing,
         "skipped": Table.of(context.files).skipped(context.files),
-        "left_out": {reason: count for own in notes for reason, count in own.left_out.items()},
-        "unmatched": {table: rows for own in notes for table, rows in own.unmatched.items()},
-        "counts": {what: count for own in notes for what, count in own.counts.items() if count},
-        "warnings": warnings_among((remark for own in notes for remark in own.remarks), pipeline.accept),
+        "left_out": {reason: count for noted in notes for reason, count in noted.left_out.items()},
+        "unmatched": {table: rows for noted in notes for table, rows in noted.unmatched.items()},
+        "counts": {what: count for noted in notes for what, count in noted.counts.items() if count},
+        "warnings": warnings_among((remark for noted in notes for remark in noted.remarks), pipeline.accept),
     }
 
 
@@ -92,16 +92,12 @@ def _timing(context: Context) -> Facts | None:
     if (window := context.entries.get("window")) is None:
         return None
     found, catalog = facts_of(window, WindowCount), context.catalog
-    timing = {
-        key: getattr(found, key)
-        for key in ("is_even", "is_regular", "horizon_joins", "computes_future", "latest_warnings")
-    }
-    timing |= {
+    keys = "is_even", "is_regular", "horizon_joins", "computes_future", "latest_warnings"
+    return {key: getattr(found, key) for key in keys} | {
         "grid": asdict(context.schema.grid),
         "series_types": context.schema.series_types,
         "is_dated": "time" in catalog and catalog.array("time").dtype.kind == "M",
     }
-    return timing
 
 
 def _input(context: Context, fields: Fields) -> Facts:
@@ -131,5 +127,5 @@ def _label_counts(context: Context, fields: Fields, rows: Plan) -> dict[str, int
 
 
 def _names(fields: Fields, field: Field) -> list[str] | None:
-    """Along its last axis. Those of `x` are the version's `features`."""
+    """The names along a field's last axis. Those of `x` are the version's `features`."""
     return fields.names(field) if field != fields.x and (field.is_input or field.is_fitted) else None

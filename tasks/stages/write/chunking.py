@@ -1,18 +1,29 @@
-"""How long a version's chunks are, and which earlier version they may be shared with."""
+"""How a version's arrays are cut into chunks, whether those are compressed, and with which version they are shared."""
 
 import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from batchloom.core.kernels.indexing import Index, Values, distinct
+from batchloom.core.kernels.rows import Csr
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.declared import derived
+from batchloom.storage.arrays import Codec, shrunk_share
+from batchloom.storage.cache.parcels import Parcel, pack, unpack
 from batchloom.storage.fs.base import Folder
 from batchloom.tasks.context import Context
+from batchloom.tasks.mover.rows import Readable, opened, pieces_of
+from batchloom.tasks.plans.plan import Plan
 
 _MOST_CHUNKS = 16_384  # past this many in an array, its chunks grow instead
 _FEWEST_CHUNKS = 16  # the last is padded to full size, and an append writes it again
 _LARGEST, _SMALLEST = 16, 1 / 16  # times the usual size
+# Every epoch decompresses at a fifth of the speed at which it reads from the page cache, so saving a little is a loss.
+_WORTH_DECOMPRESSING = 0.25
 
 
 @derived
@@ -40,7 +51,44 @@ def chunk_length(shape: tuple[int, ...], dtype: DTypeLike, usual_bytes: int) -> 
 
 def twin_of(context: Context, folder: Folder) -> Folder | None:
     """The same place in the last version. A version that is forced or mended gets bytes of its own."""
-    name, own = None if context.forced else context.store.newest(), context.keys["write"]
-    if name is None or name == own:
+    name, version = None if context.forced else context.store.newest(), context.keys["write"]
+    if name is None or name == version:
         return None
-    return context.store.folder / (name + folder.location.removeprefix((context.store.folder / own).location))
+    return context.store.folder / (name + folder.location.removeprefix((context.store.folder / version).location))
+
+
+@dataclass(frozen=True)
+class Sample:
+    dtype: np.dtype[Any]
+    share: float
+    """How much of its size is left after compression."""
+
+    @classmethod
+    def of(cls, values: Values) -> "Sample":
+        return cls(values.dtype, shrunk_share(values))
+
+    def codec_for(self, setting: str) -> Codec:
+        is_compressed = self.share <= _WORTH_DECOMPRESSING if setting == "auto" else setting == "zstd"
+        return "zstd" if is_compressed else "none"
+
+
+def sample_rows(context: Context, source: Readable, ids: Plan) -> list[Sample]:
+    """One sample of dense rows, or two of sparse ones, from the first piece that holds any of the ids."""
+    bounds, _ = pieces_of(source, context.sizes.chunk_bytes)
+    stop = bounds[np.searchsorted(bounds, context.planner.extremes(ids)[0], side="right")]
+    chosen = pack(context.scratch, "sample", [context.planner.reduce(partial(_below, stop), _both, ids)])
+    return context.executor.map("sampling", _sample, source, [chosen])[0]
+
+
+def _below(stop: int, ids: Index) -> Index:
+    return distinct(ids[ids < stop])
+
+
+def _both(first: Index, second: Index) -> Index:
+    return distinct(np.concatenate([first, second]))
+
+
+def _sample(source: Readable, chosen: Parcel) -> list[Sample]:
+    (ids,) = unpack(chosen)
+    rows = opened(source, int(ids[0]), int(ids[-1]) + 1)(ids)
+    return [Sample.of(values) for values in ((rows.data, rows.indices) if isinstance(rows, Csr) else (rows,))]

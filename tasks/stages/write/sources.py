@@ -35,7 +35,7 @@ Convert = Callable[[Plan], Plan]
 
 
 def from_the_plan(context: Context, fields: Fields, examples: Examples, field: Field) -> Convert | None:
-    """For a field that follows from the examples' ids alone, and needs no move: how."""
+    """What makes a field of the examples' ids alone. None for a field whose rows must be moved."""
     if field.alignment == "series":
         table, window = _by_series(context, fields, field), context.pipeline.window
         assert window is not None
@@ -55,7 +55,7 @@ def from_the_plan(context: Context, fields: Fields, examples: Examples, field: F
 
 
 def rows_of(context: Context, fields: Fields, field: Field) -> tuple[Readable, tuple[int, ...]]:
-    """Its values by row, and the shape of one row's."""
+    """A field's values by source row, and the shape of one row's."""
     catalog, window = context.catalog, context.pipeline.window
     if field.kind == "carried":
         return _carried(context, field), ()
@@ -130,7 +130,7 @@ def _by_series(context: Context, fields: Fields, field: Field) -> Values:
     tiles, task_bytes = tiles_of(context, rows, is_wanted), 2 * context.sizes.block_bytes
     found = np.concatenate(context.executor.map("reading", _copied, rows, tiles, task_bytes))
     # The slots of a column reach to those of the next, its flag included.
-    widths = np.diff([own.start for own in encoding.slots.values()], append=encoding.slot_count)
+    widths = np.diff([slot.start for slot in encoding.slots.values()], append=encoding.slot_count)
     slots = np.take_along_axis(found, np.repeat(np.searchsorted(wanted, chosen), widths, axis=1), axis=0)
     values = dense(fields.transform(field)(slots))
     table = np.zeros((len(has_rows), *values.shape[1:]), values.dtype)
@@ -158,7 +158,8 @@ def _carried(context: Context, field: Field) -> Readable:
             return Matrix.joined(arrays, dtype)
     scratch = Draft(context.scratch / secrets.token_hex(4), context.sizes.chunk_bytes)
     arrays = [
-        scratch.array(str(own.start), (len(own),), dtype, "zstd" if dtype.kind == "U" else "none") for own in blocks
+        scratch.array(str(cells.start), (len(cells),), dtype, "zstd" if dtype.kind == "U" else "none")
+        for cells in blocks
     ]
     tasks, task_bytes = list(zip(blocks, arrays, strict=True)), 4 * context.sizes.block_bytes
     context.executor.map("carrying", _write_typed, context.table.kind(field.name), tasks, task_bytes)

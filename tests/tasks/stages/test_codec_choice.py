@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from batchloom.tasks.stages.write.sampling import Sample
+from batchloom.tasks.stages.write.chunking import Sample
 
 
 @pytest.mark.parametrize(("values", "is_compressed"), [(1 << 14, False), (2, True)])
