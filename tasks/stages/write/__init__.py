@@ -69,8 +69,8 @@ def write(context: Context, draft: Draft) -> Facts:
     for path in encode.manifest["arrays"] if encode else ():
         if encode and path.startswith("vocabularies/"):
             writer.put(path, encode.read(path))
-    for path, values in (series_arrays(context) | known_arrays(context)).items():
-        writer.put(path, values)
+    for path, recorded in (series_arrays(context) | known_arrays(context)).items():
+        writer.put(path, recorded)
     reasons, left_out = left_out_by_row(context)
     if left_out is not None:
         writer.put("left_out", left_out)
