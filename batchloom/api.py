@@ -30,13 +30,6 @@ def run(
     """
     forced = [force] if isinstance(force, str) else list(force)
     loaded = load_pipeline(pipeline, settings) if data is None else with_data(pipeline, data, settings)
-    return _run(loaded, pipeline, settings, forced, tracked)
-
-
-def _run(
-    loaded: Pipeline, pipeline: object, settings: Mapping[str, Any] | None, forced: list[str], tracked: bool
-) -> Result:
-    """`pipeline` and `settings` are as they were given, for Prefect to show."""
     runner = Runner(loaded, forced)
     if not tracked:
         return run_untracked(runner)

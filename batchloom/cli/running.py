@@ -11,7 +11,6 @@ from batchloom.cli.exits import ending_soon_after_a_signal
 from batchloom.reading.version import Version
 from batchloom.storage.pipeline_file import load_pipeline
 from batchloom.tasks.engine.runner import Runner, run_untracked
-from batchloom.tasks.events import Result
 
 
 def run_and_show(
@@ -22,12 +21,16 @@ def run_and_show(
     display = Display(pipeline.run.retries)
     runner = Runner(pipeline, force, [display])
     previous = runner.store.newest()
-    if tracked:
-        result = _run_tracked(
-            runner, {"pipeline": os.path.abspath(path), "settings": settings, "force": force}, display
-        )
-    else:
-        with display:
+    with display:
+        if tracked:
+            # The display tells all that Prefect's console would. The UI's logs are not affected.
+            os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+            from batchloom.flows.tracking import run_tracked
+
+            parameters = {"pipeline": os.path.abspath(path), "settings": settings, "force": force}
+            with ending_soon_after_a_signal(display.close):
+                result = run_tracked(runner, parameters, display.waiting)
+        else:
             result = run_untracked(runner)
     if as_json:
         terminal.print_json(result.to_json())
@@ -35,12 +38,3 @@ def run_and_show(
         version = Version(runner.store, result.version, runner.version)
         print_summary(result, version, is_new=result.version != previous)
     return display.seconds_waited
-
-
-def _run_tracked(runner: Runner, parameters: Mapping[str, Any], display: Display) -> Result:
-    # The display tells all that Prefect's console would. The UI's logs are not affected.
-    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    from batchloom.flows.tracking import run_tracked
-
-    with display, ending_soon_after_a_signal(display.close):
-        return run_tracked(runner, parameters, display.waiting)

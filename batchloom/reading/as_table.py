@@ -66,7 +66,7 @@ def _columns(data: "Dataset", field: Field, described: Mapping[str, Any], values
             yield field.name, _cells(values)
         elif names:
             by_column = np.moveaxis(values.reshape(len(values), -1, len(names)), -1, 0).copy()
-            yield from zip(names, (_cells(own[:, 0] if own.shape[1] == 1 else own) for own in by_column), strict=True)
+            yield from zip(names, map(_cells, by_column[..., 0] if by_column.shape[2] == 1 else by_column), strict=True)
 
 
 def _feature_names(data: "Dataset", field: Field, described: Mapping[str, Any]) -> list[str] | None:

@@ -1,14 +1,18 @@
 """What differs between two versions of a store. No example is read."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
+
 from batchloom.core.change import class_changes, class_counts
+from batchloom.core.kernels.indexing import Values
 from batchloom.core.numbering import Numbering
 from batchloom.core.settings.comparing import differing_settings
 from batchloom.core.wording import listed, quoted
-from batchloom.reading.history import column_means, source_rows
+from batchloom.reading.summary import column_statistics, source_rows
 from batchloom.reading.version import Version, explained
 from batchloom.storage.codes import differing_codes
 from batchloom.storage.fs import open_folder
@@ -16,12 +20,14 @@ from batchloom.storage.groups import Facts
 from batchloom.storage.versions import Store
 
 _MOST_MEANS = 5
+_MOST_COLUMNS = 10_000
 _LONGEST_VALUE = 100
+_ROUNDING = 1e-9  # the same rows in other tiles give means that differ by about this much
 
 
 @dataclass(frozen=True)
 class Sources:
-    """Paths."""
+    """The paths of the files that differ."""
 
     new: list[str]
     lost: list[str]
@@ -38,7 +44,7 @@ class Difference:
     """By dotted key, those that differ. None stands for one that is not set."""
     sources: Sources
     rows: list[int]
-    """Of the sources."""
+    """The rows of all the sources."""
     examples: dict[str, list[int]]
     """By subset, as before balancing."""
     class_counts: dict[str, list[int]]
@@ -64,8 +70,8 @@ class Difference:
         lines += [(heading, f"{name}{a:,} to {b:,} ({b - a:+,})") for heading, name, (a, b) in counts if a != b]
         lines += [("classes", line) for line in (*class_changes(self.class_counts), *self.classes.lines())]
         lines += [("columns", line) for line in self.columns.lines()]
-        lines += [("columns", f"of {name}, {line}") for name, own in self.fields.items() for line in own.lines()]
-        lines += [("codes", f"{quoted(name)}, {line}") for name, own in self.codes.items() for line in own.lines()]
+        lines += [("columns", f"of {name}, {line}") for name, field in self.fields.items() for line in field.lines()]
+        lines += [("codes", f"{quoted(name)}, {line}") for name, codes in self.codes.items() for line in codes.lines()]
         return lines + [("means", f"{quoted(name)}: {a:.6g} to {b:.6g}") for name, (a, b) in self.means.items()]
 
 
@@ -88,8 +94,8 @@ def diff(store: str | os.PathLike[str], a: str | None = None, b: str | None = No
 
 def _compare(a: Version, b: Version) -> Difference:
     files = ([*version.facts["sources"], *version.facts.get("ingredients", ())] for version in (a, b))
-    old, new = ({file["path"]: file["hash"] for file in own} for own in files)
-    subsets = [{name: own["examples"] for name, own in version.facts["subsets"].items()} for version in (a, b)]
+    old, new = ({file["path"]: file["hash"] for file in side} for side in files)
+    subsets = [{name: side.subset(name)["examples"] for name in side.facts["subsets"]} for side in (a, b)]
     paths = Numbering.of(list(old), list(new))
     means = [(name, pair) for name, pair, shift in column_means((a, b)) if shift]
     return Difference(
@@ -108,11 +114,34 @@ def _compare(a: Version, b: Version) -> Difference:
     )
 
 
+def column_means(versions: Sequence[Version]) -> list[tuple[str, list[float], float]]:
+    """Each column's name, its raw train mean in each version or NaN, and their range in its least deviation.
+
+    The column that moved most comes first. Only a version's first `_MOST_COLUMNS` are looked at.
+    """
+    statistics = [column_statistics(version, _MOST_COLUMNS) for version in versions]
+    names = list(dict.fromkeys(name for columns in reversed(statistics) for name in columns))
+
+    def by_name_and_version(key: str) -> Values:
+        figures = [[columns[name][key] if name in columns else np.nan for columns in statistics] for name in names]
+        return np.reshape(figures, (-1, len(versions)))
+
+    means, deviations = by_name_and_version("mean"), by_name_and_version("std")
+    spans = np.fmax.reduce(means, axis=1) - np.fmin.reduce(means, axis=1)
+    units = np.fmin.reduce(np.where(deviations > 0, deviations, np.nan), axis=1)
+    with np.errstate(all="ignore"):
+        # A column that is constant in every version is measured in its own value.
+        shifts = spans / np.where(np.isnan(units), np.fmax.reduce(np.abs(means), axis=1), units)
+    shifts = np.where(shifts > _ROUNDING, shifts, 0)
+    return [(names[at], means[at].tolist(), float(shifts[at])) for at in np.argsort(-shifts, kind="stable")]
+
+
 def _other_fields(a: Version, b: Version) -> dict[str, Numbering]:
     if "fields" not in a.facts or "fields" not in b.facts:  # format 1 may record none
         return {}
     old, new = ({field["name"]: field["names"] for field in version.facts["fields"]} for version in (a, b))
-    return {name: own for name in old | new if name != "x" and (own := Numbering.of(old.get(name), new.get(name)))}
+    changes = {name: Numbering.of(old.get(name), new.get(name)) for name in old | new if name != "x"}
+    return {name: change for name, change in changes.items() if change}
 
 
 def _pairs(a: dict[str, int], b: dict[str, int]) -> dict[str, list[int]]:

@@ -251,7 +251,7 @@ def test_settings_and_attributes_that_a_later_release_adds_are_passed_over(kept,
     kept.check(next(iter(data.loader(batch_size=4))))
     np.testing.assert_array_equal(*(as_dense(each.transform(kept.raw)) for each in (data, batchloom.open(kept.store))))
     assert command("verify", store).exit_code == 0
-    assert "source.later" in str(overview.tables(Version.open(store), []))
+    assert "source.later" in str(overview.titled_tables(Version.open(store)))
 
 
 def test_a_store_of_a_newer_format_says_to_upgrade_and_is_left_as_it_is(tmp_path):

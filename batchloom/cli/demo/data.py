@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 Files = Iterator[tuple[str, str]]
-"""Each one's name and content."""
+"""The name and the content of each file."""
 
 BAD_NIGHT = "in-cents.csv"
 
@@ -110,8 +110,8 @@ def retail(random: np.random.Generator) -> Files:
     on_sale = (np.arange(weeks) >= first[:, None]) & (np.arange(weeks) < stop[:, None])
     on_offer = random.random(on_sale.shape) < 0.15
     prices = (random.uniform(1, 20, (len(series), 1)) * (1 - 0.3 * on_offer)).round(2)
-    own, week = np.nonzero(on_sale)
-    columns = store[own], item[own], 11_401 + week, prices[on_sale]
+    priced, week = np.nonzero(on_sale)
+    columns = store[priced], item[priced], 11_401 + week, prices[on_sale]
     yield "sell_prices.csv", _csv("store_id,item_id,wm_yr_wk,sell_price", columns)
 
     level = np.where(series % 10 == 9, 0.05, random.lognormal(2, 1, len(series)))[:, None]

@@ -82,7 +82,7 @@ class Display(Observer):
         self._begin_wait()
 
     def waiting(self, for_what: str) -> None:
-        """From now on, that is what the run does whenever no stage is running."""
+        """From now on, show that the run waits for this whenever no stage is running."""
         self._awaited = for_what
         self._begin_wait()
         if not self._is_live:

@@ -39,13 +39,9 @@ def print_summary(result: Result, version: Version, is_new: bool) -> None:
     if withheld := version.facts["input"]["layout"]["withheld"]:
         lines["not features"] = f"{listed(withheld)}: would give the answer away, unless listed in source.features"
     for name, line in lines.items():
-        _print(name, line)
+        say(f"  {name:16}{line}")
     for number, line in enumerate(result.change.lines(LEAST_SHIFT) if result.change else ()):
-        _print("" if number else "changed", line)
-
-
-def _print(name: str, line: str) -> None:
-    say(f"  {name:16}{line}")
+        say(f"  {'' if number else 'changed':16}{line}")
 
 
 def _subset(name: str, facts: Facts) -> str:
@@ -57,7 +53,7 @@ def _subset(name: str, facts: Facts) -> str:
 
 
 def _classes(counts: dict[str, int]) -> str:
-    """Of many, the largest and the smallest."""
+    """The classes with their shares; of many, only the largest and the smallest."""
     ordered, total = sorted(counts.items(), key=lambda pair: -pair[1]), max(1, sum(counts.values()))
     shown = ordered if len(ordered) <= _MOST_CLASSES else [*ordered[:2], None, *ordered[-2:]]
     return ", ".join(f"{quoted(each[0])} {each[1]:,} ({percent(each[1] / total)})" if each else "…" for each in shown)

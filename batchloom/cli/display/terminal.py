@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rich.console import Console
@@ -36,24 +36,27 @@ err = _console(stderr=True)
 
 def say(*pieces: str | Text) -> None:
     """One line of a command's result, never wrapped."""
-    out.print(_line(pieces), soft_wrap=True)
+    out.print(_line(*pieces), soft_wrap=True)
 
 
 def tell(*pieces: str | Text) -> None:
     """One line of progress, never wrapped."""
-    err.print(_line(pieces), soft_wrap=True)
+    err.print(_line(*pieces), soft_wrap=True)
 
 
-def _line(pieces: Sequence[str | Text]) -> Text:
+def _line(*pieces: str | Text) -> Text:
     return Text.assemble(*(piece if isinstance(piece, Text) else text(piece) for piece in pieces))
 
 
-def table(*headings: str) -> Table:
-    """A table without rules. Give it cells made by `text`."""
-    made = Table(box=None, pad_edge=False, header_style="bold")
-    for heading in headings:
-        made.add_column(text(heading), overflow="fold")
-    return made
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]], text_columns: int | None = None) -> None:
+    """A table without rules. The columns after the first `text_columns` hold numbers, and are aligned right."""
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for position, heading in enumerate(headings):
+        is_text = text_columns is None or position < text_columns
+        table.add_column(text(heading), overflow="fold", justify="left" if is_text else "right")
+    for row in rows:
+        table.add_row(*map(_line, row))
+    out.print(table)
 
 
 def print_json(value: Any) -> None:

@@ -1,6 +1,7 @@
 """The stored values: how each column is distributed, and how many of them are zero."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,17 +12,8 @@ from batchloom.core.kernels.indexing import Values
 from batchloom.core.kernels.rows import Csr, Rows
 from batchloom.core.wording import byte_size, counted
 from batchloom.reading.fields import describe_fields, describe_text_columns
-from batchloom.reading.report.drawing import (
-    COLOURS,
-    SUBSET_COLOURS,
-    Plot,
-    column_name,
-    legend,
-    panels,
-    short,
-    spread,
-    whole_numbers,
-)
+from batchloom.reading.report import drawing
+from batchloom.reading.report.drawing import COLOURS, SUBSET_COLOURS, Plot, column_name, panels, short, spread
 from batchloom.reading.report.samples import sample_classes, sample_field
 from batchloom.reading.version import Version
 from batchloom.storage.groups import CsrArray
@@ -36,6 +28,9 @@ _MOST_POINTS = 400
 _SPARSE_ENOUGH = 0.5
 _SAMPLED = "Values as stored, from a sample, without the far tails."
 
+Samples = list[tuple[str | int, dict[str, Values]]]
+"""Columns by name or position, each with its values by subset or by class."""
+
 
 def distributions(version: Version, samples: dict[str, Rows]) -> Plot | None:
     if 0 in version.example_shape:
@@ -43,25 +38,18 @@ def distributions(version: Version, samples: dict[str, Rows]) -> Plot | None:
     train, names = samples["train"], version.facts["features"]
     note = _SAMPLED + " Train is the balanced set." * bool(version.facts["batch_size"])
     if len(version.facts["input"]["shape"]) > 1:
-        columns = {
-            "entries that are not zero" if isinstance(train, Csr) else "all values": {
-                name: _entries(rows) for name, rows in samples.items()
-            }
-        }
-    else:
-        width = train.width if isinstance(train, Csr) else train.shape[1]
-        shown = spread(width, _MOST_COLUMNS)
-        if width > len(shown) and isinstance(train, Csr) and len(train.indices):
-            used, counts = np.unique(train.indices, return_counts=True)
-            shown = sorted(used[np.argsort(-counts, kind="stable")[: _MOST_COLUMNS // 2]].tolist())
-            note += f" These are the {len(shown)} fullest of {width:,} columns."
-        elif width > len(shown):
-            note += f" These are {len(shown)} evenly spaced of {width:,} columns."
-        columns = {
-            column_name(names[column] if names else column): {name: _column(x, column) for name, x in samples.items()}
-            for column in shown
-        }
-    return _histograms(columns, "Column distributions", note)
+        name = "entries that are not zero" if isinstance(train, Csr) else "all values"
+        entries = {subset: x.data if isinstance(x, Csr) else x.ravel() for subset, x in samples.items()}
+        return _histograms([(name, entries)], "Column distributions", note)
+    width = train.width if isinstance(train, Csr) else train.shape[1]
+    shown = spread(width, _MOST_COLUMNS)
+    if width > len(shown) and isinstance(train, Csr) and len(train.indices):
+        used, counts = np.unique(train.indices, return_counts=True)
+        shown = sorted(used[np.argsort(-counts, kind="stable")[: _MOST_COLUMNS // 2]].tolist())
+        note += f" These are the {len(shown)} fullest of {width:,} columns."
+    elif width > len(shown):
+        note += f" These are {len(shown)} evenly spaced of {width:,} columns."
+    return _histograms(_by_column(samples, names, shown), "Column distributions", note)
 
 
 def by_class(version: Version) -> Plot | None:
@@ -73,30 +61,21 @@ def by_class(version: Version) -> Plot | None:
         return None
     if not (samples := sample_classes(version, names)):
         return None
-    features = version.facts["features"]
-    columns = {
-        column_name(features[at] if features else at): {name: rows[:, at] for name, rows in samples.items()}
-        for at in spread(version.example_shape[0], _MOST_COLUMNS // 2)
-    }
+    columns = _by_column(samples, version.facts["features"], spread(version.example_shape[0], _MOST_COLUMNS // 2))
     note = f"{_SAMPLED} Of train, with each class scaled to its own size."
     return _histograms(columns, "Columns by class", note, dict(zip(samples, COLOURS, strict=False)))
 
 
 def targets(version: Version) -> Plot | None:
-    if (target := describe_fields(version).get("target")) is None or not (
-        names := target["names"] or version.facts["input"]["layout"]["targets"]
-    ):
+    target = describe_fields(version).get("target")
+    if not (names := target and (target["names"] or version.facts["input"]["layout"]["targets"])):
         return None
     samples = {
         subset: sample_field(version, "target", version.parts(subset)).reshape(-1, len(names))
         for subset, facts in version.facts["subsets"].items()
         if facts["examples"]
     }
-    columns = {
-        column_name(names[column]): {subset: values[:, column] for subset, values in samples.items()}
-        for column in spread(len(names), _MOST_TARGETS)
-    }
-    return _histograms(columns, "Target distributions", _SAMPLED)
+    return _histograms(_by_column(samples, names, spread(len(names), _MOST_TARGETS)), "Target distributions", _SAMPLED)
 
 
 def text_columns(version: Version) -> Plot | None:
@@ -110,11 +89,11 @@ def text_columns(version: Version) -> Plot | None:
         panel.barh(range(len(commonest)), list(commonest.values()), color=COLOURS[0])
         panel.set_yticks(range(len(commonest)), [short(value, 18) for value in commonest])
         panel.invert_yaxis()
-        panel.set_title(f"{short(column_name(name))}: {counted(columns[name]['size'], 'value')}")
+        panel.set_title(f"{column_name(name)}: {counted(columns[name]['size'], 'value')}")
         panel.set_xlabel("unknown: " + ", ".join(f"{subset} {share:.1%}" for subset, share in unknown.items()), size=8)
-        whole_numbers(panel.xaxis)
+        drawing.whole_numbers(panel.xaxis)
     note = "The commonest values in train rows, and each subset's share of values that are unknown or too rare."
-    return Plot.of(figure, "Text columns", note)
+    return Plot(figure, "Text columns", note)
 
 
 def sparsity(version: Version, samples: dict[str, Rows]) -> Plot | None:
@@ -146,13 +125,12 @@ def sparsity(version: Version, samples: dict[str, Rows]) -> Plot | None:
     right.stairs(shares[ranks], np.append(ranks, len(shares)), fill=True, color=COLOURS[0])
     right.set(xlabel=f"columns, fullest first ({len(shares):,} of {width:,} in use)", ylabel="filled")
     right.yaxis.set_major_formatter(PercentFormatter(1))
-    for axis in (left.xaxis, left.yaxis, right.xaxis):
-        whole_numbers(axis)
-    return Plot.of(figure, "Sparsity", note)
+    drawing.whole_numbers(left.xaxis, left.yaxis, right.xaxis)
+    return Plot(figure, "Sparsity", note)
 
 
-def _entries(rows: Rows) -> Values:
-    return rows.data if isinstance(rows, Csr) else rows.ravel()
+def _by_column(samples: Mapping[str, Rows], names: list[str] | None, shown: list[int]) -> Samples:
+    return [(names[at] if names else at, {key: _column(rows, at) for key, rows in samples.items()}) for at in shown]
 
 
 def _column(rows: Rows, column: int) -> Values:
@@ -162,17 +140,15 @@ def _column(rows: Rows, column: int) -> Values:
     return np.append(entries, np.zeros(len(rows) - len(entries)))
 
 
-def _histograms(
-    columns: dict[str, dict[str, Values]], title: str, note: str, colours: dict[str, str] = SUBSET_COLOURS
-) -> Plot:
+def _histograms(columns: Samples, title: str, note: str, colours: dict[str, str] = SUBSET_COLOURS) -> Plot:
     figure, axes = panels(len(columns), min(4, len(columns)), 1.35 if len(columns) > 2 else 1.8)
-    for panel, (name, subsets) in zip(axes, columns.items(), strict=True):
+    for panel, (name, subsets) in zip(axes, columns, strict=True):
         _histogram(panel, subsets, colours)
-        panel.set(title=short(name), yticks=[])
+        panel.set(title=column_name(name), yticks=[])
         panel.spines["left"].set_visible(False)
     if len(subsets) > 1:
-        legend(figure, list(subsets), [colours[name] for name in subsets])
-    return Plot.of(figure, title, note)
+        drawing.legend(figure, list(subsets), [colours[name] for name in subsets])
+    return Plot(figure, title, note)
 
 
 def _histogram(panel: Axes, subsets: dict[str, Values], colours: dict[str, str]) -> None:

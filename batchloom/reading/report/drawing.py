@@ -15,7 +15,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from batchloom.core.wording import printable
+from batchloom.core.change import percent
+from batchloom.core.kernels.indexing import Values
+from batchloom.core.wording import counted, printable
 
 # The first six can be told apart by colour-blind readers too.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#6f4c9b", "#f0e442", "#7a5230", "#264653")
@@ -44,20 +46,38 @@ _STYLE = {
 
 @dataclass(frozen=True)
 class Plot:
+    figure: Figure
     title: str
     note: str
-    svg: str
 
-    @classmethod
-    def of(cls, figure: Figure, title: str, note: str) -> "Plot":
+    def svg(self) -> str:
         file = io.StringIO()
-        figure.savefig(file, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
-        return cls(title, note, file.getvalue()[file.getvalue().index("<svg") :])
+        self.figure.savefig(file, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+        return file.getvalue()[file.getvalue().index("<svg") :]
+
+
+class Palette:
+    """A colour for each of the largest classes, and grey for the rest together."""
+
+    def __init__(self, classes: Sequence[str], sizes: Values | list[int], colours: Sequence[str] = COLOURS) -> None:
+        largest = np.sort(np.argsort(-np.array(sizes), kind="stable")[: len(colours)])
+        self.names, self.colours = [classes[code] for code in largest], list(colours[: len(largest)])
+        if others := len(classes) - len(largest):
+            self.names.append(counted(others, "other"))
+            self.colours.append(GREY)
+        self._places = np.full(len(classes), len(largest))
+        self._places[largest] = np.arange(len(largest))
+
+    def shares(self, labels: Values) -> Values:
+        return np.bincount(self._places[labels], minlength=len(self.names)) / max(1, len(labels))
+
+    def totals(self, by_class: Values | list[int]) -> Values:
+        return np.bincount(self._places, by_class, len(self.names))
 
 
 @contextmanager
 def drawing_style() -> Iterator[None]:
-    """Whatever the user's own matplotlibrc says."""
+    """The page's style, whatever the user's matplotlibrc says."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         # Matplotlib only measures the text. The browser draws it, with fonts for every script.
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
@@ -71,6 +91,33 @@ def panels(count: int, columns: int, row_inches: float, **shared: Any) -> tuple[
     for spare in axes[count:]:
         spare.remove()
     return figure, axes[:count]
+
+
+def stacked_areas(panel: Axes, layers: Values, colours: Sequence[str], edges: Values) -> None:
+    for layer, top, colour in zip(layers, layers.cumsum(axis=0), colours, strict=True):
+        panel.stairs(top, edges, baseline=top - layer, fill=True, color=colour, linewidth=0)
+    panel.set_xlim(edges[0], edges[-1])
+
+
+def stacked_bars(panel: Axes, layers: Values, colours: Sequence[Any], labels: Sequence[str] = ()) -> None:
+    """Bars from the top down. `labels` stand at their ends, in place of an axis."""
+    for layer, right, colour in zip(layers, layers.cumsum(axis=0), colours, strict=True):
+        bars = panel.barh(np.arange(len(layer)), layer, left=right - layer, color=colour)
+    panel.set_ylim(len(layer) - 0.4, -0.6)
+    whole_numbers(panel.xaxis)
+    if labels:
+        panel.bar_label(bars, labels, padding=3)
+        panel.set(xticks=[], xlim=(0, 1.3 * (right.max() or 1)))
+        panel.spines["bottom"].set_visible(False)
+
+
+def rate_panels(classes: Sequence[str]) -> tuple[Figure, list[Axes]]:
+    """A panel for each rare class, which a plot of all the shares would hide."""
+    figure, axes = panels(len(classes), 1, 1.9)
+    for panel, name in zip(axes, classes, strict=True):
+        panel.set_title(short(f"class {name}" if name.isdigit() else name))
+        panel.yaxis.set_major_formatter(lambda share, _: percent(share))
+    return figure, axes
 
 
 def legend(figure: Figure, names: Sequence[str], colours: Sequence[str]) -> None:
@@ -88,12 +135,13 @@ def short(name: object, most: int = 28) -> str:
 
 def column_name(name: object) -> str:
     """A column without a header is named by its position, which alone would read as a value."""
-    return f"column {name}" if str(name).isdigit() else str(name)
+    return short(f"column {name}" if str(name).isdigit() else name)
 
 
-def whole_numbers(axis: Axis) -> None:
-    axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
-    axis.set_major_formatter(EngFormatter(sep=""))
+def whole_numbers(*axes: Axis) -> None:
+    for axis in axes:
+        axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
+        axis.set_major_formatter(EngFormatter(sep=""))
 
 
 def spread(count: int, most: int) -> list[int]:

@@ -1,6 +1,6 @@
 """Samples of a version, from a bounded number of chunks that are spread over it."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -34,9 +34,19 @@ def sample_classes(version: Version, names: list[str]) -> dict[str, Values]:
     for x, labels, number in (places[position] for position in spread(len(places), _MOST_CHUNKS)):
         chunk, start = _chunk(x, number), number * x.chunk_rows
         codes = labels.read(start, start + len(chunk))
-        for name, own in found.items():
-            own.append(_thinned(chunk, np.flatnonzero(codes == version.classes.index(name))))
-    return {name: np.concatenate(own) for name, own in found.items() if sum(map(len, own))}
+        for name in names:
+            found[name].append(_thinned(chunk, np.flatnonzero(codes == version.classes.index(name))))
+    return {name: np.concatenate(rows) for name, rows in found.items() if sum(map(len, rows))}
+
+
+def sample_examples(version: Version, part: Part, fields: Collection[str], count: int) -> dict[str, Values]:
+    """These fields of a few examples, which are spread over the part."""
+
+    def stored(name: str) -> Values:
+        return np.concatenate([part.array(name).read(at, at + 1) for at in spread(len(part), count)])
+
+    windows = windows_of(version, fields)
+    return {name: windows[name].cut(stored("start")) if name in windows else stored(name) for name in fields}
 
 
 def sample_array(arrays: list[Array], most_chunks: int = _MOST_CHUNKS) -> Values:
@@ -44,7 +54,7 @@ def sample_array(arrays: list[Array], most_chunks: int = _MOST_CHUNKS) -> Values
 
 
 def sample_field(version: Version, name: str, parts: list[Part]) -> Values:
-    """Of a field that is cut from a timeline, each window's first row."""
+    """A field's values, or where it is cut from a timeline, those of each window's first row."""
     if windows := windows_of(version, [name]).get(name):
         return _at(windows.timeline, sample_array([part.array("start") for part in parts]) + windows.first)
     return sample_array([part.array(name) for part in parts])
@@ -75,12 +85,8 @@ def _first_rows(version: Version, parts: list[Part]) -> Values:
 def _at(timeline: Array, starts: Values) -> Values:
     chunks, offsets = np.divmod(starts, timeline.chunk_rows)
     touched = np.unique(chunks)
-    return np.concatenate(
-        [
-            _thinned(_chunk(timeline, number), offsets[chunks == number])
-            for number in touched[spread(len(touched), _MOST_CHUNKS)]
-        ]
-    )
+    read = touched[spread(len(touched), _MOST_CHUNKS)]
+    return np.concatenate([_thinned(_chunk(timeline, number), offsets[chunks == number]) for number in read])
 
 
 def _chunks(arrays: list[Array], most: int = _MOST_CHUNKS) -> Iterator[Values]:
@@ -95,6 +101,6 @@ def _chunk(array: Array, number: int) -> Values:
 
 
 def _thinned(chunk: Values, rows: Values) -> Values:
-    """At random, since a fixed step could keep time with the classes of a batch."""
+    """Some of the rows, drawn at random, since a fixed step could keep time with the classes of a batch."""
     most = int(np.clip(_MOST_VALUES // max(1, chunk[0].size), 1, _MOST_ROWS))
     return chunk[rows if len(rows) <= most else np.random.default_rng(0).choice(rows, most, replace=False)]

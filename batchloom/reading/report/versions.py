@@ -1,35 +1,30 @@
-"""The store over its versions: rows, class shares and column means, and which are tagged or held."""
+"""The store over its versions: rows, class shares and column means, and how long the stages took."""
 
+import operator
 from collections import Counter
 from contextlib import suppress
+from functools import reduce
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from batchloom.core.change import class_counts
+from batchloom.core.change import class_counts, rare_classes
 from batchloom.core.errors import DamagedError
 from batchloom.core.wording import counted
-from batchloom.reading.history import column_means, marks, source_rows
-from batchloom.reading.report import rare
-from batchloom.reading.report.drawing import (
-    COLOURS,
-    GREY,
-    Plot,
-    column_name,
-    legend,
-    panels,
-    short,
-    spread,
-    whole_numbers,
-)
+from batchloom.reading.difference import column_means
+from batchloom.reading.report import drawing
+from batchloom.reading.report.drawing import COLOURS, GREY, Palette, Plot, panels, short, spread
+from batchloom.reading.summary import source_rows
+from batchloom.reading.tables import marks
 from batchloom.reading.version import Version
-from batchloom.storage.groups import Group
-from batchloom.storage.versions.root import names_in
+from batchloom.storage.groups import Facts, Group
 
 _MOST_VERSIONS = 60
 _MOST_NAMES = 30
 _MOST_COLUMNS = 8
+_MOST_LEVEL_NAMES = 12  # more are turned upright, and their bars get no numbers
+_MOST_COUNTS = 20
 _SHORT_NAME = 6
 _LEAST_MOVE = 0.01  # in deviations
 
@@ -37,7 +32,7 @@ _LEAST_MOVE = 0.01  # in deviations
 def over_the_versions(shown: Version) -> list[Plot | None]:
     """The last versions, and the one that the report is about. A damaged one is left to `verify`."""
     store, versions = shown.store, []
-    published = names_in(store.history())
+    published = [entry["version"] for entry in store.history()]
     for name in published:
         if name == shown.name or name in published[-_MOST_VERSIONS:]:
             with suppress(DamagedError):
@@ -46,62 +41,55 @@ def over_the_versions(shown: Version) -> list[Plot | None]:
                 versions.append(Version(store, name, group))
     if len(versions) < 2:
         return []
-    pointers = store.latest(), store.held(), store.tags()
-    labels = [short(", ".join(marks(version.name, *pointers)), 32) for version in versions]
-    shares = _rare_classes(versions, labels) or _class_shares(versions, labels)
+    marked = marks(store)
+    labels = [short(", ".join([each.name[:_SHORT_NAME], *marked.get(each.name, ())]), 40) for each in versions]
+    counts = [Counter(class_counts(version.facts)) for version in versions]
+    shares = _rare_classes(counts, labels) or _class_shares(counts, labels)
     return [_rows(versions, labels, shown.name), shares, _means(versions, shown.name)]
 
 
 def _rows(versions: list[Version], labels: list[str], shown: str) -> Plot:
-    figure, (panel,) = panels(1, 1, 2.4 + 0.8 * _is_crowded(versions))
+    figure, (panel,) = panels(1, 1, 2.4 + 0.8 * (len(labels) > _MOST_LEVEL_NAMES))
     rows = list(map(source_rows, versions))
     bars = panel.bar(range(len(rows)), rows, color=[COLOURS[0] if each.name == shown else GREY for each in versions])
-    if not _is_crowded(versions):
+    if len(rows) <= _MOST_LEVEL_NAMES:
         panel.bar_label(bars, [f"{count:,}" for count in rows], padding=2)
     panel.set(ylabel="source rows", ylim=(0, 1.15 * max(rows)))
-    whole_numbers(panel.yaxis)
-    _name_the_versions(panel, versions, labels)
-    note = f"{counted(len(versions), 'version')}, the oldest first. That of this report is blue."
-    return Plot.of(figure, "Rows over the versions", note)
+    drawing.whole_numbers(panel.yaxis)
+    _name_the_versions(panel, labels)
+    note = f"{counted(len(versions), 'version')}, the oldest first. The one of this report is blue."
+    return Plot(figure, "Rows over the versions", note)
 
 
-def _rare_classes(versions: list[Version], labels: list[str]) -> Plot | None:
-    """Beside a rare class, the shares of all are bars that look alike."""
-    if (drawn := rare.over_the_versions(versions)) is None:
+def _rare_classes(counts: list[Counter[str]], labels: list[str]) -> Plot | None:
+    """A class is rare by its largest count, so that one which has vanished is shown too."""
+    if not (names := rare_classes(reduce(operator.or_, counts))):
         return None
-    figure, axes = drawn
-    for panel in axes:
-        _name_the_versions(panel, versions, labels)
-    return Plot.of(figure, "Rare classes over the versions", "Each one's share of all the examples, and their number.")
+    figure, axes = drawing.rate_panels(names)
+    for panel, name in zip(axes, names, strict=True):
+        bars = panel.bar(range(len(counts)), [each[name] / max(1, each.total()) for each in counts], color=COLOURS[0])
+        if len(counts) <= _MOST_COUNTS:
+            panel.bar_label(bars, [f"{each[name]:,}" for each in counts])
+        panel.margins(y=0.2)
+        _name_the_versions(panel, labels)
+    return Plot(figure, "Rare classes over the versions", "The share and the number of the examples of each.")
 
 
-def _class_shares(versions: list[Version], labels: list[str]) -> Plot | None:
-    """By the names of the classes, since their numbers may differ from version to version."""
-    shares, largest = list(map(_shares, versions)), Counter[str]()
-    for own in shares:
-        largest.update(own)
-    if not largest:
+def _class_shares(counts: list[Counter[str]], labels: list[str]) -> Plot | None:
+    """Classes go by their names, since their numbers may differ from version to version."""
+    if not (names := list(dict.fromkeys(name for each in counts for name in each))):
         return None
-    chosen = {name for name, _ in largest.most_common(len(COLOURS))}
-    names = [name for name in largest if name in chosen]
-    layers, colours = [[own.get(name, 0) for own in shares] for name in names], list(COLOURS[: len(names)])
-    if others := len(largest) - len(names):
-        layers.append([sum(share for name, share in own.items() if name not in chosen) for own in shares])
-        names, colours = [*names, counted(others, "other")], [*colours, GREY]
-    figure, (panel,) = panels(1, 1, 2.6 + 0.8 * _is_crowded(versions))
-    for layer, top, colour in zip(layers, np.cumsum(layers, axis=0), colours, strict=True):
-        panel.bar(range(len(versions)), layer, bottom=top - layer, color=colour)
+    shares = [np.divide([each[name] for name in names], max(1, each.total())) for each in counts]
+    palette = Palette(names, np.sum(shares, axis=0))
+    layers = np.transpose(list(map(palette.totals, shares)))
+    figure, (panel,) = panels(1, 1, 2.6 + 0.8 * (len(labels) > _MOST_LEVEL_NAMES))
+    for layer, top, colour in zip(layers, layers.cumsum(axis=0), palette.colours, strict=True):
+        panel.bar(range(len(counts)), layer, bottom=top - layer, color=colour)
     panel.set_ylim(0, 1)
     panel.yaxis.set_major_formatter(PercentFormatter(1))
-    _name_the_versions(panel, versions, labels)
-    legend(figure, names, colours)
-    return Plot.of(figure, "Class shares over the versions", "Of the examples of all subsets, before balancing.")
-
-
-def _shares(version: Version) -> dict[str, float]:
-    counts = class_counts(version.facts)
-    total = sum(counts.values())
-    return {name: count / total for name, count in counts.items()}
+    _name_the_versions(panel, labels)
+    drawing.legend(figure, palette.names, palette.colours)
+    return Plot(figure, "Class shares over the versions", "Of the examples of all subsets, before balancing.")
 
 
 def _means(versions: list[Version], shown: str) -> Plot | None:
@@ -111,24 +99,29 @@ def _means(versions: list[Version], shown: str) -> Plot | None:
     figure, axes = panels(len(drawn), min(4, len(drawn)), 1.6)
     for panel, (name, means, _) in zip(axes, drawn, strict=True):
         panel.plot(means, color=GREY, marker="o", markersize=3)
-        own = [mean if each.name == shown else np.nan for mean, each in zip(means, versions, strict=True)]
-        panel.plot(own, color=COLOURS[0], marker="o", markersize=5)
-        panel.set(title=short(column_name(name)), xlim=(-0.5, len(versions) - 0.5))
+        marked = [mean if each.name == shown else np.nan for mean, each in zip(means, versions, strict=True)]
+        panel.plot(marked, color=COLOURS[0], marker="o", markersize=5)
+        panel.set(title=drawing.column_name(name), xlim=(-0.5, len(versions) - 0.5))
         panel.set_xticks(ends, [versions[end].name[:_SHORT_NAME] for end in ends])
-    note = (
-        "Of the train rows, before scaling: the columns that moved most, and by a hundredth of their deviation or more."
-    )
-    return Plot.of(figure, "Column means over the versions", note)
+    note = "Of the train rows, before scaling: the columns that moved most, by a hundredth of a deviation or more."
+    return Plot(figure, "Column means over the versions", note)
 
 
-def _is_crowded(versions: list[Version]) -> bool:
-    """Whether their names must be turned upright."""
-    return len(versions) > 12
+def _name_the_versions(panel: Axes, labels: list[str]) -> None:
+    """Among many versions, name a few and all that have a mark."""
+    is_crowded = len(labels) > _MOST_LEVEL_NAMES
+    places = sorted({*spread(len(labels), _MOST_NAMES), *(at for at, label in enumerate(labels) if "," in label)})
+    names = [labels[at].replace(", ", " " if is_crowded else "\n") for at in places]
+    panel.set_xticks(places, names, rotation=90 * is_crowded)
+    panel.set_xlim(-0.6, len(labels) - 0.4)
 
 
-def _name_the_versions(panel: Axes, versions: list[Version], labels: list[str]) -> None:
-    crowded = _is_crowded(versions)
-    places = sorted({*spread(len(versions), _MOST_NAMES), *(at for at, label in enumerate(labels) if label)})
-    parts = ([versions[at].name[:_SHORT_NAME], *filter(None, labels[at].split(", "))] for at in places)
-    panel.set_xticks(places, [(" " if crowded else "\n").join(own) for own in parts], rotation=90 * crowded)
-    panel.set_xlim(-0.6, len(versions) - 0.4)
+def stage_times(stages: list[Facts] | None) -> Plot | None:
+    if not stages:
+        return None
+    seconds, cached = np.array([stage["seconds"] for stage in stages]), [stage["state"] == "cached" for stage in stages]
+    figure, (panel,) = panels(1, 1, 0.22 * len(stages))
+    labels = [f"{time:.2f} s{', cached' * hit}" for time, hit in zip(seconds, cached, strict=True)]
+    drawing.stacked_bars(panel, seconds[None], [np.where(cached, GREY, COLOURS[0])], labels)
+    panel.set_yticks(range(len(stages)), [stage["name"] for stage in stages])
+    return Plot(figure, "Stage times", f"Of the run that published this version: {seconds.sum():.2f} s in all.")

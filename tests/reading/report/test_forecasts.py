@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.reading.test_report import plots, report_of
+from tests.reading.report.test_page import plots, report_of
 from tests.support import run, write_csv
 from tests.support.shops import on_grid, published, sales
 

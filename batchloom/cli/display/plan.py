@@ -1,43 +1,22 @@
-"""batchloom plan"""
+"""What `plan` prints."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
 
-import click
-
-from batchloom.cli import options
+from batchloom.cli.display.terminal import print_json, print_table, print_warning, say, text
 from batchloom.core.wording import byte_size, counted
-
-if TYPE_CHECKING:
-    from batchloom.tasks.engine.dry_run import Plan
+from batchloom.tasks.engine.dry_run import Plan
 
 
-@click.command(short_help="Say what a run would compute, why, and what it needs.")
-@click.argument("pipeline")
-@options.as_json
-@options.settings()
-def plan(pipeline: str, as_json: bool, settings: dict[str, Any]) -> None:
-    """Say what of PIPELINE is cached, what will run and why, and the disk and memory that it needs.
-
-    No stage is computed, and nothing is written.
-    """
-    from batchloom.cli.display.terminal import out, print_json, print_warning, say, table, text
-    from batchloom.storage.pipeline_file import load_pipeline
-    from batchloom.tasks.engine import dry_run as planning
-
-    planned = planning.plan(load_pipeline(pipeline, settings))
+def print_plan(planned: Plan, as_json: bool) -> None:
     if as_json:
         print_json(asdict(planned))
         return
-    stages = table("stage", "state", "why")
-    for name, reason in _folded(planned.stages):
-        stages.add_row(
-            text(name), text("will run", "yellow") if reason else text("cached", "green"), text(reason or "")
-        )
-    out.print(stages)
+    will_run, cached = text("will run", "yellow"), text("cached", "green")
+    stages = [(name, will_run if reason else cached, reason or "") for name, reason in _folded(planned.stages)]
+    print_table(("stage", "state", "why"), stages)
     say()
     for heading, line in _lines(planned):
         say(f"{heading:<9}{line}")
@@ -57,7 +36,7 @@ def _folded(stages: dict[str, str | None]) -> Iterator[tuple[str, str | None]]:
         yield (f"{first[:-1]}..{others[-1].partition('[')[2]}", reason or None) if others else (first, stages[first])
 
 
-def _lines(planned: "Plan") -> Iterator[tuple[str, str]]:
+def _lines(planned: Plan) -> Iterator[tuple[str, str]]:
     needs = planned.needs
     about = "about " * needs.estimated
     if planned.version is None:

@@ -1,31 +1,31 @@
 """The first examples of a subset, as `rows` prints them."""
 
 import datetime
-from typing import Any
 
-from batchloom.cli.display.terminal import out, say, table, text
-from batchloom.core.wording import counted
+from rich.cells import cell_len
 
-SHOWN = 10
+from batchloom.cli.display.terminal import out, print_table, say, text
+from batchloom.core.wording import counted, printable
+from batchloom.reading.dataset import Dataset
+from batchloom.reading.version import Version
+
+_EXAMPLES = 10
 _WIDEST_CELL = 32
 _LAST_STEPS = 3
 _SPACING = 2
 
 
-def print_examples(examples: Any, count: int) -> None:
-    """As many columns as the terminal holds."""
-    headings, columns, room = list[str](), list[list[Any]](), out.width + _SPACING
+def print_examples(version: Version, subset: str) -> None:
+    """Print as many columns as the terminal holds."""
+    examples, columns, room = Dataset(version).table(subset, _EXAMPLES), list[list[str]](), out.width + _SPACING
     for name, column in zip(examples.column_names, examples.columns, strict=True):
-        cells = [text(_cut(each)) for each in (name, *map(_cell, column.to_pylist()))]
-        if (room := room - max(cell.cell_len for cell in cells) - _SPACING) < 0 and columns:
+        cells = [printable(_cut(each)) for each in (name, *map(_cell, column.to_pylist()))]
+        if (room := room - max(map(cell_len, cells)) - _SPACING) < 0 and columns:
             break
-        headings.append(_cut(name))
-        columns.append(cells[1:])
-    shown = table(*headings)
-    for row in zip(*columns, strict=True):
-        shown.add_row(*row)
-    out.print(shown)
-    note = f"{len(examples):,} of {counted(count, 'stored example')}"
+        columns.append(cells)
+    headings, *rows = zip(*columns, strict=True)
+    print_table(headings, rows)
+    note = f"{len(examples):,} of {counted(sum(map(len, version.parts(subset))), 'stored example')}"
     if len(columns) < examples.num_columns:
         note += f", and {len(columns):,} of {examples.num_columns:,} columns. data.table() gives them all"
     say(text(f"{note}.", "dim"))

@@ -7,7 +7,7 @@ from html import unescape
 import numpy as np
 
 import batchloom
-from batchloom.reading.history import column_means
+from batchloom.reading.difference import column_means
 from batchloom.reading.report import render
 from batchloom.reading.version import Version
 from tests.support import run, write_csv
