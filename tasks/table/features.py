@@ -1,6 +1,6 @@
 """The parsed blocks of all files, seen as one array for each field."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -8,13 +8,13 @@ import numpy as np
 
 from batchloom.core.kernels.indexing import Values, ranges, steps
 from batchloom.core.kernels.rows import Csr, index_dtype
+from batchloom.core.transforms.column import Columns
 from batchloom.core.transforms.encoding import Encoding
 from batchloom.core.transforms.fields import Field
 from batchloom.storage.arrays import Array
 from batchloom.storage.cache.matrix import Matrix
 from batchloom.tasks.context import Context
 from batchloom.tasks.mover.rows import Derived, Readable, SparseRows, bytes_per_row, sparse_pieces
-from batchloom.tasks.table.codes import columns_by_array
 from batchloom.tasks.table.fields import Fields
 
 
@@ -54,6 +54,17 @@ def _in_slots(
     arrays = zip(coded, codes_and_dates, strict=False)
     codes = {name: array[:, place] for places, array in arrays for name, place in places.items()}
     return encoding.finish(rows, codes, dict(zip(dated, codes_and_dates[len(coded) :], strict=True)))
+
+
+def columns_by_array(rules: Columns, names: Iterable[str]) -> dict[str, dict[str, slice]]:
+    """The places of the columns in the rows of two arrays: `coded` for codes and hashes, `hot` for the others."""
+    arrays: dict[str, dict[str, slice]] = {}
+    ends = {"coded": 0, "hot": 0}
+    for name in names:
+        array = "coded" if rules[name].is_coded else "hot"
+        arrays.setdefault(array, {})[name] = slice(ends[array], ends[array] + rules[name].most_items)
+        ends[array] += rules[name].most_items
+    return arrays
 
 
 def stored_codes(context: Context, fields: Fields, columns: Sequence[str]) -> list[tuple[Matrix, dict[str, slice]]]:

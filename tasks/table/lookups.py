@@ -1,5 +1,6 @@
 """The joined tables: read once, checked, sorted by their keys, and kept in the cache."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,12 +18,11 @@ from batchloom.core.doubts import Remark
 from batchloom.core.errors import InputError
 from batchloom.core.expressions.joining import Lookup, lookup_of
 from batchloom.core.expressions.rows import Rows
-from batchloom.core.kernels.indexing import Mask, Values, offsets_of
+from batchloom.core.kernels.indexing import Mask, offsets_of
 from batchloom.core.settings import Source
 from batchloom.core.settings.preprocess import Entry, entry_name
 from batchloom.core.wording import byte_size, nearest, quoted
 from batchloom.storage import sources
-from batchloom.storage.arrays import CHUNK_BYTES, chunk_rows_for
 from batchloom.storage.cache import find_or_build
 from batchloom.storage.groups import Draft, Facts, Group
 from batchloom.tasks.context import Context
@@ -33,22 +33,18 @@ _MOST_BYTES = 2**31 - 1  # of an Arrow column of text
 
 
 def budget_of(context: Context) -> int:
-    """Of one process: the driver, or the smallest worker."""
+    """The budget of one process: the driver, or the smallest worker."""
     executor = context.executor
     return min(executor.here.memory, getattr(executor, "worker_memory", executor.memory))
 
 
 def obtain_lookups(context: Context, forced: bool = False) -> dict[int, Group]:
-    """By the position of the entry. Each has the array `table`, which is sound."""
+    """The joined tables' cache entries, by the position of their joins. Each has a sound array `table`."""
     lookups: dict[int, Group] = {}
     room = min(_MOST_BYTES, int(budget_of(context) * _SHARE_OF_BUDGET))
     for ingredient in (each for each in context.surveyed[0].ingredients if each.files):
         draft = Draft(context.cache.entry(PREPROCESSED, ingredient.key))
-
-        def build(draft: Draft = draft, ingredient: Ingredient = ingredient, room: int = room) -> Facts:
-            with as_surveyed(list(ingredient.files), context.cache, context.executor.here, context.sizes):
-                return _build(draft, ingredient, context, room)
-
+        build = partial(_build, draft, ingredient, context, room)
         group, built = find_or_build(draft, build, forced)
         if not built and not group.is_sound():
             group, _ = find_or_build(draft, build, force=True)
@@ -77,41 +73,33 @@ def _build(draft: Draft, ingredient: Ingredient, context: Context, room: int) ->
     position, spelt = ingredient.position, tuple[str, ...]()
     entry = context.pipeline.preprocess[position]
     while True:
-        held, size, remarks = _read(ingredient, entry, context.sizes.block_bytes, room, spelt)
-        kinds = {name: common_kind(own.tallies[name] for own in held) for name in held[0].columns}
-        respelt = [
-            name for name in kinds if kinds[name] in TEXTS and any(own.tallies[name].lost_spelling for own in held)
-        ]
+        with as_surveyed(list(ingredient.files), context.cache, context.executor.here, context.sizes):
+            held, size, remarks = _read(ingredient, entry, context.sizes.block_bytes, room, spelt)
+        kinds = {name: common_kind(each.tallies[name] for each in held) for name in held[0].columns}
+        texts = [name for name in kinds if kinds[name] in TEXTS]
+        respelt = tuple(name for name in texts if any(each.tallies[name].lost_spelling for each in held))
         if not respelt or spelt:
             break
-        spelt = tuple(respelt)
+        spelt = respelt
     for name in kinds:
-        if len(units := sorted({unit for own in held if (unit := own.tallies[name].unit)})) > 1:
+        if len(units := sorted({unit for each in held if (unit := each.tallies[name].unit)})) > 1:
             found = f"column {quoted(name)} has {' and '.join(units)}, and the amounts are not converted."
             remarks.append(Remark("mixed-units", f"{found} Write them in one unit."))
     as_written = [name for name in held[0].named if kinds.get(name) == "number"]
     columns = {name: _whole(held, name, "text" if name in as_written else kind) for name, kind in kinds.items()}
-    is_sound = np.concatenate([own.is_sound for own in held])
-    starts, lines = offsets_of([len(own.is_sound) for own in held]), np.concatenate([own.origin.lines for own in held])
-    files = {int(start): own.file for start, own in zip(starts, held, strict=False)}
-    faults = Faults(ingredient.name, held[0].origin.unit, lines.copy, files=files)
-    source = context.pipeline.source
-    del held
-    rows = Rows(
-        columns,
-        dict.fromkeys(as_written, "number"),
-        Source(time=list(source.time), time_format=source.time_format),
-        faults,
-        is_sound,
+    is_sound = np.concatenate([each.is_sound for each in held])
+    starts, lines = (
+        offsets_of([len(each.is_sound) for each in held]),
+        np.concatenate([each.origin.lines for each in held]),
     )
+    files = {int(start): each.file for start, each in zip(starts, held, strict=False)}
+    faults = Faults(ingredient.name, held[0].origin.unit, lines.copy, files=files)
+    del held
+    source = Source(time=list(context.pipeline.source.time), time_format=context.pipeline.source.time_format)
+    rows = Rows(columns, dict.fromkeys(as_written, "number"), source, faults, is_sound)
     table = lookup_of(rows, position, entry, as_written)
-    put_bytes(draft, "table", ipc.to_bytes(table))
+    draft.put("table", ipc.to_bytes(table))
     return {"size": max(size, table.nbytes), "remarks": list(dict.fromkeys(remarks))}
-
-
-def put_bytes(draft: Draft, path: str, content: Values) -> None:
-    chunk_rows = chunk_rows_for(content.shape, np.uint8, CHUNK_BYTES)
-    draft.array(path, content.shape, np.uint8, chunk_rows=chunk_rows).write(content)
 
 
 class _Held(NamedTuple):
@@ -132,19 +120,18 @@ def _read(
 ) -> tuple[list[_Held], int, list[Remark]]:
     held, size, remarks = list[_Held](), 0, list[Remark]()
     for file in (each.found for each in ingredient.files):
+        path = file.input.name
         scan = sources.scan(file.input, file.source.model_copy(update={"spelt": spelt}), block_bytes)
         for block in (block for part in scan.parts for block in part() if len(block)):
             assert block.origin is not None
             found = block.typed | {name: as_dictionary(cells) for name, cells in block.texts.items()}
             columns = {name: found[name] for name in scan.layout.in_file}
-            columns = without_ignored(columns, ingredient.position, entry, file.input.name)
+            columns = without_ignored(columns, ingredient.position, entry, path)
             for name in set(scan.layout.withheld) - {*entry.on, entry.as_of}:
                 columns.pop(name, None)
             for name in sorted(held[0].columns.keys() ^ columns.keys()) if held else ():
-                raise InputError(
-                    f"Only one of {ingredient.files[0].found.input.name} and {file.input.name} has a column "
-                    f"{quoted(name)}.\nGive all the same columns."
-                )
+                files = f"{ingredient.files[0].found.input.name} and {path}"
+                raise InputError(f"Only one of {files} has a column {quoted(name)}.\nGive all the same columns.")
             remarks += block.remarks
             for row in block.skipped[:1]:
                 remarks.append(Remark("bad-rows", f"skipped {block.origin.unit} {row.line:,}: {row.reason}"))
@@ -152,9 +139,7 @@ def _read(
             if (size := size + sum(arrow.whole(column).nbytes for column in columns.values())) <= room:
                 named = [name for name in scan.layout.categorical if block.texts[name].kind == "text"]
                 is_sound = ~np.isin(np.arange(len(block)), [row.position for row in block.skipped])
-                held.append(
-                    _Held(columns, block.tallies, named, is_sound, block.decimal, file.input.name, block.origin)
-                )
+                held.append(_Held(columns, block.tallies, named, is_sound, block.decimal, path, block.origin))
     if size > room:
         raise _too_large(ingredient, size, room)
     if not held:
@@ -164,7 +149,7 @@ def _read(
 
 
 def _whole(held: list[_Held], name: str, kind: Kind) -> ArrowArray:
-    pieces = [pa.table({"": read_as(own.columns[name], kind, Source(decimal=own.decimal))[0]}) for own in held]
+    pieces = [pa.table({"": read_as(each.columns[name], kind, Source(decimal=each.decimal))[0]}) for each in held]
     try:
         return arrow.whole(pa.concat_tables(pieces, promote_options="permissive").column(0))
     except pa.ArrowException as error:

@@ -29,17 +29,17 @@ Tile = tuple[int, int, Plan | None]
 
 
 def statistics_of(context: Context, fields: Fields, field: Field, chosen: Plan | None = None) -> dict[str, Values]:
-    """By feature, or for examples of more dimensions by channel. Of the train rows, or of the `chosen` ones."""
+    """Measure the train rows, or the `chosen` ones: by feature, or by channel for examples of more dimensions."""
     rows, encoding = observed(context, fields, field), fields.encoding(field)
     axis = channel_axis(context, len(rows.shape) - 1) if field.name == "x" else 0
     indptr = indptr_of(context, field)
-    own = tiles_of(context, rows, Examples(context).train_rows() if chosen is None else chosen, indptr)
+    ranges = tiles_of(context, rows, Examples(context).train_rows() if chosen is None else chosen, indptr)
     task_bytes = TILES_HELD_BY_A_TASK * context.sizes.block_bytes
     if indptr is None:
         shared = rows, axis, encoding if encoding and encoding.hot else None
-        result = context.executor.reduce("measuring", _measure_dense, moments.combine, shared, own, task_bytes)
+        result = context.executor.reduce("measuring", _measure_dense, moments.combine, shared, ranges, task_bytes)
     else:
-        tasks = [own[start:stop] for start, stop in steps(len(own), _SPARSE_TILES_PER_TASK)]
+        tasks = [ranges[start:stop] for start, stop in steps(len(ranges), _SPARSE_TILES_PER_TASK)]
         task_bytes += min(rows.shape[1], moments.WIDEST_TALLY) * moments.TALLY_BYTES_PER_COLUMN
         result = context.executor.reduce("measuring", _measure_sparse, moments.combine, rows, tasks, task_bytes)
     return moments.finish(result)
@@ -47,7 +47,9 @@ def statistics_of(context: Context, fields: Fields, field: Field, chosen: Plan |
 
 def tiles_of(context: Context, rows: Readable, chosen: Plan, indptr: Array | None = None) -> list[Tile]:
     masks = ((start, stop, chosen.read(start, stop)) for start, stop in tiles(context, rows, indptr))
-    return [(start, stop, None if own.all() else context.planner.put(own)) for start, stop, own in masks if own.any()]
+    return [
+        (start, stop, None if mask.all() else context.planner.put(mask)) for start, stop, mask in masks if mask.any()
+    ]
 
 
 def channel_axis(context: Context, dimensions: int) -> int | None:
@@ -85,9 +87,8 @@ def _measure_dense(shared: tuple[Readable, int | None, Encoding | None], tile: T
         return _measure_slots(rows, with_hot)
     if axis is None:
         return moments.measure_dense(rows.reshape(-1, 1))
-    return moments.measure_dense(
-        np.moveaxis(rows, axis + 1, -1).reshape(-1, rows.shape[axis + 1]) if rows.ndim > 2 else rows
-    )
+    by_channel = np.moveaxis(rows, axis + 1, -1).reshape(-1, rows.shape[axis + 1]) if rows.ndim > 2 else rows
+    return moments.measure_dense(by_channel)
 
 
 def _measure_slots(slots: Values, encoding: Encoding) -> moments.Moments:
@@ -95,17 +96,17 @@ def _measure_slots(slots: Values, encoding: Encoding) -> moments.Moments:
     (kept, places), width = encoding.kept_slots, len(encoding.features)
     ones, known = np.zeros(width, np.int64), np.zeros(width, np.int64)
     for name in encoding.hot:
-        codes, own = slots[:, encoding.slots[name]], encoding.places(name)
-        ones[own] = np.bincount(codes[codes >= 0].astype(np.int64), minlength=len(own))
-        known[own] = np.count_nonzero(~np.isnan(codes[:, 0]))
+        codes, features = slots[:, encoding.slots[name]], encoding.places(name)
+        ones[features] = np.bincount(codes[codes >= 0].astype(np.int64), minlength=len(features))
+        known[features] = np.count_nonzero(~np.isnan(codes[:, 0]))
     sums = moments.of_flags(ones, known, len(slots))
     for of_all, of_kept in zip(sums, moments.measure_dense(slots.take(kept, axis=1)).sums, strict=True):
         of_all[places] = of_kept
     return moments.Moments(len(slots), sums)
 
 
-def _measure_sparse(source: Readable, own: list[Tile]) -> moments.Moments:
-    return moments.measure_sparse((cast(Csr, read_tile(source, tile)) for tile in own), source.shape[1])
+def _measure_sparse(source: Readable, ranges: list[Tile]) -> moments.Moments:
+    return moments.measure_sparse((cast(Csr, read_tile(source, tile)) for tile in ranges), source.shape[1])
 
 
 def read_tile(source: Readable, tile: Tile) -> Rows:

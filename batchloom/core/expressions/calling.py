@@ -11,7 +11,7 @@ from batchloom.core.columns import arrow
 from batchloom.core.columns.arrow import ArrowArray, ArrowTable
 from batchloom.core.columns.roles import distinct_names
 from batchloom.core.errors import InputError
-from batchloom.core.expressions.code import Function, own_traceback
+from batchloom.core.expressions.code import Function, user_traceback
 from batchloom.core.expressions.rows import Rows
 from batchloom.core.secrets import values_of_variables, with_variables
 from batchloom.core.settings.preprocess import Entry, entry_name, split_call
@@ -28,26 +28,21 @@ class Call:
     is_checked: bool = False
     """Whether its first result is compared with that of fewer rows."""
     schema: Any = None
-    """Of its first result, which stands for the result where no row is left to call it with."""
+    """The schema of its first result, which stands for the result where no row is left to call it with."""
     unread: tuple[str, ...] = ()
     """The columns of earlier entries that it gives the same result without."""
     added: tuple[str, ...] = ()
 
-    @property
-    def name(self) -> str:
-        return split_call(str(self.entry.call))[1]
-
     def apply(self, function: Function, rows: Rows) -> bool:
-        """False if neither rows nor an earlier result tell what it gives."""
+        """Replace the columns by the function's. False if neither rows nor an earlier result tell what it gives."""
         given = {name: rows.values(name) for name in rows.columns}
         if not rows.kept.any() and self.schema is None:
             return False
         if rows.kept.any():
             table = pa.table(given) if rows.kept.all() else pa.table(given).filter(arrow.from_numpy(rows.kept))
             result = self._result(function, table, rows)
-            if self.is_checked and self.schema is None and len(table) > 1:
-                self._refuse_looking_around(function, table, result, rows)
             if self.is_checked and self.schema is None:
+                self._refuse_looking_around(function, table, result, rows)
                 self.unread = self._unread(function, table[:_COMPARED_ROWS], result[:_COMPARED_ROWS], rows)
                 self.added = tuple(name for name in result.column_names if name not in given)
         else:
@@ -63,21 +58,17 @@ class Call:
     def _refuse_looking_around(self, function: Function, table: ArrowTable, result: ArrowTable, rows: Rows) -> None:
         """A mean or a sort inside the function would make the result depend on the size of a block."""
         some = slice(len(table) // 2, len(table) // 2 + _COMPARED_ROWS)
-        again = self._result(function, table[some], rows)
-        for name in result.column_names:
-            if name in again.column_names and not _agree(arrow.whole(result[name][some]), arrow.whole(again[name])):
-                cause = f"gave column {quoted(name)} other values when it got a row among other rows"
-                raise self._error(rows, cause, "A row's result must depend on that row alone. Join what it needs.")
+        if len(table) > 1 and (names := _differing(result[some], self._result(function, table[some], rows))):
+            cause = f"gave column {quoted(names[0])} other values when it got a row among other rows"
+            raise self._error(rows, cause, "A row's result must depend on that row alone. Join what it needs.")
 
     def _unread(self, function: Function, table: ArrowTable, result: ArrowTable, rows: Rows) -> tuple[str, ...]:
         unread: list[str] = []
         for name in (name for name in table.column_names if name in rows.made):
             with suppress(InputError):
                 again = self._result(function, table.drop_columns([*unread, name]), rows)
-                if set(result.column_names) <= {*again.column_names, *unread, name} and all(
-                    own in result.column_names and _agree(arrow.whole(result[own]), arrow.whole(again[own]))
-                    for own in again.column_names
-                ):
+                names, wanted = set(again.column_names), set(result.column_names)
+                if wanted - {*unread, name} <= names <= wanted and not _differing(result, again):
                     unread.append(name)
         return tuple(unread)
 
@@ -87,7 +78,7 @@ class Call:
         try:
             result = function(table, **args)
         except (Exception, SystemExit) as error:
-            told = own_traceback(error)
+            told = user_traceback(error)
             for secret in filter(None, values_of_variables(self.entry.args, place)):
                 told = told.replace(secret, "…")
             raise self._error(rows, "failed", told) from None
@@ -105,15 +96,19 @@ class Call:
         return result.rename_columns(distinct_names(result.column_names))
 
     def _error(self, rows: Rows, cause: str, rest: str) -> InputError:
-        faults, numbers = rows.faults, rows.faults.find_numbers()[rows.kept]
-        span = (
-            f"{faults.unit}s {numbers[0]:,} to {numbers[-1]:,}" if len(numbers) > 1 else f"{faults.unit} {numbers[0]:,}"
-        )
-        return InputError(f"{entry_name(self.position)}: {self.name} {cause}, on {faults.file}, {span}.\n{rest}")
+        name = split_call(str(self.entry.call))[1]
+        unit, numbers = rows.faults.unit, rows.faults.find_numbers()[rows.kept]
+        span = f"{unit}s {numbers[0]:,} to {numbers[-1]:,}" if len(numbers) > 1 else f"{unit} {numbers[0]:,}"
+        return InputError(f"{entry_name(self.position)}: {name} {cause}, on {rows.faults.file}, {span}.\n{rest}")
+
+
+def _differing(one: ArrowTable, other: ArrowTable) -> list[str]:
+    shared = (name for name in one.column_names if name in other.column_names)
+    return [name for name in shared if not _agree(arrow.whole(one[name]), arrow.whole(other[name]))]
 
 
 def _agree(one: ArrowArray, other: ArrowArray) -> bool:
-    """Up to rounding, which a matrix product may vary with the number of rows."""
+    """Whether two columns are equal up to rounding, which a matrix product may vary with the number of rows."""
     if arrow.is_number(one.type) and arrow.is_number(other.type):
         first, second = (np.where(arrow.is_null(each), np.nan, arrow.to_numpy(each)) for each in (one, other))
         scale = np.abs(first[np.isfinite(first)]).max(initial=0)
@@ -122,7 +117,7 @@ def _agree(one: ArrowArray, other: ArrowArray) -> bool:
 
 
 def _spread(result: ArrowArray, given: ArrowArray | None, rows: Rows) -> ArrowArray:
-    """Back to all the rows. The others keep what they had, since their series and time say which run they end."""
+    """A column for all the rows. Those left out keep their values, whose series and time say which run they end."""
     if rows.kept.all():
         return result
     places = np.cumsum(rows.kept) - 1

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import cache_from_source
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 import xxhash
 
@@ -27,23 +27,22 @@ class Code:
     file: str
     text: str
     package: str
-    """That its relative imports start from."""
+    """The package that its relative imports start from."""
     function: str
     place: str
     """The entry, for messages."""
     imports: dict[str, str]
     """A hash or a version of each module that it imports."""
     local_files: list[str]
-    """Of the imported modules that are not installed."""
+    """The files of the imported modules that are not installed."""
 
     def load(self) -> Function:
         members = vars(self._module())
         if not callable(function := members.get(self.function)):
-            own = [name for name, member in members.items() if callable(member)]
-            fix = nearest(self.function, own) if own else "Define it there."
+            defined = [name for name, member in members.items() if callable(member)]
+            fix = nearest(self.function, defined) if defined else "Define it there."
             raise EntryError(f"{self.place}: {self.file} has no function {quoted(self.function)}.\n{fix}")
-        loaded: Function = function
-        return loaded
+        return cast(Function, function)
 
     def _module(self) -> ModuleType:
         """Run once in a process, under a name that no installed module has."""
@@ -62,7 +61,7 @@ class Code:
                     del sys.modules[name]
                     if isinstance(error, KeyboardInterrupt):
                         raise
-                    raise EntryError(f"{self.place}: {self.file} cannot be loaded.\n{own_traceback(error)}") from None
+                    raise EntryError(f"{self.place}: {self.file} cannot be loaded.\n{user_traceback(error)}") from None
             return sys.modules[name]
 
 
@@ -81,7 +80,7 @@ def _forget_edited(files: list[str]) -> None:
                 del sys.modules[name]
 
 
-def own_traceback(error: BaseException) -> str:
-    """Without the frame of ours that caught it."""
+def user_traceback(error: BaseException) -> str:
+    """The traceback without the frame of ours that caught the error."""
     below = error.__traceback__ and error.__traceback__.tb_next
     return "".join(traceback.format_exception(type(error), error, below)).rstrip()

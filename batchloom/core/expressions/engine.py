@@ -25,22 +25,19 @@ _SEALED: dict[str, Any] = {
     "temp_directory": "",
     "threads": 1,  # each query runs on the thread of its task
 }
-# DuckDB's memory limit does not reach what these make. By function: the parameters of each form, and its size.
+# DuckDB's memory limit does not reach what these functions make. For each overload: its parameters, and that size.
+_RANGES = {"a": "a", "a, b": "b - a", "a bigint, b bigint, c bigint": "(b - a) / c", "a, b, c": ""}
 _SIZED = {
-    **dict.fromkeys(
-        ("range", "generate_series"), ("a:a", "a, b:b - a", "a bigint, b bigint, c bigint:(b - a) / c", "a, b, c")
-    ),
-    **dict.fromkeys(("list_resize", "array_resize"), ("a, b:b", "a, b, c:b")),
-    **dict.fromkeys(("lpad", "rpad"), ("a, b, c:b",)),
-    "repeat": ("a, b:b",),
+    ("range", "generate_series"): _RANGES,
+    ("list_resize", "array_resize"): {"a, b": "b", "a, b, c": "b"},
+    ("lpad", "rpad"): {"a, b, c": "b"},
+    ("repeat",): {"a, b": "b"},
 }
 _KEPT_QUERIES = 128  # by each thread
 _THREAD = threading.local()
 
 
-class Function(NamedTuple):
-    """One of the forms that a name has."""
-
+class Overload(NamedTuple):
     type: str
     is_volatile: bool
     macro: str | None
@@ -53,19 +50,17 @@ class Dialect(NamedTuple):
 
 
 def syntax_tree(expression: str) -> dict[str, Any]:
-    """Of `select (expression)`, as DuckDB's JSON. Nothing is looked up or run."""
+    """The tree of `select (expression)`, as DuckDB's JSON. Nothing is looked up or run."""
     query = f"select {enclosed(expression)}".replace("'", "''")
     return dict(json.loads(_cursor().execute(f"select json_serialize_sql('{query}')").fetchall()[0][0]))
 
 
 @cache
-def functions() -> dict[str, list[Function]]:
+def functions() -> dict[str, list[Overload]]:
     columns = "lower(function_name), function_type, coalesce(stability = 'VOLATILE', false), macro_definition"
-    found: dict[str, list[Function]] = {}
-    for name, *form in (
-        _cursor().execute(f"select distinct {columns} from duckdb_functions() where internal").fetchall()
-    ):
-        found.setdefault(name, []).append(Function(*form))
+    query, found = f"select distinct {columns} from duckdb_functions() where internal", dict[str, list[Overload]]()
+    for name, *overload in _cursor().execute(query).fetchall():
+        found.setdefault(name, []).append(Overload(*overload))
     return found
 
 
@@ -77,13 +72,18 @@ def in_quotes(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def bind(expression: str, table: ArrowTable) -> None:
-    """Raises `Error` unless the expression fits the columns' types."""
-    _cursor().from_arrow(table).project(enclosed(expression))
+@lru_cache(1024)
+def misfit(expression: str, columns: tuple[tuple[str, ArrowType], ...]) -> str | None:
+    """Why an expression does not fit these columns' types, if it does not."""
+    try:
+        _query((expression,), columns or (("row", pa.null()),), Dialect())
+    except Error as error:
+        return cause_of(error).removesuffix(". You might need to add explicit type casts")
+    return None
 
 
 def evaluate(expressions: Sequence[str], table: ArrowTable, dialect: Dialect) -> list[ArrowArray]:
-    """In one query, which costs as much as tens of thousands of rows do."""
+    """All the expressions share one query, since starting one costs as much as tens of thousands of rows do."""
     if not hasattr(_THREAD, "query"):
         _THREAD.query = lru_cache(_KEPT_QUERIES)(_query)
     columns = tuple(zip(table.column_names, table.schema.types, strict=True))
@@ -92,7 +92,7 @@ def evaluate(expressions: Sequence[str], table: ArrowTable, dialect: Dialect) ->
     results = relation.to_arrow_table()
     assert feed.table is None, "DuckDB has not read the rows"
     zoned = pa.timestamp("us", dialect.zone or "UTC")  # as Arrow spells it
-    return [arrow.whole(own.cast(zoned) if getattr(own.type, "tz", None) else own) for own in results.columns]
+    return [arrow.whole(each.cast(zoned) if getattr(each.type, "tz", None) else each) for each in results.columns]
 
 
 @dataclass
@@ -125,9 +125,8 @@ def for_one_row(
     `columns`: the SQL type of each.
     """
     given = (f"${at}::{type} as {in_quotes(name)}" for at, (name, type) in enumerate(columns.items(), 1))
-    (statement,) = _cursor(dialect).extract_statements(
-        f"select {enclosed(expression)} from (select {', '.join(given) or 1})"
-    )
+    query = f"select {enclosed(expression)} from (select {', '.join(given) or 1})"
+    (statement,) = _cursor(dialect).extract_statements(query)
     tried = _cursor(dialect).execute(statement, [None] * len(columns))
     type, _ = str(tried.description[0][1]), tried.fetchall()
     return lambda values: _cursor(dialect).execute(statement, values).fetchall()[0][0], type
@@ -140,23 +139,15 @@ def cause_of(error: Exception) -> str:
     return re.sub(r"\.? Use TRY\(.*", "", line).rstrip(".")
 
 
-def _bounded(name: str, *forms: str) -> str:
+def _bounded(name: str, sizes: Mapping[str, str]) -> str:
     """A macro in the function's place, which fails on a row whose value would be too long."""
     bodies = []
-    for form in forms:
-        parameters, _, size = form.partition(":")
-        names = re.findall(r"\b[a-z]\b", parameters)
+    for parameters, size in sizes.items():
         # A cast that fails, since `try` takes no error().
         fails = f"('{name}() makes at most {MAX_MADE_ITEMS:,} items, and is asked for ' || ({size}))::bigint is null"
-        call = f"system.main.{name}({', '.join(names)})"
-        bodies.append(
-            f"({parameters}) as "
-            + (
-                f"case when case when {size} > {MAX_MADE_ITEMS} then {fails} end then null else {call} end"
-                if size
-                else call
-            )
-        )
+        call = f"system.main.{name}({parameters.replace(' bigint', '')})"
+        guarded = f"case when case when {size} > {MAX_MADE_ITEMS} then {fails} end then null else {call} end"
+        bodies.append(f"({parameters}) as {guarded if size else call}")
     return f"create macro {name}{', '.join(bodies)}"
 
 
@@ -175,6 +166,6 @@ def _database(dialect: Dialect) -> Any:
     database.execute(f"set global TimeZone = '{zone}'; set global Calendar = 'gregorian'")
     if not dialect.is_ieee:
         database.execute("set global ieee_floating_point_ops = false; set global error_on_division_by_zero = false")
-        database.execute(";".join(_bounded(name, *forms) for name, forms in _SIZED.items()))
+        database.execute(";".join(_bounded(name, sizes) for names, sizes in _SIZED.items() for name in names))
     database.execute("set lock_configuration = true")
     return database

@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from itertools import islice, product
 
 import numpy as np
 import pyarrow as pa
 
 from batchloom.core.columns import arrow
-from batchloom.core.columns.arrow import ArrowArray, ArrowTable, ArrowType
+from batchloom.core.columns.arrow import ArrowArray, ArrowTable
 from batchloom.core.columns.kinds import TEXTS, Kind
 from batchloom.core.columns.numbers import is_of_format_2
 from batchloom.core.columns.values import type_of
@@ -26,12 +25,13 @@ _MOST_READINGS = 256
 def evaluate(expressions: Sequence[Expression], rows: Rows, is_trial: bool = False) -> list[ArrowArray]:
     """A row on which one fails is a bad row. In a trial the kinds rest on the first rows, and any may yet be text."""
     dialect = dialect_of(rows.source)
-    readings = [_columns_for(expression, rows, is_trial) for expression in expressions]
-    together = {typed: own for reading in readings for typed, own in reading.items()}
+    readings = [_reading(expression, rows, is_trial) for expression in expressions]
+    together = {typed: column for reading in readings for typed, column in reading.items()}
     # SQL cannot tell names apart by their case, and one expression may need a column as text and another as numbers.
     is_distinct = len({typed.lower() for typed in together}) == len(together)
     if is_distinct and all(reading.items() <= together.items() for reading in readings):
-        table = pa.table({typed: rows.values(*own) for typed, own in together.items()} or {"row": pa.nulls(len(rows))})
+        columns = {typed: rows.values(name, kind) for typed, (name, kind) in together.items()}
+        table = pa.table(columns or {"row": pa.nulls(len(rows))})
         try:
             return engine.evaluate([expression.text for expression in expressions], table, dialect)
         except engine.Error as error:
@@ -44,14 +44,8 @@ def dialect_of(source: Source) -> engine.Dialect:
     return engine.Dialect(is_of_format_2(source), source.timezone)
 
 
-def _columns_for(expression: Expression, rows: Rows, is_trial: bool) -> dict[str, tuple[str, Kind]]:
-    """By the name that is typed: the column, and its kind for this expression."""
-    names = _names(expression, rows)
-    return dict(zip(names, zip(names.values(), _reading(expression, names, rows, is_trial), strict=True), strict=True))
-
-
 def _names(expression: Expression, rows: Rows) -> dict[str, str]:
-    """Each column's own name, by the name that is typed."""
+    """Each column's name in the table, by the name that is typed."""
     found: dict[str, tuple[str, str]] = {}
     for typed in expression.columns:
         if (name := rows.find(typed)) is None:
@@ -66,8 +60,9 @@ def _names(expression: Expression, rows: Rows) -> dict[str, str]:
     return dict(found.values())
 
 
-def _reading(expression: Expression, names: dict[str, str], rows: Rows, is_trial: bool) -> tuple[Kind, ...]:
-    """The first kinds for its columns under which the expression makes sense."""
+def _reading(expression: Expression, rows: Rows, is_trial: bool) -> dict[str, tuple[str, Kind]]:
+    """By the name that is typed: the column, and the first of its possible kinds that fits the expression."""
+    names = _names(expression, rows)
 
     def choices(typed: str, name: str) -> Iterator[Kind]:
         kind = rows.kind(name)
@@ -91,28 +86,18 @@ def _reading(expression: Expression, names: dict[str, str], rows: Rows, is_trial
 
     first_cause = None
     for kinds in islice(product(*(list(choices(*each)) for each in names.items())), _MOST_READINGS):
-        types = [
-            type_of(kind) or arrow.whole(rows.columns[name][:0]).type
-            for name, kind in zip(names.values(), kinds, strict=True)
-        ]
-        if (cause := _misfit(expression.text, tuple(zip(names, types, strict=True)))) is None:
-            return kinds
+        columns = list(zip(names.values(), kinds, strict=True))
+        types = [type_of(kind) or arrow.whole(rows.columns[name][:0]).type for name, kind in columns]
+        if (cause := engine.misfit(expression.text, tuple(zip(names, types, strict=True)))) is None:
+            return dict(zip(names, columns, strict=True))
         first_cause = first_cause or cause
     texts = [quoted(name) for name in names.values() if rows.kind(name) in TEXTS]
     told = f"These columns are text: {listed(texts)}. " if texts else ""
     raise expression.mistake(f"{first_cause}.\n{told}Cast a column, as in a::double, or read a date with strptime.")
 
 
-@lru_cache(1024)
-def _misfit(text: str, columns: tuple[tuple[str, ArrowType], ...]) -> str | None:
-    try:
-        engine.bind(text, pa.table({name: pa.nulls(0, type) for name, type in columns or [("row", pa.null())]}))
-    except engine.Error as error:
-        return engine.cause_of(error).removesuffix(". You might need to add explicit type casts")
-    return None
-
-
 def _around_failures(expression: Expression, table: ArrowTable, rows: Rows, first_cause: str) -> ArrowArray:
+    """The expression's values where it does not fail. The other rows become bad ones."""
     text, dialect = engine.enclosed(expression.text), dialect_of(rows.source)
     try:
         (values,) = engine.evaluate([f"try({text})"], table, dialect)

@@ -37,11 +37,11 @@ class Expression:
     place: str
     """The entry, for messages."""
     columns: tuple[str, ...]
-    """As they are typed."""
+    """The columns that it reads, as they are typed."""
     like_numbers: frozenset[str]
     """The columns that it compares with a number."""
     like_dates: frozenset[str]
-    """Those that it takes to be before or after a date."""
+    """The columns that it takes to be before or after a date."""
 
     def mistake(self, cause: str) -> EntryError:
         return EntryError(f"{self.place} = {_quoted_start(self.text)}: {cause}")
@@ -103,7 +103,7 @@ def _refuse_more_than_a_row(root: Node) -> None:
 def _refuse_function(name: str, arguments: int) -> None:
     forms = engine.functions().get(name)
     if forms is None:
-        known = [other for other, own in engine.functions().items() if own[0].type in ("scalar", "macro")]
+        known = [other for other, each in engine.functions().items() if each[0].type in ("scalar", "macro")]
         offer = nearest(name, known)
         fix = offer if offer.endswith("?") else 'If it is part of a column\'s name, put that in "double quotes".'
         raise EntryError(f"there is no function {name}().\n{fix}")
@@ -124,15 +124,13 @@ def _columns(root: Node) -> Iterator[str]:
     for node, parameters in _nodes(root):
         # In `name.lower()`, the column stands where a schema would.
         path = node.get("column_names") or node.get("qualified_name", {}).get("path", [])[:-1]
-        is_schema = node["class"] != "COLUMN_REF" and (
-            node["class"] != "FUNCTION" or path[:1] in (["main"], ["system"])
-        )
-        if path and not is_schema and path[0].lower() not in parameters:
+        is_method = node["class"] == "FUNCTION" and path[:1] not in (["main"], ["system"])
+        if path and (is_method or node["class"] == "COLUMN_REF") and path[0].lower() not in parameters:
             yield path[0]
 
 
 def _nodes(node: Node, parameters: frozenset[str] = frozenset()) -> Iterator[tuple[Node, frozenset[str]]]:
-    """Each, with the parameters of the lambdas around it."""
+    """Every node of the tree, with the parameters of the lambdas around it."""
     yield node, parameters
     if node.get("syntax_type") == "LAMBDA_KEYWORD":
         parameters |= {name.lower() for name in _columns(node["lhs"])}

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -62,7 +62,7 @@ def lookup_of(rows: Rows, position: int, entry: Entry, as_written: Collection[st
         if times.dtype.kind == "M":
             placing[AS_OF] = placing[AS_OF].view(pa.timestamp("us", "UTC" if is_zoned else None))
         rows.faults.settle("error")
-    is_placed = rows.kept & ~np.any([arrow.is_null(own) for own in placing.values()], axis=0)
+    is_placed = rows.kept & ~np.any([arrow.is_null(column) for column in placing.values()], axis=0)
     order = pc.sort_indices(pa.table(placing), [(name, "ascending") for name in placing])
     order = order.filter(arrow.from_numpy(is_placed).take(order))
     kinds = {name: "number" for name in as_written if rows.kind(name) == "number"}
@@ -104,22 +104,22 @@ def _as_the_next(table: ArrowTable) -> Mask:
 
 
 def _times(names: Sequence[str], rows: Rows, place: str) -> tuple[Values, bool]:
-    """Also whether they have a zone or offsets, and so are in UTC."""
+    """The times in some columns, and whether they have a zone or offsets, and so are in UTC."""
     readings = list(read_times({name: rows.values(name) for name in names}, rows.source, rows.faults).values())
-    if any(
-        not np.array_equal(readings[0], own, equal_nan=True) for own in readings[1:] if own.dtype == readings[0].dtype
-    ):
+    first, *others = readings or [np.full(len(rows), np.nan)]
+    if any(not np.array_equal(first, other, equal_nan=True) for other in others if other.dtype == first.dtype):
         raise InputError(
             f"{place}: the times in {rows.faults.file}, column {quoted(names[0])} can be read in two ways.\n"
             'Set source.time_format, as to "day-first".'
         )
-    return readings[0] if readings else np.full(len(rows), np.nan), ITEM_SEPARATOR.join(names) in rows.faults.offsets
+    return first, ITEM_SEPARATOR.join(names) in rows.faults.offsets
 
 
 @dataclass(frozen=True)
 class Lookup:
     table: ArrowTable
-    """As `lookup_of` gives it."""
+    """A joined table, as `lookup_of` gives it."""
+    _by_rewrites: dict[_Rewrites, tuple[ArrowArray, ArrowArray | None]] = field(default_factory=dict)
 
     @property
     def added(self) -> list[str]:
@@ -127,8 +127,12 @@ class Lookup:
 
     @cached_property
     def kinds(self) -> dict[str, Kind]:
-        """Of the columns that are kept as they were written."""
+        """The kinds of the columns that are kept as they were written."""
         return dict(json.loads((self.table.schema.metadata or {}).get(_KINDS, "{}")))
+
+    def with_only(self, added: Collection[str]) -> ArrowTable:
+        """The table with its keys, its times and these columns."""
+        return self.table.drop_columns([name for name in self.added if name not in added])
 
     def rows_as_of(
         self, keys: Sequence[ArrowArray], times: Values, within: float | str | None, place: str
@@ -154,9 +158,8 @@ class Lookup:
         """The distinct keys with the first row of each, the distinct times, and for each row one number for both."""
         keys, times = self.table.select([""]), arrow.whole(self.table[AS_OF])
         is_first = np.append(True, ~_as_the_next(keys))
-        moments, ranks = np.unique(
-            arrow.to_numpy(times.view(pa.int64()) if pa.types.is_timestamp(times.type) else times), return_inverse=True
-        )
+        ticks = arrow.to_numpy(times.view(pa.int64()) if pa.types.is_timestamp(times.type) else times)
+        moments, ranks = np.unique(ticks, return_inverse=True)
         line = (np.cumsum(is_first) - 1) * len(moments) + ranks
         return Lookup(keys.filter(arrow.from_numpy(is_first))), np.flatnonzero(is_first), moments, line
 
@@ -205,10 +208,6 @@ class Lookup:
         return lowest, rows
 
     @cached_property
-    def _by_rewrites(self) -> dict[_Rewrites, tuple[ArrowArray, ArrowArray | None]]:
-        return {}
-
-    @cached_property
     def has_dates(self) -> bool:
         return bool(pc.any(pc.match_substring_regex(self.table.column(0), _DATE)).as_py())
 
@@ -216,11 +215,11 @@ class Lookup:
 def join(rows: Rows, lookup: Lookup, position: int, entry: Entry) -> None:
     names = _key_columns(entry.on, rows, place := entry_name(position))
     for name in filter(rows.find, lookup.added):
+        unnamed = " Without a header, name the columns with source.names, in [source] or there." * name.isdigit()
         raise EntryError(
-            f"{entry_name(position)}: both {rows.faults.file} and the joined table have a column {quoted(name)}.\n"
+            f"{place}: both {rows.faults.file} and the joined table have a column {quoted(name)}.\n"
             f"Add it to `on`, or leave the joined one out with source = {{ ignore = {quoted(name)} }} in the entry."
-            + " Without a header, name the columns with source.names, in [source] or there."
-            * name.isdigit()
+            + unnamed
         )
     keys = [rows.key(name) for name in names]
     if entry.as_of:
@@ -262,7 +261,7 @@ def _key_columns(names: Sequence[str], rows: Rows, place: str) -> list[str]:
 
 
 def key_text(columns: Sequence[ArrowArray], place: str) -> ArrowArray:
-    """As text, which for a single column is a dictionary. Null where any part is missing."""
+    """The keys as text, which for a single column is a dictionary. Null where any part is missing."""
     parts = []
     for column in columns:
         encoded = column if pa.types.is_dictionary(column.type) else _comparable(column, place).dictionary_encode()
@@ -274,7 +273,7 @@ def key_text(columns: Sequence[ArrowArray], place: str) -> ArrowArray:
 
 
 def _comparable(column: ArrowArray, place: str) -> ArrowArray:
-    """So that a date has the spelling of its midnight."""
+    """A key column in a type whose text matches by value: a date has the spelling of its midnight."""
     if pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
         raise EntryError(f"{place}: a key holds values of type {column.type}.\nJoin on text, numbers or dates.")
     if pa.types.is_decimal(column.type):

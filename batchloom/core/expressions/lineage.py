@@ -23,11 +23,8 @@ def needed_steps(
     spared: set[str] | None = None
     for step in reversed(steps):
         makes = step.makes(lookups)
-        used = [
-            name
-            for name in makes
-            if column_key(name) in needed or (spared is not None and column_key(name) not in spared)
-        ]
+        needed |= set() if spared is None else set(map(column_key, makes)) - spared
+        used = [name for name in makes if column_key(name) in needed]
         if step.entry.call:
             spared = unread[step.position] if spared is None else spared & unread[step.position]
         if used or step.entry.call or (filters and step.entry.where):
@@ -39,7 +36,7 @@ def needed_steps(
 @dataclass
 class Origins:
     made: dict[str, set[str]] = field(default_factory=dict)
-    """By the key of a column that is derived, those of the given ones that it is made from."""
+    """For each derived column, the given columns that it is made from. All go by `column_key`."""
 
     @classmethod
     def of(cls, steps: Sequence[Step]) -> "Origins":
@@ -53,7 +50,7 @@ class Origins:
         self.made[column_key(name)] = self._of(reads)
 
     def sharing(self, columns: Iterable[str], answers: Iterable[str]) -> list[str]:
-        """Those that are an answer, that an answer is made from, or that are made from any of these."""
+        """The columns that are an answer, that an answer is made from, or that are made from any of these."""
         of_answers = self._of(answers)
         return [name for name in columns if self._of([name]) & of_answers]
 

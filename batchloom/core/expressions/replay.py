@@ -41,7 +41,7 @@ class Step:
 
     @property
     def reads(self) -> Sequence[str]:
-        """Empty for a function, which may read anything."""
+        """The columns that it reads. Empty for a function, which may read anything."""
         return self.expression.columns if self.expression else (*self.entry.on, *self.time)
 
     def makes(self, lookups: Mapping[int, Lookup]) -> Sequence[str]:
@@ -83,9 +83,8 @@ class Replay:
         from batchloom.core.expressions.evaluation import evaluate
 
         expressions = [expression for step in batch if (expression := step.expression)]
-        for step, expression, values in zip(
-            batch, expressions, evaluate(expressions, rows, self.is_trial), strict=True
-        ):
+        results = evaluate(expressions, rows, self.is_trial)
+        for step, expression, values in zip(batch, expressions, results, strict=True):
             if step.derives:
                 rows.put(step.derives, values)
             elif pa.types.is_boolean(values.type) or pa.types.is_integer(values.type) or pa.types.is_null(values.type):

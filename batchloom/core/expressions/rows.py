@@ -13,7 +13,7 @@ from batchloom.core.columns.kinds import Kind
 from batchloom.core.columns.names import find_columns
 from batchloom.core.columns.numbers import is_of_format_2
 from batchloom.core.columns.values import kind_of, noun_for, read_as
-from batchloom.core.kernels.indexing import Mask, Values
+from batchloom.core.kernels.indexing import Index, Mask, Values
 from batchloom.core.settings import Source
 
 
@@ -22,7 +22,7 @@ class Rows:
     columns: dict[str, ArrowArray]
     """Text and joined columns may be dictionaries, which are spelt out only where an entry reads them."""
     kinds: dict[str, Kind]
-    """Of the columns that are still as a file wrote them."""
+    """The kinds of the columns that are still as a file wrote them."""
     source: Source
     faults: Faults
     kept: Mask
@@ -37,6 +37,19 @@ class Rows:
     def __post_init__(self) -> None:
         self.left_out_by = np.zeros(len(self), np.uint16)
 
+    @classmethod
+    def of(
+        cls, file: str, columns: dict[str, ArrowArray], kinds: dict[str, Kind], source: Source, count: int
+    ) -> "Rows":
+        """Rows in memory, all of them kept, to which `source.missing` has been applied already."""
+        source = source.model_copy(update={"missing": ()})
+        return cls(columns, kinds, source, Faults.of_rows(file, 0, count), np.ones(count, bool))
+
+    def take(self, places: Index) -> "Rows":
+        columns = {name: column.take(arrow.from_numpy(places)) for name, column in self.columns.items()}
+        faults = Faults.of_rows(self.faults.file, 0, len(places))
+        return Rows(columns, dict(self.kinds), self.source, faults, self.kept[places])
+
     def __len__(self) -> int:
         return len(self.kept)
 
@@ -50,7 +63,7 @@ class Rows:
         return self.kinds.get(name) or kind_of(self.columns[name].type)
 
     def values(self, name: str, kind: Kind | None = None) -> ArrowArray:
-        """As an entry sees them. One that is not of the kind makes its row a bad one."""
+        """A column as an entry sees it. A value that is not of the kind makes its row a bad one."""
         kind, column = kind or self.kind(name), self.columns[name]
         if name not in self.kinds and kind == "text" and kind_of(column.type) == "text":
             return arrow.whole(column)  # an entry made it, so nothing in it is a marker
@@ -62,7 +75,7 @@ class Rows:
         return values
 
     def key(self, name: str) -> ArrowArray:
-        """For a join. Fractions match as they are written, so 250.1 is not 250.10."""
+        """A column as a join sees it. Fractions match as they are written, so 250.1 is not 250.10."""
         column, kind = self.columns[name], self.kind(name)
         if name not in self.kinds or kind_of(column.type) != "text" or is_of_format_2(self.source):
             return self.values(name)
@@ -74,7 +87,7 @@ class Rows:
         return pa.DictionaryArray.from_arrays(encoded.indices, values, safe=False)
 
     def put(self, name: str, values: ArrowArray, kind: Kind | None = None) -> None:
-        """A column that is replaced keeps its place and its spelling. `kind`: of one that is as a file wrote it."""
+        """A column that is replaced keeps its place and its spelling. `kind` is for values as a file wrote them."""
         name = self.find(name) or name
         self.columns[name] = values
         self.made.add(name)

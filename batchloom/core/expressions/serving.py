@@ -1,7 +1,6 @@
 """The entries on new rows: only those that a model's input depends on, so that no label or target is needed."""
 
 import math
-import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,7 +11,6 @@ import pyarrow.compute as pc
 
 from batchloom.core.columns import arrow, ipc, matrix
 from batchloom.core.columns.arrow import ArrowArray, ArrowTable
-from batchloom.core.columns.bad_rows import Faults
 from batchloom.core.columns.coding import lost_zeros
 from batchloom.core.columns.columns import as_declared
 from batchloom.core.columns.kinds import Kind
@@ -27,35 +25,9 @@ from batchloom.core.expressions.rows import Rows
 from batchloom.core.kernels.indexing import Mask, Values
 from batchloom.core.settings import SourceToRead
 from batchloom.core.settings.columns import Rule
-from batchloom.core.settings.preprocess import Entry, entry_name, split_call
+from batchloom.core.settings.preprocess import Entry, entry_name
 from batchloom.core.settings.types import recorded
-from batchloom.core.urls import without_any_secrets, without_secrets
 from batchloom.core.wording import counted, nearest, quoted
-
-_OF_A_TYPE = {"type", "time_format"}
-
-
-def describe(
-    entries: Sequence[Entry], kinds: Mapping[str, Kind], source: SourceToRead, unread: Mapping[str, Sequence[str]]
-) -> dict[str, Any]:
-    """All that a `Server` needs besides the joined tables, as JSON whose meaning no order of keys changes."""
-
-    def described(position: int, entry: Entry) -> dict[str, Any]:
-        if entry.call:
-            args = without_any_secrets(entry.args)
-            return {"call": split_call(entry.call)[1], "args": args, "unread": unread[str(position)]}
-        if entry.join:
-            how = entry.model_dump(mode="json", include={"as_of", "within", "on_repeat"}, exclude_defaults=True)
-            return {"join": os.path.basename(without_secrets(entry.join)), "on": list(entry.on)} | how
-        return {"derive": [list(each) for each in entry.derive.items()]} if entry.derive else {"where": entry.where}
-
-    reading = source.model_dump(mode="json", include={"missing", "decimal", "time", "time_format", "timezone"})
-    declared = {key: rule for key, rule in source.columns.items() if rule.type}
-    return {
-        "entries": [described(*each) for each in enumerate(entries)],
-        "columns": [list(each) for each in kinds.items()],
-        "source": reading | {"columns": {key: rule.model_dump(include=_OF_A_TYPE) for key, rule in declared.items()}},
-    }
 
 
 class Server:
@@ -66,19 +38,16 @@ class Server:
         functions: Mapping[str, Function],
         is_of_format_2: bool,
     ):
-        entries = [recorded(Entry, own | {"derive": dict(own.get("derive", ()))}) for own in saved["entries"]]
-        self.steps, self.kinds = steps_of(entries, saved["source"].get("time", ())), dict(saved["columns"])
+        """`saved`: the version's attribute `preprocessing`. `joined`: the tables, by the position of their entries."""
+        entries = [recorded(Entry, entry | {"derive": dict(entry.get("derive", ()))}) for entry in saved["entries"]]
+        time, rules = tuple(saved["source"].get("time", ())), saved["source"].get("columns", {})
+        self.steps, self.kinds = steps_of(entries, time), dict(saved["columns"])
         self.made: dict[str, Kind] = saved.get("history", {}).get("made", {})
-        declared = {key: recorded(Rule, rule) for key, rule in saved["source"].get("columns", {}).items()}
-        reading = {
-            "columns": declared,
-            "time": tuple(saved["source"].get("time", ())),
-            "is_of_format_2": is_of_format_2,
-        }
-        self.source = recorded(SourceToRead, saved["source"] | reading)
+        reading = {"columns": {key: recorded(Rule, rule) for key, rule in rules.items()}, "time": time}
+        self.source = recorded(SourceToRead, saved["source"] | reading | {"is_of_format_2": is_of_format_2})
         self.lookups = {int(position): Lookup(_checked(content)) for position, content in joined.items()}
         self._examples: str = saved["examples"]
-        self._unread = [set(map(column_key, own.get("unread", ()))) for own in saved["entries"]]
+        self._unread = [set(map(column_key, entry.get("unread", ()))) for entry in saved["entries"]]
         self._functions = {}
         for position, name in ((position, entry.call) for position, entry in enumerate(entries) if entry.call):
             if name not in functions:
@@ -119,13 +88,13 @@ class Server:
                 for name in filter(None, map(rows.find, makes)):
                     del rows.columns[name]
                 continue
-            self._refuse_lost_zeros(step, reads, rows)
+            _refuse_lost_zeros(rows, list(rows.columns) if step.entry.call else reads)
             try:
                 replay([step], rows)
             except InputError as error:
                 notes = (f"\nThe data has no column {quoted(name)}, if that is why." for name in set(lacking.values()))
                 raise InputError(f"{error}{next(notes, '') if step.entry.call else ''}") from None
-            rows.columns |= {name: pc.coalesce(own, arrow.whole(rows.columns[name])) for name, own in given.items()}
+            rows.columns |= {name: pc.coalesce(given[name], arrow.whole(rows.columns[name])) for name in given}
             rows.faults.settle("error")
         for name in self.made.keys() & wanted:
             if name not in table.column_names:
@@ -146,41 +115,35 @@ class Server:
         """Another table for a join, with the columns and the types of the one that it replaces."""
         entry, old = next(step.entry for step in self.steps if step.position == position), self.lookups[position]
         names = list(dict.fromkeys([*entry.on, *filter(None, [entry.as_of]), *old.added]))
-        columns = {}
-        for own, at in zip(names, find_columns(names, table.column_names), strict=True):
-            if at is None:
-                raise InputError(f"{name} has no column {quoted(own)}.\n{nearest(own, table.column_names)}")
-            columns[own] = without_given_markers(arrow.whole(table.column(at)), self.source)
-        kinds = {own: old.kinds.get(own) or kind_of(old.table[own].type) for own in old.added}
-        source = self.source.model_copy(update={"missing": ()})
-        rows = Rows(columns, kinds, source, Faults.of_rows(name, 0, len(table)), np.ones(len(table), bool))
+        columns = self._columns(table, names)
+        for absent in (column for column in names if column not in columns):
+            raise InputError(f"{name} has no column {quoted(absent)}.\n{nearest(absent, table.column_names)}")
+        kinds = {column: old.kinds.get(column) or kind_of(old.table[column].type) for column in old.added}
+        rows = Rows.of(name, columns, kinds, self.source, len(table))
         table = lookup_of(rows, position, entry, old.kinds)
         rows.faults.settle("error")
-        return ipc.to_bytes(table.drop_columns([own for own in Lookup(table).added if own not in old.added])).tobytes()
+        return ipc.to_bytes(Lookup(table).with_only(old.added)).tobytes()
 
     def _given(self, step: Step, table: ArrowTable, rows: Rows) -> dict[str, ArrowArray]:
-        """A record's own values of the joined columns, which come before the table's."""
+        """The values that the records themselves have for a join's columns. They come before the joined table's."""
         if not step.entry.join or self.source.is_of_format_2:
             return {}
-        lookup = self.lookups[step.position]
-        found = zip(lookup.added, find_columns(lookup.added, table.column_names), strict=True)
-        given = {
-            name: without_given_markers(arrow.whole(table.column(at)), self.source)
-            for name, at in found
-            if at is not None
-        }
-        kinds = {name: kind_of(lookup.table[name].type) for name in given}
-        own = replace(rows, columns=given, kinds=kinds)
-        values = {name: own.values(name).cast(lookup.table[name].type) for name in given}
+        joined = self.lookups[step.position]
+        columns = self._columns(table, joined.added)
+        given = replace(rows, columns=columns, kinds={name: kind_of(joined.table[name].type) for name in columns})
+        values = {name: given.values(name).cast(joined.table[name].type) for name in columns}
         rows.faults.settle("error")
         return values
+
+    def _columns(self, table: ArrowTable, names: Sequence[str]) -> dict[str, ArrowArray]:
+        """Those of these columns that the table has, with nulls for `source.missing`."""
+        return {name: without_given_markers(column, self.source) for name, column in _found(table, names).items()}
 
     def examples(self, table: ArrowTable, shape: Sequence[int], warn: Callable[[str], None]) -> Values:
         """Where the only feature is a column of nested lists, such as images: that column as an array."""
         table, _ = self(table, [self._examples], (), False, warn)
-        if (place := find_columns([self._examples], table.column_names)[0]) is None:
+        if (column := _found(table, [self._examples]).get(self._examples)) is None:
             raise _lacks(self._examples, table)
-        column = arrow.whole(table.column(place))
         if not matrix.is_list(column.type) or matrix.list_shape(column) != tuple(shape):
             raise InputError(f"Column {quoted(self._examples)} must hold nested lists of shape {tuple(shape)}.")
         values, uneven = matrix.list_rows(column, math.prod(shape))
@@ -190,27 +153,27 @@ class Server:
 
     def _rows(self, table: ArrowTable) -> Rows:
         """The source's columns, in its order and spelling. Any other might stand in for one that an entry makes."""
-        places = zip(self.kinds, find_columns(list(self.kinds), table.column_names), strict=True)
-        columns = {name: arrow.whole(table.column(place)) for name, place in places if place is not None}
-        faults = Faults.of_rows("the data", 0, len(table))
+        columns = _found(table, list(self.kinds))
+        rows = Rows.of("the data", columns, {name: self.kinds[name] for name in columns}, self.source, len(table))
         for name in keys_for(list(columns), self.source.columns):
-            columns[name] = as_declared(name, columns[name], self.source, faults)
-        return Rows(
-            columns={name: without_given_markers(column, self.source) for name, column in columns.items()},
-            kinds={name: self.kinds[name] for name in columns},
-            source=self.source.model_copy(update={"missing": ()}),
-            faults=faults,
-            kept=np.ones(len(table), bool),
-        )
+            columns[name] = as_declared(name, columns[name], self.source, rows.faults)
+        rows.columns = {name: without_given_markers(column, self.source) for name, column in columns.items()}
+        return rows
 
     def needed(self, wanted: Collection[str], filters: bool) -> list[Step]:
         return [step for step, _ in needed_steps(self.steps, self.lookups, self._unread, wanted, filters)]
 
-    def _refuse_lost_zeros(self, step: Step, reads: Sequence[str], rows: Rows) -> None:
-        for name in rows.columns if step.entry.call else filter(None, map(rows.find, reads)):
-            column = rows.columns[name]
-            if rows.kinds.get(name) == "digits" and arrow.is_number(column.type) and column.null_count < len(column):
-                raise lost_zeros(name)
+
+def _found(table: ArrowTable, names: Sequence[str]) -> dict[str, ArrowArray]:
+    places = zip(names, find_columns(names, table.column_names), strict=True)
+    return {name: arrow.whole(table.column(place)) for name, place in places if place is not None}
+
+
+def _refuse_lost_zeros(rows: Rows, names: Sequence[str]) -> None:
+    for name in filter(None, map(rows.find, names)):
+        column = rows.columns[name]
+        if rows.kinds.get(name) == "digits" and arrow.is_number(column.type) and column.null_count < len(column):
+            raise lost_zeros(name)
 
 
 def _checked(content: bytes) -> ArrowTable:

@@ -11,10 +11,12 @@ import numpy as np
 
 from batchloom.core.kernels.indexing import TILE, Index, Values, offsets_of, ramps, steps
 
+_FEW_BRACKETS = 8  # comparing each value with so many is quicker than sorting the values
+
 
 @dataclass(frozen=True)
 class Search:
-    """For the values of some ranks, among the finite values of one column."""
+    """A search for the values of some ranks, among the finite values of one column."""
 
     ranks: Index
     pivots: Values
@@ -31,7 +33,7 @@ class Search:
 
     @property
     def brackets(self) -> Index:
-        """Those that hold a wanted rank. Bracket i lies strictly between pivots i and i + 1."""
+        """The brackets that hold a wanted rank. Bracket i lies strictly between pivots i and i + 1."""
         above = np.searchsorted(self.up_to, self.ranks, side="right")
         return np.unique(above[self.below[above] > self.ranks]) - 1
 
@@ -40,17 +42,21 @@ class Search:
         return int((self.below[self.brackets + 1] - self.up_to[self.brackets]).sum())
 
     def candidates(self, values: Values) -> Values:
-        """Those of some finite values, which rise, that lie in the brackets."""
+        """The values that lie in the brackets."""
         pivots, brackets = self.pivots.astype(values.dtype), self.brackets
-        starts = np.searchsorted(values, pivots[brackets], side="right")
-        return values[ramps(starts, np.searchsorted(values, pivots[brackets + 1]) - starts)]
+        lows, highs = pivots[brackets], pivots[brackets + 1]
+        if len(lows) <= _FEW_BRACKETS:
+            return values[np.any((values > lows[:, None]) & (values < highs[:, None]), axis=0)]
+        values = np.sort(values)
+        starts = np.searchsorted(values, lows, side="right")
+        return values[ramps(starts, np.searchsorted(values, highs) - starts)]
 
     def more_pivots(self, sample: Values) -> Values:
         above = np.searchsorted(self.up_to, self.ranks, side="right")
         return np.unique(np.concatenate([self.pivots[[0, -1]], self.pivots[above], self.pivots[above - 1], sample]))
 
     def quantiles(self, candidates: Values, shares: Values) -> Values:
-        """Given all the candidates. As `numpy.quantile` has them, bit for bit."""
+        """From all the candidates: what `numpy.quantile` gives, bit for bit."""
         brackets, above = self.brackets, np.searchsorted(self.up_to, self.ranks, side="right")
         values, inside = self.pivots[above], self.below[above] > self.ranks
         starts = offsets_of(self.below[brackets + 1] - self.up_to[brackets])[np.searchsorted(brackets, above - 1)]
@@ -65,16 +71,16 @@ class Search:
 
 
 def count_against(pivots: Values, values: Values) -> Index:
-    """(2, pivots): a tile's share of `Search.below` and `Search.up_to`. The values rise."""
+    """(2, pivots): a tile's share of `Search.below` and `Search.up_to`. It sorts the values in place."""
+    values.sort()
     pivots = pivots.astype(values.dtype)
-    return np.stack([np.searchsorted(values, pivots), np.searchsorted(values, pivots, side="right")])
+    finite = values[values.searchsorted(pivots[0], "right") : values.searchsorted(pivots[-1])]
+    return np.stack([finite.searchsorted(pivots), finite.searchsorted(pivots, "right")])
 
 
-def sorted_columns(rows: Values, columns: Sequence[int]) -> list[Values]:
-    """The finite values of each, as floats that are no wider than they need be."""
+def transposed(rows: Values, columns: Sequence[int]) -> Values:
+    """Each of these columns as a row, of floats that are no wider than they need be."""
     found = np.empty((len(columns), len(rows)), np.result_type(rows.dtype, np.float32))
     for start, stop in steps(len(rows), max(1, TILE // rows.shape[1])):
         found[:, start:stop] = rows[start:stop].T[list(columns)]
-    found.sort(axis=1)
-    least, most = np.array([-np.inf, np.inf], found.dtype)
-    return [own[own.searchsorted(least, "right") : own.searchsorted(most)] for own in found]
+    return found

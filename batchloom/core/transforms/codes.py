@@ -47,7 +47,7 @@ class Items:
 
     @property
     def most(self) -> int:
-        """In one cell, and at least 1."""
+        """The most items in one cell, and at least 1."""
         return 1 if self.offsets is None else int(np.diff(self.offsets).max(initial=1))
 
     def used_by(self, cells: Values) -> Mask:
@@ -73,8 +73,8 @@ class Items:
 def choose(values: ArrowArray, counts: Index, among: Index, most: int | None, is_hot: bool) -> Index:
     """Codes go by falling count, and ties by their text. Hot columns are in the order of their values."""
     order = among[text_order(values.take(arrow.from_numpy(among)))]
-    own = counts.take(order)
-    order = order[stable_order(own.max(initial=0) - own)][:most]
+    counts = counts.take(order)
+    order = order[stable_order(counts.max(initial=0) - counts)][:most]
     if is_hot:
         by_text = dict(zip(values.take(arrow.from_numpy(order)).to_pylist(), order.tolist(), strict=True))
         order = np.array([by_text[text] for text in in_order(list(by_text))], np.int64)
@@ -106,7 +106,7 @@ def known_first(places: Values) -> Values:
 
 
 def places_in(vocabulary: ArrowArray, values: ArrowArray) -> Index:
-    """Of distinct values, or -1. The smaller side is hashed, so a large vocabulary needs no table."""
+    """The places of distinct values, or -1. The smaller side is hashed, so a large vocabulary needs no table."""
     if len(vocabulary) <= len(values):
         return _index_in(values, vocabulary)
     places, found = np.full(len(values), -1), _index_in(vocabulary, values)

@@ -15,6 +15,11 @@ _WORD = 8
 _FIRST_BYTES = np.array([2**64 - 2 ** (64 - 8 * count) for count in range(_WORD + 1)], np.uint64)
 
 
+def expect_texts(count: int) -> bool:
+    """Whether loading the compiler pays, now that this process has so many more texts to number."""
+    return COMPILER.pays(_WORK_PER_TEXT * count)
+
+
 class Dictionary:
     """Arrow hashes all the known texts again for each `add`. Once that has cost enough, a table is kept instead."""
 
@@ -26,15 +31,13 @@ class Dictionary:
         return len(self.values)
 
     def add(self, texts: ArrowArray) -> Values:
-        """Gives their numbers. They are strings without nulls, and may repeat."""
-        if self._table is None and COMPILER.pays(_WORK_PER_TEXT * (len(self) + len(texts))):
+        """Give the numbers of some texts. They are strings without nulls, and may repeat."""
+        if self._table is None and expect_texts(len(self) + len(texts)):
             self._table = _Table()
             self._table.add(*arrow.text_and_offsets(self.values))
         if self._table is None:
-            known, encoded = (
-                len(self),
-                pa.concat_arrays([self.values, texts.cast(self.values.type)]).dictionary_encode(),
-            )
+            known = len(self)
+            encoded = pa.concat_arrays([self.values, texts.cast(self.values.type)]).dictionary_encode()
             self.values = encoded.dictionary
             return arrow.to_numpy(encoded.indices)[known:]
         numbers = self._table.add(*arrow.text_and_offsets(texts))
@@ -61,14 +64,14 @@ class _Table:
 
         numbers = np.empty(len(offsets) - 1, np.int32)
         for start, stop in steps(len(numbers), _TEXTS_PER_CALL):
-            own, most = offsets[start : stop + 1].astype(np.int64), self._count + stop - start
-            self._text = with_room(self._text, int(self._offsets[self._count] + own[-1] - own[0]))
+            ends, most = offsets[start : stop + 1].astype(np.int64), self._count + stop - start
+            self._text = with_room(self._text, int(self._offsets[self._count] + ends[-1] - ends[0]))
             self._offsets = with_room(self._offsets, most + 1)
             if 2 * most > len(self._slots):
                 slots, self._slots = self._slots, np.zeros(1 << (2 * most).bit_length(), np.uint64)
                 loops.spread(slots, self._slots)
             table = self._slots, self._text, self._offsets, self._count
-            self._count = loops.number_texts(text, own, *table, numbers[start:stop])
+            self._count = loops.number_texts(text, ends, *table, numbers[start:stop])
         return numbers
 
 
@@ -87,6 +90,6 @@ def text_order(texts: ArrowArray) -> Index:
     order = stable_order(keys)
     is_first = changes(keys.take(order))
     if len(tied := np.flatnonzero(~(is_first & np.append(is_first[1:], True)))):
-        own = order[tied]
-        order[tied] = own[arrow.to_numpy(pc.sort_indices(texts.take(arrow.from_numpy(own))))]
+        ties = order[tied]
+        order[tied] = ties[arrow.to_numpy(pc.sort_indices(texts.take(arrow.from_numpy(ties))))]
     return order

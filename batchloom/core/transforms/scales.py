@@ -18,13 +18,9 @@ _ROUNDING = 1e-13  # relative to a value: what a few hundred operations in float
 
 
 def center_and_scale(
-    method: str,
-    statistics: Mapping[str, Values],
-    target_range: tuple[float, float] = (0, 1),
-    bits: int = 8,
-    least: Values | float = 0,
+    method: str, statistics: Mapping[str, Values], target_range: tuple[float, float], bits: int
 ) -> tuple[Values, Values]:
-    """For x = (raw - center) / scale. `robust` needs the `QUARTILES` among the statistics, as `q1`, `q2` and `q3`."""
+    """For x = (raw - center) / scale. `robust` needs the statistics `q1` to `q3`, and `least` bounds the scale."""
     low, high = statistics["min"], statistics["max"]
     if method == "image":
         low, high = np.zeros(len(low)), np.full(len(low), 2.0**bits - 1)
@@ -41,7 +37,7 @@ def center_and_scale(
         # Neither a constant column nor one without a value has a spread to divide by.
         has_no_spread = (scale == 0) | (statistics["count"] == 0) & np.isnan(scale)
         has_no_spread |= _differ_by_rounding(low, high) & (method != "maxabs")
-        scale = np.maximum(np.where(has_no_spread, 0, scale), least)
+        scale = np.maximum(np.where(has_no_spread, 0, scale), statistics.get("least", 0))
         scale = np.where(scale == 0, 1.0, scale)
         return np.where(np.isnan(center), 0.0, center - target_range[0] * scale), scale
 

@@ -10,15 +10,11 @@ from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import cut_by_weight, offsets_of, ranges
 from batchloom.core.settings import SUBSETS
 from batchloom.core.settings.columns import CODED, HOT
-from batchloom.core.settings.declared import all_but as all_but
-from batchloom.core.settings.declared import derived as derived
-from batchloom.core.settings.declared import only_if as only_if
 from batchloom.core.settings.derived import held_out
 from batchloom.core.transforms.column import Column, Columns
 from batchloom.core.wording import byte_size, counted, quoted
 from batchloom.storage.cache.parcels import pack, unpack
 from batchloom.storage.cache.table import Cells
-from batchloom.storage.cache.table import Table as Table
 from batchloom.storage.groups import Draft, Group
 from batchloom.storage.texts import text_arrays, texts_of
 from batchloom.tasks.context import Context, Setup
@@ -28,41 +24,48 @@ from batchloom.tasks.facts import TextColumn, Vocabularies, facts_of
 from batchloom.tasks.plans.ordering import mark
 from batchloom.tasks.plans.plan import Plan, as_plan, constant, joined
 from batchloom.tasks.stage import Stage
-from batchloom.tasks.stages.encode.coding import Coding, code
-from batchloom.tasks.stages.encode.counting import MOST_NAMED, ONLY_CODED, UNUSED, Counted, Counting, Piece, count
+from batchloom.tasks.stages.encode.counting import (
+    MOST_NAMED,
+    ONLY_CODED,
+    UNUSED,
+    Coding,
+    Counted,
+    Counting,
+    Segment,
+    code,
+    count,
+)
 from batchloom.tasks.table.basis import meet_new
-from batchloom.tasks.table.codes import columns_by_array
+from batchloom.tasks.table.features import columns_by_array
 from batchloom.tasks.table.fields import Fields
 
-_BLOCKS_IN_A_PIECE = 4
+_BLOCKS_IN_A_SEGMENT = 4
 _WORKING_BYTES_PER_ROW = 64  # for the column that a task is at
 _BLOCKS_HELD_BY_A_TASK = 8
 _ALWAYS_ALLOWED_BYTES = 256 << 20  # for a vocabulary, however small the budget
 
 
 def encode(context: Context, draft: Draft) -> Vocabularies:
-    """`coded/<piece>`, `hot/<piece>`: as `columns_by_array` has them. `vocabularies/<column>`: texts, `counts`."""
+    """`coded/<segment>`, `hot/<segment>`: as `columns_by_array` has them. `vocabularies/<column>`: texts, `counts`."""
     rules, names = Fields(context).rules, _columns_in_use(context)
     blocks = {name: context.table.cells(name) for name in names}
-    starts = {name: offsets_of(list(map(len, own))) for name, own in blocks.items()}
+    starts = {name: offsets_of(list(map(len, blocks[name]))) for name in names}
     offsets = reduce(np.intersect1d, starts.values()) if names else np.array([0, context.schema.rows])
     row_bytes = _WORKING_BYTES_PER_ROW + 4 * sum(rules[name].most_items for name in names)
-    cuts = cut_by_weight(offsets, max(1, _BLOCKS_IN_A_PIECE * context.sizes.block_bytes // row_bytes))
+    cuts = cut_by_weight(offsets, max(1, _BLOCKS_IN_A_SEGMENT * context.sizes.block_bytes // row_bytes))
     uses = _uses(context)
-    parcels = [
-        pack(context.scratch, f"uses{low}", [uses.read(offsets[low], offsets[high])]) for low, high in ranges(cuts)
-    ]
+    parcels = [pack(context.scratch, f"uses{start}", [uses.read(start, stop)]) for start, stop in ranges(offsets[cuts])]
     del uses
-    pieces = {}
+    segments = {}
     for name in names:
         bounds = ranges(np.searchsorted(starts[name], offsets[cuts]))
-        pieces[name] = [Piece(blocks[name][slice(*cut)], own) for cut, own in zip(bounds, parcels, strict=True)]
+        segments[name] = [Segment(blocks[name][slice(*cut)], used) for cut, used in zip(bounds, parcels, strict=True)]
 
-    fitted = _count(context, rules, {name: own for name, own in pieces.items() if rules[name].encode != "hash"})
+    fitted = _count(context, rules, {name: segments[name] for name in names if rules[name].encode != "hash"})
     hot, sizes = {}, {}
     for number, name in enumerate(names):
         if name not in fitted:
-            _doubt_spelt_numbers(context, name, pieces[name][0].blocks[0])
+            _doubt_spelt_numbers(context, name, segments[name][0].blocks[0])
             sizes[name] = rules[name].buckets or 0
             continue
         arrays = dict(zip(("offsets", "text", "counts"), unpack(fitted[name].vocabulary), strict=True))
@@ -77,12 +80,12 @@ def encode(context: Context, draft: Draft) -> Vocabularies:
         width = max(place.stop for place in places.values())
         dtype = np.int32 if path == "coded" else np.min_scalar_type(-max(sizes[name] for name in places) - 1)
         tasks = []
-        for at, own in enumerate(parcels):
+        for at, (start, stop) in enumerate(ranges(offsets[cuts])):
             columns = [
-                (rules[name], place, pieces[name][at], fitted[name].codes[at] if name in fitted else None)
+                (rules[name], place, segments[name][at], fitted[name].codes[at] if name in fitted else None)
                 for name, place in places.items()
             ]
-            tasks.append(Coding(columns, draft.array(f"{path}/{at}", (own.shapes[0][0], width), dtype)))
+            tasks.append(Coding(columns, draft.array(f"{path}/{at}", (stop - start, width), dtype)))
         context.executor.map("coding", code, None, tasks, _BLOCKS_HELD_BY_A_TASK * context.sizes.block_bytes)
         if (label := context.schema.coded_label) in places:
             column = partial(np.take, indices=places[str(label)].start, axis=1)
@@ -95,14 +98,10 @@ def encode(context: Context, draft: Draft) -> Vocabularies:
 
 
 def _refine(estimate: Estimate, setup: Setup, entry: Group | None) -> None:
-    pipeline = setup.pipeline
     if entry is None:
-        estimate.may_widen = bool(pipeline.source.categorical) or any(
-            rule.encode in HOT for rule in pipeline.columns.values()
-        )
-        estimate.values += len(pipeline.source.categorical) + sum(
-            bool(rule.encode) for rule in pipeline.columns.values()
-        )
+        categorical, rules = setup.pipeline.source.categorical, setup.pipeline.columns.values()
+        estimate.may_widen = bool(categorical) or any(rule.encode in HOT for rule in rules)
+        estimate.values += len(categorical) + sum(bool(rule.encode) for rule in rules)
     else:
         found = facts_of(entry, Vocabularies)
         estimate.values += len(found.columns) + sum(len(values) - 1 for values in found.hot.values())
@@ -134,21 +133,25 @@ def _uses(context: Context) -> Plan:
     return context.planner.keep(uses.where(~examples.train_rows(), 0))
 
 
-def _count(context: Context, rules: Columns, pieces: dict[str, list[Piece]]) -> dict[str, Counted]:
+def _count(context: Context, rules: Columns, segments: dict[str, list[Segment]]) -> dict[str, Counted]:
     """Columns share the budget. One that outgrows its share is counted again, with all of it."""
+    from batchloom.core.transforms.dictionary import expect_texts
+
     tasks, appends = {}, context.basis is not None and context.basis.on_new == "append"
-    for number, (name, own) in enumerate(pieces.items()):
+    for number, name in enumerate(segments):
         scratch, known = context.scratch / f"column{number}", None
         if context.basis and (texts := context.basis.recipe.vocabularies.get(name)) is not None:
             known = pack(scratch, "known", list(text_arrays(texts).values()))
-        tasks[name] = Counting(name, rules[name], own, scratch, known, appends)
+        tasks[name] = Counting(name, rules[name], segments[name], scratch, known, appends)
 
+    # Told at once, so that Arrow does not number the first millions of texts before the compiler is loaded anyway.
+    expect_texts(sum(block.value_count for task in tasks.values() for each in task.segments for block in each.blocks))
     here, done = context.executor.here, dict[str, Counted]()
     whole, held = max(here.memory, _ALWAYS_ALLOWED_BYTES), _BLOCKS_HELD_BY_A_TASK * context.sizes.block_bytes
     at_once = max(1, min(here.threads, len(tasks), here.memory // (2 * held)))
     for memory in dict.fromkeys([whole // at_once - held if at_once > 1 else whole, whole]):
         # Those with the most values go first, so that none of them is left to run alone at the end.
-        left = sorted(tasks.keys() - done.keys(), key=lambda name: (-pieces[name][0].blocks[0].value_count, name))
+        left = sorted(tasks.keys() - done.keys(), key=lambda name: (-segments[name][0].blocks[0].value_count, name))
         outcomes = context.executor.map("counting", count, memory, [tasks[name] for name in left], memory + held)
         for name, outcome in zip(left, outcomes, strict=True):
             if isinstance(outcome, Counted):

@@ -1,4 +1,4 @@
-"""One pass over a column: number its texts, count them in the train rows, and choose its vocabulary."""
+"""The tasks of `encode`: `count` chooses one column's vocabulary, and `code` puts all their codes side by side."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,10 +9,11 @@ import numpy as np
 from batchloom.core.cancellation import stop_if_cancelled
 from batchloom.core.columns.blocks import Coded
 from batchloom.core.columns.vocabulary import MISSING, UNSEEN
-from batchloom.core.kernels.indexing import Index, Values, offsets_of, ranges, with_room
+from batchloom.core.kernels.indexing import Index, Values, offsets_of, ranges, steps, with_room
 from batchloom.core.limits import MAX_CATEGORIES, too_many_categories
 from batchloom.core.settings import SUBSETS
 from batchloom.core.transforms.column import Column
+from batchloom.storage.arrays import Array
 from batchloom.storage.cache.parcels import Parcel, pack, unpack
 from batchloom.storage.cache.table import Cells
 from batchloom.storage.fs.base import Folder
@@ -22,10 +23,11 @@ UNUSED, ONLY_CODED = -2, -1  # a row's use, where it is not the number of its su
 MOST_NAMED = 1000  # of the commonest values, for warnings
 
 _BYTES_PER_VALUE = 80  # besides its text, while a vocabulary is counted and sorted
+_CHUNKS_AT_A_TIME = 4
 
 
 @dataclass(frozen=True)
-class Piece:
+class Segment:
     """Consecutive blocks of one column."""
 
     blocks: list[Cells]
@@ -42,8 +44,8 @@ class Piece:
         rows, first = offsets_of([len(block.block) for block in self.blocks]), 0
         cells = np.empty(rows[-1], np.int64)
         for block, codes, (start, stop) in zip(self.blocks, self._each(Cells.codes), ranges(rows), strict=True):
-            own = np.add(codes, first, out=cells[start:stop], dtype=np.int64)
-            own[np.flatnonzero(codes == MISSING)] = MISSING
+            places = np.add(codes, first, out=cells[start:stop], dtype=np.int64)
+            places[np.flatnonzero(codes == MISSING)] = MISSING
             first += block.value_count
         return cells
 
@@ -55,7 +57,7 @@ class Piece:
 class Counting:
     name: str
     rule: Column
-    pieces: list[Piece]
+    segments: list[Segment]
     scratch: Folder
     known: Parcel | None
     """The vocabulary that `[fit]` takes over."""
@@ -65,25 +67,25 @@ class Counting:
 @dataclass(frozen=True)
 class Counted:
     codes: list[Parcel]
-    """For each piece, (cells, items): what its distinct cells become."""
+    """For each segment, (cells, items): what its distinct cells become."""
     unknown: list[float]
     """By subset, the share of its values that the vocabulary lacks."""
     vocabulary: Parcel
-    """Its offsets, text and counts."""
+    """The vocabulary's offsets, text and counts."""
     new: list[str]
     """The first few of the values that fitting would add."""
     new_count: int
 
 
 def count(memory: int, task: Counting) -> Counted | int:
-    """Gives the number of distinct values so far, as soon as they need more than `memory`."""
+    """One pass over a column. It ends with the number of values so far, once they need more than `memory`."""
     from batchloom.core.columns import arrow
     from batchloom.core.transforms.codes import choose
 
     rule, tally = task.rule, _Tally(task)
-    for piece in task.pieces:
+    for segment in task.segments:
         stop_if_cancelled()
-        tally.add(piece)
+        tally.add(segment)
         if rule.is_hot and min(len(tally.common()), rule.max_size or np.inf) > MAX_CATEGORIES:
             raise too_many_categories(task.name)
         if 3 * tally.dictionary.values.nbytes + _BYTES_PER_VALUE * len(tally.dictionary) > memory:
@@ -113,15 +115,15 @@ class _Tally:
     def __init__(self, task: Counting) -> None:
         from batchloom.core.transforms.dictionary import Dictionary
 
-        self._task, self._pieces, self.dictionary = task, list[Parcel](), Dictionary()
+        self._task, self._segments, self.dictionary = task, list[Parcel](), Dictionary()
         self.known = len(self.dictionary.add(texts_of(*unpack(task.known)))) if task.known else 0
         self.counts = np.zeros(0, np.int64)
 
-    def add(self, piece: Piece) -> None:
+    def add(self, segment: Segment) -> None:
         from batchloom.core.columns import arrow
         from batchloom.core.transforms.codes import Items
 
-        task, cells, (uses,) = self._task, piece.read(), unpack(piece.uses)
+        task, cells, (uses,) = self._task, segment.read(), unpack(segment.uses)
         items, is_used = Items.of(cells.values, task.rule), uses != UNUSED
         if is_used.all():
             by_item = self.dictionary.add(items.values)
@@ -140,7 +142,7 @@ class _Tally:
         np.add.at(in_train, other_cells, -1)
         np.add.at(self.counts, numbers.ravel(), np.broadcast_to(in_train[:, None], numbers.shape).ravel())
         held_out = [numbers.take(other_cells[other_uses == subset], axis=0) for subset in range(1, len(SUBSETS))]
-        self._pieces.append(pack(task.scratch, f"numbers{len(self._pieces)}", [numbers, *held_out]))
+        self._segments.append(pack(task.scratch, f"numbers{len(self._segments)}", [numbers, *held_out]))
 
     def common(self) -> Index:
         return np.flatnonzero(self.counts[:-2] >= max(1, self._task.rule.min_count))
@@ -153,8 +155,31 @@ class _Tally:
         is_unknown, counts = np.append(places < 0, [False, False]), self.counts[: len(places)]
         codes, totals = list[Parcel](), np.zeros((len(SUBSETS), 2), np.int64)
         totals[0] = counts[places < 0].sum(), counts.sum()
-        for piece in self._pieces:
-            numbers, *held_out = unpack(piece)
-            totals[1:] += [(np.count_nonzero(is_unknown.take(own)), np.count_nonzero(own >= 0)) for own in held_out]
+        for segment in self._segments:
+            numbers, *held_out = unpack(segment)
+            totals[1:] += [(np.count_nonzero(is_unknown.take(ids)), np.count_nonzero(ids >= 0)) for ids in held_out]
             codes.append(pack(self._task.scratch, f"codes{len(codes)}", [known_first(table.take(numbers))]))
         return codes, (totals[:, 0] / np.maximum(1, totals[:, 1])).tolist()
+
+
+@dataclass(frozen=True)
+class Coding:
+    columns: list[tuple[Column, slice, Segment, Parcel | None]]
+    """Each one's rule, its place in a row, its cells, and unless it is hashed the codes that counting gave those."""
+    codes: Array
+
+
+def code(_: None, task: Coding) -> None:
+    import pyarrow as pa
+
+    from batchloom.core.columns import arrow, matrix
+    from batchloom.core.transforms.codes import look_up
+
+    array = task.codes
+    by_column = np.empty(array.shape[::-1], array.dtype)
+    for rule, place, segment, by_cell in task.columns:
+        codes = unpack(by_cell)[0].take(segment.cells(), axis=0) if by_cell else look_up(segment.read(), rule, None)
+        by_column[place] = codes.T
+    table = pa.table({str(number): arrow.from_numpy(column) for number, column in enumerate(by_column)})
+    for start, stop in steps(len(array), _CHUNKS_AT_A_TIME * array.chunk_rows):
+        array.write(matrix.to_rows(table.slice(start, stop - start)), start)

@@ -6,10 +6,8 @@ import numpy as np
 
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Mask, Values
-from batchloom.core.settings import BY_MOMENTS, Normalize, Pipeline
-from batchloom.core.settings.declared import all_but as all_but
-from batchloom.core.settings.declared import derived as derived
-from batchloom.core.settings.declared import only_if as only_if
+from batchloom.core.settings import BY_MOMENTS, Normalize
+from batchloom.core.settings import Pipeline as Pipeline
 from batchloom.core.settings.derived import fills, scales
 from batchloom.core.transforms.fields import Field
 from batchloom.core.transforms.scales import (
@@ -23,6 +21,7 @@ from batchloom.core.transforms.scales import (
 from batchloom.core.transforms.transform import FITTED
 from batchloom.core.wording import listed, quoted
 from batchloom.storage.groups import Draft
+from batchloom.storage.recipe import Recipe
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import EXAMPLES
 from batchloom.tasks.stage import Stage
@@ -40,15 +39,14 @@ _BY_RANK = ("robust", "quantile")
 
 def normalize(context: Context, draft: Draft) -> None:
     """The groups `normalizer` and `statistics`, as they are published."""
-    fields = Fields(context)
+    fields, wanted = Fields(context), context.pipeline.normalize
     for field in (field for field in fields.all if field.is_fitted):
-        if field.kind == "targets" and not _scales_targets(context.pipeline, fields, field):
+        has_scale = any(fields.rules[name].scale for name in field.columns if name in fields.rules)
+        if field.kind == "targets" and not (has_scale or (wanted and wanted.target)):
             continue
         fit = _Fit(context, fields, field)
-        arrays = _taking_over(context, fields, field, fit)
-        state = context.basis.recipe.normalizer if context.basis and context.basis.is_fit else {}
-        known = {name: state[key] for name in _OF_SERIES if (key := f"{field.prefix}series_{name}") in state}
-        for name, values in (arrays | fit.series_arrays(known, arrays.get("fill"))).items():
+        arrays = fit.taking_over(context.basis.recipe) if context.basis and context.basis.is_fit else fit.afresh()
+        for name, values in arrays.items():
             draft.put(f"normalizer/{field.prefix}{name}", values)
         for name, values in fit.statistics.items() if field.kind == "features" else ():
             draft.put(f"statistics/{field.prefix}{name}", values)
@@ -65,36 +63,14 @@ STAGE = Stage(
 )
 
 
-def _taking_over(context: Context, fields: Fields, field: Field, fit: "_Fit") -> dict[str, Values]:
-    """Under `[fit]`, only the features that are appended are fitted here."""
-    if context.basis is None or not context.basis.is_fit:
-        return fit.arrays()
-    recipe, encoding = context.basis.recipe, fields.encoding(field)
-    known = {
-        name: recipe.normalizer[field.prefix + name] for name in FITTED if field.prefix + name in recipe.normalizer
-    }
-    if encoding is None:
-        return known
-    count = len(recipe.encodings[field.name].features) if field.name in recipe.encodings else 0
-    arrays = fit.arrays(first=count)
-    for name, values in known.items():
-        own = arrays.get(name, values[:0])
-        arrays[name] = np.concatenate([values, own] if name.startswith("quantile") else [values[:count], own[count:]])
-    return arrays
-
-
-def _scales_targets(pipeline: Pipeline, fields: Fields, field: Field) -> bool:
-    has_own = any(fields.rules[name].scale for name in field.columns if name in fields.rules)
-    return has_own or bool(pipeline.normalize and pipeline.normalize.target)
-
-
 class _Fit:
-    """Of one field. Its arrays have a place for each feature, or for each channel of an example of more dimensions."""
+    """The fit of one field. Its arrays go by feature, or by channel for an example of more dimensions."""
 
     def __init__(self, context: Context, fields: Fields, field: Field) -> None:
         self._context, self._fields, self._field = context, fields, field
-        self._encoding, self._of_features = fields.encoding(field), field.kind == "features"
-        self._rules = self._encoding.rules if self._encoding else {}
+        self._encoding = encoding = fields.encoding(field)
+        self._ruled = [(rule, encoding.places(name)) for name, rule in encoding.rules.items()] if encoding else []
+        self._of_features = field.kind == "features"
         self._is_sparse = field == fields.x and bool(context.schema.sparse or context.pipeline.compress)
         self.statistics = statistics_of(context, fields, field)
         self._width = len(self.statistics["mean"])
@@ -102,22 +78,36 @@ class _Fit:
         wanted = context.pipeline.normalize
         applies = wanted and (self._of_features or wanted.target)
         self._wanted = Normalize() if not wanted or (wanted.method == "image" and not self._of_features) else wanted
-        self._methods = self._by_feature("scale", self._wanted.method if applies else "none")
-        if self._encoding:
-            # Flags, calendar parts and hot columns keep their range.
-            slots, places = self._encoding.kept_slots
-            is_number = np.isin(np.arange(self._width), places[np.isin(slots, self._encoding.number_slots)])
-            self._methods[~is_number] = "none"
-        self._fills = self._by_feature(
-            "on_missing", context.pipeline.source.on_missing if self._of_features else "keep"
-        )
-        per = self._by_feature("per", self._wanted.per or "all")
-        is_own = (per == "series") & (field.alignment != "series")
-        self._by_series = np.flatnonzero(np.isin(self._methods, BY_MOMENTS) & is_own)
-        self._series_methods = self._methods[self._by_series]
+        methods = self._by_feature("scale", self._wanted.method if applies else "none")
+        if encoding:  # flags, calendar parts and hot columns keep their range
+            slots, places = encoding.kept_slots
+            methods[~np.isin(np.arange(self._width), places[np.isin(slots, encoding.number_slots)])] = "none"
+        on_missing = context.pipeline.source.on_missing if self._of_features else "keep"
+        self._methods, self._fills = methods, self._by_feature("on_missing", on_missing)
+        is_by_series = (self._by_feature("per", self._wanted.per or "all") == "series") & (field.alignment != "series")
+        self._by_series = np.flatnonzero(np.isin(methods, BY_MOMENTS) & is_by_series)
+        self._series_methods = methods[self._by_series]
         self._fills_by_mean = np.isin(self._fills[self._by_series], ("mean", "forward"))
 
-    def arrays(self, first: int = 0) -> dict[str, Values]:
+    def afresh(self) -> dict[str, Values]:
+        arrays = self._arrays()
+        return arrays | self._series_arrays({}, arrays.get("fill"))
+
+    def taking_over(self, recipe: Recipe) -> dict[str, Values]:
+        """Under `[fit]`, only the features that are appended are fitted here."""
+        state, field = recipe.normalizer, self._field
+        known = {name: state[key] for name in FITTED if (key := field.prefix + name) in state}
+        if self._encoding is None:
+            return known
+        count = len(recipe.encodings[field.name].features) if field.name in recipe.encodings else 0
+        arrays = self._arrays(first=count)
+        for name, old in known.items():
+            new = arrays.get(name, old[:0])
+            arrays[name] = np.concatenate([old, new] if name.startswith("quantile") else [old[:count], new[count:]])
+        known = {name: state[key] for name in _OF_SERIES if (key := f"{field.prefix}series_{name}") in state}
+        return arrays | self._series_arrays(known, arrays.get("fill"))
+
+    def _arrays(self, first: int = 0) -> dict[str, Values]:
         """Nothing is fitted for the features before the `first`."""
         self._methods[:first], self._fills[:first] = "none", "keep"
         if self._of_features and (empty := (self.statistics["count"] == 0) & (np.arange(self._width) >= first)).any():
@@ -137,26 +127,19 @@ class _Fit:
             fitted = {name: values.reshape(-1, *[1] * (dimensions - 1 - axis)) for name, values in fitted.items()}
         return fitted | {name: self.statistics[name] for name in self.statistics.keys() & {"columns"}}
 
-    def series_arrays(self, known: Mapping[str, Values], fill: Values | None) -> dict[str, Values]:
-        """`known`: those of the state that is taken over. A series keeps its scales from that, once they were fitted on
-        a window's length and on 30 rows.
+    def _series_arrays(self, known: Mapping[str, Values], fill: Values | None) -> dict[str, Values]:
+        """A series keeps its `known` scales, once they were fitted on a window's length and on 30 rows.
 
-        `fill`: the field's. Where that is a mean, each series has its own in its place.
+        Where the field's `fill` is a mean, each series has its own mean in its place.
         """
         features = self._by_series
         if len(features) == 0 or self._encoding is None:
             return {}
-        found = series_statistics(
-            self._context, observed(self._context, self._fields, self._field), self._encoding.slots_of(features)
-        )
-        center, scale = np.full((2, *found["count"].shape), np.nan)
-        for method in set(self._series_methods):
-            own = (found["count"] > 0) & (self._series_methods == method)
-            target_range = self._wanted.range if method == self._wanted.method else (0, 1)
-            statistics = {name: each[own] for name, each in found.items()}
-            center[own], scale[own] = center_and_scale(
-                method, statistics, target_range, least=least_series_scale(statistics)
-            )
+        slots = observed(self._context, self._fields, self._field)
+        found = series_statistics(self._context, slots, self._encoding.slots_of(features))
+        methods = np.broadcast_to(self._series_methods, found["count"].shape)
+        fitted = self._by_method(methods, found | {"least": least_series_scale(found)})
+        center, scale = np.where(found["count"] > 0, fitted, np.nan)
         tables = {
             "center": with_median(center, 0),
             "scale": with_median(scale, 1),
@@ -176,9 +159,9 @@ class _Fit:
 
     def _by_feature(self, key: str, default: str) -> Values:
         chosen = np.full(self._width, default, object)
-        for name, rule in self._rules.items():
-            if self._encoding and (value := getattr(rule, key)) is not None:
-                chosen[self._encoding.places(name)] = value
+        for rule, places in self._ruled:
+            if (value := getattr(rule, key)) is not None:
+                chosen[places] = value
         return chosen
 
     def _quantiles(self) -> tuple[dict[str, Values], dict[str, Values]]:
@@ -195,8 +178,8 @@ class _Fit:
                     f"{'sparse rows' if len(rows.shape) == 2 else 'examples of several dimensions'}.\n"
                     'Use "standard" or "maxabs".'
                 )
-            own = self._encoding.slots_of(needed) if self._encoding else needed
-            slots = dict(zip(needed.tolist(), own.tolist(), strict=True))
+            in_rows = self._encoding.slots_of(needed) if self._encoding else needed
+            slots = dict(zip(needed.tolist(), in_rows.tolist(), strict=True))
             marks = {at: quantile_shares(counts[at]) for at in ranked.tolist()}
             wanted = {slot: (int(counts[at]), np.append(QUARTILES, marks.get(at, []))) for at, slot in slots.items()}
             found = exact_quantiles(self._context, rows, wanted)
@@ -209,19 +192,22 @@ class _Fit:
     def _fill(self, medians: Values) -> Values:
         fill = np.where(np.isin(self._fills, ("mean", "forward")), np.nan_to_num(self.statistics["mean"]), np.nan)
         fill = np.where(self._fills == "median", np.nan_to_num(medians), fill)
-        for name, rule in self._rules.items():
-            if self._encoding and isinstance(rule.on_missing, float):
-                fill[self._encoding.places(name)] = rule.clip_and_apply(np.array([rule.on_missing]))
+        for rule, places in self._ruled:
+            if isinstance(rule.on_missing, float):
+                fill[places] = rule.clip_and_apply(np.array([rule.on_missing]))
         return fill
 
-    def _center_and_scale(self, statistics: dict[str, Values]) -> tuple[Values, Values]:
-        center, scale, wanted = np.zeros(self._width), np.ones(self._width), self._wanted
-        for method in set(self._methods) - {"none", "quantile"}:
-            own = self._methods == method
-            target_range = wanted.range if method == wanted.method else (0, 1)
-            chosen = {name: values[own] for name, values in statistics.items()}
+    def _by_method(self, methods: Values, statistics: Mapping[str, Values]) -> tuple[Values, Values]:
+        center, scale, wanted = np.zeros(methods.shape), np.ones(methods.shape), self._wanted
+        for method in set(methods.flat) - {"none", "quantile"}:
+            which, target_range = methods == method, wanted.range if method == wanted.method else (0, 1)
+            chosen = {name: values[which] for name, values in statistics.items()}
             bits = (wanted.bits or bits_of(self._context.schema.dtype, chosen)) if method == "image" else 0
-            center[own], scale[own] = center_and_scale(method, chosen, target_range, bits)
+            center[which], scale[which] = center_and_scale(method, chosen, target_range, bits)
+        return center, scale
+
+    def _center_and_scale(self, statistics: dict[str, Values]) -> tuple[Values, Values]:
+        (center, scale), wanted = self._by_method(self._methods, statistics), self._wanted
         if self._is_sparse:
             center[:] = 0
             if wanted.range[0] != 0:

@@ -16,12 +16,10 @@ from batchloom.tasks.table.statistics import TILES_HELD_BY_A_TASK, Tile, read_ti
 
 
 def series_statistics(context: Context, rows: Readable, slots: Index) -> dict[str, Values]:
-    """Each as (series, slots)."""
+    """The statistics of some slots, each as (series, slots)."""
     shared = rows, slots, context.catalog.array("series"), series_ids(context)
-    tiles, task_bytes = (
-        tiles_of(context, rows, Examples(context).train_rows()),
-        2 * TILES_HELD_BY_A_TASK * context.sizes.block_bytes,
-    )
+    tiles = tiles_of(context, rows, Examples(context).train_rows())
+    task_bytes = 2 * TILES_HELD_BY_A_TASK * context.sizes.block_bytes
     found = moments.finish(context.executor.reduce("measuring", _measure, moments.combine, shared, tiles, task_bytes))
     count, tables = len(context.catalog.array("series_names/offsets")) - 1, {}
     for name in found.keys() - {"columns"}:
@@ -31,7 +29,7 @@ def series_statistics(context: Context, rows: Readable, slots: Index) -> dict[st
 
 
 def with_median(table: Values, otherwise: float) -> Values:
-    """With a last row for the series that train never saw."""
+    """The table with a last row for the series that train never saw."""
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of a column without any value
         return np.vstack([table, np.nan_to_num(np.nanmedian(table, axis=0), nan=otherwise)])
 

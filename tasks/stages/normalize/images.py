@@ -16,12 +16,7 @@ _LONGEST_SIDE = 4  # of a grey image, in its shorter sides
 def refuse_unclear_axis(context: Context) -> None:
     """Only images tell where their channels are: a grey one has none, and a coloured one a few at the end."""
     wanted, shape = context.pipeline.normalize, context.schema.shape
-    if (
-        wanted is None
-        or wanted.channel_axis is not None
-        or len(shape) < 2
-        or context.inputs[0].input.format == "images"
-    ):
+    if not wanted or wanted.channel_axis is not None or len(shape) < 2 or context.inputs[0].input.format == "images":
         return
     if len(shape) == 2:
         is_grey = context.schema.dtype == "uint8" and max(shape) <= _LONGEST_SIDE * min(shape)
@@ -33,7 +28,7 @@ def refuse_unclear_axis(context: Context) -> None:
 
 
 def bits_of(dtype: str, statistics: Mapping[str, Values]) -> int:
-    """Those of an unsigned type. In any other, pixels go up to 1 or to 255."""
+    """A pixel has the bits of an unsigned type. In any other, pixels go up to 1 or to 255."""
     if dtype in ("uint8", "uint16"):
         return np.iinfo(dtype).bits
     low, high = np.fmin.reduce(statistics["min"], initial=0), np.fmax.reduce(statistics["max"], initial=0)

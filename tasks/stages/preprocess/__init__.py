@@ -10,13 +10,8 @@ from batchloom.core.columns.blocks import Layout
 from batchloom.core.doubts import Remark
 from batchloom.core.errors import DamagedError
 from batchloom.core.settings import Pipeline
-from batchloom.core.settings import Source as Source
-from batchloom.core.settings.declared import all_but as all_but
-from batchloom.core.settings.declared import derived as derived
 from batchloom.core.settings.declared import keyed_part, only_if
 from batchloom.core.settings.derived import has_entries, needs_order, ruled_columns, sees_only_the_past, source_to_read
-from batchloom.core.settings.history import in_key as in_key
-from batchloom.core.settings.preprocess import split_call as split_call
 from batchloom.core.wording import quoted
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.cache.table import Table
@@ -48,8 +43,10 @@ _SETTINGS = (
 def file_key(pipeline: Pipeline, file: Surveyed, parsed: str | None = None) -> str:
     """`parsed`: the key of the entry that the file shares with others, for the key of what is made of that."""
     roles = (file.found.roles or file.found.source).model_dump(mode="json", exclude_defaults=True, exclude={"path"})
-    own = [keyed_part(pipeline, _SETTINGS), roles]
-    return digest([PREPROCESS_VERSION, _libraries(), parsed or file.key, own, [each.key for each in file.ingredients]])
+    settings = [keyed_part(pipeline, _SETTINGS), roles]
+    return digest(
+        [PREPROCESS_VERSION, _libraries(), parsed or file.key, settings, [each.key for each in file.ingredients]]
+    )
 
 
 @cache
@@ -67,7 +64,7 @@ def _entry_keys(setup: Setup) -> list[str]:
 
 
 def _folders(setup: Setup, files: Sequence[ParsedInput | None]) -> list[list[Folder]]:
-    """For each part of each file. A new file may change a column's type for all, so the types name a folder too."""
+    """A folder for each part of each file. The types name it too, since a new file may change them for all."""
     # Until all the files are parsed, a plan expects the types to stay.
     types = setup.types if setup.types.kinds else last_types(setup.pipeline, setup.last)
     kinds = digest([types.kinds, types.zone])
@@ -84,14 +81,14 @@ def _find_each(setup: Setup) -> list[ParsedInput | None]:
 
 def _with_added(setup: Setup, files: Sequence[ParsedInput | None]) -> list[ParsedInput | None]:
     folders = _folders(setup, files)
-    distinct = {folder.location: folder for own in folders for folder in own}
+    distinct = {folder.location: folder for parts in folders for folder in parts}
     groups = dict(zip(distinct, setup.cache.folder.overlapping(Group.find, distinct.values()), strict=True))
     names = {layout: digest(as_json(layout)) for layout in {parsed.layout for parsed in files if parsed}}
     found: list[ParsedInput | None] = []
-    for parsed, own in zip(files, folders, strict=True):
-        added = tuple(filter(None, (groups[folder.location] for folder in own)))
+    for parsed, parts in zip(files, folders, strict=True):
+        added = tuple(filter(None, (groups[folder.location] for folder in parts)))
         layout = Layout.from_json(added[0].facts["layouts"][names[parsed.layout]]) if parsed and added else Layout()
-        found.append(replace(parsed, layout=layout, added=added) if parsed and len(added) == len(own) else None)
+        found.append(replace(parsed, layout=layout, added=added) if parsed and len(added) == len(parts) else None)
     return found
 
 
@@ -102,9 +99,8 @@ def preprocess(context: Context, known: list[ParsedInput | None]) -> list[Parsed
         from batchloom.tasks.stages.preprocess.files import compute
 
         files = _all_there(context, find_parsed(context), PARSED)
-        with_rows = [own for own in zip(_folders(context, files), known, strict=True) if own[0]]
-        folders, wanted = [own for own, _ in with_rows], [parsed is None for _, parsed in with_rows]
-        built = compute(context, folders, wanted, needs_order(context.pipeline))
+        folders = zip(_folders(context, files), known, strict=True)
+        built = compute(context, [[] if is_done else parts for parts, is_done in folders if parts])
         known = _with_added(context, files)
     inputs = _all_there(context, known, PREPROCESSED)
     parts = {id(part): part for parsed in inputs for part in parsed.added}.values()
@@ -112,8 +108,8 @@ def preprocess(context: Context, known: list[ParsedInput | None]) -> list[Parsed
     context.notes.blocks_reused = context.notes.blocks - built
     for each in context.surveyed[0].ingredients:
         if each.files and (lookup := Group.find(context.cache.entry(PREPROCESSED, each.key))):
-            context.notes.remarks += [Remark(*own).after(each.name) for own in lookup.facts["remarks"]]
-    found = (Remark(*own) for part in parts for block in part.facts["blocks"] for own in block["remarks"])
+            context.notes.remarks += [Remark(*remark).after(each.name) for remark in lookup.facts["remarks"]]
+    found = (Remark(*remark) for part in parts for block in part.facts["blocks"] for remark in block["remarks"])
     context.notes.remarks += [remark.after("Once preprocessed") for remark in dict.fromkeys(found)]
     if first := next((parsed for parsed in inputs if parsed.rows), None):
         _doubt_answers_from_code(context, first)

@@ -1,11 +1,12 @@
 """The parts that the cache lacks: a first few rows here, to learn the columns, and then a task for each part."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from batchloom.core.cancellation import stop_if_cancelled
 from batchloom.core.columns import arrow
@@ -19,10 +20,11 @@ from batchloom.core.expressions.calling import Call
 from batchloom.core.expressions.code import Code
 from batchloom.core.expressions.replay import Replay, Step, steps_of
 from batchloom.core.expressions.rows import Rows
+from batchloom.core.history.entries import Entry
 from batchloom.core.history.resolving import with_history
 from batchloom.core.limits import MAX_SKIPPED_ROWS
-from batchloom.core.settings import Source
-from batchloom.core.settings.derived import ruled_columns, sees_only_the_past
+from batchloom.core.settings import Pipeline, Source
+from batchloom.core.settings.derived import needs_order, ruled_columns, sees_only_the_past
 from batchloom.core.wording import listed, quoted
 from batchloom.storage import sources
 from batchloom.storage.cache import find_or_build
@@ -33,8 +35,8 @@ from batchloom.storage.sources.tables import Converter
 from batchloom.tasks.context import Context
 from batchloom.tasks.facts import as_json
 from batchloom.tasks.source_types import common_names, type_change
-from batchloom.tasks.stages.preprocess.foreseen import Foreseen
-from batchloom.tasks.stages.preprocess.slices import Parsed, sample_of, slices_of, to_convert, with_roles
+from batchloom.tasks.stages.preprocess.foreseen import before_history, with_history_columns
+from batchloom.tasks.stages.preprocess.slices import Parsed, slices_of, to_convert, with_roles
 from batchloom.tasks.table.lookups import budget_of, obtain_lookups, read_lookup
 from batchloom.tasks.table.parsed_files import too_many_skipped
 
@@ -55,9 +57,6 @@ class _Work:
     in_order: bool
     chunk_bytes: int
     forced: bool
-    named: list[str] | None
-    """The columns that have rules. None where the inputs end before the answer, so that they cannot give it away."""
-    history: Foreseen
     _replay: Replay | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -77,7 +76,7 @@ class _Outcome(NamedTuple):
     convert: Converter
     made: set[str]
     row_bytes: int
-    """Of the columns that they add."""
+    """The size of a row of the columns that they add."""
     history: Facts | None
 
 
@@ -90,31 +89,26 @@ class _Task:
     most_rows: int
 
 
-def compute(context: Context, folders: Sequence[Sequence[Folder]], wanted: Sequence[bool], in_order: bool) -> int:
-    """Fills the folder of each part of the `wanted` files. Gives the number of blocks that were built."""
+def compute(context: Context, folders: Sequence[Sequence[Folder]]) -> int:
+    """Fill these folders, which go by file and part. A file that is done has none. Gives the number of new blocks."""
     pipeline, sizes, lookups = context.pipeline, context.sizes, obtain_lookups(context, context.forced)
     codes = {each.position: each.code for each in context.surveyed[0].ingredients if each.code}
     calls = {position: Call(position, pipeline.preprocess[position], is_checked=True) for position in codes}
-    named = None if sees_only_the_past(pipeline) else ruled_columns(pipeline)
     steps, kinds = steps_of(pipeline.preprocess, pipeline.source.time), context.types.kinds
-    history = Foreseen.of(pipeline)
-    work = _Work(steps, kinds, lookups, codes, calls, in_order, sizes.chunk_bytes, context.forced, named, history)
+    work = _Work(steps, kinds, lookups, codes, calls, needs_order(pipeline), sizes.chunk_bytes, context.forced)
 
     roles = {each.found.subset: each.found.roles or each.found.source for each in context.surveyed}
-    roles = {subset: own.model_copy(update={"timezone": context.types.zone}) for subset, own in roles.items()}
-    alike: dict[tuple[Layout, str], list[ParsedInput]] = {}
-    for parsed in context.files:
-        alike.setdefault((parsed.layout, parsed.subset), []).append(parsed)
-    files = [(parsed, own) for parsed, own, is_wanted in zip(context.files, folders, wanted, strict=True) if is_wanted]
+    roles = {subset: roles[subset].model_copy(update={"timezone": context.types.zone}) for subset in roles}
+    files = [(parsed, wanted) for parsed, wanted in zip(context.files, folders, strict=True) if wanted]
     if context.types.changed:
         _refuse_changed_rows(work, context.files, roles["train"], context.types.changed)
-    outcomes = _outcomes(work, alike, roles, [(parsed.layout, parsed.subset) for parsed, _ in files])
+    outcomes = _outcomes(context, work, roles, [(parsed.layout, parsed.subset) for parsed, _ in files])
 
     tasks: dict[str, _Task] = {}
-    for parsed, own in files:
+    for parsed, wanted in files:
         outcome = outcomes[parsed.layout, parsed.subset]
         most_rows = max(1, sizes.block_bytes // outcome.row_bytes)
-        for part, folder in zip(parsed.parts, own, strict=True):
+        for part, folder in zip(parsed.parts, wanted, strict=True):
             task = tasks.setdefault(folder.location, _Task([], folder, roles[parsed.subset], {}, most_rows))
             task.outcomes[parsed.layout] = outcome
             # Where the same files come twice, the first time.
@@ -130,62 +124,71 @@ def compute(context: Context, folders: Sequence[Sequence[Folder]], wanted: Seque
 
 
 def _outcomes(
-    work: _Work,
-    alike: dict[tuple[Layout, str], list[ParsedInput]],
-    roles: dict[str, Source],
-    wanted: list[tuple[Layout, str]],
+    context: Context, work: _Work, roles: dict[str, Source], wanted: list[tuple[Layout, str]]
 ) -> dict[tuple[Layout, str], _Outcome]:
-    found = {key: _outcome(work, alike[key], roles[key[1]]) for key in dict.fromkeys(wanted)}
+    """`wanted`: the layouts and the subsets of some files."""
+    alike: dict[tuple[Layout, str], list[ParsedInput]] = {}
+    for parsed in context.files:
+        alike.setdefault((parsed.layout, parsed.subset), []).append(parsed)
+    found = {key: _outcome(context.pipeline, work, alike[key], roles[key[1]]) for key in dict.fromkeys(wanted)}
     if all(found.values()):
         return {key: outcome for key, outcome in found.items() if outcome}
     # No row of these files reaches a function, so another file has to show which columns it gives.
-    if not any(_outcome(work, files, roles[subset]) for (_, subset), files in alike.items()):
+    if not any(_outcome(context.pipeline, work, files, roles[subset]) for (_, subset), files in alike.items()):
         raise InputError(
             "No row is left for the function of [[preprocess]] to be called with.\n"
             "Check each `where` before it. A condition on a missing value is not true."
         )
-    return _outcomes(work, alike, roles, wanted)
+    return _outcomes(context, work, roles, wanted)
 
 
-def _outcome(work: _Work, files: list[ParsedInput], source: Source) -> _Outcome | None:
+def _outcome(pipeline: Pipeline, work: _Work, files: list[ParsedInput], source: Source) -> _Outcome | None:
     """The first rows of which any are left decide."""
-    outcome = None
+    outcome, entries = None, [Entry.of(*each) for each in enumerate(pipeline.history)]
+    for parsed, rows in _first_rows(work, files, source):
+        is_complete = work.replay(rows)
+        rows.faults.settle(source.on_bad_row)
+        if not is_complete:
+            continue
+        chosen = rows.take(np.flatnonzero(rows.kept)[:_SAMPLE_ROWS]).columns
+        sample, history = pa.table({name: arrow.whole(column) for name, column in chosen.items()}), None
+        whole = with_history_columns(sample, entries, rows)
+        convert = _converter(pipeline, work.steps, entries, whole, parsed, rows.source)
+        if entries:
+            layout, history = before_history(convert.layout, pipeline, entries, work.steps, rows)
+            convert = replace(convert, layout=layout)
+        used = rows.made & (convert.wanted | {name for step in work.steps for name in step.reads})
+        size = sum(sample[name].nbytes for name in used) // max(1, len(sample))
+        outcome = _Outcome(convert, rows.made, max(size, 8 * len(used), 1), history)
+        if len(sample):
+            convert.check(sample, parsed.input.name)
+            break
+    return outcome
+
+
+def _first_rows(work: _Work, files: list[ParsedInput], source: Source) -> Iterator[tuple[ParsedInput, Rows]]:
     for parsed in files:
         for _, rows in slices_of(_blocks_of(parsed), work.kinds, work.kinds, source, _FIRST_ROWS):
             stop_if_cancelled()
-            is_complete = work.replay(rows)
-            rows.faults.settle(source.on_bad_row)
-            if is_complete:
-                sample = sample_of(rows, _SAMPLE_ROWS)
-                whole = work.history.with_columns(sample, rows)
-                convert = _with_roles(work, whole, parsed, rows.source)
-                layout, history = work.history.before(convert.layout, work.steps, rows)
-                convert = replace(convert, layout=layout)
-                used = rows.made & (convert.wanted | {name for step in work.steps for name in step.reads})
-                size = sum(sample[name].nbytes for name in used) // max(1, len(sample))
-                outcome = _Outcome(convert, rows.made, max(size, 8 * len(used), 1), history)
-                if len(sample):
-                    convert.check(sample, parsed.input.name)
-                    return outcome
-    return outcome
+            yield parsed, rows
 
 
 def _blocks_of(parsed: ParsedInput) -> list[Parsed]:
     return [Parsed(((0, parsed.input.name), *parsed.sharers), parsed.layout, block) for block in parsed.blocks]
 
 
-def _with_roles(work: _Work, sample: ArrowTable, parsed: ParsedInput, source: Source) -> Converter:
+def _converter(
+    pipeline: Pipeline, steps: list[Step], history: list[Entry], sample: ArrowTable, parsed: ParsedInput, source: Source
+) -> Converter:
     """What gives the answer away is a feature only where it is named as one."""
     input, spare = replace(parsed.input, settings={}), [*parsed.layout.withheld]
-    spare += [name for step in work.steps if step.time and (name := step.entry.as_of)]
+    spare += [name for step in steps if step.time and (name := step.entry.as_of)]
     convert = Converter.of(sample, input, source, spare)
-    if work.named is None:
+    if sees_only_the_past(pipeline):  # the inputs end before the answer, so they cannot give it away
         return convert
-    layout = convert.layout
-    answers = layout.answers
-    origins = with_history(work.steps, work.history.entries, answers)
-    telling = [name for name in origins.sharing(sample.column_names, answers) if name not in answers]
-    telling = [name for name, at in zip(telling, find_columns(telling, work.named), strict=True) if at is None]
+    layout, answers, ruled = convert.layout, convert.layout.answers, ruled_columns(pipeline)
+    sharing = with_history(steps, history, answers).sharing(sample.column_names, answers)
+    telling = [name for name in sharing if name not in answers and find_columns([name], ruled) == [None]]
     if source.features is None and telling and set(map(list_of, layout.columns)) <= {*telling, *answers}:
         raise InputError(
             f"Every column that could be a feature would give the answer away: {listed(list(map(quoted, telling)))}.\n"
@@ -198,19 +201,16 @@ def _with_roles(work: _Work, sample: ArrowTable, parsed: ParsedInput, source: So
 
 def _refuse_changed_rows(work: _Work, files: list[ParsedInput], source: Source, before: dict[str, Kind]) -> None:
     """The first rows that fit the last version's types must come out of the entries as they did with those."""
-    for parsed in files:
-        for _, now in slices_of(_blocks_of(parsed), work.kinds, work.kinds, source, _FIRST_ROWS):
-            changed = {name: kind for name, kind in before.items() if name in now.kinds}
-            for name, kind in changed.items():
-                now.kept = now.kept & ~read_as(now.columns[name], kind, now.source)[1]
-            if not now.kept.any():
-                continue
+    for _, now in _first_rows(work, files, source):
+        changed = {name: kind for name, kind in before.items() if name in now.kinds}
+        for name, kind in changed.items():
+            now.kept = now.kept & ~read_as(now.columns[name], kind, now.source)[1]
+        if now.kept.any():
             was = replace(now, columns=dict(now.columns), kinds=now.kinds | changed, made=set())
             work.replay(was)
             work.replay(now)
-            if (was.kept != now.kept).any() or not all(
-                _spelt(was, name).equals(_spelt(now, name)) for name in was.made & now.made
-            ):
+            differing = (not _spelt(was, name).equals(_spelt(now, name)) for name in was.made & now.made)
+            if (was.kept != now.kept).any() or any(differing):
                 raise type_change({name: (kind, work.kinds[name]) for name, kind in changed.items()})
             return
 
@@ -224,8 +224,8 @@ def _run(work: _Work, task: _Task) -> int:
     draft = Draft(task.folder, work.chunk_bytes)
     blocks = [each.block for each in task.parsed]
     converters = {
-        layout: replace(own.convert, layout=to_convert(own.convert.layout, blocks, own.made, task.source))
-        for layout, own in task.outcomes.items()
+        layout: replace(outcome.convert, layout=to_convert(outcome.convert.layout, blocks, outcome.made, task.source))
+        for layout, outcome in task.outcomes.items()
     }
     wanted = {name for layout in converters for name in common_names(layout.carried, work.kinds).values()}
     wanted |= {name for convert in converters.values() for name in convert.wanted}
@@ -242,13 +242,12 @@ def _run(work: _Work, task: _Task) -> int:
             found.append(facts | {"left_out": counts.tolist(), "joins": rows.joins})
             if sum(len(block["skipped"]) for block in found) > MAX_SKIPPED_ROWS:
                 raise too_many_skipped(rows.faults.file, found)
+        layouts = {layout: outcome.convert.block_layout for layout, outcome in task.outcomes.items()}
         convert, *_, history = next(iter(task.outcomes.values()))
         return facts_of_blocks(found) | {
             "spelt_as_asked": True,
             "in_file": task.parsed[0].layout.in_file if work.calls else (),
-            "layouts": {
-                digest(as_json(layout)): as_json(own.convert.block_layout) for layout, own in task.outcomes.items()
-            },
+            "layouts": {digest(as_json(given)): as_json(layout) for given, layout in layouts.items()},
             # Where nested lists are the only feature, the layout does not name their column.
             "examples": convert.example_shape and list_of(convert.layout.numbers[0]),
             "history": history,

@@ -2,14 +2,14 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from batchloom.core.columns import arrow
-from batchloom.core.columns.arrow import ArrowArray, ArrowTable
+from batchloom.core.columns.arrow import ArrowArray
 from batchloom.core.columns.bad_rows import Faults
 from batchloom.core.columns.blocks import Block, Layout
 from batchloom.core.columns.coding import joined_key, to_coded
@@ -25,7 +25,7 @@ from batchloom.tasks.source_types import common_names
 
 class Parsed(NamedTuple):
     files: tuple[tuple[int, str], ...]
-    """Each after the position of its first row."""
+    """The files that share the block, each after the position of its first row."""
     layout: Layout
     block: StoredBlock
 
@@ -39,38 +39,32 @@ def slices_of(
 
     def form(found: tuple[Parsed, dict[str, ArrowArray]]) -> object:
         (_, layout, block), columns = found
-        return layout, [own.type for own in columns.values()], block.facts["decimal"], is_one_file and id(block)
+        return layout, [column.type for column in columns.values()], block.facts["decimal"], is_one_file and id(block)
 
     for _, alike in groupby(read, form):
         group, tables = zip(*alike, strict=True)
-        columns = (
-            {name: pa.concat_arrays([own[name] for own in tables]) for name in tables[0]} if tables[1:] else tables[0]
-        )
+        columns = tables[0]
+        if len(tables) > 1:
+            columns = {name: pa.concat_arrays([table[name] for table in tables]) for name in columns}
         layout, facts = group[0].layout, group[0].block.facts
         names = common_names(layout.in_file, kinds).values()
         lines = np.concatenate([each.block.lines() for each in group])
-        offsets = np.cumsum([0, *(len(each.block) for each in group)])
+        placed = list(zip(accumulate((len(each.block) for each in group), initial=0), group, strict=False))
         is_sound = np.ones(len(lines), bool)
-        is_sound[
-            [
-                at + row["position"]
-                for each, at in zip(group, offsets, strict=False)
-                for row in each.block.facts["skipped"]
-            ]
-        ] = False
+        is_sound[[first + row["position"] for first, each in placed for row in each.block.facts["skipped"]]] = False
         settled = source.model_copy(update={"missing": (), "decimal": facts["decimal"], "path": ()})
-        starts = [(int(at) + own, name) for each, at in zip(group, offsets, strict=False) for own, name in each.files]
+        starts = [(first + at, name) for first, each in placed for at, name in each.files]
         for start, stop in steps(len(lines), most_rows):
             files = {max(0, at - start): name for at, name in starts if at < stop}
             faults = Faults(files[0], facts["unit"], lines[start:stop].copy, files=files)
             nothing = pa.nulls(stop - start)
-            own = {name: columns[name][start:stop] if name in columns else nothing for name in names}
-            yield layout, Rows(own, {name: kinds[name] for name in columns}, settled, faults, is_sound[start:stop])
+            sliced = {name: columns[name][start:stop] if name in columns else nothing for name in names}
+            yield layout, Rows(sliced, {name: kinds[name] for name in columns}, settled, faults, is_sound[start:stop])
 
 
 def _columns_of(parsed: Parsed, kinds: Mapping[str, Kind], wanted: Collection[str]) -> dict[str, ArrowArray]:
-    names = {own: name for own, name in common_names(parsed.layout.columns, kinds).items() if name in wanted}
-    return {names[own]: column for own, column in parsed.block.columns(list(names)).items()}
+    names = {written: name for written, name in common_names(parsed.layout.columns, kinds).items() if name in wanted}
+    return {names[written]: column for written, column in parsed.block.columns(list(names)).items()}
 
 
 def to_convert(layout: Layout, blocks: Sequence[StoredBlock], made: Collection[str], source: Source) -> Layout:
@@ -78,7 +72,7 @@ def to_convert(layout: Layout, blocks: Sequence[StoredBlock], made: Collection[s
     is_strict = source.on_missing == "error"  # the converter tells the line of a missing value
     numbers = [name for name in dict.fromkeys((*layout.numbers, *layout.targets)) if list_of(name) not in made]
     for matrices in {tuple(map(id, block.matrices.values())): block.matrices for block in blocks}.values():
-        places = find_columns(numbers, [name for own in matrices.values() for name in own])
+        places = find_columns(numbers, [name for names in matrices.values() for name in names])
         numbers = [name for name, at in zip(numbers, places, strict=True) if at is not None]
     ready = set() if is_strict and any(block.facts["missing"] for block in blocks) else set(numbers)
 
@@ -110,24 +104,18 @@ def with_roles(rows: Rows, convert: Converter, in_order: bool) -> Block:
     filtered = rows.left_out_by > 0
     for name in {*layout.dates, *layout.time} - set(layout.time if in_order else ()):
         columns[name] = arrow.with_nulls(columns[name], filtered)
-    faults = _FaultsBut(**{own.name: getattr(rows.faults, own.name) for own in fields(Faults)}, excused=~rows.kept)
+    found = {each.name: getattr(rows.faults, each.name) for each in fields(Faults)}
+    faults = _FaultsBut(**found, excused=~rows.kept)
     source = rows.source.model_copy(update={"kinds": rows.kinds})
     untyped = frozenset(name for name, kind in rows.kinds.items() if kind not in TEXTS)
     table = pa.table(columns or {"": pa.nulls(len(rows))})
     block = replace(convert, source=source, untyped=untyped)(table, faults)
     if in_order and layout.series and filtered.any():
         is_bad = faults.mask(len(rows)) & ~filtered
-        keys = [
-            to_coded(arrow.with_nulls(arrow.whole(columns[name]), is_bad), source) for name in layout.series_columns
-        ]
-        block = replace(block, texts=block.texts | {layout.series_key: joined_key(keys)})
+        parts = (arrow.with_nulls(arrow.whole(columns[name]), is_bad) for name in layout.series_columns)
+        key = joined_key([to_coded(part, source) for part in parts])
+        block = replace(block, texts=block.texts | {layout.series_key: key})
     return block
-
-
-def sample_of(rows: Rows, count: int) -> ArrowTable:
-    """Some of the rows that are left, if there are any."""
-    chosen = arrow.from_numpy(np.flatnonzero(rows.kept)[:count])
-    return pa.table({name: arrow.whole(column.take(chosen)) for name, column in rows.columns.items()})
 
 
 @dataclass
