@@ -2,6 +2,7 @@
 
 import operator
 import os
+from collections import defaultdict
 
 import numpy as np
 
@@ -9,9 +10,13 @@ from batchloom.core.errors import InputError
 from batchloom.core.settings.preprocess import entry_name
 from batchloom.core.urls import without_secrets
 from batchloom.core.wording import counted, listed, quoted
+from batchloom.storage.groups import Facts
 from batchloom.tasks.context import Context
 from batchloom.tasks.facts import FAILS_WHERE
 from batchloom.tasks.plans.plan import Plan, as_plan, constant, joined
+
+_FEWEST_MISSES = 0.01  # as a share of the rows: a few stray keys are only counted
+_MANY_KEYS = 10
 
 
 def left_out_by_where(context: Context) -> Plan:
@@ -25,7 +30,10 @@ def left_out_by(context: Context) -> Plan:
         return constant(len(context.table), np.uint8(0))
     none = np.min_scalar_type(len(context.pipeline.preprocess)).type(0)
     return joined(
-        [as_plan(own.array("left_out_by")) if "left_out_by" in own else constant(len(own), none) for own in blocks]
+        [
+            as_plan(block.array("left_out_by")) if "left_out_by" in block else constant(len(block), none)
+            for block in blocks
+        ]
     )
 
 
@@ -34,11 +42,10 @@ def without_filtered(context: Context, usable: Plan) -> Plan:
     facts = [block.facts for _, block in context.table.blocks()] if context.pipeline.preprocess else []
     filtered: dict[int, int] = {}
     for position, entry in enumerate(context.pipeline.preprocess):
-        if entry.where and (count := sum(own["left_out"][position] for own in facts)):
+        if entry.where and (count := sum(block["left_out"][position] for block in facts)):
             filtered[position] = count
         elif entry.join:
-            joins = [own["joins"][str(position)] for own in facts if str(position) in own["joins"]]
-            _tell_of_join(context, position, os.path.basename(without_secrets(entry.join)), joins)
+            _tell_of_join(context, position, facts)
     if not filtered:
         return usable
     failed = context.planner.hold(left_out_by(context))
@@ -52,15 +59,34 @@ def without_filtered(context: Context, usable: Plan) -> Plan:
     return usable
 
 
-def _tell_of_join(context: Context, position: int, table: str, joins: list[tuple[int, int, str | None]]) -> None:
-    """`joins`: for each block, as in `Rows.joins`."""
-    if not (count := sum(unmatched for _, unmatched, _ in joins)):
+def _tell_of_join(context: Context, position: int, blocks: list[Facts]) -> None:
+    """Few matches are no doubt by themselves, as with a table of holidays. Keys that are written otherwise are one."""
+    entry, looked_up, count, first = context.pipeline.preprocess[position], 0, 0, None
+    rows_by_key = defaultdict[str, float](float)  # estimated from each block's sample
+    for block in (block for block in blocks if str(position) in block["joins"]):
+        rows, unmatched, key = block["joins"][str(position)]
+        looked_up, count, first = looked_up + rows, count + unmatched, first or key
+        for key in filter(None, sample := block["unmatched_keys"].get(str(position), ())):
+            rows_by_key[key] += unmatched / len(sample)
+    if not count:
         return
-    key = next(key for _, _, key in joins if key)
-    context.notes.unmatched[f"{table} (entry {position + 1})"] = f"{counted(count, 'row')}, the first with {key}"
-    if count == sum(looked_up for looked_up, _, _ in joins):
-        context.remark(
-            "unmatched-rows",
-            f"{entry_name(position)} found no match for any of {counted(count, 'row')}. The first has {key}. "
-            "Check that both tables write their keys alike.",
-        )
+    place, table = entry_name(position), os.path.basename(without_secrets(str(entry.join)))
+    context.notes.unmatched[f"{table} (entry {position + 1})"] = f"{counted(count, 'row')}, the first with {first}"
+    if count == looked_up:
+        found = f"{place} found no match for any of {counted(count, 'row')}. The first has {first}."
+        context.remark("unmatched-rows", f"{found} Check that both tables write their keys alike.")
+    elif count >= _FEWEST_MISSES * looked_up:
+        # Imported here since they bring in Arrow.
+        from batchloom.core.expressions.joining import told_key
+        from batchloom.tasks.table.lookups import obtain_lookups, read_lookup
+
+        alike = read_lookup(obtain_lookups(context)[position]).look_alikes(list(rows_by_key))
+        lost = round(sum(rows_by_key[key] for key in alike))
+        if lost > looked_up - count or (len(alike) >= _MANY_KEYS and 2 * lost > count):
+            ours, theirs = (told_key(entry.on, key) for key in next(iter(alike.items())))
+            context.remark(
+                "unmatched-rows",
+                f"{place} found no match for {count:,} of {looked_up:,} rows. About {lost:,} of them would match but "
+                f"for letter case or leading zeros: a row has {ours}, and {table} has {theirs}. "
+                "Write the keys alike, or derive them with lower() or lpad() first.",
+            )

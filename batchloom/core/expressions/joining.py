@@ -1,6 +1,7 @@
 """A left join, on keys that are matched by their text."""
 
 import json
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -30,6 +31,7 @@ from batchloom.core.wording import nearest, quoted
 AS_OF = ITEM_SEPARATOR  # the name of a joined table's column of times
 
 _FEW_ROWS = 100  # as when serving, where no index is worth building
+_SAMPLED_KEYS = 32
 _MOST_SLOTS_A_KEY = 4
 _SEARCH_COST = 8  # of a binary search, in keys put into a hash table
 _KINDS, _HAS_FLOATS = b"kinds", b"has_floats"  # in the metadata of a joined table
@@ -42,6 +44,7 @@ _ONE_DATE = (
 )
 # A float has no spelling, so it matches its value in any.
 _ONE_FRACTION = ((rf"(\.\d*[1-9])0+({ITEM_SEPARATOR}|$)", r"\1\2"),)
+_NO_LEADING_ZEROS = ((rf"(^|{ITEM_SEPARATOR})0+(\d)", r"\1\2"),)
 
 _Rewrites = tuple[tuple[str, str], ...]
 
@@ -81,7 +84,10 @@ def lookup_of(rows: Rows, position: int, entry: Entry, as_written: Collection[st
     if entry.on_repeat == "error" and (differs := is_repeat & ~_as_the_next(table)).any():
         at = int(differs.argmax())
         first, second = map(rows.faults.place, order[at : at + 2].to_pylist())
-        key = [_told(keys, table[""][at].as_py()), *(f"{entry.as_of} = {table[AS_OF][at]}" for _ in list(placing)[1:])]
+        key = [
+            told_key(keys, table[""][at].as_py()),
+            *(f"{entry.as_of} = {table[AS_OF][at]}" for _ in list(placing)[1:]),
+        ]
         by_time = "" if entry.as_of else "If they hold from different times, name the column of those times in as_of. "
         raise InputError(
             f"{place}: {file} has {', '.join(filter(None, key))} twice, with other values: "
@@ -184,6 +190,16 @@ class Lookup:
             places = arrow.with_nulls(places, ~arrow.is_true(pc.equal(known.take(places), wanted)))
         return (places if order is None else order.take(places)).take(encoded.indices)
 
+    def look_alikes(self, keys: Sequence[str]) -> dict[str, str]:
+        """For keys that the table lacks, one of its keys that differs only in letter case or in leading zeros."""
+        given, known = arrow.strings(keys), arrow.whole(self.table.column(0))
+        loose_given, loose_known = (_rewritten(pc.utf8_lower(texts), _NO_LEADING_ZEROS) for texts in (given, known))
+        is_near = pc.is_in(loose_known, value_set=loose_given)
+        near = known.filter(is_near)
+        found = near.take(pc.index_in(loose_given, value_set=loose_known.filter(is_near))).to_pylist()
+        exact = set(near.to_pylist())
+        return {key: other for key, other in zip(keys, found, strict=True) if other and key not in exact}
+
     def _in_order(self, rewrites: _Rewrites) -> tuple[ArrowArray, ArrowArray | None]:
         """The keys in one spelling, and where that has changed their order, the row of each."""
         if rewrites not in self._by_rewrites:
@@ -233,13 +249,14 @@ def join(rows: Rows, lookup: Lookup, position: int, entry: Entry) -> None:
         column = pa.DictionaryArray.from_arrays(places, arrow.whole(lookup.table[name]), safe=False)
         rows.put(name, column, lookup.kinds.get(name))
 
-    unmatched, first = arrow.is_null(places) & rows.kept, None
-    if unmatched.any():
-        row = int(unmatched.argmax())
-        key = key_text([arrow.whole(column.slice(row, 1)) for column in keys], place)[0].as_py() if keys else ""
-        when = [f"the time {str(times[row]).removesuffix('.000000')}"] if entry.as_of else []
-        first = "no key" if key is None else " and ".join(filter(None, [_told(names, key), *when]))
-    rows.joins[position] = int(np.count_nonzero(rows.kept)), int(np.count_nonzero(unmatched)), first
+    unmatched, first = np.flatnonzero(arrow.is_null(places) & rows.kept), None
+    if len(unmatched):
+        some = arrow.from_numpy(unmatched[:: math.ceil(len(unmatched) / _SAMPLED_KEYS)])
+        texts = key_text([arrow.whole(column.take(some)) for column in keys], place).to_pylist() if keys else [""]
+        when = [f"the time {str(times[unmatched[0]]).removesuffix('.000000')}"] if entry.as_of else []
+        first = "no key" if texts[0] is None else " and ".join(filter(None, [told_key(names, texts[0]), *when]))
+        rows.unmatched_keys[position] = texts
+    rows.joins[position] = int(np.count_nonzero(rows.kept)), len(unmatched), first
 
 
 def _has_floats(keys: Sequence[ArrowArray]) -> bool:
@@ -283,5 +300,5 @@ def _comparable(column: ArrowArray, place: str) -> ArrowArray:
     return column.cast(pa.string()) if pa.types.is_null(column.type) else column
 
 
-def _told(names: Sequence[str], key: str) -> str:
+def told_key(names: Sequence[str], key: str) -> str:
     return ", ".join(f"{name} = {shown(part)}" for name, part in zip(names, key.split(ITEM_SEPARATOR), strict=False))

@@ -33,6 +33,8 @@ class Rows:
     """The columns that an entry has added or replaced."""
     joins: dict[int, tuple[int, int, str | None]] = field(default_factory=dict)
     """By entry: the rows that it looked up, those that found no match, and the first such key."""
+    unmatched_keys: dict[int, list[str | None]] = field(default_factory=dict)
+    """By entry: the keys of a few of the rows without a match, evenly spread over them."""
 
     def __post_init__(self) -> None:
         self.left_out_by = np.zeros(len(self), np.uint16)

@@ -239,7 +239,8 @@ def _run(work: _Work, task: _Task) -> int:
             counts = np.bincount(rows.left_out_by, minlength=work.steps[-1].position + 2 if work.steps else 1)[1:]
             left_out_by = rows.left_out_by.astype(np.min_scalar_type(len(counts)))
             facts = store_block(draft, len(found), block, {"left_out_by": left_out_by} if counts.any() else {})
-            found.append(facts | {"left_out": counts.tolist(), "joins": rows.joins})
+            facts |= {"left_out": counts.tolist(), "joins": rows.joins, "unmatched_keys": rows.unmatched_keys}
+            found.append(facts)
             if sum(len(block["skipped"]) for block in found) > MAX_SKIPPED_ROWS:
                 raise too_many_skipped(rows.faults.file, found)
         layouts = {layout: outcome.convert.block_layout for layout, outcome in task.outcomes.items()}

@@ -80,6 +80,28 @@ def test_a_join_that_matches_no_row_is_a_doubt_and_one_that_matches_some_is_coun
     )
 
 
+@pytest.mark.parametrize(
+    ("known", "keys", "evidence"),
+    [
+        (["A1", "A2", "7"], ["a1", "a2", "7"], '2 of 3 rows. About 2 .* id = "a1", and other.csv has id = "A1"'),
+        ([f"{n:03}" for n in range(300)], range(300), '100 of 300 rows.* id = "0", and other.csv has id = "000"'),
+    ],
+    ids=["case", "zeros"],
+)
+def test_a_join_that_misses_by_the_spelling_of_its_keys_is_a_doubt(tmp_path, on_text, known, keys, evidence):
+    (tmp_path / "other.csv").write_text("id,b\n" + "".join(f"{key},7\n" for key in known))
+    text = "id,a\n" + "".join(f"{key},5\n" for key in keys)
+    with pytest.raises(InputError, match=f"{evidence}.*unmatched-rows"):
+        on_text(text, {"join": tmp_path / "other.csv", "on": "id"}, ignore="id")
+
+
+def test_a_join_with_a_short_list_is_no_doubt_however_few_rows_it_matches(tmp_path, on_text):
+    (tmp_path / "blocked.csv").write_text("id,b\nk3,1\nK4,1\nz,1\n")
+    entries = {"join": tmp_path / "blocked.csv", "on": "id"}, {"derive": {"b": "coalesce(b, 0)"}}
+    store = on_text("id,a\n" + "".join(f"k{n},{n}\n" for n in range(30)), *entries, ignore="id")
+    assert (store.warnings, store.x()[:, 1].sum()) == ("", 1)
+
+
 SIZED = "import pyarrow as pa\ndef f(t, api_key):\n    return t.append_column('n', pa.array([len(api_key)] * len(t)))\n"
 
 
