@@ -11,9 +11,9 @@ from sklearn.utils.class_weight import compute_sample_weight
 import batchloom
 from batchloom import InputError
 from batchloom.cli import main
-from tests.fields.payments import payments, published, whole
 from tests.reading.stores import overwrite
 from tests.support import TINY, run, write_csv
+from tests.support.payments import payments, published, whole
 
 FRAME = payments()
 

@@ -9,8 +9,8 @@ from sklearn.preprocessing import MinMaxScaler, MultiLabelBinarizer, QuantileTra
 import batchloom
 from batchloom import InputError
 from batchloom.tasks.context import Sizes
-from tests.fields.payments import COLUMNS, payments, published, whole
 from tests.support import TINY, run, write_csv
+from tests.support.payments import COLUMNS, payments, published, whole
 
 FRAME = payments()
 SMALL = Sizes(block_bytes=4000, chunk_bytes=1500, fan_out=3)

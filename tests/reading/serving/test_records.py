@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import batchloom
-from tests.fields.payments import payments, published, records
 from tests.support import run, write_csv
+from tests.support.payments import payments, published, records
 
 RECORD = records(payments(1))[0]
 MIXED = {

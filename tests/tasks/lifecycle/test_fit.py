@@ -9,8 +9,8 @@ import pytest
 import batchloom
 from batchloom import InputError
 from batchloom.tasks.engine.runner import Runner
-from tests.fields.payments import COLUMNS, payments, published, whole
 from tests.support import pipeline_in, run, write_csv
+from tests.support.payments import COLUMNS, payments, published, whole
 
 FIRST = payments(200)
 LATER = payments(100, seed=1).assign(amount=1e4, age=5.0)

@@ -10,8 +10,8 @@ import pytest
 
 import batchloom
 from batchloom import InputError
-from tests.fields.payments import payments, published, records, whole
 from tests.support import run, write_csv
+from tests.support.payments import payments, published, records, whole
 
 FRAME = payments(300)
 
