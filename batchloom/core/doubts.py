@@ -18,6 +18,7 @@ DOUBTS = (
     "joined-files",
     "label-as-feature",
     "literal-secret",
+    "look-alike-categories",
     "look-alike-classes",
     "lost-rows",
     "many-classes",

@@ -2,67 +2,46 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from importlib import import_module
 from typing import Any
 
 from batchloom.core.settings import Source
 from batchloom.storage.sources.files import open_raw, restat
 from batchloom.storage.sources.formats import FORMATS, refuse_other_keys
 from batchloom.storage.sources.inputs import find_inputs
-from batchloom.storage.sources.reader import BLOCK_BYTES, SAMPLE_CELLS, File, Input, Part, Reader, Scan
+from batchloom.storage.sources.reader import BLOCK_BYTES, SAMPLE_CELLS, File, Input, Opened, Reader, Scan
 
-__all__ = [
-    "BLOCK_BYTES",
-    "File",
-    "Input",
-    "Part",
-    "Scan",
-    "examples_in",
-    "find_inputs",
-    "open_raw",
-    "peek",
-    "reader_of",
-    "release_memory",
-    "restat",
-    "sample",
-    "scan",
-    "scan_each",
-]
+__all__ = ["File", "find_inputs", "open_raw", "restat"]
 
 
-def reader_of(input: Input, source: Source) -> Reader:
-    if source.unpivot:
-        from batchloom.storage.sources import wide
-
-        return wide
-    return FORMATS[input.format].reader
+def _reader_of(input: Input, source: Source) -> Reader:
+    return import_module(f"{__name__}.wide") if source.unpivot else FORMATS[input.format].reader
 
 
-def peek(input: Input, source: Source) -> None:
-    """Raise the errors that can be known from the head of the input, before the long work."""
+def peek(input: Input, source: Source) -> Opened | None:
+    """Raises the errors that can be known from the start of the input, before the long work."""
     refuse_other_keys(source, input.format, input.location)
-    reader_of(input, source).peek(input, source)
+    return _reader_of(input, source).open_input(input, source)
 
 
 def scan(input: Input, source: Source, block_bytes: int = BLOCK_BYTES) -> Scan:
-    """Cut the input into parts, whose blocks hold about `block_bytes` of parsed data each."""
-    refuse_other_keys(source, input.format, input.location)
-    return reader_of(input, source).scan(input, source, block_bytes)
+    """Cuts the input into parts, whose blocks hold about `block_bytes` of parsed data each."""
+    return Scan.of(peek(input, source), block_bytes)
 
 
 def scan_each(inputs: Sequence[Input], source: Source, block_bytes: int = BLOCK_BYTES) -> Iterator[Scan]:
-    """As `scan` would give them, for small inputs of one format. Their parts are for this process alone."""
-    refuse_other_keys(source, inputs[0].format, inputs[0].location)
-    reader = reader_of(inputs[0], source)
-    if FORMATS[inputs[0].format].module == "text.delimited" and not source.unpivot:
-        from batchloom.storage.sources.text import alike
+    """Scans small inputs of one format, which may then share blocks. Their parts are for this process alone."""
+    if FORMATS[inputs[0].format].module != "text.delimited" or source.unpivot:
+        return (scan(input, source, block_bytes) for input in inputs)
+    from batchloom.storage.sources.text import alike
 
-        yield from alike.scan_each(inputs, source, block_bytes)
-    else:
-        yield from (reader.scan(input, source, block_bytes) for input in inputs)
+    refuse_other_keys(source, inputs[0].format, inputs[0].location)
+    return alike.scan_each(inputs, source, block_bytes)
 
 
 def sample(input: Input, source: Source, cells: int = SAMPLE_CELLS) -> Any:
-    return reader_of(input, source).sample(input, source, cells)
+    """The first rows as an Arrow table of about so many cells, or None if the input is no table or has no rows."""
+    return _reader_of(input, source).sample(input, source, cells) if FORMATS[input.format].is_table else None
 
 
 def examples_in(input: Input, source: Source) -> str:

@@ -1,25 +1,41 @@
-"""Source files, local or at a URL: what they are, and their bytes."""
+"""Source files, local or at a URL: what they are, and their bytes. A compressed one is known by its first bytes."""
 
+import bz2
+import gzip
 import io
 import json
+import lzma
 import os
+import re
 import stat
-from collections.abc import Iterator, Sequence
+import sys
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import IO, BinaryIO, Self
+from typing import IO, Any, BinaryIO, Self
 
 import xxhash
 
 from batchloom.core.errors import InputError
+from batchloom.core.limits import ALWAYS_UNPACKED_BYTES, MAX_UNPACKING_RATIO
 from batchloom.core.urls import is_url, without_secrets
+from batchloom.core.wording import byte_size, counted, listed, quoted
 from batchloom.storage.fs.remote import file_system, open_url, requests_to
-from batchloom.storage.sources import packing
-from batchloom.storage.sources.packing import check_decompressed_size as check_decompressed_size
-from batchloom.storage.sources.packing import damaged as damaged
 from batchloom.storage.sources.reader import File
 
 _ESTIMATE_BYTES = 4 << 20
 _CONTENT_TAGS = ("ETag", "etag", "md5Hash", "Content-MD5", "Digest", "generation", "mtime", "LastModified", "created")
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+COMPRESSED_SUFFIX = re.compile(r"\.(gz|bz2|xz|zstd?|zip)$")
+
+_MARK_BYTES = 10
+_BESIDE_THE_DATA = re.compile(r"__MACOSX/.*|(.*/)?(\..*|readme.*|licen[cs]e.*|.*\.(names|md|pdf|html)|)", re.IGNORECASE)
+_DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile, UnicodeDecodeError)
 
 
 class Converted(str):
@@ -64,7 +80,6 @@ def stat_together(locations: Sequence[str]) -> File:
 
 
 def open_raw(location: str) -> BinaryIO:
-    """The bytes as they are stored."""
     if isinstance(location, Converted):
         return io.BytesIO(location.content)
     with _explained(location):
@@ -73,33 +88,44 @@ def open_raw(location: str) -> BinaryIO:
 
 def is_compressed(location: str) -> bool:
     with open_raw(location) as file:
-        return packing.opener_for(file.read(packing.MARK_BYTES)) is not None
+        return decompressed(file, location) is not file
 
 
 @contextmanager
 def open_decompressed(location: str) -> Iterator[BinaryIO]:
-    """The content. That of a packed file can only be read from the start."""
+    """Opens a file's content. That of a compressed file can only be read from the start."""
     with open_raw(location) as file:
-        yield unpacked(file, location)
+        yield decompressed(file, location)
 
 
-def unpacked(file: BinaryIO, location: str) -> BinaryIO:
-    opener = packing.opener_for(file.read(packing.MARK_BYTES))
+def decompressed(file: BinaryIO, location: str) -> BinaryIO:
+    head = file.read(_MARK_BYTES)
     file.seek(0)
-    return io.BufferedReader(packing.Unpacked(file, without_secrets(location), opener)) if opener else file
+    opener = next((opener for mark, opener in _OPENERS.items() if re.match(mark, head)), None)
+    return io.BufferedReader(_Decompressed(file, without_secrets(location), opener)) if opener else file
+
+
+@contextmanager
+def open_archive(location: str, name: str) -> Iterator[zipfile.ZipFile]:
+    with open_raw(location) as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                yield archive
+        except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
+            raise damaged(name, error) from None
 
 
 def decompressed_size(file: File) -> float:
-    """For a packed file, an estimate from its start."""
+    """The size of a file's content, which for a large file is estimated from its start."""
     with open_raw(file.location) as raw:
-        head = unpacked(raw, file.location).read(_ESTIMATE_BYTES)
+        head = decompressed(raw, file.location).read(_ESTIMATE_BYTES)
         return len(head) * file.size / max(1, raw.tell()) if len(head) == _ESTIMATE_BYTES else len(head)
 
 
 def refuse_compressed(location: str) -> None:
-    """For a format that is not read from its start to its end."""
+    """A format that is not read from its start to its end cannot be decompressed as a stream."""
     if is_compressed(location):
-        raise InputError(f"{without_secrets(location)} is packed, and its format cannot be read so.\nUnpack it first.")
+        raise InputError(f"{without_secrets(location)} is compressed, which its format cannot be.\nUnpack it first.")
 
 
 def move_to(stream: IO[bytes], offset: int) -> None:
@@ -122,10 +148,80 @@ def check_stored_size(location: str, declared: int) -> None:
 
 @contextmanager
 def _explained(location: str) -> Iterator[None]:
-    """Faults that no retry mends. The library's own words are dropped, since they may hold a URL's secret."""
+    """No retry mends these faults. The library's words are dropped, since they may hold a URL's secret."""
     try:
         yield
     except (FileNotFoundError, NotADirectoryError):
         raise InputError(f"{without_secrets(location)} does not exist.\nCheck the path.") from None
     except PermissionError:
         raise InputError(f"{without_secrets(location)} may not be read.\nCheck its permissions.") from None
+
+
+def _only_member(file: BinaryIO, name: str) -> Any:
+    archive = zipfile.ZipFile(file)
+    members = [member for member in archive.infolist() if not _BESIDE_THE_DATA.fullmatch(member.filename)]
+    if len(members) != 1:
+        names = listed([quoted(member.filename) for member in members], most=4)
+        raise InputError(
+            f"{name} holds {counted(len(members), 'data file')}{names and ': ' + names}, and a ZIP archive is read "
+            "only if it holds one.\nUnpack it, and give the files or their folder."
+        )
+    if members[0].header_offset < 0:
+        raise zipfile.BadZipFile("its list of files is wrong")
+    try:
+        return archive.open(members[0])
+    except RuntimeError:
+        raise InputError(f"{name} is encrypted, or compressed by an unusual method.\nUnpack it first.") from None
+
+
+_Opener = Callable[[BinaryIO, str], Any]
+_OPENERS: dict[bytes, _Opener] = {
+    rb"\x1f\x8b": lambda file, _: gzip.GzipFile(fileobj=file),
+    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": lambda file, _: bz2.BZ2File(file),
+    rb"\xfd7zXZ\0": lambda file, _: lzma.LZMAFile(file),  # noqa: SIM115
+    rb"\x28\xb5\x2f\xfd|P\*M\x18": lambda file, _: zstd.ZstdFile(file),
+    rb"PK(\x03\x04|\x05\x06)": _only_member,
+}
+
+
+def check_decompressed_size(size: int, stored: int, name: str) -> None:
+    if size > max(ALWAYS_UNPACKED_BYTES, MAX_UNPACKING_RATIO * stored):
+        raise InputError(
+            f"{name} decompresses from {byte_size(stored)} to {byte_size(size)}, "
+            f"and the limit is {MAX_UNPACKING_RATIO} times the compressed size.\nIf that is right, unpack it first."
+        )
+
+
+def damaged(name: str, fault: object) -> InputError:
+    cause = str(fault).partition("\n")[0].rstrip(". ") or "it ends early"
+    return InputError(f"{name} is cut short or damaged: {cause}.\nCopy or save it again.")
+
+
+def is_about_content(error: OSError) -> bool:
+    """Libraries report bad data as an OSError without a number. Those of the system and the network have one."""
+    return error.errno is None and type(error) in (OSError, gzip.BadGzipFile)
+
+
+class _Decompressed(io.RawIOBase):
+    def __init__(self, file: BinaryIO, name: str, opener: _Opener) -> None:
+        self._file, self._name, self._opener = file, name, opener
+        self._content: Any = None
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            self._content = self._content or self._opener(self._file, self._name)
+            count: int = self._content.readinto(memoryview(buffer)[: 1 << 20])
+        except (*_DAMAGE, NotImplementedError, OSError) as error:
+            if isinstance(error, OSError) and not is_about_content(error):
+                raise
+            raise damaged(self._name, error) from None
+        self._position += count
+        check_decompressed_size(self._position, self._file.tell(), self._name)
+        return count

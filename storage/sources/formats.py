@@ -4,31 +4,19 @@ import re
 from dataclasses import dataclass
 from importlib import import_module
 from types import ModuleType
-from typing import BinaryIO, cast
+from typing import BinaryIO
 
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Source
 from batchloom.core.urls import without_secrets
 from batchloom.core.wording import nearest, quoted
-from batchloom.storage.sources import packing
-from batchloom.storage.sources.files import open_raw, unpacked
+from batchloom.storage.sources.files import COMPRESSED_SUFFIX, decompressed, open_raw
 from batchloom.storage.sources.reader import Match, Reader
 
 IMAGES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm", ".pbm")
 
-_ALWAYS = (
-    "path",
-    "format",
-    "label",
-    "classes",
-    "target",
-    "missing",
-    "on_missing",
-    "on_bad_row",
-    "spelt",
-    "entries",
-    "as_written",
-)
+_OF_ANY_FORMAT = ("path", "format", "label", "classes", "target", "missing", "on_missing", "on_bad_row")
+_INTERNAL = ("spelt", "entries", "as_written")
 _ROLES = ("time", "series", "features", "ignore", "categorical", "carry", "weight")
 _COLUMNS = (*_ROLES, "future", "static", "columns", "time_format", "century_start", "timezone")
 _TABLE = (*_COLUMNS, "unpivot")
@@ -55,23 +43,24 @@ _LIBSVM = (
 @dataclass(frozen=True)
 class Format:
     module: str
-    """In this package, and imported once it is needed. It is a `Reader`, unless one of the two flags below is set."""
+    """It is in this package, and imported once it is needed. It is a `Reader`, unless the format holds arrays."""
     keys: tuple[str, ...]
     suffixes: tuple[str, ...] = ()
     begins: bytes | None = None
     """A regular expression for the start of the content."""
     holds_arrays: bool = False
     """The module has a function `arrays(location)`. A label or a target as text then names a file or an array."""
-    yields_tables: bool = False
-    """The module is a `Batched`."""
 
     def load(self) -> ModuleType:
         return import_module(f"{__package__}.{self.module}")
 
     @property
     def reader(self) -> Reader:
-        shared = "arrays.reader" if self.holds_arrays else "batched.reader" if self.yields_tables else None
-        return cast(Reader, import_module(f"{__package__}.{shared or self.module}"))
+        return import_module(f"{__package__}.arrays.reader") if self.holds_arrays else self.load()
+
+    @property
+    def is_table(self) -> bool:
+        return "unpivot" in self.keys
 
 
 FORMATS = {
@@ -79,11 +68,11 @@ FORMATS = {
     "tsv": Format("text.delimited", _TEXT),
     "whitespace": Format("text.delimited", _TEXT),
     "parquet": Format("parquet", _TABLE, (".parquet", ".pq"), rb"PAR1"),
-    "arrow": Format("batched.ipc", _TABLE, (".arrow", ".arrows", ".feather", ".ipc"), _ARROW, yields_tables=True),
-    "jsonl": Format("batched.json_lines", _ENCODED, (".jsonl", ".ndjson"), yields_tables=True),
-    "json": Format("batched.json_lines", _ENCODED, (".json",), _JSON, yields_tables=True),
-    "arff": Format("batched.arff", _ENCODED, (".arff",), _ARFF, yields_tables=True),
-    "excel": Format("batched.workbooks", (*_LAID_OUT, "sheet"), (".xlsx", ".xlsm", ".xlsb", ".ods"), _WORKBOOK),
+    "arrow": Format("ipc", _TABLE, (".arrow", ".arrows", ".feather", ".ipc"), _ARROW),
+    "jsonl": Format("text.json_lines", _ENCODED, (".jsonl", ".ndjson")),
+    "json": Format("text.json_lines", _ENCODED, (".json",), _JSON),
+    "arff": Format("text.arff", _ENCODED, (".arff",), _ARFF),
+    "excel": Format("workbooks", (*_LAID_OUT, "sheet"), (".xlsx", ".xlsm", ".xlsb", ".ods"), _WORKBOOK),
     "images": Format("images", ("series", "carry", "weight", "resize", "mode"), IMAGES, _IMAGE),
     "libsvm": Format(
         "text.libsvm",
@@ -108,13 +97,13 @@ def format_of(match: Match, given: str | None = None) -> str:
     if given is not None or match.is_zarr:
         return given or "zarr"
     for key, candidate in FORMATS.items():
-        if packing.SUFFIX.sub("", name.lower()).endswith(candidate.suffixes):
+        if COMPRESSED_SUFFIX.sub("", name.lower()).endswith(candidate.suffixes):
             return key
     with open_raw(match.location) as file:
         # Some formats are ZIP archives themselves, so the stored bytes are asked first.
         stored = _by_content(file)
         file.seek(0)
-        return stored or _by_content(unpacked(file, match.location)) or "csv"
+        return stored or _by_content(decompressed(file, match.location)) or "csv"
 
 
 def _by_content(file: BinaryIO) -> str | None:
@@ -125,7 +114,7 @@ def _by_content(file: BinaryIO) -> str | None:
 def refuse_other_keys(source: Source, format_name: str, location: str) -> None:
     """No key is accepted and then ignored."""
     for key, value in source.model_dump(mode="json", exclude_defaults=True).items():
-        if key not in (*_ALWAYS, *FORMATS[format_name].keys):
+        if key not in (*_OF_ANY_FORMAT, *_INTERNAL, *FORMATS[format_name].keys):
             raise InputError(
                 f"source.{key} = {quoted(value)} has no effect on {without_secrets(location)}, "
                 f"whose format is {quoted(format_name)}.\nRemove it, or set source.format if the file is another."

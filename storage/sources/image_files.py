@@ -26,7 +26,7 @@ _ON_ITS_SIDE = (5, 6, 7, 8)
 
 
 class UnreadableError(Exception):
-    """With the cause and the fix."""
+    """An image cannot be used. The arguments are the cause and the fix."""
 
 
 def image_inputs(matches: Sequence[Match], settings: dict[str, Any]) -> list[Input]:
@@ -50,13 +50,13 @@ def image_inputs(matches: Sequence[Match], settings: dict[str, Any]) -> list[Inp
 
 def _input(group: dict[str, tuple[Match, str]], settings: dict[str, Any]) -> Input:
     matches, folders = zip(*group.values(), strict=True)
-    own, first = {**settings, "names": list(group), "folders": list(folders)}, matches[0]
+    settings, first = {**settings, "names": list(group), "folders": list(folders)}, matches[0]
     files = (stat_together([match.location for match in matches]),)
-    return Input(first.root or first.location.rpartition("/")[0], "images", files, own, root=first.root)
+    return Input(first.root or first.location.rpartition("/")[0], "images", files, settings, root=first.root)
 
 
 def _as_text(path: str) -> str:
-    """Without a URL's secrets, and without the bytes of a file's name that are not UTF-8."""
+    """Takes out a URL's secrets, and escapes the bytes of a file's name that are not UTF-8."""
     return without_secrets(path).encode(errors="backslashreplace").decode()
 
 
@@ -70,7 +70,7 @@ def _of_the_first(matches: Sequence[Match]) -> dict[str, Any]:
 
 
 def upright_size(image: Any) -> tuple[int, int]:
-    """Height and width."""
+    """The height and the width, once the image is turned as its EXIF data says."""
     is_turned = image.format != "TIFF" and image.getexif().get(_EXIF_ORIENTATION) in _ON_ITS_SIDE  # Pillow turns a TIFF
     return (image.width, image.height) if is_turned else (image.height, image.width)
 
@@ -102,7 +102,7 @@ def opened(location: str) -> Iterator[Any]:
 
 
 def class_folders(matches: Sequence[Match]) -> tuple[list[str], str | None]:
-    """That of each image, and a doubt where the classes may as well lie further down.
+    """The folder that names each image's class, and a doubt where the classes may as well lie further down.
 
     It is the first below the path, as in torchvision's ImageFolder, unless all share it or it names a subset.
     """

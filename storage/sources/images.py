@@ -1,12 +1,14 @@
 """The reader of images. Each input is a group of them, with the columns `file` and `folder`."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from PIL import Image, ImageOps
 
 from batchloom.core.cancellation import stop_if_cancelled
 from batchloom.core.columns import arrow
@@ -19,7 +21,7 @@ from batchloom.core.settings import Source
 from batchloom.core.urls import without_secrets
 from batchloom.core.wording import byte_size, quoted
 from batchloom.storage.sources.image_files import UnreadableError, depth_of, opened, upright_size
-from batchloom.storage.sources.reader import Input, Scan
+from batchloom.storage.sources.reader import Input, Opened
 from batchloom.storage.sources.tables import Converter
 
 _CHANNELS = {"RGB": (3,), "RGBA": (4,), "L": (), "F": ()}
@@ -27,37 +29,24 @@ _SAMPLED_GROUPS = 200
 _PHOTOMETRIC = 262  # the tag of a TIFF that is 0 where white is zero
 
 
-def peek(input: Input, source: Source) -> None:
-    scan(input, source, 1)
-
-
-def scan(input: Input, source: Source, block_bytes: int) -> Scan:
+def open_input(input: Input, source: Source) -> Opened:
     columns = _columns(input, 0, 1)
     convert = Converter.of(columns.append_column("image", pa.nulls(1)), input, source, spare=columns.column_names)
-    if convert.layout.columns != ("image",) or "image" in (
-        convert.layout.label,
-        convert.layout.series,
-        *convert.layout.carried,
-    ):
+    layout = convert.layout
+    if layout.columns != ("image",) or "image" in (layout.label, layout.series, *layout.carried):
         raise InputError(
             'An image has only "file" and "folder" to name in [source].\nCheck its label, series and carry.'
         )
-    convert = replace(convert, layout=replace(convert.layout, columns=(), numbers=()))
+    convert = replace(convert, layout=replace(layout, columns=(), numbers=()))
     mode = source.mode or "RGB"
-    like = np.broadcast_to(
-        np.zeros((), np.float32 if mode == "F" else np.uint8), (*input.settings["size"], *_CHANNELS[mode])
-    )
-    if like.nbytes > MAX_EXAMPLE_BYTES:
+    example = np.zeros((), np.float32 if mode == "F" else np.uint8)
+    example = np.broadcast_to(example, (*input.settings["size"], *_CHANNELS[mode]))
+    if example.nbytes > MAX_EXAMPLE_BYTES:
         raise InputError(
-            f"An image of {input.name} would take {byte_size(like.nbytes)}, and the limit is {MAX_EXAMPLE_BYTES >> 20} "
-            "MiB.\nSet source.resize to a smaller [height, width]."
+            f"An image of {input.name} would take {byte_size(example.nbytes)}, and the limit is "
+            f"{MAX_EXAMPLE_BYTES >> 20} MiB.\nSet source.resize to a smaller [height, width]."
         )
-    rows = max(1, block_bytes // like.nbytes)
-    return Scan(convert.layout, [partial(_read, input, convert, like.shape, like.dtype, rows)], Block(like[None]))
-
-
-def sample(input: Input, source: Source, cells: int = 0) -> None:
-    return None
+    return Opened(convert.layout, lambda size: [partial(_read, input, convert, example, size)], Block(example[None]))
 
 
 def count_rows(input: Input, source: Source) -> tuple[float, bool]:
@@ -65,16 +54,13 @@ def count_rows(input: Input, source: Source) -> tuple[float, bool]:
 
 
 def suggested(inputs: Sequence[Input], source: Source) -> dict[str, Any]:
-    """For `init`: the settings that a sample of the images calls for."""
+    """The settings that a sample of the images calls for, which `init` proposes."""
     sizes, modes = [], set()
     for input in inputs[:: -(-len(inputs) // _SAMPLED_GROUPS)]:
         for file in input.single_files[:: 1 + len(inputs) // 10]:
-            try:
-                with opened(file.location) as image:
-                    sizes.append(upright_size(image))
-                    modes.add(image.mode)
-            except UnreadableError:
-                continue
+            with suppress(UnreadableError), opened(file.location) as image:
+                sizes.append(upright_size(image))
+                modes.add(image.mode)
     folders = {folder for input in inputs for folder in input.settings["folders"]}
     settings: dict[str, Any] = {"label": "folder"} if len(folders) > 1 else {}
     if len(set(sizes)) > 1 and source.resize is None:
@@ -84,9 +70,9 @@ def suggested(inputs: Sequence[Input], source: Source) -> dict[str, Any]:
     return settings
 
 
-def _read(input: Input, convert: Converter, shape: tuple[int, ...], dtype: Any, rows: int) -> Iterator[Block]:
-    for start, stop in steps(len(input.single_files), rows):
-        x = np.zeros((stop - start, *shape), dtype)
+def _read(input: Input, convert: Converter, example: Values, block_bytes: int) -> Iterator[Block]:
+    for start, stop in steps(len(input.single_files), max(1, block_bytes // example.nbytes)):
+        x = np.zeros((stop - start, *example.shape), example.dtype)
         faults = _ImageFaults([without_secrets(file.location) for file in input.single_files[start:stop]])
         for row in range(stop - start):
             stop_if_cancelled()
@@ -114,8 +100,6 @@ class _ImageFaults(Faults):
 
 
 def _pixels(input: Input, number: int, source: Source, faults: Faults) -> Values:
-    from PIL import ImageOps
-
     mode, (height, width) = source.mode or "RGB", input.settings["size"]
     location, name = input.single_files[number].location, input.settings["names"][number]
     with opened(location) as image:
@@ -134,12 +118,12 @@ def _pixels(input: Input, number: int, source: Source, faults: Faults) -> Values
                 f"{without_secrets(location)} is read with {depth} bits a value, and the first image with "
                 f'{input.settings["depth"]}, so their scales differ.\nSave them alike, or set source.mode = "L".'
             )
-        pixels = np.asarray(converted(image, mode).resize((width, height)))
-        if mode != "RGBA" and pixels.min() == 255 and is_white_drawing(image):
+        pixels = np.asarray(_converted(image, mode).resize((width, height)))
+        if mode != "RGBA" and pixels.min() == 255 and _is_white_drawing(image):
             faults.remark(
                 "unread-data", f'{name} is white on a transparent ground. Set source.mode = "RGBA" to keep it.'
             )
-        if is_stack(image):
+        if _is_stack(image):
             faults.remark("unread-data", f"{name} has several pages, and only the first is read. Save it as an array.")
         return pixels
 
@@ -149,10 +133,8 @@ def _columns(input: Input, start: int, stop: int) -> arrow.ArrowTable:
     return pa.table({"file": arrow.strings(names), "folder": arrow.strings(folders)})
 
 
-def converted(image: Any, mode: str) -> Any:
-    """Pillow's own conversion would cut deep values off at 255, and show what lies under transparency."""
-    from PIL import Image
-
+def _converted(image: Any, mode: str) -> Any:
+    """Pillow's conversion would cut deep values off at 255, and show what lies under transparency."""
     depth = depth_of(image)
     is_inverted = depth != 8 and getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == 0
     if depth == 32 and is_inverted:
@@ -167,7 +149,7 @@ def converted(image: Any, mode: str) -> Any:
     return image if image.mode == mode else image.convert(mode)
 
 
-def is_white_drawing(image: Any) -> bool:
+def _is_white_drawing(image: Any) -> bool:
     """Whether all that an image shows is in its transparency, and would vanish on white."""
     if not image.has_transparency_data or depth_of(image) != 8:
         return False
@@ -176,7 +158,7 @@ def is_white_drawing(image: Any) -> bool:
     return bool(is_shown.any() and not is_shown.all() and (values[is_shown, :3] == 255).all())
 
 
-def is_stack(image: Any) -> bool:
+def _is_stack(image: Any) -> bool:
     """Whether a TIFF has more pages of one size, as a volume has. A smaller page is a preview."""
     if image.format != "TIFF" or not image.is_animated:
         return False

@@ -4,7 +4,7 @@ import json
 import pickle
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, is_dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 from urllib.parse import unquote
 
 import xxhash
@@ -30,7 +30,7 @@ class Match:
     root: str = ""
     """The folder that the search began in."""
     declared: dict[str, Any] | None = None
-    """Where a table's log tells: its `schema`, the `shapes` of its lists, and the file's `partition` values."""
+    """What a Delta table's log says: its `schema`, the `shapes` of its lists, and the file's `partition` values."""
 
     @property
     def hive_values(self) -> dict[str, str]:
@@ -49,7 +49,7 @@ class File:
     changed_at: float = 0.0
     """When a local file's stamp last changed, in seconds since 1970."""
     members: tuple["File", ...] = field(default=(), compare=False)
-    """Where it stands for several small files, which are hashed and remembered as one. `location` is the first's."""
+    """Several small files may be hashed and remembered as one, under the location of the first."""
 
 
 @dataclass(frozen=True)
@@ -70,16 +70,15 @@ class Input:
     files: tuple[File, ...]
     """Usually one; an array may have a label file beside it, and a Zarr array or a group of images is many."""
     settings: dict[str, Any] = field(default_factory=dict)
-    """As JSON, and free of locations: with the files' content, this is the input's cache key."""
+    """These are JSON without locations. With the files' content, they make the input's cache key."""
     companions: tuple[Companion, ...] = ()
     root: str = ""
     """The folder in which a search found it."""
     passed_over: tuple[str, ...] = ()
-    """On the first input of a source: some of the files that its searches left out by their names."""
+    """The first input of a source lists some of the files that its searches left out by their names."""
 
     @property
     def name(self) -> str:
-        """For messages."""
         return without_secrets(self.location)
 
     @property
@@ -101,23 +100,36 @@ class Scan:
     like: Block | None = None
     """A row of the right width and type, for estimates, where the first real one takes long to come."""
     shared_rows: int | None = None
-    """Its rows, where small inputs share a block. The first of them has the part that gives it."""
+    """How many rows the input has in a block that small inputs share. The first of them has the part for it."""
+
+    @classmethod
+    def of(cls, opened: "Opened | None", block_bytes: int) -> "Scan":
+        return cls(opened.layout, opened.parts(block_bytes), opened.like) if opened else cls(Layout(), [])
+
+
+class Opened(NamedTuple):
+    """An input whose start has been read and found sound."""
+
+    layout: Layout
+    parts: Callable[[int], list[Part]]
+    """Cuts it into parts, whose blocks hold about so many bytes. That may take a pass over the file."""
+    like: Block | None = None
 
 
 class Reader(Protocol):
     """A module that reads one format."""
 
-    def peek(self, input: Input, source: Source) -> None:
-        """Raise the errors that the head of the input already shows."""
+    def open_input(self, input: Input, source: Source) -> Opened | None:
+        """Raises the errors that the start of the input already shows. An input without rows gives None."""
 
-    def scan(self, input: Input, source: Source, block_bytes: int) -> Scan: ...
-
-    def sample(self, input: Input, source: Source, cells: int = ...) -> Any:
-        """The first rows as an Arrow table of about so many cells. None without rows, or without columns."""
+    def sample(self, input: Input, source: Source, cells: int) -> Any:
+        """A format of tables gives its first rows as an Arrow table of about so many cells, or None without rows."""
 
 
 @dataclass(frozen=True)
 class KnownPart:
+    """A part that is known by its content, so that a file which has grown is parsed only where it is new."""
+
     blocks: Part
     fingerprint: str
 

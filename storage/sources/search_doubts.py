@@ -61,12 +61,12 @@ def some_of_each_kind(locations: Iterable[str]) -> tuple[str, ...]:
     by_ending = defaultdict(list)
     for location in dict.fromkeys(locations):
         by_ending[_ending(location)].append(location)
-    few = (each for own in by_ending.values() for each in (*own[:_JUDGED_OF_A_KIND], *own[-_JUDGED_OF_A_KIND:]))
+    few = (each for alike in by_ending.values() for each in (*alike[:_JUDGED_OF_A_KIND], *alike[-_JUDGED_OF_A_KIND:]))
     return tuple(dict.fromkeys(few))
 
 
 def unread_files(first: Input, source: Source, read: Collection[str]) -> Iterator[Remark]:
-    """A doubt for each that holds what the first input of its source does. `read` has the files of the whole run."""
+    """Doubts each file that was passed over and holds what the first input does. `read` has all the run's files."""
     for location in first.passed_over:
         if location not in read and _is_like(location, first, source):
             yield Remark(
@@ -87,17 +87,18 @@ def are_one_table(names: Sequence[str], others: Sequence[str]) -> bool:
 def _is_like(location: str, first: Input, source: Source) -> bool:
     if first.format == "images":
         return _ending(location) in _OTHER_IMAGES or format_of(Match(location)) == "images"
-    if FORMATS[first.format].holds_arrays or first.format == "libsvm":
+    if not FORMATS[first.format].is_table:
         return _ending(location) == _ending(first.location) not in ("", ".txt")
     if _NEVER_TABLES.fullmatch(without_secrets(location)):
         return False
     with suppress(InputError):
         other = Input(location, format_of(Match(location)), (stat_file(location),))
-        table = FORMATS[other.format].reader.sample(other, source, _JUDGED_CELLS)
+        form = FORMATS[other.format]
+        table = form.reader.sample(other, source, _JUDGED_CELLS) if form.is_table else None
         # One record with the columns for keys describes them, unless the data is such records.
         if table is not None and table.num_rows > (not first.format.startswith("json")):
-            own = FORMATS[first.format].reader.sample(first, source, _JUDGED_CELLS)
-            names = [name for name in own.column_names if name not in first.settings.get("hive", ())] if own else []
+            read = FORMATS[first.format].reader.sample(first, source, _JUDGED_CELLS)
+            names = [name for name in read.column_names if name not in first.settings.get("hive", ())] if read else []
             return are_one_table(names, table.column_names)
     return False
 

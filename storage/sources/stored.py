@@ -3,8 +3,6 @@
 import math
 import shutil
 import tempfile
-import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,7 +16,7 @@ from batchloom.core.kernels.indexing import Values, cut_by_weight
 from batchloom.core.kernels.rows import Csr, Rows, dense, index_dtype
 from batchloom.core.limits import MAX_EXAMPLE_BYTES
 from batchloom.core.wording import byte_size
-from batchloom.storage.sources.files import damaged, move_to, open_decompressed, open_raw
+from batchloom.storage.sources.files import damaged, move_to, open_archive, open_decompressed, open_raw
 
 
 class Stored(Protocol):
@@ -56,14 +54,14 @@ def read_whole(array: Stored) -> Values:
 
 @dataclass(frozen=True)
 class RawArray:
-    """Values that lie end to end from an offset on: in a file, packed or not, or in a member of a ZIP archive."""
+    """Values that lie end to end from an offset on: in a file, compressed or not, or in a member of a ZIP archive."""
 
     name: str
     location: str
     offset: int
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    packed: bool
+    compressed: bool
     member: str | None = None
     column_major: bool = False
 
@@ -73,7 +71,7 @@ class RawArray:
 
     @property
     def stride(self) -> int:
-        return max(1, self.shape[0]) if self.packed else 1
+        return max(1, self.shape[0]) if self.compressed else 1
 
     def read(self, bounds: Sequence[int]) -> Iterator[Rows]:
         if self.dtype.hasobject:
@@ -84,7 +82,7 @@ class RawArray:
         with self._open() as stream:
             yield from (self._columns if self.column_major and len(self.shape) > 1 else self._rows)(stream, bounds)
             # A checksum comes after the last byte.
-            if self.packed and bounds[-1] == self.shape[0] and stream.read(1):
+            if self.compressed and bounds[-1] == self.shape[0] and stream.read(1):
                 raise damaged(self.name, "it holds more than its header says")
 
     def _rows(self, stream: IO[bytes], bounds: Sequence[int]) -> Iterator[Values]:
@@ -95,7 +93,7 @@ class RawArray:
             yield rows
 
     def _columns(self, stream: IO[bytes], bounds: Sequence[int]) -> Iterator[Values]:
-        with _seekable(stream, self.packed) as file:
+        with _seekable(stream, self.compressed) as file:
             for start, stop in pairwise(bounds):
                 columns = np.empty((math.prod(self.shape[1:]), stop - start), self.dtype)
                 for number, column in enumerate(columns):
@@ -113,7 +111,7 @@ class RawArray:
     @contextmanager
     def _open(self) -> Iterator[IO[bytes]]:
         if self.member is None:
-            with (open_decompressed if self.packed else open_raw)(self.location) as stream:
+            with (open_decompressed if self.compressed else open_raw)(self.location) as stream:
                 yield stream
         else:
             with open_archive(self.location, self.name) as archive, archive.open(self.member) as member:
@@ -137,7 +135,7 @@ class SparseArray:
         return max(1, self.shape[0]) if self.data.stride >= self.data.shape[0] > 1 else 1
 
     def bounds(self, block_bytes: int) -> list[int]:
-        """Of blocks with about equal numbers of entries."""
+        """The rows at which to cut the array, so that its blocks have about equal numbers of entries."""
         indptr = read_whole(self.indptr)
         entries = min(self.data.shape[0], self.indices.shape[0])
         is_sound = indptr.dtype.kind in "iu" and indptr.shape == (self.shape[0] + 1,)
@@ -163,18 +161,8 @@ class SparseArray:
 
 
 @contextmanager
-def open_archive(location: str, name: str) -> Iterator[zipfile.ZipFile]:
-    with open_raw(location) as file:
-        try:
-            with zipfile.ZipFile(file) as archive:
-                yield archive
-        except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
-            raise damaged(name, str(error) or "it ends early") from None
-
-
-@contextmanager
-def _seekable(stream: IO[bytes], packed: bool) -> Iterator[IO[bytes]]:
-    if not packed:
+def _seekable(stream: IO[bytes], compressed: bool) -> Iterator[IO[bytes]]:
+    if not compressed:
         yield stream
         return
     with tempfile.TemporaryFile() as copy:

@@ -87,7 +87,7 @@ def _delta_files(folder: str, children: Listing) -> list[Match]:
         spelled = {key: None if value is None else str(value) for key, value in (values or {}).items()}
         matches.append(Match(location, root=folder, declared={"schema": schema, "partition": spelled}))
     if matches and '"elementType"' in schema:
-        from batchloom.storage.sources.batched.parquet_file import list_shapes
+        from batchloom.storage.sources.parquet import list_shapes
 
         shapes = list_shapes(matches[-1].location)
         matches = [replace(match, declared={**(match.declared or {}), "shapes": shapes}) for match in matches]

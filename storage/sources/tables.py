@@ -1,7 +1,8 @@
-"""What all readers of tables do with the Arrow tables that they parse."""
+"""From what a reader has parsed to a block: tables of Arrow columns, and examples without named columns."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -13,21 +14,25 @@ from batchloom.core.columns.before_entries import before_entries
 from batchloom.core.columns.blocks import Block, Layout, Origin, without_examples
 from batchloom.core.columns.columns import refuse_text_columns, to_block
 from batchloom.core.columns.names import column_key, list_of
+from batchloom.core.columns.numbers import with_missing
 from batchloom.core.columns.roles import assign_roles, item_names, text_columns
 from batchloom.core.columns.times import check_time_format
 from batchloom.core.kernels.indexing import Values
+from batchloom.core.kernels.rows import Csr, Rows
 from batchloom.core.settings import Source, SourceToRead
 from batchloom.storage.sources.formats import FORMATS
-from batchloom.storage.sources.reader import Input
+from batchloom.storage.sources.reader import Input, Opened, Part
 
 
 @dataclass(frozen=True)
 class Converter:
+    """Makes a block of each table of one input."""
+
     layout: Layout
     source: Source
     hive_values: dict[str, str]
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    """Of the columns of lists whose items are features or targets."""
+    """The shape of each column of lists whose items are features or targets."""
     untyped: frozenset[str] = frozenset()
     """The columns whose values decide their type."""
     example_shape: tuple[int, ...] | None = None
@@ -55,7 +60,9 @@ class Converter:
         shapes = {name: shape for name, shape in shapes.items() if f"{name}[0]" in used}
         # Each part carries a copy, and the paths may be thousands.
         source, untyped = source.model_copy(update={"path": ()}), untyped & set(text_columns(layout))
-        only = (own for name, own in shapes.items() if own[1:] and list(layout.numbers) == item_names(name, own))
+        only = (
+            shape for name, shape in shapes.items() if shape[1:] and list(layout.numbers) == item_names(name, shape)
+        )
         example_shape = None if layout.categorical or layout.dates else next(only, None)
         return cls(layout, source, hive_values(input), shapes, frozenset(untyped), example_shape)
 
@@ -86,10 +93,37 @@ class Converter:
         return block
 
 
+def opened_table(
+    head: ArrowTable | None, input: Input, source: Source, parts: Callable[[Converter, int], list[Part]]
+) -> Opened | None:
+    """`head` holds the first rows, under distinct names. Each of the `parts` hands its tables to the converter."""
+    if head is None or not head.num_rows:
+        return None
+    convert = Converter.of(head, input, source, spare=row_names(head.column_names))
+    convert.check(head, input.name)
+    return Opened(convert.block_layout, partial(parts, convert))
+
+
+def checked_examples(x: Rows, source: Source, faults: Faults) -> Rows:
+    """Applies `source.missing` and `on_missing = "error"` to examples without named columns."""
+    values = x.data if isinstance(x, Csr) else x.reshape(len(x), -1) if x.ndim == 1 else x
+    dtype = np.dtype(np.uint8) if values.dtype.kind == "b" else values.dtype.newbyteorder("=")
+    values = with_missing(np.ascontiguousarray(values, dtype if dtype.itemsize <= 8 else np.float64), source)
+    if source.on_missing == "error":
+        kept = ~faults.mask(len(x))
+        if isinstance(x, Csr):
+            if found := matrix.first_nan(values[:, None], np.repeat(kept, x.row_sizes)):
+                row = int(np.searchsorted(x.indptr, found[0], "right")) - 1
+                raise faults.missing_value(row, str(x.indices[found[0]]))
+        elif found := matrix.first_nan(values, kept):
+            raise faults.missing_value(found[0], str(found[1]))
+    return replace(x, data=values).keep(values != 0) if isinstance(x, Csr) else values
+
+
 def _as_written(names: list[str], source: SourceToRead) -> Layout:
     """A nested record is wanted for its keys. Without any of the columns, the first one still counts the rows."""
     wanted, numbers = source.as_written, {column_key(str(name)) for name in source.features or ()}
-    keys = {column_key(own) for name in wanted for own in (name, list_of(name), name.partition(".")[0])}
+    keys = {column_key(key) for name in wanted for key in (name, list_of(name), name.partition(".")[0])}
     found = tuple(name for name in names if "*" in wanted or column_key(name) in keys) or (names[0],)
     return Layout(
         columns=found, carried=tuple(name for name in found if column_key(name) not in numbers), in_file=tuple(names)
@@ -129,15 +163,17 @@ def row_names(names: Iterable[str]) -> list[str]:
 
 
 def holds_dates(column: ArrowArray) -> bool:
-    """Such row names are a time, and no mere numbering."""
+    """Row names that are dates are a time, and no mere numbering."""
     first = arrow.whole(column.slice(0, 20))
     if not pa.types.is_string(first.type):
         return bool(pa.types.is_timestamp(first.type) or pa.types.is_date(first.type))
     return len(first) > 0 and any(not np.isnat(each).any() for each in dates.usual_readings(first).values())
 
 
-def as_sample(head: ArrowTable, input: Input) -> ArrowTable:
-    """The columns that `init` may give a role."""
+def as_sample(head: ArrowTable | None, input: Input) -> ArrowTable | None:
+    """The first rows, with the columns that `init` may give a role."""
+    if head is None or not head.num_rows:
+        return None
     numberings = [name for name in row_names(head.column_names) if not holds_dates(head[name])]
     return with_hive_columns(head.drop_columns(numberings), hive_values(input))
 

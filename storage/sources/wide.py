@@ -1,4 +1,4 @@
-"""The reader under `source.unpivot`. It has the format's own reader parse the wide rows, and gives long ones."""
+"""The reader under `source.unpivot`. It has the format's reader parse the wide rows, and gives long ones."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ import pyarrow as pa
 from batchloom.core.columns import arrow
 from batchloom.core.columns.arrow import ArrowTable
 from batchloom.core.columns.bad_rows import Faults
-from batchloom.core.columns.blocks import Block, Layout
+from batchloom.core.columns.blocks import Block
 from batchloom.core.columns.coding import as_dictionary
 from batchloom.core.columns.unpivoting import cell_columns, long_rows, long_table, stacked, unpivoted
 from batchloom.core.kernels.indexing import steps
@@ -18,14 +18,10 @@ from batchloom.core.settings import EntriesRead, Source, SourceToRead
 from batchloom.core.settings.before_entries import OF_READING
 from batchloom.core.settings.types import recorded
 from batchloom.storage.sources.formats import FORMATS
-from batchloom.storage.sources.reader import BLOCK_BYTES, SAMPLE_CELLS, Input, Part, Scan
+from batchloom.storage.sources.reader import SAMPLE_CELLS, Input, Opened, Part, Scan
 from batchloom.storage.sources.tables import Converter
 
 _CELL_BYTES = 16  # of a long row's column, while it is spelt out
-
-
-def peek(input: Input, source: Source) -> None:
-    scan(input, source, BLOCK_BYTES)
 
 
 def sample(input: Input, source: Source, cells: int = SAMPLE_CELLS) -> ArrowTable | None:
@@ -33,11 +29,11 @@ def sample(input: Input, source: Source, cells: int = SAMPLE_CELLS) -> ArrowTabl
     return None if head is None else unpivoted(head, source, input.name)
 
 
-def scan(input: Input, source: Source, block_bytes: int) -> Scan:
+def open_input(input: Input, source: Source) -> Opened | None:
     reader, wanted = FORMATS[input.format].reader, source.unpivot
     assert wanted is not None
-    if (head := reader.sample(input, _as_wide(source), 1)) is None or not len(head):
-        return Scan(Layout(), [])
+    if not (head := reader.sample(input, _as_wide(source), 1)):
+        return None
     cells = cell_columns(head.column_names, source, input.name)
     long = head.drop_columns(cells).append_column(wanted.name, pa.repeat(arrow.strings(cells[:1])[0], len(head)))
     long = long.append_column(wanted.value, pa.nulls(len(head), pa.float64()))
@@ -45,12 +41,15 @@ def scan(input: Input, source: Source, block_bytes: int) -> Scan:
     convert.check(long, input.name)
     others = tuple(name for name in long.column_names[:-2] if name in convert.wanted)
     unused = tuple(name for name in long.column_names[:-2] if name not in others)
-    wide = reader.scan(
-        input, _as_wide(source, ignore=unused, spelt=others, entries=EntriesRead(reads=others)), block_bytes
-    )
-    rows = max(1, block_bytes // (_CELL_BYTES * (len(others) + 2)))
-    lengthen = _Lengthener(input.name, cells, others, replace(convert, untyped=convert.untyped | {wanted.name}), rows)
-    return Scan(convert.block_layout, [partial(lengthen, part) for part in wide.parts])
+    wide = reader.open_input(input, _as_wide(source, ignore=unused, spelt=others, entries=EntriesRead(reads=others)))
+    convert = replace(convert, untyped=convert.untyped | {wanted.name})
+
+    def parts(block_bytes: int) -> list[Part]:
+        rows = max(1, block_bytes // (_CELL_BYTES * (len(others) + 2)))
+        lengthen = _Lengthener(input.name, cells, others, convert, rows)
+        return [partial(lengthen, part) for part in Scan.of(wide, block_bytes).parts]
+
+    return Opened(convert.block_layout, parts)
 
 
 def cells_in_a_row(input: Input, source: Source) -> int:
@@ -85,17 +84,17 @@ class _Lengthener:
             numbers = wide.matrix(self.cells).ravel()
             values = arrow.from_numpy(numbers, np.isnan(numbers))
         else:
-            plain = {name: own for names, rows in wide.numbers for name, own in zip(names, rows.T, strict=True)}
-            columns |= {name: arrow.from_numpy(own, np.isnan(own)) for name, own in plain.items()}
+            plain = (pair for names, rows in wide.numbers for pair in zip(names, rows.T, strict=True))
+            columns |= {name: arrow.from_numpy(column, np.isnan(column)) for name, column in plain}
             values = stacked([columns[name] for name in self.cells], source)
         is_filled = ~arrow.is_null(values).reshape(len(wide), -1)
         for bad in wide.skipped:  # it stays one row, so that it is counted once
             is_filled[bad.position] = np.arange(len(self.cells)) == 0
         others, (rows, places) = pa.table({name: columns[name] for name in self.others}), long_rows(is_filled)
-        for own in (slice(*each) for each in steps(len(rows), self.block_rows)):
-            faults = Faults(self.file, wide.origin.unit, wide.origin.lines[rows[own]].copy)
-            faults.remarks += wide.remarks if own.start == 0 else ()
-            for bad in (bad for bad in wide.skipped if rows[own][0] <= bad.position <= rows[own][-1]):
-                faults.add(int(np.searchsorted(rows[own], bad.position)), None, bad.reason, "Fix the row")
-            table = long_table(others, self.cells, values, rows[own], places[own], source)
+        for span in (slice(*each) for each in steps(len(rows), self.block_rows)):
+            faults = Faults(self.file, wide.origin.unit, wide.origin.lines[rows[span]].copy)
+            faults.remarks += wide.remarks if span.start == 0 else ()
+            for bad in (bad for bad in wide.skipped if rows[span][0] <= bad.position <= rows[span][-1]):
+                faults.add(int(np.searchsorted(rows[span], bad.position)), None, bad.reason, "Fix the row")
+            table = long_table(others, self.cells, values, rows[span], places[span], source)
             yield replace(self.convert, source=source)(table, faults)

@@ -76,7 +76,7 @@ def test_the_roles_are_guessed(tmp_path, content, source):
             table("a,b", lambda n: {5: "-9999,1", 6: "-999,999.9"}.get(n, f"{n / 7},{n}")),
             {"missing": [-9999, -999, 999.9]},
         ),
-        (table("a,b\nkg,m", lambda n: f"{n / 7},{n}"), {"header_rows": 2}),
+        (table("a,b\navg,max", lambda n: f"{n / 7},{n}"), {"header_rows": 2}),
         (table("Price,Close\nTicker,ACME\nDate,", lambda n: f"{day(n)},{n / 7}"), {"header_rows": 3, "time": "Date"}),
         (table("a\tb", lambda n: f"{n + 1},250\t{n}"), {"decimal": "."}),
         (table("t,v", lambda n: f"15-Jan-{30 + n},{n / 7}"), {"time": "t", "century_start": 1930}),

@@ -11,6 +11,7 @@ from batchloom.core.columns.arrow import ArrowArray
 from batchloom.core.columns.bad_rows import Faults, shown
 from batchloom.core.columns.blocks import ITEM_SEPARATOR, Coded
 from batchloom.core.columns.kinds import Kind
+from batchloom.core.columns.matrix import list_lengths
 from batchloom.core.columns.numbers import (
     given_markers,
     is_of_format_2,
@@ -19,7 +20,14 @@ from batchloom.core.columns.numbers import (
     without_markers,
     without_no_values,
 )
-from batchloom.core.columns.values import EXACT_INTEGERS, as_text, kind_of, read_as, without_zero_fractions
+from batchloom.core.columns.values import (
+    EXACT_INTEGERS,
+    as_text,
+    kind_of,
+    read_as,
+    with_plain_spaces,
+    without_zero_fractions,
+)
 from batchloom.core.columns.vocabulary import MISSING, UNSEEN, are_among, are_markers, codes_of_classes
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Values, offsets_of
@@ -34,6 +42,7 @@ def to_coded(column: ArrowArray, source: Source) -> Coded:
     codes, values = _encoded(column.cast(pa.float32()) if pa.types.is_float16(column.type) else column)
     spelled = as_text(values)
     missing = are_among(spelled, ["", *given_markers(source)])
+    spelled = with_plain_spaces(spelled, source)
     if numbers := number_markers(source):
         parsed, _ = parse_numbers(spelled, source)
         missing |= np.isin(arrow.to_numpy(parsed), numbers) & ~arrow.is_null(parsed)
@@ -41,8 +50,7 @@ def to_coded(column: ArrowArray, source: Source) -> Coded:
         missing |= np.isnan(without_markers(arrow.to_numpy(values), numbers))
     if not missing.any() and (pa.types.is_integer(column.type) or spelled.equals(values)):
         return Coded(codes, spelled, kind_of(column.type))
-    recoded, merged = _encoded(arrow.with_nulls(spelled, missing))
-    return Coded(np.append(recoded, np.int32(MISSING)).take(codes), merged, kind_of(column.type))
+    return _renamed(codes, arrow.with_nulls(spelled, missing), kind_of(column.type))
 
 
 def as_dictionary(cells: Coded) -> ArrowArray:
@@ -65,12 +73,16 @@ def by_value(text: ArrowArray, kind: Kind, source: Source) -> ArrowArray:
 
 
 def named_by_value(cells: Coded, kind: Kind, source: Source) -> Coded:
-    """The same object where no name changes."""
+    """Names a column's whole numbers and flags by their value. If no name changes, `cells` itself comes back."""
     text = cells.values if is_of_format_2(source) else without_no_values(cells.values)
-    if (names := by_value(text, kind, source)).equals(cells.values):
-        return cells
+    names = by_value(text, kind, source)
+    return cells if names.equals(cells.values) else _renamed(cells.codes, names, cells.kind)
+
+
+def _renamed(codes: Values, names: ArrowArray, kind: Kind) -> Coded:
+    """Codes whose names are equal become one, and a code whose name is null becomes missing."""
     recoded, merged = _encoded(names)
-    return Coded(np.append(recoded, np.int32(MISSING)).take(cells.codes), merged, cells.kind)
+    return Coded(np.append(recoded, np.int32(MISSING)).take(codes), merged, kind)
 
 
 def _encoded(column: ArrowArray) -> tuple[Values, ArrowArray]:
@@ -104,7 +116,7 @@ def joined_key(parts: Sequence[Coded]) -> Coded:
         pairs = arrow.from_numpy(key.codes.astype(np.int64) * len(part.values) + part.codes)
         encoded = pc.dictionary_encode(arrow.with_nulls(pairs, ~known))
         places = np.divmod(arrow.to_numpy(encoded.dictionary), max(1, len(part.values)))
-        texts = (each.values.take(arrow.from_numpy(own)) for each, own in zip((key, part), places, strict=True))
+        texts = (each.values.take(arrow.from_numpy(at)) for each, at in zip((key, part), places, strict=True))
         values = pc.binary_join_element_wise(*texts, arrow.strings([ITEM_SEPARATOR])[0])
         key = Coded(_codes(encoded), values, f"{key.kind}{ITEM_SEPARATOR}{part.kind}")
     return key
@@ -113,13 +125,12 @@ def joined_key(parts: Sequence[Coded]) -> Coded:
 def joined_items(lists: ArrowArray) -> ArrowArray:
     """Each list as one text, so that a column of sets is coded like any other."""
     items = as_text(arrow.whole(lists.flatten())).fill_null(arrow.strings([""])[0])
-    sizes = np.where(arrow.is_null(lists), 0, arrow.to_numpy(pc.list_value_length(lists)))
-    spelled = pa.ListArray.from_arrays(arrow.from_numpy(offsets_of(sizes).astype(np.int32)), items)
+    spelled = pa.ListArray.from_arrays(arrow.from_numpy(offsets_of(list_lengths(lists)).astype(np.int32)), items)
     return pc.binary_join(spelled, arrow.strings([ITEM_SEPARATOR])[0])
 
 
 def without_list_marks(cells: ArrowArray) -> ArrowArray:
-    """As `joined_items`, for the cells that spell a list as pandas, NumPy or JSON does: `['red', 'big']`."""
+    """Joins the items of the cells that spell a list as pandas, NumPy or JSON does: `['red', 'big']`."""
     item = r"""(?:'((?:\\.|[^'\\])*)'|"((?:\\.|[^"\\])*)"|([^\s,'"\[\]][^,'"\[\]]*))"""
     is_list = pc.match_substring_regex(cells, rf"^\s*\[\s*(?:{item}\s*,?\s*)*\]\s*$")
     if not is_list.true_count:

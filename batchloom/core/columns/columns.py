@@ -350,6 +350,9 @@ class _Columns:
         plain = self.source.model_copy(update={"decimal": None}) if pa.types.is_decimal(column.type) else self.source
         numbers, bad = parse_numbers(text, plain)
         if bad.any():
+            if unit_in(text) == "%":
+                is_plain = bad & arrow.is_true(pc.match_substring_regex(text, r"^\s*[-+]?[\d.,]+\s*$"))
+                self.faults.add_values(is_plain, name, text, "has no % sign, and others have", "Write all one way")
             other_mark = bad & arrow.is_true(pc.match_substring_regex(text, r"^\s*[-+]?[\d.,]*[.,]\d+\s*$"))
             self.faults.add_values(other_mark, name, text, "is not a number", "Fix the value, set source.decimal")
             self.faults.add_values(bad, name, text, "is not a number", "Fix the value, add it to source.missing")

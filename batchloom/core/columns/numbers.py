@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,6 +24,7 @@ NO_VALUE = re.compile(
 MAYBE_NO_VALUE = re.compile(
     rf"{NO_VALUE.pattern}|none|nil|missing|unknown|[-\u2013\u2014.*_]+|#[a-z/0]+[!?]", re.IGNORECASE
 )
+IN_BRACKETS = r"\((?:\d[\d,']*\.\d+|\d[\d. ]*,\d\d)\)"  # a negative amount, where (415) may be a code and (3,4) a pair
 
 _GROUPING = "[ '\u00a0\u202f\u2019{other}]"
 _SPACE = "[ \u00a0\u202f]?"
@@ -38,13 +40,14 @@ _WITHOUT_UNIT = (
     (rf"^({_SIGN}){_CURRENCY}{_SPACE}(.*\d)$", r"\1\2"),
     (rf"(\d){_SPACE}(?:{_CURRENCY}|%)$", r"\1"),
 )
-
-
+_FULL_WIDTH = "\uff04\uff05\uff08\uff09\uff0b-\uff0e\uff10-\uff19\uffe5"  # digits and signs, as typed in East Asia
 # All that `parse_numbers` may take for a number.
 _LIKE_A_NUMBER = (
-    f"^(?:(?:[-+\u2212\\d.,' \u00a0\u202f\u2019()%]|{_CURRENCY}|[eE][-+\u2212]?\\d)+|{NUMBER}"
+    f"^(?:(?:[-+\u2212\\d.,' \u00a0\u202f\u2019()%{_FULL_WIDTH}]|{_CURRENCY}|[eE][-+\u2212]?\\d)+|{NUMBER}"
     f"|(?i:true|false|{NO_VALUE.pattern}))$"
 )
+# Numbers where a number is asked for, but no sign that a column holds any: brackets, a leading zero, too many digits.
+_MAY_BE_AN_ID = "^(?:\\([\\d,]+\\)|\uff10[\uff10-\uff19]+|[\uff10-\uff19]{16,})$"
 
 
 def text_markers(source: Source) -> list[str]:
@@ -52,7 +55,6 @@ def text_markers(source: Source) -> list[str]:
 
 
 def given_markers(source: Source) -> list[str]:
-    """Those of `source.missing`, as text."""
     return [str(marker).strip() for marker in source.missing]
 
 
@@ -66,7 +68,7 @@ def number_markers(source: Source) -> list[float]:
 
 
 def markers_in_any_width(source: Source) -> list[float]:
-    """With each fraction also as it is after a time in float32, where -99.9 becomes -99.90000152587891."""
+    """The numeric markers, each also as float32 rounds it: -99.9 becomes -99.90000152587891."""
     markers = number_markers(source)
     with np.errstate(over="ignore"):
         narrowed = [float(np.float32(each)) for each in markers if each % 1 or abs(each) > 2**64]
@@ -84,9 +86,9 @@ def without_no_values(text: ArrowArray) -> ArrowArray:
 
 
 def parse_numbers(column: ArrowArray, source: Source) -> tuple[ArrowArray, Mask]:
-    """Text as float64, and which values are neither numbers nor missing. Those become nulls too.
+    """Text as float64, and a mask of the values that are neither numbers nor missing, which become nulls too.
 
-    A currency sign is dropped, and 12% is 0.12.
+    A currency sign is dropped, 12% is 0.12, and (5.00) is -5.
     """
     text = present(column, source)
     if source.decimal != ",":
@@ -95,6 +97,8 @@ def parse_numbers(column: ArrowArray, source: Source) -> tuple[ArrowArray, Mask]
         except pa.ArrowInvalid:
             pass
     text = without_no_values(text)
+    if not is_of_format_2(source):
+        text = _without_typography(text)
     units = pc.struct_field(pc.extract_regex(text, _UNIT), [0])
     has_units = units.null_count < len(units)
     for pattern, replacement in _WITHOUT_UNIT if has_units else ():
@@ -105,14 +109,24 @@ def parse_numbers(column: ArrowArray, source: Source) -> tuple[ArrowArray, Mask]
         is_percent = arrow.from_numpy(arrow.is_true(pc.starts_with(units, "%")))
         text = pc.if_else(is_percent, pc.replace_substring_regex(text, r"(\d)$", r"\1e-2"), text)
     bad = ~arrow.is_true(pc.match_substring_regex(text, f"^{NUMBER}$")) & ~arrow.is_null(text)
+    numbers = arrow.with_nulls(text, bad).cast(pa.float64())
     if has_units and len(used := arrow.with_nulls(units, bad).drop_null()):
         bad |= arrow.is_true(pc.not_equal(units, used[0]))  # dollars and euros do not add up
-    return arrow.with_nulls(text, bad).cast(pa.float64()), bad
+        if used[0].as_py() == "%" and not is_of_format_2(source):
+            bad |= arrow.is_null(units) & may_lack_percent_signs(numbers, source)
+    return arrow.with_nulls(numbers, bad), bad
+
+
+def may_lack_percent_signs(numbers: ArrowArray, source: Source) -> Mask:
+    """Beside 5%, the number 0.05 is the same share, but 5 is hardly 500%."""
+    return (np.abs(with_missing(arrow.to_numpy(numbers), source)) > 1) & ~arrow.is_null(numbers)
 
 
 def numbers_in(text: ArrowArray, source: Source) -> tuple[ArrowArray, Mask]:
-    """As `parse_numbers`, for trimmed text that may be all words."""
+    """The numbers in trimmed text whose type is yet to be decided, and a mask of its words."""
     words = arrow.is_true(pc.invert(pc.match_substring_regex(text, _LIKE_A_NUMBER)))
+    if not words.all() and (may_be_ids := pc.match_substring_regex(text, _MAY_BE_AN_ID)).true_count:
+        words |= arrow.is_true(may_be_ids) & ~arrow.is_true(pc.match_substring_regex(text, IN_BRACKETS))
     numbers, unfit = parse_numbers(arrow.with_nulls(text, words), source)
     return numbers, unfit | words
 
@@ -124,7 +138,10 @@ def unit_in(text: ArrowArray) -> str | None:
 
 
 def without_unit(field: str) -> str:
-    """One value without its currency or percent sign."""
+    """One value without its currency or percent sign, in ordinary digits, and with a minus sign for its brackets."""
+    field = unicodedata.normalize("NFKC", field) if re.search(f"[{_FULL_WIDTH}]", field) else field
+    if re.fullmatch(IN_BRACKETS, field):
+        return f"-{field[1:-1]}"
     for pattern, replacement in _WITHOUT_UNIT if re.search(_UNIT, field) else ():
         field = re.sub(pattern, replacement, field)
     return field
@@ -155,17 +172,28 @@ def is_of_format_2(source: Source) -> bool:
 
 
 def without_mask(data: Any) -> Values:
-    """As a plain array. `np.asarray` would pass what lies under a mask, such as netCDF's 9.97e36, for data."""
+    """Masked values become missing. `np.asarray` would pass what is under a mask, as netCDF's 9.97e36, for data."""
     values = np.asanyarray(data)
     if not isinstance(values, np.ma.MaskedArray):
         return np.asarray(values)
     if names := values.dtype.names:
         fields = {name: without_mask(values[name]) for name in names}
-        return np.asarray(np.rec.fromarrays(list(fields.values()), [(name, own.dtype) for name, own in fields.items()]))
+        return np.asarray(np.rec.fromarrays(list(fields.values()), [(key, each.dtype) for key, each in fields.items()]))
     if not np.ma.is_masked(values):
         return np.asarray(values)
     missing = np.nan if values.dtype.kind in "biuf" else np.array(None)
     return np.where(values.mask, values.dtype.type("NaT") if values.dtype.kind == "M" else missing, values.data)
+
+
+def _without_typography(text: ArrowArray) -> ArrowArray:
+    """Full-width digits become ordinary ones, and an accountant's brackets a minus sign."""
+    if pc.string_is_ascii(text).false_count:
+        # Not all text, since NFKC would also make 102 of 10 with a superscript 2.
+        is_wide = pc.match_substring_regex(text, f"^[ -~{_FULL_WIDTH}]+$")
+        text = pc.if_else(is_wide, pc.utf8_normalize(text, "NFKC"), text)
+    if pc.starts_with(text, "(").true_count:
+        text = pc.replace_substring_regex(text, "^\\((\\d[\\d.,' \u00a0\u202f]*)\\)$", r"-\1")
+    return text
 
 
 def _plainly_spelled(text: ArrowArray, decimal: str | None) -> ArrowArray:

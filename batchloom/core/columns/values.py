@@ -11,6 +11,7 @@ from batchloom.core.columns.arrow import ArrowArray, ArrowType
 from batchloom.core.columns.kinds import DECIMAL, NUMBERS, TEXTS, TIMES, Kind
 from batchloom.core.columns.numbers import (
     given_markers,
+    is_of_format_2,
     markers_in_any_width,
     number_markers,
     numbers_in,
@@ -42,7 +43,7 @@ _NOUNS = {"flag": "true or false", "integer": "a whole number", "unsigned": "a w
 
 
 def type_of(kind: Kind) -> ArrowType | None:
-    """None where the column keeps whatever type it has."""
+    """The Arrow type of a kind, or None if a column keeps whatever type it has."""
     decimal = DECIMAL.fullmatch(kind)
     return pa.decimal128(int(decimal[1]), int(decimal[2])) if decimal else TYPES.get(kind)
 
@@ -71,7 +72,7 @@ def noun_for(kind: Kind) -> str:
 
 
 def read_as(column: ArrowArray, kind: Kind, source: Source) -> tuple[ArrowArray, Mask]:
-    """Also the values that are not of that kind, which become nulls. Of a dictionary, each value is read once."""
+    """The column in a kind's type, and a mask of the values that do not fit it, which become nulls."""
     if pa.types.is_dictionary(column.type):
         if len(column.dictionary) > len(column):
             return read_as(arrow.whole(column), kind, source)
@@ -87,7 +88,7 @@ def read_as(column: ArrowArray, kind: Kind, source: Source) -> tuple[ArrowArray,
         column = arrow.with_nulls(column, np.isnan(arrow.to_numpy(column)) & ~arrow.is_null(column))
     with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
         if kind in TEXTS:
-            return _texts(column, kind), unfit
+            return _texts(column, kind, source), unfit
         if kind in TIMES:
             return _times(column, kind, source)
         if kind in NUMBERS:
@@ -108,7 +109,7 @@ def to_numpy(column: ArrowArray, dtype: np.dtype[np.generic]) -> Values:
 
 
 def as_text(values: ArrowArray) -> ArrowArray:
-    """Trimmed, and with whole numbers by their value."""
+    """Values of any type as trimmed text. A whole number is written without a fraction."""
     text = values.cast(pa.string())
     content, _ = arrow.text_and_offsets(text)
     is_plain = content.view(np.int8).min(initial=127) > ord(" ")  # ASCII without spaces, as most ids are
@@ -125,6 +126,13 @@ def as_text(values: ArrowArray) -> ArrowArray:
     return pc.utf8_normalize(text, "NFC")
 
 
+def with_plain_spaces(text: ArrowArray, source: Source) -> ArrowArray:
+    """Nobody can see that a space is a no-break one, as in text that was copied from a web page."""
+    if is_of_format_2(source) or arrow.text_and_offsets(text)[0].max(initial=0) < 128:
+        return text
+    return pc.replace_substring_regex(text, "[\u00a0\u2007\u202f]", " ")
+
+
 def cast_if_all_fit(text: ArrowArray, type: ArrowType) -> ArrowArray | None:
     # A cast is slow to fail, since it words a complaint for every value.
     with suppress(pa.ArrowInvalid):
@@ -134,12 +142,12 @@ def cast_if_all_fit(text: ArrowArray, type: ArrowType) -> ArrowArray | None:
 
 
 def without_zero_fractions(text: ArrowArray) -> ArrowArray:
-    """For whole numbers that are too long to pass through a float."""
+    """Makes 7 of +007.0 as text, for whole numbers that are too long to pass through a float."""
     return pc.replace_substring_regex(text, r"^\+?(-?)0*(\d+)(?:[.,]0{0,2})?$", r"\1\2")
 
 
 def exact_integers(text: ArrowArray, numbers: ArrowArray, type: ArrowType) -> ArrowArray | None:
-    """Those that are too long for a float come from their text. None unless all fit the type."""
+    """Integers that are too long for a float are read from their text. The result is None unless all fit."""
     is_long = np.abs(arrow.to_numpy(numbers)) >= EXACT_INTEGERS
     long = cast_if_all_fit(without_zero_fractions(arrow.with_nulls(text, ~is_long | arrow.is_null(numbers))), type)
     short = cast_if_all_fit(arrow.with_nulls(numbers, is_long), type)
@@ -154,10 +162,10 @@ def without_given_markers(column: ArrowArray, source: Source) -> ArrowArray:
         return pa.ExtensionArray.from_storage(column.type, without_given_markers(column.storage, source))
     if isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
         items = without_given_markers(arrow.whole(column.values), source)
-        own_buffers = column.buffers()[: column.type.num_buffers]
+        buffers = column.buffers()[: column.type.num_buffers]
         if items.type != column.type.value_type:
             return column
-        return pa.Array.from_buffers(column.type, len(column), own_buffers, offset=column.offset, children=[items])
+        return pa.Array.from_buffers(column.type, len(column), buffers, offset=column.offset, children=[items])
     marked, numbers = np.zeros(len(column), bool), column
     if pa.types.is_decimal(column.type):
         numbers = column.cast(pa.string()).cast(pa.float64())
@@ -205,7 +213,7 @@ def _times(column: ArrowArray, kind: Kind, source: Source) -> tuple[ArrowArray, 
             zoned = arrow.with_nulls(text, ~has_offset).cast(TYPES["zoned"]).cast(TYPES["time"])
             column = pc.coalesce(zoned, arrow.with_nulls(text, has_offset).cast(TYPES["time"]))
         except pa.ArrowInvalid:
-            # Arrow does not say which value it was. A source's times all fit, so one to tell of is enough.
+            # Arrow does not say which value it was. A source's times all fit, so naming one is enough.
             unfit[next(row for row in range(len(text)) if not _is_time(text.slice(row, 1)))] = True
             return pa.nulls(len(text), TYPES[kind]), unfit
     if kind_of(column.type) not in TIMES:
@@ -217,8 +225,8 @@ def _is_time(text: ArrowArray) -> bool:
     return any(cast_if_all_fit(text, TYPES[kind]) is not None for kind in ("time", "zoned"))
 
 
-def _texts(column: ArrowArray, kind: Kind) -> ArrowArray:
+def _texts(column: ArrowArray, kind: Kind, source: Source) -> ArrowArray:
     encoded = pc.dictionary_encode(column)
-    spelled = as_text(encoded.dictionary)
+    spelled = with_plain_spaces(as_text(encoded.dictionary), source)
     markers = arrow.strings(SURE_MARKERS if kind == "codes" else MARKERS)
     return arrow.with_nulls(spelled, arrow.is_true(pc.is_in(spelled, value_set=markers))).take(encoded.indices)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from batchloom.core.columns.names import column_key
+from batchloom.core.doubts import Remark
 from batchloom.core.kernels.indexing import Mask, Values
 from batchloom.core.wording import listed, quoted
 
@@ -22,6 +23,8 @@ _NUMBER = re.compile(r"[+-]?(\d+(?:\.\d*)?|\.\d+)([eE][+-]?\d{1,4})?", re.ASCII)
 _UNUSUAL = r"(?i)^(true|false|[+-]?[\d.]*[.e][\d+-]*|(\+|-?0)\d+)$"  # all but plain whole numbers
 _FLAGS = {"false": 0, "true": 1}
 _CODE = r"^[A-Z][A-Z0-9]{1,4}$"
+_AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014", "''\"\"---")  # what a word processor replaces
+_FEW_CATEGORIES = 500
 
 
 def as_number(text: str) -> Decimal | None:
@@ -58,7 +61,7 @@ def allows_na(values: Any) -> bool:
 
 
 def means_missing(values: Any) -> Mask:
-    """For all the distinct values of a column."""
+    """Which of a column's distinct values mean "missing". It takes all of them to tell whether `NA` does."""
     marked = are_markers(values, False)
     return are_markers(values, True) if not marked.all() and allows_na(values) else marked
 
@@ -72,7 +75,7 @@ def may_lose_na(values: Any) -> bool:
 
 
 def in_order(values: Sequence[str]) -> list[str]:
-    """Sorted as numbers if all are numbers, else as text."""
+    """Sorts the values as numbers if all are numbers, else as text."""
     numbers = {value: as_number(value) for value in values}
     return sorted(values) if None in numbers.values() else sorted(values, key=lambda value: (numbers[value], value))
 
@@ -90,7 +93,7 @@ def look_alikes(values: Sequence[str], meaning: Callable[[str], object]) -> list
 
 
 def look_alike_warning(what: str, values: Sequence[str]) -> str | None:
-    alike = look_alikes(values, lambda value: column_key(value).rstrip(".")) or look_alikes(values, _if_whole)
+    alike = look_alikes(values, _as_it_reads) or look_alikes(values, _if_whole)
     if not alike:
         return None
     groups = listed([" and ".join(map(quoted, group)) for group in alike], most=4)
@@ -99,6 +102,20 @@ def look_alike_warning(what: str, values: Sequence[str]) -> str | None:
         fix = f"list them in source.classes, as in {{ {quoted(alike[0][0])} = {quoted(alike[0])}, … }}"
     found = f"Some {what} differ only in letter case or spelling, and are kept apart: {groups}."
     return f"{found} If they are the same, {fix}."
+
+
+def look_alike_categories(column: str, values: Sequence[str]) -> Remark | None:
+    """A doubt among a few words. Many ids, single letters and numbers may well look alike, which is a warning."""
+    what = f"categories of {quoted(column)}"
+    words = [value for value in values if len(value) > 1 and isinstance(meaning(value), str)]
+    if len(values) <= _FEW_CATEGORIES and (doubt := look_alike_warning(what, words)):
+        return Remark("look-alike-categories", doubt)
+    warning = look_alike_warning(what, values)
+    return Remark("look-alike-values", warning) if warning else None
+
+
+def _as_it_reads(text: str) -> str:
+    return column_key(text).translate(_AS_TYPED).rstrip(".")
 
 
 def _if_whole(text: str) -> Decimal | int | None:
@@ -135,7 +152,7 @@ def unusual_spellings(vocabulary: Any) -> dict[object, str]:
 
 
 def meaning(text: str) -> Decimal | int | str:
-    """The same for all the ways to write one number or one flag."""
+    """The number or the flag that a text stands for, however it is written. Other text stands for itself."""
     number = as_number(text)
     return _FLAGS.get(text.casefold(), text) if number is None else number
 

@@ -18,7 +18,7 @@ def arrays(location: str) -> dict[str, Stored]:
     return {"": array}
 
 
-def read_header(stream: IO[bytes], name: str, location: str, packed: bool) -> RawArray:
+def read_header(stream: IO[bytes], name: str, location: str, compressed: bool) -> RawArray:
     try:
         major, _ = npy_format.read_magic(stream)
         read = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
@@ -27,4 +27,4 @@ def read_header(stream: IO[bytes], name: str, location: str, packed: bool) -> Ra
         raise damaged(name, "it has no valid .npy header") from None
     if min(shape, default=0) < 0:
         raise damaged(name, "it has no valid .npy header")
-    return RawArray(name, location, stream.tell(), shape, dtype, packed, column_major=column_major)
+    return RawArray(name, location, stream.tell(), shape, dtype, compressed, column_major=column_major)

@@ -9,8 +9,8 @@ from batchloom.core.kernels.rows import dense
 from batchloom.core.urls import without_secrets
 from batchloom.core.wording import quoted
 from batchloom.storage.sources.arrays.npy import read_header
-from batchloom.storage.sources.files import check_decompressed_size, damaged, open_raw
-from batchloom.storage.sources.stored import RawArray, SparseArray, Stored, open_archive, read_whole
+from batchloom.storage.sources.files import check_decompressed_size, damaged, open_archive, open_raw
+from batchloom.storage.sources.stored import RawArray, SparseArray, Stored, read_whole
 
 _ENTRY_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and of the extra field that follow
 
@@ -40,10 +40,10 @@ def _member(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, location: str) -> 
         raise InputError(f"{name} is encrypted.\nUnpack it first.")
     check_decompressed_size(entry.file_size, entry.compress_size, name)
     with archive.open(entry) as stream:
-        array = read_header(stream, name, location, packed=entry.compress_type != zipfile.ZIP_STORED)
+        array = read_header(stream, name, location, compressed=entry.compress_type != zipfile.ZIP_STORED)
     if not array.dtype.hasobject and array.offset + array.size != entry.file_size:
         raise damaged(name, "its size is not what its header says")
-    if array.packed:
+    if array.compressed:
         return replace(array, member=entry.filename)
     # A member that is stored as it is can be read from any row on, and so by many tasks.
     with open_raw(location) as file:

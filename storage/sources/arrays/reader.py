@@ -5,60 +5,34 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 
-import numpy as np
 import pyarrow as pa
 
-from batchloom.core.columns import arrow, matrix
+from batchloom.core.columns import arrow
 from batchloom.core.columns.arrow import ArrowArray, ArrowTable
 from batchloom.core.columns.bad_rows import Faults
 from batchloom.core.columns.blocks import Block, Layout
 from batchloom.core.columns.columns import to_block
-from batchloom.core.columns.numbers import with_missing
 from batchloom.core.columns.roles import ROLES, check_column_count, columns_in, item_names
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.indexing import Values
+from batchloom.core.kernels.indexing import Values, steps
 from batchloom.core.kernels.rows import Csr, Rows, dense
 from batchloom.core.settings import Source
 from batchloom.core.wording import counted, listed, nearest, quoted
 from batchloom.storage.sources.formats import FORMATS
 from batchloom.storage.sources.inputs import names_a_file
-from batchloom.storage.sources.reader import Input, Part, Scan
+from batchloom.storage.sources.reader import Input, Opened, Part
 from batchloom.storage.sources.stored import SparseArray, Stored, row_bytes
-from batchloom.storage.sources.tables import Converter
+from batchloom.storage.sources.tables import Converter, checked_examples
 
 _FEATURE_NAMES = ("x", "features", "images", "data", "inputs")
 _SAMPLE_BYTES = 64 << 10
 
 
-def peek(input: Input, source: Source) -> None:
-    _examples(input, source)
-
-
-def scan(input: Input, source: Source, block_bytes: int) -> Scan:
+def open_input(input: Input, source: Source) -> Opened | None:
     examples = _examples(input, source)
-    if examples is None:
-        return Scan(Layout(), [])
-    x, beside = examples.x, examples.beside.values()
-    count = x.shape[0]
-    if isinstance(x, SparseArray):
-        bounds = x.bounds(block_bytes)
-    else:
-        rows = max(1, block_bytes // (row_bytes(x) + sum(max(8, row_bytes(array)) for array in beside)))
-        rows -= rows % x.stride if rows > x.stride else 0
-        chunks = range(0, count, max(rows, x.stride))
-        bounds = [*(row for first in chunks for row in range(first, min(count, first + chunks.step), rows)), count]
-    # A packed array can only be read from its start. Labels are small enough for every part to do so.
-    firsts = [number for number, row in enumerate(bounds[:-1]) if row % x.stride == 0]
-    lasts = [*firsts[1:], len(bounds) - 1]
-    parts: list[Part] = [
-        partial(examples.read, bounds[low : high + 1]) for low, high in zip(firsts, lasts, strict=True)
-    ]
-    return Scan(examples.layout, parts)
-
-
-def sample(input: Input, source: Source, cells: int = 0) -> None:
-    return None
+    return Opened(examples.layout, examples.parts) if examples else None
 
 
 def name_of_examples(input: Input, source: Source) -> str:
@@ -67,7 +41,7 @@ def name_of_examples(input: Input, source: Source) -> str:
 
 
 def arrays_in(location: str, format_name: str) -> dict[str, Stored]:
-    """By their names. The only array of a file has none."""
+    """The arrays of a file by their names. The only array of a file has an empty name."""
     arrays: dict[str, Stored] = FORMATS[format_name].load().arrays(location)
     return arrays
 
@@ -76,11 +50,24 @@ def arrays_in(location: str, format_name: str) -> dict[str, Stored]:
 class _Examples:
     x: Stored
     beside: dict[str, Stored]
-    """By the name of the column that each becomes."""
+    """The labels and targets, by the name of the column that each becomes."""
     layout: Layout
     source: Source
     as_table: bool
     """Whether the pipeline names columns of `x`, which is then a table like any other."""
+
+    def parts(self, block_bytes: int) -> list[Part]:
+        x, count = self.x, self.x.shape[0]
+        if isinstance(x, SparseArray):
+            bounds = x.bounds(block_bytes)
+        else:
+            rows = max(1, block_bytes // (row_bytes(x) + sum(max(8, row_bytes(each)) for each in self.beside.values())))
+            rows -= rows % x.stride if rows > x.stride else 0
+            chunks = steps(count, max(rows, x.stride))
+            bounds = [*(row for start, stop in chunks for row in range(start, stop, rows)), count]
+        # A compressed array can only be read from its start. Labels are small enough for every part to do so.
+        cuts = [number for number, row in enumerate(bounds) if row % x.stride == 0 or row == count]
+        return [partial(self.read, bounds[low : high + 1]) for low, high in pairwise(cuts)]
 
     def read(self, bounds: Sequence[int]) -> Iterator[Block]:
         readers = [array.read(bounds) for array in (self.x, *self.beside.values())]
@@ -91,7 +78,7 @@ class _Examples:
                 yield to_block(table, self.layout, self.source, faults)
             else:
                 block = to_block(table, self.layout, self.source, faults) if others else Block(x)
-                yield replace(block, x=self._features(x, faults))
+                yield replace(block, x=checked_examples(x, self.source, faults))
 
     def table(self, x: Rows, others: Sequence[Rows]) -> ArrowTable:
         columns = _columns_of(dense(x)) if self.as_table else {}
@@ -104,24 +91,8 @@ class _Examples:
                 columns |= zip(_target_names(name, values.shape), map(arrow.from_numpy, flat.T), strict=True)
         return pa.table(columns)
 
-    def _features(self, x: Rows, faults: Faults) -> Rows:
-        values = x.data if isinstance(x, Csr) else x.reshape(len(x), -1) if x.ndim == 1 else x
-        dtype = np.dtype(np.uint8) if values.dtype.kind == "b" else values.dtype.newbyteorder("=")
-        values = np.ascontiguousarray(values, dtype if dtype.itemsize <= 8 else np.float64)
-        values = with_missing(values, self.source)
-        if self.source.on_missing == "error":
-            kept = ~faults.mask(len(x))
-            if isinstance(x, Csr):
-                if found := matrix.first_nan(values[:, None], np.repeat(kept, x.row_sizes)):
-                    row = int(np.searchsorted(x.indptr, found[0], "right")) - 1
-                    raise faults.missing_value(row, str(x.indices[found[0]]))
-            elif found := matrix.first_nan(values, kept):
-                raise faults.missing_value(found[0], str(found[1]))
-        return replace(x, data=values).keep(values != 0) if isinstance(x, Csr) else values
-
 
 def _examples(input: Input, source: Source) -> _Examples | None:
-    """None where there are no rows."""
     if input.format != "zarr" and not input.files[0].size:
         return None
     arrays = arrays_in(input.location, input.format)
@@ -138,9 +109,9 @@ def _examples(input: Input, source: Source) -> _Examples | None:
         return None
 
     # From here on the arrays beside `x` are columns, as in any table.
-    own_targets = [c for c in source.target if c not in beside]
+    columns_of_x = [column for column in source.target if column not in beside]
     targets = [item for name, array in beside.items() if name != "label" for item in _target_names(name, array.shape)]
-    source = source.model_copy(update={"path": (), "target": (*own_targets, *targets)})
+    source = source.model_copy(update={"path": (), "target": (*columns_of_x, *targets)})
     keys = [role for role in ROLES if set(columns_in(source, role)) - {*beside, *targets}]
     if not keys and x.dtype.kind in "biuf":
         layout = Layout(columns=tuple(targets), targets=tuple(targets), label="label" if "label" in beside else None)

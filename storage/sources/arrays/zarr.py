@@ -1,9 +1,11 @@
-"""Zarr arrays and groups, of version 2 or 3, with AnnData's CSR matrices."""
+"""Zarr arrays and groups, of version 2 or 3, with AnnData's CSR matrices and xarray's packed numbers."""
 
+import base64
 import gzip
 import json
 import lzma
 import math
+import struct
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -20,12 +22,12 @@ from zarr.core.buffer import Buffer, BufferPrototype
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from batchloom.core.errors import InputError
+from batchloom.core.kernels.indexing import Values
 from batchloom.core.kernels.rows import Rows
 from batchloom.core.limits import MAX_CHUNK_BYTES
 from batchloom.core.urls import is_url, split_options, without_secrets
 from batchloom.core.wording import byte_size, quoted
 from batchloom.storage.fs.remote import requests_to
-from batchloom.storage.sources.arrays.conventions import Packing
 from batchloom.storage.sources.files import damaged, open_raw
 from batchloom.storage.sources.matching import ZARR_METADATA, children
 from batchloom.storage.sources.stored import SparseArray, Stored
@@ -36,6 +38,46 @@ _OF_METADATA = (ValueError, KeyError, TypeError, AttributeError)
 
 def arrays(location: str) -> dict[str, Stored]:
     return dict(_below(location, ""))
+
+
+@dataclass(frozen=True)
+class Packing:
+    """Numbers that are scaled into integers, or marked as missing, by the CF conventions that xarray follows."""
+
+    stored: np.dtype[Any]
+    scale: float
+    offset: float
+    missing: tuple[float, ...]
+
+    @classmethod
+    def of(cls, array: Any) -> "Packing | None":
+        if array.dtype.kind not in "iuf":
+            return None
+        attributes = array.attrs
+        scale, offset = float(attributes.get("scale_factor", 1)), float(attributes.get("add_offset", 0))
+        is_packed = (scale, offset) != (1, 0)
+        fill = attributes.get("_FillValue")
+        if isinstance(fill, str):
+            (fill,) = struct.unpack("<d", base64.b64decode(fill).ljust(8)[:8])
+        # In version 2 xarray keeps it as Zarr's fill value, but there a 0 is only Zarr's default.
+        if "_ARRAY_DIMENSIONS" in attributes and (array.metadata.fill_value or is_packed):
+            fill = array.metadata.fill_value
+        marks = (fill, *np.ravel(attributes.get("missing_value")))
+        missing = tuple(float(mark) for mark in marks if mark is not None and not np.isnan(float(mark)))
+        is_unsigned = array.dtype.kind == "i" and str(attributes.get("_Unsigned")).lower() == "true"
+        stored = np.dtype(f"u{array.dtype.itemsize}") if is_unsigned else array.dtype
+        return cls(stored, scale, offset, missing) if is_packed or missing or is_unsigned else None
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        is_packed = (self.scale, self.offset) != (1, 0)
+        return np.result_type(self.stored, np.float64 if is_packed else np.float32)
+
+    def unpacked(self, rows: Values) -> Values:
+        values: Values = rows.astype(self.stored).astype(self.dtype) * self.scale + self.offset
+        for mark in self.missing:
+            values[rows == mark] = np.nan
+        return values
 
 
 @dataclass(frozen=True)
@@ -52,7 +94,7 @@ class _ZarrArray:
 
     def read(self, bounds: Sequence[int]) -> Iterator[Rows]:
         array = _open(self.location)
-        # Whole chunks are kept for the blocks that follow, so that each is unpacked once.
+        # Whole chunks are kept for the blocks that follow, so that each is decompressed once.
         held, first, stop_held = np.empty(0), 0, -1
         for start, stop in pairwise(bounds):
             if stop > stop_held:
@@ -152,7 +194,7 @@ def _explained(name: str) -> Iterator[None]:
             yield
         except (zarr.errors.UnknownCodecError, numcodecs.errors.UnknownCodecError) as error:
             raise InputError(
-                f"{name} cannot be unpacked: {error}.\nInstall the codec's package, or save the array again with zstd."
+                f"{name} cannot be decompressed: {error}.\nInstall the codec's package, or save the array with zstd."
             ) from None
         except (*_OF_CODECS, *_OF_METADATA) as error:
             raise damaged(name, error) from None

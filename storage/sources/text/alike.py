@@ -19,10 +19,11 @@ from batchloom.core.kernels.indexing import Index, offsets_of, ranges
 from batchloom.core.settings import Source
 from batchloom.storage.sources.reader import Input, Part, Scan
 from batchloom.storage.sources.tables import hive_values, with_hive_columns
-from batchloom.storage.sources.text.delimited import Parser, parser_of, scan, scan_with
+from batchloom.storage.sources.text.delimited import Parser, open_input, parser_of
 from batchloom.storage.sources.text.dialect import detect_dialect
 from batchloom.storage.sources.text.header import is_figure
-from batchloom.storage.sources.text.pieces import Piece, TextFile, count_lines
+from batchloom.storage.sources.text.pieces import Piece, TextFile
+from batchloom.storage.sources.text.records import count_lines
 
 _MOST_BYTES = 128 << 10  # of a file, unpacked
 _MOST_GROWTH = 32  # of text when it is parsed, with room to spare
@@ -43,13 +44,13 @@ def scan_each(inputs: Sequence[Input], source: Source, block_bytes: int) -> Iter
         first = waiting.popleft()
         dialect = detect_dialect(first, source)
         parser = parser_of(dialect, first, source) if dialect else None
-        yield scan_with(dialect, parser, first, block_bytes)
+        yield Scan.of(parser.opened(dialect.body, first) if dialect and parser else None, block_bytes)
         if dialect and parser and _is_plain(dialect.body, parser):
             for run in _runs(dialect.body, parser, list(waiting), block_bytes):
                 inputs, block = [waiting.popleft() for _ in run], _shared_block(parser, run)
                 for at, (input, file) in enumerate(zip(inputs, run, strict=True)):
                     if block is None or file is None:
-                        yield scan(input, source, block_bytes)
+                        yield Scan.of(open_input(input, source), block_bytes)
                     else:
                         parts: list[Part] = [] if at else [partial(iter, [block])]
                         yield Scan(parser.convert.layout, parts, shared_rows=len(file.table))
@@ -80,7 +81,7 @@ def _runs(body: TextFile, parser: Parser, inputs: list[Input], block_bytes: int)
 
 
 def _shared_block(parser: Parser, run: list[_Clean | None]) -> Block | None:
-    """None if a row is bad or in doubt."""
+    """One block of all the files' rows, or None if a row is bad or in doubt."""
     if files := [file for file in run if file]:
         faults = Faults(parser.file, "line", partial(np.concatenate, [file.lines for file in files]))
         with suppress(InputError):
@@ -93,8 +94,7 @@ def _only_piece(body: TextFile, header: bytes, most_bytes: int) -> Piece | None:
     with suppress(InputError):
         with body.open(0) as stream:
             content = stream.read(most_bytes)
-        # Whether a last row holds totals depends on the rows above it.
-        if len(content) < most_bytes and content.startswith(header) and b"total" not in content[len(header) :].lower():
+        if len(content) < most_bytes and content.startswith(header):
             if b'"' in content:
                 return next(body.pieces(most_bytes), None)
             rows = content[len(header) :]
@@ -103,7 +103,7 @@ def _only_piece(body: TextFile, header: bytes, most_bytes: int) -> Piece | None:
 
 
 def _tables(parser: Parser, pieces: list[Piece]) -> list[ArrowTable | None]:
-    """Of each piece in which every line is a regular row, from as few calls as can be."""
+    """The table of each piece in which every line is a regular row, from as few calls of Arrow as can be."""
     texts = [parser.delimiter.tidied(piece.text).rstrip(b"\r\n") + b"\n" for piece in pieces]
     offsets = offsets_of([count_lines(text) for text in texts])
     table = parser.parse_regular(b"".join(texts)) if pieces else None

@@ -12,52 +12,40 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from batchloom.core.columns import arrow
+from batchloom.core.columns import arrow, matrix
 from batchloom.core.columns.arrow import ArrowArray, ArrowTable
 from batchloom.core.columns.bad_rows import Faults, shown
-from batchloom.core.columns.blocks import Block, Layout
+from batchloom.core.columns.blocks import Block
 from batchloom.core.columns.numbers import parse_numbers, text_markers, without_unit
 from batchloom.core.columns.roles import text_columns
+from batchloom.core.columns.values import read_as
 from batchloom.core.columns.vocabulary import MARKERS
 from batchloom.core.kernels.indexing import Index
 from batchloom.core.settings import Source
 from batchloom.core.unclear import UnclearError
 from batchloom.core.wording import counted, quoted
-from batchloom.storage.sources.reader import Input, Scan
+from batchloom.storage.sources.reader import SAMPLE_CELLS, Input, Opened, Part
 from batchloom.storage.sources.tables import Converter, hive_values, holds_dates, with_hive_columns
 from batchloom.storage.sources.text import doubts
 from batchloom.storage.sources.text.dialect import Dialect, detect_decimal, detect_dialect
-from batchloom.storage.sources.text.pieces import ESCAPE_FIX, QUOTING_FIX, Piece, count_lines
-from batchloom.storage.sources.text.records import BLANKS, Delimiter, Records
+from batchloom.storage.sources.text.pieces import ESCAPE_FIX, QUOTING_FIX, Piece, TextFile
+from batchloom.storage.sources.text.records import BLANKS, Delimiter, Records, count_lines
 
-_BATCH_BYTES = 1 << 20  # Arrow's own step through a piece: its fields are converted while they are in the CPU's cache
+_BATCH_BYTES = 1 << 20  # Arrow's step through a piece: its fields are converted while they are in the CPU's cache
 _FEWEST_BATCH_ROWS = 512
-_TOTALS = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
+_SUMMED_COLUMNS = 50
+_ROUNDING_OF_SUMS = 1e-3  # a spreadsheet adds up more decimals than it saves
+_TOTALS = re.compile(r"(?:(?:grand )?totals?|totale|totaal|sum|summe|gesamt|合計|合计|总计):?", re.IGNORECASE)
 
 
-def peek(input: Input, source: Source) -> None:
-    if dialect := detect_dialect(input, source):
-        parser_of(dialect, input, source)
-
-
-def scan(input: Input, source: Source, block_bytes: int) -> Scan:
+def open_input(input: Input, source: Source) -> Opened | None:
     dialect = detect_dialect(input, source)
-    return scan_with(dialect, parser_of(dialect, input, source) if dialect else None, input, block_bytes)
+    parser = dialect and parser_of(dialect, input, source)
+    return parser.opened(dialect.body, input) if dialect and parser else None
 
 
-def scan_with(dialect: Dialect | None, parser: "Parser | None", input: Input, block_bytes: int) -> Scan:
-    if dialect is None or parser is None:
-        return Scan(Layout(), [])
-    # Short numbers grow when they are parsed.
-    growth = max(1, 8 * len(parser.convert.layout.columns) / parser.row_bytes)
-    if input.settings.get("rows_are_steps"):
-        last_line = dialect.body.last_line_with_more_than(dialect.delimiter.written.encode() + BLANKS)
-        parser = replace(parser, last_step=last_line)
-    return Scan(parser.convert.layout, dialect.body.parts(parser, max(1, int(block_bytes / growth)), parser.before))
-
-
-def sample(input: Input, source: Source, cells: int = 1 << 16) -> ArrowTable | None:
-    """As text, without the rows that are no data. What a run would doubt is an `UnclearError` here."""
+def sample(input: Input, source: Source, cells: int = SAMPLE_CELLS) -> ArrowTable | None:
+    """The first rows as text, without those that are no data. What a run would doubt is an `UnclearError` here."""
     dialect = detect_dialect(input, source)
     if dialect is None:
         return None
@@ -111,8 +99,24 @@ class Parser:
     last_step: int = 0
     """Where the order of the rows is the time, the last line with data. An empty row before it is a missing step."""
 
+    def opened(self, body: TextFile, input: Input) -> Opened:
+        def parts(block_bytes: int) -> list[Part]:
+            parser = self
+            if input.settings.get("rows_are_steps"):
+                parser = replace(
+                    self, last_step=body.last_line_with_more_than(self.delimiter.written.encode() + BLANKS)
+                )
+            growth = max(1, 8 * len(self.convert.layout.columns) / self.row_bytes)  # short numbers grow when parsed
+            return body.parts(parser, max(1, int(block_bytes / growth)), parser.before)
+
+        return Opened(self.convert.layout, parts)
+
     def __call__(self, piece: Piece) -> Block:
         records = Records(self.delimiter.tidied(piece.text), self.delimiter.byte, self.last_step - piece.line)
+        has_totals = piece.is_last and self.may_end_in_totals and _ends_in_totals(records)
+        if has_totals and self.convert.source.on_bad_row == "error" and piece.file and self._adds_up(piece.file):
+            stops = [0, *Records(records.text, records.delimiter).stops[-2:-1]]
+            records, has_totals = replace(records, text=records.text[: stops[-1]]), False
         faults = Faults(self.file, "line", lambda: piece.line + records.lines)
         table = self.parse_regular(records.text)
         if table is None or (self._may_hold_empty_rows(table) and records.has_empty_rows):
@@ -126,14 +130,27 @@ class Parser:
             filled = arrow.to_numpy(pc.binary_length(values)) > 0
             fix = "Name the column in a header, list the columns in source.features"
             faults.add_values(filled, name, values, "is in a column that has no name and starts empty", fix)
-        if piece.is_last and table.num_rows and self.may_end_in_totals and _ends_in_totals(records):
+        if has_totals and table.num_rows:
             faults.add(table.num_rows - 1, None, "the last row holds totals, not an example", "Remove it")
         return self.convert(table, faults)
 
+    def _adds_up(self, file: TextFile) -> bool:
+        """Whether most numbers of the last row are the sums of those above it. Total may also be a company."""
+        source, names = self.convert.source, self.names[:_SUMMED_COLUMNS]
+        sums, last, rows = np.zeros(len(names)), np.zeros(len(names)), 0
+        for piece in file.pieces(_BATCH_BYTES):
+            text = Records(self.delimiter.tidied(piece.text), self.delimiter.byte).regular(len(self.names))
+            if table := _read_as_text(text, self.delimiter, self.names, names):
+                columns = (read_as(arrow.whole(column), "number", source)[0] for column in table.columns)
+                values = np.nan_to_num(matrix.to_rows(pa.table(list(columns), names=names)), posinf=0, neginf=0)
+                sums, last, rows = sums + values.sum(axis=0), values[-1], rows + len(table)
+        are_sums = np.isclose(sums - last, last, rtol=_ROUNDING_OF_SUMS, atol=0)[last != 0]
+        return rows > 2 and 2 * int(are_sums.sum()) >= max(1, len(are_sums))
+
     def lines_if_clean(self, piece: Piece, table: ArrowTable) -> Index | None:
-        """Of the rows that `parse_regular` has made, one of each line. None if a row is empty or in doubt."""
+        """The lines of a table that has a row for each, or None if a row is empty, in doubt or may hold totals."""
         records = Records(self.delimiter.tidied(piece.text), self.delimiter.byte)
-        if self._may_hold_empty_rows(table) and records.has_empty_rows:
+        if (self._may_hold_empty_rows(table) and records.has_empty_rows) or _ends_in_totals(records):
             return None
         lines = piece.line + np.arange(len(table))
         self._doubt(table, records, piece, faults := Faults(self.file, "line", lines.copy))
@@ -143,7 +160,7 @@ class Parser:
         return replace(self, last_step=min(self.last_step, line))
 
     def parse_regular(self, text: bytes) -> ArrowTable | None:
-        """The quick way, which fails on any row or value that needs a closer look."""
+        """Parses with Arrow alone, which gives None for any row or value that needs a closer look."""
         batch_bytes = max(_BATCH_BYTES, _FEWEST_BATCH_ROWS * self.row_bytes)
         with suppress(pa.ArrowInvalid):
             return _read(text, self.delimiter, self.names, self._conversions, batch_bytes)
@@ -195,23 +212,24 @@ class Parser:
 
 
 def parser_of(dialect: Dialect, input: Input, source: Source) -> Parser | None:
-    """None for a file that ends after its header."""
+    """A file that ends after its header needs no parser."""
     header = dialect.header
     first_rows = _first_rows(dialect)
     if not first_rows.num_rows and dialect.body.head(1, 1) == (b"", True):
         return None
     convert = Converter.of(first_rows, input, source, spare=header.row_names + header.padding)
     in_file = set(header.names)
-    texts = dict.fromkeys(name for name in text_columns(convert.layout) if name in in_file)
-    numbers = [name for name in convert.layout.columns if name in in_file and name not in texts]
+    texts = tuple(dict.fromkeys(name for name in text_columns(convert.layout) if name in in_file))
+    plain = in_file - set(texts)
+    numbers = tuple(name for name in convert.layout.columns if name in plain)
 
     if source.decimal is None:
-        judged = [*numbers[:200], *convert.layout.time[:1]]
+        # Before the entries, any column may turn out to hold numbers.
+        judged = [*numbers, *texts][:200] if convert.layout.in_file else [*numbers[:200], *convert.layout.time[:1]]
         columns = (pc.utf8_trim_whitespace(first_rows[name]).to_pylist() for name in judged if name in in_file)
-        if convert.layout.in_file:
-            every = (pc.utf8_trim_whitespace(first_rows[name]).to_pylist() for name in [*numbers, *texts][:200])
-            columns = (column for column in every if _is_mostly_figures(column))
-        decimal = detect_decimal(columns, dialect.delimiter, input.name)
+        decimal = detect_decimal(
+            filter(_is_mostly_figures, columns) if convert.layout.in_file else columns, dialect.delimiter, input.name
+        )
         convert = replace(convert, source=convert.source.model_copy(update={"decimal": decimal}))
     used = {*numbers, *texts}
     ignored = source.features is not None or any(str(column) in header.padding for column in source.ignore)
@@ -220,15 +238,7 @@ def parser_of(dialect: Dialect, input: Input, source: Source) -> Parser | None:
     firsts = first_rows.column(0).to_pylist()
     may_end_in_totals = len(firsts) > 1 and not any(_TOTALS.fullmatch(value.strip()) for value in firsts[:-1])
     parser = Parser(
-        input.name,
-        dialect.delimiter,
-        header.names,
-        tuple(numbers),
-        tuple(texts),
-        padding,
-        row_bytes,
-        may_end_in_totals,
-        convert,
+        input.name, dialect.delimiter, header.names, numbers, texts, padding, row_bytes, may_end_in_totals, convert
     )
     typed = parser.parse_regular(dialect.sample)
     if header.rows_of_words and source.on_bad_row == "error":
@@ -246,7 +256,7 @@ def _more_header_rows(dialect: Dialect, source: Source, cause: str) -> UnclearEr
 
 
 def _fix_for(row: bytes, in_last_piece: bool) -> str:
-    """For a row of another width."""
+    """What may mend a row of another width than the table."""
     if b'\\"' in row:
         return ESCAPE_FIX
     if re.search(rb"\\[,;|\t]", row):

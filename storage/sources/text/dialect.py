@@ -10,6 +10,7 @@ from itertools import islice
 import numpy as np
 
 from batchloom.core.columns.bad_rows import shown
+from batchloom.core.columns.names import column_key
 from batchloom.core.columns.numbers import without_unit
 from batchloom.core.columns.roles import check_column_count
 from batchloom.core.errors import InputError
@@ -17,11 +18,16 @@ from batchloom.core.settings import Source
 from batchloom.core.unclear import UnclearError
 from batchloom.core.wording import quoted
 from batchloom.storage.sources.reader import Input
-from batchloom.storage.sources.text.delimiters import detect_delimiter
-from batchloom.storage.sources.text.header import COMMENT, Header, find_header
-from batchloom.storage.sources.text.pieces import ESCAPE_FIX, TextFile, count_lines, line_breaks
-from batchloom.storage.sources.text.quoting import Quoting
-from batchloom.storage.sources.text.records import WHITESPACE, Delimiter, whole_records
+from batchloom.storage.sources.text.header import COMMENT, Header, find_header, is_figure, wanted_names
+from batchloom.storage.sources.text.pieces import ESCAPE_FIX, TextFile
+from batchloom.storage.sources.text.records import (
+    WHITESPACE,
+    Delimiter,
+    Quoting,
+    count_lines,
+    line_breaks,
+    whole_records,
+)
 
 _HEAD_BYTES = 64 << 10
 _HEAD_LINES = 12
@@ -44,6 +50,11 @@ _WITH_MARK = {
     )
     for mark, other in (".,", ",.")
 }
+_CANDIDATES = ("\t", ";", "|", ",", WHITESPACE)  # the less a character is used inside values, the earlier
+_JUDGED_BYTES = 256 << 10
+_JUDGED_ROWS = 60
+_JUDGED_FIELDS = 40
+_ONE_COLUMN = re.compile(rb"[^,;\t\r\n\d][^,;\t\r\n]*(?:[\r\n]++-?\d++(?:,\d++)?)+\s*")
 
 
 @dataclass(frozen=True)
@@ -57,7 +68,6 @@ class Dialect:
 
 
 def detect_dialect(input: Input, source: Source) -> Dialect | None:
-    """None for a file with nothing in it."""
     file = TextFile.detect(input.location, source.encoding)
     start_of_file, _ = file.head(_HEAD_BYTES, 1)
     file = _after_lines(file, source.skip_rows) if source.skip_rows is not None else _near_end_of_comments(file)
@@ -83,7 +93,7 @@ def detect_dialect(input: Input, source: Source) -> Dialect | None:
     quoting = _quoting(source)
     uncommented = _COMMENTS.sub(b"", text, count=1)
     judged = uncommented if 2 * len(uncommented.splitlines()) > min(count_lines(text), 2) else text
-    delimiter = Delimiter(given or detect_delimiter(judged, source, quoting, file.name), quoting)
+    delimiter = Delimiter(given or _detect_delimiter(judged, source, quoting, file.name), quoting)
     records = whole_records(text, delimiter, is_all)
     if not len(records):
         if is_all:
@@ -113,7 +123,7 @@ def detect_dialect(input: Input, source: Source) -> Dialect | None:
 
 
 def detect_decimal(columns: Iterable[Sequence[str]], delimiter: Delimiter, file: str) -> str | None:
-    """The mark that the numbers show. None where they do not tell, and a point is taken."""
+    """The decimal mark that the numbers show. If they do not tell, it is None, and a point is taken."""
     votes: Counter[str] = Counter()
     unsure = []
     for column in columns:
@@ -184,3 +194,74 @@ def _after_lines(file: TextFile, count: int) -> TextFile:
         length = len(text) if is_all and passed < count else _line_start(text, passed)
         file, count = replace(file, start=file.start + length, line=file.line + passed), 0 if is_all else count - passed
     return file
+
+
+@dataclass(frozen=True)
+class _Split:
+    """What one delimiter makes of the first rows."""
+
+    delimiter: str
+    shows_names: bool
+    """Whether a column that the pipeline names comes out as a field."""
+    stray_quotes: int
+    regular_share: float
+    figures: int
+    only_figures: bool
+
+
+def _detect_delimiter(text: bytes, source: Source, quoting: Quoting, file: str) -> str:
+    breaks = line_breaks(text)
+    if len(breaks) > 1:
+        text = text[: breaks[-1] + 1]  # a line without its end may be cut short
+    judged = breaks[: max(3, min(_JUDGED_ROWS, int(np.searchsorted(breaks, _JUDGED_BYTES))))]
+    text = text if len(judged) == len(breaks) else text[: judged[-1] + 1]
+    if _ONE_COLUMN.fullmatch(text):
+        return _for_one_column(text, source, file)
+
+    wanted = wanted_names(source)
+    splits = [split for candidate in _CANDIDATES if (split := _split(text, Delimiter(candidate, quoting), wanted))]
+    marked = [split for split in splits if split.delimiter != WHITESPACE]
+    if not marked:
+        return WHITESPACE if splits and (splits[0].figures or splits[0].regular_share == 1) else ","
+    most_regular = max(split.regular_share for split in marked)
+
+    def merit(split: _Split) -> tuple[float, ...]:
+        is_tabbed = split.delimiter == "\t" and split.regular_share == most_regular
+        return split.shows_names, -split.stray_quotes, is_tabbed, split.figures, split.regular_share
+
+    best, spaced = max(marked, key=merit), splits[-1]
+    # Numbers that are lined up with tabs, or that have decimal commas.
+    is_better = spaced.regular_share > best.regular_share or (best.delimiter == "," and not best.only_figures)
+    return WHITESPACE if spaced.delimiter == WHITESPACE and spaced.only_figures and is_better else best.delimiter
+
+
+def _for_one_column(text: bytes, source: Source, file: str) -> str:
+    """The delimiter for a name above lines such as `1,5`. A semicolon leaves the comma to be a decimal mark."""
+    if source.decimal == "," or not all(b"," in line for line in text.splitlines()[1:] if line.strip()):
+        return ";"
+    raise UnclearError(
+        f"{file} may hold one column with decimal commas, or two columns.\n"
+        'Set source.decimal = "," for the first, or source.delimiter = "," for the second.',
+        {"source.decimal": ","},
+    )
+
+
+def _split(text: bytes, candidate: Delimiter, wanted: set[str]) -> _Split | None:
+    if not any(separator in text for separator in candidate.separators):
+        return None
+    records = whole_records(text, candidate, is_all=False)
+    if not len(records) or records.usual_width == 1:
+        return None
+    rows = np.flatnonzero(records.widths == records.usual_width)
+    if len(rows) < len(records) / 2 and np.mean(records.widths[rows[0] :] > 1) < 0.8:
+        return None
+    first = records.fields(rows[0]) if wanted else []
+    last = [list(map(without_unit, records.fields(row, _JUDGED_FIELDS))) for row in rows[-10:]]
+    return _Split(
+        candidate.written,
+        shows_names=not wanted.isdisjoint(map(column_key, first)),
+        stray_quotes=records.stray_quotes,
+        regular_share=len(rows) / len(records),
+        figures=sum(is_figure(field) for row in last for field in row) * len(rows) // len(last),
+        only_figures=all(map(is_figure, last[-1])),
+    )

@@ -10,9 +10,8 @@ from batchloom.core.columns.bad_rows import shown
 from batchloom.core.columns.vocabulary import MARKERS
 from batchloom.core.kernels.indexing import offsets_of
 from batchloom.storage.sources.text.header import is_figure
-from batchloom.storage.sources.text.pieces import ESCAPE_FIX, QUOTING_FIX, line_breaks
-from batchloom.storage.sources.text.quoting import Quoting, one_of, quote_bounds
-from batchloom.storage.sources.text.records import BLANKS, Records
+from batchloom.storage.sources.text.pieces import ESCAPE_FIX, QUOTING_FIX
+from batchloom.storage.sources.text.records import BLANKS, Quoting, Records, line_breaks, one_of, quote_bounds
 
 _COMPARED_BYTES = 4 << 20
 _COMPARED_FIGURES = 200
@@ -56,7 +55,7 @@ def cut_at(last: str) -> str:
 
 
 def blank_line(text: bytes, before: int) -> int | None:
-    """The first one, from 0. In a table of one column, that is how a spreadsheet saves an empty cell."""
+    """The first blank line, from 0. In a table of one column, a spreadsheet saves an empty cell so."""
     found = re.search(rb"(?:\A|\n)[ \t]*(?=\r?\n)", text) if before > 0 else None
     return line if found and (line := text.count(b"\n", 0, found.end())) < before else None
 
@@ -116,7 +115,7 @@ def _is_cut_class(last: str, others: Sequence[str]) -> bool:
     once = sum(count == 1 for count in counts.values())
     if last[-1].isdigit():
         return len(others) >= _MANY_VALUES and len(counts) <= _MANY_VALUES and 50 * once <= len(others)
-    return 2 * once <= len(others)
+    return len(others) < _FEW_VALUES or 2 * once <= len(others)
 
 
 def _is_cut_figure(last: str, others: Sequence[str]) -> bool:

@@ -1,6 +1,7 @@
 """Which of a text table's first records names the columns, if any does."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,7 +12,7 @@ import numpy as np
 
 from batchloom.core.columns.bad_rows import shown
 from batchloom.core.columns.names import column_key
-from batchloom.core.columns.numbers import MAYBE_NO_VALUE, NO_VALUE, text_markers, without_unit
+from batchloom.core.columns.numbers import IN_BRACKETS, MAYBE_NO_VALUE, NO_VALUE, text_markers, without_unit
 from batchloom.core.columns.roles import ROLES, columns_in, distinct_names
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Source
@@ -30,9 +31,14 @@ _JUDGED_FIELDS = 20_000  # in all those rows together
 _RULE = re.compile("-+|=+")  # under a name, as a database's shell draws it
 _FIGURE = re.compile(
     r"[-+\u2212]?(\d[\d.,]*(?<![.,]{2})(?<!,)|[.,]\d+)([eE][-+]?\d+)?|\d+([-/.:]\d+)+([T ][\d:.]+(Z|[-+][\d:]+)?)?"
-    r"|[-+]?inf(inity)?|true|false",
+    rf"|[-+]?inf(inity)?|true|false|{IN_BRACKETS}",
     re.IGNORECASE,
 )
+_UNIT = (
+    "(?:[kMGmcdnh\u00b5\u03bc]?(?:[mglLsWVAJNB]|Wh|Pa|Hz|bar|mol)|[hdtK]|min|sec|days|years|lbs?|oz|ft|in|mi|mph|rpm"
+    "|pp[mb]|psi|dB|pcs|(?:°|deg ?)[CF]?|[-%‰$€£¥]|USD|EUR|GBP|UTC)[23²³]?"
+)
+_UNITS = re.compile(rf"\[[^\d\]][^\]]*\]|\(?{_UNIT}(?:[/*· ]{_UNIT})*\)?")
 
 
 @dataclass(frozen=True)
@@ -45,12 +51,12 @@ class Header:
     padding: tuple[str, ...] = ()
     """Last columns with neither a name nor values, which a delimiter at the end of each line makes."""
     rows_of_words: int = 0
-    """Those from `first_row` on that have no number where the others have, such as a row of units."""
+    """How many rows from `first_row` on have no number where the others have, as a row of tickers."""
 
 
 def is_figure(field: str) -> bool:
     """Whether a field looks like a number or a date, and so not like a name."""
-    return _FIGURE.fullmatch(field) is not None
+    return _FIGURE.fullmatch(field if field.isascii() else unicodedata.normalize("NFKC", field)) is not None
 
 
 def wanted_names(source: Source) -> set[str]:
@@ -91,23 +97,15 @@ def _written_header(records: Records, width: int, source: Source, file: TextFile
         return head.header(_joined_names([_without_comment_mark(each, width) for each in rows]), row + len(rows), True)
     if row is None:
         row = head.first_after_titles()
-        if source.header is None and (word := head.doubtful_word(row)):
+        if source.header is None and (sign := head.sign_of_names(row)):
             raise UnclearError(
-                f"{file.name}, line {file.line + records.lines[row]:,} may be a header or data: "
-                f"it has numbers, but also {shown(word)} in a column of numbers.\n"
+                f"{file.name}, line {file.line + records.lines[row]:,} may be a header or data: {sign[0]}.\n"
                 "Set source.header = true if it names the columns, or source.header = false if it does not.",
-                {"source.header": not MAYBE_NO_VALUE.fullmatch(word)},
-            )
-        if source.header is None and head.is_an_axis(row):
-            raise UnclearError(
-                f"{file.name}, line {file.line + records.lines[row]:,} may be a header or data: its numbers only rise "
-                "or only fall, as years or wavelengths do, and those below it do not.\n"
-                "Set source.header = true if it names the columns, or source.header = false if it does not.",
-                {"source.header": True},
+                {"source.header": sign[1]},
             )
         if not source.header:
             return head.header([""] * width, row, named=False)
-    return head.header(_without_comment_mark(head.written[row], width), row + 1, named=True)
+    return head.header(_without_comment_mark(head.written[row], width), row + 1 + head.holds_units(row + 1), named=True)
 
 
 class _Head:
@@ -168,10 +166,16 @@ class _Head:
                 return number
         return 0
 
-    def doubtful_word(self, number: int) -> str | None:
-        return next(iter(self._words(self.rows[number])), None) if len(self.rows[number]) == self.width else None
+    def sign_of_names(self, number: int) -> tuple[str, bool] | None:
+        """Why a row that has numbers may yet be a header, and whether that is the likelier case."""
+        if len(self.rows[number]) == self.width and (words := self._words(self.rows[number])):
+            sign = f"it has numbers, but also {shown(words[0])} in a column of numbers"
+            return sign, not MAYBE_NO_VALUE.fullmatch(words[0])
+        if self._is_an_axis(number):
+            return "its numbers only rise or only fall, as years or wavelengths do, and those below it do not", True
+        return None
 
-    def is_an_axis(self, number: int) -> bool:
+    def _is_an_axis(self, number: int) -> bool:
         """Whether a row's numbers are in order, and those of no other row are."""
 
         def is_in_order(row: list[str]) -> bool:
@@ -199,17 +203,31 @@ class _Head:
         words = words if named and words < _MOST_HEADER_ROWS else 0
         return Header(tuple(names), first_row, tuple(names[:has_row_names]), tuple(padding), words)
 
+    def holds_units(self, number: int) -> bool:
+        """Whether a row has nothing but known units above the numbers, or numbers the columns as (1), (2), (3)."""
+        if number + 1 >= len(self.rows) or len(row := self.written[number]) != self.width:
+            return False
+        if self.width > 1 and row == [f"({place + 1})" for place in range(self.width)]:
+            return True
+        units = [row[place] for place in self.figure_columns if row[place]]
+        are_units = all(_UNITS.fullmatch(unit) and not self._is_missing(unit) for unit in units)
+        is_alone = len(units) == sum(map(bool, row)) and not self._has_only_words(number + 1)
+        # Where bad rows are skipped it is one of them, and keeps its row number.
+        return units not in ([], ["-"]) and are_units and is_alone and self.source.on_bad_row == "error"
+
     def _has_only_words(self, number: int) -> bool:
         row = self.rows[number]
-        if (
-            len(row) == self.width
-            and all(map(_RULE.fullmatch, row))
-            and any("---" in each or "===" in each for each in row)
-        ):
-            return True
-        if len(row) != self.width or any(self._shares_a_word(row, other) for other in self.rows[number + 1 :]):
+        if len(row) != self.width:
             return False
-        words = [word for word in self._words(row) if not MAYBE_NO_VALUE.fullmatch(word)]
+        if all(map(_RULE.fullmatch, row)) and max(map(len, row)) > 2:
+            return True
+        if any(self._shares_a_word(row, other) for other in self.rows[number + 1 :]):
+            return False
+        words = [
+            word
+            for word in self._words(row)
+            if not re.fullmatch(r"\(\d+\)", word) and not MAYBE_NO_VALUE.fullmatch(word)
+        ]
         return len(words) > sum(is_figure(row[place]) for place in self.figure_columns)
 
     def _fits(self, names: list[str]) -> bool:
@@ -222,7 +240,7 @@ class _Head:
         return len(names) == self.width - 1 and len({row[0] for row in rows}) == len(rows)
 
     def _is_data(self, row: list[str]) -> bool:
-        """A padded note such as `Rows,20,,` is not."""
+        """Whether a row has figures where the others do. A padded note such as `Rows,20,,` is no data."""
         if len(row) != self.width or not self.figure_columns or self._words(row):
             return False
         return any(is_figure(row[place]) for place in self.figure_columns) and (
@@ -248,7 +266,7 @@ class _Head:
         return names != row and not all(is_figure(name) or not name.strip(",;|") for name in same)
 
     def _count_up(self, figures: list[str], names: list[str], below: list[list[str]]) -> bool:
-        """Names such as 0, 1, 2 or 2019, 2020, 2021, above rows that are unlike them."""
+        """Whether the names are such as 0, 1, 2 or 2019, 2020, 2021, above rows that are unlike them."""
         if not below or len(figures) < 2 or not _consecutive(figures[:-1] if len(figures) > 9 else figures):
             return False
         if self._words(names) or (not names[0] and figures[0] == "0"):
@@ -275,7 +293,7 @@ class _Head:
 
 
 def _without_units(rows: list[list[str]], width: int) -> list[list[str]]:
-    """In the columns of amounts and percentages only: above plain numbers, "95%" is a name."""
+    """Drops the units in columns of amounts and percentages only, since above plain numbers "95%" is a name."""
     last = [row for row in rows[1:][-5:] if len(row) == width]
     places = {place for row in last for place, field in enumerate(row) if without_unit(field) != field}
     return [[without_unit(field) if place in places else field for place, field in enumerate(row)] for row in rows]

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ from batchloom.core.columns.arrow import ArrowArray, ArrowType
 from batchloom.core.columns.bad_rows import Faults, shown
 from batchloom.core.columns.blocks import Block, Layout
 from batchloom.core.columns.columns import to_block
-from batchloom.core.columns.numbers import NUMBER, with_missing
+from batchloom.core.columns.numbers import NUMBER
 from batchloom.core.columns.roles import columns_in
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.compiler import COMPILER
@@ -20,9 +21,11 @@ from batchloom.core.kernels.indexing import Index, Values, offsets_of
 from batchloom.core.kernels.rows import Csr, index_dtype
 from batchloom.core.settings import Source
 from batchloom.core.wording import quoted
-from batchloom.storage.sources.reader import Input, Scan
+from batchloom.storage.sources.reader import Input, Opened
+from batchloom.storage.sources.tables import checked_examples
 from batchloom.storage.sources.text import doubts
-from batchloom.storage.sources.text.pieces import Piece, TextFile, count_lines, line_breaks
+from batchloom.storage.sources.text.pieces import Piece, TextFile
+from batchloom.storage.sources.text.records import count_lines, line_breaks
 
 _FIRST_FIELD = "0"
 _QUERY_FIELD = "qid"
@@ -36,22 +39,13 @@ _PLACEHOLDER = b"0"
 _TENS = np.array([float(10**power) for power in range(19)])
 
 
-def peek(input: Input, source: Source) -> None:
-    _layout(source, input.name)
-    TextFile.detect(input.location, source.encoding)
-
-
-def scan(input: Input, source: Source, block_bytes: int) -> Scan:
+def open_input(input: Input, source: Source) -> Opened:
     parser = _Parser(input.name, _layout(source, input.name), source.model_copy(update={"path": ()}))
-    return Scan(parser.layout, TextFile.detect(input.location, source.encoding).parts(parser, block_bytes))
-
-
-def sample(input: Input, source: Source, cells: int = 0) -> None:
-    return None
+    return Opened(parser.layout, partial(TextFile.detect(input.location, source.encoding).parts, parser))
 
 
 def first_lines(input: Input) -> list[list[bytes]]:
-    """The words of each."""
+    """The first words of each of the first lines."""
     head, _ = TextFile.detect(input.location).head(64 << 10, 2)
     return [words for line in _without_comments(head).splitlines() if (words := line.split(maxsplit=2))]
 
@@ -124,13 +118,10 @@ class _Parser:
         block = to_block(labels, self.layout, self.source, faults, untyped=[_QUERY_FIELD])
         width = max(int(rows.indices.max(initial=-1)) for rows in steps) + 1
         indices = np.concatenate([rows.indices for rows in steps], dtype=index_dtype(width))
-        values = with_missing(np.concatenate([rows.values for rows in steps]), self.source)
+        values = np.concatenate([rows.values for rows in steps])
         x = Csr(values, indices, offsets_of(np.concatenate([rows.sizes for rows in steps])), width)
-        if self.source.on_missing == "error" and len(missing := np.flatnonzero(np.isnan(values))):
-            raise faults.missing_value(
-                int(np.searchsorted(x.indptr, missing[0], "right")) - 1, str(indices[missing[0]])
-            )
-        return replace(block, x=x.keep(values != 0), uses_index_zero=bool(width and indices.min() == 0))
+        uses_index_zero = bool(width and indices.min() == 0)
+        return replace(block, x=checked_examples(x, self.source, faults), uses_index_zero=uses_index_zero)
 
 
 def _cut(text: bytes) -> str | None:

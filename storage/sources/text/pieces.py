@@ -16,14 +16,13 @@ import webencodings
 
 from batchloom.core.columns.blocks import Block
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.indexing import Index, Mask
 from batchloom.core.limits import MAX_LINE_BYTES
 from batchloom.core.unclear import UnclearError
 from batchloom.core.urls import without_secrets
 from batchloom.core.wording import quoted
 from batchloom.storage.sources.files import is_compressed, move_to, open_decompressed
 from batchloom.storage.sources.reader import KnownPart, Part
-from batchloom.storage.sources.text.quoting import USUAL_QUOTING, Quoting, one_of, outside
+from batchloom.storage.sources.text.records import USUAL_QUOTING, Quoting, count_lines, line_breaks, one_of, outside
 
 QUOTING_FIX = "If quotes are ordinary characters in this file, set source.quoting = false"
 ESCAPE_FIX = r"""If \" stands for a quote, set source.escape = '\'"""
@@ -36,7 +35,7 @@ _NOT_TEXT = {
     b"\xff\xd8\xff": "an image",
     b"%PDF-": "a PDF document",
     b"SQLite format 3": "an SQLite database",
-    b"\x04\x22\x4d\x18": "packed with LZ4",
+    b"\x04\x22\x4d\x18": "compressed with LZ4",
     b"7z\xbc\xaf": "a 7z archive",
     b"Rar!\x1a": "a RAR archive",
     b"PAR1\x15": "a Parquet file",
@@ -55,6 +54,7 @@ class Piece:
     is_last: bool = False
     breaks: int | None = None
     """How many line breaks it has, where they were counted already."""
+    file: "TextFile | None" = None
 
 
 Parse = Callable[[Piece], Block]
@@ -82,7 +82,7 @@ class TextFile:
             raise InputError(f"{without_secrets(location)} is UTF-32, which is not read.\nSave it as UTF-8.")
         if head[257:263] in (b"ustar\0", b"ustar "):
             raise InputError(f"{without_secrets(location)} is a tar archive.\nUnpack it, and give the folder.")
-        encoding = encoding_of(head, given)
+        encoding = _encoding_of(head, given)
         controls = len(head) - len(head.translate(None, _NEVER_IN_TEXT))
         if given is None and encoding == "utf-8" and controls > len(head) // 50 and (controls > 3 or 0 in head):
             raise _not_text(location, 'binary, or needs a source.encoding such as "utf-16-le"')
@@ -94,7 +94,7 @@ class TextFile:
         return without_secrets(self.location)
 
     def head(self, size: int, lines: int) -> tuple[bytes, bool]:
-        """At least so many bytes and lines, not yet decoded, and whether that is all there is."""
+        """Reads at least so many bytes and lines, not yet decoded, and tells whether that is all there is."""
         text = b""
         with self.open(self.start) as stream:
             while fresh := stream.read(max(size, min(len(text), 8 * _READ_BYTES))):
@@ -128,18 +128,18 @@ class TextFile:
         for pieces in self._runs(size):
             length, last = sum(len(piece.text) for piece in pieces), pieces[-1]
             end = last.line + count_lines(last.text)
-            own = before(end + 1) if before else parse
-            part = partial(self._parse_range, own, start, length, range(pieces[0].line, end), last.is_last)
-            parser = [own, self.encoding, pieces[0].line, last.is_last]
+            parse_part = before(end + 1) if before else parse
+            part = partial(self._parse_range, parse_part, start, length, range(pieces[0].line, end), last.is_last)
+            parser = [parse_part, self.encoding, pieces[0].line, last.is_last]
             parts.append(KnownPart.of(part, parser, (piece.text for piece in pieces)))
             start += length
         return parts
 
     def pieces(self, size: int) -> Iterator[Piece]:
-        """About `size` bytes at a time, from the start."""
+        """Reads from the start, about `size` bytes at a time."""
         for run in self._runs(size):
             text = self.decode(b"".join(piece.text for piece in run), run[0].line)
-            yield Piece(text, run[0].line, run[-1].is_last)
+            yield Piece(text, run[0].line, run[-1].is_last, file=self)
 
     def last_line_with_more_than(self, filling: bytes) -> int:
         """The number of the last line that has another character."""
@@ -148,20 +148,21 @@ class TextFile:
 
     @property
     def _is_recoded(self) -> bool:
-        return not extends_ascii(self.encoding)
+        """Line breaks and delimiters can be found in the stored bytes only if the encoding extends ASCII."""
+        return not self.encoding.startswith(("utf-8", "iso8859", "cp125", "ascii"))
 
     @contextmanager
     def open(self, offset: int) -> Iterator[BinaryIO]:
-        """The unpacked bytes from an offset on, in an encoding that extends ASCII."""
+        """The decompressed bytes from an offset on, in an encoding that extends ASCII."""
         with open_decompressed(self.location) as stream:
             if self._is_recoded:
-                stream = io.BufferedReader(AsUtf8(stream, self.encoding, self.name))
+                stream = io.BufferedReader(_AsUtf8(stream, self.encoding, self.name))
             move_to(stream, offset)
             yield stream
 
     def _parse_range(self, parse: Parse, start: int, length: int, lines: range, is_last: bool) -> Iterator[Block]:
         with self.open(start) as stream:
-            block = parse(Piece(self.decode(stream.read(length), lines.start), lines.start, is_last, len(lines)))
+            block = parse(Piece(self.decode(stream.read(length), lines.start), lines.start, is_last, len(lines), self))
         if len(block):
             yield block
 
@@ -233,29 +234,6 @@ class TextFile:
             )
 
 
-def line_breaks(text: bytes) -> Index:
-    """The last byte of each line break: LF, CRLF or a lone CR."""
-    return np.flatnonzero(_ends_line(text))
-
-
-def count_lines(text: bytes) -> int:
-    count = 0
-    for start in range(0, len(text), _READ_BYTES):
-        # With one byte more, which tells a lone CR from half a line break.
-        count += int(np.count_nonzero(_ends_line(text[start : start + _READ_BYTES + 1])[:_READ_BYTES]))
-    return count
-
-
-def _ends_line(text: bytes) -> Mask:
-    characters = np.frombuffer(text, np.uint8)
-    ends: Mask = characters == ord("\n")
-    if b"\r" in text:
-        returns = characters == ord("\r")
-        returns[:-1] &= ~ends[1:]
-        ends |= returns
-    return ends
-
-
 def _not_text(location: str, kind: str) -> InputError:
     return InputError(
         f"{without_secrets(location)} is not a text table: it is {kind}.\n"
@@ -277,8 +255,8 @@ class EncodingError(InputError):
         return error
 
 
-def encoding_of(head: bytes, given: str | None) -> str:
-    """That of a file which starts with `head`, by Python's name for it."""
+def _encoding_of(head: bytes, given: str | None) -> str:
+    """Python's name for the encoding of a file that starts with `head`."""
     try:
         "".encode(name := given or "utf-8")
     except (LookupError, ValueError):
@@ -289,12 +267,7 @@ def encoding_of(head: bytes, given: str | None) -> str:
     return str(encoding.codec_info.name).removesuffix("-sig")
 
 
-def extends_ascii(encoding: str) -> bool:
-    """Whether line breaks and delimiters can be found in the bytes as they are stored."""
-    return encoding.startswith(("utf-8", "iso8859", "cp125", "ascii"))
-
-
-class AsUtf8(io.RawIOBase):
+class _AsUtf8(io.RawIOBase):
     def __init__(self, stream: BinaryIO, encoding: str, name: str) -> None:
         self._stream, self._encoding, self._name = stream, encoding, name
         self._decoder = codecs.getincrementaldecoder(encoding)()

@@ -1,31 +1,112 @@
-"""A survey of delimited text: its records, their lines and their numbers of fields.
+"""A survey of delimited text: its lines, its quoted fields, its records and their numbers of fields.
 
 Arrow does the parsing. This serves the detection of a dialect, and finds the rows that Arrow can only refuse.
 """
 
 import re
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
 from batchloom.core.kernels.indexing import Index, Mask
-from batchloom.storage.sources.text.pieces import line_breaks
-from batchloom.storage.sources.text.quoting import (
-    USUAL_QUOTING,
-    Quoting,
-    inside,
-    one_of,
-    outside,
-    quote_bounds,
-    quoted_field,
-)
 
 WHITESPACE = " "  # as a delimiter: any run of spaces and tabs
-
 BLANKS = b" \t\r\n\x1a"
 
+_COUNTED_BYTES = 1 << 20  # stays in the CPU's cache
 _UNIT_SEPARATOR = b"\x1f"
+
+
+def line_breaks(text: bytes) -> Index:
+    """The last byte of each line break: LF, CRLF or a lone CR."""
+    return np.flatnonzero(_ends_line(text))
+
+
+def count_lines(text: bytes) -> int:
+    count = 0
+    for start in range(0, len(text), _COUNTED_BYTES):
+        # With one byte more, which tells a lone CR from half a line break.
+        count += int(np.count_nonzero(_ends_line(text[start : start + _COUNTED_BYTES + 1])[:_COUNTED_BYTES]))
+    return count
+
+
+def _ends_line(text: bytes) -> Mask:
+    characters = np.frombuffer(text, np.uint8)
+    ends: Mask = characters == ord("\n")
+    if b"\r" in text:
+        returns = characters == ord("\r")
+        returns[:-1] &= ~ends[1:]
+        ends |= returns
+    return ends
+
+
+@dataclass(frozen=True)
+class Quoting:
+    """A file's way with quotes. Its other ways become the usual one, by hiding what is text behind stand-ins."""
+
+    is_on: bool = True
+    escape: bytes = b""
+
+    def stand_ins(self, separators: bytes) -> list[tuple[bytes, bytes, bytes]]:
+        """What is written, the control characters that hide it, and what it means. An escape's are as long as it."""
+        escaped = [self.escape, b'"', *(bytes([byte]) for byte in separators)] if self.escape else []
+        written = [(self.escape + meant, meant) for meant in escaped] + [(b'"', b'"')] * (not self.is_on)
+        return [(text, bytes([0x10, 0x11 + number]), meant) for number, (text, meant) in enumerate(written)]
+
+    def hidden(self, text: bytes, separators: bytes) -> bytes:
+        for written, stand_in, _ in self.stand_ins(separators):
+            text = text.replace(written, stand_in)
+        return text
+
+    def bounds(self, text: bytes, separators: bytes) -> Index:
+        """The places of opening and closing quotes in a text as it is written."""
+        return quote_bounds(self.hidden(text, separators), separators) if self.is_on else np.empty(0, np.int64)
+
+
+USUAL_QUOTING = Quoting()
+
+
+def quote_bounds(text: bytes, separators: bytes) -> Index:
+    """The places of opening and closing quotes, in turn. An odd count says that the last field is still open.
+
+    The text starts with a record. Only a quote at the start of a field opens one: that in `5" disk` does not.
+    """
+    if not separators or b'"' not in text:
+        return np.empty(0, np.int64)
+    characters = np.frombuffer(text, np.uint8)
+    quotes = np.flatnonzero(characters == ord('"'))
+    openers = quotes[::2]
+    if one_of(separators + b'\r\n"')[characters[openers[openers > 0] - 1]].all():
+        return quotes
+    bounds = []
+    for field in quoted_field(separators).finditer(text):
+        bounds += [field.start(1), field.start(2)] if field[2] else [field.start(1)]
+    return np.array(bounds, np.int64)
+
+
+@cache
+def quoted_field(separators: bytes) -> re.Pattern[bytes]:
+    """Spaces may come before the field, which is group 1. Group 2 is its closing quote, if it has one."""
+    return re.compile(rb'(?<![^%b\r\n]) *+("(?:[^"]++|"")*+("?))' % re.escape(separators))
+
+
+def outside(places: Index, bounds: Index) -> Index:
+    """The places that are in no quoted field."""
+    return places[np.searchsorted(bounds, places) % 2 == 0] if len(bounds) else places
+
+
+def inside(bounds: Index, size: int) -> Mask:
+    """For each byte of a text, whether it is in a quoted field."""
+    sizes = np.diff(bounds, prepend=0, append=size)
+    return np.repeat(np.arange(len(sizes)) % 2 == 1, sizes)
+
+
+def one_of(characters: bytes) -> Mask:
+    """For each of the 256 bytes, whether it is among the characters."""
+    table = np.zeros(256, bool)
+    table[list(characters)] = True
+    return table
 
 
 @dataclass(frozen=True)
@@ -84,7 +165,7 @@ class Records:
 
     @cached_property
     def lines(self) -> Index:
-        """The line that each starts on, from 0."""
+        """The line that each record starts on, from 0."""
         return np.searchsorted(self._breaks, self.starts)
 
     @cached_property
@@ -101,7 +182,7 @@ class Records:
 
     @property
     def stray_quotes(self) -> int:
-        """Those that neither start nor end a field, nor stand inside a quoted one."""
+        """How many quotes neither start nor end a field, nor stand inside a quoted one."""
         characters = np.frombuffer(self.text + b"\n", np.uint8)
         loose = outside(np.setdiff1d(np.flatnonzero(characters == ord('"')), self._quotes), self._quotes)
         closing_early = ~one_of(self.delimiter + b'\r\n" ')[characters[self._quotes[1::2] + 1]]
@@ -166,7 +247,7 @@ class Records:
 
 
 def whole_records(head: bytes, delimiter: Delimiter, is_all: bool) -> Records:
-    """Of the start of a file, which may end inside a quoted field."""
+    """The records at the start of a file, without a last one that ends inside a quoted field."""
     text = delimiter.tidied(head)
     records = Records(text, delimiter.byte)
     if len(quote_bounds(text, delimiter.byte)) % 2 and not is_all and len(records) > 1:

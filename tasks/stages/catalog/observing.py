@@ -9,6 +9,7 @@ from batchloom.core.errors import InputError
 from batchloom.core.limits import MAX_CARRIED_CHARACTERS, MAX_CATEGORIES
 from batchloom.core.transforms.column import Column, Observed
 from batchloom.core.wording import quoted
+from batchloom.storage.cache.parsed import StoredBlock
 from batchloom.storage.cache.table import Cells, Table
 from batchloom.tasks.context import Context
 from batchloom.tasks.plans.plan import Plan
@@ -83,3 +84,19 @@ def doubt_units(context: Context) -> None:
                     f"Column {quoted(name)} has {first[0]} in {one}, and {unit} in {other}. "
                     "The signs are dropped, and the amounts are not converted: write them in one unit.",
                 )
+    for name in (name for name, (unit, _) in firsts.items() if unit == "%"):
+        for start in (start for start, block in table.all_blocks() if _lacks_percent_signs(block, name, context)):
+            files = np.searchsorted(ends, [firsts[name][1], start], "right")
+            one, other = (context.files[at].input.name for at in files)
+            found = f"Column {quoted(name)} has % in {one}, and numbers above 1 without it in {other}."
+            context.remark("mixed-units", f"{found} 5% is read as 0.05, and 5 as 5: write them in one unit.")
+
+
+def _lacks_percent_signs(block: StoredBlock, name: str, context: Context) -> bool:
+    from batchloom.core.columns import arrow
+    from batchloom.core.columns.numbers import may_lack_percent_signs
+
+    tally = block.tally(name)
+    if (tally and tally.unit) or (column := block.columns([name])[name]) is None or not arrow.is_number(column.type):
+        return False
+    return bool(may_lack_percent_signs(column, context.pipeline.source).any())

@@ -5,7 +5,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from batchloom.core.columns.vocabulary import look_alike_warning
+from batchloom.core.columns.vocabulary import look_alike_categories
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import cut_by_weight, offsets_of, ranges
 from batchloom.core.settings import SUBSETS
@@ -115,7 +115,7 @@ STAGE = Stage(
         pipeline.source.categorical or any(rule.encode in (*HOT, *CODED) for rule in pipeline.columns.values())
     ),
     settings=("columns.*.min_count", "columns.*.max_size", "columns.*.buckets"),
-    version=3,
+    version=4,
     refine=_refine,
 )
 
@@ -169,8 +169,8 @@ def _report(context: Context, name: str, rule: Column, found: Counted) -> None:
         if found.new:
             meet_new(context, f"values of {quoted(name)}", found.new, found.new_count)
     else:
-        if warning := look_alike_warning(f"categories of {quoted(name)}", found.new):
-            context.remark("look-alike-values", warning)
+        if remark := look_alike_categories(name, found.new):
+            context.remark(*remark)
         if not found.new:
             context.remark(
                 "empty-column",

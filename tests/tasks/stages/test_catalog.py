@@ -22,8 +22,15 @@ def test_classes_are_sorted_as_numbers_if_all_are(tmp_path, table, labels, class
     assert [classes[code] for code in store["train/0/label"]] == [label for label in labels if label in classes]
 
 
-@pytest.mark.parametrize("role", [{"series": "id"}, {"categorical": ["id"]}], ids=str)
-@pytest.mark.parametrize(("one", "other"), [("7", "007"), ("P1", "p1")])
+@pytest.mark.parametrize(
+    ("role", "one", "other"),
+    [
+        ({"series": "id"}, "7", "007"),
+        ({"series": "id"}, "P1", "p1"),
+        ({"categorical": ["id"]}, "7", "007"),
+        ({"categorical": ["id"]}, "P", "p"),
+    ],
+)
 def test_two_spellings_of_a_name_are_kept_apart_with_a_warning(tmp_path, table, role, one, other):
     store = run(tmp_path, source=table(x=range(4), id=["70", one, other, "7.5"]) | role)
     assert f'are kept apart: "{one}" and "{other}".' in store.warnings

@@ -1,5 +1,6 @@
 import csv
 import io
+import random
 from contextlib import suppress
 
 import numpy as np
@@ -130,7 +131,7 @@ def test_a_setting_overrides_what_is_detected(tmp_path, content, overrides, x):
         ("a,b\n1,2\n3,4\n4,5,6\n", {}, ["line 4: the row has 3 fields"]),
         ("a,b,c\n1,2\n3,4\n5,6\n", {}, ["line 1", "3 fields"]),
         ("1,2\n1,2,3\n4,5,6\n7,8,9\n", {}, ["line 1", "2 fields"]),
-        ("a,b\nkg,m\n1,2\n3,4\n", {}, ['line 2, column "a": "kg"']),
+        ("a,b\navg,max\n1,2\n3,4\n", {}, ['line 2, column "a": "avg"']),
         ("price,b\n1,2\n", {"label": "prise"}, ['no column "prise"', 'Did you mean "price"?']),
         ("1,2\n3,4\n", {"label": "kind"}, ["no header", "position"]),
         ("1,2\n3,4\n", {"label": 2}, ["2 columns"]),
@@ -138,7 +139,7 @@ def test_a_setting_overrides_what_is_detected(tmp_path, content, overrides, x):
         ("a;b\n1.234;2\n987;3\n", {}, ['"1.234"', "source.decimal"]),
         ("oops,cat\n1,dog\n2,cat\n", {"label": 1}, ["line 1 may be a header or data"]),
         ("value\n1,5\n2,5\n", {}, ["one column with decimal commas, or two", "source.decimal"]),
-        ("name,b\nx,1\ny,2\nTotal,3\n", {"ignore": "name"}, ["line 4: the last row holds totals"]),
+        ("name,b\nx,1\ny,2\nTotal,7\n", {"ignore": "name"}, ["line 4: the last row holds totals"]),
         ("a\tb\n1,234\t2\n", {}, ['"1,234"', "source.decimal"]),
         ("a;b\n1,5;2\n2,5;3\n1.5;2\n", {}, ['line 4, column "a": "1.5"', "source.decimal"]),
         ('a,b\n1,x\n2,"y\n3,z\n', {"label": "b"}, ["line 3: a quote opens a field and does not close it"]),
@@ -231,17 +232,17 @@ def test_any_text_in_quotes_survives_any_cut(tmp_path_factory, rows, delimiter, 
 
 
 @pytest.mark.slow
-@settings(max_examples=120)
-@given(
-    content=st.lists(st.sampled_from([*'12a,,;" \t\r\n\n\n.#\0é', "1,2\n", "a,b\n"]), max_size=25).map("".join),
-    label=st.sampled_from([None, 0, "a"]),
-)
-def test_any_text_is_refused_or_read_the_same_in_any_blocks(tmp_path_factory, content, label):
-    path = saved(tmp_path_factory.getbasetemp(), content)
-    outcomes = []
-    for block_bytes in (3, 10_000):
-        outcomes.append(None)
-        with suppress(InputError):
-            parsed = parse(path, label=label, on_bad_row="skip", block_bytes=block_bytes)
-            outcomes[-1] = parsed.blocks and (parsed.x.tobytes(), parsed.skipped, label is None or parsed.labels)
-    assert outcomes[0] == outcomes[1]
+def test_any_text_is_refused_or_read_the_same_in_any_blocks(tmp_path):
+    splinters, read = [*'12a,,;" \t\r\n\n\n.#\0é', "1,2\n", "a,b\n"], 0
+    for rng in map(random.Random, range(120)):
+        start = rng.choice(["", "a,b\n1,2\n3,4\n", "1,2\n3,4\n5,6\n"])
+        path = saved(tmp_path, start + "".join(rng.choices(splinters, k=rng.choice([3, 8, 25]))))
+        label, outcomes = rng.choice([None, 0, "a" if "a" in start else 1]), []
+        for block_bytes in (3, 10_000):
+            outcomes.append(None)
+            with suppress(InputError):
+                parsed = parse(path, label=label, on_bad_row="skip", block_bytes=block_bytes)
+                outcomes[-1] = parsed.blocks and (parsed.x.tobytes(), parsed.skipped, label is None or parsed.labels)
+        assert outcomes[0] == outcomes[1], path.read_bytes()
+        read += bool(outcomes[0])
+    assert read >= 120 / 4

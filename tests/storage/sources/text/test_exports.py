@@ -26,8 +26,36 @@ def test_a_header_may_have_several_rows(tmp_path, header, names):
     assert (list(parsed.layout.numbers), parsed.x.tolist()) == (names[1:], VALUES)
 
 
-def test_a_row_of_units_is_refused_with_the_setting(tmp_path):
-    assert "source.header_rows = 2" in refusal(saved(tmp_path, "day,speed,load\nd,km/h,kW\n" + ROWS), time="day")
+@pytest.mark.parametrize("units", ["d,km/h,kW", ",[knots],(°C)", ",-,-", "UTC,%,", "(1),(2),(3)"])
+@pytest.mark.parametrize("time", ["day", 0])
+def test_a_row_of_units_is_passed_over(tmp_path, units, time):
+    parsed = parse(saved(tmp_path, f"day,speed,load\n{units}\n" + ROWS), time=time)
+    assert (parsed.layout.numbers, parsed.x.tolist(), parsed.skipped) == (("speed", "load"), VALUES, [])
+
+
+@pytest.mark.parametrize(("words", "rows"), [(",ACME,BOLT", 2), ("d,km/h,kW\n,Avg,Max", 3)])
+def test_other_words_below_the_names_are_refused_with_the_setting(tmp_path, words, rows):
+    path = saved(tmp_path, f"day,speed,load\n{words}\n" + ROWS)
+    assert f"source.header_rows = {rows}" in refusal(path, time="day")
+
+
+def test_a_first_row_of_data_is_not_taken_for_units(tmp_path):
+    assert "line 2" in refusal(saved(tmp_path, "sex,age\nm,-\n" + "f,30\n" * 9), label="sex")
+    for missing in ("N/A", "-"):
+        content = f"a,b\n{missing},{missing}\n" + "1,2\n" * 9
+        assert len(parse(saved(tmp_path, content), missing=["-"]).x) == 10
+
+
+@pytest.mark.parametrize("block_bytes", [1, 10_000])
+@pytest.mark.parametrize("totals", ["Total,72,132\n", ",,\nSumme:,72.01,11", "Grand total,,132\n"])
+def test_a_last_row_that_adds_up_the_others_is_passed_over(tmp_path, totals, block_bytes):
+    parsed = parse(saved(tmp_path, "day,speed,load\n" + ROWS + totals), block_bytes, time="day")
+    assert (parsed.x.tolist(), parsed.skipped, parsed.warnings) == (VALUES, [], [])
+
+
+def test_totals_keep_their_row_number_where_bad_rows_are_skipped(tmp_path):
+    parsed = parse(saved(tmp_path, "day,speed,load\n" + ROWS + "Total,72,132\n"), time="day", on_bad_row="skip")
+    assert [row[:2] for row in parsed.skipped] == [(12, 14)]
 
 
 def test_a_row_of_data_is_not_taken_for_a_second_header_row(tmp_path):

@@ -1,9 +1,8 @@
+import random
 import re
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 from tests.storage.sources.parsing import parse, refusal, saved, texts
@@ -60,22 +59,26 @@ def plain_loop(line):
             entries[int(index)] = float(value)
         except ValueError:
             return None
-    return None if ":" in label or "," in label else (label, {k: v for k, v in sorted(entries.items()) if v})
+    return (
+        None
+        if ":" in label or "," in label
+        else (label, {k: np.nan if np.isinf(v) else v for k, v in sorted(entries.items()) if v})
+    )
 
 
-@settings(max_examples=150)
-@given(
-    st.lists(
-        st.sampled_from([*"0129::.-+ex,  \t\n\r#", " 3:1", " 12:-0.5", " 5:1e3", "\n1", "\n-1 ", "9" * 10]), max_size=30
-    ).map("".join),
-    st.sampled_from([4, 1000]),
-)
-def test_any_text_reads_as_in_a_plain_loop(tmp_path_factory, content, block_bytes):
-    lines = [(number, line.partition("#")[0]) for number, line in enumerate(re.split("\r\n|\r|\n", content), 1)]
-    expected = {number: plain_loop(line) for number, line in lines if line.strip()}
-    parsed = parse(saved(tmp_path_factory.getbasetemp(), content, "t.svm"), on_bad_row="skip", block_bytes=block_bytes)
-    assert [line for _, line, _ in parsed.skipped] == [number for number, row in expected.items() if row is None]
-    assert list(zip(parsed.labels, parsed.entries, strict=True)) == [row or (None, {}) for row in expected.values()]
+def test_any_text_reads_as_in_a_plain_loop(tmp_path):
+    splinters = [*"0129::.-+ex,  \t\n\r#", *[" 3:1", " 12:-0.5", " 5:1e3", "\n1", "\n-1 "] * 3, "9" * 10]
+    rows = []
+    for rng in map(random.Random, range(150)):
+        content = "".join(rng.choices(splinters, k=rng.randint(0, 30)))
+        lines = [(number, line.partition("#")[0]) for number, line in enumerate(re.split("\r\n|\r|\n", content), 1)]
+        expected = {number: plain_loop(line) for number, line in lines if line.strip()}
+        parsed = parse(saved(tmp_path, content, "t.svm"), on_bad_row="skip", block_bytes=rng.choice([4, 1000]))
+        assert [line for _, line, _ in parsed.skipped] == [number for number, row in expected.items() if row is None]
+        found = list(zip(parsed.labels, parsed.entries, strict=True))
+        np.testing.assert_equal(found, [row or (None, {}) for row in expected.values()], content)
+        rows += expected.values()
+    assert min(rows.count(None), sum(bool(row and row[1]) for row in rows)) > len(rows) / 10
 
 
 @pytest.mark.parametrize("block_bytes", [8, 1000])

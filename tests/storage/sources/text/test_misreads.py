@@ -166,6 +166,12 @@ def test_a_file_cut_inside_its_last_field_is_a_doubt(tmp_path, order, lost, bloc
     assert read(whole) == read(whole[:-lost] + "\n") == ""
 
 
+@pytest.mark.parametrize("rows", ["1,fraud\n", "1,fraud\n2,ok\n", "1,fraud\n2,ok\n3,open\n"])
+def test_a_file_of_a_few_rows_that_is_cut_inside_its_last_class_is_a_doubt(tmp_path, rows):
+    assert "cut-file" in parse(saved(tmp_path, f"v,kind\n{rows}4,fra"), label="kind").doubts
+    assert not parse(saved(tmp_path, f"v,kind\n{rows}4,new"), label="kind").doubts
+
+
 def test_a_cut_stops_every_run_until_it_is_accepted(tmp_path):
     content = "v,kind\n1,fraud\n2,ok\n3,ok\n4,fra"
     for _ in range(2):

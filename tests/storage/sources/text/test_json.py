@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from batchloom.storage.sources.batched import json_lines
+from batchloom.storage.sources.text import json_lines
 from tests.storage.sources.parsing import parse, refusal, saved
 
 TRICKY = ['}, {"', "back\\", 'é [\\"', "two\nlines"]

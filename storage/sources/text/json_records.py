@@ -1,22 +1,25 @@
-"""A JSON file as pieces of text with one record a line, also where it is an array or its records are indented."""
+"""A JSON file as pieces of text with one record a line, also where it is an array, is indented or is one value."""
 
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 
 from batchloom.core.columns.blocks import Block
+from batchloom.core.columns.roles import distinct_names
 from batchloom.core.errors import InputError
 from batchloom.core.limits import MAX_LINE_BYTES
 from batchloom.core.settings import Source
-from batchloom.storage.sources.batched.json_documents import records_in
+from batchloom.core.wording import listed, quoted
 from batchloom.storage.sources.files import damaged
 from batchloom.storage.sources.reader import Input, Part
+from batchloom.storage.sources.text.header import is_figure
 from batchloom.storage.sources.text.pieces import Parse, Piece, TextFile
 
 _READ_BYTES = 1 << 20
@@ -31,7 +34,6 @@ class JsonFile:
     is_array: bool
     unit: str
     """What a bad row is counted in: "line" where each has a record, else "record"."""
-
     may_be_one_value: bool
     """Whether a lone value holds the records. In JSON Lines it is one."""
 
@@ -65,7 +67,7 @@ class JsonFile:
             yield from chain(first, pieces)
             return
         try:
-            records = records_in(json.loads(first[0].text.decode()), self.text.name)
+            records = _records_in(json.loads(first[0].text.decode()), self.text.name)
             lines, number = io.BytesIO(b"".join(json.dumps(record).encode() + b"\n" for record in records)), 1
         except InputError:
             raise
@@ -107,3 +109,61 @@ def _whole_records(text: bytes, is_array: bool) -> tuple[bytes, bytes]:
     if not is_array:
         return lines, text[ends[-1] :]
     return re.sub(rb"\n\s*,", b"\n", re.sub(rb"\A\s*\[\s*,?", b"", lines)), b"[" + text[ends[-1] :]
+
+
+def _records_in(document: Any, file: str) -> Iterable[Any]:
+    """The records of a file that is one value: an answer of a web service, or one of pandas' layouts."""
+    if isinstance(document, list):
+        return _of_rows(document)
+    values = list(document.values())
+    if not any(isinstance(value, dict | list) for value in values):
+        return [document]
+    if _is_list_of(list, document.get("data")) and _is_list_of(str | int, document.get("columns")):
+        return _of_rows(document["data"], document["columns"])
+    if len(lists := _lists_of_records(document)) == 1:
+        return next(iter(lists.values()))
+    if _is_list_of(list, document.get("data")) and not lists and len(document) == 1:
+        return _of_rows(document["data"])
+    if _is_list_of(list, values) and not lists and len(set(map(len, values))) == 1:
+        return _of_rows(list(map(list, zip(*values, strict=True))), list(document))
+    if _is_list_of(dict, values):
+        # The rows are numbered or dated, and the columns have names.
+        inner = dict.fromkeys(key for value in values for key in value)
+        if all(map(is_figure, document)) != (are_columns := all(map(is_figure, inner))):
+            return (
+                ({key: cells.get(row) for key, cells in document.items()} for row in inner) if are_columns else values
+            )
+    found = f"has records under {listed(list(map(quoted, lists)))}" if lists else "is not a list of records"
+    raise InputError(
+        f"{file} is one JSON object, which {found}.\nSave one table as [{{...}}, {{...}}] (in pandas, "
+        'orient="records"). For a single record, set source.format = "jsonl".'
+    )
+
+
+def _of_rows(rows: list[Any], names: list[Any] | None = None) -> Iterable[Any]:
+    """A row of another length stays a list, and so becomes a bad row."""
+    first, below = (row if isinstance(row, list) else [] for row in [*rows[:2], None, None][:2])
+    if names is None and all(map(_is_word, first)) and not all(map(_is_word, below)):
+        names, rows = first, rows[1:]
+    keys = distinct_names(list(map(str, range(len(first)) if names is None else names)))
+    return (
+        dict(zip(keys, row, strict=True)) if isinstance(row, list) and len(row) == len(keys) else row for row in rows
+    )
+
+
+def _lists_of_records(document: dict[str, Any]) -> dict[str, list[Any]]:
+    """The lists of records by their keys. Nested ones count only where the top level has none."""
+    return {key: value for key, value in document.items() if _is_list_of(dict, value)} or {
+        f"{key}.{below}": records
+        for key, value in document.items()
+        if isinstance(value, dict)
+        for below, records in _lists_of_records(value).items()
+    }
+
+
+def _is_list_of(kind: Any, value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(item, kind) for item in value)
+
+
+def _is_word(value: Any) -> bool:
+    return isinstance(value, str) and not is_figure(value)

@@ -17,11 +17,12 @@ from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Mask, Values
 from batchloom.core.settings import Source
 from batchloom.core.wording import counted
-from batchloom.storage.sources.reader import Input, Part
-from batchloom.storage.sources.tables import Converter
+from batchloom.storage.sources.reader import SAMPLE_CELLS, Input, Opened, Part
+from batchloom.storage.sources.tables import Converter, as_sample, opened_table
 from batchloom.storage.sources.text import doubts
 from batchloom.storage.sources.text.header import is_figure
-from batchloom.storage.sources.text.pieces import Piece, TextFile, count_lines
+from batchloom.storage.sources.text.pieces import Piece, TextFile
+from batchloom.storage.sources.text.records import count_lines
 
 _HEAD_BYTES = 1 << 20
 _BYTES_PER_VALUE = 32  # while it is split: its text, its row, its column and its place
@@ -31,18 +32,15 @@ _ATTRIBUTE = re.compile(rf"(?im)^\s*@attribute\s+({_QUOTED}|[^\s{{]+)\s*(?:\{{\s
 _DATA = re.compile(rb"(?i)(?:\A|[\r\n])[ \t]*@data[^\r\n]*(?:\r\n?|\n|\Z)")
 
 
-def head(input: Input, source: Source, cells: int) -> ArrowTable:
+def open_input(input: Input, source: Source) -> Opened | None:
+    if not input.files[0].size:
+        return None
     rows = _Rows.of(input, source)
-    text, _ = rows.body.head(_HEAD_BYTES, 100)
-    lines = [line for line in text.splitlines() if line.strip()[:1] not in b"%"][: max(100, cells // len(rows.names))]
-    return rows.table(Piece(rows.body.decode(b"\n".join(lines), rows.body.line), rows.body.line))[0]
+    return opened_table(rows.head(SAMPLE_CELLS), input, source, rows.parts)
 
 
-def parts(input: Input, source: Source, convert: Converter, block_bytes: int) -> list[Part]:
-    rows = _Rows.of(input, source)
-    text, _ = rows.body.head(_HEAD_BYTES, 100)
-    growth = max(1, _BYTES_PER_VALUE * len(rows.names) * count_lines(text) / max(1, len(text)))
-    return rows.body.parts(replace(rows, convert=convert), int(block_bytes / growth) or 1)
+def sample(input: Input, source: Source, cells: int = SAMPLE_CELLS) -> ArrowTable | None:
+    return as_sample(_Rows.of(input, source).head(cells), input) if input.files[0].size else None
 
 
 @dataclass(frozen=True)
@@ -79,6 +77,17 @@ class _Rows:
             if _is_numbered(f"{first}{rest}".partition("}")[0]) and not targets & {column_key(name), str(position)}
         ]
         return cls(body, names, [first or "0" for _, first, *_ in attributes], categories)
+
+    def head(self, cells: int) -> ArrowTable:
+        text, _ = self.body.head(_HEAD_BYTES, 100)
+        lines = [line for line in text.splitlines() if line.strip()[:1] not in b"%"]
+        first = b"\n".join(lines[: max(100, cells // len(self.names))])
+        return self.table(Piece(self.body.decode(first, self.body.line), self.body.line))[0]
+
+    def parts(self, convert: Converter, block_bytes: int) -> list[Part]:
+        text, _ = self.body.head(_HEAD_BYTES, 100)
+        growth = max(1, _BYTES_PER_VALUE * len(self.names) * count_lines(text) / max(1, len(text)))
+        return self.body.parts(replace(self, convert=convert), int(block_bytes / growth) or 1)
 
     def __call__(self, piece: Piece) -> Block:
         assert self.convert is not None
@@ -124,14 +133,14 @@ class _Rows:
         places = np.repeat(np.arange(width)[:, None], len(rows), axis=1)
         placed = np.flatnonzero((column_of >= 0) & (column_of < width))
         places[column_of[placed], row_of[placed]] = width + placed
-        columns = [values.take(arrow.from_numpy(own)) for own in places]
+        columns = [values.take(arrow.from_numpy(column)) for column in places]
         for position in self.categories:
             columns[position] = pc.dictionary_encode(columns[position])
         return pa.table(columns, names=self.names), faults
 
 
 def _is_numbered(declared: str) -> bool:
-    """As {1,2,30} is. With {0,1}, the number is all that an encoding would give."""
+    """Whether nominal values are numbers, as in {1,2,30}. With {0,1}, the number is all that an encoding gives."""
     values = {value.strip(" \t'\"") for value in declared.split(",")}
     return all(map(is_figure, values)) and not values <= {"0", "1"}
 
@@ -150,6 +159,5 @@ def _unquoted(values: ArrowArray) -> ArrowArray:
     is_quoted = pc.match_substring_regex(values, r"""^(?:'.*'|".*")$""")
     if not is_quoted.true_count:
         return values
-    return pc.if_else(
-        is_quoted, pc.replace_substring_regex(pc.utf8_slice_codeunits(values, 1, -1), r"\\(.)", r"\1"), values
-    )
+    inside = pc.replace_substring_regex(pc.utf8_slice_codeunits(values, 1, -1), r"\\(.)", r"\1")
+    return pc.if_else(is_quoted, inside, values)

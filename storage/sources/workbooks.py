@@ -15,11 +15,9 @@ from batchloom.core.errors import InputError
 from batchloom.core.settings import Source
 from batchloom.core.unclear import UnclearError
 from batchloom.core.wording import listed, quoted
-from batchloom.storage.sources.batched.sheet_text import as_tsv
-from batchloom.storage.sources.batched.sheet_xml import uncalculated_columns
-from batchloom.storage.sources.batched.sheets import chosen_sheet
-from batchloom.storage.sources.reader import SAMPLE_CELLS, Input, Scan
+from batchloom.storage.sources.reader import SAMPLE_CELLS, Input, Opened, Scan
 from batchloom.storage.sources.search_doubts import are_one_table
+from batchloom.storage.sources.sheets import as_tsv, chosen_sheet, uncalculated_columns
 from batchloom.storage.sources.text import delimited
 from batchloom.storage.sources.text.dialect import detect_dialect
 
@@ -28,16 +26,11 @@ _TIMES_AS_LONG = 5
 _JUDGED_ROWS = 100
 
 
-def peek(input: Input, source: Source) -> None:
-    with _as_text(input, source) as text:
-        delimited.peek(text, source)
-
-
-def scan(input: Input, source: Source, block_bytes: int) -> Scan:
-    with _as_text(input, source) as text:
-        first = delimited.scan(text, source, block_bytes)
-    part = partial(_read, input, source.model_copy(update={"path": ()}), block_bytes)
-    return Scan(first.layout, [part] if first.parts else [])
+def open_input(input: Input, source: Source) -> Opened | None:
+    with _as_text(input, source, *chosen_sheet(input, source.sheet)) as text:
+        opened = delimited.open_input(text, source)
+    read = partial(_read, input, source.model_copy(update={"path": ()}))
+    return Opened(opened.layout, lambda block_bytes: [partial(read, block_bytes)]) if opened else None
 
 
 def sample(input: Input, source: Source, cells: int = SAMPLE_CELLS) -> ArrowTable | None:
@@ -48,7 +41,7 @@ def sample(input: Input, source: Source, cells: int = SAMPLE_CELLS) -> ArrowTabl
         raise UnclearError(f"{cause}.\nChoose one with source.sheet.", {"source.sheet": longest})
     if doubt := _unread_sheets(input, source, sheet, rivals):
         raise UnclearError(f"{input.name}: {doubt}", {"source.sheet": sheet.name})
-    with _as_text(input, source) as text:
+    with _as_text(input, source, sheet, rivals) as text:
         return delimited.sample(text, source, cells)
 
 
@@ -58,16 +51,17 @@ def count_rows(input: Input, source: Source) -> tuple[float, bool]:
 
 
 def _read(input: Input, source: Source, block_bytes: int) -> Iterator[Block]:
-    remarks = list(_doubts(input, source))
-    with _as_text(input, source) as text:
-        blocks = (block for part in delimited.scan(text, source, block_bytes).parts for block in part())
+    sheet, others = chosen_sheet(input, source.sheet)
+    remarks = list(_doubts(input, source, sheet, others))
+    with _as_text(input, source, sheet, others) as text:
+        del sheet  # its cells take many times the memory of the text
+        blocks = (block for part in Scan.of(delimited.open_input(text, source), block_bytes).parts for block in part())
         for first in islice(blocks, 1):
             yield replace(first, remarks=(*first.remarks, *remarks))
         yield from blocks
 
 
-def _doubts(input: Input, source: Source) -> Iterator[Remark]:
-    sheet, others = chosen_sheet(input, source.sheet)
+def _doubts(input: Input, source: Source, sheet: Any, others: list[str]) -> Iterator[Remark]:
     if doubt := _unread_sheets(input, source, sheet, others):
         yield Remark("unread-data", doubt)
     if _may_be_serial_dates(input, sheet, source):
@@ -118,8 +112,7 @@ def _may_be_serial_dates(input: Input, sheet: Any, source: Source) -> bool:
 
 
 @contextmanager
-def _as_text(input: Input, source: Source) -> Iterator[Input]:
-    sheet, others = chosen_sheet(input, source.sheet)
+def _as_text(input: Input, source: Source, sheet: Any, others: list[str]) -> Iterator[Input]:
     hint = f"the sheet {quoted(sheet.name)} is read, not {listed(list(map(quoted, others)))}" if others else ""
     converted = as_tsv(input, sheet, source)
     del sheet

@@ -1,8 +1,9 @@
-"""Lines of JSON as a table, with nested keys as `a.b`."""
+"""JSON records as a table. The columns are the keys that the start of the file has, with nested ones as `a.b`."""
 
 import json
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,16 +14,77 @@ import pyarrow.json
 from batchloom.core.columns import arrow, matrix
 from batchloom.core.columns.arrow import ArrowArray, ArrowTable, ArrowType
 from batchloom.core.columns.bad_rows import Faults, shown
+from batchloom.core.columns.blocks import Block
 from batchloom.core.columns.roles import distinct_names
 from batchloom.core.errors import InputError
-from batchloom.storage.sources.batched.json_records import JsonFile
-from batchloom.storage.sources.text.pieces import Piece, count_lines
+from batchloom.core.settings import Source
+from batchloom.core.wording import quoted
+from batchloom.storage.sources.files import decompressed_size
+from batchloom.storage.sources.reader import SAMPLE_CELLS, Input, Opened, Part
+from batchloom.storage.sources.tables import Converter, as_sample, opened_table
+from batchloom.storage.sources.text.json_records import JsonFile
+from batchloom.storage.sources.text.pieces import Piece
+from batchloom.storage.sources.text.records import count_lines
 
+_HEAD_BYTES = 4 << 20
+_LEAST_GROWTH = 3  # parsing holds the text several times over
 _NOT_CONVERTIBLE = (pa.ArrowException, OverflowError, UnicodeError)
 _FIRST_BYTES = 16 << 10
 _MOST_CELLS_A_BYTE = 16  # a key with its value takes 6 bytes or more, so 99% of such a table is missing
 _MOST_NEW_KEYS = 32
 _MOST_DEPTH = 30
+
+
+def open_input(input: Input, source: Source) -> Opened | None:
+    file = JsonFile.detect(input, source)
+    head, text_bytes = _head(file, source)
+
+    def parts(convert: Converter, block_bytes: int) -> list[Part]:
+        wanted = convert.wanted
+        kinds = {each.name: each.type for each in head.schema if each.name in wanted}
+        growth = max(_LEAST_GROWTH, head.nbytes / text_bytes)
+        return file.parts(_Parser(file, kinds, set(head.column_names), convert), int(block_bytes / growth) or 1)
+
+    return opened_table(head, input, source, parts)
+
+
+def sample(input: Input, source: Source, cells: int = SAMPLE_CELLS) -> ArrowTable | None:
+    return as_sample(_head(JsonFile.detect(input, source), source)[0], input)
+
+
+def _head(file: JsonFile, source: Source) -> tuple[ArrowTable, int]:
+    """The first records, and the size of their text."""
+    table, faults = to_table(first := file.head(_HEAD_BYTES), file)
+    if not table.num_columns:
+        faults.settle(source.on_bad_row)
+    return table, len(first.text)
+
+
+def count_rows(input: Input, source: Source) -> tuple[float, bool]:
+    text = JsonFile.detect(input, source).head(_HEAD_BYTES).text
+    return len(text.splitlines()) * decompressed_size(input.files[0]) / max(1, len(text)), True
+
+
+@dataclass(frozen=True)
+class _Parser:
+    file: JsonFile
+    kinds: dict[str, ArrowType]
+    """The types of the columns that are read."""
+    known: set[str]
+    convert: Converter
+
+    def __call__(self, piece: Piece) -> Block:
+        is_listed = self.convert.source.features is not None
+        table, faults = to_table(piece, self.file, self.kinds, self.known, is_listed)
+        filled = {name: table[name] for name in table.column_names if table[name].null_count < len(table)}
+        if not is_listed and (new := [name for name in filled if name not in self.known]):
+            faults.remark(
+                "unread-data",
+                f"the key {quoted(new[0])} is not read, since the first {_HEAD_BYTES >> 20} MiB do not have it. "
+                "Add it to the first record, or list the columns in source.features.",
+            )
+        columns = {name: filled.get(name) or pa.nulls(len(table), kind) for name, kind in self.kinds.items()}
+        return self.convert(pa.table(columns or {"": pa.nulls(len(table))}), faults)
 
 
 def to_table(
@@ -48,11 +110,8 @@ def to_table(
                 "be a column.\nWrite keys that are data as a list, or save sparse rows as LibSVM."
             )
         table = None if known and keys > 2 * len(known) + _MOST_NEW_KEYS else _regular(piece.text, like=piece.text)
-    if (
-        table is None
-        or len(table) != len(filled)
-        or not all(map(_is_sound, table.columns, map(kinds.get, table.column_names)))
-    ):
+    are_sound = table is not None and all(map(_is_sound, table.columns, map(kinds.get, table.column_names)))
+    if table is None or len(table) != len(filled) or not are_sound:
         table = _irregular(list(filter(None, map(bytes.strip, piece.text.splitlines()))), kinds, known, faults)
     for field in (field for field in table.schema if _depth(field.type) > _MOST_DEPTH):
         raise InputError(
@@ -63,7 +122,7 @@ def to_table(
 
 
 def _count_keys(text: bytes) -> int:
-    """Arrow would give each a column as long as the table."""
+    """Arrow would give each key a column as long as the table."""
     characters = np.frombuffer(text + b"\n", np.uint8)
     quotes = np.flatnonzero(characters == ord('"'))
     ends_a_key = np.isin(characters[quotes[1:] + 1], list(b": "))
@@ -78,7 +137,7 @@ def _depth(kind: ArrowType) -> int:
 
 
 def _regular(text: bytes, like: bytes, only: Collection[str] = ()) -> ArrowTable | None:
-    """The quick way. None for a bad line, mixed types, and keys or types that the lines `like` do not have."""
+    """Parses with Arrow, which gives None for a bad line, mixed types, and keys or types that `like` lacks."""
 
     def read(text: bytes, **options: Any) -> ArrowTable:
         whole = pa.json.ReadOptions(use_threads=False, block_size=len(text) + 1)
@@ -132,9 +191,8 @@ def _irregular(
                 raise ValueError("it does not start with {")
             leaves = list(_leaves(record))
             if len(dict(leaves)) < len(leaves):  # "a.b" beside an object "a"
-                leaves = list(
-                    zip(distinct_names([name for name, _ in leaves]), (value for _, value in leaves), strict=True)
-                )
+                keys, values = zip(*leaves, strict=True)
+                leaves = list(zip(distinct_names(keys), values, strict=True))
             for name, value in leaves:
                 if name in columns:
                     columns[name][row] = value
@@ -144,7 +202,7 @@ def _irregular(
         except (ValueError, RecursionError) as error:
             cause = f"{shown(line.decode())} is not a JSON record: {getattr(error, 'msg', error)}"
             faults.add(row, None, cause, f"Fix the {faults.unit}")
-    # A null where other rows have an object is no column of its own.
+    # A null where other rows have an object makes no column.
     objects = {name[:end] for name in columns for end, letter in enumerate(name) if letter == "."}
     kept = [name for name, values in columns.items() if name not in objects or values.count(None) < len(values)]
     names = distinct_names([name.encode(errors="replace").decode() for name in kept])
@@ -191,6 +249,5 @@ def _widened(kind: ArrowType) -> ArrowType:
 def _as_text(value: Any) -> str | bytes | None:
     if isinstance(value, str):
         return value.encode(errors="replace")
-    return (
-        None if value is None else json.dumps(int(value) if isinstance(value, float) and value.is_integer() else value)
-    )
+    is_whole = isinstance(value, float) and value.is_integer()
+    return None if value is None else json.dumps(int(value) if is_whole else value)

@@ -5,7 +5,7 @@ import pytest
 
 from batchloom import InputError
 from batchloom.storage import sources
-from batchloom.storage.sources.batched import workbooks
+from batchloom.storage.sources import workbooks
 from tests import support
 from tests.storage.sources.parsing import as_workbook, parse, refusal, saved, source_of, zipped
 

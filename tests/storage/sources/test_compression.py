@@ -7,7 +7,7 @@ import tarfile
 import pyarrow as pa
 import pytest
 
-from batchloom.storage.sources import packing
+from batchloom.storage.sources import files
 from tests.storage.sources.parsing import as_workbook, parse, refusal, saved, zipped
 
 STREAMS = {
@@ -32,9 +32,9 @@ def test_streams_that_were_joined_are_all_read(tmp_path, pack):
 
 @pytest.mark.parametrize("pack", PACKERS.values(), ids=PACKERS)
 def test_a_file_that_unpacks_past_the_limit_is_refused(tmp_path, pack, monkeypatch):
-    monkeypatch.setattr(packing, "ALWAYS_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr(files, "ALWAYS_UNPACKED_BYTES", 1000)
     path = saved(tmp_path, pack(b"a,b\n" + b"1,2\n" * 500_000))
-    assert "limit is 500 times the packed size" in refusal(path, block_bytes=1 << 24)
+    assert "limit is 500 times the compressed size" in refusal(path, block_bytes=1 << 24)
 
 
 def test_a_zip_archive_must_hold_one_data_file(tmp_path):

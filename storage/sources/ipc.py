@@ -1,4 +1,4 @@
-"""Arrow's own format, as a file (which Feather is) or as a stream (which Hugging Face Datasets saves)."""
+"""Arrow's format, as a file (which Feather is) or as a stream (which Hugging Face Datasets saves)."""
 
 import io
 import mmap
@@ -16,11 +16,10 @@ from batchloom.core.columns.blocks import Block
 from batchloom.core.columns.roles import distinct_names
 from batchloom.core.kernels.indexing import cut_by_weight, offsets_of, ranges, steps
 from batchloom.core.settings import Source
-from batchloom.storage.sources.batched.hugging_face import as_meant, class_columns
-from batchloom.storage.sources.batched.streams import as_damage, first_rows, in_blocks
+from batchloom.storage.sources.arrow_files import as_damage, as_meant, class_columns, first_rows, in_blocks
 from batchloom.storage.sources.files import damaged, open_raw, refuse_compressed
-from batchloom.storage.sources.reader import Input, Part
-from batchloom.storage.sources.tables import Converter
+from batchloom.storage.sources.reader import SAMPLE_CELLS, Input, Opened, Part
+from batchloom.storage.sources.tables import Converter, as_sample, opened_table
 
 _HEAD_ROWS = 256
 _STEP_ROWS = 1 << 16  # one batch may be the whole file
@@ -29,19 +28,27 @@ _MOST_HELD_BYTES = 64 << 20
 _COPIED_BYTES = 1 << 20
 
 
-def head(input: Input, source: Source, cells: int) -> ArrowTable | None:
+def open_input(input: Input, source: Source) -> Opened | None:
+    return opened_table(_head(input, SAMPLE_CELLS), input, source, partial(_parts, input))
+
+
+def sample(input: Input, source: Source, cells: int = SAMPLE_CELLS) -> ArrowTable | None:
+    return as_sample(_head(input, cells), input)
+
+
+def _head(input: Input, cells: int) -> ArrowTable | None:
     refuse_compressed(input.location)
     with as_damage(input.location):
-        return first_rows(partial(_tables, input, None, _HEAD_ROWS), cells)
+        return first_rows(partial(_tables, input, None, _HEAD_ROWS), cells) if input.files[0].size else None
 
 
-def parts(input: Input, source: Source, convert: Converter, block_bytes: int) -> list[Part]:
+def _parts(input: Input, convert: Converter, block_bytes: int) -> list[Part]:
     with _open(input, _enough_to_count(input)) as reader:
         if not isinstance(reader, pa.RecordBatchFileReader):
             return [partial(_read, input, None, 0, convert, block_bytes)]
         starts = offsets_of([len(batch) for batch in _batches(reader)])
     bounds = cut_by_weight(starts, max(1, int(starts[-1]) * block_bytes // input.files[0].size))
-    return [partial(_read, input, range(*own), int(starts[own[0]]), convert, block_bytes) for own in ranges(bounds)]
+    return [partial(_read, input, range(a, b), int(starts[a]), convert, block_bytes) for a, b in ranges(bounds)]
 
 
 def count_rows(input: Input, source: Source) -> tuple[float, bool]:
@@ -76,7 +83,7 @@ def _batches(reader: Any, numbers: range | None = None) -> Iterator[Any]:
 
 
 def _enough_to_count(input: Input) -> list[int]:
-    """One narrow field. Without one the list is empty, which Arrow takes for all."""
+    """One narrow field is enough to count the rows. Without one the list is empty, which Arrow takes for all."""
     with _open(input) as reader:
         return [position for position, field in enumerate(reader.schema) if pa.types.is_primitive(field.type)][:1]
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import feather
 
-from batchloom.storage.sources.batched import ipc
+from batchloom.storage.sources import ipc
 from batchloom.storage.sources.tables import Converter
 from tests.support import run
 

@@ -1,1 +1,0 @@
-"""Formats whose library yields Arrow tables. Each only says how to get them, and `reader` does the rest."""
