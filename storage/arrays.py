@@ -17,7 +17,7 @@ from numpy.typing import DTypeLike
 
 from batchloom.core.errors import DamagedError
 from batchloom.core.kernels.indexing import Index, Values
-from batchloom.core.kernels.narrowing import packed, unpack
+from batchloom.core.kernels.narrowing import can_hold, packed, unpack
 from batchloom.storage.fs.base import Buffer, Folder, Purpose
 
 if sys.version_info >= (3, 14):
@@ -201,7 +201,9 @@ class Array:
             if self.codec != "none":
                 content = memoryview(self.folder.read(name))
                 body, checksum = content[:-_CHECKSUM_BYTES], content[-_CHECKSUM_BYTES:]
-                complete = len(body) > 0
+                # The CRC-32C of ff ff ff ff is ff ff ff ff, so flags that are cut short can pass their checksum.
+                rows = out[: self._rows_stored_in(number)]
+                complete = can_hold(len(body), rows) if self.codec == "narrow" else len(body) > 0
             else:
                 body, checksum = bytes_of(out), memoryview(bytearray(_CHECKSUM_BYTES))
                 complete = self.folder.read_into(name, [body, checksum])

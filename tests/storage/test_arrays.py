@@ -46,6 +46,17 @@ def test_a_damaged_chunk_is_an_error_and_never_zeros(tmp_path, damage, codec):
     assert (Group.find(group.folder) is None) == (damage != "flipped")
 
 
+@pytest.mark.parametrize("values", [np.ones(300, bool), np.full(9, -1)])
+def test_a_narrow_chunk_that_is_cut_short_anywhere_is_an_error(tmp_path, values):
+    array = Draft(open_folder(tmp_path)).array("values", values.shape, values.dtype, "narrow")
+    array.write(values)
+    content = (tmp_path / "values/c.0").read_bytes()
+    for size in range(len(content)):
+        (tmp_path / "values/c.0").write_bytes(content[:size])
+        with pytest.raises(DamagedError):
+            array.read()
+
+
 def test_a_manifest_with_any_bit_flipped_is_never_read_as_another(tmp_path):
     group = sealed(tmp_path, np.arange(4))
     content = (tmp_path / "zarr.json").read_bytes()

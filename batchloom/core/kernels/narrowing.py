@@ -33,6 +33,13 @@ def packed(values: Values) -> Values:
     return np.concatenate([np.array([least, slope, unit], np.int64).view(np.uint8), distances.view(np.uint8)])
 
 
+def can_hold(size: int, out: Values) -> bool:
+    """Whether `packed` can give so many bytes for values of the type and number of `out`."""
+    if out.dtype.kind == "b":
+        return size == -(-out.size // 8)
+    return size - _HEADER_BYTES in (width * out.size for width in (0, 1, 2, 4, 8))
+
+
 def unpack(content: Values, out: Values) -> Values:
     """`out` is contiguous, and has the type and the size of what was packed."""
     if out.dtype.kind == "b":
