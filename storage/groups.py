@@ -6,7 +6,8 @@ The manifest is the Zarr attributes of the tree's top group. It is written last,
 import json
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -130,6 +131,15 @@ class Group:
     def is_sound(self) -> bool:
         """Read every chunk."""
         return all(array.holds(0, len(array)) for array in map(self.array, self.manifest["arrays"]))
+
+    @contextmanager
+    def ignoring_damage(self) -> Iterator[None]:
+        """Leave the block if this group is damaged. Damage to anything else, which a retry would mend, is raised."""
+        try:
+            yield
+        except DamagedError as error:
+            if not error.location.startswith(f"{self.folder}/"):
+                raise
 
     def object_names(self) -> list[str]:
         """Everything below the manifest."""

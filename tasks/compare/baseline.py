@@ -13,7 +13,6 @@ import numpy as np
 
 from batchloom.core.columns.names import column_key, list_of
 from batchloom.core.columns.vocabulary import means_missing
-from batchloom.core.errors import DamagedError
 from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.kernels.indexing import Index, distinct, grouped, offsets_of
 from batchloom.core.settings.division import Fold
@@ -79,7 +78,7 @@ class Baseline:
 
     def hashes(self, planner: Planner) -> Plan | None:
         """The hash of each row's prepared values. None for an older format, and where they are damaged."""
-        with suppress(KeyError, DamagedError):
+        with suppress(KeyError), self.version.ignoring_damage():
             array = self.version.array(f"{KNOWN}/hashes")
             return planner.for_at_least(len(array)).make(np.asarray, as_plan(array))
         return None

@@ -5,14 +5,12 @@ A version records the *part* of each: 0 for none yet, 1 to 3 for the subsets, an
 
 import operator
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from batchloom.core.errors import DamagedError
 from batchloom.core.kernels.indexing import Index, Values, offsets_of
 from batchloom.core.kernels.randomness import stream
 from batchloom.core.settings import SUBSETS
@@ -90,10 +88,10 @@ class Chance:
         if context.subsets_from is None:
             return nothing
         baseline = Baseline(context.subsets_from.version)
-        with suppress(DamagedError):
+        with baseline.version.ignoring_damage():
             if f"{KNOWN}/parts" in baseline.version:
                 return _by_keys(context.planner, baseline, keys)
-        with suppress(DamagedError):
+        with baseline.version.ignoring_damage():
             if not context.rows_are_steps:
                 return _Known(from_rows(_by_files(context, baseline)), None)
         return nothing
