@@ -7,119 +7,135 @@ import os
 import random
 import sys
 import tempfile
+import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext
-from functools import cache
 from pathlib import Path
 
 from batchloom.storage.fs import open_folder
-from batchloom.storage.pipeline_file import load_pipeline
-from batchloom.tasks.engine.runner import Runner, run_untracked
 from tests.support.fault_kinds import OF_RUNS, Kind, LostError, Trial, WrongError
-from tests.support.fault_site import SEEDS, SIZES, WORKLOADS, Site, content_of, write_source
+from tests.support.fault_readers import OF_READERS
+from tests.support.fault_site import PAST, TONIGHT, Site, Undisturbed, objects_in
+from tests.support.fault_sources import OF_SOURCES
 from tests.support.fault_versions import OF_VERSIONS
 from tests.support.fault_victim import HungError
+from tests.support.fault_workloads import WORKLOADS, workload
 from tests.support.loopback import BUCKET, DaskCluster, s3_environment
 from tests.support.s3_proxy import S3Proxy, proxied_s3
 
-KINDS = OF_RUNS | OF_VERSIONS
+KINDS = OF_RUNS | OF_VERSIONS | OF_SOURCES | OF_READERS
 VENUES = ("threads", "cluster", "threads on S3", "cluster on S3")
 
 _MOST_MISSES = 20
 _FAILURES = {LostError: "lost", WrongError: "wrong", HungError: "hung"}
+# Each site costs one run more, which takes seconds on a server.
+_ON_SERVERS = ("dense", "history", "ids")
 
 
 class Campaign:
-    def __init__(self, folder: Path, proxy: S3Proxy, cluster: DaskCluster | None, workloads: list[str]) -> None:
-        self.sites: dict[tuple[str, str], Site] = {}
+    def __init__(self, folder: Path, proxy: S3Proxy | None, cluster: DaskCluster | None, workloads: list[str]) -> None:
+        self.readings = 0
         self._folder, self._proxy, self._cluster, self._workloads = folder, proxy, cluster, workloads
-        self._undisturbed = cache(self._reference)
-        self._struck = "", ""
+        self._undisturbed = {name: Undisturbed(open_folder(folder / "undisturbed" / name), name) for name in WORKLOADS}
+        self._sites: dict[str, Site] = {}
+        self._turns: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
-    def run(self, faults: list[tuple[str, str]], seed: int, first: int = 1, minutes: float = math.inf) -> Counter[str]:
+    def run(
+        self, faults: list[tuple[str, str]], seed: int, first: int = 1, minutes: float = math.inf, jobs: int = 1
+    ) -> Counter[str]:
         """Strike with each kind at its venue, print what came of it, and count the outcomes."""
-        outcomes: Counter[str] = Counter()
         deadline = time.monotonic() + 60 * minutes
-        for number, (name, venue) in enumerate(faults[first - 1 :], first - 1):
-            if time.monotonic() > deadline:
-                break
-            began, outcome, cause = time.monotonic(), "survived", ""
+
+        def strike(numbers: list[int]) -> list[str]:
+            return [self._outcome(at, *faults[at - 1], seed) for at in numbers if time.monotonic() < deadline]
+
+        numbers = range(first, len(faults) + 1)
+        # The servers take one fault at a time.
+        on_servers = [at for at in numbers if faults[at - 1][1] != "threads"]
+        with ThreadPoolExecutor(jobs) as threads:
+            lanes = [on_servers, *([at] for at in numbers if at not in on_servers)]
+            return Counter(itertools.chain(*threads.map(strike, lanes)))
+
+    def _outcome(self, number: int, kind: str, venue: str, seed: int) -> str:
+        chance, began, outcome, cause = random.Random(f"{seed} {number}"), time.monotonic(), "survived", ""
+        for _ in range(_MOST_MISSES):
+            name = chance.choice(self._workloads_for(KINDS[kind], venue))
+            # A night can start from the last one's cache, or from the store alone.
+            is_warm = venue == "threads" and bool(workload(name).nights) and chance.random() < 0.5
+            place = f"{name}{', warm' * is_warm}"
             try:
-                self._strike(KINDS[name], venue, random.Random(f"{seed} {number}"))
+                with self._turns[f"{venue} {place}"]:
+                    if self._strike(KINDS[kind], self._site(venue, name, is_warm), chance):
+                        break
             except (LostError, WrongError, HungError) as error:
                 outcome, cause = _FAILURES[type(error)], f": {error}"
-                # Or the next faults would be blamed for what this one has left.
-                if site := self.sites.pop(self._struck, None):
-                    cause = f" ({site.name}){cause}"
-                    site.folder.remove()
-            outcomes[outcome] += 1
-            print(
-                f"{number + 1:4}  {name:23} {venue:14} {time.monotonic() - began:5.1f} s  {outcome}{cause}", flush=True
-            )
-        return outcomes
+                break
+        else:
+            outcome = "missed"
+        seconds = time.monotonic() - began
+        print(f"{number:4}  {kind:23} {venue:14} {place:14} {seconds:5.1f} s  {outcome}{cause}\n", end="", flush=True)
+        return outcome
 
-    def _strike(self, kind: Kind, venue: str, chance: random.Random) -> None:
-        """One fault. A trial in which it misses is checked all the same, and does not count."""
-        for _ in range(_MOST_MISSES):
-            # Only local files are bundled.
-            workloads = [each for each in self._workloads if each != "small_files" or "S3" not in venue]
-            self._struck = venue, chance.choice(kind.workloads or workloads or ["dense"])
-            site = self._site(*self._struck)
-            seeds = site.unpublished_seeds()
-            trial = Trial(site, chance, self._proxy, self._cluster, chance.sample(seeds, len(seeds)))
-            site.cache.remove()
-            with site.being_read() if kind.spares_readers else nullcontext():
-                try:
-                    struck = kind.strike(trial)
-                finally:
-                    trial.release()
-                _check_the_aftermath(trial)
-            if site.misreadings:
-                raise WrongError(f"a reader met this: {site.misreadings.pop()}")
-            if struck:
-                return
-        raise RuntimeError(f"The fault missed {_MOST_MISSES} times in a row.")
+    def _workloads_for(self, kind: Kind, venue: str) -> list[str]:
+        fitting = kind.workloads or WORKLOADS
+        chosen = [name for name in fitting if name in self._workloads] or list(fitting)
+        return [name for name in chosen if venue == "threads" or name in _ON_SERVERS] or chosen
 
-    def _reference(self, workload: str) -> tuple[dict[int, str], dict[str, str]]:
-        folder = open_folder(self._folder / "reference" / workload)
-        site = Site("reference", folder, write_source(workload, folder / "source"), {}, {})
-        for seed in (0, *SEEDS):
-            version = run_untracked(Runner(load_pipeline(site.tables(seed)), sizes=SIZES)).version
-            site.versions[seed], site.contents[version] = version, content_of(site.store.open())
-        return {seed: site.versions[seed] for seed in SEEDS}, site.contents
+    def _strike(self, kind: Kind, site: Site, chance: random.Random) -> bool:
+        """A trial in which the fault misses is checked all the same, and does not count."""
+        site.reset()
+        trial = Trial(site, chance, self._proxy, self._cluster)
+        with site.being_read() if kind.spares_readers else nullcontext():
+            try:
+                struck = kind.strike(trial)
+            finally:
+                trial.release()
+            _check_the_aftermath(trial)
+        self.readings += len(site.readings)
+        for version, content in site.misreadings():
+            raise WrongError(f"a reader met this in version {version}: {content}")
+        return struck
 
-    def _site(self, venue: str, workload: str) -> Site:
-        """With a published version, from a run that also shows how many moments a run has."""
-        if (venue, workload) not in self.sites:
-            folder = (
-                open_folder(f"s3://{BUCKET}" if "S3" in venue else self._folder) / venue.replace(" ", "-") / workload
-            )
-            tables = write_source(workload, folder / "source")
-            scheduler = self._cluster.address if "cluster" in venue else None
-            site = Site(f"{workload}, {venue}", folder, tables, *self._undisturbed(workload), scheduler)
-            trial = Trial(site, random.Random(), self._proxy, self._cluster, [0])
-            self._proxy.requests.clear()
-            site.paths = trial.succeeds(trial.start(0)).paths
-            site.operations = len(site.paths) + len(self._proxy.requests)
-            self.sites[venue, workload] = site
-        return self.sites[venue, workload]
+    def _site(self, venue: str, name: str, is_warm: bool) -> Site:
+        """It is made by a run that shows how many moments tonight's has."""
+        path = f"{venue.replace(' ', '-')}/{name}{'-warm' * is_warm}"
+        if path not in self._sites:
+            folder = open_folder(f"s3://{BUCKET}" if "S3" in venue else self._folder) / path
+            site = Site(folder, name, self._undisturbed[name], self._cluster.address if "cluster" in venue else None)
+            trial = Trial(site, random.Random(), self._proxy, self._cluster)
+            site.reset()
+            if is_warm:
+                trial.succeeds(trial.start(PAST[-1]))
+                site.last_nights_cache = objects_in(site.cache)
+            requests = self._proxy.requests if trial.on_s3 else []
+            requests.clear()
+            site.paths = trial.succeeds(trial.start()).paths
+            site.operations = len(site.paths) + len(requests)
+            site.tonights_cache = objects_in(site.cache)
+            self._sites[path] = site
+        return self._sites[path]
 
 
 def _check_the_aftermath(trial: Trial) -> None:
-    site, seed = trial.site, trial.seeds[0]
+    site = trial.site
     if trial.interrupted:
-        if (latest := site.store.latest()) is None or (fault := site.fault_in(latest)):
-            raise LostError(f"the published version is not whole: {latest and fault}")
-        finished = site.finished_blocks(seed)
+        if (latest := site.store.latest()) is None:
+            raise LostError("the store has no latest version")
+        parsed, moved = site.parsed_blocks(), site.moved_chunks(site.version_after(TONIGHT))
+        if fault := site.fault_in(latest):
+            raise LostError(f"the published version is not whole: {fault}")
         reused: Counter[str] = Counter()
-        for stage in trial.succeeds(trial.start(seed)).detail.stages:
+        for stage in trial.succeeds(trial.start()).detail.stages:
             reused[stage.name.partition("[")[0]] += stage.blocks_reused
+        # What was parsed before the columns had their types is of no use, and has been removed.
+        finished = {"ingest": sum(parsed[entry] for entry in site.parsed_blocks()), "write": moved}
         if any(reused[stage] < count for stage, count in finished.items()):
             raise WrongError(f"the next run found {finished} blocks finished, and reused {reused}")
-    if site.versions[seed] not in site.published():
-        raise LostError("the run's version is not published")
+    if site.store.newest() not in (expected := [site.version_after(*nights) for nights in trial.outcomes]):
+        raise LostError(f"the store has {site.published()}, and undisturbed runs end with one of {expected}")
     # Pruning one version must not harm another that shares its chunks.
     for fault in filter(None, map(site.fault_in, site.published())):
         raise WrongError(fault)
@@ -141,23 +157,26 @@ def main() -> int:
     parser.add_argument("--venue", action="append", choices=VENUES, help="only this one; may be repeated")
     parser.add_argument("--first", type=int, default=1, help="the number of the fault to go on with")
     parser.add_argument("--minutes", type=float, default=math.inf, help="start no fault after so long")
+    parser.add_argument("--jobs", type=int, default=2 * (os.cpu_count() or 1), help="how many faults at a time")
     parser.add_argument("--weed", help="the SeaweedFS program, to use in place of moto")
     options = parser.parse_args()
+    faults = schedule(options.faults, options.kind or list(KINDS), options.venue or VENUES)
+    venues = {venue for _, venue in faults[options.first - 1 :]}
 
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="batchloom-faults-"))).resolve()
-        proxy = stack.enter_context(proxied_s3(folder, options.weed))
-        os.environ.update(s3_environment(proxy.port, "observer"))
-        faults = schedule(options.faults, options.kind or list(KINDS), options.venue or VENUES)
-        cluster = None
-        if any("cluster" in venue for _, venue in faults):
-            cluster = stack.enter_context(DaskCluster(folder, s3_environment(proxy.port, "worker")))
+        proxy = cluster = None
+        if any("S3" in venue for venue in venues):
+            proxy = stack.enter_context(proxied_s3(folder, options.weed))
+            os.environ.update(s3_environment(proxy.port, "observer"))
+        if any("cluster" in venue for venue in venues):
+            cluster = stack.enter_context(DaskCluster(folder, s3_environment(proxy.port, "worker") if proxy else {}))
         campaign = Campaign(folder, proxy, cluster, options.workload or list(WORKLOADS))
-        outcomes = campaign.run(faults, options.seed, options.first, options.minutes)
-        readings = sum(site.readings for site in campaign.sites.values())
+        outcomes = campaign.run(faults, options.seed, options.first, options.minutes, options.jobs)
 
+    struck = outcomes.total() - outcomes["missed"]
     counts = ", ".join(f"{outcomes[outcome]} {outcome}" for outcome in _FAILURES.values())
-    print(f"{outcomes.total()} faults: {counts}. A reader read the latest version {readings:,} times meanwhile.")
+    print(f"{struck} faults: {counts}. A reader read the latest version {campaign.readings:,} times meanwhile.")
     return int(outcomes["survived"] < outcomes.total())
 
 

@@ -6,15 +6,18 @@ from pathlib import Path
 
 import pytest
 
+from batchloom.core.errors import DamagedError
 from batchloom.storage.fs import open_folder
 from batchloom.storage.pipeline_file import load_pipeline
 from batchloom.tasks import mover
+from batchloom.tasks.compare.baseline import Baseline
 from batchloom.tasks.engine.runner import Runner, run_untracked
 from batchloom.tasks.events import Observer
-from batchloom.tasks.mover import buckets
+from batchloom.tasks.mover import scatter
 from benchmarks.faults import KINDS, Campaign, schedule
-from tests.support.fault_site import SIZES, WORKLOADS, Site, content_of, write_source
+from tests.support.fault_site import PAST, SIZES, TONIGHT, Night, Site, Undisturbed
 from tests.support.fault_victim import Moment, Victim
+from tests.support.fault_workloads import WORKLOADS
 from tests.support.servers import with_servers
 from tests.support.services import Command
 
@@ -32,16 +35,16 @@ main()
 
 
 def run(site, **options):
-    return run_untracked(Runner(load_pipeline(site.tables(0)), sizes=SIZES, **options))
+    return run_untracked(Runner(load_pipeline(site.tables(Night(0))), sizes=SIZES, **options))
 
 
 @pytest.fixture
 def site(tmp_path):
     """Empty, but it knows what an undisturbed run publishes."""
     folder = open_folder(tmp_path)
-    reference = Site("", folder / "reference", write_source("dense", folder / "source"), {}, {})
-    version = run(reference).version
-    return Site("", folder / "site", reference.workload, {0: version}, {version: content_of(reference.store.open())})
+    undisturbed = Undisturbed(folder / "undisturbed", "dense")
+    undisturbed.after(Night(0))
+    return Site(folder / "site", "dense", undisturbed)
 
 
 @dataclass
@@ -56,17 +59,17 @@ class Before(Observer):
 
 @with_servers
 def test_a_short_campaign_with_a_fault_of_each_kind_loses_nothing(tmp_path, s3, cluster):
-    outcomes = Campaign(tmp_path, s3, cluster, list(WORKLOADS)).run(schedule(len(KINDS), list(KINDS)), seed=0)
+    outcomes = Campaign(tmp_path, s3, cluster, list(WORKLOADS)).run(schedule(len(KINDS), list(KINDS)), seed=0, jobs=2)
     assert outcomes == {"survived": len(KINDS)}
 
 
 @pytest.mark.slow
 def test_a_first_run_that_is_killed_leaves_a_place_that_the_next_can_use(site):
-    operations = len(Victim(site.tables(0), {}).ending().paths)
+    operations = len(Victim(site.tables(Night(0)), {}).ending().paths)
     states = set()
     for moment in [*range(1, operations - 60, operations // 12), *range(operations - 60, operations, 12)]:
-        site.folder.remove()
-        victim = Victim(site.tables(0), {}, halt_at=Moment(moment))
+        site.cache.remove(), site.store.folder.remove()
+        victim = Victim(site.tables(Night(0)), {}, halt_at=Moment(moment))
         if victim.halts():
             victim.signal(signal.SIGKILL)
         victim.ending()
@@ -79,7 +82,7 @@ def test_a_first_run_that_is_killed_leaves_a_place_that_the_next_can_use(site):
 
 @pytest.mark.slow
 def test_ctrl_c_ends_a_run_whose_tasks_wait_for_another_run(site, tmp_path):
-    (tmp_path / "p.toml").write_text('[source]\npath = "source"\nlabel = "kind"\n')
+    (tmp_path / "p.toml").write_text('[source]\npath = "site/source/rows"\nlabel = "kind"\n')
     run_untracked(Runner(load_pipeline(tmp_path / "p.toml")))
     parsed = open_folder(tmp_path / ".batchloom" / "ingest")
     first, second = (parsed / key / 0 for key in parsed.children())
@@ -116,15 +119,30 @@ def test_damage_that_is_met_while_mending_is_mended_too(site):
     assert site.fault_in(result.version) is None
 
 
+def test_damage_to_scratch_is_not_taken_for_a_last_version_whose_subsets_are_lost(tmp_path, monkeypatch):
+    folder, known_parts = open_folder(tmp_path), Baseline.known_parts
+    site = Site(folder / "site", "exports", Undisturbed(folder / "undisturbed", "exports"))
+    expected = site.undisturbed.after(*PAST, TONIGHT)[0]
+    site.reset()
+
+    def fails_once(baseline):
+        monkeypatch.setattr(Baseline, "known_parts", known_parts)
+        raise DamagedError(str(site.cache / "scratch/0"), "is missing")
+
+    monkeypatch.setattr(Baseline, "known_parts", fails_once)
+    run_untracked(Runner(load_pipeline(site.tables(TONIGHT)), sizes=SIZES))
+    assert site.fault_in(expected) is None
+
+
 def test_a_gather_that_is_run_again_finds_its_work_done(site, monkeypatch):
-    gather, after_discarding = buckets._gather, []
+    gather, after_discarding = scatter._gather, []
 
     def twice(source, task):
         gather(source, task)
         after_discarding.append(task.scattered and task.is_last_reader)
         return gather(source, task)
 
-    monkeypatch.setattr(buckets, "_gather", twice)
+    monkeypatch.setattr(scatter, "_gather", twice)
     monkeypatch.setattr(mover.Gathering, "of", lambda *_: None)  # as on a cluster, where a task may run twice
     result = run(site)
     assert any(after_discarding)
@@ -135,6 +153,6 @@ def test_a_gather_that_is_run_again_finds_its_work_done(site, monkeypatch):
 def test_a_reader_is_not_disturbed_when_its_version_is_written_again(site):
     run(site)
     with site.being_read():
-        while site.readings < 10:
+        while len(site.readings) < 10:
             assert run(site, force=["write"]).stages[-1].state == "computed"
-    assert site.misreadings == []
+    assert site.misreadings() == []

@@ -16,14 +16,14 @@ from pathlib import Path
 
 from batchloom.storage.cache import SCRATCH
 from batchloom.tasks.graph import STAGES
-from tests.support.fault_site import Site, Tables
+from tests.support.fault_site import TOMORROW, TONIGHT, Night, Site, restore
 from tests.support.fault_victim import Ending, Job, Moment, Victim, cleans, runs
+from tests.support.fault_workloads import Tables
 from tests.support.loopback import DaskCluster, s3_environment
 from tests.support.s3_proxy import Instead, Request, S3Proxy, refusal
 
 _CTRL_C_SECONDS = 10
 _MANIFEST = re.compile(r"(ingest/\w+/\w+|(?!ingest)\w+/\w+)/zarr\.json")
-_WHATEVER_THE_SEED = ("ingest", "resample", "catalog", "window", "normalize", "compress")
 _CHUNK = re.compile(r".*/c(\.\d+)+")
 
 Spoil = Callable[[Path, random.Random], None]
@@ -41,29 +41,34 @@ class WrongError(Exception):
 class Trial:
     site: Site
     random: random.Random
-    proxy: S3Proxy
+    proxy: S3Proxy | None
     cluster: DaskCluster | None
-    seeds: list[int]
-    """Of versions that are not published. The run that is struck makes the first."""
+    outcomes: list[tuple[Night, ...]] = field(default_factory=lambda: [(TONIGHT,)])
+    """In the end, the store must be as after undisturbed runs of the nights of one of these."""
     interrupted: bool = False
     """Whether the run's version is still to be made."""
     tables: Tables = field(default_factory=dict)
     """In place of the site's."""
     _released: threading.Event = field(default_factory=threading.Event)
     replies: list[Instead] = field(default_factory=list)
+    _victims: list[Victim] = field(default_factory=list)
 
     @property
     def on_s3(self) -> bool:
         return self.site.folder.location.startswith("s3://")
 
-    def start(self, seed: int, user: str = "victim", halt_at: Moment | None = None, job: Job = runs) -> Victim:
-        return Victim(self.site.tables(seed) | self.tables, s3_environment(self.proxy.port, user), halt_at, job)
+    def start(
+        self, night: Night = TONIGHT, user: str = "victim", halt_at: Moment | None = None, job: Job = runs
+    ) -> Victim:
+        environment = s3_environment(self.proxy.port, user) if self.on_s3 else {}
+        self._victims.append(Victim(self.site.tables(night) | self.tables, environment, halt_at, job))
+        return self._victims[-1]
 
     def halted_run(self, within: float = 1, after: float = 0) -> Victim | None:
         """A run with one thread halted at a random operation, or None if it ended before that."""
         moment = int(self.site.operations * self.random.uniform(after, within))
         if not self.on_s3:
-            victim = self.start(self.seeds[0], halt_at=Moment(moment))
+            victim = self.start(halt_at=Moment(moment))
             if victim.halts():
                 return victim
         else:
@@ -81,7 +86,7 @@ class Trial:
                     return None
 
             self.proxy.interfere = interfere
-            victim, deadline = self.start(self.seeds[0]), time.monotonic() + 180
+            victim, deadline = self.start(), time.monotonic() + 180
             while victim.is_running() and time.monotonic() < deadline:
                 if halted.wait(0.01):
                     return victim
@@ -89,10 +94,10 @@ class Trial:
         self.succeeds(victim)
         return None
 
-    def halted_among(self, pattern: str) -> Victim | None:
+    def halted_among(self, pattern: str, again_after: int = 0) -> Victim | None:
         """The same, at an operation on such a path."""
         count = sum(re.search(pattern, path) is not None for path in self.site.paths)
-        victim = self.start(self.seeds[0], halt_at=Moment(self.random.randrange(max(1, count)), pattern))
+        victim = self.start(halt_at=Moment(self.random.randrange(max(1, count)), pattern, again_after))
         if victim.halts():
             return victim
         self.succeeds(victim)
@@ -104,8 +109,11 @@ class Trial:
         self._released.set() if self.on_s3 else victim.go_on()
 
     def release(self) -> None:
-        self.proxy.interfere = lambda request: None
+        if self.on_s3:
+            self.proxy.interfere = lambda request: None
         self._released.set()
+        for victim in self._victims:
+            victim.end()
 
     def succeeds(self, victim: Victim) -> Ending:
         if (ending := victim.ending()).status != 0:
@@ -182,9 +190,9 @@ def full_disk(trial: Trial) -> bool:
 def damage(trial: Trial, spoil: Callable[[bytes, random.Random], bytes | None]) -> bool:
     """To a chunk or a manifest, before a run or during it. It has struck if the run had to write the object again."""
     cache = trial.site.cache
-    trial.succeeds(trial.start(trial.seeds.pop()))
+    restore(cache, trial.site.tonights_cache)
     pattern = trial.random.choice([_MANIFEST, _CHUNK, _CHUNK])
-    name = _cache_object(trial, pattern, _WHATEVER_THE_SEED)
+    name = _cache_object(trial, pattern)
     during = pattern is _CHUNK and trial.random.random() < 0.5
     if during and not (victim := trial.halted_run(within=0.4)):
         return False
@@ -195,7 +203,7 @@ def damage(trial: Trial, spoil: Callable[[bytes, random.Random], bytes | None]) 
     finally:
         if during:
             trial.go_on(victim)
-    trial.succeeds(victim if during else trial.start(trial.seeds[0]))
+    trial.succeeds(victim if during else trial.start())
     return name in cache.sizes() and cache.read(name) == sound
 
 
@@ -232,7 +240,7 @@ def _spoil_and_go_on(trial: Trial, victim: Victim, files: list[Path], *spoils: S
         struck = True
     trial.go_on(victim)
     # A mapped file that is cut short ends the process, as a kill does.
-    trial.succeeds(trial.start(trial.seeds[0]) if victim.ending().status == -signal.SIGBUS else victim)
+    trial.succeeds(trial.start() if victim.ending().status == -signal.SIGBUS else victim)
     return struck
 
 
@@ -240,9 +248,10 @@ def _delete(path: Path, _: random.Random) -> None:
     path.unlink()
 
 
-def _cache_object(trial: Trial, pattern: re.Pattern[str], kinds: tuple[str, ...]) -> str:
-    names = (name for name in trial.site.cache.sizes() if name.startswith(kinds) and pattern.fullmatch(name))
-    return trial.random.choice(sorted(names))
+def _cache_object(trial: Trial, pattern: re.Pattern[str]) -> str:
+    """One that tonight's run has made."""
+    new = trial.site.cache.sizes().keys() - trial.site.last_nights_cache.keys()
+    return trial.random.choice(sorted(name for name in new if name.split("/")[0] in STAGES and pattern.fullmatch(name)))
 
 
 def _truncate(path: Path, random: random.Random) -> None:
@@ -261,17 +270,17 @@ def flipped(content: bytes, random: random.Random) -> bytes:
 
 
 def rival(trial: Trial, job: Job) -> bool:
-    """A second run or `clean`, on the same cache and output, with the same settings or another seed."""
+    """A second run or `clean`, on the same cache and output, of the same night or the next."""
     if not (victim := trial.halted_run()):
         return False
-    seed = trial.random.choice(trial.seeds)
-    other = trial.start(seed, "observer", job=job)
+    night = trial.random.choice([TONIGHT, TOMORROW, TOMORROW])
+    other = trial.start(night, "observer", job=job)
     # Sometimes it has the field to itself for a while, unless it has to wait for a lock.
     other.is_running(after=trial.random.choice([0, 0.05, 2]))
     trial.go_on(victim)
     trial.succeeds(victim), trial.succeeds(other)
-    if job is runs and (fault := trial.site.fault_in(trial.site.versions[seed])):
-        raise WrongError(fault)
+    if job is runs and night != TONIGHT:
+        trial.outcomes = [(TONIGHT, night), (night, TONIGHT)]
     return True
 
 
@@ -286,16 +295,17 @@ class Kind:
     """False for damage to the store itself, which a reader is rightly told of."""
 
 
-_MAPPED = ("dense", "folds", "nightly")
+_MAPPED = ("dense", "nightly")
+_WITH_PLANS_ON_DISK = ("dense", "sparse", "windowed", "nightly", "ids", "exports")
 
-ON_THREADS = ("threads",) * 15
-ON_A_DISK = ("threads", "cluster", *["threads"] * 13)
+ON_THREADS = ("threads",) * 30
+ON_A_DISK = ("threads", "cluster", *["threads"] * 33)
 ANYWHERE = (*ON_A_DISK, "threads on S3", *["threads"] * 7)
 
 OF_RUNS = {
     "SIGKILL": Kind(sigkill, (*ANYWHERE, "cluster on S3")),
     "Ctrl-C": Kind(ctrl_c, ANYWHERE),
-    "worker killed": Kind(worker_killed, (*["cluster"] * 6, "cluster on S3")),
+    "worker killed": Kind(worker_killed, (*["cluster"] * 4, "cluster on S3")),
     "I/O error": Kind(io_error, ON_A_DISK),
     "S3 500, 503, hang-up": Kind(s3_errors, (*["threads on S3"] * 4, "cluster on S3")),
     "full disk": Kind(full_disk, ON_A_DISK),
@@ -303,7 +313,7 @@ OF_RUNS = {
     "cache object cut short": Kind(partial(damage, spoil=lambda c, random: c[: random.randrange(len(c))]), ANYWHERE),
     "cache bit flipped": Kind(partial(damage, spoil=flipped), ANYWHERE),
     "stage's output damaged": Kind(damage_to_a_stage, ON_A_DISK),
-    "plan on disk damaged": Kind(damage_to_scratch, ON_THREADS, ("dense", "sparse", "windowed", "nightly")),
+    "plan on disk damaged": Kind(damage_to_scratch, ON_THREADS, _WITH_PLANS_ON_DISK),
     "mapped file deleted": Kind(partial(damage_to_a_mapping, spoil=_delete), ON_THREADS, _MAPPED),
     "mapped file cut short": Kind(partial(damage_to_a_mapping, spoil=_truncate), ON_THREADS, _MAPPED),
     "mapped file changed": Kind(partial(damage_to_a_mapping, spoil=flip_in_place), ON_THREADS, _MAPPED),

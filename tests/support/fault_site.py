@@ -1,161 +1,86 @@
-"""Where faults strike: a small pipeline with its source, cache and output, and what undisturbed runs publish."""
+"""Where faults strike: a pipeline's source, cache and store, and what undisturbed runs publish from the same input."""
 
-import io
+import json
 import re
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import xxhash
 
 from batchloom.core.errors import DamagedError
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.groups import METADATA, Group
+from batchloom.storage.pipeline_file import load_pipeline
 from batchloom.storage.versions import Store
-from batchloom.tasks.context import Sizes
+from batchloom.tasks.engine.runner import Runner, run_untracked
+from batchloom.tasks.sizes import Sizes
+from tests.support.fault_workloads import NIGHTS, Tables, workload
+from tests.support.fault_workloads import WORKLOADS as WORKLOADS
 
-Tables = dict[str, Any]
+Objects = dict[str, bytes]
+Content = frozenset[tuple[str, str]]
 
-Generator = np.random.Generator
-
-SEEDS = range(1, 6)  # a store's first version has the seed 0
 SIZES = Sizes(block_bytes=6_000, chunk_bytes=2_400, fan_out=3)
 MEMORY = "10KB"  # so little that the mover maps the cache, or scatters
 
-_REST = 15
+_REST = 50
 _MOVED_CHUNK = re.compile(r"(.*/)?(x|x/indices|timeline|target)/c(\.\d+)+")
+_PLACE = re.compile(r'[^" ]*/(source|cache|out\.zarr)\b')
 
 
-def write_source(workload: str, folder: Folder) -> Tables:
-    """The source's files, and the pipeline's tables for them."""
-    tables = {"holdout": {"test": 0.2}, "shuffle": {}, "normalize": {}} | WORKLOADS[workload](
-        folder, np.random.default_rng(0)
-    )
-    tables["source"] = {"path": folder.location} | tables["source"]
-    return {name: table for name, table in tables.items() if table is not None}
+class Night(NamedTuple):
+    """What one run reads."""
+
+    number: int
+    rewritten: str | None = None
+    """The file that has other values."""
 
 
-def _rows(random: Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
-    return random.normal(size=(count, 6)).round(4), random.choice(3, count, p=[0.6, 0.3, 0.1])
+# Every trial starts from a store that has published the first two, and strikes the run of the third.
+PAST, TONIGHT, TOMORROW = (Night(0), Night(1)), Night(2), Night(3)
 
 
-def _write_csv(folder: Folder, name: str, header: str, rows: Iterable[Iterable[object]]) -> None:
-    folder.write(name, "".join(f"{line}\n" for line in [header, *(",".join(map(str, row)) for row in rows)]).encode())
-
-
-def _dense(folder: Folder, random: Generator, rows: int = 400) -> Tables:
-    for part in range(2):
-        x, label = _rows(random, rows)
-        table = pa.table({f"f{number}": column for number, column in enumerate(x.T)} | {"kind": label})
-        pq.write_table(table, content := io.BytesIO(), row_group_size=200)
-        folder.write(f"{part}.parquet", content.getvalue())
-    return {"source": {"label": "kind"}, "balance": {"batch_size": 12, "batches": 66}}
-
-
-def _preprocessed(folder: Folder, random: Generator) -> Tables:
-    _write_csv(folder / "joined", "shops.csv", "shop,size", enumerate(range(1, 7)))
-    entries = [
-        {"derive": {"shop": "cast(floor(abs(f0)) as int)"}},
-        {"join": f"{folder.location}/joined/shops.csv", "on": "shop"},
-        {"derive": {"share": "f1 / size"}},
-        {"where": "f2 > -1.5"},
-    ]
-    tables = _dense(folder / "rows", random) | {"preprocess": entries}
-    return tables | {"source": {"path": f"{folder.location}/rows", "label": "kind"}}
-
-
-def _sparse(folder: Folder, random: Generator) -> Tables:
-    for part in range(2):
-        x, label = _rows(random, 200)
-        columns = 1 + np.arange(3) * 50 + random.integers(0, 50, (200, 3))
-        lines = [" ".join([str(label[i]), *map("{}:{}".format, columns[i], x[i])]) for i in range(200)]
-        folder.write(f"{part}.libsvm", "\n".join(lines).encode())
-    return {"source": {}, "compress": {"threshold": 0.5}}
-
-
-def _windowed(folder: Folder, random: Generator) -> Tables:
-    for part in range(2):
-        rows = ([part * 200 + i + i // 150 * 5, *x[:3]] for i, x in enumerate(_rows(random, 200)[0]))
-        _write_csv(folder, f"{part}.csv", "time,a,b,load", rows)
-    return {"source": {"time": "time", "target": "load"}, "window": {"length": 4, "materialize": True}}
-
-
-def _folds(folder: Folder, random: Generator) -> Tables:
-    return _dense(folder, random, rows=100) | {"balance": None, "holdout": {"test": 0.2, "folds": 2}}
-
-
-def _forecast(folder: Folder, random: Generator) -> Tables:
-    rows = ([i % 3, i // 3, *x[:2]] for i, x in enumerate(_rows(random, 300)[0]) if i % 17)
-    _write_csv(folder, "sales.csv", "shop,day,price,sales", rows)
-    return {
-        "source": {"time": "day", "series": "shop", "target": "sales", "future": "price"},
-        "resample": {"every": 1, "fill": {"sales": 0, "price": "forward"}},
-        "window": {"length": 4, "target_length": 2},
-        "holdout": {"test": {"rows": 10}},
-        "normalize": {"per": "series"},
-    }
-
-
-def _small_files(folder: Folder, random: Generator) -> Tables:
-    """Enough to be cached in bundles."""
-    for part in range(200):
-        x, label = _rows(random, 2)
-        _write_csv(folder, f"{part}.csv", "a,b,kind", zip(x[:, 0], x[:, 1], label, strict=True))
-    return {"source": {"label": "kind"}, "partition": {"workers": 2}}
-
-
-def _nightly(folder: Folder, random: Generator) -> Tables:
-    """Each seed has one night more, so most chunks are those of the version before."""
-    for night in range(len(SEEDS) + 1):
-        x, label = _rows(random, 30 if night else 400)
-        rows = ([*own, f"u{random.integers(20 + night)}", kind] for own, kind in zip(x, label, strict=True))
-        _write_csv(folder, f"{night}.csv", "a,b,c,d,e,f,user,kind", rows)
-    return {
-        "source": {"path": [f"{folder.location}/{night}.csv" for night in range(len(SEEDS) + 1)], "label": "kind"},
-        "columns": {"user": {"encode": "codes"}},
-        "fit": {"from": "previous"},
-        "check": {"min_rows": 0.5, "max_shift": 3},
-        "holdout": None,
-        "shuffle": None,
-    }
-
-
-WORKLOADS: dict[str, Callable[[Folder, Generator], Tables]] = {
-    write.__name__[1:]: write
-    for write in (_dense, _preprocessed, _sparse, _windowed, _folds, _forecast, _small_files, _nightly)
-}
-
-
-def content_of(version: Group) -> str:
-    """A hash of every array's name, type, shape and bytes."""
-    state, paths = xxhash.xxh3_128(), sorted(version.manifest["arrays"])
+def content_of(version: Group) -> Content:
+    """A hash of each array's type, shape and bytes, and of each attribute but for where things lie."""
+    found = {key: _PLACE.sub("", json.dumps(value, sort_keys=True)).encode() for key, value in version.facts.items()}
+    del found["pipeline"]
+    paths = sorted(version.manifest["arrays"])
     for path, values in zip(paths, version.folder.overlapping(version.read, paths), strict=True):
-        state.update(f"{path} {values.dtype} {values.shape}".encode() + values.tobytes())
-    return state.hexdigest()
+        found[f"/{path}"] = f"{values.dtype} {values.shape}".encode() + values.tobytes()
+    return frozenset((name, xxhash.xxh3_128_hexdigest(content)) for name, content in found.items())
+
+
+def objects_in(folder: Folder) -> Objects:
+    return {name: folder.read(name) for name in folder.sizes()}
+
+
+def restore(folder: Folder, objects: Objects) -> None:
+    folder.remove()
+    folder.overlapping(lambda name: folder.write(name, objects[name]), objects)
+
+
+def write_source(name: str, folder: Folder) -> Tables:
+    """A workload's files, and the pipeline's tables for all of them."""
+    restore(folder, workload(name).files)
+    return workload(name).pipeline(folder.location, NIGHTS - 1)
 
 
 @dataclass
-class Site:
-    name: str
+class Place:
     folder: Folder
-    workload: Tables
-    versions: dict[int, str]
-    """By seed."""
-    contents: dict[str, str]
-    """By version."""
-    scheduler: str | None = None
-    operations: int = 0
-    """How many reads and writes a run on an empty cache makes, about."""
-    paths: tuple[str, ...] = ()
-    """Of those on a disk."""
-    misreadings: list[str] = field(default_factory=list)
-    readings: int = 0
+    workload: str
+
+    def __post_init__(self) -> None:
+        write_source(self.workload, self.source)
+
+    @property
+    def source(self) -> Folder:
+        return self.folder / "source"
 
     @property
     def cache(self) -> Folder:
@@ -165,60 +90,117 @@ class Site:
     def store(self) -> Store:
         return Store(self.folder / "out.zarr")
 
-    def tables(self, seed: int) -> Tables:
+    def tables(self, night: Night) -> Tables:
         output = {"path": self.store.folder.location, "keep": 2, "keep_for": "0s"}
-        run = {"cache": self.cache.location, "memory": MEMORY, "threads": 2}
-        cluster = {"scheduler": self.scheduler} if self.scheduler else {}
-        source = self.workload["source"]
-        if isinstance(source["path"], list):
-            source = source | {"path": source["path"][: seed + 1]}
-        return self.workload | {"seed": seed, "source": source, "output": output, "run": run | cluster}
+        tables = workload(self.workload).pipeline(self.source.location, night.number)
+        return tables | {"output": output, "run": {"cache": self.cache.location, "threads": 1}}
+
+    def file(self, name: str, rewritten: bool) -> bytes:
+        return workload(self.workload, int(rewritten)).files[name]
+
+
+class Undisturbed:
+    """Runs that nothing strikes, each on an empty cache, with one thread and all the memory that it wants."""
+
+    def __init__(self, folder: Folder, workload: str) -> None:
+        self.contents: dict[str, Content] = {}
+        """By version."""
+        self._place, self._lock = Place(folder, workload), threading.RLock()
+        self._outcomes: dict[tuple[Night, ...], tuple[str, Objects]] = {(): ("", {})}
+
+    def after(self, *nights: Night) -> tuple[str, Objects]:
+        """The newest version and the whole store. A version follows from the one before, so the order matters."""
+        with self._lock:
+            if nights not in self._outcomes:
+                self._outcomes[nights] = self._run(self.after(*nights[:-1])[1], nights[-1])
+            return self._outcomes[nights]
+
+    def _run(self, store: Objects, night: Night) -> tuple[str, Objects]:
+        place = self._place
+        restore(place.store.folder, store)
+        place.cache.remove()
+        if name := night.rewritten:
+            place.source.write(name, place.file(name, rewritten=True))
+        version = run_untracked(Runner(load_pipeline(place.tables(night)), sizes=SIZES)).version
+        if name:
+            place.source.write(name, place.file(name, rewritten=False))
+        content = content_of(place.store.open())
+        assert self.contents.setdefault(version, content) == content, "undisturbed runs differ"
+        return version, objects_in(place.store.folder)
+
+
+@dataclass
+class Site(Place):
+    undisturbed: Undisturbed
+    scheduler: str | None = None
+    last_nights_cache: Objects = field(default_factory=dict)
+    """What the cache holds when a trial begins."""
+    tonights_cache: Objects = field(default_factory=dict)
+    operations: int = 0
+    """How many reads and writes tonight's run makes, about."""
+    paths: tuple[str, ...] = ()
+    """Of those on a disk."""
+    readings: list[tuple[str, Content | str]] = field(default_factory=list)
+    """Each version that the reader has read, with its content or what went wrong."""
+
+    def tables(self, night: Night) -> Tables:
+        tables = super().tables(night)
+        tables["run"] |= {"memory": MEMORY, "threads": 2} | ({"scheduler": self.scheduler} if self.scheduler else {})
+        return tables
+
+    def reset(self) -> None:
+        """So that no trial depends on another."""
+        restore(self.store.folder, self.undisturbed.after(*PAST)[1])
+        restore(self.cache, self.last_nights_cache)
+        self.readings.clear()
+
+    def version_after(self, *nights: Night) -> str:
+        return self.undisturbed.after(*PAST, *nights)[0]
 
     def published(self) -> list[str]:
         return [entry["version"] for entry in self.store.history()]
 
-    def unpublished_seeds(self) -> list[int]:
-        published = self.published()
-        return [seed for seed, version in self.versions.items() if version not in published]
-
     def fault_in(self, version: str) -> str | None:
         """What is wrong with a published version, if anything."""
         try:
-            if content_of(Group.open(self.store.folder / version)) != self.contents[version]:
-                return f"version {version} differs from that of an undisturbed run"
+            content = content_of(Group.open(self.store.folder / version))
         except DamagedError as error:
             return str(error)
-        return None
+        differing = sorted({name for name, _ in content ^ self.undisturbed.contents.get(version, set())})
+        return f"version {version} differs from an undisturbed run's in {differing}" if differing else None
 
-    def finished_blocks(self, seed: int) -> dict[str, int]:
-        """What an interrupted run has left for the next one to reuse, by stage."""
-        parsed = self.cache / "ingest"
-        parts = [name.rpartition("/")[0] for name in parsed.sizes() if re.fullmatch(rf"\w+/\d+/{METADATA}", name)]
-        chunks = (self.store.folder / self.versions[seed]).sizes()
-        return {
-            "ingest": sum(len(Group.open(parsed / part).facts["blocks"]) for part in parts),
-            "write": sum(1 for name in chunks if _MOVED_CHUNK.fullmatch(name)),
-        }
+    def misreadings(self) -> list[tuple[str, Content | str]]:
+        return [(name, content) for name, content in self.readings if content != self.undisturbed.contents.get(name)]
+
+    def parsed_blocks(self) -> Counter[str]:
+        """Those that are finished and were not there last night, by their cache entry."""
+        blocks: Counter[str] = Counter()
+        for name in (self.cache / "ingest").sizes():
+            if re.fullmatch(rf"\w+/\d+/{METADATA}", name) and f"ingest/{name}" not in self.last_nights_cache:
+                entry, part, _ = name.split("/")
+                blocks[entry] += len(Group.open(self.cache / "ingest" / entry / part).facts["blocks"])
+        return blocks
+
+    def moved_chunks(self, version: str) -> int:
+        return sum(1 for name in (self.store.folder / version).sizes() if _MOVED_CHUNK.fullmatch(name))
 
     @contextmanager
     def being_read(self) -> Iterator[None]:
-        """A training job that reads all of the latest version, again and again."""
+        """A job that reads all of the latest version, again and again, and holds no lease."""
         stop = threading.Event()
 
         def read() -> None:
-            began = time.monotonic()
+            began = time.thread_time()
             # It rests for most of the time, which leaves the cores to the run.
-            while not stop.wait(_REST * (time.monotonic() - began)):
-                began = time.monotonic()
+            while not stop.wait(_REST * (time.thread_time() - began)):
+                began, version = time.thread_time(), ""
                 try:
-                    version = self.store.latest()
-                    fault = self.fault_in(version) if version else "the store has no latest version"
-                    # A reader that is two versions behind may find its own pruned, and is told so.
-                    if fault and ("is missing" not in fault or version in str(self.store.history())):
-                        self.misreadings.append(fault)
+                    version = self.store.resolve()
+                    self.readings.append((version, content_of(Group.open(self.store.folder / version))))
                 except Exception as error:
-                    self.misreadings.append(repr(error))
-                self.readings += 1
+                    # A reader that is two versions behind may find its version pruned, and is told so.
+                    if not version or "is missing" not in str(error) or version in self.published():
+                        self.readings.append((version, repr(error)))
 
         reader = threading.Thread(target=read, daemon=True)
         reader.start()

@@ -21,7 +21,7 @@ from tests.support.fault_kinds import (
     flip_in_place,
     flipped,
 )
-from tests.support.fault_site import Site
+from tests.support.fault_site import TOMORROW, TONIGHT, Site
 from tests.support.fault_victim import Ending, Job, Moment, runs
 
 _TAG = "prod"
@@ -43,7 +43,7 @@ def _state(site: Site) -> tuple[object, ...]:
 
 def _struck(trial: Trial, job: Job, operations: int) -> Ending | None:
     """Killed, or with an error from one call. None if it ended first."""
-    victim = trial.start(trial.seeds[0], halt_at=Moment(trial.random.randrange(operations)), job=job)
+    victim = trial.start(halt_at=Moment(trial.random.randrange(operations)), job=job)
     if not victim.halts():
         victim.ending()
         return None
@@ -69,7 +69,7 @@ def bad_night(trial: Trial) -> bool:
     before = _state(trial.site)
     trial.tables = {"check": {"min_rows": 1_000_000}}
     struck = _struck(trial, runs, trial.site.operations // 2)
-    ending = trial.start(trial.seeds[0]).ending()
+    ending = trial.start().ending()
     if ending.status != 2 or "fails [check]" not in ending.detail or _state(trial.site) != before:
         raise WrongError(f"a bad night ended with status {ending.status}, and left {_state(trial.site)} for {before}")
     trial.tables, trial.interrupted = {}, True
@@ -82,7 +82,7 @@ def pinned_during_a_run(trial: Trial, by_tag: bool) -> bool:
     if not (victim := trial.halted_run(within=1.2, after=trial.random.choice([0, 0.8]))):
         return False
     with _unpinned_afterwards(site):
-        command = trial.start(trial.seeds[0], "observer", job=partial(_pins, oldest, by_tag))
+        command = trial.start(user="observer", job=partial(_pins, oldest, by_tag))
         command.is_running(after=trial.random.choice([0, 0.05, 2]))
         trial.go_on(victim)
         trial.succeeds(victim)
@@ -90,7 +90,8 @@ def pinned_during_a_run(trial: Trial, by_tag: bool) -> bool:
             if "has no version" not in ending.detail or oldest in site.published():
                 raise LostError(f"the command ended with status {ending.status}: {ending.detail}")
             return True
-        trial.succeeds(trial.start(trial.seeds[1]))
+        trial.succeeds(trial.start(TOMORROW))
+        trial.outcomes = [(TONIGHT, TOMORROW)]
         pinned = site.store.tags().get(_TAG) if by_tag else site.store.root()["latest"]
         if pinned != oldest or oldest not in site.published() or site.fault_in(oldest):
             raise LostError(f"{oldest} was pinned, and the store has {_state(site)}")
@@ -116,16 +117,14 @@ def damaged_root(trial: Trial) -> bool:
     before, root = _state(trial.site), folder.read(METADATA)
     spoilt = chance.choice([None, root[: chance.randrange(len(root))], flipped(root, chance)])
     folder.remove(METADATA) if spoilt is None else folder.write(METADATA, spoilt)
-    try:
-        if not trial.on_s3:
-            _struck(trial, _repairs, 2 * _OPERATIONS_OF_A_COMMAND)
-        trial.succeeds(trial.start(trial.seeds[0], job=_repairs))
-        # Without a history the order is a guess from the files' times, and `repair` says so.
-        if sorted(trial.site.published()) != sorted(before[0]):
-            raise LostError(f"repair made {_state(trial.site)} of {before}, from {spoilt!r}")
-    except LostError:
-        folder.write(METADATA, root)  # for the trials to come
-        raise
+    if not trial.on_s3:
+        _struck(trial, _repairs, 2 * _OPERATIONS_OF_A_COMMAND)
+    trial.succeeds(trial.start(job=_repairs))
+    if sorted(trial.site.published()) != sorted(before[0]):
+        raise LostError(f"repair made {_state(trial.site)} of {before}, from {spoilt!r}")
+    # Without a history the order is a guess from the files' times, and `repair` says so.
+    if trial.site.published() != before[0]:
+        trial.site.store.publish(before[0][-1])
     trial.interrupted = True
     return True
 
@@ -138,8 +137,8 @@ def damaged_shared_chunk(trial: Trial) -> bool:
     sound = chunk.read_bytes()
     trial.random.choice([partial(flip_in_place, chunk, trial.random), partial(chunk.write_bytes, sound[:-9])])()
     try:
-        trial.succeeds(trial.start(trial.seeds[0]))
-        if fault := site.fault_in(site.versions[trial.seeds[0]]):
+        trial.succeeds(trial.start())
+        if fault := site.fault_in(site.version_after(TONIGHT)):
             raise WrongError(fault)
     finally:
         chunk.write_bytes(sound)

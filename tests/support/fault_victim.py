@@ -2,7 +2,6 @@
 
 import errno
 import faulthandler
-import gc
 import itertools
 import multiprocessing
 import os
@@ -14,7 +13,7 @@ import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from typing import Any
 
 import psutil
@@ -24,19 +23,18 @@ from batchloom.core.settings import Pipeline
 from batchloom.storage.pipeline_file import load_pipeline
 from batchloom.tasks.engine.runner import Runner, run_untracked
 from batchloom.tasks.lifecycle.housekeeping import clean
-from tests.support.fault_site import SIZES, Tables
+from tests.support.fault_site import SIZES
+from tests.support.fault_workloads import Tables
 
 HUNG_SECONDS = 180
 
 _SHOW_STACKS_AND_END = signal.SIGUSR1
 _FILE_EVENTS = ("open", "os.rename", "os.link", "os.remove", "os.mkdir", "os.rmdir", "os.listdir", "shutil.rmtree")
-_SLOW_IMPORTS = ["dask.local", "distributed", "s3fs", "numcodecs", "dask.task_spec", "scipy.sparse"]
-_SLOW_IMPORTS += [f"batchloom.storage.sources.{reader}" for reader in ("text.delimited", "text.libsvm", "parquet")]
-_SLOW_IMPORTS += ["pyarrow.compute", "batchloom.versioning", "tests.support.fault_versions"]
 
 # Forking from a process that has imported everything saves seconds for each of hundreds of runs.
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload([__name__, *_SLOW_IMPORTS])
+_processes.set_forkserver_preload(["tests.support.fault_imports"])
+_reaping = threading.Lock()  # an exit status can be read only once, and starting any process looks at those of all
 
 
 Job = Callable[[Pipeline], object]
@@ -55,6 +53,8 @@ class Moment:
     number: int
     among: str = ""
     """A pattern for the paths whose operations are counted."""
+    again_after: int = 0
+    """So many operations later, it halts once more."""
 
 
 class HungError(Exception):
@@ -78,7 +78,8 @@ class Victim:
         self._connection, theirs = _processes.Pipe()
         self._process = _processes.Process(target=_live, args=(theirs, tables, environment, halt_at, job))
         self._process.daemon = True
-        self._process.start()
+        with _reaping:
+            self._process.start()
         theirs.close()
         self._ending: Ending | None = None
         self._receive(HUNG_SECONDS)  # it has its own process group by now
@@ -104,10 +105,15 @@ class Victim:
     def ending(self, patience: float = HUNG_SECONDS) -> Ending:
         while self._ending is None and self._receive(patience):
             pass
-        self._process.join(patience)
-        if self._process.exitcode is None:
+        if not wait([self._process.sentinel], patience):
             self._give_up(patience)
-        return self._ending or Ending(self._process.exitcode)
+        with _reaping:
+            return self._ending or Ending(self._process.exitcode)
+
+    def end(self) -> None:
+        """A trial that fails may leave it halted."""
+        if not wait([self._process.sentinel], 0):
+            self._process.kill()
 
     def left_processes(self) -> bool:
         with suppress(ProcessLookupError):
@@ -128,19 +134,18 @@ class Victim:
 
     def _give_up(self, patience: float) -> None:
         os.kill(self._process.pid, _SHOW_STACKS_AND_END)
-        self._process.join(patience)
+        wait([self._process.sentinel], patience)
         self._process.kill()
         raise HungError(f"the process did not end within {patience} s; its threads' stacks are on standard error")
 
 
 def _live(parent: Connection, tables: Tables, environment: Mapping[str, str], halt_at: Moment | None, job: Job) -> None:
-    gc.freeze()  # a collection would copy every page of the process that this was forked from
     os.setpgid(0, 0)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     faulthandler.register(_SHOW_STACKS_AND_END, chain=True)
     os.environ.update(environment)
     pipeline = load_pipeline(tables)
-    disk = _Disk(parent, halt_at, (os.path.dirname(pipeline.run.cache), *pipeline.source.path))
+    disk = _Disk(parent, halt_at, os.path.dirname(pipeline.run.cache))
     parent.send("started")
     try:
         sys.addaudithook(disk.hear)
@@ -161,19 +166,22 @@ def _live(parent: Connection, tables: Tables, environment: Mapping[str, str], ha
 class _Disk:
     """Python announces each system call on a file to audit hooks, and an error that a hook raises is the call's."""
 
-    def __init__(self, parent: Connection, halt_at: Moment | None, folders: tuple[str, ...]) -> None:
+    def __init__(self, parent: Connection, halt_at: Moment | None, folder: str) -> None:
         self.paths: list[str] = []
         self._numbers = itertools.count()
-        self._parent, self._halt_at, self._folders = parent, halt_at, folders
-        self._full = threading.Event()
+        self._parent, self._halt_at, self._folder = parent, halt_at, folder
+        self._full, self._halting = threading.Event(), threading.Lock()
 
     def hear(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in _FILE_EVENTS or not str(arguments[0]).startswith(self._folders):
+        if event not in _FILE_EVENTS or not str(arguments[0]).startswith(self._folder):
             return
         self.paths.append(path := str(arguments[0]))
-        if self._halt_at and re.search(self._halt_at.among, path) and next(self._numbers) == self._halt_at.number:
-            self._parent.send("halted")
-            if (number := self._parent.recv()) == errno.ENOSPC:
+        moment = self._halt_at
+        if moment and re.search(moment.among, path) and next(self._numbers) - moment.number in (0, moment.again_after):
+            with self._halting:
+                self._parent.send("halted")
+                number = self._parent.recv()
+            if number == errno.ENOSPC:
                 self._full.set()
             elif number:
                 raise OSError(number, os.strerror(number), arguments[0])
