@@ -98,12 +98,12 @@ def _along(context: Context, timeline: Timeline, mask: Plan) -> Plan:
 def _answered(context: Context, wanted: Window, timeline: Timeline, known: Plan, starts: Plan) -> Plan:
     """The windows that have their label and their targets, or under a mask any of those."""
     catalog, planner, is_masked = context.catalog, context.planner, "has_target" in context.catalog
-    has_labels = is_masked and "label" in catalog
+    has_labels = "labelled" in catalog
     if planner.count(known) == len(known) and not has_labels:
         return starts
     is_kept: Plan = Made(len(known), partial(_with_targets, known, wanted, is_masked))
     if has_labels:
-        is_kept &= _along(context, timeline, context.plan("catalog", "label").having(operator.ge, 0))
+        is_kept &= _along(context, timeline, context.plan("catalog", "labelled"))
     kept = planner.keep(is_kept.at(starts + first_target(wanted)))
     if not planner.count(kept):
         raise InputError("No window has its label and targets.\nCheck source.label, source.target and source.missing.")

@@ -7,6 +7,7 @@ from batchloom.reading.verify import verify
 from batchloom.reading.version import Version
 from tests.reading import stores
 from tests.reading.stores import WINDOW, cycle, flip_a_bit, overwrite, path_in
+from tests.support import run, write_csv
 
 SPLIT = {"holdout": {"validation": 0.1, "test": 0.2}, "partition": {"workers": 2}}
 
@@ -141,3 +142,19 @@ def test_malformed_sparse_rows_are_a_fault(tmp_path, path, changes, fault):
     published = stores.sparse(tmp_path, cycle(150, "01"))
     overwrite(published, f"train/0/x/{path}", changes)
     assert fault in faults(published)
+
+
+@pytest.mark.parametrize("balance", [{}, {"balance": {"batch_size": 2}}], ids=str)
+def test_filled_steps_that_are_examples_themselves_are_no_fault(tmp_path, balance):
+    path = write_csv(tmp_path / "a.csv", day=[1, 2, 5, 6, 9, 10], x=range(6), kind=list("aabbab"))
+    published = run(
+        tmp_path,
+        source={"path": path, "time": "day", "label": "kind"},
+        resample={"every": 1, "fill": {"kind": "a", "x": 0}},
+        history=[{"aggregate": {"before": "sum(x)"}}],
+        holdout={"test": 0.3},
+        split_by_label={},
+        **balance,
+    )
+    assert -1 in published["train/0/row"]
+    assert faults(published) == ""

@@ -29,12 +29,13 @@ def shared_rows(version: Version, size: int) -> Iterator[str]:
     by_path = dict(zip((part.path for part in parts), distinct.tolist(), strict=True))
     for name, subset in version.facts["subsets"].items():
         found = sum(by_path[part.path] for part in version.parts(name))
+        untold = sum(_without_a_row(part) for part in version.parts(name)) if key == "row" else 0
         stored = sum(map(len, version.parts(name)))
         if name == "train" and version.is_resampled:
             wanted = stored = subset["examples"] - version.facts["left_out"].get("examples not drawn", 0)
         else:
             wanted = subset["examples"]
-        if found != wanted or stored != wanted:
+        if not found <= wanted <= found + untold or stored != wanted:
             yield f"The {name} set should hold {wanted:,} examples, and holds {found:,} distinct ones."
 
 
@@ -83,13 +84,18 @@ def by_label(version: Version, size: int) -> Iterator[str]:
                 if (differs := label_of[rows] != wanted).any():
                     yield f"by_label and {part.path} disagree about row {low + rows[differs.argmax()]:,}."
                     return
-    if distinct != len(split):
+    if distinct + (_without_a_row(split) if key == "row" else 0) != len(split):
         yield "by_label holds an example twice."
 
 
 def _key(version: Version) -> str:
     """What tells examples apart. The steps that [resample] adds all have the row -1."""
-    return "start" if "resample" in version.facts["pipeline"] else "row"
+    return "start" if "resample" in version.facts["pipeline"] and version.window else "row"
+
+
+def _without_a_row(part: Part) -> int:
+    """Without [window], nothing tells the steps that [resample] has added apart."""
+    return sum(int(np.count_nonzero(rows < 0)) for _, rows in tiles(part.array("row")))
 
 
 def passes(version: Version, size: int, key: str = "row") -> list[tuple[int, int]]:

@@ -9,15 +9,11 @@ import numpy as np
 from batchloom.core.columns.hashes import words_of
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.clock import to_local
-from batchloom.core.kernels.indexing import Mask as Mask
 from batchloom.core.kernels.indexing import Values, steps
 from batchloom.core.settings import BY_FILE, Pipeline
 from batchloom.core.settings.checks import check_form
 from batchloom.core.settings.columns import Rule, toml_key
 from batchloom.core.settings.declared import all_but
-from batchloom.core.settings.declared import derived as derived
-from batchloom.core.settings.declared import only_if as only_if
-from batchloom.core.settings.derived import needs_order as needs_order
 from batchloom.core.settings.derived import (
     past_targets_are_features,
     ruled_columns,
@@ -28,7 +24,6 @@ from batchloom.core.settings.history import length_of
 from batchloom.core.transforms.column import Columns, Observed, check_rules, coded_label_of, columns_of
 from batchloom.core.transforms.fields import fields_of
 from batchloom.core.wording import quoted
-from batchloom.storage.cache.parsed import StoredBlock as StoredBlock
 from batchloom.storage.groups import CsrArray, Draft, Group
 from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
@@ -48,7 +43,6 @@ from batchloom.tasks.table.files import series_are_files
 from batchloom.tasks.table.left_out import record_left_out
 from batchloom.tasks.table.placing import PLACING, doubt_losses, grid_of, place_rows
 from batchloom.tasks.table.time_column import read_time
-from batchloom.tasks.table.time_range import asked_range as asked_range
 from batchloom.tasks.table.time_range import with_known_labels
 
 _COUNTED_AT_A_TIME = 1 << 24
@@ -101,6 +95,8 @@ def catalog(context: Context, draft: Draft) -> Schema:
         # A forecast starts from the last target. Only without one does the label tell the past from the future.
         if context.pipeline.window and "has_target" not in arrays and (has_targets or not layout.future):
             arrays["past"] = answered
+        if "has_target" in arrays:
+            arrays["labelled"] = is_labelled
         answered &= is_labelled
     if context.pipeline.window is None:
         context.leave_out_rows("rows without a label or target", usable & ~answered)
@@ -237,7 +233,7 @@ STAGE = Stage(
         ruled_columns,
         scaled_categories,
     ),
-    version=5,
+    version=6,
     check=_check,
     takes_the_fit=True,
     refine=_refine,

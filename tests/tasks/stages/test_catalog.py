@@ -115,3 +115,12 @@ def test_day_or_month_first_is_decided_by_all_the_files(tmp_path):
 def test_no_rows_are_refused(tmp_path, table):
     with pytest.raises(InputError, match=r"source\.path has no rows"):
         run(tmp_path, source=table(a=[], b=[]))
+
+
+@pytest.mark.parametrize("rules", [{}, {"kind": {"encode": "codes"}}], ids=["classes", "coded"])
+@pytest.mark.parametrize("missing_targets", ["drop", "mask"])
+def test_a_window_whose_label_is_yet_to_come_is_no_example(tmp_path, table, missing_targets, rules):
+    source = table(day=range(10), y=range(10), kind=["a", "b"] * 5)
+    source |= {"time": "day", "target": "y", "label": "kind", "label_delay": 3}
+    store = run(tmp_path, source=source, columns=rules, window={"length": 2, "missing_targets": missing_targets})
+    assert store["train/0/row"].tolist() == [2, 3, 4, 5, 6]
