@@ -13,12 +13,5 @@ pytest.register_assert_rewrite(
 def case(request):
     """The one of this number under `--hypothesis-seed`. A failure shows its settings."""
     drawn = numbered(str(request.config.getoption("--hypothesis-seed") or 0), request.param)
-    pprint(
-        {
-            key: getattr(drawn, key)
-            for key in ("tables", "inputs", "format", "has_dates", "lists_features", "fits_from_a_file")
-        },
-        width=160,
-        sort_dicts=False,
-    )
+    pprint({key: getattr(drawn, key) for key in ("tables", "inputs", "format", "clock")}, width=160, sort_dicts=False)
     return drawn

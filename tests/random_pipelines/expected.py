@@ -5,7 +5,6 @@ from collections import Counter
 
 import numpy as np
 
-from tests.random_pipelines.drawing import FIRST_DAY
 from tests.random_pipelines.fitting import Fitted
 from tests.random_pipelines.subsets import divide
 from tests.support import model
@@ -18,6 +17,7 @@ class Expected:
     def __init__(self, rows, data, workers, fold=None, earlier=None):
         self.rows, self.data, self.case, self.tables = rows, data, rows.case, rows.case.tables
         self.options = {"shuffle": False, "dense": True, "ids": bool(rows.window)}
+        self.has_steps, self.is_coded = "resample" in self.tables, "coded" in self.case.topics
         self.example_of = {self.key(rows.rows[each.targets[0]]): each for each in rows.examples}
         holdout = self.tables.get("holdout", {})
         held = ["test"] * ("test" in holdout)
@@ -33,28 +33,36 @@ class Expected:
             name: [each for each in rows.examples if {subsets[at] for at in each.targets} == {name}]
             for name in self.stored
         }
-        self.train = self.wanted["train"]
         self.fitted = Fitted(rows, [at for at, name in subsets.items() if name == "train"], earlier)
+        self.classes = ["<missing>", "<unknown>", *self.fitted.vocabularies["label"]] if self.is_coded else rows.classes
+        self.dealt = self.wanted["train"]
+        self.wanted = {name: self.with_known_label(examples) for name, examples in self.wanted.items()}
+        self.train = self.wanted["train"]
 
     def key(self, row):
-        return (row["is_held"], row["series"], row["when"]) if self.rows.window else row["row"]
+        """A step that was filled has no row, and is known by its series, and by its time or the steps before it."""
+        if not self.has_steps:
+            return row["row"]
+        return row["is_held"], row["series"], self.case.clock.stamp(row["when"]) if self.rows.window else row["steps"]
 
     def examples_in(self, batches, subset="train"):
-        if not self.rows.window:
+        if not self.has_steps:
             return [self.example_of[row] for batch in batches for row in batch["row"].tolist()]
         is_held = subset == "test" and bool(self.case.held_out)
         return [self.example_of[is_held, *ids] for batch in batches for ids in self.ids_of(batch)]
 
     def ids_of(self, batch):
+        """Each example's series, and its time or the steps before it."""
+        if not self.rows.window:
+            columns = [batch[name].tolist() for name in self.case.source.get("series", ())]
+            return [(tuple(series), steps) for steps, *series in zip(batch["steps"].tolist(), *columns, strict=True)]
         names = [name if isinstance(name, tuple) else (name,) for name in self.data.series or ()] or [()]
-        times = batch["time"]
-        if self.case.has_dates:
-            times = (times.astype("M8[us]") - np.datetime64(FIRST_DAY)) / np.timedelta64(1, "D")
-        return [(names[series], time) for series, time in zip(batch["series"].tolist(), times.tolist(), strict=True)]
+        times = _as_stamps(batch["time"]).tolist()
+        return [(names[series], time) for series, time in zip(batch["series"].tolist(), times, strict=True)]
 
     def check(self):
         data, fields = self.data, self.fitted.fields
-        assert (data.classes or []) == self.rows.classes
+        assert list(data.classes or []) == self.classes
         assert "sparse" in self.case.topics or data.features == list(fields["x"])
         assert {name: data.vocabulary(name) for name in self.fitted.vocabularies} == self.fitted.vocabularies
         for name, batches in self.batches.items():
@@ -68,12 +76,14 @@ class Expected:
 
     def check_contents(self, batch, examples):
         wanted = [self.fields_of(each) for each in examples]
-        assert batch.keys() - {"series", "time"} == wanted[0].keys()
-        for name in wanted[0]:
+        assert batch.keys() - {"series", "time"} == wanted[0].keys() - {"time"}
+        if "series" in batch:
+            assert [series for series, _ in self.ids_of(batch)] == [self.first(each)["series"] for each in examples]
+        for name in wanted[0].keys() & batch.keys():
             self.compare(name, batch[name], [each[name] for each in wanted])
 
     def compare(self, name, found, wanted):
-        found = found.toarray() if hasattr(found, "toarray") else found
+        found = found.toarray() if hasattr(found, "toarray") else _as_stamps(found)
         if found.dtype.kind == "f":
             tolerance = 1e-8 if found.dtype == np.float64 else 1e-6
             np.testing.assert_allclose(found.ravel(), np.ravel(wanted), rtol=tolerance, atol=tolerance, err_msg=name)
@@ -81,9 +91,9 @@ class Expected:
             assert found.ravel().tolist() == np.ravel(wanted).tolist(), name
 
     def inputs_of(self, example):
-        found, last = {}, example.inputs[-1]
+        found, any_row = {}, next(at for at in (*example.targets, *example.inputs[::-1]) if at is not None)
         for name, columns in self.fitted.fields.items():
-            places = [last] if "static" in name else example.inputs if name in ("x", "codes") else example.targets
+            places = [any_row] if "static" in name else example.inputs if name in ("x", "codes") else example.targets
             found[name] = [[0 if at is None else values[at] for values in columns.values()] for at in places]
         if "min_length" in (self.rows.window or ()):
             found["mask"] = [at is not None for at in example.inputs]
@@ -101,24 +111,31 @@ class Expected:
             found["weight"] = len(self.train) / (len(counts) * counts[row["label"]]) if counts[row["label"]] else 1
         elif "weight" in source:
             found["weight"] = row["cost"]
-        carried = filter(None, [source.get("carry"), self.tables.get("partition", {}).get("column")])
-        return found | {name: row[name] or "" for name in carried}
+        found |= {name: "" if row[name] is None else row[name] for name in self.case.carried}
+        return found | ({"time": self.case.clock.stamp(row["when"])} if self.rows.window else {})
+
+    def first(self, example):
+        """The row of its first target."""
+        return self.rows.rows[example.targets[0]]
 
     def label(self, example):
-        return self.rows.rows[example.targets[0]]["label"]
+        return self.first(example)["label"]
+
+    def with_known_label(self, examples):
+        return [each for each in examples if not self.is_coded or self.label(each) in self.classes]
 
     def code(self, example):
-        return self.rows.classes.index(self.label(example))
+        return self.classes.index(self.label(example))
 
     def check_train(self):
         balance, workers = self.tables.get("balance", {}), [self.examples_in(own) for own in self.workers]
         everything = [each for own in workers for each in set(own)]
         assert len(everything) == len(set(everything))
-        if balance.get("strategy") == "undersample":
+        if balance.get("strategy") == "undersample" or "batches" in balance:
             assert set(everything) <= set(self.train)
         else:
             assert set(everything) == set(self.train)
-        if balance.get("strategy") != "oversample":
+        if balance.get("strategy") != "oversample" and "batches" not in balance:
             assert sum(map(len, workers)) == len(everything)
 
         shares = self.shares_without_chance(len(workers))
@@ -133,10 +150,12 @@ class Expected:
         if partition.get("scheme") == "by-column":
             sites = [{self.rows.rows[each.targets[0]]["site"] for each in own} for own in workers]
             assert sum(map(len, sites)) == len(set().union(*sites))
-            assert "workers" in partition or all(len(own) == 1 for own in sites)
+            assert "workers" in partition or all(len(own) <= 1 for own in sites)
         if "balance" in self.tables:
             return
-        assert min(map(len, workers)) >= partition.get("min_size", 1)
+        assert self.is_coded or min(map(len, workers)) >= partition.get("min_size", 1)
+        if partition.get("scheme") in ("disjoint-random", "disjoint-contiguous") and not self.is_coded:
+            assert list(map(len, workers)) == list(map(len, self.contiguous_shares(len(workers))))
         for name in self.rows.classes if partition.get("scheme") == "stratified" else ():
             counts = [list(map(self.label, own)).count(name) for own in workers]
             assert max(counts) - min(counts) <= 1
@@ -153,7 +172,8 @@ class Expected:
             weights = Counter(map(self.label, examples))
             if has_mix:
                 assert len(examples) == len(workers[0])
-                if balance["strategy"] == "undersample" and not shares:
+                assert len(batches) == balance.get("batches", len(batches))
+                if (balance["strategy"] == "undersample" or "batches" in balance) and not shares:
                     continue  # which classes the worker held does not show
                 weights = {self.label(each): balance.get("mix", {}).get(self.label(each), 1) for each in held}
             assert all(len(batch) == balance["batch_size"] for batch in batches[:-1])
@@ -163,10 +183,17 @@ class Expected:
         scheme = self.tables.get("partition", {}).get("scheme", "disjoint-contiguous")
         if "shuffle" in self.tables or scheme not in ("disjoint-contiguous", "disjoint-round-robin"):
             return None
-        if scheme == "disjoint-round-robin":
-            return [self.train[worker::count] for worker in range(count)]
-        shares, rest = [], self.train
+        in_turn = [self.dealt[worker::count] for worker in range(count)]
+        shares = in_turn if scheme == "disjoint-round-robin" else self.contiguous_shares(count)
+        return list(map(self.with_known_label, shares))
+
+    def contiguous_shares(self, count):
+        shares, rest, is_even = [], self.dealt, "sizes" not in self.tables.get("partition", {})
         for remaining in range(count, 0, -1):
-            size = math.ceil(len(rest) / remaining)
+            size = math.ceil(len(rest) / remaining if is_even else len(self.dealt) / count)
             shares, rest = [*shares, rest[:size]], rest[size:]
         return shares
+
+
+def _as_stamps(values):
+    return values.astype("M8[us]").astype(np.int64) if values.dtype.kind == "M" else values

@@ -6,11 +6,11 @@ import statistics
 from collections import Counter
 from functools import partial
 from itertools import product
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import xxhash
 
-from tests.random_pipelines.drawing import FIRST_DAY
 from tests.support.model import NAN, carried_forward, center_and_scale
 
 BY_MOMENTS = ("standard", "minmax", "maxabs")
@@ -23,7 +23,11 @@ class Fitted:
         self.rows, self.train, self.case, self.earlier = rows.rows, train, rows.case, earlier
         self.runs, tables, source = rows.runs, rows.case.tables, rows.case.source
         self.normalize = tables.get("normalize", {})
-        self.state, self.vocabularies, self.new_values = dict(earlier.state) if earlier else {}, {}, []
+        self.state, self.vocabularies, self.new_values = (
+            dict(earlier.state) if earlier and "fit" in tables else {},
+            {},
+            [],
+        )
         static = source.get("static", ())
         columns = {
             "x": [name for name in rows.inputs if name not in static],
@@ -42,9 +46,9 @@ class Fitted:
         for field, known in earlier.fields.items() if earlier else ():
             self.fields[field] = {name: None for name in known if name in self.fields[field]} | self.fields[field]
         if rows.window and rows.window.get("calendar"):
-            days = [FIRST_DAY + datetime.timedelta(row["when"]) for row in self.rows]
-            self.fields["x"]["day of year"] = [(day.timetuple().tm_yday - 1) / 366 for day in days]
-            self.fields["x"]["time of day"] = [0.0] * len(days)
+            times = [self.case.clock.local(row["when"]).timetuple() for row in self.rows]
+            self.fields["x"]["day of year"] = [(time.tm_yday - 1 + time.tm_hour / 24) / 366 for time in times]
+            self.fields["x"]["time of day"] = [time.tm_hour / 24 for time in times]
         if threshold := tables.get("compress", {}).get("threshold"):
             for values in self.fields["x"].values():
                 values[:] = [0.0 if abs(value) <= threshold else value for value in values]
@@ -57,7 +61,7 @@ class Fitted:
         new = [value for value in counts if counts[value] >= rule.get("min_count", 1) and value not in known]
         new = sorted(new, key=lambda value: (-counts[value], value))[: rule.get("max_size", 99) - len(known)]
         self.new_values += new
-        if self.earlier and self.case.tables["fit"]["on_new"] != "append":
+        if self.earlier and self.case.tables.get("fit", {"on_new": "append"}).get("on_new") != "append":
             new = []
         self.vocabularies[name] = known + (new if rule["encode"] == "codes" else sorted(new))
         return self.vocabularies[name]
@@ -78,8 +82,9 @@ class Fitted:
         if "encode" not in rule:
             found[name] = [NAN if cell is None else _applied(cell, rule) for cell in cells]
         elif rule["encode"] == "calendar":
+            zone = ZoneInfo(self.case.source.get("timezone", "UTC"))
             for part, wave in product(rule["parts"], (math.sin, math.cos)):
-                found[f"{name} {part} {wave.__name__}"] = [wave(_angle_of(cell, part)) for cell in cells]
+                found[f"{name} {part} {wave.__name__}"] = [wave(_angle_of(cell, part, zone)) for cell in cells]
         else:
             absent = NAN if rule["encode"] == "one-hot" else 0.0
             for value in self._vocabulary(name, rule):
@@ -99,7 +104,7 @@ class Fitted:
             (field, feature), self._fit(field, [values[at] for at in observed], method, rule)
         )
         steps = [(fill, scale)] * len(values)
-        if self.normalize.get("per") and method in BY_MOMENTS and field != "static":
+        if rule.get("per", self.normalize.get("per")) == "series" and method in BY_MOMENTS and field != "static":
             steps = self._by_series(
                 (field, feature), values, observed, method, None if way in ("mean", "forward") else fill
             )
@@ -117,16 +122,30 @@ class Fitted:
             return fill, float
         if method == "quantile":
             return fill, partial(_normal_score, np.percentile(observed, np.linspace(0, 1, len(observed)) * 100))
-        center, scale = center_and_scale(observed, method)
+        center, scale = self._center_and_scale(observed, method)
         is_sparse = field == "x" and self.case.topics & {"sparse", "compress"}
         return fill, partial(_scaled, 0 if is_sparse else center, scale)
+
+    def _center_and_scale(self, values, method, of_a_series=False):
+        """A series whose values sit at few levels is scaled by at least a tenth of their mean."""
+        (center, scale), mean = center_and_scale(values, method), statistics.mean(values)
+        low, high = self.normalize.get("range", (0, 1)) if method == "minmax" else (0, 1)
+        has_spread = min(values) < max(values)
+        scale /= high - low if has_spread else 1
+        has_few_levels = statistics.pvariance(values) >= 0.6 * (mean - min(values)) * (max(values) - mean)
+        if of_a_series and method != "maxabs" and has_few_levels and mean:
+            scale = max(scale * has_spread, abs(mean) / 10)
+        return center - low * scale, scale
 
     def _by_series(self, key, values, observed, method, fill):
         """For each row. `fill` is None where it is each series' own mean."""
         grouped = {}
         for at in observed:
             grouped.setdefault(self.rows[at]["series"], []).append(values[at])
-        fitted = {series: (statistics.mean(own), *_of_a_series(own, method)) for series, own in grouped.items()}
+        fitted = {
+            series: (statistics.mean(own), *self._center_and_scale(own, method, True))
+            for series, own in grouped.items()
+        }
         fitted["others"] = tuple(map(statistics.median, zip(*fitted.values(), strict=True))) or (0, 0, 1)
         counts, enough = self.state.get((*key, "rows"), {}), max(30, self.case.tables["window"]["length"])
         kept = {
@@ -138,15 +157,6 @@ class Fitted:
         fitted = self.state[*key, "by series"] = fitted | kept
         own = (fitted.get(row["series"], fitted["others"]) for row in self.rows)
         return [(mean if fill is None else fill, partial(_scaled, center, scale)) for mean, center, scale in own]
-
-
-def _of_a_series(values, method):
-    """Values that sit at few levels are scaled by at least a tenth of their mean."""
-    (center, scale), mean = center_and_scale(values, method), statistics.mean(values)
-    has_few_levels = statistics.pvariance(values) >= 0.6 * (mean - min(values)) * (max(values) - mean)
-    if method != "maxabs" and has_few_levels and mean:
-        scale = max(scale * (min(values) < max(values)), abs(mean) / 10)
-    return center, scale
 
 
 def _values_in(cell, rule):
@@ -173,10 +183,10 @@ def _normal_score(quantiles, value):
     return statistics.NormalDist().inv_cdf(min(max(share, tail), 1 - tail))
 
 
-def _angle_of(text, part):
+def _angle_of(text, part, zone):
     if text is None:
         return NAN
-    moment = datetime.datetime.fromisoformat(text).utctimetuple()
+    moment = datetime.datetime.fromisoformat(text).astimezone(zone).timetuple()
     turns = {
         "hour": moment.tm_hour / 24,
         "weekday": moment.tm_wday / 7,

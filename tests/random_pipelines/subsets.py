@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 
-from tests.random_pipelines.rows import count_in
+from tests.random_pipelines.clock import count_in, is_span
 
 
 class UndecidedError(Exception):
@@ -27,39 +27,77 @@ def divide(rows, fold, stored):
     chosen = {each.targets[0]: name for name, own in stored.items() if name != "train" for each in own}
     chosen = {at: name for at, name in chosen.items() if subsets[at] == "train"}
     if holdout["by"] == "series":
-        return subsets | _by_series(rows, pool, chosen)
-    stratum = (lambda at: rows.rows[at]["label"]) if holdout["by"] == "label" else (lambda at: 0)
-    for value, count in Counter(map(stratum, pool)).items():
-        taken = Counter(name for at, name in chosen.items() if stratum(at) == value)
-        # Equal rows stay together, and a tiny table may have too few others to make up for that.
-        equal = Counter(repr([rows.rows[at].get(name) for name in rows.inputs]) for at in pool if stratum(at) == value)
-        slack = max(equal.values()) - 1
-        assert all(abs(taken[name] - count * share) <= 2 + slack for name, share in cuts.items())
-        assert fold is None or abs(taken["validation"] - (count - taken["test"]) / holdout["folds"]) <= 1 + slack
+        return subsets | _by_series(rows, pool, chosen, stored)
     return subsets | chosen
 
 
-def _by_series(rows, pool, chosen):
+def parts_of(version, folds):
+    """By position, where chance has put each example of the source: a subset, or the fold that it validates."""
+    parts = {each.targets[0]: name for name, examples in version.wanted.items() for each in examples}
+    parts |= {each.targets[0]: number for number, fold in enumerate(folds) for each in fold.wanted["validation"]}
+    return {at: part for at, part in sorted(parts.items()) if not version.rows.rows[at]["is_held"]}
+
+
+def check_chance(rows, parts, known):
+    """`known`: the last night's parts, by the identity of a row, or by series. Gives tonight's."""
+    holdout, found = rows.case.tables["holdout"], {}
+    keys = {at: rows.rows[at]["series" if holdout["by"] == "series" else "identity"] for at in parts}
+    copies = Counter(keys.values())
+    for at, part in parts.items():
+        found.setdefault(keys[at], []).append(part)
+    for key in found.keys() & known.keys():
+        assert found[key][: len(known[key])] == known[key][: len(found[key])], key
+    if holdout["by"] == "series":
+        return {key: places[:1] for key, places in found.items()}
+
+    # Rows that are very common, or all rows where few are distinct, are equal by chance and dealt one by one.
+    most = 0 if 4 * len(copies) < len(parts) else max(3, 0.05 * len(parts))
+    together = {key for key, count in copies.items() if 1 < count <= most}
+    assert all(len(set(found[key])) == 1 for key in together - known.keys())
+    gone = sum(len(places[len(found.get(key, ())) :]) for key, places in known.items())
+    strata = {at: rows.rows[at]["label"] if holdout["by"] == "label" else None for at in parts}
+    for stratum in set(strata.values()):
+        members = [at for at in parts if strata[at] == stratum]
+        # Other rows make up for equal ones. A part is left too large only once it has none of those to give.
+        new = [at for at in members if keys[at] not in known or len(known[keys[at]]) < copies[keys[at]]]
+        can_give = {parts[at] for at in new if keys[at] not in together}
+        slack = sum(parts[at] not in can_give for at in new) + gone
+        slack += sum(len(known.get(keys[at], ())) > 1 for at in members) + sum(keys[at] in known for at in new)
+        _check_shares(holdout, Counter(parts[at] for at in members), slack)
+    return found
+
+
+def _check_shares(holdout, taken, slack):
+    shares = {name: holdout[name] for name in ("test", "validation") if isinstance(holdout.get(name), float)}
+    for name, share in shares.items():
+        assert abs(taken[name] - taken.total() * share) <= 2 + slack
+    for fold in range(holdout.get("folds", 0)):
+        assert abs(taken[fold] - (taken.total() - taken["test"]) / holdout["folds"]) <= 1 + slack
+
+
+def _by_series(rows, pool, chosen, stored):
     held = {rows.rows[at]["series"]: name for at, name in chosen.items()}
     shown = {
         rows.rows[each.targets[0]]["series"] for each in rows.examples if not rows.rows[each.targets[0]]["is_held"]
     }
-    if shown != {rows.rows[at]["series"] for at in pool}:
+    if "coded" in rows.case.topics:  # a window of an unknown label is not stored
+        shown = {rows.rows[each.targets[0]]["series"] for examples in stored.values() for each in examples}
+    if not shown >= {rows.rows[at]["series"] for at in pool}:
         raise UndecidedError("a series without a window leaves no trace of its subset")
     return {at: held.get(rows.rows[at]["series"], "train") for at in pool}
 
 
 def _by_time(rows, pool, holdout, cuts, fold):
-    answered = [at for at in pool if rows.is_answered(rows.rows[at])]
-    newest = max((rows.rows[at]["when"] for at in answered), default=0)
+    answered, times = [at for at in pool if rows.is_answered(rows.rows[at])], _times(rows, pool, holdout, cuts)
+    newest = max((times[at] for at in answered), default=0)
     lines, firsts = {}, {}
     for series in {rows.rows[at]["series"] for at in pool}:
         own = [at for at in pool if rows.rows[at]["series"] == series]
-        last = max((rows.rows[at]["when"] for at in own if at in answered), default=-1)
-        lines[series] = _Line(rows.case, sorted(rows.rows[at]["when"] for at in own), last, newest)
+        last = max((times[at] for at in own if at in answered), default=-1)
+        lines[series] = _Line(rows.case, sorted(times[at] for at in own), last, newest)
     for row in (row for row in rows.rows if not row["is_held"]):
         firsts[row["series"]] = min(row["when"], firsts.get(row["series"], math.inf))
-    one_clock = len(lines) > 1 and (rows.case.has_dates or len(set(firsts.values())) > 1)
+    one_clock = len(lines) > 1 and (rows.case.clock.has_dates or len(set(firsts.values())) > 1)
 
     def take(name, cut):
         if one_clock and isinstance(cut, float):
@@ -68,8 +106,11 @@ def _by_time(rows, pool, holdout, cuts, fold):
             for line in lines.values():
                 line.take(name, cut)
 
+    gap = holdout.get("gap", rows.case.source.get("label_delay"))
     if "test" in cuts:
         take("test", cuts["test"])
+        if "label_delay" in rows.case.source and (fold is not None or "validation" in cuts):
+            take("gap", gap)
     if fold is not None:
         parts, lengths = holdout["folds"] + 1, [len(line.left(line.last_answered)) for line in lines.values()]
         are_alike = len(set(lengths)) == 1 and lengths[0] >= parts
@@ -85,9 +126,18 @@ def _by_time(rows, pool, holdout, cuts, fold):
                     line.take(name, {"rows": length // parts})
     elif "validation" in cuts:
         take("validation", cuts["validation"])
-    if "gap" in holdout:
-        take("gap", holdout["gap"])
-    return {at: lines[rows.rows[at]["series"]].taken.get(rows.rows[at]["when"], "train") for at in pool}
+    if gap:
+        take("gap", gap)
+    return {at: lines[rows.rows[at]["series"]].taken.get(times[at], "train") for at in pool}
+
+
+def _times(rows, pool, holdout, cuts):
+    """Rows of one time stay together, unless they are events and every cut counts them."""
+    counts_rows = all(isinstance(cut, dict) for cut in (*cuts.values(), holdout.get("gap", {})))
+    counts_rows &= "folds" not in holdout and ("label_delay" not in rows.case.source or "gap" in holdout)
+    if "events" in rows.case.topics and counts_rows:
+        return {at: place for place, at in enumerate(at for run in rows.runs for at in run)}
+    return {at: rows.rows[at]["when"] for at in pool}
 
 
 def _take_from_all(lines, name, count, up_to):
@@ -114,8 +164,8 @@ class _Line:
             left = self.left() if isinstance(cut, float) else self.left(self.last_answered)
             count = math.floor(len(self.times) * cut + 0.5) if isinstance(cut, float) else cut["rows"]
             self.edge = [*self.times, math.inf][max(0, len(left) - count)]
-        elif isinstance(cut, int) or cut.endswith("d"):
+        elif is_span(cut):
             self.edge -= count_in(cut)
         else:
-            self.edge = self.case.time_of(cut)
+            self.edge = self.case.clock.when_of(cut)
         self.taken |= {time: name for time in self.left() if time >= self.edge}

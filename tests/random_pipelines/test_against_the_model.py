@@ -4,8 +4,8 @@ import pytest
 
 from batchloom.reading.report import render
 from batchloom.reading.version import Version
-from tests.random_pipelines.drawing import CASES
 from tests.random_pipelines.playing import play
+from tests.random_pipelines.topics import CASES
 
 ON_THREADS = [pytest.param(case, marks=[pytest.mark.slow] if case % 5 else []) for case in range(CASES)]
 
