@@ -188,7 +188,7 @@ class Dataset:
             if not computes_future:
                 return batch
             # Imported here since it brings in Arrow, which a training job does without.
-            from batchloom.reading.serving.horizon import with_future
+            from batchloom.reading.serving.latest import with_future
 
             recipe = self.transform._recipe
             return with_future(batch, recipe.series_names, recipe)

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from batchloom.core.kernels.indexing import Index, Values, changes, ranges, stable_order
-from batchloom.core.kernels.timeline import cut_windows
 from batchloom.core.transforms.fields import example_shape, rows_under
 from batchloom.reading.version import Version
 from batchloom.storage.arrays import Array
 
 
 def windows_of(version: Version, among: Collection[str] | None = None) -> dict[str, "Windows"]:
-    """Of each field that is cut on reading, or of those `among` them."""
+    """By name, the fields that are cut on reading, or only those `among` these names."""
     window, found = version.window, {}
     for field in version.fields:
         path = version.facts.get("timelines", {}).get(field.name, field.timeline)
@@ -28,7 +27,7 @@ def windows_of(version: Version, among: Collection[str] | None = None) -> dict[s
 
 @dataclass(frozen=True)
 class Windows:
-    """Of one field."""
+    """The windows of one field."""
 
     timeline: Array
     first: int
@@ -36,7 +35,7 @@ class Windows:
     length: int
     step: int
     shape: tuple[int, ...]
-    """Of one example."""
+    """The shape of one example."""
 
     @property
     def window_bytes(self) -> int:
@@ -48,7 +47,7 @@ class Windows:
 
     @property
     def chunk_count(self) -> int:
-        """Also of a field without columns, which has no chunk in the store."""
+        """A field without columns counts too, though it has no chunk in the store."""
         return -(-len(self.timeline) // self.timeline.chunk_rows)
 
     def chunks_under(self, starts: Index) -> Index:
@@ -90,9 +89,9 @@ class Windows:
 
         def cut_near(bounds: tuple[int, int]) -> None:
             places = order[slice(*bounds)]
-            own = starts[places]
-            rows = self.timeline.read(own[0] + self.first, self._last_rows(own)[-1] + 1)
-            windows[places] = cut_windows(rows, own - own[0], self.length, self.step)
+            near = starts[places]
+            rows = self.timeline.read(near[0] + self.first, self._last_rows(near)[-1] + 1)
+            windows[places] = cut_windows(rows, near - near[0], self.length, self.step)
 
         firsts = np.flatnonzero(changes(starts[order] // self.timeline.chunk_rows))
         self.timeline.folder.overlapping(cut_near, ranges(np.append(firsts, len(starts))))
@@ -107,3 +106,8 @@ class Windows:
 
     def _last_rows(self, starts: Index) -> Index:
         return starts + self.first + (self.length - 1) * self.step
+
+
+def cut_windows(rows: Values, starts: Index, length: int, step: int) -> Values:
+    """(windows, length, …): window i is rows[starts[i] : starts[i] + length * step : step]."""
+    return rows.take(starts[:, None] + np.arange(length) * step, axis=0)

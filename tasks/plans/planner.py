@@ -1,20 +1,22 @@
 """Work on plans as tasks of a range each. No result depends on where the ranges are cut."""
 
 import operator
+import os
 import secrets
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any
+from functools import cached_property, partial, reduce
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from batchloom.core.kernels.indexing import TILE, Index, Mask, Values, changes, offsets_of, steps
-from batchloom.storage.arrays import Array
+from batchloom.storage.arrays import CHUNK_BYTES, Array
 from batchloom.storage.fs.base import Folder
+from batchloom.storage.fs.local import LocalFolder
 from batchloom.storage.packs import write_pack
 from batchloom.tasks.plans.plan import Held, Plan, Stored, as_plan, joined
-from batchloom.tasks.runtime.executor import Executor, Item, Result
 
 WORKING_BYTES = 128  # that a task may hold for each item of its range
 SCRATCH_BYTES = 32  # about the most that a stage keeps on disk for each item, where plans are not whole
@@ -26,11 +28,50 @@ _HELD_SHARE = 0.25  # of the budget, for one plan that is looked up in any order
 _PREFERRED_RANGES = 256  # a sort has a fragment for each pair of ranges, so past this many they grow, if memory allows
 
 Range = tuple[int, int]
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Workers(Protocol):
+    """What runs the tasks: in a run its `Executor`. By these defaults they run in turn, on the caller's thread."""
+
+    @property
+    def threads(self) -> int:
+        return 1
+
+    @property
+    def memory(self) -> int:
+        return sys.maxsize
+
+    @property
+    def here(self) -> "Workers":
+        return self
+
+    def map(
+        self, step: str, run: Callable[[Any, Item], Result], shared: Any, items: Sequence[Item], task_bytes: int, /
+    ) -> list[Result]:
+        return [run(shared, item) for item in items]
+
+    def reduce(
+        self,
+        step: str,
+        run: Callable[[Any, Item], Result],
+        combine: Callable[[Result, Result], Result],
+        shared: Any,
+        items: Sequence[Item],
+        task_bytes: int,
+        /,
+    ) -> Result:
+        return reduce(combine, self.map(step, run, shared, items, task_bytes))
+
+
+class _Caller(Workers):
+    pass
 
 
 @dataclass(frozen=True)
 class Planner:
-    executor: Executor
+    executor: Workers
     scratch: Folder
     chunk_bytes: int
     items: int
@@ -179,7 +220,7 @@ class Planner:
         return self._executor.reduce("planning", operator.call, combine, function, ranges, self._task_bytes())
 
     @property
-    def _executor(self) -> Executor:
+    def _executor(self) -> Workers:
         return self.executor.here if self.is_whole else self.executor
 
     def _task_bytes(self, most: int = 0) -> int:
@@ -187,6 +228,10 @@ class Planner:
 
     def _room(self) -> Folder | None:
         return None if self.is_whole else self.scratch / secrets.token_hex(4)
+
+
+IN_MEMORY = Planner(_Caller(), LocalFolder(os.devnull), CHUNK_BYTES, 0)
+"""For serving. Every plan is a single range, so it needs neither tasks nor scratch."""
 
 
 def most_whole(memory: int, chunk_bytes: int) -> int:

@@ -1,12 +1,13 @@
-"""The timeline as plans. `core.kernels.timeline` has the rules, which serving applies to a few rows at once."""
+"""Rows in the order of their series and their time, cut into runs that no window may cross."""
 
 import operator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from batchloom.core.kernels import timeline as rules
+from batchloom.core.errors import InputError
 from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.kernels.grid import Grid
 from batchloom.core.kernels.indexing import (
@@ -16,11 +17,22 @@ from batchloom.core.kernels.indexing import (
     cut_by_weight,
     numbers_between,
     offsets_of,
+    ramps,
     ranges,
+    stable_order,
 )
+from batchloom.core.settings.history import length_of
+from batchloom.core.wording import quoted
 from batchloom.tasks.plans import ordering
 from batchloom.tasks.plans.plan import Held, Made, Plan, constant, counting, joined, repeated
-from batchloom.tasks.plans.planner import Planner, Range
+from batchloom.tasks.plans.planner import Planner, Range, largest
+
+STARTS_RUN, GAP, STALL, SKIP = 1, 2, 4, 8
+"""How a position follows the one before. At a stall the time stands still or goes back. A skip comes later than is
+usual, and `max_gap` keeps it in its run."""
+
+_GAP_INTERVALS = 1.5
+_FEWEST_INTERVALS = 3  # with fewer, a series cannot tell its usual interval from a gap
 
 
 @dataclass(frozen=True)
@@ -28,21 +40,23 @@ class Timeline:
     order: Plan
     """The source row at each position."""
     ticks: Plan
-    """Its time, or else that row again."""
+    """The time at each position, or else that row again."""
     links: Plan
-    """How it follows the position before: the flags of `links_of`."""
+    """How each position follows the one before, as flags."""
     runs: Plan
     """Run i is the positions runs[i]:runs[i + 1]."""
     sizes: Index
+    """By series, its positions."""
     usual: Values
-    """Both by series."""
-    gaps: int
-    stalls: int
+    """By series, its usual interval, or NaN."""
     reversed_series: int
+
+    def has(self, flag: int) -> Plan:
+        return self.links.having(_has, flag)
 
     @property
     def starts_run(self) -> Plan:
-        return self.links.having(rules.has, rules.STARTS_RUN)
+        return self.has(STARTS_RUN)
 
 
 def arrange(
@@ -76,49 +90,56 @@ def arrange(
     same, flipped = planner.hold(owners[1:].map(operator.eq, owners[:-1])), np.zeros(len(sizes), bool)
     if is_timed and not sort:
         pairs = owners[1:], same, plans["ticks"][:-1], plans["ticks"][1:]
-        flipped = rules.are_newest_first(
-            sizes, planner.reduce(partial(rules.not_forward, len(sizes)), operator.add, *pairs)
-        )
+        back, still = planner.reduce(partial(_not_forward, len(sizes)), operator.add, *pairs)
+        flipped = (back > 0) & (back > sizes - 1 - still - back)  # the time goes back more often than forward
         if flipped.any():
-            places = planner.hold(owners.map(partial(rules.mirrored, sizes, flipped), counting(count)))
+            places = planner.hold(owners.map(partial(_mirrored, offsets_of(sizes), flipped), counting(count)))
             plans = {name: planner.hold(ordering.take(planner, plan, places)) for name, plan in plans.items()}
 
     kept = plans.pop("kept", None)
     within = same if kept is None else planner.hold(same & kept[1:] & kept[:-1])
-    usual, links = np.full(len(sizes), np.nan), within.map(rules.links_of)
+    usual, links = np.full(len(sizes), grid.step or np.nan), within.map(_links)
     if time is not None and is_timed:
-        ticks, even = plans["ticks"], planner.hold(plans["ticks"].map(grid.even))
-        intervals = planner.hold(even[1:].map(operator.sub, even[:-1]))
-        usual = (
-            np.full(len(sizes), grid.step)
-            if grid.step
-            else _usual_intervals(planner, intervals, within, sizes, owners[1:])
-        )
-        limit = None if max_gap is None else rules.given_gap(max_gap, time.read(0, 0))
-        links = within.map(
-            partial(rules.timed_links_of, usual, limit), owners[1:], intervals, ticks[1:].map(operator.sub, ticks[:-1])
-        )
-    plans["links"] = planner.keep(joined([constant(1, np.int8(rules.STARTS_RUN)), links]))
+        intervals, elapsed = differences(planner.hold(plans["ticks"].map(grid.even))), differences(plans["ticks"])
+        usual = usual if grid.step else _usual_intervals(planner, planner.hold(intervals), within, sizes, owners[1:])
+        limit = None if max_gap is None else _in_ticks(max_gap, time.dtype.kind == "M")
+        links = within.map(partial(_timed_links, usual, limit), owners[1:], intervals, elapsed)
+    plans["links"] = planner.keep(joined([constant(1, np.int8(STARTS_RUN)), links]))
     if kept is not None:
         plans = {name: planner.select(plan, kept) for name, plan in plans.items()}
         sizes = planner.tally(owners.where(kept), len(sizes))
-
     if events:
-        owners = planner.hold(repeated(offsets_of(sizes)))
-        links = owners[1:].map(operator.eq, owners[:-1]).map(rules.links_of)
-        plans["links"] = planner.keep(joined([constant(1, np.int8(rules.STARTS_RUN)), links]))
+        links = differences(repeated(offsets_of(sizes))).having(operator.eq, 0).map(_links)
+        plans["links"] = planner.keep(joined([constant(1, np.int8(STARTS_RUN)), links]))
 
-    order, links = planner.hold(plans["order"]), plans["links"]
-    starts = planner.nonzero(links.having(rules.has, rules.STARTS_RUN))
+    order, starts = plans["order"], planner.nonzero(plans["links"].having(_has, STARTS_RUN))
     runs = planner.hold(joined([starts, Held(np.array([len(order)]))]))
-    gaps, stalls = (planner.count(links.having(rules.has, flag)) for flag in (rules.GAP, rules.STALL))
-    return Timeline(order, plans.get("ticks", order), links, runs, sizes, usual, gaps, stalls, int(flipped.sum()))
+    return Timeline(order, plans.get("ticks", order), plans["links"], runs, sizes, usual, int(flipped.sum()))
+
+
+def differences(plan: Plan) -> Plan:
+    """From each item to the next."""
+    return plan[1:].map(operator.sub, plan[:-1])
+
+
+def with_newest(planner: Planner, among: Plan, series: Plan | None, time: Plan | None) -> tuple[Plan, Plan]:
+    """For each row its tick, and the newest tick of its series `among` some rows."""
+    series = constant(len(among), np.int8(0)) if series is None else series
+    ticks = counting(len(among)) if time is None else time.map(ticks_of)
+    never = np.full(int(planner.extremes(series)[1]) + 1, min(0, planner.extremes(ticks)[0]) - 1, ticks.dtype)
+    return ticks, series.through(planner.reduce(partial(_newest, never), largest, among, series, ticks))
+
+
+def rows_ahead(planner: Planner, answered: Plan, series: Plan | None, time: Plan | None) -> Plan:
+    """The rows after the last one of their series that has its target. They only bring what is known ahead."""
+    ticks, newest = with_newest(planner, answered, series, time)
+    return ticks.map(operator.gt, newest)
 
 
 def window_starts(planner: Planner, runs: Plan, span: int, stride: int, padding: int) -> Plan:
     """Every position at which a window of `span` rows fits inside a run, or starts up to `padding` rows before it."""
-    own = planner.ranges(int(runs.read(len(runs) - 1)[0]))
-    return joined(planner.pieces(partial(_window_starts, runs, span, stride, padding), own)[0])
+    tasks = planner.ranges(int(runs.read(len(runs) - 1)[0]))
+    return joined(planner.pieces(partial(_window_starts, runs, span, stride, padding), tasks)[0])
 
 
 def padded(planner: Planner, order: Plan, runs: Plan, padding: int, nothing: int) -> Plan:
@@ -135,44 +156,109 @@ def shifts(planner: Planner, runs: Plan, padding: int) -> Plan:
     return planner.keep(Made(int(runs.read(len(runs) - 1)[0]), partial(_shifts, runs, padding)))
 
 
+def lower_medians(lengths: Values, counts: Index) -> Values:
+    """The lower median of each consecutive group of positive intervals."""
+    by_length = stable_order(lengths.view(np.int64))  # positive floats sort as their bits do
+    by_series = by_length[stable_order(np.repeat(np.arange(len(counts), dtype=np.int32), counts)[by_length])]
+    return np.asarray(lengths[by_series[offsets_of(counts)[:-1] + (counts - 1) // 2]])
+
+
 def _usual_intervals(planner: Planner, intervals: Plan, within: Plan, sizes: Index, owners: Plan) -> Values:
+    """The lower median of the intervals, for each series by itself, since sensors tick at different rates."""
     advancing = planner.hold(within & intervals.having(operator.gt, 0))
     if not (total := planner.count(advancing)):
         return np.full(len(sizes), np.nan)
     usual = np.full(len(sizes), ordering.item_at_rank(planner, intervals, advancing, (total - 1) // 2))
-    exceptions = planner.reduce(
-        partial(rules.exceptions, len(sizes), usual[0]), operator.add, owners, advancing, intervals
-    )
-    counts, has_own = rules.with_own_interval(sizes, exceptions)
-    if not has_own.any():
+    still, unusual = planner.reduce(partial(_unusual, len(sizes), usual[0]), operator.add, owners, advancing, intervals)
+    counts = sizes - still
+    counts[np.argmax(sizes > 0)] -= 1  # the first row of all has no interval
+    if not (may_differ := (counts >= _FEWEST_INTERVALS) & (2 * unusual >= counts)).any():
         return usual
-    lengths, counts = planner.select(intervals, advancing & owners.through(has_own)), counts[has_own]
+    lengths, counts = planner.select(intervals, advancing & owners.through(may_differ)), counts[may_differ]
     offsets, large = offsets_of(counts), np.flatnonzero(counts > planner.step)
     groups = ranges(np.unique(np.concatenate([cut_by_weight(offsets, planner.step), large, large + 1])))
     groups = [(low, high) for low, high in groups if counts[low] <= planner.step]
     medians = np.zeros(len(counts), usual.dtype)
-    for own, found in zip(groups, planner.run(partial(_lower_medians, lengths, offsets), groups), strict=True):
-        medians[slice(*own)] = found
+    for group, found in zip(groups, planner.run(partial(_lower_medians, lengths, offsets), groups), strict=True):
+        medians[slice(*group)] = found
     for at in large.tolist():
-        own_lengths = lengths[offsets[at] : offsets[at + 1]]
-        medians[at] = ordering.item_at_rank(planner, own_lengths, constant(counts[at], True), (counts[at] - 1) // 2)
-    usual[has_own] = medians
+        of_series = lengths[offsets[at] : offsets[at + 1]]
+        medians[at] = ordering.item_at_rank(planner, of_series, constant(counts[at], True), (counts[at] - 1) // 2)
+    usual[may_differ] = medians
     return usual
 
 
 def _lower_medians(lengths: Plan, offsets: Index, series: Range) -> Values:
-    own = offsets[series[0] : series[1] + 1]
-    return rules.lower_medians(lengths.read(int(own[0]), int(own[-1])), np.diff(own))
+    bounds = offsets[series[0] : series[1] + 1]
+    return lower_medians(lengths.read(int(bounds[0]), int(bounds[-1])), np.diff(bounds))
+
+
+def _unusual(count: int, usual: Any, owners: Values, advancing: Mask, intervals: Values) -> Index:
+    """By series, the intervals that do not advance, and those that differ from the usual one. Both are few."""
+    ways = ~advancing, advancing & (intervals != usual)
+    return np.stack([np.bincount(owners[way], minlength=count) for way in ways])
+
+
+def _not_forward(count: int, owners: Values, same: Mask, before: Values, ticks: Values) -> Index:
+    """By series, how often the time goes back, and how often it stands still. `same`: as the series before."""
+    return np.stack([np.bincount(owners[same & way], minlength=count) for way in (ticks < before, ticks == before)])
+
+
+def _mirrored(offsets: Index, flipped: Mask, owners: Values, positions: Index) -> Index:
+    return np.where(flipped[owners], (offsets[:-1] + offsets[1:] - 1)[owners] - positions, positions)
+
+
+def _links(within: Mask) -> Values:
+    """`within`: whether a position and the one before are usable, and of one series."""
+    return (~within).view(np.int8)
+
+
+def _timed_links(
+    usual: Values, max_gap: float | None, within: Mask, owners: Values, intervals: Values, elapsed: Values
+) -> Values:
+    """`intervals` are on the even axis of the grid, and `elapsed` in real time."""
+    limits = _GAP_INTERVALS * usual
+    is_long = within & (intervals > (limits[0] if (usual == usual[0]).all() else limits[owners]))
+    is_gap, links = is_long, _links(within)
+    if max_gap is not None:
+        is_gap = within & (elapsed > max_gap) & (is_long | (intervals > max_gap))
+    links[is_long] = SKIP
+    links[is_gap] = STARTS_RUN | GAP
+    links[within & (elapsed <= 0)] |= STARTS_RUN | STALL
+    return links
+
+
+def _has(links: Values, flag: int) -> Mask:
+    return np.asarray(links & flag != 0)
+
+
+def _in_ticks(max_gap: float | str, is_dated: bool) -> float:
+    if isinstance(max_gap, str) and not is_dated:
+        raise InputError(
+            f"window.max_gap = {quoted(max_gap)} is a duration, but the time column holds plain numbers.\n"
+            "Give a number in the column's own unit."
+        )
+    return length_of(max_gap) * (1e6 if is_dated else 1)  # dates tick in microseconds
+
+
+def _newest(never: Values, among: Mask, series: Values, ticks: Values) -> Values:
+    newest = never.copy()
+    np.maximum.at(newest, series[among], ticks[among])
+    return newest
 
 
 def _around(bounds: Plan, start: int, stop: int) -> tuple[int, Index]:
-    """The number of the first piece that the range touches, and the bounds of all that it does."""
+    """The number of the first piece that a range touches, and the bounds of all that it does."""
     first, last = bounds.search(np.array([start + 1, stop])).tolist()
     return first - 1, bounds.read(first - 1, max(first, last + 1))
 
 
-def _window_starts(runs: Plan, span: int, stride: int, padding: int, own: Range) -> list[Index]:
-    return [rules.window_starts(_around(runs, *own)[1], span, stride, padding, own)]
+def _window_starts(runs: Plan, span: int, stride: int, padding: int, task: Range) -> list[Index]:
+    """Those that lie in the task's range once `padding` is added."""
+    bounds, (low, high) = _around(runs, *task)[1], task
+    firsts = bounds[:-1] - np.minimum(bounds[:-1] - low, 0) // stride * stride
+    lasts = np.minimum(bounds[1:] + padding - span, high - 1)
+    return [ramps(firsts - padding, np.maximum(0, (lasts - firsts) // stride + 1), stride)]
 
 
 def _shifts(runs: Plan, padding: int, start: int, stop: int) -> Index:
@@ -180,10 +266,10 @@ def _shifts(runs: Plan, padding: int, start: int, stop: int) -> Index:
     return np.repeat((first + np.arange(1, len(bounds))) * padding, np.diff(bounds.clip(start, stop)))
 
 
-def _padded(order: Plan, bounds: Plan, padding: int, nothing: int, start: int, stop: int) -> Index:
-    first, own = _around(bounds, start, stop)
-    places, run = np.arange(start, stop), numbers_between(own, start, stop).astype(np.int64)
-    is_row: Mask = places - own[run] >= padding
+def _padded(order: Plan, padded_runs: Plan, padding: int, nothing: int, start: int, stop: int) -> Index:
+    first, bounds = _around(padded_runs, start, stop)
+    places, run = np.arange(start, stop), numbers_between(bounds, start, stop).astype(np.int64)
+    is_row: Mask = places - bounds[run] >= padding
     rows = np.full(stop - start, nothing)
     rows[is_row] = order.look_up((places - (first + run + 1) * padding)[is_row])
     return rows

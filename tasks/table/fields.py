@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from batchloom.core.kernels.calendar import CALENDAR_FEATURES
 from batchloom.core.kernels.indexing import Values
-from batchloom.core.kernels.timeline import CALENDAR_FEATURES
 from batchloom.core.transforms.column import Column, columns_of
 from batchloom.core.transforms.encoding import Encoding, encoding_for
 from batchloom.core.transforms.fields import Field, fields_of

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from batchloom.core.columns import zones
+from batchloom.core.columns.names import column_key
 from batchloom.core.columns.vocabulary import (
     MARKERS,
     look_alike_warning,
@@ -104,6 +105,17 @@ def grid_of(context: Context, placed: Placed) -> Grid:
     if grid.unit == "business-day" and context.planner.count(placed.usable & placed.time.map(grid.on_weekends)):
         return Grid(placed.zone, "day")
     return grid
+
+
+def refuse_other_columns(context: Context) -> None:
+    """For a stage that stores the rows of all the files together."""
+    first, *others = context.inputs
+    for other in others:
+        if {*map(column_key, other.layout.columns)} != {*map(column_key, first.layout.columns)}:
+            raise InputError(
+                f"{other.input.name} and {first.input.name} have different columns.\n"
+                "List those that all files have in source.features."
+            )
 
 
 def doubt_changing_static(context: Context, name: str, evidence: str) -> None:

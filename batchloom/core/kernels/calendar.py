@@ -7,12 +7,13 @@ import numpy as np
 from batchloom.core.kernels.indexing import Values
 
 PERIODS = {"hour": 24, "weekday": 7, "month": 12, "day-of-year": 366}
+CALENDAR_FEATURES = ("day of year", "time of day")
 
 _THURSDAY = 3  # 1 January 1970, counted from Monday
 
 
 def calendar_part(dates: Values, part: str) -> Values:
-    """As float64, with NaN for a missing date."""
+    """The part as float64, with NaN for a missing date."""
     if part == "day-of-year":
         counts = (dates.astype("M8[D]") - dates.astype("M8[Y]")).astype(np.int64)
     else:
@@ -32,3 +33,11 @@ def part_of_one(moment: datetime.datetime, part: str) -> int:
     if part == "day-of-year":
         return moment.toordinal() - datetime.date(moment.year, 1, 1).toordinal()
     return moment.hour if part == "hour" else moment.weekday() if part == "weekday" else moment.month - 1
+
+
+def calendar_features(time: Values) -> Values:
+    """The `CALENDAR_FEATURES` of `window.calendar`, each as a share from 0 to 1."""
+    second = np.timedelta64(1, "s")
+    in_year = (time - time.astype("datetime64[Y]")) / second
+    in_day = (time - time.astype("datetime64[D]")) / second
+    return np.column_stack([in_year / (366 * 86400), in_day / 86400])

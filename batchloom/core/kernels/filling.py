@@ -8,13 +8,6 @@ from batchloom.core.kernels.indexing import Index, Mask, Values, last_true, stab
 from batchloom.core.kernels.rows import Csr, Rows
 
 
-def run_starts(runs: Index) -> Mask:
-    """For each position of a timeline, whether a run starts there."""
-    starts_run = np.zeros(runs[-1], bool)
-    starts_run[runs[:-1]] = True
-    return starts_run
-
-
 def filled_forward(rows: Rows, starts_run: Mask, untouched: Index | None = None) -> Rows:
     """At the start of a run a value stays missing, as in the `untouched` columns. Sparse rows gain no entry."""
     if not isinstance(rows, Csr):

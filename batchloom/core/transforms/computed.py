@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from batchloom.core.columns import arrow
 from batchloom.core.columns.arrow import ArrowArray
 from batchloom.core.columns.bad_rows import Faults
-from batchloom.core.columns.blocks import COUNTER, ISO, ITEM_SEPARATOR, Block, Coded, Layout, Numbers, without_examples
+from batchloom.core.columns.blocks import COUNTER, ISO, ITEM_SEPARATOR, Coded, Layout, Numbers
 from batchloom.core.columns.columns import to_block
 from batchloom.core.columns.dates import NO_TIME
 from batchloom.core.columns.kinds import NUMBERS, TEXTS, TIMES, Kind
@@ -28,25 +28,19 @@ from batchloom.core.kernels.grid import Grid
 from batchloom.core.kernels.indexing import Mask, Values
 from batchloom.core.settings import SourceToRead
 from batchloom.core.settings.forecast import Resample
-from batchloom.core.transforms.steps import Steps
+from batchloom.core.transforms.resampling import StepColumns, Steps
 
 Zones = Mapping[str, str | None]
 """By column of dates, whose clocks give its calendar parts."""
 
 
-class Columns(NamedTuple):
-    """Of some steps."""
-
-    numbers: Numbers
-    texts: dict[str, Coded]
-    dates: dict[str, Values]
-    """As local clocks show them."""
-    unmatched: dict[int, Mask] = {}  # noqa: RUF012
-    """By the position of a join."""
-
-    @property
-    def block(self) -> Block:
-        return Block(without_examples(len(self.numbers.rows)), (self.numbers,), self.texts)
+class _Lineage(NamedTuple):
+    steps: list[Step]
+    """Those that can run on the time and the series alone."""
+    known: set[str]
+    """The keys of the columns that are known after them."""
+    calendar: Step | None
+    """A join that gives the source its time."""
 
 
 @dataclass(frozen=True)
@@ -54,18 +48,18 @@ class Computed:
     steps: Sequence[Step]
     lookups: Mapping[int, Lookup]
     kinds: Mapping[str, Kind]
-    """Of the source's columns, as the entries see them."""
+    """The kinds of the source's columns, as the entries see them."""
     layout: Layout
     source: SourceToRead
-    """By which the results take their roles."""
+    """The settings by which the results take their roles."""
     reading: str
-    """Of the time."""
+    """The way in which the times are read."""
     zone: str | None
 
     @cached_property
     def names(self) -> list[str]:
         """The inputs that are computed. A static column has its series' value anyway, and an answer is never made."""
-        layout, known = self.layout, self._lineage[1]
+        layout, known = self.layout, self._lineage.known
         others = {*layout.static, *layout.targets, *layout.encoded_targets, layout.label, *self._given}
         inputs = dict.fromkeys([*layout.numbers, *layout.categorical, *layout.dates])
         return [name for name in inputs if column_key(name) in known and name not in others]
@@ -76,14 +70,16 @@ class Computed:
         aggregated = keys_for(self.names, wanted.aggregate) if wanted and not has_one_time else {}
         return len(self.layout.time) == 1 and {*self.layout.future} <= {*self.names, *self._given} - aggregated.keys()
 
-    def put(self, into: Columns, wanted: Resample, steps: Steps, row_times: Values, series: Any, zones: Zones) -> None:
-        """In place. A step keeps what it has where nothing is found, and so does one with rows under an `aggregate`."""
-        firsts, lasts = (row_times[own][steps.held] for own in (steps.offsets[:-1], steps.offsets[1:] - 1))
-        rows = np.flatnonzero(steps.is_added | (firsts != steps.time) | (lasts != steps.time))
-        names = [name for name in self.names if name in (*into.numbers.names, *into.texts, *into.dates)]
-        if not (names and len(rows)):
+    def put(
+        self, into: StepColumns, wanted: Resample, steps: Steps, row_times: Values, series: Any, zones: Zones
+    ) -> None:
+        """Overwrites the computed columns, but for values that are not found, or that an `aggregate` has made."""
+        if not (names := [name for name in self.names if name in into.names]):
             return
-        found = self(None if series is None else Coded(steps.series[rows], series), steps.time[rows], names, zones)
+        firsts, lasts = (row_times[rows][steps.held] for rows in (steps.offsets[:-1], steps.offsets[1:] - 1))
+        if not len(rows := np.flatnonzero(steps.is_added | (firsts != steps.time) | (lasts != steps.time))):
+            return
+        found, _ = self(None if series is None else Coded(steps.series[rows], series), steps.time[rows], names, zones)
         aggregated = keys_for(names, wanted.aggregate)
 
         def put(name: str, old: Values, new: Values, is_known: Mask) -> None:
@@ -101,38 +97,41 @@ class Computed:
             into.texts[name] = replace(old, codes=table[old.codes], values=both.dictionary)
             put(name, into.texts[name].codes, table[len(old.values) + cells.codes], cells.codes >= 0)
 
-    def __call__(self, series: Coded | None, time: Values, names: Collection[str], zones: Zones) -> Columns:
-        """Some of `names`, which may include the series' columns."""
+    def __call__(
+        self, series: Coded | None, time: Values, names: Collection[str], zones: Zones
+    ) -> tuple[StepColumns, dict[int, Mask]]:
+        """Gives the columns `names` at these times, and by the position of each join the steps without a match."""
         columns, kinds = self._of_the_time(time), dict(self.kinds)
         if series is not None:
-            parts, codes = pc.split_pattern(series.values.cast(pa.string()), ITEM_SEPARATOR), series.codes
-            for at, name in enumerate(self.layout.series_columns):
-                indices = arrow.from_numpy(codes.astype(np.int32))
-                columns[name] = pa.DictionaryArray.from_arrays(indices, pc.list_element(parts, at))
+            for name, values in key_columns(series.values, self.layout.series_columns).items():
+                columns[name] = pa.DictionaryArray.from_arrays(arrow.from_numpy(series.codes.astype(np.int32)), values)
                 kinds.setdefault(name, self.source.kinds.get(name, "text"))
         source = self.source.model_copy(update={"on_bad_row": "skip", "on_missing": "keep", "missing": ()})
         faults, unmatched = Faults.of_rows("the added steps", 0, len(time)), {}
+        if calendar := self._lineage.calendar:
+            kinds |= self.lookups[calendar.position].kinds
+            unmatched[calendar.position] = arrow.is_null(columns[self._time])
         kinds = {name: kinds[name] for name in columns if name in kinds}
-        kinds |= {name: kind for name, kind in self._calendar_kinds.items() if name in columns}
         rows = Rows(columns, kinds, source, faults, np.ones(len(time), bool))
-        for position in (step.position for step in [self._lineage[2]] if step):
-            unmatched[position] = arrow.is_null(columns[self._time])
-        for step, used in needed_steps(self._lineage[0], self.lookups, [], names, False):
+        for step, used in needed_steps(self._lineage.steps, self.lookups, [], names, False):
             Replay(self.lookups, {})([step], rows)
             if step.entry.join:
                 unmatched[step.position] = arrow.is_null(rows.columns[used[0]].indices)
 
-        def among(own: Sequence[str]) -> tuple[str, ...]:
-            return tuple(name for name in own if name in names)
-
-        known = self.layout
-        layout = Layout(numbers=among(known.numbers), categorical=among(known.categorical), dates=among(known.dates))
+        roles = self.layout.only(names)
+        layout = Layout(numbers=roles.numbers, categorical=roles.categorical, dates=roles.dates)
         table = pa.table({name: rows.columns[str(rows.find(name))] for name in names} or {"": pa.nulls(len(time))})
         block, dates = to_block(table, layout, source), {}
         for name in layout.dates:
-            own = next(iter(block.times[name].values()), np.full(len(time), NO_TIME))
-            dates[name] = to_local(own, zones.get(name)) if name in block.offsets else own
-        return Columns(Numbers(layout.numbers, block.matrix(layout.numbers)), block.texts, dates, unmatched)
+            read = next(iter(block.times[name].values()), np.full(len(time), NO_TIME))
+            dates[name] = to_local(read, zones.get(name)) if name in block.offsets else read
+        return StepColumns(Numbers(layout.numbers, block.matrix(layout.numbers)), block.texts, dates), unmatched
+
+    def as_keys(self, time: Values) -> dict[str, ArrowArray]:
+        """The source's columns for these times, where a join needs them spelt as its table has them."""
+        is_key = self._joins_by_time and self.reading != COUNTER and self._kind not in (None, *TIMES)
+        columns = self._of_the_time(time) if self._lineage.calendar or is_key else {}
+        return {name: columns[name] for name in columns if find_columns([name], list(self.kinds)) != [None]}
 
     @property
     def _time(self) -> str:
@@ -143,10 +142,9 @@ class Computed:
         return [*self.layout.time, *self.layout.series_columns]
 
     @cached_property
-    def _lineage(self) -> tuple[list[Step], set[str], Step | None]:
-        """The steps that can run, the columns that are then known, and a calendar that gives the source its time."""
+    def _lineage(self) -> _Lineage:
         if len(self.layout.time) != 1:
-            return [], set(), None
+            return _Lineage([], set(), None)
         time, given = column_key(self._time), set(map(column_key, self._given))
         last_made = {column_key(name): step for step in self.steps for name in step.makes(self.lookups)}
         known, chosen, calendar = given - last_made.keys(), list[Step](), None
@@ -154,7 +152,7 @@ class Computed:
             reads, makes = set(map(column_key, step.reads)), set(map(column_key, step.makes(self.lookups)))
             if step.entry.call:  # it may change any column
                 known, chosen, calendar = known & given, [], None
-            elif step.entry.join and last_made.get(time) is step and self._by_time(step, self._time) is not None:
+            elif step.entry.join and last_made.get(time) is step and self._times_in(step) is not None:
                 known, calendar = known | makes | reads, step
             elif final := {name for name in makes & given if last_made[name] is step}:
                 known = known - makes | final
@@ -162,7 +160,7 @@ class Computed:
                 known, chosen = known | makes, [*chosen, step]
             else:
                 known -= makes
-        return chosen, known, calendar
+        return _Lineage(chosen, known, calendar)
 
     def _can_run(self, step: Step, reads_the_time: bool) -> bool:
         """An expression needs the time as the source spells it. A join finds that among its own keys."""
@@ -170,7 +168,7 @@ class Computed:
 
     @cached_property
     def _kind(self) -> Kind | None:
-        """Of the time. None where an entry makes it."""
+        """The kind of the time column, or None where an entry makes it."""
         is_made = any(find_columns([self._time], step.makes(self.lookups)) != [None] for step in self.steps)
         place = find_columns([self._time], list(self.kinds))[0]
         return None if is_made or place is None else list(self.kinds.values())[place]
@@ -181,17 +179,17 @@ class Computed:
         return is_count or self._kind in (None, *TIMES) or "%" in (self.source.time_format or "")
 
     @cached_property
-    def _calendar_kinds(self) -> dict[str, Kind]:
-        return self.lookups[step.position].kinds if (step := self._lineage[2]) else {}
+    def _joins_by_time(self) -> list[Step]:
+        return [step for step in self._lineage.steps if step.entry.join and self._time in self._columns(step)]
 
     def _of_the_time(self, time: Values) -> dict[str, ArrowArray]:
-        """Its column, and those of a calendar."""
-        if step := self._lineage[2]:
-            rows = pc.index_in(arrow.from_numpy(ticks_of(time)), value_set=self._by_time(step, self._time))
+        """The time column as the entries would see it, with the other columns of a calendar."""
+        if step := self._lineage.calendar:
+            rows = pc.index_in(arrow.from_numpy(ticks_of(time)), value_set=self._times_in(step))
             return {name: column.take(rows) for name, column in self._columns(step).items()}
         if not self._is_spelt:
-            joins = [step for step in self._lineage[0] if step.entry.join and self._time in self._columns(step)]
-            keys = pc.unique(pa.chunked_array([self._columns(step)[self._time] for step in joins], pa.string()))
+            spellings = [self._columns(step)[self._time] for step in self._joins_by_time]
+            keys = pc.unique(pa.chunked_array(spellings, pa.string()))
             return {self._time: keys.take(pc.index_in(arrow.from_numpy(ticks_of(time)), value_set=self._ticks(keys)))}
         if time.dtype.kind != "M":
             return {self._time: arrow.from_numpy(time)}
@@ -203,16 +201,15 @@ class Computed:
         return {self._time: pc.strftime(stamps.cast(pa.timestamp("s"), safe=False), self.source.time_format)}
 
     def _columns(self, step: Step) -> dict[str, ArrowArray]:
-        """Of a joined table, with its keys as text."""
+        """The columns of a joined table, with its keys as text."""
         table = self.lookups[step.position].table
-        keys = pc.split_pattern(arrow.whole(table.column(0)), ITEM_SEPARATOR)
-        columns = {name: pc.list_element(keys, at) for at, name in enumerate(step.entry.on)}
+        columns = key_columns(arrow.whole(table.column(0)), step.entry.on)
         columns |= {name: arrow.whole(table[name]) for name in table.column_names[1:]}
         return {self._time if column_key(name) == column_key(self._time) else name: columns[name] for name in columns}
 
-    def _by_time(self, step: Step, name: str) -> ArrowArray | None:
+    def _times_in(self, step: Step) -> ArrowArray | None:
         """The time of each row of a joined table, if no two have the same."""
-        ticks = self._ticks(self._columns(step)[name])
+        ticks = self._ticks(self._columns(step)[self._time])
         return ticks if len(pc.unique(ticks.drop_null())) == len(ticks) - ticks.null_count else None
 
     def _ticks(self, column: ArrowArray) -> Any:
@@ -222,3 +219,9 @@ class Computed:
             return pa.nulls(len(column), pa.int64())
         time = time if faults.offsets or self.reading == COUNTER else from_local(time, self.zone)
         return arrow.from_numpy(ticks_of(time), np.isnan(time))
+
+
+def key_columns(keys: ArrowArray, names: Sequence[str]) -> dict[str, ArrowArray]:
+    """The columns that keys such as the names of series were joined from, as text."""
+    parts = pc.split_pattern(keys.cast(pa.string()), ITEM_SEPARATOR)
+    return {name: pc.list_element(parts, at) for at, name in enumerate(names)}

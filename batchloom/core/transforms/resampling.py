@@ -1,25 +1,89 @@
-"""The values of the steps, from their own rows or earlier ones. A run and serving compute them alike.
+"""The values of the steps of `[resample]`, from the rows that fall in them or from earlier ones."""
 
-All columns lie side by side as float64 with NaN for what is missing: text as its codes, and dates as their ticks.
-"""
-
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchloom.core.columns.blocks import Coded, Layout
+from batchloom.core.columns.blocks import Block, Coded, Layout, Numbers, without_examples
 from batchloom.core.columns.names import keys_for
 from batchloom.core.columns.vocabulary import are_markers
-from batchloom.core.kernels.clock import ticks_of
+from batchloom.core.errors import InputError
+from batchloom.core.kernels.clock import DAY, ticks_of
 from batchloom.core.kernels.filling import filled_forward
+from batchloom.core.kernels.grid import MONTH, Grid, Unit
 from batchloom.core.kernels.indexing import Index, Mask, Values
 from batchloom.core.kernels.rows import dense
 from batchloom.core.settings import Window
-from batchloom.core.settings.forecast import FORWARD, Resample
-from batchloom.core.transforms.steps import Steps
+from batchloom.core.settings.forecast import FORWARD, Resample, business_days_in, months_in
+from batchloom.core.units import parse_duration
 from batchloom.core.wording import quoted
+
+
+def grid_for(wanted: Resample, sample: Values, zone: str | None) -> Grid:
+    step = in_ticks(wanted.every, sample, "every")
+    unit: Unit = "day" if sample.dtype.kind == "M" and step % DAY == 0 else "tick"
+    unit = "month" if months_in(wanted.every) else "business-day" if business_days_in(wanted.every) else unit
+    return Grid(zone, unit, step).anchored(sample)
+
+
+def in_ticks(span: str | float, time: Values, key: str) -> int | float:
+    """A span of `[resample]` on a grid's even axis."""
+    if isinstance(span, str) != (time.dtype.kind == "M") and span != 0:
+        holds, fix = (
+            ("plain numbers", "a number in its unit") if isinstance(span, str) else ("dates", 'a span such as "1d"')
+        )
+        raise InputError(
+            f"resample.{key} = {quoted(span)} does not fit the time column, which holds {holds}.\nGive {fix}."
+        )
+    if isinstance(span, str):
+        return months_in(span) * MONTH or business_days_in(span) * DAY or round(parse_duration(span) * 1e6)
+    return int(span) if span == int(span) else span
+
+
+def horizon_of(window: Window | None) -> int:
+    """The steps within which a series may start, and still get a forecast."""
+    return window.horizon + window.target_length * window.step if window and window.min_length == 0 else 0
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Consecutive steps, by series and time. A step is held if it has rows, and else added."""
+
+    offsets: Index
+    """The i-th held step has the rows from offsets[i] to offsets[i + 1]."""
+    starts_run: Mask
+    """For each held step, whether a new series or a gap lies before it."""
+    held: Values
+    """For each step, the held one that it is filled from."""
+    is_added: Mask
+    is_ahead: Mask
+    """Whether it comes after the newest step that has a target."""
+    series: Values
+    time: Values
+
+    def first_of(self, rows: Index) -> Index:
+        """For each step its first row, or -1."""
+        return np.where(self.is_added, -1, rows[self.offsets[:-1]][self.held])
+
+
+class StepColumns(NamedTuple):
+    """The columns of some steps, or of the rows that fall in them."""
+
+    numbers: Numbers
+    texts: dict[str, Coded]
+    dates: dict[str, Values]
+    """As local clocks show them."""
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.numbers.names, *self.texts, *self.dates]
+
+    @property
+    def block(self) -> Block:
+        return Block(without_examples(len(self.numbers.rows)), (self.numbers,), self.texts)
 
 
 @dataclass(frozen=True)
@@ -32,158 +96,132 @@ class Way:
     """A row that lacks it is not given a copy, as it is of any other value under "forward"."""
 
 
-def ways_of(wanted: Resample, layout: Layout) -> dict[str, Way]:
-    """A weight, and a column that names the series, are filled forward unless the table says otherwise."""
-    numbers = [*layout.numbers, *layout.targets, *filter(None, [layout.weight])]
-    texts = [*layout.categorical, *layout.carried, *layout.dates, *filter(None, [layout.label])]
-    aggregates, fills = (keys_for([*numbers, *texts], table) for table in (wanted.aggregate, wanted.fill))
-    ways = {}
-    for names, usual in ((texts, "last"), (numbers, "mean")):
-        for name in names:
-            way = Way(wanted.aggregate.get(aggregates.get(name, ""), usual), wanted.fill.get(fills.get(name, "")))
-            is_constant = name in (layout.weight, *layout.series_columns, *layout.static)
-            way = replace(way, fill=FORWARD) if way.fill is None and is_constant else way
-            # What a pattern asks for may suit only some of its columns.
-            if (
-                usual == "last"
-                and way.aggregate not in ("first", "last")
-                and ("*" in aggregates[name] or name in numbers)
-            ):
-                way = replace(way, aggregate=usual)
-            way = replace(way, is_answer=name in (layout.label, *layout.targets, *layout.encoded_targets))
-            ways[name] = Way("last", FORWARD) if name in layout.static else way
-    return ways
-
-
-def has_sums(wanted: Resample) -> bool:
-    """A sum over part of a step is no value of that step."""
-    return "sum" in wanted.aggregate.values()
-
-
-def goes_on(wanted: Resample | None, layout: Layout) -> bool:
-    """Whether a constant fills a target. A series without a recent row is then slow, and has not ended."""
-    ways = ways_of(wanted, layout) if wanted else {}
-    return any(ways[name].fill not in (None, FORWARD) for name in layout.targets if name in ways)
-
-
-def horizon_of(window: Window | None) -> int:
-    """The steps within which a series may start, and still get a forecast."""
-    return window.horizon + window.target_length * window.step if window and window.min_length == 0 else 0
-
-
 @dataclass(frozen=True)
 class Resampler:
-    numbers: tuple[str, ...]
-    texts: dict[str, Any]
-    """By column, what its codes stand for."""
-    dates: tuple[str, ...]
-    ways: list[Way]
-    """Of all these in turn."""
-    targets: list[int]
-    is_of_format_2: bool
-    """Which copied a missing value forward."""
+    """It works on one float64 matrix with NaN for what is missing, in which text is its codes and a date its tick."""
 
-    @classmethod
-    def of(
-        cls,
-        wanted: Resample,
-        layout: Layout,
-        numbers: Sequence[str],
-        texts: Mapping[str, Any],
-        dates: Sequence[str],
-        is_of_format_2: bool = False,
-    ) -> "Resampler":
+    wanted: Resample
+    layout: Layout
+    is_of_format_2: bool = False
+    """That format copied a missing value forward, summed unfinished steps, and ended each series at its last row."""
+
+    @cached_property
+    def ways(self) -> dict[str, Way]:
+        """A weight, and a column that names the series, are filled forward unless the settings say otherwise."""
+        wanted, layout, ways = self.wanted, self.layout, {}
+        numbers = [*layout.numbers, *layout.targets, *filter(None, [layout.weight])]
+        texts = [*layout.categorical, *layout.carried, *layout.dates, *filter(None, [layout.label])]
+        aggregates, fills = (keys_for([*numbers, *texts], table) for table in (wanted.aggregate, wanted.fill))
+        for name, usual in (dict.fromkeys(texts, "last") | dict.fromkeys(numbers, "mean")).items():
+            aggregate, fill = (
+                wanted.aggregate.get(aggregates.get(name, ""), usual),
+                wanted.fill.get(fills.get(name, "")),
+            )
+            if fill is None and name in (layout.weight, *layout.series_columns):
+                fill = FORWARD
+            # What a pattern asks for may suit only some of its columns.
+            if usual == "last" and aggregate not in ("first", "last") and "*" in aggregates[name]:
+                aggregate = usual
+            is_answer = name in (layout.label, *layout.targets, *layout.encoded_targets)
+            ways[name] = Way("last", FORWARD) if name in layout.static else Way(aggregate, fill, is_answer)
+        return ways
+
+    @property
+    def needs_whole_steps(self) -> bool:
+        """A sum over part of a step is no value of that step."""
+        return "sum" in self.wanted.aggregate.values() and not self.is_of_format_2
+
+    @property
+    def goes_on(self) -> bool:
+        """Whether a constant fills a target. A series without a recent row is then slow, and has not ended."""
+        return not self.is_of_format_2 and any(
+            self.ways[name].fill not in (None, FORWARD) for name in self.layout.targets
+        )
+
+    def __call__(self, rows: StepColumns, steps: Steps, before: Values | None = None) -> tuple[StepColumns, Values]:
+        """Gives the steps' columns, and what a series' next steps take as `before`, to be filled forward from."""
+        rows, fills = self._with_fills(rows)
+        ways, firsts, held = [self.ways[name] for name in rows.names], steps.offsets[:-1], _as_matrix(rows)
+        if len(firsts) < len(held):
+            matrix, held = held, np.empty((len(firsts), len(ways)))
+            for how in {way.aggregate for way in ways}:
+                columns = [at for at, way in enumerate(ways) if way.aggregate == how]
+                held[:, columns] = _aggregated(matrix[:, columns], firsts, how)
+        is_forward = np.array([way.fill == FORWARD for way in ways], bool)
+        values, last = held.take(steps.held, axis=0), held[-1].copy()
+        if not self.is_of_format_2 and is_forward.any() and (is_missing := np.isnan(held)).any():
+            lacking = np.flatnonzero(is_forward & is_missing.any(axis=0))
+            earlier = np.full(len(lacking), np.nan) if before is None else before[lacking]
+            filled = dense(filled_forward(np.vstack([earlier, held[:, lacking]]), np.append(True, steps.starts_run)))
+            stays = ~steps.is_added[:, None] & np.array([ways[at].is_answer for at in lacking], bool)
+            values[:, lacking], last[lacking] = np.where(stays, values[:, lacking], filled[1:][steps.held]), filled[-1]
+        values[np.ix_(steps.is_added, ~is_forward)] = fills[~is_forward]
+        targets = [at for at, name in enumerate(rows.numbers.names) if name in self.layout.targets]
+        values[np.ix_(steps.is_ahead, np.array(targets, int))] = np.nan
+        return _from_matrix(values, rows), last
+
+    def filled(self, steps: StepColumns, starts_run: Mask) -> StepColumns:
+        """Steps that have no rows, with each column's `fill` for what they lack."""
+        steps, fills = self._with_fills(steps)
+        untouched = np.flatnonzero([self.ways[name].fill != FORWARD for name in steps.names])
+        values = dense(filled_forward(_as_matrix(steps), starts_run, untouched))
+        return _from_matrix(np.where(np.isnan(values), fills, values), steps)
+
+    def changing_static(self, rows: StepColumns, steps: Steps) -> Iterator[tuple[str, Any]]:
+        """The static columns that have two values within a step, each with the time of such a step."""
+        firsts = steps.offsets[:-1]
+        if self.layout.static and len(firsts) < steps.offsets[-1]:
+            columns = dict(zip(rows.names, _as_matrix(rows).T, strict=True))
+            for name in columns.keys() & self.layout.static:
+                differs = np.fmin.reduceat(columns[name], firsts) < np.fmax.reduceat(columns[name], firsts)
+                if differs.any():
+                    yield name, steps.time[np.searchsorted(steps.held, differs.argmax())]
+
+    def _with_fills(self, columns: StepColumns) -> tuple[StepColumns, Values]:
+        """Also gives each column's constant fill, or NaN. A text that fills joins its column's values."""
         import pyarrow as pa
 
         from batchloom.core.columns import arrow
 
-        ways, texts = ways_of(wanted, layout), dict(texts)
-        of_texts = []
-        for name, values in texts.items():
-            if (way := ways[name]).fill not in (None, FORWARD):
-                fill = arrow.strings([way.fill if isinstance(way.fill, str) else quoted(way.fill)]).cast(values.type)
-                found = values.index(fill[0]).as_py()
-                texts[name] = values if found >= 0 else pa.concat_arrays([values, fill])
-                way = replace(way, fill=found if found >= 0 else len(values))
-            of_texts.append(way)
-        in_turn = [*map(ways.__getitem__, numbers), *of_texts, *map(ways.__getitem__, dates)]
-        targets = [at for at, name in enumerate(numbers) if name in layout.targets]
-        return cls(tuple(numbers), texts, tuple(dates), in_turn, targets, is_of_format_2)
-
-    def __call__(self, rows: Values, steps: Steps, before: Values | None = None) -> tuple[Values, Values]:
-        """The steps' values, and what the next steps of a series take as `before`, to be filled forward from."""
-        firsts, held = steps.offsets[:-1], rows
-        if len(firsts) < len(rows):
-            held = np.empty((len(firsts), rows.shape[1]))
-            for how in {way.aggregate for way in self.ways}:
-                own = [at for at, way in enumerate(self.ways) if way.aggregate == how]
-                held[:, own] = _aggregated(rows[:, own], firsts, how)
-        is_forward = np.array([way.fill == FORWARD for way in self.ways], bool)
-        values, last = held[steps.held], held[-1].copy()
-        lacking = np.flatnonzero(is_forward & np.isnan(held).any(axis=0) & (not self.is_of_format_2))
-        if len(lacking):
-            earlier = np.full(len(lacking), np.nan) if before is None else before[lacking]
-            filled = dense(filled_forward(np.vstack([earlier, held[:, lacking]]), np.append(True, steps.starts_run)))[
-                1:
-            ]
-            stays = ~steps.is_added[:, None] & [self.ways[at].is_answer for at in lacking]
-            values[:, lacking], last[lacking] = np.where(stays, values[:, lacking], filled[steps.held]), filled[-1]
-        fills = [np.nan if way.fill is None else way.fill for way in self.ways if way.fill != FORWARD]
-        values[np.ix_(steps.is_added, ~is_forward)] = fills
-        values[np.ix_(steps.is_ahead, np.array(self.targets, int))] = np.nan
-        return values, last
-
-    def filled(self, values: Values, starts_run: Mask) -> Values:
-        """Steps that have no rows, with each column's `fill` for what they lack."""
-        untouched = np.flatnonzero([way.fill != FORWARD for way in self.ways])
-        values = dense(filled_forward(values, starts_run, untouched))
-        return np.where(
-            np.isnan(values), [np.nan if way.fill in (None, FORWARD) else way.fill for way in self.ways], values
-        )
-
-    def changing(self, rows: Values, steps: Steps, among: Sequence[str]) -> Iterator[tuple[str, Any]]:
-        """Those of these columns that have two values within a step, each with the time of one."""
-        firsts, names = steps.offsets[:-1], [*self.numbers, *self.texts, *self.dates]
-        for name in (name for name in among if name in names and len(firsts) < len(rows)):
-            own = rows[:, names.index(name)]
-            for at in np.flatnonzero(np.fmin.reduceat(own, firsts) < np.fmax.reduceat(own, firsts))[:1]:
-                yield name, steps.time[np.searchsorted(steps.held, at)]
-
-    def packed(self, numbers: Values, codes: Sequence[Values], dates: Sequence[Values]) -> Values:
-        """`codes` are -1 for whatever is missing: see `without_markers`."""
-        others = [np.where(own < 0, np.nan, own) for own in codes]
-        others += [np.where(np.isnan(own), np.nan, ticks_of(own)) for own in dates]
-        return np.column_stack([numbers, *others]).astype(np.float64, copy=False)
-
-    def unpacked(self, values: Values) -> tuple[Values, dict[str, Coded], dict[str, Values]]:
-        others = iter(values[:, len(self.numbers) :].T)
-        texts = {
-            name: Coded(np.nan_to_num(next(others), nan=-1).astype(np.int32), own) for name, own in self.texts.items()
-        }
-        dates = {name: next(others).astype("M8[us]") for name in self.dates}
-        return values[:, : len(self.numbers)], texts, dates
+        fills = {name: fill for name in columns.names if (fill := self.ways[name].fill) not in (None, FORWARD)}
+        texts = dict(columns.texts)
+        for name in fills.keys() & texts.keys():
+            values, fill = texts[name].values, fills[name]
+            text = arrow.strings([fill if isinstance(fill, str) else quoted(fill)]).cast(values.type)
+            if (code := values.index(text[0]).as_py()) < 0:
+                code, texts[name] = len(values), replace(texts[name], values=pa.concat_arrays([values, text]))
+            fills[name] = code
+        return columns._replace(texts=texts), np.array([fills.get(name, np.nan) for name in columns.names], float)
 
 
-def without_markers(values: Any) -> Index:
-    """For each code into these values, and last for -1: itself, or -1 for a word such as `null`."""
-    return np.where(np.append(are_markers(values, True), True), -1, np.arange(len(values) + 1, dtype=np.int32))
+def _as_matrix(columns: StepColumns) -> Values:
+    """A word such as `null` is missing too."""
+    others = [
+        np.append(np.where(are_markers(text.values, True), np.nan, np.arange(len(text.values))), np.nan)[text.codes]
+        for text in columns.texts.values()
+    ]
+    others += [np.where(np.isnan(dates), np.nan, ticks_of(dates)) for dates in columns.dates.values()]
+    return np.asarray(np.column_stack([columns.numbers.rows, *others]) if others else columns.numbers.rows, np.float64)
 
 
-def _known_place(known: Mask, firsts: Index, how: str) -> Index:
-    """Of each step's first or last known value, or -1."""
-    places = np.arange(len(known))[:, None]
-    if how == "last":
-        return np.maximum.reduceat(np.where(known, places, -1), firsts)
-    found = np.minimum.reduceat(np.where(known, places, len(known)), firsts)
-    return np.where(found == len(known), -1, found)
+def _from_matrix(values: Values, like: StepColumns) -> StepColumns:
+    width = len(like.numbers.names)
+    others = iter(values[:, width:].T)
+    texts = {
+        name: replace(text, codes=np.nan_to_num(next(others), nan=-1).astype(np.int32))
+        for name, text in like.texts.items()
+    }
+    dates = {name: next(others).astype("M8[us]") for name in like.dates}
+    return StepColumns(Numbers(like.numbers.names, values[:, :width]), texts, dates)
 
 
 def _aggregated(values: Values, firsts: Index, how: str) -> Values:
     """Missing values are passed over."""
     known = ~np.isnan(values)
     if how in ("first", "last"):
-        places = _known_place(known, firsts, how)
-        return np.where(places < 0, np.nan, np.take_along_axis(values, places, axis=0))
+        extreme, none = (np.maximum, -1) if how == "last" else (np.minimum, len(known))
+        places = extreme.reduceat(np.where(known, np.arange(len(known))[:, None], none), firsts)
+        return np.where(places == none, np.nan, np.take_along_axis(values, places % len(known), axis=0))
     if how in ("min", "max"):
         return np.asarray((np.fmin if how == "min" else np.fmax).reduceat(values, firsts))
     counts, sums = np.add.reduceat(known, firsts, dtype=np.int64), np.add.reduceat(np.where(known, values, 0), firsts)

@@ -14,15 +14,12 @@ import numpy as np
 
 from batchloom.core.columns.blocks import ITEM_SEPARATOR
 from batchloom.core.columns.names import find_columns
-from batchloom.core.errors import BatchloomError as BatchloomError
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Index, Values
 from batchloom.core.kernels.rows import Csr, dense
 from batchloom.core.transforms.encoding import NO_VALUE_CODES
 from batchloom.core.wording import nearest, quoted
 from batchloom.reading.version import Version
-from batchloom.storage.fs import open_folder as open_folder
-from batchloom.storage.groups import digest as digest
 from batchloom.storage.recipe import Recipe, cardinalities, load_recipe
 from batchloom.storage.recipe.preprocessing import Functions
 
@@ -140,7 +137,7 @@ class FittedTransform:
 
         Later rows give `future`. The batch has `series` and `time`, for `to_frame`.
         """
-        from batchloom.reading.serving.examples import latest_of
+        from batchloom.reading.serving.latest import latest_of
 
         if self._recipe.of_history and self._recipe.resample:
             return self._of_steps.latest(self._steps(data)[0])

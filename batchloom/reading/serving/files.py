@@ -77,8 +77,8 @@ def _columns_to_read(recipe: Recipe) -> tuple[str, ...]:
     layout = recipe.layout
     if recipe.preprocessing:
         return (*recipe.preprocessing.server.kinds, *layout.carried)
-    placing = (*layout.series_columns, *layout.time) * recipe.fills_forward
-    return (*recipe.columns, *placing, *layout.carried) if recipe.columns else ("*",)
+    in_series = (*layout.series_columns, *layout.time, *layout.answers) if recipe.window or recipe.fills_forward else ()
+    return (*recipe.columns, *in_series, *layout.carried) if recipe.columns else ("*",)
 
 
 def _plain_numbers(recipe: Recipe) -> list[str]:

@@ -1,16 +1,14 @@
 """Several steps ahead: the rows that are yet to come are laid out first, and then get their targets in turn."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from batchloom.core.columns import arrow
-from batchloom.core.columns.arrow import ArrowTable
-from batchloom.core.columns.blocks import Layout
-from batchloom.core.columns.columns import to_block
+from batchloom.core.columns.arrow import ArrowArray, ArrowTable
 from batchloom.core.columns.names import column_key, find_columns
 from batchloom.core.columns.values import read_as, to_numpy, without_given_markers
 from batchloom.core.errors import InputError
@@ -20,12 +18,11 @@ from batchloom.core.kernels.grid import Clock, Grid
 from batchloom.core.kernels.indexing import Index, Mask, Values, changes
 from batchloom.core.settings.derived import span_of
 from batchloom.core.wording import nearest, quoted
-from batchloom.reading.serving.new_rows import named_table, placed
-from batchloom.reading.serving.step_table import time_column
+from batchloom.reading.serving import FittedTransform
+from batchloom.reading.serving.given import named_table, time_column, with_columns
+from batchloom.reading.serving.new_rows import NewRows, place, placing
 from batchloom.storage.recipe import Recipe
-
-if TYPE_CHECKING:
-    from batchloom.reading.serving import FittedTransform
+from batchloom.tasks.plans.timeline import lower_medians
 
 Predict = Callable[[dict[str, Any]], Any]
 
@@ -38,7 +35,7 @@ class _Ahead:
     names: list[str]
     """Of the series."""
     series: Values
-    """For each row, its place among them, or -1."""
+    """For each row, its place among the `names`, or -1."""
     times: Values
     rows: Index
     """By series and step."""
@@ -58,20 +55,18 @@ class _Ahead:
         steps[self.rows] = np.arange(self.rows.shape[1])
         return steps
 
-    def answered(self, rows: Index, targets: Sequence[str]) -> tuple[ArrowTable, dict[str, Any]]:
-        """These rows, with what is predicted so far. Also that by itself, for targets that an entry makes."""
-        table = self.table.take(arrow.from_numpy(rows))
-        given = {
-            name: arrow.from_numpy(own, np.isnan(own))
-            for name, own in zip(targets, self.predicted[rows].T, strict=True)
-        }
-        for name, at in zip(targets, find_columns(targets, table.column_names), strict=True):
-            if at is not None:
+    def answered(self, rows: Index, recipe: Recipe) -> tuple[ArrowTable, dict[str, ArrowArray]]:
+        """These rows, with what is predicted so far. Also the predictions by name, for targets that an entry makes."""
+        table, given = self.table.take(arrow.from_numpy(rows)), {}
+        kinds = recipe.preprocessing.server.kinds if recipe.preprocessing else {}
+        for name, values in zip(recipe.layout.targets, self.predicted[rows].T, strict=True):
+            given[name] = arrow.from_numpy(values.round() if kinds.get(name) == "integer" else values, np.isnan(values))
+            if (at := find_columns([name], table.column_names)[0]) is not None:
                 table = table.set_column(at, name, with_given(arrow.whole(table.column(at)), given[name]))
         return table, given
 
 
-def forecast_of(transform: "FittedTransform", predict: Predict, data: Any, steps: int) -> ArrowTable:
+def forecast_of(transform: FittedTransform, predict: Predict, data: Any, steps: int) -> ArrowTable:
     recipe = transform._recipe
     layout, window = recipe.layout, recipe.window
     if not isinstance(steps, int | np.integer) or steps < 1:
@@ -88,29 +83,43 @@ def forecast_of(transform: "FittedTransform", predict: Predict, data: Any, steps
         of_steps = _lay_out(transform._steps(table)[0], transform._of_steps._recipe, count)
         table = transform._steps(_with_steps(table, recipe, of_steps))[0]
         transform = transform._of_steps
+    transform = _taking_fractions(transform)
     ahead = _lay_out(table, transform._recipe, count)
     (_by_windows if window else _by_rows)(transform, predict, ahead, steps)
     rows = ahead.rows[:, :steps].ravel()
-    columns = {
-        name: ahead.table[own].take(arrow.from_numpy(rows))
-        for name, own in _series_columns(ahead.table, recipe).items()
-    }
+    columns = _placing_columns(ahead.table.take(arrow.from_numpy(rows)), transform._recipe)
     columns[layout.time_key] = time_column(ahead.times[rows], recipe.grid.zone)
     return pa.table(columns | dict(zip(layout.targets, map(arrow.from_numpy, ahead.predicted[rows].T), strict=True)))
 
 
-def _by_rows(transform: "FittedTransform", predict: Predict, ahead: _Ahead, count: int) -> None:
-    targets, steps, past = (
-        transform._recipe.layout.targets,
-        ahead.steps(),
-        transform._recipe.history and transform._past,
-    )
+def _taking_fractions(transform: FittedTransform) -> FittedTransform:
+    """The prediction of a count is no whole number. Only where `//` would then mean something else is it rounded."""
+    recipe = transform._recipe
+    if not (entries := recipe.preprocessing):
+        return transform
+    expressions = [step.expression for step in entries.server.steps if step.expression]
+    expressions += [each for entry in (transform._past.entries if recipe.history else ()) for each in entry.expressions]
+    divided = {column_key(name) for each in expressions if "//" in each.text for name in each.columns}
+    counts = [name for name in recipe.layout.targets if entries.server.kinds.get(name) == "integer"]
+    if not (widened := {name: "number" for name in counts if column_key(name) not in divided}):
+        return transform
+    saved = entries.saved | {"columns": list((entries.server.kinds | widened).items())}
+    if history := recipe.history:
+        saved["history"] = history | {
+            "kinds": {name: widened.get(name, kind) for name, kind in history["kinds"].items()}
+        }
+    return FittedTransform(replace(recipe, preprocessing=replace(entries, saved=saved)))
+
+
+def _by_rows(transform: FittedTransform, predict: Predict, ahead: _Ahead, count: int) -> None:
+    recipe, steps = transform._recipe, ahead.steps()
+    targets, past = recipe.layout.targets, recipe.history and transform._past
     is_needed = _within_reach(transform, ahead, count) if past else steps >= 0
     for step, rows in enumerate(ahead.rows[:, :count].T):
         table = ahead.table.take(arrow.from_numpy(rows))
         if past:
             used = np.flatnonzero(is_needed & (steps <= step))
-            earlier, given = ahead.answered(used, targets)
+            earlier, given = ahead.answered(used, recipe)
             timed = past.read(earlier)
             for name in given.keys() & past.kinds.keys():
                 timed.rows.put(name, with_given(timed.rows.values(name), given[name]))
@@ -123,7 +132,7 @@ def _by_rows(transform: "FittedTransform", predict: Predict, ahead: _Ahead, coun
         ahead.predicted[rows] = values.reshape(len(rows), -1)
 
 
-def _within_reach(transform: "FittedTransform", ahead: _Ahead, count: int) -> Mask:
+def _within_reach(transform: FittedTransform, ahead: _Ahead, count: int) -> Mask:
     """The rows that a step's windows may hold. Refuses a feature that would need what no prediction gives."""
     past, recipe, ticks = transform._past, transform._recipe, ticks_of(ahead.times)
     firsts, lasts = ticks[ahead.rows[:, 0]], ticks[ahead.rows[:, count - 1]]
@@ -143,21 +152,19 @@ def _within_reach(transform: "FittedTransform", ahead: _Ahead, count: int) -> Ma
     return np.asarray(ticks >= (ahead.starts() if is_by_series else firsts.min()) - reach)
 
 
-def _by_windows(transform: "FittedTransform", predict: Predict, ahead: _Ahead, count: int) -> None:
+def _by_windows(transform: FittedTransform, predict: Predict, ahead: _Ahead, count: int) -> None:
     recipe, steps = transform._recipe, ahead.steps()
     targets, is_left = recipe.layout.targets, np.ones(len(ahead.rows), bool)
-    places = {ahead.names[own]: at for at, own in enumerate(ahead.series[ahead.rows[:, 0]].tolist())}
+    places = {ahead.names[code]: at for at, code in enumerate(ahead.series[ahead.rows[:, 0]].tolist())}
     assert recipe.window is not None
     length = recipe.window.target_length
     if count > length and not set(map(column_key, targets)) <= set(map(column_key, _given_answers(recipe))):
         raise InputError(f"An entry makes the target, so it cannot be fed back.\nAsk for at most {length:,} steps.")
     for step in range(0, count, length):
         rows = np.flatnonzero(steps < step + length * bool(recipe.layout.future))
-        batch = transform.latest(ahead.answered(rows, targets)[0])
-        frame, names = (
-            transform.to_frame(batch, predict(batch)),
-            [*recipe.series_names, *getattr(batch, "new_series", ())],
-        )
+        batch = transform.latest(ahead.answered(rows, recipe)[0])
+        frame = transform.to_frame(batch, predict(batch))
+        names = [*recipe.series_names, *getattr(batch, "new_series", ())]
         owners = [places[names[at]] if names else 0 for at in batch["series"].tolist()]
         values = np.column_stack([frame[name].to_numpy() for name in targets])
         ahead.predicted[ahead.rows[owners, step : step + length].ravel()] = values
@@ -166,7 +173,7 @@ def _by_windows(transform: "FittedTransform", predict: Predict, ahead: _Ahead, c
 
 
 def _lay_out(table: ArrowTable, recipe: Recipe, count: int) -> _Ahead:
-    series, names, times, is_zoned = _placed(table, recipe)
+    placed, series, times = _placed(table, recipe)
     is_answered = np.zeros(len(table), bool)
     for name in _given_answers(recipe):
         at = _place_of(name, table, "whose last value tells a series' past from its future")
@@ -179,51 +186,66 @@ def _lay_out(table: ArrowTable, recipe: Recipe, count: int) -> _Ahead:
     if not len(answered := order[is_answered[order]]):
         raise InputError("No row has its target.\nGive each series' past rows.")
     lasts = answered[np.roll(changes(series[answered]), -1)]
-    clock, ticks = _clock(recipe, series[order], times[order], len(names)), ticks_of(times)
-    wanted = clock.later(ticks[lasts, None], series[lasts, None], np.arange(1, count + 1))
-    later = order[~is_answered[order]]
-    given = dict(zip(zip(series[later].tolist(), ticks[later].tolist(), strict=True), later.tolist(), strict=True))
+    names, ticks = placed.names or [""], ticks_of(times)
+    clock = _clock(recipe, series[order], times[order], len(names))
+    wanted = clock.later(ticks[lasts, None], series[lasts, None], np.arange(1, count + 1)).ravel()
     models = np.repeat(lasts, count)
-    rows = np.array(
-        [given.get(pair, -1) for pair in zip(series[models].tolist(), wanted.ravel().tolist(), strict=True)]
-    )
+    rows = _find(np.where(is_answered, -1, series), ticks, series[models], wanted)
     is_new = rows < 0
     rows[is_new] = len(table) + np.arange(is_new.sum())
-    times, series = (
-        np.append(times, wanted.ravel()[is_new].view(times.dtype)),
-        np.append(series, series[models[is_new]]),
-    )
-    table = _continued(table, recipe, models[is_new], times, is_zoned)
-    return _Ahead(
-        table, names, series, times, rows.reshape(-1, count), np.full((len(table), len(recipe.layout.targets)), np.nan)
-    )
+    times, series = np.append(times, wanted[is_new].view(times.dtype)), np.append(series, series[models[is_new]])
+    table = _continued(table, recipe, placed, models[is_new], times)
+    predicted = np.full((len(table), len(recipe.layout.targets)), np.nan)
+    return _Ahead(table, names, series, times, rows.reshape(-1, count), predicted)
 
 
 def _with_steps(table: ArrowTable, recipe: Recipe, steps: _Ahead) -> ArrowTable:
-    """With a row in each of the steps ahead that has none."""
-    series, names, times, is_zoned = _placed(table, recipe)
-    rows = np.flatnonzero(series >= 0)
-    taken = set(zip(series[rows].tolist(), recipe.grid.numbers(times[rows]).tolist(), strict=True))
-    places, wanted = {name: at for at, name in enumerate(names)}, steps.rows.ravel()
-    owners = np.array([places[name] for name in steps.names])[steps.series[wanted]]
-    pairs = zip(owners.tolist(), recipe.grid.numbers(steps.times[wanted]).tolist(), strict=True)
-    is_new, lasts = np.array([pair not in taken for pair in pairs]), np.zeros(len(names), np.int64)
-    lasts[series[rows]] = rows
-    return _continued(table, recipe, lasts[owners[is_new]], np.append(times, steps.times[wanted[is_new]]), is_zoned)
+    """The table with a row in each of the steps ahead that has none."""
+    placed, series, times = _placed(table, recipe)
+    codes, wanted = {name: at for at, name in enumerate(placed.names or [""])}, steps.rows.ravel()
+    owners, lasts = np.array([codes[name] for name in steps.names])[steps.series[wanted]], np.zeros(len(codes), int)
+    lasts[series[placed.kept]] = np.flatnonzero(placed.kept)
+    is_new = _find(series, recipe.grid.numbers(times), owners, recipe.grid.numbers(steps.times[wanted])) < 0
+    return _continued(table, recipe, placed, lasts[owners[is_new]], np.append(times, steps.times[wanted[is_new]]))
 
 
-def _placed(table: ArrowTable, recipe: Recipe) -> tuple[Values, list[str], Values, bool]:
-    """Each row's series or -1, the names of those, the times, and whether these are written with their offsets."""
-    own = tuple(_series_columns(table, recipe))
-    layout = Layout(time=recipe.layout.time, series=next(iter(own), None), more_series=own[1:])
-    block = to_block(table, layout, recipe.source)
-    series, names, times, kept = placed(block, layout, np.ones(len(table), bool), recipe)
-    assert times is not None
-    return np.where(kept, 0 if series is None else series, -1), names or [""], times, layout.time_key in block.offsets
+def _find(series: Values, ticks: Values, wanted_series: Values, wanted_ticks: Values) -> Index:
+    """The last row that has each wanted series and tick, or -1."""
+    rows = np.flatnonzero((series >= 0) & (ticks >= wanted_ticks.min()))
+    found = dict(zip(zip(series[rows].tolist(), ticks[rows].tolist(), strict=True), rows.tolist(), strict=True))
+    return np.array([found.get(pair, -1) for pair in zip(wanted_series.tolist(), wanted_ticks.tolist(), strict=True)])
 
 
-def _continued(table: ArrowTable, recipe: Recipe, models: Index, times: Values, is_zoned: bool) -> ArrowTable:
-    """With more rows, which have what stays the same of their `models`. `times`: of all the rows."""
+def _placed(table: ArrowTable, recipe: Recipe) -> tuple[NewRows, Values, Values]:
+    """Also gives each row's series, or -1 where it lacks that or its time, and its time."""
+    columns = _placing_columns(table, recipe)
+    series = tuple(name for name in recipe.layout.series_columns if name in columns)
+    placed = place(pa.table(columns), placing(series, recipe), recipe)
+    assert placed.time is not None
+    return placed, np.where(placed.kept, placed.series, -1), placed.time
+
+
+def _placing_columns(table: ArrowTable, recipe: Recipe) -> dict[str, ArrowArray]:
+    """Those of the series and the time, under the store's names. Rows that name no file are one recording."""
+    layout, are_files = recipe.layout, recipe.saved["input"].get("series_are_files")
+    if made := _made([*(() if are_files else layout.series_columns), *layout.time], recipe):
+        assert recipe.preprocessing is not None
+        table = with_columns(table, recipe.preprocessing.server(table, (), made, False, lambda _: None)[0])
+    series = () if are_files and layout.series not in table.column_names else layout.series_columns
+    roles = dict.fromkeys(series, "which tells the series apart") | {layout.time_key: "for the times"}
+    return {name: table.column(_place_of(name, table, role)) for name, role in roles.items()}
+
+
+def _made(names: Sequence[str], recipe: Recipe) -> list[str]:
+    """Those of these columns that the source lacks, and an entry of `[[preprocess]]` makes."""
+    given = list(recipe.preprocessing.server.kinds if recipe.preprocessing else names)
+    return [name for name, at in zip(names, find_columns(names, given), strict=True) if at is None]
+
+
+def _continued(table: ArrowTable, recipe: Recipe, placed: NewRows, models: Index, times: Values) -> ArrowTable:
+    """The table with more rows, which have what stays the same of their `models`. `times`: of all the rows."""
+    if not len(models):
+        return table
     layout, history, zone = recipe.layout, recipe.history, recipe.grid.zone
     same = [*layout.series_columns, *layout.static, *history.get("static", ())]
     same += [name for entry in history.get("entries", ()) for name in entry["by"]]
@@ -231,12 +253,24 @@ def _continued(table: ArrowTable, recipe: Recipe, models: Index, times: Values, 
         same += [name for step in recipe.preprocessing.server.needed(same, False) for name in step.reads]
     keys, rows = set(map(column_key, same)), arrow.from_numpy(models)
     more = [
-        own.take(rows) if column_key(name) in keys else pa.nulls(len(models), own.type)
-        for name, own in zip(table.column_names, table.columns, strict=True)
+        column.take(rows) if column_key(name) in keys else pa.nulls(len(models), column.type)
+        for name, column in zip(table.column_names, table.columns, strict=True)
     ]
     table = pa.concat_tables([table, pa.table(more, schema=table.schema)])
-    time = time_column(times, zone or "UTC") if is_zoned else time_column(to_local(times, zone), None)
-    return table.set_column(_place_of(layout.time_key, table, "for the times"), layout.time_key, time)
+    columns = recipe.computed.as_keys(times)
+    if not columns or any(column.null_count for column in columns.values()):
+        if _made(layout.time, recipe):
+            raise InputError(
+                f"An entry makes the time {quoted(layout.time_key)}, and no joined table has a row for each step "
+                "ahead.\nExtend the calendar, give those rows with empty targets, or predict fewer steps."
+            )
+        is_zoned = layout.time_key in placed.block.offsets
+        time = time_column(times, zone or "UTC") if is_zoned else time_column(to_local(times, zone), None)
+        columns = {layout.time_key: time}
+    for name, column in columns.items():
+        column = arrow.with_nulls(column, np.append(~placed.kept, np.zeros(len(models), bool)))
+        table = table.set_column(_place_of(name, table, "for the times"), name, column)
+    return table
 
 
 def _clock(recipe: Recipe, series: Values, times: Values, count: int) -> Clock:
@@ -248,10 +282,8 @@ def _clock(recipe: Recipe, series: Values, times: Values, count: int) -> Clock:
     counts = (np.diff(series) == 0) & (apart > 0)
     if not counts.any() and not recipe.window:
         raise InputError("No series has two times, so the step between them is unknown.\nGive more of the past.")
-    owners, apart = series[1:][counts], apart[counts]
-    order, sizes = np.lexsort((apart, owners)), np.bincount(owners, minlength=count)
-    usual = np.full(count, np.nan)
-    usual[sizes > 0] = apart[order][(np.cumsum(sizes) - sizes + (sizes - 1) // 2)[sizes > 0]]
+    usual, sizes = np.full(count, np.nan), np.bincount(series[1:][counts], minlength=count)
+    usual[sizes > 0] = lower_medians(apart[counts], sizes[sizes > 0])
     return Clock.of(grid, usual) if counts.any() else Clock(grid, recipe.clock.intervals[-1:])
 
 
@@ -263,16 +295,6 @@ def _given_answers(recipe: Recipe) -> list[str]:
     read = [*targets, *(name for step in entries.server.needed(targets, False) for name in step.reads)]
     keys = set(map(column_key, read)) | set(recipe.history.get("answers", ()) if recipe.of_history & {*targets} else ())
     return [name for name in entries.server.kinds if column_key(name) in keys]
-
-
-def _series_columns(table: ArrowTable, recipe: Recipe) -> dict[str, str]:
-    """As the store names them, and as the table does. Rows that name no file are one recording."""
-    if recipe.saved["input"].get("series_are_files") and recipe.layout.series not in table.column_names:
-        return {}
-    return {
-        name: table.column_names[_place_of(name, table, "which tells the series apart")]
-        for name in recipe.layout.series_columns
-    }
 
 
 def _place_of(name: str, table: ArrowTable, what: str) -> int:

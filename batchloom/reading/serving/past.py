@@ -13,8 +13,6 @@ import pyarrow.compute as pc
 from batchloom.core.columns import arrow
 from batchloom.core.columns.arrow import ArrowArray, ArrowTable
 from batchloom.core.columns.bad_rows import Faults
-from batchloom.core.columns.blocks import Layout
-from batchloom.core.columns.columns import to_block
 from batchloom.core.columns.kinds import Kind
 from batchloom.core.columns.names import column_key, find_columns
 from batchloom.core.errors import InputError
@@ -27,7 +25,8 @@ from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.kernels.indexing import Index, Mask, Values
 from batchloom.core.wording import nearest, quoted
 from batchloom.reading.serving.files import rows_in
-from batchloom.reading.serving.new_rows import named_table, placed
+from batchloom.reading.serving.given import named_table, with_columns, with_empty
+from batchloom.reading.serving.new_rows import place, placing
 from batchloom.storage.recipe import Recipe
 
 
@@ -83,14 +82,15 @@ class Past:
 
     def read(self, table: ArrowTable) -> Timed:
         time, inputs = self.recipe.layout.time, [name for name in self.kinds if name not in self.ids]
-        table, kept = self.server(
-            self._with_answers(table), inputs, [*time, *self.series], True, lambda _: None, self.ids
+        table = with_empty(table, self.given_answers)
+        table, kept = self.server(table, inputs, [*time, *self.series], True, lambda _: None, self.ids)
+        rows, placed = (
+            self._rows_of(table, self.kinds),
+            place(table, placing(self.series, self.recipe), self.recipe, kept),
         )
-        rows = self._rows_of(table, self.kinds)
-        layout = Layout(time=time, series=next(iter(self.series), None), more_series=self.series[1:])
-        _, _, times, rows.kept = placed(to_block(table, layout, self.recipe.source), layout, kept, self.recipe)
-        assert times is not None
-        return Timed(rows, np.where(rows.kept, ticks_of(times), 0).astype(self.saved["ticks"]))
+        assert placed.time is not None
+        rows.kept = placed.kept
+        return Timed(rows, np.where(rows.kept, ticks_of(placed.time), 0).astype(self.saved["ticks"]))
 
     def labels(self, table: ArrowTable) -> Rows:
         """The ids, and whichever answers the table has or can be made from it."""
@@ -132,12 +132,7 @@ class Past:
 
     def beside(self, table: ArrowTable, rows: Rows) -> ArrowTable:
         made = {name: arrow.with_nulls(rows.columns[name], ~rows.kept) for name in self.saved["made"]}
-        return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | made)
-
-    def _with_answers(self, table: ArrowTable) -> ArrowTable:
-        for name, at in zip(self.given_answers, find_columns(self.given_answers, table.column_names), strict=True):
-            table = table.append_column(name, pa.nulls(len(table))) if at is None else table
-        return table
+        return with_columns(table, pa.table(made))
 
     def _guarded(self, entry: dict[str, Any]) -> dict[str, Any]:
         text = entry.get("where")

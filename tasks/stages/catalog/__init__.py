@@ -29,13 +29,14 @@ from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.facts import TOO_YOUNG, Schema, facts_of
 from batchloom.tasks.plans.plan import Plan, all_of, as_plan
+from batchloom.tasks.plans.timeline import rows_ahead
 from batchloom.tasks.stage import Stage
 from batchloom.tasks.stages.catalog.classes import class_codes
 from batchloom.tasks.stages.catalog.coded_label import refuse_classes
 from batchloom.tasks.stages.catalog.missing import Missing, refuse_outside_domains
 from batchloom.tasks.stages.catalog.observing import carried_type, doubt_units, observe_text
 from batchloom.tasks.stages.catalog.schema import feature_columns, feature_form
-from batchloom.tasks.stages.catalog.series import name_series, rows_ahead, static_rows
+from batchloom.tasks.stages.catalog.series import name_series, static_rows
 from batchloom.tasks.stages.catalog.sharing import continued, doubt_shared_rows, doubt_shared_series
 from batchloom.tasks.stages.catalog.taking_over import kept_classes, kept_features, kept_form, kept_spelling
 from batchloom.tasks.table.blocks import by_block, lacking_numbers, lacking_text
@@ -177,7 +178,8 @@ def _handle_missing(
 
     judged = usable
     if layout.future and absent:
-        arrays["ahead"] = usable & rows_ahead(context, has_target & usable, arrays.get("series"), arrays.get("time"))
+        ahead = rows_ahead(context.planner, has_target & usable, arrays.get("series"), arrays.get("time"))
+        arrays["ahead"] = usable & ahead
         judged = context.planner.keep(usable & ~arrays["ahead"])
     missing = Missing(context, rules, judged)
     for name in (name for name in features if name in lacking):

@@ -1,21 +1,19 @@
 """What there is one of for each series: its name, and the values of `source.static`."""
 
 import operator
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from batchloom.core.columns.blocks import series_text
 from batchloom.core.columns.kinds import dtype_for
-from batchloom.core.kernels.clock import ticks_of
-from batchloom.core.kernels.indexing import Index, Mask, Values
+from batchloom.core.kernels.indexing import Index, Values
 from batchloom.core.transforms.column import Columns
 from batchloom.core.wording import quoted
 from batchloom.storage.texts import text_arrays
 from batchloom.tasks.context import Context
-from batchloom.tasks.plans.plan import Plan, constant, counting
-from batchloom.tasks.plans.planner import largest
+from batchloom.tasks.plans.plan import Plan, constant
+from batchloom.tasks.plans.timeline import with_newest
 from batchloom.tasks.table.blocks import by_rows
 from batchloom.tasks.table.files import series_are_files
 from batchloom.tasks.table.placing import doubt_changing_static, merged_codes, series_values
@@ -59,35 +57,13 @@ def static_rows(
             both = [each.read(row, row + 1)[0] for each in (expected, values)]
             first, second = (quoted(texts[value].as_py()) if texts is not None else str(value) for value in both)
             doubt_changing_static(context, name, f"{_series_at(context, row)} has both {first} and {second}")
-            ticks, last = _newest(context, known & usable, series, arrays.get("time"))
+            ticks, last = with_newest(planner, known & usable, series, arrays.get("time"))
             newest = planner.firsts(series.where(known & usable & ticks.map(operator.eq, last)), len(first_rows))
             own = np.where(newest < len(usable), newest, own)
         chosen.append(np.where(has_rows, own, -1))
         if name not in rules or rules[name].encode != "multi-hot":
             lacking[name] = series.through(~known.look_up(own))
     return np.column_stack(chosen), lacking
-
-
-def rows_ahead(context: Context, answered: Plan, series: Plan | None, time: Plan | None) -> Plan:
-    """The rows after the last one of their series that has its target."""
-    ticks, last = _newest(context, answered, series, time)
-    return ticks.map(operator.gt, last)
-
-
-def _newest(context: Context, answered: Plan, series: Plan | None, time: Plan | None) -> tuple[Plan, Plan]:
-    """For each row its tick, and that of the last one of its series that is `answered`."""
-    planner, rows = context.planner, len(answered)
-    series = constant(rows, np.int8(0)) if series is None else series
-    ticks = counting(rows) if time is None else time.map(ticks_of)
-    never = np.full(int(planner.extremes(series)[1]) + 1, min(0, planner.extremes(ticks)[0]) - 1, ticks.dtype)
-    last = planner.reduce(partial(_last_answered, never), largest, answered, series, ticks)
-    return ticks, series.through(last)
-
-
-def _last_answered(never: Values, answered: Mask, series: Values, ticks: Values) -> Values:
-    last = never.copy()
-    np.maximum.at(last, series[answered], ticks[answered])
-    return last
 
 
 def _column(context: Context, name: str, arrays: dict[str, Plan]) -> tuple[Plan, Plan, Any]:

@@ -6,19 +6,16 @@ from batchloom.core.columns.blocks import Layout
 from batchloom.core.columns.names import column_key
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Pipeline
-from batchloom.core.settings.declared import all_but as all_but
-from batchloom.core.settings.declared import derived as derived
 from batchloom.core.settings.declared import only_if
 from batchloom.core.settings.derived import holdout_by
 from batchloom.core.settings.division import Files, LastRows
 from batchloom.core.settings.history import history_name
-from batchloom.core.settings.history import in_key as in_key
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.groups import Draft, Facts, Group
 from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.stage import Stage
-from batchloom.tasks.table.placing import PLACING
+from batchloom.tasks.table.placing import PLACING, refuse_other_columns
 
 _VALUE_BYTES = 8
 
@@ -28,13 +25,7 @@ def history(context: Context, draft: Draft) -> Facts:
     # Imported here since it brings in Arrow and DuckDB, which an unchanged run does without.
     from batchloom.tasks.stages.history.computing import compute
 
-    first = context.inputs[0]
-    for other in context.inputs:
-        if {*map(column_key, other.layout.columns)} != {*map(column_key, first.layout.columns)}:
-            raise InputError(
-                f"{other.input.name} and {first.input.name} have different columns.\n"
-                "List those that all files have in source.features."
-            )
+    refuse_other_columns(context)
     return compute(context, draft)
 
 
@@ -51,12 +42,12 @@ def _check(pipeline: Pipeline, entry: Group) -> None:
         return
     series = set(map(column_key, Layout.from_json(resolved["layout"]).series_columns))
     # Rows, and shares of a counter, are counted back from each series' own end.
-    by_own_ends = any(isinstance(cut, LastRows) for cut in cuts) or (
+    by_each_end = any(isinstance(cut, LastRows) for cut in cuts) or (
         not resolved["is_dated"] and not all(isinstance(cut, str) for cut in cuts or [0])
     )
-    for position, (own, is_telling) in enumerate(zip(resolved["entries"], resolved["telling"], strict=True)):
-        stays_in_a_series = series <= set(map(column_key, own["by"]))
-        if is_telling and not {"time": stays_in_a_series or not by_own_ends, "series": stays_in_a_series}.get(by):
+    for position, (saved, is_telling) in enumerate(zip(resolved["entries"], resolved["telling"], strict=True)):
+        stays_in_a_series = series <= set(map(column_key, saved["by"]))
+        if is_telling and not {"time": stays_in_a_series or not by_each_end, "series": stays_in_a_series}.get(by):
             way = "the end of each series" if by == "time" else f'by = "{by}"'
             raise InputError(
                 f"{history_name(position)} reads what is predicted, and with [holdout] {way}, held-out answers would "

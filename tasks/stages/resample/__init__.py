@@ -10,31 +10,35 @@ from batchloom.core.columns.blocks import Layout
 from batchloom.core.columns.names import keys_for
 from batchloom.core.doubts import stop_on_doubts
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.clock import DAY
+from batchloom.core.kernels.clock import DAY, sampled_rows
+from batchloom.core.kernels.grid import Grid
 from batchloom.core.kernels.indexing import offsets_of
 from batchloom.core.settings import BY_FILE, TIME_RANGE, Pipeline
 from batchloom.core.settings.columns import toml_key
-from batchloom.core.settings.declared import all_but as all_but
-from batchloom.core.settings.declared import derived as derived
-from batchloom.core.settings.declared import only_if
+from batchloom.core.settings.declared import derived, only_if
 from batchloom.core.settings.forecast import FORWARD, Resample
-from batchloom.core.transforms.resampling import horizon_of as horizon_of
-from batchloom.core.transforms.resampling import ways_of
-from batchloom.core.transforms.steps import in_ticks
+from batchloom.core.transforms.resampling import Resampler, grid_for, horizon_of, in_ticks
 from batchloom.core.wording import counted, nearest, quoted
 from batchloom.storage.cache.parsed import ParsedInput, facts_of_blocks, store_block
 from batchloom.storage.groups import Draft, Facts, Group
 from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.facts import Resampled, facts_of
-from batchloom.tasks.plans.plan import Plan, joined
+from batchloom.tasks.plans.plan import Plan, all_of, constant, joined
+from batchloom.tasks.plans.steps import Stepped, finished, in_steps
 from batchloom.tasks.stage import Stage
-from batchloom.tasks.stages.resample.order import Ordered, Piece, finished, grid_of, in_order, steps_ahead
+from batchloom.tasks.table.blocks import lacking_numbers
 from batchloom.tasks.table.files import file_offsets
 from batchloom.tasks.table.left_out import record_left_out
-from batchloom.tasks.table.placing import PLACING, doubt_changing_static, doubt_losses, place_rows
+from batchloom.tasks.table.placing import (
+    PLACING,
+    Placed,
+    doubt_changing_static,
+    doubt_losses,
+    place_rows,
+    refuse_other_columns,
+)
 from batchloom.tasks.table.stray_times import doubt_stray_times
-from batchloom.tasks.table.time_range import asked_range as asked_range
 
 _BLOCKS_HELD_BY_A_TASK = 12
 _DATES = np.empty(0, "M8[us]")
@@ -52,36 +56,47 @@ def resample(context: Context, draft: Draft) -> Resampled:
             "Set source.timezone to the zone whose days are meant.",
         )
     doubt_losses(context, len(placed.usable))
-    if placed.time is not None and wanted.max_fill is None:
+    assert placed.time is not None
+    if wanted.max_fill is None:
         doubt_stray_times(context, placed.time, placed.usable, "[resample] fills every step up to it.")
         doubt_stray_times(context, placed.time, placed.usable, "[resample] fills every step from it on.", oldest=True)
     stop_on_doubts(context.notes.remarks, context.pipeline.accept)
-    grid = grid_of(context, placed, wanted)
-    usable, newest = finished(context, placed, wanted, grid)
-    record_left_out(context, draft, len(usable))
-    placed = replace(placed, usable=usable)
-    ordered = in_order(context, placed, wanted, grid, newest)
-    _report(context, ordered, wanted)
+    resampler, planner, grid = Resampler(wanted, layout), context.planner, _grid(context, placed.time, placed, wanted)
+    lacking = lacking_numbers(context, layout.targets)
+    answered = placed.usable & ~all_of(lacking, len(placed.usable)) if lacking else placed.usable
+    found = finished(planner, resampler, grid, placed.time, placed.usable, answered, list(placed.subsets.values()))
+    context.notes.leave_out("unfinished steps", found.unfinished_steps)
+    context.leave_out_rows("rows of unfinished steps", placed.usable & ~found.usable)
+    record_left_out(context, draft, len(found.usable))
+    series = constant(len(placed.time), np.int8(0)) if placed.series is None else placed.series
+    stepped = in_steps(planner, resampler, grid, _steps_ahead(context.pipeline), series, placed.time, found)
+    _doubt_overlapping_files(context, stepped, resampler)
 
     # Imported here since it brings in Arrow, which an unchanged run does without.
-    from batchloom.tasks.stages.resample.columns import Columns
+    from batchloom.tasks.stages.resample.blocks import Blocks, Cut, tasks_of
 
-    columns = Columns(context, placed, ordered, wanted)
-    firsts = offsets_of([context.planner.count(usable[slice(*own)]) for own in placed.subsets.values()])
-    tasks, counts = ordered.tasks(context.planner, firsts, max(1, context.sizes.block_bytes // (8 * columns.width)))
-    planner = context.planner.for_at_least(ordered.count)
+    refuse_other_columns(context)
+    make = Blocks(context, placed, stepped, resampler)
+    firsts = offsets_of([planner.count(found.usable[start:stop]) for start, stop in placed.subsets.values()])
+    tasks, counts = tasks_of(stepped, firsts, max(1, context.sizes.block_bytes // (8 * make.width)))
+    planner = planner.for_at_least(stepped.count)
 
-    def store(_: None, pieces: list[Piece]) -> list[tuple[Facts, Plan]]:
-        made = zip(pieces, columns.blocks(pieces), strict=True)
-        return [(store_block(draft, piece.number, block), planner.put(rows)) for piece, (block, rows) in made]
+    def store(_: None, cuts: list[Cut]) -> list[tuple[Facts, Plan]]:
+        made = zip(cuts, make(cuts), strict=True)
+        return [(store_block(draft, cut.number, block), planner.put(rows)) for cut, (block, rows) in made]
 
     task_bytes = _BLOCKS_HELD_BY_A_TASK * context.sizes.block_bytes
     blocks, rows = zip(*chain(*context.executor.here.map("resampling", store, None, tasks, task_bytes)), strict=True)
     context.put(draft, "rows", joined(rows))
     context.notes.counts["filled steps"] = planner.count(joined(rows).having(operator.lt, 0))
-    for name, time in sorted(columns.changing.items()):
+    for name, time in sorted(make.changing.items()):
         doubt_changing_static(context, name, f"a series has two values in the step of {time}")
     return Resampled(facts_of_blocks(blocks), dict(zip(placed.subsets, counts, strict=True)), grid)
+
+
+@derived
+def _steps_ahead(pipeline: Pipeline) -> int:
+    return horizon_of(pipeline.window)
 
 
 def _as_inputs(entry: Group, files: list[ParsedInput]) -> list[ParsedInput]:
@@ -89,18 +104,14 @@ def _as_inputs(entry: Group, files: list[ParsedInput]) -> list[ParsedInput]:
     resampled = facts_of(entry, Resampled)
     part = replace(entry, facts=resampled.steps)
     layout = files[0].layout
-    if (
-        layout.series is None
-        and BY_FILE in resampled.steps["blocks"][0]["texts"]
-        and BY_FILE not in layout.columns
-        and BY_FILE not in layout.named + layout.carried
-    ):
+    is_taken = layout.series is not None or BY_FILE in (*layout.columns, *layout.named, *layout.carried)
+    if not is_taken and BY_FILE in resampled.steps["blocks"][0]["texts"]:
         layout = replace(layout, series=BY_FILE)
     named = {name: replace(first, location=f"{first.name} (resampled)") for name, first in firsts.items()}
     return [
-        ParsedInput(named[name], name, "", layout, (part,), range(*own))
-        for name, own in resampled.subsets.items()
-        if range(*own)
+        ParsedInput(named[name], name, "", layout, (part,), range(*blocks))
+        for name, blocks in resampled.subsets.items()
+        if range(*blocks)
     ]
 
 
@@ -123,7 +134,7 @@ STAGE = Stage(
     settings=(
         *PLACING,
         "resample",
-        steps_ahead,
+        _steps_ahead,
         only_if(lambda pipeline: not pipeline.history, *(f"source.{key}" for key in TIME_RANGE)),
     ),
     version=5,
@@ -147,20 +158,30 @@ def _check(context: Context, wanted: Resample, layout: Layout) -> None:
             value, setting = values[key], f"resample.{table}.{toml_key(key)} = {quoted(values[key])}"
             if table == "aggregate" and name not in numbers and value not in ("first", "last") and "*" not in key:
                 raise InputError(f'{setting} is for numbers, and {quoted(name)} holds none.\nUse "first" or "last".')
-            if (
-                table == "fill"
-                and value != FORWARD
-                and (name in layout.dates or (name in numbers and isinstance(value, str)))
-            ):
+            is_unfit = name in layout.dates or (name in numbers and isinstance(value, str))
+            if table == "fill" and value != FORWARD and is_unfit:
                 raise InputError(f'{setting} cannot fill {quoted(name)}.\nUse "forward", or for numbers a number.')
 
 
-def _report(context: Context, ordered: Ordered, wanted: Resample) -> None:
-    summed = [name for name, way in ways_of(wanted, context.inputs[0].layout).items() if way.aggregate == "sum"]
+def _grid(context: Context, time: Plan, placed: Placed, wanted: Resample) -> Grid:
+    """The grid that the rows lie on. While only the data changes, it is the last version's."""
+    if not (count := context.planner.count(placed.usable)):
+        raise InputError("No row is left to resample.\nCheck the filters, and the range of time in [source].")
+    time = time if count == len(time) else context.planner.select(time, placed.usable)
+    found = grid_for(wanted, time.look_up(sampled_rows(count)), placed.zone)
+    known = context.basis.recipe.grid if context.basis else found
+    has_its_unit = known.unit == found.unit or {known.unit, found.unit} == {"month", "month-end"}
+    return known if has_its_unit and (known.step, known.zone) == (found.step, found.zone) else found
+
+
+def _doubt_overlapping_files(context: Context, stepped: Stepped, resampler: Resampler) -> None:
+    summed = [name for name, way in resampler.ways.items() if way.aggregate == "sum"]
     if not summed or len(context.inputs) == 1:
         return
-    files = ordered.rows.having(np.digitize, file_offsets(context)[1:])
-    is_repeat = _as_the_next(ordered.places) & _as_the_next(ordered.time) & ~_as_the_next(files)
+    if not context.planner.count(is_repeat := _as_the_next(stepped.places)):
+        return
+    files = stepped.rows.having(np.digitize, file_offsets(context)[1:])
+    is_repeat &= _as_the_next(stepped.time) & ~_as_the_next(files)
     if (at := context.planner.first(is_repeat)) is not None:
         first, second = (context.inputs[number].input.name for number in files.read(at, at + 2))
         context.remark(

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from batchloom.core.columns.kinds import Kind
+from batchloom.core.kernels.calendar import calendar_features
 from batchloom.core.kernels.clock import ticks_of, to_local
 from batchloom.core.kernels.indexing import Index, Values, steps
 from batchloom.core.kernels.rows import dense
-from batchloom.core.kernels.timeline import calendar_features
 from batchloom.core.settings import Source
 from batchloom.core.settings.derived import first_target, padding_of
 from batchloom.core.transforms.fields import Field

@@ -1,13 +1,13 @@
-"""Training arranges a timeline on plans and serving on arrays, and they must agree."""
+"""Training may arrange a timeline in many ranges and serving does in one, and they must agree."""
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from batchloom.core.kernels import timeline as on_arrays
-from batchloom.tasks.plans import timeline as on_plans
+from batchloom.tasks.plans import timeline
 from batchloom.tasks.plans.plan import Held
+from batchloom.tasks.plans.planner import IN_MEMORY
 from tests.tasks.plans.test_ordering import planning
 
 
@@ -21,14 +21,15 @@ def test_ranges_give_the_timeline_and_the_windows_of_whole_arrays(seed, sort, ma
         steps = rng.choice([0, 1, 2, 9], np.count_nonzero(series == number), p=[0.05, 0.5, 0.35, 0.1])
         time[series == number] = np.cumsum(steps * rng.choice([0.5, 3]))[:: rng.choice([1, -1])]
     usable = rng.random(160) > rng.choice([0, 0.05])
-    whole = on_arrays.arrange(usable, series, time, sort, max_gap)
+    whole = timeline.arrange(IN_MEMORY, Held(usable), Held(series), Held(time), sort, max_gap)
+    order, runs = whole.order.read(), whole.runs.read()
     with planning(40) as planner:
-        found = on_plans.arrange(planner, Held(usable), Held(series), Held(time), sort, max_gap)
-        assert (found.order.read().tolist(), found.runs.read().tolist()) == (whole.order.tolist(), whole.runs.tolist())
-        starts = on_plans.window_starts(planner, found.runs, 4, 2, padding).read()
-        bounds = zip(whole.runs, whole.runs[1:], strict=False)
+        found = timeline.arrange(planner, Held(usable), Held(series), Held(time), sort, max_gap)
+        assert (found.order.read().tolist(), found.runs.read().tolist()) == (order.tolist(), runs.tolist())
+        starts = timeline.window_starts(planner, found.runs, 4, 2, padding).read()
+        bounds = zip(runs, runs[1:], strict=False)
         assert starts.tolist() == [start for low, high in bounds for start in range(low - padding, high - 3, 2)]
-        padded = on_plans.padded(planner, found.order, found.runs, padding, nothing=160)
-        assert padded.read().tolist() == on_arrays.padded(whole.order, whole.runs, padding, 160).tolist()
-        shifted = starts + on_plans.shifts(planner, found.runs, padding).read()[starts + padding]
-        assert shifted.tolist() == on_arrays.padded_starts(starts, whole.runs, padding).tolist()
+        padded = timeline.padded(planner, found.order, found.runs, padding, nothing=160)
+        assert padded.read().tolist() == np.insert(order, np.repeat(runs[:-1], padding), 160).tolist()
+        shifted = starts + timeline.shifts(planner, found.runs, padding).read()[starts + padding]
+        assert shifted.tolist() == (starts + padding * np.searchsorted(runs, starts + padding, side="right")).tolist()

@@ -10,7 +10,7 @@ import batchloom
 from batchloom import InputError
 from batchloom.cli.suggestion import suggest
 from batchloom.core.settings.forecast import Resample
-from batchloom.core.transforms.steps import grid_for
+from batchloom.core.transforms.resampling import grid_for
 from tests.support import TINY, run
 from tests.support.shops import assert_same, whole
 

@@ -1,0 +1,98 @@
+"""The window that ends at each series' last target, with the `future` that needs no rows."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from batchloom.core.columns import arrow
+from batchloom.core.columns.blocks import Coded, series_text
+from batchloom.core.errors import InputError
+from batchloom.core.kernels.clock import to_local
+from batchloom.core.kernels.filling import filled_forward
+from batchloom.core.kernels.indexing import Values
+from batchloom.core.kernels.rows import dense
+from batchloom.core.settings.forecast import Resample
+from batchloom.core.transforms.resampling import Resampler
+from batchloom.core.wording import listed, quoted
+from batchloom.reading.serving.examples import Line
+from batchloom.reading.serving.new_rows import read_new_rows, scales_by_series, warn
+from batchloom.reading.serving.slots import slots_of
+from batchloom.storage.recipe import Recipe
+from batchloom.tasks.plans.latest import Forecast, latest_windows, warning_of
+from batchloom.tasks.plans.plan import Held
+from batchloom.tasks.plans.planner import IN_MEMORY
+
+
+class LatestBatch(dict[str, Any]):
+    new_series: list[str]
+    """The names of the series that the store lacks. `series` counts on along them."""
+
+
+def latest_of(data: Any, recipe: Recipe) -> LatestBatch:
+    clock, window, layout = recipe.clock, recipe.window, recipe.layout
+    assert window is not None
+    line = Line(read_new_rows(data, recipe), recipe, window)
+    if line.answered is None and layout.future:
+        answer = next(iter(layout.targets), recipe.text_answer)
+        raise InputError(
+            f"The data has no column {quoted(answer) if answer else 'with a target'}, "
+            "whose last value tells a series' past from its future.\nAdd it, and leave it empty in the later rows."
+        )
+    answered, name = line.rows.kept if line.answered is None else line.answered, partial(_name, line.names)
+    goes_on = bool(recipe.resample and Resampler(recipe.resample, layout, recipe.source.is_of_format_2).goes_on)
+    forecast = Forecast(
+        window, clock, bool(layout.future), recipe.timing.get("horizon_joins") is not None, goes_on, name
+    )
+    found = latest_windows(IN_MEMORY, line.timeline, Held(answered[line.order]), line.ids, forecast)
+    for warning in found.warnings:
+        warn(warning)
+    if (new := range(len(recipe.series_names), len(line.names))) and scales_by_series(recipe):
+        warn(
+            f"Training never saw these series, which get the median of the others' scales: {listed([*map(name, new)])}."
+        )
+    fields = line.cut(found.starts, found.late, not found.is_computed)
+    fields |= {"series": found.series.astype(np.int32), "time": found.times}
+    batch = LatestBatch(with_future(fields, line.names, recipe) if found.is_computed else fields)
+    batch.new_series = line.names[new.start :]
+    if lacking := [field for field in ("x", "future") if field in batch and np.isnan(batch[field]).any()]:
+        warn(f"Values are missing in {' and '.join(lacking)}, and stay NaN.")
+    return batch
+
+
+def with_future(batch: dict[str, Values], names: Sequence[str], recipe: Recipe) -> dict[str, Values]:
+    """Computes `future`, and leaves out the series that a joined table has nothing for.
+
+    `names`: what the batch's `series` counts along.
+    """
+    window, layout, series = recipe.window, recipe.layout, batch["series"]
+    assert window is not None
+    # From a window's length before, for what is filled forward.
+    steps = np.arange(-window.length, (window.target_length - 1) * window.step + 1)
+    time = recipe.clock.later(batch["time"][:, None], series[:, None], steps).ravel()
+    time, owners = time.view("M8[us]") if recipe.timing["is_dated"] else time, np.repeat(series, len(steps))
+    wanted = [name for name in layout.future if name not in layout.time or name in layout.numbers]
+    found, unmatched = recipe.computed(
+        Coded(owners, arrow.strings(names)) if names else None, time, wanted, recipe.zones
+    )
+    starts = np.tile(steps == steps[0], len(series))
+    found = Resampler(recipe.resample or Resample(every=1), layout).filled(found, starts)
+    dates = found.dates | {name: to_local(time, recipe.grid.zone) for name in layout.time if name in layout.dates}
+    slots, recipe = slots_of(found.block, dates, recipe, [each for each in recipe.inputs if each.alignment == "future"])
+    for name, rows in slots.items():
+        untouched = recipe.encodings[name].slots_unless(["forward"], recipe.on_missing)
+        scaled = dense(recipe.transforms[name](filled_forward(rows, starts, untouched), owners))
+        batch[name] = scaled.reshape(len(series), len(steps), scaled.shape[1])[:, window.length :: window.step]
+
+    lacking = np.zeros(len(series), bool)
+    for position in unmatched.keys() & recipe.timing["horizon_joins"]:
+        lacking |= unmatched[position][len(steps) - 1 :: len(steps)]
+    if lacking.any():
+        what = "Left out {} for which a joined table has no row for the last step ahead"
+        warn(warning_of(series[lacking], what, partial(_name, names)))
+    return {name: values[~lacking] for name, values in batch.items()}
+
+
+def _name(names: Sequence[str], number: int) -> str:
+    return quoted(series_text(names[number])) if names else "the only one"

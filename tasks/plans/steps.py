@@ -1,0 +1,161 @@
+"""The steps that `[resample]` gives each series, and which rows fall in each."""
+
+import operator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from batchloom.core.errors import InputError
+from batchloom.core.kernels.clock import ticks_of
+from batchloom.core.kernels.grid import Grid
+from batchloom.core.kernels.indexing import Index, Mask, Values, changes, numbers_between, offsets_of
+from batchloom.core.transforms.resampling import Resampler, Steps, in_ticks
+from batchloom.core.wording import quoted
+from batchloom.tasks.plans.ordering import by_series, sizes_of
+from batchloom.tasks.plans.plan import Plan, counting, joined, repeated
+from batchloom.tasks.plans.planner import Planner, Range, largest
+
+_MOST_GROWTH = 100
+_ALWAYS_ALLOWED_STEPS = 1_000_000
+_STEPS_COMPARED = 50
+_NONE = -(2**62)
+
+
+@dataclass(frozen=True)
+class Finished:
+    usable: Plan
+    """The usable rows, without those of a last step that is unfinished."""
+    newest: dict[int, int]
+    """By the row at which a subset ends, its newest step that has a target."""
+    unfinished_steps: int
+
+
+@dataclass(frozen=True)
+class _Ruler:
+    """Its arrays go by series, and count steps."""
+
+    grid: Grid
+    firsts: Index
+    newest: Index
+    heads: Index
+    """The steps that are added before the first row, for a series that starts within the horizon."""
+    tails: Index
+    """The steps that are added after the last row."""
+    longest_fill: float
+
+    def advances(self, series: Values, time: Values, next_series: Values, next_time: Values) -> Index:
+        """From the first step that each row gives to that of the next: 0 within a step, and 1 across a gap."""
+        numbers = self.grid.numbers(time)
+        apart = self.grid.numbers(next_time) - numbers
+        apart[apart > self.longest_fill + 1] = 1
+        ends = np.flatnonzero(series != next_series)
+        apart[ends] = 1 + self.tails[series[ends]]
+        return apart + self.heads_of(series, numbers) * (apart > 0) if self.heads.any() else apart
+
+    def heads_of(self, series: Values, numbers: Index) -> Index:
+        return np.where(numbers == self.firsts[series], self.heads[series], 0)
+
+
+@dataclass(frozen=True)
+class Stepped:
+    """The usable rows by series and time, with the step that each falls in."""
+
+    rows: Plan
+    offsets: Index
+    """Where the rows of each series start."""
+    time: Plan
+    places: Plan
+    """Among all the steps, the first that each row gives."""
+    count: int
+    """The number of steps."""
+    _ruler: _Ruler
+
+    def steps(self, rows: Range, start: int, stop: int) -> Steps:
+        """Those from `start` to `stop`. `rows` has their rows, and those that the first is filled from."""
+        series, time, places = (plan.read(*rows) for plan in (repeated(self.offsets), self.time, self.places))
+        ruler, firsts = self._ruler, np.flatnonzero(changes(places))
+        series, numbers, places = series[firsts], ruler.grid.numbers(time[firsts]), places[firsts]
+        starts_run = numbers == ruler.firsts.take(series)
+        starts_run[1:] |= np.diff(numbers) > ruler.longest_fill + 1
+        held = numbers_between(np.append(places, stop), start, stop).astype(np.intp)
+        places = places + ruler.heads_of(series, numbers) if ruler.heads.any() else places
+        past = np.arange(start, stop) - places[held]
+        series, numbers = series[held], numbers[held] + past
+        offsets, is_ahead = np.append(firsts, len(time)), numbers > ruler.newest.take(series)
+        return Steps(offsets, starts_run, held, past != 0, is_ahead, series, ruler.grid.times(numbers, time.dtype))
+
+
+def finished(
+    planner: Planner, resampler: Resampler, grid: Grid, time: Plan, usable: Plan, answered: Plan, subsets: list[Range]
+) -> Finished:
+    """`answered`: the usable rows that have a target. Each subset's rows end by themselves."""
+    masks, newest, unfinished = [], {}, 0
+    for start, stop in subsets:
+        times, known, kept = time[start:stop], planner.hold(answered[start:stop]), usable[start:stop]
+        ends = planner.extremes(times, known)[1:]
+        last = next(iter(grid.numbers(ends if len(ends) else planner.extremes(times, kept)[:1]).tolist()), 0)
+        if resampler.needs_whole_steps and _is_unfinished(planner, grid, last, times, known):
+            last, unfinished = last - 1, unfinished + 1
+            if not resampler.layout.future:  # else its rows still bring what is known ahead
+                kept &= times.map(grid.numbers).having(operator.le, last)
+        masks.append(kept)
+        newest[stop] = last
+    return Finished(planner.keep(joined(masks)), newest, unfinished)
+
+
+def in_steps(
+    planner: Planner, resampler: Resampler, grid: Grid, horizon: int, series: Plan, time: Plan, found: Finished
+) -> Stepped:
+    """`horizon`: the most steps that are added before a series that starts after the newest target."""
+    wanted, rows = resampler.wanted, counting(len(time))
+    if planner.count(found.usable) < len(rows):
+        rows, series, time = (planner.select(plan, found.usable) for plan in (rows, series, time))
+    sizes = sizes_of(planner, series)
+    rows, time = by_series(planner, series, sizes, time, rows, time)
+    time, offsets = planner.keep(time), offsets_of(sizes)
+    firsts, lasts = (grid.numbers(time.look_up(places)) for places in (offsets[:-1], (offsets[1:] - 1).clip(0)))
+    newest = np.take(list(found.newest.values()), np.digitize(rows.look_up(offsets[:-1]), list(found.newest)))
+
+    assert grid.step is not None
+    longest = np.inf if wanted.max_fill is None else in_ticks(wanted.max_fill, time.read(0, 0), "max_fill")
+    longest = np.floor(longest / grid.step * (1 + 1e-9))
+    heads = (firsts - newest - 1).clip(min=0)
+    tails = (newest - lasts).clip(0, longest * 1.0 if resampler.goes_on else 0).astype(np.int64)
+    ruler, series = _Ruler(grid, firsts, newest, heads * (heads < horizon), tails, longest), repeated(offsets)
+
+    advances = series[:-1].map(ruler.advances, time[:-1], series[1:], time[1:])
+    places = planner.offsets(advances)
+    count = int(places.read(len(rows) - 1)[0] + ruler.heads_of(np.array([-1]), lasts[-1:])[0] + tails[-1]) + 1
+    if count > max(_ALWAYS_ALLOWED_STEPS, _MOST_GROWTH * len(rows)):
+        at = planner.first(advances.having(operator.eq, planner.extremes(advances)[1])) or 0
+        raise InputError(
+            f"resample.every = {quoted(wanted.every)} would turn {len(rows):,} rows into {count:,} steps. The longest "
+            f"hole follows {time.read(at, at + 1)[0]}.\nMend that time, take a longer step, or set resample.max_fill."
+        )
+    return Stepped(rows, offsets, time, places, count, ruler)
+
+
+def _is_unfinished(planner: Planner, grid: Grid, last: int, time: Plan, among: Plan) -> bool:
+    """Whether the times stop in the middle of their `last` step: further from its end than in the steps before."""
+    latest, earliest = planner.reduce(partial(_reaches, grid, last), largest, time, among)
+    is_there = latest > _NONE
+    ends = grid.local(grid.times(last + 1 - np.arange(_STEPS_COMPARED), latest.dtype))
+    margins = (ends - latest)[is_there]
+    if len(margins) < 3 or np.median((latest + earliest)[is_there][1:]) == 0:  # each step has one time
+        return False
+    usual, wide = np.quantile(margins[1:], [0.5, 0.9], method="higher")
+    return bool(margins[0] > (wide + 2 * (wide - usual)) * (1 + 1e-9))
+
+
+def _reaches(grid: Grid, last: int, time: Values, among: Mask) -> Values:
+    """For the steps from the last one back: the latest of these times, and the earliest with a minus."""
+    # A coarse cut first, since finding each time's step costs far more than a comparison.
+    time = time[among & (time >= grid.times(np.array([last - _STEPS_COMPARED - 1]), time.dtype)[0])]
+    places = last - grid.numbers(time)
+    is_near = places < _STEPS_COMPARED
+    ticks = grid.local(ticks_of(time)[is_near])
+    found = np.full((2, _STEPS_COMPARED), _NONE, ticks.dtype)
+    np.maximum.at(found[0], places[is_near], ticks)
+    np.maximum.at(found[1], places[is_near], -ticks)
+    return found

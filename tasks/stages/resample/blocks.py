@@ -1,0 +1,128 @@
+"""The blocks of the steps, from every column in the order of the steps."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import compress
+
+import numpy as np
+
+from batchloom.core.columns import arrow
+from batchloom.core.columns.blocks import Block, Coded, Numbers, Offsets, narrowed, without_examples
+from batchloom.core.columns.kinds import Tally
+from batchloom.core.kernels.clock import from_local, to_local
+from batchloom.core.kernels.indexing import Index, Values, ranges
+from batchloom.core.kernels.narrowing import as_small_integers
+from batchloom.core.kernels.rows import dense
+from batchloom.core.settings import BY_FILE
+from batchloom.core.transforms.resampling import Resampler, StepColumns
+from batchloom.storage.groups import Draft
+from batchloom.tasks.context import Context
+from batchloom.tasks.mover.chunks import dense_chunks
+from batchloom.tasks.mover.rows import Readable
+from batchloom.tasks.plans.ordering import never_falls, take
+from batchloom.tasks.plans.plan import Plan, counting
+from batchloom.tasks.plans.planner import Range
+from batchloom.tasks.plans.steps import Stepped
+from batchloom.tasks.table.computed import computed_of
+from batchloom.tasks.table.placing import Placed, merged_codes
+from batchloom.tasks.table.time_column import read_time
+
+
+@dataclass(frozen=True)
+class Cut:
+    """What one block is made of."""
+
+    number: int
+    steps: Range
+    rows: Range
+    """Among the ordered rows: those of these steps, and those that the first is filled from."""
+
+
+def tasks_of(stepped: Stepped, firsts: Index, size: int) -> tuple[list[list[Cut]], list[Range]]:
+    """Each task has whole series, in blocks of about `size` rows and steps. Also the blocks between two of `firsts`."""
+    places, offsets = stepped.places, np.unique(stepped.offsets)
+    starts = np.append(places.look_up(offsets[:-1]), stepped.count)
+    edges, marks = starts[np.searchsorted(offsets, firsts)], np.arange(0, len(places) + stepped.count, 2 * size)
+    bounds = marks + 1 - places.map(operator.add, counting(len(places))).search(marks + 1)
+    # A bound moves back to the start of its series, unless that lies before the last bound.
+    of_series = starts[np.searchsorted(starts, bounds, side="right") - 1]
+    bounds = np.unique(np.append(np.where(of_series > np.append(0, bounds[:-1]), of_series, bounds), edges))
+    held = places.look_up(places.search(bounds[:-1] + 1) - 1)
+    rows = zip(places.search(held).tolist(), places.search(bounds[1:]).tolist(), strict=True)
+    cuts = list(map(Cut, range(len(held)), ranges(bounds), rows))
+    tasks = [cuts[low:high] for low, high in ranges(np.flatnonzero(np.isin(bounds, starts)))]
+    return tasks, ranges(np.searchsorted(bounds, edges))
+
+
+class Blocks:
+    def __init__(self, context: Context, placed: Placed, stepped: Stepped, resampler: Resampler) -> None:
+        table, planner, layout = context.table, context.planner, resampler.layout
+        self._stepped, self._series, self._resampler = stepped, placed.names, resampler
+        self._names = tuple(dict.fromkeys([*layout.numbers, *layout.targets, *filter(None, [layout.weight])]))
+        self._numbers: Readable = table.numbers(self._names)
+        if self._names and (len(stepped.rows) < len(table) or not never_falls(planner, stepped.rows)):
+            scratch = Draft(context.scratch, context.sizes.chunk_bytes)
+            moved = scratch.array("ordered", (len(stepped.rows), len(self._names)), self._numbers.dtype)
+            context.move(self._numbers, dense_chunks(moved, stepped.rows))
+            self._numbers = moved
+
+        names = dict.fromkeys([*filter(None, [layout.label]), *layout.categorical, *layout.carried])
+        self._texts: dict[str, tuple[Plan, arrow.ArrowArray]] = {}
+        for name in (name for name in names if name != layout.series_key):
+            codes, values = merged_codes(context, table.cells(name), keeps_markers=True)
+            self._texts[name] = take(planner, codes, stepped.rows), values
+        # A step may lack a value that all the rows have.
+        self._tallies = {name: Tally(table.kind(name), missing=1) for name in (*names, *layout.series_columns)}
+
+        self._dates = dict[str, Plan]()
+        self._readings, self._zones = {layout.time_key: str(placed.reading)}, {layout.time_key: placed.zone}
+        for number, name in enumerate(layout.dates):
+            if name != layout.time_key and (dates := read_time(context, date=number)).values is not None:
+                self._dates[name] = take(planner, dates.values.having(to_local, dates.zone), stepped.rows)
+                self._readings[name], self._zones[name] = str(dates.reading), dates.zone
+        self._computed = computed_of(context, placed.reading, placed.zone)
+        self.width = len(self._names) + len(self._texts) + len(self._dates) + 2
+        self.changing: dict[str, object] = {}
+        """The static columns that have had two values within a step, each with the time of that step."""
+
+    def __call__(self, cuts: Sequence[Cut]) -> Iterator[tuple[Block, Index]]:
+        """Consecutive blocks, each with the first source row of its steps."""
+        resampler, stepped, layout, before = self._resampler, self._stepped, self._resampler.layout, None
+        offsets: dict[str, Offsets] = {name: zone for name, zone in self._zones.items() if zone}
+        for cut in cuts:
+            steps = stepped.steps(cut.rows, *cut.steps)
+            rows = StepColumns(
+                Numbers(self._names, dense(self._numbers.read(*cut.rows))),
+                {name: Coded(codes.read(*cut.rows), values) for name, (codes, values) in self._texts.items()},
+                {name: dates.read(*cut.rows) for name, dates in self._dates.items()},
+            )
+            self.changing.update(resampler.changing_static(rows, steps))
+            made, before = resampler(rows, steps, before)
+            self._computed.put(made, resampler.wanted, steps, stepped.time.read(*cut.rows), self._series, self._zones)
+            times = {name: from_local(dates, self._zones[name]) for name, dates in made.dates.items()}
+            if self._series is not None:
+                made.texts[layout.series_key or BY_FILE] = Coded(steps.series, self._series)
+            block = Block(
+                without_examples(len(steps.time)),
+                _narrowed(*made.numbers),
+                {name: _only_used(text) for name, text in made.texts.items()},
+                {name: {self._readings[name]: time} for name, time in (times | {layout.time_key: steps.time}).items()},
+                tallies=self._tallies,
+                offsets=offsets,
+            )
+            yield block, steps.first_of(stepped.rows.read(*cut.rows))
+
+
+def _narrowed(names: tuple[str, ...], numbers: Values) -> tuple[Numbers, ...]:
+    """Counts apart from the others, since they take a byte or two in the cache."""
+    are_counts = np.array([as_small_integers(column).dtype.kind == "i" for column in numbers.T], bool)
+    groups = (group for group in (are_counts, ~are_counts) if group.any())
+    return tuple(Numbers(tuple(compress(names, group)), narrowed(numbers.compress(group, axis=1))) for group in groups)
+
+
+def _only_used(column: Coded) -> Coded:
+    is_used = np.zeros(len(column.values) + 1, bool)
+    is_used[column.codes] = True
+    table = np.append(np.cumsum(is_used[:-1], dtype=np.int32) - 1, np.int32(-1))
+    return Coded(table[column.codes], column.values.filter(arrow.from_numpy(is_used[:-1])), column.kind)
