@@ -7,6 +7,8 @@ from functools import cached_property
 from batchloom.core.doubts import Remark
 from batchloom.core.kernels.indexing import Values, grouped, steps
 from batchloom.core.settings import Pipeline
+from batchloom.plans.plan import Plan, as_plan
+from batchloom.plans.planner import Planner
 from batchloom.storage.arrays import Array
 from batchloom.storage.cache import Cache
 from batchloom.storage.cache.parsed import ParsedInput
@@ -20,8 +22,6 @@ from batchloom.tasks.facts import Schema, facts_of
 from batchloom.tasks.mover import move
 from batchloom.tasks.mover.chunks import Chunk, Means
 from batchloom.tasks.mover.rows import Readable
-from batchloom.tasks.plans.plan import Plan, as_plan
-from batchloom.tasks.plans.planner import Planner
 from batchloom.tasks.runtime.executor import Executor, Item, Result
 from batchloom.tasks.sizes import Sizes as Sizes
 from batchloom.tasks.source_types import Types

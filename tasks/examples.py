@@ -13,9 +13,9 @@ from batchloom.core.kernels.indexing import Index, Mask, offsets_of
 from batchloom.core.settings.derived import first_target
 from batchloom.core.transforms.encoding import FIRST_CODE
 from batchloom.core.wording import listed, quoted
+from batchloom.plans import ordering
+from batchloom.plans.plan import Plan, constant, counting, repeated, split
 from batchloom.tasks.context import Context
-from batchloom.tasks.plans import ordering
-from batchloom.tasks.plans.plan import Plan, constant, counting, repeated, split
 
 EXAMPLES = ("catalog", "window", "holdout")
 """The stages that say which examples there are, and in which subset."""

@@ -11,12 +11,12 @@ from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.derived import holdout_by
 from batchloom.core.settings.division import Fold
+from batchloom.plans.ordering import spread
 from batchloom.storage.folds import FOLDS, DraftWithFolds, fold_path, restore_attributes
 from batchloom.storage.groups import Draft, Facts, Group
 from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.facts import as_json
-from batchloom.tasks.plans.ordering import spread
 from batchloom.tasks.stage import AnyStage, Output, VersionStage
 
 AnySetup = TypeVar("AnySetup", bound=Setup)

@@ -16,6 +16,10 @@ from batchloom.core.columns.vocabulary import means_missing
 from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.kernels.indexing import Index, distinct, grouped, offsets_of
 from batchloom.core.settings.division import Fold
+from batchloom.plans.matching import NEW
+from batchloom.plans.ordering import mark, take
+from batchloom.plans.plan import Plan, as_plan, constant, counting, joined
+from batchloom.plans.planner import Planner
 from batchloom.storage.cache.fingerprints import content_hash
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.cache.table import Cells
@@ -23,10 +27,6 @@ from batchloom.storage.groups import Draft, Facts, Group, digest
 from batchloom.tasks.compare.shifts import Measures
 from batchloom.tasks.context import Context, Notes, Setup
 from batchloom.tasks.facts import OUTSIDE_RANGE, REPEATED, facts_of
-from batchloom.tasks.plans.matching import NEW
-from batchloom.tasks.plans.ordering import mark, take
-from batchloom.tasks.plans.plan import Plan, as_plan, constant, counting, joined
-from batchloom.tasks.plans.planner import Planner
 from batchloom.tasks.survey import PARSED, PREPROCESSED
 from batchloom.tasks.table.fields import Fields
 from batchloom.tasks.table.files import file_codes, series_are_files

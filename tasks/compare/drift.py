@@ -14,6 +14,8 @@ from batchloom.core.settings import HELD_OUT, Pipeline
 from batchloom.core.settings.comparing import KEEPING_NUMBERS, KEEPING_SUBSETS, changed_settings
 from batchloom.core.settings.derived import fit_from, holdout_by
 from batchloom.core.wording import counted, listed, quoted
+from batchloom.plans.matching import NEW, earlier_places
+from batchloom.plans.plan import Plan
 from batchloom.storage.codes import differing_codes
 from batchloom.storage.folds import folds_of
 from batchloom.storage.groups import Facts, Group
@@ -22,8 +24,6 @@ from batchloom.tasks.compare.new_rows import NewRows
 from batchloom.tasks.compare.shifts import Measures, Shifts
 from batchloom.tasks.context import Context
 from batchloom.tasks.facts import Checked, facts_of
-from batchloom.tasks.plans.matching import NEW, earlier_places
-from batchloom.tasks.plans.plan import Plan
 
 _MOST_NAMED = 3
 

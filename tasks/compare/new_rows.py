@@ -15,6 +15,9 @@ from batchloom.core.columns.vocabulary import find_class, in_order
 from batchloom.core.kernels.indexing import Mask
 from batchloom.core.settings.before_entries import names_in
 from batchloom.core.settings.comparing import KEEPING_SUBSETS, changed_settings
+from batchloom.plans.matching import NEW, common_start, earlier_places, equals
+from batchloom.plans.ordering import take
+from batchloom.plans.plan import Plan, constant, counting, joined
 from batchloom.storage.cache.parsed import StoredBlock
 from batchloom.tasks.compare.baseline import (
     Baseline,
@@ -26,9 +29,6 @@ from batchloom.tasks.compare.baseline import (
 )
 from batchloom.tasks.compare.shifts import MOST_NAMED, Measures, Shifts
 from batchloom.tasks.context import Context
-from batchloom.tasks.plans.matching import NEW, common_start, earlier_places, equals
-from batchloom.tasks.plans.ordering import take
-from batchloom.tasks.plans.plan import Plan, constant, counting, joined
 from batchloom.tasks.table.blocks import by_block, lacking_numbers, lacking_text
 from batchloom.tasks.table.fields import Fields
 from batchloom.tasks.table.identity import has_few_rows

@@ -12,10 +12,10 @@ import numpy as np
 from batchloom.core.cancellation import stop_if_cancelled
 from batchloom.core.kernels.indexing import Index, offsets_of, ranges, steps
 from batchloom.core.kernels.rows import Csr, Rows, between
+from batchloom.plans.plan import Plan, as_plan
 from batchloom.storage.arrays import Array
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.fs.writeback import DIRECT_BYTES
-from batchloom.tasks.plans.plan import Plan, as_plan
 from batchloom.tasks.runtime.executor import Executor
 from batchloom.tasks.runtime.resources import mappable_bytes
 

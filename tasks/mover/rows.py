@@ -16,9 +16,9 @@ from numpy.typing import DTypeLike
 from batchloom.core.kernels.indexing import Index, Values, steps
 from batchloom.core.kernels.resident import Take, resident_of
 from batchloom.core.kernels.rows import Csr, Rows, concatenate, dense
+from batchloom.plans.plan import as_plan, counting
 from batchloom.storage.arrays import Array
 from batchloom.storage.cache.matrix import Matrix
-from batchloom.tasks.plans.plan import as_plan, counting
 
 BOOKKEEPING_BYTES = 48  # of index arrays, for each row that a task handles
 

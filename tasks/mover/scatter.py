@@ -17,13 +17,13 @@ from batchloom.core.errors import DamagedError
 from batchloom.core.kernels.indexing import Index, cut_by_weight, distinct, distinct_and_places, offsets_of, ranges
 from batchloom.core.kernels.resident import Take
 from batchloom.core.kernels.rows import Rows, concatenate, from_arrays, take, to_arrays
+from batchloom.plans.plan import Plan
+from batchloom.plans.planner import Planner
 from batchloom.storage.cache.parcels import Parcel, pack, unpack
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.fs.space import free_bytes, refuse_past
 from batchloom.tasks.mover.chunks import Chunk, Means, Place, write_chunks
 from batchloom.tasks.mover.rows import BOOKKEEPING_BYTES, Readable, opened, pieces_of
-from batchloom.tasks.plans.plan import Plan
-from batchloom.tasks.plans.planner import Planner
 from batchloom.tasks.runtime.executor import Executor
 
 _COPIES_PER_TASK = 4  # an open piece, the rows taken from it, those taken before, and all of them joined

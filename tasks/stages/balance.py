@@ -16,15 +16,15 @@ from batchloom.core.settings import BALANCED, Balance, Pipeline
 from batchloom.core.settings.declared import only_if
 from batchloom.core.strategies import RESAMPLING, STRATEGIES, Request, Strategy
 from batchloom.core.wording import byte_size, counted, nearest, quoted
+from batchloom.plans.merging import merged
+from batchloom.plans.plan import Plan, joined
+from batchloom.plans.planner import SCRATCH_BYTES, Planner
 from batchloom.storage.fs.space import free_bytes
 from batchloom.storage.groups import Draft, Facts, Group
 from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.examples import PLANS, Examples
 from batchloom.tasks.facts import Mix
-from batchloom.tasks.plans.merging import merged
-from batchloom.tasks.plans.plan import Plan, joined
-from batchloom.tasks.plans.planner import SCRATCH_BYTES, Planner
 from batchloom.tasks.stage import Stage
 
 MOST_GROWTH = 20

@@ -4,11 +4,11 @@ from functools import partial
 
 from batchloom.core.kernels.indexing import Index, steps
 from batchloom.core.transforms.transform import Transform
+from batchloom.plans.plan import joined
 from batchloom.storage.groups import Draft, Group
 from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.mover.rows import Readable
-from batchloom.tasks.plans.plan import joined
 from batchloom.tasks.stage import Stage
 from batchloom.tasks.table.features import filled, indptr_of, tiles
 from batchloom.tasks.table.fields import Fields

@@ -12,15 +12,15 @@ from batchloom.core.kernels.indexing import Index, distinct, offsets_of, ranges,
 from batchloom.core.kernels.rows import Csr, Rows, concatenate, dense, take
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.derived import ordering, ways_with_missing
+from batchloom.plans.ordering import spread
+from batchloom.plans.plan import Plan, counting
+from batchloom.plans.timeline import Timeline, arrange
 from batchloom.storage.arrays import Array
 from batchloom.storage.groups import Draft
 from batchloom.tasks.context import Context
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.mover.chunks import dense_chunks
 from batchloom.tasks.mover.rows import Readable
-from batchloom.tasks.plans.ordering import spread
-from batchloom.tasks.plans.plan import Plan, counting
-from batchloom.tasks.plans.timeline import Timeline, arrange
 from batchloom.tasks.stage import Stage
 from batchloom.tasks.table.features import observed
 from batchloom.tasks.table.fields import Fields

@@ -15,11 +15,11 @@ from batchloom.core.settings.declared import all_but
 from batchloom.core.settings.derived import scheme_of, source_to_read
 from batchloom.core.settings.division import Partition
 from batchloom.core.wording import counted, listed, quoted
+from batchloom.plans import ordering
+from batchloom.plans.plan import Held, Plan, constant, joined, split
 from batchloom.storage.groups import Draft
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import EXAMPLES, Examples
-from batchloom.tasks.plans import ordering
-from batchloom.tasks.plans.plan import Held, Plan, constant, joined, split
 from batchloom.tasks.stage import Stage
 from batchloom.tasks.table.placing import merged_codes, series_values
 

@@ -5,11 +5,11 @@ from functools import partial
 from batchloom.core.kernels.indexing import Index, sorted_by
 from batchloom.core.kernels.randomness import Keys, random_keys, stream
 from batchloom.core.settings.derived import shuffles
+from batchloom.plans import ordering
 from batchloom.storage.groups import Draft, Group
 from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.examples import EXAMPLES, Examples
-from batchloom.tasks.plans import ordering
 from batchloom.tasks.stage import Stage
 
 

@@ -1,11 +1,11 @@
 """File the train examples under their labels."""
 
 from batchloom.core.kernels.indexing import offsets_of
+from batchloom.plans import ordering
 from batchloom.storage.groups import Draft, Group
 from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.examples import EXAMPLES, Examples
-from batchloom.tasks.plans import ordering
 from batchloom.tasks.stage import Stage
 
 

@@ -17,16 +17,16 @@ from batchloom.core.settings.derived import first_target, ordering, padding_of, 
 from batchloom.core.settings.forecast import Resample
 from batchloom.core.transforms.resampling import Resampler
 from batchloom.core.wording import counted, quoted
+from batchloom.plans.latest import Forecast, latest_windows
+from batchloom.plans.ordering import take
+from batchloom.plans.plan import Made, Plan, constant
+from batchloom.plans.planner import Planner
+from batchloom.plans.timeline import GAP, SKIP, STALL, Timeline, arrange, differences, window_starts
 from batchloom.storage.groups import Draft, Group
 from batchloom.storage.texts import read_texts
 from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.facts import WindowCount, facts_of
-from batchloom.tasks.plans.latest import Forecast, latest_windows
-from batchloom.tasks.plans.ordering import take
-from batchloom.tasks.plans.plan import Made, Plan, constant
-from batchloom.tasks.plans.planner import Planner
-from batchloom.tasks.plans.timeline import GAP, SKIP, STALL, Timeline, arrange, differences, window_starts
 from batchloom.tasks.stage import Stage
 from batchloom.tasks.table.computed import horizon_joins
 from batchloom.tasks.table.fields import series_ids

@@ -9,11 +9,11 @@ import numpy as np
 
 from batchloom.core.kernels.indexing import Values, cut_by_weight, offsets_of, ranges, steps
 from batchloom.core.kernels.rows import dense
+from batchloom.plans.plan import Plan, constant, joined
 from batchloom.storage.cache.table import Cells
 from batchloom.storage.fs.base import Folder
 from batchloom.tasks.context import Context
 from batchloom.tasks.mover.rows import Readable, bytes_per_row
-from batchloom.tasks.plans.plan import Plan, constant, joined
 
 Block = TypeVar("Block", bound=Sized)
 

@@ -9,8 +9,8 @@ from batchloom.core.kernels.indexing import Index, offsets_of
 from batchloom.core.settings import BY_FILE
 from batchloom.core.settings.derived import names_in_source
 from batchloom.core.wording import quoted
+from batchloom.plans.plan import Plan, repeated
 from batchloom.tasks.context import Context
-from batchloom.tasks.plans.plan import Plan, repeated
 
 
 def file_offsets(context: Context) -> Index:

@@ -9,12 +9,12 @@ from batchloom.core.columns.names import find_columns
 from batchloom.core.kernels.indexing import Mask, Values, cut_by_weight, offsets_of, ranges
 from batchloom.core.kernels.randomness import Keys
 from batchloom.core.settings.derived import source_to_read
+from batchloom.plans.matching import Equals
+from batchloom.plans.plan import Plan, joined
+from batchloom.plans.planner import Planner
 from batchloom.storage.cache.parsed import StoredBlock
 from batchloom.storage.cache.table import Cells, Table
 from batchloom.tasks.context import Context
-from batchloom.tasks.plans.matching import Equals
-from batchloom.tasks.plans.plan import Plan, joined
-from batchloom.tasks.plans.planner import Planner
 from batchloom.tasks.table.blocks import by_block
 
 _ROWS_PER_TASK, _LEAST_ROWS, _BLOCKS_HELD = 1 << 18, 1 << 14, 6

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from batchloom.plans.plan import Plan, constant
 from batchloom.storage.groups import Draft
 from batchloom.tasks.context import Context, Notes
 from batchloom.tasks.facts import facts_of
-from batchloom.tasks.plans.plan import Plan, constant
 
 
 def record_left_out(context: Context, draft: Draft, rows: int) -> None:

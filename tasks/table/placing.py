@@ -25,10 +25,10 @@ from batchloom.core.settings import SUBSETS
 from batchloom.core.settings.declared import Settings
 from batchloom.core.settings.derived import held_out_files, needs_order, source_to_read
 from batchloom.core.wording import counted, listed, quoted
+from batchloom.plans.plan import Made, Plan, joined, repeated
 from batchloom.storage.cache.table import Cells
 from batchloom.tasks.context import Context
 from batchloom.tasks.facts import FAILS_WHERE, OUTSIDE_RANGE, REPEATED, TOO_YOUNG, Resampled, facts_of
-from batchloom.tasks.plans.plan import Made, Plan, joined, repeated
 from batchloom.tasks.table.files import file_codes, series_are_files
 from batchloom.tasks.table.preprocessed import left_out_by_where, without_filtered
 from batchloom.tasks.table.repeats import leave_out_repeats

@@ -10,10 +10,10 @@ from batchloom.core.errors import InputError
 from batchloom.core.settings.preprocess import entry_name
 from batchloom.core.urls import without_secrets
 from batchloom.core.wording import counted, listed, quoted
+from batchloom.plans.plan import Plan, as_plan, constant, joined
 from batchloom.storage.groups import Facts
 from batchloom.tasks.context import Context
 from batchloom.tasks.facts import FAILS_WHERE
-from batchloom.tasks.plans.plan import Plan, as_plan, constant, joined
 
 _FEWEST_MISSES = 0.01  # as a share of the rows: a few stray keys are only counted
 _MANY_KEYS = 10

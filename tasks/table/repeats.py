@@ -8,12 +8,12 @@ from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import offsets_of
 from batchloom.core.kernels.randomness import random_keys
 from batchloom.core.wording import counted, listed, quoted
+from batchloom.plans.matching import equals
+from batchloom.plans.ordering import mark, take
+from batchloom.plans.plan import Plan, constant, repeated
 from batchloom.storage.groups import digest
 from batchloom.tasks.context import Context
 from batchloom.tasks.facts import REPEATED
-from batchloom.tasks.plans.matching import equals
-from batchloom.tasks.plans.ordering import mark, take
-from batchloom.tasks.plans.plan import Plan, constant, repeated
 from batchloom.tasks.table.files import file_offsets, place_of, series_are_files
 from batchloom.tasks.table.identity import has_ids, id_columns, read_values, row_keys
 

@@ -13,11 +13,11 @@ from batchloom.core.settings.derived import fills
 from batchloom.core.transforms.encoding import Encoding
 from batchloom.core.transforms.fields import Field
 from batchloom.core.wording import counted, quoted
+from batchloom.plans.plan import Plan
 from batchloom.storage.arrays import Array
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.mover.rows import Readable
-from batchloom.tasks.plans.plan import Plan
 from batchloom.tasks.table.features import indptr_of, observed, tiles
 from batchloom.tasks.table.fields import Fields
 

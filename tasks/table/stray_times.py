@@ -7,9 +7,9 @@ import numpy as np
 
 from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.wording import counted
+from batchloom.plans.ordering import item_at_rank
+from batchloom.plans.plan import Plan
 from batchloom.tasks.context import Context
-from batchloom.tasks.plans.ordering import item_at_rank
-from batchloom.tasks.plans.plan import Plan
 from batchloom.tasks.table.files import place_of
 
 _FEWEST_ROWS = 10  # fewer do not show what is usual

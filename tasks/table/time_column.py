@@ -15,9 +15,9 @@ from batchloom.core.kernels.indexing import Values
 from batchloom.core.settings.columns import toml_key
 from batchloom.core.unclear import UnclearError
 from batchloom.core.wording import quoted
+from batchloom.plans.plan import Plan
 from batchloom.storage.cache.parsed import StoredBlock
 from batchloom.tasks.context import Context
-from batchloom.tasks.plans.plan import Plan
 from batchloom.tasks.table.blocks import by_block
 from batchloom.tasks.table.files import file_at
 

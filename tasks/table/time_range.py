@@ -13,10 +13,10 @@ from batchloom.core.settings import TIME_RANGE, Source
 from batchloom.core.settings.history import check_unit, ticks_in
 from batchloom.core.units import parse_duration
 from batchloom.core.wording import quoted
+from batchloom.plans.plan import Plan, all_of, constant, joined
 from batchloom.storage.cache.table import Cells
 from batchloom.tasks.context import Context
 from batchloom.tasks.facts import OUTSIDE_RANGE
-from batchloom.tasks.plans.plan import Plan, all_of, constant, joined
 from batchloom.tasks.table.blocks import by_block, lacking_numbers
 from batchloom.tasks.table.stray_times import doubt_stray_times
 

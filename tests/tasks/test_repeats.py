@@ -25,7 +25,7 @@ def test_a_file_that_is_delivered_twice_is_read_once(tmp_path):
 @pytest.mark.parametrize("by_ranges", [False, True])
 def test_equal_rows_of_exports_that_overlap_stay_in_one_subset_and_one_fold(tmp_path, monkeypatch, by_ranges):
     if by_ranges:
-        monkeypatch.setattr("batchloom.tasks.plans.planner.most_whole", lambda *_: 15)
+        monkeypatch.setattr("batchloom.plans.planner.most_whole", lambda *_: 15)
     paths = [export(tmp_path / f"{start}.csv", range(start, start + 60)) for start in (0, 20, 40)]
     store = run(
         tmp_path, by_ranges and TINY, source={"path": paths, "label": "kind"}, holdout={"test": 0.2, "folds": 2}

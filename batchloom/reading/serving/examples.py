@@ -15,13 +15,13 @@ from batchloom.core.settings.derived import ordering, padding_of, span_of
 from batchloom.core.transforms.encoding import Encoding
 from batchloom.core.transforms.fields import rows_under
 from batchloom.core.wording import counted, quoted
+from batchloom.plans.plan import Held, counting
+from batchloom.plans.planner import IN_MEMORY
+from batchloom.plans.timeline import Timeline, arrange, padded, rows_ahead, shifts
 from batchloom.reading.serving.new_rows import NewRows, has_value, read_new_rows, warn
 from batchloom.reading.serving.slots import lacking, report_missing, slots_of
 from batchloom.reading.windows import cut_windows
 from batchloom.storage.recipe import Recipe
-from batchloom.tasks.plans.plan import Held, counting
-from batchloom.tasks.plans.planner import IN_MEMORY
-from batchloom.tasks.plans.timeline import Timeline, arrange, padded, rows_ahead, shifts
 
 
 def examples_of(data: Any, recipe: Recipe) -> tuple[dict[str, Rows], Index]:

@@ -18,11 +18,11 @@ from batchloom.core.kernels.grid import Clock, Grid
 from batchloom.core.kernels.indexing import Index, Mask, Values, changes
 from batchloom.core.settings.derived import span_of
 from batchloom.core.wording import nearest, quoted
+from batchloom.plans.timeline import lower_medians
 from batchloom.reading.serving import FittedTransform
 from batchloom.reading.serving.given import named_table, time_column, with_columns
 from batchloom.reading.serving.new_rows import NewRows, place, placing
 from batchloom.storage.recipe import Recipe
-from batchloom.tasks.plans.timeline import lower_medians
 
 Predict = Callable[[dict[str, Any]], Any]
 

@@ -16,13 +16,13 @@ from batchloom.core.kernels.rows import dense
 from batchloom.core.settings.forecast import Resample
 from batchloom.core.transforms.resampling import Resampler
 from batchloom.core.wording import listed, quoted
+from batchloom.plans.latest import Forecast, latest_windows, warning_of
+from batchloom.plans.plan import Held
+from batchloom.plans.planner import IN_MEMORY
 from batchloom.reading.serving.examples import Line
 from batchloom.reading.serving.new_rows import read_new_rows, scales_by_series, warn
 from batchloom.reading.serving.slots import slots_of
 from batchloom.storage.recipe import Recipe
-from batchloom.tasks.plans.latest import Forecast, latest_windows, warning_of
-from batchloom.tasks.plans.plan import Held
-from batchloom.tasks.plans.planner import IN_MEMORY
 
 
 class LatestBatch(dict[str, Any]):

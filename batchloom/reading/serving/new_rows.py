@@ -24,11 +24,11 @@ from batchloom.core.kernels.indexing import Index, Mask, Values
 from batchloom.core.settings import BY_FILE, Source
 from batchloom.core.transforms.resampling import Resampler, StepColumns, horizon_of
 from batchloom.core.wording import quoted
+from batchloom.plans.plan import Held
+from batchloom.plans.planner import IN_MEMORY
+from batchloom.plans.steps import finished, in_steps
 from batchloom.reading.serving.given import named_table, table_of_array, unnamed_rows, with_names
 from batchloom.storage.recipe import Recipe
-from batchloom.tasks.plans.plan import Held
-from batchloom.tasks.plans.planner import IN_MEMORY
-from batchloom.tasks.plans.steps import finished, in_steps
 
 
 @dataclass(frozen=True)

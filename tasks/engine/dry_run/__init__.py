@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from batchloom.core.errors import DamagedError
 from batchloom.core.settings import Pipeline
+from batchloom.plans.planner import SCRATCH_BYTES, most_whole
 from batchloom.storage.cache import Cache
 from batchloom.storage.cache.origins import Origin, Origins
 from batchloom.storage.fs import space
@@ -19,7 +20,6 @@ from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.folds import InFold
 from batchloom.tasks.graph import Graph
 from batchloom.tasks.lifecycle.origin import foresee
-from batchloom.tasks.plans.planner import SCRATCH_BYTES, most_whole
 from batchloom.tasks.runtime.choose import local_executor
 
 _SAMPLE_ROWS = 1000

@@ -24,12 +24,12 @@ from batchloom.core.settings.history import length_of
 from batchloom.core.transforms.column import Columns, Observed, check_rules, coded_label_of, columns_of
 from batchloom.core.transforms.fields import fields_of
 from batchloom.core.wording import quoted
+from batchloom.plans.plan import Plan, all_of, as_plan
+from batchloom.plans.timeline import rows_ahead
 from batchloom.storage.groups import CsrArray, Draft, Group
 from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.facts import TOO_YOUNG, Schema, facts_of
-from batchloom.tasks.plans.plan import Plan, all_of, as_plan
-from batchloom.tasks.plans.timeline import rows_ahead
 from batchloom.tasks.stage import Stage
 from batchloom.tasks.stages.catalog.classes import class_codes
 from batchloom.tasks.stages.catalog.coded_label import refuse_classes

@@ -17,9 +17,9 @@ from batchloom.core.kernels.indexing import Values
 from batchloom.core.limits import MAX_CLASSES, too_many_classes
 from batchloom.core.settings import spellings_of
 from batchloom.core.wording import quoted
+from batchloom.plans.plan import Plan
 from batchloom.storage.cache.table import Cells
 from batchloom.tasks.context import Context
-from batchloom.tasks.plans.plan import Plan
 from batchloom.tasks.table.blocks import by_block
 from batchloom.tasks.table.placing import doubt_na, merged_codes, texts_at
 

@@ -12,11 +12,11 @@ from batchloom.core.kernels.indexing import Mask, Values, offsets_of
 from batchloom.core.kernels.rows import Csr, dense
 from batchloom.core.transforms.column import Column, Columns
 from batchloom.core.wording import listed, quoted
+from batchloom.plans.plan import Plan, all_of
 from batchloom.storage.arrays import Array
 from batchloom.storage.groups import CsrArray
 from batchloom.tasks.context import Context
 from batchloom.tasks.mover.rows import Readable
-from batchloom.tasks.plans.plan import Plan, all_of
 from batchloom.tasks.table.blocks import by_block, by_rows
 from batchloom.tasks.table.files import place_of
 from batchloom.tasks.table.statistics import Tile, read_tile, tiles_of

@@ -9,10 +9,10 @@ from batchloom.core.errors import InputError
 from batchloom.core.limits import MAX_CARRIED_CHARACTERS, MAX_CATEGORIES
 from batchloom.core.transforms.column import Column, Observed
 from batchloom.core.wording import quoted
+from batchloom.plans.plan import Plan
 from batchloom.storage.cache.parsed import StoredBlock
 from batchloom.storage.cache.table import Cells, Table
 from batchloom.tasks.context import Context
-from batchloom.tasks.plans.plan import Plan
 
 _EXACT_DIGITS = 15  # of a whole number in a float
 

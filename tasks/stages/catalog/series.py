@@ -10,10 +10,10 @@ from batchloom.core.columns.kinds import dtype_for
 from batchloom.core.kernels.indexing import Index, Values
 from batchloom.core.transforms.column import Columns
 from batchloom.core.wording import quoted
+from batchloom.plans.plan import Plan, constant
+from batchloom.plans.timeline import with_newest
 from batchloom.storage.texts import text_arrays
 from batchloom.tasks.context import Context
-from batchloom.tasks.plans.plan import Plan, constant
-from batchloom.tasks.plans.timeline import with_newest
 from batchloom.tasks.table.blocks import by_rows
 from batchloom.tasks.table.files import series_are_files
 from batchloom.tasks.table.placing import doubt_changing_static, merged_codes, series_values

@@ -10,12 +10,12 @@ from batchloom.core.columns.blocks import series_text
 from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.kernels.indexing import Mask, Values, changes, last_true
 from batchloom.core.wording import listed, quoted
+from batchloom.plans.matching import equals
+from batchloom.plans.plan import Plan, constant
+from batchloom.plans.planner import least
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.groups import digest
 from batchloom.tasks.context import Context
-from batchloom.tasks.plans.matching import equals
-from batchloom.tasks.plans.plan import Plan, constant
-from batchloom.tasks.plans.planner import least
 from batchloom.tasks.table.files import place_of
 from batchloom.tasks.table.identity import copies_among, has_ids, row_keys
 from batchloom.tasks.table.placing import Placed, texts_at

@@ -14,8 +14,8 @@ from batchloom.core.settings.columns import toml_key
 from batchloom.core.settings.history import from_key
 from batchloom.core.transforms.column import Column, Observed, columns_of
 from batchloom.core.wording import counted, listed, quoted
+from batchloom.plans.plan import Plan
 from batchloom.tasks.context import Context
-from batchloom.tasks.plans.plan import Plan
 from batchloom.tasks.stages.catalog.schema import Form
 from batchloom.tasks.table.basis import AFRESH, meet_new
 

@@ -13,6 +13,8 @@ from batchloom.core.settings.columns import CODED, HOT
 from batchloom.core.settings.derived import held_out
 from batchloom.core.transforms.column import Column, Columns
 from batchloom.core.wording import byte_size, counted, quoted
+from batchloom.plans.ordering import mark
+from batchloom.plans.plan import Plan, as_plan, constant, joined
 from batchloom.storage.cache.parcels import pack, unpack
 from batchloom.storage.cache.table import Cells
 from batchloom.storage.groups import Draft, Group
@@ -21,8 +23,6 @@ from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.examples import EXAMPLES, Examples
 from batchloom.tasks.facts import TextColumn, Vocabularies, facts_of
-from batchloom.tasks.plans.ordering import mark
-from batchloom.tasks.plans.plan import Plan, as_plan, constant, joined
 from batchloom.tasks.stage import Stage
 from batchloom.tasks.stages.encode.counting import (
     MOST_NAMED,

@@ -25,12 +25,12 @@ from batchloom.core.kernels.narrowing import as_small_integers
 from batchloom.core.settings import Source
 from batchloom.core.settings.derived import source_to_read
 from batchloom.core.transforms.dictionary import Dictionary, text_order
+from batchloom.plans import ordering
+from batchloom.plans.plan import Plan, constant, counting, joined
+from batchloom.plans.planner import Planner
 from batchloom.storage.cache.parsed import facts_of_blocks, store_block
 from batchloom.storage.groups import Draft, Facts
 from batchloom.tasks.context import Context, Notes
-from batchloom.tasks.plans import ordering
-from batchloom.tasks.plans.plan import Plan, constant, counting, joined
-from batchloom.tasks.plans.planner import Planner
 from batchloom.tasks.stages.history.leaks import refuse_held_out_past, refuse_unknown_future
 from batchloom.tasks.stages.history.sweep import Sweep, Swept
 from batchloom.tasks.stages.history.tiles import Tiles

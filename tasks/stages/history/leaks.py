@@ -14,9 +14,9 @@ from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.kernels.indexing import Index
 from batchloom.core.settings.derived import span_of
 from batchloom.core.wording import counted, quoted
+from batchloom.plans.plan import Plan, repeated
+from batchloom.plans.planner import Planner
 from batchloom.tasks.context import Context
-from batchloom.tasks.plans.plan import Plan, repeated
-from batchloom.tasks.plans.planner import Planner
 from batchloom.tasks.table.placing import Placed
 
 _SAMPLED_ROWS = 1 << 20

@@ -17,8 +17,8 @@ from batchloom.core.history.entries import Aggregate, Entry
 from batchloom.core.history.frames import Side, TimeSearch, before
 from batchloom.core.kernels.aggregates import NO_INTEGER, Summary, aggregate, merged, summary_of
 from batchloom.core.kernels.indexing import Index, Values, numbers_between, stable_order, steps
-from batchloom.tasks.plans.plan import Plan
-from batchloom.tasks.plans.planner import Range
+from batchloom.plans.plan import Plan
+from batchloom.plans.planner import Range
 
 _MOST_STEPS_READ = 4
 

@@ -16,8 +16,8 @@ from batchloom.core.expressions.rows import Rows
 from batchloom.core.history.columns import put_results, to_column
 from batchloom.core.kernels.indexing import Values, offsets_of, overlaps
 from batchloom.core.settings import Source
+from batchloom.plans.plan import Plan
 from batchloom.storage.cache.table import Cells
-from batchloom.tasks.plans.plan import Plan
 from batchloom.tasks.stages.history.sweep import Swept
 
 

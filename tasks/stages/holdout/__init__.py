@@ -11,19 +11,18 @@ from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Index, Mask, Values
 from batchloom.core.settings import SUBSETS, Pipeline
 from batchloom.core.settings.declared import all_but, only_if
-from batchloom.core.settings.declared import derived as derived
 from batchloom.core.settings.derived import first_target, held_out, holdout_by, span_of
 from batchloom.core.settings.division import Files, Fold, Holdout, LastRows, is_span
 from batchloom.core.settings.history import length_of
 from batchloom.core.wording import counted, quoted
+from batchloom.plans import ordering
+from batchloom.plans.plan import Plan, as_plan, constant, counting
 from batchloom.storage.groups import Draft, Group
 from batchloom.tasks.compare.baseline import complete_rows
 from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.facts import SubsetSizes, facts_of
-from batchloom.tasks.plans import ordering
-from batchloom.tasks.plans.plan import Plan, as_plan, constant, counting
 from batchloom.tasks.stage import Stage
 from batchloom.tasks.stages.holdout.cells import Shares
 from batchloom.tasks.stages.holdout.chance import Chance

@@ -15,15 +15,15 @@ from batchloom.core.kernels.indexing import Index, Values, offsets_of
 from batchloom.core.kernels.randomness import stream
 from batchloom.core.settings import SUBSETS
 from batchloom.core.settings.division import MAX_FOLDS, Fold, Holdout
+from batchloom.plans import ordering
+from batchloom.plans.matching import NEW, Equals, common_start, earlier_places, equals
+from batchloom.plans.plan import Held, Plan, constant, joined
+from batchloom.plans.planner import Planner, largest
 from batchloom.storage.folds import folds_of
 from batchloom.storage.groups import Draft
 from batchloom.tasks.compare.baseline import KNOWN, Baseline, rows_in
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
-from batchloom.tasks.plans import ordering
-from batchloom.tasks.plans.matching import NEW, Equals, common_start, earlier_places, equals
-from batchloom.tasks.plans.plan import Held, Plan, constant, joined
-from batchloom.tasks.plans.planner import Planner, largest
 from batchloom.tasks.stages.holdout.cells import Shares, by_cells, folds_by_cells, of_the_rest
 from batchloom.tasks.stages.holdout.stratified import class_counts, stratify
 from batchloom.tasks.table.identity import copies_among, has_ids, keys_are_values, row_keys, without_repeats

@@ -10,10 +10,10 @@ from batchloom.core.settings.derived import first_target, held_out, held_out_fil
 from batchloom.core.settings.division import Files, LastRows
 from batchloom.core.transforms.column import columns_of
 from batchloom.core.wording import listed, quoted
+from batchloom.plans.plan import Plan, joined
+from batchloom.plans.planner import least
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
-from batchloom.tasks.plans.plan import Plan, joined
-from batchloom.tasks.plans.planner import least
 
 _MOST_EARLY = 0.05  # series that cover the same times, less a row here and there, stay below this share
 

@@ -15,9 +15,9 @@ from batchloom.core.kernels.indexing import Index, Mask, Values, offsets_of
 from batchloom.core.settings.division import LastRows, is_span
 from batchloom.core.units import parse_duration
 from batchloom.core.wording import quoted
-from batchloom.tasks.plans import ordering
-from batchloom.tasks.plans.plan import Plan, constant, joined
-from batchloom.tasks.plans.planner import Planner
+from batchloom.plans import ordering
+from batchloom.plans.plan import Plan, constant, joined
+from batchloom.plans.planner import Planner
 
 _LEFT = 0
 _LONGEST_SPAN = 2**55  # microseconds, over a thousand years: a hundred of them cannot overflow

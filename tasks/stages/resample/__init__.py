@@ -19,13 +19,13 @@ from batchloom.core.settings.declared import derived, only_if
 from batchloom.core.settings.forecast import FORWARD, Resample
 from batchloom.core.transforms.resampling import Resampler, grid_for, horizon_of, in_ticks
 from batchloom.core.wording import counted, nearest, quoted
+from batchloom.plans.plan import Plan, all_of, constant, joined
+from batchloom.plans.steps import Stepped, finished, in_steps
 from batchloom.storage.cache.parsed import ParsedInput, facts_of_blocks, store_block
 from batchloom.storage.groups import Draft, Facts, Group
 from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.facts import Resampled, facts_of
-from batchloom.tasks.plans.plan import Plan, all_of, constant, joined
-from batchloom.tasks.plans.steps import Stepped, finished, in_steps
 from batchloom.tasks.stage import Stage
 from batchloom.tasks.table.blocks import lacking_numbers
 from batchloom.tasks.table.files import file_offsets

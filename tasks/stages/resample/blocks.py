@@ -16,14 +16,14 @@ from batchloom.core.kernels.narrowing import as_small_integers
 from batchloom.core.kernels.rows import dense
 from batchloom.core.settings import BY_FILE
 from batchloom.core.transforms.resampling import Resampler, StepColumns
+from batchloom.plans.ordering import never_falls, take
+from batchloom.plans.plan import Plan, counting
+from batchloom.plans.planner import Range
+from batchloom.plans.steps import Stepped
 from batchloom.storage.groups import Draft
 from batchloom.tasks.context import Context
 from batchloom.tasks.mover.chunks import dense_chunks
 from batchloom.tasks.mover.rows import Readable
-from batchloom.tasks.plans.ordering import never_falls, take
-from batchloom.tasks.plans.plan import Plan, counting
-from batchloom.tasks.plans.planner import Range
-from batchloom.tasks.plans.steps import Stepped
 from batchloom.tasks.table.computed import computed_of
 from batchloom.tasks.table.placing import Placed, merged_codes
 from batchloom.tasks.table.time_column import read_time

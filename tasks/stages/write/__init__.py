@@ -14,6 +14,8 @@ from batchloom.core.settings.comparing import as_recorded
 from batchloom.core.settings.derived import cuts_targets, held_out
 from batchloom.core.transforms.fields import Field, array_name, example_shape, rows_under
 from batchloom.core.wording import quoted
+from batchloom.plans.ordering import take
+from batchloom.plans.plan import Plan, as_plan, split
 from batchloom.storage.arrays import Array, chunk_rows_for
 from batchloom.storage.groups import Draft, Facts
 from batchloom.tasks.compare.baseline import known_arrays, record_baseline
@@ -22,8 +24,6 @@ from batchloom.tasks.examples import PLANS, Examples
 from batchloom.tasks.mover.chunks import Chunk, dense_chunks, sparse_chunks
 from batchloom.tasks.mover.rows import Readable, windows_of
 from batchloom.tasks.mover.scatter import check_scratch
-from batchloom.tasks.plans.ordering import take
-from batchloom.tasks.plans.plan import Plan, as_plan, split
 from batchloom.tasks.source_types import typing_key
 from batchloom.tasks.stage import VersionStage
 from batchloom.tasks.stages.write.attributes import describe, series_arrays

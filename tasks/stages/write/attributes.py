@@ -10,14 +10,14 @@ from batchloom.core.settings.comparing import as_recorded
 from batchloom.core.settings.derived import held_out
 from batchloom.core.transforms.fields import Field
 from batchloom.core.urls import without_secrets
+from batchloom.plans.ordering import mark
+from batchloom.plans.plan import Plan
 from batchloom.storage.cache.table import Table
 from batchloom.storage.groups import Facts
 from batchloom.storage.versions import FORMAT
 from batchloom.tasks.context import Context, Notes
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.facts import Mix, WindowCount, facts_of
-from batchloom.tasks.plans.ordering import mark
-from batchloom.tasks.plans.plan import Plan
 from batchloom.tasks.source_types import record_types
 from batchloom.tasks.stages.write.time_summary import summarize_time
 from batchloom.tasks.table.fields import Fields

@@ -12,12 +12,12 @@ from batchloom.core.kernels.indexing import Index, Values, distinct
 from batchloom.core.kernels.rows import Csr
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.declared import derived
+from batchloom.plans.plan import Plan
 from batchloom.storage.arrays import Codec, shrunk_share
 from batchloom.storage.cache.parcels import Parcel, pack, unpack
 from batchloom.storage.fs.base import Folder
 from batchloom.tasks.context import Context
 from batchloom.tasks.mover.rows import Readable, opened, pieces_of
-from batchloom.tasks.plans.plan import Plan
 
 _MOST_CHUNKS = 16_384  # past this many in an array, its chunks grow instead
 _FEWEST_CHUNKS = 16  # the last is padded to full size, and an append writes it again

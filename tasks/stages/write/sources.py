@@ -18,6 +18,8 @@ from batchloom.core.settings import Source
 from batchloom.core.settings.derived import first_target, padding_of
 from batchloom.core.transforms.fields import Field
 from batchloom.core.transforms.transform import Transform
+from batchloom.plans.ordering import mark, take
+from batchloom.plans.plan import Held, Plan
 from batchloom.storage.arrays import Array
 from batchloom.storage.cache.matrix import Matrix
 from batchloom.storage.cache.table import Cells
@@ -25,8 +27,6 @@ from batchloom.storage.groups import Draft
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.mover.rows import Derived, Readable
-from batchloom.tasks.plans.ordering import mark, take
-from batchloom.tasks.plans.plan import Held, Plan
 from batchloom.tasks.table.features import filled, observed
 from batchloom.tasks.table.fields import Fields, series_ids
 from batchloom.tasks.table.statistics import Tile, read_tile, tiles_of

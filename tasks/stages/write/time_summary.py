@@ -10,11 +10,11 @@ import numpy as np
 from batchloom.core.change import rare_classes
 from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.kernels.indexing import TILE, Index, Values, steps
+from batchloom.plans.ordering import take
+from batchloom.plans.plan import Plan, constant, counting, joined
 from batchloom.storage.groups import Facts
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
-from batchloom.tasks.plans.ordering import take
-from batchloom.tasks.plans.plan import Plan, constant, counting, joined
 from batchloom.tasks.table.fields import series_ids
 
 _MOST_BINS = 300

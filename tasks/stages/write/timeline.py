@@ -10,12 +10,12 @@ from batchloom.core.settings.derived import cuts_targets, padding_of
 from batchloom.core.transforms.fields import Field
 from batchloom.core.transforms.scales import SERIES_TABLES
 from batchloom.core.transforms.transform import FITTED
+from batchloom.plans.ordering import take
+from batchloom.plans.plan import Plan
+from batchloom.plans.timeline import padded, shifts
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.mover.rows import Readable, with_zeros
-from batchloom.tasks.plans.ordering import take
-from batchloom.tasks.plans.plan import Plan
-from batchloom.tasks.plans.timeline import padded, shifts
 from batchloom.tasks.table.fields import Fields
 
 

@@ -99,7 +99,7 @@ def test_no_known_row_moves_when_others_go_come_or_change_places_and_no_cache_is
     tmp_path, monkeypatch, how, sizes
 ):
     if sizes:
-        monkeypatch.setattr("batchloom.tasks.plans.planner.most_whole", lambda *_: 50)
+        monkeypatch.setattr("batchloom.plans.planner.most_whole", lambda *_: 50)
     first = night(tmp_path, range(40, 200), sizes, **how)
     shutil.rmtree(tmp_path / ".batchloom")
     second = night(tmp_path, np.random.default_rng(0).permutation([*range(40), *range(60, 260)]), sizes, **how)

@@ -1,14 +1,16 @@
 """Training may arrange a timeline in many ranges and serving does in one, and they must agree."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from batchloom.tasks.plans import timeline
-from batchloom.tasks.plans.plan import Held
-from batchloom.tasks.plans.planner import IN_MEMORY
-from tests.tasks.plans.test_ordering import planning
+from batchloom.plans import timeline
+from batchloom.plans.plan import Held
+from batchloom.plans.planner import IN_MEMORY
+from tests.plans.test_ordering import planning
 
 
 @pytest.mark.slow
@@ -27,7 +29,7 @@ def test_ranges_give_the_timeline_and_the_windows_of_whole_arrays(seed, sort, ma
         found = timeline.arrange(planner, Held(usable), Held(series), Held(time), sort, max_gap)
         assert (found.order.read().tolist(), found.runs.read().tolist()) == (order.tolist(), runs.tolist())
         starts = timeline.window_starts(planner, found.runs, 4, 2, padding).read()
-        bounds = zip(runs, runs[1:], strict=False)
+        bounds = pairwise(runs)
         assert starts.tolist() == [start for low, high in bounds for start in range(low - padding, high - 3, 2)]
         padded = timeline.padded(planner, found.order, found.runs, padding, nothing=160)
         assert padded.read().tolist() == np.insert(order, np.repeat(runs[:-1], padding), 160).tolist()

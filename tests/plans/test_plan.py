@@ -2,9 +2,9 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from batchloom.tasks.plans import ordering
-from batchloom.tasks.plans.plan import Held, counting
-from tests.tasks.plans.test_ordering import planning
+from batchloom.plans import ordering
+from batchloom.plans.plan import Held, counting
+from tests.plans.test_ordering import planning
 
 
 def test_a_search_in_a_long_plan_reads_only_what_it_needs():

@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 
 from batchloom.core.kernels.indexing import Index, Mask, Values
-from batchloom.tasks.plans.ordering import sort_by_value, spread
-from batchloom.tasks.plans.plan import Held, Plan, constant, counting, joined
-from batchloom.tasks.plans.planner import Planner
+from batchloom.plans.ordering import sort_by_value, spread
+from batchloom.plans.plan import Held, Plan, constant, counting, joined
+from batchloom.plans.planner import Planner
 
 NEW = -1
 

@@ -12,9 +12,9 @@ from batchloom.core.kernels.grid import Grid
 from batchloom.core.kernels.indexing import Index, Mask, Values, changes, numbers_between, offsets_of
 from batchloom.core.transforms.resampling import Resampler, Steps, in_ticks
 from batchloom.core.wording import quoted
-from batchloom.tasks.plans.ordering import by_series, sizes_of
-from batchloom.tasks.plans.plan import Plan, counting, joined, repeated
-from batchloom.tasks.plans.planner import Planner, Range, largest
+from batchloom.plans.ordering import by_series, sizes_of
+from batchloom.plans.plan import Plan, counting, joined, repeated
+from batchloom.plans.planner import Planner, Range, largest
 
 _MOST_GROWTH = 100
 _ALWAYS_ALLOWED_STEPS = 1_000_000

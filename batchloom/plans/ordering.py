@@ -24,8 +24,8 @@ from batchloom.core.kernels.indexing import (
     stable_order,
 )
 from batchloom.core.kernels.randomness import random_below
-from batchloom.tasks.plans.plan import STRETCH, Plan, Spliced, constant, joined, repeated
-from batchloom.tasks.plans.planner import Planner, Range, of_range, tally
+from batchloom.plans.plan import STRETCH, Plan, Spliced, constant, joined, repeated
+from batchloom.plans.planner import Planner, Range, of_range, tally
 
 _MOST_PLAIN_BUCKETS = 256  # so many keys can each be a bucket, and need no second pass
 _SAMPLED_IN_A_RANGE = 128  # a bucket is then seldom a third larger than a range

@@ -7,9 +7,9 @@ import numpy as np
 from batchloom.core.kernels.batches import Laps, Pattern, sort_batches
 from batchloom.core.kernels.indexing import Index, offsets_of, steps
 from batchloom.core.kernels.randomness import random_keys
-from batchloom.tasks.plans import ordering
-from batchloom.tasks.plans.plan import Made, Plan, counting, joined, repeated
-from batchloom.tasks.plans.planner import Planner
+from batchloom.plans import ordering
+from batchloom.plans.plan import Made, Plan, counting, joined, repeated
+from batchloom.plans.planner import Planner
 
 
 def merged(planner: Planner, pattern: Pattern, ids: Plan, labels: Plan) -> tuple[Plan, Plan]:

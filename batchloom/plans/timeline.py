@@ -23,9 +23,9 @@ from batchloom.core.kernels.indexing import (
 )
 from batchloom.core.settings.history import length_of
 from batchloom.core.wording import quoted
-from batchloom.tasks.plans import ordering
-from batchloom.tasks.plans.plan import Held, Made, Plan, constant, counting, joined, repeated
-from batchloom.tasks.plans.planner import Planner, Range, largest
+from batchloom.plans import ordering
+from batchloom.plans.plan import Held, Made, Plan, constant, counting, joined, repeated
+from batchloom.plans.planner import Planner, Range, largest
 
 STARTS_RUN, GAP, STALL, SKIP = 1, 2, 4, 8
 """How a position follows the one before. At a stall the time stands still or goes back. A skip comes later than is

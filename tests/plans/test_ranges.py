@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from batchloom.tasks.plans.planner import most_whole
+from batchloom.plans.planner import most_whole
+from tests.plans.cases import SIZES, Case
 from tests.support.servers import with_servers
-from tests.tasks.plans.cases import SIZES, Case
 
 TIGHT = 4000
 # Chosen so that their settings, schemes and strategies differ.

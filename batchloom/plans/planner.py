@@ -12,11 +12,11 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from batchloom.core.kernels.indexing import TILE, Index, Mask, Values, changes, offsets_of, steps
+from batchloom.plans.plan import Held, Plan, Stored, as_plan, joined
 from batchloom.storage.arrays import CHUNK_BYTES, Array
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.fs.local import LocalFolder
 from batchloom.storage.packs import write_pack
-from batchloom.tasks.plans.plan import Held, Plan, Stored, as_plan, joined
 
 WORKING_BYTES = 128  # that a task may hold for each item of its range
 SCRATCH_BYTES = 32  # about the most that a stage keeps on disk for each item, where plans are not whole

@@ -11,9 +11,9 @@ from batchloom.core.kernels.indexing import Index, Values, changes, offsets_of
 from batchloom.core.settings import Window
 from batchloom.core.settings.derived import first_target, padding_of, span_of
 from batchloom.core.wording import counted
-from batchloom.tasks.plans.plan import Plan, constant, joined, repeated
-from batchloom.tasks.plans.planner import Planner
-from batchloom.tasks.plans.timeline import Timeline
+from batchloom.plans.plan import Plan, constant, joined, repeated
+from batchloom.plans.planner import Planner
+from batchloom.plans.timeline import Timeline
 
 _MOST_NAMED = 8
 

@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from batchloom.core.kernels.randomness import random_keys
+from batchloom.plans import ordering
+from batchloom.plans.plan import Held, counting
+from batchloom.plans.planner import Planner
 from batchloom.storage.fs import open_folder
-from batchloom.tasks.plans import ordering
-from batchloom.tasks.plans.plan import Held, counting
-from batchloom.tasks.plans.planner import Planner
 from batchloom.tasks.runtime.executor import Executor
 
 cases = given(count=st.integers(0, 600), step=st.sampled_from([40, 97, 1000]), seed=st.integers(0, 99))
