@@ -45,8 +45,6 @@ for library in ("torch", "lightning", "accelerate", "torchdata", "keras", "jax",
     if not find_spec(library):
         ONLY_PARSED[rf"^(from|import) (batchloom\.)?{library}\b"] = f"{library} is not installed"
 
-every_page = pytest.mark.parametrize("page", PAGES)
-
 
 def text_of(page):
     return (ROOT / page).read_text(encoding="utf-8")
@@ -177,7 +175,7 @@ def anchors(path):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@every_page
+@pytest.mark.parametrize("page", [*PAGES, "CHANGELOG.md"])
 def test_every_link_resolves(page):
     here, broken = ROOT / page, []
     for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose_of(here)):
@@ -188,7 +186,7 @@ def test_every_link_resolves(page):
     assert not broken
 
 
-@every_page
+@pytest.mark.parametrize("page", PAGES)
 def test_every_source_file_that_is_named_exists(page):
     named = re.findall(
         r"`((?:batchloom|flows|storage|tasks|tests|benchmarks|examples)/[\w/.]*)`", prose_of(ROOT / page)

@@ -218,6 +218,32 @@ def test_a_run_adds_its_version_beside_the_old_one(tmp_path):
     kept.check(batchloom.open(kept.store, version=kept.name).by_label("calm"))
 
 
+def test_it_serves_as_the_last_version_and_no_row_class_or_column_moves(tmp_path):
+    """The new file comes first, and its class and its wind sort first, so a first run would move all three."""
+    kept = Dense(tmp_path)
+    added = [f"{at}.125,{'EN'[at % 2]},{at},{'blue' if at % 3 else 'calm'}" for at in range(30)]
+    (tmp_path / "earlier.csv").write_text("\n".join(["rain,wind,heat,sky", *added, ""]))
+    settings = {"source.path": ["earlier.csv", "data.csv"]}
+    result = batchloom.run(tmp_path / "store.toml", settings=settings, tracked=False)
+
+    data = batchloom.open(kept.store)
+    assert (result.warnings, result.change.previous, result.change.new_rows.rows) == ([], kept.name, 30)
+    assert (tuple(data.classes), tuple(data.features)) == ((*kept.classes, "blue"), (*kept.features, "wind=E"))
+    for subset in ("validation", "test"):
+        (batch,) = data.loader(subset, batch_size=100)
+        assert [row - 30 for row in batch["row"] if row >= 30] == kept.rows(subset)
+
+
+def test_it_is_the_baseline_of_a_check(tmp_path):
+    kept = Dense(tmp_path)
+    added = [f"{500 + at},N,{at},calm" for at in range(12)]
+    (tmp_path / "later.csv").write_text("\n".join(["rain,wind,heat,sky", *added, ""]))
+    settings = {"source.path": ["data.csv", "later.csv"], "check": {}}
+    with pytest.raises(batchloom.CheckError, match=r'"rain".* 12 new rows'):
+        batchloom.run(tmp_path / "store.toml", settings=settings, tracked=False)
+    assert batchloom.open(kept.store).version == kept.name
+
+
 def test_reading_leaves_the_format_and_all_that_is_written_has_the_newest(tmp_path):
     kept = Dense(tmp_path)
 
