@@ -8,7 +8,7 @@ import numpy as np
 
 from batchloom.core.kernels.indexing import Values, ranges, steps
 from batchloom.core.kernels.rows import Csr, index_dtype
-from batchloom.core.transforms.column import Columns
+from batchloom.core.transforms.column import Rules
 from batchloom.core.transforms.encoding import Encoding
 from batchloom.core.transforms.fields import Field
 from batchloom.storage.arrays import Array
@@ -56,7 +56,7 @@ def _in_slots(
     return encoding.finish(rows, codes, dict(zip(dated, codes_and_dates[len(coded) :], strict=True)))
 
 
-def columns_by_array(rules: Columns, names: Iterable[str]) -> dict[str, dict[str, slice]]:
+def columns_by_array(rules: Rules, names: Iterable[str]) -> dict[str, dict[str, slice]]:
     """The places of the columns in the rows of two arrays: `coded` for codes and hashes, `hot` for the others."""
     arrays: dict[str, dict[str, slice]] = {}
     ends = {"coded": 0, "hot": 0}

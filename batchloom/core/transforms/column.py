@@ -82,7 +82,7 @@ class Column(Rule):
         )
 
 
-Columns = Mapping[str, Column]
+Rules = Mapping[str, Column]
 """By name, the columns that are more than plain numbers under the pipeline's defaults."""
 
 
@@ -106,7 +106,7 @@ def columns_of(pipeline: Pipeline, layout: Layout, observed: Mapping[str, Observ
     return columns
 
 
-def coded_label_of(layout: Layout, columns: Columns) -> str | None:
+def coded_label_of(layout: Layout, columns: Rules) -> str | None:
     """The label's column, where its past is an input with codes. The label then has those codes too."""
     rule = columns.get(layout.label or "")
     return layout.label if rule and rule.encode == "codes" else None

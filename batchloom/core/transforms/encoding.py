@@ -15,7 +15,7 @@ from batchloom.core.columns.vocabulary import MISSING, UNSEEN
 from batchloom.core.kernels.calendar import PERIODS, calendar_part, waves
 from batchloom.core.kernels.indexing import Index, Values, offsets_of, ramps, rises, stable_order
 from batchloom.core.kernels.rows import Csr, index_dtype
-from batchloom.core.transforms.column import INVERSES, Column, Columns
+from batchloom.core.transforms.column import INVERSES, Column, Rules
 from batchloom.core.transforms.fields import Field
 
 NO_VALUE_CODES = ("<missing>", "<unknown>")  # as classes, and in the report
@@ -25,7 +25,7 @@ FIRST_CODE = {"codes": 2, "hash": 1}  # 0 is for what is missing, and under "cod
 @dataclass(frozen=True)
 class Encoding:
     columns: tuple[str, ...]
-    rules: Columns
+    rules: Rules
     vocabularies: Mapping[str, Sequence[str]]
     """Of the one-hot and multi-hot columns."""
     known: Sequence[str]
@@ -198,7 +198,7 @@ class Encoding:
 
 
 def encoding_for(
-    field: Field, rules: Columns, vocabularies: Mapping[str, Sequence[str]], known: Sequence[str]
+    field: Field, rules: Rules, vocabularies: Mapping[str, Sequence[str]], known: Sequence[str]
 ) -> Encoding:
     """A target is never filled or flagged, also where its past is a feature that is."""
     changes = {"on_missing": "keep", "flag_missing": False} if field.kind == "targets" else {}

@@ -9,7 +9,7 @@ from batchloom.core.columns.blocks import Layout
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Pipeline, Window
 from batchloom.core.settings.derived import first_target
-from batchloom.core.transforms.column import Columns
+from batchloom.core.transforms.column import Rules
 from batchloom.core.wording import quoted
 
 Alignment = Literal["row", "past", "future", "series"]
@@ -23,7 +23,7 @@ class Field:
     kind: Literal["features", "codes", "targets", "label", "weight", "carried", "row", "mask", "known", "id"]
     """How its values come about."""
     columns: tuple[str, ...]
-    """Of the source. Empty where the features have no names."""
+    """The source's columns that it is made from. Empty where the features have no names."""
     dtype: str
     alignment: Alignment = "row"
     """Under [window]: the row of the first target, the rows of the window, those of all its targets, or the series."""
@@ -40,7 +40,7 @@ class Field:
 
     @property
     def prefix(self) -> str:
-        """Of its arrays in the groups `normalizer` and `statistics`."""
+        """What the names of its arrays begin with, in the groups `normalizer` and `statistics`."""
         return "" if self.name == "x" else f"{self.name}_"
 
     @property
@@ -53,7 +53,7 @@ def fields_of(
     pipeline: Pipeline,
     layout: Layout,
     features: Sequence[str],
-    columns: Columns,
+    columns: Rules,
     carried: Mapping[str, str],
     dtype: str,
     time_dtype: str = "int64",
@@ -99,13 +99,13 @@ def fields_of(
 
 
 def recorded_fields(facts: Mapping[str, Any], dtype: str) -> list[Field]:
-    """Of a version or a saved transform. One of format 1 may list none, and then has the basic ones."""
+    """The fields of a version or a saved transform. Format 1 may list none, and then has the basic ones."""
     if "fields" not in facts:
         layout, encoding = Layout.from_json(facts["input"]["layout"]), facts["input"]["encoding"]
         return fields_of(Pipeline(), layout, encoding["columns"] if encoding else (), {}, {}, dtype)
     return [
-        Field(own["name"], own["kind"], tuple(own["columns"]), own["dtype"], own["alignment"])
-        for own in facts["fields"]
+        Field(each["name"], each["kind"], tuple(each["columns"]), each["dtype"], each["alignment"])
+        for each in facts["fields"]
     ]
 
 

@@ -12,6 +12,7 @@ from batchloom.core import urls
 from batchloom.core.columns import arrow, matrix
 from batchloom.core.columns.arrow import ArrowTable
 from batchloom.core.columns.blocks import Block, SkippedRow
+from batchloom.core.columns.coding import as_dictionary
 from batchloom.core.doubts import DOUBTS
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Index
@@ -29,23 +30,26 @@ _BLOCK_BYTES = 4 << 20
 
 @dataclass(frozen=True)
 class FileRows:
-    """Consecutive rows of one file."""
+    """Some rows of one file."""
 
     file: str
     unit: str
     lines: Index
     """Each row's line or number in the file, from 1."""
+    numbers: Index
+    """Each row's number among those of all the files, from 0."""
     table: ArrowTable
     """The named columns, as the file has them."""
     examples: Any = None
     """Where the features have no names: an array, or SciPy's CSR."""
     skipped: tuple[SkippedRow, ...] = ()
+    """The rows that were left out, since they could not be read."""
     decimal: str | None = None
 
     def take(self, rows: Index) -> "FileRows":
         table = self.table.take(arrow.from_numpy(rows)) if self.table.num_columns else self.table
         examples = None if self.examples is None else self.examples[rows]
-        return replace(self, lines=self.lines[rows], table=table, examples=examples, skipped=())
+        return replace(self, lines=self.lines[rows], numbers=self.numbers[rows], table=table, examples=examples)
 
 
 def rows_in(paths: Paths, recipe: Recipe, on_bad_row: str) -> Iterator[FileRows]:
@@ -54,6 +58,7 @@ def rows_in(paths: Paths, recipe: Recipe, on_bad_row: str) -> Iterator[FileRows]
         raise InputError("`batches` reads files.\nGive a path, a glob or a URL, or give rows in memory to `fields`.")
     reading = recipe.saved.get("reading", {}) | {"decimal": recipe.source.decimal}
     located = {"path": [urls.absolute(os.fspath(path), os.getcwd()) for path in given]}
+    count = 0
     for input in sources.find_inputs(Source.model_validate(reading | located)):
         form = FORMATS[input.format]
         settings = {key: value for key, value in reading.items() if key in form.keys} | {"on_bad_row": on_bad_row}
@@ -62,15 +67,17 @@ def rows_in(paths: Paths, recipe: Recipe, on_bad_row: str) -> Iterator[FileRows]
             settings |= {"unpivot": wide, "ignore": recipe.source.ignore} if (wide := recipe.source.unpivot) else {}
         elif not form.holds_arrays:
             settings["carry"] = list(recipe.layout.carried)
-        first = 1
+        first = count
         for part in sources.scan(input, SourceToRead.model_validate(settings), _BLOCK_BYTES).parts:
             for block in part():
                 for remark in (remark for remark in block.remarks if remark.name in DOUBTS):
                     warn(remark.after(input.name).message)
-                lines, unit = block.origin or (np.arange(first, first + len(block)), "row")
-                rows = FileRows(input.name, unit, lines, _table(block), None, block.skipped, block.decimal)
-                yield _of_table(rows, recipe) if is_table else _of_examples(rows, block, recipe)
-                first += len(block)
+                numbers = np.arange(count, count := count + len(block))
+                lines, unit = block.origin or (numbers - first + 1, "row")
+                rows = FileRows(input.name, unit, lines, numbers, _table(block), None, block.skipped, block.decimal)
+                rows = _of_table(rows, recipe) if is_table else _of_examples(rows, block, recipe)
+                bad = [row.position for row in block.skipped]
+                yield rows.take(np.delete(np.arange(len(block)), bad)) if bad else rows
 
 
 def _columns_to_read(recipe: Recipe) -> tuple[str, ...]:
@@ -90,8 +97,7 @@ def _plain_numbers(recipe: Recipe) -> list[str]:
 
 
 def _table(block: Block) -> ArrowTable:
-    texts = {name: own.values.take(arrow.from_numpy(own.codes, own.codes < 0)) for name, own in block.texts.items()}
-    return pa.table(texts | block.typed)
+    return pa.table({name: arrow.whole(as_dictionary(cells)) for name, cells in block.texts.items()} | block.typed)
 
 
 def _of_table(rows: FileRows, recipe: Recipe) -> FileRows:

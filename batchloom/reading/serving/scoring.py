@@ -18,7 +18,7 @@ from batchloom.core.columns.bad_rows import BadRowError, Faults
 from batchloom.core.columns.names import find_columns
 from batchloom.core.columns.values import as_text, read_as, to_numpy, without_given_markers
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.indexing import Index, Values, steps
+from batchloom.core.kernels.indexing import Values, steps
 from batchloom.core.wording import counted, quoted
 from batchloom.reading.rebatching import of_size, stacked
 from batchloom.reading.serving import FittedTransform
@@ -59,40 +59,39 @@ class _Scorer:
         self._skipped, self._first_skipped = 0, ""
 
     def pieces(self, paths: Paths) -> Iterator[Batch]:
-        recipe, first = self._recipe, 0
+        recipe = self._recipe
         width = 1 if recipe.saved["input"]["sparse"] else int(np.prod(recipe.saved["input"]["shape"]))
         try:
             blocks = rows_in(paths, recipe, self._on_bad_row)
             for block in _joined(blocks) if recipe.fills_forward else blocks:
                 for row in block.skipped[:1]:
                     self._note_skipped(len(block.skipped), f"{block.file}, {block.unit} {row.line:,}: {row.reason}")
-                sound = np.delete(np.arange(len(block.lines)), [row.position for row in block.skipped])
-                size = len(block.lines) if recipe.fills_forward else _VALUES_AT_A_TIME // max(1, width)
-                for start, stop in steps(len(sound), max(1, size)):
-                    piece, kept = self._piece(block, sound[start:stop])
-                    if len(kept):
+                count = len(block.lines)
+                size = count if recipe.fills_forward else _VALUES_AT_A_TIME // max(1, width)
+                for start, stop in steps(count, max(1, size)):
+                    if piece := self._piece(block if size >= count else block.take(np.arange(start, stop))):
                         self._check_alike(block.file, piece)
-                        yield piece | {"row": first + kept}
-                first += len(block.lines)
+                        yield piece
         except BadRowError as error:
             raise BadRowError(str(error).replace("set source.on_bad_row = ", "pass on_bad_row=")) from None
         if self._skipped:
             warn(f"Skipped {counted(self._skipped, 'bad row')}. The first is {self._first_skipped}.")
 
-    def _piece(self, block: FileRows, kept: Index) -> tuple[Batch, Index]:
-        """The batch, and those of the `kept` rows that it has. A failure names all its bad rows, so tries are few."""
-        recipe = self._with_decimal(block.decimal)
-        while len(kept):
-            rows = block if len(kept) == len(block.lines) else block.take(kept)
+    def _piece(self, rows: FileRows) -> Batch | None:
+        """A batch of the sound rows, if any. A failure names all its bad rows, so tries are few."""
+        recipe = self._with_decimal(rows.decimal)
+        while len(rows.lines):
             try:
                 with warnings.catch_warnings(record=True) as caught:
                     warnings.simplefilter("always")
-                    inputs = FittedTransform(recipe).fields(rows.table if rows.examples is None else rows.examples)
+                    inputs: Batch = FittedTransform(recipe).fields(
+                        rows.table if rows.examples is None else rows.examples
+                    )
             except BadRowError as error:
                 faults = Faults(rows.file, rows.unit, rows.lines.copy, found=error.found)
                 skipped = faults.settle(self._on_bad_row)
                 self._note_skipped(len(skipped), f"{faults.place(skipped[0].position)}: {skipped[0].reason}")
-                kept = kept[~faults.mask(len(kept))]
+                rows = rows.take(np.flatnonzero(~faults.mask(len(rows.lines))))
                 continue
             except InputError as error:
                 raise InputError(f"{_place(rows)}: {error}") from None
@@ -100,8 +99,8 @@ class _Scorer:
                 if (kind := re.sub(r'".*"|[\d,]+ rows?|\d|with .*', "", message)) not in self._told:
                     self._told.add(kind)
                     warn(f"{_place(rows)}: {message} Later rows may be alike.")
-            return inputs | _carried(rows, recipe), kept
-        return {}, kept
+            return inputs | _carried(rows, recipe) | {"row": rows.numbers}
+        return None
 
     def _check_alike(self, file: str, piece: Batch) -> None:
         self._names = self._names or set(piece)
@@ -123,36 +122,27 @@ def _joined(blocks: Iterable[FileRows]) -> Iterator[FileRows]:
     """A value is filled from any earlier row of its series, so each file is taken whole."""
     for _, group in groupby(blocks, lambda block: block.file):
         parts = list(group)
-        starts = np.cumsum([0, *(len(block.lines) for block in parts)]).tolist()
         yield replace(
             parts[0],
             lines=np.concatenate([block.lines for block in parts]),
             table=pa.concat_tables([block.table for block in parts], promote_options="permissive"),
             examples=None if parts[0].examples is None else stacked([block.examples for block in parts]),
-            skipped=tuple(
-                replace(row, position=row.position + start)
-                for block, start in zip(parts, starts, strict=False)
-                for row in block.skipped
-            ),
+            numbers=np.concatenate([block.numbers for block in parts]),
+            skipped=tuple(row for block in parts for row in block.skipped),
         )
 
 
 def _carried(rows: FileRows, recipe: Recipe) -> Batch:
     """The carried columns that the file has, or that an entry makes of it. Others may come with the answer."""
-    found = {}
+    found, server = {}, recipe.preprocessing and recipe.preprocessing.server
     for field in (field for field in recipe.fields if field.kind == "carried"):
-        table, entries = rows.table, recipe.preprocessing
-        if entries and _is_made(field.name, entries.saved):
+        table = rows.table
+        if server and (field.name not in server.kinds or any(step.derives == field.name for step in server.steps)):
             with suppress(InputError):
-                table, _ = entries.server(table, [field.name], (), False, lambda _: None)
+                table, _ = server(table, [field.name], (), False, lambda _: None)
         if (place := find_columns([field.name], table.column_names)[0]) is not None:
             found[field.name] = _typed(arrow.whole(table.column(place)), field.dtype, recipe)
     return found
-
-
-def _is_made(name: str, saved: dict[str, Any]) -> bool:
-    derived = [own for entry in saved["entries"] for own, _ in entry.get("derive", ())]
-    return name in derived or name not in dict(saved["columns"])
 
 
 def _typed(column: ArrowArray, dtype: str, recipe: Recipe) -> Values:

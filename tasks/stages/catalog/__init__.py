@@ -21,7 +21,7 @@ from batchloom.core.settings.derived import (
     sees_only_the_past,
 )
 from batchloom.core.settings.history import length_of
-from batchloom.core.transforms.column import Columns, Observed, check_rules, coded_label_of, columns_of
+from batchloom.core.transforms.column import Observed, Rules, check_rules, coded_label_of, columns_of
 from batchloom.core.transforms.fields import fields_of
 from batchloom.core.wording import quoted
 from batchloom.plans.plan import Plan, all_of, as_plan
@@ -152,7 +152,7 @@ def _read_dates(context: Context, number: int) -> tuple[Plan, Observed]:
 
 
 def _handle_missing(
-    context: Context, draft: Draft, rules: Columns, features: tuple[str, ...], arrays: dict[str, Plan], usable: Plan
+    context: Context, draft: Draft, rules: Rules, features: tuple[str, ...], arrays: dict[str, Plan], usable: Plan
 ) -> tuple[dict[str, int], Plan, Plan]:
     """The count of missing values in each feature, the rows that stay usable, and those that have all their targets."""
     layout, window, rows = context.inputs[0].layout, context.pipeline.window, len(usable)

@@ -10,7 +10,7 @@ from batchloom.core.columns.names import keys_for
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Mask, Values, offsets_of
 from batchloom.core.kernels.rows import Csr, dense
-from batchloom.core.transforms.column import Column, Columns
+from batchloom.core.transforms.column import Column, Rules
 from batchloom.core.wording import listed, quoted
 from batchloom.plans.plan import Plan, all_of
 from batchloom.storage.arrays import Array
@@ -27,7 +27,7 @@ _STRICT = ("drop", "error")
 class Missing:
     """Of the feature columns, each under its own `on_missing`."""
 
-    def __init__(self, context: Context, rules: Columns, usable: Plan) -> None:
+    def __init__(self, context: Context, rules: Rules, usable: Plan) -> None:
         self._context, self._rules, self._usable = context, rules, usable
         self._counts: Counter[str] = Counter()
         self._complete: dict[object, list[Plan]] = {policy: [] for policy in _STRICT}
@@ -110,7 +110,7 @@ def _missing_by_row(examples: Array | CsrArray) -> Values:
     return np.asarray(np.count_nonzero(np.isnan(rows.reshape(len(rows), -1)), axis=1))
 
 
-def refuse_outside_domains(context: Context, rules: Columns, usable: Plan) -> None:
+def refuse_outside_domains(context: Context, rules: Rules, usable: Plan) -> None:
     """Such as a negative amount under `apply = "log"`."""
     layout = context.inputs[0].layout
     names = [name for name in dict.fromkeys((*layout.numbers, *layout.targets)) if name in rules and rules[name].apply]

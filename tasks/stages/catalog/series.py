@@ -8,7 +8,7 @@ import numpy as np
 from batchloom.core.columns.blocks import series_text
 from batchloom.core.columns.kinds import dtype_for
 from batchloom.core.kernels.indexing import Index, Values
-from batchloom.core.transforms.column import Columns
+from batchloom.core.transforms.column import Rules
 from batchloom.core.wording import quoted
 from batchloom.plans.plan import Plan, constant
 from batchloom.plans.timeline import with_newest
@@ -36,9 +36,7 @@ def name_series(context: Context, names: Any) -> tuple[dict[str, Values], tuple[
     return arrays | {"series_ids": arrow.to_numpy(encoded.indices)[len(known) :]}, tuple(types)
 
 
-def static_rows(
-    context: Context, rules: Columns, arrays: dict[str, Plan], usable: Plan
-) -> tuple[Index, dict[str, Plan]]:
+def static_rows(context: Context, rules: Rules, arrays: dict[str, Plan], usable: Plan) -> tuple[Index, dict[str, Plan]]:
     """(series, static columns): a usable row, the newest with a value if there is any, or -1.
 
     And by column, the rows of the series that have no value.

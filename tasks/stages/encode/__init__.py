@@ -11,7 +11,7 @@ from batchloom.core.kernels.indexing import cut_by_weight, offsets_of, ranges
 from batchloom.core.settings import SUBSETS
 from batchloom.core.settings.columns import CODED, HOT
 from batchloom.core.settings.derived import held_out
-from batchloom.core.transforms.column import Column, Columns
+from batchloom.core.transforms.column import Column, Rules
 from batchloom.core.wording import byte_size, counted, quoted
 from batchloom.plans.ordering import mark
 from batchloom.plans.plan import Plan, as_plan, constant, joined
@@ -133,7 +133,7 @@ def _uses(context: Context) -> Plan:
     return context.planner.keep(uses.where(~examples.train_rows(), 0))
 
 
-def _count(context: Context, rules: Columns, segments: dict[str, list[Segment]]) -> dict[str, Counted]:
+def _count(context: Context, rules: Rules, segments: dict[str, list[Segment]]) -> dict[str, Counted]:
     """Columns share the budget. One that outgrows its share is counted again, with all of it."""
     from batchloom.core.transforms.dictionary import expect_texts
 
