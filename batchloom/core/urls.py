@@ -46,7 +46,7 @@ def absolute(location: str, base: str) -> str:
 
 
 def with_options(location: str, options: Mapping[str, Any] | None) -> str:
-    """A local path takes none."""
+    """Puts storage options into a URL. A local path takes none."""
     if not options or "://" not in location:
         return location
     return split_options(location)[0].replace("://", f"://storage-options-{json.dumps(options).encode().hex()}@", 1)
@@ -70,7 +70,7 @@ def _is_login(found: re.Match[str]) -> bool:
 
 
 def without_any_secrets(value: Any) -> Any:
-    """Settings as JSON. Every text is looked at, since even a label may be a URL."""
+    """Takes the secrets out of settings as JSON. Every text is looked at, since even a label may be a URL."""
     if isinstance(value, dict):
         return {key: without_any_secrets(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -131,10 +131,10 @@ def with_options_in_urls(tables: dict[str, Any]) -> dict[str, Any]:
     ):
         if (options := tables.get(name, {}).get("storage_options")) is None:
             continue
-        own = {other: tables[other] for other in sharing if other in tables}
-        own[name] = {setting: value for setting, value in tables[name].items() if setting != "storage_options"}
-        changed = map_locations(own, partial(with_options, options=options))
-        if options and changed == own:
+        located = {other: tables[other] for other in sharing if other in tables}
+        located[name] = {setting: value for setting, value in tables[name].items() if setting != "storage_options"}
+        changed = map_locations(located, partial(with_options, options=options))
+        if options and changed == located:
             raise InputError(f"{name}.storage_options has no effect unless {name}.{key} is a URL.\nLeave it out.")
         moved |= changed
     return moved

@@ -35,7 +35,7 @@ def read_code(call: str, place: str) -> Code:
         ) from None
     except (SyntaxError, UnicodeDecodeError) as error:
         raise InputError(f"{place}: {file} is not Python's text: {error}.\nSave it as UTF-8.") from None
-    return Code(file, text, package, function, place, *imported_by(file, text, package))
+    return Code(file, text, package, function, place, *_imported_by(file, text, package))
 
 
 def _file_of(module: str, place: str) -> tuple[str, str]:
@@ -52,7 +52,7 @@ def _file_of(module: str, place: str) -> tuple[str, str]:
     return str(spec.origin), spec.parent or ""
 
 
-def imported_by(file: str, text: str, package: str) -> tuple[dict[str, str], list[str]]:
+def _imported_by(file: str, text: str, package: str) -> tuple[dict[str, str], list[str]]:
     """A hash of each local module and the version of each installed one, by name. Also the local files.
 
     A local package counts with all its files, and so does what they import in turn. Nothing is imported to tell.
@@ -67,16 +67,16 @@ def imported_by(file: str, text: str, package: str) -> tuple[dict[str, str], lis
         if any(_INSTALLED & set(place.parts) for place in places):
             found[name] = _version_of(name)
             continue
-        own = [each for place in places for each in (sorted(place.rglob("*.py")) if place.is_dir() else [place])]
-        contents = [each.read_bytes() for each in own]
+        modules = [each for place in places for each in (sorted(place.rglob("*.py")) if place.is_dir() else [place])]
+        contents = [each.read_bytes() for each in modules]
         found[name] = xxhash.xxh3_128_hexdigest(b"\0".join(contents))
-        files += own
+        files += modules
         waiting += [other for content in contents for other in _names_in(content)]
     return found, list(map(str, files))
 
 
 def _names_in(code: str | bytes) -> Iterator[str]:
-    """The top-level names. Code that does not parse is reported when it is loaded."""
+    """The top-level names that code imports. Code that does not parse is reported when it is loaded."""
     with suppress(SyntaxError, ValueError):
         for node in ast.walk(ast.parse(code)):
             if isinstance(node, ast.Import):

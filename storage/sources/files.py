@@ -31,6 +31,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
+DATABASE_FIX = 'Set source.database to its URL, such as "sqlite:///shop.db", and source.query to a select.'
 COMPRESSED_SUFFIX = re.compile(r"\.(gz|bz2|xz|zstd?|zip)$")
 
 _MARK_BYTES = 10

@@ -31,7 +31,7 @@ class UnreadableError(Exception):
 
 def image_inputs(matches: Sequence[Match], settings: dict[str, Any]) -> list[Input]:
     """A group ends where a file's name says so, not its position. A new image then changes only its own group."""
-    folders, doubt = class_folders(matches)
+    folders, doubt = _class_folders(matches)
     groups: list[dict[str, tuple[Match, str]]] = [{}]
     for match, folder in zip(matches, folders, strict=True):
         name = _as_text(match.location[len(match.root) + 1 :] if match.root else match.location.rpartition("/")[2])
@@ -101,7 +101,7 @@ def opened(location: str) -> Iterator[Any]:
         raise UnreadableError(f"the image is cut short or damaged: {error}", "Replace it") from None
 
 
-def class_folders(matches: Sequence[Match]) -> tuple[list[str], str | None]:
+def _class_folders(matches: Sequence[Match]) -> tuple[list[str], str | None]:
     """The folder that names each image's class, and a doubt where the classes may as well lie further down.
 
     It is the first below the path, as in torchvision's ImageFolder, unless all share it or it names a subset.

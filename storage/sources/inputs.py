@@ -47,7 +47,7 @@ def _inputs(matches: dict[str, Match], source: Source, excluded: Sequence[str]) 
 
 
 def names_a_file(column: str | int | None) -> bool:
-    """For array formats, once the pipeline is loaded. Any other text names an array inside the input."""
+    """Whether a loaded pipeline's label or target is a file. Any other text names an array inside the input."""
     return isinstance(column, str) and (column.startswith("/") or is_url(column))
 
 

@@ -17,7 +17,7 @@ from batchloom.core.unclear import UnclearError
 from batchloom.core.urls import is_url, split_options, without_secrets
 from batchloom.core.wording import nearest
 from batchloom.storage.fs.remote import file_system, requests_to
-from batchloom.storage.sources.files import open_raw
+from batchloom.storage.sources.files import DATABASE_FIX, open_raw
 from batchloom.storage.sources.formats import IMAGES
 from batchloom.storage.sources.reader import Match
 from batchloom.storage.sources.table_folders import files_of_table, refuse_splits
@@ -50,10 +50,12 @@ class _UnlistedError(InputError):
 def find_matches(
     location: str, excluded: Sequence[str] = (), source: Source | None = None, passed_over: list[str] | None = None
 ) -> Iterator[Match]:
-    """In natural order. What is named outright is taken even from inside an excluded folder.
+    """The matches in natural order. What is named outright is taken even from inside an excluded folder.
 
     `passed_over` gets the files that are left out by their names, but may hold data all the same.
     """
+    if re.match(r"(sqlite|postgres(ql)?)(\+\w+)?://", location):
+        raise InputError(f"A path names a database, not files.\n{DATABASE_FIX}")
     source, passed_over = source or Source(), [] if passed_over is None else passed_over
     search = _Search(frozenset(map(_identity, excluded)), source.format in ("json", "jsonl"), passed_over)
     kind = _kind(location)
@@ -78,7 +80,7 @@ def find_matches(
 
 
 def _images_or_others(matches: Iterator[Match], source: Source, passed_over: list[str]) -> Iterator[Match]:
-    """Plots often lie beside tables, and notes beside images."""
+    """Keeps either the images or the other files, since plots often lie beside tables, and notes beside images."""
     is_asked = source.format == "images" or source.resize is not None or source.mode is not None
     images, others, count = [], [], 0
     for match in matches:
@@ -185,7 +187,7 @@ class _Search:
                 yield from self.matching(location, pattern, root)
 
     def _is_data(self, folder: str, name: str, by_any_name: bool = False) -> bool:
-        # aria2 writes under the final name, and keeps a file of its own beside it until it is done.
+        # aria2 writes under the final name, and keeps a control file beside it until it is done.
         if f"{name}.aria2" in self.listing(folder) or (_NEVER_DATA.fullmatch(name) and not by_any_name):
             return False
         is_asked = by_any_name or (self.takes_json and name.lower().endswith(".json") and name[0] != "_")
@@ -207,7 +209,7 @@ class _Search:
         return self.tables[folder]
 
     def _entries(self, folder: str, named: bool) -> dict[str, bool]:
-        """Nothing for a folder that batchloom writes to."""
+        """Lists a folder, unless batchloom writes to it."""
         if not named and _identity(folder) in self.excluded:
             return {}
         entries = self.listing(folder)

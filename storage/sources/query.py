@@ -18,6 +18,7 @@ import pyarrow as pa
 from batchloom.core.columns.names import find_columns
 from batchloom.core.columns.roles import distinct_names
 from batchloom.core.errors import InputError
+from batchloom.core.expressions.engine import in_quotes
 from batchloom.core.secrets import with_variables
 from batchloom.core.settings import Pipeline, Source
 from batchloom.core.urls import hide_secrets
@@ -26,7 +27,7 @@ from batchloom.storage.sources.spool import spool
 
 _LEAST_MEMORY = 200 << 20
 _MOST_DIGITS = 38
-BATCH_ROWS = 1 << 14
+_BATCH_ROWS = 1 << 14
 
 _POSTGRES = re.compile(r"postgres(?:ql)?(?:\+\w+)?(://(?:[^@/?#]*@)?[^@]*)")
 _SECONDS_TO_CONNECT = 30
@@ -43,16 +44,16 @@ _SQLITE_KIND = (
 
 
 def fetch(pipeline: Pipeline, cache: Folder, memory: int, most_rows: int | None = None) -> Source:
-    """The source that reads those files. It has neither the query nor the database, so no password is ever kept."""
+    """Saves the result, and gives a source that reads it. That names no database, so no password is ever kept."""
     source, query = pipeline.source, _statement(pipeline.source)
     asked = query if most_rows is None else f"select * from (\n{query}\n) as result limit {most_rows}"
     with _scratch(memory) as (folder, settings), connected(f"{folder}/rows.duckdb", settings) as staging:
         schema = _stage(batches_of(asked, source, settings | {"temp_directory": f"{folder}/query"}), staging)
         if not staging.sql("from result limit 1").fetchall():
             raise InputError("source.query gives no rows.\nCheck its conditions, and source.database.")
-        columns = ", ".join(f"{_typed(field, staging)} as {identifier(field.name)}" for field in schema)
+        columns = ", ".join(f"{_typed(field, staging)} as {in_quotes(field.name)}" for field in schema)
         order = _order(pipeline, schema, staging)
-        rows = staging.sql(f"select {columns} from result {order}").to_arrow_reader(BATCH_ROWS)
+        rows = staging.sql(f"select {columns} from result {order}").to_arrow_reader(_BATCH_ROWS)
         return spool(rows, source.model_copy(update={"query": None, "database": None}), cache).source
 
 
@@ -97,7 +98,7 @@ def _stage(batches: Any, staging: Any) -> Any:
 
 def _typed(field: Any, staging: Any) -> str:
     """The column as an expression. PostgreSQL's numeric comes as text, and its uuid as bytes."""
-    column, kind = identifier(field.name), getattr(field.type, "type_name", None)
+    column, kind = in_quotes(field.name), getattr(field.type, "type_name", None)
     if kind == "uuid":
         return f"lower(hex({column}))::uuid"
     if kind == "numeric":
@@ -110,7 +111,7 @@ def _typed(field: Any, staging: Any) -> str:
 
 
 def _order(pipeline: Pipeline, schema: Any, staging: Any) -> str:
-    """By the time, the id and then all columns, unless the order in which the rows came may mean something."""
+    """Sorts by the time, the id and then all columns, unless the order in which the rows came may mean something."""
     source, every = pipeline.source, range(len(schema))
     time, ids = (
         [each if isinstance(each, int) else find_columns([each], schema.names)[0] for each in columns]
@@ -127,12 +128,12 @@ def _order(pipeline: Pipeline, schema: Any, staging: Any) -> str:
 
 def _rises(field: Any, staging: Any) -> bool:
     """Whether its order is that of time, as it is not for text such as 31.01.2024."""
-    unlike_iso = rf"from result where {identifier(field.name)} !~ '\d{{4}}-\d\d-\d\d([ T]\d\d[\d:.]*Z?)?' limit 1"
+    unlike_iso = rf"from result where {in_quotes(field.name)} !~ '\d{{4}}-\d\d-\d\d([ T]\d\d[\d:.]*Z?)?' limit 1"
     return not (pa.types.is_string(field.type) and staging.sql(unlike_iso).fetchall())
 
 
 def batches_of(query: str, source: Source, settings: dict[str, str]) -> Iterator[Any]:
-    """At least one, which may be empty. `settings` are DuckDB's. A lost connection is a `ConnectionError`."""
+    """The first batch is empty and has the schema. `settings` are DuckDB's. A lost connection is a ConnectionError."""
     database = str(with_variables(source.database, "source.database"))
     if os.path.isdir(database):
         rows = _from_files(query, database, settings)
@@ -189,7 +190,7 @@ def _from_sqlite(query: str, path: str) -> Iterator[Any]:
     with closing(_driver("sqlite").connect(f"file:{quote(path)}?mode=ro")) as connection, connection.cursor() as cursor:
         # The driver types a column by its first rows, and SQLite by each value. So a row of the right types goes first.
         cursor.execute(f"select * from (\n{query}\n) limit 0")
-        names = [identifier(name) for name in cursor.fetch_arrow_table().column_names]
+        names = [in_quotes(name) for name in cursor.fetch_arrow_table().column_names]
         cursor.execute(f"select {', '.join(map(_SQLITE_KIND.format, names))} from (\n{query}\n)")
         first = (f"{_SQLITE_KINDS[kind or 0]} as {name}" for kind, name in zip(cursor.fetchone(), names, strict=True))
         cursor.execute(f"select {', '.join(first)} union all select * from (select * from (\n{query}\n) limit -1)")
@@ -203,7 +204,7 @@ def _from_files(query: str, folder: str, settings: dict[str, str]) -> Iterator[A
     with connected(":memory:", settings | {"file_search_path": folder}) as connection:
         if [each.type for each in connection.extract_statements(query)] != [duckdb.StatementType.SELECT]:
             raise InputError("source.query is not one select.\nWrite one statement, which only reads.")
-        yield connection.sql(query).to_arrow_reader(BATCH_ROWS)
+        yield connection.sql(query).to_arrow_reader(_BATCH_ROWS)
 
 
 def connected(file: str, settings: dict[str, str]) -> Any:
@@ -212,10 +213,6 @@ def connected(file: str, settings: dict[str, str]) -> Any:
     for name, value in {"TimeZone": "UTC", "Calendar": "gregorian", "enable_progress_bar": "false", **settings}.items():
         connection.execute(f"set {name} = ?", [value])
     return connection
-
-
-def identifier(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
 
 
 def _driver(name: str) -> Any:

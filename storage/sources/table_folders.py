@@ -1,4 +1,4 @@
-"""Folders that are one table, whose own records say which of their files hold its rows."""
+"""Folders that are one table, whose records say which of their files hold its rows."""
 
 import json
 import shutil
@@ -25,7 +25,7 @@ _CHECKED_FEATURES = {"deletionVectors", "columnMapping"}
 
 
 def files_of_table(folder: str, children: Listing) -> list[Match] | None:
-    """In the order of the rows. None for an ordinary folder."""
+    """The table's files in the order of its rows, or None for an ordinary folder."""
     entries, name = children(folder), without_secrets(folder)
     if entries.get(_DELTA_LOG):
         return _delta_files(folder, children)
@@ -121,7 +121,7 @@ def _has_deletion_vectors(table: Any) -> bool:
 
 @contextmanager
 def _local_log(folder: str, children: Listing) -> Iterator[str]:
-    """A copy, so that a URL is reached as every other is. The library also fails on a path with `[` or `#` in it."""
+    """Copies the log, so that a URL is reached as every other is. The library also fails on a path with `[` or `#`."""
     log = f"{folder}/{_DELTA_LOG}"
     names = [name for name, is_folder in children(log).items() if not is_folder]
     # A checkpoint stands for all that came before it, but the newest may still be being written.

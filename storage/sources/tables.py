@@ -10,12 +10,11 @@ import pyarrow as pa
 from batchloom.core.columns import arrow, dates, matrix
 from batchloom.core.columns.arrow import ArrowArray, ArrowTable
 from batchloom.core.columns.bad_rows import Faults
-from batchloom.core.columns.before_entries import before_entries
 from batchloom.core.columns.blocks import Block, Layout, Origin, without_examples
 from batchloom.core.columns.columns import refuse_text_columns, to_block
 from batchloom.core.columns.names import column_key, list_of
 from batchloom.core.columns.numbers import with_missing
-from batchloom.core.columns.roles import assign_roles, item_names, text_columns
+from batchloom.core.columns.roles import assign_roles, before_entries, item_names, text_columns
 from batchloom.core.columns.times import check_time_format
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.kernels.rows import Csr, Rows

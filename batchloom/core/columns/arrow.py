@@ -50,7 +50,7 @@ def without_views(kind: ArrowType) -> ArrowType:
 
 
 def _uuid_text(column: ArrowArray) -> ArrowArray:
-    """As in 123e4567-e89b-12d3-a456-426614174000."""
+    """Writes UUIDs as in 123e4567-e89b-12d3-a456-426614174000."""
     content = memoryview(column.storage.buffers()[1] or b"")[16 * column.offset :][: 16 * len(column)]
     digits = np.frombuffer(content.hex().encode(), np.uint8).reshape(-1, 32)
     text = np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1)
@@ -91,7 +91,7 @@ def is_true(flags: ArrowArray) -> Mask:
 
 
 def from_numpy(values: Values, nulls: Mask | None = None) -> ArrowArray:
-    """`nulls` is for numbers and booleans."""
+    """Only numbers and booleans can be given `nulls`."""
     if values.dtype.kind not in "biuf":
         is_text = values.dtype.kind in "SUT"
         return pa.array(values.tolist() if is_text else values.astype("M8[us]") if values.dtype.kind == "M" else values)

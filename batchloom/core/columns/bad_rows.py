@@ -16,7 +16,7 @@ _LONGEST_VALUE = 60
 
 
 class BadRowError(InputError):
-    """One that `on_bad_row = "skip"` would end."""
+    """An error that `on_bad_row = "skip"` would avoid."""
 
     def __init__(self, message: str, found: dict[int, tuple[str | None, str, str]] | None = None) -> None:
         """`found` has all the bad rows so far, as `Faults` has them."""
@@ -38,14 +38,14 @@ class Faults:
     unit: str
     """What the file is counted in: "line" or "row"."""
     find_numbers: Callable[[], Index]
-    """Each row's line or row number, from 1. It is only called once a row is bad."""
+    """Gives each row's line or row number, from 1. It is only called once a row is bad."""
     has_short_years: bool = False
-    """Only the whole column can tell whether their century is in doubt."""
+    """Whether some years have two digits. Only the whole column can tell whether their century is in doubt."""
     offsets: dict[str, Offsets] = field(default_factory=dict)
     found: dict[int, tuple[str | None, str, str]] = field(default_factory=dict)
     remarks: list[Remark] = field(default_factory=list)
     files: dict[int, str] = field(default_factory=dict)
-    """Where the rows are of several files: each by the position of its first row."""
+    """Where the rows come from several files, each file is listed by the position of its first row."""
 
     @classmethod
     def of_rows(cls, file: str, first_row: int, count: int) -> "Faults":

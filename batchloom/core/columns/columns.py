@@ -56,19 +56,19 @@ def to_block(
     """
     count = table.num_rows
     faults = faults or Faults.of_rows("the data", 0, count)
-    columns = _Columns(table, source, faults, untyped)
+    columns = _Conversion(table, source, faults, untyped)
     if layout.in_file:
         layout = _with_words_as_text(layout, columns, with_features=numbers is None)
 
     x = columns.numbers(layout.numbers) if numbers is None else with_missing(numbers, source)
     matrices = [Numbers(layout.numbers, x)] if layout.numbers else []
     features = set(layout.numbers)
-    if (targets := tuple(own for own in layout.targets if own not in features)) and all(map(columns.holds, targets)):
+    if (targets := tuple(key for key in layout.targets if key not in features)) and all(map(columns.holds, targets)):
         matrices.append(Numbers(targets, narrowed(columns.numbers(targets))))
     weights = columns.weight(layout.weight) if layout.weight else None
     if layout.weight and weights is not None and layout.weight not in (*layout.numbers, *targets):
         matrices.append(Numbers((layout.weight,), weights[:, None]))
-    times = {name: columns.dates(name, is_time=layout.time == (name,)) for name in layout.dates}
+    times = {name: columns.readings(name, columns[name], is_time=layout.time == (name,)) for name in layout.dates}
     if layout.time and layout.time_key not in times:
         times[layout.time_key] = read_times({name: columns[name] for name in layout.time}, source, faults)
 
@@ -112,14 +112,14 @@ def to_block(
 
 
 def as_declared(name: str, column: ArrowArray, source: Source, faults: Faults) -> ArrowArray:
-    """In the type that `columns.NAME.type` gives it, if any."""
-    return _Columns(pa.table({name: column}), source, faults, ())[name]
+    """Converts a column to the type that `columns.NAME.type` gives it, if any."""
+    return _Conversion(pa.table({name: column}), source, faults, ())[name]
 
 
-def _with_words_as_text(layout: Layout, columns: "_Columns", with_features: bool) -> Layout:
+def _with_words_as_text(layout: Layout, columns: "_Conversion", with_features: bool) -> Layout:
     """A `where` may yet leave out the rows that have words among numbers, so those are judged after the entries."""
     odd = [name for name in (*layout.numbers * with_features, *layout.targets) if not columns.are_numbers(name)]
-    numbers, targets = (tuple(name for name in own if name not in odd) for own in (layout.numbers, layout.targets))
+    numbers, targets = (tuple(name for name in role if name not in odd) for role in (layout.numbers, layout.targets))
     return replace(layout, numbers=numbers, targets=targets, carried=(*layout.carried, *odd))
 
 
@@ -154,7 +154,9 @@ def refuse_text_columns(sample: ArrowTable, layout: Layout, source: Source, file
 
 
 @dataclass
-class _Columns:
+class _Conversion:
+    """Converts the columns of one table, each to the form that its role needs, and tallies what they hold."""
+
     table: ArrowTable
     source: Source
     faults: Faults
@@ -170,16 +172,18 @@ class _Columns:
         return {column_key(name): position for name, position in self._positions.items()}
 
     def _find(self, name: str) -> int | None:
-        return self._positions[name] if name in self._positions else self._loose_positions.get(column_key(name))
+        """An item such as `pixels[3]` is found in the column of its list."""
+        if name in self._positions:
+            return self._positions[name]
+        if (loose := self._loose_positions.get(column_key(name))) is not None:
+            return loose
+        return self._positions.get(list_of(name), self._loose_positions.get(column_key(list_of(name))))
 
     def holds(self, name: str) -> bool:
-        return self._find(name) is not None or self._find(list_of(name)) is not None
+        return self._find(name) is not None
 
     def position(self, name: str) -> int:
-        position = self._find(name)
-        if position is None:
-            position = self._find(list_of(name))
-        if position is None:
+        if (position := self._find(name)) is None:
             fix = nearest(name, self._positions)
             if name.isdigit():
                 fix = "Columns without a header are named by their position, from 0: name these so too."
@@ -200,9 +204,9 @@ class _Columns:
         return values
 
     def _as_times(self, name: str, column: ArrowArray) -> ArrowArray:
-        readings = self._readings(name, column, is_time=self.source.time == (name,))
+        readings = self.readings(name, column, is_time=self.source.time == (name,))
         times = next(iter(readings.values()), np.full(len(column), NO_TIME))
-        if times.dtype.kind != "M" or not all(np.array_equal(times, own, equal_nan=True) for own in readings.values()):
+        if times.dtype.kind != "M" or not all(np.array_equal(times, way, equal_nan=True) for way in readings.values()):
             raise InputError(
                 f"{self.faults.file}, column {quoted(name)} does not tell how its times are written.\n"
                 f'Give columns.{toml_key(name)}.time_format, such as "day-first" or "unix".'
@@ -220,29 +224,28 @@ class _Columns:
         return list(self.table.schema.types)
 
     def names(self, name: str, column: ArrowArray, in_full: bool) -> Coded:
-        """Of a class, a series, a category or a key. `in_full`: its tally must count the words, as entries need."""
+        """Codes the names of classes, series, categories or keys. `in_full` has the words counted, as entries need."""
         if (known := self._reading.kinds.get(name)) in ("float32", "date") and kind_of(column.type) not in TEXTS:
             column = read_as(column, known, self.source)[0]
-        cells = self.coded(name, column)
+        renamed = cells = self.coded(name, column)
         if cells.kind not in TEXTS:
-            self.tallies[name] = tally(arrow.whole(column), self.source, self._is_untyped(name))[0]
+            found = tally(arrow.whole(column), self.source, self._is_untyped(name))[0]
         elif not in_full and not self._is_untyped(name):
-            self.tallies[name] = Tally("text", words=len(column))
+            found = Tally("text", words=len(column))
         elif not in_full and (of_text := by_its_start(cells.values, self.source)):
-            self.tallies[name] = of_text
+            found = of_text
         else:
             counts = np.bincount(cells.codes + 1, minlength=len(cells.values) + 1)[1:]
-            self.tallies[name] = tally(cells.values, self.source, self._is_untyped(name), counts)[0]
-        own, renamed = self.tallies[name], cells
-        kind = known or (own.kind if own.lost_spelling else "text")
+            found = tally(cells.values, self.source, self._is_untyped(name), counts)[0]
+        kind = known or (found.kind if found.lost_spelling else "text")
         if kind in (*NUMBERS, "empty") and name not in self._reading.spelt and not self.is_set(name):
             renamed = named_by_value(cells, kind, self.source)
-        missing = own.missing + int(cells.codes.min(initial=0) < 0)
-        self.tallies[name] = own._replace(missing=missing, lost_spelling=renamed is not cells)
+        missing = found.missing + int(cells.codes.min(initial=0) < 0)
+        self.tallies[name] = found._replace(missing=missing, lost_spelling=renamed is not cells)
         return renamed
 
     def exact(self, name: str, column: ArrowArray) -> ArrowArray | Coded:
-        """Its values in their own type, or where that is text, as codes."""
+        """A column's values in their type, or as codes where that type is text."""
         is_text, is_untyped = column.type == pa.string(), self._is_untyped(name)
         if not is_text or (is_untyped and name not in self._reading.spelt and not by_its_start(column, self.source)):
             self.tallies[name], values = tally(without_given_markers(column, self.source), self.source, is_untyped)
@@ -253,8 +256,8 @@ class _Columns:
                 return values
         cells = self.coded(name, column)
         counts = np.bincount(cells.codes + 1, minlength=len(cells.values) + 1)
-        own, _ = tally(cells.values, self.source, is_untyped, counts[1:])
-        self.tallies[name] = own._replace(missing=own.missing + int(counts[0]), lost_spelling=False)
+        found, _ = tally(cells.values, self.source, is_untyped, counts[1:])
+        self.tallies[name] = found._replace(missing=found.missing + int(counts[0]), lost_spelling=False)
         return cells
 
     def _is_untyped(self, name: str) -> bool:
@@ -284,17 +287,14 @@ class _Columns:
         """A dictionary of texts stays one, since the order of a category's values does not matter."""
         column = self.table.column(self.position(name))
         chunks = column.chunks if column.type == pa.dictionary(pa.int32(), pa.string()) else []
-        if chunks and not self._rule(name).type and not any(own.dictionary.null_count for own in chunks):
+        if chunks and not self._rule(name).type and not any(each.dictionary.null_count for each in chunks):
             return chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
         return self.text(name)
 
     def is_set(self, name: str) -> bool:
         return self._rule(name).encode == "multi-hot"
 
-    def dates(self, name: str, is_time: bool) -> Readings:
-        return self._readings(name, self[name], is_time)
-
-    def _readings(self, name: str, column: ArrowArray, is_time: bool) -> Readings:
+    def readings(self, name: str, column: ArrowArray, is_time: bool) -> Readings:
         time_format = self._rule(name).time_format or (self.source.time_format if is_time else None)
         check_time_format(time_format)
         return read_times({name: column}, self.source.model_copy(update={"time_format": time_format}), self.faults)

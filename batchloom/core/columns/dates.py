@@ -75,24 +75,18 @@ _USUAL = {
 def usual_readings(text: ArrowArray, century_start: int = CENTURY_START) -> dict[str, Values]:
     """One reading for each order that some value allows, or only `ISO`. NaT is a value that does not fit."""
     shapes = list(_shapes(text))
-    readings = {
-        name: _read(shapes, len(text), list(map(_compiled, forms)), century_start) for name, forms in _USUAL.items()
-    }
+    readings = {name: _read(shapes, len(text), map(_compiled, forms), century_start) for name, forms in _USUAL.items()}
     certain = readings.pop(ISO)
-    ordered = {
-        name: np.where(np.isnat(dates), certain, dates) for name, dates in readings.items() if not np.isnat(dates).all()
-    }
-    return ordered or {ISO: certain}
+    possible = {name: dates for name, dates in readings.items() if not np.isnat(dates).all()}
+    return {name: np.where(np.isnat(dates), certain, dates) for name, dates in possible.items()} or {ISO: certain}
 
 
 def read_as(text: ArrowArray, time_format: str, century_start: int = CENTURY_START) -> Values:
-    """By one of `ORDERS`, `ISO` or a format in the codes of strptime."""
-    if time_format in _USUAL:
-        forms = [*_USUAL[ISO], *_USUAL[time_format]]
-        if time_format == "year-first":
-            forms.append(rf"%y[/.]%m[/.]%d{_CLOCK}")
-        return _read(list(_shapes(text)), len(text), list(map(_compiled, forms)), century_start)
-    return _read(list(_shapes(text)), len(text), [compile_format(time_format)], century_start)
+    """Reads dates by one of `ORDERS`, by `ISO`, or by a format in the codes of strptime."""
+    if time_format not in _USUAL:
+        return _read(_shapes(text), len(text), [compile_format(time_format)], century_start)
+    more = [rf"%y[/.]%m[/.]%d{_CLOCK}"] if time_format == "year-first" else []
+    return _read(_shapes(text), len(text), map(_compiled, [*_USUAL[ISO], *_USUAL[time_format], *more]), century_start)
 
 
 def is_a_month(word: str) -> bool:
@@ -100,8 +94,8 @@ def is_a_month(word: str) -> bool:
 
 
 def offsets_in(text: ArrowArray, time_format: str | None) -> Values:
-    """In minutes. NaN for a time that is written without one."""
-    forms = [form for own in _USUAL.values() for form in own]
+    """Each time's offset from UTC in minutes, or NaN if it is written without one."""
+    forms = [form for forms in _USUAL.values() for form in forms]
     patterns = list(map(_compiled, forms)) if time_format in (None, *_USUAL) else [compile_format(str(time_format))]
     minutes = np.full(len(text), np.nan)
     for match, rows, number in _matches(_shapes(text), patterns):
@@ -162,15 +156,15 @@ def _matches(
             yield match, rows, number
 
 
-def _read(shapes: list[_Shape], count: int, patterns: list[re.Pattern[str]], century_start: int) -> Values:
+def _read(shapes: Iterable[_Shape], count: int, patterns: Iterable[re.Pattern[str]], century_start: int) -> Values:
     dates = np.full(count, NO_TIME)
-    for match, rows, number in _matches(shapes, patterns):
+    for match, rows, number in _matches(shapes, list(patterns)):
         dates[rows] = _compose(match, number, len(rows), century_start)
     return dates
 
 
 def _offset(match: re.Match[str], number: Callable[[int, int], Values]) -> Values | int:
-    """In minutes."""
+    """The offset from UTC in minutes."""
     words = match.groupdict()
     if not words.get("sign"):
         return _ZONE_HOURS[(words.get("zone") or "utc").lower()] * 60
@@ -191,9 +185,8 @@ def _compose(match: re.Match[str], number: Callable[[int, int], Values], count: 
         year = century_start + (year - century_start) % 100
     if "quarter" in words:
         month = 3 * field("quarter") - 2
-    valid = (
-        (month >= 1) & (month <= 12) & (minute < 60) & (second <= 60) & (hour * 3600 + minute * 60 + second <= 86400)
-    )
+    valid = (month >= 1) & (month <= 12) & (minute < 60) & (second <= 60)
+    valid &= hour * 3600 + minute * 60 + second <= 86400
     if "half" in words:
         valid &= hour <= 12
         hour = hour % 12 + (12 if words["half"] == "p" else 0)

@@ -46,7 +46,7 @@ class Tally(NamedTuple):
 
 
 def common_kind(tallies: Iterable[Tally]) -> Kind:
-    """The same however the rows are cut into blocks."""
+    """A column's kind, which is the same however its rows are cut into blocks."""
     filled = [tally for tally in tallies if tally.kind != "empty"]
     kinds = {tally.kind for tally in filled}
     numbers, words = sum(tally.numbers for tally in filled), sum(tally.words for tally in filled)
@@ -68,7 +68,7 @@ def common_kind(tallies: Iterable[Tally]) -> Kind:
 
 
 def type_name(kind: Kind) -> str:
-    """As `columns.NAME.type` has it."""
+    """The word for a kind in `columns.NAME.type`."""
     if kind in TEXTS or kind in TIMES:
         return "text" if kind in TEXTS else "time"
     return {"unsigned": "integer", "float32": "number"}.get(kind, kind)
@@ -84,7 +84,7 @@ def holds(kind: Kind, other: Kind) -> bool:
 
 
 def dtype_for(kind: Kind) -> str | None:
-    """NumPy's type for its values. None where they go as text."""
+    """NumPy's type for the values of a kind, or None if they go as text."""
     if kind in TIMES:
         return "datetime64[us]"
     return "float64" if DECIMAL.fullmatch(kind) else DTYPES.get(kind)

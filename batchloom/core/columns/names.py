@@ -33,15 +33,15 @@ def matches(pattern: str, name: str) -> bool:
 
 
 def keys_for(names: Sequence[str], keys: Collection[str]) -> dict[str, str]:
-    """The key of `[columns]` that speaks of each name, where one does: its own, else the longest pattern."""
+    """The key of `[columns]` that speaks of each name, where one does: the name itself, else the longest pattern."""
     if not keys:
         return {}
     loose = {column_key(key): key for key in keys}
     patterns = sorted((key for key in keys if "*" in key), key=lambda key: (-len(key), key))
     found = {}
     for name in names:
-        own = (each if each in keys else loose.get(column_key(each)) for each in (name, list_of(name)))
-        if key := next(filter(None, own), None) or next((each for each in patterns if matches(each, name)), None):
+        named = (each if each in keys else loose.get(column_key(each)) for each in (name, list_of(name)))
+        if key := next(filter(None, named), None) or next((each for each in patterns if matches(each, name)), None):
             found[name] = key
     return found
 

@@ -1,4 +1,4 @@
-"""Which of a table's columns are features, targets, label, series and time."""
+"""Which of a table's columns are features, targets, label, series and time, and what to parse before the entries."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -13,7 +13,7 @@ from batchloom.core.wording import counted, listed, nearest, quoted
 _NOT_FEATURES = ("label", "target", "time", "series", "ignore", "carry", "weight")
 ROLES = (*_NOT_FEATURES, "features", "categorical", "future", "static")
 _LISTS = tuple(role for role in ROLES if role not in ("label", "weight"))
-
+_SETTINGS = {"columns": "[columns]", "carry": "source.carry, source.id or partition.column"}
 _CONFLICTS = (
     ("features", "ignore"),
     ("categorical", "ignore"),
@@ -32,7 +32,7 @@ def columns_in(source: Source, role: str) -> tuple[str | int, ...]:
 
 
 def distinct_names(header: Sequence[str]) -> list[str]:
-    """Trimmed names. A column without one is named by its position, and a repeat of `a` is `a.1`."""
+    """Trims the names. A column without one is named by its position, and a repeat of `a` is `a.1`."""
     names: dict[str, None] = {}
     repeats: dict[str, int] = {}
     for position, written in enumerate(header):
@@ -57,7 +57,7 @@ def assign_roles(
     source: Source,
     file: str,
     spare: Collection[str] = (),
-    shapes: Mapping[str, tuple[int, ...]] | None = None,
+    shapes: Mapping[str, tuple[int, ...]] = {},
 ) -> Layout:
     """`spare` columns, such as row names, are features only on request. `shapes` has the columns that hold lists."""
     check_column_count(len(names), file)
@@ -97,10 +97,10 @@ def assign_roles(
     encodings |= dict.fromkeys(chosen["categorical"], "one-hot")
     texts = [name for name in columns if encodings.get(name) not in (None, "calendar")]
 
-    def spread(selected: Sequence[str], shapes: Mapping[str, tuple[int, ...]] = shapes or {}) -> tuple[str, ...]:
-        return tuple(
-            item for name in selected for item in item_names(name, None if name in encodings else shapes.get(name))
-        )
+    lists = {name: shape for name, shape in shapes.items() if name not in encodings}
+
+    def spread(selected: Sequence[str]) -> tuple[str, ...]:
+        return tuple(item for name in selected for item in item_names(name, lists.get(name)))
 
     return Layout(
         columns=spread(columns),
@@ -147,10 +147,8 @@ class _Finder:
         patterns = [
             (role, str(each)) for role in _LISTS for each in given[role] if "*" in str(each) and each not in self.exact
         ]
-        by_name = {
-            role: self.find_all(role, [each for each in own if (role, each) not in patterns])
-            for role, own in given.items()
-        }
+        plain = {role: [each for each in given[role] if (role, each) not in patterns] for role in given}
+        by_name = {role: self.find_all(role, plain[role]) for role in given}
         matched: dict[tuple[str, str | int], list[str]] = {}
         for role, pattern in sorted(patterns, key=lambda each: (-len(each[1]), each[0] not in _NOT_FEATURES)):
             rivals: tuple[str, ...] = _NOT_FEATURES if role in ("features", "categorical") else ROLES
@@ -169,8 +167,8 @@ class _Finder:
                 )
             by_name[role] += matched[role, pattern]
         return {
-            role: [name for each in own for name in matched.get((role, each)) or [self.find(role, each)]]
-            for role, own in given.items()
+            role: [name for each in columns for name in matched.get((role, each)) or [self.find(role, each)]]
+            for role, columns in given.items()
         }
 
     def find_all(self, role: str, columns: Sequence[str | int]) -> list[str]:
@@ -182,10 +180,7 @@ class _Finder:
         return list(found)
 
     def find(self, role: str, column: str | int) -> str:
-        setting = {"columns": "[columns]", "carry": "source.carry, source.id or partition.column"}.get(
-            role, f"source.{role}"
-        )
-        absent = f"{self.file} has no column {quoted(column)}, which {setting} names."
+        absent = f"{self.file} has no column {quoted(column)}, which {_SETTINGS.get(role, f'source.{role}')} names."
         count = counted(len(self.names), "column")
         if isinstance(column, int):
             if column >= len(self.names):
@@ -201,3 +196,59 @@ class _Finder:
         if role in ("label", "target") and not alike:
             fix += " If these rows are yet to be predicted, give them to the store's `transform` instead."
         raise InputError(f"{absent}\n{fix}")
+
+
+def before_entries(
+    names: Sequence[str], source: SourceToRead, file: str, spare: Collection[str], nested: Collection[str]
+) -> Layout:
+    """What to parse of a file whose columns take their roles only after `[[preprocess]]`.
+
+    Each column that a setting may mean gets the form that its role will need, so that it is converted only once.
+    Names are `categorical`, and what needs its exact values is `carried`. The spare columns are `withheld`.
+    """
+    check_column_count(len(names), file)
+    entries = source.entries
+    assert entries is not None
+    # Of the spare columns only a first, so that the others keep their positions.
+    names = [names[0], *(name for name in names[1:] if name not in spare)]
+
+    def meant_by(columns: Collection[str | int]) -> set[str]:
+        keys, patterns = (
+            {column_key(str(each)) for each in columns},
+            [each for each in map(str, columns) if "*" in each],
+        )
+        found = {name for name in names if column_key(name) in keys or any(matches(each, name) for each in patterns)}
+        return found | {names[each] for each in columns if isinstance(each, int) and each < len(names)}
+
+    roles = {role: meant_by(columns_in(source, role)) for role in ROLES}
+    roles["series"] |= meant_by([source.series] if isinstance(source.series, str) else [])
+    used = meant_by([key for key in source.columns if "*" not in key])
+    used = used.union(*(roles[role] for role in ROLES if role != "ignore"))
+    if source.features is None:
+        used |= set(names) - roles["ignore"] - set(spare)
+    rules = {name: source.columns[key] for name, key in keys_for(sorted(used), source.columns).items()}
+    dates = {name for name, rule in rules.items() if rule.encode == "calendar"}
+
+    named = {name for name, rule in rules.items() if rule.encode and (name not in dates or rule.time_format)}
+    named |= roles["label"] | roles["series"] | roles["categorical"]
+    named |= roles["time"] if source.time_format or len(source.time) > 1 else set()
+    exact = meant_by(entries.reads) | roles["carry"] | roles["time"] | roles["weight"] | dates
+    exact |= {name for name, rule in rules.items() if rule.type}
+    if entries.reads_all:
+        named, exact = set(), set(names)
+    named = (named | meant_by(entries.names)) - set(nested)
+    exact |= used & set(nested) or (set() if used | exact else {names[0]})
+    plain = used - named - exact
+
+    def in_order(columns: Collection[str]) -> tuple[str, ...]:
+        return tuple(name for name in names if name in columns)
+
+    return Layout(
+        columns=in_order(plain | named | exact),
+        numbers=in_order(plain - roles["target"]),
+        targets=in_order(plain & roles["target"]),
+        categorical=in_order(named),
+        carried=in_order(exact),
+        withheld=in_order(spare),
+        in_file=tuple(names),
+    )

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +13,7 @@ from batchloom.core.columns.bad_rows import Faults
 from batchloom.core.columns.blocks import COUNTER, ISO, ITEM_SEPARATOR
 from batchloom.core.columns.dates import NO_TIME
 from batchloom.core.columns.numbers import number_markers, parse_numbers, present, without_markers
+from batchloom.core.columns.values import cast_if_all_fit, to_numpy
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.clock import sampled_rows
 from batchloom.core.kernels.indexing import Values
@@ -35,14 +35,14 @@ def check_time_format(time_format: str | None) -> None:
 
 
 def read_times(columns: Mapping[str, ArrowArray], source: Source, faults: Faults) -> dict[str, Values]:
-    """See `Block.times`. A value that the best reading cannot take makes its row a bad one."""
+    """Gives `Readings`. A value that the best reading cannot take makes its row a bad one."""
     name, key = ", ".join(columns), ITEM_SEPARATOR.join(columns)
     if len(columns) > 1 and source.time_format is None:
         columns, source = _from_the_year_down(columns, source)
     try:
         column = next(iter(columns.values())) if len(columns) == 1 else _joined(columns, source)
         if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
-            note_offsets(key, column, times := _microseconds(column), source, faults)
+            note_offsets(key, column, times := to_numpy(column, NO_TIME.dtype), source, faults)
             return {} if column.null_count == len(column) else {ISO: times}
         column = _counter_or_text(column, source)
     except pa.ArrowNotImplementedError:
@@ -67,7 +67,7 @@ def read_times(columns: Mapping[str, ArrowArray], source: Source, faults: Faults
 
 
 def note_offsets(name: str, column: ArrowArray, times: Values, source: Source, faults: Faults) -> None:
-    """Where these `times`, which were read from the column, are not local."""
+    """Notes the zone or the offsets of the `times` that were read from a column, unless they are local."""
     if (zone := getattr(column.type, "tz", None)) or source.time_format in _UNIX_MICROSECONDS:
         faults.offsets[name] = zone or []
     elif column.type == pa.string() and times.dtype.kind == "M":
@@ -96,17 +96,15 @@ def _has_short_years(column: ArrowArray, readings: dict[str, Values], source: So
 
 
 def _counter_or_text(column: ArrowArray, source: Source) -> ArrowArray:
-    """With nulls for what is missing."""
+    """The column as numbers if it can be a counter, else as text, with nulls for what is missing."""
     if pa.types.is_duration(column.type):
         column = column.cast(pa.int64())
     if not arrow.is_number(column.type):
         text = present(column.cast(pa.string()), source)
         if source.time_format in (None, COUNTER) and (counts := _after_one_word(text)) is not None:
             return counts
-        # A cast is slow to fail, since it words a complaint for every value.
-        if source.time_format not in (None, COUNTER, *_UNIX_MICROSECONDS) or not _casts(text[:100], pa.int64()):
-            return text
-        if (column := _cast(text, pa.int64())) is None:
+        may_be_numbers = source.time_format in (None, COUNTER, *_UNIX_MICROSECONDS)
+        if not may_be_numbers or (column := cast_if_all_fit(text, pa.int64())) is None:
             return text
     values = without_markers(arrow.to_numpy(column), number_markers(source))
     return arrow.with_nulls(column, np.isnan(values))
@@ -118,7 +116,7 @@ def _after_one_word(text: ArrowArray) -> ArrowArray | None:
     found = re.fullmatch(r"([^\W\d]+[ .-]?)\d+", first[0].as_py()) if len(first) else None
     if not found or pc.starts_with(text, found[1]).false_count or dates.is_a_month(found[1].strip(" .-")):
         return None
-    return _cast(pc.utf8_slice_codeunits(text, len(found[1])), pa.int64())
+    return cast_if_all_fit(pc.utf8_slice_codeunits(text, len(found[1])), pa.int64())
 
 
 def _readings(column: ArrowArray, source: Source) -> dict[str, Values]:
@@ -135,9 +133,12 @@ def _readings(column: ArrowArray, source: Source) -> dict[str, Values]:
     if arrow.is_number(column.type):
         return _digit_dates(column) or {COUNTER: _counter(column, source)}
     for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
-        if _casts(column[:100], kind) and (stamps := _cast(column, kind)) is not None:
-            return {ISO: _microseconds(stamps)}
-    if _casts(column[:100], pa.float64()) and not np.isnan(counter := _counter(column, source)).any():
+        if (stamps := cast_if_all_fit(column, kind)) is not None:
+            return {ISO: to_numpy(stamps, NO_TIME.dtype)}
+    if (
+        cast_if_all_fit(column[:100], pa.float64()) is not None
+        and not np.isnan(counter := _counter(column, source)).any()
+    ):
         return {COUNTER: counter}
     readings = dates.usual_readings(column, century_start)
     if any(np.isnat(times).sum() == column.null_count for times in readings.values()):
@@ -177,7 +178,7 @@ def _from_the_year_down(columns: Mapping[str, ArrowArray], source: Source) -> tu
 
 
 def _joined(columns: Mapping[str, ArrowArray], source: Source) -> ArrowArray:
-    """The parts with spaces between them."""
+    """Joins the parts of a time with spaces."""
     parts = []
     for name in columns:
         text = present(columns[name].cast(pa.string()), source)
@@ -187,18 +188,3 @@ def _joined(columns: Mapping[str, ArrowArray], source: Source) -> ArrowArray:
             text = pc.replace_substring_regex(text, r"\.0$", "")
         parts.append(text)
     return pc.binary_join_element_wise(*parts, arrow.strings([" "])[0])
-
-
-def _microseconds(column: ArrowArray) -> Values:
-    stamps = column.cast(pa.timestamp("us", getattr(column.type, "tz", None)), safe=False)
-    return np.where(arrow.is_null(stamps), NO_TIME, arrow.to_numpy(stamps).view("datetime64[us]"))
-
-
-def _cast(text: ArrowArray, kind: arrow.ArrowType) -> ArrowArray | None:
-    with suppress(pa.ArrowInvalid):
-        return text.cast(kind)
-    return None
-
-
-def _casts(text: ArrowArray, kind: arrow.ArrowType) -> bool:
-    return _cast(text, kind) is not None

@@ -17,7 +17,7 @@ from batchloom.core.wording import nearest, quoted
 
 
 def cell_columns(names: Sequence[str], source: Source, file: str) -> list[str]:
-    """A column that has a role by its name is none of them, so that "V*" passes over the id `V1`."""
+    """The columns to unpivot. One that a role names is left alone, so that "V*" passes over the id `V1`."""
     wanted = source.unpivot
     assert wanted is not None
     roles = [each for role in ROLES for each in columns_in(source, role) if isinstance(each, str) and "*" not in each]
@@ -39,14 +39,14 @@ def long_rows(is_filled: Mask) -> tuple[Index, Index]:
 
 
 def stacked(columns: Sequence[ArrowArray], source: Source) -> ArrowArray:
-    """Row after row, in one type, with a null for each empty cell."""
-    types = {own.type for own in columns} - {pa.null()}
+    """All the cells, row after row, in one type and with a null for each empty one."""
+    types = {column.type for column in columns} - {pa.null()}
     common = pa.float64() if all(map(arrow.is_number, types)) else pa.string()
-    values = pa.concat_arrays([arrow.whole(own).cast(common, safe=False) for own in columns])
+    values = pa.concat_arrays([arrow.whole(column).cast(common, safe=False) for column in columns])
     values = values.take(arrow.from_numpy(np.arange(len(values)).reshape(len(columns), -1).T.ravel()))
-    return (
-        present(values, source) if common == pa.string() else arrow.with_nulls(values, np.isnan(arrow.to_numpy(values)))
-    )
+    if common == pa.string():
+        return present(values, source)
+    return arrow.with_nulls(values, np.isnan(arrow.to_numpy(values)))
 
 
 def long_table(
@@ -56,12 +56,12 @@ def long_table(
     assert source.unpivot is not None
     columns = {name: others[name].take(arrow.from_numpy(rows)) for name in others.column_names}
     names = pa.DictionaryArray.from_arrays(arrow.from_numpy(places.astype(np.int32)), arrow.strings(cells))
-    own = values.take(arrow.from_numpy(rows * len(cells) + places))
-    return pa.table(columns | {source.unpivot.name: names, source.unpivot.value: own})
+    given = values.take(arrow.from_numpy(rows * len(cells) + places))
+    return pa.table(columns | {source.unpivot.name: names, source.unpivot.value: given})
 
 
 def unpivoted(table: ArrowTable, source: Source, file: str) -> ArrowTable:
-    """All at once, for a sample or for serving."""
+    """Unpivots a whole table at once, for a sample or for serving."""
     cells = cell_columns(table.column_names, source, file)
     values = stacked(table.select(cells).columns, source)
     rows, places = long_rows(~arrow.is_null(values).reshape(-1, len(cells)))

@@ -32,17 +32,17 @@ def telling_rows(time: Values) -> Index:
 
 
 def around_changes(time: Values, minutes: Values) -> Offsets:
-    """Of rising times with their offsets: both ends of each stretch of one offset."""
+    """Both ends of each stretch of one offset, from rising times and their offsets."""
     is_end = changes(minutes) | np.roll(changes(minutes), -1)
     return list(np.column_stack([ticks_of(time), minutes.astype(np.int64)])[is_end][: 2 * _MOST_CHANGES].tolist())
 
 
 def zone_of(blocks: Sequence[Offsets | None]) -> str | None:
-    """The one that all the blocks fit. None where they tell of none."""
+    """The zone that all the blocks fit, or None if they tell of no zone."""
     if not any(blocks):
         return None
-    names = {own for own in blocks if isinstance(own, str)}
-    seen = {(tick, minutes) for own in blocks if isinstance(own, list) for tick, minutes in own}
+    names = {block for block in blocks if isinstance(block, str)}
+    seen = {(tick, minutes) for block in blocks if isinstance(block, list) for tick, minutes in block}
     return MIXED if None in blocks or len(names) > 1 else _fitting(tuple(sorted(seen)), tuple(names))
 
 

@@ -20,7 +20,7 @@ from batchloom.core.limits import MAX_LINE_BYTES
 from batchloom.core.unclear import UnclearError
 from batchloom.core.urls import without_secrets
 from batchloom.core.wording import quoted
-from batchloom.storage.sources.files import is_compressed, move_to, open_decompressed
+from batchloom.storage.sources.files import DATABASE_FIX, is_compressed, move_to, open_decompressed
 from batchloom.storage.sources.reader import KnownPart, Part
 from batchloom.storage.sources.text.records import USUAL_QUOTING, Quoting, count_lines, line_breaks, one_of, outside
 
@@ -34,7 +34,6 @@ _NOT_TEXT = {
     b"\x89PNG": "an image",
     b"\xff\xd8\xff": "an image",
     b"%PDF-": "a PDF document",
-    b"SQLite format 3": "an SQLite database",
     b"\x04\x22\x4d\x18": "compressed with LZ4",
     b"7z\xbc\xaf": "a 7z archive",
     b"Rar!\x1a": "a RAR archive",
@@ -78,6 +77,8 @@ class TextFile:
             head = file.read(1024)
         if given is None and (kind := next((kind for mark, kind in _NOT_TEXT.items() if head.startswith(mark)), None)):
             raise _not_text(location, kind)
+        if head.startswith(b"SQLite format 3\0"):
+            raise InputError(f"{without_secrets(location)} is an SQLite database, not a text table.\n{DATABASE_FIX}")
         if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
             raise InputError(f"{without_secrets(location)} is UTF-32, which is not read.\nSave it as UTF-8.")
         if head[257:263] in (b"ustar\0", b"ustar "):

@@ -80,13 +80,13 @@ def quote_bounds(text: bytes, separators: bytes) -> Index:
     if one_of(separators + b'\r\n"')[characters[openers[openers > 0] - 1]].all():
         return quotes
     bounds = []
-    for field in quoted_field(separators).finditer(text):
+    for field in _quoted_field(separators).finditer(text):
         bounds += [field.start(1), field.start(2)] if field[2] else [field.start(1)]
     return np.array(bounds, np.int64)
 
 
 @cache
-def quoted_field(separators: bytes) -> re.Pattern[bytes]:
+def _quoted_field(separators: bytes) -> re.Pattern[bytes]:
     """Spaces may come before the field, which is group 1. Group 2 is its closing quote, if it has one."""
     return re.compile(rb'(?<![^%b\r\n]) *+("(?:[^"]++|"")*+("?))' % re.escape(separators))
 
@@ -136,11 +136,11 @@ class Delimiter:
         if self.written == WHITESPACE:
             return _single_spaced(text)
         if self.byte == _UNIT_SEPARATOR:
-            pattern = quoted_field(self.separators).pattern + b"|" + re.escape(self.written.encode())
+            pattern = _quoted_field(self.separators).pattern + b"|" + re.escape(self.written.encode())
             if b'"' in text:
                 return re.sub(pattern, lambda found: found[1] or self.byte, text)
             return text.replace(self.written.encode(), self.byte)
-        return quoted_field(self.byte).sub(rb"\1", text) if b'"' in text and b' "' in text else text
+        return _quoted_field(self.byte).sub(rb"\1", text) if b'"' in text and b' "' in text else text
 
 
 @dataclass(frozen=True)

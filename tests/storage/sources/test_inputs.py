@@ -6,7 +6,7 @@ from batchloom import InputError
 from batchloom.core.settings import Source
 from batchloom.storage import sources
 from tests import support
-from tests.storage.sources.parsing import saved
+from tests.storage.sources.parsing import refusal, saved
 
 
 def found(folder, *paths, excluded=()):
@@ -105,3 +105,10 @@ def test_a_search_takes_json_files_only_on_request(tmp_path):
     assert [input.format for input in sources.find_inputs(Source(path=str(tmp_path), format="json"))] == ["json"]
     saved(tmp_path, '{"a": 1}', "b.jsonl")
     assert (found(tmp_path, ""), found(tmp_path, "*.json")) == (["b.jsonl"], ["a.json"])
+
+
+def test_a_database_as_a_path_is_refused_with_the_settings_for_one(tmp_path):
+    file = saved(tmp_path, b"SQLite format 3\0" + bytes(100), "shop.db")
+    for path in (file, "sqlite:///shop.db", "postgresql://ann:hunter2@db.invalid/shop"):
+        message = refusal(path)
+        assert ("source.database" in message, "source.query" in message, "hunter2" in message) == (True, True, False)

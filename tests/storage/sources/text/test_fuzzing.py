@@ -22,6 +22,7 @@ ROUNDS = range(int(os.environ.get("FUZZ_ROUNDS", "150")))
 SPLINTERS = [
     *(bytes([byte]) for byte in b'"""\\\\,,;;\t\t|  \r\n\n\n#%$.-+:/019eaTZ()\0\x10\x11\x1a\x1f\xff\xe9'),
     *(text.encode() for text in ("€", "猫", "\u0663", "\u2212", "\u00a0", "\ufeff", "\u0130", "\u212a", "sep=", "NA")),
+    *(text.encode() for text in ("\uff11", "\uff0e", "\uff05", "²", "kg", "(1)", "5%")),
     *(b"\r\n", b'""', b",,\n", b"Total", b"qid:", b"nan", b"inf", b"0x", b"1e999", b"9" * 20, b"# ", b" pm"),
     *(b"{", b"}", b"[", b"]", b"'", b"?", b"@", b"null", b"\\ud800", b"[]", b"{}", b"<", b">"),
 ]
@@ -31,6 +32,8 @@ TABLES = [
     b"# one, two\n#\n# a b kind\n1  2 x\n3\t4 y\n5 6 x\n",
     b'a\tb\tkind\n2024-01-01\t$1,234.00\t"a \\"b\\""\n2024-01-02\t$5.00\t5" c\n',
     b"a\n1\n\n2,5\n3\n",
+    "a;b;kind\n$;km/h;\n(1.50);2;x\n4;\uff13;y\n5%;(1);x\u00a0z\n;;\nTotal;4;\n".encode(),
+    b"kind,a,b\n(1),(2),(3)\nx,1,2\ny,3,4\nx,5,6\nTotal,9,12",
     b",a,a\n,x,y\nkind,,\n0,1,2,\n1,3,4,\n",
 ]
 TABLE_SETTINGS = [
