@@ -1,41 +1,49 @@
-"""What a night costs: the bytes that a run writes after 1% more rows, beside those of the first run.
+"""What a night costs: the time of a run after 1% more rows, and the bytes that it writes, beside the first run's."""
 
-python -m benchmarks.append [--rows N] [--work FOLDER]
-"""
-
-import argparse
-import os
+import shutil
+import statistics
 import sys
-import tempfile
-import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import csv
 
-import batchloom
-from batchloom.core.wording import byte_size
+from benchmarks.bench import Bench, arguments, print_table
 
-_COLUMNS = 32
-_FILES = 10
+_ROWS, _FILES = 20_000_000, 10
 _MOST_SHARE = 0.15
+_SETTINGS = {
+    "source.label": "label",
+    "holdout": {"validation": 0.1, "test": 0.1},
+    "normalize": {},
+    "fit": {},
+    "check": {},
+}
 
 
-def rows_of(count: int, seed: int) -> pa.Table:
+class Night(NamedTuple):
+    seconds: float
+    store_bytes: int
+    cache_bytes: int
+
+
+def rows_of(count: int, columns: int, seed: int) -> pa.Table:
     rng = np.random.default_rng(seed)
-    columns = {f"f{column}": rng.standard_normal(count, np.float32) for column in range(_COLUMNS)}
-    return pa.table(columns | {"label": rng.integers(0, 10, count)})
+    numbers = {f"f{column}": rng.standard_normal(count, np.float32) for column in range(columns)}
+    return pa.table(numbers | {"label": rng.integers(0, 10, count)})
 
 
 def add_a_file(folder: Path, count: int, number: int) -> None:
-    pq.write_table(rows_of(count, number), folder / f"{number:03}.parquet")
+    pq.write_table(rows_of(count, 32, number), folder / f"{number:03}.parquet")
 
 
 def add_lines(folder: Path, count: int, number: int) -> None:
     with open(folder / "all.csv", "ab") as file:
-        csv.write_csv(rows_of(count, number), file, csv.WriteOptions(include_header=number == 0))
+        csv.write_csv(rows_of(count, 8, number), file, csv.WriteOptions(include_header=number == 0))
 
 
 def files_in(folder: Path) -> dict[int, int]:
@@ -43,46 +51,47 @@ def files_in(folder: Path) -> dict[int, int]:
     return {status.st_ino: status.st_size for status in (p.stat() for p in folder.rglob("*") if p.is_file())}
 
 
-def night(work: Path) -> tuple[int, int, float]:
-    """The bytes written to the store and to the cache, and the CPU seconds."""
-    places = work / "out.zarr", work / "cache"
-    pipeline = {
-        "source": {"path": work / "in", "label": "label"},
-        "holdout": {"validation": 0.1, "test": 0.1},
-        "normalize": {},
-        "fit": {"from": "previous"},
-        "check": {"min_rows": 1, "max_shift": 3, "max_missing": 0},
-        "output": {"path": places[0]},
-        "run": {"cache": places[1]},
-    }
-    before, began = [files_in(place) for place in places], time.process_time()
-    batchloom.run(pipeline, tracked=False)
-    seconds = time.process_time() - began
-    store, cache = (
+def night(bench: Bench, source: Path) -> Night:
+    places = bench.output, bench.work / "run/.batchloom"
+    before = [files_in(place) for place in places]
+    seconds = bench.run(source, _SETTINGS, "untracked").seconds
+    written = (
         sum(size for inode, size in files_in(place).items() if inode not in old)
         for place, old in zip(places, before, strict=True)
     )
-    return store, cache, seconds
+    return Night(seconds, *written)
+
+
+def two_nights(bench: Bench, source: Path, add: Callable[[Path, int, int], None], rows: int) -> tuple[Night, Night]:
+    """The source is left as it was."""
+    sizes = {path: path.stat().st_size for path in source.iterdir()}
+    bench.start_afresh(source)
+    first = night(bench, source)
+    add(source, rows // 100, _FILES)
+    second = night(bench, source)
+    for path in source.iterdir():
+        with path.open("r+b") as file:
+            file.truncate(sizes[path]) if path in sizes else path.unlink()
+    return first, second
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=4_000_000)
-    parser.add_argument("--work", type=Path, help="where the temporary files go")
-    options = parser.parse_args()
-    print("| 1% more rows as | store | cache | CPU seconds |\n| --- | --- | --- | --- |")
-    worst = 0.0
-    for name, add in (("a new Parquet file", add_a_file), ("lines at the end of a CSV file", add_lines)):
-        with tempfile.TemporaryDirectory(dir=options.work) as folder:
-            os.mkdir(source := Path(folder, "in"))
-            for number in range(_FILES):
-                add(source, options.rows // _FILES, number)
-            first = night(Path(folder))
-            add(source, options.rows // 100, _FILES)
-            second = night(Path(folder))
-        sizes = [f"{byte_size(b)} of {byte_size(a)} ({b / a:.1%})" for a, b in zip(first[:2], second, strict=False)]
-        print(f"| {name} | {' | '.join(sizes)} | {second[2]:.1f} after {first[2]:.1f} |")
-        worst = max(worst, second[0] / first[0])
+    ways = {"parquet": add_a_file, "csv": add_lines}
+    options = arguments(__doc__, list(ways)).parse_args()
+    bench, rows, lines, worst = Bench(options.work.resolve()), int(_ROWS * options.scale), [], 0.0
+    for name in options.only:
+        shutil.rmtree(source := bench.work / "nights", ignore_errors=True)
+        source.mkdir(parents=True)
+        for number in range(_FILES):
+            ways[name](source, rows // _FILES, number)
+        rounds = zip(*(two_nights(bench, source, ways[name], rows) for _ in range(options.rounds)), strict=True)
+        first, second = (Night(*map(statistics.median, zip(*nights, strict=True))) for nights in rounds)
+        shares = Night(*np.divide(second, first))
+        lines.append([name, f"{first.seconds:.1f}", f"{second.seconds:.1f}", *(f"{share:.1%}" for share in shares)])
+        worst = max(worst, shares.store_bytes)
+        shutil.rmtree(source)
+    shutil.rmtree(bench.work / "run")
+    print_table("1% more rows", ["", "first run", "second", "time", "store's bytes", "cache's bytes"], lines)
     if worst > _MOST_SHARE:
         sys.exit(f"An append wrote {worst:.0%} of the first version's bytes, and the limit is {_MOST_SHARE:.0%}.")
 
