@@ -1,6 +1,7 @@
 """The commands that write, plan and run pipelines."""
 
 import os
+import re
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -10,11 +11,13 @@ from click.decorators import FC
 
 from batchloom.cli.startup import starting_up
 from batchloom.core import urls
+from batchloom.core.errors import InputError
 from batchloom.core.wording import byte_size, counted
 
 if TYPE_CHECKING:
     from batchloom.core.settings import Schedule
 
+_DATABASE = r"(sqlite|postgres)\S*://|.*\.(db|sqlite3?)$"
 _SECONDS_WORTH_A_HINT = 4
 _STATE_STYLES = {"Completed": "green", "Failed": "red", "Crashed": "red", "Cancelled": "yellow"}
 
@@ -47,30 +50,45 @@ def demo(folder: str, untracked: bool) -> None:
 
 
 @click.command(short_help="Look at data and print a pipeline file for it.")
-@click.argument("data", nargs=-1, required=True)
+@click.argument("data", metavar="DATA...", nargs=-1)
+@click.option("--query", metavar="SQL", help="Read this query's result, from the database DATA or else from files.")
 @click.option("--label", metavar="COL", help="The column of classes, or for arrays the file or array of them.")
 @click.option("--target", metavar="COL", multiple=True, help="A column to predict.")
 @click.option("--time", metavar="COL", multiple=True, help="The time column, or each of its parts.")
 @click.option("--series", metavar="COL", multiple=True, help="A column that says which rows belong together.")
 @_settings("A setting of [source], such as header=true.")
-def init(data: tuple[str, ...], settings: dict[str, Any], **roles: str | tuple[str, ...] | None) -> None:
+def init(data: tuple[str, ...], query: str | None, settings: dict[str, Any], **roles: Any) -> None:
     """Look at DATA (files, a folder, a glob or a URL) and print a commented pipeline file that runs.
 
-    A column is a name, or a position from 0. What is not given is guessed.
+    A column is a name, or a position from 0. What is not given is guessed. With --query, DATA is an SQLite file,
+    or a URL such as postgresql://user@host/name.
     """
     from batchloom.cli.display.terminal import print_warning
     from batchloom.cli.suggestion import suggest
 
-    given = {"path": _one_or_more([urls.absolute(location, os.getcwd()) for location in data])}
+    settings = {key.removeprefix("source."): value for key, value in settings.items()}
+    given = _location(data, query or settings.get("query"))
     for role, columns in roles.items():
         if columns:
             given[role] = _one_or_more(list(map(_column, [columns] if isinstance(columns, str) else columns)))
-    given |= {key.removeprefix("source."): value for key, value in settings.items()}
-    text, warnings = suggest(given)
+    text, warnings = suggest(given | settings)
     for warning in warnings:
         print_warning(warning)
     # TOML is UTF-8, whatever the terminal's encoding is.
     click.echo(text.encode())
+
+
+def _location(data: tuple[str, ...], query: str | None) -> dict[str, Any]:
+    """The keys of `[source]` that say where the rows are."""
+    if len(data) > 1 if query else not data:
+        raise click.UsageError("Give DATA, or --query with at most one database.")
+    if not query and re.match(_DATABASE, data[0]) and not os.path.isdir(data[0]):
+        raise InputError('DATA is a database.\nSay which rows to read, as in --query "select * from payments".')
+    if not query:
+        return {"path": _one_or_more([urls.absolute(location, os.getcwd()) for location in data])}
+    if data and "://" not in (file := data[0].removeprefix("sqlite:///")):
+        return {"database": f"sqlite:///{os.path.abspath(file)}", "query": query}
+    return {"database": data[0], "query": query} if data else {"query": query}
 
 
 def _column(text: str) -> str | int:

@@ -7,19 +7,31 @@ import numpy as np
 import pyarrow.compute as pc
 
 from batchloom.cli.suggestion.profiles import Profile
-from batchloom.cli.suggestion.series_key import text_of
+from batchloom.cli.suggestion.series import text_of
+from batchloom.cli.suggestion.time_columns import is_named_as_a_key
 from batchloom.core.columns import arrow
 from batchloom.core.columns.arrow import ArrowTable
 from batchloom.core.kernels.indexing import Index
 
+_FEWEST_IDS = 4
+_MOST_KINDS = 50  # text with more values names things
 _ROWS_BEYOND_CHANCE = 100
 _MOST_ADDENDS = 50
 _FEWEST_CHANGES_BY_CHANCE = 3
 _MOST_SHARE_OF_CHANGES = 0.2
 
 
+def may_be_an_id(column: Profile) -> bool:
+    """Whether it may name a thing that has several rows."""
+    names_things = is_named_as_a_key(column) or (column.kind == "text" and column.distinct > _MOST_KINDS)
+    repeats = column.is_plain and column.distinct < column.rows
+    return repeats and (column.is_named_as_an_id or column.looks_like_an_id or names_things)
+
+
 def has_one_answer_each(samples: Sequence[ArrowTable], column: Profile, answer: Profile) -> bool:
     """Whether the answer changes far less among the rows of one id than it would by chance."""
+    if column.distinct < _FEWEST_IDS:
+        return False
     ids, answers = _codes(samples, column, answer)
     order = np.argsort(ids, kind="stable")
     same_id = np.diff(ids[order]) == 0
@@ -44,9 +56,7 @@ def parts_of_target(columns: list[Profile], target: Profile) -> list[str]:
     """A column that equals the target, or two that add up to it."""
     if not target.holds_numbers or target.rows < _ROWS_BEYOND_CHANCE or target.distinct < 2:
         return []
-    alike = [
-        column for column in columns if column.holds_numbers and column.rows == target.rows and column.distinct > 1
-    ]
+    alike = [each for each in columns if each.holds_numbers and each.rows == target.rows and each.distinct > 1]
     found: list[str] = []
     for one, other in combinations_with_replacement(alike[-_MOST_ADDENDS:], 2):
         if all(

@@ -1,6 +1,7 @@
 """The words and numbers that probably stand for a missing value."""
 
 import re
+from itertools import chain, repeat
 
 import numpy as np
 
@@ -21,8 +22,7 @@ def propose(proposal: Proposal, measured: list[Profile], named: list[Profile]) -
     """
     found: dict[str | float, list[str]] = {}
     for column in measured:
-        own: list[str | float] = [*column.words, *sentinels(column)]
-        for marker in own:
+        for marker in chain[str | float](column.words, sentinels(column)):
             found.setdefault(marker, []).append(column.name)
     sure = {}
     for marker, names in found.items():
@@ -36,9 +36,8 @@ def propose(proposal: Proposal, measured: list[Profile], named: list[Profile]) -
     if sure:
         proposal.add("missing", list(sure))
         proposal.reasons["missing"] = _reason(sure)
-    if (
-        spoilt := [column.name for column in measured if column.has_bad_values]
-    ) and "on_bad_row" not in proposal.source:
+    spoilt = [column.name for column in measured if column.has_bad_values]
+    if spoilt and "on_bad_row" not in proposal.source:
         proposal.source["on_bad_row"] = "skip"
         proposal.reasons["on_bad_row"] = f"a few values of {_names(spoilt)} cannot be read"
 
@@ -46,11 +45,8 @@ def propose(proposal: Proposal, measured: list[Profile], named: list[Profile]) -
 def _reason(markers: dict[str | float, list[str]]) -> str:
     with_words = [name for marker, names in markers.items() if isinstance(marker, str) for name in names]
     reasons = [f"there are such words among the values of {_names(with_words)}"] if with_words else []
-    reasons += [
-        f"{marker} lies far from all other values of {_names(names)}"
-        for marker, names in markers.items()
-        if not isinstance(marker, str)
-    ]
+    numbers = [marker for marker in markers if not isinstance(marker, str)]
+    reasons += [f"{number} lies far from all other values of {_names(markers[number])}" for number in numbers]
     return "; ".join(reasons[:4])
 
 
@@ -64,20 +60,16 @@ def sentinels(column: Profile) -> list[float]:
         return []
     values, counts = np.unique(column.values, return_counts=True)
     found = []
-    for end in (0, -1):
+    for is_low in (True, False):
         # A file may have two, such as -9999 for "absent" and -999 for "too low".
         for depth in (2, 1):
-            outer, rest = (slice(depth), slice(depth, None)) if end == 0 else (slice(-depth, None), slice(-depth))
-            if len(values[rest]) >= _FEWEST_OTHER_VALUES and all(
-                _stands_apart(value, count, values[rest])
-                for value, count in zip(values[outer], counts[outer], strict=True)
-            ):
-                found += [
-                    int(value) if value % 1 == 0 and abs(value) < 2**53 else float(value) for value in values[outer]
-                ]
+            outer, rest = (np.s_[:depth], np.s_[depth:]) if is_low else (np.s_[-depth:], np.s_[:-depth])
+            are_apart = map(_stands_apart, values[outer], counts[outer], repeat(values[rest]))
+            if len(values[rest]) >= _FEWEST_OTHER_VALUES and all(are_apart):
+                found += values[outer].tolist()
                 values, counts = values[rest], counts[rest]
                 break
-    return found
+    return [int(value) if value % 1 == 0 and abs(value) < 2**53 else value for value in found]
 
 
 def _stands_apart(value: float, count: int, others: Values) -> bool:
@@ -93,10 +85,6 @@ def _where_it_is_a_value(marker: str | float, measured: list[Profile], named: li
     if isinstance(marker, str):
         rivals = [column for column in named if marker in column.spellings and not NO_VALUE.fullmatch(marker)]
     else:
-        rivals = [column for column in named if column.holds_numbers and marker in column.values]
-        rivals += [
-            column
-            for column in measured
-            if column.holds_numbers and marker in column.values and column.values.min() < marker < column.values.max()
-        ]
+        having = [column for column in (*named, *measured) if column.holds_numbers and marker in column.values]
+        rivals = [column for column in having if column in named or column.values.min() < marker < column.values.max()]
     return rivals[0].name if rivals else None

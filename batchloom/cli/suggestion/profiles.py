@@ -1,4 +1,4 @@
-"""What each column of a sample holds."""
+"""What each column of a sample holds, and whether it only names or numbers the rows."""
 
 import re
 from collections.abc import Sequence
@@ -16,30 +16,47 @@ from batchloom.core.columns.numbers import MAYBE_NO_VALUE, number_markers, parse
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.settings import Source
 
-Kind = Literal[
+Content = Literal[
     "whole number", "number", "flag", "date", "time of day", "text", "list", "list of text", "empty", "other"
 ]
 
+_NO_FEATURES = (pa.types.is_binary, pa.types.is_fixed_size_binary, pa.types.is_nested, pa.types.is_duration)
 _MOST_WORDS = 5
 _MOST_SHARE_OF_WORDS = 0.1
 _MOST_SHARE_OF_BAD_VALUES = 0.02
 _FIRST_VALUES = 100
 _MAY_BE_PRIVATE = re.compile(r"@|\d.*\d.*\d.*\d.*\d|.{16}|[A-Z][a-z]+ [A-Z][a-z]", re.DOTALL)  # a marker is written out
+_ID = re.compile(
+    r".*id|.*(zip|postal|post)[ _]?code|zip|sku|isbn|iban|ssn|(tele)?phone"
+    r"|(.*[ _.])?(account|acct|card|cc|customer|invoice|order|phone|policy|ticket)[ _.]?(no\.?|nr|nbr|num(ber)?|key)"
+)
+_WORD_THAT_ENDS_IN_ID = re.compile(
+    r"(.*[ _.])?(\w*(paid|valid|acid|grid|quid|oid)|aid|[bklm]id|humid|solid|fluid|rapid|hybrid|lipid|covid|arid)"
+)
+_MAY_BE_ID = re.compile(r"(.*[ _.])?(no\.?|nr|nbr|number|key|code|ref(erence)?)")
+_ROW_NUMBER = re.compile(r"no\.?|nr\.?|s\.?no\.?|#|idx|index|level_0|row[ _]?(number|num|no|names?)?|\.\.\.1")
+_MAY_NUMBER_ROWS = re.compile(
+    r"x|n|i|num(ber)?|obs(ervation)?|rec(ord)?|case|sample|order|seq|line|(serial|s[lr]\.?)[ _]?(no\.?|number)?"
+)
+_WRITTEN_INDEX = re.compile(r"unnamed: \d+(\.\d+)*")  # pandas' name for an index that was saved and read again
+_FEWEST_ROWS = 10
+_ROWS_BEYOND_CHANCE = 100
+_DIGITS_OF_A_SERIAL, _DIGITS_OF_A_CARD = 9, 13
 
 
 @dataclass(frozen=True, eq=False)
 class Profile:
     name: str
-    kind: Kind
+    kind: Content
     example: str = ""
-    """It may be private, so it is never shown."""
+    """One of its values. It may be private, so it is never shown."""
     form: str = ""
     """The shape of lists, or the type of what cannot be read."""
     distinct: int = 0
     rows: int = 0
-    """Those with a value."""
+    """How many rows have a value."""
     values: Values = field(default_factory=lambda: np.empty(0))
-    """Of numbers and dates, in the order of the rows."""
+    """Its numbers or dates, in the order of the rows."""
     spellings: frozenset[str] = frozenset()
     """Some of the values of a column of text."""
     words: tuple[str, ...] = ()
@@ -48,7 +65,7 @@ class Profile:
     """Whether such values are rare, but too many different ones to be markers."""
     is_unnamed: bool = False
     usual_name: str | None = None
-    """Of a column without a name, in a table whose layout is well known."""
+    """What a column without a name would be called, in a table whose layout is well known."""
 
     @property
     def key(self) -> str:
@@ -77,22 +94,54 @@ class Profile:
     def lies_within(self, low: int, high: int) -> bool:
         return self.kind == "whole number" and low <= self.values.min() and self.values.max() <= high
 
+    @property
+    def is_named_as_an_id(self) -> bool:
+        if self.kind not in ("text", "whole number"):
+            return False
+        if _ID.fullmatch(self.key):
+            return not _WORD_THAT_ENDS_IN_ID.fullmatch(self.key)
+        may_be = _MAY_BE_ID.fullmatch(self.key) is not None and not self.numbers_the_rows(is_first=False)
+        return may_be and self.is_unique and self.rows >= _FEWEST_ROWS
+
+    @property
+    def looks_like_an_id(self) -> bool:
+        """Whether it holds long whole numbers, all of one length. An amount has several lengths, or rises."""
+        if self.kind != "whole number" or self.distinct < _FEWEST_ROWS or self.values.min() < 1:
+            return False
+        fewest, most = np.log10([self.values.min(), self.values.max()]).astype(int) + 1
+        if fewest >= _DIGITS_OF_A_CARD:
+            return bool(most - fewest <= 3)
+        return bool(fewest == most >= _DIGITS_OF_A_SERIAL and self.is_unique and not self.rises)
+
+    def numbers_the_rows(self, is_first: bool) -> bool:
+        if _WRITTEN_INDEX.fullmatch(self.key):
+            return self.name.endswith(" 0") or self.kind == "whole number"
+        if self.kind != "whole number":
+            return False
+        if _ROW_NUMBER.fullmatch(self.key):
+            return self.distinct == self.rows or self.rises
+        # A measurement with so little room would repeat a value. Rows may have been shuffled, and some removed.
+        if self.distinct == self.rows >= _ROWS_BEYOND_CHANCE and np.ptp(self.values) < 3 * self.rows:
+            return True
+        may_count = (is_first or _MAY_NUMBER_ROWS.fullmatch(self.key)) and self.rows >= _FEWEST_ROWS
+        return bool(may_count and self.values[0] in (0, 1) and (np.diff(self.values) == 1).all())
+
 
 def profiles(samples: Sequence[ArrowTable], source: Source) -> list[Profile]:
-    """Of the first sample's columns, from their values in all."""
+    """Describe the first sample's columns, from their values in all the samples."""
     names = samples[0].column_names
     places = [find_columns(names, sample.column_names) for sample in samples]
     if source.decimal is None and _has_decimal_commas(samples[0]):
         source = source.model_copy(update={"decimal": ","})
     found = []
-    for position, (name, own) in enumerate(zip(names, zip(*places, strict=True), strict=True)):
-        parts = [sample.column(at) for sample, at in zip(samples, own, strict=True) if at is not None]
+    for position, (name, at_each) in enumerate(zip(names, zip(*places, strict=True), strict=True)):
+        parts = [sample.column(at) for sample, at in zip(samples, at_each, strict=True) if at is not None]
         found.append(replace(_profile(name, parts, source), is_unnamed=name == str(position)))
     return found
 
 
 def _has_decimal_commas(sample: ArrowTable) -> bool:
-    """Then 1.234 in another column is more than a thousand."""
+    """Beside decimal commas, 1.234 in another column is more than a thousand."""
     texts = [column for column in sample.slice(0, _FIRST_VALUES).columns[:200] if pa.types.is_string(column.type)]
     commas, points = (
         sum(pc.sum(pc.match_substring_regex(text, rf"^[-+]?\d+[{mark}]\d\d?$")).as_py() or 0 for text in texts)
@@ -109,13 +158,7 @@ def _profile(name: str, parts: list[ArrowArray], source: Source) -> Profile:
     if any(matrix.is_list(part.type) for part in parts):
         return _of_lists(name, pa.concat_arrays([part for part in parts if part.type == parts[0].type]))
     for kind in {part.type for part in parts}:
-        is_binary = pa.types.is_binary(kind) or pa.types.is_fixed_size_binary(kind)
-        if (
-            is_binary
-            or pa.types.is_nested(kind)
-            or pa.types.is_duration(kind)
-            or isinstance(kind, pa.BaseExtensionType)
-        ):
+        if isinstance(kind, pa.BaseExtensionType) or any(test(kind) for test in _NO_FEATURES):
             return Profile(name, "other", form=str(kind))
     text = present(pa.concat_arrays([part.cast(pa.string()) for part in parts]), source).drop_null()
     profile = _of_text(name, pc.dictionary_encode(text), source)
@@ -164,7 +207,7 @@ def _of_text(name: str, encoded: ArrowArray, source: Source) -> Profile:
         if read is _dates:
             return replace(profile, kind="date", rows=len(values), values=values)
         values = values[np.isfinite(without_markers(values, number_markers(source)))]
-        kind: Kind = "whole number" if np.array_equal(values, values.round()) else "number"
+        kind: Content = "whole number" if np.array_equal(values, values.round()) else "number"
         return replace(profile, kind=kind if len(values) else "empty", rows=len(values), values=values)
     is_clock = pc.match_substring_regex(distinct, r"^\d\d?(:\d\d|\.\d\d\.\d\d|:\d\d:\d\d(\.\d+)?)( ?[AaPp][Mm])?$")
     return profile if is_clock.false_count else replace(profile, kind="time of day")

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ _KEY = re.compile(
 _COUNTER = re.compile(r"t|ds|time|timestamp|date|(time[ _]?)?step|time_idx|cycle|epoch")
 _STAMP = re.compile(r"ts|time|date|datetime|(unix|epoch)[ _]?(time|ms)?|(\w+_)?timestamp|\w+_(at|ts)|created")
 _UNIX = {"unix": 1, "unix-ms": 1000, "unix-us": 1_000_000}
-_SECONDS_1990, _SECONDS_2040 = 631_152_000, 2_208_988_800
+_YEAR_1990, _YEAR_2040 = 631_152_000, 2_208_988_800  # in Unix time
 _MONTH_NAME = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 # The names of each part of a time, and its lowest and highest value.
 _YEAR = ("#?(year|yr|yy|yyyy)", 0, 2200)
@@ -50,7 +49,7 @@ def with_usual_names(columns: list[Profile]) -> list[Profile]:
 
 
 def may_name_series(columns: list[Profile]) -> list[str]:
-    """The likeliest first."""
+    """The names of the columns that may tell series apart, the likeliest first."""
     named = [column for column in columns if column.kind in ("text", "whole number", "flag")]
     return [each.name for each in sorted(named, key=lambda each: (not is_named_as_a_key(each), each.kind != "text"))]
 
@@ -70,9 +69,8 @@ def _dates(columns: list[Profile]) -> dict[str, Any]:
     if not stamps:
         digits = (each for each in columns if "date" in each.key and each.lies_within(1900_01_01, 2100_12_31))
         return next(({"time": each.name} for each in digits), {}) or _in_a_format(columns)
-    stamp = next(
-        (each for each in stamps if each.distinct > 1 and (np.diff(each.values).view(np.int64) >= 0).all()), stamps[0]
-    )
+    in_order = (each for each in stamps if each.distinct > 1 and (np.diff(each.values).view(np.int64) >= 0).all())
+    stamp = next(in_order, stamps[0])
     clock = [column for column in columns if column.kind == "time of day"][:1] or _parts(columns, *_CLOCK)
     return {"time": [stamp.name, *(part.name for part in clock)] if clock and not has_clock(stamp) else stamp.name}
 
@@ -90,9 +88,7 @@ def _in_a_format(columns: list[Profile]) -> dict[str, Any]:
 
 
 def _unix_format(column: Profile) -> str | None:
-    fitting = (
-        name for name, ticks in _UNIX.items() if column.lies_within(_SECONDS_1990 * ticks, _SECONDS_2040 * ticks)
-    )
+    fitting = (name for name, ticks in _UNIX.items() if column.lies_within(_YEAR_1990 * ticks, _YEAR_2040 * ticks))
     return next(fitting, None)
 
 
@@ -117,16 +113,14 @@ def _from_parts(columns: list[Profile]) -> dict[str, Any]:
 
 def _parts(columns: list[Profile], *parts: tuple[str, int, int]) -> list[Profile]:
     """The columns of the first parts, as far as each has one."""
-    left = list(columns)
-
-    def take(part: tuple[str, int, int]) -> Profile | None:
-        named = (each for each in left if re.fullmatch(part[0], each.key))
-        fitting = (each for each in named if each.lies_within(*part[1:]) or (part is _MONTH and _names_months(each)))
-        if column := next(fitting, None):
-            left.remove(column)
-        return column
-
-    return [column for column in takewhile(bool, map(take, parts)) if column]
+    found: list[Profile] = []
+    for part in parts:
+        named = (each for each in columns if each not in found and re.fullmatch(part[0], each.key))
+        fitting = [each for each in named if each.lies_within(*part[1:]) or (part is _MONTH and _names_months(each))]
+        if not fitting:
+            break
+        found.append(fitting[0])
+    return found
 
 
 def _names_months(column: Profile) -> bool:
@@ -140,9 +134,7 @@ def _counter(columns: list[Profile]) -> dict[str, Any]:
             return {"series": first.name, "time": second.name}
         if second.lies_within(1, 366) and second.values.max() >= 365:
             return {"time": [first.name, second.name], "time_format": "%Y %j"}
-    rising = [
-        column.name for column in columns if _COUNTER.fullmatch(column.key) and column.holds_numbers and column.rises
-    ]
+    rising = [each.name for each in columns if _COUNTER.fullmatch(each.key) and each.holds_numbers and each.rises]
     return {"time": rising[0]} if rising and len(columns) > 1 else {}
 
 

@@ -33,3 +33,10 @@ def test_init_offers_an_entry_that_runs_where_an_id_comes_again(tmp_path, frame)
 @pytest.mark.parametrize("without", ["at", "customer_id"])
 def test_init_offers_none_without_a_time_or_such_an_id(tmp_path, frame, without):
     assert "[[history]]" not in suggested(tmp_path, frame.drop(columns=without))
+
+
+def test_the_entry_reads_neither_a_target_nor_a_time_that_go_by_their_positions(tmp_path):
+    rows = [f"{n % 13},{n % 17},{n % 5 + 1},{874_000_000 + n * n}\n" for n in range(200)]
+    (tmp_path / "ratings.csv").write_text("".join(rows))
+    text = CliRunner().invoke(main, ["init", str(tmp_path / "ratings.csv")]).stdout
+    assert '# aggregate = { earlier_rows = "count(*)" }' in text

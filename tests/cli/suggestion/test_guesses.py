@@ -14,7 +14,7 @@ from PIL import Image
 import batchloom
 from batchloom.cli import main
 from batchloom.cli.suggestion import look
-from tests.cli.test_init import ROWS, init, table
+from tests.cli.suggestion.test_init import ROWS, init, table
 from tests.storage.sources.parsing import as_workbook, saved
 
 
@@ -246,7 +246,7 @@ def lines_with(extra, at):
     [
         lines_with("a,b,kind", 30),
         lines_with("# restarted, once, more", 30),
-        lines_with("Total,253,", 61),
+        lines_with("Total,999,", 61),  # totals that add up are left out without a setting
         lines_with("\nSource: the office\n(60 rows)", 61),
     ],
 )

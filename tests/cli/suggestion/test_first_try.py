@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import batchloom
-from tests.cli.test_init_guesses import printed
+from tests.cli.suggestion.test_guesses import printed
 from tests.storage.sources.parsing import saved
 
 COUNT = 300

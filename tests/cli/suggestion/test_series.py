@@ -9,7 +9,7 @@ import pytest
 
 import batchloom
 from batchloom.cli.suggestion import look
-from tests.cli.test_init_guesses import printed
+from tests.cli.suggestion.test_guesses import printed
 from tests.storage.sources.parsing import saved
 
 SAVERS = {
@@ -148,3 +148,10 @@ def test_a_star_is_the_other_columns_of_a_matrix_and_no_file(tmp_path):
     batchloom.run({"source": source, "window": {"length": 2}} | places, tracked=False)
     batch = next(iter(batchloom.open(tmp_path / "out.zarr").loader("train", batch_size=9)))
     assert sorted(batch["target"].ravel()) == [18, 19, 20, 21]
+
+
+def test_busy_events_that_are_timed_to_the_second_get_no_grid(tmp_path):
+    random = np.random.default_rng(0)
+    times = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.sort(random.integers(0, 10_000, 2000)), "s")
+    SAVERS["csv"](pd.DataFrame({"paid_at": times, "amount": random.random(2000)}), tmp_path / "data.csv")
+    assert "[resample]" not in printed(tmp_path / "data.csv").stdout
