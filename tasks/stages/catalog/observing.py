@@ -85,7 +85,8 @@ def doubt_units(context: Context) -> None:
                     "The signs are dropped, and the amounts are not converted: write them in one unit.",
                 )
     for name in (name for name, (unit, _) in firsts.items() if unit == "%"):
-        for start in (start for start, block in table.all_blocks() if _lacks_percent_signs(block, name, context)):
+        as_parsed = Table([span[:1] for span in table.spans])  # an entry may scale the column
+        for start in (start for start, block in as_parsed.blocks() if _lacks_percent_signs(block, name, context)):
             files = np.searchsorted(ends, [firsts[name][1], start], "right")
             one, other = (context.files[at].input.name for at in files)
             found = f"Column {quoted(name)} has % in {one}, and numbers above 1 without it in {other}."

@@ -126,3 +126,9 @@ def test_percentages_beside_a_file_of_plain_numbers_are_a_doubt_unless_those_are
 def test_a_plain_number_among_percentages_is_a_bad_row(tmp_path, entries):
     with pytest.raises(InputError, match='line 3, column "v": "5"'):
         run(tmp_path, "n,v\n1,7%\n2,5\n3,9%\n", tables={"preprocess": entries})
+
+
+@pytest.mark.parametrize("derive", [{"v": "v * 100"}, {"w": "v * 100"}])
+def test_percentages_that_are_large_or_scaled_by_an_entry_are_no_doubt(tmp_path, derive):
+    published = run(tmp_path, "n,v\n1,150%\n2,50%\n", tables={"preprocess": [{"derive": derive}]})
+    assert published.x()[:, -1].tolist() == [150, 50]
