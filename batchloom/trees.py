@@ -80,7 +80,7 @@ def xgboost(
     if is_binned and cache is None:
         batches, kind = Batches(), library.QuantileDMatrix
     else:
-        # Bins of its own would move a held-out value past the model's thresholds.
+        # Separate bins would move a held-out value past the model's thresholds.
         folder = tempfile.mkdtemp(prefix="batchloom-xgboost-", dir=cache)
         batches = Batches(os.path.join(folder, "pages"), on_host=False)
         kind = library.ExtMemQuantileDMatrix if is_binned else library.DMatrix
@@ -92,7 +92,7 @@ def xgboost(
 
 
 def lightgbm(data: Dataset, subset: str = "train", **options: Any) -> Any:
-    """The subset as a `lightgbm.Dataset`, which reads it a batch at a time. `options` are those of that class."""
+    """The subset as a `lightgbm.Dataset`, which reads it a batch at a time. `options` go to that class."""
     import lightgbm as library
 
     (names, is_coded), count = _columns(data), _count(data, subset)
@@ -169,20 +169,20 @@ def _answers(batch: Mapping[str, Any]) -> dict[str, Values]:
 
 
 def _columns(data: Dataset) -> tuple[list[str], list[bool]]:
-    """Of `matrix`: the names, and which hold codes."""
+    """The names of the columns of `matrix`, and which of them hold codes."""
     for column, size in data.cardinalities.items():
         _check_codes(f"Column {quoted(column)}", size)
     version, names, is_coded = data._version, list[str](), list[bool]()
     described = describe_fields(version)
     for field in sorted((each for each in version.fields if each.is_input), key=lambda each: _INPUTS.index(each.name)):
-        shape, own = described[field.name]["shape"], described[field.name]["names"]
-        if own is None:
-            own = [f"{field.name}{at}" for at in range(math.prod(shape))]
+        shape, columns = described[field.name]["shape"], described[field.name]["names"]
+        if columns is None:
+            columns = [f"{field.name}{at}" for at in range(math.prod(shape))]
         elif len(shape) > 1:
             steps = range(1 - shape[0], 1) if field.alignment == "past" else range(1, shape[0] + 1)
-            own = [f"{name}@{step:+}" for step in steps for name in own]
-        names += own
-        is_coded += [field.kind == "codes"] * len(own)
+            columns = [f"{name}@{step:+}" for step in steps for name in columns]
+        names += columns
+        is_coded += [field.kind == "codes"] * len(columns)
     return distinct_names([_NOT_IN_A_NAME.sub("_", name) for name in names]), is_coded
 
 

@@ -47,7 +47,7 @@ def _names(columns: list[tuple[Field, str, Any]]) -> list[str]:
 
 
 def _columns(data: "Dataset", field: Field, described: Mapping[str, Any], values: Any) -> Iterator[tuple[str, Any]]:
-    """Under [window], a cell is the list of its steps."""
+    """The named columns of one field. Under [window], a cell is the list of its steps."""
     if field.kind == "label":
         classes = arrow.strings(data.classes or [])
         yield _name(field), pa.DictionaryArray.from_arrays(arrow.from_numpy(values.astype(np.int32)), classes)
@@ -70,7 +70,7 @@ def _columns(data: "Dataset", field: Field, described: Mapping[str, Any], values
 
 
 def _feature_names(data: "Dataset", field: Field, described: Mapping[str, Any]) -> list[str] | None:
-    """None for a field that stays one column, such as an image."""
+    """The names along a field's last axis, or None for a field that stays one column, such as an image."""
     if not (field.is_input or field.is_fitted):
         return None
     shape, names = described[field.name]["shape"], described[field.name]["names"]

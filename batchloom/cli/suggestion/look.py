@@ -101,10 +101,14 @@ def spread(inputs: list[Input], most: int) -> list[Input]:
 
 
 def _guess_tables(proposal: Proposal, inputs: list[Input], source: Source, is_whole: bool) -> None:
+    if unpivot := source.unpivot:
+        answer = {} if "label" in proposal.source else {"target": unpivot.value}
+        proposal.source = {"time": unpivot.name} | answer | proposal.source
+        source = load_pipeline({"source": proposal.source}).source  # its pattern passes over the columns with a role
     chosen = spread(inputs, _SMALL_LOCAL_FILES if proposal.is_small and not is_url(inputs[0].location) else _FILES)
 
     def sampled(cells: int) -> list[ArrowTable]:
-        found = (FORMATS[input.format].reader.sample(input, source, cells // len(chosen)) for input in chosen)
+        found = (sources.sample(input, source, cells // len(chosen)) for input in chosen)
         return [sample for sample in found if sample is not None and sample.num_rows]
 
     if not (samples := sampled(_CELLS)):

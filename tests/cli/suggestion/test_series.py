@@ -155,3 +155,13 @@ def test_busy_events_that_are_timed_to_the_second_get_no_grid(tmp_path):
     times = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.sort(random.integers(0, 10_000, 2000)), "s")
     SAVERS["csv"](pd.DataFrame({"paid_at": times, "amount": random.random(2000)}), tmp_path / "data.csv")
     assert "[resample]" not in printed(tmp_path / "data.csv").stdout
+
+
+@pytest.mark.parametrize(("first", "options"), [("id", ()), ("d_0", ("--series", "d_0"))])
+def test_a_given_unpivot_keeps_its_names_and_the_rest_is_guessed_from_the_long_rows(tmp_path, first, options):
+    frame = pd.DataFrame(np.random.default_rng(0).poisson(20, (6, 60)), columns=[f"d_{n + 1}" for n in range(60)])
+    frame.insert(0, first, list("abcdef"))
+    unpivot = 'unpivot={ columns = "d_*", name = "day", value = "sold" }'
+    plain, _, results = proposed(tmp_path, frame, "--set", unpivot, *options)
+    assert [plain["source"][key] for key in ("series", "time", "target")] == [first, "day", "sold"]
+    assert (batchloom.open(results[0].store).series, results[0].warnings) == (list("abcdef"), [])
