@@ -100,7 +100,8 @@ class Examples:
     @property
     def timeline(self) -> Plan:
         """The source row at each position."""
-        return self._plan("window", "timeline")
+        is_stored = "timeline" in self._entries["window"]
+        return self._plan("window", "timeline") if is_stored else counting(self._context.schema.rows)
 
     def _known(self, ids: Plan) -> Plan:
         """Once a label has its codes, a row of an unknown one is no example."""

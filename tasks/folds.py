@@ -1,6 +1,5 @@
 """Map stages over the folds. Each then works as in a run without folds, on a pipeline that holds out one of them."""
 
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -150,6 +149,5 @@ def _put_what_divides(context: Context, draft: Draft) -> None:
             if "resample" in context.entries:
                 rows, count = context.plan("resample", "rows"), sum(parsed.rows for parsed in context.files)
                 planner = context.planner.for_at_least(count)
-                rows, ticks = (planner.select(plan, rows.having(operator.ge, 0)) for plan in (rows, ticks))
-                ticks = spread(planner, rows, ticks, count)
+                ticks = spread(planner, rows, planner.select(ticks, ~context.plan("resample", "added")), count)
             context.write(draft.array(f"{FOLDS}/{name}", (len(ticks),), ticks.dtype, "zstd"), ticks)

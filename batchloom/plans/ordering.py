@@ -24,7 +24,7 @@ from batchloom.core.kernels.indexing import (
     stable_order,
 )
 from batchloom.core.kernels.randomness import random_below
-from batchloom.plans.plan import STRETCH, Plan, Spliced, constant, joined, repeated
+from batchloom.plans.plan import STRETCH, Counting, Plan, Spliced, constant, joined, repeated
 from batchloom.plans.planner import Planner, Range, of_range, tally
 
 _MOST_PLAIN_BUCKETS = 256  # so many keys can each be a bucket, and need no second pass
@@ -138,13 +138,17 @@ def item_at_rank(planner: Planner, values: Plan, among: Plan, rank: int) -> Any:
 
 
 def never_falls(planner: Planner, keys: Plan) -> bool:
+    if isinstance(keys, Counting):
+        return True
     head = keys.read(0, TILE)
     return not ((head[1:] < head[:-1]).any() or planner.count(keys[1:].map(operator.lt, keys[:-1])))
 
 
 def take(planner: Planner, values: Plan, places: Plan) -> Plan:
     """values[places], for places in any order. Any range of it is then cheap to read."""
-    if planner.is_whole:
+    if isinstance(places, Counting):
+        return planner.keep(values[: len(places)])
+    if planner.is_whole or isinstance(values, Counting):
         return planner.hold(values).at(places)
     if sum(planner.map(_items_read, places)) <= _TOLERATED_READS * max(len(values), len(places)):
         return planner.keep(values.at(places))

@@ -22,6 +22,7 @@ from batchloom.core.kernels.indexing import (
 from batchloom.storage.arrays import Array
 
 STRETCH = 1 << 17  # items that are read together for a look-up: a chunk of ids
+_FEWEST_TILES = 16  # so that only whole plans have any, whose parts lie in memory
 
 
 class Plan(ABC):
@@ -160,8 +161,25 @@ class Made(Plan):
         return self.make(start, stop)
 
 
+@dataclass(frozen=True, eq=False)
+class Counting(Plan):
+    """0, 1, 2, …: all the rows in their order, which need neither memory nor a look-up."""
+
+    length: int
+    is_at_rest = True
+
+    def __len__(self) -> int:
+        return self.length
+
+    def _read(self, start: int, stop: int) -> Values:
+        return np.arange(start, stop)
+
+    def look_up(self, places: Index) -> Values:
+        return np.asarray(places, np.int64)
+
+
 def counting(length: int) -> Plan:
-    return Made(length, np.arange)
+    return Counting(length)
 
 
 def constant(length: int, value: np.generic | bool) -> Plan:
@@ -237,7 +255,14 @@ class _Mapped(Plan):
         return len(self.plans[0])
 
     def _read(self, start: int, stop: int) -> Values:
-        return self.function(*(plan.read(start, stop) for plan in self.plans))
+        """A long range is computed in tiles, so that only the result takes fresh memory."""
+        if stop - start < _FEWEST_TILES * STRETCH or not (first := self._read(start, start + STRETCH)).flags.owndata:
+            return self.function(*(plan.read(start, stop) for plan in self.plans))  # a view costs nothing
+        values = np.empty((stop - start, *first.shape[1:]), first.dtype)
+        values[:STRETCH] = first
+        for low in range(start + STRETCH, stop, STRETCH):
+            values[low - start :][:STRETCH] = self._read(low, min(low + STRETCH, stop))
+        return values
 
 
 def _with(function: Callable[[Values, Any], Values], value: object, values: Values) -> Values:

@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from batchloom.core.kernels.indexing import TILE, Index, Mask, Values, changes, offsets_of, steps
-from batchloom.plans.plan import Held, Plan, Stored, as_plan, joined
+from batchloom.plans.plan import Counting, Held, Plan, Stored, as_plan, joined
 from batchloom.storage.arrays import CHUNK_BYTES, Array
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.fs.local import LocalFolder
@@ -146,7 +146,7 @@ class Planner:
 
     def hold(self, plan: Plan | Array) -> Plan:
         """Read once where plans are whole, and otherwise left as it is."""
-        return Held(as_plan(plan).read()) if self.is_whole else as_plan(plan)
+        return Held(as_plan(plan).read()) if self.is_whole and not isinstance(plan, Counting) else as_plan(plan)
 
     def hold_if_small(self, plan: Plan) -> Plan | None:
         """In this process's memory, if its threads run the tasks and the budget has room beside them."""
@@ -208,7 +208,8 @@ class Planner:
         """Where consecutive pieces of these sizes start, and where the last one ends."""
         pieces, total = [], 0
         for number, (own,) in enumerate(self.scan(sizes)):
-            offsets = offsets_of(own) + total
+            offsets = offsets_of(own)
+            offsets += total
             pieces.append(self.put(offsets[number > 0 :]))
             total = offsets[-1]
         return joined(pieces)

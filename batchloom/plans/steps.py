@@ -71,6 +71,10 @@ class Stepped:
     """The number of steps."""
     _ruler: _Ruler
 
+    @property
+    def grid(self) -> Grid:
+        return self._ruler.grid
+
     def steps(self, rows: Range, start: int, stop: int) -> Steps:
         """Those from `start` to `stop`. `rows` has their rows, and those that the first is filled from."""
         series, time, places = (plan.read(*rows) for plan in (repeated(self.offsets), self.time, self.places))

@@ -32,7 +32,7 @@ from batchloom.tasks.context import Context
 from batchloom.tasks.table.blocks import by_block, lacking_numbers, lacking_text
 from batchloom.tasks.table.fields import Fields
 from batchloom.tasks.table.identity import has_few_rows
-from batchloom.tasks.table.placing import merged_codes
+from batchloom.tasks.table.placing import merged_codes, source_rows
 from batchloom.tasks.table.preprocessed import left_out_by_where
 from batchloom.tasks.table.statistics import statistics_of
 from batchloom.tasks.table.time_column import read_times_of
@@ -50,7 +50,7 @@ class NewRows:
         """A mask of the new rows: without those that are bad or not asked for, but with those that lack a value."""
         context, asked = self.context, self.context.plan("catalog", "asked")
         if "resample" in context.entries:  # a step that was only filled in is no row
-            asked &= context.plan("resample", "rows").having(operator.ge, 0)
+            asked &= ~context.plan("resample", "added")
         return context.planner.keep(asked & self._is_new)
 
     @cached_property
@@ -193,7 +193,7 @@ class NewRows:
             is_new = baseline.rows_by_file(context).having(operator.eq, NEW)
             if "resample" not in context.entries:
                 return is_new
-            first_rows = context.plan("resample", "rows").having(np.maximum, 0)
+            first_rows = source_rows(context).having(np.maximum, 0)
             return take(context.planner.for_at_least(len(is_new)), is_new, first_rows)
         planner, now = context.planner.for_at_least(len(before)), row_hashes(context)
         common = common_start(planner, before, now)

@@ -19,7 +19,7 @@ from batchloom.core.transforms.resampling import Resampler
 from batchloom.core.wording import counted, quoted
 from batchloom.plans.latest import Forecast, latest_windows
 from batchloom.plans.ordering import take
-from batchloom.plans.plan import Made, Plan, constant
+from batchloom.plans.plan import Counting, Made, Plan, constant
 from batchloom.plans.planner import Planner
 from batchloom.plans.timeline import GAP, SKIP, STALL, Timeline, arrange, differences, window_starts
 from batchloom.storage.groups import Draft, Group
@@ -37,8 +37,9 @@ _FEW_HOLES = 20  # steps for each
 
 
 def window(context: Context, draft: Draft) -> WindowCount:
-    """`timeline`: the row at each position; `runs`: their offsets; `starts`: where the windows begin, which is before
-    its run for one that is padded; `latest/…`: the last window of each series; `intervals`: those of the `Clock`."""
+    """`timeline`: the row at each position, unless that is all rows in their order; `runs`: their offsets; `starts`:
+    where the windows begin, which is before its run for one that is padded; `latest/…`: the last window of each series;
+    `intervals`: those of the `Clock`."""
     pipeline, planner = context.pipeline, context.planner
     wanted = pipeline.window
     assert wanted is not None
@@ -53,8 +54,10 @@ def window(context: Context, draft: Draft) -> WindowCount:
     starts = _answered(context, wanted, timeline, known, starts)
     skipping = _skipping(planner, timeline, starts, span_of(wanted)) if wanted.max_gap else 0
     context.notes.counts["windows that skip a step"] = skipping
-    for name, plan in (("timeline", timeline.order), ("runs", timeline.runs), ("starts", starts)):
-        context.put(draft, name, plan)
+    context.put(draft, "runs", timeline.runs)
+    context.put(draft, "starts", starts)
+    if not isinstance(timeline.order, Counting):
+        context.put(draft, "timeline", timeline.order)
 
     ids = series_ids(context)[: len(timeline.sizes)]
     usual = np.full(int(ids.max()) + 1, np.nan)
@@ -208,6 +211,6 @@ STAGE = Stage(
     reads=("catalog", "resample"),
     wanted=lambda pipeline: pipeline.window,
     settings=all_but("window", Window, "calendar", "materialize", "targets"),
-    version=5,
+    version=6,
     refine=_refine,
 )

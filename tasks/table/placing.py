@@ -19,13 +19,14 @@ from batchloom.core.errors import InputError
 from batchloom.core.kernels.clock import sampled_rows
 from batchloom.core.kernels.filling import carried
 from batchloom.core.kernels.grid import Grid
-from batchloom.core.kernels.indexing import Mask, Values, cut_by_weight, distinct, offsets_of, ranges
+from batchloom.core.kernels.indexing import Index, Mask, Values, cut_by_weight, distinct, offsets_of, ranges
 from batchloom.core.limits import MAX_CLASSES, MAX_SKIPPED_ROWS, too_many_classes
 from batchloom.core.settings import SUBSETS
 from batchloom.core.settings.declared import Settings
 from batchloom.core.settings.derived import held_out_files, needs_order, source_to_read
 from batchloom.core.wording import counted, listed, quoted
-from batchloom.plans.plan import Made, Plan, joined, repeated
+from batchloom.plans.ordering import with_counts_before
+from batchloom.plans.plan import Made, Plan, as_plan, joined, repeated
 from batchloom.storage.cache.table import Cells
 from batchloom.tasks.context import Context
 from batchloom.tasks.facts import FAILS_WHERE, OUTSIDE_RANGE, REPEATED, TOO_YOUNG, Resampled, facts_of
@@ -105,6 +106,18 @@ def grid_of(context: Context, placed: Placed) -> Grid:
     if grid.unit == "business-day" and context.planner.count(placed.usable & placed.time.map(grid.on_weekends)):
         return Grid(placed.zone, "day")
     return grid
+
+
+def source_rows(context: Context) -> Plan:
+    """For each step of `[resample]` its first source row, or -1."""
+    rows = partial(_with_added, as_plan(context.entries["resample"].array("rows")))
+    return with_counts_before(context.planner, rows, 2, context.plan("resample", "added"))
+
+
+def _with_added(rows: Plan, before: Index, is_added: Mask) -> Index:
+    found = np.full(len(is_added), -1)
+    found[~is_added] = rows.read(before[0], before[0] + np.count_nonzero(~is_added))
+    return found
 
 
 def refuse_other_columns(context: Context) -> None:

@@ -37,9 +37,13 @@ def doubt_stray_times(
     if (count := planner.count(among)) < _FEWEST_ROWS:
         return
     reach = 0 if span is None else span.astype(np.int64) if isinstance(span, np.timedelta64) else span
-    usual = item_at_rank(planner, ticks, among, count - 1 - min(max(1, count // 20), _MOST_STRAYS))
+    most, (least, largest) = min(max(1, count // 20), _MOST_STRAYS), planner.extremes(ticks, among)
+    # More rows than may be strays in the later half of the time: then no hole is longer than the time before it.
+    if not reach and planner.count(among & ticks.having(operator.gt, least + (largest - least) / 2)) > most:
+        return
+    usual = item_at_rank(planner, ticks, among, count - 1 - most)
     later = np.append(usual, np.sort(planner.select(ticks, among & ticks.having(operator.gt, usual)).read()))
-    holes, past = np.diff(later), later[:-1] - planner.extremes(ticks, among)[0]
+    holes, past = np.diff(later), later[:-1] - least
     is_stray = (holes > past) & (past > 0)
     if reach and (holes > reach / 2).any():
         before = planner.count(among & ticks.having(operator.gt, usual - reach) & ticks.having(operator.le, usual))

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from batchloom.plans import ordering
-from batchloom.plans.plan import Held, counting
+from batchloom.plans.plan import STRETCH, Held, counting
 from tests.plans.test_ordering import planning
 
 
@@ -20,3 +20,11 @@ def test_the_item_at_a_rank_is_that_of_a_sort(seed, share, kinds):
     rank = int(rng.integers(among.sum()))
     with planning(97) as planner:
         assert ordering.item_at_rank(planner, Held(values), Held(among), rank) == sorted(values[among])[rank]
+
+
+def test_a_long_plan_is_computed_in_tiles_and_a_view_stays_one():
+    values, lengths = np.arange(20 * STRETCH + 5), []
+    doubled = Held(values).map(lambda part: lengths.append(len(part)) or 2 * part)
+    np.testing.assert_array_equal(doubled.read(3), 2 * values[3:])
+    assert max(lengths) == STRETCH
+    assert np.shares_memory(Held(values).map(np.asarray).read(), values)

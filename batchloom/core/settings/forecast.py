@@ -34,6 +34,9 @@ def _check_step(every: str) -> None:
         raise ValueError('must be a step such as "15m", "1h", "1d", "1b", "1w" or "1mo"')
 
 
+_Step = Annotated[StrictStr, parsed_by(_check_step)]
+
+
 class Unpivot(Table):
     columns: Annotated[OneOrMore[StrictStr], Field(min_length=1)]
     name: Annotated[StrictStr, Field(min_length=1)]
@@ -47,10 +50,10 @@ class Unpivot(Table):
 
 
 class Resample(Table):
-    every: Annotated[StrictStr, parsed_by(_check_step)] | Count | Positive
+    every: _Step | Count | Positive
     aggregate: dict[StrictStr, Aggregate] = Field(default={})
     fill: dict[StrictStr, StrictBool | StrictInt | Number | StrictStr] = Field(default={})
-    max_fill: Natural | Positive | Duration | None = None
+    max_fill: Natural | Positive | Duration | _Step | None = None
 
 
 class Window(Table):

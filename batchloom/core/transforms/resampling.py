@@ -64,9 +64,9 @@ class Steps:
     series: Values
     time: Values
 
-    def first_of(self, rows: Index) -> Index:
-        """For each step its first row, or -1."""
-        return np.where(self.is_added, -1, rows[self.offsets[:-1]][self.held])
+    def first_rows(self, rows: Index) -> Index:
+        """For each step that is not added, its first row."""
+        return rows[self.offsets[self.held[~self.is_added]]]
 
 
 class StepColumns(NamedTuple):

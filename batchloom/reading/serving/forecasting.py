@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from batchloom.core.columns import arrow
 from batchloom.core.columns.arrow import ArrowArray, ArrowTable
+from batchloom.core.columns.kinds import Kind
 from batchloom.core.columns.names import column_key, find_columns
 from batchloom.core.columns.values import read_as, to_numpy, without_given_markers
 from batchloom.core.errors import InputError
@@ -58,11 +59,12 @@ class _Ahead:
     def answered(self, rows: Index, recipe: Recipe) -> tuple[ArrowTable, dict[str, ArrowArray]]:
         """These rows, with what is predicted so far. Also the predictions by name, for targets that an entry makes."""
         table, given = self.table.take(arrow.from_numpy(rows)), {}
-        kinds = recipe.preprocessing.server.kinds if recipe.preprocessing else {}
         for name, values in zip(recipe.layout.targets, self.predicted[rows].T, strict=True):
-            given[name] = arrow.from_numpy(values.round() if kinds.get(name) == "integer" else values, np.isnan(values))
+            is_whole = name in _counts(recipe)
+            column = arrow.from_numpy(values.round() if is_whole else values, np.isnan(values))
+            given[name] = column.cast(pa.int64(), safe=False) if is_whole else column
             if (at := find_columns([name], table.column_names)[0]) is not None:
-                table = table.set_column(at, name, with_given(arrow.whole(table.column(at)), given[name]))
+                table = table.set_column(at, name, with_given(arrow.whole(table.column(at)), column))
         return table, given
 
 
@@ -100,15 +102,23 @@ def _taking_fractions(transform: FittedTransform) -> FittedTransform:
     expressions = [step.expression for step in entries.server.steps if step.expression]
     expressions += [each for entry in (transform._past.entries if recipe.history else ()) for each in entry.expressions]
     divided = {column_key(name) for each in expressions if "//" in each.text for name in each.columns}
-    counts = [name for name in recipe.layout.targets if entries.server.kinds.get(name) == "integer"]
-    if not (widened := {name: "number" for name in counts if column_key(name) not in divided}):
+    if not (widened := [name for name in _counts(recipe) if column_key(name) not in divided]):
         return transform
-    saved = entries.saved | {"columns": list((entries.server.kinds | widened).items())}
+
+    def wider(kinds: dict[str, Kind]) -> dict[str, Kind]:
+        return {name: "number" if name in widened else kind for name, kind in kinds.items()}
+
+    saved = entries.saved | {"columns": list(wider(entries.server.kinds).items())}
     if history := recipe.history:
-        saved["history"] = history | {
-            "kinds": {name: widened.get(name, kind) for name, kind in history["kinds"].items()}
-        }
+        saved["history"] = history | {"kinds": wider(history["kinds"]), "made": wider(history["made"])}
     return FittedTransform(replace(recipe, preprocessing=replace(entries, saved=saved)))
+
+
+def _counts(recipe: Recipe) -> list[str]:
+    """The targets that the entries take for whole numbers."""
+    kinds = recipe.preprocessing.server.kinds if recipe.preprocessing else {}
+    kinds = kinds | recipe.history.get("kinds", {}) | recipe.history.get("made", {})
+    return [name for name in recipe.layout.targets if kinds.get(name) == "integer"]
 
 
 def _by_rows(transform: FittedTransform, predict: Predict, ahead: _Ahead, count: int) -> None:

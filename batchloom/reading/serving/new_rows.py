@@ -118,8 +118,9 @@ def on_grid(rows: NewRows, roles: Layout, recipe: Recipe) -> NewRows:
         computed, names = replace(recipe.computed, layout=roles), arrow.strings(rows.names) if rows.names else None
         computed.put(made, recipe.resample, steps, rows.time[order], names, recipe.zones)
     dates = {name: made.dates[name] if name in made.dates else to_local(steps.time, grid.zone) for name in rows.dates}
-    kept = np.ones(stepped.count, bool)
-    return NewRows(rows.layout, made.block, dates, kept, steps.series, rows.names, steps.time, steps.first_of(order))
+    kept, origins = np.ones(stepped.count, bool), np.full(stepped.count, -1)
+    origins[~steps.is_added] = steps.first_rows(order)
+    return NewRows(rows.layout, made.block, dates, kept, steps.series, rows.names, steps.time, origins)
 
 
 def scales_by_series(recipe: Recipe) -> bool:

@@ -45,7 +45,7 @@ _DATES = np.empty(0, "M8[us]")
 
 
 def resample(context: Context, draft: Draft) -> Resampled:
-    """The blocks, and `rows`: for each step its first source row, or -1."""
+    """The blocks; `added`: the steps that have no rows; `rows`: the first source row of each other step."""
     wanted, placed, layout = context.pipeline.resample, place_rows(context), context.inputs[0].layout
     assert wanted is not None
     _check(context, wanted, layout)
@@ -81,14 +81,18 @@ def resample(context: Context, draft: Draft) -> Resampled:
     tasks, counts = tasks_of(stepped, firsts, max(1, context.sizes.block_bytes // (8 * make.width)))
     planner = planner.for_at_least(stepped.count)
 
-    def store(_: None, cuts: list[Cut]) -> list[tuple[Facts, Plan]]:
-        made = zip(cuts, make(cuts), strict=True)
-        return [(store_block(draft, cut.number, block), planner.put(rows)) for cut, (block, rows) in made]
+    def store(_: None, cuts: list[Cut]) -> list[tuple[Facts, Plan, Plan]]:
+        return [
+            (store_block(draft, cut.number, block), planner.put(added), planner.put(rows))
+            for cut, (block, added, rows) in zip(cuts, make(cuts), strict=True)
+        ]
 
     task_bytes = _BLOCKS_HELD_BY_A_TASK * context.sizes.block_bytes
-    blocks, rows = zip(*chain(*context.executor.here.map("resampling", store, None, tasks, task_bytes)), strict=True)
+    stored = context.executor.here.map("resampling", store, None, tasks, task_bytes)
+    blocks, added, rows = zip(*chain(*stored), strict=True)
+    context.put(draft, "added", joined(added))
     context.put(draft, "rows", joined(rows))
-    context.notes.counts["filled steps"] = planner.count(joined(rows).having(operator.lt, 0))
+    context.notes.counts["filled steps"] = stepped.count - sum(map(len, rows))
     for name, time in sorted(make.changing.items()):
         doubt_changing_static(context, name, f"a series has two values in the step of {time}")
     return Resampled(facts_of_blocks(blocks), dict(zip(placed.subsets, counts, strict=True)), grid)
@@ -116,7 +120,7 @@ def _as_inputs(entry: Group, files: list[ParsedInput]) -> list[ParsedInput]:
 
 
 def _refine(estimate: Estimate, setup: Setup, entry: Group | None) -> None:
-    estimate.rows = len(entry.array("rows")) if entry else estimate.rows
+    estimate.rows = len(entry.array("added")) if entry else estimate.rows
     estimate.examples_estimated |= entry is None
 
 
@@ -137,7 +141,7 @@ STAGE = Stage(
         _steps_ahead,
         only_if(lambda pipeline: not pipeline.history, *(f"source.{key}" for key in TIME_RANGE)),
     ),
-    version=5,
+    version=6,
     takes_the_fit=True,
     as_inputs=_as_inputs,
     refine=_refine,

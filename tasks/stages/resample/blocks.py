@@ -9,9 +9,10 @@ import numpy as np
 
 from batchloom.core.columns import arrow
 from batchloom.core.columns.blocks import Block, Coded, Numbers, Offsets, narrowed, without_examples
-from batchloom.core.columns.kinds import Tally
-from batchloom.core.kernels.clock import from_local, to_local
-from batchloom.core.kernels.indexing import Index, Values, ranges
+from batchloom.core.columns.kinds import Kind, Tally
+from batchloom.core.columns.values import TYPES
+from batchloom.core.kernels.clock import from_local, ticks_of, to_local
+from batchloom.core.kernels.indexing import Index, Mask, Values, ranges
 from batchloom.core.kernels.narrowing import as_small_integers
 from batchloom.core.kernels.rows import dense
 from batchloom.core.settings import BY_FILE
@@ -69,11 +70,13 @@ class Blocks:
 
         names = dict.fromkeys([*filter(None, [layout.label]), *layout.categorical, *layout.carried])
         self._texts: dict[str, tuple[Plan, arrow.ArrowArray]] = {}
-        for name in (name for name in names if name != layout.series_key):
+        for name in (name for name in names if name not in (layout.series_key, layout.time_key)):
             codes, values = merged_codes(context, table.cells(name), keeps_markers=True)
             self._texts[name] = take(planner, codes, stepped.rows), values
         # A step may lack a value that all the rows have.
         self._tallies = {name: Tally(table.kind(name), missing=1) for name in (*names, *layout.series_columns)}
+        if layout.time_key in layout.carried:
+            self._tallies[layout.time_key] = Tally(_kind_of_steps(table.kind(layout.time_key), stepped))
 
         self._dates = dict[str, Plan]()
         self._readings, self._zones = {layout.time_key: str(placed.reading)}, {layout.time_key: placed.zone}
@@ -86,8 +89,8 @@ class Blocks:
         self.changing: dict[str, object] = {}
         """The static columns that have had two values within a step, each with the time of that step."""
 
-    def __call__(self, cuts: Sequence[Cut]) -> Iterator[tuple[Block, Index]]:
-        """Consecutive blocks, each with the first source row of its steps."""
+    def __call__(self, cuts: Sequence[Cut]) -> Iterator[tuple[Block, Mask, Index]]:
+        """Consecutive blocks, each with its added steps, and the first source row of the others."""
         resampler, stepped, layout, before = self._resampler, self._stepped, self._resampler.layout, None
         offsets: dict[str, Offsets] = {name: zone for name, zone in self._zones.items() if zone}
         for cut in cuts:
@@ -108,10 +111,27 @@ class Blocks:
                 _narrowed(*made.numbers),
                 {name: _only_used(text) for name, text in made.texts.items()},
                 {name: {self._readings[name]: time} for name, time in (times | {layout.time_key: steps.time}).items()},
-                tallies=self._tallies,
+                self._carried_time(steps.time) if layout.time_key in layout.carried else {},
+                self._tallies,
                 offsets=offsets,
             )
-            yield block, steps.first_of(stepped.rows.read(*cut.rows))
+            yield block, steps.is_added, steps.first_rows(stepped.rows.read(*cut.rows))
+
+    def _carried_time(self, time: Values) -> dict[str, arrow.ArrowArray]:
+        """A step carries the time that names it, also where it has no rows."""
+        name = self._resampler.layout.time_key
+        if time.dtype.kind != "M":
+            return {name: arrow.from_numpy(time)}
+        shown = time if self._tallies[name].kind == "zoned" else to_local(time, self._zones[name])
+        return {name: arrow.from_numpy(ticks_of(shown)).cast(TYPES["time"])}
+
+
+def _kind_of_steps(of_rows: Kind, stepped: Stepped) -> Kind:
+    """The kind of the steps' times."""
+    grid, dtype = stepped.grid, stepped.time.dtype
+    if dtype.kind != "M":
+        return "number" if grid.times(np.arange(1), dtype).dtype.kind == "f" else "integer"
+    return of_rows if of_rows == "zoned" or (of_rows == "date" and grid.unit != "tick") else "time"
 
 
 def _narrowed(names: tuple[str, ...], numbers: Values) -> tuple[Numbers, ...]:

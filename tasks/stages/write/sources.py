@@ -29,6 +29,7 @@ from batchloom.tasks.examples import Examples
 from batchloom.tasks.mover.rows import Derived, Readable
 from batchloom.tasks.table.features import filled, observed
 from batchloom.tasks.table.fields import Fields, series_ids
+from batchloom.tasks.table.placing import source_rows
 from batchloom.tasks.table.statistics import Tile, read_tile, tiles_of
 
 Convert = Callable[[Plan], Plan]
@@ -42,8 +43,8 @@ def from_the_plan(context: Context, fields: Fields, examples: Examples, field: F
         later = padding_of(window) - first_target(window)  # the first position that is sure to be no padding
         return lambda ids: examples.of("series", ids, later).through(table)
     if field.kind == "row" and "resample" in context.entries:
-        source_rows = context.plan("resample", "rows")
-        return lambda ids: take(context.planner, source_rows, examples.rows(ids))
+        rows = source_rows(context)
+        return lambda ids: take(context.planner, rows, examples.rows(ids))
     if field.kind == "row":
         return examples.rows
     if field.kind == "label":

@@ -11,7 +11,8 @@ from batchloom.core.change import rare_classes
 from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.kernels.indexing import TILE, Index, Values, steps
 from batchloom.plans.ordering import take
-from batchloom.plans.plan import Plan, constant, counting, joined
+from batchloom.plans.plan import Plan, counting, joined
+from batchloom.plans.timeline import differences
 from batchloom.storage.groups import Facts
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
@@ -80,8 +81,8 @@ def _rare_classes(context: Context, examples: Examples, subsets: list[str], binn
 def _binned(per_unit: float, start: float, width: float, bins: int, ticks: Values) -> tuple[float, float, Index]:
     counts = np.zeros(bins, np.int64)
     for low, high in steps(len(ticks), TILE):
-        own = ticks[low:high] / per_unit
-        counts += np.bincount(((own - start) / width).astype(np.int64).clip(0, bins - 1), minlength=bins)
+        tile = ticks[low:high] / per_unit
+        counts += np.bincount(((tile - start) / width).astype(np.int64).clip(0, bins - 1), minlength=bins)
     return float(ticks.min() / per_unit), float(ticks.max() / per_unit), counts
 
 
@@ -105,18 +106,18 @@ def _longest(breaks: Values) -> Values:
 def _series(context: Context, examples: Examples, series: Plan, ticks: Plan) -> Facts:
     """The series by their steps from first to last, and by the share of those that the source has no row for."""
     planner, ids, intervals = context.planner, series_ids(context), context.entries["window"].read("intervals")
-    is_added = constant(len(series), False)
+    absent = np.zeros(len(ids), np.int64)
     if "resample" in context.entries:
-        is_added = take(planner, context.plan("resample", "rows").having(operator.lt, 0), examples.timeline)
-    owners, count = series.through(ids), int(ids.max()) + 1
-    present = planner.tally(owners.where(~is_added), count)
-    even = ticks.map(context.schema.grid.even)
-    pairs = series[:-1], series[1:], even[:-1], even[1:]
-    absent = np.zeros(count, np.int64)
+        is_added = take(planner, context.plan("resample", "added"), examples.timeline)
+        absent += planner.tally(planner.select(series, is_added), len(ids))
+    present = planner.tally(series, len(ids)) - absent
     if not (context.pipeline.window and context.pipeline.window.events):
-        absent += planner.reduce(partial(_skipped, ids, intervals), operator.add, *pairs)
-    if "resample" in context.entries:
-        absent += planner.tally(owners.where(is_added), count)
+        even = planner.hold(ticks.map(context.schema.grid.even))
+        holes = planner.nonzero(differences(even).having(operator.gt, intervals.min()))
+        pairs = (plan.at(holes) for plan in (series[:-1], series[1:], even[:-1], even[1:]))
+        absent += planner.reduce(partial(_skipped, intervals.take(ids, mode="clip")), operator.add, *pairs)
+    # Held-out files may have a series of the source's again.
+    present, absent = (np.bincount(ids, counts).astype(np.int64) for counts in (present, absent))
 
     (used,) = np.nonzero(lengths := present + absent)
     shares = absent[used] / lengths[used]
@@ -131,14 +132,11 @@ def _series(context: Context, examples: Examples, series: Plan, ticks: Plan) -> 
     }
 
 
-def _skipped(ids: Values, intervals: Values, before: Values, series: Values, earlier: Values, ticks: Values) -> Index:
+def _skipped(intervals: Values, before: Values, series: Values, earlier: Values, ticks: Values) -> Index:
     """By series, the steps that lie between its rows."""
-    absent = np.zeros(int(ids.max()) + 1, np.int64)
-    for own in (slice(*tile) for tile in steps(len(series), TILE)):
-        owners = ids[series[own]]
-        apart = (ticks[own] - earlier[own]) / np.maximum(intervals.take(owners, mode="clip"), 1e-300)
-        skipped = (series[own] == before[own]) & (apart > 1.5)
-        np.add.at(absent, owners[skipped], np.round(np.minimum(apart[skipped], 2.0**40)).astype(np.int64) - 1)
+    absent, apart = np.zeros(len(intervals), np.int64), (ticks - earlier) / np.maximum(intervals[series], 1e-300)
+    skipped = (series == before) & (apart > 1.5)
+    np.add.at(absent, series[skipped], np.round(np.minimum(apart[skipped], 2.0**40)).astype(np.int64) - 1)
     return absent
 
 

@@ -96,3 +96,57 @@ def test_a_day_is_a_local_day_and_months_go_on_as_months(tmp_path):
     frame = SALES[:30].assign(day=pd.date_range("2020-01-31", periods=30, freq="ME"))
     transform, _ = stored(tmp_path, frame, history=[{"aggregate": {"before": "last(sold)"}}])
     assert [each.day for each in transform.forecast(lambda batch: [0], frame, 3)["day"].to_pylist()] == [31, 31, 30]
+
+
+def calendar_in(folder, spelling="%Y-%m-%d"):
+    days = pd.date_range("2024-01-01", periods=34)
+    table = {"d": [f"d_{at}" for at in range(34)], "day": days.strftime(spelling), "feast": np.arange(34) % 4}
+    pd.DataFrame(table).to_csv(folder / "calendar.csv", index=False)
+    return folder / "calendar.csv"
+
+
+@pytest.mark.parametrize("more", [{}, {"resample": {"every": "1d"}}], ids=str)
+def test_a_wide_file_is_forecast_on_the_days_of_its_calendar(tmp_path, more):
+    wide = SALES.assign(d=[f"d_{at % 30}" for at in range(60)]).pivot(index="item", columns="d", values="sold")
+    source = {"unpivot": {"columns": "d_*", "name": "d", "value": "sold"}, "future": "feast", "ignore": "d"}
+    entries = {"preprocess": [{"join": calendar_in(tmp_path), "on": "d"}], "history": [LAGS | {"delay": "1d"}]}
+    transform, published = stored(tmp_path, wide.reset_index(), source, **entries, **more)
+    assert published.attrs["features"] == ["feast", "before"]
+    for rows in (tmp_path / "sales.csv", wide.reset_index()):
+        frame = transform.forecast(lambda batch: batch["x"].sum(axis=1), rows, 3).to_pandas()
+        assert frame.sold.tolist() == [31, 34, 34, 131, 134, 134]
+        assert frame.day.tolist() == [*pd.date_range("2024-01-31", periods=3)] * 2
+    with pytest.raises(InputError, match="Extend the calendar"):
+        transform.forecast(lambda batch: batch["x"][:, 0], wide.reset_index(), 5)
+
+
+@pytest.mark.parametrize("spelling", ["%Y-%m-%d", "%d.%m.%Y", "%Y%m%d"])
+def test_the_steps_ahead_find_their_rows_in_a_table_that_is_joined_by_the_day(tmp_path, spelling):
+    frame, join = (
+        SALES.assign(day=SALES.day.dt.strftime(spelling)),
+        {"join": calendar_in(tmp_path, spelling), "on": "day"},
+    )
+    transform, _ = stored(tmp_path, frame, {"ignore": "d"}, preprocess=[join], history=[LAGS])
+    assert transform.forecast(lambda batch: batch["x"][:, 0], frame, 3)["sold"].to_pylist() == [2, 3, 0] * 2
+
+
+@pytest.mark.parametrize(("argument", "expected"), [("sold", [29.75, 30.5, 31.25]), ("sold // 2 * 2", [28.75] * 3)])
+def test_the_prediction_of_a_count_is_fed_back_as_a_fraction_unless_it_is_divided_whole(tmp_path, argument, expected):
+    frame = SALES[:30].astype({"sold": int})
+    transform, _ = stored(tmp_path, frame, history=[{"aggregate": {"before": f"last({argument})"}}])
+    assert transform.forecast(lambda batch: batch["x"][:, 0] + 0.75, frame, 3)["sold"].to_pylist() == expected
+    derive = {"derive": {"units": "sold + 0"}}
+    history = [{"aggregate": {"before": f"last({argument.replace('sold', 'units')})"}}]
+    transform, _ = stored(tmp_path, frame, {"target": "units"}, preprocess=[derive], history=history)
+    assert transform.forecast(lambda batch: batch["x"][:, 0] + 0.75, frame, 3)["units"].to_pylist() == expected
+
+
+def test_windows_are_served_from_a_path(tmp_path):
+    transform, _ = stored(tmp_path, SALES, window={"length": 4})
+    assert transform.latest(tmp_path / "sales.csv")["x"][..., 0].tolist() == [[26, 27, 28, 29], [126, 127, 128, 129]]
+
+
+def test_a_row_without_a_time_is_no_part_of_a_forecasts_past(tmp_path):
+    transform, _ = stored(tmp_path, SALES, history=[{"aggregate": {"before": "max(sold)"}}])
+    rows = SALES[:30].assign(day=SALES.day.mask(SALES.sold == 9), sold=SALES.sold.replace(9, 999))
+    assert transform.forecast(lambda batch: batch["x"][:, 0], rows, 1)["sold"].to_pylist() == [29]

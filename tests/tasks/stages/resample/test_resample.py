@@ -181,3 +181,25 @@ def test_a_block_holds_few_rows_however_many_fall_in_its_steps(tmp_path):
     assert values.tolist() == [30] * 20
     (entry,) = tmp_path.glob("**/resample/*/zarr.json")
     assert len(json.loads(entry.read_text())["attributes"]["steps"]["blocks"]) == 20
+
+
+@pytest.mark.parametrize(
+    ("times", "every", "expected"),
+    [
+        ([1, 2, 4], 1, [1, 2, 3, 4]),
+        (["2024-01-01", "2024-01-02", "2024-01-04"], "1d", np.arange("2024-01-01", "2024-01-05", dtype="M8[D]")),
+        (["2024-01-01 09:00", "2024-01-01 17:00", "2024-01-03 12:00"], "1d", np.arange(19723, 19726).astype("M8[D]")),
+    ],
+)
+def test_a_step_carries_the_time_that_names_it(tmp_path, times, every, expected):
+    source = {"path": write_csv(tmp_path / "in.csv", t=times, y=[1, 2, 3]), "time": "t", "target": "y", "carry": "t"}
+    history = [{"aggregate": {"n": "count(*)"}}]
+    store = run(tmp_path, source=source, resample={"every": every, "fill": {"y": 0}}, history=history)
+    (batch,) = batchloom.open(store.result.store).loader(batch_size=9, shuffle=False)
+    np.testing.assert_array_equal(batch["t"], expected)
+
+
+@pytest.mark.parametrize(("max_fill", "values"), [("2b", [1, 1, 1, 2]), ("1b", [1, 2])])
+def test_max_fill_may_be_written_as_the_step_is(tmp_path, max_fill, values):
+    frame = pd.DataFrame({"t": ["2024-01-04", "2024-01-09"], "v": [1, 2]})
+    assert steps_of(tmp_path, frame, every="1b", max_fill=max_fill, fill={"v": "forward"})[1].tolist() == values
