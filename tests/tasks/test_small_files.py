@@ -148,3 +148,11 @@ def test_a_row_of_a_shared_block_is_told_with_its_own_file_and_line(tmp_path):
     assert [(row["file"][-7:], row["line"], row["row"]) for row in made.attrs["skipped"]] == [("137.csv", 3, 275)]
     assert [source["rows"] for source in made.attrs["sources"]] == [2] * 250
     assert made.stages["ingest"].blocks < 50
+
+
+def test_files_share_blocks_also_where_the_entries_read_all_their_numbers(tmp_path):
+    for at in range(250):
+        (tmp_path / f"{at:03}.csv").write_text(f"a,b\n1,2\n{at},2.5\n")
+    made = support.run(tmp_path / "run", source={"path": tmp_path / "*.csv"}, preprocess=[{"derive": {"c": "a * b"}}])
+    assert made.x()[:, 2].tolist() == [value for at in range(250) for value in (2, 2.5 * at)]
+    assert made.stages["ingest"].blocks < 50

@@ -14,6 +14,7 @@ import pyarrow as pa
 from batchloom.core.columns.arrow import ArrowTable
 from batchloom.core.columns.bad_rows import Faults
 from batchloom.core.columns.blocks import Block
+from batchloom.core.columns.kinds import NUMBERS
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Index, offsets_of, ranges
 from batchloom.core.settings import Source
@@ -60,7 +61,8 @@ def _is_plain(body: TextFile, parser: Parser) -> bool:
     """Whether the same first line, above rows of plain numbers, would be detected in the same way."""
     has_names = body.line == 2 and not parser.convert.source.names and not any(map(is_figure, parser.names))
     has_usual_mark = (parser.delimiter.written == ";") == (parser.convert.source.decimal == ",")
-    return has_names and has_usual_mark and bool(parser.numbers) and not parser.padding
+    may_have_numbers = bool(parser.numbers or parser.convert.layout.in_file)
+    return has_names and has_usual_mark and may_have_numbers and not parser.padding
 
 
 def _runs(body: TextFile, parser: Parser, inputs: list[Input], block_bytes: int) -> Iterator[list[_Clean | None]]:
@@ -81,12 +83,14 @@ def _runs(body: TextFile, parser: Parser, inputs: list[Input], block_bytes: int)
 
 
 def _shared_block(parser: Parser, run: list[_Clean | None]) -> Block | None:
-    """One block of all the files' rows, or None if a row is bad or in doubt."""
+    """One block of all the files' rows, or None if a row is bad or in doubt, or no column has numbers."""
     if files := [file for file in run if file]:
         faults = Faults(parser.file, "line", partial(np.concatenate, [file.lines for file in files]))
         with suppress(InputError):
             block = parser.convert(pa.concat_tables([file.table for file in files]).combine_chunks(), faults)
-            return None if block.skipped or block.remarks else block
+            # The columns that an entry reads are parsed as text, so only the block shows whether they are numbers.
+            has_numbers = parser.numbers or any(block.tallies[name].kind in NUMBERS for name in block.typed)
+            return block if has_numbers and not (block.skipped or block.remarks) else None
     return None
 
 
