@@ -211,7 +211,8 @@ class _Conversion:
                 f"{self.faults.file}, column {quoted(name)} does not tell how its times are written.\n"
                 f'Give columns.{toml_key(name)}.time_format, such as "day-first" or "unix".'
             )
-        return arrow.from_numpy(times.view(np.int64), np.isnat(times)).cast(TYPES["time"])
+        kind = "zoned" if name in self.faults.offsets else "time"
+        return arrow.from_numpy(times.view(np.int64), np.isnat(times)).cast(TYPES[kind])
 
     def are_numbers(self, name: str) -> bool:
         kind = self._types[self.position(name)]

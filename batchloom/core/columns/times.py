@@ -69,7 +69,7 @@ def read_times(columns: Mapping[str, ArrowArray], source: Source, faults: Faults
 def note_offsets(name: str, column: ArrowArray, times: Values, source: Source, faults: Faults) -> None:
     """Notes the zone or the offsets of the `times` that were read from a column, unless they are local."""
     if (zone := getattr(column.type, "tz", None)) or source.time_format in _UNIX_MICROSECONDS:
-        faults.offsets[name] = zone or []
+        faults.offsets.setdefault(name, zone or [])  # those of its text, if it was converted from that
     elif column.type == pa.string() and times.dtype.kind == "M":
         # Most columns have none, and a few rows show that.
         some = sampled_rows(len(column))

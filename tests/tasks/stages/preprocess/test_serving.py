@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 import batchloom
 from batchloom import InputError
-from tests.support import run
+from tests.support import run, write_csv
 from tests.support.preprocessing import FEATURES, SMALL, in_pandas, payments, write_project
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(no match|Values are missing)")
@@ -134,3 +134,20 @@ def test_each_fold_serves_with_the_functions_too(tmp_path, tables):
     functions = {"add_distance": runpy.run_path(str(tmp_path / "features.py"))["add_distance"]}
     x = batchloom.open(store, functions=functions).fold(1).transform(payments())
     assert_array_equal(x, in_pandas(payments(), filters=False)[FEATURES].to_numpy(float))
+
+
+@pytest.mark.parametrize("declared", [{}, {"type": "time"}], ids=["found", "declared"])
+@pytest.mark.parametrize(("zone", "hours"), [({"timezone": "Europe/Berlin"}, [0, 15]), ({}, [18, 9])])
+def test_times_with_offsets_follow_local_clocks_in_entries_and_features(tmp_path, declared, zone, hours):
+    paid = ["1995-02-15T18:00:07-05:00", "1995-02-16T09:00:07-05:00"]
+    made = run(
+        tmp_path,
+        source={"path": write_csv(tmp_path / "a.csv", t=paid, paid=paid), "time": "t"} | zone,
+        preprocess=[{"derive": {"hour": "hour(paid)"}}],
+        columns={"paid": {"encode": "calendar", "parts": "hour"} | declared},
+    )
+    angles = np.array(hours) * np.pi / 12
+    np.testing.assert_allclose(made.x(), np.transpose([np.sin(angles), np.cos(angles), hours]), atol=1e-6)
+    transform, records = batchloom.open(made.result.store).transform, [{"paid": each} for each in paid]
+    assert_array_equal(transform(records), made.x())
+    assert_array_equal([transform.one(record)["x"] for record in records], made.x())
