@@ -258,7 +258,7 @@ class Recipe:
 
     @cached_property
     def grid(self) -> Grid:
-        timing = self.saved.get("timing") or self.history or {}
+        timing = self.saved.get("timing") or self.history or self.saved["input"]
         if "months" not in timing:
             return Grid(**timing.get("grid", {"zone": self.source.timezone}))
         # Format 2 knows months, and ticks in UTC.

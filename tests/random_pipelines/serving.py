@@ -14,8 +14,6 @@ def can_serve(rows):
         return False
     if "history" in case.topics and (case.held_out or {"resample", "range"} <= case.topics):
         return False
-    if case.clock.grid == "business days" and not rows.window:
-        return False
     return not any(row["is_bad"] for row in rows.given)
 
 

@@ -131,3 +131,12 @@ def test_rows_after_a_windows_last_input_change_none_of_its_inputs_but_future(tr
     before, after = windows_until_the_cut(frame), windows_until_the_cut(changed)
     for name in before:
         assert_same(before[name], after[name])
+
+
+def test_without_windows_a_monday_is_filled_forward_from_friday_as_in_the_store(tmp_path):
+    frame = pd.DataFrame({"t": pd.bdate_range("2024-01-01", periods=20), "v": np.arange(20.0), "y": 1})
+    frame.loc[[5, 10], "v"] = np.nan
+    frame.to_csv(tmp_path / "in.csv", index=False)
+    store = run(tmp_path, source={"path": tmp_path / "in.csv", "time": "t", "target": "y", "on_missing": "forward"})
+    assert store["train/0/x"][[5, 10], 0].tolist() == [4, 9]
+    np.testing.assert_array_equal(batchloom.open(store.result.store).transform(frame), store["train/0/x"])
