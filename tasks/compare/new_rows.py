@@ -35,7 +35,7 @@ from batchloom.tasks.table.identity import has_few_rows
 from batchloom.tasks.table.placing import merged_codes, source_rows
 from batchloom.tasks.table.preprocessed import left_out_by_where
 from batchloom.tasks.table.statistics import statistics_of
-from batchloom.tasks.table.time_column import read_times_of
+from batchloom.tasks.table.times import read_times_of
 
 _MOST_SERIES_NAMED = 100
 

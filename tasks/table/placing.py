@@ -26,15 +26,14 @@ from batchloom.core.settings.declared import Settings
 from batchloom.core.settings.derived import held_out_files, needs_order, source_to_read
 from batchloom.core.wording import counted, listed, quoted
 from batchloom.plans.ordering import with_counts_before
-from batchloom.plans.plan import Made, Plan, as_plan, joined, repeated
+from batchloom.plans.plan import Made, Plan, as_plan, constant, joined, repeated
 from batchloom.storage.cache.table import Cells
 from batchloom.tasks.context import Context
 from batchloom.tasks.facts import FAILS_WHERE, OUTSIDE_RANGE, REPEATED, TOO_YOUNG, Resampled, facts_of
 from batchloom.tasks.table.files import file_codes, series_are_files
 from batchloom.tasks.table.preprocessed import left_out_by_where, without_filtered
 from batchloom.tasks.table.repeats import leave_out_repeats
-from batchloom.tasks.table.time_column import read_time
-from batchloom.tasks.table.time_range import asked_range, within_range
+from batchloom.tasks.table.times import asked_range, read_time, within_range
 
 PLACING: Settings = (
     *(f"source.{key}" for key in ("path", "series", "time", "timezone", "century_start", "id", "on_repeat")),
@@ -61,7 +60,7 @@ class Placed:
     series: Plan | None
     """Numbered by first appearance. Held-out files keep their series apart, even those of the same name."""
     names: Any
-    """Of those series, as Arrow strings, where `source.series` names them."""
+    """The names of those series, as Arrow strings, where `source.series` gives any."""
     time: Plan | None
     reading: str | None
     """The way in which the times were read."""
@@ -96,7 +95,7 @@ def place_rows(context: Context) -> Placed:
 
 
 def grid_of(context: Context, placed: Placed) -> Grid:
-    """That of `[resample]`, or where the order of the rows matters, the one that they lie on."""
+    """The grid of `[resample]`, or where the order of the rows matters, the one that they lie on."""
     if "resample" in context.entries:
         return facts_of(context.entries["resample"], Resampled).grid
     if placed.time is None or not needs_order(context.pipeline):
@@ -149,8 +148,8 @@ def _with_repeated_hours(context: Context, time: Plan, series: Plan | None, usab
 
 
 def _patched(plan: Plan, rows: Values, values: Values, start: int, stop: int) -> Values:
-    found, own = plan.read(start, stop).copy(), slice(*np.searchsorted(rows, [start, stop]))
-    found[rows[own] - start] = values[own]
+    found, inside = plan.read(start, stop).copy(), slice(*np.searchsorted(rows, [start, stop]))
+    found[rows[inside] - start] = values[inside]
     return found
 
 
@@ -166,12 +165,12 @@ def merged_codes(
 
     dictionary, classes, pieces = Dictionary(), set[int](), []
     for low, high in ranges(cut_by_weight(offsets_of(list(map(len, blocks))), _ROWS_AT_A_TIME)):
-        own = joined_blocks(context.each(Cells.read, blocks[low:high]))
-        numbers = dictionary.add(own.values)
-        pieces.append(context.planner.put(np.append(numbers, np.int32(-1)).take(own.codes)))
+        part = joined_blocks(context.each(Cells.read, blocks[low:high]))
+        numbers = dictionary.add(part.values)
+        pieces.append(context.planner.put(np.append(numbers, np.int32(-1)).take(part.codes)))
         if labelled is not None:
-            is_counted = labelled.read(blocks[low].start, blocks[high - 1].rows.stop) & (own.codes >= 0)
-            classes.update(numbers[np.bincount(own.codes[is_counted], minlength=len(numbers)) > 0].tolist())
+            is_counted = labelled.read(blocks[low].start, blocks[high - 1].rows.stop) & (part.codes >= 0)
+            classes.update(numbers[np.bincount(part.codes[is_counted], minlength=len(numbers)) > 0].tolist())
         if len(classes) > MAX_CLASSES + len(MARKERS):
             raise too_many_classes(str(context.inputs[0].layout.label))
     codes, values = joined(pieces), dictionary.values
@@ -182,7 +181,7 @@ def merged_codes(
 
 
 def series_values(context: Context) -> tuple[Plan, Any]:
-    """As `merged_codes`, of the series."""
+    """Each row's code among the names of the series, and those names."""
     if series_are_files(context):
         return file_codes(context)
     return merged_codes(context, context.table.cells(context.inputs[0].layout.series_key))
@@ -206,7 +205,7 @@ def doubt_na(context: Context, role: str, values: Any, usable: Plan) -> None:
 
 
 def doubt_losses(context: Context, rows: int, fix: str = _MEND_OR_FILTER) -> None:
-    """Where this stage leaves out most of the rows that the settings ask for."""
+    """Doubts a stage that leaves out most of the rows that the settings ask for."""
     lost = {reason: count for reason, count in context.notes.left_out.items() if not reason.startswith(_ASKED_FOR)}
     rows -= sum(count for reason, count in context.notes.left_out.items() if reason not in lost)
     if 2 * sum(lost.values()) > rows:
@@ -244,13 +243,8 @@ def _unskipped(context: Context, rows: int) -> Plan:
         warning = f"Skipped {counted(len(skipped), 'bad row')}; `batchloom inspect` lists them. The first is {first}"
         context.notes.leave_out("bad rows", len(skipped))
         context.remark("bad-rows", warning)
-    return Made(rows, partial(_all_but, np.array([row["row"] for row in skipped], np.int64)))
-
-
-def _all_but(rows: Values, start: int, stop: int) -> Mask:
-    mask = np.ones(stop - start, bool)
-    mask[rows[(rows >= start) & (rows < stop)] - start] = False
-    return mask
+    bad = np.unique(np.array([row["row"] for row in skipped], np.int64))
+    return Made(rows, partial(_patched, constant(rows, True), bad, np.zeros(len(bad), bool)))
 
 
 def _required(context: Context, role: str, values: Plan, known: Plan, usable: Plan) -> tuple[Plan, Plan]:
@@ -263,8 +257,8 @@ def _required(context: Context, role: str, values: Plan, known: Plan, usable: Pl
     if not planner.count(usable):
         raise InputError(f"No row has a {role}.\nCheck source.{role}.")
     last, pieces = values.look_up(np.array([planner.first(known)])), []
-    for own, is_known in planner.scan(values, known):
-        filled = carried(np.concatenate([last, own]), np.append(True, is_known))[1:]
+    for part, is_known in planner.scan(values, known):
+        filled = carried(np.concatenate([last, part]), np.append(True, is_known))[1:]
         pieces.append(planner.put(filled))
         last = filled[-1:]
     return joined(pieces), usable
@@ -282,12 +276,12 @@ def _series_codes(context: Context, subsets: dict[str, tuple[int, int]], usable:
         codes = codes.where(~left_out_by_where(context))
     pieces, order, count = [], [], 0
     for start, stop in subsets.values():
-        own = codes[start:stop]
-        first_rows = context.planner.firsts(own, len(values))
-        seen = np.argsort(first_rows, kind="stable")[: np.count_nonzero(first_rows < len(own))]
+        of_subset = codes[start:stop]
+        first_rows = context.planner.firsts(of_subset, len(values))
+        seen = np.argsort(first_rows, kind="stable")[: np.count_nonzero(first_rows < len(of_subset))]
         table = np.full(len(values) + 1, -1, np.int32)
         table[seen] = np.arange(count, count + len(seen))
-        pieces.append(own if np.array_equal(table[:-1], np.arange(len(values))) else own.through(table))
+        pieces.append(of_subset if np.array_equal(table[:-1], np.arange(len(values))) else of_subset.through(table))
         count += len(seen)
         order.append(seen)
     used = np.concatenate(order)

@@ -23,7 +23,7 @@ from batchloom.storage.sources.reader import Input
 from batchloom.storage.sources.text.pieces import EncodingError
 from batchloom.storage.versions import Store
 from batchloom.tasks.engine.runner import Runner, run_untracked
-from batchloom.tasks.table.time_column import days_between_rows
+from batchloom.tasks.table.times import days_between_rows
 
 _MOST_SHARE_SKIPPED = 0.01
 _LINES_OF_NOTES = 10

@@ -20,7 +20,7 @@ def ticks_of(time: Values) -> Values:
 
 
 def sampled_rows(count: int) -> Index:
-    """Not by a stride, which could meet a period of the data."""
+    """Some of `count` rows. They follow no stride, which could meet a period of the data."""
     if count <= _SAMPLED:
         return np.arange(count)
     return np.unique((np.arange(_SAMPLED) ** 2 * 0.6180339887498949 % 1 * count).astype(np.int64))
@@ -45,7 +45,7 @@ def from_local(time: Values, zone: str | None, repeated: str = "earliest") -> Va
 
 
 def earlier(time: Any, span: Any, zone: str | None) -> Any:
-    """Whole days are counted on local clocks, and any other span in real time."""
+    """The time a span earlier. Whole days are counted on local clocks, and any other span in real time."""
     if zone is None or span % np.timedelta64(1, "D"):
         return time - span
     return from_local(to_local(np.asarray(time), zone) - span, zone)[()]
@@ -55,9 +55,8 @@ def moment_of(text: str, zone: str | None) -> np.datetime64:
     """An ISO date or time from the settings, which is local unless it has an offset. Raises `ValueError`."""
     moment = datetime.datetime.fromisoformat(text)
     written, offset = np.array(moment.replace(tzinfo=None), "M8[us]"), moment.utcoffset()
-    found: np.datetime64 = np.ravel(from_local(written, zone) if offset is None else written - np.timedelta64(offset))[
-        0
-    ]
+    in_utc = from_local(written, zone) if offset is None else written - np.timedelta64(offset)
+    found: np.datetime64 = np.ravel(in_utc)[0]
     return found
 
 

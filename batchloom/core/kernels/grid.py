@@ -28,7 +28,7 @@ class Grid:
     zone: str | None = None
     unit: Unit = "tick"
     step: int | float | None = None
-    """On the even axis. None without `[resample]`, where each series has its own."""
+    """Its length on the even axis. None without `[resample]`, where each series has one."""
     anchor: int | float = 0
     """Where step 0 lies."""
     lead: int = 0
@@ -36,7 +36,7 @@ class Grid:
 
     @classmethod
     def of(cls, sample: Values, zone: str | None) -> "Grid":
-        """The unit that these times come in."""
+        """The grid whose unit these times come in."""
         if sample.dtype.kind != "M" or len(ticks := np.unique(ticks_of(sample))) < 2:
             return cls(zone)
         local = to_local(ticks, zone)
@@ -72,11 +72,11 @@ class Grid:
         return replace(self, anchor=_MONDAY * is_weekly)
 
     def local(self, ticks: Values) -> Values:
-        """Hours and less follow real time."""
+        """The ticks on the grid's clocks. Steps of hours and less follow real time."""
         return ticks if self.unit == "tick" else to_local(ticks, self.zone)
 
     def even(self, ticks: Values) -> Values:
-        """A weekend counts as its Friday, and under "month-end" any day as its month's last."""
+        """Ticks on the even axis. A weekend counts as its Friday, and under "month-end" any day as its month's last."""
         local = self.local(ticks)
         if self.unit == "business-day":
             return np.asarray(((local - _MONDAY) // WEEK * 5 + np.minimum(_weekdays(local), 4)) * DAY + local % DAY)
@@ -95,7 +95,7 @@ class Grid:
         return even if self.unit == "tick" else from_local(even, self.zone)
 
     def numbers(self, time: Values) -> Index:
-        """Of the steps that these times fall in."""
+        """The numbers of the steps that these times fall in."""
         assert self.step is not None
         past = self.even(ticks_of(time)) - (self.anchor - self.lead)
         if isinstance(self.step, int) and past.dtype.kind != "f":
@@ -104,7 +104,7 @@ class Grid:
         return numbers
 
     def times(self, numbers: Index, dtype: np.dtype[np.generic]) -> Values:
-        """That name these steps. `dtype`: of the rows' times."""
+        """The times that name these steps. `dtype` is that of the rows' times."""
         assert self.step is not None
         ticks = self.real(numbers * (float(self.step) if dtype.kind == "f" else self.step) + self.anchor)
         return ticks.view(dtype) if dtype.kind == "M" else ticks
@@ -129,7 +129,7 @@ class Clock:
         return cls(grid, np.append(np.nan_to_num(usual, nan=overall), overall))
 
     def later(self, ticks: Values, series: Values, steps: Values | int) -> Values:
-        """The arguments broadcast."""
+        """The ticks so many steps later. The arguments broadcast."""
         added, even = self.intervals.take(series, mode="clip") * steps, self.grid.even(ticks)
         moved = self.grid.real(even + (added if ticks.dtype.kind == "f" else np.round(added).astype(np.int64)))
         return np.where(added == 0, ticks, moved)

@@ -43,8 +43,7 @@ from batchloom.tasks.table.blocks import by_block, lacking_numbers, lacking_text
 from batchloom.tasks.table.files import series_are_files
 from batchloom.tasks.table.left_out import record_left_out
 from batchloom.tasks.table.placing import PLACING, doubt_losses, grid_of, place_rows
-from batchloom.tasks.table.time_column import read_time
-from batchloom.tasks.table.time_range import with_known_labels
+from batchloom.tasks.table.times import read_time, with_known_labels
 
 _COUNTED_AT_A_TIME = 1 << 24
 

@@ -1,8 +1,8 @@
 """For each entry a pass over the rows, a sort and a sweep. A last pass puts the results back in the source's order."""
 
 import operator
-from collections.abc import Sequence
-from dataclasses import asdict, replace
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import compress
 
@@ -11,16 +11,20 @@ import pyarrow as pa
 
 from batchloom.core.columns import arrow, ipc
 from batchloom.core.columns.arrow import ArrowArray
+from batchloom.core.columns.bad_rows import Faults
 from batchloom.core.columns.blocks import Coded, Layout, Numbers, narrowed
 from batchloom.core.columns.coding import joined_blocks
 from batchloom.core.columns.columns import to_block
 from batchloom.core.columns.kinds import Kind
-from batchloom.core.history.columns import arguments_of, key_of, refuse_bad_rows, result_kinds
+from batchloom.core.columns.names import column_key
+from batchloom.core.columns.values import read_as
+from batchloom.core.expressions.rows import Rows
+from batchloom.core.history.columns import arguments_of, key_of, put_results, refuse_bad_rows, result_kinds, to_column
 from batchloom.core.history.entries import Entry, saved_entries
 from batchloom.core.history.frames import check_units
 from batchloom.core.kernels.aggregates import NO_INTEGER
 from batchloom.core.kernels.clock import ticks_of
-from batchloom.core.kernels.indexing import Values, offsets_of, steps
+from batchloom.core.kernels.indexing import Values, offsets_of, overlaps, steps
 from batchloom.core.kernels.narrowing import as_small_integers
 from batchloom.core.settings import Source
 from batchloom.core.settings.derived import source_to_read
@@ -29,17 +33,60 @@ from batchloom.plans import ordering
 from batchloom.plans.plan import Plan, constant, counting, joined
 from batchloom.plans.planner import Planner
 from batchloom.storage.cache.parsed import facts_of_blocks, store_block
+from batchloom.storage.cache.table import Cells
 from batchloom.storage.groups import Draft, Facts
 from batchloom.tasks.context import Context, Notes
 from batchloom.tasks.stages.history.leaks import refuse_held_out_past, refuse_unknown_future
 from batchloom.tasks.stages.history.sweep import Sweep, Swept
-from batchloom.tasks.stages.history.tiles import Tiles
 from batchloom.tasks.table.placing import grid_of, place_rows
 
 _COPIES_OF_A_TILE = 8
 _BYTES_OF_AN_ITEM = 32  # of results, which may stay in memory beside a plan that does
 _RESULTS_AS_AN_ITEM = 6  # take the memory in a task that a planner allows for an item
 _STEPS_IN_A_TASK = 8
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """Consecutive rows of the source, with the columns that the entries read and those that they have made so far."""
+
+    size: int
+    cells: dict[str, list[Cells] | Plan]
+    kinds: dict[str, Kind]
+    source: Source
+    kept: Plan
+    """The rows that have a time, and are neither bad nor left out by a `where`."""
+    swept: tuple[Swept, ...] = ()
+
+    def __len__(self) -> int:
+        return -(-len(self.kept) // self.size)
+
+    def rows(self, tile: int, wanted: Collection[str]) -> Rows:
+        """Only what the wanted columns need is read, or derived."""
+        start, stop = tile * self.size, min((tile + 1) * self.size, len(self.kept))
+        needed, used = set(map(column_key, wanted)), []
+        for each in reversed(self.swept):
+            if needed & set(map(column_key, each.entry.makes)):
+                needed |= {column_key(name) for derived in each.entry.derived.values() for name in derived.columns}
+                used.append(each)
+        columns = {name: self._column(name, start, stop) for name in self.cells if column_key(name) in needed}
+        faults = Faults.of_rows("the source", start, stop - start)
+        rows = Rows(
+            columns, {name: self.kinds[name] for name in columns}, self.source, faults, self.kept.read(start, stop)
+        )
+        for each in reversed(used):
+            put_results(each.entry, rows, each.columns(tile, stop - start))
+        return rows
+
+    def _column(self, name: str, start: int, stop: int) -> ArrowArray:
+        if isinstance(cells := self.cells[name], Plan):
+            times: Values = cells.read(start, stop)
+            return to_column(times.view(np.int64), "time") if times.dtype.kind == "M" else arrow.from_numpy(times)
+        found = overlaps(offsets_of(list(map(len, cells))), start, stop)
+        pieces = [(cells[at].exact()[low:high], cells[at].block.facts["decimal"]) for at, low, high in found]
+        if len({piece.type for piece, _ in pieces}) > 1 or any(mark == "," for _, mark in pieces):
+            pieces = [(read_as(piece, self.kinds[name], Source(decimal=mark))[0], mark) for piece, mark in pieces]
+        return pa.concat_arrays([piece for piece, _ in pieces]) if pieces[1:] else pieces[0][0]
 
 
 def compute(context: Context, draft: Draft) -> Facts:

@@ -20,8 +20,7 @@ from batchloom.core.expressions.calling import Call
 from batchloom.core.expressions.code import Code
 from batchloom.core.expressions.replay import Replay, Step, steps_of
 from batchloom.core.expressions.rows import Rows
-from batchloom.core.history.entries import Entry
-from batchloom.core.history.resolving import with_history
+from batchloom.core.history.entries import Entry, with_history
 from batchloom.core.limits import MAX_SKIPPED_ROWS
 from batchloom.core.settings import Pipeline, Source
 from batchloom.core.settings.derived import needs_order, ruled_columns, sees_only_the_past

@@ -14,8 +14,7 @@ from batchloom.core.expressions.errors import EntryError
 from batchloom.core.expressions.replay import Step
 from batchloom.core.expressions.rows import Rows
 from batchloom.core.history.columns import add_history
-from batchloom.core.history.entries import Entry
-from batchloom.core.history.resolving import resolve
+from batchloom.core.history.entries import Entry, resolve
 from batchloom.core.settings import Pipeline
 from batchloom.core.wording import quoted
 from batchloom.storage.groups import Facts

@@ -27,7 +27,7 @@ from batchloom.tasks.mover.chunks import dense_chunks
 from batchloom.tasks.mover.rows import Readable
 from batchloom.tasks.table.computed import computed_of
 from batchloom.tasks.table.placing import Placed, merged_codes
-from batchloom.tasks.table.time_column import read_time
+from batchloom.tasks.table.times import read_time
 
 
 @dataclass(frozen=True)

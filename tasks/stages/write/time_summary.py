@@ -74,7 +74,7 @@ def _rare_classes(context: Context, examples: Examples, subsets: list[str], binn
         times = [
             planner.select(examples.of("time", ids), examples.labels(ids).having(operator.eq, code)) for ids in parts
         ]
-        found[name] = np.sum([own for *_, own in planner.map(binned, joined(times).map(ticks_of))], axis=0).tolist()
+        found[name] = np.sum([bins for *_, bins in planner.map(binned, joined(times).map(ticks_of))], axis=0).tolist()
     return found
 
 
@@ -90,7 +90,7 @@ def _runs(context: Context, series: Plan, ticks: Plan, per_unit: float) -> Facts
     """`breaks`: the times on both sides of the longest places at which a run ends inside a series."""
     starts = context.plan("window", "runs")[1:-1]
     found = context.planner.map(partial(_breaks, series, ticks, per_unit), starts)
-    breaks = _longest(np.concatenate([own for _, own in found]))
+    breaks = _longest(np.concatenate([times for _, times in found]))
     return {"runs": len(starts) + 1, "break_count": sum(count for count, _ in found), "breaks": breaks.tolist()}
 
 

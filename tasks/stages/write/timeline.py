@@ -31,7 +31,7 @@ class StoredTimeline:
         return padded(context.planner, self._examples.timeline, self._runs, self._padding, nothing=context.schema.rows)
 
     def starts(self, ids: Plan) -> Plan:
-        """In `order`."""
+        """Where these windows start in `order`."""
         if not self._padding:
             return ids
         starts = ids.map(operator.add, take(self._context.planner, self._shifts, ids + self._padding))
@@ -42,7 +42,7 @@ class StoredTimeline:
         return shifts(self._context.planner, self._runs, self._padding)
 
     def source(self, rows: Readable, shape: tuple[int, ...]) -> Readable:
-        """For the rows of `order`."""
+        """The rows that `order` counts along, of which the last may be the zeros of the padding."""
         return with_zeros(rows, shape) if self._padding else rows
 
     def path_of(self, field: Field) -> str | None:
@@ -54,11 +54,11 @@ class StoredTimeline:
         return self._fields.x.timeline if field.kind == "targets" and self._equals_x(field) else field.timeline
 
     def _equals_x(self, targets: Field) -> bool:
-        """As where every column is predicted, and is scaled alike on both sides."""
+        """Whether the targets' timeline is that of `x`, as where every column is predicted and scaled alike."""
         fields, x = self._fields, self._fields.x
         are_alike = x.dtype == targets.dtype and fields.names(x) == fields.names(targets)
         if self.window.missing_targets == "mask" or not are_alike:
             return False
         names = {*FITTED, *(f"series_{name}" for name in SERIES_TABLES)} - {"fill", "series_fill"}
         arrays = [[fields.normalizer.get(field.prefix + name, np.empty(0)) for field in (x, targets)] for name in names]
-        return all(np.array_equal(own, other, equal_nan=True) for own, other in arrays)
+        return all(np.array_equal(of_x, other, equal_nan=True) for of_x, other in arrays)
