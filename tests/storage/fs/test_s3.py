@@ -132,7 +132,7 @@ def test_a_server_error_is_retried_within_the_run(s3, prefix, tmp_path, source, 
 @pytest.mark.parametrize("instead", [Instead(refusal(500, "InternalError")), Instead()], ids=["500", "hang-up"])
 def test_a_source_that_cannot_be_fetched_is_not_called_bad_data(s3, prefix, tmp_path, source, instead):
     failing(s3, 1000, instead, lambda request: request.method == "GET" and request.path.endswith(".parquet"))
-    with pytest.raises(BatchloomError, match=r"failed: .*source/0\.parquet") as caught:
+    with pytest.raises(BatchloomError, match=r"failed: .*source/rows/0\.parquet") as caught:
         run_on(prefix, tmp_path, source, retries=0)
     assert not isinstance(caught.value, InputError)
 
