@@ -31,8 +31,8 @@ VENUES = ("threads", "cluster", "threads on S3", "cluster on S3")
 
 _MOST_MISSES = 20
 _FAILURES = {LostError: "lost", WrongError: "wrong", HungError: "hung"}
-# Each site costs one run more, which takes seconds on a server.
-_ON_SERVERS = ("dense", "history", "ids")
+# Each site costs one run more, which takes seconds on a server, and on S3 each object costs a request.
+_ON_A_CLUSTER, _ON_S3 = ("dense", "history", "ids"), ("exports", "preprocessed")
 
 
 class Campaign:
@@ -82,7 +82,8 @@ class Campaign:
     def _workloads_for(self, kind: Kind, venue: str) -> list[str]:
         fitting = kind.workloads or WORKLOADS
         chosen = [name for name in fitting if name in self._workloads] or list(fitting)
-        return [name for name in chosen if venue == "threads" or name in _ON_SERVERS] or chosen
+        cheap = _ON_S3 if "S3" in venue else _ON_A_CLUSTER if venue == "cluster" else ()
+        return [name for name in chosen if name in cheap] or chosen
 
     def _strike(self, kind: Kind, site: Site, chance: random.Random) -> bool:
         """A trial in which the fault misses is checked all the same, and does not count."""

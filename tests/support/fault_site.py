@@ -28,7 +28,7 @@ Content = frozenset[tuple[str, str]]
 SIZES = Sizes(block_bytes=6_000, chunk_bytes=2_400, fan_out=3)
 MEMORY = "10KB"  # so little that the mover maps the cache, or scatters
 
-_REST = 50
+_REST = 25
 _MOVED_CHUNK = re.compile(r"(.*/)?(x|x/indices|timeline|target)/c(\.\d+)+")
 _PLACE = re.compile(r'[^" ]*/(source|cache|out\.zarr)\b')
 
@@ -190,10 +190,10 @@ class Site(Place):
         stop = threading.Event()
 
         def read() -> None:
-            began = time.thread_time()
+            began = time.monotonic()
             # It rests for most of the time, which leaves the cores to the run.
-            while not stop.wait(_REST * (time.thread_time() - began)):
-                began, version = time.thread_time(), ""
+            while not stop.wait(_REST * (time.monotonic() - began)):
+                began, version = time.monotonic(), ""
                 try:
                     version = self.store.resolve()
                     self.readings.append((version, content_of(Group.open(self.store.folder / version))))
