@@ -17,8 +17,8 @@ from batchloom.core.wording import counted, listed, nearest, quoted
 from batchloom.reading.fields import describe_fields
 from batchloom.reading.loader import Loader
 from batchloom.reading.loader.blocks import blocks_of, row_bounds
+from batchloom.reading.loader.cutting import Batch
 from batchloom.reading.loader.epoch import Blocks
-from batchloom.reading.loader.held import Batch
 from batchloom.reading.serving import FittedTransform, transform_of
 from batchloom.reading.version import Part, Version, explained
 from batchloom.reading.windows import windows_of

@@ -10,9 +10,8 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from batchloom.core.errors import InputError
 from batchloom.reading.loader import Loader
-from batchloom.reading.loader.held import Batch
-from batchloom.reading.loader.progress import Progress
-from batchloom.reading.loader.state import State, whole_number
+from batchloom.reading.loader.cutting import Batch
+from batchloom.reading.loader.position import Progress, State, whole_number
 from batchloom.torch.accelerate import wrapper_reading
 from batchloom.torch.ranks import Data, RankLoader, place_in_group
 from batchloom.torch.tensors import as_tensors

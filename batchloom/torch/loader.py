@@ -14,8 +14,8 @@ import torch
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from batchloom.core.errors import InputError
-from batchloom.reading.loader.held import Batch, Host
-from batchloom.reading.loader.state import State
+from batchloom.reading.loader.cutting import Batch, Host
+from batchloom.reading.loader.position import State
 from batchloom.torch.accelerate import PreparedPass, has_accelerator
 from batchloom.torch.lightning import lightnings_device
 from batchloom.torch.places import Device, place_for

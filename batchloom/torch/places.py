@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from batchloom.core.kernels.indexing import Values
-from batchloom.reading.loader.held import Batch, Column, Gather, Host
+from batchloom.reading.loader.cutting import Batch, Cut, Gather, Host
 from batchloom.torch.tensors import as_tensors, moved
 
 _WITH_STREAMS = ("cuda", "xpu")
@@ -69,7 +69,7 @@ class Device(Host):
         memory: Values = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=self._has_streams).numpy()
         return memory
 
-    def hold(self, columns: dict[str, Column], buffer: Values) -> dict[str, Column]:
+    def hold(self, cuts: dict[str, Cut], buffer: Values) -> dict[str, Cut]:
         copy = torch.from_numpy(buffer).to(self._device, non_blocking=True, copy=True)
 
         def there(values: Values) -> torch.Tensor:
@@ -78,12 +78,12 @@ class Device(Host):
             memory = copy[start : start + values.nbytes] if 0 <= start < len(buffer) else self._timeline(values)
             return memory.view(getattr(torch, f"int{8 * values.itemsize}"))
 
-        held = dict(columns)
-        for name, column in columns.items():
-            if isinstance(column, Gather) and column.rows.size and column.rows.dtype.kind in "biuf":
-                rows, row, example = there(column.rows), column.rows[0].size, math.prod(column.shape)
-                dtype = torch.from_numpy(np.empty(0, column.rows.dtype)).dtype
-                held[name] = partial(_cut, rows.unfold(0, example, row), there(column.firsts), dtype, column.shape)
+        held = dict(cuts)
+        for name, cut in cuts.items():
+            if isinstance(cut, Gather) and cut.rows.size and cut.rows.dtype.kind in "biuf":
+                rows, row, example = there(cut.rows), cut.rows[0].size, math.prod(cut.shape)
+                dtype = torch.from_numpy(np.empty(0, cut.rows.dtype)).dtype
+                held[name] = partial(_cut, rows.unfold(0, example, row), there(cut.firsts), dtype, cut.shape)
         self._stream.synchronize()
         return held
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 
-from batchloom.reading.loader.held import Batch
+from batchloom.reading.loader.cutting import Batch
 
 
 def as_tensors(batch: Batch) -> Batch:

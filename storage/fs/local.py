@@ -35,19 +35,11 @@ class LocalFolder(Folder):
             return file.readall()
 
     def read_into(self, name: str, buffers: Sequence[memoryview]) -> bool:
-        with open(self._path(name), "rb") as file:
-            if os.fstat(file.fileno()).st_size != sum(map(len, buffers)):
-                return False
-            return all(file.readinto(buffer) == len(buffer) for buffer in buffers)
+        # One byte more is asked for, which only a longer file has.
+        return self._read_from(name, 0, [*buffers, memoryview(bytearray(1))]) == sum(map(len, buffers))
 
     def read_at(self, name: str, offset: int, buffer: memoryview) -> bool:
-        descriptor = os.open(self._path(name), os.O_RDONLY)
-        try:
-            while buffer and (count := os.preadv(descriptor, [buffer], offset)):
-                buffer, offset = buffer[count:], offset + count
-        finally:
-            os.close(descriptor)
-        return not buffer
+        return self._read_from(name, offset, [buffer]) == len(buffer)
 
     def write(self, name: str, *pieces: Buffer, purpose: Purpose = "scratch") -> None:
         path = self._path(name)
@@ -113,6 +105,19 @@ class LocalFolder(Folder):
 
     def overlapping(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         return [function(item) for item in items]
+
+    def _read_from(self, name: str, offset: int, buffers: list[memoryview]) -> int:
+        """Fill the buffers in turn, until the file ends. Gives the bytes read."""
+        descriptor, done = os.open(self._path(name), os.O_RDONLY), 0
+        try:
+            while buffers and (count := os.preadv(descriptor, buffers, offset + done)):
+                done += count
+                while buffers and count >= len(buffers[0]):
+                    count -= len(buffers.pop(0))
+                buffers[:1] = [buffer[count:] for buffer in buffers[:1]]
+        finally:
+            os.close(descriptor)
+        return done
 
     def _holds(self, name: str, pieces: Sequence[Buffer]) -> bool:
         with open(self._path(name), "rb", buffering=0) as file:

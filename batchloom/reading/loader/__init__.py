@@ -8,14 +8,12 @@ from batchloom.core.errors import InputError
 from batchloom.core.kernels.randomness import stream
 from batchloom.core.units import parse_size
 from batchloom.core.wording import counted
-from batchloom.reading.loader.buffers import Source
+from batchloom.reading.loader.cutting import Batch, Host
 from batchloom.reading.loader.epoch import Blocks, Epoch
-from batchloom.reading.loader.held import Batch, Host
-from batchloom.reading.loader.prefetch import Batches, in_the_background, prefetched
-from batchloom.reading.loader.progress import Item, Progress
-from batchloom.reading.loader.recutting import after_a_stop
+from batchloom.reading.loader.pools import Source
+from batchloom.reading.loader.position import Item, Position, Progress, State, position_of, whole_number
+from batchloom.reading.loader.prefetch import Batches, batches_of
 from batchloom.reading.loader.share import Share
-from batchloom.reading.loader.state import Position, State, position_of, whole_number
 from batchloom.reading.version import Version
 
 
@@ -119,13 +117,7 @@ class Loader:
 
     def _batches(self, place: Host) -> Batches:
         """From the present position to the end of its epoch."""
-        share = self._share
-        steps = range(self._progress.position.step, share.steps.stop)
-        if not share.stops:
-            return prefetched(self._source, share.epoch, steps, place)
-        batches = after_a_stop(share, steps, partial(prefetched, self._source, place=Host()))
-        finished = in_the_background((place.finish([batch]) for batch in batches), place)
-        return (place.hand_over(batch) for (batch,) in finished)
+        return batches_of(self._source, self._share, self._progress.position.step, place)
 
     def _settings(self) -> State:
         epoch = self._epoch

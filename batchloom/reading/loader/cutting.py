@@ -1,7 +1,9 @@
-"""A pool in memory, and the place where batches are cut from it."""
+"""Cut batches from a pool in memory."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -10,13 +12,15 @@ import numpy as np
 from batchloom.core.kernels.indexing import Index, Values
 
 Batch: TypeAlias = dict[str, Any]
-Column: TypeAlias = Callable[[list[int]], list[Any]]
+Cut: TypeAlias = Callable[[list[int]], list[Any]]
 """From the edges of consecutive batches to one field of each, in memory that is never used again."""
+
+_LARGEST_NUMBER_BYTES, _LARGEST_ITEM_BYTES = 8, 4096
 
 
 @dataclass(frozen=True)
 class Gather:
-    """A column whose example i is the memory of `rows` from row `firsts[i]` on: that row, or a window."""
+    """A `Cut` whose example i is the memory of `rows` from row `firsts[i]` on: that row, or a window."""
 
     rows: Values
     firsts: Index
@@ -24,33 +28,33 @@ class Gather:
     """Of one example."""
 
     def __call__(self, edges: list[int]) -> list[Values]:
-        rows, places = self.rows, [self.firsts[low:high] for low, high in pairwise(edges)]
+        rows, shape = self.rows, self.shape
+        if not shape and rows.itemsize <= _LARGEST_NUMBER_BYTES:
+            return [self._in_order[low:high].copy() for low, high in pairwise(edges)]
+        batches = [self.firsts[low:high] for low, high in pairwise(edges)]
         if not rows.size:
-            return [np.empty((len(firsts), *self.shape), rows.dtype) for firsts in places]
-        # `take` is the faster for rows, but it lets go of the GIL, and for a few labels getting it back costs more.
-        if rows.ndim == 1 and not self.shape:
-            return [rows[firsts] for firsts in places]
-        if self.shape == rows.shape[1:]:
-            return [rows.take(firsts, axis=0) for firsts in places]
-        example = np.empty(self.shape, rows.dtype)
-        count = len(rows) - example.size // rows[0].size + 1
-        windows = np.ndarray((count, *self.shape), rows.dtype, rows, strides=(rows[0].nbytes, *example.strides))
-        return [windows[firsts] for firsts in places]
+            return [np.empty((len(firsts), *shape), rows.dtype) for firsts in batches]
+        if shape == rows.shape[1:]:
+            return [rows.take(firsts, axis=0) for firsts in batches]
+        size, stride = math.prod(shape) * rows.itemsize, rows.strides[0]
+        count = (rows.nbytes - size) // stride + 1
+        # NumPy copies a window a third faster as one opaque item, but may keep the GIL all the while.
+        if size <= _LARGEST_ITEM_BYTES:
+            windows = np.ndarray((count,), (np.void, size), rows, strides=(stride,))
+        else:
+            windows = np.ndarray((count, size), np.uint8, rows, strides=(stride, 1))
+        return [np.ndarray((len(firsts), *shape), rows.dtype, windows[firsts]) for firsts in batches]
 
-
-@dataclass(frozen=True)
-class Held:
-    """Batches that can be cut without reading any more."""
-
-    columns: dict[str, Column]
-    edges: list[int]
-    examples_at_once: int
+    @cached_property
+    def _in_order(self) -> Values:
+        """Single numbers are mixed for a whole pool at once. A batch at a time, each would miss the CPU's cache."""
+        return self.rows.reshape(-1).take(self.firsts)
 
 
 class Host:
-    """Gives NumPy arrays. batchloom.torch has the places that give tensors."""
+    """The place where batches are cut as NumPy arrays. batchloom.torch has the places that give tensors."""
 
-    run_bytes = 8 << 20
+    run_bytes = 4 << 20
     """So much is cut at once: enough to pay for handing it over, and little enough to stay in the CPU's cache."""
 
     def enter_thread(self) -> None:
@@ -60,13 +64,13 @@ class Host:
         """Bytes for one pool after another to be read into."""
         return np.empty(size, np.uint8)
 
-    def hold(self, columns: dict[str, Column], buffer: Values) -> dict[str, Column]:
-        """The columns that batches will be cut from. `buffer` is the part of a pool that a `Gather` may lie in."""
-        return columns
+    def hold(self, cuts: dict[str, Cut], buffer: Values) -> dict[str, Cut]:
+        """Bring a pool here. `buffer` is the part of it that a `Gather` may lie in."""
+        return cuts
 
     def finish(self, batches: list[Batch]) -> list[Batch]:
         return batches
 
     def hand_over(self, batch: Batch) -> Batch:
-        """Called on the training thread."""
+        """The last step, and the only one on the training thread."""
         return batch
