@@ -35,7 +35,7 @@ from batchloom.tasks.sizes import Sizes
 PARSED, SCAN = "ingest", "scan"  # the kind of cache entry, and the group in each that lists its parts
 PREPROCESSED = "preprocess"
 
-_PARSER_VERSION = 13  # raised when a change of code changes what a file is parsed to
+_PARSER_VERSION = 14  # raised when a change of code changes what a file is parsed to
 PREPROCESS_VERSION = 6  # and when it changes what the entries make of a file, or of a joined table
 
 _SMALL_FILE_BYTES = 64 << 10

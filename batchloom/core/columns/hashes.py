@@ -21,6 +21,7 @@ MISSING = np.float64("nan").view(np.uint64)
 
 _EXACT = 2**53
 _LONGEST_NUMBER = 15  # characters, which a float64 tells apart
+_LETTER_BITS = np.uint64(0xC0C0C0C0C0C0C0C0)  # which no byte of a number has
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _FIELDS_AS_WRITTEN = {"day-first": (2, 1, 0), "month-first": (1, 2, 0), "year-first": (0, 1, 2)}
 
@@ -71,7 +72,8 @@ def words_of(column: Any) -> Keys:
     elif pa.types.is_nested(kind) or "binary" in str(kind):
         words = _of_texts(arrow.strings(list(map(repr, column.to_pylist()))))
     else:
-        words = _of_texts(column.cast(pa.large_string()))
+        texts = column.cast(pa.large_string())
+        words = np.concatenate([_of_texts(texts[slice(*tile)]) for tile in steps(len(texts), TILE // 8) or [(0, 0)]])
     return np.where(arrow.is_null(column), MISSING, words) if column.null_count else words
 
 
@@ -117,15 +119,21 @@ def _of_texts(texts: Any) -> Keys:
     from batchloom.core.columns import arrow
 
     content, offsets = arrow.text_and_offsets(texts)
-    starts, lengths = offsets[:-1].astype(np.int64), np.diff(offsets).astype(np.int64)
-    padded = np.append(content[: offsets[-1]], np.zeros(8, np.uint8))
-    counts = np.maximum(1, (lengths + 7) >> 3)
-    pieces = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))[ramps(starts, counts, 8)]
-    pieces[np.cumsum(counts) - 1] <<= (8 * (8 * counts - lengths)).astype(np.uint64)  # less the next text's bytes
-    words = _of_sequences(pieces, counts) + lengths.view(np.uint64)
+    starts, lengths = (offsets[:-1] - offsets[0]).astype(np.int64), np.diff(offsets).astype(np.int64)
+    padded = np.append(content[offsets[0] : offsets[-1]], np.zeros(8, np.uint8))
+    eights: Keys = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))
 
-    first, last = (padded[places] - np.uint8(ord("-")) <= ord("9") - ord("-") for places in (starts, offsets[1:] - 1))
-    if len(places := np.flatnonzero(first & last & (lengths <= _LONGEST_NUMBER))):
+    def pieces(starts: Index, lengths: Index) -> Keys:
+        """The first eight bytes of each, less those of the next text."""
+        return eights[starts] << (8 * np.maximum(8 - lengths, 0)).view(np.uint64)
+
+    heads = pieces(starts, lengths)
+    words = _mixed(heads + _ODD) + lengths.view(np.uint64)
+    if len(long := np.flatnonzero(lengths > 8)):
+        counts = (lengths[long] - 1) >> 3
+        rest = pieces(ramps(starts[long] + 8, counts, 8), ramps(lengths[long] - 8, counts, -8))
+        words[long] += _of_sequences(rest, counts)
+    if len(places := np.flatnonzero((heads & _LETTER_BITS == 0) & (lengths <= _LONGEST_NUMBER))):
         some = texts.take(arrow.from_numpy(places))
         is_plain = arrow.is_true(pc.match_substring_regex(some, r"^-?(?:0|[1-9]\d*)(?:\.\d*[1-9])?$"))
         numbers = some.filter(arrow.from_numpy(is_plain)).cast(pa.float64())
@@ -140,7 +148,7 @@ def _of_sequences(words: Keys, lengths: Index) -> Keys:
 def _sums(words: Keys, places: Values, offsets: Index) -> Keys:
     """Of the words between the offsets, each keyed by its place."""
     sums = np.zeros(len(words) + 1, np.uint64)
-    np.cumsum(random_keys(random_keys(0, words), places), out=sums[1:])
+    np.cumsum(_mixed(words + _ODD) * (random_keys(1, places) | np.uint64(1)), out=sums[1:])
     return np.diff(sums[offsets])
 
 

@@ -5,6 +5,7 @@ import pytest
 from batchloom.core.columns.blocks import Block, Numbers, without_examples
 from batchloom.core.columns.coding import to_coded
 from batchloom.core.columns.hashes import row_hashes
+from batchloom.core.kernels.rows import Csr
 from batchloom.core.settings import Source
 
 
@@ -46,3 +47,11 @@ def test_a_date_is_known_whether_or_not_its_block_tells_the_day_from_the_month()
     either = hashes(1, times={"t": {"day-first": day_first, "month-first": month_first}})
     assert either == hashes(1, times={"t": {"month-first": month_first}})
     assert either != hashes(1, times={"t": {"month-first": day_first}})
+
+
+def test_many_similar_texts_and_sparse_rows_do_not_collide():
+    texts = [f"{prefix}{number:x}" for prefix in ("k", "abcdefg", "a" * 21) for number in range(60_000)]
+    assert len(set(hashes(len(texts), typed={"a": pa.array(texts)}))) == len(texts)
+    pairs = np.column_stack(np.triu_indices(700, 1))
+    rows = Csr(np.ones(pairs.size), pairs.ravel(), np.arange(0, pairs.size + 1, 2), 700)
+    assert len(np.unique(row_hashes(Block(rows)))) == len(pairs)
