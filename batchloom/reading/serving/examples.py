@@ -1,5 +1,6 @@
 """New rows as examples: filled, scaled, and under [window] cut into windows."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -46,11 +47,12 @@ class Line:
             warn(f"Left out {counted(left_out, 'row')} with missing values, which no window crosses.")
         if not usable.any():
             raise _too_short((window.length - 1) * window.step + 1 - padding_of(window), 0)
-        sort, max_gap, events = ordering(window)
+        (sort, max_gap, events), grid = ordering(window), recipe.grid
+        arranged = partial(arrange, IN_MEMORY, Held(usable), series, time, max_gap=max_gap, events=events, grid=grid)
+        self.timeline = arranged(sort or not recipe.source.is_of_format_2)
         # In order of time, unless the given order makes fewer runs, as it does where a counter starts anew.
-        sorts = [sort] if sort or recipe.source.is_of_format_2 else [True, False]
-        timelines = (arrange(IN_MEMORY, Held(usable), series, time, way, max_gap, events, recipe.grid) for way in sorts)
-        self.timeline = min(timelines, key=lambda timeline: len(timeline.runs))
+        if not sort and len(self.timeline.runs) - 1 > np.count_nonzero(self.timeline.sizes):
+            self.timeline = min(self.timeline, arranged(False), key=lambda timeline: len(timeline.runs))
         self.order = self.timeline.order.read()
 
         numbers = {name: at for at, name in enumerate(dict.fromkeys([*recipe.series_names, *rows.names]))}

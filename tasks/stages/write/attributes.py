@@ -111,7 +111,7 @@ def _input(context: Context, fields: Fields) -> Facts:
         "encoding": encoding and {"columns": schema.features, "vocabularies": fields.vocabularies.hot},
         "rules": {name: rule.model_dump(mode="json", exclude_defaults=True) for name, rule in fields.rules.items()},
         "shape": [len(encoding.features)] if encoding else schema.shape,
-        "grid": asdict(schema.grid),
+        **({} if schema.grid.unit == "tick" else {"grid": asdict(schema.grid)}),
         **{key: getattr(schema, key) for key in ("sparse", "index_base", "time_format")},
     }
 
