@@ -15,7 +15,7 @@ from batchloom.tasks.runtime.executor import Executor, Progress
 
 if TYPE_CHECKING:
     from batchloom.tasks.runtime.cluster import Cluster
-    from batchloom.tasks.runtime.worker_checks import Capacity
+    from batchloom.tasks.runtime.workers import Capacity
 
 
 def local_executor(pipeline: Pipeline) -> Executor:
@@ -29,35 +29,26 @@ class Executors:
         """`sample_files`: some that a cluster's workers must be able to read."""
         self._pipeline, self._sample_files, self._here = pipeline, sample_files, local_executor(pipeline)
         self._budget = self._here.memory if pipeline.run.memory else None
-        self._cluster = _cluster_of(pipeline)
+        self._cluster: Cluster | None = None
+        # A run on threads imports nothing of clusters, which bring in asyncio. Whoever has a client has the package.
+        if pipeline.run.scheduler or "distributed" in sys.modules:
+            from batchloom.tasks.runtime.cluster import cluster_at
+
+            self._cluster = cluster_at(pipeline.run.scheduler)
 
     def reporting_to(self, progress: Progress) -> Executor:
         """The first call checks the cluster's workers."""
         here = replace(self._here, progress=progress)
         if self._cluster is None:
             return here
-        from batchloom.tasks.runtime.cluster_executor import ClusterExecutor
+        from batchloom.tasks.runtime.cluster import ClusterExecutor
 
         return ClusterExecutor.of(self._cluster, self._workers, self._budget, here)
 
     @cached_property
     def _workers(self) -> list["Capacity"]:
-        from batchloom.tasks.runtime.worker_checks import Places
+        from batchloom.tasks.runtime.workers import Probe
 
         assert self._cluster
         cache, output = open_private(self._pipeline.run.cache), open_folder(str(self._pipeline.output.path))
-        folders = {"run.cache": cache, "output.path": output}
-        return self._cluster.check(Places(folders, self._sample_files()))
-
-
-def _cluster_of(pipeline: Pipeline) -> "Cluster | None":
-    """A run on threads imports nothing of clusters, which bring in asyncio."""
-    if not pipeline.run.scheduler and "distributed" not in sys.modules:
-        return None
-    from batchloom.tasks.runtime.cluster import Cluster, active_client, make_way_for_tasks
-
-    if not (scheduler := pipeline.run.scheduler or active_client()):
-        return None
-    cluster = Cluster(scheduler)
-    make_way_for_tasks()
-    return cluster
+        return self._cluster.check(Probe({"run.cache": cache, "output.path": output}, self._sample_files()))

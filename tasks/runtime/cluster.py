@@ -1,8 +1,10 @@
-"""The connection to a `distributed` cluster, and the check that it can do the work."""
+"""The same graphs on a `distributed` cluster. Only descriptions of work pass through the driver and the scheduler."""
 
 import asyncio
-import sys
-from collections.abc import Iterator
+import queue
+import secrets
+import time
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -11,33 +13,42 @@ from typing import Any
 
 from batchloom.core.errors import InputError
 from batchloom.core.urls import without_secrets
-from batchloom.tasks.runtime import worker_checks
+from batchloom.tasks.runtime.executor import Combine, Executor, Item, Progress, Result, task_graph
+from batchloom.tasks.runtime.workers import (
+    Call,
+    Capacity,
+    Probe,
+    Work,
+    check_software,
+    look_around,
+    pickled,
+    software,
+    stop,
+)
 
-STOP_SECONDS = 3.0
+_STOP_SECONDS = 3.0
+_POLL_SECONDS = 1.0
 
 
-def active_client() -> Any:
-    """The caller's `distributed.Client`, or None. Whoever has one has imported the package."""
-    if distributed := sys.modules.get("distributed"):
+def cluster_at(address: str | None) -> "Cluster | None":
+    """Without an address, the cluster of the caller's `distributed.Client`, if there is one."""
+    import distributed
+
+    scheduler: Any = address
+    if not address:
         try:
-            client = distributed.Client.current()
+            scheduler = distributed.Client.current()
         except ValueError:
             return None
-        if client.asynchronous:
+        if scheduler.asynchronous:
             raise InputError(
                 "The active Dask client is asynchronous, and a run would block the event loop that it needs.\n"
                 "Run it on a thread: `await asyncio.to_thread(batchloom.run, pipeline)`."
             )
-        return client
-    return None
-
-
-def make_way_for_tasks() -> None:
-    """A run inside a Dask task only waits for its own tasks, and must not hold the thread that they may need."""
-    if distributed := sys.modules.get("distributed"):
-        # Raised outside a task, and by a task that has left its worker's pool already.
-        with suppress(ValueError, AttributeError, KeyError):
-            distributed.secede()
+    # A run inside a Dask task only waits for its own tasks, and must not hold the thread that they may need.
+    with suppress(ValueError, AttributeError, KeyError):  # outside a task, or it has left its worker's pool already
+        distributed.secede()
+    return Cluster(scheduler)
 
 
 @dataclass(frozen=True)
@@ -46,9 +57,8 @@ class Cluster:
     """An address, or a client that belongs to the caller."""
 
     def __str__(self) -> str:
-        address = (
-            self.scheduler if isinstance(self.scheduler, str) else getattr(self.scheduler.scheduler, "address", "")
-        )
+        given = self.scheduler
+        address = given if isinstance(given, str) else getattr(given.scheduler, "address", "")
         return f"the Dask scheduler at {without_secrets(address)}"
 
     @contextmanager
@@ -59,8 +69,12 @@ class Cluster:
 
         try:
             if isinstance(self.scheduler, str):
-                with _closed(Client(self.scheduler, _event_loop(), set_as_default=False, name="batchloom")) as client:
+                client = Client(self.scheduler, _event_loop(), set_as_default=False, name="batchloom")
+                try:
                     yield client
+                finally:
+                    with suppress(Exception):
+                        client.close(timeout=_STOP_SECONDS)
             elif self.scheduler.status != "running":
                 raise ConnectionError("the active Dask client has lost its scheduler")
             else:
@@ -73,38 +87,36 @@ class Cluster:
         except (CancelledError, ClosedClientError):
             raise ConnectionError(f"{self} was lost or restarted, or has cancelled the work") from None
 
-    def check(self, places: worker_checks.Places) -> list[worker_checks.Capacity]:
-        """Refuse a cluster that cannot do the work, before any is done. What each worker has to offer."""
+    def check(self, probe: Probe) -> list[Capacity]:
+        """Refuse a cluster that cannot do the work, before any is done. Gives what each worker has to offer."""
         connected = False
         try:
             with self.client() as client:
                 connected = True
-                return self._check(client, places)
+                return self._check(client, probe)
         except (OSError, ValueError):
             if connected:
                 raise
             raise InputError(f"There is no answer from {self}.\nCheck run.scheduler, and that it is up.") from None
 
-    def _check(self, client: Any, places: worker_checks.Places) -> list[worker_checks.Capacity]:
+    def _check(self, client: Any, probe: Probe) -> list[Capacity]:
         try:
-            client.wait_for_workers(1, timeout=patience())
+            client.wait_for_workers(1, timeout=_patience())
         except TimeoutError:
             raise InputError(f"No worker has joined {self}.\nStart one with `dask worker ADDRESS`.") from None
         try:
-            software: dict[str, Any] = {"scheduler": client.run_on_scheduler(worker_checks.software)}
+            installed: dict[str, Any] = {"scheduler": client.run_on_scheduler(software)}
         except ImportError as error:
-            software = {"scheduler": error}
-        found = client.run(worker_checks.software, on_error="return")
-        worker_checks.check_software(software | {f"worker at {address}": own for address, own in found.items()})
-        with worker_checks.probes(places) as probes:
-            found = client.run(_look_around, probes, on_error="return")
-        return worker_checks.capacities(found)
-
-
-async def _look_around(probes: worker_checks.Probes, dask_worker: Any) -> worker_checks.Capacity:
-    # On the worker's event loop, slow I/O would stop its heartbeat.
-    await asyncio.to_thread(probes.check, f"The Dask worker at {dask_worker.address}")
-    return worker_checks.Capacity.of(dask_worker.state.nthreads, dask_worker.memory_manager.memory_limit)
+            installed = {"scheduler": error}
+        found = client.run(software, on_error="return")
+        check_software(installed | {f"worker at {address}": answer for address, answer in found.items()})
+        with probe.placed():
+            answers = list(client.run(look_around, probe, on_error="return").values())
+        for failure in (answer for answer in answers if isinstance(answer, Exception)):
+            raise failure
+        if not answers:
+            raise ConnectionError("the Dask cluster has no workers left")
+        return answers
 
 
 @cache
@@ -117,17 +129,128 @@ def _event_loop() -> Any:
     return runner.loop
 
 
-@contextmanager
-def _closed(client: Any) -> Iterator[Any]:
-    try:
-        yield client
-    finally:
-        with suppress(Exception):
-            client.close(timeout=STOP_SECONDS)
-
-
-def patience() -> float:
+def _patience() -> float:
     """How long a cluster may be without workers."""
     import dask
 
     return float(dask.utils.parse_timedelta(dask.config.get("distributed.comm.timeouts.connect")))
+
+
+@dataclass(frozen=True)
+class ClusterExecutor(Executor):
+    """`threads` and `memory` are those of all workers together."""
+
+    cluster: Cluster
+    worker_memory: int
+    driver: Executor
+
+    @classmethod
+    def of(
+        cls, cluster: Cluster, workers: Sequence[Capacity], budget: int | None, driver: Executor
+    ) -> "ClusterExecutor":
+        """The budget is each worker's. Any task may land on any worker, so the smallest sets the size of tasks."""
+        worker_memory = budget or min(worker.memory for worker in workers) // 2
+        threads = sum(worker.threads for worker in workers)
+        memory = worker_memory // max(worker.threads for worker in workers) * threads
+        return cls(threads, memory, driver.progress, cluster, worker_memory, driver)
+
+    @property
+    def here(self) -> Executor:
+        return self.driver
+
+    def _compute(
+        self,
+        step: str,
+        task: Callable[[Item], Result],
+        items: Sequence[Item],
+        task_bytes: int,
+        combine: Combine[Result],
+    ) -> Sequence[Result]:
+        if not items:
+            return []
+        from dask.task_spec import DataNode, TaskRef
+
+        name = f"{step}-{secrets.token_hex(8)}"
+        work = Work(name, pickled(task), max(1, self.worker_memory // max(1, task_bytes)))
+        calls = [Call(pickled(item)) for item in items]
+        # Dask would start a few tasks all on the one worker that holds what they depend on, so they each carry it.
+        shared = work if len(items) <= 2 * self.threads else TaskRef(f"sharing-{name}")
+        graph, wanted = task_graph(name, calls, combine, shared)
+        watched = list(graph)
+        graph[f"sharing-{name}"] = DataNode(f"sharing-{name}", work)
+
+        self.progress(step, 0, len(watched))
+        with self.cluster.client() as client:
+            futures = {future.key: future for future in client.get(graph, watched, sync=False)}
+            try:
+                return _collect(client, futures, wanted, step, self.progress)
+            except BaseException:
+                _call_off(client, list(futures.values()), name)
+                raise
+
+
+def _collect(client: Any, futures: dict[Any, Any], wanted: list[Any], step: str, progress: Progress) -> list[Any]:
+    """Results are fetched as they come and then let go, so that a lost worker takes no finished work with it."""
+    total, results = len(futures), dict.fromkeys(wanted)
+    finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    for future in futures.values():
+        future.add_done_callback(finished.put)
+    staffed_at = time.monotonic()
+    while futures:
+        done = _take_all(finished)
+        needed = [future for future in done if future.key in results or future.status != "finished"]
+        if done and (values := _fetch(client, needed)) is not None:
+            results |= {each.key: value for each, value in zip(needed, values, strict=True) if each.key in results}
+            for future in done:
+                futures.pop(future.key).release()
+            staffed_at = time.monotonic()
+            progress(step, total - len(futures), total)
+            continue
+        for future in done:  # lost with its worker, and being computed again
+            future.add_done_callback(finished.put)
+        if _has_workers(client):
+            staffed_at = time.monotonic()
+        elif time.monotonic() - staffed_at > _patience():
+            # A scheduler without workers would keep the tasks for ever.
+            raise ConnectionError("the Dask cluster has no workers left")
+    return list(results.values())
+
+
+def _has_workers(client: Any) -> bool:
+    try:
+        return client.status == "running" and bool(client.nthreads())
+    except OSError:
+        raise CancelledError from None  # the scheduler is gone, and the futures with it
+
+
+def _take_all(finished: queue.SimpleQueue[Any]) -> list[Any]:
+    with suppress(queue.Empty):
+        return [finished.get(timeout=_POLL_SECONDS), *(finished.get() for _ in range(finished.qsize()))]
+    return []
+
+
+def _fetch(client: Any, futures: list[Any]) -> list[Any] | None:
+    """Their results, or None if one is no longer there. A task's error is raised."""
+
+    async def while_they_last() -> list[Any] | None:
+        gathering = asyncio.ensure_future(client.gather(futures, asynchronous=True))
+        while not (await asyncio.wait([gathering], timeout=_POLL_SECONDS))[0]:
+            if any(future.status in ("lost", "pending") for future in futures):
+                # Left to end by itself: cancelled, it prints a traceback for each future.
+                gathering.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+                return None
+        return list(gathering.result())
+
+    values: list[Any] | None = client.sync(while_they_last) if futures else []
+    return values
+
+
+def _call_off(client: Any, futures: list[Any], name: str) -> None:
+    """Dask forgets a cancelled task, and lets it run on. Ask those to stop, and give them a moment to."""
+
+    async def everywhere() -> None:
+        await client.cancel(futures, asynchronous=True)
+        await client.run(stop, name, on_error="ignore")
+
+    with suppress(Exception):
+        client.sync(everywhere, callback_timeout=_STOP_SECONDS)

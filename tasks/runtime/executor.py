@@ -14,6 +14,7 @@ Shared = TypeVar("Shared")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+Combine = Callable[[Result, Result], Result] | None
 Progress = Callable[[str, int, int], None]
 """Told the step, how many of its tasks are done, and how many it has."""
 
@@ -45,7 +46,7 @@ class Executor:
         task_bytes: int = 0,
     ) -> list[Result]:
         """`task_bytes` is the most that one task holds. Fewer run at once if the budget asks for it."""
-        return list(self._compute(step, function, shared, items, task_bytes, None))
+        return list(self._compute(step, partial(function, shared), items, task_bytes, None))
 
     def reduce(
         self,
@@ -57,19 +58,18 @@ class Executor:
         task_bytes: int = 0,
     ) -> Result:
         """Combine neighbours pairwise, in a tree that follows from the number of items alone."""
-        return self._compute(step, function, shared, items, task_bytes, combine)[0]
+        return self._compute(step, partial(function, shared), items, task_bytes, combine)[0]
 
     def _compute(
         self,
         step: str,
-        function: Callable[[Shared, Item], Result],
-        shared: Shared,
+        task: Callable[[Item], Result],
         items: Sequence[Item],
         task_bytes: int,
-        combine: Callable[[Result, Result], Result] | None,
+        combine: Combine[Result],
     ) -> Sequence[Result]:
         if len(items) < 2:
-            return [function(shared, item) for item in items]
+            return [task(item) for item in items]
 
         from dask.local import get_async
 
@@ -77,7 +77,7 @@ class Executor:
 
         def run(item: Item) -> Result:
             with cancelled_by(cancelled):
-                return function(shared, item)
+                return task(item)
 
         graph, wanted = task_graph(step, [partial(run, item) for item in items], combine)
         done = 0
@@ -101,7 +101,7 @@ class Executor:
 
 
 def task_graph(
-    name: str, calls: Sequence[Callable[..., Any]], combine: Callable[[Any, Any], Any] | None, *arguments: Any
+    name: str, calls: Sequence[Callable[..., Any]], combine: Combine[Any], *arguments: Any
 ) -> tuple[dict[Any, Any], list[Any]]:
     """The tasks by key, and the keys of the results. Every call is given the same arguments."""
     from dask.task_spec import Task, TaskRef

@@ -22,10 +22,9 @@ from batchloom.tasks.context import Sizes
 from batchloom.tasks.engine.runner import Runner, run_untracked
 from batchloom.tasks.events import Observer
 from batchloom.tasks.runtime import retries
-from batchloom.tasks.runtime.cluster import Cluster
-from batchloom.tasks.runtime.cluster_executor import ClusterExecutor
+from batchloom.tasks.runtime.cluster import Cluster, ClusterExecutor
 from batchloom.tasks.runtime.executor import Executor
-from batchloom.tasks.runtime.worker_checks import Capacity
+from batchloom.tasks.runtime.workers import Capacity
 from tests.support import cluster_tasks, pipeline_in, run
 from tests.support.fault_site import MEMORY, SIZES, WORKLOADS, write_source
 from tests.support.loopback import HOST, DaskCluster, free_ports
