@@ -2,11 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
+from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.declared import Setting
-from batchloom.tasks.context import Setup
-from batchloom.tasks.folds import InFold, WriteWithFolds
+from batchloom.core.settings.derived import holdout_by
+from batchloom.plans.ordering import spread
+from batchloom.storage.folds import FOLDS, DraftWithFolds, fold_path
+from batchloom.storage.groups import Draft, Facts
+from batchloom.tasks.context import Context, Setup
+from batchloom.tasks.facts import as_json
 from batchloom.tasks.stage import AnyStage, VersionStage
 from batchloom.tasks.stages import (
     balance,
@@ -57,7 +63,7 @@ class Graph:
     def __init__(self, pipeline: Pipeline) -> None:
         stages = list(_wanted(pipeline))
         self.folds = (pipeline.holdout and pipeline.holdout.folds) or 0
-        self.stages = {stage.name: stage for stage in (_with_folds(stages, self.folds) if self.folds else stages)}
+        self.stages = {stage.label: stage for stage in (_with_folds(stages, self.folds) if self.folds else stages)}
         self.names = list(self.stages)
         place = {name: number for number, name in enumerate(self.names)}
         self._reads = {
@@ -82,7 +88,8 @@ class Graph:
     def with_keys(self, setup: Setup) -> Setup:
         keys: dict[str, str] = {}
         for name, stage in self.stages.items():
-            keys[name] = stage.key(setup, [keys[other] for other in self.reads(name) if self.stages[other].shapes_data])
+            keys_read = [keys[other] for other in self.reads(name) if self.stages[other].shapes_data]
+            keys[name] = stage.key(stage.seen(setup), keys_read)
         return replace(setup, keys=keys)
 
 
@@ -98,15 +105,50 @@ def _wanted(pipeline: Pipeline) -> Iterator[AnyStage]:
             covered[name] = {f"[{name}]": None}
 
 
+def of_fold(fold: int | None, message: str) -> str:
+    return message if fold is None else f"Fold {fold}: {message}"
+
+
 def _with_folds(stages: list[AnyStage], folds: int) -> Iterator[AnyStage]:
     """Stage by stage, and not fold by fold, so that a refusal in the last fold also comes before the long work."""
-    mapped = {holdout.STAGE.name}
+    repeated: set[str] = set()
     for stage in stages:
-        if stage.in_each_fold and mapped & set(stage.reads):
-            mapped.add(stage.name)
-    for stage in stages:
-        in_folds = [InFold.of(stage, number, mapped) for number in range(folds) if stage.name in mapped]
+        copies = []
+        if stage.name == holdout.STAGE.name or (stage.shapes_data and repeated & set(stage.reads)):
+            repeated.add(stage.name)
+            for fold in range(folds):
+                reads = tuple(f"{name}[{fold}]" if name in repeated else name for name in stage.reads)
+                copies.append(replace(stage, fold=fold, reads=reads))
         if isinstance(stage, VersionStage):
-            yield from (*in_folds, WriteWithFolds.of(stage, folds))
+            labels = [copy.label for copy in copies]
+            yield from copies
+            yield replace(stage, compute=partial(_write_with_folds, stage, labels), reads=(*stage.reads, *labels))
         else:
-            yield from (stage, *in_folds)
+            yield from (stage, *copies)
+
+
+def _write_with_folds(stage: VersionStage, folds: list[str], context: Context, draft: Draft) -> Facts:
+    """Writes the version itself, and seals it with the folds that have been written into it."""
+    assert isinstance(draft, DraftWithFolds)
+    entries = {name: entry for name, entry in context.entries.items() if name not in folds}
+    facts = as_json(stage.compute(replace(context, entries=entries), draft))
+    _put_what_divides(context, draft)
+    told = set(facts["warnings"])
+    for number, fold in enumerate(context.entries[label] for label in folds):
+        # A published version that is computed again is only compared, and so were its folds.
+        if fold.folder == draft.folder / fold_path(number):
+            draft.include(number)
+        facts["warnings"] += [of_fold(number, text) for text in fold.facts["warnings"] if text not in told]
+    return facts | {FOLDS: len(folds), "folds_by": holdout_by(context.pipeline)}
+
+
+def _put_what_divides(context: Context, draft: Draft) -> None:
+    """Each source row's series and time, where the folds are cut by them, so that `verify` can look for leaks."""
+    for name in {"series": ["series"], "time": ["series", "time"]}.get(holdout_by(context.pipeline), []):
+        if (values := context.plan_if_present("catalog", name)) is not None:
+            ticks = values.map(ticks_of)
+            if "resample" in context.entries:
+                rows, count = context.plan("resample", "rows"), sum(parsed.rows for parsed in context.files)
+                planner = context.planner.for_at_least(count)
+                ticks = spread(planner, rows, planner.select(ticks, ~context.plan("resample", "added")), count)
+            context.write(draft.array(f"{FOLDS}/{name}", (len(ticks),), ticks.dtype, "zstd"), ticks)

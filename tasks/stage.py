@@ -8,8 +8,10 @@ from typing import ClassVar
 from batchloom.core.settings import BY_FILE, Pipeline
 from batchloom.core.settings.declared import Settings, declared_part, keyed_part
 from batchloom.core.settings.derived import names_in_source
+from batchloom.core.settings.division import Fold
 from batchloom.storage.cache import find_or_build
 from batchloom.storage.cache.parsed import ParsedInput
+from batchloom.storage.folds import DraftWithFolds, fold_path, restore_attributes
 from batchloom.storage.groups import Draft, Facts, Group, digest
 from batchloom.storage.versions import VERSION_DIGITS
 from batchloom.tasks.context import Context, Notes, Setup
@@ -52,20 +54,27 @@ class AnyStage(ABC):
     """Whether its result depends on `Setup.basis`. The keys of the stages after it then do too."""
     takes_the_subsets: bool = False
     """Whether it depends on the subsets that the last version's rows had."""
-    in_each_fold: bool = True
-    """Whether it runs once more for each fold, if it depends on which examples are held out."""
+    fold: int | None = None
+    """Set by the graph, on the copy of the stage that it makes for each fold."""
 
-    publishes: ClassVar[bool] = False
     shapes_data: ClassVar[bool] = True
-    """False for a stage that no later key depends on."""
+    """False for a stage that no later key depends on, and that no fold repeats."""
 
     @property
-    def kind(self) -> str:
-        """The name that it shares with the same stage of every fold: in the cache, and for `--force`."""
-        return self.name
+    def label(self) -> str:
+        """Its name in the graph and in reports. In the cache, and for `--force`, all folds share the plain `name`."""
+        return self.name if self.fold is None else f"{self.name}[{self.fold}]"
 
-    def keyed_settings(self, pipeline: Pipeline) -> object:
-        return keyed_part(pipeline, self.settings)
+    def in_fold(self, pipeline: Pipeline) -> Pipeline:
+        """In a fold a stage works as in a run without folds, on a pipeline that holds out that one."""
+        if self.fold is None or pipeline.holdout is None or pipeline.holdout.folds is None:
+            return pipeline
+        return pipeline.model_copy(update={"holdout": Fold.model_construct(**dict(pipeline.holdout), number=self.fold)})
+
+    def seen(self, setup: Setup) -> Setup:
+        """What all the other methods are called with."""
+        # A state that was fitted on all of train has seen a fold's validation rows.
+        return setup if self.fold is None else replace(setup, pipeline=self.in_fold(setup.pipeline), basis=None)
 
     def given(self, context: Context) -> Context:
         """With a pipeline that has only what the stage declares."""
@@ -74,7 +83,7 @@ class AnyStage(ABC):
         return replace(context, pipeline=declared_part(context.pipeline, settings))
 
     def key(self, setup: Setup, keys_read: list[str]) -> str:
-        key = [self.name, self.version, self.keyed_settings(setup.pipeline), keys_read]
+        key = [self.name, self.version, keyed_part(setup.pipeline, self.settings), keys_read]
         if self.takes_the_fit and setup.basis and setup.basis.key:
             key += [
                 setup.basis.key,
@@ -85,9 +94,9 @@ class AnyStage(ABC):
             key.append(setup.subsets_from.key)
         return digest(key)
 
-    @abstractmethod
     def cache_keys(self, setup: Setup) -> list[str]:
-        """Of the entries that it keeps in the cache, under its kind."""
+        """The entries that it keeps in the cache, under its name."""
+        return []
 
     @abstractmethod
     def find(self, setup: Setup) -> Output | None:
@@ -111,10 +120,10 @@ class Stage(AnyStage):
     """For a stage that changes the rows, or their columns, for all later stages."""
 
     def draft(self, setup: Setup) -> Draft:
-        return Draft(setup.cache.entry(self.name, setup.keys[self.name]), setup.sizes.chunk_bytes)
+        return Draft(setup.cache.entry(self.name, setup.keys[self.label]), setup.sizes.chunk_bytes)
 
     def cache_keys(self, setup: Setup) -> list[str]:
-        return [setup.keys[self.name]]
+        return [setup.keys[self.label]]
 
     def find(self, setup: Setup) -> Group | None:
         return Group.find(self.draft(setup).folder)
@@ -137,14 +146,24 @@ class Stage(AnyStage):
 
 @dataclass(frozen=True, kw_only=True)
 class VersionStage(Stage):
-    """Its result is a version of the store, and its key is that version's name."""
-
-    publishes: ClassVar[bool] = True
+    """Its result is a version of the store, and its key is that version's name. A fold lies within the version."""
 
     def key(self, setup: Setup, keys_read: list[str]) -> str:
         return super().key(setup, keys_read)[:VERSION_DIGITS]
 
     def draft(self, setup: Setup) -> Draft:
+        version, holdout = self._version(setup), setup.pipeline.holdout
+        if self.fold is not None:
+            return replace(version, folder=version.folder / fold_path(self.fold))
+        return DraftWithFolds(**vars(version)) if holdout and holdout.folds else version
+
+    def obtain(self, context: Context) -> tuple[Group, bool]:
+        entry, computed = super().obtain(context)
+        if computed and self.fold is not None:
+            restore_attributes(self._version(context), self.fold)
+        return entry, computed
+
+    def _version(self, setup: Setup) -> Draft:
         return Draft(setup.store.folder / setup.keys[self.name], setup.sizes.chunk_bytes, durable=True)
 
     def cache_keys(self, setup: Setup) -> list[str]:
@@ -175,9 +194,8 @@ class FileStage(AnyStage):
         return None if None in found else [each for each in found if each]
 
     def obtain(self, context: Context) -> tuple[list[ParsedInput], bool]:
-        known: list[ParsedInput | None] = (
-            [None for _ in context.surveyed] if context.forced else self.find_each(context)
-        )
+        nothing: list[ParsedInput | None] = [None] * len(context.surveyed)
+        known = nothing if context.forced else self.find_each(context)
         return self.compute(self.given(context), known), None in known
 
 
@@ -187,14 +205,10 @@ class Gate(AnyStage):
 
     shapes_data: ClassVar[bool] = False
 
-    in_each_fold: bool = False
     guards: str
     """The stage that publishes."""
     judge: Callable[[Context, bool], object]
     """Is told whether the version is published already. It raises, or returns facts."""
-
-    def cache_keys(self, setup: Setup) -> list[str]:
-        return []
 
     def find(self, setup: Setup) -> Group | None:
         return self._holding({}, setup) if setup.store.is_up_to_date(setup.keys[self.guards]) else None

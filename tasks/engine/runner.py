@@ -22,8 +22,7 @@ from batchloom.tasks.context import Context, Notes, Setup, Sizes
 from batchloom.tasks.engine.preflight import preflight
 from batchloom.tasks.engine.queries import with_result, without_spooled_names
 from batchloom.tasks.events import Observer, Result, StageReport
-from batchloom.tasks.folds import InFold, fold_warning
-from batchloom.tasks.graph import Graph
+from batchloom.tasks.graph import Graph, of_fold
 from batchloom.tasks.lifecycle.housekeeping import Clock, Housekeeper
 from batchloom.tasks.lifecycle.origin import set_up, with_types
 from batchloom.tasks.lifecycle.publish import OvertakenError, hold_warnings, publish
@@ -31,7 +30,7 @@ from batchloom.tasks.lifecycle.rewriting import obtain_version
 from batchloom.tasks.runtime import retries
 from batchloom.tasks.runtime.choose import Executors
 from batchloom.tasks.runtime.executor import Executor
-from batchloom.tasks.stage import AnyStage, Output, Stage
+from batchloom.tasks.stage import AnyStage, Output, Stage, VersionStage
 from batchloom.tasks.survey import one_file_of_each_subset
 
 
@@ -49,10 +48,11 @@ class Runner:
         """The pipeline's locations are absolute. A forced stage is computed again, as is all that depends on it."""
         self._began = time.perf_counter()
         self.graph, self.observers = Graph(pipeline), list(observers)
-        kinds = {name: stage.kind for name, stage in self.graph.stages.items()}
-        for name in set(force) - set(kinds):
-            raise InputError(f"This pipeline has no stage {quoted(name)} to force. {nearest(name, kinds.values())}")
-        force = {name for name, kind in kinds.items() if name in force or kind in force}
+        stages = self.graph.stages
+        for name in set(force) - set(stages):
+            offer = nearest(name, [stage.name for stage in stages.values()])
+            raise InputError(f"This pipeline has no stage {quoted(name)} to force. {offer}")
+        force = {label for label, stage in stages.items() if label in force or stage.name in force}
         self._sizes = sizes or Sizes()
         self._asked = pipeline
         self.pipeline = pipeline = with_result(pipeline)
@@ -106,8 +106,7 @@ class Runner:
         for warning in warnings_among(notes.remarks, self.pipeline.accept):
             # A fold does not repeat its version, nor the version its folds.
             if not (self.graph.folds and warning in self._warnings):
-                stage = self.graph.stages[name]
-                self._warn(name, fold_warning(stage.number, warning) if isinstance(stage, InFold) else warning)
+                self._warn(name, of_fold(self.graph.stages[name].fold, warning))
         for observer in self.observers:
             observer.finished(report)
         return report
@@ -177,31 +176,36 @@ class Runner:
     def _run(self, name: str, forced: bool) -> tuple[StageReport, Notes]:
         stage = self.graph.stages[name]
         with self.cache.scratch(self._housekeeper.token) as scratch:
-            context = self._context(name, scratch, forced)
-            if stage.publishes:
-                computed = self._publish(stage, context)
-            elif isinstance(stage, InFold) and stage.stage.publishes:
-                self._hold_version(context)
-                self._outputs[name], computed = stage.obtain(context, obtain_version)
-                self._wrote_a_fold |= computed
-            else:
-                self._outputs[name], computed = stage.obtain(context)
-        self._stop_on_doubts(stage, context)
-        if stage.publishes:
-            context.notes.remarks += [Remark("not-cleaned", each) for each in self._housekeeper.finish()]
+            context = self._context(stage, scratch, forced)
+            try:
+                computed = (
+                    self._write(stage, context) if isinstance(stage, VersionStage) else self._obtain(stage, context)
+                )
+            except InputError as error:
+                if stage.fold is None or type(error) is not InputError:
+                    raise
+                raise InputError(of_fold(stage.fold, str(error))) from None
+        remarks = context.notes.remarks
+        stop_on_doubts([Remark(doubt, of_fold(stage.fold, text)) for doubt, text in remarks], self.pipeline.accept)
+        if name == self.graph.names[-1]:
+            remarks += [Remark("not-cleaned", each) for each in self._housekeeper.finish()]
         return self._report(name, computed, context.notes), context.notes
 
-    def _stop_on_doubts(self, stage: AnyStage, context: Context) -> None:
-        remarks = context.notes.remarks
-        if isinstance(stage, InFold):
-            remarks = [Remark(name, fold_warning(stage.number, message)) for name, message in remarks]
-        stop_on_doubts(remarks, self.pipeline.accept)
+    def _obtain(self, stage: AnyStage, context: Context) -> bool:
+        self._outputs[stage.label], computed = stage.obtain(context)
+        return computed
 
-    def _publish(self, stage: AnyStage, context: Context) -> bool:
+    def _write(self, stage: VersionStage, context: Context) -> bool:
+        """A fold, or the version itself, which is then published. Gives whether it had to be computed."""
         version = context.keys[stage.name]
-        was_newest = self._hold_version(context)
-        self._outputs[stage.name], computed = obtain_version(stage, context)
-        self._stop_on_doubts(stage, context)
+        was_newest = self.store.is_up_to_date(version)
+        if context.forced or not was_newest:
+            self._housekeeper.hold_version(version)
+        self._outputs[stage.label], computed = obtain_version(stage, context)
+        if stage.fold is not None:
+            self._wrote_a_fold |= computed
+            return computed
+        stop_on_doubts(context.notes.remarks, self.pipeline.accept)
         if (computed or self._wrote_a_fold) and was_newest and not context.forced:
             context.remark("damage-mended", f"Version {version} was damaged or missing, and has been written again.")
         if not self.store.is_up_to_date(version):
@@ -211,32 +215,22 @@ class Runner:
         context.notes.remarks += [Remark("held-version", each) for each in hold_warnings(self.store, version)]
         return computed
 
-    def _hold_version(self, context: Context) -> bool:
-        """Before anything is written into it. Gives whether it is the newest already."""
-        version = context.keys[self.graph.names[-1]]
-        is_newest = self.store.is_up_to_date(version)
-        if context.forced or not is_newest:
-            self._housekeeper.hold_version(version)
-        return is_newest
-
-    def _context(self, name: str, scratch: Folder, forced: bool) -> Context:
+    def _context(self, stage: AnyStage, scratch: Folder, forced: bool) -> Context:
         files: list[ParsedInput] = []
-        inputs = files
-        for other in self.graph.names[: self.graph.names.index(name)]:
-            stage, output = self.graph.stages[other], self._outputs[other]
+        inputs, entries, reads = files, {}, self.graph.reads(stage.label)
+        for label in self.graph.names[: self.graph.names.index(stage.label)]:
+            earlier, output = self.graph.stages[label], self._outputs[label]
             if not isinstance(output, Group):
                 files = inputs = [parsed for parsed in output if parsed.rows]
-            elif isinstance(stage, Stage) and stage.as_inputs:
-                inputs = stage.as_inputs(output, inputs)
-        entries = {other: entry for other, entry in self.entries.items() if other in self.graph.reads(name)}
+                continue
+            if isinstance(earlier, Stage) and earlier.as_inputs:
+                inputs = earlier.as_inputs(output, inputs)
+            if label in reads:
+                # A stage sees the results of its own fold under their plain names.
+                entries[earlier.name if earlier.fold == stage.fold else label] = output
+        setup, executor = vars(stage.seen(self._setup)), self._executor(stage.label)
         return Context(
-            **vars(self._setup),
-            executor=self._executor(name),
-            scratch=scratch,
-            forced=forced,
-            inputs=inputs,
-            files=files,
-            entries=entries,
+            **setup, executor=executor, scratch=scratch, forced=forced, inputs=inputs, files=files, entries=entries
         )
 
     def _report(self, name: str, computed: bool, notes: Notes) -> StageReport:
@@ -268,9 +262,8 @@ def run_untracked(runner: Runner) -> Result:
 def _groups_of(output: Output) -> list[Group]:
     if isinstance(output, Group):
         return [output]
-    return list(
-        {id(part): part for parsed in output for part in parsed.added or parsed.parts}.values()
-    )  # files may share one
+    # Files may share a part.
+    return list({id(part): part for parsed in output for part in parsed.added or parsed.parts}.values())
 
 
 def _is_sound(_: None, group: Group) -> bool:

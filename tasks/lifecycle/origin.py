@@ -63,7 +63,7 @@ def origin_of(setup: Setup, now: float) -> Origin:
     joined = [table for each in ingredients for table in each.files]
     files = [file for each in (*setup.surveyed, *joined) if not each.bundle for file in each.found.input.files]
     entries = {
-        *(f"{stage.kind}/{key}" for stage in Graph(pipeline).stages.values() for key in stage.cache_keys(setup)),
+        *(f"{stage.name}/{key}" for stage in Graph(pipeline).stages.values() for key in stage.cache_keys(setup)),
         *map(memo_name, files),
         *(file.location.removeprefix(inside) for file in files if file.location.startswith(inside)),
     }

@@ -11,7 +11,7 @@ from batchloom.storage.groups import METADATA, Group, group_metadata
 from batchloom.storage.versions import Store
 from batchloom.storage.versions.root import names_in
 from batchloom.tasks.context import Context
-from batchloom.tasks.stage import AnyStage, Output, Stage
+from batchloom.tasks.stage import VersionStage
 
 _CHUNKS_PER_TASK = 64
 
@@ -28,18 +28,16 @@ class _Chunks:
         return number * size, min(len(self.published), (number + 1) * size)
 
 
-def obtain_version(stage: AnyStage, context: Context) -> tuple[Output, bool]:
+def obtain_version(stage: VersionStage, context: Context) -> tuple[Group, bool]:
     """As `stage.obtain`. Under force, a published version is written to scratch, and compared."""
     name = context.keys[stage.name]
     if not context.forced or name not in names_in(context.store.history()):
         return stage.obtain(context)
     try:
-        assert isinstance(stage, Stage)
         published = Group.open(stage.draft(context).folder)
     except DamagedError:
         return stage.obtain(context)
     again, _ = stage.obtain(replace(context, store=Store(context.scratch / "again")))
-    assert isinstance(again, Group)
 
     # A fold is compared by its own stage.
     forms = [

@@ -17,7 +17,6 @@ from batchloom.tasks.engine.dry_run.reasons import why
 from batchloom.tasks.engine.preflight import preflight
 from batchloom.tasks.engine.queries import count_result, with_result, without_spooled_names
 from batchloom.tasks.estimate import Estimate
-from batchloom.tasks.folds import InFold
 from batchloom.tasks.graph import Graph
 from batchloom.tasks.lifecycle.origin import foresee
 from batchloom.tasks.runtime.choose import local_executor
@@ -118,19 +117,19 @@ def _plan(pipeline: Pipeline, sizes: Sizes, growth: float | None = None) -> Plan
     estimate = Estimate(local_executor(pipeline).memory, _last_version(store))
     stages: dict[str, str | None] = {}
     graph = Graph(pipeline)
-    divided = {stage.kind for stage in graph.stages.values() if isinstance(stage, InFold)}
+    divided = {stage.name for stage in graph.stages.values() if stage.fold is not None}
     of_folds: list[Estimate] = []
     for name, stage in graph.stages.items():
         if name in divided and not of_folds:
             of_folds = [estimate.for_a_fold() for _ in range(graph.folds)]
-        own = of_folds[stage.number] if isinstance(stage, InFold) else estimate
-        found = None if growth else stage.find(setup)
-        stage.refine(own, setup, found if isinstance(found, Group) else None)
+        refined, seen = estimate if stage.fold is None else of_folds[stage.fold], stage.seen(setup)
+        found = None if growth else stage.find(seen)
+        stage.refine(refined, seen, found if isinstance(found, Group) else None)
         if growth and name == graph.names[0]:
-            own.multiply(growth)
-        stages[name] = why(stage, setup, origin, before) if found is None else None
+            refined.multiply(growth)
+        stages[name] = why(stage, seen, origin, before) if found is None else None
         if found is None:
-            stage.needs(own, pipeline)
+            stage.needs(refined, seen.pipeline)
     for fold in of_folds:
         estimate.add_needs_of(fold)
 
@@ -156,14 +155,8 @@ def _last_version(store: Store) -> Facts | None:
 
 
 def _disks(cache: Cache, store: Store, needs: Needs) -> list[Disk]:
+    in_cache, free = needs.cache_bytes + needs.plan_scratch_bytes, space.free_bytes(cache.folder)
     if space.on_one_disk(cache.folder, store.folder):
-        peak = needs.cache_bytes + needs.plan_scratch_bytes + max(needs.scratch_bytes, needs.store_bytes)
-        return [Disk("the cache and the store", peak, space.free_bytes(cache.folder))]
-    return [
-        Disk(
-            "the cache",
-            needs.cache_bytes + needs.plan_scratch_bytes + needs.scratch_bytes,
-            space.free_bytes(cache.folder),
-        ),
-        Disk("the store", needs.store_bytes, space.free_bytes(store.folder)),
-    ]
+        return [Disk("the cache and the store", in_cache + max(needs.scratch_bytes, needs.store_bytes), free)]
+    of_store = Disk("the store", needs.store_bytes, space.free_bytes(store.folder))
+    return [Disk("the cache", in_cache + needs.scratch_bytes, free), of_store]

@@ -7,6 +7,7 @@ from typing import Any
 
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Pipeline
+from batchloom.core.settings.declared import keyed_part
 from batchloom.core.settings.types import Table
 from batchloom.core.wording import listed, quoted
 from batchloom.storage.cache.origins import Origin
@@ -25,9 +26,9 @@ def why(stage: AnyStage, setup: Setup, now: Origin, before: Origin | None) -> st
         return "the version is new"
     if before is None:
         return "the cache knows no earlier run"
-    if stage.name not in before.keys:
+    if stage.label not in before.keys:
         return "the last run had no such stage"
-    if not isinstance(stage, FileStage) and before.keys[stage.name] == now.keys[stage.name]:
+    if not isinstance(stage, FileStage) and before.keys[stage.label] == now.keys[stage.label]:
         return _LOST
     with suppress(InputError):
         old, new = Pipeline(**before.settings), Pipeline(**now.settings)
@@ -37,7 +38,7 @@ def why(stage: AnyStage, setup: Setup, now: Origin, before: Origin | None) -> st
             if stage.reads:
                 return "; ".join(causes + _ingredients_of(now, before)) or _files_to_redo(stage, lacking, now, before)
             return "; ".join(causes) or _unparsed_files(lacking, before, old, new)
-        if causes := causes + _inputs_of(stage.name, now, before, Graph(old), Graph(new)):
+        if causes := causes + _inputs_of(stage.label, now, before, Graph(old), Graph(new)):
             return "; ".join(causes)
     if stage.takes_the_fit and setup.basis:
         return f"{'[fit] takes the state' if setup.basis.is_fit else 'it keeps the numbers'} of {setup.basis.name}"
@@ -87,16 +88,17 @@ def _unparsed_files(unparsed: list[Facts], before: Origin, old: Pipeline, new: P
     return "; ".join(f"{cause}: {_files(files)}" for cause, files in by_cause.items())
 
 
-def _settings_of(declared: AnyStage, old: Pipeline, new: Pipeline) -> list[str]:
+def _settings_of(stage: AnyStage, old: Pipeline, new: Pipeline) -> list[str]:
     """A setting is to blame where putting its old value back changes what the stage is keyed by."""
-    if declared.keyed_settings(old) == declared.keyed_settings(new):
+    keyed = keyed_part(stage.in_fold(new), stage.settings)
+
+    def differs(pipeline: Pipeline) -> bool:
+        return not stage.wanted(pipeline) or keyed_part(stage.in_fold(pipeline), stage.settings) != keyed
+
+    if not differs(old):
         return []
-    blamed = []
-    for path in _changed(old, new):
-        reverted = _with(new, path, _at(old, path))
-        if not declared.wanted(reverted) or declared.keyed_settings(reverted) != declared.keyed_settings(new):
-            blamed.append(_told(path, old, new))
-    return blamed or ["its settings changed"]
+    blamed = [path for path in _changed(old, new) if differs(_with(new, path, _at(old, path)))]
+    return [_told(path, old, new) for path in blamed] or ["its settings changed"]
 
 
 def _inputs_of(stage: str, now: Origin, before: Origin, old: Graph, new: Graph) -> list[str]:
