@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from contextvars import copy_context
 from itertools import islice
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from prefect import get_run_logger
 from prefect.client.schemas.actions import ArtifactCreate
 from prefect.context import FlowRunContext
 
-from batchloom.core.change import LEAST_SHIFT, Change
+from batchloom.core.change import LEAST_SHIFT
 from batchloom.core.errors import Finding
 from batchloom.core.wording import byte_size, counted, printable
 from batchloom.flows.privacy import scrubbed
@@ -32,25 +33,27 @@ class Page(NamedTuple):
     markdown: str
 
 
-def publish_artifacts(name: str, result: Result, version: Group) -> None:
-    """Each has the key `<pipeline>-<topic>`, under which the UI keeps its history from run to run."""
-    _try_to_store(name, lambda: pages(result, version))
-
-
-def publish_findings(name: str, findings: Sequence[Finding]) -> None:
-    """Of `[check]`, whether it passed or not."""
-    _try_to_store(name, lambda: {"check": findings_page(findings)})
-
-
-def _try_to_store(name: str, by_topic: Callable[[], dict[str, Page]]) -> None:
+@contextmanager
+def _if_possible() -> Iterator[None]:
+    """How the run ends does not depend on its artifacts."""
     try:
-        _store(name, by_topic())
+        yield
     except Exception as error:
-        # How the run ends does not depend on it.
         get_run_logger().warning("An artifact could not be stored: %s", scrubbed(str(error)))
 
 
+@_if_possible()
+def publish_artifacts(name: str, result: Result, version: Group) -> None:
+    _store(name, pages(result, version))
+
+
+@_if_possible()
+def publish_findings(name: str, findings: Sequence[Finding]) -> None:
+    _store(name, {"check": findings_page(findings)})
+
+
 def _store(name: str, by_topic: dict[str, Page]) -> None:
+    """Each page has the key `<pipeline>-<topic>`, under which the UI keeps its history from run to run."""
     context = FlowRunContext.get()
     assert context is not None
     assert context.flow_run is not None
@@ -78,8 +81,9 @@ def pages(result: Result, version: Group) -> dict[str, Page]:
     found = {"version": _version(result, version), "workers": _workers(facts), "columns": _columns(version)}
     if facts["classes"]:
         found["classes"] = _classes(facts)
-    if result.change:
-        found["change"] = _change(result.change)
+    if change := result.change:
+        lines = (f"- {_text(line)}" for line in change.lines(LEAST_SHIFT))
+        found["change"] = Page(f"Against version {change.previous}", "\n".join(lines))
     return found | {"left-out": _left_out(facts)}
 
 
@@ -103,19 +107,15 @@ def _version(result: Result, version: Group) -> Page:
 
 def _plain_bytes(version: Group) -> int:
     """The size of the examples with every window written out, every zero stored, and no compression."""
-    total = 0
+    total, window = 0, version.facts["pipeline"].get("window")
     for group in (path.removesuffix("/row") for path in version.manifest["arrays"] if path.endswith("/row")):
-        arrays = [
-            version.rows(f"{group}/{name}") for name in ("x", "label", "target", "row") if f"{group}/{name}" in version
-        ]
+        paths = (f"{group}/{name}" for name in ("x", "label", "target", "row"))
+        arrays = [version.rows(path) for path in paths if path in version]
         total += sum(math.prod(array.shape) * array.dtype.itemsize for array in arrays)
         if f"{group}/start" in version:
-            timeline, length = version.array("timeline"), version.facts["pipeline"]["window"]["length"]
-            total += len(arrays[-1]) * length * timeline.row_bytes
+            total += len(arrays[-1]) * window["length"] * version.array("timeline").row_bytes
         if path := version.facts.get("timelines", {}).get("target"):
-            total += (
-                len(arrays[-1]) * version.facts["pipeline"]["window"]["target_length"] * version.array(path).row_bytes
-            )
+            total += len(arrays[-1]) * window["target_length"] * version.array(path).row_bytes
     return total
 
 
@@ -159,20 +159,12 @@ def _left_out(facts: Facts) -> Page:
     return Page(_text(", ".join(f"{count:,} {what}" for what, count in reasons)), _table(("what", "count"), reasons))
 
 
-def _change(change: Change) -> Page:
-    return Page(
-        f"Against version {change.previous}", "\n".join(f"- {_text(line)}" for line in change.lines(LEAST_SHIFT))
-    )
-
-
 def findings_page(findings: Sequence[Finding]) -> Page:
     if not findings:
         return Page("Passed", "No bound had anything to judge.")
     failed = sum(not each.passed for each in findings)
     rows = [("passed" if each.passed else "FAILED", each.bound, scrubbed(each.found)) for each in findings]
-    headline = (
-        f"Failed {failed:,} of {counted(len(rows), 'check')}" if failed else f"Passed {counted(len(rows), 'check')}"
-    )
+    headline = (f"Failed {failed:,} of " if failed else "Passed ") + counted(len(rows), "check")
     return Page(headline, _table(("result", "bound", "found"), sorted(rows, key=lambda row: row[0]), len(rows)))
 
 

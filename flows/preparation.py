@@ -1,11 +1,13 @@
 """The flow `prepare`: a task for each stage of the pipeline's graph. Stored deployments name this module."""
 
 import os
+import time
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
-from prefect import State
-from prefect.runtime import flow_run
+from prefect import State, get_client
+from prefect.exceptions import PrefectSignal
+from prefect.runtime import flow_run, task_run
 from prefect.states import Cancelled, Completed, Failed
 from pydantic import Field, GetPydanticSchema, WithJsonSchema
 from pydantic_core import core_schema
@@ -14,12 +16,15 @@ from batchloom.core.errors import BatchloomError, CheckError, InputError
 from batchloom.core.settings import Pipeline
 from batchloom.flows.artifacts import publish_artifacts, publish_findings
 from batchloom.flows.internals import DiscreetFlow
-from batchloom.flows.privacy import name_of
-from batchloom.flows.stage_tasks import is_bug, log_failure, message_of, run_stage
-from batchloom.flows.watching import CancelledInPrefect, is_cancelled
+from batchloom.flows.privacy import name_of, scrubbed
+from batchloom.flows.stage_tasks import CancelledInPrefect, is_bug, is_cancelled, log_failure, message_of, run_stage
 from batchloom.storage.pipeline_file import load_pipeline
 from batchloom.tasks.engine.runner import Runner
+from batchloom.tasks.events import Observer, Result
 from batchloom.tasks.facts import Checked, facts_of
+
+_SECONDS_TO_STORE_TASKS = 30
+_ENDED = {"type": {"any_": ["COMPLETED", "FAILED", "CANCELLED", "CRASHED"]}}
 
 # For the UI's form, which would else have a field for every setting.
 _AnyPipeline = Annotated[
@@ -29,7 +34,7 @@ _AnyPipeline = Annotated[
 ]
 
 
-def as_prepare(function: Any) -> DiscreetFlow:
+def _as_prepare(function: Any) -> DiscreetFlow:
     return DiscreetFlow(
         function,
         name="prepare",
@@ -40,7 +45,7 @@ def as_prepare(function: Any) -> DiscreetFlow:
     )
 
 
-@as_prepare
+@_as_prepare
 def prepare(
     pipeline: Annotated[_AnyPipeline, Field(description="The path of a pipeline file, or its tables.")],
     settings: Annotated[
@@ -54,10 +59,10 @@ def prepare(
     except Exception as error:
         log_failure(error)
         return _failed(error)
-    return run_stages(runner, name_of(pipeline))
+    return _run_stages(runner, name_of(pipeline))
 
 
-def run_stages(runner: Runner, name: str) -> State[Any]:
+def _run_stages(runner: Runner, name: str) -> State[Any]:
     """The flow run's last state. Its data is what the caller gets: the result, or the exception to raise."""
     states: dict[str, State[Any]] = {}
     try:
@@ -86,3 +91,66 @@ def _failed(error: Exception) -> State[Any]:
     if not is_bug(error) and message != str(error):
         error = next((kind for kind in (CheckError, InputError) if isinstance(error, kind)), BatchloomError)(message)
     return Failed(message=message, data=error)
+
+
+def prepare_with(runner: Runner, parameters: Mapping[str, Any], wait_for_tasks: bool) -> Result:
+    """Calls the flow for `batchloom.run`, whose pipeline was checked before Prefect started.
+
+    `wait_for_tasks` is for a server that ends with this process: it stores tasks' states with a delay.
+    """
+    outcome: Result | BaseException | None = None
+    tasks = _TaskRuns()
+    runner.observers.append(tasks)
+
+    @_as_prepare
+    def prepare(pipeline: Any, settings: Any, force: Any) -> State[Any]:
+        nonlocal outcome
+        try:
+            end = _run_stages(runner, name_of(pipeline))
+        except KeyboardInterrupt as interrupt:
+            outcome = interrupt
+            return Cancelled(message="Interrupted.")
+        outcome = cast("Result | BaseException | None", end.data)
+        return end
+
+    try:
+        try:
+            state: Any = prepare(**parameters, return_state=True)
+        finally:
+            if wait_for_tasks:
+                tasks.wait_until_stored()
+    except (Exception, PrefectSignal) as error:
+        # What has stopped the stages matters more than that it went unrecorded.
+        if not isinstance(outcome, BaseException):
+            raise _not_recorded(error, outcome) from error
+    if isinstance(outcome, BaseException):
+        raise outcome
+    if outcome is None or not state.is_completed():
+        raise BatchloomError(state.message or f"The run is {state.name}.")
+    return outcome
+
+
+def _not_recorded(error: BaseException, result: Result | None) -> BatchloomError:
+    cause = scrubbed(str(error) or type(error).__name__).splitlines()[0].rstrip(".")
+    published = f"Version {result.version} is published all the same. " if result else ""
+    return BatchloomError(
+        f"Prefect could not record the run: {cause}.\n"
+        f"{published}Check Prefect's settings, or run with --untracked (tracked=False in Python)."
+    )
+
+
+class _TaskRuns(Observer):
+    def __init__(self) -> None:
+        self._ids: set[str] = set()
+
+    def started(self, stage: str, attempt: int) -> None:
+        self._ids.add(task_run.id)
+
+    def wait_until_stored(self) -> None:
+        deadline = time.monotonic() + _SECONDS_TO_STORE_TASKS
+        query = {"task_runs": {"id": {"any_": list(self._ids)}, "state": _ENDED}}
+        with get_client(sync_client=True) as client:
+            while client.request("POST", "/task_runs/count", json=query).json() < len(self._ids):
+                if time.monotonic() > deadline:
+                    return
+                time.sleep(0.1)

@@ -1,12 +1,10 @@
 """Run pipelines on their schedules: a Prefect runner, and a server unless one is given."""
 
-import json
 import os
-import select
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from multiprocessing.connection import Connection, Pipe
 
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Pipeline
@@ -14,7 +12,6 @@ from batchloom.core.settings.checks import check_combinations
 from batchloom.core.urls import without_secrets
 from batchloom.core.wording import quoted
 from batchloom.flows.privacy import name_of, scrubbed
-from batchloom.flows.schedule.main import PATIENCE
 from batchloom.flows.server import DEFAULT_PORT, Server, whole_server
 from batchloom.flows.server.children import Child
 from batchloom.flows.server.discovery import configured_api, require_answer
@@ -50,6 +47,11 @@ class Trouble:
 
 
 News = Ready | RunChanged | RunWarned | Trouble
+
+
+class _Runner(Child):
+    name, patience = "Prefect's runner", 10
+    fix = "Mend that, and start serving again."
 
 
 def checked_pipelines(paths: Sequence[str]) -> dict[str, Pipeline]:
@@ -92,48 +94,30 @@ def serving(paths: Sequence[str], port: int | None) -> Iterator[Iterator[News]]:
         else:
             server = stack.enter_context(whole_server(DEFAULT_PORT if port is None else port))
             api = server.api
-        ours, theirs = os.pipe()
-        stack.callback(os.close, ours)
-        arguments = [str(theirs), "own" if server else "given", *paths]
-        try:
-            runner = Child("batchloom.flows.schedule.main", arguments, {"PREFECT_API_URL": api} | _QUIET, [theirs])
-        finally:
-            os.close(theirs)
-        stack.callback(runner.stop, PATIENCE)
+        ours, theirs = Pipe(duplex=False)
+        stack.enter_context(ours)
+        with theirs:
+            arguments = [server.ui if server else "", *paths]
+            runner = _Runner(f"{__name__}.runner", theirs.fileno(), arguments, {"PREFECT_API_URL": api} | _QUIET)
+        stack.callback(runner.stop)
         yield _news(ours, runner, server)
 
 
-def _news(pipe: int, runner: Child, server: Server | None) -> Iterator[News]:
-    unread = b""
+def _news(pipe: Connection, runner: Child, server: Server | None) -> Iterator[News]:
     yield from map(Trouble, server.warnings() if server else ())
     while True:
         if server:
             server.check()
-        if select.select([pipe], [], [], 1)[0]:
-            *lines, unread = (unread + os.read(pipe, 1 << 16)).split(b"\n")
-            yield from (_understood(json.loads(line), server) for line in lines)
-        runner.check("Prefect's runner", "Mend that, and start serving again.")
+        with suppress(EOFError):
+            while pipe.poll(1):
+                if isinstance(item := pipe.recv(), InputError):
+                    raise item
+                yield _with_cause(item, server) if isinstance(item, Trouble) else item
+        runner.check()
 
 
-def _understood(item: dict[str, Any], server: Server | None) -> News:
-    if "ui" in item:
-        return Ready(server.ui if server else item["ui"])
-    if "served" in item:
-        raise InputError(
-            f"{scrubbed(item['served'])} is being served under the name {quoted(name_of(item['path']))}, which "
-            f"{item['path']} would take from it.\nRename one of the files, or stop that serve."
-        )
-    if "warning" in item:
-        return RunWarned(item["pipeline"], item["warning"])
-    if "unscheduled" not in item:
-        return RunChanged(**item)
-    error = server and server.last_error()
-    return Trouble(
-        f"Prefect's server has scheduled no run of {item['unscheduled']}. Unless the next is more than 100 days away, "
-        "its scheduler is off or failing.\n"
-        + (
-            f"Its last error: {scrubbed(error)}."
-            if error
-            else "Check its log, and PREFECT_SERVER_SERVICES_SCHEDULER_*."
-        )
-    )
+def _with_cause(trouble: Trouble, server: Server | None) -> Trouble:
+    """The runner's only trouble is the server's scheduler."""
+    if error := server and server.last_error():
+        return Trouble(f"{trouble.message}\nIts last error: {scrubbed(error)}.")
+    return Trouble(f"{trouble.message}\nCheck its log, and PREFECT_SERVER_SERVICES_SCHEDULER_*.")

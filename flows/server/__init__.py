@@ -11,7 +11,6 @@ from batchloom.flows.server.children import Child
 from batchloom.flows.server.discovery import LOOPBACK, announced, announced_apis, api_on, keep_on_this_machine, ping
 
 DEFAULT_PORT = 4200
-_SECONDS_TO_STOP = 5
 
 _NO_TELEMETRY = {"PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
 _TEMPORARY = {
@@ -26,8 +25,11 @@ _WHOLE = {
 }
 
 
-class Server:
+class Server(Child):
     """Starts in the background. All use one database, so every server shows the same runs."""
+
+    name, patience = "Prefect's server", 5
+    fix = "If its database is at fault, set PREFECT_HOME to a new folder."
 
     def __init__(self, port: int = 0, temporary: bool = False) -> None:
         keep_on_this_machine()
@@ -40,8 +42,8 @@ class Server:
             environment = {name: value for name, value in defaults.items() if name not in os.environ}
             # Relative, so that the UI also works as localhost, and through a tunnel to another port.
             environment |= {"PREFECT_API_URL": self.api, "PREFECT_UI_API_URL": "/api"}
-            arguments = [str(listener.fileno()), "temporary" if temporary else "whole"]
-            self._child = Child("batchloom.flows.server.main", arguments, environment, [listener.fileno()])
+            kind = "temporary" if temporary else "whole"
+            super().__init__(f"{__name__}.main", listener.fileno(), [kind], environment)
 
     def wait_until_ready(self) -> None:
         while True:
@@ -51,21 +53,10 @@ class Server:
                 self._was_ready = True
                 return
 
-    def has_ended(self) -> bool:
-        return self._child.has_ended()
-
-    def last_error(self) -> str | None:
-        return self._child.last_error()
-
-    def warnings(self) -> list[str]:
-        return self._child.warnings()
-
-    def check(self) -> None:
-        self._child.check("Prefect's server", "If its database is at fault, set PREFECT_HOME to a new folder.")
-
     def stop(self) -> None:
-        # One that is still starting has nothing to save, and would finish its start first.
-        self._child.stop(_SECONDS_TO_STOP if self._was_ready else 0)
+        if not self._was_ready:
+            self.patience = 0  # one that is still starting has nothing to save, and would finish its start first
+        super().stop()
 
 
 @contextmanager

@@ -1,19 +1,23 @@
-"""Prefect's server, on a listening socket that the parent has opened: `python -m ... DESCRIPTOR temporary|whole`."""
+"""The process of Prefect's server, on a listening socket that the parent has opened, and closed to web pages."""
 
 import fcntl
 import gc
 import os
+import re
 import socket
-import sys
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
 
-from batchloom.flows.server.children import as_child
 from batchloom.flows.server.discovery import own_folder
-from batchloom.flows.server.origin import own_origin_only
 
-_PATIENCE = 3
+Application = Callable[[Any, Any, Any], Awaitable[None]]
+
+# On any port, since a tunnel may end on another. Any other name may be a page's own, pointed at this machine.
+_OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
+_REFUSAL = b"This server answers only its own pages, at 127.0.0.1 or localhost.\n"
 
 
-def main(descriptor: int, temporary: bool) -> None:
+def main(descriptor: int, kind: str) -> None:
     gc.disable()  # else much of the start goes to searching for garbage among modules
     import uvicorn
 
@@ -30,12 +34,35 @@ def main(descriptor: int, temporary: bool) -> None:
             gc.freeze()
             gc.enable()
 
-    application = own_origin_only(server_app(temporary))
+    application = _own_origin_only(server_app(temporary=kind == "temporary"))
     config = uvicorn.Config(application, log_level="warning", lifespan="on", timeout_graceful_shutdown=1)
     Server(config).run([socket.socket(fileno=descriptor)])
     os._exit(0)  # all is saved, and unloading the modules would keep the parent waiting
 
 
-if __name__ == "__main__":
-    with as_child(_PATIENCE):
-        main(int(sys.argv[1]), sys.argv[2] == "temporary")
+def _own_origin_only(application: Application) -> Application:
+    """Keeps web pages away from a server that asks for no login, and that can start any of its deployments.
+
+    CORS alone would hide the answer from a page, and still let its forms and websockets through.
+    """
+
+    async def guarded(scope: Any, receive: Any, send: Any) -> None:
+        if scope["type"] == "lifespan" or _is_own(scope):
+            await application(scope, receive, send)
+        elif scope["type"] == "websocket":
+            await send({"type": "websocket.close"})
+        else:
+            await send({"type": "http.response.start", "status": 403, "headers": [(b"content-type", b"text/plain")]})
+            await send({"type": "http.response.body", "body": _REFUSAL})
+
+    return guarded
+
+
+def _is_own(request: Mapping[str, Any]) -> bool:
+    headers = {name.decode("latin-1"): value.decode("latin-1").lower() for name, value in request["headers"]}
+    host = headers.get("host", "")
+    if not _OWN_HOST.fullmatch(host) or headers.get("origin", f"http://{host}") != f"http://{host}":
+        return False
+    # Frames, scripts and images are fetched without an origin. A link from elsewhere may open the UI.
+    is_link = request.get("method") == "GET" and headers.get("sec-fetch-dest") == "document"
+    return is_link or headers.get("sec-fetch-site") not in ("same-site", "cross-site")

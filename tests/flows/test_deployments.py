@@ -15,7 +15,7 @@ def test_serve_uses_a_given_server_and_its_runner_does_not_outlive_a_kill(prefec
 
 
 def test_a_run_that_was_killed_with_its_server_does_not_block_later_ones(prefect_server, project):
-    from batchloom.flows.schedule.deployments import deployment, end_orphans
+    from batchloom.flows.schedule.runner import deployment, end_orphans
 
     def begin():
         run = prefect_server.call(f"/deployments/{deployment_id}/create_flow_run", {})

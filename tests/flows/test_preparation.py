@@ -197,7 +197,7 @@ def test_a_long_stage_shows_its_progress_while_it_runs(prefect_server, project, 
                 seen.append(bar)
 
     before_each_write(monkeypatch, linger_until_progress_shows)
-    monkeypatch.setattr("batchloom.flows.watching._SECONDS_TO_FIRST_UPDATE", 0.1)
+    monkeypatch.setattr("batchloom.flows.stage_tasks._SECONDS_TO_FIRST_UPDATE", 0.1)
     run(project.path, settings={"run.threads": 1})
 
     assert 0 <= seen[0]["data"] < 100
@@ -209,9 +209,9 @@ def test_a_bar_is_full_only_once_its_stage_is_done(project, prepare, monkeypatch
     for number in range(2, 9):
         project.add_file(number)
     shown = []
-    monkeypatch.setattr("batchloom.flows.watching._SECONDS_TO_FIRST_UPDATE", 0.001)
+    monkeypatch.setattr("batchloom.flows.stage_tasks._SECONDS_TO_FIRST_UPDATE", 0.001)
     before_each_write(monkeypatch, lambda stage: time.sleep(0.01))
-    monkeypatch.setattr("batchloom.flows.watching.update_progress_artifact", lambda _, *bar: shown.append(bar))
+    monkeypatch.setattr("batchloom.flows.stage_tasks.update_progress_artifact", lambda _, *bar: shown.append(bar))
     prepare(project.path)
 
     full = [description for percent, description in shown if percent == 100]
@@ -235,9 +235,9 @@ def test_a_stage_goes_on_while_the_server_does_not_answer(project, prepare, monk
     for number in range(2, 9):
         project.add_file(number)
     asked, written = threading.Event(), threading.Event()
-    monkeypatch.setattr("batchloom.flows.watching._SECONDS_TO_FIRST_UPDATE", 0.01)
-    monkeypatch.setattr("batchloom.flows.watching._SECONDS_FOR_THE_LAST_UPDATE", 0)
-    monkeypatch.setattr("batchloom.flows.watching.is_cancelled", lambda: asked.set() or not written.wait(60))
+    monkeypatch.setattr("batchloom.flows.stage_tasks._SECONDS_TO_FIRST_UPDATE", 0.01)
+    monkeypatch.setattr("batchloom.flows.stage_tasks._SECONDS_FOR_THE_LAST_UPDATE", 0)
+    monkeypatch.setattr("batchloom.flows.stage_tasks.is_cancelled", lambda: asked.set() or not written.wait(60))
     before_each_write(monkeypatch, lambda stage: written.set() if stage == "write" else asked.wait(60))
     prepare(project.path)
     assert asked.is_set()
@@ -361,7 +361,7 @@ def test_a_run_that_is_cancelled_in_the_ui_stops(prefect_server, project, run, m
         project.add_file(number)
     cancel_once = functools.cache(lambda: cancel(prefect_server, project))
     before_each_write(monkeypatch, lambda stage: (cancel_once(), time.sleep(0.03)))
-    monkeypatch.setattr("batchloom.flows.watching._SECONDS_TO_FIRST_UPDATE", 0.1)
+    monkeypatch.setattr("batchloom.flows.stage_tasks._SECONDS_TO_FIRST_UPDATE", 0.1)
     with pytest.raises(
         batchloom.BatchloomError if run is batchloom.run else CancelledRun, match="cancelled in Prefect"
     ):

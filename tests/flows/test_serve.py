@@ -162,7 +162,7 @@ def test_runs_do_not_overlap_and_one_can_be_cancelled(served):
 def test_a_schedule_that_gets_no_runs_is_noticed(served):
     from prefect.client.orchestration import SyncPrefectClient
 
-    from batchloom.flows.schedule.deployments import is_left_unscheduled
+    from batchloom.flows.schedule.runner import is_left_unscheduled
 
     api = served.api
     flow = api.call("/flows/", {"name": "watched"})["id"]
