@@ -6,8 +6,8 @@ from typing import Any
 
 from batchloom.core.settings import Pipeline
 from batchloom.storage.pipeline_file import load_pipeline, with_data
+from batchloom.tasks.engine.events import Result
 from batchloom.tasks.engine.runner import Runner, run_untracked
-from batchloom.tasks.events import Result
 
 
 def run(

@@ -19,7 +19,7 @@ from batchloom.core.errors import Finding
 from batchloom.core.wording import byte_size, counted, printable
 from batchloom.flows.privacy import scrubbed
 from batchloom.storage.groups import Facts, Group
-from batchloom.tasks.events import Result
+from batchloom.tasks.engine.events import Result
 
 _MOST_ROWS = 200
 # The UI makes links of web and mail addresses even when they are escaped, but not past an invisible joiner.

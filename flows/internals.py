@@ -9,7 +9,7 @@ from prefect.context import SettingsContext, get_settings_context
 
 from batchloom.core.errors import BatchloomError
 from batchloom.flows.privacy import public
-from batchloom.tasks.events import Result
+from batchloom.tasks.engine.events import Result
 
 _TRIED = "3.9"
 _SECONDS_TO_LEAVE_A_SERVER = 5

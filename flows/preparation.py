@@ -19,8 +19,8 @@ from batchloom.flows.internals import DiscreetFlow
 from batchloom.flows.privacy import name_of, scrubbed
 from batchloom.flows.stage_tasks import CancelledInPrefect, is_bug, is_cancelled, log_failure, message_of, run_stage
 from batchloom.storage.pipeline_file import load_pipeline
+from batchloom.tasks.engine.events import Observer, Result
 from batchloom.tasks.engine.runner import Runner
-from batchloom.tasks.events import Observer, Result
 from batchloom.tasks.facts import Checked, facts_of
 
 _SECONDS_TO_STORE_TASKS = 30

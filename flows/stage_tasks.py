@@ -17,8 +17,8 @@ from prefect.states import Cancelled, Completed, Failed
 from batchloom.core.errors import BatchloomError
 from batchloom.core.wording import counted
 from batchloom.flows.privacy import scrubbed
+from batchloom.tasks.engine.events import Observer, StageReport
 from batchloom.tasks.engine.runner import Runner
-from batchloom.tasks.events import Observer, StageReport
 from batchloom.tasks.runtime import retries
 
 _MOST_DELAYS = 50  # Prefect takes no more, and repeats the last

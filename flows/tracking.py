@@ -8,8 +8,8 @@ from typing import Any
 
 from batchloom.flows.server import Server
 from batchloom.flows.server.discovery import announced_apis, configured_api, keep_on_this_machine, require_answer
+from batchloom.tasks.engine.events import Result
 from batchloom.tasks.engine.runner import Runner
-from batchloom.tasks.events import Result
 
 _OR_UNTRACKED = ", or run with --untracked (tracked=False in Python)"
 

@@ -23,9 +23,9 @@ from batchloom.tasks.mover import move
 from batchloom.tasks.mover.chunks import Chunk, Means
 from batchloom.tasks.mover.rows import Readable
 from batchloom.tasks.runtime.executor import Executor, Item, Result
-from batchloom.tasks.sizes import Sizes as Sizes
-from batchloom.tasks.source_types import Types
-from batchloom.tasks.survey import Surveyed
+from batchloom.tasks.source.sizes import Sizes as Sizes
+from batchloom.tasks.source.survey import Surveyed
+from batchloom.tasks.source.types import Types
 
 _ITEMS_PER_TASK = 8
 

@@ -11,8 +11,8 @@ from batchloom.storage.fs import open_folder
 from batchloom.storage.pipeline_file import load_pipeline
 from batchloom.tasks import mover
 from batchloom.tasks.compare.baseline import Baseline
+from batchloom.tasks.engine.events import Observer
 from batchloom.tasks.engine.runner import Runner, run_untracked
-from batchloom.tasks.events import Observer
 from batchloom.tasks.mover import scatter
 from benchmarks.faults import KINDS, Campaign, schedule
 from tests.support.fault_site import PAST, SIZES, TONIGHT, Night, Site, Undisturbed

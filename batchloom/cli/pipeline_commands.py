@@ -213,7 +213,7 @@ def clean(pipeline: str, settings: dict[str, Any]) -> None:
     """
     from batchloom.cli.display.terminal import say
     from batchloom.storage.pipeline_file import load_pipeline
-    from batchloom.tasks.lifecycle import housekeeping
+    from batchloom.tasks.engine import housekeeping
 
     freed = housekeeping.clean(load_pipeline(pipeline, settings))
     if freed.entries:

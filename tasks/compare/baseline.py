@@ -27,7 +27,7 @@ from batchloom.storage.groups import Draft, Facts, Group, digest
 from batchloom.tasks.compare.shifts import Measures
 from batchloom.tasks.context import Context, Notes, Setup
 from batchloom.tasks.facts import OUTSIDE_RANGE, REPEATED, facts_of
-from batchloom.tasks.survey import PARSED, PREPROCESSED
+from batchloom.tasks.source.survey import PARSED, PREPROCESSED
 from batchloom.tasks.table.fields import Fields
 from batchloom.tasks.table.files import file_codes, series_are_files
 from batchloom.tasks.table.identity import prepared_values, without_repeats

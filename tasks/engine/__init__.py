@@ -1,1 +1,1 @@
-"""What drives the stages: one attempt at each, the first look at the data, and the dry run."""
+"""What drives the stages: the first look at the data, one attempt at each stage, publishing and pruning."""

@@ -15,8 +15,8 @@ from batchloom.storage.fs import open_folder
 from batchloom.storage.sources.formats import refuse_other_keys
 from batchloom.storage.sources.search_doubts import mixed_subsets, unread_files
 from batchloom.storage.versions import Store
-from batchloom.tasks import survey
 from batchloom.tasks.context import Sizes
+from batchloom.tasks.source import survey
 from batchloom.tasks.stages.preprocess import file_key
 
 

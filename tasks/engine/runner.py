@@ -19,19 +19,19 @@ from batchloom.storage.fs.base import Folder
 from batchloom.storage.groups import METADATA, Group
 from batchloom.storage.versions import Store
 from batchloom.tasks.context import Context, Notes, Setup, Sizes
+from batchloom.tasks.engine.events import Observer, Result, StageReport
+from batchloom.tasks.engine.housekeeping import Clock, Housekeeper
+from batchloom.tasks.engine.origin import set_up, with_types
 from batchloom.tasks.engine.preflight import preflight
+from batchloom.tasks.engine.publish import OvertakenError, hold_warnings, publish
 from batchloom.tasks.engine.queries import with_result, without_spooled_names
-from batchloom.tasks.events import Observer, Result, StageReport
+from batchloom.tasks.engine.rewriting import obtain_version
 from batchloom.tasks.graph import Graph, of_fold
-from batchloom.tasks.lifecycle.housekeeping import Clock, Housekeeper
-from batchloom.tasks.lifecycle.origin import set_up, with_types
-from batchloom.tasks.lifecycle.publish import OvertakenError, hold_warnings, publish
-from batchloom.tasks.lifecycle.rewriting import obtain_version
 from batchloom.tasks.runtime import retries
 from batchloom.tasks.runtime.choose import Executors
 from batchloom.tasks.runtime.executor import Executor
+from batchloom.tasks.source.survey import one_file_of_each_subset
 from batchloom.tasks.stage import AnyStage, Output, Stage, VersionStage
-from batchloom.tasks.survey import one_file_of_each_subset
 
 
 class Runner:

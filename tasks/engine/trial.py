@@ -25,7 +25,7 @@ from batchloom.core.settings.preprocess import Entry, entry_name
 from batchloom.storage import sources
 from batchloom.storage.sources.code import read_code
 from batchloom.storage.sources.tables import is_typed
-from batchloom.tasks.survey import Found, find_joined
+from batchloom.tasks.source.survey import Found, find_joined
 from batchloom.tasks.table.lookups import without_ignored
 
 

@@ -26,7 +26,7 @@ from batchloom.storage import sources
 from batchloom.storage.cache import find_or_build
 from batchloom.storage.groups import Draft, Facts, Group
 from batchloom.tasks.context import Context
-from batchloom.tasks.survey import PREPROCESSED, Ingredient, as_surveyed
+from batchloom.tasks.source.survey import PREPROCESSED, Ingredient, as_surveyed
 
 _SHARE_OF_BUDGET = 0.25  # for all joined tables. Sorting one takes two more copies for a moment.
 _MOST_BYTES = 2**31 - 1  # of an Arrow column of text

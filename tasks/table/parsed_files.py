@@ -13,7 +13,7 @@ from batchloom.storage.fs.base import Folder
 from batchloom.storage.groups import Draft, Facts, Group
 from batchloom.tasks.context import Setup
 from batchloom.tasks.facts import as_json, facts_of
-from batchloom.tasks.survey import SCAN, Surveyed
+from batchloom.tasks.source.survey import SCAN, Surveyed
 
 
 @dataclass(frozen=True)

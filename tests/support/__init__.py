@@ -9,8 +9,8 @@ from scipy.sparse import csr_array
 
 from batchloom.storage.pipeline_file import load_pipeline
 from batchloom.tasks.context import Sizes
+from batchloom.tasks.engine.events import Result
 from batchloom.tasks.engine.runner import Runner, run_untracked
-from batchloom.tasks.events import Result
 
 TINY = Sizes(block_bytes=300, chunk_bytes=120, fan_out=3)
 

@@ -21,8 +21,8 @@ import psutil
 from batchloom.core.errors import BatchloomError, InputError
 from batchloom.core.settings import Pipeline
 from batchloom.storage.pipeline_file import load_pipeline
+from batchloom.tasks.engine.housekeeping import clean
 from batchloom.tasks.engine.runner import Runner, run_untracked
-from batchloom.tasks.lifecycle.housekeeping import clean
 from tests.support.fault_site import SIZES
 from tests.support.fault_workloads import Tables
 

@@ -16,8 +16,8 @@ from batchloom.reading.verify import verify
 from batchloom.reading.version import Version
 from batchloom.storage.fs.local import LocalFolder
 from batchloom.tasks.engine.dry_run import plan
+from batchloom.tasks.engine.housekeeping import clean
 from batchloom.tasks.graph import Graph
-from batchloom.tasks.lifecycle.housekeeping import clean
 from batchloom.tasks.stages import holdout
 from tests.support import TINY, pipeline_in, run, write_csv
 from tests.tasks.stages.test_holdout_by_time import days

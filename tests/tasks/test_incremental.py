@@ -3,8 +3,8 @@ import os
 import pytest
 
 from batchloom.core.errors import BatchloomError
+from batchloom.tasks.engine.events import Observer
 from batchloom.tasks.engine.runner import Runner, run_untracked
-from batchloom.tasks.events import Observer
 from tests.support import Published, pipeline_in, run, write_csv
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import batchloom
 from batchloom.storage import sources
-from batchloom.tasks import survey
+from batchloom.tasks.source import survey
 from tests import support
 from tests.storage.sources.parsing import Parsed, saved, source_of
 from tests.storage.sources.text.test_fuzzing import damaged

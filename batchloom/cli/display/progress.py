@@ -10,7 +10,7 @@ from batchloom.cli.display import terminal
 from batchloom.cli.startup import has_started
 from batchloom.core.wording import counted
 from batchloom.flows.privacy import scrubbed
-from batchloom.tasks.events import Observer, StageReport
+from batchloom.tasks.engine.events import Observer, StageReport
 from batchloom.tasks.runtime.retries import is_transient
 
 _NAME_WIDTH = 16

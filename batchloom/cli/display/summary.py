@@ -8,7 +8,7 @@ from batchloom.core.transforms.fields import Field
 from batchloom.core.wording import byte_size, counted, listed, quoted
 from batchloom.reading.version import Version
 from batchloom.storage.groups import CsrArray, Facts
-from batchloom.tasks.events import Result
+from batchloom.tasks.engine.events import Result
 
 _USUAL = ("x", "label", "target", "row")
 _MOST_CLASSES = 4

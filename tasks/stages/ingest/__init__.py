@@ -10,8 +10,8 @@ from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.groups import Group, digest
 from batchloom.storage.sources.reader import Input, KnownPart, Scan
 from batchloom.tasks.context import Context, Setup
-from batchloom.tasks.estimate import Estimate
-from batchloom.tasks.stage import FileStage
+from batchloom.tasks.source.survey import PARSED, Surveyed, as_surveyed, key_of
+from batchloom.tasks.stage import Estimate, FileStage
 from batchloom.tasks.stages.ingest.parsing import (
     Bundle,
     PartOfFile,
@@ -20,7 +20,6 @@ from batchloom.tasks.stages.ingest.parsing import (
     scan_file,
 )
 from batchloom.tasks.stages.ingest.volume import check_parsing, counted_volume, estimated_volume
-from batchloom.tasks.survey import PARSED, Surveyed, as_surveyed, key_of
 from batchloom.tasks.table.parsed_files import (
     bundle_folder,
     bundles_of,

@@ -20,7 +20,7 @@ from batchloom.core.kernels.indexing import Mask, steps
 from batchloom.core.settings import Source
 from batchloom.storage.cache.parsed import StoredBlock
 from batchloom.storage.sources.tables import Converter
-from batchloom.tasks.source_types import common_names
+from batchloom.tasks.source.types import common_names
 
 
 class Parsed(NamedTuple):

@@ -24,7 +24,7 @@ from batchloom.tasks.examples import PLANS, Examples
 from batchloom.tasks.mover.chunks import Chunk, dense_chunks, sparse_chunks
 from batchloom.tasks.mover.rows import Readable, windows_of
 from batchloom.tasks.mover.scatter import check_scratch
-from batchloom.tasks.source_types import typing_key
+from batchloom.tasks.source.types import typing_key
 from batchloom.tasks.stage import VersionStage
 from batchloom.tasks.stages.write.attributes import describe, series_arrays
 from batchloom.tasks.stages.write.chunking import Sample, chunk_length, only_grows, sample_rows, twin_of

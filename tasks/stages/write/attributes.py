@@ -18,7 +18,7 @@ from batchloom.storage.versions import FORMAT
 from batchloom.tasks.context import Context, Notes
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.facts import Mix, WindowCount, facts_of
-from batchloom.tasks.source_types import record_types
+from batchloom.tasks.source.types import record_types
 from batchloom.tasks.stages.write.time_summary import summarize_time
 from batchloom.tasks.table.fields import Fields
 from batchloom.tasks.table.statistics import statistics_of

@@ -19,8 +19,8 @@ import batchloom
 from batchloom import BatchloomError, InputError
 from batchloom.storage.fs import open_folder
 from batchloom.tasks.context import Sizes
+from batchloom.tasks.engine.events import Observer
 from batchloom.tasks.engine.runner import Runner, run_untracked
-from batchloom.tasks.events import Observer
 from batchloom.tasks.runtime import retries
 from batchloom.tasks.runtime.cluster import Cluster, ClusterExecutor
 from batchloom.tasks.runtime.executor import Executor

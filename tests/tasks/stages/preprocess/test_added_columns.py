@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 from batchloom import InputError
 from batchloom.tasks.context import Sizes
-from batchloom.tasks.lifecycle.housekeeping import clean
+from batchloom.tasks.engine.housekeeping import clean
 from batchloom.tasks.mover import gathering
 from tests.support import pipeline_in, run
 from tests.support.servers import with_servers

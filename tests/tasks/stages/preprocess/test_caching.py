@@ -11,7 +11,7 @@ import pytest
 import batchloom
 from batchloom import InputError
 from batchloom.tasks.engine.dry_run import plan
-from batchloom.tasks.lifecycle.housekeeping import clean
+from batchloom.tasks.engine.housekeeping import clean
 from tests.support import pipeline_in, run
 from tests.support.preprocessing import CODE, MERCHANTS, payments
 

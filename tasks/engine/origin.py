@@ -14,12 +14,12 @@ from batchloom.storage.fs import open_folder
 from batchloom.storage.groups import Facts
 from batchloom.storage.versions import Store
 from batchloom.tasks.context import Setup, Sizes
+from batchloom.tasks.engine.basis import last_version, with_basis_and_keys
 from batchloom.tasks.graph import Graph
-from batchloom.tasks.lifecycle.basis import last_version, with_basis_and_keys
 from batchloom.tasks.runtime.choose import local_executor
 from batchloom.tasks.runtime.executor import Executor
-from batchloom.tasks.source_types import Types, last_types, settled_types
-from batchloom.tasks.survey import survey
+from batchloom.tasks.source.survey import survey
+from batchloom.tasks.source.types import Types, last_types, settled_types
 from batchloom.tasks.table.parsed_files import find_parsed
 
 

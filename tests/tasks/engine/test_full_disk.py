@@ -9,7 +9,7 @@ import pytest
 
 from batchloom import BatchloomError
 from batchloom.storage.fs.local import LocalFolder
-from batchloom.tasks.lifecycle.housekeeping import clean
+from batchloom.tasks.engine.housekeeping import clean
 from batchloom.versioning import tag
 from tests.support import pipeline_in, run
 from tests.support.stores import Nights, command

@@ -30,7 +30,7 @@ from batchloom.storage.sources.code import read_code
 from batchloom.storage.sources.formats import FORMATS
 from batchloom.storage.sources.reader import File, Input
 from batchloom.tasks.runtime.executor import Executor
-from batchloom.tasks.sizes import Sizes
+from batchloom.tasks.source.sizes import Sizes
 
 PARSED, SCAN = "ingest", "scan"  # the kind of cache entry, and the group in each that lists its parts
 PREPROCESSED = "preprocess"

@@ -18,9 +18,9 @@ from batchloom.storage.fs import open_folder
 from batchloom.storage.fs.local import LocalFolder
 from batchloom.storage.sources.spool import spool
 from batchloom.storage.versions import Store
+from batchloom.tasks.engine.events import Observer
+from batchloom.tasks.engine.housekeeping import clean
 from batchloom.tasks.engine.runner import Runner, run_untracked
-from batchloom.tasks.events import Observer
-from batchloom.tasks.lifecycle.housekeeping import clean
 from tests.support import TINY, Published, pipeline_in, run, write_csv
 from tests.support.servers import with_servers
 
@@ -249,7 +249,7 @@ def test_runs_at_once_that_prune_each_others_versions_all_end_well(tmp_path):
 KILLED_IN_WRITE = """
 import os, sys
 from pathlib import Path
-from batchloom.tasks.events import Observer
+from batchloom.tasks.engine.events import Observer
 from batchloom.tasks.engine.runner import Runner, run_untracked
 from tests.support import TINY, pipeline_in
 

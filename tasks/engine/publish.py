@@ -11,7 +11,7 @@ from batchloom.tasks.compare import drift
 from batchloom.tasks.compare.baseline import Baseline
 from batchloom.tasks.compare.drift import moved_examples_warning, renumbering_warning
 from batchloom.tasks.context import Context
-from batchloom.tasks.events import StageReport
+from batchloom.tasks.engine.events import StageReport
 
 
 def publish(

@@ -15,7 +15,7 @@ from batchloom.storage.fs.local import LocalFolder
 from batchloom.storage.groups import Group
 from batchloom.tasks.context import Sizes
 from batchloom.tasks.engine.dry_run import plan
-from batchloom.tasks.lifecycle.housekeeping import clean
+from batchloom.tasks.engine.housekeeping import clean
 from tests.support import pipeline_in, run, write_csv
 
 SMALL = Sizes(block_bytes=20_000, chunk_bytes=10_000)

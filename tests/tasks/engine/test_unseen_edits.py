@@ -12,8 +12,8 @@ from batchloom import BatchloomError
 from batchloom.storage.arrays import Array
 from batchloom.storage.cache import fingerprints
 from batchloom.storage.sources import files
+from batchloom.tasks.engine.events import Observer
 from batchloom.tasks.engine.runner import Runner, run_untracked
-from batchloom.tasks.events import Observer
 from tests.support import TINY, Published, pipeline_in, run
 from tests.support.stores import command
 

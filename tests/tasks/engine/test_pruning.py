@@ -18,7 +18,7 @@ import batchloom
 from batchloom.storage.fs import open_folder
 from batchloom.storage.fs.local import LocalFolder
 from batchloom.storage.versions import readers
-from batchloom.tasks.lifecycle.housekeeping import clean
+from batchloom.tasks.engine.housekeeping import clean
 from tests.support import pipeline_in, run, write_csv
 from tests.support.servers import with_servers
 from tests.support.stores import Nights, command

@@ -21,8 +21,8 @@ from batchloom.storage.versions import Store
 from batchloom.storage.versions.pruned import remove_all_but_the_transform, remove_transforms
 from batchloom.storage.versions.readers import is_being_read
 from batchloom.tasks.context import Setup, Sizes
+from batchloom.tasks.engine.origin import foresee, origin_of
 from batchloom.tasks.graph import STAGES
-from batchloom.tasks.lifecycle.origin import foresee, origin_of
 
 Clock = Callable[[], float]
 Result = TypeVar("Result")
