@@ -21,7 +21,7 @@ from batchloom.storage.versions import Store
 from batchloom.storage.versions.pruned import remove_all_but_the_transform, remove_transforms
 from batchloom.storage.versions.readers import is_being_read
 from batchloom.tasks.context import Setup, Sizes
-from batchloom.tasks.engine.origin import foresee, origin_of
+from batchloom.tasks.engine.setting_up import foresee, origin_of
 from batchloom.tasks.graph import STAGES
 
 Clock = Callable[[], float]
@@ -67,7 +67,7 @@ class Housekeeper:
         with suppress(Exception):
             self._remove_unlisted(spared={self._origin.version})
             if self._has_leftovers():
-                self._sweep_cache(self._kept_versions, _ABANDONED_SECONDS)
+                self._sweep_cache(self._kept_versions)
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
@@ -106,7 +106,7 @@ class Housekeeper:
             self._prune(self._pipeline.output.keep)
             self._remove_unlisted(spared=set())
             if self._has_news or self._has_leftovers():
-                self._sweep_cache(self._kept_versions, _ABANDONED_SECONDS)
+                self._sweep_cache(self._kept_versions)
         except Exception as error:
             cause = str(error).partition("\n")[0].rstrip(".")
             return [f"Old versions and cache entries could not be removed: {cause}. `batchloom clean` tries again."]
@@ -118,11 +118,7 @@ class Housekeeper:
         """Keep only what the latest version and the pipeline as it is now need, and what other outputs do."""
         self._origin = current
         spared = {current.version} if current else set()
-
-        def in_use() -> set[str]:
-            return set(filter(None, (self._store.latest(), self._store.newest())))
-
-        self._sweep_cache(lambda: spared | in_use(), abandoned_seconds=0)
+        self._sweep_cache(lambda: {*spared, *filter(None, (self._store.latest(), self._store.newest()))}, 0)
         # An unfinished version is kept for the next run to go on with. A published one is pruned like any other.
         spared -= self._kept_versions()
         self._remove_unlisted(spared)
@@ -154,7 +150,7 @@ class Housekeeper:
             self._prune(keep)
             self._remove_unlisted(spared={self._origin.version} if self._origin else set())
             if self._origin:
-                self._sweep_cache(self._kept_versions, _ABANDONED_SECONDS)
+                self._sweep_cache(self._kept_versions)
         return self.freed.store_bytes + self.freed.cache_bytes > before
 
     def _expired(self, keep: int) -> set[str]:
@@ -194,7 +190,9 @@ class Housekeeper:
         kept = {self._origins.name_of(version) for version in self._kept_versions()}
         return bool({*self._origins.own_names(), *self._cache.names([SCRATCH])} - kept - self._on_cache.names)
 
-    def _sweep_cache(self, kept_versions: Callable[[], set[str]], abandoned_seconds: float) -> None:
+    def _sweep_cache(
+        self, kept_versions: Callable[[], set[str]], abandoned_seconds: float = _ABANDONED_SECONDS
+    ) -> None:
         def unused() -> set[str]:
             present = self._cache.all_names(STAGES)
             origins = self._origins.read_all()

@@ -1,6 +1,8 @@
-"""Refusals that need no long work: before any server is started or any file is parsed."""
+"""Before any server is started or any file is parsed: a query's result becomes files, and mistakes are refused."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 
 from batchloom.core.doubts import Remark, stop_on_doubts
 from batchloom.core.errors import InputError
@@ -10,12 +12,14 @@ from batchloom.core.settings.checks import check_combinations
 from batchloom.core.settings.preprocess import entry_name
 from batchloom.core.urls import without_secrets
 from batchloom.storage import sources
-from batchloom.storage.cache import Cache
-from batchloom.storage.fs import open_folder
+from batchloom.storage.cache import SPOOLED, Cache
+from batchloom.storage.fs import open_folder, open_private
 from batchloom.storage.sources.formats import refuse_other_keys
 from batchloom.storage.sources.search_doubts import mixed_subsets, unread_files
 from batchloom.storage.versions import Store
 from batchloom.tasks.context import Sizes
+from batchloom.tasks.runtime import retries
+from batchloom.tasks.runtime.choose import local_executor
 from batchloom.tasks.source import survey
 from batchloom.tasks.stages.preprocess import file_key
 
@@ -71,3 +75,36 @@ def _was_tried(pipeline: Pipeline, first: survey.Found, cache: Cache, sizes: Siz
     """Whether the same entries have run on the file as it is now."""
     file = survey.as_remembered(pipeline, first, cache, sizes)
     return file is not None and bool(cache.entry(survey.PREPROCESSED, file_key(pipeline, file)).children())
+
+
+def with_result(pipeline: Pipeline, most_rows: int | None = None) -> Pipeline:
+    if pipeline.source.query is None:
+        return pipeline
+    # Imported here since it brings in Arrow and DuckDB.
+    from batchloom.storage.sources.query import fetch
+
+    check_combinations(pipeline)
+    attempt = partial(fetch, pipeline, open_private(pipeline.run.cache), local_executor(pipeline).memory, most_rows)
+    return pipeline.model_copy(update={"source": retries.patiently("The query", pipeline.run.retries, attempt)})
+
+
+def count_result(pipeline: Pipeline) -> int:
+    from batchloom.storage.sources.query import count
+
+    attempt = partial(count, pipeline.source, local_executor(pipeline).memory)
+    return retries.patiently("The query", pipeline.run.retries, attempt)
+
+
+@contextmanager
+def without_spooled_names(pipeline: Pipeline) -> Iterator[None]:
+    """In errors: the user has never seen the files that a query's result, or data from Python, was written to."""
+    try:
+        yield
+    except InputError as error:
+        paths, message = pipeline.source.path, str(error)
+        for number, path in enumerate(paths, 1):
+            if path.startswith(f"{pipeline.run.cache}/{SPOOLED}/"):
+                name, shown = "the data" if len(paths) == 1 else f"piece {number:,} of the data", without_secrets(path)
+                message = message.replace(f'{shown}, array "x"', name).replace(shown, name)
+        error.args = (message,)
+        raise

@@ -21,11 +21,9 @@ from batchloom.storage.versions import Store
 from batchloom.tasks.context import Context, Notes, Setup, Sizes
 from batchloom.tasks.engine.events import Observer, Result, StageReport
 from batchloom.tasks.engine.housekeeping import Clock, Housekeeper
-from batchloom.tasks.engine.origin import set_up, with_types
-from batchloom.tasks.engine.preflight import preflight
-from batchloom.tasks.engine.publish import OvertakenError, hold_warnings, publish
-from batchloom.tasks.engine.queries import with_result, without_spooled_names
-from batchloom.tasks.engine.rewriting import obtain_version
+from batchloom.tasks.engine.preflight import preflight, with_result, without_spooled_names
+from batchloom.tasks.engine.publishing import OvertakenError, hold_warnings, obtain_version, publish
+from batchloom.tasks.engine.setting_up import set_up, with_types
 from batchloom.tasks.graph import Graph, of_fold
 from batchloom.tasks.runtime import retries
 from batchloom.tasks.runtime.choose import Executors

@@ -3,19 +3,12 @@
 from collections import Counter
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import (
-    Field,
-    StrictBool,
-    StrictInt,
-    StrictStr,
-    ValidationError,
-    create_model,
-    model_validator,
-)
+from pydantic import Field, StrictBool, StrictInt, StrictStr, ValidationError, create_model, model_validator
 
 from batchloom.core.doubts import DOUBTS, WARNINGS
 from batchloom.core.errors import InputError
-from batchloom.core.settings.bounds import Check, Lifted
+from batchloom.core.settings.bounds import Check, Lifted, check_timezone
+from batchloom.core.settings.bounds import Schedule as Schedule
 from batchloom.core.settings.columns import OnMissing, Rule
 from batchloom.core.settings.division import Files as Files
 from batchloom.core.settings.division import Holdout, Partition
@@ -24,7 +17,6 @@ from batchloom.core.settings.forecast import Window as Window
 from batchloom.core.settings.history import Delay, Histories
 from batchloom.core.settings.messages import explain
 from batchloom.core.settings.preprocess import Entries
-from batchloom.core.settings.schedules import check_cron, check_interval, check_timezone
 from batchloom.core.settings.types import (
     Address,
     Classes,
@@ -233,18 +225,6 @@ class Run(Table):
     scheduler: Address | None = None
     retries: Natural = 3
     storage_options: StorageOptions = None
-
-
-class Schedule(Table):
-    cron: Annotated[StrictStr, parsed_by(check_cron)] | None = None
-    interval: Annotated[Duration, parsed_by(check_interval)] | None = None
-    timezone: Annotated[StrictStr, parsed_by(check_timezone)] | None = None
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if (self.cron is None) == (self.interval is None):
-            raise ValueError("cron or schedule.interval must be given, and not both")
-        return self
 
 
 class Pipeline(Table):

@@ -14,9 +14,8 @@ from batchloom.storage.groups import Facts, Group
 from batchloom.storage.versions import Store
 from batchloom.tasks.context import Sizes
 from batchloom.tasks.engine.dry_run.reasons import why
-from batchloom.tasks.engine.origin import foresee
-from batchloom.tasks.engine.preflight import preflight
-from batchloom.tasks.engine.queries import count_result, with_result, without_spooled_names
+from batchloom.tasks.engine.preflight import count_result, preflight, with_result, without_spooled_names
+from batchloom.tasks.engine.setting_up import foresee
 from batchloom.tasks.graph import Graph
 from batchloom.tasks.runtime.choose import local_executor
 from batchloom.tasks.stage import Estimate

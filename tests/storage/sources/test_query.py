@@ -16,7 +16,7 @@ import batchloom
 from batchloom import BatchloomError, InputError
 from batchloom.storage.sources import query as queries
 from batchloom.tasks.engine import dry_run
-from batchloom.tasks.engine.queries import with_result
+from batchloom.tasks.engine.preflight import with_result
 from tests.storage.sources.parsing import saved
 from tests.support import pipeline_in, run
 from tests.support.loopback import free_ports

@@ -1,8 +1,10 @@
-"""Compute a published version again. Its damaged objects are replaced, and no value of it ever changes."""
+"""Write a version and publish it. A published one only has its damaged objects replaced: no value ever changes."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from batchloom.core.change import LEAST_SHIFT, Change
 from batchloom.core.errors import BatchloomError, DamagedError
 from batchloom.core.kernels.indexing import grouped
 from batchloom.storage.arrays import Array
@@ -10,10 +12,51 @@ from batchloom.storage.folds import is_in_a_fold
 from batchloom.storage.groups import METADATA, Group, group_metadata
 from batchloom.storage.versions import Store
 from batchloom.storage.versions.root import names_in
+from batchloom.tasks.compare import drift
+from batchloom.tasks.compare.baseline import Baseline
+from batchloom.tasks.compare.drift import moved_examples_warning, renumbering_warning
 from batchloom.tasks.context import Context
+from batchloom.tasks.engine.events import StageReport
 from batchloom.tasks.stage import VersionStage
 
 _CHUNKS_PER_TASK = 64
+
+
+def publish(
+    context: Context, name: str, version: Group, reports: list[StageReport], now: float, after: str | None
+) -> Change | None:
+    """`after`: the newest version when the run began."""
+    change = None
+    if baseline := Baseline.of(context):
+        # A damaged last version must not stand in the way of a sound one.
+        with suppress(DamagedError):
+            if warning := moved_examples_warning(context, baseline, version):
+                context.remark("moved-examples", warning)
+            if warning := renumbering_warning(context.pipeline, baseline.version, version):
+                context.remark("renumbered", warning)
+            change = drift.compare(context, baseline.version, version)
+    stages = [{"name": report.name, "state": report.state, "seconds": report.seconds} for report in reports]
+
+    def follows(newest: str | None) -> None:
+        if newest != after:
+            raise OvertakenError
+
+    context.store.publish(name, now, {"stages": stages, "change": change and change.lines(LEAST_SHIFT)}, follows)
+    return change
+
+
+class OvertakenError(Exception):
+    """Another run has published since this one began. This one's data may be older, and its new codes are taken."""
+
+
+def hold_warnings(store: Store, version: str) -> list[str]:
+    """In every run, so that a hold is not forgotten."""
+    if (held := store.held()) in (None, version):
+        return []
+    return [
+        f"Version {version} is published beside {held}, which a rollback holds as the latest. "
+        f"`batchloom rollback {store.folder} --release` ends the hold."
+    ]
 
 
 @dataclass(frozen=True)
