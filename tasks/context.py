@@ -85,7 +85,7 @@ class Setup:
     subsets_from: Followed | None = field(default=None, kw_only=True)
     """Where rows or series keep the subsets that they had."""
     row_hashes: dict[tuple[str, ...], Plan] = field(default_factory=dict, kw_only=True, repr=False)
-    """Those that a stage of this run has made, by the cache entries that they were made of."""
+    """The hashes that a stage of this run has made, by the cache entries that they were made of."""
     basis: Basis | None = field(default=None, kw_only=True)
     types: Types = field(default_factory=Types, kw_only=True)
 
@@ -98,7 +98,7 @@ class Context(Setup):
     inputs: list[ParsedInput]
     """The parsed files that have rows: the source's, then those of held-out subsets."""
     files: list[ParsedInput] = field(kw_only=True)
-    """The same, unless a stage has made other rows of them, which are then the `inputs`."""
+    """The parsed files also where a stage has made other rows of them, which are then the `inputs`."""
     entries: dict[str, Group]
     """The results of the stages that this one reads, by name."""
     notes: Notes = field(default_factory=Notes)
@@ -116,7 +116,6 @@ class Context(Setup):
 
     @cached_property
     def table(self) -> Table:
-        """Of the `inputs`."""
         return Table.of(self.inputs, self.types.kept)
 
     @cached_property

@@ -27,26 +27,26 @@ from batchloom.tasks.stages.preprocess import file_key
 def preflight(pipeline: Pipeline, sizes: Sizes) -> None:
     check_combinations(pipeline)
     stop_on_doubts(_literal_secrets(pipeline), pipeline.accept)
-    output, cache = open_folder(str(pipeline.output.path)), open_folder(pipeline.run.cache)
-    if f"{cache}/".startswith(f"{output}/"):
+    output, cache = open_folder(str(pipeline.output.path)), Cache(open_folder(pipeline.run.cache))
+    if f"{cache.folder}/".startswith(f"{output}/"):
         raise InputError(f"run.cache lies inside output.path, {output}.\nGive each a place of its own.")
     Store(output).root()
     try:
-        cache.children()
+        cache.folder.children()
     except NotADirectoryError:
-        raise InputError(
-            f"run.cache is {without_secrets(pipeline.run.cache)}, which is a file.\nGive a folder."
-        ) from None
+        place = without_secrets(pipeline.run.cache)
+        raise InputError(f"run.cache is {place}, which is a file.\nGive a folder.") from None
     first, *_ = found = survey.find(pipeline)
     stop_on_doubts(_doubts_of_searches(pipeline, found), pipeline.accept)
-    if survey.was_scanned(first, Cache(cache), sizes):
+    known = survey.as_remembered(pipeline, first, cache, sizes)
+    if survey.is_scanned(known, cache):
         # A peek would load the format's reader, which is much of an unchanged run's time.
         refuse_other_keys(first.source, first.input.format, first.input.location)
     else:
         sources.peek(first.input, first.source)
     if first.roles:
         refuse_other_keys(first.roles, first.input.format, first.input.location)
-        if not _was_tried(pipeline, first, Cache(cache), sizes):
+        if not (known and cache.entry(survey.PREPROCESSED, file_key(pipeline, known)).children()):
             # Imported here since it brings in Arrow and DuckDB.
             from batchloom.tasks.engine.trial import try_entries
 
@@ -65,19 +65,14 @@ def _literal_secrets(pipeline: Pipeline) -> Iterator[Remark]:
 
 def _doubts_of_searches(pipeline: Pipeline, found: list[survey.Found]) -> Iterator[Remark]:
     yield from mixed_subsets([each.input for each in found if each.subset == "train"])
-    joined = [each for position in range(len(pipeline.preprocess)) for each in survey.find_joined(pipeline, position)]
-    read = {location for each in (*found, *joined) for location in each.input.matches}
-    for each in (*found, *joined):
+    every = [*found, *survey.all_joined(pipeline)]
+    read = {location for each in every for location in each.input.matches}
+    for each in every:
         yield from unread_files(each.input, each.source, read)
 
 
-def _was_tried(pipeline: Pipeline, first: survey.Found, cache: Cache, sizes: Sizes) -> bool:
-    """Whether the same entries have run on the file as it is now."""
-    file = survey.as_remembered(pipeline, first, cache, sizes)
-    return file is not None and bool(cache.entry(survey.PREPROCESSED, file_key(pipeline, file)).children())
-
-
 def with_result(pipeline: Pipeline, most_rows: int | None = None) -> Pipeline:
+    """A pipeline whose source is a query becomes one whose source is files, before anything else looks at it."""
     if pipeline.source.query is None:
         return pipeline
     # Imported here since it brings in Arrow and DuckDB.

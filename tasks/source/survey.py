@@ -92,12 +92,12 @@ def find(pipeline: Pipeline, spelt: tuple[str, ...] = ()) -> list[Found]:
     source = source_before_entries(pipeline) if has_entries(pipeline) else roles
     for subset, files in {"train": None, **held_out_files(pipeline)}.items():
         changes = {"spelt": spelt} | (files.model_dump(exclude_defaults=True) if files else {})
-        own = [each.model_copy(update=changes) for each in (source, roles)]
-        found += _find(pipeline, subset, own[0], own[1] if has_entries(pipeline) else None)
+        of_subset = roles.model_copy(update=changes) if has_entries(pipeline) else None
+        found += _find(pipeline, subset, source.model_copy(update=changes), of_subset)
     if pipeline.window and not pipeline.source.time:
         found = [replace(each, input=_as_steps(each.input)) for each in found]
     # A joined table may lie among the source's files.
-    joined = {each.input.location for each in _all_joined(pipeline)}
+    joined = {each.input.location for each in all_joined(pipeline)}
     found = [each for each in found if each.input.location not in joined] or found
     _refuse_shared_files(found)
     return found
@@ -150,7 +150,7 @@ def survey(
     small = small if len(small) >= _FEWEST_FILES_TO_BUNDLE else {}
     others = [each for at, each in enumerate(found) if at not in small]
     single, bundled = iter(_one_by_one(others, cache, executor, sizes)), _bundled(small, sizes)
-    joined = _all_joined(pipeline)
+    joined = all_joined(pipeline)
     hashes = _remembered(cache, [file for each in joined for file in each.input.files])
     # Here, since a joined table may lie beside the pipeline, where no worker can see it.
     hashes |= _hashed(cache, executor.here, [file for file, known in hashes.items() if known is None])
@@ -169,10 +169,8 @@ def _bundled(small: dict[int, Found], sizes: Sizes) -> Iterator[Surveyed]:
     has_ended = True
     for at, found in small.items():
         # Such a file is hashed as quickly as a note of its hash would be read.
-        each, before = (
-            _surveyed(found, {file: content_hash(file) for file in found.input.files}, sizes),
-            small.get(at - 1),
-        )
+        each = _surveyed(found, {file: content_hash(file) for file in found.input.files}, sizes)
+        before = small.get(at - 1)
         if has_ended or not before or (found.subset, found.input.format) != (before.subset, before.input.format):
             bundles.append([])
         bundles[-1].append(each)
@@ -186,7 +184,7 @@ def _one_by_one(found: list[Found], cache: Cache, executor: Executor, sizes: Siz
     hashes = _remembered(cache, [file for each in found for file in each.input.files])
     new = [file for file, known in hashes.items() if known is None]
     doubted = [each for each in found if any(map(may_change_unseen, each.input.files))]
-    scanned = cache.folder.overlapping(lambda each: _is_scanned(each, hashes, cache, sizes), doubted)
+    scanned = cache.folder.overlapping(lambda each: is_scanned(_surveyed(each, hashes, sizes), cache), doubted)
     # What will be parsed is hashed, whatever is remembered of it.
     new += [file for each, is_done in zip(doubted, scanned, strict=True) if not is_done for file in each.input.files]
     hashes |= _hashed(cache, executor, new)
@@ -194,8 +192,8 @@ def _one_by_one(found: list[Found], cache: Cache, executor: Executor, sizes: Siz
 
 
 def as_remembered(pipeline: Pipeline, found: Found, cache: Cache, sizes: Sizes) -> Surveyed | None:
-    """As `survey` would give it, if no table has to be read to tell."""
-    joined = _all_joined(pipeline)
+    """What `survey` would give for it. None where a file would have to be read to tell."""
+    joined = all_joined(pipeline)
     hashes = _remembered(cache, [file for each in (found, *joined) for file in each.input.files])
     if None in hashes.values():
         return None
@@ -221,7 +219,7 @@ def _ingredients(
     return tuple(ingredients)
 
 
-def _all_joined(pipeline: Pipeline) -> list[Found]:
+def all_joined(pipeline: Pipeline) -> list[Found]:
     return [each for position in range(len(pipeline.preprocess)) for each in find_joined(pipeline, position)]
 
 
@@ -247,15 +245,9 @@ def as_surveyed(surveyed: list[Surveyed], cache: Cache, executor: Executor, size
     check()
 
 
-def was_scanned(found: Found, cache: Cache, sizes: Sizes) -> bool:
-    """Whether it has been read as it is now, with these settings. No byte of it is read to tell."""
-    return _is_scanned(found, _remembered(cache, found.input.files), cache, sizes)
-
-
-def _is_scanned(found: Found, hashes: dict[File, str | None], cache: Cache, sizes: Sizes) -> bool:
-    if any(hashes[file] is None for file in found.input.files):
-        return False
-    return Group.find(_surveyed(found, hashes, sizes).entry(cache) / SCAN) is not None
+def is_scanned(file: Surveyed | None, cache: Cache) -> bool:
+    """Whether a file has been read as it is now, with these settings."""
+    return file is not None and Group.find(file.entry(cache) / SCAN) is not None
 
 
 def _hashed(cache: Cache, executor: Executor, files: list[File]) -> dict[File, str | None]:
@@ -268,16 +260,16 @@ def _remembered(cache: Cache, files: Sequence[File]) -> dict[File, str | None]:
 
 
 def _surveyed(found: Found, hashes: dict[File, str | None], sizes: Sizes) -> Surveyed:
-    own = [str(hashes[file]) for file in found.input.files]
-    content = own[0] if len(own) == 1 else f"xxh3-128:{digest(own)}"
+    """A file whose hash is None gets a key that no entry has."""
+    parts = [str(hashes[file]) for file in found.input.files]
+    content = parts[0] if len(parts) == 1 else f"xxh3-128:{digest(parts)}"
     return Surveyed(found, content, key_of(found, content, sizes))
 
 
 def key_of(found: Found, content: str, sizes: Sizes) -> str:
     """Of what a file, or a part of one, is parsed to."""
-    return digest(
-        [_PARSER_VERSION, content, found.input.format, found.input.settings, sizes.block_bytes, sizes.chunk_bytes]
-    )
+    input = found.input
+    return digest([_PARSER_VERSION, content, input.format, input.settings, sizes.block_bytes, sizes.chunk_bytes])
 
 
 def _refuse_shared_files(found: list[Found]) -> None:

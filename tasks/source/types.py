@@ -27,15 +27,15 @@ class Types:
     spelt: tuple[str, ...] = ()
     """The columns that are parsed as they are written, since some block would make numbers of their text."""
     kept: dict[str, Kind] = field(default_factory=dict)
-    """Those of `kinds` that come from the last version, where the values alone would give others."""
+    """The `kinds` that come from the last version, where the values alone would give others."""
     changed: dict[str, Kind] = field(default_factory=dict)
     """The last version's kinds that the data no longer fits."""
     zone: str | None = None
-    """In which the entries see times that have one."""
+    """The zone in which the entries see zoned times."""
 
 
 def last_types(pipeline: Pipeline, last: Group | None) -> Types:
-    """Those of the last version, if only the data has changed since."""
+    """The last version's types, if only the data has changed since."""
     recorded = last.facts.get("types", {}) if last and (pipeline.fit is None or fit_from(pipeline)) else {}
     if recorded.get("settings") == typing_key(pipeline):
         return Types(recorded["kinds"], tuple(recorded["spelt"]), zone=recorded.get("zone"))
@@ -76,17 +76,12 @@ def settled_types(pipeline: Pipeline, files: Sequence[ParsedInput], last: Types,
     named = {name for parsed in files[:1] for name in parsed.layout.named}
     if as_text := [name for name in changed if kinds[name] in TEXTS and name in respelt & named | carried]:
         raise type_change({name: (changed[name], kinds[name]) for name in as_text})
-    return Types(
-        kinds,
-        tuple(sorted({*spelt, *respelt})),
-        kept,
-        changed,
-        pipeline.source.timezone or _zone(pipeline, files, kinds),
-    )
+    zone = pipeline.source.timezone or _zone(pipeline, files, kinds)
+    return Types(kinds, tuple(sorted({*spelt, *respelt})), kept, changed, zone)
 
 
 def _zone(pipeline: Pipeline, files: Sequence[ParsedInput], kinds: Mapping[str, Kind]) -> str | None:
-    """That of the time, or else of the first column that has one."""
+    """The zone of the time column, or else of the first column that has one."""
     names = [name for name, kind in kinds.items() if kind == "zoned" and has_entries(pipeline)]
     for name in sorted(names, key=lambda name: not _among(name, pipeline.source.time))[:1]:
         zone = zone_of([own for parsed in files for block in parsed.blocks if (own := block.find("offsets", name))])
@@ -106,7 +101,7 @@ def type_change(columns: Mapping[str, tuple[Kind, Kind]]) -> InputError:
 
 
 def common_names(own: Sequence[str], known: Iterable[str]) -> dict[str, str]:
-    """By a file's own names: how other files spell them."""
+    """For each of a file's column names, how the other files spell it."""
     known = set(known)
     others = sorted(known - set(own))
     places = find_columns(own, others) if others else [None] * len(own)

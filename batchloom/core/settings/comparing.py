@@ -35,12 +35,12 @@ KEEPING_SUBSETS = (
     *(f"source.{key}" for key in ("missing", "encoding", "decimal", "time_format", "century_start")),
     *(f"columns.*.{key}" for key in ("min_count", "max_size", "buckets", "clip", "apply", "flag_missing", "type")),
 )
-"""And those that may change while rows keep their subsets: also what mends a night, or is fitted after the holdout."""
+"""The settings that may change while rows keep their subsets: also what mends a night, or is fitted later."""
 
 
 @derived
 def as_recorded(pipeline: Pipeline) -> dict[str, Any]:
-    """As a version has them."""
+    """The settings as a version records them."""
     tables = pipeline.model_dump(mode="json", exclude={"run", "schedule", "check"}, exclude_none=True)
     return dict(without_any_secrets(tables))
 

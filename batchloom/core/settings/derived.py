@@ -33,7 +33,7 @@ def padding_of(window: Window) -> int:
 
 @derived
 def cuts_targets(pipeline: Pipeline) -> bool:
-    """Whether the loader cuts them from a timeline."""
+    """Whether the loader cuts the targets from a timeline."""
     window = pipeline.window
     return window is not None and not window.materialize and window.targets != "written"
 
@@ -143,7 +143,7 @@ def past_targets_are_features(pipeline: Pipeline) -> bool:
 
 @derived
 def source_to_read(pipeline: Pipeline) -> SourceToRead:
-    """Without what only later stages use, so that changing it parses no file again."""
+    """`[source]` for the readers. It lacks what only later stages use, so that changing that parses no file again."""
     source, rules = pipeline.source, pipeline.columns
     changes: dict[str, object] = {"weight": None} if source.weight == BALANCED else {}
     column = pipeline.partition.column if pipeline.partition else None

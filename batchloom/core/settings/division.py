@@ -50,7 +50,7 @@ Cut = Annotated[Share | StrictStr | _CutTable, BeforeValidator(date_as_text)]
 
 
 def is_span(cut: object) -> bool:
-    """As "28d" is, and a date or a counter's value is not."""
+    """Whether a cut is a duration such as "28d", and not a date or a counter's value."""
     try:
         return isinstance(cut, str) and parse_duration(cut) >= 0
     except ValueError:
@@ -79,7 +79,7 @@ class Holdout(Table):
 
     @property
     def subsets(self) -> dict[str, float | str | Files | LastRows]:
-        """Those that are held out. With folds, each has a validation set of its own, and the version has none."""
+        """The cuts of the held-out subsets. With folds, each fold has a validation set, and the version has none."""
         cuts = {"validation": 0.0 if self.folds else self.validation, "test": self.test}
         return {name: cut for name, cut in cuts.items() if cut != 0}
 

@@ -48,14 +48,15 @@ class Needs:
     def of(cls, estimate: Estimate, runs: bool, chunk_bytes: int) -> "Needs":
         items = max(estimate.examples, estimate.rows) * runs
         is_whole = items <= most_whole(estimate.budget, chunk_bytes)
-        plan_memory, plan_scratch = items * _PLAN_BYTES * is_whole, items * SCRATCH_BYTES * (not is_whole)
-        disk = estimate.cache_bytes, estimate.store_bytes, estimate.scratch_bytes
         data_memory = min(estimate.budget, _WORKING_COPIES * estimate.moved_bytes) if is_whole else estimate.budget
-        rows, examples, cache, store, scratch = map(round, (estimate.rows, estimate.examples, *disk))
-        estimated = estimate.rows_estimated or estimate.examples_estimated
-        doubts = estimate.rows_estimated, estimated, estimate.may_oversample, estimate.may_widen
+        counts = ("rows", "examples", "cache_bytes", "store_bytes", "scratch_bytes")
         return cls(
-            rows, examples, cache, store, scratch, round(data_memory), round(plan_memory), *doubts, round(plan_scratch)
+            **{name: round(getattr(estimate, name)) for name in counts},
+            **{name: getattr(estimate, name) for name in ("rows_estimated", "may_oversample", "may_widen")},
+            estimated=estimate.rows_estimated or estimate.examples_estimated,
+            data_memory=round(data_memory),
+            plan_memory=round(items * _PLAN_BYTES) if is_whole else 0,
+            plan_scratch_bytes=0 if is_whole else round(items * SCRATCH_BYTES),
         )
 
 
