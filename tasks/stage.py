@@ -15,9 +15,8 @@ from batchloom.storage.folds import DraftWithFolds, fold_path, restore_attribute
 from batchloom.storage.groups import Draft, Facts, Group, digest
 from batchloom.storage.versions import VERSION_DIGITS
 from batchloom.tasks.context import Context, Notes, Setup
+from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.facts import as_json, facts_of
-
-INDEX_BYTES = 8
 
 Output = Group | list[ParsedInput]
 
@@ -30,65 +29,6 @@ _HELD_TO_THE_FIT = (
     "columns.*.buckets",
 )
 """Settings of later stages, which are refused early where a fitted state was made with others."""
-
-
-@dataclass
-class Estimate:
-    """What `batchloom plan` knows of a run's size. Each stage in turn refines it, and adds the disk that it needs."""
-
-    budget: int
-    last_version: Facts | None
-
-    files_to_parse: int = 0
-    rows: float = 0
-    values: float = 0
-    """In a row of features, or for sparse rows its entries."""
-    sparse: bool = False
-    parsed_bytes: float = 0
-    train: float = 0
-    held_out: float = 0
-    balanced: float | None = None
-    """The train examples after balancing."""
-    copies: float = 0
-    """Examples that are stored a second time."""
-    reorders: bool = False
-
-    rows_estimated: bool = False
-    examples_estimated: bool = False
-    may_oversample: bool = False
-    may_widen: bool = False
-    """Whether oversampling, or one-hot encoding, adds an amount that is not yet known."""
-
-    cache_bytes: float = 0
-    store_bytes: float = 0
-    scratch_bytes: float = 0
-    moved_bytes: float = 0
-    """The most data that one stage handles."""
-
-    @property
-    def examples(self) -> float:
-        """As stored: in all groups, repeats included."""
-        return (self.train if self.balanced is None else self.balanced) + self.held_out + self.copies
-
-    def add_an_index_a_row(self) -> None:
-        self.cache_bytes += self.rows * INDEX_BYTES
-        self.moved_bytes = max(self.moved_bytes, self.parsed_bytes)
-
-    def multiply(self, growth: float) -> None:
-        """From a parsed sample to the whole."""
-        self.rows, self.parsed_bytes = self.rows * growth, self.parsed_bytes * growth
-        self.cache_bytes = self.moved_bytes = self.parsed_bytes
-
-    def for_a_fold(self) -> "Estimate":
-        """The same data, and as yet no needs."""
-        return replace(self, cache_bytes=0, store_bytes=0, scratch_bytes=0)
-
-    def add_needs_of(self, fold: "Estimate") -> None:
-        """The folds run one after another, so they use the same scratch and memory."""
-        self.cache_bytes += fold.cache_bytes
-        self.store_bytes += fold.store_bytes
-        self.scratch_bytes = max(self.scratch_bytes, fold.scratch_bytes)
-        self.moved_bytes = max(self.moved_bytes, fold.moved_bytes)
 
 
 @dataclass(frozen=True, kw_only=True)

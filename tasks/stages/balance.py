@@ -22,9 +22,10 @@ from batchloom.plans.planner import SCRATCH_BYTES, Planner
 from batchloom.storage.fs.space import free_bytes
 from batchloom.storage.groups import Draft, Facts, Group
 from batchloom.tasks.context import Context, Setup
+from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.examples import PLANS, Examples
 from batchloom.tasks.facts import Mix
-from batchloom.tasks.stage import Estimate, Stage
+from batchloom.tasks.stage import Stage
 
 MOST_GROWTH = 20
 

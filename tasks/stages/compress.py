@@ -7,8 +7,9 @@ from batchloom.core.transforms.transform import Transform
 from batchloom.plans.plan import joined
 from batchloom.storage.groups import Draft, Group
 from batchloom.tasks.context import Context, Setup
+from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.mover.rows import Readable
-from batchloom.tasks.stage import Estimate, Stage
+from batchloom.tasks.stage import Stage
 from batchloom.tasks.table.features import filled, indptr_of, tiles
 from batchloom.tasks.table.fields import Fields
 

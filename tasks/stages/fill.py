@@ -18,9 +18,10 @@ from batchloom.plans.timeline import Timeline, arrange
 from batchloom.storage.arrays import Array
 from batchloom.storage.groups import Draft
 from batchloom.tasks.context import Context
+from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.mover.chunks import dense_chunks
 from batchloom.tasks.mover.rows import Readable
-from batchloom.tasks.stage import Estimate, Stage
+from batchloom.tasks.stage import Stage
 from batchloom.tasks.table.features import observed
 from batchloom.tasks.table.fields import Fields
 

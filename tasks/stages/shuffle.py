@@ -8,8 +8,9 @@ from batchloom.core.settings.derived import shuffles
 from batchloom.plans import ordering
 from batchloom.storage.groups import Draft, Group
 from batchloom.tasks.context import Context, Setup
+from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.examples import EXAMPLES, Examples
-from batchloom.tasks.stage import Estimate, Stage
+from batchloom.tasks.stage import Stage
 
 
 def shuffled(ids: Index, seed: int) -> Index:

@@ -4,8 +4,9 @@ from batchloom.core.kernels.indexing import offsets_of
 from batchloom.plans import ordering
 from batchloom.storage.groups import Draft, Group
 from batchloom.tasks.context import Context, Setup
+from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.examples import EXAMPLES, Examples
-from batchloom.tasks.stage import Estimate, Stage
+from batchloom.tasks.stage import Stage
 
 
 def split_by_label(context: Context, draft: Draft) -> None:

@@ -25,8 +25,9 @@ from batchloom.plans.timeline import GAP, SKIP, STALL, Timeline, arrange, differ
 from batchloom.storage.groups import Draft, Group
 from batchloom.storage.texts import read_texts
 from batchloom.tasks.context import Context, Setup
+from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.facts import WindowCount, facts_of
-from batchloom.tasks.stage import Estimate, Stage
+from batchloom.tasks.stage import Stage
 from batchloom.tasks.table.computed import horizon_joins
 from batchloom.tasks.table.fields import series_ids
 from batchloom.tasks.table.placing import doubt_losses

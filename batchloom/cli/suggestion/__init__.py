@@ -18,7 +18,7 @@ from batchloom.core.urls import without_secrets
 from batchloom.core.wording import quoted
 from batchloom.storage.pipeline_file import load_pipeline
 from batchloom.storage.sources.text.pieces import EncodingError
-from batchloom.tasks.engine.queries import with_result, without_spooled_names
+from batchloom.tasks.engine.preflight import with_result, without_spooled_names
 
 _QUERY_ROWS = 200_000
 # What Windows saves in, the likelier first: a few words often fit several equally well.

@@ -16,9 +16,9 @@ from batchloom.tasks.context import Sizes
 from batchloom.tasks.engine.dry_run.reasons import why
 from batchloom.tasks.engine.preflight import count_result, preflight, with_result, without_spooled_names
 from batchloom.tasks.engine.setting_up import foresee
+from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.graph import Graph
 from batchloom.tasks.runtime.choose import local_executor
-from batchloom.tasks.stage import Estimate
 
 _SAMPLE_ROWS = 1000
 _PLAN_BYTES = 40  # of memory for each example, while plans are whole

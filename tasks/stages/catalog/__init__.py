@@ -28,8 +28,9 @@ from batchloom.plans.plan import Plan, all_of, as_plan
 from batchloom.plans.timeline import rows_ahead
 from batchloom.storage.groups import CsrArray, Draft, Group
 from batchloom.tasks.context import Context, Setup
+from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.facts import TOO_YOUNG, Schema, facts_of
-from batchloom.tasks.stage import Estimate, Stage
+from batchloom.tasks.stage import Stage
 from batchloom.tasks.stages.catalog.classes import class_codes
 from batchloom.tasks.stages.catalog.coded_label import refuse_classes
 from batchloom.tasks.stages.catalog.missing import Missing, refuse_outside_domains

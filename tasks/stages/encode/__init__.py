@@ -20,9 +20,10 @@ from batchloom.storage.cache.table import Cells
 from batchloom.storage.groups import Draft, Group
 from batchloom.storage.texts import text_arrays, texts_of
 from batchloom.tasks.context import Context, Setup
+from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.examples import EXAMPLES, Examples
 from batchloom.tasks.facts import TextColumn, Vocabularies, facts_of
-from batchloom.tasks.stage import Estimate, Stage
+from batchloom.tasks.stage import Stage
 from batchloom.tasks.stages.encode.counting import (
     MOST_NAMED,
     ONLY_CODED,

@@ -13,7 +13,8 @@ from batchloom.core.settings.history import history_name
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.groups import Draft, Facts, Group
 from batchloom.tasks.context import Context, Setup
-from batchloom.tasks.stage import Estimate, Stage
+from batchloom.tasks.estimate import Estimate
+from batchloom.tasks.stage import Stage
 from batchloom.tasks.table.placing import PLACING, refuse_other_columns
 
 _VALUE_BYTES = 8

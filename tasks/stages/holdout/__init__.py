@@ -20,9 +20,10 @@ from batchloom.plans.plan import Plan, as_plan, constant, counting
 from batchloom.storage.groups import Draft, Group
 from batchloom.tasks.compare.baseline import complete_rows
 from batchloom.tasks.context import Context, Setup
+from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.facts import SubsetSizes, facts_of
-from batchloom.tasks.stage import Estimate, Stage
+from batchloom.tasks.stage import Stage
 from batchloom.tasks.stages.holdout.cells import Shares
 from batchloom.tasks.stages.holdout.chance import Chance
 from batchloom.tasks.stages.holdout.leaks import doubt_leaks, have_one_clock

@@ -10,8 +10,9 @@ from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.groups import Group, digest
 from batchloom.storage.sources.reader import Input, KnownPart, Scan
 from batchloom.tasks.context import Context, Setup
+from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.source.survey import PARSED, Surveyed, as_surveyed, key_of
-from batchloom.tasks.stage import Estimate, FileStage
+from batchloom.tasks.stage import FileStage
 from batchloom.tasks.stages.ingest.parsing import (
     Bundle,
     PartOfFile,

@@ -18,10 +18,11 @@ from batchloom.storage.cache.table import Table
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.groups import Group, digest
 from batchloom.tasks.context import Context, Setup
+from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.facts import as_json
 from batchloom.tasks.source.survey import PARSED, PREPROCESS_VERSION, PREPROCESSED, Surveyed
 from batchloom.tasks.source.types import last_types, typing_key
-from batchloom.tasks.stage import Estimate, FileStage
+from batchloom.tasks.stage import FileStage
 from batchloom.tasks.table.parsed_files import find_parsed
 
 _VALUE_BYTES = 8

@@ -24,8 +24,9 @@ from batchloom.plans.steps import Stepped, finished, in_steps
 from batchloom.storage.cache.parsed import ParsedInput, facts_of_blocks, store_block
 from batchloom.storage.groups import Draft, Facts, Group
 from batchloom.tasks.context import Context, Setup
+from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.facts import Resampled, facts_of
-from batchloom.tasks.stage import Estimate, Stage
+from batchloom.tasks.stage import Stage
 from batchloom.tasks.table.blocks import lacking_numbers
 from batchloom.tasks.table.files import file_offsets
 from batchloom.tasks.table.left_out import record_left_out

@@ -8,10 +8,10 @@ from batchloom.core.settings import Pipeline
 from batchloom.core.settings.derived import cuts_targets, holdout_by
 from batchloom.core.urls import is_url
 from batchloom.storage.fs.space import bytes_written, free_bytes, refuse_past
+from batchloom.tasks.estimate import INDEX_BYTES, Estimate
 from batchloom.tasks.mover.chunks import Chunk
 from batchloom.tasks.mover.gathering import KEPT_SHARE
 from batchloom.tasks.runtime.resources import mappable_bytes
-from batchloom.tasks.stage import INDEX_BYTES, Estimate
 from batchloom.tasks.stages.write.chunking import Sample
 
 
