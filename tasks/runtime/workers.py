@@ -38,10 +38,10 @@ _GIVE_ACCESS = (
 @cache
 def software() -> Software:
     """Two checkouts can have one version number, so the code that runs on workers is hashed as well."""
-    from batchloom import core, storage, tasks
+    from batchloom import core, plans, storage, tasks
 
     code = xxhash.xxh3_64()
-    for package in (core, storage, tasks):
+    for package in (core, plans, storage, tasks):
         for file in sorted(Path(package.__path__[0]).rglob("*.py")):
             code.update(file.read_bytes())
     return {
