@@ -21,7 +21,7 @@ from batchloom.tasks.context import Sizes
 from batchloom.tasks.runtime import retries
 from batchloom.tasks.runtime.choose import local_executor
 from batchloom.tasks.source import survey
-from batchloom.tasks.stages.preprocess import file_key
+from batchloom.tasks.stages.preprocess import file_keys
 
 
 def preflight(pipeline: Pipeline, sizes: Sizes) -> None:
@@ -46,7 +46,7 @@ def preflight(pipeline: Pipeline, sizes: Sizes) -> None:
         sources.peek(first.input, first.source)
     if first.roles:
         refuse_other_keys(first.roles, first.input.format, first.input.location)
-        if not (known and cache.entry(survey.PREPROCESSED, file_key(pipeline, known)).children()):
+        if not (known and cache.entry(survey.PREPROCESSED, file_keys(pipeline, [known])[0]).children()):
             # Imported here since it brings in Arrow and DuckDB.
             from batchloom.tasks.engine.trial import try_entries
 

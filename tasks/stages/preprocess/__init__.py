@@ -40,13 +40,20 @@ _SETTINGS = (
 )
 
 
-def file_key(pipeline: Pipeline, file: Surveyed, parsed: str | None = None) -> str:
-    """`parsed`: the key of the entry that the file shares with others, for the key of what is made of that."""
-    roles = (file.found.roles or file.found.source).model_dump(mode="json", exclude_defaults=True, exclude={"path"})
-    settings = [keyed_part(pipeline, _SETTINGS), roles]
-    return digest(
-        [PREPROCESS_VERSION, _libraries(), parsed or file.key, settings, [each.key for each in file.ingredients]]
-    )
+def file_keys(pipeline: Pipeline, files: Sequence[Surveyed], by_entry: bool = False) -> list[str]:
+    """`by_entry`: small files that share an entry of the cache get the key of that entry."""
+    shared = [
+        PREPROCESS_VERSION,
+        _libraries(),
+        keyed_part(pipeline, _SETTINGS),
+        [each.key for each in files[0].ingredients],
+    ]
+    roles = {each.found.subset: each.found.roles or each.found.source for each in files}
+    of_subset = {
+        subset: digest([shared, source.model_dump(mode="json", exclude_defaults=True, exclude={"path"})])
+        for subset, source in roles.items()
+    }
+    return [digest([of_subset[each.found.subset], (by_entry and each.bundle) or each.key]) for each in files]
 
 
 @cache
@@ -56,11 +63,7 @@ def _libraries() -> list[str]:
 
 
 def _entry_keys(setup: Setup) -> list[str]:
-    keys: dict[str, str] = {}
-    for each in setup.surveyed:
-        if (parsed := each.bundle or each.key) not in keys:
-            keys[parsed] = file_key(setup.pipeline, each, parsed)
-    return [keys[each.bundle or each.key] for each in setup.surveyed]
+    return file_keys(setup.pipeline, setup.surveyed, by_entry=True)
 
 
 def _folders(setup: Setup, files: Sequence[ParsedInput | None]) -> list[list[Folder]]:
@@ -161,7 +164,7 @@ STAGE = _Stage(
     wanted=has_entries,
     settings=_SETTINGS,
     unkeyed=("fit", typing_key),  # for the types, which name a folder within an entry
-    file_keys=lambda setup: [file_key(setup.pipeline, each) for each in setup.surveyed],
+    file_keys=lambda setup: file_keys(setup.pipeline, setup.surveyed),
     find_each=_find_each,
     compute=preprocess,
     refine=_refine,
