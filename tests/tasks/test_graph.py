@@ -229,3 +229,10 @@ def test_a_setting_that_the_fitted_state_forbids_is_refused_on_a_warm_cache_too(
         run(tmp_path, **tables)
     with pytest.raises(InputError, match="was fitted with another"):
         run(tmp_path, **tables | change)
+
+
+def test_a_scale_for_a_category_is_refused_on_a_warm_cache_too(tmp_path, table):
+    source = table(a=[1, 2], kind=["p", "q"]) | {"categorical": "kind"}
+    run(tmp_path, source=source, columns={"kind": {"flag_missing": True}})
+    with pytest.raises(InputError, match="as numbers"):
+        run(tmp_path, source=source, columns={"kind": {"flag_missing": True, "scale": "robust"}})
