@@ -131,7 +131,7 @@ class Examples:
         if name == "label" and len(self.classes) < 128:
             by_row = by_row.having(np.asarray, np.int8)
         if self._window and name == "series":  # the timeline is the usable rows, grouped by it
-            return repeated(offsets_of(ordering.sizes_of(planner, by_row.where(self._plan("catalog", "usable")))))
+            return repeated(offsets_of(planner.tally(by_row.where(self._plan("catalog", "usable")))))
         return ordering.take(planner, by_row, self.timeline) if self._window else by_row
 
     @cached_property

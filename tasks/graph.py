@@ -113,12 +113,13 @@ def _with_folds(stages: list[AnyStage], folds: int) -> Iterator[AnyStage]:
     """Stage by stage, and not fold by fold, so that a refusal in the last fold also comes before the long work."""
     repeated: set[str] = set()
     for stage in stages:
-        copies = []
-        if stage.name == holdout.STAGE.name or (stage.shapes_data and repeated & set(stage.reads)):
+        copies, divides = [], stage.name == holdout.STAGE.name
+        if divides or (stage.shapes_data and repeated & set(stage.reads)):
             repeated.add(stage.name)
             for fold in range(folds):
                 reads = tuple(f"{name}[{fold}]" if name in repeated else name for name in stage.reads)
-                copies.append(replace(stage, fold=fold, reads=reads))
+                # Where chance decides, the version's holdout deals the folds too.
+                copies.append(replace(stage, fold=fold, reads=(*reads, stage.name) if divides else reads))
         if isinstance(stage, VersionStage):
             labels = [copy.label for copy in copies]
             yield from copies

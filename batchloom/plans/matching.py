@@ -2,7 +2,6 @@
 
 import operator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -33,28 +32,27 @@ class Equals:
     @property
     def follows(self) -> Plan:
         """Whether each is not the first of its group."""
-        return self.places.map(operator.ne, self.firsts)
+        return ~self.places.equals(self.firsts)
 
 
 def equals(planner: Planner, hashes: Plan) -> Equals | None:
-    """None where all differ. The hash 0 stands for no item."""
-    places = Held(_suspects(hashes.read())) if planner.is_whole else planner.nonzero(hashes.having(operator.ne, 0))
+    """The items that share a hash, or None where all differ. The hash 0 stands for no item."""
+    places = Held(_suspects(hashes.read())) if planner.is_whole else planner.nonzero(hashes > 0)
     if len(places) < 2:
         return None
-    own = planner.keep(hashes.at(places))
-    ordered, places = sort_by_value(planner, own, own, places)
-    no = constant(1, False)
-    as_the_next = ordered[1:].map(operator.eq, ordered[:-1])
+    hashes = planner.keep(hashes.at(places))
+    ordered, places = sort_by_value(planner, hashes, hashes, places)
+    as_the_next, no = ordered[1:].equals(ordered[:-1]), constant(1, False)
     is_shared = planner.keep(joined([as_the_next, no]) | joined([no, as_the_next]))
     if not planner.count(is_shared):
         return None
     ordered, places = planner.select(ordered, is_shared), planner.select(places, is_shared)
-    starts, stops = (planner.keep(own.map(ordered.search)) for own in (ordered, ordered + 1))
+    starts, stops = (planner.keep(bound.map(ordered.search)) for bound in (ordered, ordered + 1))
     return Equals(places, places.at(starts), places.at(stops + -1), stops.map(operator.sub, starts))
 
 
 def common_start(planner: Planner, before: Plan, now: Plan) -> int:
-    """How many need no search. Where rows were appended, that is all the old ones."""
+    """How many hashes both begin with, and so need no search. Where rows were appended, that is all the old ones."""
     count = min(len(before), len(now))
     differing = planner.first(before[:count].map(operator.ne, now[:count]))
     return count if differing is None else differing
@@ -66,12 +64,17 @@ def earlier_places(planner: Planner, before: Plan, now: Plan) -> Plan:
         return constant(len(now), np.int64(NEW))
     ordered, numbers = sort_by_value(planner, before, before, counting(len(before)))
     wanted, places = sort_by_value(planner, now, now, counting(len(now)))
-    found = wanted.map(partial(_matched, ordered, numbers, wanted), counting(len(now)))
-    return spread(planner, places, found, len(now))
+
+    def matched(hashes: Values, ranks: Index) -> Index:
+        at = ordered.search(hashes) + ranks - wanted.search(hashes)
+        within = at.clip(max=len(ordered) - 1)
+        return np.where((at == within) & (ordered.look_up(within) == hashes), numbers.look_up(within), NEW)
+
+    return spread(planner, places, wanted.map(matched, counting(len(now))), len(now))
 
 
 def _suspects(hashes: Values) -> Index:
-    """A few more than those that are shared. Sorting the hashes alone is ten times quicker than with their places."""
+    """The places of the shared hashes, and a few more. Sorting without the places is ten times quicker."""
     ordered = np.sort(hashes)
     shared = ordered[1:][ordered[1:] == ordered[:-1]]
     if not len(shared := shared[shared != 0]):
@@ -81,9 +84,3 @@ def _suspects(hashes: Values) -> Index:
     return np.flatnonzero(
         sieve.take(np.right_shift(hashes, 64 - _SIEVE_BITS, out=ordered).view(np.int64)) & (hashes != 0)
     )
-
-
-def _matched(ordered: Plan, numbers: Plan, all_wanted: Plan, wanted: Values, places: Index) -> Index:
-    at = ordered.search(wanted) + places - all_wanted.search(wanted)
-    within = at.clip(max=len(ordered) - 1)
-    return np.where((at == within) & (ordered.look_up(within) == wanted), numbers.look_up(within), NEW)

@@ -1,10 +1,13 @@
-"""A plan is read, not held: it has a length, and gives any range of its items. It can be pickled for a worker."""
+"""A plan is an array that is read a range at a time, and never held whole.
+
+A cluster's workers get it by cloudpickle, so a function in it must not refer to a stage's context or to the planner.
+"""
 
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -28,6 +31,9 @@ _FEWEST_TILES = 16  # so that only whole plans have any, whose parts lie in memo
 class Plan(ABC):
     """Slices, `map`, `at` and the operators give other plans, and compute nothing until those are read."""
 
+    is_at_rest = False
+    """Whether reading it computes nothing."""
+
     @abstractmethod
     def __len__(self) -> int: ...
 
@@ -35,24 +41,26 @@ class Plan(ABC):
     def _read(self, start: int, stop: int) -> Values: ...
 
     def read(self, start: int = 0, stop: int | None = None) -> Values:
-        """It may be the plan's own memory, so do not change it."""
+        """The result may be the plan's memory, so do not change it."""
         return self._read(start, len(self) if stop is None else min(stop, len(self)))
 
     @property
     def dtype(self) -> np.dtype[Any]:
         return self.read(0, 0).dtype
 
-    @property
-    def is_at_rest(self) -> bool:
-        """Whether reading it computes nothing."""
-        return False
+    def item(self, place: int) -> Any:
+        return self.read(place, place + 1)[0]
 
     def map(self, function: Callable[..., Values], *others: "Plan") -> "Plan":
         """`function` gets the same range of this plan and the others, and treats each item on its own."""
         return _Mapped(function, (self, *others))
 
+    def having(self, function: Callable[[Values, Any], Values], other: object) -> "Plan":
+        """`function` gets this plan's items, and either those of another plan or one value for all."""
+        return self.map(function, other) if isinstance(other, Plan) else self.map(lambda items: function(items, other))
+
     def at(self, places: "Plan") -> "Plan":
-        """For places that rise, or are few. `ordering.take` is for any."""
+        """The items at places that rise, or are few. `ordering.take` is for places in any order."""
         return places.map(self.look_up)
 
     def look_up(self, places: Index) -> Values:
@@ -75,27 +83,42 @@ class Plan(ABC):
         if len(self) <= STRETCH or len(values) == 0:
             return np.searchsorted(self.read(0, len(self) if len(values) else 0), values)
         half, found = len(self) // 2, np.empty(len(values), np.int64)
-        is_later = values > self.read(half, half + 1)[0]
+        is_later = values > self.item(half)
         found[~is_later] = self[:half].search(values[~is_later])
         found[is_later] = half + self[half:].search(values[is_later])
         return found
 
     def through(self, table: Values) -> "Plan":
         """Each item's entry in a table, of which -1 is the last."""
-        return self.map(partial(np.take, table, axis=0))
-
-    def having(self, compare: Callable[[Values, Any], Values], value: object) -> "Plan":
-        return self.map(partial(_with, compare, value))
+        return self.map(lambda items: np.take(table, items, axis=0))
 
     def where(self, mask: "Plan", otherwise: int = -1) -> "Plan":
-        return self.map(partial(_where, otherwise), mask)
+        return self.map(lambda items, is_kept: items if is_kept.all() else np.where(is_kept, items, otherwise), mask)
+
+    def equals(self, other: object) -> "Plan":
+        """Item by item. `==` tells whether two plans are the same object, so that they can be keys."""
+        return self.having(operator.eq, other)
 
     def __getitem__(self, part: slice) -> "Plan":
-        start, stop, _ = part.indices(len(self))
-        return self if stop - start == len(self) else _Slice(self, start, max(start, stop))
+        first, last, _ = part.indices(len(self))
+        if last - first == len(self):
+            return self
+        return Made(max(0, last - first), lambda start, stop: self.read(first + start, first + stop), self.is_at_rest)
 
     def __add__(self, number: int) -> "Plan":
         return self.having(operator.add, number) if number else self
+
+    def __lt__(self, other: object) -> "Plan":
+        return self.having(operator.lt, other)
+
+    def __le__(self, other: object) -> "Plan":
+        return self.having(operator.le, other)
+
+    def __gt__(self, other: object) -> "Plan":
+        return self.having(operator.gt, other)
+
+    def __ge__(self, other: object) -> "Plan":
+        return self.having(operator.ge, other)
 
     def __and__(self, other: "Plan") -> "Plan":
         return self.map(operator.and_, other)
@@ -148,11 +171,12 @@ class Stored(Plan):
 
 @dataclass(frozen=True, eq=False)
 class Made(Plan):
-    """Its items follow from their places."""
+    """A plan that computes its items when they are read."""
 
     length: int
     make: Callable[[int, int], Values]
-    """Is given a range."""
+    """Is given the start and the stop of a range."""
+    is_at_rest: bool = False
 
     def __len__(self) -> int:
         return self.length
@@ -183,7 +207,7 @@ def counting(length: int) -> Plan:
 
 
 def constant(length: int, value: np.generic | bool) -> Plan:
-    return Made(length, partial(_full, value))
+    return Made(length, lambda start, stop: np.full(stop - start, value))
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,8 +222,8 @@ class Spliced(Plan):
     def __len__(self) -> int:
         return int(self.offsets[-1])
 
-    @property
-    def is_at_rest(self) -> bool:
+    @cached_property
+    def is_at_rest(self) -> bool:  # type: ignore[override]
         return all(source.is_at_rest for source in self.sources)
 
     def _read(self, start: int, stop: int) -> Values:
@@ -212,7 +236,7 @@ class Spliced(Plan):
 
 def repeated(offsets: Index) -> Plan:
     """Number i at each of the places offsets[i]:offsets[i + 1]."""
-    return Made(int(offsets[-1]), partial(numbers_between, offsets))
+    return Made(int(offsets[-1]), lambda start, stop: numbers_between(offsets, start, stop))
 
 
 def joined(plans: Sequence[Plan]) -> Plan:
@@ -222,28 +246,11 @@ def joined(plans: Sequence[Plan]) -> Plan:
 
 
 def all_of(masks: Sequence[Plan], length: int) -> Plan:
-    return masks[0].map(_all, *masks[1:]) if masks else constant(length, True)
+    return masks[0].map(lambda *each: reduce(operator.and_, each), *masks[1:]) if masks else constant(length, True)
 
 
 def split(plan: Plan, sizes: Sequence[int] | Index) -> list[Plan]:
     return [plan[start:stop] for start, stop in ranges(offsets_of(sizes))]
-
-
-@dataclass(frozen=True, eq=False)
-class _Slice(Plan):
-    whole: Plan
-    start: int
-    stop: int
-
-    def __len__(self) -> int:
-        return self.stop - self.start
-
-    @property
-    def is_at_rest(self) -> bool:
-        return self.whole.is_at_rest
-
-    def _read(self, start: int, stop: int) -> Values:
-        return self.whole.read(self.start + start, self.start + stop)
 
 
 @dataclass(frozen=True, eq=False)
@@ -263,19 +270,3 @@ class _Mapped(Plan):
         for low in range(start + STRETCH, stop, STRETCH):
             values[low - start :][:STRETCH] = self._read(low, min(low + STRETCH, stop))
         return values
-
-
-def _with(function: Callable[[Values, Any], Values], value: object, values: Values) -> Values:
-    return function(values, value)
-
-
-def _where(otherwise: int, values: Values, mask: Values) -> Values:
-    return values if mask.all() else np.where(mask, values, otherwise)
-
-
-def _all(*masks: Values) -> Values:
-    return reduce(operator.and_, masks)
-
-
-def _full(value: np.generic | bool, start: int, stop: int) -> Values:
-    return np.full(stop - start, value)

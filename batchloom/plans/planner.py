@@ -6,7 +6,7 @@ import secrets
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, reduce
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -94,50 +94,52 @@ class Planner:
         return replace(self, items=max(items, self.items))
 
     def ranges(self, count: int) -> list[Range]:
-        """There is always one."""
+        """The ranges of a plan of this length. An empty plan has one too."""
         return steps(count, self.step) or [(0, 0)]
 
     def run(self, function: Callable[[Item], Result], items: Sequence[Item], most: int = 0) -> list[Result]:
-        """`function` must pickle. `most`: the items of a plan that a task handles, if more than a range's."""
+        """A task for each item. `most`: the items of a plan that a task handles, if more than a range's."""
         if self.items <= self.chunk_bytes // 8:  # less work than a graph of tasks would be
             return list(map(function, items))
         return self._executor.map("planning", operator.call, function, items, self._task_bytes(most))
 
     def map(self, function: Callable[..., Result], *plans: Plan) -> list[Result]:
-        """Of the same range of each plan. The results must be small."""
-        return self.run(partial(of_range, function, plans), self.ranges(len(plans[0])))
+        """`function` gets the same range of each plan. Its results must be small."""
+        return self.run(of_ranges(function, plans), self.ranges(len(plans[0])))
 
     def reduce(
         self, function: Callable[..., Result], combine: Callable[[Result, Result], Result], *plans: Plan
     ) -> Result:
-        return self._reduce(partial(of_range, function, plans), combine, len(plans[0]))
+        return self._reduce(of_ranges(function, plans), combine, len(plans[0]))
 
     def scan(self, *plans: Plan) -> Iterator[tuple[Values, ...]]:
         """Range after range in this process, for work in which each needs the result of the one before."""
-        return (tuple(plan.read(*own) for plan in plans) for own in self.ranges(len(plans[0])))
+        return (tuple(plan.read(*bounds) for plan in plans) for bounds in self.ranges(len(plans[0])))
 
     def pieces(
         self, function: Callable[[Item], Sequence[Values]], items: Sequence[Item], most: int = 0, fragments: int = 1
     ) -> list[Sequence[Plan]]:
         """For each array that `function` gives, that of every item. `fragments`: in how many it will be read."""
-        keep = partial(_kept, function, self._room(), self.chunk_bytes, fragments)
-        return list(zip(*self.run(keep, list(enumerate(items)), most), strict=True))
+        return list(zip(*self.run(self._keeping(function, fragments), list(enumerate(items)), most), strict=True))
 
     def of_data(
         self, step: str, function: Callable[[Item], Sequence[Values]], items: Sequence[Item], task_bytes: int
     ) -> list[Sequence[Plan]]:
         """As `pieces`, for tasks that read features. They run on the workers also where plans are whole."""
-        keep = partial(_kept, function, self._room(), self.chunk_bytes, 1)
-        return list(zip(*self.executor.map(step, operator.call, keep, list(enumerate(items)), task_bytes), strict=True))
+        found = self.executor.map(step, operator.call, self._keeping(function), list(enumerate(items)), task_bytes)
+        return list(zip(*found, strict=True))
+
+    def gather(self, function: Callable[[Item], Values], items: Sequence[Item]) -> Plan:
+        """What `function` gives for each item, of any length, end to end."""
+        return joined(self.pieces(lambda item: [function(item)], items)[0])
 
     def make(self, function: Callable[..., Values], *plans: Plan) -> Plan:
-        """What `function` gives for each range, of any length, end to end."""
-        (pieces,) = self.pieces(partial(_alone, partial(of_range, function, plans)), self.ranges(len(plans[0])))
-        return joined(pieces)
+        """What `function` gives for each range of the plans, of any length, end to end."""
+        return self.gather(of_ranges(function, plans), self.ranges(len(plans[0])))
 
     def put(self, values: Values) -> Plan:
-        """Out of memory, unless plans are whole."""
-        return _kept(_as_one, self._room(), self.chunk_bytes, 1, (0, values))[0]
+        """Moves the values out of memory, unless plans are whole."""
+        return self._keeping(lambda _: [values])((0, None))[0]
 
     def discard(self, piece: Plan) -> None:
         """Gives back the scratch of all that one call of `pieces` made."""
@@ -150,13 +152,11 @@ class Planner:
 
     def hold_if_small(self, plan: Plan) -> Plan | None:
         """In this process's memory, if its threads run the tasks and the budget has room beside them."""
-        if (
-            self.executor is not self.executor.here
-            or len(plan) * plan.dtype.itemsize > _HELD_SHARE * self.executor.memory
-        ):
+        has_room = len(plan) * plan.dtype.itemsize <= _HELD_SHARE * self.executor.memory
+        if self.executor is not self.executor.here or not has_room:
             return None
         values = np.empty(len(plan), plan.dtype)
-        self.run(lambda own: np.copyto(values[slice(*own)], plan.read(*own)), self.ranges(len(plan)))
+        self.run(lambda bounds: np.copyto(values[slice(*bounds)], plan.read(*bounds)), self.ranges(len(plan)))
         return Held(values)
 
     def keep(self, plan: Plan) -> Plan:
@@ -164,51 +164,84 @@ class Planner:
         return self.hold(plan) if self.is_whole or plan.is_at_rest else self.make(np.asarray, plan)
 
     def write(self, *pairs: tuple[Array, Plan]) -> None:
-        """A task writes whole chunks."""
+        """Each plan into its array. A task writes whole chunks."""
+
+        def write(task: tuple[int, Range]) -> None:
+            (array, plan), (start, stop) = pairs[task[0]], task[1]
+            values, chunks = plan.read(start, stop), steps(stop - start, array.chunk_rows)
+            array.folder.overlapping(lambda rows: array.write(values[slice(*rows)], start + rows[0]), chunks)
+
         size, tasks = 8 * (self.chunk_bytes if self.is_whole else self.step), []
         for number, (array, _) in enumerate(pairs):
             chunks = max(1, size // max(8, array.row_bytes) // array.chunk_rows)
-            tasks += [(number, own) for own in steps(len(array), chunks * array.chunk_rows)]
-        self.run(partial(_write, pairs), tasks)
+            tasks += [(number, rows) for rows in steps(len(array), chunks * array.chunk_rows)]
+        self.run(write, tasks)
 
     def count(self, mask: Plan) -> int:
         return int(sum(self.map(np.count_nonzero, mask)))
 
     def first(self, mask: Plan) -> int | None:
         """The place of the first item that is true."""
-        found = zip(self.ranges(len(mask)), self.map(_first, mask), strict=True)
-        return next((start + at for (start, _), at in found if at is not None), None)
+        found = self.map(lambda flags: int(flags.argmax()) if flags.any() else None, mask)
+        starts = (start for start, _ in self.ranges(len(mask)))
+        return next((start + at for start, at in zip(starts, found, strict=True) if at is not None), None)
 
     def firsts(self, codes: Plan, count: int) -> Index:
         """The place at which each code first occurs, or else the plan's length. -1 is passed over."""
-        return self._reduce(partial(_firsts, codes, count), least, len(codes))[:count]
 
-    def tally(self, codes: Plan, count: int) -> Index:
-        """How often each code occurs. -1 is not counted."""
-        return self.reduce(partial(tally, count=count), operator.add, codes)
+        def of_range(bounds: Range) -> Index:
+            found, items = np.full(count + 1, len(codes)), codes.read(*bounds)
+            starts = np.flatnonzero(changes(items))
+            np.minimum.at(found, items[starts], starts + bounds[0])
+            return found
+
+        return self._reduce(of_range, lambda first, second: np.minimum(first, second), len(codes))[:count]
+
+    def by_code(self, combine: np.ufunc, codes: Plan, values: Plan, initial: Values) -> Values:
+        """Each code's least or largest value, by `np.minimum` or `np.maximum`. -1 is passed over."""
+
+        def of_range(codes: Values, values: Values) -> Values:
+            found = np.resize(initial, len(initial) + 1)  # the last place takes those of -1
+            combine.at(found, codes, values)
+            return found[:-1]
+
+        return self.reduce(of_range, combine, codes, values)
+
+    def code_count(self, codes: Plan) -> int:
+        """One more than the largest code."""
+        return int(self.extremes(codes).max(initial=-1)) + 1
+
+    def tally(self, codes: Plan, count: int | None = None) -> Index:
+        """How often each code occurs, by default up to the largest. -1 is not counted."""
+        size = self.code_count(codes) if count is None else count
+        return self.reduce(lambda items: tally(items, size), operator.add, codes)
 
     def tallies(self, plans: Sequence[Plan], count: int) -> list[Index]:
-        """The short ones share a graph."""
-        short = [(number, (0, len(plan))) for number, plan in enumerate(plans) if len(plan) <= self.step]
-        found = iter(self.run(partial(_tally_of, plans, count), short))
+        """The `tally` of each plan. The short ones share a graph of tasks."""
+        short = [number for number, plan in enumerate(plans) if len(plan) <= self.step]
+        found = iter(self.run(lambda number: tally(plans[number].read(), count), short))
         return [next(found) if len(plan) <= self.step else self.tally(plan, count) for plan in plans]
 
     def extremes(self, plan: Plan, where: Plan | None = None) -> Values:
         """The least and the largest item, or none."""
-        found = np.concatenate(self.map(_extremes, plan, *([] if where is None else [where])))
-        return _extremes(found)
+        return _extremes(np.concatenate(self.map(_extremes, plan, *([] if where is None else [where]))))
 
     def select(self, plan: Plan, mask: Plan) -> Plan:
         return self.make(operator.getitem, plan, mask)
 
     def nonzero(self, mask: Plan) -> Plan:
-        return joined(self.pieces(partial(_nonzero, mask), self.ranges(len(mask)))[0])
+        def of_range(bounds: Range) -> Index:
+            places = np.flatnonzero(mask.read(*bounds))
+            places += bounds[0]
+            return places
+
+        return self.gather(of_range, self.ranges(len(mask)))
 
     def offsets(self, sizes: Plan) -> Plan:
         """Where consecutive pieces of these sizes start, and where the last one ends."""
         pieces, total = [], 0
-        for number, (own,) in enumerate(self.scan(sizes)):
-            offsets = offsets_of(own)
+        for number, (some,) in enumerate(self.scan(sizes)):
+            offsets = offsets_of(some)
             offsets += total
             pieces.append(self.put(offsets[number > 0 :]))
             total = offsets[-1]
@@ -227,8 +260,14 @@ class Planner:
     def _task_bytes(self, most: int = 0) -> int:
         return WORKING_BYTES * max(most, 0 if self.is_whole else self.step)
 
-    def _room(self) -> Folder | None:
-        return None if self.is_whole else self.scratch / secrets.token_hex(4)
+    def _keeping(
+        self, function: Callable[[Item], Sequence[Values]], fragments: int = 1
+    ) -> Callable[[tuple[int, Item]], list[Plan]]:
+        """A task that takes a numbered item, and keeps the arrays that `function` gives: in scratch, unless whole."""
+        if self.is_whole:
+            return lambda task: list(map(Held, function(task[1])))
+        room, chunk_bytes = self.scratch / secrets.token_hex(4), self.chunk_bytes
+        return lambda task: _stored(room, str(task[0]), function(task[1]), chunk_bytes, fragments)
 
 
 IN_MEMORY = Planner(_Caller(), LocalFolder(os.devnull), CHUNK_BYTES, 0)
@@ -241,16 +280,9 @@ def most_whole(memory: int, chunk_bytes: int) -> int:
     return max(min(memory // _WHOLE_BYTES, beside_data), chunk_bytes // 8)
 
 
-def of_range(function: Callable[..., Result], plans: Sequence[Plan], own: Range) -> Result:
-    return function(*(plan.read(*own) for plan in plans))
-
-
-def least(first: Values, second: Values) -> Values:
-    return np.asarray(np.minimum(first, second))
-
-
-def largest(first: Values, second: Values) -> Values:
-    return np.asarray(np.maximum(first, second))
+def of_ranges(function: Callable[..., Result], plans: Sequence[Plan]) -> Callable[[Range], Result]:
+    """A task that gives `function` the same range of each plan."""
+    return lambda bounds: function(*(plan.read(*bounds) for plan in plans))
 
 
 def tally(codes: Values, count: int) -> Index:
@@ -260,21 +292,11 @@ def tally(codes: Values, count: int) -> Index:
     return counts[1:]
 
 
-def _kept(
-    function: Callable[[Any], Sequence[Values]],
-    room: Folder | None,
-    chunk_bytes: int,
-    fragments: int,
-    numbered: tuple[int, Any],
-) -> list[Plan]:
-    number, item = numbered
-    arrays = function(item)
-    if room is None:
-        return [Held(values) for values in arrays]
+def _stored(room: Folder, name: str, arrays: Sequence[Values], chunk_bytes: int, fragments: int) -> list[Plan]:
     narrow = {str(at): _narrowed(values) for at, values in enumerate(arrays)}
     # A read takes whole chunks, since each has a checksum. Half the usual size holds as many narrowed ids.
     size = max(chunk_bytes // 64, narrow["0"].nbytes // fragments) if fragments > 1 else chunk_bytes
-    packed = write_pack(room, str(number), narrow, min(size, chunk_bytes // 2), purpose="scratch")
+    packed = write_pack(room, name, narrow, min(size, chunk_bytes // 2), purpose="scratch")
     return [Stored(array, values.dtype) for array, values in zip(packed.values(), arrays, strict=True)]
 
 
@@ -286,42 +308,6 @@ def _narrowed(values: Values) -> Values:
     return values.astype(np.min_scalar_type(bits)) if 0 <= bits < 2 ** (4 * values.itemsize) else values
 
 
-def _alone(function: Callable[[Range], Values], own: Range) -> list[Values]:
-    return [function(own)]
-
-
-def _as_one(values: Values) -> list[Values]:
-    return [values]
-
-
-def _tally_of(plans: Sequence[Plan], count: int, task: tuple[int, Range]) -> Index:
-    return tally(plans[task[0]].read(*task[1]), count)
-
-
-def _write(pairs: Sequence[tuple[Array, Plan]], task: tuple[int, Range]) -> None:
-    (array, plan), own = pairs[task[0]], task[1]
-    values = plan.read(*own)
-    chunks = steps(len(values), array.chunk_rows)
-    array.folder.overlapping(lambda rows: array.write(values[slice(*rows)], own[0] + rows[0]), chunks)
-
-
-def _first(mask: Mask) -> int | None:
-    return int(mask.argmax()) if mask.any() else None
-
-
-def _firsts(codes: Plan, count: int, own: Range) -> Index:
-    found, values = np.full(count + 1, len(codes)), codes.read(*own)
-    candidates = np.flatnonzero(changes(values))
-    np.minimum.at(found, values[candidates], candidates + own[0])
-    return found
-
-
 def _extremes(values: Values, where: Mask | None = None) -> Values:
     values = values if where is None or where.all() else values[where]
     return np.array([values.min(), values.max()]) if len(values) else values[:0].copy()
-
-
-def _nonzero(mask: Plan, own: Range) -> list[Index]:
-    places = np.flatnonzero(mask.read(*own))
-    places += own[0]
-    return [places]

@@ -12,9 +12,9 @@ from batchloom.core.kernels.grid import Grid
 from batchloom.core.kernels.indexing import Index, Mask, Values, changes, numbers_between, offsets_of
 from batchloom.core.transforms.resampling import Resampler, Steps, in_ticks
 from batchloom.core.wording import quoted
-from batchloom.plans.ordering import by_series, sizes_of
+from batchloom.plans.ordering import by_series
 from batchloom.plans.plan import Plan, counting, joined, repeated
-from batchloom.plans.planner import Planner, Range, largest
+from batchloom.plans.planner import Planner, Range
 
 _MOST_GROWTH = 100
 _ALWAYS_ALLOWED_STEPS = 1_000_000
@@ -115,7 +115,7 @@ def in_steps(
     wanted, rows = resampler.wanted, counting(len(time))
     if planner.count(found.usable) < len(rows):
         rows, series, time = (planner.select(plan, found.usable) for plan in (rows, series, time))
-    sizes = sizes_of(planner, series)
+    sizes = planner.tally(series)
     rows, time = by_series(planner, series, sizes, time, rows, time)
     time, offsets = planner.keep(time), offsets_of(sizes)
     firsts, lasts = (grid.numbers(time.look_up(places)) for places in (offsets[:-1], (offsets[1:] - 1).clip(0)))
@@ -142,7 +142,7 @@ def in_steps(
 
 def _is_unfinished(planner: Planner, grid: Grid, last: int, time: Plan, among: Plan) -> bool:
     """Whether the times stop in the middle of their `last` step: further from its end than in the steps before."""
-    latest, earliest = planner.reduce(partial(_reaches, grid, last), largest, time, among)
+    latest, earliest = planner.reduce(partial(_reaches, grid, last), lambda a, b: np.maximum(a, b), time, among)
     is_there = latest > _NONE
     ends = grid.local(grid.times(last + 1 - np.arange(_STEPS_COMPARED), latest.dtype))
     margins = (ends - latest)[is_there]

@@ -25,7 +25,7 @@ from batchloom.core.settings.history import length_of
 from batchloom.core.wording import quoted
 from batchloom.plans import ordering
 from batchloom.plans.plan import Held, Made, Plan, constant, counting, joined, repeated
-from batchloom.plans.planner import Planner, Range, largest
+from batchloom.plans.planner import Planner, Range
 
 STARTS_RUN, GAP, STALL, SKIP = 1, 2, 4, 8
 """How a position follows the one before. At a stall the time stands still or goes back. A skip comes later than is
@@ -127,7 +127,7 @@ def with_newest(planner: Planner, among: Plan, series: Plan | None, time: Plan |
     series = constant(len(among), np.int8(0)) if series is None else series
     ticks = counting(len(among)) if time is None else time.map(ticks_of)
     never = np.full(int(planner.extremes(series)[1]) + 1, min(0, planner.extremes(ticks)[0]) - 1, ticks.dtype)
-    return ticks, series.through(planner.reduce(partial(_newest, never), largest, among, series, ticks))
+    return ticks, series.through(planner.reduce(partial(_newest, never), np.maximum, among, series, ticks))
 
 
 def rows_ahead(planner: Planner, answered: Plan, series: Plan | None, time: Plan | None) -> Plan:

@@ -15,6 +15,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import xxhash
 
 from batchloom.core.cancellation import cancelled_by
@@ -121,7 +122,7 @@ def _refusing(refusal: str, location: str) -> Iterator[None]:
 
 def pickled(value: object) -> bytes:
     """Opaque to the scheduler, and to Dask's logs, which show a failed task's arguments and so a URL's secret."""
-    return zlib.compress(pickle.dumps(value, pickle.HIGHEST_PROTOCOL), 1)
+    return zlib.compress(cloudpickle.dumps(value, pickle.HIGHEST_PROTOCOL), 1)
 
 
 def _unpickled(content: bytes) -> Any:

@@ -1,23 +1,24 @@
 """Merge each worker's examples into balanced minibatches."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Callable
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 
 from batchloom.core.columns.vocabulary import find_class
 from batchloom.core.doubts import stop_on_doubts
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.batches import apportion
-from batchloom.core.kernels.indexing import Index, Values, offsets_of
-from batchloom.core.kernels.randomness import stream
+from batchloom.core.kernels.indexing import Index, Values, offsets_of, steps
+from batchloom.core.kernels.mixing import apportion
+from batchloom.core.kernels.randomness import random_keys, stream
 from batchloom.core.settings import BALANCED, Balance, Pipeline
 from batchloom.core.settings.declared import only_if
-from batchloom.core.strategies import RESAMPLING, STRATEGIES, Request, Strategy
+from batchloom.core.strategies import RESAMPLING, STRATEGIES, Resampling, Strategy, sort_batches
 from batchloom.core.wording import byte_size, counted, nearest, quoted
-from batchloom.plans.merging import merged
-from batchloom.plans.plan import Plan, joined
+from batchloom.plans import ordering
+from batchloom.plans.plan import Made, Plan, counting, joined, repeated
 from batchloom.plans.planner import SCRATCH_BYTES, Planner
 from batchloom.storage.fs.space import free_bytes
 from batchloom.storage.groups import Draft, Facts, Group
@@ -42,56 +43,86 @@ def balance(context: Context, draft: Draft) -> Mix:
     assert wanted is not None
     order, weights = examples.train_order(), _weights(wanted, examples.classes)
     shares, labels = examples.shares(order), examples.shares(context.planner.hold(examples.labels(order)))
-    strategy, batches = STRATEGIES[wanted.strategy], 0
-    if strategy.default_batches:
-        counts = context.planner.tallies(labels, len(weights))
-        batches = wanted.batches or strategy.default_batches(counts, weights, wanted.batch_size)
-        if wanted.batches is None:
-            _check_default(context, wanted, examples, len(shares), batches)
+    by_class = np.diff(context.entries["split_by_label"].read("offsets"))
+    strategy, size, batches, seed = STRATEGIES[wanted.strategy], wanted.batch_size, 0, 0
+    if issubclass(strategy, Resampling):
+        counts, seed = context.planner.tallies(labels, len(weights)), context.pipeline.seed
+        batches = wanted.batches or strategy.default_batches(counts, weights, size)
+        if wanted.batches:
+            _refuse_too_many(context, batches, batches * size * len(shares))
         else:
-            _check_size(context, wanted, len(shares), batches)
+            _refuse_scarce_class(examples, by_class, batches, size, len(shares))
         _report_draws(context, wanted, examples, counts, weights, batches)
-    _doubt_settings(context, wanted, examples)
+    _doubt_settings(context, wanted, examples, by_class > 0)
     stop_on_doubts(context.notes.remarks, context.pipeline.accept)
 
-    planner = context.planner.for_at_least(batches * wanted.batch_size * len(shares))
-    request = Request(np.zeros(0, np.int8), wanted.batch_size, weights, batches, 0, wanted.whole_rounds)
-    seed = context.pipeline.seed if _resamples(context.pipeline) else 0
-    plans = _Workers(strategy, request, seed, shares, labels).plans(planner)
+    def strategy_of(worker: int, counts: Index) -> Strategy:
+        return strategy(counts, size, weights, batches, stream(seed, "balance", worker), wanted.whole_rounds)
+
+    planner = context.planner.for_at_least(batches * size * len(shares))
+    plans = _batches_by_worker(planner, strategy_of, shares, labels, len(weights), batches * size)
     for parts, name, bounds in zip(zip(*plans, strict=True), ("order", "sizes"), ("workers", "batches"), strict=True):
         planner.write((draft.array(name, (sum(map(len, parts)),), np.int64, "narrow"), joined(parts)))
         context.put(draft, bounds, offsets_of([len(part) for part in parts]))
     return Mix((weights / weights.sum()).tolist() if wanted.strategy in RESAMPLING else None)
 
 
-@dataclass(frozen=True)
-class _Workers:
-    strategy: Strategy
-    request: Request
-    """What they all ask for."""
-    seed: int
-    ids: list[Plan]
-    labels: list[Plan]
+def _batches_by_worker(
+    planner: Planner,
+    strategy_of: Callable[[int, Index], Strategy],
+    ids: list[Plan],
+    labels: list[Plan],
+    classes: int,
+    draws: int,
+) -> list[tuple[Plan, ...]]:
+    """Each worker's ids in their batches, and the sizes of the batches. A worker that fits in a range is one task."""
 
-    def plans(self, planner: Planner) -> list[tuple[Plan, ...]]:
-        """Each one's ids, and the sizes of its batches. A worker that fits in a range is one task."""
-        pattern_of, drawn = self.strategy.pattern, self.request.batches * self.request.batch_size
-        sizes = [max(len(ids), drawn) for ids in self.ids]
-        small = [worker for worker, size in enumerate(sizes) if size <= planner.step or pattern_of is None]
-        pieces = planner.pieces(self._plan, small, max((sizes[worker] for worker in small), default=0))
-        plans = dict(zip(small, zip(*pieces, strict=True), strict=True))
-        for worker, (ids, labels) in enumerate(zip(self.ids, self.labels, strict=True)):
-            if pattern_of and worker not in plans:
-                pattern = pattern_of(planner.tally(labels, len(self.request.weights)), self._request(worker))
-                plans[worker] = merged(planner, pattern, ids, labels)
-        return [plans[worker] for worker in range(len(sizes))]
+    def in_memory(worker: int) -> list[Index]:
+        codes = labels[worker].read()
+        strategy = strategy_of(worker, np.bincount(codes, minlength=classes))
+        return [ids[worker].read().take(strategy.fill(codes)), np.repeat(*np.transpose(strategy.batch_sizes()))]
 
-    def _request(self, worker: int) -> Request:
-        return replace(self.request, stream=stream(self.seed, "balance", worker))
+    small = {worker: size for worker, share in enumerate(ids) if (size := max(len(share), draws)) <= planner.step}
+    pieces = zip(*planner.pieces(in_memory, list(small), max(small.values(), default=0)), strict=True)
+    return [
+        next(pieces)
+        if worker in small
+        else _filled(planner, strategy_of(worker, planner.tally(codes, classes)), ids[worker], codes)
+        for worker, codes in enumerate(labels)
+    ]
 
-    def _plan(self, worker: int) -> list[Index]:
-        positions, offsets = self.strategy.plan(replace(self._request(worker), labels=self.labels[worker].read()))
-        return [self.ids[worker].read().take(positions), np.diff(offsets)]
+
+def _filled(planner: Planner, strategy: Strategy, ids: Plan, labels: Plan) -> tuple[Plan, Plan]:
+    """What `Strategy.fill` does, for a worker whose examples are more than a range."""
+
+    def in_sorted_batches(start: int, stop: int) -> Index:
+        first = start - start % strategy.size
+        whole_batches = order.read(first, stop + -stop % strategy.size).copy()
+        return sort_batches(whole_batches, strategy.size)[start - first : stop - first]
+
+    (members,) = ordering.group(planner, labels, strategy.counts, counting(len(ids)) if strategy.keeps_order else ids)
+    drawn = _drawn(planner, strategy, members) if isinstance(strategy, Resampling) else members
+    classes = planner.keep(Made(len(strategy), strategy.classes))
+    order = ordering.take(planner, drawn, ordering.ranks(planner, classes, offsets_of(strategy.totals)[:-1]))
+    if strategy.keeps_order:
+        order = ordering.take(planner, ids, planner.keep(Made(len(order), in_sorted_batches)))
+    sizes, repeats = np.transpose(strategy.batch_sizes())
+    return order, repeated(offsets_of(repeats)).through(sizes)
+
+
+def _drawn(planner: Planner, strategy: Resampling, members: Plan) -> Plan:
+    """What `Resampling.drawn` does. Each lap of a class that is more than a range takes a sort."""
+    member_offsets, draw_offsets = offsets_of(strategy.counts).tolist(), offsets_of(strategy.totals).tolist()
+    of_small = members.at(Made(len(strategy), strategy.draws))
+    large, pieces, done = np.flatnonzero(strategy.counts > planner.step), [], 0
+    for code, lap_stream in zip(large.tolist(), strategy.lap_streams(large).tolist(), strict=True):
+        of_class, keys_of = members[member_offsets[code] : member_offsets[code + 1]], partial(random_keys, lap_stream)
+        pieces.append(planner.keep(of_small[done : draw_offsets[code]]))
+        for start, stop in steps(int(strategy.totals[code]), len(of_class)):
+            lap = ordering.sort_by_chance(planner, keys_of, counting(len(of_class)) + start, of_class)
+            pieces.append(lap[: stop - start])
+        done = draw_offsets[code + 1]
+    return joined([*pieces, planner.keep(of_small[done:])])
 
 
 def _weights(wanted: Balance, classes: list[str]) -> Values:
@@ -106,8 +137,7 @@ def _weights(wanted: Balance, classes: list[str]) -> Values:
     return np.array(whole, np.int64 if sum(whole) < 2**53 else object)
 
 
-def _doubt_settings(context: Context, wanted: Balance, examples: Examples) -> None:
-    in_train = np.diff(context.entries["split_by_label"].read("offsets")) > 0
+def _doubt_settings(context: Context, wanted: Balance, examples: Examples, in_train: Values) -> None:
     named = np.zeros(len(in_train), bool)
     named[[find_class(name, examples.classes) or 0 for name in wanted.mix]] = True
     # A class that only source.classes or [fit] knows has no example that a model could fail on.
@@ -133,8 +163,8 @@ def _doubt_settings(context: Context, wanted: Balance, examples: Examples) -> No
         )
 
 
-def _check_size(context: Context, wanted: Balance, workers: int, batches: int) -> None:
-    examples, free = batches * wanted.batch_size * workers, free_bytes(context.scratch)
+def _refuse_too_many(context: Context, batches: int, examples: int) -> None:
+    free = free_bytes(context.scratch)
     if examples > (_MOST_ON_OBJECT_STORAGE if free is None else free // SCRATCH_BYTES):
         needed = f"whose plan needs {byte_size(examples * SCRATCH_BYTES)} of disk"
         limit = (
@@ -148,8 +178,7 @@ def _check_size(context: Context, wanted: Balance, workers: int, batches: int) -
         )
 
 
-def _check_default(context: Context, wanted: Balance, examples: Examples, workers: int, batches: int) -> None:
-    size, by_class = wanted.batch_size, np.diff(context.entries["split_by_label"].read("offsets"))
+def _refuse_scarce_class(examples: Examples, by_class: Index, batches: int, size: int, workers: int) -> None:
     total = int(by_class.sum())
     rarest = int(np.where(by_class > 0, by_class, total + 1).argmin())
     scarcity = f"class {quoted(examples.classes[rarest])} has only {counted(int(by_class[rarest]), 'train example')}"
@@ -171,8 +200,8 @@ def _report_draws(
 ) -> None:
     draws = batches * wanted.batch_size
     unused, is_repeated = 0, np.zeros(len(weights), bool)
-    for own in counts:
-        surplus = apportion(draws, weights, own) - own
+    for held in counts:
+        surplus = apportion(draws, weights, held) - held
         unused, is_repeated = unused - int(surplus[surplus < 0].sum()), is_repeated | (surplus > 0)
     context.notes.leave_out("examples not drawn", unused)
     if wanted.strategy == "undersample" and is_repeated.any():
@@ -199,11 +228,8 @@ def _refine(estimate: Estimate, setup: Setup, entry: Group | None) -> None:
 def _last_growth(wanted: Balance, version: Facts | None) -> float | None:
     """By how much the same resampling changed the train set of the last version."""
     before = version and version["pipeline"].get("balance")
-    if (
-        not (version and before)
-        or before.get("batches")
-        or (before["strategy"], before["mix"]) != (wanted.strategy, wanted.mix)
-    ):
+    is_alike = before and (before["strategy"], before["mix"]) == (wanted.strategy, wanted.mix)
+    if not (version and before and is_alike) or before.get("batches"):
         return None
     return float(sum(version["subsets"]["train"]["workers"]) / version["subsets"]["train"]["examples"])
 

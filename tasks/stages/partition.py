@@ -1,7 +1,6 @@
 """Give each train example to exactly one worker."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,14 +8,13 @@ import numpy as np
 from batchloom.core.columns.vocabulary import in_order
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import TILE, Index, Mask, Values, offsets_of
-from batchloom.core.schemes import SCHEMES, Deal, Scheme, Whole
-from batchloom.core.settings import Pipeline
+from batchloom.core.schemes import SCHEMES, Deal
 from batchloom.core.settings.declared import all_but
 from batchloom.core.settings.derived import scheme_of, source_to_read
 from batchloom.core.settings.division import Partition
 from batchloom.core.wording import counted, listed, quoted
 from batchloom.plans import ordering
-from batchloom.plans.plan import Held, Plan, constant, joined, split
+from batchloom.plans.plan import Plan, constant, joined, split
 from batchloom.storage.groups import Draft
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import EXAMPLES, Examples
@@ -32,34 +30,39 @@ class Workers:
     """Where each worker has one value of `partition.column`, that value. None stands for a missing one."""
 
 
-def _of_the_scheme(pipeline: Pipeline) -> dict[str, Any]:
-    return {key: getattr(pipeline.partition, key) for key in SCHEMES[str(scheme_of(pipeline))].settings}
-
-
 def partition(context: Context, draft: Draft) -> Workers:
     """Worker i gets order[workers[i]:workers[i + 1]]."""
-    pipeline, examples = context.pipeline, Examples(context)
-    assert pipeline.partition is not None
-    scheme, ids, workers = SCHEMES[str(scheme_of(pipeline))], examples.train_order(), pipeline.partition.workers
-    values, names = (None, None) if pipeline.partition.column is None else _values(context, examples.rows(ids), workers)
-    seed = pipeline.seed if scheme.is_random else 0  # only then is there a shuffle, whose key covers it
-    deal = Deal(ids.read(0, 0), np.asarray, workers or len(names or ()), _of_the_scheme(pipeline), seed)
-    if deal.workers > len(ids):
+    wanted, planner, examples = context.pipeline.partition, context.planner, Examples(context)
+    assert wanted is not None
+    scheme, ids, names = SCHEMES[name := str(scheme_of(context.pipeline))], examples.train_order(), None
+    if wanted.column is not None:
+        groups, names = _values(context, examples.rows(ids), wanted)
+    else:
+        groups = examples.labels(ids) if scheme.needs_classes else constant(len(ids), np.int8(0))
+    if (workers := wanted.workers or len(names or ())) > len(ids):
         raise InputError(
-            f"partition.workers = {deal.workers}, but there are only {counted(len(ids), 'train example')}.\n"
+            f"partition.workers = {workers}, but there are only {counted(len(ids), 'train example')}.\n"
             "Lower partition.workers."
         )
-    owners = _owners(context, examples, scheme, deal, values)
-    sizes = context.planner.tally(owners, deal.workers)
-    if not sizes.all():
-        key, value, fix = (
-            ("sizes", "ceil", "even") if deal.sizes == "ceil" else ("scheme", scheme_of(pipeline), "disjoint-random")
-        )
+    groups = planner.hold(groups)
+    by_group = planner.tally(groups) if scheme.needs_classes or wanted.column is not None else np.array([len(ids)])
+    settings, none = {key: getattr(wanted, key) for key in scheme.settings}, ids.read(0, 0)
+    seed = context.pipeline.seed if scheme.is_random else 0  # only then is there a shuffle, whose key covers it
+    deal = Deal(none, none, workers, settings, seed, by_group, none, none)
+    deal = replace(deal, table=scheme.table(deal))
+
+    def owners_of(before: Index, groups: Values, ids: Index) -> Values:
+        owners = scheme.owners(replace(deal, ids=ids, groups=groups, before=before))
+        return owners.astype(np.min_scalar_type(-workers), copy=False)
+
+    owners = ordering.with_counts_before(planner, owners_of, len(by_group), groups, ids)
+    if not (sizes := planner.tally(owners, workers)).all():
+        key, value, fix = ("sizes", "ceil", "even") if wanted.sizes == "ceil" else ("scheme", name, "disjoint-random")
         raise InputError(
-            f"With partition.{key} = {quoted(value)}, worker {sizes.argmin()} of {deal.workers} would get none of the "
+            f"With partition.{key} = {quoted(value)}, worker {sizes.argmin()} of {workers} would get none of the "
             f"{len(ids):,} train examples.\nSet partition.{key} = {quoted(fix)}, or lower partition.workers."
         )
-    (order,) = ordering.group(context.planner, owners, sizes, ids)
+    (order,) = ordering.group(planner, owners, sizes, ids)
     if examples.classes and not scheme.is_skewed:
         _report_absent_classes(context, examples, order, sizes)
     context.put(draft, "order", order)
@@ -67,32 +70,11 @@ def partition(context: Context, draft: Draft) -> Workers:
     return Workers(names)
 
 
-def _owners(context: Context, examples: Examples, scheme: Scheme, deal: Deal, values: Plan | None) -> Plan:
-    """`deal` has no examples yet."""
-    planner, ids = context.planner, examples.train_order()
-    if not scheme.by_range:
-        deal = replace(deal, ids=ids.read(), labels=lambda own: examples.labels(Held(own)).read())
-        return Held(scheme.owners(replace(deal, values=None if values is None else values.read())))
-    if values is None and not scheme.needs_classes:
-        kinds, by_kind = constant(len(ids), np.int8(0)), np.array([len(ids)])
-    else:
-        kinds = planner.hold(examples.labels(ids) if values is None else values)
-        by_kind = ordering.sizes_of(planner, kinds)
-    whole = Whole(len(ids), 0, by_kind, by_kind[:0], scheme.table(deal, by_kind) if scheme.table else None)
-    return ordering.with_counts_before(planner, partial(_deal, scheme, deal, whole), len(by_kind), kinds, ids)
-
-
-def _deal(scheme: Scheme, deal: Deal, whole: Whole, before: Index, kinds: Values, ids: Index) -> Values:
-    whole = replace(whole, start=int(before.sum()), before=before)
-    owners = scheme.owners(replace(deal, ids=ids, labels=lambda _: kinds, values=kinds, whole=whole))
-    return owners.astype(np.min_scalar_type(-deal.workers), copy=False)
-
-
-def _values(context: Context, rows: Plan, workers: int | None) -> tuple[Plan, list[str | None] | None]:
+def _values(context: Context, rows: Plan, wanted: Partition) -> tuple[Plan, list[str | None] | None]:
     """Each of these rows' value in `partition.column`, as a rank; and if each value gets a worker, the values."""
     from batchloom.core.columns import arrow
 
-    column, codes, values = _column(context)
+    (column, codes, values), workers = _column(context, wanted.column), wanted.workers
     codes = context.planner.hold(ordering.take(context.planner, codes, rows))
     sizes = context.planner.tally(codes, len(values))
     missing = len(codes) - int(sizes.sum())
@@ -122,19 +104,17 @@ def _values(context: Context, rows: Plan, workers: int | None) -> tuple[Plan, li
     return codes.through(ranks), names
 
 
-def _column(context: Context) -> tuple[str, Plan, Any]:
-    """Its name, each source row's code or -1, and the values as Arrow strings."""
+def _column(context: Context, column: str | int | None) -> tuple[str, Plan, Any]:
+    """The column's name, each source row's code or -1, and the values as Arrow strings."""
     pipeline, layout = context.pipeline, context.schema.layout
-    assert pipeline.partition is not None
-    if (column := pipeline.partition.column) == pipeline.source.series:
+    if column == pipeline.source.series:
         return str(layout.series), *series_values(context)
     if column == pipeline.source.label:
-        name, blocks = str(layout.label), context.table.cells(str(layout.label))
-    else:
+        column = str(layout.label)
+    elif not isinstance(column, str):
         carried = source_to_read(pipeline).carry
-        name = column if isinstance(column, str) else layout.carried[carried.index(column) - len(carried)]
-        blocks = context.table.cells(name)
-    return name, *merged_codes(context, blocks)
+        column = layout.carried[carried.index(column) - len(carried)]
+    return column, *merged_codes(context, context.table.cells(column))
 
 
 def _report_absent_classes(context: Context, examples: Examples, order: Plan, sizes: Index) -> None:

@@ -2,8 +2,7 @@
 
 from functools import partial
 
-from batchloom.core.kernels.indexing import Index, sorted_by
-from batchloom.core.kernels.randomness import Keys, random_keys, stream
+from batchloom.core.kernels.randomness import random_keys, stream
 from batchloom.core.settings.derived import shuffles
 from batchloom.plans import ordering
 from batchloom.storage.groups import Draft, Group
@@ -13,18 +12,9 @@ from batchloom.tasks.examples import EXAMPLES, Examples
 from batchloom.tasks.stage import Stage
 
 
-def shuffled(ids: Index, seed: int) -> Index:
-    return sorted_by(_keys(ids, seed), ids)
-
-
 def shuffle(context: Context, draft: Draft) -> None:
-    ids, seed = Examples(context).subset("train"), context.pipeline.seed
-    order = ordering.sort_evenly(context.planner, ids.having(_keys, seed), partial(shuffled, seed=seed), ids)
-    context.put(draft, "order", order)
-
-
-def _keys(ids: Index, seed: int) -> Keys:
-    return random_keys(stream(seed, "shuffle"), ids)
+    keys_of = partial(random_keys, stream(context.pipeline.seed, "shuffle"))
+    context.put(draft, "order", ordering.sort_by_chance(context.planner, keys_of, Examples(context).subset("train")))
 
 
 def _refine(estimate: Estimate, setup: Setup, entry: Group | None) -> None:

@@ -19,7 +19,7 @@ Block = TypeVar("Block", bound=Sized)
 
 
 def by_block(context: Context, function: Callable[[Block], Values], blocks: Sequence[Block]) -> Plan:
-    """`function` must pickle, and gives an item for each row of a block."""
+    """`function` goes to the workers, and gives an item for each row of a block."""
     return by_blocks(context, partial(_alone, function), blocks)[0]
 
 

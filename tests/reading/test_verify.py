@@ -158,3 +158,12 @@ def test_filled_steps_that_are_examples_themselves_are_no_fault(tmp_path, balanc
     )
     assert -1 in published["train/0/row"]
     assert faults(published) == ""
+
+
+def test_a_gap_of_local_days_may_lack_the_hour_that_the_clocks_skip(tmp_path):
+    hours = np.datetime64("2024-03-26T00") + np.arange(24 * 8)
+    path = write_csv(
+        tmp_path / "a.csv", at=[f"{hour}:00:00Z" for hour in hours], x=range(len(hours)), y=range(len(hours))
+    )
+    source = {"path": path, "time": "at", "target": "y", "timezone": "Europe/Berlin"}
+    assert faults(run(tmp_path, source=source, holdout={"folds": 2, "validation": "1d", "gap": "2d"})) == ""

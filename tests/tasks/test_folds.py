@@ -12,6 +12,7 @@ from click.testing import CliRunner
 import batchloom
 from batchloom import InputError
 from batchloom.cli import main
+from batchloom.plans.plan import Held
 from batchloom.reading.verify import verify
 from batchloom.reading.version import Version
 from batchloom.storage.fs.local import LocalFolder
@@ -113,13 +114,13 @@ def test_a_fold_that_is_not_there_is_refused_with_the_fix(tmp_path, tables):
         plain.fold(0)
 
 
-def test_the_folds_branch_from_one_catalog_and_meet_in_the_version(tmp_path, tables):
+def test_the_folds_branch_from_one_division_and_meet_in_the_version(tmp_path, tables):
     graph = Graph(pipeline_in(tmp_path, **tables))
     assert [name for name in graph.names if "[" not in name] == Graph(
         pipeline_in(tmp_path, **tables | {"holdout": {"test": 0.2}})
     ).names
-    assert graph.parents("holdout[1]") == ["catalog"]
-    assert graph.ancestors("write[1]") == {"ingest", "catalog", "holdout[1]", "normalize[1]"}
+    assert graph.parents("holdout[1]") == ["holdout"]
+    assert graph.ancestors("write[1]") == {"ingest", "catalog", "holdout", "holdout[1]", "normalize[1]"}
     assert graph.parents("write") == ["normalize", "write[0]", "write[1]", "write[2]"]
 
 
@@ -214,10 +215,10 @@ def misplacing(source, target):
     divide = holdout._divide
 
     def faulty(context, *arguments):
-        subsets = divide(context, *arguments)
+        subsets = divide(context, *arguments).read().copy()
         if getattr(context.pipeline.holdout, "number", None) == 1:
             subsets[np.argmax(subsets == source)] = target
-        return subsets
+        return Held(subsets)
 
     return faulty
 

@@ -95,11 +95,6 @@ def _by_halves(keys: Values, places: Index, low_bits: int) -> Index:
     return places.take(stable_order(keys.take(places) >> low_bits))
 
 
-def sorted_by(keys: Values, items: Values) -> Values:
-    """The items in the stable order of their keys, which are non-negative integers."""
-    return items if _never_falls(keys) else items.take(stable_order(keys))
-
-
 def _never_falls(keys: Values) -> bool:
     head = keys[:TILE]
     return bool((head[1:] >= head[:-1]).all() and (keys[1:] >= keys[:-1]).all())

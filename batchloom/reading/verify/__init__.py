@@ -4,7 +4,7 @@ A check yields a sentence for each fault. It may rely on the checks of the round
 """
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
@@ -28,8 +28,6 @@ ROWS_PER_PASS = 1 << 24
 
 _READERS = 4
 _CHUNKS_PER_ROUND = 256
-
-Check = Callable[[Version], Iterator[str]]
 
 
 @dataclass
@@ -55,49 +53,48 @@ def verify_store(location: str, only: str | None = None) -> Iterator[tuple[str, 
 
 def verify(version: Version, rows_per_pass: int = ROWS_PER_PASS) -> Verdict:
     """`rows_per_pass` bounds the memory: a store of more source rows has its row numbers read several times."""
-    train, is_whole = version.parts("train")[0], version.fold_number is None
-    rounds: list[list[tuple[str, Check, bool]]] = [
-        [
-            ("every chunk is there and passes its checksum", _chunks, is_whole),
-            ("the Zarr metadata agrees with the manifest", _metadata, is_whole),
-        ],
-        [("the arrays agree in length, and their indices are in range", _arrays, True)],
-        [
-            ("the sparse rows are well-formed CSR", _csr, isinstance(train.features, CsrArray)),
-            ("every code lies in its embedding table", _codes, any(field.kind == "codes" for field in version.fields)),
-            ("subsets and workers share no row", partial(rows.shared_rows, size=rows_per_pass), True),
-            (
-                "no held-out row lies in a train window",
-                partial(rows.leaks_into_windows, size=rows_per_pass),
-                "start" in train and len(version.facts["subsets"]) > 1,
-            ),
-            ("every batch has its size and its mix", batches.batches, "offsets" in train),
-            (
-                "by_label holds each train example under its class",
-                partial(rows.by_label, size=rows_per_pass),
-                version.by_label is not None,
-            ),
-        ],
-        [("all of that holds in every fold", partial(_each_fold, size=rows_per_pass), bool(version.folds))],
-        folds.checks(version, rows_per_pass),
-    ]
     verdict = Verdict(version.group.manifest["bytes"])
     with explained(version.store, version.name):
-        for checks in rounds:
+        for checks in _rounds(version, rows_per_pass):
             for promise, check, applies in checks:
-                faults = list(check(version)) if applies else []
-                verdict.faults += faults
-                if applies and not faults:
-                    verdict.passed.append(promise)
+                verdict.faults += (faults := list(check) if applies else [])
+                verdict.passed += [promise] if applies and not faults else []
             if verdict.faults:
                 break
     return verdict
 
 
-def _each_fold(version: Version, size: int) -> Iterator[str]:
-    """Their chunks and metadata have been checked with the version's."""
-    for fold in version.folds:
-        yield from (f"Fold {fold.fold_number}: {fault}" for fault in verify(fold, size).faults)
+def _rounds(version: Version, size: int) -> Iterator[list[tuple[str, Iterator[str], bool]]]:
+    """Each check's promise, its faults, which are found as they are read, and whether it applies."""
+    train, subsets, by = version.parts("train")[0], version.facts["subsets"], version.facts.get("folds_by")
+    # A fold's chunks and metadata have been checked with the version's.
+    yield [
+        ("every chunk is there and passes its checksum", _chunks(version), version.fold_number is None),
+        ("the Zarr metadata agrees with the manifest", _metadata(version), version.fold_number is None),
+    ]
+    yield [("the arrays agree in length, and their indices are in range", _arrays(version), True)]
+    has_codes, has_split = any(each.kind == "codes" for each in version.fields), version.by_label is not None
+    holds_windows_out = "start" in train and len(subsets) > 1
+    yield [
+        ("the sparse rows are well-formed CSR", _csr(version), isinstance(train.features, CsrArray)),
+        ("every code lies in its embedding table", _codes(version), has_codes),
+        ("subsets and workers share no row", rows.shared_rows(version, size), True),
+        ("no held-out row lies in a train window", rows.leaks_into_windows(version, size), holds_windows_out),
+        ("every batch has its size and its mix", batches.batches(version), "offsets" in train),
+        ("by_label holds each train example under its class", rows.by_label(version, size), has_split),
+    ]
+    in_folds = (f"Fold {fold.fold_number}: {fault}" for fold in version.folds for fault in verify(fold, size).faults)
+    yield [("all of that holds in every fold", in_folds, bool(version.folds))]
+    # A backtest never validates on the first rows, nor a fold on a label that its codes lack.
+    covers_all = by != "time" and not version.coded_label
+    once = "the folds validate on each example once" if covers_all else "no example is validated on in two folds"
+    has_one_test = by is not None and "test" in subsets and not version.coded_label
+    yield [
+        (once, folds.shared_rows(version, size, covers_all), by is not None),
+        ("every fold has the same test set", folds.same_test(version), has_one_test),
+        ("no series is in two subsets of a fold", folds.shared_series(version, size), by == "series"),
+        ("every fold trains on the past of what it holds out", folds.out_of_order(version, size), by == "time"),
+    ]
 
 
 def _chunks(version: Version) -> Iterator[str]:
@@ -135,7 +132,7 @@ def _metadata(version: Version) -> Iterator[str]:
 
 
 def _arrays(version: Version) -> Iterator[str]:
-    limits = {"row": sum(source["rows"] for source in version.facts["sources"]), "label": len(version.classes)}
+    limits, pipeline = {"row": rows.source_rows(version), "label": len(version.classes)}, version.facts["pipeline"]
     if version.coded_label:
         limits["label"] = cardinalities(version.fields, version.facts)[version.coded_label]
     if "timeline" in version.group and (window := version.window):
@@ -147,38 +144,37 @@ def _arrays(version: Version) -> Iterator[str]:
         if len(set(lengths.values())) > 1:
             yield f"The arrays of {part.path} differ in length: {lengths}."
         for name, limit in limits.items():
-            lowest = -(name == "row" and "resample" in version.facts["pipeline"])
-            if name in part and any(tile.min() < lowest or tile.max() >= limit for _, tile in tiles(part.array(name))):
+            lowest = -1 if name == "row" and "resample" in pipeline else 0
+            if name in part and not _all_within(part.array(name), lowest, limit - 1):
                 yield f"{part.path}/{name} has a value outside 0 to {limit - 1:,}."
-        if "weight" in version.facts["pipeline"]["source"] and any(
-            not (tile >= 0).all() for _, tile in tiles(part.array("weight"))
-        ):
+        if "weight" in pipeline["source"] and not _all_within(part.array("weight"), 0, np.inf):
             yield f"{part.path}/weight has a value that is negative or missing."
         if "offsets" in part and not _divides(part.array("offsets"), len(part)):
             yield f"{part.path}/offsets does not rise from 0 to the number of examples."
-        if isinstance(x := part.features, CsrArray) and not (
-            _divides(x.indptr, len(x.data)) and len(x.data) == len(x.indices)
-        ):
+        x = part.features
+        if isinstance(x, CsrArray) and not (_divides(x.indptr, len(x.data)) and len(x.data) == len(x.indices)):
             yield f"{part.path}/x/indptr does not rise from 0 to the number of entries."
 
 
 def _codes(version: Version) -> Iterator[str]:
     sizes = cardinalities(version.fields, version.facts)
     for name, column in version.facts["text_columns"].items():
-        if (
-            f"vocabularies/{column['number']}" in version.group
-            and len(version.group.array(f"vocabularies/{column['number']}/offsets")) != column["size"] + 1
-        ):
+        path = f"vocabularies/{column['number']}"
+        if path in version.group and len(version.group.array(f"{path}/offsets")) != column["size"] + 1:
             yield f"The vocabulary of {quoted(name)} does not have its {column['size']:,} values."
     for codes in (each for each in version.fields if each.kind == "codes"):
-        limits = np.array([sizes[name] for name in codes.columns])
-        paths = [codes.timeline, *(f"{part.path}/{codes.name}" for part in _every_part(version))]
-        for path in (path for path in paths if path in version.group):
-            if any(((tile < 0) | (tile >= limits)).any() for _, tile in tiles(version.group.array(path))):
+        largest = np.array([sizes[name] - 1 for name in codes.columns])
+        for path in (codes.timeline, *(f"{part.path}/{codes.name}" for part in _every_part(version))):
+            if path in version.group and not _all_within(version.group.array(path), 0, largest):
                 yield f"{path} has a code outside its column's embedding table."
 
 
+def _all_within(array: Array, lowest: int, highest: float | Index) -> bool:
+    return all(((tile >= lowest) & (tile <= highest)).all() for _, tile in tiles(array))
+
+
 def _divides(offsets: Array, total: int) -> bool:
+    """Whether they rise from 0 to the total."""
     last = 0
     for start, tile in tiles(offsets):
         if (start == 0 and tile[0] != 0) or (np.diff(tile, prepend=last) < 0).any():
@@ -189,13 +185,11 @@ def _divides(offsets: Array, total: int) -> bool:
 
 def _csr(version: Version) -> Iterator[str]:
     for part in _every_part(version):
-        if fault := _csr_fault(part):
+        if isinstance(part.features, CsrArray) and (fault := _csr_fault(part.features)):
             yield f"{part.path}/x/indices {fault}."
 
 
-def _csr_fault(part: Part) -> str | None:
-    x = part.features
-    assert isinstance(x, CsrArray)
+def _csr_fault(x: CsrArray) -> str | None:
     for first_row, stop_row in steps(len(x), x.indptr.chunk_rows):
         indptr: Index = x.indptr.read(first_row, stop_row + 1)
         for start in range(indptr[0], indptr[-1], x.indices.chunk_rows):

@@ -28,14 +28,11 @@ def shared_rows(version: Version, size: int) -> Iterator[str]:
 
     by_path = dict(zip((part.path for part in parts), distinct.tolist(), strict=True))
     for name, subset in version.facts["subsets"].items():
-        found = sum(by_path[part.path] for part in version.parts(name))
-        untold = sum(_without_a_row(part) for part in version.parts(name)) if key == "row" else 0
-        stored = sum(map(len, version.parts(name)))
+        parts, wanted = version.parts(name), subset["examples"]
+        found, stored = sum(by_path[part.path] for part in parts), sum(map(len, parts))
         if name == "train" and version.is_resampled:
-            wanted = stored = subset["examples"] - version.facts["left_out"].get("examples not drawn", 0)
-        else:
-            wanted = subset["examples"]
-        if not found <= wanted <= found + untold or stored != wanted:
+            wanted = stored = wanted - version.facts["left_out"].get("examples not drawn", 0)
+        if not found <= wanted <= found + _without_a_key(parts, key) or stored != wanted:
             yield f"The {name} set should hold {wanted:,} examples, and holds {found:,} distinct ones."
 
 
@@ -45,7 +42,7 @@ def leaks_into_windows(version: Version, size: int) -> Iterator[str]:
     assert window is not None
     span = span_of(window)
     held_out = [part for part in version.all_parts if not part.path.startswith("train/")]
-    for low, high in steps(len(version.group.array("timeline")), size):
+    for low, high in passes(version, size, "start"):
         is_held_out = np.zeros(high - low + 3 * span, bool)
         origin = low - span
         for part in held_out:
@@ -84,7 +81,7 @@ def by_label(version: Version, size: int) -> Iterator[str]:
                 if (differs := label_of[rows] != wanted).any():
                     yield f"by_label and {part.path} disagree about row {low + rows[differs.argmax()]:,}."
                     return
-    if distinct + (_without_a_row(split) if key == "row" else 0) != len(split):
+    if distinct + _without_a_key([split], key) != len(split):
         yield "by_label holds an example twice."
 
 
@@ -93,15 +90,17 @@ def _key(version: Version) -> str:
     return "start" if "resample" in version.facts["pipeline"] and version.window else "row"
 
 
-def _without_a_row(part: Part) -> int:
+def _without_a_key(parts: list[Part], key: str) -> int:
     """Without [window], nothing tells the steps that [resample] has added apart."""
-    return sum(int(np.count_nonzero(rows < 0)) for _, rows in tiles(part.array("row")))
+    return sum(int(np.count_nonzero(rows < 0)) for part in parts for _, rows in tiles(part.array(key)))
 
 
 def passes(version: Version, size: int, key: str = "row") -> list[tuple[int, int]]:
-    if key == "start":
-        return steps(len(version.group.array("timeline")), size)
-    return steps(sum(source["rows"] for source in version.facts["sources"]), size)
+    return steps(len(version.group.array("timeline")) if key == "start" else source_rows(version), size)
+
+
+def source_rows(version: Version) -> int:
+    return int(sum(source["rows"] for source in version.facts["sources"]))
 
 
 def within(part: Part, name: str, low: int, high: int) -> Iterator[tuple[Index, Index]]:

@@ -1,21 +1,14 @@
-"""Labels: from each block's own codes to one coding for all the files."""
-
-import operator
-from functools import partial
-from typing import Any
+"""Labels: from each block's codes to one coding for all the files."""
 
 import numpy as np
 
-from batchloom.core.columns.vocabulary import (
-    as_number,
-    codes_of_classes,
-    in_order,
-    look_alike_warning,
-    look_alikes,
-)
+from batchloom.core.columns.vocabulary import as_number, codes_of_classes, in_order, look_alike_warning, look_alikes
+from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.limits import MAX_CLASSES, too_many_classes
-from batchloom.core.settings import spellings_of
+from batchloom.core.schemes import SCHEMES
+from batchloom.core.settings import BALANCED, Pipeline, spellings_of
+from batchloom.core.settings.derived import scheme_of
 from batchloom.core.wording import quoted
 from batchloom.plans.plan import Plan
 from batchloom.storage.cache.table import Cells
@@ -31,7 +24,12 @@ def class_codes(context: Context, usable: Plan) -> tuple[list[str], Plan]:
     layout = context.inputs[0].layout
     blocks, fixed = context.table.cells(str(layout.label)), context.pipeline.source.classes
     if fixed:
-        return list(fixed), by_block(context, partial(_fixed_codes, spellings_of(fixed)), blocks)
+        spellings = spellings_of(fixed)
+
+        def fixed_codes(block: Cells) -> Values:
+            return np.maximum(codes_of_classes(block.values().to_pylist(), spellings), -1).take(block.codes())
+
+        return list(fixed), by_block(context, fixed_codes, blocks)
     codes, values = merged_codes(context, blocks, usable)
     used = np.flatnonzero(context.planner.tally(codes.where(usable), len(values)))
     if len(used) > MAX_CLASSES:
@@ -45,7 +43,7 @@ def class_codes(context: Context, usable: Plan) -> tuple[list[str], Plan]:
     # Single letters are classes in both cases, as in handwriting.
     if doubt := look_alike_warning("classes", [name for name in classes if len(name) > 1 or not name.isalpha()]):
         context.remark("look-alike-classes", doubt)
-    rows = context.planner.count(usable & codes.having(operator.ge, 0))
+    rows = context.planner.count(usable & (codes >= 0))
     are_numbers = all(as_number(name) is not None for name in classes)
     if len(classes) > max(_FEW_CLASSES, rows / (3 if are_numbers else 2)):
         fix = "a number to predict, make it source.target" if are_numbers else "an id, make it source.carry"
@@ -60,5 +58,18 @@ def class_codes(context: Context, usable: Plan) -> tuple[list[str], Plan]:
     return classes, context.planner.hold(codes.through(table))
 
 
-def _fixed_codes(spellings: Any, block: Cells) -> Values:
-    return np.maximum(codes_of_classes(block.values().to_pylist(), spellings), -1).take(block.codes())
+def refuse_classes(pipeline: Pipeline, label: str) -> None:
+    """A coded label has no classes: its codes are fitted on train, so after the examples are divided and dealt."""
+    needs_classes = {
+        "source.classes": pipeline.source.classes,
+        'source.weight = "balanced"': pipeline.source.weight == BALANCED,
+        "holdout.stratify": pipeline.holdout and pipeline.holdout.stratify,
+        "[balance]": pipeline.balance,
+        "[split_by_label]": pipeline.split_by_label,
+        "partition.scheme": (scheme := scheme_of(pipeline)) and SCHEMES[scheme].needs_classes,
+    }
+    for setting in (setting for setting, value in needs_classes.items() if value):
+        raise InputError(
+            f"{setting} needs classes, and the label {quoted(label)} has codes, which are fitted only later.\n"
+            'Remove it, or give the label encode = "one-hot", which leaves it its classes.'
+        )

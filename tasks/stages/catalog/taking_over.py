@@ -1,6 +1,5 @@
 """The columns, the shape and the classes stay as a model knows them. Only `[fit]` refuses those that cannot."""
 
-import operator
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -15,28 +14,27 @@ from batchloom.core.settings.history import from_key
 from batchloom.core.transforms.column import Column, Observed, columns_of
 from batchloom.core.wording import counted, listed, quoted
 from batchloom.plans.plan import Plan
-from batchloom.tasks.context import Context
-from batchloom.tasks.stages.catalog.schema import Form
+from batchloom.tasks.context import Basis, Context
+from batchloom.tasks.stages.catalog.columns import Form
 from batchloom.tasks.table.basis import AFRESH, meet_new
 
 # The keys of a rule that decide what a fitted number means.
 _MEANING = ("encode", "buckets", "separator", "parts", "clip", "apply", "on_missing", "flag_missing", "scale", "per")
 
 
-def kept_features(context: Context, features: tuple[str, ...]) -> tuple[str, ...]:
-    """In the known order, and then any new ones that are to be appended."""
-    assert context.basis is not None
-    recipe, name, layout = context.basis.recipe, context.basis.name, context.inputs[0].layout
+def kept_features(context: Context, basis: Basis, features: tuple[str, ...]) -> tuple[str, ...]:
+    """The features in the known order, and then any new ones that are to be appended."""
+    recipe, name, layout = basis.recipe, basis.name, context.inputs[0].layout
     places = find_columns(recipe.columns, features)
     known = tuple(features[place] for place in places if place is not None)
     new = tuple(sorted(set(features) - set(known), key=features.index))
-    if not context.basis.is_fit:
+    if not basis.is_fit:
         return known + new
     if lost := [quoted(column) for column, place in zip(recipe.columns, places, strict=True) if place is None]:
         raise InputError(
             f"[fit] takes its columns from {name}, and these are no features now: {listed(lost)}.\n{AFRESH}"
         )
-    differences = [*_differences(context, known), *_other_expressions(context, known)]
+    differences = [*_differences(context, basis, known), *_other_expressions(context, basis, known)]
     if bool(features) != bool(recipe.columns):
         differences.append("the kind of source")
     if (layout.targets, layout.encoded_targets) != (recipe.layout.targets, recipe.layout.encoded_targets):
@@ -54,19 +52,18 @@ def kept_features(context: Context, features: tuple[str, ...]) -> tuple[str, ...
     return known + new
 
 
-def kept_form(context: Context, form: Form) -> Form:
-    """Of features without names."""
-    assert context.basis is not None
-    known, name = context.basis.recipe.saved["input"], context.basis.name
+def kept_form(basis: Basis, form: Form) -> Form:
+    """The form of features without names."""
+    known, name = basis.recipe.saved["input"], basis.name
     shape = tuple(known["shape"])
     if form.sparse and known["sparse"] and form.index_base >= known["index_base"]:
         # A LibSVM file is only as wide as its highest index, and may happen to lack index 0.
         width = form.shape[0] + form.index_base - known["index_base"]
-        if width <= shape[0] or context.basis.on_new == "append":
+        if width <= shape[0] or basis.on_new == "append":
             return form._replace(shape=(max(width, shape[0]),), index_base=known["index_base"])
     elif (form.sparse, form.shape) == (known["sparse"], shape):
         return form
-    if not context.basis.is_fit:
+    if not basis.is_fit:
         return form
     raise InputError(
         f"[fit] takes the state of {name}, whose examples have the shape {shape}, and these have {form.shape}.\n"
@@ -75,17 +72,18 @@ def kept_form(context: Context, form: Form) -> Form:
     )
 
 
-def kept_spelling(context: Context, name: str, observed: Observed) -> Observed:
-    known = context.basis.recipe.rules.get(name) if context.basis else None
-    if known and context.basis and (context.basis.is_fit or known.na_is_a_value):
+def kept_spelling(basis: Basis | None, name: str, observed: Observed) -> Observed:
+    """Where `NA` was a value of a column, it stays one."""
+    if basis and (known := basis.recipe.rules.get(name)) and (basis.is_fit or known.na_is_a_value):
         return replace(observed, na_is_a_value=known.na_is_a_value)
     return observed
 
 
-def kept_classes(context: Context, classes: list[str], labels: Plan, usable: Plan) -> tuple[list[str], Plan, Plan]:
+def kept_classes(
+    context: Context, basis: Basis, classes: list[str], labels: Plan, usable: Plan
+) -> tuple[list[str], Plan, Plan]:
     """The classes, the labels, and the usable rows less those of a class that is left out."""
-    assert context.basis is not None
-    known, name = context.basis.recipe.saved["classes"] or [], context.basis.name
+    known, name = basis.recipe.saved["classes"] or [], basis.name
     if not known or context.pipeline.source.classes:
         if classes[: len(known)] != known:
             raise InputError(f"source.classes must start with the classes of {name}: {listed(known)}.\n{AFRESH}")
@@ -98,7 +96,7 @@ def kept_classes(context: Context, classes: list[str], labels: Plan, usable: Pla
         codes |= {text: code for code, text in enumerate(new, len(known))}
         known, new = [*known, *new], []
     kept = labels.through(np.array([*(codes.get(text, -1) for text in classes), -1], np.int32))
-    is_new = usable & labels.having(operator.ge, 0) & kept.having(operator.lt, 0)
+    is_new = usable & (labels >= 0) & (kept < 0)
     if count := context.leave_out_rows("rows of a new class", is_new):
         context.remark(
             "new-classes",
@@ -108,9 +106,8 @@ def kept_classes(context: Context, classes: list[str], labels: Plan, usable: Pla
     return known, kept, usable & ~is_new
 
 
-def _differences(context: Context, known: tuple[str, ...]) -> Iterator[str]:
-    assert context.basis is not None
-    pipeline, recipe, layout = context.pipeline, context.basis.recipe, context.inputs[0].layout
+def _differences(context: Context, basis: Basis, known: tuple[str, ...]) -> Iterator[str]:
+    pipeline, recipe, layout = context.pipeline, basis.recipe, context.inputs[0].layout
     now, plain = columns_of(pipeline, layout, {}), Column(on_missing=pipeline.source.on_missing)
     if pipeline.source.on_missing != recipe.on_missing:
         yield "source.on_missing"
@@ -125,9 +122,8 @@ def _differences(context: Context, known: tuple[str, ...]) -> Iterator[str]:
     # A transform of format 1 may not say how it was normalized.
     table = pipeline.normalize and pipeline.normalize.model_dump(mode="json", exclude_none=True)
     before = recipe.saved.get("normalize", table if "scale" in recipe.normalizer else None)
-    if bool(table) != bool(before) or (
-        table and before and any(table[key] != before[key] for key in before if key in table)
-    ):
+    has_changed = table and before and any(table[key] != before[key] for key in before if key in table)
+    if has_changed or bool(table) != bool(before):
         yield "[normalize]"
     if (pipeline.compress is None) != (recipe.saved["threshold"] is None):
         yield "[compress]"
@@ -135,15 +131,14 @@ def _differences(context: Context, known: tuple[str, ...]) -> Iterator[str]:
         yield "window.calendar"
 
 
-def _other_expressions(context: Context, known: tuple[str, ...]) -> Iterator[str]:
+def _other_expressions(context: Context, basis: Basis, known: tuple[str, ...]) -> Iterator[str]:
     """A scale that was fitted on `a` is wrong for `a * 1000`."""
-    assert context.basis is not None
-    saved = context.basis.recipe.preprocessing
+    saved = basis.recipe.preprocessing
     before = [pair for entry in (saved.saved["entries"] if saved else ()) for pair in entry.get("derive", ())]
     now = [pair for entry in context.pipeline.preprocess for pair in (entry.derive or {}).items()]
     history = context.entries["history"].facts["history"] if context.pipeline.history else {}
-    for pairs, own in ((before, context.basis.recipe.history), (now, history)):
-        pairs.extend(pair for entry in from_key(own.get("entries", ())) for pair in entry.definitions)
+    for pairs, facts in ((before, basis.recipe.history), (now, history)):
+        pairs.extend(pair for entry in from_key(facts.get("entries", ())) for pair in entry.definitions)
     columns = [*known, *context.inputs[0].layout.targets]
     was, are = (_expressions_behind(columns, derived) for derived in (before, now))
     for name in (name for name in was | are if was.get(name) != are.get(name)):
@@ -151,7 +146,7 @@ def _other_expressions(context: Context, known: tuple[str, ...]) -> Iterator[str
 
 
 def _expressions_behind(columns: list[str], derived: list[tuple[str, str]]) -> dict[str, list[str]]:
-    """By the name that they derive, and without their spaces."""
+    """The expressions that these columns depend on, without their spaces, by the name that they derive."""
     needed, found = {column_key(list_of(name)) for name in columns}, dict[str, list[str]]()
     for name, text in reversed(derived):
         if column_key(name) in needed:

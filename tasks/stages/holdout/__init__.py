@@ -1,14 +1,13 @@
 """Set examples aside for validation and test, in a version or in one of its folds."""
 
 import operator
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from batchloom.core.doubts import stop_on_doubts
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.indexing import Index, Mask, Values
+from batchloom.core.kernels.indexing import Mask
 from batchloom.core.settings import SUBSETS, Pipeline
 from batchloom.core.settings.declared import all_but, only_if
 from batchloom.core.settings.derived import first_target, held_out, holdout_by, span_of
@@ -16,17 +15,17 @@ from batchloom.core.settings.division import Files, Fold, Holdout, LastRows, is_
 from batchloom.core.settings.history import length_of
 from batchloom.core.wording import counted, quoted
 from batchloom.plans import ordering
-from batchloom.plans.plan import Plan, as_plan, constant, counting
+from batchloom.plans.plan import Plan, constant, counting
+from batchloom.plans.planner import tally
 from batchloom.storage.groups import Draft, Group
-from batchloom.tasks.compare.baseline import complete_rows
 from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.facts import SubsetSizes, facts_of
 from batchloom.tasks.stage import Stage
 from batchloom.tasks.stages.holdout.cells import Shares
-from batchloom.tasks.stages.holdout.chance import Chance
-from batchloom.tasks.stages.holdout.leaks import doubt_leaks, have_one_clock
+from batchloom.tasks.stages.holdout.chance import subsets_by_chance
+from batchloom.tasks.stages.holdout.leaks import doubt_leaks
 from batchloom.tasks.stages.holdout.times import Remainder
 from batchloom.tasks.table.stray_times import doubt_stray_times
 
@@ -45,28 +44,21 @@ def holdout(context: Context, draft: Draft) -> SubsetSizes:
     window, planner, ids = pipeline.window, context.planner, examples.all()
     # Windows overlap, so it is the rows under them that are divided.
     rows = examples.timeline if window else ids
-    of_examples = of_rows = as_plan(_divide(context, draft, examples, rows))
+    of_examples = of_rows = _divide(context, draft, examples, rows)
     if window:
         first, last = (planner.hold(of_rows.at(ids + at)) for at in (first_target(window), span_of(window) - 1))
-        of_examples = planner.keep(first.where(first.map(operator.eq, last), STRADDLING))
-    unused = planner.reduce(_count_unused, operator.add, of_examples)
-    context.notes.left_out |= {reason: int(unused[code]) for code, reason in _LEFT_OUT.items() if unused[code]}
+        of_examples = planner.keep(first.where(first.equals(last), STRADDLING))
+    unused = planner.reduce(lambda codes: tally(codes[codes > TEST], STRADDLING + 1), operator.add, of_examples)
+    for code, reason in _LEFT_OUT.items():
+        context.notes.leave_out(reason, unused[code])
 
-    chosen = {
-        name: planner.select(ids, of_examples.having(operator.eq, SUBSETS.index(name)))
-        for name in ("train", *held_out(pipeline))
-    }
+    names = ("train", *held_out(pipeline))
+    chosen = {name: planner.select(ids, of_examples.equals(SUBSETS.index(name))) for name in names}
     _report(context, examples, chosen, of_examples)
-    for name, own in chosen.items():
-        context.put(draft, name, own)
-    context.put(
-        draft, "train_rows", ordering.spread(planner, rows, of_rows.having(operator.eq, TRAIN), context.schema.rows)
-    )
-    return SubsetSizes({name: len(own) for name, own in chosen.items()})
-
-
-def _count_unused(subsets: Values) -> Index:
-    return np.bincount(subsets[subsets > TEST], minlength=STRADDLING + 1)
+    train_rows = ordering.spread(planner, rows, of_rows.equals(TRAIN), context.schema.rows)
+    for name, plan in (chosen | {"train_rows": train_rows}).items():
+        context.put(draft, name, plan)
+    return SubsetSizes({name: len(plan) for name, plan in chosen.items()})
 
 
 def _wanted(pipeline: Pipeline) -> Holdout:
@@ -88,92 +80,67 @@ def _shares(wanted: Holdout) -> Shares:
     return {subset: cut for subset, cut in _cuts(wanted).items() if isinstance(cut, float) and cut}
 
 
-def _divide(context: Context, draft: Draft, examples: Examples, rows: Plan) -> Plan | Values:
-    """The subset of each of these rows, as an array where plans are whole."""
-    planner, files = context.planner, context.schema.subsets
-    subsets = rows.map(partial(_by_file, files))
-    if len(files) == 1 and _divides_source(context.pipeline):
-        subsets = _divide_source(context, draft, examples, rows, lambda plan: plan)
-    elif _divides_source(context.pipeline) and planner.count(is_source := subsets.having(operator.eq, TRAIN)):
-        of_source = _divide_source(context, draft, examples, rows, partial(planner.select, mask=is_source))
-        subsets |= ordering.spread(planner, planner.nonzero(is_source), of_source, len(rows))
-    subsets = planner.keep(subsets)
-    return subsets.read() if planner.is_whole else subsets
+def _divide(context: Context, draft: Draft, examples: Examples, rows: Plan) -> Plan:
+    """The subset of each of these rows."""
+    planner, files, wanted = context.planner, context.schema.subsets, _wanted(context.pipeline)
+    subsets = constant(len(rows), np.int8(TRAIN))
+    for name in (name for name in files if name != "train"):
+        subsets = subsets.where(rows < files[name][0], SUBSETS.index(name))
+    is_source = subsets.equals(TRAIN)
+    if not _divides_source(context.pipeline) or (len(files) > 1 and not planner.count(is_source)):
+        return planner.keep(subsets)
+
+    def of_source(name: str) -> Plan:
+        """An array of the catalog, or `row`, without the rows of held-out files."""
+        plan = rows if name == "row" else examples.along(name) if context.pipeline.window else examples.of(name, rows)
+        return planner.hold(plan if len(files) == 1 else planner.select(plan, is_source))
+
+    if (by := holdout_by(context.pipeline)) == "time":
+        found = _by_time(context, wanted, of_source)
+    else:
+        series = of_source("series") if by == "series" else None
+        found = subsets_by_chance(context, draft, wanted, _shares(wanted), series)
+    if len(files) > 1:
+        found = subsets | ordering.spread(planner, planner.nonzero(is_source), found, len(rows))
+    return planner.keep(found)
 
 
-def _by_file(files: dict[str, tuple[int, int]], rows: Index) -> Values:
-    subsets = np.zeros(len(rows), np.int8)
-    for name, (start, _) in files.items():
-        subsets[rows >= start] = SUBSETS.index(name)
-    return subsets
-
-
-def _divide_source(
-    context: Context, draft: Draft, examples: Examples, rows: Plan, of_source: Callable[[Plan], Plan]
-) -> Plan:
-    """Those of the rows that are not of held-out files, which `of_source` picks."""
-    pipeline, planner = context.pipeline, context.planner
-    wanted, by = _wanted(pipeline), holdout_by(pipeline)
-
-    def of_rows(name: str) -> Plan:
-        return planner.hold(of_source(examples.along(name) if pipeline.window else examples.of(name, rows)))
-
-    if by == "time":
-        time, answered = of_rows("time"), of_rows("answered")
-        if _counts_events(pipeline) or _is_one_time(context, time):
-            time = counting(len(time))
-        remainder = Remainder(
-            planner, time, of_rows("series"), answered, have_one_clock(context), context.schema.grid.zone
-        )
-        subset, newest_cut = next(iter(_cuts(wanted).items()))
-        if is_span(newest_cut):
-            effect = f"holdout.{SUBSETS[subset]} = {quoted(newest_cut)} counts back from it."
-            doubt_stray_times(
-                context, time, answered, effect, remainder.span(SUBSETS[subset], str(newest_cut)), of_source(rows)
-            )
-        return _by_time(remainder, wanted, pipeline.source.label_delay)
-    chance = Chance(context, draft, wanted, _shares(wanted))
-    if by == "series":
-        return chance.of_series(examples, of_rows("series"))
-    is_example = complete_rows(context)[: context.schema.subsets["train"][1]]
-    strata = examples.along("label")[: len(is_example)] if by == "label" else constant(len(is_example), np.int8(0))
-    subsets = chance.of_rows(planner.hold(strata.where(is_example)), examples.classes if by == "label" else [""])
-    return subsets if planner.count(is_example) == len(subsets) else planner.select(subsets, is_example)
-
-
-def _is_one_time(context: Context, time: Plan) -> bool:
-    """As on the first night of daily files. A share then takes the last rows in the order of the source."""
-    wanted = _wanted(context.pipeline)
-    are_shares = _cuts(wanted) == _shares(wanted) and not (wanted.gap or wanted.folds or context.pipeline.window)
-    if is_one := are_shares and not context.pipeline.source.series and len(set(context.planner.extremes(time))) == 1:
-        context.notes.counts["rows of one time, parted in their order"] = len(time)
-    return is_one
-
-
-def _counts_events(pipeline: Pipeline) -> bool:
-    """Then the last rows are exactly so many, even where the one before them has their time."""
-    wanted = _wanted(pipeline)
-    are_rows = all(isinstance(cut, LastRows) for cut in (*_cuts(wanted).values(), *filter(None, [wanted.gap])))
-    return bool(pipeline.window and pipeline.window.events) and are_rows and not wanted.folds
-
-
-def _by_time(remainder: Remainder, wanted: Holdout, label_delay: float | str | None) -> Plan:
+def _by_time(context: Context, wanted: Holdout, of_source: Callable[[str], Plan]) -> Plan:
     """Where labels come late, a model is chosen without the last of them, so a gap lies before test too."""
-    gap = wanted.gap or (label_delay if length_of(label_delay) else None)
-    for number, (subset, cut) in enumerate(_cuts(wanted).items()):
-        if number and gap and length_of(label_delay):
+    time, answered, cuts = of_source("time"), of_source("answered"), _cuts(wanted)
+    delay = context.pipeline.source.label_delay
+    gap = wanted.gap or (delay if length_of(delay) else None)
+    if not wanted.folds and _goes_by_order(context, time, [*cuts.values(), *filter(None, [gap])], bool(gap)):
+        time = counting(len(time))
+    remainder = Remainder(context, time, of_source("series"), answered)
+    for number, (subset, cut) in enumerate(cuts.items()):
+        name = SUBSETS[subset]
+        if number == 0 and is_span(cut):
+            effect = f"holdout.{name} = {quoted(cut)} counts back from it."
+            doubt_stray_times(context, time, answered, effect, remainder.span(name, str(cut)), of_source("row"))
+        if number and gap and length_of(delay):
             remainder.take_gap(gap, IN_GAP)
+        pieces = [subset]
         if subset == VALIDATION and isinstance(wanted, Fold):
-            pieces = [AFTER_FOLD] * (wanted.folds - 1 - wanted.number) + [VALIDATION]
+            pieces[:0] = [AFTER_FOLD] * (wanted.folds - 1 - wanted.number)
             if not cut:  # the first fold trains on as much as each is validated on
                 remainder.take_parts(wanted.folds + 1, pieces)
-            for piece in pieces if cut else ():
-                remainder.take("validation", cut, piece)
-        else:
-            remainder.take(SUBSETS[subset], cut, subset)
+        for piece in pieces if cut else ():
+            remainder.take(name, cut, piece)
     if gap:
         remainder.take_gap(gap, IN_GAP)
     return remainder.pieces
+
+
+def _goes_by_order(context: Context, time: Plan, cuts: Sequence[object], has_gap: bool) -> bool:
+    """Rows of one time are parted if events are counted, or if all have one time, as on a first night."""
+    window = context.pipeline.window
+    if window:
+        return window.events and all(isinstance(cut, LastRows) for cut in cuts)
+    are_shares = all(isinstance(cut, float) for cut in cuts) and not has_gap
+    if is_one := are_shares and not context.pipeline.source.series and len(set(context.planner.extremes(time))) == 1:
+        context.notes.counts["rows of one time, parted in their order"] = len(time)
+    return is_one
 
 
 def _report(context: Context, examples: Examples, chosen: dict[str, Plan], of_examples: Plan) -> None:
@@ -190,8 +157,8 @@ def _report(context: Context, examples: Examples, chosen: dict[str, Plan], of_ex
     if not isinstance(wanted, Fold) or (wanted.number == 0 and TEST not in _cuts(wanted)):
         doubt_leaks(context, examples, chosen)
     held = _classes_by_subset(context, examples, of_examples) if examples.classes else None
-    for name, own in chosen.items():
-        if len(own) == 0:
+    for name, ids in chosen.items():
+        if len(ids) == 0:
             fix = "Check its files" if SUBSETS.index(name) not in _cuts(wanted) else "Hold out more, or add data"
             context.remark("empty-subset", f"The {name} set is empty, of {len(of_examples):,} examples in all. {fix}.")
         elif held is not None and (absent := held.any(axis=0) & ~held[SUBSETS.index(name)]).any():
@@ -203,12 +170,8 @@ def _report(context: Context, examples: Examples, chosen: dict[str, Plan], of_ex
 
 def _classes_by_subset(context: Context, examples: Examples, of_examples: Plan) -> Mask:
     count = len(examples.classes)
-    pairs = of_examples.map(partial(_pairs, count), examples.labels(examples.all()))
+    pairs = of_examples.map(lambda subsets, labels: subsets * np.int32(count) + labels, examples.labels(examples.all()))
     return context.planner.tally(pairs, (STRADDLING + 1) * count).reshape(-1, count) > 0
-
-
-def _pairs(count: int, subsets: Values, labels: Values) -> Values:
-    return np.asarray(subsets * np.int32(count) + labels)
 
 
 def _why_a_fold_is_empty(context: Context, wanted: Fold, subset: str) -> str:

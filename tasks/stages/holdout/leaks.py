@@ -1,19 +1,13 @@
 """Doubt a division that lets a model learn of what is held out."""
 
-import operator
-from functools import partial
-
-import numpy as np
-
-from batchloom.core.kernels.indexing import Values
 from batchloom.core.settings.derived import first_target, held_out, held_out_files, holdout_by, span_of
 from batchloom.core.settings.division import Files, LastRows
 from batchloom.core.transforms.column import columns_of
 from batchloom.core.wording import listed, quoted
 from batchloom.plans.plan import Plan, joined
-from batchloom.plans.planner import least
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
+from batchloom.tasks.stages.holdout.times import have_one_clock
 
 _MOST_EARLY = 0.05  # series that cover the same times, less a row here and there, stay below this share
 
@@ -23,7 +17,9 @@ def doubt_leaks(context: Context, examples: Examples, chosen: dict[str, Plan]) -
     pipeline, by = context.pipeline, holdout_by(context.pipeline)
     cuts = {name: cut for name, cut in held_out(pipeline).items() if not isinstance(cut, Files)}
     if (by == "series" and pipeline.holdout and (cuts or pipeline.holdout.folds)) or held_out_files(pipeline):
-        _doubt_look_alike_series(context)
+        for name, message in context.catalog.facts["remarks"]:
+            if name == "look-alike-values":
+                context.remark("shared-series", f"{message} Else one may be trained on while the other is held out.")
     if not cuts or len(held := joined([chosen[name] for name in cuts])) == 0:
         return
     if by in ("label", "random"):
@@ -34,25 +30,6 @@ def doubt_leaks(context: Context, examples: Examples, chosen: dict[str, Plan]) -
     is_decided = (pipeline.holdout and pipeline.holdout.by) or (pipeline.window and pipeline.window.events)
     if not is_decided and any(isinstance(cut, LastRows) for cut in cuts.values()) and have_one_clock(context):
         _doubt_early_examples(context, examples, chosen["train"], held)
-
-
-def have_one_clock(context: Context) -> bool:
-    """Whether series share their time. A counter that starts alike in all, as cycles do, is each one's own."""
-    if "time" not in context.catalog or context.schema.layout.series is None:
-        return False
-    planner, rows = context.planner, context.schema.subsets["train"][1]
-    time, series = (context.plan("catalog", name)[:rows] for name in ("time", "series"))
-    if time.dtype.kind == "M":
-        return True
-    latest = np.full(int(planner.extremes(series)[1]) + 1, planner.extremes(time)[1])
-    firsts = planner.reduce(partial(_first_times, latest), least, time, series)
-    return bool((firsts != firsts[0]).any())
-
-
-def _doubt_look_alike_series(context: Context) -> None:
-    for name, message in context.catalog.facts["remarks"]:
-        if name == "look-alike-values":
-            context.remark("shared-series", f"{message} Else one may be trained on while the other is held out.")
 
 
 def _doubt_forward_fill(context: Context, by: str) -> None:
@@ -73,23 +50,15 @@ def _doubt_forward_fill(context: Context, by: str) -> None:
 
 def _doubt_early_examples(context: Context, examples: Examples, train: Plan, held: Plan) -> None:
     planner, window = context.planner, context.pipeline.window
-    newest = planner.extremes(examples.of("time", train, span_of(window) - 1 - first_target(window) if window else 0))[
-        1
-    ]
-    early = planner.count(examples.of("time", held).having(operator.lt, newest)) / len(held)
+    to_last_target = span_of(window) - 1 - first_target(window) if window else 0
+    newest = planner.extremes(examples.of("time", train, to_last_target))[1]
+    early = planner.count(examples.of("time", held) < newest) / len(held)
     if early > _MOST_EARLY:
-        one_cut = (
-            'a span such as "28d", or a date' if newest.dtype.kind == "M" else 'or the first count in quotes, as "150"'
-        )
+        is_dated = newest.dtype.kind == "M"
+        one_cut = 'a span such as "28d", or a date' if is_dated else 'or the first count in quotes, as "150"'
         context.remark(
             "early-examples",
             f"{early:.0%} of the held-out examples lie before the last train target, so a model can learn their "
             "future from other series. A number of rows cuts each series on its own: "
             f"for one cut in all of them, give [holdout] a share, {one_cut}.",
         )
-
-
-def _first_times(latest: Values, time: Values, series: Values) -> Values:
-    firsts = latest.copy()
-    np.minimum.at(firsts, series, time)
-    return firsts

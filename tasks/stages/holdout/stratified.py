@@ -4,8 +4,6 @@ A series is a vector: what it holds of each class, as a share of that class. A p
 of a division is the sum of |part|² / share over the parts, and is least where each has exactly its share of each class.
 """
 
-import pickle
-from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -20,10 +18,11 @@ _GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples spread evenly over 0 to 1, in 
 
 
 def class_counts(series: Values, labels: Values, shape: tuple[int, int]) -> Any:
-    """The examples by series and class, as a sparse matrix."""
+    """The examples by series and class, as a sparse matrix. Series past its shape, of held-out files, are left out."""
     from scipy.sparse import csr_array
 
-    return csr_array((np.ones(len(series)), (series, labels)), shape=shape)
+    is_kept = series < shape[0]
+    return csr_array((np.ones(is_kept.sum()), (series[is_kept], labels[is_kept])), shape=shape)
 
 
 def stratify(counts: Any, shares: Values, stream: int) -> Index:
@@ -40,33 +39,26 @@ def stratify(counts: Any, shares: Values, stream: int) -> Index:
     light = light[np.lexsort((random_keys(stream, light), weights[light]))]
     parts[light] = np.searchsorted(np.cumsum(shares)[:-1], np.arange(len(light)) * _GOLDEN_RATIO % 1, side="right")
     members = csr_array((np.ones(len(light)), (parts[light], light)), shape=(len(shares), len(weights)))
-    own = vectors[heavy]
-    products, with_parts = (own @ own.T).toarray(), (own @ (members @ vectors).T).toarray()
+    placed = vectors[heavy]
+    products, with_parts = (placed @ placed.T).toarray(), (placed @ (members @ vectors).T).toarray()
     sizes = np.bincount(parts[light][weights[light] > 0], minlength=len(shares))
-    parts[heavy] = _best_division(pickle.dumps((products, with_parts, sizes, shares, weights[heavy])), stream)
+    # Among few series, a division that no single step improves may be far from the best. Trying again is cheap there.
+    divisions = [
+        _Division(products, with_parts, sizes, shares).settled(_weightiest_first(weights[heavy], int(attempt)))
+        for attempt in random_keys(stream, np.arange(min(_MOST_ATTEMPTS, _PLACED_ONE_BY_ONE // len(heavy))))
+    ]
+    parts[heavy] = min(divisions, key=lambda division: round(division.cost / _LEAST_GAIN)).parts
     return parts
 
 
-@lru_cache(maxsize=2)
-def _best_division(pickled: bytes, stream: int) -> Index:
-    """Every fold asks for the same one, so it is remembered by the bytes of its arrays."""
-    *given, weights = pickle.loads(pickled)
-    # Among few series, a division that no single step improves may be far from the best. Trying again is cheap there.
-    divisions = [
-        _Division(*given).settled(_weightiest_first(weights, int(attempt)))
-        for attempt in random_keys(stream, np.arange(min(_MOST_ATTEMPTS, _PLACED_ONE_BY_ONE // len(weights))))
-    ]
-    return min(divisions, key=lambda division: round(division.cost / _LEAST_GAIN)).parts
-
-
 def _weightiest_first(weights: Values, stream: int) -> Index:
-    """Only roughly, so that the seed has a say also where no two series are alike."""
+    """The order is only rough, so that the seed has a say also where no two series are alike."""
     chance = random_keys(stream, np.arange(len(weights))) / 2.0**64
     return np.argsort(-weights * (1 + chance) ** 4, kind="stable")
 
 
 class _Division:
-    """Of the weighty series, given their products with each other and with the parts."""
+    """A division of the weighty series, given their products with each other and with the parts."""
 
     def __init__(self, products: Values, with_parts: Values, sizes: Index, shares: Values) -> None:
         """`sizes`: by part, the series that have examples."""

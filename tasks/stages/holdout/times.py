@@ -1,10 +1,8 @@
 """Divide rows by their time: one piece after another is taken from the end."""
 
 import math
-import operator
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,14 +15,25 @@ from batchloom.core.units import parse_duration
 from batchloom.core.wording import quoted
 from batchloom.plans import ordering
 from batchloom.plans.plan import Plan, constant, joined
-from batchloom.plans.planner import Planner
+from batchloom.tasks.context import Context
 
 _LEFT = 0
 _LONGEST_SPAN = 2**55  # microseconds, over a thousand years: a hundred of them cannot overflow
 
 
-@dataclass(frozen=True)
-class _Edge:
+def have_one_clock(context: Context) -> bool:
+    """Whether series share their time. A counter that starts alike in all, as cycles do, counts for each by itself."""
+    if "time" not in context.catalog or context.schema.layout.series is None:
+        return False
+    planner, rows = context.planner, context.schema.subsets["train"][1]
+    time, series = (context.plan("catalog", name)[:rows] for name in ("time", "series"))
+    if time.dtype.kind == "M":
+        return True
+    firsts = planner.by_code(np.minimum, series, time, np.full(planner.code_count(series), planner.extremes(time)[1]))
+    return bool((firsts != firsts[0]).any())
+
+
+class _Edge(NamedTuple):
     """Where the last piece begins."""
 
     time: Any
@@ -33,26 +42,18 @@ class _Edge:
     applies: Mask | None = None
     """By series."""
 
-    def take(self, piece: int, pieces: Values, time: Values, series: Values) -> Values:
-        edge = self.time[series] if np.ndim(self.time) else self.time
-        taken = (time >= edge if self.holds_its_time else time > edge) & (pieces == _LEFT)
-        return np.where(taken if self.applies is None else taken & self.applies[series], np.int8(piece), pieces)
-
 
 class Remainder:
     """The rows that no piece has taken yet. Rows of the same time stay together.
 
     `answered` says which rows have their label or target: spans and numbers of rows count back from the newest of them.
-    Where the series have `one_clock`, a share is one cut for all of them, or one's past would be another's future.
+    Where the series have one clock, a share is one cut for all of them, or one's past would be another's future.
     """
 
-    def __init__(
-        self, planner: Planner, time: Plan, series: Plan, answered: Plan, one_clock: bool, zone: str | None = None
-    ) -> None:
-        self._planner, self._time, self._series, self._answered = planner, time, series, answered
-        self._sizes = ordering.sizes_of(planner, series)
-        self._one_clock = one_clock and np.count_nonzero(self._sizes) > 1
-        self._zone = zone
+    def __init__(self, context: Context, time: Plan, series: Plan, answered: Plan) -> None:
+        self._planner, self._time, self._series, self._answered = context.planner, time, series, answered
+        self._sizes, self._zone = self._planner.tally(series), context.schema.grid.zone
+        self._one_clock = np.count_nonzero(self._sizes) > 1 and have_one_clock(context)
         self._edge: _Edge | None = None
         self.pieces = constant(len(time), np.int8(_LEFT))
         """The number of the piece that has taken each row."""
@@ -67,7 +68,7 @@ class Remainder:
             edge = self._before_last(cut.rows, self._lengths())
         elif is_span(cut):
             edge = self._edge if self._edge and np.ndim(self._edge.time) == 0 else self._after_newest()
-            edge = replace(edge, time=earlier(edge.time, self.span(name, cut), self._zone))
+            edge = self._earlier(edge, name, cut)
         else:
             edge = _Edge(_first_time(name, cut, self._time.read(0, 0), self._zone), holds_its_time=True)
         self._take_from(edge, piece)
@@ -79,7 +80,7 @@ class Remainder:
         count = each.sum() if each.all() and (lengths == lengths[0]).all() else lengths.sum() // parts
         for piece in pieces:
             if self._one_clock:
-                up_to_newest = self._time.having(operator.le, self._after_newest().time)
+                up_to_newest = self._time <= self._after_newest().time
                 self._take_from(self._before_last_of_all(count, self._left & up_to_newest), piece)
             else:
                 self._take_from(self._before_last(each, self._lengths()), piece)
@@ -90,9 +91,10 @@ class Remainder:
         if isinstance(gap, LastRows):
             self.take("gap", gap, piece)
         else:
-            self._take_from(
-                replace(self._edge, time=earlier(self._edge.time, self.span("gap", gap), self._zone)), piece
-            )
+            self._take_from(self._earlier(self._edge, "gap", gap), piece)
+
+    def _earlier(self, edge: _Edge, name: str, span: float | str) -> _Edge:
+        return edge._replace(time=earlier(edge.time, self.span(name, span), self._zone))
 
     def _lengths(self) -> Index:
         """By series, the rows that are left, up to its newest that is answered."""
@@ -100,11 +102,15 @@ class Remainder:
 
     @property
     def _left(self) -> Plan:
-        return self.pieces.having(operator.eq, _LEFT)
+        return self.pieces.equals(_LEFT)
 
     def _take_from(self, edge: _Edge, piece: int) -> None:
-        self.pieces = self._planner.make(partial(edge.take, piece), self.pieces, self._time, self._series)
-        self._edge = edge
+        def take(pieces: Values, time: Values, series: Values) -> Values:
+            start = edge.time[series] if np.ndim(edge.time) else edge.time
+            taken = (time >= start if edge.holds_its_time else time > start) & (pieces == _LEFT)
+            return np.where(taken if edge.applies is None else taken & edge.applies[series], np.int8(piece), pieces)
+
+        self.pieces, self._edge = self._planner.make(take, self.pieces, self._time, self._series), edge
 
     def _after_newest(self) -> _Edge:
         ends = self._planner.extremes(self._time, self._left & self._answered)
@@ -117,15 +123,15 @@ class Remainder:
         return _Edge(self._sorted_time.look_up(firsts), True, kept < self._sizes)
 
     def _before_last_of_all(self, count: float, among: Plan) -> _Edge:
-        """At the change of time that comes nearest to `count` rows."""
+        """The change of time that comes nearest to taking `count` rows."""
         planner, time = self._planner, self._time
         if not (left := planner.count(among)):
             return self._edge or self._after_newest()
         rank = left - min(left, max(1, math.ceil(count)))
         edge = np.array(ordering.item_at_rank(planner, time.map(ticks_of), among, rank)).view(time.dtype)[()]
-        most, fewest = (planner.count(among & time.having(test, edge)) for test in (operator.ge, operator.gt))
+        most, fewest = planner.count(among & (time >= edge)), planner.count(among & (time > edge))
         if fewest and most + fewest > 2 * count + 1e-6:
-            edge = planner.extremes(time, among & time.having(operator.gt, edge))[0]
+            edge = planner.extremes(time, among & (time > edge))[0]
         return _Edge(edge, holds_its_time=True)
 
     def _left_by_series(self) -> Index:
@@ -134,7 +140,7 @@ class Remainder:
         return self._planner.tally(self._series.where(self._left), len(self._sizes))
 
     def _sorted(self, plan: Plan) -> Plan:
-        """By series, and then by time."""
+        """The plan in the order of the series, and then of the time."""
         return ordering.by_series(self._planner, self._series, self._sizes, self._time, plan)[0]
 
     @cached_property

@@ -18,9 +18,8 @@ class_sizes = st.lists(st.integers(1, 40), min_size=1, max_size=6)
 def batches_of(strategy, sizes, batch_size, weights=None, batches=0, **options):
     labels = np.random.default_rng(0).permutation(np.repeat(np.arange(len(sizes)), sizes))
     weights = np.array(weights or [1] * len(sizes), object)
-    request = strategies.Request(labels, batch_size, weights, batches, stream=1, **options)
-    order, offsets = strategies.STRATEGIES[strategy].plan(request)
-    return labels, np.split(order, offsets[1:-1])
+    merged = strategies.STRATEGIES[strategy](np.array(sizes), batch_size, weights, batches, stream=1, **options)
+    return labels, np.split(merged.fill(labels), np.repeat(*np.transpose(merged.batch_sizes())).cumsum()[:-1])
 
 
 @pytest.mark.parametrize("strategy", strategies.STRATEGIES)
@@ -78,9 +77,9 @@ def test_the_default_is_the_fewest_batches_that_use_all_or_the_most_that_repeat_
     def drawn(count):
         return np.concatenate(batches_of("oversample", sizes, batch_size, weights, count)[1]).tolist() if count else []
 
-    fewest = strategies.fewest_batches_that_use_all(*arguments)
+    fewest = strategies.Oversample.default_batches(*arguments)
     assert len(set(drawn(fewest))) == sum(sizes) > len(set(drawn(fewest - 1)))
-    most = strategies.most_batches_that_repeat_none(*arguments)
+    most = strategies.Undersample.default_batches(*arguments)
     assert len(set(drawn(most))) == most * batch_size
     assert len(set(drawn(most + 1))) < (most + 1) * batch_size
 
@@ -128,14 +127,15 @@ def test_a_class_that_the_mix_does_not_name_weighs_one(tmp_path, labelled, mix, 
     assert store.attrs["mix"] == [0.2, 0.8]
 
 
-def test_a_new_strategy_is_a_function_and_a_line(tmp_path, labelled, monkeypatch):
-    def last_first(request):
-        count = len(request.labels)
-        return np.arange(count)[::-1], np.append(np.arange(0, count, request.batch_size), count)
+def test_a_new_strategy_is_a_class_and_a_line(tmp_path, labelled, monkeypatch):
+    class RareFirst(strategies.Strategy):
+        def classes(self, start, stop):
+            order = np.argsort(self.counts, kind="stable")
+            return np.repeat(order, self.counts[order])[start:stop]
 
-    monkeypatch.setitem(strategies.STRATEGIES, "last-first", strategies.Strategy(last_first))
-    store = run(tmp_path, source=labelled(4, 5), balance={"strategy": "last-first", "batch_size": 4})
-    assert [rows.tolist() for rows in store.batches("row")] == [[8, 7, 6, 5], [4, 3, 2, 1], [0]]
+    monkeypatch.setitem(strategies.STRATEGIES, "rare-first", RareFirst)
+    store = run(tmp_path, source=labelled(5, 4), balance={"strategy": "rare-first", "batch_size": 4})
+    assert [rows.tolist() for rows in store.batches("row")] == [[5, 6, 7, 8], [0, 1, 2, 3], [4]]
     assert verify(Version.open(store.result.store)).faults == []
 
 

@@ -110,3 +110,14 @@ def test_a_first_night_of_one_date_holds_out_its_last_rows_and_the_next_night_no
     assert night(["2024-01-01"] * 10)["test/0/row"].tolist() == [8, 9]
     second = night(["2024-01-01"] * 10 + ["2024-01-02"] * 10)
     assert (second["test/0/row"].tolist(), second.warnings) == (list(range(10, 20)), "")
+
+
+@pytest.mark.parametrize("dated", [True, False])
+def test_events_that_are_counted_keep_the_gap_of_their_label_delay(tmp_path, table, dated):
+    times = [day // 2 for day in range(20)]
+    source = table(
+        day=[f"2024-01-{day + 1:02}" for day in times] if dated else times, x=range(20), kind=["a", "b"] * 10
+    )
+    source |= {"time": "day", "label": "kind", "label_delay": "2d" if dated else 2}
+    store = run(tmp_path, source=source, window={"length": 1, "events": True}, holdout={"test": {"rows": 4}})
+    assert (store["test/0/row"].tolist(), store["train/0/row"].max()) == ([12, 13, 14, 15], 7)

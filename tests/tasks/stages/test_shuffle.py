@@ -2,15 +2,20 @@ from collections import Counter
 
 import numpy as np
 
+from batchloom.core.kernels.randomness import permutation, stream
 from batchloom.tasks.context import Sizes
-from batchloom.tasks.stages.shuffle import shuffled
 from tests.support import run
 
 
 def test_every_permutation_is_as_likely():
-    seen = Counter(tuple(shuffled(np.arange(4), seed)) for seed in range(4800))
+    seen = Counter(tuple(permutation(stream(seed, "shuffle"), 4)) for seed in range(4800))
     assert len(seen) == 24
     assert sum((count - 200) ** 2 / 200 for count in seen.values()) < 50  # chi-squared, 23 degrees: p = 0.001
+
+
+def test_the_order_is_the_permutation_of_the_seed(tmp_path, labelled):
+    store = run(tmp_path, source=labelled(50), shuffle={}, seed=3)
+    assert store["train/0/row"].tolist() == permutation(stream(3, "shuffle"), 50).tolist()
 
 
 def test_rows_sorted_by_class_and_larger_than_the_budget_are_mixed_throughout(tmp_path, labelled):

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,14 +7,20 @@ from scipy import stats
 
 import batchloom
 from batchloom import InputError
-from batchloom.core.schemes import Deal, by_column, dirichlet
+from batchloom.core.schemes import SCHEMES, Deal
 from tests.support import TINY, run
+
+
+def owners_by(scheme, groups, workers, seed=0, **settings):
+    sizes = np.bincount(groups)
+    deal = Deal(np.arange(len(groups)), groups, workers, settings, seed, sizes, 0 * sizes, None)
+    return SCHEMES[scheme].owners(replace(deal, table=SCHEMES[scheme].table(deal)))
 
 
 def dealt(sizes, workers, seed=0, alpha=0.5, min_size=1):
     """Examples by class and worker."""
     labels = np.random.default_rng(0).permutation(np.repeat(np.arange(len(sizes)), sizes))
-    owners = dirichlet(Deal(np.arange(len(labels)), labels.take, workers, {"alpha": alpha, "min_size": min_size}, seed))
+    owners = owners_by("dirichlet", labels, workers, seed, alpha=alpha, min_size=min_size)
     return np.array([np.bincount(owners[labels == label], minlength=workers) for label in range(len(sizes))])
 
 
@@ -25,7 +33,7 @@ def test_a_workers_share_of_a_class_follows_the_beta_distribution(alpha):
 
 def test_a_workers_classes_are_mixed_from_its_first_example_to_its_last():
     labels = np.random.default_rng(0).permutation(np.repeat([0, 1, 2], [6000, 3000, 1000]))
-    owners = dirichlet(Deal(np.arange(len(labels)), labels.take, 3, {"alpha": 1, "min_size": 1000}, seed=0))
+    owners = owners_by("dirichlet", labels, 3, alpha=1, min_size=1000)
     for worker in range(3):
         quarters = [np.bincount(own, minlength=3) / len(own) for own in np.array_split(labels[owners == worker], 4)]
         assert np.ptp(quarters, axis=0).max() < 0.1
@@ -86,7 +94,7 @@ def test_fewer_workers_get_whole_values_as_evenly_as_those_allow(tmp_path, hospi
 
 def test_very_many_values_stay_whole_and_even():
     values = np.unique(np.random.default_rng(0).integers(0, 50_000, 200_000), return_inverse=True)[1]
-    owners = by_column(Deal(np.arange(len(values)), np.asarray, 7, {}, 0, values))
+    owners = owners_by("by-column", values, 7)
     assert len(np.unique(values * 7 + owners)) == values.max() + 1
     assert np.ptp(np.bincount(owners)) < 10
 

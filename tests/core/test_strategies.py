@@ -3,8 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from batchloom.core.kernels.batches import InMix, InProportion, InTurn, apportion, golden_ranks
+from batchloom.core.kernels.mixing import apportion, golden_ranks
 from batchloom.core.kernels.randomness import permutations, stream, streams
+from batchloom.core.strategies import STRATEGIES, Oversample
 
 counts = st.lists(st.integers(0, 30), min_size=1, max_size=6).filter(any).map(np.array)
 
@@ -28,7 +29,7 @@ def test_many_streams_at_once_are_the_streams_of_each():
 @given(counts=counts, size=st.integers(1, 9), data=st.data())
 def test_any_range_of_a_pattern_is_that_of_the_whole(counts, size, data):
     weights = np.array([data.draw(st.integers(1, 2)) for _ in counts])
-    for pattern in (InTurn(counts, size, False), InProportion(counts, size), InMix(counts, size, weights, 7, 1)):
+    for pattern in (strategy(counts, size, weights, 7, 1) for strategy in STRATEGIES.values()):
         start = data.draw(st.integers(0, len(pattern)))
         stop, whole = data.draw(st.integers(start, len(pattern))), pattern.classes(0, len(pattern))
         assert np.bincount(whole, minlength=len(counts)).tolist() == pattern.totals.tolist()
@@ -37,13 +38,13 @@ def test_any_range_of_a_pattern_is_that_of_the_whole(counts, size, data):
 
 @given(counts=counts, data=st.data())
 def test_a_class_is_drawn_in_the_permutations_of_its_own_stream(counts, data):
-    laps, expected = InMix(counts, 8, np.ones(len(counts), int), 9, 3).laps, []
+    laps, expected = Oversample(counts, 8, np.ones(len(counts), int), 9, 3), []
     for code in np.flatnonzero(counts).tolist():
         drawn = permutations(stream(3, "laps", code), 72, counts[code]).ravel()[: laps.totals[code]]
         expected += (drawn + counts[:code].sum()).tolist()
     start = data.draw(st.integers(0, 72))
     stop = data.draw(st.integers(start, 72))
-    assert laps.places(start, stop).tolist() == expected[start:stop]
+    assert laps.draws(start, stop).tolist() == expected[start:stop]
 
 
 def test_shares_stay_exact_past_64_bits():

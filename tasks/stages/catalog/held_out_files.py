@@ -1,18 +1,15 @@
-"""Doubt held-out files that are not held out: rows that train has, and files of the series that train has."""
+"""Held-out files beside the source: the series that go on in them, and doubts where train has their rows or series."""
 
-import operator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from batchloom.core.columns.blocks import series_text
 from batchloom.core.kernels.clock import ticks_of
-from batchloom.core.kernels.indexing import Mask, Values, changes, last_true
+from batchloom.core.kernels.indexing import Values, changes, last_true
 from batchloom.core.wording import listed, quoted
 from batchloom.plans.matching import equals
 from batchloom.plans.plan import Plan, constant
-from batchloom.plans.planner import least
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.groups import digest
 from batchloom.tasks.context import Context
@@ -45,14 +42,13 @@ def _doubt_equal_rows(context: Context, placed: Placed) -> None:
     found = equals(planner, planner.keep(row_keys(context).where(placed.usable, 0)))
     if not (found := found if has_ids(context) else copies_among(planner, found, planner.count(placed.usable))):
         return
-    twins = 2 * planner.count(found.follows & found.places.having(operator.lt, end)) / end
+    twins = 2 * planner.count(found.follows & (found.places < end)) / end
     for subset, (start, stop) in placed.subsets.items():
-        is_own = found.places.having(operator.ge, start) & found.places.having(operator.lt, stop)
-        count = planner.count(is_shared := is_own & found.firsts.having(operator.lt, start))
+        count = planner.count(is_shared := (found.places >= start) & (found.places < stop) & (found.firsts < start))
         if count > (0 if has_ids(context) else max(_FEW_TWINS, (_USUAL_TWINS + 2 * twins) * (stop - start))):
             earliest = planner.extremes(found.places, is_shared)[0]
-            at = planner.first(found.places.having(operator.eq, earliest)) or 0
-            row, first = (place_of(context, int(plan.read(at, at + 1)[0])) for plan in (found.places, found.firsts))
+            at = planner.first(found.places.equals(earliest)) or 0
+            row, first = (place_of(context, int(plan.item(at))) for plan in (found.places, found.firsts))
             context.remark(
                 "shared-rows",
                 f"{count:,} of the {stop - start:,} rows in the {subset} files are in another subset's files too, so "
@@ -69,12 +65,9 @@ def doubt_shared_series(context: Context, placed: Placed, answered: Plan) -> Non
     encoded = placed.names.dictionary_encode()
     names, count = placed.series.through(arrow.to_numpy(encoded.indices)), len(encoded.dictionary)
     ticks = constant(len(names), np.float64(0)) if placed.time is None else placed.time.map(ticks_of)
-    columns = names, ticks, placed.usable & answered
-    ends = {
-        subset: context.planner.reduce(partial(_ends, count), least, *(each[slice(*rows)] for each in columns))
-        for subset, rows in placed.subsets.items()
-    }
-    first, last = ends.pop("train") * [[1], [-1]]
+    names = names.where(placed.usable & answered)
+    ends = {subset: _ends(context, names[a:b], ticks[a:b], count) for subset, (a, b) in placed.subsets.items()}
+    first, last = ends.pop("train")
     for subset, (start, _) in ends.items():
         is_shared = start <= last
         if placed.time is not None and placed.time.dtype.kind != "M":
@@ -96,21 +89,18 @@ def continued(context: Context, placed: Placed) -> Placed:
 
     if not context.pipeline.window or placed.series is None or placed.time is None or len(placed.subsets) == 1:
         return placed
-    planner, count = context.planner, int(context.planner.extremes(placed.series)[1]) + 1
-    ends = planner.reduce(partial(_ends, count), least, placed.series, placed.time.map(ticks_of), placed.usable)
+    planner, count = context.planner, context.planner.code_count(placed.series)
+    first, last = _ends(context, placed.series.where(placed.usable), placed.time.map(ticks_of), count)
     names = np.zeros(count, int) if placed.names is None else arrow.to_numpy(placed.names.dictionary_encode().indices)
     order = np.argsort(names[:count], kind="stable")
-    first, last = ends[:, order] * [[1], [-1]]
-    goes_on = ~changes(names[order]) & (first > np.roll(last, 1))
+    goes_on = ~changes(names[order]) & (first[order] > np.roll(last[order], 1))
     into = order[last_true(~goes_on)][np.argsort(order)]
     kept, table = np.unique(into, return_inverse=True)
     series = planner.hold(placed.series.through(table.astype(np.int32)))
     return replace(placed, series=series, names=placed.names and placed.names.take(arrow.from_numpy(kept)))
 
 
-def _ends(count: int, series: Values, ticks: Values, counts: Mask) -> Values:
-    """By series, its first time and its last one negated. Both are infinite where it has no row."""
-    ends, own = np.full((2, count), np.inf), ticks[counts].astype(np.float64)
-    np.minimum.at(ends[0], series[counts], own)
-    np.minimum.at(ends[1], series[counts], -own)
-    return ends
+def _ends(context: Context, series: Plan, ticks: Plan, count: int) -> tuple[Values, Values]:
+    """Each series' first and last time. Both are infinite where it has no row."""
+    by_code, never, ticks = context.planner.by_code, np.full(count, np.inf), ticks.having(np.asarray, np.float64)
+    return by_code(np.minimum, series, ticks, never), by_code(np.maximum, series, ticks, -never)

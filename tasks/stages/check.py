@@ -1,24 +1,30 @@
-"""One function for each bound. It finds nothing where its bound is lifted, or has nothing to compare with."""
+"""Refuse to publish data that is outside the bounds of `[check]`.
+
+Each bound has a function, which finds nothing where the bound is lifted, or has nothing to compare with.
+"""
 
 import math
 import re
+import time
 from collections.abc import Iterator
 
 import numpy as np
 
 from batchloom.core.change import class_counts, percent, rounded, some_of
 from batchloom.core.columns.names import keys_for
-from batchloom.core.errors import Finding, InputError
+from batchloom.core.errors import CheckError, Finding, InputError
 from batchloom.core.settings.bounds import Check
 from batchloom.core.settings.columns import toml_key
-from batchloom.core.settings.derived import held_out as held_out_subsets
+from batchloom.core.settings.derived import bounds_of, held_out
 from batchloom.core.units import parse_duration
 from batchloom.core.wording import counted, listed, nearest, quoted
-from batchloom.tasks.compare.baseline import complete_rows, newest_time, rows_in_range, ticks_by_row
+from batchloom.plans.plan import Plan
+from batchloom.tasks.compare.baseline import Baseline, complete_rows, newest_time, rows_in_range, ticks_by_row
 from batchloom.tasks.compare.new_rows import NewRows
 from batchloom.tasks.context import Context, Notes
-from batchloom.tasks.examples import Examples
-from batchloom.tasks.facts import OUTSIDE_RANGE, REPEATED, TOO_YOUNG, SubsetSizes, facts_of
+from batchloom.tasks.examples import EXAMPLES, Examples
+from batchloom.tasks.facts import OUTSIDE_RANGE, REPEATED, TOO_YOUNG, Checked, SubsetSizes, facts_of
+from batchloom.tasks.stage import Gate
 from batchloom.tasks.table.stray_times import doubt_stray_times
 
 Findings = Iterator[Finding]
@@ -31,6 +37,24 @@ _ENOUGH_ROWS, _SELDOM, _YOUNG_GROWTH = 10, 0.01, 1.5
 _SLACK = 1 + 1e-12  # a value that equals its bound passes, however it is rounded
 
 
+def check(context: Context, is_published: bool) -> Checked:
+    """Data that is published already can only have grown old."""
+    bounds = bounds_of(context.pipeline)
+    assert bounds is not None
+    refuse_unknown_columns(context, bounds)
+    findings = list(age(context, bounds, time.time()))
+    checked = Checked(findings)
+    if not is_published:
+        rules = (empty_subsets, rows, shifts, missing, class_shares, left_out, lost_series, new_classes)
+        new = NewRows(context, baseline := Baseline.of(context))
+        findings = [finding for rule in rules for finding in rule(new, bounds)] + findings
+        checked = Checked(findings, baseline.name, new.summary()) if baseline else Checked(findings)
+    if failed := "".join(f"  {each.bound}: {each.found}\n" for each in findings if not each.passed):
+        fix = "Mend the data or the bound, or accept the data once with `batchloom run --no-check`."
+        raise CheckError(f"The data fails [check], so nothing was published.\n{failed}{fix}", tuple(findings))
+    return checked
+
+
 def empty_subsets(new: NewRows, bounds: Check) -> Findings:
     if holdout := new.context.entries.get("holdout"):
         for name, size in facts_of(holdout, SubsetSizes).examples.items():
@@ -40,43 +64,44 @@ def empty_subsets(new: NewRows, bounds: Check) -> Findings:
 def rows(new: NewRows, bounds: Check) -> Findings:
     if (least := bounds.min_rows) is False or (least is None and new.is_edited):
         return
-    held_out = sum(parsed.rows for parsed in new.context.files if parsed.subset != "train")
-    count, baseline = rows_in_range(new.context) - held_out, new.baseline
+    count = rows_in_range(new.context) - sum(parsed.rows for parsed in new.context.files if parsed.subset != "train")
     if least is not None and least >= _SMALLEST_COUNT:
         yield Finding(_typed("min_rows", least), counted(count, "row"), count >= least)
-    elif baseline:
-        files = baseline.version.facts["sources"]
-        counts = [(count, baseline.rows - sum(file["rows"] for file in files if file["subset"] != "train"), "row")]
+    elif new.baseline:
+        facts, findings = new.baseline.version.facts, []
+        counts = {
+            "row": (count, new.baseline.rows - sum(f["rows"] for f in facts["sources"] if f["subset"] != "train"))
+        }
         if least is None:  # a join or a `where` may take the rows that the source still has
-            now = sum(map(len, map(Examples(new.context).subset, ("train", *held_out_subsets(new.context.pipeline)))))
-            counts.append((now, sum(own["examples"] for own in baseline.version.facts["subsets"].values()), "example"))
+            before = sum(subset["examples"] for subset in facts["subsets"].values())
+            counts["example"] = sum(map(len, _subsets(Examples(new.context), new))), before
         bound, least = _typed("min_rows", least or _MIN_ROWS, least is None), least or _MIN_ROWS
-        found = (
-            (
-                f"{counted(now, noun)}, which is {_beside(now / before, least)} of the last version's {before:,}",
-                now / before,
-            )
-            for now, before, noun in counts
-            if before > 0
-        )
-        yield from _failed_or_first([Finding(bound, text, share * _SLACK >= least) for text, share in found])[:1]
+        for noun, (now, before) in counts.items():
+            if before > 0:
+                found = (
+                    f"{counted(now, noun)}, which is {_beside(now / before, least)} of the last version's {before:,}"
+                )
+                findings.append(Finding(bound, found, now / before * _SLACK >= least))
+        yield from _failed_or_first(findings)[:1]
 
 
 def shifts(new: NewRows, bounds: Check) -> Findings:
-    """The columns that are past their bounds, or else the one that comes nearest."""
+    """Finds the columns that are past their bounds, or else the one that comes nearest."""
     judged: list[tuple[float, Finding]] = []
     rows = counted(new.measured, "new row")
     for each in new.shifts if bounds.max_shift is not False else ():
-        own = _by_column("max_shift", bounds.max_shift, list(map(str, each.now.keys.tolist())))
-        limits = np.array([limit or math.inf for _, limit in own])
+        by_column = _by_column("max_shift", bounds.max_shift, list(map(str, each.now.keys.tolist())))
+        limits = np.array([limit or math.inf for _, limit in by_column])
         bounded = np.flatnonzero(np.isfinite(limits))
         shares = each.sizes[bounded] / limits[bounded]
         for position in np.argsort(-shares, kind="stable")[:_MOST_LISTED]:
             moved, limit = each.moved(at := bounded[position]), float(limits[at])
             how = "was constant" if moved.shift is None else f"is off by {_beside(moved.shift, limit)} std"
             found = f"{quoted(moved.column)} {how} in {rows}: {moved.figures()}"
-            judged.append((shares[position], Finding(_typed(own[at][0], limit), found, moved.size <= limit * _SLACK)))
-        for at in [at for at in np.flatnonzero(each.factors != 1).tolist() if own[at][1] is None][:_MOST_LISTED]:
+            judged.append(
+                (shares[position], Finding(_typed(by_column[at][0], limit), found, moved.size <= limit * _SLACK))
+            )
+        for at in [at for at in np.flatnonzero(each.factors != 1).tolist() if by_column[at][1] is None][:_MOST_LISTED]:
             moved, factor = each.moved(at), each.factors[at]
             found = f"{quoted(moved.column)} is {rounded(factor)} times its usual size in {rows}: {moved.figures()}"
             judged.append((math.inf, Finding(_default("max_shift"), found, False)))
@@ -109,15 +134,13 @@ def missing(new: NewRows, bounds: Check) -> Findings:
 
 
 def class_shares(new: NewRows, bounds: Check) -> Findings:
-    """Of all the examples, since a label that is corrected or joined anew changes old rows."""
+    """The shares are those of all the examples, since a label that is corrected or joined anew changes old rows."""
     if (most := bounds.max_class_change) is False or not new.baseline or not new.context.schema.classes:
         return
     if most is None and new.is_edited:
         return
     examples, before = Examples(new.context), class_counts(new.baseline.version.facts)
-    counts = sum(
-        examples.class_counts(examples.subset(name)) for name in ("train", *held_out_subsets(new.context.pipeline))
-    )
+    counts = sum(map(examples.class_counts, _subsets(examples, new)))
     now = dict(zip(examples.classes, np.asarray(counts).tolist(), strict=True))
     totals, judged = (max(1, sum(before.values())), max(1, sum(now.values()))), []
     for name, (was, count) in {name: (was, now.get(name, 0)) for name, was in before.items() if was}.items():
@@ -164,9 +187,6 @@ def new_classes(new: NewRows, bounds: Check) -> Findings:
         yield Finding("check.new_classes = false", found, not count)
 
 
-OF_NEW_DATA = (empty_subsets, rows, shifts, missing, class_shares, left_out, lost_series, new_classes)
-
-
 def age(context: Context, bounds: Check, now: float) -> Findings:
     if not isinstance(bounds.max_age, str):
         return
@@ -185,7 +205,7 @@ def age(context: Context, bounds: Check, now: float) -> Findings:
 
 
 def refuse_unknown_columns(context: Context, bounds: Check) -> None:
-    """In every run, or a misspelt name would guard nothing."""
+    """It runs every time, or a misspelt name would guard nothing."""
     schema, layout = context.schema, context.schema.layout
     numbers, others = [*layout.numbers, *layout.targets], [*layout.columns, *layout.named, *layout.time]
     for bound, names, what in (
@@ -195,10 +215,13 @@ def refuse_unknown_columns(context: Context, bounds: Check) -> None:
         for key in table if isinstance(table := getattr(bounds, bound), dict) else ():
             is_position = not schema.features and (key == "*" or (key.isdecimal() and int(key) < max(schema.shape)))
             if not is_position and not keys_for(names, [key]):
-                fix = (
-                    nearest(key, set(names)) if schema.features else 'Give a column\'s position from 0, or "*" for all.'
-                )
+                by_position = 'Give a column\'s position from 0, or "*" for all.'
+                fix = nearest(key, set(names)) if schema.features else by_position
                 raise InputError(f"check.{bound} has {quoted(key)}, which is no {what}.\n{fix}")
+
+
+def _subsets(examples: Examples, new: NewRows) -> list[Plan]:
+    return [examples.subset(name) for name in ("train", *held_out(new.context.pipeline))]
 
 
 def _by_column(
@@ -238,5 +261,15 @@ def _default(key: str) -> str:
 
 
 def _beside(value: float, bound: float) -> str:
-    """With more digits where it would else look like its bound."""
+    """The value, with more digits where it would else look like its bound."""
     return rounded(value) if rounded(value) != rounded(bound) else f"{value:.9g}"
+
+
+STAGE = Gate(
+    name="check",
+    judge=check,
+    guards="write",
+    reads=("resample", *EXAMPLES, "encode"),
+    wanted=bounds_of,
+    needs=lambda estimate, pipeline: None,
+)
