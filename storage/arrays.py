@@ -6,7 +6,7 @@ zeros. Tests show that it reads every array the same.
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -41,6 +41,7 @@ _TIME_UNITS = {
     "us": "microseconds",
     "ns": "nanoseconds",
 }
+_BY_COLUMN = {"center", "scale", "fill", "columns", "count", "mean", "std", "min", "max"}
 
 
 def chunk_rows_for(shape: tuple[int, ...], dtype: DTypeLike, chunk_bytes: int) -> int:
@@ -106,9 +107,7 @@ class Array:
             if high - low == self._rows_stored_in(number):
                 self._read_chunk(number, rows[low - start : high - start])
             else:
-                chunk = np.empty((self.chunk_rows, *self.shape[1:]), self.dtype)
-                self._read_chunk(number, chunk)
-                rows[low - start : high - start] = chunk[low - first : high - first]
+                rows[low - start : high - start] = self._chunk(number)[low - first : high - first]
         return rows
 
     def write(self, rows: Values, start: int = 0) -> int:
@@ -139,13 +138,13 @@ class Array:
         """Whether the chunks of these rows are there and sound."""
         try:
             for number in self.chunks_of(start, stop):
-                self._read_chunk(number, np.empty((self.chunk_rows, *self.shape[1:]), self.dtype))
+                self._chunk(number)
         except DamagedError:
             return False
         return True
 
     def objects(self) -> Sequence[str]:
-        """Those that hold its rows, in order."""
+        """The names of the objects that hold its rows, in order."""
         return self._chunk_names
 
     def rows_in(self, number: int, content: Values) -> Values:
@@ -195,26 +194,33 @@ class Array:
     def _named_axes(self) -> dict[str, list[str]]:
         return {"dimension_names": list(self.dimension_names)} if self.dimension_names else {}
 
+    def _chunk(self, number: int) -> Values:
+        self._read_chunk(number, chunk := np.empty((self._rows_stored_in(number), *self.shape[1:]), self.dtype))
+        return chunk
+
     def _read_chunk(self, number: int, out: Values) -> None:
+        """`out` has as many rows as the chunk stores."""
         name = self.chunk_name(number)
         try:
-            if self.codec != "none":
+            if self.codec == "none":
+                body, checksum = bytes_of(out), memoryview(bytearray(_CHECKSUM_BYTES))
+                complete = self.folder.read_into(name, [body, checksum])
+            else:
                 content = memoryview(self.folder.read(name))
                 body, checksum = content[:-_CHECKSUM_BYTES], content[-_CHECKSUM_BYTES:]
                 # The CRC-32C of ff ff ff ff is ff ff ff ff, so flags that are cut short can pass their checksum.
-                rows = out[: self._rows_stored_in(number)]
-                complete = can_hold(len(body), rows) if self.codec == "narrow" else len(body) > 0
-            else:
-                body, checksum = bytes_of(out), memoryview(bytearray(_CHECKSUM_BYTES))
-                complete = self.folder.read_into(name, [body, checksum])
+                complete = can_hold(len(body), out) if self.codec == "narrow" else len(body) > 0
         except FileNotFoundError:
             raise DamagedError(str(self.folder / name), "is missing") from None
         if not complete or _checksum(body) != checksum:
             raise DamagedError(str(self.folder / name), "is damaged: it fails its checksum")
         if self.codec == "narrow":
-            unpack(np.frombuffer(body, np.uint8), out[: len(self) - number * self.chunk_rows])
+            unpack(np.frombuffer(body, np.uint8), out)
         elif self.codec == "zstd":
-            _decompress(body, bytes_of(out))
+            # It needs no copy, but is slow to import, so that a small run does without it.
+            from numcodecs.zstd import Zstd
+
+            Zstd().decode(body, out=bytes_of(out))
 
 
 def _zarr_type(dtype: np.dtype[Any]) -> dict[str, Any]:
@@ -241,8 +247,22 @@ def _checksum(*pieces: Buffer) -> bytes:
     return crc.to_bytes(_CHECKSUM_BYTES, "little")
 
 
-def _decompress(content: memoryview, out: memoryview) -> None:
-    """By numcodecs, which needs no copy, and is slow enough to import that a small run does without it."""
-    from numcodecs.zstd import Zstd
+def dimension_names(path: str, axes: int, arrays: Container[str]) -> tuple[str, ...]:
+    """The names of an array's axes, without which xarray opens no group. `arrays` has the paths of the whole version.
 
-    Zstd().decode(content, out=out)
+    xarray requires axes of one name to be of one size, within a group and all the groups below it. So an axis that is
+    not known to be shared is named after its array.
+    """
+    group, _, name = path.rpartition("/")
+    names = [f"{name}_{axis}" for axis in range(axes)]
+    if f"{group}/row" in arrays and name != "offsets":
+        names[0] = "example"
+    elif f"{group}/indptr" in arrays and name != "indptr":
+        names[0] = "entry"
+    elif name in _BY_COLUMN and axes == 1:
+        names[0] = "column"
+    if name in ("x", "timeline") and axes > 1:
+        names[-1] = "feature"
+    if not group and f"folds/0/{path}" in arrays:  # the folds lie below it, and may have other one-hot columns
+        names = [f"version_{name}" for name in names]
+    return tuple(names)

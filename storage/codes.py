@@ -9,7 +9,7 @@ from batchloom.storage.texts import read_texts
 
 
 def differing_codes(a: Group, b: Group) -> dict[str, Numbering]:
-    """By column, of those that both versions have codes for."""
+    """How the codes have changed, for each column that has codes in both versions and not the same."""
     old, new = _coded_columns(a), _coded_columns(b)
     differing = {}
     for column in (column for column in new if column in old):

@@ -24,13 +24,9 @@ def is_in_a_fold(path: str) -> bool:
 
 
 def folds_of(version: Group) -> list[Group]:
-    """From the version's own manifest, so that nothing is read."""
-    folds = []
-    for path in map(fold_path, range(version.facts.get(FOLDS, 0))):
-        facts = {key: value for key, value in version.manifest["groups"][path].items() if key != "checksum"}
-        manifest = facts.pop("manifest")
-        folds.append(Group(version.folder / path, facts, manifest))
-    return folds
+    """The folds as the version's manifest has them, so that nothing is read."""
+    paths = map(fold_path, range(version.facts.get(FOLDS, 0)))
+    return [Group.of(version.folder / path, version.manifest["groups"][path]) for path in paths]
 
 
 @dataclass

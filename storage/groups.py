@@ -19,8 +19,7 @@ from batchloom.core.errors import DamagedError
 from batchloom.core.kernels.indexing import Index, Values
 from batchloom.core.kernels.narrowing import can_pack
 from batchloom.core.kernels.rows import Csr, Rows, index_dtype
-from batchloom.storage.arrays import CHUNK_BYTES, Array, Codec, chunk_rows_for
-from batchloom.storage.dimensions import dimension_names
+from batchloom.storage.arrays import CHUNK_BYTES, Array, Codec, chunk_rows_for, dimension_names
 from batchloom.storage.fs.base import UNFINISHED, Folder, Purpose
 from batchloom.storage.packs import PackedArray, write_pack
 
@@ -86,8 +85,12 @@ class Group:
         attributes = read_attributes(folder)
         if attributes.pop("checksum", None) != digest(attributes):
             raise DamagedError(str(folder / METADATA), "is damaged: it fails its checksum")
-        manifest = attributes.pop("manifest")
-        return cls(folder, attributes, manifest)
+        return cls.of(folder, attributes)
+
+    @classmethod
+    def of(cls, folder: Folder, attributes: Facts) -> "Group":
+        facts = {key: value for key, value in attributes.items() if key not in ("manifest", "checksum")}
+        return cls(folder, facts, attributes["manifest"])
 
     @classmethod
     def find(cls, folder: Folder) -> "Group | None":
@@ -105,11 +108,9 @@ class Group:
 
     def array(self, path: str) -> Array:
         fields = self.manifest["arrays"][path]
-        return (
-            PackedArray.described(self.folder, fields)
-            if "pack" in fields
-            else Array.described(self.folder / path, fields)
-        )
+        if "pack" in fields:
+            return PackedArray.described(self.folder, fields)
+        return Array.described(self.folder / path, fields)
 
     def rows(self, path: str) -> Array | CsrArray:
         """Features, dense or sparse."""
@@ -143,19 +144,31 @@ class Group:
 
     def object_names(self) -> list[str]:
         """Everything below the manifest."""
-        names = list(dict.fromkeys(own["pack"] for own in self.manifest["arrays"].values() if "pack" in own))
-        for path in _zarr_nodes(self.manifest):
-            names.append(f"{path}/{METADATA}")
-            if path not in self.manifest["arrays"]:
-                continue
-            array = self.array(path)
-            names += [f"{path}/{array.chunk_name(number)}" for number in range(array.chunk_count)]
+        arrays = self.manifest["arrays"]
+        names = list(dict.fromkeys(fields["pack"] for fields in arrays.values() if "pack" in fields))
+        for path in self._zarr_nodes():
+            chunks = self.array(path).objects() if path in arrays else ()
+            names += [f"{path}/{name}" for name in (METADATA, *chunks)]
         return names
 
+    def write_metadata(self) -> None:
+        """Write what plain Zarr needs to read each group and array, which all follows from the manifest."""
+        groups = self.manifest["groups"]
 
-def _zarr_nodes(manifest: Facts) -> list[str]:
-    """The groups and arrays that have metadata of their own, which those in packs do without."""
-    return [path for kind in ("groups", "arrays") for path, own in manifest[kind].items() if "pack" not in own]
+        def write(path: str) -> None:
+            content = (
+                group_metadata(groups[path])
+                if path in groups
+                else json.dumps(self.array(path).zarr_metadata()).encode()
+            )
+            self.folder.write(f"{path}/{METADATA}", content)
+
+        self.folder.overlapping(write, self._zarr_nodes())
+
+    def _zarr_nodes(self) -> list[str]:
+        """The paths of all groups and arrays outside packs."""
+        nodes = self.manifest["groups"] | self.manifest["arrays"]
+        return [path for path, fields in nodes.items() if "pack" not in fields]
 
 
 @dataclass
@@ -197,52 +210,43 @@ class Draft:
         }
 
     def put(self, path: str, rows: Rows) -> None:
-        for own, values in self._as_arrays(path, rows).items():
-            self.array(own, values.shape, values.dtype).write(values)
+        for name, values in self._as_arrays(path, rows).items():
+            self.array(name, values.shape, values.dtype).write(values)
 
     def pack(self, number: int, arrays: Mapping[str, Rows]) -> None:
         """These arrays, by their paths, as one object. Only batchloom reads it, so it is for the cache alone."""
         assert not self.durable
         # Named as a chunk is, which is how housekeeping knows what is ours.
         name = f"c.{number}"
-        flat = {own: values for path, rows in arrays.items() for own, values in self._as_arrays(path, rows).items()}
+        flat = {at: values for path, rows in arrays.items() for at, values in self._as_arrays(path, rows).items()}
         self._arrays |= write_pack(self.folder, name, flat, self.chunk_bytes)
         for path in (path for path, rows in arrays.items() if isinstance(rows, Csr)):
             self._groups[path]["pack"] = name
 
     def adopt(self, other: "Draft") -> None:
-        """What a task has written to the same folder, through a draft of its own."""
+        """Take over what a task has written to the same folder through another draft."""
         self._arrays |= other._arrays
         self._groups |= other._groups
 
     def copy(self, group: Group) -> None:
-        """All of another group's arrays, a pack at a time, sharing the packs."""
-        paths = defaultdict(list)
-        for path, own in group.manifest["arrays"].items():
-            paths[own.get("pack")].append(path)
-        for path in paths.pop(None, ()):
+        """Copy all of another group's arrays, a pack at a time. The packs are shared."""
+        by_pack = defaultdict(list)
+        for path, fields in group.manifest["arrays"].items():
+            by_pack[fields.get("pack")].append(path)
+        for path in by_pack.pop(None, ()):
             self.put(path, group.read(path))
-        for name, own in paths.items():
-            arrays = {path: group.read(path) for path in own}
+        for name, paths in by_pack.items():
+            arrays = {path: group.read(path) for path in paths}
             self._arrays |= write_pack(self.folder, name, arrays, self.chunk_bytes, group.folder)
         self._groups |= group.manifest["groups"]
 
     def seal(self, facts: Facts) -> Group:
-        if self.durable:
-            self._name_dimensions()
+        for path, array in self._arrays.items() if self.durable else ():
+            self._arrays[path] = replace(array, dimension_names=dimension_names(path, len(array.shape), self._arrays))
         manifest: Facts = {"arrays": {path: a.describe() for path, a in self._arrays.items()}, "groups": self._groups}
-
-        def write_metadata(path: str) -> None:
-            is_group = path in self._groups
-            content = (
-                group_metadata(self._groups[path])
-                if is_group
-                else json.dumps(self._arrays[path].zarr_metadata()).encode()
-            )
-            self.folder.write(f"{path}/{METADATA}", content)
-
-        self.folder.overlapping(write_metadata, _zarr_nodes(manifest))
-        names = Group(self.folder, facts, manifest).object_names()
+        group = Group(self.folder, facts, manifest)
+        group.write_metadata()
+        names = group.object_names()
         sizes = self.folder.sizes()
         if absent := [name for name in names if name not in sizes]:
             raise DamagedError(str(self.folder / absent[0]), "is missing")
@@ -258,8 +262,7 @@ class Draft:
             self.folder.replace_durably(METADATA, content)
         else:
             self.folder.write(METADATA, content)
-        manifest = attributes.pop("manifest")
-        return Group(self.folder, attributes, manifest)
+        return Group.of(self.folder, attributes)
 
     def _as_arrays(self, path: str, rows: Rows) -> dict[str, Values]:
         if not isinstance(rows, Csr):
@@ -267,7 +270,3 @@ class Draft:
         self.csr_group(path, len(rows), (rows.width,))
         indices = rows.indices.astype(index_dtype(rows.width), copy=False)
         return {f"{path}/data": rows.data, f"{path}/indices": indices, f"{path}/indptr": rows.indptr}
-
-    def _name_dimensions(self) -> None:
-        for path, array in self._arrays.items():
-            self._arrays[path] = replace(array, dimension_names=dimension_names(path, len(array.shape), self._arrays))

@@ -12,7 +12,6 @@ import weakref
 from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Protocol
 
 from batchloom.storage.fs.space import is_lack_of_room
 from batchloom.storage.groups import Facts, digest
@@ -42,7 +41,7 @@ class Lease:
             time.sleep(_POLL_SECONDS)
 
     def take(self, names: Set[str]) -> Set[str]:
-        """Those that can be had at once. Runs share a name with each other, and a remover shares it with nobody."""
+        """Take the names that are free now. Runs share a name with each other, and a remover shares it with nobody."""
 
         def with_mine(leases: Facts) -> Facts:
             others = self._others(leases)
@@ -55,7 +54,7 @@ class Lease:
         with self._lock:
             if self._released is None:
                 self._released = threading.Event()
-                keep_renewing(self, self._released, self._seconds)
+                keep_renewing(self.renew, self._released, self._seconds)
             self._ledger(with_mine)
             return self.names
 
@@ -81,7 +80,7 @@ class Lease:
 
 @contextmanager
 def removing(ledger: Ledger, unused: Callable[[], Set[str]]) -> Iterator[Set[str]]:
-    """Those of the unused names that nobody holds. A run that wants one waits until the block ends."""
+    """Gives the unused names that nobody holds. A run that wants one waits until the block ends."""
     lease = Lease(ledger, removes=True)
     try:
         if names := unused():
@@ -104,26 +103,22 @@ def _despite_a_full_disk() -> Iterator[None]:
             raise
 
 
-class Renewable(Protocol):
-    def renew(self) -> None: ...
+def keep_renewing(renew: Callable[[], None], released: threading.Event, seconds: float) -> None:
+    """Call a lease's method in the background, until the lease is released or nothing else refers to it."""
+    weakly = weakref.WeakMethod(renew)
 
+    def loop() -> None:
+        while not released.wait(seconds / _RENEWALS_PER_TERM) and (method := weakly()):
+            # The next renewal still comes in time.
+            with suppress(Exception):
+                method()
+            del method
 
-def keep_renewing(lease: Renewable, released: threading.Event, seconds: float) -> None:
-    """In the background, until it is released or forgotten."""
-    renewal = weakref.ref(lease), released, seconds / _RENEWALS_PER_TERM
-    threading.Thread(target=_renew, args=renewal, name="batchloom lease", daemon=True).start()
-
-
-def _renew(lease: weakref.ref[Renewable], released: threading.Event, interval: float) -> None:
-    while not released.wait(interval) and (held := lease()):
-        # The next renewal still comes in time.
-        with suppress(Exception):
-            held.renew()
-        del held
+    threading.Thread(target=loop, name="batchloom lease", daemon=True).start()
 
 
 def signed(seconds: float) -> Facts:
-    """What `is_live` goes by."""
+    """The end of a lease that begins now, and the process that holds it."""
     return {"expires": time.time() + seconds, "machine": _machine(), "process": os.getpid()}
 
 

@@ -26,10 +26,6 @@ class PackedArray(Array):
     offset: int
     checksums: tuple[int, ...]
 
-    @property
-    def location(self) -> str:
-        return str(self.folder / self.pack)
-
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"pack": self.pack, "offset": self.offset, "checksums": self.checksums}
 
@@ -44,29 +40,28 @@ class PackedArray(Array):
     def rows_in(self, number: int, content: Values) -> Values:
         end = self.offset + len(self) * self.row_bytes
         if len(content) <= end:
-            raise DamagedError(self.location, "is damaged: it is cut short")
-        self.check(content[self.offset : end].data)
+            raise DamagedError(str(self.folder / self.pack), "is damaged: it is cut short")
+        self._check(content[self.offset : end].data)
         return content[self.offset : end].view(self.dtype).reshape(self.shape)
 
-    def check(self, content: memoryview, first: int = 0) -> None:
-        """Of whole chunks, from the `first` on."""
+    def _check(self, content: memoryview, first: int = 0) -> None:
+        """`content` holds whole chunks, from the `first` on."""
         for number, (start, stop) in enumerate(steps(len(content), max(1, self.chunk_rows * self.row_bytes)), first):
             if crc32.iscsi(content[start:stop]) != self.checksums[number]:
-                raise DamagedError(self.location, "is damaged: it fails its checksum")
+                raise DamagedError(str(self.folder / self.pack), "is damaged: it fails its checksum")
 
     def _rows_stored_in(self, number: int) -> int:
         return min(self.chunk_rows, len(self) - number * self.chunk_rows)
 
     def _read_chunk(self, number: int, out: Values) -> None:
-        start = number * self.chunk_rows
-        content = bytes_of(out[: len(self) - start])
+        start, content = number * self.chunk_rows, bytes_of(out)
         try:
             is_whole = self.folder.read_at(self.pack, self.offset + start * self.row_bytes, content)
         except FileNotFoundError:
-            raise DamagedError(self.location, "is missing") from None
+            raise DamagedError(str(self.folder / self.pack), "is missing") from None
         if not is_whole:
-            raise DamagedError(self.location, "is damaged: it is cut short")
-        self.check(content, number)
+            raise DamagedError(str(self.folder / self.pack), "is damaged: it is cut short")
+        self._check(content, number)
 
 
 def write_pack(

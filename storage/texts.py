@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 
 from batchloom.core.kernels.indexing import Values
-from batchloom.storage.arrays import Array
 from batchloom.storage.groups import Group
 
 
 def text_arrays(values: Any) -> dict[str, Values]:
-    """Of Arrow strings."""
+    """The two arrays that hold these Arrow strings."""
     import pyarrow as pa
 
     if len(values) == 0:
@@ -25,11 +24,8 @@ def text_arrays(values: Any) -> dict[str, Values]:
 
 
 def read_texts(group: Group, path: str, most: int | None = None) -> Any:
-    return texts_in(group.array(f"{path}/offsets"), group.array(f"{path}/text"), most)
-
-
-def texts_in(stored: Array, content: Array, most: int | None = None) -> Any:
-    """As Arrow strings: all, or the first few."""
+    """All the texts at a path as Arrow strings, or the first few."""
+    stored, content = group.array(f"{path}/offsets"), group.array(f"{path}/text")
     offsets = stored.read(0, None if most is None else min(len(stored), most + 1))
     return texts_of(offsets, content.read(0, int(offsets[-1])))
 

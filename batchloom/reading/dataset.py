@@ -52,18 +52,12 @@ class Dataset:
         """For a notebook."""
         version = self._version
         subsets = [(name, f"{subset['examples']:,}") for name, subset in version.facts["subsets"].items()]
-        fields = [
-            (
-                name,
-                " x ".join(map(str, field["shape"])),
-                field["dtype"],
-                listed(field["names"] or version.classes * (name == "label")),
-            )
-            for name, field in describe_fields(version).items()
-        ]
-        return html_table(
-            f"{version.store.folder}, version {self.version}", ("subset", "examples"), subsets
-        ) + html_table("A batch", ("field", "shape", "type", "names"), fields)
+        fields = []
+        for name, field in describe_fields(version).items():
+            names = field["names"] or version.classes * (name == "label")
+            fields.append((name, " x ".join(map(str, field["shape"])), field["dtype"], listed(names)))
+        sizes = html_table(f"{version.store.folder}, version {self.version}", ("subset", "examples"), subsets)
+        return sizes + html_table("A batch", ("field", "shape", "type", "names"), fields)
 
     @property
     def version(self) -> str:
@@ -182,9 +176,8 @@ class Dataset:
             inputs = [field for field in version.fields if field.is_input or field.kind == "mask"]
             computes_future = version.facts["timing"].get("computes_future")
             names = [field.name for field in inputs if not (computes_future and field.alignment == "future")]
-            batch = {
-                name: own.cut(part.array("start").read()) for name, own in windows_of(version, names).items()
-            } | batch
+            starts = part.array("start").read()
+            batch = {name: windows.cut(starts) for name, windows in windows_of(version, names).items()} | batch
             if not computes_future:
                 return batch
             # Imported here since it brings in Arrow, which a training job does without.
@@ -218,11 +211,8 @@ class Dataset:
                 arrays = self._search_train_set(code)
             else:
                 arrays = _read(split, *split.array("offsets").read(code, code + 2))
-            starts = arrays["x"]
-            arrays |= {
-                name: windows.cut(np.asarray(starts))
-                for name, windows in windows_of(version, version.parts("train")[0].fields).items()
-            }
+            starts, fields = arrays["x"], version.parts("train")[0].fields
+            arrays |= {name: windows.cut(np.asarray(starts)) for name, windows in windows_of(version, fields).items()}
         return {name: rows.to_scipy() if isinstance(rows, Csr) else rows for name, rows in arrays.items()}
 
     def _labelled(self) -> list[str]:

@@ -12,18 +12,12 @@ _COMMONEST = 5
 def describe_fields(version: Version) -> dict[str, Facts]:
     """The shape of one example, its type, and the names along its last axis."""
     part, windows = version.parts("train")[0], windows_of(version)
-    names = {field["name"]: field["names"] for field in version.facts.get("fields", ())} | {
-        "x": version.facts["features"]
-    }
+    names = {field["name"]: field["names"] for field in version.facts.get("fields", ())}
+    names["x"] = version.facts["features"]
+    shapes = {name: field.shape for name, field in windows.items()} | {"x": version.example_shape}
     described = {}
     for field in (field for field in version.fields if field.kind != "id"):
-        shape = (
-            version.example_shape
-            if field.name == "x"
-            else windows[field.name].shape
-            if field.name in windows
-            else part.array(field.name).shape[1:]
-        )
+        shape = shapes[field.name] if field.name in shapes else part.array(field.name).shape[1:]
         dtype = "text" if np.dtype(field.dtype).kind == "U" else field.dtype
         described[field.name] = {"shape": list(shape), "dtype": dtype, "names": names.get(field.name)}
     return described

@@ -7,7 +7,7 @@ import numpy as np
 
 
 def of_size(pieces: Iterable[dict[str, Any]], size: int) -> Iterator[dict[str, Any]]:
-    """All but the last have that many examples."""
+    """Batches of `size` examples, but for the last, from pieces of any sizes."""
     waiting: list[dict[str, Any]] = []
     room = size
     for piece in pieces:

@@ -79,7 +79,7 @@ class Version:
         return cls(store, group.folder.location.rpartition("/")[2], group)
 
     def held(self) -> "Version":
-        """The same, which is not pruned for as long as the result is referred to."""
+        """This version with a lease, which keeps it from being pruned for as long as the result is referred to."""
         return replace(self, hold=hold_for_reading(self.store.folder / self.name))
 
     @property
@@ -150,7 +150,7 @@ class Version:
 
     @property
     def all_parts(self) -> list[Part]:
-        """Those of every subset. No two of them share a row."""
+        """The parts of every subset. No two of them share a row."""
         return [part for subset in self.facts["subsets"] for part in self.parts(subset)]
 
     @property

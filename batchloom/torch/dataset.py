@@ -12,9 +12,9 @@ from batchloom.core.errors import InputError
 from batchloom.reading.loader import Loader
 from batchloom.reading.loader.cutting import Batch
 from batchloom.reading.loader.position import Progress, State, whole_number
-from batchloom.torch.accelerate import wrapper_reading
+from batchloom.torch.places import as_tensors
 from batchloom.torch.ranks import Data, RankLoader, place_in_group
-from batchloom.torch.tensors import as_tensors
+from batchloom.torch.trainers import wrapper_reading
 
 _INSTEAD = "batchloom.torch.dataloader(store, subset, …) in place of DataLoader(BatchDataset(…))"
 _MAIL_BYTES = 1 << 16  # thousands of changes of the world size in one epoch

@@ -11,16 +11,15 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_map_only
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from batchloom.core.errors import InputError
 from batchloom.reading.loader.cutting import Batch, Host
 from batchloom.reading.loader.position import State
-from batchloom.torch.accelerate import PreparedPass, has_accelerator
-from batchloom.torch.lightning import lightnings_device
-from batchloom.torch.places import Device, place_for
+from batchloom.torch.places import Device, as_tensors, place_for
 from batchloom.torch.ranks import Data, RankLoader
-from batchloom.torch.tensors import as_tensors, collated_and_moved
+from batchloom.torch.trainers import PreparedPass, has_accelerator, lightnings_device
 
 _DATALOADER_OPTIONS = (
     "collate_fn",
@@ -92,8 +91,10 @@ class BatchLoader(DataLoader[Batch]):
                     prepared.end_of_dataloader = loader._progress.position.step == end
                 if device is None or isinstance(place, Device):
                     yield batch
+                elif prepared:
+                    yield sys.modules["accelerate.utils"].send_to_device(batch, device)
                 else:
-                    yield prepared.placed(batch, device) if prepared else collated_and_moved(batch, device)
+                    yield tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), batch)
 
     def __getstate__(self) -> dict[str, Any]:
         """Persistent workers stay behind."""

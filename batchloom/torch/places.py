@@ -7,6 +7,7 @@ batch is not used again while a queued training step has yet to read it.
 """
 
 import math
+import warnings
 from functools import cache, partial
 from itertools import pairwise
 from threading import Lock
@@ -17,7 +18,6 @@ import torch
 
 from batchloom.core.kernels.indexing import Values
 from batchloom.reading.loader.cutting import Batch, Cut, Gather, Host
-from batchloom.torch.tensors import as_tensors, moved
 
 _WITH_STREAMS = ("cuda", "xpu")
 _CUT_ON = (*_WITH_STREAMS, "cpu", "meta")  # others, such as MPS and XLA, must be fed from one thread
@@ -27,24 +27,22 @@ def place_for(device: torch.device | None, pin_memory: bool) -> Host:
     if device is not None and device.type in _CUT_ON:
         return Device(device)
     accelerator = pin_memory and torch.accelerator.current_accelerator(check_available=True)
-    return Pinned() if accelerator and accelerator.type in _WITH_STREAMS else Tensors()
+    return Tensors(pinned=bool(accelerator and accelerator.type in _WITH_STREAMS))
 
 
 class Tensors(Host):
-    def finish(self, batches: list[Batch]) -> list[Batch]:
-        return [as_tensors(batch) for batch in batches]
+    """In the host's memory. PyTorch's allocator uses pinned memory again only after the copies from it have ended."""
 
-
-class Pinned(Host):
-    """PyTorch's allocator uses pinned memory again only after the copies from it have ended."""
-
-    def __init__(self) -> None:
-        self._index = torch.accelerator.current_device_index()
+    def __init__(self, pinned: bool) -> None:
+        self._pinned_for = torch.accelerator.current_device_index() if pinned else None
 
     def enter_thread(self) -> None:
-        torch.accelerator.set_device_index(self._index)  # or every rank would open the first GPU
+        if self._pinned_for is not None:
+            torch.accelerator.set_device_index(self._pinned_for)  # or every rank would open the first GPU
 
     def finish(self, batches: list[Batch]) -> list[Batch]:
+        if self._pinned_for is None:
+            return [as_tensors(batch) for batch in batches]
         return [{name: _pinned(values) for name, values in as_tensors(batch).items()} for batch in batches]
 
 
@@ -88,7 +86,7 @@ class Device(Host):
         return held
 
     def finish(self, batches: list[Batch]) -> list[Batch]:
-        batches = [moved(as_tensors(batch), self._device) for batch in batches]
+        batches = [_moved(as_tensors(batch), self._device) for batch in batches]
         self._stream.synchronize()
         return batches
 
@@ -137,3 +135,34 @@ def _dense_parts(values: Any) -> tuple[torch.Tensor, ...]:
     if isinstance(values, list):
         return ()
     return (values.crow_indices(), values.col_indices(), values.values()) if values.is_sparse_csr else (values,)
+
+
+def as_tensors(batch: Batch) -> Batch:
+    """Text becomes a list, and times become microseconds since 1970."""
+    return {name: _converted(values) for name, values in batch.items()}
+
+
+def _moved(batch: Batch, device: torch.device) -> Batch:
+    return {name: values if isinstance(values, list) else values.to(device) for name, values in batch.items()}
+
+
+def _converted(values: Any) -> Any:
+    if isinstance(values, torch.Tensor):
+        return values
+    if isinstance(values, np.ndarray):
+        if values.dtype.kind == "U":
+            return values.tolist()
+        if values.dtype.kind == "M":
+            values = values.astype("datetime64[us]", copy=False).view(np.int64)
+        return torch.from_numpy(values)
+    # Not every operation of PyTorch takes 32-bit indices.
+    indptr, indices = (torch.from_numpy(part).long() for part in (values.indptr, values.indices))
+    return torch.sparse_csr_tensor(
+        indptr, indices, torch.from_numpy(values.data), size=values.shape, check_invariants=False
+    )
+
+
+# PyTorch says this once, for the first such tensor. The loader's threads could not filter it safely.
+with warnings.catch_warnings():
+    warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+    torch.zeros((1, 1), device="cpu").to_sparse_csr()

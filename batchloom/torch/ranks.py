@@ -33,7 +33,7 @@ class RankLoader:
 
     @property
     def undivided_steps(self) -> int:
-        """Those of an epoch that the process group does not divide."""
+        """The steps that an epoch would have if the process group did not divide it."""
         is_placed_by_hand = self._options.get("rank") is not None or "world_size" in self._options
         return len(self.loader if is_placed_by_hand else self._made_for(None))
 

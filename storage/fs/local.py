@@ -1,22 +1,32 @@
-"""A directory on a disk."""
+"""A directory on a disk. Files are written out while other work goes on, so that no flush has to wait for them."""
 
+import ctypes
 import errno
 import fcntl
 import os
 import secrets
 import shutil
+import sys
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
+from queue import SimpleQueue
+from typing import BinaryIO
+
+import numpy as np
 
 from batchloom.core.cancellation import stop_if_cancelled
+from batchloom.core.kernels.indexing import Values, aligned_empty
 from batchloom.storage.fs.base import TAIL_BYTES, UNFINISHED, Buffer, Folder, Item, Purpose, Result
-from batchloom.storage.fs.writeback import start_writeback, starts_with, write_file
 
 _LOCK_POLL_SECONDS = 0.02
 _WITHOUT_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EBADF)
+DIRECT_BYTES = 512 << 10  # from this size on, a file of the store goes past the page cache
+_ALIGNMENT = 4096
+_SYNC_FILE_RANGE_WRITE = 2  # without waiting, which would also take a file's error away from its flush
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,13 +57,14 @@ class LocalFolder(Folder):
         self._make(os.path.dirname(path))
         try:
             with open(unfinished, "xb", opener=partial(os.open, mode=self.mode & 0o666)) as file:
-                write_file(file, pieces, purpose)
+                _write_file(file, pieces, purpose)
             os.replace(unfinished, path)
         except BaseException:
             with suppress(OSError):
                 os.unlink(unfinished)
             raise
-        start_writeback(path, purpose)
+        if purpose != "scratch" and sys.platform == "linux":
+            _writeback(os.getpid()).put(path)
 
     def replace_durably(self, name: str, content: bytes) -> None:
         unfinished = f"{name}.{secrets.token_hex(4)}{UNFINISHED}"
@@ -122,7 +133,7 @@ class LocalFolder(Folder):
     def _holds(self, name: str, pieces: Sequence[Buffer]) -> bool:
         with open(self._path(name), "rb", buffering=0) as file:
             tail, size = bytes(pieces[-1][-TAIL_BYTES:]), sum(map(len, pieces))
-            return os.pread(file.fileno(), len(tail) + 1, size - len(tail)) == tail and starts_with(file, pieces)
+            return os.pread(file.fileno(), len(tail) + 1, size - len(tail)) == tail and _starts_with(file, pieces)
 
     def _link(self, name: str, twin: Folder) -> None:
         self._make(os.path.dirname(self._path(name)))
@@ -167,3 +178,54 @@ def _fsync(path: str) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _write_file(file: BinaryIO, pieces: Sequence[Buffer], purpose: Purpose) -> None:
+    """The run will not read the store, whose pages would cost as much as the gathering, and push the cache out."""
+    size = sum(map(len, pieces))
+    if purpose != "store" or size < DIRECT_BYTES or not hasattr(os, "O_DIRECT"):
+        file.writelines(pieces)
+        return
+    content = aligned_empty((size,), np.uint8, _ALIGNMENT)
+    np.concatenate([np.frombuffer(piece, np.uint8) for piece in pieces], out=content)
+    file.write(content[_directly(os.writev, file, content) :].data)
+
+
+def _starts_with(file: BinaryIO, pieces: Sequence[Buffer]) -> bool:
+    """A large file is read past the page cache, for the same reasons."""
+    ends = np.cumsum(list(map(len, pieces)))
+    content = aligned_empty((ends[-1],), np.uint8, _ALIGNMENT)
+    done = _directly(os.readv, file, content) if len(content) >= DIRECT_BYTES and hasattr(os, "O_DIRECT") else 0
+    is_whole = done + os.readv(file.fileno(), [content[done:].data]) == len(content)
+    expected = (np.frombuffer(piece, np.uint8) for piece in pieces)
+    return is_whole and all(map(np.array_equal, np.split(content, ends), expected))
+
+
+def _directly(transfer: Callable[[int, list[memoryview]], int], file: BinaryIO, content: Values) -> int:
+    """Read or write the whole pages of `content`. Gives their bytes: none where the file system cannot do that."""
+    flags = fcntl.fcntl(file, fcntl.F_GETFL)
+    try:
+        fcntl.fcntl(file, fcntl.F_SETFL, flags | os.O_DIRECT)
+        return transfer(file.fileno(), [content[: len(content) - len(content) % _ALIGNMENT].data])
+    except OSError as error:
+        if error.errno != errno.EINVAL:
+            raise
+        return 0
+    finally:
+        fcntl.fcntl(file, fcntl.F_SETFL, flags)
+
+
+@cache
+def _writeback(process: int) -> SimpleQueue[str]:
+    """Asking for a writeback blocks while the disk is busy, so a thread does it. A forked process needs a new one."""
+    files: SimpleQueue[str] = SimpleQueue()
+    threading.Thread(target=_serve, args=(files,), name="batchloom writeback", daemon=True).start()
+    return files
+
+
+def _serve(files: SimpleQueue[str]) -> None:
+    sync_file_range, whole = ctypes.CDLL(None).sync_file_range, (ctypes.c_int64(0), ctypes.c_int64(0))
+    while True:
+        # The flush itself reports what is wrong with a file.
+        with suppress(OSError), open(files.get(), "rb", buffering=0) as file:
+            sync_file_range(file.fileno(), *whole, _SYNC_FILE_RANGE_WRITE)

@@ -155,7 +155,7 @@ class Store:
         return names[position - 1]
 
     def expired(self, keep: int, keep_for: float, now: float) -> list[str]:
-        """Those that are not tagged, held or read, nor among the last `keep`, nor the latest within `keep_for`."""
+        """The versions that are not tagged, held, read, among the last `keep`, or the latest within `keep_for`."""
         return [name for name in _expired(self._read(), keep, keep_for, now) if not is_being_read(self.folder / name)]
 
     def unlist_expired(self, keep: int, keep_for: float, now: float) -> None:

@@ -38,7 +38,7 @@ class ReadersHold:
         self.renew()
         ended = threading.Event()
         weakref.finalize(self, _release, version / _PLACE, self._name, ended, os.getpid())
-        keep_renewing(self, ended, HOLD_SECONDS)
+        keep_renewing(self.renew, ended, HOLD_SECONDS)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return hold_for_reading, (self._version,)

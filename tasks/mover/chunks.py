@@ -15,7 +15,7 @@ from batchloom.core.kernels.rows import Csr, Rows, between
 from batchloom.plans.plan import Plan, as_plan
 from batchloom.storage.arrays import Array
 from batchloom.storage.fs.base import Folder
-from batchloom.storage.fs.writeback import DIRECT_BYTES
+from batchloom.storage.fs.local import DIRECT_BYTES
 from batchloom.tasks.runtime.executor import Executor
 from batchloom.tasks.runtime.resources import mappable_bytes
 

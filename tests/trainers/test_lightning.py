@@ -16,7 +16,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from torch.utils.data import DataLoader
 
 from batchloom.torch import BatchDataset, dataloader
-from batchloom.torch.lightning import lightnings_device
+from batchloom.torch.trainers import lightnings_device
 from tests.reading.test_loader import rows_by_batch
 from tests.trainers.recording import Recorder, fit, trainer
 

@@ -20,12 +20,12 @@ def blocks_of(version: Version, subset: str) -> Blocks:
     bounds = [row_bounds(version, part) for part in parts]
     per_pool, short = _BLOCKS_IN_A_POOL, np.zeros(len(parts), bool)
     if "offsets" in parts[0]:
-        row_blocks = sum(len(own) - 1 for own in bounds)
-        bounds = [_batch_bounds(part, own) for part, own in zip(parts, bounds, strict=True)]
-        per_pool = max(_FEWEST_BLOCKS_IN_A_POOL, per_pool * sum(len(own) - 1 for own in bounds) // row_blocks)
+        row_blocks = sum(len(edges) - 1 for edges in bounds)
+        bounds = [_batch_bounds(part, edges) for part, edges in zip(parts, bounds, strict=True)]
+        per_pool = max(_FEWEST_BLOCKS_IN_A_POOL, per_pool * sum(len(edges) - 1 for edges in bounds) // row_blocks)
         short = np.array([_last_batch_size(part) < version.facts["batch_size"] for part in parts])
-    workers = offsets_of([own[-1] for own in bounds])
-    joined = np.unique(np.concatenate([first + own for first, own in zip(workers, bounds, strict=False)]))
+    workers = offsets_of([edges[-1] for edges in bounds])
+    joined = np.unique(np.concatenate([first + edges for first, edges in zip(workers, bounds, strict=False)]))
     return Blocks(workers, joined, per_pool, workers[1:][short] - 1)
 
 

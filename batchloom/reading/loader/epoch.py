@@ -15,7 +15,7 @@ from functools import cached_property
 
 import numpy as np
 
-from batchloom.core.kernels.indexing import Index, offsets_of, overlaps, positions_within, ranges
+from batchloom.core.kernels.indexing import Index, Values, offsets_of, overlaps, positions_within, ranges, stable_order
 from batchloom.core.kernels.randomness import permutation, random_keys, stream
 
 _FEWEST_STEPS_IN_A_POOL = 4  # so that large examples still meet other neighbours than those of their chunk
@@ -67,13 +67,13 @@ class Epoch:
         return -(-int(self.taken[self.rank]) // self.units_per_step)
 
     def pools(self, wanted: range) -> Iterator[Pool]:
-        """Those that hold any of the wanted steps."""
+        """The pools that hold any of the wanted steps."""
         if not wanted:
             return
         left_out = self._left_out()
         starts, sizes = self._ordered_blocks(left_out)
         offsets = offsets_of(sizes)
-        first = 0 if self._has_own_worker else int(self.taken[: self.rank].sum())
+        first = 0 if self._reads_one_worker else int(self.taken[: self.rank].sum())
         last = first + int(self.taken[self.rank])
         for low, high in ranges(self._pool_edges(offsets, first, last)):
             if not among(wanted, range(low, high)):
@@ -84,18 +84,18 @@ class Epoch:
             # A dropped batch is read with the one before it, so that its examples can take the places of others.
             spans[:, 1] += np.isin(spans[:, 1], self._dropped)
             stored = _joined(spans)
-            own_stream = stream(self.seed, "pool", self.number, self.world_size, self.rank, low)
-            yield Pool(range(low, high), stored, along(stored, left_out), own_stream)
+            chance = stream(self.seed, "pool", self.number, self.world_size, self.rank, low)
+            yield Pool(range(low, high), stored, along(stored, left_out), chance)
 
     @property
     def units(self) -> int:
-        """Those that can take part."""
+        """How many units can take part in an epoch."""
         return int(self.blocks.workers[-1]) - len(self._dropped)
 
     @cached_property
     def taken(self) -> Index:
         """How many units each rank reads."""
-        if self._has_own_worker:
+        if self._reads_one_worker:
             return self._in_whole_steps(np.diff(_without(self._dropped, self.blocks.workers)))
         return self.divided(self.units)
 
@@ -106,17 +106,17 @@ class Epoch:
 
     def resting(self) -> Index:
         """The units that can take part, and that no rank reads in this epoch."""
-        ranks = range(self.world_size if self._has_own_worker else 1)
+        ranks = range(self.world_size if self._reads_one_worker else 1)
         return np.setdiff1d(np.concatenate([replace(self, rank=rank)._left_out() for rank in ranks]), self._dropped)
 
     @property
-    def _has_own_worker(self) -> bool:
+    def _reads_one_worker(self) -> bool:
         return self.training and self.world_size == len(self.blocks.workers) - 1
 
     @property
     def _source(self) -> tuple[int, int]:
         """The units that this rank draws from."""
-        low, high = self.blocks.workers[[self.rank, self.rank + 1] if self._has_own_worker else [0, -1]]
+        low, high = self.blocks.workers[[self.rank, self.rank + 1] if self._reads_one_worker else [0, -1]]
         return int(low), int(high)
 
     @property
@@ -133,7 +133,7 @@ class Epoch:
         """The remainder goes round: no unit sits out a second time before every other has sat out once."""
         low, high = _without(self._dropped, np.array(self._source)).tolist()
         count = high - low
-        remainder = count - int(self.taken[self.rank] if self._has_own_worker else self.taken.sum())
+        remainder = count - int(self.taken[self.rank] if self._reads_one_worker else self.taken.sum())
         first = self.number * remainder if self.training or self.shuffle else 0
         stride = _scattering_stride(count) if self.shuffle else 1
         # Python's integers, since the products can pass 64 bits.
@@ -147,7 +147,7 @@ class Epoch:
         bounds = self.blocks.bounds[(self.blocks.bounds >= low) & (self.blocks.bounds <= high)]
         short = self.blocks.short[(self.blocks.short >= low) & (self.blocks.short < high)]
         # Where there are few blocks, smaller ones still give every rank a part of each stretch.
-        ranks = 1 if self._has_own_worker else self.world_size
+        ranks = 1 if self._reads_one_worker else self.world_size
         bounds = np.union1d(split(bounds, max(1, ranks * self.blocks.per_pool // (len(bounds) - 1))), short)
         order = np.arange(len(bounds) - 1)
         if self.shuffle:
@@ -217,3 +217,46 @@ def along(stored: list[tuple[int, int]], units: Index) -> Index:
     number = passed[inside] // 2
     places: Index = offsets_of(edges[1::2] - edges[::2])[number] + units[inside] - edges[::2][number]
     return places
+
+
+def mix_examples(epoch: Epoch, pool: Pool, count: int) -> tuple[Index, list[int]]:
+    """The order in which a pool's examples leave, and the edges of its batches along that order."""
+    order = _order(epoch, pool, count)
+    return order, [*range(0, len(order), epoch.units_per_step), len(order)]
+
+
+def mix_batches(epoch: Epoch, pool: Pool, sizes: Index, labels: Values) -> tuple[Index, list[int]]:
+    """Every stored batch keeps its places for each class, and the examples of a class change places."""
+    batches = _order(epoch, pool, len(sizes))
+    if not epoch.shuffle:
+        return _places_of(batches, sizes), offsets_of(sizes[batches]).tolist()
+    units = np.concatenate([np.arange(low, high) for low, high in pool.ranges])
+    is_short = np.isin(units, epoch.blocks.short)
+    batches = batches[np.argsort(is_short[batches], kind="stable")]
+    dropped = pool.left_out[is_short[pool.left_out]] if epoch.drop_last else batches[:0]
+    members = _places_of(np.append(batches, dropped), sizes)
+    members = members[permutation(stream(pool.stream, "members"), len(members))]
+    order = _first_of_each_class(members, labels[members], wanted=labels[_places_of(batches, sizes)])
+    return order, offsets_of(sizes[batches]).tolist()
+
+
+def _order(epoch: Epoch, pool: Pool, units: int) -> Index:
+    count = units - len(pool.left_out)
+    order = permutation(pool.stream, count) if epoch.shuffle else np.arange(count)
+    return np.delete(np.arange(units), pool.left_out)[order] if len(pool.left_out) else order
+
+
+def _places_of(batches: Index, sizes: Index) -> Index:
+    places: Index = np.repeat(offsets_of(sizes)[batches], sizes[batches]) + positions_within(sizes[batches])
+    return places
+
+
+def _first_of_each_class(members: Index, labels: Values, wanted: Values) -> Index:
+    """For each wanted label in turn, the next member that has it."""
+    held = np.bincount(labels)
+    taken = np.bincount(wanted, minlength=len(held))
+    chosen = np.empty(len(wanted), members.dtype)
+    chosen[stable_order(wanted)] = members[stable_order(labels)][
+        np.repeat(offsets_of(held)[:-1], taken) + positions_within(taken)
+    ]
+    return chosen

@@ -14,8 +14,7 @@ import numpy as np
 from batchloom.core.kernels.indexing import Index, Values, offsets_of, overlaps
 from batchloom.core.kernels.rows import Csr
 from batchloom.reading.loader.cutting import Cut, Gather, Host
-from batchloom.reading.loader.epoch import Epoch, Pool
-from batchloom.reading.loader.mixing import mix_batches, mix_examples
+from batchloom.reading.loader.epoch import Epoch, Pool, mix_batches, mix_examples
 from batchloom.reading.loader.timelines import Read, Start, Timelines
 from batchloom.reading.version import Part, Version, explained
 from batchloom.reading.windows import windows_of

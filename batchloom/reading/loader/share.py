@@ -55,8 +55,8 @@ class Share:
     def _line(self) -> list[Stretch]:
         """All that was unseen at the last stop."""
         if not self.stops:
-            own = [Stretch(rank, 0, taken) for rank, taken in enumerate(self.epoch.taken.tolist())]
-            return [*own, Stretch(None, 0, self.epoch.units - int(self.epoch.taken.sum()))]
+            read = [Stretch(rank, 0, taken) for rank, taken in enumerate(self.epoch.taken.tolist())]
+            return [*read, Stretch(None, 0, self.epoch.units - int(self.epoch.taken.sum()))]
         before = Share(replace(self.epoch, world_size=self.stops[-1].world_size, rank=0), self.stops[:-1])
         return before._unseen(self.stops[-1])
 
@@ -98,10 +98,10 @@ class _Resting(Epoch):
         firsts = np.flatnonzero(changes(self._block_of(units)))[:: self.blocks.per_pool]
         for low, high in ranges(np.union1d(firsts // size, [-(-len(units) // size)])):
             if among(wanted, range(low, high)):
-                own = np.sort(units[low * size : high * size])
-                opens = changes(self._block_of(own))
-                stored = list(zip(own[opens].tolist(), (own[np.roll(opens, -1)] + 1).tolist(), strict=True))
-                between = np.delete(np.arange(sum(stop - start for start, stop in stored)), along(stored, own))
+                pooled = np.sort(units[low * size : high * size])
+                opens = changes(self._block_of(pooled))
+                stored = list(zip(pooled[opens].tolist(), (pooled[np.roll(opens, -1)] + 1).tolist(), strict=True))
+                between = np.delete(np.arange(sum(stop - start for start, stop in stored)), along(stored, pooled))
                 yield Pool(range(low, high), stored, between, stream(self.seed, "resting", self.number, low))
 
     def _block_of(self, units: Index) -> Index:

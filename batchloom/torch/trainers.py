@@ -1,9 +1,15 @@
-"""What batchloom has to know of Accelerate. It is never imported here: a user who needs it has done that."""
+"""What batchloom has to know of Accelerate and Lightning. Neither is imported here: whoever uses one has done that."""
 
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import FrameType
 from typing import Any
+
+import torch
+
+_PACKAGES = ("lightning", "lightning_fabric", "pytorch_lightning")
+_HOOKS_ON_THE_HOST = {"on_before_batch_transfer", "transfer_batch_to_device"}
 
 
 def has_accelerator() -> bool:
@@ -40,5 +46,19 @@ class PreparedPass:
         finally:
             gradients._remove_dataloader(self)
 
-    def placed(self, batch: Any, device: Any) -> Any:
-        return sys.modules["accelerate.utils"].send_to_device(batch, device)
+
+def lightnings_device(caller: FrameType | None) -> torch.device | None:
+    """Where the Trainer or Fabric that asks for a batch would move it. Only the call stack can tell."""
+    while caller and _is_lightning(caller.f_globals.get("__name__", "")):
+        owner, caller = caller.f_locals.get("self"), caller.f_back
+        if type(owner).__name__ == "_FabricDataLoader":
+            return getattr(owner, "device", None)
+        if trainer := getattr(owner, "trainer", None):
+            classes = (*type(trainer.lightning_module).__mro__, *type(trainer.datamodule).__mro__)
+            hooks = {name for each in classes if not _is_lightning(each.__module__) for name in vars(each)}
+            return None if hooks & _HOOKS_ON_THE_HOST else trainer.strategy.root_device
+    return None
+
+
+def _is_lightning(module: str) -> bool:
+    return module.partition(".")[0] in _PACKAGES
