@@ -11,9 +11,9 @@ import batchloom
 from batchloom import InputError
 from tests.reading import stores
 from tests.reading.conftest import opened  # noqa: F401
+from tests.reading.loader.test_companions import FIELDS, with_fields
+from tests.reading.loader.test_loader import no_room
 from tests.reading.stores import cycle
-from tests.reading.test_companions import FIELDS, with_fields
-from tests.reading.test_loader import no_room
 
 torch = pytest.importorskip("torch", reason="needs PyTorch; `make torch` installs its CPU build where pip can find one")
 

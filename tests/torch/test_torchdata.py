@@ -8,7 +8,7 @@ from torchdata import nodes
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from batchloom.torch import BatchDataset, dataloader
-from tests.reading.test_loader import rows_by_batch
+from tests.reading.loader.test_loader import rows_by_batch
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 

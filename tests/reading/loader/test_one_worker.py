@@ -3,8 +3,8 @@ from collections import Counter
 import pytest
 
 from batchloom import InputError
+from tests.reading.loader.test_loader import on_ranks, rows_by_batch, rows_of
 from tests.reading.stores import cycle
-from tests.reading.test_loader import on_ranks, rows_by_batch, rows_of
 
 
 @pytest.mark.parametrize(("name", "size"), [("workers", 4), ("balanced", 12), ("proportional", 14), ("windows", 99)])

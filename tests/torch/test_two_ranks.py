@@ -27,7 +27,7 @@ def test_two_ranks_share_each_epoch_and_resume_under_lightning_and_accelerate(st
         ranks = []
         for rank in "01":
             process = subprocess.Popen(
-                [sys.executable, "-m", "tests.trainers.two_ranks", store, tmp_path],
+                [sys.executable, "-m", "tests.torch.two_ranks", store, tmp_path],
                 env=os.environ | shared | {"RANK": rank, "LOCAL_RANK": rank, "OMP_NUM_THREADS": "1"},
                 cwd=Path(__file__).parents[2],
                 stdout=subprocess.PIPE,

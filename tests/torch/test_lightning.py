@@ -17,8 +17,8 @@ from torch.utils.data import DataLoader
 
 from batchloom.torch import BatchDataset, dataloader
 from batchloom.torch.trainers import lightnings_device
-from tests.reading.test_loader import rows_by_batch
-from tests.trainers.recording import Recorder, fit, trainer
+from tests.reading.loader.test_loader import rows_by_batch
+from tests.torch.recording import Recorder, fit, trainer
 
 pytestmark = [pytest.mark.system, pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")]
 

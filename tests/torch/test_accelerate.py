@@ -8,7 +8,7 @@ import torch  # noqa: E402
 from torch.utils.data import DataLoader  # noqa: E402
 
 from batchloom.torch import BatchDataset, dataloader  # noqa: E402
-from tests.reading.test_loader import rows_by_batch  # noqa: E402
+from tests.reading.loader.test_loader import rows_by_batch  # noqa: E402
 
 pytestmark = pytest.mark.system
 

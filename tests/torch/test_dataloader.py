@@ -11,8 +11,8 @@ import pytest
 import batchloom
 from batchloom import InputError
 from tests.reading import stores
+from tests.reading.loader.test_loader import rows_by_batch, rows_of
 from tests.reading.stores import cycle
-from tests.reading.test_loader import rows_by_batch, rows_of
 
 torch = pytest.importorskip("torch", reason="needs PyTorch; `make torch` installs its CPU build where pip can find one")
 

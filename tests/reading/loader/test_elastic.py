@@ -13,9 +13,9 @@ from batchloom import InputError
 from batchloom.reading.loader.epoch import Epoch
 from batchloom.reading.loader.share import Share, Stop
 from tests.reading import stores
+from tests.reading.loader.test_epoch import blocks_of
+from tests.reading.loader.test_loader import rows_by_batch, rows_of
 from tests.reading.stores import WINDOW, cycle
-from tests.reading.test_epoch import blocks_of
-from tests.reading.test_loader import rows_by_batch, rows_of
 
 FOUR = {"partition": {"workers": 4, "scheme": "random-key"}}
 RECIPES = {

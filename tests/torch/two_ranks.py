@@ -1,6 +1,6 @@
 """One of two processes that train under Lightning and then Accelerate. It prints the rows that it saw, as JSON.
 
-python -m tests.trainers.two_ranks STORE FOLDER
+python -m tests.torch.two_ranks STORE FOLDER
 """
 
 import json
@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader
 
 from batchloom import InputError
 from batchloom.torch import BatchDataset, dataloader
-from tests.trainers.recording import fit
+from tests.torch.recording import fit
 
 
 def rows_by_batch(batches):
