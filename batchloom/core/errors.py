@@ -1,10 +1,11 @@
 """What can go wrong, sorted by who can mend it."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 
 class Finding(NamedTuple):
-    """Of `[check]`: a value beside its bound, as plain text that holds users' labels and column names."""
+    """What `[check]` measured, beside its bound. Both are plain text that may hold users' labels and column names."""
 
     bound: str
     found: str
@@ -17,6 +18,19 @@ class BatchloomError(Exception):
 
 class InputError(BatchloomError):
     """Bad data, settings or arguments. Trying again cannot help."""
+
+
+class EntryError(InputError):
+    """An entry of `[[preprocess]]` or `[[history]]` is wrong as it is written, so a file's first rows show it."""
+
+
+class UnclearError(InputError):
+    """The data can be read in more than one way. A run stops and asks, and `init` takes the likelier way."""
+
+    def __init__(self, message: str, guess: Mapping[str, Any] | None = None) -> None:
+        """`guess` has the settings that would probably be right, under their dotted keys."""
+        super().__init__(message)
+        self.guess = dict(guess or {})
 
 
 class CheckError(InputError):

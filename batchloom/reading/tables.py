@@ -13,7 +13,7 @@ _RECENT_VERSIONS = 20  # a table is cut some rows after these, and should not lo
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     headings: Sequence[str]
     rows: Sequence[Sequence[object]]
     text_columns: int = 1
@@ -21,7 +21,7 @@ class Table:
     more: int = 0
     """How many further rows there are."""
 
-    def first(self, count: int) -> "Table":
+    def first(self, count: int) -> "TextTable":
         return replace(self, rows=self.rows[:count], more=self.more + len(self.rows[count:]))
 
     def cells(self) -> list[list[str]]:
@@ -34,20 +34,20 @@ def _cell(value: object) -> str:
     return f"{value:,}" if isinstance(value, int) else "" if value is None else str(value)
 
 
-def statistics(version: Version, most: int) -> Table:
+def statistics(version: Version, most: int) -> TextTable:
     rows = [(name, *figures.values()) for name, figures in column_statistics(version, most).items()]
     more = len(version.group.array("statistics/mean")) - len(rows)
-    return Table(("feature (train rows, before scaling)", *STATISTICS), rows, more=more)
+    return TextTable(("feature (train rows, before scaling)", *STATISTICS), rows, more=more)
 
 
-def left_out(version: Version) -> Table:
-    return Table(("left out", "count"), [(why, count) for why, count in version.facts["left_out"].items() if count])
+def left_out(version: Version) -> TextTable:
+    return TextTable(("left out", "count"), [(why, count) for why, count in version.facts["left_out"].items() if count])
 
 
-def folds(version: Version, most_classes: int) -> Table:
+def folds(version: Version, most_classes: int) -> TextTable:
     """Each fold's examples, and what its validation set holds."""
     if not (summaries := [fold["subsets"] for fold in summarize_folds(version)]):
-        return Table((), ())
+        return TextTable((), ())
     is_backtest, rows = version.facts["folds_by"] == "time", []
     classes = version.classes if len(version.classes) <= most_classes and not is_backtest else []
     for number, subsets in enumerate(summaries):
@@ -57,10 +57,10 @@ def folds(version: Version, most_classes: int) -> Table:
         counts = [validation["class_counts"][name] for name in classes]
         rows.append([str(number), *(subset["examples"] for subset in subsets.values()), *counts, *times])
     ends = ["train until", "validation from", "until"] * is_backtest
-    return Table(["fold", *summaries[0], *(f"validation, class {name}" for name in classes), *ends], rows)
+    return TextTable(["fold", *summaries[0], *(f"validation, class {name}" for name in classes), *ends], rows)
 
 
-def versions(store: Store) -> Table:
+def versions(store: Store) -> TextTable:
     """The newest version comes first, but among the old ones first those that have a mark."""
     marked = marks(store)
     rows = [
@@ -68,7 +68,7 @@ def versions(store: Store) -> Table:
         for entry in reversed(store.history())
     ]
     rows[_RECENT_VERSIONS:] = sorted(rows[_RECENT_VERSIONS:], key=lambda row: not row[2])
-    return Table(("version", "published", ""), rows, 3)
+    return TextTable(("version", "published", ""), rows, 3)
 
 
 def marks(store: Store) -> dict[str | None, list[str]]:

@@ -11,7 +11,7 @@ from batchloom.core.wording import nearest, quoted
 from batchloom.storage.groups import Facts
 
 if TYPE_CHECKING:
-    from batchloom.core.expressions.serving import Server
+    from batchloom.core.expressions.serving import EntryServer
 
 Functions = Mapping[str, Callable[..., Any]]
 
@@ -53,8 +53,8 @@ class Preprocessing:
         return replace(self, functions={entry["call"]: id for entry in self.saved["entries"] if "call" in entry})
 
     @cached_property
-    def server(self) -> "Server":
+    def server(self) -> "EntryServer":
         # Imported here since it brings in Arrow, which a training job does without.
-        from batchloom.core.expressions.serving import Server
+        from batchloom.core.expressions.serving import EntryServer
 
-        return Server(self.saved, self.joined, self.functions, self.is_of_format_2)
+        return EntryServer(self.saved, self.joined, self.functions, self.is_of_format_2)

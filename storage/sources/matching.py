@@ -11,9 +11,8 @@ from functools import cache
 from itertools import groupby, islice
 from pathlib import PurePath
 
-from batchloom.core.errors import InputError
+from batchloom.core.errors import InputError, UnclearError
 from batchloom.core.settings import Source
-from batchloom.core.unclear import UnclearError
 from batchloom.core.urls import is_url, split_options, without_secrets
 from batchloom.core.wording import nearest
 from batchloom.storage.fs.remote import file_system, requests_to

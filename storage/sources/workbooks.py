@@ -22,9 +22,8 @@ from batchloom.core.columns.arrow import ArrowTable
 from batchloom.core.columns.blocks import Block
 from batchloom.core.columns.names import find_columns
 from batchloom.core.doubts import Remark
-from batchloom.core.errors import InputError
+from batchloom.core.errors import InputError, UnclearError
 from batchloom.core.settings import Source
-from batchloom.core.unclear import UnclearError
 from batchloom.core.wording import listed, nearest, quoted
 from batchloom.storage.sources.files import (
     COMPRESSED_SUFFIX,

@@ -14,12 +14,11 @@ from batchloom.core.columns.names import keys_for
 from batchloom.core.columns.roles import assign_roles
 from batchloom.core.columns.tallying import tally
 from batchloom.core.columns.values import without_given_markers
-from batchloom.core.errors import InputError
-from batchloom.core.expressions.errors import EntryError
+from batchloom.core.errors import EntryError, InputError
 from batchloom.core.expressions.joining import Lookup, lookup_of
 from batchloom.core.expressions.replay import Replay, steps_of
-from batchloom.core.expressions.rows import Rows
-from batchloom.core.history.entries import Entry as HistoryEntry
+from batchloom.core.expressions.rows import EntryRows
+from batchloom.core.history.entries import HistoryEntry
 from batchloom.core.settings import Pipeline, SourceToRead
 from batchloom.core.settings.preprocess import Entry, entry_name
 from batchloom.storage import sources
@@ -64,15 +63,15 @@ def _empty_lookup(pipeline: Pipeline, position: int, entry: Entry) -> Lookup | N
     if "0" in columns and rows.kind("0") == "empty" and "0" not in entry.on:
         del columns["0"]  # the names of the rows, which a sample has blanked
     source = rows.source.model_copy(update={"time": pipeline.source.time})
-    return Lookup(lookup_of(Rows(columns, {}, source, rows.faults, rows.kept[:0]), position, entry))
+    return Lookup(lookup_of(EntryRows(columns, {}, source, rows.faults, rows.kept[:0]), position, entry))
 
 
-def _unknown(rows: Rows, name: str) -> ArrowArray:
+def _unknown(rows: EntryRows, name: str) -> ArrowArray:
     """No values, and a type only where the first rows tell it."""
     return pa.nulls(0) if rows.kind(name) == "mixed" else rows.values(name)[:0]
 
 
-def _first_rows(found: Found) -> Rows | None:
+def _first_rows(found: Found) -> EntryRows | None:
     sample = None
     # What a reader doubts of its sample, the run only warns of.
     with suppress(InputError):
@@ -89,7 +88,7 @@ def _first_rows(found: Found) -> Rows | None:
     # The decimal mark is not known here, so text with digits in it may yet be numbers.
     kinds |= {name: "mixed" for name in untyped & set(kinds) if kinds[name] == "text" and _has_digits(columns[name])}
     kinds |= {name: str(rules[key].type) for name, key in keys_for(list(kinds), rules).items() if rules[key].type}
-    return Rows(columns, kinds, source, faults, np.ones(len(sample), bool))
+    return EntryRows(columns, kinds, source, faults, np.ones(len(sample), bool))
 
 
 def _has_digits(text: ArrowArray) -> bool:

@@ -17,7 +17,7 @@ from batchloom.core.columns.values import read_as
 from batchloom.core.doubts import Remark
 from batchloom.core.errors import InputError
 from batchloom.core.expressions.joining import Lookup, lookup_of
-from batchloom.core.expressions.rows import Rows
+from batchloom.core.expressions.rows import EntryRows
 from batchloom.core.kernels.indexing import Mask, offsets_of
 from batchloom.core.settings import Source
 from batchloom.core.settings.preprocess import Entry, entry_name
@@ -96,7 +96,7 @@ def _build(draft: Draft, ingredient: Ingredient, context: Context, room: int) ->
     faults = Faults(ingredient.name, held[0].origin.unit, lines.copy, files=files)
     del held
     source = Source(time=list(context.pipeline.source.time), time_format=context.pipeline.source.time_format)
-    rows = Rows(columns, dict.fromkeys(as_written, "number"), source, faults, is_sound)
+    rows = EntryRows(columns, dict.fromkeys(as_written, "number"), source, faults, is_sound)
     table = lookup_of(rows, position, entry, as_written)
     draft.put("table", ipc.to_bytes(table))
     return {"size": max(size, table.nbytes), "remarks": list(dict.fromkeys(remarks))}

@@ -9,13 +9,12 @@ import numpy as np
 from batchloom.core.columns.blocks import COUNTER, ISO
 from batchloom.core.columns.vocabulary import as_number, means_missing
 from batchloom.core.columns.zones import MIXED, zone_of
-from batchloom.core.errors import InputError
+from batchloom.core.errors import InputError, UnclearError
 from batchloom.core.kernels.clock import earlier, from_local, moment_of
 from batchloom.core.kernels.indexing import Mask, Values
 from batchloom.core.settings import TIME_RANGE, Source
 from batchloom.core.settings.columns import toml_key
 from batchloom.core.settings.history import check_unit, ticks_in
-from batchloom.core.unclear import UnclearError
 from batchloom.core.wording import quoted
 from batchloom.plans.plan import Plan, all_of, constant, joined
 from batchloom.storage.cache.parsed import StoredBlock

@@ -6,7 +6,7 @@ from batchloom.cli.display.terminal import print_json, print_table, say, shape, 
 from batchloom.core.wording import byte_size, counted, listed
 from batchloom.reading import tables
 from batchloom.reading.summary import summarize
-from batchloom.reading.tables import Table
+from batchloom.reading.tables import TextTable
 from batchloom.reading.version import Version
 from batchloom.storage.groups import Facts
 
@@ -51,30 +51,32 @@ def _overview(summary: Facts) -> Iterator[tuple[str, str]]:
         yield "batches", f"of {summary['batch_size']:,}, {summary['pipeline']['balance']['strategy']}"
 
 
-def _tables(version: Version, summary: Facts) -> Iterator[Table]:
+def _tables(version: Version, summary: Facts) -> Iterator[TextTable]:
     subsets = summary["subsets"]
     yield from _examples(summary)
     yield tables.folds(version, _MOST_CLASS_COLUMNS // 2)
     workers = [(f"train/{number}", value) for number, value in enumerate(summary["worker_values"] or ())]
-    yield Table(("worker", "value"), workers, 2)
+    yield TextTable(("worker", "value"), workers, 2)
     counts = [subset["label_counts"] or {} for subset in subsets.values()]
-    yield Table(("label", *subsets), [(label, *(each[label] for each in counts)) for label in counts[0]])
+    yield TextTable(("label", *subsets), [(label, *(each[label] for each in counts)) for label in counts[0]])
     encoded = []
     for name, column in summary["text_columns"].items():
         unknown = (f"{column['unknown'][subset]:.1%}" for subset in subsets)
         encoded.append((name, column["encode"], ", ".join(list(column["commonest"])[:3]), column["size"], *unknown))
-    yield Table(("column", "encoding", "commonest", "values", *(f"unknown in {name}" for name in subsets)), encoded, 3)
+    yield TextTable(
+        ("column", "encoding", "commonest", "values", *(f"unknown in {name}" for name in subsets)), encoded, 3
+    )
     yield tables.statistics(version, _MOST_ROWS)
     sources = [(source["path"], source["rows"], byte_size(source["bytes"])) for source in summary["sources"]]
-    yield Table(("source", "rows", "size"), sources)
+    yield TextTable(("source", "rows", "size"), sources)
     yield tables.left_out(version)
     skipped = [(f"{row['file']}, line {row['line']:,}", row["reason"]) for row in summary["skipped"]]
-    yield Table(("skipped row", "reason"), skipped, 2)
-    yield Table(("warning",), [(warning,) for warning in summary["warnings"]])
+    yield TextTable(("skipped row", "reason"), skipped, 2)
+    yield TextTable(("warning",), [(warning,) for warning in summary["warnings"]])
     yield tables.versions(version.store)
 
 
-def _examples(summary: Facts) -> Iterator[Table]:
+def _examples(summary: Facts) -> Iterator[TextTable]:
     """A subset's row counts each example once, and its workers' rows count what is stored."""
     groups = []
     for name, subset in summary["subsets"].items():
@@ -88,8 +90,8 @@ def _examples(summary: Facts) -> Iterator[Table]:
         (name, group["examples"], *map(group.get, batches), *(group["class_counts"][label] for label in beside))
         for name, group in groups
     ]
-    yield Table(("subset", "examples", *batches, *(f"class {label}" for label in beside)), rows)
+    yield TextTable(("subset", "examples", *batches, *(f"class {label}" for label in beside)), rows)
     if classes and not beside:
         shown = groups if len(groups) <= _MOST_CLASS_COLUMNS else list(summary["subsets"].items())
         by_class = [(label, *(group["class_counts"][label] for _, group in shown)) for label in classes]
-        yield Table(("class", *(name.strip() for name, _ in shown)), by_class)
+        yield TextTable(("class", *(name.strip() for name, _ in shown)), by_class)

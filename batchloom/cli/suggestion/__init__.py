@@ -13,7 +13,7 @@ from charset_normalizer import from_bytes
 from batchloom.cli.suggestion import look
 from batchloom.cli.suggestion.proposal import Proposal
 from batchloom.cli.suggestion.trial import that_runs
-from batchloom.core.unclear import UnclearError
+from batchloom.core.errors import UnclearError
 from batchloom.core.urls import without_secrets
 from batchloom.core.wording import quoted
 from batchloom.storage.pipeline_file import load_pipeline

@@ -10,9 +10,8 @@ from batchloom.cli.suggestion.proposal import USUAL_LENGTH, Proposal, holdout_by
 from batchloom.cli.suggestion.tables import TableGuesser
 from batchloom.core.columns.arrow import ArrowTable
 from batchloom.core.columns.roles import ROLES
-from batchloom.core.errors import InputError
+from batchloom.core.errors import InputError, UnclearError
 from batchloom.core.settings import Source
-from batchloom.core.unclear import UnclearError
 from batchloom.core.urls import is_url, without_secrets
 from batchloom.core.wording import counted, listed
 from batchloom.storage import sources

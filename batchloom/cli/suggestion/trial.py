@@ -10,11 +10,10 @@ from batchloom.cli.suggestion.look import spread
 from batchloom.cli.suggestion.proposal import Proposal
 from batchloom.core.columns.bad_rows import BadRowError
 from batchloom.core.doubts import DoubtError
-from batchloom.core.errors import InputError
+from batchloom.core.errors import InputError, UnclearError
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.columns import toml_key
 from batchloom.core.settings.derived import source_to_read
-from batchloom.core.unclear import UnclearError
 from batchloom.core.wording import either, listed, quoted
 from batchloom.storage import sources
 from batchloom.storage.fs import open_folder

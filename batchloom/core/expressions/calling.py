@@ -12,7 +12,7 @@ from batchloom.core.columns.arrow import ArrowArray, ArrowTable
 from batchloom.core.columns.roles import distinct_names
 from batchloom.core.errors import InputError
 from batchloom.core.expressions.code import Function, user_traceback
-from batchloom.core.expressions.rows import Rows
+from batchloom.core.expressions.rows import EntryRows
 from batchloom.core.secrets import values_of_variables, with_variables
 from batchloom.core.settings.preprocess import Entry, entry_name, split_call
 from batchloom.core.wording import counted, listed, quoted
@@ -22,7 +22,7 @@ _ROUNDING = 1e-4
 
 
 @dataclass
-class Call:
+class FunctionCall:
     position: int
     entry: Entry
     is_checked: bool = False
@@ -33,7 +33,7 @@ class Call:
     """The columns of earlier entries that it gives the same result without."""
     added: tuple[str, ...] = ()
 
-    def apply(self, function: Function, rows: Rows) -> bool:
+    def apply(self, function: Function, rows: EntryRows) -> bool:
         """Replace the columns by the function's. False if neither rows nor an earlier result tell what it gives."""
         given = {name: rows.values(name) for name in rows.columns}
         if not rows.kept.any() and self.schema is None:
@@ -55,14 +55,16 @@ class Call:
         rows.columns = {name: _spread(arrow.whole(result[name]), given.get(name), rows) for name in self.schema.names}
         return True
 
-    def _refuse_looking_around(self, function: Function, table: ArrowTable, result: ArrowTable, rows: Rows) -> None:
+    def _refuse_looking_around(
+        self, function: Function, table: ArrowTable, result: ArrowTable, rows: EntryRows
+    ) -> None:
         """A mean or a sort inside the function would make the result depend on the size of a block."""
         some = slice(len(table) // 2, len(table) // 2 + _COMPARED_ROWS)
         if len(table) > 1 and (names := _differing(result[some], self._result(function, table[some], rows))):
             cause = f"gave column {quoted(names[0])} other values when it got a row among other rows"
             raise self._error(rows, cause, "A row's result must depend on that row alone. Join what it needs.")
 
-    def _unread(self, function: Function, table: ArrowTable, result: ArrowTable, rows: Rows) -> tuple[str, ...]:
+    def _unread(self, function: Function, table: ArrowTable, result: ArrowTable, rows: EntryRows) -> tuple[str, ...]:
         unread: list[str] = []
         for name in (name for name in table.column_names if name in rows.made):
             with suppress(InputError):
@@ -72,7 +74,7 @@ class Call:
                     unread.append(name)
         return tuple(unread)
 
-    def _result(self, function: Function, table: ArrowTable, rows: Rows) -> ArrowTable:
+    def _result(self, function: Function, table: ArrowTable, rows: EntryRows) -> ArrowTable:
         place = entry_name(self.position)
         args = with_variables(self.entry.args, place)
         try:
@@ -95,7 +97,7 @@ class Call:
             raise self._error(rows, f"returned two columns {quoted(twice)}", "To replace one, use set_column.")
         return result.rename_columns(distinct_names(result.column_names))
 
-    def _error(self, rows: Rows, cause: str, rest: str) -> InputError:
+    def _error(self, rows: EntryRows, cause: str, rest: str) -> InputError:
         name = split_call(str(self.entry.call))[1]
         unit, numbers = rows.faults.unit, rows.faults.find_numbers()[rows.kept]
         span = f"{unit}s {numbers[0]:,} to {numbers[-1]:,}" if len(numbers) > 1 else f"{unit} {numbers[0]:,}"
@@ -116,7 +118,7 @@ def _agree(one: ArrowArray, other: ArrowArray) -> bool:
     return bool(one.type != other.type or pa.types.is_nested(one.type) or one.equals(other))
 
 
-def _spread(result: ArrowArray, given: ArrowArray | None, rows: Rows) -> ArrowArray:
+def _spread(result: ArrowArray, given: ArrowArray | None, rows: EntryRows) -> ArrowArray:
     """A column for all the rows. Those left out keep their values, whose series and time say which run they end."""
     if rows.kept.all():
         return result

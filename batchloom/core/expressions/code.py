@@ -14,7 +14,7 @@ from typing import Any, cast
 
 import xxhash
 
-from batchloom.core.expressions.errors import EntryError
+from batchloom.core.errors import EntryError
 from batchloom.core.wording import nearest, quoted
 
 Function = Callable[..., Any]

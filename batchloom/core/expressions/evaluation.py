@@ -15,14 +15,14 @@ from batchloom.core.columns.values import type_of
 from batchloom.core.errors import InputError
 from batchloom.core.expressions import engine
 from batchloom.core.expressions.expressions import Expression
-from batchloom.core.expressions.rows import Rows
+from batchloom.core.expressions.rows import EntryRows
 from batchloom.core.settings import Source
 from batchloom.core.wording import listed, nearest, quoted
 
 _MOST_READINGS = 256
 
 
-def evaluate(expressions: Sequence[Expression], rows: Rows, is_trial: bool = False) -> list[ArrowArray]:
+def evaluate(expressions: Sequence[Expression], rows: EntryRows, is_trial: bool = False) -> list[ArrowArray]:
     """A row on which one fails is a bad row. In a trial the kinds rest on the first rows, and any may yet be text."""
     dialect = dialect_of(rows.source)
     readings = [_reading(expression, rows, is_trial) for expression in expressions]
@@ -44,7 +44,7 @@ def dialect_of(source: Source) -> engine.Dialect:
     return engine.Dialect(is_of_format_2(source), source.timezone)
 
 
-def _names(expression: Expression, rows: Rows) -> dict[str, str]:
+def _names(expression: Expression, rows: EntryRows) -> dict[str, str]:
     """Each column's name in the table, by the name that is typed."""
     found: dict[str, tuple[str, str]] = {}
     for typed in expression.columns:
@@ -60,7 +60,7 @@ def _names(expression: Expression, rows: Rows) -> dict[str, str]:
     return dict(found.values())
 
 
-def _reading(expression: Expression, rows: Rows, is_trial: bool) -> dict[str, tuple[str, Kind]]:
+def _reading(expression: Expression, rows: EntryRows, is_trial: bool) -> dict[str, tuple[str, Kind]]:
     """By the name that is typed: the column, and the first of its possible kinds that fits the expression."""
     names = _names(expression, rows)
 
@@ -96,7 +96,7 @@ def _reading(expression: Expression, rows: Rows, is_trial: bool) -> dict[str, tu
     raise expression.mistake(f"{first_cause}.\n{told}Cast a column, as in a::double, or read a date with strptime.")
 
 
-def _around_failures(expression: Expression, table: ArrowTable, rows: Rows, first_cause: str) -> ArrowArray:
+def _around_failures(expression: Expression, table: ArrowTable, rows: EntryRows, first_cause: str) -> ArrowArray:
     """The expression's values where it does not fail. The other rows become bad ones."""
     text, dialect = engine.enclosed(expression.text), dialect_of(rows.source)
     try:

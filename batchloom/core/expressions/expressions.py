@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from batchloom.core.errors import EntryError
 from batchloom.core.expressions import engine
-from batchloom.core.expressions.errors import EntryError
 from batchloom.core.wording import nearest, quoted
 
 Node = Mapping[str, Any]

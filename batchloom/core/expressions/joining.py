@@ -18,9 +18,8 @@ from batchloom.core.columns.kinds import Kind
 from batchloom.core.columns.names import find_columns
 from batchloom.core.columns.times import read_times
 from batchloom.core.columns.values import as_text, cast_if_all_fit, kind_of, read_as
-from batchloom.core.errors import InputError
-from batchloom.core.expressions.errors import EntryError
-from batchloom.core.expressions.rows import Rows
+from batchloom.core.errors import EntryError, InputError
+from batchloom.core.expressions.rows import EntryRows
 from batchloom.core.kernels.clock import from_local, ticks_of, to_local
 from batchloom.core.kernels.indexing import Index, Mask, Values
 from batchloom.core.settings import Source
@@ -49,7 +48,7 @@ _NO_LEADING_ZEROS = ((rf"(^|{ITEM_SEPARATOR})0+(\d)", r"\1\2"),)
 _Rewrites = tuple[tuple[str, str], ...]
 
 
-def lookup_of(rows: Rows, position: int, entry: Entry, as_written: Collection[str] = ()) -> ArrowTable:
+def lookup_of(rows: EntryRows, position: int, entry: Entry, as_written: Collection[str] = ()) -> ArrowTable:
     """The joined table with its keys as the first column, in their order, so that finding one is a binary search.
 
     Under `as_of`, a key's rows are in the order of their times. The `as_written` columns are names, whose fractions
@@ -109,7 +108,7 @@ def _as_the_next(table: ArrowTable) -> Mask:
     return is_equal
 
 
-def _times(names: Sequence[str], rows: Rows, place: str) -> tuple[Values, bool]:
+def _times(names: Sequence[str], rows: EntryRows, place: str) -> tuple[Values, bool]:
     """The times in some columns, and whether they have a zone or offsets, and so are in UTC."""
     readings = list(read_times({name: rows.values(name) for name in names}, rows.source, rows.faults).values())
     first, *others = readings or [np.full(len(rows), np.nan)]
@@ -228,7 +227,7 @@ class Lookup:
         return bool(pc.any(pc.match_substring_regex(self.table.column(0), _DATE)).as_py())
 
 
-def join(rows: Rows, lookup: Lookup, position: int, entry: Entry) -> None:
+def join(rows: EntryRows, lookup: Lookup, position: int, entry: Entry) -> None:
     names = _key_columns(entry.on, rows, place := entry_name(position))
     for name in filter(rows.find, lookup.added):
         unnamed = " Without a header, name the columns with source.names, in [source] or there." * name.isdigit()
@@ -269,7 +268,7 @@ def _rewritten(keys: ArrowArray, rewrites: _Rewrites) -> ArrowArray:
     return keys
 
 
-def _key_columns(names: Sequence[str], rows: Rows, place: str) -> list[str]:
+def _key_columns(names: Sequence[str], rows: EntryRows, place: str) -> list[str]:
     for name in (name for name in names if rows.find(name) is None):
         raise EntryError(
             f"{place}: {rows.faults.file} has no column {quoted(name)} to join on.\n{nearest(name, rows.columns)}"

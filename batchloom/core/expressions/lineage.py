@@ -34,12 +34,12 @@ def needed_steps(
 
 
 @dataclass
-class Origins:
+class Lineage:
     made: dict[str, set[str]] = field(default_factory=dict)
     """For each derived column, the given columns that it is made from. All go by `column_key`."""
 
     @classmethod
-    def of(cls, steps: Sequence[Step]) -> "Origins":
+    def of(cls, steps: Sequence[Step]) -> "Lineage":
         origins = cls()
         for step in steps:
             if step.derives and step.expression:

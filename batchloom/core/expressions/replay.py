@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from batchloom.core.columns import arrow
 from batchloom.core.columns.names import column_key
-from batchloom.core.expressions.calling import Call
+from batchloom.core.expressions.calling import FunctionCall
 from batchloom.core.expressions.code import Function
 from batchloom.core.expressions.joining import Lookup, join
-from batchloom.core.expressions.rows import Rows
+from batchloom.core.expressions.rows import EntryRows
 from batchloom.core.settings.preprocess import Entry, entry_name
 
 if TYPE_CHECKING:
@@ -63,10 +63,10 @@ class Replay:
     lookups: Mapping[int, Lookup]
     """By the position of the entry, as are the functions."""
     functions: Mapping[int, Function]
-    calls: dict[int, Call] = field(default_factory=dict)
+    calls: dict[int, FunctionCall] = field(default_factory=dict)
     is_trial: bool = False
 
-    def __call__(self, steps: Sequence[Step], rows: Rows) -> bool:
+    def __call__(self, steps: Sequence[Step], rows: EntryRows) -> bool:
         """False where it had to stop at a function whose columns are unknown, since no row was left to call it with."""
         for batch in _batches(steps, rows):
             if (step := batch[0]).expression:
@@ -74,12 +74,12 @@ class Replay:
             elif step.entry.join:
                 join(rows, self.lookups[step.position], step.position, step.entry)
             else:
-                call = self.calls.setdefault(step.position, Call(step.position, step.entry))
+                call = self.calls.setdefault(step.position, FunctionCall(step.position, step.entry))
                 if not call.apply(self.functions[step.position], rows):
                     return False
         return True
 
-    def _evaluate(self, batch: list[Step], rows: Rows) -> None:
+    def _evaluate(self, batch: list[Step], rows: EntryRows) -> None:
         from batchloom.core.expressions.evaluation import evaluate
 
         expressions = [expression for step in batch if (expression := step.expression)]
@@ -93,7 +93,7 @@ class Replay:
                 raise expression.mistake(f"it gives {values.type}, not true or false.\nCompare it with something.")
 
 
-def _batches(steps: Sequence[Step], rows: Rows) -> Iterator[list[Step]]:
+def _batches(steps: Sequence[Step], rows: EntryRows) -> Iterator[list[Step]]:
     """Expressions share a query until one may need another's result, or follows a `where`, which excuses rows."""
     batch: list[Step] = []
     for step in steps:

@@ -18,7 +18,7 @@ from batchloom.core.settings import Source
 
 
 @dataclass
-class Rows:
+class EntryRows:
     columns: dict[str, ArrowArray]
     """Text and joined columns may be dictionaries, which are spelt out only where an entry reads them."""
     kinds: dict[str, Kind]
@@ -42,15 +42,15 @@ class Rows:
     @classmethod
     def of(
         cls, file: str, columns: dict[str, ArrowArray], kinds: dict[str, Kind], source: Source, count: int
-    ) -> "Rows":
+    ) -> "EntryRows":
         """Rows in memory, all of them kept, to which `source.missing` has been applied already."""
         source = source.model_copy(update={"missing": ()})
         return cls(columns, kinds, source, Faults.of_rows(file, 0, count), np.ones(count, bool))
 
-    def take(self, places: Index) -> "Rows":
+    def take(self, places: Index) -> "EntryRows":
         columns = {name: column.take(arrow.from_numpy(places)) for name, column in self.columns.items()}
         faults = Faults.of_rows(self.faults.file, 0, len(places))
-        return Rows(columns, dict(self.kinds), self.source, faults, self.kept[places])
+        return EntryRows(columns, dict(self.kinds), self.source, faults, self.kept[places])
 
     def __len__(self) -> int:
         return len(self.kept)

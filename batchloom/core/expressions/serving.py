@@ -21,7 +21,7 @@ from batchloom.core.expressions.code import Function
 from batchloom.core.expressions.joining import Lookup, lookup_of
 from batchloom.core.expressions.lineage import needed_steps
 from batchloom.core.expressions.replay import Replay, Step, steps_of
-from batchloom.core.expressions.rows import Rows
+from batchloom.core.expressions.rows import EntryRows
 from batchloom.core.kernels.indexing import Mask, Values
 from batchloom.core.settings import SourceToRead
 from batchloom.core.settings.columns import Rule
@@ -30,7 +30,7 @@ from batchloom.core.settings.types import recorded
 from batchloom.core.wording import counted, nearest, quoted
 
 
-class Server:
+class EntryServer:
     def __init__(
         self,
         saved: Mapping[str, Any],
@@ -119,12 +119,12 @@ class Server:
         for absent in (column for column in names if column not in columns):
             raise InputError(f"{name} has no column {quoted(absent)}.\n{nearest(absent, table.column_names)}")
         kinds = {column: old.kinds.get(column) or kind_of(old.table[column].type) for column in old.added}
-        rows = Rows.of(name, columns, kinds, self.source, len(table))
+        rows = EntryRows.of(name, columns, kinds, self.source, len(table))
         table = lookup_of(rows, position, entry, old.kinds)
         rows.faults.settle("error")
         return ipc.to_bytes(Lookup(table).with_only(old.added)).tobytes()
 
-    def _given(self, step: Step, table: ArrowTable, rows: Rows) -> dict[str, ArrowArray]:
+    def _given(self, step: Step, table: ArrowTable, rows: EntryRows) -> dict[str, ArrowArray]:
         """The values that the records themselves have for a join's columns. They come before the joined table's."""
         if not step.entry.join or self.source.is_of_format_2:
             return {}
@@ -151,10 +151,10 @@ class Server:
             raise InputError(f"the data, row {uneven.argmax() + 1:,} has nested lists of another shape.\nPad them.")
         return values.reshape(-1, *shape)
 
-    def _rows(self, table: ArrowTable) -> Rows:
+    def _rows(self, table: ArrowTable) -> EntryRows:
         """The source's columns, in its order and spelling. Any other might stand in for one that an entry makes."""
         columns = _found(table, list(self.kinds))
-        rows = Rows.of("the data", columns, {name: self.kinds[name] for name in columns}, self.source, len(table))
+        rows = EntryRows.of("the data", columns, {name: self.kinds[name] for name in columns}, self.source, len(table))
         for name in keys_for(list(columns), self.source.columns):
             columns[name] = as_declared(name, columns[name], self.source, rows.faults)
         rows.columns = {name: without_given_markers(column, self.source) for name, column in columns.items()}
@@ -169,7 +169,7 @@ def _found(table: ArrowTable, names: Sequence[str]) -> dict[str, ArrowArray]:
     return {name: arrow.whole(table.column(place)) for name, place in places if place is not None}
 
 
-def _refuse_lost_zeros(rows: Rows, names: Sequence[str]) -> None:
+def _refuse_lost_zeros(rows: EntryRows, names: Sequence[str]) -> None:
     for name in filter(None, map(rows.find, names)):
         column = rows.columns[name]
         if rows.kinds.get(name) == "digits" and arrow.is_number(column.type) and column.null_count < len(column):
@@ -186,7 +186,7 @@ def _checked(content: bytes) -> ArrowTable:
     return table
 
 
-def _table_of(rows: Rows, wanted: Collection[str], placing: Sequence[str], inputs: Sequence[str]) -> ArrowTable:
+def _table_of(rows: EntryRows, wanted: Collection[str], placing: Sequence[str], inputs: Sequence[str]) -> ArrowTable:
     """A row that is left out keeps its series and time, and gets the other values of a kept one, to raise no fault."""
     names = dict.fromkeys(filter(None, map(rows.find, sorted(wanted))))
     is_whole = all(rows.find(name) or rows.find(list_of(name)) for name in inputs)

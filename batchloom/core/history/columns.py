@@ -12,12 +12,11 @@ from batchloom.core.columns.arrow import ArrowArray
 from batchloom.core.columns.bad_rows import BadRowError
 from batchloom.core.columns.kinds import TEXTS, TIMES, Kind
 from batchloom.core.columns.values import TYPES, as_text, kind_of, to_numpy
-from batchloom.core.errors import InputError
-from batchloom.core.expressions.errors import EntryError
+from batchloom.core.errors import EntryError, InputError
 from batchloom.core.expressions.evaluation import evaluate
 from batchloom.core.expressions.joining import key_text
-from batchloom.core.expressions.rows import Rows
-from batchloom.core.history.entries import Argument, Entry
+from batchloom.core.expressions.rows import EntryRows
+from batchloom.core.history.entries import Argument, HistoryEntry
 from batchloom.core.history.frames import TimeSearch
 from batchloom.core.kernels.aggregates import DISTINCT, NO_INTEGER, PICKING, aggregate, known, missing_like
 from batchloom.core.kernels.indexing import Index, Values
@@ -41,7 +40,7 @@ class Operand(NamedTuple):
         return np.array(self.values.to_pylist(), object) if self.kind == "text" else self.values
 
 
-def key_of(names: Sequence[str], rows: Rows, place: str) -> ArrowArray:
+def key_of(names: Sequence[str], rows: EntryRows, place: str) -> ArrowArray:
     """Each row's key as a dictionary of texts. It is null where a part is missing, or the row is not kept."""
     if not names:
         codes = arrow.from_numpy(np.zeros(len(rows), np.int32), ~rows.kept)
@@ -53,7 +52,7 @@ def key_of(names: Sequence[str], rows: Rows, place: str) -> ArrowArray:
     return pa.DictionaryArray.from_arrays(codes, names_once.dictionary)
 
 
-def arguments_of(arguments: Sequence[Argument], rows: Rows, place: str) -> list[Operand]:
+def arguments_of(arguments: Sequence[Argument], rows: EntryRows, place: str) -> list[Operand]:
     queried = [each.expression for each in arguments if each.expression and not each.column]
     results, found = iter(evaluate(queried, rows) if queried else ()), []
     for argument in arguments:
@@ -81,7 +80,7 @@ def _aggregated_kind(argument: Argument, kind: Kind) -> Kind:
     return "number"
 
 
-def result_kinds(entry: Entry, kinds: Sequence[Kind]) -> list[Kind]:
+def result_kinds(entry: HistoryEntry, kinds: Sequence[Kind]) -> list[Kind]:
     """The kind of each of `entry.aggregated`, from the kinds of the arguments."""
     counts = dict.fromkeys(("count", DISTINCT), "integer")
     return [
@@ -102,7 +101,9 @@ def to_column(values: Values, kind: Kind) -> ArrowArray:
     return (column.cast(_TIMESTAMP) if kind in TIMES else column).cast(TYPES[kind])
 
 
-def put_results(entry: Entry, rows: Rows, results: Sequence[ArrowArray], given: Mapping[str, ArrowArray] = {}) -> None:
+def put_results(
+    entry: HistoryEntry, rows: EntryRows, results: Sequence[ArrowArray], given: Mapping[str, ArrowArray] = {}
+) -> None:
     """Adds the aggregates, and what is derived. A value that is `given` comes before the one that is computed."""
 
     def put(name: str, values: ArrowArray) -> None:
@@ -119,7 +120,9 @@ def with_given(values: ArrowArray, given: ArrowArray | None) -> ArrowArray:
     return values if given is None else pc.coalesce(given, values.cast(given.type, safe=False))
 
 
-def add_history(entries: Sequence[Entry], rows: Rows, times: Values, given: Mapping[str, ArrowArray] = {}) -> None:
+def add_history(
+    entries: Sequence[HistoryEntry], rows: EntryRows, times: Values, given: Mapping[str, ArrowArray] = {}
+) -> None:
     """Adds the entries' columns to rows that are all in memory. `times` are ticks, which count only in kept rows."""
     for entry in entries:
         keys, arguments = key_of(entry.by, rows, entry.place), arguments_of(entry.arguments, rows, entry.place)
@@ -131,7 +134,7 @@ def add_history(entries: Sequence[Entry], rows: Rows, times: Values, given: Mapp
         values = [each.array[order] for each in arguments]
         found = [row for each in entry.aggregates for row in aggregate(each.function, values[each.argument], low, high)]
         kinds = result_kinds(entry, [each.kind for each in arguments])
-        columns = [to_column(spread(row, order, len(rows)), kind) for row, kind in zip(found, kinds, strict=True)]
+        columns = [to_column(scattered(row, order, len(rows)), kind) for row, kind in zip(found, kinds, strict=True)]
         put_results(entry, rows, columns, given)
 
 
@@ -142,7 +145,7 @@ def in_order(keys: ArrowArray, times: Values) -> tuple[Index, Values]:
     return order, codes[order]
 
 
-def spread(values: Values, places: Index, length: int) -> Values:
+def scattered(values: Values, places: Index, length: int) -> Values:
     """The values at their places, and missing ones between them."""
     found = np.empty(length, values.dtype)
     if len(places) < length:
@@ -151,7 +154,7 @@ def spread(values: Values, places: Index, length: int) -> Values:
     return found
 
 
-def refuse_bad_rows(rows: Rows) -> None:
+def refuse_bad_rows(rows: EntryRows) -> None:
     """A bad row cannot be skipped any more, since other rows may have seen it."""
     try:
         rows.faults.settle("error")
@@ -159,7 +162,7 @@ def refuse_bad_rows(rows: Rows) -> None:
         raise InputError(str(error).replace(', or set source.on_bad_row = "skip"', "")) from None
 
 
-def _find(name: str, rows: Rows, place: str) -> str:
+def _find(name: str, rows: EntryRows, place: str) -> str:
     if (found := rows.find(name)) is None:
         raise EntryError(f"{place}: {rows.faults.file} has no column {quoted(name)}.\n{nearest(name, rows.columns)}")
     return found

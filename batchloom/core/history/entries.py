@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 from batchloom.core.columns.blocks import Layout
 from batchloom.core.columns.names import column_key
+from batchloom.core.errors import EntryError
 from batchloom.core.expressions.engine import enclosed, in_quotes
-from batchloom.core.expressions.errors import EntryError
 from batchloom.core.expressions.expressions import Expression, parse
-from batchloom.core.expressions.lineage import Origins
+from batchloom.core.expressions.lineage import Lineage
 from batchloom.core.expressions.replay import Step
 from batchloom.core.history.frames import Frame
 from batchloom.core.kernels.aggregates import DISTINCT, FUNCTIONS, OF_NUMBERS
-from batchloom.core.settings.history import History, from_key, history_name, in_key, length_of
+from batchloom.core.settings.history import History, entries_from_json, entries_to_json, history_name, length_of
 from batchloom.core.wording import quoted
 
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*""")
@@ -51,7 +51,7 @@ class Aggregate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Entry:
+class HistoryEntry:
     place: str
     by: tuple[str, ...]
     frames: tuple[Frame, ...]
@@ -62,7 +62,7 @@ class Entry:
     """On whose clocks whole days are counted."""
 
     @classmethod
-    def of(cls, position: int, settings: History, zone: str | None = None) -> "Entry":
+    def of(cls, position: int, settings: History, zone: str | None = None) -> "HistoryEntry":
         place, arguments, aggregates = history_name(position), dict[object, Argument](), []
         for name, text in settings.aggregate.items():
             function, inner = _taken_apart(text, f"{place}, {name}")
@@ -100,14 +100,14 @@ class Entry:
         return [*self.by, *(name for each in self.expressions for name in each.columns)]
 
 
-def saved_entries(saved: Mapping[str, Any], zone: str | None) -> list[Entry]:
+def saved_entries(saved: Mapping[str, Any], zone: str | None) -> list[HistoryEntry]:
     """The entries that `resolve` has given as JSON."""
-    return [Entry.of(position, each, zone) for position, each in enumerate(from_key(saved["entries"]))]
+    return [HistoryEntry.of(position, each, zone) for position, each in enumerate(entries_from_json(saved["entries"]))]
 
 
-def with_history(steps: Sequence[Step], entries: Sequence[Entry], answers: Collection[str]) -> Origins:
+def with_history(steps: Sequence[Step], entries: Sequence[HistoryEntry], answers: Collection[str]) -> Lineage:
     """What each column is made from. An aggregate holds nothing of the row that gets it, unless it is `current`."""
-    origins, predicted = Origins.of(steps), set(map(column_key, answers))
+    origins, predicted = Lineage.of(steps), set(map(column_key, answers))
     for entry in entries:
         for each in entry.aggregates:
             for name in each.names:
@@ -125,7 +125,7 @@ def resolve(
 
     `answers`: the columns that tell of their row's label or target. `telling`: by entry, whether it spreads any.
     """
-    entries = [Entry.of(*each) for each in enumerate(histories)]
+    entries = [HistoryEntry.of(*each) for each in enumerate(histories)]
     made = {column_key(name) for entry in entries for name in entry.makes}
     for name in (name for name in (*layout.time, *layout.series_columns) if column_key(name) in made):
         raise EntryError(f"[[history]] makes {quoted(name)}, and needs it as the time or the series.\nRename it.")
@@ -154,10 +154,10 @@ def resolve(
         saved.append(settings.model_copy(update={"by": by, "delay": delay}))
     read = [*(name for step in steps for name in step.reads), *(name for entry in entries for name in entry.reads)]
     of_answers = sorted(set(map(column_key, origins.sharing([*read, *answers], answers))))
-    return {"entries": in_key(saved), "answers": of_answers, "telling": telling}
+    return {"entries": entries_to_json(saved), "answers": of_answers, "telling": telling}
 
 
-def _needed_by(names: Collection[str], entries: Sequence[Entry]) -> set[str]:
+def _needed_by(names: Collection[str], entries: Sequence[HistoryEntry]) -> set[str]:
     """These columns, and those that the entries derive them from."""
     needed = set(map(column_key, names))
     for name, expression in reversed([each for entry in entries for each in entry.derived.items()]):
@@ -165,7 +165,7 @@ def _needed_by(names: Collection[str], entries: Sequence[Entry]) -> set[str]:
     return needed
 
 
-def _delay_of_labels(entry: Entry, settings: History, label_delay: float | str | None, column: str) -> Any:
+def _delay_of_labels(entry: HistoryEntry, settings: History, label_delay: float | str | None, column: str) -> Any:
     if settings.delay is None and label_delay is None:
         raise EntryError(
             f"{entry.place} reads the label, by way of {quoted(column)}, and labels are seldom known at once.\n"

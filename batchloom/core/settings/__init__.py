@@ -20,8 +20,8 @@ from batchloom.core.settings.preprocess import Entries
 from batchloom.core.settings.types import (
     Address,
     Classes,
-    Column,
-    Columns,
+    ColumnRef,
+    ColumnRefs,
     Count,
     Duration,
     Location,
@@ -31,9 +31,9 @@ from batchloom.core.settings.types import (
     Number,
     OneOrMore,
     Positive,
+    SettingsTable,
     Size,
     StorageOptions,
-    Table,
     Weights,
     one_of,
     parsed_by,
@@ -51,25 +51,25 @@ SUBSETS = ("train", *HELD_OUT)
 TIME_RANGE = ("since", "until", "last")
 
 
-class Source(Table):
+class Source(SettingsTable):
     path: OneOrMore[Location] = ()
     query: Annotated[StrictStr, Field(min_length=1)] | None = None
     database: Annotated[StrictStr | dict[Literal["env"], StrictStr] | None, Field(repr=False)] = None
-    label: Column | None = None
+    label: ColumnRef | None = None
     label_delay: Delay | None = None
-    target: OneOrMore[Column] = ()
-    time: OneOrMore[Column] = ()
+    target: OneOrMore[ColumnRef] = ()
+    time: OneOrMore[ColumnRef] = ()
     timezone: Annotated[StrictStr, parsed_by(check_timezone)] | None = None
-    series: Columns | None = None
-    future: OneOrMore[Column] = ()
-    static: OneOrMore[Column] = ()
-    features: Annotated[OneOrMore[Column], Field(min_length=1)] | None = None
-    ignore: OneOrMore[Column] = ()
-    categorical: OneOrMore[Column] = ()
-    carry: OneOrMore[Column] = ()
-    id: OneOrMore[Column] = ()
+    series: ColumnRefs | None = None
+    future: OneOrMore[ColumnRef] = ()
+    static: OneOrMore[ColumnRef] = ()
+    features: Annotated[OneOrMore[ColumnRef], Field(min_length=1)] | None = None
+    ignore: OneOrMore[ColumnRef] = ()
+    categorical: OneOrMore[ColumnRef] = ()
+    carry: OneOrMore[ColumnRef] = ()
+    id: OneOrMore[ColumnRef] = ()
     on_repeat: Literal["error", "first", "last"] = "error"
-    weight: Column | None = None
+    weight: ColumnRef | None = None
     classes: Classes | None = None
     missing: OneOrMore[Marker] = ()
     on_missing: OnMissing = "keep"
@@ -113,7 +113,7 @@ class Source(Table):
         return self
 
 
-class EntriesRead(Table):
+class EntriesRead(SettingsTable):
     """What `[[preprocess]]` needs of a file's columns."""
 
     reads: tuple[str, ...] = ()
@@ -152,15 +152,15 @@ def _check_classes(classes: Classes) -> None:
             raise ValueError(f"classes has {quoted(spelling)} twice")
 
 
-class SplitByLabel(Table):
+class SplitByLabel(SettingsTable):
     pass
 
 
-class Shuffle(Table):
+class Shuffle(SettingsTable):
     pass
 
 
-class Balance(Table):
+class Balance(SettingsTable):
     batch_size: Count = 128
     strategy: Annotated[str, one_of(STRATEGIES)] = "oversample"
     mix: Weights = Field(default={})
@@ -174,7 +174,7 @@ class Balance(Table):
         return self
 
 
-class Normalize(Table):
+class Normalize(SettingsTable):
     method: Literal["standard", "minmax", "maxabs", "image", "robust", "quantile"] = "standard"
     range: tuple[Number, Number] = (0.0, 1.0)
     bits: Annotated[Count, Field(le=64)] | None = None
@@ -192,7 +192,7 @@ class Normalize(Table):
         return self
 
 
-class _Fit(Table):
+class _Fit(SettingsTable):
     on_new: Literal["unknown", "append", "error"] | None = None
     """By default new classes are appended, and other new values are unknown."""
 
@@ -203,11 +203,11 @@ else:  # a class cannot declare the key `from`, which is a word of Python's
     Fit = create_model("Fit", __base__=_Fit, **{"from": (Location | Literal[False], PREVIOUS)})
 
 
-class Compress(Table):
+class Compress(SettingsTable):
     threshold: Annotated[Number, Field(ge=0)] = 1e-11
 
 
-class Output(Table):
+class Output(SettingsTable):
     path: Location | None = None
     dtype: Literal[
         "float32", "float64", "float16", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"
@@ -218,7 +218,7 @@ class Output(Table):
     storage_options: StorageOptions = None
 
 
-class Run(Table):
+class Run(SettingsTable):
     cache: Location = ".batchloom"
     memory: Size | None = None
     threads: Count | None = None
@@ -227,7 +227,7 @@ class Run(Table):
     storage_options: StorageOptions = None
 
 
-class Pipeline(Table):
+class Pipeline(SettingsTable):
     """A checked pipeline. Each keyword is a table of the pipeline file, given as a dict."""
 
     seed: Natural = 0

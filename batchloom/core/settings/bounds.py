@@ -6,7 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, StrictBool, StrictStr, model_validator
 
-from batchloom.core.settings.types import Duration, Natural, Number, Positive, Table, parsed_by
+from batchloom.core.settings.types import Duration, Natural, Number, Positive, SettingsTable, parsed_by
 from batchloom.core.units import parse_duration
 from batchloom.core.wording import nearest
 
@@ -23,7 +23,7 @@ def _only_false(value: bool) -> bool:
 Lifted = Annotated[StrictBool, AfterValidator(_only_false)]  # Literal[False] would take 0 for it
 
 
-class Check(Table):
+class Check(SettingsTable):
     """None stands for a bound's default, where it has one."""
 
     min_rows: Positive | Lifted | None = None
@@ -65,7 +65,7 @@ def check_timezone(name: str) -> None:
         raise ValueError(f"must be the name of a time zone{hint}") from None
 
 
-class Schedule(Table):
+class Schedule(SettingsTable):
     cron: Annotated[StrictStr, parsed_by(_check_cron)] | None = None
     interval: Annotated[Duration, parsed_by(_check_interval)] | None = None
     timezone: Annotated[StrictStr, parsed_by(check_timezone)] | None = None

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, StrictBool, StrictStr, model_validator
 
-from batchloom.core.settings.types import Bound, Count, Natural, Number, OneOrMore, Table
+from batchloom.core.settings.types import Bound, Count, Natural, Number, OneOrMore, SettingsTable
 from batchloom.core.wording import either, quoted
 
 CalendarPart = Literal["hour", "weekday", "month", "day-of-year"]
@@ -16,7 +16,7 @@ CODED = ("codes", "hash")
 COUNTED = ("codes", *HOT)  # the encodings that have a vocabulary
 
 
-class Rule(Table):
+class Rule(SettingsTable):
     type: Literal["integer", "number", "flag", "time", "text"] | None = None
     encode: Literal["codes", "hash", "one-hot", "multi-hot", "calendar"] | None = None
     min_count: Natural = 1

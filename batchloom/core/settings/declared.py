@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.preprocess import split_call
-from batchloom.core.settings.types import Table
+from batchloom.core.settings.types import SettingsTable
 from batchloom.core.urls import is_url
 
 Result = TypeVar("Result")
@@ -36,7 +36,7 @@ def only_if(condition: Callable[[Pipeline], object], *settings: Setting) -> Sett
     return _Conditional(condition, settings)
 
 
-def all_but(name: str, table: type[Table], *keys: str) -> Settings:
+def all_but(name: str, table: type[SettingsTable], *keys: str) -> Settings:
     """The dotted names of a table's other keys."""
     return tuple(f"{name}.{key}" for key in table.model_fields if key not in keys)
 
@@ -92,7 +92,7 @@ def _select(value: Any, paths: list[list[str]]) -> Any:
         return tuple(_select(entry, paths) for entry in value)
     if isinstance(value, dict):
         return {key: _select(rule, [path[1:] for path in paths]) for key, rule in value.items()}
-    if isinstance(value, Table):
+    if isinstance(value, SettingsTable):
         below: dict[str, list[list[str]]] = {}
         for key, *rest in paths:
             below.setdefault(key, []).append(rest)
@@ -101,7 +101,7 @@ def _select(value: Any, paths: list[list[str]]) -> Any:
 
 
 def _as_json(value: Any, key: str) -> object:
-    if isinstance(value, Table):
+    if isinstance(value, SettingsTable):
         return {name: _as_json(item, name) for name, item in vars(value).items() if name not in _LOCATIONS}
     if isinstance(value, dict):
         items = {name: _as_json(item, "") for name, item in value.items()}

@@ -6,15 +6,15 @@ from pydantic import BeforeValidator, Discriminator, Field, StrictBool, StrictSt
 
 from batchloom.core.schemes import SCHEMES
 from batchloom.core.settings.types import (
-    Column,
+    ColumnRef,
     Count,
     Duration,
     Location,
     Number,
     OneOrMore,
     Positive,
+    SettingsTable,
     Share,
-    Table,
     date_as_text,
     one_of,
 )
@@ -24,15 +24,15 @@ from batchloom.core.wording import quoted
 MAX_FOLDS = 100
 
 
-class Files(Table):
+class Files(SettingsTable):
     """A held-out subset that comes as files of its own. Arrays may name their own label or target file."""
 
     path: Annotated[OneOrMore[Location], Field(min_length=1)]
-    label: Column | None = None
-    target: OneOrMore[Column] = ()
+    label: ColumnRef | None = None
+    target: OneOrMore[ColumnRef] = ()
 
 
-class LastRows(Table):
+class LastRows(SettingsTable):
     """So many rows from the end of each series."""
 
     rows: Count
@@ -57,7 +57,7 @@ def is_span(cut: object) -> bool:
         return False
 
 
-class Holdout(Table):
+class Holdout(SettingsTable):
     validation: Cut = 0.0
     test: Cut = 0.0
     by: Literal["label", "random", "time", "series"] | None = None
@@ -95,14 +95,14 @@ class Fold(Holdout):
         return {"validation": self.validation, **super().subsets}
 
 
-class Partition(Table):
+class Partition(SettingsTable):
     workers: Count | None = None
     """1 unless it is given, or the scheme takes it from the data."""
     scheme: Annotated[str, one_of(SCHEMES)] | None = None
     sizes: Literal["even", "ceil"] = "even"
     alpha: Annotated[Number, Field(ge=1e-6, le=1e9)] = 0.5
     min_size: Count = 1
-    column: Column | None = None
+    column: ColumnRef | None = None
 
     @model_validator(mode="before")
     @classmethod

@@ -5,7 +5,16 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, StrictBool, StrictInt, StrictStr, model_validator
 
-from batchloom.core.settings.types import Count, Duration, Natural, Number, OneOrMore, Positive, Table, parsed_by
+from batchloom.core.settings.types import (
+    Count,
+    Duration,
+    Natural,
+    Number,
+    OneOrMore,
+    Positive,
+    SettingsTable,
+    parsed_by,
+)
 from batchloom.core.units import parse_duration
 
 FORWARD = "forward"
@@ -37,7 +46,7 @@ def _check_step(every: str) -> None:
 _Step = Annotated[StrictStr, parsed_by(_check_step)]
 
 
-class Unpivot(Table):
+class Unpivot(SettingsTable):
     columns: Annotated[OneOrMore[StrictStr], Field(min_length=1)]
     name: Annotated[StrictStr, Field(min_length=1)]
     value: Annotated[StrictStr, Field(min_length=1)]
@@ -49,14 +58,14 @@ class Unpivot(Table):
         return self
 
 
-class Resample(Table):
+class Resample(SettingsTable):
     every: _Step | Count | Positive
     aggregate: dict[StrictStr, Aggregate] = Field(default={})
     fill: dict[StrictStr, StrictBool | StrictInt | Number | StrictStr] = Field(default={})
     max_fill: Natural | Positive | Duration | _Step | None = None
 
 
-class Window(Table):
+class Window(SettingsTable):
     length: Count
     step: Count = 1
     horizon: Annotated[Natural, Field(lt=2**40)] = 1

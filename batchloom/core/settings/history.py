@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, StrictBool
 from batchloom.core.errors import InputError
 from batchloom.core.settings.division import LastRows
 from batchloom.core.settings.preprocess import Text, entries_of, too_long
-from batchloom.core.settings.types import Duration, Number, OneOrMore, Positive, Table
+from batchloom.core.settings.types import Duration, Number, OneOrMore, Positive, SettingsTable
 from batchloom.core.units import parse_duration
 from batchloom.core.wording import quoted
 
@@ -19,7 +19,7 @@ Delay = Annotated[Number, Field(ge=0)] | Duration
 Span = Positive | Duration | LastRows
 
 
-class History(Table):
+class History(SettingsTable):
     by: OneOrMore[Text] | None = None
     """By default the series."""
     over: Span | Annotated[tuple[Span, ...], Field(min_length=1)] | None = None
@@ -53,13 +53,13 @@ def history_name(position: int) -> str:
     return f"[[history]] entry {position + 1}"
 
 
-def in_key(entries: Iterable[History]) -> list[dict[str, Any]]:
+def entries_to_json(entries: Iterable[History]) -> list[dict[str, Any]]:
     """As JSON whose meaning no order of keys changes."""
     tables = (entry.model_dump(mode="json") for entry in entries)
     return [own | {key: list(map(list, own[key].items())) for key in ("aggregate", "derive")} for own in tables]
 
 
-def from_key(tables: Iterable[Mapping[str, Any]]) -> list[History]:
+def entries_from_json(tables: Iterable[Mapping[str, Any]]) -> list[History]:
     return [
         History.model_validate({**own, **{key: dict(own[key]) for key in ("aggregate", "derive")}}) for own in tables
     ]

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, StrictStr, ValidationError
 from batchloom.core.errors import InputError
 from batchloom.core.limits import MAX_EXPRESSION_CHARACTERS
 from batchloom.core.settings.messages import explain
-from batchloom.core.settings.types import Duration, Kind, Location, OneOrMore, Positive, Table
+from batchloom.core.settings.types import Duration, Location, OneOrMore, Positive, SettingsTable, TableT
 from batchloom.core.wording import quoted
 
 Text = Annotated[StrictStr, Field(min_length=1)]
@@ -18,7 +18,7 @@ _ACTIONS = ("join", "derive", "where", "call")
 _BELONGS_TO = {"on": "join", "source": "join", "as_of": "join", "on_repeat": "join", "within": "as_of", "args": "call"}
 
 
-class Entry(Table):
+class Entry(SettingsTable):
     """Has one of `join`, `derive`, `where` and `call`."""
 
     join: Location | None = None
@@ -45,10 +45,12 @@ def split_call(call: str) -> tuple[str, str]:
     return home, function
 
 
-def entries_of(key: str, kind: type[Kind], fault_of: Callable[[Kind], str | None]) -> Callable[[object], list[Kind]]:
+def entries_of(
+    key: str, kind: type[TableT], fault_of: Callable[[TableT], str | None]
+) -> Callable[[object], list[TableT]]:
     """Checks a list of tables, and tells which of them is wrong."""
 
-    def checked(tables: object) -> list[Kind]:
+    def checked(tables: object) -> list[TableT]:
         if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
             raise InputError(f"{key} must be a list of tables.\nBegin each entry with [[{key}]], in two brackets.")
         entries = []

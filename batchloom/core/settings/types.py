@@ -22,7 +22,7 @@ class UndeclaredSettingError(Exception):
     """A stage has read a setting that its key does not cover, so a change of it would leave the cache stale."""
 
 
-class Table(BaseModel):
+class SettingsTable(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     def with_only(self, values: Mapping[str, Any]) -> Self:
@@ -51,17 +51,17 @@ class Table(BaseModel):
                 raise ValueError(f"{key} = {quoted(getattr(self, key))} has no effect without {needs}")
 
 
-Kind = TypeVar("Kind", bound=Table)
+TableT = TypeVar("TableT", bound=SettingsTable)
 
 
-def recorded(kind: type[Kind], settings: Mapping[str, Any]) -> Kind:
+def recorded(kind: type[TableT], settings: Mapping[str, Any]) -> TableT:
     """A table as a store records it. It is not checked again: a later release may have more keys and choices."""
-    return cast(Kind, kind.model_construct(**settings))
+    return cast(TableT, kind.model_construct(**settings))
 
 
 def plain(value: Any) -> Any:
     """Python's spellings of a setting (tables, paths, tuples, NumPy numbers) as TOML would give them."""
-    if isinstance(value, Table):
+    if isinstance(value, SettingsTable):
         return value.model_dump(mode="json", exclude_defaults=True)
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
@@ -145,8 +145,8 @@ def date_as_text(value: object) -> object:
 
 Item = TypeVar("Item")
 OneOrMore = Annotated[tuple[Item, ...], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
-Column = Annotated[StrictStr | StrictInt, BeforeValidator(_column)]
-Columns = Annotated[StrictStr | StrictInt | tuple[Column, ...], BeforeValidator(_one_or_several)]
+ColumnRef = Annotated[StrictStr | StrictInt, BeforeValidator(_column)]
+ColumnRefs = Annotated[StrictStr | StrictInt | tuple[ColumnRef, ...], BeforeValidator(_one_or_several)]
 """One column stays a plain value."""
 Marker = Annotated[StrictStr | StrictInt | StrictFloat, BeforeValidator(_marker)]
 Count = Annotated[StrictInt, Field(ge=1, lt=2**40)]

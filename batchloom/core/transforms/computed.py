@@ -22,7 +22,7 @@ from batchloom.core.columns.values import TYPES
 from batchloom.core.expressions.joining import Lookup
 from batchloom.core.expressions.lineage import needed_steps
 from batchloom.core.expressions.replay import Replay, Step
-from batchloom.core.expressions.rows import Rows
+from batchloom.core.expressions.rows import EntryRows
 from batchloom.core.kernels.clock import DAY, from_local, ticks_of, to_local
 from batchloom.core.kernels.grid import Grid
 from batchloom.core.kernels.indexing import Mask, Values
@@ -112,7 +112,7 @@ class Computed:
             kinds |= self.lookups[calendar.position].kinds
             unmatched[calendar.position] = arrow.is_null(columns[self._time])
         kinds = {name: kinds[name] for name in columns if name in kinds}
-        rows = Rows(columns, kinds, source, faults, np.ones(len(time), bool))
+        rows = EntryRows(columns, kinds, source, faults, np.ones(len(time), bool))
         for step, used in needed_steps(self._lineage.steps, self.lookups, [], names, False):
             Replay(self.lookups, {})([step], rows)
             if step.entry.join:

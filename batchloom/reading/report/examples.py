@@ -13,7 +13,7 @@ from batchloom.reading.report.drawing import COLOURS, SUBSET_COLOURS, Plot, colu
 from batchloom.reading.report.samples import sample_examples
 from batchloom.reading.report.times import series_name
 from batchloom.reading.summary import as_date
-from batchloom.reading.tables import Table
+from batchloom.reading.tables import TextTable
 from batchloom.reading.version import Version
 
 _LAST_EVENTS = 10
@@ -155,12 +155,12 @@ def history_lengths(version: Version) -> Plot | None:
     return Plot(figure, "History lengths", note)
 
 
-def histories(version: Version) -> Table:
+def histories(version: Version) -> TextTable:
     """Under `window.events`, the last values of the coded label, or else of the first column with codes."""
     columns = next((field.columns for field in version.fields if field.name == "codes"), ())
     coded = [name for name in columns if version.facts["input"]["rules"][name]["encode"] == "codes"]
     if not ((window := version.window) and window.events and coded):
-        return Table((), ())
+        return TextTable((), ())
     column = version.coded_label or coded[0]
     fields = ["codes"] + ["mask"] * (window.min_length is not None) + ["label"] * bool(version.coded_label)
     shown = sample_examples(version, version.parts("train")[0], fields, _WINDOWS)
@@ -176,4 +176,4 @@ def histories(version: Version) -> Table:
         (spelt(events[is_real][-_LAST_EVENTS:]), spelt(label), int(is_real.sum()))
         for events, is_real, label in zip(codes, shown.get("mask", np.ones(codes.shape, bool)), labels, strict=True)
     ]
-    return Table((column, "next" * bool(version.coded_label), "events"), rows, 2)
+    return TextTable((column, "next" * bool(version.coded_label), "events"), rows, 2)

@@ -10,7 +10,7 @@ from batchloom.core.wording import byte_size, quoted
 from batchloom.reading import tables
 from batchloom.reading.report import examples
 from batchloom.reading.summary import source_rows
-from batchloom.reading.tables import Table
+from batchloom.reading.tables import TextTable
 from batchloom.reading.version import Version
 from batchloom.storage.groups import Facts
 
@@ -31,7 +31,7 @@ def key_figures(version: Version) -> dict[str, str]:
     return figures | {"on disk": byte_size(version.group.manifest["bytes"])}
 
 
-def titled_tables(version: Version) -> list[tuple[str, str, Table]]:
+def titled_tables(version: Version) -> list[tuple[str, str, TextTable]]:
     """Each table after its title and its note."""
     return [
         ("Folds", "`batchloom report --fold` shows one of them.", tables.folds(version, _MOST_CLASS_COLUMNS)),
@@ -39,19 +39,19 @@ def titled_tables(version: Version) -> list[tuple[str, str, Table]]:
         ("Column statistics", "", tables.statistics(version, _MOST_ROWS)),
         ("Left out", "", tables.left_out(version)),
         ("Sources", "The newest first.", _sources(version).first(_MOST_ROWS)),
-        ("Settings", "", Table(("key", "value"), list(_settings(version.facts["pipeline"])), 2)),
+        ("Settings", "", TextTable(("key", "value"), list(_settings(version.facts["pipeline"])), 2)),
         ("Versions", "", tables.versions(version.store).first(_MOST_ROWS)),
     ]
 
 
-def _sources(version: Version) -> Table:
+def _sources(version: Version) -> TextTable:
     """First the files that the version before lacked, and then the others from the last name to the first."""
     known = set()
     with suppress(DamagedError, InputError):  # there may be no version before, or a damaged one
         known = {source["hash"] for source in version.store.open(version.store.before(version.name)).facts["sources"]}
     sources = sorted(version.facts["sources"], key=lambda source: source["hash"] not in known)[::-1]
     rows = [(source["path"].rpartition("/")[2], source["rows"], byte_size(source["bytes"])) for source in sources]
-    return Table(("file", "rows", "size"), rows)
+    return TextTable(("file", "rows", "size"), rows)
 
 
 def _settings(pipeline: Facts) -> Iterator[tuple[str, str]]:

@@ -18,7 +18,7 @@ from batchloom.core.columns.names import column_key, find_columns
 from batchloom.core.errors import InputError
 from batchloom.core.expressions.engine import enclosed, in_quotes
 from batchloom.core.expressions.expressions import parse
-from batchloom.core.expressions.rows import Rows
+from batchloom.core.expressions.rows import EntryRows
 from batchloom.core.history.columns import add_history, key_of, refuse_bad_rows
 from batchloom.core.history.entries import saved_entries
 from batchloom.core.kernels.clock import ticks_of
@@ -31,7 +31,7 @@ from batchloom.storage.recipe import Recipe
 
 
 class Timed(NamedTuple):
-    rows: Rows
+    rows: EntryRows
     """A row without a time is not kept."""
     ticks: Values
 
@@ -51,7 +51,7 @@ class Timed(NamedTuple):
 
     def _with(self, columns: dict[str, ArrowArray], kept: Mask, ticks: Values) -> "Timed":
         faults = Faults.of_rows("the data", 0, len(kept))
-        return Timed(Rows(columns, dict(self.rows.kinds), self.rows.source, faults, kept), ticks)
+        return Timed(EntryRows(columns, dict(self.rows.kinds), self.rows.source, faults, kept), ticks)
 
 
 class Past:
@@ -92,18 +92,18 @@ class Past:
         rows.kept = placed.kept
         return Timed(rows, np.where(rows.kept, ticks_of(placed.time), 0).astype(self.saved["ticks"]))
 
-    def labels(self, table: ArrowTable) -> Rows:
+    def labels(self, table: ArrowTable) -> EntryRows:
         """The ids, and whichever answers the table has or can be made from it."""
         answers = [name for name in self.kinds if self.is_answer(name)]
         table, _ = self.server(table, (), (), False, lambda _: None, [*self.ids, *answers])
         found = zip(answers, find_columns(answers, table.column_names), strict=True)
         return self._rows_of(table, [*self.ids, *(name for name, at in found if at is not None)])
 
-    def as_rows(self, columns: dict[str, ArrowArray], kinds: dict[str, Kind], count: int, name: str) -> Rows:
+    def as_rows(self, columns: dict[str, ArrowArray], kinds: dict[str, Kind], count: int, name: str) -> EntryRows:
         source = self.server.source.model_copy(update={"missing": ()})
-        return Rows(columns, kinds, source, Faults.of_rows(name, 0, count), np.ones(count, bool))
+        return EntryRows(columns, kinds, source, Faults.of_rows(name, 0, count), np.ones(count, bool))
 
-    def _rows_of(self, table: ArrowTable, names: Collection[str]) -> Rows:
+    def _rows_of(self, table: ArrowTable, names: Collection[str]) -> EntryRows:
         """These columns of a table that has been through `[[preprocess]]`."""
         columns = {}
         for name, at in zip(names, find_columns(list(names), table.column_names), strict=True):
@@ -113,7 +113,7 @@ class Past:
             columns[name] = pa.nulls(len(table)) if at is None else arrow.whole(table.column(at))
         return self.as_rows(columns, {name: self.kinds[name] for name in columns}, len(table), "the data")
 
-    def ids_of(self, rows: Rows) -> ArrowArray:
+    def ids_of(self, rows: EntryRows) -> ArrowArray:
         """Each row's id as text, or a null."""
         return arrow.whole(key_of(self.ids, rows, "source.id")) if self.ids else pa.nulls(len(rows), pa.string())
 
@@ -130,7 +130,7 @@ class Past:
         add_history(self.entries, *found)
         return self.beside(table, found.take(places).rows)
 
-    def beside(self, table: ArrowTable, rows: Rows) -> ArrowTable:
+    def beside(self, table: ArrowTable, rows: EntryRows) -> ArrowTable:
         made = {name: arrow.with_nulls(rows.columns[name], ~rows.kept) for name in self.saved["made"]}
         return with_columns(table, pa.table(made))
 

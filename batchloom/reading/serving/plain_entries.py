@@ -13,7 +13,7 @@ from batchloom.core.expressions.evaluation import dialect_of
 from batchloom.core.expressions.expressions import Expression
 from batchloom.core.expressions.joining import Lookup
 from batchloom.core.expressions.replay import Step
-from batchloom.core.expressions.serving import Server, unmatched_warning
+from batchloom.core.expressions.serving import EntryServer, unmatched_warning
 from batchloom.core.wording import quoted
 from batchloom.reading.serving.new_rows import warn
 from batchloom.reading.serving.plain import NotPlainError, PlainValues
@@ -33,7 +33,7 @@ _KINDS |= {"UBIGINT": "unsigned"}
 class PlainEntries:
     """Raises `NotPlainError` where the entries, or a record's values, need the general way."""
 
-    def __init__(self, recipe: Recipe, server: Server, wanted: Collection[str], filters: bool = False) -> None:
+    def __init__(self, recipe: Recipe, server: EntryServer, wanted: Collection[str], filters: bool = False) -> None:
         self._plain, self._source = PlainValues(server.source), server.source
         self._given, self._written, self._kinds = set(server.kinds), set(server.kinds), dict(server.kinds)
         self._joined = {name for lookup in server.lookups.values() for name in lookup.added}

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from batchloom.core.columns.blocks import series_text
 from batchloom.core.columns.kinds import Kind
 from batchloom.core.errors import InputError
-from batchloom.core.expressions.rows import Rows
+from batchloom.core.expressions.rows import EntryRows
 from batchloom.core.history.columns import (
     arguments_of,
     dtype_of,
@@ -20,7 +20,7 @@ from batchloom.core.history.columns import (
     result_kinds,
     to_column,
 )
-from batchloom.core.history.entries import Argument, Entry
+from batchloom.core.history.entries import Argument, HistoryEntry
 from batchloom.core.history.frames import before
 from batchloom.core.kernels.aggregates import Summary, aggregate, known, merged, missing_like, summary_of
 from batchloom.core.kernels.indexing import Values, changes, ranges
@@ -60,7 +60,7 @@ Staged = dict[tuple["Trails", str], tuple[Trail, list[Id]]]
 
 
 class Trails:
-    def __init__(self, entry: Entry, past: Past, no_rows: Rows) -> None:
+    def __init__(self, entry: HistoryEntry, past: Past, no_rows: EntryRows) -> None:
         """`no_rows` has every column that the entry reads, in its type."""
         self.entry, self._past = entry, past
         self._late = [
@@ -126,7 +126,7 @@ class Trails:
             by_time = np.argsort(both[0], kind="stable")
             staged[self, key] = trail.with_columns(*(each[by_time] for each in both)), columns[1][start:stop].tolist()
 
-    def relabel(self, ids: Sequence[Id], labels: Rows) -> None:
+    def relabel(self, ids: Sequence[Id], labels: EntryRows) -> None:
         """Gives the held rows that have these ids their labels. `ids` go by the rows of `labels`."""
         found = [at for at, id in enumerate(ids) if id in self.key_of_id]
         if not (found and self._late):
@@ -183,7 +183,7 @@ class Trails:
     def _trail(self, key: str) -> Trail:
         return self.by_key.get(key) or Trail(*self._empty, self._floor)
 
-    def _values(self, rows: Rows) -> list[Values]:
+    def _values(self, rows: EntryRows) -> list[Values]:
         return [argument.array for argument in arguments_of(self.arguments, rows, self.entry.place)]
 
     def _aggregates(self, key: str, trail: Trail, at: int) -> list[Any]:

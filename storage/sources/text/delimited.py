@@ -20,9 +20,9 @@ from batchloom.core.columns.numbers import parse_numbers, text_markers, without_
 from batchloom.core.columns.roles import text_columns
 from batchloom.core.columns.values import read_as
 from batchloom.core.columns.vocabulary import MARKERS
+from batchloom.core.errors import UnclearError
 from batchloom.core.kernels.indexing import Index
 from batchloom.core.settings import Source
-from batchloom.core.unclear import UnclearError
 from batchloom.core.wording import counted, quoted
 from batchloom.storage.sources.reader import SAMPLE_CELLS, Input, Opened, Part
 from batchloom.storage.sources.tables import Converter, hive_values, holds_dates, with_hive_columns

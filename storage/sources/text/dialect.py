@@ -13,9 +13,8 @@ from batchloom.core.columns.bad_rows import shown
 from batchloom.core.columns.names import column_key
 from batchloom.core.columns.numbers import without_unit
 from batchloom.core.columns.roles import check_column_count
-from batchloom.core.errors import InputError
+from batchloom.core.errors import InputError, UnclearError
 from batchloom.core.settings import Source
-from batchloom.core.unclear import UnclearError
 from batchloom.core.wording import quoted
 from batchloom.storage.sources.reader import Input
 from batchloom.storage.sources.text.header import COMMENT, Header, find_header, is_figure, wanted_names

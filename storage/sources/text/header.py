@@ -14,9 +14,8 @@ from batchloom.core.columns.bad_rows import shown
 from batchloom.core.columns.names import column_key
 from batchloom.core.columns.numbers import IN_BRACKETS, MAYBE_NO_VALUE, NO_VALUE, text_markers, without_unit
 from batchloom.core.columns.roles import ROLES, columns_in, distinct_names
-from batchloom.core.errors import InputError
+from batchloom.core.errors import InputError, UnclearError
 from batchloom.core.settings import Source
-from batchloom.core.unclear import UnclearError
 from batchloom.core.wording import counted
 from batchloom.storage.sources.text.pieces import TextFile
 from batchloom.storage.sources.text.records import Records

@@ -15,9 +15,8 @@ import numpy as np
 import webencodings
 
 from batchloom.core.columns.blocks import Block
-from batchloom.core.errors import InputError
+from batchloom.core.errors import InputError, UnclearError
 from batchloom.core.limits import MAX_LINE_BYTES
-from batchloom.core.unclear import UnclearError
 from batchloom.core.urls import without_secrets
 from batchloom.core.wording import quoted
 from batchloom.storage.sources.files import DATABASE_FIX, is_compressed, move_to, open_decompressed

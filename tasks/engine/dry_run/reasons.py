@@ -8,7 +8,7 @@ from typing import Any
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.declared import keyed_part
-from batchloom.core.settings.types import Table
+from batchloom.core.settings.types import SettingsTable
 from batchloom.core.wording import listed, quoted
 from batchloom.storage.cache.origins import Origin
 from batchloom.storage.groups import Facts
@@ -113,11 +113,11 @@ def _inputs_of(stage: str, now: Origin, before: Origin, old: Graph, new: Graph) 
     return dropped + ([f"follows {', '.join(nearest)}"] if nearest else [])
 
 
-def _changed(old: Table, new: Table) -> list[tuple[str, ...]]:
+def _changed(old: SettingsTable, new: SettingsTable) -> list[tuple[str, ...]]:
     paths: list[tuple[str, ...]] = []
     for name in type(new).model_fields:
         before, now = getattr(old, name), getattr(new, name)
-        if isinstance(before, Table) and type(before) is type(now):
+        if isinstance(before, SettingsTable) and type(before) is type(now):
             paths += [(name, *rest) for rest in _changed(before, now)]
         elif before != now:
             paths.append((name,))
@@ -132,23 +132,23 @@ def _with(table: Any, path: tuple[str, ...], value: Any) -> Any:
     return table.model_copy(update={path[0]: _with(getattr(table, path[0]), path[1:], value)}) if path else value
 
 
-def _told(path: tuple[str, ...], old: Table, new: Table) -> str:
+def _told(path: tuple[str, ...], old: SettingsTable, new: SettingsTable) -> str:
     before, now, name = _at(old, path), _at(new, path), ".".join(path)
     if path in (("preprocess",), ("history",)):
         pairs = enumerate(zip_longest(before, now))
         return ", ".join(
             filter(None, (_of_entry(f"[[{name}]] entry {position + 1}", *pair) for position, pair in pairs))
         )
-    if isinstance(before, dict) and any(isinstance(rule, Table) for rule in (before | now).values()):
+    if isinstance(before, dict) and any(isinstance(rule, SettingsTable) for rule in (before | now).values()):
         return (
             f"[{name}] differs for {listed([quoted(key) for key in before | now if before.get(key) != now.get(key)])}"
         )
-    if isinstance(before, Table) or isinstance(now, Table):
-        return f"[{name}] is {'new' if isinstance(now, Table) else 'gone'}"
+    if isinstance(before, SettingsTable) or isinstance(now, SettingsTable):
+        return f"[{name}] is {'new' if isinstance(now, SettingsTable) else 'gone'}"
     return f"{name} = {_value(now)}, was {_value(before)}"
 
 
-def _of_entry(place: str, before: Table | None, now: Table | None) -> str | None:
+def _of_entry(place: str, before: SettingsTable | None, now: SettingsTable | None) -> str | None:
     if before is None or now is None:
         return f"{place} is {'new' if now else 'gone'}"
     told = [_told(path, before, now) for path in _changed(before, now)]

@@ -10,7 +10,7 @@ from batchloom.core.columns.vocabulary import find_class
 from batchloom.core.errors import InputError
 from batchloom.core.settings.before_entries import names_in
 from batchloom.core.settings.columns import toml_key
-from batchloom.core.settings.history import from_key
+from batchloom.core.settings.history import entries_from_json
 from batchloom.core.transforms.column import Column, Observed, columns_of
 from batchloom.core.wording import counted, listed, quoted
 from batchloom.plans.plan import Plan
@@ -138,7 +138,7 @@ def _other_expressions(context: Context, basis: Basis, known: tuple[str, ...]) -
     now = [pair for entry in context.pipeline.preprocess for pair in (entry.derive or {}).items()]
     history = context.entries["history"].facts["history"] if context.pipeline.history else {}
     for pairs, facts in ((before, basis.recipe.history), (now, history)):
-        pairs.extend(pair for entry in from_key(facts.get("entries", ())) for pair in entry.definitions)
+        pairs.extend(pair for entry in entries_from_json(facts.get("entries", ())) for pair in entry.definitions)
     columns = [*known, *context.inputs[0].layout.targets]
     was, are = (_expressions_behind(columns, derived) for derived in (before, now))
     for name in (name for name in was | are if was.get(name) != are.get(name)):

@@ -18,9 +18,9 @@ from batchloom.core.columns.columns import to_block
 from batchloom.core.columns.kinds import Kind
 from batchloom.core.columns.names import column_key
 from batchloom.core.columns.values import read_as
-from batchloom.core.expressions.rows import Rows
+from batchloom.core.expressions.rows import EntryRows
 from batchloom.core.history.columns import arguments_of, key_of, put_results, refuse_bad_rows, result_kinds, to_column
-from batchloom.core.history.entries import Entry, saved_entries
+from batchloom.core.history.entries import HistoryEntry, saved_entries
 from batchloom.core.history.frames import check_units
 from batchloom.core.kernels.aggregates import NO_INTEGER
 from batchloom.core.kernels.clock import ticks_of
@@ -61,7 +61,7 @@ class Tiles:
     def __len__(self) -> int:
         return -(-len(self.kept) // self.size)
 
-    def rows(self, tile: int, wanted: Collection[str]) -> Rows:
+    def rows(self, tile: int, wanted: Collection[str]) -> EntryRows:
         """Only what the wanted columns need is read, or derived."""
         start, stop = tile * self.size, min((tile + 1) * self.size, len(self.kept))
         needed, used = set(map(column_key, wanted)), []
@@ -71,7 +71,7 @@ class Tiles:
                 used.append(each)
         columns = {name: self._column(name, start, stop) for name in self.cells if column_key(name) in needed}
         faults = Faults.of_rows("the source", start, stop - start)
-        rows = Rows(
+        rows = EntryRows(
             columns, {name: self.kinds[name] for name in columns}, self.source, faults, self.kept.read(start, stop)
         )
         for each in reversed(used):
@@ -138,7 +138,9 @@ def _kind(context: Context, name: str, time: Plan) -> Kind:
     return "number" if is_averaged or (kind := context.table.kind(name)) == "empty" else kind
 
 
-def _swept(context: Context, planner: Planner, tiles: Tiles, entry: Entry, ticks: Plan, is_telling: bool) -> Swept:
+def _swept(
+    context: Context, planner: Planner, tiles: Tiles, entry: HistoryEntry, ticks: Plan, is_telling: bool
+) -> Swept:
     task_bytes = _COPIES_OF_A_TILE * context.sizes.block_bytes
     found = iter(planner.of_data("reading history", partial(_read, tiles, entry), range(len(tiles)), task_bytes))
     kinds = [each.kind for each in arguments_of(entry.arguments, tiles.rows(0, entry.sweeps), entry.place)]
@@ -175,7 +177,7 @@ def _swept(context: Context, planner: Planner, tiles: Tiles, entry: Entry, ticks
     return Swept(entry, pieces, starts, result_kinds(entry, kinds), of_results)
 
 
-def _read(tiles: Tiles, entry: Entry, tile: int) -> list[Values]:
+def _read(tiles: Tiles, entry: HistoryEntry, tile: int) -> list[Values]:
     """The keys and the arguments. Text is two arrays: codes, and the tile's distinct values."""
     rows = tiles.rows(tile, entry.sweeps)
     found = _coded(key_of(entry.by, rows, entry.place))

@@ -9,7 +9,7 @@ import numpy as np
 from batchloom.core.columns.blocks import Layout
 from batchloom.core.columns.names import column_key
 from batchloom.core.errors import InputError
-from batchloom.core.history.entries import Entry
+from batchloom.core.history.entries import HistoryEntry
 from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.kernels.indexing import Index
 from batchloom.core.settings.derived import span_of
@@ -22,7 +22,7 @@ from batchloom.tasks.table.placing import Placed
 _SAMPLED_ROWS = 1 << 20
 
 
-def refuse_held_out_past(context: Context, planner: Planner, entry: Entry, offsets: Index, rows: Plan) -> None:
+def refuse_held_out_past(context: Context, planner: Planner, entry: HistoryEntry, offsets: Index, rows: Plan) -> None:
     train = sum(parsed.rows for parsed in context.inputs if parsed.subset == "train")
     if train == len(context.table) or len(rows) < 2:
         return
@@ -34,7 +34,7 @@ def refuse_held_out_past(context: Context, planner: Planner, entry: Entry, offse
         )
 
 
-def refuse_unknown_future(context: Context, entries: Sequence[Entry], layout: Layout, placed: Placed) -> None:
+def refuse_unknown_future(context: Context, entries: Sequence[HistoryEntry], layout: Layout, placed: Placed) -> None:
     """A column of history is known in advance only as far as its delay reaches."""
     delays = _delays(entries)
     ahead = [name for name in layout.future if delays.get(column_key(name), math.inf) < math.inf]
@@ -51,7 +51,7 @@ def refuse_unknown_future(context: Context, entries: Sequence[Entry], layout: La
         )
 
 
-def _delays(entries: Sequence[Entry]) -> dict[str, float]:
+def _delays(entries: Sequence[HistoryEntry]) -> dict[str, float]:
     """By column, the shortest delay of what it is made from. -1 stands for `current`."""
     delays: dict[str, float] = {}
     for entry in entries:

@@ -12,8 +12,8 @@ from batchloom.core.columns import arrow
 from batchloom.core.columns.arrow import ArrowArray
 from batchloom.core.columns.kinds import Kind
 from batchloom.core.columns.values import TYPES
-from batchloom.core.history.columns import spread, to_column
-from batchloom.core.history.entries import Aggregate, Entry
+from batchloom.core.history.columns import scattered, to_column
+from batchloom.core.history.entries import Aggregate, HistoryEntry
 from batchloom.core.history.frames import Side, TimeSearch, before
 from batchloom.core.kernels.aggregates import NO_INTEGER, Summary, aggregate, merged, summary_of
 from batchloom.core.kernels.indexing import Index, Values, numbers_between, stable_order, steps
@@ -27,7 +27,7 @@ _MOST_STEPS_READ = 4
 class Sweep:
     """A long window is read only at its two ends. A summary stands for each whole step between them."""
 
-    entry: Entry
+    entry: HistoryEntry
     offsets: Index
     """Where the rows of each key begin."""
     rows: Plan
@@ -101,7 +101,7 @@ class Sweep:
 class Swept:
     """An entry's aggregates, as `Sweep` has left them."""
 
-    entry: Entry
+    entry: HistoryEntry
     pieces: Sequence[Sequence[Plan]]
     """The places, the counts and the other results, each from every task."""
     starts: Index
@@ -118,7 +118,7 @@ class Swept:
             np.concatenate([piece.read(*part) for piece, part in zip(pieces, bounds, strict=True)])
             for pieces in self.pieces
         )
-        order = spread(np.arange(len(places)), places, rows)
+        order = scattered(np.arange(len(places)), places, rows)
         has_no_key = order == NO_INTEGER
         counts, others = (iter(values.take(order, axis=0, mode="clip").T) for values in results)
         columns = []

@@ -16,11 +16,11 @@ from batchloom.core.columns.kinds import Kind
 from batchloom.core.columns.names import find_columns, list_of
 from batchloom.core.columns.values import as_text, read_as
 from batchloom.core.errors import InputError
-from batchloom.core.expressions.calling import Call
+from batchloom.core.expressions.calling import FunctionCall
 from batchloom.core.expressions.code import Code
 from batchloom.core.expressions.replay import Replay, Step, steps_of
-from batchloom.core.expressions.rows import Rows
-from batchloom.core.history.entries import Entry, with_history
+from batchloom.core.expressions.rows import EntryRows
+from batchloom.core.history.entries import HistoryEntry, with_history
 from batchloom.core.limits import MAX_SKIPPED_ROWS
 from batchloom.core.settings import Pipeline, Source
 from batchloom.core.settings.derived import needs_order, ruled_columns, sees_only_the_past
@@ -52,7 +52,7 @@ class _Work:
     kinds: dict[str, Kind]
     lookups: dict[int, Group]
     codes: dict[int, Code]
-    calls: dict[int, Call]
+    calls: dict[int, FunctionCall]
     in_order: bool
     chunk_bytes: int
     forced: bool
@@ -61,7 +61,7 @@ class _Work:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_replay": None}
 
-    def replay(self, rows: Rows) -> bool:
+    def replay(self, rows: EntryRows) -> bool:
         with _LOADING:
             if self._replay is None:
                 lookups = {position: read_lookup(group) for position, group in self.lookups.items()}
@@ -92,7 +92,7 @@ def compute(context: Context, folders: Sequence[Sequence[Folder]]) -> int:
     """Fill these folders, which go by file and part. A file that is done has none. Gives the number of new blocks."""
     pipeline, sizes, lookups = context.pipeline, context.sizes, obtain_lookups(context, context.forced)
     codes = {each.position: each.code for each in context.surveyed[0].ingredients if each.code}
-    calls = {position: Call(position, pipeline.preprocess[position], is_checked=True) for position in codes}
+    calls = {position: FunctionCall(position, pipeline.preprocess[position], is_checked=True) for position in codes}
     steps, kinds = steps_of(pipeline.preprocess, pipeline.source.time), context.types.kinds
     work = _Work(steps, kinds, lookups, codes, calls, needs_order(pipeline), sizes.chunk_bytes, context.forced)
 
@@ -143,7 +143,7 @@ def _outcomes(
 
 def _outcome(pipeline: Pipeline, work: _Work, files: list[ParsedInput], source: Source) -> _Outcome | None:
     """The first rows of which any are left decide."""
-    outcome, entries = None, [Entry.of(*each) for each in enumerate(pipeline.history)]
+    outcome, entries = None, [HistoryEntry.of(*each) for each in enumerate(pipeline.history)]
     for parsed, rows in _first_rows(work, files, source):
         is_complete = work.replay(rows)
         rows.faults.settle(source.on_bad_row)
@@ -165,7 +165,7 @@ def _outcome(pipeline: Pipeline, work: _Work, files: list[ParsedInput], source: 
     return outcome
 
 
-def _first_rows(work: _Work, files: list[ParsedInput], source: Source) -> Iterator[tuple[ParsedInput, Rows]]:
+def _first_rows(work: _Work, files: list[ParsedInput], source: Source) -> Iterator[tuple[ParsedInput, EntryRows]]:
     for parsed in files:
         for _, rows in slices_of(_blocks_of(parsed), work.kinds, work.kinds, source, _FIRST_ROWS):
             stop_if_cancelled()
@@ -177,7 +177,12 @@ def _blocks_of(parsed: ParsedInput) -> list[Parsed]:
 
 
 def _converter(
-    pipeline: Pipeline, steps: list[Step], history: list[Entry], sample: ArrowTable, parsed: ParsedInput, source: Source
+    pipeline: Pipeline,
+    steps: list[Step],
+    history: list[HistoryEntry],
+    sample: ArrowTable,
+    parsed: ParsedInput,
+    source: Source,
 ) -> Converter:
     """What gives the answer away is a feature only where it is named as one."""
     input, spare = replace(parsed.input, settings={}), [*parsed.layout.withheld]
@@ -214,7 +219,7 @@ def _refuse_changed_rows(work: _Work, files: list[ParsedInput], source: Source, 
             return
 
 
-def _spelt(rows: Rows, name: str) -> ArrowArray:
+def _spelt(rows: EntryRows, name: str) -> ArrowArray:
     column = arrow.whole(rows.columns[name].filter(arrow.from_numpy(rows.kept)))
     return as_text(column) if arrow.is_number(column.type) else column
 

@@ -10,18 +10,18 @@ from batchloom.core.columns.arrow import ArrowTable
 from batchloom.core.columns.blocks import Layout
 from batchloom.core.columns.kinds import DECIMAL, NUMBERS
 from batchloom.core.columns.names import column_key
-from batchloom.core.expressions.errors import EntryError
+from batchloom.core.errors import EntryError
 from batchloom.core.expressions.replay import Step
-from batchloom.core.expressions.rows import Rows
+from batchloom.core.expressions.rows import EntryRows
 from batchloom.core.history.columns import add_history
-from batchloom.core.history.entries import Entry, resolve
+from batchloom.core.history.entries import HistoryEntry, resolve
 from batchloom.core.settings import Pipeline
 from batchloom.core.wording import quoted
 from batchloom.storage.groups import Facts
 from batchloom.tasks.facts import as_json
 
 
-def with_history_columns(sample: ArrowTable, entries: Sequence[Entry], rows: Rows) -> ArrowTable:
+def with_history_columns(sample: ArrowTable, entries: Sequence[HistoryEntry], rows: EntryRows) -> ArrowTable:
     """The new columns have their types, and no values."""
     taken = set(map(column_key, rows.columns))
     for place, name in ((entry.place, name) for entry in entries for name in entry.makes):
@@ -36,7 +36,7 @@ def with_history_columns(sample: ArrowTable, entries: Sequence[Entry], rows: Row
 
 
 def before_history(
-    layout: Layout, pipeline: Pipeline, entries: Sequence[Entry], steps: Sequence[Step], rows: Rows
+    layout: Layout, pipeline: Pipeline, entries: Sequence[HistoryEntry], steps: Sequence[Step], rows: EntryRows
 ) -> tuple[Layout, Facts]:
     """The roles until history's columns are made, which keep what those are made from. Also the entries, resolved."""
     names, given = list(rows.columns), () if pipeline.resample else pipeline.source.id  # steps have no id

@@ -15,7 +15,7 @@ from batchloom.core.columns.blocks import Block, Layout
 from batchloom.core.columns.coding import joined_key, to_coded
 from batchloom.core.columns.kinds import TEXTS, Kind
 from batchloom.core.columns.names import find_columns, list_of
-from batchloom.core.expressions.rows import Rows
+from batchloom.core.expressions.rows import EntryRows
 from batchloom.core.kernels.indexing import Mask, steps
 from batchloom.core.settings import Source
 from batchloom.storage.cache.parsed import StoredBlock
@@ -32,7 +32,7 @@ class Parsed(NamedTuple):
 
 def slices_of(
     parsed: Sequence[Parsed], kinds: Mapping[str, Kind], wanted: Collection[str], source: Source, most_rows: int
-) -> Iterator[tuple[Layout, Rows]]:
+) -> Iterator[tuple[Layout, EntryRows]]:
     """Small files that are alike share a slice. A column that is not `wanted` has no values, and keeps its place."""
     read = ((each, _columns_of(each, kinds, wanted)) for each in parsed)
     is_one_file = len({each.files[0] for each in parsed}) == 1
@@ -59,7 +59,10 @@ def slices_of(
             faults = Faults(files[0], facts["unit"], lines[start:stop].copy, files=files)
             nothing = pa.nulls(stop - start)
             sliced = {name: columns[name][start:stop] if name in columns else nothing for name in names}
-            yield layout, Rows(sliced, {name: kinds[name] for name in columns}, settled, faults, is_sound[start:stop])
+            yield (
+                layout,
+                EntryRows(sliced, {name: kinds[name] for name in columns}, settled, faults, is_sound[start:stop]),
+            )
 
 
 def _columns_of(parsed: Parsed, kinds: Mapping[str, Kind], wanted: Collection[str]) -> dict[str, ArrowArray]:
@@ -97,7 +100,7 @@ def to_convert(layout: Layout, blocks: Sequence[StoredBlock], made: Collection[s
     )
 
 
-def with_roles(rows: Rows, convert: Converter, in_order: bool) -> Block:
+def with_roles(rows: EntryRows, convert: Converter, in_order: bool) -> Block:
     """A row that was left out has any values and no faults. Where order matters, it keeps its series and its time."""
     layout = convert.layout
     columns = {name: rows.columns[name] for name in rows.columns if name in convert.wanted}

@@ -9,7 +9,7 @@ from batchloom.core.columns.kinds import common_kind
 from batchloom.core.columns.tallying import tally
 from batchloom.core.columns.values import TYPES, read_as
 from batchloom.core.expressions.joining import Lookup, lookup_of
-from batchloom.core.expressions.rows import Rows
+from batchloom.core.expressions.rows import EntryRows
 from batchloom.core.settings import Source
 from batchloom.core.settings.preprocess import Entry
 
@@ -46,6 +46,6 @@ def test_every_way_of_looking_keys_up_finds_what_a_dict_does(asked, step, spelt)
     keys = (rng.permutation(np.arange(-50, 250))[:200] * step).tolist()
     wanted = [*(rng.integers(-90, 300, asked) * step).tolist(), None, keys[0], -(2**63), 2**63 - 1]
     columns, faults = {"k": pa.array(keys), "v": pa.array(range(200))}, Faults.of_rows("a file", 0, 200)
-    lookup = Lookup(lookup_of(Rows(columns, {}, Source(), faults, np.ones(200, bool)), 0, Entry(on=["k"])))
+    lookup = Lookup(lookup_of(EntryRows(columns, {}, Source(), faults, np.ones(200, bool)), 0, Entry(on=["k"])))
     rows = lookup.rows_of([pa.array(wanted).cast(pa.string() if spelt else pa.int64())], 0)
     assert lookup.table["v"].take(rows).to_pylist() == list(map(dict(zip(keys, range(200), strict=True)).get, wanted))
