@@ -206,3 +206,23 @@ def test_diff_names_the_codes_that_moved_and_the_columns_of_codes(tmp_path):
     assert found.to_json()["codes"] == {"user": {"new": ["d"], "lost": ["c"], "moved": {"a": [2, 3], "b": [3, 2]}}}
     assert (found.fields["codes"].new, found.fields["codes"].moved["user"]) == (["city"], [1, 2])
     assert '"user", moved: "a" 2 to 3, "b" 3 to 2' in command("diff", store).stdout
+
+
+@pytest.mark.parametrize("kind", ["query", "arrays"])
+def test_a_diff_does_not_show_the_cache_files_that_hold_a_query_result_or_python_data(tmp_path, kind):
+    tables = {"output": {"path": tmp_path / "out.zarr"}, "run": {"cache": tmp_path / "cache"}}
+
+    def night(rows, **others):
+        if kind == "arrays":
+            batchloom.run(tables | others, data=np.arange(2.0 * rows).reshape(rows, 2), tracked=False)
+        else:
+            source = {"query": f"select range as a, 2 * range as b from range({rows})"}
+            batchloom.run(tables | others | {"source": source}, tracked=False)
+
+    night(20)
+    night(30)
+    found = diff(tmp_path / "out.zarr")
+    assert (found.settings, found.to_json()["sources"]) == ({}, {"new": [], "lost": [], "changed": ["the data"]})
+    night(30, seed=1)
+    found = diff(tmp_path / "out.zarr")
+    assert (found.settings, found.sources.changed) == ({"seed": [0, 1]}, [])

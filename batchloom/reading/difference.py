@@ -14,11 +14,13 @@ from batchloom.core.settings.comparing import differing_settings
 from batchloom.core.wording import listed, quoted
 from batchloom.reading.summary import column_statistics, source_rows
 from batchloom.reading.version import Version, explained
+from batchloom.storage.cache import is_spooled
 from batchloom.storage.codes import differing_codes
 from batchloom.storage.fs import open_folder
 from batchloom.storage.groups import Facts
 from batchloom.storage.versions import Store
 
+_THE_DATA = "the data"  # stands for a query's result, or data from Python
 _MOST_MEANS = 5
 _MOST_COLUMNS = 10_000
 _LONGEST_VALUE = 100
@@ -93,15 +95,14 @@ def diff(store: str | os.PathLike[str], a: str | None = None, b: str | None = No
 
 
 def _compare(a: Version, b: Version) -> Difference:
-    files = ([*version.facts["sources"], *version.facts.get("ingredients", ())] for version in (a, b))
-    old, new = ({file["path"]: file["hash"] for file in side} for side in files)
+    old, new = _hashes_by_path(a), _hashes_by_path(b)
     subsets = [{name: side.subset(name)["examples"] for name in side.facts["subsets"]} for side in (a, b)]
     paths = Numbering.of(list(old), list(new))
     means = [(name, pair) for name, pair, shift in column_means((a, b)) if shift]
     return Difference(
         a.name,
         b.name,
-        differing_settings(a.facts["pipeline"], b.facts["pipeline"]),
+        differing_settings(_settings(a), _settings(b)),
         Sources(paths.new, paths.lost, [path for path in new if old.get(path, new[path]) != new[path]]),
         [source_rows(a), source_rows(b)],
         _pairs(*subsets),
@@ -112,6 +113,21 @@ def _compare(a: Version, b: Version) -> Difference:
         differing_codes(a.group, b.group),
         dict(means[:_MOST_MEANS]),
     )
+
+
+def _hashes_by_path(version: Version) -> dict[str, set[str]]:
+    """The cache names spooled files by their content, so they all go by one name here, which stays the same."""
+    hashes: dict[str, set[str]] = {}
+    for file in (*version.facts["sources"], *version.facts.get("ingredients", ())):
+        hashes.setdefault(_THE_DATA if is_spooled(file["path"]) else file["path"], set()).add(file["hash"])
+    return hashes
+
+
+def _settings(version: Version) -> Facts:
+    settings: Facts = version.facts["pipeline"]
+    if not is_spooled(version.facts["sources"][0]["path"]):
+        return settings
+    return settings | {"source": settings["source"] | {"path": [_THE_DATA]}}
 
 
 def column_means(versions: Sequence[Version]) -> list[tuple[str, list[float], float]]:

@@ -23,6 +23,13 @@ _IN_A_ROOM = re.compile(r"[0-9a-f]{8}/")
 LEASES = "batchloom-leases.json"
 _ARRIVING_SECONDS = 86400
 
+
+def is_spooled(path: str) -> bool:
+    """Whether this is a file of some cache to which a query's result, or data from Python, was written."""
+    folder, _, name = path.rpartition("/")
+    return folder.endswith(f"/{SPOOLED}") and bool(_SPOOLED_FILE.fullmatch(name))
+
+
 # The signature is the one by which backup tools know a cache: https://bford.info/cachedir/
 _MARKS = {"CACHEDIR.TAG": b"Signature: 8a477f597d28d172789f06886806bc55\n# batchloom's cache\n", ".gitignore": b"*\n"}
 
