@@ -41,6 +41,9 @@ def pool_on(cluster, progress=lambda *_: None, budget=None):
 
 
 def tasks_run_by(cluster):
+    """Counted once the cluster is idle: a task that an earlier failure has called off may still be ending."""
+    eventually(lambda: cluster.client.run_on_scheduler(lambda dask_scheduler: not dask_scheduler.tasks))
+    eventually(lambda: all(cluster.client.run(lambda dask_worker: not dask_worker.state.tasks).values()))
     return sum(cluster.client.run(lambda dask_worker: dask_worker.state.executed_count).values())
 
 
