@@ -29,8 +29,11 @@ class Estimate:
     rows_estimated: bool = False
     examples_estimated: bool = False
     may_oversample: bool = False
+    """Whether oversampling adds examples that are not counted yet."""
     may_widen: bool = False
-    """Whether oversampling, or one-hot encoding, adds an amount that is not yet known."""
+    """Whether one-hot encoding adds columns that are not counted yet."""
+    may_add_columns: bool = False
+    """Whether a join or a function does."""
 
     cache_bytes: float = 0
     store_bytes: float = 0

@@ -70,6 +70,8 @@ def _lines(planned: Plan) -> Iterator[tuple[str, str]]:
         yield "", f"about {byte_size(disk.needed)} at the peak for {disk.holds}{free}"
     if needs.may_oversample:
         yield "", "oversampling adds to that, up to 20 times the train set: the classes are not counted yet"
+    if needs.may_add_columns:
+        yield "", "joined tables and functions may add columns: they are not counted yet"
     if needs.may_widen:
         yield "", "one-hot encoding adds a column for each category: they are not counted yet"
     data = f"about {byte_size(needs.data_memory)} for data, within a budget of {byte_size(planned.budget)}"

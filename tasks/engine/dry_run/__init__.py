@@ -41,6 +41,7 @@ class Needs:
     """Whether the number of examples is."""
     may_oversample: bool
     may_widen: bool
+    may_add_columns: bool
     plan_scratch_bytes: int
     """In the cache, for one stage at a time, where plans are too long for memory."""
 
@@ -50,9 +51,10 @@ class Needs:
         is_whole = items <= most_whole(estimate.budget, chunk_bytes)
         data_memory = min(estimate.budget, _WORKING_COPIES * estimate.moved_bytes) if is_whole else estimate.budget
         counts = ("rows", "examples", "cache_bytes", "store_bytes", "scratch_bytes")
+        flags = ("rows_estimated", "may_oversample", "may_widen", "may_add_columns")
         return cls(
             **{name: round(getattr(estimate, name)) for name in counts},
-            **{name: getattr(estimate, name) for name in ("rows_estimated", "may_oversample", "may_widen")},
+            **{name: getattr(estimate, name) for name in flags},
             estimated=estimate.rows_estimated or estimate.examples_estimated,
             data_memory=round(data_memory),
             plan_memory=round(items * _PLAN_BYTES) if is_whole else 0,

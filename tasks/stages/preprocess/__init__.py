@@ -147,7 +147,8 @@ def _refine(estimate: Estimate, setup: Setup, _: Group | None) -> None:
     else:
         entries = setup.pipeline.preprocess
         derived = sum(len(entry.derive or ()) for entry in entries)
-        estimate.values, estimate.may_widen = estimate.values + derived, True
+        estimate.values += derived
+        estimate.may_add_columns = any(entry.join or entry.call for entry in entries)
         row_bytes = _VALUE_BYTES * (estimate.values if any(entry.call for entry in entries) else derived)
     estimate.parsed_bytes += estimate.rows * row_bytes
     estimate.cache_bytes += max(0, estimate.rows - sum(parsed.rows for parsed in known)) * row_bytes

@@ -195,6 +195,27 @@ def test_clean_works_on_a_disk_that_is_too_full_for_its_own_lease(tmp_path, monk
 
 def test_plans_that_are_too_long_for_the_budget_count_as_disk_and_not_as_memory(tmp_path):
     tables = {"source": noise(tmp_path), "shuffle": {}}
-    short, long = (plan(pipeline_in(tmp_path, **tables, run={"memory": own}), SMALL).needs for own in ("1GB", "100kB"))
+    short, long = (
+        plan(pipeline_in(tmp_path, **tables, run={"memory": memory}), SMALL).needs for memory in ("1GB", "100kB")
+    )
     assert (short.plan_memory, short.plan_scratch_bytes) == (40 * short.rows, 0)
     assert (long.plan_memory, long.plan_scratch_bytes, long.data_memory) == (0, 32 * long.rows, 100_000)
+
+
+@pytest.mark.parametrize(
+    ("lines", "told"),
+    [
+        ('[[preprocess]]\nderive = { c = "a + b" }', []),
+        ('[columns]\ncity = { encode = "codes" }', []),
+        ('[[preprocess]]\njoin = "sizes.csv"\non = "a"', ["joined tables"]),
+        ('[columns]\ncity = { encode = "one-hot" }', ["one-hot"]),
+    ],
+)
+def test_a_plan_tells_of_uncounted_columns_only_where_the_pipeline_makes_any(tmp_path, lines, told):
+    city = {"city": ["p", "q"] * 10} if "city" in lines else {}
+    write_csv(tmp_path / "rows.csv", a=np.arange(20), b=np.arange(20), **city)
+    write_csv(tmp_path / "sizes.csv", a=np.arange(20), size=np.arange(20))
+    (tmp_path / "p.toml").write_text(f'[source]\npath = "rows.csv"\n{lines}\n')
+    shown = CliRunner().invoke(main, ["plan", str(tmp_path / "p.toml")])
+    assert shown.exit_code == 0, shown.output
+    assert [words for words in ("joined tables", "one-hot") if words in shown.output] == told
