@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -21,11 +22,13 @@ NUMBER = r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?|(?i:inf|infinity|nan
 NO_VALUE = re.compile(
     r"#?n[/.]?a\.?|<na>|nan|nat|\\n|null|#(div/0!|name\?|null!|num!|ref!|value!|spill!|calc!)|err:\d{3}", re.IGNORECASE
 )
+USUAL_NO_VALUES = ("n/a", "N/A", "#N/A", "<NA>", "\\N", "#DIV/0!", "#NUM!", "#REF!", "#VALUE!")  # for Arrow to match
 MAYBE_NO_VALUE = re.compile(
     rf"{NO_VALUE.pattern}|none|nil|missing|unknown|[-\u2013\u2014.*_]+|#[a-z/0]+[!?]", re.IGNORECASE
 )
 IN_BRACKETS = r"\((?:\d[\d,']*\.\d+|\d[\d. ]*,\d\d)\)"  # a negative amount, where (415) may be a code and (3,4) a pair
 
+_FIRST_FEW = 20
 _GROUPING = "[ '\u00a0\u202f\u2019{other}]"
 _SPACE = "[ \u00a0\u202f]?"
 _SIGN = "[-+\u2212]?"
@@ -92,10 +95,16 @@ def parse_numbers(column: ArrowArray, source: Source) -> tuple[ArrowArray, Mask]
     """
     text = present(column, source)
     if source.decimal != ",":
-        try:
+        with suppress(pa.ArrowInvalid):
+            text[:_FIRST_FEW].cast(pa.float64())  # a cast that fails still goes through all the values, slowly
             return text.cast(pa.float64()), np.zeros(len(text), bool)
-        except pa.ArrowInvalid:
-            pass
+    encoded = text.dictionary_encode()
+    numbers, bad = _parse_distinct(encoded.dictionary, source)
+    return numbers.take(encoded.indices), arrow.is_true(arrow.from_numpy(bad).take(encoded.indices))
+
+
+def _parse_distinct(text: ArrowArray, source: Source) -> tuple[ArrowArray, Mask]:
+    """The patterns are slow and amounts repeat, so each distinct text is parsed once."""
     text = without_no_values(text)
     if not is_of_format_2(source):
         text = _without_typography(text)
@@ -133,8 +142,10 @@ def numbers_in(text: ArrowArray, source: Source) -> tuple[ArrowArray, Mask]:
 
 def unit_in(text: ArrowArray) -> str | None:
     """The first currency or percent sign."""
-    with_units = text.filter(pc.match_substring_regex(text, _UNIT))
-    return found[0] if len(with_units) and (found := re.search(_UNIT, with_units[0].as_py())) else None
+    for some in (text[:_FIRST_FEW], text):
+        if with_units := some.filter(pc.match_substring_regex(some, _UNIT))[:1].to_pylist():
+            return next(iter(re.findall(_UNIT, with_units[0])), None)
+    return None
 
 
 def without_unit(field: str) -> str:

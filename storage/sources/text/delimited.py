@@ -16,7 +16,7 @@ from batchloom.core.columns import arrow, matrix
 from batchloom.core.columns.arrow import ArrowArray, ArrowTable
 from batchloom.core.columns.bad_rows import Faults, shown
 from batchloom.core.columns.blocks import Block
-from batchloom.core.columns.numbers import parse_numbers, text_markers, without_unit
+from batchloom.core.columns.numbers import USUAL_NO_VALUES, parse_numbers, text_markers, without_unit
 from batchloom.core.columns.roles import text_columns
 from batchloom.core.columns.values import read_as
 from batchloom.core.columns.vocabulary import MARKERS
@@ -167,15 +167,16 @@ class Parser:
         return None
 
     def _parse_irregular(self, records: Records, faults: Faults, is_last: bool) -> ArrowTable:
-        width = len(self.names)
+        width, wanted = len(self.names), [*self.numbers, *self.texts, *self.padding]
+        if not records.has_empty_rows:
+            with suppress(pa.ArrowInvalid):  # else only a value needed a closer look, and no row
+                return _read_as_text(records.text, self.delimiter, self.names, wanted)
         for row in np.flatnonzero((records.widths != width) & ~records.are_empty).tolist():
             cause = f"the row has {counted(int(records.widths[row]), 'field')}, and the table has {width:,}"
             faults.add(row, None, cause, _fix_for(records.text[records.starts[row] : records.stops[row]], is_last))
         text = records.regular(width)
         table = None if text == records.text else self.parse_regular(text)
-        if table is None:
-            table = _read_as_text(text, self.delimiter, self.names, [*self.numbers, *self.texts, *self.padding])
-        return table
+        return _read_as_text(text, self.delimiter, self.names, wanted) if table is None else table
 
     def _doubt(self, table: ArrowTable, records: Records, piece: Piece, faults: Faults) -> None:
         text = records.text
@@ -205,7 +206,7 @@ class Parser:
             column_types=dict.fromkeys([*self.texts, *self.padding], pa.string()),
             default_column_type=pa.float64(),
             include_columns=[*self.numbers, *self.texts, *self.padding],
-            null_values=text_markers(source),
+            null_values=[*text_markers(source), *USUAL_NO_VALUES],
             decimal_point=source.decimal or ".",
             check_utf8=False,  # a piece is decoded already
         )
