@@ -1,6 +1,5 @@
 """Write a version and publish it. A published one only has its damaged objects replaced: no value ever changes."""
 
-import json
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -9,7 +8,7 @@ from batchloom.core.errors import BatchloomError, DamagedError
 from batchloom.core.kernels.indexing import grouped
 from batchloom.storage.arrays import Array
 from batchloom.storage.folds import is_in_a_fold
-from batchloom.storage.groups import METADATA, Group, group_metadata
+from batchloom.storage.groups import Group
 from batchloom.storage.versions import Store
 from batchloom.storage.versions.root import names_in
 from batchloom.tasks.compare import drift
@@ -98,9 +97,7 @@ def obtain_version(stage: VersionStage, context: Context) -> tuple[Group, bool]:
     # All is compared before anything is replaced, so that no version is a mix of two results.
     damaged = [chunks for chunks in context.executor.map("comparing", _damaged, None, tasks) if chunks.numbers]
     context.executor.map("mending", _replace, None, damaged)
-    nodes = {path: group_metadata(facts) for path, facts in published.manifest["groups"].items()}
-    nodes |= {path: json.dumps(published.array(path).zarr_metadata()).encode() for path in forms[0]}
-    published.folder.overlapping(lambda path: published.folder.write(f"{path}/{METADATA}", nodes[path]), nodes)
+    published.write_metadata()
     published.folder.flush(published.object_names())
     return published, True
 
