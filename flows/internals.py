@@ -1,13 +1,17 @@
 """All that batchloom uses of Prefect beyond its documented interface. Try this file first on a new Prefect."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import prefect
+from prefect.client.base import ServerType
 from prefect.context import SettingsContext, get_settings_context
+from prefect.settings import get_current_settings
 
 from batchloom.core.errors import BatchloomError
+from batchloom.core.urls import without_secrets
 from batchloom.flows.privacy import public
 from batchloom.tasks.engine.events import Result
 
@@ -15,6 +19,9 @@ _TRIED = "3.9"
 _SECONDS_TO_LEAVE_A_SERVER = 5
 
 _last_api: str | None = None
+
+TO_RUN = (3, 6, 14)  # an older server refuses the connection on which the client sends its tasks' states
+TO_SERVE = (3, 6, 22)  # an older one leaves a scheduled run pending for good
 
 
 @contextmanager
@@ -126,3 +133,21 @@ def _database() -> Any:
     from prefect.server.database import provide_database_interface
 
     return provide_database_interface()
+
+
+def require_version(oldest: tuple[int, int, int], other_way: str = "") -> None:
+    """Of the server in Prefect's settings."""
+    settings = get_current_settings()
+    with prefect.get_client(sync_client=True) as client:
+        if client.server_type is ServerType.CLOUD or not settings.client.server_version_check_enabled:
+            return
+        try:
+            version = str(client.api_version())
+        except Exception:
+            return  # as for wrong credentials, which the client's next call reports
+    if tuple(map(int, re.findall(r"\d+", version)[:3])) < oldest:
+        raise BatchloomError(
+            f"The server at {without_secrets(str(settings.api.url))} runs Prefect {version}, and batchloom needs "
+            f"{'.'.join(map(str, oldest))} or later.\n"
+            f"Upgrade it, best to {prefect.__version__} as here, or unset PREFECT_API_URL{other_way}."
+        )

@@ -27,9 +27,8 @@ def run_tracked(
     waiting("Prefect's temporary server" if temporary else "Prefect")
 
     # Imported only now, so that the server starts during the seconds that it takes.
-    from batchloom.flows.internals import ui_of, using
+    from batchloom.flows.internals import TO_RUN, require_version, ui_of, using
     from batchloom.flows.preparation import prepare_with
-    from batchloom.flows.server.version import TO_RUN, require_version
 
     if temporary:
         temporary.wait_until_ready()

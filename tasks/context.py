@@ -1,12 +1,17 @@
 """What a stage is given, and where it notes what it did."""
 
+import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from numpy.typing import DTypeLike
+
 from batchloom.core.doubts import Remark
+from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Values, grouped, steps
 from batchloom.core.settings import Pipeline
+from batchloom.core.wording import listed, quoted
 from batchloom.plans.plan import Plan, as_plan
 from batchloom.plans.planner import Planner
 from batchloom.storage.arrays import Array
@@ -23,11 +28,14 @@ from batchloom.tasks.mover import move
 from batchloom.tasks.mover.chunks import Chunk, Means
 from batchloom.tasks.mover.rows import Readable
 from batchloom.tasks.runtime.executor import Executor, Item, Result
-from batchloom.tasks.source.sizes import Sizes as Sizes
+from batchloom.tasks.source.survey import Sizes as Sizes
 from batchloom.tasks.source.survey import Surveyed
 from batchloom.tasks.source.types import Types
 
+AFRESH = "To fit afresh, for a new model, run once with `--set fit.from=false`."
+
 _ITEMS_PER_TASK = 8
+_MOST_NAMED = 8
 
 
 @dataclass
@@ -151,6 +159,21 @@ class Context(Setup):
         """Note a doubt or a warning. The runner judges it after the stage, in every run, so no key has `accept`."""
         self.notes.remarks.append(Remark(name, message))
 
+    def appends_new(self, what: str, values: Sequence[str], count: int | None = None) -> bool:
+        """Whether values that the `basis` lacks are appended to it, by `fit.on_new`, which may also refuse them.
+
+        `count` is their number, where `values` are only the first few.
+        """
+        assert self.basis is not None
+        if (on_new := self.basis.on_new) == "error":
+            more = (count or len(values)) - _MOST_NAMED
+            raise InputError(
+                f'There are {what} that {self.basis.name} lacks, and fit.on_new is "error": '
+                f"{listed([quoted(value) for value in values[:_MOST_NAMED]])}{f' and {more:,} more' * (more > 0)}.\n"
+                f'Mend the data, or set fit.on_new to "unknown" or "append". {AFRESH}'
+            )
+        return on_new == "append" or (on_new is None and what == "classes")
+
     def each(
         self, function: Callable[[Item], Result], items: Sequence[Item], folder: Folder | None = None
     ) -> list[Result]:
@@ -168,6 +191,10 @@ class Context(Setup):
         self.write(
             draft.array(path, (len(values), *none.shape[1:]), none.dtype, "narrow" if narrow else "none"), values
         )
+
+    def scratch_array(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        """A new array that every worker can read, and that is removed when the stage ends."""
+        return Draft(self.scratch / secrets.token_hex(4), self.sizes.chunk_bytes).array("values", shape, dtype)
 
     def write(self, array: Array, values: Plan | Values) -> None:
         if isinstance(values, Plan):

@@ -151,7 +151,7 @@ def padded(planner: Planner, order: Plan, runs: Plan, padding: int, nothing: int
     return planner.for_at_least(length).keep(Made(length, partial(_padded, order, bounds, padding, nothing)))
 
 
-def shifts(planner: Planner, runs: Plan, padding: int) -> Plan:
+def padding_shifts(planner: Planner, runs: Plan, padding: int) -> Plan:
     """For each position, how much later it comes in the padded timeline."""
     return planner.keep(Made(int(runs.read(len(runs) - 1)[0]), partial(_shifts, runs, padding)))
 

@@ -27,10 +27,10 @@ from batchloom.core.errors import InputError
 from batchloom.core.settings import Pipeline
 from batchloom.core.units import parse_duration
 from batchloom.core.wording import quoted
+from batchloom.flows.internals import TO_SERVE, require_version
 from batchloom.flows.preparation import prepare
 from batchloom.flows.privacy import name_of, scrubbed
 from batchloom.flows.schedule import News, Ready, RunChanged, RunWarned, Trouble
-from batchloom.flows.server.version import TO_SERVE, require_version
 from batchloom.storage.pipeline_file import load_pipeline
 
 _LONGEST_BETWEEN_POLLS = datetime.timedelta(seconds=60)

@@ -28,8 +28,8 @@ from batchloom.tasks.compare.shifts import Measures
 from batchloom.tasks.context import Context, Notes, Setup
 from batchloom.tasks.facts import OUTSIDE_RANGE, REPEATED, facts_of
 from batchloom.tasks.source.survey import PARSED, PREPROCESSED
+from batchloom.tasks.table.blocks import file_codes, series_are_files
 from batchloom.tasks.table.fields import Fields
-from batchloom.tasks.table.files import file_codes, series_are_files
 from batchloom.tasks.table.identity import prepared_values, without_repeats
 from batchloom.tasks.table.statistics import statistics_of
 

@@ -29,11 +29,11 @@ from batchloom.tasks.compare.baseline import (
 )
 from batchloom.tasks.compare.shifts import MOST_NAMED, Measures, Shifts
 from batchloom.tasks.context import Context
-from batchloom.tasks.table.blocks import by_block, lacking_numbers, lacking_text
+from batchloom.tasks.table.blocks import by_block, lacking_numbers, lacking_text, merged_codes
 from batchloom.tasks.table.fields import Fields
 from batchloom.tasks.table.identity import has_few_rows
-from batchloom.tasks.table.placing import merged_codes, source_rows
-from batchloom.tasks.table.preprocessed import left_out_by_where
+from batchloom.tasks.table.left_out import left_out_by_where
+from batchloom.tasks.table.placing import first_source_rows
 from batchloom.tasks.table.statistics import statistics_of
 from batchloom.tasks.table.times import read_times_of
 
@@ -193,7 +193,7 @@ class NewRows:
             is_new = baseline.rows_by_file(context).having(operator.eq, NEW)
             if "resample" not in context.entries:
                 return is_new
-            first_rows = source_rows(context).having(np.maximum, 0)
+            first_rows = first_source_rows(context).having(np.maximum, 0)
             return take(context.planner.for_at_least(len(is_new)), is_new, first_rows)
         planner, now = context.planner.for_at_least(len(before)), row_hashes(context)
         common = common_start(planner, before, now)

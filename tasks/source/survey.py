@@ -16,6 +16,7 @@ from batchloom.core.settings.preprocess import entry_name
 from batchloom.core.urls import is_url, without_secrets
 from batchloom.core.wording import nearest, quoted
 from batchloom.storage import sources
+from batchloom.storage.arrays import CHUNK_BYTES
 from batchloom.storage.cache import Cache
 from batchloom.storage.cache.fingerprints import (
     SourceChangedError,
@@ -28,9 +29,8 @@ from batchloom.storage.fs.base import Folder
 from batchloom.storage.groups import METADATA, Group, digest
 from batchloom.storage.sources.code import read_code
 from batchloom.storage.sources.formats import FORMATS
-from batchloom.storage.sources.reader import File, Input
+from batchloom.storage.sources.reader import BLOCK_BYTES, File, Input
 from batchloom.tasks.runtime.executor import Executor
-from batchloom.tasks.source.sizes import Sizes
 
 PARSED, SCAN = "ingest", "scan"  # the kind of cache entry, and the group in each that lists its parts
 PREPROCESSED = "preprocess"
@@ -42,6 +42,17 @@ _SMALL_FILE_BYTES = 64 << 10
 _FEWEST_FILES_TO_BUNDLE = 200
 _USUAL_BUNDLE = 64
 _LARGEST_BUNDLE = 4 * _USUAL_BUNDLE
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """None of it follows from the budget, which is why results do not depend on the budget."""
+
+    block_bytes: int = BLOCK_BYTES
+    """Of a parsed block, and of a tile of the statistics."""
+    chunk_bytes: int = CHUNK_BYTES
+    fan_out: int = 256
+    """The most buckets that one pass of the mover scatters to."""
 
 
 @dataclass(frozen=True)

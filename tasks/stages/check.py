@@ -25,7 +25,7 @@ from batchloom.tasks.context import Context, Notes
 from batchloom.tasks.examples import EXAMPLES, Examples
 from batchloom.tasks.facts import OUTSIDE_RANGE, REPEATED, TOO_YOUNG, Checked, SubsetSizes, facts_of
 from batchloom.tasks.stage import Gate
-from batchloom.tasks.table.stray_times import doubt_stray_times
+from batchloom.tasks.table.times import doubt_stray_times
 
 Findings = Iterator[Finding]
 

@@ -10,8 +10,7 @@ from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.mover.rows import Readable
 from batchloom.tasks.stage import Stage
-from batchloom.tasks.table.features import filled, indptr_of, tiles
-from batchloom.tasks.table.fields import Fields
+from batchloom.tasks.table.fields import Fields, filled_rows, indptr_of, tile_ranges
 
 _TILES_HELD_BY_A_TASK = 4
 
@@ -19,9 +18,9 @@ _TILES_HELD_BY_A_TASK = 4
 def compress(context: Context, draft: Draft) -> None:
     """`sizes`: by source row."""
     fields = Fields(context)
-    features = filled(context, fields, fields.x)
+    features = filled_rows(context, fields, fields.x)
     count = partial(_count, features, fields.transform(fields.x))
-    ranges = tiles(context, features, indptr_of(context, fields.x))
+    ranges = tile_ranges(context, features, indptr_of(context, fields.x))
     held = _TILES_HELD_BY_A_TASK * context.sizes.block_bytes
     (sizes,) = context.planner.of_data("counting", count, ranges, held)
     context.put(draft, "sizes", joined(sizes))

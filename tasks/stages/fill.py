@@ -22,8 +22,7 @@ from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.mover.chunks import dense_chunks
 from batchloom.tasks.mover.rows import Readable
 from batchloom.tasks.stage import Stage
-from batchloom.tasks.table.features import observed
-from batchloom.tasks.table.fields import Fields
+from batchloom.tasks.table.fields import Fields, unfilled_rows
 
 
 def fill(context: Context, draft: Draft) -> None:
@@ -35,7 +34,7 @@ def fill(context: Context, draft: Draft) -> None:
     timeline = arrange(context.planner, usable, series, time, *ordering(pipeline.window), context.schema.grid, repeats)
     fields = Fields(context)
     for field in (field for field in fields.all if field.is_input and field.alignment != "series"):
-        rows, encoding = observed(context, fields, field), fields.encoding(field)
+        rows, encoding = unfilled_rows(context, fields, field), fields.encoding(field)
         if context.schema.sparse:
             _write_sparse(context, draft, rows, timeline)
         elif encoding is None or context.schema.missing.keys() & field.columns or field.alignment == "future":

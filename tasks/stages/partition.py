@@ -19,7 +19,8 @@ from batchloom.storage.groups import Draft
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import EXAMPLES, Examples
 from batchloom.tasks.stage import Stage
-from batchloom.tasks.table.placing import merged_codes, series_values
+from batchloom.tasks.table.blocks import merged_codes
+from batchloom.tasks.table.placing import series_values
 
 _MOST_WORKERS_BY_VALUE = 10_000
 

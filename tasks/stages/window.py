@@ -28,9 +28,9 @@ from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.facts import WindowCount, facts_of
 from batchloom.tasks.stage import Stage
-from batchloom.tasks.table.computed import horizon_joins
 from batchloom.tasks.table.fields import series_ids
-from batchloom.tasks.table.placing import doubt_losses
+from batchloom.tasks.table.left_out import doubt_losses
+from batchloom.tasks.table.preprocessed import horizon_joins
 
 _FEWEST_REGULAR_GAPS = 3
 _FEW_HOLES = 20  # steps for each

@@ -1,18 +1,23 @@
 """The fields of the examples, and for each what has been fitted so far."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from batchloom.core.kernels.calendar import CALENDAR_FEATURES
-from batchloom.core.kernels.indexing import Values
-from batchloom.core.transforms.column import Column, columns_of
+from batchloom.core.kernels.indexing import Values, ranges, steps
+from batchloom.core.kernels.rows import Csr, index_dtype
+from batchloom.core.transforms.column import Column, Rules, columns_of
 from batchloom.core.transforms.encoding import Encoding, encoding_for
 from batchloom.core.transforms.fields import Field, fields_of
 from batchloom.core.transforms.transform import Transform
+from batchloom.storage.arrays import Array
+from batchloom.storage.cache.matrix import Matrix
 from batchloom.tasks.context import Context
 from batchloom.tasks.facts import Vocabularies, facts_of
+from batchloom.tasks.mover.rows import Derived, Readable, SparseRows, bytes_per_row, sparse_pieces
 
 _LEAVES_UNCHANGED = {"center": 0.0, "scale": 1.0, "fill": 0.0}
 
@@ -75,3 +80,95 @@ def series_ids(context: Context) -> Values:
     """Under [window], for each series of the catalog: the place of its name, which is what a batch holds."""
     catalog = context.catalog
     return catalog.read("series_ids") if "series_ids" in catalog else np.zeros(len(context.schema.subsets), np.int32)
+
+
+def _unnamed(context: Context, values: Array | None = None) -> Readable:
+    """Features without names, in one type. `values` take the place of those of sparse rows' entries."""
+    schema, blocks = context.schema, context.table.examples()
+    if not schema.sparse:
+        return Matrix.joined(blocks, np.dtype(schema.dtype))
+    data = Matrix.joined([block.data for block in blocks] if values is None else [values])
+    indices, indptr = Matrix.joined([block.indices for block in blocks]), context.catalog.array("indptr")
+    in_one_form = partial(_in_one_form, schema.index_base, schema.dtype)
+    return Derived(in_one_form, SparseRows(data, indices, indptr, schema.shape[0]), dtype=schema.dtype)
+
+
+def _in_one_form(index_base: int, dtype: str, rows: Csr) -> Csr:
+    rows.indices[:] -= index_base
+    indices = rows.indices.astype(index_dtype(rows.width), copy=False)
+    return replace(rows, data=rows.data.astype(dtype, copy=False), indices=indices)
+
+
+class Slots(Derived):
+    """Named columns in the slots of their `Encoding`: in one order and one type, and not yet filled or scaled."""
+
+    def __init__(self, context: Context, fields: Fields, encoding: Encoding) -> None:
+        numbers = context.table.numbers(encoding.numbers, encoding.number_slots, encoding.slot_count)
+        numbers = replace(numbers, wider=encoding.slot_dtype(numbers.dtype))
+        codes = stored_codes(context, fields, encoding.columns)
+        dated = [name for name, rule in encoding.rules.items() if rule.encode == "calendar"]
+        dates = [context.catalog.array(f"dates/{context.schema.layout.dates.index(name)}") for name in dated]
+        in_slots = partial(_in_slots, encoding, [places for _, places in codes], dated)
+        super().__init__(in_slots, numbers, *(array for array, _ in codes), *dates)
+
+
+def _in_slots(
+    encoding: Encoding, coded: list[dict[str, slice]], dated: list[str], rows: Values, *codes_and_dates: Values
+) -> Values:
+    arrays = zip(coded, codes_and_dates, strict=False)
+    codes = {name: array[:, place] for places, array in arrays for name, place in places.items()}
+    return encoding.finish(rows, codes, dict(zip(dated, codes_and_dates[len(coded) :], strict=True)))
+
+
+def columns_by_array(rules: Rules, names: Iterable[str]) -> dict[str, dict[str, slice]]:
+    """The places of the columns in the rows of two arrays: `coded` for codes and hashes, `hot` for the others."""
+    arrays: dict[str, dict[str, slice]] = {}
+    ends = {"coded": 0, "hot": 0}
+    for name in names:
+        array = "coded" if rules[name].is_coded else "hot"
+        arrays.setdefault(array, {})[name] = slice(ends[array], ends[array] + rules[name].most_items)
+        ends[array] += rules[name].most_items
+    return arrays
+
+
+def stored_codes(context: Context, fields: Fields, columns: Sequence[str]) -> list[tuple[Matrix, dict[str, slice]]]:
+    """The arrays that `encode` has for these columns, with their places in a row."""
+    found = []
+    for path, places in columns_by_array(fields.rules, fields.vocabularies.columns).items():
+        if wanted := {name: places[name] for name in columns if name in places}:
+            pieces = range(len(fields.vocabularies.pieces) - 1)
+            found.append(
+                (Matrix.joined([context.entries["encode"].array(f"{path}/{piece}") for piece in pieces]), wanted)
+            )
+    return found
+
+
+def unfilled_rows(context: Context, fields: Fields, field: Field) -> Readable:
+    encoding = fields.encoding(field)
+    return _unnamed(context) if encoding is None else Slots(context, fields, encoding)
+
+
+def filled_rows(context: Context, fields: Fields, field: Field) -> Readable:
+    """With missing values filled forward, where that is asked for."""
+    entry = context.entries.get("fill")
+    if entry is None or field.name not in entry:
+        if field.kind == "codes":
+            ((array, places),) = stored_codes(context, fields, field.columns)
+            if [place.start for place in places.values()] == list(range(array.shape[1])):
+                return array
+        return unfilled_rows(context, fields, field)
+    if context.schema.sparse:
+        return _unnamed(context, entry.array(field.name))
+    return entry.array(field.name)
+
+
+def indptr_of(context: Context, field: Field) -> Array | None:
+    """Where a field's parsed rows are sparse."""
+    return context.catalog.array("indptr") if context.schema.sparse and field.name == "x" else None
+
+
+def tile_ranges(context: Context, rows: Readable, indptr: Array | None = None) -> list[tuple[int, int]]:
+    """Ranges of about a block each, which follow from the data alone."""
+    if indptr is not None:
+        return ranges(sparse_pieces(indptr, context.sizes.block_bytes)[0])
+    return steps(rows.shape[0], max(1, context.sizes.block_bytes // max(1, bytes_per_row(rows))))

@@ -1,11 +1,25 @@
 """Why each source row is in no subset, as far as that is settled before there are examples."""
 
+import operator
+
 import numpy as np
 
-from batchloom.plans.plan import Plan, constant
-from batchloom.storage.groups import Draft
+from batchloom.core.errors import InputError
+from batchloom.core.kernels.indexing import offsets_of
+from batchloom.core.kernels.randomness import random_keys
+from batchloom.core.wording import counted, listed, quoted
+from batchloom.plans.matching import equals
+from batchloom.plans.ordering import mark, take
+from batchloom.plans.plan import Plan, as_plan, constant, joined, repeated
+from batchloom.storage.groups import Draft, digest
 from batchloom.tasks.context import Context, Notes
-from batchloom.tasks.facts import facts_of
+from batchloom.tasks.facts import FAILS_WHERE, OUTSIDE_RANGE, REPEATED, TOO_YOUNG, facts_of
+from batchloom.tasks.table.blocks import file_offsets, place_of, series_are_files
+from batchloom.tasks.table.identity import has_ids, id_columns, read_values, row_keys
+from batchloom.tasks.table.preprocessed import report_unmatched
+
+_ASKED_FOR = (TOO_YOUNG, OUTSIDE_RANGE, FAILS_WHERE, REPEATED)
+_MEND_OR_FILTER = "Mend the data, fill what is missing, or leave such rows out with a `where`."
 
 
 def record_left_out(context: Context, draft: Draft, rows: int) -> None:
@@ -24,3 +38,99 @@ def left_out_by_row(context: Context) -> tuple[list[str], Plan | None]:
     stage = "resample" if "resample" in context.entries else "catalog"
     codes = context.plan_if_present(stage, "left_out")
     return [] if codes is None else sorted(facts_of(context.entries[stage], Notes).left_out), codes
+
+
+def leave_out_repeats(context: Context, readable: Plan, subsets: dict[str, tuple[int, int]]) -> Plan | None:
+    """Gives a mask of the repeats, if there are any. The files of each subset are compared among themselves."""
+    rows = readable & _in_copied_files(context)
+    count = context.leave_out_rows(f"{REPEATED} file", rows)
+    if has_ids(context):
+        of_subset = repeated(offsets_of([stop - start for start, stop in subsets.values()]))
+        keys = row_keys(context).map(random_keys, of_subset).where(readable & ~rows, 0)
+        by_id = _with_repeated_ids(context, context.planner.keep(keys))
+        count, rows = count + context.leave_out_rows(f"{REPEATED} id", by_id), rows | by_id
+    return context.planner.keep(rows) if count else None
+
+
+def _in_copied_files(context: Context) -> Plan:
+    contents = [(each.subset, each.hash, digest(each.input.settings)) for each in context.inputs]
+    firsts = {content: number for number, content in reversed(list(enumerate(contents)))}
+    if len(firsts) == len(contents) or series_are_files(context):
+        return constant(len(context.table), False)
+    is_copy = np.array([firsts[content] != number for number, content in enumerate(contents)])
+    return repeated(file_offsets(context)).through(is_copy)
+
+
+def _with_repeated_ids(context: Context, keys: Plan) -> Plan:
+    planner, on_repeat = context.planner, context.pipeline.source.on_repeat
+    if (found := equals(planner, keys)) is None:
+        return constant(len(keys), False)
+    if on_repeat == "error":
+        values = read_values(context)
+        differs = take(planner, values, found.places).map(operator.ne, take(planner, values, found.firsts))
+        if (at := planner.first(differs)) is not None:
+            first, row = (int(plan.read(at, at + 1)[0]) for plan in (found.firsts, found.places))
+            raise InputError(
+                f"{counted(planner.count(differs), 'row has', 'rows have')} an earlier row's id, and other values: "
+                f"{_id_of(context, row)} is in {place_of(context, first)}, and in {place_of(context, row)}.\n"
+                'If later rows correct earlier ones, set source.on_repeat = "last". If they are other rows, '
+                "add to source.id the columns that tell them apart."
+            )
+    kept = found.lasts if on_repeat == "last" else found.firsts
+    return mark(planner, planner.select(found.places, found.places.map(operator.ne, kept)), len(keys))
+
+
+def _id_of(context: Context, row: int) -> str:
+    cells = (
+        next(block for block in context.table.cells(name) if row < block.rows.stop) for name in id_columns(context)
+    )
+    return listed([f"{column.name} = {quoted(str(column.exact()[row - column.start].as_py()))}" for column in cells])
+
+
+def left_out_by_where(context: Context) -> Plan:
+    return left_out_by(context).having(np.not_equal, 0)
+
+
+def left_out_by(context: Context) -> Plan:
+    """For each row, the number of the entry whose `where` left it out, or 0."""
+    blocks = [block for _, block in context.table.blocks()]
+    if not any("left_out_by" in block for block in blocks):
+        return constant(len(context.table), np.uint8(0))
+    none = np.min_scalar_type(len(context.pipeline.preprocess)).type(0)
+    return joined(
+        [
+            as_plan(block.array("left_out_by")) if "left_out_by" in block else constant(len(block), none)
+            for block in blocks
+        ]
+    )
+
+
+def without_filtered(context: Context, usable: Plan) -> Plan:
+    """The usable rows less those that `where` left out. Tells of those, and of rows without a match."""
+    facts = [block.facts for _, block in context.table.blocks()] if context.pipeline.preprocess else []
+    filtered: dict[int, int] = {}
+    for position, entry in enumerate(context.pipeline.preprocess):
+        if entry.where and (count := sum(block["left_out"][position] for block in facts)):
+            filtered[position] = count
+        elif entry.join:
+            report_unmatched(context, position, facts)
+    if not filtered:
+        return usable
+    failed = context.planner.hold(left_out_by(context))
+    failed, usable = failed.where(usable, 0), usable & failed.having(operator.eq, 0)
+    wheres = {position: quoted(context.pipeline.preprocess[position].where) for position in filtered}
+    if not context.planner.count(usable):
+        told = listed([f"{count:,} by {wheres[position]}" for position, count in filtered.items()])
+        raise InputError(f"No row is left by `where`: {told}.\nCheck it. A condition on a missing value is not true.")
+    for position, where in wheres.items():
+        context.leave_out_rows(f"{FAILS_WHERE} {where}", failed.having(operator.eq, position + 1))
+    return usable
+
+
+def doubt_losses(context: Context, rows: int, fix: str = _MEND_OR_FILTER) -> None:
+    """Doubts a stage that leaves out most of the rows that the settings ask for."""
+    lost = {reason: count for reason, count in context.notes.left_out.items() if not reason.startswith(_ASKED_FOR)}
+    rows -= sum(count for reason, count in context.notes.left_out.items() if reason not in lost)
+    if 2 * sum(lost.values()) > rows:
+        causes = listed([f"{count:,} {reason}" for reason, count in lost.items()])
+        context.remark("lost-rows", f"Most of the {rows:,} rows are left out: {causes}. {fix}")

@@ -13,26 +13,23 @@ from batchloom.core.columns.vocabulary import (
     MARKERS,
     look_alike_warning,
     may_lose_na,
-    means_missing,
 )
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.clock import sampled_rows
 from batchloom.core.kernels.filling import carried
 from batchloom.core.kernels.grid import Grid
-from batchloom.core.kernels.indexing import Index, Mask, Values, cut_by_weight, distinct, offsets_of, ranges
-from batchloom.core.limits import MAX_CLASSES, MAX_SKIPPED_ROWS, too_many_classes
+from batchloom.core.kernels.indexing import Index, Mask, Values, distinct, offsets_of
+from batchloom.core.limits import MAX_SKIPPED_ROWS
 from batchloom.core.settings import SUBSETS
 from batchloom.core.settings.declared import Settings
 from batchloom.core.settings.derived import held_out_files, needs_order, source_to_read
 from batchloom.core.wording import counted, listed, quoted
 from batchloom.plans.ordering import with_counts_before
 from batchloom.plans.plan import Made, Plan, as_plan, constant, joined, repeated
-from batchloom.storage.cache.table import Cells
 from batchloom.tasks.context import Context
-from batchloom.tasks.facts import FAILS_WHERE, OUTSIDE_RANGE, REPEATED, TOO_YOUNG, Resampled, facts_of
-from batchloom.tasks.table.files import file_codes, series_are_files
-from batchloom.tasks.table.preprocessed import left_out_by_where, without_filtered
-from batchloom.tasks.table.repeats import leave_out_repeats
+from batchloom.tasks.facts import Resampled, facts_of
+from batchloom.tasks.table.blocks import file_codes, merged_codes, series_are_files, texts_at
+from batchloom.tasks.table.left_out import leave_out_repeats, left_out_by_where, without_filtered
 from batchloom.tasks.table.times import asked_range, read_time, within_range
 
 PLACING: Settings = (
@@ -46,12 +43,10 @@ PLACING: Settings = (
 
 _ROWS_AT_A_TIME = 1 << 20
 _MOST_SUSPECTS = 1000
-_ASKED_FOR = (TOO_YOUNG, OUTSIDE_RANGE, FAILS_WHERE, REPEATED)
-_MEND_OR_FILTER = "Mend the data, fill what is missing, or leave such rows out with a `where`."
 
 
 @dataclass(frozen=True)
-class Placed:
+class Placement:
     subsets: dict[str, tuple[int, int]]
     """The rows of the source, under `train`, and of each subset that comes as files."""
     asked: Plan
@@ -70,7 +65,7 @@ class Placed:
     """The rows that have come before, where there are any. They are neither asked for nor usable."""
 
 
-def place_rows(context: Context) -> Placed:
+def place_rows(context: Context) -> Placement:
     """A row that cannot be read, fails a `where`, is out of range, or lacks its series or its time, is not usable."""
     subsets = _subset_ranges(context)
     usable = _unskipped(context, max(stop for _, stop in subsets.values()))
@@ -91,10 +86,10 @@ def place_rows(context: Context) -> Placed:
     if time is not None:
         time, usable = _required(context, "time", time, ~time.map(np.isnan), usable)
         time = _with_repeated_hours(context, time, series, usable, zone) if zone and were_local else time
-    return Placed(subsets, asked, usable, series, names, time, reading, zone, has_mixed_offsets, repeats)
+    return Placement(subsets, asked, usable, series, names, time, reading, zone, has_mixed_offsets, repeats)
 
 
-def grid_of(context: Context, placed: Placed) -> Grid:
+def grid_of(context: Context, placed: Placement) -> Grid:
     """The grid of `[resample]`, or where the order of the rows matters, the one that they lie on."""
     if "resample" in context.entries:
         return facts_of(context.entries["resample"], Resampled).grid
@@ -107,7 +102,7 @@ def grid_of(context: Context, placed: Placed) -> Grid:
     return grid
 
 
-def source_rows(context: Context) -> Plan:
+def first_source_rows(context: Context) -> Plan:
     """For each step of `[resample]` its first source row, or -1."""
     rows = partial(_with_added, as_plan(context.entries["resample"].array("rows")))
     return with_counts_before(context.planner, rows, 2, context.plan("resample", "added"))
@@ -153,33 +148,6 @@ def _patched(plan: Plan, rows: Values, values: Values, start: int, stop: int) ->
     return found
 
 
-def merged_codes(
-    context: Context, blocks: list[Cells], labelled: Plan | None = None, keeps_markers: bool = False
-) -> tuple[Plan, Any]:
-    """Each row's code among the distinct values of all blocks, with -1 for what means missing.
-
-    With `labelled`, the column holds the classes of those rows, and is refused as soon as they are too many.
-    """
-    from batchloom.core.columns.coding import joined_blocks
-    from batchloom.core.transforms.dictionary import Dictionary
-
-    dictionary, classes, pieces = Dictionary(), set[int](), []
-    for low, high in ranges(cut_by_weight(offsets_of(list(map(len, blocks))), _ROWS_AT_A_TIME)):
-        part = joined_blocks(context.each(Cells.read, blocks[low:high]))
-        numbers = dictionary.add(part.values)
-        pieces.append(context.planner.put(np.append(numbers, np.int32(-1)).take(part.codes)))
-        if labelled is not None:
-            is_counted = labelled.read(blocks[low].start, blocks[high - 1].rows.stop) & (part.codes >= 0)
-            classes.update(numbers[np.bincount(part.codes[is_counted], minlength=len(numbers)) > 0].tolist())
-        if len(classes) > MAX_CLASSES + len(MARKERS):
-            raise too_many_classes(str(context.inputs[0].layout.label))
-    codes, values = joined(pieces), dictionary.values
-    # Only now, since whether `NA` is a value depends on all the others.
-    if not keeps_markers and (missing := means_missing(values)).any():
-        codes = codes.through(np.where(np.append(missing, True), -1, np.arange(len(values) + 1, dtype=np.int32)))
-    return context.planner.hold(codes), values
-
-
 def series_values(context: Context) -> tuple[Plan, Any]:
     """Each row's code among the names of the series, and those names."""
     if series_are_files(context):
@@ -202,21 +170,6 @@ def doubt_na(context: Context, role: str, values: Any, usable: Plan) -> None:
             f'The {role} is "NA" in {counted(count, "row")}, beside {others}, and such rows are left out as missing. '
             f"If it is a value, {keep}; if it is not, add it to source.missing.",
         )
-
-
-def doubt_losses(context: Context, rows: int, fix: str = _MEND_OR_FILTER) -> None:
-    """Doubts a stage that leaves out most of the rows that the settings ask for."""
-    lost = {reason: count for reason, count in context.notes.left_out.items() if not reason.startswith(_ASKED_FOR)}
-    rows -= sum(count for reason, count in context.notes.left_out.items() if reason not in lost)
-    if 2 * sum(lost.values()) > rows:
-        causes = listed([f"{count:,} {reason}" for reason, count in lost.items()])
-        context.remark("lost-rows", f"Most of the {rows:,} rows are left out: {causes}. {fix}")
-
-
-def texts_at(values: Any, codes: Values) -> list[str]:
-    from batchloom.core.columns import arrow
-
-    return list(values.take(arrow.from_numpy(codes)).to_pylist())
 
 
 def _subset_ranges(context: Context) -> dict[str, tuple[int, int]]:

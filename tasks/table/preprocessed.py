@@ -1,65 +1,29 @@
 """What the entries of `[[preprocess]]` have left out, and what they found no match for."""
 
-import operator
 import os
 from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from batchloom.core.errors import InputError
-from batchloom.core.settings.preprocess import entry_name
-from batchloom.core.urls import without_secrets
-from batchloom.core.wording import counted, listed, quoted
-from batchloom.plans.plan import Plan, as_plan, constant, joined
-from batchloom.storage.groups import Facts
+from batchloom.core.columns.names import column_key, list_of
+from batchloom.core.settings.derived import has_entries, source_to_read, ways_with_missing
+from batchloom.core.settings.preprocess import Entry, entry_name, split_call
+from batchloom.core.urls import without_any_secrets, without_secrets
+from batchloom.core.wording import counted
+from batchloom.storage.cache.table import Table
+from batchloom.storage.groups import Draft, Facts
 from batchloom.tasks.context import Context
-from batchloom.tasks.facts import FAILS_WHERE
+
+if TYPE_CHECKING:
+    from batchloom.core.transforms.computed import Computed
 
 _FEWEST_MISSES = 0.01  # as a share of the rows: a few stray keys are only counted
 _MANY_KEYS = 10
 
-
-def left_out_by_where(context: Context) -> Plan:
-    return left_out_by(context).having(np.not_equal, 0)
+_TYPING = {"type", "time_format"}
 
 
-def left_out_by(context: Context) -> Plan:
-    """For each row, the number of the entry whose `where` left it out, or 0."""
-    blocks = [block for _, block in context.table.blocks()]
-    if not any("left_out_by" in block for block in blocks):
-        return constant(len(context.table), np.uint8(0))
-    none = np.min_scalar_type(len(context.pipeline.preprocess)).type(0)
-    return joined(
-        [
-            as_plan(block.array("left_out_by")) if "left_out_by" in block else constant(len(block), none)
-            for block in blocks
-        ]
-    )
-
-
-def without_filtered(context: Context, usable: Plan) -> Plan:
-    """The usable rows less those that `where` left out. Tells of those, and of rows without a match."""
-    facts = [block.facts for _, block in context.table.blocks()] if context.pipeline.preprocess else []
-    filtered: dict[int, int] = {}
-    for position, entry in enumerate(context.pipeline.preprocess):
-        if entry.where and (count := sum(block["left_out"][position] for block in facts)):
-            filtered[position] = count
-        elif entry.join:
-            _tell_of_join(context, position, facts)
-    if not filtered:
-        return usable
-    failed = context.planner.hold(left_out_by(context))
-    failed, usable = failed.where(usable, 0), usable & failed.having(operator.eq, 0)
-    wheres = {position: quoted(context.pipeline.preprocess[position].where) for position in filtered}
-    if not context.planner.count(usable):
-        told = listed([f"{count:,} by {wheres[position]}" for position, count in filtered.items()])
-        raise InputError(f"No row is left by `where`: {told}.\nCheck it. A condition on a missing value is not true.")
-    for position, where in wheres.items():
-        context.leave_out_rows(f"{FAILS_WHERE} {where}", failed.having(operator.eq, position + 1))
-    return usable
-
-
-def _tell_of_join(context: Context, position: int, blocks: list[Facts]) -> None:
+def report_unmatched(context: Context, position: int, blocks: list[Facts]) -> None:
     """Few matches are no doubt by themselves, as with a table of holidays. Keys that are written otherwise are one."""
     entry, looked_up, count, first = context.pipeline.preprocess[position], 0, 0, None
     rows_by_key = defaultdict[str, float](float)  # estimated from each block's sample
@@ -90,3 +54,92 @@ def _tell_of_join(context: Context, position: int, blocks: list[Facts]) -> None:
                 f"for letter case or leading zeros: a row has {ours}, and {table} has {theirs}. "
                 "Write the keys alike, or derive them with lower() or lpad() first.",
             )
+
+
+def computed_of(context: Context, reading: str | None, zone: str | None) -> "Computed":
+    # Imported here since they bring in Arrow.
+    from batchloom.core.expressions.replay import steps_of
+    from batchloom.core.transforms.computed import Computed
+    from batchloom.tasks.table.lookups import obtain_lookups, read_lookup
+
+    pipeline, layout, types = context.pipeline, context.inputs[0].layout, context.types
+    lookups = {position: read_lookup(group) for position, group in obtain_lookups(context).items()}
+    kinds = {name: context.table.kind(name) for name in layout.named}
+    source = source_to_read(pipeline).model_copy(update={"kinds": kinds, "spelt": types.spelt, "timezone": types.zone})
+    steps = steps_of(pipeline.preprocess, pipeline.source.time)
+    return Computed(steps, lookups, types.kinds, layout, source, str(reading), zone)
+
+
+def horizon_joins(context: Context) -> list[int] | None:
+    """None where `future` needs rows of the source. Else the joins that have a match for most rows.
+
+    Where such a table has no row ahead, it has run out or the series has ended. A list of holidays is no such table.
+    """
+    schema = context.schema
+    if not (schema.layout.future and schema.layout.time) or (context.pipeline.history and context.pipeline.resample):
+        return None
+    if not computed_of(context, schema.time_format, schema.grid.zone).gives_future(
+        context.pipeline.resample, schema.grid
+    ):
+        return None
+    surplus: dict[int, int] = {}
+    for _, block in Table.of(context.files).blocks(lambda block: "joins" in block.facts):
+        for position, (looked_up, unmatched, _) in block.facts.get("joins", {}).items():
+            surplus[int(position)] = surplus.get(int(position), 0) + looked_up - 2 * unmatched
+    return [position for position, count in surplus.items() if count > 0]
+
+
+def record_preprocessing(context: Context, draft: Draft) -> Facts:
+    """Put what serving needs of the joined tables into the version, and give its attributes about the entries."""
+    pipeline = context.pipeline
+    if not has_entries(pipeline):
+        return {}
+    # Imported here since they bring in Arrow.
+    from batchloom.core.columns import ipc
+    from batchloom.core.expressions.lineage import needed_steps
+    from batchloom.core.expressions.replay import steps_of
+    from batchloom.tasks.table.lookups import obtain_lookups, read_lookup
+
+    kinds, facts, source = context.types.kinds, context.files[0].added[0].facts, source_to_read(pipeline)
+    reading = source.model_dump(mode="json", include={"missing", "decimal", "time", "time_format"})
+    declared = {key: rule.model_dump(include=_TYPING) for key, rule in source.columns.items() if rule.type}
+    unread = [facts["unread"].get(str(position), []) for position in range(len(pipeline.preprocess))]
+    # Lists of pairs where the order counts, since that of JSON's keys may change.
+    saved: Facts = {
+        "entries": list(map(_described, pipeline.preprocess, unread)),
+        "columns": [[name, kinds[name]] for name in dict.fromkeys([*facts["in_file"], *kinds]) if name in kinds],
+        "source": reading | {"timezone": context.types.zone, "columns": declared},
+        "examples": facts["examples"],
+    }
+    wanted = [*_served_columns(context), *filter(None, [facts["examples"]])]
+    if pipeline.history:
+        history = context.entries["history"].facts["history"]
+        saved["history"] = {key: history[key] for key in history if key != "layout"}
+        wanted += [*history["kinds"], *context.schema.layout.time]
+    lookups = {position: read_lookup(group) for position, group in obtain_lookups(context).items()}
+    steps, spared = steps_of(pipeline.preprocess, pipeline.source.time), [set(map(column_key, each)) for each in unread]
+    for step, used in needed_steps(steps, lookups, spared, wanted, bool(pipeline.window or pipeline.history)):
+        if lookup := lookups.get(step.position):
+            draft.put(f"joined/{step.position}", ipc.to_bytes(lookup.with_only(used)))
+    ingredients = [{"path": each.name, "hash": each.hash} for each in context.surveyed[0].ingredients]
+    return {"preprocessing": saved, "ingredients": ingredients}
+
+
+def _described(entry: Entry, unread: Sequence[str]) -> Facts:
+    if entry.call:
+        return {"call": split_call(entry.call)[1], "args": without_any_secrets(entry.args), "unread": unread}
+    if entry.join:
+        how = entry.model_dump(mode="json", include={"as_of", "within", "on_repeat"}, exclude_defaults=True)
+        return {"join": os.path.basename(without_secrets(entry.join)), "on": list(entry.on)} | how
+    return {"derive": [list(each) for each in entry.derive.items()]} if entry.derive else {"where": entry.where}
+
+
+def _served_columns(context: Context) -> list[str]:
+    """The inputs, what puts rows in order where that matters, and what tells a series' past from its future."""
+    pipeline, layout = context.pipeline, context.schema.layout
+    names = list(context.schema.features)
+    if pipeline.window or "forward" in ways_with_missing(pipeline):
+        names += [*layout.series_columns, *layout.time]
+    if pipeline.window:
+        names += layout.targets or ([*layout.encoded_targets, layout.label or ""][:1] if layout.future else [])
+    return [*names, *map(list_of, names)]

@@ -18,8 +18,7 @@ from batchloom.storage.arrays import Array
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.mover.rows import Readable
-from batchloom.tasks.table.features import indptr_of, observed, tiles
-from batchloom.tasks.table.fields import Fields
+from batchloom.tasks.table.fields import Fields, indptr_of, tile_ranges, unfilled_rows
 
 TILES_HELD_BY_A_TASK = 5
 _SPARSE_TILES_PER_TASK = 16  # a result has a line for each column, which can cost more than one tile does
@@ -30,7 +29,7 @@ Tile = tuple[int, int, Plan | None]
 
 def statistics_of(context: Context, fields: Fields, field: Field, chosen: Plan | None = None) -> dict[str, Values]:
     """Measure the train rows, or the `chosen` ones: by feature, or by channel for examples of more dimensions."""
-    rows, encoding = observed(context, fields, field), fields.encoding(field)
+    rows, encoding = unfilled_rows(context, fields, field), fields.encoding(field)
     axis = channel_axis(context, len(rows.shape) - 1) if field.name == "x" else 0
     indptr = indptr_of(context, field)
     ranges = tiles_of(context, rows, Examples(context).train_rows() if chosen is None else chosen, indptr)
@@ -46,7 +45,7 @@ def statistics_of(context: Context, fields: Fields, field: Field, chosen: Plan |
 
 
 def tiles_of(context: Context, rows: Readable, chosen: Plan, indptr: Array | None = None) -> list[Tile]:
-    masks = ((start, stop, chosen.read(start, stop)) for start, stop in tiles(context, rows, indptr))
+    masks = ((start, stop, chosen.read(start, stop)) for start, stop in tile_ranges(context, rows, indptr))
     return [
         (start, stop, None if mask.all() else context.planner.put(mask)) for start, stop, mask in masks if mask.any()
     ]

@@ -57,7 +57,7 @@ def test_a_server_that_is_too_old_is_refused_before_any_work(project, name, need
 def test_versions_are_compared_as_numbers_and_prefects_own_setting_turns_the_check_off():
     from prefect.settings import temporary_settings
 
-    from batchloom.flows.server.version import TO_RUN, require_version
+    from batchloom.flows.internals import TO_RUN, require_version
 
     def is_usable(version, is_checked=True):
         with (

@@ -33,5 +33,5 @@ def test_ranges_give_the_timeline_and_the_windows_of_whole_arrays(seed, sort, ma
         assert starts.tolist() == [start for low, high in bounds for start in range(low - padding, high - 3, 2)]
         padded = timeline.padded(planner, found.order, found.runs, padding, nothing=160)
         assert padded.read().tolist() == np.insert(order, np.repeat(runs[:-1], padding), 160).tolist()
-        shifted = starts + timeline.shifts(planner, found.runs, padding).read()[starts + padding]
+        shifted = starts + timeline.padding_shifts(planner, found.runs, padding).read()[starts + padding]
         assert shifted.tolist() == (starts + padding * np.searchsorted(runs, starts + padding, side="right")).tolist()

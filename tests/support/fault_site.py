@@ -18,7 +18,7 @@ from batchloom.storage.groups import METADATA, Group
 from batchloom.storage.pipeline_file import load_pipeline
 from batchloom.storage.versions import Store
 from batchloom.tasks.engine.runner import Runner, run_untracked
-from batchloom.tasks.source.sizes import Sizes
+from batchloom.tasks.source.survey import Sizes
 from tests.support.fault_workloads import NIGHTS, Tables, workload
 from tests.support.fault_workloads import WORKLOADS as WORKLOADS
 

@@ -9,7 +9,7 @@ import pytest
 import batchloom
 from batchloom.tasks.engine.housekeeping import clean
 from batchloom.tasks.engine.runner import Runner, run_untracked
-from batchloom.tasks.source.sizes import Sizes
+from batchloom.tasks.source.survey import Sizes
 from batchloom.tasks.stages.write.chunking import chunk_length
 from tests.support import pipeline_in, run
 from tests.support.servers import with_servers

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from batchloom.tasks.source.sizes import Sizes
+from batchloom.tasks.source.survey import Sizes
 from tests.support import run
 
 SMALL = Sizes(block_bytes=40_000)

@@ -7,10 +7,10 @@ from itertools import groupby
 
 from batchloom.cli.display.terminal import print_json, print_table, print_warning, say, text
 from batchloom.core.wording import byte_size, counted
-from batchloom.tasks.engine.dry_run import Plan
+from batchloom.tasks.engine.dry_run import DryRun
 
 
-def print_plan(planned: Plan, as_json: bool) -> None:
+def print_plan(planned: DryRun, as_json: bool) -> None:
     if as_json:
         print_json(asdict(planned))
         return
@@ -36,7 +36,7 @@ def _folded(stages: dict[str, str | None]) -> Iterator[tuple[str, str | None]]:
         yield (f"{first[:-1]}..{others[-1].partition('[')[2]}", reason or None) if others else (first, stages[first])
 
 
-def _lines(planned: Plan) -> Iterator[tuple[str, str]]:
+def _lines(planned: DryRun) -> Iterator[tuple[str, str]]:
     needs = planned.needs
     about = "about " * needs.estimated
     if planned.version is None:

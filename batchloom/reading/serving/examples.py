@@ -18,7 +18,7 @@ from batchloom.core.transforms.fields import rows_under
 from batchloom.core.wording import counted, quoted
 from batchloom.plans.plan import Held, counting
 from batchloom.plans.planner import IN_MEMORY
-from batchloom.plans.timeline import Timeline, arrange, padded, rows_ahead, shifts
+from batchloom.plans.timeline import Timeline, arrange, padded, padding_shifts, rows_ahead
 from batchloom.reading.serving.new_rows import NewRows, has_value, read_new_rows, warn
 from batchloom.reading.serving.slots import lacking, report_missing, slots_of
 from batchloom.reading.windows import cut_windows
@@ -76,7 +76,7 @@ class Line:
             slots["x"] = np.hstack([dense(slots["x"]), calendar_features(to_local(time[self.order], recipe.grid.zone))])
         padding, fields = padding_of(window), {}
         positions = padded(IN_MEMORY, counting(len(ids)), runs, padding, nothing=len(ids)).read()
-        padded_starts = starts + late + shifts(IN_MEMORY, runs, padding).look_up(starts + padding)
+        padded_starts = starts + late + padding_shifts(IN_MEMORY, runs, padding).look_up(starts + padding)
         for field in (field for field in recipe.fields if field.is_input or field.kind == "mask"):
             name, (first, length) = field.name, rows_under(window, field)
             if field.alignment == "series":

@@ -79,7 +79,7 @@ class Disk:
 
 
 @dataclass(frozen=True)
-class Plan:
+class DryRun:
     version: str | None
     """None where it depends on the result of a query."""
     is_latest: bool
@@ -95,7 +95,7 @@ class Plan:
     """The version that a rollback holds as the latest."""
 
 
-def plan(pipeline: Pipeline, sizes: Sizes | None = None) -> Plan:
+def plan(pipeline: Pipeline, sizes: Sizes | None = None) -> DryRun:
     sizes = sizes or Sizes()
     if pipeline.source.query is None:
         return _plan(pipeline, sizes)
@@ -110,7 +110,7 @@ def plan(pipeline: Pipeline, sizes: Sizes | None = None) -> Plan:
     return replace(planned, version=None, is_latest=False, stages=stages)
 
 
-def _plan(pipeline: Pipeline, sizes: Sizes, growth: float | None = None) -> Plan:
+def _plan(pipeline: Pipeline, sizes: Sizes, growth: float | None = None) -> DryRun:
     """With `growth`, the source is a sample of one that is so many times as large, and nothing counts as cached."""
     preflight(pipeline, sizes)
     origin, setup = foresee(pipeline, sizes)
@@ -139,7 +139,9 @@ def _plan(pipeline: Pipeline, sizes: Sizes, growth: float | None = None) -> Plan
     folds = [FoldNeeds(round(fold.examples), round(fold.store_bytes)) for fold in of_folds]
     is_latest, files = store.is_up_to_date(origin.version), len(setup.surveyed)
     disks, to_parse = _disks(cache, store, needs), estimate.files_to_parse
-    return Plan(origin.version, is_latest, stages, files, to_parse, needs, disks, estimate.budget, folds, store.held())
+    return DryRun(
+        origin.version, is_latest, stages, files, to_parse, needs, disks, estimate.budget, folds, store.held()
+    )
 
 
 def _run_before(origins: Origins, now: Origin, latest: str | None) -> Origin | None:

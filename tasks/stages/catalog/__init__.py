@@ -32,10 +32,9 @@ from batchloom.tasks.stages.catalog.classes import class_codes, refuse_classes
 from batchloom.tasks.stages.catalog.held_out_files import continued, doubt_shared_rows, doubt_shared_series
 from batchloom.tasks.stages.catalog.missing import handle_missing, refuse_outside_domains
 from batchloom.tasks.stages.catalog.series import name_series, static_rows
-from batchloom.tasks.table.blocks import by_block, lacking_numbers, lacking_text
-from batchloom.tasks.table.files import series_are_files
-from batchloom.tasks.table.left_out import record_left_out
-from batchloom.tasks.table.placing import PLACING, Placed, doubt_losses, grid_of, place_rows
+from batchloom.tasks.table.blocks import by_block, lacking_numbers, lacking_text, series_are_files
+from batchloom.tasks.table.left_out import doubt_losses, record_left_out
+from batchloom.tasks.table.placing import PLACING, Placement, grid_of, place_rows
 from batchloom.tasks.table.times import with_known_labels
 
 _COUNTED_AT_A_TIME = 1 << 24
@@ -128,7 +127,7 @@ def _judge_values(
 
 
 def _judge_labels(
-    context: Context, placed: Placed, rules: Rules, coded_label: str | None, arrays: dict[str, Plan]
+    context: Context, placed: Placement, rules: Rules, coded_label: str | None, arrays: dict[str, Plan]
 ) -> list[str] | None:
     """Narrows `usable` and `answered` by the labels, and adds `label`. Gives the classes."""
     layout, window, usable, classes = context.inputs[0].layout, context.pipeline.window, arrays["usable"], None

@@ -13,8 +13,8 @@ from batchloom.core.wording import quoted
 from batchloom.plans.plan import Plan
 from batchloom.storage.cache.table import Cells
 from batchloom.tasks.context import Context
-from batchloom.tasks.table.blocks import by_block
-from batchloom.tasks.table.placing import doubt_na, merged_codes, texts_at
+from batchloom.tasks.table.blocks import by_block, merged_codes, texts_at
+from batchloom.tasks.table.placing import doubt_na
 
 _FEW_CLASSES = 20
 

@@ -20,7 +20,7 @@ from batchloom.storage.cache.parsed import ParsedInput, StoredBlock
 from batchloom.storage.cache.table import Cells, Table
 from batchloom.storage.groups import CsrArray
 from batchloom.tasks.context import Context
-from batchloom.tasks.table.files import file_at
+from batchloom.tasks.table.blocks import file_at
 from batchloom.tasks.table.times import read_time
 
 _EXACT_DIGITS = 15  # of a whole number in a float

@@ -13,14 +13,14 @@ from batchloom.plans.plan import Plan, constant
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.groups import digest
 from batchloom.tasks.context import Context
-from batchloom.tasks.table.files import place_of
+from batchloom.tasks.table.blocks import place_of, texts_at
 from batchloom.tasks.table.identity import copies_among, has_ids, row_keys
-from batchloom.tasks.table.placing import Placed, texts_at
+from batchloom.tasks.table.placing import Placement
 
 _FEW_TWINS, _USUAL_TWINS = 2, 0.1
 
 
-def doubt_shared_rows(context: Context, placed: Placed) -> None:
+def doubt_shared_rows(context: Context, placed: Placement) -> None:
     """A link, a copy or an extract gets past the check of the paths."""
     firsts: dict[str, ParsedInput] = {}
     for parsed in context.files:
@@ -36,7 +36,7 @@ def doubt_shared_rows(context: Context, placed: Placed) -> None:
         _doubt_equal_rows(context, placed)
 
 
-def _doubt_equal_rows(context: Context, placed: Placed) -> None:
+def _doubt_equal_rows(context: Context, placed: Placement) -> None:
     """Without ids, held-out rows may have twins in train about as often as train rows have."""
     planner, end = context.planner, placed.subsets["train"][1]
     found = equals(planner, planner.keep(row_keys(context).where(placed.usable, 0)))
@@ -56,7 +56,7 @@ def _doubt_equal_rows(context: Context, placed: Placed) -> None:
             )
 
 
-def doubt_shared_series(context: Context, placed: Placed, answered: Plan) -> None:
+def doubt_shared_series(context: Context, placed: Placement, answered: Plan) -> None:
     """A series may go on in a held-out file, at later times. A counter that starts anew there tells of no overlap."""
     from batchloom.core.columns import arrow
 
@@ -83,7 +83,7 @@ def doubt_shared_series(context: Context, placed: Placed, answered: Plan) -> Non
             )
 
 
-def continued(context: Context, placed: Placed) -> Placed:
+def continued(context: Context, placed: Placement) -> Placement:
     """A series that goes on in a held-out file, after its last time before, is one series. Its windows look back."""
     from batchloom.core.columns import arrow
 

@@ -15,8 +15,7 @@ from batchloom.storage.arrays import Array
 from batchloom.storage.groups import CsrArray
 from batchloom.tasks.context import Context
 from batchloom.tasks.mover.rows import Readable
-from batchloom.tasks.table.blocks import by_block, by_rows
-from batchloom.tasks.table.files import place_of
+from batchloom.tasks.table.blocks import by_block, by_rows, place_of
 from batchloom.tasks.table.statistics import Tile, read_tile, tiles_of
 
 

@@ -13,9 +13,8 @@ from batchloom.plans.timeline import with_newest
 from batchloom.storage.groups import Draft
 from batchloom.storage.texts import text_arrays
 from batchloom.tasks.context import Context
-from batchloom.tasks.table.blocks import by_rows
-from batchloom.tasks.table.files import series_are_files
-from batchloom.tasks.table.placing import doubt_changing_static, merged_codes, series_values
+from batchloom.tasks.table.blocks import by_rows, merged_codes, series_are_files
+from batchloom.tasks.table.placing import doubt_changing_static, series_values
 
 
 def name_series(context: Context, draft: Draft, names: Any) -> tuple[str, ...]:

@@ -14,9 +14,8 @@ from batchloom.core.settings.history import entries_from_json
 from batchloom.core.transforms.column import Column, Observed, columns_of
 from batchloom.core.wording import counted, listed, quoted
 from batchloom.plans.plan import Plan
-from batchloom.tasks.context import Basis, Context
+from batchloom.tasks.context import AFRESH, Basis, Context
 from batchloom.tasks.stages.catalog.columns import Form
-from batchloom.tasks.table.basis import AFRESH, meet_new
 
 # The keys of a rule that decide what a fitted number means.
 _MEANING = ("encode", "buckets", "separator", "parts", "clip", "apply", "on_missing", "flag_missing", "scale", "per")
@@ -43,7 +42,7 @@ def kept_features(context: Context, basis: Basis, features: tuple[str, ...]) -> 
         raise InputError(
             f"[fit] takes the state of {name}, which was fitted with another {listed(differences)}.\n{AFRESH}"
         )
-    if new and not meet_new(context, "columns", new):
+    if new and not context.appends_new("columns", new):
         context.remark(
             "new-columns",
             f"[fit] leaves out {counted(len(new), 'column')} that {name} lacks: {listed([quoted(c) for c in new])}.",
@@ -92,7 +91,7 @@ def kept_classes(
     if context.inputs[0].layout.index_base_varies:  # a LibSVM label is a number, however it is spelt
         codes |= {text: code for text in classes if (code := find_class(text, known)) is not None}
     new = [text for text in classes if text not in codes]
-    if new and meet_new(context, "classes", new):
+    if new and context.appends_new("classes", new):
         codes |= {text: code for code, text in enumerate(new, len(known))}
         known, new = [*known, *new], []
     kept = labels.through(np.array([*(codes.get(text, -1) for text in classes), -1], np.int32))

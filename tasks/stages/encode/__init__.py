@@ -35,9 +35,7 @@ from batchloom.tasks.stages.encode.counting import (
     code,
     count,
 )
-from batchloom.tasks.table.basis import meet_new
-from batchloom.tasks.table.features import columns_by_array
-from batchloom.tasks.table.fields import Fields
+from batchloom.tasks.table.fields import Fields, columns_by_array
 
 _BLOCKS_IN_A_SEGMENT = 4
 _WORKING_BYTES_PER_ROW = 64  # for the column that a task is at
@@ -167,7 +165,7 @@ def _count(context: Context, rules: Rules, segments: dict[str, list[Segment]]) -
 def _report(context: Context, name: str, rule: Column, found: Counted) -> None:
     if context.basis and name in context.basis.recipe.vocabularies:
         if found.new:
-            meet_new(context, f"values of {quoted(name)}", found.new, found.new_count)
+            context.appends_new(f"values of {quoted(name)}", found.new, found.new_count)
     else:
         if remark := look_alike_categories(name, found.new):
             context.remark(*remark)

@@ -17,7 +17,7 @@ from batchloom.core.wording import counted, quoted
 from batchloom.plans.plan import Plan, repeated
 from batchloom.plans.planner import Planner
 from batchloom.tasks.context import Context
-from batchloom.tasks.table.placing import Placed
+from batchloom.tasks.table.placing import Placement
 
 _SAMPLED_ROWS = 1 << 20
 
@@ -34,7 +34,7 @@ def refuse_held_out_past(context: Context, planner: Planner, entry: HistoryEntry
         )
 
 
-def refuse_unknown_future(context: Context, entries: Sequence[HistoryEntry], layout: Layout, placed: Placed) -> None:
+def refuse_unknown_future(context: Context, entries: Sequence[HistoryEntry], layout: Layout, placed: Placement) -> None:
     """A column of history is known in advance only as far as its delay reaches."""
     delays = _delays(entries)
     ahead = [name for name in layout.future if delays.get(column_key(name), math.inf) < math.inf]
@@ -64,7 +64,7 @@ def _delays(entries: Sequence[HistoryEntry]) -> dict[str, float]:
     return delays
 
 
-def _time_of(rows: int, placed: Placed) -> float:
+def _time_of(rows: int, placed: Placement) -> float:
     """The time that so many rows of a series take. Gaps end a window, and do not count, but weekends do."""
     assert placed.time is not None
     chosen = placed.usable.read(0, _SAMPLED_ROWS)

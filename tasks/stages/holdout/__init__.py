@@ -27,7 +27,7 @@ from batchloom.tasks.stages.holdout.cells import Shares
 from batchloom.tasks.stages.holdout.chance import subsets_by_chance
 from batchloom.tasks.stages.holdout.leaks import doubt_leaks
 from batchloom.tasks.stages.holdout.times import Remainder
-from batchloom.tasks.table.stray_times import doubt_stray_times
+from batchloom.tasks.table.times import doubt_stray_times
 
 TRAIN, VALIDATION, TEST, IN_GAP, AFTER_FOLD, STRADDLING = range(6)
 

@@ -20,8 +20,7 @@ from batchloom.storage.groups import Draft, Facts, Group
 from batchloom.storage.sources.reader import Input, Part, Scan
 from batchloom.tasks.context import Context
 from batchloom.tasks.facts import as_json
-from batchloom.tasks.source.sizes import Sizes
-from batchloom.tasks.source.survey import Found, Surveyed
+from batchloom.tasks.source.survey import Found, Sizes, Surveyed
 from batchloom.tasks.table.parsed_files import too_many_skipped
 
 

@@ -7,7 +7,6 @@ import numpy as np
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Mask, Values
 from batchloom.core.settings import BY_MOMENTS, Normalize
-from batchloom.core.settings import Pipeline as Pipeline
 from batchloom.core.settings.derived import fills, scales
 from batchloom.core.transforms.fields import Field
 from batchloom.core.transforms.scales import (
@@ -28,8 +27,7 @@ from batchloom.tasks.stage import Stage
 from batchloom.tasks.stages.normalize.by_series import series_statistics, with_median
 from batchloom.tasks.stages.normalize.images import bits_of, refuse_unclear_axis
 from batchloom.tasks.stages.normalize.quantiles import exact_quantiles
-from batchloom.tasks.table.features import observed
-from batchloom.tasks.table.fields import Fields
+from batchloom.tasks.table.fields import Fields, unfilled_rows
 from batchloom.tasks.table.statistics import channel_axis, statistics_of
 
 _OF_SERIES = (*SERIES_TABLES, "rows")
@@ -135,7 +133,7 @@ class _Fit:
         features = self._by_series
         if len(features) == 0 or self._encoding is None:
             return {}
-        slots = observed(self._context, self._fields, self._field)
+        slots = unfilled_rows(self._context, self._fields, self._field)
         found = series_statistics(self._context, slots, self._encoding.slots_of(features))
         methods = np.broadcast_to(self._series_methods, found["count"].shape)
         fitted = self._by_method(methods, found | {"least": least_series_scale(found)})
@@ -171,7 +169,7 @@ class _Fit:
         needed = np.flatnonzero((np.isin(self._methods, _BY_RANK) | (self._fills == "median")) & (counts > 0))
         table = np.full((len(ranked), MOST_QUANTILES), np.nan)
         if len(needed):
-            rows = observed(self._context, self._fields, self._field)
+            rows = unfilled_rows(self._context, self._fields, self._field)
             if self._of_features and (self._context.schema.sparse or len(rows.shape) > 2):
                 raise InputError(
                     f"normalize.method = {quoted(self._wanted.method)} is for dense columns, and this source has "

@@ -34,7 +34,7 @@ from batchloom.storage.sources.tables import Converter
 from batchloom.tasks.context import Context
 from batchloom.tasks.facts import as_json
 from batchloom.tasks.source.types import common_names, type_change
-from batchloom.tasks.stages.preprocess.foreseen import before_history, with_history_columns
+from batchloom.tasks.stages.preprocess.history_columns import before_history, with_history_columns
 from batchloom.tasks.stages.preprocess.slices import Parsed, slices_of, to_convert, with_roles
 from batchloom.tasks.table.lookups import budget_of, obtain_lookups, read_lookup
 from batchloom.tasks.table.parsed_files import too_many_skipped

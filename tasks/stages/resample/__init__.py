@@ -27,18 +27,10 @@ from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.facts import Resampled, facts_of
 from batchloom.tasks.stage import Stage
-from batchloom.tasks.table.blocks import lacking_numbers
-from batchloom.tasks.table.files import file_offsets
-from batchloom.tasks.table.left_out import record_left_out
-from batchloom.tasks.table.placing import (
-    PLACING,
-    Placed,
-    doubt_changing_static,
-    doubt_losses,
-    place_rows,
-    refuse_other_columns,
-)
-from batchloom.tasks.table.stray_times import doubt_stray_times
+from batchloom.tasks.table.blocks import file_offsets, lacking_numbers
+from batchloom.tasks.table.left_out import doubt_losses, record_left_out
+from batchloom.tasks.table.placing import PLACING, Placement, doubt_changing_static, place_rows, refuse_other_columns
+from batchloom.tasks.table.times import doubt_stray_times
 
 _BLOCKS_HELD_BY_A_TASK = 12
 _DATES = np.empty(0, "M8[us]")
@@ -167,7 +159,7 @@ def _check(context: Context, wanted: Resample, layout: Layout) -> None:
                 raise InputError(f'{setting} cannot fill {quoted(name)}.\nUse "forward", or for numbers a number.')
 
 
-def _grid(context: Context, time: Plan, placed: Placed, wanted: Resample) -> Grid:
+def _grid(context: Context, time: Plan, placed: Placement, wanted: Resample) -> Grid:
     """The grid that the rows lie on. While only the data changes, it is the last version's."""
     if not (count := context.planner.count(placed.usable)):
         raise InputError("No row is left to resample.\nCheck the filters, and the range of time in [source].")

@@ -25,8 +25,9 @@ from batchloom.storage.groups import Draft
 from batchloom.tasks.context import Context
 from batchloom.tasks.mover.chunks import dense_chunks
 from batchloom.tasks.mover.rows import Readable
-from batchloom.tasks.table.computed import computed_of
-from batchloom.tasks.table.placing import Placed, merged_codes
+from batchloom.tasks.table.blocks import merged_codes
+from batchloom.tasks.table.placing import Placement
+from batchloom.tasks.table.preprocessed import computed_of
 from batchloom.tasks.table.times import read_time
 
 
@@ -57,7 +58,7 @@ def tasks_of(stepped: Stepped, firsts: Index, size: int) -> tuple[list[list[Cut]
 
 
 class Blocks:
-    def __init__(self, context: Context, placed: Placed, stepped: Stepped, resampler: Resampler) -> None:
+    def __init__(self, context: Context, placed: Placement, stepped: Stepped, resampler: Resampler) -> None:
         table, planner, layout = context.table, context.planner, resampler.layout
         self._stepped, self._series, self._resampler = stepped, placed.names, resampler
         self._names = tuple(dict.fromkeys([*layout.numbers, *layout.targets, *filter(None, [layout.weight])]))

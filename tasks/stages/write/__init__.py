@@ -34,7 +34,7 @@ from batchloom.tasks.stages.write.space import check_writing, needs
 from batchloom.tasks.stages.write.timeline import StoredTimeline
 from batchloom.tasks.table.fields import Fields
 from batchloom.tasks.table.left_out import left_out_by_row
-from batchloom.tasks.table.served import record_preprocessing
+from batchloom.tasks.table.preprocessed import record_preprocessing
 from batchloom.tasks.table.statistics import statistics_of
 
 _NARROW_CHUNK_DIVISOR = 4  # labels and row numbers are read beside a chunk of the widest input, and should cost less

@@ -11,8 +11,7 @@ from batchloom.core.transforms.fields import Field
 from batchloom.core.wording import listed, quoted
 from batchloom.tasks.context import Context
 from batchloom.tasks.mover.rows import Readable
-from batchloom.tasks.table.features import indptr_of, observed
-from batchloom.tasks.table.fields import Fields
+from batchloom.tasks.table.fields import Fields, indptr_of, unfilled_rows
 from batchloom.tasks.table.statistics import TILES_HELD_BY_A_TASK, Tile, read_tile, statistics_of, tiles_of
 
 _LARGEST_INTEGER = 2.0**64  # a float past it is a measurement, although it has no fraction
@@ -25,7 +24,7 @@ def doubt_rounding(context: Context, fields: Fields, field: Field, of_x: Mapping
     if dtype.kind != "f":
         return  # a value that an integer type cannot hold is refused
     statistics = of_x if field == fields.x else statistics_of(context, fields, field)
-    rows, encoding, transform = observed(context, fields, field), fields.encoding(field), fields.transform(field)
+    rows, encoding, transform = unfilled_rows(context, fields, field), fields.encoding(field), fields.transform(field)
     low, high = statistics["min"], statistics["max"]
     size, spread = np.fmax(-low, high), high / 2 - low / 2
     is_whole_range = (size < _LARGEST_INTEGER) & (size > _exact_up_to(dtype)) & (dtype != np.float16)

@@ -27,9 +27,8 @@ from batchloom.storage.groups import Draft
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.mover.rows import Derived, Readable
-from batchloom.tasks.table.features import filled, observed
-from batchloom.tasks.table.fields import Fields, series_ids
-from batchloom.tasks.table.placing import source_rows
+from batchloom.tasks.table.fields import Fields, filled_rows, series_ids, unfilled_rows
+from batchloom.tasks.table.placing import first_source_rows
 from batchloom.tasks.table.statistics import Tile, read_tile, tiles_of
 
 Convert = Callable[[Plan], Plan]
@@ -43,7 +42,7 @@ def from_the_plan(context: Context, fields: Fields, examples: Examples, field: F
         later = padding_of(window) - first_target(window)  # the first position that is sure to be no padding
         return lambda ids: examples.of("series", ids, later).through(table)
     if field.kind == "row" and "resample" in context.entries:
-        rows = source_rows(context)
+        rows = first_source_rows(context)
         return lambda ids: take(context.planner, rows, examples.rows(ids))
     if field.kind == "row":
         return examples.rows
@@ -79,7 +78,7 @@ def rows_of(context: Context, fields: Fields, field: Field) -> tuple[Readable, t
 
 
 def _transformed(context: Context, fields: Fields, field: Field) -> tuple[Readable, tuple[int, ...]]:
-    rows, transform, names = filled(context, fields, field), fields.transform(field), fields.names(field)
+    rows, transform, names = filled_rows(context, fields, field), fields.transform(field), fields.names(field)
     if fields.has_calendar(field):
         with_calendar = partial(_with_calendar, context.schema.grid.zone)
         rows = Derived(with_calendar, rows, context.catalog.array("time"), dtype=np.float64, width=rows.shape[1] + 2)
@@ -122,7 +121,7 @@ def _by_series(context: Context, fields: Fields, field: Field) -> Values:
 
     A series whose rows are all left out has zeros.
     """
-    rows, encoding, layout = observed(context, fields, field), fields.encoding(field), context.schema.layout
+    rows, encoding, layout = unfilled_rows(context, fields, field), fields.encoding(field), context.schema.layout
     assert encoding is not None
     chosen = context.catalog.read("static_rows")[:, [layout.static.index(name) for name in field.columns]]
     has_rows = chosen[:, 0] >= 0

@@ -12,7 +12,7 @@ from batchloom.core.transforms.scales import SERIES_TABLES
 from batchloom.core.transforms.transform import FITTED
 from batchloom.plans.ordering import take
 from batchloom.plans.plan import Plan
-from batchloom.plans.timeline import padded, shifts
+from batchloom.plans.timeline import padded, padding_shifts
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.mover.rows import Readable, with_zeros
@@ -39,7 +39,7 @@ class StoredTimeline:
 
     @cached_property
     def _shifts(self) -> Plan:
-        return shifts(self._context.planner, self._runs, self._padding)
+        return padding_shifts(self._context.planner, self._runs, self._padding)
 
     def source(self, rows: Readable, shape: tuple[int, ...]) -> Readable:
         """The rows that `order` counts along, of which the last may be the zeros of the padding."""
