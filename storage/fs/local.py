@@ -45,11 +45,11 @@ class LocalFolder(Folder):
             return file.readall()
 
     def read_into(self, name: str, buffers: Sequence[memoryview]) -> bool:
-        # One byte more is asked for, which only a longer file has.
-        return self._read_from(name, 0, [*buffers, memoryview(bytearray(1))]) == sum(map(len, buffers))
+        # The last buffer takes the byte that only a longer file has.
+        return self._read_exactly(name, 0, sum(map(len, buffers)), [*buffers, memoryview(bytearray(1))])
 
     def read_at(self, name: str, offset: int, buffer: memoryview) -> bool:
-        return self._read_from(name, offset, [buffer]) == len(buffer)
+        return self._read_exactly(name, offset, len(buffer), [buffer])
 
     def write(self, name: str, *pieces: Buffer, purpose: Purpose = "scratch") -> None:
         path = self._path(name)
@@ -117,18 +117,18 @@ class LocalFolder(Folder):
     def overlapping(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         return [function(item) for item in items]
 
-    def _read_from(self, name: str, offset: int, buffers: list[memoryview]) -> int:
-        """Fill the buffers in turn, until the file ends. Gives the bytes read."""
+    def _read_exactly(self, name: str, offset: int, size: int, buffers: list[memoryview]) -> bool:
+        """Fill the buffers in turn, which mostly takes one call. Gives whether `size` bytes came."""
         descriptor, done = os.open(self._path(name), os.O_RDONLY), 0
         try:
-            while buffers and (count := os.preadv(descriptor, buffers, offset + done)):
+            while done < size and (count := os.preadv(descriptor, buffers, offset + done)):
                 done += count
                 while buffers and count >= len(buffers[0]):
                     count -= len(buffers.pop(0))
                 buffers[:1] = [buffer[count:] for buffer in buffers[:1]]
         finally:
             os.close(descriptor)
-        return done
+        return done == size
 
     def _holds(self, name: str, pieces: Sequence[Buffer]) -> bool:
         with open(self._path(name), "rb", buffering=0) as file:
