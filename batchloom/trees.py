@@ -29,9 +29,10 @@ _NOT_IN_A_NAME = re.compile(r'[][<{}":,\s]')  # one library or the other refuses
 
 
 def matrix(batch: Mapping[str, Any]) -> Any:
-    """float32, with the inputs side by side, windows flattened, and code 0 as NaN. It is CSR where `x` is.
+    """A batch as one float32 matrix: the inputs side by side, windows flattened, and code 0 as NaN.
 
-    `batch` is one of a loader or of a transform, or the one example that `transform.one` gives.
+    `batch` comes from a loader or a transform, or is the one example that `transform.one` gives. The matrix is CSR
+    where `x` is.
     """
     if batch["x"].ndim == 1:
         batch = {name: values[None] for name, values in batch.items()}
@@ -78,15 +79,15 @@ def xgboost(
     _count(data, subset)
     is_binned = subset == "train" or "ref" in options
     if is_binned and cache is None:
-        batches, kind = Batches(), library.QuantileDMatrix
+        batches, matrix_class = Batches(), library.QuantileDMatrix
     else:
         # Separate bins would move a held-out value past the model's thresholds.
         folder = tempfile.mkdtemp(prefix="batchloom-xgboost-", dir=cache)
         batches = Batches(os.path.join(folder, "pages"), on_host=False)
-        kind = library.ExtMemQuantileDMatrix if is_binned else library.DMatrix
+        matrix_class = library.ExtMemQuantileDMatrix if is_binned else library.DMatrix
         weakref.finalize(batches, shutil.rmtree, folder, ignore_errors=True)
     batches.reset()
-    made = kind(batches, enable_categorical=True, **options)
+    made = matrix_class(batches, enable_categorical=True, **options)
     made.batches = batches  # so that the folder lasts as long
     return made
 
@@ -104,13 +105,13 @@ def lightgbm(data: Dataset, subset: str = "train", **options: Any) -> Any:
         # LightGBM streams only dense rows, and holds a sample of 200,000 of them.
         rows = stacked([matrix(batch) for batch in large_batches(data, subset)])
     else:
-        rows = library.Sequence.register(_Rows)(data, subset, count)
+        rows = library.Sequence.register(_RowSequence)(data, subset, count)
     coded = [at for at, coded in enumerate(is_coded) if coded]
     return library.Dataset(rows, **{"feature_name": names, "categorical_feature": coded, **answers, **options})
 
 
-class _Rows:
-    """LightGBM's `Sequence`. It asks for a sample of single rows and then for ranges, each in rising order."""
+class _RowSequence:
+    """A subset as LightGBM's `Sequence`, which is asked for single rows and then for ranges, each in rising order."""
 
     batch_size = 4096
 

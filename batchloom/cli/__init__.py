@@ -6,7 +6,7 @@ import gc
 import click
 
 from batchloom.cli import pipeline_commands, store_commands
-from batchloom.cli.exits import plain_endings
+from batchloom.cli.process import plain_endings
 
 
 class _InTheirOrder(click.Group):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.decorators import FC
 
-from batchloom.cli.startup import starting_up
+from batchloom.cli.process import starting_up
 from batchloom.core import urls
 from batchloom.core.errors import InputError
 from batchloom.core.wording import byte_size, counted

@@ -145,13 +145,13 @@ def diff(store: str, a: str | None, b: str | None, as_json: bool) -> None:
     """
     from batchloom.cli.display.terminal import print_json, say, text
 
-    found = batchloom.diff(store, a, b)
+    difference = batchloom.diff(store, a, b)
     if as_json:
-        print_json(found.to_json())
+        print_json(difference.to_json())
         return
-    say("From version ", text(found.a, "bold"), " to ", text(found.b, "bold"))
+    say("From version ", text(difference.a, "bold"), " to ", text(difference.b, "bold"))
     above = ""
-    for heading, line in found.lines():
+    for heading, line in difference.lines():
         say(f"  {heading if heading != above else '':10}{line}")
         above = heading
     if not above:

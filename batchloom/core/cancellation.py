@@ -20,6 +20,6 @@ def cancelled_by(event: threading.Event) -> Iterator[None]:
 
 
 def stop_if_cancelled() -> None:
-    """For a long task to call between blocks, so that Ctrl-C or another task's failure ends it soon."""
+    """Raise if Ctrl-C or another task's failure has cancelled this one. A long task calls it between blocks."""
     if (event := _cancelled.get()) and event.is_set():
         raise CancelledError

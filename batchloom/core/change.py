@@ -40,11 +40,11 @@ class Arrivals:
     shifted: list[Moved]
     """The few columns that lie furthest from the last version's train rows, in the deviations of those."""
     missing: dict[str, float]
-    """The few columns that they lack most, with the share of the rows."""
+    """The few columns that the new rows lack most often, each with its share of those rows."""
     lost_series: int
-    """How many series of the last version's newest time they lack."""
+    """How many series of the last version's newest time the new rows lack."""
     lost_series_names: list[str]
-    """The first of them."""
+    """The names of the first few of those series."""
 
     def lines(self, least_shift: float = 0) -> list[str]:
         lines = [counted(self.rows, "new row")] if self.rows else []
@@ -72,10 +72,10 @@ class Change:
     """The few that moved most among all the train rows, in the last version's deviations; the furthest first."""
     new_rows: Arrivals
     class_counts: dict[str, list[int]]
-    """By class, its examples before and now."""
+    """For each class, its examples before and now."""
 
     def lines(self, least_shift: float = 0) -> list[str]:
-        """As plain text, which holds users' labels and column names."""
+        """The change as lines of plain text, which may hold users' labels and column names."""
         growth = f"{self.rows - self.rows_before:+,}" if self.rows != self.rows_before else "as many"
         lines = [f"Against version {self.previous}: {self.rows:,} rows ({growth})"]
         lines += [f"Class {line}" for line in class_changes(self.class_counts)]
@@ -94,20 +94,20 @@ class Change:
 
 
 def class_counts(version: Mapping[str, Any]) -> dict[str, int]:
-    """From a version's attributes: each class's examples in all the subsets, as before balancing."""
-    counts = [own["class_counts"] for own in version["subsets"].values() if own["class_counts"]]
+    """Each class's examples in all the subsets before balancing, from a version's attributes."""
+    counts = [subset["class_counts"] for subset in version["subsets"].values() if subset["class_counts"]]
     return dict(zip(version["classes"] or (), map(sum, zip(*counts, strict=True)), strict=False))
 
 
 def rare_classes(counts: Mapping[str, int]) -> list[str]:
-    """The largest few of those that have under a tenth of the examples, and under a fifth of the largest class's."""
+    """The largest few classes with under a tenth of the examples, and under a fifth of the largest class's."""
     limit = min(sum(counts.values()) / 10, max(counts.values(), default=0) / 5)
     return sorted((name for name in counts if 0 < counts[name] < limit), key=lambda name: -counts[name])[:_MOST_RARE]
 
 
 def class_changes(counts: Mapping[str, list[int]]) -> list[str]:
-    """Of the few whose count has changed by the largest factor, but for those that are new."""
-    totals = [max(1, sum(own[side] for own in counts.values())) for side in (0, 1)]
+    """A line for each of the few classes whose count has changed by the largest factor. New classes get none."""
+    totals = [max(1, sum(pair[side] for pair in counts.values())) for side in (0, 1)]
     changed = {name: (a, b) for name, (a, b) in counts.items() if a and a != b}
     most = sorted(changed.items(), key=lambda each: (min(each[1]) + 1) / (max(each[1]) + 1))[:_MOST_CLASSES]
     return [
@@ -121,17 +121,17 @@ def percent(share: float) -> str:
 
 
 def rounded(number: float) -> str:
-    """To three digits, without an exponent for a large one."""
+    """A number to three digits, without an exponent for a large one."""
     return f"{number:,.0f}" if 100 <= number < 1e12 else f"{number:.3g}"
 
 
 def some_of(names: list[str], count: int, most: int = 8) -> str:
-    """`names` are the first of `count`."""
+    """List a few `names`, which are the first of `count`, and say how many more there are."""
     shown = ", ".join(map(quoted, names[:most]))
     return shown if count <= most else f"{shown} and {count - most:,} more"
 
 
 def _from_to(before: float, now: float) -> str:
-    """With as many digits as it takes to see the difference."""
+    """Two numbers, with as many digits as it takes to see their difference."""
     digits = next((digits for digits in range(4, 13) if f"{before:.{digits}g}" != f"{now:.{digits}g}"), None)
     return f"{before:.{digits}g} to {now:.{digits}g}" if digits else f"{now:.4g} as before"

@@ -43,7 +43,7 @@ DOUBTS = (
     "unmatched-rows",
     "unread-data",
 )
-"""Probably a mistake, but it may be meant."""
+"""A doubt says that something is probably a mistake, though it may be meant."""
 
 WARNINGS = (
     "bad-rows",
@@ -64,7 +64,7 @@ WARNINGS = (
     "uneven-workers",
     "untrained-class",
 )
-"""The data is right, but this is worth knowing."""
+"""A warning says that the data is right, but something is worth knowing."""
 
 
 class Remark(NamedTuple):
@@ -91,7 +91,7 @@ def warnings_among(remarks: Iterable[Remark], accepted: Collection[str]) -> list
 
 
 def stop_on_doubts(remarks: Iterable[Remark], accepted: Collection[str]) -> None:
-    """Raises one error for all the doubts that are not accepted."""
+    """Raise one error for all the doubts that are not accepted."""
     by_name: dict[str, list[Remark]] = {}
     for remark in dict.fromkeys(remarks):
         assert remark.name in DOUBTS or remark.name in WARNINGS, remark.name

@@ -13,7 +13,7 @@ MAX_MADE_ITEMS = 10_000  # of a list or a text that a function in an expression 
 MAX_SKIPPED_ROWS = 100_000
 
 MAX_EXAMPLE_BYTES = 256 << 20
-MAX_CHUNK_BYTES = 1 << 30  # a Zarr chunk can only be unpacked whole
+MAX_CHUNK_BYTES = 1 << 30  # a Zarr chunk can only be decompressed whole
 
 MAX_UNPACKING_RATIO = 500
 ALWAYS_UNPACKED_BYTES = 256 << 20  # the ratio counts from here on: a small file may well be all zeros

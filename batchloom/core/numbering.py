@@ -13,7 +13,7 @@ class Numbering:
     new: list[str]
     lost: list[str]
     moved: dict[str, list[int]]
-    """Each name's number in A, and in B."""
+    """Each moved name's number in the first version, and in the second."""
 
     @classmethod
     def of(cls, a: Sequence[str] | None, b: Sequence[str] | None, first: int = 0) -> "Numbering":

@@ -22,7 +22,7 @@ def is_variable(value: Any) -> bool:
 
 
 def with_variables(value: Any, place: str) -> Any:
-    """A setting with the environment's values in place of their names."""
+    """Replace each variable in a setting by its value in the environment."""
     if is_variable(value):
         if value["env"] not in os.environ:
             raise InputError(f"{place}: the environment variable {value['env']} is not set.\nExport it.")
@@ -37,7 +37,7 @@ def values_of_variables(value: Any, place: str) -> list[str]:
 
 
 def stretched(secret: str) -> str:
-    """A hash for a cache key, since a secret such as a salt may change a result."""
+    """A slow hash of a secret. It enters cache keys, since a secret such as a salt may change a result."""
     return hashlib.pbkdf2_hmac("sha256", os.fsencode(secret), b"batchloom", _STRETCHING).hex()
 
 

@@ -22,12 +22,12 @@ _BYTES: dict[str, float] = {
 
 
 def parse_duration(text: str) -> float:
-    """Seconds."""
+    """The seconds in a duration such as "15m", or a `ValueError`."""
     return _parse(text, _SECONDS, 'a duration such as "90s", "15m", "24h" or "7d"')
 
 
 def parse_size(text: str) -> int:
-    """Bytes."""
+    """The bytes in a size such as "2GB", or a `ValueError`."""
     return int(_parse(text, _BYTES, 'a size such as "500MB" or "2GB"'))
 
 

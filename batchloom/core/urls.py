@@ -46,7 +46,7 @@ def absolute(location: str, base: str) -> str:
 
 
 def with_options(location: str, options: Mapping[str, Any] | None) -> str:
-    """Puts storage options into a URL. A local path takes none."""
+    """Put storage options into a URL. A local path takes none."""
     if not options or "://" not in location:
         return location
     return split_options(location)[0].replace("://", f"://storage-options-{json.dumps(options).encode().hex()}@", 1)
@@ -70,16 +70,21 @@ def _is_login(found: re.Match[str]) -> bool:
 
 
 def without_any_secrets(value: Any) -> Any:
-    """Takes the secrets out of settings as JSON. Every text is looked at, since even a label may be a URL."""
-    if isinstance(value, dict):
-        return {key: without_any_secrets(item) for key, item in value.items()}
+    """Take the secrets out of settings as JSON. Every text is looked at, since even a label may be a URL."""
+    return map_texts(value, without_secrets)
+
+
+def map_texts(value: Any, change: Callable[[str], str]) -> Any:
+    """A copy of some JSON with `change` applied to every text in it."""
+    if isinstance(value, Mapping):
+        return {key: map_texts(item, change) for key, item in value.items()}
     if isinstance(value, list):
-        return [without_any_secrets(item) for item in value]
-    return without_secrets(value) if isinstance(value, str) else value
+        return [map_texts(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def hide_secrets(text: str, location: str) -> str:
-    """A library's words about a location, without its secrets or those of any other URL, such as a redirect's."""
+    """Take a location's secrets out of a library's message, and those of any other URL, such as a redirect's."""
     text = re.sub(r"\w+://[^\s'\"]+", lambda url: without_secrets(url[0]), text)
     location, options = split_options(location)
     for value in _texts(options):

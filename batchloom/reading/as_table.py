@@ -11,7 +11,7 @@ from batchloom.core.columns import arrow
 from batchloom.core.errors import InputError
 from batchloom.core.transforms.fields import Field
 from batchloom.reading.fields import describe_fields
-from batchloom.reading.serving.frames import series_columns, time_column
+from batchloom.reading.serving.frames import series_columns, stored_time_column
 from batchloom.reading.stored_order import large_batches
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def table_of(data: "Dataset", subset: str, limit: int | None) -> Any:
 
 
 def _names(columns: list[tuple[Field, str, Any]]) -> list[str]:
-    """A column may be in several fields, as a target and its past are. `row`, and then an input, keeps its name."""
+    """Distinct names for columns that are in several fields. `row` is first to keep its name, and then an input."""
     names: dict[int, str] = {}
     taken = set()
     for at in sorted(range(len(columns)), key=lambda at: (columns[at][0].kind != "row", not columns[at][0].is_input)):
@@ -54,7 +54,7 @@ def _columns(data: "Dataset", field: Field, described: Mapping[str, Any], values
     elif field.kind == "id" and field.name == "series":
         yield from series_columns(data.transform._recipe, data.transform._recipe.series_names, values).items()
     elif field.kind == "id":
-        yield _name(field), time_column(data.transform._recipe, values)
+        yield _name(field), stored_time_column(data.transform._recipe, values)
     elif not isinstance(values, np.ndarray) and values.shape[1] > _MOST_COLUMNS:
         for part in ("indices", "data"):
             offsets, entries = values.indptr.astype(np.int64), getattr(values, part)

@@ -38,28 +38,28 @@ class Sources:
 
 @dataclass(frozen=True)
 class Difference:
-    """Each pair holds the value in version `a`, and that in `b`."""
+    """What differs between two versions. Each pair holds the value in version `a`, and that in `b`."""
 
     a: str
     b: str
     settings: dict[str, list[Any]]
-    """By dotted key, those that differ. None stands for one that is not set."""
+    """The settings that differ, by their dotted keys. None stands for one that is not set."""
     sources: Sources
     rows: list[int]
-    """The rows of all the sources."""
+    """The number of rows in all the sources."""
     examples: dict[str, list[int]]
-    """By subset, as before balancing."""
+    """The examples of each subset, before balancing."""
     class_counts: dict[str, list[int]]
-    """By class, its examples in all the subsets."""
+    """The examples of each class, in all the subsets."""
     classes: Numbering
     columns: Numbering
-    """Along the last axis of `x`, one-hot columns among them."""
+    """The features along the last axis of `x`, one-hot ones among them."""
     fields: dict[str, Numbering]
-    """The same for each other field whose columns differ, such as `codes` or `target`."""
+    """The columns of each other field in which they differ, such as `codes` or `target`."""
     codes: dict[str, Numbering]
-    """By column with `encode = "codes"`, the vocabularies that differ."""
+    """The vocabularies that differ, of the columns with `encode = "codes"`."""
     means: dict[str, list[float]]
-    """Of the few columns that moved most, in the train rows before scaling."""
+    """The means of the few columns that moved most, in the train rows before scaling."""
 
     def to_json(self) -> Facts:
         return asdict(self)
@@ -131,7 +131,7 @@ def _settings(version: Version) -> Facts:
 
 
 def column_means(versions: Sequence[Version]) -> list[tuple[str, list[float], float]]:
-    """Each column's name, its raw train mean in each version or NaN, and their range in its least deviation.
+    """Each column's name, its raw train mean in each version or NaN, and their range in its smallest deviation.
 
     The column that moved most comes first. Only a version's first `_MOST_COLUMNS` are looked at.
     """

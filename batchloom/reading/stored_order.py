@@ -1,4 +1,4 @@
-"""A subset in its stored order, in large batches, for what reads it through and not by epochs."""
+"""A subset in its stored order, in large batches, for a reader that goes through it once and not by epochs."""
 
 import math
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ _FEWEST_SPARSE_ROWS = 1 << 14
 def large_batches(
     data: "Dataset", subset: str, limit: int | None = None, ids: bool = False
 ) -> Iterator[dict[str, Any]]:
-    """A balanced train set comes with its repeats. With a `limit`, the batches are no larger than that needs."""
+    """Read a subset, with a balanced train set's repeats. With a `limit`, no batch is larger than that."""
     version = data._version
     size = _VALUES_IN_A_BATCH // sum(math.prod(field["shape"]) for field in describe_fields(version).values())
     size = max(size, _FEWEST_SPARSE_ROWS if is_sparse(version) else 1)

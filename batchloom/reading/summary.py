@@ -48,7 +48,7 @@ def summarize(version: Version) -> Facts:
 
 
 def _subset(version: Version, name: str) -> Facts:
-    """A subset counts each example once, as before balancing. A worker counts what is stored, repeats included."""
+    """A subset's counts have each example once, as before balancing. Its workers' have the repeats too."""
     subset = version.subset(name)
     return {
         "examples": subset["examples"],
@@ -120,7 +120,7 @@ def _array(fields: Facts) -> Facts:
 
 
 def _as_json(arrays: dict[str, Values]) -> dict[str, list[Any]]:
-    """JSON has neither NaN nor infinity, so they become null."""
+    """The arrays as lists. JSON has neither NaN nor infinity, so they become null."""
     return {
         name: [value if math.isfinite(value) else None for value in values.ravel().tolist()]
         for name, values in arrays.items()

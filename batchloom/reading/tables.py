@@ -61,7 +61,7 @@ def folds(version: Version, most_classes: int) -> TextTable:
 
 
 def versions(store: Store) -> TextTable:
-    """The newest version comes first, but among the old ones first those that have a mark."""
+    """The store's versions, the newest first. Among the old ones, those that have a mark come first."""
     marked = marks(store)
     rows = [
         (entry["version"], moment(entry["published"]), ", ".join(marked.get(entry["version"], ())))
@@ -72,12 +72,12 @@ def versions(store: Store) -> TextTable:
 
 
 def marks(store: Store) -> dict[str | None, list[str]]:
-    """By version, what sets it apart: that it is the latest, held or tagged."""
+    """What sets each version apart: that it is the latest, held or tagged."""
     tagged = [(version, f"tag {tag}") for tag, version in sorted(store.tags().items())]
-    found: dict[str | None, list[str]] = {}
+    by_version: dict[str | None, list[str]] = {}
     for version, mark in [(store.latest(), "latest"), (store.held(), "held"), *tagged]:
-        found.setdefault(version, []).append(mark)
-    return found
+        by_version.setdefault(version, []).append(mark)
+    return by_version
 
 
 def moment(published: str) -> str:

@@ -14,7 +14,7 @@ from batchloom.storage.arrays import Array
 
 
 def windows_of(version: Version, among: Collection[str] | None = None) -> dict[str, "Windows"]:
-    """By name, the fields that are cut on reading, or only those `among` these names."""
+    """The fields that are cut on reading, by their names. With `among`, only the fields that it names."""
     window, found = version.window, {}
     for field in version.fields:
         path = version.facts.get("timelines", {}).get(field.name, field.timeline)
@@ -31,7 +31,7 @@ class Windows:
 
     timeline: Array
     first: int
-    """From a window's start to this field's first row."""
+    """The number of rows from a window's start to this field's first row."""
     length: int
     step: int
     shape: tuple[int, ...]
@@ -47,7 +47,7 @@ class Windows:
 
     @property
     def chunk_count(self) -> int:
-        """A field without columns counts too, though it has no chunk in the store."""
+        """The timeline's chunks. A field without columns has them too, though none is stored."""
         return -(-len(self.timeline) // self.timeline.chunk_rows)
 
     def chunks_under(self, starts: Index) -> Index:
@@ -60,7 +60,7 @@ class Windows:
         return (self.step * self._rows_in_a_phase(chunks), *self.timeline.shape[1:]), self.timeline.dtype
 
     def reads(self, chunks: Index, rows: Values) -> list[Callable[[], None]]:
-        """For each chunk, what reads it into such an array."""
+        """For each chunk, a function that reads it into `rows`, an array of that `layout`."""
         timeline, size = self.timeline, self.timeline.chunk_rows
 
         def read(slot: int) -> None:
@@ -74,7 +74,7 @@ class Windows:
         return [partial(read, slot) for slot in range(len(chunks))]
 
     def firsts(self, chunks: Index, starts: Index) -> Index:
-        """Where in that array each window begins. Its other rows follow, since its chunks are neighbours there too."""
+        """Where each window begins in an array of these chunks. Its other rows follow without a gap."""
         firsts, size = starts + self.first, self.timeline.chunk_rows
         if len(chunks) < self.chunk_count:
             shifts = np.zeros(self.chunk_count, np.int64)
@@ -83,7 +83,7 @@ class Windows:
         return self._places(chunks, firsts)
 
     def cut(self, starts: Index) -> Values:
-        """The windows themselves, read a chunk of starts at a time."""
+        """Read the windows at `starts`, a chunk of the timeline at a time."""
         windows = np.empty((len(starts), self.length, *self.timeline.shape[1:]), self.timeline.dtype)
         order = stable_order(starts)
 
@@ -101,7 +101,7 @@ class Windows:
         return -(-len(chunks) * self.timeline.chunk_rows // self.step)
 
     def _places(self, chunks: Index, rows: Index) -> Index:
-        """Every step-th row lies next to the one before, so that a window is one stretch of memory."""
+        """Where rows lie in the array: every step-th next to the one before, so that a window is contiguous."""
         return rows if self.step == 1 else rows % self.step * self._rows_in_a_phase(chunks) + rows // self.step
 
     def _last_rows(self, starts: Index) -> Index:
@@ -109,5 +109,5 @@ class Windows:
 
 
 def cut_windows(rows: Values, starts: Index, length: int, step: int) -> Values:
-    """(windows, length, …): window i is rows[starts[i] : starts[i] + length * step : step]."""
+    """Cut (windows, length, …) from rows: window i is rows[starts[i] : starts[i] + length * step : step]."""
     return rows.take(starts[:, None] + np.arange(length) * step, axis=0)

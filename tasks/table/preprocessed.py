@@ -96,8 +96,7 @@ def record_preprocessing(context: Context, draft: Draft) -> Facts:
         return {}
     # Imported here since they bring in Arrow.
     from batchloom.core.columns import ipc
-    from batchloom.core.expressions.lineage import needed_steps
-    from batchloom.core.expressions.replay import steps_of
+    from batchloom.core.expressions.replay import needed_steps, steps_of
     from batchloom.tasks.table.lookups import obtain_lookups, read_lookup
 
     kinds, facts, source = context.types.kinds, context.files[0].added[0].facts, source_to_read(pipeline)

@@ -162,7 +162,7 @@ def test_ctrl_c_is_recorded_as_cancelled(prefect_server, project):
 
 @pytest.mark.system
 def test_ctrl_c_ends_a_run_whose_server_hangs(project):
-    program = HANGING.replace("main()", "import batchloom.cli.exits as exits; exits._SECONDS_TO_END = 1; main()")
+    program = HANGING.replace("main()", "import batchloom.cli.process as exits; exits._SECONDS_TO_END = 1; main()")
     with Command("run", project.path, program=("-c", program), PREFECT_HOME=project.folder / "prefect") as command:
         command.says("hanging")
         (server,) = command.descendants()

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-Files = Iterator[tuple[str, str]]
+NamedFiles = Iterator[tuple[str, str]]
 """The name and the content of each file."""
 
 BAD_NIGHT = "in-cents.csv"
 
 
-def payments(random: np.random.Generator) -> Files:
+def payments(random: np.random.Generator) -> NamedFiles:
     rows = 10_000
     for month in range(3):
         kind = random.choice(3, rows, p=[0.90, 0.07, 0.03])
@@ -26,7 +26,7 @@ def payments(random: np.random.Generator) -> Files:
         yield f"payments-{month + 1}.csv", _csv("id,amount,hour,distance_km,account_days,channel,outcome", columns)
 
 
-def weather(random: np.random.Generator) -> Files:
+def weather(random: np.random.Generator) -> NamedFiles:
     stations = {"coast": 11.0, "valley": 9.0, "ridge": 3.0}
     hour = np.tile(np.arange(365 * 24), len(stations))
     front = np.convolve(random.normal(size=len(hour)), np.hanning(96), "same") / 6
@@ -41,7 +41,7 @@ def weather(random: np.random.Generator) -> Files:
     yield "weather.csv", _csv("station,time,temperature,pressure,humidity", columns)
 
 
-def reviews(random: np.random.Generator) -> Files:
+def reviews(random: np.random.Generator) -> NamedFiles:
     lines = []
     for liked in random.random(5000) < 0.7:
         words, counts = np.unique((random.zipf(1.3, 60) + 40 * liked) % 20_000 + 1, return_counts=True)
@@ -50,7 +50,7 @@ def reviews(random: np.random.Generator) -> Files:
     yield "reviews.libsvm", "".join(lines)
 
 
-def cards(random: np.random.Generator) -> Files:
+def cards(random: np.random.Generator) -> NamedFiles:
     shops, rows = 200, 4000
     usual, risk = random.lognormal(3.2, 0.5, shops).round(2), random.beta(0.4, 8, shops)
     trades = random.choice(["food", "fuel", "travel", "games"], shops)
@@ -75,8 +75,8 @@ def cards(random: np.random.Generator) -> Files:
         )
 
 
-def sales(random: np.random.Generator) -> Files:
-    """A day without a sale has no row. The last week is yet to come, and has only its prices."""
+def sales(random: np.random.Generator) -> NamedFiles:
+    """Daily sales, with no row for a day without one. The last week is yet to come, and has only its prices."""
     items, days, ahead = 40, 365 + 7, 7
     series, day = np.divmod(np.arange(2 * items * days), days)
     level, list_price = random.lognormal(2, 1, 2 * items)[series], random.uniform(1, 20, items)[series % items]
@@ -95,8 +95,8 @@ def sales(random: np.random.Generator) -> Files:
     yield "sales.csv", _csv("date,store,item,aisle,price,sold", tuple(column[has_row] for column in columns))
 
 
-def retail(random: np.random.Generator) -> Files:
-    """The calendar and the prices go on for four weeks. Some items are slow, some are new, and two are gone."""
+def retail(random: np.random.Generator) -> NamedFiles:
+    """Wide sales, with a calendar and prices for four more weeks. Some items are slow, some new, and two gone."""
     items, weeks, past = 20, 56, 52 * 7
     series, day = np.arange(2 * items), np.arange(7 * weeks)
     is_holiday = np.isin(day % 91, (25, 70))

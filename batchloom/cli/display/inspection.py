@@ -77,7 +77,7 @@ def _tables(version: Version, summary: Facts) -> Iterator[TextTable]:
 
 
 def _examples(summary: Facts) -> Iterator[TextTable]:
-    """A subset's row counts each example once, and its workers' rows count what is stored."""
+    """The counts of examples. A subset's row counts each once, and its workers' rows count what is stored."""
     groups = []
     for name, subset in summary["subsets"].items():
         groups.append((name, subset))

@@ -7,7 +7,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TaskProgressColumn
 from rich.text import Text
 
 from batchloom.cli.display import terminal
-from batchloom.cli.startup import has_started
+from batchloom.cli.process import has_started
 from batchloom.core.wording import counted
 from batchloom.flows.privacy import scrubbed
 from batchloom.tasks.engine.events import Observer, StageReport
@@ -82,7 +82,7 @@ class Display(Observer):
         self._begin_wait()
 
     def waiting(self, for_what: str) -> None:
-        """From now on, show that the run waits for this whenever no stage is running."""
+        """From now on, show that the run waits for `for_what` whenever no stage is running."""
         self._awaited = for_what
         self._begin_wait()
         if not self._is_live:

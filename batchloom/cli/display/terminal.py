@@ -29,18 +29,18 @@ def _console(stderr: bool) -> Console:
 
 
 out = _console(stderr=False)
-"""For what a command was asked for."""
+"""The console for what a command was asked for."""
 err = _console(stderr=True)
-"""For progress, warnings and errors."""
+"""The console for progress, warnings and errors."""
 
 
 def say(*pieces: str | Text) -> None:
-    """One line of a command's result, never wrapped."""
+    """Print one line of a command's result, never wrapped."""
     out.print(_line(*pieces), soft_wrap=True)
 
 
 def tell(*pieces: str | Text) -> None:
-    """One line of progress, never wrapped."""
+    """Print one line of progress, never wrapped."""
     err.print(_line(*pieces), soft_wrap=True)
 
 
@@ -49,7 +49,7 @@ def _line(*pieces: str | Text) -> Text:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]], text_columns: int | None = None) -> None:
-    """A table without rules. The columns after the first `text_columns` hold numbers, and are aligned right."""
+    """Print a table without rules. The columns after the first `text_columns` hold numbers, and align right."""
     table = Table(box=None, pad_edge=False, header_style="bold")
     for position, heading in enumerate(headings):
         is_text = text_columns is None or position < text_columns

@@ -49,7 +49,7 @@ def _of_query(given: Mapping[str, Any]) -> Proposal:
 
 
 def _settled(given: Mapping[str, Any], is_whole: bool) -> Proposal:
-    """Where a reader or a trial run stops and asks, take its likelier answer and start again."""
+    """Make a proposal that runs. Where a reader or a trial stops and asks, take its likelier answer and start again."""
     guesses: dict[str, Any] = {}
     causes: dict[str, str] = {}
     while True:
@@ -80,7 +80,7 @@ def _settled(given: Mapping[str, Any], is_whole: bool) -> Proposal:
 
 
 def _without_values(cause: str, proposal: Proposal) -> str:
-    """Of what a message quotes, only the names of columns are sure to be no id or free text."""
+    """Hide the values that a message quotes. Only the names of columns are sure to be no id or free text."""
     names = {quoted(column.name) for column in proposal.columns}
     return re.sub(r'"(?:[^"\\]|\\.)*"', lambda found: found[0] if found[0] in names else "a value", cause)
 

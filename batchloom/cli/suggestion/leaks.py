@@ -22,7 +22,7 @@ _MOST_SHARE_OF_CHANGES = 0.2
 
 
 def may_be_an_id(column: Profile) -> bool:
-    """Whether it may name a thing that has several rows."""
+    """Whether a column may name a thing that has several rows."""
     names_things = is_named_as_a_key(column) or (column.kind == "text" and column.distinct > _MOST_KINDS)
     repeats = column.is_plain and column.distinct < column.rows
     return repeats and (column.is_named_as_an_id or column.looks_like_an_id or names_things)
@@ -41,7 +41,7 @@ def has_one_answer_each(samples: Sequence[ArrowTable], column: Profile, answer: 
 
 
 def copies_of_label(samples: Sequence[ArrowTable], columns: list[Profile], label: Profile) -> list[str]:
-    """The label in other words, such as a class's name beside its number."""
+    """The columns that are the label in other words, such as a class's name beside its number."""
 
     def is_copy(column: Profile) -> bool:
         codes, classes = _codes(samples, column, label)
@@ -53,7 +53,7 @@ def copies_of_label(samples: Sequence[ArrowTable], columns: list[Profile], label
 
 
 def parts_of_target(columns: list[Profile], target: Profile) -> list[str]:
-    """A column that equals the target, or two that add up to it."""
+    """The names of a column that equals the target, or of two that add up to it."""
     if not target.holds_numbers or target.rows < _ROWS_BEYOND_CHANCE or target.distinct < 2:
         return []
     alike = [each for each in columns if each.holds_numbers and each.rows == target.rows and each.distinct > 1]
@@ -68,7 +68,7 @@ def parts_of_target(columns: list[Profile], target: Profile) -> list[str]:
 
 
 def _codes(samples: Sequence[ArrowTable], *columns: Profile) -> list[Index]:
-    """Equal values get equal codes. Only the rows that have all of the columns count."""
+    """Each column's codes, which are equal for equal values, in the rows that have all of the columns."""
     texts = [text_of(samples, column.name) for column in columns]
     known = np.logical_and.reduce([arrow.to_numpy(pc.binary_length(text).fill_null(0)) > 0 for text in texts])
     return [arrow.to_numpy(pc.dictionary_encode(text).indices)[known].astype(np.int64) for text in texts]

@@ -40,7 +40,7 @@ _LABEL_FILES = (
 
 
 def at(given: Mapping[str, Any], is_whole: bool) -> Proposal:
-    """`given` is what is known of `[source]`. `is_whole`: whether its files have all the rows that a run will read."""
+    """Look at the source that is `given`. `is_whole` says whether its files have all the rows that a run will read."""
     subsets, unread = _subsets_in(_without_roles(given))
     paths = {subset: found[0] if len(found) == 1 else found for subset, found in subsets.items()}
     given = {**given, "path": paths.pop("train", given["path"])}
@@ -85,7 +85,7 @@ def _subsets_in(source: Source) -> tuple[dict[str, list[str]], list[str]]:
 
 
 def _look_for_images(given: Mapping[str, Any], others: int) -> None:
-    """Folders of images often come with a table that lists them."""
+    """Guess that a folder holds images where they far outnumber the `others`, such as a table that lists them."""
     source = load_pipeline({"source": {**given, "label": "folder"}}).source
     found = (match.location for path in source.path for match in find_matches(path, (), source))
     folders = [location.rpartition("/")[0] for location in found if location.lower().endswith(IMAGES)]
@@ -94,7 +94,7 @@ def _look_for_images(given: Mapping[str, Any], others: int) -> None:
         raise UnclearError(f"{cause}.\nSet source.format.", {"source.format": "images"})
 
 
-def spread(inputs: list[Input], most: int) -> list[Input]:
+def some_inputs(inputs: list[Input], most: int) -> list[Input]:
     """Up to `most` of the inputs, from the first to the last."""
     return inputs if len(inputs) <= most else [inputs[step * (len(inputs) - 1) // (most - 1)] for step in range(most)]
 
@@ -104,7 +104,7 @@ def _guess_tables(proposal: Proposal, inputs: list[Input], source: Source, is_wh
         answer = {} if "label" in proposal.source else {"target": unpivot.value}
         proposal.source = {"time": unpivot.name} | answer | proposal.source
         source = load_pipeline({"source": proposal.source}).source  # its pattern passes over the columns with a role
-    chosen = spread(inputs, _SMALL_LOCAL_FILES if proposal.is_small and not is_url(inputs[0].location) else _FILES)
+    chosen = some_inputs(inputs, _SMALL_LOCAL_FILES if proposal.is_small and not is_url(inputs[0].location) else _FILES)
 
     def sampled(cells: int) -> list[ArrowTable]:
         found = (sources.sample(input, source, cells // len(chosen)) for input in chosen)

@@ -16,16 +16,16 @@ _FEWEST_OTHER_VALUES = 5
 
 
 def propose(proposal: Proposal, measured: list[Profile], named: list[Profile]) -> None:
-    """Add to `source.missing`. It holds for every column, so a marker that is a value elsewhere is only offered.
+    """Add markers to `source.missing`. That holds for every column, so one that is a value elsewhere is only offered.
 
     `measured` are the columns that are read as numbers or dates, and `named` those of classes and ids.
     """
-    found: dict[str | float, list[str]] = {}
+    by_marker: dict[str | float, list[str]] = {}
     for column in measured:
         for marker in chain[str | float](column.words, sentinels(column)):
-            found.setdefault(marker, []).append(column.name)
+            by_marker.setdefault(marker, []).append(column.name)
     sure = {}
-    for marker, names in found.items():
+    for marker, names in by_marker.items():
         if rival := _where_it_is_a_value(marker, [each for each in measured if each.name not in names], named):
             reason = f"{_reason({marker: names})}, but is a value in {quoted(rival)}"
             proposal.hints.append(("missing", [marker], reason))

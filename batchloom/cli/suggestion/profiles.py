@@ -49,20 +49,20 @@ class Profile:
     name: str
     kind: Content
     example: str = ""
-    """One of its values. It may be private, so it is never shown."""
+    """One of the column's values. It may be private, so it is never shown."""
     form: str = ""
     """The shape of lists, or the type of what cannot be read."""
     distinct: int = 0
     rows: int = 0
     """How many rows have a value."""
     values: Values = field(default_factory=lambda: np.empty(0))
-    """Its numbers or dates, in the order of the rows."""
+    """The column's numbers or dates, in the order of the rows."""
     spellings: frozenset[str] = frozenset()
     """Some of the values of a column of text."""
     words: tuple[str, ...] = ()
-    """The few values among numbers or dates that are none, and probably mark a missing one."""
+    """The few words among numbers or dates, which probably mark a missing value."""
     has_bad_values: bool = False
-    """Whether such values are rare, but too many different ones to be markers."""
+    """Whether unreadable values are rare, but too many different ones to be markers."""
     is_unnamed: bool = False
     usual_name: str | None = None
     """What a column without a name would be called, in a table whose layout is well known."""
@@ -77,7 +77,7 @@ class Profile:
 
     @property
     def is_plain(self) -> bool:
-        """Whether a row has one value of it, which can be written as text."""
+        """Whether each row has a single value, which can be written as text."""
         return self.kind not in ("list", "list of text", "empty", "other")
 
     @property
@@ -105,7 +105,7 @@ class Profile:
 
     @property
     def looks_like_an_id(self) -> bool:
-        """Whether it holds long whole numbers, all of one length. An amount has several lengths, or rises."""
+        """Whether the column holds long whole numbers, all of one length. An amount has several lengths, or rises."""
         if self.kind != "whole number" or self.distinct < _FEWEST_ROWS or self.values.min() < 1:
             return False
         fewest, most = np.log10([self.values.min(), self.values.max()]).astype(int) + 1
@@ -141,7 +141,7 @@ def profiles(samples: Sequence[ArrowTable], source: Source) -> list[Profile]:
 
 
 def _has_decimal_commas(sample: ArrowTable) -> bool:
-    """Beside decimal commas, 1.234 in another column is more than a thousand."""
+    """Whether a sample mostly has decimal commas. Then 1.234 in another column is more than a thousand."""
     texts = [column for column in sample.slice(0, _FIRST_VALUES).columns[:200] if pa.types.is_string(column.type)]
     commas, points = (
         sum(pc.sum(pc.match_substring_regex(text, rf"^[-+]?\d+[{mark}]\d\d?$")).as_py() or 0 for text in texts)
@@ -157,9 +157,9 @@ def _profile(name: str, parts: list[ArrowArray], source: Source) -> Profile:
         return Profile(name, "empty")
     if any(matrix.is_list(part.type) for part in parts):
         return _of_lists(name, pa.concat_arrays([part for part in parts if part.type == parts[0].type]))
-    for kind in {part.type for part in parts}:
-        if isinstance(kind, pa.BaseExtensionType) or any(test(kind) for test in _NO_FEATURES):
-            return Profile(name, "other", form=str(kind))
+    for arrow_type in {part.type for part in parts}:
+        if isinstance(arrow_type, pa.BaseExtensionType) or any(test(arrow_type) for test in _NO_FEATURES):
+            return Profile(name, "other", form=str(arrow_type))
     text = present(pa.concat_arrays([part.cast(pa.string()) for part in parts]), source).drop_null()
     profile = _of_text(name, pc.dictionary_encode(text), source)
     return replace(profile, kind="text", words=()) if is_category and profile.holds_numbers else profile
@@ -178,7 +178,7 @@ def _of_lists(name: str, lists: ArrowArray) -> Profile:
 
 
 def _of_text(name: str, encoded: ArrowArray, source: Source) -> Profile:
-    """Only the distinct values are parsed."""
+    """Profile a column from its values as text. Only the distinct ones are parsed."""
     distinct, codes = encoded.dictionary, arrow.to_numpy(encoded.indices)
     first = distinct[:_FIRST_VALUES].to_pylist()
     if all(re.fullmatch(r"[,;|\s]+", value) for value in first):
@@ -214,7 +214,7 @@ def _of_text(name: str, encoded: ArrowArray, source: Source) -> Profile:
 
 
 def _numbers(text: ArrowArray, source: Source) -> Values:
-    """NaN where a value is none, by the decimal mark that leaves the fewest."""
+    """Parse numbers by the decimal mark that reads the most of them. What is no number becomes NaN."""
     readings = []
     for decimal in dict.fromkeys([source.decimal, ".", ","]):
         numbers, bad = parse_numbers(text, source.model_copy(update={"decimal": decimal}))

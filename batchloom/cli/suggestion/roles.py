@@ -26,7 +26,7 @@ _AMOUNT = re.compile(rf"(.*[ _.])?({_MONEY})s?([ _.].*)?")
 
 
 def guess_answer(columns: list[Profile], is_series: bool) -> dict[str, str]:
-    """`label` or `target`. Of columns that are equally likely, the last."""
+    """Guess the setting `label` or `target`. Of columns that are equally likely, the last is taken."""
     if len(columns) < 2:
         return _last_target(columns, _FORECAST) if is_series else {}
     first, last = columns[0], columns[-1]
@@ -74,7 +74,7 @@ def _last_target(columns: list[Profile], names: str) -> dict[str, str]:
 
 
 def guess_use(column: Profile, is_first: bool) -> str | dict[str, Any] | None:
-    """For a column without a role: the list of `[source]` that it belongs in, or its rule of `[columns]`."""
+    """The list of `[source]` that a column without a role belongs in, or else its rule of `[columns]`."""
     if column.kind == "empty" and column.name == "0" and column.is_unnamed and not column.example:
         return None  # row names, which the reader leaves out
     is_named = column.is_named_as_an_id
@@ -97,7 +97,7 @@ def guess_use(column: Profile, is_first: bool) -> str | dict[str, Any] | None:
 
 
 def _is_skewed_amount(column: Profile) -> bool:
-    """Money with a long tail, or anything with a very long one."""
+    """Whether a column is money with a long tail, or anything with a very long one."""
     if not column.holds_numbers or column.distinct < 20:
         return False
     values = column.values[~np.isin(column.values, sentinels(column))]

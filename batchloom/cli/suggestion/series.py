@@ -39,7 +39,7 @@ class TimedRows:
     """The rows of some samples that have a time."""
 
     def __init__(self, samples: Sequence[ArrowTable], time: Sequence[str], source: Source) -> None:
-        """Of several readings of the time, take the one with the shortest steps."""
+        """Of several readings of the time, the one with the shortest steps is taken."""
         columns = {name: text_of(samples, name) for name in time}
         faults = Faults.of_rows("", 0, len(columns[time[0]]))
         readings, zone = read_times(columns, source, faults).values(), zone_of(list(faults.offsets.values()))
@@ -55,7 +55,7 @@ class TimedRows:
         return self._codes[name]
 
     def groups(self, names: Sequence[str], rows: Index | slice = slice(None)) -> Index:
-        """A number for each row, from 0 on, which is equal where the rows have the same values of these columns."""
+        """Number the rows from 0, with equal numbers for rows that have the same values in these columns."""
         return reduce(_paired, (self._coded(name)[rows] for name in names), np.zeros_like(self._moments[rows]))
 
     def steps(self, names: Sequence[str], rows: Index | slice = slice(None)) -> int:
@@ -82,19 +82,19 @@ class TimedRows:
         return list(best) if best and self._are_series(self.groups([*key, *best])) else []
 
     def _are_series(self, groups: Index) -> bool:
-        """A shop has a row on most days from its first to its last. A customer, who buys now and then, has not."""
+        """Whether the groups have a row at most times in their span, as a shop has, and a customer has not."""
         first, last = np.full(_count(groups), self._moments.max()), np.zeros(_count(groups), np.int64)
         np.minimum.at(first, groups, self._moments)
         np.maximum.at(last, groups, self._moments)
         return len(groups) >= max(_FEWEST_TIMES * len(first), _LEAST_SHARE_OF_TIMES * int((last - first + 1).sum()))
 
     def constant_within(self, key: list[str], names: list[str]) -> list[str]:
-        """The columns with one value a series, and not one for all."""
+        """The columns that have one value in each series, but not the same in all."""
         series, varying = self.groups(key), (name for name in names if self._coded(name).any())
         return [name for name in varying if _count(_paired(series, self._coded(name))) == _count(series)]
 
 
-class Steps:
+class Intervals:
     """The intervals between the rows of each series."""
 
     def __init__(self, rows: TimedRows, key: list[str]) -> None:
@@ -128,7 +128,7 @@ class Steps:
         self._moves = np.diff(order)[within]
 
     def sections(self, is_set: bool, aggregate: Mapping[str, str], fill: Mapping[str, object]) -> Iterator[Section]:
-        """`[resample]`, where it is needed, and `[window]`."""
+        """The tables `[resample]`, where it is needed, and `[window]`."""
         if self.needs_grid:
             counts = {"missing step": self.missing, "repeated time": self.repeated}
             found = " and ".join(counted(count, what) for what, count in counts.items() if count)
@@ -140,7 +140,7 @@ class Steps:
         yield window_of(length, is_set) if is_in_order else window_of(length, is_set, sort=True)
 
     def holdout(self) -> Section | None:
-        """A share of each series would cut each at another time, and let a model train on another series' future."""
+        """One cut for all the series. A share would cut each at another time, and leak one's future to another."""
         time, moments = self._time, np.unique(ticks_of(self._time))
         count, note = max(1, int(_HELD_OUT_SHARE * len(moments))), "one cut for all series"
         if not self._series.any() or len(moments) <= 2 * count:

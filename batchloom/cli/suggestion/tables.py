@@ -12,7 +12,7 @@ import pyarrow as pa
 from batchloom.cli.suggestion import leaks, markers, roles, time_columns
 from batchloom.cli.suggestion.profiles import Profile, profiles
 from batchloom.cli.suggestion.proposal import Proposal, Section, holdout_by
-from batchloom.cli.suggestion.series import FEWEST_SERIES_TO_HOLD_OUT, Steps, TimedRows
+from batchloom.cli.suggestion.series import FEWEST_SERIES_TO_HOLD_OUT, Intervals, TimedRows
 from batchloom.core.columns import arrow, dates
 from batchloom.core.columns.arrow import ArrowTable
 from batchloom.core.columns.names import keys_for
@@ -33,13 +33,13 @@ _OF_TIME = re.compile(r"(d|day|w|wk|week|month|year|hour|period)[ _.-]?", re.IGN
 
 
 class TableGuesser:
-    """It completes a proposal. Roles that are given stay, and their columns get no other."""
+    """Completes a proposal for a table. Roles that are given stay, and their columns get no other."""
 
     def __init__(self, proposal: Proposal, samples: list[ArrowTable], source: Source) -> None:
         self._proposal, self._settings, self._samples, self._source = proposal, proposal.source, samples, source
 
     def guess(self, more_rows: Callable[[], list[ArrowTable]], is_all: bool) -> None:
-        """`more_rows` gives larger samples, to look for series in. `is_all`: whether the samples have every row."""
+        """Make every guess. `more_rows` gives larger samples, to find series in. `is_all`: the samples lack no row."""
         proposal, settings = self._proposal, self._settings
         if not settings.keys() & {*ROLES, "unpivot"} and (wide := _wide_layout(self._samples[0], self._source)):
             self._guess_wide(*wide)
@@ -49,7 +49,7 @@ class TableGuesser:
         self._add(time_columns.guess_time(self._free(), "time" in settings))
         if rows := self._timed_rows(more_rows):
             self._guess_series(rows, has_series)
-        steps = Steps(rows, self._names("series")) if rows else None
+        steps = Intervals(rows, self._names("series")) if rows else None
         if "time" not in settings and (parts := time_columns.year_and_month(self._free())):
             proposal.hints.append(("time", parts, "if the rows are months"))
         if not settings.keys() & {"label", "target"}:
@@ -83,7 +83,7 @@ class TableGuesser:
         return [column for column in self._free() if column in features]
 
     def _as_written(self, value: Any) -> Any:
-        """A column without a name goes by its position."""
+        """Columns as the pipeline file names them: one without a name goes by its position."""
         if isinstance(value, list):
             return list(map(self._as_written, value))
         columns = self._proposal.columns
@@ -98,7 +98,7 @@ class TableGuesser:
                 self._settings.setdefault(key, self._as_written(value))
 
     def _timed_rows(self, samples: Callable[[], list[ArrowTable]]) -> TimedRows | None:
-        """None for times that cannot be read, which the trial then says."""
+        """The rows that have a time. None if the times cannot be read, which the trial then reports."""
         time, keys = self._named("time"), self._settings.keys() & _OF_READING_TIMES
         with suppress(InputError):
             if time and all(column.is_plain for column in time):
@@ -124,7 +124,7 @@ class TableGuesser:
             proposal.hints.append(("static", self._as_written(static), "with [window]: one value a series"))
 
     def _guard_against_leaks(self, answer: Profile) -> bool:
-        """Keep columns from giving the answer away. True where a series has one answer, and must stay in one subset."""
+        """Keep columns from giving the answer away. Returns True if each series has one answer, and must stay whole."""
         if not answer.is_plain:
             return False
         columns, series = [] if "features" in self._settings else self._free(), self._named("series")
@@ -171,8 +171,11 @@ class TableGuesser:
         entry = by | {"over": ["1d", "30d"] if is_dated else {"rows": 20}, "aggregate": aggregate}
         self._proposal.in_time.append(Section("[history]", entry, "features from the earlier rows of the same key"))
 
-    def _guess_windows(self, rows: TimedRows, steps: Steps) -> None:
-        """They are set where a target's past is the only feature. No sale is dropped, and no copy is a target."""
+    def _guess_windows(self, rows: TimedRows, steps: Intervals) -> None:
+        """Offer windows, or set them where a target's past is the only feature.
+
+        The guesses for `[resample]` drop no sale, and make no copied value a target.
+        """
         proposal, target, key = self._proposal, self._settings.get("target"), self._names("series")
         is_set = target is not None and all(target == "*" and each.holds_numbers for each in self._features())
         aggregate, fill, guesses = {"*": "last"}, dict[str, object]({"*": "forward"}), []
@@ -202,7 +205,7 @@ class TableGuesser:
         if not is_all or any(column.rows < rows or markers.sentinels(column) for column in numbers):
             self._settings.setdefault("on_missing", "mean")
 
-    def _guess_holdout(self, steps: Steps | None, by_series: bool) -> None:
+    def _guess_holdout(self, steps: Intervals | None, by_series: bool) -> None:
         holdout, series, has_time = self._proposal.holdout, self._named("series"), "time" in self._settings
         if by_series:
             holdout = holdout_by("series", "whole series, since each has one answer")
@@ -214,7 +217,7 @@ class TableGuesser:
         self._proposal.holdout = holdout._replace(is_set=is_set)
 
     def _guess_wide(self, unpivot: dict[str, Any], others: list[str]) -> None:
-        """Each row is a series, named by its `id` or else by its other columns. The rest of those are static."""
+        """Guess for a wide table. Each row is a series, named by its `id` or its other columns. The rest are static."""
         proposal, settings, sample = self._proposal, self._settings, self._samples[0]
         described = profiles([sample.select(others)], self._source) if others else []
         key = [each.name for each in described if each.rows == len(sample)]
@@ -229,7 +232,7 @@ class TableGuesser:
         self._offer_history()
         proposal.holdout = holdout_by("time", "the last rows" + " of each series" * bool(key))
         if rows := self._timed_rows(lambda: self._samples):
-            steps = Steps(rows, key)
+            steps = Intervals(rows, key)
             proposal.in_time += steps.sections(True, {"*": "last"}, {"*": "forward"})
             last = {"rows": max(1, steps.usual_length // 10)}  # by a counter, the series may differ in length
             by_count = holdout_by("time", proposal.holdout.note, last, last)
@@ -237,7 +240,7 @@ class TableGuesser:
 
 
 def _wide_layout(sample: ArrowTable, source: Source) -> tuple[dict[str, Any], list[str]] | None:
-    """For a table with a column for each time, as M4 and M5 are: the setting `unpivot`, and the other columns."""
+    """The setting `unpivot` and the other columns, if the table has a column for each time, as M4 and M5 have."""
     names = sample.column_names
     if len(names) < _FEWEST_TIMES:
         return None

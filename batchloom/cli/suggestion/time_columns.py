@@ -30,14 +30,14 @@ _CLOCK = (("hour|hr|hh", 0, 24), (r"minute|min|mn|mi|mm(\.1)?", 0, 59), ("second
 
 
 def guess_time(columns: list[Profile], has_time: bool) -> dict[str, Any]:
-    """`time`, `series` and what they need, by column name."""
+    """Guess `time`, `series` and the settings that they need, from the columns' names and values."""
     guessed = {} if has_time else _dates(columns) or _from_parts(columns) or _counter(columns)
     named = [column.name for column in columns if _SERIES.fullmatch(column.key) and column.distinct < column.rows]
     return ({"series": named[0]} if named else {}) | guessed
 
 
 def with_usual_names(columns: list[Profile]) -> list[Profile]:
-    """Without a header, a last or rising column of Unix times is the time. Before it may stand who rated what."""
+    """Name headerless columns: a last or rising one of Unix times is the time, and before it may be who rated what."""
     if not all(column.is_unnamed for column in columns):
         return columns
     stamps = [each for each in columns if (each is columns[-1] or each.rises) and _unix_format(each)]
@@ -64,7 +64,7 @@ def year_and_month(columns: list[Profile]) -> list[str]:
 
 
 def _dates(columns: list[Profile]) -> dict[str, Any]:
-    """Of several dates, such as those of a birth and of a visit, the first by which the rows are in order."""
+    """Guess the time. Of several dates, such as a birth and a visit, it is the first that the rows are sorted by."""
     stamps = [column for column in columns if column.kind == "date"]
     if not stamps:
         digits = (each for each in columns if "date" in each.key and each.lies_within(1900_01_01, 2100_12_31))
@@ -76,7 +76,7 @@ def _dates(columns: list[Profile]) -> dict[str, Any]:
 
 
 def _in_a_format(columns: list[Profile]) -> dict[str, Any]:
-    """Times that a run would read otherwise, or not at all."""
+    """Guess a time that needs a `time_format`, since a run would read it otherwise, or not at all."""
     for column in columns:
         # In "Jan-24" the number is a year if the months change faster.
         months = [found[1] for each in column.spellings if (found := re.fullmatch(rf"({_MONTH_NAME})-\d\d", each))]
@@ -112,7 +112,7 @@ def _from_parts(columns: list[Profile]) -> dict[str, Any]:
 
 
 def _parts(columns: list[Profile], *parts: tuple[str, int, int]) -> list[Profile]:
-    """The columns of the first parts, as far as each has one."""
+    """The column of each part of a time, up to the first part that has none."""
     found: list[Profile] = []
     for part in parts:
         named = (each for each in columns if each not in found and re.fullmatch(part[0], each.key))

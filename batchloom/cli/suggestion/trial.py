@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from batchloom.cli.suggestion.look import spread
+from batchloom.cli.suggestion.look import some_inputs
 from batchloom.cli.suggestion.proposal import Proposal
 from batchloom.core.columns.bad_rows import BadRowError
 from batchloom.core.doubts import DoubtError
@@ -30,7 +30,7 @@ _MOST_FILES_TO_PEEK_AT = 20
 
 
 def that_runs(proposal: Proposal) -> Proposal:
-    """The proposal, or else as much of it as runs. The error is that of the plainest one."""
+    """The proposal, or else as much of it as runs. If nothing does, the plainest one's error is raised."""
     *bolder, plainest = _ever_plainer(proposal)
     for each in bolder:
         try:
@@ -67,7 +67,7 @@ def _few_bad_rows(proposal: Proposal) -> str | None:
 
 
 def _ever_plainer(proposal: Proposal) -> Iterator[Proposal]:
-    """A row that was not looked at may have no logarithm, a test folder no labels, and the data too few rows."""
+    """The proposal, and ever plainer ones: a row may have no logarithm, test no labels, and the data too few rows."""
     yield proposal
     rules = {name: rule for name, rule in proposal.rules.items() if "apply" not in rule}
     if rules != proposal.rules:
@@ -81,9 +81,9 @@ def _ever_plainer(proposal: Proposal) -> Iterator[Proposal]:
 
 
 def _try_out(proposal: Proposal) -> tuple[list[int], int]:
-    """Raise the error that a run would, or else those that the starts of the files show.
+    """Raise the error that a run would or, for large data, the errors that the starts of the files show.
 
-    After a whole run, give the rows that were skipped, and the number of all rows.
+    After a whole run, return the rows that were skipped, and the number of all rows.
     """
     with tempfile.TemporaryDirectory(prefix="batchloom-init-") as folder:
         places = {"output.path": f"{folder}/trial.zarr", "run.cache": f"{folder}/cache"}
@@ -93,7 +93,7 @@ def _try_out(proposal: Proposal) -> tuple[list[int], int]:
             facts = Store(open_folder(run_untracked(runner).store)).open().facts
             return [each["row"] for each in facts["skipped"]], sum(each["rows"] for each in facts["sources"])
     inputs = sources.find_inputs(pipeline.source)
-    for input in spread(inputs, _MOST_FILES_TO_PEEK_AT):
+    for input in some_inputs(inputs, _MOST_FILES_TO_PEEK_AT):
         sources.peek(input, source_to_read(pipeline))
     _settle_date_orders(inputs, pipeline)
     return [], 0

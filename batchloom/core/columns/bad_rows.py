@@ -24,10 +24,10 @@ class BadRowError(InputError):
         self.found = found or {}
 
 
-def shown(value: object) -> str:
+def shown(value: object, longest: int = _LONGEST_VALUE) -> str:
     """A value from a file, short enough for a message."""
     text = str(value)
-    return quoted(text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + "…")
+    return quoted(text if len(text) <= longest else text[:longest] + "…")
 
 
 @dataclass

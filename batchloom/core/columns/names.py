@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cache, lru_cache
 
 _LIST_ITEM = re.compile(r"(.*)\[\d+\]", re.DOTALL)
@@ -14,11 +14,22 @@ def column_key(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
 
 
+def column_keys(names: Iterable[str]) -> set[str]:
+    return set(map(column_key, names))
+
+
 def find_columns(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
     """The position of each wanted column among `names`. An exact match comes before a loose one."""
     exact = {name: position for position, name in enumerate(names)}
     loose = {} if exact.keys() >= set(wanted) else {column_key(name): at for at, name in enumerate(names)}
     return [exact[name] if name in exact else loose.get(column_key(name)) for name in wanted]
+
+
+def find_column(wanted: str, names: Iterable[str]) -> str | None:
+    """A column's name as `names` spell it, or None."""
+    if wanted in (names := list(names)):
+        return wanted
+    return {column_key(name): name for name in names}.get(column_key(wanted))
 
 
 def list_of(name: str) -> str:

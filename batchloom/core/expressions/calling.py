@@ -1,4 +1,4 @@
-"""A user's function on the rows that are still there."""
+"""Calls a user's function on the rows that are kept, and checks what it returns."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -26,15 +26,15 @@ class FunctionCall:
     position: int
     entry: Entry
     is_checked: bool = False
-    """Whether its first result is compared with that of fewer rows."""
+    """Whether the first result is compared with the result for fewer rows."""
     schema: Any = None
-    """The schema of its first result, which stands for the result where no row is left to call it with."""
+    """The schema of the first result. It gives the columns where no row is left to call the function with."""
     unread: tuple[str, ...] = ()
-    """The columns of earlier entries that it gives the same result without."""
+    """The columns of earlier entries that the function does not need: its result is the same without them."""
     added: tuple[str, ...] = ()
 
     def apply(self, function: Function, rows: EntryRows) -> bool:
-        """Replace the columns by the function's. False if neither rows nor an earlier result tell what it gives."""
+        """Replace the columns by the function's result. Returns False if no row or earlier call shows its columns."""
         given = {name: rows.values(name) for name in rows.columns}
         if not rows.kept.any() and self.schema is None:
             return False
@@ -52,15 +52,15 @@ class FunctionCall:
             cause = f"gave other columns than before: {listed([quoted(name) for name in differing])}"
             raise self._error(rows, cause, "Return the same columns, whichever rows are given.")
         rows.kinds, rows.made = {}, set(self.schema.names)
-        rows.columns = {name: _spread(arrow.whole(result[name]), given.get(name), rows) for name in self.schema.names}
+        rows.columns = {name: _extended(arrow.whole(result[name]), given.get(name), rows) for name in self.schema.names}
         return True
 
     def _refuse_looking_around(
         self, function: Function, table: ArrowTable, result: ArrowTable, rows: EntryRows
     ) -> None:
         """A mean or a sort inside the function would make the result depend on the size of a block."""
-        some = slice(len(table) // 2, len(table) // 2 + _COMPARED_ROWS)
-        if len(table) > 1 and (names := _differing(result[some], self._result(function, table[some], rows))):
+        middle = slice(len(table) // 2, len(table) // 2 + _COMPARED_ROWS)
+        if len(table) > 1 and (names := _differing(result[middle], self._result(function, table[middle], rows))):
             cause = f"gave column {quoted(names[0])} other values when it got a row among other rows"
             raise self._error(rows, cause, "A row's result must depend on that row alone. Join what it needs.")
 
@@ -80,10 +80,10 @@ class FunctionCall:
         try:
             result = function(table, **args)
         except (Exception, SystemExit) as error:
-            told = user_traceback(error)
+            trace = user_traceback(error)
             for secret in filter(None, values_of_variables(self.entry.args, place)):
-                told = told.replace(secret, "…")
-            raise self._error(rows, "failed", told) from None
+                trace = trace.replace(secret, "…")
+            raise self._error(rows, "failed", trace) from None
         if isinstance(result, pa.RecordBatch):
             result = pa.Table.from_batches([result])
         if not isinstance(result, pa.Table):
@@ -118,8 +118,8 @@ def _agree(one: ArrowArray, other: ArrowArray) -> bool:
     return bool(one.type != other.type or pa.types.is_nested(one.type) or one.equals(other))
 
 
-def _spread(result: ArrowArray, given: ArrowArray | None, rows: EntryRows) -> ArrowArray:
-    """A column for all the rows. Those left out keep their values, whose series and time say which run they end."""
+def _extended(result: ArrowArray, given: ArrowArray | None, rows: EntryRows) -> ArrowArray:
+    """Extend a result to the rows that were left out. They keep their values, which say which run they end."""
     if rows.kept.all():
         return result
     places = np.cumsum(rows.kept) - 1

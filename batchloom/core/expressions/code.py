@@ -27,12 +27,12 @@ class Code:
     file: str
     text: str
     package: str
-    """The package that its relative imports start from."""
+    """The package that the file's relative imports start from."""
     function: str
     place: str
     """The entry, for messages."""
     imports: dict[str, str]
-    """A hash or a version of each module that it imports."""
+    """A hash or a version of each module that the file imports."""
     local_files: list[str]
     """The files of the imported modules that are not installed."""
 
@@ -45,7 +45,7 @@ class Code:
         return cast(Function, function)
 
     def _module(self) -> ModuleType:
-        """Run once in a process, under a name that no installed module has."""
+        """Run the file once in a process, as a module with a name that no installed one has."""
         name = f"_batchloom_{xxhash.xxh3_64_hexdigest(repr((self.file, self.text, self.imports)).encode())}"
         name = f"{self.package}.{name}".lstrip(".")
         with _LOADING:
@@ -66,7 +66,7 @@ class Code:
 
 
 def _forget_edited(files: list[str]) -> None:
-    """Python would go on with the modules that it has loaded, and misses an edit within a second of the last."""
+    """Make Python import edited files again. It keeps loaded modules, and its bytecode misses a quick edit."""
     import psutil
 
     changed = {os.path.realpath(file): os.path.getmtime(file) for file in files if os.path.exists(file)}

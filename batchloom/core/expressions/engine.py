@@ -43,7 +43,7 @@ class Overload(NamedTuple):
     macro: str | None
 
 
-class Dialect(NamedTuple):
+class SqlDialect(NamedTuple):
     is_ieee: bool = False
     """Whether a division by zero is infinite, as in the transforms of format 2, and not missing."""
     zone: str | None = None
@@ -58,10 +58,10 @@ def syntax_tree(expression: str) -> dict[str, Any]:
 @cache
 def functions() -> dict[str, list[Overload]]:
     columns = "lower(function_name), function_type, coalesce(stability = 'VOLATILE', false), macro_definition"
-    query, found = f"select distinct {columns} from duckdb_functions() where internal", dict[str, list[Overload]]()
+    query, overloads = f"select distinct {columns} from duckdb_functions() where internal", dict[str, list[Overload]]()
     for name, *overload in _cursor().execute(query).fetchall():
-        found.setdefault(name, []).append(Overload(*overload))
-    return found
+        overloads.setdefault(name, []).append(Overload(*overload))
+    return overloads
 
 
 def enclosed(expression: str) -> str:
@@ -76,14 +76,14 @@ def in_quotes(name: str) -> str:
 def misfit(expression: str, columns: tuple[tuple[str, ArrowType], ...]) -> str | None:
     """Why an expression does not fit these columns' types, if it does not."""
     try:
-        _query((expression,), columns or (("row", pa.null()),), Dialect())
+        _query((expression,), columns or (("row", pa.null()),), SqlDialect())
     except Error as error:
         return cause_of(error).removesuffix(". You might need to add explicit type casts")
     return None
 
 
-def evaluate(expressions: Sequence[str], table: ArrowTable, dialect: Dialect) -> list[ArrowArray]:
-    """All the expressions share one query, since starting one costs as much as tens of thousands of rows do."""
+def evaluate(expressions: Sequence[str], table: ArrowTable, dialect: SqlDialect) -> list[ArrowArray]:
+    """Evaluate all the expressions in one query, since starting a query costs as much as tens of thousands of rows."""
     if not hasattr(_THREAD, "query"):
         _THREAD.query = lru_cache(_KEPT_QUERIES)(_query)
     columns = tuple(zip(table.column_names, table.schema.types, strict=True))
@@ -111,18 +111,18 @@ class _Feed:
 
 
 def _query(
-    expressions: tuple[str, ...], columns: tuple[tuple[str, ArrowType], ...], dialect: Dialect
+    expressions: tuple[str, ...], columns: tuple[tuple[str, ArrowType], ...], dialect: SqlDialect
 ) -> tuple[_Feed, Any]:
     feed = _Feed(pa.schema(columns))
     return feed, _cursor(dialect).from_arrow(feed).project(", ".join(map(enclosed, expressions)))
 
 
 def for_one_row(
-    expression: str, columns: Mapping[str, str], dialect: Dialect
+    expression: str, columns: Mapping[str, str], dialect: SqlDialect
 ) -> tuple[Callable[[Sequence[Any]], Any], str]:
-    """A prepared statement, as a function of the columns' values, and the SQL type of its result.
+    """Prepare a statement. Returns it as a function of the columns' values, and the SQL type of its result.
 
-    `columns`: the SQL type of each.
+    `columns` has the SQL type of each column.
     """
     given = (f"${at}::{type} as {in_quotes(name)}" for at, (name, type) in enumerate(columns.items(), 1))
     query = f"select {enclosed(expression)} from (select {', '.join(given) or 1})"
@@ -133,14 +133,14 @@ def for_one_row(
 
 
 def cause_of(error: Exception) -> str:
-    """DuckDB's first line, without the class of the error and without advice on settings that are sealed here."""
+    """The first line of DuckDB's error, without its class and without advice on settings that are sealed here."""
     line = re.sub(r"^[\w ]+ Error: ", "", str(error).strip().partition("\n")[0])
     line = re.sub(r"Could not convert string '(\w+\(\) makes .*)' to INT64.*", r"\1", line)
     return re.sub(r"\.? Use TRY\(.*", "", line).rstrip(".")
 
 
 def _bounded(name: str, sizes: Mapping[str, str]) -> str:
-    """A macro in the function's place, which fails on a row whose value would be too long."""
+    """The SQL of a macro that replaces a function, and fails on a row whose value would be too long."""
     bodies = []
     for parameters, size in sizes.items():
         # A cast that fails, since `try` takes no error().
@@ -151,7 +151,7 @@ def _bounded(name: str, sizes: Mapping[str, str]) -> str:
     return f"create macro {name}{', '.join(bodies)}"
 
 
-def _cursor(dialect: Dialect = Dialect()) -> Any:  # noqa: B008
+def _cursor(dialect: SqlDialect = SqlDialect()) -> Any:  # noqa: B008
     cursors = vars(_THREAD).setdefault("cursors", {})
     if dialect not in cursors:
         cursors[dialect] = _database(dialect).cursor()
@@ -159,7 +159,7 @@ def _cursor(dialect: Dialect = Dialect()) -> Any:  # noqa: B008
 
 
 @cache
-def _database(dialect: Dialect) -> Any:
+def _database(dialect: SqlDialect) -> Any:
     database = duckdb.connect(config=_SEALED)
     # Both would follow the machine's locale.
     zone = re.sub("^(?=[-+])", "GMT", dialect.zone or "UTC").replace("'", "''")

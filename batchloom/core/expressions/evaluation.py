@@ -1,4 +1,4 @@
-"""An expression's value for each row."""
+"""Evaluates expressions on rows, with each column read as the type that fits the expression."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -19,11 +19,14 @@ from batchloom.core.expressions.rows import EntryRows
 from batchloom.core.settings import Source
 from batchloom.core.wording import listed, nearest, quoted
 
-_MOST_READINGS = 256
+_MOST_READINGS = 256  # the combinations of column types that are tried for one expression
 
 
 def evaluate(expressions: Sequence[Expression], rows: EntryRows, is_trial: bool = False) -> list[ArrowArray]:
-    """A row on which one fails is a bad row. In a trial the kinds rest on the first rows, and any may yet be text."""
+    """Each expression's values. A row on which an expression fails becomes a bad row.
+
+    In a trial, the columns' kinds follow from the first rows alone, so any column may yet turn out to be text.
+    """
     dialect = dialect_of(rows.source)
     readings = [_reading(expression, rows, is_trial) for expression in expressions]
     together = {typed: column for reading in readings for typed, column in reading.items()}
@@ -40,12 +43,12 @@ def evaluate(expressions: Sequence[Expression], rows: EntryRows, is_trial: bool 
     return [values for expression in expressions for values in evaluate([expression], rows, is_trial)]
 
 
-def dialect_of(source: Source) -> engine.Dialect:
-    return engine.Dialect(is_of_format_2(source), source.timezone)
+def dialect_of(source: Source) -> engine.SqlDialect:
+    return engine.SqlDialect(is_of_format_2(source), source.timezone)
 
 
 def _names(expression: Expression, rows: EntryRows) -> dict[str, str]:
-    """Each column's name in the table, by the name that is typed."""
+    """Map each column's name as the expression spells it to its name in the table."""
     found: dict[str, tuple[str, str]] = {}
     for typed in expression.columns:
         if (name := rows.find(typed)) is None:
@@ -61,7 +64,7 @@ def _names(expression: Expression, rows: EntryRows) -> dict[str, str]:
 
 
 def _reading(expression: Expression, rows: EntryRows, is_trial: bool) -> dict[str, tuple[str, Kind]]:
-    """By the name that is typed: the column, and the first of its possible kinds that fits the expression."""
+    """Map each name in the expression to its column, and to the first of its possible kinds that fits."""
     names = _names(expression, rows)
 
     def choices(typed: str, name: str) -> Iterator[Kind]:
@@ -92,12 +95,12 @@ def _reading(expression: Expression, rows: EntryRows, is_trial: bool) -> dict[st
             return dict(zip(names, columns, strict=True))
         first_cause = first_cause or cause
     texts = [quoted(name) for name in names.values() if rows.kind(name) in TEXTS]
-    told = f"These columns are text: {listed(texts)}. " if texts else ""
-    raise expression.mistake(f"{first_cause}.\n{told}Cast a column, as in a::double, or read a date with strptime.")
+    note = f"These columns are text: {listed(texts)}. " if texts else ""
+    raise expression.mistake(f"{first_cause}.\n{note}Cast a column, as in a::double, or read a date with strptime.")
 
 
 def _around_failures(expression: Expression, table: ArrowTable, rows: EntryRows, first_cause: str) -> ArrowArray:
-    """The expression's values where it does not fail. The other rows become bad ones."""
+    """Evaluate an expression that fails on some rows, and mark those rows as bad."""
     text, dialect = engine.enclosed(expression.text), dialect_of(rows.source)
     try:
         (values,) = engine.evaluate([f"try({text})"], table, dialect)

@@ -1,4 +1,4 @@
-"""An expression is one value from its own row. Whatever else SQL can say is refused."""
+"""Parses an expression, which gives one value from its own row. Whatever else SQL can say is refused."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from batchloom.core.columns.bad_rows import shown
 from batchloom.core.errors import EntryError
 from batchloom.core.expressions import engine
-from batchloom.core.wording import nearest, quoted
+from batchloom.core.wording import nearest
 
 Node = Mapping[str, Any]
 
 _LONGEST_SHOWN = 200
-_OWN_ROW = "An expression sees only its own row. [[history]] aggregates earlier rows, and a join gives the rest."
+_ONE_ROW_ONLY = "An expression sees only its own row. [[history]] aggregates earlier rows, and a join gives the rest."
 _REPEATABLE = "A result must be the same in every run, and when serving. Write the value out, or use hash(a_column)."
 _REFUSED = {
     "WINDOW": "a window function",
@@ -22,8 +23,8 @@ _REFUSED = {
     "POSITIONAL_REFERENCE": "a column's position",
     "PARAMETER": "a parameter",
 }
-# DuckDB marks these as steady within one query, as it does all that depend on the time zone.
-_OF_THE_MOMENT = re.compile(
+# DuckDB does not mark these functions as volatile, since they are constant within one query.
+_UNREPEATABLE = re.compile(
     r"(get_)?current_\w+|now|today|localtime(stamp)?|transaction_timestamp|txid_current|in_search_path|getvariable"
     r"|version|json_serialize_plan"
 )
@@ -37,18 +38,14 @@ class Expression:
     place: str
     """The entry, for messages."""
     columns: tuple[str, ...]
-    """The columns that it reads, as they are typed."""
+    """The columns that the expression reads, as it spells them."""
     like_numbers: frozenset[str]
-    """The columns that it compares with a number."""
+    """The columns that the expression compares with a number."""
     like_dates: frozenset[str]
-    """The columns that it takes to be before or after a date."""
+    """The columns that the expression takes to be before or after a date."""
 
     def mistake(self, cause: str) -> EntryError:
-        return EntryError(f"{self.place} = {_quoted_start(self.text)}: {cause}")
-
-
-def _quoted_start(text: str) -> str:
-    return quoted(text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}…")
+        return EntryError(f"{self.place} = {shown(self.text, _LONGEST_SHOWN)}: {cause}")
 
 
 @lru_cache(1024)
@@ -57,7 +54,7 @@ def parse(text: str, place: str) -> Expression:
         root = _root(text)
         _refuse_more_than_a_row(root)
     except EntryError as error:
-        raise EntryError(f"{place} = {_quoted_start(text)}: {error}") from None
+        raise EntryError(f"{place} = {shown(text, _LONGEST_SHOWN)}: {error}") from None
     numbers, dates = set[str](), set[str]()
     for node, _ in _nodes(root):
         if node["class"] == "BETWEEN" or node["type"].startswith("COMPARE_"):
@@ -93,7 +90,7 @@ def _root(text: str) -> Node:
 def _refuse_more_than_a_row(root: Node) -> None:
     for node, _ in _nodes(root):
         if node["class"] in _REFUSED:
-            raise EntryError(f"it has {_REFUSED[node['class']]}.\n{_OWN_ROW}")
+            raise EntryError(f"it has {_REFUSED[node['class']]}.\n{_ONE_ROW_ONLY}")
         if node["class"] == "FUNCTION":
             _refuse_function(node["function_name"].lower(), len(node["arguments"]))
         elif node["class"] == "COLUMN_REF" and _CLOCK.fullmatch(name := node["column_names"][0]):
@@ -107,12 +104,12 @@ def _refuse_function(name: str, arguments: int) -> None:
         offer = nearest(name, known)
         fix = offer if offer.endswith("?") else 'If it is part of a column\'s name, put that in "double quotes".'
         raise EntryError(f"there is no function {name}().\n{fix}")
-    if _OF_THE_MOMENT.fullmatch(name) or (name, arguments) == ("age", 1) or any(form.is_volatile for form in forms):
+    if _UNREPEATABLE.fullmatch(name) or (name, arguments) == ("age", 1) or any(form.is_volatile for form in forms):
         raise EntryError(f"{name}() differs from run to run.\n{_REPEATABLE}")
     types = {form.type for form in forms}
     if not types & {"scalar", "macro"}:
         does = "looks at many rows" if types & {"aggregate", "window"} else "gives a table"
-        raise EntryError(f"{name}() {does}.\n{_OWN_ROW}")
+        raise EntryError(f"{name}() {does}.\n{_ONE_ROW_ONLY}")
     for macro in filter(None, (form.macro for form in forms)):
         try:
             _refuse_more_than_a_row(_root(macro))

@@ -15,7 +15,7 @@ from batchloom.core.columns.arrow import ArrowArray, ArrowTable
 from batchloom.core.columns.bad_rows import shown
 from batchloom.core.columns.blocks import ITEM_SEPARATOR
 from batchloom.core.columns.kinds import Kind
-from batchloom.core.columns.names import find_columns
+from batchloom.core.columns.names import find_column
 from batchloom.core.columns.times import read_times
 from batchloom.core.columns.values import as_text, cast_if_all_fit, kind_of, read_as
 from batchloom.core.errors import EntryError, InputError
@@ -25,7 +25,7 @@ from batchloom.core.kernels.indexing import Index, Mask, Values
 from batchloom.core.settings import Source
 from batchloom.core.settings.history import check_unit, ticks_in
 from batchloom.core.settings.preprocess import Entry, entry_name
-from batchloom.core.wording import nearest, quoted
+from batchloom.core.wording import quoted
 
 AS_OF = ITEM_SEPARATOR  # the name of a joined table's column of times
 
@@ -49,44 +49,41 @@ _Rewrites = tuple[tuple[str, str], ...]
 
 
 def lookup_of(rows: EntryRows, position: int, entry: Entry, as_written: Collection[str] = ()) -> ArrowTable:
-    """The joined table with its keys as the first column, in their order, so that finding one is a binary search.
+    """Prepare a table for joining: its keys become the first column, sorted, so that a binary search finds one.
 
-    Under `as_of`, a key's rows are in the order of their times. The `as_written` columns are names, whose fractions
+    Under `as_of`, a key's rows are in the order of their times. The columns `as_written` hold names, so their numbers
     keep their spelling.
     """
     place, file = entry_name(position), rows.faults.file
-    keys = _key_columns(entry.on, rows, place)
+    keys = [rows.require(name, place, " to join on") for name in entry.on]
     columns = [rows.key(name) for name in keys]
-    placing = {"": arrow.whole(key_text(columns, place)) if keys else pa.repeat(arrow.strings([""])[0], len(rows))}
+    sort_keys = {"": arrow.whole(key_text(columns, place)) if keys else pa.repeat(arrow.strings([""])[0], len(rows))}
     if entry.as_of:
-        times, is_zoned = _times(_key_columns([entry.as_of], rows, place), rows, place)
-        placing[AS_OF] = arrow.from_numpy(ticks_of(times), np.isnan(times))
+        times, is_zoned = _times([entry.as_of], rows, place)
+        sort_keys[AS_OF] = arrow.from_numpy(ticks_of(times), np.isnan(times))
         if times.dtype.kind == "M":
-            placing[AS_OF] = placing[AS_OF].view(pa.timestamp("us", "UTC" if is_zoned else None))
+            sort_keys[AS_OF] = sort_keys[AS_OF].view(pa.timestamp("us", "UTC" if is_zoned else None))
         rows.faults.settle("error")
-    is_placed = rows.kept & ~np.any([arrow.is_null(column) for column in placing.values()], axis=0)
-    order = pc.sort_indices(pa.table(placing), [(name, "ascending") for name in placing])
+    is_placed = rows.kept & ~np.any([arrow.is_null(column) for column in sort_keys.values()], axis=0)
+    order = pc.sort_indices(pa.table(sort_keys), [(name, "ascending") for name in sort_keys])
     order = order.filter(arrow.from_numpy(is_placed).take(order))
     kinds = {name: "number" for name in as_written if rows.kind(name) == "number"}
     # A time of the same name as the source's is a key like the others.
-    is_time = bool(entry.as_of and find_columns([entry.as_of], list(map(str, rows.source.time))) != [None])
+    is_time = bool(entry.as_of and find_column(entry.as_of, map(str, rows.source.time)))
     others = {
         name: arrow.whole(rows.key(name) if name in kinds else rows.values(name))
         for name in rows.columns
         if name not in keys and not (is_time and name == rows.find(str(entry.as_of)))
     }
     metadata = {_KINDS: json.dumps(kinds), _HAS_FLOATS: json.dumps(_has_floats(columns))}
-    table = pa.table(placing | others, metadata=metadata).take(order)
-    is_repeat = _as_the_next(table.select(list(placing)))
+    table = pa.table(sort_keys | others, metadata=metadata).take(order)
+    is_repeat = _equals_next(table.select(list(sort_keys)))
     if not is_repeat.any():
         return table
-    if entry.on_repeat == "error" and (differs := is_repeat & ~_as_the_next(table)).any():
+    if entry.on_repeat == "error" and (differs := is_repeat & ~_equals_next(table)).any():
         at = int(differs.argmax())
         first, second = map(rows.faults.place, order[at : at + 2].to_pylist())
-        key = [
-            told_key(keys, table[""][at].as_py()),
-            *(f"{entry.as_of} = {table[AS_OF][at]}" for _ in list(placing)[1:]),
-        ]
+        key = [told_key(keys, table[""][at].as_py()), entry.as_of and f"{entry.as_of} = {table[AS_OF][at]}"]
         by_time = "" if entry.as_of else "If they hold from different times, name the column of those times in as_of. "
         raise InputError(
             f"{place}: {file} has {', '.join(filter(None, key))} twice, with other values: "
@@ -98,8 +95,8 @@ def lookup_of(rows: EntryRows, position: int, entry: Entry, as_written: Collecti
     return table.filter(arrow.from_numpy(~is_dropped))
 
 
-def _as_the_next(table: ArrowTable) -> Mask:
-    """Whether each row but the last equals the one after it. Lists never do."""
+def _equals_next(table: ArrowTable) -> Mask:
+    """Whether each row but the last equals the one after it. Lists never count as equal."""
     is_equal = np.ones(max(0, len(table) - 1), bool)
     for column in map(arrow.whole, table.columns):
         is_null = arrow.is_null(column)
@@ -109,7 +106,8 @@ def _as_the_next(table: ArrowTable) -> Mask:
 
 
 def _times(names: Sequence[str], rows: EntryRows, place: str) -> tuple[Values, bool]:
-    """The times in some columns, and whether they have a zone or offsets, and so are in UTC."""
+    """Read the times in some columns. Also returns whether they have a zone or offsets, and so are in UTC."""
+    names = [rows.require(name, place, " to join on") for name in names]
     readings = list(read_times({name: rows.values(name) for name in names}, rows.source, rows.faults).values())
     first, *others = readings or [np.full(len(rows), np.nan)]
     if any(not np.array_equal(first, other, equal_nan=True) for other in others if other.dtype == first.dtype):
@@ -136,40 +134,40 @@ class Lookup:
         return dict(json.loads((self.table.schema.metadata or {}).get(_KINDS, "{}")))
 
     def with_only(self, added: Collection[str]) -> ArrowTable:
-        """The table with its keys, its times and these columns."""
+        """The table with only its keys, its times and the columns `added`."""
         return self.table.drop_columns([name for name in self.added if name not in added])
 
     def rows_as_of(
         self, keys: Sequence[ArrowArray], times: Values, within: float | str | None, place: str
     ) -> ArrowArray:
-        """The latest row of each key that is at or before its time, or a null."""
+        """For each key and time, the table's latest row of that key at or before the time, or a null."""
         if not len(self.table) or np.isnan(times).all():
             return pa.nulls(len(times), pa.int64())
         if (is_dated := pa.types.is_timestamp(self.table[AS_OF].type)) != (times.dtype.kind == "M"):
             raise InputError(f"{place}: of as_of and source.time, only one holds dates.\nWrite both in the same way.")
-        distinct, firsts, moments, line = self._versions
+        distinct, firsts, moments, key_times = self._versions
         found = distinct.rows_of(keys, place) if keys else arrow.from_numpy(np.zeros(len(times), np.int64))
         is_unmatched, ticks = arrow.is_null(found) | np.isnan(times), ticks_of(times)
         codes = np.where(is_unmatched, 0, arrow.to_numpy(found)).astype(np.int64)
-        rows = line.searchsorted(codes * len(moments) + moments.searchsorted(ticks, "right")) - 1
+        rows = key_times.searchsorted(codes * len(moments) + moments.searchsorted(ticks, "right")) - 1
         is_unmatched |= rows < firsts[codes]
         if within is not None:
             check_unit(f"{place}: within", within, is_dated)
-            is_unmatched |= ticks - moments[line[rows] % len(moments)] > ticks_in(within)
+            is_unmatched |= ticks - moments[key_times[rows] % len(moments)] > ticks_in(within)
         return arrow.from_numpy(rows, is_unmatched)
 
     @cached_property
     def _versions(self) -> tuple["Lookup", Index, Values, Index]:
-        """The distinct keys with the first row of each, the distinct times, and for each row one number for both."""
+        """The distinct keys, the first row of each, the distinct times, and each row's key and time as one number."""
         keys, times = self.table.select([""]), arrow.whole(self.table[AS_OF])
-        is_first = np.append(True, ~_as_the_next(keys))
+        is_first = np.append(True, ~_equals_next(keys))
         ticks = arrow.to_numpy(times.view(pa.int64()) if pa.types.is_timestamp(times.type) else times)
         moments, ranks = np.unique(ticks, return_inverse=True)
-        line = (np.cumsum(is_first) - 1) * len(moments) + ranks
-        return Lookup(keys.filter(arrow.from_numpy(is_first))), np.flatnonzero(is_first), moments, line
+        key_times = (np.cumsum(is_first) - 1) * len(moments) + ranks
+        return Lookup(keys.filter(arrow.from_numpy(is_first))), np.flatnonzero(is_first), moments, key_times
 
     def rows_of(self, keys: Sequence[ArrowArray], place: str) -> ArrowArray:
-        """Its row for each row of the key columns, or a null. Each distinct key is looked up once."""
+        """The table's row for each row of the key columns, or a null. Each distinct key is looked up once."""
         if not len(self.table):
             return pa.nulls(len(keys[0]), pa.int64())
         if len(keys) == 1 and keys[0].type == pa.int64() and len(keys[0]) > _FEW_ROWS and self._by_number:
@@ -200,7 +198,7 @@ class Lookup:
         return {key: other for key, other in zip(keys, found, strict=True) if other and key not in exact}
 
     def _in_order(self, rewrites: _Rewrites) -> tuple[ArrowArray, ArrowArray | None]:
-        """The keys in one spelling, and where that has changed their order, the row of each."""
+        """The keys in one spelling, sorted. Also each one's row, where the new spelling may have changed the order."""
         if rewrites not in self._by_rewrites:
             known = _rewritten(arrow.whole(self.table.column(0)), rewrites)
             order = pc.sort_indices(known).cast(pa.int64()) if rewrites else None
@@ -209,7 +207,7 @@ class Lookup:
 
     @cached_property
     def _by_number(self) -> tuple[int, Values] | None:
-        """Where the keys are whole numbers without large gaps: the lowest, and each one's row from there, or -1."""
+        """An index for keys that are integers without large gaps: the lowest key, and from it on each row or -1."""
         known = arrow.whole(self.table.column(0))
         numbers = cast_if_all_fit(known, pa.int64())
         if numbers is None or not numbers.cast(pa.string()).equals(known):
@@ -228,7 +226,8 @@ class Lookup:
 
 
 def join(rows: EntryRows, lookup: Lookup, position: int, entry: Entry) -> None:
-    names = _key_columns(entry.on, rows, place := entry_name(position))
+    place = entry_name(position)
+    names = [rows.require(name, place, " to join on") for name in entry.on]
     for name in filter(rows.find, lookup.added):
         unnamed = " Without a header, name the columns with source.names, in [source] or there." * name.isdigit()
         raise EntryError(
@@ -238,7 +237,7 @@ def join(rows: EntryRows, lookup: Lookup, position: int, entry: Entry) -> None:
         )
     keys = [rows.key(name) for name in names]
     if entry.as_of:
-        times, is_zoned = _times(_key_columns(list(map(str, rows.source.time)), rows, place), rows, place)
+        times, is_zoned = _times(list(map(str, rows.source.time)), rows, place)
         if times.dtype.kind == "M" and is_zoned != bool(getattr(lookup.table[AS_OF].type, "tz", None)):
             times = (to_local if is_zoned else from_local)(times, rows.source.timezone)
         places = lookup.rows_as_of(keys, times, entry.within, place).cast(pa.int32())
@@ -250,8 +249,8 @@ def join(rows: EntryRows, lookup: Lookup, position: int, entry: Entry) -> None:
 
     unmatched, first = np.flatnonzero(arrow.is_null(places) & rows.kept), None
     if len(unmatched):
-        some = arrow.from_numpy(unmatched[:: math.ceil(len(unmatched) / _SAMPLED_KEYS)])
-        texts = key_text([arrow.whole(column.take(some)) for column in keys], place).to_pylist() if keys else [""]
+        sampled = arrow.from_numpy(unmatched[:: math.ceil(len(unmatched) / _SAMPLED_KEYS)])
+        texts = key_text([arrow.whole(column.take(sampled)) for column in keys], place).to_pylist() if keys else [""]
         when = [f"the time {str(times[unmatched[0]]).removesuffix('.000000')}"] if entry.as_of else []
         first = "no key" if texts[0] is None else " and ".join(filter(None, [told_key(names, texts[0]), *when]))
         rows.unmatched_keys[position] = texts
@@ -268,16 +267,8 @@ def _rewritten(keys: ArrowArray, rewrites: _Rewrites) -> ArrowArray:
     return keys
 
 
-def _key_columns(names: Sequence[str], rows: EntryRows, place: str) -> list[str]:
-    for name in (name for name in names if rows.find(name) is None):
-        raise EntryError(
-            f"{place}: {rows.faults.file} has no column {quoted(name)} to join on.\n{nearest(name, rows.columns)}"
-        )
-    return [str(rows.find(name)) for name in names]
-
-
 def key_text(columns: Sequence[ArrowArray], place: str) -> ArrowArray:
-    """The keys as text, which for a single column is a dictionary. Null where any part is missing."""
+    """Each row's key as text, or a null where any part is missing. A single column gives a dictionary array."""
     parts = []
     for column in columns:
         encoded = column if pa.types.is_dictionary(column.type) else _comparable(column, place).dictionary_encode()
@@ -289,7 +280,7 @@ def key_text(columns: Sequence[ArrowArray], place: str) -> ArrowArray:
 
 
 def _comparable(column: ArrowArray, place: str) -> ArrowArray:
-    """A key column in a type whose text matches by value: a date has the spelling of its midnight."""
+    """Cast a key column to a type whose text matches by value: a date gets the spelling of its midnight."""
     if pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
         raise EntryError(f"{place}: a key holds values of type {column.type}.\nJoin on text, numbers or dates.")
     if pa.types.is_decimal(column.type):

@@ -1,13 +1,13 @@
-"""The entries in their order: the one way by which rows are preprocessed, in a run and when serving."""
+"""Replays the entries in their order, for a run and for serving alike, and finds those that a column depends on."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from batchloom.core.columns import arrow
-from batchloom.core.columns.names import column_key
+from batchloom.core.columns.names import column_key, column_keys
 from batchloom.core.expressions.calling import FunctionCall
 from batchloom.core.expressions.code import Function
 from batchloom.core.expressions.joining import Lookup, join
@@ -26,7 +26,7 @@ class Step:
     entry: Entry
     derives: str | None = None
     time: tuple[str, ...] = ()
-    """The columns that a join with `as_of` reads."""
+    """The source's time columns, which a join with `as_of` reads."""
 
     @property
     def expression(self) -> "Expression | None":
@@ -41,7 +41,7 @@ class Step:
 
     @property
     def reads(self) -> Sequence[str]:
-        """The columns that it reads. Empty for a function, which may read anything."""
+        """The columns that the step reads. Empty for a function, which may read anything."""
         return self.expression.columns if self.expression else (*self.entry.on, *self.time)
 
     def makes(self, lookups: Mapping[int, Lookup]) -> Sequence[str]:
@@ -61,13 +61,13 @@ def steps_of(entries: Iterable[Entry], time: Sequence[str | int]) -> list[Step]:
 @dataclass
 class Replay:
     lookups: Mapping[int, Lookup]
-    """By the position of the entry, as are the functions."""
+    """The joined tables. They and the functions go by the position of their entries."""
     functions: Mapping[int, Function]
     calls: dict[int, FunctionCall] = field(default_factory=dict)
     is_trial: bool = False
 
     def __call__(self, steps: Sequence[Step], rows: EntryRows) -> bool:
-        """False where it had to stop at a function whose columns are unknown, since no row was left to call it with."""
+        """Run the steps. Returns False if it stopped at a function, since no row was left to show its columns."""
         for batch in _batches(steps, rows):
             if (step := batch[0]).expression:
                 self._evaluate(batch, rows)
@@ -94,7 +94,7 @@ class Replay:
 
 
 def _batches(steps: Sequence[Step], rows: EntryRows) -> Iterator[list[Step]]:
-    """Expressions share a query until one may need another's result, or follows a `where`, which excuses rows."""
+    """Group the steps that can share a query: none needs another's result, or follows a `where` that spares it rows."""
     batch: list[Step] = []
     for step in steps:
         made, expression = {column_key(each.derives or "") for each in batch}, step.expression
@@ -105,3 +105,55 @@ def _batches(steps: Sequence[Step], rows: EntryRows) -> Iterator[list[Step]]:
         batch.append(step)
     if batch:
         yield batch
+
+
+def needed_steps(
+    steps: Sequence[Step],
+    lookups: Mapping[int, Lookup],
+    unread: Sequence[set[str]],
+    wanted: Collection[str],
+    filters: bool,
+) -> list[tuple[Step, list[str]]]:
+    """The steps that the wanted columns depend on, each with the needed ones of the columns that it makes.
+
+    A function always runs. It needs every column that is made before it, but for `unread[position]`.
+    """
+    needed, chosen = column_keys(wanted), []
+    spared: set[str] | None = None
+    for step in reversed(steps):
+        makes = step.makes(lookups)
+        needed |= set() if spared is None else column_keys(makes) - spared
+        used = [name for name in makes if column_key(name) in needed]
+        if step.entry.call:
+            spared = unread[step.position] if spared is None else spared & unread[step.position]
+        if used or step.entry.call or (filters and step.entry.where):
+            needed = needed - column_keys(makes) | column_keys(step.reads)
+            chosen.append((step, used))
+    return chosen[::-1]
+
+
+@dataclass
+class Lineage:
+    """Which source columns each derived column is made from, as far as the expressions tell."""
+
+    made: dict[str, set[str]] = field(default_factory=dict)
+    """The source columns of each derived one. All the names are `column_key`s."""
+
+    @classmethod
+    def of(cls, steps: Sequence[Step]) -> "Lineage":
+        lineage = cls()
+        for step in steps:
+            if step.derives and step.expression:
+                lineage.add(step.derives, step.expression.columns)
+        return lineage
+
+    def add(self, name: str, reads: Iterable[str]) -> None:
+        self.made[column_key(name)] = self._origins(reads)
+
+    def sharing(self, columns: Iterable[str], answers: Iterable[str]) -> list[str]:
+        """The `columns` that share a source column with one of the `answers`."""
+        of_answers = self._origins(answers)
+        return [name for name in columns if self._origins([name]) & of_answers]
+
+    def _origins(self, names: Iterable[str]) -> set[str]:
+        return {origin for key in map(column_key, names) for origin in self.made.get(key, {key})}

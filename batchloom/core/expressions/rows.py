@@ -10,17 +10,19 @@ from batchloom.core.columns.arrow import ArrowArray
 from batchloom.core.columns.bad_rows import Faults
 from batchloom.core.columns.coding import by_value
 from batchloom.core.columns.kinds import Kind
-from batchloom.core.columns.names import find_columns
+from batchloom.core.columns.names import find_column
 from batchloom.core.columns.numbers import is_of_format_2
 from batchloom.core.columns.values import kind_of, noun_for, read_as
+from batchloom.core.errors import EntryError
 from batchloom.core.kernels.indexing import Index, Mask, Values
 from batchloom.core.settings import Source
+from batchloom.core.wording import nearest, quoted
 
 
 @dataclass
 class EntryRows:
     columns: dict[str, ArrowArray]
-    """Text and joined columns may be dictionaries, which are spelt out only where an entry reads them."""
+    """Text and joined columns may be dictionary arrays, which are decoded only where an entry reads them."""
     kinds: dict[str, Kind]
     """The kinds of the columns that are still as a file wrote them."""
     source: Source
@@ -28,13 +30,13 @@ class EntryRows:
     kept: Mask
     """The rows that are neither bad nor left out."""
     left_out_by: Values = field(init=False)
-    """The number of the `where` that left each row out, counted among the entries from 1, or 0."""
+    """For each row, the number of the entry whose `where` left it out, counted from 1, or else 0."""
     made: set[str] = field(default_factory=set)
     """The columns that an entry has added or replaced."""
     joins: dict[int, tuple[int, int, str | None]] = field(default_factory=dict)
-    """By entry: the rows that it looked up, those that found no match, and the first such key."""
+    """By the position of a join: how many rows it looked up, how many found no match, and the first such key."""
     unmatched_keys: dict[int, list[str | None]] = field(default_factory=dict)
-    """By entry: the keys of a few of the rows without a match, evenly spread over them."""
+    """By the position of a join: the keys of a few rows without a match, evenly spread over those rows."""
 
     def __post_init__(self) -> None:
         self.left_out_by = np.zeros(len(self), np.uint16)
@@ -43,7 +45,7 @@ class EntryRows:
     def of(
         cls, file: str, columns: dict[str, ArrowArray], kinds: dict[str, Kind], source: Source, count: int
     ) -> "EntryRows":
-        """Rows in memory, all of them kept, to which `source.missing` has been applied already."""
+        """Wrap columns in memory, to which `source.missing` has been applied already. Every row is kept."""
         source = source.model_copy(update={"missing": ()})
         return cls(columns, kinds, source, Faults.of_rows(file, 0, count), np.ones(count, bool))
 
@@ -56,10 +58,14 @@ class EntryRows:
         return len(self.kept)
 
     def find(self, name: str) -> str | None:
-        if name in self.columns:
-            return name
-        names = list(self.columns)
-        return None if (position := find_columns([name], names)[0]) is None else names[position]
+        return name if name in self.columns else find_column(name, self.columns)
+
+    def require(self, name: str, place: str, purpose: str = "") -> str:
+        """The table's spelling of a column that the entry `place` cannot do without."""
+        if (found := self.find(name)) is None:
+            fix = nearest(name, self.columns)
+            raise EntryError(f"{place}: {self.faults.file} has no column {quoted(name)}{purpose}.\n{fix}")
+        return found
 
     def kind(self, name: str) -> Kind:
         return self.kinds.get(name) or kind_of(self.columns[name].type)
@@ -89,7 +95,7 @@ class EntryRows:
         return pa.DictionaryArray.from_arrays(encoded.indices, values, safe=False)
 
     def put(self, name: str, values: ArrowArray, kind: Kind | None = None) -> None:
-        """A column that is replaced keeps its place and its spelling. `kind` is for values as a file wrote them."""
+        """Add a column, or replace one in its place and spelling. `kind` is only for values as a file wrote them."""
         name = self.find(name) or name
         self.columns[name] = values
         self.made.add(name)

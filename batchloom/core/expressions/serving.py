@@ -1,4 +1,4 @@
-"""The entries on new rows: only those that a model's input depends on, so that no label or target is needed."""
+"""Runs the entries on new rows: only those that a model's input depends on, so that no label or target is needed."""
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -14,13 +14,12 @@ from batchloom.core.columns.arrow import ArrowArray, ArrowTable
 from batchloom.core.columns.coding import lost_zeros
 from batchloom.core.columns.columns import as_declared
 from batchloom.core.columns.kinds import Kind
-from batchloom.core.columns.names import column_key, find_columns, keys_for, list_of
+from batchloom.core.columns.names import column_key, column_keys, find_columns, keys_for, list_of
 from batchloom.core.columns.values import kind_of, without_given_markers
 from batchloom.core.errors import InputError
 from batchloom.core.expressions.code import Function
 from batchloom.core.expressions.joining import Lookup, lookup_of
-from batchloom.core.expressions.lineage import needed_steps
-from batchloom.core.expressions.replay import Replay, Step, steps_of
+from batchloom.core.expressions.replay import Replay, Step, needed_steps, steps_of
 from batchloom.core.expressions.rows import EntryRows
 from batchloom.core.kernels.indexing import Mask, Values
 from batchloom.core.settings import SourceToRead
@@ -38,16 +37,16 @@ class EntryServer:
         functions: Mapping[str, Function],
         is_of_format_2: bool,
     ):
-        """`saved`: the version's attribute `preprocessing`. `joined`: the tables, by the position of their entries."""
+        """`saved` is the version's attribute `preprocessing`. `joined` has the tables, by their entries' positions."""
         entries = [recorded(Entry, entry | {"derive": dict(entry.get("derive", ()))}) for entry in saved["entries"]]
         time, rules = tuple(saved["source"].get("time", ())), saved["source"].get("columns", {})
         self.steps, self.kinds = steps_of(entries, time), dict(saved["columns"])
         self.made: dict[str, Kind] = saved.get("history", {}).get("made", {})
         reading = {"columns": {key: recorded(Rule, rule) for key, rule in rules.items()}, "time": time}
         self.source = recorded(SourceToRead, saved["source"] | reading | {"is_of_format_2": is_of_format_2})
-        self.lookups = {int(position): Lookup(_checked(content)) for position, content in joined.items()}
+        self.lookups = {int(position): Lookup(_validated_table(content)) for position, content in joined.items()}
         self._examples: str = saved["examples"]
-        self._unread = [set(map(column_key, entry.get("unread", ()))) for entry in saved["entries"]]
+        self._unread = [column_keys(entry.get("unread", ())) for entry in saved["entries"]]
         self._functions = {}
         for position, name in ((position, entry.call) for position, entry in enumerate(entries) if entry.call):
             if name not in functions:
@@ -60,20 +59,21 @@ class EntryServer:
     def __call__(
         self,
         table: ArrowTable,
-        inputs: Sequence[str],
-        placing: Sequence[str],
-        filters: bool,
-        warn: Callable[[str], None],
+        inputs: Sequence[str] = (),
+        *,
+        placing: Sequence[str] = (),
         answers: Sequence[str] = (),
+        filters: bool = False,
+        warn: Callable[[str], None] | None = None,
     ) -> tuple[ArrowTable, Mask]:
-        """For every row, the columns `inputs` and those of the series and the time, `placing`.
+        """For every row, the columns `inputs`, and the columns of the series and the time, `placing`.
 
-        With `filters`, `where` runs too, and the mask has the rows that it keeps. `answers` are given too where the
-        table has them, or what they are made from.
+        The `answers` are added where the table has them, or what they are made from. With `filters`, each `where` runs
+        too, and the mask has the rows that are kept. `warn` is told of rows that a join finds no match for.
         """
         rows, wanted = self._rows(table), {*inputs, *map(list_of, inputs), *placing}
         replay = Replay(self.lookups, self._functions)
-        lacking: dict[str, str] = {}  # by a column that could not be made, the given one that it needs
+        lacking: dict[str, str] = {}  # for each column that could not be made, the absent one that it needs
         for step in self.needed({*wanted, *answers}, filters):
             reads, makes = step.reads, step.makes(self.lookups)
             given = self._given(step, table, rows)
@@ -107,12 +107,12 @@ class EntryServer:
             if rows.find(name) is None and column_key(name) in lacking:
                 raise _lacks(lacking[column_key(name)], table)
         for position, (_, count, key) in rows.joins.items():
-            if count:
+            if count and warn:
                 warn(unmatched_warning(position, count, str(key)))
         return _table_of(rows, {*wanted, *filter(rows.find, answers)}, placing, inputs), rows.kept
 
     def refreshed(self, position: int, table: ArrowTable, name: str) -> bytes:
-        """Another table for a join, with the columns and the types of the one that it replaces."""
+        """Prepare a new table for a join, with the columns and the types of the table that it replaces."""
         entry, old = next(step.entry for step in self.steps if step.position == position), self.lookups[position]
         names = list(dict.fromkeys([*entry.on, *filter(None, [entry.as_of]), *old.added]))
         columns = self._columns(table, names)
@@ -136,13 +136,15 @@ class EntryServer:
         return values
 
     def _columns(self, table: ArrowTable, names: Sequence[str]) -> dict[str, ArrowArray]:
-        """Those of these columns that the table has, with nulls for `source.missing`."""
-        return {name: without_given_markers(column, self.source) for name, column in _found(table, names).items()}
+        """The named columns, as far as the table has them, with nulls for `source.missing`."""
+        return {
+            name: without_given_markers(column, self.source) for name, column in _present_columns(table, names).items()
+        }
 
     def examples(self, table: ArrowTable, shape: Sequence[int], warn: Callable[[str], None]) -> Values:
-        """Where the only feature is a column of nested lists, such as images: that column as an array."""
-        table, _ = self(table, [self._examples], (), False, warn)
-        if (column := _found(table, [self._examples]).get(self._examples)) is None:
+        """The examples as an array, where the only feature is a column of nested lists, such as images."""
+        table, _ = self(table, [self._examples], warn=warn)
+        if (column := _present_columns(table, [self._examples]).get(self._examples)) is None:
             raise _lacks(self._examples, table)
         if not matrix.is_list(column.type) or matrix.list_shape(column) != tuple(shape):
             raise InputError(f"Column {quoted(self._examples)} must hold nested lists of shape {tuple(shape)}.")
@@ -152,8 +154,8 @@ class EntryServer:
         return values.reshape(-1, *shape)
 
     def _rows(self, table: ArrowTable) -> EntryRows:
-        """The source's columns, in its order and spelling. Any other might stand in for one that an entry makes."""
-        columns = _found(table, list(self.kinds))
+        """Only the source's columns, in its order and spelling. Any other might stand in for one an entry makes."""
+        columns = _present_columns(table, list(self.kinds))
         rows = EntryRows.of("the data", columns, {name: self.kinds[name] for name in columns}, self.source, len(table))
         for name in keys_for(list(columns), self.source.columns):
             columns[name] = as_declared(name, columns[name], self.source, rows.faults)
@@ -164,7 +166,7 @@ class EntryServer:
         return [step for step, _ in needed_steps(self.steps, self.lookups, self._unread, wanted, filters)]
 
 
-def _found(table: ArrowTable, names: Sequence[str]) -> dict[str, ArrowArray]:
+def _present_columns(table: ArrowTable, names: Sequence[str]) -> dict[str, ArrowArray]:
     places = zip(names, find_columns(names, table.column_names), strict=True)
     return {name: arrow.whole(table.column(place)) for name, place in places if place is not None}
 
@@ -176,8 +178,8 @@ def _refuse_lost_zeros(rows: EntryRows, names: Sequence[str]) -> None:
             raise lost_zeros(name)
 
 
-def _checked(content: bytes) -> ArrowTable:
-    """Arrow trusts the offsets in a stream, and this one may come from anywhere."""
+def _validated_table(content: bytes) -> ArrowTable:
+    """Read a joined table. Arrow trusts the offsets in a stream, and this one may come from anywhere."""
     try:
         table = ipc.from_bytes(content)
         table.validate(full=True)
@@ -187,7 +189,7 @@ def _checked(content: bytes) -> ArrowTable:
 
 
 def _table_of(rows: EntryRows, wanted: Collection[str], placing: Sequence[str], inputs: Sequence[str]) -> ArrowTable:
-    """A row that is left out keeps its series and time, and gets the other values of a kept one, to raise no fault."""
+    """The wanted columns. A row that is left out borrows a kept row's values, but for `placing`, to raise no fault."""
     names = dict.fromkeys(filter(None, map(rows.find, sorted(wanted))))
     is_whole = all(rows.find(name) or rows.find(list_of(name)) for name in inputs)
     columns = {name: arrow.whole(rows.columns[name]) for name in (names if is_whole else rows.columns)}
@@ -200,9 +202,11 @@ def _table_of(rows: EntryRows, wanted: Collection[str], placing: Sequence[str], 
 
 
 def _lacks(name: str, table: ArrowTable) -> InputError:
-    return InputError(
-        f"the data has no column {quoted(name)}, which [[preprocess]] needs.\n{nearest(name, table.column_names)}"
-    )
+    return lacks_column(name, table, "which [[preprocess]] needs")
+
+
+def lacks_column(name: str, table: ArrowTable, purpose: str) -> InputError:
+    return InputError(f"the data has no column {quoted(name)}, {purpose}.\n{nearest(name, table.column_names)}")
 
 
 def unmatched_warning(position: int, count: int, first_key: str) -> str:

@@ -1,4 +1,4 @@
-"""Between a table's columns and the plain arrays that are aggregated."""
+"""Turns a table's columns into the plain arrays that are aggregated, and the results back into columns."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from batchloom.core.columns.arrow import ArrowArray
 from batchloom.core.columns.bad_rows import BadRowError
 from batchloom.core.columns.kinds import TEXTS, TIMES, Kind
 from batchloom.core.columns.values import TYPES, as_text, kind_of, to_numpy
-from batchloom.core.errors import EntryError, InputError
+from batchloom.core.errors import InputError
 from batchloom.core.expressions.evaluation import evaluate
 from batchloom.core.expressions.joining import key_text
 from batchloom.core.expressions.rows import EntryRows
@@ -20,7 +20,6 @@ from batchloom.core.history.entries import Argument, HistoryEntry
 from batchloom.core.history.frames import TimeSearch
 from batchloom.core.kernels.aggregates import DISTINCT, NO_INTEGER, PICKING, aggregate, known, missing_like
 from batchloom.core.kernels.indexing import Index, Values
-from batchloom.core.wording import nearest, quoted
 
 WHOLE = ("flag", "integer", *TIMES)  # the kinds that are aggregated as int64
 
@@ -31,7 +30,7 @@ class Operand(NamedTuple):
     """The values of an argument, in the form in which they are aggregated."""
 
     values: Any
-    """float64 or int64, or for text Arrow's strings."""
+    """An array of float64 or int64, or Arrow strings for text."""
     kind: Kind
 
     @property
@@ -45,7 +44,7 @@ def key_of(names: Sequence[str], rows: EntryRows, place: str) -> ArrowArray:
     if not names:
         codes = arrow.from_numpy(np.zeros(len(rows), np.int32), ~rows.kept)
         return pa.DictionaryArray.from_arrays(codes, arrow.strings([""]))
-    keys = key_text([rows.key(_find(name, rows, place)) for name in names], place)
+    keys = key_text([rows.key(rows.require(name, place)) for name in names], place)
     keys = keys if pa.types.is_dictionary(keys.type) else keys.dictionary_encode()
     names_once = keys.dictionary.dictionary_encode()  # 7 and 7.0 are one key
     codes = arrow.with_nulls(names_once.indices.take(keys.indices), ~rows.kept)
@@ -54,25 +53,25 @@ def key_of(names: Sequence[str], rows: EntryRows, place: str) -> ArrowArray:
 
 def arguments_of(arguments: Sequence[Argument], rows: EntryRows, place: str) -> list[Operand]:
     queried = [each.expression for each in arguments if each.expression and not each.column]
-    results, found = iter(evaluate(queried, rows) if queried else ()), []
+    results, operands = iter(evaluate(queried, rows) if queried else ()), []
     for argument in arguments:
         if argument.column:
-            kind = rows.kind(name := _find(argument.column, rows, place))
+            kind = rows.kind(name := rows.require(argument.column, place))
             is_numeric = kind in {"sum": ("digits", "mixed"), "last": ("mixed",)}.get(argument.function, ())
             column = rows.values(name, "number" if is_numeric else None)
         else:
             column = next(results) if argument.expression else arrow.from_numpy(np.ones(len(rows)))
-        found.append(_operand(argument, column))
+        operands.append(_operand(argument, column))
     refuse_bad_rows(rows)
-    return found
+    return operands
 
 
 def _aggregated_kind(argument: Argument, kind: Kind) -> Kind:
-    """What an argument is aggregated as, where its values are of this kind."""
+    """The kind that an argument is aggregated as, where its values are of `kind`."""
     if argument.expression and argument.function != "count":
         if kind == "other" or (argument.function == "sum" and kind in (*TEXTS, *TIMES)):
-            found = "times" if kind in TIMES else "text" if kind in TEXTS else "neither numbers, times nor text"
-            raise argument.expression.mistake(f"it gives {found}.\nMake it a number, as in a::double or epoch(a).")
+            gives = "times" if kind in TIMES else "text" if kind in TEXTS else "neither numbers, times nor text"
+            raise argument.expression.mistake(f"it gives {gives}.\nMake it a number, as in a::double or epoch(a).")
         if argument.function != "sum" and kind in WHOLE:
             return kind
         if kind in TEXTS or (argument.function, kind) == (DISTINCT, "unsigned"):
@@ -81,7 +80,7 @@ def _aggregated_kind(argument: Argument, kind: Kind) -> Kind:
 
 
 def result_kinds(entry: HistoryEntry, kinds: Sequence[Kind]) -> list[Kind]:
-    """The kind of each of `entry.aggregated`, from the kinds of the arguments."""
+    """The kind of each column of `entry.aggregated`, from the kinds of the arguments."""
     counts = dict.fromkeys(("count", DISTINCT), "integer")
     return [
         kinds[each.argument] if each.function in PICKING else counts.get(each.function, "number")
@@ -104,7 +103,7 @@ def to_column(values: Values, kind: Kind) -> ArrowArray:
 def put_results(
     entry: HistoryEntry, rows: EntryRows, results: Sequence[ArrowArray], given: Mapping[str, ArrowArray] = {}
 ) -> None:
-    """Adds the aggregates, and what is derived. A value that is `given` comes before the one that is computed."""
+    """Add the aggregates and the derived columns to the rows. A `given` value overrides the computed one."""
 
     def put(name: str, values: ArrowArray) -> None:
         rows.put(name, with_given(values, given.get(name)))
@@ -123,7 +122,7 @@ def with_given(values: ArrowArray, given: ArrowArray | None) -> ArrowArray:
 def add_history(
     entries: Sequence[HistoryEntry], rows: EntryRows, times: Values, given: Mapping[str, ArrowArray] = {}
 ) -> None:
-    """Adds the entries' columns to rows that are all in memory. `times` are ticks, which count only in kept rows."""
+    """Add the entries' columns to rows that are all in memory. `times` are ticks, and only those of kept rows count."""
     for entry in entries:
         keys, arguments = key_of(entry.by, rows, entry.place), arguments_of(entry.arguments, rows, entry.place)
         order, codes = in_order(keys, times)
@@ -132,40 +131,36 @@ def add_history(
             search, places = TimeSearch(codes, times[order], entry.zone), np.arange(len(order))
             low, high = np.stack([frame.bounds(search.find, places, search.firsts) for frame in entry.frames], axis=1)
         values = [each.array[order] for each in arguments]
-        found = [row for each in entry.aggregates for row in aggregate(each.function, values[each.argument], low, high)]
+        results = [
+            row for each in entry.aggregates for row in aggregate(each.function, values[each.argument], low, high)
+        ]
         kinds = result_kinds(entry, [each.kind for each in arguments])
-        columns = [to_column(scattered(row, order, len(rows)), kind) for row, kind in zip(found, kinds, strict=True)]
+        columns = [to_column(scattered(row, order, len(rows)), kind) for row, kind in zip(results, kinds, strict=True)]
         put_results(entry, rows, columns, given)
 
 
 def in_order(keys: ArrowArray, times: Values) -> tuple[Index, Values]:
-    """The rows that have a key, by key and time, and the code of each one's key."""
+    """The rows that have a key, sorted by key and time, and the code of each one's key."""
     codes, chosen = arrow.to_numpy(keys.indices), np.flatnonzero(~arrow.is_null(keys))
     order = chosen[np.lexsort((times[chosen], codes[chosen]))]
     return order, codes[order]
 
 
 def scattered(values: Values, places: Index, length: int) -> Values:
-    """The values at their places, and missing ones between them."""
-    found = np.empty(length, values.dtype)
+    """An array of `length` with the values at their places, and missing values between them."""
+    result = np.empty(length, values.dtype)
     if len(places) < length:
-        found[:] = missing_like(values)
-    found[places] = values
-    return found
+        result[:] = missing_like(values)
+    result[places] = values
+    return result
 
 
 def refuse_bad_rows(rows: EntryRows) -> None:
-    """A bad row cannot be skipped any more, since other rows may have seen it."""
+    """Raise for a bad row. It cannot be skipped any more, since other rows' windows may have seen it."""
     try:
         rows.faults.settle("error")
     except BadRowError as error:
         raise InputError(str(error).replace(', or set source.on_bad_row = "skip"', "")) from None
-
-
-def _find(name: str, rows: EntryRows, place: str) -> str:
-    if (found := rows.find(name)) is None:
-        raise EntryError(f"{place}: {rows.faults.file} has no column {quoted(name)}.\n{nearest(name, rows.columns)}")
-    return found
 
 
 def _operand(argument: Argument, column: ArrowArray) -> Operand:

@@ -1,4 +1,4 @@
-"""The entries as they are computed: their aggregates taken apart, their keys and delays, and what they may not read."""
+"""The entries of `[[history]]` as they are computed: their aggregates, keys and delays, and what they may not read."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from batchloom.core.columns.blocks import Layout
-from batchloom.core.columns.names import column_key
+from batchloom.core.columns.names import column_key, column_keys
 from batchloom.core.errors import EntryError
 from batchloom.core.expressions.engine import enclosed, in_quotes
 from batchloom.core.expressions.expressions import Expression, parse
-from batchloom.core.expressions.lineage import Lineage
-from batchloom.core.expressions.replay import Step
+from batchloom.core.expressions.replay import Lineage, Step
 from batchloom.core.history.frames import Frame
 from batchloom.core.kernels.aggregates import DISTINCT, FUNCTIONS, OF_NUMBERS
 from batchloom.core.settings.history import History, entries_from_json, entries_to_json, history_name, length_of
@@ -24,9 +23,9 @@ _FILTER = re.compile(r"\s*(?:filter\s*\(\s*where\b(.*)\)\s*)?", re.IGNORECASE | 
 
 class Argument(NamedTuple):
     expression: Expression | None
-    """None for `count(*)`."""
+    """What is aggregated, or None for `count(*)`."""
     function: str
-    """`count`, `sum`, `last` or `DISTINCT`, each for the functions that need their values in the same form."""
+    """The form that the values are needed in, named by a function that needs it: count, sum, last or `DISTINCT`."""
 
     @classmethod
     def of_column(cls, name: str) -> "Argument":
@@ -38,16 +37,17 @@ class Argument(NamedTuple):
 
     @property
     def column(self) -> str | None:
-        """The column that is taken as it stands, and so needs no query."""
+        """The column's name, where the argument is just a column, and so needs no query."""
         text = self.expression.text if self.expression else ""
         return next((name for name in self.reads if text in (name, in_quotes(name))), None)
 
 
 class Aggregate(NamedTuple):
     names: tuple[str, ...]
-    """One for each frame."""
+    """The columns that it makes, one for each frame."""
     function: str
     argument: int
+    """The position among the entry's `arguments`."""
 
 
 @dataclass(frozen=True)
@@ -59,13 +59,13 @@ class HistoryEntry:
     aggregates: tuple[Aggregate, ...]
     derived: Mapping[str, Expression]
     zone: str | None = None
-    """On whose clocks whole days are counted."""
+    """The time zone in which whole days are counted."""
 
     @classmethod
     def of(cls, position: int, settings: History, zone: str | None = None) -> "HistoryEntry":
         place, arguments, aggregates = history_name(position), dict[object, Argument](), []
         for name, text in settings.aggregate.items():
-            function, inner = _taken_apart(text, f"{place}, {name}")
+            function, inner = _parse_aggregate(text, f"{place}, {name}")
             form = function if function in ("count", DISTINCT) else "sum" if function in OF_NUMBERS else "last"
             arguments.setdefault((inner, form), Argument(parse(inner, f"{place}, {name}") if inner else None, form))
             names = tuple(name + ending for ending, _, _ in settings.windows)
@@ -88,7 +88,7 @@ class HistoryEntry:
 
     @property
     def sweeps(self) -> list[str]:
-        """The columns that its keys and its aggregates read."""
+        """The columns that the entry's keys and aggregates read, in other rows too."""
         return [*self.by, *(name for each in self.arguments for name in each.reads)]
 
     @property
@@ -101,67 +101,68 @@ class HistoryEntry:
 
 
 def saved_entries(saved: Mapping[str, Any], zone: str | None) -> list[HistoryEntry]:
-    """The entries that `resolve` has given as JSON."""
+    """Load the entries from the JSON that `resolve` returned."""
     return [HistoryEntry.of(position, each, zone) for position, each in enumerate(entries_from_json(saved["entries"]))]
 
 
 def with_history(steps: Sequence[Step], entries: Sequence[HistoryEntry], answers: Collection[str]) -> Lineage:
-    """What each column is made from. An aggregate holds nothing of the row that gets it, unless it is `current`."""
-    origins, predicted = Lineage.of(steps), set(map(column_key, answers))
+    """The lineage of every column. An aggregate holds nothing of the row that gets it, unless it is `current`."""
+    lineage, predicted = Lineage.of(steps), column_keys(answers)
     for entry in entries:
         for each in entry.aggregates:
             for name in each.names:
-                origins.add(name, entry.arguments[each.argument].reads if entry.frames[0].current else ())
-                origins.made[column_key(name)] |= predicted & {column_key(name)}
+                lineage.add(name, entry.arguments[each.argument].reads if entry.frames[0].current else ())
+                lineage.made[column_key(name)] |= predicted & {column_key(name)}
         for name, expression in entry.derived.items():
-            origins.add(name, expression.columns)
-    return origins
+            lineage.add(name, expression.columns)
+    return lineage
 
 
 def resolve(
     histories: Sequence[History], label_delay: float | str | None, steps: Sequence[Step], layout: Layout
 ) -> dict[str, Any]:
-    """Gives the entries as JSON, each with its key and its delay, and refuses any that would give an answer away.
+    """Give each entry its key and its delay, refuse any that would give an answer away, and return them as JSON.
 
-    `answers`: the columns that tell of their row's label or target. `telling`: by entry, whether it spreads any.
+    Beside the entries stand `answers`, the columns that reveal their row's label or target, and `telling`, which says
+    for each entry whether it carries an answer to other rows.
     """
     entries = [HistoryEntry.of(*each) for each in enumerate(histories)]
     made = {column_key(name) for entry in entries for name in entry.makes}
     for name in (name for name in (*layout.time, *layout.series_columns) if column_key(name) in made):
         raise EntryError(f"[[history]] makes {quoted(name)}, and needs it as the time or the series.\nRename it.")
     labels = [layout.label] if layout.label else []
-    origins = with_history(steps, entries, answers := layout.answers)
+    lineage = with_history(steps, entries, answers := layout.answers)
     parts_of_answers, carriers = _needed_by(answers, entries), set[str]()
     saved, telling = [], []
     for entry, settings in zip(entries, histories, strict=True):
         delay = settings.delay
         for each in entry.aggregates:
             reads = entry.arguments[each.argument].reads
-            found = origins.sharing(reads, answers)
-            if found and settings.current and parts_of_answers.isdisjoint(map(column_key, each.names)):
+            revealing = lineage.sharing(reads, answers)
+            if revealing and settings.current and parts_of_answers.isdisjoint(map(column_key, each.names)):
                 raise EntryError(
-                    f"{entry.place}: {each.names[0]} reads {quoted(found[0])}, and with current = true it would give "
-                    "each row's answer away.\nRemove current, or move this aggregate to an entry without it."
+                    f"{entry.place}: {each.names[0]} reads {quoted(revealing[0])}, and with current = true it would "
+                    "give each row's answer away.\nRemove current, or move this aggregate to an entry without it."
                 )
-            if (found := origins.sharing(reads, labels)) and not settings.current:
-                delay = _delay_of_labels(entry, settings, label_delay, found[0])
-        for name in origins.sharing(entry.by, answers):
+            if (revealing := lineage.sharing(reads, labels)) and not settings.current:
+                delay = _delay_of_labels(entry, settings, label_delay, revealing[0])
+        for name in lineage.sharing(entry.by, answers):
             raise EntryError(f"{entry.place}: by = {quoted(name)} would give each row's answer away.\nRemove it.")
-        telling.append(bool(origins.sharing(entry.sweeps, answers) or carriers & set(map(column_key, entry.sweeps))))
-        if telling[-1] or carriers & set(map(column_key, entry.reads)):
-            carriers |= set(map(column_key, entry.makes))
+        telling.append(bool(lineage.sharing(entry.sweeps, answers) or carriers & column_keys(entry.sweeps)))
+        if telling[-1] or carriers & column_keys(entry.reads):
+            carriers |= column_keys(entry.makes)
         by = layout.series_columns if settings.by is None else settings.by
         saved.append(settings.model_copy(update={"by": by, "delay": delay}))
     read = [*(name for step in steps for name in step.reads), *(name for entry in entries for name in entry.reads)]
-    of_answers = sorted(set(map(column_key, origins.sharing([*read, *answers], answers))))
+    of_answers = sorted(column_keys(lineage.sharing([*read, *answers], answers)))
     return {"entries": entries_to_json(saved), "answers": of_answers, "telling": telling}
 
 
 def _needed_by(names: Collection[str], entries: Sequence[HistoryEntry]) -> set[str]:
-    """These columns, and those that the entries derive them from."""
-    needed = set(map(column_key, names))
+    """The named columns, and those that the entries derive them from."""
+    needed = column_keys(names)
     for name, expression in reversed([each for entry in entries for each in entry.derived.items()]):
-        needed |= set(map(column_key, expression.columns)) if column_key(name) in needed else set()
+        needed |= column_keys(expression.columns) if column_key(name) in needed else set()
     return needed
 
 
@@ -180,8 +181,8 @@ def _delay_of_labels(entry: HistoryEntry, settings: History, label_delay: float 
     return label_delay if settings.delay is None else settings.delay
 
 
-def _taken_apart(text: str, place: str) -> tuple[str, str | None]:
-    """The function, and an expression that is missing where the filter fails."""
+def _parse_aggregate(text: str, place: str) -> tuple[str, str | None]:
+    """Split an aggregate into its function and its argument, which is made missing where its filter fails."""
     bare, call, depth = _QUOTED.sub(lambda found: "_" * len(found[0]), text), _CALL.match(text), 0
     end = next(
         (at for at, mark in enumerate(bare) if (depth := depth + (mark == "(") - (mark == ")")) == 0 and mark == ")"), 0

@@ -16,7 +16,7 @@ _HOUR = DAY // 24
 
 
 class Frame(NamedTuple):
-    """A window, with spans in microseconds or a counter's units. Without `over` and `rows` it holds all the past."""
+    """The extent of a window, in microseconds or a counter's units. Without `over` and `rows` it holds all the past."""
 
     over: float
     rows: int
@@ -34,7 +34,7 @@ class Frame(NamedTuple):
         return self.over + self.delay
 
     def bounds(self, find: Callable[[float, Side], Any], place: Any, first: Any) -> tuple[Any, Any]:
-        """Where the window begins and ends, for one row or many. `first`: where the rows of its key begin.
+        """Where the window begins and ends, for the row or rows at `place`, whose key's rows begin at `first`.
 
         `find(back, side)` is `searchsorted` among a key's rows, of the time that lies so far back from the row's.
         """
@@ -54,7 +54,7 @@ def check_units(entries: Sequence[Mapping[str, Any]], is_dated: bool) -> None:
 
 
 def before(ticks: Any, back: float, zone: str | None) -> Any:
-    """The time `back` ticks earlier, with whole days on local clocks. It never falls as the time rises."""
+    """The time `back` ticks earlier, with whole days counted on local clocks. It never falls as `ticks` rises."""
     if zone in (None, "UTC") or not back or back % DAY:
         return ticks - back
     local = to_local(np.asarray(ticks), zone)
@@ -84,7 +84,7 @@ class TimeSearch:
         return np.flatnonzero(merged.astype(np.uint8) & 1 == 0) - self._places
 
     def _on_line(self, back: float, side: Side) -> Values:
-        """The least number that a row at or after the place can have."""
+        """For each row, the least number on the line that a row of its key can have from `back` ticks earlier on."""
         times = before(self.times, back, self._zone)
         if self._ranked is not None:
             return np.asarray(self._starts + self._ranked.searchsorted(times, side))

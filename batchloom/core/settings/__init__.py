@@ -45,7 +45,7 @@ from batchloom.core.wording import either, quoted
 BALANCED = "balanced"  # as source.weight: from the class counts, not from a column
 BY_FILE = "file"  # as source.series: each file is one, unless a column has that name
 PREVIOUS = "previous"  # as fit.from: the latest version
-BY_MOMENTS = ("standard", "minmax", "maxabs")  # the scales that each series can have of its own
+BY_MOMENTS = ("standard", "minmax", "maxabs")  # the scales that can be fitted for each series
 HELD_OUT = ("validation", "test")
 SUBSETS = ("train", *HELD_OUT)
 TIME_RANGE = ("since", "until", "last")
@@ -117,9 +117,9 @@ class EntriesRead(SettingsTable):
     """What `[[preprocess]]` needs of a file's columns."""
 
     reads: tuple[str, ...] = ()
-    """Its keys, and the words in its expressions, of which some name columns."""
+    """The joins' keys, and the words in the expressions, some of which name columns."""
     names: tuple[str, ...] = ()
-    """Of a joined table: the columns that are keys, classes or categories."""
+    """The columns of a joined table that are keys, classes or categories."""
     reads_all: StrictBool = False
 
 
@@ -133,9 +133,9 @@ class SourceToRead(Source):
     as_written: tuple[str, ...] = ()
     """The columns that a saved transform will convert, or "*" for all. A reader may parse the `features` as numbers."""
     kinds: dict[str, str] = Field(default={})
-    """Of the columns whose type is settled already, as in serving."""
+    """The kinds of the columns whose type is settled already, as in serving."""
     is_of_format_2: StrictBool = False
-    """For a transform of that format or the first, in which an infinity is a number and a key goes by its value."""
+    """Whether a transform of format 1 or 2 reads. There an infinity is a number, and a key matches by its value."""
 
 
 def spellings_of(classes: Classes) -> list[tuple[str, int]]:

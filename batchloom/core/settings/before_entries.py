@@ -1,4 +1,4 @@
-"""The `[source]` that files are parsed with under `[[preprocess]]`. Many edits of an entry leave it as it is."""
+"""The `[source]` that files are parsed with under `[[preprocess]]`. Most edits of an entry leave it unchanged."""
 
 import re
 from collections.abc import Iterator
@@ -27,23 +27,21 @@ _RESERVED = re.compile(
 
 
 def source_before_entries(pipeline: Pipeline) -> SourceToRead:
-    """Without the names that the entries derive, and with those that they read."""
+    """The source without the columns that the entries derive, and with those that they read."""
     source, made, reads = source_to_read(pipeline), set[str](), set[str]()
     for entry in pipeline.preprocess:
         reads |= set(entry.on) - made
         for name, text in (entry.derive or {"": entry.where or ""}).items():
             reads |= set(names_in(text)) - made
             made.add(name)
-    for own in pipeline.history:
-        series = source.series if isinstance(source.series, tuple) else [source.series or ""]
-        texts = [*own.aggregate.values(), *own.derive.values()]
-        made |= set(own.makes)
-        reads |= {
-            *map(str, series if own.by is None else own.by),
-            *(name for text in texts for name in names_in(text)),
-        } - made
+    series = source.series if isinstance(source.series, tuple) else [source.series or ""]
+    for history in pipeline.history:
+        made |= set(history.makes)
+        reads |= set(map(str, series if history.by is None else history.by)) - made
+        for text in (*history.aggregate.values(), *history.derive.values()):
+            reads |= set(names_in(text)) - made
     changes: dict[str, Any] = {
-        role: getattr(source, role) and tuple(own for own in getattr(source, role) if own not in made)
+        role: getattr(source, role) and tuple(column for column in getattr(source, role) if column not in made)
         for role in _ROLES
     }
     changes |= {role: None for role in _SINGLE_ROLES if getattr(source, role) in made}
@@ -59,19 +57,19 @@ def source_before_entries(pipeline: Pipeline) -> SourceToRead:
 
 
 def joined_source(pipeline: Pipeline, position: int) -> SourceToRead:
-    """Of the table that an entry joins: all its columns, with the keys, classes and categories as names."""
+    """The source of the table that an entry joins: all its columns, with keys, classes and categories read as names."""
     entry, source = pipeline.preprocess[position], source_to_read(pipeline)
-    own = Pipeline(source={"path": entry.join, "missing": source.missing, **entry.source}).source
+    joined = Pipeline(source={"path": entry.join, "missing": source.missing, **entry.source}).source
     series = source.series if isinstance(source.series, tuple) else [source.series]
     named = [source.label, *series, *source.categorical, *(key for key, rule in source.columns.items() if rule.encode)]
     named += [key for later in pipeline.preprocess[position:] for key in later.on]
     entries = EntriesRead(names=tuple(sorted({name for name in named if isinstance(name, str)})), reads_all=True)
     types = {key: rule for key, rule in source.columns.items() if rule.type}
-    return recorded(SourceToRead, dict(own) | {"ignore": (), "columns": types, "entries": entries})
+    return recorded(SourceToRead, dict(joined) | {"ignore": (), "columns": types, "entries": entries})
 
 
 def names_in(expression: str) -> Iterator[str]:
-    """All that may name a column. DuckDB could tell exactly, but an unchanged run would then wait for it to start."""
+    """The words that may name a column. DuckDB could tell exactly, but an unchanged run would wait for it to start."""
     for in_quotes, bare in _TOKEN.findall(expression):
         if in_quotes or (bare and not _RESERVED.fullmatch(bare)):
             yield in_quotes.replace('""', '"') or bare

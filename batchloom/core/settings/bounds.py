@@ -24,10 +24,10 @@ Lifted = Annotated[StrictBool, AfterValidator(_only_false)]  # Literal[False] wo
 
 
 class Check(SettingsTable):
-    """None stands for a bound's default, where it has one."""
+    """The bounds of `[check]`. None stands for a bound's default, where it has one."""
 
     min_rows: Positive | Lifted | None = None
-    """A share of the last version's rows, or from 2 on a count."""
+    """A share of the last version's rows or, from 2 on, a count."""
     max_shift: Positive | Annotated[dict[StrictStr, Positive | Lifted], Field(min_length=1)] | Lifted | None = None
     max_missing: Fraction | Annotated[dict[StrictStr, Fraction | Lifted], Field(min_length=1)] | Lifted | None = None
     max_class_change: Annotated[Number, Field(gt=1)] | Lifted | None = None

@@ -12,14 +12,14 @@ from batchloom.core.wording import either, quoted
 
 
 def check_combinations(pipeline: Pipeline) -> None:
-    """What is known before any data is read."""
+    """Refuse the combinations that are wrong whatever the data is."""
     for rules in (_source, _roles, _window, _forecast, _history, _holdout, _partition, _output):
         if refusal := next(rules(pipeline), None):
             raise InputError(refusal)
 
 
 def check_form(pipeline: Pipeline, sparse: bool, shape: tuple[int, ...], has_dates: bool) -> None:
-    """What is known once the catalog is."""
+    """Refuse the settings that do not suit the data's form, which is known once the catalog is."""
     if sparse and pipeline.window:
         raise InputError("[window] cannot be used with sparse input, which is never made dense.\nRemove [window].")
     if sparse and pipeline.output.dtype == "float16":
@@ -43,7 +43,7 @@ def _source(pipeline: Pipeline) -> Iterator[str]:
 
 
 def _roles(pipeline: Pipeline) -> Iterator[str]:
-    """Settings that need a column with some role."""
+    """Complain of settings that need a label, a time or a target, where the source has none."""
     source, window, holdout, check = pipeline.source, pipeline.window, pipeline.holdout, bounds_of(pipeline)
     of_classes = {
         "[balance]": pipeline.balance,

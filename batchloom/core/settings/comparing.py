@@ -9,11 +9,11 @@ from batchloom.core.errors import InputError
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.declared import derived
 from batchloom.core.settings.derived import holdout_by
-from batchloom.core.urls import is_url, without_any_secrets
+from batchloom.core.urls import is_url, map_texts, without_any_secrets
 
 Tables = Mapping[str, Any]
 
-_LATER = (
+_DOWNSTREAM = (
     "accept",
     "split_by_label*",
     "shuffle*",
@@ -28,7 +28,7 @@ _OF_THE_DATA = (
     "*.path",
     *(f"source.{key}" for key in ("query", "database*", "storage_options*", "format", "on_bad_row")),
 )
-KEEPING_NUMBERS = (*_LATER, *_OF_THE_DATA, "source.on_repeat", "source.weight", "columns.*.scale", "columns.*.per")
+KEEPING_NUMBERS = (*_DOWNSTREAM, *_OF_THE_DATA, "source.on_repeat", "source.weight", "columns.*.scale", "columns.*.per")
 """The settings that may change while classes, codes and columns keep their numbers."""
 KEEPING_SUBSETS = (
     *KEEPING_NUMBERS,
@@ -46,14 +46,14 @@ def as_recorded(pipeline: Pipeline) -> dict[str, Any]:
 
 
 def differing_settings(a: Tables, b: Tables) -> dict[str, list[Any]]:
-    """By dotted key, both values. None stands for one that is not set."""
+    """Both values of each setting that differs, by its dotted key. None stands for a setting that is not set."""
     return _differing(*(dict(_flattened(_with_defaults(tables))) for tables in (a, b)))
 
 
 def changed_settings(recorded: Tables, pipeline: Pipeline, allowed: tuple[str, ...]) -> list[str]:
-    """The dotted keys that are not `allowed` to differ, and do. Where a file lies is no difference."""
+    """The dotted keys of the settings that differ and are not `allowed` to. Where a file lies is no difference."""
     sides = (_with_defaults(tables, effective=True) for tables in (recorded, as_recorded(pipeline)))
-    keys = _differing(*(dict(_flattened(_without_locations(tables))) for tables in sides))
+    keys = _differing(*(dict(_flattened(map_texts(tables, _without_location))) for tables in sides))
     return [key for key in keys if not any(fnmatchcase(key, pattern) for pattern in allowed)]
 
 
@@ -62,7 +62,10 @@ def _differing(a: Tables, b: Tables) -> dict[str, list[Any]]:
 
 
 def _with_defaults(tables: Tables, effective: bool = False) -> Tables:
-    """So that a setting which came with a later release is no difference. Nor is, if `effective`, a spelt default."""
+    """Treat defaults alike, so that a setting which came with a later release is no difference.
+
+    With `effective`, a setting that only spells out what would apply anyway is none either.
+    """
     with suppress(InputError):
         pipeline = Pipeline(**tables)
         tables = pipeline.model_dump(mode="json", exclude_none=True, exclude_defaults=effective)
@@ -71,12 +74,8 @@ def _with_defaults(tables: Tables, effective: bool = False) -> Tables:
     return tables
 
 
-def _without_locations(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _without_locations(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_without_locations, value))
-    return "/" if isinstance(value, str) and (value.startswith("/") or is_url(value)) else value
+def _without_location(text: str) -> str:
+    return "/" if text.startswith("/") or is_url(text) else text
 
 
 def _flattened(tables: Tables, prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -37,12 +37,12 @@ def only_if(condition: Callable[[Pipeline], object], *settings: Setting) -> Sett
 
 
 def all_but(name: str, table: type[SettingsTable], *keys: str) -> Settings:
-    """The dotted names of a table's other keys."""
+    """The dotted names of all of a table's keys but `keys`."""
     return tuple(f"{name}.{key}" for key in table.model_fields if key not in keys)
 
 
 def derived(function: Callable[[Pipeline], Result]) -> Callable[[Pipeline], Result]:
-    """Lets a stage declare a function of the pipeline, in place of all the settings that the function reads."""
+    """Let a stage declare a function of the pipeline, in place of all the settings that the function reads."""
 
     @functools.wraps(function)
     def result(pipeline: Pipeline) -> Result:
@@ -81,7 +81,7 @@ def _applying(pipeline: Pipeline, settings: Iterable[Setting]) -> Iterator[str |
 
 
 def _path(name: str) -> list[str]:
-    """A table that is only there is selected by a key that no table has."""
+    """The keys that lead to a setting. `[table]` ends in a key that no table has, and so selects none of its keys."""
     return [name.strip("[]"), ""] if name.startswith("[") else name.split(".")
 
 

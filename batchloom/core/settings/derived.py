@@ -15,17 +15,17 @@ from batchloom.core.urls import without_secrets
 
 
 def first_target(window: Window) -> int:
-    """Rows from a window's start to its first target."""
+    """The number of rows from a window's start to its first target."""
     return (window.length - 1) * window.step + window.horizon
 
 
 def span_of(window: Window) -> int:
-    """Rows that one window needs, from its start to its last target."""
+    """The number of rows that one window needs, from its start to its last target."""
     return first_target(window) + (window.target_length - 1) * window.step + 1
 
 
 def padding_of(window: Window) -> int:
-    """Rows of zeros that may come before a run."""
+    """The number of rows of zeros that may come before a run."""
     if window.min_length == 0:
         return (window.length - 1) * window.step + 1
     return (window.length - (window.min_length or window.length)) * window.step
@@ -44,13 +44,12 @@ def per_series(pipeline: Pipeline) -> bool:
 
 
 def ordering(window: Window | None) -> tuple[bool, float | str | None, bool]:
-    """Whether a series is sorted by time; the longest interval within a run, where that is not the usual one; and
-    whether a series is one run, whatever its spacing and whichever rows are left out."""
+    """The arguments `sort`, `max_gap` and `events` of `arrange`. Events are always sorted by time."""
     return (window.sort or window.events, window.max_gap, window.events) if window else (False, None, False)
 
 
 def held_out(pipeline: Pipeline) -> dict[str, float | str | Files | LastRows]:
-    """The subsets that are asked for: a share, a first time or a span, files, or rows."""
+    """The cut of each held-out subset: a share, a first time or a span, files, or a number of rows."""
     return pipeline.holdout.subsets if pipeline.holdout else {}
 
 
@@ -60,7 +59,7 @@ def held_out_files(pipeline: Pipeline) -> dict[str, Files]:
 
 
 def names_in_source(pipeline: Pipeline, names: Iterable[str]) -> list[str]:
-    """Files' names without the folder that all the paths share, so that neither a move nor a new file changes them."""
+    """Strip file names of the folder that all the paths share, so that neither a move nor a new file changes them."""
     paths = [*pipeline.source.path, *(path for files in held_out_files(pipeline).values() for path in files.path)]
     folders = [re.split(r"[*?\[]", without_secrets(path))[0].split("/")[:-1] for path in paths]
     shared = takewhile(lambda parts: len(set(parts)) == 1, zip(*folders, strict=False))
@@ -95,8 +94,8 @@ def shuffles(pipeline: Pipeline) -> bool:
 
 def ways_with_missing(pipeline: Pipeline) -> set[object]:
     """Every `on_missing` that the pipeline has."""
-    own = (rule.on_missing for rule in pipeline.columns.values() if rule.on_missing is not None)
-    return {pipeline.source.on_missing, *own}
+    of_columns = (rule.on_missing for rule in pipeline.columns.values() if rule.on_missing is not None)
+    return {pipeline.source.on_missing, *of_columns}
 
 
 @derived
@@ -120,7 +119,7 @@ def scales(pipeline: Pipeline) -> bool:
 
 @derived
 def ruled_columns(pipeline: Pipeline) -> list[str]:
-    """The keys of `[columns]` that give more than a type, and so speak of features or targets."""
+    """The keys of `[columns]` that give more than a type, and so must name features or targets."""
     return sorted(key for key, rule in pipeline.columns.items() if not rule.is_only_a_type)
 
 
@@ -170,12 +169,12 @@ def _as_parsed(rule: Rule) -> Rule:
 
 
 def fit_from(pipeline: Pipeline) -> str | None:
-    """None where everything is fitted afresh."""
+    """The setting `fit.from`, or None where everything is fitted afresh."""
     return getattr(pipeline.fit, "from", None) or None
 
 
 def bounds_of(pipeline: Pipeline) -> Check | None:
-    """A run that nobody watches has the default bounds, unless `check = false`."""
+    """The bounds that a run is checked by. A scheduled run has the default ones, unless `check = false`."""
     if isinstance(pipeline.check, Check):
         return pipeline.check
     return Check() if pipeline.check is None and pipeline.schedule else None

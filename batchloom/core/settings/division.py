@@ -33,7 +33,7 @@ class Files(SettingsTable):
 
 
 class LastRows(SettingsTable):
-    """So many rows from the end of each series."""
+    """A number of rows, counted from the end of each series."""
 
     rows: Count
 
@@ -46,7 +46,7 @@ def _kind_of_table(value: Any) -> str:
 _CutTable = Annotated[
     Annotated[Files, Tag("files")] | Annotated[LastRows, Tag("last_rows")], Discriminator(_kind_of_table)
 ]
-Cut = Annotated[Share | StrictStr | _CutTable, BeforeValidator(date_as_text)]
+HoldoutCut = Annotated[Share | StrictStr | _CutTable, BeforeValidator(date_as_text)]
 
 
 def is_span(cut: object) -> bool:
@@ -58,8 +58,8 @@ def is_span(cut: object) -> bool:
 
 
 class Holdout(SettingsTable):
-    validation: Cut = 0.0
-    test: Cut = 0.0
+    validation: HoldoutCut = 0.0
+    test: HoldoutCut = 0.0
     by: Literal["label", "random", "time", "series"] | None = None
     folds: Annotated[Count, Field(ge=2, le=MAX_FOLDS)] | None = None
     stratify: StrictBool = False
@@ -97,7 +97,7 @@ class Fold(Holdout):
 
 class Partition(SettingsTable):
     workers: Count | None = None
-    """1 unless it is given, or the scheme takes it from the data."""
+    """By default 1, unless the scheme takes the number from the data."""
     scheme: Annotated[str, one_of(SCHEMES)] | None = None
     sizes: Literal["even", "ceil"] = "even"
     alpha: Annotated[Number, Field(ge=1e-6, le=1e9)] = 0.5

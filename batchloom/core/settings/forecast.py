@@ -19,17 +19,17 @@ from batchloom.core.units import parse_duration
 
 FORWARD = "forward"
 
-Aggregate = Literal["mean", "sum", "min", "max", "first", "last"]
+Aggregation = Literal["mean", "sum", "min", "max", "first", "last"]
 
 
 def months_in(every: object) -> int:
-    """Of a step such as "3mo". 0 for any other."""
+    """The months in a step such as "3mo", or 0 for any other step."""
     found = re.fullmatch(r"\s*(\d{1,4})\s*(mo|months?)\s*", every.lower()) if isinstance(every, str) else None
     return int(found[1]) if found else 0
 
 
 def business_days_in(every: object) -> int:
-    """Of a step such as "1b". 0 for any other."""
+    """The business days in a step such as "1b", or 0 for any other step."""
     found = re.fullmatch(r"\s*(\d{1,4})\s*b\s*", every.lower()) if isinstance(every, str) else None
     return int(found[1]) if found else 0
 
@@ -60,7 +60,7 @@ class Unpivot(SettingsTable):
 
 class Resample(SettingsTable):
     every: _Step | Count | Positive
-    aggregate: dict[StrictStr, Aggregate] = Field(default={})
+    aggregate: dict[StrictStr, Aggregation] = Field(default={})
     fill: dict[StrictStr, StrictBool | StrictInt | Number | StrictStr] = Field(default={})
     max_fill: Natural | Positive | Duration | _Step | None = None
 

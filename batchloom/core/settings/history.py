@@ -13,16 +13,17 @@ from batchloom.core.units import parse_duration
 from batchloom.core.wording import quoted
 
 _LONGEST = 2**56  # ticks, or over two thousand years: sums of a few cannot overflow
+_ORDERED = ("aggregate", "derive")
 
 Delay = Annotated[Number, Field(ge=0)] | Duration
 """A number counts in the units of a time column that is a plain counter."""
-Span = Positive | Duration | LastRows
+Extent = Positive | Duration | LastRows
 
 
 class History(SettingsTable):
     by: OneOrMore[Text] | None = None
-    """By default the series."""
-    over: Span | Annotated[tuple[Span, ...], Field(min_length=1)] | None = None
+    """The columns of the key, by default those of the series."""
+    over: Extent | Annotated[tuple[Extent, ...], Field(min_length=1)] | None = None
     delay: Delay | Annotated[tuple[Delay, ...], Field(min_length=1)] | None = None
     current: StrictBool = False
     aggregate: dict[Text, Text] = Field(default={})
@@ -30,18 +31,18 @@ class History(SettingsTable):
 
     @property
     def windows(self) -> list[tuple[str, Any, Any]]:
-        """Each one's ending of the names, its span and its delay."""
+        """For each window: the suffix of its columns' names, its span and its delay."""
         if isinstance(self.over, tuple):
-            return [(_ending(over), over, self.delay) for over in self.over]
+            return [(_suffix(over), over, self.delay) for over in self.over]
         if isinstance(self.delay, tuple):
-            return [(_ending(delay), self.over, delay) for delay in self.delay]
+            return [(_suffix(delay), self.over, delay) for delay in self.delay]
         return [("", self.over, self.delay)]
 
     @property
     def definitions(self) -> list[tuple[str, str]]:
-        """For each column that it makes, a text that differs where its meaning does."""
-        windows = [(ending, f"{self.by} {over} {delay} {self.current}") for ending, over, delay in self.windows]
-        made = [(name + ending, f"{text} {how}") for name, text in self.aggregate.items() for ending, how in windows]
+        """The name of each column that the entry makes, with a text that changes whenever the column's meaning does."""
+        windows = [(suffix, f"{self.by} {over} {delay} {self.current}") for suffix, over, delay in self.windows]
+        made = [(name + suffix, f"{text} {how}") for name, text in self.aggregate.items() for suffix, how in windows]
         return [*made, *self.derive.items()]
 
     @property
@@ -54,24 +55,22 @@ def history_name(position: int) -> str:
 
 
 def entries_to_json(entries: Iterable[History]) -> list[dict[str, Any]]:
-    """As JSON whose meaning no order of keys changes."""
+    """The entries as JSON. Their ordered tables become lists of pairs, so that sorting the keys changes no meaning."""
     tables = (entry.model_dump(mode="json") for entry in entries)
-    return [own | {key: list(map(list, own[key].items())) for key in ("aggregate", "derive")} for own in tables]
+    return [table | {key: list(map(list, table[key].items())) for key in _ORDERED} for table in tables]
 
 
 def entries_from_json(tables: Iterable[Mapping[str, Any]]) -> list[History]:
-    return [
-        History.model_validate({**own, **{key: dict(own[key]) for key in ("aggregate", "derive")}}) for own in tables
-    ]
+    return [History.model_validate({**table, **{key: dict(table[key]) for key in _ORDERED}}) for table in tables]
 
 
 def length_of(span: float | str | None) -> float:
-    """In seconds, or in a counter's units."""
+    """A span in seconds, or in a counter's units."""
     return parse_duration(span) if isinstance(span, str) else span or 0
 
 
 def ticks_in(span: float | str | None) -> float:
-    """In microseconds, or in a counter's units."""
+    """A span in microseconds, or in a counter's units."""
     length = round(length_of(span) * 1e6) if isinstance(span, str) else length_of(span)
     return min(int(length), _LONGEST) if length == int(length) else length
 
@@ -86,7 +85,7 @@ def check_unit(setting: str, span: float | str, is_dated: bool) -> None:
         raise InputError(f'{setting} = {span:g} has no unit, and the times are dates.\nGive one, as in "{span:g}d".')
 
 
-def _ending(span: float | str | LastRows) -> str:
+def _suffix(span: float | str | LastRows) -> str:
     return f"_{span.rows}" if isinstance(span, LastRows) else "_" + str(span).removesuffix(".0").replace(" ", "")
 
 

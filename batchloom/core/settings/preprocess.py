@@ -19,7 +19,7 @@ _BELONGS_TO = {"on": "join", "source": "join", "as_of": "join", "on_repeat": "jo
 
 
 class Entry(SettingsTable):
-    """Has one of `join`, `derive`, `where` and `call`."""
+    """One entry, which has exactly one of `join`, `derive`, `where` and `call`."""
 
     join: Location | None = None
     on: OneOrMore[Text] = ()
@@ -40,15 +40,15 @@ def entry_name(position: int) -> str:
 
 
 def split_call(call: str) -> tuple[str, str]:
-    """The file or the module, and the function."""
+    """Split a `call` into its file or module, and its function."""
     home, _, function = call.rpartition(":")
     return home, function
 
 
 def entries_of(
-    key: str, kind: type[TableT], fault_of: Callable[[TableT], str | None]
+    key: str, model: type[TableT], fault_of: Callable[[TableT], str | None]
 ) -> Callable[[object], list[TableT]]:
-    """Checks a list of tables, and tells which of them is wrong."""
+    """A validator for a list of entries, whose errors say which entry is wrong."""
 
     def checked(tables: object) -> list[TableT]:
         if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
@@ -56,9 +56,9 @@ def entries_of(
         entries = []
         for number, table in enumerate(tables, 1):
             try:
-                entries.append(kind.model_validate(table))
+                entries.append(model.model_validate(table))
             except ValidationError as error:
-                raise InputError(f"[[{key}]] entry {number}: {explain(error, kind, table)}") from None
+                raise InputError(f"[[{key}]] entry {number}: {explain(error, model, table)}") from None
             if fault := fault_of(entries[-1]):
                 raise InputError(f"[[{key}]] entry {number}: {fault}")
         return entries

@@ -1,4 +1,4 @@
-"""What the tables of a pipeline are built from: the kinds of value that a setting may have."""
+"""The base class of a pipeline's tables, and the types that a setting may have."""
 
 import datetime
 import json
@@ -26,7 +26,7 @@ class SettingsTable(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     def with_only(self, values: Mapping[str, Any]) -> Self:
-        """A copy that has these keys, and no others."""
+        """A copy that has the keys of `values`, and no others."""
         copy = self.model_copy()
         vars(copy).clear()
         vars(copy).update(values)
@@ -45,7 +45,7 @@ class SettingsTable(BaseModel):
             return super().model_dump(**options)
 
     def _refuse_unless(self, applies: bool, keys: tuple[str, ...], needs: str) -> None:
-        """No key is accepted and then ignored. One that only spells out its default asks for nothing."""
+        """Refuse `keys` that would have no effect. A key that only spells out its default asks for nothing."""
         for key in keys:
             if not applies and getattr(self, key) != type(self).model_fields[key].default:
                 raise ValueError(f"{key} = {quoted(getattr(self, key))} has no effect without {needs}")
@@ -54,13 +54,13 @@ class SettingsTable(BaseModel):
 TableT = TypeVar("TableT", bound=SettingsTable)
 
 
-def recorded(kind: type[TableT], settings: Mapping[str, Any]) -> TableT:
-    """A table as a store records it. It is not checked again: a later release may have more keys and choices."""
-    return cast(TableT, kind.model_construct(**settings))
+def recorded(model: type[TableT], settings: Mapping[str, Any]) -> TableT:
+    """Load a table that a store records. It is not checked again: a later release may have more keys and choices."""
+    return cast(TableT, model.model_construct(**settings))
 
 
 def plain(value: Any) -> Any:
-    """Python's spellings of a setting (tables, paths, tuples, NumPy numbers) as TOML would give them."""
+    """Convert Python's spellings of a setting (tables, paths, tuples, NumPy numbers) to what TOML would give."""
     if isinstance(value, SettingsTable):
         return value.model_dump(mode="json", exclude_defaults=True)
     if isinstance(value, Mapping):
@@ -73,7 +73,7 @@ def plain(value: Any) -> Any:
 
 
 def one_of(names: Collection[str]) -> BeforeValidator:
-    """As a `Literal`, of names that are registered elsewhere."""
+    """A validator like `Literal`, for names that are registered elsewhere."""
 
     def check(name: object) -> object:
         if not isinstance(name, str) or name not in names:
@@ -109,7 +109,7 @@ def _address(text: str) -> str:
 
 
 def _storage_options(options: object) -> object:
-    """Refused here, since pydantic's complaint would be shown with the value, which may be a secret."""
+    """Check the options here, since pydantic's complaint would show their value, which may be a secret."""
     with suppress(TypeError, ValueError):
         if options is None or isinstance(options, dict):
             return json.loads(json.dumps(options))
@@ -121,17 +121,17 @@ def _weights(mix: object) -> object:
 
 
 def _marker(value: object) -> object:
-    """JSON has no infinity or NaN, and a marker that is a number matches however it is spelled."""
+    """Write an infinity or NaN as text, since JSON has neither. A marker matches a number however it is spelled."""
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _bound(value: object) -> object:
-    """JSON has no infinity, so an open end is the largest float."""
+    """Write an open end as the largest float, since JSON has no infinity."""
     return math.copysign(sys.float_info.max, value) if isinstance(value, float) and math.isinf(value) else value
 
 
 def _spellings(classes: object) -> object:
-    """A class may be given as a number or a flag, and is kept as text."""
+    """Turn the classes that are given as numbers or flags into text."""
     if isinstance(classes, list):
         return [_spellings(each) for each in classes]
     if isinstance(classes, Mapping):
@@ -147,7 +147,7 @@ Item = TypeVar("Item")
 OneOrMore = Annotated[tuple[Item, ...], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
 ColumnRef = Annotated[StrictStr | StrictInt, BeforeValidator(_column)]
 ColumnRefs = Annotated[StrictStr | StrictInt | tuple[ColumnRef, ...], BeforeValidator(_one_or_several)]
-"""One column stays a plain value."""
+"""One column as a plain value, or several as a tuple."""
 Marker = Annotated[StrictStr | StrictInt | StrictFloat, BeforeValidator(_marker)]
 Count = Annotated[StrictInt, Field(ge=1, lt=2**40)]
 Natural = Annotated[StrictInt, Field(ge=0, lt=2**63)]
@@ -162,5 +162,5 @@ Share = Annotated[StrictFloat, Field(ge=0, lt=1)]
 Weights = Annotated[dict[str, Positive], BeforeValidator(_weights)]
 Classes = Annotated[tuple[StrictStr, ...] | dict[StrictStr, OneOrMore[StrictStr]], BeforeValidator(_spellings)]
 StorageOptions = Annotated[dict[str, Any] | None, BeforeValidator(_storage_options), Field(repr=False)]
-"""Loading a pipeline moves them into its URLs, so no key or store is made with them."""
+"""Loading a pipeline moves these options into its URLs, so no cache key or store is made with them."""
 Address = Annotated[StrictStr, AfterValidator(_address)]

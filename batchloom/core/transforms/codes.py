@@ -26,10 +26,10 @@ class Items:
 
     values: ArrowArray
     is_known: Mask
-    """By value: false for one that means "missing"."""
+    """For each value, False if it is a marker for a missing one."""
     codes: Values | None = None
     offsets: Index | None = None
-    """Cell i has the values codes[offsets[i]:offsets[i + 1]], each once. None where it is value i."""
+    """Cell i has the values codes[offsets[i]:offsets[i + 1]], each once. None where cell i is just value i."""
 
     @classmethod
     def of(cls, cells: ArrowArray, column: Column) -> "Items":
@@ -51,7 +51,7 @@ class Items:
         return 1 if self.offsets is None else int(np.diff(self.offsets).max(initial=1))
 
     def used_by(self, cells: Values) -> Mask:
-        """By value: whether one of these cells has it."""
+        """For each value, whether one of `cells` has it."""
         is_used = np.zeros(len(self.values if self.offsets is None else self.offsets[1:]) + 1, bool)
         is_used[cells] = True
         if self.codes is None or self.offsets is None:
@@ -59,7 +59,7 @@ class Items:
         return np.bincount(self.codes[np.repeat(is_used[:-1], np.diff(self.offsets))], minlength=len(self.values)) > 0
 
     def by_cell(self, by_value: Values, column: Column) -> Values:
-        """(cells, items): what is given for each value. The last cell is the empty one: `MISSING`, or an empty set."""
+        """Lay numbers `by_value` out as (cells, items). The extra last cell is empty: `MISSING`, or an empty set."""
         if self.codes is None or self.offsets is None:
             table = np.append(by_value.astype(np.int32, copy=False), np.int32(MISSING))[:, None]
             table[np.flatnonzero(~self.is_known)] = MISSING
@@ -71,7 +71,7 @@ class Items:
 
 
 def choose(values: ArrowArray, counts: Index, among: Index, most: int | None, is_hot: bool) -> Index:
-    """Codes go by falling count, and ties by their text. Hot columns are in the order of their values."""
+    """Choose a vocabulary: the `most` commonest values, ties by their text. A hot column's is sorted by value."""
     order = among[text_order(values.take(arrow.from_numpy(among)))]
     counts = counts.take(order)
     order = order[stable_order(counts.max(initial=0) - counts)][:most]
@@ -82,7 +82,7 @@ def choose(values: ArrowArray, counts: Index, among: Index, most: int | None, is
 
 
 def look_up(cells: Coded, column: Column, vocabulary: ArrowArray | None) -> Values:
-    """(rows, items): the codes, or in a hot column the places in the vocabulary, `UNSEEN` and `MISSING`."""
+    """Each row's codes, as (rows, items). A hot column has places in the vocabulary, `UNSEEN` and `MISSING` instead."""
     items = Items.of(cells.values, column)
     if vocabulary is None:
         hashes = np.fromiter(map(xxhash.xxh3_64_intdigest, items.values.cast(pa.large_binary()).to_pylist()), np.uint64)
@@ -94,19 +94,19 @@ def look_up(cells: Coded, column: Column, vocabulary: ArrowArray | None) -> Valu
 
 
 def as_codes(places: Values, column: Column) -> Values:
-    """`MISSING` becomes 0 and `UNSEEN` 1, unless the column is hot."""
+    """Turn places in the vocabulary into codes: `MISSING` becomes 0 and `UNSEEN` 1. A hot column keeps its places."""
     return np.where(places < 0, ~places, places + FIRST_CODE[str(column.encode)]) if column.is_coded else places
 
 
 def known_first(places: Values) -> Values:
-    """In place: each row's known items come first, in rising order."""
+    """Sort each row in place, so that its known items come first, in rising order."""
     if places.shape[1] > 1:
         places.view(f"u{places.itemsize}").sort(axis=1)  # as unsigned numbers, those below 0 come last
     return places
 
 
 def places_in(vocabulary: ArrowArray, values: ArrowArray) -> Index:
-    """The places of distinct values, or -1. The smaller side is hashed, so a large vocabulary needs no table."""
+    """Each distinct value's place in the vocabulary, or -1. Only the smaller side is hashed, to spare memory."""
     if len(vocabulary) <= len(values):
         return _index_in(values, vocabulary)
     places, found = np.full(len(values), -1), _index_in(vocabulary, values)

@@ -32,12 +32,14 @@ class Observed:
     """The most items in one cell of a multi-hot column."""
     na_is_a_value: bool = False
     reading: str | None = None
-    """The one way to read its dates that fits them all."""
+    """The one way to read the column's dates that fits them all."""
     zone: str | None = None
-    """The time zone of its calendar parts."""
+    """The time zone of the column's calendar parts."""
 
 
 class Column(Rule):
+    """A column's rule, with the pipeline's defaults and the fields of `Observed`."""
+
     most_items: int = 1
     na_is_a_value: bool = False
     reading: str | None = None
@@ -61,7 +63,7 @@ class Column(Rule):
         return _LOWEST_INPUT[self.apply] if self.apply else -math.inf
 
     def clip_and_apply(self, values: Values) -> Values:
-        """Change an array of float64 in place."""
+        """Clip an array of float64 and apply the column's function, in place."""
         work = np.ascontiguousarray(values)  # NumPy may round otherwise where the values lie apart
         if self.clip:
             np.minimum(np.maximum(work, self.clip[0], out=work), self.clip[1], out=work)
@@ -83,7 +85,7 @@ class Column(Rule):
 
 
 Rules = Mapping[str, Column]
-"""By name, the columns that are more than plain numbers under the pipeline's defaults."""
+"""The rules of the columns that are more than plain numbers under the pipeline's defaults."""
 
 
 def columns_of(pipeline: Pipeline, layout: Layout, observed: Mapping[str, Observed]) -> dict[str, Column]:
@@ -113,7 +115,7 @@ def coded_label_of(layout: Layout, columns: Rules) -> str | None:
 
 
 def check_rules(pipeline: Pipeline, layout: Layout, features: Sequence[str]) -> None:
-    """No key is accepted and then ignored."""
+    """Refuse a rule of `[columns]` that would have no effect, or that does not suit its column's role."""
     keys = keys_for(layout.columns, pipeline.columns)
     scaled = scaled_categories(pipeline)
     for key in set(ruled_columns(pipeline)) - set(keys.values()):
@@ -145,5 +147,5 @@ def check_rules(pipeline: Pipeline, layout: Layout, features: Sequence[str]) -> 
 
 
 def _is_categorical(pipeline: Pipeline, name: str, key: str = "*") -> bool:
-    """A name in `source.categorical` beats a pattern, as a name in `[columns]` does."""
+    """Whether `source.categorical` decides for a column. It beats a pattern `key` of `[columns]`, but not a name."""
     return "*" in key and bool(keys_for([name], [str(each) for each in pipeline.source.categorical]))

@@ -16,12 +16,11 @@ from batchloom.core.columns.blocks import COUNTER, ISO, ITEM_SEPARATOR, Coded, L
 from batchloom.core.columns.columns import to_block
 from batchloom.core.columns.dates import NO_TIME
 from batchloom.core.columns.kinds import NUMBERS, TEXTS, TIMES, Kind
-from batchloom.core.columns.names import column_key, find_columns, keys_for
+from batchloom.core.columns.names import column_key, column_keys, find_column, keys_for
 from batchloom.core.columns.times import read_times
 from batchloom.core.columns.values import TYPES
 from batchloom.core.expressions.joining import Lookup
-from batchloom.core.expressions.lineage import needed_steps
-from batchloom.core.expressions.replay import Replay, Step
+from batchloom.core.expressions.replay import Replay, Step, needed_steps
 from batchloom.core.expressions.rows import EntryRows
 from batchloom.core.kernels.clock import DAY, from_local, ticks_of, to_local
 from batchloom.core.kernels.grid import Grid
@@ -31,16 +30,16 @@ from batchloom.core.settings.forecast import Resample
 from batchloom.core.transforms.resampling import StepColumns, Steps
 
 Zones = Mapping[str, str | None]
-"""By column of dates, whose clocks give its calendar parts."""
+"""The time zone that gives the calendar parts of each column of dates."""
 
 
-class _Lineage(NamedTuple):
+class _Computable(NamedTuple):
     steps: list[Step]
-    """Those that can run on the time and the series alone."""
+    """The steps that can run on the time and the series alone."""
     known: set[str]
-    """The keys of the columns that are known after them."""
+    """The `column_key` of each column that is known after those steps."""
     calendar: Step | None
-    """A join that gives the source its time."""
+    """The join that gives the source its time, if there is one."""
 
 
 @dataclass(frozen=True)
@@ -53,19 +52,19 @@ class Computed:
     source: SourceToRead
     """The settings by which the results take their roles."""
     reading: str
-    """The way in which the times are read."""
+    """The reading of the source's times, such as `ISO` or `COUNTER`."""
     zone: str | None
 
     @cached_property
     def names(self) -> list[str]:
         """The inputs that are computed. A static column has its series' value anyway, and an answer is never made."""
-        layout, known = self.layout, self._lineage.known
+        layout, known = self.layout, self._computable.known
         others = {*layout.static, *layout.targets, *layout.encoded_targets, layout.label, *self._given}
         inputs = dict.fromkeys([*layout.numbers, *layout.categorical, *layout.dates])
         return [name for name in inputs if column_key(name) in known and name not in others]
 
     def gives_future(self, wanted: Resample | None, grid: Grid) -> bool:
-        """An aggregate over several times, such as the holidays of a week, needs the rows of those times."""
+        """Whether all of `source.future` can be computed. An aggregate, as of a week's holidays, needs its rows."""
         has_one_time = (grid.step or 1) <= 1 or (grid.step == DAY and self._kind in ("date", None, *TEXTS))
         aggregated = keys_for(self.names, wanted.aggregate) if wanted and not has_one_time else {}
         return len(self.layout.time) == 1 and {*self.layout.future} <= {*self.names, *self._given} - aggregated.keys()
@@ -73,24 +72,24 @@ class Computed:
     def put(
         self, into: StepColumns, wanted: Resample, steps: Steps, row_times: Values, series: Any, zones: Zones
     ) -> None:
-        """Overwrites the computed columns, but for values that are not found, or that an `aggregate` has made."""
+        """Overwrite the computed columns of `into`. A value stays if none is found, or if an `aggregate` made it."""
         if not (names := [name for name in self.names if name in into.names]):
             return
         firsts, lasts = (row_times[rows][steps.held] for rows in (steps.offsets[:-1], steps.offsets[1:] - 1))
         if not len(rows := np.flatnonzero(steps.is_added | (firsts != steps.time) | (lasts != steps.time))):
             return
-        found, _ = self(None if series is None else Coded(steps.series[rows], series), steps.time[rows], names, zones)
+        made, _ = self(None if series is None else Coded(steps.series[rows], series), steps.time[rows], names, zones)
         aggregated = keys_for(names, wanted.aggregate)
 
         def put(name: str, old: Values, new: Values, is_known: Mask) -> None:
             is_put = is_known & (steps.is_added[rows] | (name not in aggregated))
             old[rows[is_put]] = new[is_put]
 
-        for name, new in zip(found.numbers.names, found.numbers.rows.T, strict=True):
+        for name, new in zip(made.numbers.names, made.numbers.rows.T, strict=True):
             put(name, into.numbers.rows[:, into.numbers.names.index(name)], new, ~np.isnan(new))
-        for name, new in found.dates.items():
+        for name, new in made.dates.items():
             put(name, into.dates[name], new, ~np.isnat(new))
-        for name, cells in found.texts.items():
+        for name, cells in made.texts.items():
             old = into.texts[name]
             both = pa.concat_arrays([old.values, cells.values.cast(old.values.type)]).dictionary_encode()
             table = np.append(arrow.to_numpy(both.indices), -1)
@@ -100,20 +99,20 @@ class Computed:
     def __call__(
         self, series: Coded | None, time: Values, names: Collection[str], zones: Zones
     ) -> tuple[StepColumns, dict[int, Mask]]:
-        """Gives the columns `names` at these times, and by the position of each join the steps without a match."""
-        columns, kinds = self._of_the_time(time), dict(self.kinds)
+        """Compute the columns `names` at these times. Also returns, by each join's position, the steps it lacks."""
+        columns, kinds = self._time_columns(time), dict(self.kinds)
         if series is not None:
             for name, values in key_columns(series.values, self.layout.series_columns).items():
                 columns[name] = pa.DictionaryArray.from_arrays(arrow.from_numpy(series.codes.astype(np.int32)), values)
                 kinds.setdefault(name, self.source.kinds.get(name, "text"))
         source = self.source.model_copy(update={"on_bad_row": "skip", "on_missing": "keep", "missing": ()})
         faults, unmatched = Faults.of_rows("the added steps", 0, len(time)), {}
-        if calendar := self._lineage.calendar:
+        if calendar := self._computable.calendar:
             kinds |= self.lookups[calendar.position].kinds
             unmatched[calendar.position] = arrow.is_null(columns[self._time])
         kinds = {name: kinds[name] for name in columns if name in kinds}
         rows = EntryRows(columns, kinds, source, faults, np.ones(len(time), bool))
-        for step, used in needed_steps(self._lineage.steps, self.lookups, [], names, False):
+        for step, used in needed_steps(self._computable.steps, self.lookups, [], names, False):
             Replay(self.lookups, {})([step], rows)
             if step.entry.join:
                 unmatched[step.position] = arrow.is_null(rows.columns[used[0]].indices)
@@ -128,10 +127,10 @@ class Computed:
         return StepColumns(Numbers(layout.numbers, block.matrix(layout.numbers)), block.texts, dates), unmatched
 
     def as_keys(self, time: Values) -> dict[str, ArrowArray]:
-        """The source's columns for these times, where a join needs them spelt as its table has them."""
+        """The source's time columns at these times, where a join needs them spelt as its table has them."""
         is_key = self._joins_by_time and self.reading != COUNTER and self._kind not in (None, *TIMES)
-        columns = self._of_the_time(time) if self._lineage.calendar or is_key else {}
-        return {name: columns[name] for name in columns if find_columns([name], list(self.kinds)) != [None]}
+        columns = self._time_columns(time) if self._computable.calendar or is_key else {}
+        return {name: columns[name] for name in columns if find_column(name, self.kinds)}
 
     @property
     def _time(self) -> str:
@@ -142,14 +141,14 @@ class Computed:
         return [*self.layout.time, *self.layout.series_columns]
 
     @cached_property
-    def _lineage(self) -> _Lineage:
+    def _computable(self) -> _Computable:
         if len(self.layout.time) != 1:
-            return _Lineage([], set(), None)
-        time, given = column_key(self._time), set(map(column_key, self._given))
+            return _Computable([], set(), None)
+        time, given = column_key(self._time), column_keys(self._given)
         last_made = {column_key(name): step for step in self.steps for name in step.makes(self.lookups)}
         known, chosen, calendar = given - last_made.keys(), list[Step](), None
         for step in self.steps:
-            reads, makes = set(map(column_key, step.reads)), set(map(column_key, step.makes(self.lookups)))
+            reads, makes = column_keys(step.reads), column_keys(step.makes(self.lookups))
             if step.entry.call:  # it may change any column
                 known, chosen, calendar = known & given, [], None
             elif step.entry.join and last_made.get(time) is step and self._times_in(step) is not None:
@@ -160,31 +159,32 @@ class Computed:
                 known, chosen = known | makes, [*chosen, step]
             else:
                 known -= makes
-        return _Lineage(chosen, known, calendar)
+        return _Computable(chosen, known, calendar)
 
     def _can_run(self, step: Step, reads_the_time: bool) -> bool:
-        """An expression needs the time as the source spells it. A join finds that among its own keys."""
+        """Whether a step can run. An expression needs the time as the source spells it, and a join has its keys."""
         return self._is_spelt or not reads_the_time or bool(step.entry.join and not step.entry.as_of)
 
     @cached_property
     def _kind(self) -> Kind | None:
         """The kind of the time column, or None where an entry makes it."""
-        is_made = any(find_columns([self._time], step.makes(self.lookups)) != [None] for step in self.steps)
-        place = find_columns([self._time], list(self.kinds))[0]
-        return None if is_made or place is None else list(self.kinds.values())[place]
+        is_made = any(find_column(self._time, step.makes(self.lookups)) for step in self.steps)
+        name = find_column(self._time, self.kinds)
+        return None if is_made or name is None else self.kinds[name]
 
     @property
     def _is_spelt(self) -> bool:
+        """Whether any time can be written just as the source would spell it."""
         is_count = self.reading == COUNTER and self._kind in NUMBERS
         return is_count or self._kind in (None, *TIMES) or "%" in (self.source.time_format or "")
 
     @cached_property
     def _joins_by_time(self) -> list[Step]:
-        return [step for step in self._lineage.steps if step.entry.join and self._time in self._columns(step)]
+        return [step for step in self._computable.steps if step.entry.join and self._time in self._columns(step)]
 
-    def _of_the_time(self, time: Values) -> dict[str, ArrowArray]:
+    def _time_columns(self, time: Values) -> dict[str, ArrowArray]:
         """The time column as the entries would see it, with the other columns of a calendar."""
-        if step := self._lineage.calendar:
+        if step := self._computable.calendar:
             rows = pc.index_in(arrow.from_numpy(ticks_of(time)), value_set=self._times_in(step))
             return {name: column.take(rows) for name, column in self._columns(step).items()}
         if not self._is_spelt:
@@ -208,7 +208,7 @@ class Computed:
         return {self._time if column_key(name) == column_key(self._time) else name: columns[name] for name in columns}
 
     def _times_in(self, step: Step) -> ArrowArray | None:
-        """The time of each row of a joined table, if no two have the same."""
+        """The tick of each row of a joined table, or None if two rows have the same."""
         ticks = self._ticks(self._columns(step)[self._time])
         return ticks if len(pc.unique(ticks.drop_null())) == len(ticks) - ticks.null_count else None
 
@@ -222,6 +222,6 @@ class Computed:
 
 
 def key_columns(keys: ArrowArray, names: Sequence[str]) -> dict[str, ArrowArray]:
-    """The columns that keys such as the names of series were joined from, as text."""
+    """Split keys, such as the names of series, into the columns that they were joined from, as text."""
     parts = pc.split_pattern(keys.cast(pa.string()), ITEM_SEPARATOR)
     return {name: pc.list_element(parts, at) for at, name in enumerate(names)}

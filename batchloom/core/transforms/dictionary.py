@@ -16,24 +16,27 @@ _FIRST_BYTES = np.array([2**64 - 2 ** (64 - 8 * count) for count in range(_WORD 
 
 
 def expect_texts(count: int) -> bool:
-    """Whether loading the compiler pays, now that this process has so many more texts to number."""
+    """Whether loading the compiler pays, now that this process has `count` more texts to number."""
     return COMPILER.pays(_WORK_PER_TEXT * count)
 
 
 class Dictionary:
-    """Arrow hashes all the known texts again for each `add`. Once that has cost enough, a table is kept instead."""
+    """Numbers texts as they come.
+
+    Arrow hashes all the known texts again for each `add`. Once that has cost enough, a hash table is kept instead.
+    """
 
     def __init__(self) -> None:
         self.values: ArrowArray = pa.nulls(0, pa.large_string())
-        self._table: _Table | None = None
+        self._table: _HashTable | None = None
 
     def __len__(self) -> int:
         return len(self.values)
 
     def add(self, texts: ArrowArray) -> Values:
-        """Give the numbers of some texts. They are strings without nulls, and may repeat."""
+        """Return the number of each text. The texts are strings without nulls, and may repeat."""
         if self._table is None and expect_texts(len(self) + len(texts)):
-            self._table = _Table()
+            self._table = _HashTable()
             self._table.add(*arrow.text_and_offsets(self.values))
         if self._table is None:
             known = len(self)
@@ -46,7 +49,7 @@ class Dictionary:
         return numbers
 
 
-class _Table:
+class _HashTable:
     """A hash table of texts. A slot is 0, or 32 bits of a text's hash above its number plus 1."""
 
     def __init__(self) -> None:
@@ -59,7 +62,7 @@ class _Table:
         return self._text[: offsets[-1]], offsets
 
     def add(self, text: Values, offsets: Values) -> Values:
-        """Gives the number of each text."""
+        """Return the number of each text, and give the next numbers to new ones."""
         from batchloom.core.kernels import loops
 
         numbers = np.empty(len(offsets) - 1, np.int32)

@@ -27,9 +27,9 @@ class Encoding:
     columns: tuple[str, ...]
     rules: Rules
     vocabularies: Mapping[str, Sequence[str]]
-    """Of the one-hot and multi-hot columns."""
+    """The values of each one-hot and multi-hot column."""
     known: Sequence[str]
-    """Features that a model knows. They keep their places, and any others follow them."""
+    """The features that a model knows already. They keep their places, and any others follow them."""
 
     @cached_property
     def hot(self) -> list[str]:
@@ -42,12 +42,12 @@ class Encoding:
     @cached_property
     def slots(self) -> dict[str, slice]:
         """Each column's slots. Its flag for missing values, if it has one, is in the slot after them."""
-        found, end = {}, 0
+        slots, end = {}, 0
         for name in self.columns:
             rule = self.rules.get(name)
-            found[name] = slice(end, end := end + (rule.slot_count if rule else 1))
+            slots[name] = slice(end, end := end + (rule.slot_count if rule else 1))
             end += bool(rule and rule.flag_missing)
-        return found
+        return slots
 
     @cached_property
     def slot_count(self) -> int:
@@ -58,7 +58,7 @@ class Encoding:
         return [self.slots[name].start for name in self.numbers]
 
     def slots_unless(self, policies: Collection[object], default: str) -> Index:
-        """The slots of the columns whose `on_missing` is none of these. `default` is that of a plain column."""
+        """The slots of the columns whose `on_missing` is not among `policies`. A plain column's is `default`."""
         is_other = np.full(self.slot_count, default not in policies)
         for name, rule in self.rules.items():
             is_other[self.slots[name]] = rule.on_missing not in policies
@@ -91,7 +91,7 @@ class Encoding:
         return slots, self._positions[self._offsets[slots]]
 
     def slots_of(self, features: Index) -> Index:
-        """The slot of each of these features, none of which belongs to a hot column."""
+        """The slot of each of `features`, none of which may belong to a hot column."""
         by_feature = np.zeros(len(self.features), np.int64)
         by_feature[self.kept_slots[1]] = self.kept_slots[0]
         return by_feature[features]
@@ -127,7 +127,7 @@ class Encoding:
         return features
 
     def dense(self, slots: Values) -> Values:
-        """The features. A missing category becomes NaNs, and an unseen one zeros. Further slots stay at the end."""
+        """Expand slots to features. A missing category gives NaNs, and an unseen one zeros. Extra slots stay last."""
         (kept, places), width = self.kept_slots, len(self.features)
         out = np.zeros((len(slots), width + slots.shape[1] - self.slot_count), slots.dtype)
         out[:, places], out[:, width:] = slots[:, kept], slots[:, self.slot_count :]
@@ -139,7 +139,7 @@ class Encoding:
         return out
 
     def sparse(self, slots: Values) -> Csr:
-        """The features, with an entry for every number and none for the zeros of a hot column."""
+        """Expand slots to sparse features, with an entry for every number and none for the zeros of a hot column."""
         hot, width = self._hot_slots, len(self.features)
         firsts, sizes = np.tile(self._offsets[:-1], (len(slots), 1)), np.ones(slots.shape, np.int64)
         codes, values = slots[:, hot], slots.copy()
@@ -156,7 +156,7 @@ class Encoding:
 
     @cached_property
     def _names(self) -> list[str]:
-        """The features, column by column."""
+        """The names of the features, in the order of their columns."""
         names: list[str] = []
         for name, rule in ((name, self.rules.get(name)) for name in self.columns):
             if rule and rule.is_hot:
@@ -188,7 +188,7 @@ class Encoding:
 
     @cached_property
     def _runs(self) -> list[tuple[Column, slice]]:
-        """Neighbouring columns with equal rules are finished together. The slice takes the first slot of each."""
+        """Group neighbouring columns with equal rules, to finish them together. A slice takes each one's first slot."""
         runs = []
         for rule, names in groupby(self.columns, self.rules.get):
             if rule:
@@ -200,7 +200,7 @@ class Encoding:
 def encoding_for(
     field: Field, rules: Rules, vocabularies: Mapping[str, Sequence[str]], known: Sequence[str]
 ) -> Encoding:
-    """A target is never filled or flagged, also where its past is a feature that is."""
+    """A field's encoding. A target is never filled or flagged, even if its past is a feature that is."""
     changes = {"on_missing": "keep", "flag_missing": False} if field.kind == "targets" else {}
     rules = {name: rules[name].model_copy(update=changes) for name in field.columns if name in rules}
     return Encoding(field.columns, rules, {name: vocabularies[name] for name in rules if name in vocabularies}, known)

@@ -21,31 +21,31 @@ _RESERVED = ("x", "label", "target", "row", "start", "offsets", "indptr")
 class Field:
     name: str
     kind: Literal["features", "codes", "targets", "label", "weight", "carried", "row", "mask", "known", "id"]
-    """How its values come about."""
+    """What the field holds, which says how its values come about."""
     columns: tuple[str, ...]
-    """The source's columns that it is made from. Empty where the features have no names."""
+    """The source's columns that the field is made from. Empty where the features have no names."""
     dtype: str
     alignment: Alignment = "row"
-    """Under [window]: the row of the first target, the rows of the window, those of all its targets, or the series."""
+    """Which rows it has under [window]: the first target's, the window's, all the targets', or one a series."""
 
     @property
     def is_input(self) -> bool:
-        """Whether it is made from columns that a model is given, also when it serves."""
+        """Whether the field is made from columns that a model is given, also when it serves."""
         return self.kind in ("features", "codes")
 
     @property
     def is_fitted(self) -> bool:
-        """Whether its columns are filled and scaled."""
+        """Whether the field's columns are filled and scaled."""
         return self.kind in ("features", "targets")
 
     @property
     def prefix(self) -> str:
-        """What the names of its arrays begin with, in the groups `normalizer` and `statistics`."""
+        """What the names of the field's arrays begin with, in the groups `normalizer` and `statistics`."""
         return "" if self.name == "x" else f"{self.name}_"
 
     @property
     def timeline(self) -> str:
-        """The array that its windows are cut from, where they are not written out."""
+        """The array that the field's windows are cut from, where they are not written out."""
         return f"{self.prefix}timeline"
 
 
@@ -58,7 +58,7 @@ def fields_of(
     dtype: str,
     time_dtype: str = "int64",
 ) -> list[Field]:
-    """`carried`: each carried column's type."""
+    """The fields of a pipeline's examples. `carried` has the dtype of each carried column."""
     window, fields = pipeline.window, []
     ahead, constant = set(layout.future), set(layout.static)
     inputs: list[tuple[str, str, Alignment, list[str]]] = [
@@ -85,14 +85,14 @@ def fields_of(
         fields.append(Field("weight", "weight", (layout.weight,) if layout.weight else (), "float32"))
 
     taken = {*_RESERVED, *(field.name for field in fields)}
-    for name, kind in carried.items():
+    for name, carried_dtype in carried.items():
         if name.casefold() in taken:
             raise InputError(
                 f"source.carry names {quoted(name)}, and a batch has a key of that name already.\n"
                 "Carry a copy of the column under another name, which [[preprocess]] can derive."
             )
         taken.add(name.casefold())
-        fields.append(Field(name, "carried", (name,), kind))
+        fields.append(Field(name, "carried", (name,), carried_dtype))
     if window and not taken & {"series", "time"}:
         fields += [Field("series", "id", layout.series_columns, "int32"), Field("time", "id", layout.time, time_dtype)]
     return fields
@@ -110,7 +110,7 @@ def recorded_fields(facts: Mapping[str, Any], dtype: str) -> list[Field]:
 
 
 def rows_under(window: Window | None, field: Field) -> tuple[int, int | None]:
-    """From a window's start to the field's first row, and how many rows it has, where that is an axis of its own."""
+    """The offset of a field's first row in a window, and its number of rows, or None if it has no axis for them."""
     if window is None:
         return 0, None
     if field.alignment == "past":
@@ -119,7 +119,7 @@ def rows_under(window: Window | None, field: Field) -> tuple[int, int | None]:
 
 
 def example_shape(field: Field, length: int | None, row_shape: tuple[int, ...]) -> tuple[int, ...]:
-    """A target and its mask have no axis of one."""
+    """The shape of a field in one example. A target and its mask have no axis of length 1."""
     shape = row_shape if length is None else (length, *row_shape)
     return tuple(size for size in shape if size != 1) if field.kind in ("targets", "known") else shape
 

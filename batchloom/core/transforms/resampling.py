@@ -30,7 +30,7 @@ def grid_for(wanted: Resample, sample: Values, zone: str | None) -> Grid:
 
 
 def in_ticks(span: str | float, time: Values, key: str) -> int | float:
-    """A span of `[resample]` on a grid's even axis."""
+    """Convert a span of `[resample]` to ticks on a grid's even axis."""
     if isinstance(span, str) != (time.dtype.kind == "M") and span != 0:
         holds, fix = (
             ("plain numbers", "a number in its unit") if isinstance(span, str) else ("dates", 'a span such as "1d"')
@@ -44,7 +44,7 @@ def in_ticks(span: str | float, time: Values, key: str) -> int | float:
 
 
 def horizon_of(window: Window | None) -> int:
-    """The steps within which a series may start, and still get a forecast."""
+    """The number of steps ahead within which a series may start, and still get a forecast."""
     return window.horizon + window.target_length * window.step if window and window.min_length == 0 else 0
 
 
@@ -57,10 +57,10 @@ class Steps:
     starts_run: Mask
     """For each held step, whether a new series or a gap lies before it."""
     held: Values
-    """For each step, the held one that it is filled from."""
+    """For each step, the number of the held step that it is filled from."""
     is_added: Mask
     is_ahead: Mask
-    """Whether it comes after the newest step that has a target."""
+    """For each step, whether it comes after the newest step that has a target."""
     series: Values
     time: Values
 
@@ -75,7 +75,7 @@ class StepColumns(NamedTuple):
     numbers: Numbers
     texts: dict[str, Coded]
     dates: dict[str, Values]
-    """As local clocks show them."""
+    """The columns of dates, in local time."""
 
     @property
     def names(self) -> list[str]:
@@ -93,30 +93,28 @@ class Way:
     aggregate: str
     fill: Any = None
     is_answer: bool = False
-    """A row that lacks it is not given a copy, as it is of any other value under "forward"."""
+    """Whether it is a label or a target. Then "forward" fills only added steps, and not a row that lacks it."""
 
 
 @dataclass(frozen=True)
 class Resampler:
-    """It works on one float64 matrix with NaN for what is missing, in which text is its codes and a date its tick."""
+    """Aggregates and fills steps, in one float64 matrix: NaN is missing, text is its code, and a date its tick."""
 
     wanted: Resample
     layout: Layout
     is_of_format_2: bool = False
-    """That format copied a missing value forward, summed unfinished steps, and ended each series at its last row."""
+    """Format 2 copied a missing value forward, summed unfinished steps, and ended each series at its last row."""
 
     @cached_property
     def ways(self) -> dict[str, Way]:
-        """A weight, and a column that names the series, are filled forward unless the settings say otherwise."""
+        """How each column is resampled. A weight and the series' columns are filled forward by default."""
         wanted, layout, ways = self.wanted, self.layout, {}
         numbers = [*layout.numbers, *layout.targets, *filter(None, [layout.weight])]
         texts = [*layout.categorical, *layout.carried, *layout.dates, *filter(None, [layout.label])]
         aggregates, fills = (keys_for([*numbers, *texts], table) for table in (wanted.aggregate, wanted.fill))
         for name, usual in (dict.fromkeys(texts, "last") | dict.fromkeys(numbers, "mean")).items():
-            aggregate, fill = (
-                wanted.aggregate.get(aggregates.get(name, ""), usual),
-                wanted.fill.get(fills.get(name, "")),
-            )
+            aggregate = wanted.aggregate.get(aggregates.get(name, ""), usual)
+            fill = wanted.fill.get(fills.get(name, ""))
             if fill is None and name in (layout.weight, *layout.series_columns):
                 fill = FORWARD
             # What a pattern asks for may suit only some of its columns.
@@ -128,7 +126,7 @@ class Resampler:
 
     @property
     def needs_whole_steps(self) -> bool:
-        """A sum over part of a step is no value of that step."""
+        """Whether unfinished steps are left out, since a sum over part of a step is no value of that step."""
         return "sum" in self.wanted.aggregate.values() and not self.is_of_format_2
 
     @property
@@ -139,7 +137,7 @@ class Resampler:
         )
 
     def __call__(self, rows: StepColumns, steps: Steps, before: Values | None = None) -> tuple[StepColumns, Values]:
-        """Gives the steps' columns, and what a series' next steps take as `before`, to be filled forward from."""
+        """Return the steps' columns, and the last values, which the series' next steps take as `before`."""
         rows, fills = self._with_fills(rows)
         ways, firsts, held = [self.ways[name] for name in rows.names], steps.offsets[:-1], _as_matrix(rows)
         if len(firsts) < len(held):
@@ -161,7 +159,7 @@ class Resampler:
         return _from_matrix(values, rows), last
 
     def filled(self, steps: StepColumns, starts_run: Mask) -> StepColumns:
-        """Steps that have no rows, with each column's `fill` for what they lack."""
+        """Fill what is missing in steps that have no rows, by each column's `fill`."""
         steps, fills = self._with_fills(steps)
         untouched = np.flatnonzero([self.ways[name].fill != FORWARD for name in steps.names])
         values = dense(filled_forward(_as_matrix(steps), starts_run, untouched))
@@ -178,7 +176,7 @@ class Resampler:
                     yield name, steps.time[np.searchsorted(steps.held, differs.argmax())]
 
     def _with_fills(self, columns: StepColumns) -> tuple[StepColumns, Values]:
-        """Also gives each column's constant fill, or NaN. A text that fills joins its column's values."""
+        """The columns, with any text that fills among their values, and each column's constant fill or NaN."""
         import pyarrow as pa
 
         from batchloom.core.columns import arrow
@@ -195,7 +193,7 @@ class Resampler:
 
 
 def _as_matrix(columns: StepColumns) -> Values:
-    """A word such as `null` is missing too."""
+    """The columns side by side in float64. A marker such as `null` becomes NaN too."""
     others = [
         np.append(np.where(are_markers(text.values, True), np.nan, np.arange(len(text.values))), np.nan)[text.codes]
         for text in columns.texts.values()
@@ -216,7 +214,7 @@ def _from_matrix(values: Values, like: StepColumns) -> StepColumns:
 
 
 def _aggregated(values: Values, firsts: Index, how: str) -> Values:
-    """Missing values are passed over."""
+    """Aggregate the groups of rows that begin at `firsts`, and pass over missing values."""
     known = ~np.isnan(values)
     if how in ("first", "last"):
         extreme, none = (np.maximum, -1) if how == "last" else (np.minimum, len(known))

@@ -20,7 +20,10 @@ _ROUNDING = 1e-13  # relative to a value: what a few hundred operations in float
 def center_and_scale(
     method: str, statistics: Mapping[str, Values], target_range: tuple[float, float], bits: int
 ) -> tuple[Values, Values]:
-    """For x = (raw - center) / scale. `robust` needs the statistics `q1` to `q3`, and `least` bounds the scale."""
+    """The `center` and `scale` of x = (raw - center) / scale.
+
+    `robust` needs the statistics `q1` to `q3`. The statistic `least`, if it is given, bounds the scale from below.
+    """
     low, high = statistics["min"], statistics["max"]
     if method == "image":
         low, high = np.zeros(len(low)), np.full(len(low), 2.0**bits - 1)
@@ -43,9 +46,10 @@ def center_and_scale(
 
 
 def least_series_scale(statistics: Mapping[str, Values]) -> Values:
-    """A price that has had one level or a few does not show how far it will move, so a tenth of it stands in.
+    """The least scale of each series: a tenth of its mean if it has had only a few levels, and else 0.
 
-    The variance of two levels is the most that their mean and their extremes allow. That of a noisy sensor is far less.
+    A price that has had few levels does not show how far it will move. Two levels have the most variance that their
+    mean and their extremes allow, and a noisy sensor has far less.
     """
     low, mean, high = (statistics[name] for name in ("min", "mean", "max"))
     has_few_levels = statistics["std"] ** 2 >= _OF_FEW_LEVELS * (mean - low) * (high - mean)
@@ -53,12 +57,12 @@ def least_series_scale(statistics: Mapping[str, Values]) -> Values:
 
 
 def quantile_shares(count: int) -> Values:
-    """By way of percentages, as scikit-learn's: the last bit decides on which side of a tie a quantile falls."""
+    """The quantiles to fit, rounded as scikit-learn's are: the last bit decides on which side of a tie one falls."""
     return np.linspace(0, 1, min(MOST_QUANTILES, count)) * 100 / 100
 
 
 def _differ_by_rounding(low: Values, high: Values) -> Mask:
-    """Such as 0.3 and 0.1 + 0.2. Large whole numbers, such as times, are exact however close they are."""
+    """Whether values differ only as 0.3 and 0.1 + 0.2 do. Large whole numbers, such as times, are exact."""
     were_float32 = (low.astype(np.float32) == low) & (high.astype(np.float32) == high)
     rounding = np.where(were_float32, 4 * np.finfo(np.float32).eps, _ROUNDING)
     return np.asarray((high - low <= rounding * np.maximum(np.abs(low), np.abs(high))) & (high - low < 1))
@@ -75,7 +79,7 @@ class SeriesScales:
 
     @classmethod
     def of(cls, features: Index, tables: Sequence[Values]) -> "SeriesScales":
-        """A series without train values has NaNs in the stored tables, and gets their last row: the others' median."""
+        """Load the stored tables. A series without train values has NaNs, and gets the last row: the others' median."""
         return cls(features, *(np.where(np.isnan(tables[0]), table[-1], table) for table in tables))
 
     def for_series(self, series: Values) -> "SeriesScales":
@@ -83,7 +87,7 @@ class SeriesScales:
         return replace(self, **{name: getattr(self, name).take(series, axis=0, mode="clip") for name in SERIES_TABLES})
 
     def apply(self, rows: Values, at: Index, series: Values) -> None:
-        """Fill and scale the rows in place. `at`: where each of the features lies along their last axis."""
+        """Fill and scale the rows in place. `at` says where each of the features lies along their last axis."""
         scales, values = self.for_series(series), rows[:, at]
         rows[:, at] = (np.where(np.isnan(values), scales.fill, values) - scales.center) / scales.scale
 
@@ -93,7 +97,7 @@ class SeriesScales:
 
 
 class NormalScores:
-    """Maps one feature to a normal distribution, by its evenly spaced quantiles. NaNs after those are passed over."""
+    """Maps one feature to a normal distribution, by its evenly spaced quantiles, which may be padded with NaNs."""
 
     def __init__(self, quantiles: Values) -> None:
         from scipy.special import ndtr, ndtri
@@ -105,7 +109,7 @@ class NormalScores:
         self._to_share, self._to_score = ndtr, ndtri
 
     def __call__(self, values: Any) -> Any:
-        """The scores of an array or of one float, which is why this has arithmetic in place of `np.where`."""
+        """The scores of an array or of a single float. For the float's sake, arithmetic replaces `np.where`."""
         # From both sides, so that a value which many rows have lands in the middle of its quantiles.
         shares = (np.interp(values, self._values, self._shares) - np.interp(-values, *self._mirrored)) / 2
         lowest, highest = self._ends

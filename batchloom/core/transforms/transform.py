@@ -32,21 +32,21 @@ class Transform:
     fill: Values | None = None
     """What a missing value becomes, before scaling; NaN where it stays."""
     columns: Index | None = None
-    """For sparse rows, the columns that `scale` and `fill` speak of. The others stay as they are."""
+    """For sparse rows, the columns that `scale` and `fill` belong to. The others stay as they are."""
     threshold: float | None = None
-    """With one, the result is sparse and holds only what is larger than this."""
+    """If it is set, the result is sparse, and holds only values of a larger magnitude."""
     encoding: Encoding | None = None
-    """Where the columns have names. The rows are then its slots."""
+    """The encoding, where the columns have names. The rows that are transformed are then its slots."""
     quantiles: Mapping[int, NormalScores] | None = None
-    """For the features that are mapped to a normal distribution, by their places."""
+    """The map of each feature that is brought to a normal distribution, by the feature's place."""
     by_series: SeriesScales | None = None
-    """Its features have a `center` of 0 and a `scale` of 1."""
+    """The features that are scaled for each series. Their `center` is 0 and their `scale` 1."""
 
     @classmethod
     def of(
         cls, field: Field, normalizer: Mapping[str, Values], encoding: Encoding | None, threshold: float | None = None
     ) -> "Transform":
-        """From the arrays of a store's `normalizer` group, any of which may be absent. Only `x` is compressed."""
+        """Build a field's transform from a store's `normalizer` group. Only `x` is compressed by `threshold`."""
         if field.kind == "codes":
             return cls(field.dtype, fill=np.zeros(len(field.columns)))
         center, scale, fill, columns, tables, ranked = (normalizer.get(field.prefix + name) for name in FITTED)
@@ -59,7 +59,7 @@ class Transform:
         return cls(field.dtype, center, scale, fill, columns, threshold, encoding, quantiles, by_series)
 
     def __call__(self, rows: Rows, series: Values | None = None) -> Rows:
-        """`series`: each row's, where each series has scales of its own."""
+        """Transform rows. `series` has each row's series, and is needed where each series has its own scales."""
         if isinstance(rows, Csr):
             return self._sparse(rows)
         fills = self.fill is not None and rows.dtype.kind == "f"
@@ -91,7 +91,7 @@ class Transform:
         return cast(Csr, self(rows)).row_sizes
 
     def inverse(self, values: Values, series: Values | None = None) -> Values:
-        """Undo the scales and the functions, of rows of features."""
+        """Undo the scales and the functions in rows of features."""
         raw = np.array(values, np.float64)
         if self.center is not None and self.scale is not None:
             raw = raw * self.scale + self.center
@@ -102,7 +102,7 @@ class Transform:
         return self.encoding.undo_functions(raw) if self.encoding else raw
 
     def convert(self, values: Values, result: Values, indices: Values | None = None) -> Values:
-        """Copy values into `result`, and refuse one that its type cannot hold. `indices`: of sparse entries."""
+        """Copy values into `result`, and refuse any that its type cannot hold. Sparse values come with `indices`."""
         overflows: list[str] = []
         with np.errstate(over="call", invalid="ignore", call=lambda kind, _: overflows.append(kind)):
             np.copyto(result, values, casting="unsafe")
@@ -122,7 +122,7 @@ class Transform:
         return result
 
     def _features(self, slots: Values, series: Values | None) -> Rows:
-        """The steps that work on slots, and then the hot columns' zeros and ones."""
+        """Apply the series' scales and the quantiles, which work on slots, and then expand the hot columns."""
         encoding = self.encoding
         slots = slots.astype(np.float64) if self.quantiles or self.by_series else slots
         if self.by_series and encoding and series is not None:
@@ -179,7 +179,7 @@ class Transform:
         return self._cast_sparse(rows if self.threshold is None else rows.keep(self._exceeds_threshold(data)))
 
     def _of_columns(self, values: Values, indices: Values, otherwise: float) -> Values:
-        """The fills or the scales of these columns of sparse rows."""
+        """Look up the fills or the scales, `values`, for the columns `indices` of sparse rows."""
         if self.columns is None:
             return values.take(indices)
         if not len(self.columns):

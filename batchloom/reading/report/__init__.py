@@ -22,7 +22,7 @@ _HEAD_BYTES = 4096
 
 
 def write_report(version: Version, out: str | None) -> str:
-    """Write the page to a path or URL, and give that as it may be shown. Only an earlier report is replaced."""
+    """Write the page to a path or URL, and return that without its secrets. Only an earlier report is replaced."""
     out = out or f"{_store_name(version).removesuffix('.zarr')}-report.html"
     place, shown = absolute(out, os.getcwd()), without_secrets(out)
     if os.path.isdir(place) or place.endswith("/"):

@@ -9,7 +9,7 @@ from matplotlib.ticker import PercentFormatter
 from batchloom.core.kernels.indexing import Index
 from batchloom.core.wording import counted
 from batchloom.reading.report import drawing
-from batchloom.reading.report.drawing import GREY, SUBSET_COLOURS, Palette, Plot, legend, panels, short, spread
+from batchloom.reading.report.drawing import GREY, SUBSET_COLOURS, Palette, Plot, legend, panels, short, spaced
 from batchloom.reading.report.samples import sample_array
 from batchloom.reading.version import Part, Version
 
@@ -50,7 +50,7 @@ def class_mix(version: Version) -> Plot | None:
 def _by_rank(counts: dict[str, Index], colours: list[str]) -> Figure:
     figure, (panel,) = panels(1, 1, 2.6)
     order = np.argsort(-next(iter(counts.values())), kind="stable")
-    ranks = np.array(spread(len(order), _MOST_POINTS))
+    ranks = np.array(spaced(len(order), _MOST_POINTS))
     for values, colour in zip(counts.values(), colours, strict=True):
         panel.plot(ranks + 1, values[order[ranks]], color=colour, marker=".", markersize=4, linestyle="")
     panel.set_yscale("symlog", linthresh=1, linscale=0.3)
@@ -86,11 +86,11 @@ def _batches(part: Part) -> tuple[int, list[tuple[int, int]]]:
     """The number of batches, or of stretches where there are none, and the bounds of the ones to show."""
     if "offsets" in part:
         offsets = part.array("offsets")
-        pairs = (offsets.read(at, at + 2) for at in spread(len(offsets) - 1, _MOST_BATCHES))
+        pairs = (offsets.read(at, at + 2) for at in spaced(len(offsets) - 1, _MOST_BATCHES))
         return len(offsets) - 1, [(int(start), int(stop)) for start, stop in pairs]
     size = min(_STRETCH, max(16, len(part) // _MOST_BATCHES), len(part))
     count = len(part) // size
-    return count, [(at * size, (at + 1) * size) for at in spread(count, _MOST_BATCHES)]
+    return count, [(at * size, (at + 1) * size) for at in spaced(count, _MOST_BATCHES)]
 
 
 def worker_shares(version: Version) -> Plot | None:

@@ -13,7 +13,7 @@ from batchloom.core.kernels.rows import Csr, Rows
 from batchloom.core.wording import byte_size, counted
 from batchloom.reading.fields import describe_fields, describe_text_columns
 from batchloom.reading.report import drawing
-from batchloom.reading.report.drawing import COLOURS, SUBSET_COLOURS, Plot, column_name, panels, short, spread
+from batchloom.reading.report.drawing import COLOURS, SUBSET_COLOURS, Plot, column_name, panels, short, spaced
 from batchloom.reading.report.samples import sample_classes, sample_field
 from batchloom.reading.version import Version
 from batchloom.storage.groups import CsrArray
@@ -29,7 +29,7 @@ _SPARSE_ENOUGH = 0.5
 _SAMPLED = "Values as stored, from a sample, without the far tails."
 
 Samples = list[tuple[str | int, dict[str, Values]]]
-"""Columns by name or position, each with its values by subset or by class."""
+"""Each column's name or position, with its values by subset or by class."""
 
 
 def distributions(version: Version, samples: dict[str, Rows]) -> Plot | None:
@@ -42,7 +42,7 @@ def distributions(version: Version, samples: dict[str, Rows]) -> Plot | None:
         entries = {subset: x.data if isinstance(x, Csr) else x.ravel() for subset, x in samples.items()}
         return _histograms([(name, entries)], "Column distributions", note)
     width = train.width if isinstance(train, Csr) else train.shape[1]
-    shown = spread(width, _MOST_COLUMNS)
+    shown = spaced(width, _MOST_COLUMNS)
     if width > len(shown) and isinstance(train, Csr) and len(train.indices):
         used, counts = np.unique(train.indices, return_counts=True)
         shown = sorted(used[np.argsort(-counts, kind="stable")[: _MOST_COLUMNS // 2]].tolist())
@@ -53,7 +53,7 @@ def distributions(version: Version, samples: dict[str, Rows]) -> Plot | None:
 
 
 def by_class(version: Version) -> Plot | None:
-    """The largest class beside the rare ones, or else the largest few."""
+    """The columns' distributions in the largest class beside the rare ones, or else in the largest few."""
     counts = {name: count for name, count in class_counts(version.facts).items() if count}
     largest = sorted(counts, key=lambda name: -counts[name])[:_MOST_CLASSES]
     names = [*largest[:1], *rare_classes(counts)] if rare_classes(counts) else largest
@@ -61,7 +61,7 @@ def by_class(version: Version) -> Plot | None:
         return None
     if not (samples := sample_classes(version, names)):
         return None
-    columns = _by_column(samples, version.facts["features"], spread(version.example_shape[0], _MOST_COLUMNS // 2))
+    columns = _by_column(samples, version.facts["features"], spaced(version.example_shape[0], _MOST_COLUMNS // 2))
     note = f"{_SAMPLED} Of train, with each class scaled to its own size."
     return _histograms(columns, "Columns by class", note, dict(zip(samples, COLOURS, strict=False)))
 
@@ -75,14 +75,14 @@ def targets(version: Version) -> Plot | None:
         for subset, facts in version.facts["subsets"].items()
         if facts["examples"]
     }
-    return _histograms(_by_column(samples, names, spread(len(names), _MOST_TARGETS)), "Target distributions", _SAMPLED)
+    return _histograms(_by_column(samples, names, spaced(len(names), _MOST_TARGETS)), "Target distributions", _SAMPLED)
 
 
 def text_columns(version: Version) -> Plot | None:
     columns = {name: column for name, column in describe_text_columns(version).items() if column["commonest"]}
     if not columns:
         return None
-    shown = [list(columns)[at] for at in spread(len(columns), _MOST_COLUMNS)]
+    shown = [list(columns)[at] for at in spaced(len(columns), _MOST_COLUMNS)]
     figure, axes = panels(len(shown), min(3, len(shown)), 1.7)
     for panel, name in zip(axes, shown, strict=True):
         commonest, unknown = columns[name]["commonest"], columns[name]["unknown"]
@@ -97,7 +97,7 @@ def text_columns(version: Version) -> Plot | None:
 
 
 def sparsity(version: Version, samples: dict[str, Rows]) -> Plot | None:
-    """For sparse rows, and for dense ones that are mostly zeros."""
+    """The share of non-zeros, for sparse rows and for dense ones that are mostly zeros."""
     if 0 in version.example_shape:
         return None
     rows = samples["train"]
@@ -121,7 +121,7 @@ def sparsity(version: Version, samples: dict[str, Rows]) -> Plot | None:
     left.hist(by_row, _edges(by_row.astype(np.float64)).tolist(), color=COLOURS[0])
     left.set(xlabel="non-zeros in a row", ylabel="sampled rows")
     shares = np.sort(by_column[by_column > 0])[::-1] / len(by_row)
-    ranks = np.array(spread(len(shares), _MOST_POINTS), np.int64)
+    ranks = np.array(spaced(len(shares), _MOST_POINTS), np.int64)
     right.stairs(shares[ranks], np.append(ranks, len(shares)), fill=True, color=COLOURS[0])
     right.set(xlabel=f"columns, fullest first ({len(shares):,} of {width:,} in use)", ylabel="filled")
     right.yaxis.set_major_formatter(PercentFormatter(1))

@@ -77,7 +77,7 @@ class Palette:
 
 @contextmanager
 def drawing_style() -> Iterator[None]:
-    """The page's style, whatever the user's matplotlibrc says."""
+    """Draw in the page's style, whatever the user's matplotlibrc says."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         # Matplotlib only measures the text. The browser draws it, with fonts for every script.
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
@@ -100,7 +100,7 @@ def stacked_areas(panel: Axes, layers: Values, colours: Sequence[str], edges: Va
 
 
 def stacked_bars(panel: Axes, layers: Values, colours: Sequence[Any], labels: Sequence[str] = ()) -> None:
-    """Bars from the top down. `labels` stand at their ends, in place of an axis."""
+    """Draw stacked bars from the top down. `labels` stand at their ends, in place of an axis."""
     for layer, right, colour in zip(layers, layers.cumsum(axis=0), colours, strict=True):
         bars = panel.barh(np.arange(len(layer)), layer, left=right - layer, color=colour)
     panel.set_ylim(len(layer) - 0.4, -0.6)
@@ -134,7 +134,7 @@ def short(name: object, most: int = 28) -> str:
 
 
 def column_name(name: object) -> str:
-    """A column without a header is named by its position, which alone would read as a value."""
+    """A column's name for a plot. A bare position, of a column without a header, would read as a value."""
     return short(f"column {name}" if str(name).isdigit() else name)
 
 
@@ -144,6 +144,6 @@ def whole_numbers(*axes: Axis) -> None:
         axis.set_major_formatter(EngFormatter(sep=""))
 
 
-def spread(count: int, most: int) -> list[int]:
-    """Up to `most` of the positions below `count`, from the first to the last."""
+def spaced(count: int, most: int) -> list[int]:
+    """Up to `most` evenly spaced positions below `count`, from the first to the last."""
     return [int(position) for position in np.linspace(0, count - 1, min(count, most)).round()]

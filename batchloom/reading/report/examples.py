@@ -9,7 +9,7 @@ from batchloom.core.settings import Window
 from batchloom.core.transforms.encoding import NO_VALUE_CODES
 from batchloom.core.wording import counted
 from batchloom.reading.report import drawing
-from batchloom.reading.report.drawing import COLOURS, SUBSET_COLOURS, Plot, column_name, panels, short, spread
+from batchloom.reading.report.drawing import COLOURS, SUBSET_COLOURS, Plot, column_name, panels, short, spaced
 from batchloom.reading.report.samples import sample_examples
 from batchloom.reading.report.times import series_name
 from batchloom.reading.summary import as_date
@@ -33,7 +33,7 @@ def images(version: Version) -> Plot | None:
     if version.window or len(shape) not in (2, 3) or np.prod(shape) > _MOST_IMAGE_VALUES:
         return None
     part = version.parts("train")[0]
-    chosen = spread(len(part), 2 * _IMAGES_IN_A_ROW)
+    chosen = spaced(len(part), 2 * _IMAGES_IN_A_ROW)
     figure, axes = panels(len(chosen), _IMAGES_IN_A_ROW, 1.1)
     for panel, at in zip(axes, chosen, strict=True):
         picture = _picture(part.features.read(at, at + 1), shape)
@@ -98,7 +98,7 @@ def windows(version: Version) -> Plot | None:
 
 
 def _sample_windows(version: Version, window: Window) -> dict[str, Values]:
-    """`x`, `target` and `future` as (windows, steps, columns), with NaN where they are masked, and what names them."""
+    """Sample `x`, `target` and `future` as (windows, steps, columns), NaN where masked, and the fields for titles."""
     drawn = ("x", "mask", "future", "target", "target_mask", "label", "row", "series", "time")
     fields = [field.name for field in version.fields if field.name in drawn and field.kind != "carried"]
     shown, steps = sample_examples(version, version.parts("train")[0], fields, _WINDOWS), window.target_length
@@ -112,14 +112,14 @@ def _sample_windows(version: Version, window: Window) -> dict[str, Values]:
 
 
 def _telling_columns(x: Values, features: list[object], targets: list[object]) -> list[object]:
-    """The targets first, then columns that are not flat."""
+    """The columns worth drawing: the targets first, and then those that are not flat."""
     varies = (np.fmax.reduce(x, axis=1) > np.fmin.reduce(x, axis=1)).any(axis=0)
     others = [features[column] for column in np.argsort(~varies, kind="stable")[: 2 * _MOST_LINES]]
     return list(dict.fromkeys([*targets, *others]))[:_MOST_LINES]
 
 
 def _line(panel: Axes, steps: Values, values: Values, colour: str, style: str) -> None:
-    points = spread(len(steps), _MOST_POINTS)
+    points = spaced(len(steps), _MOST_POINTS)
     marker = "." if len(points) < 13 else ""
     panel.plot(steps[points], values[points], color=colour, linestyle=style, linewidth=1.2, marker=marker)
 
@@ -156,7 +156,7 @@ def history_lengths(version: Version) -> Plot | None:
 
 
 def histories(version: Version) -> TextTable:
-    """Under `window.events`, the last values of the coded label, or else of the first column with codes."""
+    """A table of sample windows of events: the last values of the coded label, or else of the first coded column."""
     columns = next((field.columns for field in version.fields if field.name == "codes"), ())
     coded = [name for name in columns if version.facts["input"]["rules"][name]["encode"] == "codes"]
     if not ((window := version.window) and window.events and coded):

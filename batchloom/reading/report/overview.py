@@ -1,11 +1,13 @@
 """The report's numbers and tables."""
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 
 from batchloom.core.errors import DamagedError, InputError
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.types import plain
+from batchloom.core.urls import map_locations
 from batchloom.core.wording import byte_size, quoted
 from batchloom.reading import tables
 from batchloom.reading.report import examples
@@ -32,7 +34,7 @@ def key_figures(version: Version) -> dict[str, str]:
 
 
 def titled_tables(version: Version) -> list[tuple[str, str, TextTable]]:
-    """Each table after its title and its note."""
+    """The title, the note and the content of each of the report's tables."""
     return [
         ("Folds", "`batchloom report --fold` shows one of them.", tables.folds(version, _MOST_CLASS_COLUMNS)),
         ("Sample histories", "The last events of a few train windows.", examples.histories(version)),
@@ -45,7 +47,7 @@ def titled_tables(version: Version) -> list[tuple[str, str, TextTable]]:
 
 
 def _sources(version: Version) -> TextTable:
-    """First the files that the version before lacked, and then the others from the last name to the first."""
+    """The source files: first those that the version before lacked, then the others by falling name."""
     known = set()
     with suppress(DamagedError, InputError):  # there may be no version before, or a damaged one
         known = {source["hash"] for source in version.store.open(version.store.before(version.name)).facts["sources"]}
@@ -60,7 +62,7 @@ def _settings(pipeline: Facts) -> Iterator[tuple[str, str]]:
         pipeline = plain(Pipeline(**pipeline))
     for name, table in pipeline.items():
         if not isinstance(table, dict):
-            yield name, quoted(table)
+            yield name, quoted(map_locations({name: table}, os.path.basename)[name])
         elif not table:
             yield f"[{name}]", "defaults"
         else:

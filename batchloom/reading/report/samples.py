@@ -6,7 +6,7 @@ import numpy as np
 
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.kernels.rows import Rows, concatenate
-from batchloom.reading.report.drawing import spread
+from batchloom.reading.report.drawing import spaced
 from batchloom.reading.version import Part, Version
 from batchloom.reading.windows import windows_of
 from batchloom.storage.arrays import Array
@@ -18,7 +18,7 @@ _MOST_VALUES = 1 << 18
 
 
 def sample_subsets(version: Version) -> dict[str, Rows]:
-    """Features of each subset that has examples. A window is represented by its first row."""
+    """Sample the features of each subset that has examples. A window is represented by its first row."""
     samples = {}
     for subset in version.facts["subsets"] if 0 not in version.example_shape else ():
         if parts := [part for part in version.parts(subset) if len(part)]:
@@ -27,23 +27,23 @@ def sample_subsets(version: Version) -> dict[str, Rows]:
 
 
 def sample_classes(version: Version, names: list[str]) -> dict[str, Values]:
-    """Dense train features of each of these classes that the sample meets. A rare one is not thinned with the rest."""
+    """Sample the dense train features of each named class. A rare one is not thinned with the rest."""
     stored = [(part.features, part.array("label")) for part in version.parts("train")]
     places = [(x, labels, number) for x, labels in stored if isinstance(x, Array) for number in range(x.chunk_count)]
-    found: dict[str, list[Values]] = {name: [] for name in names}
-    for x, labels, number in (places[position] for position in spread(len(places), _MOST_CHUNKS)):
+    by_class: dict[str, list[Values]] = {name: [] for name in names}
+    for x, labels, number in (places[position] for position in spaced(len(places), _MOST_CHUNKS)):
         chunk, start = _chunk(x, number), number * x.chunk_rows
         codes = labels.read(start, start + len(chunk))
         for name in names:
-            found[name].append(_thinned(chunk, np.flatnonzero(codes == version.classes.index(name))))
-    return {name: np.concatenate(rows) for name, rows in found.items() if sum(map(len, rows))}
+            by_class[name].append(_thinned(chunk, np.flatnonzero(codes == version.classes.index(name))))
+    return {name: np.concatenate(rows) for name, rows in by_class.items() if sum(map(len, rows))}
 
 
 def sample_examples(version: Version, part: Part, fields: Collection[str], count: int) -> dict[str, Values]:
-    """These fields of a few examples, which are spread over the part."""
+    """Sample the `fields` of `count` examples, which are spread over the part."""
 
     def stored(name: str) -> Values:
-        return np.concatenate([part.array(name).read(at, at + 1) for at in spread(len(part), count)])
+        return np.concatenate([part.array(name).read(at, at + 1) for at in spaced(len(part), count)])
 
     windows = windows_of(version, fields)
     return {name: windows[name].cut(stored("start")) if name in windows else stored(name) for name in fields}
@@ -54,7 +54,7 @@ def sample_array(arrays: list[Array], most_chunks: int = _MOST_CHUNKS) -> Values
 
 
 def sample_field(version: Version, name: str, parts: list[Part]) -> Values:
-    """A field's values, or where it is cut from a timeline, those of each window's first row."""
+    """Sample a field's values or, where it is cut from a timeline, those of each window's first row."""
     if windows := windows_of(version, [name]).get(name):
         return _at(windows.timeline, sample_array([part.array("start") for part in parts]) + windows.first)
     return sample_array([part.array(name) for part in parts])
@@ -66,9 +66,9 @@ def _features(parts: list[Part]) -> Rows:
         return sample_array(dense)
     sparse = [x for x in stored if isinstance(x, CsrArray)]
     pieces = []
-    for x in (sparse[number] for number in spread(len(sparse), _MOST_CHUNKS)):
+    for x in (sparse[number] for number in spaced(len(sparse), _MOST_CHUNKS)):
         rows = int(np.clip(_MOST_VALUES * len(x) // max(1, len(x.data)), 1, _MOST_ROWS))
-        starts = spread(-(-len(x) // rows), max(1, _MOST_CHUNKS // len(sparse)))
+        starts = spaced(-(-len(x) // rows), max(1, _MOST_CHUNKS // len(sparse)))
         pieces += [x.read(start * rows, min(len(x), (start + 1) * rows)) for start in starts]
     return concatenate(pieces)
 
@@ -85,13 +85,13 @@ def _first_rows(version: Version, parts: list[Part]) -> Values:
 def _at(timeline: Array, starts: Values) -> Values:
     chunks, offsets = np.divmod(starts, timeline.chunk_rows)
     touched = np.unique(chunks)
-    read = touched[spread(len(touched), _MOST_CHUNKS)]
+    read = touched[spaced(len(touched), _MOST_CHUNKS)]
     return np.concatenate([_thinned(_chunk(timeline, number), offsets[chunks == number]) for number in read])
 
 
 def _chunks(arrays: list[Array], most: int = _MOST_CHUNKS) -> Iterator[Values]:
     places = [(array, number) for array in arrays for number in range(array.chunk_count)]
-    for position in spread(len(places), most):
+    for position in spaced(len(places), most):
         chunk = _chunk(*places[position])
         yield _thinned(chunk, np.arange(len(chunk)))
 

@@ -23,7 +23,7 @@ _MOST_INCHES = 6
 
 
 def _time_axis(panel: Axes, line: Facts) -> int:
-    """Label the panel's axis as the time line's, and give the ticks of that line in one unit of the axis."""
+    """Label the panel's axis with the time line's times, and return how many ticks make one unit of the axis."""
     if line["unit"] != "date":
         return 1
     locator = AutoDateLocator()
@@ -82,29 +82,29 @@ def rare_classes(version: Version) -> Plot | None:
 
 
 def series(version: Version) -> Plot | None:
-    found = (version.facts.get("time_line") or {}).get("series")
-    if not found or (count := sum(found["lengths"]["counts"])) < 2:
+    facts = (version.facts.get("time_line") or {}).get("series")
+    if not facts or (count := sum(facts["lengths"]["counts"])) < 2:
         return None
     are_events = bool(version.window and version.window.events)
     titles = {"lengths": "Steps from first row to last", "hole_shares": "Share of those steps without a row"}
     titles = {"lengths": "Events in a series"} if are_events else titles
     figure, axes = panels(len(titles), len(titles), 1.9)
     for panel, (name, title) in zip(axes, titles.items(), strict=True):
-        counts = found[name]["counts"]
-        panel.stairs(counts, np.linspace(0, found[name]["top"], len(counts) + 1), fill=True, color=COLOURS[0])
+        counts = facts[name]["counts"]
+        panel.stairs(counts, np.linspace(0, facts[name]["top"], len(counts) + 1), fill=True, color=COLOURS[0])
         panel.set(title=title, ylabel="series")
         whole_numbers(panel.yaxis)
     whole_numbers(axes[0].xaxis)
     unit = "events" if are_events else "steps"
-    note = f"{count:,} series of {found['shortest']:,} to {found['lengths']['top']:,} {unit}."
+    note = f"{count:,} series of {facts['shortest']:,} to {facts['lengths']['top']:,} {unit}."
     if are_events:
         return Plot(figure, "Series", note)
     axes[1].xaxis.set_major_formatter(PercentFormatter(1))
-    if not found["holes"]:
+    if not facts["holes"]:
         return Plot(figure, "Series", f"{note} Every step has a row.")
-    worst = [(series_name(version, number), share) for number, share in found["most_holes"]]
+    worst = [(series_name(version, number), share) for number, share in facts["most_holes"]]
     named = "; ".join(f"{name} ({share:.1%})" for name, share in worst if name)
-    note += f" {found['holes']:,} of {counted(found['steps'], 'step')} have no row in the source"
+    note += f" {facts['holes']:,} of {counted(facts['steps'], 'step')} have no row in the source"
     return Plot(figure, "Series", f"{note}, most of all in {named}." if named else f"{note}.")
 
 
@@ -115,7 +115,7 @@ def series_name(version: Version, number: int) -> str:
 
 
 def folds(version: Version) -> Plot | None:
-    """Where each fold lies in time, or else how large it is and what it validates on."""
+    """A plot of where each fold lies in time, or else how large it is and what it validates on."""
     if not (folds := version.folds):
         return None
     names, line = list(folds[0].facts["subsets"]), version.facts["time_line"]
@@ -148,7 +148,7 @@ def folds(version: Version) -> Plot | None:
 
 
 def _reach(version: Version) -> float:
-    """From a window's first target to its last, in seconds or counts."""
+    """The time from a window's first target to its last, in seconds or counts."""
     if not (window := version.window) or "series/interval" not in version.group:
         return 0
     interval = version.group.read("series/interval")[-1] / (1e6 if version.facts["timing"]["is_dated"] else 1)

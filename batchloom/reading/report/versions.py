@@ -14,7 +14,7 @@ from batchloom.core.errors import DamagedError
 from batchloom.core.wording import counted
 from batchloom.reading.difference import column_means
 from batchloom.reading.report import drawing
-from batchloom.reading.report.drawing import COLOURS, GREY, Palette, Plot, panels, short, spread
+from batchloom.reading.report.drawing import COLOURS, GREY, Palette, Plot, panels, short, spaced
 from batchloom.reading.summary import source_rows
 from batchloom.reading.tables import marks
 from batchloom.reading.version import Version
@@ -30,7 +30,7 @@ _LEAST_MOVE = 0.01  # in deviations
 
 
 def over_the_versions(shown: Version) -> list[Plot | None]:
-    """The last versions, and the one that the report is about. A damaged one is left to `verify`."""
+    """Plots of the last versions, and of the one that the report is about. A damaged one is left to `verify`."""
     store, versions = shown.store, []
     published = [entry["version"] for entry in store.history()]
     for name in published:
@@ -62,7 +62,7 @@ def _rows(versions: list[Version], labels: list[str], shown: str) -> Plot:
 
 
 def _rare_classes(counts: list[Counter[str]], labels: list[str]) -> Plot | None:
-    """A class is rare by its largest count, so that one which has vanished is shown too."""
+    """The rates of the rare classes. A class is rare by its largest count, so one that has vanished is shown too."""
     if not (names := rare_classes(reduce(operator.or_, counts))):
         return None
     figure, axes = drawing.rate_panels(names)
@@ -76,7 +76,7 @@ def _rare_classes(counts: list[Counter[str]], labels: list[str]) -> Plot | None:
 
 
 def _class_shares(counts: list[Counter[str]], labels: list[str]) -> Plot | None:
-    """Classes go by their names, since their numbers may differ from version to version."""
+    """The share of each class. Classes go by their names, since their numbers may differ between versions."""
     if not (names := list(dict.fromkeys(name for each in counts for name in each))):
         return None
     shares = [np.divide([each[name] for name in names], max(1, each.total())) for each in counts]
@@ -108,9 +108,9 @@ def _means(versions: list[Version], shown: str) -> Plot | None:
 
 
 def _name_the_versions(panel: Axes, labels: list[str]) -> None:
-    """Among many versions, name a few and all that have a mark."""
+    """Label the axis with the versions: among many, only a few and all that have a mark."""
     is_crowded = len(labels) > _MOST_LEVEL_NAMES
-    places = sorted({*spread(len(labels), _MOST_NAMES), *(at for at, label in enumerate(labels) if "," in label)})
+    places = sorted({*spaced(len(labels), _MOST_NAMES), *(at for at, label in enumerate(labels) if "," in label)})
     names = [labels[at].replace(", ", " " if is_crowded else "\n") for at in places]
     panel.set_xticks(places, names, rotation=90 * is_crowded)
     panel.set_xlim(-0.6, len(labels) - 0.4)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from batchloom.core.columns.blocks import ITEM_SEPARATOR
-from batchloom.core.columns.names import find_columns
+from batchloom.core.columns.names import find_column
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Index, Values
 from batchloom.core.kernels.rows import Csr, dense
@@ -42,7 +42,7 @@ def load_transform(
 
     Args:
         path: The file, or the store.
-        functions: As for `batchloom.open`.
+        functions: The functions that `[[preprocess]]` calls, by their names.
         tables: Frames that replace joined tables, each under the name of its file.
     """
     recipe = load_recipe(path, functions)
@@ -80,7 +80,7 @@ class FittedTransform:
 
     @property
     def series(self) -> list[Any] | None:
-        """What a batch's `series` counts along: each one's name, or a tuple of them for several columns."""
+        """The series that a batch's `series` indexes: each one's name, or a tuple of names for several columns."""
         names, has_parts = self._recipe.series_names, self._recipe.layout.more_series
         return [tuple(name.split(ITEM_SEPARATOR)) for name in names] if has_parts else names or None
 
@@ -92,8 +92,7 @@ class FittedTransform:
     def vocabulary(self, column: str) -> list[str]:
         """A column's values from code 2 on, or for a one-hot or multi-hot column in the order of their features."""
         vocabularies = self._recipe.vocabularies
-        names = [*vocabularies, *self.cardinalities]
-        column = column if (at := find_columns([str(column)], names)[0]) is None else names[at]
+        column = find_column(str(column), [*vocabularies, *self.cardinalities]) or column
         if column not in vocabularies:
             fix = nearest(str(column), vocabularies) if vocabularies else 'Give it encode = "codes" in [columns].'
             fix = "It is hashed, which keeps no values." if column in self.cardinalities else fix
@@ -101,7 +100,7 @@ class FittedTransform:
         return list(vocabularies[column].to_pylist())
 
     def __call__(self, data: Any, *, past: Any = None, dense: bool = False, with_rows: bool = False) -> Any:
-        """`x`: an example for each row, or under [window], every complete window.
+        """Return `x`: an example for each row or, under [window], every complete window.
 
         Args:
             data: A frame, a dict of columns, a list of dicts, an array or a SciPy sparse matrix. No label or target is
@@ -114,12 +113,12 @@ class FittedTransform:
         return (fields["x"], rows) if with_rows else fields["x"]
 
     def fields(self, data: Any, *, past: Any = None, dense: bool = False, with_rows: bool = False) -> Any:
-        """As calling the transform, with a dict of every input field, such as `x` and `codes`, in place of `x`."""
+        """Return a dict of every input field, such as `x` and `codes`. The arguments are those of a call."""
         fields, rows = self._with_past(data, past, dense)
         return (fields, rows) if with_rows else fields
 
     def one(self, record: Mapping[str, Any]) -> dict[str, Values]:
-        """`fields` for one dict of plain values, without the first axis and never sparse. None is a missing value."""
+        """The input fields of one dict of plain values, without the first axis and never sparse. None is missing."""
         if self._recipe.of_history:
             raise InputError("Under [[history]], a record's inputs depend on its past.\nUse transform.live(past).one.")
         if (fields := self._reader(record)) is not None:
@@ -127,7 +126,7 @@ class FittedTransform:
         return {name: values[0] for name, values in self._examples([record], dense=True)[0].items()}
 
     def live(self, past: Any = None) -> "Live":
-        """For [[history]], one record at a time. `past`: earlier rows, their path, or what `Live.save` wrote."""
+        """Serve [[history]] one record at a time. `past` is earlier rows, their path, or what `Live.save` wrote."""
         from batchloom.reading.serving.live import Live
 
         return Live(self._past, lambda table: self._examples(table, dense=True)[0], past)
@@ -141,7 +140,7 @@ class FittedTransform:
 
         if self._recipe.of_history and self._recipe.resample:
             return self._of_steps.latest(self._steps(data)[0])
-        return latest_of(self._past.with_columns(data) if self._recipe.of_history else data, self._recipe)
+        return latest_of(self._past.with_history(data) if self._recipe.of_history else data, self._recipe)
 
     def forecast(self, predict: Callable[[dict[str, Any]], Any], rows: Any, steps: int) -> Any:
         """A `pyarrow.Table` with the next `steps` of each series: the series, the time, and each target in its units.
@@ -156,7 +155,7 @@ class FittedTransform:
         return forecast_of(self, predict, rows, steps)
 
     def batches(self, source: Any, batch_size: int, *, on_bad_row: str = "error") -> Iterator[dict[str, Any]]:
-        """The input fields, the carried columns and `row` of files of any size, which are read as the source was.
+        """Read files of any size as the source was read, in batches of the inputs, the carried columns and `row`.
 
         Args:
             source: A file, a folder, a glob or a URL, or a list of them. No label or target is needed.
@@ -168,7 +167,7 @@ class FittedTransform:
         return batches_of(self._recipe, source, batch_size, on_bad_row)
 
     def inverse_target(self, predictions: Any, series: Any = None) -> Values:
-        """Predictions, in the shape of a batch's `target`, back in the targets' own units, as float64.
+        """Turn predictions, in the shape of a batch's `target`, back into the targets' own units, as float64.
 
         `series` is the batch's, and is needed where each series has a scale of its own.
         """
@@ -181,18 +180,18 @@ class FittedTransform:
                 f"The predictions have shape {values.shape}, and there are {width} targets.\n"
                 "Give them with the targets along the last axis."
             )
-        rows, owners = values.reshape(-1, width), None
+        rows, row_series = values.reshape(-1, width), None
         if transform.by_series:
-            owners = as_array([] if series is None else series, np.int64).reshape(-1)
-            if len(owners) != len(np.atleast_1d(values)):
+            row_series = as_array([] if series is None else series, np.int64).reshape(-1)
+            if len(row_series) != len(np.atleast_1d(values)):
                 raise InputError(
                     "Each series has a scale of its own, so each prediction needs its series.\n"
                     'Give series=batch["series"], from loader(…, ids=True), or use `to_frame`.'
                 )
-            owners = np.repeat(owners, len(rows) // max(1, len(owners)))
-        raw = transform.inverse(rows, owners)
+            row_series = np.repeat(row_series, len(rows) // max(1, len(row_series)))
+        raw = transform.inverse(rows, row_series)
         if not (self._recipe.source.is_of_format_2 or self._recipe.layout.encoded_targets):
-            raw = _shortest(raw, rows, lambda each: dense(transform(encoding.finish(each), owners)))
+            raw = _with_fewest_decimals(raw, rows, lambda each: dense(transform(encoding.finish(each), row_series)))
         return raw.reshape(values.shape)
 
     def to_frame(self, batch: Mapping[str, Any], predictions: Any) -> Any:
@@ -227,6 +226,7 @@ class FittedTransform:
 
     @cached_property
     def _of_steps(self) -> "FittedTransform":
+        """The transform for rows that are steps of `[resample]` already."""
         from batchloom.reading.serving.step_table import recipe_of_steps
 
         return FittedTransform(recipe_of_steps(self._recipe))
@@ -240,7 +240,7 @@ class FittedTransform:
         if not self._recipe.of_history and past is None:
             return self._examples(data, dense)
         if not self._recipe.resample:
-            return self._examples(self._past.with_columns(data, past), dense)
+            return self._examples(self._past.with_history(data, past), dense)
         if past is not None:
             raise InputError("Under [resample], a step may have rows of both.\nGive the past among the other rows.")
         steps, firsts = self._steps(data)
@@ -258,9 +258,9 @@ class FittedTransform:
         return fields, rows
 
 
-def _shortest(raw: Values, scaled: Values, scale: Callable[[Values], Values]) -> Values:
-    """The number of fewest decimals that is stored as each scaled value, so that a target's 0 comes back as 0."""
-    found = raw.copy()
+def _with_fewest_decimals(raw: Values, scaled: Values, scale: Callable[[Values], Values]) -> Values:
+    """For each scaled value, the number of fewest decimals that is stored as it, so that a 0 comes back as 0."""
+    shortest = raw.copy()
     with np.errstate(all="ignore"):
         for decimals in reversed(range(_MOST_DECIMALS + 1)):
             rounded = np.round(raw, decimals) + 0.0  # not -0
@@ -268,8 +268,8 @@ def _shortest(raw: Values, scaled: Values, scale: Callable[[Values], Values]) ->
                 # Past the ends of a quantile scale all numbers are stored alike, and that tells nothing.
                 beyond = rounded + np.sign(rounded - raw) * 10.0**-decimals
                 is_telling = (scale(beyond) != scaled) | (np.abs(rounded - raw) < 10.0**-_MOST_DECIMALS / 100)
-                found = np.where((scale(rounded.copy()) == scaled) & is_telling, rounded, found)
-    return found
+                shortest = np.where((scale(rounded.copy()) == scaled) & is_telling, rounded, shortest)
+    return shortest
 
 
 def as_array(values: Any, dtype: Any = None) -> Values:

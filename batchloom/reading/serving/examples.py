@@ -19,7 +19,7 @@ from batchloom.core.wording import counted, quoted
 from batchloom.plans.plan import Held, counting
 from batchloom.plans.planner import IN_MEMORY
 from batchloom.plans.timeline import Timeline, arrange, padded, padding_shifts, rows_ahead
-from batchloom.reading.serving.new_rows import NewRows, has_value, read_new_rows, warn
+from batchloom.reading.serving.new_rows import PlacedRows, has_value, read_new_rows, warn
 from batchloom.reading.serving.slots import lacking, report_missing, slots_of
 from batchloom.reading.windows import cut_windows
 from batchloom.storage.recipe import Recipe
@@ -28,13 +28,13 @@ from batchloom.storage.recipe import Recipe
 def examples_of(data: Any, recipe: Recipe) -> tuple[dict[str, Rows], Index]:
     """The input fields, and for each example its row of `data`, or for a window its last row."""
     rows = read_new_rows(data, recipe)
-    return _windows(Line(rows, recipe, recipe.window)) if recipe.window else _rows(rows, recipe)
+    return _windows(RowsInTime(rows, recipe, recipe.window)) if recipe.window else _rows(rows, recipe)
 
 
-class Line:
-    """New rows along their timeline."""
+class RowsInTime:
+    """New rows in the order of their series and time, from which windows are cut."""
 
-    def __init__(self, rows: NewRows, recipe: Recipe, window: Window) -> None:
+    def __init__(self, rows: PlacedRows, recipe: Recipe, window: Window) -> None:
         self.slots, recipe = slots_of(rows.block, rows.dates, recipe, recipe.inputs)
         self.rows, self.recipe, self.window, self.answered = rows, recipe, window, _answered(rows, recipe, window)
         series, time = Held(rows.series), None if rows.time is None else Held(rows.time)
@@ -57,9 +57,9 @@ class Line:
 
         numbers = {name: at for at, name in enumerate(dict.fromkeys([*recipe.series_names, *rows.names]))}
         self.names = list(numbers)
-        """The store's series, and then any new ones."""
+        """The names of the store's series, and then those of any new ones."""
         self.ids = np.array([numbers[name] for name in rows.names] or [0])
-        """For each of the rows' series, its place among those."""
+        """For each of the rows' series, its place among the `names`."""
         if rows.time is not None and (recipe.saved.get("timing") or {}).get("is_regular"):
             self._check_step()
 
@@ -67,7 +67,7 @@ class Line:
         return lacking(self.slots, self.recipe, policy) & ~self.is_ahead
 
     def cut(self, starts: Index, late: Values, with_future: bool = True) -> dict[str, Values]:
-        """The input fields of some windows. `starts` and `late` are as in `Latest`."""
+        """The input fields of some windows. `starts` and `late` are the fields of `plans.latest.Latest`."""
         recipe, window, runs, time = self.recipe, self.window, self.timeline.runs, self.rows.time
         slots, ids = _in_order(self.slots, recipe, self.timeline), self.ids[self.rows.series[self.order]]
         if window.calendar:
@@ -89,7 +89,7 @@ class Line:
         return fields
 
     def _check_step(self) -> None:
-        """Rows of another step would make windows that mean something else."""
+        """Refuse rows at another step than the source's, whose windows would mean something else."""
         clock, is_given = self.recipe.clock, self.rows.origins[self.order] >= 0
         ids, ticks = self.ids[self.rows.series[self.order[is_given]]], self.timeline.ticks.read()[is_given]
         has_known_step = (ids[1:] < len(clock.intervals) - 1) | (np.ptp(clock.intervals) == 0)
@@ -102,8 +102,8 @@ class Line:
             )
 
 
-def _rows(rows: NewRows, recipe: Recipe) -> tuple[dict[str, Rows], Index]:
-    """No row is dropped, whatever training did, so that predictions stay beside their rows."""
+def _rows(rows: PlacedRows, recipe: Recipe) -> tuple[dict[str, Rows], Index]:
+    """An example for each row. None is dropped, whatever training did, so that predictions stay beside their rows."""
     slots, recipe = slots_of(rows.block, rows.dates, recipe, recipe.inputs)
     for policy in ("error", "keep", "drop"):
         report_missing(lacking(slots, recipe, policy), policy)
@@ -119,8 +119,8 @@ def _rows(rows: NewRows, recipe: Recipe) -> tuple[dict[str, Rows], Index]:
     return {name: recipe.transforms[name](values) for name, values in slots.items()}, np.arange(len(rows.kept))
 
 
-def _windows(line: Line) -> tuple[dict[str, Rows], Index]:
-    """Unlike the store's, these need no target, and under `min_length = 0` they include each run's last."""
+def _windows(line: RowsInTime) -> tuple[dict[str, Rows], Index]:
+    """Every complete window. These need no target, and under `min_length = 0` they include each run's last."""
     window, runs = line.window, line.timeline.runs.read()
     reach, padding, lengths = (window.length - 1) * window.step, padding_of(window), np.diff(runs)
     report_missing(line.lacking("keep"), "keep")
@@ -137,7 +137,7 @@ def _windows(line: Line) -> tuple[dict[str, Rows], Index]:
     return dict(line.cut(starts[is_past], late[is_past])), line.rows.origins[lasts[is_past]]
 
 
-def _answered(rows: NewRows, recipe: Recipe, window: Window) -> Mask | None:
+def _answered(rows: PlacedRows, recipe: Recipe, window: Window) -> Mask | None:
     """The rows that have their targets, where the data has those columns."""
     if (known := rows.count_known(rows.layout.targets)) is not None:
         return np.asarray(known >= (1 if window.missing_targets == "mask" else len(rows.layout.targets)))
@@ -153,15 +153,15 @@ def _too_short(needed: int, longest: int) -> InputError:
 
 
 def _by_series(slots: Values, ids: Values, encoding: Encoding, is_strict: bool) -> Values:
-    """A row for each series, in rising order, with each column from the last row that has a value."""
-    _, firsts, owners = np.unique(ids, return_index=True, return_inverse=True)
+    """A row of slots for each series, in rising order. Each column has the series' last known value."""
+    _, firsts, series = np.unique(ids, return_index=True, return_inverse=True)
     table = slots[firsts]
     ends = [*(place.start for place in encoding.slots.values()), encoding.slot_count][1:]
     for (name, place), end in zip(encoding.slots.items(), ends, strict=True):
         values = slots[:, place.start : end]
         rows = np.flatnonzero(values[:, 0] >= 0 if name in encoding.hot else ~np.isnan(values[:, 0]))
-        table[owners[rows], place.start : end] = values[rows]
-        if is_strict and (table[owners[rows], place.start : end] != values[rows]).any():
+        table[series[rows], place.start : end] = values[rows]
+        if is_strict and (table[series[rows], place.start : end] != values[rows]).any():
             raise InputError(f"Column {quoted(name)} is in source.static, and a series has two values.\nMend the data.")
     return table
 

@@ -41,7 +41,7 @@ class FileRows:
     table: ArrowTable
     """The named columns, as the file has them."""
     examples: Any = None
-    """Where the features have no names: an array, or SciPy's CSR."""
+    """The examples as an array or SciPy's CSR, where the features have no names."""
     skipped: tuple[SkippedRow, ...] = ()
     """The rows that were left out, since they could not be read."""
     decimal: str | None = None
@@ -89,7 +89,7 @@ def _columns_to_read(recipe: Recipe) -> tuple[str, ...]:
 
 
 def _plain_numbers(recipe: Recipe) -> list[str]:
-    """The columns whose spelling is of no use, and which are much quicker to parse as they are read."""
+    """The columns whose spelling does not matter, and which are much quicker to parse as they are read."""
     layout, kinds = recipe.layout, recipe.preprocessing.server.kinds if recipe.preprocessing else None
     numbers = layout.numbers if kinds is None else [name for name in kinds if kinds[name] == "number"]
     spelt = {*layout.named, *layout.time, *layout.carried, *recipe.spelt}
@@ -101,7 +101,7 @@ def _table(block: Block) -> ArrowTable:
 
 
 def _of_table(rows: FileRows, recipe: Recipe) -> FileRows:
-    """In a table, features without names are one column of lists."""
+    """Take the examples from a table's column of lists, where the features have no names."""
     if recipe.columns or recipe.preprocessing:
         return rows
     shape = tuple(recipe.saved["input"]["shape"])

@@ -10,19 +10,20 @@ import pyarrow as pa
 from batchloom.core.columns import arrow
 from batchloom.core.columns.arrow import ArrowArray, ArrowTable
 from batchloom.core.columns.kinds import Kind
-from batchloom.core.columns.names import column_key, find_columns
+from batchloom.core.columns.names import column_key, column_keys, find_column, find_columns
 from batchloom.core.columns.values import read_as, to_numpy, without_given_markers
 from batchloom.core.errors import InputError
+from batchloom.core.expressions.serving import lacks_column
 from batchloom.core.history.columns import add_history, with_given
 from batchloom.core.kernels.clock import ticks_of, to_local
 from batchloom.core.kernels.grid import Clock, Grid
 from batchloom.core.kernels.indexing import Index, Mask, Values, changes
 from batchloom.core.settings.derived import span_of
-from batchloom.core.wording import nearest, quoted
+from batchloom.core.wording import quoted
 from batchloom.plans.timeline import lower_medians
 from batchloom.reading.serving import FittedTransform
 from batchloom.reading.serving.given import named_table, time_column, with_columns
-from batchloom.reading.serving.new_rows import NewRows, place, placing
+from batchloom.reading.serving.new_rows import PlacedRows, place, placing
 from batchloom.storage.recipe import Recipe
 
 Predict = Callable[[dict[str, Any]], Any]
@@ -30,18 +31,18 @@ Predict = Callable[[dict[str, Any]], Any]
 
 @dataclass
 class _Ahead:
-    """The given rows, and after each series' last target a row for each step."""
+    """The given rows and, after each series' last target, a row for each step ahead."""
 
     table: ArrowTable
     names: list[str]
-    """Of the series."""
+    """The names of the series."""
     series: Values
     """For each row, its place among the `names`, or -1."""
     times: Values
     rows: Index
-    """By series and step."""
+    """The row of each series and step ahead, as (series, steps)."""
     predicted: Values
-    """By row and target, in the targets' units."""
+    """The predictions so far, as (rows, targets), in the targets' units."""
 
     def starts(self) -> Values:
         """For each row, the tick of its series' first step. A series without a target has no past."""
@@ -51,13 +52,13 @@ class _Ahead:
         return np.asarray(starts[self.series])
 
     def steps(self) -> Index:
-        """For each row the step that it is, with -1 for the past. Other rows after that come last."""
+        """For each row, its step ahead, or -1 for the past. Any other later row counts as after the last step."""
         steps = np.where((self.series < 0) | (ticks_of(self.times) >= self.starts()), self.rows.shape[1], -1)
         steps[self.rows] = np.arange(self.rows.shape[1])
         return steps
 
     def answered(self, rows: Index, recipe: Recipe) -> tuple[ArrowTable, dict[str, ArrowArray]]:
-        """These rows, with what is predicted so far. Also the predictions by name, for targets that an entry makes."""
+        """Some rows with the predictions so far, and those predictions by name, for targets that an entry makes."""
         table, given = self.table.take(arrow.from_numpy(rows)), {}
         for name, values in zip(recipe.layout.targets, self.predicted[rows].T, strict=True):
             is_whole = name in _counts(recipe)
@@ -95,7 +96,7 @@ def forecast_of(transform: FittedTransform, predict: Predict, data: Any, steps: 
 
 
 def _taking_fractions(transform: FittedTransform) -> FittedTransform:
-    """The prediction of a count is no whole number. Only where `//` would then mean something else is it rounded."""
+    """Let the entries take counts as fractions, as predictions are. A count that `//` divides is still rounded."""
     recipe = transform._recipe
     if not (entries := recipe.preprocessing):
         return transform
@@ -122,6 +123,7 @@ def _counts(recipe: Recipe) -> list[str]:
 
 
 def _by_rows(transform: FittedTransform, predict: Predict, ahead: _Ahead, count: int) -> None:
+    """Predict one step at a time, each from its row and the history of the predictions so far."""
     recipe, steps = transform._recipe, ahead.steps()
     targets, past = recipe.layout.targets, recipe.history and transform._past
     is_needed = _within_reach(transform, ahead, count) if past else steps >= 0
@@ -146,8 +148,8 @@ def _within_reach(transform: FittedTransform, ahead: _Ahead, count: int) -> Mask
     """The rows that a step's windows may hold. Refuses a feature that would need what no prediction gives."""
     past, recipe, ticks = transform._past, transform._recipe, ticks_of(ahead.times)
     firsts, lasts = ticks[ahead.rows[:, 0]], ticks[ahead.rows[:, count - 1]]
-    targets, inputs = set(map(column_key, recipe.layout.targets)), set(recipe.columns)
-    for entry in past.entries if not targets <= set(map(column_key, past.given_answers)) else ():
+    targets, inputs = column_keys(recipe.layout.targets), set(recipe.columns)
+    for entry in past.entries if not targets <= column_keys(past.given_answers) else ():
         lost = [name for name in entry.sweeps if past.is_answer(name) and column_key(name) not in targets]
         is_reached = (lasts - firsts).max() >= max(1e-9, min(frame.delay for frame in entry.frames))
         if lost and is_reached and inputs & set(entry.makes):
@@ -163,26 +165,28 @@ def _within_reach(transform: FittedTransform, ahead: _Ahead, count: int) -> Mask
 
 
 def _by_windows(transform: FittedTransform, predict: Predict, ahead: _Ahead, count: int) -> None:
+    """Predict a window's targets at a time, each from the window that ends with the predictions so far."""
     recipe, steps = transform._recipe, ahead.steps()
     targets, is_left = recipe.layout.targets, np.ones(len(ahead.rows), bool)
     places = {ahead.names[code]: at for at, code in enumerate(ahead.series[ahead.rows[:, 0]].tolist())}
     assert recipe.window is not None
     length = recipe.window.target_length
-    if count > length and not set(map(column_key, targets)) <= set(map(column_key, _given_answers(recipe))):
+    if count > length and not column_keys(targets) <= column_keys(_given_answers(recipe)):
         raise InputError(f"An entry makes the target, so it cannot be fed back.\nAsk for at most {length:,} steps.")
     for step in range(0, count, length):
         rows = np.flatnonzero(steps < step + length * bool(recipe.layout.future))
         batch = transform.latest(ahead.answered(rows, recipe)[0])
         frame = transform.to_frame(batch, predict(batch))
         names = [*recipe.series_names, *getattr(batch, "new_series", ())]
-        owners = [places[names[at]] if names else 0 for at in batch["series"].tolist()]
+        predicted = [places[names[at]] if names else 0 for at in batch["series"].tolist()]
         values = np.column_stack([frame[name].to_numpy() for name in targets])
-        ahead.predicted[ahead.rows[owners, step : step + length].ravel()] = values
-        is_left &= np.isin(np.arange(len(is_left)), owners)
+        ahead.predicted[ahead.rows[predicted, step : step + length].ravel()] = values
+        is_left &= np.isin(np.arange(len(is_left)), predicted)
     ahead.rows = ahead.rows[is_left]  # `latest` has told of the others
 
 
 def _lay_out(table: ArrowTable, recipe: Recipe, count: int) -> _Ahead:
+    """Find or add the rows of `count` steps after each series' last target."""
     placed, series, times = _placed(table, recipe)
     is_answered = np.zeros(len(table), bool)
     for name in _given_answers(recipe):
@@ -226,8 +230,8 @@ def _find(series: Values, ticks: Values, wanted_series: Values, wanted_ticks: Va
     return np.array([found.get(pair, -1) for pair in zip(wanted_series.tolist(), wanted_ticks.tolist(), strict=True)])
 
 
-def _placed(table: ArrowTable, recipe: Recipe) -> tuple[NewRows, Values, Values]:
-    """Also gives each row's series, or -1 where it lacks that or its time, and its time."""
+def _placed(table: ArrowTable, recipe: Recipe) -> tuple[PlacedRows, Values, Values]:
+    """The placed rows, each one's series or -1 where it lacks a series or a time, and each one's time."""
     columns = _placing_columns(table, recipe)
     series = tuple(name for name in recipe.layout.series_columns if name in columns)
     placed = place(pa.table(columns), placing(series, recipe), recipe)
@@ -236,24 +240,23 @@ def _placed(table: ArrowTable, recipe: Recipe) -> tuple[NewRows, Values, Values]
 
 
 def _placing_columns(table: ArrowTable, recipe: Recipe) -> dict[str, ArrowArray]:
-    """Those of the series and the time, under the store's names. Rows that name no file are one recording."""
+    """The columns of the series and the time, under the store's names. Rows that name no file are one series."""
     layout, are_files = recipe.layout, recipe.saved["input"].get("series_are_files")
     if made := _made([*(() if are_files else layout.series_columns), *layout.time], recipe):
         assert recipe.preprocessing is not None
-        table = with_columns(table, recipe.preprocessing.server(table, (), made, False, lambda _: None)[0])
+        table = with_columns(table, recipe.preprocessing.server(table, placing=made)[0])
     series = () if are_files and layout.series not in table.column_names else layout.series_columns
     roles = dict.fromkeys(series, "which tells the series apart") | {layout.time_key: "for the times"}
     return {name: table.column(_place_of(name, table, role)) for name, role in roles.items()}
 
 
 def _made(names: Sequence[str], recipe: Recipe) -> list[str]:
-    """Those of these columns that the source lacks, and an entry of `[[preprocess]]` makes."""
-    given = list(recipe.preprocessing.server.kinds if recipe.preprocessing else names)
-    return [name for name, at in zip(names, find_columns(names, given), strict=True) if at is None]
+    """Which of the named columns the source lacks, so that an entry of `[[preprocess]]` makes them."""
+    return [name for name in names if recipe.preprocessing and not find_column(name, recipe.preprocessing.server.kinds)]
 
 
-def _continued(table: ArrowTable, recipe: Recipe, placed: NewRows, models: Index, times: Values) -> ArrowTable:
-    """The table with more rows, which have what stays the same of their `models`. `times`: of all the rows."""
+def _continued(table: ArrowTable, recipe: Recipe, placed: PlacedRows, models: Index, times: Values) -> ArrowTable:
+    """Add a row for each of `models`, which copies what is constant in a series. `times` are all the rows'."""
     if not len(models):
         return table
     layout, history, zone = recipe.layout, recipe.history, recipe.grid.zone
@@ -261,7 +264,7 @@ def _continued(table: ArrowTable, recipe: Recipe, placed: NewRows, models: Index
     same += [name for entry in history.get("entries", ()) for name in entry["by"]]
     if recipe.preprocessing:
         same += [name for step in recipe.preprocessing.server.needed(same, False) for name in step.reads]
-    keys, rows = set(map(column_key, same)), arrow.from_numpy(models)
+    keys, rows = column_keys(same), arrow.from_numpy(models)
     more = [
         column.take(rows) if column_key(name) in keys else pa.nulls(len(models), column.type)
         for name, column in zip(table.column_names, table.columns, strict=True)
@@ -284,7 +287,7 @@ def _continued(table: ArrowTable, recipe: Recipe, placed: NewRows, models: Index
 
 
 def _clock(recipe: Recipe, series: Values, times: Values, count: int) -> Clock:
-    """The store's own grid, or else the one that these rows lie on. They are in the order of their series and time."""
+    """The store's grid, or else the one that these rows lie on. They must be sorted by series and time."""
     if recipe.grid.step:
         return Clock(recipe.grid, np.array([float(recipe.grid.step)]))
     grid = recipe.grid if recipe.window else Grid.of(times, recipe.grid.zone)
@@ -303,11 +306,11 @@ def _given_answers(recipe: Recipe) -> list[str]:
     if not entries:
         return targets
     read = [*targets, *(name for step in entries.server.needed(targets, False) for name in step.reads)]
-    keys = set(map(column_key, read)) | set(recipe.history.get("answers", ()) if recipe.of_history & {*targets} else ())
+    keys = column_keys(read) | set(recipe.history.get("answers", ()) if recipe.of_history & {*targets} else ())
     return [name for name in entries.server.kinds if column_key(name) in keys]
 
 
-def _place_of(name: str, table: ArrowTable, what: str) -> int:
+def _place_of(name: str, table: ArrowTable, purpose: str) -> int:
     if (at := find_columns([name], table.column_names)[0]) is None:
-        raise InputError(f"the data has no column {quoted(name)}, {what}.\n{nearest(name, table.column_names)}")
+        raise lacks_column(name, table, purpose)
     return at

@@ -23,7 +23,7 @@ KIND_OF_DTYPE = {dtype_for(kind): kind for kind in (*NUMBERS, "time")}
 
 
 def forecast_frame(transform: FittedTransform, batch: Mapping[str, Any], predictions: Values) -> ArrowTable:
-    """A row for each window and step."""
+    """The predictions of a forecast as a table, with a row for each window and step."""
     recipe = transform._recipe
     window, timing, targets = recipe.window, recipe.timing, recipe.encodings["target"].features
     assert window is not None
@@ -48,7 +48,7 @@ def forecast_frame(transform: FittedTransform, batch: Mapping[str, Any], predict
 
 
 def scores_frame(transform: FittedTransform, batch: Mapping[str, Any], predictions: Values) -> ArrowTable:
-    """A row for each example."""
+    """Class scores or predicted targets as a table, with a row for each example."""
     recipe, classes = transform._recipe, transform.classes
     targets = recipe.encodings["target"].features if "target" in recipe.encodings else []
     if classes and (not targets or predictions.shape[1:] == (len(classes),) != (len(targets),)):
@@ -65,7 +65,7 @@ def scores_frame(transform: FittedTransform, batch: Mapping[str, Any], predictio
     return pa.table(ids | {f"{name} (predicted)" if name in ids else name: answers[name] for name in answers})
 
 
-def time_column(recipe: Recipe, ticks: Values) -> ArrowArray:
+def stored_time_column(recipe: Recipe, ticks: Values) -> ArrowArray:
     time = arrow.from_numpy(ticks)
     return time.cast(pa.timestamp("us", recipe.grid.zone)) if recipe.timing["is_dated"] else time
 
@@ -89,11 +89,11 @@ def _ids(recipe: Recipe, batch: Mapping[str, Any], series: Values, ticks: Values
     """The columns of the series and of the time."""
     columns = series_columns(recipe, [*recipe.series_names, *getattr(batch, "new_series", ())], series)
     names = recipe.layout.time
-    return columns | {names[0] if len(names) == 1 else "time": time_column(recipe, ticks)}
+    return columns | {names[0] if len(names) == 1 else "time": stored_time_column(recipe, ticks)}
 
 
 def _class_scores(values: Values, classes: list[str], label: str) -> dict[str, ArrowArray]:
-    """From a score for each class, from the second class's alone, or from the index of the chosen class."""
+    """The columns for a score of each class, for the second class's score alone, or for the chosen class's index."""
     if values.shape[1:] == (len(classes),):
         return _columns(classes, values)
     if values.ndim and values.shape[1:] in ((), (1,)):

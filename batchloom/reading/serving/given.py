@@ -40,7 +40,7 @@ def with_names(data: Any, recipe: Recipe) -> Any | None:
 
 
 def named_table(data: Any, recipe: Recipe) -> ArrowTable:
-    """The keys of a nested record are columns such as `shop.size`, unless an entry reads it whole."""
+    """The data as a table. A nested record gives columns such as `shop.size`, unless an entry reads it whole."""
     if (data := with_names(data, recipe)) is None:
         raise InputError("The columns are found by name, and an array has none.\nGive a frame or dicts.")
     table, whole = to_table(data), recipe.preprocessing.server.kinds if recipe.preprocessing else {}
@@ -54,12 +54,12 @@ def named_table(data: Any, recipe: Recipe) -> ArrowTable:
 
 
 def with_columns(table: ArrowTable, more: ArrowTable) -> ArrowTable:
-    """A column of `more` replaces one of the same name."""
+    """The table with the columns of `more`, which replace any of the same name."""
     return pa.table({name: part[name] for part in (table, more) for name in part.column_names})
 
 
 def with_empty(table: ArrowTable, names: Sequence[str]) -> ArrowTable:
-    """The table with a column of nulls for each of these that it lacks."""
+    """The table with a column of nulls for each of `names` that it lacks."""
     for name, at in zip(names, find_columns(names, table.column_names), strict=True):
         table = table.append_column(name, pa.nulls(len(table))) if at is None else table
     return table
@@ -105,7 +105,7 @@ def unnamed_rows(data: Any, stored: Facts, source: Source) -> Rows:
 
 
 def _column_of(values: list[Any]) -> ArrowArray:
-    """The values that several records have for one key. Each means what it would mean alone."""
+    """A column from the values that several records have for one key. Each means what it would mean alone."""
     types = set(map(type, values)) - {type(None)}
     # Arrow would cut a text among lists into its letters, and a time among dates down to its day.
     if len(types) < 2 or not types & {str, datetime.date}:

@@ -19,7 +19,7 @@ from batchloom.core.wording import listed, quoted
 from batchloom.plans.latest import Forecast, latest_windows, warning_of
 from batchloom.plans.plan import Held
 from batchloom.plans.planner import IN_MEMORY
-from batchloom.reading.serving.examples import Line
+from batchloom.reading.serving.examples import RowsInTime
 from batchloom.reading.serving.new_rows import read_new_rows, scales_by_series, warn
 from batchloom.reading.serving.slots import slots_of
 from batchloom.storage.recipe import Recipe
@@ -27,13 +27,13 @@ from batchloom.storage.recipe import Recipe
 
 class LatestBatch(dict[str, Any]):
     new_series: list[str]
-    """The names of the series that the store lacks. `series` counts on along them."""
+    """The names of the series that the store lacks. The batch's `series` numbers them after the store's."""
 
 
 def latest_of(data: Any, recipe: Recipe) -> LatestBatch:
     clock, window, layout = recipe.clock, recipe.window, recipe.layout
     assert window is not None
-    line = Line(read_new_rows(data, recipe), recipe, window)
+    line = RowsInTime(read_new_rows(data, recipe), recipe, window)
     if line.answered is None and layout.future:
         answer = next(iter(layout.targets), recipe.text_answer)
         raise InputError(
@@ -62,27 +62,27 @@ def latest_of(data: Any, recipe: Recipe) -> LatestBatch:
 
 
 def with_future(batch: dict[str, Values], names: Sequence[str], recipe: Recipe) -> dict[str, Values]:
-    """Computes `future`, and leaves out the series that a joined table has nothing for.
+    """Add `future` to a batch, and leave out the series that a joined table has nothing for.
 
-    `names`: what the batch's `series` counts along.
+    The batch's `series` indexes `names`.
     """
     window, layout, series = recipe.window, recipe.layout, batch["series"]
     assert window is not None
     # From a window's length before, for what is filled forward.
     steps = np.arange(-window.length, (window.target_length - 1) * window.step + 1)
     time = recipe.clock.later(batch["time"][:, None], series[:, None], steps).ravel()
-    time, owners = time.view("M8[us]") if recipe.timing["is_dated"] else time, np.repeat(series, len(steps))
+    time, step_series = time.view("M8[us]") if recipe.timing["is_dated"] else time, np.repeat(series, len(steps))
     wanted = [name for name in layout.future if name not in layout.time or name in layout.numbers]
-    found, unmatched = recipe.computed(
-        Coded(owners, arrow.strings(names)) if names else None, time, wanted, recipe.zones
+    ahead, unmatched = recipe.computed(
+        Coded(step_series, arrow.strings(names)) if names else None, time, wanted, recipe.zones
     )
     starts = np.tile(steps == steps[0], len(series))
-    found = Resampler(recipe.resample or Resample(every=1), layout).filled(found, starts)
-    dates = found.dates | {name: to_local(time, recipe.grid.zone) for name in layout.time if name in layout.dates}
-    slots, recipe = slots_of(found.block, dates, recipe, [each for each in recipe.inputs if each.alignment == "future"])
+    ahead = Resampler(recipe.resample or Resample(every=1), layout).filled(ahead, starts)
+    dates = ahead.dates | {name: to_local(time, recipe.grid.zone) for name in layout.time if name in layout.dates}
+    slots, recipe = slots_of(ahead.block, dates, recipe, [each for each in recipe.inputs if each.alignment == "future"])
     for name, rows in slots.items():
         untouched = recipe.encodings[name].slots_unless(["forward"], recipe.on_missing)
-        scaled = dense(recipe.transforms[name](filled_forward(rows, starts, untouched), owners))
+        scaled = dense(recipe.transforms[name](filled_forward(rows, starts, untouched), step_series))
         batch[name] = scaled.reshape(len(series), len(steps), scaled.shape[1])[:, window.length :: window.step]
 
     lacking = np.zeros(len(series), bool)

@@ -1,4 +1,4 @@
-"""`[[history]]` for one record after another."""
+"""Serves `[[history]]` for one record after another."""
 
 import json
 import os
@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from batchloom.core.columns import arrow
 from batchloom.core.columns.arrow import ArrowTable
-from batchloom.core.columns.names import column_key, find_columns
+from batchloom.core.columns.names import column_key, column_keys, find_columns
 from batchloom.core.errors import BatchloomError, InputError
 from batchloom.core.history.columns import add_history
 from batchloom.core.kernels.indexing import Values, steps
@@ -26,7 +26,7 @@ from batchloom.reading.serving.trails import Id, Staged, Trails
 from batchloom.storage.fs import open_folder
 from batchloom.storage.groups import digest
 
-Fields = dict[str, Values]
+Inputs = dict[str, Values]
 
 _MARK = b'{"batchloom_live": '
 _RECENT = 21  # records, whose median is the time now: one with a stray date must not make all keys look old
@@ -34,9 +34,9 @@ _OBSERVED_AT_A_TIME = 256  # rows, after which the trails are trimmed again
 
 
 class Live:
-    """A transform with the rows that its windows still need. It is safe among threads."""
+    """A transform with the past rows that its windows still need. It is thread-safe."""
 
-    def __init__(self, past: Past, fields: Callable[[ArrowTable], Fields], start: Any = None) -> None:
+    def __init__(self, past: Past, fields: Callable[[ArrowTable], Inputs], start: Any = None) -> None:
         if past.recipe.resample:
             raise InputError(
                 "`live` takes one record at a time, and a step of [resample] may have many.\n"
@@ -47,7 +47,7 @@ class Live:
         nothing = past.read(pa.table({name: pa.nulls(0) for name in past.server.kinds}))
         add_history(past.entries, *nothing)
         self._trails = [Trails(entry, past, nothing.rows) for entry in past.entries]
-        made = set(map(column_key, past.saved["made"]))
+        made = column_keys(past.saved["made"])
         self._is_chained = any(column_key(name) in made for entry in past.entries for name in entry.sweeps)
         self._plain: PlainHistory | None = None
         with suppress(NotPlainError):
@@ -60,8 +60,8 @@ class Live:
     def __repr__(self) -> str:
         return f"<Live history of {sum(len(trails.by_key) for trails in self._trails):,} keys>"
 
-    def one(self, record: Mapping[str, Any]) -> Fields:
-        """The record's input fields, as the store would hold them. It then belongs to the past, once for each id."""
+    def one(self, record: Mapping[str, Any]) -> Inputs:
+        """The record's input fields, as the store would hold them. The record then joins the past, once for each id."""
         check_record(record)
         with self._lock:
             fields, time, staged = self._of_plain_values(record) or self._of_any_values(record)
@@ -72,7 +72,7 @@ class Live:
             return fields
 
     def update(self, rows: Any) -> None:
-        """Adds a frame, dicts or a path to the past. A row whose id is known only gives that row its label."""
+        """Add a frame, dicts or a path to the past. A row whose id is known only gives that row its label."""
         for table in self._past.tables(rows):
             with self._lock:
                 self._update(table)
@@ -95,7 +95,7 @@ class Live:
 
     @property
     def _key(self) -> str:
-        """Another version may go on from a state, unless its entries differ."""
+        """A hash of the entries. Another version may go on from a saved state only if it has the same."""
         saved, kinds = self._past.saved, [trails.kinds for trails in self._trails]
         assert self._past.recipe.preprocessing is not None
         return digest([self._past.recipe.preprocessing.saved["entries"], saved["entries"], saved["id"], kinds])
@@ -111,15 +111,15 @@ class Live:
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{open_folder(path)} is damaged.\nStart from the past rows.") from None
 
-    def _of_plain_values(self, record: Mapping[str, Any]) -> tuple[Fields, float, Staged] | None:
+    def _of_plain_values(self, record: Mapping[str, Any]) -> tuple[Inputs, float, Staged] | None:
         with suppress(KeyError, NotPlainError):
             if self._plain:
                 values, time, staged = self._plain(record)
                 return None if (fields := self._reader(values)) is None else (fields, time, staged)
         return None
 
-    def _of_any_values(self, record: Mapping[str, Any]) -> tuple[Fields, float, Staged]:
-        """By way of a table, which knows every spelling and every message."""
+    def _of_any_values(self, record: Mapping[str, Any]) -> tuple[Inputs, float, Staged]:
+        """Observe a record by way of a table, which is slower, but knows every spelling and every message."""
         (table,) = self._past.tables([record])
         staged = self._staged(timed := self._past.read(table), Trails.observe_rows)
         fields = self._fields(self._past.beside(table, timed.rows))

@@ -15,7 +15,7 @@ from batchloom.core.columns.coding import to_coded
 from batchloom.core.columns.columns import to_block
 from batchloom.core.columns.frames import to_table
 from batchloom.core.columns.matrix import is_list
-from batchloom.core.columns.names import find_columns
+from batchloom.core.columns.names import find_column
 from batchloom.core.columns.vocabulary import MISSING, meaning, means_missing
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.clock import from_local, to_local
@@ -32,7 +32,9 @@ from batchloom.storage.recipe import Recipe
 
 
 @dataclass(frozen=True)
-class NewRows:
+class PlacedRows:
+    """The rows that a caller gives, parsed, and each with its series and its time."""
+
     layout: Layout
     block: Block
     dates: dict[str, Values]
@@ -41,19 +43,19 @@ class NewRows:
     """The rows that have their series and their time, where those matter, and that no `where` leaves out."""
     series: Values
     names: list[str]
-    """What `series` counts along. Empty where all rows are of one series."""
+    """The names that `series` indexes. Empty where all the rows are of one series."""
     time: Values | None
     origins: Index
-    """Each one's row of the data. For a step that is its first row, or -1."""
+    """Each row's position in the data. For a step it is that of its first row, or -1."""
 
     def count_known(self, names: tuple[str, ...]) -> Index | None:
-        """For each row, in how many of these columns of numbers it has a value. None if the block lacks any."""
+        """For each row, how many of these columns of numbers it has a value in. None if the block lacks any."""
         if not names or not {*names} <= {name for matrix in self.block.numbers for name in matrix.names}:
             return None
         return np.asarray(np.count_nonzero(~np.isnan(self.block.matrix(names)), axis=1))
 
 
-def read_new_rows(data: Any, recipe: Recipe) -> NewRows:
+def read_new_rows(data: Any, recipe: Recipe) -> PlacedRows:
     named = with_names(data, recipe) if recipe.columns or recipe.preprocessing else None
     if recipe.preprocessing and named is None:
         raise InputError("[[preprocess]] finds its columns by name, and an array has none.\nGive a frame or dicts.")
@@ -76,26 +78,26 @@ def read_new_rows(data: Any, recipe: Recipe) -> NewRows:
     else:
         table, layout, kept = _preprocessed(named_table(named, recipe), layout, recipe)
     rows = place(table, layout, recipe, kept)
-    if (answer := recipe.text_answer) and (at := find_columns([answer], table.column_names)[0]) is not None:
-        rows.block.texts.setdefault(answer, _presence(arrow.whole(table.column(at)), recipe.source))
+    if (answer := recipe.text_answer) and (spelling := find_column(answer, table.column_names)):
+        rows.block.texts.setdefault(answer, _presence(arrow.whole(table[spelling]), recipe.source))
     return (
         on_grid(rows, recipe.layout, recipe) if recipe.resample and rows.time is not None and rows.kept.any() else rows
     )
 
 
-def place(table: ArrowTable, layout: Layout, recipe: Recipe, kept: Mask | None = None) -> NewRows:
-    """The columns of the `layout`, from a table that has been through `[[preprocess]]`."""
+def place(table: ArrowTable, layout: Layout, recipe: Recipe, kept: Mask | None = None) -> PlacedRows:
+    """Parse the layout's columns, and find each row's series and time. The table has been through the entries."""
     kept = np.ones(len(table), bool) if kept is None else kept
     return _placed(to_block(table, layout, recipe.source), layout, kept, recipe)
 
 
 def placing(series: tuple[str, ...], recipe: Recipe) -> Layout:
-    """The layout of these columns of the series, and of the time."""
+    """A layout with only these columns of the series, and the time."""
     return Layout(time=recipe.layout.time, series=next(iter(series), None), more_series=series[1:])
 
 
-def on_grid(rows: NewRows, roles: Layout, recipe: Recipe) -> NewRows:
-    """The steps of `[resample]`. `roles`: those that the columns had when the store's steps were made."""
+def on_grid(rows: PlacedRows, roles: Layout, recipe: Recipe) -> PlacedRows:
+    """Resample rows to steps. `roles` are those that the columns had when the store's steps were made."""
     assert recipe.resample is not None
     assert rows.time is not None
     resampler, block, grid = Resampler(recipe.resample, roles, recipe.source.is_of_format_2), rows.block, recipe.grid
@@ -120,7 +122,7 @@ def on_grid(rows: NewRows, roles: Layout, recipe: Recipe) -> NewRows:
     dates = {name: made.dates[name] if name in made.dates else to_local(steps.time, grid.zone) for name in rows.dates}
     kept, origins = np.ones(stepped.count, bool), np.full(stepped.count, -1)
     origins[~steps.is_added] = steps.first_rows(order)
-    return NewRows(rows.layout, made.block, dates, kept, steps.series, rows.names, steps.time, origins)
+    return PlacedRows(rows.layout, made.block, dates, kept, steps.series, rows.names, steps.time, origins)
 
 
 def scales_by_series(recipe: Recipe) -> bool:
@@ -138,7 +140,7 @@ def warn(message: str) -> None:
 
 
 def _preprocessed(table: ArrowTable, layout: Layout, recipe: Recipe) -> tuple[ArrowTable, Layout, Mask | None]:
-    """Also the layout with the series and the time where those matter, and the rows that no `where` leaves out."""
+    """The table after `[[preprocess]]`, the layout with any series and time, and the rows that `where` keeps."""
     known, kept, files = recipe.layout, None, None
     if recipe.window or (recipe.fills_forward and len(table) > 1):
         layout = replace(layout, series=known.series, more_series=known.more_series, time=known.time)
@@ -151,16 +153,18 @@ def _preprocessed(table: ArrowTable, layout: Layout, recipe: Recipe) -> tuple[Ar
     if recipe.preprocessing:
         places = [*(layout.series_columns if files is None else ()), *layout.time]
         answers = [*layout.targets, *filter(None, [recipe.text_answer])]
-        table, kept = recipe.preprocessing.server(table, recipe.columns, places, bool(recipe.window), warn, answers)
+        table, kept = recipe.preprocessing.server(
+            table, recipe.columns, placing=places, answers=answers, filters=bool(recipe.window), warn=warn
+        )
     if files is not None and BY_FILE not in table.column_names:
         table = table.append_column(BY_FILE, files)
-    for name, at in zip(layout.series_columns, find_columns(layout.series_columns, table.column_names), strict=True):
-        if at is None:
+    for name in layout.series_columns:
+        if not find_column(name, table.column_names):
             raise InputError(f"the data has no column {quoted(name)}.\nAdd it: it tells the series apart.")
     return table, layout, kept
 
 
-def _placed(block: Block, layout: Layout, kept: Mask, recipe: Recipe) -> NewRows:
+def _placed(block: Block, layout: Layout, kept: Mask, recipe: Recipe) -> PlacedRows:
     series, names, time, dates = np.zeros(len(block), np.int8), [], None, {}
     for name in layout.dates:
         read = _time(block.times[name], len(block), ISO).astype("datetime64[us]")
@@ -175,11 +179,11 @@ def _placed(block: Block, layout: Layout, kept: Mask, recipe: Recipe) -> NewRows
             time = from_local(time, zone)
             if (twice := zones.in_repeated_hour(zone, time)).any():
                 time[twice] = zones.told_apart(zone, time[twice], series[twice], zones.are_newest_first(time))
-    return NewRows(layout, block, dates, kept, series, names, time, np.arange(len(block)))
+    return PlacedRows(layout, block, dates, kept, series, names, time, np.arange(len(block)))
 
 
 def _presence(column: arrow.ArrowArray, source: Source) -> Coded:
-    """One value for all the rows that have any."""
+    """A column that says only whether each row has a value."""
     is_known = ~arrow.is_null(column) if is_list(column.type) else has_value(to_coded(column, source))
     return Coded(np.where(is_known, 0, MISSING).astype(np.int32), arrow.strings(["known"]))
 
@@ -198,7 +202,7 @@ def _meaning(series: str) -> tuple[object, ...]:
 
 
 def _time(times: dict[str, Values], count: int, stored_reading: str) -> Values:
-    """Times are read as the source's were: a few new dates often cannot tell the day from the month."""
+    """Choose the reading that the source's times had: a few new dates often cannot tell the day from the month."""
     if stored_reading in times:
         return times[stored_reading]
     if not times:

@@ -35,7 +35,7 @@ def check_record(record: object) -> None:
 
 
 class RecordReader:
-    """Under `[[history]]` it is given a record that has been through all the entries."""
+    """Gives a record's input fields. Under `[[history]]`, the record must have been through all the entries."""
 
     def __init__(self, recipe: Recipe) -> None:
         if recipe.window:
@@ -96,7 +96,7 @@ class _FieldReader:
         return self._transform.convert(values, np.empty(len(values), self._field.dtype))
 
     def _when_missing(self, name: str, rule: Column) -> list[tuple[int, float]] | None:
-        """The places and values of a column's features. None where the caller gets a warning or an error."""
+        """The places and values of a column's features where it is missing. None if that needs a warning or error."""
         is_silent = rule.is_coded or rule.encode == "multi-hot" or name in self._recipe.of_history
         if rule.on_missing in ("drop", "error") or (rule.on_missing == "keep" and not is_silent):
             return None

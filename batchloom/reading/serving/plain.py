@@ -45,7 +45,7 @@ class PlainValues:
         return value is not None and (not isinstance(value, int | float) or value in self._numbers_missing)
 
     def reader_of(self, kind: Kind) -> Callable[[Any], Any]:
-        """A function that gives a value as an entry sees it."""
+        """A function that gives a value of this kind as an entry sees it."""
         moment = self.moments(Column())
 
         def read(value: Any) -> Any:
@@ -63,7 +63,7 @@ class PlainValues:
         return read
 
     def moments(self, rule: Column) -> Callable[[Any], datetime.datetime]:
-        """A function that reads a column's dates, on the clocks of its zone."""
+        """A function that reads a column's dates, in the local time of its zone."""
         zone: datetime.tzinfo = datetime.UTC
         if rule.zone:
             is_fixed = rule.zone[0] in "+-"

@@ -1,20 +1,19 @@
-"""The entries on one record of plain values: a join is a look-up in a dict, and an expression a prepared statement."""
+"""Runs the entries on one record of plain values: a join is a look-up, and an expression a prepared statement."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from batchloom.core.columns.blocks import ITEM_SEPARATOR
 from batchloom.core.columns.kinds import Kind
-from batchloom.core.columns.names import find_columns
+from batchloom.core.columns.names import find_column
 from batchloom.core.columns.values import kind_of
 from batchloom.core.expressions import engine
 from batchloom.core.expressions.evaluation import dialect_of
 from batchloom.core.expressions.expressions import Expression
-from batchloom.core.expressions.joining import Lookup
+from batchloom.core.expressions.joining import Lookup, told_key
 from batchloom.core.expressions.replay import Step
 from batchloom.core.expressions.serving import EntryServer, unmatched_warning
-from batchloom.core.wording import quoted
 from batchloom.reading.serving.new_rows import warn
 from batchloom.reading.serving.plain import NotPlainError, PlainValues
 from batchloom.storage.recipe import Recipe
@@ -31,7 +30,7 @@ _KINDS |= {"UBIGINT": "unsigned"}
 
 
 class PlainEntries:
-    """Raises `NotPlainError` where the entries, or a record's values, need the general way."""
+    """The entries for one record. It raises `NotPlainError` where they, or the values, need the general way."""
 
     def __init__(self, recipe: Recipe, server: EntryServer, wanted: Collection[str], filters: bool = False) -> None:
         self._plain, self._source = PlainValues(server.source), server.source
@@ -53,18 +52,14 @@ class PlainEntries:
             step(values)
         return values
 
-    def _find(self, name: str) -> str | None:
-        names = list(self._kinds)
-        return None if (at := find_columns([name], names)[0]) is None else names[at]
-
     def add(self, name: str, kind: Kind) -> None:
-        """A column that is made, and so has its type already."""
+        """Declare a column that an entry makes, whose values need no reading."""
         self._kinds[name] = kind
         self._written.discard(name)
 
     def reader(self, name: str) -> tuple[Kind, Callable[[Record], Any]]:
-        """A column as an entry sees it."""
-        if (found := self._find(name)) is None or (kind := self._kinds[found]) not in _SQL_TYPES:
+        """A column's kind, and a function that gives its value in a record as an entry sees it."""
+        if (found := find_column(name, self._kinds)) is None or (kind := self._kinds[found]) not in _SQL_TYPES:
             raise NotPlainError
         read = self._plain.reader_of(kind) if found in self._written else lambda value: value
 
@@ -73,6 +68,18 @@ class PlainEntries:
             return None if value is None or (isinstance(value, float) and math.isnan(value)) else read(value)
 
         return kind, value_in
+
+    def key_reader(self, names: Sequence[str]) -> Callable[[Record], str | None]:
+        """A function that gives a record's key as text, or None where a part is missing."""
+        readers = [self.reader(name) for name in names]
+        if any(kind not in ("integer", "text", "codes") for kind, _ in readers):
+            raise NotPlainError
+
+        def key(values: Record) -> str | None:
+            parts = [read(values) for _, read in readers]
+            return None if None in parts else ITEM_SEPARATOR.join(map(str, parts))
+
+        return key
 
     def derive(self, derives: str, expression: Expression) -> Callable[[Record], None]:
         columns = {name: self.reader(name) for name in expression.columns}
@@ -83,7 +90,7 @@ class PlainEntries:
             raise NotPlainError from None
         if type not in _KINDS:
             raise NotPlainError
-        self.add(made := self._find(derives) or derives, _KINDS[type])
+        self.add(made := find_column(derives, self._kinds) or derives, _KINDS[type])
 
         def derive(values: Record) -> None:
             try:
@@ -94,10 +101,9 @@ class PlainEntries:
         return derive
 
     def _join(self, step: Step, lookup: Lookup | None) -> Callable[[Record], None]:
-        """`lookup` is None for a `call`."""
-        keys = [self.reader(name) for name in step.entry.on]
-        has_plain_keys = all(kind in ("integer", "text", "codes") for kind, _ in keys)
-        if lookup is None or step.entry.as_of or lookup.kinds or lookup.has_dates or not has_plain_keys:
+        """A function that joins a record. `lookup` is None for a `call`, which needs the general way."""
+        key_of = self.key_reader(step.entry.on)
+        if lookup is None or step.entry.as_of or lookup.kinds or lookup.has_dates:
             raise NotPlainError
         rows = {key: row for row, key in enumerate(lookup.table.column(0).to_pylist())}
         columns = {name: lookup.table[name].combine_chunks() for name in lookup.added}
@@ -106,11 +112,8 @@ class PlainEntries:
             raise NotPlainError
 
         def join(values: Record) -> None:
-            parts = [read(values) for _, read in keys]
-            row = None if None in parts else rows.get(ITEM_SEPARATOR.join(map(str, parts)))
-            if row is None:
-                told = (f"{name} = {quoted(str(part))}" for name, part in zip(step.entry.on, parts, strict=True))
-                warn(unmatched_warning(step.position, 1, "no key" if None in parts else ", ".join(told)))
+            if (row := rows.get(key := key_of(values))) is None:
+                warn(unmatched_warning(step.position, 1, "no key" if key is None else told_key(step.entry.on, key)))
             values.update({name: None if row is None else column[row].as_py() for name, column in columns.items()})
 
         return join

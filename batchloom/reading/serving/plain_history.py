@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from batchloom.core.columns.blocks import COUNTER, ISO, ITEM_SEPARATOR
+from batchloom.core.columns.blocks import COUNTER, ISO
 from batchloom.core.columns.kinds import TIMES, Kind
 from batchloom.core.history.columns import WHOLE, result_kinds
 from batchloom.core.history.entries import Argument
@@ -25,7 +25,7 @@ _TICK = datetime.timedelta(microseconds=1)
 
 
 class PlainHistory:
-    """Raises `NotPlainError` where the entries, or a record's values, need the general way."""
+    """`[[history]]` for one record. It raises `NotPlainError` where the entries or values need the general way."""
 
     def __init__(self, past: Past, trails: Sequence[Trails]) -> None:
         recipe = past.recipe
@@ -40,12 +40,12 @@ class PlainHistory:
         self._is_local = recipe.grid.zone not in (None, "UTC")
         self._zone = recipe.grid.zone if kind != "zoned" else None
         self._tick = self._from_clocks if is_dated else int if past.saved["ticks"] == "int64" else float
-        self._series = self._key(past.series)
-        self._id = self._key(past.ids) if past.ids else lambda values: None
+        self._series = self._entries.key_reader(past.series)
+        self._id = self._entries.key_reader(past.ids) if past.ids else lambda values: None
         self._observers = list(map(self._observer, trails))
 
     def __call__(self, record: Mapping[str, Any]) -> tuple[Record, float, Staged]:
-        """Gives the record's values with those that the entries make, its tick, and what it adds to the past."""
+        """Return the record's values with those that the entries make, its tick, and what it adds to the past."""
         values = self._entries({**self._unanswered, **record})
         is_kept = all(values[name] for name in values if name.startswith(WHERE))
         if (time := self._time(values)) is None or not is_kept or self._series(values) is None:
@@ -61,20 +61,10 @@ class PlainHistory:
     def _from_clocks(self, moment: datetime.date) -> int:
         return int(from_local(np.array(_ticks(moment)), self._zone)) if self._zone else _ticks(moment)
 
-    def _key(self, names: Sequence[str]) -> Callable[[Record], str | None]:
-        readers = [self._entries.reader(name) for name in names]
-        if any(kind not in ("integer", "text", "codes") for kind, _ in readers):
-            raise NotPlainError
-
-        def key(values: Record) -> str | None:
-            parts = [read(values) for _, read in readers]
-            return None if None in parts else ITEM_SEPARATOR.join(map(str, parts))
-
-        return key
-
     def _observer(self, trails: Trails) -> Callable[[Record, float, Id, Staged], None]:
         entry, readers = trails.entry, list(map(self._argument, trails.arguments, trails.kinds))
-        key, made = self._key(entry.by), list(zip(entry.aggregated, result_kinds(entry, trails.kinds), strict=True))
+        key = self._entries.key_reader(entry.by)
+        made = list(zip(entry.aggregated, result_kinds(entry, trails.kinds), strict=True))
         for name, kind in made:
             self._entries.add(name, kind)
         derived = [self._entries.derive(name, expression) for name, expression in entry.derived.items()]
@@ -89,7 +79,7 @@ class PlainHistory:
         return observe
 
     def _argument(self, argument: Argument, kind: Kind) -> Callable[[Record], Any]:
-        """Reads a value in the form in which `kind` is aggregated."""
+        """A function that gives an argument's value in a record, in the form in which `kind` is aggregated."""
         if argument.expression is None:
             return lambda values: 1.0
         name = argument.column or "\0argument"
@@ -98,15 +88,13 @@ class PlainHistory:
         if given == "float32" and not derive:  # whose value would have to be rounded first
             return lambda values: math.nan if (value := read(values)) is None else array("f", [value])[0]
         convert: Any = {"text": _plain_text, "number": float}.get(kind, _ticks if kind in TIMES else int)
-        convert = (
-            (lambda value: 1.0) if argument.function == "count" and given not in ("number", "float32") else convert
-        )
+        only_counts = argument.function == "count" and given not in ("number", "float32")
         missing = NO_INTEGER if kind in WHOLE else None if kind == "text" else math.nan
 
         def converted(values: Record) -> Any:
             if derive:
                 derive(values)
-            return missing if (value := read(values)) is None else convert(value)
+            return missing if (value := read(values)) is None else 1.0 if only_counts else convert(value)
 
         return converted
 

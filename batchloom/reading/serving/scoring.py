@@ -15,7 +15,7 @@ import pyarrow as pa
 from batchloom.core.columns import arrow
 from batchloom.core.columns.arrow import ArrowArray
 from batchloom.core.columns.bad_rows import BadRowError, Faults
-from batchloom.core.columns.names import find_columns
+from batchloom.core.columns.names import find_column
 from batchloom.core.columns.values import as_text, read_as, to_numpy, without_given_markers
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Values, steps
@@ -63,7 +63,7 @@ class _Scorer:
         width = 1 if recipe.saved["input"]["sparse"] else int(np.prod(recipe.saved["input"]["shape"]))
         try:
             blocks = rows_in(paths, recipe, self._on_bad_row)
-            for block in _joined(blocks) if recipe.fills_forward else blocks:
+            for block in _whole_files(blocks) if recipe.fills_forward else blocks:
                 for row in block.skipped[:1]:
                     self._note_skipped(len(block.skipped), f"{block.file}, {block.unit} {row.line:,}: {row.reason}")
                 count = len(block.lines)
@@ -78,7 +78,7 @@ class _Scorer:
             warn(f"Skipped {counted(self._skipped, 'bad row')}. The first is {self._first_skipped}.")
 
     def _piece(self, rows: FileRows) -> Batch | None:
-        """A batch of the sound rows, if any. A failure names all its bad rows, so tries are few."""
+        """A batch of the sound rows, if there are any. A failure names all its bad rows, so few tries are needed."""
         recipe = self._with_decimal(rows.decimal)
         while len(rows.lines):
             try:
@@ -96,8 +96,8 @@ class _Scorer:
             except InputError as error:
                 raise InputError(f"{_place(rows)}: {error}") from None
             for message in (str(each.message) for each in caught):
-                if (kind := re.sub(r'".*"|[\d,]+ rows?|\d|with .*', "", message)) not in self._told:
-                    self._told.add(kind)
+                if (gist := re.sub(r'".*"|[\d,]+ rows?|\d|with .*', "", message)) not in self._told:
+                    self._told.add(gist)
                     warn(f"{_place(rows)}: {message} Later rows may be alike.")
             return inputs | _carried(rows, recipe) | {"row": rows.numbers}
         return None
@@ -118,8 +118,8 @@ def _place(rows: FileRows) -> str:
     return f"{rows.file}, {rows.unit}s {rows.lines[0]:,} to {rows.lines[-1]:,}"
 
 
-def _joined(blocks: Iterable[FileRows]) -> Iterator[FileRows]:
-    """A value is filled from any earlier row of its series, so each file is taken whole."""
+def _whole_files(blocks: Iterable[FileRows]) -> Iterator[FileRows]:
+    """Join each file's blocks, since a value may be filled from any earlier row of its series."""
     for _, group in groupby(blocks, lambda block: block.file):
         parts = list(group)
         yield replace(
@@ -133,20 +133,20 @@ def _joined(blocks: Iterable[FileRows]) -> Iterator[FileRows]:
 
 
 def _carried(rows: FileRows, recipe: Recipe) -> Batch:
-    """The carried columns that the file has, or that an entry makes of it. Others may come with the answer."""
-    found, server = {}, recipe.preprocessing and recipe.preprocessing.server
+    """The carried columns that the file has, or that an entry makes of it. Any other may only come with the answer."""
+    carried, server = {}, recipe.preprocessing and recipe.preprocessing.server
     for field in (field for field in recipe.fields if field.kind == "carried"):
         table = rows.table
         if server and (field.name not in server.kinds or any(step.derives == field.name for step in server.steps)):
             with suppress(InputError):
-                table, _ = server(table, [field.name], (), False, lambda _: None)
-        if (place := find_columns([field.name], table.column_names)[0]) is not None:
-            found[field.name] = _typed(arrow.whole(table.column(place)), field.dtype, recipe)
-    return found
+                table, _ = server(table, [field.name])
+        if name := find_column(field.name, table.column_names):
+            carried[field.name] = _typed(arrow.whole(table[name]), field.dtype, recipe)
+    return carried
 
 
 def _typed(column: ArrowArray, dtype: str, recipe: Recipe) -> Values:
-    """In the store's type, or as text where a new value does not fit that: an id is never changed."""
+    """A carried column in the store's type, or as text where a new value does not fit that: an id is never changed."""
     column = without_given_markers(column, recipe.source)
     if kind := KIND_OF_DTYPE.get(dtype):
         values, unfit = read_as(column, "zoned" if getattr(column.type, "tz", None) else kind, recipe.source)

@@ -54,7 +54,7 @@ def slots_of(
 
 
 def lacking(slots: dict[str, Rows], recipe: Recipe, policy: str) -> Mask:
-    """The rows that lack a value in a column with this `on_missing`, which is one that fills nothing."""
+    """The rows that lack a value in a column whose `on_missing` is `policy`: keep, drop or error."""
     x, found = slots["x"], np.zeros(len(slots["x"]), bool)
     if not recipe.columns:
         if policy != recipe.on_missing:

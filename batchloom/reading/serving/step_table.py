@@ -10,7 +10,7 @@ from batchloom.core.columns import arrow
 from batchloom.core.columns.arrow import ArrowTable
 from batchloom.core.columns.blocks import COUNTER, ISO, Layout
 from batchloom.core.columns.coding import as_dictionary
-from batchloom.core.columns.names import column_key
+from batchloom.core.columns.names import column_key, column_keys
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Index
 from batchloom.core.transforms.computed import key_columns
@@ -20,12 +20,12 @@ from batchloom.storage.recipe import Recipe
 
 
 def step_table(data: Any, recipe: Recipe) -> tuple[ArrowTable, Index]:
-    """Gives the steps, and each one's first row of the data, or -1."""
+    """Resample the data to a table of steps. Also returns each step's first row in the data, or -1."""
     table, kept, (roles, layout) = named_table(data, recipe), None, _layouts(recipe)
     if recipe.preprocessing:
         inputs = [name for name in (*layout.numbers, *layout.categorical, *layout.dates) if name not in roles.answers]
-        places = [*layout.series_columns, *layout.time]
-        table, kept = recipe.preprocessing.server(table, inputs, places, True, warn, roles.answers)
+        server, places = recipe.preprocessing.server, [*layout.series_columns, *layout.time]
+        table, kept = server(table, inputs, placing=places, answers=roles.answers, filters=True, warn=warn)
     rows = place(with_empty(table, roles.answers), layout, recipe, kept)
     if not rows.kept.any() or (layout.series and not rows.names):
         raise InputError("No row has its series and its time.\nGive both, as the source does.")
@@ -58,10 +58,10 @@ def recipe_of_steps(recipe: Recipe) -> Recipe:
 
 
 def _layouts(recipe: Recipe) -> tuple[Layout, Layout]:
-    """The roles that `[resample]` went by, and those of the columns that are needed here."""
+    """The roles that `[resample]` went by, and the same for only the columns that serving needs."""
     roles = Layout.from_json(recipe.history["early"]) if recipe.history else recipe.layout
     read = recipe.history.get("kinds", ())
-    needed = set(map(column_key, [*recipe.columns, *read, *roles.answers]))
+    needed = column_keys([*recipe.columns, *read, *roles.answers])
     numbers = dict.fromkeys([*roles.numbers, *filter(None, [roles.weight])])
     texts = [*roles.categorical, *filter(None, [roles.label]), *(name for name in roles.carried if name in read)]
     layout = replace(

@@ -38,11 +38,11 @@ class Trail(NamedTuple):
     times: Values
     ids: Values
     values: Sequence[Values]
-    """Of each argument."""
+    """The values of each argument."""
     floor: float | None = None
-    """The time of the newest row that it no longer holds."""
+    """The time of the newest row that the trail no longer holds."""
     summaries: Sequence[Summary] = ()
-    """For windows of all the past: by aggregate, what is left of the rows that it no longer holds."""
+    """For windows of all the past: each aggregate's summary of the rows that the trail no longer holds."""
 
     @property
     def columns(self) -> tuple[Values, ...]:
@@ -56,12 +56,12 @@ class Trail(NamedTuple):
 
 
 Staged = dict[tuple["Trails", str], tuple[Trail, list[Id]]]
-"""By entry and key, a longer trail and its new ids. They are put in place last, so a failure leaves no trace."""
+"""By entry and key, a longer trail and its new ids. They are committed last, so that a failure leaves no trace."""
 
 
 class Trails:
     def __init__(self, entry: HistoryEntry, past: Past, no_rows: EntryRows) -> None:
-        """`no_rows` has every column that the entry reads, in its type."""
+        """`no_rows` has no row, but every column that the entry reads, in its type."""
         self.entry, self._past = entry, past
         self._late = [
             at for at, each in enumerate(entry.arguments) if past.ids and any(map(past.is_answer, each.reads))
@@ -84,7 +84,7 @@ class Trails:
         self.key_of_id.update(dict.fromkeys(filter(None, ids), key))
 
     def observe(self, key: str | None, time: float, id: Id, values: Sequence[Any], staged: Staged) -> list[Any]:
-        """Stages a row unless its id is known, and gives its aggregates. A row without a key has none."""
+        """Stage a row unless its id is known, and return its aggregates. A row without a key has none."""
         if id in self.key_of_id:
             trail = self.by_key[key := self.key_of_id[id]]
             return self._aggregates(key, trail, trail.place_of(id))
@@ -100,18 +100,18 @@ class Trails:
         return self._aggregates(key, trail, at)
 
     def observe_rows(self, timed: Timed, ids: Sequence[Id], staged: Staged) -> None:
-        """Observes each row in turn, and adds the entry's columns to the rows."""
+        """Observe each row in turn, and add the entry's columns to the rows."""
         entry, (rows, ticks) = self.entry, timed
         keys = key_of(entry.by, rows, entry.place).to_pylist()
-        found = zip(keys, ticks.tolist(), ids, zip(*self._values(rows), strict=True), strict=True)
-        aggregates, columns = [self.observe(*row, staged) for row in found], []
+        records = zip(keys, ticks.tolist(), ids, zip(*self._values(rows), strict=True), strict=True)
+        aggregates, columns = [self.observe(*row, staged) for row in records], []
         for at, kind in enumerate(result_kinds(entry, self.kinds)):
             missing = missing_like(np.empty(0, dtype := dtype_of(kind)))
             columns.append(to_column(np.array([row[at] if row else missing for row in aggregates], dtype), kind))
         put_results(entry, rows, columns)
 
     def add_rows(self, timed: Timed, ids: Sequence[Id], staged: Staged) -> None:
-        """Stages many rows at once, without their aggregates."""
+        """Stage many rows at once, without computing their aggregates."""
         keys = key_of(self.entry.by, timed.rows, self.entry.place)
         (order, codes), names = in_order(keys, timed.ticks), keys.dictionary.to_pylist()
         columns = [column[order] for column in (timed.ticks, np.array(ids, object), *self._values(timed.rows))]
@@ -127,26 +127,27 @@ class Trails:
             staged[self, key] = trail.with_columns(*(each[by_time] for each in both)), columns[1][start:stop].tolist()
 
     def relabel(self, ids: Sequence[Id], labels: EntryRows) -> None:
-        """Gives the held rows that have these ids their labels. `ids` go by the rows of `labels`."""
-        found = [at for at, id in enumerate(ids) if id in self.key_of_id]
-        if not (found and self._late):
+        """Give the held rows that have these ids their labels. There is an id for each row of `labels`."""
+        matched = [at for at, id in enumerate(ids) if id in self.key_of_id]
+        if not (matched and self._late):
             return
-        trails = [self.by_key[self.key_of_id[ids[at]]] for at in found]
-        places, columns = [(trail, trail.place_of(ids[at])) for trail, at in zip(trails, found, strict=True)], {}
+        trails = [self.by_key[self.key_of_id[ids[at]]] for at in matched]
+        places, columns = [(trail, trail.place_of(ids[at])) for trail, at in zip(trails, matched, strict=True)], {}
         for name, at in self._parts.items():
             held = np.array([trail.values[at][place] for trail, place in places], dtype_of(self.kinds[at]))
             columns[name] = to_column(held, self.kinds[at])
             if labels.find(name):
                 (new,) = arguments_of([self.arguments[at]], labels, self.entry.place)
-                columns[name] = pc.coalesce(to_column(new.array[found], new.kind), columns[name])
-        rows, changed = self._past.as_rows(columns, {}, len(found), "the labels"), [*self._late, *self._parts.values()]
+                columns[name] = pc.coalesce(to_column(new.array[matched], new.kind), columns[name])
+        rows = EntryRows.of("the labels", columns, {}, self._past.server.source, len(matched))
+        changed = [*self._late, *self._parts.values()]
         computed = arguments_of([self.arguments[at] for at in changed], rows, self.entry.place)
         for at, argument in zip(changed, computed, strict=True):
             for (trail, place), value in zip(places, argument.array, strict=True):
                 trail.values[at][place] = value
 
     def forget(self, now: float | None, count: int) -> None:
-        """Trims `count` keys, each in its turn. Without a time `now` that holds for all, no key is forgotten whole."""
+        """Trim the next `count` keys. Without a time `now` that holds for all the keys, none is forgotten whole."""
         frames, kept_span = self.entry.frames, self._reach + type(self._reach)(self._reach * _LATENESS)
         is_bounded, most_rows = all(frame.over for frame in frames), max(frame.rows for frame in frames)
         awaited = [at for name, at in self._parts.items() if self._holds_all_the_past and self._past.is_answer(name)]
@@ -166,7 +167,7 @@ class Trails:
                 del self.key_of_id[id]
 
     def to_json(self) -> Any:
-        """Arrays and NumPy's numbers are left for the encoder."""
+        """The state, in which arrays and NumPy's numbers are left for the JSON encoder."""
         trails = [[key, trail.columns, trail.floor, trail.summaries] for key, trail in self.by_key.items()]
         return {"floor": self._floor, "trails": trails}
 
@@ -198,13 +199,14 @@ class Trails:
         ):
             raise self._too_old(key)
         low, high = np.array(bounds).T[:, :, None]
-        found: list[Any] = []
+        aggregates: list[Any] = []
         for number, each in enumerate(self.entry.aggregates):
             inside = trail.summaries[number] if trail.summaries else None
-            found += aggregate(each.function, trail.values[each.argument], low, high, inside).ravel().tolist()
-        return found
+            aggregates += aggregate(each.function, trail.values[each.argument], low, high, inside).ravel().tolist()
+        return aggregates
 
     def _without(self, trail: Trail, count: int) -> Trail:
+        """The trail without its first `count` rows."""
         summaries = []
         for number, each in enumerate(self.entry.aggregates if self._holds_all_the_past else ()):
             more = summary_of(each.function, trail.values[each.argument][:count])

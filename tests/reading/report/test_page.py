@@ -132,6 +132,19 @@ def test_thousands_of_classes_columns_and_chunks_cost_a_small_page_and_few_reads
     assert "1,990 others" in plots(html)["Class mix along the batches"]
 
 
+def test_the_settings_show_no_folder_of_a_joined_table_or_a_function(tmp_path):
+    folder = tmp_path / "private-folder"
+    folder.mkdir()
+    rows = write_csv(folder / "in.csv", shop=[1, 2] * 10, amount=range(20))
+    shops = write_csv(folder / "shops.csv", shop=[1, 2], size=[10, 20])
+    (folder / "tidy.py").write_text("def same(table):\n    return table\n")
+    entries = [{"join": str(shops), "on": "shop"}, {"call": f"{folder}/tidy.py:same"}]
+    html = report_of(run(tmp_path, source={"path": rows}, preprocess=entries))
+    assert "shops.csv" in html
+    assert "tidy.py:same" in html
+    assert "private-folder" not in html
+
+
 def test_a_report_goes_to_a_url_and_a_mistyped_one_is_no_local_folder(tmp_path, monkeypatch):
     store = run(tmp_path, source={"path": write_csv(tmp_path / "in.csv", a=[1, 2])}).result.store
     monkeypatch.chdir(tmp_path)

@@ -147,13 +147,13 @@ def test_the_database_itself_opens_no_file_and_fetches_no_extension(tmp_path, se
     address, asked = server
     own = {"custom_extension_repository": address, "autoinstall_extension_repository": address}
     monkeypatch.setattr(engine, "_SEALED", {"extension_directories": [str(tmp_path)], **own, **engine._SEALED})
-    database = engine._database.__wrapped__(engine.Dialect())
+    database = engine._database.__wrapped__(engine.SqlDialect())
     monkeypatch.setattr(engine._THREAD, "cursor", database.cursor(), raising=False)
     (secret := tmp_path / "secret.txt").write_text("41")
     reading = [f"(select content from read_text('{location}'))" for location in (secret, f"{address}/secret.txt")]
     for expression in (*reading, "'127.0.0.1'::inet", "excel_text(1, '0')"):
         with pytest.raises(duckdb.Error):
-            engine.evaluate([expression], pa.table({"a": [1]}), engine.Dialect())
+            engine.evaluate([expression], pa.table({"a": [1]}), engine.SqlDialect())
     assert asked == []
 
 

@@ -1,5 +1,6 @@
-"""How a command ends: one message and a status, and a traceback only for a bug."""
+"""A command's process: a quick start, and an end with one message and a status. Only a bug gives a traceback."""
 
+import gc
 import os
 import signal
 import sys
@@ -16,6 +17,22 @@ _SECONDS_TO_END = 10
 
 class _Terminated(KeyboardInterrupt):
     """SIGTERM is taken as Ctrl-C, so that what systemd or a container stops is stopped in order."""
+
+
+@contextmanager
+def starting_up() -> Iterator[None]:
+    """Collect no garbage until `has_started`. Imports make none, and the search for it takes a tenth of their time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        has_started()
+
+
+def has_started() -> None:
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()
 
 
 @contextmanager
@@ -39,7 +56,7 @@ def plain_endings() -> Iterator[None]:
 
 @contextmanager
 def ending_soon_after_a_signal(tidy: Callable[[], None]) -> Iterator[None]:
-    """Prefect records an interrupt, and would go on calling a server that is away for minutes."""
+    """End the process soon after a signal. Prefect would go on calling a server that is away for minutes."""
     interrupts: list[KeyboardInterrupt] = []
     has_unwound = False
 
