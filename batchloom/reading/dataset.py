@@ -176,8 +176,9 @@ class Dataset:
             inputs = [field for field in version.fields if field.is_input or field.kind == "mask"]
             computes_future = version.facts["timing"].get("computes_future")
             names = [field.name for field in inputs if not (computes_future and field.alignment == "future")]
-            starts = part.array("start").read()
-            batch = {name: windows.cut(starts) for name, windows in windows_of(version, names).items()} | batch
+            if uncut := windows_of(version, names):  # materialized windows have no starts
+                starts = part.array("start").read()
+                batch = {name: windows.cut(starts) for name, windows in uncut.items()} | batch
             if not computes_future:
                 return batch
             # Imported here since it brings in Arrow, which a training job does without.
