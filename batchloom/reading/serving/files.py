@@ -13,6 +13,9 @@ from batchloom.core.columns import arrow, matrix
 from batchloom.core.columns.arrow import ArrowTable
 from batchloom.core.columns.blocks import Block, SkippedRow
 from batchloom.core.columns.coding import as_dictionary
+from batchloom.core.columns.kinds import NUMBERS
+from batchloom.core.columns.names import find_columns
+from batchloom.core.columns.values import read_as, without_given_markers
 from batchloom.core.doubts import DOUBTS
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Index
@@ -78,6 +81,22 @@ def rows_in(paths: Paths, recipe: Recipe, on_bad_row: str) -> Iterator[FileRows]
                 rows = _of_table(rows, recipe) if is_table else _of_examples(rows, block, recipe)
                 bad = [row.position for row in block.skipped]
                 yield rows.take(np.delete(np.arange(len(block)), bad)) if bad else rows
+
+
+def tables_in(paths: Paths, recipe: Recipe) -> Iterator[ArrowTable]:
+    """The rows of files as if they were given in memory, so with their numbers read by each file's decimal mark."""
+    layout, entries = recipe.layout, recipe.preprocessing
+    kinds = entries.server.kinds if entries else dict.fromkeys([*layout.numbers, *layout.targets], "number")
+    numbers = [name for name in kinds if kinds[name] in NUMBERS and name not in (*layout.time, *recipe.spelt)]
+    for rows in rows_in(paths, recipe, "error"):
+        table, source = rows.table, entries.server.source if entries else recipe.source
+        marked = source.model_copy(update={"decimal": rows.decimal})
+        for name, at in zip(numbers, find_columns(numbers, table.column_names), strict=True):
+            if at is not None and rows.decimal != source.decimal:
+                column = without_given_markers(arrow.whole(table.column(at)), marked)
+                values, unfit = read_as(column, kinds[name], marked)
+                table = table if unfit.any() else table.set_column(at, table.column_names[at], values)
+        yield table
 
 
 def _columns_to_read(recipe: Recipe) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from batchloom.core.columns import arrow
 from batchloom.core.columns.arrow import ArrowArray, ArrowTable
@@ -188,13 +189,7 @@ def _by_windows(transform: FittedTransform, predict: Predict, ahead: _Ahead, cou
 def _lay_out(table: ArrowTable, recipe: Recipe, count: int) -> _Ahead:
     """Find or add the rows of `count` steps after each series' last target."""
     placed, series, times = _placed(table, recipe)
-    is_answered = np.zeros(len(table), bool)
-    for name in _given_answers(recipe):
-        at = _place_of(name, table, "whose last value tells a series' past from its future")
-        source = recipe.preprocessing.server.source if recipe.preprocessing else recipe.source
-        values, unfit = read_as(without_given_markers(arrow.whole(table.column(at)), source), "number", source)
-        is_answered |= np.isfinite(to_numpy(values, np.dtype(float))) | unfit
-        table = table if unfit.any() else table.set_column(at, table.column_names[at], values)
+    table, is_answered = _with_answers_read(table, recipe)
     order = np.lexsort((times, series))
     order = order[series[order] >= 0]
     if not len(answered := order[is_answered[order]]):
@@ -209,8 +204,21 @@ def _lay_out(table: ArrowTable, recipe: Recipe, count: int) -> _Ahead:
     rows[is_new] = len(table) + np.arange(is_new.sum())
     times, series = np.append(times, wanted[is_new].view(times.dtype)), np.append(series, series[models[is_new]])
     table = _continued(table, recipe, placed, models[is_new], times)
+    table = _with_constants(table, recipe, series, answered)
     predicted = np.full((len(table), len(recipe.layout.targets)), np.nan)
     return _Ahead(table, names, series, times, rows.reshape(-1, count), predicted)
+
+
+def _with_answers_read(table: ArrowTable, recipe: Recipe) -> tuple[ArrowTable, Mask]:
+    """The table with its targets as numbers, and the rows that have one."""
+    is_answered = np.zeros(len(table), bool)
+    for name in _given_answers(recipe):
+        at = _place_of(name, table, "whose last value tells a series' past from its future")
+        source = recipe.preprocessing.server.source if recipe.preprocessing else recipe.source
+        values, unfit = read_as(without_given_markers(arrow.whole(table.column(at)), source), "number", source)
+        is_answered |= np.isfinite(to_numpy(values, np.dtype(float))) | unfit
+        table = table if unfit.any() else table.set_column(at, table.column_names[at], values)
+    return table, is_answered
 
 
 def _with_steps(table: ArrowTable, recipe: Recipe, steps: _Ahead) -> ArrowTable:
@@ -220,7 +228,29 @@ def _with_steps(table: ArrowTable, recipe: Recipe, steps: _Ahead) -> ArrowTable:
     owners, lasts = np.array([codes[name] for name in steps.names])[steps.series[wanted]], np.zeros(len(codes), int)
     lasts[series[placed.kept]] = np.flatnonzero(placed.kept)
     is_new = _find(series, recipe.grid.numbers(times), owners, recipe.grid.numbers(steps.times[wanted])) < 0
-    return _continued(table, recipe, placed, lasts[owners[is_new]], np.append(times, steps.times[wanted[is_new]]))
+    answered = np.flatnonzero(_with_answers_read(table, recipe)[1] & placed.kept)
+    table = _continued(table, recipe, placed, lasts[owners[is_new]], np.append(times, steps.times[wanted[is_new]]))
+    return _with_constants(table, recipe, np.append(series, owners[is_new]), answered)
+
+
+def _with_constants(table: ArrowTable, recipe: Recipe, series: Values, past: Index) -> ArrowTable:
+    """Fills each source column that never changes within a series in the rows `past`, such as a shop's state."""
+    models = np.full(series.max() + 2, -1)  # the last is for the rows of no series
+    models[series[past]] = past
+    if (models >= 0).sum() == len(past):  # one row of each series shows nothing
+        return table
+    given = recipe.preprocessing.server.kinds if recipe.preprocessing else recipe.columns
+    changing = [*_given_answers(recipe), *recipe.layout.time, *recipe.history.get("future", recipe.layout.future)]
+    keys = set(map(column_key, given)) - set(map(column_key, changing))
+    rows, past_rows = arrow.from_numpy(models[series], models[series] < 0), arrow.from_numpy(past)
+    for at, name in enumerate(table.column_names):
+        column = arrow.whole(table.column(at))
+        if column_key(name) in keys and 0 < column.null_count < len(column):
+            column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+            constant = column.take(rows)
+            if constant.take(past_rows).equals(column.take(past_rows)):
+                table = table.set_column(at, name, pc.coalesce(column, constant))
+    return table
 
 
 def _find(series: Values, ticks: Values, wanted_series: Values, wanted_ticks: Values) -> Index:

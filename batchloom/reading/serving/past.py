@@ -22,7 +22,7 @@ from batchloom.core.history.columns import add_history, key_of, refuse_bad_rows
 from batchloom.core.history.entries import saved_entries
 from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.kernels.indexing import Index, Values
-from batchloom.reading.serving.files import rows_in
+from batchloom.reading.serving.files import tables_in
 from batchloom.reading.serving.given import named_table, with_columns, with_empty
 from batchloom.reading.serving.new_rows import place, placing
 from batchloom.storage.recipe import Recipe
@@ -71,7 +71,7 @@ class Past:
 
     def tables(self, data: Any) -> Iterator[ArrowTable]:
         if isinstance(data, str | os.PathLike):
-            yield from (block.table for block in rows_in(data, self.recipe, "error"))
+            yield from tables_in(data, self.recipe)
         else:
             yield named_table(data, self.recipe)
 

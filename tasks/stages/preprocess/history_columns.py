@@ -42,7 +42,7 @@ def before_history(
     names, given = list(rows.columns), () if pipeline.resample else pipeline.source.id  # steps have no id
     ids = [names[each] if isinstance(each, int) else str(rows.find(each)) for each in given]
     resolved = resolve(pipeline.history, pipeline.source.label_delay, steps, layout)
-    resolved |= {"static": layout.static, "id": ids}
+    resolved |= {"static": layout.static, "future": layout.future, "id": ids}
     layout = layout if pipeline.window else replace(layout, future=(), static=())
     typed = [name for entry in entries for name in entry.reads] + ids
     typed += layout.series_columns if any(each.by is None for each in pipeline.history) else ()

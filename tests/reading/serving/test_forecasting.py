@@ -150,3 +150,27 @@ def test_a_row_without_a_time_is_no_part_of_a_forecasts_past(tmp_path):
     transform, _ = stored(tmp_path, SALES, history=[{"aggregate": {"before": "max(sold)"}}])
     rows = SALES[:30].assign(day=SALES.day.mask(SALES.sold == 9), sold=SALES.sold.replace(9, 999))
     assert transform.forecast(lambda batch: batch["x"][:, 0], rows, 1)["sold"].to_pylist() == [29]
+
+
+@pytest.mark.parametrize("more", [{}, {"resample": {"every": "1d"}}], ids=str)
+def test_a_column_that_never_changes_within_a_series_goes_on(tmp_path, more):
+    frame = SALES.assign(state=SALES.item.map({"a": "CA", "b": "TX"}), note=np.where(SALES.day == DAYS[-1], "x", None))
+    derive = {"derive": {"tax": "if(state = 'CA', 7, 6)", "noted": "(note is not null)::int"}}
+    tables = {"preprocess": [derive], "history": [LAGS], "columns": {"state": {"encode": "codes"}}} | more
+    transform, _ = stored(tmp_path, frame, {"features": ["tax", "noted", "state", "before_1d"]}, **tables)
+    later = pd.DataFrame({"item": ["a"], "day": pd.Timestamp("2024-01-31")})
+    for rows in (tmp_path / "sales.csv", pd.concat([frame, later])):
+        found = transform.forecast(lambda batch: batch["x"][:, :2] @ [10, 100] + batch["codes"][:, 0], rows, 2)
+        assert found["sold"].to_pylist() == [72, 72, 63, 63]
+
+
+@pytest.mark.parametrize("more", [{"history": [LAGS]}, {"window": {"length": 1}}], ids=str)
+@pytest.mark.parametrize("spelling", ["1.{:03},5 €", "1.{:03},5", "$1,{:03}.5"])
+def test_a_path_is_read_by_the_decimal_mark_that_its_file_shows(tmp_path, spelling, more):
+    frame = SALES.assign(sold=[spelling.format(int(each)) for each in SALES.sold])
+    transform, _ = stored(tmp_path, frame, **more)
+    found = transform.forecast(lambda batch: batch["x"].reshape(2, -1)[:, 0] + 1, tmp_path / "sales.csv", 2)
+    assert found["sold"].to_pylist() == [1030.5, 1031.5, 1130.5, 1131.5]
+    if "history" in more:
+        record = {"item": "a", "day": "2024-01-31"}
+        assert transform.live(tmp_path / "sales.csv").one(record)["x"].tolist() == [1029.5, 1023.5]
