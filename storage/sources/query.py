@@ -39,8 +39,12 @@ _LOST = re.compile(
 )
 _SQLITE_KINDS = ("null", "0", "0.5", "''", "x''")  # each can hold those before it
 _SQLITE_KIND = (
-    "max(case typeof({}) when 'null' then 0 when 'integer' then 1 when 'real' then 2 when 'text' then 3 else 4 end)"
+    "max(case typeof(nullif({}, '' collate binary)) "
+    "when 'null' then 0 when 'integer' then 1 when 'real' then 2 when 'text' then 3 else 4 end)"
 )
+# SQLite's .import leaves empty text among numbers. And among text, the driver would round a real to 7 digits.
+_SQLITE_NUMBER = "nullif({0}, '' collate binary)"
+_SQLITE_TEXT = "iif(typeof({0}) = 'real', quote(iif({0} = cast({0} as integer), cast({0} as integer), {0})), {0})"
 
 
 def fetch(pipeline: Pipeline, cache: Folder, memory: int, most_rows: int | None = None) -> Source:
@@ -192,8 +196,10 @@ def _from_sqlite(query: str, path: str) -> Iterator[Any]:
         cursor.execute(f"select * from (\n{query}\n) limit 0")
         names = [in_quotes(name) for name in cursor.fetch_arrow_table().column_names]
         cursor.execute(f"select {', '.join(map(_SQLITE_KIND.format, names))} from (\n{query}\n)")
-        first = (f"{_SQLITE_KINDS[kind or 0]} as {name}" for kind, name in zip(cursor.fetchone(), names, strict=True))
-        cursor.execute(f"select {', '.join(first)} union all select * from (select * from (\n{query}\n) limit -1)")
+        kinds = {name: kind or 0 for name, kind in zip(names, cursor.fetchone(), strict=True)}
+        first = ", ".join(f"{_SQLITE_KINDS[kind]} as {name}" for name, kind in kinds.items())
+        values = ", ".join((_SQLITE_NUMBER if kind < 3 else _SQLITE_TEXT).format(name) for name, kind in kinds.items())
+        cursor.execute(f"select {first} union all select {values} from (select * from (\n{query}\n) limit -1)")
         reader = cursor.fetch_record_batch()
         batches = (batch.slice(int(number == 0)) for number, batch in enumerate(reader))
         yield pa.RecordBatchReader.from_batches(reader.schema, batches)

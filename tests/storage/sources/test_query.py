@@ -135,6 +135,13 @@ def test_sqlite_types_a_column_by_all_its_values(tmp_path):
     assert [values[:2] for values in columns.values()] == [[3000, 2999], [1.5, 1], ["x", None], [None, None]]
 
 
+def test_sqlite_reals_keep_their_digits_beside_text(tmp_path):
+    sqlite_with(tmp_path, TABLE, "insert into sales values (1, 1234567.89, 'a'), (2, '', ''), (3, 7, 'b')")
+    query = "select day, amount, iif(day = 2, 'n/a', amount) as marked from sales"
+    columns = fetched(tmp_path, database=f"sqlite:///{tmp_path}/my shop?.db", query=query)
+    assert (columns["amount"], columns["marked"]) == ([1234567.89, None, 7], ["1234567.89", "n/a", "7"])
+
+
 @pytest.mark.parametrize(
     "settings",
     ["query = \"from 'in/*.csv' where day < 3\"", 'query = "select * from sales"\ndatabase = "sqlite:///my shop?.db"'],
