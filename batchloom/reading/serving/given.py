@@ -44,10 +44,13 @@ def named_table(data: Any, recipe: Recipe) -> ArrowTable:
     if (data := with_names(data, recipe)) is None:
         raise InputError("The columns are found by name, and an array has none.\nGive a frame or dicts.")
     table, whole = to_table(data), recipe.preprocessing.server.kinds if recipe.preprocessing else {}
+    # A key that an object lacks is missing, as in the source, also where the object is null.
+    objects = tuple(f"{f.name}." for f in table.schema if pa.types.is_struct(f.type) or pa.types.is_null(f.type))
     while nested := [
         field.name for field in table.schema if pa.types.is_struct(field.type) and field.name not in whole
     ]:
         table = with_columns(table.drop_columns(nested), table.select(nested).flatten())
+    table = with_empty(table, [name for name in whole or recipe.columns if name.startswith(objects)])
     wide = recipe.source.unpivot
     is_wide = wide and find_columns([wide.name, wide.value], table.column_names) == [None, None]
     return unpivoted(table, recipe.source, "the data") if is_wide else table

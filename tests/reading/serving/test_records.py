@@ -1,6 +1,7 @@
 """A served row is what training made of it, whatever rows come with it."""
 
 import datetime
+import json
 from itertools import product
 
 import numpy as np
@@ -63,3 +64,12 @@ def test_one_refuses_what_the_type_cannot_hold(tmp_path, dtype, value):
     assert transform_of(store).one({"a": 3})["x"].dtype == np.dtype(dtype)
     with pytest.raises(batchloom.InputError, match=f'column "a" holds .* which {dtype} cannot hold'):
         transform_of(store).one({"a": value})
+
+
+@pytest.mark.parametrize("entries", [[], [{"derive": {"a": "a + 0"}}]], ids=str)
+def test_a_key_that_a_nested_object_lacks_is_missing_as_in_the_source(tmp_path, entries):
+    given = [{"a": 1, "user": {"age": 30, "home": {"size": 2}}}, {"a": 2, "user": None}, {"a": 3, "user": {"age": 40}}]
+    (tmp_path / "a.jsonl").write_text("".join(json.dumps(record) + "\n" for record in given))
+    store = run(tmp_path, source={"path": tmp_path / "a.jsonl", "on_missing": "mean"}, preprocess=entries)
+    served = [transform_of(store).one(record)["x"].tolist() for record in given]
+    assert served == store.x().tolist() == [[1, 30, 2], [2, 35, 2], [3, 40, 2]]
