@@ -19,18 +19,18 @@ def _reader_of(input: Input, source: Source) -> Reader:
 
 
 def peek(input: Input, source: Source) -> Opened | None:
-    """Raises the errors that can be known from the start of the input, before the long work."""
+    """Raise the errors that can be known from the start of the input, before the long work."""
     refuse_other_keys(source, input.format, input.location)
     return _reader_of(input, source).open_input(input, source)
 
 
 def scan(input: Input, source: Source, block_bytes: int = BLOCK_BYTES) -> Scan:
-    """Cuts the input into parts, whose blocks hold about `block_bytes` of parsed data each."""
+    """Cut the input into parts, whose blocks hold about `block_bytes` of parsed data each."""
     return Scan.of(peek(input, source), block_bytes)
 
 
 def scan_each(inputs: Sequence[Input], source: Source, block_bytes: int = BLOCK_BYTES) -> Iterator[Scan]:
-    """Scans small inputs of one format, which may then share blocks. Their parts are for this process alone."""
+    """Scan small inputs of one format, which may then share blocks. Their parts are for this process alone."""
     if FORMATS[inputs[0].format].module != "text.delimited" or source.unpivot:
         return (scan(input, source, block_bytes) for input in inputs)
     from batchloom.storage.sources.text import alike
@@ -54,6 +54,6 @@ def examples_in(input: Input, source: Source) -> str:
 
 
 def release_memory() -> None:
-    """Arrow's allocator would keep what the readers used, which the later stages cannot."""
+    """Free what Arrow's allocator has kept from the readers, since the later stages cannot use it."""
     if pyarrow := sys.modules.get("pyarrow"):
         pyarrow.default_memory_pool().release_unused()

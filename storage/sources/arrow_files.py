@@ -37,7 +37,7 @@ def head_of(tables: Iterable[ArrowTable], cells: int, share: float = 1) -> Arrow
 
 
 def with_lists_shown(head: ArrowTable, stream: Callable[[], Iterator[ArrowTable]]) -> ArrowTable:
-    """Where the first rows have only empty lists, a later list takes their place and shows the length."""
+    """The first rows. Where a column has only empty lists there, a later list takes their place, to show the length."""
     for position, field in enumerate(head.schema):
         if matrix.is_list(field.type) and not len(_filled(head.column(position))):
             later = (_filled(table.column(position)) for table in stream())
@@ -85,7 +85,7 @@ def _decoded_bytes(column: ArrowArray) -> Values | int:
 
 @contextmanager
 def as_damage(location: str) -> Iterator[None]:
-    """What Arrow raises for bad content becomes an error that names the file."""
+    """Turn what Arrow raises for bad content into an error that names the file."""
     try:
         yield
     except (pa.ArrowException, KeyError, UnicodeDecodeError, OSError) as error:
@@ -103,14 +103,14 @@ def class_columns(schema: Any) -> set[str]:
         return set()
 
 
-def stored_type(kind: ArrowType) -> ArrowType:
-    """A type such as Array2D exists only once its library is imported, which must not change what is read."""
-    return kind.storage_type if isinstance(kind, pa.ExtensionType) else kind
+def stored_type(type: ArrowType) -> ArrowType:
+    """The type that is stored. An extension such as Array2D exists only once its library is imported."""
+    return type.storage_type if isinstance(type, pa.ExtensionType) else type
 
 
 def as_meant(batch: Any, classes: set[str]) -> Any:
-    """Gives a batch of Hugging Face Datasets its stored types, and nulls for the labels that are -1."""
-    if not classes and not any(isinstance(kind, pa.ExtensionType) for kind in batch.schema.types):
+    """Give a batch of Hugging Face Datasets its stored types, and nulls for the labels that are -1."""
+    if not classes and not any(isinstance(type, pa.ExtensionType) for type in batch.schema.types):
         return batch
     columns = [column.storage if isinstance(column.type, pa.ExtensionType) else column for column in batch.columns]
     for position, (name, codes) in enumerate(zip(batch.schema.names, columns, strict=True)):

@@ -94,7 +94,7 @@ def is_compressed(location: str) -> bool:
 
 @contextmanager
 def open_decompressed(location: str) -> Iterator[BinaryIO]:
-    """Opens a file's content. That of a compressed file can only be read from the start."""
+    """Open a file's content. That of a compressed file can only be read from the start."""
     with open_raw(location) as file:
         yield decompressed(file, location)
 
@@ -124,7 +124,7 @@ def decompressed_size(file: File) -> float:
 
 
 def refuse_compressed(location: str) -> None:
-    """A format that is not read from its start to its end cannot be decompressed as a stream."""
+    """Refuse a compressed file of a format that is not read from its start to its end, as a stream would be."""
     if is_compressed(location):
         raise InputError(f"{without_secrets(location)} is compressed, which its format cannot be.\nUnpack it first.")
 
@@ -149,7 +149,7 @@ def check_stored_size(location: str, declared: int) -> None:
 
 @contextmanager
 def _explained(location: str) -> Iterator[None]:
-    """No retry mends these faults. The library's words are dropped, since they may hold a URL's secret."""
+    """Explain the faults that no retry mends, without the library's words, which may hold a URL's secret."""
     try:
         yield
     except (FileNotFoundError, NotADirectoryError):
@@ -199,7 +199,7 @@ def damaged(name: str, fault: object) -> InputError:
 
 
 def is_about_content(error: OSError) -> bool:
-    """Libraries report bad data as an OSError without a number. Those of the system and the network have one."""
+    """Whether a library reports bad data. Its OSError has no number, and those of the system and network have one."""
     return error.errno is None and type(error) in (OSError, gzip.BadGzipFile)
 
 

@@ -43,13 +43,13 @@ _LIBSVM = (
 @dataclass(frozen=True)
 class Format:
     module: str
-    """It is in this package, and imported once it is needed. It is a `Reader`, unless the format holds arrays."""
+    """A module of this package, imported once it is needed. It is a `Reader`, unless the format holds arrays."""
     keys: tuple[str, ...]
     suffixes: tuple[str, ...] = ()
     begins: bytes | None = None
     """A regular expression for the start of the content."""
     holds_arrays: bool = False
-    """The module has a function `arrays(location)`. A label or a target as text then names a file or an array."""
+    """Whether the module has a function `arrays(location)`. A label or a target may then name a file or an array."""
 
     def load(self) -> ModuleType:
         return import_module(f"{__package__}.{self.module}")
@@ -112,7 +112,7 @@ def _by_content(file: BinaryIO) -> str | None:
 
 
 def refuse_other_keys(source: Source, format_name: str, location: str) -> None:
-    """No key is accepted and then ignored."""
+    """Refuse the keys of `[source]` that would have no effect on this format."""
     for key, value in source.model_dump(mode="json", exclude_defaults=True).items():
         if key not in (*_OF_ANY_FORMAT, *_INTERNAL, *FORMATS[format_name].keys):
             raise InputError(

@@ -30,7 +30,7 @@ class UnreadableError(Exception):
 
 
 def image_inputs(matches: Sequence[Match], settings: dict[str, Any]) -> list[Input]:
-    """A group ends where a file's name says so, not its position. A new image then changes only its own group."""
+    """Group the images into inputs. A group ends by a file's name, so a new image changes only its own group."""
     folders, doubt = _class_folders(matches)
     groups: list[dict[str, tuple[Match, str]]] = [{}]
     for match, folder in zip(matches, folders, strict=True):
@@ -56,7 +56,7 @@ def _input(group: dict[str, tuple[Match, str]], settings: dict[str, Any]) -> Inp
 
 
 def _as_text(path: str) -> str:
-    """Takes out a URL's secrets, and escapes the bytes of a file's name that are not UTF-8."""
+    """A path without a URL's secrets, and with escapes for the bytes that are not UTF-8."""
     return without_secrets(path).encode(errors="backslashreplace").decode()
 
 

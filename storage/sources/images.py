@@ -89,7 +89,7 @@ def _read(input: Input, convert: Converter, example: Values, block_bytes: int) -
 
 
 class _ImageFaults(Faults):
-    """A row is a file, and has no line."""
+    """The bad rows of a block of images. Each row is a file, and has no line."""
 
     def __init__(self, files: list[str]) -> None:
         super().__init__(files[0], "image", lambda: np.ones(len(files), np.int64))
@@ -134,7 +134,7 @@ def _columns(input: Input, start: int, stop: int) -> arrow.ArrowTable:
 
 
 def _converted(image: Any, mode: str) -> Any:
-    """Pillow's conversion would cut deep values off at 255, and show what lies under transparency."""
+    """Convert an image to a mode. Pillow alone would cut deep values off at 255, and show what is transparent."""
     depth = depth_of(image)
     is_inverted = depth != 8 and getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == 0
     if depth == 32 and is_inverted:

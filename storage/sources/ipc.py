@@ -83,7 +83,7 @@ def _batches(reader: Any, numbers: range | None = None) -> Iterator[Any]:
 
 
 def _enough_to_count(input: Input) -> list[int]:
-    """One narrow field is enough to count the rows. Without one the list is empty, which Arrow takes for all."""
+    """One narrow field, which is enough to count the rows. Without one the list is empty, which Arrow takes for all."""
     with _open(input) as reader:
         return [position for position, field in enumerate(reader.schema) if pa.types.is_primitive(field.type)][:1]
 
@@ -101,7 +101,7 @@ def _open(input: Input, fields: list[int] | None = None) -> Iterator[Any]:
 
 
 class _Spilling(io.RawIOBase):
-    """Arrow reads a batch whole. A large one is mapped from a private copy, so only the rows in hand take memory."""
+    """A file that maps a large batch from a private copy. Arrow reads it whole, and only rows in use take memory."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -116,7 +116,7 @@ class _Spilling(io.RawIOBase):
         return self._file.read(size)
 
     def read_buffer(self, size: int) -> bytes | mmap.mmap:
-        """Arrow prefers this to `read`."""
+        """Read or map `size` bytes. Arrow prefers this method to `read`."""
         if size <= _MOST_HELD_BYTES:
             return self.read(size)
         with tempfile.TemporaryFile() as copy:

@@ -79,7 +79,7 @@ def find_matches(
 
 
 def _images_or_others(matches: Iterator[Match], source: Source, passed_over: list[str]) -> Iterator[Match]:
-    """Keeps either the images or the other files, since plots often lie beside tables, and notes beside images."""
+    """Keep either the images or the other files, since plots often lie beside tables, and notes beside images."""
     is_asked = source.format == "images" or source.resize is not None or source.mode is not None
     images, others, count = [], [], 0
     for match in matches:
@@ -144,7 +144,7 @@ class _Search:
                 yield Match(f"{folder}/{name}", root=root)
 
     def current(self, matches: Iterator[Match], root: str) -> Iterator[Match]:
-        """A pattern or a partition's folder may lead into a table, past its log."""
+        """Keep only a table's current files, since a pattern or a partition's folder may lead past the table's log."""
 
         @cache
         def table_around(folder: str) -> str | None:
@@ -208,7 +208,7 @@ class _Search:
         return self.tables[folder]
 
     def _entries(self, folder: str, named: bool) -> dict[str, bool]:
-        """Lists a folder, unless batchloom writes to it."""
+        """List a folder, unless batchloom writes to it."""
         if not named and _identity(folder) in self.excluded:
             return {}
         entries = self.listing(folder)
@@ -216,7 +216,7 @@ class _Search:
 
 
 def _leads_back(entry: os.DirEntry[str]) -> bool:
-    """A link to a folder that it is in would be followed round and round."""
+    """Whether an entry links to a folder that it is in, and so would be followed round and round."""
     if not entry.is_symlink():
         return False
     target = os.path.realpath(entry.path)

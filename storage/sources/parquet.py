@@ -51,7 +51,7 @@ _MOST_DICTIONARY_BYTES = 256 << 10
 _FOOTER_SHARE = 20  # every part parses the footer, so its rows must be this many times the work
 
 _Spellings = dict[str, tuple[str, int]]
-"""By a column's name: how the file spells it, and how many columns before it are spelled the same."""
+"""For each column: how the file spells its name, and how many columns before it are spelled the same."""
 
 
 def open_input(input: Input, source: Source) -> Opened | None:
@@ -60,12 +60,12 @@ def open_input(input: Input, source: Source) -> Opened | None:
     with _open(input) as file:
         if not file.metadata.num_rows:
             return None
-        plan = _plan(file, input, source)
-        return Opened(plan.convert.block_layout, partial(plan.parts, file.metadata), plan.like)
+        reading = _reading_of(file, input, source)
+        return Opened(reading.convert.block_layout, partial(reading.parts, file.metadata), reading.like)
 
 
 def sample(input: Input, source: Source, cells: int = SAMPLE_CELLS) -> ArrowTable | None:
-    """Reads a few columns at a time, since Arrow holds megabytes for each one that is open."""
+    """The first rows. They are read a few columns at a time, since Arrow holds megabytes for each open one."""
     strips = []
     with _open(input) as file:
         columns = list(_spellings(file.schema_arrow.names).items())
@@ -86,7 +86,7 @@ def count_rows(input: Input, source: Source) -> tuple[float, bool]:
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _Reading:
     input: Input
     columns: _Spellings
     row_bytes: int
@@ -135,39 +135,39 @@ class _Plan:
             ahead = ahead.slice(len(numbers))
 
 
-def _plan(file: Any, input: Input, source: Source) -> _Plan:
+def _reading_of(file: Any, input: Input, source: Source) -> _Reading:
     schema = file.schema_arrow
     check_column_count(len(schema), input.name)
     spellings = _spellings(schema.names)
-    kinds = dict(zip(spellings, schema.types, strict=True))
+    types = dict(zip(spellings, schema.types, strict=True))
     # The type of a plain number tells all. Other columns are judged by their first values.
-    plain = {kind for kind in set(kinds.values()) if pa.types.is_primitive(kind)}
-    others = {name: spellings[name] for name, kind in kinds.items() if kind not in plain}
+    plain = {type for type in set(types.values()) if pa.types.is_primitive(type)}
+    others = {name: spellings[name] for name, type in types.items() if type not in plain}
     judged = first_rows(partial(_batches, file, others, _SAMPLE_ROWS), cells=1) if others else pa.table({})
     if judged is None:
         raise damaged(input.name, "it holds fewer rows than its footer says")
-    blanks = {kind: pa.nulls(judged.num_rows, kind) for kind in plain}
-    head = pa.table({name: blanks[kind] if kind in plain else judged[name] for name, kind in kinds.items()})
-    convert = Converter.of(head, input, source, spare=row_names(kinds))
+    blanks = {type: pa.nulls(judged.num_rows, type) for type in plain}
+    head = pa.table({name: blanks[type] if type in plain else judged[name] for name, type in types.items()})
+    convert = Converter.of(head, input, source, spare=row_names(types))
     convert.check(head, input.name)
 
     wanted = convert.wanted
     columns = {name: spelled for name, spelled in spellings.items() if name in wanted}
-    texts = {name for name in columns.keys() & others if not matrix.holds_numbers(kinds[name])}
+    texts = {name for name in columns.keys() & others if not matrix.holds_numbers(types[name])}
     row_bytes = sum(max(8, judged[name].nbytes // judged.num_rows) for name in texts) + sum(
-        math.prod(convert.shapes.get(name, ())) * (4 if matrix.item_type(kinds[name]) == pa.float32() else 8)
+        math.prod(convert.shapes.get(name, ())) * (4 if matrix.item_type(types[name]) == pa.float32() else 8)
         for name in columns.keys() - texts
     )
     categories = {spellings[name][0] for name in texts & set(convert.layout.categorical)}
-    plan = _Plan(input, columns, max(1, row_bytes), bool(texts), convert)
-    if len(set(schema.names)) < len(kinds):  # both shortcuts ask Arrow for a column by its name
-        return plan
-    plan = replace(plan, as_codes=_stored_as_codes(file, categories) if categories else ())
-    return _with_strips(plan, kinds) if len(convert.layout.numbers) > _MOST_COLUMNS_AT_ONCE else plan
+    reading = _Reading(input, columns, max(1, row_bytes), bool(texts), convert)
+    if len(set(schema.names)) < len(types):  # both shortcuts ask Arrow for a column by its name
+        return reading
+    reading = replace(reading, as_codes=_stored_as_codes(file, categories) if categories else ())
+    return _with_strips(reading, types) if len(convert.layout.numbers) > _MOST_COLUMNS_AT_ONCE else reading
 
 
 def _stored_as_codes(file: Any, names: set[str]) -> tuple[str, ...]:
-    """Arrow copies a dictionary for each batch, and is slow to make one where the writer has given up on it."""
+    """The columns that are worth reading as dictionaries: Arrow copies one for each batch, and is slow to make one."""
     groups = [file.metadata.row_group(group) for group in range(file.num_row_groups)]
 
     def is_coded(chunk: Any) -> bool:
@@ -181,17 +181,17 @@ def _stored_as_codes(file: Any, names: set[str]) -> tuple[str, ...]:
     return tuple(name for name, place in places.items() if all(is_coded(group.column(place)) for group in groups))
 
 
-def _with_strips(plan: _Plan, kinds: dict[str, ArrowType]) -> _Plan:
-    layout = plan.convert.layout
-    used = {kinds.get(name) for name in layout.numbers}
+def _with_strips(reading: _Reading, types: dict[str, ArrowType]) -> _Reading:
+    layout = reading.convert.layout
+    used = {types.get(name) for name in layout.numbers}
     if None in used or not all(map(arrow.is_number_or_flag, used)):
-        return plan
+        return reading
     # One feature stays, since without any column a batch has no rows.
-    others = {layout.numbers[0], *layout.targets, *text_columns(layout)} | plan.columns.keys() - set(layout.numbers)
+    others = {layout.numbers[0], *layout.targets, *text_columns(layout)} | reading.columns.keys() - set(layout.numbers)
     return replace(
-        plan,
-        columns={name: spelled for name, spelled in plan.columns.items() if name in others},
-        in_strips=tuple(plan.columns[name][0] for name in layout.numbers),
+        reading,
+        columns={name: spelled for name, spelled in reading.columns.items() if name in others},
+        in_strips=tuple(reading.columns[name][0] for name in layout.numbers),
         like=Block(np.zeros((1, len(layout.numbers)), np.result_type(*map(arrow.dtype_of, used)))),
     )
 
@@ -252,11 +252,11 @@ class ParquetFile(pq.ParquetFile):  # type: ignore[misc]
             written = set(stored.names) - declared["partition"].keys()
             for field in (field for field in table if field.name not in written):
                 value = declared["partition"].get(field.name)
-                kind = _of_shape(field.type, declared.get("shapes", {}).get(field.name, ()))
-                self._constants[field.name] = pa.nulls(1, kind) if value is None else arrow.strings([value]).cast(kind)
-            kinds = {name: self._schema.field(name).type for name in written}
-            kinds |= {name: constant.type for name, constant in self._constants.items()}
-            self._schema = pa.schema((name, kinds[name]) for name in table.names)
+                type = _of_shape(field.type, declared.get("shapes", {}).get(field.name, ()))
+                self._constants[field.name] = pa.nulls(1, type) if value is None else arrow.strings([value]).cast(type)
+            types = {name: self._schema.field(name).type for name in written}
+            types |= {name: constant.type for name, constant in self._constants.items()}
+            self._schema = pa.schema((name, types[name]) for name in table.names)
 
     @property
     def schema_arrow(self) -> Any:
@@ -272,7 +272,7 @@ class ParquetFile(pq.ParquetFile):  # type: ignore[misc]
 
 
 def list_shapes(location: str) -> dict[str, tuple[int, ...]]:
-    """The shapes of the lists in a table's newest file are the only sign of how many numbers its older files lack."""
+    """The shapes of a file's lists. Those of a table's newest file alone show how many numbers its older ones lack."""
     with open_raw(location) as raw, as_damage(location):
         file = ParquetFile(raw, None)
         lists = (field for field in file.schema_arrow if matrix.is_list(field.type))
@@ -281,8 +281,8 @@ def list_shapes(location: str) -> dict[str, tuple[int, ...]]:
     return {name: shape for name in names if first and all(shape := matrix.list_shape(first[name]))}
 
 
-def _of_shape(kind: ArrowType, shape: Sequence[int]) -> ArrowType:
-    return pa.list_(_of_shape(kind.value_type, shape[1:]), shape[0]) if shape else kind
+def _of_shape(type: ArrowType, shape: Sequence[int]) -> ArrowType:
+    return pa.list_(_of_shape(type.value_type, shape[1:]), shape[0]) if shape else type
 
 
 def rows_by_strips(file: Any, groups: Sequence[int], columns: Sequence[str], block_rows: int) -> Iterator[Values]:
@@ -307,7 +307,7 @@ def rows_by_strips(file: Any, groups: Sequence[int], columns: Sequence[str], blo
 
 @contextmanager
 def _waiting_room() -> Iterator[zipfile.ZipFile]:
-    """A ZIP file has names and checksums, and this one is gone with its process."""
+    """A temporary ZIP file, which has names and checksums, and is gone with its process."""
     try:
         with tempfile.TemporaryFile() as temporary, zipfile.ZipFile(temporary, "w") as archive:
             yield archive

@@ -48,7 +48,7 @@ _SQLITE_TEXT = "iif(typeof({0}) = 'real', quote(iif({0} = cast({0} as integer), 
 
 
 def fetch(pipeline: Pipeline, cache: Folder, memory: int, most_rows: int | None = None) -> Source:
-    """Saves the result, and gives a source that reads it. That names no database, so no password is ever kept."""
+    """Save the result, and return a source that reads it. That names no database, so no password is ever kept."""
     source, query = pipeline.source, _statement(pipeline.source)
     asked = query if most_rows is None else f"select * from (\n{query}\n) as result limit {most_rows}"
     with _scratch(memory) as (folder, settings), connected(f"{folder}/rows.duckdb", settings) as staging:
@@ -88,7 +88,7 @@ def _scratch(memory: int) -> Iterator[tuple[str, dict[str, str]]]:
 
 
 def _stage(batches: Any, staging: Any) -> Any:
-    """Copies the rows to a table `result` on disk, and gives their schema."""
+    """Copy the rows to a table `result` on disk, and return their schema."""
     with closing(batches):
         empty = next(batches)
         names = distinct_names(empty.schema.names)
@@ -115,7 +115,7 @@ def _typed(field: Any, staging: Any) -> str:
 
 
 def _order(pipeline: Pipeline, schema: Any, staging: Any) -> str:
-    """Sorts by the time, the id and then all columns, unless the order in which the rows came may mean something."""
+    """The clause that sorts by the time, the id and then all columns, unless the rows' order may mean something."""
     source, every = pipeline.source, range(len(schema))
     time, ids = (
         [each if isinstance(each, int) else find_columns([each], schema.names)[0] for each in columns]
@@ -131,13 +131,13 @@ def _order(pipeline: Pipeline, schema: Any, staging: Any) -> str:
 
 
 def _rises(field: Any, staging: Any) -> bool:
-    """Whether its order is that of time, as it is not for text such as 31.01.2024."""
+    """Whether a column sorts in the order of time, as text such as 31.01.2024 does not."""
     unlike_iso = rf"from result where {in_quotes(field.name)} !~ '\d{{4}}-\d\d-\d\d([ T]\d\d[\d:.]*Z?)?' limit 1"
     return not (pa.types.is_string(field.type) and staging.sql(unlike_iso).fetchall())
 
 
 def batches_of(query: str, source: Source, settings: dict[str, str]) -> Iterator[Any]:
-    """The first batch is empty and has the schema. `settings` are DuckDB's. A lost connection is a ConnectionError."""
+    """The query's batches, after an empty one with the schema. A lost connection raises ConnectionError."""
     database = str(with_variables(source.database, "source.database"))
     if os.path.isdir(database):
         rows = _from_files(query, database, settings)

@@ -45,11 +45,11 @@ class File:
     location: str
     size: int
     stamp: str
-    """Changes whenever the content does: size, times and inode, or an object's tag. Empty where nothing tells."""
+    """What changes whenever the content does: size, times and inode, or an object's tag. Empty if nothing tells."""
     changed_at: float = 0.0
     """When a local file's stamp last changed, in seconds since 1970."""
     members: tuple["File", ...] = field(default=(), compare=False)
-    """Several small files may be hashed and remembered as one, under the location of the first."""
+    """The small files that are hashed and remembered as this one, under the location of the first."""
 
 
 @dataclass(frozen=True)
@@ -68,12 +68,12 @@ class Input:
     location: str
     format: str
     files: tuple[File, ...]
-    """Usually one; an array may have a label file beside it, and a Zarr array or a group of images is many."""
+    """Usually one file. An array may have a label file beside it, and a Zarr array or a group of images is many."""
     settings: dict[str, Any] = field(default_factory=dict)
-    """These are JSON without locations. With the files' content, they make the input's cache key."""
+    """JSON without locations. With the files' content, it makes the input's cache key."""
     companions: tuple[Companion, ...] = ()
     root: str = ""
-    """The folder in which a search found it."""
+    """The folder in which a search found the input."""
     passed_over: tuple[str, ...] = ()
     """The first input of a source lists some of the files that its searches left out by their names."""
 
@@ -112,7 +112,7 @@ class Opened(NamedTuple):
 
     layout: Layout
     parts: Callable[[int], list[Part]]
-    """Cuts it into parts, whose blocks hold about so many bytes. That may take a pass over the file."""
+    """Cuts the input into parts, whose blocks hold about so many bytes. That may take a pass over the file."""
     like: Block | None = None
 
 
@@ -120,10 +120,10 @@ class Reader(Protocol):
     """A module that reads one format."""
 
     def open_input(self, input: Input, source: Source) -> Opened | None:
-        """Raises the errors that the start of the input already shows. An input without rows gives None."""
+        """Raise the errors that the start of the input already shows. An input without rows gives None."""
 
     def sample(self, input: Input, source: Source, cells: int) -> Any:
-        """A format of tables gives its first rows as an Arrow table of about so many cells, or None without rows."""
+        """The first rows as an Arrow table of about so many cells, or None without rows. Only tables have this."""
 
 
 @dataclass(frozen=True)

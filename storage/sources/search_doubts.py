@@ -57,7 +57,7 @@ def mixed_subsets(inputs: Sequence[Input]) -> Iterator[Remark]:
 
 
 def some_of_each_kind(locations: Iterable[str]) -> tuple[str, ...]:
-    """The first and the last few with each ending, since there may be one beside each data file."""
+    """The first and the last few locations with each ending, since there may be one beside each data file."""
     by_ending = defaultdict(list)
     for location in dict.fromkeys(locations):
         by_ending[_ending(location)].append(location)
@@ -66,7 +66,7 @@ def some_of_each_kind(locations: Iterable[str]) -> tuple[str, ...]:
 
 
 def unread_files(first: Input, source: Source, read: Collection[str]) -> Iterator[Remark]:
-    """Doubts each file that was passed over and holds what the first input does. `read` has all the run's files."""
+    """A doubt for each file that was passed over and holds what the first input does. `read` has the run's files."""
     for location in first.passed_over:
         if location not in read and _is_like(location, first, source):
             yield Remark(

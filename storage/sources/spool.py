@@ -36,7 +36,7 @@ _BATCH_CELLS = 1 << 19
 class Spooled:
     source: Source
     first_batch_size: int | None
-    """It is known where the data came as an iterable of batches."""
+    """The rows of the first batch, where the data came as an iterable of batches."""
 
 
 def spool(data: Any, source: Source, cache: Folder, file_bytes: int = FILE_BYTES) -> Spooled:
@@ -114,7 +114,7 @@ def _size(values: Any) -> int:
 
 
 def _slices(x: Any, rows: int) -> list[tuple[int, int]]:
-    """No cut goes through a chunk of a Dask array, which would then be computed twice."""
+    """Where to cut the examples. No cut goes through a chunk of a Dask array, which would then be computed twice."""
     if not hasattr(x, "compute"):
         return steps(x.shape[0], rows)
     bounds = [0]
@@ -125,7 +125,7 @@ def _slices(x: Any, rows: int) -> list[tuple[int, int]]:
 
 
 def _rows(values: Any, start: int, stop: int) -> Any:
-    """Copies the rows, since a generator may fill the same buffer again."""
+    """A copy of some rows, since a generator may fill the same buffer again."""
     if _is_frame(values):
         return values.take(np.arange(start, stop))
     rows = values[start:stop]
@@ -163,7 +163,7 @@ def _refuse_fractions(labels: Any) -> None:
 
 
 def _without_objects(values: Any) -> Any:
-    """Python objects would be saved as a pickle. Their text reads the same, with an empty one for what is missing."""
+    """Python objects as text, since they would be saved as a pickle. What is missing becomes an empty text."""
     if values.dtype.kind not in "OT":
         return values
     text = values.astype(object).astype(str)
@@ -194,7 +194,7 @@ def _as_parquet(table: Any, name: str, second: Any) -> tuple[str, memoryview]:
 
 
 def _write_once(folder: Folder, name: str, content: memoryview) -> str:
-    """A sound file is left untouched, so that the next stage knows it by its stamp."""
+    """Write a file unless it is there and sound, so that the next stage knows it by its stamp."""
     with suppress(FileNotFoundError):
         if folder.read(name) == content.tobytes():
             return (folder / name).location
@@ -218,7 +218,7 @@ def _batches_of(data: Any, source: Source) -> tuple[Iterator[_Batch], int | None
 
 
 def _is_one_pair(data: Any) -> bool:
-    """A list of two may also be two batches, whose examples then have as many axes."""
+    """Whether data is one pair (x, labels). A list of two may also be two batches, which then have as many axes."""
     if not isinstance(data, tuple | list) or len(data) != 2 or any(isinstance(half, tuple) for half in data):
         return False
     x_axes, label_axes = (len(getattr(half, "shape", ())) for half in data)
@@ -271,7 +271,7 @@ def _is_sparse(data: Any) -> bool:
 
 
 def _sliceable(values: Any) -> Any:
-    """Arrays that are computed or read on demand, such as Dask's, stay so."""
+    """The values as an array that can be sliced. One that is computed or read on demand, as Dask's is, stays so."""
     if _is_sparse(values):
         return values.tocsr()
     if hasattr(values, "compute_chunk_sizes") and np.isnan(values.shape).any():
@@ -285,7 +285,7 @@ def _sliceable(values: Any) -> Any:
 
 
 def _is_stream(data: Any) -> bool:
-    """Whether it is computed as it is read: a Polars `LazyFrame`, a DuckDB relation, an Arrow reader."""
+    """Whether data is computed as it is read: a Polars `LazyFrame`, a DuckDB relation, an Arrow reader."""
     # The class is asked, since a relation takes an attribute for a column and a LazyFrame plans its query to answer.
     kind = type(data)
     if hasattr(kind, "collect_batches") or hasattr(kind, "to_arrow_reader"):
@@ -294,7 +294,7 @@ def _is_stream(data: Any) -> bool:
 
 
 def _tables_of(stream: Any) -> Iterator[ArrowTable]:
-    """The tables all have as many rows, however the stream is cut, so that the same rows make the same version."""
+    """A stream as tables of one length, however it is cut, so that the same rows make the same version."""
     held = None
     for table in _streamed(stream):
         held = table if held is None else pa.concat_tables([held, table])

@@ -22,7 +22,7 @@ from batchloom.storage.sources.files import damaged, move_to, open_archive, open
 class Stored(Protocol):
     @property
     def name(self) -> str:
-        """For messages."""
+        """The array's name in messages."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...

@@ -95,7 +95,7 @@ def _delta_files(folder: str, children: Listing) -> list[Match]:
 
 
 def _elsewhere(url: str, folder: str) -> str:
-    """A shallow clone names the files of the table that it was made from."""
+    """The location of a file outside the table: a shallow clone names those of the table that it was made from."""
     return with_options(url.removeprefix("file://"), split_options(folder)[1])
 
 
@@ -121,7 +121,7 @@ def _has_deletion_vectors(table: Any) -> bool:
 
 @contextmanager
 def _local_log(folder: str, children: Listing) -> Iterator[str]:
-    """Copies the log, so that a URL is reached as every other is. The library also fails on a path with `[` or `#`."""
+    """Copy the log, so that a URL is reached as every other is. The library also fails on a path with `[` or `#`."""
     log = f"{folder}/{_DELTA_LOG}"
     names = [name for name, is_folder in children(log).items() if not is_folder]
     # A checkpoint stands for all that came before it, but the newest may still be being written.

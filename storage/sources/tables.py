@@ -12,7 +12,7 @@ from batchloom.core.columns.arrow import ArrowArray, ArrowTable
 from batchloom.core.columns.bad_rows import Faults
 from batchloom.core.columns.blocks import Block, Layout, Origin, without_examples
 from batchloom.core.columns.columns import refuse_text_columns, to_block
-from batchloom.core.columns.names import column_key, list_of
+from batchloom.core.columns.names import column_key, column_keys, list_of
 from batchloom.core.columns.numbers import with_missing
 from batchloom.core.columns.roles import assign_roles, before_entries, item_names, text_columns
 from batchloom.core.columns.times import check_time_format
@@ -35,7 +35,7 @@ class Converter:
     untyped: frozenset[str] = frozenset()
     """The columns whose values decide their type."""
     example_shape: tuple[int, ...] | None = None
-    """Where the only feature is a column of nested lists, such as images, it keeps its shape."""
+    """The shape of an example, where the only feature is a column of nested lists, such as images."""
 
     @classmethod
     def of(cls, sample: ArrowTable, input: Input, source: Source, spare: Collection[str] = ()) -> "Converter":
@@ -45,7 +45,7 @@ class Converter:
         if not is_typed(input):
             untyped |= {each.name for each in sample.schema if not pa.types.is_dictionary(each.type)}
         sample = with_hive_columns(sample, hive_values(input))
-        lists = {kind for kind in set(sample.schema.types) if matrix.is_list(kind) and matrix.holds_numbers(kind)}
+        lists = {type for type in set(sample.schema.types) if matrix.is_list(type) and matrix.holds_numbers(type)}
         shapes = {each.name: matrix.list_shape(sample[each.name]) for each in sample.schema if each.type in lists}
         if isinstance(source, SourceToRead) and source.as_written:
             layout, shapes = _as_written(sample.column_names, source), {}
@@ -104,7 +104,7 @@ def opened_table(
 
 
 def checked_examples(x: Rows, source: Source, faults: Faults) -> Rows:
-    """Applies `source.missing` and `on_missing = "error"` to examples without named columns."""
+    """Apply `source.missing` and `on_missing = "error"` to examples without named columns."""
     values = x.data if isinstance(x, Csr) else x.reshape(len(x), -1) if x.ndim == 1 else x
     dtype = np.dtype(np.uint8) if values.dtype.kind == "b" else values.dtype.newbyteorder("=")
     values = with_missing(np.ascontiguousarray(values, dtype if dtype.itemsize <= 8 else np.float64), source)
@@ -120,9 +120,9 @@ def checked_examples(x: Rows, source: Source, faults: Faults) -> Rows:
 
 
 def _as_written(names: list[str], source: SourceToRead) -> Layout:
-    """A nested record is wanted for its keys. Without any of the columns, the first one still counts the rows."""
-    wanted, numbers = source.as_written, {column_key(str(name)) for name in source.features or ()}
-    keys = {column_key(key) for name in wanted for key in (name, list_of(name), name.partition(".")[0])}
+    """The layout for scoring a file. A nested record is read for its keys, and a first column to count the rows."""
+    wanted, numbers = source.as_written, column_keys(map(str, source.features or ()))
+    keys = column_keys(key for name in wanted for key in (name, list_of(name), name.partition(".")[0]))
     found = tuple(name for name in names if "*" in wanted or column_key(name) in keys) or (names[0],)
     return Layout(
         columns=found, carried=tuple(name for name in found if column_key(name) not in numbers), in_file=tuple(names)
@@ -141,7 +141,7 @@ def _unconverted(table: ArrowTable, source: Source, faults: Faults) -> Block:
 
 
 def is_typed(input: Input) -> bool:
-    """Whether its format gives each column a type."""
+    """Whether an input's format gives each column a type."""
     return not {"encoding", "decimal"} & set(FORMATS[input.format].keys)
 
 
@@ -157,12 +157,12 @@ def with_hive_columns(table: ArrowTable, values: dict[str, str]) -> ArrowTable:
 
 
 def row_names(names: Iterable[str]) -> list[str]:
-    """The index of a pandas frame, where it has no name."""
+    """The columns that are the index of a pandas frame, where it has no name."""
     return [name for name in names if name.startswith("__index_level_")]
 
 
 def holds_dates(column: ArrowArray) -> bool:
-    """Row names that are dates are a time, and no mere numbering."""
+    """Whether a column holds dates. Row names that do are a time, and no mere numbering."""
     first = arrow.whole(column.slice(0, 20))
     if not pa.types.is_string(first.type):
         return bool(pa.types.is_timestamp(first.type) or pa.types.is_date(first.type))
@@ -178,7 +178,7 @@ def as_sample(head: ArrowTable | None, input: Input) -> ArrowTable | None:
 
 
 def _find_other_shapes(column: ArrowArray, name: str, shape: tuple[int, ...], faults: Faults) -> None:
-    """Three lists of two hold as many numbers as two lists of three."""
+    """Mark rows of another shape as bad. Three lists of two hold as many numbers as two lists of three."""
     if len(shape) > 1 and not isinstance(column.type, pa.FixedShapeTensorType):
         other = (matrix.row_shapes(column) != shape).any(axis=1) & ~arrow.is_null(column)
         for row in np.flatnonzero(other).tolist():

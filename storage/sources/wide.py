@@ -58,7 +58,7 @@ def cells_in_a_row(input: Input, source: Source) -> int:
 
 
 def _as_wide(source: Source, **changes: object) -> SourceToRead:
-    """The times in its header may look like data."""
+    """The source for reading the wide table. It has a header by default, whose times may look like data."""
     reading = {key: getattr(source, key) for key in (*OF_READING, "storage_options")}
     reading["header"] = True if source.header is None and not source.names else source.header
     return recorded(SourceToRead, reading | changes)

@@ -123,7 +123,7 @@ def _unread_sheets(input: Input, source: Source, sheet: Any, others: list[str]) 
 
 
 def _may_be_serial_dates(input: Input, sheet: Any, source: Source) -> bool:
-    """A date that has lost its format is a number of days."""
+    """Whether the time column may hold dates that have lost their format, and so are numbers of days."""
     if source.time_format is not None or len(source.time) != 1:
         return False
     # What is wrong with the table is told when it is parsed.
@@ -183,7 +183,7 @@ def _named(book: CalamineWorkbook, wanted: str | int, file: str) -> Any:
 
 
 def _first_table(book: CalamineWorkbook) -> tuple[Any, list[str]]:
-    """A sheet of one column is taken for notes, unless there is no wider one."""
+    """The first sheet with a table, and its rivals. One of one column is taken for notes, unless none is wider."""
     chosen, filled = None, {}
     for each in book.sheets_metadata:
         if each.typ == SheetTypeEnum.WorkSheet and each.visible == SheetVisibleEnum.Visible:
@@ -207,7 +207,7 @@ def _check_size(input: Input) -> None:
 
 
 def _archive(input: Input) -> AbstractContextManager[zipfile.ZipFile | None]:
-    """An .xls is no ZIP archive, as the other kinds are."""
+    """Open the workbook as a ZIP archive. An .xls is none, and gives None."""
     with open_raw(input.location) as file:
         return open_archive(input.location, input.name) if zipfile.is_zipfile(file) else nullcontext()
 
@@ -220,11 +220,11 @@ def _too_large(file: str) -> InputError:
 
 
 def _as_tsv(input: Input, sheet: Any, source: Source, most_rows: int | None = None) -> Input:
-    """The text has a line for each row, so that messages give the sheet's row numbers."""
+    """A sheet as TSV, with a line for each row, so that messages give the sheet's row numbers."""
 
     @cache
     def has_whole_seconds(column: int) -> bool:
-        """A time is a fraction of a day, so a column that was filled by adding hours drifts by milliseconds."""
+        """Whether a column's times are whole seconds but for a drift, which comes of adding fractions of a day."""
         cells = (row[column] for row in islice(sheet.iter_rows(), most_rows))
         parts = (cell.microsecond for cell in cells if isinstance(cell, datetime | time))
         return not any(_DRIFT_MICROSECONDS <= part <= 1_000_000 - _DRIFT_MICROSECONDS for part in parts)
@@ -240,7 +240,7 @@ def _as_tsv(input: Input, sheet: Any, source: Source, most_rows: int | None = No
 
 
 def _rows(input: Input, sheet: Any) -> Iterator[list[Any]]:
-    """A cell that is merged with those below it stands for each of them."""
+    """A sheet's rows. A cell that is merged with those below it stands for each of them."""
     merged: dict[int, list[tuple[int, int]]] = {}
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or _merged_in_open_document(input, sheet.name):
         merged.setdefault(top, []).append((left - sheet.start[1], bottom))
@@ -270,7 +270,7 @@ def _to_the_second(cell: datetime | time) -> datetime | time:
 
 
 def _spelled(cell: Any, decimal: str) -> str:
-    """Dates and times come out in ISO 8601. The library gives an error cell as an empty one."""
+    """A cell as text, with dates and times in ISO 8601. The library gives an error cell as an empty one."""
     if isinstance(cell, timedelta):
         cell = cell.total_seconds()
     if not isinstance(cell, float):

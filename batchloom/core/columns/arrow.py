@@ -1,4 +1,4 @@
-"""Between Arrow and NumPy by their buffers.
+"""Converts between Arrow and NumPy by their buffers.
 
 `pa.array`, `pa.scalar` and `Array.to_numpy` all import pandas where it is installed, which takes longer than a small
 run. `np.from_dlpack` does not, but takes neither nulls nor booleans.
@@ -33,48 +33,48 @@ def whole(column: ArrowArray) -> ArrowArray:
     return _uuid_text(column) if isinstance(column.type, pa.UuidType) else column
 
 
-def without_views(kind: ArrowType) -> ArrowType:
-    """Polars keeps text as views, which many of Arrow's functions do not take."""
-    if pa.types.is_fixed_size_list(kind):
-        return pa.list_(kind.value_field.with_type(without_views(kind.value_type)), kind.list_size)
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        items = kind.value_field.with_type(without_views(kind.value_type))
-        return pa.list_(items) if pa.types.is_list(kind) else pa.large_list(items)
-    if pa.types.is_struct(kind):
-        return pa.struct([each.with_type(without_views(each.type)) for each in kind])
-    if pa.types.is_dictionary(kind):
-        return pa.dictionary(kind.index_type, without_views(kind.value_type), kind.ordered)
-    if pa.types.is_string_view(kind):
+def without_views(type: ArrowType) -> ArrowType:
+    """A type with plain strings in place of views. Polars keeps text so, and many of Arrow's functions refuse it."""
+    if pa.types.is_fixed_size_list(type):
+        return pa.list_(type.value_field.with_type(without_views(type.value_type)), type.list_size)
+    if pa.types.is_list(type) or pa.types.is_large_list(type):
+        items = type.value_field.with_type(without_views(type.value_type))
+        return pa.list_(items) if pa.types.is_list(type) else pa.large_list(items)
+    if pa.types.is_struct(type):
+        return pa.struct([each.with_type(without_views(each.type)) for each in type])
+    if pa.types.is_dictionary(type):
+        return pa.dictionary(type.index_type, without_views(type.value_type), type.ordered)
+    if pa.types.is_string_view(type):
         return pa.large_string()
-    return pa.large_binary() if pa.types.is_binary_view(kind) else kind
+    return pa.large_binary() if pa.types.is_binary_view(type) else type
 
 
 def _uuid_text(column: ArrowArray) -> ArrowArray:
-    """Writes UUIDs as in 123e4567-e89b-12d3-a456-426614174000."""
+    """Write UUIDs as in 123e4567-e89b-12d3-a456-426614174000."""
     content = memoryview(column.storage.buffers()[1] or b"")[16 * column.offset :][: 16 * len(column)]
     digits = np.frombuffer(content.hex().encode(), np.uint8).reshape(-1, 32)
     text = np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1)
     return with_nulls(slices(text.ravel(), 36 * np.arange(len(column) + 1)), is_null(column))
 
 
-def is_number(kind: ArrowType) -> bool:
-    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
+def is_number(type: ArrowType) -> bool:
+    return bool(pa.types.is_integer(type) or pa.types.is_floating(type))
 
 
-def is_number_or_flag(kind: ArrowType) -> bool:
-    return bool(is_number(kind) or pa.types.is_boolean(kind))
+def is_number_or_flag(type: ArrowType) -> bool:
+    return bool(is_number(type) or pa.types.is_boolean(type))
 
 
-def dtype_of(kind: ArrowType) -> np.dtype[Any]:
-    """As a feature, a flag is 0 or 1."""
-    if pa.types.is_boolean(kind):
+def dtype_of(type: ArrowType) -> np.dtype[Any]:
+    """NumPy's dtype for Arrow's numbers or flags. As a feature, a flag is 0 or 1."""
+    if pa.types.is_boolean(type):
         return np.dtype(np.uint8)
-    letter = "f" if pa.types.is_floating(kind) else "u" if pa.types.is_unsigned_integer(kind) else "i"
-    return np.dtype(f"{letter}{kind.byte_width}")
+    letter = "f" if pa.types.is_floating(type) else "u" if pa.types.is_unsigned_integer(type) else "i"
+    return np.dtype(f"{letter}{type.byte_width}")
 
 
 def to_numpy(array: ArrowArray) -> Values:
-    """Numbers or booleans, without a copy where possible. A null has any value."""
+    """Numbers or booleans in NumPy, without a copy where possible. A null has an arbitrary value."""
     content = array.buffers()[1] or b""
     if pa.types.is_boolean(array.type):
         bits = np.unpackbits(np.frombuffer(content, np.uint8), count=array.offset + len(array), bitorder="little")
@@ -91,7 +91,7 @@ def is_true(flags: ArrowArray) -> Mask:
 
 
 def from_numpy(values: Values, nulls: Mask | None = None) -> ArrowArray:
-    """Only numbers and booleans can be given `nulls`."""
+    """A NumPy array in Arrow. Only numbers and booleans can be given `nulls`."""
     if values.dtype.kind not in "biuf":
         is_text = values.dtype.kind in "SUT"
         return pa.array(values.tolist() if is_text else values.astype("M8[us]") if values.dtype.kind == "M" else values)
@@ -117,7 +117,7 @@ def slices(text: bytes | Values, offsets: Values) -> ArrowArray:
 
 
 def text_and_offsets(array: ArrowArray) -> tuple[Values, Values]:
-    """The inverse of `slices`."""
+    """The bytes of some strings and the offsets into them, as `slices` takes them."""
     _, offsets, text = array.buffers()
     width = np.int64 if pa.types.is_large_string(array.type) else np.int32
     ends = (

@@ -56,7 +56,7 @@ class Faults:
         return self.find_numbers()
 
     def add(self, position: int, column: str | None, cause: str, fix: str) -> None:
-        """A row's first fault is the one that is told. `fix` is continued with ", or set source.on_bad_row"."""
+        """Note a bad row. Only its first fault is told, and `fix` is continued with ", or set source.on_bad_row"."""
         self.found.setdefault(position, (column, cause, fix))
 
     def add_values(self, bad: Mask, column: str, values: Sequence[object], fault: str, fix: str) -> None:

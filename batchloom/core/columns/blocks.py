@@ -26,30 +26,30 @@ class Layout:
     numbers: tuple[str, ...] = ()
     """The features that are numbers. Empty for arrays and sparse rows, whose features have no names."""
     categorical: tuple[str, ...] = ()
-    """All that are encoded from their text."""
+    """The columns that are encoded from their text."""
     targets: tuple[str, ...] = ()
-    """Those that are numbers. A target is in `numbers` too only where `source.features` lists it."""
+    """The targets that are numbers. A target is in `numbers` too only where `source.features` lists it."""
     label: str | None = None
     series: str | None = None
     time: tuple[str, ...] = ()
     index_base_varies: bool = False
-    """Sparse indices are as written, and their base and width are only known from all files together."""
+    """Whether sparse indices are as written, so that their base and width are known only from all the files."""
     encoded_targets: tuple[str, ...] = ()
-    """Those of `categorical` that are predicted."""
+    """The columns of `categorical` that are predicted."""
     dates: tuple[str, ...] = ()
     """The columns whose calendar parts are features."""
     carried: tuple[str, ...] = ()
     weight: str | None = None
     more_series: tuple[str, ...] = ()
-    """With `series`, the columns that together name a series."""
+    """The columns that name a series together with `series`."""
     future: tuple[str, ...] = ()
     static: tuple[str, ...] = ()
     withheld: tuple[str, ...] = ()
     """Columns that would be features, had the label or a target not been made from the same values."""
     declared: tuple[str, ...] = ()
-    """Those of `columns` that `[columns]` gives a type."""
+    """The `columns` that `[columns]` gives a type."""
     in_file: tuple[str, ...] = ()
-    """Before `[[preprocess]]`: all the file's columns, also those that are not parsed."""
+    """All the file's columns, also those that are not parsed. It is set only before `[[preprocess]]`."""
     empty_lists: tuple[str, ...] = ()
     """Columns of lists that give no features, since no row of the file shows their length."""
 
@@ -78,7 +78,7 @@ class Layout:
         return tuple(dict.fromkeys([*filter(None, [self.label]), *map(list_of, self.targets), *self.encoded_targets]))
 
     def only(self, names: Collection[str], inverted: bool = False) -> "Layout":
-        """With the roles of these columns alone, or of all the others."""
+        """A layout with only the named columns or, if `inverted`, with all the others."""
         changes: dict[str, Any] = {}
         for role, held in vars(self).items():
             if isinstance(held, tuple):
@@ -113,7 +113,7 @@ class SkippedRow:
     line: int  # within the file, from 1
     reason: str
     file: str | None = None
-    """Where each row is a file of its own: its path below the input."""
+    """The file's path below the input, where each row is a file of its own."""
 
 
 class Numbers(NamedTuple):
@@ -146,25 +146,25 @@ class Block:
     typed: dict[str, Any] = field(default_factory=dict)
     """Arrow columns with their exact values: those that are carried, or that an entry reads."""
     tallies: dict[str, Tally] = field(default_factory=dict)
-    """Of the `texts` and the `typed` columns, and of numbers that had a unit."""
+    """The tallies of the `texts` and the `typed` columns, and of numbers that had a unit."""
     skipped: tuple[SkippedRow, ...] = ()
     remarks: tuple[Remark, ...] = ()
-    """Each is told after the file's name."""
+    """Doubts and warnings, each of which is told after the file's name."""
     has_short_years: bool = False
     """Whether some of its dates have a year of two digits."""
     uses_index_zero: bool = False
-    """For `Layout.index_base_varies`; `x.width` is then the highest index written, plus 1."""
+    """Whether a sparse row has the index 0. Under `index_base_varies`, `x.width` is the highest index plus 1."""
     decimal: str | None = None
-    """The mark in those of its texts that stand for numbers."""
+    """The decimal mark in those of its texts that stand for numbers."""
     origin: "Origin | None" = None
     offsets: dict[str, Offsets] = field(default_factory=dict)
-    """Of the columns of times that are not local."""
+    """The zones or offsets of the columns of times that are not local."""
 
     def __len__(self) -> int:
         return len(self.x)
 
     def matrix(self, names: Sequence[str]) -> Values:
-        """These columns of numbers, side by side."""
+        """The named columns of numbers, side by side."""
         if exact := [part.rows for part in self.numbers if part.names == tuple(names)]:
             return exact[0]
         rows = np.hstack([part.rows for part in self.numbers] or [np.empty((len(self), 0))])
@@ -172,14 +172,14 @@ class Block:
 
 
 class Origin(NamedTuple):
-    """What the entries of `[[preprocess]]` need in order to tell of a block's bad rows."""
+    """Where a block's rows are in their file, so that the entries of `[[preprocess]]` can name a bad one."""
 
     lines: Index
     unit: str
 
 
 def narrowed(numbers: Values) -> Values:
-    """As float32 where nothing is lost, and else as float64. Past targets should not widen float32 features."""
+    """Numbers as float32 where nothing is lost, and else as float64. Past targets should not widen float32 features."""
     with np.errstate(over="ignore"):
         narrow = numbers.astype(np.float32, copy=False)
     return narrow if np.array_equal(narrow, numbers, equal_nan=True) else numbers.astype(np.float64, copy=False)
@@ -190,5 +190,5 @@ def without_examples(rows: int) -> Values:
 
 
 def series_text(name: str) -> str:
-    """For people to read, also where several columns name a series."""
+    """A series' name for people to read, also where several columns make it."""
     return name.replace(ITEM_SEPARATOR, ", ")

@@ -38,7 +38,7 @@ _PLAIN = r"(?i)^([-+]?[\d.,]+(e[-+]?\d+)?|true|false)$"  # without a unit: the c
 
 
 def to_coded(column: ArrowArray, source: Source) -> Coded:
-    """Only the distinct values are turned into text."""
+    """Code a column of any type. Only its distinct values are turned into text."""
     codes, values = _encoded(column.cast(pa.float32()) if pa.types.is_float16(column.type) else column)
     spelled = as_text(values)
     missing = are_among(spelled, ["", *given_markers(source)])
@@ -73,14 +73,14 @@ def by_value(text: ArrowArray, kind: Kind, source: Source) -> ArrowArray:
 
 
 def named_by_value(cells: Coded, kind: Kind, source: Source) -> Coded:
-    """Names a column's whole numbers and flags by their value. If no name changes, `cells` itself comes back."""
+    """Name a column's whole numbers and flags by their value. If no name changes, `cells` itself comes back."""
     text = cells.values if is_of_format_2(source) else without_no_values(cells.values)
     names = by_value(text, kind, source)
     return cells if names.equals(cells.values) else _renamed(cells.codes, names, cells.kind)
 
 
 def _renamed(codes: Values, names: ArrowArray, kind: Kind) -> Coded:
-    """Codes whose names are equal become one, and a code whose name is null becomes missing."""
+    """Give codes new names. Those whose names are equal become one, and one whose name is null becomes missing."""
     recoded, merged = _encoded(names)
     return Coded(np.append(recoded, np.int32(MISSING)).take(codes), merged, kind)
 
@@ -130,7 +130,7 @@ def joined_items(lists: ArrowArray) -> ArrowArray:
 
 
 def without_list_marks(cells: ArrowArray) -> ArrowArray:
-    """Joins the items of the cells that spell a list as pandas, NumPy or JSON does: `['red', 'big']`."""
+    """Join the items of the cells that spell a list as pandas, NumPy or JSON does: `['red', 'big']`."""
     item = r"""(?:'((?:\\.|[^'\\])*)'|"((?:\\.|[^"\\])*)"|([^\s,'"\[\]][^,'"\[\]]*))"""
     is_list = pc.match_substring_regex(cells, rf"^\s*\[\s*(?:{item}\s*,?\s*)*\]\s*$")
     if not is_list.true_count:
@@ -142,7 +142,7 @@ def without_list_marks(cells: ArrowArray) -> ArrowArray:
 
 
 def refuse_other_labels(label: Coded, name: str, source: Source, faults: Faults) -> None:
-    """A label that `source.classes` does not list makes a bad row."""
+    """Mark a row as bad if `source.classes` does not list its label."""
     if source.classes is None:
         return
     written = label.values.to_pylist()

@@ -30,7 +30,7 @@ from batchloom.core.columns.numbers import number_markers, parse_numbers, unit_i
 from batchloom.core.columns.tallying import by_its_start, tally
 from batchloom.core.columns.times import check_time_format, note_offsets, read_times
 from batchloom.core.columns.values import TYPES, kind_of, noun_for, read_as, to_numpy, without_given_markers
-from batchloom.core.columns.vocabulary import SURE_MARKERS
+from batchloom.core.columns.vocabulary import are_markers
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Mask, Values
 from batchloom.core.settings import Source, SourceToRead
@@ -112,12 +112,12 @@ def to_block(
 
 
 def as_declared(name: str, column: ArrowArray, source: Source, faults: Faults) -> ArrowArray:
-    """Converts a column to the type that `columns.NAME.type` gives it, if any."""
+    """Convert a column to the type that `columns.NAME.type` gives it, if any."""
     return _Conversion(pa.table({name: column}), source, faults, ())[name]
 
 
 def _with_words_as_text(layout: Layout, columns: "_Conversion", with_features: bool) -> Layout:
-    """A `where` may yet leave out the rows that have words among numbers, so those are judged after the entries."""
+    """Carry the columns of numbers that have words as text, since a `where` may yet leave those rows out."""
     odd = [name for name in (*layout.numbers * with_features, *layout.targets) if not columns.are_numbers(name)]
     numbers, targets = (tuple(name for name in role if name not in odd) for role in (layout.numbers, layout.targets))
     return replace(layout, numbers=numbers, targets=targets, carried=(*layout.carried, *odd))
@@ -127,12 +127,12 @@ def refuse_text_columns(sample: ArrowTable, layout: Layout, source: Source, file
     """Tell a column that holds no numbers from one with a bad value in it, which `to_block` reports."""
     wanted = {list_of(name) for name in (*layout.numbers, *layout.targets)} | {*layout.numbers, *layout.targets}
     sound = set(filter(matrix.holds_numbers, set(sample.schema.types)))
-    for position, (name, kind) in enumerate(zip(sample.column_names, sample.schema.types, strict=True)):
-        if kind in sound or name not in wanted:
+    for position, (name, type) in enumerate(zip(sample.column_names, sample.schema.types, strict=True)):
+        if type in sound or name not in wanted:
             continue
         column = arrow.whole(sample.column(position))
         content = f"values of type {column.type}"
-        if pa.types.is_dictionary(kind) and matrix.is_text(kind) and name not in layout.targets:
+        if pa.types.is_dictionary(type) and matrix.is_text(type) and name not in layout.targets:
             content = "categories"
         elif pa.types.is_string(column.type):
             numbers, bad = parse_numbers(column, source)
@@ -172,7 +172,7 @@ class _Conversion:
         return {column_key(name): position for name, position in self._positions.items()}
 
     def _find(self, name: str) -> int | None:
-        """An item such as `pixels[3]` is found in the column of its list."""
+        """A column's position. An item such as `pixels[3]` is found in the column of its list."""
         if name in self._positions:
             return self._positions[name]
         if (loose := self._loose_positions.get(column_key(name))) is not None:
@@ -215,9 +215,9 @@ class _Conversion:
         return arrow.from_numpy(times.view(np.int64), np.isnat(times)).cast(TYPES[kind])
 
     def are_numbers(self, name: str) -> bool:
-        kind = self._types[self.position(name)]
-        if kind != pa.string():
-            return matrix.holds_numbers(kind)
+        type = self._types[self.position(name)]
+        if type != pa.string():
+            return matrix.holds_numbers(type)
         return not parse_numbers(self[name], self.source)[1].any()
 
     @cached_property
@@ -225,7 +225,7 @@ class _Conversion:
         return list(self.table.schema.types)
 
     def names(self, name: str, column: ArrowArray, in_full: bool) -> Coded:
-        """Codes the names of classes, series, categories or keys. `in_full` has the words counted, as entries need."""
+        """Code the names of classes, series, categories or keys. With `in_full` the words are counted, for entries."""
         if (known := self._reading.kinds.get(name)) in ("float32", "date") and kind_of(column.type) not in TEXTS:
             column = read_as(column, known, self.source)[0]
         renamed = cells = self.coded(name, column)
@@ -270,10 +270,10 @@ class _Conversion:
 
     def numbers(self, names: Sequence[str]) -> Values:
         positions = [self.position(name) for name in names]
-        kinds = self._types
-        lists = {kind for kind in set(kinds) if matrix.is_list(kind)}
+        types = self._types
+        lists = {type for type in set(types) if matrix.is_list(type)}
         pieces = []
-        for of_list, run in groupby(positions, lambda position: position if lists and kinds[position] in lists else -1):
+        for of_list, run in groupby(positions, lambda position: position if lists and types[position] in lists else -1):
             group = list(run)
             pieces.append(self._scalars(group) if of_list < 0 else self._items(of_list, len(group)))
         return with_missing(matrix.side_by_side(pieces, self.table.num_rows), self.source)
@@ -285,7 +285,7 @@ class _Conversion:
         return joined_items(column) if matrix.is_list(column.type) and self.is_set(name) else column
 
     def category(self, name: str) -> ArrowArray:
-        """A dictionary of texts stays one, since the order of a category's values does not matter."""
+        """A column of categories. A dictionary of texts stays one, since the order of its values does not matter."""
         column = self.table.column(self.position(name))
         chunks = column.chunks if column.type == pa.dictionary(pa.int32(), pa.string()) else []
         if chunks and not self._rule(name).type and not any(each.dictionary.null_count for each in chunks):
@@ -330,9 +330,9 @@ class _Conversion:
         rows = matrix.to_rows(table)
         if rows.dtype.kind == "f" and (markers := number_markers(self.source)):
             # A marker is rounded as its column is, which may be narrower than the rows.
-            for position, kind in enumerate(table.schema.types):
-                if pa.types.is_floating(kind) and kind.byte_width < rows.itemsize:
-                    rows[:, position] = without_markers(rows[:, position].astype(arrow.dtype_of(kind)), markers)
+            for position, type in enumerate(table.schema.types):
+                if pa.types.is_floating(type) and type.byte_width < rows.itemsize:
+                    rows[:, position] = without_markers(rows[:, position].astype(arrow.dtype_of(type)), markers)
         return rows
 
     def _as_numbers(self, name: str, column: ArrowArray) -> ArrowArray:
@@ -368,7 +368,7 @@ class _Conversion:
 
 
 def _from_one_hot(name: str, column: ArrowArray, faults: Faults) -> ArrowArray:
-    """A row that adds up to 1 stands for the position of its one largest value, and a row of zeros for no label."""
+    """Labels from one-hot rows. A row that adds up to 1 gives its largest value's position, and zeros give no label."""
     width = math.prod(matrix.list_shape(column))
     if not matrix.holds_numbers(column.type) or not width:
         return column if column.null_count < len(column) else pa.nulls(len(column), pa.int64())
@@ -387,8 +387,7 @@ def _from_one_hot(name: str, column: ArrowArray, faults: Faults) -> ArrowArray:
 def _refuse_missing(x: Values, categories: Mapping[str, Coded], layout: Layout, faults: Faults, kept: Mask) -> None:
     if found := matrix.first_nan(x, kept):
         raise faults.missing_value(found[0], layout.numbers[found[1]])
-    markers = arrow.strings(SURE_MARKERS)
     for name, column in categories.items():
-        marked = np.append(arrow.is_true(pc.is_in(column.values, value_set=markers)), True)
+        marked = np.append(are_markers(column.values, na_is_a_value=True), True)
         if (missing := marked[column.codes] & kept).any():
             raise faults.missing_value(int(missing.argmax()), name)

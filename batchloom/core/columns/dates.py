@@ -82,7 +82,7 @@ def usual_readings(text: ArrowArray, century_start: int = CENTURY_START) -> dict
 
 
 def read_as(text: ArrowArray, time_format: str, century_start: int = CENTURY_START) -> Values:
-    """Reads dates by one of `ORDERS`, by `ISO`, or by a format in the codes of strptime."""
+    """Read dates by one of `ORDERS`, by `ISO`, or by a format in the codes of strptime."""
     if time_format not in _USUAL:
         return _read(_shapes(text), len(text), [compile_format(time_format)], century_start)
     more = [rf"%y[/.]%m[/.]%d{_CLOCK}"] if time_format == "year-first" else []

@@ -14,7 +14,7 @@ from batchloom.core.errors import InputError
 
 
 def to_table(frame: Any, wants_index: Callable[[str], bool] = lambda name: True) -> ArrowTable:
-    """A pandas, Polars or Dask frame, or whatever Arrow can take. A pandas index with a name may become a column."""
+    """Convert a pandas, Polars or Dask frame, or whatever Arrow takes. A named pandas index may become a column."""
     if hasattr(frame, "to_delayed"):
         frame = frame.compute()
     try:
@@ -40,10 +40,10 @@ def _with_lists(column: Any) -> Any:
 
 
 def _from_pandas(column: Any) -> ArrowArray:
-    kind = str(getattr(column.dtype, "categories", column).dtype)
-    if kind.startswith("period"):
-        return pa.array(column.astype(kind).array.to_timestamp())
-    if kind.startswith("interval"):
+    dtype = str(getattr(column.dtype, "categories", column).dtype)
+    if dtype.startswith("period"):
+        return pa.array(column.astype(dtype).array.to_timestamp())
+    if dtype.startswith("interval"):
         column = column.astype("category").array.rename_categories(str)
     try:
         return pa.array(column, from_pandas=True)

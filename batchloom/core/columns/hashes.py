@@ -27,7 +27,7 @@ _FIELDS_AS_WRITTEN = {"day-first": (2, 1, 0), "month-first": (1, 2, 0), "year-fi
 
 
 def row_hashes(block: Block) -> Keys:
-    """A column that the block has in several forms counts once."""
+    """The hash of each row of a block. A column that the block has in several forms counts once."""
     hashes, done = _of_examples(block.x) + _ODD, set[str]()
     for name, readings in block.times.items():
         if readings:
@@ -54,22 +54,22 @@ def keyed(name: str, words: Keys) -> Keys:
 
 
 def words_of(column: Any) -> Keys:
-    """Of an Arrow column of any type."""
+    """The word of 64 bits for each value of an Arrow column of any type."""
     import pyarrow as pa
 
     from batchloom.core.columns import arrow
 
-    kind = column.type
-    if pa.types.is_dictionary(kind):
+    type = column.type
+    if pa.types.is_dictionary(type):
         words = np.append(words_of(column.dictionary), MISSING).take(arrow.to_numpy(column.indices), mode="clip")
-    elif arrow.is_number_or_flag(kind):
+    elif arrow.is_number_or_flag(type):
         words = _of_numbers(arrow.to_numpy(column))
-    elif pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+    elif pa.types.is_timestamp(type) or pa.types.is_date(type):
         words = _of_numbers(arrow.to_numpy(column.cast(pa.timestamp("us"), safe=False).cast(pa.int64())))
-    elif isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+    elif isinstance(type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
         lengths = column.value_lengths()
         words = _of_sequences(words_of(column.flatten()), arrow.to_numpy(lengths) * ~arrow.is_null(lengths))
-    elif pa.types.is_nested(kind) or "binary" in str(kind):
+    elif pa.types.is_nested(type) or "binary" in str(type):
         words = _of_texts(arrow.strings(list(map(repr, column.to_pylist()))))
     else:
         texts = column.cast(pa.large_string())
@@ -92,7 +92,7 @@ def _summed(rows: Values, keys: Keys, are_words: bool = False) -> Keys:
 
 
 def _mixed(words: Keys) -> Keys:
-    """In place. A number differs from the next in its high bits alone, which a product would lose."""
+    """Mix words in place. A number differs from the next in its high bits alone, which a product would lose."""
     words ^= words >> 32
     words *= _ODD
     words ^= words >> 29
@@ -112,7 +112,7 @@ def _of_numbers(values: Values) -> Keys:
 
 
 def _of_texts(texts: Any) -> Keys:
-    """Text that is a number's plain spelling counts as that number, which it is in a block without words."""
+    """The words of texts. A number's plain spelling counts as that number, which it is in a block without words."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
@@ -146,7 +146,7 @@ def _of_sequences(words: Keys, lengths: Index) -> Keys:
 
 
 def _sums(words: Keys, places: Values, offsets: Index) -> Keys:
-    """Of the words between the offsets, each keyed by its place."""
+    """The sums of the words between the offsets, each keyed by its place."""
     sums = np.zeros(len(words) + 1, np.uint64)
     np.cumsum(_mixed(words + _ODD) * (random_keys(1, places) | np.uint64(1)), out=sums[1:])
     return np.diff(sums[offsets])
@@ -165,7 +165,7 @@ def _of_examples(rows: Rows) -> Keys:
 
 
 def _of_readings(readings: Readings) -> Keys:
-    """Whether the day or the month comes first is known only from all the blocks, so such dates count as written."""
+    """The words of times. Dates count as written, since only all the blocks tell whether the day comes first."""
     reading = COUNTER if COUNTER in readings else min(readings)
     if (times := readings[reading]).dtype.kind != "M":
         return _of_numbers(times)

@@ -17,13 +17,13 @@ _FEWEST_TILE_ROWS = 256
 
 def to_rows(table: ArrowTable) -> Values:
     """Columns of numbers or flags as C-contiguous rows of the one type that holds them all, with NaN for a null."""
-    kinds = set(table.schema.types)
-    dtype = np.result_type(*map(arrow.dtype_of, kinds))
+    types = set(table.schema.types)
+    dtype = np.result_type(*map(arrow.dtype_of, types))
     if dtype.kind != "f" and any(column.null_count for column in table.columns):
         dtype = np.dtype(np.float64)
     elif dtype == np.float16:
         dtype = np.dtype(np.float32)
-    if kinds != {common := pa.from_numpy_dtype(dtype)}:
+    if types != {common := pa.from_numpy_dtype(dtype)}:
         table = table.cast(pa.schema([(name, common) for name in table.schema.names]), safe=False)
 
     rows = np.empty((table.num_rows, table.num_columns), dtype)
@@ -40,29 +40,29 @@ def to_rows(table: ArrowTable) -> Values:
     return rows
 
 
-def is_list(kind: ArrowType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.FixedShapeTensorType)
+def is_list(type: ArrowType) -> bool:
+    return isinstance(type, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.FixedShapeTensorType)
 
 
-def item_type(kind: ArrowType) -> ArrowType:
+def item_type(type: ArrowType) -> ArrowType:
     """What lists hold, however deeply they are nested."""
-    while is_list(kind):
-        kind = kind.value_type
-    return kind
+    while is_list(type):
+        type = type.value_type
+    return type
 
 
-def holds_numbers(kind: ArrowType) -> bool:
-    kind = item_type(kind)
-    return bool(arrow.is_number_or_flag(kind) or pa.types.is_null(kind) or pa.types.is_decimal(kind))
+def holds_numbers(type: ArrowType) -> bool:
+    type = item_type(type)
+    return bool(arrow.is_number_or_flag(type) or pa.types.is_null(type) or pa.types.is_decimal(type))
 
 
-def is_text(kind: ArrowType) -> bool:
-    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
+def is_text(type: ArrowType) -> bool:
+    type = type.value_type if pa.types.is_dictionary(type) else type
+    return type in (pa.string(), pa.large_string(), pa.string_view())
 
 
-def is_text_list(kind: ArrowType) -> bool:
-    return is_list(kind) and is_text(kind.value_type)
+def is_text_list(type: ArrowType) -> bool:
+    return is_list(type) and is_text(type.value_type)
 
 
 def list_shape(column: ArrowArray) -> tuple[int, ...]:
@@ -70,10 +70,10 @@ def list_shape(column: ArrowArray) -> tuple[int, ...]:
     if isinstance(column.type, pa.FixedShapeTensorType):
         return tuple(column.type.shape[axis] for axis in _axes(column.type))
     shape = []
-    while is_list(kind := column.type):
+    while is_list(type := column.type):
         column = arrow.whole(column)
         column = column.slice(int(np.argmax(list_lengths(column) > 0)) if len(column) else 0, 1).flatten()
-        shape.append(getattr(kind, "list_size", len(column)))
+        shape.append(getattr(type, "list_size", len(column)))
     return tuple(shape)
 
 
@@ -93,7 +93,7 @@ def row_shapes(column: ArrowArray) -> Values:
 
 
 def list_rows(column: ArrowArray, width: int) -> tuple[Values, Mask]:
-    """Lists, nested or not, as flat rows, and which are ragged or have not `width` items. Those and nulls are NaN."""
+    """Lists, nested or not, as flat rows, and a mask of those without `width` items. They and nulls are NaN."""
     is_tensor = isinstance(column.type, pa.FixedShapeTensorType)
     items = column.storage if is_tensor else column
     shapes = row_shapes(items)
@@ -117,12 +117,12 @@ def list_rows(column: ArrowArray, width: int) -> tuple[Values, Mask]:
 
 
 def list_lengths(lists: ArrowArray) -> Values:
-    """With 0 for a null."""
+    """The length of each list, with 0 for a null."""
     return np.where(arrow.is_null(lists), 0, arrow.to_numpy(pc.list_value_length(lists)))
 
 
 def _axes(tensor: ArrowType) -> list[int]:
-    """A tensor may be stored with its axes in another order than they are meant."""
+    """The order in which a tensor's stored axes are meant."""
     return list(tensor.permutation or range(len(tensor.shape)))
 
 
@@ -131,7 +131,7 @@ def side_by_side(pieces: Sequence[Values], count: int) -> Values:
 
 
 def first_nan(rows: Values, among: Mask) -> tuple[int, int] | None:
-    """The row and the flat column."""
+    """The row and the flat column of the first NaN in the rows `among`, if there is one."""
     if rows.dtype.kind != "f":
         return None
     width = math.prod(rows.shape[1:])

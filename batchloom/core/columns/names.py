@@ -10,7 +10,7 @@ _LIST_ITEM = re.compile(r"(.*)\[\d+\]", re.DOTALL)
 
 @lru_cache(1 << 16)
 def column_key(name: str) -> str:
-    """Names that differ only in spaces, letter case or Unicode form are the same column."""
+    """The key that columns are compared by. Names that differ only in spaces, case or Unicode form have the same."""
     return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
 
 
@@ -39,12 +39,12 @@ def list_of(name: str) -> str:
 
 
 def matches(pattern: str, name: str) -> bool:
-    """A `*` stands for any text."""
+    """Whether a name matches a pattern, in which `*` stands for any text."""
     return _compiled(pattern).fullmatch(column_key(name)) is not None
 
 
 def keys_for(names: Sequence[str], keys: Collection[str]) -> dict[str, str]:
-    """The key of `[columns]` that speaks of each name, where one does: the name itself, else the longest pattern."""
+    """The key of `[columns]` that applies to each name, where one does: the name itself, else the longest pattern."""
     if not keys:
         return {}
     loose = {column_key(key): key for key in keys}

@@ -62,7 +62,7 @@ def given_markers(source: Source) -> list[str]:
 
 
 def number_markers(source: Source) -> list[float]:
-    """A marker that is a number matches however the number is spelled."""
+    """The markers of `source.missing` that are numbers. They match however the number is spelled."""
     return [
         float(marker) if isinstance(marker, str) else marker
         for marker in source.missing
@@ -104,7 +104,7 @@ def parse_numbers(column: ArrowArray, source: Source) -> tuple[ArrowArray, Mask]
 
 
 def _parse_distinct(text: ArrowArray, source: Source) -> tuple[ArrowArray, Mask]:
-    """The patterns are slow and amounts repeat, so each distinct text is parsed once."""
+    """Parse distinct texts. The patterns are slow and amounts repeat, so each is parsed only once."""
     text = without_no_values(text)
     if not is_of_format_2(source):
         text = _without_typography(text)
@@ -127,7 +127,7 @@ def _parse_distinct(text: ArrowArray, source: Source) -> tuple[ArrowArray, Mask]
 
 
 def may_lack_percent_signs(numbers: ArrowArray, source: Source) -> Mask:
-    """Beside 5%, the number 0.05 is the same share, but 5 is hardly 500%."""
+    """Which numbers beside percentages have probably lost their sign: 0.05 is 5%, but 5 is hardly 500%."""
     return (np.abs(with_missing(arrow.to_numpy(numbers), source)) > 1) & ~arrow.is_null(numbers)
 
 
@@ -159,7 +159,7 @@ def without_unit(field: str) -> str:
 
 
 def without_markers(values: Values, markers: Sequence[float]) -> Values:
-    """NaN in place of each marker. Integers stay integers unless they hold one."""
+    """The values with NaN in place of each marker. Integers stay integers unless they hold one."""
     for marker in markers:
         with np.errstate(over="ignore"):
             marked = values == marker
@@ -169,7 +169,7 @@ def without_markers(values: Values, markers: Sequence[float]) -> Values:
 
 
 def with_missing(values: Values, source: Source) -> Values:
-    """NaN for each marker, and for an infinity, which no model can learn from."""
+    """The values with NaN for each marker, and for an infinity, which no model can learn from."""
     values = without_markers(values, markers_in_any_width(source))
     if values.dtype.kind != "f" or is_of_format_2(source):
         return values
@@ -183,7 +183,7 @@ def is_of_format_2(source: Source) -> bool:
 
 
 def without_mask(data: Any) -> Values:
-    """Masked values become missing. `np.asarray` would pass what is under a mask, as netCDF's 9.97e36, for data."""
+    """An array whose masked values are missing. `np.asarray` would take what is under a mask, as 9.97e36, for data."""
     values = np.asanyarray(data)
     if not isinstance(values, np.ma.MaskedArray):
         return np.asarray(values)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 
 from batchloom.core.columns.blocks import Layout
-from batchloom.core.columns.names import column_key, keys_for, matches
+from batchloom.core.columns.names import column_key, column_keys, keys_for, matches
 from batchloom.core.errors import InputError
 from batchloom.core.limits import MAX_COLUMNS
 from batchloom.core.settings import BALANCED, BY_FILE, Source, SourceToRead
@@ -32,7 +32,7 @@ def columns_in(source: Source, role: str) -> tuple[str | int, ...]:
 
 
 def distinct_names(header: Sequence[str]) -> list[str]:
-    """Trims the names. A column without one is named by its position, and a repeat of `a` is `a.1`."""
+    """Trim a header's names. A column without one is named by its position, and a repeat of `a` is `a.1`."""
     names: dict[str, None] = {}
     repeats: dict[str, int] = {}
     for position, written in enumerate(header):
@@ -59,7 +59,10 @@ def assign_roles(
     spare: Collection[str] = (),
     shapes: Mapping[str, tuple[int, ...]] = {},
 ) -> Layout:
-    """`spare` columns, such as row names, are features only on request. `shapes` has the columns that hold lists."""
+    """Give each column its role.
+
+    The `spare` columns, such as row names, are features only on request. `shapes` has the columns that hold lists.
+    """
     check_column_count(len(names), file)
     finder = _Finder(names, file)
     rules = source.columns if isinstance(source, SourceToRead) else {}
@@ -99,14 +102,14 @@ def assign_roles(
 
     lists = {name: shape for name, shape in shapes.items() if name not in encodings}
 
-    def spread(selected: Sequence[str]) -> tuple[str, ...]:
+    def items(selected: Sequence[str]) -> tuple[str, ...]:
         return tuple(item for name in selected for item in item_names(name, lists.get(name)))
 
     return Layout(
-        columns=spread(columns),
-        numbers=spread([name for name in features if name not in encodings]),
+        columns=items(columns),
+        numbers=items([name for name in features if name not in encodings]),
         categorical=tuple(texts),
-        targets=spread([name for name in targets if name not in encodings]),
+        targets=items([name for name in targets if name not in encodings]),
         label=next(iter(chosen["label"]), None),
         series=next(iter(chosen["series"]), None),
         time=tuple(chosen["time"]),
@@ -116,13 +119,13 @@ def assign_roles(
         declared=tuple(name for name in dict.fromkeys(typed) if name in columns),
         weight=next(iter(chosen["weight"]), None),
         more_series=tuple(chosen["series"][1:]),
-        future=spread(chosen["future"]),
-        static=spread(chosen["static"]),
+        future=items(chosen["future"]),
+        static=items(chosen["static"]),
     )
 
 
 def item_names(name: str, shape: tuple[int, ...] | None) -> list[str]:
-    """A column of lists is a feature for each item."""
+    """The names of a column's features: one for each item, if it holds lists."""
     return [name] if shape is None else [f"{name}[{item}]" for item in range(math.prod(shape))]
 
 
@@ -143,7 +146,7 @@ class _Finder:
     def find_roles(
         self, given: Mapping[str, Sequence[str | int]], spare: Collection[str], encoded: Collection[str]
     ) -> dict[str, list[str]]:
-        """A name comes before a pattern, and a longer pattern before a shorter: `*` gets what has no other role."""
+        """Each role's columns. A name beats a pattern, and a longer pattern a shorter: `*` gets what is left."""
         patterns = [
             (role, str(each)) for role in _LISTS for each in given[role] if "*" in str(each) and each not in self.exact
         ]
@@ -213,10 +216,7 @@ def before_entries(
     names = [names[0], *(name for name in names[1:] if name not in spare)]
 
     def meant_by(columns: Collection[str | int]) -> set[str]:
-        keys, patterns = (
-            {column_key(str(each)) for each in columns},
-            [each for each in map(str, columns) if "*" in each],
-        )
+        keys, patterns = column_keys(map(str, columns)), [each for each in map(str, columns) if "*" in each]
         found = {name for name in names if column_key(name) in keys or any(matches(each, name) for each in patterns)}
         return found | {names[each] for each in columns if isinstance(each, int) and each < len(names)}
 

@@ -8,13 +8,7 @@ from batchloom.core.columns import arrow
 from batchloom.core.columns.arrow import ArrowArray
 from batchloom.core.columns.kinds import TIMES, Tally
 from batchloom.core.columns.numbers import numbers_in, present, unit_in
-from batchloom.core.columns.values import (
-    EXACT_INTEGERS,
-    TYPES,
-    cast_if_all_fit,
-    exact_integers,
-    kind_of,
-)
+from batchloom.core.columns.values import EXACT_INTEGERS, TYPES, cast_if_all_fit, exact_integers, kind_of
 from batchloom.core.columns.vocabulary import means_missing
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.settings import Source
@@ -22,11 +16,11 @@ from batchloom.core.settings import Source
 _FIRST_FEW = 20
 
 Typed = tuple[Tally, ArrowArray | None]
-"""A column's tally, and its values in the type of that kind. None for text."""
+"""A column's tally, and its values in the type of that kind, or None for text."""
 
 
 def tally(column: ArrowArray, source: Source, is_untyped: bool, counts: Values | None = None) -> Typed:
-    """`counts`: how many rows have each value, where the column is a dictionary's."""
+    """Tally a column. If it holds a dictionary's values, `counts` says how many rows have each."""
     if column.type != pa.string():
         found = _of_typed(column, is_untyped)
     elif not is_untyped:
@@ -43,7 +37,7 @@ def tally(column: ArrowArray, source: Source, is_untyped: bool, counts: Values |
 
 
 def by_its_start(text: ArrowArray, source: Source) -> Tally | None:
-    """Tells quickly that a column is text, where it does not matter how much of it is. None if it may not be."""
+    """A quick tally of a column whose first values show it to be text, or else None. Its counts are rough."""
     first, _ = _of_text(text[:_FIRST_FEW], source, None)
     if first.kind == "digits":
         return Tally("digits", numbers=len(text))
@@ -140,7 +134,7 @@ def _are_whole(numbers: ArrowArray) -> bool:
 
 
 def _has_leading_zeros(text: ArrowArray) -> bool:
-    """As 007 has."""
+    """Whether any text is digits that begin with a zero, as 007 is."""
     characters, offsets = arrow.text_and_offsets(text)
     if not len(characters):
         return False

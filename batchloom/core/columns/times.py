@@ -35,7 +35,7 @@ def check_time_format(time_format: str | None) -> None:
 
 
 def read_times(columns: Mapping[str, ArrowArray], source: Source, faults: Faults) -> dict[str, Values]:
-    """Gives `Readings`. A value that the best reading cannot take makes its row a bad one."""
+    """Every reading of the times, as `Readings`. A value that the best one cannot take makes its row a bad one."""
     name, key = ", ".join(columns), ITEM_SEPARATOR.join(columns)
     if len(columns) > 1 and source.time_format is None:
         columns, source = _from_the_year_down(columns, source)
@@ -67,7 +67,7 @@ def read_times(columns: Mapping[str, ArrowArray], source: Source, faults: Faults
 
 
 def note_offsets(name: str, column: ArrowArray, times: Values, source: Source, faults: Faults) -> None:
-    """Notes the zone or the offsets of the `times` that were read from a column, unless they are local."""
+    """Note the zone or the offsets of the `times` that were read from a column, unless they are local."""
     if (zone := getattr(column.type, "tz", None)) or source.time_format in _UNIX_MICROSECONDS:
         faults.offsets.setdefault(name, zone or [])  # those of its text, if it was converted from that
     elif column.type == pa.string() and times.dtype.kind == "M":
@@ -111,7 +111,7 @@ def _counter_or_text(column: ArrowArray, source: Source) -> ArrowArray:
 
 
 def _after_one_word(text: ArrowArray) -> ArrowArray | None:
-    """Names such as d_1 and d_2 are a counter."""
+    """The counter in names such as d_1 and d_2, or None for any other text."""
     first = text[:100].drop_null()[:1]
     found = re.fullmatch(r"([^\W\d]+[ .-]?)\d+", first[0].as_py()) if len(first) else None
     if not found or pc.starts_with(text, found[1]).false_count or dates.is_a_month(found[1].strip(" .-")):
@@ -156,7 +156,7 @@ def _counter(column: ArrowArray, source: Source) -> Values:
 
 
 def _digit_dates(column: ArrowArray) -> dict[str, Values]:
-    """Numbers such as 20240131 are dates. Of a counter that passes through such values, most would not be."""
+    """Read numbers such as 20240131 as dates. Of a counter that passes through such values, most would be none."""
     bounds = pc.min_max(column).as_py()
     low, high = str(bounds["min"]), str(bounds["max"])
     if len(low) != len(high) or len(low) not in _DIGIT_DATES or not "1900" <= low[:4] <= high[:4] <= "2100":
@@ -178,7 +178,7 @@ def _from_the_year_down(columns: Mapping[str, ArrowArray], source: Source) -> tu
 
 
 def _joined(columns: Mapping[str, ArrowArray], source: Source) -> ArrowArray:
-    """Joins the parts of a time with spaces."""
+    """Join the parts of a time with spaces."""
     parts = []
     for name in columns:
         text = present(columns[name].cast(pa.string()), source)

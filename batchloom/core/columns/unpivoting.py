@@ -52,7 +52,7 @@ def stacked(columns: Sequence[ArrowArray], source: Source) -> ArrowArray:
 def long_table(
     others: ArrowTable, cells: Sequence[str], values: ArrowArray, rows: Index, places: Index, source: Source
 ) -> ArrowTable:
-    """`values`: all the cells, row after row. `rows` and `places`: the ones to give."""
+    """The long table of the cells at `rows` and `places`. `values` has all the cells, row after row."""
     assert source.unpivot is not None
     columns = {name: others[name].take(arrow.from_numpy(rows)) for name in others.column_names}
     names = pa.DictionaryArray.from_arrays(arrow.from_numpy(places.astype(np.int32)), arrow.strings(cells))
@@ -61,7 +61,7 @@ def long_table(
 
 
 def unpivoted(table: ArrowTable, source: Source, file: str) -> ArrowTable:
-    """Unpivots a whole table at once, for a sample or for serving."""
+    """Unpivot a whole table at once, for a sample or for serving."""
     cells = cell_columns(table.column_names, source, file)
     values = stacked(table.select(cells).columns, source)
     rows, places = long_rows(~arrow.is_null(values).reshape(-1, len(cells)))

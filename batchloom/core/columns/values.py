@@ -18,7 +18,7 @@ from batchloom.core.columns.numbers import (
     parse_numbers,
     present,
 )
-from batchloom.core.columns.vocabulary import MARKERS, SURE_MARKERS
+from batchloom.core.columns.vocabulary import are_markers
 from batchloom.core.kernels.indexing import Mask, Values
 from batchloom.core.settings import Source
 
@@ -127,7 +127,7 @@ def as_text(values: ArrowArray) -> ArrowArray:
 
 
 def with_plain_spaces(text: ArrowArray, source: Source) -> ArrowArray:
-    """Nobody can see that a space is a no-break one, as in text that was copied from a web page."""
+    """Replace no-break spaces, which nobody can see, as in text that was copied from a web page."""
     if is_of_format_2(source) or arrow.text_and_offsets(text)[0].max(initial=0) < 128:
         return text
     return pc.replace_substring_regex(text, "[\u00a0\u2007\u202f]", " ")
@@ -142,12 +142,12 @@ def cast_if_all_fit(text: ArrowArray, type: ArrowType) -> ArrowArray | None:
 
 
 def without_zero_fractions(text: ArrowArray) -> ArrowArray:
-    """Makes 7 of +007.0 as text, for whole numbers that are too long to pass through a float."""
+    """Turn the text +007.0 into 7, for whole numbers that are too long to pass through a float."""
     return pc.replace_substring_regex(text, r"^\+?(-?)0*(\d+)(?:[.,]0{0,2})?$", r"\1\2")
 
 
 def exact_integers(text: ArrowArray, numbers: ArrowArray, type: ArrowType) -> ArrowArray | None:
-    """Integers that are too long for a float are read from their text. The result is None unless all fit."""
+    """Cast whole numbers, and read from their text those that are too long for a float. None unless all fit."""
     is_long = np.abs(arrow.to_numpy(numbers)) >= EXACT_INTEGERS
     long = cast_if_all_fit(without_zero_fractions(arrow.with_nulls(text, ~is_long | arrow.is_null(numbers))), type)
     short = cast_if_all_fit(arrow.with_nulls(numbers, is_long), type)
@@ -155,7 +155,7 @@ def exact_integers(text: ArrowArray, numbers: ArrowArray, type: ArrowType) -> Ar
 
 
 def without_given_markers(column: ArrowArray, source: Source) -> ArrowArray:
-    """Nulls for `source.missing`. It is applied before the entries, since a derived value might equal a marker."""
+    """A column with nulls for `source.missing`. This comes before the entries, whose values might equal a marker."""
     if not source.missing:
         return column
     if isinstance(column.type, pa.FixedShapeTensorType):
@@ -228,5 +228,4 @@ def _is_time(text: ArrowArray) -> bool:
 def _texts(column: ArrowArray, kind: Kind, source: Source) -> ArrowArray:
     encoded = pc.dictionary_encode(column)
     spelled = with_plain_spaces(as_text(encoded.dictionary), source)
-    markers = arrow.strings(SURE_MARKERS if kind == "codes" else MARKERS)
-    return arrow.with_nulls(spelled, arrow.is_true(pc.is_in(spelled, value_set=markers))).take(encoded.indices)
+    return arrow.with_nulls(spelled, are_markers(spelled, na_is_a_value=kind == "codes")).take(encoded.indices)

@@ -51,7 +51,7 @@ def are_among(values: Any, few: Sequence[str]) -> Mask:
 
 
 def allows_na(values: Any) -> bool:
-    """`NA` among codes such as `DE` is one of them."""
+    """Whether `NA` may be a value among these, as it is among codes such as `DE`."""
     import pyarrow.compute as pc
 
     from batchloom.core.columns import arrow
@@ -75,7 +75,7 @@ def may_lose_na(values: Any) -> bool:
 
 
 def in_order(values: Sequence[str]) -> list[str]:
-    """Sorts the values as numbers if all are numbers, else as text."""
+    """Sort the values as numbers if all are numbers, else as text."""
     numbers = {value: as_number(value) for value in values}
     return sorted(values) if None in numbers.values() else sorted(values, key=lambda value: (numbers[value], value))
 
@@ -105,7 +105,7 @@ def look_alike_warning(what: str, values: Sequence[str]) -> str | None:
 
 
 def look_alike_categories(column: str, values: Sequence[str]) -> Remark | None:
-    """A doubt among a few words. Many ids, single letters and numbers may well look alike, which is a warning."""
+    """A doubt if a few words look alike. Many ids, single letters and numbers well may, which is only a warning."""
     what = f"categories of {quoted(column)}"
     words = [value for value in values if len(value) > 1 and isinstance(meaning(value), str)]
     if len(values) <= _FEW_CATEGORIES and (doubt := look_alike_warning(what, words)):
@@ -133,7 +133,7 @@ def find_class(name: object, classes: Sequence[str]) -> int | None:
 
 
 def unusual_spellings(vocabulary: Any) -> dict[object, str]:
-    """By their meaning, the numbers and flags that a vocabulary of Arrow strings writes in one way, such as `007`.
+    """The numbers and flags that a vocabulary writes in one unusual way, such as `007`, by their meaning.
 
     A caller's own parser may have turned such a value into a number, which has lost its spelling.
     """

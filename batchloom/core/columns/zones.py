@@ -73,9 +73,9 @@ def are_newest_first(time: Values) -> bool:
 
 
 def told_apart(zone: str, time: Values, series: Values, is_reversed: bool) -> Values:
-    """Rows in a repeated hour, all read as its first pass. Their order tells which of them are of the second.
+    """Move to the second pass of a repeated hour the times whose order shows it. All come read as the first.
 
-    That begins where a series' time steps back. In rows that are sorted by local time, each time comes twice.
+    The second pass begins where a series' time steps back. In rows sorted by local time, each time comes twice.
     """
     places = np.arange(len(time))[:: -1 if is_reversed else 1]
     years = time.astype("M8[Y]")

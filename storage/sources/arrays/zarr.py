@@ -125,7 +125,7 @@ class _Refused:
 
 
 class _WholeObjects(WrapperStore[Any]):
-    """Zarr takes an empty shard, and a chunk past the end of a short one, for absent, and gives the fill value."""
+    """A store that refuses a short shard. Zarr would take its chunks for absent, and give the fill value."""
 
     async def get(self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None) -> Buffer | None:
         content = await super().get(key, prototype, byte_range)

@@ -26,7 +26,7 @@ from batchloom.storage.sources.text.header import is_figure
 from batchloom.storage.sources.text.pieces import Piece, TextFile
 from batchloom.storage.sources.text.records import count_lines
 
-_MOST_BYTES = 128 << 10  # of a file, unpacked
+_MOST_BYTES = 128 << 10  # of a file, decompressed
 _MOST_GROWTH = 32  # of text when it is parsed, with room to spare
 _USUAL_GROWTH = 4
 
@@ -39,7 +39,7 @@ class _Clean(NamedTuple):
 
 
 def scan_each(inputs: Sequence[Input], source: Source, block_bytes: int) -> Iterator[Scan]:
-    """The files that follow one with the same first line take its dialect, if they read cleanly with it."""
+    """Scan each file. Those that follow one with the same first line take its dialect, if they read cleanly with it."""
     waiting = deque(inputs)
     while waiting:
         first = waiting.popleft()

@@ -35,16 +35,16 @@ _DATA = re.compile(rb"(?i)(?:\A|[\r\n])[ \t]*@data[^\r\n]*(?:\r\n?|\n|\Z)")
 def open_input(input: Input, source: Source) -> Opened | None:
     if not input.files[0].size:
         return None
-    rows = _Rows.of(input, source)
+    rows = _Arff.of(input, source)
     return opened_table(rows.head(SAMPLE_CELLS), input, source, rows.parts)
 
 
 def sample(input: Input, source: Source, cells: int = SAMPLE_CELLS) -> ArrowTable | None:
-    return as_sample(_Rows.of(input, source).head(cells), input) if input.files[0].size else None
+    return as_sample(_Arff.of(input, source).head(cells), input) if input.files[0].size else None
 
 
 @dataclass(frozen=True)
-class _Rows:
+class _Arff:
     body: TextFile
     names: list[str]
     defaults: list[str]
@@ -54,7 +54,7 @@ class _Rows:
     convert: Converter | None = None
 
     @classmethod
-    def of(cls, input: Input, source: Source) -> "_Rows":
+    def of(cls, input: Input, source: Source) -> "_Arff":
         file = TextFile.detect(input.location, source.encoding)
         text, _ = file.head(8 * _HEAD_BYTES, 1)
         data = _DATA.search(text)

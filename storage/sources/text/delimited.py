@@ -74,7 +74,7 @@ def sample(input: Input, source: Source, cells: int = SAMPLE_CELLS) -> ArrowTabl
 
 
 def _without_interjections(table: ArrowTable) -> ArrowTable:
-    """A repeated header, a comment or totals would make a column of numbers look like text."""
+    """Drop repeated headers, comments and totals, which would make a column of numbers look like text."""
     pattern = rf"(?i)^\s*((#|//) .*|{_TOTALS.pattern})\s*$"
     odd = arrow.is_true(pc.match_substring_regex(arrow.whole(table.column(0)), pattern))
     is_name = (pc.equal(arrow.whole(table[name]), arrow.strings([name])[0]) for name in table.column_names[:3])
@@ -97,7 +97,7 @@ class Parser:
     """False where "Total" is an ordinary value of the first column."""
     convert: Converter
     last_step: int = 0
-    """Where the order of the rows is the time, the last line with data. An empty row before it is a missing step."""
+    """The last line with data, where the rows' order is the time. An empty row before it is a missing step."""
 
     def opened(self, body: TextFile, input: Input) -> Opened:
         def parts(block_bytes: int) -> list[Part]:
@@ -160,7 +160,7 @@ class Parser:
         return replace(self, last_step=min(self.last_step, line))
 
     def parse_regular(self, text: bytes) -> ArrowTable | None:
-        """Parses with Arrow alone, which gives None for any row or value that needs a closer look."""
+        """Parse with Arrow alone. Returns None if any row or value needs a closer look."""
         batch_bytes = max(_BATCH_BYTES, _FEWEST_BATCH_ROWS * self.row_bytes)
         with suppress(pa.ArrowInvalid):
             return _read(text, self.delimiter, self.names, self._conversions, batch_bytes)
@@ -194,7 +194,7 @@ class Parser:
             faults.remark("cut-file", cut)
 
     def _may_hold_empty_rows(self, table: ArrowTable) -> bool:
-        """Arrow takes a row of bare delimiters for one of missing values."""
+        """Whether a row may be empty, since Arrow takes a row of bare delimiters for one of missing values."""
         if not self.numbers and self.texts:
             return all(_has_blanks(column) for column in table.select(list(self.texts[:8])).columns)
         return all(table.column(position).null_count for position in range(len(self.numbers)))
@@ -213,7 +213,7 @@ class Parser:
 
 
 def parser_of(dialect: Dialect, input: Input, source: Source) -> Parser | None:
-    """A file that ends after its header needs no parser."""
+    """The parser of a file, or None for one that ends after its header."""
     header = dialect.header
     first_rows = _first_rows(dialect)
     if not first_rows.num_rows and dialect.body.head(1, 1) == (b"", True):

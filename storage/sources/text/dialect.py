@@ -162,7 +162,7 @@ def _quoting(source: Source) -> Quoting:
 
 
 def _refuse_escapes(text: bytes, delimiter: Delimiter, is_all: bool, file: TextFile, first_line: int) -> None:
-    r"""Rows that only line up if \" is a quote would mislead the search for the header."""
+    r"""Stop where rows only line up if \" is a quote, since they would mislead the search for the header."""
     if b'\\"' not in text:
         return
     usual = whole_records(text, delimiter, is_all)

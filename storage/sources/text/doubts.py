@@ -87,7 +87,7 @@ def _swallowed_lines(records: Records, width: int) -> tuple[int, int] | None:
 
 
 def _are_alike(row: list[bytes], other: list[bytes]) -> bool:
-    """Two rows have their numbers in the same columns, and two lines of prose do not."""
+    """Whether two lines have their numbers in the same columns, as two rows have and two lines of prose have not."""
     rows = ([field.strip(b'"' + BLANKS).decode(errors="replace") for field in each] for each in (row, other))
     return all(
         len({is_figure(field) for field in pair if field not in MARKERS}) < 2 for pair in zip(*rows, strict=False)

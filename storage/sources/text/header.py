@@ -11,7 +11,7 @@ from itertools import dropwhile, pairwise, takewhile, zip_longest
 import numpy as np
 
 from batchloom.core.columns.bad_rows import shown
-from batchloom.core.columns.names import column_key
+from batchloom.core.columns.names import column_key, column_keys
 from batchloom.core.columns.numbers import IN_BRACKETS, MAYBE_NO_VALUE, NO_VALUE, text_markers, without_unit
 from batchloom.core.columns.roles import ROLES, columns_in, distinct_names
 from batchloom.core.errors import InputError, UnclearError
@@ -127,7 +127,7 @@ class _Head:
             # "# Title" above two columns is not a header that lacks the name of the first.
             if self._fits(names) and not (_is_comment(row) and len(names) == 1 < self.width):
                 above_data.append((number, names))
-                if wanted and wanted <= set(map(column_key, names)):
+                if wanted and wanted <= column_keys(names):
                     return number
             if self._is_data(row):
                 break
@@ -158,7 +158,7 @@ class _Head:
         return start if start >= 0 and self._fits(self.rows[start]) else None
 
     def first_after_titles(self) -> int:
-        """Without a header only comments and lone titles are passed over. Other odd rows are bad rows."""
+        """The first row of a table without a header. Only comments and lone titles are passed over."""
         for number, row in enumerate(self.rows):
             is_title = self.width > 1 and len(row) == 1 and not is_figure(row[0])
             if not is_title and not (_is_comment(row) and not self._is_data(row)):
@@ -260,7 +260,7 @@ class _Head:
         return len(self._words(names)) > len(figures) or self._count_up(figures, names, below)
 
     def _shares_a_word(self, names: list[str], row: list[str]) -> bool:
-        """A class comes again in its column, and a name does not, unless the whole header does."""
+        """Whether a row repeats a word of `names`, as it would a class. A whole repeated header does not count."""
         same = (name for name, value in zip(names, row, strict=False) if name == value and name not in self.markers)
         return names != row and not all(is_figure(name) or not name.strip(",;|") for name in same)
 
@@ -282,7 +282,7 @@ class _Head:
         return [field for field in fields if not self._is_missing(field) and not is_figure(field)]
 
     def _is_missing(self, field: str) -> bool:
-        """Na and Nat are likelier to name a column."""
+        """Whether a field is a missing value. Na and Nat are likelier to name a column."""
         return field in self.markers or (not field.isalpha() and NO_VALUE.fullmatch(field) is not None)
 
     def _mostly_figures(self, column: Sequence[str]) -> bool:
@@ -292,7 +292,7 @@ class _Head:
 
 
 def _without_units(rows: list[list[str]], width: int) -> list[list[str]]:
-    """Drops the units in columns of amounts and percentages only, since above plain numbers "95%" is a name."""
+    """Drop the units in columns of amounts and percentages only, since above plain numbers "95%" is a name."""
     last = [row for row in rows[1:][-5:] if len(row) == width]
     places = {place for row in last for place, field in enumerate(row) if without_unit(field) != field}
     return [[without_unit(field) if place in places else field for place, field in enumerate(row)] for row in rows]
@@ -330,7 +330,7 @@ def _filled_width(row: Sequence[str]) -> int:
 
 
 def _without_comment_mark(row: list[str], width: int) -> list[str]:
-    """NumPy writes its header as a comment."""
+    """A row without its comment mark, since NumPy writes its header as a comment."""
     if row[0] == "#" and len(row) == width + 1:
         return row[1:]
     return [row[0].removeprefix("# "), *row[1:]]

@@ -41,9 +41,9 @@ def open_input(input: Input, source: Source) -> Opened | None:
 
     def parts(convert: Converter, block_bytes: int) -> list[Part]:
         wanted = convert.wanted
-        kinds = {each.name: each.type for each in head.schema if each.name in wanted}
+        types = {each.name: each.type for each in head.schema if each.name in wanted}
         growth = max(_LEAST_GROWTH, head.nbytes / text_bytes)
-        return file.parts(_Parser(file, kinds, set(head.column_names), convert), int(block_bytes / growth) or 1)
+        return file.parts(_Parser(file, types, set(head.column_names), convert), int(block_bytes / growth) or 1)
 
     return opened_table(head, input, source, parts)
 
@@ -68,14 +68,14 @@ def count_rows(input: Input, source: Source) -> tuple[float, bool]:
 @dataclass(frozen=True)
 class _Parser:
     file: JsonFile
-    kinds: dict[str, ArrowType]
+    types: dict[str, ArrowType]
     """The types of the columns that are read."""
     known: set[str]
     convert: Converter
 
     def __call__(self, piece: Piece) -> Block:
         is_listed = self.convert.source.features is not None
-        table, faults = to_table(piece, self.file, self.kinds, self.known, is_listed)
+        table, faults = to_table(piece, self.file, self.types, self.known, is_listed)
         filled = {name: table[name] for name in table.column_names if table[name].null_count < len(table)}
         if not is_listed and (new := [name for name in filled if name not in self.known]):
             faults.remark(
@@ -83,20 +83,20 @@ class _Parser:
                 f"the key {quoted(new[0])} is not read, since the first {_HEAD_BYTES >> 20} MiB do not have it. "
                 "Add it to the first record, or list the columns in source.features.",
             )
-        columns = {name: filled.get(name) or pa.nulls(len(table), kind) for name, kind in self.kinds.items()}
+        columns = {name: filled.get(name) or pa.nulls(len(table), type) for name, type in self.types.items()}
         return self.convert(pa.table(columns or {"": pa.nulls(len(table))}), faults)
 
 
 def to_table(
-    piece: Piece, file: JsonFile, kinds: Mapping[str, ArrowType] = {}, known: Collection[str] = (), only: bool = False
+    piece: Piece, file: JsonFile, types: Mapping[str, ArrowType] = {}, known: Collection[str] = (), only: bool = False
 ) -> tuple[ArrowTable, Faults]:
-    """`known` has the columns of the file's start, and `kinds` the types of those that are read.
+    """Parse a piece. `known` has the columns of the file's start, and `types` the types of those that are read.
 
     A column of lists stays one, and no other column becomes one. Of new columns, some may be left out. With
     `only`, so may all that are not read.
     """
     start = piece.text[: piece.text.find(b"\n", _FIRST_BYTES) + 1 or None]
-    table = _regular(piece.text, start, kinds if only else ()) if len(start) < len(piece.text) else None
+    table = _regular(piece.text, start, types if only else ()) if len(start) < len(piece.text) else None
     if table is not None and len(table) == count_lines(piece.text) + (not piece.text.endswith((b"\n", b"\r"))):
         filled = np.arange(len(table))
     else:
@@ -110,9 +110,9 @@ def to_table(
                 "be a column.\nWrite keys that are data as a list, or save sparse rows as LibSVM."
             )
         table = None if known and keys > 2 * len(known) + _MOST_NEW_KEYS else _regular(piece.text, like=piece.text)
-    are_sound = table is not None and all(map(_is_sound, table.columns, map(kinds.get, table.column_names)))
+    are_sound = table is not None and all(map(_is_sound, table.columns, map(types.get, table.column_names)))
     if table is None or len(table) != len(filled) or not are_sound:
-        table = _irregular(list(filter(None, map(bytes.strip, piece.text.splitlines()))), kinds, known, faults)
+        table = _irregular(list(filter(None, map(bytes.strip, piece.text.splitlines()))), types, known, faults)
     for field in (field for field in table.schema if _depth(field.type) > _MOST_DEPTH):
         raise InputError(
             f"{file.text.name}, key {shown(field.name)}: its lists are nested past the limit of {_MOST_DEPTH}.\n"
@@ -122,22 +122,22 @@ def to_table(
 
 
 def _count_keys(text: bytes) -> int:
-    """Arrow would give each key a column as long as the table."""
+    """The number of distinct keys, each of which Arrow would give a column as long as the table."""
     characters = np.frombuffer(text + b"\n", np.uint8)
     quotes = np.flatnonzero(characters == ord('"'))
     ends_a_key = np.isin(characters[quotes[1:] + 1], list(b": "))
     return len(pc.unique(arrow.slices(text, quotes).filter(arrow.from_numpy(ends_a_key)))) if len(quotes) else 0
 
 
-def _depth(kind: ArrowType) -> int:
+def _depth(type: ArrowType) -> int:
     depth = 0
-    while pa.types.is_list(kind):
-        kind, depth = kind.value_type, depth + 1
+    while pa.types.is_list(type):
+        type, depth = type.value_type, depth + 1
     return depth
 
 
 def _regular(text: bytes, like: bytes, only: Collection[str] = ()) -> ArrowTable | None:
-    """Parses with Arrow, which gives None for a bad line, mixed types, and keys or types that `like` lacks."""
+    """Parse with Arrow. Returns None for a bad line, mixed types, and keys or types that `like` lacks."""
 
     def read(text: bytes, **options: Any) -> ArrowTable:
         whole = pa.json.ReadOptions(use_threads=False, block_size=len(text) + 1)
@@ -167,22 +167,22 @@ def _with_times_as_text(field: Any) -> Any:
     return field.with_type(pa.string()) if pa.types.is_timestamp(field.type) else field
 
 
-def _is_sound(column: ArrowArray, kind: ArrowType | None) -> bool:
+def _is_sound(column: ArrowArray, type: ArrowType | None) -> bool:
     # Past int64, or beside a fraction, Arrow reads whole numbers as floats, in which ids would merge.
     if pa.types.is_floating(column.type) and 2**53 <= (pc.max(pc.abs(column)).as_py() or 0) < 2**128:
         return False
-    return kind is None or _fits(column.type, kind)
+    return type is None or _fits(column.type, type)
 
 
-def _fits(found: ArrowType, kind: ArrowType) -> bool:
-    if matrix.is_list(found) and matrix.is_list(kind):
-        is_alike = matrix.holds_numbers(found) or not arrow.is_number_or_flag(matrix.item_type(kind))
-        return is_alike and _fits(found.value_type, kind.value_type)
-    return pa.types.is_null(found) or not (pa.types.is_nested(found) or matrix.is_list(kind))
+def _fits(found: ArrowType, type: ArrowType) -> bool:
+    if matrix.is_list(found) and matrix.is_list(type):
+        is_alike = matrix.holds_numbers(found) or not arrow.is_number_or_flag(matrix.item_type(type))
+        return is_alike and _fits(found.value_type, type.value_type)
+    return pa.types.is_null(found) or not (pa.types.is_nested(found) or matrix.is_list(type))
 
 
 def _irregular(
-    lines: list[bytes], kinds: Mapping[str, ArrowType], known: Collection[str], faults: Faults
+    lines: list[bytes], types: Mapping[str, ArrowType], known: Collection[str], faults: Faults
 ) -> ArrowTable:
     columns: dict[str, list[Any]] = {}
     for row, line in enumerate(lines):
@@ -206,7 +206,7 @@ def _irregular(
     objects = {name[:end] for name in columns for end, letter in enumerate(name) if letter == "."}
     kept = [name for name, values in columns.items() if name not in objects or values.count(None) < len(values)]
     names = distinct_names([name.encode(errors="replace").decode() for name in kept])
-    arrays = [_column(name, columns[key], kinds.get(name), faults) for name, key in zip(names, kept, strict=True)]
+    arrays = [_column(name, columns[key], types.get(name), faults) for name, key in zip(names, kept, strict=True)]
     return pa.table(arrays, names=names) if names else pa.table({"": pa.nulls(len(lines))}).select([])
 
 
@@ -218,32 +218,32 @@ def _leaves(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
             yield prefix + key, value
 
 
-def _column(name: str, values: list[Any], kind: ArrowType | None, faults: Faults) -> ArrowArray:
-    """Mixed values become text, which is then read as that of a CSV file is."""
+def _column(name: str, values: list[Any], type: ArrowType | None, faults: Faults) -> ArrowArray:
+    """A key's values as a column. Mixed values become text, which is then read as that of a CSV file is."""
     with suppress(*_NOT_CONVERTIBLE):
-        if _is_sound(column := pa.array(values), kind):
+        if _is_sound(column := pa.array(values), type):
             return column
     first = next((value for value in values if value is not None), None)
-    if kind is None and isinstance(first, list):
+    if type is None and isinstance(first, list):
         with suppress(*_NOT_CONVERTIBLE):
             return _column(name, values, pa.array([first]).type, Faults.of_rows(faults.file, 0, len(values)))
-    if kind is None or not matrix.is_list(kind):
+    if type is None or not matrix.is_list(type):
         return pa.array(list(map(_as_text, values)), pa.string())
     for row, value in enumerate(values):
         try:
             if not isinstance(value, list | None):
                 raise pa.ArrowTypeError
-            pa.scalar(value, _widened(kind))
+            pa.scalar(value, _widened(type))
         except _NOT_CONVERTIBLE:
             faults.add(row, name, f"{shown(json.dumps(value))} is not a list like the first", "Fix the value")
             values[row] = None
-    return pa.array(values, _widened(kind))
+    return pa.array(values, _widened(type))
 
 
-def _widened(kind: ArrowType) -> ArrowType:
-    if matrix.is_list(kind):
-        return pa.list_(_widened(kind.value_type))
-    return pa.float64() if pa.types.is_integer(kind) else pa.string() if pa.types.is_null(kind) else kind
+def _widened(type: ArrowType) -> ArrowType:
+    if matrix.is_list(type):
+        return pa.list_(_widened(type.value_type))
+    return pa.float64() if pa.types.is_integer(type) else pa.string() if pa.types.is_null(type) else type
 
 
 def _as_text(value: Any) -> str | bytes | None:

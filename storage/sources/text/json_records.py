@@ -141,7 +141,7 @@ def _records_in(document: Any, file: str) -> Iterable[Any]:
 
 
 def _of_rows(rows: list[Any], names: list[Any] | None = None) -> Iterable[Any]:
-    """A row of another length stays a list, and so becomes a bad row."""
+    """Records from rows that are lists. A row of another length stays a list, and so becomes a bad row."""
     first, below = (row if isinstance(row, list) else [] for row in [*rows[:2], None, None][:2])
     if names is None and all(map(_is_word, first)) and not all(map(_is_word, below)):
         names, rows = first, rows[1:]

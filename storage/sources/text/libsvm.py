@@ -75,7 +75,7 @@ def _layout(source: Source, file: str) -> Layout:
 
 
 @dataclass(frozen=True)
-class _Rows:
+class _Lines:
     labels: ArrowArray
     lines: Index
     sizes: Index
@@ -90,7 +90,7 @@ class _Parser:
     source: Source
 
     def __call__(self, piece: Piece) -> Block:
-        steps: list[_Rows] = []
+        steps: list[_Lines] = []
         queries: list[ArrowArray] = []
         faults = Faults(self.file, "line", lambda: np.concatenate([rows.lines for rows in steps]))
         start, line = 0, piece.line
@@ -125,7 +125,7 @@ class _Parser:
 
 
 def _cut(text: bytes) -> str | None:
-    """The label comes first, so a cut inside it leaves a row without pairs."""
+    """A doubt if the file looks cut. The label comes first, so a cut inside it leaves a row without pairs."""
     *others, last = _without_comments(text[-_STEP_BYTES:]).split(b"\n")
     if last.strip() and b":" not in last and len(others) > 3 and all(b":" in line for line in others[1:]):
         return doubts.cut_at(last.decode(errors="replace"))
@@ -143,13 +143,13 @@ def _queries(text: bytes, rows: Index) -> ArrowArray:
     return pc.struct_field(pc.extract_regex(lines, r"[ \t]qid:0*(?P<query>\d{1,18})(?:\s|$)"), [0]).cast(pa.int64())
 
 
-def _parse(text: bytes, first_line: int) -> _Rows:
-    """Raises ValueError if any line is bad."""
+def _parse(text: bytes, first_line: int) -> _Lines:
+    """Parse lines into labels and sorted pairs, or raise ValueError if any line is bad."""
     rows = (COMPILER.pays(len(text)) and _split_by_a_loop(text)) or _split(text)
-    return _Rows(rows.labels, rows.lines + first_line, rows.sizes, *_sorted(rows.indices, rows.values, rows.sizes))
+    return _Lines(rows.labels, rows.lines + first_line, rows.sizes, *_sorted(rows.indices, rows.values, rows.sizes))
 
 
-def _split_by_a_loop(text: bytes) -> _Rows | None:
+def _split_by_a_loop(text: bytes) -> _Lines | None:
     from batchloom.core.kernels import loops
 
     characters = np.frombuffer(text if text.endswith(b"\n") else text + b"\n", np.uint8)
@@ -162,10 +162,10 @@ def _split_by_a_loop(text: bytes) -> _Rows | None:
         entries, starts, stops = left[1:].reshape(-1, 3)[: left[0]].T
         values[entries] = _numbers(text, starts, stops, pa.float64())
     lines, sizes, starts, stops = rows[:count].T
-    return _Rows(_between(text, starts, stops).drop_null(), lines, sizes, indices, values)
+    return _Lines(_between(text, starts, stops).drop_null(), lines, sizes, indices, values)
 
 
-def _split(text: bytes) -> _Rows:
+def _split(text: bytes) -> _Lines:
     characters = np.frombuffer(text, np.uint8)
     in_word = np.zeros(len(text) + 2, bool)
     np.greater(characters, ord(" "), out=in_word[1:-1])
@@ -192,7 +192,7 @@ def _split(text: bytes) -> _Rows:
     values = _numbers(text, colons + 1, pair_stops, pa.float64())
     sizes = word_counts[lines] - 1
     labels = _between(text, starts[label_words], stops[label_words]).drop_null()
-    return _Rows(labels, lines, sizes, indices, values)
+    return _Lines(labels, lines, sizes, indices, values)
 
 
 def _has_hexadecimal(text: bytes) -> bool:
@@ -212,8 +212,8 @@ def _between(text: bytes, starts: Index, stops: Index) -> ArrowArray:
     return pa.Array.from_buffers(pa.string(), 2 * len(starts), list(map(pa.py_buffer, (every_second, offsets, text))))
 
 
-def _numbers(text: bytes, starts: Index, stops: Index, kind: ArrowType) -> Values:
-    return arrow.to_numpy(_between(text, starts, stops).cast(kind))[::2].copy()
+def _numbers(text: bytes, starts: Index, stops: Index, type: ArrowType) -> Values:
+    return arrow.to_numpy(_between(text, starts, stops).cast(type))[::2].copy()
 
 
 def _sorted(indices: Index, values: Values, sizes: Index) -> tuple[Index, Values]:

@@ -48,10 +48,10 @@ _STEP = 1 << 18
 class Piece:
     text: bytes
     line: int
-    """The number of its first line."""
+    """The number of the piece's first line."""
     is_last: bool = False
     breaks: int | None = None
-    """How many line breaks it has, where they were counted already."""
+    """How many line breaks the text has, where they were counted already."""
     file: "TextFile | None" = None
 
 
@@ -71,7 +71,7 @@ class TextFile:
 
     @classmethod
     def detect(cls, location: str, given: str | None = None) -> "TextFile":
-        """`given` is `source.encoding`."""
+        """Detect a file's encoding, and refuse one that is no text. `given` is `source.encoding`."""
         with open_decompressed(location) as file:
             head = file.read(1024)
         if given is None and (kind := next((kind for mark, kind in _NOT_TEXT.items() if head.startswith(mark)), None)):
@@ -94,7 +94,7 @@ class TextFile:
         return without_secrets(self.location)
 
     def head(self, size: int, lines: int) -> tuple[bytes, bool]:
-        """Reads at least so many bytes and lines, not yet decoded, and tells whether that is all there is."""
+        """Read at least so many bytes and lines, not yet decoded, and tell whether that is all there is."""
         text = b""
         with self.open(self.start) as stream:
             while fresh := stream.read(max(size, min(len(text), 8 * _READ_BYTES))):
@@ -106,7 +106,7 @@ class TextFile:
         return text, True
 
     def decode(self, text: bytes, line: int, unit: str = "line") -> bytes:
-        """Whole records of the stream, in UTF-8."""
+        """Convert whole records of the stream to UTF-8."""
         if self._is_recoded or text.isascii():
             return text
         try:
@@ -136,19 +136,19 @@ class TextFile:
         return parts
 
     def pieces(self, size: int) -> Iterator[Piece]:
-        """Reads from the start, about `size` bytes at a time."""
+        """Read the file from its start, about `size` bytes at a time."""
         for run in self._runs(size):
             text = self.decode(b"".join(piece.text for piece in run), run[0].line)
             yield Piece(text, run[0].line, run[-1].is_last, file=self)
 
     def last_line_with_more_than(self, filling: bytes) -> int:
-        """The number of the last line that has another character."""
+        """The number of the last line that has a character which is not in `filling`."""
         trimmed = ((piece.line, piece.text.rstrip(filling)) for piece in self._pieces(_READ_BYTES))
         return max((line + count_lines(text) for line, text in trimmed if text), default=0)
 
     @property
     def _is_recoded(self) -> bool:
-        """Line breaks and delimiters can be found in the stored bytes only if the encoding extends ASCII."""
+        """Whether the stream is recoded, since delimiters are found in stored bytes only if they extend ASCII."""
         return not self.encoding.startswith(("utf-8", "iso8859", "cp125", "ascii"))
 
     @contextmanager

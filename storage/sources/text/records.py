@@ -43,13 +43,13 @@ def _ends_line(text: bytes) -> Mask:
 
 @dataclass(frozen=True)
 class Quoting:
-    """A file's way with quotes. Its other ways become the usual one, by hiding what is text behind stand-ins."""
+    """How a file uses quotes. An unusual way becomes the usual one by hiding what is text behind stand-ins."""
 
     is_on: bool = True
     escape: bytes = b""
 
     def stand_ins(self, separators: bytes) -> list[tuple[bytes, bytes, bytes]]:
-        """What is written, the control characters that hide it, and what it means. An escape's are as long as it."""
+        """Each escape as it is written, the control characters of the same length that hide it, and its meaning."""
         escaped = [self.escape, b'"', *(bytes([byte]) for byte in separators)] if self.escape else []
         written = [(self.escape + meant, meant) for meant in escaped] + [(b'"', b'"')] * (not self.is_on)
         return [(text, bytes([0x10, 0x11 + number]), meant) for number, (text, meant) in enumerate(written)]
@@ -126,7 +126,7 @@ class Delimiter:
 
     @property
     def stand_ins(self) -> dict[str, str]:
-        """What a text that is `tidied` has in place of which character."""
+        """The stand-ins in a text that is `tidied`, each with the character that it stands for."""
         stand_ins = self.quoting.stand_ins(self.separators)
         return {stand_in.decode(): meant.decode(errors="replace") for _, stand_in, meant in stand_ins}
 
