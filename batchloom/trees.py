@@ -17,8 +17,7 @@ from batchloom.core.kernels.indexing import Values
 from batchloom.core.wording import quoted
 from batchloom.reading.dataset import Dataset
 from batchloom.reading.fields import describe_fields
-from batchloom.reading.rebatching import stacked
-from batchloom.reading.stored_order import is_sparse, large_batches
+from batchloom.reading.rebatching import is_sparse, large_batches, stacked
 
 __all__ = ["lightgbm", "matrix", "xgboost"]
 

@@ -15,7 +15,7 @@ from sklearn.metrics import roc_auc_score
 import batchloom
 from batchloom import trees
 from batchloom.cli.demo import write_demo
-from batchloom.reading import stored_order
+from batchloom.reading import rebatching
 from tests.support import run, write_csv
 
 xgb, lgb = pytest.importorskip("xgboost"), pytest.importorskip("lightgbm")
@@ -27,8 +27,8 @@ LIGHTGBM = {"objective": "binary", "num_leaves": 8, "num_threads": 1, "verbose":
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(stored_order, "_VALUES_IN_A_BATCH", 2000)
-    monkeypatch.setattr(stored_order, "_FEWEST_SPARSE_ROWS", 400)
+    monkeypatch.setattr(rebatching, "_VALUES_IN_A_BATCH", 2000)
+    monkeypatch.setattr(rebatching, "_FEWEST_SPARSE_ROWS", 400)
 
 
 def opened(folder, **tables):
@@ -157,7 +157,7 @@ def test_a_store_without_an_answer_is_refused(tmp_path):
 
 @pytest.mark.slow
 def test_the_rows_are_never_held_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr(stored_order, "_VALUES_IN_A_BATCH", 1 << 18)
+    monkeypatch.setattr(rebatching, "_VALUES_IN_A_BATCH", 1 << 18)
     x = np.random.default_rng(0).integers(0, 9, (1_000_000, 64), np.uint8).astype(np.float32)
     places = {"output": {"path": tmp_path / "out.zarr"}, "run": {"cache": tmp_path / "cache"}}
     data = batchloom.open(batchloom.run(places, data=(x, x[:, 0] > 4), tracked=False).store)

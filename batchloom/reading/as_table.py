@@ -11,8 +11,8 @@ from batchloom.core.columns import arrow
 from batchloom.core.errors import InputError
 from batchloom.core.transforms.fields import Field
 from batchloom.reading.fields import describe_fields
+from batchloom.reading.rebatching import large_batches
 from batchloom.reading.serving.frames import series_columns, stored_time_column
-from batchloom.reading.stored_order import large_batches
 
 if TYPE_CHECKING:
     from batchloom.reading.dataset import Dataset

@@ -1,9 +1,20 @@
-"""Batches of any sizes, cut anew."""
+"""Batches cut to another size, and a subset in large ones, for a reader that goes through it once."""
 
+import math
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from batchloom.reading.fields import describe_fields
+from batchloom.reading.version import Version
+from batchloom.storage.groups import CsrArray
+
+if TYPE_CHECKING:
+    from batchloom.reading.dataset import Dataset
+
+_VALUES_IN_A_BATCH = 1 << 22
+_FEWEST_SPARSE_ROWS = 1 << 14
 
 
 def of_size(pieces: Iterable[dict[str, Any]], size: int) -> Iterator[dict[str, Any]]:
@@ -37,3 +48,20 @@ def stacked(arrays: list[Any]) -> Any:
 
 def _joined(pieces: list[dict[str, Any]]) -> dict[str, Any]:
     return {name: stacked([piece[name] for piece in pieces]) for name in pieces[0]}
+
+
+def large_batches(
+    data: "Dataset", subset: str, limit: int | None = None, ids: bool = False
+) -> Iterator[dict[str, Any]]:
+    """Read a subset in its stored order, with a balanced train set's repeats. No batch is larger than `limit`."""
+    version = data._version
+    size = _VALUES_IN_A_BATCH // sum(math.prod(field["shape"]) for field in describe_fields(version).values())
+    size = max(size, _FEWEST_SPARSE_ROWS if is_sparse(version) else 1)
+    size = min(size, limit or size)
+    stored = version.facts["batch_size"] if subset == "train" else None
+    batches = data.loader(subset, batch_size=stored or size, shuffle=False, ids=ids)
+    yield from of_size(batches, size) if stored else batches
+
+
+def is_sparse(version: Version) -> bool:
+    return isinstance(version.parts("train")[0].features, CsrArray)

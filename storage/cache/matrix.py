@@ -12,7 +12,7 @@ from batchloom.core.kernels.stretches import Stretch, place_columns
 from batchloom.storage.arrays import Array
 
 
-class Piece(NamedTuple):
+class MatrixPiece(NamedTuple):
     start: int
     """Its first row."""
     array: Array
@@ -24,7 +24,7 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class Matrix:
-    pieces: Sequence[Piece]
+    pieces: Sequence[MatrixPiece]
     shape: tuple[int, ...]
     wider: np.dtype[Any] | None = None
     """The type that it is read in, unless that is the one that holds all its arrays."""
@@ -33,7 +33,7 @@ class Matrix:
     def joined(cls, arrays: Sequence[Array], wider: np.dtype[Any] | None = None) -> "Matrix":
         """Arrays of any shape, end to end."""
         starts = np.cumsum([0, *map(len, arrays)]).tolist()
-        return cls(list(map(Piece, starts, arrays)), (starts[-1], *arrays[0].shape[1:]), wider)
+        return cls(list(map(MatrixPiece, starts, arrays)), (starts[-1], *arrays[0].shape[1:]), wider)
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
@@ -71,7 +71,7 @@ class Matrix:
                         counts[place + column - source] += count
         return counts
 
-    def is_whole(self, piece: Piece) -> bool:
+    def is_whole(self, piece: MatrixPiece) -> bool:
         is_as_wide = piece.array.shape[1:] == self.shape[1:]
         return not piece.stretches or (is_as_wide and piece.stretches == (Stretch(0, 0, self.shape[1]),))
 

@@ -14,7 +14,7 @@ from batchloom.core.columns.names import find_columns
 from batchloom.core.columns.vocabulary import are_markers
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.kernels.stretches import Stretch, stretches_of
-from batchloom.storage.cache.matrix import Matrix, Piece
+from batchloom.storage.cache.matrix import Matrix, MatrixPiece
 from batchloom.storage.cache.parsed import ParsedInput, StoredBlock
 from batchloom.storage.groups import Facts, Group
 
@@ -155,7 +155,7 @@ class Table:
                         known[key] = _stretches(left, matrices, block.part.facts.get("spelt_as_asked", False))
                     found, rest = known[key]
                     pieces += [
-                        Piece(start, block.array(path), tuple(stretches), block.facts["missing"].get(path, []))
+                        MatrixPiece(start, block.array(path), tuple(stretches), block.facts["missing"].get(path, []))
                         for path, stretches in found.items()
                     ]
                 left = left and rest

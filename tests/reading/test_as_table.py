@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import batchloom
-from batchloom.reading import as_table, stored_order
+from batchloom.reading import as_table, rebatching
 from tests.support import run, write_csv
 
 ROWS = np.arange(40)
@@ -15,7 +15,7 @@ def opened(folder, **tables):
 
 @pytest.fixture
 def payments(tmp_path, monkeypatch):
-    monkeypatch.setattr(stored_order, "_VALUES_IN_A_BATCH", 60)
+    monkeypatch.setattr(rebatching, "_VALUES_IN_A_BATCH", 60)
     columns = {"id": [f"p{n}" for n in ROWS], "day": np.datetime64("2024-01-01") + ROWS, "amount": ROWS / 2}
     columns |= {"shop": np.where(ROWS < 30, "a", "b"), "w": ROWS % 3, "kind": np.where(ROWS % 4, "ok", "<b>")}
     path = write_csv(tmp_path / "in.csv", **columns)

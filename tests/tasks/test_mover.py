@@ -10,7 +10,7 @@ import pytest
 
 from batchloom.core.errors import DamagedError
 from batchloom.core.kernels.stretches import Stretch
-from batchloom.storage.cache.matrix import Matrix, Piece
+from batchloom.storage.cache.matrix import Matrix, MatrixPiece
 from batchloom.storage.fs import open_folder
 from batchloom.storage.fs.local import LocalFolder
 from batchloom.storage.groups import Draft
@@ -84,10 +84,13 @@ def test_every_kind_of_source_gives_the_same_rows_by_every_way(tmp_path, memory,
     whole = RNG.integers(0, 100, (900, 4)).astype(float)
     # The blocks hold their columns in other orders and types, and the last column has blocks of its own.
     pieces = [
-        Piece(0, _stored(tmp_path, "a", whole[:300, :3].astype("i1")), (Stretch(0, 0, 3),)),
-        Piece(300, _stored(tmp_path, "b", whole[300:500, [2, 2, 0, 1]]), (Stretch(0, 2, 2), Stretch(2, 0, 1))),
-        Piece(500, _stored(tmp_path, "c", whole[500:, :3].astype("i1")), (Stretch(0, 0, 3),)),
-        *(Piece(at, _stored(tmp_path, f"d{at}", whole[at : at + 450, 3:]), (Stretch(3, 0, 1),)) for at in (0, 450)),
+        MatrixPiece(0, _stored(tmp_path, "a", whole[:300, :3].astype("i1")), (Stretch(0, 0, 3),)),
+        MatrixPiece(300, _stored(tmp_path, "b", whole[300:500, [2, 2, 0, 1]]), (Stretch(0, 2, 2), Stretch(2, 0, 1))),
+        MatrixPiece(500, _stored(tmp_path, "c", whole[500:, :3].astype("i1")), (Stretch(0, 0, 3),)),
+        *(
+            MatrixPiece(at, _stored(tmp_path, f"d{at}", whole[at : at + 450, 3:]), (Stretch(3, 0, 1),))
+            for at in (0, 450)
+        ),
     ]
     matrix, first = Matrix(pieces, whole.shape), _stored(tmp_path, "first", whole[:, :1])
     source, expected = {
