@@ -78,6 +78,11 @@ class Case:
         return {"on_missing": "keep" if rule.get("encode") == "multi-hot" else self.source["on_missing"]} | rule
 
 
+def fills_forward(case):
+    rules = case.tables.get("columns", {}).values()
+    return "forward" in (case.source["on_missing"], *(rule.get("on_missing") for rule in rules))
+
+
 def made_by(entry):
     """The columns that an entry of `[[preprocess]]` adds or replaces."""
     if "join" in entry:

@@ -1,9 +1,9 @@
 """Random rows for a case whose roles are drawn."""
 
 import datetime
-from itertools import pairwise
+from itertools import chain, pairwise
 
-from tests.random_pipelines.case import WORDS
+from tests.random_pipelines.case import WORDS, fills_forward
 
 
 def draw_files(dice, case):
@@ -25,6 +25,26 @@ def nights(case):
     return found
 
 
+def in_source_order(case, files):
+    """A query's rows are sorted by their time and then by their first column, where the time is one that sorts."""
+    rows, source = [row for each in files for row in each], case.source
+    has_sortable_time = "unpivot" not in source and case.clock.spelling not in ("dotted", "parts")
+    if "query" in source and "on_repeat" not in source and has_sortable_time:
+        rows.sort(key=lambda row: (row["when"], row["id"]))
+    return rows
+
+
+def keep_bad_rows_beside_their_series(case):
+    """A bad row's series may not be read. It then ends the run of the row before it, which must be the same."""
+    if "series" not in case.source or not ("window" in case.topics or fills_forward(case)):
+        return
+    for rows in [*(in_source_order(case, files) for files in nights(case)), case.held_out]:
+        for before, row in pairwise([{"unit": None, "zone": None}, *rows]):
+            row["is_bad"] &= (before["unit"], before["zone"]) == (row["unit"], row["zone"])
+    for row in chain(*case.files, case.held_out) if "unpivot" in case.topics else ():
+        row["is_bad"] = False
+
+
 def some_rows(dice, case, count, series):
     """The last quarter may bring a new series, a new class and new values."""
     source, clock, is_sparse = case.source, case.clock, "sparse" in case.topics
@@ -39,7 +59,8 @@ def some_rows(dice, case, count, series):
         if clock.grid == "business days" and "resample" in case.topics and clock.weekday(when) == 4:
             when += dice.chance(0.1)
         zone = datetime.timezone(datetime.timedelta(hours=dice.randint(-8, 8)))
-        row = {name: dice.number() * dice.chance(0.6) for name in ("x0", "x1", "x2")}
+        # + 0.0: a column of whole numbers has no -0.0
+        row = {name: dice.number() * dice.chance(0.6) + 0.0 for name in ("x0", "x1", "x2")}
         row |= {name: dice.word(known) for name in ("user", "url", "shop", "kind")}
         row |= {"tags": "|".join(dice.word(known) for _ in range(dice.randint(1, 3)))}
         row |= {"paid": datetime.datetime.fromtimestamp(dice.randint(-(10**8), 10**9), zone).isoformat()}
@@ -76,9 +97,8 @@ def as_a_file(case, rows):
 
 def add_repeats(dice, case):
     """Rows that come again, under `on_repeat` with other values, and perhaps a whole file."""
-    source, rules = case.source, case.tables.get("columns", {}).values()
-    fills_forward = "forward" in (source["on_missing"], *(rule.get("on_missing") for rule in rules))
-    keeps_order = (fills_forward or "window" in case.topics) and not case.topics & {"resample", "events"}
+    source = case.source
+    keeps_order = (fills_forward(case) or "window" in case.topics) and not case.topics & {"resample", "events"}
     for _ in range(0 if "unpivot" in case.topics else dice.randint(2, 9)):
         file = dice.randrange(len(case.files))
         at = dice.randrange(len(case.files[file]))

@@ -336,6 +336,7 @@ def _roles(dice, case, tables):
         tables["window"] |= {} if "events" in case.topics else {"sort": True}
         for rows in case.files:
             dice.shuffle(rows)
+    data.keep_bad_rows_beside_their_series(case)
 
 
 def _output(dice, case, tables):

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from itertools import chain, pairwise
 
 from tests.random_pipelines import entries
-from tests.random_pipelines.case import made_by
+from tests.random_pipelines.case import fills_forward, made_by
 from tests.random_pipelines.clock import count_in
+from tests.random_pipelines.data import in_source_order
 from tests.random_pipelines.steps import Steps, by_series
 
 
@@ -24,7 +25,7 @@ class Rows:
     def __init__(self, case, files, earlier=None):
         self.case, self.window, source = case, case.tables.get("window"), case.source
         self.has_label, self.targets, self.inputs = case.has_label, source.get("target", []), case.features
-        self.given = _in_order_of_the_source(case, files)
+        self.given = in_source_order(case, files)
         """The rows of the source as they were drawn, by their numbers."""
         self.rows = self._read(files)
         self._identify()
@@ -35,7 +36,9 @@ class Rows:
         if "history" not in case.tables:
             self._keep_range()
         if "resample" in case.tables:
-            steps = Steps(case, self.rows, earlier and earlier.origin)
+            # Where no row depends on its neighbours, a series counts from its first row that is kept.
+            rows = self.rows if self.window or fills_forward(case) else [row for row in self.rows if row["usable"]]
+            steps = Steps(case, rows, earlier and earlier.origin)
             self.rows, self.origin = steps.rows, steps.origin
             self._identify()
         if "history" in case.tables:
@@ -186,12 +189,3 @@ class Rows:
             has_any = any(row[name] is not None for row in rows for name in self.targets)
             return has_any and self.has_its_label(rows[0])
         return all(map(self.is_answered, rows))
-
-
-def _in_order_of_the_source(case, files):
-    """A query's rows are sorted by their time and then by their first column, where the time is one that sorts."""
-    rows, source = [row for each in files for row in each], case.source
-    has_sortable_time = "unpivot" not in source and case.clock.spelling not in ("dotted", "parts")
-    if "query" in source and "on_repeat" not in source and has_sortable_time:
-        rows.sort(key=lambda row: (row["when"], row["id"]))
-    return rows

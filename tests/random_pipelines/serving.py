@@ -27,7 +27,9 @@ def check_serving(expected, transform):
     assert served.keys() == batches[0].keys() & set(INPUTS)
     if rows.window or expected.has_steps:
         assert {each for batch in batches for each in _bits(batch)} <= set(_bits(served))
-        if rows.window and not case.held_out and not past:
+        # Without a target the last label ends the past, and serving takes every label that it is given for known.
+        waits_for_labels = {"label_delay", "future"} <= case.source.keys() and not rows.targets
+        if rows.window and not (case.held_out or past or waits_for_labels):
             _check_latest(expected, transform.latest([records[number] for number in rows.in_range]))
         return
     stored = {row: bits for batch in batches for row, bits in zip(batch["row"].tolist(), _bits(batch), strict=True)}

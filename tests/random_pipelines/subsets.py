@@ -93,8 +93,9 @@ def _by_time(rows, pool, holdout, cuts, fold):
     lines, firsts = {}, {}
     for series in {rows.rows[at]["series"] for at in pool}:
         own = [at for at in pool if rows.rows[at]["series"] == series]
-        last = max((times[at] for at in own if at in answered), default=-1)
-        lines[series] = _Line(rows.case, sorted(times[at] for at in own), last, newest)
+        own.sort(key=times.get)
+        up_to_answer = max((place for place, at in enumerate(own, 1) if at in answered), default=0)
+        lines[series] = _Line(rows.case, [times[at] for at in own], up_to_answer, newest)
     for row in (row for row in rows.rows if not row["is_held"]):
         firsts[row["series"]] = min(row["when"], firsts.get(row["series"], math.inf))
     one_clock = len(lines) > 1 and (rows.case.clock.has_dates or len(set(firsts.values())) > 1)
@@ -112,7 +113,7 @@ def _by_time(rows, pool, holdout, cuts, fold):
         if "label_delay" in rows.case.source and (fold is not None or "validation" in cuts):
             take("gap", gap)
     if fold is not None:
-        parts, lengths = holdout["folds"] + 1, [len(line.left(line.last_answered)) for line in lines.values()]
+        parts, lengths = holdout["folds"] + 1, [len(line.left()[: line.up_to_answer]) for line in lines.values()]
         are_alike = len(set(lengths)) == 1 and lengths[0] >= parts
         count = len(lengths) * (lengths[0] // parts) if are_alike else sum(lengths) // parts
         for name in ["later"] * (holdout["folds"] - 1 - fold) + ["validation"]:
@@ -152,8 +153,8 @@ def _take_from_all(lines, name, count, up_to):
 class _Line:
     """The times of one series, from whose end one piece after another is taken."""
 
-    def __init__(self, case, times, last_answered, newest):
-        self.case, self.times, self.last_answered, self.taken = case, times, last_answered, {}
+    def __init__(self, case, times, up_to_answer, newest):
+        self.case, self.times, self.up_to_answer, self.taken = case, times, up_to_answer, {}
         self.edge = newest + 1
 
     def left(self, up_to=math.inf):
@@ -161,7 +162,7 @@ class _Line:
 
     def take(self, name, cut):
         if isinstance(cut, float | dict):
-            left = self.left() if isinstance(cut, float) else self.left(self.last_answered)
+            left = self.left() if isinstance(cut, float) else self.left()[: self.up_to_answer]
             count = math.floor(len(self.times) * cut + 0.5) if isinstance(cut, float) else cut["rows"]
             self.edge = [*self.times, math.inf][max(0, len(left) - count)]
         elif is_span(cut):
