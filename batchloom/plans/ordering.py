@@ -170,6 +170,8 @@ def take(planner: Planner, values: Plan, places: Plan) -> Plan:
 
 def spread(planner: Planner, places: Plan, values: Plan, length: int) -> Plan:
     """The values at their places, and zeros between them. A place that is repeated must get the same value."""
+    if isinstance(places, Counting) and len(places) == length:
+        return planner.keep(values)
     bounds, offsets, step = planner.ranges(length), np.array([0, len(places)]), planner.step
     if len(bounds) > 1 and never_falls(planner, places):
         offsets = places.search(np.append([start for start, _ in bounds], length))

@@ -227,7 +227,7 @@ class Planner:
         return _extremes(np.concatenate(self.map(_extremes, plan, *([] if where is None else [where]))))
 
     def select(self, plan: Plan, mask: Plan) -> Plan:
-        return self.make(operator.getitem, plan, mask)
+        return self.nonzero(mask) if isinstance(plan, Counting) else self.make(operator.getitem, plan, mask)
 
     def nonzero(self, mask: Plan) -> Plan:
         def of_range(bounds: Range) -> Index:
