@@ -18,11 +18,11 @@ _VALUES_PLACED_ONE_BY_ONE = 20_000  # the largest; the others are dealt in turn,
 
 @dataclass(frozen=True)
 class Deal:
-    """A range of the train examples. An example's group is its value of `partition.column`, as a rank among those that
-    the examples have; or its class, for a scheme that needs those; or else 0."""
+    """A range of the train examples."""
 
     ids: Index
     groups: Values
+    """Each one's class, for a scheme that needs classes; the rank of its value of `partition.column`; or else 0."""
     workers: int
     settings: Mapping[str, Any]
     """The keys of `[partition]` that the scheme declares."""
@@ -117,7 +117,7 @@ def _dirichlet_ends(deal: Deal) -> Index:
 
 
 def _dirichlet_shares(seed: int, draw: int, alpha: float, shape: tuple[int, int]) -> Values:
-    """From keyed uniform numbers, since NumPy's own draws may change with its version."""
+    """The shares come from keyed uniform numbers, since NumPy's draws may change with its version."""
     from scipy.special import gammaincinv, softmax
 
     keys = random_keys(stream(seed, "dirichlet", draw), np.arange(2 * shape[0] * shape[1]))

@@ -54,7 +54,7 @@ def equals(planner: Planner, hashes: Plan) -> Equals | None:
 def common_start(planner: Planner, before: Plan, now: Plan) -> int:
     """How many hashes both begin with, and so need no search. Where rows were appended, that is all the old ones."""
     count = min(len(before), len(now))
-    differing = planner.first(before[:count].map(operator.ne, now[:count]))
+    differing = planner.first(~before[:count].equals(now[:count]))
     return count if differing is None else differing
 
 

@@ -52,7 +52,7 @@ class Plan(ABC):
         return self.read(place, place + 1)[0]
 
     def map(self, function: Callable[..., Values], *others: "Plan") -> "Plan":
-        """`function` gets the same range of this plan and the others, and treats each item on its own."""
+        """`function` gets the same range of this plan and the others, and treats each item by itself."""
         return _Mapped(function, (self, *others))
 
     def having(self, function: Callable[[Values, Any], Values], other: object) -> "Plan":
@@ -73,7 +73,7 @@ class Plan(ABC):
         stretches = places // STRETCH
         order = stable_order(stretches)
         starts = np.flatnonzero(changes(stretches[order]))
-        found = np.concatenate([self.look_up(own) for own in np.split(places[order], starts[1:])])
+        found = np.concatenate([self.look_up(near) for near in np.split(places[order], starts[1:])])
         values = np.empty_like(found)
         values[order] = found
         return values

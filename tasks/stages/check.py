@@ -112,7 +112,7 @@ def shifts(new: NewRows, bounds: Check) -> Findings:
 
 
 def missing(new: NewRows, bounds: Check) -> Findings:
-    """A bound for all columns spares those that were past it in the last version. They have the default."""
+    """A bound for all columns spares the columns that were past it in the last version. They have the default."""
     if bounds.max_missing is False:
         return
     count, findings, is_table = new.measured, [], isinstance(bounds.max_missing, dict)

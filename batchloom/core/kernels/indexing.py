@@ -40,7 +40,7 @@ def grouped(items: Sequence[Item], size: int) -> list[Sequence[Item]]:
 
 
 def cut_by_weight(weight_offsets: Index, limit: int) -> Index:
-    """Bounds of consecutive pieces that weigh about `limit` each. An item heavier than that is a piece of its own."""
+    """Bounds of consecutive pieces that weigh about `limit` each. A heavier item is a piece by itself."""
     marks = np.arange(weight_offsets[0] + limit, weight_offsets[-1], limit)
     return np.unique(np.concatenate([[0], np.searchsorted(weight_offsets, marks), [len(weight_offsets) - 1]]))
 
@@ -60,7 +60,7 @@ def stable_order(keys: Values) -> Index:
     """A stable argsort of non-negative integers, several times faster than NumPy's.
 
     Each position is packed under its key, and one sort does the rest. Of a wide key the low bits are left out, and
-    the keys that then tie are sorted again by those.
+    the keys that then tie are sorted again by these bits.
     """
     if _never_falls(keys):
         return np.arange(len(keys))

@@ -29,8 +29,8 @@ class Resident:
 
     def __init__(self, blocks: Sequence[Values]) -> None:
         self.dtype, self.shape = blocks[0].dtype, (sum(map(len, blocks)), *blocks[0].shape[1:])
-        assert all(own.dtype == self.dtype and own.shape[1:] == self.shape[1:] for own in blocks)
-        assert all(own.flags.c_contiguous for own in blocks)
+        assert all(block.dtype == self.dtype and block.shape[1:] == self.shape[1:] for block in blocks)
+        assert all(block.flags.c_contiguous for block in blocks)
         self._row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
         self._blocks = [block for block in blocks if block.size] or [np.empty(0, np.uint8)]
         offsets = offsets_of([len(block) for block in self._blocks])
@@ -93,9 +93,9 @@ class ResidentMatrix:
         alike = defaultdict(list)
         for block in (block for block in blocks if block.values.size):
             alike[block.stretches, block.values.dtype, block.values.shape[1:]].append(block)
-        self._bounds = np.unique([0, *(each for own in blocks for each in (own.start, own.start + len(own.values)))])
+        self._bounds = np.unique([0, *(row for start, values, _ in blocks for row in (start, start + len(values)))])
         self._lanes = [
-            (Resident([block.values for block in own]), own[0].stretches, self._shifts(own)) for own in alike.values()
+            (Resident([each.values for each in lane]), lane[0].stretches, self._shifts(lane)) for lane in alike.values()
         ]
 
     def __call__(self, ids: Index) -> Values:
@@ -104,12 +104,12 @@ class ResidentMatrix:
         rows, spans = np.empty((len(ids), *self._shape[1:]), self._dtype), None
         for lane, stretches, shifts in self._lanes:
             which: Index | slice = slice(None)
-            own = ids
+            places = ids
             if shifts is not None:
                 spans = np.searchsorted(self._bounds, ids, side="right") - 1 if spans is None else spans
                 which = np.flatnonzero((shift := shifts.take(spans)) >= 0)
-                own = ids[which] - shift[which]
-            values = lane(own)
+                places = ids[which] - shift[which]
+            values = lane(places)
             if not stretches:
                 rows[which] = values
             for place, source, width in stretches:

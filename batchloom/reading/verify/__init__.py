@@ -1,6 +1,6 @@
 """Check a version against all that the format promises, in bounded memory.
 
-A check yields a sentence for each fault. It may rely on the checks of the rounds before its own.
+A check yields a sentence for each fault. It may rely on the checks of earlier rounds.
 """
 
 import json

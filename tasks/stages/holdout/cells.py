@@ -30,7 +30,7 @@ def by_cells(strata: Values, names: list[str], shares: Shares, seed: int, before
 
 
 def of_the_rest(shares: Shares) -> Iterator[tuple[int, Fraction]]:
-    """Each subset's share of what those before it have left."""
+    """Each subset's share of what the subsets before it have left."""
     left = Fraction(1)
     for subset, of_all in shares.items():
         share = Fraction(of_all).limit_denominator(10**9)
@@ -67,7 +67,7 @@ def folds_by_cells(strata: Values, names: list[str], folds: int, seed: int, befo
 
 
 def _streams(seed: int, purpose: str, names: list[str], sizes: Index) -> Keys:
-    """By a stratum's name, so that a new class changes no other's draws."""
+    """A stream for each stratum, by its name, so that a new class changes no other's draws."""
     found = np.zeros(len(names), np.uint64)
     found[sizes > 0] = np.array(
         [stream(seed, "holdout", purpose, names[at]) for at in np.flatnonzero(sizes)], np.uint64

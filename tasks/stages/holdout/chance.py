@@ -37,7 +37,7 @@ class _Known(NamedTuple):
     dealt: Index | None = None
     """By stratum, how many have ever been dealt to the subsets, and how many to the folds."""
     gone: tuple[Plan, ...] = ()
-    """The keys and the parts of those that this run lacks, since they may come back."""
+    """The keys and the parts of the rows or series that this run lacks, since they may come back."""
 
 
 def subsets_by_chance(context: Context, draft: Draft, wanted: Holdout, shares: Shares, series: Plan | None) -> Plan:
