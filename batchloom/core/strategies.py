@@ -13,16 +13,16 @@ from batchloom.core.kernels.randomness import Keys, numbered_permutations, permu
 
 @dataclass(frozen=True)
 class Strategy(ABC):
-    """It gives any range of the places, so that a worker's examples need not fit in memory."""
+    """Fills the places of a worker's batches. It gives any range of them, so the examples need not fit in memory."""
 
     counts: Index
     """The worker's examples, by class."""
     size: int
-    """Of a batch."""
+    """The size of a batch."""
     weights: Values
-    """By class, as whole numbers: the wanted mix."""
+    """The wanted mix, as a whole number for each class."""
     batches: int = 0
-    """How many a strategy that resamples makes."""
+    """How many batches a strategy that resamples makes."""
     stream: int = 0
     whole_rounds: bool = False
 

@@ -19,10 +19,10 @@ from batchloom.reading.loader import Loader
 from batchloom.reading.loader.blocks import blocks_of, row_bounds
 from batchloom.reading.loader.cutting import Batch
 from batchloom.reading.loader.epoch import Blocks
-from batchloom.reading.serving import FittedTransform, transform_of
+from batchloom.reading.serving import FittedTransform
 from batchloom.reading.version import Part, Version, explained
 from batchloom.reading.windows import windows_of
-from batchloom.storage.recipe import cardinalities
+from batchloom.storage.recipe import Recipe, cardinalities
 from batchloom.storage.recipe.preprocessing import Functions
 
 
@@ -49,7 +49,7 @@ class Dataset:
         return f"<Dataset {self._version.store.folder}, version {self.version}{fold}: {sizes}{folds}>"
 
     def _repr_html_(self) -> str:
-        """For a notebook."""
+        """The subsets and the fields as tables, which a notebook shows."""
         version = self._version
         subsets = [(name, f"{subset['examples']:,}") for name, subset in version.facts["subsets"].items()]
         fields = []
@@ -65,16 +65,16 @@ class Dataset:
 
     @property
     def folds(self) -> int:
-        """How many there are: 0 without `holdout.folds`."""
+        """The number of folds, which is 0 without `holdout.folds`."""
         return int(self._version.facts.get("folds", 0))
 
     def fold(self, number: int) -> "Dataset":
-        """A data set like any other, with a validation set, and fitted on its own train rows."""
+        """One fold, as a data set like any other: it has a validation set, and is fitted on its own train rows."""
         return Dataset(self._version.fold(number), self._functions)
 
     @property
     def classes(self) -> list[str] | None:
-        """A batch's `label` counts along these. None without a label."""
+        """The classes that a batch's `label` indexes, or None without a label."""
         return self.transform.classes if self._version.coded_label else self._version.classes or None
 
     @property
@@ -100,7 +100,7 @@ class Dataset:
     def transform(self) -> FittedTransform:
         """Call it on new raw rows for model input, made exactly as the stored examples were."""
         with explained(self._version.store, self.version):
-            return transform_of(self._version, self._functions)
+            return FittedTransform(Recipe.of(self._version.group, self._functions))
 
     def loader(
         self,
@@ -118,14 +118,14 @@ class Dataset:
         worker: int | None = None,
         ids: bool = False,
     ) -> Loader:
-        """An epoch a pass. Each batch is a dict of the store's fields: `x`, `row`, and `label`, `codes` and so on.
+        """A loader that gives one epoch a pass. Each batch is a dict of the store's fields, such as `x` and `label`.
 
         Args:
             subset: "train", "validation" or "test".
-            batch_size: For each rank. Needed unless the store has one; a balanced train set refuses another.
+            batch_size: Each rank's. It is needed unless the store has one; a balanced train set refuses another.
             rank: This process among `world_size`. Validation and test are divided only when it is given.
             world_size: In training, all of these ranks take the same number of steps.
-            epoch: That of the first pass. With the seed, it fixes the order.
+            epoch: The epoch of the first pass. With the seed, it fixes the order.
             shuffle: By default the train set is shuffled, and the others come in their stored order.
             drop_last: Leave out a short last batch.
             seed: By default the pipeline's. Ranks that divide a subset must share it.
@@ -163,7 +163,7 @@ class Dataset:
 
     @property
     def series(self) -> list[Any] | None:
-        """What a batch's `series` counts along: each one's name, or a tuple of them for several columns."""
+        """The series that a batch's `series` indexes: each one's name, or a tuple of names for several columns."""
         return self.transform.series
 
     def latest(self) -> Batch:
@@ -224,7 +224,7 @@ class Dataset:
         return self._version.classes
 
     def _search_train_set(self, code: int) -> dict[str, Rows]:
-        """Without [split_by_label], the class is picked from the workers, a block at a time."""
+        """Pick a class from the workers, a block at a time, where [split_by_label] has not stored it apart."""
         parts = self._version.parts("train")
         found = [_read(parts[0], 0, 0)]
         for part in parts:
@@ -244,5 +244,5 @@ class Dataset:
 
 
 def _read(part: Part, low: int, high: int) -> dict[str, Rows]:
-    """For windows that are not materialized, `x` holds their starts."""
+    """Read a range of a part's examples. For windows that are not materialized, `x` holds their starts."""
     return {"x": part.features.read(low, high), **{name: part.array(name).read(low, high) for name in part.companions}}

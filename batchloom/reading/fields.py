@@ -10,7 +10,7 @@ _COMMONEST = 5
 
 
 def describe_fields(version: Version) -> dict[str, Facts]:
-    """The shape of one example, its type, and the names along its last axis."""
+    """Each field's shape in one example, its type, and the names along its last axis."""
     part, windows = version.parts("train")[0], windows_of(version)
     names = {field["name"]: field["names"] for field in version.facts.get("fields", ())}
     names["x"] = version.facts["features"]
@@ -24,7 +24,7 @@ def describe_fields(version: Version) -> dict[str, Facts]:
 
 
 def describe_text_columns(version: Version) -> dict[str, Facts]:
-    """`size`: its values or buckets. `unknown`: by subset, the share of values that are not among them."""
+    """Each text column's encoding, number of values or buckets, commonest values, and share unknown in each subset."""
     described = {}
     for name, column in version.facts.get("text_columns", {}).items():
         encode, commonest = version.facts["input"]["rules"][name]["encode"], {}

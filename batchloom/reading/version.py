@@ -55,7 +55,7 @@ class Part:
         return [name for name in self.fields if name != "x" and name in self]
 
     def label_counts(self, classes: int) -> Index:
-        """By class, repeats included."""
+        """The stored examples of each class, repeats included."""
         counts = np.zeros(classes, np.int64)
         for _, labels in tiles(self.array("label")):
             counts += np.bincount(labels, minlength=classes)
@@ -68,7 +68,7 @@ class Version:
     name: str
     group: Group
     fold_number: int | None = None
-    """Where it is a fold of the version of that name."""
+    """The fold's number, where this is a fold of the version `name`."""
     hold: ReadersHold | None = None
 
     @classmethod
@@ -115,7 +115,7 @@ class Version:
         return recorded_fields(self.facts, self.facts["pipeline"]["output"]["dtype"])
 
     def vocabulary(self, column: str, most: int | None = None) -> Any:
-        """As Arrow strings: all of a text column's values, or the first few."""
+        """A text column's values as Arrow strings: all of them, or the first `most`."""
         return read_texts(self.group, f"vocabularies/{self.facts['text_columns'][column]['number']}", most)
 
     @property
@@ -161,7 +161,7 @@ class Version:
         return Part(self.group, path, tuple(field.name for field in self.fields if field.kind != "id"))
 
     def with_ids(self, part: Part) -> Part:
-        """With the fields `series` and `time`, which a batch has only on request."""
+        """The part with the fields `series` and `time`, which a batch has only on request."""
         ids = tuple(field.name for field in self.fields if field.kind == "id")
         if not ids:
             fix = "Rename the carried column of that name." if self.facts.get("timing") else "Run the pipeline again."
@@ -196,7 +196,7 @@ def explained(store: Store, version: str | None = None) -> Iterator[None]:
 
 
 def tiles(array: Array) -> Iterator[tuple[int, Values]]:
-    """A chunk at a time, each with the position at which it starts."""
+    """Read an array a chunk at a time, each with the position at which it starts."""
     for start, stop in steps(len(array), array.chunk_rows):
         yield start, array.read(start, stop)
 

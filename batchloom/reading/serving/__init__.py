@@ -19,7 +19,6 @@ from batchloom.core.kernels.indexing import Index, Values
 from batchloom.core.kernels.rows import Csr, dense
 from batchloom.core.transforms.encoding import NO_VALUE_CODES
 from batchloom.core.wording import nearest, quoted
-from batchloom.reading.version import Version
 from batchloom.storage.recipe import Recipe, cardinalities, load_recipe
 from batchloom.storage.recipe.preprocessing import Functions
 
@@ -29,10 +28,6 @@ if TYPE_CHECKING:
     from batchloom.reading.serving.past import Past
 
 _MOST_DECIMALS = 4
-
-
-def transform_of(version: Version, functions: Functions | None = None) -> "FittedTransform":
-    return FittedTransform(Recipe.of(version.group, functions))
 
 
 def load_transform(

@@ -198,12 +198,12 @@ def _lay_out(table: ArrowTable, recipe: Recipe, count: int) -> _Ahead:
     names, ticks = placed.names or [""], ticks_of(times)
     clock = _clock(recipe, series[order], times[order], len(names))
     wanted = clock.later(ticks[lasts, None], series[lasts, None], np.arange(1, count + 1)).ravel()
-    models = np.repeat(lasts, count)
-    rows = _find(np.where(is_answered, -1, series), ticks, series[models], wanted)
+    templates = np.repeat(lasts, count)
+    rows = _find(np.where(is_answered, -1, series), ticks, series[templates], wanted)
     is_new = rows < 0
     rows[is_new] = len(table) + np.arange(is_new.sum())
-    times, series = np.append(times, wanted[is_new].view(times.dtype)), np.append(series, series[models[is_new]])
-    table = _continued(table, recipe, placed, models[is_new], times)
+    times, series = np.append(times, wanted[is_new].view(times.dtype)), np.append(series, series[templates[is_new]])
+    table = _continued(table, recipe, placed, templates[is_new], times)
     table = _with_constants(table, recipe, series, answered)
     predicted = np.full((len(table), len(recipe.layout.targets)), np.nan)
     return _Ahead(table, names, series, times, rows.reshape(-1, count), predicted)
@@ -225,7 +225,8 @@ def _with_steps(table: ArrowTable, recipe: Recipe, steps: _Ahead) -> ArrowTable:
     """The table with a row in each of the steps ahead that has none."""
     placed, series, times = _placed(table, recipe)
     codes, wanted = {name: at for at, name in enumerate(placed.names or [""])}, steps.rows.ravel()
-    owners, lasts = np.array([codes[name] for name in steps.names])[steps.series[wanted]], np.zeros(len(codes), int)
+    owners = np.array([codes[name] for name in steps.names])[steps.series[wanted]]
+    lasts = np.zeros(len(codes), int)
     lasts[series[placed.kept]] = np.flatnonzero(placed.kept)
     is_new = _find(series, recipe.grid.numbers(times), owners, recipe.grid.numbers(steps.times[wanted])) < 0
     answered = np.flatnonzero(_with_answers_read(table, recipe)[1] & placed.kept)
@@ -235,14 +236,14 @@ def _with_steps(table: ArrowTable, recipe: Recipe, steps: _Ahead) -> ArrowTable:
 
 def _with_constants(table: ArrowTable, recipe: Recipe, series: Values, past: Index) -> ArrowTable:
     """Fills each source column that never changes within a series in the rows `past`, such as a shop's state."""
-    models = np.full(series.max() + 2, -1)  # the last is for the rows of no series
-    models[series[past]] = past
-    if (models >= 0).sum() == len(past):  # one row of each series shows nothing
+    templates = np.full(series.max() + 2, -1)  # the last is for the rows of no series
+    templates[series[past]] = past
+    if (templates >= 0).sum() == len(past):  # one row of each series shows nothing
         return table
     given = recipe.preprocessing.server.kinds if recipe.preprocessing else recipe.columns
     changing = [*_given_answers(recipe), *recipe.layout.time, *recipe.history.get("future", recipe.layout.future)]
-    keys = set(map(column_key, given)) - set(map(column_key, changing))
-    rows, past_rows = arrow.from_numpy(models[series], models[series] < 0), arrow.from_numpy(past)
+    keys = column_keys(given) - column_keys(changing)
+    rows, past_rows = arrow.from_numpy(templates[series], templates[series] < 0), arrow.from_numpy(past)
     for at, name in enumerate(table.column_names):
         column = arrow.whole(table.column(at))
         if column_key(name) in keys and 0 < column.null_count < len(column):
@@ -285,18 +286,18 @@ def _made(names: Sequence[str], recipe: Recipe) -> list[str]:
     return [name for name in names if recipe.preprocessing and not find_column(name, recipe.preprocessing.server.kinds)]
 
 
-def _continued(table: ArrowTable, recipe: Recipe, placed: PlacedRows, models: Index, times: Values) -> ArrowTable:
-    """Add a row for each of `models`, which copies what is constant in a series. `times` are all the rows'."""
-    if not len(models):
+def _continued(table: ArrowTable, recipe: Recipe, placed: PlacedRows, templates: Index, times: Values) -> ArrowTable:
+    """Add a row for each of `templates`, which copies what is constant in a series. `times` are all the rows'."""
+    if not len(templates):
         return table
     layout, history, zone = recipe.layout, recipe.history, recipe.grid.zone
     same = [*layout.series_columns, *layout.static, *history.get("static", ())]
     same += [name for entry in history.get("entries", ()) for name in entry["by"]]
     if recipe.preprocessing:
         same += [name for step in recipe.preprocessing.server.needed(same, False) for name in step.reads]
-    keys, rows = column_keys(same), arrow.from_numpy(models)
+    keys, rows = column_keys(same), arrow.from_numpy(templates)
     more = [
-        column.take(rows) if column_key(name) in keys else pa.nulls(len(models), column.type)
+        column.take(rows) if column_key(name) in keys else pa.nulls(len(templates), column.type)
         for name, column in zip(table.column_names, table.columns, strict=True)
     ]
     table = pa.concat_tables([table, pa.table(more, schema=table.schema)])
@@ -311,7 +312,7 @@ def _continued(table: ArrowTable, recipe: Recipe, placed: PlacedRows, models: In
         time = time_column(times, zone or "UTC") if is_zoned else time_column(to_local(times, zone), None)
         columns = {layout.time_key: time}
     for name, column in columns.items():
-        column = arrow.with_nulls(column, np.append(~placed.kept, np.zeros(len(models), bool)))
+        column = arrow.with_nulls(column, np.append(~placed.kept, np.zeros(len(templates), bool)))
         table = table.set_column(_place_of(name, table, "for the times"), name, column)
     return table
 
