@@ -154,7 +154,7 @@ class Live:
         known = {id for trails in self._trails for id in firsts.keys() & trails.key_of_id.keys()}
         is_new = np.array([id is None or (firsts[id] == at and id not in known) for at, id in enumerate(ids)], bool)
         # A label alone is no row, also where its row is forgotten.
-        if any(map(past.is_answer, labels.columns)) and None in find_columns(past.time_reads, table.column_names):
+        if any(map(past.is_answer, table.column_names)) and None in find_columns(past.time_reads, table.column_names):
             is_new[:] = False
         self._add(table if is_new.all() else table.filter(arrow.from_numpy(is_new)))
         for trails in () if is_new.all() else self._trails:

@@ -178,3 +178,11 @@ def test_serving_reads_times_keys_and_values_as_a_run_does(tmp_path, columns, en
     records = frame.astype(object).where(frame.notna(), None).to_dict("records")
     assert same_bits(np.array([live.one(record)["x"] for record in records])[kept], x)
     assert same_bits(transform(frame, past=frame[:0])[kept], x)
+
+
+def test_a_label_for_a_row_that_is_not_held_is_passed_over_also_where_no_entry_reads_labels(tmp_path):
+    frame = in_time(0)
+    transform, x = stored(tmp_path, frame, COUNT, id="id", ignore=["customer", "shop"])
+    live = transform.live(frame[:-1])
+    live.update(frame[["id", "fraud"]])
+    assert same_bits(live.one(records_of(frame)[-1])["x"], x[-1])
