@@ -35,7 +35,7 @@ class Page(NamedTuple):
 
 @contextmanager
 def _if_possible() -> Iterator[None]:
-    """How the run ends does not depend on its artifacts."""
+    """Log a failure and go on: a run does not fail for its artifacts."""
     try:
         yield
     except Exception as error:
@@ -76,25 +76,29 @@ def _store(name: str, by_topic: dict[str, Page]) -> None:
 
 
 def pages(result: Result, version: Group) -> dict[str, Page]:
-    """By topic."""
+    """The pages that describe a finished run, by their topics."""
     facts = version.facts
-    found = {"version": _version(result, version), "workers": _workers(facts), "columns": _columns(version)}
+    found = {
+        "version": _version_page(result, version),
+        "workers": _workers_page(facts),
+        "columns": _columns_page(version),
+    }
     if facts["classes"]:
-        found["classes"] = _classes(facts)
+        found["classes"] = _classes_page(facts)
     if change := result.change:
-        lines = (f"- {_text(line)}" for line in change.lines(LEAST_SHIFT))
+        lines = (f"- {_escaped(line)}" for line in change.lines(LEAST_SHIFT))
         found["change"] = Page(f"Against version {change.previous}", "\n".join(lines))
-    return found | {"left-out": _left_out(facts)}
+    return found | {"left-out": _left_out_page(facts)}
 
 
-def _version(result: Result, version: Group) -> Page:
+def _version_page(result: Result, version: Group) -> Page:
     facts, stored = version.facts, version.manifest["bytes"]
     read, plain = sum(source["bytes"] for source in facts["sources"]), _plain_bytes(version)
     saved = max(0, plain - stored)
     stages = [(s.name, s.state, s.attempts, s.seconds, s.blocks, s.blocks_reused) for s in result.stages]
     markdown = "\n".join(
         [
-            f"- **Store**: {_text(scrubbed(result.store))}",
+            f"- **Store**: {_escaped(scrubbed(result.store))}",
             f"- **Source**: {counted(sum(source['rows'] for source in facts['sources']), 'row')} in "
             f"{counted(len(facts['sources']), 'file')}, {byte_size(read)}",
             f"- **Stored**: {byte_size(stored)}",
@@ -119,7 +123,7 @@ def _plain_bytes(version: Group) -> int:
     return total
 
 
-def _classes(facts: Facts) -> Page:
+def _classes_page(facts: Facts) -> Page:
     counts = {name: subset["class_counts"] for name, subset in facts["subsets"].items()}
     if balanced := facts["balanced_class_counts"]:
         counts = {"train, before balancing": counts.pop("train"), "train, after": balanced, **counts}
@@ -128,7 +132,7 @@ def _classes(facts: Facts) -> Page:
     return Page(f"Examples of {counted(total, 'class', 'classes')}", _table(("class", *counts), rows, total))
 
 
-def _workers(facts: Facts) -> Page:
+def _workers_page(facts: Facts) -> Page:
     rows = [
         (f"{name}/{worker}", size)
         for name, subset in facts["subsets"].items()
@@ -138,7 +142,7 @@ def _workers(facts: Facts) -> Page:
     return Page(headline, _table(("subset/worker", "examples"), rows, len(rows)))
 
 
-def _columns(version: Group) -> Page:
+def _columns_page(version: Group) -> Page:
     measures = ("count", "mean", "std", "min", "max")
     total = len(version.array("statistics/count"))
     shown = min(total, _MOST_ROWS)
@@ -152,11 +156,11 @@ def _columns(version: Group) -> Page:
     return Page(f"{counted(total, 'column')} of the train rows, before scaling", table)
 
 
-def _left_out(facts: Facts) -> Page:
+def _left_out_page(facts: Facts) -> Page:
     reasons = [(reason, count) for reason, count in facts["left_out"].items() if count]
     if not reasons:
         return Page("Nothing was left out", "Every row and example is used.")
-    return Page(_text(", ".join(f"{count:,} {what}" for what, count in reasons)), _table(("what", "count"), reasons))
+    return Page(_escaped(", ".join(f"{count:,} {what}" for what, count in reasons)), _table(("what", "count"), reasons))
 
 
 def findings_page(findings: Sequence[Finding]) -> Page:
@@ -178,11 +182,11 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[_Cell]], total: int 
 
 def _cell(value: _Cell) -> str:
     if isinstance(value, str):
-        return _text(value)
+        return _escaped(value)
     return f"{value:,}" if isinstance(value, int) else f"{value:,.5g}"
 
 
-def _text(value: str) -> str:
+def _escaped(value: str) -> str:
     """Users' text, with nothing left in it that Markdown or HTML would act on."""
     unlinked = _LINKS.sub("\\g<0>\N{WORD JOINER}", printable(value))
     return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", unlinked)

@@ -54,13 +54,13 @@ class DiscreetFlow(prefect.Flow[..., Result]):
 
 
 def ui_of(api: str) -> str:
-    """Of a server of our own. While Prefect has two UIs, only the plain address leads to V2, and not a run's page."""
+    """The address of our own server's UI. While Prefect has two UIs, a link to a run's page must name V2."""
     has_two = hasattr(prefect, "__ui_static_path__") and hasattr(prefect, "__ui_v2_static_path__")
     return api.removesuffix("/api") + ("/v2" if has_two else "")
 
 
 def using(api: str, ui: str | None) -> SettingsContext:
-    """A block in which Prefect's client talks to this server. If that is new to its settings, it links runs to `ui`."""
+    """A context in which Prefect's client talks to this server. Unless its settings name that, runs link to `ui`."""
     global _last_api
     if _last_api not in (None, api):
         # Tasks' states travel as events, which a process goes on sending to the first server that it has used.
@@ -84,7 +84,7 @@ def using(api: str, ui: str | None) -> SettingsContext:
 
 
 def server_app(temporary: bool) -> Any:
-    """A temporary one has neither the UI nor the scheduler."""
+    """Prefect's ASGI application. A temporary server has neither the UI nor the scheduler."""
     with _relying_on("the server"):
         from prefect.server.api.server import create_app
 
@@ -92,7 +92,7 @@ def server_app(temporary: bool) -> Any:
 
 
 def use_database(url: str) -> None:
-    """For the server and for the functions below, in place of the SQLite file that Prefect's settings name."""
+    """Have the server, and the functions below, use this SQLite file in place of the one in Prefect's settings."""
     with _relying_on("the database"):
         from prefect.server.database.configurations import AioSqliteConfiguration
         from prefect.server.database.dependencies import set_database_config
@@ -135,8 +135,11 @@ def _database() -> Any:
     return provide_database_interface()
 
 
+# A server that the user has named.
+
+
 def require_version(oldest: tuple[int, int, int], other_way: str = "") -> None:
-    """Of the server in Prefect's settings."""
+    """Refuse the server that Prefect's settings name, if it is too old for this client."""
     settings = get_current_settings()
     with prefect.get_client(sync_client=True) as client:
         if client.server_type is ServerType.CLOUD or not settings.client.server_version_check_enabled:

@@ -63,7 +63,7 @@ def prepare(
 
 
 def _run_stages(runner: Runner, name: str) -> State[Any]:
-    """The flow run's last state. Its data is what the caller gets: the result, or the exception to raise."""
+    """Run every stage, and give the flow run's last state. Its data is the result, or the exception to raise."""
     states: dict[str, State[Any]] = {}
     try:
         for stage in runner.graph.names:
@@ -86,7 +86,7 @@ def _run_stages(runner: Runner, name: str) -> State[Any]:
 
 
 def _failed(error: Exception) -> State[Any]:
-    """The state's data is raised to the caller, whose own flow may log it."""
+    """A failed state. Its error is raised to the caller, whose flow may log it, so it loses its secrets too."""
     message = message_of(error)
     if not is_bug(error) and message != str(error):
         error = next((kind for kind in (CheckError, InputError) if isinstance(error, kind)), BatchloomError)(message)
@@ -140,6 +140,8 @@ def _not_recorded(error: BaseException, result: Result | None) -> BatchloomError
 
 
 class _TaskRuns(Observer):
+    """Collects the ids of the run's tasks, to wait until the server has stored their last states."""
+
     def __init__(self) -> None:
         self._ids: set[str] = set()
 

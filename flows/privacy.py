@@ -15,7 +15,7 @@ _MOST_ITEMS = 200  # the server refuses a run whose parameters exceed 512 KiB, a
 
 
 def scrubbed(text: str) -> str:
-    """For messages of other libraries too, which quote URLs in full."""
+    """Text without the secrets of its URLs. Other libraries' messages quote URLs in full."""
     return hide_secrets(text, "")
 
 

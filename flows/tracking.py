@@ -6,24 +6,24 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from batchloom.flows.server import Server
+from batchloom.flows.server import PrefectServer
 from batchloom.flows.server.discovery import announced_apis, configured_api, keep_on_this_machine, require_answer
 from batchloom.tasks.engine.events import Result
 from batchloom.tasks.engine.runner import Runner
 
 _OR_UNTRACKED = ", or run with --untracked (tracked=False in Python)"
 
-_temporary: Server | None = None
+_temporary: PrefectServer | None = None
 
 
 def run_tracked(
     runner: Runner, parameters: Mapping[str, Any], waiting: Callable[[str], None] = lambda for_what: None
 ) -> Result:
-    """`parameters` are those of `prepare` that `runner` was made from. `waiting` is told which server is awaited."""
+    """Run the flow. `runner` was made from its `parameters`, and `waiting` is told which server is awaited."""
     began = time.perf_counter()
     if given := configured_api():
         require_answer(given, _OR_UNTRACKED)
-    api, temporary = (given, None) if given else _own_server()
+    api, temporary = (given, None) if given else _local_server()
     waiting("Prefect's temporary server" if temporary else "Prefect")
 
     # Imported only now, so that the server starts during the seconds that it takes.
@@ -39,14 +39,14 @@ def run_tracked(
     return replace(result, seconds=round(time.perf_counter() - began, 3))
 
 
-def _own_server() -> tuple[str, Server | None]:
+def _local_server() -> tuple[str, PrefectServer | None]:
     """The API's address, and the server if it is temporary. That one serves all the runs of this process."""
     global _temporary
     keep_on_this_machine()
     if api := next(announced_apis(), None):
         return api, None
     if _temporary is None or _temporary.has_ended():
-        _temporary = Server(temporary=True)
+        _temporary = PrefectServer(temporary=True)
     return _temporary.api, _temporary
 
 

@@ -40,10 +40,13 @@ _MOST_NAMED = 8
 
 @dataclass
 class Notes:
+    """What a stage reports besides its result. Its cache entry keeps them, so a cached stage warns again."""
+
     remarks: list[Remark] = field(default_factory=list)
     left_out: dict[str, int] = field(default_factory=dict)
+    """By reason, how many rows or examples were left out."""
     unmatched: dict[str, str] = field(default_factory=dict)
-    """By joined table: the rows that found no match in it."""
+    """By joined table, a description of the rows that found no match in it."""
     counts: dict[str, int] = field(default_factory=dict)
     """What else the summary counts, such as gaps."""
     blocks: int = 0
@@ -56,15 +59,15 @@ class Notes:
 
 @dataclass(frozen=True)
 class Basis:
-    """What a run takes over: the fitted state that `[fit]` names, or else the last version's numbers."""
+    """The fitted state that a run starts from: the one that `[fit]` names, or else the last version's numbering."""
 
     recipe: Recipe
     key: str | None
-    """What the stages' keys hash of it. None stands for fitting afresh, which gave this very state."""
+    """What stands for it in the stages' keys. None where fitting afresh gave this very state."""
     name: str
-    """For messages."""
+    """What messages call it, such as "version 1f2e"."""
     spelt: tuple[str, ...]
-    """The columns that it names as they are written."""
+    """The columns whose classes or categories are named as the source spells them, and not by their value."""
     on_new: str | None
     is_fit: bool = True
     """Whether the scales, the fills and the set of columns are kept too."""
@@ -72,9 +75,11 @@ class Basis:
 
 @dataclass(frozen=True)
 class Followed:
+    """An earlier version whose numbering or subsets this run keeps."""
+
     version: Group
     key: str
-    """What the stages' keys hash of it."""
+    """What stands for it in the stages' keys."""
 
 
 @dataclass(frozen=True)
@@ -87,11 +92,11 @@ class Setup:
     sizes: Sizes
     surveyed: list[Surveyed]
     keys: dict[str, str]
-    """By stage."""
+    """Each stage's cache key, by its label."""
     last: Group | None = field(default=None, kw_only=True)
     """The newest version, which new data is compared with."""
     subsets_from: Followed | None = field(default=None, kw_only=True)
-    """Where rows or series keep the subsets that they had."""
+    """The version whose rows or series keep the subsets that they had in it."""
     row_hashes: dict[tuple[str, ...], Plan] = field(default_factory=dict, kw_only=True, repr=False)
     """The hashes that a stage of this run has made, by the cache entries that they were made of."""
     basis: Basis | None = field(default=None, kw_only=True)
@@ -100,18 +105,20 @@ class Setup:
 
 @dataclass(frozen=True)
 class Context(Setup):
+    """All that one attempt at one stage works with."""
+
     executor: Executor
     scratch: Folder
     forced: bool
     inputs: list[ParsedInput]
     """The parsed files that have rows: the source's, then those of held-out subsets."""
     files: list[ParsedInput] = field(kw_only=True)
-    """The parsed files also where a stage has made other rows of them, which are then the `inputs`."""
+    """The parsed files themselves. They differ from `inputs` where `[resample]` has made other rows of them."""
     entries: dict[str, Group]
     """The results of the stages that this one reads, by name."""
     notes: Notes = field(default_factory=Notes)
     left_out_rows: dict[str, Plan] = field(default_factory=dict, kw_only=True)
-    """By reason, a mask of the rows."""
+    """By reason, a mask of the rows that this stage has left out."""
 
     @property
     def catalog(self) -> Group:
@@ -149,7 +156,7 @@ class Context(Setup):
         self.notes.blocks_reused += move(means, source, chunks, resume)
 
     def leave_out_rows(self, reason: str, rows: Plan) -> int:
-        """Count them, and keep the mask for `batchloom rows`."""
+        """Count the masked rows as left out, and keep the mask for `batchloom rows`."""
         if count := self.planner.count(rows):
             self.notes.leave_out(reason, count)
             self.left_out_rows[reason] = rows | self.left_out_rows.get(reason, rows)
@@ -177,7 +184,10 @@ class Context(Setup):
     def each(
         self, function: Callable[[Item], Result], items: Sequence[Item], folder: Folder | None = None
     ) -> list[Result]:
-        """For work in this process on `folder`, or else the cache: on its threads, or on many if that is remote."""
+        """Map a function that works on `folder`, or else on the cache, in this process.
+
+        A remote folder gets many threads, to hide its latency.
+        """
         folder = folder or self.cache.folder
         if not isinstance(folder, LocalFolder):
             return folder.overlapping(function, items)
@@ -186,10 +196,13 @@ class Context(Setup):
         return [result for results in done for result in results]
 
     def put(self, draft: Draft, path: str, values: Plan | Values, narrow: bool = True) -> None:
-        """What the mover will take by rows should not be `narrow`, or it is read where it could be mapped."""
-        none = as_plan(values).read(0, 0)
+        """Store an array in the draft.
+
+        One whose rows the mover takes should not be `narrow`, or it cannot be mapped.
+        """
+        empty = as_plan(values).read(0, 0)
         self.write(
-            draft.array(path, (len(values), *none.shape[1:]), none.dtype, "narrow" if narrow else "none"), values
+            draft.array(path, (len(values), *empty.shape[1:]), empty.dtype, "narrow" if narrow else "none"), values
         )
 
     def scratch_array(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:

@@ -15,7 +15,7 @@ class Estimate:
     files_to_parse: int = 0
     rows: float = 0
     values: float = 0
-    """In a row of features, or for sparse rows its entries."""
+    """How many features a row has, or for sparse rows how many entries."""
     sparse: bool = False
     parsed_bytes: float = 0
     train: float = 0
@@ -43,7 +43,7 @@ class Estimate:
 
     @property
     def examples(self) -> float:
-        """As stored: in all groups, repeats included."""
+        """How many examples are stored, in all subsets and with repeats."""
         return (self.train if self.balanced is None else self.balanced) + self.held_out + self.copies
 
     def add_an_index_a_row(self) -> None:
@@ -51,12 +51,12 @@ class Estimate:
         self.moved_bytes = max(self.moved_bytes, self.parsed_bytes)
 
     def multiply(self, growth: float) -> None:
-        """From a parsed sample to the whole."""
+        """Scale the estimate from a parsed sample up to the whole source."""
         self.rows, self.parsed_bytes = self.rows * growth, self.parsed_bytes * growth
         self.cache_bytes = self.moved_bytes = self.parsed_bytes
 
     def for_a_fold(self) -> "Estimate":
-        """The same data, and as yet no needs."""
+        """An estimate of the same data that needs no disk yet."""
         return replace(self, cache_bytes=0, store_bytes=0, scratch_bytes=0)
 
     def add_needs_of(self, fold: "Estimate") -> None:

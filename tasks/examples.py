@@ -20,53 +20,55 @@ from batchloom.tasks.context import Context
 EXAMPLES = ("catalog", "window", "holdout")
 """The stages that say which examples there are, and in which subset."""
 PLANS = (*EXAMPLES, "split_by_label", "shuffle", "partition")
-"""With those that put the train examples in order, before they are balanced."""
+"""Those stages, and the ones that put the train examples in order before they are balanced."""
 
 
 class Examples:
-    """It remembers what it has read or looked up, since a look-up in any order costs as much as a sort."""
+    """Ids, labels and other arrays by example. Each is remembered, since a look-up costs as much as a sort."""
 
     def __init__(self, context: Context) -> None:
         self._context, self._planner, self._entries = context, context.planner, context.entries
         self._window = context.pipeline.window
         self.classes: list[str] = context.schema.classes or []
         self._has_codes = context.schema.coded_label is not None and "encode" in self._entries
-        self._kept: dict[Plan, Plan] = {}
+        self._known_ids: dict[Plan, Plan] = {}
         self._plans: dict[tuple[str, str], Plan] = {}
         self._along: dict[str, Plan] = {}
         self._taken: dict[tuple[str, Plan, int], Plan] = {}
 
     def all(self) -> Plan:
+        """The ids of all the examples, before they are divided."""
         return self._plan("window", "starts") if self._window else self._complete_rows
 
     def subset(self, name: str) -> Plan:
-        """In source order."""
+        """The ids of a subset's examples, in source order."""
         return self._known(self._subset(name))
 
     def _subset(self, name: str) -> Plan:
         return self._plan("holdout", name) if "holdout" in self._entries else self.all()
 
     def unknown_labels(self, subsets: list[str]) -> int:
+        """How many examples of these subsets are left out because the vocabulary lacks their label."""
         return sum(len(self._subset(name)) - len(self.subset(name)) for name in subsets)
 
     def train_order(self) -> Plan:
-        """Worker after worker, where there are any yet."""
+        """The train ids in the order that the stages so far have given them, one worker after another."""
         stage = next((name for name in ("balance", "partition", "shuffle") if name in self._entries), None)
         return self._known(self._plan(stage, "order")) if stage else self.subset("train")
 
     def shares(self, plan: Plan) -> list[Plan]:
-        """What each worker gets of a plan in the `train_order`."""
+        """Cut a plan that is in the `train_order` into each worker's share."""
         entry = self._entries.get("balance") or self._entries.get("partition")
         if entry is None:
             return [plan]
         sizes = np.diff(entry.read("workers"))
         if self._has_codes:
             workers = split(self._is_known(self._plan("partition", "order")), sizes)
-            sizes = np.array([self._planner.count(own) for own in workers])
+            sizes = np.array([self._planner.count(share) for share in workers])
         return split(plan, sizes)
 
     def train_rows(self) -> Plan:
-        """By source row, whether statistics may be fitted on it."""
+        """A mask of the source rows on which statistics may be fitted."""
         if "holdout" in self._entries:
             return self._plan("holdout", "train_rows")
         usable = self._plan("catalog", "usable")
@@ -79,14 +81,14 @@ class Examples:
         return self.of("label", ids)
 
     def of(self, name: str, ids: Plan, later: int = 0) -> Plan:
-        """An array of the catalog, at each example's row. A window's is its first target's, or so many `later`."""
+        """An array of the catalog at each example's row. For a window that is its first target, plus `later` rows."""
         if (key := (name, ids, later)) not in self._taken:
             places = ids + (first_target(self._window) + later) if self._window else ids
             self._taken[key] = ordering.take(self._planner, self.along(name), places)
         return self._taken[key]
 
     def along(self, name: str) -> Plan:
-        """An array of the catalog, or `row`: by source row, or under [window] by position in the timeline."""
+        """An array of the catalog, or `row`, by source row, or under [window] by position in the timeline."""
         if name not in self._along:
             self._along[name] = self._planner.hold(self._read_along(name))
         return self._along[name]
@@ -104,10 +106,10 @@ class Examples:
         return self._plan("window", "timeline") if is_stored else counting(self._context.schema.rows)
 
     def _known(self, ids: Plan) -> Plan:
-        """Once a label has its codes, a row of an unknown one is no example."""
-        if self._has_codes and ids not in self._kept:
-            self._kept[ids] = self._planner.select(ids, self._is_known(ids))
-        return self._kept.get(ids, ids)
+        """The ids without those whose label the vocabulary lacks, where a label is encoded as codes."""
+        if self._has_codes and ids not in self._known_ids:
+            self._known_ids[ids] = self._planner.select(ids, self._is_known(ids))
+        return self._known_ids.get(ids, ids)
 
     def _is_known(self, ids: Plan) -> Plan:
         return self.labels(ids).having(operator.ge, FIRST_CODE["codes"])
@@ -118,7 +120,7 @@ class Examples:
         return self._plans[stage, name]
 
     def _read_along(self, name: str) -> Plan:
-        """Without a column for them, all rows are of one series, and their numbers are their times."""
+        """Where the source has no series or no time, all rows are of one series, and their numbers are their times."""
         planner, is_there = self._planner, name in self._context.catalog
         if name == "label" and self._has_codes:
             return ordering.take(planner, self._context.plan("encode", name), self.timeline)

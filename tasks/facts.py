@@ -13,17 +13,18 @@ from batchloom.core.kernels.grid import Grid
 from batchloom.core.transforms.column import Observed
 from batchloom.storage.groups import Facts, Group
 
-Kind = TypeVar("Kind")
+Typed = TypeVar("Typed")
 
-OUTSIDE_RANGE = "rows outside the time range"  # a reason to be left out
-TOO_YOUNG = "rows whose label is not known yet"  # another, by source.label_delay
-FAILS_WHERE = "rows that fail where"  # the start of another
-REPEATED = "rows of a repeated"  # and of two more: file, and id
+# Reasons for which rows are left out. The last two are followed by the condition, and by "file" or "id".
+OUTSIDE_RANGE = "rows outside the time range"
+TOO_YOUNG = "rows whose label is not known yet"
+FAILS_WHERE = "rows that fail where"
+REPEATED = "rows of a repeated"
 
 
 @dataclass(frozen=True)
 class Schema:
-    """Of `catalog`: what all the files together hold."""
+    """The facts of `catalog`: what all the files together hold."""
 
     rows: int
     subsets: dict[str, tuple[int, int]]
@@ -31,7 +32,7 @@ class Schema:
     layout: Layout
     sparse: bool
     shape: tuple[int, ...]
-    """Of one row's parsed numbers."""
+    """The shape of one row's parsed numbers."""
     dtype: str
     index_base: int
     time_format: str | None
@@ -43,7 +44,7 @@ class Schema:
     carried: dict[str, str]
     """Each carried column's type."""
     series_types: tuple[str, ...]
-    """Under [window]: of each column that names a series."""
+    """Under [window], the type of each column that names a series."""
     time_dtype: str
     coded_label: str | None
     """The label's column, where its codes stand in for classes."""
@@ -55,14 +56,14 @@ class TextColumn:
     number: int
     """Its vocabulary is under `vocabularies/<number>`."""
     size: int
-    """Its values or buckets."""
+    """How many values or hash buckets it has."""
     unknown: dict[str, float]
     """By subset, the share of its values that the vocabulary lacks."""
 
 
 @dataclass(frozen=True)
 class Vocabularies:
-    """Of `encode`."""
+    """The facts of `encode`."""
 
     hot: dict[str, list[str]]
     """The values of the one-hot and multi-hot columns. All vocabularies are arrays too."""
@@ -73,48 +74,58 @@ class Vocabularies:
 
 @dataclass(frozen=True)
 class WindowCount:
+    """The facts of `window`."""
+
     windows: int
     is_even: bool
     """Whether no window skips a step."""
     is_regular: bool
     """Whether most rows are one step after the last, so that serving can tell rows of another step."""
     horizon_joins: list[int] | None
-    """Not None where `future` can be computed."""
+    """None unless `future` can be computed. Then the positions of the joins that must match a row ahead."""
     computes_future: bool
-    """Whether the store's `latest` needs that."""
+    """Whether some series has no rows for the `future` of its latest window, which must then be computed."""
     latest_warnings: list[str]
 
 
 @dataclass(frozen=True)
 class Resampled:
+    """The facts of `resample`."""
+
     steps: Facts
-    """Their blocks, as ingest describes its own."""
+    """The blocks of the steps, described as `ingest` describes parsed blocks."""
     subsets: dict[str, tuple[int, int]]
-    """The blocks of each."""
+    """Each subset's range of blocks."""
     grid: Grid
 
 
 @dataclass(frozen=True)
 class SubsetSizes:
+    """The facts of `holdout`."""
+
     examples: dict[str, int]
 
 
 @dataclass(frozen=True)
 class Mix:
+    """The facts of `balance`."""
+
     mix: list[float] | None
     """Each class's share of a batch, under a strategy that resamples."""
 
 
 @dataclass(frozen=True)
 class Checked:
+    """The facts of `check`."""
+
     findings: list[Finding]
     against: str | None = None
     """The version that `new_rows` are new to."""
     new_rows: Arrivals | None = None
 
 
-def facts_of(entry: Group, kind: type[Kind]) -> Kind:
-    typed: Kind = _adapter(kind).validate_python(entry.facts)
+def facts_of(entry: Group, of_type: type[Typed]) -> Typed:
+    typed: Typed = _adapter(of_type).validate_python(entry.facts)
     return typed
 
 

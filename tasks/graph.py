@@ -81,7 +81,7 @@ class Graph:
         return found - {name}
 
     def parents(self, name: str) -> list[str]:
-        """The edges to draw: what it reads, less what it also reaches through another stage."""
+        """The stages that it reads, less those that it also reaches through another: the edges that the UI draws."""
         indirect = {ancestor for other in self.reads(name) for ancestor in self.ancestors(other)}
         return [other for other in self.reads(name) if other not in indirect]
 
@@ -94,7 +94,10 @@ class Graph:
 
 
 def _wanted(pipeline: Pipeline) -> Iterator[AnyStage]:
-    """Each is also given what the keys of the stages that it reads cover: their settings, or their absence."""
+    """The pipeline's stages.
+
+    Each may also see what the keys of those that it reads cover: their settings, or their absence.
+    """
     covered: dict[str, dict[Setting, None]] = {}
     for name, stage in STAGES.items():
         if stage.wanted(pipeline):
@@ -110,7 +113,11 @@ def of_fold(fold: int | None, message: str) -> str:
 
 
 def _with_folds(stages: list[AnyStage], folds: int) -> Iterator[AnyStage]:
-    """Stage by stage, and not fold by fold, so that a refusal in the last fold also comes before the long work."""
+    """Repeat `holdout`, and all that depends on it, for each fold.
+
+    The order is stage by stage, and not fold by fold, so that a refusal in the last fold also comes before the long
+    work.
+    """
     repeated: set[str] = set()
     for stage in stages:
         copies, divides = [], stage.name == holdout.STAGE.name
@@ -133,7 +140,7 @@ def _write_with_folds(stage: VersionStage, folds: list[str], context: Context, d
     assert isinstance(draft, DraftWithFolds)
     entries = {name: entry for name, entry in context.entries.items() if name not in folds}
     facts = as_json(stage.compute(replace(context, entries=entries), draft))
-    _put_what_divides(context, draft)
+    _put_series_and_times(context, draft)
     told = set(facts["warnings"])
     for number, fold in enumerate(context.entries[label] for label in folds):
         # A published version that is computed again is only compared, and so were its folds.
@@ -143,8 +150,8 @@ def _write_with_folds(stage: VersionStage, folds: list[str], context: Context, d
     return facts | {FOLDS: len(folds), "folds_by": holdout_by(context.pipeline)}
 
 
-def _put_what_divides(context: Context, draft: Draft) -> None:
-    """Each source row's series and time, where the folds are cut by them, so that `verify` can look for leaks."""
+def _put_series_and_times(context: Context, draft: Draft) -> None:
+    """Store each row's series and time, where the folds are cut by them, so that `verify` can look for leaks."""
     for name in {"series": ["series"], "time": ["series", "time"]}.get(holdout_by(context.pipeline), []):
         if (values := context.plan_if_present("catalog", name)) is not None:
             ticks = values.map(ticks_of)

@@ -18,7 +18,7 @@ from batchloom.tasks.context import Context, Notes, Setup
 from batchloom.tasks.estimate import Estimate
 from batchloom.tasks.facts import as_json, facts_of
 
-Output = Group | list[ParsedInput]
+StageOutput = Group | list[ParsedInput]
 
 _HELD_TO_THE_FIT = (
     "normalize",
@@ -33,7 +33,7 @@ _HELD_TO_THE_FIT = (
 
 @dataclass(frozen=True, kw_only=True)
 class AnyStage(ABC):
-    """Its subclasses differ in where the result goes."""
+    """The declaration of a stage. The subclasses differ in where the result goes."""
 
     name: str
     reads: tuple[str, ...] = ()
@@ -43,13 +43,13 @@ class AnyStage(ABC):
     """What it reads of the pipeline, which enters its key. It is also given the settings of the stages before it that
     it `reads`, whose keys cover them. `core/settings/declared.py` has the forms."""
     unkeyed: Settings = ()
-    """What it is given besides, as every stage is given `accept` and `run`: settings that change no value."""
+    """Further settings that it is given, as every stage is given `accept` and `run`. They change no value."""
     version: int = 1
     """Raised when a change of code changes the result."""
     refine: Callable[[Estimate, Setup, Group | None], None] = lambda estimate, setup, entry: None
-    """What it changes of the data's size: counted from its entry where that is cached, else estimated."""
+    """For `batchloom plan`: updates the data's size, from the stage's entry if that is cached, or by a guess."""
     needs: Callable[[Estimate, Pipeline], None] = lambda estimate, pipeline: estimate.add_an_index_a_row()
-    """Adds what computing it takes."""
+    """For `batchloom plan`: adds the disk and memory that computing the stage takes."""
     takes_the_fit: bool = False
     """Whether its result depends on `Setup.basis`. The keys of the stages after it then do too."""
     takes_the_subsets: bool = False
@@ -66,18 +66,21 @@ class AnyStage(ABC):
         return self.name if self.fold is None else f"{self.name}[{self.fold}]"
 
     def in_fold(self, pipeline: Pipeline) -> Pipeline:
-        """In a fold a stage works as in a run without folds, on a pipeline that holds out that one."""
+        """The pipeline that a fold's copy works on: it holds out that fold, and is otherwise one without folds."""
         if self.fold is None or pipeline.holdout is None or pipeline.holdout.folds is None:
             return pipeline
         return pipeline.model_copy(update={"holdout": Fold.model_construct(**dict(pipeline.holdout), number=self.fold)})
 
     def seen(self, setup: Setup) -> Setup:
-        """What all the other methods are called with."""
+        """The setup as this stage sees it, which is what all the other methods are called with."""
         # A state that was fitted on all of train has seen a fold's validation rows.
         return setup if self.fold is None else replace(setup, pipeline=self.in_fold(setup.pipeline), basis=None)
 
     def given(self, context: Context) -> Context:
-        """With a pipeline that has only what the stage declares."""
+        """The context for `compute`.
+
+        Its pipeline has only the declared settings, so none can be missing from the key.
+        """
         held = _HELD_TO_THE_FIT if self.takes_the_fit and context.basis and context.basis.is_fit else ()
         settings = (*self.settings, *self.unkeyed, *held, "accept", "run")
         return replace(context, pipeline=declared_part(context.pipeline, settings))
@@ -95,29 +98,29 @@ class AnyStage(ABC):
         return digest(key)
 
     def cache_keys(self, setup: Setup) -> list[str]:
-        """The entries that it keeps in the cache, under its name."""
+        """The keys of the entries that the stage keeps in the cache, under its name."""
         return []
 
     @abstractmethod
-    def find(self, setup: Setup) -> Output | None:
-        """Its result, if all of that is there."""
+    def find(self, setup: Setup) -> StageOutput | None:
+        """The stage's result, if all of it is there already."""
 
     @abstractmethod
-    def obtain(self, context: Context) -> tuple[Output, bool]:
-        """Its result, and whether that had to be computed."""
+    def obtain(self, context: Context) -> tuple[StageOutput, bool]:
+        """The stage's result, and whether it had to be computed."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Stage(AnyStage):
-    """Its result is one entry of the cache."""
+    """A stage whose result is one entry of the cache."""
 
     compute: Callable[[Context, Draft], object]
     """Puts arrays into the draft. It may return facts: a dataclass, which `facts_of` gives back to later stages."""
     check: Callable[[Pipeline, Group], None] = lambda pipeline, entry: None
-    """Refuses what does not fit its result. It runs also where that is cached, and so has the whole pipeline."""
+    """Refuses settings that do not fit the result. It also runs where that is cached, and sees the whole pipeline."""
 
     as_inputs: Callable[[Group, list[ParsedInput]], list[ParsedInput]] | None = None
-    """For a stage that changes the rows, or their columns, for all later stages."""
+    """Gives the inputs of all later stages, where this one changes the rows or their columns."""
 
     def draft(self, setup: Setup) -> Draft:
         return Draft(setup.cache.entry(self.name, setup.keys[self.label]), setup.sizes.chunk_bytes)
@@ -146,7 +149,7 @@ class Stage(AnyStage):
 
 @dataclass(frozen=True, kw_only=True)
 class VersionStage(Stage):
-    """Its result is a version of the store, and its key is that version's name. A fold lies within the version."""
+    """A stage whose result is a version of the store, named by the stage's key. A fold lies within its version."""
 
     def key(self, setup: Setup, keys_read: list[str]) -> str:
         return super().key(setup, keys_read)[:VERSION_DIGITS]
@@ -172,13 +175,13 @@ class VersionStage(Stage):
 
 @dataclass(frozen=True, kw_only=True)
 class FileStage(AnyStage):
-    """Its result is an entry of the cache for each file, so that a new file costs only itself."""
+    """A stage whose result is an entry of the cache for each file, so that a new file costs only itself."""
 
     file_keys: Callable[[Setup], list[str]]
-    """One for each of `setup.surveyed`."""
+    """Gives a key for each file of `setup.surveyed`."""
     find_each: Callable[[Setup], list[ParsedInput | None]]
     compute: Callable[[Context, list[ParsedInput | None]], list[ParsedInput]]
-    """Is given what the cache has, and computes the rest."""
+    """Is given each file's cached result or None, and computes those that are missing."""
 
     def key(self, setup: Setup, keys_read: list[str]) -> str:
         key: list[object] = [*zip((each.found.subset for each in setup.surveyed), self.file_keys(setup), strict=True)]
@@ -201,21 +204,23 @@ class FileStage(AnyStage):
 
 @dataclass(frozen=True, kw_only=True)
 class Gate(AnyStage):
-    """It only lets a run go on or ends it, by what the store holds at the time. So nothing of it is cached."""
+    """A stage that only lets a run go on or ends it. That depends on what the store holds, so it is never cached."""
 
     shapes_data: ClassVar[bool] = False
 
     guards: str
-    """The stage that publishes."""
+    """The name of the stage that publishes."""
     judge: Callable[[Context, bool], object]
     """Is told whether the version is published already. It raises, or returns facts."""
 
     def find(self, setup: Setup) -> Group | None:
-        return self._holding({}, setup) if setup.store.is_up_to_date(setup.keys[self.guards]) else None
+        return self._unstored_entry({}, setup) if setup.store.is_up_to_date(setup.keys[self.guards]) else None
 
     def obtain(self, context: Context) -> tuple[Group, bool]:
         is_published, context.notes.blocks = self.find(context) is not None, 1
-        return self._holding(as_json(self.judge(context, is_published)), context), context.forced or not is_published
+        return self._unstored_entry(
+            as_json(self.judge(context, is_published)), context
+        ), context.forced or not is_published
 
-    def _holding(self, facts: Facts, setup: Setup) -> Group:
+    def _unstored_entry(self, facts: Facts, setup: Setup) -> Group:
         return Group(setup.cache.folder, asdict(Notes()) | facts, {"arrays": {}, "groups": {}})

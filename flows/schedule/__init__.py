@@ -12,7 +12,7 @@ from batchloom.core.settings.checks import check_combinations
 from batchloom.core.urls import without_secrets
 from batchloom.core.wording import quoted
 from batchloom.flows.privacy import name_of, scrubbed
-from batchloom.flows.server import DEFAULT_PORT, Server, whole_server
+from batchloom.flows.server import DEFAULT_PORT, PrefectServer, whole_server
 from batchloom.flows.server.children import Child
 from batchloom.flows.server.discovery import configured_api, require_answer
 from batchloom.storage.fs import open_folder
@@ -49,13 +49,13 @@ class Trouble:
 News = Ready | RunChanged | RunWarned | Trouble
 
 
-class _Runner(Child):
+class _RunnerProcess(Child):
     name, patience = "Prefect's runner", 10
     fix = "Mend that, and start serving again."
 
 
 def checked_pipelines(paths: Sequence[str]) -> dict[str, Pipeline]:
-    """By absolute path. Their data need not be there yet."""
+    """Load and check the pipelines to serve, by their absolute paths. Their data need not be there yet."""
     pipelines: dict[str, Pipeline] = {}
     for path in dict.fromkeys(os.path.abspath(os.path.expanduser(path)) for path in paths):
         pipeline = _checked(path)
@@ -81,7 +81,7 @@ def _checked(path: str) -> Pipeline:
 
 @contextmanager
 def serving(paths: Sequence[str], port: int | None) -> Iterator[Iterator[News]]:
-    """Gives what happens, without end. On the way out the runner stops first, since it needs the server to."""
+    """Serve the pipelines, and yield an endless stream of news. The runner stops first, while it has its server."""
     with ExitStack() as stack:
         server = None
         if api := configured_api():
@@ -98,12 +98,12 @@ def serving(paths: Sequence[str], port: int | None) -> Iterator[Iterator[News]]:
         stack.enter_context(ours)
         with theirs:
             arguments = [server.ui if server else "", *paths]
-            runner = _Runner(f"{__name__}.runner", theirs.fileno(), arguments, {"PREFECT_API_URL": api} | _QUIET)
+            runner = _RunnerProcess(f"{__name__}.runner", theirs.fileno(), arguments, {"PREFECT_API_URL": api} | _QUIET)
         stack.callback(runner.stop)
         yield _news(ours, runner, server)
 
 
-def _news(pipe: Connection, runner: Child, server: Server | None) -> Iterator[News]:
+def _news(pipe: Connection, runner: Child, server: PrefectServer | None) -> Iterator[News]:
     yield from map(Trouble, server.warnings() if server else ())
     while True:
         if server:
@@ -116,8 +116,8 @@ def _news(pipe: Connection, runner: Child, server: Server | None) -> Iterator[Ne
         runner.check()
 
 
-def _with_cause(trouble: Trouble, server: Server | None) -> Trouble:
-    """The runner's only trouble is the server's scheduler."""
+def _with_cause(trouble: Trouble, server: PrefectServer | None) -> Trouble:
+    """Add the likely cause. The runner reports only one kind of trouble: that the server schedules nothing."""
     if error := server and server.last_error():
         return Trouble(f"{trouble.message}\nIts last error: {scrubbed(error)}.")
     return Trouble(f"{trouble.message}\nCheck its log, and PREFECT_SERVER_SERVICES_SCHEDULER_*.")

@@ -42,8 +42,8 @@ _RECENT = 100  # runs, and warnings, that one look at the server takes in
 _Tell = Callable[[News], None]
 
 
-def main(descriptor: int, own_ui: str, *paths: str) -> None:
-    """`own_ui` is empty for a given server. SIGTERM cancels the runs that are going, and pauses the schedules."""
+def main(descriptor: int, local_ui: str, *paths: str) -> None:
+    """Serve until SIGTERM, which cancels the runs and pauses the schedules. `local_ui` is empty for a given server."""
     pipe, one_at_a_time = Connection(descriptor, readable=False), threading.Lock()
 
     def tell(news: News) -> None:
@@ -57,25 +57,25 @@ def main(descriptor: int, own_ui: str, *paths: str) -> None:
     except InputError as error:
         pipe.send(error)
     else:
-        asyncio.run(_serve(tell, own_ui, paths))
+        asyncio.run(_serve(tell, local_ui, paths))
 
 
-async def _serve(tell: _Tell, own_ui: str, paths: tuple[str, ...]) -> None:
+async def _serve(tell: _Tell, local_ui: str, paths: tuple[str, ...]) -> None:
     began, names = datetime.datetime.now(datetime.UTC), {}
     runner = Runner("batchloom", query_seconds=_SECONDS_BETWEEN_POLLS, prefetch_seconds=0, limit=None)
     for path in paths:
         deployment_id = await runner.aadd_deployment(deployment(path, load_pipeline(path)))
         names[str(deployment_id)] = name_of(path)
-        if own_ui:
+        if local_ui:
             end_orphans(deployment_id)
-    tell(Ready(own_ui or get_current_settings().ui_url))
+    tell(Ready(local_ui or get_current_settings().ui_url))
     threading.Thread(target=_tell_of_runs, args=(tell, names, began), daemon=True).start()
     threading.Thread(target=_tell_of_unscheduled, args=(tell, names), daemon=True).start()
     await runner.start()
 
 
 def deployment(path: str, pipeline: Pipeline) -> RunnerDeployment:
-    """Its parameter is the file's path: each run reads the file anew, and no secret in it reaches Prefect."""
+    """A deployment whose parameter is the file's path, so each run reads the file anew, and Prefect gets no secret."""
     return RunnerDeployment.from_flow(
         prepare,
         name=name_of(path),
@@ -114,7 +114,7 @@ def _refuse_a_served_name(path: str) -> None:
 
 
 def end_orphans(deployment_id: UUID) -> None:
-    """A run that was killed with its server would hold the deployment's one slot for good."""
+    """Mark unfinished runs as crashed: one that was killed with its server would hold the only slot for good."""
     unfinished = {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}
     orphans = {"flow_runs": {"deployment_id": {"any_": [str(deployment_id)]}, "state": unfinished}}
     with get_client(sync_client=True) as client:
@@ -125,7 +125,7 @@ def end_orphans(deployment_id: UUID) -> None:
 
 
 def is_left_unscheduled(client: SyncPrefectClient, deployment_id: str) -> bool:
-    """Whether it has a schedule that is on, and no run to come."""
+    """Whether the deployment has an active schedule, and no run to come."""
     found = client.read_deployment(deployment_id)
     if found.paused or not any(schedule.active for schedule in found.schedules):
         return False
@@ -134,7 +134,10 @@ def is_left_unscheduled(client: SyncPrefectClient, deployment_id: str) -> bool:
 
 
 def _tell_of_unscheduled(tell: _Tell, names: dict[str, str]) -> None:
-    """A scheduler that is off or failing tells no client. One look could fall between a run and the next."""
+    """Watch for a scheduler that is off or failing, which tells no client.
+
+    It takes two looks, since one could fall between a run and the next.
+    """
     looks = dict.fromkeys(names, 0)
     cause = "Unless the next is more than 100 days away, its scheduler is off or failing."
     with get_client(sync_client=True) as client:
@@ -148,7 +151,7 @@ def _tell_of_unscheduled(tell: _Tell, names: dict[str, str]) -> None:
 
 
 def _tell_of_runs(tell: _Tell, names: dict[str, str], since: datetime.datetime) -> None:
-    """The server is asked, since only it knows of a run that was dropped, or whose process was killed."""
+    """Poll the server for the runs' states and warnings. Only it knows of a run that was dropped or killed."""
     ours = {
         "deployment_id": {"any_": list(names)},
         "state": {"type": {"any_": _TOLD}},

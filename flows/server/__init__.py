@@ -25,8 +25,8 @@ _WHOLE = {
 }
 
 
-class Server(Child):
-    """Starts in the background. All use one database, so every server shows the same runs."""
+class PrefectServer(Child):
+    """A server that starts in the background. All use one database, so each shows the same runs."""
 
     name, patience = "Prefect's server", 5
     fix = "If its database is at fault, set PREFECT_HOME to a new folder."
@@ -60,9 +60,9 @@ class Server(Child):
 
 
 @contextmanager
-def whole_server(port: int) -> Iterator[Server]:
-    """With the UI and the scheduler. While it is up, `batchloom run` uses it."""
-    server = Server(port)
+def whole_server(port: int) -> Iterator[PrefectServer]:
+    """Start a server with the UI and the scheduler. While it is up, `batchloom run` uses it."""
+    server = PrefectServer(port)
     try:
         server.wait_until_ready()
         with announced(server.port):

@@ -27,7 +27,7 @@ class Child:
     patience: int
     """The seconds that it has to end, once it is asked to or this process is killed."""
     fix: str
-    """For the user, where it has stopped without an error for them."""
+    """The advice for the user, if it stops without an error that is meant for them."""
 
     def __init__(self, module: str, descriptor: int, arguments: Sequence[str], environment: Mapping[str, str]) -> None:
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115  # closed by stop
@@ -47,7 +47,7 @@ class Child:
         return self._process.poll() is not None
 
     def check(self) -> None:
-        """Raises if it has ended."""
+        """Raise an error that gives the cause, if the process has ended."""
         if self.has_ended():
             cause = hide_secrets(self.last_error() or f"exit status {self._process.returncode}", "")
             raise BatchloomError("\n".join(self._told(_ERROR)) or f"{self.name} has stopped: {cause}.\n{self.fix}")

@@ -10,14 +10,14 @@ from prefect.settings import get_current_settings
 from batchloom.core.errors import BatchloomError
 from batchloom.flows import internals
 from batchloom.flows.server.children import warn_parent
-from batchloom.flows.server.discovery import own_folder
+from batchloom.flows.server.discovery import state_folder
 
 _SQLITE = "sqlite+aiosqlite:///"
 _UPGRADE = "`prefect server database upgrade`, after which an older Prefect cannot open it"
 
 
 async def choose_database() -> None:
-    """Prefect's usual one, or one of batchloom's own if the usual one belongs to another version of Prefect."""
+    """Use Prefect's usual database, or a separate one if the usual one belongs to another version of Prefect."""
     settings = get_current_settings()
     usual, url = settings.home / "prefect.db", settings.server.database.connection_url
     is_usual = url is not None and url.get_secret_value() == f"{_SQLITE}{usual}"
@@ -28,10 +28,10 @@ async def choose_database() -> None:
     if stored is None:
         await internals.create_tables()
     elif stored != newest and is_usual:
-        own = own_folder() / f"prefect-{newest}.db"
-        await _use_file(own)
+        separate = state_folder() / f"prefect-{newest}.db"
+        await _use_file(separate)
         warn_parent(
-            f"{usual} belongs to another version of Prefect and is left as it is. batchloom's runs are in {own}.\n"
+            f"{usual} belongs to another version of Prefect and is left as it is. batchloom's runs are in {separate}.\n"
             f"To share one database, use the newer Prefect and run {_UPGRADE}."
         )
     elif stored != newest:
@@ -42,9 +42,9 @@ async def choose_database() -> None:
 
 
 async def _use_file(database: Path) -> None:
-    """A new one is made whole or not at all: some of Prefect's migrations are not atomic, and Ctrl-C may come."""
+    """Use this SQLite file. A new one is made whole or not at all: Ctrl-C may cut a migration that is not atomic."""
     if not database.exists():
-        draft = own_folder() / "draft.db"
+        draft = state_folder() / "draft.db"
         _remove_drafts()
         internals.use_database(f"{_SQLITE}{draft}")
         await internals.create_tables()
@@ -57,5 +57,5 @@ async def _use_file(database: Path) -> None:
 
 
 def _remove_drafts() -> None:
-    for path in own_folder().glob("draft.db*"):
+    for path in state_folder().glob("draft.db*"):
         path.unlink()

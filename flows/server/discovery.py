@@ -23,8 +23,8 @@ def prefect_home() -> Path:
     return Path(os.environ.get("PREFECT_HOME") or "~/.prefect").expanduser()
 
 
-def own_folder() -> Path:
-    """batchloom keeps its few files beside Prefect's, and changes no profile."""
+def state_folder() -> Path:
+    """The folder for batchloom's few files. It lies beside Prefect's, so that no profile has to change."""
     prefect_home().mkdir(0o700, parents=True, exist_ok=True)
     folder = prefect_home() / "batchloom"
     folder.mkdir(exist_ok=True)
@@ -32,7 +32,7 @@ def own_folder() -> Path:
 
 
 def configured_api() -> str | None:
-    """PREFECT_API_URL. Prefect is asked only if it is loaded already, or if one of its files may have the setting."""
+    """The value of PREFECT_API_URL. Prefect is slow to load, so it is asked only if one of its files may set that."""
     if "prefect" not in sys.modules:
         if url := os.environ.get("PREFECT_API_URL"):
             return url
@@ -53,7 +53,7 @@ def configured_api() -> str | None:
 @contextmanager
 def announced(port: int) -> Iterator[None]:
     """Let runs find the server on this port. The lock ends with the process, so a file left behind misleads no one."""
-    path = own_folder() / f"{port}.server"
+    path = state_folder() / f"{port}.server"
     with open(path, "w") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         try:
@@ -77,7 +77,7 @@ def api_on(port: int) -> str:
 
 
 def keep_on_this_machine() -> None:
-    """For a server of our own. Prefect's client would reach it through a proxy, and send usage data to its makers."""
+    """Keep Prefect's client from reaching our own server through a proxy, and from sending usage data."""
     os.environ.setdefault("DO_NOT_TRACK", "1")
     proxies = urllib.request.getproxies_environment()
     if proxies.keys() - {"no"} and proxies.get("no") != "*" and LOOPBACK not in proxies.get("no", "").split(","):

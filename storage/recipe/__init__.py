@@ -47,6 +47,7 @@ _READING_KEYS = (
 
 
 def cardinalities(fields: Sequence[Field], facts: Facts) -> dict[str, int]:
+    """For each column of codes, how many there are: the size of an embedding table for it."""
     coded = dict.fromkeys(name for field in fields if field.kind == "codes" for name in field.columns)
     return {
         name: facts["text_columns"][name]["size"] + FIRST_CODE[facts["input"]["rules"][name]["encode"]]
@@ -56,6 +57,8 @@ def cardinalities(fields: Sequence[Field], facts: Facts) -> dict[str, int]:
 
 @dataclass(frozen=True, repr=False)
 class Recipe:
+    """The saved JSON, and the settings, fields and transforms that are built from it on first use."""
+
     saved: Facts
     coded: Mapping[str, Any]
     """The vocabularies of codes, which may be large, as Arrow strings."""
@@ -185,6 +188,7 @@ class Recipe:
 
     @cached_property
     def hot(self) -> dict[str, list[str]]:
+        """The vocabularies of the one-hot and multi-hot columns."""
         return dict((self.saved["input"]["encoding"] or {}).get("vocabularies", {}))
 
     @cached_property
@@ -199,16 +203,18 @@ class Recipe:
 
     @cached_property
     def rules(self) -> dict[str, Column]:
-        # Format 1 may record none. Its only ones are those of source.categorical.
+        # Format 1 may record no rules. Only the columns of source.categorical had any.
         categorical = {"encode": "one-hot", "min_count": 0, "on_missing": self.saved["source"]["on_missing"]}
         rules = {name: categorical | {"na_is_a_value": "NA" in values} for name, values in self.hot.items()}
         return {name: recorded(Column, rule) for name, rule in self.saved["input"].get("rules", rules).items()}
 
     @cached_property
     def source(self) -> SourceToRead:
-        """`[source]` as the parser needs it. Missing values are judged afterwards, each column by its own setting."""
+        """`[source]` as the parser needs it. Missing values are judged afterwards, by each column's own setting."""
         parsed = {
-            name: recorded(Rule, {"encode": rule.encode, "time_format": rule.time_format or _certain(rule.reading)})
+            name: recorded(
+                Rule, {"encode": rule.encode, "time_format": rule.time_format or _day_month_order(rule.reading)}
+            )
             for name, rule in self.rules.items()
         }
         unpivot = Unpivot(**wide) if (wide := self.saved["source"].get("unpivot")) else None
@@ -242,7 +248,7 @@ class Recipe:
 
     @property
     def series_names(self) -> list[str]:
-        """A name has `ITEM_SEPARATOR` between the values of several columns."""
+        """The names of the series. Where several columns name one, `ITEM_SEPARATOR` joins their values."""
         return list(self.saved.get("series", ()))
 
     @cached_property
@@ -309,7 +315,7 @@ class Recipe:
 
 
 def load_recipe(path: str | os.PathLike[str], functions: Functions | None = None) -> Recipe:
-    """From a saved transform, from a store's latest version, or from `store@version` or `store@tag`."""
+    """Load a saved transform, or the recipe of a store's latest version, of `store@version` or of `store@tag`."""
     location, _, name = os.fspath(path).rpartition("@")
     if location and "/" not in name and _is_a_store(location):
         return recipe_in(Store(open_folder(location)), name or None, functions)
@@ -319,11 +325,11 @@ def load_recipe(path: str | os.PathLike[str], functions: Functions | None = None
 
 
 def recipe_in(store: Store, name: str | None, functions: Functions | None = None) -> Recipe:
-    """Of a version, also of one that has been pruned."""
+    """The recipe of a version, also of one that has been pruned."""
     try:
         return Recipe.of(store.open(name), functions)
     except (InputError, DamagedError):
-        # While it is being pruned, it is still in the first place.
+        # While it is being pruned, it has not moved yet.
         for place in (store.folder, store.folder / PRUNED) if is_version(name) else ():
             with suppress(DamagedError):
                 return Recipe.of(Group.open(place / str(name)), functions)
@@ -361,13 +367,13 @@ def _saved_recipe(path: str | os.PathLike[str], functions: Functions | None) -> 
     return Recipe(saved, coded, Preprocessing(entries, joined, dict(functions or {}), saved_format < 3))
 
 
-def _certain(reading: str | None) -> str | None:
-    """A few new dates often cannot tell the day from the month, so they are read as the source's were."""
+def _day_month_order(reading: str | None) -> str | None:
+    """The reading, if it fixes the order of day and month, which a few new dates often cannot tell."""
     return reading if reading and reading.endswith("-first") else None
 
 
 def _as_json(array: Values) -> Any:
-    """JSON has no NaN, and NumPy reads a null as one."""
+    """An array as lists with null for NaN, which JSON lacks. NumPy reads a null as NaN."""
     return np.where(np.isnan(array), np.array(None), array).tolist()
 
 

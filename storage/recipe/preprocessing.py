@@ -35,7 +35,7 @@ class Preprocessing:
         return type(self), (self.saved, self.joined, self.functions, self.is_of_format_2)
 
     def with_tables(self, tables: Mapping[str, Any]) -> "Preprocessing":
-        """With fresher joined tables, which go by the name of their file."""
+        """A copy with fresher joined tables, which are given by the names of their files."""
         from batchloom.core.columns.frames import to_table
 
         names = {at: str(self.saved["entries"][int(at)]["join"]) for at in self.joined}

@@ -1,11 +1,9 @@
 """What a version records for the next run to be compared with, when its sources and its cache may be gone."""
 
 import json
-import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -42,6 +40,8 @@ _BLOCKS_AT_A_TIME = 32  # each may hold all the values
 
 @dataclass(frozen=True)
 class Baseline:
+    """The last version, as far as a run is compared with it."""
+
     version: Group
 
     @classmethod
@@ -59,11 +59,11 @@ class Baseline:
     @property
     def rows(self) -> int:
         """How many rows lay within the range of time, without repeats."""
-        return self.source_rows - _not_counted(self.version.facts["left_out"])
+        return self.source_rows - _outside_or_repeated(self.version.facts["left_out"])
 
     @property
     def newest_time(self) -> float | None:
-        """In microseconds since 1970, or as the counter has it."""
+        """The newest time of a complete row: in microseconds since 1970, or in the unit of a counter."""
         newest: float | None = self.recorded.get("newest_time")
         return newest
 
@@ -92,9 +92,9 @@ class Baseline:
         return joined([keys, arrays["gone_keys"]]), joined([parts, arrays["gone_parts"]])
 
     def rows_by_file(self, context: Context) -> Plan:
-        """For each source row, its number in this version, or `NEW`: where no hashes can be compared.
+        """For each source row, its number in this version, or `NEW`, for when no hashes can be compared.
 
-        Only a file is then known: one with the same content, or one that has grown at its end.
+        Rows are then known only by their file: one with the same content, or one that has grown at its end.
         """
         sources = self.version.facts["sources"]
         starts = offsets_of([each["rows"] for each in sources]).tolist()
@@ -111,7 +111,7 @@ class Baseline:
 
     @property
     def recorded(self) -> Facts:
-        """Empty for a version of format 1 that does not record it."""
+        """What `record_baseline` stored. It is empty for a version of format 1 that lacks it."""
         return dict(self.version.facts.get("baseline", {}))
 
 
@@ -121,7 +121,7 @@ def data_key(setup: Setup) -> str:
 
 
 def record_baseline(context: Context, fields: Fields, draft: Draft) -> Facts:
-    """Gives the attributes for the next run, which a fold has no need of."""
+    """Record what the next run is compared with, and give the attributes for that. A fold records nothing."""
     if isinstance(context.pipeline.holdout, Fold):
         return {}
     layout, newest, planner = context.schema.layout, None, context.planner
@@ -129,12 +129,12 @@ def record_baseline(context: Context, fields: Fields, draft: Draft) -> Facts:
         ticks = ticks_by_row(context)
         newest = newest_time(context, ticks)
         if layout.series is not None:
-            series = values_in(context, "series", complete_rows(context) & ticks.having(operator.eq, newest))
+            series = values_in(context, "series", complete_rows(context) & ticks.equals(newest))
             # Not an attribute, which every reader would have to load.
             context.put(draft, _SERIES, np.frombuffer(json.dumps(sorted(series)).encode(), np.uint8))
     recorded = {
         "newest_time": newest,
-        "targets": _of_targets(context, fields),
+        "targets": _target_figures(context, fields),
         "asked": planner.count(asked := context.plan("catalog", "asked")),
         "unanswered": planner.count(asked & ~context.plan("catalog", "answered")),
         "columns": sorted(read_columns(context)),
@@ -163,7 +163,7 @@ def read_columns(context: Context) -> set[str]:
 
 
 def rows_in(planner: Planner, version: Group, subsets: Sequence[str], count: int, numbers: Plan | None = None) -> Plan:
-    """For each of `count` source rows, whether it is an example of these subsets. `numbers` renumber the version's."""
+    """A mask of the `count` source rows that are examples of these subsets. `numbers` renumber the version's rows."""
     known = version.facts["subsets"]
     paths = [f"{name}/{at}/row" for name in subsets if name in known for at in range(len(known[name]["workers"]))]
     if not paths:
@@ -171,8 +171,8 @@ def rows_in(planner: Planner, version: Group, subsets: Sequence[str], count: int
     rows = joined([as_plan(version.array(path)) for path in paths])
     planner = planner.for_at_least(len(rows))
     if numbers is not None:
-        rows = take(planner, numbers, planner.make(partial(_between, len(numbers)), rows))
-    return mark(planner, planner.make(partial(_between, count), rows), count)
+        rows = take(planner, numbers, planner.make(_below(len(numbers)), rows))
+    return mark(planner, planner.make(_below(count), rows), count)
 
 
 def measure_targets(context: Context, fields: Fields, chosen: Plan | None = None) -> Measures:
@@ -182,7 +182,7 @@ def measure_targets(context: Context, fields: Fields, chosen: Plan | None = None
 
 def rows_in_range(context: Context) -> int:
     """How many rows lie within the range of time, without repeats."""
-    outside = sum(_not_counted(facts_of(entry, Notes).left_out) for entry in context.entries.values())
+    outside = sum(_outside_or_repeated(facts_of(entry, Notes).left_out) for entry in context.entries.values())
     return sum(parsed.rows for parsed in context.files) - outside
 
 
@@ -191,7 +191,10 @@ def ticks_by_row(context: Context) -> Plan:
 
 
 def complete_rows(context: Context) -> Plan:
-    """The source's rows that are kept, and have their label and targets. Held-out files have times of their own."""
+    """A mask of the usable rows that have their label and targets.
+
+    Held-out files have other times, and are left out.
+    """
     complete = context.plan("catalog", "usable") & context.plan("catalog", "answered")
     count = context.schema.subsets["train"][1]
     return joined([complete[:count], constant(len(complete) - count, False)])
@@ -206,11 +209,12 @@ def _known_in(group: Group) -> dict[str, str]:
     return {path.removeprefix(f"{KNOWN}/"): path for path in group.manifest["arrays"] if path.startswith(f"{KNOWN}/")}
 
 
-def _not_counted(left_out: dict[str, int]) -> int:
+def _outside_or_repeated(left_out: dict[str, int]) -> int:
     return sum(count for reason, count in left_out.items() if reason == OUTSIDE_RANGE or reason.startswith(REPEATED))
 
 
 def _starts_with(parsed: ParsedInput, source: Facts) -> bool:
+    """Whether a file is the recorded one, or that one with rows appended."""
     file, *others = parsed.input.files
     if parsed.hash == source["hash"]:
         return bool(parsed.rows == source["rows"])
@@ -218,11 +222,11 @@ def _starts_with(parsed: ParsedInput, source: Facts) -> bool:
     return bool(has_grown and content_hash(file, source["bytes"]) == source["hash"])
 
 
-def _between(below: int, rows: Index) -> Index:
-    return rows[(rows >= 0) & (rows < below)]
+def _below(count: int) -> Callable[[Index], Index]:
+    return lambda rows: rows[(rows >= 0) & (rows < count)]
 
 
-def _of_targets(context: Context, fields: Fields) -> dict[str, list[float]]:
+def _target_figures(context: Context, fields: Fields) -> dict[str, list[float]]:
     if not (names := set(context.schema.layout.targets) - set(context.schema.features)):
         return {}
     columns = measure_targets(context, fields)

@@ -32,21 +32,20 @@ def compare(context: Context, previous: Group, current: Group) -> Change:
     versions, baseline = (previous.facts, current.facts), Baseline(previous)
     rows_before, rows = (sum(source["rows"] for source in facts["sources"]) for facts in versions)
     counts = [class_counts(facts) for facts in versions]
+    present = [[name for name in by_class if by_class[name]] for by_class in counts]
+    classes, columns = Numbering.of(present[0], present[1]), Numbering.of(*(facts["features"] for facts in versions))
     return Change(
         baseline.name,
         rows_before,
         rows,
-        *_new_and_lost(*([name for name in by_class if by_class[name]] for by_class in counts)),
-        *_new_and_lost(*(facts["features"] or [] for facts in versions)),
+        classes.new,
+        classes.lost,
+        columns.new,
+        columns.lost,
         _moved(Measures.of_train(previous), Measures.of_train(current)),
         _new_rows(context, baseline),
         {name: [counts[0].get(name, 0), counts[1].get(name, 0)] for name in counts[0] | counts[1]},
     )
-
-
-def _new_and_lost(previous: list[str], current: list[str]) -> tuple[list[str], list[str]]:
-    before, now = dict.fromkeys(previous), dict.fromkeys(current)
-    return [name for name in now if name not in before], [name for name in before if name not in now]
 
 
 def _moved(before: Measures, now: Measures) -> list[Moved]:
@@ -69,7 +68,7 @@ def moved_examples_warning(context: Context, baseline: Baseline, current: Group)
     pairs = [(previous, current), *zip(folds_of(previous), folds_of(current), strict=False)]
     if not (_divides(previous.facts) and _divides(current.facts)):
         return None
-    if not (cause := _cause(context, baseline, pairs)):
+    if not (cause := _why_rows_moved(context, baseline, pairs)):
         return None
     earlier = _earlier_rows(context, baseline)
     planner, count = context.planner.for_at_least(max(len(earlier), baseline.source_rows)), baseline.source_rows
@@ -85,8 +84,8 @@ def moved_examples_warning(context: Context, baseline: Baseline, current: Group)
     return f"{found}, because {cause}. A model trained on the last version may have seen this one's held-out examples."
 
 
-def _cause(context: Context, baseline: Baseline, pairs: list[tuple[Group, Group]]) -> str | None:
-    """None where every known row has kept its subset."""
+def _why_rows_moved(context: Context, baseline: Baseline, pairs: list[tuple[Group, Group]]) -> str | None:
+    """Why rows may have changed their subsets, or None where every known row has kept its own."""
     pipeline, by = context.pipeline, holdout_by(context.pipeline)
     allowed = KEEPING_NUMBERS if by == "time" else KEEPING_SUBSETS
     if changed := changed_settings(baseline.version.facts["pipeline"], pipeline, allowed):
@@ -107,7 +106,7 @@ def _cause(context: Context, baseline: Baseline, pairs: list[tuple[Group, Group]
 def _earlier_rows(context: Context, baseline: Baseline) -> Plan:
     """For each source row, its number in the last version. Other settings may give the same row another hash."""
     by_file = baseline.rows_by_file(context)
-    are_all_found = not context.planner.count(by_file.having(operator.eq, NEW))
+    are_all_found = not context.planner.count(by_file.equals(NEW))
     if are_all_found or context.rows_are_steps or (before := baseline.hashes(context.planner)) is None:
         return by_file
     by_hash = earlier_places(context.planner.for_at_least(len(before)), before, row_hashes(context))
@@ -115,12 +114,13 @@ def _earlier_rows(context: Context, baseline: Baseline) -> Plan:
 
 
 def _divides(version: Facts) -> bool:
+    """Whether a version cuts held-out subsets from its source, as opposed to having none or reading them from files."""
     cuts = (version["pipeline"].get("holdout", {}).get(key) for key in (*HELD_OUT, "folds"))
     return any(cut and not (isinstance(cut, dict) and "path" in cut) for cut in cuts)
 
 
 def _holds_out_later(previous: Facts, current: Facts) -> bool:
-    """Then it does not matter what else has changed, as when old files are deleted."""
+    """Whether all that is held out follows the last version's train. Then no other change can leak a train row."""
     before, now = previous.get("time_line"), current["time_line"]
     if not (before and now) or not before["unit"] == now["unit"] != "row":
         return False

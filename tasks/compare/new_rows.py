@@ -47,7 +47,7 @@ class NewRows:
 
     @cached_property
     def chosen(self) -> Plan:
-        """A mask of the new rows: without those that are bad or not asked for, but with those that lack a value."""
+        """A mask of the new rows. Bad and filtered rows do not count, and rows that lack a value do."""
         context, asked = self.context, self.context.plan("catalog", "asked")
         if "resample" in context.entries:  # a step that was only filled in is no row
             asked &= ~context.plan("resample", "added")
@@ -59,7 +59,7 @@ class NewRows:
 
     @cached_property
     def measured(self) -> int:
-        """How many are not ahead of their series' last target, where only `source.future` is known."""
+        """How many new rows are measured: all but those after their series' last target, which only have `future`."""
         return self.context.planner.count(self._measured)
 
     @cached_property
@@ -75,7 +75,7 @@ class NewRows:
 
     @cached_property
     def shifts(self) -> list[Shifts]:
-        """Of the numbers among the features, and of the targets, against the last version's train rows."""
+        """How far the new rows' numeric features and targets lie from the last version's train rows."""
         if not (self.baseline and self.measured):
             return []
         layout, found = self.context.schema.layout, []
@@ -132,16 +132,17 @@ class NewRows:
         return {*filter(None, [layout.label]), *layout.targets, *layout.encoded_targets}
 
     def filtered_missing(self) -> Iterator[tuple[str, int, int, float]]:
-        """Where a `where` takes most new rows, it may be for the want of a value.
+        """Where a `where` drops most new rows, look for a missing value as the cause.
 
-        For each column that the entries read: how many of how many new rows lack it, and the share of the others.
+        Yields each column that the entries read, how many of how many new rows lack it, and the share of the other
+        rows that do.
         """
         if not (self.baseline and self.context.pipeline.preprocess):
             return
         context = replace(self.context, inputs=self.context.files)
         planner, is_filtered = context.planner, left_out_by_where(context)
         if self.context.rows_are_steps:  # a version records its steps, and the rows behind them by their files
-            is_new = self.baseline.rows_by_file(context).having(operator.eq, NEW)
+            is_new = self.baseline.rows_by_file(context).equals(NEW)
         else:
             is_new = self._is_new & (self.chosen | is_filtered)
         if 2 * planner.count(is_new & is_filtered) <= (count := planner.count(is_new)):
@@ -190,7 +191,7 @@ class NewRows:
         if baseline is None:
             return constant(context.schema.rows, True)
         if (before := baseline.hashes(context.planner)) is None:
-            is_new = baseline.rows_by_file(context).having(operator.eq, NEW)
+            is_new = baseline.rows_by_file(context).equals(NEW)
             if "resample" not in context.entries:
                 return is_new
             first_rows = first_source_rows(context).having(np.maximum, 0)
@@ -198,8 +199,8 @@ class NewRows:
         planner, now = context.planner.for_at_least(len(before)), row_hashes(context)
         common = common_start(planner, before, now)
         places = earlier_places(planner, before[common:], now[common:])
-        is_new = planner.keep(joined([constant(common, False), places.having(operator.eq, NEW)]))
-        # Where other rows have taken the old ones' place, rows of few values are equal to those by chance.
+        is_new = planner.keep(joined([constant(common, False), places.equals(NEW)]))
+        # If old rows are gone and few rows are distinct, a new row equals an old one only by chance.
         found = equals(planner, now[common:]) if len(now) - planner.count(is_new) < len(before) else None
         if found and has_few_rows(planner, found, len(now) - common):
             return counting(len(now)).having(operator.ge, common)

@@ -12,8 +12,8 @@ from batchloom.storage.groups import Group
 MOST_NAMED = 5
 ROUNDING = 1e-9  # the same rows in other tiles give statistics that differ by about this much
 
-_MOST_RISE, _MOST_FALL = 15, 50
-_ENOUGH, _ENOUGH_TO_FALL = 10, 30  # values
+_MOST_RISE, _MOST_FALL = 15, 50  # factors that a season may explain
+_ENOUGH, _ENOUGH_TO_FALL = 10, 30  # values that a column needs to be judged
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Measures:
     """The statistics of each column of some rows."""
 
     keys: Values
-    """Their names, or their numbers."""
+    """The columns' names, or their numbers."""
     count: Values
     mean: Values
     std: Values
@@ -71,7 +71,7 @@ class Shifts:
 
     @cached_property
     def sizes(self) -> Values:
-        """In the deviations of `before`. It is infinite for a column that was constant and has changed."""
+        """How far each column has moved, in deviations of `before`: infinitely far for a constant that has changed."""
         before, now = self.before, self.now
         with np.errstate(all="ignore"):
             # A single value has no deviation.
@@ -81,9 +81,9 @@ class Shifts:
 
     @cached_property
     def factors(self) -> Values:
-        """How many times larger, or smaller, the values are, where no season does that and a change of unit does.
+        """By column, the factor by which the values grew or shrank, if only a change of unit explains it, and else 1.
 
-        Else 1. docs/performance.md has the measurements behind the bounds.
+        docs/performance.md has the measurements behind the bounds.
         """
         before, now = self.before, self.now
         with np.errstate(all="ignore"):

@@ -25,20 +25,19 @@ class Result:
     warnings: list[str] = field(default_factory=list)
     stages: list[StageReport] = field(default_factory=list)
     change: Change | None = None
-    """Against the last version. None where nothing was published, or nothing before it."""
+    """How this version differs from the last. None where nothing was published, or it is the first."""
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
     def _repr_html_(self) -> str:
-        """For a notebook."""
         rows = [(stage.name, stage.state, f"{stage.seconds:.2f}") for stage in self.stages]
         stages = html_table(f"{self.store}, version {self.version}", ("stage", "state", "seconds"), rows)
         return stages + html_table("", ["warnings"], zip(self.warnings)) * bool(self.warnings)
 
 
 class Observer:
-    """Override what is of interest. Every call comes from the thread that runs the stage."""
+    """Is told how a run goes. Override what is of interest: every call comes from the thread that runs the stage."""
 
     def started(self, stage: str, attempt: int) -> None:
         pass

@@ -24,7 +24,6 @@ from batchloom.tasks.context import Setup, Sizes
 from batchloom.tasks.engine.setting_up import foresee, origin_of
 from batchloom.tasks.graph import STAGES
 
-Clock = Callable[[], float]
 Result = TypeVar("Result")
 
 _ABANDONED_SECONDS = 7 * 86400  # after which the cache stops keeping entries for an output that has been deleted
@@ -42,19 +41,19 @@ class Freed:
 class Housekeeper:
     """Holds the leases of one run, and removes what nothing needs any more."""
 
-    def __init__(self, pipeline: Pipeline, clock: Clock = time.time) -> None:
+    def __init__(self, pipeline: Pipeline, clock: Callable[[], float] = time.time) -> None:
         self._pipeline, self._clock = pipeline, clock
         self._cache = Cache(open_private(pipeline.run.cache))
         self._store = Store(open_folder(str(pipeline.output.path)))
         self._origins = Origins(self._cache, self._store)
         self._on_cache, self._on_store = Lease(self._cache.update_leases), Lease(self._store.update_leases)
         self._origin: Origin | None = None
-        self._has_news = False
+        self._origin_changed = False
         self.freed = Freed()
 
     @property
     def token(self) -> str:
-        """Names the run's scratch."""
+        """The name of the run's folder in scratch."""
         return self._on_cache.token
 
     def begin(self, setup: Setup) -> None:
@@ -71,7 +70,7 @@ class Housekeeper:
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
-        """A failure may be the run's last, so it gives the leases up. Another attempt takes them again."""
+        """Hold the leases during one attempt. A failure may be the last, so it gives them up until the next."""
         try:
             if self._origin and not self._on_cache.names:
                 self._hold_entries(self._origin)
@@ -81,7 +80,7 @@ class Housekeeper:
             raise
 
     def with_room(self, work: Callable[[], Result]) -> Result:
-        """Pruning comes after a run that has succeeded, unless the work does not fit the disk without it."""
+        """Do the work, and on a full disk free some room and try again. Otherwise pruning waits for the run's end."""
         while True:
             try:
                 return work()
@@ -95,17 +94,17 @@ class Housekeeper:
         self._store.announce(version)
 
     def confirm_version(self, version: str) -> None:
-        """Just before it is published: a run that was suspended for long may have lost its lease, and its version."""
+        """Check that the version is still there to publish: a run that was long suspended may have lost its lease."""
         self.hold_version(version)
         if not Group.find(self._store.folder / version):
             raise DamagedError(str(self._store.folder / version), "was removed before it could be published")
 
     def finish(self) -> list[str]:
-        """After a run that succeeded, which no failure here can undo: it is given as a warning."""
+        """Prune after a run that has succeeded. A failure here cannot undo that, so it is returned as a warning."""
         try:
             self._prune(self._pipeline.output.keep)
             self._remove_unlisted(spared=set())
-            if self._has_news or self._has_leftovers():
+            if self._origin_changed or self._has_leftovers():
                 self._sweep_cache(self._kept_versions)
         except Exception as error:
             cause = str(error).partition("\n")[0].rstrip(".")
@@ -130,7 +129,7 @@ class Housekeeper:
 
     def _hold_entries(self, origin: Origin) -> None:
         self._on_cache.hold({*origin.entries, self._origins.name_of(origin.version), f"{SCRATCH}/{self.token}"})
-        self._has_news |= self._origins.save(origin)
+        self._origin_changed |= self._origins.save(origin)
 
     def _release(self) -> None:
         for lease in (self._on_store, self._on_cache):
@@ -196,10 +195,10 @@ class Housekeeper:
         def unused() -> set[str]:
             present = self._cache.all_names(STAGES)
             origins = self._origins.read_all()
-            own, kept = self._origins.own_names(), {self._origins.name_of(version) for version in kept_versions()}
+            of_this_store, kept = self._origins.own_names(), set(map(self._origins.name_of, kept_versions()))
             needed = set(self._origin.entries if self._origin else ())
             for name, origin in origins.items():
-                if name in kept or (name not in own and not self._is_abandoned(origin, abandoned_seconds)):
+                if name in kept or (name not in of_this_store and not self._is_abandoned(origin, abandoned_seconds)):
                     needed |= {name, *origin.entries}
             known = {name for origin in origins.values() for name in origin.entries}
             return {name for name in present - needed if name in known or not self._cache.may_be_arriving(name)}
@@ -217,7 +216,7 @@ class Housekeeper:
         return False
 
 
-def clean(pipeline: Pipeline, sizes: Sizes | None = None, clock: Clock = time.time) -> Freed:
+def clean(pipeline: Pipeline, sizes: Sizes | None = None, clock: Callable[[], float] = time.time) -> Freed:
     current = None
     # Without its source a pipeline has no keys, and what its latest version was made from stands for it.
     with suppress(InputError):

@@ -12,7 +12,7 @@ from batchloom.core.settings.checks import check_combinations
 from batchloom.core.settings.preprocess import entry_name
 from batchloom.core.urls import without_secrets
 from batchloom.storage import sources
-from batchloom.storage.cache import SPOOLED, Cache
+from batchloom.storage.cache import Cache, is_spooled
 from batchloom.storage.fs import open_folder, open_private
 from batchloom.storage.sources.formats import refuse_other_keys
 from batchloom.storage.sources.search_doubts import mixed_subsets, unread_files
@@ -92,13 +92,16 @@ def count_result(pipeline: Pipeline) -> int:
 
 @contextmanager
 def without_spooled_names(pipeline: Pipeline) -> Iterator[None]:
-    """In errors: the user has never seen the files that a query's result, or data from Python, was written to."""
+    """Call spooled files "the data" in errors.
+
+    The user has never seen the files that a query's result, or data from Python, was written to.
+    """
     try:
         yield
     except InputError as error:
         paths, message = pipeline.source.path, str(error)
         for number, path in enumerate(paths, 1):
-            if path.startswith(f"{pipeline.run.cache}/{SPOOLED}/"):
+            if is_spooled(path):
                 name, shown = "the data" if len(paths) == 1 else f"piece {number:,} of the data", without_secrets(path)
                 message = message.replace(f'{shown}, array "x"', name).replace(shown, name)
         error.args = (message,)

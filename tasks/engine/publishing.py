@@ -24,7 +24,7 @@ _CHUNKS_PER_TASK = 64
 def publish(
     context: Context, name: str, version: Group, reports: list[StageReport], now: float, after: str | None
 ) -> Change | None:
-    """`after`: the newest version when the run began."""
+    """Publish the version, and give how it differs from the last. `after` was the newest when the run began."""
     change = None
     if baseline := Baseline.of(context):
         # A damaged last version must not stand in the way of a sound one.
@@ -36,20 +36,22 @@ def publish(
             change = drift.compare(context, baseline.version, version)
     stages = [{"name": report.name, "state": report.state, "seconds": report.seconds} for report in reports]
 
-    def follows(newest: str | None) -> None:
+    def refuse_if_overtaken(newest: str | None) -> None:
         if newest != after:
             raise OvertakenError
 
-    context.store.publish(name, now, {"stages": stages, "change": change and change.lines(LEAST_SHIFT)}, follows)
+    context.store.publish(
+        name, now, {"stages": stages, "change": change and change.lines(LEAST_SHIFT)}, refuse_if_overtaken
+    )
     return change
 
 
 class OvertakenError(Exception):
-    """Another run has published since this one began. This one's data may be older, and its new codes are taken."""
+    """Another run has published since this one began, so this one's data may be older, and its new codes taken."""
 
 
 def hold_warnings(store: Store, version: str) -> list[str]:
-    """In every run, so that a hold is not forgotten."""
+    """Warn of a rollback's hold. That happens in every run, so that a hold is not forgotten."""
     if (held := store.held()) in (None, version):
         return []
     return [
@@ -59,7 +61,9 @@ def hold_warnings(store: Store, version: str) -> list[str]:
 
 
 @dataclass(frozen=True)
-class _Chunks:
+class _ChunkPairs:
+    """Some chunks of an array, as it was published and as it has been computed again."""
+
     path: str
     published: Array
     again: Array
@@ -71,7 +75,7 @@ class _Chunks:
 
 
 def obtain_version(stage: VersionStage, context: Context) -> tuple[Group, bool]:
-    """As `stage.obtain`. Under force, a published version is written to scratch, and compared."""
+    """Find or write the version. Under force, a published one is written again to scratch, and compared."""
     name = context.keys[stage.name]
     if not context.forced or name not in names_in(context.store.history()):
         return stage.obtain(context)
@@ -83,14 +87,18 @@ def obtain_version(stage: VersionStage, context: Context) -> tuple[Group, bool]:
 
     # A fold is compared by its own stage.
     forms = [
-        {path: (own["shape"], own["dtype"]) for path, own in each.manifest["arrays"].items() if not is_in_a_fold(path)}
+        {
+            path: (array["shape"], array["dtype"])
+            for path, array in each.manifest["arrays"].items()
+            if not is_in_a_fold(path)
+        }
         for each in (published, again)
     ]
     for path in sorted(forms[0].keys() | forms[1].keys()):
         if forms[0].get(path) != forms[1].get(path):
             raise _differs(path)
     tasks = [
-        _Chunks(path, published.array(path), again.array(path), list(numbers))
+        _ChunkPairs(path, published.array(path), again.array(path), list(numbers))
         for path in forms[0]
         for numbers in grouped(range(published.array(path).chunk_count), _CHUNKS_PER_TASK)
     ]
@@ -102,7 +110,7 @@ def obtain_version(stage: VersionStage, context: Context) -> tuple[Group, bool]:
     return published, True
 
 
-def _damaged(_: None, chunks: _Chunks) -> _Chunks:
+def _damaged(_: None, chunks: _ChunkPairs) -> _ChunkPairs:
     numbers = []
     for number in chunks.numbers:
         wanted = chunks.again.read(*chunks.rows(number))
@@ -114,7 +122,7 @@ def _damaged(_: None, chunks: _Chunks) -> _Chunks:
     return replace(chunks, numbers=numbers)
 
 
-def _replace(_: None, chunks: _Chunks) -> None:
+def _replace(_: None, chunks: _ChunkPairs) -> None:
     for start, stop in map(chunks.rows, chunks.numbers):
         chunks.published.write(chunks.again.read(start, stop), start)
 

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -20,7 +20,7 @@ from batchloom.storage.groups import METADATA, Group
 from batchloom.storage.versions import Store
 from batchloom.tasks.context import Context, Notes, Setup, Sizes
 from batchloom.tasks.engine.events import Observer, Result, StageReport
-from batchloom.tasks.engine.housekeeping import Clock, Housekeeper
+from batchloom.tasks.engine.housekeeping import Housekeeper
 from batchloom.tasks.engine.preflight import preflight, with_result, without_spooled_names
 from batchloom.tasks.engine.publishing import OvertakenError, hold_warnings, obtain_version, publish
 from batchloom.tasks.engine.setting_up import set_up, with_types
@@ -29,7 +29,7 @@ from batchloom.tasks.runtime import retries
 from batchloom.tasks.runtime.choose import Executors
 from batchloom.tasks.runtime.executor import Executor
 from batchloom.tasks.source.survey import one_file_of_each_subset
-from batchloom.tasks.stage import AnyStage, Output, Stage, VersionStage
+from batchloom.tasks.stage import AnyStage, Stage, StageOutput, VersionStage
 
 
 class Runner:
@@ -41,7 +41,7 @@ class Runner:
         force: Collection[str] = (),
         observers: Sequence[Observer] = (),
         sizes: Sizes | None = None,
-        clock: Clock = time.time,
+        clock: Callable[[], float] = time.time,
     ) -> None:
         """The pipeline's locations are absolute. A forced stage is computed again, as is all that depends on it."""
         self._began = time.perf_counter()
@@ -67,7 +67,7 @@ class Runner:
         self._executors = Executors(pipeline, partial(one_file_of_each_subset, pipeline))
         self._setup: Setup
         self._newest: str | None
-        self._outputs: dict[str, Output] = {}
+        self._outputs: dict[str, StageOutput] = {}
         self._reports: dict[str, StageReport] = {}
         self._seconds: defaultdict[str, float] = defaultdict(float)
         self._attempt_began = self._began
@@ -91,7 +91,7 @@ class Runner:
         self._attempt_began = time.perf_counter()
         try:
             with self._housekeeper.attempt(), without_spooled_names(self.pipeline):
-                report, notes = self._after_any_other_run(name)
+                report, notes = self._attempt_until_not_overtaken(name)
         except Exception as error:
             self._seconds[name] += time.perf_counter() - self._attempt_began
             if isinstance(error, SourceChangedError):
@@ -114,8 +114,8 @@ class Runner:
         version, stages = self._setup.keys[self.graph.names[-1]], list(self._reports.values())
         return Result(str(self.store.folder), version, seconds, self._warnings, stages, self.change)
 
-    def _after_any_other_run(self, name: str) -> tuple[StageReport, Notes]:
-        """A run that another has overtaken starts again, from the sources and the version as they are now."""
+    def _attempt_until_not_overtaken(self, name: str) -> tuple[StageReport, Notes]:
+        """Attempt the stage. A run that another has overtaken starts again, from the sources as they are now."""
         while True:
             try:
                 for earlier in self.graph.names[len(self._reports) : self.graph.names.index(name)]:
@@ -131,14 +131,17 @@ class Runner:
         return (report, notes) if self._reports else self._with_types(name, report, notes)
 
     def _set_up(self, first_stage: str) -> None:
-        """Anew in each attempt at the first stage, since a file may have changed under the last one."""
+        """Survey the files and derive the keys.
+
+        Each attempt at the first stage does, since a file may have changed.
+        """
         self.cache.claim()
         self._newest = self.store.newest()
         self._setup = set_up(self.pipeline, self.cache, self._executor(first_stage), self._sizes, bool(self._forced))
         self._housekeeper.begin(self._setup)
 
     def _with_types(self, first_stage: str, report: StageReport, notes: Notes) -> tuple[StageReport, Notes]:
-        """After parsing. A column of text that some block took for numbers has the files parsed once more."""
+        """Settle the columns' types after parsing, and parse again if some block took a column of text for numbers."""
         while report.state == "computed":
             before, self._setup = self._setup, with_types(self._setup, self._executor(first_stage))
             if self._setup.keys != before.keys:
@@ -149,7 +152,7 @@ class Runner:
         return report, notes
 
     def _mending_the_cache(self, name: str) -> tuple[StageReport, Notes]:
-        """A flipped bit shows only when a later stage reads it. Its entry is then computed again, in the same run."""
+        """Run the stage, and compute again any entry that it finds damaged. A flipped bit shows only when read."""
         try:
             return self._run(name, name in self._forced)
         except DamagedError as error:
@@ -165,7 +168,8 @@ class Runner:
 
     def _unseal_damaged(self, reader: str) -> list[str]:
         used = [(name, group) for name in self._reports for group in _groups_of(self._outputs[name])]
-        sound = self._executor(reader).map("checking", _is_sound, None, [group for _, group in used])
+        groups = [group for _, group in used]
+        sound = self._executor(reader).map("checking", lambda _, group: group.is_sound(), None, groups)
         damaged = [each for each, is_sound in zip(used, sound, strict=True) if not is_sound]
         for _, group in damaged:
             group.folder.remove(METADATA)
@@ -176,9 +180,10 @@ class Runner:
         with self.cache.scratch(self._housekeeper.token) as scratch:
             context = self._context(stage, scratch, forced)
             try:
-                computed = (
-                    self._write(stage, context) if isinstance(stage, VersionStage) else self._obtain(stage, context)
-                )
+                if isinstance(stage, VersionStage):
+                    computed = self._write(stage, context)
+                else:
+                    self._outputs[name], computed = stage.obtain(context)
             except InputError as error:
                 if stage.fold is None or type(error) is not InputError:
                     raise
@@ -189,12 +194,8 @@ class Runner:
             remarks += [Remark("not-cleaned", each) for each in self._housekeeper.finish()]
         return self._report(name, computed, context.notes), context.notes
 
-    def _obtain(self, stage: AnyStage, context: Context) -> bool:
-        self._outputs[stage.label], computed = stage.obtain(context)
-        return computed
-
     def _write(self, stage: VersionStage, context: Context) -> bool:
-        """A fold, or the version itself, which is then published. Gives whether it had to be computed."""
+        """Write a fold, or write and publish the version itself. Gives whether it had to be computed."""
         version = context.keys[stage.name]
         was_newest = self.store.is_up_to_date(version)
         if context.forced or not was_newest:
@@ -257,12 +258,8 @@ def run_untracked(runner: Runner) -> Result:
     return runner.result()
 
 
-def _groups_of(output: Output) -> list[Group]:
+def _groups_of(output: StageOutput) -> list[Group]:
     if isinstance(output, Group):
         return [output]
     # Files may share a part.
     return list({id(part): part for parsed in output for part in parsed.added or parsed.parts}.values())
-
-
-def _is_sound(_: None, group: Group) -> bool:
-    return group.is_sound()

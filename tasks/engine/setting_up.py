@@ -38,7 +38,9 @@ _NAMED_BY_VALUE = r"^(?:\+\d+|[-+]?\d+\.0*|-0|T(?:rue|RUE)|F(?:alse|ALSE))$"
 def set_up(pipeline: Pipeline, cache: Cache, executor: Executor, sizes: Sizes, forced: bool = False) -> Setup:
     """Hash the files that may have changed, or under force all of them, and derive every stage's key."""
     store = Store(open_folder(str(pipeline.output.path)))
-    version = next(_sound(store, names_in(store.history())[::-1]), None)  # published last, also during a rollback
+    version = next(
+        _sound_versions(store, names_in(store.history())[::-1]), None
+    )  # published last, also during a rollback
     last = last_types(pipeline, version)
     surveyed = survey(pipeline, replace(cache, trusts_stamps=not forced), executor, sizes, last.spelt)
     setup = Setup(pipeline, cache, store, sizes, surveyed, {}, last=version, types=Types(spelt=last.spelt))
@@ -46,7 +48,7 @@ def set_up(pipeline: Pipeline, cache: Cache, executor: Executor, sizes: Sizes, f
 
 
 def with_types(setup: Setup, executor: Executor) -> Setup:
-    """Once all the files are parsed, their columns have types. These may change the keys, of the files too."""
+    """Add the columns' types, if all the files are parsed. They may change the keys, also those of the files."""
     pipeline, last = setup.pipeline, last_types(setup.pipeline, setup.last)
     last = replace(last, kinds=last.kinds | _fitted_kinds(setup))
     types = Types(spelt=tuple(sorted({*setup.types.spelt, *(setup.basis.spelt if setup.basis else ())})))
@@ -98,30 +100,30 @@ def foresee(pipeline: Pipeline, sizes: Sizes) -> tuple[Origin, Setup]:
 
 
 def _with_basis_and_keys(setup: Setup) -> Setup:
-    """With the state that `[fit]` names, or else the last version's numbers, and with that version's subsets."""
-    graph, pipeline, origin = Graph(setup.pipeline), setup.pipeline, fit_from(setup.pipeline)
+    """Choose the fitted state and the subsets that the run takes over, and derive the keys from them."""
+    graph, pipeline, fit_source = Graph(setup.pipeline), setup.pipeline, fit_from(setup.pipeline)
     setup = graph.with_keys(replace(setup, basis=None, subsets_from=None))
-    if pipeline.fit and origin is None:
+    if pipeline.fit and fit_source is None:
         return setup
     if pipeline.holdout and holdout_by(pipeline) != "time":
         setup = replace(setup, subsets_from=_followed(setup, "subsets_key", KEEPING_SUBSETS))
-    if origin is None:
-        return graph.with_keys(replace(setup, basis=_last_numbers(setup)))
-    if origin == PREVIOUS and setup.store.latest() is None:
+    if fit_source is None:
+        return graph.with_keys(replace(setup, basis=_last_numbering(setup)))
+    if fit_source == PREVIOUS and setup.store.latest() is None:
         return setup
     try:
-        if origin == PREVIOUS and (unchanged := _as_the_newest(setup, graph)):
+        if fit_source == PREVIOUS and (unchanged := _unchanged_setup(setup, graph)):
             return unchanged
-        recipe, name = _load(setup.store, origin)
+        recipe, name = _load(setup.store, fit_source)
     except (InputError, DamagedError) as error:
         cause = str(error).partition("\n")[0]
         fix = "Name a version, a tag, STORE@TAG or a saved transform. `--set fit.from=false` fits afresh for once."
-        raise InputError(f"fit.from = {quoted(without_secrets(origin))} cannot be used: {cause}\n{fix}") from None
+        raise InputError(f"fit.from = {quoted(without_secrets(fit_source))} cannot be used: {cause}\n{fix}") from None
     return graph.with_keys(replace(setup, basis=_fitted(setup, recipe, recipe.state_key, name)))
 
 
-def _sound(store: Store, names: Iterable[str]) -> Iterator[Group]:
-    """A damaged version must not stand in the way of a sound one."""
+def _sound_versions(store: Store, names: Iterable[str]) -> Iterator[Group]:
+    """Open these versions, and skip the damaged: one of those must not stand in the way of a sound one."""
     for name in names:
         with suppress(DamagedError, InputError):
             yield store.open(name)
@@ -135,8 +137,8 @@ def _followed(setup: Setup, key: str, allowed: tuple[str, ...]) -> Followed | No
     if setup.last is None:
         return None
     store, data = setup.store, data_key(setup)
-    held = (each for each in _sound(store, filter(None, [store.held()])) if each.facts.get("data_key") == data)
-    for version in chain(held, [setup.last], _sound(store, names_in(store.history())[-2:-_MOST_LOOKED_AT:-1])):
+    held = (each for each in _sound_versions(store, filter(None, [store.held()])) if each.facts.get("data_key") == data)
+    for version in chain(held, [setup.last], _sound_versions(store, names_in(store.history())[-2:-_MOST_LOOKED_AT:-1])):
         if not changed_settings(version.facts["pipeline"], setup.pipeline, allowed):
             # For the same data, the keys are those that it had: taking over its result gives that result again.
             name = version.facts[key] if version.facts.get("data_key") == data else Baseline(version).name
@@ -144,18 +146,18 @@ def _followed(setup: Setup, key: str, allowed: tuple[str, ...]) -> Followed | No
     return None
 
 
-def _last_numbers(setup: Setup) -> Basis | None:
+def _last_numbering(setup: Setup) -> Basis | None:
     if followed := _followed(setup, "fit_key", KEEPING_NUMBERS):
         with suppress(DamagedError):
             recipe = Recipe.of(followed.version)
             is_older = "spelt" not in recipe.saved["input"]
-            spelt = tuple(name for name in recipe.spelt if not is_older or _would_move(recipe, name))
+            spelt = tuple(name for name in recipe.spelt if not is_older or _would_be_renamed(recipe, name))
             return Basis(recipe, followed.key, f"version {recipe.saved['version']}", spelt, "append", is_fit=False)
     return None
 
 
-def _would_move(recipe: Recipe, column: str) -> bool:
-    """Whether a name that an older format has as it was written, such as `7.0`, would now be another."""
+def _would_be_renamed(recipe: Recipe, column: str) -> bool:
+    """Whether an older format spells a name of this column, such as `7.0`, in a way that would now differ."""
     import pyarrow.compute as pc
 
     from batchloom.core.columns import arrow
@@ -172,8 +174,8 @@ def _fitted(setup: Setup, recipe: Recipe, key: str | None, name: str) -> Basis:
     return Basis(recipe, key, name, recipe.spelt, setup.pipeline.fit.on_new)
 
 
-def _as_the_newest(setup: Setup, graph: Graph) -> Setup | None:
-    """Where nothing has changed, the run has the keys that the newest version had, and so publishes nothing.
+def _unchanged_setup(setup: Setup, graph: Graph) -> Setup | None:
+    """The setup with the newest version's keys, if nothing has changed, so that the run publishes nothing.
 
     That version's own state serves, since taking it over for the same data gives the same state again.
     """
@@ -189,8 +191,8 @@ def _as_the_newest(setup: Setup, graph: Graph) -> Setup | None:
     return keyed if keyed.keys[graph.names[-1]] == name else None
 
 
-def _load(store: Store, origin: str) -> tuple[Recipe, str]:
-    if origin.startswith("/") or is_url(origin):
-        return load_recipe(origin), without_secrets(origin)
-    recipe = recipe_in(store, None if origin == PREVIOUS else origin)
+def _load(store: Store, fit_source: str) -> tuple[Recipe, str]:
+    if fit_source.startswith("/") or is_url(fit_source):
+        return load_recipe(fit_source), without_secrets(fit_source)
+    recipe = recipe_in(store, None if fit_source == PREVIOUS else fit_source)
     return recipe, f"version {recipe.saved['version']}"

@@ -1,4 +1,4 @@
-"""The entries on the first rows of the first file, so that a mistake in one is told before any file is parsed."""
+"""Try `[[preprocess]]` on the first rows of the first file, so that a mistake is told before any file is parsed."""
 
 from contextlib import suppress
 
@@ -31,8 +31,8 @@ from batchloom.tasks.table.lookups import without_ignored
 def try_entries(pipeline: Pipeline, first: Found) -> None:
     entries = dict(enumerate(pipeline.preprocess))
     steps = steps_of(pipeline.preprocess, pipeline.source.time)
-    for position, own in enumerate(pipeline.history):
-        HistoryEntry.of(position, own)
+    for position, history in enumerate(pipeline.history):
+        HistoryEntry.of(position, history)
     expressions = [step for step in steps if step.expression]
     functions = {at: read_code(entry.call, entry_name(at)).load() for at, entry in entries.items() if entry.call}
     joins = {at: entry for at, entry in entries.items() if entry.join}
@@ -59,15 +59,15 @@ def _empty_lookup(pipeline: Pipeline, position: int, entry: Entry) -> Lookup | N
     sources.peek(first.input, first.source)
     if (rows := _first_rows(first)) is None:
         return None
-    columns = without_ignored({name: _unknown(rows, name) for name in rows.columns}, position, entry, first.input.name)
+    columns = without_ignored({name: _emptied(rows, name) for name in rows.columns}, position, entry, first.input.name)
     if "0" in columns and rows.kind("0") == "empty" and "0" not in entry.on:
         del columns["0"]  # the names of the rows, which a sample has blanked
     source = rows.source.model_copy(update={"time": pipeline.source.time})
     return Lookup(lookup_of(EntryRows(columns, {}, source, rows.faults, rows.kept[:0]), position, entry))
 
 
-def _unknown(rows: EntryRows, name: str) -> ArrowArray:
-    """No values, and a type only where the first rows tell it."""
+def _emptied(rows: EntryRows, name: str) -> ArrowArray:
+    """The column without its values. It has a type only where the first rows tell it."""
     return pa.nulls(0) if rows.kind(name) == "mixed" else rows.values(name)[:0]
 
 
@@ -84,7 +84,7 @@ def _first_rows(found: Found) -> EntryRows | None:
     rules = source.columns if isinstance(source, SourceToRead) else {}
     if is_typed(found.input) and found.input.settings.get("hive"):
         return None  # a sample does not tell the columns in folders' names from the file's own
-    kinds = {name: common_kind([tally(own, source, name in untyped)[0]]) for name, own in columns.items()}
+    kinds = {name: common_kind([tally(column, source, name in untyped)[0]]) for name, column in columns.items()}
     # The decimal mark is not known here, so text with digits in it may yet be numbers.
     kinds |= {name: "mixed" for name in untyped & set(kinds) if kinds[name] == "text" and _has_digits(columns[name])}
     kinds |= {name: str(rules[key].type) for name, key in keys_for(list(kinds), rules).items() if rules[key].type}

@@ -25,8 +25,10 @@ def local_executor(pipeline: Pipeline) -> Executor:
 
 
 class Executors:
+    """Makes each stage's executor: on the run's cluster if it has one, and else on threads."""
+
     def __init__(self, pipeline: Pipeline, sample_files: Callable[[], list[File]]) -> None:
-        """`sample_files`: some that a cluster's workers must be able to read."""
+        """`sample_files` gives some files of the source, which a cluster's workers must be able to read."""
         self._pipeline, self._sample_files, self._here = pipeline, sample_files, local_executor(pipeline)
         self._budget = self._here.memory if pipeline.run.memory else None
         self._cluster: Cluster | None = None
@@ -37,7 +39,7 @@ class Executors:
             self._cluster = cluster_at(pipeline.run.scheduler)
 
     def reporting_to(self, progress: Progress) -> Executor:
-        """The first call checks the cluster's workers."""
+        """An executor that reports its progress. The first call checks the cluster's workers."""
         here = replace(self._here, progress=progress)
         if self._cluster is None:
             return here

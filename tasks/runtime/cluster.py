@@ -15,10 +15,10 @@ from batchloom.core.errors import InputError
 from batchloom.core.urls import without_secrets
 from batchloom.tasks.runtime.executor import Combine, Executor, Item, Progress, Result, task_graph
 from batchloom.tasks.runtime.workers import (
-    Call,
     Capacity,
     Probe,
-    Work,
+    SharedWork,
+    WorkItem,
     check_software,
     look_around,
     pickled,
@@ -31,7 +31,7 @@ _POLL_SECONDS = 1.0
 
 
 def cluster_at(address: str | None) -> "Cluster | None":
-    """Without an address, the cluster of the caller's `distributed.Client`, if there is one."""
+    """The cluster at this address, or without one that of the caller's `distributed.Client`, if there is any."""
     import distributed
 
     scheduler: Any = address
@@ -63,7 +63,7 @@ class Cluster:
 
     @contextmanager
     def client(self) -> Iterator[Any]:
-        """An address is connected to anew for each step, so a retry finds a scheduler that has restarted."""
+        """A client for one step. An address is connected to anew, so that a retry finds a scheduler that restarted."""
         from distributed import Client, KilledWorker
         from distributed.client import ClosedClientError
 
@@ -121,7 +121,7 @@ class Cluster:
 
 @cache
 def _event_loop() -> Any:
-    """One for all connections. A client that stops a loop of its own can leave a timer's error on the terminal."""
+    """One event loop for all clients: one that stops its own loop can leave a timer's error on the terminal."""
     from distributed.utils import LoopRunner
 
     runner = LoopRunner()
@@ -138,7 +138,7 @@ def _patience() -> float:
 
 @dataclass(frozen=True)
 class ClusterExecutor(Executor):
-    """`threads` and `memory` are those of all workers together."""
+    """Runs tasks on a cluster. Its `threads` and `memory` are those of all the workers together."""
 
     cluster: Cluster
     worker_memory: int
@@ -171,8 +171,8 @@ class ClusterExecutor(Executor):
         from dask.task_spec import DataNode, TaskRef
 
         name = f"{step}-{secrets.token_hex(8)}"
-        work = Work(name, pickled(task), max(1, self.worker_memory // max(1, task_bytes)))
-        calls = [Call(pickled(item)) for item in items]
+        work = SharedWork(name, pickled(task), max(1, self.worker_memory // max(1, task_bytes)))
+        calls = [WorkItem(pickled(item)) for item in items]
         # Dask would start a few tasks all on the one worker that holds what they depend on, so they each carry it.
         shared = work if len(items) <= 2 * self.threads else TaskRef(f"sharing-{name}")
         graph, wanted = task_graph(name, calls, combine, shared)
@@ -190,7 +190,7 @@ class ClusterExecutor(Executor):
 
 
 def _collect(client: Any, futures: dict[Any, Any], wanted: list[Any], step: str, progress: Progress) -> list[Any]:
-    """Results are fetched as they come and then let go, so that a lost worker takes no finished work with it."""
+    """Fetch results as they come, and release them, so that a lost worker takes no finished work with it."""
     total, results = len(futures), dict.fromkeys(wanted)
     finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
     for future in futures.values():
@@ -230,7 +230,7 @@ def _take_all(finished: queue.SimpleQueue[Any]) -> list[Any]:
 
 
 def _fetch(client: Any, futures: list[Any]) -> list[Any] | None:
-    """Their results, or None if one is no longer there. A task's error is raised."""
+    """The futures' results, or None if one was lost with its worker. A task's error is raised."""
 
     async def while_they_last() -> list[Any] | None:
         gathering = asyncio.ensure_future(client.gather(futures, asynchronous=True))
@@ -246,7 +246,7 @@ def _fetch(client: Any, futures: list[Any]) -> list[Any] | None:
 
 
 def _call_off(client: Any, futures: list[Any], name: str) -> None:
-    """Dask forgets a cancelled task, and lets it run on. Ask those to stop, and give them a moment to."""
+    """Cancel the tasks. Dask lets a cancelled task run on, so those are asked to stop, and get a moment to."""
 
     async def everywhere() -> None:
         await client.cancel(futures, asynchronous=True)

@@ -23,18 +23,18 @@ Progress = Callable[[str, int, int], None]
 class Executor:
     """Runs each task as `function(shared, item)`. `shared` may be large; an item must be small."""
 
-    given_threads: int | None
+    asked_threads: int | None
     memory: int
     progress: Progress
 
     @property
     def threads(self) -> int:
-        """By default, the cores that this process may use."""
-        return self.given_threads or usable_cores()
+        """How many threads run tasks: by default, the cores that this process may use."""
+        return self.asked_threads or usable_cores()
 
     @property
     def here(self) -> "Executor":
-        """Threads of this process, for work on plans that live in its memory."""
+        """The executor on this process's threads, for work on plans that live in its memory."""
         return self
 
     def map(
@@ -45,7 +45,7 @@ class Executor:
         items: Sequence[Item],
         task_bytes: int = 0,
     ) -> list[Result]:
-        """`task_bytes` is the most that one task holds. Fewer run at once if the budget asks for it."""
+        """Run a task for each item. One holds up to `task_bytes`, so fewer run at once if the budget asks for it."""
         return list(self._compute(step, partial(function, shared), items, task_bytes, None))
 
     def reduce(

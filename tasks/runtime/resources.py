@@ -16,7 +16,10 @@ _QUOTA_FILES = (("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us"))
 
 
 def usable_cores(cgroup: Path = _CGROUP) -> int:
-    """Dask can tell too, but its import would take a fifth of a small run."""
+    """The cores within this process's affinity and quota.
+
+    Dask can tell too, but its import is a fifth of a small run.
+    """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for folder, names in product(_groups(cgroup, "cpu"), _QUOTA_FILES):
         with suppress(OSError, ValueError):
@@ -34,7 +37,7 @@ def within_limits(memory: int, cgroup: Path = _CGROUP) -> int:
 
 
 def _memory_limits(cgroup: Path) -> Iterator[tuple[int, int]]:
-    """Each with the bytes that are used of it."""
+    """Each memory limit that applies to this process, with the bytes that are used of it."""
     for folder, (name, resident) in product(_groups(cgroup, "memory"), _MEMORY_LIMITS):
         # A limit that is absent, or is "max", is no limit.
         with suppress(OSError, ValueError):
@@ -50,8 +53,8 @@ def _groups(cgroup: Path, controller: str) -> set[Path]:
         for _, controllers, path in (line.split(":", 2) for line in _MEMBERSHIP.read_text().splitlines()):
             # Under v2 the line names no controller, and all are in one tree.
             if not controllers or controller in controllers.split(","):
-                tree, own = cgroup / controller if controllers else cgroup, Path(path.lstrip("/"))
-                groups |= {tree / group for group in (own, *own.parents)}
+                tree, innermost = cgroup / controller if controllers else cgroup, Path(path.lstrip("/"))
+                groups |= {tree / group for group in (innermost, *innermost.parents)}
     return groups
 
 

@@ -20,7 +20,7 @@ _FIXES: dict[int | None, str] = {
 
 
 def is_transient(error: BaseException) -> bool:
-    """A lost worker and a remote store's failure arrive as I/O errors too."""
+    """Whether another attempt may succeed. A lost worker and a remote store's failure arrive as I/O errors too."""
     if isinstance(error, DamagedRootError):
         return False
     return isinstance(error, DamagedError) or (isinstance(error, OSError) and error.errno not in _LASTING)
@@ -31,6 +31,7 @@ def delays(retries: int) -> list[float]:
 
 
 def patiently(stage: str, retries: int, attempt: Callable[[], Result]) -> Result:
+    """Call `attempt`, and again after a growing delay while its failures are transient."""
     attempts = 0
     while True:
         attempts += 1

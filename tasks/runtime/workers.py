@@ -38,7 +38,7 @@ _GIVE_ACCESS = (
 
 @cache
 def software() -> Software:
-    """Two checkouts can have one version number, so the code that runs on workers is hashed as well."""
+    """The versions in this process. Two checkouts can have one version number, so the code is hashed as well."""
     from batchloom import core, plans, storage, tasks
 
     code = xxhash.xxh3_64()
@@ -51,16 +51,16 @@ def software() -> Software:
     } | {name: version(name) for name in _LIBRARIES}
 
 
-def check_software(found: Mapping[str, Software | Exception], drivers: Software | None = None) -> None:
+def check_software(found: Mapping[str, Software | Exception], of_driver: Software | None = None) -> None:
     fix = "Install the same on the scheduler and every worker, and restart them."
-    for who, own in found.items():
-        if isinstance(own, OSError):
-            raise own
-        if isinstance(own, Exception):
-            raise InputError(f"The Dask {who} cannot load batchloom {version('batchloom')}: {own}.\n{fix}")
-        for name, wanted in (drivers or software()).items():
-            if own.get(name) != wanted:
-                raise InputError(f"The Dask {who} has {name} {own.get(name)}, and this run has {wanted}.\n{fix}")
+    for who, installed in found.items():
+        if isinstance(installed, OSError):
+            raise installed
+        if isinstance(installed, Exception):
+            raise InputError(f"The Dask {who} cannot load batchloom {version('batchloom')}: {installed}.\n{fix}")
+        for name, wanted in (of_driver or software()).items():
+            if installed.get(name) != wanted:
+                raise InputError(f"The Dask {who} has {name} {installed.get(name)}, and this run has {wanted}.\n{fix}")
 
 
 @dataclass(frozen=True)
@@ -71,10 +71,13 @@ class Capacity:
 
 @dataclass(frozen=True, repr=False)  # Dask logs the arguments of a call that fails, and a file's URL may hold a secret
 class Probe:
-    """A new object in each folder, since a worker's own disk may well have a folder of the same path."""
+    """Tests that a worker shares this process's folders and files.
+
+    It puts a new object in each folder, since a worker's own disk may well have a folder of the same path.
+    """
 
     folders: Mapping[str, Folder]
-    """By the setting that names each."""
+    """The folders to share, by the setting that names each."""
     files: Sequence[sources.File]
     name: str = field(default_factory=lambda: f"probe.{secrets.token_hex(4)}{UNFINISHED}")
 
@@ -108,7 +111,7 @@ async def look_around(probe: Probe, dask_worker: Any) -> Capacity:
 
 @contextmanager
 def _refusing(refusal: str, location: str) -> Iterator[None]:
-    """Other I/O errors may pass, and are left to be retried."""
+    """Turn a missing or forbidden file into a refusal. Other I/O errors may pass, and are left to be retried."""
     try:
         yield
     except FileNotFoundError:
@@ -121,7 +124,7 @@ def _refusing(refusal: str, location: str) -> Iterator[None]:
 
 
 def pickled(value: object) -> bytes:
-    """Opaque to the scheduler, and to Dask's logs, which show a failed task's arguments and so a URL's secret."""
+    """A value as bytes, which hides it from Dask's logs: they show a failed task's arguments, and so a URL's secret."""
     return zlib.compress(cloudpickle.dumps(value, pickle.HIGHEST_PROTOCOL), 1)
 
 
@@ -129,11 +132,11 @@ def _unpickled(content: bytes) -> Any:
     return pickle.loads(zlib.decompress(content))
 
 
-class Work:
+class SharedWork:
     """What the tasks of one step share. A process has one of each, however many copies reach it."""
 
-    def __init__(self, name: str, content: bytes, at_once: int, drivers: Software | None = None) -> None:
-        self._description = name, content, at_once, drivers or software()
+    def __init__(self, name: str, content: bytes, at_once: int, of_driver: Software | None = None) -> None:
+        self._description = name, content, at_once, of_driver or software()
         self.cancelled = threading.Event()
         self.running: set[int] = set()
         self._room = threading.Semaphore(at_once)
@@ -158,17 +161,17 @@ class Work:
     def _load(self) -> Callable[[Any], Any]:
         with self._loading:
             if self._loaded is None:
-                _, content, _, drivers = self._description
-                check_software({"worker that joined late": software()}, drivers)
+                _, content, _, of_driver = self._description
+                check_software({"worker that joined late": software()}, of_driver)
                 self._loaded = _unpickled(content)
             return self._loaded
 
 
-_WORK: weakref.WeakValueDictionary[str, Work] = weakref.WeakValueDictionary()
+_WORK: weakref.WeakValueDictionary[str, SharedWork] = weakref.WeakValueDictionary()
 
 
-def _work_in_this_process(name: str, *description: Any) -> Work:
-    return _WORK.setdefault(name, Work(name, *description))
+def _work_in_this_process(name: str, *description: Any) -> SharedWork:
+    return _WORK.setdefault(name, SharedWork(name, *description))
 
 
 async def stop(name: str) -> None:
@@ -179,8 +182,10 @@ async def stop(name: str) -> None:
 
 
 @dataclass(frozen=True, repr=False)
-class Call:
+class WorkItem:
+    """One task of a step, as Dask calls it."""
+
     item: bytes
 
-    def __call__(self, work: Work) -> Any:
+    def __call__(self, work: SharedWork) -> Any:
         return work.run(self.item)

@@ -36,7 +36,7 @@ PARSED, SCAN = "ingest", "scan"  # the kind of cache entry, and the group in eac
 PREPROCESSED = "preprocess"
 
 _PARSER_VERSION = 14  # raised when a change of code changes what a file is parsed to
-PREPROCESS_VERSION = 6  # and when it changes what the entries make of a file, or of a joined table
+PREPROCESS_VERSION = 6  # raised when it changes what the entries make of a file, or of a joined table
 
 _SMALL_FILE_BYTES = 64 << 10
 _FEWEST_FILES_TO_BUNDLE = 200
@@ -46,10 +46,10 @@ _LARGEST_BUNDLE = 4 * _USUAL_BUNDLE
 
 @dataclass(frozen=True)
 class Sizes:
-    """None of it follows from the budget, which is why results do not depend on the budget."""
+    """How data is cut. None of it follows from the memory budget, which is why results do not depend on that."""
 
     block_bytes: int = BLOCK_BYTES
-    """Of a parsed block, and of a tile of the statistics."""
+    """The size of a parsed block, and of a tile of the statistics."""
     chunk_bytes: int = CHUNK_BYTES
     fan_out: int = 256
     """The most buckets that one pass of the mover scatters to."""
@@ -89,7 +89,7 @@ class Surveyed:
     bundle: str | None = None
     """For one of many small files, the key of the entry that it shares with its neighbours."""
     place: int = 0
-    """Its position among the files of that entry."""
+    """The file's position among those of its bundle."""
 
     def entry(self, cache: Cache) -> Folder:
         """Where it is kept once it is parsed."""
@@ -147,7 +147,7 @@ def one_file_of_each_subset(pipeline: Pipeline) -> list[File]:
 
 
 def _as_steps(input: Input) -> Input:
-    """Where row order is the time, a text file's empty row is a step without values."""
+    """Keep a text file's empty rows: where the order of the rows is the time, each is a step without values."""
     is_text = "skip_rows" in FORMATS[input.format].keys
     return replace(input, settings={**input.settings, "rows_are_steps": True}) if is_text else input
 
@@ -155,7 +155,7 @@ def _as_steps(input: Input) -> Input:
 def survey(
     pipeline: Pipeline, cache: Cache, executor: Executor, sizes: Sizes, spelt: tuple[str, ...]
 ) -> list[Surveyed]:
-    """`spelt`: the columns to parse as they are written."""
+    """Find and hash the source's files. `spelt` names the columns to parse as they are written."""
     found = find(pipeline, spelt)
     small = {at: each for at, each in enumerate(found) if _is_small(each)}
     small = small if len(small) >= _FEWEST_FILES_TO_BUNDLE else {}
@@ -175,7 +175,10 @@ def _is_small(found: Found) -> bool:
 
 
 def _bundled(small: dict[int, Found], sizes: Sizes) -> Iterator[Surveyed]:
-    """A bundle ends where a file's key says so, not its position. A new file then changes only its own bundle."""
+    """Group small files into bundles.
+
+    One ends where a file's key says so, and not at a count, so that a new file changes only its own bundle.
+    """
     bundles: list[list[Surveyed]] = []
     has_ended = True
     for at, found in small.items():
@@ -203,7 +206,7 @@ def _one_by_one(found: list[Found], cache: Cache, executor: Executor, sizes: Siz
 
 
 def as_remembered(pipeline: Pipeline, found: Found, cache: Cache, sizes: Sizes) -> Surveyed | None:
-    """What `survey` would give for it. None where a file would have to be read to tell."""
+    """What `survey` would give for one input, from remembered hashes. None where a file would have to be read."""
     joined = all_joined(pipeline)
     hashes = _remembered(cache, [file for each in (found, *joined) for file in each.input.files])
     if None in hashes.values():
@@ -236,7 +239,7 @@ def all_joined(pipeline: Pipeline) -> list[Found]:
 
 @contextmanager
 def as_surveyed(surveyed: list[Surveyed], cache: Cache, executor: Executor, sizes: Sizes) -> Iterator[None]:
-    """Around parsing: what was parsed stays in the cache only if the files still have the hash that names it."""
+    """Guard a parse: what it made stays in the cache only if the files still have the hashes that name it."""
 
     def check() -> None:
         doubted = [each for each in surveyed if any(map(may_change_unseen, each.found.input.files))]
@@ -271,14 +274,14 @@ def _remembered(cache: Cache, files: Sequence[File]) -> dict[File, str | None]:
 
 
 def _surveyed(found: Found, hashes: dict[File, str | None], sizes: Sizes) -> Surveyed:
-    """A file whose hash is None gets a key that no entry has."""
+    """An input with its hash and its key. A file whose hash is None gets a key that no entry has."""
     parts = [str(hashes[file]) for file in found.input.files]
     content = parts[0] if len(parts) == 1 else f"xxh3-128:{digest(parts)}"
     return Surveyed(found, content, key_of(found, content, sizes))
 
 
 def key_of(found: Found, content: str, sizes: Sizes) -> str:
-    """Of what a file, or a part of one, is parsed to."""
+    """The cache key of what a file, or a part of one, is parsed to."""
     input = found.input
     return digest([_PARSER_VERSION, content, input.format, input.settings, sizes.block_bytes, sizes.chunk_bytes])
 

@@ -23,7 +23,7 @@ _ROLES_OF_NUMBERS = ("features", "target", "weight")
 @dataclass(frozen=True)
 class Types:
     kinds: dict[str, Kind] = field(default_factory=dict)
-    """Of every parsed column, as the first file spells it. Empty until all the files are parsed."""
+    """The type of each parsed column, by its name in the first file. Empty until all the files are parsed."""
     spelt: tuple[str, ...] = ()
     """The columns that are parsed as they are written, since some block would make numbers of their text."""
     kept: dict[str, Kind] = field(default_factory=dict)
@@ -47,17 +47,17 @@ def record_types(pipeline: Pipeline, types: Types) -> Facts:
 
 
 def settled_types(pipeline: Pipeline, files: Sequence[ParsedInput], last: Types, spelt: Iterable[str]) -> Types:
-    """`spelt`: the columns that the files were parsed with as they are written."""
+    """The types that fit every block, and the last version's where they still do. `spelt` were parsed as text."""
     tallies: dict[str, list[Tally]] = {}
     plain: dict[str, Kind] = {}
     for layout, alike in _by_layout(files).items():
-        own = common_names([*dict.fromkeys((*layout.named, *layout.carried))], tallies)
+        names = common_names([*dict.fromkeys((*layout.named, *layout.carried))], tallies)
         for block in (block for parsed in alike for block in parsed.blocks):
-            for name, common in own.items():
+            for name, common in names.items():
                 tallies.setdefault(common, []).append(Tally(*block.facts["tallies"][name]))
         if layout.in_file:
             plain |= dict.fromkeys(common_names([*layout.numbers, *layout.targets], plain).values(), "number")
-    found = {name: common_kind(own) for name, own in tallies.items()}
+    found = {name: common_kind(of_blocks) for name, of_blocks in tallies.items()}
     found |= {name: "number" for name in found if found[name] == "mixed" and _must_be_numbers(name, pipeline)}
 
     differing = {name: kind for name, kind in last.kinds.items() if found.get(name, kind) != kind}
@@ -84,15 +84,16 @@ def _zone(pipeline: Pipeline, files: Sequence[ParsedInput], kinds: Mapping[str, 
     """The zone of the time column, or else of the first column that has one."""
     names = [name for name, kind in kinds.items() if kind == "zoned" and has_entries(pipeline)]
     for name in sorted(names, key=lambda name: not _among(name, pipeline.source.time))[:1]:
-        zone = zone_of([own for parsed in files for block in parsed.blocks if (own := block.find("offsets", name))])
+        offsets = (block.find("offsets", name) for parsed in files for block in parsed.blocks)
+        zone = zone_of(list(filter(None, offsets)))
         return None if zone == MIXED else zone
     return None
 
 
 def type_change(columns: Mapping[str, tuple[Kind, Kind]]) -> InputError:
-    """`columns`: each one's kind before and now."""
+    """The refusal of new data that changes types. `columns` has each one's type before and now."""
     name, (before, now) = next(iter(columns.items()))
-    found = (f"{quoted(own)} from {type_name(was)} to {type_name(kind)}" for own, (was, kind) in columns.items())
+    found = (f"{quoted(each)} from {type_name(was)} to {type_name(kind)}" for each, (was, kind) in columns.items())
     return InputError(
         f"New data changes the type of column {', and of '.join(found)}, which would change the old rows' values.\n"
         f"Set columns.{toml_key(name)}.type to {quoted(type_name(before))} to be shown the rows that do not fit, "
@@ -100,12 +101,12 @@ def type_change(columns: Mapping[str, tuple[Kind, Kind]]) -> InputError:
     )
 
 
-def common_names(own: Sequence[str], known: Iterable[str]) -> dict[str, str]:
+def common_names(names: Sequence[str], known: Iterable[str]) -> dict[str, str]:
     """For each of a file's column names, how the other files spell it."""
     known = set(known)
-    others = sorted(known - set(own))
-    places = find_columns(own, others) if others else [None] * len(own)
-    return {name: name if name in known or at is None else others[at] for name, at in zip(own, places, strict=True)}
+    others = sorted(known - set(names))
+    places = find_columns(names, others) if others else [None] * len(names)
+    return {name: name if name in known or at is None else others[at] for name, at in zip(names, places, strict=True)}
 
 
 def _by_layout(files: Sequence[ParsedInput]) -> dict[Layout, list[ParsedInput]]:
@@ -117,7 +118,7 @@ def _by_layout(files: Sequence[ParsedInput]) -> dict[Layout, list[ParsedInput]]:
 
 @derived
 def typing_key(pipeline: Pipeline) -> str:
-    """Of the settings that the columns' types depend on."""
+    """A hash of the settings that the columns' types depend on."""
     entries = [entry.model_dump(mode="json", include={"derive", "where", "on"}) for entry in pipeline.preprocess]
     source = source_to_read(pipeline).model_dump(mode="json", exclude_defaults=True, exclude={"path"})
     return digest([source, entries])
@@ -128,7 +129,7 @@ def _among(name: str, names: Iterable[object]) -> bool:
 
 
 def _must_be_numbers(name: str, pipeline: Pipeline) -> bool:
-    """Whether it reaches the output as it is, as numbers. A word in it is then a bad value, for every entry."""
+    """Whether a column reaches the output unchanged, as numbers. A word in it is then a bad value, for every entry."""
     source, rules = pipeline.source, pipeline.columns
     roles = {role for role in ROLES if _among(name, columns_in(source, role))}
     is_encoded = any(rules[key].encode for key in keys_for([name], rules).values())

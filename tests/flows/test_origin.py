@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from batchloom.flows.server import Server
+from batchloom.flows.server import PrefectServer
 from tests.support.services import with_prefect_server
 
 pytestmark = [with_prefect_server, pytest.mark.system]
@@ -30,7 +30,7 @@ def port(request):
     if request.param == "ui":
         yield urlsplit(request.getfixturevalue("prefect_server").ui).port
         return
-    server = Server(temporary=True)
+    server = PrefectServer(temporary=True)
     try:
         server.wait_until_ready()
         yield server.port

@@ -31,19 +31,19 @@ class Needs:
     examples: int
     cache_bytes: int
     store_bytes: int
-    """Before compression."""
+    """The size of the new version, before compression."""
     scratch_bytes: int
-    """In the cache, and given back as the version is written."""
+    """Room in the cache that is given back as the version is written."""
     data_memory: int
     plan_memory: int
     rows_estimated: bool
     estimated: bool
-    """Whether the number of examples is."""
+    """Whether the number of examples is an estimate."""
     may_oversample: bool
     may_widen: bool
     may_add_columns: bool
     plan_scratch_bytes: int
-    """In the cache, for one stage at a time, where plans are too long for memory."""
+    """Room in the cache that one stage at a time needs, where plans are too long for memory."""
 
     @classmethod
     def of(cls, estimate: Estimate, runs: bool, chunk_bytes: int) -> "Needs":
@@ -65,26 +65,26 @@ class Needs:
 @dataclass(frozen=True)
 class FoldNeeds:
     examples: int
-    """Stored besides the version's own."""
+    """The examples that the fold stores besides the version's own."""
     store_bytes: int
-    """Its part of `Needs.store_bytes`."""
+    """The fold's part of `Needs.store_bytes`."""
 
 
 @dataclass(frozen=True)
 class Disk:
     holds: str
     needed: int
-    """At the run's peak."""
+    """The bytes that the run takes of this disk at its peak."""
     free: int | None
 
 
 @dataclass(frozen=True)
 class DryRun:
     version: str | None
-    """None where it depends on the result of a query."""
+    """The version that the run would publish. None where that depends on the result of a query."""
     is_latest: bool
     stages: dict[str, str | None]
-    """Why each will run, or None where it is cached."""
+    """Why each stage will run, or None where it is cached."""
     files: int
     files_to_parse: int
     needs: Needs
@@ -138,14 +138,12 @@ def _plan(pipeline: Pipeline, sizes: Sizes, growth: float | None = None) -> DryR
     needs = Needs.of(estimate, any(stages.values()), sizes.chunk_bytes)
     folds = [FoldNeeds(round(fold.examples), round(fold.store_bytes)) for fold in of_folds]
     is_latest, files = store.is_up_to_date(origin.version), len(setup.surveyed)
-    disks, to_parse = _disks(cache, store, needs), estimate.files_to_parse
-    return DryRun(
-        origin.version, is_latest, stages, files, to_parse, needs, disks, estimate.budget, folds, store.held()
-    )
+    disks, to_parse, held = _disks(cache, store, needs), estimate.files_to_parse, store.held()
+    return DryRun(origin.version, is_latest, stages, files, to_parse, needs, disks, estimate.budget, folds, held)
 
 
 def _run_before(origins: Origins, now: Origin, latest: str | None) -> Origin | None:
-    """One that was to make the same version, else the latest version's, else the last that failed."""
+    """The run to compare with: one that was to make the same version, else the latest version's, else the last."""
     for version in filter(None, (now.version, latest)):
         if origin := origins.read(origins.name_of(version)):
             return origin

@@ -32,13 +32,15 @@ def why(stage: AnyStage, setup: Setup, now: Origin, before: Origin | None) -> st
         return _LOST
     with suppress(InputError):
         old, new = Pipeline(**before.settings), Pipeline(**now.settings)
-        causes = _settings_of(stage, old, new)
+        causes = _changed_settings(stage, old, new)
         if isinstance(stage, FileStage):
             lacking = [each for each, found in zip(now.inputs, stage.find_each(setup), strict=True) if found is None]
             if stage.reads:
-                return "; ".join(causes + _ingredients_of(now, before)) or _files_to_redo(stage, lacking, now, before)
+                return "; ".join(causes + _changed_ingredients(now, before)) or _files_to_redo(
+                    stage, lacking, now, before
+                )
             return "; ".join(causes) or _unparsed_files(lacking, before, old, new)
-        if causes := causes + _inputs_of(stage.label, now, before, Graph(old), Graph(new)):
+        if causes := causes + _changed_inputs(stage.label, now, before, Graph(old), Graph(new)):
             return "; ".join(causes)
     if stage.takes_the_fit and setup.basis:
         return f"{'[fit] takes the state' if setup.basis.is_fit else 'it keeps the numbers'} of {setup.basis.name}"
@@ -47,16 +49,16 @@ def why(stage: AnyStage, setup: Setup, now: Origin, before: Origin | None) -> st
     return "the last run was by another release of batchloom"
 
 
-def _ingredients_of(now: Origin, before: Origin) -> list[str]:
+def _changed_ingredients(now: Origin, before: Origin) -> list[str]:
     """The joined tables and the files of functions that are not what they were."""
-    own, earlier = (origin.inputs[0].get("ingredients", {}) for origin in (now, before))
-    return [f"{_files([path])} changed" for path in own if earlier.get(path, own[path]) != own[path]] or [
-        f"{_files([path])} is new" for path in own if own[path] not in earlier.values()
+    hashes, earlier = (origin.inputs[0].get("ingredients", {}) for origin in (now, before))
+    return [f"{_files([path])} changed" for path in hashes if earlier.get(path, hashes[path]) != hashes[path]] or [
+        f"{_files([path])} is new" for path in hashes if hashes[path] not in earlier.values()
     ]
 
 
 def _files_to_redo(stage: FileStage, lacking: list[Facts], now: Origin, before: Origin) -> str:
-    """For a stage that works on the parsed files, whose own settings are as they were."""
+    """Why a stage that works on the parsed files must redo some, though its settings are as they were."""
     keys = {each["key"] for each in before.inputs}
     parsed_anew = [each["path"] for each in lacking if each["key"] not in keys]
     others = [each["path"] for each in lacking if each["key"] in keys]
@@ -68,7 +70,9 @@ def _files_to_redo(stage: FileStage, lacking: list[Facts], now: Origin, before: 
 
 def _unparsed_files(unparsed: list[Facts], before: Origin, old: Pipeline, new: Pipeline) -> str:
     paths, hashes, keys = ({each[field] for each in before.inputs} for field in ("path", "hash", "key"))
-    settings = [_told(path, old, new) for path in _changed(old, new) if path[0] in _READ_BY and path[-1] != "path"]
+    settings = [
+        _described(path, old, new) for path in _differing_paths(old, new) if path[0] in _READ_BY and path[-1] != "path"
+    ]
     if bool(old.preprocess) != bool(new.preprocess):
         settings = [f"[[preprocess]] is {'new' if new.preprocess else 'gone'}"]
     elif old.preprocess != new.preprocess and not settings:
@@ -88,8 +92,8 @@ def _unparsed_files(unparsed: list[Facts], before: Origin, old: Pipeline, new: P
     return "; ".join(f"{cause}: {_files(files)}" for cause, files in by_cause.items())
 
 
-def _settings_of(stage: AnyStage, old: Pipeline, new: Pipeline) -> list[str]:
-    """A setting is to blame where putting its old value back changes what the stage is keyed by."""
+def _changed_settings(stage: AnyStage, old: Pipeline, new: Pipeline) -> list[str]:
+    """The settings that make the stage run: those whose old value, put back, would change its key."""
     keyed = keyed_part(stage.in_fold(new), stage.settings)
 
     def differs(pipeline: Pipeline) -> bool:
@@ -97,11 +101,11 @@ def _settings_of(stage: AnyStage, old: Pipeline, new: Pipeline) -> list[str]:
 
     if not differs(old):
         return []
-    blamed = [path for path in _changed(old, new) if differs(_with(new, path, _at(old, path)))]
-    return [_told(path, old, new) for path in blamed] or ["its settings changed"]
+    blamed = [path for path in _differing_paths(old, new) if differs(_replaced(new, path, _at(old, path)))]
+    return [_described(path, old, new) for path in blamed] or ["its settings changed"]
 
 
-def _inputs_of(stage: str, now: Origin, before: Origin, old: Graph, new: Graph) -> list[str]:
+def _changed_inputs(stage: str, now: Origin, before: Origin, old: Graph, new: Graph) -> list[str]:
     changed = [other for other in new.reads(stage) if now.keys[other] != before.keys.get(other)]
     changed = [other for other in changed if new.stages[other].shapes_data]
     if any(isinstance(new.stages[other], FileStage) for other in changed):
@@ -113,12 +117,12 @@ def _inputs_of(stage: str, now: Origin, before: Origin, old: Graph, new: Graph) 
     return dropped + ([f"follows {', '.join(nearest)}"] if nearest else [])
 
 
-def _changed(old: SettingsTable, new: SettingsTable) -> list[tuple[str, ...]]:
+def _differing_paths(old: SettingsTable, new: SettingsTable) -> list[tuple[str, ...]]:
     paths: list[tuple[str, ...]] = []
     for name in type(new).model_fields:
         before, now = getattr(old, name), getattr(new, name)
         if isinstance(before, SettingsTable) and type(before) is type(now):
-            paths += [(name, *rest) for rest in _changed(before, now)]
+            paths += [(name, *rest) for rest in _differing_paths(before, now)]
         elif before != now:
             paths.append((name,))
     return paths
@@ -128,16 +132,16 @@ def _at(table: Any, path: tuple[str, ...]) -> Any:
     return _at(getattr(table, path[0]), path[1:]) if path else table
 
 
-def _with(table: Any, path: tuple[str, ...], value: Any) -> Any:
-    return table.model_copy(update={path[0]: _with(getattr(table, path[0]), path[1:], value)}) if path else value
+def _replaced(table: Any, path: tuple[str, ...], value: Any) -> Any:
+    return table.model_copy(update={path[0]: _replaced(getattr(table, path[0]), path[1:], value)}) if path else value
 
 
-def _told(path: tuple[str, ...], old: SettingsTable, new: SettingsTable) -> str:
+def _described(path: tuple[str, ...], old: SettingsTable, new: SettingsTable) -> str:
     before, now, name = _at(old, path), _at(new, path), ".".join(path)
     if path in (("preprocess",), ("history",)):
         pairs = enumerate(zip_longest(before, now))
         return ", ".join(
-            filter(None, (_of_entry(f"[[{name}]] entry {position + 1}", *pair) for position, pair in pairs))
+            filter(None, (_described_entry(f"[[{name}]] entry {position + 1}", *pair) for position, pair in pairs))
         )
     if isinstance(before, dict) and any(isinstance(rule, SettingsTable) for rule in (before | now).values()):
         return (
@@ -148,10 +152,10 @@ def _told(path: tuple[str, ...], old: SettingsTable, new: SettingsTable) -> str:
     return f"{name} = {_value(now)}, was {_value(before)}"
 
 
-def _of_entry(place: str, before: SettingsTable | None, now: SettingsTable | None) -> str | None:
+def _described_entry(place: str, before: SettingsTable | None, now: SettingsTable | None) -> str | None:
     if before is None or now is None:
         return f"{place} is {'new' if now else 'gone'}"
-    told = [_told(path, before, now) for path in _changed(before, now)]
+    told = [_described(path, before, now) for path in _differing_paths(before, now)]
     return f"{place}: {', '.join(told)}" if told else None
 
 
