@@ -33,15 +33,15 @@ class Forecast:
     goes_on: bool
     """Whether `[resample]` has taken every live series on to the newest time."""
     name: Callable[[int], str]
-    """Gives a series for a message."""
+    """Gives a series' name, for a message."""
 
 
 @dataclass(frozen=True)
 class Latest:
     starts: Index
     late: Values
-    """Rows to add to each start once it is padded. A start tells its run by the first position after its padding, and
-    under `min_length = 0` a series' last window has none, so it goes by the start before."""
+    """Rows to add to each start once it is padded. A start's run is that of its first position after the padding.
+    Under `min_length = 0` a series' last window has none, so the start before stands in for it."""
     series: Values
     times: Values
     """The tick of each window's first target."""
@@ -51,14 +51,14 @@ class Latest:
 
 
 def latest_windows(planner: Planner, timeline: Timeline, answered: Plan, ids: Values, forecast: Forecast) -> Latest:
-    """`answered` goes by position. `ids`: for each of the timeline's series, its number in the store."""
+    """Find each series' last window. `answered` goes by position, and `ids` are the series' numbers in the store."""
     window, clock, reach = forecast.window, forecast.clock, (forecast.window.length - 1) * forecast.window.step
     offsets, has_rows = offsets_of(timeline.sizes), timeline.sizes > 0
     owners = planner.hold(repeated(offsets))
     is_last = joined([~answered[1:] | owners[1:].map(operator.ne, owners[:-1]), constant(1, True)])
     lasts = planner.nonzero(answered & is_last)
     at_lasts = owners.at(lasts).through(ids), timeline.ticks.at(lasts)
-    ends, ended, end_ticks = planner.reduce(_newest, _newer, lasts, *at_lasts)
+    ends, ended, end_ticks = planner.reduce(_newest, _newest_of_both, lasts, *at_lasts)
 
     # A series that has no target yet ends just before its first row, and all of its window is padding.
     firsts, present, now = offsets[:-1][has_rows], ids[: len(has_rows)][has_rows], end_ticks.max(initial=0)
@@ -93,7 +93,7 @@ def latest_windows(planner: Planner, timeline: Timeline, answered: Plan, ids: Va
 
 
 def warning_of(series: Values, what: str, name: Callable[[int], str]) -> str:
-    """It names a few of these series. `what` has a place for their number."""
+    """A warning that names a few of these series. `what` has a place for their number."""
     more = f" and {len(series) - _MOST_NAMED:,} more" * (len(series) > _MOST_NAMED)
     names = ", ".join(name(each) for each in series[:_MOST_NAMED].tolist())
     return f"{what.format(counted(len(series), 'series', 'series'))}: {names}{more}."
@@ -106,5 +106,5 @@ def _newest(positions: Index, series: Values, ticks: Values) -> _Ends:
     return positions[order], series[order], ticks[order]
 
 
-def _newer(first: _Ends, second: _Ends) -> _Ends:
+def _newest_of_both(first: _Ends, second: _Ends) -> _Ends:
     return _newest(*map(np.concatenate, zip(first, second, strict=True)))

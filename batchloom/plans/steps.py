@@ -24,16 +24,18 @@ _NONE = -(2**62)
 
 @dataclass(frozen=True)
 class Finished:
+    """What is left of the rows once an unfinished last step is cut off."""
+
     usable: Plan
     """The usable rows, without those of a last step that is unfinished."""
     newest: dict[int, int]
-    """By the row at which a subset ends, its newest step that has a target."""
+    """Each subset's newest step that has a target, by the row at which the subset ends."""
     unfinished_steps: int
 
 
 @dataclass(frozen=True)
-class _Ruler:
-    """Its arrays go by series, and count steps."""
+class _Extents:
+    """Where each series lies on the grid. The arrays go by series, and count steps."""
 
     grid: Grid
     firsts: Index
@@ -45,7 +47,7 @@ class _Ruler:
     longest_fill: float
 
     def advances(self, series: Values, time: Values, next_series: Values, next_time: Values) -> Index:
-        """From the first step that each row gives to that of the next: 0 within a step, and 1 across a gap."""
+        """How many steps lie from each row's first to the next row's: 0 within a step, and 1 across an unfilled gap."""
         numbers = self.grid.numbers(time)
         apart = self.grid.numbers(next_time) - numbers
         apart[apart > self.longest_fill + 1] = 1
@@ -69,31 +71,31 @@ class Stepped:
     """Among all the steps, the first that each row gives."""
     count: int
     """The number of steps."""
-    _ruler: _Ruler
+    _extents: _Extents
 
     @property
     def grid(self) -> Grid:
-        return self._ruler.grid
+        return self._extents.grid
 
     def steps(self, rows: Range, start: int, stop: int) -> Steps:
-        """Those from `start` to `stop`. `rows` has their rows, and those that the first is filled from."""
+        """The steps from `start` to `stop`. `rows` has their rows, and those that the first is filled from."""
         series, time, places = (plan.read(*rows) for plan in (repeated(self.offsets), self.time, self.places))
-        ruler, firsts = self._ruler, np.flatnonzero(changes(places))
-        series, numbers, places = series[firsts], ruler.grid.numbers(time[firsts]), places[firsts]
-        starts_run = numbers == ruler.firsts.take(series)
-        starts_run[1:] |= np.diff(numbers) > ruler.longest_fill + 1
+        extents, firsts = self._extents, np.flatnonzero(changes(places))
+        series, numbers, places = series[firsts], extents.grid.numbers(time[firsts]), places[firsts]
+        starts_run = numbers == extents.firsts.take(series)
+        starts_run[1:] |= np.diff(numbers) > extents.longest_fill + 1
         held = numbers_between(np.append(places, stop), start, stop).astype(np.intp)
-        places = places + ruler.heads_of(series, numbers) if ruler.heads.any() else places
+        places = places + extents.heads_of(series, numbers) if extents.heads.any() else places
         past = np.arange(start, stop) - places[held]
         series, numbers = series[held], numbers[held] + past
-        offsets, is_ahead = np.append(firsts, len(time)), numbers > ruler.newest.take(series)
-        return Steps(offsets, starts_run, held, past != 0, is_ahead, series, ruler.grid.times(numbers, time.dtype))
+        offsets, is_ahead = np.append(firsts, len(time)), numbers > extents.newest.take(series)
+        return Steps(offsets, starts_run, held, past != 0, is_ahead, series, extents.grid.times(numbers, time.dtype))
 
 
 def finished(
     planner: Planner, resampler: Resampler, grid: Grid, time: Plan, usable: Plan, answered: Plan, subsets: list[Range]
 ) -> Finished:
-    """`answered`: the usable rows that have a target. Each subset's rows end by themselves."""
+    """Cut off each subset's last step if it is unfinished. `answered` masks the usable rows that have a target."""
     masks, newest, unfinished = [], {}, 0
     for start, stop in subsets:
         times, known, kept = time[start:stop], planner.hold(answered[start:stop]), usable[start:stop]
@@ -111,7 +113,7 @@ def finished(
 def in_steps(
     planner: Planner, resampler: Resampler, grid: Grid, horizon: int, series: Plan, time: Plan, found: Finished
 ) -> Stepped:
-    """`horizon`: the most steps that are added before a series that starts after the newest target."""
+    """Sort the rows into steps. A series that starts within `horizon` of the newest target gets steps from there."""
     wanted, rows = resampler.wanted, counting(len(time))
     if planner.count(found.usable) < len(rows):
         rows, series, time = (planner.select(plan, found.usable) for plan in (rows, series, time))
@@ -126,23 +128,25 @@ def in_steps(
     longest = np.floor(longest / grid.step * (1 + 1e-9))
     heads = (firsts - newest - 1).clip(min=0)
     tails = (newest - lasts).clip(0, longest * 1.0 if resampler.goes_on else 0).astype(np.int64)
-    ruler, series = _Ruler(grid, firsts, newest, heads * (heads < horizon), tails, longest), repeated(offsets)
+    extents, series = _Extents(grid, firsts, newest, heads * (heads < horizon), tails, longest), repeated(offsets)
 
-    advances = series[:-1].map(ruler.advances, time[:-1], series[1:], time[1:])
+    advances = series[:-1].map(extents.advances, time[:-1], series[1:], time[1:])
     places = planner.offsets(advances)
-    count = int(places.read(len(rows) - 1)[0] + ruler.heads_of(np.array([-1]), lasts[-1:])[0] + tails[-1]) + 1
+    count = int(places.item(len(rows) - 1) + extents.heads_of(np.array([-1]), lasts[-1:])[0] + tails[-1]) + 1
     if count > max(_ALWAYS_ALLOWED_STEPS, _MOST_GROWTH * len(rows)):
-        at = planner.first(advances.having(operator.eq, planner.extremes(advances)[1])) or 0
+        at = planner.first(advances.equals(planner.extremes(advances)[1])) or 0
         raise InputError(
             f"resample.every = {quoted(wanted.every)} would turn {len(rows):,} rows into {count:,} steps. The longest "
-            f"hole follows {time.read(at, at + 1)[0]}.\nMend that time, take a longer step, or set resample.max_fill."
+            f"hole follows {time.item(at)}.\nMend that time, take a longer step, or set resample.max_fill."
         )
-    return Stepped(rows, offsets, time, places, count, ruler)
+    return Stepped(rows, offsets, time, places, count, extents)
 
 
 def _is_unfinished(planner: Planner, grid: Grid, last: int, time: Plan, among: Plan) -> bool:
     """Whether the times stop in the middle of their `last` step: further from its end than in the steps before."""
-    latest, earliest = planner.reduce(partial(_reaches, grid, last), lambda a, b: np.maximum(a, b), time, among)
+    latest, earliest = planner.reduce(
+        partial(_latest_and_earliest, grid, last), lambda a, b: np.maximum(a, b), time, among
+    )
     is_there = latest > _NONE
     ends = grid.local(grid.times(last + 1 - np.arange(_STEPS_COMPARED), latest.dtype))
     margins = (ends - latest)[is_there]
@@ -152,8 +156,8 @@ def _is_unfinished(planner: Planner, grid: Grid, last: int, time: Plan, among: P
     return bool(margins[0] > (wide + 2 * (wide - usual)) * (1 + 1e-9))
 
 
-def _reaches(grid: Grid, last: int, time: Values, among: Mask) -> Values:
-    """For the steps from the last one back: the latest of these times, and the earliest with a minus."""
+def _latest_and_earliest(grid: Grid, last: int, time: Values, among: Mask) -> Values:
+    """For each of the last steps, newest first: the latest of these times, and the earliest, negated."""
     # A coarse cut first, since finding each time's step costs far more than a comparison.
     time = time[among & (time >= grid.times(np.array([last - _STEPS_COMPARED - 1]), time.dtype)[0])]
     places = last - grid.numbers(time)

@@ -40,19 +40,19 @@ class Timeline:
     order: Plan
     """The source row at each position."""
     ticks: Plan
-    """The time at each position, or else that row again."""
+    """The time at each position, or where there is none its source row."""
     links: Plan
     """How each position follows the one before, as flags."""
     runs: Plan
     """Run i is the positions runs[i]:runs[i + 1]."""
     sizes: Index
-    """By series, its positions."""
+    """How many positions each series has."""
     usual: Values
-    """By series, its usual interval, or NaN."""
+    """Each series' usual interval, or NaN."""
     reversed_series: int
 
     def has(self, flag: int) -> Plan:
-        return self.links.having(_has, flag)
+        return _has(self.links, flag)
 
     @property
     def starts_run(self) -> Plan:
@@ -70,11 +70,12 @@ def arrange(
     grid: Grid = Grid(),  # noqa: B008
     repeats: Plan | None = None,
 ) -> Timeline:
-    """Series are coded 0, 1, …; an unusable row has some series and time, and ends its run, but for `events`.
+    """Order the rows by series, and cut them into runs.
 
-    `repeats`: rows that are passed over, as if the source lacked them.
+    Series are coded 0, 1, …. An unusable row has some series and time, and ends its run unless the rows are `events`.
+    The `repeats` are passed over, as if the source lacked them.
     """
-    rows, series_count = counting(len(usable)), 1 if series is None else int(planner.extremes(series)[1]) + 1
+    rows, series_count = counting(len(usable)), 1 if series is None else planner.code_count(series)
     if repeats is not None:
         rows, usable = planner.nonzero(~repeats), planner.select(usable, ~repeats)
         series, time = (None if plan is None else planner.select(plan, ~repeats) for plan in (series, time))
@@ -87,13 +88,13 @@ def arrange(
     by_time = plans["ticks"] if is_timed and sort else None
     plans = dict(zip(plans, ordering.by_series(planner, series, sizes, by_time, *plans.values()), strict=True))
 
-    same, flipped = planner.hold(owners[1:].map(operator.eq, owners[:-1])), np.zeros(len(sizes), bool)
+    same, flipped = planner.hold(owners[1:].equals(owners[:-1])), np.zeros(len(sizes), bool)
     if is_timed and not sort:
         pairs = owners[1:], same, plans["ticks"][:-1], plans["ticks"][1:]
         back, still = planner.reduce(partial(_not_forward, len(sizes)), operator.add, *pairs)
         flipped = (back > 0) & (back > sizes - 1 - still - back)  # the time goes back more often than forward
         if flipped.any():
-            places = planner.hold(owners.map(partial(_mirrored, offsets_of(sizes), flipped), counting(count)))
+            places = planner.hold(_reversing(owners, offsets_of(sizes), flipped))
             plans = {name: planner.hold(ordering.take(planner, plan, places)) for name, plan in plans.items()}
 
     kept = plans.pop("kept", None)
@@ -109,16 +110,16 @@ def arrange(
         plans = {name: planner.select(plan, kept) for name, plan in plans.items()}
         sizes = planner.tally(owners.where(kept), len(sizes))
     if events:
-        links = differences(repeated(offsets_of(sizes))).having(operator.eq, 0).map(_links)
+        links = differences(repeated(offsets_of(sizes))).equals(0).map(_links)
         plans["links"] = planner.keep(joined([constant(1, np.int8(STARTS_RUN)), links]))
 
-    order, starts = plans["order"], planner.nonzero(plans["links"].having(_has, STARTS_RUN))
+    order, starts = plans["order"], planner.nonzero(_has(plans["links"], STARTS_RUN))
     runs = planner.hold(joined([starts, Held(np.array([len(order)]))]))
     return Timeline(order, plans.get("ticks", order), plans["links"], runs, sizes, usual, int(flipped.sum()))
 
 
 def differences(plan: Plan) -> Plan:
-    """From each item to the next."""
+    """The difference from each item to the next."""
     return plan[1:].map(operator.sub, plan[:-1])
 
 
@@ -126,8 +127,8 @@ def with_newest(planner: Planner, among: Plan, series: Plan | None, time: Plan |
     """For each row its tick, and the newest tick of its series `among` some rows."""
     series = constant(len(among), np.int8(0)) if series is None else series
     ticks = counting(len(among)) if time is None else time.map(ticks_of)
-    never = np.full(int(planner.extremes(series)[1]) + 1, min(0, planner.extremes(ticks)[0]) - 1, ticks.dtype)
-    return ticks, series.through(planner.reduce(partial(_newest, never), np.maximum, among, series, ticks))
+    never = np.full(planner.code_count(series), min(0, planner.extremes(ticks)[0]) - 1, ticks.dtype)
+    return ticks, series.through(planner.by_code(np.maximum, series.where(among), ticks, never))
 
 
 def rows_ahead(planner: Planner, answered: Plan, series: Plan | None, time: Plan | None) -> Plan:
@@ -138,22 +139,43 @@ def rows_ahead(planner: Planner, answered: Plan, series: Plan | None, time: Plan
 
 def window_starts(planner: Planner, runs: Plan, span: int, stride: int, padding: int) -> Plan:
     """Every position at which a window of `span` rows fits inside a run, or starts up to `padding` rows before it."""
-    tasks = planner.ranges(int(runs.read(len(runs) - 1)[0]))
-    return joined(planner.pieces(partial(_window_starts, runs, span, stride, padding), tasks)[0])
+
+    def of_range(task: Range) -> Index:
+        """The starts that lie in this range once `padding` is added."""
+        bounds, (low, high) = _around(runs, *task)[1], task
+        firsts = bounds[:-1] - np.minimum(bounds[:-1] - low, 0) // stride * stride
+        lasts = np.minimum(bounds[1:] + padding - span, high - 1)
+        return ramps(firsts - padding, np.maximum(0, (lasts - firsts) // stride + 1), stride)
+
+    return planner.gather(of_range, planner.ranges(int(runs.item(len(runs) - 1))))
 
 
 def padded(planner: Planner, order: Plan, runs: Plan, padding: int, nothing: int) -> Plan:
     """The timeline with `padding` times the row `nothing` before each run."""
     if not padding:
         return order
-    bounds = planner.keep(runs.map(operator.add, counting(len(runs)).having(operator.mul, padding)))
+    padded_runs = planner.keep(runs.map(operator.add, counting(len(runs)).having(operator.mul, padding)))
     length = len(order) + (len(runs) - 1) * padding
-    return planner.for_at_least(length).keep(Made(length, partial(_padded, order, bounds, padding, nothing)))
+
+    def read(start: int, stop: int) -> Index:
+        first, bounds = _around(padded_runs, start, stop)
+        places, run = np.arange(start, stop), numbers_between(bounds, start, stop).astype(np.int64)
+        is_row: Mask = places - bounds[run] >= padding
+        rows = np.full(stop - start, nothing)
+        rows[is_row] = order.look_up((places - (first + run + 1) * padding)[is_row])
+        return rows
+
+    return planner.for_at_least(length).keep(Made(length, read))
 
 
 def padding_shifts(planner: Planner, runs: Plan, padding: int) -> Plan:
     """For each position, how much later it comes in the padded timeline."""
-    return planner.keep(Made(int(runs.read(len(runs) - 1)[0]), partial(_shifts, runs, padding)))
+
+    def read(start: int, stop: int) -> Index:
+        first, bounds = _around(runs, start, stop)
+        return np.repeat((first + np.arange(1, len(bounds))) * padding, np.diff(bounds.clip(start, stop)))
+
+    return planner.keep(Made(int(runs.item(len(runs) - 1)), read))
 
 
 def lower_medians(lengths: Values, counts: Index) -> Values:
@@ -178,19 +200,19 @@ def _usual_intervals(planner: Planner, intervals: Plan, within: Plan, sizes: Ind
     offsets, large = offsets_of(counts), np.flatnonzero(counts > planner.step)
     groups = ranges(np.unique(np.concatenate([cut_by_weight(offsets, planner.step), large, large + 1])))
     groups = [(low, high) for low, high in groups if counts[low] <= planner.step]
+
+    def of_group(series: Range) -> Values:
+        bounds = offsets[series[0] : series[1] + 1]
+        return lower_medians(lengths.read(int(bounds[0]), int(bounds[-1])), np.diff(bounds))
+
     medians = np.zeros(len(counts), usual.dtype)
-    for group, found in zip(groups, planner.run(partial(_lower_medians, lengths, offsets), groups), strict=True):
+    for group, found in zip(groups, planner.run(of_group, groups), strict=True):
         medians[slice(*group)] = found
     for at in large.tolist():
         of_series = lengths[offsets[at] : offsets[at + 1]]
         medians[at] = ordering.item_at_rank(planner, of_series, constant(counts[at], True), (counts[at] - 1) // 2)
     usual[may_differ] = medians
     return usual
-
-
-def _lower_medians(lengths: Plan, offsets: Index, series: Range) -> Values:
-    bounds = offsets[series[0] : series[1] + 1]
-    return lower_medians(lengths.read(int(bounds[0]), int(bounds[-1])), np.diff(bounds))
 
 
 def _unusual(count: int, usual: Any, owners: Values, advancing: Mask, intervals: Values) -> Index:
@@ -204,19 +226,21 @@ def _not_forward(count: int, owners: Values, same: Mask, before: Values, ticks: 
     return np.stack([np.bincount(owners[same & way], minlength=count) for way in (ticks < before, ticks == before)])
 
 
-def _mirrored(offsets: Index, flipped: Mask, owners: Values, positions: Index) -> Index:
-    return np.where(flipped[owners], (offsets[:-1] + offsets[1:] - 1)[owners] - positions, positions)
+def _reversing(owners: Plan, offsets: Index, flipped: Mask) -> Plan:
+    """For each position, the one that takes its place when the `flipped` series are reversed."""
+    mirrors = offsets[:-1] + offsets[1:] - 1
+    return owners.map(lambda series, at: np.where(flipped[series], mirrors[series] - at, at), counting(len(owners)))
 
 
 def _links(within: Mask) -> Values:
-    """`within`: whether a position and the one before are usable, and of one series."""
+    """Links that start a run wherever `within` is false: at a new series, or beside an unusable row."""
     return (~within).view(np.int8)
 
 
 def _timed_links(
     usual: Values, max_gap: float | None, within: Mask, owners: Values, intervals: Values, elapsed: Values
 ) -> Values:
-    """`intervals` are on the even axis of the grid, and `elapsed` in real time."""
+    """The links of rows with a time. `intervals` are on the even axis of the grid, and `elapsed` in real time."""
     limits = _GAP_INTERVALS * usual
     is_long = within & (intervals > (limits[0] if (usual == usual[0]).all() else limits[owners]))
     is_gap, links = is_long, _links(within)
@@ -228,8 +252,8 @@ def _timed_links(
     return links
 
 
-def _has(links: Values, flag: int) -> Mask:
-    return np.asarray(links & flag != 0)
+def _has(links: Plan, flag: int) -> Plan:
+    return links.map(lambda flags: np.asarray(flags & flag != 0))
 
 
 def _in_ticks(max_gap: float | str, is_dated: bool) -> float:
@@ -241,35 +265,7 @@ def _in_ticks(max_gap: float | str, is_dated: bool) -> float:
     return length_of(max_gap) * (1e6 if is_dated else 1)  # dates tick in microseconds
 
 
-def _newest(never: Values, among: Mask, series: Values, ticks: Values) -> Values:
-    newest = never.copy()
-    np.maximum.at(newest, series[among], ticks[among])
-    return newest
-
-
 def _around(bounds: Plan, start: int, stop: int) -> tuple[int, Index]:
     """The number of the first piece that a range touches, and the bounds of all that it does."""
     first, last = bounds.search(np.array([start + 1, stop])).tolist()
     return first - 1, bounds.read(first - 1, max(first, last + 1))
-
-
-def _window_starts(runs: Plan, span: int, stride: int, padding: int, task: Range) -> list[Index]:
-    """Those that lie in the task's range once `padding` is added."""
-    bounds, (low, high) = _around(runs, *task)[1], task
-    firsts = bounds[:-1] - np.minimum(bounds[:-1] - low, 0) // stride * stride
-    lasts = np.minimum(bounds[1:] + padding - span, high - 1)
-    return [ramps(firsts - padding, np.maximum(0, (lasts - firsts) // stride + 1), stride)]
-
-
-def _shifts(runs: Plan, padding: int, start: int, stop: int) -> Index:
-    first, bounds = _around(runs, start, stop)
-    return np.repeat((first + np.arange(1, len(bounds))) * padding, np.diff(bounds.clip(start, stop)))
-
-
-def _padded(order: Plan, padded_runs: Plan, padding: int, nothing: int, start: int, stop: int) -> Index:
-    first, bounds = _around(padded_runs, start, stop)
-    places, run = np.arange(start, stop), numbers_between(bounds, start, stop).astype(np.int64)
-    is_row: Mask = places - bounds[run] >= padding
-    rows = np.full(stop - start, nothing)
-    rows[is_row] = order.look_up((places - (first + run + 1) * padding)[is_row])
-    return rows

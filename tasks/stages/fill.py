@@ -1,7 +1,7 @@
 """Fill missing values forward within each run, and keep the result in source order."""
 
-import secrets
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from typing import cast
 
 import numpy as np
@@ -26,7 +26,7 @@ from batchloom.tasks.table.fields import Fields, unfilled_rows
 
 
 def fill(context: Context, draft: Draft) -> None:
-    """An array for each field that has something to fill."""
+    """Stores an array for each field that has something to fill."""
     if not (context.schema.missing or "ahead" in context.catalog):
         return
     pipeline, usable = context.pipeline, context.plan("catalog", "usable")
@@ -43,13 +43,14 @@ def fill(context: Context, draft: Draft) -> None:
 
 
 def _write_dense(context: Context, out: Array, features: Readable, timeline: Timeline, untouched: Index | None) -> None:
-    shape = (len(timeline.order), *features.shape[1:])
-    ordered = Draft(context.scratch / secrets.token_hex(4), context.sizes.chunk_bytes).array(
-        "ordered", shape, features.dtype
-    )
+    ordered = context.scratch_array((len(timeline.order), *features.shape[1:]), features.dtype)
     context.move(features, dense_chunks(ordered, timeline.order))
 
-    context.executor.map("filling", _fill_in_place, (ordered, untouched), [_stored(context, timeline.starts_run)])
+    def fill_in_place(starts_run: Array) -> None:
+        for start, rows in _filled_pieces(ordered, steps(len(ordered), ordered.chunk_rows), starts_run, untouched):
+            ordered.write(dense(rows), start)
+
+    _in_one_task(context, fill_in_place, timeline.starts_run)
 
     # A row that is left out has no position, and is never read.
     positions = spread(context.planner, timeline.order, counting(len(timeline.order)), features.shape[0])
@@ -62,37 +63,29 @@ def _write_sparse(context: Context, draft: Draft, features: Readable, timeline: 
     starts_run = ~spread(context.planner, timeline.order, ~timeline.starts_run, features.shape[0])
     filled = draft.array("x", (sum(len(block.data) for block in blocks),), features.dtype)
     bounds = distinct(offsets_of(list(map(len, blocks))))
-    context.executor.map("filling", _fill_entries, (features, filled, bounds), [_stored(context, starts_run)])
+
+    def fill_entries(starts_run: Array) -> None:
+        written, waiting = 0, np.empty(0, filled.dtype)
+        for _, rows in _filled_pieces(features, ranges(bounds), starts_run):
+            waiting = np.concatenate([waiting, cast(Csr, rows).data])
+            whole_chunks = len(waiting) - len(waiting) % filled.chunk_rows
+            filled.write(waiting[:whole_chunks], written)
+            written, waiting = written + whole_chunks, waiting[whole_chunks:]
+        filled.write(waiting, written)
+
+    _in_one_task(context, fill_entries, starts_run)
 
 
-def _stored(context: Context, mask: Plan) -> Array:
-    """For the one task that reads it, on whichever worker."""
-    scratch = Draft(context.scratch / secrets.token_hex(4), context.sizes.chunk_bytes)
-    context.write(array := scratch.array("runs", (len(mask),), bool), mask)
-    return array
-
-
-def _fill_in_place(shared: tuple[Array, Index | None], starts_run: Array) -> None:
-    ordered, untouched = shared
-    for start, rows in _filled_pieces(ordered, steps(len(ordered), ordered.chunk_rows), starts_run, untouched):
-        ordered.write(dense(rows), start)
-
-
-def _fill_entries(shared: tuple[Readable, Array, Index], starts_run: Array) -> None:
-    features, filled, bounds = shared
-    written, waiting = 0, np.empty(0, filled.dtype)
-    for _, rows in _filled_pieces(features, ranges(bounds), starts_run):
-        waiting = np.concatenate([waiting, cast(Csr, rows).data])
-        whole_chunks = len(waiting) - len(waiting) % filled.chunk_rows
-        filled.write(waiting[:whole_chunks], written)
-        written, waiting = written + whole_chunks, waiting[whole_chunks:]
-    filled.write(waiting, written)
+def _in_one_task(context: Context, task: Callable[[Array], None], starts_run: Plan) -> None:
+    """Filling is sequential. The mask goes through scratch, since the task may run on any worker."""
+    context.write(stored := context.scratch_array((len(starts_run),), bool), starts_run)
+    context.executor.map("filling", operator.call, task, [stored])
 
 
 def _filled_pieces(
     source: Readable, pieces: list[tuple[int, int]], starts_run: Array, untouched: Index | None = None
 ) -> Iterator[tuple[int, Rows]]:
-    """In one task, since each piece starts from the last row of the one before."""
+    """Each piece's start and its filled rows. A piece is filled from the last row of the one before."""
     last = source.read(0, 1)
     for start, stop in pieces:
         stop_if_cancelled()

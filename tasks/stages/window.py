@@ -33,13 +33,16 @@ from batchloom.tasks.table.left_out import doubt_losses
 from batchloom.tasks.table.preprocessed import horizon_joins
 
 _FEWEST_REGULAR_GAPS = 3
-_FEW_HOLES = 20  # steps for each
+_STEPS_PER_HOLE = 20  # the fewest, in series that count as regular
 
 
 def window(context: Context, draft: Draft) -> WindowCount:
-    """`timeline`: the row at each position, unless that is all rows in their order; `runs`: their offsets; `starts`:
-    where the windows begin, which is before its run for one that is padded; `latest/…`: the last window of each series;
-    `intervals`: those of the `Clock`."""
+    """Stores the timeline and the windows.
+
+    `timeline` has the row at each position, unless that is all rows in their order, and `runs` the offsets of its
+    runs. `starts` has the position of each window, which lies before its run if it is padded. `latest/…` describes the
+    last window of each series, and `intervals` are those of the `Clock`.
+    """
     pipeline, planner = context.pipeline, context.planner
     wanted = pipeline.window
     assert wanted is not None
@@ -50,8 +53,8 @@ def window(context: Context, draft: Draft) -> WindowCount:
     gaps = _report_runs(context, wanted, timeline, len(starts))
     _doubt_joined_files(context)
     answered = context.plan("catalog", "has_target" if "has_target" in context.catalog else "answered")
-    known = _along(context, timeline, answered)
-    starts = _answered(context, wanted, timeline, known, starts)
+    known = _in_timeline_order(context, timeline, answered)
+    starts = _with_answers(context, wanted, timeline, known, starts)
     skipping = _skipping(planner, timeline, starts, span_of(wanted)) if wanted.max_gap else 0
     context.notes.counts["windows that skip a step"] = skipping
     context.put(draft, "runs", timeline.runs)
@@ -64,7 +67,7 @@ def window(context: Context, draft: Draft) -> WindowCount:
     usual[ids] = timeline.usual
     clock = Clock(grid, np.array([float(grid.step)])) if grid.step else Clock.of(grid, usual)
     past = context.plan_if_present("catalog", "past")
-    joins, known = horizon_joins(context), known if past is None else _along(context, timeline, past)
+    joins, known = horizon_joins(context), known if past is None else _in_timeline_order(context, timeline, past)
     layout, name_of = context.schema.layout, partial(_series_name, context)
     goes_on = bool(pipeline.resample and Resampler(pipeline.resample, layout).goes_on)
     forecast = Forecast(wanted, clock, bool(layout.future), joins is not None, goes_on, name_of)
@@ -73,12 +76,14 @@ def window(context: Context, draft: Draft) -> WindowCount:
         context.put(draft, f"latest/{name}", getattr(latest, name))
     context.put(draft, "intervals", clock.intervals)
     added = context.entries["resample"].facts["counts"]["filled steps"] if "resample" in context.entries else 0
-    is_regular = not (wanted.events or wanted.max_gap or goes_on) and _FEW_HOLES * (gaps + added) < len(timeline.order)
+    is_regular = not (wanted.events or wanted.max_gap or goes_on) and _STEPS_PER_HOLE * (gaps + added) < len(
+        timeline.order
+    )
     is_even = not (skipping or wanted.events)
     return WindowCount(len(starts), is_even, is_regular, joins, latest.is_computed, latest.warnings)
 
 
-def _along(context: Context, timeline: Timeline, mask: Plan) -> Plan:
+def _in_timeline_order(context: Context, timeline: Timeline, mask: Plan) -> Plan:
     """A mask that goes by row, in the order of the timeline."""
     planner = context.planner
     if planner.count(mask) == len(mask):
@@ -86,7 +91,7 @@ def _along(context: Context, timeline: Timeline, mask: Plan) -> Plan:
     return planner.hold(take(planner, mask, timeline.order))
 
 
-def _answered(context: Context, wanted: Window, timeline: Timeline, known: Plan, starts: Plan) -> Plan:
+def _with_answers(context: Context, wanted: Window, timeline: Timeline, known: Plan, starts: Plan) -> Plan:
     """The windows that have their label and their targets, or under a mask any of those."""
     catalog, planner, is_masked = context.catalog, context.planner, "has_target" in context.catalog
     has_labels = "labelled" in catalog
@@ -94,13 +99,15 @@ def _answered(context: Context, wanted: Window, timeline: Timeline, known: Plan,
         return starts
     is_kept: Plan = Made(len(known), partial(_with_targets, known, wanted, is_masked))
     if has_labels:
-        is_kept &= _along(context, timeline, context.plan("catalog", "labelled"))
+        is_kept &= _in_timeline_order(context, timeline, context.plan("catalog", "labelled"))
     kept = planner.keep(is_kept.at(starts + first_target(wanted)))
     if not planner.count(kept):
         raise InputError("No window has its label and targets.\nCheck source.label, source.target and source.missing.")
     lost = ~kept
     if "ahead" in catalog:  # such rows are there for `latest`
-        lost &= ~_along(context, timeline, context.plan("catalog", "ahead")).at(starts + (span_of(wanted) - 1))
+        lost &= ~_in_timeline_order(context, timeline, context.plan("catalog", "ahead")).at(
+            starts + (span_of(wanted) - 1)
+        )
     context.notes.leave_out("windows without a label or target", count := planner.count(lost))
     if 2 * count > len(starts):
         fix = 'window.missing_targets = "mask" keeps those that have some.'
@@ -113,7 +120,7 @@ def _answered(context: Context, wanted: Window, timeline: Timeline, known: Plan,
 
 
 def _with_targets(known: Plan, wanted: Window, is_masked: bool, start: int, stop: int) -> Mask:
-    """Whether a first target at each position has the others. Along the timeline, each costs a pass in sequence."""
+    """For each position, whether a window whose first target lies there has all its targets, or if masked any."""
     reach = wanted.target_length * wanted.step
     is_known = known.read(start, stop + reach)
     is_kept = is_known.copy()
@@ -139,7 +146,7 @@ def _report_runs(context: Context, wanted: Window, timeline: Timeline, windows: 
     """Counts what ends the runs, and doubts or refuses too few windows. Gives the number of gaps."""
     planner, lengths, span = context.planner, differences(timeline.runs), span_of(wanted) - padding_of(wanted)
     gaps, stalls = (planner.count(timeline.has(flag)) for flag in (GAP, STALL))
-    cut = f" Runs end at {_breaks(gaps, stalls, wanted, context.pipeline.resample)}" if gaps or stalls else ""
+    cut = f" Runs end at {_describe_breaks(gaps, stalls, wanted, context.pipeline.resample)}" if gaps or stalls else ""
     if not windows:
         raise InputError(
             f"A window needs {span:,} rows with its targets, and the longest run has {planner.extremes(lengths)[1]:,}."
@@ -178,7 +185,7 @@ def _doubt_joined_files(context: Context) -> None:
             return
 
 
-def _breaks(gaps: int, stalls: int, wanted: Window, resample: Resample | None) -> str:
+def _describe_breaks(gaps: int, stalls: int, wanted: Window, resample: Resample | None) -> str:
     causes, fixes = [], []
     if gaps:
         causes.append(counted(gaps, "gap"))

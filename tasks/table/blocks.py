@@ -1,16 +1,12 @@
-"""Plans by source row, from what each parsed block holds."""
+"""Plans with an item for each row, made from the table's blocks, or from the files that the rows come from."""
 
 from collections.abc import Callable, Sequence, Sized
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
-from batchloom.core.columns.vocabulary import (
-    MARKERS,
-    means_missing,
-)
+from batchloom.core.columns.vocabulary import MARKERS, means_missing
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Index, Values, cut_by_weight, offsets_of, ranges, steps
 from batchloom.core.kernels.rows import dense
@@ -20,7 +16,6 @@ from batchloom.core.settings.derived import names_in_source
 from batchloom.core.wording import quoted
 from batchloom.plans.plan import Plan, constant, joined, repeated
 from batchloom.storage.cache.table import Cells
-from batchloom.storage.fs.base import Folder
 from batchloom.tasks.context import Context
 from batchloom.tasks.mover.rows import Readable, bytes_per_row
 
@@ -30,29 +25,28 @@ _ROWS_AT_A_TIME = 1 << 20
 
 
 def by_block(context: Context, function: Callable[[AnyBlock], Values], blocks: Sequence[AnyBlock]) -> Plan:
-    """`function` goes to the workers, and gives an item for each row of a block."""
-    return by_blocks(context, partial(_alone, function), blocks)[0]
+    """A plan of what `function`, which goes to the workers, gives for the rows of each block."""
+    return _by_blocks(context, lambda block: [function(block)], blocks)[0]
 
 
-def by_blocks(
+def by_rows(context: Context, function: Callable[[Values], Sequence[Values]], numbers: Readable) -> list[Plan]:
+    """A plan of each array that `function` gives for the rows of a matrix, which it gets a tile at a time."""
+    size = max(1, context.sizes.block_bytes // max(1, bytes_per_row(numbers)))
+    tiles = [range(start, stop) for start, stop in steps(numbers.shape[0], size)]
+    return _by_blocks(context, lambda tile: function(dense(numbers.read(tile.start, tile.stop))), tiles)
+
+
+def _by_blocks(
     context: Context, function: Callable[[AnyBlock], Sequence[Values]], blocks: Sequence[AnyBlock]
 ) -> list[Plan]:
-    """For a function that gives several such arrays."""
-    cuts = cut_by_weight(offsets_of(list(map(len, blocks))), context.sizes.chunk_bytes)
-    tasks = [blocks[low:high] for low, high in ranges(cuts)]
-    found = context.planner.pieces(partial(_of_blocks, function, context.cache.folder), tasks)
+    cache, cuts = context.cache.folder, cut_by_weight(offsets_of(list(map(len, blocks))), context.sizes.chunk_bytes)
+
+    def of_task(some: Sequence[AnyBlock]) -> list[Values]:
+        found = cache.overlapping(function, some)
+        return list(found[0]) if len(found) == 1 else list(map(np.concatenate, zip(*found, strict=True)))
+
+    found = context.planner.pieces(of_task, [blocks[low:high] for low, high in ranges(cuts)])
     return [context.planner.hold(_in_one_type(pieces)) for pieces in found]
-
-
-def _alone(function: Callable[[AnyBlock], Values], block: AnyBlock) -> list[Values]:
-    return [function(block)]
-
-
-def _of_blocks(
-    function: Callable[[AnyBlock], Sequence[Values]], cache: Folder, blocks: Sequence[AnyBlock]
-) -> list[Values]:
-    found = cache.overlapping(function, blocks)
-    return list(found[0]) if len(found) == 1 else list(map(np.concatenate, zip(*found, strict=True)))
 
 
 def _in_one_type(pieces: Sequence[Plan]) -> Plan:
@@ -60,43 +54,17 @@ def _in_one_type(pieces: Sequence[Plan]) -> Plan:
     return joined(pieces) if len(types) == 1 else joined(pieces).having(np.asarray, np.result_type(*types))
 
 
-def by_rows(context: Context, function: Callable[[Values], Sequence[Values]], numbers: Readable) -> list[Plan]:
-    """As `by_blocks`, for a function of rows of numbers."""
-    size = max(1, context.sizes.block_bytes // max(1, bytes_per_row(numbers)))
-    tiles = [_Tile(numbers, start, stop) for start, stop in steps(numbers.shape[0], size)]
-    return by_blocks(context, partial(_of_tile, function), tiles)
-
-
 def lacking_numbers(context: Context, names: Sequence[str]) -> list[Plan]:
-    """For each of these columns, the rows without a value."""
+    """For each of these columns, a mask of the rows without a value."""
     table = context.table
     incomplete = [name for name, count in zip(names, table.numbers(names).missing(), strict=True) if count]
-    found = dict(
-        zip(incomplete, by_rows(context, _unknown, table.numbers(incomplete)) if incomplete else [], strict=True)
-    )
+    masks = by_rows(context, lambda rows: list(np.isnan(rows).T), table.numbers(incomplete)) if incomplete else []
+    found = dict(zip(incomplete, masks, strict=True))
     return [found.get(name) or constant(len(table), False) for name in names]
 
 
 def lacking_text(context: Context, name: str, na_is_a_value: bool) -> Plan:
     return by_block(context, partial(Cells.lacking, na_is_a_value=na_is_a_value), context.table.cells(name))
-
-
-@dataclass(frozen=True)
-class _Tile:
-    numbers: Readable
-    start: int
-    stop: int
-
-    def __len__(self) -> int:
-        return self.stop - self.start
-
-
-def _of_tile(function: Callable[[Values], Sequence[Values]], tile: _Tile) -> Sequence[Values]:
-    return function(dense(tile.numbers.read(tile.start, tile.stop)))
-
-
-def _unknown(rows: Values) -> list[Values]:
-    return list(np.isnan(rows).T)
 
 
 def file_offsets(context: Context) -> Index:
@@ -108,13 +76,14 @@ def file_at(context: Context, row: int) -> str:
 
 
 def place_of(context: Context, row: int) -> str:
+    """A row's file and its number there, for a message."""
     offsets = file_offsets(context)
     number = int(np.searchsorted(offsets, row, side="right")) - 1
     return f"{context.inputs[number].input.name}, data row {row - offsets[number] + 1:,}"
 
 
 def series_are_files(context: Context) -> bool:
-    """A column that is named "file" comes first."""
+    """Whether each file is a series. `series = "file"` means that only where no column has the name."""
     if context.pipeline.source.series != BY_FILE:
         return False
     names = {parsed.layout.series is None: parsed.input.name for parsed in context.inputs}

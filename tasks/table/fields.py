@@ -1,8 +1,8 @@
-"""The fields of the examples, and for each what has been fitted so far."""
+"""The fields of the examples: what has been fitted for each so far, and its rows as one array over all blocks."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -24,7 +24,7 @@ _LEAVES_UNCHANGED = {"center": 0.0, "scale": 1.0, "fill": 0.0}
 
 class Fields:
     def __init__(self, context: Context, dtype: str = "float64") -> None:
-        """Only `write` gives `output.dtype`, since all is fitted in float64."""
+        """Only `write` gives `output.dtype` as the `dtype`, since everything is fitted in float64."""
         self._context, schema = context, context.schema
         self.rules: dict[str, Column] = columns_of(context.pipeline, schema.layout, schema.observed)
         self.all = fields_of(
@@ -41,7 +41,7 @@ class Fields:
         return facts_of(entry, Vocabularies) if entry else Vocabularies({}, {}, [])
 
     def encoding(self, field: Field) -> Encoding | None:
-        """None where the features have no names."""
+        """How the field's columns become its features. None where the features have no names."""
         if field.kind != "targets" and not self._context.schema.features:
             return None
         if field.name not in self._encodings:
@@ -54,13 +54,16 @@ class Fields:
         return field == self.x and window is not None and window.calendar
 
     def names(self, field: Field) -> list[str] | None:
-        """Along its last axis."""
+        """The names along the field's last axis."""
         encoding = self.encoding(field)
         return [*encoding.features, *(CALENDAR_FEATURES if self.has_calendar(field) else ())] if encoding else None
 
     @cached_property
     def normalizer(self) -> dict[str, Values]:
-        """Empty where nothing was fitted. The features of `window.calendar` come last, and pass unchanged."""
+        """The fitted arrays of `normalize`, if any.
+
+        The features of `window.calendar` come last, and pass unchanged.
+        """
         entry = self._context.entries.get("normalize")
         arrays = entry.read_group("normalizer") if entry else {}
         if self.has_calendar(self.x):
@@ -77,47 +80,43 @@ class Fields:
 
 
 def series_ids(context: Context) -> Values:
-    """Under [window], for each series of the catalog: the place of its name, which is what a batch holds."""
+    """Under [window], the id that a batch holds for each series of the catalog: the position of its name."""
     catalog = context.catalog
     return catalog.read("series_ids") if "series_ids" in catalog else np.zeros(len(context.schema.subsets), np.int32)
 
 
 def _unnamed(context: Context, values: Array | None = None) -> Readable:
-    """Features without names, in one type. `values` take the place of those of sparse rows' entries."""
+    """The features that have no names, in one type. `values` replace those of the entries of sparse rows."""
     schema, blocks = context.schema, context.table.examples()
     if not schema.sparse:
         return Matrix.joined(blocks, np.dtype(schema.dtype))
     data = Matrix.joined([block.data for block in blocks] if values is None else [values])
     indices, indptr = Matrix.joined([block.indices for block in blocks]), context.catalog.array("indptr")
-    in_one_form = partial(_in_one_form, schema.index_base, schema.dtype)
-    return Derived(in_one_form, SparseRows(data, indices, indptr, schema.shape[0]), dtype=schema.dtype)
+    index_base, dtype = schema.index_base, schema.dtype
+
+    def in_one_form(rows: Csr) -> Csr:
+        rows.indices[:] -= index_base
+        from_zero = rows.indices.astype(index_dtype(rows.width), copy=False)
+        return replace(rows, data=rows.data.astype(dtype, copy=False), indices=from_zero)
+
+    return Derived(in_one_form, SparseRows(data, indices, indptr, schema.shape[0]), dtype=dtype)
 
 
-def _in_one_form(index_base: int, dtype: str, rows: Csr) -> Csr:
-    rows.indices[:] -= index_base
-    indices = rows.indices.astype(index_dtype(rows.width), copy=False)
-    return replace(rows, data=rows.data.astype(dtype, copy=False), indices=indices)
-
-
-class Slots(Derived):
+def _slot_rows(context: Context, fields: Fields, encoding: Encoding) -> Readable:
     """Named columns in the slots of their `Encoding`: in one order and one type, and not yet filled or scaled."""
+    numbers = context.table.numbers(encoding.numbers, encoding.number_slots, encoding.slot_count)
+    numbers = replace(numbers, wider=encoding.slot_dtype(numbers.dtype))
+    codes = _stored_codes(context, fields, encoding.columns)
+    dated = [name for name, rule in encoding.rules.items() if rule.encode == "calendar"]
+    dates = [context.catalog.array(f"dates/{context.schema.layout.dates.index(name)}") for name in dated]
+    coded = [places for _, places in codes]
 
-    def __init__(self, context: Context, fields: Fields, encoding: Encoding) -> None:
-        numbers = context.table.numbers(encoding.numbers, encoding.number_slots, encoding.slot_count)
-        numbers = replace(numbers, wider=encoding.slot_dtype(numbers.dtype))
-        codes = stored_codes(context, fields, encoding.columns)
-        dated = [name for name, rule in encoding.rules.items() if rule.encode == "calendar"]
-        dates = [context.catalog.array(f"dates/{context.schema.layout.dates.index(name)}") for name in dated]
-        in_slots = partial(_in_slots, encoding, [places for _, places in codes], dated)
-        super().__init__(in_slots, numbers, *(array for array, _ in codes), *dates)
+    def in_slots(rows: Values, *codes_and_dates: Values) -> Values:
+        arrays = zip(coded, codes_and_dates, strict=False)
+        by_name = {name: array[:, place] for places, array in arrays for name, place in places.items()}
+        return encoding.finish(rows, by_name, dict(zip(dated, codes_and_dates[len(coded) :], strict=True)))
 
-
-def _in_slots(
-    encoding: Encoding, coded: list[dict[str, slice]], dated: list[str], rows: Values, *codes_and_dates: Values
-) -> Values:
-    arrays = zip(coded, codes_and_dates, strict=False)
-    codes = {name: array[:, place] for places, array in arrays for name, place in places.items()}
-    return encoding.finish(rows, codes, dict(zip(dated, codes_and_dates[len(coded) :], strict=True)))
+    return Derived(in_slots, numbers, *(array for array, _ in codes), *dates)
 
 
 def columns_by_array(rules: Rules, names: Iterable[str]) -> dict[str, dict[str, slice]]:
@@ -131,29 +130,28 @@ def columns_by_array(rules: Rules, names: Iterable[str]) -> dict[str, dict[str, 
     return arrays
 
 
-def stored_codes(context: Context, fields: Fields, columns: Sequence[str]) -> list[tuple[Matrix, dict[str, slice]]]:
+def _stored_codes(context: Context, fields: Fields, columns: Sequence[str]) -> list[tuple[Matrix, dict[str, slice]]]:
     """The arrays that `encode` has for these columns, with their places in a row."""
     found = []
     for path, places in columns_by_array(fields.rules, fields.vocabularies.columns).items():
         if wanted := {name: places[name] for name in columns if name in places}:
-            pieces = range(len(fields.vocabularies.pieces) - 1)
-            found.append(
-                (Matrix.joined([context.entries["encode"].array(f"{path}/{piece}") for piece in pieces]), wanted)
-            )
+            entry, pieces = context.entries["encode"], range(len(fields.vocabularies.pieces) - 1)
+            found.append((Matrix.joined([entry.array(f"{path}/{piece}") for piece in pieces]), wanted))
     return found
 
 
 def unfilled_rows(context: Context, fields: Fields, field: Field) -> Readable:
+    """A field's rows as they were parsed and encoded, with their missing values."""
     encoding = fields.encoding(field)
-    return _unnamed(context) if encoding is None else Slots(context, fields, encoding)
+    return _unnamed(context) if encoding is None else _slot_rows(context, fields, encoding)
 
 
 def filled_rows(context: Context, fields: Fields, field: Field) -> Readable:
-    """With missing values filled forward, where that is asked for."""
+    """A field's rows with missing values filled forward, where that is asked for."""
     entry = context.entries.get("fill")
     if entry is None or field.name not in entry:
         if field.kind == "codes":
-            ((array, places),) = stored_codes(context, fields, field.columns)
+            ((array, places),) = _stored_codes(context, fields, field.columns)
             if [place.start for place in places.values()] == list(range(array.shape[1])):
                 return array
         return unfilled_rows(context, fields, field)
@@ -163,7 +161,7 @@ def filled_rows(context: Context, fields: Fields, field: Field) -> Readable:
 
 
 def indptr_of(context: Context, field: Field) -> Array | None:
-    """Where a field's parsed rows are sparse."""
+    """The offsets of a field's parsed rows, if they are sparse."""
     return context.catalog.array("indptr") if context.schema.sparse and field.name == "x" else None
 
 

@@ -1,4 +1,4 @@
-"""What a row is known by: its id, or else the values that the pipeline reads. 0 stands for a row that is none."""
+"""The hash that identifies a row: of its id, or else of the values that are read. 0 marks a row to pass over."""
 
 import operator
 
@@ -24,22 +24,22 @@ _FEW_ROWS, _FEW_SHARE = 1000, 0.25
 
 def read_values(context: Context) -> Plan:
     """A hash of each row as it was read, before any stage added to it."""
-    return _layer(context, 0)
+    return _layer_hashes(context, 0)
 
 
 def row_keys(context: Context) -> Plan:
-    """A row that lacks its id goes by its values, as do the steps of `[resample]`."""
+    """Each row's identity: the hash of its id, or of its values if it has none, as a step of `[resample]` never has."""
     values = read_values(context)
     if not has_ids(context):
         return values
-    columns = [by_block(context, _keyed, context.table.cells(name)) for name in id_columns(context)]
+    columns = [by_block(context, _hashes_of, context.table.cells(name)) for name in id_columns(context)]
     return context.planner.keep(values.map(_id_or_values, *columns))
 
 
 def prepared_values(context: Context) -> Plan:
     """A hash of each row with all that has been joined and derived."""
-    first, *added = (_layer(context, depth) for depth in range(len(context.table.spans[0])))
-    return first.map(_summed, *added) if added else first
+    first, *added = (_layer_hashes(context, depth) for depth in range(len(context.table.spans[0])))
+    return first.map(lambda read, *others: np.where(read, sum(others, read), read), *added) if added else first
 
 
 def keys_are_values(context: Context) -> bool:
@@ -48,7 +48,7 @@ def keys_are_values(context: Context) -> bool:
 
 
 def without_repeats(context: Context, hashes: Plan) -> Plan:
-    """For the stages after the catalog."""
+    """The hashes with 0 for the rows that the catalog found to be repeats."""
     repeated = context.plan_if_present("catalog", "repeated")
     return context.planner.hold(hashes if repeated is None else hashes.where(~repeated, 0))
 
@@ -69,7 +69,7 @@ def has_few_rows(planner: Planner, found: Equals, count: int) -> bool:
 
 
 def copies_among(planner: Planner, found: Equals | None, count: int) -> Equals | None:
-    """Without the rows that are equal by chance: all where few are distinct, and else those that are very common."""
+    """The equal rows that are true copies. Rows are equal by chance where few are distinct, or very many equal."""
     if found is None or has_few_rows(planner, found, count):
         return None
     most = min(_MOST_COPIES, max(_FEW_COPIES, _COMMON_SHARE * count))
@@ -78,7 +78,7 @@ def copies_among(planner: Planner, found: Equals | None, count: int) -> Equals |
 
 
 def _places(wanted: tuple[str | int, ...], asked: tuple[str | int, ...], carried: tuple[str, ...]) -> list[int]:
-    """A position names a column of the file, so it is found by its place from the end of what is carried."""
+    """Where the id's columns are among the carried. One that is given by position is counted from their end."""
     named = find_columns(list(map(str, wanted)), carried)
     return [
         at if isinstance(column, str) and at is not None else asked.index(column) - len(asked)
@@ -86,32 +86,31 @@ def _places(wanted: tuple[str | int, ...], asked: tuple[str | int, ...], carried
     ]
 
 
-def _layer(context: Context, depth: int) -> Plan:
-    """The cache has the hashes of wide rows alone. A run makes the others once, if it has the room."""
+def _layer_hashes(context: Context, depth: int) -> Plan:
+    """The rows' hashes in the table's layer at `depth`.
+
+    The cache has them only for wide rows, so a run makes the others, and keeps them if it has the room.
+    """
     table, planner = Table([span[: depth + 1] for span in context.table.spans]), context.planner
     if (key := tuple(span[-1].folder.location for span in table.spans)) in context.row_hashes:
         return context.row_hashes[key]
     blocks = [block for _, block in table.blocks()]
     cuts = cut_by_weight(offsets_of([max(len(block), _LEAST_ROWS) for block in blocks]), _ROWS_PER_TASK)
     tasks, task_bytes = [blocks[low:high] for low, high in ranges(cuts)], _BLOCKS_HELD * context.sizes.block_bytes
-    hashes = planner.hold(joined(planner.of_data("hashing rows", _of_blocks, tasks, task_bytes)[0]))
+
+    def of_blocks(some: list[StoredBlock]) -> list[Keys]:
+        return [np.concatenate([block.hashes() for block in some])]
+
+    hashes = planner.hold(joined(planner.of_data("hashing rows", of_blocks, tasks, task_bytes)[0]))
     if planner.is_whole:
         context.row_hashes[key] = hashes
     return hashes
 
 
-def _of_blocks(blocks: list[StoredBlock]) -> list[Keys]:
-    return [np.concatenate([block.hashes() for block in blocks])]
-
-
-def _keyed(cells: Cells) -> Keys:
+def _hashes_of(cells: Cells) -> Keys:
     return keyed(cells.name, words_of(cells.exact()))
 
 
 def _id_or_values(values: Keys, *columns: Keys) -> Values:
     has_id: Mask = np.all([values, *columns], axis=0)
     return np.where(has_id, sum(columns), values)
-
-
-def _summed(first: Keys, *added: Keys) -> Values:
-    return np.where(first, sum(added, first), first)

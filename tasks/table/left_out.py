@@ -1,4 +1,4 @@
-"""Why each source row is in no subset, as far as that is settled before there are examples."""
+"""The rows that are left out before there are examples, as repeats or by a `where`, and the record of why."""
 
 import operator
 
@@ -23,7 +23,7 @@ _MEND_OR_FILTER = "Mend the data, fill what is missing, or leave such rows out w
 
 
 def record_left_out(context: Context, draft: Draft, rows: int) -> None:
-    """`left_out`: by row, 0 or the number of its reason among the stage's sorted ones, from 1."""
+    """Store `left_out`: for each row 0, or the number of its reason among the stage's sorted reasons, from 1."""
     if not context.left_out_rows:
         return
     reasons = sorted(context.notes.left_out)
@@ -34,14 +34,14 @@ def record_left_out(context: Context, draft: Draft, rows: int) -> None:
 
 
 def left_out_by_row(context: Context) -> tuple[list[str], Plan | None]:
-    """The reasons, and that array. After `[resample]`, the catalog's rows are no longer the source's."""
+    """The sorted reasons, and the array `left_out`, by source row. Under `[resample]` it is that stage's."""
     stage = "resample" if "resample" in context.entries else "catalog"
     codes = context.plan_if_present(stage, "left_out")
     return [] if codes is None else sorted(facts_of(context.entries[stage], Notes).left_out), codes
 
 
 def leave_out_repeats(context: Context, readable: Plan, subsets: dict[str, tuple[int, int]]) -> Plan | None:
-    """Gives a mask of the repeats, if there are any. The files of each subset are compared among themselves."""
+    """Leave out the rows of a copied file, or with a repeated id, within each subset. Gives their mask, if any."""
     rows = readable & _in_copied_files(context)
     count = context.leave_out_rows(f"{REPEATED} file", rows)
     if has_ids(context):
@@ -69,7 +69,7 @@ def _with_repeated_ids(context: Context, keys: Plan) -> Plan:
         values = read_values(context)
         differs = take(planner, values, found.places).map(operator.ne, take(planner, values, found.firsts))
         if (at := planner.first(differs)) is not None:
-            first, row = (int(plan.read(at, at + 1)[0]) for plan in (found.firsts, found.places))
+            first, row = (int(plan.item(at)) for plan in (found.firsts, found.places))
             raise InputError(
                 f"{counted(planner.count(differs), 'row has', 'rows have')} an earlier row's id, and other values: "
                 f"{_id_of(context, row)} is in {place_of(context, first)}, and in {place_of(context, row)}.\n"
@@ -88,25 +88,20 @@ def _id_of(context: Context, row: int) -> str:
 
 
 def left_out_by_where(context: Context) -> Plan:
-    return left_out_by(context).having(np.not_equal, 0)
+    return _failed_entry(context).having(np.not_equal, 0)
 
 
-def left_out_by(context: Context) -> Plan:
+def _failed_entry(context: Context) -> Plan:
     """For each row, the number of the entry whose `where` left it out, or 0."""
-    blocks = [block for _, block in context.table.blocks()]
-    if not any("left_out_by" in block for block in blocks):
+    blocks, name = [block for _, block in context.table.blocks()], "left_out_by"
+    if not any(name in block for block in blocks):
         return constant(len(context.table), np.uint8(0))
     none = np.min_scalar_type(len(context.pipeline.preprocess)).type(0)
-    return joined(
-        [
-            as_plan(block.array("left_out_by")) if "left_out_by" in block else constant(len(block), none)
-            for block in blocks
-        ]
-    )
+    return joined([as_plan(block.array(name)) if name in block else constant(len(block), none) for block in blocks])
 
 
 def without_filtered(context: Context, usable: Plan) -> Plan:
-    """The usable rows less those that `where` left out. Tells of those, and of rows without a match."""
+    """The usable rows less those that a `where` left out. It reports those, and the rows that no join matched."""
     facts = [block.facts for _, block in context.table.blocks()] if context.pipeline.preprocess else []
     filtered: dict[int, int] = {}
     for position, entry in enumerate(context.pipeline.preprocess):
@@ -116,14 +111,14 @@ def without_filtered(context: Context, usable: Plan) -> Plan:
             report_unmatched(context, position, facts)
     if not filtered:
         return usable
-    failed = context.planner.hold(left_out_by(context))
-    failed, usable = failed.where(usable, 0), usable & failed.having(operator.eq, 0)
+    failed = context.planner.hold(_failed_entry(context))
+    failed, usable = failed.where(usable, 0), usable & failed.equals(0)
     wheres = {position: quoted(context.pipeline.preprocess[position].where) for position in filtered}
     if not context.planner.count(usable):
         told = listed([f"{count:,} by {wheres[position]}" for position, count in filtered.items()])
         raise InputError(f"No row is left by `where`: {told}.\nCheck it. A condition on a missing value is not true.")
     for position, where in wheres.items():
-        context.leave_out_rows(f"{FAILS_WHERE} {where}", failed.having(operator.eq, position + 1))
+        context.leave_out_rows(f"{FAILS_WHERE} {where}", failed.equals(position + 1))
     return usable
 
 

@@ -54,6 +54,10 @@ def obtain_lookups(context: Context, forced: bool = False) -> dict[int, Group]:
     return lookups
 
 
+def read_lookups(context: Context) -> dict[int, Lookup]:
+    return {position: read_lookup(group) for position, group in obtain_lookups(context).items()}
+
+
 def read_lookup(group: Group) -> Lookup:
     return Lookup(ipc.from_bytes(group.read("table")))
 
@@ -74,27 +78,25 @@ def _build(draft: Draft, ingredient: Ingredient, context: Context, room: int) ->
     entry = context.pipeline.preprocess[position]
     while True:
         with as_surveyed(list(ingredient.files), context.cache, context.executor.here, context.sizes):
-            held, size, remarks = _read(ingredient, entry, context.sizes.block_bytes, room, spelt)
-        kinds = {name: common_kind(each.tallies[name] for each in held) for name in held[0].columns}
+            blocks, size, remarks = _read(ingredient, entry, context.sizes.block_bytes, room, spelt)
+        kinds = {name: common_kind(each.tallies[name] for each in blocks) for name in blocks[0].columns}
         texts = [name for name in kinds if kinds[name] in TEXTS]
-        respelt = tuple(name for name in texts if any(each.tallies[name].lost_spelling for each in held))
+        respelt = tuple(name for name in texts if any(each.tallies[name].lost_spelling for each in blocks))
         if not respelt or spelt:
             break
         spelt = respelt
     for name in kinds:
-        if len(units := sorted({unit for each in held if (unit := each.tallies[name].unit)})) > 1:
+        if len(units := sorted({unit for each in blocks if (unit := each.tallies[name].unit)})) > 1:
             found = f"column {quoted(name)} has {' and '.join(units)}, and the amounts are not converted."
             remarks.append(Remark("mixed-units", f"{found} Write them in one unit."))
-    as_written = [name for name in held[0].named if kinds.get(name) == "number"]
-    columns = {name: _whole(held, name, "text" if name in as_written else kind) for name, kind in kinds.items()}
-    is_sound = np.concatenate([each.is_sound for each in held])
-    starts, lines = (
-        offsets_of([len(each.is_sound) for each in held]),
-        np.concatenate([each.origin.lines for each in held]),
-    )
-    files = {int(start): each.file for start, each in zip(starts, held, strict=False)}
-    faults = Faults(ingredient.name, held[0].origin.unit, lines.copy, files=files)
-    del held
+    as_written = [name for name in blocks[0].named if kinds.get(name) == "number"]
+    columns = {name: _whole(blocks, name, "text" if name in as_written else kind) for name, kind in kinds.items()}
+    is_sound = np.concatenate([each.is_sound for each in blocks])
+    starts = offsets_of([len(each.is_sound) for each in blocks])
+    lines = np.concatenate([each.origin.lines for each in blocks])
+    files = {int(start): each.file for start, each in zip(starts, blocks, strict=False)}
+    faults = Faults(ingredient.name, blocks[0].origin.unit, lines.copy, files=files)
+    del blocks
     source = Source(time=list(context.pipeline.source.time), time_format=context.pipeline.source.time_format)
     rows = EntryRows(columns, dict.fromkeys(as_written, "number"), source, faults, is_sound)
     table = lookup_of(rows, position, entry, as_written)
@@ -102,13 +104,13 @@ def _build(draft: Draft, ingredient: Ingredient, context: Context, room: int) ->
     return {"size": max(size, table.nbytes), "remarks": list(dict.fromkeys(remarks))}
 
 
-class _Held(NamedTuple):
+class _TableBlock(NamedTuple):
     """One block of a joined table."""
 
     columns: dict[str, ArrowArray]
     tallies: dict[str, Tally]
     named: list[str]
-    """The keys, classes and categories that are text here."""
+    """The columns of keys, classes and categories that are text in this block."""
     is_sound: Mask
     decimal: str | None
     file: str
@@ -117,8 +119,8 @@ class _Held(NamedTuple):
 
 def _read(
     ingredient: Ingredient, entry: Entry, block_bytes: int, room: int, spelt: tuple[str, ...]
-) -> tuple[list[_Held], int, list[Remark]]:
-    held, size, remarks = list[_Held](), 0, list[Remark]()
+) -> tuple[list[_TableBlock], int, list[Remark]]:
+    blocks, size, remarks = list[_TableBlock](), 0, list[Remark]()
     for file in (each.found for each in ingredient.files):
         path = file.input.name
         scan = sources.scan(file.input, file.source.model_copy(update={"spelt": spelt}), block_bytes)
@@ -129,7 +131,7 @@ def _read(
             columns = without_ignored(columns, ingredient.position, entry, path)
             for name in set(scan.layout.withheld) - {*entry.on, entry.as_of}:
                 columns.pop(name, None)
-            for name in sorted(held[0].columns.keys() ^ columns.keys()) if held else ():
+            for name in sorted(blocks[0].columns.keys() ^ columns.keys()) if blocks else ():
                 files = f"{ingredient.files[0].found.input.name} and {path}"
                 raise InputError(f"Only one of {files} has a column {quoted(name)}.\nGive all the same columns.")
             remarks += block.remarks
@@ -139,17 +141,17 @@ def _read(
             if (size := size + sum(arrow.whole(column).nbytes for column in columns.values())) <= room:
                 named = [name for name in scan.layout.categorical if block.texts[name].kind == "text"]
                 is_sound = ~np.isin(np.arange(len(block)), [row.position for row in block.skipped])
-                held.append(_Held(columns, block.tallies, named, is_sound, block.decimal, path, block.origin))
+                blocks.append(_TableBlock(columns, block.tallies, named, is_sound, block.decimal, path, block.origin))
     if size > room:
         raise _too_large(ingredient, size, room)
-    if not held:
+    if not blocks:
         place = entry_name(ingredient.position)
         raise InputError(f"{place}: {ingredient.name} has no rows.\nCheck that it is the right file.")
-    return held, size, remarks
+    return blocks, size, remarks
 
 
-def _whole(held: list[_Held], name: str, kind: Kind) -> ArrowArray:
-    pieces = [pa.table({"": read_as(each.columns[name], kind, Source(decimal=each.decimal))[0]}) for each in held]
+def _whole(blocks: list[_TableBlock], name: str, kind: Kind) -> ArrowArray:
+    pieces = [pa.table({"": read_as(each.columns[name], kind, Source(decimal=each.decimal))[0]}) for each in blocks]
     try:
         return arrow.whole(pa.concat_tables(pieces, promote_options="permissive").column(0))
     except pa.ArrowException as error:

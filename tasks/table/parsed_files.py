@@ -17,13 +17,13 @@ from batchloom.tasks.source.survey import SCAN, Surveyed
 
 
 @dataclass(frozen=True)
-class _Scanned:
+class _ScanFacts:
     layout: Layout
     parts: int
 
 
 @dataclass(frozen=True)
-class _Bundle:
+class _BundleFacts:
     layouts: tuple[Layout, ...]
 
 
@@ -48,12 +48,12 @@ def bundles_of(surveyed: list[Surveyed]) -> dict[str, list[Surveyed]]:
 
 
 def bundle_folder(cache: Cache, files: list[Surveyed]) -> Folder:
-    """A bundle is the only part of its entry."""
+    """The folder of a bundle, which is the only part of its cache entry."""
     return files[0].entry(cache) / 0
 
 
 def in_bundles(groups: dict[str, Group], files: list[Surveyed]) -> Iterator[ParsedInput]:
-    layouts = {key: facts_of(group, _Bundle).layouts for key, group in groups.items()}
+    layouts = {key: facts_of(group, _BundleFacts).layouts for key, group in groups.items()}
     members = bundles_of(files)
     for each in files:
         key = str(each.bundle)
@@ -72,7 +72,7 @@ def in_bundles(groups: dict[str, Group], files: list[Surveyed]) -> Iterator[Pars
 def find_in(folder: Folder, surveyed: Surveyed) -> ParsedInput | None:
     if not (scan := Group.find(folder / SCAN)):
         return None
-    scanned = facts_of(scan, _Scanned)
+    scanned = facts_of(scan, _ScanFacts)
     parts = folder.overlapping(Group.find, [folder / number for number in range(scanned.parts)])
     return None if None in parts else _parsed(surveyed, scanned.layout, [part for part in parts if part])
 
@@ -80,7 +80,7 @@ def find_in(folder: Folder, surveyed: Surveyed) -> ParsedInput | None:
 def finish_in(folder: Folder, surveyed: Surveyed, layout: Layout, parts: list[Group]) -> ParsedInput:
     """Seal the entry of a file whose parts are all in the folder, under their numbers."""
     with (folder / SCAN).locked():
-        Draft(folder / SCAN).seal(as_json(_Scanned(layout, len(parts))))
+        Draft(folder / SCAN).seal(as_json(_ScanFacts(layout, len(parts))))
     return _parsed(surveyed, layout, parts)
 
 

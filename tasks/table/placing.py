@@ -53,7 +53,7 @@ class Placement:
     """The rows that can be read and that no filter leaves out, whatever values they lack."""
     usable: Plan
     series: Plan | None
-    """Numbered by first appearance. Held-out files keep their series apart, even those of the same name."""
+    """Each row's series, numbered by first appearance. Held-out files keep theirs apart, even of the same name."""
     names: Any
     """The names of those series, as Arrow strings, where `source.series` gives any."""
     time: Plan | None
@@ -62,13 +62,16 @@ class Placement:
     zone: str | None
     has_mixed_offsets: bool
     repeated: Plan | None
-    """The rows that have come before, where there are any. They are neither asked for nor usable."""
+    """A mask of the rows that repeat earlier ones, if any do. They are neither asked for nor usable."""
 
 
 def place_rows(context: Context) -> Placement:
-    """A row that cannot be read, fails a `where`, is out of range, or lacks its series or its time, is not usable."""
+    """Find each row's series and time, and whether it is usable.
+
+    It is not if it cannot be read, is a repeat, fails a `where`, is out of range, or lacks its series or its time.
+    """
     subsets = _subset_ranges(context)
-    usable = _unskipped(context, max(stop for _, stop in subsets.values()))
+    usable = _readable_rows(context, max(stop for _, stop in subsets.values()))
     time, reading, zone, has_mixed_offsets, were_local = read_time(context)
     repeats = None
     if not context.rows_are_steps:  # steps are made of filtered rows
@@ -104,18 +107,18 @@ def grid_of(context: Context, placed: Placement) -> Grid:
 
 def first_source_rows(context: Context) -> Plan:
     """For each step of `[resample]` its first source row, or -1."""
-    rows = partial(_with_added, as_plan(context.entries["resample"].array("rows")))
-    return with_counts_before(context.planner, rows, 2, context.plan("resample", "added"))
+    rows = as_plan(context.entries["resample"].array("rows"))
 
+    def with_added(before: Index, is_added: Mask) -> Index:
+        found = np.full(len(is_added), -1)
+        found[~is_added] = rows.read(before[0], before[0] + np.count_nonzero(~is_added))
+        return found
 
-def _with_added(rows: Plan, before: Index, is_added: Mask) -> Index:
-    found = np.full(len(is_added), -1)
-    found[~is_added] = rows.read(before[0], before[0] + np.count_nonzero(~is_added))
-    return found
+    return with_counts_before(context.planner, with_added, 2, context.plan("resample", "added"))
 
 
 def refuse_other_columns(context: Context) -> None:
-    """For a stage that stores the rows of all the files together."""
+    """Refuse files with different columns, for a stage that stores the rows of all the files together."""
     first, *others = context.inputs
     for other in others:
         if {*map(column_key, other.layout.columns)} != {*map(column_key, first.layout.columns)}:
@@ -134,18 +137,24 @@ def doubt_changing_static(context: Context, name: str, evidence: str) -> None:
 
 
 def _with_repeated_hours(context: Context, time: Plan, series: Plan | None, usable: Plan, zone: str) -> Plan:
+    """Tell apart the local times of the hour that comes twice in autumn, by their order within each series."""
     rows = context.planner.nonzero(usable & time.map(partial(zones.in_repeated_hour, zone))).read()
     if not len(rows):
         return time
     owners = np.zeros(len(rows), np.int8) if series is None else series.look_up(rows)
     moved = zones.told_apart(zone, time.look_up(rows), owners, zones.are_newest_first(time.read(0, _ROWS_AT_A_TIME)))
-    return context.planner.keep(Made(len(time), partial(_patched, time, rows, moved)))
+    return context.planner.keep(_patched(time, rows, moved))
 
 
-def _patched(plan: Plan, rows: Values, values: Values, start: int, stop: int) -> Values:
-    found, inside = plan.read(start, stop).copy(), slice(*np.searchsorted(rows, [start, stop]))
-    found[rows[inside] - start] = values[inside]
-    return found
+def _patched(plan: Plan, rows: Values, values: Values) -> Plan:
+    """The plan with other values at a few rows, which are in rising order."""
+
+    def read(start: int, stop: int) -> Values:
+        found, inside = plan.read(start, stop).copy(), slice(*np.searchsorted(rows, [start, stop]))
+        found[rows[inside] - start] = values[inside]
+        return found
+
+    return Made(len(plan), read)
 
 
 def series_values(context: Context) -> tuple[Plan, Any]:
@@ -156,13 +165,13 @@ def series_values(context: Context) -> tuple[Plan, Any]:
 
 
 def doubt_na(context: Context, role: str, values: Any, usable: Plan) -> None:
-    """Among the `values` of the label or the series, `NA` may be North America, whose rows would all be left out."""
+    """Doubt `NA` among the `values` of the label or the series: it may be North America, and its rows are left out."""
     if not may_lose_na(values):
         return
     layout = context.inputs[0].layout
     name = str(layout.label) if role == "label" else layout.series_key
     codes, values = merged_codes(context, context.table.cells(name), keeps_markers=True)
-    if count := context.planner.count(usable & codes.having(operator.eq, values.index("NA").as_py())):
+    if count := context.planner.count(usable & codes.equals(values.index("NA").as_py())):
         others = listed([quoted(text) for text in values[:20].to_pylist() if text not in MARKERS], most=3)
         keep = "list it in source.classes" if role == "label" else "spell it out in the data"
         context.remark(
@@ -184,7 +193,7 @@ def _subset_ranges(context: Context) -> dict[str, tuple[int, int]]:
     return subsets
 
 
-def _unskipped(context: Context, rows: int) -> Plan:
+def _readable_rows(context: Context, rows: int) -> Plan:
     skipped = context.table.skipped(context.inputs)
     if skipped:
         first = f"{skipped[0]['file']}, line {skipped[0]['line']:,}: {skipped[0]['reason']}"
@@ -197,11 +206,11 @@ def _unskipped(context: Context, rows: int) -> Plan:
         context.notes.leave_out("bad rows", len(skipped))
         context.remark("bad-rows", warning)
     bad = np.unique(np.array([row["row"] for row in skipped], np.int64))
-    return Made(rows, partial(_patched, constant(rows, True), bad, np.zeros(len(bad), bool)))
+    return _patched(constant(rows, True), bad, np.zeros(len(bad), bool))
 
 
 def _required(context: Context, role: str, values: Plan, known: Plan, usable: Plan) -> tuple[Plan, Plan]:
-    """Leave out the rows without a value. Gives the values, where those rows have a neighbour's, and `usable`."""
+    """Leave out the rows that are not `known`. Gives the values, with a neighbour's in those rows, and `usable`."""
     planner = context.planner
     if planner.count(known) == len(known):
         return values, usable
@@ -238,12 +247,12 @@ def _series_codes(context: Context, subsets: dict[str, tuple[int, int]], usable:
         count += len(seen)
         order.append(seen)
     used = np.concatenate(order)
-    if warning := look_alike_warning("series", texts_at(values, _suspects(values, distinct(used)))):
+    if warning := look_alike_warning("series", texts_at(values, _possible_look_alikes(values, distinct(used)))):
         context.remark("look-alike-values", warning)
     return context.planner.hold(joined(pieces)), values.take(arrow.from_numpy(used))
 
 
-def _suspects(values: Any, codes: Values) -> Values:
+def _possible_look_alikes(values: Any, codes: Values) -> Values:
     """A few of the codes whose values may look alike. There can be too many series to compare them all in Python."""
     import pyarrow.compute as pc
 

@@ -1,4 +1,4 @@
-"""What the entries of `[[preprocess]]` have left out, and what they found no match for."""
+"""What later stages need of `[[preprocess]]`: unmatched rows, columns that can be computed ahead, and its record."""
 
 import os
 from collections import defaultdict
@@ -24,7 +24,10 @@ _TYPING = {"type", "time_format"}
 
 
 def report_unmatched(context: Context, position: int, blocks: list[Facts]) -> None:
-    """Few matches are no doubt by themselves, as with a table of holidays. Keys that are written otherwise are one."""
+    """Count the rows that a join did not match, and doubt keys that the two tables spell differently.
+
+    Few matches are no doubt by themselves, as with a table of holidays.
+    """
     entry, looked_up, count, first = context.pipeline.preprocess[position], 0, 0, None
     rows_by_key = defaultdict[str, float](float)  # estimated from each block's sample
     for block in (block for block in blocks if str(position) in block["joins"]):
@@ -57,13 +60,14 @@ def report_unmatched(context: Context, position: int, blocks: list[Facts]) -> No
 
 
 def computed_of(context: Context, reading: str | None, zone: str | None) -> "Computed":
+    """The columns that follow from the time and the series alone, and so can be computed for a step without rows."""
     # Imported here since they bring in Arrow.
     from batchloom.core.expressions.replay import steps_of
     from batchloom.core.transforms.computed import Computed
-    from batchloom.tasks.table.lookups import obtain_lookups, read_lookup
+    from batchloom.tasks.table.lookups import read_lookups
 
     pipeline, layout, types = context.pipeline, context.inputs[0].layout, context.types
-    lookups = {position: read_lookup(group) for position, group in obtain_lookups(context).items()}
+    lookups = read_lookups(context)
     kinds = {name: context.table.kind(name) for name in layout.named}
     source = source_to_read(pipeline).model_copy(update={"kinds": kinds, "spelt": types.spelt, "timezone": types.zone})
     steps = steps_of(pipeline.preprocess, pipeline.source.time)
@@ -71,16 +75,15 @@ def computed_of(context: Context, reading: str | None, zone: str | None) -> "Com
 
 
 def horizon_joins(context: Context) -> list[int] | None:
-    """None where `future` needs rows of the source. Else the joins that have a match for most rows.
+    """The joins that match most rows, or None where `future` cannot be computed without rows of the source.
 
     Where such a table has no row ahead, it has run out or the series has ended. A list of holidays is no such table.
     """
     schema = context.schema
     if not (schema.layout.future and schema.layout.time) or (context.pipeline.history and context.pipeline.resample):
         return None
-    if not computed_of(context, schema.time_format, schema.grid.zone).gives_future(
-        context.pipeline.resample, schema.grid
-    ):
+    computed = computed_of(context, schema.time_format, schema.grid.zone)
+    if not computed.gives_future(context.pipeline.resample, schema.grid):
         return None
     surplus: dict[int, int] = {}
     for _, block in Table.of(context.files).blocks(lambda block: "joins" in block.facts):
@@ -90,14 +93,17 @@ def horizon_joins(context: Context) -> list[int] | None:
 
 
 def record_preprocessing(context: Context, draft: Draft) -> Facts:
-    """Put what serving needs of the joined tables into the version, and give its attributes about the entries."""
+    """Put what serving needs of the joined tables into the version, and give its attributes about the entries.
+
+    `core/expressions/serving.py` reads both.
+    """
     pipeline = context.pipeline
     if not has_entries(pipeline):
         return {}
     # Imported here since they bring in Arrow.
     from batchloom.core.columns import ipc
     from batchloom.core.expressions.replay import needed_steps, steps_of
-    from batchloom.tasks.table.lookups import obtain_lookups, read_lookup
+    from batchloom.tasks.table.lookups import read_lookups
 
     kinds, facts, source = context.types.kinds, context.files[0].added[0].facts, source_to_read(pipeline)
     reading = source.model_dump(mode="json", include={"missing", "decimal", "time", "time_format"})
@@ -115,7 +121,7 @@ def record_preprocessing(context: Context, draft: Draft) -> Facts:
         history = context.entries["history"].facts["history"]
         saved["history"] = {key: history[key] for key in history if key != "layout"}
         wanted += [*history["kinds"], *context.schema.layout.time]
-    lookups = {position: read_lookup(group) for position, group in obtain_lookups(context).items()}
+    lookups = read_lookups(context)
     steps, spared = steps_of(pipeline.preprocess, pipeline.source.time), [set(map(column_key, each)) for each in unread]
     for step, used in needed_steps(steps, lookups, spared, wanted, bool(pipeline.window or pipeline.history)):
         if lookup := lookups.get(step.position):
@@ -134,7 +140,7 @@ def _described(entry: Entry, unread: Sequence[str]) -> Facts:
 
 
 def _served_columns(context: Context) -> list[str]:
-    """The inputs, what puts rows in order where that matters, and what tells a series' past from its future."""
+    """The columns that serving reads: the inputs, any that order the rows, and any that tell past from future."""
     pipeline, layout = context.pipeline, context.schema.layout
     names = list(context.schema.features)
     if pipeline.window or "forward" in ways_with_missing(pipeline):

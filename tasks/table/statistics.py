@@ -24,7 +24,7 @@ TILES_HELD_BY_A_TASK = 5
 _SPARSE_TILES_PER_TASK = 16  # a result has a line for each column, which can cost more than one tile does
 
 Tile = tuple[int, int, Plan | None]
-"""A range of rows, and unless all of them count, which do."""
+"""A range of rows, and a mask of those that count, or None where all do."""
 
 
 def statistics_of(context: Context, fields: Fields, field: Field, chosen: Plan | None = None) -> dict[str, Values]:
@@ -91,7 +91,7 @@ def _measure_dense(shared: tuple[Readable, int | None, Encoding | None], tile: T
 
 
 def _measure_slots(slots: Values, encoding: Encoding) -> moments.Moments:
-    """A hot column's features are zeros and ones, so counting its codes tells all."""
+    """The moments of rows with one-hot or multi-hot columns, whose features follow from counting their codes."""
     (kept, places), width = encoding.kept_slots, len(encoding.features)
     ones, known = np.zeros(width, np.int64), np.zeros(width, np.int64)
     for name in encoding.hot:

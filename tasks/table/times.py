@@ -1,4 +1,4 @@
-"""A column of times over all the files: the one way to read it, and the rows in the range that is asked for."""
+"""A column of times over all the files: the one way to read it, the range that is asked for, and stray times."""
 
 import operator
 from functools import partial
@@ -33,10 +33,10 @@ _FEWEST_ROWS = 10  # fewer do not show what is usual
 _MOST_STRAYS = 10_000  # and a twentieth of the rows
 
 
-class _Column(NamedTuple):
+class _TimeColumn(NamedTuple):
     name: str
     key: str
-    """What the blocks call it."""
+    """The name under which the blocks store it."""
     format_key: str
     """The setting that says how to read it."""
 
@@ -57,9 +57,9 @@ def read_time(context: Context, date: int | None = None) -> Times:
     if date is None and not layout.time:
         return Times()
     if date is None:
-        column = _Column(layout.time[0], layout.time_key, "source.time_format")
+        column = _TimeColumn(layout.time[0], layout.time_key, "source.time_format")
     else:
-        column = _Column(name := layout.dates[date], name, f"columns.{toml_key(name)}.time_format")
+        column = _TimeColumn(name := layout.dates[date], name, f"columns.{toml_key(name)}.time_format")
     chosen, *others = _readings(context, column)
     time = _read(context, column, chosen)
     for other in others:
@@ -67,7 +67,7 @@ def read_time(context: Context, date: int | None = None) -> Times:
         if (row := context.planner.first(time.map(operator.ne, rival) & ~time.map(np.isnan))) is not None:
             plans = {reading: _read(context, column, reading) for reading in (chosen, *others)}
             steadiest = min(plans, key=lambda reading: sum(context.planner.map(days_between_rows, plans[reading])))
-            days = [each.read(row, row + 1)[0].astype("datetime64[D]") for each in (time, rival)]
+            days = [each.item(row).astype("datetime64[D]") for each in (time, rival)]
             raise UnclearError(
                 f"The dates in column {quoted(column.name)} can be read in two ways: row {row:,} "
                 f"is {days[0]} or {days[1]}.\n"
@@ -113,7 +113,7 @@ def with_known_labels(context: Context, time: Plan, usable: Plan, zone: str | No
     return is_known
 
 
-def _readings(context: Context, column: _Column) -> list[str]:
+def _readings(context: Context, column: _TimeColumn) -> list[str]:
     """The ways to read the column that fit every block."""
     fitting, narrowed_at = list[str](), 0
     for start, block in context.table.times(column.key):
@@ -132,13 +132,13 @@ def _readings(context: Context, column: _Column) -> list[str]:
     return fitting or [COUNTER]
 
 
-def _read(context: Context, column: _Column, reading: str) -> Plan:
+def _read(context: Context, column: _TimeColumn, reading: str) -> Plan:
     blocks = [block for _, block in context.table.times(column.key)]
     return by_block(context, partial(read_times_of, column.key, reading, zone=context.pipeline.source.timezone), blocks)
 
 
 def read_times_of(key: str, reading: str, block: StoredBlock, zone: str | None = None) -> Values:
-    """`zone` is that of the times that have no offset."""
+    """A block's times under one reading. `zone` is that of the times that have no offset."""
     if readings := block.readings(key):
         time = readings[reading if reading in readings else ISO].read()
         return from_local(time, zone) if reading != COUNTER and block.find("offsets", key) is None else time
@@ -154,8 +154,8 @@ def _years(time: Values) -> Values:
     return np.unique(time[~np.isnat(time)].astype("datetime64[Y]")).astype(np.int64) + 1970
 
 
-def _check_century(context: Context, column: _Column, time: Plan) -> None:
-    """Ask where another century would bring the years closer together, since that changes their order."""
+def _check_century(context: Context, column: _TimeColumn, time: Plan) -> None:
+    """Ask for the century of two-digit years, where another would bring them closer together and so reorder them."""
     years = context.planner.reduce(_years, np.union1d, time)
     years = years[(years >= _FIRST_SHORT_YEAR) & (years < _FIRST_SHORT_YEAR + 100)]
     if not len(years) or years[-1] < _MAY_BE_PAST:
@@ -178,7 +178,10 @@ def _check_century(context: Context, column: _Column, time: Plan) -> None:
 
 
 def _outside(context: Context, time: Plan, usable: Plan, zone: str | None) -> Plan:
-    """`last` counts back from the newest row in range that is answered. A row without a time is not outside."""
+    """A mask of the rows outside the range, which no row without a time is.
+
+    `last` counts back from the newest row in range that has its label and targets.
+    """
     source, planner, like = context.pipeline.source, context.planner, time.read(0, 0)
     outside, known = constant(len(time), False), ~time.map(np.isnan)
     if source.since is not None:
@@ -197,7 +200,8 @@ def _outside(context: Context, time: Plan, usable: Plan, zone: str | None) -> Pl
                 raise InputError(f"source.last = {quoted(source.last)} keeps no row.\nGive a longer span.")
             doubt_stray_times(context, time, among, f"source.last = {quoted(source.last)} counts back from it.", span)
             span = extremes[1] - earlier(extremes[1], span, zone) if zone else span
-            outside |= time.map(partial(_is_older, extremes[1], span))
+            # By distance, since a counter may be too large for a float to hold.
+            outside |= time.map(lambda times: np.asarray(extremes[1] - times >= span))
     return outside
 
 
@@ -211,11 +215,6 @@ def _answered(context: Context) -> Plan:
 
 def _lacks_a_label(block: Cells) -> Mask:
     return np.append(means_missing(block.values()), True)[block.codes()]
-
-
-def _is_older(newest: Values, span: np.timedelta64 | float, time: Values) -> Mask:
-    """It compares distances, since a counter may be too large for a float to hold."""
-    return np.asarray(newest - time >= span)
 
 
 def _moment(key: str, value: str | float, time: Values, zone: str | None) -> np.datetime64 | float:
@@ -248,11 +247,13 @@ def doubt_stray_times(
     rows: Plan | None = None,
     oldest: bool = False,
 ) -> None:
-    """`effect`: what the newest time decides. `span`: how far that counts back. `rows`: the source row of each time.
+    """Doubt a few rows that lie far after all the others, where something goes by the newest time.
 
-    Strays follow a hole that is longer than all the time before it. Under a span they may also follow a hole that takes
-    most of it, if the span then holds far fewer rows than usual. Too many rows follow a weekend for that.
-    With `oldest`, all of this is mirrored.
+    `effect` says what that time decides, and `span` how far it counts back. `rows` has the source row of each time.
+
+    Strays follow a hole that is longer than all the time before it. Under a span they may also follow a hole that
+    takes most of it, if the span then holds far fewer rows than usual. Too many rows follow a weekend for that. With
+    `oldest`, all of this is mirrored.
     """
     planner, ticks = context.planner, time.map(ticks_of)
     if oldest:
@@ -275,11 +276,9 @@ def doubt_stray_times(
     if not (is_stray := is_stray & (holes > reach / 2)).any():
         return
     first = int(is_stray.argmax())
-    last_usual, newest = (planner.first(among & ticks.having(operator.eq, later[at])) or 0 for at in (first, -1))
-    end, stray = (
-        str(time.read(at, at + 1)[0]).removesuffix(".000000").removesuffix("T00:00:00") for at in (last_usual, newest)
-    )
-    row = newest if rows is None else int(rows.read(newest, newest + 1)[0])
+    last_usual, newest = (planner.first(among & ticks.equals(later[at])) or 0 for at in (first, -1))
+    end, stray = (str(time.item(at)).removesuffix(".000000").removesuffix("T00:00:00") for at in (last_usual, newest))
+    row = newest if rows is None else int(rows.item(newest))
     verb, key = ("start", "since") if oldest else ("end", "until")
     context.remark(
         "stray-times",

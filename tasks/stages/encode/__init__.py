@@ -28,9 +28,9 @@ from batchloom.tasks.stages.encode.counting import (
     MOST_NAMED,
     ONLY_CODED,
     UNUSED,
-    Coding,
-    Counted,
-    Counting,
+    CodeTask,
+    CountTask,
+    FittedColumn,
     Segment,
     code,
     count,
@@ -44,7 +44,11 @@ _ALWAYS_ALLOWED_BYTES = 256 << 20  # for a vocabulary, however small the budget
 
 
 def encode(context: Context, draft: Draft) -> Vocabularies:
-    """`coded/<segment>`, `hot/<segment>`: as `columns_by_array` has them. `vocabularies/<column>`: texts, `counts`."""
+    """Stores the rows' codes and the vocabularies.
+
+    The codes are in `coded/<segment>` and `hot/<segment>`, laid out by `columns_by_array`. `vocabularies/<column>` has
+    a column's texts, and their `counts`.
+    """
     rules, names = Fields(context).rules, _columns_in_use(context)
     blocks = {name: context.table.cells(name) for name in names}
     starts = {name: offsets_of(list(map(len, blocks[name]))) for name in names}
@@ -83,7 +87,7 @@ def encode(context: Context, draft: Draft) -> Vocabularies:
                 (rules[name], place, segments[name][at], fitted[name].codes[at] if name in fitted else None)
                 for name, place in places.items()
             ]
-            tasks.append(Coding(columns, draft.array(f"{path}/{at}", (stop - start, width), dtype)))
+            tasks.append(CodeTask(columns, draft.array(f"{path}/{at}", (stop - start, width), dtype)))
         context.executor.map("coding", code, None, tasks, _BLOCKS_HELD_BY_A_TASK * context.sizes.block_bytes)
         if (label := context.schema.coded_label) in places:
             column = partial(np.take, indices=places[str(label)].start, axis=1)
@@ -124,6 +128,7 @@ def _columns_in_use(context: Context) -> list[str]:
 
 
 def _uses(context: Context) -> Plan:
+    """For each row, the number of its subset, `ONLY_CODED` if it is in none, or `UNUSED` if it needs no codes."""
     examples, rows = Examples(context), context.schema.rows
     uses = constant(rows, np.int8(ONLY_CODED)).where(context.plan("catalog", "usable"), UNUSED)
     for name in held_out(context.pipeline):
@@ -131,8 +136,8 @@ def _uses(context: Context) -> Plan:
     return context.planner.keep(uses.where(~examples.train_rows(), 0))
 
 
-def _count(context: Context, rules: Rules, segments: dict[str, list[Segment]]) -> dict[str, Counted]:
-    """Columns share the budget. One that outgrows its share is counted again, with all of it."""
+def _count(context: Context, rules: Rules, segments: dict[str, list[Segment]]) -> dict[str, FittedColumn]:
+    """Fit the vocabularies. The columns share the budget, and one that outgrows its share is counted again alone."""
     from batchloom.core.transforms.dictionary import expect_texts
 
     tasks, appends = {}, context.basis is not None and context.basis.on_new == "append"
@@ -140,11 +145,11 @@ def _count(context: Context, rules: Rules, segments: dict[str, list[Segment]]) -
         scratch, known = context.scratch / f"column{number}", None
         if context.basis and (texts := context.basis.recipe.vocabularies.get(name)) is not None:
             known = pack(scratch, "known", list(text_arrays(texts).values()))
-        tasks[name] = Counting(name, rules[name], segments[name], scratch, known, appends)
+        tasks[name] = CountTask(name, rules[name], segments[name], scratch, known, appends)
 
     # Told at once, so that Arrow does not number the first millions of texts before the compiler is loaded anyway.
     expect_texts(sum(block.value_count for task in tasks.values() for each in task.segments for block in each.blocks))
-    here, done = context.executor.here, dict[str, Counted]()
+    here, done = context.executor.here, dict[str, FittedColumn]()
     whole, held = max(here.memory, _ALWAYS_ALLOWED_BYTES), _BLOCKS_HELD_BY_A_TASK * context.sizes.block_bytes
     at_once = max(1, min(here.threads, len(tasks), here.memory // (2 * held)))
     for memory in dict.fromkeys([whole // at_once - held if at_once > 1 else whole, whole]):
@@ -152,7 +157,7 @@ def _count(context: Context, rules: Rules, segments: dict[str, list[Segment]]) -
         left = sorted(tasks.keys() - done.keys(), key=lambda name: (-segments[name][0].blocks[0].value_count, name))
         outcomes = context.executor.map("counting", count, memory, [tasks[name] for name in left], memory + held)
         for name, outcome in zip(left, outcomes, strict=True):
-            if isinstance(outcome, Counted):
+            if isinstance(outcome, FittedColumn):
                 done[name] = outcome
             elif memory == whole:
                 raise InputError(
@@ -162,7 +167,7 @@ def _count(context: Context, rules: Rules, segments: dict[str, list[Segment]]) -
     return done
 
 
-def _report(context: Context, name: str, rule: Column, found: Counted) -> None:
+def _report(context: Context, name: str, rule: Column, found: FittedColumn) -> None:
     if context.basis and name in context.basis.recipe.vocabularies:
         if found.new:
             context.appends_new(f"values of {quoted(name)}", found.new, found.new_count)
@@ -177,7 +182,7 @@ def _report(context: Context, name: str, rule: Column, found: Counted) -> None:
 
 
 def _doubt_spelt_numbers(context: Context, name: str, block: Cells) -> None:
-    """A caller's parser would make numbers of them, and without a vocabulary their spelling cannot be found again."""
+    """Doubt hashed text such as `1.50`: a caller's parser makes a number of it, and no vocabulary has its spelling."""
     # Serving refuses a number for an id such as 007. An earlier version's buckets are a model's already.
     if context.table.kind(name) != "number" or (context.basis and name in context.basis.spelt):
         return

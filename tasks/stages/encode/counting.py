@@ -34,7 +34,7 @@ class Segment:
     uses: Parcel
 
     def read(self) -> Coded:
-        """A value comes once for each block that has it."""
+        """The segment's cells. A value is listed once for each block that has it."""
         import pyarrow as pa
 
         return Coded(self.cells(), pa.concat_arrays(self._each(Cells.values)))
@@ -54,7 +54,7 @@ class Segment:
 
 
 @dataclass(frozen=True)
-class Counting:
+class CountTask:
     name: str
     rule: Column
     segments: list[Segment]
@@ -65,9 +65,9 @@ class Counting:
 
 
 @dataclass(frozen=True)
-class Counted:
+class FittedColumn:
     codes: list[Parcel]
-    """For each segment, (cells, items): what its distinct cells become."""
+    """For each segment, the codes of its distinct cells, in the shape (cells, items)."""
     unknown: list[float]
     """By subset, the share of its values that the vocabulary lacks."""
     vocabulary: Parcel
@@ -77,12 +77,12 @@ class Counted:
     new_count: int
 
 
-def count(memory: int, task: Counting) -> Counted | int:
-    """One pass over a column. It ends with the number of values so far, once they need more than `memory`."""
+def count(memory: int, task: CountTask) -> FittedColumn | int:
+    """Fit a column in one pass. If its values need more than `memory`, give how many there were until then."""
     from batchloom.core.columns import arrow
     from batchloom.core.transforms.codes import choose
 
-    rule, tally = task.rule, _Tally(task)
+    rule, tally = task.rule, _Counter(task)
     for segment in task.segments:
         stop_if_cancelled()
         tally.add(segment)
@@ -101,7 +101,7 @@ def count(memory: int, task: Counting) -> Counted | int:
     places = np.full(len(values), UNSEEN, np.int32)
     places[chosen] = np.arange(len(chosen), dtype=np.int32)
     vocabulary = [*text_arrays(values.take(arrow.from_numpy(chosen))).values(), counts[chosen]]
-    return Counted(
+    return FittedColumn(
         *tally.finish(places),
         pack(task.scratch, "vocabulary", vocabulary),
         values.take(arrow.from_numpy(new[: MAX_CATEGORIES if rule.is_hot else MOST_NAMED])).to_pylist(),
@@ -109,10 +109,10 @@ def count(memory: int, task: Counting) -> Counted | int:
     )
 
 
-class _Tally:
-    """Its arrays go by the texts' numbers. Their last two places take what is counted for `UNSEEN` and `MISSING`."""
+class _Counter:
+    """Counts a column's texts by their numbers. The last two counts are those of `UNSEEN` and `MISSING`."""
 
-    def __init__(self, task: Counting) -> None:
+    def __init__(self, task: CountTask) -> None:
         from batchloom.core.transforms.dictionary import Dictionary
 
         self._task, self._segments, self.dictionary = task, list[Parcel](), Dictionary()
@@ -148,7 +148,7 @@ class _Tally:
         return np.flatnonzero(self.counts[:-2] >= max(1, self._task.rule.min_count))
 
     def finish(self, places: Values) -> tuple[list[Parcel], list[float]]:
-        """`Counted.codes` and `unknown`. `places`: by number, that in the vocabulary, or `UNSEEN`."""
+        """Gives `FittedColumn.codes` and `unknown`. `places` has each text's place in the vocabulary, or `UNSEEN`."""
         from batchloom.core.transforms.codes import as_codes, known_first
 
         table = as_codes(np.append(places, np.array([UNSEEN, MISSING], np.int32)), self._task.rule)
@@ -163,13 +163,13 @@ class _Tally:
 
 
 @dataclass(frozen=True)
-class Coding:
+class CodeTask:
     columns: list[tuple[Column, slice, Segment, Parcel | None]]
-    """Each one's rule, its place in a row, its cells, and unless it is hashed the codes that counting gave those."""
+    """Each column's rule, its place in a row, its cells, and unless it is hashed the codes that those were given."""
     codes: Array
 
 
-def code(_: None, task: Coding) -> None:
+def code(_: None, task: CodeTask) -> None:
     import pyarrow as pa
 
     from batchloom.core.columns import arrow, matrix

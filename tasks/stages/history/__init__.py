@@ -21,7 +21,7 @@ _VALUE_BYTES = 8
 
 
 def history(context: Context, draft: Draft) -> Facts:
-    """The blocks of the new columns, and the entries as serving needs them."""
+    """Stores the blocks of the new columns, and describes the entries as serving needs them."""
     # Imported here since it brings in Arrow and DuckDB, which an unchanged run does without.
     from batchloom.tasks.stages.history.computing import compute
 
@@ -35,7 +35,7 @@ def _as_inputs(entry: Group, inputs: list[ParsedInput]) -> list[ParsedInput]:
 
 
 def _check(pipeline: Pipeline, entry: Group) -> None:
-    """A train row may see the answers of earlier rows, so none of those may be held out."""
+    """Refuse a holdout that leaks: a train row sees the answers of earlier rows, so none of those may be held out."""
     holdout, by, resolved = pipeline.holdout, holdout_by(pipeline), entry.facts["history"]
     cuts = [cut for cut in (holdout.subsets.values() if holdout else ()) if not isinstance(cut, Files)]
     if not (cuts or (holdout and holdout.folds)):
@@ -45,9 +45,9 @@ def _check(pipeline: Pipeline, entry: Group) -> None:
     by_each_end = any(isinstance(cut, LastRows) for cut in cuts) or (
         not resolved["is_dated"] and not all(isinstance(cut, str) for cut in cuts or [0])
     )
-    for position, (saved, is_telling) in enumerate(zip(resolved["entries"], resolved["telling"], strict=True)):
+    for position, (saved, reads_answers) in enumerate(zip(resolved["entries"], resolved["telling"], strict=True)):
         stays_in_a_series = series <= set(map(column_key, saved["by"]))
-        if is_telling and not {"time": stays_in_a_series or not by_each_end, "series": stays_in_a_series}.get(by):
+        if reads_answers and not {"time": stays_in_a_series or not by_each_end, "series": stays_in_a_series}.get(by):
             way = "the end of each series" if by == "time" else f'by = "{by}"'
             raise InputError(
                 f"{history_name(position)} reads what is predicted, and with [holdout] {way}, held-out answers would "

@@ -1,4 +1,4 @@
-"""For each entry a pass over the rows, a sort and a sweep. A last pass puts the results back in the source's order."""
+"""Compute history: for each entry a pass over the rows, a sort and a sweep. A last pass restores the rows' order."""
 
 import operator
 from collections.abc import Collection, Sequence
@@ -62,7 +62,7 @@ class Tiles:
         return -(-len(self.kept) // self.size)
 
     def rows(self, tile: int, wanted: Collection[str]) -> EntryRows:
-        """Only what the wanted columns need is read, or derived."""
+        """One tile's rows. Only what the `wanted` columns need is read or derived."""
         start, stop = tile * self.size, min((tile + 1) * self.size, len(self.kept))
         needed, used = set(map(column_key, wanted)), []
         for each in reversed(self.swept):
@@ -91,7 +91,7 @@ class Tiles:
 
 def compute(context: Context, draft: Draft) -> Facts:
     resolved = context.files[0].added[0].facts["history"]
-    # What is left out here is for the catalog to tell of.
+    # The catalog reports the rows that are left out, so these notes are dropped.
     layout, placed = Layout.from_json(resolved["layout"]), place_rows(replace(context, notes=Notes(), left_out_rows={}))
     entries, time = saved_entries(resolved, placed.zone), placed.time
     assert time is not None
@@ -104,11 +104,11 @@ def compute(context: Context, draft: Draft) -> Facts:
 
     size = max(1, context.sizes.block_bytes // (8 * max(len(made), len(resolved["reads"]))))
     kinds = {name: _kind(context, name, time) for name in resolved["reads"]}
-    cells = {name: time if _is_the_grid(context, name) else context.table.cells(name) for name in kinds}
+    cells = {name: time if _is_time_of_steps(context, name) else context.table.cells(name) for name in kinds}
     tiles = Tiles(size, cells, kinds, Source().model_copy(update={"timezone": context.types.zone}), placed.usable)
     ticks = time.map(ticks_of)
-    for entry, is_telling in zip(entries, resolved["telling"], strict=True):
-        tiles = replace(tiles, swept=(*tiles.swept, _swept(context, planner, tiles, entry, ticks, is_telling)))
+    for entry, reads_answers in zip(entries, resolved["telling"], strict=True):
+        tiles = replace(tiles, swept=(*tiles.swept, _sweep_entry(context, planner, tiles, entry, ticks, reads_answers)))
 
     source = source_to_read(context.pipeline).model_copy(update={"missing": (), "on_missing": "keep", "path": ()})
     store = partial(_store, tiles, draft, layout.only(made), source)
@@ -126,23 +126,25 @@ def compute(context: Context, draft: Draft) -> Facts:
     }
 
 
-def _is_the_grid(context: Context, name: str) -> bool:
+def _is_time_of_steps(context: Context, name: str) -> bool:
     return context.rows_are_steps and context.inputs[0].layout.time == (name,)
 
 
 def _kind(context: Context, name: str, time: Plan) -> Kind:
     layout = context.inputs[0].layout
-    if _is_the_grid(context, name):
+    if _is_time_of_steps(context, name):
         return {"M": "time", "i": "integer"}.get(time.dtype.kind, "number")
     is_averaged = context.rows_are_steps and name in (*layout.numbers, *layout.targets, layout.weight)
     return "number" if is_averaged or (kind := context.table.kind(name)) == "empty" else kind
 
 
-def _swept(
-    context: Context, planner: Planner, tiles: Tiles, entry: HistoryEntry, ticks: Plan, is_telling: bool
+def _sweep_entry(
+    context: Context, planner: Planner, tiles: Tiles, entry: HistoryEntry, ticks: Plan, reads_answers: bool
 ) -> Swept:
     task_bytes = _COPIES_OF_A_TILE * context.sizes.block_bytes
-    found = iter(planner.of_data("reading history", partial(_read, tiles, entry), range(len(tiles)), task_bytes))
+    found = iter(
+        planner.of_data("reading history", partial(_read_arguments, tiles, entry), range(len(tiles)), task_bytes)
+    )
     kinds = [each.kind for each in arguments_of(entry.arguments, tiles.rows(0, entry.sweeps), entry.place)]
     keys, names = _numbered(planner, next(found), next(found))
     given, texts = dict[int, Plan](), list[ArrowArray]([None] * len(kinds))
@@ -165,7 +167,7 @@ def _swept(
         for at, kind in enumerate(kinds)
     ]
     del plans, keys, has_key, found
-    if is_telling:
+    if reads_answers:
         refuse_held_out_past(context, planner, entry, offsets_of(sizes), rows)
     step = max(1, context.sizes.chunk_bytes // 32)
     sweep = Sweep(entry, offsets_of(sizes), rows, times, values, step, tiles.size, len(tiles))
@@ -177,8 +179,8 @@ def _swept(
     return Swept(entry, pieces, starts, result_kinds(entry, kinds), of_results)
 
 
-def _read(tiles: Tiles, entry: HistoryEntry, tile: int) -> list[Values]:
-    """The keys and the arguments. Text is two arrays: codes, and the tile's distinct values."""
+def _read_arguments(tiles: Tiles, entry: HistoryEntry, tile: int) -> list[Values]:
+    """A tile's keys and arguments. Text takes two arrays: its codes, and the tile's distinct values."""
     rows = tiles.rows(tile, entry.sweeps)
     found = _coded(key_of(entry.by, rows, entry.place))
     for values, kind in arguments_of([each for each in entry.arguments if each.expression], rows, entry.place):
@@ -192,17 +194,17 @@ def _coded(column: ArrowArray) -> list[Values]:
 
 
 def _numbered(planner: Planner, codes: Sequence[Plan], values: Sequence[Plan]) -> tuple[Plan, ArrowArray]:
-    """Codes among the distinct values of all the tiles, or -1."""
+    """Renumber the tiles' codes among the distinct values of them all, which are given too. -1 stays."""
     texts = (arrow.whole(ipc.from_bytes(piece.read()).column(0)) for piece in values)
     tiles, dictionary = map(Coded, map(Plan.read, codes), texts), Dictionary()
-    # One call of Arrow's for all the tiles is done before a `Dictionary` would have its compiler.
+    # Arrow joins all the tiles in less time than a `Dictionary` would take to load its compiler.
     parts = [joined_blocks(list(tiles))] if planner.is_whole else tiles
     pieces = [planner.put(np.append(dictionary.add(part.values), np.int32(-1)).take(part.codes)) for part in parts]
     return joined(pieces), dictionary.values
 
 
 def _ranked(planner: Planner, codes: Sequence[Plan], values: Sequence[Plan]) -> tuple[Plan, ArrowArray]:
-    """Whole numbers that sort as their texts do."""
+    """Number the tiles' texts so that the numbers sort as the texts do. The sorted texts are given too."""
     numbers, texts = _numbered(planner, codes, values)
     order = text_order(texts)
     return numbers.through(np.append(np.argsort(order), NO_INTEGER)), arrow.whole(texts.take(arrow.from_numpy(order)))

@@ -23,11 +23,12 @@ _SAMPLED_ROWS = 1 << 20
 
 
 def refuse_held_out_past(context: Context, planner: Planner, entry: HistoryEntry, offsets: Index, rows: Plan) -> None:
+    """Refuse held-out files with a row that comes before a train row of its key. `rows` go by key and time."""
     train = sum(parsed.rows for parsed in context.inputs if parsed.subset == "train")
     if train == len(context.table) or len(rows) < 2:
         return
     keys, is_held_out = repeated(offsets), rows.having(operator.ge, train)
-    if planner.count(is_held_out[:-1] & ~is_held_out[1:] & keys[:-1].map(operator.eq, keys[1:])):
+    if planner.count(is_held_out[:-1] & ~is_held_out[1:] & keys[:-1].equals(keys[1:])):
         raise InputError(
             f"{entry.place} reads what is predicted, and held-out files have rows that come before train rows of the "
             "same key, so their answers would reach train.\nHold out a later time, or other keys."
@@ -35,7 +36,7 @@ def refuse_held_out_past(context: Context, planner: Planner, entry: HistoryEntry
 
 
 def refuse_unknown_future(context: Context, entries: Sequence[HistoryEntry], layout: Layout, placed: Placement) -> None:
-    """A column of history is known in advance only as far as its delay reaches."""
+    """Refuse a column of history in `source.future` whose delay is shorter than the horizon."""
     delays = _delays(entries)
     ahead = [name for name in layout.future if delays.get(column_key(name), math.inf) < math.inf]
     if not ahead or not (window := context.pipeline.window):

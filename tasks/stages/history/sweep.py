@@ -25,7 +25,10 @@ _MOST_STEPS_READ = 4
 
 @dataclass(frozen=True)
 class Sweep:
-    """A long window is read only at its two ends. A summary stands for each whole step between them."""
+    """Computes an entry's aggregates for ranges of the sorted rows.
+
+    A long window is read only at its two ends, and a summary stands for each whole step between them.
+    """
 
     entry: HistoryEntry
     offsets: Index
@@ -39,9 +42,10 @@ class Sweep:
     _summaries: dict[tuple[Aggregate, int], Summary] = field(default_factory=dict)
 
     def __call__(self, task: Range) -> list[Values]:
-        """Tile after tile: each row's place in its tile, its counts, and the bits of its other results.
+        """For the task's rows, sorted by tile: each one's place in its tile, its counts, and its other results as
+        bits.
 
-        Also how many rows each tile has.
+        A fourth array has the number of rows in each tile.
         """
         tiles, places = np.divmod(self.rows.read(*task), self.tile_rows)
         is_count = np.array(self.entry.are_counts)
@@ -63,7 +67,10 @@ class Sweep:
         return low, high
 
     def _find(self, search: TimeSearch, begins: int, start: int, back: float, side: Side) -> Index:
-        """The range's first key `begins` before its `start`, perhaps long before."""
+        """Search `back` in time from each row.
+
+        The range's first key `begins` before its `start`, maybe long before.
+        """
         found = search.find(back, side)
         if early := int(found.searchsorted(1)) * (begins < start):
             early = min(early, int(search.firsts.searchsorted(1)))
@@ -74,7 +81,7 @@ class Sweep:
         return found + start
 
     def _aggregates(self, low: Index, high: Index) -> Values:
-        """Of shape (aggregates, windows, rows)."""
+        """The aggregates of the rows from `low` to `high`, in the shape (aggregates, windows, rows)."""
         first, last, step = int(low.min()), int(high.max()), self.step
         inner = range(-(-int(low.max()) // step), int(high.min()) // step)
         if last - first - len(inner) * step > _MOST_STEPS_READ * step:
@@ -105,7 +112,7 @@ class Swept:
     pieces: Sequence[Sequence[Plan]]
     """The places, the counts and the other results, each from every task."""
     starts: Index
-    """By task and tile."""
+    """By task and tile, where that tile's rows start in the task's pieces."""
     kinds: list[Kind]
     texts: list[ArrowArray]
     """For a column of text, what its numbers stand for."""

@@ -41,7 +41,10 @@ _SETTINGS = (
 
 
 def file_keys(pipeline: Pipeline, files: Sequence[Surveyed], by_entry: bool = False) -> list[str]:
-    """`by_entry`: small files that share an entry of the cache get the key of that entry."""
+    """Each file's key under these settings.
+
+    With `by_entry`, bundled files get the key of the entry that they share.
+    """
     shared = [
         PREPROCESS_VERSION,
         _libraries(),
@@ -58,7 +61,7 @@ def file_keys(pipeline: Pipeline, files: Sequence[Surveyed], by_entry: bool = Fa
 
 @cache
 def _libraries() -> list[str]:
-    """Another release of DuckDB or Arrow may evaluate an entry differently."""
+    """The versions of DuckDB and Arrow, since another release may evaluate an entry differently."""
     return [metadata.version(name) for name in ("duckdb", "pyarrow")]
 
 
@@ -83,6 +86,7 @@ def _find_each(setup: Setup) -> list[ParsedInput | None]:
 
 
 def _with_added(setup: Setup, files: Sequence[ParsedInput | None]) -> list[ParsedInput | None]:
+    """The files with the columns that the cache has of this stage, or None for one of which a part is missing."""
     folders = _folders(setup, files)
     distinct = {folder.location: folder for parts in folders for folder in parts}
     groups = dict(zip(distinct, setup.cache.folder.overlapping(Group.find, distinct.values()), strict=True))
@@ -126,7 +130,7 @@ def _all_there(setup: Setup, files: list[ParsedInput | None], kind: str) -> list
 
 
 def _doubt_answers_from_code(context: Context, parsed: ParsedInput) -> None:
-    """What a function makes an answer from cannot be seen, so those columns may still be features."""
+    """Doubt an answer that a function makes. Its inputs cannot be seen, so they may still be features."""
     pipeline, layout = context.pipeline, parsed.layout
     is_listed = pipeline.source.features is not None and "*" not in pipeline.source.features
     for name in () if is_listed or sees_only_the_past(pipeline) else parsed.added[0].facts["by_code"]:
@@ -154,12 +158,12 @@ def _refine(estimate: Estimate, setup: Setup, _: Group | None) -> None:
     estimate.cache_bytes += max(0, estimate.rows - sum(parsed.rows for parsed in known)) * row_bytes
 
 
-class _Stage(FileStage):
+class _PreprocessStage(FileStage):
     def cache_keys(self, setup: Setup) -> list[str]:
         return [*_entry_keys(setup), *(each.key for each in setup.surveyed[0].ingredients)]
 
 
-STAGE = _Stage(
+STAGE = _PreprocessStage(
     name=PREPROCESSED,
     reads=(PARSED,),
     wanted=has_entries,

@@ -1,4 +1,4 @@
-"""The parts that the cache lacks: a first few rows here, to learn the columns, and then a task for each part."""
+"""Preprocess the parts that the cache lacks: a few rows here, to learn the columns, and then a task for each part."""
 
 import threading
 from collections.abc import Iterator, Sequence
@@ -35,7 +35,7 @@ from batchloom.tasks.context import Context
 from batchloom.tasks.facts import as_json
 from batchloom.tasks.source.types import common_names, type_change
 from batchloom.tasks.stages.preprocess.history_columns import before_history, with_history_columns
-from batchloom.tasks.stages.preprocess.slices import Parsed, slices_of, to_convert, with_roles
+from batchloom.tasks.stages.preprocess.slices import BlockOfFiles, slices_of, to_convert, with_roles
 from batchloom.tasks.table.lookups import budget_of, obtain_lookups, read_lookup
 from batchloom.tasks.table.parsed_files import too_many_skipped
 
@@ -45,8 +45,8 @@ _LOADING = threading.Lock()
 
 
 @dataclass
-class _Work:
-    """What the tasks share. A process loads the joined tables and the functions once, for all its threads."""
+class _Entries:
+    """The entries, as all tasks share them. A process loads the joined tables and the functions once."""
 
     steps: list[Step]
     kinds: dict[str, Kind]
@@ -69,8 +69,8 @@ class _Work:
         return self._replay(self.steps, rows)
 
 
-class _Outcome(NamedTuple):
-    """What the entries make of files with the same columns."""
+class _Schema(NamedTuple):
+    """The columns that the entries make of files with the same columns, and their roles."""
 
     convert: Converter
     made: set[str]
@@ -81,10 +81,10 @@ class _Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class _Task:
-    parsed: list[Parsed]
+    parsed: list[BlockOfFiles]
     folder: Folder
     source: Source
-    outcomes: dict[Layout, _Outcome]
+    schemas: dict[Layout, _Schema]
     most_rows: int
 
 
@@ -94,23 +94,23 @@ def compute(context: Context, folders: Sequence[Sequence[Folder]]) -> int:
     codes = {each.position: each.code for each in context.surveyed[0].ingredients if each.code}
     calls = {position: FunctionCall(position, pipeline.preprocess[position], is_checked=True) for position in codes}
     steps, kinds = steps_of(pipeline.preprocess, pipeline.source.time), context.types.kinds
-    work = _Work(steps, kinds, lookups, codes, calls, needs_order(pipeline), sizes.chunk_bytes, context.forced)
+    work = _Entries(steps, kinds, lookups, codes, calls, needs_order(pipeline), sizes.chunk_bytes, context.forced)
 
     roles = {each.found.subset: each.found.roles or each.found.source for each in context.surveyed}
     roles = {subset: roles[subset].model_copy(update={"timezone": context.types.zone}) for subset in roles}
     files = [(parsed, wanted) for parsed, wanted in zip(context.files, folders, strict=True) if wanted]
     if context.types.changed:
         _refuse_changed_rows(work, context.files, roles["train"], context.types.changed)
-    outcomes = _outcomes(context, work, roles, [(parsed.layout, parsed.subset) for parsed, _ in files])
+    schemas = _schemas(context, work, roles, [(parsed.layout, parsed.subset) for parsed, _ in files])
 
     tasks: dict[str, _Task] = {}
     for parsed, wanted in files:
-        outcome = outcomes[parsed.layout, parsed.subset]
-        most_rows = max(1, sizes.block_bytes // outcome.row_bytes)
+        schema = schemas[parsed.layout, parsed.subset]
+        most_rows = max(1, sizes.block_bytes // schema.row_bytes)
         for part, folder in zip(parsed.parts, wanted, strict=True):
             task = tasks.setdefault(folder.location, _Task([], folder, roles[parsed.subset], {}, most_rows))
-            task.outcomes[parsed.layout] = outcome
-            # Where the same files come twice, the first time.
+            task.schemas[parsed.layout] = schema
+            # Files that come twice are taken the first time.
             blocks = _blocks_of(replace(parsed, parts=(part,)))
             task.parsed.extend(each for each in blocks if each.block.number >= len(task.parsed))
     joined = sum(group.facts["size"] for group in lookups.values())
@@ -122,28 +122,28 @@ def compute(context: Context, folders: Sequence[Sequence[Folder]]) -> int:
     return sum(built)
 
 
-def _outcomes(
-    context: Context, work: _Work, roles: dict[str, Source], wanted: list[tuple[Layout, str]]
-) -> dict[tuple[Layout, str], _Outcome]:
-    """`wanted`: the layouts and the subsets of some files."""
+def _schemas(
+    context: Context, work: _Entries, roles: dict[str, Source], wanted: list[tuple[Layout, str]]
+) -> dict[tuple[Layout, str], _Schema]:
+    """The schema for each `wanted` pair of a layout and a subset."""
     alike: dict[tuple[Layout, str], list[ParsedInput]] = {}
     for parsed in context.files:
         alike.setdefault((parsed.layout, parsed.subset), []).append(parsed)
-    found = {key: _outcome(context.pipeline, work, alike[key], roles[key[1]]) for key in dict.fromkeys(wanted)}
+    found = {key: _schema(context.pipeline, work, alike[key], roles[key[1]]) for key in dict.fromkeys(wanted)}
     if all(found.values()):
-        return {key: outcome for key, outcome in found.items() if outcome}
+        return {key: schema for key, schema in found.items() if schema}
     # No row of these files reaches a function, so another file has to show which columns it gives.
-    if not any(_outcome(context.pipeline, work, files, roles[subset]) for (_, subset), files in alike.items()):
+    if not any(_schema(context.pipeline, work, files, roles[subset]) for (_, subset), files in alike.items()):
         raise InputError(
             "No row is left for the function of [[preprocess]] to be called with.\n"
             "Check each `where` before it. A condition on a missing value is not true."
         )
-    return _outcomes(context, work, roles, wanted)
+    return _schemas(context, work, roles, wanted)
 
 
-def _outcome(pipeline: Pipeline, work: _Work, files: list[ParsedInput], source: Source) -> _Outcome | None:
-    """The first rows of which any are left decide."""
-    outcome, entries = None, [HistoryEntry.of(*each) for each in enumerate(pipeline.history)]
+def _schema(pipeline: Pipeline, work: _Entries, files: list[ParsedInput], source: Source) -> _Schema | None:
+    """Run the entries on these files' first rows, until some are left. None if no row reaches a function."""
+    schema, entries = None, [HistoryEntry.of(*each) for each in enumerate(pipeline.history)]
     for parsed, rows in _first_rows(work, files, source):
         is_complete = work.replay(rows)
         rows.faults.settle(source.on_bad_row)
@@ -158,22 +158,22 @@ def _outcome(pipeline: Pipeline, work: _Work, files: list[ParsedInput], source: 
             convert = replace(convert, layout=layout)
         used = rows.made & (convert.wanted | {name for step in work.steps for name in step.reads})
         size = sum(sample[name].nbytes for name in used) // max(1, len(sample))
-        outcome = _Outcome(convert, rows.made, max(size, 8 * len(used), 1), history)
+        schema = _Schema(convert, rows.made, max(size, 8 * len(used), 1), history)
         if len(sample):
             convert.check(sample, parsed.input.name)
             break
-    return outcome
+    return schema
 
 
-def _first_rows(work: _Work, files: list[ParsedInput], source: Source) -> Iterator[tuple[ParsedInput, EntryRows]]:
+def _first_rows(work: _Entries, files: list[ParsedInput], source: Source) -> Iterator[tuple[ParsedInput, EntryRows]]:
     for parsed in files:
         for _, rows in slices_of(_blocks_of(parsed), work.kinds, work.kinds, source, _FIRST_ROWS):
             stop_if_cancelled()
             yield parsed, rows
 
 
-def _blocks_of(parsed: ParsedInput) -> list[Parsed]:
-    return [Parsed(((0, parsed.input.name), *parsed.sharers), parsed.layout, block) for block in parsed.blocks]
+def _blocks_of(parsed: ParsedInput) -> list[BlockOfFiles]:
+    return [BlockOfFiles(((0, parsed.input.name), *parsed.sharers), parsed.layout, block) for block in parsed.blocks]
 
 
 def _converter(
@@ -184,7 +184,7 @@ def _converter(
     parsed: ParsedInput,
     source: Source,
 ) -> Converter:
-    """What gives the answer away is a feature only where it is named as one."""
+    """Give the columns their roles. One that gives the answer away is a feature only where it is named as one."""
     input, spare = replace(parsed.input, settings={}), [*parsed.layout.withheld]
     spare += [name for step in steps if step.time and (name := step.entry.as_of)]
     convert = Converter.of(sample, input, source, spare)
@@ -192,19 +192,19 @@ def _converter(
         return convert
     layout, answers, ruled = convert.layout, convert.layout.answers, ruled_columns(pipeline)
     sharing = with_history(steps, history, answers).sharing(sample.column_names, answers)
-    telling = [name for name in sharing if name not in answers and find_columns([name], ruled) == [None]]
-    if source.features is None and telling and set(map(list_of, layout.columns)) <= {*telling, *answers}:
+    leaking = [name for name in sharing if name not in answers and find_columns([name], ruled) == [None]]
+    if source.features is None and leaking and set(map(list_of, layout.columns)) <= {*leaking, *answers}:
         raise InputError(
-            f"Every column that could be a feature would give the answer away: {listed(list(map(quoted, telling)))}.\n"
+            f"Every column that could be a feature would give the answer away: {listed(list(map(quoted, leaking)))}.\n"
             "List in source.features those that are known when a prediction is made."
         )
-    convert = Converter.of(sample, input, source, {*spare, *telling})
+    convert = Converter.of(sample, input, source, {*spare, *leaking})
     lost = set(map(list_of, layout.columns)) - set(map(list_of, convert.layout.columns))
-    return replace(convert, layout=replace(convert.layout, withheld=tuple(name for name in telling if name in lost)))
+    return replace(convert, layout=replace(convert.layout, withheld=tuple(name for name in leaking if name in lost)))
 
 
-def _refuse_changed_rows(work: _Work, files: list[ParsedInput], source: Source, before: dict[str, Kind]) -> None:
-    """The first rows that fit the last version's types must come out of the entries as they did with those."""
+def _refuse_changed_rows(work: _Entries, files: list[ParsedInput], source: Source, before: dict[str, Kind]) -> None:
+    """Refuse new types under which the entries make other values of the first rows that fit the old types."""
     for _, now in _first_rows(work, files, source):
         changed = {name: kind for name, kind in before.items() if name in now.kinds}
         for name, kind in changed.items():
@@ -224,12 +224,12 @@ def _spelt(rows: EntryRows, name: str) -> ArrowArray:
     return as_text(column) if arrow.is_number(column.type) else column
 
 
-def _run(work: _Work, task: _Task) -> int:
+def _run(work: _Entries, task: _Task) -> int:
     draft = Draft(task.folder, work.chunk_bytes)
     blocks = [each.block for each in task.parsed]
     converters = {
-        layout: replace(outcome.convert, layout=to_convert(outcome.convert.layout, blocks, outcome.made, task.source))
-        for layout, outcome in task.outcomes.items()
+        layout: replace(schema.convert, layout=to_convert(schema.convert.layout, blocks, schema.made, task.source))
+        for layout, schema in task.schemas.items()
     }
     wanted = {name for layout in converters for name in common_names(layout.carried, work.kinds).values()}
     wanted |= {name for convert in converters.values() for name in convert.wanted}
@@ -247,8 +247,8 @@ def _run(work: _Work, task: _Task) -> int:
             found.append(facts)
             if sum(len(block["skipped"]) for block in found) > MAX_SKIPPED_ROWS:
                 raise too_many_skipped(rows.faults.file, found)
-        layouts = {layout: outcome.convert.block_layout for layout, outcome in task.outcomes.items()}
-        convert, *_, history = next(iter(task.outcomes.values()))
+        layouts = {layout: schema.convert.block_layout for layout, schema in task.schemas.items()}
+        convert, *_, history = next(iter(task.schemas.values()))
         return facts_of_blocks(found) | {
             "spelt_as_asked": True,
             "in_file": task.parsed[0].layout.in_file if work.calls else (),

@@ -22,7 +22,7 @@ from batchloom.tasks.facts import as_json
 
 
 def with_history_columns(sample: ArrowTable, entries: Sequence[HistoryEntry], rows: EntryRows) -> ArrowTable:
-    """The new columns have their types, and no values."""
+    """The sample with the columns that `[[history]]` will make. They have their types, and no values."""
     taken = set(map(column_key, rows.columns))
     for place, name in ((entry.place, name) for entry in entries for name in entry.makes):
         if column_key(name) in taken:
@@ -38,7 +38,7 @@ def with_history_columns(sample: ArrowTable, entries: Sequence[HistoryEntry], ro
 def before_history(
     layout: Layout, pipeline: Pipeline, entries: Sequence[HistoryEntry], steps: Sequence[Step], rows: EntryRows
 ) -> tuple[Layout, Facts]:
-    """The roles until history's columns are made, which keep what those are made from. Also the entries, resolved."""
+    """The layout to use until `history` has run, which keeps the columns that it reads, and the resolved entries."""
     names, given = list(rows.columns), () if pipeline.resample else pipeline.source.id  # steps have no id
     ids = [names[each] if isinstance(each, int) else str(rows.find(each)) for each in given]
     resolved = resolve(pipeline.history, pipeline.source.label_delay, steps, layout)

@@ -23,7 +23,7 @@ from batchloom.storage.sources.tables import Converter
 from batchloom.tasks.source.types import common_names
 
 
-class Parsed(NamedTuple):
+class BlockOfFiles(NamedTuple):
     files: tuple[tuple[int, str], ...]
     """The files that share the block, each after the position of its first row."""
     layout: Layout
@@ -31,13 +31,16 @@ class Parsed(NamedTuple):
 
 
 def slices_of(
-    parsed: Sequence[Parsed], kinds: Mapping[str, Kind], wanted: Collection[str], source: Source, most_rows: int
+    parsed: Sequence[BlockOfFiles], kinds: Mapping[str, Kind], wanted: Collection[str], source: Source, most_rows: int
 ) -> Iterator[tuple[Layout, EntryRows]]:
-    """Small files that are alike share a slice. A column that is not `wanted` has no values, and keeps its place."""
+    """Cut the blocks into slices for the entries.
+
+    Small files that are alike share a slice, and a column that is not `wanted` keeps its place without values.
+    """
     read = ((each, _columns_of(each, kinds, wanted)) for each in parsed)
     is_one_file = len({each.files[0] for each in parsed}) == 1
 
-    def form(found: tuple[Parsed, dict[str, ArrowArray]]) -> object:
+    def form(found: tuple[BlockOfFiles, dict[str, ArrowArray]]) -> object:
         (_, layout, block), columns = found
         return layout, [column.type for column in columns.values()], block.facts["decimal"], is_one_file and id(block)
 
@@ -59,13 +62,11 @@ def slices_of(
             faults = Faults(files[0], facts["unit"], lines[start:stop].copy, files=files)
             nothing = pa.nulls(stop - start)
             sliced = {name: columns[name][start:stop] if name in columns else nothing for name in names}
-            yield (
-                layout,
-                EntryRows(sliced, {name: kinds[name] for name in columns}, settled, faults, is_sound[start:stop]),
-            )
+            rows = EntryRows(sliced, {name: kinds[name] for name in columns}, settled, faults, is_sound[start:stop])
+            yield layout, rows
 
 
-def _columns_of(parsed: Parsed, kinds: Mapping[str, Kind], wanted: Collection[str]) -> dict[str, ArrowArray]:
+def _columns_of(parsed: BlockOfFiles, kinds: Mapping[str, Kind], wanted: Collection[str]) -> dict[str, ArrowArray]:
     names = {written: name for written, name in common_names(parsed.layout.columns, kinds).items() if name in wanted}
     return {names[written]: column for written, column in parsed.block.columns(list(names)).items()}
 
@@ -101,14 +102,18 @@ def to_convert(layout: Layout, blocks: Sequence[StoredBlock], made: Collection[s
 
 
 def with_roles(rows: EntryRows, convert: Converter, in_order: bool) -> Block:
-    """A row that was left out has any values and no faults. Where order matters, it keeps its series and its time."""
+    """The block of the converted columns.
+
+    A row that was left out may have any values, and raises no fault. Where order matters, it keeps its series and its
+    time.
+    """
     layout = convert.layout
     columns = {name: rows.columns[name] for name in rows.columns if name in convert.wanted}
     filtered = rows.left_out_by > 0
     for name in {*layout.dates, *layout.time} - set(layout.time if in_order else ()):
         columns[name] = arrow.with_nulls(columns[name], filtered)
     found = {each.name: getattr(rows.faults, each.name) for each in fields(Faults)}
-    faults = _FaultsBut(**found, excused=~rows.kept)
+    faults = _FaultsOfKeptRows(**found, excused=~rows.kept)
     source = rows.source.model_copy(update={"kinds": rows.kinds})
     untyped = frozenset(name for name, kind in rows.kinds.items() if kind not in TEXTS)
     table = pa.table(columns or {"": pa.nulls(len(rows))})
@@ -122,7 +127,7 @@ def with_roles(rows: EntryRows, convert: Converter, in_order: bool) -> Block:
 
 
 @dataclass
-class _FaultsBut(Faults):
+class _FaultsOfKeptRows(Faults):
     excused: Mask = field(kw_only=True)
 
     def add(self, position: int, column: str | None, cause: str, fix: str) -> None:

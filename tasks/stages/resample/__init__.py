@@ -1,6 +1,5 @@
 """Put each series on a regular grid. The steps are stored as parsed blocks, and later stages take them for the rows."""
 
-import operator
 from dataclasses import replace
 from itertools import chain
 
@@ -37,7 +36,7 @@ _DATES = np.empty(0, "M8[us]")
 
 
 def resample(context: Context, draft: Draft) -> Resampled:
-    """The blocks; `added`: the steps that have no rows; `rows`: the first source row of each other step."""
+    """Stores the blocks, `added`, a mask of the steps without rows, and `rows`, each other step's first source row."""
     wanted, placed, layout = context.pipeline.resample, place_rows(context), context.inputs[0].layout
     assert wanted is not None
     _check(context, wanted, layout)
@@ -65,15 +64,15 @@ def resample(context: Context, draft: Draft) -> Resampled:
     _doubt_overlapping_files(context, stepped, resampler)
 
     # Imported here since it brings in Arrow, which an unchanged run does without.
-    from batchloom.tasks.stages.resample.blocks import Blocks, Cut, tasks_of
+    from batchloom.tasks.stages.resample.blocks import BlockBounds, BlockMaker, tasks_of
 
     refuse_other_columns(context)
-    make = Blocks(context, placed, stepped, resampler)
+    make = BlockMaker(context, placed, stepped, resampler)
     firsts = offsets_of([planner.count(found.usable[start:stop]) for start, stop in placed.subsets.values()])
     tasks, counts = tasks_of(stepped, firsts, max(1, context.sizes.block_bytes // (8 * make.width)))
     planner = planner.for_at_least(stepped.count)
 
-    def store(_: None, cuts: list[Cut]) -> list[tuple[Facts, Plan, Plan]]:
+    def store(_: None, cuts: list[BlockBounds]) -> list[tuple[Facts, Plan, Plan]]:
         return [
             (store_block(draft, cut.number, block), planner.put(added), planner.put(rows))
             for cut, (block, added, rows) in zip(cuts, make(cuts), strict=True)
@@ -174,10 +173,10 @@ def _doubt_overlapping_files(context: Context, stepped: Stepped, resampler: Resa
     summed = [name for name, way in resampler.ways.items() if way.aggregate == "sum"]
     if not summed or len(context.inputs) == 1:
         return
-    if not context.planner.count(is_repeat := _as_the_next(stepped.places)):
+    if not context.planner.count(is_repeat := _equals_next(stepped.places)):
         return
     files = stepped.rows.having(np.digitize, file_offsets(context)[1:])
-    is_repeat &= _as_the_next(stepped.time) & ~_as_the_next(files)
+    is_repeat &= _equals_next(stepped.time) & ~_equals_next(files)
     if (at := context.planner.first(is_repeat)) is not None:
         first, second = (context.inputs[number].input.name for number in files.read(at, at + 2))
         context.remark(
@@ -188,5 +187,5 @@ def _doubt_overlapping_files(context: Context, stepped: Stepped, resampler: Resa
         )
 
 
-def _as_the_next(values: Plan) -> Plan:
-    return values[:-1].map(operator.eq, values[1:])
+def _equals_next(values: Plan) -> Plan:
+    return values[:-1].equals(values[1:])

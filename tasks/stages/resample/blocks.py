@@ -21,7 +21,6 @@ from batchloom.plans.ordering import never_falls, take
 from batchloom.plans.plan import Plan, counting
 from batchloom.plans.planner import Range
 from batchloom.plans.steps import Stepped
-from batchloom.storage.groups import Draft
 from batchloom.tasks.context import Context
 from batchloom.tasks.mover.chunks import dense_chunks
 from batchloom.tasks.mover.rows import Readable
@@ -32,17 +31,20 @@ from batchloom.tasks.table.times import read_time
 
 
 @dataclass(frozen=True)
-class Cut:
-    """What one block is made of."""
+class BlockBounds:
+    """The steps and the rows that one block is made of."""
 
     number: int
     steps: Range
     rows: Range
-    """Among the ordered rows: those of these steps, and those that the first is filled from."""
+    """A range of the ordered rows: those of these steps, and those that the first step is filled from."""
 
 
-def tasks_of(stepped: Stepped, firsts: Index, size: int) -> tuple[list[list[Cut]], list[Range]]:
-    """Each task has whole series, in blocks of about `size` rows and steps. Also the blocks between two of `firsts`."""
+def tasks_of(stepped: Stepped, firsts: Index, size: int) -> tuple[list[list[BlockBounds]], list[Range]]:
+    """Cut the steps into blocks of about `size` rows and steps, and those into tasks of whole series.
+
+    Also gives each subset's range of blocks. `firsts` has the ordered row at which each subset starts.
+    """
     places, offsets = stepped.places, np.unique(stepped.offsets)
     starts = np.append(places.look_up(offsets[:-1]), stepped.count)
     edges, marks = starts[np.searchsorted(offsets, firsts)], np.arange(0, len(places) + stepped.count, 2 * size)
@@ -52,20 +54,19 @@ def tasks_of(stepped: Stepped, firsts: Index, size: int) -> tuple[list[list[Cut]
     bounds = np.unique(np.append(np.where(of_series > np.append(0, bounds[:-1]), of_series, bounds), edges))
     held = places.look_up(places.search(bounds[:-1] + 1) - 1)
     rows = zip(places.search(held).tolist(), places.search(bounds[1:]).tolist(), strict=True)
-    cuts = list(map(Cut, range(len(held)), ranges(bounds), rows))
+    cuts = list(map(BlockBounds, range(len(held)), ranges(bounds), rows))
     tasks = [cuts[low:high] for low, high in ranges(np.flatnonzero(np.isin(bounds, starts)))]
     return tasks, ranges(np.searchsorted(bounds, edges))
 
 
-class Blocks:
+class BlockMaker:
     def __init__(self, context: Context, placed: Placement, stepped: Stepped, resampler: Resampler) -> None:
         table, planner, layout = context.table, context.planner, resampler.layout
         self._stepped, self._series, self._resampler = stepped, placed.names, resampler
         self._names = tuple(dict.fromkeys([*layout.numbers, *layout.targets, *filter(None, [layout.weight])]))
         self._numbers: Readable = table.numbers(self._names)
         if self._names and (len(stepped.rows) < len(table) or not never_falls(planner, stepped.rows)):
-            scratch = Draft(context.scratch, context.sizes.chunk_bytes)
-            moved = scratch.array("ordered", (len(stepped.rows), len(self._names)), self._numbers.dtype)
+            moved = context.scratch_array((len(stepped.rows), len(self._names)), self._numbers.dtype)
             context.move(self._numbers, dense_chunks(moved, stepped.rows))
             self._numbers = moved
 
@@ -90,7 +91,7 @@ class Blocks:
         self.changing: dict[str, object] = {}
         """The static columns that have had two values within a step, each with the time of that step."""
 
-    def __call__(self, cuts: Sequence[Cut]) -> Iterator[tuple[Block, Mask, Index]]:
+    def __call__(self, cuts: Sequence[BlockBounds]) -> Iterator[tuple[Block, Mask, Index]]:
         """Consecutive blocks, each with its added steps, and the first source row of the others."""
         resampler, stepped, layout, before = self._resampler, self._stepped, self._resampler.layout, None
         offsets: dict[str, Offsets] = {name: zone for name, zone in self._zones.items() if zone}
@@ -119,7 +120,7 @@ class Blocks:
             yield block, steps.is_added, steps.first_rows(stepped.rows.read(*cut.rows))
 
     def _carried_time(self, time: Values) -> dict[str, arrow.ArrowArray]:
-        """A step carries the time that names it, also where it has no rows."""
+        """The time column as it is carried: each step's own time, also where it has no rows."""
         name = self._resampler.layout.time_key
         if time.dtype.kind != "M":
             return {name: arrow.from_numpy(time)}
@@ -136,7 +137,7 @@ def _kind_of_steps(of_rows: Kind, stepped: Stepped) -> Kind:
 
 
 def _narrowed(names: tuple[str, ...], numbers: Values) -> tuple[Numbers, ...]:
-    """Counts apart from the others, since they take a byte or two in the cache."""
+    """The numbers in two groups, since counts take only a byte or two in the cache."""
     are_counts = np.array([as_small_integers(column).dtype.kind == "i" for column in numbers.T], bool)
     groups = (group for group in (are_counts, ~are_counts) if group.any())
     return tuple(Numbers(tuple(compress(names, group)), narrowed(numbers.compress(group, axis=1))) for group in groups)

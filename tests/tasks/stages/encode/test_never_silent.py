@@ -80,7 +80,7 @@ def test_whole_numbers_that_the_output_rounds_are_a_doubt(tmp_path):
 
 
 def test_too_many_classes_are_refused_as_the_blocks_come(tmp_path, monkeypatch):
-    monkeypatch.setattr("batchloom.tasks.table.placing.MAX_CLASSES", 20)
+    monkeypatch.setattr("batchloom.tasks.table.blocks.MAX_CLASSES", 20)
     with pytest.raises(InputError, match="too many classes"):
         run(tmp_path, TINY, source={"path": write_csv(tmp_path / "a.csv", a=range(99), y=range(99)), "label": "y"})
 
