@@ -37,6 +37,7 @@ from batchloom.tasks.table.left_out import left_out_by_row
 from batchloom.tasks.table.preprocessed import record_preprocessing
 from batchloom.tasks.table.statistics import statistics_of
 
+_WIDE_ROW_BYTES = 128  # beside so many, compressing a label saves a twentieth of the disk and costs a tenth of an epoch
 _NARROW_CHUNK_DIVISOR = 4  # labels and row numbers are read beside a chunk of the widest input, and should cost less
 
 
@@ -112,6 +113,7 @@ class _Writer:
         self.timeline = StoredTimeline(context, self.fields, examples, self.window) if self.window else None
         self.timelines: dict[str, str] = {}
         self.latest = [Part("latest", self.timeline.latest)] if self.timeline else []
+        self.is_sparse = context.schema.sparse or context.pipeline.compress is not None
         self.resume = not context.forced and bool(draft.folder.children())
         self.scratch = Draft(context.scratch, context.sizes.chunk_bytes)
         # The loader shuffles by the chunks of the widest field, and reads a longer chunk of another one several times.
@@ -132,7 +134,7 @@ class _Writer:
         source, shape = rows_of(self.context, self.fields, field)
         first, length = rows_under(self.window, field)
         stored = example_shape(field, length, shape)
-        if field == self.fields.x and (self.context.schema.sparse or self.context.pipeline.compress):
+        if field == self.fields.x and self.is_sparse:
             self._sparse(source, shape)
         elif timeline and (path := timeline.path_of(field)):
             self.timelines[field.name] = path
@@ -162,22 +164,23 @@ class _Writer:
 
     def _put_each(self, name: str, parts: list[Part], convert: Convert) -> None:
         plans = zip(parts, self._of_parts(parts, convert), strict=True)
-        self.context.planner.write(*((self._array_for(f"{part.path}/{name}", plan), plan) for part, plan in plans))
+        is_slight = not self.is_sparse and self._row_bytes(self.widest) >= _WIDE_ROW_BYTES
+        self.context.planner.write(
+            *((self._array_for(f"{part.path}/{name}", plan, is_slight), plan) for part, plan in plans)
+        )
 
     def _of_parts(self, parts: list[Part], convert: Convert) -> list[Plan]:
         """The workers come first, and are converted together."""
         of_workers = self.examples.shares(convert(self.examples.train_order()))
         return [*of_workers, *(convert(part.ids) for part in parts[len(of_workers) :])]
 
-    def _array_for(self, path: str, values: Plan | Values) -> Array:
-        """Its first chunk decides on compression. For a plan, that is as long as one of ids."""
-        shape, dtype = (
-            ((len(values),), np.dtype(np.int64)) if isinstance(values, Plan) else (values.shape, values.dtype)
-        )
-        head = as_plan(values).read(
-            0, chunk_rows_for(shape, dtype, self.context.sizes.chunk_bytes // _NARROW_CHUNK_DIVISOR)
-        )
-        return self._array(path, (len(values), *head.shape[1:]), Sample.of(head), narrow=True)
+    def _array_for(self, path: str, values: Plan | Values, is_slight: bool = False) -> Array:
+        """The first chunk decides on compression, unless the array `is_slight` beside the features."""
+        shape, dtype = ((len(values),), np.int64) if isinstance(values, Plan) else (values.shape, values.dtype)
+        chunk_bytes = self.context.sizes.chunk_bytes // _NARROW_CHUNK_DIVISOR
+        head = as_plan(values).read(0, chunk_rows_for(shape, dtype, chunk_bytes))
+        sample = Sample(head.dtype, share=1) if is_slight and head.ndim == 1 else Sample.of(head)
+        return self._array(path, (len(values), *head.shape[1:]), sample, narrow=True)
 
     def _dense(
         self, name: str, parts: list[Part], source: Readable, shape: tuple[int, ...], to_ids: Convert, narrow: bool
@@ -243,6 +246,6 @@ STAGE = VersionStage(
         "[split_by_label]",
     ),
     unkeyed=(as_recorded, typing_key, only_grows),
-    version=5,
+    version=6,
     needs=needs,
 )
