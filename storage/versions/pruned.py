@@ -19,7 +19,8 @@ def remove_all_but_the_transform(store: Folder, version: str) -> int:
     """Gives the bytes freed."""
     # The examples go first, which makes room on a full disk.
     freed = remove_groups(store / version, sparing=(METADATA, *_OF_A_TRANSFORM))
-    with suppress(DamagedError):  # it is unfinished or damaged, and so has no transform to keep
+    # An unfinished or damaged version has no transform to keep, and a `clean` may be removing all that are kept.
+    with suppress(DamagedError, FileNotFoundError):
         if not Group.find(store / PRUNED / version):
             _copy_transform(Group.open(store / version), store / PRUNED, version)
     return freed + remove_groups(store / version)

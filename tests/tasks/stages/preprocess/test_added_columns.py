@@ -97,7 +97,7 @@ def test_mapped_files_give_the_same_rows(tmp_path, tables, monkeypatch):
     expected, mapped, map_object = run(tmp_path / "read", SIZES, **tables).arrays(), [], gathering.map_object
     monkeypatch.setattr(gathering, "map_object", lambda *each: mapped.append(each[0]) or map_object(*each))
     assert run(tmp_path / "mapped", SIZES, **tables).arrays() == expected
-    assert any("/ingest/" in array.location for array in mapped)
+    assert any("/ingest/" in array.folder.location for array in mapped)
 
 
 def test_blocks_that_have_other_types_give_the_same_rows(tmp_path, tables):
