@@ -83,6 +83,8 @@ class Recipe:
         if "unpivot" in source:  # its patterns pass over the columns that have a role
             written = (name for role in ROLES for name in np.ravel(source.get(role, [])).tolist())
             saved["source"]["ignore"] = [name for name in written if isinstance(name, str) and "*" not in name]
+        if source.get("id"):
+            saved["repeats"] = {"id": source["id"], "on_repeat": source.get("on_repeat", "error")}
         if facts.get("timing"):
             saved["series"] = read_texts(version, "series").to_pylist() if "series/offsets" in version else []
             saved["intervals"] = version.read("series/interval").tolist()

@@ -54,10 +54,12 @@ def leave_out_repeats(context: Context, readable: Plan, subsets: dict[str, tuple
 
 def _in_copied_files(context: Context) -> Plan:
     contents = [(each.subset, each.hash, digest(each.input.settings)) for each in context.inputs]
-    firsts = {content: number for number, content in reversed(list(enumerate(contents)))}
-    if len(firsts) == len(contents) or series_are_files(context):
+    # Under on_repeat = "last", a copy undoes the corrections that came before it.
+    numbered = list(enumerate(contents))[:: 1 if context.pipeline.source.on_repeat == "last" else -1]
+    kept = {content: number for number, content in numbered}
+    if len(kept) == len(contents) or series_are_files(context):
         return constant(len(context.table), False)
-    is_copy = np.array([firsts[content] != number for number, content in enumerate(contents)])
+    is_copy = np.array([kept[content] != number for number, content in enumerate(contents)])
     return repeated(file_offsets(context)).through(is_copy)
 
 

@@ -106,3 +106,8 @@ def test_a_row_has_one_hash_whether_it_is_made_while_parsing_or_from_the_cache(t
         store = run(tmp_path / str(least), source=source, preprocess=entries, columns={"shop": {"encode": "codes"}})
         found.append(store.arrays()["known/hashes"])
     assert found[0] == found[1]
+
+
+def test_the_last_file_counts_also_where_it_is_a_copy_of_an_earlier_one(tmp_path):
+    paths = [write_csv(tmp_path / f"{at}.csv", id=[1, 2], stock=[stock, 9]) for at, stock in enumerate([5, 0, 5])]
+    assert run(tmp_path, source={"path": paths, "id": "id", "on_repeat": "last"}).x()[:, 0].tolist() == [5, 9]

@@ -1,12 +1,14 @@
 """The rows of files that are to be scored, a block at a time, by the readers that read the source."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
 from batchloom.core import urls
 from batchloom.core.columns import arrow, matrix
@@ -15,7 +17,7 @@ from batchloom.core.columns.blocks import Block, SkippedRow
 from batchloom.core.columns.coding import as_dictionary
 from batchloom.core.columns.kinds import NUMBERS
 from batchloom.core.columns.names import find_columns
-from batchloom.core.columns.values import read_as, without_given_markers
+from batchloom.core.columns.values import as_text, read_as, without_given_markers
 from batchloom.core.doubts import DOUBTS
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Index
@@ -23,8 +25,10 @@ from batchloom.core.kernels.rows import Csr
 from batchloom.core.settings import Source, SourceToRead
 from batchloom.reading.serving.new_rows import warn
 from batchloom.storage import sources
+from batchloom.storage.groups import digest
 from batchloom.storage.recipe import Recipe
 from batchloom.storage.sources.formats import FORMATS
+from batchloom.storage.sources.reader import Input
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -55,14 +59,17 @@ class FileRows:
         return replace(self, lines=self.lines[rows], numbers=self.numbers[rows], table=table, examples=examples)
 
 
-def rows_in(paths: Paths, recipe: Recipe, on_bad_row: str) -> Iterator[FileRows]:
+def inputs_in(paths: Paths, recipe: Recipe) -> list[Input]:
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
     if not isinstance(given, list | tuple) or not all(isinstance(path, str | os.PathLike) for path in given):
         raise InputError("`batches` reads files.\nGive a path, a glob or a URL, or give rows in memory to `fields`.")
-    reading = recipe.saved.get("reading", {}) | {"decimal": recipe.source.decimal}
     located = {"path": [urls.absolute(os.fspath(path), os.getcwd()) for path in given]}
-    count = 0
-    for input in sources.find_inputs(Source.model_validate(reading | located)):
+    return sources.find_inputs(Source.model_validate(_reading(recipe) | located))
+
+
+def rows_in(inputs: Sequence[Input], recipe: Recipe, on_bad_row: str) -> Iterator[FileRows]:
+    reading, count = _reading(recipe), 0
+    for input in inputs:
         form = FORMATS[input.format]
         settings = {key: value for key, value in reading.items() if key in form.keys} | {"on_bad_row": on_bad_row}
         if is_table := "features" in form.keys and not form.holds_arrays:
@@ -83,20 +90,70 @@ def rows_in(paths: Paths, recipe: Recipe, on_bad_row: str) -> Iterator[FileRows]
                 yield rows.take(np.delete(np.arange(len(block)), bad)) if bad else rows
 
 
-def tables_in(paths: Paths, recipe: Recipe) -> Iterator[ArrowTable]:
-    """The rows of files as if they were given in memory, so with their numbers read by each file's decimal mark."""
-    layout, entries = recipe.layout, recipe.preprocessing
+def table_in(paths: Paths, recipe: Recipe) -> ArrowTable:
+    """The rows of files as a run takes them: a file that comes twice is read once, and so is each id."""
+    repeats = recipe.saved.get("repeats", {"id": [], "on_repeat": "error"})
+    inputs, keeps_last = inputs_in(paths, recipe), repeats["on_repeat"] == "last"
+    blocks = rows_in(inputs if keeps_last else _without_copies(inputs), recipe, "error")
+    table = _concatenated([_with_numbers_read(rows, recipe) for rows in blocks])
+    places = find_columns(list(map(str, repeats["id"])), table.column_names)
+    if not places or None in places:
+        return table
+    ids = pa.table({str(at): as_text(arrow.whole(table.column(at))) for at in places})
+    numbered = ids.append_column("row", arrow.from_numpy(np.arange(len(table)))).drop_null()
+    chosen = numbered.group_by(ids.column_names).aggregate([("row", "max" if keeps_last else "min")])
+    is_kept = np.ones(len(table), bool)  # a row without an id is no repeat
+    is_kept[numbered["row"].to_numpy()] = False
+    is_kept[chosen.columns[-1].to_numpy()] = True
+    return table.filter(arrow.from_numpy(is_kept))
+
+
+def _without_copies(inputs: Sequence[Input]) -> list[Input]:
+    sizes, firsts = Counter(file.size for input in inputs for file in input.files), dict[str, Input]()
+    for input in inputs:
+        content = [_hash_of(file.location) if sizes[file.size] > 1 else file.location for file in input.files]
+        firsts.setdefault(digest([content, input.settings]), input)
+    return list(firsts.values())
+
+
+def _hash_of(location: str) -> str:
+    state = xxhash.xxh3_128()
+    with sources.open_raw(location) as content:
+        while piece := content.read(_BLOCK_BYTES):
+            state.update(piece)
+    return state.hexdigest()
+
+
+def _with_numbers_read(rows: FileRows, recipe: Recipe) -> ArrowTable:
+    """Each file shows its own decimal mark, which is lost once the files' rows are one table."""
+    layout, entries, table = recipe.layout, recipe.preprocessing, rows.table
     kinds = entries.server.kinds if entries else dict.fromkeys([*layout.numbers, *layout.targets], "number")
     numbers = [name for name in kinds if kinds[name] in NUMBERS and name not in (*layout.time, *recipe.spelt)]
-    for rows in rows_in(paths, recipe, "error"):
-        table, source = rows.table, entries.server.source if entries else recipe.source
-        marked = source.model_copy(update={"decimal": rows.decimal})
-        for name, at in zip(numbers, find_columns(numbers, table.column_names), strict=True):
-            if at is not None and rows.decimal != source.decimal:
-                column = without_given_markers(arrow.whole(table.column(at)), marked)
-                values, unfit = read_as(column, kinds[name], marked)
-                table = table if unfit.any() else table.set_column(at, table.column_names[at], values)
-        yield table
+    source = (entries.server.source if entries else recipe.source).model_copy(update={"decimal": rows.decimal})
+    for name, at in zip(numbers, find_columns(numbers, table.column_names), strict=True):
+        if at is not None and table.field(at).type == pa.string():
+            values, unfit = read_as(without_given_markers(arrow.whole(table.column(at)), source), kinds[name], source)
+            table = table if unfit.any() else table.set_column(at, table.column_names[at], values)
+    return table
+
+
+def _concatenated(tables: Sequence[ArrowTable]) -> ArrowTable:
+    """A column that is text in one file, as a time is in a CSV, becomes text in all."""
+    texts = {field.name for table in tables for field in table.schema if field.type == pa.string()}
+    alike = [
+        pa.table(
+            {
+                name: as_text(arrow.whole(column)) if name in texts and column.type != pa.string() else column
+                for name, column in zip(table.column_names, table.columns, strict=True)
+            }
+        )
+        for table in tables
+    ]
+    return pa.concat_tables(alike, promote_options="permissive") if tables else pa.table({})
+
+
+def _reading(recipe: Recipe) -> dict[str, Any]:
+    return {**recipe.saved.get("reading", {}), "decimal": recipe.source.decimal}
 
 
 def _columns_to_read(recipe: Recipe) -> tuple[str, ...]:

@@ -139,9 +139,8 @@ def _as_array(data: Any) -> Values:
 
 def _read(path: str | os.PathLike[str], recipe: Recipe) -> ArrowTable:
     # Imported here since it brings in the readers, which rows in memory do without.
-    from batchloom.reading.serving.files import tables_in
+    from batchloom.reading.serving.files import table_in
 
     if recipe.saved["input"].get("series_are_files"):
         raise InputError(f"Each file is a series here.\nGive the rows as a frame, with a column {quoted(BY_FILE)}.")
-    tables = list(tables_in(path, recipe))
-    return pa.concat_tables(tables, promote_options="permissive") if tables else pa.table({})
+    return table_in(path, recipe)

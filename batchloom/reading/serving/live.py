@@ -73,7 +73,7 @@ class Live:
 
     def update(self, rows: Any) -> None:
         """Add a frame, dicts or a path to the past. A row whose id is known only gives that row its label."""
-        for table in self._past.tables(rows):
+        if len(table := self._past.table(rows)):
             with self._lock:
                 self._update(table)
                 self._forget(2 * len(table))
@@ -120,7 +120,7 @@ class Live:
 
     def _of_any_values(self, record: Mapping[str, Any]) -> tuple[Inputs, float, Staged]:
         """Observe a record by way of a table, which is slower, but knows every spelling and every message."""
-        (table,) = self._past.tables([record])
+        table = self._past.table([record])
         staged = self._staged(timed := self._past.read(table), Trails.observe_rows)
         fields = self._fields(self._past.beside(table, timed.rows))
         return {name: values[0] for name, values in fields.items()}, timed.ticks.item(), staged

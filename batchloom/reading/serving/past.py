@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -22,7 +22,7 @@ from batchloom.core.history.columns import add_history, key_of, refuse_bad_rows
 from batchloom.core.history.entries import saved_entries
 from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.kernels.indexing import Index, Values
-from batchloom.reading.serving.files import tables_in
+from batchloom.reading.serving.files import table_in
 from batchloom.reading.serving.given import named_table, with_columns, with_empty
 from batchloom.reading.serving.new_rows import place, placing
 from batchloom.storage.recipe import Recipe
@@ -69,11 +69,9 @@ class Past:
     def is_answer(self, name: str) -> bool:
         return column_key(name) in self.saved["answers"]
 
-    def tables(self, data: Any) -> Iterator[ArrowTable]:
-        if isinstance(data, str | os.PathLike):
-            yield from tables_in(data, self.recipe)
-        else:
-            yield named_table(data, self.recipe)
+    def table(self, data: Any) -> ArrowTable:
+        """A path is read whole, since its files may overlap and be in any order."""
+        return table_in(data, self.recipe) if isinstance(data, str | os.PathLike) else named_table(data, self.recipe)
 
     def read(self, table: ArrowTable) -> Timed:
         time, inputs = self.recipe.layout.time, [name for name in self.kinds if name not in self.ids]
@@ -110,8 +108,8 @@ class Past:
         """The data as a table, with the columns of `[[history]]`. A row whose id is in `past` is taken for that row."""
         table = named_table(data, self.recipe)
         timed, places = self.read(table), np.arange(len(table))
-        if past is not None and (parts := list(map(self.read, self.tables(past)))):
-            earlier = parts[0].followed_by(parts[1:])
+        if past is not None and len(past := self.table(past)):
+            earlier = self.read(past)
             twins = pc.index_in(self.ids_of(timed.rows), value_set=self.ids_of(earlier.rows), skip_nulls=True)
             is_new = arrow.is_null(twins)
             places = np.where(is_new, len(earlier.ticks) + np.cumsum(is_new) - 1, arrow.to_numpy(twins))

@@ -22,7 +22,7 @@ from batchloom.core.kernels.indexing import Values, steps
 from batchloom.core.wording import counted, quoted
 from batchloom.reading.rebatching import of_size, stacked
 from batchloom.reading.serving import FittedTransform
-from batchloom.reading.serving.files import FileRows, Paths, rows_in
+from batchloom.reading.serving.files import FileRows, Paths, inputs_in, rows_in
 from batchloom.reading.serving.frames import KIND_OF_DTYPE
 from batchloom.reading.serving.new_rows import warn
 from batchloom.storage.recipe import Recipe
@@ -62,7 +62,7 @@ class _Scorer:
         recipe = self._recipe
         width = 1 if recipe.saved["input"]["sparse"] else int(np.prod(recipe.saved["input"]["shape"]))
         try:
-            blocks = rows_in(paths, recipe, self._on_bad_row)
+            blocks = rows_in(inputs_in(paths, recipe), recipe, self._on_bad_row)
             for block in _whole_files(blocks) if recipe.fills_forward else blocks:
                 for row in block.skipped[:1]:
                     self._note_skipped(len(block.skipped), f"{block.file}, {block.unit} {row.line:,}: {row.reason}")

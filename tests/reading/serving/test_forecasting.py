@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -174,3 +176,20 @@ def test_a_path_is_read_by_the_decimal_mark_that_its_file_shows(tmp_path, spelli
     if "history" in more:
         record = {"item": "a", "day": "2024-01-31"}
         assert transform.live(tmp_path / "sales.csv").one(record)["x"].tolist() == [1029.5, 1023.5]
+
+
+@pytest.mark.parametrize("more", [{}, {"resample": {"every": "1d", "aggregate": {"sold": "sum"}}}], ids=str)
+@pytest.mark.parametrize("repeats", [{}, {"id": "id"}, {"id": "id", "on_repeat": "last"}], ids=str)
+def test_files_that_overlap_and_are_in_any_order_are_served_as_a_run_reads_them(tmp_path, repeats, more):
+    frame, folder = SALES[:30].assign(id=range(30)), tmp_path / "in"
+    folder.mkdir()
+    frame[10:].assign(sold=frame.sold * (2 if "on_repeat" in repeats else 1)).to_csv(folder / "1.csv", index=False)
+    frame[: 30 if repeats else 10].to_parquet(folder / "2.parquet")
+    shutil.copy(folder / "2.parquet", folder / "3.parquet")
+    source, history = {"path": folder, "features": "total"} | repeats, [{"aggregate": {"total": "sum(sold)"}}]
+    transform, published = stored(tmp_path, frame, source, history=history, **more)
+    assert features_of(published).total.max() == sum(range(29))
+    assert transform.forecast(lambda batch: batch["x"][:, 0], folder, 1)["sold"].to_pylist() == [sum(range(30))]
+    if not more:
+        record = {"item": "a", "day": "2024-02-01"}
+        assert transform([record], past=folder)[0] == transform.live(folder).one(record)["x"] == sum(range(30))
