@@ -202,9 +202,9 @@ def _ids(random: Generator) -> Workload:
 
 def _exports(random: Generator) -> Workload:
     """Each night has a whole export in another order, less its oldest rows, so rows are known only by their values."""
-    (x, label), files = _rows(np.random.default_rng(0), 400), {}
+    (x, label), files = _rows(np.random.default_rng(0), 800), {}
     for night in range(NIGHTS):
-        kept = random.permutation(np.arange(10 * night, 150 + 30 * night))[5:]
+        kept = random.permutation(np.arange(20 * night, 300 + 60 * night))[5:]
         files[f"rows/{night}.parquet"] = _parquet({"a": x[kept, 0], "b": x[kept, 1], "kind": label[kept]})
     return Workload(files, {"source": {"label": "kind"}}, [[name] for name in files])
 
