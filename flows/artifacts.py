@@ -53,7 +53,7 @@ def publish_findings(name: str, findings: Sequence[Finding]) -> None:
 
 
 def _store(name: str, by_topic: dict[str, Page]) -> None:
-    """Each page has the key `<pipeline>-<topic>`, under which the UI keeps its history from run to run."""
+    """Store each page under the key `<pipeline>-<topic>`, by which the UI keeps its history from run to run."""
     context = FlowRunContext.get()
     assert context is not None
     assert context.flow_run is not None

@@ -28,7 +28,10 @@ _SECONDS_FOR_THE_LAST_UPDATE = 5.0
 
 
 def run_stage(runner: Runner, stage: str, parents: Sequence[State[Any]]) -> State[Any]:
-    """The stage's completed state. Else its error for the user is raised, which has been logged."""
+    """Run a stage as a task, and give its completed state.
+
+    A failure is logged, and raised as the user should see it.
+    """
     # Kept out of the states, since Prefect logs their data as it is.
     errors: list[BaseException] = []
     watcher, most_retries = _Watcher(stage), runner.pipeline.run.retries
@@ -81,7 +84,7 @@ def message_of(error: BaseException) -> str:
 
 
 def log_failure(error: BaseException) -> None:
-    """Only a bug has a traceback, which goes as text so that its URLs lose their secrets too."""
+    """Log an error. Only a bug has a traceback, which goes as text so that its URLs lose their secrets too."""
     get_run_logger().error("%s", scrubbed("".join(traceback.format_exception(error)) if is_bug(error) else str(error)))
 
 

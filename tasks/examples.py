@@ -20,7 +20,7 @@ from batchloom.tasks.context import Context
 EXAMPLES = ("catalog", "window", "holdout")
 """The stages that say which examples there are, and in which subset."""
 PLANS = (*EXAMPLES, "split_by_label", "shuffle", "partition")
-"""Those stages, and the ones that put the train examples in order before they are balanced."""
+"""`EXAMPLES`, and the stages that put the train examples in order before they are balanced."""
 
 
 class Examples:

@@ -54,7 +54,7 @@ class Schema:
 @dataclass(frozen=True)
 class TextColumn:
     number: int
-    """Its vocabulary is under `vocabularies/<number>`."""
+    """The column's number: its vocabulary is under `vocabularies/<number>`."""
     size: int
     """How many values or hash buckets it has."""
     unknown: dict[str, float]

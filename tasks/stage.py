@@ -62,7 +62,10 @@ class AnyStage(ABC):
 
     @property
     def label(self) -> str:
-        """Its name in the graph and in reports. In the cache, and for `--force`, all folds share the plain `name`."""
+        """The stage's name in the graph and in reports.
+
+        In the cache, and for `--force`, folds share the plain `name`.
+        """
         return self.name if self.fold is None else f"{self.name}[{self.fold}]"
 
     def in_fold(self, pipeline: Pipeline) -> Pipeline:
@@ -181,7 +184,7 @@ class FileStage(AnyStage):
     """Gives a key for each file of `setup.surveyed`."""
     find_each: Callable[[Setup], list[ParsedInput | None]]
     compute: Callable[[Context, list[ParsedInput | None]], list[ParsedInput]]
-    """Is given each file's cached result or None, and computes those that are missing."""
+    """Gets each file's cached result or None, and computes those that are missing."""
 
     def key(self, setup: Setup, keys_read: list[str]) -> str:
         key: list[object] = [*zip((each.found.subset for each in setup.surveyed), self.file_keys(setup), strict=True)]
@@ -211,7 +214,7 @@ class Gate(AnyStage):
     guards: str
     """The name of the stage that publishes."""
     judge: Callable[[Context, bool], object]
-    """Is told whether the version is published already. It raises, or returns facts."""
+    """Gets whether the version is published already, and raises or returns facts."""
 
     def find(self, setup: Setup) -> Group | None:
         return self._unstored_entry({}, setup) if setup.store.is_up_to_date(setup.keys[self.guards]) else None

@@ -222,7 +222,7 @@ def _unusual(count: int, usual: Any, owners: Values, advancing: Mask, intervals:
 
 
 def _not_forward(count: int, owners: Values, same: Mask, before: Values, ticks: Values) -> Index:
-    """By series, how often the time goes back, and how often it stands still. `same`: as the series before."""
+    """By series, how often the time goes back, and how often it stands still. `same` masks pairs within a series."""
     return np.stack([np.bincount(owners[same & way], minlength=count) for way in (ticks < before, ticks == before)])
 
 

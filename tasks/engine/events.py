@@ -37,7 +37,7 @@ class Result:
 
 
 class Observer:
-    """Is told how a run goes. Override what is of interest: every call comes from the thread that runs the stage."""
+    """A listener to a run. Override what is of interest: every call comes from the thread that runs the stage."""
 
     def started(self, stage: str, attempt: int) -> None:
         pass

@@ -43,7 +43,7 @@ class Runner:
         sizes: Sizes | None = None,
         clock: Callable[[], float] = time.time,
     ) -> None:
-        """The pipeline's locations are absolute. A forced stage is computed again, as is all that depends on it."""
+        """Check a pipeline, whose locations are absolute. `force` computes stages, and their dependents, again."""
         self._began = time.perf_counter()
         self.graph, self.observers = Graph(pipeline), list(observers)
         stages = self.graph.stages

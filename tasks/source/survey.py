@@ -92,7 +92,7 @@ class Surveyed:
     """The file's position among those of its bundle."""
 
     def entry(self, cache: Cache) -> Folder:
-        """Where it is kept once it is parsed."""
+        """The cache entry that keeps the file once it is parsed."""
         return cache.entry(PARSED, self.bundle or self.key)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from batchloom.core.columns.blocks import Layout
 from batchloom.core.columns.kinds import TEXTS, Kind, Tally, common_kind, holds, type_name
-from batchloom.core.columns.names import find_columns, keys_for
+from batchloom.core.columns.names import find_column, find_columns, keys_for
 from batchloom.core.columns.roles import ROLES, columns_in
 from batchloom.core.columns.zones import MIXED, zone_of
 from batchloom.core.errors import InputError
@@ -125,7 +125,7 @@ def typing_key(pipeline: Pipeline) -> str:
 
 
 def _among(name: str, names: Iterable[object]) -> bool:
-    return find_columns([name], list(map(str, names))) != [None]
+    return find_column(name, map(str, names)) is not None
 
 
 def _must_be_numbers(name: str, pipeline: Pipeline) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from batchloom.core.columns import zones
-from batchloom.core.columns.names import column_key
+from batchloom.core.columns.names import column_keys
 from batchloom.core.columns.vocabulary import (
     MARKERS,
     look_alike_warning,
@@ -121,7 +121,7 @@ def refuse_other_columns(context: Context) -> None:
     """Refuse files with different columns, for a stage that stores the rows of all the files together."""
     first, *others = context.inputs
     for other in others:
-        if {*map(column_key, other.layout.columns)} != {*map(column_key, first.layout.columns)}:
+        if column_keys(other.layout.columns) != column_keys(first.layout.columns):
             raise InputError(
                 f"{other.input.name} and {first.input.name} have different columns.\n"
                 "List those that all files have in source.features."

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from batchloom.core.columns.names import column_key, list_of
+from batchloom.core.columns.names import column_keys, list_of
 from batchloom.core.settings.derived import has_entries, source_to_read, ways_with_missing
 from batchloom.core.settings.preprocess import Entry, entry_name, split_call
 from batchloom.core.urls import without_any_secrets, without_secrets
@@ -122,7 +122,7 @@ def record_preprocessing(context: Context, draft: Draft) -> Facts:
         saved["history"] = {key: history[key] for key in history if key != "layout"}
         wanted += [*history["kinds"], *context.schema.layout.time]
     lookups = read_lookups(context)
-    steps, spared = steps_of(pipeline.preprocess, pipeline.source.time), [set(map(column_key, each)) for each in unread]
+    steps, spared = steps_of(pipeline.preprocess, pipeline.source.time), [column_keys(each) for each in unread]
     for step, used in needed_steps(steps, lookups, spared, wanted, bool(pipeline.window or pipeline.history)):
         if lookup := lookups.get(step.position):
             draft.put(f"joined/{step.position}", ipc.to_bytes(lookup.with_only(used)))

@@ -111,7 +111,7 @@ def plan(pipeline: Pipeline, sizes: Sizes | None = None) -> DryRun:
 
 
 def _plan(pipeline: Pipeline, sizes: Sizes, growth: float | None = None) -> DryRun:
-    """With `growth`, the source is a sample of one that is so many times as large, and nothing counts as cached."""
+    """Plan a run on files. With `growth` they are a sample of so many times as much, and nothing counts as cached."""
     preflight(pipeline, sizes)
     origin, setup = foresee(pipeline, sizes)
     cache, store = setup.cache, setup.store

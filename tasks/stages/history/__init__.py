@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from batchloom.core.columns.blocks import Layout
-from batchloom.core.columns.names import column_key
+from batchloom.core.columns.names import column_keys
 from batchloom.core.errors import InputError
 from batchloom.core.settings import Pipeline
 from batchloom.core.settings.declared import only_if
@@ -40,13 +40,13 @@ def _check(pipeline: Pipeline, entry: Group) -> None:
     cuts = [cut for cut in (holdout.subsets.values() if holdout else ()) if not isinstance(cut, Files)]
     if not (cuts or (holdout and holdout.folds)):
         return
-    series = set(map(column_key, Layout.from_json(resolved["layout"]).series_columns))
+    series = column_keys(Layout.from_json(resolved["layout"]).series_columns)
     # Rows, and shares of a counter, are counted back from each series' own end.
     by_each_end = any(isinstance(cut, LastRows) for cut in cuts) or (
         not resolved["is_dated"] and not all(isinstance(cut, str) for cut in cuts or [0])
     )
     for position, (saved, reads_answers) in enumerate(zip(resolved["entries"], resolved["telling"], strict=True)):
-        stays_in_a_series = series <= set(map(column_key, saved["by"]))
+        stays_in_a_series = series <= column_keys(saved["by"])
         if reads_answers and not {"time": stays_in_a_series or not by_each_end, "series": stays_in_a_series}.get(by):
             way = "the end of each series" if by == "time" else f'by = "{by}"'
             raise InputError(

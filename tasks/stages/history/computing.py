@@ -16,7 +16,7 @@ from batchloom.core.columns.blocks import Coded, Layout, Numbers, narrowed
 from batchloom.core.columns.coding import joined_blocks
 from batchloom.core.columns.columns import to_block
 from batchloom.core.columns.kinds import Kind
-from batchloom.core.columns.names import column_key
+from batchloom.core.columns.names import column_key, column_keys
 from batchloom.core.columns.values import read_as
 from batchloom.core.expressions.rows import EntryRows
 from batchloom.core.history.columns import arguments_of, key_of, put_results, refuse_bad_rows, result_kinds, to_column
@@ -64,9 +64,9 @@ class Tiles:
     def rows(self, tile: int, wanted: Collection[str]) -> EntryRows:
         """One tile's rows. Only what the `wanted` columns need is read or derived."""
         start, stop = tile * self.size, min((tile + 1) * self.size, len(self.kept))
-        needed, used = set(map(column_key, wanted)), []
+        needed, used = column_keys(wanted), []
         for each in reversed(self.swept):
-            if needed & set(map(column_key, each.entry.makes)):
+            if needed & column_keys(each.entry.makes):
                 needed |= {column_key(name) for derived in each.entry.derived.values() for name in derived.columns}
                 used.append(each)
         columns = {name: self._column(name, start, stop) for name in self.cells if column_key(name) in needed}

@@ -13,7 +13,7 @@ from batchloom.core.columns import arrow
 from batchloom.core.columns.arrow import ArrowArray, ArrowTable
 from batchloom.core.columns.blocks import Layout
 from batchloom.core.columns.kinds import Kind
-from batchloom.core.columns.names import find_columns, list_of
+from batchloom.core.columns.names import find_column, list_of
 from batchloom.core.columns.values import as_text, read_as
 from batchloom.core.errors import InputError
 from batchloom.core.expressions.calling import FunctionCall
@@ -192,7 +192,7 @@ def _converter(
         return convert
     layout, answers, ruled = convert.layout, convert.layout.answers, ruled_columns(pipeline)
     sharing = with_history(steps, history, answers).sharing(sample.column_names, answers)
-    leaking = [name for name in sharing if name not in answers and find_columns([name], ruled) == [None]]
+    leaking = [name for name in sharing if name not in answers and find_column(name, ruled) is None]
     if source.features is None and leaking and set(map(list_of, layout.columns)) <= {*leaking, *answers}:
         raise InputError(
             f"Every column that could be a feature would give the answer away: {listed(list(map(quoted, leaking)))}.\n"

@@ -9,7 +9,7 @@ import pyarrow as pa
 from batchloom.core.columns.arrow import ArrowTable
 from batchloom.core.columns.blocks import Layout
 from batchloom.core.columns.kinds import DECIMAL, NUMBERS
-from batchloom.core.columns.names import column_key
+from batchloom.core.columns.names import column_key, column_keys
 from batchloom.core.errors import EntryError
 from batchloom.core.expressions.replay import Step
 from batchloom.core.expressions.rows import EntryRows
@@ -23,7 +23,7 @@ from batchloom.tasks.facts import as_json
 
 def with_history_columns(sample: ArrowTable, entries: Sequence[HistoryEntry], rows: EntryRows) -> ArrowTable:
     """The sample with the columns that `[[history]]` will make. They have their types, and no values."""
-    taken = set(map(column_key, rows.columns))
+    taken = column_keys(rows.columns)
     for place, name in ((entry.place, name) for entry in entries for name in entry.makes):
         if column_key(name) in taken:
             raise EntryError(f"{place} makes {quoted(name)}, and there is such a column already.\nRename it.")

@@ -42,7 +42,8 @@ def test_a_grown_file_is_parsed_only_at_its_end(tmp_path, name, tables):
 @pytest.mark.slow
 def test_another_process_knows_the_same_parts(tmp_path):
     script = (
-        "import json, pathlib, sys; from tests.support import run; from tests.tasks.test_grown_files import *\n"
+        "import json, pathlib, sys; from tests.support import run\n"
+        "from tests.tasks.stages.ingest.test_grown_files import *\n"
         "print(parsed(run(pathlib.Path(sys.argv[1]), SMALL, source=json.loads(sys.argv[2]))))"
     )
     source = grow(tmp_path / "in.csv", 0, ROWS) | {"missing": ["?", "-"], "on_bad_row": "skip", "delimiter": ","}
