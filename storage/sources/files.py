@@ -87,13 +87,13 @@ def open_raw(location: str) -> BinaryIO:
         return open_url(location) if is_url(location) else open(location, "rb")
 
 
-def is_compressed(location: str) -> bool:
+def is_packed(location: str) -> bool:
     with open_raw(location) as file:
         return decompressed(file, location) is not file
 
 
 @contextmanager
-def open_decompressed(location: str) -> Iterator[BinaryIO]:
+def open_unpacked(location: str) -> Iterator[BinaryIO]:
     """Open a file's content. That of a compressed file can only be read from the start."""
     with open_raw(location) as file:
         yield decompressed(file, location)
@@ -125,7 +125,7 @@ def decompressed_size(file: File) -> float:
 
 def refuse_compressed(location: str) -> None:
     """Refuse a compressed file of a format that is not read from its start to its end, as a stream would be."""
-    if is_compressed(location):
+    if is_packed(location):
         raise InputError(f"{without_secrets(location)} is compressed, which its format cannot be.\nUnpack it first.")
 
 
@@ -141,7 +141,7 @@ def move_to(stream: IO[bytes], offset: int) -> None:
 def check_stored_size(location: str, declared: int) -> None:
     """Refuse at once a file that cannot hold as many bytes as its header declares."""
     name, size = without_secrets(location), stat_file(location).size
-    if is_compressed(location):
+    if is_packed(location):
         check_decompressed_size(declared, size, name)
     elif size != declared:
         raise damaged(name, f"it has {size:,} bytes, and its header says {declared:,}")

@@ -16,7 +16,7 @@ from batchloom.core.kernels.indexing import Values, cut_by_weight
 from batchloom.core.kernels.rows import Csr, Rows, dense, index_dtype
 from batchloom.core.limits import MAX_EXAMPLE_BYTES
 from batchloom.core.wording import byte_size
-from batchloom.storage.sources.files import damaged, move_to, open_archive, open_decompressed, open_raw
+from batchloom.storage.sources.files import damaged, move_to, open_archive, open_raw, open_unpacked
 
 
 class Stored(Protocol):
@@ -111,7 +111,7 @@ class RawArray:
     @contextmanager
     def _open(self) -> Iterator[IO[bytes]]:
         if self.member is None:
-            with (open_decompressed if self.compressed else open_raw)(self.location) as stream:
+            with (open_unpacked if self.compressed else open_raw)(self.location) as stream:
                 yield stream
         else:
             with open_archive(self.location, self.name) as archive, archive.open(self.member) as member:

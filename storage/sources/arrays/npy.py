@@ -6,13 +6,13 @@ from typing import IO
 from numpy.lib import format as npy_format
 
 from batchloom.core.urls import without_secrets
-from batchloom.storage.sources.files import check_stored_size, damaged, is_compressed, open_decompressed
+from batchloom.storage.sources.files import check_stored_size, damaged, is_packed, open_unpacked
 from batchloom.storage.sources.stored import RawArray, Stored
 
 
 def arrays(location: str) -> dict[str, Stored]:
-    with open_decompressed(location) as stream:
-        array = read_header(stream, without_secrets(location), location, is_compressed(location))
+    with open_unpacked(location) as stream:
+        array = read_header(stream, without_secrets(location), location, is_packed(location))
     if not array.dtype.hasobject:
         check_stored_size(location, array.offset + array.size)
     return {"": array}

@@ -19,7 +19,7 @@ from batchloom.core.errors import InputError, UnclearError
 from batchloom.core.limits import MAX_LINE_BYTES
 from batchloom.core.urls import without_secrets
 from batchloom.core.wording import quoted
-from batchloom.storage.sources.files import DATABASE_FIX, is_compressed, move_to, open_decompressed
+from batchloom.storage.sources.files import DATABASE_FIX, is_packed, move_to, open_unpacked
 from batchloom.storage.sources.reader import KnownPart, Part
 from batchloom.storage.sources.text.records import USUAL_QUOTING, Quoting, count_lines, line_breaks, one_of, outside
 
@@ -72,7 +72,7 @@ class TextFile:
     @classmethod
     def detect(cls, location: str, given: str | None = None) -> "TextFile":
         """Detect a file's encoding, and refuse one that is no text. `given` is `source.encoding`."""
-        with open_decompressed(location) as file:
+        with open_unpacked(location) as file:
             head = file.read(1024)
         if given is None and (kind := next((kind for mark, kind in _NOT_TEXT.items() if head.startswith(mark)), None)):
             raise _not_text(location, kind)
@@ -120,7 +120,7 @@ class TextFile:
 
         `before` gives a `parse` for the lines before a number, which knows nothing of later ones.
         """
-        if self._is_recoded or is_compressed(self.location):
+        if self._is_recoded or is_packed(self.location):
             return [partial(self._parse_all, parse, size)]
         # One quick pass: only what came before tells whether a line break is inside quotes, and which line it ends.
         parts: list[Part] = []
@@ -154,7 +154,7 @@ class TextFile:
     @contextmanager
     def open(self, offset: int) -> Iterator[BinaryIO]:
         """The decompressed bytes from an offset on, in an encoding that extends ASCII."""
-        with open_decompressed(self.location) as stream:
+        with open_unpacked(self.location) as stream:
             if self._is_recoded:
                 stream = io.BufferedReader(_AsUtf8(stream, self.encoding, self.name))
             move_to(stream, offset)

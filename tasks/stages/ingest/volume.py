@@ -12,7 +12,7 @@ from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.fs.space import bytes_written, free_bytes, refuse_past
 from batchloom.storage.groups import CsrArray
-from batchloom.storage.sources.files import decompressed_size, open_decompressed
+from batchloom.storage.sources.files import decompressed_size, open_unpacked
 from batchloom.storage.sources.formats import FORMATS
 from batchloom.storage.sources.reader import Input
 
@@ -98,7 +98,7 @@ def _rows(input: Input, source: Source) -> tuple[float, bool]:
     if count_rows := getattr(FORMATS[input.format].load(), "count_rows", None):
         counted: tuple[float, bool] = count_rows(input, source)
         return counted
-    with open_decompressed(input.location) as file:
+    with open_unpacked(input.location) as file:
         head = file.read(4 * _HEAD_BYTES)
     return max(1, head.count(b"\n"), head.count(b"\r")) * decompressed_size(input.files[0]) / max(1, len(head)), True
 
