@@ -27,6 +27,7 @@ from batchloom.core.schemes import SCHEMES
 from batchloom.core.settings.checks import check_combinations
 from batchloom.core.strategies import STRATEGIES
 from batchloom.storage.sources.formats import FORMATS
+from batchloom.storage.sources.stored import read_whole
 from batchloom.tasks import graph
 
 ROOT = Path(__file__).parents[1]
@@ -237,6 +238,13 @@ def test_every_command_is_documented_with_exactly_its_flags():
         name: {flag for each in main.get_command(context, name).params for flag in each.opts if flag.startswith("--")}
         for name in main.list_commands(context)
     }
+
+
+def test_the_reader_of_the_architecture_page_finds_its_array(tmp_path):
+    (code,) = (code for language, code in blocks("docs/architecture.md") if "def arrays(" in code)
+    exec(code, names := {})
+    (tmp_path / "a.grid").write_bytes(np.array([3, 2], "<u4").tobytes() + np.arange(6.0).tobytes())
+    assert read_whole(names["arrays"](str(tmp_path / "a.grid"))[""]).tolist() == [[0, 1], [2, 3], [4, 5]]
 
 
 def test_the_stage_of_the_architecture_page_runs_and_is_cached(tmp_path, monkeypatch):
