@@ -200,7 +200,8 @@ class TableGuesser:
         read = (*self._free(), *self._named("target", "time"))
         measured = [column for column in read if column.kind == "date" or column.name not in encodings]
         markers.propose(self._proposal, measured, self._named("label", "series", "carry"))
-        rows, filled = sum(map(len, self._samples)), (each for each in self._features() if each.kind != "empty")
+        features = (*self._features(), *self._named("categorical"))
+        rows, filled = sum(map(len, self._samples)), (each for each in features if each.kind != "empty")
         numbers = (column for column in filled if encodings.get(column.name) not in ("codes", "multi-hot"))
         if not is_all or any(column.rows < rows or markers.sentinels(column) for column in numbers):
             self._settings.setdefault("on_missing", "mean")

@@ -33,6 +33,7 @@ _FIGURE = re.compile(
     rf"|[-+]?inf(inity)?|true|false|{IN_BRACKETS}",
     re.IGNORECASE,
 )
+_DATE = re.compile(r"(\d{4}-\d\d(-\d\d)?|\d\d?([-/.])\d\d?\3\d{2,4})([T ].*)?")
 _UNIT = (
     "(?:[kMGmcdnh\u00b5\u03bc]?(?:[mglLsWVAJNB]|Wh|Pa|Hz|bar|mol)|[hdtK]|min|sec|days|years|lbs?|oz|ft|in|mi|mph|rpm"
     "|pp[mb]|psi|dB|pcs|(?:°|deg ?)[CF]?|[-%‰$€£¥]|USD|EUR|GBP|UTC)[23²³]?"
@@ -257,6 +258,14 @@ class _Head:
             is_first_full_row = all(sum(map(bool, row)) < sum(map(bool, names)) for row in above)
             return is_first_full_row and not any(map(is_figure, names))
         figures = [names[place] for place in self.figure_columns if is_figure(names[place])]
+        # The days of a wide file: dates above columns that hold none.
+        dates = [place for place in self.figure_columns if _DATE.fullmatch(names[place])]
+        if (
+            below
+            and 2 * len(dates) > len(figures)
+            and not any(_DATE.fullmatch(row[at]) for row in below for at in dates)
+        ):
+            return True
         return len(self._words(names)) > len(figures) or self._count_up(figures, names, below)
 
     def _shares_a_word(self, names: list[str], row: list[str]) -> bool:

@@ -197,3 +197,15 @@ def test_a_doubt_is_named_without_its_evidence_and_not_accepted(tmp_path, random
     shown = printed(tmp_path / "a.csv")
     assert '# accept = ["look-alike-classes"]' in shown.stdout
     assert ('stop on "look-alike-classes"' in shown.stderr, "Ann" in shown.output) == (True, False)
+
+
+def test_empty_cells_among_categories_alone_give_finite_inputs(tmp_path, random):
+    columns = {"colour": random.choice(["red", "blue", ""], COUNT), "label": random.choice(["a", "b"], COUNT)}
+    assert np.isfinite(whole(tried_on(tmp_path, columns)[1], "train")["x"]).all()
+
+
+@pytest.mark.parametrize("form", ["%Y-%m-%d", "%d.%m.%Y"])
+def test_dates_above_numbers_are_the_header_of_a_wide_file(tmp_path, random, form):
+    days = pd.date_range("2024-01-01", periods=100).strftime(form)
+    pipeline, _ = tried_on(tmp_path, {"page": list("abcdef")} | {day: random.poisson(50, 6) for day in days})
+    assert pipeline["source"]["series"] == "page"
