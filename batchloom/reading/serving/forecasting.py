@@ -14,6 +14,7 @@ from batchloom.core.columns.kinds import Kind
 from batchloom.core.columns.names import column_key, column_keys, find_column, find_columns
 from batchloom.core.columns.values import read_as, to_numpy, without_given_markers
 from batchloom.core.errors import InputError
+from batchloom.core.expressions.engine import enclosed, in_quotes
 from batchloom.core.expressions.serving import lacks_column
 from batchloom.core.history.columns import add_history, with_given
 from batchloom.core.kernels.clock import ticks_of, to_local
@@ -28,6 +29,8 @@ from batchloom.reading.serving.new_rows import PlacedRows, place, placing
 from batchloom.storage.recipe import Recipe
 
 Predict = Callable[[dict[str, Any]], Any]
+
+_IS_PAST = "(has its target)"  # a column for `where` to read, which is null in the rows ahead
 
 
 @dataclass
@@ -82,10 +85,11 @@ def forecast_of(transform: FittedTransform, predict: Predict, data: Any, steps: 
     if window and (window.horizon, window.step) != (1, 1):
         raise InputError("A window's targets do not follow it directly, so they cannot be fed back.\nUse `latest`.")
     table, count = named_table(data, recipe), steps + (span_of(window) - window.length - 1 if window else 0)
+    transform, table = _keeping_rows_ahead(transform, table)
     if recipe.resample:
         # The new steps are given as rows too, so that the entries compute their columns.
         of_steps = _lay_out(transform._steps(table)[0], transform._of_steps._recipe, count)
-        table = transform._steps(_with_steps(table, recipe, of_steps))[0]
+        table = transform._steps(_with_steps(table, transform._recipe, of_steps))[0]
         transform = transform._of_steps
     transform = _taking_fractions(transform)
     ahead = _lay_out(table, transform._recipe, count)
@@ -94,6 +98,22 @@ def forecast_of(transform: FittedTransform, predict: Predict, data: Any, steps: 
     columns = _placing_columns(ahead.table.take(arrow.from_numpy(rows)), transform._recipe)
     columns[layout.time_key] = time_column(ahead.times[rows], recipe.grid.zone)
     return pa.table(columns | dict(zip(layout.targets, map(arrow.from_numpy, ahead.predicted[rows].T), strict=True)))
+
+
+def _keeping_rows_ahead(transform: FittedTransform, table: ArrowTable) -> tuple[FittedTransform, ArrowTable]:
+    """Let no `where` leave out a row ahead for want of a value, such as the price or the target itself."""
+    recipe = transform._recipe
+    if not (entries := recipe.preprocessing) or not any(step.entry.where for step in entries.server.steps):
+        return transform, table
+    lenient = list(entries.saved["entries"])
+    for step in (step for step in entries.server.steps if step.entry.where and step.reads):
+        is_unknown = " or ".join(f"{in_quotes(name)} is null" for name in step.reads)
+        condition = f"{enclosed(str(step.entry.where))}::boolean or {in_quotes(_IS_PAST)} is null and ({is_unknown})"
+        lenient[step.position] = {"where": condition}
+    saved = entries.saved | {"entries": lenient, "columns": [*entries.saved["columns"], [_IS_PAST, "flag"]]}
+    is_past = _with_answers_read(table, recipe)[1]
+    table = table.append_column(_IS_PAST, arrow.from_numpy(is_past, ~is_past))
+    return FittedTransform(replace(recipe, preprocessing=replace(entries, saved=saved))), table
 
 
 def _taking_fractions(transform: FittedTransform) -> FittedTransform:
@@ -129,16 +149,19 @@ def _by_rows(transform: FittedTransform, predict: Predict, ahead: _Ahead, count:
     targets, past = recipe.layout.targets, recipe.history and transform._past
     is_needed = _within_reach(transform, ahead, count) if past else steps >= 0
     for step, rows in enumerate(ahead.rows[:, :count].T):
-        table = ahead.table.take(arrow.from_numpy(rows))
+        used = np.flatnonzero((is_needed | recipe.fills_forward) & (steps <= step))
+        served = used if recipe.fills_forward else rows  # a value may come from any earlier row
+        table = ahead.table.take(arrow.from_numpy(served))
         if past:
-            used = np.flatnonzero(is_needed & (steps <= step))
             earlier, given = ahead.answered(used, recipe)
             timed = past.read(earlier)
             for name in given.keys() & past.kinds.keys():
                 timed.rows.put(name, with_given(timed.rows.values(name), given[name]))
             add_history(past.entries, *timed, given)
-            table = past.beside(table, timed.take(used.searchsorted(rows)).rows)
-        batch = transform._examples(table, dense=True)[0] | {"time": ticks_of(ahead.times[rows])}
+            table = past.beside(table, timed.take(used.searchsorted(served)).rows)
+        places = used.searchsorted(rows) if recipe.fills_forward else slice(None)
+        batch = {name: values[places] for name, values in transform._examples(table, dense=True)[0].items()}
+        batch["time"] = ticks_of(ahead.times[rows])
         values = transform.inverse_target(predict(batch))
         if values.size != len(rows) * len(targets):
             raise InputError(f"`predict` gives shape {values.shape} for {len(rows):,} rows.\nGive each row's targets.")
@@ -241,7 +264,12 @@ def _with_constants(table: ArrowTable, recipe: Recipe, series: Values, past: Ind
     if (templates >= 0).sum() == len(past):  # one row of each series shows nothing
         return table
     given = recipe.preprocessing.server.kinds if recipe.preprocessing else recipe.columns
-    changing = [*_given_answers(recipe), *recipe.layout.time, *recipe.history.get("future", recipe.layout.future)]
+    changing = [
+        _IS_PAST,
+        *_given_answers(recipe),
+        *recipe.layout.time,
+        *recipe.history.get("future", recipe.layout.future),
+    ]
     keys = column_keys(given) - column_keys(changing)
     rows, past_rows = arrow.from_numpy(templates[series], templates[series] < 0), arrow.from_numpy(past)
     for at, name in enumerate(table.column_names):

@@ -193,3 +193,19 @@ def test_files_that_overlap_and_are_in_any_order_are_served_as_a_run_reads_them(
     if not more:
         record = {"item": "a", "day": "2024-02-01"}
         assert transform([record], past=folder)[0] == transform.live(folder).one(record)["x"] == sum(range(30))
+
+
+@pytest.mark.parametrize("grid", [{}, {"resample": {"every": "1d"}}], ids=str)
+@pytest.mark.parametrize("more", [{"history": [LAGS | {"delay": "1d"}]}, {"window": {"length": 1}}], ids=str)
+@pytest.mark.parametrize("where", ["price > 0", "price is not null and sold >= 0"])
+def test_a_where_leaves_out_no_step_ahead_for_want_of_a_value(tmp_path, where, more, grid):
+    frame, source = SALES.assign(price=SALES.sold + 1), {"features": "before" if "history" in more else "sold"}
+    transform, _ = stored(tmp_path, frame, source, preprocess=[{"where": where}], **more, **grid)
+    found = transform.forecast(lambda batch: batch["x"].ravel() + 1, frame, 3)
+    assert found["sold"].to_pylist() == [30, 31, 32, 130, 131, 132]
+
+
+def test_the_steps_ahead_are_filled_forward_as_the_rows_of_a_run_are(tmp_path):
+    frame = SALES.assign(price=SALES.sold + 1)
+    transform, _ = stored(tmp_path, frame, {"on_missing": "forward"}, history=[LAGS])
+    assert transform.forecast(lambda batch: batch["x"][:, 0], frame, 2)["sold"].to_pylist() == [30, 30, 130, 130]
