@@ -11,10 +11,12 @@ import numpy as np
 
 from batchloom.core.change import Arrivals
 from batchloom.core.columns.blocks import series_text
+from batchloom.core.columns.names import keys_for
 from batchloom.core.columns.vocabulary import find_class, in_order
 from batchloom.core.kernels.indexing import Mask
 from batchloom.core.settings.before_entries import names_in
 from batchloom.core.settings.comparing import KEEPING_SUBSETS, changed_settings
+from batchloom.core.settings.forecast import FORWARD
 from batchloom.plans.matching import NEW, common_start, earlier_places, equals
 from batchloom.plans.ordering import take
 from batchloom.plans.plan import Plan, constant, counting, joined
@@ -80,18 +82,19 @@ class NewRows:
             return []
         layout, found = self.context.schema.layout, []
         before, now = Measures.of_train(self.baseline.version), self._features
+        applied = {name: rule.apply for name, rule in self._fields.rules.items()}
         if before.is_like(now):
             # A sparse column that train never had has no deviation to measure by.
             keys = before.keys if self.context.schema.sparse else np.intersect1d(before.keys, now.keys)
             # One row of a rare category is many deviations, so encoded columns do not count.
             keys = np.intersect1d(keys, [*layout.numbers, *layout.targets]) if now.is_named else keys
-            found.append(Shifts(before.at(keys), now.at(keys)))
+            found.append(Shifts(before.at(keys), now.at(keys), applied))
         recorded = self.baseline.targets
         if names := [name for name in recorded if name in layout.targets and name not in self.context.schema.features]:
             now = measure_targets(self.context, self._fields, self._measured).at(np.array(names))
             mean, std, least = np.array([recorded[name] for name in names]).T
             before = replace(now, count=np.full(len(names), self.baseline.rows), mean=mean, std=std, least=least)
-            found.append(Shifts(before, now))
+            found.append(Shifts(before, now, applied))
         return found
 
     @cached_property
@@ -155,6 +158,23 @@ class NewRows:
                 lacks = by_block(context, partial(_lacks, name), blocks)
                 new = planner.count(lacks & is_new)
                 yield name, new, count, (planner.count(lacks) - new) / max(1, len(lacks) - count)
+
+    def filled_missing(self) -> Iterator[tuple[str, int, int, float]]:
+        """As `filtered_missing`, for the columns that `[resample]` fills forward. A step goes by its first row."""
+        if not (self.baseline and (wanted := self.context.pipeline.resample)):
+            return
+        context = replace(self.context, inputs=self.context.files)
+        layout, firsts = context.inputs[0].layout, first_source_rows(self.context)
+        planner = context.planner.for_at_least(max(len(firsts), len(context.table)))
+        is_old = firsts.having(operator.ge, 0) & ~self.chosen
+        for name, key in keys_for([*layout.numbers, *layout.categorical], wanted.fill).items():
+            if wanted.fill[key] == FORWARD:
+                is_text = name in layout.categorical
+                of_rows = lacking_text(context, name, True) if is_text else lacking_numbers(context, [name])[0]
+                lacks = take(planner, of_rows, firsts.having(np.maximum, 0))
+                usual = planner.count(lacks & is_old) / max(1, planner.count(is_old))
+                if count := planner.count(lacks & self._measured):
+                    yield name, count, self.measured, usual
 
     @cached_property
     def lost_series(self) -> list[str]:

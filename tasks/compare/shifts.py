@@ -1,6 +1,7 @@
 """The means and deviations of two sets of rows, column beside column."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -68,6 +69,8 @@ class Shifts:
 
     before: Measures
     now: Measures
+    applied: Mapping[str, str | None] = field(default_factory=dict)
+    """By column, the function that its values have been through: `columns.NAME.apply`."""
 
     @cached_property
     def sizes(self) -> Values:
@@ -88,10 +91,19 @@ class Shifts:
         before, now = self.before, self.now
         with np.errstate(all="ignore"):
             sizes, means = np.hypot(now.mean, now.std) / np.hypot(before.mean, before.std), now.mean / before.mean
+            # A logarithm turns a change of unit into a step of the mean, as a few values may by chance.
+            applied = np.array([self.applied.get(key) or "" for key in now.keys.tolist()] if self.applied else "")
+            is_step = np.isin(applied, ["log", "log1p"]) & (now.count >= _ENOUGH_TO_FALL)
+            is_step &= np.abs(now.mean - before.mean) > 2 * before.std
+            sizes, means = (
+                np.where(is_step, np.exp(now.mean - before.mean), each ** np.where(applied == "sqrt", 2, 1))
+                for each in (sizes, means)
+            )
             # What is mostly 0, as rain is, comes in bursts. And one large amount is no change of unit.
             burst = np.where(before.least == 0, np.fmax(1, before.std / before.mean), 1)
+            burst = np.where(applied == "sqrt", burst**2, burst)
             rose = np.isfinite(sizes) & (sizes > _MOST_RISE * burst) & ((before.least < 0) | (means > _MOST_RISE / 3))
-            fell = (before.least > 0) & (now.count >= _ENOUGH_TO_FALL) & (sizes < 1 / _MOST_FALL)
+            fell = ((before.least > 0) | (applied == "log")) & (now.count >= _ENOUGH_TO_FALL) & (sizes < 1 / _MOST_FALL)
         return np.where((before.count >= _ENOUGH) & (rose | fell), sizes, 1)
 
     def furthest(self) -> list[Moved]:

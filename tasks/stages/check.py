@@ -116,7 +116,7 @@ def missing(new: NewRows, bounds: Check) -> Findings:
     if bounds.max_missing is False:
         return
     count, findings, is_table = new.measured, [], isinstance(bounds.max_missing, dict)
-    filtered = list(new.filtered_missing())
+    filtered = [*new.filtered_missing(), *new.filled_missing()]
     names = [*new.missing, *(name for name, *_ in filtered)]
     limits = dict(zip(names, _by_column("max_missing", bounds.max_missing, names), strict=True))
     for name, share in new.missing.items():

@@ -133,3 +133,24 @@ def test_labels_that_always_come_late_are_not_missed_and_a_night_without_its_lab
         night(frame(1000, 0), NEW.assign(kind=np.nan), source={"label": "kind"})
     night(frame(1000, 200), source={"label": "kind"}, check=False)
     night(frame(1000, 200), NEW.assign(kind=np.nan), source={"label": "kind"})
+
+
+@pytest.mark.parametrize(("apply", "factor"), [("log", 100), ("log", 0.01), ("log1p", 100), ("sqrt", 100)])
+def test_a_change_of_unit_is_seen_through_a_logarithm_or_a_root(night, apply, factor):
+    columns = {"amount": {"apply": apply}}
+    night(OLD, columns=columns)
+    with pytest.raises(CheckError, match=r'"amount" is \S+ times its usual size'):
+        night(OLD, NEW.assign(amount=NEW.amount * factor), columns=columns)
+    night(OLD, NEW.assign(amount=NEW.amount * 3), columns=columns)
+
+
+@pytest.mark.parametrize("column", ["age", "kind"])
+def test_a_column_that_is_lost_is_seen_although_resample_fills_it_forward(night, column):
+    # `rare` is given only where it changes, and is no fault.
+    old, new = (each.assign(kind="a", rare=np.where(each.key % 500, np.nan, 1)) for each in (OLD, NEW))
+    tables = {"resample": {"every": 1, "fill": {"*": "forward"}}, "window": {"length": 2}}
+    tables["source"] = {"time": "key", "target": "amount", "categorical": "kind"}
+    night(old, **tables)
+    night(old, new[:50], **tables)
+    with pytest.raises(CheckError, match=f'"{column}" is missing in 50 of 50 new rows'):
+        night(old, new[:50], new[50:].assign(**{column: np.nan}), **tables)
