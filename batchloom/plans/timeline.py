@@ -101,7 +101,8 @@ def arrange(
     within = same if kept is None else planner.hold(same & kept[1:] & kept[:-1])
     usual, links = np.full(len(sizes), grid.step or np.nan), within.map(_links)
     if time is not None and is_timed:
-        intervals, elapsed = differences(planner.hold(plans["ticks"].map(grid.even))), differences(plans["ticks"])
+        intervals = differences(planner.hold(plans["ticks"].map(grid.even)))
+        elapsed = differences(plans["ticks"] if max_gap is None else plans["ticks"].map(grid.local))
         usual = usual if grid.step else _usual_intervals(planner, planner.hold(intervals), within, sizes, owners[1:])
         limit = None if max_gap is None else _in_ticks(max_gap, time.dtype.kind == "M")
         links = within.map(partial(_timed_links, usual, limit), owners[1:], intervals, elapsed)
@@ -240,7 +241,7 @@ def _links(within: Mask) -> Values:
 def _timed_links(
     usual: Values, max_gap: float | None, within: Mask, owners: Values, intervals: Values, elapsed: Values
 ) -> Values:
-    """The links of rows with a time. `intervals` are on the even axis of the grid, and `elapsed` in real time."""
+    """The links of rows with a time. `intervals` are on the even axis of the grid, and `elapsed` by the calendar."""
     limits = _GAP_INTERVALS * usual
     is_long = within & (intervals > (limits[0] if (usual == usual[0]).all() else limits[owners]))
     is_gap, links = is_long, _links(within)

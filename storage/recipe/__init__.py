@@ -289,7 +289,7 @@ class Recipe:
         reading, zone = self.saved["input"]["time_format"], self.grid.zone
         if not server:
             return Computed((), {}, {}, self.layout, self.source, reading, zone)
-        source = self.source.model_copy(update={"timezone": server.source.timezone})
+        source = self.source.model_copy(update={"timezone": server.source.timezone, "time": server.source.time})
         return Computed(server.steps, server.lookups, server.kinds, self.layout, source, reading, zone)
 
     @property

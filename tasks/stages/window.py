@@ -218,6 +218,6 @@ STAGE = Stage(
     reads=("catalog", "resample"),
     wanted=lambda pipeline: pipeline.window,
     settings=all_but("window", Window, "calendar", "materialize", "targets"),
-    version=6,
+    version=7,
     refine=_refine,
 )

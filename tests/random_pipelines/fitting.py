@@ -6,7 +6,6 @@ import statistics
 from collections import Counter
 from functools import partial
 from itertools import product
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import xxhash
@@ -82,7 +81,9 @@ class Fitted:
         if "encode" not in rule:
             found[name] = [NAN if cell is None else _applied(cell, rule) for cell in cells]
         elif rule["encode"] == "calendar":
-            zone = ZoneInfo(self.case.source.get("timezone", "UTC"))
+            # Its offsets fit no zone, but a function's results all get the zone of the time.
+            is_called = any("call" in entry for entry in self.case.tables.get("preprocess", ()))
+            zone = self.case.clock.zone if "timezone" in self.case.source or is_called else datetime.UTC
             for part, wave in product(rule["parts"], (math.sin, math.cos)):
                 found[f"{name} {part} {wave.__name__}"] = [wave(_angle_of(cell, part, zone)) for cell in cells]
         else:

@@ -19,8 +19,8 @@ class Example:
 
 
 class Rows:
-    """Besides its columns a row has `row`, its number; `series`; `is_held`, for a test file; `usable`; `identity`, by
-    which the next night knows it; and `is_young`, if its label is yet to come."""
+    """Besides its columns a row has `row`, its number; `series` and `series_rank`; `is_held`, for a test file;
+    `usable`; `identity`, by which the next night knows it; and `is_young`, if its label is yet to come."""
 
     def __init__(self, case, files, earlier=None):
         self.case, self.window, source = case, case.tables.get("window"), case.source
@@ -36,9 +36,7 @@ class Rows:
         if "history" not in case.tables:
             self._keep_range()
         if "resample" in case.tables:
-            # Where no row depends on its neighbours, a series counts from its first row that is kept.
-            rows = self.rows if self.window or fills_forward(case) else [row for row in self.rows if row["usable"]]
-            steps = Steps(case, rows, earlier and earlier.origin)
+            steps = Steps(case, self.rows, earlier and earlier.origin)
             self.rows, self.origin = steps.rows, steps.origin
             self._identify()
         if "history" in case.tables:
@@ -61,16 +59,22 @@ class Rows:
         """Without the repeats, which are as if the source lacked them."""
         source = self.case.source
         copied = [rows in files[:at] for at, rows in enumerate(files) for _ in rows] + [False] * len(self.case.held_out)
-        rows, by_id = [], {}
+        # A series counts from its first row. Where no row depends on its neighbours, that row must pass `where`.
+        is_filtered = any("where" in entry for entry in self.case.tables.get("preprocess", ()))
+        is_filtered &= not (self.window or fills_forward(self.case))
+        rows, by_id, ranks = [], {}, {}
         for number, row in enumerate([*self.given, *self.case.held_out]):
             row = row | {"row": number, "is_held": number >= len(self.given), "usable": not row["is_bad"]}
             row["series"] = tuple(row[name] for name in source.get("series", ()))
+            if not (is_filtered and row["flag"] == 3):
+                ranks.setdefault((row["is_held"], row["series"]), len(ranks))
             if row["usable"] and not copied[number] and "id" in source:
                 by_id.setdefault((row["is_held"], row["id"]), []).append(number)
             rows += [row] * (row["is_bad"] or not copied[number])
         kept = -1 if source.get("on_repeat") == "last" else 0
         repeats = {number for numbers in by_id.values() for number in numbers if number != numbers[kept]}
-        return [row for row in rows if row["row"] not in repeats]
+        rows = [row for row in rows if row["row"] not in repeats]
+        return [row | {"series_rank": ranks.get((row["is_held"], row["series"]), -1)} for row in rows]
 
     def _identify(self):
         case, source = self.case, self.case.source

@@ -17,7 +17,8 @@ def by_series(rows):
     grouped = {}
     for row in rows:
         grouped.setdefault((row["is_held"], row["series"]), []).append(row)
-    return {key: sorted(members, key=lambda row: row["when"]) for key, members in grouped.items()}
+    in_order = sorted(grouped.items(), key=lambda item: item[1][0]["series_rank"])
+    return {key: sorted(members, key=lambda row: row["when"]) for key, members in in_order}
 
 
 class Steps:
@@ -99,7 +100,7 @@ class Steps:
 
     def _aggregated(self, rows):
         step = dict(rows[0])
-        for name in step.keys() - {"row"}:
+        for name in step.keys() - {"row", "series_rank"}:
             values = [row[name] for row in rows if row[name] is not None]
             usual = "mean" if values and isinstance(values[0], float) else "last"
             step[name] = _AGGREGATES[self.table["aggregate"].get(name, usual)](values) if values else None
@@ -107,7 +108,15 @@ class Steps:
 
     def _filled(self, before):
         source = self.case.source
-        same = ("series", "is_held", "usable", "cost", *source.get("series", ()), *source.get("static", ()))
+        same = (
+            "series",
+            "series_rank",
+            "is_held",
+            "usable",
+            "cost",
+            *source.get("series", ()),
+            *source.get("static", ()),
+        )
         step = dict.fromkeys(before) | {name: before[name] for name in same} | {"row": -1}
         for name, way in self.table["fill"].items():
             step[name] = before[name] if way == "forward" else way

@@ -53,6 +53,11 @@ class FunctionCall:
             raise self._error(rows, cause, "Return the same columns, whichever rows are given.")
         rows.kinds, rows.made = {}, set(self.schema.names)
         rows.columns = {name: _extended(arrow.whole(result[name]), given.get(name), rows) for name in self.schema.names}
+        # The function is given times in UTC. They go back to the entries' zone, whose days are meant.
+        for name in given.keys() & rows.columns.keys():
+            if rows.columns[name].type == pa.timestamp("us", "UTC"):
+                rows.columns[name] = rows.columns[name].cast(pa.timestamp("us", rows.source.timezone or "UTC"))
+                rows.faults.offsets.pop(name, None)  # a join as of the time has noted UTC
         return True
 
     def _refuse_looking_around(

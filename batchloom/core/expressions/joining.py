@@ -20,7 +20,7 @@ from batchloom.core.columns.times import read_times
 from batchloom.core.columns.values import as_text, cast_if_all_fit, kind_of, read_as
 from batchloom.core.errors import EntryError, InputError
 from batchloom.core.expressions.rows import EntryRows
-from batchloom.core.kernels.clock import from_local, ticks_of, to_local
+from batchloom.core.kernels.clock import earlier, from_local, ticks_of, to_local
 from batchloom.core.kernels.indexing import Index, Mask, Values
 from batchloom.core.settings import Source
 from batchloom.core.settings.history import check_unit, ticks_in
@@ -138,7 +138,7 @@ class Lookup:
         return self.table.drop_columns([name for name in self.added if name not in added])
 
     def rows_as_of(
-        self, keys: Sequence[ArrowArray], times: Values, within: float | str | None, place: str
+        self, keys: Sequence[ArrowArray], times: Values, within: float | str | None, zone: str | None, place: str
     ) -> ArrowArray:
         """For each key and time, the table's latest row of that key at or before the time, or a null."""
         if not len(self.table) or np.isnan(times).all():
@@ -153,7 +153,9 @@ class Lookup:
         is_unmatched |= rows < firsts[codes]
         if within is not None:
             check_unit(f"{place}: within", within, is_dated)
-            is_unmatched |= ticks - moments[key_times[rows] % len(moments)] > ticks_in(within)
+            span = np.timedelta64(int(ticks_in(within)), "us") if is_dated else ticks_in(within)
+            oldest = earlier(times, span, zone if is_dated and self.table[AS_OF].type.tz else None)
+            is_unmatched |= moments[key_times[rows] % len(moments)] < ticks_of(oldest)
         return arrow.from_numpy(rows, is_unmatched)
 
     @cached_property
@@ -240,7 +242,7 @@ def join(rows: EntryRows, lookup: Lookup, position: int, entry: Entry) -> None:
         times, is_zoned = _times(list(map(str, rows.source.time)), rows, place)
         if times.dtype.kind == "M" and is_zoned != bool(getattr(lookup.table[AS_OF].type, "tz", None)):
             times = (to_local if is_zoned else from_local)(times, rows.source.timezone)
-        places = lookup.rows_as_of(keys, times, entry.within, place).cast(pa.int32())
+        places = lookup.rows_as_of(keys, times, entry.within, rows.source.timezone, place).cast(pa.int32())
     else:
         places = lookup.rows_of(keys, place).cast(pa.int32())
     for name in lookup.added:

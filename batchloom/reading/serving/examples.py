@@ -40,7 +40,9 @@ class RowsInTime:
         series, time = Held(rows.series), None if rows.time is None else Held(rows.time)
         self.is_ahead = np.zeros(len(rows.kept), bool)
         if recipe.layout.future and self.answered is not None and len(rows.kept):
-            self.is_ahead = rows_ahead(IN_MEMORY, Held(self.answered & rows.kept), series, time).read()
+            # As in a run, a row with only some of its targets is not ahead.
+            has_target = self.answered if (known := rows.count_known(rows.layout.targets)) is None else known > 0
+            self.is_ahead = rows_ahead(IN_MEMORY, Held(has_target & rows.kept), series, time).read()
         report_missing(self.lacking("error"), "error")
         usable = rows.kept & ~self.lacking("drop")
         if not window.events and (left_out := int(np.count_nonzero(~usable))):

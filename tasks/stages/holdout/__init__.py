@@ -213,7 +213,7 @@ STAGE = Stage(
         only_if(lambda pipeline: holdout_by(pipeline) == "time", "holdout.by"),
         only_if(lambda pipeline: holdout_by(pipeline) != "time" and _divides_source(pipeline), "seed"),
     ),
-    version=5,
+    version=6,
     takes_the_subsets=True,
     refine=_refine,
 )

@@ -4,7 +4,7 @@ import pytest
 
 import batchloom
 from batchloom.core.errors import InputError
-from tests.support import run
+from tests.support import run, write_csv
 from tests.support.history import HOUR, TINY, features_of, payments, tables_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:Values are missing", "ignore:.*found no match")
@@ -77,3 +77,38 @@ def test_a_date_holds_from_local_midnight(tmp_path):
     times = pd.to_datetime(["2024-03-01 23:30", "2024-03-02 00:30"]).tz_localize("Asia/Tokyo")
     published = joined(tmp_path, LIMITS, payments(0, 2).assign(at=times, customer="ann"), as_of="since")
     assert features_of(published).limit.tolist() == [10, 20]
+
+
+def berlin_days(folder):
+    """The clocks go back on 27 October."""
+    days = pd.date_range("2024-10-24", periods=8, tz="Europe/Berlin")
+    return write_csv(folder / "days.csv", day=[day.isoformat() for day in days], y=range(8), x=range(8))
+
+
+def test_within_counts_local_days(tmp_path):
+    rates = write_csv(tmp_path / "rates.csv", since=["2024-10-25T00:00:00+02:00"], rate=[5])
+    source = {"path": berlin_days(tmp_path), "time": "day", "target": "y", "features": "rate"}
+    published = run(tmp_path, source=source, preprocess=[{"join": rates, "as_of": "since", "within": "4d"}])
+    assert np.flatnonzero(published.x()[:, 0] == 5).tolist() == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("joins", [0, 1])
+def test_a_function_leaves_the_times_their_zone(tmp_path, joins):
+    join = {"join": write_csv(tmp_path / "rates.csv", since=["2024-10-01T00:00:00Z"], rate=[5]), "as_of": "since"}
+    (tmp_path / "same.py").write_text("def same(table):\n    return table\n")
+    source = {"path": berlin_days(tmp_path), "time": "day", "target": "y", "until": "2024-10-29"}
+    tables = {"source": source, "window": {"length": 1, "calendar": True}}
+    called = run(tmp_path, preprocess=[*[join] * joins, {"call": f"{tmp_path}/same.py:same"}], **tables)
+    assert called.x()[:, 0, -1].tolist() == [0] * 4  # the time of day
+
+
+def test_serving_joins_by_time_for_the_steps_that_it_fills(tmp_path):
+    rows = {"day": [1, 2, 5, 6], "y": [1, 2, 3, 4]}
+    published = run(
+        tmp_path,
+        source={"path": write_csv(tmp_path / "days.csv", **rows), "time": "day", "target": "y"},
+        preprocess=[{"join": write_csv(tmp_path / "rates.csv", since=[0, 4], rate=[7, 9]), "as_of": "since"}],
+        resample={"every": 1, "fill": {"y": 0}},
+        window={"length": 1},
+    )
+    assert batchloom.open(published.result.store).transform(rows)[:, 0, 1].tolist() == [7, 7, 7, 9, 9, 9]

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import batchloom
 from batchloom import InputError
-from tests.support import run
+from tests.support import run, write_csv
 from tests.support.shops import DAYS, FIRST_DAY, KEYS, STEPS, assert_same, on_grid, published, sales, whole
 
 PAST = ["x", "codes", "mask", "static", "static_codes"]
@@ -140,3 +140,13 @@ def test_without_windows_a_monday_is_filled_forward_from_friday_as_in_the_store(
     store = run(tmp_path, source={"path": tmp_path / "in.csv", "time": "t", "target": "y", "on_missing": "forward"})
     assert store["train/0/x"][[5, 10], 0].tolist() == [4, 9]
     np.testing.assert_array_equal(batchloom.open(store.result.store).transform(frame), store["train/0/x"])
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
+def test_a_row_with_only_some_of_its_targets_is_dropped_as_in_the_store(tmp_path):
+    rows = {"shop": ["a"] * 5 + ["b"] * 5, "day": [*range(5)] * 2, "price": [1.0] * 10}
+    rows |= {"y": [1, 2, 3, None, None] * 2, "z": [1, 2, 3, 4, None, 1, 2, 3, None, None]}
+    source = {"series": "shop", "time": "day", "target": ["y", "z"], "future": "price", "on_missing": "drop"}
+    published = run(tmp_path, source=source | {"path": write_csv(tmp_path / "a.csv", **rows)}, window={"length": 1})
+    data = batchloom.open(published.result.store)
+    assert data.transform.latest(rows)["series"].tolist() == data.latest()["series"].tolist() == [1]

@@ -128,3 +128,10 @@ def test_sparse_input_is_refused(tmp_path):
     (tmp_path / "rows.libsvm").write_text("1 1:2\n0 2:3\n1 1:4\n")
     with pytest.raises(InputError, match="sparse input"):
         run(tmp_path, source={"path": tmp_path / "rows.libsvm"}, window={"length": 100})
+
+
+def test_max_gap_counts_local_days_where_the_clocks_go_back(tmp_path, table):
+    days = [f"2024-10-{day}" for day in (23, 24, 25, 26, 28, 29, 30)]
+    source = table(day=days, y=range(7)) | {"time": "day", "target": "y", "timezone": "Europe/Berlin"}
+    store = run(tmp_path, source=source, window={"length": 1, "max_gap": "2d"})
+    assert store["train/0/row"].tolist() == [1, 2, 3, 4, 5, 6]
