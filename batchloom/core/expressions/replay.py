@@ -138,13 +138,17 @@ class Lineage:
 
     made: dict[str, set[str]] = field(default_factory=dict)
     """The source columns of each derived one. All the names are `column_key`s."""
+    keys: dict[str, set[str]] = field(default_factory=dict)
+    """The source columns of each joined one's key. A joined column reveals its key, but is not revealed by it."""
 
     @classmethod
-    def of(cls, steps: Sequence[Step]) -> "Lineage":
+    def of(cls, steps: Sequence[Step], lookups: Mapping[int, Lookup]) -> "Lineage":
         lineage = cls()
         for step in steps:
             if step.derives and step.expression:
                 lineage.add(step.derives, step.expression.columns)
+            elif step.entry.join:
+                lineage.keys |= dict.fromkeys(map(column_key, step.makes(lookups)), lineage._revealed(step.entry.on))
         return lineage
 
     def add(self, name: str, reads: Iterable[str]) -> None:
@@ -153,7 +157,11 @@ class Lineage:
     def sharing(self, columns: Iterable[str], answers: Iterable[str]) -> list[str]:
         """The `columns` that share a source column with one of the `answers`."""
         of_answers = self._origins(answers)
-        return [name for name in columns if self._origins([name]) & of_answers]
+        return [name for name in columns if self._revealed([name]) & of_answers]
+
+    def _revealed(self, names: Iterable[str]) -> set[str]:
+        origins = self._origins(names)
+        return origins.union(*(self.keys.get(origin, ()) for origin in origins))
 
     def _origins(self, names: Iterable[str]) -> set[str]:
         return {origin for key in map(column_key, names) for origin in self.made.get(key, {key})}

@@ -10,6 +10,7 @@ from batchloom.core.columns.names import column_key, column_keys
 from batchloom.core.errors import EntryError
 from batchloom.core.expressions.engine import enclosed, in_quotes
 from batchloom.core.expressions.expressions import Expression, parse
+from batchloom.core.expressions.joining import Lookup
 from batchloom.core.expressions.replay import Lineage, Step
 from batchloom.core.history.frames import Frame
 from batchloom.core.kernels.aggregates import DISTINCT, FUNCTIONS, OF_NUMBERS
@@ -105,9 +106,11 @@ def saved_entries(saved: Mapping[str, Any], zone: str | None) -> list[HistoryEnt
     return [HistoryEntry.of(position, each, zone) for position, each in enumerate(entries_from_json(saved["entries"]))]
 
 
-def with_history(steps: Sequence[Step], entries: Sequence[HistoryEntry], answers: Collection[str]) -> Lineage:
+def with_history(
+    steps: Sequence[Step], lookups: Mapping[int, Lookup], entries: Sequence[HistoryEntry], answers: Collection[str]
+) -> Lineage:
     """The lineage of every column. An aggregate holds nothing of the row that gets it, unless it is `current`."""
-    lineage, predicted = Lineage.of(steps), column_keys(answers)
+    lineage, predicted = Lineage.of(steps, lookups), column_keys(answers)
     for entry in entries:
         for each in entry.aggregates:
             for name in each.names:
@@ -119,7 +122,11 @@ def with_history(steps: Sequence[Step], entries: Sequence[HistoryEntry], answers
 
 
 def resolve(
-    histories: Sequence[History], label_delay: float | str | None, steps: Sequence[Step], layout: Layout
+    histories: Sequence[History],
+    label_delay: float | str | None,
+    steps: Sequence[Step],
+    lookups: Mapping[int, Lookup],
+    layout: Layout,
 ) -> dict[str, Any]:
     """Give each entry its key and its delay, refuse any that would give an answer away, and return them as JSON.
 
@@ -131,7 +138,7 @@ def resolve(
     for name in (name for name in (*layout.time, *layout.series_columns) if column_key(name) in made):
         raise EntryError(f"[[history]] makes {quoted(name)}, and needs it as the time or the series.\nRename it.")
     labels = [layout.label] if layout.label else []
-    lineage = with_history(steps, entries, answers := layout.answers)
+    lineage = with_history(steps, lookups, entries, answers := layout.answers)
     parts_of_answers, carriers = _needed_by(answers, entries), set[str]()
     saved, telling = [], []
     for entry, settings in zip(entries, histories, strict=True):

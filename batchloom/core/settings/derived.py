@@ -10,6 +10,7 @@ from batchloom.core.settings.bounds import Check
 from batchloom.core.settings.columns import Rule
 from batchloom.core.settings.declared import derived
 from batchloom.core.settings.division import LastRows
+from batchloom.core.settings.history import length_of
 from batchloom.core.settings.types import recorded
 from batchloom.core.urls import without_secrets
 
@@ -132,12 +133,17 @@ def scaled_categories(pipeline: Pipeline) -> list[str]:
 
 @derived
 def sees_only_the_past(pipeline: Pipeline) -> bool:
-    """Whether an example's inputs end before the row of its answer."""
+    """Whether an example's inputs end before the row of its answer, and the answers of their rows are known by then."""
+    return has_a_horizon(pipeline) and not length_of(pipeline.source.label_delay)
+
+
+@derived
+def has_a_horizon(pipeline: Pipeline) -> bool:
     return pipeline.window is not None and pipeline.window.horizon > 0
 
 
 def past_targets_are_features(pipeline: Pipeline) -> bool:
-    return sees_only_the_past(pipeline) and pipeline.source.features is None
+    return has_a_horizon(pipeline) and pipeline.source.features is None
 
 
 @derived

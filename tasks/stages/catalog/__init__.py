@@ -12,10 +12,10 @@ from batchloom.core.settings.checks import check_form
 from batchloom.core.settings.columns import Rule
 from batchloom.core.settings.declared import all_but
 from batchloom.core.settings.derived import (
+    has_a_horizon,
     past_targets_are_features,
     ruled_columns,
     scaled_categories,
-    sees_only_the_past,
 )
 from batchloom.core.settings.history import length_of
 from batchloom.core.transforms.column import Rules, check_rules, coded_label_of, columns_of
@@ -188,12 +188,12 @@ STAGE = Stage(
         *PLACING,
         "source",
         "window.missing_targets",
-        sees_only_the_past,
+        has_a_horizon,
         *all_but("columns.*", Rule, "min_count", "max_size", "buckets", "scale", "per"),
         ruled_columns,
         scaled_categories,
     ),
-    version=6,
+    version=7,
     check=_check,
     takes_the_fit=True,
     refine=_refine,

@@ -12,7 +12,8 @@ from batchloom.core.errors import InputError
 from batchloom.core.kernels.clock import to_local
 from batchloom.core.limits import MAX_CARRIED_CHARACTERS, MAX_CATEGORIES
 from batchloom.core.settings.columns import toml_key
-from batchloom.core.settings.derived import past_targets_are_features, sees_only_the_past
+from batchloom.core.settings.derived import has_a_horizon, past_targets_are_features
+from batchloom.core.settings.history import length_of
 from batchloom.core.transforms.column import Column, Observed
 from batchloom.core.wording import quoted
 from batchloom.plans.plan import Plan
@@ -43,12 +44,18 @@ def feature_columns(context: Context) -> tuple[str, ...]:
             f"{first.input.name} has no column left to be a feature.\nCheck source.ignore, or list source.features."
         )
     window = context.pipeline.window
-    if not sees_only_the_past(context.pipeline) and (answers := wanted & {layout.label, *layout.targets}):
+    if not has_a_horizon(context.pipeline) and (answers := wanted & {layout.label, *layout.targets}):
         found = f"Column {quoted(min(answers))} is both a feature and what is predicted, so it gives the answer away."
         fix = "Take it out of source.features, source.categorical and [columns]"
         if window is None:
             raise InputError(f"{found}\n{fix}.")
         context.remark("label-as-feature", f"{found} {fix}, or raise window.horizon.")
+    elif layout.label in wanted and length_of(delay := context.pipeline.source.label_delay):
+        context.remark(
+            "label-as-feature",
+            f"The label {quoted(layout.label)} is a feature, and a window's last rows may not have theirs yet, by "
+            f"source.label_delay = {quoted(delay)}. Aggregate it in [[history]] instead, which keeps to that delay.",
+        )
     return tuple(name for name in layout.columns if name in wanted)
 
 

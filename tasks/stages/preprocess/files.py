@@ -62,11 +62,14 @@ class _Entries:
         return vars(self) | {"_replay": None}
 
     def replay(self, rows: EntryRows) -> bool:
+        return self.loaded()(self.steps, rows)
+
+    def loaded(self) -> Replay:
         with _LOADING:
             if self._replay is None:
                 lookups = {position: read_lookup(group) for position, group in self.lookups.items()}
                 self._replay = Replay(lookups, {at: code.load() for at, code in self.codes.items()}, self.calls)
-        return self._replay(self.steps, rows)
+        return self._replay
 
 
 class _Schema(NamedTuple):
@@ -152,9 +155,9 @@ def _schema(pipeline: Pipeline, work: _Entries, files: list[ParsedInput], source
         chosen = rows.take(np.flatnonzero(rows.kept)[:_SAMPLE_ROWS]).columns
         sample, history = pa.table({name: arrow.whole(column) for name, column in chosen.items()}), None
         whole = with_history_columns(sample, entries, rows)
-        convert = _converter(pipeline, work.steps, entries, whole, parsed, rows.source)
+        convert = _converter(pipeline, work, entries, whole, parsed, rows.source)
         if entries:
-            layout, history = before_history(convert.layout, pipeline, entries, work.steps, rows)
+            layout, history = before_history(convert.layout, pipeline, entries, work.steps, work.loaded().lookups, rows)
             convert = replace(convert, layout=layout)
         used = rows.made & (convert.wanted | {name for step in work.steps for name in step.reads})
         size = sum(sample[name].nbytes for name in used) // max(1, len(sample))
@@ -178,7 +181,7 @@ def _blocks_of(parsed: ParsedInput) -> list[BlockOfFiles]:
 
 def _converter(
     pipeline: Pipeline,
-    steps: list[Step],
+    work: _Entries,
     history: list[HistoryEntry],
     sample: ArrowTable,
     parsed: ParsedInput,
@@ -186,12 +189,12 @@ def _converter(
 ) -> Converter:
     """Give the columns their roles. One that gives the answer away is a feature only where it is named as one."""
     input, spare = replace(parsed.input, settings={}), [*parsed.layout.withheld]
-    spare += [name for step in steps if step.time and (name := step.entry.as_of)]
+    spare += [name for step in work.steps if step.time and (name := step.entry.as_of)]
     convert = Converter.of(sample, input, source, spare)
     if sees_only_the_past(pipeline):  # the inputs end before the answer, so they cannot give it away
         return convert
     layout, answers, ruled = convert.layout, convert.layout.answers, ruled_columns(pipeline)
-    sharing = with_history(steps, history, answers).sharing(sample.column_names, answers)
+    sharing = with_history(work.steps, work.loaded().lookups, history, answers).sharing(sample.column_names, answers)
     leaking = [name for name in sharing if name not in answers and find_column(name, ruled) is None]
     if source.features is None and leaking and set(map(list_of, layout.columns)) <= {*leaking, *answers}:
         raise InputError(

@@ -1,6 +1,6 @@
 """The columns of `[[history]]` take their roles with all the others, though a later stage makes them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +11,7 @@ from batchloom.core.columns.blocks import Layout
 from batchloom.core.columns.kinds import DECIMAL, NUMBERS
 from batchloom.core.columns.names import column_key, column_keys
 from batchloom.core.errors import EntryError
+from batchloom.core.expressions.joining import Lookup
 from batchloom.core.expressions.replay import Step
 from batchloom.core.expressions.rows import EntryRows
 from batchloom.core.history.columns import add_history
@@ -36,12 +37,17 @@ def with_history_columns(sample: ArrowTable, entries: Sequence[HistoryEntry], ro
 
 
 def before_history(
-    layout: Layout, pipeline: Pipeline, entries: Sequence[HistoryEntry], steps: Sequence[Step], rows: EntryRows
+    layout: Layout,
+    pipeline: Pipeline,
+    entries: Sequence[HistoryEntry],
+    steps: Sequence[Step],
+    lookups: Mapping[int, Lookup],
+    rows: EntryRows,
 ) -> tuple[Layout, Facts]:
     """The layout to use until `history` has run, which keeps the columns that it reads, and the resolved entries."""
     names, given = list(rows.columns), () if pipeline.resample else pipeline.source.id  # steps have no id
     ids = [names[each] if isinstance(each, int) else str(rows.find(each)) for each in given]
-    resolved = resolve(pipeline.history, pipeline.source.label_delay, steps, layout)
+    resolved = resolve(pipeline.history, pipeline.source.label_delay, steps, lookups, layout)
     resolved |= {"static": layout.static, "future": layout.future, "id": ids}
     layout = layout if pipeline.window else replace(layout, future=(), static=())
     typed = [name for entry in entries for name in entry.reads] + ids

@@ -33,6 +33,22 @@ def test_a_window_may_see_the_past_of_an_ingredient(on_text):
     assert "delay" in on_text(FLIGHTS, LATE, label="late", tables={"window": {"length": 2}}).attrs["features"]
 
 
+def test_what_is_joined_by_the_answer_is_no_feature(tmp_path, on_text):
+    (tmp_path / "fees.csv").write_text("delay,fee\n3,0\n40,1\n9,0\n70,2\n")
+    (tmp_path / "days.csv").write_text("day,load\n1,5\n2,6\n3,7\n4,8\n")
+    joins = [{"join": tmp_path / "fees.csv", "on": "delay"}, {"join": tmp_path / "days.csv", "on": "day"}]
+    store = on_text(FLIGHTS, *joins, {"derive": {"twice": "2 * fee"}}, target="delay")
+    assert store.attrs["features"] == ["distance", "day", "load"]
+    assert "day" in on_text(FLIGHTS, *joins, target="load").attrs["features"]
+
+
+def test_a_window_does_not_see_labels_that_are_not_known_yet(on_text):
+    source, tables = {"label": "late", "time": "day", "label_delay": 1}, {"window": {"length": 2}}
+    assert on_text(FLIGHTS, LATE, **source, tables=tables).attrs["features"] == ["distance", "km"]
+    with pytest.raises(InputError, match=r"label_delay.*label-as-feature"):
+        on_text(FLIGHTS, LATE, **source, categorical="late", tables=tables)
+
+
 def test_an_answer_from_a_function_needs_listed_features(tmp_path, on_text):
     (tmp_path / "f.py").write_text("def f(t):\n    return t.append_column('y', t['delay'])\n")
     with pytest.raises(InputError, match="answer-from-code"):
