@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from batchloom.core.columns.names import column_key, find_columns, list_of
+from batchloom.core.columns.names import column_key, find_columns, keys_for, list_of
 from batchloom.core.columns.vocabulary import find_class
 from batchloom.core.errors import InputError
 from batchloom.core.settings.before_entries import names_in
 from batchloom.core.settings.columns import toml_key
+from batchloom.core.settings.forecast import Resample
 from batchloom.core.settings.history import entries_from_json
 from batchloom.core.transforms.column import Column, Observed, columns_of
 from batchloom.core.wording import counted, listed, quoted
@@ -128,6 +129,17 @@ def _differences(context: Context, basis: Basis, known: tuple[str, ...]) -> Iter
         yield "[compress]"
     if bool(pipeline.window and pipeline.window.calendar) != bool(recipe.window and recipe.window.calendar):
         yield "window.calendar"
+    numbers = [name for name in (*known, *layout.targets) if name in (*layout.numbers, *layout.targets)]
+    if _sums(pipeline.resample, numbers) != _sums(recipe.resample, numbers):
+        yield "[resample]"
+
+
+def _sums(resample: Resample | None, names: list[str]) -> dict[str, object]:
+    """The columns that `[resample]` sums, each with its step. Other aggregates keep a column's unit."""
+    if resample is None:
+        return {}
+    keys = keys_for(names, resample.aggregate)
+    return {name: resample.every for name, key in keys.items() if resample.aggregate[key] == "sum"}
 
 
 def _other_expressions(context: Context, basis: Basis, known: tuple[str, ...]) -> Iterator[str]:

@@ -172,6 +172,17 @@ def test_an_edited_expression_is_refused_where_a_fitted_column_is_made_from_it(t
         night("a * 1000")
 
 
+@pytest.mark.parametrize("edit", [{"every": 10}, {"aggregate": {"sold": "mean"}}], ids=str)
+def test_a_sum_over_another_step_is_refused(tmp_path, edit):
+    source = {"path": write_csv(tmp_path / "a.csv", day=range(100), sold=range(100)), "time": "day", "target": "sold"}
+    tables = {"source": source, "window": {"length": 2}, "normalize": {}, "fit": {}}
+    resample = {"every": 2, "aggregate": {"sold": "sum"}}
+    run(tmp_path, resample=resample, **tables)
+    run(tmp_path, resample=resample | {"fill": {"sold": 0}}, **tables)
+    with pytest.raises(InputError, match=r"fitted with another \[resample\]"):
+        run(tmp_path, resample=resample | edit, **tables)
+
+
 def test_a_run_that_another_overtakes_starts_again_from_the_newer_version(tmp_path):
     (tmp_path / "in").mkdir()
     tables = {
