@@ -251,7 +251,9 @@ class _Head:
         below = [row for row in self.rows[number + 1 :] if len(row) == self.width]
         gap = [""] * (self.width - len(names))
         names = gap + names if below and below[0][-1] else names + gap
-        if any(self._shares_a_word(names, row) for row in below):
+        # A column `y` may hold y and n. Where every column of numbers has a word of its own, that is chance.
+        names_all_figures = len(names) >= self.width and len(set(self._words(names))) == len(self.figure_columns) > 1
+        if not names_all_figures and any(self._shares_a_word(names, row) for row in below):
             return False
         if not self.figure_columns:
             above = (row for row in self.rows[:number] if not (_is_comment(row) and _is_prose(row)))

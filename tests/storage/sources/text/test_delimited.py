@@ -102,6 +102,11 @@ def test_the_header_and_the_delimiter_are_told_from_the_data(tmp_path, content, 
     np.testing.assert_array_equal(parsed.x, x)
 
 
+def test_a_column_may_hold_its_own_name(tmp_path):
+    assert list(parse(saved(tmp_path, "age,debt,y\n30,1,y\n40,2,n\n"), label="y").layout.numbers) == ["age", "debt"]
+    assert list(parse(saved(tmp_path, "age,debt,y\n30,1,y\n40,2,n\n"), label=2).layout.numbers) == ["age", "debt"]
+
+
 @pytest.mark.parametrize(
     ("content", "overrides", "x"),
     [
