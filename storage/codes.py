@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from batchloom.core.numbering import Numbering
+from batchloom.core.change import Numbering
 from batchloom.core.transforms.encoding import FIRST_CODE
 from batchloom.storage.groups import Group
 from batchloom.storage.texts import read_texts

@@ -3,7 +3,6 @@
 An example's id is its source row, or under [window] the position in the timeline at which it starts.
 """
 
-import operator
 from functools import cached_property
 
 import numpy as np
@@ -112,7 +111,7 @@ class Examples:
         return self._known_ids.get(ids, ids)
 
     def _is_known(self, ids: Plan) -> Plan:
-        return self.labels(ids).having(operator.ge, FIRST_CODE["codes"])
+        return self.labels(ids) >= FIRST_CODE["codes"]
 
     def _plan(self, stage: str, name: str) -> Plan:
         if (stage, name) not in self._plans:

@@ -1,7 +1,7 @@
 """A version's change against the one before it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -91,6 +91,35 @@ class Change:
             how = "is no longer constant" if each.shift is None else f"moved by {rounded(each.shift)} std"
             lines.append(f"{quoted(each.column)} {how}: {each.figures()}")
         return lines + self.new_rows.lines(least_shift)
+
+
+@dataclass(frozen=True)
+class Numbering:
+    """How a list of names differs, where a model knows each name by its number."""
+
+    new: list[str]
+    lost: list[str]
+    moved: dict[str, list[int]]
+    """Each moved name's number in the first version, and in the second."""
+
+    @classmethod
+    def of(cls, a: Sequence[str] | None, b: Sequence[str] | None, first: int = 0) -> "Numbering":
+        old, new = ({name: number for number, name in enumerate(names or (), first)} for names in (a, b))
+        return cls(
+            [name for name in new if name not in old],
+            [name for name in old if name not in new],
+            {name: [number, new[name]] for name, number in old.items() if new.get(name, number) != number},
+        )
+
+    def __bool__(self) -> bool:
+        return bool(self.new or self.lost or self.moved)
+
+    def moves(self) -> list[str]:
+        return [f"{quoted(name)} {a} to {b}" for name, (a, b) in self.moved.items()]
+
+    def lines(self) -> Iterator[str]:
+        told = {"new": list(map(quoted, self.new)), "lost": list(map(quoted, self.lost)), "moved": self.moves()}
+        return (f"{how}: {listed(texts)}" for how, texts in told.items() if texts)
 
 
 def class_counts(version: Mapping[str, Any]) -> dict[str, int]:

@@ -1,6 +1,5 @@
 """The window of each series from which its future is predicted."""
 
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -55,7 +54,7 @@ def latest_windows(planner: Planner, timeline: Timeline, answered: Plan, ids: Va
     window, clock, reach = forecast.window, forecast.clock, (forecast.window.length - 1) * forecast.window.step
     offsets, has_rows = offsets_of(timeline.sizes), timeline.sizes > 0
     owners = planner.hold(repeated(offsets))
-    is_last = joined([~answered[1:] | owners[1:].map(operator.ne, owners[:-1]), constant(1, True)])
+    is_last = joined([~answered[1:] | ~owners[1:].equals(owners[:-1]), constant(1, True)])
     lasts = planner.nonzero(answered & is_last)
     at_lasts = owners.at(lasts).through(ids), timeline.ticks.at(lasts)
     ends, ended, end_ticks = planner.reduce(_newest, _newest_of_both, lasts, *at_lasts)

@@ -1,6 +1,5 @@
 """The steps that `[resample]` gives each series, and which rows fall in each."""
 
-import operator
 from dataclasses import dataclass
 from functools import partial
 
@@ -104,7 +103,7 @@ def finished(
         if resampler.needs_whole_steps and _is_unfinished(planner, grid, last, times, known):
             last, unfinished = last - 1, unfinished + 1
             if not resampler.layout.future:  # else its rows still bring what is known ahead
-                kept &= times.map(grid.numbers).having(operator.le, last)
+                kept &= times.map(grid.numbers) <= last
         masks.append(kept)
         newest[stop] = last
     return Finished(planner.keep(joined(masks)), newest, unfinished)

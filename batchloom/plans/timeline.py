@@ -135,7 +135,7 @@ def with_newest(planner: Planner, among: Plan, series: Plan | None, time: Plan |
 def rows_ahead(planner: Planner, answered: Plan, series: Plan | None, time: Plan | None) -> Plan:
     """The rows after the last one of their series that has its target. They only bring what is known ahead."""
     ticks, newest = with_newest(planner, answered, series, time)
-    return ticks.map(operator.gt, newest)
+    return ticks > newest
 
 
 def window_starts(planner: Planner, runs: Plan, span: int, stride: int, padding: int) -> Plan:
@@ -188,7 +188,7 @@ def lower_medians(lengths: Values, counts: Index) -> Values:
 
 def _usual_intervals(planner: Planner, intervals: Plan, within: Plan, sizes: Index, owners: Plan) -> Values:
     """The lower median of the intervals, for each series by itself, since sensors tick at different rates."""
-    advancing = planner.hold(within & intervals.having(operator.gt, 0))
+    advancing = planner.hold(within & (intervals > 0))
     if not (total := planner.count(advancing)):
         return np.full(len(sizes), np.nan)
     usual = np.full(len(sizes), ordering.item_at_rank(planner, intervals, advancing, (total - 1) // 2))

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from batchloom.core.change import class_changes, class_counts
+from batchloom.core.change import Numbering, class_changes, class_counts
 from batchloom.core.kernels.indexing import Values
-from batchloom.core.numbering import Numbering
 from batchloom.core.settings.comparing import differing_settings
 from batchloom.core.wording import listed, quoted
 from batchloom.reading.summary import column_statistics, source_rows

@@ -4,12 +4,9 @@ Examples that have moved from train to a held-out subset spoil a comparison of m
 another number breaks the model itself.
 """
 
-import operator
-
 import numpy as np
 
-from batchloom.core.change import Arrivals, Change, Moved, class_counts
-from batchloom.core.numbering import Numbering
+from batchloom.core.change import Arrivals, Change, Moved, Numbering, class_counts
 from batchloom.core.settings import HELD_OUT, Pipeline
 from batchloom.core.settings.comparing import KEEPING_NUMBERS, KEEPING_SUBSETS, changed_settings
 from batchloom.core.settings.derived import fit_from, holdout_by
@@ -72,7 +69,7 @@ def moved_examples_warning(context: Context, baseline: Baseline, current: Group)
         return None
     earlier = _earlier_rows(context, baseline)
     planner, count = context.planner.for_at_least(max(len(earlier), baseline.source_rows)), baseline.source_rows
-    if not planner.count(earlier.having(operator.ne, NEW)):
+    if not planner.count(~earlier.equals(NEW)):
         found = "Examples may have moved between train, validation and test"
     elif moved := max(
         planner.count(rows_in(planner, now, HELD_OUT, count, earlier) & rows_in(planner, before, ["train"], count))
@@ -110,7 +107,7 @@ def _earlier_rows(context: Context, baseline: Baseline) -> Plan:
     if are_all_found or context.rows_are_steps or (before := baseline.hashes(context.planner)) is None:
         return by_file
     by_hash = earlier_places(context.planner.for_at_least(len(before)), before, row_hashes(context))
-    return context.planner.keep(by_file.having(operator.ne, NEW).map(np.where, by_file, by_hash))
+    return context.planner.keep((~by_file.equals(NEW)).map(np.where, by_file, by_hash))
 
 
 def _divides(version: Facts) -> bool:

@@ -1,7 +1,6 @@
 """The rows that the last version lacked, or had with other prepared values, in whatever subset they land."""
 
 import math
-import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -166,7 +165,7 @@ class NewRows:
         context = replace(self.context, inputs=self.context.files)
         layout, firsts = context.inputs[0].layout, first_source_rows(self.context)
         planner = context.planner.for_at_least(max(len(firsts), len(context.table)))
-        is_old = firsts.having(operator.ge, 0) & ~self.chosen
+        is_old = (firsts >= 0) & ~self.chosen
         for name, key in keys_for([*layout.numbers, *layout.categorical], wanted.fill).items():
             if wanted.fill[key] == FORWARD:
                 is_text = name in layout.categorical
@@ -185,8 +184,8 @@ class NewRows:
             return []
         ticks, complete = ticks_by_row(self.context), complete_rows(self.context)
         # Where nothing later has come, as when old rows are mended, a series only has to be still there.
-        goes_on = self.context.planner.count(self.chosen & complete & ticks.having(operator.gt, newest))
-        latest = self.chosen if goes_on else ticks.having(operator.ge, newest)
+        goes_on = self.context.planner.count(self.chosen & complete & (ticks > newest))
+        latest = self.chosen if goes_on else ticks >= newest
         present = values_in(self.context, "series", complete & latest)
         return [series_text(name) for name in self.baseline.newest_series() if name not in present]
 
@@ -223,7 +222,7 @@ class NewRows:
         # If old rows are gone and few rows are distinct, a new row equals an old one only by chance.
         found = equals(planner, now[common:]) if len(now) - planner.count(is_new) < len(before) else None
         if found and has_few_rows(planner, found, len(now) - common):
-            return counting(len(now)).having(operator.ge, common)
+            return counting(len(now)) >= common
         return is_new
 
     @cached_property
@@ -253,7 +252,7 @@ class NewRows:
         }
         for name, key in ((layout.label, layout.label), (layout.series, layout.series_key)):
             if name and key:
-                lacks[name] = merged_codes(context, context.table.cells(key))[0].having(operator.lt, 0)
+                lacks[name] = merged_codes(context, context.table.cells(key))[0] < 0
         lacks |= zip(layout.targets, lacking_numbers(context, layout.targets), strict=True)
         if layout.time:
             blocks = [block for _, block in context.table.times(layout.time_key)]

@@ -1,6 +1,5 @@
 """Cut time series into windows. A window is only a start: no feature is touched here."""
 
-import operator
 from functools import partial
 from itertools import pairwise
 
@@ -133,7 +132,7 @@ def _skipping(planner: Planner, timeline: Timeline, starts: Plan, span: int) -> 
     """How many of the windows hold a skip."""
     skips = planner.nonzero(timeline.has(SKIP))
     before_its_end, before_its_start = ((starts + rows).map(skips.search) for rows in (span, 1))
-    return planner.count(before_its_end.map(operator.gt, before_its_start)) if len(skips) else 0
+    return planner.count(before_its_end > before_its_start) if len(skips) else 0
 
 
 def _series_name(context: Context, number: int) -> str:
@@ -157,7 +156,7 @@ def _report_runs(context: Context, wanted: Window, timeline: Timeline, windows: 
         "places where the time does not advance": stalls,
         "series reversed": timeline.reversed_series,
     }
-    rows = int(sum(planner.map(np.sum, lengths.where(lengths.having(operator.lt, span), 0))))
+    rows = int(sum(planner.map(np.sum, lengths.where(lengths < span, 0))))
     context.notes.leave_out("rows in runs too short for a window", rows)
     fix = f"A window needs {span:,} rows: lower window.length, or set window.min_length.{cut}"
     doubt_losses(context, len(timeline.order), fix)

@@ -1,7 +1,5 @@
 """The hash that identifies a row: of its id, or else of the values that are read. 0 marks a row to pass over."""
 
-import operator
-
 import numpy as np
 
 from batchloom.core.columns.hashes import keyed, words_of
@@ -73,7 +71,7 @@ def copies_among(planner: Planner, found: Equals | None, count: int) -> Equals |
     if found is None or has_few_rows(planner, found, count):
         return None
     most = min(_MOST_COPIES, max(_FEW_COPIES, _COMMON_SHARE * count))
-    found = found.among(planner, found.sizes.having(operator.le, most))
+    found = found.among(planner, found.sizes <= most)
     return found if len(found.places) else None
 
 

@@ -1,7 +1,5 @@
 """The rows that are left out before there are examples, as repeats or by a `where`, and the record of why."""
 
-import operator
-
 import numpy as np
 
 from batchloom.core.errors import InputError
@@ -69,7 +67,7 @@ def _with_repeated_ids(context: Context, keys: Plan) -> Plan:
         return constant(len(keys), False)
     if on_repeat == "error":
         values = read_values(context)
-        differs = take(planner, values, found.places).map(operator.ne, take(planner, values, found.firsts))
+        differs = ~take(planner, values, found.places).equals(take(planner, values, found.firsts))
         if (at := planner.first(differs)) is not None:
             first, row = (int(plan.item(at)) for plan in (found.firsts, found.places))
             raise InputError(
@@ -79,7 +77,7 @@ def _with_repeated_ids(context: Context, keys: Plan) -> Plan:
                 "add to source.id the columns that tell them apart."
             )
     kept = found.lasts if on_repeat == "last" else found.firsts
-    return mark(planner, planner.select(found.places, found.places.map(operator.ne, kept)), len(keys))
+    return mark(planner, planner.select(found.places, ~found.places.equals(kept)), len(keys))
 
 
 def _id_of(context: Context, row: int) -> str:

@@ -1,6 +1,5 @@
 """Where each row belongs, from all the files together: its subset's files, its series and its time."""
 
-import operator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -85,7 +84,7 @@ def place_rows(context: Context) -> Placement:
     asked = usable = context.planner.hold(usable)
     series, names = _series_codes(context, subsets, usable)
     if series is not None:
-        series, usable = _required(context, "series", series, series.having(operator.ge, 0), usable)
+        series, usable = _required(context, "series", series, series >= 0, usable)
     if time is not None:
         time, usable = _required(context, "time", time, ~time.map(np.isnan), usable)
         time = _with_repeated_hours(context, time, series, usable, zone) if zone and were_local else time

@@ -64,7 +64,7 @@ def read_time(context: Context, date: int | None = None) -> Times:
     time = _read(context, column, chosen)
     for other in others:
         rival = _read(context, column, other)
-        if (row := context.planner.first(time.map(operator.ne, rival) & ~time.map(np.isnan))) is not None:
+        if (row := context.planner.first(~time.equals(rival) & ~time.map(np.isnan))) is not None:
             plans = {reading: _read(context, column, reading) for reading in (chosen, *others)}
             steadiest = min(plans, key=lambda reading: sum(context.planner.map(days_between_rows, plans[reading])))
             days = [each.item(row).astype("datetime64[D]") for each in (time, rival)]
@@ -104,7 +104,7 @@ def with_known_labels(context: Context, time: Plan, usable: Plan, zone: str | No
     assert delay is not None
     span = _span("source.label_delay", delay, time)
     doubt_stray_times(context, time, usable, f"source.label_delay = {quoted(delay)} counts back from it.", span)
-    is_known = time.having(operator.le, earlier(context.planner.extremes(time)[1], span, zone))
+    is_known: Plan = time <= earlier(context.planner.extremes(time)[1], span, zone)
     if not context.planner.count(usable & is_known):
         raise InputError(
             f"All the rows are within source.label_delay = {quoted(delay)} of the newest, so none has its label yet.\n"
@@ -185,9 +185,9 @@ def _outside(context: Context, time: Plan, usable: Plan, zone: str | None) -> Pl
     source, planner, like = context.pipeline.source, context.planner, time.read(0, 0)
     outside, known = constant(len(time), False), ~time.map(np.isnan)
     if source.since is not None:
-        outside |= time.having(operator.lt, _moment("since", source.since, like, zone))
+        outside |= time < _moment("since", source.since, like, zone)
     if source.until is not None:
-        outside |= time.having(operator.ge, _moment("until", source.until, like, zone))
+        outside |= time >= _moment("until", source.until, like, zone)
     if not planner.count(known & ~outside):
         asked = " and ".join(f"source.{key} = {quoted(value)}" for key, value in asked_range(source).items())
         ends = [str(end).removesuffix(".000000") for end in planner.extremes(time, known)]
@@ -263,14 +263,14 @@ def doubt_stray_times(
     reach = 0 if span is None else span.astype(np.int64) if isinstance(span, np.timedelta64) else span
     most, (least, largest) = min(max(1, count // 20), _MOST_STRAYS), planner.extremes(ticks, among)
     # More rows than may be strays in the later half of the time: then no hole is longer than the time before it.
-    if not reach and planner.count(among & ticks.having(operator.gt, least + (largest - least) / 2)) > most:
+    if not reach and planner.count(among & (ticks > least + (largest - least) / 2)) > most:
         return
     usual = item_at_rank(planner, ticks, among, count - 1 - most)
-    later = np.append(usual, np.sort(planner.select(ticks, among & ticks.having(operator.gt, usual)).read()))
+    later = np.append(usual, np.sort(planner.select(ticks, among & (ticks > usual)).read()))
     holes, past = np.diff(later), later[:-1] - least
     is_stray = (holes > past) & (past > 0)
     if reach and (holes > reach / 2).any():
-        before = planner.count(among & ticks.having(operator.gt, usual - reach) & ticks.having(operator.le, usual))
+        before = planner.count(among & (ticks > usual - reach) & (ticks <= usual))
         is_thin = 2 * np.count_nonzero(later > later[-1] - reach) < before
         is_stray |= is_thin & (10 * np.arange(len(holes), 0, -1) <= before)
     if not (is_stray := is_stray & (holes > reach / 2)).any():

@@ -155,7 +155,7 @@ def _sweep_entry(
             given[at] = joined(next(found))
 
     numbers = counting(len(keys)).having(np.asarray, np.int32 if len(keys) < 2**31 else np.int64)
-    plans, has_key = [keys, ticks, numbers, *given.values()], keys.having(operator.ge, 0)
+    plans, has_key = [keys, ticks, numbers, *given.values()], keys >= 0
     if planner.count(has_key) < len(keys):
         plans = [planner.select(plan, has_key) for plan in plans]
     sizes = planner.tally(plans[0], len(names))

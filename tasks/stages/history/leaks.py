@@ -1,7 +1,6 @@
 """Refusals of history that would bring a model what it cannot know: the future, or held-out answers."""
 
 import math
-import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -27,7 +26,7 @@ def refuse_held_out_past(context: Context, planner: Planner, entry: HistoryEntry
     train = sum(parsed.rows for parsed in context.inputs if parsed.subset == "train")
     if train == len(context.table) or len(rows) < 2:
         return
-    keys, is_held_out = repeated(offsets), rows.having(operator.ge, train)
+    keys, is_held_out = repeated(offsets), rows >= train
     if planner.count(is_held_out[:-1] & ~is_held_out[1:] & keys[:-1].equals(keys[1:])):
         raise InputError(
             f"{entry.place} reads what is predicted, and held-out files have rows that come before train rows of the "

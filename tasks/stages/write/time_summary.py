@@ -71,9 +71,7 @@ def _rare_classes(context: Context, examples: Examples, subsets: list[str], binn
     found = {}
     for name in rare_classes(counts):
         code, planner = examples.classes.index(name), context.planner
-        times = [
-            planner.select(examples.of("time", ids), examples.labels(ids).having(operator.eq, code)) for ids in parts
-        ]
+        times = [planner.select(examples.of("time", ids), examples.labels(ids).equals(code)) for ids in parts]
         found[name] = np.sum([bins for *_, bins in planner.map(binned, joined(times).map(ticks_of))], axis=0).tolist()
     return found
 
@@ -113,7 +111,7 @@ def _series(context: Context, examples: Examples, series: Plan, ticks: Plan) -> 
     present = planner.tally(series, len(ids)) - absent
     if not (context.pipeline.window and context.pipeline.window.events):
         even = planner.hold(ticks.map(context.schema.grid.even))
-        holes = planner.nonzero(differences(even).having(operator.gt, intervals.min()))
+        holes = planner.nonzero(differences(even) > intervals.min())
         pairs = (plan.at(holes) for plan in (series[:-1], series[1:], even[:-1], even[1:]))
         absent += planner.reduce(partial(_skipped, intervals.take(ids, mode="clip")), operator.add, *pairs)
     # Held-out files may have a series of the source's again.
