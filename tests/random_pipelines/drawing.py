@@ -181,8 +181,9 @@ def _preprocess(dice, case, tables):
 def _as_of(dice, case, tables):
     entries = tables["preprocess"]
     entry = {"join": "rates.csv", "as_of": "valid_from"} | dice.some(within=[case.clock.span(6)])
-    # By the time alone it is computed for the steps of [resample], unless a function or the spelling prevents that.
-    is_computable = not any("call" in each for each in entries) and case.clock.spelling in ("plain", "local")
+    # By the time alone it is computed for the steps of [resample], unless it follows a function or the time is text.
+    is_text = case.clock.has_dates and case.format in ("parquet", "sqlite")
+    is_computable = case.clock.spelling in ("plain", "local") and not (is_text or any("call" in e for e in entries))
     if dice.chance(0.6) or ("resample" in case.topics and ("unpivot" in case.topics or not is_computable)):
         entry["on"] = "key"
     data.draw_rates(dice, case, ["k0", "k1", "k2"] if "on" in entry else [None])

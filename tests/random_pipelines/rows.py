@@ -58,7 +58,11 @@ class Rows:
     def _read(self, files):
         """Without the repeats, which are as if the source lacked them."""
         source = self.case.source
-        copied = [rows in files[:at] for at, rows in enumerate(files) for _ in rows] + [False] * len(self.case.held_out)
+        keeps_last = source.get("on_repeat") == "last"
+        copied = [
+            rows in (files[at + 1 :] if keeps_last else files[:at]) for at, rows in enumerate(files) for _ in rows
+        ]
+        copied += [False] * len(self.case.held_out)
         # A series counts from its first row. Where no row depends on its neighbours, that row must pass `where`.
         is_filtered = any("where" in entry for entry in self.case.tables.get("preprocess", ()))
         is_filtered &= not (self.window or fills_forward(self.case))
@@ -71,7 +75,7 @@ class Rows:
             if row["usable"] and not copied[number] and "id" in source:
                 by_id.setdefault((row["is_held"], row["id"]), []).append(number)
             rows += [row] * (row["is_bad"] or not copied[number])
-        kept = -1 if source.get("on_repeat") == "last" else 0
+        kept = -1 if keeps_last else 0
         repeats = {number for numbers in by_id.values() for number in numbers if number != numbers[kept]}
         rows = [row for row in rows if row["row"] not in repeats]
         return [row | {"series_rank": ranks.get((row["is_held"], row["series"]), -1)} for row in rows]

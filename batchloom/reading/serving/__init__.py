@@ -133,9 +133,10 @@ class FittedTransform:
         """
         from batchloom.reading.serving.latest import latest_of
 
-        if self._recipe.of_history and self._recipe.resample:
-            return self._of_steps.latest(self._steps(data)[0])
-        return latest_of(self._past.with_history(data) if self._recipe.of_history else data, self._recipe)
+        if not self._recipe.of_history:
+            return latest_of(data, self._recipe, self._recipe)
+        transform, rows = (self._of_steps, self._steps(data)[0]) if self._recipe.resample else (self, data)
+        return latest_of(transform._past.with_history(rows), transform._recipe, self._recipe)
 
     def forecast(self, predict: Callable[[dict[str, Any]], Any], rows: Any, steps: int) -> Any:
         """A `pyarrow.Table` with the next `steps` of each series: the series, the time, and each target in its units.

@@ -30,7 +30,8 @@ class LatestBatch(dict[str, Any]):
     """The names of the series that the store lacks. The batch's `series` numbers them after the store's."""
 
 
-def latest_of(data: Any, recipe: Recipe) -> LatestBatch:
+def latest_of(data: Any, recipe: Recipe, whole: Recipe) -> LatestBatch:
+    """`whole` has the `[resample]` that `recipe` lacks where the data are steps already."""
     clock, window, layout = recipe.clock, recipe.window, recipe.layout
     assert window is not None
     line = RowsInTime(read_new_rows(data, recipe), recipe, window)
@@ -41,7 +42,7 @@ def latest_of(data: Any, recipe: Recipe) -> LatestBatch:
             "whose last value tells a series' past from its future.\nAdd it, and leave it empty in the later rows."
         )
     answered, name = line.rows.kept if line.answered is None else line.answered, partial(_name, line.names)
-    goes_on = bool(recipe.resample and Resampler(recipe.resample, layout, recipe.source.is_of_format_2).goes_on)
+    goes_on = bool(whole.resample and Resampler(whole.resample, whole.layout, whole.source.is_of_format_2).goes_on)
     forecast = Forecast(
         window, clock, bool(layout.future), recipe.timing.get("horizon_joins") is not None, goes_on, name
     )

@@ -150,3 +150,17 @@ def test_a_row_with_only_some_of_its_targets_is_dropped_as_in_the_store(tmp_path
     published = run(tmp_path, source=source | {"path": write_csv(tmp_path / "a.csv", **rows)}, window={"length": 1})
     data = batchloom.open(published.result.store)
     assert data.transform.latest(rows)["series"].tolist() == data.latest()["series"].tolist() == [1]
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
+def test_a_series_that_has_ended_gets_no_window_under_history_either(tmp_path):
+    rows = {"shop": ["a"] * 3 + ["b"] * 9, "day": [*range(3), *range(9)], "sold": [1.0] * 12}
+    published = run(
+        tmp_path,
+        source={"path": write_csv(tmp_path / "a.csv", **rows), "series": "shop", "time": "day", "target": "sold"},
+        resample={"every": 1, "fill": {"sold": 0}, "max_fill": 2},
+        history=[{"aggregate": {"before": "sum(sold)"}}],
+        window={"length": 1},
+    )
+    data = batchloom.open(published.result.store)
+    assert data.transform.latest(rows)["series"].tolist() == data.latest()["series"].tolist() == [1]
