@@ -58,7 +58,8 @@ def some_rows(dice, case, count, series):
         when = clock.start_of(steps[unit])
         if clock.grid == "business days" and "resample" in case.topics and clock.weekday(when) == 4:
             when += dice.chance(0.1)
-        zone = datetime.timezone(datetime.timedelta(hours=dice.randint(-8, 8)))
+        # The offsets fit no zone. The few lines of a wide file might, so those are in UTC.
+        zone = datetime.timezone(datetime.timedelta(hours=dice.randint(-8, 8) * ("unpivot" not in case.topics)))
         # + 0.0: a column of whole numbers has no -0.0
         row = {name: dice.number() * dice.chance(0.6) + 0.0 for name in ("x0", "x1", "x2")}
         row |= {name: dice.word(known) for name in ("user", "url", "shop", "kind")}
