@@ -14,7 +14,7 @@ import xxhash
 
 from batchloom.core.columns.blocks import COUNTER, Layout
 from batchloom.core.columns.roles import ROLES
-from batchloom.core.columns.vocabulary import unusual_spellings
+from batchloom.core.columns.vocabulary import moment, unusual_spellings
 from batchloom.core.errors import BatchloomError, DamagedError, InputError
 from batchloom.core.kernels.grid import MONTH, Clock, Grid, Unit
 from batchloom.core.kernels.indexing import Values
@@ -202,6 +202,11 @@ class Recipe:
     def spellings(self) -> Callable[[str], dict[object, str]]:
         """A function that gives a column's `unusual_spellings`."""
         return cache(lambda column: unusual_spellings(self.vocabularies[column]))
+
+    @cached_property
+    def moments(self) -> Callable[[str], dict[Any, str]]:
+        """A function that gives the values of a column of times, by their `moment`."""
+        return cache(lambda column: {moment(text): text for text in self.vocabularies[column].to_pylist()})
 
     @cached_property
     def rules(self) -> dict[str, Column]:

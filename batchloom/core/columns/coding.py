@@ -50,7 +50,7 @@ def to_coded(column: ArrowArray, source: Source) -> Coded:
         missing |= np.isnan(without_markers(arrow.to_numpy(values), numbers))
     if not missing.any() and (pa.types.is_integer(column.type) or spelled.equals(values)):
         return Coded(codes, spelled, kind_of(column.type))
-    return _renamed(codes, arrow.with_nulls(spelled, missing), kind_of(column.type))
+    return renamed_codes(codes, arrow.with_nulls(spelled, missing), kind_of(column.type))
 
 
 def as_dictionary(cells: Coded) -> ArrowArray:
@@ -76,10 +76,10 @@ def named_by_value(cells: Coded, kind: Kind, source: Source) -> Coded:
     """Name a column's whole numbers and flags by their value. If no name changes, `cells` itself comes back."""
     text = cells.values if is_of_format_2(source) else without_no_values(cells.values)
     names = by_value(text, kind, source)
-    return cells if names.equals(cells.values) else _renamed(cells.codes, names, cells.kind)
+    return cells if names.equals(cells.values) else renamed_codes(cells.codes, names, cells.kind)
 
 
-def _renamed(codes: Values, names: ArrowArray, kind: Kind) -> Coded:
+def renamed_codes(codes: Values, names: ArrowArray, kind: Kind) -> Coded:
     """Give codes new names. Those whose names are equal become one, and one whose name is null becomes missing."""
     recoded, merged = _encoded(names)
     return Coded(np.append(recoded, np.int32(MISSING)).take(codes), merged, kind)

@@ -222,7 +222,11 @@ class _Conversion:
 
     @cached_property
     def _types(self) -> list[ArrowType]:
-        return list(self.table.schema.types)
+        # A join gives its columns as dictionaries, also those of lists.
+        return [
+            type.value_type if pa.types.is_dictionary(type) and matrix.is_list(type.value_type) else type
+            for type in self.table.schema.types
+        ]
 
     def names(self, name: str, column: ArrowArray, in_full: bool) -> Coded:
         """Code the names of classes, series, categories or keys. With `in_full` the words are counted, for entries."""

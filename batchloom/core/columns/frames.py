@@ -27,7 +27,7 @@ def to_table(frame: Any, wants_index: Callable[[str], bool] = lambda name: True)
         else:
             table = pa.table({k: _with_lists(v) for k, v in frame.items()} if isinstance(frame, Mapping) else frame)
             table = table.cast(pa.schema([field.with_type(arrow.without_views(field.type)) for field in table.schema]))
-    except (pa.ArrowException, TypeError, ValueError) as error:
+    except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
         raise InputError(
             f"The data is not a table: {error}.\nGive a pandas or Polars frame, or a dict with a list for each column."
         ) from None
@@ -47,6 +47,6 @@ def _from_pandas(column: Any) -> ArrowArray:
         column = column.astype("category").array.rename_categories(str)
     try:
         return pa.array(column, from_pandas=True)
-    except (pa.ArrowInvalid, pa.ArrowTypeError):
-        # Mixed types, as from a spreadsheet, are read as a text file would be.
+    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
+        # Mixed types, as from a spreadsheet, and very long integers are read as a text file would be.
         return pa.array(np.asarray(column, object).astype(str), mask=np.asarray(column.isna()))

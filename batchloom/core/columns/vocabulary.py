@@ -1,5 +1,6 @@
 """The distinct values of a text column: which of them mean "missing", their order, and their codes."""
 
+import datetime
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -155,6 +156,20 @@ def meaning(text: str) -> Decimal | int | str:
     """The number or the flag that a text stands for, however it is written. Other text stands for itself."""
     number = as_number(text)
     return _FLAGS.get(text.casefold(), text) if number is None else number
+
+
+def moment(text: str) -> datetime.datetime | str:
+    """The time that an ISO text stands for, however it is written. Other text stands for itself."""
+    try:
+        return datetime.datetime.fromisoformat(text)
+    except ValueError:
+        return text
+
+
+def as_decimal(text: str, scale: int) -> str:
+    """A number as a column of decimals spells it. Text that is no such decimal stays."""
+    number = as_number(text)
+    return str(number) if number is not None and (number := Decimal(f"{number:.{scale}f}")) == Decimal(text) else text
 
 
 def codes_of_classes(labels: Sequence[str], spellings: Sequence[tuple[str, int]]) -> Values:

@@ -36,7 +36,9 @@ def with_names(data: Any, recipe: Recipe) -> Any | None:
     if isinstance(data, list | tuple) and all(isinstance(record, Mapping) for record in data):
         names = dict.fromkeys(chain.from_iterable(data)) if data else recipe.columns
         return {str(name): _column_of([record.get(name) for record in data]) for name in names}
-    return data if isinstance(data, Mapping) or hasattr(data, "columns") else None
+    if isinstance(data, Mapping):
+        return {name: _column_of(column) if isinstance(column, list) else column for name, column in data.items()}
+    return data if hasattr(data, "columns") else None
 
 
 def named_table(data: Any, recipe: Recipe) -> ArrowTable:

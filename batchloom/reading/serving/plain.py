@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 import xxhash
 
-from batchloom.core.columns.kinds import NUMBERS, TEXTS, TIMES, Kind
+from batchloom.core.columns.kinds import DECIMAL, NUMBERS, TEXTS, TIMES, Kind
 from batchloom.core.columns.numbers import markers_in_any_width
 from batchloom.core.columns.vocabulary import MARKERS
 from batchloom.core.settings import Source
@@ -87,6 +87,7 @@ class PlainValues:
         known = {} if is_hashed else {text: at for at, text in enumerate(recipe.vocabularies[name].to_pylist())}
         kind = recipe.source.kinds.get(name)
         spells_numbers_plainly = kind not in ("flag", "digits") and (is_hashed or not recipe.spellings(name))
+        has_other_spellings = kind in TIMES or DECIMAL.fullmatch(kind or "")
 
         def find(value: Any) -> int:
             if type(value) is int and spells_numbers_plainly:
@@ -101,7 +102,7 @@ class PlainValues:
                 raise NotPlainError
             if value in known:
                 return known[value]
-            if not self._is_plain(value):
+            if has_other_spellings or not self._is_plain(value):
                 raise NotPlainError
             return xxhash.xxh3_64_intdigest(value.encode()) % buckets if is_hashed else -1
 

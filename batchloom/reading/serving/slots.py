@@ -8,13 +8,13 @@ import numpy as np
 from batchloom.core.columns import arrow
 from batchloom.core.columns.bad_rows import BadRowError
 from batchloom.core.columns.blocks import Block, Coded
-from batchloom.core.columns.coding import lost_zeros
-from batchloom.core.columns.kinds import NUMBERS
-from batchloom.core.columns.vocabulary import MISSING, meaning
+from batchloom.core.columns.coding import lost_zeros, renamed_codes
+from batchloom.core.columns.kinds import DECIMAL, NUMBERS, TIMES
+from batchloom.core.columns.vocabulary import MISSING, as_decimal, meaning, moment
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Mask, Values, offsets_of
 from batchloom.core.kernels.rows import Csr, Rows, dense
-from batchloom.core.transforms.codes import look_up
+from batchloom.core.transforms.codes import look_up, places_in
 from batchloom.core.transforms.fields import Field
 from batchloom.core.wording import counted, listed, quoted
 from batchloom.reading.serving.new_rows import warn
@@ -92,7 +92,7 @@ def _codes(name: str, cells: Coded, recipe: Recipe) -> Values:
         meant = [(meaning(text), text) for text in cells.values.to_pylist()]
         spelt = [spellings.get(value, str(value) if cells.kind == "flag" else text) for value, text in meant]
         cells = replace(cells, values=arrow.strings(spelt))
-    codes = look_up(cells, rule, vocabulary)
+    codes = look_up(_in_source_type(name, cells, recipe), rule, vocabulary)
     lost = [quoted(word) for word in _MISSING_TO_PANDAS if word in recipe.hot.get(name, ())]
     if lost and (codes == MISSING).any():
         warn(
@@ -100,3 +100,16 @@ def _codes(name: str, cells: Coded, recipe: Recipe) -> Values:
             "If pandas has taken it for missing, read the file with keep_default_na=False."
         )
     return codes
+
+
+def _in_source_type(name: str, cells: Coded, recipe: Recipe) -> Coded:
+    """Decimals and times as the source spells them. JSON has neither type, and gives a float or text in their place."""
+    kind, vocabulary = recipe.source.kinds.get(name, ""), recipe.vocabularies.get(name)
+    if decimal := DECIMAL.fullmatch(kind):
+        names = [as_decimal(text, int(decimal[2])) for text in cells.values.to_pylist()]
+    elif kind in TIMES and vocabulary is not None:
+        found = zip(cells.values.to_pylist(), places_in(vocabulary, cells.values.cast(vocabulary.type)), strict=True)
+        names = [text if place >= 0 else recipe.moments(name).get(moment(text), text) for text, place in found]
+    else:
+        return cells
+    return renamed_codes(cells.codes, arrow.strings(names), cells.kind)

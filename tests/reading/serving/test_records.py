@@ -2,6 +2,7 @@
 
 import datetime
 import json
+from decimal import Decimal
 from itertools import product
 
 import numpy as np
@@ -73,3 +74,52 @@ def test_a_key_that_a_nested_object_lacks_is_missing_as_in_the_source(tmp_path, 
     store = run(tmp_path, source={"path": tmp_path / "a.jsonl", "on_missing": "mean"}, preprocess=entries)
     served = [transform_of(store).one(record)["x"].tolist() for record in given]
     assert served == store.x().tolist() == [[1, 30, 2], [2, 35, 2], [3, 40, 2]]
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+@pytest.mark.parametrize("zone", [None, "Europe/Berlin"])
+def test_a_time_is_one_category_however_it_is_given(tmp_path, form, zone):
+    cohorts = pd.DataFrame({"cohort": pd.date_range("2024-01-01 06:00", periods=3, freq="MS", tz=zone), "y": "a"})
+    getattr(cohorts, f"to_{form}")(path := tmp_path / f"a.{form}", index=False)
+    transform = transform_of(
+        run(tmp_path, source={"path": str(path), "label": "y"}, columns={"cohort": {"encode": "one-hot"}})
+    )
+    time = cohorts["cohort"][1]
+    given = [time, time.isoformat(), str(time), time.to_pydatetime()]
+    assert [transform.one({"cohort": each})["x"].tolist() for each in given] == [[0, 1, 0]] * 4
+    assert transform({"cohort": [*given, "2030-01-01", "soon"]}).tolist() == [[0, 1, 0]] * 4 + [[0, 0, 0]] * 2
+
+
+@pytest.mark.parametrize("rule", [{"encode": "codes"}, {"encode": "hash", "buckets": 9973}])
+def test_a_decimal_is_one_category_however_it_is_given(tmp_path, rule):
+    pd.DataFrame({"rate": [Decimal("1.10"), Decimal("2.00")], "v": [1, 2]}).to_parquet(path := tmp_path / "a.parquet")
+    data = batchloom.open(run(tmp_path, source={"path": str(path)}, columns={"rate": rule}).result.store)
+    first, second = data.table("train")["rate"].to_pylist()
+    served = [data.transform.one({"rate": rate, "v": 1})["codes"][0] for rate in (1.1, "1.1", 2, 2.0, "2", 1.101)]
+    assert served[:5] == [first, first, second, second, second]
+    assert served[5] not in (first, second)
+
+
+def test_a_path_keeps_the_spelling_of_categories_and_keys_under_preprocess(tmp_path):
+    spelt = ["250.1", "250.10"]
+    path = write_csv(tmp_path / "a.csv", icd=spelt, key=spelt)
+    entries = [{"join": write_csv(tmp_path / "b.csv", key=spelt, cost=[5, 7]), "on": "key"}]
+    source, columns = {"path": path, "ignore": "key"}, {"icd": {"encode": "one-hot"}}
+    transform = transform_of(run(tmp_path, source=source, preprocess=entries, columns=columns))
+    assert transform(path).tolist() == next(transform.batches(path, 9))["x"].tolist() == [[1, 0, 5], [0, 1, 7]]
+
+
+def test_columns_may_hold_whatever_records_do(tmp_path):
+    ids = [2**63 + 1, 2**70, 5]
+    source = {"path": write_csv(tmp_path / "a.csv", id=ids)}
+    transform = transform_of(run(tmp_path, source=source, columns={"id": {"encode": "one-hot"}}))
+    assert transform({"id": ids}).argmax(1).tolist() == transform(pd.DataFrame({"id": ids})).argmax(1).tolist()
+    assert transform({"id": ids}).argmax(1).tolist() == [1, 2, 0]
+
+
+def test_a_joined_list_of_numbers_gives_features(tmp_path):
+    pd.DataFrame({"item": ["a", "b"], "vector": [[1.0, 2.0], [3.0, 4.0]]}).to_parquet(items := tmp_path / "i.parquet")
+    source = {"path": write_csv(tmp_path / "a.csv", item=["b", "c", "a"]), "ignore": "item", "on_missing": "mean"}
+    store = run(tmp_path, source=source, preprocess=[{"join": str(items), "on": "item"}])
+    assert store.x().tolist() == [[3, 4], [2, 3], [1, 2]]
+    assert transform_of(store).one({"item": "b"})["x"].tolist() == [3, 4]
