@@ -10,12 +10,15 @@ from batchloom.cli.suggestion.profiles import Profile
 from batchloom.cli.suggestion.series import text_of
 from batchloom.cli.suggestion.time_columns import is_named_as_a_key
 from batchloom.core.columns import arrow
-from batchloom.core.columns.arrow import ArrowTable
-from batchloom.core.kernels.indexing import Index
+from batchloom.core.columns.arrow import ArrowArray, ArrowTable
+from batchloom.core.columns.numbers import present
+from batchloom.core.kernels.indexing import Index, Mask
+from batchloom.core.settings import Source
 
 _FEWEST_IDS = 4
 _MOST_KINDS = 50  # text with more values names things
 _ROWS_BEYOND_CHANCE = 100
+_FEWEST_ON_EACH_SIDE = 10
 _MOST_ADDENDS = 50
 _FEWEST_CHANGES_BY_CHANCE = 3
 _MOST_SHARE_OF_CHANGES = 0.2
@@ -52,6 +55,21 @@ def copies_of_label(samples: Sequence[ArrowTable], columns: list[Profile], label
     return [column.name for column in alike if is_copy(column)]
 
 
+def present_by_label(samples: Sequence[ArrowTable], columns: list[Profile], label: Profile) -> list[str]:
+    """The columns that have a value in just the rows of some classes, as the day of cancelling has under churn."""
+    (classes,), has_label = _codes(samples, label), _is_known(text_of(samples, label.name))
+
+    def tells(column: Profile) -> bool:
+        is_known = _is_known(present(text_of(samples, column.name), Source()))[has_label]
+        is_beyond_chance = min(is_known.sum(), (~is_known).sum()) >= _FEWEST_ON_EACH_SIDE
+        return is_beyond_chance and not np.isin(classes[is_known], classes[~is_known]).any()
+
+    is_small = len(classes) < max(_ROWS_BEYOND_CHANCE, 2 * label.distinct)
+    return (
+        [] if is_small else [each.name for each in columns if each.is_plain and each.rows < label.rows and tells(each)]
+    )
+
+
 def parts_of_target(columns: list[Profile], target: Profile) -> list[str]:
     """The names of a column that equals the target, or of two that add up to it."""
     if not target.holds_numbers or target.rows < _ROWS_BEYOND_CHANCE or target.distinct < 2:
@@ -70,5 +88,9 @@ def parts_of_target(columns: list[Profile], target: Profile) -> list[str]:
 def _codes(samples: Sequence[ArrowTable], *columns: Profile) -> list[Index]:
     """Each column's codes, which are equal for equal values, in the rows that have all of the columns."""
     texts = [text_of(samples, column.name) for column in columns]
-    known = np.logical_and.reduce([arrow.to_numpy(pc.binary_length(text).fill_null(0)) > 0 for text in texts])
+    known = np.logical_and.reduce(list(map(_is_known, texts)))
     return [arrow.to_numpy(pc.dictionary_encode(text).indices)[known].astype(np.int64) for text in texts]
+
+
+def _is_known(text: ArrowArray) -> Mask:
+    return arrow.to_numpy(pc.binary_length(text).fill_null(0)) > 0

@@ -22,6 +22,7 @@ _SOLD = r"(\w+_)?(sales|demand|sold)|cnt"
 _PRICE = "(sale|selling|house)[ _]?price|(median_)?house_value|medv"
 _FORECAST = f"{_SOLD}|target|y"
 _MONEY = "amount|amt|price|cost|revenue|sales|income|salary|spend|spent|balance|fare|fee|payment|total"
+_PERSONAL = re.compile(r"ssn|iban|phone|(card|cc)[ _.]?n")  # not to be copied into a store unasked
 _AMOUNT = re.compile(rf"(.*[ _.])?({_MONEY})s?([ _.].*)?")
 
 
@@ -86,7 +87,7 @@ def guess_use(column: Profile, is_first: bool) -> str | dict[str, Any] | None:
         return {"encode": "multi-hot"} if 0 < column.distinct <= _MOST_ITEMS else "ignore"
     is_id = is_named or column.looks_like_an_id
     if is_id and column.is_unique:
-        return "carry" if is_named else "ignore"
+        return "carry" if is_named and not _PERSONAL.search(column.key) else "ignore"
     if column.kind == "text" and column.repeats(_MOST_CATEGORIES):
         return "categorical"
     if is_id or (column.kind == "text" and column.distinct <= 0.7 * column.rows):

@@ -130,6 +130,7 @@ class TableGuesser:
         columns, series = [] if "features" in self._settings else self._free(), self._named("series")
         if "label" in self._settings:
             copies = leaks.copies_of_label(self._samples, columns, answer)
+            copies += leaks.present_by_label(self._samples, [c for c in columns if c.name not in copies], answer)
         else:
             copies = leaks.parts_of_target(columns, answer)
         if copies:

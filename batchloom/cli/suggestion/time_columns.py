@@ -18,6 +18,7 @@ _KEY = re.compile(
 )
 _COUNTER = re.compile(r"t|ds|time|timestamp|date|(time[ _]?)?step|time_idx|cycle|epoch")
 _STAMP = re.compile(r"ts|time|date|datetime|(unix|epoch)[ _]?(time|ms)?|(\w+_)?timestamp|\w+_(at|ts)|created")
+_BIRTH = re.compile(r"birth|(^|[ _.])(dob|born)$")
 _UNIX = {"unix": 1, "unix-ms": 1000, "unix-us": 1_000_000}
 _YEAR_1990, _YEAR_2040 = 631_152_000, 2_208_988_800  # in Unix time
 _MONTH_NAME = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
@@ -32,7 +33,7 @@ _CLOCK = (("hour|hr|hh", 0, 24), (r"minute|min|mn|mi|mm(\.1)?", 0, 59), ("second
 def guess_time(columns: list[Profile], has_time: bool) -> dict[str, Any]:
     """Guess `time`, `series` and the settings that they need, from the columns' names and values."""
     guessed = {} if has_time else _dates(columns) or _from_parts(columns) or _counter(columns)
-    named = [column.name for column in columns if _SERIES.fullmatch(column.key) and column.distinct < column.rows]
+    named = [column.name for column in columns if _SERIES.fullmatch(column.key) and not column.is_unique]
     return ({"series": named[0]} if named else {}) | guessed
 
 
@@ -64,7 +65,8 @@ def year_and_month(columns: list[Profile]) -> list[str]:
 
 
 def _dates(columns: list[Profile]) -> dict[str, Any]:
-    """Guess the time. Of several dates, such as a birth and a visit, it is the first that the rows are sorted by."""
+    """Guess the time. Of several dates, such as a sign-up and a visit, it is the first that the rows are sorted by."""
+    columns = [column for column in columns if not _BIRTH.search(column.key)]
     stamps = [column for column in columns if column.kind == "date"]
     if not stamps:
         digits = (each for each in columns if "date" in each.key and each.lies_within(1900_01_01, 2100_12_31))

@@ -327,3 +327,28 @@ def test_images_are_found_beside_their_list_and_a_broken_one_is_skipped(tmp_path
 
 def test_a_table_of_nothing_but_empty_fields_is_refused(tmp_path):
     assert printed(saved(tmp_path, '# a "b, \\\n# c d e\n""')).exit_code == 2
+
+
+def source_guessed_for(folder, header, row):
+    (folder / "a.csv").write_text("\n".join([header, *map(row, range(200))]) + "\n")
+    return tomllib.loads(printed(folder / "a.csv").stdout)["source"]
+
+
+def test_a_column_that_only_one_class_has_is_no_feature(tmp_path):
+    def row(n):
+        leaving = f"{day(n * 7 % 90)},{['price', 'moved'][n % 2]}" if n % 3 == 0 else ",NA"
+        return f"{day(n)},{n / 7 if n % 5 else ''},{leaving},{int(n % 3 == 0)}"
+
+    assert source_guessed_for(tmp_path, "joined,v,left,reason,churned", row)["ignore"] == ["left", "reason"]
+
+
+def test_a_birth_is_not_the_time_and_personal_numbers_are_not_carried(tmp_path):
+    def row(n):
+        return f"c{n},123-45-{n:04},{day(-n * 37)},{n / 7},{kind(n)}"
+
+    source = source_guessed_for(tmp_path, "customer_id,ssn,birth_date,v,label", row)
+    assert (source["carry"], source["ignore"], source.get("time")) == (["customer_id"], ["ssn"], None)
+
+
+def test_a_column_that_hardly_repeats_is_no_series(tmp_path):
+    assert "series" not in source_guessed_for(tmp_path, "engine,v,label", lambda n: f"{n % 195} cc,{n / 7},{kind(n)}")
