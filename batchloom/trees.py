@@ -33,6 +33,8 @@ def matrix(batch: Mapping[str, Any]) -> Any:
     `batch` comes from a loader or a transform, or is the one example that `transform.one` gives. The matrix is CSR
     where `x` is.
     """
+    if not isinstance(batch, Mapping) or "x" not in batch:
+        raise InputError('A batch is a dict with the field "x".\nGive what a loader, `fields` or `one` gives.')
     if batch["x"].ndim == 1:
         batch = {name: values[None] for name, values in batch.items()}
     parts = []

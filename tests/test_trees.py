@@ -184,3 +184,8 @@ def test_the_example_finds_fraud_in_a_file_that_it_has_not_seen(tmp_path):
     scores = pd.read_csv(tmp_path / "out.csv")
     assert scores["id"].tolist() == new["id"].tolist()
     assert roc_auc_score(new["outcome"] == "fraud", scores["fraud"]) > 0.75
+
+
+def test_x_alone_is_no_batch():
+    with pytest.raises(batchloom.InputError, match="`fields`"):
+        trees.matrix(np.zeros((2, 3)))
