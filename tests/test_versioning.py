@@ -222,7 +222,8 @@ def test_a_diff_does_not_show_the_cache_files_that_hold_a_query_result_or_python
     night(20)
     night(30)
     found = diff(tmp_path / "out.zarr")
-    assert (found.settings, found.to_json()["sources"]) == ({}, {"new": [], "lost": [], "changed": ["the data"]})
+    assert list(found.settings) == ([] if kind == "arrays" else ["source.query"])
+    assert found.to_json()["sources"] == {"new": [], "lost": [], "changed": ["the data"]}
     night(30, seed=1)
     found = diff(tmp_path / "out.zarr")
     assert (found.settings, found.sources.changed) == ({"seed": [0, 1]}, [])

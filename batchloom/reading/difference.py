@@ -13,13 +13,12 @@ from batchloom.core.settings.comparing import differing_settings
 from batchloom.core.wording import listed, quoted
 from batchloom.reading.summary import column_statistics, source_rows
 from batchloom.reading.version import Version, explained
-from batchloom.storage.cache import is_spooled
+from batchloom.storage.cache import THE_DATA, is_spooled, shown_path
 from batchloom.storage.codes import differing_codes
 from batchloom.storage.fs import open_folder
 from batchloom.storage.groups import Facts
 from batchloom.storage.versions import Store
 
-_THE_DATA = "the data"  # stands for a query's result, or data from Python
 _MOST_MEANS = 5
 _MOST_COLUMNS = 10_000
 _LONGEST_VALUE = 100
@@ -118,7 +117,7 @@ def _hashes_by_path(version: Version) -> dict[str, set[str]]:
     """The cache names spooled files by their content, so they all go by one name here, which stays the same."""
     hashes: dict[str, set[str]] = {}
     for file in (*version.facts["sources"], *version.facts.get("ingredients", ())):
-        hashes.setdefault(_THE_DATA if is_spooled(file["path"]) else file["path"], set()).add(file["hash"])
+        hashes.setdefault(shown_path(file["path"]), set()).add(file["hash"])
     return hashes
 
 
@@ -126,7 +125,7 @@ def _settings(version: Version) -> Facts:
     settings: Facts = version.facts["pipeline"]
     if not is_spooled(version.facts["sources"][0]["path"]):
         return settings
-    return settings | {"source": settings["source"] | {"path": [_THE_DATA]}}
+    return settings | {"source": settings["source"] | {"path": [THE_DATA]}}
 
 
 def column_means(versions: Sequence[Version]) -> list[tuple[str, list[float], float]]:

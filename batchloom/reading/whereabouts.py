@@ -7,6 +7,7 @@ import numpy as np
 from batchloom.core.errors import InputError
 from batchloom.core.wording import counted, listed
 from batchloom.reading.version import Part, Version, explained, tiles
+from batchloom.storage.cache import is_spooled, shown_path
 
 
 def whereabouts(version: Version, row: int) -> list[str]:
@@ -18,7 +19,8 @@ def _origin(version: Version, row: int) -> str:
     first = 0
     for source in version.facts["sources"]:
         if row < first + source["rows"]:
-            return f"Row {row:,} is data row {row - first + 1:,} of {source['path']}."
+            place = row if is_spooled(source["path"]) else row - first
+            return f"Row {row:,} is data row {place + 1:,} of {shown_path(source['path'])}."
         first += source["rows"]
     raise InputError(f"There is no row {row:,}.\nThe sources have {counted(first, 'row')}, which count from 0.")
 

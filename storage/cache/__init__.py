@@ -21,6 +21,7 @@ _KEY = re.compile(r"[0-9a-f]{32}")
 _SPOOLED_FILE = re.compile(rf"[0-9a-f]{{32}}-\d+\.(npz|parquet)(\.[0-9a-f]+{re.escape(UNFINISHED)})?")
 _IN_A_ROOM = re.compile(r"[0-9a-f]{8}/")
 LEASES = "batchloom-leases.json"
+THE_DATA = "the data"  # stands for a query's result, or data from Python
 _ARRIVING_SECONDS = 86400
 
 
@@ -28,6 +29,11 @@ def is_spooled(path: str) -> bool:
     """Whether this is a file of some cache to which a query's result, or data from Python, was written."""
     folder, _, name = path.rpartition("/")
     return folder.endswith(f"/{SPOOLED}") and bool(_SPOOLED_FILE.fullmatch(name))
+
+
+def shown_path(path: str) -> str:
+    """A source's path for the user, who has never seen a spooled file."""
+    return THE_DATA if is_spooled(path) else path
 
 
 # The signature is the one by which backup tools know a cache: https://bford.info/cachedir/

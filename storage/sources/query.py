@@ -23,6 +23,7 @@ from batchloom.core.secrets import with_variables
 from batchloom.core.settings import Pipeline, Source
 from batchloom.core.urls import hide_secrets
 from batchloom.storage.fs.base import Folder
+from batchloom.storage.groups import digest
 from batchloom.storage.sources.spool import spool
 
 _LEAST_MEMORY = 200 << 20
@@ -58,7 +59,9 @@ def fetch(pipeline: Pipeline, cache: Folder, memory: int, most_rows: int | None 
         columns = ", ".join(f"{_typed(field, staging)} as {in_quotes(field.name)}" for field in schema)
         order = _order(pipeline, schema, staging)
         rows = staging.sql(f"select {columns} from result {order}").to_arrow_reader(_BATCH_ROWS)
-        return spool(rows, source.model_copy(update={"query": None, "database": None}), cache).source
+        # A version records a hash of the query, since its text may hold a key.
+        recorded = {"query": f"a query with the hash {digest(query)[:12]}", "database": None}
+        return spool(rows, source.model_copy(update=recorded), cache).source
 
 
 def count(source: Source, memory: int) -> int:
@@ -101,10 +104,8 @@ def _stage(batches: Any, staging: Any) -> Any:
 
 
 def _typed(field: Any, staging: Any) -> str:
-    """The column as an expression. PostgreSQL's numeric comes as text, and its uuid as bytes."""
+    """The column as an expression. PostgreSQL's numeric comes as text."""
     column, kind = in_quotes(field.name), getattr(field.type, "type_name", None)
-    if kind == "uuid":
-        return f"lower(hex({column}))::uuid"
     if kind == "numeric":
         whole, fraction = (f"max(length(split_part(ltrim({column}, '-'), '.', {part})))" for part in (1, 2))
         words = f"bool_or({column} ~ '.*[a-zA-Z].*')"
@@ -181,8 +182,25 @@ def _from_postgres(query: str, url: str) -> Iterator[Any]:
         url += f"{'&' if '?' in url else '?'}connect_timeout={_SECONDS_TO_CONNECT}"
     with closing(_driver("postgresql").connect(url)) as connection, connection.cursor() as cursor:
         cursor.execute("set transaction read only")
-        cursor.execute(query)
+        cursor.execute(f"select * from (\n{query}\n) as result limit 0")
+        fields = {f"c{at}": field for at, field in enumerate(cursor.fetch_arrow_table().schema)}
+        values = ", ".join(f"{_readable(*each)} as {in_quotes(each[1].name)}" for each in fields.items())
+        cursor.execute(f"select {values} from (\n{query}\n) as result ({', '.join(fields)})")
         yield cursor.fetch_record_batch()
+
+
+def _readable(column: str, field: Any) -> str:
+    """A column of PostgreSQL in a type that the driver reads rightly.
+
+    It gives money in cents, an infinite time as some finite one, and a type that it does not know as bytes.
+    """
+    kind, is_list = field.metadata[b"POSTGRESQL:type"].decode().removeprefix("_"), pa.types.is_list(field.type)
+    if kind in ("money", "numeric"):
+        return f"{column}::numeric[]::float8[]" if is_list else f"{column}::numeric"
+    if kind == "uuid" or isinstance(field.type.value_type if is_list else field.type, pa.OpaqueType):
+        return f"{column}::text[]" if is_list else f"nullif(concat({column}), '')"  # a cast adds /32 to an address
+    is_time = pa.types.is_timestamp(field.type) or pa.types.is_date(field.type)
+    return f"case when isfinite({column}) then {column} end" if is_time else column
 
 
 @contextmanager

@@ -73,3 +73,9 @@ def test_a_row_in_the_gap_is_told_so(tmp_path):
     assert (
         rows(store, "--row", 28).stdout.splitlines()[1] == "It was left out, among the examples in the gap (3 in all)."
     )
+
+
+def test_a_row_of_a_query_is_not_placed_in_a_file_of_the_cache(tmp_path):
+    store = str(run(tmp_path, source={"query": "select range as v from range(3)"}).result.store)
+    assert "Row 2 is data row 3 of the data." in CliRunner().invoke(main, ["rows", store, "--row", "2"]).stdout
+    assert ".parquet" not in CliRunner().invoke(main, ["inspect", store]).stdout

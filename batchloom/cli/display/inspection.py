@@ -8,6 +8,7 @@ from batchloom.reading import tables
 from batchloom.reading.summary import summarize
 from batchloom.reading.tables import TextTable
 from batchloom.reading.version import Version
+from batchloom.storage.cache import shown_path
 from batchloom.storage.groups import Facts
 
 _MOST_ROWS = 40
@@ -67,7 +68,7 @@ def _tables(version: Version, summary: Facts) -> Iterator[TextTable]:
         ("column", "encoding", "commonest", "values", *(f"unknown in {name}" for name in subsets)), encoded, 3
     )
     yield tables.statistics(version, _MOST_ROWS)
-    sources = [(source["path"], source["rows"], byte_size(source["bytes"])) for source in summary["sources"]]
+    sources = [(shown_path(each["path"]), each["rows"], byte_size(each["bytes"])) for each in summary["sources"]]
     yield TextTable(("source", "rows", "size"), sources)
     yield tables.left_out(version)
     skipped = [(f"{row['file']}, line {row['line']:,}", row["reason"]) for row in summary["skipped"]]

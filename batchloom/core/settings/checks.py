@@ -32,7 +32,7 @@ def _source(pipeline: Pipeline) -> Iterator[str]:
     source = pipeline.source
     if not source.path and not source.query:
         yield "source.path is required: give a file, a folder, a glob or a list of them. Or give source.query."
-    if source.path and source.query:
+    if source.path and source.query and source.database:  # a query that has been fetched has no database
         yield "source.query is given beside source.path or data. Remove one of them."
     if source.century_start and not (source.time or any(r.encode == "calendar" for r in pipeline.columns.values())):
         yield "source.century_start has no effect without source.time."

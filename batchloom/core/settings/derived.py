@@ -165,7 +165,7 @@ def source_to_read(pipeline: Pipeline) -> SourceToRead:
     changes["columns"] = {
         key: _as_parsed(rule) for key, rule in rules.items() if rule.encode or rule.type or has_pattern
     }
-    return recorded(SourceToRead, dict(source) | dict.fromkeys((*TIME_RANGE, "label_delay")) | changes)
+    return recorded(SourceToRead, dict(source) | dict.fromkeys((*TIME_RANGE, "label_delay", "query")) | changes)
 
 
 def _as_parsed(rule: Rule) -> Rule:

@@ -128,8 +128,8 @@ def _with_numbers_read(rows: FileRows, recipe: Recipe) -> ArrowTable:
     """Each file shows its own decimal mark, which is lost once the files' rows are one table."""
     layout, entries, table = recipe.layout, recipe.preprocessing, rows.table
     kinds = entries.server.kinds if entries else dict.fromkeys([*layout.numbers, *layout.targets], "number")
-    # As a category or a key, 250.10 is not 250.1. But a join could not read a key's decimal comma.
-    keys = [name for step in entries.server.steps for name in step.entry.on] if entries and rows.decimal != "," else []
+    # As a category or a key, 250.10 is not 250.1.
+    keys = [name for step in entries.server.steps for name in step.entry.on] if entries else []
     spelt = {*layout.time, *recipe.spelt, *layout.named, *keys}
     numbers = [name for name in kinds if kinds[name] in NUMBERS and name not in spelt]
     source = (entries.server.source if entries else recipe.source).model_copy(update={"decimal": rows.decimal})

@@ -190,6 +190,13 @@ def test_the_types_of_postgresql_keep_their_values(tmp_path, postgres):
         "'happy'::mood": "happy",
         "'{\"a\": 1}'::jsonb": '{"a": 1}',
         "true": True,
+        "4.5::numeric::money": Decimal("4.50"),
+        "'infinity'::date": None,
+        "'-infinity'::timestamptz": None,
+        "'10.0.0.200'::inet": "10.0.0.200",
+        "int4range(1, 3)": "[1,3)",
+        "array[1.5, 2]": [1.5, 2.0],
+        f"array['{key}'::uuid]": [key],
     }
     postgres.execute("create type mood as enum ('happy')")
     query = "select " + ", ".join(f"{value} as v" for value in values)
@@ -247,3 +254,17 @@ def test_an_id_orders_the_rows_unless_the_last_of_its_rows_is_asked_for(tmp_path
     query = "from values (5, 2), (6, 1), (4, 2) as t(v, key) order by v desc"
     assert fetched(tmp_path, query=query, id="key")["v"] == [6, 4, 5]
     assert run(tmp_path, source={"query": query, "id": "key", "on_repeat": "last"}).x().ravel().tolist() == [6, 4]
+
+
+def test_diff_shows_that_the_query_has_changed_without_its_text(tmp_path):
+    run(tmp_path, source={"query": "select 1 as v"})
+    store = run(tmp_path, source={"query": "select length('a secret') as v"}).result.store
+    difference = batchloom.diff(store)
+    assert list(difference.settings) == ["source.query"]
+    assert "secret" not in str(difference)
+    assert run(tmp_path, source={"query": "select 8::bigint as v"}).computed == []
+
+
+def test_a_query_beside_a_path_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"beside source\.path"):
+        run(tmp_path, source={"query": "select 1 as v", "path": "a.csv"})
