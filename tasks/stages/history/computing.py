@@ -44,6 +44,7 @@ _COPIES_OF_A_TILE = 8
 _BYTES_OF_AN_ITEM = 32  # of results, which may stay in memory beside a plan that does
 _RESULTS_AS_AN_ITEM = 6  # take the memory in a task that a planner allows for an item
 _STEPS_IN_A_TASK = 8
+_RESULTS_IN_A_FULL_TASK = 24
 
 
 @dataclass(frozen=True)
@@ -169,9 +170,10 @@ def _sweep_entry(
     del plans, keys, has_key, found
     if reads_answers:
         refuse_held_out_past(context, planner, entry, offsets_of(sizes), rows)
-    step = max(1, context.sizes.chunk_bytes // 32)
+    # A task holds all the results of its rows, so a wide entry gets fewer steps in a task, and then shorter ones.
+    most = context.sizes.chunk_bytes // 32 * _STEPS_IN_A_TASK // (1 + len(entry.aggregated) // _RESULTS_IN_A_FULL_TASK)
+    most, step = max(1, most), max(1, min(context.sizes.chunk_bytes // 32, most // 2))
     sweep = Sweep(entry, offsets_of(sizes), rows, times, values, step, tiles.size, len(tiles))
-    most = step * _STEPS_IN_A_TASK
     tasks, load = steps(len(rows), most), most * (1 + len(entry.aggregated) // _RESULTS_AS_AN_ITEM)
     *pieces, counts = planner.pieces(sweep, tasks, load, len(tiles)) if tasks else [()]
     starts = np.array([offsets_of(of_task.read()) for of_task in counts])

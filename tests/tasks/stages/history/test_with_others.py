@@ -6,6 +6,7 @@ import batchloom
 from batchloom.cli import main
 from batchloom.core.errors import InputError
 from batchloom.core.kernels import aggregates
+from batchloom.tasks.stages.history.sweep import Sweep
 from tests.support import run
 from tests.support.history import AGGREGATES, TINY, features_of, payments, same_bits, tables_for
 
@@ -60,3 +61,18 @@ def test_plan_tells_that_history_has_changed(tmp_path):
         '[[history]] entry 1: over = "1d", was unset'
         in CliRunner().invoke(main, ["plan", str(tmp_path / "p.toml")]).stdout
     )
+
+
+def test_a_task_of_a_wide_entry_holds_no_more_results_than_one_of_a_narrow_entry(tmp_path, monkeypatch):
+    rows = []
+    monkeypatch.setattr(
+        Sweep, "__call__", lambda self, task, call=Sweep.__call__: rows.append(task[1] - task[0]) or call(self, task)
+    )
+
+    def most_results(windows):
+        rows.clear()
+        entry = {"over": [f"{hours + 1}h" for hours in range(windows)], "aggregate": {"total": "sum(amount)"}}
+        run(tmp_path, TINY, **tables_for(tmp_path, payments(0, 100), entry))
+        return max(rows) * windows
+
+    assert most_results(100) <= most_results(23)
