@@ -18,8 +18,7 @@ REQUIRED = [Requirement(line) for line in PROJECT["dependencies"]]
 OPTIONAL = {
     "batchloom.torch": "torch",
     "table_folders.py": "deltalake",
-    "parquet_file.py": "deltalake",
-    "packing.py": "compression",
+    "parquet.py": "deltalake",
     "trees.py": "lightgbm xgboost",
 }
 STANDARD = sys.stdlib_module_names | {"compression"}  # from Python 3.14 on; its backport is declared for earlier ones

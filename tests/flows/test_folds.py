@@ -18,7 +18,7 @@ def test_the_folds_are_branches_side_by_side(prefect_server, project):
     }
     wanted = {"ingest": set(), "catalog": {"ingest"}}
     for fold in ("", "[0]", "[1]"):
-        wanted |= {f"holdout{fold}": {"catalog"}, f"normalize{fold}": {f"holdout{fold}"}}
+        wanted |= {f"holdout{fold}": {"holdout" if fold else "catalog"}, f"normalize{fold}": {f"holdout{fold}"}}
         wanted[f"write{fold}"] = {f"normalize{fold}"}
     wanted["write"] |= {"write[0]", "write[1]"}
     assert parents == wanted
