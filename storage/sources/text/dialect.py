@@ -53,7 +53,10 @@ _CANDIDATES = ("\t", ";", "|", ",", WHITESPACE)  # the less a character is used 
 _JUDGED_BYTES = 256 << 10
 _JUDGED_ROWS = 60
 _JUDGED_FIELDS = 40
-_ONE_COLUMN = re.compile(rb"[^,;\t\r\n\d][^,;\t\r\n]*(?:[\r\n]++-?\d++(?:,\d++)?)+\s*")
+_ONE_COLUMN = re.compile(
+    rb"[^,;\t\r\n\d][^,;\t\r\n]*(?:[\r\n]++-?\d++(?:,\d++)?)+\s*"
+    rb"|[^,;\s\d][^,;\s]*(?:[\r\n]++\d[-\d./]++ \d\d?:[-+\d:.Z]++(?: [AP]M)?)+\s*"  # one name above dates with times
+)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from batchloom import InputError
+from batchloom.core.settings import Source
+from batchloom.storage import sources
 from batchloom.storage.sources.text import pieces
 from tests.storage.sources.parsing import parse, refusal, saved
 from tests.storage.sources.test_hard_cases import labels, run
@@ -278,3 +280,10 @@ def test_a_first_row_of_wavelengths_is_asked_about(tmp_path):
     assert "source.header = true" in refusal(tmp_path / "t.csv")
     np.savetxt(tmp_path / "t.csv", np.cumsum(rows, axis=1), "%.4f", ",")
     assert len(parse(tmp_path / "t.csv").x) == 7
+
+
+@pytest.mark.parametrize(("header", "names"), [("day", ["day"]), ("day clock", ["day", "clock"])])
+def test_dates_with_times_are_parted_at_their_space_only_below_two_names(tmp_path, header, names):
+    (path := tmp_path / "days.csv").write_text(f"{header}\n2024-01-01 00:00:00\n2024-12-25 00:00:00\n")
+    (input,) = sources.find_inputs(source := Source(path=str(path)), [])
+    assert sources.sample(input, source).column_names == names
