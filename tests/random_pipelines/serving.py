@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from batchloom import InputError
 from tests.random_pipelines.expected import INPUTS
 from tests.random_pipelines.files import as_records
 from tests.random_pipelines.rows import Example
@@ -23,6 +24,9 @@ def check_serving(expected, transform):
     subsets = [name for name in expected.batches if name != "test" or not case.held_out]
     batches = [batch for name in subsets for batch in expected.batches[name]]
     past = [records[number] for number in rows.unrepeated if number not in inside] if "history" in case.topics else []
+    fills_forward = any(case.rule(name)["on_missing"] == "forward" for name in rows.inputs)
+    if past and fills_forward:  # serving fills from the rows before `since` too, which a run leaves out
+        return
     served = transform.fields([records[number] for number in rows.in_range], dense=True, past=past or None)
     assert served.keys() == batches[0].keys() & set(INPUTS)
     if rows.window or expected.has_steps:
@@ -35,7 +39,7 @@ def check_serving(expected, transform):
     stored = {row: bits for batch in batches for row, bits in zip(batch["row"].tolist(), _bits(batch), strict=True)}
     # A row that `where` leaves out is served, and so is filled forward from.
     has_where = any("where" in entry for entry in case.tables.get("preprocess", ()))
-    if not (has_where and any(case.rule(name)["on_missing"] == "forward" for name in rows.inputs)):
+    if not (has_where and fills_forward):
         assert stored.items() <= dict(zip(rows.in_range, _bits(served), strict=True)).items()
     by_number = {row["row"]: row for row in rows.rows}
     complete = [number for number in stored if all(by_number[number][name] is not None for name in rows.inputs)]
@@ -51,7 +55,13 @@ def _check_live(rows, transform, records, stored):
     numbers = sorted(rows.unrepeated, key=lambda number: rows.given[number]["when"])
     live = transform.live([records[number] for number in numbers[:-20]])
     for number in numbers[-20:]:
-        found = _bits_of_one(live.one(records[number]))
+        try:
+            found = _bits_of_one(live.one(records[number]))
+        except InputError as error:
+            if number in stored or '"forward"' not in str(error):
+                raise
+            live.update([records[number]])
+            continue
         assert found == stored.get(number, found), number
 
 

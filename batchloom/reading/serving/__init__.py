@@ -23,6 +23,7 @@ from batchloom.storage.recipe import Recipe, cardinalities, load_recipe
 from batchloom.storage.recipe.preprocessing import Functions
 
 if TYPE_CHECKING:
+    from batchloom.reading.serving.examples import Earlier
     from batchloom.reading.serving.live import Live
     from batchloom.reading.serving.one import RecordReader
     from batchloom.reading.serving.past import Past
@@ -100,7 +101,7 @@ class FittedTransform:
         Args:
             data: A frame, a dict of columns, a list of dicts, an array or a SciPy sparse matrix. No label or target is
                 needed.
-            past: Under [[history]], earlier rows, or the path of their files.
+            past: Under [[history]] or on_missing = "forward", earlier rows, or the path of their files.
             dense: Give sparse rows as a NumPy array in the examples' own shape, not as SciPy CSR.
             with_rows: Return `(x, rows)`: for each example its row of `data`, or for a window its last row.
         """
@@ -124,7 +125,7 @@ class FittedTransform:
         """Serve [[history]] one record at a time. `past` is earlier rows, their path, or what `Live.save` wrote."""
         from batchloom.reading.serving.live import Live
 
-        return Live(self._past, lambda table: self._examples(table, dense=True)[0], past)
+        return Live(self._past, lambda table: self._examples(table, dense=True, is_live=True)[0], past)
 
     def latest(self, data: Any) -> dict[str, Values]:
         """One batch to predict the future from: for each series, the window that ends at its last row with a target.
@@ -136,7 +137,7 @@ class FittedTransform:
         if not self._recipe.of_history:
             return latest_of(data, self._recipe, self._recipe)
         transform, rows = (self._of_steps, self._steps(data)[0]) if self._recipe.resample else (self, data)
-        return latest_of(transform._past.with_history(rows), transform._recipe, self._recipe)
+        return latest_of(transform._past.with_history(rows)[0], transform._recipe, self._recipe)
 
     def forecast(self, predict: Callable[[dict[str, Any]], Any], rows: Any, steps: int) -> Any:
         """A `pyarrow.Table` with the next `steps` of each series: the series, the time, and each target in its units.
@@ -233,21 +234,29 @@ class FittedTransform:
         return step_table(data, self._recipe)
 
     def _with_past(self, data: Any, past: Any, dense: bool) -> tuple[dict[str, Any], Index]:
-        if not self._recipe.of_history and past is None:
+        from batchloom.reading.serving.examples import Earlier
+
+        recipe = self._recipe
+        if not recipe.of_history and past is None:
             return self._examples(data, dense)
-        if not self._recipe.resample:
-            return self._examples(self._past.with_history(data, past), dense)
+        if not recipe.resample:
+            if not recipe.of_history and recipe.fills_forward and recipe.columns:
+                return self._examples(data, dense, Earlier(past))
+            table, earlier = self._past.with_history(data, past)
+            return self._examples(table, dense, earlier)
         if past is not None:
             raise InputError("Under [resample], a step may have rows of both.\nGive the past among the other rows.")
         steps, firsts = self._steps(data)
         fields, rows = self._of_steps._with_past(steps, None, dense)
         return fields, firsts[rows]
 
-    def _examples(self, data: Any, dense: bool) -> tuple[dict[str, Any], Index]:
+    def _examples(
+        self, data: Any, dense: bool, earlier: "Earlier | None" = None, is_live: bool = False
+    ) -> tuple[dict[str, Any], Index]:
         from batchloom.reading.serving.examples import examples_of
 
         fields: dict[str, Any]
-        fields, rows = examples_of(data, self._recipe)
+        fields, rows = examples_of(data, self._recipe, earlier, is_live)
         if isinstance(x := fields["x"], Csr):
             shape = self._recipe.saved["input"]["shape"]
             fields["x"] = x.to_scipy().toarray().reshape(len(x), *shape) if dense else x.to_scipy()

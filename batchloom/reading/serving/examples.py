@@ -1,7 +1,7 @@
 """New rows as examples: filled, scaled, and under [window] cut into windows."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,17 +25,40 @@ from batchloom.reading.windows import cut_windows
 from batchloom.storage.recipe import Recipe
 
 
-def examples_of(data: Any, recipe: Recipe) -> tuple[dict[str, Rows], Index]:
+class Earlier(NamedTuple):
+    """The rows that missing values are filled forward from."""
+
+    table: Any
+    places: Index | None = None
+    """Where each new row lies among the earlier rows, by default after them."""
+
+
+def examples_of(
+    data: Any, recipe: Recipe, earlier: Earlier | None = None, is_live: bool = False
+) -> tuple[dict[str, Rows], Index]:
     """The input fields, and for each example its row of `data`, or for a window its last row."""
-    rows = read_new_rows(data, recipe)
-    return _windows(RowsInTime(rows, recipe, recipe.window)) if recipe.window else _rows(rows, recipe)
+    rows = read_new_rows(data, recipe, has_past=earlier is not None)
+    if recipe.window:
+        return _windows(RowsInTime(rows, recipe, recipe.window, earlier))
+    slots, recipe = _slots_after(earlier, rows, recipe)
+    if is_live and recipe.fills_forward and lacking(slots, recipe, "forward").any():
+        raise InputError(
+            'The record lacks a value that on_missing = "forward" takes from an earlier row, which `live` does not '
+            'keep.\nGive the record to transform.fields(rows, past=…), or make the store with on_missing = "mean".'
+        )
+    # No row is dropped, whatever training did, so that predictions stay beside their rows.
+    for policy in ("error", "keep", "drop"):
+        report_missing(lacking(slots, recipe, policy), policy)
+    if recipe.fills_forward and not earlier:
+        _fill_forward(slots, recipe, rows.kept, rows.series, rows.time)
+    return {name: recipe.transforms[name](values) for name, values in slots.items()}, np.arange(len(rows.kept))
 
 
 class RowsInTime:
     """New rows in the order of their series and time, from which windows are cut."""
 
-    def __init__(self, rows: PlacedRows, recipe: Recipe, window: Window) -> None:
-        self.slots, recipe = slots_of(rows.block, rows.dates, recipe, recipe.inputs)
+    def __init__(self, rows: PlacedRows, recipe: Recipe, window: Window, earlier: Earlier | None = None) -> None:
+        self.slots, recipe = _slots_after(earlier, rows, recipe)
         self.rows, self.recipe, self.window, self.answered = rows, recipe, window, _answered(rows, recipe, window)
         series, time = Held(rows.series), None if rows.time is None else Held(rows.time)
         self.is_ahead = np.zeros(len(rows.kept), bool)
@@ -104,21 +127,41 @@ class RowsInTime:
             )
 
 
-def _rows(rows: PlacedRows, recipe: Recipe) -> tuple[dict[str, Rows], Index]:
-    """An example for each row. None is dropped, whatever training did, so that predictions stay beside their rows."""
+def _slots_after(earlier: Earlier | None, rows: PlacedRows, recipe: Recipe) -> tuple[dict[str, Rows], Recipe]:
+    """As `slots_of`, and filled forward as if the rows were in one source with the earlier ones."""
     slots, recipe = slots_of(rows.block, rows.dates, recipe, recipe.inputs)
-    for policy in ("error", "keep", "drop"):
-        report_missing(lacking(slots, recipe, policy), policy)
-    # As in training, a row that would be dropped ends its run.
-    if recipe.fills_forward and (usable := rows.kept & ~lacking(slots, recipe, "drop")).any():
-        time = None if rows.time is None else Held(rows.time)
-        timeline = arrange(IN_MEMORY, Held(usable), Held(rows.series), time, grid=recipe.grid)
-        for name, filled in _in_order(slots, recipe, timeline).items():
-            if isinstance(filled, Csr):
-                slots[name] = filled  # sparse rows have neither series nor time, so they stay in their order
-            else:
-                dense(slots[name])[timeline.order.read()] = filled
-    return {name: recipe.transforms[name](values) for name, values in slots.items()}, np.arange(len(rows.kept))
+    if not earlier:
+        return slots, recipe
+    past = read_new_rows(earlier.table, recipe, is_past=True)
+    before, recipe = slots_of(past.block, past.dates, recipe, recipe.inputs)
+    slots, _ = slots_of(rows.block, rows.dates, recipe, recipe.inputs)  # the past may have larger sets
+    count, new = len(past.kept), np.arange(len(rows.kept))
+    places = count + new if earlier.places is None else earlier.places
+    origins = np.arange(max(count, places.max(initial=0) + 1))
+    origins[places] = count + new
+
+    def merged(of_past: Rows, of_rows: Rows) -> Values:
+        return np.concatenate([dense(of_past), dense(of_rows)])[origins]
+
+    codes = np.unique([*(past.names or [""]), *(rows.names or [""])], return_inverse=True)[1]
+    series = merged(codes[past.series], codes[len(past.names) or 1 :][rows.series])
+    time = None if past.time is None or rows.time is None else merged(past.time, rows.time)
+    both: dict[str, Rows] = {name: merged(before[name], slots[name]) for name in slots}
+    _fill_forward(both, recipe, merged(past.kept, rows.kept), series, time)
+    return {name: take(values, places) for name, values in both.items()}, recipe
+
+
+def _fill_forward(slots: dict[str, Rows], recipe: Recipe, kept: Mask, series: Values, time: Values | None) -> None:
+    """Fill the slots in place. As in training, a row that would be dropped ends its run."""
+    if not (usable := kept & ~lacking(slots, recipe, "drop")).any():
+        return
+    times = None if time is None else Held(time)
+    timeline = arrange(IN_MEMORY, Held(usable), Held(series), times, *ordering(recipe.window), recipe.grid)
+    for name, filled in _in_order(slots, recipe, timeline).items():
+        if isinstance(filled, Csr):
+            slots[name] = filled  # sparse rows have neither series nor time, so they stay in their order
+        else:
+            dense(slots[name])[timeline.order.read()] = filled
 
 
 def _windows(line: RowsInTime) -> tuple[dict[str, Rows], Index]:

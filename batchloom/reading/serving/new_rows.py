@@ -55,7 +55,8 @@ class PlacedRows:
         return np.asarray(np.count_nonzero(~np.isnan(self.block.matrix(names)), axis=1))
 
 
-def read_new_rows(data: Any, recipe: Recipe) -> PlacedRows:
+def read_new_rows(data: Any, recipe: Recipe, *, has_past: bool = False, is_past: bool = False) -> PlacedRows:
+    """Beside a past, even one row needs its series and its time. Each `where` applies to the past itself."""
     named = with_names(data, recipe) if recipe.columns or recipe.preprocessing else None
     if recipe.preprocessing and named is None:
         raise InputError("[[preprocess]] finds its columns by name, and an array has none.\nGive a frame or dicts.")
@@ -76,7 +77,7 @@ def read_new_rows(data: Any, recipe: Recipe) -> PlacedRows:
             raise InputError("The store needs the series and the time of each row.\nGive a frame, not an array.")
         table, kept = table_of_array(data, recipe.columns), None
     else:
-        table, layout, kept = _preprocessed(named_table(named, recipe), layout, recipe)
+        table, layout, kept = _preprocessed(named_table(named, recipe), layout, recipe, has_past, is_past)
     rows = place(table, layout, recipe, kept)
     if (answer := recipe.text_answer) and (spelling := find_column(answer, table.column_names)):
         rows.block.texts.setdefault(answer, _presence(arrow.whole(table[spelling]), recipe.source))
@@ -139,10 +140,12 @@ def warn(message: str) -> None:
     warnings.warn(message, stacklevel=next((level for level, name in frames if not name.startswith("batchloom.")), 1))
 
 
-def _preprocessed(table: ArrowTable, layout: Layout, recipe: Recipe) -> tuple[ArrowTable, Layout, Mask | None]:
+def _preprocessed(
+    table: ArrowTable, layout: Layout, recipe: Recipe, has_past: bool, is_past: bool
+) -> tuple[ArrowTable, Layout, Mask | None]:
     """The table after `[[preprocess]]`, the layout with any series and time, and the rows that `where` keeps."""
     known, kept, files = recipe.layout, None, None
-    if recipe.window or (recipe.fills_forward and len(table) > 1):
+    if recipe.window or (recipe.fills_forward and len(table) > 1) or has_past or is_past:
         layout = replace(layout, series=known.series, more_series=known.more_series, time=known.time)
         layout = replace(layout, targets=known.targets) if recipe.window else layout
     if layout.series and recipe.saved["input"].get("series_are_files"):
@@ -154,7 +157,7 @@ def _preprocessed(table: ArrowTable, layout: Layout, recipe: Recipe) -> tuple[Ar
         places = [*(layout.series_columns if files is None else ()), *layout.time]
         answers = [*layout.targets, *filter(None, [recipe.text_answer])]
         table, kept = recipe.preprocessing.server(
-            table, recipe.columns, placing=places, answers=answers, filters=bool(recipe.window), warn=warn
+            table, recipe.columns, placing=places, answers=answers, filters=bool(recipe.window) or is_past, warn=warn
         )
     if files is not None and BY_FILE not in table.column_names:
         table = table.append_column(BY_FILE, files)

@@ -100,6 +100,8 @@ class _FieldReader:
         is_silent = rule.is_coded or rule.encode == "multi-hot" or name in self._recipe.of_history
         if rule.on_missing in ("drop", "error") or (rule.on_missing == "keep" and not is_silent):
             return None
+        if rule.on_missing == "forward" and self._recipe.of_history:
+            return None
         slots = self._encoding.slots[name]
         places = self._encoding.features_of(slice(slots.start, slots.stop + rule.flag_missing))
         filled = zip(places.tolist(), self._all_missing[places].tolist(), strict=True)

@@ -22,6 +22,7 @@ from batchloom.core.history.columns import add_history, key_of, refuse_bad_rows
 from batchloom.core.history.entries import saved_entries
 from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.kernels.indexing import Index, Values
+from batchloom.reading.serving.examples import Earlier
 from batchloom.reading.serving.files import table_in
 from batchloom.reading.serving.given import named_table, with_columns, with_empty
 from batchloom.reading.serving.new_rows import place, placing
@@ -104,18 +105,24 @@ class Past:
         """Each row's id as text, or a null."""
         return arrow.whole(key_of(self.ids, rows, "source.id")) if self.ids else pa.nulls(len(rows), pa.string())
 
-    def with_history(self, data: Any, past: Any = None) -> ArrowTable:
-        """The data as a table, with the columns of `[[history]]`. A row whose id is in `past` is taken for that row."""
+    def with_history(self, data: Any, past: Any = None) -> tuple[ArrowTable, Earlier | None]:
+        """The data with the columns of `[[history]]`, and likewise the past, if values are filled forward from it.
+
+        A row whose id is in `past` is taken for that row.
+        """
         table = named_table(data, self.recipe)
         timed, places = self.read(table), np.arange(len(table))
-        if past is not None and len(past := self.table(past)):
+        if has_past := past is not None and len(past := self.table(past)) > 0:
             earlier = self.read(past)
             twins = pc.index_in(self.ids_of(timed.rows), value_set=self.ids_of(earlier.rows), skip_nulls=True)
             is_new = arrow.is_null(twins)
             places = np.where(is_new, len(earlier.ticks) + np.cumsum(is_new) - 1, arrow.to_numpy(twins))
             timed = earlier.followed_by([timed.take(np.flatnonzero(is_new))])
         add_history(self.entries, *timed)
-        return self.beside(table, timed.take(places).rows)
+        table = self.beside(table, timed.take(places).rows)
+        if not (has_past and self.recipe.fills_forward):
+            return table, None
+        return table, Earlier(self.beside(past, timed.take(np.arange(len(past))).rows), places)
 
     def beside(self, table: ArrowTable, rows: EntryRows) -> ArrowTable:
         """The table, with the columns that `[[history]]` has made for its `rows`."""

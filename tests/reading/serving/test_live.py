@@ -186,3 +186,19 @@ def test_a_label_for_a_row_that_is_not_held_is_passed_over_also_where_no_entry_r
     live = transform.live(frame[:-1])
     live.update(frame[["id", "fraud"]])
     assert same_bits(live.one(records_of(frame)[-1])["x"], x[-1])
+
+
+@pytest.mark.parametrize("entries", [[COUNT], []])
+def test_a_value_is_filled_forward_from_the_past_and_live_refuses_to_guess_it(tmp_path, entries):
+    at = pd.Timestamp("2024-03-01") + np.arange(20) // 2 * HOUR
+    frame = pd.DataFrame({"id": range(20), "at": at, "customer": ["ann", "bo"] * 10, "amount": np.arange(20.0)})
+    frame = frame.assign(fraud=frame.id % 2, amount=frame.amount.mask(frame.id > 16))
+    transform, x = stored(tmp_path, frame, *entries, series="customer", id="id", ignore=[], on_missing="forward")
+    assert x[17:, 0].tolist() == [15, 16, 15]
+    assert same_bits(transform(records_of(frame[19:]), past=frame[:19]), x[19:])
+    if entries:
+        assert same_bits(transform(frame[17:19], past=tmp_path / "payments.parquet"), x[17:19])
+        live, (whole, lacking) = transform.live(frame[:16]), records_of(frame[16:18])
+        assert same_bits(live.one(whole)["x"], x[16])
+        with pytest.raises(InputError, match='"forward" takes from an earlier row'):
+            live.one(lacking)
