@@ -98,3 +98,30 @@ def _version_of(name: str) -> str:
         return metadata.version(name)
     except metadata.PackageNotFoundError:  # as for sklearn, which scikit-learn installs
         return " ".join(sorted(map(metadata.version, metadata.packages_distributions().get(name, ()))))
+
+
+def logic_hash(code: Code) -> str:
+    """A hash of the function and the local definitions that it uses, without comments, docstrings and layout."""
+    statements: list[ast.stmt] = []
+    for text in (code.text.encode(), *(Path(file).read_bytes() for file in code.local_files)):
+        with suppress(SyntaxError, ValueError):
+            statements += ast.parse(text).body
+    definitions: dict[str, list[ast.AST]] = {}
+    for statement in statements:
+        names = [statement.name] if hasattr(statement, "name") else []
+        is_definition = bool(names)
+        for node in ast.walk(statement):
+            if isinstance(node, ast.FunctionDef | ast.ClassDef) and ast.get_docstring(node):
+                del node.body[0]
+            elif isinstance(node, ast.alias) and node.asname:
+                definitions.setdefault(node.asname, []).append(ast.Name(node.name))
+            elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and not is_definition:
+                names.append(node.id)
+        for name in names:
+            definitions.setdefault(name, []).append(statement)
+    used, waiting = set[str](), [code.function]
+    while waiting:
+        for definition in definitions.pop(waiting.pop(), ()):
+            used.add(ast.unparse(definition))
+            waiting += [getattr(node, "id", getattr(node, "attr", "")) for node in ast.walk(definition)]
+    return xxhash.xxh3_64_hexdigest("\n".join(sorted(used)).encode())

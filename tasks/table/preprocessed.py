@@ -12,6 +12,7 @@ from batchloom.core.urls import without_any_secrets, without_secrets
 from batchloom.core.wording import counted
 from batchloom.storage.cache.table import Table
 from batchloom.storage.groups import Draft, Facts
+from batchloom.storage.sources.code import logic_hash
 from batchloom.tasks.context import Context
 
 if TYPE_CHECKING:
@@ -115,6 +116,7 @@ def record_preprocessing(context: Context, draft: Draft) -> Facts:
         "columns": [[name, kinds[name]] for name in dict.fromkeys([*facts["in_file"], *kinds]) if name in kinds],
         "source": reading | {"timezone": context.types.zone, "columns": declared},
         "examples": facts["examples"],
+        "logic": logic_hashes(context),
     }
     wanted = [*_served_columns(context), *filter(None, [facts["examples"]])]
     if pipeline.history:
@@ -128,6 +130,11 @@ def record_preprocessing(context: Context, draft: Draft) -> Facts:
             draft.put(f"joined/{step.position}", ipc.to_bytes(lookup.with_only(used)))
     ingredients = [{"path": each.name, "hash": each.hash} for each in context.surveyed[0].ingredients]
     return {"preprocessing": saved, "ingredients": ingredients}
+
+
+def logic_hashes(context: Context) -> list[str]:
+    """The `logic_hash` of each function that the entries call."""
+    return [logic_hash(each.code) for each in context.surveyed[0].ingredients if each.code]
 
 
 def _described(entry: Entry, unread: Sequence[str]) -> Facts:

@@ -12,11 +12,15 @@ from batchloom.core.settings.before_entries import names_in
 from batchloom.core.settings.columns import toml_key
 from batchloom.core.settings.forecast import Resample
 from batchloom.core.settings.history import entries_from_json
+from batchloom.core.settings.preprocess import split_call
 from batchloom.core.transforms.column import Column, Observed, columns_of
+from batchloom.core.urls import without_any_secrets
 from batchloom.core.wording import counted, listed, quoted
 from batchloom.plans.plan import Plan
+from batchloom.storage.groups import digest
 from batchloom.tasks.context import AFRESH, Basis, Context
 from batchloom.tasks.stages.catalog.columns import Form
+from batchloom.tasks.table.preprocessed import logic_hashes
 
 # The keys of a rule that decide what a fitted number means.
 _MEANING = ("encode", "buckets", "separator", "parts", "clip", "apply", "on_missing", "flag_missing", "scale", "per")
@@ -35,6 +39,7 @@ def kept_features(context: Context, basis: Basis, features: tuple[str, ...]) -> 
             f"[fit] takes its columns from {name}, and these are no features now: {listed(lost)}.\n{AFRESH}"
         )
     differences = [*_differences(context, basis, known), *_other_expressions(context, basis, known)]
+    differences += _other_calls(context, basis)
     if bool(features) != bool(recipe.columns):
         differences.append("the kind of source")
     if (layout.targets, layout.encoded_targets) != (recipe.layout.targets, recipe.layout.encoded_targets):
@@ -154,6 +159,20 @@ def _other_expressions(context: Context, basis: Basis, known: tuple[str, ...]) -
     was, are = (_expressions_behind(columns, derived) for derived in (before, now))
     for name in (name for name in was | are if was.get(name) != are.get(name)):
         yield f"{'history' if name in history.get('made', ()) else 'derive'}.{toml_key(name)}"
+
+
+def _other_calls(context: Context, basis: Basis) -> Iterator[str]:
+    """A function may change any column, so each one that was fitted with must still be called, and alike."""
+    saved = basis.recipe.preprocessing.saved if basis.recipe.preprocessing else {}
+    before = [entry for entry in saved.get("entries", ()) if "call" in entry]
+    entries = [entry for entry in context.pipeline.preprocess if entry.call]
+    now = [(split_call(str(entry.call))[1], digest(without_any_secrets(entry.args))) for entry in entries]
+    logic = logic_hashes(context)
+    for at, entry in enumerate(before):
+        if (entry["call"], digest(entry["args"])) not in now:
+            yield f"call of {entry['call']}"
+        elif "logic" in saved and saved["logic"][at] not in logic:  # format 2 does not record it
+            yield f"definition of {entry['call']}"
 
 
 def _expressions_behind(columns: list[str], derived: list[tuple[str, str]]) -> dict[str, list[str]]:

@@ -214,3 +214,20 @@ def test_a_new_series_is_refitted_until_it_has_thirty_rows(tmp_path):
         return store["normalizer/series_center"][1, 0]
 
     assert [center(days) for days in (2, 10, 40, 80)] == pytest.approx([0.5, 160.9, 190.975, 190.975])
+
+
+def test_a_call_with_other_args_or_other_code_is_refused(tmp_path):
+    source = {"path": write_csv(tmp_path / "a.csv", a=[1, 2, 3]), "features": "b"}
+    function = "def scaled(t, k):\n    return t.append_column('b', pc.multiply(t['a'], k * UNIT))\n"
+
+    def night(k, unit, more=""):
+        (tmp_path / "f.py").write_text(f"import pyarrow.compute as pc\nUNIT = {unit}\n{function}{more}")
+        entry = {"call": f"{tmp_path / 'f.py'}:scaled", "args": {"k": k}}
+        return run(tmp_path, source=source, preprocess=[entry], normalize={}, fit={})
+
+    night(1, 1)
+    night(1, 1, more="# A comment.\ndef unused(): pass\n")
+    with pytest.raises(InputError, match="fitted with another call of scaled"):
+        night(1000, 1)
+    with pytest.raises(InputError, match="fitted with another definition of scaled"):
+        night(1, 1000)
