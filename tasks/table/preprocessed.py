@@ -86,6 +86,11 @@ def horizon_joins(context: Context) -> list[int] | None:
     computed = computed_of(context, schema.time_format, schema.grid.zone)
     if not computed.gives_future(context.pipeline.resample, schema.grid):
         return None
+    return _usually_matching(context)
+
+
+def _usually_matching(context: Context) -> list[int]:
+    """The positions of the joins that match most rows."""
     surplus: dict[int, int] = {}
     for _, block in Table.of(context.files).blocks(lambda block: "joins" in block.facts):
         for position, (looked_up, unmatched, _) in block.facts.get("joins", {}).items():
@@ -117,6 +122,7 @@ def record_preprocessing(context: Context, draft: Draft) -> Facts:
         "source": reading | {"timezone": context.types.zone, "columns": declared},
         "examples": facts["examples"],
         "logic": logic_hashes(context),
+        "usually_matching": _usually_matching(context),
     }
     wanted = [*_served_columns(context), *filter(None, [facts["examples"]])]
     if pipeline.history:

@@ -45,6 +45,8 @@ class EntryServer:
         reading = {"columns": {key: recorded(Rule, rule) for key, rule in rules.items()}, "time": time}
         self.source = recorded(SourceToRead, saved["source"] | reading | {"is_of_format_2": is_of_format_2})
         self.lookups = {int(position): Lookup(_validated_table(content)) for position, content in joined.items()}
+        self.usually_matching: Collection[int] = saved.get("usually_matching", self.lookups)
+        """The joins for which a row without a match is worth a warning, as it is not for a list of holidays."""
         self._examples: str = saved["examples"]
         self._unread = [column_keys(entry.get("unread", ())) for entry in saved["entries"]]
         self._functions = {}
@@ -107,7 +109,7 @@ class EntryServer:
             if rows.find(name) is None and column_key(name) in lacking:
                 raise _lacks(lacking[column_key(name)], table)
         for position, (_, count, key) in rows.joins.items():
-            if count and warn:
+            if count and warn and position in self.usually_matching:
                 warn(unmatched_warning(position, count, str(key)))
         return _table_of(rows, {*wanted, *filter(rows.find, answers)}, placing, inputs), rows.kept
 

@@ -39,7 +39,7 @@ class PlainEntries:
         self._steps = [
             self.derive(step.derives or f"{WHERE}{step.position}", step.expression)
             if step.expression
-            else self._join(step, server.lookups.get(step.position))
+            else self._join(step, server.lookups.get(step.position), step.position in server.usually_matching)
             for step in server.needed(wanted, filters)
         ]
 
@@ -100,7 +100,7 @@ class PlainEntries:
 
         return derive
 
-    def _join(self, step: Step, lookup: Lookup | None) -> Callable[[Record], None]:
+    def _join(self, step: Step, lookup: Lookup | None, warns: bool) -> Callable[[Record], None]:
         """A function that joins a record. `lookup` is None for a `call`, which needs the general way."""
         key_of = self.key_reader(step.entry.on)
         if lookup is None or step.entry.as_of or lookup.kinds or lookup.has_dates:
@@ -112,7 +112,7 @@ class PlainEntries:
             raise NotPlainError
 
         def join(values: Record) -> None:
-            if (row := rows.get(key := key_of(values))) is None:
+            if (row := rows.get(key := key_of(values))) is None and warns:
                 warn(unmatched_warning(step.position, 1, "no key" if key is None else told_key(step.entry.on, key)))
             values.update({name: None if row is None else column[row].as_py() for name, column in columns.items()})
 

@@ -151,3 +151,13 @@ def test_times_with_offsets_follow_local_clocks_in_entries_and_features(tmp_path
     transform, records = batchloom.open(made.result.store).transform, [{"paid": each} for each in paid]
     assert_array_equal(transform(records), made.x())
     assert_array_equal([transform.one(record)["x"] for record in records], made.x())
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_join_that_matched_few_rows_in_the_run_is_served_in_silence(tmp_path):
+    source = {"path": write_csv(tmp_path / "in.csv", day=range(20)), "features": "is_off"}
+    join = {"join": write_csv(tmp_path / "holidays.csv", day=[3], off=[1]), "on": "day"}
+    store = run(tmp_path, source=source, preprocess=[join, {"derive": {"is_off": "coalesce(off, 0)"}}]).result.store
+    transform = batchloom.open(store).transform
+    assert transform({"day": [3, 4]}).tolist() == [[1], [0]]
+    assert transform.one({"day": 4})["x"].tolist() == [0]
