@@ -71,10 +71,14 @@ def remembered(cache: Cache, file: File) -> str | None:
     return None
 
 
+def is_settled(file: File) -> bool:
+    """Whether the file has a stamp, which the next edit would change."""
+    return bool(file.stamp) and time.time() - file.changed_at > _SETTLE_SECONDS
+
+
 def fingerprint(cache: Cache, file: File) -> str:
     memo = cache.folder / memo_name(file)
-    is_settled = bool(file.stamp) and time.time() - file.changed_at > _SETTLE_SECONDS
-    is_noted = is_settled and not cache.read_only and all(map(_shows_next_edit, file.members or [file]))
+    is_noted = is_settled(file) and not cache.read_only and all(map(_shows_next_edit, file.members or [file]))
     found = content_hash(file)
     check_unchanged(file)
     if is_noted and remembered(cache, file) != found:

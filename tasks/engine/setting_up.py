@@ -27,6 +27,7 @@ from batchloom.tasks.context import Basis, Followed, Setup, Sizes
 from batchloom.tasks.graph import Graph
 from batchloom.tasks.runtime.choose import local_executor
 from batchloom.tasks.runtime.executor import Executor
+from batchloom.tasks.source.json_keys import keys_memo
 from batchloom.tasks.source.survey import survey
 from batchloom.tasks.source.types import Types, last_types, settled_types
 from batchloom.tasks.table.parsed_files import find_parsed
@@ -80,6 +81,7 @@ def origin_of(setup: Setup, now: float) -> Origin:
     entries = {
         *(f"{stage.name}/{key}" for stage in Graph(pipeline).stages.values() for key in stage.cache_keys(setup)),
         *map(memo_name, files),
+        keys_memo(pipeline.source.path),
         *(file.location.removeprefix(inside) for file in files if file.location.startswith(inside)),
     }
     inputs: list[Facts] = [

@@ -25,12 +25,14 @@ from batchloom.storage.cache.fingerprints import (
     may_change_unseen,
     remembered,
 )
+from batchloom.storage.fs import open_folder
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.groups import METADATA, Group, digest
 from batchloom.storage.sources.code import read_code
 from batchloom.storage.sources.formats import FORMATS
 from batchloom.storage.sources.reader import BLOCK_BYTES, File, Input
 from batchloom.tasks.runtime.executor import Executor
+from batchloom.tasks.source.json_keys import with_all_keys
 
 PARSED, SCAN = "ingest", "scan"  # the kind of cache entry, and the group in each that lists its parts
 PREPROCESSED = "preprocess"
@@ -96,7 +98,7 @@ class Surveyed:
         return cache.entry(PARSED, self.bundle or self.key)
 
 
-def find(pipeline: Pipeline, spelt: tuple[str, ...] = ()) -> list[Found]:
+def find(pipeline: Pipeline, spelt: tuple[str, ...] = (), cache: Cache | None = None) -> list[Found]:
     """The source's inputs, then those of the subsets that come as files of their own."""
     found = []
     roles = source_to_read(pipeline)
@@ -111,7 +113,9 @@ def find(pipeline: Pipeline, spelt: tuple[str, ...] = ()) -> list[Found]:
     joined = {each.input.location for each in all_joined(pipeline)}
     found = [each for each in found if each.input.location not in joined] or found
     _refuse_shared_files(found)
-    return found
+    cache = cache or Cache(open_folder(pipeline.run.cache), read_only=True)
+    inputs = with_all_keys([each.input for each in found], source, cache)
+    return [replace(each, input=input) for each, input in zip(found, inputs, strict=True)]
 
 
 def find_joined(pipeline: Pipeline, position: int) -> list[Found]:
@@ -156,7 +160,7 @@ def survey(
     pipeline: Pipeline, cache: Cache, executor: Executor, sizes: Sizes, spelt: tuple[str, ...]
 ) -> list[Surveyed]:
     """Find and hash the source's files. `spelt` names the columns to parse as they are written."""
-    found = find(pipeline, spelt)
+    found = find(pipeline, spelt, cache)
     small = {at: each for at, each in enumerate(found) if _is_small(each)}
     small = small if len(small) >= _FEWEST_FILES_TO_BUNDLE else {}
     others = [each for at, each in enumerate(found) if at not in small]

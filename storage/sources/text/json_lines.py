@@ -38,6 +38,7 @@ _MOST_DEPTH = 30
 def open_input(input: Input, source: Source) -> Opened | None:
     file = JsonFile.detect(input, source)
     head, text_bytes = _head(file, source)
+    head = _with_keys(head, input)
 
     def parts(convert: Converter, block_bytes: int) -> list[Part]:
         wanted = convert.wanted
@@ -49,7 +50,13 @@ def open_input(input: Input, source: Source) -> Opened | None:
 
 
 def sample(input: Input, source: Source, cells: int = SAMPLE_CELLS) -> ArrowTable | None:
-    return as_sample(_head(JsonFile.detect(input, source), source)[0], input)
+    return as_sample(_with_keys(_head(JsonFile.detect(input, source), source)[0], input), input)
+
+
+def _with_keys(head: ArrowTable, input: Input) -> ArrowTable:
+    """The first records, with the keys that only the source's other files have."""
+    present, keys = set(head.column_names), input.settings.get("keys")
+    return pa.table({key: head[key] if key in present else pa.nulls(len(head)) for key in keys}) if keys else head
 
 
 def _head(file: JsonFile, source: Source) -> tuple[ArrowTable, int]:

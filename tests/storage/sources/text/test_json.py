@@ -6,6 +6,7 @@ import pytest
 
 from batchloom.storage.sources.text import json_lines
 from tests.storage.sources.parsing import parse, refusal, saved
+from tests.support import run
 
 TRICKY = ['}, {"', "back\\", 'é [\\"', "two\nlines"]
 RECORDS = [{"v": row, "m": {"w": row / 2, "deep": {"k": text}}, "e": [row, 1.5]} for row, text in enumerate(TRICKY)]
@@ -159,3 +160,14 @@ def test_listed_keys_are_read_whatever_the_others_hold_and_however_late_they_com
     parsed = parse(path, 1 << 20, features=["a"], on_bad_row="skip")
     assert (parsed.x[-2].tolist(), [line for _, line, _ in parsed.skipped]) == ([2], [2003])
     assert parse(path, 1 << 20, features=["a", "late"], on_bad_row="skip").x[-2].tolist() == [2, 5]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("features", [None, ["a", "b.c"]])
+@pytest.mark.parametrize("tables", [{}, {"preprocess": [{"where": '"b.c" is null or a > 0'}]}])
+@pytest.mark.parametrize("lacking", [{"a": 3}, {"a": 3, "b": None}])
+def test_a_key_that_a_whole_file_lacks_is_missing_there(tmp_path, order, features, tables, lacking):
+    for number, record in enumerate([{"a": 1, "b": {"c": 2}}, lacking][::order]):
+        (tmp_path / f"{number}.jsonl").write_text(json.dumps(record) + "\n")
+    published = run(tmp_path, source={"path": tmp_path / "*.jsonl", "features": features}, **tables)
+    np.testing.assert_array_equal(published.x(), [[1, 2], [3, np.nan]][::order])
