@@ -222,6 +222,7 @@ def store_block(
     return facts | {
         "rows": len(block),
         "decimal": block.decimal,
+        "has_unsure_points": block.has_unsure_points,
         "numbers": numbers,
         "texts": texts,
         "times": times,

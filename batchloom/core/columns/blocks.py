@@ -156,6 +156,8 @@ class Block:
     """Whether a sparse row has the index 0. Under `index_base_varies`, `x.width` is the highest index plus 1."""
     decimal: str | None = None
     """The decimal mark in those of its texts that stand for numbers."""
+    has_unsure_points: bool = False
+    """Whether it has a number such as 1.200, and nothing in its file shows that the point starts the decimals."""
     origin: "Origin | None" = None
     offsets: dict[str, Offsets] = field(default_factory=dict)
     """The zones or offsets of the columns of times that are not local."""

@@ -35,6 +35,8 @@ _BATCH_BYTES = 1 << 20  # Arrow's step through a piece: its fields are converted
 _FEWEST_BATCH_ROWS = 512
 _SUMMED_COLUMNS = 50
 _ROUNDING_OF_SUMS = 1e-3  # a spreadsheet adds up more decimals than it saves
+# As in 1.200, and not in a time or an address. The point comes first, which makes the search quick.
+_POINT_OF_THOUSANDS = re.compile(rb"\.(?<=\d\.)(?<![:.]\d\d\.)(?<!\.\d\.)(?<![.\d]\d{3}\.)\d{3}(?![\w.])")
 _TOTALS = re.compile(r"(?:(?:grand )?totals?|totale|totaal|sum|summe|gesamt|合計|合计|总计):?", re.IGNORECASE)
 
 
@@ -132,7 +134,11 @@ class Parser:
             faults.add_values(filled, name, values, "is in a column that has no name and starts empty", fix)
         if has_totals and table.num_rows:
             faults.add(table.num_rows - 1, None, "the last row holds totals, not an example", "Remove it")
-        return self.convert(table, faults)
+        return replace(self.convert(table, faults), has_unsure_points=self._has_unsure_points(piece))
+
+    def _has_unsure_points(self, piece: Piece) -> bool:
+        is_open = self.convert.source.decimal is None and self.delimiter.written != ","
+        return is_open and _POINT_OF_THOUSANDS.search(piece.text) is not None
 
     def _adds_up(self, file: TextFile) -> bool:
         """Whether most numbers of the last row are the sums of those above it. Total may also be a company."""
@@ -151,6 +157,8 @@ class Parser:
         """The lines of a table that has a row for each, or None if a row is empty, in doubt or may hold totals."""
         records = Records(self.delimiter.tidied(piece.text), self.delimiter.byte)
         if (self._may_hold_empty_rows(table) and records.has_empty_rows) or _ends_in_totals(records):
+            return None
+        if self._has_unsure_points(piece):
             return None
         lines = piece.line + np.arange(len(table))
         self._doubt(table, records, piece, faults := Faults(self.file, "line", lines.copy))

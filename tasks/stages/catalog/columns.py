@@ -194,14 +194,23 @@ def carried_type(context: Context, name: str, asked: Plan) -> str:
 
 
 def doubt_units(context: Context) -> None:
-    """Amounts are not converted, so those in two currencies would be taken for one."""
+    """Amounts are not converted, so those in two currencies would be taken for one. So would 1.200 and 1,2."""
     firsts: dict[str, tuple[str, int]] = {}
     table, ends = Table.of(context.files), np.cumsum([parsed.rows for parsed in context.files])
 
     def files_at(*rows: int) -> list[str]:
         return [context.files[at].input.name for at in np.searchsorted(ends, rows, "right")]
 
-    for start, block in table.all_blocks():
+    blocks = table.all_blocks()
+    commas = [start for start, block in blocks if block.facts["decimal"] == ","]
+    for start in (start for start, block in blocks if commas and block.facts["has_unsure_points"]):
+        one, other = files_at(commas[0], start)
+        context.remark(
+            "mixed-units",
+            f"{one} has decimal commas, and in {other} a number such as 1.200 would be read as 1.2. "
+            'If the point separates thousands there, set source.decimal = ",".',
+        )
+    for start, block in blocks:
         for name, unit in ((name, Tally(*figures).unit) for name, figures in block.facts["tallies"].items()):
             if unit and (first := firsts.setdefault(column_key(name), (unit, start)))[0] != unit:
                 one, other = files_at(first[1], start)

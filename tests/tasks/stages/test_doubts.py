@@ -373,3 +373,19 @@ def test_gaps_are_counted(tmp_path):
     path = write_csv(tmp_path / "a.csv", t=[*range(20), *range(25, 45)], y=range(40))
     published = quiet(tmp_path, source={"path": path, "time": "t", "target": "y"}, window={"length": 3})
     assert published.attrs["counts"] == {"gaps": 1}
+
+
+@pytest.mark.parametrize("tables", [{}, {"preprocess": [{"where": "a > 0"}]}])
+def test_a_point_that_may_separate_thousands_is_a_doubt_beside_decimal_commas(tmp_path, tables):
+    source = {"path": tmp_path / "*.csv"}
+    (tmp_path / "1.csv").write_text("a;b\n1,5;1\n")
+    (tmp_path / "2.csv").write_text("a;b\n1.200;1\n3.400;2\n")
+    assert "source.decimal" in doubted(tmp_path, "mixed-units", source=source, **tables)
+    output = {"path": tmp_path / "commas.zarr"}
+    assert quiet(tmp_path, source=source | {"decimal": ","}, output=output, **tables).x()[:, 0].tolist() == [
+        1.5,
+        1200,
+        3400,
+    ]
+    (tmp_path / "2.csv").write_text("a;b\n1.25;1\n3.400;2\n")
+    quiet(tmp_path, source=source, output={"path": tmp_path / "points.zarr"}, **tables)
