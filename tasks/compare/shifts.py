@@ -8,6 +8,7 @@ import numpy as np
 
 from batchloom.core.change import Moved
 from batchloom.core.kernels.indexing import Values
+from batchloom.core.transforms.column import INVERSES
 from batchloom.storage.groups import Group
 
 MOST_NAMED = 5
@@ -27,6 +28,7 @@ class Measures:
     mean: Values
     std: Values
     least: Values
+    most: Values
     is_named: bool
     is_sparse: bool
     dimensions: int
@@ -35,9 +37,8 @@ class Measures:
     def of(cls, statistics: dict[str, Values], names: list[str] | None, sparse: bool, dimensions: int) -> "Measures":
         mean = statistics["mean"]
         keys = np.array(names[: len(mean)]) if names else statistics.get("columns", np.arange(len(mean)))
-        return cls(
-            keys, statistics["count"], mean, statistics["std"], statistics["min"], bool(names), sparse, dimensions
-        )
+        count, std, least, most = (statistics[name] for name in ("count", "std", "min", "max"))
+        return cls(keys, count, mean, std, least, most, bool(names), sparse, dimensions)
 
     @classmethod
     def of_train(cls, version: Group) -> "Measures":
@@ -56,11 +57,11 @@ class Measures:
 
     def at(self, keys: Values) -> "Measures":
         """The measures of these columns. One that it lacks is all zeros, as in sparse rows."""
-        spread = np.zeros((4, len(keys)))
+        spread = np.zeros((5, len(keys)))
         spread[0] = self.count.max(initial=0)
         _, places, found = np.intersect1d(keys, self.keys, return_indices=True)
-        spread[:, places] = self.count[found], self.mean[found], self.std[found], self.least[found]
-        return replace(self, keys=keys, count=spread[0], mean=spread[1], std=spread[2], least=spread[3])
+        spread[:, places] = [each[found] for each in (self.count, self.mean, self.std, self.least, self.most)]
+        return replace(self, keys=keys, count=spread[0], mean=spread[1], std=spread[2], least=spread[3], most=spread[4])
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,16 @@ class Shifts:
             burst = np.where(applied == "sqrt", burst**2, burst)
             rose = np.isfinite(sizes) & (sizes > _MOST_RISE * burst) & ((before.least < 0) | (means > _MOST_RISE / 3))
             fell = ((before.least > 0) | (applied == "log")) & (now.count >= _ENOUGH_TO_FALL) & (sizes < 1 / _MOST_FALL)
-        return np.where((before.count >= _ENOUGH) & (rose | fell), sizes, 1)
+            # A first frost is neither all below 0 nor the mirror image of the days before.
+            is_negated = (before.least >= 0) & (now.most <= 0) & (now.count >= _ENOUGH) & (applied != "log")
+            is_negated &= (means < -1 / 2) & (before.count >= _ENOUGH_TO_FALL)
+        return np.where(is_negated, means, np.where((before.count >= _ENOUGH) & (rose | fell), sizes, 1))
+
+    def far_above(self, at: int) -> float:
+        """The size, in a column's own unit, past which a single value is as large as a change of unit makes it."""
+        mean, std, applied = self.before.mean[at], self.before.std[at], self.applied.get(self.now.name(at))
+        burst = max(1, std / mean) if self.before.least[at] == 0 and mean > 0 else 1
+        return float(_MOST_RISE * burst * (INVERSES[applied](mean + std) if applied else np.hypot(mean, std)))
 
     def furthest(self) -> list[Moved]:
         moved = np.flatnonzero(self.sizes > ROUNDING)

@@ -7,6 +7,7 @@ import math
 import re
 import time
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -19,12 +20,15 @@ from batchloom.core.settings.derived import bounds_of, held_out
 from batchloom.core.units import parse_duration
 from batchloom.core.wording import counted, listed, nearest, quoted
 from batchloom.plans.plan import Plan
+from batchloom.tasks.compare.accidents import count_beyond, lacking_ids, stray_time, unknown_values
 from batchloom.tasks.compare.baseline import Baseline, complete_rows, newest_time, rows_in_range, ticks_by_row
 from batchloom.tasks.compare.new_rows import NewRows
+from batchloom.tasks.compare.shifts import Shifts
 from batchloom.tasks.context import Context, Notes
 from batchloom.tasks.examples import EXAMPLES, Examples
 from batchloom.tasks.facts import OUTSIDE_RANGE, REPEATED, TOO_YOUNG, Checked, SubsetSizes, facts_of
 from batchloom.tasks.stage import Gate
+from batchloom.tasks.table.fields import Fields
 from batchloom.tasks.table.times import doubt_stray_times
 
 Findings = Iterator[Finding]
@@ -34,6 +38,7 @@ _SMALLEST_COUNT = 2  # below it, min_rows is a share
 # The defaults. docs/performance.md has the measurements behind them.
 _MIN_ROWS, _MORE_MISSING, _MAX_CLASS_CHANGE = 0.5, 0.5, 5
 _ENOUGH_ROWS, _SELDOM, _YOUNG_GROWTH = 10, 0.01, 1.5
+_MOST_OUTLIERS = 3
 _SLACK = 1 + 1e-12  # a value that equals its bound passes, however it is rounded
 
 
@@ -45,7 +50,7 @@ def check(context: Context, is_published: bool) -> Checked:
     findings = list(age(context, bounds, time.time()))
     checked = Checked(findings)
     if not is_published:
-        rules = (empty_subsets, rows, shifts, missing, class_shares, left_out, lost_series, new_classes)
+        rules = (empty_subsets, rows, shifts, missing, class_shares, left_out, lost_series, new_classes, accidents)
         new = NewRows(context, baseline := Baseline.of(context))
         findings = [finding for rule in rules for finding in rule(new, bounds)] + findings
         checked = Checked(findings, baseline.name, new.summary()) if baseline else Checked(findings)
@@ -101,14 +106,53 @@ def shifts(new: NewRows, bounds: Check) -> Findings:
             judged.append(
                 (shares[position], Finding(_typed(by_column[at][0], limit), found, moved.size <= limit * _SLACK))
             )
-        for at in [at for at in np.flatnonzero(each.factors != 1).tolist() if by_column[at][1] is None][:_MOST_LISTED]:
-            moved, factor = each.moved(at), each.factors[at]
-            found = f"{quoted(moved.column)} is {rounded(factor)} times its usual size in {rows}: {moved.figures()}"
-            judged.append((math.inf, Finding(_default("max_shift"), found, False)))
+        changes = islice(_changes_of_unit(new, each, [limit is None for _, limit in by_column]), _MOST_LISTED)
+        judged += [(math.inf, Finding(_default("max_shift"), found, False)) for found in changes]
     findings = [finding for _, finding in sorted(judged, key=lambda pair: -pair[0])]
     if new.shifts and bounds.max_shift is None:
         findings.append(Finding(_default("max_shift"), f"every column has its usual size in {rows}", True))
     yield from _failed_or_first(findings)
+
+
+def _changes_of_unit(new: NewRows, shifts: Shifts, is_judged: list[bool]) -> Iterator[str]:
+    """A few large amounts are no change of unit. And `clip` hides one, so its column's values are counted too."""
+    rows, rules = counted(new.measured, "new row"), Fields(new.context).rules
+    clips = {name: rule.clip for name, rule in rules.items() if rule.clip}
+    for at in np.flatnonzero(
+        ((shifts.factors != 1) | np.isin(shifts.now.keys.astype(str), [*clips])) & is_judged
+    ).tolist():
+        moved, factor, count = shifts.moved(at), shifts.factors[at], shifts.now.count[at]
+        name, size = moved.column, shifts.far_above(at)
+        few = min(_MOST_OUTLIERS, max(1, count // 10))
+        if factor > 1 and shifts.now.is_named and count > 2 and 0 < count_beyond(new, name, size) <= few:
+            continue
+        if factor != 1:
+            yield f"{quoted(name)} is {rounded(factor)} times its usual size in {rows}: {moved.figures()}"
+        elif size and min(count, shifts.before.count[at]) >= _ENOUGH_ROWS:
+            size = max([size, *(abs(end) for end in clips[name] if math.isfinite(end))])
+            if 2 * (large := count_beyond(new, name, size)) > count:
+                yield f"{quoted(name)} is beyond {rounded(size)} in {large:,} of {rows}, which its clip hides"
+
+
+def accidents(new: NewRows, bounds: Check) -> Findings:
+    """Each belongs to the default of the nearest bound, which lifts it."""
+    if not (new.baseline and new.count) or new.is_edited:
+        return
+    layout, rows = new.context.inputs[0].layout, counted(new.count, "new row")
+    if bounds.max_age is not False and (stray := stray_time(new)):
+        found = f"{stray[0]:,} of {rows} lie more than ten years from all the others, as on {stray[1]}"
+        yield Finding(_default("max_age"), found, False)
+    limits = _by_column("max_shift", bounds.max_shift, list(layout.categorical))
+    keys = {name: "max_shift" for name, (_, most) in zip(layout.categorical, limits, strict=True) if most is not False}
+    if layout.series and bounds.max_lost_series is None:
+        keys[layout.series_key] = "max_lost_series"
+    if layout.label and bounds.max_class_change is not False:
+        keys[layout.label] = "max_class_change"
+    for column, key in keys.items():
+        if unknown := unknown_values(new, column, column == layout.label):
+            name = layout.series if key == "max_lost_series" else column
+            found = f"{quoted(name)} has values that no earlier row has in {unknown[0]:,} of {rows}"
+            yield Finding(_default(key), f"{found}, such as {listed(list(map(quoted, unknown[1])))}", False)
 
 
 def missing(new: NewRows, bounds: Check) -> Findings:
@@ -116,7 +160,7 @@ def missing(new: NewRows, bounds: Check) -> Findings:
     if bounds.max_missing is False:
         return
     count, findings, is_table = new.measured, [], isinstance(bounds.max_missing, dict)
-    filtered = [*new.filtered_missing(), *new.filled_missing()]
+    filtered = [*new.filtered_missing(), *new.filled_missing(), *lacking_ids(new)]
     names = [*new.missing, *(name for name, *_ in filtered)]
     limits = dict(zip(names, _by_column("max_missing", bounds.max_missing, names), strict=True))
     for name, share in new.missing.items():
@@ -208,8 +252,10 @@ def refuse_unknown_columns(context: Context, bounds: Check) -> None:
     """It runs every time, or a misspelt name would guard nothing."""
     schema, layout = context.schema, context.schema.layout
     numbers, others = [*layout.numbers, *layout.targets], [*layout.columns, *layout.named, *layout.time]
+    shift_by_column = bounds.max_shift if isinstance(bounds.max_shift, dict) else {}
+    lifted = [name for name in layout.categorical if shift_by_column.get(name) is False]
     for bound, names, what in (
-        ("max_shift", numbers, "feature or target of numbers"),
+        ("max_shift", [*numbers, *lifted], "feature or target of numbers"),
         ("max_missing", [*numbers, *others, *context.types.kinds], "column in use"),
     ):
         for key in table if isinstance(table := getattr(bounds, bound), dict) else ():

@@ -154,3 +154,42 @@ def test_a_column_that_is_lost_is_seen_although_resample_fills_it_forward(night,
     night(old, new[:50], **tables)
     with pytest.raises(CheckError, match=f'"{column}" is missing in 50 of 50 new rows'):
         night(old, new[:50], new[50:].assign(**{column: np.nan}), **tables)
+
+
+def shops(start, stop):
+    frame = payments(start, stop)
+    at, shop = pd.Timestamp("2024-01-01") + pd.to_timedelta(frame.key, "h"), np.array(["a", "b", "c"])[frame.key % 3]
+    names = {"shop": shop, "kind": np.where(frame.key % 5, "ok", "fraud"), "till": "t" + (frame.key % 7).astype(str)}
+    return frame.assign(at=at, batch="b" + (frame.key // 50).astype(str), month=at.dt.month, **names)
+
+
+SHOPS = {
+    "source": {"id": "key", "time": "at", "series": "shop", "label": "kind"},
+    "columns": {"amount": {"clip": [0, 200]}} | {name: {"encode": "codes"} for name in ("till", "batch", "month")},
+}
+
+
+@pytest.mark.parametrize(
+    ("edit", "words"),
+    [
+        ({"till": lambda new: new.till.str.upper()}, '"till" has values that no earlier row has in 100 of 100'),
+        ({"shop": lambda new: "shop_" + new.shop}, 'max_lost_series, by default: "shop" has values'),
+        ({"kind": lambda new: (new.kind == "fraud").astype(int)}, '"kind" has values that no earlier row has'),
+        ({"at": lambda new: new["at"] - pd.DateOffset(years=54)}, "100 of 100 new rows lie .* as on 1970"),
+        ({"key": None}, '"key" is missing in 100 of 100'),
+        ({"age": lambda new: -new.age.abs()}, r'"age" is -\S+ times its usual size'),
+        ({"amount": lambda new: new.amount * 100}, r'"amount" is beyond \S+ in \d+ of 100 new rows'),
+    ],
+)
+def test_an_accident_of_the_export_is_stopped_and_new_batches_and_a_new_month_are_not(night, edit, words):
+    old, new = shops(0, 2184), shops(2184, 2284)
+    night(old, **SHOPS)
+    with pytest.raises(CheckError, match=words):
+        night(old, new.assign(**edit), **SHOPS)
+    night(old, new, **SHOPS)
+
+
+@pytest.mark.parametrize("large", [[90_000], [90_000, 70_000]])
+def test_a_few_huge_amounts_in_a_small_night_are_no_change_of_unit(night, large):
+    night(OLD)
+    night(OLD, NEW[:60].assign(amount=[*large, *NEW.amount[len(large) : 60]]))
