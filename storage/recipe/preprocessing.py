@@ -38,7 +38,7 @@ class Preprocessing:
         """A copy with fresher joined tables, which are given by the names of their files."""
         from batchloom.core.columns.frames import to_table
 
-        names = {at: str(self.saved["entries"][int(at)]["join"]) for at in self.joined}
+        names = {at: str(self.saved["entries"][int(at)]["join"]) for at in self.joined if at.isdigit()}
         joined = dict(self.joined)
         for name, frame in tables.items():
             if not (places := [at for at in names if names[at] == os.path.basename(name)]):

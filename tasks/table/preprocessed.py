@@ -3,7 +3,10 @@
 import os
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from batchloom.core.columns.names import column_keys, list_of
 from batchloom.core.settings.derived import has_entries, source_to_read, ways_with_missing
@@ -14,6 +17,7 @@ from batchloom.storage.cache.table import Table
 from batchloom.storage.groups import Draft, Facts
 from batchloom.storage.sources.code import logic_hash
 from batchloom.tasks.context import Context
+from batchloom.tasks.table.blocks import merged_codes
 
 if TYPE_CHECKING:
     from batchloom.core.transforms.computed import Computed
@@ -80,13 +84,44 @@ def horizon_joins(context: Context) -> list[int] | None:
 
     Where such a table has no row ahead, it has run out or the series has ended. A list of holidays is no such table.
     """
+    if (computed := _computed_future(context)) is None:
+        return None
+    # Imported here since it brings in Arrow.
+    from batchloom.core.transforms.computed import CONSTANTS
+
+    return _usually_matching(context) + [CONSTANTS] * (computed.constants is not None)
+
+
+def _computed_future(context: Context) -> "Computed | None":
     schema = context.schema
     if not (schema.layout.future and schema.layout.time) or (context.pipeline.history and context.pipeline.resample):
         return None
     computed = computed_of(context, schema.time_format, schema.grid.zone)
     if not computed.gives_future(context.pipeline.resample, schema.grid):
+        computed = replace(computed, constants=_constants(context, computed.ingredients_of_future()))
+    return computed if computed.gives_future(context.pipeline.resample, schema.grid) else None
+
+
+def _constants(context: Context, names: list[str]) -> Any:
+    """A table of each series' name and its values of these columns of the source, if none changes within a series."""
+    import pyarrow as pa
+
+    from batchloom.core.columns import arrow
+
+    table, layout = Table.of(context.files), context.files[0].layout
+    if not (names and layout.series and table.tallies(layout.series_key)):
         return None
-    return _usually_matching(context)
+    planner, as_parsed = context.planner.for_at_least(len(table)), Table([span[:1] for span in table.spans])
+    series, keys = merged_codes(context, table.cells(layout.series_key))
+    columns = {"": keys.cast(pa.string())}
+    for name in names:
+        codes, values = merged_codes(context, as_parsed.cells(name))
+        owners = series.where(codes >= 0)
+        most = planner.by_code(np.maximum, owners, codes, np.full(len(keys), -1, codes.dtype))
+        if (planner.by_code(np.minimum, owners, codes, most.copy()) != most).any():
+            return None
+        columns[name] = values.cast(pa.string()).take(arrow.from_numpy(most, most < 0))
+    return pa.table(columns)
 
 
 def _usually_matching(context: Context) -> list[int]:
@@ -109,6 +144,7 @@ def record_preprocessing(context: Context, draft: Draft) -> Facts:
     # Imported here since they bring in Arrow.
     from batchloom.core.columns import ipc
     from batchloom.core.expressions.replay import needed_steps, steps_of
+    from batchloom.core.transforms.computed import CONSTANTS
     from batchloom.tasks.table.lookups import read_lookups
 
     kinds, facts, source = context.types.kinds, context.files[0].added[0].facts, source_to_read(pipeline)
@@ -134,6 +170,8 @@ def record_preprocessing(context: Context, draft: Draft) -> Facts:
     for step, used in needed_steps(steps, lookups, spared, wanted, bool(pipeline.window or pipeline.history)):
         if lookup := lookups.get(step.position):
             draft.put(f"joined/{step.position}", ipc.to_bytes(lookup.with_only(used)))
+    if pipeline.window and (computed := _computed_future(context)) and computed.constants is not None:
+        draft.put(f"joined/{CONSTANTS}", ipc.to_bytes(computed.constants))
     ingredients = [{"path": each.name, "hash": each.hash} for each in context.surveyed[0].ingredients]
     return {"preprocessing": saved, "ingredients": ingredients}
 

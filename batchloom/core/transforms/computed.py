@@ -33,6 +33,10 @@ Zones = Mapping[str, str | None]
 """The time zone that gives the calendar parts of each column of dates."""
 
 
+CONSTANTS = -1
+"""The position among a version's joined tables of the one with `Computed.constants`."""
+
+
 class _Computable(NamedTuple):
     steps: list[Step]
     """The steps that can run on the time and the series alone."""
@@ -54,6 +58,18 @@ class Computed:
     reading: str
     """The reading of the source's times, such as `ISO` or `COUNTER`."""
     zone: str | None
+    constants: Any = None
+    """An Arrow table of the series' names, and of source columns that are constant in each, as a shop's state is."""
+
+    def ingredients_of_future(self) -> list[str]:
+        """The source's columns that `future` is made from, besides the time and the series."""
+        layout = self.layout
+        steps = needed_steps(
+            self.steps, self.lookups, [set()] * (self.steps[-1].position + 1 if self.steps else 0), layout.future, False
+        )
+        read = column_keys(name for step, _ in steps for name in step.reads)
+        read -= column_keys([*self._given, *layout.future, *layout.answers])
+        return [name for name in self.kinds if column_key(name) in read]
 
     @cached_property
     def names(self) -> list[str]:
@@ -107,6 +123,11 @@ class Computed:
                 kinds.setdefault(name, self.source.kinds.get(name, "text"))
         source = self.source.model_copy(update={"on_bad_row": "skip", "on_missing": "keep", "missing": ()})
         faults, unmatched = Faults.of_rows("the added steps", 0, len(time)), {}
+        if series is not None and (constants := self.constants) is not None:
+            places = pc.index_in(series.values.cast(pa.string()), value_set=arrow.whole(constants.column(0)))
+            places = places.take(arrow.from_numpy(series.codes))
+            columns |= {name: arrow.whole(constants[name]).take(places) for name in constants.column_names[1:]}
+            unmatched[CONSTANTS] = arrow.is_null(places)
         if calendar := self._computable.calendar:
             kinds |= self.lookups[calendar.position].kinds
             unmatched[calendar.position] = arrow.is_null(columns[self._time])
@@ -147,6 +168,7 @@ class Computed:
         time, given = column_key(self._time), column_keys(self._given)
         last_made = {column_key(name): step for step in self.steps for name in step.makes(self.lookups)}
         known, chosen, calendar = given - last_made.keys(), list[Step](), None
+        known |= column_keys(() if self.constants is None else self.constants.column_names[1:])
         for step in self.steps:
             reads, makes = column_keys(step.reads), column_keys(step.makes(self.lookups))
             if step.entry.call:  # it may change any column

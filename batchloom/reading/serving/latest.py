@@ -1,6 +1,7 @@
 """The window that ends at each series' last target, with the `future` that needs no rows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from batchloom.core.kernels.filling import filled_forward
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.kernels.rows import dense
 from batchloom.core.settings.forecast import Resample
+from batchloom.core.transforms.computed import CONSTANTS
 from batchloom.core.transforms.resampling import Resampler
 from batchloom.core.wording import listed, quoted
 from batchloom.plans.latest import Forecast, latest_windows, warning_of
@@ -74,7 +76,8 @@ def with_future(batch: dict[str, Values], names: Sequence[str], recipe: Recipe) 
     time = recipe.clock.later(batch["time"][:, None], series[:, None], steps).ravel()
     time, step_series = time.view("M8[us]") if recipe.timing["is_dated"] else time, np.repeat(series, len(steps))
     wanted = [name for name in layout.future if name not in layout.time or name in layout.numbers]
-    ahead, unmatched = recipe.computed(
+    constants = recipe.computed.lookups.get(CONSTANTS)
+    ahead, unmatched = replace(recipe.computed, constants=constants and constants.table)(
         Coded(step_series, arrow.strings(names)) if names else None, time, wanted, recipe.zones
     )
     starts = np.tile(steps == steps[0], len(series))

@@ -164,3 +164,18 @@ def test_a_series_that_has_ended_gets_no_window_under_history_either(tmp_path):
     )
     data = batchloom.open(published.result.store)
     assert data.transform.latest(rows)["series"].tolist() == data.latest()["series"].tolist() == [1]
+
+
+@pytest.mark.parametrize("tables", [{}, {"resample": {"every": 1}}])
+def test_a_future_may_be_made_from_a_column_that_is_constant_in_each_series(tmp_path, tables):
+    frame = pd.DataFrame({"day": np.arange(20) // 2, "shop": ["a", "b"] * 10, "state": ["CA", "TX"] * 10, "sold": 1})
+    frame.to_csv(tmp_path / "in.csv", index=False)
+    calendar = write_csv(tmp_path / "days.csv", day=range(15), ca=range(15), tx=range(100, 115))
+    entries = [{"join": calendar, "on": "day"}, {"derive": {"snap": "if(state = 'CA', ca, tx)"}}]
+    source = {"path": tmp_path / "in.csv", "time": "day", "series": "shop", "target": "sold", "future": "snap"}
+    window = {"length": 3, "target_length": 2}
+    store = run(tmp_path, source=source | {"features": "sold"}, preprocess=entries, window=window, **tables)
+    data = batchloom.open(store.result.store)
+    assert data.latest()["future"][..., 0].tolist() == [[10, 11], [110, 111]]
+    data.transform.save(tmp_path / "transform.json")
+    assert_same(batchloom.load_transform(tmp_path / "transform.json").latest(frame), data.latest())
