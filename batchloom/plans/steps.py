@@ -23,10 +23,10 @@ _NONE = -(2**62)
 
 @dataclass(frozen=True)
 class Finished:
-    """What is left of the rows once an unfinished last step is cut off."""
+    """What is left of the rows once a partial first or last step is cut off."""
 
     usable: Plan
-    """The usable rows, without those of a last step that is unfinished."""
+    """The usable rows, without those of a partial step."""
     newest: dict[int, int]
     """Each subset's newest step that has a target, by the row at which the subset ends."""
     unfinished_steps: int
@@ -94,16 +94,19 @@ class Stepped:
 def finished(
     planner: Planner, resampler: Resampler, grid: Grid, time: Plan, usable: Plan, answered: Plan, subsets: list[Range]
 ) -> Finished:
-    """Cut off each subset's last step if it is unfinished. `answered` masks the usable rows that have a target."""
+    """Cut off a partial first or last step of each subset. `answered` masks the usable rows that have a target."""
     masks, newest, unfinished = [], {}, 0
     for start, stop in subsets:
         times, known, kept = time[start:stop], planner.hold(answered[start:stop]), usable[start:stop]
         ends = planner.extremes(times, known)[1:]
         last = next(iter(grid.numbers(ends if len(ends) else planner.extremes(times, kept)[:1]).tolist()), 0)
-        if resampler.needs_whole_steps and _is_unfinished(planner, grid, last, times, known):
+        if resampler.needs_whole_steps and _is_partial(planner, grid, last, -1, times, known):
             last, unfinished = last - 1, unfinished + 1
             if not resampler.layout.future:  # else its rows still bring what is known ahead
                 kept &= times.map(grid.numbers) <= last
+        for first in grid.numbers(planner.extremes(times, known)[:1]).tolist() if resampler.needs_whole_steps else ():
+            if _is_partial(planner, grid, first, 1, times, known):
+                kept, unfinished = kept & (times.map(grid.numbers) > first), unfinished + 1
         masks.append(kept)
         newest[stop] = last
     return Finished(planner.keep(joined(masks)), newest, unfinished)
@@ -141,25 +144,29 @@ def in_steps(
     return Stepped(rows, offsets, time, places, count, extents)
 
 
-def _is_unfinished(planner: Planner, grid: Grid, last: int, time: Plan, among: Plan) -> bool:
-    """Whether the times stop in the middle of their `last` step: further from its end than in the steps before."""
+def _is_partial(planner: Planner, grid: Grid, edge: int, inward: int, time: Plan, among: Plan) -> bool:
+    """Whether the times start or stop in the middle of the step `edge`: further inside than in the steps beside it.
+
+    `inward` is 1 for the first step, and -1 for the last.
+    """
     latest, earliest = planner.reduce(
-        partial(_latest_and_earliest, grid, last), lambda a, b: np.maximum(a, b), time, among
+        partial(_latest_and_earliest, grid, edge, inward), lambda a, b: np.maximum(a, b), time, among
     )
     is_there = latest > _NONE
-    ends = grid.local(grid.times(last + 1 - np.arange(_STEPS_COMPARED), latest.dtype))
-    margins = (ends - latest)[is_there]
+    bounds = grid.local(grid.times(edge + (inward < 0) + inward * np.arange(_STEPS_COMPARED), latest.dtype))
+    margins = (bounds - latest if inward < 0 else -earliest - bounds)[is_there]
     if len(margins) < 3 or np.median((latest + earliest)[is_there][1:]) == 0:  # each step has one time
         return False
     usual, wide = np.quantile(margins[1:], [0.5, 0.9], method="higher")
     return bool(margins[0] > (wide + 2 * (wide - usual)) * (1 + 1e-9))
 
 
-def _latest_and_earliest(grid: Grid, last: int, time: Values, among: Mask) -> Values:
-    """For each of the last steps, newest first: the latest of these times, and the earliest, negated."""
+def _latest_and_earliest(grid: Grid, edge: int, inward: int, time: Values, among: Mask) -> Values:
+    """For each of the steps from `edge` inward: the latest of these times, and the earliest, negated."""
     # A coarse cut first, since finding each time's step costs far more than a comparison.
-    time = time[among & (time >= grid.times(np.array([last - _STEPS_COMPARED - 1]), time.dtype)[0])]
-    places = last - grid.numbers(time)
+    limit = grid.times(np.array([edge + inward * (_STEPS_COMPARED + 1)]), time.dtype)[0]
+    time = time[among & (time >= limit if inward < 0 else time <= limit)]
+    places = inward * (grid.numbers(time) - edge)
     is_near = places < _STEPS_COMPARED
     ticks = grid.local(ticks_of(time)[is_near])
     found = np.full((2, _STEPS_COMPARED), _NONE, ticks.dtype)

@@ -37,6 +37,8 @@ class Steps:
                 cells.setdefault(self._step_of(row), []).append(row)
             if is_unfinished and "future" not in case.source:
                 cells = {time: found for time, found in cells.items() if time <= newest}
+            partial = self._partial_first([row for row in usable if row["is_held"] == is_held])
+            cells = {time: found for time, found in cells.items() if time > partial}
             self.rows += self._of_a_series(cells, newest)
         for step in self.rows:
             step["when"] = self.clock.start_of(step["when"])
@@ -97,6 +99,22 @@ class Steps:
         has_parts = statistics.median(len(steps[time]) - 1 for time in before) > 0
         is_unfinished = has_parts and margins[last] > 3 * wide - 2 * usual
         return last - self.every * is_unfinished, is_unfinished
+
+    def _partial_first(self, rows):
+        """The first step with a target, if the rows start in the middle of it."""
+        steps = {}
+        for row in rows:
+            if not self.targets or any(row[name] is not None for name in self.targets):
+                steps.setdefault(self._step_of(row), set()).add(row["when"])
+        first, *after = sorted(steps) or [0]
+        after = [time for time in after if time - first < 50 * self.every]
+        if "sum" not in self.table["aggregate"].values() or len(after) < 2:
+            return -math.inf
+        margins = {time: min(times) - self.clock.start_of(time) for time, times in steps.items()}
+        later = sorted(margins[time] for time in after)
+        usual, wide = (later[math.ceil(share * (len(later) - 1))] for share in (0.5, 0.9))
+        has_parts = statistics.median(len(steps[time]) - 1 for time in after) > 0
+        return first if has_parts and margins[first] > 3 * wide - 2 * usual else -math.inf
 
     def _aggregated(self, rows):
         step = dict(rows[0])

@@ -132,7 +132,7 @@ STAGE = Stage(
         _steps_ahead,
         only_if(lambda pipeline: not pipeline.history, *(f"source.{key}" for key in TIME_RANGE)),
     ),
-    version=7,
+    version=8,
     takes_the_fit=True,
     as_inputs=_as_inputs,
     refine=_refine,

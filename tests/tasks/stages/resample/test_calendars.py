@@ -299,3 +299,11 @@ def test_a_few_rows_of_a_counter_are_not_served_as_months(tmp_path):
     frame = pd.DataFrame({"t": range(202301, 202330), "y": 1})
     _, data = made(tmp_path, frame)
     assert data.transform.latest(frame[:5])["time"].tolist() == [202306]
+
+
+@pytest.mark.parametrize(("start", "first"), [("2024-01-01", "2024-01-01"), ("2024-01-04", "2024-01-08")])
+def test_a_week_that_the_data_starts_in_the_middle_of_is_left_out(tmp_path, start, first):
+    frame = pd.DataFrame({"t": pd.date_range(start, "2024-02-11"), "y": 10})
+    _, data = made(tmp_path, frame, resample={"every": "1w", "aggregate": {"y": "sum"}})
+    assert (set(whole(data)["x"].ravel()), targets(data).t.min()) == ({70}, pd.Timestamp(first) + pd.Timedelta(days=7))
+    assert set(data.transform(frame).ravel()) == {70}
