@@ -37,6 +37,7 @@ from batchloom.storage.versions.root import is_version
 if TYPE_CHECKING:
     from batchloom.core.transforms.computed import Computed
 
+_WORKBOOKS = (".xls", ".xlsx", ".xlsm", ".xlsb", ".ods")
 _FITTED_FACTS = ("classes", "features", "input", "fields", "text_columns", "timing")
 # The keys of [source] that rows in memory need, and those that only files need. The others are in the layout.
 _SOURCE_KEYS = ("missing", "on_missing", "decimal", "time_format", "century_start", "timezone", "unpivot")
@@ -83,6 +84,9 @@ class Recipe:
         if "unpivot" in source:  # its patterns pass over the columns that have a role
             written = (name for role in ROLES for name in np.ravel(source.get(role, [])).tolist())
             saved["source"]["ignore"] = [name for name in written if isinstance(name, str) and "*" not in name]
+        are_sheets = all(each["path"].lower().endswith(_WORKBOOKS) for each in facts["sources"])
+        if are_sheets or source.get("format") == "excel":
+            saved["reads_breaks_as_spaces"] = True
         if source.get("id"):
             saved["repeats"] = {"id": source["id"], "on_repeat": source.get("on_repeat", "error")}
         if facts.get("timing"):

@@ -40,8 +40,11 @@ _LOST = re.compile(
 )
 _SQLITE_KINDS = ("null", "0", "0.5", "''", "x''")  # each can hold those before it
 _SQLITE_KIND = (
-    "max(case typeof(nullif({}, '' collate binary)) "
-    "when 'null' then 0 when 'integer' then 1 when 'real' then 2 when 'text' then 3 else 4 end)"
+    "max(case typeof(nullif({0}, '' collate binary)) "
+    "when 'null' then 0 when 'integer' then 1 when 'real' then 2 when 'text' then 3 else 4 end) "
+    # Whole numbers that no real can hold become text beside a real, or such ids would merge.
+    "+ (max(typeof({0}) = 'real') and max(typeof({0}) = 'integer' and {0} <> cast({0} as real) + 0.0) "
+    "and not max(typeof(nullif({0}, '' collate binary)) in ('text', 'blob')))"
 )
 # SQLite's .import leaves empty text among numbers. And among text, the driver would round a real to 7 digits.
 _SQLITE_NUMBER = "nullif({0}, '' collate binary)"

@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from batchloom.core.columns import arrow
 from batchloom.core.columns.arrow import ArrowArray, ArrowTable
 from batchloom.core.columns.blocks import ITEM_SEPARATOR
 from batchloom.core.columns.frames import to_table
+from batchloom.core.columns.matrix import is_list
 from batchloom.core.columns.names import find_columns
 from batchloom.core.columns.numbers import with_missing, without_mask
 from batchloom.core.columns.unpivoting import unpivoted
@@ -25,6 +27,8 @@ from batchloom.core.settings import BY_FILE, Source
 from batchloom.core.wording import listed, quoted
 from batchloom.storage.groups import Facts
 from batchloom.storage.recipe import Recipe
+
+_LINE_BREAK = "\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]"
 
 
 def with_names(data: Any, recipe: Recipe) -> Any | None:
@@ -53,6 +57,8 @@ def named_table(data: Any, recipe: Recipe) -> ArrowTable:
     ]:
         table = with_columns(table.drop_columns(nested), table.select(nested).flatten())
     table = with_empty(table, [name for name in whole or recipe.columns if name.startswith(objects)])
+    if recipe.saved.get("reads_breaks_as_spaces"):
+        table = pa.table(list(map(_on_one_line, table.columns)), names=table.column_names)
     wide = recipe.source.unpivot
     is_wide = wide and find_columns([wide.name, wide.value], table.column_names) == [None, None]
     return unpivoted(table, recipe.source, "the data") if is_wide else table
@@ -107,6 +113,15 @@ def unnamed_rows(data: Any, stored: Facts, source: Source) -> Rows:
     rows.sum_duplicates()
     indices = rows.indices.astype(index_dtype(shape[0]), copy=False)
     return Csr(with_missing(rows.data, source), indices, rows.indptr.astype(np.int64), shape[0])
+
+
+def _on_one_line(column: Any) -> Any:
+    """Text with spaces for its line breaks, as a workbook's cells are read."""
+    if getattr(column.type, "value_type", column.type) not in (pa.string(), pa.large_string()) or is_list(column.type):
+        return column
+    text = column.cast(pa.string())
+    has_breaks = pc.any(pc.match_substring_regex(text, _LINE_BREAK)).as_py()
+    return pc.replace_substring_regex(text, _LINE_BREAK, " ") if has_breaks else column
 
 
 def _column_of(values: list[Any]) -> ArrowArray:

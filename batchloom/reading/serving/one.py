@@ -45,6 +45,7 @@ class RecordReader:
         if not recipe.columns:
             raise InputError("This store's features have no names.\nCall the transform on an array of one row.")
         self._fields = {field.name: _FieldReader(recipe, field) for field in recipe.inputs}
+        self._refuses_breaks = "reads_breaks_as_spaces" in recipe.saved
         self._entries: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
         if recipe.preprocessing and not recipe.of_history:
             # Imported here since it brings in DuckDB.
@@ -57,6 +58,8 @@ class RecordReader:
 
     def __call__(self, record: Mapping[str, Any]) -> dict[str, Values] | None:
         check_record(record)
+        if self._refuses_breaks and any(isinstance(each, str) and not each.isprintable() for each in record.values()):
+            return None
         try:
             record = self._entries(record) if self._entries else record
             return {name: read(record) for name, read in self._fields.items()} or None

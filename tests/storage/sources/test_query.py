@@ -268,3 +268,9 @@ def test_diff_shows_that_the_query_has_changed_without_its_text(tmp_path):
 def test_a_query_beside_a_path_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"beside source\.path"):
         run(tmp_path, source={"query": "select 1 as v", "path": "a.csv"})
+
+
+def test_long_ids_beside_a_real_stay_apart(tmp_path):
+    sqlite_with(tmp_path, "create table t(a, b)", f"insert into t values ({2**53 + 1}, 1), ({2**53}, 2.5), (1.5, 3)")
+    rows = fetched(tmp_path, database=f"sqlite:///{tmp_path}/my shop?.db", query="select * from t")
+    assert rows == {"a": ["1.5", str(2**53), str(2**53 + 1)], "b": [3, 2.5, 1]}

@@ -3,6 +3,7 @@ from datetime import date, datetime, timedelta
 import numpy as np
 import pytest
 
+import batchloom
 from batchloom import InputError
 from batchloom.storage import sources
 from batchloom.storage.sources import workbooks
@@ -154,3 +155,11 @@ def test_dates_without_their_format_are_a_doubt_under_entries_too(tmp_path):
     path = workbook(tmp_path, Data=[["day", "v"], [45_292, 1], [45_293, 2]])
     with pytest.raises(InputError, match="serial-dates"):
         support.run(tmp_path, source={"path": path, "time": "day"}, preprocess=[{"where": "v > 0"}])
+
+
+@pytest.mark.parametrize("rule", [{"encode": "codes"}, {"encode": "hash", "buckets": 1000}])
+def test_a_category_with_a_line_break_is_served_as_it_is_stored(tmp_path, rule):
+    path = workbook(tmp_path, data=[["a", "c"], [1, "two\nlines"], [2, "one"]])
+    store = support.run(tmp_path, source={"path": path}, columns={"c": rule})
+    transform, record = batchloom.open(store.result.store).transform, {"a": 1, "c": "two\nlines"}
+    assert transform.fields([record])["codes"][0] == transform.one(record)["codes"] == store["train/0/codes"][0]
