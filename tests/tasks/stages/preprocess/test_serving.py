@@ -3,6 +3,7 @@
 import pickle
 import runpy
 import shutil
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -153,11 +154,11 @@ def test_times_with_offsets_follow_local_clocks_in_entries_and_features(tmp_path
     assert_array_equal([transform.one(record)["x"] for record in records], made.x())
 
 
-@pytest.mark.filterwarnings("error")
 def test_a_join_that_matched_few_rows_in_the_run_is_served_in_silence(tmp_path):
     source = {"path": write_csv(tmp_path / "in.csv", day=range(20)), "features": "is_off"}
     join = {"join": write_csv(tmp_path / "holidays.csv", day=[3], off=[1]), "on": "day"}
     store = run(tmp_path, source=source, preprocess=[join, {"derive": {"is_off": "coalesce(off, 0)"}}]).result.store
     transform = batchloom.open(store).transform
-    assert transform({"day": [3, 4]}).tolist() == [[1], [0]]
-    assert transform.one({"day": 4})["x"].tolist() == [0]
+    with warnings.catch_warnings(action="error"):
+        assert transform({"day": [3, 4]}).tolist() == [[1], [0]]
+        assert transform.one({"day": 4})["x"].tolist() == [0]
