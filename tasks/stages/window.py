@@ -217,6 +217,6 @@ STAGE = Stage(
     reads=("catalog", "resample"),
     wanted=lambda pipeline: pipeline.window,
     settings=all_but("window", Window, "calendar", "materialize", "targets"),
-    version=7,
+    version=8,
     refine=_refine,
 )

@@ -103,7 +103,7 @@ def _computed_future(context: Context) -> "Computed | None":
 
 
 def _constants(context: Context, names: list[str]) -> Any:
-    """A table of each series' name and its values of these columns of the source, if none changes within a series."""
+    """A table of each series' name and its values of the named source columns that never change within it."""
     import pyarrow as pa
 
     from batchloom.core.columns import arrow
@@ -118,9 +118,8 @@ def _constants(context: Context, names: list[str]) -> Any:
         codes, values = merged_codes(context, as_parsed.cells(name))
         owners = series.where(codes >= 0)
         most = planner.by_code(np.maximum, owners, codes, np.full(len(keys), -1, codes.dtype))
-        if (planner.by_code(np.minimum, owners, codes, most.copy()) != most).any():
-            return None
-        columns[name] = values.cast(pa.string()).take(arrow.from_numpy(most, most < 0))
+        if (planner.by_code(np.minimum, owners, codes, most.copy()) == most).all():
+            columns[name] = values.cast(pa.string()).take(arrow.from_numpy(most, most < 0))
     return pa.table(columns)
 
 
