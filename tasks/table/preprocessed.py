@@ -109,7 +109,7 @@ def _constants(context: Context, names: list[str]) -> Any:
     from batchloom.core.columns import arrow
 
     table, layout = Table.of(context.files), context.files[0].layout
-    if not (names and layout.series and table.tallies(layout.series_key)):
+    if not (names and layout.series and all(map(table.tallies, layout.series_columns))):
         return None
     planner, as_parsed = context.planner.for_at_least(len(table)), Table([span[:1] for span in table.spans])
     series, keys = merged_codes(context, table.cells(layout.series_key))

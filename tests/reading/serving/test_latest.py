@@ -169,13 +169,14 @@ def test_a_series_that_has_ended_gets_no_window_under_history_either(tmp_path):
 @pytest.mark.parametrize("tables", [{}, {"resample": {"every": 1}}])
 def test_a_future_may_be_made_from_a_column_that_is_constant_in_each_series(tmp_path, tables):
     frame = pd.DataFrame({"day": np.arange(20) // 2, "shop": ["a", "b"] * 10, "state": ["CA", "TX"] * 10, "sold": 1})
-    frame = frame.drop(columns="day").assign(d="d_" + frame.day.astype(str))
+    frame = frame.drop(columns="day").assign(item=7, d="d_" + frame.day.astype(str))
     frame.to_csv(tmp_path / "in.csv", index=False)
     calendar = write_csv(
         tmp_path / "days.csv", d=[f"d_{day}" for day in range(15)], day=range(15), ca=range(15), tx=range(100, 115)
     )
     entries = [{"join": calendar, "on": "d"}, {"derive": {"snap": "if(state = 'CA', ca, tx)"}}]
-    source = {"path": tmp_path / "in.csv", "time": "day", "series": "shop", "target": "sold", "future": "snap"}
+    source = {"path": tmp_path / "in.csv", "time": "day", "target": "sold", "future": "snap"}
+    source["series"] = ["shop", "item"]
     window = {"length": 3, "target_length": 2}
     store = run(tmp_path, source=source | {"features": "sold"}, preprocess=entries, window=window, **tables)
     data = batchloom.open(store.result.store)
