@@ -75,7 +75,7 @@ class Bundle:
             scans = sources.scan_each(inputs, self.files[0].found.source, sizes.block_bytes)
             for each, input in zip(self.files, inputs, strict=True):
                 start = len(blocks)
-                with _as_hashed(each):
+                with _at_rest(input), _as_hashed(each):
                     scan = next(scans)
                     parsed = (block for part in scan.parts for block in part())
                     _store(parsed, draft, blocks, input, bounded_label(each.found, scan.layout))
@@ -144,7 +144,7 @@ def _at_rest(input: Input) -> Iterator[None]:
 
 @contextmanager
 def _as_hashed(surveyed: Surveyed) -> Iterator[None]:
-    """As `_at_rest`, for a file that is so small that its content can tell."""
+    """A small file is hashed again too, since an edit may leave its times as they were."""
     try:
         yield
     finally:

@@ -1,6 +1,8 @@
 """Many small files share entries of the cache, which must change nothing but the cost."""
 
 import random
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -86,10 +88,11 @@ def test_a_damaged_bundle_is_parsed_again(folder):
 
 @pytest.mark.slow
 def test_a_file_that_changes_after_it_was_hashed_is_not_cached_under_that_hash(folder, monkeypatch):
-    scan_each = sources.scan_each
+    scan_each, edits = sources.scan_each, ["file,v,label\n-1,-1,a\n"]
 
     def after_an_edit(*arguments):
-        saved(folder, "file,v,label\n-1,-1,a\n", "in/0.csv")
+        with suppress(IndexError):
+            saved(folder, edits.pop(), "in/0.csv")
         return scan_each(*arguments)
 
     with monkeypatch.context() as patch:
@@ -99,6 +102,25 @@ def test_a_file_that_changes_after_it_was_hashed_is_not_cached_under_that_hash(f
     saved(folder, "file,v,label\n" + rows_of(0), "in/0.csv")
     run(folder)
     assert stored(folder)[0].tolist() == [0, 0]
+
+
+def test_a_file_that_is_changed_for_its_parsing_and_put_back_is_read_again(folder, monkeypatch):
+    scan_each, edits = sources.scan_each, ["file,v,label\n-1,-1,a\n"]
+
+    def during_an_edit(inputs, *arguments):
+        if edits and inputs[0].name.endswith("/0.csv"):
+            saved(folder, edits.pop(), "in/0.csv")
+            scans = [
+                replace(scan, parts=[list(part()).copy for part in scan.parts])
+                for scan in scan_each(inputs, *arguments)
+            ]
+            saved(folder, "file,v,label\n" + rows_of(0), "in/0.csv")
+            return iter(scans)
+        return scan_each(inputs, *arguments)
+
+    monkeypatch.setattr(sources, "scan_each", during_an_edit)
+    run(folder)
+    assert (edits, stored(folder)[0].tolist()) == ([], [0, 0])
 
 
 def outcome(scans):
