@@ -1,10 +1,11 @@
-"""Make the archives of the present store format: `python tests/compatibility/make_archives.py`.
+"""Make the archives of the present store format: `python -m tests.compatibility.make_archives`.
 
 Each holds what a user of that release has: raw data, a pipeline file, its store, a saved transform and a checkpoint.
-It also holds the batches that the release gave.
+It also holds the batches that the release gave, and under `[[history]]` a saved state of `live`.
 Later releases must read them as they are, so an archive that exists is never made again.
 """
 
+import csv
 import json
 import shutil
 import sys
@@ -21,13 +22,14 @@ from batchloom.tasks.context import Sizes
 from batchloom.tasks.engine.runner import Runner, run_untracked
 
 SEVERAL_CHUNKS = Sizes(chunk_bytes=400)
+PAST = 40  # the rows that the saved state of `live` has seen
 
 COLUMNS = """seed = 7
 [source]
 path = "data.csv"
 label = "outcome"
 classes = ["ok", "fraud"]
-carry = ["id"]
+id = "id"
 weight = "balanced"
 [[preprocess]]
 join = "shops.csv"
@@ -90,6 +92,83 @@ min_size = 4
 """
 
 
+HISTORY = """seed = 7
+[source]
+path = "data.csv"
+id = "id"
+time = "paid_at"
+timezone = "Europe/Berlin"
+label = "outcome"
+label_delay = "2d"
+ignore = ["user", "tags"]
+on_missing = "mean"
+[[preprocess]]
+join = "limits.csv"
+on = "shop"
+as_of = "valid_from"
+within = "12d"
+[[history]]
+by = "shop"
+over = ["2d", "5d"]
+current = true
+aggregate = { spent = "sum(amount)", users = "count(distinct user)" }
+derive = { share = "amount / spent_5d" }
+[[history]]
+by = "shop"
+aggregate = { frauds = "count(*) filter (where outcome = 'fraud')" }
+[[history]]
+by = "shop"
+over = { rows = 3 }
+aggregate = { spread = "stddev(amount)", before = "last(amount)" }
+[columns]
+shop = { encode = "codes" }
+age = { type = "text", encode = "codes" }
+limit = { type = "number" }
+[holdout]
+test = "4d"
+[normalize]
+"""
+
+EVENTS = """seed = 7
+[source]
+path = "data.csv"
+time = "paid_at"
+series = "shop"
+label = "user"
+features = ["user", "amount"]
+[columns]
+user = { encode = "codes" }
+[window]
+events = true
+length = 4
+min_length = 1
+[holdout]
+test = { rows = 2 }
+"""
+
+WIDE = """seed = 7
+[source]
+path = "data.csv"
+unpivot = { columns = "d_*", name = "d", value = "sold" }
+time = "date"
+series = "item"
+target = "sold"
+features = ["sold", "holiday"]
+future = ["holiday"]
+[[preprocess]]
+join = "calendar.csv"
+on = "d"
+[resample]
+every = "1b"
+fill = { sold = 0 }
+[window]
+length = 4
+target_length = 2
+[holdout]
+test = "5d"
+"""
+
+
 def payments():
     yield "id,paid_at,user,shop,tags,amount,age,outcome"
     for row in range(60):
@@ -100,6 +179,23 @@ def payments():
 
 def shops():
     yield from ("shop,trade,usual", "s0,food,10", "s1,fuel,40", "s2,food,25")
+
+
+def limits():
+    yield from ("shop,valid_from,limit", "s0,2024-02-28,10", "s0,2024-03-09,30", "s1,2024-03-04,50", "s2,2024-03-01,20")
+
+
+def wide_sales():
+    yield ",".join(["item", *(f"d_{day}" for day in range(20))])
+    for item in (1, 2):
+        yield ",".join([f"i{item}", *(str(day * item % 7) for day in range(20))])
+
+
+def calendar():
+    """Business days from Monday, 4 March, which go on for a week after the sales."""
+    yield "d,date,holiday"
+    for day in range(25):
+        yield f"d_{day},{np.busday_offset('2024-03-04', day)},{int(day % 7 == 0)}"
 
 
 def sales():
@@ -115,11 +211,16 @@ def sales():
 def everything(data):
     """Every field of every subset and fold, by a path."""
     found = {}
-    for number, own in enumerate([data, *map(data.fold, range(data.folds))]):
+    for number, fold in enumerate([data, *map(data.fold, range(data.folds))]):
         for subset in ("train", "test", *["validation"] * bool(number)):
-            (batch,) = own.loader(subset, batch_size=1000, shuffle=False, ids=bool(data.series))
+            (batch,) = fold.loader(subset, batch_size=1000, shuffle=False, ids=bool(data.series))
             found |= {f"{number}.{subset}.{name}": values for name, values in batch.items()}
     return found | {f"latest.{name}": values for name, values in (data.latest() if data.series else {}).items()}
+
+
+def raw_rows(folder):
+    with open(folder / "data.csv", newline="") as file:
+        return list(csv.DictReader(file))
 
 
 def write_project(folder, pipeline, files):
@@ -136,6 +237,8 @@ def write_project(folder, pipeline, files):
     data = batchloom.open(result.store)
     np.savez(folder / "given.npz", **everything(data))
     data.transform.save(folder / "transform.json")
+    if pipeline == HISTORY:
+        data.transform.live(raw_rows(folder)[:PAST]).save(folder / "live.json")
     loader = data.loader("train", batch_size=4, epoch=3)
     batches = iter(loader)
     seen = [batch["row"].tolist() for batch in islice(batches, 2)]
@@ -151,8 +254,11 @@ def main():
         ("columns", COLUMNS, {"data.csv": payments(), "shops.csv": shops()}),
         ("forecast", FORECAST, {"data.csv": sales()}),
         ("folds", FOLDS, {"data.csv": payments()}),
+        ("history", HISTORY, {"data.csv": payments(), "limits.csv": limits()}),
+        ("events", EVENTS, {"data.csv": payments()}),
+        ("wide", WIDE, {"data.csv": wide_sales(), "calendar.csv": calendar()}),
     ):
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # a store records the paths of its sources
             write_project(Path(folder), *project)
             shutil.make_archive(str(kept / name), "gztar", folder, owner="root", group="root")
 

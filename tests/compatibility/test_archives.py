@@ -1,4 +1,7 @@
-"""What release 0.2 wrote. If a test here fails, mend the code: users have files like these."""
+"""What `make_archives.py` wrote with each release from 0.2 on.
+
+If a test here fails, mend the code: users have files like these.
+"""
 
 import csv
 import json
@@ -10,27 +13,33 @@ import pytest
 import zarr
 
 import batchloom
-from tests.compatibility.make_archives import everything
+from tests.compatibility.make_archives import PAST, everything, raw_rows
 from tests.compatibility.test_format1 import command
 
-every_archive = pytest.mark.parametrize("name", ["columns", "forecast", "folds"])
+ARCHIVES = [
+    *(f"format2/{name}" for name in ("columns", "forecast", "folds")),
+    *(f"format3/{name}" for name in ("columns", "forecast", "folds", "history", "events", "wide")),
+]
+
+
+def archives(*names):
+    """Run a test on the archives of these names, in every format that has them."""
+    return pytest.mark.parametrize("archive", [each for each in ARCHIVES if each.endswith(names)])
+
+
+every_archive = pytest.mark.parametrize("archive", ARCHIVES)
 
 
 @pytest.fixture
-def kept(tmp_path, name):
-    with tarfile.open(Path(__file__).parent / "format2" / f"{name}.tar.gz") as archive:
-        archive.extractall(tmp_path, filter="data")
+def kept(tmp_path, archive):
+    with tarfile.open(Path(__file__).parent / f"{archive}.tar.gz") as files:
+        files.extractall(tmp_path, filter="data")
     return tmp_path
 
 
 def given(kept, prefix=""):
     with np.load(kept / "given.npz") as arrays:
         return {path.removeprefix(prefix): arrays[path] for path in arrays if path.startswith(prefix)}
-
-
-def raw_rows(kept):
-    with open(kept / "data.csv", newline="") as file:
-        return list(csv.DictReader(file))
 
 
 def transforms(kept):
@@ -44,8 +53,8 @@ def assert_close(found, expected):
 
 
 @every_archive
-def test_it_gives_the_batches_that_it_gave(kept):
-    assert zarr.open_group(kept / "store.zarr", mode="r").attrs["batchloom_format"] == 2
+def test_it_gives_the_batches_that_it_gave(kept, archive):
+    assert archive.startswith(f"format{zarr.open_group(kept / 'store.zarr', mode='r').attrs['batchloom_format']}/")
     np.testing.assert_equal(everything(batchloom.open(kept / "store.zarr")), given(kept))
 
 
@@ -68,17 +77,17 @@ def test_its_pipeline_still_gives_those_batches(kept):
     assert_close(everything(batchloom.open(result.store)), given(kept))
 
 
-@pytest.mark.parametrize("name", ["columns"])
+@archives("columns")
 def test_its_transforms_give_the_stored_fields(kept):
     rows, stored = raw_rows(kept), given(kept, "0.test.")
     expected = {name: stored[name] for name in ("x", "codes")}
     for transform in transforms(kept):
         assert_close(transform.fields([rows[row] for row in stored["row"]]), expected)
-        assert_close(transform.one(rows[stored["row"][0]]), {name: own[0] for name, own in expected.items()})
+        assert_close(transform.one(rows[stored["row"][0]]), {name: values[0] for name, values in expected.items()})
 
 
 @pytest.mark.filterwarnings("ignore:Values are missing in x")
-@pytest.mark.parametrize("name", ["forecast"])
+@archives("forecast")
 def test_its_transforms_give_the_latest_windows_and_their_dates(kept):
     for transform in transforms(kept):
         assert_close(batch := transform.latest(raw_rows(kept)), given(kept, "latest."))
@@ -86,7 +95,49 @@ def test_its_transforms_give_the_latest_windows_and_their_dates(kept):
         assert [date.day for date in frame["date"].to_pylist()] == [21, 22] * 3
 
 
-@pytest.mark.parametrize("name", ["columns"])
+@archives("events", "wide")
+def test_its_transforms_give_the_latest_windows(kept):
+    for transform in transforms(kept):
+        assert_close(transform.latest(raw_rows(kept)), given(kept, "latest."))
+
+
+@archives("wide")
+def test_its_forecasts_go_on_by_business_days(kept):
+    for transform in transforms(kept):
+        frame = transform.to_frame(transform.latest(raw_rows(kept)), np.zeros((2, 2)))
+        assert [(date.month, date.day) for date in frame["date"].to_pylist()] == [(4, 1), (4, 2)] * 2
+
+
+@pytest.mark.filterwarnings("ignore:.*found no match")
+@archives("history")
+def test_its_transforms_and_its_live_state_give_the_stored_fields(kept):
+    rows, stored = raw_rows(kept), given(kept, "0.test.")
+    expected = {name: stored[name] for name in ("x", "codes")}
+    for transform in transforms(kept):
+        assert_close({name: values[stored["row"]] for name, values in transform.fields(rows).items()}, expected)
+        live = transform.live(kept / "live.json")
+        served = [live.one(row) for row in rows[PAST:]]
+        found = {name: np.stack([served[row - PAST][name] for row in stored["row"]]) for name in expected}
+        assert_close(found, expected)
+
+
+@pytest.mark.parametrize("archive", ["format3/columns", "format3/folds"])
+def test_its_rows_are_known_in_another_order(kept):
+    """By the hashes that it stored: of ids in one archive, and of values in the other."""
+    store, rows = kept / "store.zarr", raw_rows(kept)
+    before = batchloom.open(store, batchloom.rollback(store, release=True))
+    with open(kept / "data.csv", "w", newline="") as file:
+        writer = csv.DictWriter(file, rows[0])
+        writer.writeheader()
+        writer.writerows(reversed(rows))
+    seed = zarr.open_group(store, mode="r")[before.version].attrs["pipeline"]["seed"]
+    result = batchloom.run(kept / "store.toml", settings={"seed": seed}, tracked=False)
+    assert (result.warnings, result.change.new_rows.rows) == ([], 0)
+    (old,), (new,) = (data.loader("test", batch_size=100) for data in (before, batchloom.open(store)))
+    assert sorted(len(rows) - 1 - new["row"]) == old["row"].tolist()
+
+
+@archives("columns")
 def test_its_tag_and_hold_count_and_its_fit_is_taken_over(kept):
     store = kept / "store.zarr"
     tagged = batchloom.open(store, "prod")
@@ -97,7 +148,7 @@ def test_its_tag_and_hold_count_and_its_fit_is_taken_over(kept):
     np.testing.assert_equal(*(data.transform.fields(raw_rows(kept)) for data in (newer, tagged)))
 
 
-@pytest.mark.parametrize("name", ["columns", "folds"])
+@archives("columns", "folds")
 def test_it_serves_as_the_last_version_and_no_row_or_code_moves(kept):
     store, rows = kept / "store.zarr", raw_rows(kept)
     before = batchloom.open(store, batchloom.rollback(store, release=True))
@@ -105,7 +156,7 @@ def test_it_serves_as_the_last_version_and_no_row_or_code_moves(kept):
     with open(kept / "earlier.csv", "w", newline="") as file:
         writer = csv.DictWriter(file, rows[0])
         writer.writeheader()
-        writer.writerows(row | {"user": "a0", "amount": f"{at}.25"} for at, row in enumerate(rows[:25]))
+        writer.writerows(row | {"id": at, "user": "a0", "amount": f"{at}.25"} for at, row in enumerate(rows[:25]))
     tables["source"]["path"], tables["output"]["path"] = [kept / "earlier.csv", kept / "data.csv"], store
     for entry in tables["preprocess"][:1]:
         entry["join"] = kept / "shops.csv"
