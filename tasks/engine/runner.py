@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 from batchloom.core.change import Change
 from batchloom.core.doubts import Remark, stop_on_doubts, warnings_among
@@ -141,15 +142,18 @@ class Runner:
         self._housekeeper.begin(self._setup)
 
     def _with_types(self, first_stage: str, report: StageReport, notes: Notes) -> tuple[StageReport, Notes]:
-        """Settle the columns' types after parsing, and parse again if some block took a column of text for numbers."""
-        while report.state == "computed":
-            before, self._setup = self._setup, with_types(self._setup, self._executor(first_stage))
+        """Settle the columns' types after parsing, and parse again if some block took a column of text for numbers.
+
+        Also where all was cached: another run may have parsed the files since this one was set up.
+        """
+        while True:
+            parsed = cast(list[ParsedInput], self._outputs[first_stage])
+            before, self._setup = self._setup, with_types(self._setup, self._executor(first_stage), parsed)
             if self._setup.keys != before.keys:
                 self._housekeeper.begin(self._setup)
             if self._setup.surveyed is before.surveyed:
-                break
+                return report, notes
             _, notes = self._housekeeper.with_room(partial(self._mending_the_cache, first_stage))
-        return report, notes
 
     def _mending_the_cache(self, name: str) -> tuple[StageReport, Notes]:
         """Run the stage, and compute again any entry that it finds damaged. A flipped bit shows only when read."""

@@ -1,7 +1,7 @@
 """What a run is made from: its files and types, what it takes over from earlier versions, and so every stage's key."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
@@ -17,6 +17,7 @@ from batchloom.core.wording import quoted
 from batchloom.storage.cache import Cache
 from batchloom.storage.cache.fingerprints import memo_name
 from batchloom.storage.cache.origins import Origin
+from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.fs import open_folder
 from batchloom.storage.groups import Facts, Group
 from batchloom.storage.recipe import Recipe, load_recipe, recipe_in
@@ -48,12 +49,12 @@ def set_up(pipeline: Pipeline, cache: Cache, executor: Executor, sizes: Sizes, f
     return with_types(_with_basis_and_keys(setup), executor)
 
 
-def with_types(setup: Setup, executor: Executor) -> Setup:
+def with_types(setup: Setup, executor: Executor, parsed: Sequence[ParsedInput] = ()) -> Setup:
     """Add the columns' types, if all the files are parsed. They may change the keys, also those of the files."""
     pipeline, last = setup.pipeline, last_types(setup.pipeline, setup.last)
     last = replace(last, kinds=last.kinds | _fitted_kinds(setup))
     types = Types(spelt=tuple(sorted({*setup.types.spelt, *(setup.basis.spelt if setup.basis else ())})))
-    if types.spelt == setup.types.spelt and None not in (files := find_parsed(setup)):
+    if types.spelt == setup.types.spelt and None not in (files := parsed or find_parsed(setup)):
         types = settled_types(pipeline, [each for each in files if each], last, types.spelt)
     if types.spelt != setup.types.spelt:
         surveyed = survey(pipeline, setup.cache, executor, setup.sizes, types.spelt)

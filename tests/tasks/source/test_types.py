@@ -13,8 +13,10 @@ import pytest
 import batchloom
 from batchloom import InputError
 from batchloom.tasks.context import Sizes
+from batchloom.tasks.engine import runner
+from batchloom.tasks.engine.runner import Runner
 from tests.storage.sources.parsing import as_workbook
-from tests.support import run
+from tests.support import pipeline_in, run
 
 ROW_BY_ROW = Sizes(block_bytes=1, chunk_bytes=4000)
 NOTHING = [{"where": "true"}]
@@ -348,3 +350,19 @@ def test_a_word_for_no_value_among_coded_numbers_is_missing_also_in_serving(on, 
     store = on("zone,y\n1,1\nn/a,2\n2,3\n,4\n", sizes, {"target": "y"}, columns={"zone": {"encode": "codes"}})
     served = [np.ravel(transform_of(store).one({"zone": zone})["codes"])[0] for zone in ("1", "n/a", 2, None)]
     assert served == store["train/0/codes"].ravel().tolist() == [2, 0, 3, 0]
+
+
+def test_the_types_are_settled_also_where_another_run_has_just_parsed_the_files(on, tmp_path, monkeypatch):
+    set_up, source = runner.set_up, {"path": tmp_path / "data", "label": "code"}
+
+    def and_another_parses(*arguments):
+        setup = set_up(*arguments)
+        monkeypatch.undo()
+        Runner(pipeline_in(tmp_path, source=source, output={"path": tmp_path / "other"}), sizes=ROW_BY_ROW).execute(
+            "ingest"
+        )
+        return setup
+
+    monkeypatch.setattr(runner, "set_up", and_another_parses)
+    store = on("a,code\n1,250.0\n2,250\n3,V45\n", ROW_BY_ROW, source)
+    assert store.attrs["classes"] == ["250", "250.0", "V45"]
