@@ -364,5 +364,5 @@ def test_the_types_are_settled_also_where_another_run_has_just_parsed_the_files(
         return setup
 
     monkeypatch.setattr(runner, "set_up", and_another_parses)
-    store = on("a,code\n1,250.0\n2,250\n3,V45\n", ROW_BY_ROW, source)
-    assert store.attrs["classes"] == ["250", "250.0", "V45"]
+    store = on("a,code\n1,250.0\n2,251\n3,V45\n", ROW_BY_ROW, source)
+    assert (store.attrs["classes"], store.attrs["types"]["kinds"]) == (["250.0", "251", "V45"], {"code": "mixed"})
