@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from batchloom.core.kernels.indexing import Index, Mask, Values
+from batchloom.core.kernels.indexing import Index, Mask, Values, distinct
 from batchloom.plans.ordering import sort_by_value, spread
-from batchloom.plans.plan import Held, Plan, constant, counting, joined
+from batchloom.plans.plan import Plan, constant, counting, joined
 from batchloom.plans.planner import Planner
 
 NEW = -1
@@ -37,9 +37,9 @@ class Equals:
 
 def equals(planner: Planner, hashes: Plan) -> Equals | None:
     """The items that share a hash, or None where all differ. The hash 0 stands for no item."""
-    places = Held(_suspects(hashes.read())) if planner.is_whole else planner.nonzero(hashes > 0)
-    if len(places) < 2:
+    if not (sieve := _sieve(planner, hashes)).any():
         return None
+    places = planner.nonzero(hashes.map(lambda some: sieve.take(_place_in_sieve(some)) & (some != 0)))
     hashes = planner.keep(hashes.at(places))
     ordered, places = sort_by_value(planner, hashes, hashes, places)
     as_the_next, no = ordered[1:].equals(ordered[:-1]), constant(1, False)
@@ -73,14 +73,30 @@ def earlier_places(planner: Planner, before: Plan, now: Plan) -> Plan:
     return spread(planner, places, wanted.map(matched, counting(len(now))), len(now))
 
 
-def _suspects(hashes: Values) -> Index:
-    """The places of the shared hashes, and a few more. Sorting without the places is ten times quicker."""
-    ordered = np.sort(hashes)
-    shared = ordered[1:][ordered[1:] == ordered[:-1]]
-    if not len(shared := shared[shared != 0]):
-        return np.empty(0, np.int64)
-    sieve: Mask = np.zeros(1 << _SIEVE_BITS, bool)
-    sieve[shared >> 64 - _SIEVE_BITS] = True
-    return np.flatnonzero(
-        sieve.take(np.right_shift(hashes, 64 - _SIEVE_BITS, out=ordered).view(np.int64)) & (hashes != 0)
-    )
+def _sieve(planner: Planner, hashes: Plan) -> Mask:
+    """Mark the top bits of the shared hashes. Sorting them without their places is ten times quicker."""
+    ranges = planner.ranges(len(hashes))
+    bounds = np.array([max(1, 2**64 * bucket // len(ranges)) for bucket in range(len(ranges))], np.uint64)
+
+    def sorted_run(rows: tuple[int, int]) -> list[Values]:
+        ordered = np.sort(hashes.read(*rows))
+        if len(ranges) > 1:  # two of each are enough, and all copies of a common one might not fit a bucket
+            ordered = np.delete(ordered, 2 + np.flatnonzero(ordered[2:] == ordered[:-2]))
+        return [ordered, np.append(np.searchsorted(ordered, bounds), len(ordered))]
+
+    runs, cuts = planner.pieces(sorted_run, ranges, fragments=len(ranges))
+    offsets = [cut.read().tolist() for cut in cuts]
+
+    def shared(bucket: int) -> Index:
+        parts = [run.read(*cut[bucket : bucket + 2]) for run, cut in zip(runs, offsets, strict=True)]
+        ordered = np.sort(np.concatenate(parts)) if len(parts) > 1 else parts[0]
+        return distinct(_place_in_sieve(ordered[1:][ordered[1:] == ordered[:-1]]))
+
+    sieve = np.zeros(1 << _SIEVE_BITS, bool)
+    sieve[np.concatenate(planner.run(shared, range(len(ranges))))] = True
+    planner.discard(runs[0])
+    return sieve
+
+
+def _place_in_sieve(hashes: Values) -> Index:
+    return (hashes >> 64 - _SIEVE_BITS).view(np.int64)
