@@ -84,8 +84,7 @@ class Recipe:
         if "unpivot" in source:  # its patterns pass over the columns that have a role
             written = (name for role in ROLES for name in np.ravel(source.get(role, [])).tolist())
             saved["source"]["ignore"] = [name for name in written if isinstance(name, str) and "*" not in name]
-        are_sheets = all(each["path"].lower().endswith(_WORKBOOKS) for each in facts["sources"])
-        if are_sheets or source.get("format") == "excel":
+        if facts["sources"][0]["path"].lower().endswith(_WORKBOOKS) or source.get("format") == "excel":
             saved["reads_breaks_as_spaces"] = True
         if source.get("id"):
             saved["repeats"] = {"id": source["id"], "on_repeat": source.get("on_repeat", "error")}

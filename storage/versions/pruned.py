@@ -12,7 +12,6 @@ from batchloom.storage.versions.root import is_version
 PRUNED = "pruned"
 
 _OF_A_TRANSFORM = ("normalizer/", "vocabularies/", "series/", "joined/")  # all that `Recipe.of` reads
-_OF_THE_ROWS = ("sources", "skipped")  # attributes that may be long
 
 
 def remove_all_but_the_transform(store: Folder, version: str) -> int:
@@ -35,7 +34,7 @@ def _copy_transform(version: Group, pruned: Folder, name: str) -> None:
         for start, stop in steps(len(array), array.chunk_rows):
             copy.write(array.read(start, stop), start)
     with draft.folder.locked():  # which also makes the folder, where there is no array
-        draft.seal({key: value for key, value in version.facts.items() if key not in _OF_THE_ROWS})
+        draft.seal(version.facts | {"sources": version.facts["sources"][:1], "skipped": []})  # these may be long
 
 
 def remove_transforms(store: Folder) -> tuple[int, int]:

@@ -118,9 +118,8 @@ def _changes_of_unit(new: NewRows, shifts: Shifts, is_judged: list[bool]) -> Ite
     """A few large amounts are no change of unit. And `clip` hides one, so its column's values are counted too."""
     rows, rules = counted(new.measured, "new row"), Fields(new.context).rules
     clips = {name: rule.clip for name, rule in rules.items() if rule.clip}
-    for at in np.flatnonzero(
-        ((shifts.factors != 1) | np.isin(shifts.now.keys.astype(str), [*clips])) & is_judged
-    ).tolist():
+    is_suspect = (shifts.factors != 1) | np.isin(shifts.now.keys.astype(str), [*clips])
+    for at in np.flatnonzero(is_suspect & np.array(is_judged, bool)).tolist():
         moved, factor, count = shifts.moved(at), shifts.factors[at], shifts.now.count[at]
         name, size = moved.column, shifts.far_above(at)
         few = min(_MOST_OUTLIERS, max(1, count // 10))

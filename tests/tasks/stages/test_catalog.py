@@ -122,5 +122,6 @@ def test_no_rows_are_refused(tmp_path, table):
 def test_a_window_whose_label_is_yet_to_come_is_no_example(tmp_path, table, missing_targets, rules):
     source = table(day=range(10), y=range(10), kind=["a", "b"] * 5)
     source |= {"time": "day", "target": "y", "label": "kind", "label_delay": 3}
-    store = run(tmp_path, source=source, columns=rules, window={"length": 2, "missing_targets": missing_targets})
+    window, accept = {"length": 2, "missing_targets": missing_targets}, ["label-as-feature"] * bool(rules)
+    store = run(tmp_path, source=source, columns=rules, window=window, accept=accept)
     assert store["train/0/row"].tolist() == [2, 3, 4, 5, 6]
