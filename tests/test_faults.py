@@ -101,6 +101,7 @@ def test_a_cache_that_vanishes_during_a_run_is_computed_again(site):
     assert any("is being mended" in warning for warning in result.warnings)
 
 
+@pytest.mark.slow
 def test_damage_that_is_met_while_mending_is_mended_too(site):
     def spoil(kind, pattern):
         for chunk in Path(site.cache.location, kind).rglob(pattern):

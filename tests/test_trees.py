@@ -65,6 +65,7 @@ def data(request, tmp_path):
 
 
 @pytest.mark.parametrize("on_disk", [False, True])
+@pytest.mark.slow
 def test_xgboost_gives_the_model_of_the_rows_in_memory(data, tmp_path, on_disk):
     (tmp_path / "pages").mkdir()
     train = trees.xgboost(data, cache=tmp_path / "pages" if on_disk else None)
@@ -105,6 +106,7 @@ def test_a_record_is_scored_as_its_stored_row_is(data):
 
 
 @pytest.mark.parametrize("width", [30, 1500])
+@pytest.mark.slow
 def test_sparse_rows_give_the_models_of_the_matrix_in_memory(tmp_path, width):
     rows = sparse.csr_matrix(sparse.random(COUNT, width, 5 / width, "csr", np.float32, rng=0).ceil())
     labels = (rows[:, : width // 4].sum(axis=1).A1 > 0).astype(int)

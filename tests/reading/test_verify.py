@@ -81,6 +81,7 @@ def test_a_row_twice_in_one_worker_is_a_fault(tmp_path):
 
 
 @pytest.mark.parametrize(("path", "value"), [("row", 150), ("label", 3), ("label", -1), ("start", 139)])
+@pytest.mark.slow
 def test_an_index_out_of_range_is_a_fault(tmp_path, path, value):
     published = stores.series(tmp_path, cycle(150), window=WINDOW)
     overwrite(published, f"train/0/{path}", {0: value})

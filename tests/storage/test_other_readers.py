@@ -68,6 +68,7 @@ def test_xarray_cuts_windows_from_the_timeline(published):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_tensorstore_reads_every_array_with_its_axes_named(published, kind):
     store = published[kind]
     for path in store.attrs["manifest"]["arrays"]:

@@ -198,6 +198,7 @@ def test_a_warning_names_its_fold_unless_the_version_has_it_too(tmp_path, labell
     assert run(tmp_path / "late", source=late, holdout={"folds": 3, "test": 0.1}).warnings.count("no example") == 1
 
 
+@pytest.mark.slow
 def test_inspect_and_the_report_show_the_folds_and_each_fold(tmp_path, panel):
     store = run(tmp_path, source=panel, holdout={"folds": 2, "validation": "2d", "gap": "1d"}).result.store
     assert "1 42 12 2024-01-07 2024-01-09 2024-01-10" in " ".join(command("inspect", store).split())

@@ -92,6 +92,7 @@ def test_an_unchanged_run_reads_and_writes_no_chunk(tmp_path, tables, monkeypatc
         ({"split_by_label": {}}, ["write"]),
     ],
 )
+@pytest.mark.slow
 def test_a_setting_recomputes_only_what_depends_on_it(tmp_path, tables, change, computed):
     run(tmp_path, **tables)
     assert run(tmp_path, **tables | change).computed == computed

@@ -67,6 +67,7 @@ def test_a_device_gets_the_loaders_batches(data, options, device):
 
 @on_every_device
 @pytest.mark.parametrize("window", [{"length": 1}, {"length": 5, "step": 3, "target_length": 2}])
+@pytest.mark.slow
 def test_windows_in_order_are_cut_from_their_pools_part_of_the_timeline(tmp_path, window, device):
     data = batchloom.open(stores.series(tmp_path, cycle(20_000), window=window).result.store)
     assert_same(dataloader(data, batch_size=100, device=device), data.loader(batch_size=100), device)

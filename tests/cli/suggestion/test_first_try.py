@@ -48,6 +48,7 @@ def whole(data, subset):
         (["train-0-of-2.csv", "train-1-of-2.csv"], ["test-0-of-1.csv"], [""]),
     ],
 )
+@pytest.mark.slow
 def test_files_named_train_and_test_become_those_subsets(tmp_path, random, train, test, given):
     for name in [*train, *test]:
         frame = pd.DataFrame({"v": random.random(50), "label": np.arange(50) % 2})
@@ -66,6 +67,7 @@ def test_a_file_in_no_subset_is_named(tmp_path, random):
 
 @pytest.mark.parametrize(("name", "form"), [("customer_id", "{}"), ("customer", "{}"), ("who", "c{}")])
 @pytest.mark.parametrize("has_time", [False, True])
+@pytest.mark.slow
 def test_an_id_with_one_label_is_the_series_and_lies_in_one_subset(tmp_path, random, name, form, has_time):
     ids = random.integers(0, 60, COUNT)
     columns = {name: map(form.format, ids), "value": random.random(COUNT), "churn": random.integers(0, 2, 60)[ids]}

@@ -284,6 +284,7 @@ def test_many_bad_rows_or_a_bad_header_are_not_skipped(tmp_path, row, told):
         (table("; one, two, three\n; four\na,b,kind", lambda n: f"{n % 7},{n / 7},{kind(n)}"), {"label": "kind"}),
     ],
 )
+@pytest.mark.slow
 def test_other_habits_of_exports_are_known(tmp_path, content, source):
     assert init(tmp_path, saved(tmp_path, content)) == source
 

@@ -19,6 +19,7 @@ def frame():
     return rows.assign(customer_id=rows.id % 37).rename(columns={"amount": 'amount "net"'})
 
 
+@pytest.mark.slow
 def test_init_offers_an_entry_that_runs_where_an_id_comes_again(tmp_path, frame):
     text = suggested(tmp_path, frame)
     (entry,) = re.findall(r"(?m)^# \[\[history\]\].*\n(?:# .*\n)+", text)
@@ -35,6 +36,7 @@ def test_init_offers_none_without_a_time_or_such_an_id(tmp_path, frame, without)
     assert "[[history]]" not in suggested(tmp_path, frame.drop(columns=without))
 
 
+@pytest.mark.slow
 def test_the_entry_reads_neither_a_target_nor_a_time_that_go_by_their_positions(tmp_path):
     rows = [f"{n % 13},{n % 17},{n % 5 + 1},{874_000_000 + n * n}\n" for n in range(200)]
     (tmp_path / "ratings.csv").write_text("".join(rows))

@@ -56,6 +56,7 @@ def table(header, row):
         ("a,b\n1.5,2.5\n", {}),
     ],
 )
+@pytest.mark.slow
 def test_the_guessed_pipeline_runs_as_it_stands(tmp_path, content, source):
     assert init(tmp_path, saved(tmp_path, content, "data.txt")) == source
 

@@ -82,6 +82,7 @@ def test_customers_who_buy_now_and_then_are_no_series(tmp_path):
 
 
 @pytest.mark.parametrize(("freq", "every"), [("D", "1d"), ("15min", "15m"), ("W", "1w"), ("MS", "1mo"), ("QE", "3mo")])
+@pytest.mark.slow
 def test_missing_steps_get_a_grid_on_which_no_run_ends(tmp_path, freq, every):
     frame = shops(freq=freq)
     _, whole, results = proposed(tmp_path, frame[frame.index % 20 != 7])
@@ -133,6 +134,7 @@ def test_patterns_and_several_series_columns_work_with_every_reader(tmp_path, en
 
 
 @pytest.mark.parametrize("options", [(), ("--target", "sales"), ("--target", "*")])
+@pytest.mark.slow
 def test_a_target_without_features_is_forecast_from_its_own_past(tmp_path, options):
     frame = shops()[["date", "store", "item", "sales"]].drop(7)
     plain, _, results = proposed(tmp_path, frame, *options)

@@ -26,6 +26,7 @@ def opened(folder, path, sizes=None, source=(), **tables):
 
 
 @pytest.mark.parametrize(("suffix", "sizes"), [("csv", None), ("csv", TINY), ("parquet", None), ("jsonl", None)])
+@pytest.mark.slow
 def test_a_wide_file_gives_what_its_melted_rows_give(tmp_path, suffix, sizes):
     frame, path = wide(), tmp_path / f"wide.{suffix}"
     write = {"csv": frame.to_csv, "parquet": frame.to_parquet}.get(suffix)
@@ -68,6 +69,7 @@ def test_a_mistake_is_named(tmp_path, changes, message):
         opened(tmp_path, tmp_path / "in.csv", source={"unpivot": UNPIVOT | changes})
 
 
+@pytest.mark.slow
 def test_m4_runs_as_it_is_published_with_what_init_prints(tmp_path, shared_data):
     text, warnings = suggest({"path": str(shared_data / "m4_Hourly-train.csv")})
     assert (len(text.splitlines()) < 70, warnings) == (True, [])

@@ -138,6 +138,7 @@ def test_libsvm_values_are_rounded_as_python_rounds_them():
     assert found.tobytes() == np.array(list(map(float, words))).tobytes()
 
 
+@pytest.mark.slow
 def test_mistyped_libsvm_is_read_or_refused_alike():
     sound, typos = b"+1 3:0.25 10:-7\r\n\n-1\t1:1e-3 4:12.5 \rcat\n0 9:1 2:3", b" \t\r\n\0:,.-+eEx0(n9"
     refused = 0
@@ -150,6 +151,7 @@ def test_mistyped_libsvm_is_read_or_refused_alike():
 
 
 @pytest.mark.parametrize("kind", ["table", "sparse", "windows"])
+@pytest.mark.slow
 def test_loops_threads_and_budget_change_no_bit_of_a_version(tmp_path, monkeypatch, kind):
     values, tables = awkward((3000, 9), "f4"), {"normalize": {}, "shuffle": {}, "partition": {"workers": 2}}
     values[np.isinf(values)] = 1
@@ -198,6 +200,7 @@ assert not {"numba", "llvmlite"} & set(sys.modules)
 """
 
 
+@pytest.mark.slow
 def test_neither_a_small_run_nor_any_reading_of_a_store_loads_a_compiler(tmp_path):
     write_csv(tmp_path / "x.csv", a=np.arange(150), b=np.arange(150) % 7)
     subprocess.run([sys.executable, "-c", _SMALL_RUN_AND_LARGE_READ], cwd=tmp_path, check=True)

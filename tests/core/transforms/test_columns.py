@@ -28,6 +28,7 @@ def subset(request, store):
     return batch, x, FRAME.iloc[batch["row"]].reset_index(drop=True), FRAME.iloc[store["train/0/row"]]
 
 
+@pytest.mark.slow
 def test_codes_go_by_falling_train_count_and_then_by_text(store, subset):
     batch, _, raw, train = subset
     counts = train.user.value_counts()

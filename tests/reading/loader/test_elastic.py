@@ -95,6 +95,7 @@ def test_at_every_stop_balanced_batches_keep_their_mix_and_no_place_comes_twice(
 
 @pytest.mark.parametrize("name", ["unequal workers", "proportional"])
 @pytest.mark.parametrize("shuffle", [True, False])
+@pytest.mark.slow
 def test_under_drop_last_only_full_batches_follow_a_stop(made, name, shuffle):
     for steps in every_course(made[name][0], drop_last=True, shuffle=shuffle):
         batches = batches_of(steps)

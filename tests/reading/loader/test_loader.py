@@ -286,6 +286,7 @@ def test_the_workers_short_batches_come_last_or_are_dropped(opened):
 
 
 @pytest.mark.parametrize("world_size", [1, 4, 5])
+@pytest.mark.slow
 def test_the_examples_of_dropped_batches_have_their_turn(opened, world_size):
     data, published = opened("proportional")
     mixes = {tuple(sorted(labels)) for worker in range(4) for labels in published.batches("label", worker)}
@@ -308,6 +309,7 @@ def test_the_examples_of_dropped_batches_have_their_turn(opened, world_size):
         ("windows", {"batch_size": 150}),
     ],
 )
+@pytest.mark.slow
 def test_stopping_and_resuming_at_every_step_gives_the_same_stream(opened, name, options):
     data, _ = opened(name)
     wanted = [rows for epoch in (0, 1) for rows in rows_by_batch(data.loader(**options, epoch=epoch))]

@@ -20,6 +20,7 @@ def test_the_series_lengths_and_holes_are_those_of_the_grid(tmp_path):
     assert f"most of all in {max(holes, key=holes.get)} ({max(holes.values()):.1%})" in note
 
 
+@pytest.mark.slow
 def test_holes_are_counted_without_a_grid_too(tmp_path):
     days = np.r_[0:10, 13:20, 0:8]
     path = write_csv(tmp_path / "in.csv", day=days, shop=["<b>"] * 17 + ["c"] * 8, y=days * 2.0)

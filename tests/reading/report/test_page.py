@@ -66,6 +66,7 @@ def test_a_browser_sees_the_plots_offline_and_the_users_text_as_text(tmp_path, p
     assert str(tmp_path) not in page.content()
 
 
+@pytest.mark.slow
 def test_the_time_line_holds_the_gap_and_the_range_of_each_subset(tmp_path):
     published = weather(tmp_path)
     line, first_hour = published.attrs["time_line"], np.datetime64("2024-01-01", "s").astype(int) / 3600
@@ -94,6 +95,7 @@ def test_sparse_rows_of_a_billion_columns_show_their_sparsity(tmp_path):
 
 
 @pytest.mark.parametrize(("shape", "tables"), [((6, 5), {"compress": {}}), ((3, 6, 5), {}), ((6, 5, 2), {})])
+@pytest.mark.slow
 def test_images_are_shown_as_pictures(tmp_path, shape, tables):
     np.save(tmp_path / "x.npy", np.random.default_rng(0).integers(0, 255, (3, *shape), np.uint8))
     html = report_of(run(tmp_path, source={"path": tmp_path / "x.npy"}, **tables))
@@ -101,6 +103,7 @@ def test_images_are_shown_as_pictures(tmp_path, shape, tables):
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.slow
 def test_one_row_and_columns_that_are_empty_constant_or_extreme_make_a_report(tmp_path):
     columns = {"empty": ["", ""], "flat": [3, 3], "huge": [1e150, -1e150], "close": [1, 1 + 2**-52], "inf": ["inf", 1]}
     source = {"path": write_csv(tmp_path / "in.csv", **columns)}
@@ -113,6 +116,7 @@ def test_one_row_and_columns_that_are_empty_constant_or_extreme_make_a_report(tm
     assert {"Time line", "Sparsity"} <= plots(report_of(run(tmp_path, source=source, compress={}))).keys()
 
 
+@pytest.mark.slow
 def test_thousands_of_classes_columns_and_chunks_cost_a_small_page_and_few_reads(tmp_path, monkeypatch):
     np.savez(tmp_path / "in.npz", x=np.ones((2000, 1000), np.uint8), y=np.arange(2000))
     published = run(

@@ -5,6 +5,7 @@ import re
 from html import unescape
 
 import numpy as np
+import pytest
 
 import batchloom
 from batchloom.reading.difference import column_means
@@ -22,6 +23,7 @@ def texts(html, title):
     return [unescape(text) for text in re.findall(r">([^<>]+)</(?:text|td)>", body)]
 
 
+@pytest.mark.slow
 def test_rows_class_shares_and_means_are_plotted_with_tags_and_a_hold(tmp_path):
     store = tmp_path / "out.zarr"
     a = night(tmp_path, calm=[1, 2], amount=[1, 2], y=["ok", "ok"])

@@ -168,6 +168,7 @@ def test_a_column_that_never_changes_within_a_series_goes_on(tmp_path, more):
 
 @pytest.mark.parametrize("more", [{"history": [LAGS]}, {"window": {"length": 1}}], ids=str)
 @pytest.mark.parametrize("spelling", ["1.{:03},5 €", "1.{:03},5", "$1,{:03}.5"])
+@pytest.mark.slow
 def test_a_path_is_read_by_the_decimal_mark_that_its_file_shows(tmp_path, spelling, more):
     frame = SALES.assign(sold=[spelling.format(int(each)) for each in SALES.sold])
     transform, _ = stored(tmp_path, frame, **more)
@@ -180,6 +181,7 @@ def test_a_path_is_read_by_the_decimal_mark_that_its_file_shows(tmp_path, spelli
 
 @pytest.mark.parametrize("more", [{}, {"resample": {"every": "1d", "aggregate": {"sold": "sum"}}}], ids=str)
 @pytest.mark.parametrize("repeats", [{}, {"id": "id"}, {"id": "id", "on_repeat": "last"}], ids=str)
+@pytest.mark.slow
 def test_files_that_overlap_and_are_in_any_order_are_served_as_a_run_reads_them(tmp_path, repeats, more):
     frame, folder = SALES[:30].assign(id=range(30)), tmp_path / "in"
     folder.mkdir()

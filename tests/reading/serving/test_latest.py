@@ -111,6 +111,7 @@ def transform(request, tmp_path_factory):
 @pytest.mark.filterwarnings("ignore")
 @settings(max_examples=25)
 @given(day=st.integers(12, DAYS - 8), seed=st.integers(1, 1000))
+@pytest.mark.slow
 def test_rows_after_a_windows_last_input_change_none_of_its_inputs_but_future(transform, day, seed):
     frame, other, cut = sales(), sales(seed), FIRST_DAY + pd.Timedelta(days=day)
     changed = pd.concat([frame[frame.date <= cut], other[other.date > cut]], ignore_index=True)

@@ -37,6 +37,7 @@ def stored(folder, frame, *entries, more=(), **source):
 
 
 @pytest.mark.parametrize(("seed", "window"), list(enumerate(WINDOWS)), ids=str)
+@pytest.mark.slow
 def test_a_replay_gives_the_bits_of_the_store_across_a_save_and_a_restart(tmp_path, seed, window):
     frame = in_time(seed)
     transform, x = stored(tmp_path, frame, {"by": "customer", "aggregate": AGGREGATES, **window})
@@ -86,6 +87,7 @@ def test_past_may_be_a_frame_or_a_path(tmp_path):
 
 
 @pytest.mark.parametrize("over", [{"over": "1d"}, {}])
+@pytest.mark.slow
 def test_labels_that_arrive_late_are_given_by_id_and_a_record_counts_once(tmp_path, over):
     frame, entry = in_time(4), {key: value for key, value in RISK.items() if key != "over"} | over
     entries = COUNT | {"current": True}, entry
@@ -170,6 +172,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize(("columns", "entry", "source"), FORMS.values(), ids=FORMS)
+@pytest.mark.slow
 def test_serving_reads_times_keys_and_values_as_a_run_does(tmp_path, columns, entry, source):
     frame = payments(0, 60, huge=False).sort_values("at", ignore_index=True).assign(**columns)
     entry = COUNT | {"current": True, "aggregate": {"n": "count(*)", "total": "SUM( Amount )"}} | entry

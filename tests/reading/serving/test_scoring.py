@@ -66,6 +66,7 @@ def assert_same(scored, stored, rows=slice(None)):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("entries", [(), ENTRIES], ids=["plain", "preprocessed"])
 @pytest.mark.parametrize("ending", SAVERS)
+@pytest.mark.slow
 def test_files_without_the_label_give_the_stored_inputs_and_ids(tmp_path, ending, entries):
     transform, stored = on_payments(tmp_path, ending, entries)
     new = payments().drop(columns="kind").assign(note="x").iloc[:, ::-1]

@@ -116,6 +116,7 @@ def test_ids_that_differ_in_case_among_many_are_no_doubt(tmp_path):
     assert "kept apart" in run(tmp_path, content, sizes=None, categorical="id").warnings
 
 
+@pytest.mark.slow
 def test_percentages_beside_a_file_of_plain_numbers_are_a_doubt_unless_those_are_shares(publish):
     with pytest.raises(InputError, match=r"has % in .*part0.*without it in .*part1.*\[mixed-units]"):
         publish(column("5%", "7%"), column(5, 7))

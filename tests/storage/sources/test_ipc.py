@@ -21,6 +21,7 @@ def save(path, first):
 
 
 @pytest.mark.parametrize("held_bytes", [1 << 30, 1 << 10], ids=["small batches", "large batches"])
+@pytest.mark.slow
 def test_a_file_that_is_saved_again_while_it_is_parsed_spoils_neither_itself_nor_another(
     tmp_path, monkeypatch, held_bytes
 ):
@@ -47,6 +48,7 @@ def test_a_file_that_is_saved_again_while_it_is_parsed_spoils_neither_itself_nor
 
 
 @pytest.mark.parametrize("writer", [pa.ipc.new_file, pa.ipc.new_stream])
+@pytest.mark.slow
 def test_a_large_batch_is_never_in_memory_whole(tmp_path, monkeypatch, writer):
     monkeypatch.setattr(ipc, "_MOST_HELD_BYTES", 1 << 20)
     values = np.arange(4_000_000.0)

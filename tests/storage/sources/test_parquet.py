@@ -117,6 +117,7 @@ def test_rows_of_50_000_columns_are_read(tmp_path):
 
 
 @pytest.mark.parametrize("block_bytes", [50_000, 10**7])
+@pytest.mark.slow
 def test_a_very_wide_table_is_read_in_strips_to_the_same_rows(tmp_path, block_bytes):
     x = np.random.default_rng(0).integers(0, 2, (57, 2100)).astype(np.float64)
     x[:, 3::7] *= 0.1

@@ -67,6 +67,7 @@ def test_a_libsvm_file_gives_its_answers(tmp_path, shared_data, answers, name):
     assert class_counts(published) == answer["class_counts"]
 
 
+@pytest.mark.slow
 def test_mnist_gives_its_answers_and_runs_through_scaling_balance_and_compress(tmp_path, shared_data, answers):
     source = {"path": shared_data / IMAGES, "label": shared_data / LABELS}
     plain = support.run(tmp_path, source=source, output={"dtype": "uint8"})

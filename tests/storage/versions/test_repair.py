@@ -43,6 +43,7 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.slow
 def test_a_damaged_root_is_named_by_every_command_and_repair_removes_nothing(nights, damage):
     versions = published_hours_apart(nights, 3)
     (nights.store / versions[0] / "model.pt").write_text("mine")

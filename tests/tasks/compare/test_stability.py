@@ -95,6 +95,7 @@ def night(folder, numbers, sizes=None, source=None, **holdout):
     ],
 )
 @pytest.mark.parametrize("sizes", [None, Sizes(block_bytes=900, chunk_bytes=400)], ids=["whole", "by ranges"])
+@pytest.mark.slow
 def test_no_known_row_moves_when_others_go_come_or_change_places_and_no_cache_is_needed(
     tmp_path, monkeypatch, how, sizes
 ):
@@ -127,6 +128,7 @@ def test_appended_rows_get_what_a_first_run_gives_them(tmp_path):
     assert night(tmp_path, range(170), folds=3) == night(tmp_path / "first", range(170), folds=3)
 
 
+@pytest.mark.slow
 def test_the_shares_hold_where_each_night_replaces_the_same_few_places(tmp_path):
     subsets = {}
     for start in range(0, 60, 3):

@@ -28,6 +28,7 @@ def night(folder, frame, on_new="unknown", origin="previous", **tables):
 
 @pytest.mark.parametrize("tables", [{}, {"compress": {}}], ids=["dense", "sparse"])
 @pytest.mark.parametrize("on_new", ["unknown", "append"])
+@pytest.mark.slow
 def test_the_first_rows_stay_as_a_model_knows_them(tmp_path, on_new, tables):
     before, before_x = whole(night(tmp_path, FIRST, on_new, **tables))
     second = night(tmp_path, GROWN, on_new, **tables)
@@ -52,6 +53,7 @@ def test_the_first_rows_stay_as_a_model_knows_them(tmp_path, on_new, tables):
 
 
 @pytest.mark.parametrize("on_new", ["unknown", "append"])
+@pytest.mark.slow
 def test_unchanged_data_publishes_nothing_also_without_the_cache(tmp_path, on_new):
     for frame in (FIRST, GROWN):
         store = night(tmp_path, frame, on_new)
@@ -69,6 +71,7 @@ def test_unchanged_data_publishes_nothing_also_without_the_cache(tmp_path, on_ne
         ({"extra": 1}, "columns that"),
     ],
 )
+@pytest.mark.slow
 def test_what_is_new_can_be_an_error(tmp_path, change, words):
     night(tmp_path, FIRST, "error")
     night(tmp_path, pd.concat([FIRST, FIRST.iloc[:3]]), "error")
@@ -113,6 +116,7 @@ def test_the_state_is_known_by_its_content_wherever_it_is_kept(tmp_path):
         ({"compress": {}}, r"\[compress\]"),
     ],
 )
+@pytest.mark.slow
 def test_a_state_that_meant_something_else_is_refused_until_one_fits_afresh(tmp_path, tables, words):
     night(tmp_path, FIRST)
     with pytest.raises(InputError, match=f"fitted with another {words}.*\\n.*fit.from=false"):

@@ -37,6 +37,7 @@ def rows(loader):
     return sorted(int(row) for batch in loader for row in batch["row"])
 
 
+@pytest.mark.slow
 def test_a_loader_holds_its_version_for_as_long_as_it_exists(nights):
     first = nights.run(0).version
     root = open_folder(nights.store).read("zarr.json")
@@ -56,6 +57,7 @@ def test_a_loader_holds_its_version_for_as_long_as_it_exists(nights):
     assert open_folder(nights.store).children() == [last.version, "pruned", "zarr.json"]
 
 
+@pytest.mark.slow
 def test_a_copy_of_a_loader_holds_the_version_too(nights):
     nights.run(0)
     saved = pickle.dumps(batchloom.open(nights.store).loader(batch_size=2))
@@ -102,6 +104,7 @@ def _open_and_die(store):
     os._exit(0)
 
 
+@pytest.mark.slow
 def test_the_hold_of_a_dead_process_ends_at_once(tmp_path):
     nights = Nights(tmp_path, tmp_path / "out.zarr")
     first = nights.run(0).version
@@ -137,6 +140,7 @@ def test_a_reader_that_may_not_write_still_reads(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("forecast", [False, True])
+@pytest.mark.slow
 def test_the_transform_of_a_pruned_version_is_there_until_clean(nights, tmp_path, forecast):
     write_csv(tmp_path / "shops.csv", shop=["a", "b"], size=[3, 4])
     tables = {

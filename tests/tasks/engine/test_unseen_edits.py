@@ -67,6 +67,7 @@ def test_forcing_hashes_again_and_publishes_the_edit_as_a_new_version(tmp_path, 
 
 
 @pytest.mark.parametrize("cause", ["another setting", "entry removed", "part removed"])
+@pytest.mark.slow
 def test_what_is_parsed_for_any_cause_is_filed_under_its_own_hash(tmp_path, mapped, cause):
     run(tmp_path, TINY, source={"path": tmp_path / "x.npy"})
     mapped[:] = NEW

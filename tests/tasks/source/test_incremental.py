@@ -59,6 +59,7 @@ class Edit(Observer):
 
 
 @pytest.mark.parametrize("step", ["hashing", "scanning", "parsing"])
+@pytest.mark.slow
 def test_a_file_that_changes_while_it_is_read_is_read_again(tmp_path, data, step):
     observer = Edit(data / "3.csv", step, [[5, 6, 7]])
     published = Published(run_untracked(Runner(pipeline_in(tmp_path, source={"path": data}), observers=[observer])))

@@ -62,6 +62,7 @@ def feed(tmp_path):
     return feed
 
 
+@pytest.mark.slow
 def test_a_good_night_passes_every_bound_and_no_bound_changes_the_version(feed):
     feed.add()
     bounds = {"min_rows": 1, "max_shift": 1, "max_missing": 0, "max_left_out": 0, "max_lost_series": 0}
@@ -86,6 +87,7 @@ def test_a_shift_is_seen_in_new_rows_that_all_land_in_test(feed, column):
     assert (furthest.column, furthest.shift) == (column, pytest.approx(expected))
 
 
+@pytest.mark.slow
 def test_a_wider_spread_is_a_shift_and_a_single_row_has_none(feed):
     path = feed.add(amount=lambda values: 50 + np.tile([-100, 100], 20))
     assert '"amount"' in feed.refused(max_shift=3)[0]
@@ -93,6 +95,7 @@ def test_a_wider_spread_is_a_shift_and_a_single_row_has_none(feed):
     assert feed.run(max_shift=0.5).result.change.new_rows.rows == 1
 
 
+@pytest.mark.slow
 def test_a_table_bounds_the_columns_that_it_names_and_the_others_have_the_default(feed):
     feed.add(amount=lambda values: values * 100, items=lambda values: values + 20)
     (line,) = feed.refused(max_shift={"*": 3, "Amount": 10_000})
@@ -127,6 +130,7 @@ def test_missing_values_count_in_any_column_also_where_their_rows_are_dropped(fe
     assert feed.run(dropping, max_missing=0.1).result.change.new_rows.missing == {column: 0.1}
 
 
+@pytest.mark.slow
 def test_too_few_rows_are_a_share_of_the_last_version_or_a_count(feed):
     (feed.folder / "in" / "01.csv").unlink()
     assert feed.refused(min_rows=0.9) == ["check.min_rows = 0.9: 160 rows, which is 0.8 of the last version's 200"]
@@ -144,6 +148,7 @@ def test_a_range_that_a_wrong_date_empties_has_too_few_rows_and_leaves_none_out(
     assert "80 rows, which is 0.4" in feed.refused(sliding, min_rows=0.9, max_left_out=0)[0]
 
 
+@pytest.mark.slow
 def test_rows_that_are_left_out_count_against_all_rows(feed):
     feed.add(kind=blank(24))
     (line,) = feed.refused(max_left_out=0.05, max_missing=False)
@@ -169,12 +174,14 @@ def test_a_series_is_lost_when_all_its_rows_are_gone_and_not_when_an_old_row_is_
     assert feed.refused(max_lost_series=0) == ['check.max_lost_series = 0: 1 series has stopped: "d"']
 
 
+@pytest.mark.slow
 def test_a_new_class_is_refused_where_that_is_asked_for(feed):
     feed.add(kind=lambda values: ["refund", *values[1:]])
     assert feed.refused(new_classes=False) == ['check.new_classes = false: 1 new class: "refund"']
     feed.run()
 
 
+@pytest.mark.slow
 def test_age_is_checked_on_unchanged_data_and_counts_only_rows_with_their_label(feed):
     now = datetime.datetime.now(datetime.UTC)
     feed.add(on=(now - datetime.timedelta(days=3)).isoformat())

@@ -278,6 +278,7 @@ def uneven_series(folder, as_time=lambda counts: (np.datetime64("2024-01-01") + 
 
 @pytest.mark.parametrize("sizes", [None, TINY])
 @pytest.mark.parametrize("as_time", [(), (np.asarray,)])
+@pytest.mark.slow
 def test_a_share_is_one_cut_for_series_that_share_their_time(tmp_path, as_time, sizes):
     source, counts = uneven_series(tmp_path, *as_time)
     tables = {"source": source, "window": {"length": 2}, "sizes": sizes}

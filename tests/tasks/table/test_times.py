@@ -84,6 +84,7 @@ def test_a_range_that_cannot_be_meant_is_refused(tmp_path, daily, asked, words):
 
 @pytest.mark.parametrize("deletes", [False, True])
 @pytest.mark.parametrize("by", ["time", "series", "random"])
+@pytest.mark.slow
 def test_a_sliding_range_holds_out_no_example_that_was_trained_on(tmp_path, by, deletes):
     (tmp_path / "in").mkdir()
     source = {"path": tmp_path / "in", "time": "day", "series": "shop", "last": "6d"}

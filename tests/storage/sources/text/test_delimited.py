@@ -225,6 +225,7 @@ def test_numbers_are_rounded_as_python_rounds_them(tmp_path):
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
     block_bytes=st.integers(1, 120),
 )
+@pytest.mark.slow
 def test_any_text_in_quotes_survives_any_cut(tmp_path_factory, rows, delimiter, ending, quoting, block_bytes):
     lines = []
     for row in [("value", "kind"), *rows]:

@@ -31,6 +31,7 @@ def test_libsvm_takes_an_encoding_for_its_comments(tmp_path):
     assert parse(path, encoding="cp1251").entries == [{1: 2}]
 
 
+@pytest.mark.slow
 def test_a_late_fault_in_an_encoding_of_several_bytes_is_named_by_its_line(tmp_path):
     content = ("v,kind\n" + "1,東京\n" * 50_000).encode("cp932") + b"2,\x81\n"
     assert "line 50,002 is not valid cp932" in refusal(saved(tmp_path, content), label="kind", encoding="cp932")

@@ -133,6 +133,7 @@ def read_workbook(folder, rng):
 
 
 @pytest.mark.parametrize("read", [read_table, read_dates, read_libsvm, read_arff, read_json, read_workbook])
+@pytest.mark.slow
 def test_damaged_input_raises_nothing_but_input_errors(tmp_path, read):
     for seed in ROUNDS:
         try:

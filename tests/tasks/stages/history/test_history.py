@@ -23,6 +23,7 @@ RISK = {"by": "customer", "over": "1d", "aggregate": {"risk": "avg(fraud)"}}
 
 
 @pytest.mark.parametrize(("seed", "window"), list(enumerate(WINDOWS)), ids=str)
+@pytest.mark.slow
 def test_every_aggregate_equals_a_plain_loop_however_the_rows_are_cut(tmp_path, seed, window):
     frame, entry = payments(seed), {"by": "customer", "aggregate": AGGREGATES, **window}
     published = run(tmp_path / "whole", **tables_for(tmp_path, frame, entry))

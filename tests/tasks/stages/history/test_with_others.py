@@ -22,6 +22,7 @@ def test_a_cluster_gives_the_same_bits(cluster, tmp_path):
 
 
 @pytest.mark.parametrize("over", ["30h", "900h", None])
+@pytest.mark.slow
 def test_the_rows_that_are_aggregated_do_not_grow_with_the_window(tmp_path, monkeypatch, over):
     seen = []
     monkeypatch.setattr(

@@ -30,6 +30,7 @@ def parsed(published):
 
 
 @pytest.mark.parametrize(("name", "tables"), [("in.csv", {}), ("in.csv", {"window": {"length": 2}}), ("in.libsvm", {})])
+@pytest.mark.slow
 def test_a_grown_file_is_parsed_only_at_its_end(tmp_path, name, tables):
     first = run(tmp_path, SMALL, source=grow(tmp_path / name, 0, ROWS), **tables)
     source = grow(tmp_path / name, ROWS, ROWS + 100)

@@ -82,6 +82,7 @@ CASES = {
 
 @pytest.mark.parametrize("format", ["parquet", pytest.param("csv", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_every_stage_gives_the_bits_that_it_gives_from_a_file_with_those_columns(tmp_path, tables, format, case):
     source = tables["source"] | {"path": saved(readings(), tmp_path, format)} | CASES[case].get("source", {})
     tables |= CASES[case] | {"source": {key: value for key, value in source.items() if value is not None}}

@@ -166,6 +166,7 @@ def test_a_key_that_occurs_twice_is_shown(on_text, tmp_path):
 
 
 @pytest.mark.parametrize("is_cached", [False, True])
+@pytest.mark.slow
 def test_a_joined_table_past_the_budget_is_refused_with_its_size(on_text, tmp_path, is_cached):
     pq.write_table(pa.table(dict.fromkeys("kuvw", np.arange(600_000))), tmp_path / "more.parquet")
     entry = {"join": tmp_path / "more.parquet", "on": "k"}

@@ -47,6 +47,7 @@ def test_the_result_is_that_of_pandas_at_any_block_size(tmp_path, tables, sizes)
         ("csv", lambda frame, path: frame.to_csv(path, sep=";", decimal=",", na_rep="NA")),
     ],
 )
+@pytest.mark.slow
 def test_every_table_format_is_preprocessed_and_joined(tmp_path, tables, name, save):
     save(payments(), source := tmp_path / f"payments.{name}")
     save(MERCHANTS, joined := tmp_path / f"shops.{name}")

@@ -23,6 +23,7 @@ FIELDS = [
 
 
 @pytest.mark.parametrize("decimal", [None, ".", ","])
+@pytest.mark.slow
 def test_a_kind_and_its_values_do_not_depend_on_how_the_rows_are_cut(decimal):
     rng, source = np.random.default_rng(0), Source(decimal=decimal)
     for _ in range(400):

@@ -128,6 +128,7 @@ def test_under_fit_the_known_series_keep_their_scales_and_a_new_one_gets_its_own
 
 
 @pytest.mark.parametrize("holdout", [{"folds": 2, "validation": "6d"}, {"folds": 2, "by": "series", "test": 0}])
+@pytest.mark.slow
 def test_folds_of_steps_are_sound(tmp_path, holdout):
     store, data = published(tmp_path, sales(), holdout=holdout)
     assert verify(Version.open(store.result.store)).faults == []

@@ -55,6 +55,7 @@ def stored(data, subset):
 
 @pytest.mark.parametrize("sizes", [None, TINY], ids=["one block", "many blocks"])
 @pytest.mark.parametrize("tables", [{}, {"partition": {"workers": 3}, "preprocess": [{"where": "stars > 1"}]}])
+@pytest.mark.slow
 def test_a_history_crosses_ties_gaps_and_filters_and_its_label_has_its_codes(tmp_path, log, sizes, tables):
     store, data = made(tmp_path, {"min_count": 2}, sizes, **tables)
     by_user = histories(log[log["stars"] > 1] if tables else log)

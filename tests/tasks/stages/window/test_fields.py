@@ -48,6 +48,7 @@ def expected_windows(data, frame, subset):
 
 
 @pytest.mark.parametrize(("suffix", "sizes"), [("csv", None), ("parquet", None), ("csv", TINY)])
+@pytest.mark.slow
 def test_every_field_is_what_a_plain_loop_cuts(tmp_path, suffix, sizes):
     frame = sales()
     store, data = published(tmp_path, frame, suffix, sizes)
@@ -85,6 +86,7 @@ def test_a_batch_has_its_ids_only_on_request(tmp_path):
 
 
 @pytest.mark.parametrize("memory", ["1GB", "2kB"])
+@pytest.mark.slow
 def test_shuffled_batches_hold_the_same_examples(tmp_path, memory):
     _, data = published(tmp_path, sales(), sizes=TINY, shuffle={}, partition={"workers": 2})
     _, plain = published(tmp_path / "plain", sales())
@@ -95,6 +97,7 @@ def test_shuffled_batches_hold_the_same_examples(tmp_path, memory):
 
 
 @pytest.mark.parametrize("window", [{"targets": "written"}, {"materialize": True}, {"targets": "written", "step": 2}])
+@pytest.mark.slow
 def test_written_and_cut_windows_are_the_same(tmp_path, window):
     frame = sales(holes=0).drop_duplicates(["date", "store", "item"])
     _, written = published(tmp_path / "written", frame, resample=None, window=window)
