@@ -1,6 +1,7 @@
 import atexit
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -65,3 +66,12 @@ def short_cut(monkeypatch):
     """Files are known by their size and times at once, also where the tests' folder lies in memory."""
     monkeypatch.setattr("batchloom.storage.cache.fingerprints._SETTLE_SECONDS", -1)
     monkeypatch.setattr("batchloom.storage.cache.fingerprints._never_flushed", set)
+
+
+@pytest.fixture(autouse=True)
+def _forget_the_accelerator():
+    """It belongs to the whole process, and changes a loader's length. The manual's snippets make one too."""
+    yield
+    if state := sys.modules.get("accelerate.state"):
+        state.AcceleratorState._reset_state(reset_partial_state=True)
+        state.GradientState._reset_state()

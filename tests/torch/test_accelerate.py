@@ -13,13 +13,6 @@ from tests.reading.loader.test_loader import rows_by_batch  # noqa: E402
 pytestmark = pytest.mark.system
 
 
-@pytest.fixture(autouse=True)
-def _forget_the_accelerator():
-    yield
-    accelerate.state.AcceleratorState._reset_state(reset_partial_state=True)
-    accelerate.state.GradientState._reset_state()
-
-
 def test_accumulated_gradients_are_applied_at_an_epochs_last_batch(store):
     accelerator = accelerate.Accelerator(cpu=True, gradient_accumulation_steps=3)
     model, loader = accelerator.prepare(torch.nn.Linear(2, 1), dataloader(store, batch_size=20))

@@ -39,6 +39,7 @@ def test_steps_are_those_of_pandas(tmp_path, how, every, rule):
     groups = frame.set_index("t").sort_index().v.resample(rule, label="left", closed="left")
     expected = groups.agg(how).where(groups.count() > 0)
     expected = expected[:-1] if how == "sum" and every.endswith("mo") else expected  # the rows end in mid-June
+    expected = expected[1:] if (how, every) == ("sum", "3mo") else expected  # and miss their first quarter's first days
     time, values = steps_of(tmp_path, frame, TINY if how == "sum" else None, every=every, aggregate={"v": how})
     assert time.view("M8[us]").tolist() == expected.index.tolist()
     np.testing.assert_allclose(values, expected)
