@@ -15,7 +15,7 @@ Batch: TypeAlias = dict[str, Any]
 Cut: TypeAlias = Callable[[list[int]], list[Any]]
 """From the edges of consecutive batches to one field of each, in memory that is never used again."""
 
-_LARGEST_NUMBER_BYTES, _LARGEST_ITEM_BYTES = 8, 4096
+_LARGEST_NUMBER_BYTES, _LARGEST_ITEM_BYTES = 8, 64
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Gather:
             return [rows.take(firsts, axis=0) for firsts in batches]
         size, stride = math.prod(shape) * rows.itemsize, rows.strides[0]
         count = (rows.nbytes - size) // stride + 1
-        # NumPy copies a window a third faster as one opaque item, but may keep the GIL all the while.
+        # NumPy copies a window faster as one opaque item, but keeps the GIL, which stalls the other cutter.
         if size <= _LARGEST_ITEM_BYTES:
             windows = np.ndarray((count,), (np.void, size), rows, strides=(stride,))
         else:

@@ -26,7 +26,7 @@ Result = TypeVar("Result")
 _FEWEST_THREADS, _MOST_THREADS = 2, 16
 _USUAL_RANKS_ON_A_MACHINE = 8
 _LARGEST_REUSED_BLOCK = 31 << 20  # just under the limit of glibc's dynamic mmap threshold
-_BATCH_BYTES_FOR_TWO_CUTTERS = 1 << 20  # with smaller batches, they would mostly wait for each other's GIL
+_BATCH_BYTES_FOR_TWO_CUTTERS = 1 << 17  # with smaller batches, they would mostly wait for each other's GIL
 _MOST_POOLS_AHEAD = _RUNS_AHEAD = 3
 
 
