@@ -18,6 +18,10 @@ _MOST_ITEMS = 1000
 _LABEL = "labels?|target|y"
 _USUAL_LABEL = "class(es)?|species|outcome|quality|diagnosis|survived|(is_?)?(churn(ed)?|fraud|spam|anomaly|default)"
 _POSSIBLE_LABEL = "category|is_.*"
+# Such a column has few values, as a label has, but says where or who.
+_NO_LABEL = re.compile(
+    r"(.*[ _.])?(country|nationality|continent|region|province|county|city|currency|gender|sex)([ _.]?(code|name|id))?"
+)
 _SOLD = r"(\w+_)?(sales|demand|sold)|cnt"
 _PRICE = "(sale|selling|house)[ _]?price|(median_)?house_value|medv"
 _FORECAST = f"{_SOLD}|target|y"
@@ -40,7 +44,7 @@ def guess_answer(columns: list[Profile], is_series: bool) -> dict[str, str]:
         or _last_target([last], _PRICE)
     ):
         return named
-    last_is_likely = last.distinct > 1 and last.repeats(2 if is_series else _MOST_CLASSES)
+    last_is_likely = last.distinct > 1 and _may_be_a_label(last, 2 if is_series else _MOST_CLASSES)
     last_is_clear = last_is_likely and (last.kind != "whole number" or last.distinct == 2)
     if not last_is_clear and (named := _last_label(columns, _POSSIBLE_LABEL)):
         return named
@@ -53,7 +57,11 @@ def guess_answer(columns: list[Profile], is_series: bool) -> dict[str, str]:
     if last_is_likely:
         return {"label": last.name}
     texts = [column for column in columns if column.kind == "text"]
-    return {"label": texts[0].name} if len(texts) == 1 and not is_series and texts[0].repeats(_MOST_CLASSES) else {}
+    return {"label": texts[0].name} if len(texts) == 1 and not is_series and _may_be_a_label(texts[0]) else {}
+
+
+def _may_be_a_label(column: Profile, most_classes: int = _MOST_CLASSES) -> bool:
+    return column.repeats(most_classes) and not _NO_LABEL.fullmatch(column.key)
 
 
 def is_named_as_an_answer(column: Profile) -> bool:

@@ -353,3 +353,11 @@ def test_a_birth_is_not_the_time_and_personal_numbers_are_not_carried(tmp_path):
 
 def test_a_column_that_hardly_repeats_is_no_series(tmp_path):
     assert "series" not in source_guessed_for(tmp_path, "engine,v,label", lambda n: f"{n % 195} cc,{n / 7},{kind(n)}")
+
+
+@pytest.mark.parametrize("names", ["v,w,country", "v,Ship Country,w", "v,w,gender", "v,w,currency_code"])
+def test_a_column_that_only_says_where_or_who_is_no_label(tmp_path, names):
+    def row(n):
+        return ",".join({"v": str(n / 7), "w": str(n / 3)}.get(name, ["DE", "FR"][n % 2]) for name in names.split(","))
+
+    assert "label" not in init(tmp_path, saved(tmp_path, table(names, row), "data.csv"))
