@@ -37,14 +37,14 @@ def forecast_frame(transform: FittedTransform, batch: Mapping[str, Any], predict
             "Give them in the shape of a batch's `target`."
         )
     values = transform.inverse_target(predictions.reshape(shape), series).reshape(-1, len(targets))
-    if steps > 1 and not timing["is_even"]:
+    if steps > 1 and not (timing["is_even"] or window.events):
         warnings.warn(
             "The source's rows are not evenly spaced, and all but each window's first time assume that they are. "
             "[resample] puts each series on a regular grid.",
             stacklevel=3,
         )
     ticks = recipe.clock.later(times[:, None], series[:, None], np.arange(steps) * window.step).ravel()
-    return pa.table(_ids(recipe, batch, np.repeat(series, steps), ticks) | _columns(targets, values))
+    return pa.table(_ids(recipe, batch, series, ticks, steps) | _columns(targets, values))
 
 
 def scores_frame(transform: FittedTransform, batch: Mapping[str, Any], predictions: Values) -> ArrowTable:
@@ -85,11 +85,17 @@ def series_columns(recipe: Recipe, names: list[str], series: Values) -> dict[str
     return columns
 
 
-def _ids(recipe: Recipe, batch: Mapping[str, Any], series: Values, ticks: Values) -> dict[str, ArrowArray]:
-    """The columns of the series and of the time."""
-    columns = series_columns(recipe, [*recipe.series_names, *getattr(batch, "new_series", ())], series)
-    names = recipe.layout.time
-    return columns | {names[0] if len(names) == 1 else "time": stored_time_column(recipe, ticks)}
+def _ids(
+    recipe: Recipe, batch: Mapping[str, Any], series: Values, ticks: Values, steps: int = 1
+) -> dict[str, ArrowArray]:
+    """The columns of the series and of the time, with a row for each of an example's `steps`."""
+    columns = series_columns(
+        recipe, [*recipe.series_names, *getattr(batch, "new_series", ())], np.repeat(series, steps)
+    )
+    names, time = recipe.layout.time, stored_time_column(recipe, ticks)
+    if recipe.window and recipe.window.events:  # which follow no clock: only a stored example's own time is known
+        time = arrow.with_nulls(time, (np.arange(len(time)) % steps > 0) | ("row" not in batch))
+    return columns | {names[0] if len(names) == 1 else "time": time}
 
 
 def _class_scores(values: Values, classes: list[str], label: str) -> dict[str, ArrowArray]:

@@ -184,3 +184,14 @@ def test_a_future_may_be_made_from_a_column_that_is_constant_in_each_series(tmp_
     assert data.latest()["future"][..., 0].tolist() == [[10, 11], [110, 111]]
     data.transform.save(tmp_path / "transform.json")
     assert_same(batchloom.load_transform(tmp_path / "transform.json").latest(frame), data.latest())
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_time_of_an_event_that_is_yet_to_come_is_not_made_up(tmp_path):
+    path = write_csv(tmp_path / "a.csv", t=[1, 2, 10, 50], y=[1, 2, 3, 4])
+    window = {"events": True, "length": 2, "target_length": 2}
+    data = batchloom.open(run(tmp_path, source={"path": path, "time": "t", "target": "y"}, window=window).result.store)
+    for batch in (data.latest(), data.transform.latest(path)):
+        assert data.to_frame(batch, np.array([[5.0, 6.0]])).to_pydict() == {"t": [None, None], "y": [5, 6]}
+    batch = next(iter(data.loader("train", batch_size=1, ids=True)))
+    assert data.to_frame(batch, batch["target"]).to_pydict() == {"t": [10, None], "y": [3, 4]}
