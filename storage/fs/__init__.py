@@ -4,6 +4,7 @@ import os
 import stat
 from contextlib import suppress
 
+from batchloom.core.errors import BatchloomError
 from batchloom.core.urls import is_s3, is_url
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.fs.local import LocalFolder
@@ -15,6 +16,17 @@ def open_folder(location: str | os.PathLike[str]) -> Folder:
     if is_s3(location):
         return S3Folder(location.rstrip("/"))
     return Folder(location.rstrip("/")) if is_url(location) else LocalFolder(os.path.abspath(location))
+
+
+def save_file(path: str | os.PathLike[str], content: str) -> None:
+    """Durably write a file that the user has named."""
+    folder, name = os.path.split(os.fspath(path))
+    try:
+        open_folder(folder).replace_durably(name, content.encode())
+    except OSError as error:
+        raise BatchloomError(
+            f"{open_folder(path)} cannot be written: {error.strerror or error}.\nGive the path of a file to write."
+        ) from error
 
 
 def open_private(location: str | os.PathLike[str]) -> Folder:

@@ -69,8 +69,12 @@ class LocalFolder(Folder):
     def replace_durably(self, name: str, content: bytes) -> None:
         unfinished = f"{name}.{secrets.token_hex(4)}{UNFINISHED}"
         self.write(unfinished, content)
-        _fsync(self._path(unfinished))
-        os.replace(self._path(unfinished), self._path(name))
+        try:
+            _fsync(self._path(unfinished))
+            os.replace(self._path(unfinished), self._path(name))
+        except OSError:
+            self.remove(unfinished)
+            raise
         _fsync(self.location)
 
     def children(self) -> list[str]:

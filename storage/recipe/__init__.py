@@ -15,7 +15,7 @@ import xxhash
 from batchloom.core.columns.blocks import COUNTER, Layout
 from batchloom.core.columns.roles import ROLES
 from batchloom.core.columns.vocabulary import moment, unusual_spellings
-from batchloom.core.errors import BatchloomError, DamagedError, InputError
+from batchloom.core.errors import DamagedError, InputError
 from batchloom.core.kernels.grid import MONTH, Clock, Grid, Unit
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.settings import Source, SourceToRead, Window
@@ -26,7 +26,7 @@ from batchloom.core.transforms.column import Column
 from batchloom.core.transforms.encoding import FIRST_CODE, Encoding, encoding_for
 from batchloom.core.transforms.fields import Field, recorded_fields
 from batchloom.core.transforms.transform import Transform
-from batchloom.storage.fs import open_folder
+from batchloom.storage.fs import open_folder, save_file
 from batchloom.storage.groups import Facts, Group, digest, read_attributes
 from batchloom.storage.recipe.preprocessing import Functions, Preprocessing
 from batchloom.storage.texts import read_texts, text_arrays
@@ -111,14 +111,7 @@ class Recipe:
             saved["preprocessing"] = entries.saved | {"joined": joined}
         if self.coded:
             saved["vocabularies"] = {name: values.to_pylist() for name, values in self.coded.items()}
-        folder, name = os.path.split(os.fspath(path))
-        content = json.dumps(saved | {"checksum": digest(saved)}, allow_nan=False)
-        try:
-            open_folder(folder).write(name, content.encode())
-        except OSError as error:
-            raise BatchloomError(
-                f"{open_folder(path)} cannot be written: {error.strerror or error}.\nGive the path of a file to write."
-            ) from error
+        save_file(path, json.dumps(saved | {"checksum": digest(saved)}, allow_nan=False))
 
     def names(self, field: str) -> list[str]:
         """The names along a field's last axis, where it has any."""
@@ -207,7 +200,7 @@ class Recipe:
         return cache(lambda column: unusual_spellings(self.vocabularies[column]))
 
     @cached_property
-    def moments(self) -> Callable[[str], dict[Any, str]]:
+    def moments(self) -> Callable[[str], dict[str, str]]:
         """A function that gives the values of a column of times, by their `moment`."""
         return cache(lambda column: {moment(text): text for text in self.vocabularies[column].to_pylist()})
 

@@ -27,8 +27,8 @@ MAYBE_NO_VALUE = re.compile(
     rf"{NO_VALUE.pattern}|none|nil|missing|unknown|[-\u2013\u2014.*_]+|#[a-z/0]+[!?]", re.IGNORECASE
 )
 IN_BRACKETS = r"\((?:\d[\d,']*\.\d+|\d[\d. ]*,\d\d)\)"  # a negative amount, where (415) may be a code and (3,4) a pair
+FIRST_FEW = 20  # values, which tell most columns apart without a pass over all
 
-_FIRST_FEW = 20
 _GROUPING = "[ '\u00a0\u202f\u2019{other}]"
 _SPACE = "[ \u00a0\u202f]?"
 _SIGN = "[-+\u2212]?"
@@ -96,7 +96,7 @@ def parse_numbers(column: ArrowArray, source: Source) -> tuple[ArrowArray, Mask]
     text = present(column, source)
     if source.decimal != ",":
         with suppress(pa.ArrowInvalid):
-            text[:_FIRST_FEW].cast(pa.float64())  # a cast that fails still goes through all the values, slowly
+            text[:FIRST_FEW].cast(pa.float64())  # a cast that fails still goes through all the values, slowly
             return text.cast(pa.float64()), np.zeros(len(text), bool)
     encoded = text.dictionary_encode()
     numbers, bad = _parse_distinct(encoded.dictionary, source)
@@ -142,7 +142,7 @@ def numbers_in(text: ArrowArray, source: Source) -> tuple[ArrowArray, Mask]:
 
 def unit_in(text: ArrowArray) -> str | None:
     """The first currency or percent sign."""
-    for some in (text[:_FIRST_FEW], text):
+    for some in (text[:FIRST_FEW], text):
         if with_units := some.filter(pc.match_substring_regex(some, _UNIT))[:1].to_pylist():
             return next(iter(re.findall(_UNIT, with_units[0])), None)
     return None

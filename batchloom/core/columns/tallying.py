@@ -7,13 +7,11 @@ import pyarrow.compute as pc
 from batchloom.core.columns import arrow
 from batchloom.core.columns.arrow import ArrowArray
 from batchloom.core.columns.kinds import TIMES, Tally
-from batchloom.core.columns.numbers import numbers_in, present, unit_in
+from batchloom.core.columns.numbers import FIRST_FEW, numbers_in, present, unit_in
 from batchloom.core.columns.values import EXACT_INTEGERS, TYPES, cast_if_all_fit, exact_integers, kind_of
 from batchloom.core.columns.vocabulary import means_missing
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.settings import Source
-
-_FIRST_FEW = 20
 
 Typed = tuple[Tally, ArrowArray | None]
 """A column's tally, and its values in the type of that kind, or None for text."""
@@ -38,7 +36,7 @@ def tally(column: ArrowArray, source: Source, is_untyped: bool, counts: Values |
 
 def by_its_start(text: ArrowArray, source: Source) -> Tally | None:
     """A quick tally of a column whose first values show it to be text, or else None. Its counts are rough."""
-    first, _ = _of_text(text[:_FIRST_FEW], source, None)
+    first, _ = _of_text(text[:FIRST_FEW], source, None)
     if first.kind == "digits":
         return Tally("digits", numbers=len(text))
     return Tally("text", words=len(text)) if first.kind in ("text", "codes") else None
@@ -78,7 +76,7 @@ def _of_text(column: ArrowArray, source: Source, counts: Values | None) -> Typed
 def _by_a_cast(text: ArrowArray, source: Source) -> Typed | None:
     if not (count := len(text) - text.null_count):
         return Tally("empty"), pa.nulls(len(text))
-    is_digits = pc.ascii_is_decimal(text[:_FIRST_FEW]).false_count == 0 and pc.ascii_is_decimal(text).false_count == 0
+    is_digits = pc.ascii_is_decimal(text[:FIRST_FEW]).false_count == 0 and pc.ascii_is_decimal(text).false_count == 0
     if is_digits and not _has_leading_zeros(text) and (integers := cast_if_all_fit(text, pa.int64())) is not None:
         return Tally("integer", numbers=count), integers
     if (numbers := cast_if_all_fit(text, pa.float64())) is not None:
@@ -99,7 +97,7 @@ def _of_words(words: ArrowArray) -> Tally:
     # The first few tell quickly that a column is not one of codes.
     some = words.drop_null()
     are_codes = all(
-        not means_missing(pa.concat_arrays([arrow.strings(["NA"]), part]))[0] for part in (some[:_FIRST_FEW], some)
+        not means_missing(pa.concat_arrays([arrow.strings(["NA"]), part]))[0] for part in (some[:FIRST_FEW], some)
     )
     return Tally("codes" if are_codes else "text", words=len(some))
 
@@ -126,7 +124,7 @@ def _of_numbers(text: ArrowArray, numbers: ArrowArray) -> Typed:
 
 def _are_whole(numbers: ArrowArray) -> bool:
     """Whether all of them are whole, and small enough to be exact."""
-    for some in (numbers[:_FIRST_FEW], numbers):
+    for some in (numbers[:FIRST_FEW], numbers):
         values = arrow.to_numpy(some)
         if not ((values == np.trunc(values)) & (np.abs(values) < EXACT_INTEGERS) | arrow.is_null(some)).all():
             return False

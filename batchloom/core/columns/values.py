@@ -10,6 +10,7 @@ from batchloom.core.columns import arrow
 from batchloom.core.columns.arrow import ArrowArray, ArrowType
 from batchloom.core.columns.kinds import DECIMAL, NUMBERS, TEXTS, TIMES, Kind
 from batchloom.core.columns.numbers import (
+    FIRST_FEW,
     given_markers,
     is_of_format_2,
     markers_in_any_width,
@@ -36,7 +37,6 @@ TYPES: dict[Kind, ArrowType] = {
 }
 EXACT_INTEGERS = 2**53
 
-_PROBED_VALUES = 20
 _INT64_DIGITS = 18
 _OFFSET = r"[T ].*[-+Z]"
 _NOUNS = {"flag": "true or false", "integer": "a whole number", "unsigned": "a whole number from 0 on"}
@@ -136,7 +136,7 @@ def with_plain_spaces(text: ArrowArray, source: Source) -> ArrowArray:
 def cast_if_all_fit(text: ArrowArray, type: ArrowType) -> ArrowArray | None:
     # A cast is slow to fail, since it words a complaint for every value.
     with suppress(pa.ArrowInvalid):
-        text[:_PROBED_VALUES].cast(type)
+        text[:FIRST_FEW].cast(type)
         return text.cast(type)
     return None
 

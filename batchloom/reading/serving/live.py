@@ -15,7 +15,7 @@ import pyarrow as pa
 from batchloom.core.columns import arrow
 from batchloom.core.columns.arrow import ArrowTable
 from batchloom.core.columns.names import column_key, column_keys, find_columns
-from batchloom.core.errors import BatchloomError, InputError
+from batchloom.core.errors import InputError
 from batchloom.core.history.columns import add_history
 from batchloom.core.kernels.indexing import Values, steps
 from batchloom.reading.serving.one import RecordReader, check_record
@@ -23,7 +23,7 @@ from batchloom.reading.serving.past import Past, Timed
 from batchloom.reading.serving.plain import NotPlainError
 from batchloom.reading.serving.plain_history import PlainHistory
 from batchloom.reading.serving.trails import Id, Staged, Trails
-from batchloom.storage.fs import open_folder
+from batchloom.storage.fs import open_folder, save_file
 from batchloom.storage.groups import digest
 
 Inputs = dict[str, Values]
@@ -85,13 +85,7 @@ class Live:
             state = {"batchloom_live": 1, "entries": self._key, "recent": list(self._recent)}
             state["trails"] = [trails.to_json() for trails in self._trails]
             content = json.dumps(state, default=lambda values: values.tolist())
-        folder, name = os.path.split(os.fspath(path))
-        try:
-            open_folder(folder).replace_durably(name, content.encode())
-        except OSError as error:
-            raise BatchloomError(
-                f"{open_folder(path)} cannot be written: {error.strerror or error}.\nGive the path of a file to write."
-            ) from error
+        save_file(path, content)
 
     @property
     def _key(self) -> str:
