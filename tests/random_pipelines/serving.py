@@ -1,6 +1,7 @@
 """A saved transform, given the raw rows, must make the stored inputs bit for bit."""
 
 import numpy as np
+import pytest
 
 from batchloom import InputError
 from tests.random_pipelines.expected import INPUTS
@@ -47,7 +48,11 @@ def check_serving(expected, transform):
         _check_live(rows, transform, records, {number: stored[number] for number in complete})
         return
     for number in {*complete[:5], *(rows.rows[run[0]]["row"] for run in rows.runs)} & stored.keys():
-        assert _bits_of_one(transform.one(records[number])) == stored[number]
+        if any(by_number[number][name] is None and case.rule(name)["on_missing"] == "forward" for name in rows.inputs):
+            with pytest.raises(InputError, match='"forward" takes from an earlier row'):
+                transform.one(records[number])
+        else:
+            assert _bits_of_one(transform.one(records[number])) == stored[number]
 
 
 def _check_live(rows, transform, records, stored):

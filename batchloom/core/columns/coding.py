@@ -153,7 +153,7 @@ def refuse_other_labels(label: Coded, name: str, source: Source, faults: Faults)
 
 def lost_zeros(name: str) -> InputError:
     return InputError(
-        f"Column {quoted(name)} holds numbers, and in the source it is text, with ids such as 007.\n"
+        f"Column {quoted(name)} holds numbers, and in the source it is text, with ids such as 007 or 1.10.\n"
         f"Give it as it is written: in pandas, read the file with dtype={{{quoted(name)}: str}}."
     )
 

@@ -158,11 +158,12 @@ def meaning(text: str) -> Decimal | int | str:
     return _FLAGS.get(text.casefold(), text) if number is None else number
 
 
-def moment(text: str) -> datetime.datetime | str:
-    """The time that an ISO text stands for, however it is written. Other text stands for itself."""
+def moment(text: str) -> str:
+    """One spelling for all the ISO texts of a time, in UTC if it has an offset. Other text stays."""
     try:
-        return datetime.datetime.fromisoformat(text)
-    except ValueError:
+        time = datetime.datetime.fromisoformat(text)
+        return str(time.astimezone(datetime.UTC) if time.tzinfo else time)
+    except (ValueError, OverflowError):
         return text
 
 

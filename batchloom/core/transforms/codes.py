@@ -13,7 +13,7 @@ import xxhash
 from batchloom.core.columns import arrow
 from batchloom.core.columns.arrow import ArrowArray
 from batchloom.core.columns.blocks import ITEM_SEPARATOR, Coded
-from batchloom.core.columns.vocabulary import MISSING, UNSEEN, are_markers, in_order
+from batchloom.core.columns.vocabulary import MISSING, UNSEEN, are_markers, in_order, moment
 from batchloom.core.kernels.indexing import Index, Mask, Values, distinct, offsets_of, positions_within, stable_order
 from batchloom.core.transforms.column import Column
 from batchloom.core.transforms.dictionary import text_order
@@ -85,7 +85,9 @@ def look_up(cells: Coded, column: Column, vocabulary: ArrowArray | None) -> Valu
     """Each row's codes, as (rows, items). A hot column has places in the vocabulary, `UNSEEN` and `MISSING` instead."""
     items = Items.of(cells.values, column)
     if vocabulary is None:
-        hashes = np.fromiter(map(xxhash.xxh3_64_intdigest, items.values.cast(pa.large_binary()).to_pylist()), np.uint64)
+        texts = items.values.cast(pa.large_binary()).to_pylist()
+        texts = [moment(text.decode()).encode() for text in texts] if column.hashes_moments else texts
+        hashes = np.fromiter(map(xxhash.xxh3_64_intdigest, texts), np.uint64)
         places = (hashes % np.uint64(column.buckets or 1)).astype(np.int64)
     else:
         places = places_in(vocabulary, items.values)

@@ -35,6 +35,8 @@ class Observed:
     """The one way to read the column's dates that fits them all."""
     zone: str | None = None
     """The time zone of the column's calendar parts."""
+    hashes_moments: bool = False
+    """Whether the column holds times that are hashed by their value, since no vocabulary keeps their spelling."""
 
 
 class Column(Rule):
@@ -44,6 +46,7 @@ class Column(Rule):
     na_is_a_value: bool = False
     reading: str | None = None
     zone: str | None = None
+    hashes_moments: bool = False
 
     @property
     def is_hot(self) -> bool:

@@ -119,13 +119,14 @@ class FittedTransform:
             raise InputError("Under [[history]], a record's inputs depend on its past.\nUse transform.live(past).one.")
         if (fields := self._reader(record)) is not None:
             return fields
-        return {name: values[0] for name, values in self._examples([record], dense=True)[0].items()}
+        fields, _ = self._examples([record], True, is_alone=not self._recipe.source.is_of_format_2)
+        return {name: values[0] for name, values in fields.items()}
 
     def live(self, past: Any = None) -> "Live":
         """Serve [[history]] one record at a time. `past` is earlier rows, their path, or what `Live.save` wrote."""
         from batchloom.reading.serving.live import Live
 
-        return Live(self._past, lambda table: self._examples(table, dense=True, is_live=True)[0], past)
+        return Live(self._past, lambda table: self._examples(table, True, is_alone=True)[0], past)
 
     def latest(self, data: Any) -> dict[str, Values]:
         """One batch to predict the future from: for each series, the window that ends at its last row with a target.
@@ -134,10 +135,11 @@ class FittedTransform:
         """
         from batchloom.reading.serving.latest import latest_of
 
-        if not self._recipe.of_history:
-            return latest_of(data, self._recipe, self._recipe)
-        transform, rows = (self._of_steps, self._steps(data)[0]) if self._recipe.resample else (self, data)
-        return latest_of(transform._past.with_history(rows)[0], transform._recipe, self._recipe)
+        whole, data = self._reading(data)
+        if not whole._recipe.of_history:
+            return latest_of(data, whole._recipe, whole._recipe)
+        transform, rows = (whole._of_steps, whole._steps(data)[0]) if whole._recipe.resample else (whole, data)
+        return latest_of(transform._past.with_history(rows)[0], transform._recipe, whole._recipe)
 
     def forecast(self, predict: Callable[[dict[str, Any]], Any], rows: Any, steps: int) -> Any:
         """A `pyarrow.Table` with the next `steps` of each series: the series, the time, and each target in its units.
@@ -149,7 +151,8 @@ class FittedTransform:
         """
         from batchloom.reading.serving.forecasting import forecast_of
 
-        return forecast_of(self, predict, rows, steps)
+        transform, rows = self._reading(rows)
+        return forecast_of(transform, predict, rows, steps)
 
     def batches(self, source: Any, batch_size: int, *, on_bad_row: str = "error") -> Iterator[dict[str, Any]]:
         """Read files of any size as the source was read, in batches of the inputs, the carried columns and `row`.
@@ -233,10 +236,23 @@ class FittedTransform:
 
         return step_table(data, self._recipe)
 
+    def _reading(self, data: Any) -> tuple["FittedTransform", Any]:
+        """Read a path. The transform has the files' decimal mark, for the numbers that must keep their spelling."""
+        if not isinstance(data, str | os.PathLike) or not (self._recipe.columns or self._recipe.preprocessing):
+            return self, data
+        from batchloom.reading.serving.given import read_path
+
+        table, has_commas = read_path(data, self._recipe)
+        return FittedTransform(self._recipe.with_decimal(",")) if has_commas else self, table
+
     def _with_past(self, data: Any, past: Any, dense: bool) -> tuple[dict[str, Any], Index]:
         from batchloom.reading.serving.examples import Earlier
 
         recipe = self._recipe
+        if past is None:
+            transform, data = self._reading(data)
+            if transform is not self:
+                return transform._with_past(data, past, dense)
         if not recipe.of_history and past is None:
             return self._examples(data, dense)
         if not recipe.resample:
@@ -251,12 +267,12 @@ class FittedTransform:
         return fields, firsts[rows]
 
     def _examples(
-        self, data: Any, dense: bool, earlier: "Earlier | None" = None, is_live: bool = False
+        self, data: Any, dense: bool, earlier: "Earlier | None" = None, is_alone: bool = False
     ) -> tuple[dict[str, Any], Index]:
         from batchloom.reading.serving.examples import examples_of
 
         fields: dict[str, Any]
-        fields, rows = examples_of(data, self._recipe, earlier, is_live)
+        fields, rows = examples_of(data, self._recipe, earlier, is_alone)
         if isinstance(x := fields["x"], Csr):
             shape = self._recipe.saved["input"]["shape"]
             fields["x"] = x.to_scipy().toarray().reshape(len(x), *shape) if dense else x.to_scipy()

@@ -34,23 +34,28 @@ class Earlier(NamedTuple):
 
 
 def examples_of(
-    data: Any, recipe: Recipe, earlier: Earlier | None = None, is_live: bool = False
+    data: Any, recipe: Recipe, earlier: Earlier | None = None, is_alone: bool = False
 ) -> tuple[dict[str, Rows], Index]:
-    """The input fields, and for each example its row of `data`, or for a window its last row."""
+    """The input fields, and for each example its row of `data`, or for a window its last row.
+
+    A record that `is_alone` is refused if it lacks a value that is filled forward.
+    """
     rows = read_new_rows(data, recipe, has_past=earlier is not None)
     if recipe.window:
         return _windows(RowsInTime(rows, recipe, recipe.window, earlier))
     slots, recipe = _slots_after(earlier, rows, recipe)
-    if is_live and recipe.fills_forward and lacking(slots, recipe, "forward").any():
+    if is_alone and recipe.fills_forward and lacking(slots, recipe, "forward").any():
         raise InputError(
-            'The record lacks a value that on_missing = "forward" takes from an earlier row, which `live` does not '
-            'keep.\nGive the record to transform.fields(rows, past=…), or make the store with on_missing = "mean".'
+            'The record lacks a value that on_missing = "forward" takes from an earlier row, and it comes alone.\n'
+            'Give the record to transform.fields(rows, past=…), or make the store with on_missing = "mean".'
         )
     # No row is dropped, whatever training did, so that predictions stay beside their rows.
     for policy in ("error", "keep", "drop"):
         report_missing(lacking(slots, recipe, policy), policy)
     if recipe.fills_forward and not earlier:
         _fill_forward(slots, recipe, rows.kept, rows.series, rows.time)
+        if not recipe.of_history:  # under which the rows are known to be all the past
+            report_missing(lacking(slots, recipe, "forward"), "forward")
     return {name: recipe.transforms[name](values) for name, values in slots.items()}, np.arange(len(rows.kept))
 
 

@@ -90,22 +90,23 @@ def rows_in(inputs: Sequence[Input], recipe: Recipe, on_bad_row: str) -> Iterato
                 yield rows.take(np.delete(np.arange(len(block)), bad)) if bad else rows
 
 
-def table_in(paths: Paths, recipe: Recipe) -> ArrowTable:
-    """The rows of files as a run takes them: a file that comes twice is read once, and so is each id."""
+def table_in(paths: Paths, recipe: Recipe) -> tuple[ArrowTable, bool]:
+    """The rows of files as a run takes them, with a copied file and an id once, and whether all have decimal commas."""
     repeats = recipe.saved.get("repeats", {"id": [], "on_repeat": "error"})
     inputs, keeps_last = inputs_in(paths, recipe), repeats["on_repeat"] == "last"
     blocks = rows_in(inputs if keeps_last else _without_copies(inputs), recipe, "error")
-    table = _concatenated([_with_numbers_read(rows, recipe) for rows in blocks])
+    read = [(_with_numbers_read(rows, recipe), rows.decimal) for rows in blocks]
+    table, has_commas = _concatenated([table for table, _ in read]), {mark for _, mark in read} == {","}
     places = find_columns(list(map(str, repeats["id"])), table.column_names)
     if not places or None in places:
-        return table
+        return table, has_commas
     ids = pa.table({str(at): as_text(arrow.whole(table.column(at))) for at in places})
     numbered = ids.append_column("row", arrow.from_numpy(np.arange(len(table)))).drop_null()
     chosen = numbered.group_by(ids.column_names).aggregate([("row", "max" if keeps_last else "min")])
     is_kept = np.ones(len(table), bool)  # a row without an id is no repeat
     is_kept[numbered["row"].to_numpy()] = False
     is_kept[chosen.columns[-1].to_numpy()] = True
-    return table.filter(arrow.from_numpy(is_kept))
+    return table.filter(arrow.from_numpy(is_kept)), has_commas
 
 
 def _without_copies(inputs: Sequence[Input]) -> list[Input]:
@@ -130,7 +131,7 @@ def _with_numbers_read(rows: FileRows, recipe: Recipe) -> ArrowTable:
     kinds = entries.server.kinds if entries else dict.fromkeys([*layout.numbers, *layout.targets], "number")
     # As a category or a key, 250.10 is not 250.1.
     keys = [name for step in entries.server.steps for name in step.entry.on] if entries else []
-    spelt = {*layout.time, *recipe.spelt, *layout.named, *keys}
+    spelt = {*layout.time, *layout.named, *keys, *recipe.history.get("keys_as_written", ())}
     numbers = [name for name in kinds if kinds[name] in NUMBERS and name not in spelt]
     source = (entries.server.source if entries else recipe.source).model_copy(update={"decimal": rows.decimal})
     for name, at in zip(numbers, find_columns(numbers, table.column_names), strict=True):

@@ -34,7 +34,7 @@ _LINE_BREAK = "\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]"
 def with_names(data: Any, recipe: Recipe) -> Any | None:
     """The data as something that has named columns, or None for an array. A path is read whole."""
     if isinstance(data, str | os.PathLike):
-        return _read(data, recipe)
+        return read_path(data, recipe)[0]
     if isinstance(data, Mapping) and any(isinstance(v, str) or not hasattr(v, "__len__") for v in data.values()):
         data = [data]
     if isinstance(data, list | tuple) and all(isinstance(record, Mapping) for record in data):
@@ -154,7 +154,7 @@ def _as_array(data: Any) -> Values:
         raise InputError(f"The data is not an array: {error}\nGive a frame, or rows of one length.") from None
 
 
-def _read(path: str | os.PathLike[str], recipe: Recipe) -> ArrowTable:
+def read_path(path: str | os.PathLike[str], recipe: Recipe) -> tuple[ArrowTable, bool]:
     # Imported here since it brings in the readers, which rows in memory do without.
     from batchloom.reading.serving.files import table_in
 

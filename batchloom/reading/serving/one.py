@@ -101,9 +101,7 @@ class _FieldReader:
     def _when_missing(self, name: str, rule: Column) -> list[tuple[int, float]] | None:
         """The places and values of a column's features where it is missing. None if that needs a warning or error."""
         is_silent = rule.is_coded or rule.encode == "multi-hot" or name in self._recipe.of_history
-        if rule.on_missing in ("drop", "error") or (rule.on_missing == "keep" and not is_silent):
-            return None
-        if rule.on_missing == "forward" and self._recipe.of_history:
+        if rule.on_missing in ("drop", "error", "forward") or (rule.on_missing == "keep" and not is_silent):
             return None
         slots = self._encoding.slots[name]
         places = self._encoding.features_of(slice(slots.start, slots.stop + rule.flag_missing))

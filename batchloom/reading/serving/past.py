@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 
 from batchloom.core.columns import arrow
 from batchloom.core.columns.arrow import ArrowArray, ArrowTable
+from batchloom.core.columns.coding import lost_zeros
 from batchloom.core.columns.kinds import Kind
-from batchloom.core.columns.names import column_key, find_column, find_columns
+from batchloom.core.columns.names import column_key, column_keys, find_column, find_columns
 from batchloom.core.expressions.engine import enclosed, in_quotes
 from batchloom.core.expressions.expressions import parse
 from batchloom.core.expressions.rows import EntryRows
@@ -61,6 +62,7 @@ class Past:
         guarded = saved | {"entries": [self._guarded(entry) for entry in saved["entries"]]}
         self.server = replace(recipe.preprocessing, saved=guarded).server
         self.kinds: dict[str, Kind] = self.saved["kinds"]
+        self._keys = column_keys([*self.ids, *(name for entry in self.entries for name in entry.by)])
         self.series = () if recipe.saved["input"].get("series_are_files") else recipe.layout.series_columns
         time = recipe.layout.time
         read = [*time, *(name for step in self.server.needed(time, False) for name in step.reads)]
@@ -72,7 +74,8 @@ class Past:
 
     def table(self, data: Any) -> ArrowTable:
         """A path is read whole, since its files may overlap and be in any order."""
-        return table_in(data, self.recipe) if isinstance(data, str | os.PathLike) else named_table(data, self.recipe)
+        is_path = isinstance(data, str | os.PathLike)
+        return table_in(data, self.recipe)[0] if is_path else named_table(data, self.recipe)
 
     def read(self, table: ArrowTable) -> Timed:
         time, inputs = self.recipe.layout.time, [name for name in self.kinds if name not in self.ids]
@@ -97,9 +100,14 @@ class Past:
             if at is None and name not in self.ids:
                 raise lacks_column(name, table, "which [[history]] needs")
             columns[name] = pa.nulls(len(table)) if at is None else arrow.whole(table.column(at))
-        return EntryRows.of(
-            "the data", columns, {name: self.kinds[name] for name in columns}, self.server.source, len(table)
-        )
+        kinds, as_written = {name: self.kinds[name] for name in columns}, self.saved.get("keys_as_written", {})
+        rows = EntryRows.of("the data", columns, kinds, self.server.source, len(table))
+        for name in (name for name in names if kinds[name] == "number" and column_key(name) in self._keys):
+            if name not in as_written:
+                rows.columns[name] = rows.values(name)
+            elif as_written[name] and arrow.is_number(columns[name].type) and columns[name].null_count < len(table):
+                raise lost_zeros(name)
+        return rows
 
     def ids_of(self, rows: EntryRows) -> ArrowArray:
         """Each row's id as text, or a null."""

@@ -87,7 +87,7 @@ class PlainValues:
         known = {} if is_hashed else {text: at for at, text in enumerate(recipe.vocabularies[name].to_pylist())}
         kind = recipe.source.kinds.get(name)
         spells_numbers_plainly = kind not in ("flag", "digits") and (is_hashed or not recipe.spellings(name))
-        has_other_spellings = kind in TIMES or DECIMAL.fullmatch(kind or "")
+        has_other_spellings = kind in TIMES or recipe.rules[name].hashes_moments or DECIMAL.fullmatch(kind or "")
 
         def find(value: Any) -> int:
             if type(value) is int and spells_numbers_plainly:

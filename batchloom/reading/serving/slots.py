@@ -54,7 +54,7 @@ def slots_of(
 
 
 def lacking(slots: dict[str, Rows], recipe: Recipe, policy: str) -> Mask:
-    """The rows that lack a value in a column whose `on_missing` is `policy`: keep, drop or error."""
+    """The rows that lack a value in a column whose `on_missing` is `policy`: keep, drop, error or forward."""
     x, found = slots["x"], np.zeros(len(slots["x"]), bool)
     if not recipe.columns:
         if policy != recipe.on_missing:
@@ -78,7 +78,10 @@ def report_missing(rows: Mask, policy: str) -> None:
         found = f"Values are missing in {counted(int(rows.sum()), 'row')}, first in row {rows.argmax():,}"
         if policy == "error":
             raise InputError(f'{found}, and the store was made with on_missing = "error".\nFill them in.')
-        warn(f'{found}. They stay NaN, since the store was made with on_missing = "{policy}".')
+        if policy == "forward":
+            warn(f"{found}. They get the train mean, since no earlier row has them: give such rows as past=….")
+        else:
+            warn(f'{found}. They stay NaN, since the store was made with on_missing = "{policy}".')
 
 
 def _codes(name: str, cells: Coded, recipe: Recipe) -> Values:

@@ -8,16 +8,17 @@ from itertools import compress
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from batchloom.core.columns import arrow, ipc
 from batchloom.core.columns.arrow import ArrowArray
 from batchloom.core.columns.bad_rows import Faults
 from batchloom.core.columns.blocks import Coded, Layout, Numbers, narrowed
-from batchloom.core.columns.coding import joined_blocks
+from batchloom.core.columns.coding import by_value, joined_blocks
 from batchloom.core.columns.columns import to_block
 from batchloom.core.columns.kinds import Kind
 from batchloom.core.columns.names import column_key, column_keys
-from batchloom.core.columns.values import read_as
+from batchloom.core.columns.values import as_text, read_as
 from batchloom.core.expressions.rows import EntryRows
 from batchloom.core.history.columns import arguments_of, key_of, put_results, refuse_bad_rows, result_kinds, to_column
 from batchloom.core.history.entries import HistoryEntry, saved_entries
@@ -121,9 +122,29 @@ def compute(context: Context, draft: Draft) -> Facts:
     context.notes.blocks = len(blocks)
     last, of_times = tiles.rows(0, made), {"is_dated": time.dtype.kind == "M", "ticks": ticks.dtype.name}
     of_times |= {"grid": asdict(grid_of(context, placed)), "early": asdict(context.inputs[0].layout)}
+    keys = column_keys(name for entry in entries for name in entry.by)
+    of_keys = {
+        "keys_as_written": _as_written(context, [n for n in kinds if kinds[n] == "number" and column_key(n) in keys])
+    }
     return {
         "added": facts_of_blocks(blocks) | {"spelt_as_asked": True},
-        "history": resolved | {"kinds": kinds, "made": {name: last.kind(name) for name in made}} | of_times,
+        "history": resolved | {"kinds": kinds, "made": {name: last.kind(name) for name in made}} | of_times | of_keys,
+    }
+
+
+def _as_written(context: Context, keys: Sequence[str]) -> dict[str, bool]:
+    """The fractional keys that go by their text, each with whether a number would lose it, as 1.10 would."""
+
+    def loses_spelling(cells: Cells) -> bool:
+        text = cells.values().cast(pa.string())
+        names, values = by_value(text, "number", Source()), as_text(read_as(text, "number", Source())[0])
+        return bool(pc.not_equal(names, values).true_count)
+
+    columns = {name: context.table.cells(name) for name in keys if not _is_time_of_steps(context, name)}
+    return {
+        name: any(map(loses_spelling, cells))
+        for name, cells in columns.items()
+        if all(each.block.find("texts", name) and each.block.facts["decimal"] != "," for each in cells)
     }
 
 

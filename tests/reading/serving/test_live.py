@@ -205,3 +205,41 @@ def test_a_value_is_filled_forward_from_the_past_and_live_refuses_to_guess_it(tm
         assert same_bits(live.one(whole)["x"], x[16])
         with pytest.raises(InputError, match='"forward" takes from an earlier row'):
             live.one(lacking)
+
+
+def by_code(folder, form, codes, key):
+    frame = pd.DataFrame({"at": range(len(codes)), "code": codes})
+    getattr(frame, f"to_{form}")(path := folder / f"a.{form}", index=False)
+    source = {"path": str(path), "time": "at", "features": "n"} | ({"series": "code"} if key == "series" else {})
+    history = {"aggregate": {"n": "count(*)"}} | ({"by": "code"} if key == "by" else {})
+    return batchloom.open(run(folder, source=source, history=[history]).result.store).transform, path
+
+
+@pytest.mark.parametrize("key", ["by", "series"])
+def test_a_fractional_key_that_the_source_spells_out_is_refused_as_a_number(tmp_path, key):
+    transform, path = by_code(tmp_path, "csv", ["1.10", "1.10", "1.1"], key)
+    live = transform.live(path)
+    assert [live.one({"at": 9, "code": code})["x"][0] for code in ("1.10", "1.1")] == [2, 1]
+    assert transform([{"at": 9, "code": "1.10"}], past=pd.read_csv(path, dtype={"code": str})).tolist() == [[2]]
+    with pytest.raises(InputError, match=r'(?s)"code" holds numbers.*dtype='):
+        live.one({"at": 10, "code": 1.10})
+    with pytest.raises(InputError, match='"code" holds numbers'):
+        transform.live(pd.read_csv(path))
+
+
+@pytest.mark.parametrize("key", ["by", "series"])
+@pytest.mark.parametrize("form", ["parquet", "csv"])
+def test_any_other_fractional_key_may_come_as_a_number(tmp_path, key, form):
+    given = [1.1, "1.1"] + ["1.10"] * ((form, key) == ("parquet", "by"))
+    transform, path = by_code(tmp_path, form, [1.1, 1.1, 2.0], key)
+    for record in ({"at": 9, "code": code} for code in given):
+        assert transform.live(path).one(record)["x"].tolist() == transform([record], past=path)[0].tolist() == [2]
+
+
+def test_a_key_with_a_decimal_comma_goes_by_its_value(tmp_path):
+    (path := tmp_path / "a.csv").write_text("at;code\n1;1,10\n2;1,10\n3;2,5\n")
+    history = {"by": "code", "aggregate": {"n": "count(*)"}}
+    store = run(tmp_path, source={"path": path, "time": "at", "features": ["code", "n"]}, history=[history])
+    transform = batchloom.open(store.result.store).transform
+    assert transform(path).tolist() == store.x().tolist()
+    assert transform.live(path).one({"at": 9, "code": 1.1})["x"][1] == 2

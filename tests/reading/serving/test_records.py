@@ -48,15 +48,21 @@ def test_nothing_is_filled_forward_from_a_row_that_training_would_drop(tmp_path)
     frame = pd.DataFrame({"a": [1, 2, None, 9], "b": [1, None, 1, 1]})
     frame.to_csv(path := tmp_path / "a.csv", index=False)
     store = run(tmp_path, source={"path": path}, columns={"a": {"on_missing": "forward"}, "b": {"on_missing": "drop"}})
-    with pytest.warns(UserWarning, match="stay NaN"):
+    with pytest.warns(UserWarning, match="stay NaN"), pytest.warns(UserWarning, match="train mean"):
         served = transform_of(store)(frame)
     assert served[[0, 2, 3], 0].tolist() == store.x()[:, 0].tolist() == [1, 5, 9]
 
 
-@pytest.mark.parametrize(("value", "wanted"), [(None, 2), ("", 2), ("7", 7)])
-def test_one_record_needs_no_time_to_be_filled_forward(tmp_path, value, wanted):
+def test_a_record_does_not_silently_get_the_mean_for_a_value_that_is_filled_forward(tmp_path):
     source = {"path": write_csv(tmp_path / "a.csv", a=[1, 3], t=[1, 2]), "time": "t", "on_missing": "forward"}
-    assert transform_of(run(tmp_path, source=source)).one({"a": value})["x"].tolist() == [wanted]
+    transform = transform_of(run(tmp_path, source=source))
+    assert transform.one({"a": "7"})["x"].tolist() == transform.one({"a": 7})["x"].tolist() == [7]
+    for value in (None, ""):
+        with pytest.raises(batchloom.InputError, match=r'(?s)"forward" takes from an earlier row.*past='):
+            transform.one({"a": value})
+        with pytest.warns(UserWarning, match="get the train mean"):
+            assert transform({"a": value}).tolist() == [[2]]
+    assert transform({"a": None, "t": 3}, past=source["path"]).tolist() == [[3]]
 
 
 @pytest.mark.parametrize(("dtype", "value"), [("int8", 128), ("int8", 0.5), ("float16", 1e6)])
@@ -123,3 +129,33 @@ def test_a_joined_list_of_numbers_gives_features(tmp_path):
     store = run(tmp_path, source=source, preprocess=[{"join": str(items), "on": "item"}])
     assert store.x().tolist() == [[3, 4], [2, 3], [1, 2]]
     assert transform_of(store).one({"item": "b"})["x"].tolist() == [3, 4]
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+@pytest.mark.parametrize("zone", [None, "Europe/Berlin"])
+def test_a_hashed_time_has_one_bucket_however_it_is_given(tmp_path, form, zone):
+    cohorts = pd.DataFrame({"cohort": pd.date_range("2024-01-01", periods=3, freq="MS", tz=zone), "v": [1, 2, 3]})
+    getattr(cohorts, f"to_{form}")(path := tmp_path / f"a.{form}", index=False)
+    store = run(tmp_path, source={"path": str(path)}, columns={"cohort": {"encode": "hash", "buckets": 9973}})
+    transform, stored, time = transform_of(store), store["train/0/codes"][:, 0].tolist(), cohorts["cohort"][1]
+    given = [time, time.isoformat(), str(time), time.to_pydatetime(), time.tz_convert("UTC") if zone else time.date()]
+    assert len(set(stored)) == 3
+    assert [transform.one({"cohort": each, "v": 1})["codes"][0] for each in given] == [stored[1]] * 5
+    assert transform.fields(cohorts)["codes"][:, 0].tolist() == transform.fields(path)["codes"][:, 0].tolist() == stored
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        {"source": {"time": "t", "target": "v"}, "window": {"length": 1}},
+        {"source": {"features": ["size", "v"]}, "columns": {"size": {"encode": "one-hot"}}},
+        {"source": {"features": ["t", "cost"]}, "preprocess": [{"join": "b.csv", "on": "t"}]},
+    ],
+    ids=["time", "category", "key"],
+)
+def test_a_path_is_read_by_its_decimal_mark_in_every_column(tmp_path, monkeypatch, tables):
+    monkeypatch.chdir(tmp_path)
+    (path := tmp_path / "a.csv").write_text("t;size;v\n0,5;7,0;1,5\n1,0;8,5;2,5\n1,5;7,0;3,5\n")
+    (tmp_path / "b.csv").write_text("t;cost\n0,5;1\n1,0;2\n1,5;3\n")
+    store = run(tmp_path, **tables | {"source": {"path": path, **tables["source"]}})
+    assert transform_of(store)(path)[: len(store.x())].tolist() == store.x().tolist()
