@@ -37,8 +37,8 @@ from batchloom.tasks.source.json_keys import with_all_keys
 PARSED, SCAN = "ingest", "scan"  # the kind of cache entry, and the group in each that lists its parts
 PREPROCESSED = "preprocess"
 
-_PARSER_VERSION = 15  # raised when a change of code changes what a file is parsed to
-PREPROCESS_VERSION = 8  # raised when it changes what the entries make of a file, or of a joined table
+_PARSER_VERSION = 16  # raised when a change of code changes what a file is parsed to
+PREPROCESS_VERSION = 9  # raised when it changes what the entries make of a file, or of a joined table
 
 _SMALL_FILE_BYTES = 64 << 10
 _FEWEST_FILES_TO_BUNDLE = 200

@@ -32,18 +32,22 @@ class Types:
     """The last version's kinds that the data no longer fits."""
     zone: str | None = None
     """The zone in which the entries see zoned times."""
+    zones: dict[str, str] = field(default_factory=dict)
+    """Each zoned column's zone, which it has again after a `call`."""
 
 
 def last_types(pipeline: Pipeline, last: Group | None) -> Types:
     """The last version's types, if only the data has changed since."""
     recorded = last.facts.get("types", {}) if last and (pipeline.fit is None or fit_from(pipeline)) else {}
     if recorded.get("settings") == typing_key(pipeline):
-        return Types(recorded["kinds"], tuple(recorded["spelt"]), zone=recorded.get("zone"))
+        return Types(
+            recorded["kinds"], tuple(recorded["spelt"]), zone=recorded.get("zone"), zones=recorded.get("zones", {})
+        )
     return Types()
 
 
 def record_types(pipeline: Pipeline, types: Types) -> Facts:
-    return {"settings": typing_key(pipeline), "kinds": types.kinds, "spelt": types.spelt, "zone": types.zone}
+    return {"settings": typing_key(pipeline)} | {key: vars(types)[key] for key in ("kinds", "spelt", "zone", "zones")}
 
 
 def settled_types(pipeline: Pipeline, files: Sequence[ParsedInput], last: Types, spelt: Iterable[str]) -> Types:
@@ -76,18 +80,17 @@ def settled_types(pipeline: Pipeline, files: Sequence[ParsedInput], last: Types,
     named = {name for parsed in files[:1] for name in parsed.layout.named}
     if as_text := [name for name in changed if kinds[name] in TEXTS and name in respelt & named | carried]:
         raise type_change({name: (changed[name], kinds[name]) for name in as_text})
-    zone = pipeline.source.timezone or _zone(pipeline, files, kinds)
-    return Types(kinds, tuple(sorted({*spelt, *respelt})), kept, changed, zone)
+    zones = {} if pipeline.source.timezone or not has_entries(pipeline) else _zones(files, kinds)
+    # The entries follow the time column, or else the first column that has a zone.
+    first = min(zones, key=lambda name: not _among(name, pipeline.source.time), default="")
+    zone, known = pipeline.source.timezone or zones.get(first), {name: each or "UTC" for name, each in zones.items()}
+    return Types(kinds, tuple(sorted({*spelt, *respelt})), kept, changed, zone, known)
 
 
-def _zone(pipeline: Pipeline, files: Sequence[ParsedInput], kinds: Mapping[str, Kind]) -> str | None:
-    """The zone of the time column, or else of the first column that has one."""
-    names = [name for name, kind in kinds.items() if kind == "zoned" and has_entries(pipeline)]
-    for name in sorted(names, key=lambda name: not _among(name, pipeline.source.time))[:1]:
-        offsets = (block.find("offsets", name) for parsed in files for block in parsed.blocks)
-        zone = zone_of(list(filter(None, offsets)))
-        return None if zone == MIXED else zone
-    return None
+def _zones(files: Sequence[ParsedInput], kinds: Mapping[str, Kind]) -> dict[str, str | None]:
+    blocks, names = [block for parsed in files for block in parsed.blocks], [n for n in kinds if kinds[n] == "zoned"]
+    zones = {name: zone_of([found for block in blocks if (found := block.find("offsets", name))]) for name in names}
+    return {name: None if zone == MIXED else zone for name, zone in zones.items()}
 
 
 def type_change(columns: Mapping[str, tuple[Kind, Kind]]) -> InputError:

@@ -13,6 +13,7 @@ from batchloom.core.columns.blocks import Origin
 from batchloom.core.columns.coding import as_dictionary
 from batchloom.core.columns.kinds import TEXTS, Kind, Tally, common_kind
 from batchloom.core.columns.names import find_columns
+from batchloom.core.columns.numbers import may_lack_percent_signs
 from batchloom.core.columns.values import read_as
 from batchloom.core.doubts import Remark
 from batchloom.core.errors import InputError
@@ -89,6 +90,10 @@ def _build(draft: Draft, ingredient: Ingredient, context: Context, room: int) ->
         if len(units := sorted({unit for each in blocks if (unit := each.tallies[name].unit)})) > 1:
             found = f"column {quoted(name)} has {' and '.join(units)}, and the amounts are not converted."
             remarks.append(Remark("mixed-units", f"{found} Write them in one unit."))
+        elif units == ["%"] and any(_lacks_percent_signs(each, name) for each in blocks):
+            found = f"column {quoted(name)} has %, and numbers above 1 without it."
+            remarks.append(Remark("mixed-units", f"{found} 5% is read as 0.05, and 5 as 5: write them in one unit."))
+    marks = list(dict.fromkeys((each.file, each.decimal, each.has_unsure_points) for each in blocks))
     as_written = [name for name in blocks[0].named if kinds.get(name) == "number"]
     columns = {name: _whole(blocks, name, "text" if name in as_written else kind) for name, kind in kinds.items()}
     is_sound = np.concatenate([each.is_sound for each in blocks])
@@ -101,7 +106,7 @@ def _build(draft: Draft, ingredient: Ingredient, context: Context, room: int) ->
     rows = EntryRows(columns, dict.fromkeys(as_written, "number"), source, faults, is_sound)
     table = lookup_of(rows, position, entry, as_written)
     draft.put("table", ipc.to_bytes(table))
-    return {"size": max(size, table.nbytes), "remarks": list(dict.fromkeys(remarks))}
+    return {"size": max(size, table.nbytes), "remarks": list(dict.fromkeys(remarks)), "marks": marks}
 
 
 class _TableBlock(NamedTuple):
@@ -115,6 +120,7 @@ class _TableBlock(NamedTuple):
     decimal: str | None
     file: str
     origin: Origin
+    has_unsure_points: bool
 
 
 def _read(
@@ -141,13 +147,19 @@ def _read(
             if (size := size + sum(arrow.whole(column).nbytes for column in columns.values())) <= room:
                 named = [name for name in scan.layout.categorical if block.texts[name].kind == "text"]
                 is_sound = ~np.isin(np.arange(len(block)), [row.position for row in block.skipped])
-                blocks.append(_TableBlock(columns, block.tallies, named, is_sound, block.decimal, path, block.origin))
+                of_file = block.decimal, path, block.origin, block.has_unsure_points
+                blocks.append(_TableBlock(columns, block.tallies, named, is_sound, *of_file))
     if size > room:
         raise _too_large(ingredient, size, room)
     if not blocks:
         place = entry_name(ingredient.position)
         raise InputError(f"{place}: {ingredient.name} has no rows.\nCheck that it is the right file.")
     return blocks, size, remarks
+
+
+def _lacks_percent_signs(block: _TableBlock, name: str) -> bool:
+    numbers, _ = read_as(block.columns[name], "number", Source(decimal=block.decimal))
+    return not block.tallies[name].unit and bool(may_lack_percent_signs(numbers, Source()).any())
 
 
 def _whole(blocks: list[_TableBlock], name: str, kind: Kind) -> ArrowArray:

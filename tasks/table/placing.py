@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from batchloom.core.columns import zones
-from batchloom.core.columns.names import column_keys
+from batchloom.core.columns.blocks import ITEM_SEPARATOR
+from batchloom.core.columns.kinds import NUMBERS
+from batchloom.core.columns.names import column_key, column_keys
 from batchloom.core.columns.vocabulary import (
     MARKERS,
     look_alike_warning,
@@ -19,7 +21,7 @@ from batchloom.core.kernels.filling import carried
 from batchloom.core.kernels.grid import Grid
 from batchloom.core.kernels.indexing import Index, Mask, Values, distinct, offsets_of
 from batchloom.core.limits import MAX_SKIPPED_ROWS
-from batchloom.core.settings import SUBSETS
+from batchloom.core.settings import SUBSETS, Source
 from batchloom.core.settings.declared import Settings
 from batchloom.core.settings.derived import held_out_files, needs_order, source_to_read
 from batchloom.core.wording import counted, listed, quoted
@@ -235,6 +237,8 @@ def _series_codes(context: Context, subsets: dict[str, tuple[int, int]], usable:
     doubt_na(context, "series", values, usable)
     if not needs_order(context.pipeline):  # a series whose rows all fail a `where` is none
         codes = codes.where(~left_out_by_where(context))
+    elif not series_are_files(context):
+        codes = _with_series_of_bad_rows(context, codes, values)
     pieces, order, count = [], [], 0
     for start, stop in subsets.values():
         of_subset = codes[start:stop]
@@ -249,6 +253,24 @@ def _series_codes(context: Context, subsets: dict[str, tuple[int, int]], usable:
     if warning := look_alike_warning("series", texts_at(values, _possible_look_alikes(values, distinct(used)))):
         context.remark("look-alike-values", warning)
     return context.planner.hold(joined(pieces)), values.take(arrow.from_numpy(used))
+
+
+def _with_series_of_bad_rows(context: Context, codes: Plan, values: Any) -> Plan:
+    """Give each skipped row its series, if other rows have that, so that it ends the run of no other."""
+    import pyarrow.compute as pc
+
+    from batchloom.core.columns import arrow
+    from batchloom.core.columns.coding import by_value
+
+    bad = ((start, row) for start, block in context.table.all_blocks() for row in block.facts["skipped"])
+    written, parts = {start + row["position"]: row["series"] for start, row in bad if row["series"]}, []
+    if not (rows := sorted(written)):
+        return codes
+    for name in context.inputs[0].layout.series_columns:
+        text, kind = arrow.strings([written[row].get(column_key(name)) or "" for row in rows]), context.table.kind(name)
+        parts.append(by_value(text, kind, Source()) if kind in NUMBERS else text)
+    found = pc.index_in(pc.binary_join_element_wise(*parts, arrow.strings([ITEM_SEPARATOR])[0]), values)
+    return _patched(codes, np.array(rows), np.where(arrow.is_null(found), -1, arrow.to_numpy(found)))
 
 
 def _possible_look_alikes(values: Any, codes: Values) -> Values:

@@ -35,11 +35,11 @@ def in_source_order(case, files):
 
 
 def keep_bad_rows_beside_their_series(case):
-    """A bad row's series may not be read. It then ends the run of the row before it, which must be the same."""
+    """A bad row of LibSVM has no series. It ends the run of the row before it, which must be the same."""
     if "series" not in case.source or not ("window" in case.topics or fills_forward(case)):
         return
     for rows in [*(in_source_order(case, files) for files in nights(case)), case.held_out]:
-        for before, row in pairwise([{"unit": None, "zone": None}, *rows]):
+        for before, row in pairwise([{"unit": None, "zone": None}, *rows]) if "sparse" in case.topics else ():
             row["is_bad"] &= (before["unit"], before["zone"]) == (row["unit"], row["zone"])
     for row in chain(*case.files, case.held_out) if "unpivot" in case.topics else ():
         row["is_bad"] = False

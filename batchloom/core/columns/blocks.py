@@ -114,6 +114,8 @@ class SkippedRow:
     reason: str
     file: str | None = None
     """The file's path below the input, where each row is a file of its own."""
+    series: dict[str, str | None] | None = None
+    """Its values in the columns of the series. The block has none, since a bad row must not decide a type."""
 
 
 class Numbers(NamedTuple):

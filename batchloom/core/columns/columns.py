@@ -13,7 +13,17 @@ import pyarrow.compute as pc
 from batchloom.core.columns import arrow, matrix
 from batchloom.core.columns.arrow import ArrowArray, ArrowTable, ArrowType
 from batchloom.core.columns.bad_rows import Faults, shown
-from batchloom.core.columns.blocks import Block, Coded, Layout, Numbers, Origin, Readings, narrowed, without_examples
+from batchloom.core.columns.blocks import (
+    Block,
+    Coded,
+    Layout,
+    Numbers,
+    Origin,
+    Readings,
+    SkippedRow,
+    narrowed,
+    without_examples,
+)
 from batchloom.core.columns.coding import (
     joined_items,
     joined_key,
@@ -25,11 +35,12 @@ from batchloom.core.columns.coding import (
 )
 from batchloom.core.columns.dates import NO_TIME
 from batchloom.core.columns.kinds import NUMBERS, TEXTS, TIMES, Tally
-from batchloom.core.columns.names import column_key, keys_for, list_of
+from batchloom.core.columns.names import column_key, column_keys, keys_for, list_of
 from batchloom.core.columns.numbers import number_markers, parse_numbers, unit_in, with_missing, without_markers
+from batchloom.core.columns.roles import columns_in
 from batchloom.core.columns.tallying import by_its_start, tally
 from batchloom.core.columns.times import check_time_format, note_offsets, read_times
-from batchloom.core.columns.values import TYPES, kind_of, noun_for, read_as, to_numpy, without_given_markers
+from batchloom.core.columns.values import TYPES, as_text, kind_of, noun_for, read_as, to_numpy, without_given_markers
 from batchloom.core.columns.vocabulary import are_markers
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import Mask, Values
@@ -84,6 +95,7 @@ def to_block(
     carried = {name: columns.text(name) for name in layout.carried if name not in named}
 
     skipped, bad = faults.settle(source.on_bad_row), faults.mask(count)
+    skipped = _with_series(skipped, named | carried, layout, source) if skipped else ()
     texts, typed = dict[str, Coded](), dict[str, ArrowArray]()
     for name, column in named.items():
         texts[name] = columns.names(name, arrow.with_nulls(column, bad), in_full=name in layout.carried)
@@ -109,6 +121,17 @@ def to_block(
         origin=Origin(faults.find_numbers(), faults.unit) if layout.in_file else None,
         offsets=faults.offsets,
     )
+
+
+def _with_series(
+    skipped: Sequence[SkippedRow], columns: Mapping[str, ArrowArray], layout: Layout, source: Source
+) -> tuple[SkippedRow, ...]:
+    """Note each bad row's series. Before the entries, a layout does not say which columns name it."""
+    keys = column_keys([*layout.series_columns, *map(str, columns_in(source, "series"))])
+    places = arrow.from_numpy(np.array([row.position for row in skipped]))
+    names = [name for name in columns if column_key(name) in keys and not pa.types.is_nested(columns[name].type)]
+    texts = {column_key(name): as_text(arrow.whole(columns[name].take(places))).to_pylist() for name in names}
+    return tuple(replace(row, series={key: texts[key][at] for key in texts}) for at, row in enumerate(skipped))
 
 
 def as_declared(name: str, column: ArrowArray, source: Source, faults: Faults) -> ArrowArray:

@@ -1,7 +1,8 @@
 """Calls a user's function on the rows that are kept, and checks what it returns."""
 
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ class FunctionCall:
     entry: Entry
     is_checked: bool = False
     """Whether the first result is compared with the result for fewer rows."""
+    zones: Mapping[str, str] = field(default_factory=dict)
+    """The zones of the source's columns of times. The function is given those in UTC."""
     schema: Any = None
     """The schema of the first result. It gives the columns where no row is left to call the function with."""
     unread: tuple[str, ...] = ()
@@ -41,22 +44,24 @@ class FunctionCall:
         if rows.kept.any():
             table = pa.table(given) if rows.kept.all() else pa.table(given).filter(arrow.from_numpy(rows.kept))
             result = self._result(function, table, rows)
+            if any(not result[name].equals(table[name]) for name in given.keys() & result.column_names):
+                rows.overwriting.append(self.position)
             if self.is_checked and self.schema is None:
                 self._refuse_looking_around(function, table, result, rows)
                 self.unread = self._unread(function, table[:_COMPARED_ROWS], result[:_COMPARED_ROWS], rows)
                 self.added = tuple(name for name in result.column_names if name not in given)
         else:
-            result = pa.table({field.name: pa.nulls(0, field.type) for field in self.schema})
+            result = pa.table({each.name: pa.nulls(0, each.type) for each in self.schema})
         self.schema = result.schema if self.schema is None else self.schema
         if differing := sorted(set(result.column_names) ^ set(self.schema.names)):
             cause = f"gave other columns than before: {listed([quoted(name) for name in differing])}"
             raise self._error(rows, cause, "Return the same columns, whichever rows are given.")
         rows.kinds, rows.made = {}, set(self.schema.names)
         rows.columns = {name: _extended(arrow.whole(result[name]), given.get(name), rows) for name in self.schema.names}
-        # The function is given times in UTC. They go back to the entries' zone, whose days are meant.
         for name in given.keys() & rows.columns.keys():
             if rows.columns[name].type == pa.timestamp("us", "UTC"):
-                rows.columns[name] = rows.columns[name].cast(pa.timestamp("us", rows.source.timezone or "UTC"))
+                zone = self.zones.get(name) or rows.source.timezone or "UTC"  # whose days are meant
+                rows.columns[name] = rows.columns[name].cast(pa.timestamp("us", zone))
                 rows.faults.offsets.pop(name, None)  # a join as of the time has noted UTC
         return True
 

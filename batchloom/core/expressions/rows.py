@@ -33,6 +33,8 @@ class EntryRows:
     """For each row, the number of the entry whose `where` left it out, counted from 1, or else 0."""
     made: set[str] = field(default_factory=set)
     """The columns that an entry has added or replaced."""
+    overwriting: list[int] = field(default_factory=list)
+    """The positions of the calls that have changed a column which they were given."""
     joins: dict[int, tuple[int, int, str | None]] = field(default_factory=dict)
     """By the position of a join: how many rows it looked up, how many found no match, and the first such key."""
     unmatched_keys: dict[int, list[str | None]] = field(default_factory=dict)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchloom.core.columns.kinds import Tally, dtype_for
+from batchloom.core.columns.kinds import TIMES, Tally, dtype_for
 from batchloom.core.columns.names import column_key, find_columns, list_of
 from batchloom.core.columns.vocabulary import allows_na, are_markers
 from batchloom.core.errors import InputError
@@ -149,7 +149,7 @@ def observe_text(context: Context, name: str, rule: Column) -> Observed:
 
     blocks = context.table.cells(name)
     if rule.encode != "multi-hot" and not look(blocks[0])[1]:
-        return Observed()
+        return Observed(hashes_moments=rule.encode == "hash" and context.table.kind(name) in TIMES)
     sizes, allowed, has_values = zip(*context.each(look, blocks), strict=True)
     if max(sizes) > MAX_CATEGORIES:
         raise InputError(
@@ -202,13 +202,21 @@ def doubt_units(context: Context) -> None:
         return [context.files[at].input.name for at in np.searchsorted(ends, rows, "right")]
 
     blocks = table.all_blocks()
-    commas = [start for start, block in blocks if block.facts["decimal"] == ","]
-    for start in (start for start, block in blocks if commas and block.facts["has_unsure_points"]):
-        one, other = files_at(commas[0], start)
+    names = files_at(*(start for start, _ in blocks))
+    marks = [
+        (name, b.facts["decimal"], b.facts["has_unsure_points"]) for name, (_, b) in zip(names, blocks, strict=True)
+    ]
+    if any(entry.join for entry in context.pipeline.preprocess):
+        # Imported here since it brings in Arrow.
+        from batchloom.tasks.table.lookups import obtain_lookups
+
+        marks += [mark for lookup in obtain_lookups(context).values() for mark in lookup.facts["marks"]]
+    commas = [file for file, decimal, _ in marks if decimal == ","]
+    for file in (file for file, _, has_unsure_points in marks if commas and has_unsure_points):
         context.remark(
             "mixed-units",
-            f"{one} has decimal commas, and in {other} a number such as 1.200 would be read as 1.2. "
-            'If the point separates thousands there, set source.decimal = ",".',
+            f"{commas[0]} has decimal commas, and in {file} a number such as 1.200 would be read as 1.2. If the point "
+            'separates thousands there, set source.decimal = ",", for a joined table in its entry.',
         )
     for start, block in blocks:
         for name, unit in ((name, Tally(*figures).unit) for name, figures in block.facts["tallies"].items()):

@@ -17,6 +17,7 @@ from batchloom.core.transforms.column import Column, Observed, columns_of
 from batchloom.core.urls import without_any_secrets
 from batchloom.core.wording import counted, listed, quoted
 from batchloom.plans.plan import Plan
+from batchloom.storage.cache.table import Table
 from batchloom.storage.groups import digest
 from batchloom.tasks.context import AFRESH, Basis, Context
 from batchloom.tasks.stages.catalog.columns import Form
@@ -39,7 +40,7 @@ def kept_features(context: Context, basis: Basis, features: tuple[str, ...]) -> 
             f"[fit] takes its columns from {name}, and these are no features now: {listed(lost)}.\n{AFRESH}"
         )
     differences = [*_differences(context, basis, known), *_other_expressions(context, basis, known)]
-    differences += _other_calls(context, basis)
+    differences += dict.fromkeys(_other_calls(context, basis))
     if bool(features) != bool(recipe.columns):
         differences.append("the kind of source")
     if (layout.targets, layout.encoded_targets) != (recipe.layout.targets, recipe.layout.encoded_targets):
@@ -78,10 +79,11 @@ def kept_form(basis: Basis, form: Form) -> Form:
 
 
 def kept_spelling(basis: Basis | None, name: str, observed: Observed) -> Observed:
-    """Where `NA` was a value of a column, it stays one."""
-    if basis and (known := basis.recipe.rules.get(name)) and (basis.is_fit or known.na_is_a_value):
-        return replace(observed, na_is_a_value=known.na_is_a_value)
-    return observed
+    """Where `NA` was a value of a column, it stays one, and hashed times keep their buckets."""
+    if not (basis and (known := basis.recipe.rules.get(name))):
+        return observed
+    na_is_a_value = known.na_is_a_value or (observed.na_is_a_value and not basis.is_fit)
+    return replace(observed, na_is_a_value=na_is_a_value, hashes_moments=known.hashes_moments)
 
 
 def kept_classes(
@@ -162,17 +164,21 @@ def _other_expressions(context: Context, basis: Basis, known: tuple[str, ...]) -
 
 
 def _other_calls(context: Context, basis: Basis) -> Iterator[str]:
-    """A function may change any column, so each one that was fitted with must still be called, and alike."""
+    """Each function that was fitted with must still be called, and alike. A new one may only add columns."""
     saved = basis.recipe.preprocessing.saved if basis.recipe.preprocessing else {}
     before = [entry for entry in saved.get("entries", ()) if "call" in entry]
-    entries = [entry for entry in context.pipeline.preprocess if entry.call]
-    now = [(split_call(str(entry.call))[1], digest(without_any_secrets(entry.args))) for entry in entries]
+    entries = {at: entry for at, entry in enumerate(context.pipeline.preprocess) if entry.call}
+    new = {at: (split_call(str(each.call))[1], digest(without_any_secrets(each.args))) for at, each in entries.items()}
     logic = logic_hashes(context)
     for at, entry in enumerate(before):
-        if (entry["call"], digest(entry["args"])) not in now:
+        alike = (position for position, call in new.items() if call == (entry["call"], digest(entry["args"])))
+        if not new.pop(next(alike, -1), None):
             yield f"call of {entry['call']}"
         elif "logic" in saved and saved["logic"][at] not in logic:  # format 2 does not record it
             yield f"definition of {entry['call']}"
+    blocks = Table.of(context.files).blocks(lambda block: "overwriting" in block.facts) if new else ()
+    overwriting = {at for _, block in blocks for at in block.facts["overwriting"]}
+    yield from (f"call of {name}" for at, (name, _) in new.items() if at in overwriting)
 
 
 def _expressions_behind(columns: list[str], derived: list[tuple[str, str]]) -> dict[str, list[str]]:

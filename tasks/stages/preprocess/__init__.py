@@ -73,7 +73,7 @@ def _folders(setup: Setup, files: Sequence[ParsedInput | None]) -> list[list[Fol
     """A folder for each part of each file. The types name it too, since a new file may change them for all."""
     # Until all the files are parsed, a plan expects the types to stay.
     types = setup.types if setup.types.kinds else last_types(setup.pipeline, setup.last)
-    kinds = digest([types.kinds, types.zone])
+    kinds = digest([types.kinds, types.zone, types.zones])
     entries = (setup.cache.entry(PREPROCESSED, key) / kinds for key in _entry_keys(setup))
     return [
         [entry / at for at in range(len(each.parts) if each and each.rows else 0)]

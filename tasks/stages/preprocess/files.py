@@ -95,7 +95,7 @@ def compute(context: Context, folders: Sequence[Sequence[Folder]]) -> int:
     """Fill these folders, which go by file and part. A file that is done has none. Gives the number of new blocks."""
     pipeline, sizes, lookups = context.pipeline, context.sizes, obtain_lookups(context, context.forced)
     codes = {each.position: each.code for each in context.surveyed[0].ingredients if each.code}
-    calls = {position: FunctionCall(position, pipeline.preprocess[position], is_checked=True) for position in codes}
+    calls = {at: FunctionCall(at, pipeline.preprocess[at], is_checked=True, zones=context.types.zones) for at in codes}
     steps, kinds = steps_of(pipeline.preprocess, pipeline.source.time), context.types.kinds
     work = _Entries(steps, kinds, lookups, codes, calls, needs_order(pipeline), sizes.chunk_bytes, context.forced)
 
@@ -247,7 +247,7 @@ def _run(work: _Entries, task: _Task) -> int:
             left_out_by = rows.left_out_by.astype(np.min_scalar_type(len(counts)))
             facts = store_block(draft, len(found), block, {"left_out_by": left_out_by} if counts.any() else {})
             facts |= {"left_out": counts.tolist(), "joins": rows.joins, "unmatched_keys": rows.unmatched_keys}
-            found.append(facts)
+            found.append(facts | {"overwriting": rows.overwriting})
             if sum(len(block["skipped"]) for block in found) > MAX_SKIPPED_ROWS:
                 raise too_many_skipped(rows.faults.file, found)
         layouts = {layout: schema.convert.block_layout for layout, schema in task.schemas.items()}

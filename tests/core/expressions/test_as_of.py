@@ -112,3 +112,11 @@ def test_serving_joins_by_time_for_the_steps_that_it_fills(tmp_path):
         window={"length": 1},
     )
     assert batchloom.open(published.result.store).transform(rows)[:, 0, 1].tolist() == [7, 7, 7, 9, 9, 9]
+
+
+def test_a_function_leaves_each_column_of_times_its_zone(tmp_path):
+    path = write_csv(tmp_path / "a.csv", left=["2024-06-01T08:00:00+02:00"], landed=["2024-06-01T11:00:00-04:00"])
+    (tmp_path / "same.py").write_text("def same(table):\n    return table\n")
+    tables = {"source": {"path": path}, "columns": {"*": {"encode": "calendar", "parts": "hour"}}}
+    plain = run(tmp_path, **tables).x().tolist()
+    assert run(tmp_path, preprocess=[{"call": f"{tmp_path}/same.py:same"}], **tables).x().tolist() == plain

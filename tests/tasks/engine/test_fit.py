@@ -235,3 +235,21 @@ def test_a_call_with_other_args_or_other_code_is_refused(tmp_path):
         night(1000, 1)
     with pytest.raises(InputError, match="fitted with another definition of scaled"):
         night(1, 1000)
+
+
+def test_a_new_call_may_add_a_column_and_may_not_change_one(tmp_path):
+    (tmp_path / "f.py").write_text(
+        "import pyarrow.compute as pc\n"
+        "def more(t):\n    return t.append_column('b', t['a'])\n"
+        "def capped(t):\n    return t.set_column(0, 'a', pc.min_element_wise(t['a'], 4500))\n"
+    )
+
+    def night(*names):
+        entries = [{"call": f"{tmp_path / 'f.py'}:{name}"} for name in names]
+        source = {"path": write_csv(tmp_path / "a.csv", a=range(5000))}
+        return run(tmp_path, source=source, preprocess=entries, normalize={}, fit={"on_new": "append"})
+
+    night()
+    with pytest.raises(InputError, match="fitted with another call of capped"):
+        night("capped")
+    assert night("more").attrs["features"] == ["a", "b"]

@@ -125,3 +125,14 @@ def test_a_window_whose_label_is_yet_to_come_is_no_example(tmp_path, table, miss
     window, accept = {"length": 2, "missing_targets": missing_targets}, ["label-as-feature"] * bool(rules)
     store = run(tmp_path, source=source, columns=rules, window=window, accept=accept)
     assert store["train/0/row"].tolist() == [2, 3, 4, 5, 6]
+
+
+@pytest.mark.parametrize("entries", [[], [{"where": "shop > 0"}]], ids=str)
+@pytest.mark.parametrize("shops", [["1", "2"], ["1.0", "2.0"]], ids=str)
+def test_a_skipped_row_ends_the_run_of_its_series_and_of_no_other(tmp_path, entries, shops):
+    sold = [10, 20, 11, 21, 12, "oops", 13, 23, 14, 24]
+    path = write_csv(tmp_path / "a.csv", shop=shops * 5, sold=sold)
+    source = {"path": path, "series": "shop", "target": "sold", "on_bad_row": "skip"}
+    store = run(tmp_path, source=source, preprocess=entries, window={"length": 1})
+    pairs = sorted(zip(store.x().ravel().tolist(), store["train/0/target"].ravel().tolist(), strict=True))
+    assert pairs == [(10, 11), (11, 12), (12, 13), (13, 14), (20, 21), (23, 24)]

@@ -390,3 +390,14 @@ def test_a_point_that_may_separate_thousands_is_a_doubt_beside_decimal_commas(tm
     ]
     (tmp_path / "2.csv").write_text("a;b\n1.25;1\n3.400;2\n")
     quiet(tmp_path, source=source, output={"path": tmp_path / "points.zarr"}, **tables)
+
+
+@pytest.mark.parametrize(
+    ("ours", "first", "second"), [("1", "1,5", "1.200"), ("1,5", "1.200", "3.400"), ("1.200", "1,5", "2"), (1, "5%", 5)]
+)
+def test_decimal_marks_and_percent_signs_are_compared_in_joined_tables_too(tmp_path, ours, first, second):
+    (tmp_path / "a.csv").write_text(f"k;a\n1;{ours}\n2;{ours}\n")
+    for key, cost in ((1, first), (2, second)):
+        (tmp_path / f"costs{key}.csv").write_text(f"k;cost\n{key};{cost}\n")
+    entries = [{"join": tmp_path / "costs*.csv", "on": "k"}]
+    doubted(tmp_path, "mixed-units", source={"path": tmp_path / "a.csv"}, preprocess=entries)
