@@ -19,6 +19,7 @@ from batchloom.core.errors import DamagedError
 from batchloom.core.kernels.indexing import Index, Values
 from batchloom.core.kernels.narrowing import can_hold, packed, unpack
 from batchloom.storage.fs.base import Buffer, Folder, Purpose
+from batchloom.storage.fs.local import LocalFolder
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -133,6 +134,18 @@ class Array:
             else:
                 self.folder.write(name, *pieces, purpose=self.purpose)
         return shared
+
+    def take_over(self, start: int) -> bool:
+        """Share the twin's chunk that starts at this row, if that is sound. The caller knows that it has the values."""
+
+        def is_sound(content: memoryview) -> bool:
+            body = content[:-_CHECKSUM_BYTES]
+            is_whole = len(body) == self.chunk_rows * self.row_bytes if self.codec == "none" else len(body) > 0
+            return is_whole and _checksum(body) == content[len(body) :]
+
+        assert isinstance(self.folder, LocalFolder)
+        assert isinstance(self.twin, LocalFolder)
+        return self.folder.share_if(self.chunk_name(start // self.chunk_rows), self.twin, is_sound)
 
     def holds(self, start: int, stop: int) -> bool:
         """Whether the chunks of these rows are there and sound."""

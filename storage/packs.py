@@ -1,6 +1,7 @@
 """A pack is one object of the cache that holds several arrays end to end, such as all those of a parsed block.
 
 Their rows lie in one piece, so that a pack can be mapped. The chunks' checksums are in the group's manifest.
+They have 64 bits, so that they can also stand for the values.
 """
 
 from collections.abc import Mapping, Sequence
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from fastcrc import crc32
+from fastcrc import crc64
 
 from batchloom.core.errors import DamagedError
 from batchloom.core.kernels.indexing import Values, steps
@@ -47,7 +48,7 @@ class PackedArray(Array):
     def _check(self, content: memoryview, first: int = 0) -> None:
         """`content` holds whole chunks, from the `first` on."""
         for number, (start, stop) in enumerate(steps(len(content), max(1, self.chunk_rows * self.row_bytes)), first):
-            if crc32.iscsi(content[start:stop]) != self.checksums[number]:
+            if crc64.xz(content[start:stop]) != self.checksums[number]:
                 raise DamagedError(str(self.folder / self.pack), "is damaged: it fails its checksum")
 
     def _rows_stored_in(self, number: int) -> int:
@@ -79,7 +80,7 @@ def write_pack(
         values = np.ascontiguousarray(given, given.dtype.newbyteorder("="))
         chunk_rows = chunk_rows_for(values.shape, values.dtype, chunk_bytes)
         chunks = steps(len(values) if values.size else 0, chunk_rows)
-        checksums = tuple(crc32.iscsi(bytes_of(values[start:stop])) for start, stop in chunks)
+        checksums = tuple(crc64.xz(bytes_of(values[start:stop])) for start, stop in chunks)
         padding = -end % values.dtype.alignment
         packed[path] = PackedArray(
             folder, values.shape, values.dtype, chunk_rows, pack=name, offset=end + padding, checksums=checksums

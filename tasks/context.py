@@ -16,6 +16,7 @@ from batchloom.plans.plan import Plan, as_plan
 from batchloom.plans.planner import Planner
 from batchloom.storage.arrays import Array
 from batchloom.storage.cache import Cache
+from batchloom.storage.cache.memo import Memo
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.cache.table import Table
 from batchloom.storage.fs.base import Folder
@@ -99,6 +100,8 @@ class Setup:
     """The version whose rows or series keep the subsets that they had in it."""
     row_hashes: dict[tuple[str, ...], Plan] = field(default_factory=dict, kw_only=True, repr=False)
     """The hashes that a stage of this run has made, by the cache entries that they were made of."""
+    memo: Memo | None = field(default=None, kw_only=True, repr=False)
+    """Only a pipeline that expects more nights has one."""
     basis: Basis | None = field(default=None, kw_only=True)
     types: Types = field(default_factory=Types, kw_only=True)
 
@@ -116,6 +119,7 @@ class Context(Setup):
     """The parsed files themselves. They differ from `inputs` where `[resample]` has made other rows of them."""
     entries: dict[str, Group]
     """The results of the stages that this one reads, by name."""
+    fold: int | None = field(default=None, kw_only=True)
     notes: Notes = field(default_factory=Notes)
     left_out_rows: dict[str, Plan] = field(default_factory=dict, kw_only=True)
     """By reason, a mask of the rows that this stage has left out."""
@@ -150,10 +154,10 @@ class Context(Setup):
     def plan_if_present(self, stage: str, name: str) -> Plan | None:
         return self.plan(stage, name) if stage in self.entries and name in self.entries[stage] else None
 
-    def move(self, source: Readable, chunks: list[Chunk], resume: bool = False) -> None:
+    def move(self, source: Readable, chunks: list[Chunk], resume: bool = False, are_few: bool = False) -> None:
         means = Means(self.executor, self.scratch, self.sizes.chunk_bytes, self.sizes.fan_out)
         self.notes.blocks += len(chunks)
-        self.notes.blocks_reused += move(means, source, chunks, resume)
+        self.notes.blocks_reused += move(means, source, chunks, resume, are_few)
 
     def leave_out_rows(self, reason: str, rows: Plan) -> int:
         """Count the masked rows as left out, and keep the mask for `batchloom rows`."""

@@ -15,6 +15,7 @@ from batchloom.core.wording import listed, quoted
 from batchloom.plans import ordering
 from batchloom.plans.plan import Plan, constant, counting, repeated, split
 from batchloom.tasks.context import Context
+from batchloom.tasks.facts import SubsetSizes, facts_of
 
 EXAMPLES = ("catalog", "window", "holdout")
 """The stages that say which examples there are, and in which subset."""
@@ -86,6 +87,10 @@ class Examples:
             self._taken[key] = ordering.take(self._planner, self.along(name), places)
         return self._taken[key]
 
+    def of_rising(self, name: str, ids: Plan) -> Plan:
+        """As `of`, for ids that rise and a result that is read once."""
+        return self.along(name).at(ids + first_target(self._window) if self._window else ids)
+
     def along(self, name: str) -> Plan:
         """An array of the catalog, or `row`, by source row, or under [window] by position in the timeline."""
         if name not in self._along:
@@ -94,6 +99,11 @@ class Examples:
 
     def class_counts(self, ids: Plan) -> Index:
         return self._planner.tally(self.labels(ids), len(self.classes))
+
+    def class_counts_in(self, subset: str) -> Index:
+        if "holdout" not in self._entries:
+            return self.class_counts(self.subset(subset))
+        return np.array(facts_of(self._entries["holdout"], SubsetSizes).class_counts[subset], np.int64)
 
     def class_names(self, which: Mask) -> str:
         return listed([quoted(self.classes[code]) for code in np.flatnonzero(which)])
@@ -129,7 +139,7 @@ class Examples:
             count = len(self.timeline) if self._window else self._context.schema.rows
             return counting(count) if name == "time" else constant(count, np.int8(0))
         by_row = self._context.plan("catalog", name)
-        if name == "label" and len(self.classes) < 128:
+        if name == "label" and len(self.classes) < 128 and by_row.dtype != np.int8:
             by_row = by_row.having(np.asarray, np.int8)
         if self._window and name == "series":  # the timeline is the usable rows, grouped by it
             return repeated(offsets_of(planner.tally(by_row.where(self._plan("catalog", "usable")))))

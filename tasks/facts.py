@@ -104,6 +104,7 @@ class SubsetSizes:
     """The facts of `holdout`."""
 
     examples: dict[str, int]
+    class_counts: dict[str, list[int]]
 
 
 @dataclass(frozen=True)

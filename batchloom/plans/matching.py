@@ -8,11 +8,12 @@ import numpy as np
 from batchloom.core.kernels.indexing import Index, Mask, Values, distinct
 from batchloom.plans.ordering import sort_by_value, spread
 from batchloom.plans.plan import Plan, constant, counting, joined
-from batchloom.plans.planner import Planner
+from batchloom.plans.planner import Planner, Range
 
 NEW = -1
 
 _SIEVE_BITS = 22
+SIEVE_SIZE = 1 << _SIEVE_BITS
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Equals:
     """The place of the first item of each one's group."""
     lasts: Plan
     sizes: Plan
+    hashes: Plan
 
     def among(self, planner: Planner, chosen: Plan) -> "Equals":
         chosen = planner.keep(chosen)
@@ -35,12 +37,17 @@ class Equals:
         return ~self.places.equals(self.firsts)
 
 
-def equals(planner: Planner, hashes: Plan) -> Equals | None:
-    """The items that share a hash, or None where all differ. The hash 0 stands for no item."""
-    if not (sieve := _sieve(planner, hashes)).any():
+def equals(planner: Planner, hashes: Plan, sieve: Mask | None = None) -> Equals | None:
+    """The items that share a hash, or None where all differ. The hash 0 stands for no item.
+
+    `sieve` is the `sieve_of` some hashes, among which are all that are shared. It spares sorting the others.
+    """
+    places = counting(len(hashes))
+    if sieve is not None:
+        places, hashes = _sifted(planner, sieve, places, hashes)
+    if not (sieve := _sieve_of_shared(planner, hashes)).any():
         return None
-    places = planner.nonzero(hashes.map(lambda some: sieve.take(_place_in_sieve(some)) & (some != 0)))
-    hashes = planner.keep(hashes.at(places))
+    places, hashes = _sifted(planner, sieve, places, hashes)
     ordered, places = sort_by_value(planner, hashes, hashes, places)
     as_the_next, no = ordered[1:].equals(ordered[:-1]), constant(1, False)
     is_shared = planner.keep(joined([as_the_next, no]) | joined([no, as_the_next]))
@@ -48,7 +55,15 @@ def equals(planner: Planner, hashes: Plan) -> Equals | None:
         return None
     ordered, places = planner.select(ordered, is_shared), planner.select(places, is_shared)
     starts, stops = (planner.keep(bound.map(ordered.search)) for bound in (ordered, ordered + 1))
-    return Equals(places, places.at(starts), places.at(stops + -1), stops.map(operator.sub, starts))
+    return Equals(places, places.at(starts), places.at(stops + -1), stops.map(operator.sub, starts), ordered)
+
+
+def sieve_of(planner: Planner, hashes: Plan) -> Mask:
+    """Marks the top bits of each hash."""
+    sieve = np.zeros(SIEVE_SIZE, bool)
+    for (some,) in planner.scan(hashes):
+        sieve[_place_in_sieve(some)] = True
+    return sieve
 
 
 def common_start(planner: Planner, before: Plan, now: Plan) -> int:
@@ -73,7 +88,7 @@ def earlier_places(planner: Planner, before: Plan, now: Plan) -> Plan:
     return spread(planner, places, wanted.map(matched, counting(len(now))), len(now))
 
 
-def _sieve(planner: Planner, hashes: Plan) -> Mask:
+def _sieve_of_shared(planner: Planner, hashes: Plan) -> Mask:
     """Mark the top bits of the shared hashes. Sorting them without their places is ten times quicker."""
     ranges = planner.ranges(len(hashes))
     bounds = np.array([max(1, 2**64 * bucket // len(ranges)) for bucket in range(len(ranges))], np.uint64)
@@ -92,10 +107,22 @@ def _sieve(planner: Planner, hashes: Plan) -> Mask:
         ordered = np.sort(np.concatenate(parts)) if len(parts) > 1 else parts[0]
         return distinct(_place_in_sieve(ordered[1:][ordered[1:] == ordered[:-1]]))
 
-    sieve = np.zeros(1 << _SIEVE_BITS, bool)
+    sieve = np.zeros(SIEVE_SIZE, bool)
     sieve[np.concatenate(planner.run(shared, range(len(ranges))))] = True
     planner.discard(runs[0])
     return sieve
+
+
+def _sifted(planner: Planner, sieve: Mask, places: Plan, hashes: Plan) -> list[Plan]:
+    """The places and the hashes that the sieve marks."""
+
+    def sift(rows: Range) -> list[Values]:
+        some = hashes.read(*rows)
+        marked = np.flatnonzero(sieve.take(_place_in_sieve(some)))
+        marked = marked[some[marked] != 0]
+        return [places.look_up(marked + rows[0]), some[marked]]
+
+    return [planner.hold(joined(pieces)) for pieces in planner.pieces(sift, planner.short_ranges(len(hashes)))]
 
 
 def _place_in_sieve(hashes: Values) -> Index:

@@ -24,7 +24,7 @@ from batchloom.core.kernels.indexing import (
     stable_order,
 )
 from batchloom.core.kernels.randomness import Keys, random_below
-from batchloom.plans.plan import STRETCH, Counting, Plan, Spliced, constant, joined, repeated
+from batchloom.plans.plan import STRETCH, Constant, Counting, Held, Plan, Spliced, constant, joined, repeated
 from batchloom.plans.planner import Planner, Range, of_ranges, tally
 
 _MOST_PLAIN_BUCKETS = 256  # so many keys can each be a bucket, and need no second pass
@@ -151,6 +151,8 @@ def take(planner: Planner, values: Plan, places: Plan) -> Plan:
         return planner.keep(values[: len(places)])
     if planner.is_whole or isinstance(values, Counting):
         return planner.hold(values).at(places)
+    if isinstance(values, Held | Constant):
+        return planner.keep(values.at(places))
     if sum(planner.map(_items_read, places)) <= _TOLERATED_READS * max(len(values), len(places)):
         return planner.keep(values.at(places))
     if (held := planner.hold_if_small(values)) is not None:

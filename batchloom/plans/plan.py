@@ -53,6 +53,8 @@ class Plan(ABC):
 
     def map(self, function: Callable[..., Values], *others: "Plan") -> "Plan":
         """`function` gets the same range of this plan and the others, and treats each item by itself."""
+        if all(isinstance(plan, Constant) for plan in (self, *others)) and len(self):
+            return Constant(len(self), function(*(plan.read(0, 1) for plan in (self, *others))))
         return _Mapped(function, (self, *others))
 
     def having(self, function: Callable[[Values, Any], Values], other: object) -> "Plan":
@@ -93,6 +95,8 @@ class Plan(ABC):
         return self.map(lambda items: np.take(table, items, axis=0))
 
     def where(self, mask: "Plan", otherwise: int = -1) -> "Plan":
+        if is_all(mask, True):
+            return self
         return self.map(lambda items, is_kept: items if is_kept.all() else np.where(is_kept, items, otherwise), mask)
 
     def equals(self, other: object) -> "Plan":
@@ -121,10 +125,10 @@ class Plan(ABC):
         return self.having(operator.ge, other)
 
     def __and__(self, other: "Plan") -> "Plan":
-        return self.map(operator.and_, other)
+        return _settled(self, other, True) or self.map(operator.and_, other)
 
     def __or__(self, other: "Plan") -> "Plan":
-        return self.map(operator.or_, other)
+        return _settled(self, other, False) or self.map(operator.or_, other)
 
     def __invert__(self) -> "Plan":
         return self.map(operator.invert)
@@ -206,8 +210,43 @@ def counting(length: int) -> Plan:
     return Counting(length)
 
 
+@dataclass(frozen=True, eq=False)
+class Constant(Plan):
+    """Most masks of clean data are one, and what follows from them is known without a pass."""
+
+    length: int
+    one: Values
+    """An array of one item."""
+    is_at_rest = True
+
+    def __len__(self) -> int:
+        return self.length
+
+    def _read(self, start: int, stop: int) -> Values:
+        return np.full((stop - start, *self.one.shape[1:]), self.one, self.one.dtype)
+
+    def look_up(self, places: Index) -> Values:
+        return self._read(0, len(places))
+
+    def __getitem__(self, part: slice) -> Plan:
+        return Constant(len(range(self.length)[part]), self.one)
+
+
 def constant(length: int, value: np.generic | bool) -> Plan:
-    return Made(length, lambda start, stop: np.full(stop - start, value))
+    return Constant(length, np.full(1, value))
+
+
+def is_all(mask: Plan, flag: bool) -> bool:
+    """Whether that is known without reading it."""
+    return isinstance(mask, Constant) and mask.one.dtype == bool and bool(mask.one[0] == flag)
+
+
+def _settled(first: Plan, second: Plan, neutral: bool) -> Plan | None:
+    """The result of `&` or `|`, where a constant mask decides it."""
+    for one, other in ((first, second), (second, first)):
+        if is_all(one, neutral) or is_all(other, not neutral):
+            return other
+    return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -246,6 +285,7 @@ def joined(plans: Sequence[Plan]) -> Plan:
 
 
 def all_of(masks: Sequence[Plan], length: int) -> Plan:
+    masks = [mask for mask in masks if not is_all(mask, True)]
     return masks[0].map(lambda *each: reduce(operator.and_, each), *masks[1:]) if masks else constant(length, True)
 
 

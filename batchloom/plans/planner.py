@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from batchloom.core.kernels.indexing import TILE, Index, Mask, Values, changes, offsets_of, steps
-from batchloom.plans.plan import Counting, Held, Plan, Stored, as_plan, joined
+from batchloom.plans.plan import Constant, Counting, Held, Plan, Stored, as_plan, constant, is_all, joined
 from batchloom.storage.arrays import CHUNK_BYTES, Array
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.fs.local import LocalFolder
@@ -25,6 +25,9 @@ _WHOLE_BYTES = 80  # the same where there is only one range, and nothing is sent
 _MOST_WHOLE = 12  # times a chunk's bytes: 12.6 million items, so that a few such plans fit beside the budget
 _ROOMY_BYTES = 320  # of the budget for each item: longer plans then fit in the part of it that the mover leaves
 _HELD_SHARE = 0.25  # of the budget, for one plan that is looked up in any order
+_MASK_SHARE = 1 / 40  # of the budget, for each plan of single bytes: a stage has up to ten
+_SHORT_RANGE = 1 << 20
+_FEW_CODES = 24  # comparing bytes with each is quicker than widening them to be counted
 _PREFERRED_RANGES = 256  # a sort has a fragment for each pair of ranges, so past this many they grow, if memory allows
 
 Range = tuple[int, int]
@@ -97,6 +100,10 @@ class Planner:
         """The ranges of a plan of this length. An empty plan has one too."""
         return steps(count, self.step) or [(0, 0)]
 
+    def short_ranges(self, count: int) -> list[Range]:
+        """For work with small results, which the threads share even where plans are whole."""
+        return steps(count, _SHORT_RANGE if self.is_whole else self.step) or [(0, 0)]
+
     def run(self, function: Callable[[Item], Result], items: Sequence[Item], most: int = 0) -> list[Result]:
         """A task for each item. `most`: the items of a plan that a task handles, if more than a range's."""
         if self.items <= self.chunk_bytes // 8:  # less work than a graph of tasks would be
@@ -105,7 +112,7 @@ class Planner:
 
     def map(self, function: Callable[..., Result], *plans: Plan) -> list[Result]:
         """`function` gets the same range of each plan. Its results must be small."""
-        return self.run(of_ranges(function, plans), self.ranges(len(plans[0])))
+        return self.run(of_ranges(function, plans), self.short_ranges(len(plans[0])))
 
     def reduce(
         self, function: Callable[..., Result], combine: Callable[[Result, Result], Result], *plans: Plan
@@ -147,21 +154,25 @@ class Planner:
             piece.array.folder.remove()
 
     def hold(self, plan: Plan | Array) -> Plan:
-        """Read once where plans are whole, and otherwise left as it is."""
-        return Held(as_plan(plan).read()) if self.is_whole and not isinstance(plan, Counting) else as_plan(plan)
+        """Read once where such a plan fits in memory, and otherwise left as it is."""
+        plan = as_plan(plan)
+        if isinstance(plan, Counting | Constant | Held) or not self._fits(plan):
+            return plan
+        values = self._in_memory(plan)
+        if values.dtype == bool and values.ndim == 1 and np.count_nonzero(values) in (0, len(values)) and len(values):
+            return constant(len(values), values[0])
+        return Held(values)
 
     def hold_if_small(self, plan: Plan) -> Plan | None:
         """In this process's memory, if its threads run the tasks and the budget has room beside them."""
         has_room = len(plan) * plan.dtype.itemsize <= _HELD_SHARE * self.executor.memory
         if self.executor is not self.executor.here or not has_room:
             return None
-        values = np.empty(len(plan), plan.dtype)
-        self.run(lambda bounds: np.copyto(values[slice(*bounds)], plan.read(*bounds)), self.ranges(len(plan)))
-        return Held(values)
+        return plan if isinstance(plan, Held) else Held(self._in_memory(plan))
 
     def keep(self, plan: Plan) -> Plan:
         """Computed once, for a plan that is costly, or is read in many small ranges."""
-        return self.hold(plan) if self.is_whole or plan.is_at_rest else self.make(np.asarray, plan)
+        return self.hold(plan) if plan.is_at_rest or self._fits(plan) else self.make(np.asarray, plan)
 
     def write(self, *pairs: tuple[Array, Plan]) -> None:
         """Each plan into its array. A task writes whole chunks."""
@@ -178,12 +189,14 @@ class Planner:
         self.run(write, tasks)
 
     def count(self, mask: Plan) -> int:
+        if isinstance(mask, Constant):
+            return len(mask) if mask.one[0] else 0
         return int(sum(self.map(np.count_nonzero, mask)))
 
     def first(self, mask: Plan) -> int | None:
         """The place of the first item that is true."""
         found = self.map(lambda flags: int(flags.argmax()) if flags.any() else None, mask)
-        starts = (start for start, _ in self.ranges(len(mask)))
+        starts = (start for start, _ in self.short_ranges(len(mask)))
         return next((start + at for start, at in zip(starts, found, strict=True) if at is not None), None)
 
     def firsts(self, codes: Plan, count: int) -> Index:
@@ -227,6 +240,8 @@ class Planner:
         return _extremes(np.concatenate(self.map(_extremes, plan, *([] if where is None else [where]))))
 
     def select(self, plan: Plan, mask: Plan) -> Plan:
+        if is_all(mask, True):
+            return self.keep(plan)
         return self.nonzero(mask) if isinstance(plan, Counting) else self.make(operator.getitem, plan, mask)
 
     def nonzero(self, mask: Plan) -> Plan:
@@ -250,8 +265,24 @@ class Planner:
     def _reduce(
         self, function: Callable[[Range], Result], combine: Callable[[Result, Result], Result], count: int
     ) -> Result:
-        ranges = self.ranges(count)
+        ranges = self.short_ranges(count)
         return self._executor.reduce("planning", operator.call, combine, function, ranges, self._task_bytes())
+
+    @property
+    def _holds_bytes(self) -> bool:
+        """Whether plans of single bytes, such as masks and classes, stay in memory where longer items do not."""
+        return self.executor is self.executor.here and self.items <= _MASK_SHARE * self.executor.memory
+
+    def _fits(self, plan: Plan) -> bool:
+        return self.is_whole or (self._holds_bytes and plan.dtype.itemsize == 1)
+
+    def _in_memory(self, plan: Plan) -> Values:
+        ranges = self.short_ranges(len(plan))
+        if len(ranges) == 1 or (not (head := plan.read(0, TILE)).flags.owndata and self.is_whole):
+            return plan.read()  # a view costs nothing
+        values = np.empty((len(plan), *head.shape[1:]), head.dtype)
+        self.run(lambda bounds: np.copyto(values[slice(*bounds)], plan.read(*bounds)), ranges)
+        return values
 
     @property
     def _executor(self) -> Workers:
@@ -266,8 +297,15 @@ class Planner:
         """A task that takes a numbered item, and keeps the arrays that `function` gives: in scratch, unless whole."""
         if self.is_whole:
             return lambda task: list(map(Held, function(task[1])))
-        room, chunk_bytes = self.scratch / secrets.token_hex(4), self.chunk_bytes
-        return lambda task: _stored(room, str(task[0]), function(task[1]), chunk_bytes, fragments)
+        room, chunk_bytes, holds_bytes = self.scratch / secrets.token_hex(4), self.chunk_bytes, self._holds_bytes
+
+        def keep(task: tuple[int, Item]) -> list[Plan]:
+            arrays = function(task[1])
+            if holds_bytes and all(values.itemsize == 1 for values in arrays):
+                return list(map(Held, arrays))
+            return _stored(room, str(task[0]), arrays, chunk_bytes, fragments)
+
+        return keep
 
 
 IN_MEMORY = Planner(_Caller(), LocalFolder(os.devnull), CHUNK_BYTES, 0)
@@ -287,6 +325,8 @@ def of_ranges(function: Callable[..., Result], plans: Sequence[Plan]) -> Callabl
 
 def tally(codes: Values, count: int) -> Index:
     counts = np.zeros(count + 1, np.int64)
+    if count <= _FEW_CODES and codes.itemsize == 1:
+        return np.array([np.count_nonzero(codes == code) for code in range(count)], np.int64)
     for start, stop in steps(len(codes), max(TILE, 8 * count)):
         counts += np.bincount(np.add(codes[start:stop], 1, dtype=np.int64), minlength=count + 1)
     return counts[1:]

@@ -15,7 +15,7 @@ from batchloom.storage.groups import METADATA, Draft, Facts, Group
 from batchloom.storage.removal import remove_groups, remove_where
 
 # The kinds of entry besides the stages' results.
-FINGERPRINTS, ORIGINS, SCRATCH, SPOOLED = "fingerprints", "origins", "scratch", "data"
+FINGERPRINTS, MEMOS, ORIGINS, SCRATCH, SPOOLED = "fingerprints", "memos", "origins", "scratch", "data"
 
 _KEY = re.compile(r"[0-9a-f]{32}")
 _SPOOLED_FILE = re.compile(rf"[0-9a-f]{{32}}-\d+\.(npz|parquet)(\.[0-9a-f]+{re.escape(UNFINISHED)})?")
@@ -77,7 +77,7 @@ class Cache:
         }
 
     def all_names(self, stages: Iterable[str]) -> set[str]:
-        return self.names([*stages, FINGERPRINTS, ORIGINS, SCRATCH, SPOOLED])
+        return self.names([*stages, FINGERPRINTS, MEMOS, ORIGINS, SCRATCH, SPOOLED])
 
     def may_be_arriving(self, name: str) -> bool:
         """Data from Python is written before its run begins, so for a while no lease holds it."""

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 
 from batchloom.core.errors import DamagedError
-from batchloom.storage.cache import ORIGINS, Cache
+from batchloom.storage.cache import MEMOS, ORIGINS, Cache
 from batchloom.storage.groups import Draft, Facts, Group, digest
 from batchloom.storage.versions import VERSION_DIGITS, Store
 
@@ -35,6 +35,10 @@ class Origins:
 
     def name_of(self, version: str) -> str:
         return self._prefix + version
+
+    def memo_of(self, version: str) -> str:
+        """The entry in which the run that wrote a version has left its `Memo`."""
+        return MEMOS + self.name_of(version).removeprefix(ORIGINS)
 
     def own_names(self) -> set[str]:
         return {name for name in self._cache.names([ORIGINS]) if name.startswith(self._prefix)}

@@ -23,7 +23,6 @@ from batchloom.storage.sources.reader import Input
 from batchloom.storage.texts import read_texts, text_arrays
 
 _DATES = np.dtype("M8[us]")
-_WIDE_ROW_BYTES = 96  # beside such a row its hash takes little room, and saves the most work
 
 
 @dataclass(frozen=True)
@@ -120,9 +119,11 @@ class StoredBlock:
 
     def hashes(self) -> Keys:
         """Of each row, or 0 for one that is bad or that a `where` left out, whose values are anything."""
-        hashes = self.array("hashes").read() if "hashes" in self else row_hashes(self._in_memory())
-        hashes[[row["position"] for row in self.facts["skipped"]]] = 0
-        return hashes * (self.array("left_out_by").read() == 0) if "left_out_by" in self else hashes
+        if "hashes" in self:
+            return self.array("hashes").read()
+        left_out_by = self.array("left_out_by").read() if "left_out_by" in self else None
+        bad = [row["position"] for row in self.facts["skipped"]]
+        return _without_left_out(row_hashes(self._in_memory()), bad, left_out_by)
 
     def _in_memory(self) -> Block:
         """With each column in one of its forms."""
@@ -175,11 +176,11 @@ class ParsedInput:
 
 
 def store_block(
-    draft: Draft, number: int, block: Block, more: Mapping[str, Values] = {}, names_rows: bool = True
+    draft: Draft, number: int, block: Block, hashed_row_bytes: float, more: Mapping[str, Values] = {}
 ) -> Facts:
     """Write a block, and any `more` arrays of its rows, as one pack. Gives its facts, for `facts_of_blocks`.
 
-    `names_rows`: whether its values are among those that a row is known by.
+    Rows of `hashed_row_bytes` or more get their `hashes`.
     """
     arrays: dict[str, Rows] = {"x": block.x, **more}
     numbers: dict[str, Sequence[str]] = {}
@@ -215,8 +216,9 @@ def store_block(
         facts = {"line": int(origin.lines[0]), "unit": origin.unit}
         arrays |= {} if origin.lines[-1] - origin.lines[0] == len(block) - 1 else {"lines": origin.lines}
     size = sum(values.nbytes for rows in arrays.values() for values in to_arrays(rows))
-    if names_rows and size >= _WIDE_ROW_BYTES * len(block):
-        arrays["hashes"] = row_hashes(block)
+    if size >= hashed_row_bytes * len(block):
+        bad = [row.position for row in block.skipped]
+        arrays["hashes"] = _without_left_out(row_hashes(block), bad, more.get("left_out_by"))
     draft.pack(number, {f"{number}/{path}": rows for path, rows in arrays.items()})
     measured = {path: _numbers_of(arrays[path]) for path in ("x", *numbers)}
     return facts | {
@@ -237,6 +239,11 @@ def store_block(
         "has_short_years": block.has_short_years,
         "uses_index_zero": bool(block.uses_index_zero),
     }
+
+
+def _without_left_out(hashes: Keys, bad: list[int], left_out_by: Values | None) -> Keys:
+    hashes[bad] = 0
+    return hashes if left_out_by is None else hashes * (left_out_by == 0)
 
 
 def facts_of_blocks(blocks: Sequence[Facts]) -> Facts:

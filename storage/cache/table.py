@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchloom.core.columns.blocks import Coded
-from batchloom.core.columns.kinds import Kind, Tally, common_kind
+from batchloom.core.columns.kinds import NUMBERS, Kind, Tally, common_kind
 from batchloom.core.columns.names import find_columns
 from batchloom.core.columns.vocabulary import are_markers
 from batchloom.core.kernels.indexing import Values
 from batchloom.core.kernels.stretches import Stretch, stretches_of
+from batchloom.storage.arrays import Array
 from batchloom.storage.cache.matrix import Matrix, MatrixPiece
 from batchloom.storage.cache.parsed import ParsedInput, StoredBlock
 from batchloom.storage.groups import Facts, Group
@@ -72,8 +73,10 @@ class Cells:
 
     def lacking(self, na_is_a_value: bool) -> Values:
         """The rows without a value."""
-        if self.block.find("texts", self.name) in self.block.facts["unmarked"]:
+        if (path := self.block.find("texts", self.name)) in self.block.facts["unmarked"]:
             return self.codes() < 0
+        if not path and (tally := self.block.tally(self.name)) and tally.kind in NUMBERS and not tally.missing:
+            return np.zeros(len(self), bool)
         cells = self.read()
         return np.append(are_markers(cells.values, na_is_a_value), True).take(cells.codes)
 
@@ -171,6 +174,12 @@ class Table:
             Cells(block, name, start, has_numbers and (block.tally(name) or Tally("")).kind == "flag")
             for start, block in blocks
         ]
+
+    def exact_numbers(self, name: str) -> list[Array]:
+        """Each block's array of a column's exact values, in the shape (rows, 1). Empty unless all are plain numbers."""
+        found = [(each.block, each.block.find("typed", name) or "") for each in self.cells(name)]
+        are_numbers = all(path.startswith("numbers") and not block.find("texts", name) for block, path in found)
+        return [block.array(path) for block, path in found] if are_numbers else []
 
     def times(self, name: str) -> list[Placed]:
         return self.blocks(lambda block: block.find("times", name) is not None)

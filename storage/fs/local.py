@@ -66,6 +66,14 @@ class LocalFolder(Folder):
         if purpose != "scratch" and sys.platform == "linux":
             _writeback(os.getpid()).put(path)
 
+    def share_if(self, name: str, twin: "LocalFolder", is_wanted: Callable[[memoryview], bool]) -> bool:
+        """As `share`, for a caller that does not have the bytes, and judges them."""
+        with suppress(OSError), open(twin._path(name), "rb", buffering=0) as file:
+            if is_wanted(_read_file(file).data):
+                self._link(name, twin)
+                return True
+        return False
+
     def replace_durably(self, name: str, content: bytes) -> None:
         unfinished = f"{name}.{secrets.token_hex(4)}{UNFINISHED}"
         self.write(unfinished, content)
@@ -104,7 +112,9 @@ class LocalFolder(Folder):
             while name := os.path.dirname(name):
                 directories.add(self._path(name))
         # Many at once, since each one mostly waits, and the disk can answer several with one flush of its own.
-        super().overlapping(_fsync, [*map(self._path, names), *directories])
+        # A file with another link is an earlier version's, which has been flushed.
+        files = [path for path in map(self._path, names) if os.stat(path).st_nlink == 1]
+        super().overlapping(_fsync, [*files, *directories])
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -136,15 +146,21 @@ class LocalFolder(Folder):
 
     def _holds(self, name: str, pieces: Sequence[Buffer]) -> bool:
         with open(self._path(name), "rb", buffering=0) as file:
-            tail, size = bytes(pieces[-1][-TAIL_BYTES:]), sum(map(len, pieces))
-            return os.pread(file.fileno(), len(tail) + 1, size - len(tail)) == tail and _starts_with(file, pieces)
+            tail, ends = bytes(pieces[-1][-TAIL_BYTES:]), np.cumsum(list(map(len, pieces)))
+            if os.pread(file.fileno(), len(tail) + 1, int(ends[-1]) - len(tail)) != tail:
+                return False
+            expected = (np.frombuffer(piece, np.uint8) for piece in pieces)
+            return all(map(np.array_equal, np.split(_read_file(file), ends), expected))
 
     def _link(self, name: str, twin: Folder) -> None:
         self._make(os.path.dirname(self._path(name)))
-        unfinished = f"{name}.{secrets.token_hex(4)}{UNFINISHED}"
-        os.link((twin / name).location, self._path(unfinished))
-        os.replace(self._path(unfinished), self._path(name))
-        self.remove(unfinished)  # a rename onto another link to the same file does nothing
+        try:
+            os.link(f"{twin.location}/{name}", self._path(name))
+        except FileExistsError:
+            unfinished = f"{name}.{secrets.token_hex(4)}{UNFINISHED}"
+            os.link(f"{twin.location}/{name}", self._path(unfinished))
+            os.replace(self._path(unfinished), self._path(name))
+            self.remove(unfinished)  # a rename onto another link to the same file does nothing
 
     def _updating(self) -> AbstractContextManager[object]:
         return self.locked()
@@ -195,14 +211,11 @@ def _write_file(file: BinaryIO, pieces: Sequence[Buffer], purpose: Purpose) -> N
     file.write(content[_directly(os.writev, file, content) :].data)
 
 
-def _starts_with(file: BinaryIO, pieces: Sequence[Buffer]) -> bool:
+def _read_file(file: BinaryIO) -> Values:
     """A large file is read past the page cache, for the same reasons."""
-    ends = np.cumsum(list(map(len, pieces)))
-    content = aligned_empty((ends[-1],), np.uint8, _ALIGNMENT)
+    content = aligned_empty((os.fstat(file.fileno()).st_size,), np.uint8, _ALIGNMENT)
     done = _directly(os.readv, file, content) if len(content) >= DIRECT_BYTES and hasattr(os, "O_DIRECT") else 0
-    is_whole = done + os.readv(file.fileno(), [content[done:].data]) == len(content)
-    expected = (np.frombuffer(piece, np.uint8) for piece in pieces)
-    return is_whole and all(map(np.array_equal, np.split(content, ends), expected))
+    return content[: done + os.readv(file.fileno(), [content[done:].data])]
 
 
 def _directly(transfer: Callable[[int, list[memoryview]], int], file: BinaryIO, content: Values) -> int:

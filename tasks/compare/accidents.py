@@ -8,7 +8,7 @@ import numpy as np
 
 from batchloom.core.columns.names import find_column
 from batchloom.core.kernels.indexing import Index, Values
-from batchloom.plans.plan import Plan, counting
+from batchloom.plans.plan import Plan, counting, joined
 from batchloom.tasks.compare.baseline import ticks_by_row
 from batchloom.tasks.compare.new_rows import NewRows
 from batchloom.tasks.table.blocks import by_rows, lacking_text, merged_codes, texts_at
@@ -47,10 +47,10 @@ def stray_time(new: NewRows) -> tuple[int, str] | None:
         return None
     first, last = planner.extremes(ticks, old).tolist()
     hole, fresh = max(last - first, _TEN_YEARS), new.chosen & usable
-    if planner.count(fresh & (ticks < first) & (ticks >= first - hole)):
+    if planner.count((fresh & (ticks < first) & (ticks >= first - hole))[new.start :]):
         first = planner.extremes(ticks, fresh)[0].item()
     is_stray = fresh & ((ticks < first - hole) | (ticks > last + hole))
-    if 2 * (count := planner.count(is_stray)) <= new.count:
+    if 2 * (count := planner.count(is_stray[new.start :])) <= new.count:
         return None
     return count, str(np.datetime64(int(ticks.item(planner.first(is_stray) or 0)), "us"))[:10]
 
@@ -65,12 +65,17 @@ def unknown_values(new: NewRows, column: str, is_label: bool = False) -> tuple[i
         return None
     if any(not each.block.find("texts", column) or each.value_count > _MOST_VALUES for each in blocks):
         return None
-    codes, values = merged_codes(context, blocks)
-    before, now = (planner.tally(codes.where(rows), len(values)) for rows in (old, new.chosen))
-    unknown = np.flatnonzero((before == 0) & (now > 0))
-    count, some = int(now[unknown].sum()), texts_at(values, unknown[:3])
-    if count < _NEARLY_ALL * new.count or not before.any():
+    # The first block mostly shows that the values are known, which spares reading the other old ones.
+    for read in ([each for each in blocks if not each.start or each.rows.stop > new.start], blocks):
+        codes, values = merged_codes(context, read)
+        masks = (joined([rows[each.rows] for each in read]) for rows in (old, new.chosen))
+        before, now = (planner.tally(codes.where(rows), len(values)) for rows in masks)
+        unknown = np.flatnonzero((before == 0) & (now > 0))
+        if (count := int(now[unknown].sum())) < _NEARLY_ALL * new.count:
+            return None
+    if not before.any():
         return None
+    some = texts_at(values, unknown[:3])
     if len(unknown) == 1 and not (is_label and some[0] in _FLAGS):
         return None
     places = ticks_by_row(context) if "time" in context.catalog else counting(len(codes))

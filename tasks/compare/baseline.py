@@ -80,7 +80,8 @@ class Baseline:
         """The hash of each row's prepared values. None for an older format, and where they are damaged."""
         with suppress(KeyError), self.version.ignoring_damage():
             array = self.version.array(f"{KNOWN}/hashes")
-            return planner.for_at_least(len(array)).make(np.asarray, as_plan(array))
+            planner.for_at_least(len(array)).map(len, hashes := as_plan(array))  # damage shows only when they are read
+            return hashes
         return None
 
     def known_parts(self) -> tuple[Plan, Plan]:
@@ -197,7 +198,7 @@ def complete_rows(context: Context) -> Plan:
     """
     complete = context.plan("catalog", "usable") & context.plan("catalog", "answered")
     count = context.schema.subsets["train"][1]
-    return joined([complete[:count], constant(len(complete) - count, False)])
+    return complete if count == len(complete) else joined([complete[:count], constant(len(complete) - count, False)])
 
 
 def newest_time(context: Context, ticks: Plan) -> float | None:

@@ -59,6 +59,11 @@ class NewRows:
         return self.context.planner.count(self.chosen)
 
     @cached_property
+    def start(self) -> int:
+        """The first new row. Most nights only append, so a pass from here on is short."""
+        return self.context.planner.first(self.chosen) or 0
+
+    @cached_property
     def measured(self) -> int:
         """How many new rows are measured: all but those after their series' last target, which only have `future`."""
         return self.context.planner.count(self._measured)
@@ -106,7 +111,9 @@ class NewRows:
         is_number = np.isin(columns.keys, context.schema.layout.numbers) if columns.is_named else True
         incomplete = np.flatnonzero((known < values) & is_number).tolist()
         shares = {columns.name(at): (values - int(known[at])) / values for at in incomplete}
-        counts = {name: context.planner.count(rows & self._measured) for name, rows in self._lacking().items()}
+        counts = {
+            name: context.planner.count((rows & self._measured)[self.start :]) for name, rows in self._lacking().items()
+        }
         for number, name in enumerate(context.schema.layout.dates):
             if name in context.schema.features:
                 is_missing = context.plan("catalog", f"dates/{number}").map(np.isnat)
@@ -256,8 +263,8 @@ class NewRows:
         lacks |= zip(layout.targets, lacking_numbers(context, layout.targets), strict=True)
         if layout.time:
             blocks = [block for _, block in context.table.times(layout.time_key)]
-            times = by_block(context, partial(read_times_of, layout.time_key, str(context.schema.time_format)), blocks)
-            lacks[layout.time[0]] = times.map(np.isnan)
+            read = partial(read_times_of, layout.time_key, str(context.schema.time_format))
+            lacks[layout.time[0]] = by_block(context, lambda block: np.isnan(read(block)), blocks)
         return lacks
 
 

@@ -14,6 +14,7 @@ from batchloom.core.settings import Pipeline
 from batchloom.core.wording import nearest, quoted
 from batchloom.storage.cache import Cache
 from batchloom.storage.cache.fingerprints import SourceChangedError
+from batchloom.storage.cache.origins import Origins
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.fs import open_folder, open_private
 from batchloom.storage.fs.base import Folder
@@ -211,6 +212,8 @@ class Runner:
         stop_on_doubts(context.notes.remarks, self.pipeline.accept)
         if (computed or self._wrote_a_fold) and was_newest and not context.forced:
             context.remark("damage-mended", f"Version {version} was damaged or missing, and has been written again.")
+        if computed and context.memo:
+            context.memo.save(self.cache.folder / Origins(self.cache, self.store).memo_of(version))
         if not self.store.is_up_to_date(version):
             self._housekeeper.confirm_version(version)
             reports = [*self._reports.values(), self._report(stage.name, computed, context.notes)]
@@ -233,7 +236,14 @@ class Runner:
                 entries[earlier.name if earlier.fold == stage.fold else label] = output
         setup, executor = vars(stage.seen(self._setup)), self._executor(stage.label)
         return Context(
-            **setup, executor=executor, scratch=scratch, forced=forced, inputs=inputs, files=files, entries=entries
+            **setup,
+            executor=executor,
+            scratch=scratch,
+            forced=forced,
+            inputs=inputs,
+            files=files,
+            entries=entries,
+            fold=stage.fold,
         )
 
     def _report(self, name: str, computed: bool, notes: Notes) -> StageReport:

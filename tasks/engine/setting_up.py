@@ -11,21 +11,22 @@ from batchloom.core.columns.names import keys_for
 from batchloom.core.errors import DamagedError, InputError
 from batchloom.core.settings import PREVIOUS, Pipeline
 from batchloom.core.settings.comparing import KEEPING_NUMBERS, KEEPING_SUBSETS, changed_settings
-from batchloom.core.settings.derived import fit_from, holdout_by
+from batchloom.core.settings.derived import bounds_of, fit_from, holdout_by
 from batchloom.core.urls import is_url, without_any_secrets, without_secrets
 from batchloom.core.wording import quoted
 from batchloom.storage.cache import Cache
 from batchloom.storage.cache.fingerprints import memo_name
-from batchloom.storage.cache.origins import Origin
+from batchloom.storage.cache.memo import Memo
+from batchloom.storage.cache.origins import Origin, Origins
 from batchloom.storage.cache.parsed import ParsedInput
 from batchloom.storage.fs import open_folder
-from batchloom.storage.groups import Facts, Group
+from batchloom.storage.groups import Facts, Group, digest
 from batchloom.storage.recipe import Recipe, load_recipe, recipe_in
 from batchloom.storage.versions import Store
 from batchloom.storage.versions.root import names_in
 from batchloom.tasks.compare.baseline import Baseline, data_key
 from batchloom.tasks.context import Basis, Followed, Setup, Sizes
-from batchloom.tasks.graph import Graph
+from batchloom.tasks.graph import STAGES, Graph
 from batchloom.tasks.runtime.choose import local_executor
 from batchloom.tasks.runtime.executor import Executor
 from batchloom.tasks.source.json_keys import keys_memo
@@ -46,7 +47,16 @@ def set_up(pipeline: Pipeline, cache: Cache, executor: Executor, sizes: Sizes, f
     last = last_types(pipeline, version)
     surveyed = survey(pipeline, replace(cache, trusts_stamps=not forced), executor, sizes, last.spelt)
     setup = Setup(pipeline, cache, store, sizes, surveyed, {}, last=version, types=Types(spelt=last.spelt))
-    return with_types(_with_basis_and_keys(setup), executor)
+    return with_types(_with_basis_and_keys(_for_nights(setup)), executor)
+
+
+def _for_nights(setup: Setup) -> Setup:
+    """Under `[fit]` or `[check]` more nights will follow, and the cache keeps what spares them the old rows."""
+    if not (setup.pipeline.fit or bounds_of(setup.pipeline)):
+        return setup
+    last = setup.last and Origins(setup.cache, setup.store).memo_of(Baseline(setup.last).name)
+    memo = Memo(setup.cache.folder / last if last else None, digest([each.version for each in STAGES.values()]))
+    return replace(setup, memo=memo, sizes=replace(setup.sizes, hashed_row_bytes=0))
 
 
 def with_types(setup: Setup, executor: Executor, parsed: Sequence[ParsedInput] = ()) -> Setup:
@@ -83,6 +93,7 @@ def origin_of(setup: Setup, now: float) -> Origin:
         *(f"{stage.name}/{key}" for stage in Graph(pipeline).stages.values() for key in stage.cache_keys(setup)),
         *map(memo_name, files),
         keys_memo(pipeline.source.path),
+        Origins(setup.cache, setup.store).memo_of(setup.keys["write"]),
         *(file.location.removeprefix(inside) for file in files if file.location.startswith(inside)),
     }
     inputs: list[Facts] = [

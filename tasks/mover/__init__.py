@@ -12,12 +12,15 @@ from batchloom.tasks.mover.rows import Readable
 from batchloom.tasks.mover.scatter import scatter_and_write
 
 
-def move(means: Means, source: Readable, chunks: list[Chunk], resume: bool = False) -> int:
-    """Gives how many chunks were not written: the last version had them, or with `resume` an earlier attempt."""
+def move(means: Means, source: Readable, chunks: list[Chunk], resume: bool = False, are_few: bool = False) -> int:
+    """Gives how many chunks were not written: the last version had them, or with `resume` an earlier attempt.
+
+    Chunks that `are_few` read only the ranges that they need.
+    """
     kept = means.executor.map("checking", _is_written, None, [chunk.place for chunk in chunks]) if resume else []
     if not (wanted := [chunk for chunk, done in zip_longest(chunks, kept) if not done]):
         return sum(kept)
-    if means.executor is means.executor.here and (gathering := Gathering.of(means, source)):
+    if not are_few and means.executor is means.executor.here and (gathering := Gathering.of(means, source)):
         return sum(kept) + gathering.write(means, wanted)
     return sum(kept) + scatter_and_write(means, source, wanted)
 

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import groupby, islice
 
 import numpy as np
 
 from batchloom.core.cancellation import stop_if_cancelled
 from batchloom.core.kernels.indexing import Index, offsets_of, ranges, steps
 from batchloom.core.kernels.rows import Csr, Rows, between
-from batchloom.plans.plan import Plan, as_plan
+from batchloom.plans.plan import STRETCH, Plan, as_plan
 from batchloom.storage.arrays import Array
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.fs.local import DIRECT_BYTES
@@ -73,23 +73,26 @@ class Place:
 class Chunk:
     place: Place
     plan: Plan
+    first: int
+    count: int
+    """Its rows' ids are so many items of the plan, from the `first` on."""
     size: int
     """In bytes."""
 
-    @property
-    def count(self) -> int:
-        return len(self.plan)
 
-    @property
-    def ids(self) -> Index:
-        """Read anew each time, since the ids of all the chunks together may not fit in memory."""
-        return self.plan.read()
+def ids_of_each(chunks: Iterable[Chunk]) -> Iterator[Index]:
+    """Neighbours are read together, since a plan is stored in longer stretches. All at once may not fit in memory."""
+    for (plan, _), group in groupby(chunks, lambda chunk: (chunk.plan, chunk.first // STRETCH)):
+        near = list(group)
+        start = near[0].first
+        ids = plan.read(start, near[-1].first + near[-1].count)
+        yield from (ids[chunk.first - start :][: chunk.count] for chunk in near)
 
 
 def dense_chunks(array: Array, ids: Plan | Index) -> list[Chunk]:
     plan = as_plan(ids)
     return [
-        Chunk(Place((array,), start, stop), plan[start:stop], (stop - start) * array.row_bytes)
+        Chunk(Place((array,), start, stop), plan, start, stop - start, (stop - start) * array.row_bytes)
         for start, stop in steps(len(array) if array.row_bytes else 0, array.chunk_rows)
     ]
 
@@ -102,7 +105,7 @@ def sparse_chunks(data: Array, indices: Array, indptr: Plan | Index, ids: Plan |
     edges = np.column_stack([starts, stops, firsts, lasts, offsets.look_up(firsts), offsets.look_up(lasts)])
     entry_bytes = data.row_bytes + indices.row_bytes
     return [
-        Chunk(Place((data, indices), start, stop, skip=start - low), plan[first:last], (high - low) * entry_bytes)
+        Chunk(Place((data, indices), start, stop, start - low), plan, first, last - first, (high - low) * entry_bytes)
         for start, stop, first, last, low, high in edges.tolist()
     ]
 

@@ -11,7 +11,7 @@ from batchloom.core.kernels.rows import Rows, concatenate
 from batchloom.storage.arrays import Array
 from batchloom.storage.cache.mapped import MappedFile, Watch, can_map, map_object
 from batchloom.storage.cache.matrix import Matrix
-from batchloom.tasks.mover.chunks import AT_A_TIME, CHUNKS_IN_FLIGHT, Chunk, Means, write_chunks
+from batchloom.tasks.mover.chunks import AT_A_TIME, CHUNKS_IN_FLIGHT, Chunk, Means, ids_of_each, write_chunks
 from batchloom.tasks.mover.rows import BOOKKEEPING_BYTES, Readable, SparseRows, opened, pieces_of, stored_in, widest_row
 
 KEPT_SHARE = 0.7  # of the budget, for rows that are read into memory; the rest is for the chunks in flight
@@ -71,7 +71,7 @@ class Gathering:
                 raise DamagedError(path, "is damaged: it was changed while it was being read")
 
     def _write(self, chunks: Sequence[Chunk]) -> int:
-        return write_chunks([chunk.place for chunk in chunks], (chunk.ids for chunk in chunks), self._checked)
+        return write_chunks([chunk.place for chunk in chunks], ids_of_each(chunks), self._checked)
 
     def _checked(self, ids: Index) -> Rows:
         try:

@@ -22,7 +22,7 @@ from batchloom.plans.planner import Planner
 from batchloom.storage.cache.parcels import Parcel, pack, unpack
 from batchloom.storage.fs.base import Folder
 from batchloom.storage.fs.space import free_bytes, refuse_past
-from batchloom.tasks.mover.chunks import Chunk, Means, Place, write_chunks
+from batchloom.tasks.mover.chunks import Chunk, Means, Place, ids_of_each, write_chunks
 from batchloom.tasks.mover.rows import BOOKKEEPING_BYTES, Readable, opened, pieces_of
 from batchloom.tasks.runtime.executor import Executor
 
@@ -98,7 +98,7 @@ class Job:
 
 
 def ids_of(bucket: Bucket) -> Index:
-    return np.concatenate([chunk.ids for chunk in bucket])
+    return np.concatenate(list(ids_of_each(bucket)))
 
 
 def write_buckets(executor: Executor, source: Readable, jobs: list[Job], task_bytes: int, scratch: Folder) -> int:
@@ -121,7 +121,7 @@ class _Gather:
 
 
 def _plan(job: Job, bucket: Bucket, parcel: tuple[Folder, str] | None = None) -> _Gather:
-    plan = [ids_of(bucket), np.array([len(chunk.ids) for chunk in bucket]), job.bounds]
+    plan = [ids_of(bucket), np.array([chunk.count for chunk in bucket]), job.bounds]
     places = [chunk.place for chunk in bucket]
     return _Gather(job.scattered, len(job.buckets) == 1, pack(*parcel, plan) if parcel else plan, places)
 

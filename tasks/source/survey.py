@@ -37,7 +37,7 @@ from batchloom.tasks.source.json_keys import with_all_keys
 PARSED, SCAN = "ingest", "scan"  # the kind of cache entry, and the group in each that lists its parts
 PREPROCESSED = "preprocess"
 
-_PARSER_VERSION = 16  # raised when a change of code changes what a file is parsed to
+_PARSER_VERSION = 17  # raised when a change of code changes what a file is parsed to
 PREPROCESS_VERSION = 9  # raised when it changes what the entries make of a file, or of a joined table
 
 _SMALL_FILE_BYTES = 64 << 10
@@ -55,6 +55,8 @@ class Sizes:
     chunk_bytes: int = CHUNK_BYTES
     fan_out: int = 256
     """The most buckets that one pass of the mover scatters to."""
+    hashed_row_bytes: int = 96
+    """From this width on the cache keeps a row's hash, which then takes little room and saves the most work."""
 
 
 @dataclass(frozen=True)

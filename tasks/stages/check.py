@@ -183,7 +183,7 @@ def class_shares(new: NewRows, bounds: Check) -> Findings:
     if most is None and new.is_edited:
         return
     examples, before = Examples(new.context), class_counts(new.baseline.version.facts)
-    counts = sum(map(examples.class_counts, _subsets(examples, new)))
+    counts = sum(map(examples.class_counts_in, ("train", *held_out(new.context.pipeline))))
     now = dict(zip(examples.classes, np.asarray(counts).tolist(), strict=True))
     totals, judged = (max(1, sum(before.values())), max(1, sum(now.values()))), []
     for name, (was, count) in {name: (was, now.get(name, 0)) for name, was in before.items() if was}.items():

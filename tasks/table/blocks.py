@@ -119,7 +119,7 @@ def merged_codes(
         part = joined_blocks(context.each(Cells.read, blocks[low:high]))
         numbers = dictionary.add(part.values)
         pieces.append(context.planner.put(np.append(numbers, np.int32(-1)).take(part.codes)))
-        if labelled is not None:
+        if labelled is not None and len(dictionary) > MAX_CLASSES:
             is_counted = labelled.read(blocks[low].start, blocks[high - 1].rows.stop) & (part.codes >= 0)
             classes.update(numbers[np.bincount(part.codes[is_counted], minlength=len(numbers)) > 0].tolist())
         if len(classes) > MAX_CLASSES + len(MARKERS):

@@ -2,22 +2,24 @@
 
 import numpy as np
 
-from batchloom.core.columns.hashes import keyed, words_of
+from batchloom.core.columns.hashes import keyed, words_of, words_of_numbers
 from batchloom.core.columns.names import find_columns
-from batchloom.core.kernels.indexing import Mask, Values, cut_by_weight, offsets_of, ranges
+from batchloom.core.kernels.indexing import Mask, Values, cut_by_weight, offsets_of, ranges, steps
 from batchloom.core.kernels.randomness import Keys
 from batchloom.core.settings.derived import source_to_read
-from batchloom.plans.matching import Equals
-from batchloom.plans.plan import Plan, joined
-from batchloom.plans.planner import Planner
+from batchloom.plans.matching import SIEVE_SIZE, Equals, equals, sieve_of
+from batchloom.plans.plan import Plan, as_plan, joined
+from batchloom.plans.planner import Planner, Range
 from batchloom.storage.cache.parsed import StoredBlock
 from batchloom.storage.cache.table import Cells, Table
 from batchloom.tasks.context import Context
+from batchloom.tasks.mover.lineage import digest_of
 from batchloom.tasks.table.blocks import by_block
 
 _ROWS_PER_TASK, _LEAST_ROWS, _BLOCKS_HELD = 1 << 18, 1 << 14, 6
 _MOST_COPIES, _FEW_COPIES, _COMMON_SHARE = 50, 3, 0.05
 _FEW_ROWS, _FEW_SHARE = 1000, 0.25
+_FEW_NEW, _DIGESTED_AT_A_TIME = 0.25, 1 << 19
 
 
 def read_values(context: Context) -> Plan:
@@ -27,11 +29,13 @@ def read_values(context: Context) -> Plan:
 
 def row_keys(context: Context) -> Plan:
     """Each row's identity: the hash of its id, or of its values if it has none, as a step of `[resample]` never has."""
-    values = read_values(context)
     if not has_ids(context):
-        return values
-    columns = [by_block(context, _hashes_of, context.table.cells(name)) for name in id_columns(context)]
-    return context.planner.keep(values.map(_id_or_values, *columns))
+        return read_values(context)
+    columns = [_id_hashes(context, name) for name in id_columns(context)]
+    has_bad_rows = any(block.facts["skipped"] for _, block in context.table.blocks(lambda block: False))
+    if not has_bad_rows and len(columns) == 1 and all(context.planner.map(np.all, columns[0])):
+        return columns[0]
+    return context.planner.keep(read_values(context).map(_id_or_values, *columns))
 
 
 def prepared_values(context: Context) -> Plan:
@@ -48,7 +52,7 @@ def keys_are_values(context: Context) -> bool:
 def without_repeats(context: Context, hashes: Plan) -> Plan:
     """The hashes with 0 for the rows that the catalog found to be repeats."""
     repeated = context.plan_if_present("catalog", "repeated")
-    return context.planner.hold(hashes if repeated is None else hashes.where(~repeated, 0))
+    return hashes if repeated is None else hashes.where(~repeated, 0)
 
 
 def has_ids(context: Context) -> bool:
@@ -64,6 +68,28 @@ def has_few_rows(planner: Planner, found: Equals, count: int) -> bool:
     """Whether so few of `count` rows are distinct that being equal says nothing."""
     distinct = count - planner.count(found.follows)
     return distinct < min(_FEW_ROWS, _FEW_SHARE * count)
+
+
+def equal_rows(context: Context, purpose: str, hashes: Plan) -> Equals | None:
+    """As `equals`. Where the last run had all but a few of these hashes, only those few can add to what it found."""
+    planner, memo, sieve = context.planner, context.memo, None
+    if memo is None or not len(hashes):
+        return equals(planner, hashes)
+    before, tiles = memo.recall(purpose), steps(len(hashes), _DIGESTED_AT_A_TIME)
+    count = int(before["count"][0]) if before else 0
+    digests = _digests(planner, hashes, tiles)
+    if before and 0 <= len(hashes) - count <= _FEW_NEW * min(count, SIEVE_SIZE):
+        *whole, last = steps(count, _DIGESTED_AT_A_TIME)
+        if np.array_equal(before["digests"], np.append(digests[: len(whole)], _digests(planner, hashes, [last]))):
+            sieve = sieve_of(planner, hashes[count:]) | np.unpackbits(before["sieve"]).view(bool)
+    found = equals(planner, hashes, sieve)
+    shared = sieve_of(planner, found.hashes if found else hashes[:0])
+    memo.keep(purpose, count=np.array([len(hashes)]), digests=digests, sieve=np.packbits(shared))
+    return found
+
+
+def _digests(planner: Planner, hashes: Plan, tiles: list[Range]) -> Keys:
+    return np.array(planner.run(lambda tile: digest_of(hashes.read(*tile)), tiles), np.uint64)
 
 
 def copies_among(planner: Planner, found: Equals | None, count: int) -> Equals | None:
@@ -87,12 +113,14 @@ def _places(wanted: tuple[str | int, ...], asked: tuple[str | int, ...], carried
 def _layer_hashes(context: Context, depth: int) -> Plan:
     """The rows' hashes in the table's layer at `depth`.
 
-    The cache has them only for wide rows, so a run makes the others, and keeps them if it has the room.
+    Those that the cache lacks are made, and kept for the run if it has the room.
     """
     table, planner = Table([span[: depth + 1] for span in context.table.spans]), context.planner
     if (key := tuple(span[-1].folder.location for span in table.spans)) in context.row_hashes:
         return context.row_hashes[key]
     blocks = [block for _, block in table.blocks()]
+    if all("hashes" in block for block in blocks):
+        return joined([as_plan(block.array("hashes")) for block in blocks])
     cuts = cut_by_weight(offsets_of([max(len(block), _LEAST_ROWS) for block in blocks]), _ROWS_PER_TASK)
     tasks, task_bytes = [blocks[low:high] for low, high in ranges(cuts)], _BLOCKS_HELD * context.sizes.block_bytes
 
@@ -103,6 +131,13 @@ def _layer_hashes(context: Context, depth: int) -> Plan:
     if planner.is_whole:
         context.row_hashes[key] = hashes
     return hashes
+
+
+def _id_hashes(context: Context, name: str) -> Plan:
+    """Numbers are hashed as quickly as their hashes would be read."""
+    if arrays := context.table.exact_numbers(name):
+        return joined([as_plan(array).map(lambda rows: keyed(name, words_of_numbers(rows[:, 0]))) for array in arrays])
+    return by_block(context, _hashes_of, context.table.cells(name))
 
 
 def _hashes_of(cells: Cells) -> Keys:

@@ -6,14 +6,13 @@ from batchloom.core.errors import InputError
 from batchloom.core.kernels.indexing import offsets_of
 from batchloom.core.kernels.randomness import random_keys
 from batchloom.core.wording import counted, listed, quoted
-from batchloom.plans.matching import equals
 from batchloom.plans.ordering import mark, take
 from batchloom.plans.plan import Plan, as_plan, constant, joined, repeated
 from batchloom.storage.groups import Draft, digest
 from batchloom.tasks.context import Context, Notes
 from batchloom.tasks.facts import FAILS_WHERE, OUTSIDE_RANGE, REPEATED, TOO_YOUNG, facts_of
 from batchloom.tasks.table.blocks import file_offsets, place_of, series_are_files
-from batchloom.tasks.table.identity import has_ids, id_columns, read_values, row_keys
+from batchloom.tasks.table.identity import equal_rows, has_ids, id_columns, read_values, row_keys
 from batchloom.tasks.table.preprocessed import report_unmatched
 
 _ASKED_FOR = (TOO_YOUNG, OUTSIDE_RANGE, FAILS_WHERE, REPEATED)
@@ -44,8 +43,9 @@ def leave_out_repeats(context: Context, readable: Plan, subsets: dict[str, tuple
     count = context.leave_out_rows(f"{REPEATED} file", rows)
     if has_ids(context):
         of_subset = repeated(offsets_of([stop - start for start, stop in subsets.values()]))
-        keys = row_keys(context).map(random_keys, of_subset).where(readable & ~rows, 0)
-        by_id = _with_repeated_ids(context, context.planner.keep(keys))
+        keys = row_keys(context)
+        keys = context.planner.keep(keys.map(random_keys, of_subset)) if len(subsets) > 1 else keys
+        by_id = _with_repeated_ids(context, keys.where(readable & ~rows, 0))
         count, rows = count + context.leave_out_rows(f"{REPEATED} id", by_id), rows | by_id
     return context.planner.keep(rows) if count else None
 
@@ -63,7 +63,7 @@ def _in_copied_files(context: Context) -> Plan:
 
 def _with_repeated_ids(context: Context, keys: Plan) -> Plan:
     planner, on_repeat = context.planner, context.pipeline.source.on_repeat
-    if (found := equals(planner, keys)) is None:
+    if (found := equal_rows(context, "ids", keys)) is None:
         return constant(len(keys), False)
     if on_repeat == "error":
         values = read_values(context)

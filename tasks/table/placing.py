@@ -206,8 +206,9 @@ def _readable_rows(context: Context, rows: int) -> Plan:
         warning = f"Skipped {counted(len(skipped), 'bad row')}; `batchloom inspect` lists them. The first is {first}"
         context.notes.leave_out("bad rows", len(skipped))
         context.remark("bad-rows", warning)
-    bad = np.unique(np.array([row["row"] for row in skipped], np.int64))
-    return _patched(constant(rows, True), bad, np.zeros(len(bad), bool))
+        bad = np.unique(np.array([row["row"] for row in skipped], np.int64))
+        return _patched(constant(rows, True), bad, np.zeros(len(bad), bool))
+    return constant(rows, True)
 
 
 def _required(context: Context, role: str, values: Plan, known: Plan, usable: Plan) -> tuple[Plan, Plan]:

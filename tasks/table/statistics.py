@@ -17,14 +17,18 @@ from batchloom.plans.plan import Plan
 from batchloom.storage.arrays import Array
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
+from batchloom.tasks.mover.lineage import Lineage
 from batchloom.tasks.mover.rows import Readable
 from batchloom.tasks.table.fields import Fields, indptr_of, tile_ranges, unfilled_rows
 
 TILES_HELD_BY_A_TASK = 5
+_MEMO_SHARE = 1 / 16  # of the budget
 _SPARSE_TILES_PER_TASK = 16  # a result has a line for each column, which can cost more than one tile does
 
 Tile = tuple[int, int, Plan | None]
 """A range of rows, and a mask of those that count, or None where all do."""
+_Dense = tuple[Readable, int | None, Encoding | None]
+"""Dense rows, the axis of their channels, and their encoding if it has hot columns."""
 
 
 def statistics_of(context: Context, fields: Fields, field: Field, chosen: Plan | None = None) -> dict[str, Values]:
@@ -36,12 +40,40 @@ def statistics_of(context: Context, fields: Fields, field: Field, chosen: Plan |
     task_bytes = TILES_HELD_BY_A_TASK * context.sizes.block_bytes
     if indptr is None:
         shared = rows, axis, encoding if encoding and encoding.hot else None
-        result = context.executor.reduce("measuring", _measure_dense, moments.combine, shared, ranges, task_bytes)
+        tiles = _remembered(context, field, shared, ranges) if chosen is None else None
+        if tiles is None:
+            result = context.executor.reduce("measuring", _measure_dense, moments.combine, shared, ranges, task_bytes)
+        else:
+            result = context.executor.here.reduce("measuring", lambda _, tile: tile, moments.combine, None, tiles)
     else:
         tasks = [ranges[start:stop] for start, stop in steps(len(ranges), _SPARSE_TILES_PER_TASK)]
         task_bytes += min(rows.shape[1], moments.WIDEST_TALLY) * moments.TALLY_BYTES_PER_COLUMN
         result = context.executor.reduce("measuring", _measure_sparse, moments.combine, rows, tasks, task_bytes)
     return moments.finish(result)
+
+
+def _remembered(context: Context, field: Field, shared: _Dense, tiles: list[Tile]) -> list[moments.Moments] | None:
+    """Each tile's moments: from the last run's memo where the tile is unchanged. None where there can be no memo."""
+    (rows, axis, with_hot), memo, block_bytes = shared, context.memo, context.sizes.block_bytes
+    width = len(with_hot.features) if with_hot else 1 if axis is None else rows.shape[axis + 1]
+    if not (memo and 0 < len(tiles) * width * moments.BYTES_PER_COLUMN <= _MEMO_SHARE * context.executor.memory):
+        return None
+    if not (lineage := Lineage.of(rows, context.executor, block_bytes, [axis, with_hot])):
+        return None
+    lineages = [
+        lineage.of_rows(start, stop, np.empty(0) if mask is None else mask.read()) for start, stop, mask in tiles
+    ]
+    key = [field.name, context.fold]
+    before = memo.recall(key)
+    known = dict(zip(before.pop("lineages").tolist(), moments.unstacked(before), strict=True)) if before else {}
+    new = {each: tile for each, tile in zip(lineages, tiles, strict=True) if each not in known}
+    found = context.executor.map(
+        "measuring", _measure_dense, shared, [*new.values()], TILES_HELD_BY_A_TASK * block_bytes
+    )
+    known |= zip(new, found, strict=True)
+    found = [known[each] for each in lineages]
+    memo.keep(key, lineages=np.array(lineages, np.uint64), **moments.stacked(found))
+    return found
 
 
 def tiles_of(context: Context, rows: Readable, chosen: Plan, indptr: Array | None = None) -> list[Tile]:
@@ -79,7 +111,7 @@ def unclear_axis(shape: Sequence[int], verb: str) -> InputError:
     )
 
 
-def _measure_dense(shared: tuple[Readable, int | None, Encoding | None], tile: Tile) -> moments.Moments:
+def _measure_dense(shared: _Dense, tile: Tile) -> moments.Moments:
     source, axis, with_hot = shared
     rows = dense(read_tile(source, tile))
     if with_hot:

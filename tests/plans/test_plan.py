@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from batchloom.plans import ordering
-from batchloom.plans.plan import STRETCH, Held, counting
+from batchloom.plans.plan import STRETCH, Constant, Held, constant, counting
 from tests.plans.test_ordering import planning
 
 
@@ -28,3 +28,22 @@ def test_a_long_plan_is_computed_in_tiles_and_a_view_stays_one():
     np.testing.assert_array_equal(doubled.read(3), 2 * values[3:])
     assert max(lengths) == STRETCH
     assert np.shares_memory(Held(values).map(np.asarray).read(), values)
+
+
+def test_what_follows_from_a_constant_is_what_its_items_would_give():
+    mixed, numbers = Held(np.array([True, False, True])), Held(np.array([5, 6, 7]))
+    for flag in (True, False):
+        known, plain = constant(3, flag), Held(np.full(3, flag))
+        for make in (
+            lambda mask: mask & mixed,
+            lambda mask: mixed & mask,
+            lambda mask: mask | mixed,
+            lambda mask: mixed | ~mask,
+            lambda mask: numbers.where(mask),
+            lambda mask: mask[1:],
+            lambda mask: mask.through(np.array([[1, 2], [3, 4]])).at(Held(np.array([0, 2]))),
+        ):
+            np.testing.assert_array_equal(make(known).read(), make(plain).read(), strict=True)
+        with planning(2) as planner:
+            assert planner.count(known) == planner.count(plain) == 3 * flag
+    assert isinstance(~constant(10**15, True) & counting(10**15).equals(3), Constant)

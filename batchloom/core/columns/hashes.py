@@ -63,9 +63,9 @@ def words_of(column: Any) -> Keys:
     if pa.types.is_dictionary(type):
         words = np.append(words_of(column.dictionary), MISSING).take(arrow.to_numpy(column.indices), mode="clip")
     elif arrow.is_number_or_flag(type):
-        words = _of_numbers(arrow.to_numpy(column))
+        words = words_of_numbers(arrow.to_numpy(column))
     elif pa.types.is_timestamp(type) or pa.types.is_date(type):
-        words = _of_numbers(arrow.to_numpy(column.cast(pa.timestamp("us"), safe=False).cast(pa.int64())))
+        words = words_of_numbers(arrow.to_numpy(column.cast(pa.timestamp("us"), safe=False).cast(pa.int64())))
     elif isinstance(type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
         lengths = column.value_lengths()
         words = _of_sequences(words_of(column.flatten()), arrow.to_numpy(lengths) * ~arrow.is_null(lengths))
@@ -85,7 +85,7 @@ def _summed(rows: Values, keys: Keys, are_words: bool = False) -> Keys:
     """Each row's sum of its mixed words, each times its column's key. A tile at a time stays in the CPU's cache."""
     hashes, keys = np.empty(len(rows), np.uint64), keys | np.uint64(1)
     for start, stop in steps(len(rows), max(1, TILE // rows.shape[1])):
-        words = _mixed(rows[start:stop].copy() if are_words else _of_numbers(rows[start:stop]))
+        words = _mixed(rows[start:stop].copy() if are_words else words_of_numbers(rows[start:stop]))
         hashes[start:stop] = words[:, 0] * keys if len(keys) == 1 else np.einsum("ij,j->i", words, keys)
     hashes -= _mixed(np.full(len(keys), MISSING)) @ keys
     return hashes
@@ -99,7 +99,7 @@ def _mixed(words: Keys) -> Keys:
     return words
 
 
-def _of_numbers(values: Values) -> Keys:
+def words_of_numbers(values: Values) -> Keys:
     with np.errstate(invalid="ignore"):
         # Adding 0 makes -0.0 the same as 0.0.
         words = (values + 0 if values.dtype.kind == "f" else values).astype(np.float64, copy=False).view(np.uint64)
@@ -137,7 +137,7 @@ def _of_texts(texts: Any) -> Keys:
         some = texts.take(arrow.from_numpy(places))
         is_plain = arrow.is_true(pc.match_substring_regex(some, r"^-?(?:0|[1-9]\d*)(?:\.\d*[1-9])?$"))
         numbers = some.filter(arrow.from_numpy(is_plain)).cast(pa.float64())
-        words[places[is_plain]] = _of_numbers(arrow.to_numpy(numbers))
+        words[places[is_plain]] = words_of_numbers(arrow.to_numpy(numbers))
     return words
 
 
@@ -154,7 +154,7 @@ def _sums(words: Keys, places: Values, offsets: Index) -> Keys:
 
 def _of_examples(rows: Rows) -> Keys:
     if isinstance(rows, Csr):
-        return _sums(_of_numbers(rows.data), rows.indices, rows.indptr)
+        return _sums(words_of_numbers(rows.data), rows.indices, rows.indptr)
     if not rows.size:
         return np.zeros(len(rows), np.uint64)
     rows, are_pixels = rows.reshape(len(rows), -1), rows.dtype == np.uint8 and rows.ndim > 2
@@ -168,7 +168,7 @@ def _of_readings(readings: Readings) -> Keys:
     """The words of times. Dates count as written, since only all the blocks tell whether the day comes first."""
     reading = COUNTER if COUNTER in readings else min(readings)
     if (times := readings[reading]).dtype.kind != "M":
-        return _of_numbers(times)
+        return words_of_numbers(times)
     ticks = times.view(np.int64)
     if reading in _FIELDS_AS_WRITTEN:
         months = times.astype("M8[M]")
@@ -176,4 +176,4 @@ def _of_readings(readings: Readings) -> Keys:
         years, month = np.divmod(months.view(np.int64), 12)
         fields = (years + 1970) % 100, month + 1, days + 1
         ticks = sum(fields[at] * 100**power for power, at in enumerate(_FIELDS_AS_WRITTEN[reading])) + (clock << 20)
-    return np.where(np.isnat(times), MISSING, _of_numbers(ticks))
+    return np.where(np.isnat(times), MISSING, words_of_numbers(ticks))

@@ -22,6 +22,7 @@ from batchloom.core.kernels.rows import Csr
 
 WIDEST_TALLY = 1 << 21  # up to here, sparse rows are summed in a table with a line for every column
 TALLY_BYTES_PER_COLUMN = 160
+BYTES_PER_COLUMN = 48  # of a result
 
 _TILE_VALUES = 1 << 17  # the float64 copy of a tile stays inside the CPU's cache
 # A column's origin, finite values, sum, squares, least, most and other values: with a spare, a line of the CPU's cache.
@@ -102,6 +103,17 @@ def combine(first: Moments, second: Moments) -> Moments:
     columns = distinct(np.concatenate([first.columns, second.columns]))
     spread = [_spread(first.sums, first.columns, columns), _spread(second.sums, second.columns, columns)]
     return Moments(rows, _pool(spread, len(columns)), columns)
+
+
+def stacked(results: Sequence[Moments]) -> dict[str, Values]:
+    """The results of dense tiles as arrays, with a line for each."""
+    sums = map(np.array, zip(*(each.sums for each in results), strict=True))
+    return dict(zip(Sums._fields, sums, strict=True)) | {"rows": np.array([each.rows for each in results])}
+
+
+def unstacked(arrays: dict[str, Values]) -> list[Moments]:
+    lines = zip(arrays["rows"].tolist(), *(arrays[name] for name in Sums._fields), strict=True)
+    return [Moments(rows, Sums(*sums)) for rows, *sums in lines]
 
 
 def finish(moments: Moments) -> dict[str, Values]:

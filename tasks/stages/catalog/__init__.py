@@ -137,7 +137,7 @@ def _judge_labels(
         classes, labels = class_codes(context, usable)
         if context.basis:
             classes, labels, usable = taking_over.kept_classes(context, context.basis, classes, labels, usable)
-        arrays["label"], is_labelled = labels, labels >= 0
+        arrays["label"], is_labelled = labels, context.planner.hold(labels >= 0)
     if placed.time is not None and length_of(context.pipeline.source.label_delay):
         is_known = with_known_labels(context, placed.time, usable, placed.zone)
         if window is None:

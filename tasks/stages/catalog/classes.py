@@ -31,7 +31,7 @@ def class_codes(context: Context, usable: Plan) -> tuple[list[str], Plan]:
 
         return list(fixed), by_block(context, fixed_codes, blocks)
     codes, values = merged_codes(context, blocks, usable)
-    used = np.flatnonzero(context.planner.tally(codes.where(usable), len(values)))
+    used = np.flatnonzero(counts := context.planner.tally(codes.where(usable), len(values)))
     if len(used) > MAX_CLASSES:
         raise too_many_classes(str(layout.label))
     written = texts_at(values, used)
@@ -43,7 +43,7 @@ def class_codes(context: Context, usable: Plan) -> tuple[list[str], Plan]:
     # Single letters are classes in both cases, as in handwriting.
     if doubt := look_alike_warning("classes", [name for name in classes if len(name) > 1 or not name.isalpha()]):
         context.remark("look-alike-classes", doubt)
-    rows = context.planner.count(usable & (codes >= 0))
+    rows = int(counts.sum())
     are_numbers = all(as_number(name) is not None for name in classes)
     if len(classes) > max(_FEW_CLASSES, rows / (3 if are_numbers else 2)):
         fix = "a number to predict, make it source.target" if are_numbers else "an id, make it source.carry"
@@ -53,9 +53,9 @@ def class_codes(context: Context, usable: Plan) -> tuple[list[str], Plan]:
         )
 
     by_name = {name: code for code, name in enumerate(classes)}
-    table = np.full(len(values) + 1, -1, np.int32)
+    table = np.full(len(values) + 1, -1, np.min_scalar_type(-len(classes) - 1))
     table[used] = [by_name[merged.get(name, name)] for name in written]
-    return classes, context.planner.hold(codes.through(table))
+    return classes, context.planner.keep(codes.through(table))
 
 
 def refuse_classes(pipeline: Pipeline, label: str) -> None:

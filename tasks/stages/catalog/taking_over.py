@@ -95,6 +95,8 @@ def kept_classes(
         if classes[: len(known)] != known:
             raise InputError(f"source.classes must start with the classes of {name}: {listed(known)}.\n{AFRESH}")
         return classes, labels, usable
+    if classes == known:
+        return classes, labels, usable
     codes = {text: code for code, text in enumerate(known)}
     if context.inputs[0].layout.index_base_varies:  # a LibSVM label is a number, however it is spelt
         codes |= {text: code for text in classes if (code := find_class(text, known)) is not None}
@@ -102,7 +104,8 @@ def kept_classes(
     if new and context.appends_new("classes", new):
         codes |= {text: code for code, text in enumerate(new, len(known))}
         known, new = [*known, *new], []
-    kept = labels.through(np.array([*(codes.get(text, -1) for text in classes), -1], np.int32))
+    table = np.array([*(codes.get(text, -1) for text in classes), -1], np.min_scalar_type(-len(known) - 1))
+    kept = context.planner.keep(labels.through(table))
     is_new = usable & (labels >= 0) & (kept < 0)
     if count := context.leave_out_rows("rows of a new class", is_new):
         context.remark(

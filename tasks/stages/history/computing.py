@@ -251,4 +251,4 @@ def _store(tiles: Tiles, draft: Draft, layout: Layout, source: Source, tile: int
     block = replace(block, numbers=(*small, *block.numbers))
     refuse_bad_rows(rows)
     draft = Draft(draft.folder, draft.chunk_bytes)
-    return store_block(draft, tile, block, names_rows=False), draft
+    return store_block(draft, tile, block, hashed_row_bytes=np.inf), draft

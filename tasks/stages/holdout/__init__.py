@@ -1,13 +1,12 @@
 """Set examples aside for validation and test, in a version or in one of its folds."""
 
-import operator
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from batchloom.core.doubts import stop_on_doubts
 from batchloom.core.errors import InputError
-from batchloom.core.kernels.indexing import Mask
+from batchloom.core.kernels.indexing import Index, Mask
 from batchloom.core.settings import SUBSETS, Pipeline
 from batchloom.core.settings.declared import all_but, only_if
 from batchloom.core.settings.derived import first_target, held_out, holdout_by, span_of
@@ -16,7 +15,6 @@ from batchloom.core.settings.history import length_of
 from batchloom.core.wording import counted, quoted
 from batchloom.plans import ordering
 from batchloom.plans.plan import Plan, constant, counting
-from batchloom.plans.planner import tally
 from batchloom.storage.groups import Draft, Group
 from batchloom.tasks.context import Context, Setup
 from batchloom.tasks.estimate import Estimate
@@ -48,17 +46,21 @@ def holdout(context: Context, draft: Draft) -> SubsetSizes:
     if window:
         first, last = (planner.hold(of_rows.at(ids + at)) for at in (first_target(window), span_of(window) - 1))
         of_examples = planner.keep(first.where(first.equals(last), STRADDLING))
-    unused = planner.reduce(lambda codes: tally(codes[codes > TEST], STRADDLING + 1), operator.add, of_examples)
+    unused = planner.tally(of_examples, STRADDLING + 1)
     for code, reason in _LEFT_OUT.items():
         context.notes.leave_out(reason, unused[code])
 
     names = ("train", *held_out(pipeline))
     chosen = {name: planner.select(ids, of_examples.equals(SUBSETS.index(name))) for name in names}
-    _report(context, examples, chosen, of_examples)
+    counts = _class_counts(context, examples, of_examples)
+    _report(context, examples, chosen, len(of_examples), counts > 0)
     train_rows = ordering.spread(planner, rows, of_rows.equals(TRAIN), context.schema.rows)
     for name, plan in (chosen | {"train_rows": train_rows}).items():
         context.put(draft, name, plan)
-    return SubsetSizes({name: len(plan) for name, plan in chosen.items()})
+    return SubsetSizes(
+        {name: len(plan) for name, plan in chosen.items()},
+        {name: counts[SUBSETS.index(name)].tolist() for name in names},
+    )
 
 
 def _wanted(pipeline: Pipeline) -> Holdout:
@@ -143,7 +145,8 @@ def _goes_by_order(context: Context, time: Plan, cuts: Sequence[object], has_gap
     return is_one
 
 
-def _report(context: Context, examples: Examples, chosen: dict[str, Plan], of_examples: Plan) -> None:
+def _report(context: Context, examples: Examples, chosen: dict[str, Plan], count: int, held: Mask) -> None:
+    """`count`: of all the examples. `held`: by subset and class, whether it has any."""
     wanted = _wanted(context.pipeline)
     stop_on_doubts(context.notes.remarks, context.pipeline.accept)  # they explain an empty subset
     if isinstance(wanted, Fold) and (empty := [name for name in ("train", "validation") if len(chosen[name]) == 0]):
@@ -156,22 +159,25 @@ def _report(context: Context, examples: Examples, chosen: dict[str, Plan], of_ex
     # The folds leak alike, so it is told once: by the version, or by the first fold where only the folds are divided.
     if not isinstance(wanted, Fold) or (wanted.number == 0 and TEST not in _cuts(wanted)):
         doubt_leaks(context, examples, chosen)
-    held = _classes_by_subset(context, examples, of_examples) if examples.classes else None
     for name, ids in chosen.items():
         if len(ids) == 0:
             fix = "Check its files" if SUBSETS.index(name) not in _cuts(wanted) else "Hold out more, or add data"
-            context.remark("empty-subset", f"The {name} set is empty, of {len(of_examples):,} examples in all. {fix}.")
-        elif held is not None and (absent := held.any(axis=0) & ~held[SUBSETS.index(name)]).any():
+            context.remark("empty-subset", f"The {name} set is empty, of {count:,} examples in all. {fix}.")
+        elif (absent := held.any(axis=0) & ~held[SUBSETS.index(name)]).any():
             if name != "train":
                 context.notes.counts[f"classes without a {name} example"] = int(absent.sum())
             else:
                 context.remark("untrained-class", f"The train set has no example of {examples.class_names(absent)}.")
 
 
-def _classes_by_subset(context: Context, examples: Examples, of_examples: Plan) -> Mask:
-    count = len(examples.classes)
-    pairs = of_examples.map(lambda subsets, labels: subsets * np.int32(count) + labels, examples.labels(examples.all()))
-    return context.planner.tally(pairs, (STRADDLING + 1) * count).reshape(-1, count) > 0
+def _class_counts(context: Context, examples: Examples, of_examples: Plan) -> Index:
+    """By subset and class."""
+    shape = STRADDLING + 1, len(examples.classes)
+    if not examples.classes:
+        return np.zeros(shape, np.int64)
+    width = np.min_scalar_type(-shape[0] * shape[1]).type(shape[1])
+    pairs = of_examples.map(lambda subsets, labels: subsets * width + labels, examples.labels(examples.all()))
+    return context.planner.tally(pairs, shape[0] * shape[1]).reshape(shape)
 
 
 def _why_a_fold_is_empty(context: Context, wanted: Fold, subset: str) -> str:
@@ -213,7 +219,7 @@ STAGE = Stage(
         only_if(lambda pipeline: holdout_by(pipeline) == "time", "holdout.by"),
         only_if(lambda pipeline: holdout_by(pipeline) != "time" and _divides_source(pipeline), "seed"),
     ),
-    version=6,
+    version=7,
     takes_the_subsets=True,
     refine=_refine,
 )

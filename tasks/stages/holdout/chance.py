@@ -16,7 +16,7 @@ from batchloom.core.settings import SUBSETS
 from batchloom.core.settings.derived import holdout_by
 from batchloom.core.settings.division import MAX_FOLDS, Fold, Holdout
 from batchloom.plans import ordering
-from batchloom.plans.matching import NEW, common_start, earlier_places, equals
+from batchloom.plans.matching import NEW, common_start, earlier_places
 from batchloom.plans.plan import Held, Plan, constant, joined
 from batchloom.plans.planner import Planner
 from batchloom.storage.folds import folds_of
@@ -26,7 +26,7 @@ from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.stages.holdout.cells import Shares, by_cells, folds_by_cells, of_the_rest
 from batchloom.tasks.stages.holdout.stratified import class_counts, stratify
-from batchloom.tasks.table.identity import copies_among, has_ids, keys_are_values, row_keys, without_repeats
+from batchloom.tasks.table.identity import copies_among, equal_rows, has_ids, keys_are_values, row_keys, without_repeats
 
 _NONE, _TRAIN, _FIRST_FOLD = np.int8(0), np.int8(1), np.int8(1 + len(SUBSETS))
 
@@ -74,7 +74,7 @@ class _Dealer:
         known = self._known(keys, lambda parts: parts)
         is_new = planner.keep((strata >= 0) & known.parts.equals(_NONE))
         parts, dealt = self._deal(known, strata, is_new)
-        found = None if has_ids(context) else equals(planner, keys.where(strata >= 0, 0))
+        found = None if has_ids(context) else equal_rows(context, "examples", keys.where(is_example, 0))
         if found and (found := copies_among(planner, found, planner.count(is_example))):
             # An example that is equal to an earlier one goes where that one goes.
             copies = found.among(planner, found.follows)
@@ -207,7 +207,7 @@ def _by_keys(planner: Planner, baseline: Baseline, keys: Plan) -> _Known:
     """The parts that the last version recorded."""
     before, parts = baseline.known_parts()
     planner = planner.for_at_least(len(before))
-    before, parts = planner.hold(before), planner.hold(parts)
+    parts = planner.hold(parts)
     common = common_start(planner, before, keys)
     before, others = before[common:], parts[common:]
     places = earlier_places(planner, before, keys[common:])

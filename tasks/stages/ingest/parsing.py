@@ -53,7 +53,7 @@ class PartOfFile:
                         draft.copy(earlier)
                         return earlier.facts
             with _at_rest(input):
-                _store(self.part(), draft, blocks, input, self.label)
+                _store(self.part(), draft, blocks, input, self.label, sizes)
             return facts_of_blocks(blocks) | {"fingerprint": self.fingerprint}
 
         return Outcome(find_or_build(draft, build, forced)[0], len(blocks), input.name)
@@ -78,7 +78,7 @@ class Bundle:
                 with _at_rest(input), _as_hashed(each):
                     scan = next(scans)
                     parsed = (block for part in scan.parts for block in part())
-                    _store(parsed, draft, blocks, input, bounded_label(each.found, scan.layout))
+                    _store(parsed, draft, blocks, input, bounded_label(each.found, scan.layout), sizes)
                 places.append([layouts.setdefault(scan.layout, len(layouts)), start, len(blocks), scan.shared_rows])
             return facts_of_blocks(blocks) | {"layouts": list(map(as_json, layouts)), "files": places}
 
@@ -120,14 +120,16 @@ def _count_skipped(blocks: list[Facts]) -> int:
     return sum(len(block["skipped"]) for block in blocks)
 
 
-def _store(parsed: Iterable[Block], draft: Draft, blocks: list[Facts], input: Input, label: str | None) -> None:
+def _store(
+    parsed: Iterable[Block], draft: Draft, blocks: list[Facts], input: Input, label: str | None, sizes: Sizes
+) -> None:
     """Appends the facts of each block to `blocks`."""
     start = len(blocks)
     for block in filter(len, parsed):
         stop_if_cancelled()
         if label in block.texts and len(block.texts[label].values) > MAX_CLASSES + len(MARKERS):
             raise too_many_classes(label)
-        blocks.append(store_block(draft, len(blocks), block))
+        blocks.append(store_block(draft, len(blocks), block, sizes.hashed_row_bytes))
         if block.skipped and _count_skipped(blocks) > MAX_SKIPPED_ROWS:
             raise too_many_skipped(input.name, blocks[start:])
 

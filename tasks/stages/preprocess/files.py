@@ -33,6 +33,7 @@ from batchloom.storage.groups import Draft, Facts, Group, digest
 from batchloom.storage.sources.tables import Converter
 from batchloom.tasks.context import Context
 from batchloom.tasks.facts import as_json
+from batchloom.tasks.source.survey import Sizes
 from batchloom.tasks.source.types import common_names, type_change
 from batchloom.tasks.stages.preprocess.history_columns import before_history, with_history_columns
 from batchloom.tasks.stages.preprocess.slices import BlockOfFiles, slices_of, to_convert, with_roles
@@ -54,7 +55,7 @@ class _Entries:
     codes: dict[int, Code]
     calls: dict[int, FunctionCall]
     in_order: bool
-    chunk_bytes: int
+    sizes: Sizes
     forced: bool
     _replay: Replay | None = None
 
@@ -97,7 +98,7 @@ def compute(context: Context, folders: Sequence[Sequence[Folder]]) -> int:
     codes = {each.position: each.code for each in context.surveyed[0].ingredients if each.code}
     calls = {at: FunctionCall(at, pipeline.preprocess[at], is_checked=True, zones=context.types.zones) for at in codes}
     steps, kinds = steps_of(pipeline.preprocess, pipeline.source.time), context.types.kinds
-    work = _Entries(steps, kinds, lookups, codes, calls, needs_order(pipeline), sizes.chunk_bytes, context.forced)
+    work = _Entries(steps, kinds, lookups, codes, calls, needs_order(pipeline), sizes, context.forced)
 
     roles = {each.found.subset: each.found.roles or each.found.source for each in context.surveyed}
     roles = {subset: roles[subset].model_copy(update={"timezone": context.types.zone}) for subset in roles}
@@ -228,7 +229,7 @@ def _spelt(rows: EntryRows, name: str) -> ArrowArray:
 
 
 def _run(work: _Entries, task: _Task) -> int:
-    draft = Draft(task.folder, work.chunk_bytes)
+    draft = Draft(task.folder, work.sizes.chunk_bytes)
     blocks = [each.block for each in task.parsed]
     converters = {
         layout: replace(schema.convert, layout=to_convert(schema.convert.layout, blocks, schema.made, task.source))
@@ -245,7 +246,8 @@ def _run(work: _Entries, task: _Task) -> int:
             block = with_roles(rows, converters[layout], work.in_order)
             counts = np.bincount(rows.left_out_by, minlength=work.steps[-1].position + 2 if work.steps else 1)[1:]
             left_out_by = rows.left_out_by.astype(np.min_scalar_type(len(counts)))
-            facts = store_block(draft, len(found), block, {"left_out_by": left_out_by} if counts.any() else {})
+            more = {"left_out_by": left_out_by} if counts.any() else {}
+            facts = store_block(draft, len(found), block, work.sizes.hashed_row_bytes, more)
             facts |= {"left_out": counts.tolist(), "joins": rows.joins, "unmatched_keys": rows.unmatched_keys}
             found.append(facts | {"overwriting": rows.overwriting})
             if sum(len(block["skipped"]) for block in found) > MAX_SKIPPED_ROWS:

@@ -74,7 +74,11 @@ def resample(context: Context, draft: Draft) -> Resampled:
 
     def store(_: None, cuts: list[BlockBounds]) -> list[tuple[Facts, Plan, Plan]]:
         return [
-            (store_block(draft, cut.number, block), planner.put(added), planner.put(rows))
+            (
+                store_block(draft, cut.number, block, context.sizes.hashed_row_bytes),
+                planner.put(added),
+                planner.put(rows),
+            )
             for cut, (block, added, rows) in zip(cuts, make(cuts), strict=True)
         ]
 

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -27,8 +28,9 @@ from batchloom.tasks.mover.scatter import check_scratch
 from batchloom.tasks.source.types import typing_key
 from batchloom.tasks.stage import VersionStage
 from batchloom.tasks.stages.write.attributes import describe, series_arrays
-from batchloom.tasks.stages.write.chunking import Sample, chunk_length, only_grows, sample_rows, twin_of
+from batchloom.tasks.stages.write.chunking import Sample, chunk_length, only_grows, sample_rows
 from batchloom.tasks.stages.write.precision import doubt_rounding
+from batchloom.tasks.stages.write.sharing import Sharing, twin_of
 from batchloom.tasks.stages.write.sources import Convert, from_the_plan, rows_of
 from batchloom.tasks.stages.write.space import check_writing, needs
 from batchloom.tasks.stages.write.timeline import StoredTimeline
@@ -51,8 +53,16 @@ class Part:
 
 
 def write(context: Context, draft: Draft) -> Facts:
-    examples, draft.twin = Examples(context), twin_of(context, draft.folder)
-    writer = _Writer(context, draft, examples, _parts(context, examples))
+    draft.twin = twin_of(context, draft.folder)
+    with closing(Sharing(context, resume=not context.forced and bool(draft.folder.children()))) as sharing:
+        facts = _write(context, draft, sharing)
+        sharing.finish()
+    return facts
+
+
+def _write(context: Context, draft: Draft, sharing: Sharing) -> Facts:
+    examples = Examples(context)
+    writer = _Writer(context, draft, examples, _parts(context, examples), sharing)
     fields = writer.fields
     _report_unknown_labels(context, examples)
     normalize, encode = context.entries.get("normalize"), context.entries.get("encode")
@@ -106,15 +116,14 @@ def _parts(context: Context, examples: Examples) -> list[Part]:
 
 
 class _Writer:
-    def __init__(self, context: Context, draft: Draft, examples: Examples, parts: list[Part]) -> None:
-        self.context, self.draft, self.examples, self.parts = context, draft, examples, parts
+    def __init__(self, context: Context, draft: Draft, examples: Examples, parts: list[Part], sharing: Sharing) -> None:
+        self.context, self.draft, self.examples, self.parts, self.sharing = context, draft, examples, parts, sharing
         self.window, self.codec = context.pipeline.window, context.pipeline.output.codec
         self.fields = Fields(context, context.pipeline.output.dtype)
         self.timeline = StoredTimeline(context, self.fields, examples, self.window) if self.window else None
         self.timelines: dict[str, str] = {}
         self.latest = [Part("latest", self.timeline.latest)] if self.timeline else []
         self.is_sparse = context.schema.sparse or context.pipeline.compress is not None
-        self.resume = not context.forced and bool(draft.folder.children())
         self.scratch = Draft(context.scratch, context.sizes.chunk_bytes)
         # The loader shuffles by the chunks of the widest field, and reads a longer chunk of another one several times.
         inputs = [field for field in self.fields.all if field.is_input]
@@ -215,7 +224,7 @@ class _Writer:
 
     def _move(self, source: Readable, chunks: list[Chunk], *samples: Sample) -> None:
         check_writing(chunks, samples, only_grows(self.context.pipeline))
-        self.context.move(source, chunks, self.resume)
+        self.sharing.move(source, chunks)
 
     def _ordered(self, field: Field, source: Readable, order: Plan, shape: tuple[int, ...]) -> Array:
         """The rows in the order of the timeline, in scratch, for windows to be cut from."""

@@ -36,7 +36,7 @@ def describe(
         ids = examples.subset(name)
         subsets[name] = {
             "examples": len(ids),
-            "class_counts": examples.class_counts(ids).tolist() if examples.classes else None,
+            "class_counts": examples.class_counts_in(name).tolist() if examples.classes else None,
             "workers": [size for path, size in sizes.items() if path.startswith(f"{name}/")],
         }
         if schema.layout.encoded_targets:

@@ -15,7 +15,6 @@ from batchloom.core.settings.declared import derived
 from batchloom.plans.plan import Plan
 from batchloom.storage.arrays import Codec, shrunk_share
 from batchloom.storage.cache.parcels import Parcel, pack, unpack
-from batchloom.storage.fs.base import Folder
 from batchloom.tasks.context import Context
 from batchloom.tasks.mover.rows import Readable, opened, pieces_of
 
@@ -47,14 +46,6 @@ def chunk_length(shape: tuple[int, ...], dtype: DTypeLike, usual_bytes: int) -> 
     while size < _LARGEST and usual_chunks / size > 2 * _MOST_CHUNKS:
         size *= 4
     return max(1, min(shape[0], int(usual_bytes * size) // row_bytes))
-
-
-def twin_of(context: Context, folder: Folder) -> Folder | None:
-    """The same place in the last version. A version that is forced or mended gets bytes of its own."""
-    name, version = None if context.forced else context.store.newest(), context.keys["write"]
-    if name is None or name == version:
-        return None
-    return context.store.folder / (name + folder.location.removeprefix((context.store.folder / version).location))
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ def from_the_plan(context: Context, fields: Fields, examples: Examples, field: F
     if field.kind == "label":
         return lambda ids: examples.labels(ids).having(np.asarray, np.int64)
     if field.kind == "weight" and not field.columns:
-        weights = _balanced(examples.class_counts(examples.subset("train"))).astype(field.dtype)
+        weights = _balanced(examples.class_counts_in("train")).astype(field.dtype)
         return lambda ids: examples.labels(ids).through(weights)
     return None
 
@@ -151,11 +151,9 @@ def _balanced(counts: Index) -> Values:
 def _carried(context: Context, field: Field) -> Readable:
     """Numbers are moved from where they lie. All else goes by way of scratch, since a block's text is read whole."""
     dtype, blocks = np.dtype(field.dtype), context.table.cells(field.name)
-    paths = [cells.block.find("typed", field.name) or "" for cells in blocks]
-    if dtype.kind in "biuf" and all(path.startswith("numbers") for path in paths):
-        arrays = [cells.block.array(path) for cells, path in zip(blocks, paths, strict=True)]
-        if all(np.can_cast(array.dtype, dtype) for array in arrays):
-            return Matrix.joined(arrays, dtype)
+    arrays = context.table.exact_numbers(field.name) if dtype.kind in "biuf" else []
+    if arrays and all(np.can_cast(array.dtype, dtype) for array in arrays):
+        return Matrix.joined(arrays, dtype)
     scratch = Draft(context.scratch / secrets.token_hex(4), context.sizes.chunk_bytes)
     arrays = [
         scratch.array(str(cells.start), (len(cells),), dtype, "zstd" if dtype.kind == "U" else "none")

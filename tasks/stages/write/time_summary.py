@@ -1,9 +1,7 @@
 """Where in time a version's examples lie, in a few hundred numbers, for the report to draw without the source."""
 
 import operator
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +9,7 @@ from batchloom.core.change import rare_classes
 from batchloom.core.kernels.clock import ticks_of
 from batchloom.core.kernels.indexing import TILE, Index, Values, steps
 from batchloom.plans.ordering import take
-from batchloom.plans.plan import Plan, counting, joined
+from batchloom.plans.plan import Plan, counting
 from batchloom.plans.timeline import differences
 from batchloom.storage.groups import Facts
 from batchloom.tasks.context import Context
@@ -47,40 +45,35 @@ def summarize_time(context: Context, examples: Examples, subsets: list[str]) -> 
     width = interval * float(np.ceil((span / interval + 1) / _MOST_BINS))
     start = first - interval / 2
     bins = int((span + interval / 2) / width) + 1
-    placed = {}
+    in_classes = np.sum(list(map(examples.class_counts_in, subsets)), axis=0).tolist() if examples.classes else []
+    rare = rare_classes(dict(zip(examples.classes, in_classes, strict=True))) if examples.classes else []
+    binned = partial(_binned, per_unit, start, width, bins, list(map(examples.classes.index, rare)))
+    placed, of_rare = {}, np.zeros((len(rare), bins), np.int64)
     for name in subsets:
         if len(ids := examples.subset(name)):
-            found = planner.map(partial(_binned, per_unit, start, width, bins), examples.of("time", ids).map(ticks_of))
+            labels = [examples.labels(ids)] if rare else []
+            found = planner.map(binned, examples.of_rising("time", ids).map(ticks_of), *labels)
             firsts, lasts, counts = zip(*found, strict=True)
-            placed[name] = {"first": min(firsts), "last": max(lasts), "counts": np.sum(counts, axis=0).tolist()}
-    summary = {"unit": unit, "start": start, "width": width, "subsets": placed}
+            of_all, of_rare = np.sum(counts, axis=0)[0], of_rare + np.sum(counts, axis=0)[1:]
+            placed[name] = {"first": min(firsts), "last": max(lasts), "counts": of_all.tolist()}
+    summary: Facts = {"unit": unit, "start": start, "width": width, "subsets": placed}
     if examples.classes:
-        summary["rare_classes"] = _rare_classes(
-            context, examples, subsets, partial(_binned, per_unit, start, width, bins)
-        )
+        summary["rare_classes"] = dict(zip(rare, of_rare.tolist(), strict=True))
     if "window" not in context.entries:
         return summary
     along = examples.along("series"), examples.along("time").map(ticks_of)
     return summary | _runs(context, *along, per_unit) | {"series": _series(context, examples, *along)}
 
 
-def _rare_classes(context: Context, examples: Examples, subsets: list[str], binned: Callable[..., Any]) -> Facts:
-    """The examples of each in each bin."""
-    parts = [ids for ids in map(examples.subset, subsets) if len(ids)]
-    counts = dict(zip(examples.classes, np.sum(list(map(examples.class_counts, parts)), axis=0).tolist(), strict=True))
-    found = {}
-    for name in rare_classes(counts):
-        code, planner = examples.classes.index(name), context.planner
-        times = [planner.select(examples.of("time", ids), examples.labels(ids).equals(code)) for ids in parts]
-        found[name] = np.sum([bins for *_, bins in planner.map(binned, joined(times).map(ticks_of))], axis=0).tolist()
-    return found
-
-
-def _binned(per_unit: float, start: float, width: float, bins: int, ticks: Values) -> tuple[float, float, Index]:
-    counts = np.zeros(bins, np.int64)
+def _binned(
+    per_unit: float, start: float, width: float, bins: int, rare: list[int], ticks: Values, labels: Values | None = None
+) -> tuple[float, float, Index]:
+    """The first and last time, and the examples in each bin: a line for all, and one for each rare class."""
+    counts = np.zeros((1 + len(rare), bins), np.int64)
     for low, high in steps(len(ticks), TILE):
-        tile = ticks[low:high] / per_unit
-        counts += np.bincount(((tile - start) / width).astype(np.int64).clip(0, bins - 1), minlength=bins)
+        places = ((ticks[low:high] / per_unit - start) / width).astype(np.int64).clip(0, bins - 1)
+        of_rare = [] if labels is None else [places[labels[low:high] == code] for code in rare]
+        counts += [np.bincount(each, minlength=bins) for each in (places, *of_rare)]
     return float(ticks.min() / per_unit), float(ticks.max() / per_unit), counts
 
 

@@ -6,7 +6,7 @@ import pytest
 from batchloom.core.kernels.indexing import offsets_of
 from batchloom.storage.fs import open_folder
 from batchloom.storage.groups import Draft
-from batchloom.tasks.mover.chunks import sparse_chunks
+from batchloom.tasks.mover.chunks import ids_of_each, sparse_chunks
 from tests.support import TINY, run
 
 ABOVE = np.nextafter(1e-11, 1)
@@ -74,7 +74,7 @@ def test_indptr_past_two_to_the_thirty_first_does_not_overflow(tmp_path):
     assert indptr[-1] == 5 * (2**30 + 1)
     array = Draft(open_folder(tmp_path)).array("data", (int(indptr[-1]),), np.float32, chunk_rows=2**31)
     chunks = sparse_chunks(array, array, indptr, np.arange(5))
-    assert [(chunk.ids.tolist(), chunk.place.skip) for chunk in chunks] == [
+    assert [(ids.tolist(), chunk.place.skip) for ids, chunk in zip(ids_of_each(chunks), chunks, strict=True)] == [
         ([0, 1], 0),
         ([1, 2, 3], 2**30 - 1),
         ([3, 4], 2**30 - 3),

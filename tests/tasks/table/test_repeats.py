@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from batchloom import InputError
+from batchloom.tasks.source.survey import Sizes
 from tests.support import TINY, run, write_csv
 
 
@@ -93,7 +94,7 @@ def test_repeated_rows_end_no_run_of_windows_and_are_not_summed(tmp_path, tables
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 @pytest.mark.parametrize("entries", [[], [{"derive": {"twice": "2 * amount"}}, {"where": "amount != 3"}]])
-def test_a_row_has_one_hash_whether_it_is_made_while_parsing_or_from_the_cache(tmp_path, monkeypatch, suffix, entries):
+def test_a_row_has_one_hash_whether_it_is_made_while_parsing_or_from_the_cache(tmp_path, suffix, entries):
     numbers = np.arange(40)
     frame = pd.DataFrame({"amount": numbers / 2, "whole": numbers, "id": numbers + 2**60, "kind": numbers % 2 == 0})
     frame = frame.assign(shop=[f"s{n % 3}" for n in numbers], day=pd.date_range("2024-01-01", periods=40))
@@ -102,8 +103,10 @@ def test_a_row_has_one_hash_whether_it_is_made_while_parsing_or_from_the_cache(t
     source = {"path": path, "label": "kind", "time": "day", "carry": ["id", "note", "seen", "gap", "amount"]}
     found = []
     for least in (0, 10**9):
-        monkeypatch.setattr("batchloom.storage.cache.parsed._WIDE_ROW_BYTES", least)
-        store = run(tmp_path / str(least), source=source, preprocess=entries, columns={"shop": {"encode": "codes"}})
+        sizes = Sizes(hashed_row_bytes=least)
+        store = run(
+            tmp_path / str(least), sizes, source=source, preprocess=entries, columns={"shop": {"encode": "codes"}}
+        )
         found.append(store.arrays()["known/hashes"])
     assert found[0] == found[1]
 
