@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from batchloom.core.kernels.indexing import Index, Values, changes, ranges, stable_order
+from batchloom.core.kernels.indexing import TILE, Index, Values, changes, ranges, stable_order, steps
 from batchloom.core.transforms.fields import example_shape, rows_under
 from batchloom.reading.version import Version
 from batchloom.storage.arrays import Array
@@ -73,14 +73,13 @@ class Windows:
 
         return [partial(read, slot) for slot in range(len(chunks))]
 
-    def firsts(self, chunks: Index, starts: Index) -> Index:
+    def find_firsts(self, chunks: Index, starts: Index, out: Index) -> None:
         """Where each window begins in an array of these chunks. Its other rows follow without a gap."""
-        firsts, size = starts + self.first, self.timeline.chunk_rows
-        if len(chunks) < self.chunk_count:
-            shifts = np.zeros(self.chunk_count, np.int64)
-            shifts[chunks] = (chunks - np.arange(len(chunks))) * size
-            firsts -= shifts.take(firsts // size)
-        return self._places(chunks, firsts)
+        size, shifts = self.timeline.chunk_rows, np.zeros(self.chunk_count, np.int64)
+        shifts[chunks] = (chunks - np.arange(len(chunks))) * size
+        for low, high in steps(len(starts), TILE):
+            firsts = starts[low:high] + self.first
+            out[low:high] = self._places(chunks, firsts - shifts.take(firsts // size))
 
     def cut(self, starts: Index) -> Values:
         """Read the windows at `starts`, a chunk of the timeline at a time."""

@@ -54,7 +54,7 @@ class Gather:
 class Host:
     """The place where batches are cut as NumPy arrays. batchloom.torch has the places that give tensors."""
 
-    run_bytes = 4 << 20
+    run_bytes = 8 << 20
     """So much is cut at once: enough to pay for handing it over, and little enough to stay in the CPU's cache."""
 
     def enter_thread(self) -> None:

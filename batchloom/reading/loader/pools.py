@@ -2,12 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import chain, pairwise
 from threading import Lock
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -77,6 +77,7 @@ class PoolReader:
         example_bytes = row_bytes + sum(field.window_bytes for field in windows.values())
         example_bytes += self._width * x.dtype.itemsize * source.dense
         self.batch_bytes = example_bytes * unit_rows * epoch.units_per_step
+        self._step_bytes = int(row_bytes * unit_rows * epoch.units_per_step)  # a pool may have one more than the last
         self._most_run_bytes = memory // _SHARE_FOR_A_RUN
         self._timelines = Timelines(windows, memory // 2, len(self._buffers), start)
 
@@ -95,8 +96,11 @@ class PoolReader:
             spans = [span for low, high in pool.ranges for span in overlaps(self._epoch.blocks.workers, low, high)]
             spans, batch_sizes = self._through(_OFFSETS, spans) if _OFFSETS in self._arrays else (spans, None)
             entries, row_sizes = self._through(_INDPTR, spans) if _INDPTR in self._arrays else ([], None)
-            starts = self._values(_START, spans) if self._windows else np.empty(0, np.int64)
-            count, chunks = sum(high - low for _, low, high in spans), self._timelines.chunks_for(starts)
+            count = sum(high - low for _, low, high in spans)
+            # Examples are mixed while the first arrays are read. Balanced batches need their labels first.
+            mix = cache(lambda: mix_examples(self._epoch, pool, count) if batch_sizes is None else None)
+            starts = self._values(_START, spans, meanwhile=mix) if self._windows else np.empty(0, np.int64)
+            chunks = self._timelines.chunks_for(starts)
 
             stored = dict.fromkeys(self._fields, spans) | dict.fromkeys((_DATA, _INDICES) * bool(entries), entries)
             # The order of the rows, and for each field with windows that of their first rows.
@@ -110,12 +114,9 @@ class PoolReader:
                     *(self._windows[name].reads(chunks[name], arrays[name]) for name in chunks),
                 )
             )
-            # Examples are mixed while they are read. Balanced batches need their labels first.
-            if batch_sizes is None:
-                mixed, edges = mix_examples(self._epoch, pool, count)
-            else:
+            if batch_sizes is not None:
                 list(reading)
-                mixed, edges = mix_batches(self._epoch, pool, batch_sizes, arrays["label"])
+            mixed, edges = mix() or mix_batches(self._epoch, pool, cast(Index, batch_sizes), arrays["label"])
             order, *firsts = arrays[_ORDER][:, : len(mixed)]
             order[:] = mixed
             cuts = self._timelines.cuts(chunks, arrays, starts, order, firsts)
@@ -129,9 +130,11 @@ class PoolReader:
         edges = edges[max(0, wanted.start - pool.steps.start) : wanted.stop - pool.steps.start + 1]
         return Held(self._place.hold(cuts, gathered), edges, max(1, round(run_bytes / self.batch_bytes)))
 
-    def _values(self, name: str, spans: list[Span]) -> Values:
+    def _values(self, name: str, spans: list[Span], meanwhile: Callable[[], object] = lambda: None) -> Values:
         values = np.empty(*self._arrays[name].layout(spans))
-        list(self._start(self._arrays[name].reads(spans, values)))
+        reading = self._start(self._arrays[name].reads(spans, values))
+        meanwhile()
+        list(reading)
         return values
 
     def _through(self, name: str, spans: list[Span]) -> tuple[list[Span], Index]:
@@ -147,7 +150,7 @@ class PoolReader:
         starts = offsets_of([size + -size % _ALIGNMENT for size in sizes]).tolist()
         # Fresh memory costs a page fault for each page, which is as much as reading into it.
         if len(self._buffers[slot := turn % len(self._buffers)]) < starts[-1]:
-            self._buffers[slot] = self._place.buffer(starts[-1] + starts[-1] // 8)
+            self._buffers[slot] = self._place.buffer(starts[-1] + max(starts[-1] // 8, self._step_bytes))
         buffer = self._buffers[slot]
         arrays = {
             name: np.frombuffer(buffer.data, dtype, math.prod(shape), start).reshape(shape)

@@ -60,11 +60,12 @@ class Timelines:
         self, chunks: Chunks, arrays: dict[str, Values], starts: Index, order: Index, room: list[Index]
     ) -> dict[str, Cut]:
         """`room` has an array for each field, which is filled with its windows' first rows."""
+        starts = starts.take(order) if self._windows else starts
         if not (chunks or self._whole):
-            return {name: partial(_from_the_store, field, starts[order]) for name, field in self._windows.items()}
+            return {name: partial(_from_the_store, field, starts) for name, field in self._windows.items()}
         cuts: dict[str, Cut] = {}
         for (name, field), firsts in zip(self._windows.items(), room, strict=True):
-            field.firsts((chunks or self._all)[name], starts).take(order, out=firsts, mode="clip")
+            field.find_firsts((chunks or self._all)[name], starts, firsts)
             gather = Gather((arrays if chunks else self._whole)[name], firsts, field.shape)
             # A device is sent the rows of a Gather, and a mapped timeline is too large for that.
             cuts[name] = gather if chunks or self._size <= self._memory else gather.__call__
