@@ -5,7 +5,7 @@ import statistics
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +25,14 @@ _SETTINGS = {
 }
 
 
+_OF_PAYMENTS = {
+    "source.id": "id",
+    "source.time": "time",
+    "holdout": {"validation": 0.1, "test": 0.1, "by": "label"},
+    "columns": {"shop": {"encode": "codes"}, "country": {"encode": "one-hot"}},
+}
+
+
 class Night(NamedTuple):
     seconds: float
     store_bytes: int
@@ -41,6 +49,15 @@ def add_a_file(folder: Path, count: int, number: int) -> None:
     pq.write_table(rows_of(count, 32, number), folder / f"{number:03}.parquet")
 
 
+def add_payments(folder: Path, count: int, number: int) -> None:
+    rng, ids = np.random.default_rng(number), number * _ROWS + np.arange(count)
+    shops, countries = pa.array([f"shop{each}" for each in range(5000)]), pa.array(["de", "fr", "uk", "us"])
+    columns = {"id": ids, "time": (1_600_000_000 + ids).astype("M8[s]"), "amount": rng.lognormal(3, 1, count).round(2)}
+    columns |= {name: rng.standard_normal(count).round(4) for name in "ab"} | {"age": rng.integers(18, 90, count)}
+    columns |= {"shop": shops.take(rng.integers(0, 5000, count)), "country": countries.take(rng.integers(0, 4, count))}
+    csv.write_csv(pa.table(columns | {"label": (rng.random(count) < 0.01) * 1}), folder / f"{number:03}.csv")
+
+
 def add_lines(folder: Path, count: int, number: int) -> None:
     with open(folder / "all.csv", "ab") as file:
         csv.write_csv(rows_of(count, 8, number), file, csv.WriteOptions(include_header=number == 0))
@@ -51,10 +68,10 @@ def files_in(folder: Path) -> dict[int, int]:
     return {status.st_ino: status.st_size for status in (p.stat() for p in folder.rglob("*") if p.is_file())}
 
 
-def night(bench: Bench, source: Path) -> Night:
+def night(bench: Bench, source: Path, settings: dict[str, Any]) -> Night:
     places = bench.output, bench.work / "run/.batchloom"
     before = [files_in(place) for place in places]
-    seconds = bench.run(source, _SETTINGS, "untracked").seconds
+    seconds = bench.run(source, settings, "untracked").seconds
     written = (
         sum(size for inode, size in files_in(place).items() if inode not in old)
         for place, old in zip(places, before, strict=True)
@@ -65,10 +82,11 @@ def night(bench: Bench, source: Path) -> Night:
 def two_nights(bench: Bench, source: Path, add: Callable[[Path, int, int], None], rows: int) -> tuple[Night, Night]:
     """The source is left as it was."""
     sizes = {path: path.stat().st_size for path in source.iterdir()}
+    settings = _SETTINGS | (_OF_PAYMENTS if add is add_payments else {})
     bench.start_afresh(source)
-    first = night(bench, source)
+    first = night(bench, source, settings)
     add(source, rows // 100, _FILES)
-    second = night(bench, source)
+    second = night(bench, source, settings)
     for path in source.iterdir():
         with path.open("r+b") as file:
             file.truncate(sizes[path]) if path in sizes else path.unlink()
@@ -76,7 +94,7 @@ def two_nights(bench: Bench, source: Path, add: Callable[[Path, int, int], None]
 
 
 def main() -> None:
-    ways = {"parquet": add_a_file, "csv": add_lines}
+    ways = {"parquet": add_a_file, "payments": add_payments, "csv": add_lines}
     options = arguments(__doc__, list(ways)).parse_args()
     bench, rows, lines, worst = Bench(options.work.resolve()), int(_ROWS * options.scale), [], 0.0
     for name in options.only:

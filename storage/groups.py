@@ -5,7 +5,6 @@ The manifest is the Zarr attributes of the tree's top group. It is written last,
 
 import json
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -229,15 +228,10 @@ class Draft:
         self._groups |= other._groups
 
     def copy(self, group: Group) -> None:
-        """Copy all of another group's arrays, a pack at a time. The packs are shared."""
-        by_pack = defaultdict(list)
-        for path, fields in group.manifest["arrays"].items():
-            by_pack[fields.get("pack")].append(path)
-        for path in by_pack.pop(None, ()):
-            self.put(path, group.read(path))
-        for name, paths in by_pack.items():
-            arrays = {path: group.read(path) for path in paths}
-            self._arrays |= write_pack(self.folder, name, arrays, self.chunk_bytes, group.folder)
+        """Share all the packs of a sound group that has nothing else."""
+        for name in group.object_names():
+            self.folder.copy(name, group.folder)
+        self._arrays |= {path: replace(group.array(path), folder=self.folder) for path in group.manifest["arrays"]}
         self._groups |= group.manifest["groups"]
 
     def seal(self, facts: Facts) -> Group:

@@ -70,10 +70,8 @@ def write_pack(
     name: str,
     arrays: Mapping[str, Values],
     chunk_bytes: int,
-    twin: Folder | None = None,
     purpose: Purpose = "cache",
 ) -> dict[str, PackedArray]:
-    """`twin`: an earlier group, whose pack of this name is shared if it is the same."""
     pieces: list[Buffer] = []
     packed, end = {}, 0
     for path, given in arrays.items():
@@ -87,6 +85,5 @@ def write_pack(
         )
         pieces += [bytes(padding), bytes_of(values)]
         end += padding + values.nbytes
-    if not (twin and folder.share(name, twin, *pieces, END_MARK)):
-        folder.write(name, *pieces, END_MARK, purpose=purpose)
+    folder.write(name, *pieces, END_MARK, purpose=purpose)
     return packed

@@ -31,6 +31,7 @@ class Examples:
         self._window = context.pipeline.window
         self.classes: list[str] = context.schema.classes or []
         self._has_codes = context.schema.coded_label is not None and "encode" in self._entries
+        self.ordered_by = next((name for name in ("balance", "partition", "shuffle") if name in self._entries), None)
         self._known_ids: dict[Plan, Plan] = {}
         self._plans: dict[tuple[str, str], Plan] = {}
         self._along: dict[str, Plan] = {}
@@ -53,8 +54,7 @@ class Examples:
 
     def train_order(self) -> Plan:
         """The train ids in the order that the stages so far have given them, one worker after another."""
-        stage = next((name for name in ("balance", "partition", "shuffle") if name in self._entries), None)
-        return self._known(self._plan(stage, "order")) if stage else self.subset("train")
+        return self._known(self._plan(self.ordered_by, "order")) if self.ordered_by else self.subset("train")
 
     def shares(self, plan: Plan) -> list[Plan]:
         """Cut a plan that is in the `train_order` into each worker's share."""

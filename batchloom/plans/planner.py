@@ -174,19 +174,24 @@ class Planner:
         """Computed once, for a plan that is costly, or is read in many small ranges."""
         return self.hold(plan) if plan.is_at_rest or self._fits(plan) else self.make(np.asarray, plan)
 
-    def write(self, *pairs: tuple[Array, Plan]) -> None:
-        """Each plan into its array. A task writes whole chunks."""
+    def write(
+        self, *pairs: tuple[Array, Plan], put: Callable[[Array, Values, int], int] = Array.write
+    ) -> list[list[int]]:
+        """Each plan into its array, by a `put` of each chunk's values and start. Gives what those give, by array."""
 
-        def write(task: tuple[int, Range]) -> None:
+        def write(task: tuple[int, Range]) -> list[int]:
             (array, plan), (start, stop) = pairs[task[0]], task[1]
             values, chunks = plan.read(start, stop), steps(stop - start, array.chunk_rows)
-            array.folder.overlapping(lambda rows: array.write(values[slice(*rows)], start + rows[0]), chunks)
+            return array.folder.overlapping(lambda rows: put(array, values[slice(*rows)], start + rows[0]), chunks)
 
         size, tasks = 8 * (self.chunk_bytes if self.is_whole else self.step), []
         for number, (array, _) in enumerate(pairs):
             chunks = max(1, size // max(8, array.row_bytes) // array.chunk_rows)
             tasks += [(number, rows) for rows in steps(len(array), chunks * array.chunk_rows)]
-        self.run(write, tasks)
+        found: list[list[int]] = [[] for _ in pairs]
+        for (number, _), results in zip(tasks, self.run(write, tasks), strict=True):
+            found[number] += results
+        return found
 
     def count(self, mask: Plan) -> int:
         if isinstance(mask, Constant):

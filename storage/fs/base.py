@@ -76,6 +76,13 @@ class Folder:
                 return True
         return False
 
+    def copy(self, name: str, twin: "Folder") -> None:
+        """Make an object from the one of its name in `twin`: as `share` does, where that can be done."""
+        try:
+            self._link(name, twin)
+        except OSError:
+            self.write(name, twin.read(name), purpose="cache")
+
     def replace_durably(self, name: str, content: bytes) -> None:
         """Replace an object so that a power cut leaves the old one or the new one."""
         self.write(name, content)

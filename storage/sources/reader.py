@@ -104,15 +104,15 @@ class Scan:
 
     @classmethod
     def of(cls, opened: "Opened | None", block_bytes: int) -> "Scan":
-        return cls(opened.layout, opened.parts(block_bytes), opened.like) if opened else cls(Layout(), [])
+        return cls(opened.layout, list(opened.parts(block_bytes)), opened.like) if opened else cls(Layout(), [])
 
 
 class Opened(NamedTuple):
     """An input whose start has been read and found sound."""
 
     layout: Layout
-    parts: Callable[[int], list[Part]]
-    """Cuts the input into parts, whose blocks hold about so many bytes. That may take a pass over the file."""
+    parts: Callable[[int], Iterable[Part]]
+    """Cuts the input into parts, whose blocks hold about so many bytes. All of them may take a pass over the file."""
     like: Block | None = None
 
 

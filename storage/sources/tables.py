@@ -93,7 +93,7 @@ class Converter:
 
 
 def opened_table(
-    head: ArrowTable | None, input: Input, source: Source, parts: Callable[[Converter, int], list[Part]]
+    head: ArrowTable | None, input: Input, source: Source, parts: Callable[[Converter, int], Iterable[Part]]
 ) -> Opened | None:
     """`head` holds the first rows, under distinct names. Each of the `parts` hands its tables to the converter."""
     if head is None or not head.num_rows:

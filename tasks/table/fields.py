@@ -74,9 +74,8 @@ class Fields:
     def transform(self, field: Field) -> Transform:
         compress = self._context.pipeline.compress
         transform = Transform.of(field, self.normalizer, self.encoding(field), compress.threshold if compress else None)
-        if transform.by_series:
-            return replace(transform, by_series=transform.by_series.for_series(series_ids(self._context)))
-        return transform
+        by_series = transform.by_series and transform.by_series.for_series(series_ids(self._context))
+        return replace(transform, by_series=by_series, may_compile=True)
 
 
 def series_ids(context: Context) -> Values:

@@ -1,10 +1,12 @@
 """The hash that identifies a row: of its id, or else of the values that are read. 0 marks a row to pass over."""
 
+from functools import partial, reduce
+
 import numpy as np
 
 from batchloom.core.columns.hashes import keyed, words_of, words_of_numbers
 from batchloom.core.columns.names import find_columns
-from batchloom.core.kernels.indexing import Mask, Values, cut_by_weight, offsets_of, ranges, steps
+from batchloom.core.kernels.indexing import Values, cut_by_weight, offsets_of, ranges, steps
 from batchloom.core.kernels.randomness import Keys
 from batchloom.core.settings.derived import source_to_read
 from batchloom.plans.matching import SIEVE_SIZE, Equals, equals, sieve_of
@@ -31,10 +33,13 @@ def row_keys(context: Context) -> Plan:
     """Each row's identity: the hash of its id, or of its values if it has none, as a step of `[resample]` never has."""
     if not has_ids(context):
         return read_values(context)
-    columns = [_id_hashes(context, name) for name in id_columns(context)]
-    has_bad_rows = any(block.facts["skipped"] for _, block in context.table.blocks(lambda block: False))
-    if not has_bad_rows and len(columns) == 1 and all(context.planner.map(np.all, columns[0])):
-        return columns[0]
+    table, names = context.table, id_columns(context)
+    has_bad_rows = any(block.facts["skipped"] for _, block in table.blocks(lambda block: False))
+    is_complete = len(names) == 1 and not (has_bad_rows or any(tally.missing for tally in table.tallies(names[0])))
+    if is_complete and (arrays := table.exact_numbers(names[0])):
+        # Numbers are hashed as quickly as their hashes would be read.
+        return joined([as_plan(array).map(partial(_hashes_of_numbers, names[0])) for array in arrays])
+    columns = [by_block(context, _hashes_of, table.cells(name)) for name in names]
     return context.planner.keep(read_values(context).map(_id_or_values, *columns))
 
 
@@ -133,11 +138,8 @@ def _layer_hashes(context: Context, depth: int) -> Plan:
     return hashes
 
 
-def _id_hashes(context: Context, name: str) -> Plan:
-    """Numbers are hashed as quickly as their hashes would be read."""
-    if arrays := context.table.exact_numbers(name):
-        return joined([as_plan(array).map(lambda rows: keyed(name, words_of_numbers(rows[:, 0]))) for array in arrays])
-    return by_block(context, _hashes_of, context.table.cells(name))
+def _hashes_of_numbers(name: str, rows: Values) -> Keys:
+    return keyed(name, words_of_numbers(rows[:, 0]))
 
 
 def _hashes_of(cells: Cells) -> Keys:
@@ -145,5 +147,5 @@ def _hashes_of(cells: Cells) -> Keys:
 
 
 def _id_or_values(values: Keys, *columns: Keys) -> Values:
-    has_id: Mask = np.all([values, *columns], axis=0)
-    return np.where(has_id, sum(columns), values)
+    has_id, ids = reduce(np.logical_and, columns, values), reduce(np.add, columns)
+    return ids if has_id.all() else np.where(has_id, ids, values)

@@ -7,6 +7,7 @@ import numpy as np
 
 from batchloom.core.errors import InputError
 from batchloom.core.kernels import moments
+from batchloom.core.kernels.compiler import COMPILER, FLOATS
 from batchloom.core.kernels.indexing import Values, steps
 from batchloom.core.kernels.rows import Csr, Rows, dense, take
 from batchloom.core.settings.derived import fills
@@ -18,7 +19,7 @@ from batchloom.storage.arrays import Array
 from batchloom.tasks.context import Context
 from batchloom.tasks.examples import Examples
 from batchloom.tasks.mover.lineage import Lineage
-from batchloom.tasks.mover.rows import Readable
+from batchloom.tasks.mover.rows import Readable, bytes_per_row
 from batchloom.tasks.table.fields import Fields, indptr_of, tile_ranges, unfilled_rows
 
 TILES_HELD_BY_A_TASK = 5
@@ -42,6 +43,7 @@ def statistics_of(context: Context, fields: Fields, field: Field, chosen: Plan |
         shared = rows, axis, encoding if encoding and encoding.hot else None
         tiles = _remembered(context, field, shared, ranges) if chosen is None else None
         if tiles is None:
+            _expect(rows, ranges)
             result = context.executor.reduce("measuring", _measure_dense, moments.combine, shared, ranges, task_bytes)
         else:
             result = context.executor.here.reduce("measuring", lambda _, tile: tile, moments.combine, None, tiles)
@@ -67,6 +69,7 @@ def _remembered(context: Context, field: Field, shared: _Dense, tiles: list[Tile
     before = memo.recall(key)
     known = dict(zip(before.pop("lineages").tolist(), moments.unstacked(before), strict=True)) if before else {}
     new = {each: tile for each, tile in zip(lineages, tiles, strict=True) if each not in known}
+    _expect(rows, [*new.values()])
     found = context.executor.map(
         "measuring", _measure_dense, shared, [*new.values()], TILES_HELD_BY_A_TASK * block_bytes
     )
@@ -108,6 +111,12 @@ def unclear_axis(shape: Sequence[int], verb: str) -> InputError:
         f"An example has the shape {shape}, and it is unclear which axis has the channels to {verb} apart.\n"
         "Set normalize.channel_axis: -1 for (steps, sensors), 0 for (channels, height, width), "
         'or "none" for all alike, as for grey images.'
+    )
+
+
+def _expect(rows: Readable, tiles: list[Tile]) -> None:
+    COMPILER.expect_numbers(
+        sum(stop - start for start, stop, _ in tiles) * bytes_per_row(rows) * (rows.dtype in FLOATS)
     )
 
 

@@ -12,6 +12,7 @@ import xxhash
 
 from batchloom.core.columns.blocks import COUNTER, Block, Readings
 from batchloom.core.columns.names import column_key
+from batchloom.core.kernels.compiler import COMPILER, FLOATS
 from batchloom.core.kernels.indexing import TILE, Index, Values, offsets_of, positions_within, ramps, steps
 from batchloom.core.kernels.randomness import Keys, random_keys
 from batchloom.core.kernels.rows import Csr, Rows
@@ -20,6 +21,7 @@ MISSING = np.float64("nan").view(np.uint64)
 """A value is hashed as a word of 64 bits: a number as those of its float64, and this where there is none."""
 
 _EXACT = 2**53
+_WORK_PER_TEXT = 4  # in bytes, as when they are numbered
 _LONGEST_NUMBER = 15  # characters, which a float64 tells apart
 _LETTER_BITS = np.uint64(0xC0C0C0C0C0C0C0C0)  # which no byte of a number has
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -34,8 +36,7 @@ def row_hashes(block: Block) -> Keys:
             hashes += keyed(name, _of_readings(readings))
             done.add(name)
     for name in block.texts.keys() - done:
-        cells = block.texts[name]
-        hashes += keyed(name, np.append(words_of(cells.values), MISSING)).take(cells.codes)
+        _add_cells(hashes, name, words_of(block.texts[name].values), block.texts[name].codes)
     done |= block.texts.keys()
     for name in block.typed.keys() - done:
         hashes += keyed(name, words_of(block.typed[name]))
@@ -73,8 +74,17 @@ def words_of(column: Any) -> Keys:
         words = _of_texts(arrow.strings(list(map(repr, column.to_pylist()))))
     else:
         texts = column.cast(pa.large_string())
-        words = np.concatenate([_of_texts(texts[slice(*tile)]) for tile in steps(len(texts), TILE // 8) or [(0, 0)]])
+        words = np.concatenate([_of_texts(texts[slice(*tile)]) for tile in steps(len(texts), TILE) or [(0, 0)]])
     return np.where(arrow.is_null(column), MISSING, words) if column.null_count else words
+
+
+def _add_cells(hashes: Keys, name: str, words: Keys, codes: Values) -> None:
+    """Add a column whose rows have codes into these words, or -1."""
+    if loops := COMPILER.loops(_WORK_PER_TEXT * len(words)):
+        assert codes.max(initial=-1) < len(words)
+        loops.hash_cells(words, codes, _keys_of([name])[0] | np.uint64(1), hashes)
+    else:
+        hashes += keyed(name, np.append(words, MISSING)).take(codes)
 
 
 def _keys_of(names: Sequence[str]) -> Keys:
@@ -84,9 +94,12 @@ def _keys_of(names: Sequence[str]) -> Keys:
 def _summed(rows: Values, keys: Keys, are_words: bool = False) -> Keys:
     """Each row's sum of its mixed words, each times its column's key. A tile at a time stays in the CPU's cache."""
     hashes, keys = np.empty(len(rows), np.uint64), keys | np.uint64(1)
-    for start, stop in steps(len(rows), max(1, TILE // rows.shape[1])):
-        words = _mixed(rows[start:stop].copy() if are_words else words_of_numbers(rows[start:stop]))
-        hashes[start:stop] = words[:, 0] * keys if len(keys) == 1 else np.einsum("ij,j->i", words, keys)
+    if rows.dtype in FLOATS and (loops := COMPILER.loops()):
+        loops.hash_rows(np.ascontiguousarray(rows), keys, hashes)
+    else:
+        for start, stop in steps(len(rows), max(1, TILE // rows.shape[1])):
+            words = _mixed(rows[start:stop].copy() if are_words else words_of_numbers(rows[start:stop]))
+            hashes[start:stop] = words[:, 0] * keys if len(keys) == 1 else np.einsum("ij,j->i", words, keys)
     hashes -= _mixed(np.full(len(keys), MISSING)) @ keys
     return hashes
 
@@ -121,10 +134,24 @@ def _of_texts(texts: Any) -> Keys:
     content, offsets = arrow.text_and_offsets(texts)
     starts, lengths = (offsets[:-1] - offsets[0]).astype(np.int64), np.diff(offsets).astype(np.int64)
     padded = np.append(content[offsets[0] : offsets[-1]], np.zeros(8, np.uint8))
-    eights: Keys = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))
+    heads, words = _spelt(np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,)), starts, lengths)
+    if len(places := np.flatnonzero((heads & _LETTER_BITS == 0) & (lengths <= _LONGEST_NUMBER))):
+        some = texts.take(arrow.from_numpy(places))
+        is_plain = arrow.is_true(pc.match_substring_regex(some, r"^-?(?:0|[1-9]\d*)(?:\.\d*[1-9])?$"))
+        numbers = some.filter(arrow.from_numpy(is_plain)).cast(pa.float64())
+        words[places[is_plain]] = words_of_numbers(arrow.to_numpy(numbers))
+    return words
+
+
+def _spelt(eights: Keys, starts: Index, lengths: Index) -> tuple[Keys, Keys]:
+    """The first eight bytes of each text, and its word. `eights` has the eight bytes that start at each place."""
+    if loops := COMPILER.loops():
+        heads, words = np.empty((2, len(starts)), np.uint64)
+        loops.hash_texts(eights, starts, lengths, heads, words)
+        return heads, words
 
     def pieces(starts: Index, lengths: Index) -> Keys:
-        """The first eight bytes of each, less those of the next text."""
+        """Without the bytes of the next text."""
         return eights[starts] << (8 * np.maximum(8 - lengths, 0)).view(np.uint64)
 
     heads = pieces(starts, lengths)
@@ -133,12 +160,7 @@ def _of_texts(texts: Any) -> Keys:
         counts = (lengths[long] - 1) >> 3
         rest = pieces(ramps(starts[long] + 8, counts, 8), ramps(lengths[long] - 8, counts, -8))
         words[long] += _of_sequences(rest, counts)
-    if len(places := np.flatnonzero((heads & _LETTER_BITS == 0) & (lengths <= _LONGEST_NUMBER))):
-        some = texts.take(arrow.from_numpy(places))
-        is_plain = arrow.is_true(pc.match_substring_regex(some, r"^-?(?:0|[1-9]\d*)(?:\.\d*[1-9])?$"))
-        numbers = some.filter(arrow.from_numpy(is_plain)).cast(pa.float64())
-        words[places[is_plain]] = words_of_numbers(arrow.to_numpy(numbers))
-    return words
+    return heads, words
 
 
 def _of_sequences(words: Keys, lengths: Index) -> Keys:
@@ -153,6 +175,9 @@ def _sums(words: Keys, places: Values, offsets: Index) -> Keys:
 
 
 def _of_examples(rows: Rows) -> Keys:
+    if isinstance(rows, Csr) and rows.dtype in FLOATS and (loops := COMPILER.loops()):
+        loops.hash_entries(rows.data, rows.indices, rows.indptr, hashes := np.empty(len(rows), np.uint64))
+        return hashes
     if isinstance(rows, Csr):
         return _sums(words_of_numbers(rows.data), rows.indices, rows.indptr)
     if not rows.size:

@@ -11,7 +11,7 @@ from batchloom.core.columns import arrow
 from batchloom.core.columns.arrow import ArrowArray, ArrowTable, ArrowType
 from batchloom.core.kernels.indexing import Mask, Values, offsets_of, steps
 
-_TILE_BYTES = 256 << 10
+_TILE_BYTES = 1 << 20
 _FEWEST_TILE_ROWS = 256
 
 

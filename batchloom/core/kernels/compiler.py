@@ -1,6 +1,13 @@
 """When the loops of `loops.py` are used. Each has a twin in NumPy or Arrow that gives the same bits."""
 
 from dataclasses import dataclass
+from importlib import import_module
+from types import ModuleType
+
+FLOATS = ("float32", "float64")
+"""The numbers that the loops are compiled for."""
+
+_DENSE_DISCOUNT = 32  # NumPy is far nearer to a loop on dense numbers than on texts or sparse rows
 
 
 @dataclass
@@ -10,10 +17,14 @@ class Compiler:
     worth_bytes: float = 32 << 20
     work_bytes: int = 0
 
-    def pays(self, work_bytes: int) -> bool:
-        """Whether this process has by now had enough work for a loop, with this much more."""
+    def loops(self, work_bytes: int = 0) -> ModuleType | None:
+        """The loops, once this process has had enough work for them, with this much more."""
         self.work_bytes += work_bytes
-        return self.work_bytes >= self.worth_bytes
+        return import_module("batchloom.core.kernels.loops") if self.work_bytes >= self.worth_bytes else None
+
+    def expect_numbers(self, size: int) -> None:
+        """Count dense numbers beforehand. By the time that enough had been seen, too few might be left."""
+        self.work_bytes = max(self.work_bytes, size // _DENSE_DISCOUNT)
 
 
 COMPILER = Compiler()

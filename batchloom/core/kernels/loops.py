@@ -1,4 +1,4 @@
-"""Loops that Numba compiles. Import this only where `COMPILER.pays`. They check no bounds, so their callers do.
+"""Loops that Numba compiles. Get them from `COMPILER.loops`. They check no bounds, so their callers do.
 
 A loop is here only because a benchmark loses a tenth without it. Each docstring names its twin.
 """
@@ -8,6 +8,9 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from batchloom.core.kernels.indexing import Index, Values
 
@@ -16,7 +19,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _SPACE, _LINE_FEED, _RETURN, _COLON, _COMMA, _ZERO, _POINT, _MINUS, _PLUS, _SMALL_E, _LARGE_E = b" \n\r:,0.-+eE"
 _MOST_DIGITS = 18  # fit an int64
 _EXACT_INTEGERS = 2**53
-_TEXTS_AT_ONCE = 128
+_TEXTS_AT_ONCE, _AHEAD = 128, 24
 _HALF, _LOW_HALF = np.uint64(32), np.uint64(2**32 - 1)
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
@@ -25,9 +28,23 @@ _unsigned = np.uint64  # spares an index the test for a negative one
 
 def _loop(function: Function) -> Function:
     try:
-        return cast(Function, numba.njit(cache=True, nogil=True)(function))
+        return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
     except RuntimeError:  # neither the installation nor the user's cache can be written to
-        return cast(Function, numba.njit(nogil=True)(function))
+        return cast(Function, numba.njit(nogil=True, error_model="numpy")(function))
+
+
+def _prefetching(_: Any, address: Any) -> Any:
+    """Ask for memory that will be needed soon. Waiting for each item in turn takes most of a loop that jumps about."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
+        builder.call(function, [builder.inttoptr(arguments[0], cgutils.voidptr_t), *map(cgutils.int32_t, (0, 3, 1))])
+
+    return numba.void(numba.int64), generate
+
+
+_prefetch: Any = intrinsic(_prefetching)
 
 
 @_loop
@@ -35,7 +52,9 @@ def copy_runs(memory: Values, starts: Index, sizes: Index, out: Values) -> None:
     """`Resident.runs`, in bytes."""
     end = 0
     for i in range(len(starts)):
-        start = starts[i]
+        start, later = starts[i], min(i + _AHEAD, len(starts) - 1)
+        for line in range(0, min(sizes[later] + 63, 512), 64):
+            _prefetch(np.int64(memory.ctypes.data) + starts[later] + line)
         for j in range(sizes[i]):
             out[_unsigned(end + j)] = memory[_unsigned(start + j)]
         end += sizes[i]
@@ -46,6 +65,7 @@ def tally(indices: Values, values: Values, table: Values) -> None:
     """`moments._add_entries`."""
     origin, finite, total, squares, low, high, unknown = 0, 1, 2, 3, 4, 5, 6
     for i in range(len(indices)):
+        _prefetch(np.int64(table.ctypes.data) + indices[min(i + _AHEAD, len(indices) - 1)] * table.strides[0])
         at, value = _unsigned(indices[i]), np.float64(values[i])
         if abs(value) < np.inf:
             table[at, origin] = table[at, origin] if table[at, finite] else value
@@ -56,6 +76,96 @@ def tally(indices: Values, values: Values, table: Values) -> None:
             table[at, low], table[at, high] = min(table[at, low], value), max(table[at, high], value)
         else:
             table[at, unknown] += 1
+
+
+@_loop
+def measure(tile: Values, finite: Index, mean: Values, squares: Values, low: Values, high: Values) -> None:
+    """`moments._measure_tile`, into sums of nothing. A loop with more arrays would not be vectorized."""
+    for i in range(len(tile)):
+        for j in range(len(mean)):
+            value = np.float64(tile[i, j])
+            finite[j] += abs(value) < np.inf
+            mean[j] += value if abs(value) < np.inf else 0.0
+        for j in range(len(mean)):
+            value, least, most = np.float64(tile[i, j]), low[j], high[j]
+            low[j] = value if (value < least) & (value > -np.inf) else least
+            high[j] = value if (value > most) & (value < np.inf) else most
+    for j in range(len(mean)):
+        mean[j] /= max(finite[j], 1)
+    for i in range(len(tile)):
+        for j in range(len(mean)):
+            value = np.float64(tile[i, j])
+            distance = value - mean[j]
+            squares[j] += distance * distance if abs(value) < np.inf else 0.0
+
+
+@_loop
+def scale(raw: Values, fills: bool, fill: Values, center: Values, scale: Values, out: Values) -> bool:
+    """`Transform._scaled` and its cast, of flat rows. False if any result is infinite, which the twin must judge."""
+    infinite = 0
+    for i in range(len(out)):
+        value = np.float64(raw[i])
+        out[i] = ((fill[i] if fills & (value != value) else value) - center[i]) / scale[i]
+        infinite += abs(out[i]) == np.inf
+    return not infinite
+
+
+@numba.njit
+def _mixed(word: Any) -> Any:
+    word = (word ^ word >> _HALF) * _ODD
+    return word ^ word >> np.uint64(29)
+
+
+@numba.njit
+def _word_of(number: Any) -> Any:
+    return np.float64(np.nan if number != number else number + 0.0).view(np.uint64)
+
+
+@numba.njit
+def _keyed_by_place(word: Any, place: Any) -> Any:
+    key = np.uint64(place) * _ODD + np.uint64(1)  # `random_keys(1, place)`
+    key = (key ^ key >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    key = (key ^ key >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return _mixed(word + _ODD) * (key ^ key >> np.uint64(31) | np.uint64(1))
+
+
+@_loop
+def hash_rows(rows: Values, keys: Values, hashes: Values) -> None:
+    """`hashes._summed`, of floats."""
+    for i in range(len(rows)):
+        total = np.uint64(0)
+        for j in range(len(keys)):
+            total += _mixed(_word_of(np.float64(rows[i, j]))) * keys[j]
+        hashes[i] = total
+
+
+@_loop
+def hash_entries(values: Values, places: Values, offsets: Index, hashes: Values) -> None:
+    """`hashes._of_examples`, of sparse floats."""
+    for i in range(len(hashes)):
+        total = np.uint64(0)
+        for at in range(_unsigned(offsets[i]), _unsigned(offsets[i + 1])):
+            total += _keyed_by_place(_word_of(np.float64(values[at])), places[at])
+        hashes[i] = total
+
+
+@_loop
+def hash_texts(eights: Values, starts: Index, lengths: Index, heads: Values, words: Values) -> None:
+    """`hashes._spelt`."""
+    for i in range(len(words)):
+        heads[i] = eights[starts[i]] << np.uint64(8 * max(8 - lengths[i], 0)) if lengths[i] else np.uint64(0)
+        words[i] = _mixed(heads[i] + _ODD) + np.uint64(lengths[i])
+        for at in range(8, lengths[i], 8):
+            piece = eights[starts[i] + at] << np.uint64(8 * max(8 - lengths[i] + at, 0))
+            words[i] += _keyed_by_place(piece, at // 8 - 1)
+
+
+@_loop
+def hash_cells(words: Values, codes: Values, key: Any, hashes: Values) -> None:
+    """`hashes._add_cells`."""
+    for i in range(len(codes)):
+        if codes[i] >= 0:
+            hashes[i] += (_mixed(words[_unsigned(codes[i])]) - _mixed(_word_of(np.nan))) * key
 
 
 @numba.njit

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchloom.core.kernels.compiler import COMPILER
+from batchloom.core.kernels.compiler import COMPILER, FLOATS
 from batchloom.core.kernels.indexing import (
     Index,
     Values,
@@ -155,9 +155,7 @@ def _tally(tiles: Iterable[Csr], width: int) -> Moments:
 
 def _add_entries(table: Values, indices: Values, data: Values) -> None:
     """Sums are of distances from a column's first value, or a large mean would swamp its spread."""
-    if len(data) and COMPILER.pays(data.nbytes):
-        from batchloom.core.kernels import loops
-
+    if len(data) and (loops := COMPILER.loops(data.nbytes)):
         assert 0 <= indices.min() <= indices.max() < len(table)
         loops.tally(indices, data.astype(np.float64, copy=False), table)
         return
@@ -186,6 +184,11 @@ def _tally_used_columns(tile: Csr) -> Moments:
 
 def _measure_tile(tile: Values) -> Sums:
     seen = np.full(tile.shape[1], len(tile))
+    # NumPy sums a single column in another order.
+    if tile.dtype in FLOATS and tile.shape[1] > 1 and tile.flags.c_contiguous and (loops := COMPILER.loops()):
+        sums = _nothing(tile.shape[1])._replace(seen=seen)
+        loops.measure(tile, *sums[1:])
+        return sums
     values = tile.astype(np.float64)
     low, high = tile.min(axis=0).astype(np.float64), tile.max(axis=0).astype(np.float64)
     with np.errstate(over="ignore", invalid="ignore"):

@@ -17,6 +17,7 @@ from batchloom.core.kernels.stretches import Stretch
 Take = Callable[[Index], Rows]
 
 _GUESSES_PER_BLOCK = 32
+_LEAST_RUN = 64  # bytes; NumPy is quicker with a narrower row
 _WIDEST_ITEM = 1 << 14  # bytes; NumPy refuses a view of all memory with wider items, whose size would overflow
 
 
@@ -48,6 +49,8 @@ class Resident:
         shape, size = (len(ids), *self.shape[1:]), self._row_bytes
         if not (len(ids) and size):
             return np.empty(shape, self.dtype)
+        if size >= _LEAST_RUN and COMPILER.loops():
+            return self.runs(ids, np.ones(len(ids), np.int64))
         if len(self._blocks) == 1 and ids.min() >= 0:
             return self._blocks[0].take(ids, axis=0)
         if size > _WIDEST_ITEM:
@@ -60,10 +63,8 @@ class Resident:
     def runs(self, firsts: Index, lengths: Index) -> Values:
         """So many rows from each of `firsts` on. A run lies in one block, and is not empty."""
         out = np.empty((int(lengths.sum()), *self.shape[1:]), self.dtype)
-        if not out.size or not COMPILER.pays(out.nbytes):
+        if not out.size or not (loops := COMPILER.loops(out.nbytes)):
             return self(ramps(firsts, lengths))
-        from batchloom.core.kernels import loops
-
         loops.copy_runs(self._memory, self._starts(firsts), lengths * self._row_bytes, out.reshape(-1).view(np.uint8))
         return out
 

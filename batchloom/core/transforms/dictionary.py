@@ -17,7 +17,7 @@ _FIRST_BYTES = np.array([2**64 - 2 ** (64 - 8 * count) for count in range(_WORD 
 
 def expect_texts(count: int) -> bool:
     """Whether loading the compiler pays, now that this process has `count` more texts to number."""
-    return COMPILER.pays(_WORK_PER_TEXT * count)
+    return COMPILER.loops(_WORK_PER_TEXT * count) is not None
 
 
 class Dictionary:

@@ -9,6 +9,7 @@ from typing import cast
 import numpy as np
 
 from batchloom.core.errors import InputError
+from batchloom.core.kernels.compiler import COMPILER, FLOATS
 from batchloom.core.kernels.indexing import Index, Mask, Values, offsets_of, steps
 from batchloom.core.kernels.rows import Csr, Rows, concatenate, dense, index_dtype
 from batchloom.core.transforms.encoding import Encoding
@@ -41,6 +42,8 @@ class Transform:
     """The map of each feature that is brought to a normal distribution, by the feature's place."""
     by_series: SeriesScales | None = None
     """The features that are scaled for each series. Their `center` is 0 and their `scale` 1."""
+    may_compile: bool = False
+    """True in a run. Serving loads no compiler."""
 
     @classmethod
     def of(
@@ -74,7 +77,8 @@ class Transform:
             return concatenate(list(map(self._compressed, features)))
         result = np.empty((len(rows), *shape), self.dtype)
         for tile, values in zip(tiles, features, strict=True):
-            self.convert(self._scaled(dense(values)), result[tile])
+            if not self._scaled_by_a_loop(dense(values), result[tile]):
+                self.convert(self._scaled(dense(values)), result[tile])
         return result
 
     def most_values(self, slots: int) -> int:
@@ -140,21 +144,31 @@ class Transform:
     def _scaled(self, raw: Values) -> Values:
         if self.scale is None and self.fill is None:
             return raw
-        if (shape := raw.shape[1:]) not in self._tiled:
-            arrays, tile = (self.fill, self.center, self.scale), (_tile_rows(shape), *shape)
-            self._tiled[shape] = [None if each is None else np.broadcast_to(each, tile).copy() for each in arrays]
-        values, (fill, center, scale) = raw.astype(np.float64), self._tiled[shape]
-        if fill is not None and raw.dtype.kind == "f":
-            np.copyto(values, fill[: len(raw)], where=np.isnan(raw))
-        if center is not None:
-            values -= center[: len(raw)]
-        if scale is not None:
-            values /= scale[: len(raw)]
+        values, (fill, center, scale) = raw.astype(np.float64), self._tiled_like(raw)
+        if self.fill is not None and raw.dtype.kind == "f":
+            np.copyto(values, fill, where=np.isnan(raw))
+        if self.center is not None:
+            values -= center
+        if self.scale is not None:
+            values /= scale
         return values
 
-    @cached_property
-    def _tiled(self) -> dict[tuple[int, ...], list[Values | None]]:
+    def _scaled_by_a_loop(self, raw: Values, result: Values) -> bool:
+        is_plain = self.scale is not None and raw.dtype in FLOATS and self.dtype in FLOATS
+        if not (self.may_compile and is_plain and (loops := COMPILER.loops())):
+            return False
+        raw, *others = (each.reshape(-1) for each in (raw, *self._tiled_like(raw), result))
+        return bool(loops.scale(raw, self.fill is not None, *others))
+
+    def _tiled_like(self, raw: Values) -> list[Values]:
         """The fills, centres and scales in the shape of a tile, since NumPy is slow to broadcast along a short axis."""
+        if (shape := raw.shape[1:]) not in self._tiled:
+            arrays, tile = ((self.fill, np.nan), (self.center, 0.0), (self.scale, 1.0)), (_tile_rows(shape), *shape)
+            self._tiled[shape] = [np.full(tile, neutral if each is None else each, float) for each, neutral in arrays]
+        return [each[: len(raw)] for each in self._tiled[shape]]
+
+    @cached_property
+    def _tiled(self) -> dict[tuple[int, ...], list[Values]]:
         return {}
 
     def _compressed(self, features: Rows) -> Csr:

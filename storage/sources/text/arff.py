@@ -1,6 +1,7 @@
 """Weka's ARFF files, with dense or sparse rows."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -84,7 +85,7 @@ class _Arff:
         first = b"\n".join(lines[: max(100, cells // len(self.names))])
         return self.table(Piece(self.body.decode(first, self.body.line), self.body.line))[0]
 
-    def parts(self, convert: Converter, block_bytes: int) -> list[Part]:
+    def parts(self, convert: Converter, block_bytes: int) -> Iterable[Part]:
         text, _ = self.body.head(_HEAD_BYTES, 100)
         growth = max(1, _BYTES_PER_VALUE * len(self.names) * count_lines(text) / max(1, len(text)))
         return self.body.parts(replace(self, convert=convert), int(block_bytes / growth) or 1)

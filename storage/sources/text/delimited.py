@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -102,7 +102,7 @@ class Parser:
     """The last line with data, where the rows' order is the time. An empty row before it is a missing step."""
 
     def opened(self, body: TextFile, input: Input) -> Opened:
-        def parts(block_bytes: int) -> list[Part]:
+        def parts(block_bytes: int) -> Iterable[Part]:
             parser = self
             if input.settings.get("rows_are_steps"):
                 parser = replace(

@@ -1,7 +1,7 @@
 """JSON records as a table. The columns are the keys that the start of the file has, with nested ones as `a.b`."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -40,7 +40,7 @@ def open_input(input: Input, source: Source) -> Opened | None:
     head, text_bytes = _head(file, source)
     head = _with_keys(head, input)
 
-    def parts(convert: Converter, block_bytes: int) -> list[Part]:
+    def parts(convert: Converter, block_bytes: int) -> Iterable[Part]:
         wanted = convert.wanted
         types = {each.name: each.type for each in head.schema if each.name in wanted}
         growth = max(_LEAST_GROWTH, head.nbytes / text_bytes)

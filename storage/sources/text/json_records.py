@@ -54,7 +54,7 @@ class JsonFile:
             return next(self._pieces(size), Piece(b"", 1))
         return Piece(self.text.decode(self.text.head(size, 1)[0], 1), 1)
 
-    def parts(self, parse: Parse, size: int) -> list[Part]:
+    def parts(self, parse: Parse, size: int) -> Iterable[Part]:
         return [partial(self._parse_all, parse, size)] if self.unit == "record" else self.text.parts(parse, size)
 
     def _parse_all(self, parse: Parse, size: int) -> Iterator[Block]:

@@ -145,7 +145,7 @@ def _queries(text: bytes, rows: Index) -> ArrowArray:
 
 def _parse(text: bytes, first_line: int) -> _Lines:
     """Parse lines into labels and sorted pairs, or raise ValueError if any line is bad."""
-    rows = (COMPILER.pays(len(text)) and _split_by_a_loop(text)) or _split(text)
+    rows = (COMPILER.loops(len(text)) and _split_by_a_loop(text)) or _split(text)
     return _Lines(rows.labels, rows.lines + first_line, rows.sizes, *_sorted(rows.indices, rows.values, rows.sizes))
 
 

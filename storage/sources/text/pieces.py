@@ -115,15 +115,15 @@ class TextFile:
             place = f"{self.name}, {unit} {line + count_lines(text[: error.start]):,}"
             raise EncodingError.of(place, self.encoding, text[max(0, error.start - 1024) :]) from None
 
-    def parts(self, parse: Parse, size: int, before: Callable[[int], Parse] | None = None) -> list[Part]:
+    def parts(self, parse: Parse, size: int, before: Callable[[int], Parse] | None = None) -> Iterator[Part]:
         """A part for each `size` bytes, or one for all where the file can only be read from its start.
 
         `before` gives a `parse` for the lines before a number, which knows nothing of later ones.
         """
         if self._is_recoded or is_packed(self.location):
-            return [partial(self._parse_all, parse, size)]
+            yield partial(self._parse_all, parse, size)
+            return
         # One quick pass: only what came before tells whether a line break is inside quotes, and which line it ends.
-        parts: list[Part] = []
         start = self.start
         for pieces in self._runs(size):
             length, last = sum(len(piece.text) for piece in pieces), pieces[-1]
@@ -131,9 +131,8 @@ class TextFile:
             parse_part = before(end + 1) if before else parse
             part = partial(self._parse_range, parse_part, start, length, range(pieces[0].line, end), last.is_last)
             parser = [parse_part, self.encoding, pieces[0].line, last.is_last]
-            parts.append(KnownPart.of(part, parser, (piece.text for piece in pieces)))
+            yield KnownPart.of(part, parser, (piece.text for piece in pieces))
             start += length
-        return parts
 
     def pieces(self, size: int) -> Iterator[Piece]:
         """Read the file from its start, about `size` bytes at a time."""

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from batchloom.core.kernels.compiler import COMPILER
 from batchloom.core.settings import Source
 from batchloom.storage import sources
 from batchloom.storage.cache.origins import Origins
@@ -20,7 +21,7 @@ from batchloom.tasks.stages.ingest.parsing import (
     parse_all,
     scan_file,
 )
-from batchloom.tasks.stages.ingest.volume import check_parsing, counted_volume, estimated_volume
+from batchloom.tasks.stages.ingest.volume import check_parsing, counted_volume, estimated_volume, file_bytes
 from batchloom.tasks.table.parsed_files import (
     bundle_folder,
     bundles_of,
@@ -31,6 +32,7 @@ from batchloom.tasks.table.parsed_files import (
 )
 
 _BLOCKS_HELD_BY_A_PARSER = 8
+_WIDE = 10  # columns of numbers
 _BYTES_PER_COLUMN = 7000  # Arrow's, however few the rows
 
 
@@ -44,6 +46,8 @@ def ingest(context: Context, known: list[ParsedInput | None]) -> list[ParsedInpu
     tasks += [Bundle(files, bundle_folder(cache, files)) for files in bundles.values()]
     columns = max((len(scan.layout.columns) for scan in scans), default=0)
     task_bytes = _BLOCKS_HELD_BY_A_PARSER * sizes.block_bytes + _BYTES_PER_COLUMN * columns
+    wide = (each.found.input for each, scan in zip(alone, scans, strict=True) if len(scan.layout.numbers) >= _WIDE)
+    COMPILER.expect_numbers(sum(file_bytes(input) for input in wide))
     with as_surveyed(alone, cache, context.executor, sizes):
         outcomes = parse_all(context, tasks, task_bytes) if tasks else []
     sources.release_memory()

@@ -47,9 +47,10 @@ class PartOfFile:
 
         def build() -> Facts:
             for folder in self.earlier:
-                # Its arrays are read, so a damaged one is not carried over.
-                with suppress(DamagedError):
-                    if (earlier := Group.open(folder)).facts.get("fingerprint") == self.fingerprint:
+                # Another run may remove it meanwhile.
+                with suppress(DamagedError, FileNotFoundError):
+                    earlier = Group.open(folder)
+                    if earlier.facts.get("fingerprint") == self.fingerprint and earlier.is_sound():
                         draft.copy(earlier)
                         return earlier.facts
             with _at_rest(input):

@@ -62,8 +62,9 @@ def file_bytes(input: Input) -> int:
 
 
 def _of_input(input: Input, source: Source) -> Volume:
-    scan = sources.scan(input, source, _HEAD_BYTES)
-    block = scan.like or next((block for part in scan.parts for block in part() if len(block)), None)
+    if (opened := sources.peek(input, source)) is None:
+        return Volume()
+    block = opened.like or next((block for part in opened.parts(_HEAD_BYTES) for block in part() if len(block)), None)
     if block is None:
         return Volume()
     rows, guessed = _rows(input, source)
@@ -71,7 +72,7 @@ def _of_input(input: Input, source: Source) -> Volume:
         from batchloom.storage.sources.wide import cells_in_a_row
 
         rows, guessed = rows * cells_in_a_row(input, source), True
-    return _of_block(block, scan.layout).scaled(rows / len(block), guessed)
+    return _of_block(block, opened.layout).scaled(rows / len(block), guessed)
 
 
 def _of_block(block: Block, layout: Layout) -> Volume:

@@ -166,7 +166,8 @@ class _Writer:
                 self.put(f"{part.path}/offsets", part.offsets)
 
     def put(self, path: str, values: Plan | Values) -> None:
-        self.context.write(self._array_for(path, values), values)
+        array = self._array_for(path, values)
+        self.sharing.write((array, values)) if isinstance(values, Plan) else self.context.write(array, values)
 
     def _row_bytes(self, field: Field) -> int:
         return math.prod(rows_of(self.context, self.fields, field)[1]) * np.dtype(field.dtype).itemsize
@@ -174,9 +175,7 @@ class _Writer:
     def _put_each(self, name: str, parts: list[Part], convert: Convert) -> None:
         plans = zip(parts, self._of_parts(parts, convert), strict=True)
         is_slight = not self.is_sparse and self._row_bytes(self.widest) >= _WIDE_ROW_BYTES
-        self.context.planner.write(
-            *((self._array_for(f"{part.path}/{name}", plan, is_slight), plan) for part, plan in plans)
-        )
+        self.sharing.write(*((self._array_for(f"{part.path}/{name}", plan, is_slight), plan) for part, plan in plans))
 
     def _of_parts(self, parts: list[Part], convert: Convert) -> list[Plan]:
         """The workers come first, and are converted together."""
@@ -196,7 +195,8 @@ class _Writer:
     ) -> None:
         """`to_ids` turns the ids of examples into those of the source."""
         ids = self._of_parts(parts, lambda examples: self.context.planner.keep(to_ids(examples)))
-        (sample,) = sample_rows(self.context, source, ids[0])
+        rises = not (self.window or self.examples.ordered_by)
+        (sample,) = sample_rows(self.context, source, ids[0], rises)
         chunks: list[Chunk] = []
         for part, of_part in zip(parts, ids, strict=True):
             chunks += dense_chunks(self._array(f"{part.path}/{name}", (len(of_part), *shape), sample, narrow), of_part)

@@ -63,10 +63,14 @@ class Sample:
         return "zstd" if is_compressed else "none"
 
 
-def sample_rows(context: Context, source: Readable, ids: Plan) -> list[Sample]:
-    """One sample of dense rows, or two of sparse ones, from the first piece that holds any of the ids."""
+def sample_rows(context: Context, source: Readable, ids: Plan, rises: bool = False) -> list[Sample]:
+    """One sample of dense rows, or two of sparse ones, from the first piece that holds any of the ids.
+
+    To know that the plan `rises` spares two passes over it.
+    """
     bounds, _ = pieces_of(source, context.sizes.chunk_bytes)
-    stop = bounds[np.searchsorted(bounds, context.planner.extremes(ids)[0], side="right")]
+    stop = bounds[np.searchsorted(bounds, ids.item(0) if rises else context.planner.extremes(ids)[0], side="right")]
+    ids = ids[: stop - ids.item(0)] if rises else ids
     chosen = pack(context.scratch, "sample", [context.planner.reduce(partial(_below, stop), _both, ids)])
     return context.executor.map("sampling", _sample, source, [chosen])[0]
 

@@ -11,6 +11,8 @@ import pyarrow as pa
 import pytest
 import scipy.sparse
 
+from batchloom.core.columns.blocks import Block, Coded
+from batchloom.core.columns.hashes import row_hashes
 from batchloom.core.columns.matrix import to_rows
 from batchloom.core.errors import InputError
 from batchloom.core.kernels import loops, moments
@@ -54,6 +56,36 @@ def test_columns_become_rows(dtype, shape):
     nulls = RNG.random(values.shape) < 0.01 * (dtype != "i8")
     table = pa.table({str(at): pa.array(values[:, at], mask=nulls[:, at]) for at in range(shape[1])}).slice(3)
     np.testing.assert_array_equal(to_rows(table), np.where(nulls, np.nan, values)[3:])
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("shape", [(3000, 1), (2500, 7), (300, 600)])
+def test_dense_numbers_are_hashed_and_measured_the_same(dtype, shape):
+    for values in (awkward(shape, dtype), -awkward(shape, dtype), RNG.standard_normal(shape).astype(dtype) + 1000):
+        both_ways("hash_rows", lambda values=values: [row_hashes(Block(values))])
+        both_ways("measure", lambda values=values: list(moments.finish(moments.measure_dense(values)).values()))
+
+
+@pytest.mark.parametrize(("raw", "result"), [("f4", "float32"), ("f8", "float32"), ("f8", "float64")])
+@pytest.mark.parametrize("fill", [None, np.array([1.5, np.nan, -2])])
+def test_dense_numbers_are_scaled_the_same(raw, result, fill):
+    values = np.nan_to_num(-awkward((30_000, 3), raw), nan=-np.nan, posinf=1, neginf=-1)
+    values[-1] = np.inf
+    for center in (None, np.array([0.1, -3, 1e-9])):
+        transform = Transform(result, center, np.array([0.3, 7, 1]), fill, may_compile=True)
+        both_ways("scale", lambda transform=transform: [transform(values)])
+
+
+@pytest.mark.parametrize("loop", ["hash_texts", "hash_cells"])
+def test_texts_are_hashed_the_same(loop):
+    texts = pa.array(["", "7", "007", "-1.5", *("aé" * n + "x" * (n % 2) for n in range(1, 14))])
+    cells = Coded(RNG.integers(-1, len(texts), 500).astype(np.int32), texts)
+    both_ways(loop, lambda: [row_hashes(Block(np.empty((500, 0)), texts={"shop": cells}))])
+
+
+def test_sparse_rows_are_hashed_the_same():
+    rows = Csr(awkward(3000, "f8"), RNG.integers(0, 2**31, 3000, np.int32), np.array([0, 0, 7, 7, 3000]), 2**31)
+    both_ways("hash_entries", lambda: [row_hashes(Block(rows))])
 
 
 @pytest.mark.parametrize("width", [40, 2**40])
