@@ -25,7 +25,7 @@ _WHOLE_BYTES = 80  # the same where there is only one range, and nothing is sent
 _MOST_WHOLE = 12  # times a chunk's bytes: 12.6 million items, so that a few such plans fit beside the budget
 _ROOMY_BYTES = 320  # of the budget for each item: longer plans then fit in the part of it that the mover leaves
 _HELD_SHARE = 0.25  # of the budget, for one plan that is looked up in any order
-_MASK_SHARE = 1 / 40  # of the budget, for each plan of single bytes: a stage has up to ten
+_MASKS_SHARE = 0.25  # of the budget, for all the plans of single bytes
 _SHORT_RANGE = 1 << 20
 _FEW_CODES = 24  # comparing bytes with each is quicker than widening them to be counted
 _PREFERRED_RANGES = 256  # a sort has a fragment for each pair of ranges, so past this many they grow, if memory allows
@@ -79,6 +79,8 @@ class Planner:
     chunk_bytes: int
     items: int
     """About the length of the longest plan."""
+    masks: int = 10
+    """The most plans of single bytes that are in use at once."""
 
     @cached_property
     def is_whole(self) -> bool:
@@ -95,6 +97,9 @@ class Planner:
 
     def for_at_least(self, items: int) -> "Planner":
         return replace(self, items=max(items, self.items))
+
+    def for_masks(self, count: int) -> "Planner":
+        return replace(self, masks=max(count, self.masks))
 
     def ranges(self, count: int) -> list[Range]:
         """The ranges of a plan of this length. An empty plan has one too."""
@@ -276,7 +281,7 @@ class Planner:
     @property
     def _holds_bytes(self) -> bool:
         """Whether plans of single bytes, such as masks and classes, stay in memory where longer items do not."""
-        return self.executor is self.executor.here and self.items <= _MASK_SHARE * self.executor.memory
+        return self.executor is self.executor.here and self.masks * self.items <= _MASKS_SHARE * self.executor.memory
 
     def _fits(self, plan: Plan) -> bool:
         return self.is_whole or (self._holds_bytes and plan.dtype.itemsize == 1)

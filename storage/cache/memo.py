@@ -29,6 +29,11 @@ class Memo:
     def keep(self, key: object, **arrays: Values) -> None:
         self._kept |= {f"{digest([self.code, key])}/{name}": values for name, values in arrays.items()}
 
+    @property
+    def size(self) -> int:
+        """The bytes that it holds until it is saved."""
+        return sum(values.nbytes for values in self._kept.values())
+
     def save(self, folder: Folder) -> None:
         draft = Draft(folder)
 

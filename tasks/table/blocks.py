@@ -45,8 +45,10 @@ def _by_blocks(
         found = cache.overlapping(function, some)
         return list(found[0]) if len(found) == 1 else list(map(np.concatenate, zip(*found, strict=True)))
 
-    found = context.planner.pieces(of_task, [blocks[low:high] for low, high in ranges(cuts)])
-    return [context.planner.hold(_in_one_type(pieces)) for pieces in found]
+    layout = context.inputs[0].layout
+    planner = context.planner.for_masks(len(layout.categorical) + len(layout.targets))  # each may have missing values
+    found = planner.pieces(of_task, [blocks[low:high] for low, high in ranges(cuts)])
+    return [planner.hold(_in_one_type(pieces)) for pieces in found]
 
 
 def _in_one_type(pieces: Sequence[Plan]) -> Plan:

@@ -23,7 +23,7 @@ from batchloom.tasks.mover.rows import Readable, bytes_per_row
 from batchloom.tasks.table.fields import Fields, indptr_of, tile_ranges, unfilled_rows
 
 TILES_HELD_BY_A_TASK = 5
-_MEMO_SHARE = 1 / 16  # of the budget
+_MEMO_SHARE = 1 / 16  # of the budget, for all the fields and folds together
 _SPARSE_TILES_PER_TASK = 16  # a result has a line for each column, which can cost more than one tile does
 
 Tile = tuple[int, int, Plan | None]
@@ -58,7 +58,8 @@ def _remembered(context: Context, field: Field, shared: _Dense, tiles: list[Tile
     """Each tile's moments: from the last run's memo where the tile is unchanged. None where there can be no memo."""
     (rows, axis, with_hot), memo, block_bytes = shared, context.memo, context.sizes.block_bytes
     width = len(with_hot.features) if with_hot else 1 if axis is None else rows.shape[axis + 1]
-    if not (memo and 0 < len(tiles) * width * moments.BYTES_PER_COLUMN <= _MEMO_SHARE * context.executor.memory):
+    size = len(tiles) * width * moments.BYTES_PER_COLUMN
+    if not (memo and size) or memo.size + size > _MEMO_SHARE * context.executor.memory:
         return None
     if not (lineage := Lineage.of(rows, context.executor, block_bytes, [axis, with_hot])):
         return None
