@@ -47,15 +47,17 @@ def set_up(pipeline: Pipeline, cache: Cache, executor: Executor, sizes: Sizes, f
     last = last_types(pipeline, version)
     surveyed = survey(pipeline, replace(cache, trusts_stamps=not forced), executor, sizes, last.spelt)
     setup = Setup(pipeline, cache, store, sizes, surveyed, {}, last=version, types=Types(spelt=last.spelt))
-    return with_types(_with_basis_and_keys(_for_nights(setup)), executor)
+    return with_types(_with_basis_and_keys(_for_nights(setup, forced)), executor)
 
 
-def _for_nights(setup: Setup) -> Setup:
+def _for_nights(setup: Setup, forced: bool) -> Setup:
     """Under `[fit]` or `[check]` more nights will follow, and the cache keeps what spares them the old rows."""
     if not (setup.pipeline.fit or bounds_of(setup.pipeline)):
         return setup
-    last = setup.last and Origins(setup.cache, setup.store).memo_of(Baseline(setup.last).name)
-    memo = Memo(setup.cache.folder / last if last else None, digest([each.version for each in STAGES.values()]))
+    earlier = None
+    if setup.last and not forced:
+        earlier = setup.cache.folder / Origins(setup.cache, setup.store).memo_of(Baseline(setup.last).name)
+    memo = Memo(earlier, digest([each.version for each in STAGES.values()]))
     return replace(setup, memo=memo, sizes=replace(setup.sizes, hashed_row_bytes=0))
 
 

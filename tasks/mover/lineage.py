@@ -46,10 +46,9 @@ class Lineage:
         tile_rows = max(1, block_bytes // _TILES_PER_BLOCK // max(1, widest_row(source)))
         tiles = np.zeros(-(-source.shape[0] // tile_rows), np.uint64)
         for number, stored in enumerate(stored_in(source)):
-            pieces = stored.pieces if isinstance(stored, Matrix) else ()
-            arrays = [piece.array for piece in pieces if isinstance(piece.array, PackedArray)]
-            if pieces and len(arrays) == len(pieces):  # their checksums are at hand, so nothing is read
-                for (start, _, stretches, _), array in zip(pieces, arrays, strict=True):
+            if isinstance(stored, Matrix) and all(isinstance(piece.array, PackedArray) for piece in stored.pieces):
+                for start, array, stretches, _ in stored.pieces:  # their checksums are at hand, so nothing is read
+                    assert isinstance(array, PackedArray)
                     found = _digest([number, start, stretches, array.shape, array.dtype, array.checksums])
                     tiles[start // tile_rows : -(-(start + len(array)) // tile_rows)] += np.uint64(found)
             else:

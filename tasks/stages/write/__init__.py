@@ -18,6 +18,7 @@ from batchloom.core.wording import quoted
 from batchloom.plans.ordering import take
 from batchloom.plans.plan import Plan, as_plan, split
 from batchloom.storage.arrays import Array, chunk_rows_for
+from batchloom.storage.folds import FOLDS
 from batchloom.storage.groups import Draft, Facts
 from batchloom.tasks.compare.baseline import known_arrays, record_baseline
 from batchloom.tasks.context import Context
@@ -54,7 +55,8 @@ class Part:
 
 def write(context: Context, draft: Draft) -> Facts:
     draft.twin = twin_of(context, draft.folder)
-    with closing(Sharing(context, resume=not context.forced and bool(draft.folder.children()))) as sharing:
+    was_begun = any(name != FOLDS for name in draft.folder.children())  # the folds are written before their version
+    with closing(Sharing(context, resume=was_begun and not context.forced)) as sharing:
         facts = _write(context, draft, sharing)
         sharing.finish()
     return facts

@@ -68,7 +68,10 @@ class Sharing:
 
     def _as_they_were(self, source: Readable, chunks: list[Chunk]) -> Mask:
         context, is_same, start = self._context, np.zeros(len(chunks), bool), 0
-        if not (self._memo and chunks and (lineage := Lineage.of(source, context.executor, context.sizes.block_bytes))):
+        # A sparse chunk also depends on how many entries come before it, even where it is made of dense rows.
+        if not (self._memo and chunks) or chunks[0].place.is_sparse:
+            return is_same
+        if not (lineage := Lineage.of(source, context.executor, context.sizes.block_bytes)):
             return is_same
         tasks = grouped(chunks, _CHUNKS_PER_TASK)
         found = np.concatenate(context.executor.here.map("recognizing", _lineages, lineage, tasks))

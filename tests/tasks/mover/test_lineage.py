@@ -10,6 +10,7 @@ import pytest
 from batchloom.core.kernels import moments
 from batchloom.core.transforms.transform import Transform
 from batchloom.plans import matching
+from batchloom.storage.arrays import Array
 from batchloom.tasks.source.survey import Sizes
 from tests.support import run
 
@@ -73,6 +74,32 @@ def test_the_old_rows_are_neither_transformed_nor_measured_nor_sorted_again(fold
     night(folder, source=source)
     assert len(first) == 3
     assert all(work[name] < count / 5 for name, count in first.items()), (work, first)
+
+
+def test_a_version_with_folds_takes_its_chunks_over_too(folder, monkeypatch):
+    holdout, taken, take_over = {"test": 0.2, "by": "label", "folds": 2}, [], Array.take_over
+    monkeypatch.setattr(Array, "take_over", lambda array, at: taken.append(array.folder) or take_over(array, at))
+    night(folder, holdout=holdout)
+    write_rows(folder, FILES, 60)
+    version = night(folder, holdout=holdout).result.version
+    assert any(each.location.endswith(f"{version}/train/0/x") for each in taken)
+
+
+def test_a_forced_run_recalls_nothing(folder, work):
+    night(folder)
+    first = work.copy()
+    work.clear()
+    write_rows(folder, FILES, 60)
+    night(folder, force=["catalog"])
+    assert all(work[name] >= count for name, count in first.items()), (work, first)
+
+
+def test_dense_rows_that_are_stored_sparse_are_written_at_the_first_attempt(folder, tmp_path):
+    tables = {"compress": {}, "run": {"retries": 0}}
+    night(folder, **tables)
+    write_rows(folder, FILES, 60)
+    shutil.copytree(folder, apart := tmp_path / "apart", ignore=shutil.ignore_patterns(".batchloom"))
+    assert night(folder, **tables).arrays() == night(apart, **tables).arrays()
 
 
 def _edit(name, row, value):
