@@ -103,7 +103,8 @@ class Shifts:
             # What is mostly 0, as rain is, comes in bursts. And one large amount is no change of unit.
             burst = np.where(before.least == 0, np.fmax(1, before.std / before.mean), 1)
             burst = np.where(applied == "sqrt", burst**2, burst)
-            rose = np.isfinite(sizes) & (sizes > _MOST_RISE * burst) & ((before.least < 0) | (means > _MOST_RISE / 3))
+            is_shared = (before.least < 0) | (np.abs(means) > _MOST_RISE / 3)  # as by a marker such as -9999
+            rose = np.isfinite(sizes) & (sizes > _MOST_RISE * burst) & is_shared
             fell = ((before.least > 0) | (applied == "log")) & (now.count >= _ENOUGH_TO_FALL) & (sizes < 1 / _MOST_FALL)
             # A first frost is neither all below 0 nor the mirror image of the days before.
             is_negated = (before.least >= 0) & (now.most <= 0) & (now.count >= _ENOUGH) & (applied != "log")

@@ -37,6 +37,7 @@ OLD, NEW = payments(0, 2000), payments(2000, 2100)
         ([OLD[:6]], "min_rows = 0.5, by default: 6 rows"),
         ([OLD, NEW.assign(amount=NEW.amount * 100)], r'"amount" is \S+ times its usual size in 100 new rows'),
         ([OLD, NEW.assign(amount=NEW.amount / 100)], r'"amount" is 0.0\d+ times'),
+        ([OLD, NEW.assign(amount=NEW.amount.where(NEW.key % 5 > 0, -9999))], r'"amount" is \S+ times its usual size'),
         ([OLD, NEW.assign(age=np.nan)], '"age" is missing in 100 of 100 new rows'),
     ],
 )
