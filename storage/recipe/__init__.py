@@ -209,7 +209,10 @@ class Recipe:
         # Format 1 may record no rules. Only the columns of source.categorical had any.
         categorical = {"encode": "one-hot", "min_count": 0, "on_missing": self.saved["source"]["on_missing"]}
         rules = {name: categorical | {"na_is_a_value": "NA" in values} for name, values in self.hot.items()}
-        return {name: recorded(Column, rule) for name, rule in self.saved["input"].get("rules", rules).items()}
+        rules = dict(self.saved["input"].get("rules", rules))
+        if (time := self.layout.time_key) in rules and not rules[time].get("time_format"):
+            rules[time] = rules[time] | {"time_format": self.saved["source"].get("time_format")}
+        return {name: recorded(Column, rule) for name, rule in rules.items()}
 
     @cached_property
     def source(self) -> SourceToRead:

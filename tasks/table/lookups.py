@@ -9,12 +9,14 @@ import pyarrow as pa
 from batchloom.core.columns import arrow, ipc
 from batchloom.core.columns.arrow import ArrowArray
 from batchloom.core.columns.bad_rows import Faults
-from batchloom.core.columns.blocks import Origin
+from batchloom.core.columns.blocks import Block, Offsets, Origin
 from batchloom.core.columns.coding import as_dictionary
 from batchloom.core.columns.kinds import TEXTS, Kind, Tally, common_kind
 from batchloom.core.columns.names import find_columns
 from batchloom.core.columns.numbers import may_lack_percent_signs
+from batchloom.core.columns.times import read_times
 from batchloom.core.columns.values import read_as
+from batchloom.core.columns.zones import MIXED, zone_of
 from batchloom.core.doubts import Remark
 from batchloom.core.errors import InputError
 from batchloom.core.expressions.joining import Lookup, lookup_of
@@ -101,10 +103,14 @@ def _build(draft: Draft, ingredient: Ingredient, context: Context, room: int) ->
     lines = np.concatenate([each.origin.lines for each in blocks])
     files = {int(start): each.file for start, each in zip(starts, blocks, strict=False)}
     faults = Faults(ingredient.name, blocks[0].origin.unit, lines.copy, files=files)
+    zones = {name: zone_of([each.offsets[name] for each in blocks if name in each.offsets]) for name in kinds}
     del blocks
     source = Source(time=list(context.pipeline.source.time), time_format=context.pipeline.source.time_format)
     rows = EntryRows(columns, dict.fromkeys(as_written, "number"), source, faults, is_sound)
     table = lookup_of(rows, position, entry, as_written)
+    for at, name in enumerate(table.column_names):
+        if zones.get(name) not in (None, MIXED) and kinds[name] == "zoned":  # for its calendar parts
+            table = table.set_column(at, name, table[name].cast(pa.timestamp("us", zones[name])))
     draft.put("table", ipc.to_bytes(table))
     return {"size": max(size, table.nbytes), "remarks": list(dict.fromkeys(remarks)), "marks": marks}
 
@@ -121,6 +127,7 @@ class _TableBlock(NamedTuple):
     file: str
     origin: Origin
     has_unsure_points: bool
+    offsets: dict[str, Offsets]
 
 
 def _read(
@@ -147,7 +154,7 @@ def _read(
             if (size := size + sum(arrow.whole(column).nbytes for column in columns.values())) <= room:
                 named = [name for name in scan.layout.categorical if block.texts[name].kind == "text"]
                 is_sound = ~np.isin(np.arange(len(block)), [row.position for row in block.skipped])
-                of_file = block.decimal, path, block.origin, block.has_unsure_points
+                of_file = block.decimal, path, block.origin, block.has_unsure_points, _offsets(block)
                 blocks.append(_TableBlock(columns, block.tallies, named, is_sound, *of_file))
     if size > room:
         raise _too_large(ingredient, size, room)
@@ -155,6 +162,14 @@ def _read(
         place = entry_name(ingredient.position)
         raise InputError(f"{place}: {ingredient.name} has no rows.\nCheck that it is the right file.")
     return blocks, size, remarks
+
+
+def _offsets(block: Block) -> dict[str, Offsets]:
+    """The block's offsets, and those of the times that it holds as text, since they are to be encoded."""
+    faults = Faults.of_rows("", 0, len(block))
+    for name in (name for name in block.texts if block.tallies[name].kind == "zoned"):
+        read_times({name: arrow.whole(as_dictionary(block.texts[name]))}, Source(), faults)
+    return block.offsets | faults.offsets
 
 
 def _lacks_percent_signs(block: _TableBlock, name: str) -> bool:

@@ -14,10 +14,10 @@ from batchloom.core.columns import arrow
 from batchloom.core.columns.arrow import ArrowArray, ArrowTable
 from batchloom.core.columns.bad_rows import shown
 from batchloom.core.columns.blocks import ITEM_SEPARATOR
-from batchloom.core.columns.kinds import Kind
+from batchloom.core.columns.kinds import TIMES, Kind
 from batchloom.core.columns.names import find_column
 from batchloom.core.columns.times import read_times
-from batchloom.core.columns.values import as_text, cast_if_all_fit, kind_of, read_as
+from batchloom.core.columns.values import as_text, cast_if_all_fit, kind_of, read_as, to_numpy
 from batchloom.core.errors import EntryError, InputError
 from batchloom.core.expressions.rows import EntryRows
 from batchloom.core.kernels.clock import earlier, from_local, ticks_of, to_local
@@ -33,7 +33,7 @@ _FEW_ROWS = 100  # as when serving, where no index is worth building
 _SAMPLED_KEYS = 32
 _MOST_SLOTS_A_KEY = 4
 _SEARCH_COST = 8  # of a binary search, in keys put into a hash table
-_KINDS, _HAS_FLOATS = b"kinds", b"has_floats"  # in the metadata of a joined table
+_KINDS, _HAS_FLOATS, _ZONED = b"kinds", b"has_floats", b"zoned"  # in the metadata of a joined table
 _DATE = r"\d{4}-\d\d-\d\d"
 # Each pattern and its replacement. A date has one spelling, be it text, a date or its midnight.
 _ONE_DATE = (
@@ -76,6 +76,7 @@ def lookup_of(rows: EntryRows, position: int, entry: Entry, as_written: Collecti
         if name not in keys and not (is_time and name == rows.find(str(entry.as_of)))
     }
     metadata = {_KINDS: json.dumps(kinds), _HAS_FLOATS: json.dumps(_has_floats(columns))}
+    metadata[_ZONED] = json.dumps([kind_of(column.type) == "zoned" for column in columns])
     table = pa.table(sort_keys | others, metadata=metadata).take(order)
     is_repeat = _equals_next(table.select(list(sort_keys)))
     if not is_repeat.any():
@@ -136,6 +137,17 @@ class Lookup:
     def with_only(self, added: Collection[str]) -> ArrowTable:
         """The table with only its keys, its times and the columns `added`."""
         return self.table.drop_columns([name for name in self.added if name not in added])
+
+    def on_its_clock(self, keys: Sequence[ArrowArray], zone: str | None) -> list[ArrowArray]:
+        """The key columns as the table has them: where only one side's times have a zone, the other's are local."""
+        keys = list(keys)
+        for at, is_zoned in enumerate(json.loads((self.table.schema.metadata or {}).get(_ZONED, "[]"))):
+            if zone and (kind := kind_of(keys[at].type)) in TIMES and (kind == "zoned") != is_zoned:
+                times = (from_local if is_zoned else to_local)(
+                    to_numpy(arrow.whole(keys[at]), np.dtype("M8[us]")), zone
+                )
+                keys[at] = arrow.from_numpy(ticks_of(times), np.isnat(times)).view(pa.timestamp("us"))
+        return keys
 
     def rows_as_of(
         self, keys: Sequence[ArrowArray], times: Values, within: float | str | None, zone: str | None, place: str
@@ -237,7 +249,7 @@ def join(rows: EntryRows, lookup: Lookup, position: int, entry: Entry) -> None:
             f"Add it to `on`, or leave the joined one out with source = {{ ignore = {quoted(name)} }} in the entry."
             + unnamed
         )
-    keys = [rows.key(name) for name in names]
+    keys = lookup.on_its_clock([rows.key(name) for name in names], rows.source.timezone)
     if entry.as_of:
         times, is_zoned = _times(list(map(str, rows.source.time)), rows, place)
         if times.dtype.kind == "M" and is_zoned != bool(getattr(lookup.table[AS_OF].type, "tz", None)):

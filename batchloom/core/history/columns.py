@@ -106,7 +106,8 @@ def put_results(
     """Add the aggregates and the derived columns to the rows. A `given` value overrides the computed one."""
 
     def put(name: str, values: ArrowArray) -> None:
-        rows.put(name, with_given(values, given.get(name)))
+        values, zoned = with_given(values, given.get(name)), pa.timestamp("us", rows.source.timezone or "UTC")
+        rows.put(name, values.cast(zoned) if kind_of(values.type) == "zoned" else values)
 
     for name, values in zip(entry.aggregated, results, strict=True):
         put(name, values)

@@ -16,6 +16,8 @@ from batchloom.core.columns.columns import to_block
 from batchloom.core.columns.frames import to_table
 from batchloom.core.columns.matrix import is_list
 from batchloom.core.columns.names import find_column
+from batchloom.core.columns.numbers import present
+from batchloom.core.columns.values import TYPES, cast_if_all_fit, kind_of
 from batchloom.core.columns.vocabulary import MISSING, meaning, means_missing
 from batchloom.core.errors import InputError
 from batchloom.core.kernels.clock import from_local, to_local
@@ -89,7 +91,18 @@ def read_new_rows(data: Any, recipe: Recipe, *, has_past: bool = False, is_past:
 def place(table: ArrowTable, layout: Layout, recipe: Recipe, kept: Mask | None = None) -> PlacedRows:
     """Parse the layout's columns, and find each row's series and time. The table has been through the entries."""
     kept = np.ones(len(table), bool) if kept is None else kept
-    return _placed(to_block(table, layout, recipe.source), layout, kept, recipe)
+    return _placed(to_block(_with_iso_read(table, recipe), layout, recipe.source), layout, kept, recipe)
+
+
+def _with_iso_read(table: ArrowTable, recipe: Recipe) -> ArrowTable:
+    """A time with calendar parts may be given in ISO whatever the source's format, unless that looks like ISO."""
+    name, time_format = find_column(recipe.layout.time_key, table.column_names), recipe.source.time_format
+    is_feature = recipe.layout.time_key in recipe.layout.dates
+    if name and is_feature and time_format and "%Y-%d" not in time_format and kind_of(table[name].type) == "text":
+        for kind in ("time", "zoned"):
+            if (times := cast_if_all_fit(present(arrow.whole(table[name]), recipe.source), TYPES[kind])) is not None:
+                return table.set_column(table.column_names.index(name), name, times)
+    return table
 
 
 def placing(series: tuple[str, ...], recipe: Recipe) -> Layout:

@@ -12,6 +12,7 @@ from batchloom.core.columns.blocks import COUNTER, ISO, Layout
 from batchloom.core.columns.coding import as_dictionary
 from batchloom.core.columns.names import column_key, column_keys
 from batchloom.core.errors import InputError
+from batchloom.core.kernels.clock import from_local
 from batchloom.core.kernels.indexing import Index
 from batchloom.core.transforms.computed import key_columns
 from batchloom.reading.serving.given import named_table, time_column, with_empty
@@ -34,7 +35,9 @@ def step_table(data: Any, recipe: Recipe) -> tuple[ArrowTable, Index]:
     ((names, numbers),) = steps.block.numbers
     columns = {name: arrow.from_numpy(values, np.isnan(values)) for name, values in zip(names, numbers.T, strict=True)}
     columns |= {name: arrow.whole(as_dictionary(text)) for name, text in steps.block.texts.items()}
-    columns |= {name: time_column(dates, None) for name, dates in steps.dates.items()}
+    for name, dates in steps.dates.items():
+        zone = recipe.zones.get(name) if recipe.history.get("kinds", {}).get(name) == "zoned" else None
+        columns[name] = time_column(from_local(dates, zone), zone)
     for name, values in key_columns(arrow.strings(steps.names), layout.series_columns).items():
         columns[name] = values.take(arrow.from_numpy(steps.series))
     assert steps.time is not None
@@ -50,7 +53,8 @@ def recipe_of_steps(recipe: Recipe) -> Recipe:
     if entries and history:
         names = [*layout.numbers, *layout.targets, *layout.categorical, *layout.dates, *layout.series_columns]
         columns = [[name, history["kinds"].get(name, "other")] for name in (*names, layout.time_key)]
-        saved = entries.saved | {"entries": [], "columns": columns, "source": {}, "history": history | {"id": []}}
+        source = {"timezone": recipe.grid.zone}
+        saved = entries.saved | {"entries": [], "columns": columns, "source": source, "history": history | {"id": []}}
         entries = replace(entries, saved=saved, joined={}, functions={})
     changes = {"resample": None, "input": input, "source": recipe.saved["source"] | {"missing": []}}
     changes["timing"] = (timing := recipe.saved.get("timing")) and timing | {"horizon_joins": None, "is_regular": False}

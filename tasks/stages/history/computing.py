@@ -83,7 +83,7 @@ class Tiles:
     def _column(self, name: str, start: int, stop: int) -> ArrowArray:
         if isinstance(cells := self.cells[name], Plan):
             times: Values = cells.read(start, stop)
-            return to_column(times.view(np.int64), "time") if times.dtype.kind == "M" else arrow.from_numpy(times)
+            return to_column(ticks_of(times), self.kinds[name]) if times.dtype.kind == "M" else arrow.from_numpy(times)
         found = overlaps(offsets_of(list(map(len, cells))), start, stop)
         pieces = [(cells[at].exact()[low:high], cells[at].block.facts["decimal"]) for at, low, high in found]
         if len({piece.type for piece, _ in pieces}) > 1 or any(mark == "," for _, mark in pieces):
@@ -105,9 +105,10 @@ def compute(context: Context, draft: Draft) -> Facts:
     refuse_unknown_future(context, entries, layout, placed)
 
     size = max(1, context.sizes.block_bytes // (8 * max(len(made), len(resolved["reads"]))))
-    kinds = {name: _kind(context, name, time) for name in resolved["reads"]}
+    kinds = {name: _kind(context, name, time, placed.zone) for name in resolved["reads"]}
     cells = {name: time if _is_time_of_steps(context, name) else context.table.cells(name) for name in kinds}
-    tiles = Tiles(size, cells, kinds, Source().model_copy(update={"timezone": context.types.zone}), placed.usable)
+    zone = placed.zone if context.rows_are_steps else context.types.zone
+    tiles = Tiles(size, cells, kinds, Source().model_copy(update={"timezone": zone}), placed.usable)
     ticks = time.map(ticks_of)
     for entry, reads_answers in zip(entries, resolved["telling"], strict=True):
         tiles = replace(tiles, swept=(*tiles.swept, _sweep_entry(context, planner, tiles, entry, ticks, reads_answers)))
@@ -152,10 +153,10 @@ def _is_time_of_steps(context: Context, name: str) -> bool:
     return context.rows_are_steps and context.inputs[0].layout.time == (name,)
 
 
-def _kind(context: Context, name: str, time: Plan) -> Kind:
+def _kind(context: Context, name: str, time: Plan, zone: str | None) -> Kind:
     layout = context.inputs[0].layout
     if _is_time_of_steps(context, name):
-        return {"M": "time", "i": "integer"}.get(time.dtype.kind, "number")
+        return {"M": "zoned" if zone else "time", "i": "integer"}.get(time.dtype.kind, "number")
     is_averaged = context.rows_are_steps and name in (*layout.numbers, *layout.targets, layout.weight)
     return "number" if is_averaged or (kind := context.table.kind(name)) == "empty" else kind
 
