@@ -134,6 +134,11 @@ class Lookup:
         """The kinds of the columns that are kept as they were written."""
         return dict(json.loads((self.table.schema.metadata or {}).get(_KINDS, "{}")))
 
+    @cached_property
+    def are_zoned(self) -> list[bool]:
+        """For each column of the key, whether it holds times with a zone. Empty in a table of format 2."""
+        return list(json.loads((self.table.schema.metadata or {}).get(_ZONED, "[]")))
+
     def with_only(self, added: Collection[str]) -> ArrowTable:
         """The table with only its keys, its times and the columns `added`."""
         return self.table.drop_columns([name for name in self.added if name not in added])
@@ -141,7 +146,7 @@ class Lookup:
     def on_its_clock(self, keys: Sequence[ArrowArray], zone: str | None) -> list[ArrowArray]:
         """The key columns as the table has them: where only one side's times have a zone, the other's are local."""
         keys = list(keys)
-        for at, is_zoned in enumerate(json.loads((self.table.schema.metadata or {}).get(_ZONED, "[]"))):
+        for at, is_zoned in enumerate(self.are_zoned):
             if zone and (kind := kind_of(keys[at].type)) in TIMES and (kind == "zoned") != is_zoned:
                 times = (from_local if is_zoned else to_local)(
                     to_numpy(arrow.whole(keys[at]), np.dtype("M8[us]")), zone

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 
 from batchloom.core.columns import arrow, ipc, matrix
 from batchloom.core.columns.arrow import ArrowArray, ArrowTable
+from batchloom.core.columns.blocks import ITEM_SEPARATOR
 from batchloom.core.columns.coding import lost_zeros
 from batchloom.core.columns.columns import as_declared
 from batchloom.core.columns.kinds import Kind
@@ -121,6 +123,14 @@ class EntryServer:
         for absent in (column for column in names if column not in columns):
             raise InputError(f"{name} has no column {quoted(absent)}.\n{nearest(absent, table.column_names)}")
         kinds = {column: old.kinds.get(column) or kind_of(old.table[column].type) for column in old.added}
+        zoned = compress(entry.on, old.are_zoned)
+        kinds |= {key: "zoned" for key in zoned if kind_of(columns[key].type) == "text"}
+        parts = pc.split_pattern(old.table.column(0), ITEM_SEPARATOR)
+        before = {key: pc.list_element(parts, at) for at, key in enumerate(entry.on)}
+        for column, values in (before | {column: old.table[column] for column in old.added}).items():
+            is_respelt = values.type == pa.string() and arrow.is_number(columns[column].type)
+            if is_respelt and pc.any(pc.match_substring_regex(values, r"^0\d+$")).as_py():
+                raise lost_zeros(column)
         rows = EntryRows.of(name, columns, kinds, self.source, len(table))
         table = lookup_of(rows, position, entry, old.kinds)
         rows.faults.settle("error")

@@ -39,6 +39,9 @@ def test_a_time_with_an_offset_is_joined_to_the_same_local_time(tmp_path, suffix
     source |= {} if source_is_zoned else {"timezone": ZONE}
     x = stored_and_served(tmp_path, source=source, preprocess=[{"join": weather, "on": "at"}])
     assert x[:, 0].tolist() == list(range(12))
+    if suffix == "csv":  # whose times pandas leaves as text
+        fresher = batchloom.load_transform(tmp_path / "out.zarr", tables={weather.name: pd.read_csv(weather)})
+        assert fresher(source["path"]).tolist() == x.tolist()
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])

@@ -162,3 +162,13 @@ def test_a_join_that_matched_few_rows_in_the_run_is_served_in_silence(tmp_path):
     with warnings.catch_warnings(action="error"):
         assert transform({"day": [3, 4]}).tolist() == [[1], [0]]
         assert transform.one({"day": 4})["x"].tolist() == [0]
+
+
+@pytest.mark.parametrize("column", ["shop", "zip"])
+def test_a_fresher_table_that_has_lost_leading_zeros_is_refused(on_text, tmp_path, column):
+    (tmp_path / "shops.csv").write_text("shop,zip\n01,00501\n02,10001\n")
+    join = {"join": tmp_path / "shops.csv", "on": "shop"}
+    made = on_text("shop,v\n01,1\n02,2\n", join, ignore="shop", tables={"columns": {"zip": {"encode": "codes"}}})
+    fresher = pd.read_csv(tmp_path / "shops.csv", dtype=str).astype({column: int})
+    with pytest.raises(InputError, match=f'Column "{column}" holds numbers'):
+        batchloom.load_transform(made.result.store, tables={"shops.csv": fresher}).one({"shop": "01", "v": 1})
