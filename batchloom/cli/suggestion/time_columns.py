@@ -16,7 +16,7 @@ _KEY = re.compile(
     rf"{_SERIES.pattern}|(shop|item|sku|product|site|meter|client|customer|user|account|member|person)"
     r"([ _]?(id|no|nbr))?|(.*[ _.])?id"
 )
-_COUNTER = re.compile(r"t|ds|time|timestamp|date|(time[ _]?)?step|time_idx|cycle|epoch")
+_COUNTER = re.compile(r"t|ds|time|timestamp|date|(time[ _]?)?step|time_idx|cycle|epoch|year")
 _STAMP = re.compile(r"ts|time|date|datetime|(unix|epoch)[ _]?(time|ms)?|(\w+_)?timestamp|\w+_(at|ts)|created")
 _BIRTH = re.compile(r"birth|(^|[ _.])(dob|born)$")
 _UNIX = {"unix": 1, "unix-ms": 1000, "unix-us": 1_000_000}

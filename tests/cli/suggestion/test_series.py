@@ -167,3 +167,12 @@ def test_a_given_unpivot_keeps_its_names_and_the_rest_is_guessed_from_the_long_r
     plain, _, results = proposed(tmp_path, frame, "--set", unpivot, *options)
     assert [plain["source"][key] for key in ("series", "time", "target")] == [first, "day", "sold"]
     assert (batchloom.open(results[0].store).series, results[0].warnings) == (list("abcdef"), [])
+
+
+def test_a_year_that_rises_within_each_series_is_the_time(tmp_path):
+    frame = pd.MultiIndex.from_product([["DE", "FR"], range(1970, 2020)], names=["country", "year"]).to_frame(False)
+    frame.assign(gdp=np.random.default_rng(0).random(100)).to_csv(tmp_path / "a.csv", index=False)
+    text = printed(tmp_path / "a.csv", "--target", "gdp").stdout
+    assert [tomllib.loads(text)["source"][key] for key in ("series", "time")] == ["country", "year"]
+    data = batchloom.open(batchloom.run(saved(tmp_path, text, "a.toml"), tracked=False).store)
+    assert set(frame.year[data.table("test")["row"].to_numpy()]) == set(range(2015, 2020))
