@@ -38,7 +38,7 @@ PARSED, SCAN = "ingest", "scan"  # the kind of cache entry, and the group in eac
 PREPROCESSED = "preprocess"
 
 _PARSER_VERSION = 17  # raised when a change of code changes what a file is parsed to
-PREPROCESS_VERSION = 10  # raised when it changes what the entries make of a file, or of a joined table
+PREPROCESS_VERSION = 11  # raised when it changes what the entries make of a file, or of a joined table
 
 _SMALL_FILE_BYTES = 64 << 10
 _FEWEST_FILES_TO_BUNDLE = 200

@@ -190,7 +190,7 @@ def _converter(
 ) -> Converter:
     """Give the columns their roles. One that gives the answer away is a feature only where it is named as one."""
     input, spare = replace(parsed.input, settings={}), [*parsed.layout.withheld]
-    spare += [name for step in work.steps if step.time and (name := step.entry.as_of)]
+    spare += filter(None, (find_column(str(step.entry.as_of), sample.column_names) for step in work.steps if step.time))
     convert = Converter.of(sample, input, source, spare)
     if sees_only_the_past(pipeline):  # the inputs end before the answer, so they cannot give it away
         return convert

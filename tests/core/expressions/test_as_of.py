@@ -120,3 +120,9 @@ def test_a_function_leaves_each_column_of_times_its_zone(tmp_path):
     tables = {"source": {"path": path}, "columns": {"*": {"encode": "calendar", "parts": "hour"}}}
     plain = run(tmp_path, **tables).x().tolist()
     assert run(tmp_path, preprocess=[{"call": f"{tmp_path}/same.py:same"}], **tables).x().tolist() == plain
+
+
+def test_the_time_of_a_joined_row_is_no_feature_in_any_letter_case(tmp_path):
+    source = {"path": write_csv(tmp_path / "days.csv", day=[1, 5], y=[1, 2]), "time": "day", "target": "y"}
+    join = {"join": write_csv(tmp_path / "rates.csv", SINCE=[0, 4], rate=[7, 9]), "as_of": "since"}
+    assert run(tmp_path, source=source, preprocess=[join]).attrs["features"] == ["rate"]
