@@ -17,7 +17,7 @@ from batchloom.core.kernels.indexing import Values
 from batchloom.core.wording import quoted
 from batchloom.reading.dataset import Dataset
 from batchloom.reading.fields import describe_fields
-from batchloom.reading.rebatching import is_sparse, large_batches, stacked
+from batchloom.reading.rebatching import OfSparseRows, is_sparse, large_batches, stacked
 
 __all__ = ["lightgbm", "matrix", "xgboost"]
 
@@ -31,10 +31,11 @@ def matrix(batch: Mapping[str, Any]) -> Any:
     """A batch as one float32 matrix: the inputs side by side, windows flattened, and code 0 as NaN.
 
     `batch` comes from a loader or a transform, or is the one example that `transform.one` gives. The matrix is CSR
-    where `x` is.
+    where the store's `x` is, unless a batch was asked to be dense.
     """
     if not isinstance(batch, Mapping) or "x" not in batch:
         raise InputError('A batch is a dict with the field "x".\nGive what a loader, `fields` or `one` gives.')
+    is_dense = isinstance(batch["x"], np.ndarray) and not isinstance(batch, OfSparseRows)
     if batch["x"].ndim == 1:
         batch = {name: values[None] for name, values in batch.items()}
     parts = []
@@ -45,7 +46,7 @@ def matrix(batch: Mapping[str, Any]) -> Any:
             _check_codes(quoted(name), values.max(initial=0) + 1)
             values = np.where(values == 0, np.float32("nan"), values.astype(np.float32))
         parts.append(values)
-    if isinstance(parts[0], np.ndarray):
+    if is_dense:
         return parts[0].astype(np.float32, copy=False) if len(parts) == 1 else np.hstack(parts, dtype=np.float32)
     from scipy import sparse
 

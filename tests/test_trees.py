@@ -123,6 +123,17 @@ def test_sparse_rows_give_the_models_of_the_matrix_in_memory(tmp_path, width):
     np.testing.assert_allclose(lgb.train(settings, trees.lightgbm(data), 5).predict(scored), expected)
 
 
+@pytest.mark.parametrize("history", [[], [{"by": "shop", "aggregate": {"before": "count(*)"}, "over": 5}]])
+def test_one_record_of_a_sparse_store_has_the_absent_entries_that_it_had_in_training(tmp_path, history):
+    columns = {"step": [1, 2, 3, 4], "a": [0, 1, 0, 2], "b": [3, 0, 0, 4], "shop": [1, 2, 1, 2], "y": [0, 1, 0, 1]}
+    source = {"path": write_csv(tmp_path / "in.csv", **columns), "label": "y", "time": "step"}
+    data = opened(tmp_path, source=source, compress={}, history=history)
+    stored = trees.matrix(next(iter(data.loader(batch_size=4, shuffle=False))))
+    one = data.transform.live().one if history else data.transform.one
+    served = sparse.vstack([trees.matrix(one(record)) for record in pd.DataFrame(columns).to_dict("records")])
+    assert (served.nnz, (served != stored).nnz) == (stored.nnz, 0)
+
+
 def test_windows_are_flattened_and_named_by_their_step(tmp_path):
     days = np.arange(200)
     path = write_csv(tmp_path / "in.csv", day=days, sold=days % 7, price=days % 5, kind=days % 3)

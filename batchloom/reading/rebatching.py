@@ -17,6 +17,14 @@ _VALUES_IN_A_BATCH = 1 << 22
 _FEWEST_SPARSE_ROWS = 1 << 14
 
 
+class OfSparseRows(dict[str, Any]):
+    """One example with a dense `x`, from a store whose `x` is sparse. To XGBoost a zero is not an absent entry."""
+
+
+def as_one(fields: dict[str, Any], is_sparse: bool) -> dict[str, Any]:
+    return OfSparseRows(fields) if is_sparse else fields
+
+
 def of_size(pieces: Iterable[dict[str, Any]], size: int) -> Iterator[dict[str, Any]]:
     """Batches of `size` examples, but for the last, from pieces of any sizes."""
     waiting: list[dict[str, Any]] = []

@@ -19,6 +19,7 @@ from batchloom.core.kernels.indexing import Index, Values
 from batchloom.core.kernels.rows import Csr, dense
 from batchloom.core.transforms.encoding import NO_VALUE_CODES
 from batchloom.core.wording import nearest, quoted
+from batchloom.reading.rebatching import as_one
 from batchloom.storage.recipe import Recipe, cardinalities, load_recipe
 from batchloom.storage.recipe.preprocessing import Functions
 
@@ -117,10 +118,10 @@ class FittedTransform:
         """The input fields of one dict of plain values, without the first axis and never sparse. None is missing."""
         if self._recipe.of_history:
             raise InputError("Under [[history]], a record's inputs depend on its past.\nUse transform.live(past).one.")
-        if (fields := self._reader(record)) is not None:
-            return fields
-        fields, _ = self._examples([record], True, is_alone=not self._recipe.source.is_of_format_2)
-        return {name: values[0] for name, values in fields.items()}
+        if (fields := self._reader(record)) is None:
+            fields, _ = self._examples([record], True, is_alone=not self._recipe.source.is_of_format_2)
+            fields = {name: values[0] for name, values in fields.items()}
+        return as_one(fields, is_sparse=self._recipe.saved["threshold"] is not None)
 
     def live(self, past: Any = None) -> "Live":
         """Serve [[history]] one record at a time. `past` is earlier rows, their path, or what `Live.save` wrote."""

@@ -18,6 +18,7 @@ from batchloom.core.columns.names import column_key, column_keys, find_columns
 from batchloom.core.errors import InputError
 from batchloom.core.history.columns import add_history
 from batchloom.core.kernels.indexing import Values, steps
+from batchloom.reading.rebatching import as_one
 from batchloom.reading.serving.one import RecordReader, check_record
 from batchloom.reading.serving.past import Past, Timed
 from batchloom.reading.serving.plain import NotPlainError
@@ -69,7 +70,7 @@ class Live:
             self._records += 1
             if not self._records % _RECENT:
                 self._forget(2 * _RECENT)
-            return fields
+            return as_one(fields, is_sparse=self._past.recipe.saved["threshold"] is not None)
 
     def update(self, rows: Any) -> None:
         """Add a frame, dicts or a path to the past. A row whose id is known only gives that row its label."""
