@@ -13,6 +13,7 @@ from batchloom.core.columns.hashes import row_hashes
 from batchloom.core.columns.kinds import NUMBERS, TIMES, Tally
 from batchloom.core.columns.names import find_columns
 from batchloom.core.columns.vocabulary import are_markers
+from batchloom.core.kernels.compiler import COMPILER, WORK_PER_TEXT
 from batchloom.core.kernels.indexing import Index, Values
 from batchloom.core.kernels.narrowing import as_small_integers, packed, unpack
 from batchloom.core.kernels.randomness import Keys
@@ -217,6 +218,8 @@ def store_block(
         arrays |= {} if origin.lines[-1] - origin.lines[0] == len(block) - 1 else {"lines": origin.lines}
     size = sum(values.nbytes for rows in arrays.values() for values in to_arrays(rows))
     if size >= hashed_row_bytes * len(block):
+        # Only here do texts count towards the compiler: at a run's end, too little would be left for it.
+        COMPILER.loops(WORK_PER_TEXT * sum(len(cells.values) for cells in block.texts.values()))
         bad = [row.position for row in block.skipped]
         arrays["hashes"] = _without_left_out(row_hashes(block), bad, more.get("left_out_by"))
     draft.pack(number, {f"{number}/{path}": rows for path, rows in arrays.items()})

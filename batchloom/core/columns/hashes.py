@@ -21,7 +21,6 @@ MISSING = np.float64("nan").view(np.uint64)
 """A value is hashed as a word of 64 bits: a number as those of its float64, and this where there is none."""
 
 _EXACT = 2**53
-_WORK_PER_TEXT = 4  # in bytes, as when they are numbered
 _LONGEST_NUMBER = 15  # characters, which a float64 tells apart
 _LETTER_BITS = np.uint64(0xC0C0C0C0C0C0C0C0)  # which no byte of a number has
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -80,7 +79,7 @@ def words_of(column: Any) -> Keys:
 
 def _add_cells(hashes: Keys, name: str, words: Keys, codes: Values) -> None:
     """Add a column whose rows have codes into these words, or -1."""
-    if loops := COMPILER.loops(_WORK_PER_TEXT * len(words)):
+    if loops := COMPILER.loops():
         assert codes.max(initial=-1) < len(words)
         loops.hash_cells(words, codes, _keys_of([name])[0] | np.uint64(1), hashes)
     else:

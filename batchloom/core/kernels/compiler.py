@@ -7,6 +7,7 @@ from types import ModuleType
 FLOATS = ("float32", "float64")
 """The numbers that the loops are compiled for."""
 
+WORK_PER_TEXT = 4  # in bytes: Arrow numbers 8 million texts in the time that loading the compiler takes
 _DENSE_DISCOUNT = 32  # NumPy is far nearer to a loop on dense numbers than on texts or sparse rows
 
 

@@ -6,10 +6,9 @@ import pyarrow.compute as pc
 
 from batchloom.core.columns import arrow
 from batchloom.core.columns.arrow import ArrowArray
-from batchloom.core.kernels.compiler import COMPILER
+from batchloom.core.kernels.compiler import COMPILER, WORK_PER_TEXT
 from batchloom.core.kernels.indexing import Index, Values, changes, stable_order, steps, with_room
 
-_WORK_PER_TEXT = 4  # in bytes: Arrow numbers 8 million texts in the time that loading the compiler takes
 _TEXTS_PER_CALL = 1 << 15  # the table must have room for all of them, though they may be all the same
 _WORD = 8
 _FIRST_BYTES = np.array([2**64 - 2 ** (64 - 8 * count) for count in range(_WORD + 1)], np.uint64)
@@ -17,7 +16,7 @@ _FIRST_BYTES = np.array([2**64 - 2 ** (64 - 8 * count) for count in range(_WORD 
 
 def expect_texts(count: int) -> bool:
     """Whether loading the compiler pays, now that this process has `count` more texts to number."""
-    return COMPILER.loops(_WORK_PER_TEXT * count) is not None
+    return COMPILER.loops(WORK_PER_TEXT * count) is not None
 
 
 class Dictionary:
