@@ -116,9 +116,11 @@ def test_a_pool_reaches_the_device_in_one_copy_and_the_training_thread_copies_no
     copies, to = [], torch.Tensor.to
 
     def noting(tensor, *arguments, **options):
-        if tensor.device.type == "cpu":
+        moved = to(tensor, *arguments, **options)
+        # The threads of a pass that an earlier test has left may still be copying, to the CPU.
+        if (tensor.device.type, moved.device.type) == ("cpu", "meta"):
             copies.append(threading.current_thread())
-        return to(tensor, *arguments, **options)
+        return moved
 
     monkeypatch.setattr(torch.Tensor, "to", noting)
     batches, epoch = list(dataloader(data, batch_size=8, device="meta")), data.loader(batch_size=8)._epoch
