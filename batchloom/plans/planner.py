@@ -334,9 +334,9 @@ def of_ranges(function: Callable[..., Result], plans: Sequence[Plan]) -> Callabl
 
 
 def tally(codes: Values, count: int) -> Index:
-    counts = np.zeros(count + 1, np.int64)
     if count <= _FEW_CODES and codes.itemsize == 1:
         return np.array([np.count_nonzero(codes == code) for code in range(count)], np.int64)
+    counts = np.zeros(count + 1, np.int64)
     for start, stop in steps(len(codes), max(TILE, 8 * count)):
         counts += np.bincount(np.add(codes[start:stop], 1, dtype=np.int64), minlength=count + 1)
     return counts[1:]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from itertools import chain, pairwise
 from threading import Lock
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -98,8 +98,9 @@ class PoolReader:
             entries, row_sizes = self._through(_INDPTR, spans) if _INDPTR in self._arrays else ([], None)
             count = sum(high - low for _, low, high in spans)
             # Examples are mixed while the first arrays are read. Balanced batches need their labels first.
-            mix = cache(lambda: mix_examples(self._epoch, pool, count) if batch_sizes is None else None)
-            starts = self._values(_START, spans, meanwhile=mix) if self._windows else np.empty(0, np.int64)
+            mix = cache(partial(mix_examples, self._epoch, pool, count))
+            meanwhile = mix if batch_sizes is None else None
+            starts = self._values(_START, spans, meanwhile) if self._windows else np.empty(0, np.int64)
             chunks = self._timelines.chunks_for(starts)
 
             stored = dict.fromkeys(self._fields, spans) | dict.fromkeys((_DATA, _INDICES) * bool(entries), entries)
@@ -114,9 +115,11 @@ class PoolReader:
                     *(self._windows[name].reads(chunks[name], arrays[name]) for name in chunks),
                 )
             )
-            if batch_sizes is not None:
+            if batch_sizes is None:
+                mixed, edges = mix()
+            else:
                 list(reading)
-            mixed, edges = mix() or mix_batches(self._epoch, pool, cast(Index, batch_sizes), arrays["label"])
+                mixed, edges = mix_batches(self._epoch, pool, batch_sizes, arrays["label"])
             order, *firsts = arrays[_ORDER][:, : len(mixed)]
             order[:] = mixed
             cuts = self._timelines.cuts(chunks, arrays, starts, order, firsts)
@@ -130,10 +133,11 @@ class PoolReader:
         edges = edges[max(0, wanted.start - pool.steps.start) : wanted.stop - pool.steps.start + 1]
         return Held(self._place.hold(cuts, gathered), edges, max(1, round(run_bytes / self.batch_bytes)))
 
-    def _values(self, name: str, spans: list[Span], meanwhile: Callable[[], object] = lambda: None) -> Values:
+    def _values(self, name: str, spans: list[Span], meanwhile: Callable[[], object] | None = None) -> Values:
         values = np.empty(*self._arrays[name].layout(spans))
         reading = self._start(self._arrays[name].reads(spans, values))
-        meanwhile()
+        if meanwhile:
+            meanwhile()
         list(reading)
         return values
 

@@ -169,7 +169,10 @@ class _Writer:
 
     def put(self, path: str, values: Plan | Values) -> None:
         array = self._array_for(path, values)
-        self.sharing.write((array, values)) if isinstance(values, Plan) else self.context.write(array, values)
+        if isinstance(values, Plan):
+            self.sharing.write((array, values))
+        else:
+            self.context.write(array, values)
 
     def _row_bytes(self, field: Field) -> int:
         return math.prod(rows_of(self.context, self.fields, field)[1]) * np.dtype(field.dtype).itemsize

@@ -54,8 +54,9 @@ def summarize_time(context: Context, examples: Examples, subsets: list[str]) -> 
             labels = [examples.labels(ids)] if rare else []
             found = planner.map(binned, examples.of_rising("time", ids).map(ticks_of), *labels)
             firsts, lasts, counts = zip(*found, strict=True)
-            of_all, of_rare = np.sum(counts, axis=0)[0], of_rare + np.sum(counts, axis=0)[1:]
-            placed[name] = {"first": min(firsts), "last": max(lasts), "counts": of_all.tolist()}
+            totals = np.sum(counts, axis=0)
+            of_rare += totals[1:]
+            placed[name] = {"first": min(firsts), "last": max(lasts), "counts": totals[0].tolist()}
     summary: Facts = {"unit": unit, "start": start, "width": width, "subsets": placed}
     if examples.classes:
         summary["rare_classes"] = dict(zip(rare, of_rare.tolist(), strict=True))
